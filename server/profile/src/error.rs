@@ -1,0 +1,73 @@
+//! Why a profile could not be read, and what to do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("no such file or folder")]
+    Missing,
+    #[error("cannot be read: {0}")]
+    Io(io::Error),
+    #[error("the file is empty")]
+    Empty,
+    #[error("not a profile: {0}")]
+    Foreign(&'static str),
+    #[error("the profile holds no operators and no kernels")]
+    NothingRecorded,
+    #[error("no profile in this folder")]
+    NoneFound,
+    #[error("this Ascend profile holds raw data only; it has not been analysed")]
+    Unanalysed,
+    #[error("this is a database or msprof export, which hotfuse does not read")]
+    UnreadExport,
+    #[error("one JSON value is larger than {0} MB, so the file is damaged or not a trace")]
+    OversizedValue(usize),
+    #[error("loading was cancelled")]
+    Cancelled,
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
+    }
+}
+
+impl Cause {
+    pub(crate) fn at(self, path: &Path) -> Error {
+        Error { path: path.to_owned(), cause: self }
+    }
+}
+
+impl Error {
+    pub fn remedy(&self) -> String {
+        const EXPECTED: &str = "a torch.profiler trace (.json, .json.gz or .zst), or torch_npu's \
+                                *_ascend_pt folder, kernel_details.csv or trace_view.json";
+        match self.cause {
+            Cause::Missing => format!("check the path; it should name {EXPECTED}"),
+            Cause::Io(_) => "check the file's permissions, and that it was copied whole".into(),
+            Cause::Empty | Cause::OversizedValue(_) => {
+                "wait until the profiler has finished writing it, or record or copy it again".into()
+            }
+            Cause::Foreign(_) | Cause::NoneFound => format!("give {EXPECTED}"),
+            Cause::NothingRecorded => {
+                "record again with the model running inside the profiler's active steps".into()
+            }
+            // A JSON string is also a Python string, whatever the path holds.
+            Cause::Unanalysed => format!(
+                "on a machine with torch_npu and CANN, run: import torch_npu; \
+                 torch_npu.profiler.profiler.analyse({})",
+                serde_json::Value::from(self.path.to_string_lossy())
+            ),
+            Cause::UnreadExport => "record with torch_npu.profiler and export_type=ExportType.Text".into(),
+            Cause::Cancelled => "load the profile again".into(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Python frames as profilers write them.
+
+/// `path(line): function`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    pub path: &'a str,
+    /// Where the frame was entered, usually its `def` or first decorator. Call stacks do not say.
+    pub line: Option<u32>,
+    pub function: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    /// Parses from the right, because paths can hold parentheses and spaces.
+    pub(crate) fn parse(text: &'a str) -> Option<Self> {
+        let (place, function) = text.rsplit_once("): ")?;
+        let (path, line) = place.rsplit_once('(')?;
+        let line = u32::try_from(line.parse::<i64>().ok()?).ok().filter(|&line| line > 0);
+        Some(Self { path, line, function: function.trim() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_parentheses() {
+        let frame = Frame::parse("C:\\Files (x86)\\net(2).py(48): <lambda>").unwrap();
+        assert_eq!(frame, Frame { path: "C:\\Files (x86)\\net(2).py", line: Some(48), function: "<lambda>" });
+    }
+
+    #[test]
+    fn line_zero_is_unknown() {
+        assert_eq!(Frame::parse("main.py(0): <module>").unwrap().line, None);
+        assert_eq!(Frame::parse("<built-in function linear>"), None);
+    }
+}

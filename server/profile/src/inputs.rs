@@ -1,0 +1,160 @@
+//! Operator arguments. They stay as the trace spelt them until someone asks: few are ever looked at.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::symbols::{FastSet, Symbol, Symbols};
+
+/// One distinct argument list of a profile. The default stands for "not recorded".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InputsId(u32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Argument {
+    Tensor(Tensor),
+    /// A number or a list of numbers, with its value where that was recorded.
+    Scalar(Option<String>),
+    /// `None`, a string, or a list of tensors.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tensor {
+    pub shape: Vec<i64>,
+    pub dtype: DType,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DType {
+    Float16,
+    BFloat16,
+    Float32,
+    Float64,
+    Other(String),
+}
+
+impl DType {
+    /// From the name of an attribute of `torch`: `half`, `float32`.
+    pub fn from_torch_name(name: &str) -> Self {
+        match name {
+            "float16" | "half" => Self::Float16,
+            "bfloat16" => Self::BFloat16,
+            "float32" | "float" => Self::Float32,
+            "float64" | "double" => Self::Float64,
+            other => Self::Other(other.to_owned()),
+        }
+    }
+
+    fn from_cpp_name(name: &str) -> Self {
+        Self::from_torch_name(&match name.trim_start_matches("c10::") {
+            "long int" | "long" | "long long" | "__int64" => "int64".into(),
+            "int" => "int32".into(),
+            "short int" | "short" => "int16".into(),
+            "signed char" => "int8".into(),
+            "unsigned char" => "uint8".into(),
+            other => other.to_lowercase(),
+        })
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Float16 => "float16",
+            Self::BFloat16 => "bfloat16",
+            Self::Float32 => "float32",
+            Self::Float64 => "float64",
+            Self::Other(name) => name,
+        })
+    }
+}
+
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// Three parallel lists: JSON arrays from Kineto, `;`-separated strings from torch_npu.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct RawInputs {
+    pub(crate) dims: Symbol,
+    pub(crate) types: Symbol,
+    pub(crate) values: Symbol,
+}
+
+#[derive(Debug)]
+pub(crate) struct InputsTable(FastSet<RawInputs>);
+
+impl Default for InputsTable {
+    fn default() -> Self {
+        Self(FastSet::from_iter([RawInputs::default()]))
+    }
+}
+
+impl InputsTable {
+    pub(crate) fn intern(&mut self, inputs: RawInputs) -> InputsId {
+        InputsId(self.0.insert_full(inputs).0 as u32)
+    }
+
+    pub(crate) fn arguments(&self, id: InputsId, symbols: &Symbols) -> Vec<Argument> {
+        let Some(raw) = self.0.get_index(id.0 as usize) else { return Vec::new() };
+        parse(symbols.text(raw.dims), symbols.text(raw.types), symbols.text(raw.values))
+    }
+}
+
+fn parse(dims: &str, types: &str, values: &str) -> Vec<Argument> {
+    let (dims, values) = (items(dims), items(values));
+    let argument = |(index, type_name): (usize, String)| match type_name.as_str() {
+        "Scalar" | "ScalarList" | "Int" | "Double" | "Bool" => {
+            Argument::Scalar(values.get(index).filter(|value| !value.is_empty()).cloned())
+        }
+        "" | "None" | "TensorList" | "GenericList" | "String" | "Device" => Argument::Other,
+        _ => match dims.get(index).and_then(|dims| parse_shape(dims)) {
+            Some(shape) => Argument::Tensor(Tensor { shape, dtype: DType::from_cpp_name(&type_name) }),
+            None => Argument::Other,
+        },
+    };
+    items(types).into_iter().enumerate().map(argument).collect()
+}
+
+fn items(list: &str) -> Vec<String> {
+    let text = |item: Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+    match serde_json::from_str(list) {
+        Ok(Value::Array(items)) => items.into_iter().map(text).collect(),
+        Ok(Value::String(joined)) => joined.split(';').map(|item| item.trim().to_owned()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn parse_shape(dims: &str) -> Option<Vec<i64>> {
+    let sizes = dims.trim_matches(['[', ']']).split(',').filter(|size| !size.is_empty());
+    sizes.map(|size| size.trim().parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tensor(dtype: DType, shape: &[i64]) -> Argument {
+        Argument::Tensor(Tensor { shape: shape.to_vec(), dtype })
+    }
+
+    #[test]
+    fn reads_kineto_lists() {
+        let arguments =
+            parse("[[16, 8], [], []]", r#"["c10::BFloat16", "ScalarList", ""]"#, r#"["", "[-1]", ""]"#);
+        let expected =
+            [tensor(DType::BFloat16, &[16, 8]), Argument::Scalar(Some("[-1]".into())), Argument::Other];
+        assert_eq!(arguments, expected);
+    }
+
+    #[test]
+    fn reads_torch_npu_strings() {
+        let arguments = parse(r#""32,3;\r\n;\r\n""#, r#""c10::Half;\r\ndouble;\r\nScalar""#, "");
+        let expected =
+            [tensor(DType::Float16, &[32, 3]), tensor(DType::Float64, &[]), Argument::Scalar(None)];
+        assert_eq!(arguments, expected);
+    }
+}

@@ -1,0 +1,258 @@
+//! The format-neutral profile.
+
+use crate::frame::Frame;
+use crate::inputs::{Argument, InputsId, InputsTable};
+use crate::symbols::{Symbol, Symbols};
+use crate::time::Nanos;
+
+/// One rank's recording.
+#[derive(Debug)]
+pub struct Profile {
+    pub device: Device,
+    pub stacks: Stacks,
+    pub rank: Option<u32>,
+    pub versions: Versions,
+    /// In time order; empty when the run did not mark steps.
+    pub steps: Vec<Step>,
+    pub tasks: Vec<Task>,
+    /// Damage that the reader worked around.
+    pub warnings: Vec<String>,
+    /// Each thread's call tree in preorder, one thread after another.
+    pub(crate) spans: Vec<Span>,
+    pub(crate) symbols: Symbols,
+    pub(crate) inputs: InputsTable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    Ascend,
+    Cuda,
+    Rocm,
+    Cpu,
+}
+
+/// How the profile tells which Python code ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stacks {
+    None,
+    /// Every Python call is an event, whether or not it led to an operator.
+    Calls,
+    /// Each operator has a call stack. Frames are rebuilt from those, so repeated calls from one line
+    /// look like one call, and calls that ran no operator are absent.
+    CallSites,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub torch: Option<String>,
+    pub torch_npu: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub number: u64,
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
+/// Work done on the device.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub name: Symbol,
+    /// What to group by when no operator is known: CANN's operator type, or else the name.
+    pub family: Symbol,
+    pub kind: TaskKind,
+    pub start: Nanos,
+    pub duration: Nanos,
+    /// The [`SpanKind::Launch`] that started it; absent when that was not recorded.
+    pub launch: Option<SpanId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TaskKind {
+    Compute,
+    /// A kernel on Ascend's AI CPU.
+    AiCpu,
+    Communication,
+    /// A copy or a fill: the only kind that is not a kernel.
+    Copy,
+}
+
+impl TaskKind {
+    pub fn is_kernel(self) -> bool {
+        self != Self::Copy
+    }
+}
+
+/// A span's position in preorder: its descendants follow it directly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SpanId(pub(crate) u32);
+
+impl SpanId {
+    pub(crate) const NONE: Self = Self(u32::MAX);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub(crate) fn checked(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
+    }
+}
+
+/// In the order in which spans of equal extent nest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum SpanKind {
+    /// A call of an `nn.Module`, named by its class and a counter: `Linear_0`.
+    Module,
+    /// A call of a Python function; see [`Profile::frame`].
+    Frame,
+    /// A call of a C function from Python, by its bare name: `pow`.
+    Builtin,
+    /// A user's range or a vendor's marker. These straddle frames, so a finished profile has none.
+    Range,
+    /// Code that `torch.compile` generated.
+    Compiled,
+    /// An autograd node, or the engine's wrapper around it; see [`Span::forward`].
+    Backward,
+    /// The forward call of a custom `autograd.Function`, by its class.
+    Function,
+    /// An `aten::` or other registered operator.
+    Operator,
+    /// The host call that started device tasks.
+    Launch,
+}
+
+/// Something that took time on a host thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: Nanos,
+    pub duration: Nanos,
+    pub name: Symbol,
+    pub kind: SpanKind,
+    pub inputs: InputsId,
+    /// A frame that began before recording did. Its line is where it stood then, not its `def`.
+    pub was_running: bool,
+    pub(crate) call_line: u32,
+    pub(crate) parent: SpanId,
+    pub(crate) subtree_end: u32,
+    pub(crate) forward: SpanId,
+    pub(crate) thread: u32,
+    pub(crate) stack: Symbol,
+    /// Pairs spans up while reading: an autograd sequence number, or a launch's index.
+    pub(crate) link: u32,
+    /// For a backward node, autograd's own number for the thread that made it.
+    pub(crate) forward_thread: u8,
+}
+
+impl Span {
+    pub(crate) const NO_LINK: u32 = u32::MAX;
+
+    pub(crate) fn new(kind: SpanKind, name: Symbol, thread: u32, start: Nanos, duration: Nanos) -> Self {
+        Self {
+            start,
+            duration,
+            name,
+            kind,
+            inputs: InputsId::default(),
+            was_running: false,
+            call_line: 0,
+            parent: SpanId::NONE,
+            subtree_end: 0,
+            forward: SpanId::NONE,
+            thread,
+            stack: Symbol::EMPTY,
+            link: Self::NO_LINK,
+            forward_thread: 0,
+        }
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.start + self.duration
+    }
+
+    pub fn parent(&self) -> Option<SpanId> {
+        self.parent.checked()
+    }
+
+    /// The line of the enclosing frame that this was called from, where the profile says.
+    pub fn call_line(&self) -> Option<u32> {
+        (self.call_line > 0).then_some(self.call_line)
+    }
+
+    /// For a backward node, the forward operator or `autograd.Function` that made it.
+    pub fn forward(&self) -> Option<SpanId> {
+        self.forward.checked()
+    }
+}
+
+impl Profile {
+    pub fn text(&self, symbol: Symbol) -> &str {
+        self.symbols.text(symbol)
+    }
+
+    pub fn span(&self, id: SpanId) -> &Span {
+        &self.spans[id.index()]
+    }
+
+    pub fn name(&self, id: SpanId) -> &str {
+        self.text(self.span(id).name)
+    }
+
+    /// The frame that the name of a [`SpanKind::Frame`] stands for.
+    pub fn frame(&self, name: Symbol) -> Option<Frame<'_>> {
+        Frame::parse(self.text(name))
+    }
+
+    /// An operator's arguments; none when shapes were not recorded.
+    pub fn arguments(&self, inputs: InputsId) -> Vec<Argument> {
+        self.inputs.arguments(inputs, &self.symbols)
+    }
+
+    /// Every span, parents before children.
+    pub fn spans(&self) -> impl ExactSizeIterator<Item = (SpanId, &Span)> {
+        self.spans.iter().enumerate().map(|(index, span)| (SpanId(index as u32), span))
+    }
+
+    pub fn roots(&self) -> impl Iterator<Item = SpanId> {
+        self.siblings(0, self.spans.len() as u32)
+    }
+
+    pub fn children(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
+        self.siblings(id.0 + 1, self.span(id).subtree_end)
+    }
+
+    /// `id` and all beneath it, in preorder.
+    pub fn subtree(&self, id: SpanId) -> impl ExactSizeIterator<Item = SpanId> + use<> {
+        (id.0..self.span(id).subtree_end).map(SpanId)
+    }
+
+    /// From the parent outwards.
+    pub fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
+        std::iter::successors(self.span(id).parent(), |&id| self.span(id).parent())
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(|task| task.kind.is_kernel())
+    }
+
+    pub fn has_kernels(&self) -> bool {
+        self.kernels().next().is_some()
+    }
+
+    /// The step that was under way on the host at `time`.
+    pub fn step_at(&self, time: Nanos) -> Option<&Step> {
+        let n_begun = self.steps.partition_point(|step| step.start <= time);
+        self.steps[..n_begun].last().filter(|step| time <= step.end)
+    }
+
+    /// When the host asked for `task`, or failing that when it ran.
+    pub fn launch_time(&self, task: &Task) -> Nanos {
+        task.launch.map_or(task.start, |launch| self.span(launch).start)
+    }
+
+    fn siblings(&self, first: u32, end: u32) -> impl Iterator<Item = SpanId> {
+        let within = move |index: u32| (index < end).then_some(SpanId(index));
+        std::iter::successors(within(first), move |&id| within(self.span(id).subtree_end))
+    }
+}

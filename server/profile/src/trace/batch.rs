@@ -1,0 +1,209 @@
+//! Turns one chunk of the event array into compact records. Chunks are parsed in parallel, so a batch
+//! numbers its own strings and threads; [`super::Trace::absorb`] renumbers them.
+
+use memchr::{memchr_iter, memmem, memrchr};
+
+use super::event::{self, Event};
+use super::scan::{Scanner, Stop, parse_unsigned};
+use super::{DeviceEvent, DeviceEventKind, Flow, FlowKind, LaunchCall};
+use crate::inputs::RawInputs;
+use crate::model::{Span, SpanKind};
+use crate::symbols::{FastSet, Symbol};
+use crate::time::{Nanos, Picos};
+
+#[derive(Default)]
+pub(super) struct Batch<'a> {
+    pub(super) texts: FastSet<(Spelling, &'a [u8])>,
+    /// Pairs of `pid` and `tid`.
+    pub(super) threads: FastSet<(&'a [u8], &'a [u8])>,
+    pub(super) spans: Vec<(Span, RawInputs)>,
+    pub(super) launches: Vec<LaunchCall>,
+    pub(super) device_events: Vec<DeviceEvent>,
+    pub(super) flows: Vec<Flow>,
+    pub(super) n_skipped: usize,
+    pub(super) is_ascend: bool,
+    pub(super) ending: Ending,
+}
+
+/// How a string is decoded.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Spelling {
+    Name,
+    Json,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Ending {
+    #[default]
+    BetweenEvents,
+    /// The event at this offset continues in the next chunk.
+    InsideEvent(usize),
+    /// The array closed before this offset.
+    Closed(usize),
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn parse(chunk: &'a [u8]) -> Self {
+        let mut batch = Self::default();
+        batch.intern(Spelling::Name, b"");
+        let mut scanner = Scanner::new(chunk);
+        while let Ok(byte) = scanner.peek() {
+            let start = scanner.position;
+            scanner.position += 1;
+            let event = match byte {
+                b',' => continue,
+                b']' => return Self { ending: Ending::Closed(scanner.position), ..batch },
+                b'{' => Event::read(&mut scanner),
+                _ => Err(Stop::Malformed),
+            };
+            match event {
+                Ok(event) => batch.record(&event),
+                Err(Stop::Incomplete) => return Self { ending: Ending::InsideEvent(start), ..batch },
+                Err(Stop::Malformed) => {
+                    batch.n_skipped += 1;
+                    let mut braces = memchr_iter(b'{', &chunk[start + 1..]).map(|offset| start + 1 + offset);
+                    scanner.position = braces.find(|&at| event::starts_at(chunk, at)).unwrap_or(chunk.len());
+                }
+            }
+        }
+        batch
+    }
+
+    fn record(&mut self, event: &Event<'a>) {
+        match event.phase {
+            b"X" => self.record_interval(event),
+            b"s" | b"f" => self.record_flow(event),
+            b"M" => self.is_ascend |= matches!(event.label, b"Ascend Hardware" | b"CANN"),
+            _ => {}
+        }
+    }
+
+    fn record_interval(&mut self, event: &Event<'a>) {
+        let Some(start) = Nanos::parse_micros(event.ts) else {
+            self.n_skipped += 1;
+            return;
+        };
+        let exact = Picos::parse_micros(event.dur).unwrap_or_default();
+        let duration = exact.rounded().max(Nanos::ZERO);
+        let correlation = parse_unsigned(event.correlation);
+        let device_kind = match event.category {
+            b"cpu_op" | b"Operator" => return self.record_operator(event, start, duration),
+            b"python_function" => return self.record_python_call(event, start, duration),
+            b"user_annotation" => {
+                let span = self.span(SpanKind::Range, event.name, event, start, duration);
+                return self.spans.push((span, RawInputs::default()));
+            }
+            b"cuda_runtime" | b"cuda_driver" | b"Runtime" => {
+                let Some(correlation) = correlation else { return };
+                let (name, thread) = (self.intern(Spelling::Name, event.name), self.thread(event));
+                return self.launches.push(LaunchCall { name, thread, start, duration, correlation });
+            }
+            b"kernel" | b"Kernel" => DeviceEventKind::Kernel,
+            b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => DeviceEventKind::Copy,
+            b"" if !event.task_type.is_empty() || event.name.starts_with(b"hcom_") => {
+                DeviceEventKind::NpuTask
+            }
+            _ => return,
+        };
+        let device_event = DeviceEvent {
+            kind: device_kind,
+            name: self.intern(Spelling::Name, event.name),
+            task_type: self.intern(Spelling::Name, event.task_type),
+            start,
+            duration: exact,
+            correlation,
+        };
+        self.device_events.push(device_event);
+    }
+
+    fn record_operator(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
+        let sequence = parse_unsigned(event.sequence);
+        let forward_thread = parse_unsigned(event.forward_thread).unwrap_or(0);
+        let kind = operator_kind(event.name, sequence.is_some(), forward_thread > 0);
+        let span = Span {
+            link: sequence.map_or(Span::NO_LINK, |number| number as u32),
+            forward_thread: forward_thread as u8,
+            stack: self.intern(Spelling::Name, event.stack),
+            ..self.span(kind, event.name, event, start, duration)
+        };
+        let [dims, types, values] =
+            [event.dims, event.types, event.values].map(|list| self.intern(Spelling::Json, list));
+        // Only torch_npu writes lists as strings. A trace cut before its device half has no other sign.
+        self.is_ascend |= event.types.starts_with(b"\"") || memmem::find(event.stack, br";\r\n").is_some();
+        self.spans.push((span, RawInputs { dims, types, values }));
+    }
+
+    fn record_python_call(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
+        let (kind, name) = if let Some(instance) = event.name.strip_prefix(b"nn.Module: ") {
+            (SpanKind::Module, instance)
+        } else if let Some(description) = event.name.strip_prefix(b"<built-in ") {
+            // `method pow of Tensor object at 0x7f..>`: the address would make every name distinct.
+            (SpanKind::Builtin, description.split(|byte| b" >".contains(byte)).nth(1).unwrap_or_default())
+        } else {
+            (SpanKind::Frame, event.name)
+        };
+        let line =
+            memrchr(b':', event.call_from).and_then(|colon| parse_unsigned(&event.call_from[colon + 1..]));
+        let call_line = line.and_then(|line| u32::try_from(line).ok()).unwrap_or(0);
+        let span = Span { call_line, ..self.span(kind, name, event, start, duration) };
+        self.spans.push((span, RawInputs::default()));
+    }
+
+    fn record_flow(&mut self, event: &Event<'a>) {
+        let kind = match (event.category, event.phase) {
+            (b"fwdbwd" | b"forward_backward", b"s") => FlowKind::Forward,
+            (b"fwdbwd" | b"forward_backward", _) => FlowKind::Backward,
+            (b"async_npu", b"s") => FlowKind::NpuLaunch,
+            (b"async_npu", _) => FlowKind::NpuTask,
+            _ => return,
+        };
+        self.is_ascend |= kind == FlowKind::NpuLaunch;
+        if let (Some(id), Some(time)) = (parse_unsigned(event.id), Nanos::parse_micros(event.ts)) {
+            let thread = self.thread(event);
+            self.flows.push(Flow { kind, id, thread, time });
+        }
+    }
+
+    fn span(
+        &mut self,
+        kind: SpanKind,
+        name: &'a [u8],
+        event: &Event<'a>,
+        start: Nanos,
+        duration: Nanos,
+    ) -> Span {
+        Span::new(kind, self.intern(Spelling::Name, name), self.thread(event), start, duration)
+    }
+
+    fn intern(&mut self, spelling: Spelling, text: &'a [u8]) -> Symbol {
+        if text.is_empty() && !self.texts.is_empty() {
+            return Symbol::EMPTY;
+        }
+        Symbol(self.texts.insert_full((spelling, text)).0 as u32)
+    }
+
+    fn thread(&mut self, event: &Event<'a>) -> u32 {
+        self.threads.insert_full((event.pid, event.tid)).0 as u32
+    }
+}
+
+fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
+    const COMPILED: [&[u8]; 4] =
+        [b"Torch-Compiled Region", b"## Call CompiledFxGraph", b"triton_", b"CompiledFunction"];
+    if name.starts_with(b"aten::") {
+        SpanKind::Operator
+    } else if has_forward_thread
+        || name.starts_with(b"autograd::engine::")
+        || name.starts_with(b"torch::autograd::")
+    {
+        SpanKind::Backward
+    } else if COMPILED.iter().any(|prefix| name.starts_with(prefix)) {
+        SpanKind::Compiled
+    } else if memmem::find(name, b"::").is_some() && !name.contains(&b' ') {
+        SpanKind::Operator
+    } else if has_sequence {
+        SpanKind::Function
+    } else {
+        SpanKind::Range
+    }
+}

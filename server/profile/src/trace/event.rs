@@ -1,0 +1,85 @@
+//! One trace event, as slices of the bytes it was read from.
+
+use super::scan::{Scan, Scanner, unquote};
+
+/// The members we use. An absent one is empty; strings have lost their quotes but keep their escapes.
+#[derive(Default)]
+pub(super) struct Event<'a> {
+    pub(super) phase: &'a [u8],
+    pub(super) category: &'a [u8],
+    pub(super) name: &'a [u8],
+    pub(super) pid: &'a [u8],
+    pub(super) tid: &'a [u8],
+    pub(super) ts: &'a [u8],
+    pub(super) dur: &'a [u8],
+    pub(super) id: &'a [u8],
+    pub(super) correlation: &'a [u8],
+    pub(super) sequence: &'a [u8],
+    pub(super) forward_thread: &'a [u8],
+    pub(super) call_from: &'a [u8],
+    pub(super) stack: &'a [u8],
+    pub(super) task_type: &'a [u8],
+    /// `args.name`, which names a process in a metadata event.
+    pub(super) label: &'a [u8],
+    /// These three are whole JSON values.
+    pub(super) dims: &'a [u8],
+    pub(super) types: &'a [u8],
+    pub(super) values: &'a [u8],
+}
+
+impl<'a> Event<'a> {
+    /// Reads the members after an opening brace.
+    pub(super) fn read(scanner: &mut Scanner<'a>) -> Scan<Self> {
+        let mut event = Self::default();
+        while let Some(key) = scanner.key()? {
+            if key == b"args" && scanner.eat(b'{')? {
+                event.read_args(scanner)?;
+                continue;
+            }
+            let value = unquote(scanner.value()?);
+            match key {
+                b"ph" => event.phase = value,
+                b"cat" => event.category = value,
+                b"name" => event.name = value,
+                b"pid" => event.pid = value,
+                b"tid" => event.tid = value,
+                b"ts" => event.ts = value,
+                b"dur" => event.dur = value,
+                b"id" => event.id = value,
+                _ => {}
+            }
+        }
+        Ok(event)
+    }
+
+    fn read_args(&mut self, scanner: &mut Scanner<'a>) -> Scan<()> {
+        while let Some(key) = scanner.key()? {
+            let value = scanner.value()?;
+            match key {
+                b"correlation" => self.correlation = unquote(value),
+                b"Sequence number" => self.sequence = unquote(value),
+                b"Fwd thread id" => self.forward_thread = unquote(value),
+                b"CallFrom" => self.call_from = unquote(value),
+                b"Call stack" => self.stack = unquote(value),
+                b"Task Type" => self.task_type = unquote(value),
+                b"name" => self.label = unquote(value),
+                b"Input Dims" | b"Input dims" => self.dims = value,
+                b"Input type" => self.types = value,
+                b"Concrete Inputs" => self.values = value,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether an event probably starts at the brace at `position`: it follows `},` and opens with one
+/// of an event's keys.
+pub(super) fn starts_at(bytes: &[u8], position: usize) -> bool {
+    const KEYS: [&[u8]; 8] =
+        [b"\"ph\"", b"\"name\"", b"\"cat\"", b"\"pid\"", b"\"tid\"", b"\"ts\"", b"\"args\"", b"\"bp\""];
+    let before = bytes[..position].trim_ascii_end().strip_suffix(b",");
+    let after = bytes[position + 1..].trim_ascii_start();
+    before.is_some_and(|before| before.trim_ascii_end().ends_with(b"}"))
+        && KEYS.iter().any(|key| after.starts_with(key))
+}

@@ -1,0 +1,138 @@
+//! Chrome trace JSON, which both Kineto and torch_npu write, read into flat lists of what we use.
+
+mod batch;
+mod event;
+mod scan;
+mod source;
+mod stream;
+
+use std::path::Path;
+
+pub(crate) use self::source::{head, open};
+
+use self::batch::{Batch, Spelling};
+use crate::error::{Cause, Error};
+use crate::inputs::{InputsTable, RawInputs};
+use crate::model::Span;
+use crate::monitor::Monitor;
+use crate::symbols::{FastSet, Symbol, Symbols};
+use crate::time::{Nanos, Picos};
+
+/// Events in file order, not yet nested or joined.
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub(crate) symbols: Symbols,
+    pub(crate) inputs: InputsTable,
+    /// Pairs of `pid` and `tid`; events hold an index into this.
+    pub(crate) threads: FastSet<(Symbol, Symbol)>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) launches: Vec<LaunchCall>,
+    pub(crate) device_events: Vec<DeviceEvent>,
+    pub(crate) flows: Vec<Flow>,
+    pub(crate) rank: Option<u32>,
+    pub(crate) torch_version: Option<String>,
+    pub(crate) is_ascend: bool,
+    is_cut_short: bool,
+    n_skipped: usize,
+}
+
+/// A call into the CUDA or HIP runtime.
+pub(crate) struct LaunchCall {
+    pub(crate) name: Symbol,
+    pub(crate) thread: u32,
+    pub(crate) start: Nanos,
+    pub(crate) duration: Nanos,
+    pub(crate) correlation: u64,
+}
+
+pub(crate) struct DeviceEvent {
+    pub(crate) kind: DeviceEventKind,
+    pub(crate) name: Symbol,
+    pub(crate) task_type: Symbol,
+    pub(crate) start: Nanos,
+    pub(crate) duration: Picos,
+    pub(crate) correlation: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DeviceEventKind {
+    Kernel,
+    Copy,
+    /// Anything on an Ascend stream: a kernel, a copy or a wait.
+    NpuTask,
+}
+
+/// One end of an arrow between two events.
+pub(crate) struct Flow {
+    pub(crate) kind: FlowKind,
+    pub(crate) id: u64,
+    pub(crate) thread: u32,
+    pub(crate) time: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FlowKind {
+    Forward,
+    Backward,
+    NpuLaunch,
+    NpuTask,
+}
+
+impl Trace {
+    pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Self, Error> {
+        let reader = open(path, monitor).map_err(Cause::from);
+        reader
+            .and_then(|reader| stream::read(reader, stream::CHUNK_SIZE, monitor))
+            .map_err(|cause| cause.at(path))
+    }
+
+    pub(crate) fn damage(&self) -> Option<String> {
+        let cut = "the trace ends early, so the profile is partial; every whole event was kept";
+        let skipped = format!("{} damaged events of the trace were skipped", self.n_skipped);
+        match (self.is_cut_short, self.n_skipped) {
+            (false, 0) => None,
+            (true, 0) => Some(cut.into()),
+            (false, _) => Some(skipped),
+            (true, _) => Some(format!("{cut}, and {skipped}")),
+        }
+    }
+
+    fn absorb(&mut self, batch: Batch<'_>) {
+        let mut intern = |spelling, raw| match spelling {
+            Spelling::Name => self.symbols.intern(&scan::decode_name(raw)),
+            Spelling::Json => self.symbols.intern(&String::from_utf8_lossy(raw)),
+        };
+        let symbols: Vec<_> = batch.texts.iter().map(|&(spelling, raw)| intern(spelling, raw)).collect();
+        let threads: Vec<_> = (batch.threads.iter())
+            .map(|&(pid, tid)| (intern(Spelling::Name, pid), intern(Spelling::Name, tid)))
+            .map(|thread| self.threads.insert_full(thread).0 as u32)
+            .collect();
+        let symbol = |local: Symbol| symbols[local.0 as usize];
+        let thread = |local: u32| threads[local as usize];
+
+        self.spans.extend(batch.spans.into_iter().map(|(span, RawInputs { dims, types, values })| Span {
+            name: symbol(span.name),
+            stack: symbol(span.stack),
+            thread: thread(span.thread),
+            inputs: self.inputs.intern(RawInputs {
+                dims: symbol(dims),
+                types: symbol(types),
+                values: symbol(values),
+            }),
+            ..span
+        }));
+        self.launches.extend(batch.launches.into_iter().map(|launch| LaunchCall {
+            name: symbol(launch.name),
+            thread: thread(launch.thread),
+            ..launch
+        }));
+        self.device_events.extend(batch.device_events.into_iter().map(|event| DeviceEvent {
+            name: symbol(event.name),
+            task_type: symbol(event.task_type),
+            ..event
+        }));
+        self.flows.extend(batch.flows.into_iter().map(|flow| Flow { thread: thread(flow.thread), ..flow }));
+        self.is_ascend |= batch.is_ascend;
+        self.n_skipped += batch.n_skipped;
+    }
+}

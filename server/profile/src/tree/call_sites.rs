@@ -1,0 +1,82 @@
+//! Rebuilds Python frames from operators' call stacks, so that every format yields the same tree.
+
+use foldhash::HashMap;
+
+use crate::frame::Frame;
+use crate::model::{Span, SpanId, SpanKind};
+use crate::symbols::{Symbol, Symbols};
+
+/// One entry of a call stack: a function, and the line it stood on.
+#[derive(Clone, Copy)]
+struct Entry {
+    function: Symbol,
+    line: u32,
+}
+
+/// Takes nested spans in preorder, and returns them with a frame above each run of spans whose stacks
+/// agree down to that frame's call site.
+pub(super) fn insert_frames(spans: &[Span], symbols: &mut Symbols) -> Vec<Span> {
+    let mut stacks: HashMap<Symbol, Vec<Entry>> = HashMap::default();
+    let mut builder = Builder::default();
+    for span in spans {
+        let stack = stacks.entry(span.stack).or_insert_with(|| parse_stack(span.stack, symbols));
+        builder.add(*span, stack);
+    }
+    builder.spans
+}
+
+/// Outermost first.
+fn parse_stack(stack: Symbol, symbols: &mut Symbols) -> Vec<Entry> {
+    let text = symbols.text(stack).replace(r";\r\n", ";").replace(r";\n", ";");
+    let entry = |frame: Frame<'_>| Entry {
+        function: symbols.intern(&format!("{}(0): {}", frame.path, frame.function)),
+        line: frame.line.unwrap_or(0),
+    };
+    text.rsplit(';').filter_map(|frame| Frame::parse(frame.trim())).map(entry).collect()
+}
+
+#[derive(Default)]
+struct Builder {
+    spans: Vec<Span>,
+    /// For each span added: its new id, and how many entries of a stack lie above it.
+    moved: Vec<(SpanId, usize)>,
+    /// The path from the root to the last span added.
+    open: Vec<SpanId>,
+}
+
+impl Builder {
+    fn add(&mut self, mut span: Span, stack: &[Entry]) {
+        let enclosing = span.parent().map(|parent| self.moved[parent.index()]);
+        let mut level =
+            enclosing.map_or(0, |(id, _)| self.open.iter().rposition(|&open| open == id).unwrap_or(0) + 1);
+        let n_above = enclosing.map_or(0, |(_, n_above)| n_above);
+        let mut call_line = 0;
+        for entry in stack.get(n_above..).unwrap_or_default() {
+            let continues = |id: &&SpanId| {
+                let frame = &self.spans[id.index()];
+                (frame.name, frame.call_line, frame.thread) == (entry.function, call_line, span.thread)
+            };
+            if let Some(id) = self.open.get(level).filter(continues) {
+                let frame = &mut self.spans[id.index()];
+                frame.duration = frame.duration.max(span.end() - frame.start);
+            } else {
+                let frame =
+                    Span::new(SpanKind::Frame, entry.function, span.thread, span.start, span.duration);
+                self.push(Span { call_line, ..frame }, level);
+            }
+            call_line = entry.line;
+            level += 1;
+        }
+        span.call_line = call_line;
+        let id = self.push(span, level);
+        self.moved.push((id, n_above.max(stack.len())));
+    }
+
+    fn push(&mut self, span: Span, level: usize) -> SpanId {
+        self.open.truncate(level);
+        let id = SpanId(self.spans.len() as u32);
+        self.spans.push(Span { parent: self.open.last().copied().unwrap_or(SpanId::NONE), ..span });
+        self.open.push(id);
+        id
+    }
+}
