@@ -227,6 +227,17 @@ impl Profile {
         (id.0..self.span(id).subtree_end).map(SpanId)
     }
 
+    /// Whether `inner` is `outer` or lies beneath it.
+    pub fn encloses(&self, outer: SpanId, inner: SpanId) -> bool {
+        (outer.0..self.span(outer).subtree_end).contains(&inner.0)
+    }
+
+    /// Whether nothing on its thread was recorded after it, so that recording may have stopped inside it.
+    pub fn is_last_on_thread(&self, id: SpanId) -> bool {
+        let span = self.span(id);
+        self.spans.get(span.subtree_end as usize).is_none_or(|next| next.thread != span.thread)
+    }
+
     /// From the parent outwards.
     pub fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
         std::iter::successors(self.span(id).parent(), |&id| self.span(id).parent())

@@ -1,0 +1,149 @@
+//! Says what kind of emitter an expression is, from what the source shows of its operands.
+
+use hotfuse_python::flow::{Flow, Kind, Kinds, is_tensor_method};
+use hotfuse_python::syntax::{Argument, Expr, ExprKind};
+use hotfuse_python::{FunctionId, Meaning, Module};
+
+use super::emitter::{Call, Callee, Emitter, Index, Tensorness};
+use super::events::MAX_LITERAL;
+
+pub(super) struct Describer<'a> {
+    module: &'a Module,
+    function: FunctionId,
+    flow: Flow,
+    kinds: Kinds,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(module: &'a Module, function: FunctionId) -> Self {
+        let flow = Flow::new(module, function);
+        Self { module, function, kinds: Kinds::new(module, &flow), flow }
+    }
+
+    pub(super) fn tensorness(&self, expr: &Expr) -> Tensorness {
+        match self.kind(expr) {
+            Kind::Tensor { .. } => Tensorness::Tensor,
+            Kind::Unknown | Kind::None => Tensorness::Unknown,
+            _ => Tensorness::NotTensor,
+        }
+    }
+
+    pub(super) fn operator(
+        &self,
+        names: &'static [&'static str],
+        operands: &[&Expr],
+        is_in_place: bool,
+    ) -> Emitter {
+        let any = |tensorness| operands.iter().any(|operand| self.tensorness(operand) == tensorness);
+        let is_sequence = |operand: &&Expr| matches!(self.kind(operand), Kind::Shape | Kind::Container);
+        let on = match () {
+            // `tuple + (tensor,)` and `tensor in list` hold a tensor without computing with it.
+            () if operands.iter().any(is_sequence) => Tensorness::NotTensor,
+            () if names == ["contains"]
+                || operands
+                    .iter()
+                    .any(|operand| matches!(operand.kind, ExprKind::None | ExprKind::Str(_))) =>
+            {
+                Tensorness::NotTensor
+            }
+            () if any(Tensorness::Tensor) => Tensorness::Tensor,
+            () if any(Tensorness::Unknown) => Tensorness::Unknown,
+            () => Tensorness::NotTensor,
+        };
+        let has_number = if operands.iter().any(|operand| self.kind(operand).is_number()) {
+            Some(true)
+        } else {
+            (!any(Tensorness::Unknown)).then_some(false)
+        };
+        Emitter::Operator { names, is_in_place, on, has_number }
+    }
+
+    /// `None` for `...`, which does nothing.
+    pub(super) fn index(&self, index: &Expr) -> Option<Index> {
+        Some(match &index.kind {
+            ExprKind::Ellipsis | ExprKind::Str(_) => return None,
+            ExprKind::Slice(bounds) if bounds.is_empty() => Index::Everything,
+            ExprKind::Slice(_) => Index::Slice,
+            ExprKind::None => Index::NewAxis,
+            _ if self.kind(index).is_number() => Index::Integer,
+            _ => Index::Unknown,
+        })
+    }
+
+    /// `None` for a member of an imported module.
+    pub(super) fn attribute(&self, expr: &Expr, base: &Expr, name: &str) -> Option<Emitter> {
+        // `nn.Module` serves parameters, buffers and submodules through `__getattr__`.
+        let is_registered =
+            self.is_self(base) && matches!(self.kind(expr), Kind::Tensor { .. } | Kind::Instance(_));
+        let is_imported = self.module.imported_path(self.function, expr).is_some();
+        (!is_imported).then(|| Emitter::Attribute { name: name.to_owned(), is_registered })
+    }
+
+    pub(super) fn call(&self, callee: &Expr, arguments: &[Argument]) -> Emitter {
+        let imported = self.module.imported_path(self.function, callee);
+        let name = imported.as_deref().and_then(|path| path.rsplit('.').next()).or(callee.last_name());
+        let name = name.unwrap_or_default().to_owned();
+        let literal = |argument: &Argument| {
+            let number = self.flow.number(self.flow.value_at(argument.value.range)?)?;
+            (number.fract() == 0.0 && number.abs() <= MAX_LITERAL).then_some(number as i8)
+        };
+        let is_spread = arguments.iter().any(|argument| matches!(argument.value.kind, ExprKind::Starred(_)));
+        Emitter::Call(Call {
+            callee: self.callee(callee, &name, imported.as_deref()),
+            name,
+            literals: arguments.iter().filter_map(literal).collect(),
+            n_positional: (!is_spread)
+                .then(|| arguments.iter().filter(|argument| argument.keyword.is_none()).count()),
+        })
+    }
+
+    fn callee(&self, callee: &Expr, name: &str, imported: Option<&str>) -> Callee {
+        const BUILTIN_CLASSES: &str = "bool bytes dict enumerate filter float frozenset int list map object range \
+                                       reversed set slice str super tuple type zip";
+        const TORCH_CLASSES: &str = "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
+        let lists = |names: &str| names.split(' ').any(|listed| listed == name);
+        let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
+        let plain_function = |id| match self.module.function(id).decorators[..] {
+            [] => Callee::Function,
+            _ => Callee::Unknown,
+        };
+        if let Kind::Instance(class) = self.kind(callee) {
+            return Callee::Instance(class.clone());
+        }
+        match (&callee.kind, imported) {
+            (_, Some(path)) => match path.rsplit_once('.').unwrap_or_default().0 {
+                package if is_class_name || package.starts_with("torch") && lists(TORCH_CLASSES) => {
+                    Callee::Class
+                }
+                "torch" | "torch.nn.functional" | "torch.linalg" | "torch.special" | "torch.fft" | "math" => {
+                    Callee::Function
+                }
+                _ => Callee::Unknown,
+            },
+            (ExprKind::Name(_), None) => match self.module.meaning(self.function, name) {
+                Meaning::Function(id) => plain_function(id),
+                Meaning::Class => Callee::Class,
+                Meaning::Builtin if is_class_name || lists(BUILTIN_CLASSES) => Callee::Class,
+                _ => Callee::Unknown,
+            },
+            (ExprKind::Attribute { base, .. }, None)
+                if !self.is_self(base) && self.kind(base).is_tensor() =>
+            {
+                if is_tensor_method(name) {
+                    Callee::TensorMethod
+                } else {
+                    Callee::Unknown
+                }
+            }
+            _ => Callee::Unknown,
+        }
+    }
+
+    fn kind(&self, expr: &Expr) -> &Kind {
+        self.flow.value_at(expr.range).map_or(&Kind::Unknown, |value| self.kinds.of(value))
+    }
+
+    fn is_self(&self, expr: &Expr) -> bool {
+        matches!(&expr.kind, ExprKind::Name(name) if name == "self")
+    }
+}

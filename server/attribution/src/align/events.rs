@@ -1,0 +1,108 @@
+//! A frame's children, reduced to what tells expressions apart.
+
+use foldhash::HashMap;
+use hotfuse_profile::{Argument, DType, InputsId, Profile, SpanId, SpanKind, Symbol};
+use indexmap::IndexSet;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Event<'a> {
+    pub(super) kind: SpanKind,
+    /// A module's class, a function's name, or an operator's name without its namespace.
+    pub(super) name: &'a str,
+    /// Whether an operator ran in it.
+    pub(super) has_cost: bool,
+    /// Those of the operator that it is or that it directly ran; empty when not recorded.
+    pub(super) operands: Vec<Operand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operand {
+    Tensor,
+    /// A Python number, which torch may have wrapped in a tensor; with its value if that is small.
+    Number(Option<i8>),
+    /// A list of numbers. Large ones are sizes, which change from call to call, so they are left out.
+    List(Vec<Option<i8>>),
+    Other,
+}
+
+/// The largest integer that is compared with the source's literals.
+pub(super) const MAX_LITERAL: f64 = 8.0;
+
+/// One child of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Child {
+    pub(super) event_idx: usize,
+    pub(crate) line: Option<u32>,
+}
+
+/// Numbers the distinct events, so that equal calls have equal lists of children.
+pub(crate) struct Events<'a> {
+    profile: &'a Profile,
+    distinct: IndexSet<Event<'a>, foldhash::fast::RandomState>,
+    known: HashMap<(SpanKind, Symbol, InputsId, bool), usize>,
+}
+
+impl<'a> Events<'a> {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
+        Self { profile, distinct: IndexSet::default(), known: HashMap::default() }
+    }
+
+    pub(crate) fn child(&mut self, id: SpanId, has_cost: bool) -> Child {
+        let (profile, span) = (self.profile, self.profile.span(id));
+        let inputs = match span.kind {
+            SpanKind::Builtin => profile.children(id).next().map(|operator| profile.span(operator).inputs),
+            _ => Some(span.inputs),
+        };
+        let key = (span.kind, span.name, inputs.unwrap_or_default(), has_cost);
+        let event_idx = *self.known.entry(key).or_insert_with(|| {
+            let (kind, name) = identity(profile, id);
+            let operands = profile.arguments(key.2).iter().map(operand).collect();
+            self.distinct.insert_full(Event { kind, name, has_cost, operands }).0
+        });
+        Child { event_idx, line: span.call_line() }
+    }
+
+    pub(super) fn get(&self, child: Child) -> &Event<'a> {
+        &self.distinct[child.event_idx]
+    }
+}
+
+/// `Linear` for `Linear_0`.
+pub(crate) fn module_class(instance: &str) -> &str {
+    let is_counter = |(_, counter): &(&str, &str)| counter.bytes().all(|byte| byte.is_ascii_digit());
+    instance.rsplit_once('_').filter(is_counter).map_or(instance, |(class, _)| class)
+}
+
+fn identity(profile: &Profile, id: SpanId) -> (SpanKind, &str) {
+    let (span, name) = (profile.span(id), profile.name(id));
+    match span.kind {
+        SpanKind::Module => (span.kind, module_class(name)),
+        SpanKind::Frame => match profile.frame(span.name).map_or(name, |frame| frame.function) {
+            // A module's call in a profile that does not name its class.
+            "_call_impl" | "_wrapped_call_impl" => (SpanKind::Module, ""),
+            function => (span.kind, function),
+        },
+        SpanKind::Operator => (span.kind, name.rsplit("::").next().unwrap_or(name)),
+        _ => (span.kind, name),
+    }
+}
+
+fn operand(argument: &Argument) -> Operand {
+    let small = |text: &str| {
+        let number: f64 = text.trim().parse().ok()?;
+        (number.fract() == 0.0 && number.abs() <= MAX_LITERAL).then_some(number as i8)
+    };
+    match argument {
+        Argument::Tensor(tensor) => match &tensor.dtype {
+            DType::Float64 if tensor.shape.is_empty() => Operand::Number(None),
+            // A Python integer, or as likely a tensor that counts something.
+            DType::Other(_) if tensor.shape.is_empty() => Operand::Other,
+            _ => Operand::Tensor,
+        },
+        Argument::Scalar(Some(value)) => match value.strip_prefix('[') {
+            Some(list) => Operand::List(list.trim_end_matches(']').split(',').map(small).collect()),
+            None => Operand::Number(small(value)),
+        },
+        Argument::Scalar(None) | Argument::Other => Operand::Other,
+    }
+}

@@ -1,0 +1,426 @@
+//! A function's body as a graph of states, in which each path is one order of evaluation.
+
+use hotfuse_python::syntax::{Clause, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
+use hotfuse_python::{FunctionId, Module, TextRange};
+
+use super::Tracing;
+use super::describe::Describer;
+use super::emitter::{Emitter, Index, Penalty, Tensorness, binary_names, comparison_names};
+
+/// States are numbered in source order, so only a loop leads to a lower one.
+pub(super) type State = usize;
+
+const ENTRY: State = 0;
+/// Functions that ran operators seldom end in an exception.
+const RAISING: Penalty = 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Graph {
+    pub(super) n_states: usize,
+    /// Sorted by their start.
+    pub(super) jumps: Vec<Jump>,
+    pub(super) has_loop: bool,
+    pub(super) points: Vec<Point>,
+    pub(super) starts: Vec<State>,
+    pub(super) ends: Vec<State>,
+}
+
+/// A move that leaves no event.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Jump {
+    pub(super) from: State,
+    pub(super) to: State,
+    pub(super) penalty: Penalty,
+}
+
+/// A move that may leave events.
+#[derive(Debug)]
+pub(super) struct Point {
+    pub(super) from: State,
+    pub(super) to: State,
+    pub(super) emitter: Emitter,
+    pub(super) range: TextRange,
+    pub(super) first_line: u32,
+    pub(super) last_line: u32,
+    /// The line that Python 3.11 reports: for a method call, that of the method's name.
+    pub(super) own_line: u32,
+}
+
+impl Graph {
+    pub(super) fn new(module: &Module, function: FunctionId, tracing: Tracing) -> Self {
+        let mut builder = Builder {
+            module,
+            describer: Describer::new(module, function),
+            tracing,
+            graph: Self { n_states: 1, starts: vec![ENTRY], ..Self::default() },
+            state: ENTRY,
+            loops: Vec::new(),
+            exits: Vec::new(),
+        };
+        builder.block(&module.function(function).body);
+        let exits = std::mem::take(&mut builder.exits);
+        let exit = builder.join(exits);
+        if tracing.merges_calls {
+            builder.jump(exit, ENTRY, 1);
+        }
+        let mut graph = builder.graph;
+        graph.ends.push(exit);
+        graph.jumps.sort_by_key(|jump| jump.from);
+        graph
+    }
+}
+
+struct Builder<'a> {
+    module: &'a Module,
+    describer: Describer<'a>,
+    tracing: Tracing,
+    graph: Graph,
+    state: State,
+    /// Each enclosing loop's top, and the states that break out of it.
+    loops: Vec<(State, Vec<State>)>,
+    /// The states that return or raise.
+    exits: Vec<State>,
+}
+
+impl Builder<'_> {
+    /// Moves to a new state, to which nothing leads yet, and gives the old one.
+    fn leave(&mut self) -> State {
+        self.graph.n_states += 1;
+        std::mem::replace(&mut self.state, self.graph.n_states - 1)
+    }
+
+    fn jump(&mut self, from: State, to: State, penalty: Penalty) {
+        self.graph.has_loop |= to <= from;
+        self.graph.jumps.push(Jump { from, to, penalty });
+    }
+
+    /// Moves to a new state, to which the current one and `others` lead.
+    fn join(&mut self, others: impl IntoIterator<Item = State>) -> State {
+        let current = self.leave();
+        others.into_iter().chain([current]).for_each(|from| self.jump(from, self.state, 0));
+        self.state
+    }
+
+    /// Starts a branch at `fork`, and gives the state where the last one ended.
+    fn branch(&mut self, fork: State) -> State {
+        let ended = self.leave();
+        self.jump(fork, self.state, 0);
+        ended
+    }
+
+    fn optionally(&mut self, body: impl FnOnce(&mut Self)) {
+        let fork = self.state;
+        body(self);
+        self.join([fork]);
+    }
+
+    fn point(&mut self, emitter: Emitter, range: TextRange) {
+        self.point_on_line_of(emitter, range, range.start);
+    }
+
+    fn point_on_line_of(&mut self, emitter: Emitter, range: TextRange, offset: usize) {
+        let from = self.leave();
+        self.jump(from, self.state, emitter.silence(self.tracing.traces_calls));
+        let [first_line, last_line, own_line] =
+            [range.start, range.end, offset].map(|at| self.module.line(at));
+        self.graph.points.push(Point {
+            from,
+            to: self.state,
+            emitter,
+            range,
+            first_line,
+            last_line,
+            own_line,
+        });
+    }
+
+    fn block(&mut self, statements: &[Stmt]) {
+        statements.iter().for_each(|statement| self.statement(statement));
+    }
+
+    fn statement(&mut self, statement: &Stmt) {
+        match &statement.kind {
+            StmtKind::Expr(expr) => self.expression(expr),
+            StmtKind::Assign { targets, value } => {
+                self.expression(value);
+                targets.iter().for_each(|target| self.store(target));
+            }
+            StmtKind::Update { target, operator, value } => {
+                self.expressions([target, value]);
+                let emitter = self.describer.operator(binary_names(*operator), &[target, value], true);
+                self.point(emitter, statement.range);
+                if let ExprKind::Subscript { base, indices } = &target.kind {
+                    self.indexing(base, indices, target.range, true);
+                }
+            }
+            StmtKind::Return(value) => {
+                self.expressions(value);
+                let returned = self.leave();
+                self.exits.push(returned);
+            }
+            StmtKind::Raise(parts) => self.raise(parts),
+            // `python -O` drops the whole statement.
+            StmtKind::Assert { test, .. } => self.optionally(|this| this.test(test)),
+            StmtKind::If { branches, otherwise } => {
+                let mut ends = Vec::new();
+                for (test, body) in branches {
+                    self.test(test);
+                    let fork = self.state;
+                    self.block(body);
+                    ends.push(self.branch(fork));
+                }
+                self.block(otherwise);
+                self.join(ends);
+            }
+            StmtKind::Loop { target, head, body, otherwise } => {
+                self.looping(target.as_ref(), head, body, otherwise)
+            }
+            StmtKind::With { items, body } => {
+                for (manager, _) in items {
+                    self.expression(manager);
+                    self.point(Emitter::Protocol, manager.range);
+                }
+                self.guarded(
+                    |this| this.block(body),
+                    |this| {
+                        items
+                            .iter()
+                            .rev()
+                            .for_each(|(manager, _)| this.point(Emitter::Protocol, manager.range))
+                    },
+                );
+            }
+            StmtKind::Try { body, handlers, otherwise, finally } => {
+                self.guarded(|this| this.attempt(body, handlers, otherwise), |this| this.block(finally));
+            }
+            StmtKind::Match { subject, cases } => {
+                self.expression(subject);
+                self.clauses(self.state, cases);
+            }
+            StmtKind::Break | StmtKind::Continue => {
+                let left = self.leave();
+                match (self.loops.last_mut(), &statement.kind) {
+                    (Some((_, breaks)), StmtKind::Break) => breaks.push(left),
+                    (Some(&mut (top, _)), _) => self.jump(left, top, 0),
+                    (None, _) => {}
+                }
+            }
+            StmtKind::Delete(_) | StmtKind::Define(_) | StmtKind::Inert => {}
+        }
+    }
+
+    fn raise(&mut self, parts: &[Expr]) {
+        self.expressions(parts);
+        let from = self.leave();
+        self.jump(from, self.state, RAISING);
+        let raised = self.leave();
+        self.exits.push(raised);
+    }
+
+    fn looping(&mut self, target: Option<&Expr>, head: &Expr, body: &[Stmt], otherwise: &[Stmt]) {
+        if target.is_some() {
+            self.expression(head);
+        }
+        let top = self.join([]);
+        match target {
+            Some(_) => self.point(Emitter::Protocol, head.range),
+            None => self.test(head),
+        }
+        let fork = self.state;
+        self.loops.push((top, Vec::new()));
+        target.into_iter().for_each(|target| self.store(target));
+        self.block(body);
+        let bottom = self.branch(fork);
+        self.jump(bottom, top, 0);
+        let breaks = self.loops.pop().map(|(_, breaks)| breaks).unwrap_or_default();
+        self.block(otherwise);
+        self.join(breaks);
+    }
+
+    fn attempt(&mut self, body: &[Stmt], handlers: &[Clause], otherwise: &[Stmt]) {
+        let first = self.join([]);
+        self.block(body);
+        let last = self.state;
+        self.block(otherwise);
+        let finished = self.leave();
+        let thrown = self.state;
+        (first..=last).for_each(|from| self.jump(from, thrown, RAISING));
+        self.branch(finished);
+        self.clauses(thrown, handlers);
+    }
+
+    /// One of `clauses` from `fork`, or else straight on.
+    fn clauses(&mut self, fork: State, clauses: &[Clause]) {
+        let mut ends = Vec::new();
+        for clause in clauses {
+            ends.push(self.branch(fork));
+            self.expressions(&clause.tests);
+            self.block(&clause.body);
+        }
+        self.join(ends);
+    }
+
+    /// `cleanup` runs after `body`, also when that returns.
+    fn guarded(&mut self, body: impl FnOnce(&mut Self), cleanup: impl FnOnce(&mut Self)) {
+        let n_exits = self.exits.len();
+        body(self);
+        let exits = self.exits.split_off(n_exits);
+        let may_exit = !exits.is_empty();
+        self.join(exits);
+        cleanup(self);
+        if may_exit {
+            self.exits.push(self.state);
+        }
+    }
+
+    fn store(&mut self, target: &Expr) {
+        match &target.kind {
+            ExprKind::Subscript { base, indices } => {
+                self.expression(base);
+                self.expressions(indices);
+                self.indexing(base, indices, target.range, true);
+            }
+            ExprKind::Sequence(items) => {
+                self.point(Emitter::Protocol, target.range);
+                items.iter().for_each(|item| self.store(item));
+            }
+            ExprKind::Attribute { base, name } => {
+                self.expression(base);
+                self.point(Emitter::Attribute { name: name.clone(), is_registered: false }, target.range);
+            }
+            _ => {}
+        }
+    }
+
+    fn test(&mut self, test: &Expr) {
+        self.expression(test);
+        let is_tested_inside = matches!(test.kind, ExprKind::Unary { operator: UnaryOperator::Not, .. });
+        if self.describer.tensorness(test) != Tensorness::NotTensor && !is_tested_inside {
+            self.point(Emitter::Protocol, test.range);
+        }
+    }
+
+    fn expressions<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) {
+        exprs.into_iter().for_each(|expr| self.expression(expr));
+    }
+
+    fn expression(&mut self, expr: &Expr) {
+        match &expr.kind {
+            ExprKind::Attribute { base, name } => {
+                self.expression(base);
+                if let Some(emitter) = self.describer.attribute(expr, base, name) {
+                    self.point_on_line_of(emitter, expr.range, expr.range.end);
+                }
+            }
+            ExprKind::Call { callee, arguments } => {
+                self.expression(callee);
+                self.expressions(arguments.iter().map(|argument| &argument.value));
+                let is_method = matches!(callee.kind, ExprKind::Attribute { .. });
+                let offset = if is_method { callee.range.end } else { expr.range.start };
+                self.point_on_line_of(self.describer.call(callee, arguments), expr.range, offset);
+            }
+            ExprKind::Subscript { base, indices } => {
+                self.expression(base);
+                self.expressions(indices);
+                self.indexing(base, indices, expr.range, false);
+            }
+            ExprKind::Binary { operator, left, right } => {
+                self.expressions([&**left, right]);
+                self.point(
+                    self.describer.operator(binary_names(*operator), &[left, right], false),
+                    expr.range,
+                );
+            }
+            ExprKind::Unary { operator, operand } => self.unary(*operator, operand, expr.range),
+            ExprKind::Compare { first, rest } => {
+                self.expression(first);
+                let (mut left, mut forks) = (&**first, Vec::new());
+                for (position, (comparison, right)) in rest.iter().enumerate() {
+                    forks.extend((position > 0).then_some(self.state));
+                    self.expression(right);
+                    let names =
+                        comparison_names(*comparison, self.describer.tensorness(left) != Tensorness::Tensor);
+                    if !names.is_empty() {
+                        self.point(self.describer.operator(names, &[left, right], false), expr.range);
+                    }
+                    left = right;
+                }
+                self.join(forks);
+            }
+            ExprKind::Logical { left, right } => {
+                self.test(left);
+                self.optionally(|this| this.expression(right));
+            }
+            ExprKind::Conditional { test, then, otherwise } => {
+                self.test(test);
+                let fork = self.state;
+                self.expression(then);
+                let ended = self.branch(fork);
+                self.expression(otherwise);
+                self.join([ended]);
+            }
+            ExprKind::Comprehension { function, iterable } => {
+                self.comprehension(*function, iterable, expr.range)
+            }
+            ExprKind::Yield(parts) => {
+                self.expressions(parts);
+                self.point(Emitter::Protocol, expr.range);
+                // Each resumption is a frame of its own.
+                self.graph.ends.push(self.state);
+                self.graph.starts.push(self.state);
+            }
+            ExprKind::Str(parts) if !parts.is_empty() => {
+                self.expressions(parts);
+                self.point(Emitter::Protocol, expr.range);
+            }
+            ExprKind::Starred(inner) => {
+                self.expression(inner);
+                self.point(Emitter::Protocol, inner.range);
+            }
+            ExprKind::Walrus { value, .. } => self.expression(value),
+            ExprKind::Slice(parts) | ExprKind::Sequence(parts) | ExprKind::Other(parts) => {
+                self.expressions(parts)
+            }
+            _ => {}
+        }
+    }
+
+    fn unary(&mut self, operator: UnaryOperator, operand: &Expr, range: TextRange) {
+        let names: &[_] = match operator {
+            UnaryOperator::Not => return self.test(operand),
+            _ if matches!(operand.kind, ExprKind::Int(_) | ExprKind::Float(_)) => return,
+            UnaryOperator::Plus => &["positive", "pos"],
+            UnaryOperator::Minus => &["neg"],
+            UnaryOperator::Invert => &["bitwise_not", "invert"],
+        };
+        self.expression(operand);
+        self.point(self.describer.operator(names, &[operand], false), range);
+    }
+
+    fn indexing(&mut self, base: &Expr, indices: &[Expr], range: TextRange, is_store: bool) {
+        let on = self.describer.tensorness(base);
+        let indices: Vec<_> = indices.iter().filter_map(|index| self.describer.index(index)).collect();
+        indices.iter().for_each(|&index| self.point(Emitter::Index { index, on }, range));
+        self.point(
+            Emitter::IndexEnd { is_store, has_unknown_index: indices.contains(&Index::Unknown), on },
+            range,
+        );
+    }
+
+    fn comprehension(&mut self, function: FunctionId, iterable: &Expr, range: TextRange) {
+        self.expression(iterable);
+        self.point(Emitter::Protocol, iterable.range);
+        let comprehension = self.module.function(function);
+        if comprehension.is_generator {
+            return;
+        }
+        // Since Python 3.12 it runs in the frame around it.
+        let fork = self.state;
+        self.point(Emitter::Comprehension, range);
+        let in_own_frame = self.branch(fork);
+        let outer = std::mem::replace(&mut self.describer, Describer::new(self.module, function));
+        self.block(&comprehension.body);
+        self.describer = outer;
+        self.join([in_own_frame]);
+    }
+}

@@ -1,0 +1,109 @@
+//! Measured time, and how it is shown to people.
+
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use hotfuse_profile::Nanos;
+
+/// Totals over the profile. The cost proper is kernel time, or host time where there are no kernels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub forward: Nanos,
+    pub backward: Nanos,
+    /// The part of those two that is communication, which is mostly waiting for other ranks.
+    pub communication: Nanos,
+    pub host: Nanos,
+    pub copy: Nanos,
+    /// The part of `host` during which the device had nothing to do.
+    pub idle: Nanos,
+    pub n_kernels: u64,
+}
+
+impl Cost {
+    pub fn total(&self) -> Nanos {
+        self.forward + self.backward
+    }
+
+    pub fn compute(&self) -> Nanos {
+        self.total() - self.communication
+    }
+
+    /// What to rank by: a launch-bound chain or a copy holds up a step as a kernel does.
+    pub fn weight(&self) -> Nanos {
+        self.compute() + self.copy + self.idle
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.forward += other.forward;
+        self.backward += other.backward;
+        self.communication += other.communication;
+        self.host += other.host;
+        self.copy += other.copy;
+        self.idle += other.idle;
+        self.n_kernels += other.n_kernels;
+    }
+}
+
+impl Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |mut sum, cost| {
+            sum += cost;
+            sum
+        })
+    }
+}
+
+/// Turns totals into time per step and shares.
+#[derive(Clone, Copy, Debug)]
+pub struct Scale {
+    pub whole: Cost,
+    /// Zero when the run did not mark steps.
+    pub n_steps: usize,
+    pub has_kernels: bool,
+}
+
+impl Scale {
+    pub fn per_step(&self, time: Nanos) -> Nanos {
+        Nanos(time.0 / self.n_steps.max(1) as i64)
+    }
+
+    /// `12`, or `12.5` where steps differ.
+    pub fn count_per_step(&self, count: u64) -> String {
+        let n_steps = self.n_steps.max(1) as u64;
+        match count % n_steps {
+            0 => (count / n_steps).to_string(),
+            _ => format!("{:.1}", count as f64 / n_steps as f64),
+        }
+    }
+
+    /// What a figure from [`Self::per_step`] covers.
+    pub fn period(&self) -> &'static str {
+        if self.n_steps == 0 { "in the profile" } else { "per step" }
+    }
+
+    /// The share of compute time, from 0 to 1.
+    pub fn share(&self, cost: &Cost) -> f64 {
+        cost.compute().share_of(self.whole.compute())
+    }
+
+    /// The share that decides whether something is hot: of compute time, or of all that holds up a step.
+    pub fn heat(&self, cost: &Cost) -> f64 {
+        self.share(cost).max(cost.weight().share_of(self.whole.weight()))
+    }
+
+    /// `8.4%`.
+    pub fn percent(&self, cost: &Cost) -> String {
+        match self.share(cost) * 100.0 {
+            0.0 => "0%".to_owned(),
+            percent if percent < 0.05 => "<0.1%".to_owned(),
+            percent => format!("{percent:.1}%"),
+        }
+    }
+
+    /// `1.20 ms per step, 8.4% of compute time`.
+    pub fn describe(&self, cost: &Cost) -> String {
+        format!("{} {}, {} of compute time", self.per_step(cost.compute()), self.period(), self.percent(cost))
+    }
+}

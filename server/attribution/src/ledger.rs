@@ -1,0 +1,240 @@
+//! What each outermost operator cost, and which forward operator each backward one is owed to.
+
+use hotfuse_profile::{InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, Task, TaskKind};
+
+use crate::cost::{Cost, Scale};
+
+/// Every nanosecond of a profile, or of one step, in exactly one [`Charge`].
+#[derive(Debug)]
+pub struct Ledger {
+    pub scale: Scale,
+    pub(crate) charges: Vec<Charge>,
+    /// Each kernel's index among the profile's tasks, with the index of its charge.
+    pub(crate) kernels: Vec<(usize, usize)>,
+    n_ai_cpu_kernels: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub n_kernels: u64,
+    pub kernel_time: Nanos,
+    pub n_ai_cpu_kernels: u64,
+}
+
+/// Why an operator's cost cannot be split any further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Label {
+    Compiled,
+    Graph,
+}
+
+impl Label {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Compiled => "torch.compile",
+            Self::Graph => "graph replay",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    /// `None` for a task whose launch was not recorded.
+    pub(crate) owner: Option<SpanId>,
+    pub(crate) op: Symbol,
+    pub(crate) label: Option<Label>,
+    /// The arguments, if this is a forward call.
+    pub(crate) call: Option<InputsId>,
+    /// For forward code that checkpointing ran again: its span, and the backward node around it.
+    pub(crate) recomputed: Option<(SpanId, SpanId)>,
+    pub(crate) cost: Cost,
+}
+
+impl Ledger {
+    pub fn new(profile: &Profile, step: Option<Step>) -> Self {
+        let in_step = |time: Nanos| step.is_none_or(|step| profile.step_at(time) == Some(&step));
+        let mut entries = entries(profile);
+        let has_kernels = profile.has_kernels();
+        let busy = BusyTimes::new(&profile.tasks);
+        for entry in &mut entries {
+            let (span, cost) = (profile.span(entry.span), &mut entry.charge.cost);
+            if !has_kernels {
+                *(if entry.is_backward { &mut cost.backward } else { &mut cost.forward }) = cost.host;
+            } else if span.kind != SpanKind::Backward {
+                cost.idle = span.duration - busy.between(span.start, span.end());
+            }
+        }
+        entries.retain(|entry| in_step(profile.span(entry.span).start));
+
+        let mut charges: Vec<_> = entries.iter().map(|entry| entry.charge).collect();
+        let (mut kernels, mut n_ai_cpu_kernels) = (Vec::new(), 0);
+        for (task_idx, task) in profile.tasks.iter().enumerate() {
+            if !in_step(profile.launch_time(task)) {
+                continue;
+            }
+            let launcher = task.launch.and_then(|launch| {
+                let index = entries.partition_point(|entry| entry.span <= launch).checked_sub(1)?;
+                profile.encloses(entries[index].span, launch).then_some(index)
+            });
+            let charge_idx = launcher.unwrap_or_else(|| {
+                charges.push(Charge::new(None, task.family));
+                charges.len() - 1
+            });
+            charges[charge_idx].cost += task_cost(task, launcher.is_some_and(|at| entries[at].is_backward));
+            n_ai_cpu_kernels += u64::from(task.kind == TaskKind::AiCpu);
+            if task.kind.is_kernel() {
+                kernels.push((task_idx, charge_idx));
+            }
+        }
+        let whole = charges.iter().map(|charge| charge.cost).sum();
+        let n_steps = if step.is_some() { 1 } else { profile.steps.len() };
+        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels, n_ai_cpu_kernels }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let Scale { whole, has_kernels, .. } = self.scale;
+        Summary {
+            n_kernels: whole.n_kernels,
+            kernel_time: if has_kernels { whole.total() } else { Nanos::ZERO },
+            n_ai_cpu_kernels: self.n_ai_cpu_kernels,
+        }
+    }
+}
+
+impl Charge {
+    fn new(owner: Option<SpanId>, op: Symbol) -> Self {
+        Self { owner, op, label: None, call: None, recomputed: None, cost: Cost::default() }
+    }
+}
+
+fn task_cost(task: &Task, is_backward: bool) -> Cost {
+    let only_if = |applies: bool| if applies { task.duration } else { Nanos::ZERO };
+    let is_kernel = task.kind.is_kernel();
+    Cost {
+        forward: only_if(is_kernel && !is_backward),
+        backward: only_if(is_kernel && is_backward),
+        communication: only_if(task.kind == TaskKind::Communication),
+        copy: only_if(!is_kernel),
+        n_kernels: is_kernel.into(),
+        ..Cost::default()
+    }
+}
+
+/// Whether a span is charged whole, whatever it holds.
+pub(crate) fn is_unit(kind: SpanKind) -> bool {
+    matches!(kind, SpanKind::Operator | SpanKind::Compiled | SpanKind::Launch)
+}
+
+struct Entry {
+    span: SpanId,
+    is_backward: bool,
+    charge: Charge,
+}
+
+/// The backward node that is running.
+#[derive(Clone, Copy)]
+struct Node {
+    span: SpanId,
+    entry_idx: usize,
+}
+
+/// One entry for each outermost operator and each backward node, in span order, with host time only.
+fn entries(profile: &Profile) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    let mut nodes: Vec<Node> = Vec::new();
+    let mut unit = None;
+    for (id, span) in profile.spans() {
+        if unit.is_some_and(|unit| profile.encloses(unit, id))
+            || !is_unit(span.kind) && span.kind != SpanKind::Backward
+        {
+            continue;
+        }
+        while nodes.pop_if(|node| !profile.encloses(node.span, id)).is_some() {}
+        let node = nodes.last().copied();
+        let owed_to = |node: Node| Charge { cost: Cost::default(), ..entries[node.entry_idx].charge };
+        let mut charge = match (span.kind, node) {
+            (SpanKind::Backward, _) => match (span.forward(), node) {
+                (Some(forward), _) => own_charge(profile, outermost_unit(profile, forward)),
+                (None, Some(wrapper)) if span.parent() == Some(wrapper.span) => owed_to(wrapper),
+                (None, _) => own_charge(profile, id),
+            },
+            (_, Some(node)) => Charge {
+                recomputed: is_recomputed(profile, id, node.span).then_some((id, node.span)),
+                ..owed_to(node)
+            },
+            (_, None) => Charge { call: Some(span.inputs), ..own_charge(profile, id) },
+        };
+        charge.cost.host = span.duration;
+        // A node keeps the host time that nothing inside it accounts for.
+        if let Some(node) = node {
+            let rest = &mut entries[node.entry_idx].charge.cost.host;
+            *rest = (*rest - span.duration).max(Nanos::ZERO);
+        }
+        if span.kind == SpanKind::Backward {
+            nodes.push(Node { span: id, entry_idx: entries.len() });
+        } else {
+            unit = Some(id);
+        }
+        entries.push(Entry { span: id, is_backward: !nodes.is_empty(), charge });
+    }
+    entries
+}
+
+fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {
+    profile.ancestors(id).filter(|&outer| is_unit(profile.span(outer).kind)).last().unwrap_or(id)
+}
+
+fn own_charge(profile: &Profile, id: SpanId) -> Charge {
+    let span = profile.span(id);
+    let is_function = |outer: &SpanId| profile.span(*outer).kind == SpanKind::Function;
+    let (named_after, label) = match span.kind {
+        SpanKind::Compiled => (id, Some(Label::Compiled)),
+        SpanKind::Launch if profile.name(id).contains("Graph") => (id, Some(Label::Graph)),
+        // A kernel launched by hand has no operator; the autograd function around it is the next best name.
+        SpanKind::Launch => (profile.ancestors(id).find(is_function).unwrap_or(id), None),
+        _ => (id, None),
+    };
+    Charge { label, ..Charge::new(Some(id), profile.span(named_after).name) }
+}
+
+fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
+    let in_checkpoint = |outer: SpanId| {
+        let frame = profile.frame(profile.span(outer).name);
+        frame
+            .and_then(|frame| frame.path.rsplit(['/', '\\']).next())
+            .is_some_and(|name| name.contains("checkpoint"))
+    };
+    profile.name(node).contains("Checkpoint")
+        || profile.ancestors(id).take_while(|&outer| outer != node).any(in_checkpoint)
+}
+
+/// When the device was working: disjoint intervals, each with the busy time before it.
+struct BusyTimes(Vec<(Nanos, Nanos, Nanos)>);
+
+impl BusyTimes {
+    fn new(tasks: &[Task]) -> Self {
+        let mut intervals: Vec<_> =
+            tasks.iter().map(|task| (task.start, task.start + task.duration)).collect();
+        intervals.sort_unstable();
+        let mut merged: Vec<(Nanos, Nanos, Nanos)> = Vec::new();
+        for (start, end) in intervals {
+            match merged.last_mut() {
+                Some(last) if start <= last.1 => last.1 = last.1.max(end),
+                Some(&mut (last_start, last_end, before)) => {
+                    merged.push((start, end, before + last_end - last_start))
+                }
+                None => merged.push((start, end, Nanos::ZERO)),
+            }
+        }
+        Self(merged)
+    }
+
+    fn between(&self, start: Nanos, end: Nanos) -> Nanos {
+        self.before(end) - self.before(start)
+    }
+
+    fn before(&self, time: Nanos) -> Nanos {
+        let begun = &self.0[..self.0.partition_point(|interval| interval.0 <= time)];
+        begun.last().map_or(Nanos::ZERO, |&(start, end, before)| before + end.min(time) - start)
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds the function that a frame is a call of, even if it has moved, and refuses to guess.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use hotfuse_profile::{Profile, SpanId, SpanKind, Stacks, Symbol};
+use hotfuse_python::{FunctionId, FunctionKind, Module};
+use itertools::Itertools;
+
+use crate::align::{Aligner, Alignment, Child, Cut, Events, Origin, Tracing};
+use crate::files::{FileMatch, SourceFile, enclosing_class, spans_line, starts_on};
+
+pub(crate) struct Located {
+    pub(crate) file_idx: usize,
+    pub(crate) function: FunctionId,
+    /// One for each child; `None` if the function's body has changed since.
+    pub(crate) origins: Option<Vec<Origin>>,
+}
+
+/// All that is known of one call. Eighty layers times a hundred steps are one of these.
+#[derive(PartialEq, Eq, Hash)]
+struct Call<'a> {
+    frame: Symbol,
+    class: Option<&'a str>,
+    cut: Cut,
+    children: Vec<Child>,
+}
+
+pub(crate) struct Locator<'a> {
+    profile: &'a Profile,
+    files: &'a [SourceFile],
+    matches: HashMap<Symbol, FileMatch>,
+    tracing: Tracing,
+    events: Events<'a>,
+    aligners: HashMap<(usize, FunctionId), Rc<Aligner>>,
+    located: HashMap<Call<'a>, Option<Rc<Located>>>,
+}
+
+impl<'a> Locator<'a> {
+    pub(crate) fn new(
+        profile: &'a Profile,
+        files: &'a [SourceFile],
+        matches: HashMap<Symbol, FileMatch>,
+    ) -> Self {
+        Self {
+            profile,
+            files,
+            matches,
+            tracing: Tracing::of(profile),
+            events: Events::new(profile),
+            aligners: HashMap::default(),
+            located: HashMap::default(),
+        }
+    }
+
+    pub(crate) fn is_checked(&self, frame: Symbol) -> bool {
+        self.matches.contains_key(&frame)
+    }
+
+    pub(crate) fn locate(&mut self, id: SpanId, has_cost: &[bool]) -> Option<Rc<Located>> {
+        let (profile, span) = (self.profile, self.profile.span(id));
+        let file = *self.matches.get(&span.name)?;
+        let call = Call {
+            frame: span.name,
+            class: enclosing_class(profile, id),
+            cut: Cut { at_start: span.was_running, at_end: profile.is_last_on_thread(id) },
+            children: profile
+                .children(id)
+                .map(|child| self.events.child(child, has_cost[child.index()]))
+                .collect(),
+        };
+        let located = match self.located.get(&call) {
+            Some(known) => known.clone(),
+            None => {
+                let located = self.search(&call, file).map(Rc::new);
+                self.located.entry(call).or_insert(located).clone()
+            }
+        };
+        // torch.compile runs rewritten code under the function's own name; the source has not changed.
+        let is_rewritten = || profile.subtree(id).any(|inner| profile.span(inner).kind == SpanKind::Compiled);
+        located.filter(|located| located.origins.is_some() || !is_rewritten())
+    }
+
+    fn search(&mut self, call: &Call<'_>, file: FileMatch) -> Option<Located> {
+        let frame = self.profile.frame(call.frame)?;
+        let module = &*self.files[file.file_idx].module;
+        let namesakes = module.functions().filter(|(_, function)| function.name == frame.function);
+        let namesakes: Vec<_> = namesakes.map(|(id, _)| id).collect();
+        let line = frame.line.or_else(|| call.children.iter().find_map(|child| child.line));
+        let is_first_line =
+            |id| frame.line.is_some() && !call.cut.at_start && !module.function(id).is_generator;
+        let is_in_place = |id: &FunctionId| {
+            let test = if is_first_line(*id) { starts_on } else { spans_line };
+            line.is_some_and(|line| test(module, module.function(*id), line))
+        };
+
+        let of_class = methods_of(module, call.class, &namesakes);
+        let (candidates, is_identified) = match &of_class[..] {
+            [] if file.is_in_place => (namesakes.iter().copied().filter(is_in_place).collect(), true),
+            // A module of a class from elsewhere may inherit this method, or be a stranger to it.
+            [] => (namesakes, call.class.is_none()),
+            [nearest, ..] => (vec![of_class.iter().copied().find(is_in_place).unwrap_or(*nearest)], true),
+        };
+        let mut fits = Vec::new();
+        for &id in &candidates {
+            let shift = if file.is_in_place || is_in_place(&id) && is_first_line(id) {
+                Some(0)
+            } else {
+                let first_line = i64::from(module.line(module.function(id).range.start));
+                line.filter(|_| is_first_line(id)).map(|line| first_line - i64::from(line))
+            };
+            fits.extend(self.fit(call, file.file_idx, id, shift).map(|alignment| (id, alignment)));
+        }
+        // Lambdas that share a line are told apart by what they do.
+        if file.is_in_place {
+            fits = fits.into_iter().min_set_by_key(|(_, alignment)| alignment.penalty);
+        }
+        let (function, origins) = match (fits.into_iter().at_most_one().ok()?, &candidates[..]) {
+            (Some((id, alignment)), _) => (id, Some(alignment.origins)),
+            (None, &[only]) if is_identified && is_named(module, only) => (only, None),
+            (None, _) => return None,
+        };
+        Some(Located { file_idx: file.file_idx, function, origins })
+    }
+
+    fn fit(
+        &mut self,
+        call: &Call<'_>,
+        file_idx: usize,
+        id: FunctionId,
+        shift: Option<i64>,
+    ) -> Option<Alignment> {
+        let (module, tracing) = (&self.files[file_idx].module, self.tracing);
+        let aligner =
+            self.aligners.entry((file_idx, id)).or_insert_with(|| Aligner::new(module, id, tracing).into());
+        let align = |shift| aligner.align(&self.events, &call.children, shift, call.cut);
+        let first_line = call.children.iter().find_map(|child| child.line);
+        let at_shift = shift.and_then(|shift| align(Some(shift)));
+        match first_line {
+            _ if at_shift.is_some() => at_shift,
+            None if shift.is_some() => None,
+            // Call stacks hold little but lines, so they must fit at exactly one distance.
+            Some(first_line) if self.profile.stacks == Stacks::CallSites => {
+                let shifts = aligner.lines().map(|line| i64::from(line) - i64::from(first_line));
+                shifts.filter_map(|shift| align(Some(shift))).exactly_one().ok()
+            }
+            // A new comment moves lines without changing the body.
+            _ => align(None),
+        }
+    }
+}
+
+/// Those of `functions` that `class` defines or inherits, the nearest first.
+fn methods_of(module: &Module, class: Option<&str>, functions: &[FunctionId]) -> Vec<FunctionId> {
+    let classes = module.classes().filter(|(_, defined)| Some(defined.name.as_str()) == class);
+    let defined_in =
+        |owner| functions.iter().copied().filter(move |&id| module.function(id).class == Some(owner));
+    classes.flat_map(|(id, _)| module.lineage(id)).flat_map(defined_in).collect()
+}
+
+/// A lambda or a comprehension that does not fit is most likely another one.
+fn is_named(module: &Module, function: FunctionId) -> bool {
+    matches!(module.function(function).kind, FunctionKind::Def | FunctionKind::Module)
+}

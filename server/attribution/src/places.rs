@@ -1,0 +1,116 @@
+//! One file's costs.
+
+use hotfuse_profile::{Argument, Nanos};
+use hotfuse_python::TextRange;
+
+use crate::cost::Cost;
+use crate::ledger::Label;
+
+#[derive(Clone, Debug, Default)]
+pub struct FileCosts {
+    /// In source order.
+    pub places: Vec<Place>,
+    pub functions: Vec<FunctionCost>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Precision {
+    Expression,
+    Line,
+    Function,
+}
+
+impl Precision {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Expression => "expression",
+            Self::Line => "line",
+            Self::Function => "function",
+        }
+    }
+}
+
+/// An expression, a line or a function's header that cost something.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub range: TextRange,
+    pub precision: Precision,
+    /// An index into [`FileCosts::functions`].
+    pub function_idx: usize,
+    /// The operators that landed here, dearest first.
+    pub sites: Vec<Site>,
+    /// With all that landed in the functions it called.
+    pub inclusive: Cost,
+    /// Dearest first.
+    pub callees: Vec<Callee>,
+}
+
+impl Place {
+    pub fn own(&self) -> Cost {
+        self.sites.iter().map(|site| site.cost).sum()
+    }
+}
+
+/// One operator at one place.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub op: String,
+    pub label: Option<Label>,
+    /// Forward calls only.
+    pub n_calls: u64,
+    pub cost: Cost,
+    /// Dearest first.
+    pub kernels: Vec<KernelCost>,
+    /// Each set of arguments that it ran with and how often, the most frequent first.
+    pub inputs: Vec<(Vec<Argument>, u64)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KernelCost {
+    pub name: String,
+    pub n_launches: u64,
+    pub time: Nanos,
+}
+
+/// A checked function that a place called, directly or through unchecked code.
+#[derive(Clone, Debug)]
+pub struct Callee {
+    /// An index into the files that were attributed.
+    pub file_idx: usize,
+    pub name: String,
+    pub line: u32,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Debug)]
+pub struct FunctionCost {
+    /// `Class.method`.
+    pub name: String,
+    pub header: TextRange,
+    pub range: TextRange,
+    pub freshness: Freshness,
+    pub own: Cost,
+    pub inclusive: Cost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    /// Its body explains what was recorded.
+    Current,
+    /// It did, and has been edited since. Untouched expressions keep their figures.
+    Edited,
+    /// Its body cannot have made the recording, so only the function as a whole has a figure.
+    Stale,
+}
+
+impl FileCosts {
+    pub fn function_of(&self, place: &Place) -> &FunctionCost {
+        &self.functions[place.function_idx]
+    }
+
+    /// The innermost place at `offset`.
+    pub fn place_at(&self, offset: usize) -> Option<&Place> {
+        let around = self.places.iter().filter(|place| place.range.contains(TextRange::empty(offset)));
+        around.min_by_key(|place| (place.range.end == offset, place.range.length()))
+    }
+}
