@@ -2,8 +2,9 @@
 
 use hotfuse_profile::{Argument, Nanos};
 use hotfuse_python::TextRange;
+use itertools::Itertools;
 
-use crate::cost::Cost;
+use crate::cost::{Cost, Scale};
 use crate::ledger::Label;
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +64,56 @@ pub struct Site {
     pub kernels: Vec<KernelCost>,
     /// Each set of arguments that it ran with and how often, the most frequent first.
     pub inputs: Vec<(Vec<Argument>, u64)>,
+}
+
+impl Site {
+    /// The operator's name, and why its cost cannot be split.
+    pub fn title(&self) -> String {
+        self.label.map_or(self.op.clone(), |label| format!("{} [{}]", self.op, label.as_str()))
+    }
+
+    /// Lines of plain text: its times, what it ran with, and its kernels.
+    pub fn details(&self, scale: Scale) -> Vec<String> {
+        const MAX_LISTED: usize = 4;
+        let cost = &self.cost;
+        let host = if scale.has_kernels { cost.host } else { Nanos::ZERO };
+        let times = [
+            ("forward", cost.forward),
+            ("backward", cost.backward),
+            ("communication", cost.communication),
+            ("copies", cost.copy),
+            ("host", host),
+            ("device idle", cost.idle),
+        ];
+        let times = times
+            .iter()
+            .filter(|(_, time)| *time > Nanos::ZERO)
+            .map(|(name, time)| format!("{name} {}", scale.per_step(*time)));
+        let calls = (self.n_calls > 0).then(|| format!("{}× called", scale.count_per_step(self.n_calls)));
+        let inputs =
+            self.inputs.iter().filter(|(arguments, _)| !arguments.is_empty()).map(|(arguments, count)| {
+                format!("{}× with ({})", scale.count_per_step(*count), arguments.iter().join(", "))
+            });
+        let kernels = self.kernels.iter().map(|kernel| {
+            format!(
+                "{}× kernel, {}: {}",
+                scale.count_per_step(kernel.n_launches),
+                scale.per_step(kernel.time),
+                kernel.name
+            )
+        });
+        let mut lines = vec![calls.into_iter().chain(times).join(", ")];
+        for (mut listed, plural) in
+            [(inputs.collect_vec(), "sets of arguments"), (kernels.collect_vec(), "kernels")]
+        {
+            if listed.len() > MAX_LISTED + 1 {
+                let n_more = listed.split_off(MAX_LISTED).len();
+                listed.push(format!("{n_more} more {plural}"));
+            }
+            lines.extend(listed);
+        }
+        lines
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -70,6 +70,17 @@ impl fmt::Display for DType {
     }
 }
 
+/// What was not recorded is `_`.
+impl fmt::Display for Argument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tensor(tensor) => tensor.fmt(f),
+            Self::Scalar(Some(value)) => f.write_str(value),
+            Self::Scalar(None) | Self::Other => f.write_str("_"),
+        }
+    }
+}
+
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)

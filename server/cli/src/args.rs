@@ -1,0 +1,130 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use hotfuse_workspace::Settings;
+use hotfuse_workspace::rules::{RULES, Rule, Target};
+
+/// Shows what each PyTorch expression cost, and rewrites slow chains into fused operators.
+#[derive(Parser)]
+#[command(name = "hotfuse", version)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the language server on standard input and output
+    Server,
+    /// Report chains that a fused operator can replace, and fix them
+    Check(CheckArgs),
+    /// Rank the source's expressions by what they cost in a profile
+    Hotspots(HotspotsArgs),
+    /// List the rules, or show one rule's page
+    Rules(RulesArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
+    /// Run only these rules
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',', value_parser = rule)]
+    pub(crate) select: Option<Vec<&'static Rule>>,
+    /// Do not run these rules
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',', value_parser = rule)]
+    pub(crate) ignore: Option<Vec<&'static Rule>>,
+    /// Apply the safe fixes
+    #[arg(long)]
+    pub(crate) fix: bool,
+    /// With --fix or --diff, include fixes that rest on a stated, unproved condition
+    #[arg(long)]
+    pub(crate) unsafe_fixes: bool,
+    /// Show what --fix would change, and write nothing
+    #[arg(long)]
+    pub(crate) diff: bool,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct HotspotsArgs {
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
+    /// How many rows each table of the text report has
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    pub(crate) top: usize,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: HotspotsFormat,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RulesArgs {
+    #[arg(value_parser = rule)]
+    pub(crate) rule: Option<&'static Rule>,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Inputs {
+    /// Python files, or folders to search for them
+    #[arg(default_value = ".")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// A trace, a kernel table, or any folder level of a profile
+    #[arg(long, value_name = "PATH")]
+    profile: Option<PathBuf>,
+    /// The rank to read [default: the slowest]
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// The step to read [default: all]
+    #[arg(long, value_name = "N")]
+    step: Option<u64>,
+    /// What fixes are for: ascend, cuda or cpu [default: the profile's device]
+    #[arg(long)]
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum HotspotsFormat {
+    Text,
+    Json,
+    Html,
+}
+
+impl Inputs {
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
+            profile: self.profile.clone(),
+            rank: self.rank,
+            step: self.step,
+            target: self.target,
+            ..Settings::default()
+        }
+    }
+}
+
+impl CheckArgs {
+    pub(crate) fn settings(&self) -> Settings {
+        let ids = |rules: &Vec<&Rule>| rules.iter().map(|rule| rule.id.to_owned()).collect();
+        Settings {
+            select: self.select.as_ref().map(ids),
+            ignore: self.ignore.as_ref().map(ids),
+            unsafe_fixes: self.unsafe_fixes.then_some(true),
+            ..self.inputs.settings()
+        }
+    }
+}
+
+fn rule(id: &str) -> Result<&'static Rule, String> {
+    let ids = || RULES.iter().map(|rule| rule.id).collect::<Vec<_>>().join(", ");
+    Rule::with_id(id.trim()).ok_or_else(|| format!("no such rule; the rules are: {}", ids()))
+}

@@ -1,0 +1,107 @@
+//! `hotfuse hotspots`.
+
+mod text;
+
+use hotfuse_workspace::attribution::{Cost, FileCosts, Scale};
+use hotfuse_workspace::python::Module;
+use hotfuse_workspace::rules::{Finding, Measurements};
+
+use crate::args::{HotspotsArgs, HotspotsFormat};
+use crate::load::{Profiled, Workspace};
+use crate::output::{Failure, print_exact};
+use crate::{html, json};
+
+/// An unchecked file is worth a mention from this share of a step.
+const MIN_LIBRARY_HEAT: f64 = 0.01;
+
+/// What all three formats report.
+pub(crate) struct Hotspots<'a> {
+    pub(crate) profiled: &'a Profiled,
+    pub(crate) scale: Scale,
+    /// In the order of the attribution's files.
+    pub(crate) files: Vec<HotFile<'a>>,
+    pub(crate) libraries: Vec<Library<'a>>,
+}
+
+pub(crate) struct HotFile<'a> {
+    pub(crate) path: &'a str,
+    pub(crate) module: &'a Module,
+    pub(crate) costs: &'a FileCosts,
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// A hot file outside the checked paths.
+pub(crate) struct Library<'a> {
+    pub(crate) recorded: &'a str,
+    /// Its path in the project's environment.
+    pub(crate) installed: Option<String>,
+    pub(crate) cost: Cost,
+}
+
+pub(crate) fn run(args: HotspotsArgs) -> Result<(), Failure> {
+    let workspace = Workspace::open(&args.inputs.paths, args.inputs.settings())?;
+    let profiled = workspace.load_profile()?;
+    let hotspots = Hotspots::new(&workspace, &profiled);
+    Ok(print_exact(&match args.format {
+        HotspotsFormat::Text => text::report(&hotspots, args.top),
+        HotspotsFormat::Json => json::hotspots(&hotspots),
+        HotspotsFormat::Html => html::page(&hotspots),
+    })?)
+}
+
+impl<'a> Hotspots<'a> {
+    fn new(workspace: &Workspace, profiled: &'a Profiled) -> Self {
+        let Profiled { run, placed, paths } = profiled;
+        let (checker, scale) = (workspace.project.checker(Some(run)), run.ledger.scale);
+        let files = itertools::izip!(paths, &placed.sources, &placed.attribution.files).map(
+            |(path, source, costs)| HotFile {
+                path,
+                module: &source.module,
+                costs,
+                findings: checker.check(&source.module, Some(Measurements { costs, scale })),
+            },
+        );
+        let unchecked =
+            placed.attribution.unchecked.iter().filter(|file| scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
+        let libraries = unchecked.map(|file| Library {
+            recorded: &file.path,
+            installed: workspace.project.installed_file(&file.path).map(|path| path.display().to_string()),
+            cost: file.cost,
+        });
+        Self { profiled, scale, files: files.collect(), libraries: libraries.collect() }
+    }
+
+    /// The profile's totals, in sentences.
+    pub(crate) fn overview(&self) -> Vec<String> {
+        let (scale, run) = (self.scale, &self.profiled.run);
+        let compute = format!("{} {}", scale.per_step(scale.whole.compute()), scale.period());
+        let mut lines = vec![match scale.has_kernels {
+            true => format!(
+                "Compute time: {compute}, in {} kernels.",
+                scale.count_per_step(scale.whole.n_kernels)
+            ),
+            false => format!(
+                "Compute time: {compute}. The profile has no kernels, so this is the operators' host time."
+            ),
+        }];
+        for (name, time) in [("Communication", scale.whole.communication), ("Copies", scale.whole.copy)] {
+            lines.extend(
+                (time.0 > 0)
+                    .then(|| format!("{name}, counted apart: {} {}.", scale.per_step(time), scale.period())),
+            );
+        }
+        lines.push(format!(
+            "Unplaced: {}.",
+            scale.describe(&self.profiled.placed.attribution.unplaced_cost())
+        ));
+        lines.extend(match run.ledger.summary().n_ai_cpu_kernels {
+            0 => None,
+            n_kernels => Some(format!(
+                "Kernels on the AI CPU: {} {}.",
+                scale.count_per_step(n_kernels),
+                scale.period()
+            )),
+        });
+        lines
+    }
+}

@@ -1,0 +1,163 @@
+//! The JSON reports. Scripts are written against these keys: add to them, but never rename or remove one.
+
+use std::cmp::Reverse;
+
+use hotfuse_workspace::Checker;
+use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site};
+use hotfuse_workspace::profile::{Argument, Nanos};
+use hotfuse_workspace::python::{Module, TextRange};
+use hotfuse_workspace::rules::{Finding, Fix};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::check::CheckedFile;
+use crate::hotspots::Hotspots;
+use crate::load::Profiled;
+
+pub(crate) fn document(value: &Value) -> String {
+    format!("{value:#}\n")
+}
+
+pub(crate) fn check(files: &[CheckedFile], profiled: Option<&Profiled>, checker: &Checker) -> String {
+    let findings = files
+        .iter()
+        .flat_map(|file| file.findings.iter().map(|found| finding(&file.path, &file.module, found)));
+    document(&json!({
+        "summary": profiled.map(summary),
+        "target": checker.platform.target.as_str(),
+        "findings": findings.collect::<Value>(),
+    }))
+}
+
+pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
+    let (mut sites, mut calls, mut functions, mut findings) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for file in &hotspots.files {
+        let located =
+            |range, rest: Value| merge([json!({ "path": file.path }), extent(file.module, range), rest]);
+        for place in &file.costs.places {
+            let function = file.costs.function_of(place);
+            let context = json!({
+                "precision": place.precision.as_str(),
+                "function": function.name,
+                "stale": function.freshness == Freshness::Stale,
+            });
+            let entry = |rest| located(place.range, merge([rest, context.clone()]));
+            sites.extend(place.sites.iter().map(|found| (found.cost.weight(), entry(site(found)))));
+            calls.extend(
+                (!place.callees.is_empty()).then(|| (place.inclusive.weight(), entry(call(hotspots, place)))),
+            );
+        }
+        for function in &file.costs.functions {
+            let figures = json!({
+                "function": function.name,
+                "self_us": function.own.total().as_micros(),
+                "inclusive_us": function.inclusive.total().as_micros(),
+                "stale": function.freshness == Freshness::Stale,
+            });
+            functions.push((function.own.weight(), located(function.header, figures)));
+        }
+        findings.extend(file.findings.iter().map(|found| finding(file.path, file.module, found)));
+    }
+    let attribution = &hotspots.profiled.placed.attribution;
+    let unplaced = attribution
+        .unplaced
+        .iter()
+        .map(|operator| operation(&operator.op, operator.n_calls, operator.label, &operator.cost));
+    let libraries = hotspots.libraries.iter().map(|library| {
+        json!({ "path": library.recorded, "installed": library.installed, "cost_us": library.cost.total().as_micros() })
+    });
+    document(&json!({
+        "summary": summary(hotspots.profiled),
+        "sites": dearest_first(sites),
+        "calls": dearest_first(calls),
+        "functions": dearest_first(functions),
+        "unplaced": unplaced.collect::<Value>(),
+        "unchecked_files": libraries.collect::<Value>(),
+        "findings": findings,
+    }))
+}
+
+fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
+    let (summary, whole) = (run.ledger.summary(), run.ledger.scale.whole);
+    json!({
+        "kernels": summary.n_kernels,
+        "kernel_time_us": summary.kernel_time.as_micros(),
+        "ai_cpu_kernels": summary.n_ai_cpu_kernels,
+        "unplaced_us": placed.attribution.unplaced_cost().total().as_micros(),
+        "total_us": whole.total().as_micros(),
+        "communication_us": whole.communication.as_micros(),
+        "profile": run.path.display().to_string(),
+        "rank": run.profile.rank,
+        "ranks": run.n_ranks,
+        "step": run.step,
+        "steps": run.profile.steps.iter().map(|step| step.number).collect::<Value>(),
+    })
+}
+
+fn site(site: &Site) -> Value {
+    let argument = |argument: &Argument| match argument {
+        Argument::Tensor(tensor) => json!({ "shape": tensor.shape, "dtype": tensor.dtype.to_string() }),
+        Argument::Scalar(value) => json!({ "value": value }),
+        Argument::Other => Value::Null,
+    };
+    let inputs = site.inputs.iter().filter(|(arguments, _)| !arguments.is_empty());
+    let inputs = inputs.map(|(arguments, n_calls)| json!({ "calls": n_calls, "arguments": arguments.iter().map(argument).collect::<Value>() }));
+    merge([
+        operation(&site.op, site.n_calls, site.label, &site.cost),
+        json!({ "inputs": inputs.collect::<Value>() }),
+    ])
+}
+
+fn operation(op: &str, n_calls: u64, label: Option<Label>, cost: &Cost) -> Value {
+    json!({
+        "op": op,
+        "calls": n_calls,
+        "forward_us": cost.forward.as_micros(),
+        "backward_us": cost.backward.as_micros(),
+        "host_us": cost.host.as_micros(),
+        "copy_us": cost.copy.as_micros(),
+        "idle_us": cost.idle.as_micros(),
+        "kernels": cost.n_kernels,
+        "label": label.map(Label::as_str),
+    })
+}
+
+fn call(hotspots: &Hotspots<'_>, place: &Place) -> Value {
+    let callees = place.callees.iter().map(|callee| {
+        let path = hotspots.files[callee.file_idx].path;
+        json!({ "path": path, "line": callee.line, "function": callee.name, "inclusive_us": callee.cost.total().as_micros() })
+    });
+    json!({
+        "self_us": place.own().total().as_micros(),
+        "inclusive_us": place.inclusive.total().as_micros(),
+        "callees": callees.collect::<Value>(),
+    })
+}
+
+fn finding(path: &str, module: &Module, finding: &Finding) -> Value {
+    let fix = |fix: &Fix| {
+        let edits =
+            fix.edits.iter().map(|edit| merge([extent(module, edit.range), json!({ "text": edit.text })]));
+        json!({ "title": fix.title, "applicability": fix.applicability.as_str(), "edits": edits.collect::<Value>() })
+    };
+    merge([
+        json!({ "rule": finding.rule.id, "severity": finding.severity.as_str(), "message": finding.message(), "path": path }),
+        extent(module, finding.range),
+        json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix.as_ref().map(fix) }),
+    ])
+}
+
+fn extent(module: &Module, range: TextRange) -> Value {
+    let (start, end) = (module.position(range.start), module.position(range.end));
+    json!({ "line": start.line, "column": start.column, "end_line": end.line, "end_column": end.column })
+}
+
+fn merge(objects: impl IntoIterator<Item = Value>) -> Value {
+    let members = |object| if let Value::Object(members) = object { members } else { serde_json::Map::new() };
+    Value::Object(objects.into_iter().flat_map(members).collect())
+}
+
+fn dearest_first(entries: Vec<(Nanos, Value)>) -> Value {
+    entries.into_iter().sorted_by_key(|(weight, _)| Reverse(*weight)).map(|(_, entry)| entry).collect()
+}

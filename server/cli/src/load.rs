@@ -1,0 +1,86 @@
+//! What `check` and `hotspots` both begin with: a project, its files, and a profile placed on them.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use hotfuse_workspace::attribution::Freshness;
+use hotfuse_workspace::profile::{Finder, Monitor};
+use hotfuse_workspace::{Error, Placed, Project, Run, Selection, Settings, absolute, python_files};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::output::tell;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(300);
+
+pub(crate) struct Workspace {
+    pub(crate) project: Project,
+    /// As the user spelled them.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+pub(crate) struct Profiled {
+    pub(crate) run: Run,
+    pub(crate) placed: Placed,
+    /// The user's spelling of each of the placed sources.
+    pub(crate) paths: Vec<String>,
+}
+
+impl Workspace {
+    pub(crate) fn open(paths: &[PathBuf], overrides: Settings) -> Result<Self, Error> {
+        let project = Project::around(paths, overrides)?;
+        project.settings.warnings.iter().for_each(|warning| tell("warning", warning));
+        Ok(Self { files: python_files(&project, paths)?, project })
+    }
+
+    pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
+        let selection =
+            Selection::find(&mut Finder::default(), self.project.profile_path(), &self.project.settings)?;
+        let run = with_progress(|monitor| selection.load(monitor))?;
+        if run.n_ranks > 1 || run.n_older > 0 || self.project.settings.profile.is_none() {
+            tell("note", format!("reading {} ({})", run.path.display(), run.description()));
+        }
+        run.warnings().iter().for_each(|warning| tell("warning", warning));
+
+        let placed = run.place(run.sources_among(&self.files));
+        let spelling = |source: &Path| {
+            let is_source =
+                |path: &&PathBuf| path.file_name() == source.file_name() && absolute(path) == source;
+            self.files.iter().find(is_source).map_or(source, PathBuf::as_path).display().to_string()
+        };
+        let paths: Vec<_> = placed.sources.iter().map(|source| spelling(&source.path)).collect();
+        for (path, costs) in paths.iter().zip(&placed.attribution.files) {
+            let stale = costs.functions.iter().filter(|function| function.freshness == Freshness::Stale);
+            let names: Vec<_> = stale.map(|function| format!("`{}`", function.name)).collect();
+            if !names.is_empty() {
+                let names = names.join(", ");
+                tell(
+                    "warning",
+                    format!(
+                        "{path}: the profile is stale for {names}: the code has changed, so only the whole function has a figure"
+                    ),
+                );
+            }
+        }
+        Ok(Profiled { run, placed, paths })
+    }
+}
+
+/// The bar shows only on a terminal, and only once a load has taken a moment.
+fn with_progress<T>(load: impl FnOnce(&Monitor) -> T) -> T {
+    let monitor = &Monitor::default();
+    let (done, is_done) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let style = ProgressStyle::with_template("reading the profile {wide_bar} {pos}%");
+            let bar =
+                ProgressBar::new(100).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            while is_done.recv_timeout(PROGRESS_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                bar.set_position(monitor.percent().into());
+            }
+            bar.finish_and_clear();
+        });
+        let _hang_up = done;
+        load(monitor)
+    })
+}

@@ -1,0 +1,111 @@
+//! What the fixed code will run on.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Platform {
+    pub target: Target,
+    /// `None` stands for the current release.
+    pub torch: Option<Version>,
+    pub chip: Chip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Target {
+    Ascend,
+    /// ROCm too.
+    Cuda,
+    Cpu,
+}
+
+/// Ascend's generations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Chip {
+    /// The 910A and the 310P.
+    First,
+    #[default]
+    A2,
+    A3,
+}
+
+/// Major and minor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Version(pub u32, pub u32);
+
+impl Platform {
+    pub(crate) fn has_torch_before(&self, version: Version) -> bool {
+        self.torch.is_some_and(|torch| torch < version)
+    }
+}
+
+impl Target {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ascend => "ascend",
+            Self::Cuda => "cuda",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_lowercase().as_str() {
+            "ascend" | "npu" => Ok(Self::Ascend),
+            "cuda" | "rocm" => Ok(Self::Cuda),
+            "cpu" => Ok(Self::Cpu),
+            _ => Err(format!("unknown target `{name}`; use ascend, cuda or cpu")),
+        }
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl TryFrom<String> for Chip {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.to_lowercase().as_str() {
+            "910a" | "310p" => Ok(Self::First),
+            "a2" | "910b" => Ok(Self::A2),
+            "a3" | "910_93" => Ok(Self::A3),
+            _ => Err(format!("unknown chip `{name}`; use A2, A3, 910A or 310P")),
+        }
+    }
+}
+
+impl Version {
+    /// From `2.6.0+cu124` and the like.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| format!("`{text}` is not a version such as \"2.6\""))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}

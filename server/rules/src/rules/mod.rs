@@ -1,0 +1,3 @@
+//! One file for each rule.
+
+pub(crate) mod unfused_rms_norm;

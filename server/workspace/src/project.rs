@@ -1,0 +1,173 @@
+//! A folder of Python code, with its settings and its environment.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute, path_components};
+use hotfuse_profile::{Device, SpanKind, Stacks};
+use hotfuse_python::Module;
+use hotfuse_rules::{Platform, Target, Version};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::checker::{Checker, Measured};
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::run::Run;
+use crate::settings::Settings;
+use crate::source::Source;
+use crate::walk::{absolute, excluded, walk};
+
+/// A project's root may be a home folder; a search for one import is not worth reading all of that.
+const MAX_SEARCHED_FILES: usize = 5000;
+
+#[derive(Debug)]
+pub struct Project {
+    /// Absolute.
+    pub root: PathBuf,
+    pub settings: Settings,
+    /// Where to look for an import of torch_npu.
+    scope: Vec<PathBuf>,
+    environment: Environment,
+    imports_torch_npu: OnceLock<bool>,
+}
+
+/// A run's cost on a set of files.
+pub struct Placed {
+    /// Those of the files that the profile may mention, in the order of [`Attribution::files`].
+    pub sources: Vec<SourceFile>,
+    pub attribution: Attribution,
+}
+
+impl Project {
+    /// The project that an editor opened. `overrides` come before its settings file.
+    pub fn open(root: &Path, overrides: Settings) -> Result<Self, Error> {
+        let root = absolute(root);
+        let from_file = Settings::find(&root)?.map(|(_, settings)| settings).unwrap_or_default();
+        Ok(Self::with_settings(root, overrides.or(from_file)))
+    }
+
+    /// The project of a command's paths: where their settings file is, or else the current folder's.
+    pub fn around(paths: &[PathBuf], overrides: Settings) -> Result<Self, Error> {
+        let current = absolute(Path::new("."));
+        let first = paths.first().map_or(current.clone(), |path| absolute(path));
+        let found = match Settings::find(&first)? {
+            Some(found) => Some(found),
+            None => Settings::find(&current)?,
+        };
+        let (root, from_file) = match found {
+            Some((mut file, settings)) => {
+                file.pop();
+                (file, settings)
+            }
+            None => (current, Settings::default()),
+        };
+        let scope = paths.iter().cloned().chain(first.starts_with(&root).then(|| root.clone())).collect();
+        Ok(Self { scope, ..Self::with_settings(root, overrides.or(from_file)) })
+    }
+
+    /// `root` must be absolute. No settings file is read.
+    pub fn with_settings(root: PathBuf, settings: Settings) -> Self {
+        Self {
+            environment: Environment::find(settings.environment.as_deref(), &root),
+            scope: vec![root.clone()],
+            root,
+            settings,
+            imports_torch_npu: OnceLock::new(),
+        }
+    }
+
+    /// The profile that the settings name, or else the folder to search for the newest.
+    pub fn profile_path(&self) -> &Path {
+        self.settings.profile.as_deref().unwrap_or(&self.root)
+    }
+
+    pub fn checker(&self, run: Option<&Run>) -> Checker {
+        let by_device = run.map(|run| match run.profile.device {
+            Device::Ascend => Target::Ascend,
+            Device::Cuda | Device::Rocm => Target::Cuda,
+            Device::Cpu => Target::Cpu,
+        });
+        let by_imports = || if self.imports_torch_npu() { Target::Ascend } else { Target::Cuda };
+        // torch_npu's version begins with torch's.
+        let recorded = run
+            .and_then(|run| run.profile.versions.torch.as_ref().or(run.profile.versions.torch_npu.as_ref()));
+        let torch = self
+            .settings
+            .torch_version
+            .or_else(|| Version::parse(recorded?))
+            .or_else(|| self.environment.torch_version());
+        Checker {
+            platform: Platform {
+                target: self.settings.target.or(by_device).unwrap_or_else(by_imports),
+                torch,
+                chip: self.settings.chip.unwrap_or_default(),
+            },
+            rules: self.settings.rules(),
+            allows_unsafe_fixes: self.settings.unsafe_fixes.unwrap_or(false),
+        }
+    }
+
+    /// The file in the project's environment that a profile's path stands for.
+    pub fn installed_file(&self, recorded: &str) -> Option<PathBuf> {
+        self.environment.installed_file(recorded)
+    }
+
+    /// The project's files that `run` may mention, as they are on disk.
+    pub fn recorded_sources(&self, run: &Run) -> Result<Vec<SourceFile>, Error> {
+        Ok(run.sources_among(&walk(&self.root, excluded(self)?).collect_vec()))
+    }
+
+    fn imports_torch_npu(&self) -> bool {
+        *self.imports_torch_npu.get_or_init(|| {
+            let files = self.scope.iter().filter_map(|path| Some(walk(path, excluded(self).ok()?))).flatten();
+            files.take(MAX_SEARCHED_FILES).collect_vec().par_iter().any(|path| {
+                Source::read(path).is_ok_and(|source| {
+                    source.text.contains("torch_npu")
+                        && Module::parse(source.text).imports_package("torch_npu")
+                })
+            })
+        })
+    }
+}
+
+impl Run {
+    /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
+    pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
+        let frames = self
+            .profile
+            .spans()
+            .filter(|(_, span)| span.kind == SpanKind::Frame)
+            .map(|(_, span)| span.name)
+            .unique();
+        let names: HashSet<_> =
+            frames.filter_map(|name| path_components(self.profile.frame(name)?.path).pop()).collect();
+        let is_named = |path: &&PathBuf| {
+            path.file_name().and_then(|name| name.to_str()).is_some_and(|name| names.contains(name))
+        };
+        let read = |path: &PathBuf| {
+            Some(SourceFile {
+                path: absolute(path),
+                module: Arc::new(Module::parse(Source::read(path).ok()?.text)),
+            })
+        };
+        paths.par_iter().filter(is_named).filter_map(read).collect()
+    }
+
+    pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
+        Placed { attribution: attribute(&self.profile, &self.ledger, &sources, &Path::is_file), sources }
+    }
+}
+
+impl Placed {
+    /// The figures of the file at the absolute `path`; `None` if `run` cannot give any to any file.
+    pub fn measured(&self, run: &Run, path: &Path) -> Option<Measured> {
+        let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
+        (run.profile.stacks != Stacks::None).then(|| Measured {
+            module: found.map(|(source, _)| source.module.clone()),
+            costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
+            scale: run.ledger.scale,
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! Chooses among the recordings at a path, and loads the chosen one.
+
+use std::path::{Path, PathBuf};
+
+use hotfuse_attribution::Ledger;
+use hotfuse_profile::{Device, Finder, Monitor, Profile, Recording, Stacks};
+use itertools::Itertools;
+
+use crate::error::Error;
+use crate::settings::Settings;
+
+/// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selection {
+    recordings: Vec<Recording>,
+    step: Option<u64>,
+    n_older: usize,
+}
+
+/// One rank's profile, ready to be placed on source.
+#[derive(Debug)]
+pub struct Run {
+    pub path: PathBuf,
+    pub profile: Profile,
+    pub ledger: Ledger,
+    pub step: Option<u64>,
+    /// How many ranks it was the slowest of.
+    pub n_ranks: usize,
+    /// How many other recordings it was the newest of.
+    pub n_older: usize,
+}
+
+impl Selection {
+    pub fn find(finder: &mut Finder, path: &Path, settings: &Settings) -> Result<Self, Error> {
+        let found = finder.find(path)?;
+        let is_same_run = |other: &&Recording| {
+            **other == found[0]
+                || other.is_readable()
+                    && other.rank.and(found[0].rank).is_some()
+                    && run_folder(other) == run_folder(&found[0])
+        };
+        let mut recordings: Vec<_> =
+            found.iter().filter(is_same_run).unique_by(|recording| recording.rank).cloned().collect();
+        recordings.sort_by_key(|recording| recording.rank);
+        let n_older = found
+            .iter()
+            .filter(|recording| recording.is_readable() && !recordings.contains(recording))
+            .count();
+        if let Some(rank) = settings.rank {
+            let ranks = recordings.iter().map(|recording| recording.rank.unwrap_or(0)).join(", ");
+            recordings.retain(|recording| recording.rank.unwrap_or(0) == rank);
+            if recordings.is_empty() {
+                return Err(Error::new(
+                    path,
+                    format!("the profile has no rank {rank}"),
+                    format!("choose one of: {ranks}"),
+                ));
+            }
+        }
+        Ok(Self { recordings, step: settings.step, n_older })
+    }
+
+    /// The first of its recordings.
+    pub fn path(&self) -> &Path {
+        &self.recordings[0].path
+    }
+
+    /// Loads the rank with the most compute time: the others spend the difference waiting for it.
+    pub fn load(&self, monitor: &Monitor) -> Result<Run, Error> {
+        self.recordings.iter().for_each(|recording| monitor.expect(recording.n_bytes));
+        let (mut slowest, mut errors) = (None::<Run>, Vec::new());
+        for recording in &self.recordings {
+            match self.load_rank(recording, monitor) {
+                Ok(run)
+                    if slowest.as_ref().is_none_or(|slowest| {
+                        run.ledger.scale.whole.compute() > slowest.ledger.scale.whole.compute()
+                    }) =>
+                {
+                    slowest = Some(run);
+                }
+                Ok(_) => {}
+                Err(error) if monitor.is_cancelled() => return Err(error),
+                Err(error) => errors.push(error),
+            }
+        }
+        let Some(mut run) = slowest else { return Err(errors.swap_remove(0)) };
+        run.n_ranks -= errors.len();
+        run.profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
+        Ok(run)
+    }
+
+    fn load_rank(&self, recording: &Recording, monitor: &Monitor) -> Result<Run, Error> {
+        let profile = recording.load(monitor)?;
+        let step = |number| {
+            profile.steps.iter().find(|step| step.number == number).copied().ok_or_else(|| {
+                let remedy = match profile.steps.iter().map(|step| step.number).join(", ") {
+                    numbers if numbers.is_empty() => "it marks no steps, so leave the step unset".to_owned(),
+                    numbers => format!("choose one of: {numbers}"),
+                };
+                Error::new(&recording.path, format!("the profile has no step {number}"), remedy)
+            })
+        };
+        Ok(Run {
+            path: recording.path.clone(),
+            ledger: Ledger::new(&profile, self.step.map(step).transpose()?),
+            profile,
+            step: self.step,
+            n_ranks: self.recordings.len(),
+            n_older: self.n_older,
+        })
+    }
+}
+
+/// Ranks lie side by side, or each in a folder named after it.
+fn run_folder(recording: &Recording) -> Option<PathBuf> {
+    let is_rank_folder = |name: &&std::ffi::OsStr| {
+        let name = name.to_string_lossy().to_lowercase();
+        ["rank", "worker", "node", "device"].iter().any(|word| name.contains(word))
+            && name.contains(|c: char| c.is_ascii_digit())
+    };
+    Some(recording.path.parent()?.iter().filter(|name| !is_rank_folder(name)).collect())
+}
+
+impl Run {
+    /// `CUDA, 5 steps, rank 3 (the slowest of 8)`.
+    pub fn description(&self) -> String {
+        let device = match self.profile.device {
+            Device::Ascend => "Ascend",
+            Device::Cuda => "CUDA",
+            Device::Rocm => "ROCm",
+            Device::Cpu => "CPU",
+        };
+        let steps = match (self.step, self.profile.steps.len()) {
+            (Some(number), _) => format!("step {number}"),
+            (None, 0) => "no steps marked".to_owned(),
+            (None, 1) => "1 step".to_owned(),
+            (None, n_steps) => format!("{n_steps} steps"),
+        };
+        let rank = self.profile.rank.map(|rank| match self.n_ranks {
+            1 => format!("rank {rank}"),
+            n_ranks => format!("rank {rank} (the slowest of {n_ranks})"),
+        });
+        let age = (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
+        [device.to_owned(), steps].into_iter().chain(rank).chain(age).join(", ")
+    }
+
+    /// Damage that was worked around, and how to record what is missing.
+    pub fn warnings(&self) -> Vec<String> {
+        let profiler = match self.profile.device {
+            Device::Ascend => {
+                "torch_npu.profiler.profile(with_stack=True, record_shapes=True), and keep its trace_view.json"
+            }
+            _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
+        };
+        let stackless = (self.profile.stacks == Stacks::None).then(|| {
+            format!(
+                "the profile has no Python stacks, so no cost can be placed on source; record with {profiler}"
+            )
+        });
+        self.profile.warnings.iter().cloned().chain(stackless).collect()
+    }
+}

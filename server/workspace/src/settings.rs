@@ -1,0 +1,151 @@
+//! Settings, from a file, the command line or an editor. All take the same keys.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hotfuse_rules::{Chip, RULES, Rule, Target, Version};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::error::Error;
+
+const OWN_FILE: &str = "hotfuse.toml";
+const SHARED_FILE: &str = "pyproject.toml";
+
+/// `None` leaves a setting to the next source, and in the end to its default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub profile: Option<PathBuf>,
+    pub rank: Option<u32>,
+    pub step: Option<u64>,
+    pub target: Option<Target>,
+    pub torch_version: Option<Version>,
+    pub chip: Option<Chip>,
+    pub environment: Option<PathBuf>,
+    pub select: Option<Vec<String>>,
+    pub ignore: Option<Vec<String>>,
+    pub exclude: Option<Vec<String>>,
+    pub unsafe_fixes: Option<bool>,
+    /// In percent of a step.
+    pub hint_threshold: Option<f64>,
+    /// What was passed over: keys and rules that this version does not know.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// The nearest settings file at or above `folder`, and what it says.
+    pub fn find(folder: &Path) -> Result<Option<(PathBuf, Self)>, Error> {
+        for folder in folder.ancestors() {
+            for path in [OWN_FILE, SHARED_FILE]
+                .map(|name| folder.join(name))
+                .into_iter()
+                .filter(|path| path.is_file())
+            {
+                if let Some(settings) = Self::read(&path, folder)? {
+                    return Ok(Some((path, settings)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Relative paths start at `base`. An error is a phrase that names the key.
+    pub fn from_json(value: &Value, base: &Path) -> Result<Self, String> {
+        let mut settings = Self::default();
+        let table = match value {
+            Value::Object(table) => table,
+            // Lua has one kind of empty table, which becomes an empty list.
+            Value::Array(items) if items.is_empty() => return Ok(settings),
+            Value::Null => return Ok(settings),
+            _ => return Err("the settings must be a table of keys and values".to_owned()),
+        };
+        // Editors write an unset value as null or as an empty string.
+        for (key, value) in table.iter().filter(|(_, value)| !value.is_null() && *value != "") {
+            settings.set(key, value, base).map_err(|error| format!("`{key}`: {error}"))?;
+        }
+        let unknown = [&settings.select, &settings.ignore]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|id| Rule::with_id(id).is_none());
+        let unknown: Vec<_> =
+            unknown.map(|id| format!("unknown rule `{id}`; `hotfuse rules` lists them")).collect();
+        settings.warnings.extend(unknown);
+        Ok(settings)
+    }
+
+    /// These settings, with `fallback`'s where these are silent.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            profile: self.profile.or(fallback.profile),
+            rank: self.rank.or(fallback.rank),
+            step: self.step.or(fallback.step),
+            target: self.target.or(fallback.target),
+            torch_version: self.torch_version.or(fallback.torch_version),
+            chip: self.chip.or(fallback.chip),
+            environment: self.environment.or(fallback.environment),
+            select: self.select.or(fallback.select),
+            ignore: self.ignore.or(fallback.ignore),
+            exclude: self.exclude.or(fallback.exclude),
+            unsafe_fixes: self.unsafe_fixes.or(fallback.unsafe_fixes),
+            hint_threshold: self.hint_threshold.or(fallback.hint_threshold),
+            warnings: [self.warnings, fallback.warnings].concat(),
+        }
+    }
+
+    pub(crate) fn rules(&self) -> Vec<&'static Rule> {
+        let lists = |ids: &Vec<String>, rule: &Rule| ids.iter().any(|id| id == rule.id);
+        let is_selected =
+            |rule: &&Rule| self.select.as_ref().is_none_or(|ids| ids.is_empty() || lists(ids, rule));
+        let is_ignored = |rule: &&Rule| self.ignore.as_ref().is_some_and(|ids| lists(ids, rule));
+        RULES.iter().filter(|rule| is_selected(rule) && !is_ignored(rule)).collect()
+    }
+
+    fn read(path: &Path, folder: &Path) -> Result<Option<Self>, Error> {
+        let invalid = |cause: String| {
+            Error::new(path, cause.trim_end(), "correct the file; docs/settings.md lists the keys")
+        };
+        let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let is_shared = path.ends_with(SHARED_FILE);
+        // Another tool's mistake is not ours to report.
+        if is_shared && !text.contains("hotfuse") {
+            return Ok(None);
+        }
+        let document: Value = toml::from_str(&text).map_err(|error| invalid(error.to_string()))?;
+        let Some(table) = document.pointer("/tool/hotfuse").or((!is_shared).then_some(&document)) else {
+            return Ok(None);
+        };
+        let mut settings = Self::from_json(table, folder).map_err(invalid)?;
+        settings.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", path.display()));
+        Ok(Some(settings))
+    }
+
+    fn set(&mut self, key: &str, value: &Value, base: &Path) -> serde_json::Result<()> {
+        fn parse<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
+            T::deserialize(value).map(Some)
+        }
+        let path = || Ok(parse(value)?.map(|path: PathBuf| base.join(expand_home(path))));
+        // TOML users write `unsafe-fixes`, Lua users `unsafe_fixes`, VS Code users `unsafeFixes`.
+        match key.replace(['-', '_'], "").to_lowercase().as_str() {
+            "profile" => self.profile = path()?,
+            "rank" => self.rank = parse(value)?,
+            "step" => self.step = parse(value)?,
+            "target" => self.target = parse(value)?,
+            "torchversion" => self.torch_version = parse(value)?,
+            "chip" => self.chip = parse(value)?,
+            "environment" => self.environment = path()?,
+            "select" => self.select = parse(value)?,
+            "ignore" => self.ignore = parse(value)?,
+            "exclude" => self.exclude = parse(value)?,
+            "unsafefixes" => self.unsafe_fixes = parse(value)?,
+            "hintthreshold" => self.hint_threshold = parse(value)?,
+            _ => self.warnings.push(format!("unknown setting `{key}`")),
+        }
+        Ok(())
+    }
+}
+
+fn expand_home(path: PathBuf) -> PathBuf {
+    path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest))
+}

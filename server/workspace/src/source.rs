@@ -1,0 +1,103 @@
+//! Reads a Python file in its declared encoding, and replaces it atomically.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8};
+
+use crate::error::Error;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+#[derive(Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+    encoding: &'static Encoding,
+    has_mark: bool,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
+        let content = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
+        let encoding = declared_encoding(content).unwrap_or(UTF_8);
+        let text = encoding
+            .decode_without_bom_handling_and_without_replacement(content)
+            .filter(|text| !text.contains('\0'));
+        let Some(text) = text else {
+            let remedy = "if it is Python, save it as UTF-8, or declare its encoding with `# coding: NAME`";
+            return Err(Error::new(path, format!("not {} text", encoding.name()), remedy));
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            text: text.into_owned(),
+            encoding,
+            has_mark: content.len() < bytes.len(),
+        })
+    }
+
+    /// Either the whole of `text` is on disk afterwards, or the file is as it was.
+    pub fn replace(&self, text: &str) -> Result<(), Error> {
+        if fs::read(&self.path).is_ok_and(|bytes| bytes != self.encode(&self.text)) {
+            return Err(Error::new(
+                &self.path,
+                "changed while it was being checked, so it was not fixed",
+                "run the command again",
+            ));
+        }
+        self.write(text).map_err(|error| {
+            Error::new(
+                &self.path,
+                format!("cannot be written: {error}"),
+                "make the file and its folder writable; the file is unchanged",
+            )
+        })
+    }
+
+    fn write(&self, text: &str) -> io::Result<()> {
+        // Renaming onto a link would replace the link instead of the file.
+        let target = dunce::canonicalize(&self.path)?;
+        let metadata = fs::metadata(&target)?;
+        if metadata.permissions().readonly() {
+            return Err(io::Error::other("it is read-only"));
+        }
+        let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+        file.write_all(&self.encode(text))?;
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only root may give a file away, and root is who would otherwise take it from its owner.
+            let _ = fchown(file.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+        }
+        file.as_file().set_permissions(metadata.permissions())?;
+        file.as_file().sync_all()?;
+        file.persist(target).map(drop).map_err(|error| error.error)
+    }
+
+    fn encode(&self, text: &str) -> Vec<u8> {
+        [if self.has_mark { BYTE_ORDER_MARK } else { b"" }, &self.encoding.encode(text).0].concat()
+    }
+}
+
+/// From a `# coding: NAME` comment on one of the first two lines.
+fn declared_encoding(content: &[u8]) -> Option<&'static Encoding> {
+    let declared = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        let value = line.trim_start().strip_prefix('#')?.split_once("coding")?.1.strip_prefix([':', '='])?;
+        let name = value.trim_start().split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_').next()?;
+        let spellings = [
+            name.to_owned(),
+            name.replace('_', "-"),
+            name.replace(['_', '-'], ""),
+            name.replace("cp936", "gbk"),
+        ];
+        spellings.iter().find_map(|label| Encoding::for_label(label.as_bytes()))
+    };
+    content
+        .split(|&byte| byte == b'\n')
+        .take(2)
+        .find_map(declared)
+        .filter(|encoding| encoding.is_ascii_compatible())
+}

@@ -1,0 +1,58 @@
+//! Lists Python files.
+
+use std::path::{Path, PathBuf};
+
+use hotfuse_profile::is_environment;
+use ignore::WalkBuilder;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use itertools::Itertools;
+
+use crate::error::Error;
+use crate::project::Project;
+
+/// A named file is always listed. A folder's walk skips what git ignores, hidden folders and environments.
+pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let mut files = Vec::new();
+    for path in paths {
+        let metadata = path.metadata().map_err(|error| Error::reading(path, &error))?;
+        if metadata.is_dir() {
+            files.extend(walk(path, excluded(project)?).sorted());
+        } else {
+            files.push(path.clone());
+        }
+    }
+    let tidy = |path: PathBuf| path.strip_prefix(".").map_or(path.clone(), Path::to_owned);
+    Ok(files.into_iter().unique_by(|path| absolute(path)).map(tidy).collect())
+}
+
+/// With links resolved, where the path exists.
+pub fn absolute(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+}
+
+pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
+    let (root, absolute_root) = (folder.to_owned(), absolute(folder));
+    // A virtualenv ignores all of itself, which must not hide a package that was asked for by name.
+    let is_installed = absolute_root.ancestors().any(is_environment);
+    let is_wanted = move |entry: &ignore::DirEntry| {
+        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+        let path = absolute_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
+        let is_barren = is_folder && (is_environment(entry.path()) || entry.file_name() == "node_modules");
+        !is_barren && !excluded.matched(path, is_folder).is_ignore()
+    };
+    let mut builder = WalkBuilder::new(folder);
+    builder.require_git(false).parents(!is_installed).git_ignore(!is_installed).filter_entry(is_wanted);
+    let paths = builder.build().flatten().map(ignore::DirEntry::into_path);
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "py") && path.is_file())
+}
+
+pub(crate) fn excluded(project: &Project) -> Result<Gitignore, Error> {
+    let invalid = |error: ignore::Error| {
+        Error::new(&project.root, format!("`exclude`: {error}"), "write each pattern as in a .gitignore file")
+    };
+    let mut builder = GitignoreBuilder::new(&project.root);
+    for pattern in project.settings.exclude.iter().flatten() {
+        builder.add_line(None, pattern).map_err(invalid)?;
+    }
+    builder.build().map_err(invalid)
+}
