@@ -261,6 +261,7 @@ impl<'a> Books<'a> {
             }
             costs.functions.push(FunctionCost {
                 name: function_name(module, id),
+                is_def: module.function(id).kind == FunctionKind::Def,
                 header: module.function(id).header,
                 range: module.function(id).range,
                 freshness: if contexts.is_stale((file_idx, id)) {

@@ -64,10 +64,7 @@ impl<'a> Locator<'a> {
             frame: span.name,
             class: enclosing_class(profile, id),
             cut: Cut { at_start: span.was_running, at_end: profile.is_last_on_thread(id) },
-            children: profile
-                .children(id)
-                .map(|child| self.events.child(child, has_cost[child.index()]))
-                .collect(),
+            children: profile.children(id).map(|child| self.events.child(child, has_cost)).collect(),
         };
         let located = match self.located.get(&call) {
             Some(known) => known.clone(),

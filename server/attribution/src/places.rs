@@ -1,7 +1,9 @@
 //! One file's costs.
 
+use std::collections::BTreeMap;
+
 use hotfuse_profile::{Argument, Nanos};
-use hotfuse_python::TextRange;
+use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
 
 use crate::cost::{Cost, Scale};
@@ -137,6 +139,8 @@ pub struct Callee {
 pub struct FunctionCost {
     /// `Class.method`.
     pub name: String,
+    /// As against a lambda, a comprehension or a file's top level.
+    pub is_def: bool,
     pub header: TextRange,
     pub range: TextRange,
     pub freshness: Freshness,
@@ -154,7 +158,28 @@ pub enum Freshness {
     Stale,
 }
 
+/// The places that start on one line, added up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LineCost {
+    pub own: Cost,
+    pub inclusive: Cost,
+}
+
 impl FileCosts {
+    /// By line number. `module` must be the text that these costs stand in.
+    pub fn lines(&self, module: &Module) -> BTreeMap<u32, LineCost> {
+        let mut lines: BTreeMap<u32, LineCost> = BTreeMap::new();
+        let by_line = self.places.iter().filter(|place| place.precision != Precision::Function);
+        for (number, places) in by_line.into_group_map_by(|place| module.line(place.range.start)) {
+            // What a lambda on this line ran is already beneath the call that it was given to.
+            let outermost = places.iter().map(|place| place.function_idx).min();
+            let outer = places.iter().filter(|place| Some(place.function_idx) == outermost);
+            let own = places.iter().map(|place| place.own()).sum();
+            lines.insert(number, LineCost { own, inclusive: outer.map(|place| place.inclusive).sum() });
+        }
+        lines
+    }
+
     pub fn function_of(&self, place: &Place) -> &FunctionCost {
         &self.functions[place.function_idx]
     }

@@ -34,8 +34,7 @@ impl Workspace {
     }
 
     pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
-        let selection =
-            Selection::find(&mut Finder::default(), self.project.profile_path(), &self.project.settings)?;
+        let selection = Selection::find(&mut Finder::default(), &self.project)?;
         let run = with_progress(|monitor| selection.load(monitor))?;
         if run.n_ranks > 1 || run.n_older > 0 || self.project.settings.profile.is_none() {
             tell("note", format!("reading {} ({})", run.path.display(), run.description()));

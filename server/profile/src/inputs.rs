@@ -70,6 +70,17 @@ impl fmt::Display for DType {
     }
 }
 
+impl Argument {
+    /// torch wraps a Python float in a float64 tensor without dimensions.
+    pub fn may_be_number(&self) -> bool {
+        match self {
+            Self::Tensor(tensor) => tensor.shape.is_empty() && tensor.dtype == DType::Float64,
+            Self::Scalar(_) => true,
+            Self::Other => false,
+        }
+    }
+}
+
 /// What was not recorded is `_`.
 impl fmt::Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

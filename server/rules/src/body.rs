@@ -85,22 +85,35 @@ impl<'a> Body<'a> {
     pub(crate) fn seen(&self, id: ValueId) -> Vec<&'a Argument> {
         let mut seen = Vec::new();
         for &user in self.users(id) {
-            let position = match *self.op(user) {
-                // Python swaps the operands when the left one is a number.
-                Op::Binary(_, left, right) if self.kinds.of(left).is_tensor() => {
-                    usize::from(left != id && right == id)
-                }
-                Op::Binary(_, left, right) if self.kinds.of(left).is_number() => usize::from(right != id),
-                Op::Binary(BinaryOperator::Mul, left, _) => usize::from(left != id),
-                Op::Cast(input, _) if input == id && self.flow.value(id).form != Form::Implied => 0,
-                Op::Torch(_, ref arguments) if arguments[0] == Some(id) => 0,
-                _ => continue,
-            };
             let inputs =
                 self.place_of(user).into_iter().flat_map(|place| &place.sites).flat_map(|site| &site.inputs);
-            seen.extend(inputs.filter_map(|(arguments, _)| arguments.get(position)));
+            seen.extend(
+                inputs.filter_map(|(arguments, _)| arguments.get(self.position(id, user, arguments)?)),
+            );
         }
         seen
+    }
+
+    /// Where `id` stands among the recorded `arguments` of its `user`.
+    fn position(&self, id: ValueId, user: ValueId, arguments: &[Argument]) -> Option<usize> {
+        let is_in_place_result =
+            self.flow.value(id).form == Form::Implied && matches!(self.op(id), Op::Binary(..));
+        match *self.op(user) {
+            // The tensor comes first, whichever side it was written on.
+            Op::Binary(_, left, right) if arguments.get(1).is_some_and(Argument::may_be_number) => {
+                let is_tensor =
+                    |side, other| self.kinds.of(side).is_tensor() || self.kinds.of(other).is_number();
+                let tensor = [(left, right), (right, left)]
+                    .into_iter()
+                    .find(|&(side, other)| is_tensor(side, other))?
+                    .0;
+                Some(usize::from(id != tensor))
+            }
+            Op::Binary(_, left, _) => Some(usize::from(id != left)),
+            Op::Cast(input, _) if input == id && !is_in_place_result => Some(0),
+            Op::Torch(_, ref arguments) if arguments[0] == Some(id) => Some(0),
+            _ => None,
+        }
     }
 
     /// The figures of a function of this file, if it ran.

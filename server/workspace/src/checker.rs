@@ -1,6 +1,7 @@
 //! Findings and fixes for one file.
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use hotfuse_attribution::{FileCosts, Scale};
@@ -23,6 +24,8 @@ pub struct Measured {
     /// `None` if the profile does not mention the file.
     pub(crate) module: Option<Arc<Module>>,
     pub(crate) costs: FileCosts,
+    /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
+    pub paths: Vec<PathBuf>,
     pub scale: Scale,
 }
 

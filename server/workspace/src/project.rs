@@ -1,17 +1,16 @@
 //! A folder of Python code, with its settings and its environment.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute, path_components};
-use hotfuse_profile::{Device, SpanKind, Stacks};
+use hotfuse_attribution::SourceFile;
+use hotfuse_profile::Device;
 use hotfuse_python::Module;
 use hotfuse_rules::{Platform, Target, Version};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::checker::{Checker, Measured};
+use crate::checker::Checker;
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::run::Run;
@@ -33,21 +32,7 @@ pub struct Project {
     imports_torch_npu: OnceLock<bool>,
 }
 
-/// A run's cost on a set of files.
-pub struct Placed {
-    /// Those of the files that the profile may mention, in the order of [`Attribution::files`].
-    pub sources: Vec<SourceFile>,
-    pub attribution: Attribution,
-}
-
 impl Project {
-    /// The project that an editor opened. `overrides` come before its settings file.
-    pub fn open(root: &Path, overrides: Settings) -> Result<Self, Error> {
-        let root = absolute(root);
-        let from_file = Settings::find(&root)?.map(|(_, settings)| settings).unwrap_or_default();
-        Ok(Self::with_settings(root, overrides.or(from_file)))
-    }
-
     /// The project of a command's paths: where their settings file is, or else the current folder's.
     pub fn around(paths: &[PathBuf], overrides: Settings) -> Result<Self, Error> {
         let current = absolute(Path::new("."));
@@ -79,7 +64,7 @@ impl Project {
     }
 
     /// The profile that the settings name, or else the folder to search for the newest.
-    pub fn profile_path(&self) -> &Path {
+    pub(crate) fn profile_path(&self) -> &Path {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
 
@@ -115,7 +100,7 @@ impl Project {
     }
 
     /// The project's files that `run` may mention, as they are on disk.
-    pub fn recorded_sources(&self, run: &Run) -> Result<Vec<SourceFile>, Error> {
+    pub(crate) fn recorded_sources(&self, run: &Run) -> Result<Vec<SourceFile>, Error> {
         Ok(run.sources_among(&walk(&self.root, excluded(self)?).collect_vec()))
     }
 
@@ -128,46 +113,6 @@ impl Project {
                         && Module::parse(source.text).imports_package("torch_npu")
                 })
             })
-        })
-    }
-}
-
-impl Run {
-    /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
-    pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
-        let frames = self
-            .profile
-            .spans()
-            .filter(|(_, span)| span.kind == SpanKind::Frame)
-            .map(|(_, span)| span.name)
-            .unique();
-        let names: HashSet<_> =
-            frames.filter_map(|name| path_components(self.profile.frame(name)?.path).pop()).collect();
-        let is_named = |path: &&PathBuf| {
-            path.file_name().and_then(|name| name.to_str()).is_some_and(|name| names.contains(name))
-        };
-        let read = |path: &PathBuf| {
-            Some(SourceFile {
-                path: absolute(path),
-                module: Arc::new(Module::parse(Source::read(path).ok()?.text)),
-            })
-        };
-        paths.par_iter().filter(is_named).filter_map(read).collect()
-    }
-
-    pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
-        Placed { attribution: attribute(&self.profile, &self.ledger, &sources, &Path::is_file), sources }
-    }
-}
-
-impl Placed {
-    /// The figures of the file at the absolute `path`; `None` if `run` cannot give any to any file.
-    pub fn measured(&self, run: &Run, path: &Path) -> Option<Measured> {
-        let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
-        (run.profile.stacks != Stacks::None).then(|| Measured {
-            module: found.map(|(source, _)| source.module.clone()),
-            costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
-            scale: run.ledger.scale,
         })
     }
 }

@@ -1,13 +1,14 @@
 //! Chooses among the recordings at a path, and loads the chosen one.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use hotfuse_attribution::Ledger;
-use hotfuse_profile::{Device, Finder, Monitor, Profile, Recording, Stacks};
+use hotfuse_attribution::{Ledger, path_components};
+use hotfuse_profile::{Cause, Device, Finder, Monitor, Profile, Recording, SpanKind, Stacks};
 use itertools::Itertools;
 
 use crate::error::Error;
-use crate::settings::Settings;
+use crate::project::Project;
 
 /// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,11 +29,32 @@ pub struct Run {
     pub n_ranks: usize,
     /// How many other recordings it was the newest of.
     pub n_older: usize,
+    /// The names of the files that its frames lie in.
+    file_names: HashSet<String>,
 }
 
 impl Selection {
-    pub fn find(finder: &mut Finder, path: &Path, settings: &Settings) -> Result<Self, Error> {
-        let found = finder.find(path)?;
+    /// The profile that the settings name, or else the newest in the project.
+    pub fn find(finder: &mut Finder, project: &Project) -> Result<Self, Error> {
+        Self::among(&finder.find(project.profile_path())?, project)
+    }
+
+    /// Likewise, but a project without any profile is `None` rather than an error.
+    pub fn discover(finder: &mut Finder, project: &Project) -> Option<Result<Self, Error>> {
+        match finder.find(project.profile_path()) {
+            Ok(found) => Some(Self::among(&found, project)),
+            Err(error)
+                if project.settings.profile.is_none()
+                    && matches!(error.cause, Cause::NoneFound | Cause::Missing) =>
+            {
+                None
+            }
+            Err(error) => Some(Err(error.into())),
+        }
+    }
+
+    fn among(found: &[Recording], project: &Project) -> Result<Self, Error> {
+        let (path, settings) = (project.profile_path(), &project.settings);
         let is_same_run = |other: &&Recording| {
             **other == found[0]
                 || other.is_readable()
@@ -100,7 +122,16 @@ impl Selection {
                 Error::new(&recording.path, format!("the profile has no step {number}"), remedy)
             })
         };
+        let frames = profile
+            .spans()
+            .filter(|(_, span)| span.kind == SpanKind::Frame)
+            .map(|(_, span)| span.name)
+            .unique();
+        let file_names = frames
+            .filter_map(|name| Some(path_components(profile.frame(name)?.path).pop()?.to_owned()))
+            .collect();
         Ok(Run {
+            file_names,
             path: recording.path.clone(),
             ledger: Ledger::new(&profile, self.step.map(step).transpose()?),
             profile,
@@ -122,6 +153,11 @@ fn run_folder(recording: &Recording) -> Option<PathBuf> {
 }
 
 impl Run {
+    /// Whether any frame lies in a file of this one's name.
+    pub(crate) fn mentions(&self, path: &Path) -> bool {
+        path.file_name().and_then(|name| name.to_str()).is_some_and(|name| self.file_names.contains(name))
+    }
+
     /// `CUDA, 5 steps, rank 3 (the slowest of 8)`.
     pub fn description(&self) -> String {
         let device = match self.profile.device {

@@ -83,15 +83,19 @@ impl<'a> Describer<'a> {
         let imported = self.module.imported_path(self.function, callee);
         let name = imported.as_deref().and_then(|path| path.rsplit('.').next()).or(callee.last_name());
         let name = name.unwrap_or_default().to_owned();
-        let literal = |argument: &Argument| {
-            let number = self.flow.number(self.flow.value_at(argument.value.range)?)?;
+        let items = arguments.iter().flat_map(|argument| match &argument.value.kind {
+            ExprKind::Sequence(items) => items,
+            _ => std::slice::from_ref(&argument.value),
+        });
+        let literal = |item: &Expr| {
+            let number = self.flow.number(self.flow.value_at(item.range)?)?;
             (number.fract() == 0.0 && number.abs() <= MAX_LITERAL).then_some(number as i8)
         };
         let is_spread = arguments.iter().any(|argument| matches!(argument.value.kind, ExprKind::Starred(_)));
         Emitter::Call(Call {
             callee: self.callee(callee, &name, imported.as_deref()),
             name,
-            literals: arguments.iter().filter_map(literal).collect(),
+            literals: items.filter_map(literal).collect(),
             n_positional: (!is_spread)
                 .then(|| arguments.iter().filter(|argument| argument.keyword.is_none()).count()),
         })
@@ -105,7 +109,7 @@ impl<'a> Describer<'a> {
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
             [] => Callee::Function,
-            _ => Callee::Unknown,
+            _ => Callee::Routine,
         };
         if let Kind::Instance(class) = self.kind(callee) {
             return Callee::Instance(class.clone());
@@ -118,7 +122,7 @@ impl<'a> Describer<'a> {
                 "torch" | "torch.nn.functional" | "torch.linalg" | "torch.special" | "torch.fft" | "math" => {
                     Callee::Function
                 }
-                _ => Callee::Unknown,
+                _ => Callee::Routine,
             },
             (ExprKind::Name(_), None) => match self.module.meaning(self.function, name) {
                 Meaning::Function(id) => plain_function(id),
@@ -126,13 +130,11 @@ impl<'a> Describer<'a> {
                 Meaning::Builtin if is_class_name || lists(BUILTIN_CLASSES) => Callee::Class,
                 _ => Callee::Unknown,
             },
-            (ExprKind::Attribute { base, .. }, None)
-                if !self.is_self(base) && self.kind(base).is_tensor() =>
-            {
-                if is_tensor_method(name) {
+            (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => {
+                if self.kind(base).is_tensor() && is_tensor_method(name) {
                     Callee::TensorMethod
                 } else {
-                    Callee::Unknown
+                    Callee::Routine
                 }
             }
             _ => Callee::Unknown,

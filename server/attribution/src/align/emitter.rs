@@ -1,9 +1,11 @@
 //! What each kind of expression leaves in a trace, as penalties: zero for the expected, more for the odd.
 
 use hotfuse_profile::SpanKind;
-use hotfuse_python::syntax::{BinaryOperator, Comparison};
 
 use super::events::{Event, Operand};
+use super::names::{
+    is_constructor, is_conversion, is_hook, is_wrapped, is_wrapper, names_agree, runs_operator,
+};
 
 pub(super) type Penalty = u32;
 
@@ -30,6 +32,10 @@ pub(super) enum Emitter {
     IndexEnd {
         is_store: bool,
         has_unknown_index: bool,
+        on: Tensorness,
+    },
+    /// A subscript that selects everything, and so gives an alias instead of applying its indices.
+    Alias {
         on: Tensorness,
     },
     Attribute {
@@ -62,6 +68,9 @@ pub(super) enum Callee {
     Instance(String),
     /// A class, whose call is traced only if it runs Python code.
     Class,
+    /// An imported function, or a method of another object: seldom a module.
+    Routine,
+    /// A variable, or an attribute of `self`.
     Unknown,
 }
 
@@ -90,7 +99,7 @@ impl Emitter {
                 Callee::Class => 0,
                 _ if !traces_calls => 1,
                 Callee::Function | Callee::TensorMethod | Callee::Instance(_) => MISFIT,
-                Callee::Unknown => 12,
+                Callee::Routine | Callee::Unknown => 12,
             },
             Self::Operator { on: Tensorness::Tensor, .. } if traces_calls => MISFIT,
             Self::Operator { on: Tensorness::Tensor, .. } => 8,
@@ -100,6 +109,7 @@ impl Emitter {
             Self::Index { index: Index::NewAxis | Index::Integer, on: Tensorness::Tensor } => 8,
             Self::Index { index: Index::Slice, on: Tensorness::Tensor } => 2,
             Self::IndexEnd { is_store: true, on: Tensorness::Tensor, .. } => 8,
+            Self::Alias { .. } => MISFIT,
             Self::Attribute { is_registered: true, .. } if traces_calls => 2,
             _ => 0,
         }
@@ -148,7 +158,7 @@ impl Emitter {
             Self::IndexEnd { is_store, has_unknown_index, on } if is_operator => {
                 let fit = match (event.name, is_store, has_unknown_index) {
                     ("index", false, true) | ("index_put_", true, true) | ("copy_" | "fill_", true, _) => 0,
-                    ("alias", _, _) => 2,
+                    ("alias", true, _) => 2,
                     (name, _, _) if is_conversion(name) && (*is_store || *has_unknown_index) => 4,
                     _ => return None,
                 };
@@ -171,6 +181,7 @@ impl Emitter {
                 "matrix_H" if is_operator && name == "H" => Some(0),
                 op => (is_operator && op == name && matches!(op, "mT" | "mH" | "real" | "imag")).then_some(0),
             },
+            Self::Alias { on } => (is_operator && event.name == "alias").then_some(on.doubt()),
             Self::Protocol => protocol(event),
             Self::Comprehension => (is_frame && event.name.ends_with("comp>")).then_some(0),
             _ => None,
@@ -219,12 +230,14 @@ pub(super) fn stray(event: &Event<'_>) -> Penalty {
 
 impl Call {
     fn first(&self, event: &Event<'_>) -> Option<Penalty> {
-        let is_named = names_agree(&self.name, event.name);
+        let is_named =
+            [Some(event.name), event.wrapped].into_iter().flatten().any(|name| names_agree(&self.name, name));
         match (event.kind, &self.callee) {
             (SpanKind::Module, Callee::Instance(class)) => {
                 Some(if event.name.is_empty() || event.name == class { 0 } else { 6 })
             }
             (SpanKind::Module, Callee::Unknown) => Some(if event.name.is_empty() { 0 } else { 2 }),
+            (SpanKind::Module, Callee::Routine) => Some(6),
             (SpanKind::Module, Callee::TensorMethod) => Some(8),
             (SpanKind::Module, _) => None,
             (SpanKind::Builtin | SpanKind::Frame, _) if is_named => Some(self.argument_mismatch(event)),
@@ -241,7 +254,7 @@ impl Call {
             (SpanKind::Frame, _) => {
                 Some(if is_wrapper(event.name) || is_constructor(event.name) { 3 } else { 6 })
             }
-            (SpanKind::Builtin, Callee::Unknown) => Some(7),
+            (SpanKind::Builtin, Callee::Routine | Callee::Unknown) => Some(7),
             (SpanKind::Builtin, _) => None,
             (SpanKind::Function, _) => Some(if self.name == "apply" { 0 } else { 6 }),
             (SpanKind::Operator, Callee::Function) if is_conversion(event.name) => Some(8),
@@ -284,40 +297,6 @@ impl Tensorness {
     }
 }
 
-/// The aten operators and the special methods that an operator may run.
-pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] {
-    match operator {
-        BinaryOperator::Add => &["add"],
-        BinaryOperator::Sub => &["sub", "rsub"],
-        BinaryOperator::Mul => &["mul"],
-        BinaryOperator::Div => &["div", "truediv"],
-        BinaryOperator::FloorDiv => &["floor_divide", "floordiv"],
-        BinaryOperator::Mod => &["remainder", "mod"],
-        BinaryOperator::Pow => &["pow"],
-        BinaryOperator::MatMul => &["matmul"],
-        BinaryOperator::And => &["__and__", "__iand__", "bitwise_and", "and"],
-        BinaryOperator::Or => &["__or__", "__ior__", "bitwise_or", "or"],
-        BinaryOperator::Xor => &["__xor__", "__ixor__", "bitwise_xor", "xor"],
-        BinaryOperator::ShiftLeft => &["__lshift__", "__ilshift__", "lshift"],
-        BinaryOperator::ShiftRight => &["__rshift__", "__irshift__", "rshift"],
-    }
-}
-
-/// With a number on the left, Python asks the tensor for the mirrored comparison.
-pub(super) fn comparison_names(comparison: Comparison, may_mirror: bool) -> &'static [&'static str] {
-    let names: &[_] = match comparison {
-        Comparison::Equal => return &["eq"],
-        Comparison::NotEqual => return &["ne"],
-        Comparison::In | Comparison::NotIn => return &["contains"],
-        Comparison::Is | Comparison::IsNot => return &[],
-        Comparison::Less => &["lt", "gt"],
-        Comparison::LessEqual => &["le", "ge"],
-        Comparison::Greater => &["gt", "lt"],
-        Comparison::GreaterEqual => &["ge", "le"],
-    };
-    if may_mirror { names } else { &names[..1] }
-}
-
 fn number_mismatch(has_number: Option<bool>, operands: &[Operand]) -> Penalty {
     match (has_number, operands) {
         (Some(true), [Operand::Tensor, Operand::Tensor, ..]) => 8,
@@ -340,69 +319,4 @@ fn protocol(event: &Event<'_>) -> Option<Penalty> {
         (SpanKind::Frame, _) => Some(14),
         _ => None,
     }
-}
-
-/// `F.logsigmoid` runs `log_sigmoid`, and `torch.linalg.norm` runs `linalg_norm`.
-fn names_agree(written: &str, recorded: &str) -> bool {
-    let letters = |name: &str| name.bytes().filter(|&byte| byte != b'_').collect::<Vec<_>>();
-    let bare = ["linalg_", "fft_", "special_"].iter().find_map(|package| recorded.strip_prefix(package));
-    !written.is_empty()
-        && (written == recorded
-            || bare == Some(written)
-            || written.ends_with('_') == recorded.ends_with('_')
-                && written.len() != recorded.len()
-                && letters(written) == letters(recorded))
-}
-
-/// Methods and functions whose operator has another name.
-fn runs_operator(written: &str, operator: &str) -> bool {
-    match operator {
-        "to" => matches!(
-            written,
-            "float"
-                | "half"
-                | "bfloat16"
-                | "double"
-                | "long"
-                | "int"
-                | "bool"
-                | "byte"
-                | "type"
-                | "cpu"
-                | "cuda"
-                | "npu"
-                | "tolist"
-                | "numpy"
-        ),
-        "detach" | "resolve_conj" | "resolve_neg" => matches!(written, "tolist" | "numpy"),
-        "clone" => written == "contiguous",
-        _ => false,
-    }
-}
-
-/// Operators that turn Python values into tensors, or tensors into arguments.
-fn is_conversion(name: &str) -> bool {
-    matches!(
-        name,
-        "empty" | "to" | "lift_fresh" | "detach_" | "detach" | "item" | "view" | "expand" | "scalar_tensor"
-    )
-}
-
-fn is_wrapped(names: &[&str]) -> bool {
-    ["pow", "rsub", "truediv", "floordiv", "mod", "lshift", "rshift"].iter().any(|name| names.contains(name))
-}
-
-/// The names that decorators commonly give their inner functions.
-fn is_wrapper(name: &str) -> bool {
-    matches!(name, "<lambda>" | "helper" | "__call__")
-        || ["wrap", "inner", "decorat", "fn", "func"].iter().any(|part| name.contains(part))
-}
-
-fn is_constructor(name: &str) -> bool {
-    matches!(name, "__init__" | "__new__" | "__post_init__" | "__call__")
-}
-
-/// Tensor subclasses and modes route every operation through Python.
-fn is_hook(name: &str) -> bool {
-    matches!(name, "__torch_function__" | "__torch_dispatch__")
 }

@@ -3,12 +3,17 @@
 use foldhash::HashMap;
 use hotfuse_profile::{Argument, DType, InputsId, Profile, SpanId, SpanKind, Symbol};
 use indexmap::IndexSet;
+use itertools::Itertools;
+
+use super::names::is_wrapper;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Event<'a> {
     pub(super) kind: SpanKind,
     /// A module's class, a function's name, or an operator's name without its namespace.
     pub(super) name: &'a str,
+    /// For a decorator's wrapper, the name of the function inside it.
+    pub(super) wrapped: Option<&'a str>,
     /// Whether an operator ran in it.
     pub(super) has_cost: bool,
     /// Those of the operator that it is or that it directly ran; empty when not recorded.
@@ -39,27 +44,56 @@ pub(crate) struct Child {
 pub(crate) struct Events<'a> {
     profile: &'a Profile,
     distinct: IndexSet<Event<'a>, foldhash::fast::RandomState>,
-    known: HashMap<(SpanKind, Symbol, InputsId, bool), usize>,
+    known: HashMap<(SpanKind, Symbol, InputsId, bool, Option<Symbol>), usize>,
+    is_wrapper: HashMap<Symbol, bool>,
 }
 
 impl<'a> Events<'a> {
     pub(crate) fn new(profile: &'a Profile) -> Self {
-        Self { profile, distinct: IndexSet::default(), known: HashMap::default() }
+        Self {
+            profile,
+            distinct: IndexSet::default(),
+            known: HashMap::default(),
+            is_wrapper: HashMap::default(),
+        }
     }
 
-    pub(crate) fn child(&mut self, id: SpanId, has_cost: bool) -> Child {
+    /// `costly` says of each span whether an operator ran in it.
+    pub(crate) fn child(&mut self, id: SpanId, costly: &[bool]) -> Child {
+        let (has_cost, wrapped) = (costly[id.index()], self.wrapped(id, costly));
         let (profile, span) = (self.profile, self.profile.span(id));
         let inputs = match span.kind {
             SpanKind::Builtin => profile.children(id).next().map(|operator| profile.span(operator).inputs),
             _ => Some(span.inputs),
         };
-        let key = (span.kind, span.name, inputs.unwrap_or_default(), has_cost);
+        let key = (
+            span.kind,
+            span.name,
+            inputs.unwrap_or_default(),
+            has_cost,
+            wrapped.map(|inner| profile.span(inner).name),
+        );
         let event_idx = *self.known.entry(key).or_insert_with(|| {
             let (kind, name) = identity(profile, id);
             let operands = profile.arguments(key.2).iter().map(operand).collect();
-            self.distinct.insert_full(Event { kind, name, has_cost, operands }).0
+            let wrapped = wrapped.map(|inner| identity(profile, inner).1);
+            self.distinct.insert_full(Event { kind, name, wrapped, has_cost, operands }).0
         });
         Child { event_idx, line: span.call_line() }
+    }
+
+    /// The call beneath any number of wrappers, if each has just one child that ran operators.
+    fn wrapped(&mut self, id: SpanId, costly: &[bool]) -> Option<SpanId> {
+        let (profile, mut inner) = (self.profile, id);
+        while profile.span(inner).kind == SpanKind::Frame
+            && *self
+                .is_wrapper
+                .entry(profile.span(inner).name)
+                .or_insert_with(|| is_wrapper(identity(profile, inner).1))
+        {
+            inner = profile.children(inner).filter(|child| costly[child.index()]).exactly_one().ok()?;
+        }
+        (inner != id).then_some(inner)
     }
 
     pub(super) fn get(&self, child: Child) -> &Event<'a> {

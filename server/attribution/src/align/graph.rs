@@ -5,7 +5,8 @@ use hotfuse_python::{FunctionId, Module, TextRange};
 
 use super::Tracing;
 use super::describe::Describer;
-use super::emitter::{Emitter, Index, Penalty, Tensorness, binary_names, comparison_names};
+use super::emitter::{Emitter, Index, Penalty, Tensorness};
+use super::names::{binary_names, comparison_names};
 
 /// States are numbered in source order, so only a loop leads to a lower one.
 pub(super) type State = usize;
@@ -400,11 +401,17 @@ impl Builder<'_> {
     fn indexing(&mut self, base: &Expr, indices: &[Expr], range: TextRange, is_store: bool) {
         let on = self.describer.tensorness(base);
         let indices: Vec<_> = indices.iter().filter_map(|index| self.describer.index(index)).collect();
+        let fork = self.state;
         indices.iter().for_each(|&index| self.point(Emitter::Index { index, on }, range));
         self.point(
             Emitter::IndexEnd { is_store, has_unknown_index: indices.contains(&Index::Unknown), on },
             range,
         );
+        if !is_store && !indices.iter().any(|index| matches!(index, Index::NewAxis | Index::Integer)) {
+            let indexed = self.branch(fork);
+            self.point(Emitter::Alias { on }, range);
+            self.join([indexed]);
+        }
     }
 
     fn comprehension(&mut self, function: FunctionId, iterable: &Expr, range: TextRange) {

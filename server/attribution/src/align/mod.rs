@@ -8,6 +8,7 @@ mod describe;
 mod emitter;
 mod events;
 mod graph;
+mod names;
 mod search;
 
 use foldhash::HashMap;

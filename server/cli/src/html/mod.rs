@@ -64,7 +64,7 @@ fn flame(hotspots: &Hotspots<'_>, node: &Flame) -> Value {
 
 /// Only the functions that ran are included: a library's file has thousands of lines that did not.
 fn source(scale: Scale, file: &HotFile<'_>) -> Value {
-    let (module, costs) = (file.module, file.costs);
+    let (module, costs, line_costs) = (file.module, file.costs, file.costs.lines(file.module));
     let functions = costs.functions.iter().enumerate().map(|(function_idx, function)| {
         let places = || costs.places.iter().enumerate().filter(move |(_, place)| place.function_idx == function_idx);
         let extent = match function.header.length() {
@@ -73,14 +73,13 @@ fn source(scale: Scale, file: &HotFile<'_>) -> Value {
         };
         let lines = (module.line(extent.start)..=module.line(extent.end)).map(|number| {
             let range = module.lines().range(number, module.text());
-            let starts_here = |start: usize| module.line(start) == number;
-            let here = || places().map(|(_, place)| place).filter(|place| starts_here(place.range.start));
+            let line = line_costs.get(&number).copied().unwrap_or_default();
             let notes = file.findings.iter().filter(|finding| module.line(finding.range.end) == number);
             json!({
                 "number": number,
                 "pieces": pieces(module.text(), range, places().filter(|(_, place)| place.range.touches(range)).collect()),
-                "own": cost(scale, &here().map(Place::own).sum()),
-                "inclusive": cost(scale, &here().map(|place| place.inclusive).sum()),
+                "own": cost(scale, &line.own),
+                "inclusive": cost(scale, &line.inclusive),
                 "findings": notes.map(|finding| format!("{}: {}", finding.rule.id, finding.message())).collect::<Value>(),
             })
         });

@@ -1,7 +1,7 @@
 mod pattern;
 mod precision;
 
-use hotfuse_profile::{Argument, DType};
+use hotfuse_profile::Argument;
 use hotfuse_python::Edit;
 use hotfuse_python::flow::{Form, Kind, Op, ValueId};
 use itertools::Itertools;
@@ -198,13 +198,8 @@ fn prove(body: &Body<'_>, Attempt { norm, precision, .. }: &Attempt<'_>, proof: 
 }
 
 fn is_python_number(body: &Body<'_>, id: ValueId) -> Option<bool> {
-    // torch wraps a Python float in a float64 tensor without dimensions.
-    let is_number = |argument: &Argument| match argument {
-        Argument::Tensor(tensor) => tensor.shape.is_empty() && tensor.dtype == DType::Float64,
-        _ => true,
-    };
     match body.kinds.of(id) {
-        Kind::Unknown => body.seen(id).into_iter().map(is_number).min(),
+        Kind::Unknown => body.seen(id).into_iter().map(Argument::may_be_number).min(),
         kind => Some(kind.is_number()),
     }
 }

@@ -1,0 +1,64 @@
+//! A workspace folder: its latest snapshot, and the controls of the task that keeps that current.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use hotfuse_workspace::profile::Monitor;
+use hotfuse_workspace::{Checker, OpenCosts, Project};
+use tokio::sync::{Notify, watch};
+
+use crate::state::lock;
+
+pub(crate) struct Folder {
+    pub(crate) root: PathBuf,
+    /// `None` until the settings have been read.
+    pub(crate) snapshot: watch::Sender<Option<Arc<Snapshot>>>,
+    /// Cuts the watcher's sleep short.
+    pub(crate) wake: Notify,
+    /// That of the latest load.
+    pub(crate) monitor: Mutex<Arc<Monitor>>,
+    wants_reload: AtomicBool,
+}
+
+/// Never changes, so a request can take its time with one.
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) project: Arc<Project>,
+    pub(crate) checker: Checker,
+    pub(crate) costs: Option<OpenCosts>,
+}
+
+impl Folder {
+    pub(crate) fn new(root: PathBuf) -> Self {
+        Self {
+            root,
+            snapshot: watch::Sender::new(None),
+            wake: Notify::new(),
+            monitor: Mutex::default(),
+            wants_reload: false.into(),
+        }
+    }
+
+    pub(crate) fn current(&self) -> Option<Arc<Snapshot>> {
+        self.snapshot.borrow().clone()
+    }
+
+    /// Waits for the settings, but never for a profile.
+    pub(crate) async fn ready(&self) -> Option<Arc<Snapshot>> {
+        self.snapshot.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+    }
+
+    pub(crate) fn cancel_load(&self) {
+        lock(&self.monitor).cancel();
+    }
+
+    pub(crate) fn request_reload(&self) {
+        self.wants_reload.store(true, Ordering::SeqCst);
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn take_reload_request(&self) -> bool {
+        self.wants_reload.swap(false, Ordering::SeqCst)
+    }
+}

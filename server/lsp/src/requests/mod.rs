@@ -1,0 +1,6 @@
+//! One file for each request.
+
+pub(crate) mod code_action;
+pub(crate) mod command;
+pub(crate) mod hover;
+pub(crate) mod inlay_hint;

@@ -1,0 +1,163 @@
+//! What handlers and background tasks share. No method here holds a lock when it returns.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use dashmap::DashMap;
+use hotfuse_workspace::profile::is_environment;
+use hotfuse_workspace::{Settings, absolute};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+use tower_lsp::Client;
+use tower_lsp::jsonrpc::{Error, Result};
+use tower_lsp::lsp_types::{MessageType, Url};
+
+use crate::analysis::Analysis;
+use crate::document::Document;
+use crate::features::Features;
+use crate::folder::Folder;
+use crate::from_proto::{DocumentKey, document_key};
+use crate::watch;
+
+pub(crate) struct State {
+    pub(crate) client: Client,
+    pub(crate) features: OnceLock<Features>,
+    /// The editor's settings, by [`Layer`].
+    layers: Mutex<[Value; 3]>,
+    documents: DashMap<DocumentKey, Arc<Document>>,
+    folders: Mutex<Folders>,
+    /// The documents whose diagnostics are due.
+    outdated: UnboundedSender<Url>,
+}
+
+/// Where settings come from, the strongest first. All come before the settings file.
+#[derive(Clone, Copy)]
+pub(crate) enum Layer {
+    Command,
+    Configuration,
+    Initialization,
+}
+
+#[derive(Default)]
+struct Folders {
+    all: Vec<Arc<Folder>>,
+    /// Otherwise each is the folder of some open file.
+    are_declared: bool,
+}
+
+/// The data behind these locks is replaced whole, so a panic cannot leave it half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    pub(crate) fn new(client: Client, outdated: UnboundedSender<Url>) -> Self {
+        Self {
+            client,
+            features: OnceLock::new(),
+            layers: Mutex::default(),
+            documents: DashMap::new(),
+            folders: Mutex::default(),
+            outdated,
+        }
+    }
+
+    pub(crate) fn features(&self) -> Features {
+        self.features.get().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn show(&self, kind: MessageType, message: String) {
+        let client = self.client.clone();
+        tokio::spawn(async move { client.show_message(kind, format!("hotfuse: {message}")).await });
+    }
+
+    pub(crate) fn set_layer(&self, layer: Layer, settings: Value) {
+        lock(&self.layers)[layer as usize] = settings;
+        self.folders().iter().for_each(|folder| folder.wake.notify_one());
+    }
+
+    /// A layer with a mistake in it counts only as a warning.
+    pub(crate) fn editor_settings(&self, root: &Path) -> Settings {
+        let parse = |layer: &Value| {
+            Settings::from_json(layer, root).unwrap_or_else(|error| Settings {
+                warnings: vec![format!("the editor's settings were ignored: {error}")],
+                ..Settings::default()
+            })
+        };
+        lock(&self.layers).iter().map(parse).fold(Settings::default(), Settings::or)
+    }
+
+    pub(crate) fn document(&self, uri: &Url) -> Option<Arc<Document>> {
+        self.documents.get(&document_key(uri)).map(|entry| entry.clone())
+    }
+
+    pub(crate) fn store(&self, document: Document) {
+        let uri = document.uri.clone();
+        self.documents.insert(document_key(&uri), Arc::new(document));
+        self.mark_outdated(uri);
+    }
+
+    pub(crate) fn close(&self, uri: &Url) {
+        if let Some((_, document)) = self.documents.remove(&document_key(uri)) {
+            self.mark_outdated(document.uri.clone());
+        }
+    }
+
+    pub(crate) fn mark_outdated(&self, uri: Url) {
+        // The receiver goes only when the server does.
+        let _ = self.outdated.send(uri);
+    }
+
+    pub(crate) fn documents_in(self: &Arc<Self>, folder: &Arc<Folder>) -> Vec<Arc<Document>> {
+        let documents: Vec<_> = self.documents.iter().map(|entry| entry.clone()).collect();
+        documents.into_iter().filter(|document| Arc::ptr_eq(&self.folder_of(document), folder)).collect()
+    }
+
+    pub(crate) fn folders(&self) -> Vec<Arc<Folder>> {
+        lock(&self.folders).all.clone()
+    }
+
+    pub(crate) fn change_folders(self: &Arc<Self>, added: &[PathBuf], removed: &[PathBuf]) {
+        let mut folders = lock(&self.folders);
+        folders.are_declared |= !added.is_empty();
+        let is_removed = |folder: &mut Arc<Folder>| removed.iter().any(|root| absolute(root) == folder.root);
+        folders.all.extract_if(.., is_removed).for_each(|folder| folder.cancel_load());
+        folders.all.extend(added.iter().map(|root| watch::start(self, absolute(root))));
+        self.documents.iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+    }
+
+    /// The innermost folder around it. A library's file takes the first folder's profile.
+    pub(crate) fn folder_of(self: &Arc<Self>, document: &Document) -> Arc<Folder> {
+        let mut folders = lock(&self.folders);
+        let path = document.path.as_deref();
+        let around =
+            folders.all.iter().filter(|folder| path.is_some_and(|path| path.starts_with(&folder.root)));
+        let borrows = || folders.are_declared || path.is_none_or(|path| path.ancestors().any(is_environment));
+        let found =
+            around.max_by_key(|folder| &folder.root).or_else(|| folders.all.first().filter(|_| borrows()));
+        found.cloned().unwrap_or_else(|| {
+            let folder = watch::start(
+                self,
+                path.and_then(Path::parent).map_or_else(|| absolute(Path::new(".")), Path::to_owned),
+            );
+            folders.all.push(folder.clone());
+            folder
+        })
+    }
+
+    /// Runs `answer` on a blocking thread, where a panic costs one request. `None` if `uri` is not open.
+    pub(crate) async fn with_analysis<T: Send + 'static>(
+        self: &Arc<Self>,
+        uri: &Url,
+        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let Some(document) = self.document(uri) else { return Ok(None) };
+        let Some(snapshot) = self.folder_of(&document).ready().await else { return Ok(None) };
+        let features = self.features();
+        let work = tokio::task::spawn_blocking(move || answer(&document.analysis(&snapshot), features));
+        work.await.map_err(|panic| Error {
+            message: format!("a bug in hotfuse: {panic}").into(),
+            ..Error::internal_error()
+        })
+    }
+}

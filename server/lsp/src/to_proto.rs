@@ -1,0 +1,52 @@
+//! From our types to the protocol's.
+
+use hotfuse_workspace::python::{Edit, Module, TextRange};
+use hotfuse_workspace::rules::{Finding, Severity};
+use tower_lsp::lsp_types::{
+    Diagnostic, DiagnosticSeverity, DocumentChanges, NumberOrString, OneOf,
+    OptionalVersionedTextDocumentIdentifier, Position, Range, TextDocumentEdit, TextEdit, WorkspaceEdit,
+};
+
+use crate::analysis::Analysis;
+use crate::features::{Encoding, Features};
+
+pub(crate) fn position(module: &Module, offset: usize, encoding: Encoding) -> Position {
+    let before = &module.text()[module.lines().line_start(offset)..offset];
+    let column: usize = before.chars().map(|character| encoding.width(character)).sum();
+    Position::new(module.line(offset) - 1, column as u32)
+}
+
+pub(crate) fn range(module: &Module, range: TextRange, encoding: Encoding) -> Range {
+    Range::new(position(module, range.start, encoding), position(module, range.end, encoding))
+}
+
+pub(crate) fn diagnostic(module: &Module, finding: &Finding, encoding: Encoding) -> Diagnostic {
+    Diagnostic {
+        range: range(module, finding.range, encoding),
+        severity: Some(match finding.severity {
+            Severity::Warning => DiagnosticSeverity::WARNING,
+            Severity::Information => DiagnosticSeverity::INFORMATION,
+            Severity::Hint => DiagnosticSeverity::HINT,
+        }),
+        code: Some(NumberOrString::String(finding.rule.id.to_owned())),
+        source: Some("hotfuse".to_owned()),
+        message: finding.message(),
+        ..Diagnostic::default()
+    }
+}
+
+/// With the document's version where the client takes one, so that it can refuse an outdated edit.
+pub(crate) fn workspace_edit(analysis: &Analysis, edits: &[Edit], features: Features) -> WorkspaceEdit {
+    let text_edit = |edit: &Edit| {
+        TextEdit::new(range(&analysis.module, edit.range, features.encoding), edit.text.clone())
+    };
+    let (uri, edits) = (analysis.uri.clone(), edits.iter().map(text_edit));
+    if !features.has_document_changes {
+        return WorkspaceEdit::new([(uri, edits.collect())].into());
+    }
+    let edit = TextDocumentEdit {
+        text_document: OptionalVersionedTextDocumentIdentifier::new(uri, analysis.version),
+        edits: edits.map(OneOf::Left).collect(),
+    };
+    WorkspaceEdit { document_changes: Some(DocumentChanges::Edits(vec![edit])), ..WorkspaceEdit::default() }
+}

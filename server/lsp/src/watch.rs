@@ -1,0 +1,212 @@
+//! Keeps a folder's snapshot current: rereads its settings, finds its newest profile, and loads it.
+//!
+//! It polls. Not every client watches files for a server, and profiles often arrive on network mounts,
+//! where the kernel sends no events.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hotfuse_workspace::profile::{Finder, Monitor};
+use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings};
+use tokio::task::spawn_blocking;
+use tower_lsp::lsp_types::MessageType;
+
+use crate::folder::{Folder, Snapshot};
+use crate::progress;
+use crate::state::{State, lock};
+
+const MIN_INTERVAL: Duration = Duration::from_millis(700);
+/// Searching takes at most this fraction of the time, however large the folder.
+const IDLE_FACTOR: u32 = 20;
+
+/// `None` where no profile was named and there is none.
+type Found = Option<Result<Selection, Error>>;
+
+pub(crate) fn start(state: &Arc<State>, root: PathBuf) -> Arc<Folder> {
+    let folder = Arc::new(Folder::new(root));
+    let watcher = Watcher {
+        state: state.clone(),
+        folder: folder.clone(),
+        finder: Finder::default(),
+        seen: None,
+        handled: None,
+        complaints: Vec::new(),
+    };
+    tokio::spawn(watcher.run());
+    folder
+}
+
+struct Watcher {
+    state: Arc<State>,
+    folder: Arc<Folder>,
+    finder: Finder,
+    /// What the last search found; `None` before the first, or since the settings changed.
+    seen: Option<Found>,
+    /// What was last loaded, refused or cancelled.
+    handled: Option<Found>,
+    /// The problems with the settings that the user has been told of.
+    complaints: Vec<String>,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        loop {
+            self.read_settings().await;
+            let started = Instant::now();
+            let due = self.search().await;
+            let interval = MIN_INTERVAL.max(started.elapsed() * IDLE_FACTOR);
+            if let Some(found) = due {
+                self.handle(found).await;
+            }
+            self.place_documents().await;
+            let _ = tokio::time::timeout(interval, self.folder.wake.notified()).await;
+            if !self.state.folders().iter().any(|folder| Arc::ptr_eq(folder, &self.folder)) {
+                return;
+            }
+        }
+    }
+
+    /// Says whether they now name another profile.
+    async fn read_settings(&mut self) -> bool {
+        let (root, old) = (self.folder.root.clone(), self.folder.current());
+        let from_editor = self.state.editor_settings(&root);
+        let read = spawn_blocking(move || {
+            let from_file = match Settings::find(&root) {
+                Ok(found) => found.map(|(_, settings)| settings).unwrap_or_default(),
+                Err(error) => Settings {
+                    warnings: vec![format!("{error}; the file was ignored")],
+                    ..Settings::default()
+                },
+            };
+            let settings = from_editor.or(from_file);
+            if old.as_ref().is_some_and(|old| old.project.settings == settings) {
+                return None;
+            }
+            let choice = |settings: &Settings| (settings.profile.clone(), settings.rank, settings.step);
+            let is_other_profile =
+                old.as_ref().is_none_or(|old| choice(&old.project.settings) != choice(&settings));
+            let costs = old.and_then(|old| old.costs.clone());
+            Some((snapshot(Arc::new(Project::with_settings(root, settings)), costs), is_other_profile))
+        });
+        let Ok(Some((snapshot, is_other_profile))) = read.await else { return false };
+        let complaints = snapshot.project.settings.warnings.clone();
+        for complaint in complaints.iter().filter(|complaint| !self.complaints.contains(complaint)) {
+            self.state.show(MessageType::WARNING, complaint.clone());
+        }
+        self.complaints = complaints;
+        self.seen = None;
+        self.publish(snapshot);
+        is_other_profile
+    }
+
+    /// What was found, if it is new and has stopped changing: a profiler takes a while to write its files.
+    async fn search(&mut self) -> Option<Found> {
+        let (project, mut finder) =
+            (self.folder.current()?.project.clone(), std::mem::take(&mut self.finder));
+        let search = spawn_blocking(move || (Selection::discover(&mut finder, &project), finder));
+        let found;
+        (found, self.finder) = search.await.ok()?;
+        let is_settled = self.seen.replace(found.clone()).is_none_or(|before| before == found);
+        let is_due = self.folder.take_reload_request() || is_settled && self.handled.as_ref() != Some(&found);
+        is_due.then_some(found)
+    }
+
+    async fn handle(&mut self, found: Found) {
+        self.handled = Some(found.clone());
+        let costs = match found {
+            None => None,
+            Some(Err(error)) => self.complain(&error),
+            Some(Ok(selection)) => match self.load(selection).await {
+                Some(Ok(costs)) => self.announce(costs),
+                Some(Err(error)) => self.complain(&error),
+                None => return,
+            },
+        };
+        let Some(old) = self.folder.current().filter(|old| old.costs.is_some() || costs.is_some()) else {
+            return;
+        };
+        if let Ok(snapshot) = spawn_blocking(move || snapshot(old.project.clone(), costs)).await {
+            self.publish(snapshot);
+        }
+    }
+
+    /// `None` if it was cancelled.
+    async fn load(&mut self, selection: Selection) -> Option<Result<OpenCosts, Error>> {
+        let (monitor, project, path) = (
+            Arc::new(Monitor::default()),
+            self.folder.current()?.project.clone(),
+            selection.path().to_owned(),
+        );
+        *lock(&self.folder.monitor) = monitor.clone();
+        let _progress =
+            progress::report(&self.state, monitor.clone(), path.file_name()?.to_string_lossy().into_owned());
+        let watched = monitor.clone();
+        let mut loading = spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
+        let loaded = loop {
+            if let Ok(loaded) = tokio::time::timeout(MIN_INTERVAL, &mut loading).await {
+                break loaded;
+            }
+            if self.read_settings().await {
+                monitor.cancel();
+                self.folder.request_reload();
+            }
+        };
+        let crashed = |panic| {
+            Err(Error::new(&path, format!("a bug in hotfuse stopped the load: {panic}"), "please report it"))
+        };
+        (!monitor.is_cancelled()).then(|| loaded.unwrap_or_else(crashed))
+    }
+
+    fn complain(&self, error: &Error) -> Option<OpenCosts> {
+        self.state.show(MessageType::ERROR, format!("{error}; {}", error.remedy));
+        None
+    }
+
+    fn announce(&self, costs: OpenCosts) -> Option<OpenCosts> {
+        let (run, warnings) = (costs.run(), costs.run().warnings());
+        let path = run.path.strip_prefix(&self.folder.root).unwrap_or(&run.path);
+        let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
+        let news = format!("using the profile {} ({})", path.display(), run.description());
+        self.state.show(kind, [vec![news], warnings].concat().join("; "));
+        Some(costs)
+    }
+
+    async fn place_documents(&self) {
+        let (Some(old), documents) = (self.folder.current(), self.state.documents_in(&self.folder)) else {
+            return;
+        };
+        let place = move || {
+            let (mut costs, mut has_changed) = (old.costs.clone()?, false);
+            for document in &documents {
+                has_changed |=
+                    document.path.as_ref().is_some_and(|path| costs.include(path, &|| document.module()));
+            }
+            has_changed.then(|| Snapshot { costs: Some(costs), ..Snapshot::clone(&old) })
+        };
+        if let Ok(Some(snapshot)) = spawn_blocking(place).await {
+            self.publish(snapshot);
+        }
+    }
+
+    fn publish(&self, snapshot: Snapshot) {
+        let is_first = self.folder.snapshot.send_replace(Some(Arc::new(snapshot))).is_none();
+        // Whatever came earlier is still waiting for this one.
+        if is_first {
+            return;
+        }
+        self.state
+            .documents_in(&self.folder)
+            .iter()
+            .for_each(|document| self.state.mark_outdated(document.uri.clone()));
+        if self.state.features().has_hint_refresh {
+            let client = self.state.client.clone();
+            tokio::spawn(async move { client.inlay_hint_refresh().await });
+        }
+    }
+}
+
+/// May search the project for its target, so call it from a blocking thread.
+fn snapshot(project: Arc<Project>, costs: Option<OpenCosts>) -> Snapshot {
+    Snapshot { checker: project.checker(costs.as_ref().map(OpenCosts::run)), project, costs }
+}

@@ -1,0 +1,51 @@
+//! Places a run's cost on files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
+use hotfuse_profile::Stacks;
+use hotfuse_python::Module;
+use rayon::prelude::*;
+
+use crate::checker::Measured;
+use crate::run::Run;
+use crate::source::Source;
+use crate::walk::absolute;
+
+/// A run's cost on a set of files.
+pub struct Placed {
+    /// Those of the files that the profile may mention, in the order of [`Attribution::files`].
+    pub sources: Vec<SourceFile>,
+    pub attribution: Attribution,
+}
+
+impl Run {
+    /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
+    pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
+        let read = |path: &PathBuf| {
+            Some(SourceFile {
+                path: absolute(path),
+                module: Arc::new(Module::parse(Source::read(path).ok()?.text)),
+            })
+        };
+        paths.par_iter().filter(|path| self.mentions(path)).filter_map(read).collect()
+    }
+
+    pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
+        Placed { attribution: attribute(&self.profile, &self.ledger, &sources, &Path::is_file), sources }
+    }
+}
+
+impl Placed {
+    /// The figures of the file at the absolute `path`; `None` if `run` cannot give any to any file.
+    pub fn measured(&self, run: &Run, path: &Path) -> Option<Measured> {
+        let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
+        (run.profile.stacks != Stacks::None).then(|| Measured {
+            module: found.map(|(source, _)| source.module.clone()),
+            costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
+            paths: self.sources.iter().map(|source| source.path.clone()).collect(),
+            scale: run.ledger.scale,
+        })
+    }
+}
