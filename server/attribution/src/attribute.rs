@@ -7,6 +7,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use hotfuse_profile::{InputsId, Nanos, Profile, Symbol};
 use hotfuse_python::{FunctionId, FunctionKind, Module, TextRange};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::align::Origin;
@@ -118,14 +119,18 @@ impl Tally {
             n_launches,
             time,
         });
-        let inputs = self.inputs.iter().sorted_by_key(|&(inputs, count)| (Reverse(count), inputs));
+        // Records that differ only in what we do not read are the same arguments.
+        let mut inputs: IndexMap<_, u64> = IndexMap::new();
+        for (&id, count) in self.inputs.iter().sorted() {
+            *inputs.entry(profile.arguments(id)).or_default() += count;
+        }
         Site {
             op: profile.text(op).to_owned(),
             label: self.label,
             n_calls: self.n_calls,
             cost: self.cost,
             kernels: kernels.sorted_by_key(|kernel| (Reverse(kernel.time), kernel.name.clone())).collect(),
-            inputs: inputs.map(|(&inputs, &count)| (profile.arguments(inputs), count)).collect(),
+            inputs: inputs.into_iter().sorted_by_key(|&(_, count)| Reverse(count)).collect(),
         }
     }
 }

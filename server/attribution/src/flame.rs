@@ -72,6 +72,9 @@ impl Flame {
                     Link::Unchecked(_) | Link::Root => {}
                 }
             }
+            if path.is_empty() && has_modules {
+                path.push(Self::leaf("outside any module".to_owned(), FlameKind::Function, None));
+            }
             path.truncate(MAX_DEPTH);
             path.push(Self::leaf(profile.text(op).to_owned(), FlameKind::Operator, caller));
             root.add(path, cost);

@@ -92,12 +92,13 @@ impl<'a> Locator<'a> {
         };
 
         let of_class = methods_of(module, call.class, &namesakes);
-        let (candidates, is_identified) = match &of_class[..] {
-            [] if file.is_in_place => (namesakes.iter().copied().filter(is_in_place).collect(), true),
-            // A module of a class from elsewhere may inherit this method, or be a stranger to it.
-            [] => (namesakes, call.class.is_none()),
-            [nearest, ..] => (vec![of_class.iter().copied().find(is_in_place).unwrap_or(*nearest)], true),
+        let candidates = match &of_class[..] {
+            [] if file.is_in_place => namesakes.iter().copied().filter(is_in_place).collect(),
+            [] => namesakes,
+            [nearest, ..] => vec![of_class.iter().copied().find(is_in_place).unwrap_or(*nearest)],
         };
+        // A module of a class from elsewhere may inherit this method, or be a stranger to it.
+        let is_identified = call.class.is_none() || !of_class.is_empty();
         let mut fits = Vec::new();
         for &id in &candidates {
             let shift = if file.is_in_place || is_in_place(&id) && is_first_line(id) {

@@ -101,7 +101,7 @@ impl Site {
                 "{}× kernel, {}: {}",
                 scale.count_per_step(kernel.n_launches),
                 scale.per_step(kernel.time),
-                kernel.name
+                kernel.short_name()
             )
         });
         let mut lines = vec![calls.into_iter().chain(times).join(", ")];
@@ -123,6 +123,19 @@ pub struct KernelCost {
     pub name: String,
     pub n_launches: u64,
     pub time: Nanos,
+}
+
+impl KernelCost {
+    /// C++ templates make names of a thousand characters.
+    fn short_name(&self) -> String {
+        const MAX_LENGTH: usize = 100;
+        let name = self
+            .name
+            .trim_start_matches("void ")
+            .replace("at::native::", "")
+            .replace("(anonymous namespace)::", "");
+        name.char_indices().nth(MAX_LENGTH).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
+    }
 }
 
 /// A checked function that a place called, directly or through unchecked code.

@@ -54,9 +54,9 @@ fn fence(text: &str, min_length: usize) -> String {
     "`".repeat(min_length.max(longest + 1))
 }
 
-/// Kernel names run to thousands of characters.
+/// An operator over a list of tensors has thousands of arguments.
 fn one_line(text: &str) -> String {
-    const MAX_LENGTH: usize = 160;
+    const MAX_LENGTH: usize = 200;
     let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let kept: String = characters.by_ref().take(MAX_LENGTH).collect();
     if characters.next().is_some() { kept + "…" } else { kept }

@@ -10,7 +10,7 @@ use crate::symbols::{FastSet, Symbol, Symbols};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct InputsId(u32);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
     Tensor(Tensor),
     /// A number or a list of numbers, with its value where that was recorded.
@@ -19,13 +19,13 @@ pub enum Argument {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
     pub shape: Vec<i64>,
     pub dtype: DType,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
     Float16,
     BFloat16,

@@ -49,7 +49,7 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let may_match =
         |rule: &&&'static Rule| rule.keywords.iter().any(|keyword| module.text().contains(keyword));
     let rules: Vec<_> = context.rules.iter().filter(may_match).collect();
-    let (mut findings, mut covered_helpers) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
         if function.is_broken || is_compiled(module, id) {
             continue;
@@ -57,20 +57,29 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
         let body = Body::new(context, id);
         for &rule in &rules {
             for report in (rule.check)(&body) {
-                covered_helpers.extend(inlined_ranges(&body, &report.chain).map(|range| (rule.id, range)));
-                findings.extend(finding(context, &body, rule, report));
+                let inlined: Vec<_> = inlined_ranges(&body, &report.chain).collect();
+                found.extend(finding(context, &body, rule, report).map(|finding| (finding, inlined)));
             }
         }
     }
-    // A chain that runs through a helper is reported once, where it ends.
-    let is_covered = |finding: &Finding| {
-        covered_helpers
-            .iter()
-            .any(|(rule_id, range)| *rule_id == finding.rule.id && range.end == finding.range.end)
+    let findings = without_repeats(&found).filter(|finding| !is_suppressed(module, finding));
+    findings.cloned().sorted_by_key(|finding| finding.range).collect()
+}
+
+/// A chain that runs through a helper is reported once: where it ends, unless only the helper can be fixed.
+/// Each finding comes with the ranges that it covers in helpers.
+fn without_repeats(found: &[(Finding, Vec<TextRange>)]) -> impl Iterator<Item = &Finding> {
+    let covers = |(outer, inlined): &(Finding, Vec<TextRange>), inner: &Finding| {
+        outer.rule.id == inner.rule.id && inlined.iter().any(|range| range.end == inner.range.end)
     };
-    findings.retain(|finding| !is_covered(finding) && !is_suppressed(module, finding));
-    findings.sort_by_key(|finding| finding.range);
-    findings
+    let inner_wins = |outer: &Finding, inner: &Finding| outer.fix.is_none() && inner.fix.is_some();
+    let loses = move |this: &(Finding, Vec<TextRange>)| {
+        found.iter().any(|other| {
+            covers(other, &this.0) && !inner_wins(&other.0, &this.0)
+                || covers(this, &other.0) && inner_wins(&this.0, &other.0)
+        })
+    };
+    found.iter().filter(move |this| !loses(this)).map(|(finding, _)| finding)
 }
 
 /// The edits of as many of these findings' fixes as can be made at once, and how many those are.

@@ -108,6 +108,7 @@ impl<'a> Describer<'a> {
         let lists = |names: &str| names.split(' ').any(|listed| listed == name);
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
+            _ if self.module.function(id).is_generator => Callee::Class,
             [] => Callee::Function,
             _ => Callee::Routine,
         };
@@ -119,6 +120,7 @@ impl<'a> Describer<'a> {
                 package if is_class_name || package.starts_with("torch") && lists(TORCH_CLASSES) => {
                     Callee::Class
                 }
+                "numpy" => Callee::Class,
                 "torch" | "torch.nn.functional" | "torch.linalg" | "torch.special" | "torch.fft" | "math" => {
                     Callee::Function
                 }

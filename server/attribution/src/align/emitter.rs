@@ -42,7 +42,11 @@ pub(super) enum Emitter {
         name: String,
         is_registered: bool,
     },
-    /// A step of Python's own: iterating, testing truth, formatting, entering a context.
+    /// The test of an `if`, a `while`, an `and` or an `or`.
+    Truth {
+        on: Tensorness,
+    },
+    /// Another step of Python's own: iterating, formatting, entering a context.
     Protocol,
     /// The frame of a comprehension, before Python 3.12.
     Comprehension,
@@ -66,7 +70,7 @@ pub(super) enum Callee {
     TensorMethod,
     /// An object made from the class of this name.
     Instance(String),
-    /// A class, whose call is traced only if it runs Python code.
+    /// A class, a generator function or one of NumPy's ufuncs, whose call need not leave an event.
     Class,
     /// An imported function, or a method of another object: seldom a module.
     Routine,
@@ -99,7 +103,9 @@ impl Emitter {
                 Callee::Class => 0,
                 _ if !traces_calls => 1,
                 Callee::Function | Callee::TensorMethod | Callee::Instance(_) => MISFIT,
-                Callee::Routine | Callee::Unknown => 12,
+                // A function behind `lru_cache` leaves nothing.
+                Callee::Routine => 6,
+                Callee::Unknown => 12,
             },
             Self::Operator { on: Tensorness::Tensor, .. } if traces_calls => MISFIT,
             Self::Operator { on: Tensorness::Tensor, .. } => 8,
@@ -108,7 +114,8 @@ impl Emitter {
             }
             Self::Index { index: Index::NewAxis | Index::Integer, on: Tensorness::Tensor } => 8,
             Self::Index { index: Index::Slice, on: Tensorness::Tensor } => 2,
-            Self::IndexEnd { is_store: true, on: Tensorness::Tensor, .. } => 8,
+            Self::IndexEnd { is_store: true, .. } => 12,
+            Self::Truth { on: Tensorness::Tensor } => 2,
             Self::Alias { .. } => MISFIT,
             Self::Attribute { is_registered: true, .. } if traces_calls => 2,
             _ => 0,
@@ -150,16 +157,19 @@ impl Emitter {
                 let fit = match (index, event.name) {
                     (Index::Slice, "slice") | (Index::NewAxis, "unsqueeze") | (Index::Integer, "select") => 0,
                     (Index::Everything, "slice") | (Index::Unknown, "select" | "slice") => 2,
-                    (Index::Unknown, "unsqueeze") | (Index::Unknown | Index::Slice, "item") => 5,
+                    (Index::Unknown, name) if is_conversion(name) => 4,
+                    (Index::Unknown, "unsqueeze") | (Index::Slice, "item") => 5,
                     _ => return None,
                 };
                 Some(fit + on.doubt())
             }
             Self::IndexEnd { is_store, has_unknown_index, on } if is_operator => {
                 let fit = match (event.name, is_store, has_unknown_index) {
-                    ("index", false, true) | ("index_put_", true, true) | ("copy_" | "fill_", true, _) => 0,
+                    ("index", false, true)
+                    | ("index_put_" | "masked_fill_", true, true)
+                    | ("copy_" | "fill_", true, _) => 0,
                     ("alias", true, _) => 2,
-                    (name, _, _) if is_conversion(name) && (*is_store || *has_unknown_index) => 4,
+                    (name, true, _) if is_conversion(name) => 4,
                     _ => return None,
                 };
                 Some(fit + on.doubt())
@@ -182,6 +192,10 @@ impl Emitter {
                 op => (is_operator && op == name && matches!(op, "mT" | "mH" | "real" | "imag")).then_some(0),
             },
             Self::Alias { on } => (is_operator && event.name == "alias").then_some(on.doubt()),
+            Self::Truth { on } => match event.name {
+                "is_nonzero" | "item" if is_operator => Some(on.doubt()),
+                name => (is_frame && (matches!(name, "__bool__" | "__len__") || is_hook(name))).then_some(1),
+            },
             Self::Protocol => protocol(event),
             Self::Comprehension => (is_frame && event.name.ends_with("comp>")).then_some(0),
             _ => None,
@@ -241,7 +255,9 @@ impl Call {
             (SpanKind::Module, Callee::TensorMethod) => Some(8),
             (SpanKind::Module, _) => None,
             (SpanKind::Builtin | SpanKind::Frame, _) if is_named => Some(self.argument_mismatch(event)),
-            (SpanKind::Operator, _) if is_named || runs_operator(&self.name, event.name) => {
+            (SpanKind::Operator, callee)
+                if *callee != Callee::Class && (is_named || runs_operator(&self.name, event.name)) =>
+            {
                 Some(1 + self.argument_mismatch(event))
             }
             (SpanKind::Frame, Callee::Class) if is_constructor(event.name) => Some(0),
@@ -251,10 +267,16 @@ impl Call {
                 (is_wrapper(event.name) || is_constructor(event.name) || is_hook(event.name)).then_some(6)
             }
             (SpanKind::Frame, _) if matches!(event.name, "__getattr__" | "__getattribute__") => None,
+            (SpanKind::Frame, Callee::Routine)
+                if event.wrapped.is_some() || !is_wrapper(event.name) && !is_constructor(event.name) =>
+            {
+                Some(9)
+            }
             (SpanKind::Frame, _) => {
                 Some(if is_wrapper(event.name) || is_constructor(event.name) { 3 } else { 6 })
             }
-            (SpanKind::Builtin, Callee::Routine | Callee::Unknown) => Some(7),
+            (SpanKind::Builtin, Callee::Unknown) => Some(7),
+            (SpanKind::Builtin, Callee::Routine) => Some(14),
             (SpanKind::Builtin, _) => None,
             (SpanKind::Function, _) => Some(if self.name == "apply" { 0 } else { 6 }),
             (SpanKind::Operator, Callee::Function) if is_conversion(event.name) => Some(8),
@@ -280,8 +302,16 @@ impl Call {
                 Operand::Tensor | Operand::Other => {}
             }
         }
-        let lacks_literal =
-            !recorded.is_empty() && self.literals.iter().any(|&literal| !recorded.contains(&Some(literal)));
+        // Keywords may come in any order, so only a permutation is compared in order.
+        let lacks_literal = match event.name {
+            "permute" if recorded.len() == self.literals.len() => {
+                !recorded.iter().flatten().eq(&self.literals)
+            }
+            _ => {
+                !recorded.is_empty()
+                    && self.literals.iter().any(|&literal| !recorded.contains(&Some(literal)))
+            }
+        };
         6 * (Penalty::from(has_other_length) + Penalty::from(lacks_literal))
     }
 }
@@ -307,7 +337,8 @@ fn number_mismatch(has_number: Option<bool>, operands: &[Operand]) -> Penalty {
 
 fn protocol(event: &Event<'_>) -> Option<Penalty> {
     match (event.kind, event.name) {
-        (SpanKind::Operator, "is_nonzero" | "item" | "unbind") => Some(2),
+        (SpanKind::Operator, "item" | "unbind") => Some(2),
+        (SpanKind::Operator, "is_nonzero") => Some(5),
         (SpanKind::Frame, "__getattr__" | "__getattribute__") => None,
         (SpanKind::Frame, "__getitem__") => Some(3),
         (

@@ -296,8 +296,9 @@ impl Builder<'_> {
     fn test(&mut self, test: &Expr) {
         self.expression(test);
         let is_tested_inside = matches!(test.kind, ExprKind::Unary { operator: UnaryOperator::Not, .. });
-        if self.describer.tensorness(test) != Tensorness::NotTensor && !is_tested_inside {
-            self.point(Emitter::Protocol, test.range);
+        let on = self.describer.tensorness(test);
+        if on != Tensorness::NotTensor && !is_tested_inside {
+            self.point(Emitter::Truth { on }, test.range);
         }
     }
 
@@ -407,7 +408,10 @@ impl Builder<'_> {
             Emitter::IndexEnd { is_store, has_unknown_index: indices.contains(&Index::Unknown), on },
             range,
         );
-        if !is_store && !indices.iter().any(|index| matches!(index, Index::NewAxis | Index::Integer)) {
+        if is_store {
+            // Storing in a tensor always ends in an operator; storing in a list leaves no event at all.
+            self.jump(fork, self.state, if on == Tensorness::Tensor { 8 } else { 0 });
+        } else if !indices.iter().any(|index| matches!(index, Index::NewAxis | Index::Integer)) {
             let indexed = self.branch(fork);
             self.point(Emitter::Alias { on }, range);
             self.join([indexed]);

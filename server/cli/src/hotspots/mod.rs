@@ -76,10 +76,9 @@ impl<'a> Hotspots<'a> {
         let (scale, run) = (self.scale, &self.profiled.run);
         let compute = format!("{} {}", scale.per_step(scale.whole.compute()), scale.period());
         let mut lines = vec![match scale.has_kernels {
-            true => format!(
-                "Compute time: {compute}, in {} kernels.",
-                scale.count_per_step(scale.whole.n_kernels)
-            ),
+            true => {
+                format!("Compute time: {compute}. Kernels: {}.", scale.count_per_step(scale.whole.n_kernels))
+            }
             false => format!(
                 "Compute time: {compute}. The profile has no kernels, so this is the operators' host time."
             ),

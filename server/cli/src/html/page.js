@@ -66,7 +66,7 @@ function drawFlame(path) {
 }
 
 function showDetail(place) {
-  const parts = [element("pre", {}, place.code), element("p", {}, `${figure(place.inclusive)} ${report.period}`)];
+  const parts = [element("pre", {}, place.code.replaceAll(/\n\s+/g, "\n  ")), element("p", {}, `${figure(place.inclusive)} ${report.period}`)];
   if (place.precision !== "expression") {
     parts.push(element("p", { className: "quiet" }, `This cost could be narrowed only to the ${place.precision}.`));
   }

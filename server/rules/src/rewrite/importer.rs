@@ -18,8 +18,7 @@ pub(super) fn name_for(
         means(&import.name, &import.target).then(|| format!("{}{rest}", import.name))
     };
     let shortest = preceding(module, at).filter_map(through).min_by_key(|text| text.matches('.').count());
-    let is_free =
-        |alias: &str| means(alias, package) || !module.names(module.whole()).any(|used| used == alias);
+    let is_free = |alias: &str| means(alias, package) || module.mentions(alias).next().is_none();
     let usual = if package == "torch.nn.functional" { "F" } else { package };
     let alias = match shortest {
         Some(text) if text.matches('.').count() <= 1 || !is_free(usual) => return (text, None),

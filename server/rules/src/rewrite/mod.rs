@@ -20,7 +20,7 @@ pub(crate) struct Call {
     pub(crate) function: &'static str,
     pub(crate) arguments: Vec<String>,
     /// What follows the parentheses: `[0]`.
-    pub(crate) suffix: &'static str,
+    pub(crate) suffix: String,
 }
 
 /// The replacement of one chain. Spell its inputs first, then [`finish`](Self::finish) with the call.

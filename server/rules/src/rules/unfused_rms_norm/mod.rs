@@ -7,7 +7,7 @@ use hotfuse_python::flow::{Form, Kind, Op, ValueId};
 use itertools::Itertools;
 
 use self::pattern::{Norm, weight_fits};
-use self::precision::{Coverage, Precision};
+use self::precision::{Casts, Coverage, Precision};
 use crate::body::Body;
 use crate::check::Report;
 use crate::platform::{Target, Version};
@@ -54,7 +54,8 @@ rule! {
     ///   derivative.
     ///
     /// `F.rms_norm` needs torch 2.4, and 2.6 for half inputs. It is a fused kernel on CUDA from torch 2.9;
-    /// before that, and on CPU, expect shorter code and little else.
+    /// before that, and on CPU, expect shorter code and little else. From torch 2.12, CUDA's autocast makes
+    /// it return float32, so a safe fix for half inputs ends in `.type_as(x)`.
     id: "unfused-rms-norm",
     keywords: ["mean", "sum"],
     check: check,
@@ -85,8 +86,7 @@ fn report(body: &Body<'_>, readings: &[Norm]) -> Option<Report> {
         // A chain that works in float32 promotes its weight; the call needs that spelled out.
         let may_widen = norm.weight.is_some() && matches!(body.op(norm.x), Op::Cast(..));
         for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
-            let precision = precision::judge(body, norm, widens_weight);
-            attempts.push(Attempt { norm, precision, edits: rewrite(body, norm, widens_weight) });
+            attempts.push(attempt(body, norm, widens_weight));
         }
     }
     let best = attempts.into_iter().rev().max_by_key(|Attempt { norm, precision, edits }| {
@@ -94,8 +94,8 @@ fn report(body: &Body<'_>, readings: &[Norm]) -> Option<Report> {
         (
             is_feasible,
             norm.weight.is_some(),
-            precision.fits_profile != Some(false),
             precision.coverage.min(Coverage::Uniform),
+            precision.fits_profile != Some(false),
         )
     })?;
     let is_ascend = body.platform.target == Target::Ascend;
@@ -119,12 +119,26 @@ fn report(body: &Body<'_>, readings: &[Norm]) -> Option<Report> {
     })
 }
 
-fn rewrite(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Result<Vec<Edit>, Refusal> {
+/// A cast of the result is added only where it alone makes the fix safe.
+fn attempt<'a>(body: &Body<'_>, norm: &'a Norm, widens_weight: bool) -> Attempt<'a> {
+    let [plain, restoring] = [false, true].map(|restores_dtype| {
+        let casts = Casts { widens_weight, restores_dtype };
+        (casts, precision::judge(body, norm, casts))
+    });
+    let (casts, precision) = if plain.1.is_right() != Some(true) && restoring.1.is_right() == Some(true) {
+        restoring
+    } else {
+        plain
+    };
+    Attempt { norm, precision, edits: rewrite(body, norm, casts) }
+}
+
+fn rewrite(body: &Body<'_>, norm: &Norm, casts: Casts) -> Result<Vec<Edit>, Refusal> {
     let mut rewrite = Rewrite::new(body, norm.root, &norm.chain);
     let x = rewrite.spell(norm.x)?;
     let eps = norm.eps.map_or(Ok("0.0".to_owned()), |eps| rewrite.spell(eps))?;
     let weight = match norm.weight {
-        Some(weight) if widens_weight => Some(format!("{}.float()", rewrite.spell_atom(weight)?)),
+        Some(weight) if casts.widens_weight => Some(format!("{}.float()", rewrite.spell_atom(weight)?)),
         weight => weight.map(|weight| rewrite.spell(weight)).transpose()?,
     };
     let call = if body.platform.target == Target::Ascend {
@@ -133,14 +147,15 @@ fn rewrite(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Result<Vec<Edit
         Call {
             function: "torch_npu.npu_rms_norm",
             arguments: vec![x, weight, format!("epsilon={eps}")],
-            suffix: "[0]",
+            suffix: "[0]".to_owned(),
         }
     } else {
         // `x.float().shape` would cast a second time.
         let sized = rewrite.spell_atom(if x.ends_with(')') { body.uncast(norm.x) } else { norm.x })?;
         let rest = weight.map_or_else(|| vec![format!("eps={eps}")], |weight| vec![weight, eps.clone()]);
+        let suffix = if casts.restores_dtype { format!(".type_as({x})") } else { String::new() };
         let arguments = [vec![x, format!("({sized}.shape[-1],)")], rest].concat();
-        Call { function: "torch.nn.functional.rms_norm", arguments, suffix: "" }
+        Call { function: "torch.nn.functional.rms_norm", arguments, suffix }
     };
     rewrite.finish(&call)
 }
@@ -155,7 +170,7 @@ fn prove(body: &Body<'_>, Attempt { norm, precision, .. }: &Attempt<'_>, proof: 
             body.through_casts(norm.x).into_iter().flat_map(|x| body.seen_tensors(x)).map(|x| x.shape.len());
         let fits = ranks.map(|rank| (2..=8).contains(&rank)).min();
         proof.require(fits, format!("`{x}` has 2 to 8 dimensions"));
-        if body.module.names(body.module.whole()).contains("create_graph") {
+        if body.module.mentions("create_graph").next().is_some() {
             proof.refute("this file uses `create_graph`, and `npu_rms_norm` has no second derivative");
         }
     } else if let Some(torch) = body.platform.torch.filter(|&torch| torch < AVAILABLE_SINCE) {
@@ -173,10 +188,7 @@ fn prove(body: &Body<'_>, Attempt { norm, precision, .. }: &Attempt<'_>, proof: 
             "the call returned the dtype that the chain does".to_owned()
         }
     };
-    let by_source = [Coverage::Nothing, Coverage::Everything]
-        .contains(&precision.coverage)
-        .then_some(precision.coverage == Coverage::Everything);
-    proof.require(precision.fits_profile.or(by_source), condition);
+    proof.require(precision.is_right(), condition);
     if let Some((id, weight)) = norm.weight.zip(weight) {
         proof.require(
             weight_fits(body, id, Some(norm.x)),
@@ -233,7 +245,7 @@ fn is_fallback(body: &Body<'_>, norm: &Norm) -> bool {
 /// What a fix leaves behind of a norm that was split over two methods.
 fn is_unused_helper(body: &Body<'_>) -> bool {
     let function = body.module.function(body.flow.function);
-    let n_mentions = body.module.names(body.module.whole()).filter(|name| *name == function.name).count();
+    let n_mentions = body.module.mentions(&function.name).count();
     let n_definitions = body.module.functions().filter(|(_, other)| other.name == function.name).count();
     function.name.starts_with('_')
         && !function.name.ends_with("__")

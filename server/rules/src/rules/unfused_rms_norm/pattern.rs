@@ -1,7 +1,7 @@
 //! Recognises `x * rsqrt(mean(x * x) + eps) * weight`, however it is grouped and cast.
 
 use hotfuse_python::flow::{Form, Kind, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Div, Mul, Pow};
+use hotfuse_python::syntax::BinaryOperator::{Add, Div, Mul, Pow, Sub};
 
 use crate::body::Body;
 
@@ -59,7 +59,9 @@ fn mean_square(body: &Body<'_>, id: ValueId) -> Option<Partial> {
         Op::Binary(Mul, a, b) if body.flow.same(body.uncast(a), body.uncast(b)) => vec![a, b],
         _ => return None,
     };
-    body.is_last_axis(axis).then(|| Partial {
+    // With its mean taken off, `x` is on its way through a LayerNorm, which has a fused operator of its own.
+    let is_centred = matches!(*body.op(body.uncast(entries[0])), Op::Binary(Sub, _, mean) if matches!(body.op(mean), Op::Torch("mean", _)));
+    (body.is_last_axis(axis) && !is_centred).then(|| Partial {
         top: id,
         chain: [body.through_casts(input), vec![id]].concat(),
         entries,

@@ -1,0 +1,13 @@
+//! The binary, driven from outside. These need only Rust; the tests in `tests/python` need torch and editors.
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod alignment;
+mod bad_input;
+mod check;
+mod hotspots;
+mod matching;
+mod real_profiles;
+mod server;
+mod server_profiles;
+mod support;
+mod totals;

@@ -1,0 +1,69 @@
+//! Third-party profiles from real devices. They are not in this repository; set `HOTFUSE_PROFILES` to a
+//! folder of them, with a `SOURCES.md` above it that lists their figures.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Project, assert_nothing_is_lost, hotfuse, output, to_nanos};
+
+fn profiles() -> Option<PathBuf> {
+    let folder = std::env::var_os("HOTFUSE_PROFILES").map(PathBuf::from);
+    if folder.is_none() {
+        // Unlike `eprintln!`, this is not captured.
+        writeln!(
+            std::io::stderr(),
+            "NOT RUN: the tests on third-party profiles; HOTFUSE_PROFILES is not set"
+        )
+        .unwrap();
+    }
+    folder
+}
+
+/// Each profile's name, with its kernels, their time and those on the AI CPU.
+fn listed_figures(folder: &Path) -> Vec<(String, [String; 3])> {
+    let table = std::fs::read_to_string(folder.join("../SOURCES.md")).unwrap();
+    let row = |line: &str| match line
+        .split('|')
+        .map(|cell| cell.trim().trim_matches('`').to_owned())
+        .collect::<Vec<_>>()[..]
+    {
+        [_, ref name, _, _, ref kernels, ref time, ref ai_cpu, _] if folder.join(name).is_dir() => {
+            Some((name.clone(), [kernels, time, ai_cpu].map(String::clone)))
+        }
+        _ => None,
+    };
+    table.lines().filter_map(row).collect()
+}
+
+#[test]
+fn each_gives_its_listed_figures_or_names_its_unread_format() {
+    let Some(folder) = profiles() else { return };
+    let (project, listed) = (Project::new(), listed_figures(&folder));
+    assert!(!listed.is_empty());
+    for (name, [kernels, time, ai_cpu]) in listed {
+        let output = output(
+            hotfuse(&project.root)
+                .args(["hotspots", "--format", "json", "--profile"])
+                .arg(folder.join(&name)),
+        );
+        if name.contains("-db-") || name.starts_with("msprof") {
+            assert!(output.code == 2 && output.stderr.contains("does not read"), "{name}: {output:?}");
+            continue;
+        }
+        let report = output.json();
+        assert_nothing_is_lost(&report);
+        if kernels != "-" {
+            let summary = &report["summary"];
+            assert_eq!(
+                [summary["kernels"].to_string(), summary["ai_cpu_kernels"].to_string()],
+                [kernels, ai_cpu],
+                "{name}"
+            );
+            assert_eq!(
+                to_nanos(&summary["kernel_time_us"]),
+                to_nanos(&time.parse::<f64>().unwrap().into()),
+                "{name}"
+            );
+        }
+    }
+}

@@ -1,0 +1,41 @@
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "llama"
+BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "hotfuse"
+
+
+def hotfuse(*arguments):
+    done = subprocess.run([BINARY, *arguments], capture_output=True, text=True, cwd=ROOT / "docs")
+    assert done.returncode in (0, 1), done.stderr
+    return done.stdout
+
+
+def hotspots(*paths, profile):
+    return json.loads(hotfuse("hotspots", *paths, "--profile", profile, "--format", "json"))
+
+
+def program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    if found is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{names[0]} is not installed; scripts/test installs it")
+    return found
+
+
+def import_file(path):
+    """Import the file as it is now, under a name of its own."""
+    name = f"imported_{len(sys.modules)}"
+    module = sys.modules[name] = importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location(name, path)
+    )
+    exec(compile(path.read_text(), path, "exec"), vars(module))
+    return module

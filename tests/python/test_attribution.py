@@ -1,0 +1,84 @@
+"""Guards how often cost lands on the true expression, in real recordings made here."""
+
+import inspect
+
+import pytest
+import torch
+import transformers
+import truth
+from support import EXAMPLE, hotspots, import_file
+from syntax import constructs, helpers
+from torch.profiler import profile
+from torch.utils.checkpoint import checkpoint
+
+SIZES = {"vocab_size": 64, "hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
+
+
+def every_construct():
+    net, x = constructs.Net(), torch.randn(4, 8)
+    return lambda: net(x), [constructs.__file__, helpers.__file__]
+
+
+def the_example():
+    module = import_file(EXAMPLE / "model.py")
+    model = module.LanguageModel(module.Config())
+    return lambda: model(torch.ones(2, 8, dtype=torch.long)), [str(EXAMPLE / "model.py")]
+
+
+def from_transformers(name, **sizes):
+    config = transformers.AutoConfig.for_model(name, **SIZES, **sizes)
+    model = transformers.AutoModel.from_config(config, attn_implementation="eager")
+    tokens = torch.randint(3, 64, (2, 8))
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens).tril(6)}
+    if config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = tokens
+    return lambda: model(**inputs)[0], [inspect.getfile(type(model))]
+
+
+MODELS = {
+    "constructs": every_construct,
+    "example": the_example,
+    "bert": lambda: from_transformers("bert", intermediate_size=32),
+    "mixtral": lambda: from_transformers("mixtral", intermediate_size=32, num_key_value_heads=1),
+    "t5": lambda: from_transformers("t5", d_ff=32, num_decoder_layers=1),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_cost_lands_on_the_true_expression(name, tmp_path):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    forward, paths = MODELS[name]()
+    recorded = truth.record(forward, paths, tmp_path)
+    for trace, min_placed in [("lines.json", 0.98), ("no_lines.json", 0.95)]:
+        score = truth.score(recorded, paths, tmp_path / trace)
+        assert score.placed >= min_placed and score.wrong <= 0.01 and score.backward >= 0.95, (trace, score)
+
+
+def block(x):
+    return x.sin().exp()
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_recomputation_is_backward_cost_of_its_own_expression(use_reentrant, tmp_path):
+    x = torch.randn(8, requires_grad=True)
+    with profile(with_stack=True) as recorded:
+        checkpoint(block, x, use_reentrant=use_reentrant).sum().backward()
+    recorded.export_chrome_trace(str(tmp_path / "trace.json"))
+    sites = hotspots(__file__, profile=tmp_path)["sites"]
+    inside = {site["op"]: site for site in sites if site["function"] == "block"}
+    assert sorted(inside) == ["aten::exp", "aten::sin"]
+    assert all(site["calls"] == 1 and site["backward_us"] > 0 for site in inside.values())
+    assert all(site["precision"] == "expression" for site in sites)
+
+
+def test_compiled_code_stays_on_the_call_that_launched_it(tmp_path):
+    compiled, x = torch.compile(block, backend="aot_eager"), torch.randn(8, requires_grad=True)
+    compiled(x).sum().backward()
+    with profile(with_stack=True) as recorded:
+        compiled(x).sum().backward()
+    recorded.export_chrome_trace(str(tmp_path / "trace.json"))
+    sites = hotspots(__file__, profile=tmp_path)["sites"]
+    (region,) = [site for site in sites if site["label"] == "torch.compile"]
+    assert region["end_column"] - region["column"] == len("compiled(x)") and region["backward_us"] > 0
+    assert not [site for site in sites if site["function"] == "block" or site["stale"]]

@@ -1,0 +1,103 @@
+"""Every fix is applied and run under real torch, and compared with the code that it replaced."""
+
+import shutil
+
+import pytest
+import torch
+from support import ROOT, hotfuse, import_file
+
+FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("*/*.py"))
+TARGETS = ["cuda", "ascend"]
+WIDTH = 16
+# Of the largest value: the two sides round at different points.
+TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
+
+
+def results(model, *inputs):
+    """The output, and the gradients of a random projection of it."""
+    output = model(*inputs)
+    if not output.requires_grad:
+        return [output]
+    torch.manual_seed(2)
+    leaves = [tensor for tensor in (*inputs, *model.parameters()) if tensor.requires_grad]
+    loss = (output.float() * torch.randn(output.shape)).sum()
+    return [output, *torch.autograd.grad(loss, leaves, allow_unused=True)]
+
+
+def assert_same(before, after, tolerance, name):
+    for old, new in zip(before, after, strict=True):
+        assert (old is None) == (new is None), name
+        if old is not None:
+            atol = tolerance * old.abs().max().item()
+            torch.testing.assert_close(new, old, rtol=0, atol=atol, msg=lambda detail: f"{name}: {detail}")
+
+
+def randomised(model, dtype):
+    """Weights start as ones, which would hide one that a fix dropped."""
+    torch.manual_seed(1)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * parameter.abs().mean() / 3)
+    return model.to(dtype)
+
+
+def run_fixture(module, input_dtype, weight_dtype):
+    ran = {}
+    for name, layer in vars(module).items():
+        if isinstance(layer, type) and "forward" in vars(layer):
+            model = randomised(layer(WIDTH), weight_dtype)
+            # Small enough for a wrong eps to show.
+            x = (torch.randn(2, 3, WIDTH) / 20).to(input_dtype).requires_grad_()
+            ran[name] = results(model, x)
+    assert ran
+    return ran
+
+
+def compare_fixture(fixture, folder, flags, dtype_pairs):
+    copy = folder / shutil.copy(fixture, folder)
+    hotfuse("check", copy, "--fix", *flags)
+    original, fixed = import_file(fixture), import_file(copy)
+    for dtypes in dtype_pairs:
+        before, after = run_fixture(original, *dtypes), run_fixture(fixed, *dtypes)
+        for name in before:
+            assert_same(before[name], after[name], max(map(TOLERANCE.get, dtypes)), f"{name} {dtypes}")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_unsafe_fixes_hold_under_their_conditions(fixture, target, tmp_path):
+    pairs = [(torch.float32, torch.float32), (torch.bfloat16, torch.bfloat16)]
+    compare_fixture(fixture, tmp_path, ["--unsafe-fixes", "--target", target], pairs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_safe_fixes_hold_for_mixed_dtypes_too(fixture, target, tmp_path):
+    pairs = [
+        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.bfloat16),
+        (torch.float16, torch.bfloat16),
+    ]
+    compare_fixture(fixture, tmp_path, ["--target", target], pairs)
+
+
+def test_the_comparison_catches_a_broken_condition(tmp_path):
+    fixture = ROOT / "tests" / "fixtures" / "unfused-rms-norm" / "spellings.py"
+    with pytest.raises(AssertionError, match="CastBeforeWeight.*dtype"):
+        compare_fixture(
+            fixture, tmp_path, ["--unsafe-fixes", "--target", "ascend"], [(torch.bfloat16, torch.float32)]
+        )
+
+
+@pytest.mark.parametrize(("target", "call"), [("cpu", "F.rms_norm("), ("ascend", "torch_npu.npu_rms_norm(")])
+def test_the_fixed_example_keeps_its_outputs_and_gradients(example, target, call):
+    def run():
+        module = import_file(example / "model.py")
+        torch.manual_seed(0)
+        model = randomised(module.LanguageModel(module.Config()), torch.float32)
+        return results(model, torch.randint(512, (2, 32)))
+
+    before = run()
+    hotfuse("check", example, "--profile", example / "profile", "--target", target, "--fix")
+    assert call in (example / "model.py").read_text()
+    assert_same(before, run(), TOLERANCE[torch.float32], "the example")

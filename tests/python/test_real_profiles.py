@@ -1,0 +1,80 @@
+"""Third-party recordings from real devices, against the releases that they were recorded with.
+
+They are not in this repository. Set HOTFUSE_PROFILES to a folder of them.
+"""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import ROOT, hotspots
+from test_neovim import fix_in_neovim
+
+PROFILES = Path(os.environ.get("HOTFUSE_PROFILES", "")).resolve()
+QWEN2 = "transformers/models/qwen2/modeling_qwen2.py"
+
+pytestmark = pytest.mark.skipif("HOTFUSE_PROFILES" not in os.environ, reason="HOTFUSE_PROFILES is not set")
+
+
+def released_file(requirement, path):
+    folder = ROOT / ".tools" / "releases" / requirement
+    if not (folder / path).exists():
+        download = ["download", "--quiet", "--no-deps", "--only-binary", ":all:", "--python-version", "3.11"]
+        subprocess.run([sys.executable, "-m", "pip", *download, "--dest", folder, requirement], check=True)
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            wheel.extract(path, folder)
+    return folder / path
+
+
+def totals(sites, group, field):
+    sums = Counter()
+    for site in sites:
+        sums[site[group]] += site[field]
+    return {key: round(total, 3) for key, total in sums.items() if total}
+
+
+def test_alexnet_on_ascend_has_its_cost_per_line():
+    source = released_file("torchvision==0.16.0", "torchvision/models/alexnet.py")
+    sites = hotspots(source, profile=PROFILES / "ascend-text-level1")["sites"]
+    assert totals(sites, "line", "forward_us") == {48: 1687.609, 49: 67.742, 51: 558.910}
+    assert totals(sites, "line", "backward_us") == {48: 2658.326, 49: 61.702, 51: 645.189}
+    assert totals(sites, "line", "kernels") == {48: 34 + 67, 49: 3 + 3, 51: 9 + 18}
+
+
+def test_qwen2s_norm_splits_into_its_eight_operators():
+    sites = hotspots(released_file("transformers==4.49.0", QWEN2), profile=PROFILES / "cuda-2025-qwen2")[
+        "sites"
+    ]
+    assert totals(sites, "function", "forward_us")["Qwen2RMSNorm.forward"] == 7377.993
+    norm = [site for site in sites if site["function"] == "Qwen2RMSNorm.forward"]
+    assert [(site["precision"], site["calls"]) for site in norm] == [("expression", 49)] * 8
+    operators = sorted(site["op"].removeprefix("aten::") for site in norm)
+    assert operators == ["add", "mean", "mul", "mul", "pow", "rsqrt", "to", "to"]
+
+
+def test_nothing_lands_on_a_wrong_function_of_a_later_release():
+    old, new = (released_file(f"transformers=={version}", QWEN2) for version in ["4.49.0", "4.51.3"])
+    recorded, moved = (hotspots(path, profile=PROFILES / "cuda-2025-qwen2")["sites"] for path in [old, new])
+    true_costs, costs = (totals(sites, "function", "forward_us") for sites in [recorded, moved])
+    assert costs.items() <= true_costs.items() and "Qwen2RMSNorm.forward" in costs
+    classes = [node for node in ast.parse(new.read_text()).body if isinstance(node, ast.ClassDef)]
+    for site in moved:
+        around = [node.name for node in classes if node.lineno <= site["line"] <= node.end_lineno]
+        assert around == site["function"].split(".")[:-1]
+
+
+def test_neovim_fixes_qwen2_for_ascend(tmp_path):
+    folder = shutil.copytree(
+        PROFILES / "cuda-2025-qwen2", tmp_path / "project", copy_function=shutil.copyfile
+    )
+    folder.chmod(0o755)
+    source = Path(shutil.copy(released_file("transformers==4.49.0", QWEN2), folder))
+    seen = fix_in_neovim(source)
+    assert "7.38 ms per step, 16.2% of compute time" in seen["message"] and seen["n_hints"] > 10
+    assert "npu_rms_norm(hidden_states, self.weight, epsilon=self.variance_epsilon)[0]" in source.read_text()
