@@ -62,6 +62,20 @@ fn call_stacks_are_narrowed_from_lines_to_expressions() {
 }
 
 #[test]
+fn call_stacks_tell_nested_modules_apart_by_what_they_ran() {
+    let source = "class A:\n    def forward(self, x):\n        return self.b(self.a(x))\n";
+    let called = "torch/nn/modules/module.py(9): _call_impl|m.py(4): forward";
+    let tree = format!(
+        "op aten::linear; kernel 1; stack torch/nn/modules/linear.py(5): forward|{called}\n\
+         op aten::relu; kernel 2; stack torch/nn/modules/activation.py(5): forward|{called}"
+    );
+    assert_snapshot!(sites(source, &tree), @r"
+    self.a(x) | aten::linear | 1
+    self.b(self.a(x)) | aten::relu | 2
+    ");
+}
+
+#[test]
 fn graphs_and_compiled_code_stay_on_the_launching_call() {
     let source = "def inner(x):\n    return x + 1\ndef f(graph, compiled, x):\n    graph.replay()\n    return compiled(x)\n";
     let tree = "

@@ -61,13 +61,21 @@ fn a_moved_function_is_followed_even_if_a_namesake_took_its_line() {
 
 #[test]
 fn a_changed_body_is_stale_and_shows_no_expression() {
-    for body in ["x.cos() * 2", "x.sin() / 2", "x.sin().exp() * 2", "x.sin() * 2 + 1", "x * 2"] {
+    for body in
+        ["x.cos() * 2", "x.sin() / 2", "x.sin().exp() * 2", "x.sin() * 2 + 1", "x * 2", "(x + 1).sin() * 2"]
+    {
         assert_eq!(
             sites_after_edit(&LAYERS.replace("x.sin() * 2", body)),
             "stale function Scale.forward | aten::mul | 1\nstale function Scale.forward | aten::sin | 1\n",
             "{body}"
         );
     }
+}
+
+#[test]
+fn a_new_line_of_code_is_stale_even_if_it_might_have_left_no_event() {
+    let edited = LAYERS.replace("        return x.sin() *", "        self.n += 1\n        return x.sin() *");
+    assert!(sites_after_edit(&edited).starts_with("stale function Scale.forward"));
 }
 
 #[test]

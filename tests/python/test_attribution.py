@@ -50,13 +50,13 @@ def test_cost_lands_on_the_true_expression(name, tmp_path):
     torch.set_num_threads(1)
     forward, paths = MODELS[name]()
     recorded = truth.record(forward, paths, tmp_path)
-    for trace, min_placed in [("lines.json", 0.98), ("no_lines.json", 0.95)]:
+    for trace, min_placed in [("lines.json", 0.98), ("no_lines.json", 0.95), ("call_stacks.json", 0.95)]:
         score = truth.score(recorded, paths, tmp_path / trace)
         assert score.placed >= min_placed and score.wrong <= 0.01 and score.backward >= 0.95, (trace, score)
 
 
 def block(x):
-    return x.sin().exp()
+    return x.sin().exp().neg()
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
@@ -67,7 +67,7 @@ def test_recomputation_is_backward_cost_of_its_own_expression(use_reentrant, tmp
     recorded.export_chrome_trace(str(tmp_path / "trace.json"))
     sites = hotspots(__file__, profile=tmp_path)["sites"]
     inside = {site["op"]: site for site in sites if site["function"] == "block"}
-    assert sorted(inside) == ["aten::exp", "aten::sin"]
+    assert sorted(inside) == ["aten::exp", "aten::neg", "aten::sin"]
     assert all(site["calls"] == 1 and site["backward_us"] > 0 for site in inside.values())
     assert all(site["precision"] == "expression" for site in sites)
 

@@ -5,6 +5,7 @@ executed. The range around an operator is its truth; hotfuse gets the trace with
 """
 
 import json
+import re
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from support import hotspots
 from torch.profiler import profile, record_function
 
 PREFIX = "instruction "
+FRAME = re.compile(r"(.*)\(\d+\): (.*)")
 NODE = "autograd::engine::evaluate_function"
 
 
@@ -38,7 +40,8 @@ def instruction_ranges(paths):
             open_ranges.pop().__exit__(None, None, None)
         if frame:
             _, end_line, _, end_column = positions(frame.f_code)[frame.f_lasti // 2]
-            name = f"{PREFIX}{paths.index(frame.f_code.co_filename)} {end_line or 0} {(end_column or 0) + 1}"
+            file = paths.index(frame.f_code.co_filename)
+            name = f"{PREFIX}{file} {end_line or 0} {(end_column or 0) + 1} {frame.f_lineno}"
             open_ranges.append(record_function(name).__enter__())
 
     def follow(frame, event, _):
@@ -58,10 +61,10 @@ def true_costs(events, paths):
     """Forward calls and backward microseconds, by file, end of expression and operator."""
     calls, backward, makers = Counter(), Counter(), {}
     expression, outer, outer_end = None, None, 0
-    for event in sorted(events, key=lambda event: (event["ts"], -event.get("dur", 0))):
+    for event in events:
         name, sequence = event["name"], event.get("args", {}).get("Sequence number")
         if name.startswith(PREFIX):
-            file, line, column = map(int, name.removeprefix(PREFIX).split())
+            file, line, column = map(int, name.split()[1:4])
             expression = (paths[file], line, column), event["ts"] + event["dur"]
         if event.get("cat") != "cpu_op":
             continue
@@ -81,8 +84,27 @@ def true_costs(events, paths):
     return calls, backward
 
 
+def with_call_stacks(events):
+    """The operators alone, each with a call stack, as torch_npu and torch 1.9 write them."""
+    calls, instruction, operators = [], None, []
+    for event in events:
+        calls = [call for call in calls if call["ts"] + call["dur"] > event["ts"]]
+        if event["name"].startswith(PREFIX):
+            instruction = event
+        elif event.get("cat") == "python_function":
+            calls.append(event)
+        elif event.get("cat") == "cpu_op":
+            is_known = instruction and event["ts"] < instruction["ts"] + instruction["dur"]
+            line = instruction["name"].split()[-1] if is_known else 0
+            lines = [call["args"].get("CallFrom", ":0").rpartition(":")[2] for call in calls[1:]] + [line]
+            frames = zip((FRAME.fullmatch(call["name"]) for call in calls), lines, strict=False)
+            stack = [f"{frame[1]}({at}): {frame[2]}" for frame, at in frames if frame]
+            operators.append(event | {"args": event["args"] | {"Call stack": ";".join(reversed(stack))}})
+    return operators
+
+
 def record(forward, paths, folder):
-    """Write the trace as this torch does and as one without `CallFrom` does, and give the truth."""
+    """Write the trace as this torch does, without `CallFrom`, and as call stacks; and give the truth."""
     forward().sum().backward()
     with profile(with_stack=True, record_shapes=True) as recorded:
         with instruction_ranges(paths):
@@ -90,6 +112,8 @@ def record(forward, paths, folder):
         output.sum().backward()
     recorded.export_chrome_trace(str(folder / "marked.json"))
     events = json.loads((folder / "marked.json").read_text())["traceEvents"]
+    events.sort(key=lambda event: (event["ts"], -event.get("dur", 0)))
+    (folder / "call_stacks.json").write_text(json.dumps({"traceEvents": with_call_stacks(events)}))
     stock = [event for event in events if not event["name"].startswith(PREFIX)]
     (folder / "lines.json").write_text(json.dumps({"traceEvents": stock}))
     for event in stock:

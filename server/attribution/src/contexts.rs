@@ -1,7 +1,5 @@
 //! Gives each span its context: the chain of modules and source places that led to it.
 
-use std::rc::Rc;
-
 use foldhash::HashSet;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
 use hotfuse_python::FunctionId;
@@ -49,7 +47,8 @@ impl<'a> Contexts<'a> {
             if !has_cost[id.index()] || is_unit(span.kind) {
                 continue;
             }
-            let located = (span.kind == SpanKind::Frame).then(|| locator.locate(id, &has_cost)).flatten();
+            let located =
+                if span.kind == SpanKind::Frame { locator.locate(id, &has_cost) } else { Vec::new() };
             let mut inner = contexts.of(id);
             if span.kind == SpanKind::Module {
                 inner = contexts.extend(inner, Link::Module(module_class(profile.name(id))));
@@ -66,8 +65,10 @@ impl<'a> Contexts<'a> {
             for (position, child) in
                 profile.children(id).enumerate().filter(|(_, child)| has_cost[child.index()])
             {
-                contexts.of_span[child.index()] =
-                    located.as_ref().map_or(inner, |located| contexts.enter(inner, located, position));
+                contexts.of_span[child.index()] = match located.get(position) {
+                    Some(Some((call, position))) => contexts.enter(inner, call, *position),
+                    _ => inner,
+                };
                 pending.push(child);
             }
         }
@@ -100,7 +101,7 @@ impl<'a> Contexts<'a> {
         self.stale.contains(&function)
     }
 
-    fn enter(&mut self, outer: ContextId, located: &Rc<Located>, position: usize) -> ContextId {
+    fn enter(&mut self, outer: ContextId, located: &Located, position: usize) -> ContextId {
         let function = (located.file_idx, located.function);
         if located.origins.is_none() {
             self.stale.insert(function);

@@ -57,15 +57,45 @@ impl<'a> Locator<'a> {
         self.matches.contains_key(&frame)
     }
 
-    pub(crate) fn locate(&mut self, id: SpanId, has_cost: &[bool]) -> Option<Rc<Located>> {
-        let (profile, span) = (self.profile, self.profile.span(id));
-        let file = *self.matches.get(&span.name)?;
-        let call = Call {
-            frame: span.name,
-            class: enclosing_class(profile, id),
-            cut: Cut { at_start: span.was_running, at_end: profile.is_last_on_thread(id) },
-            children: profile.children(id).map(|child| self.events.child(child, has_cost)).collect(),
+    /// For each child of the frame `id`, the call that it belongs to and its position there.
+    pub(crate) fn locate(&mut self, id: SpanId, has_cost: &[bool]) -> Vec<Option<(Rc<Located>, usize)>> {
+        let Some(&file) = self.matches.get(&self.profile.span(id).name) else { return Vec::new() };
+        let children: Vec<_> =
+            self.profile.children(id).map(|child| self.events.child(child, has_cost)).collect();
+        let mut places = Vec::with_capacity(children.len());
+        for children in self.split_calls(id, file, children) {
+            let (n_children, located) = (children.len(), self.locate_call(id, file, children));
+            places.extend((0..n_children).map(|position| Some((located.clone()?, position))));
+        }
+        places
+    }
+
+    /// In call stacks, `self.b(self.a(x))` shows as one `forward` if both classes are in one file.
+    fn split_calls(&self, id: SpanId, file: FileMatch, children: Vec<Child>) -> Vec<Vec<Child>> {
+        if self.profile.stacks != Stacks::CallSites || !file.is_in_place {
+            return vec![children];
+        }
+        let (module, frame) =
+            (&self.files[file.file_idx].module, self.profile.frame(self.profile.span(id).name));
+        let namesakes: Vec<_> = module
+            .functions()
+            .filter(|(_, function)| frame.is_some_and(|frame| function.name == frame.function))
+            .collect();
+        let owner = |child: &Child| {
+            namesakes
+                .iter()
+                .rposition(|(_, function)| child.line.is_some_and(|line| spans_line(module, function, line)))
         };
+        children.chunk_by(|a, b| a.line == b.line || owner(a) == owner(b)).map(<[_]>::to_vec).collect()
+    }
+
+    fn locate_call(&mut self, id: SpanId, file: FileMatch, children: Vec<Child>) -> Option<Rc<Located>> {
+        let (profile, span) = (self.profile, self.profile.span(id));
+        // Checkpointing stops a recomputation with an exception, as soon as it has what it needs.
+        let is_in_backward =
+            profile.ancestors(id).any(|outer| profile.span(outer).kind == SpanKind::Backward);
+        let cut = Cut { at_start: span.was_running, at_end: is_in_backward || profile.is_last_on_thread(id) };
+        let call = Call { frame: span.name, class: enclosing_class(profile, id), cut, children };
         let located = match self.located.get(&call) {
             Some(known) => known.clone(),
             None => {
@@ -137,15 +167,36 @@ impl<'a> Locator<'a> {
         match first_line {
             _ if at_shift.is_some() => at_shift,
             None if shift.is_some() => None,
-            // Call stacks hold little but lines, so they must fit at exactly one distance.
+            // Call stacks hold little but lines, so one distance must fit better than any other.
             Some(first_line) if self.profile.stacks == Stacks::CallSites => {
                 let shifts = aligner.lines().map(|line| i64::from(line) - i64::from(first_line));
-                shifts.filter_map(|shift| align(Some(shift))).exactly_one().ok()
+                let mut best =
+                    shifts.filter_map(|shift| align(Some(shift))).min_set_by_key(|fit| fit.penalty);
+                let mut alignment = best.pop()?;
+                if !best.is_empty() {
+                    alignment.origins.fill(Origin::Function);
+                }
+                Some(alignment)
             }
-            // A new comment moves lines without changing the body.
-            _ => align(None),
+            _ => align(None).filter(|alignment| {
+                let first_line = module.line(module.function(id).range.start);
+                let start = shift
+                    .and_then(|shift| Some((u32::try_from(i64::from(first_line) - shift).ok()?, first_line)));
+                only_comments_were_added(module, alignment.lines.iter().copied().chain(start))
+            }),
         }
     }
+}
+
+/// Whether comments and blank lines can account for each gap that has grown between recorded lines.
+fn only_comments_were_added(module: &Module, lines: impl Iterator<Item = (u32, u32)>) -> bool {
+    let is_inert = |line: &u32| {
+        let text = module.text()[module.lines().range(*line, module.text())].trim_start();
+        text.is_empty() || text.starts_with(['#', '"', '\''])
+    };
+    lines.sorted().dedup().tuple_windows().all(|((old_above, above), (old_below, below))| {
+        (above + 1..below).filter(|line| !is_inert(line)).count() < (old_below - old_above).max(1) as usize
+    })
 }
 
 /// Those of `functions` that `class` defines or inherits, the nearest first.

@@ -63,6 +63,14 @@ def loops(x):
     return x + first - rest[0]
 
 
+def number_or_tensor(x, beta=0.5):
+    if isinstance(beta, torch.Tensor):
+        beta = beta.to(x.device)
+    # A mode routes every operation through Python.
+    with torch.device("cpu"):
+        return x * (1 - beta) + x.view(4, 8) / 3
+
+
 def powers(x):
     yield x.square()
     for exponent in (3, 4):
@@ -114,6 +122,6 @@ class Net(nn.Module):
 
     def forward(self, x):
         x = self.rest(self.activation(self.first(x))) * self.scale
-        for step in (operators, in_place, branches, loops, nested, decorated):
+        for step in (operators, in_place, branches, loops, number_or_tensor, nested, decorated):
             x = step(x).tanh()
         return Cube.apply(x) + subscripts(x)

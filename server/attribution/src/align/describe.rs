@@ -2,7 +2,7 @@
 
 use hotfuse_python::flow::{Flow, Kind, Kinds, is_tensor_method};
 use hotfuse_python::syntax::{Argument, Expr, ExprKind};
-use hotfuse_python::{FunctionId, Meaning, Module};
+use hotfuse_python::{FunctionId, Meaning, Module, TextRange};
 
 use super::emitter::{Call, Callee, Emitter, Index, Tensorness};
 use super::events::MAX_LITERAL;
@@ -12,12 +12,19 @@ pub(super) struct Describer<'a> {
     function: FunctionId,
     flow: Flow,
     kinds: Kinds,
+    certain_kinds: Kinds,
 }
 
 impl<'a> Describer<'a> {
     pub(super) fn new(module: &'a Module, function: FunctionId) -> Self {
         let flow = Flow::new(module, function);
-        Self { module, function, kinds: Kinds::new(module, &flow), flow }
+        Self {
+            module,
+            function,
+            kinds: Kinds::new(module, &flow),
+            certain_kinds: Kinds::on_every_path(module, &flow),
+            flow,
+        }
     }
 
     pub(super) fn tensorness(&self, expr: &Expr) -> Tensorness {
@@ -32,8 +39,10 @@ impl<'a> Describer<'a> {
         &self,
         names: &'static [&'static str],
         operands: &[&Expr],
+        result: TextRange,
         is_in_place: bool,
     ) -> Emitter {
+        let gives_tensor = self.flow.value_at(result).is_some_and(|value| self.kinds.of(value).is_tensor());
         let any = |tensorness| operands.iter().any(|operand| self.tensorness(operand) == tensorness);
         let is_sequence = |operand: &&Expr| matches!(self.kind(operand), Kind::Shape | Kind::Container);
         let on = match () {
@@ -46,7 +55,7 @@ impl<'a> Describer<'a> {
             {
                 Tensorness::NotTensor
             }
-            () if any(Tensorness::Tensor) => Tensorness::Tensor,
+            () if any(Tensorness::Tensor) || gives_tensor => Tensorness::Tensor,
             () if any(Tensorness::Unknown) => Tensorness::Unknown,
             () => Tensorness::NotTensor,
         };
@@ -55,7 +64,14 @@ impl<'a> Describer<'a> {
         } else {
             (!any(Tensorness::Unknown)).then_some(false)
         };
-        Emitter::Operator { names, is_in_place, on, has_number }
+        let mut values = operands
+            .iter()
+            .map(|operand| operand.range)
+            .chain([result])
+            .filter_map(|range| self.flow.value_at(range));
+        let is_certain =
+            on == Tensorness::Tensor && values.any(|value| self.certain_kinds.of(value).is_tensor());
+        Emitter::Operator { names, is_in_place, on, is_certain, has_number }
     }
 
     /// `None` for `...`, which does nothing.
@@ -104,12 +120,15 @@ impl<'a> Describer<'a> {
     fn callee(&self, callee: &Expr, name: &str, imported: Option<&str>) -> Callee {
         const BUILTIN_CLASSES: &str = "bool bytes dict enumerate filter float frozenset int list map object range \
                                        reversed set slice str super tuple type zip";
+        const BUILTIN_FUNCTIONS: &str = "callable getattr hasattr isinstance issubclass len";
+        const CONTAINER_METHODS: &str = "append extend get insert items keys pop update values";
         const TORCH_CLASSES: &str = "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
         let lists = |names: &str| names.split(' ').any(|listed| listed == name);
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
             _ if self.module.function(id).is_generator => Callee::Class,
             [] => Callee::Function,
+            // A decorator can make anything of it, even a module.
             _ => Callee::Routine,
         };
         if let Kind::Instance(class) = self.kind(callee) {
@@ -129,16 +148,15 @@ impl<'a> Describer<'a> {
             (ExprKind::Name(_), None) => match self.module.meaning(self.function, name) {
                 Meaning::Function(id) => plain_function(id),
                 Meaning::Class => Callee::Class,
+                Meaning::Builtin if lists(BUILTIN_FUNCTIONS) => Callee::Function,
                 Meaning::Builtin if is_class_name || lists(BUILTIN_CLASSES) => Callee::Class,
                 _ => Callee::Unknown,
             },
-            (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => {
-                if self.kind(base).is_tensor() && is_tensor_method(name) {
-                    Callee::TensorMethod
-                } else {
-                    Callee::Routine
-                }
-            }
+            (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => match self.kind(base) {
+                Kind::Tensor { .. } if is_tensor_method(name) => Callee::TensorMethod,
+                _ if lists(CONTAINER_METHODS) => Callee::ContainerMethod,
+                _ => Callee::Routine,
+            },
             _ => Callee::Unknown,
         }
     }

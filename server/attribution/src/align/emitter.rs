@@ -4,7 +4,8 @@ use hotfuse_profile::SpanKind;
 
 use super::events::{Event, Operand};
 use super::names::{
-    is_constructor, is_conversion, is_hook, is_wrapped, is_wrapper, names_agree, runs_operator,
+    is_called_by_name, is_constructor, is_conversion, is_hook, is_wrapped, is_wrapper, names_agree,
+    runs_operator,
 };
 
 pub(super) type Penalty = u32;
@@ -21,6 +22,8 @@ pub(super) enum Emitter {
         names: &'static [&'static str],
         is_in_place: bool,
         on: Tensorness,
+        /// An operand is a tensor on every path.
+        is_certain: bool,
         has_number: Option<bool>,
     },
     /// One index of a subscript, which torch applies one after another.
@@ -46,7 +49,9 @@ pub(super) enum Emitter {
     Truth {
         on: Tensorness,
     },
-    /// Another step of Python's own: iterating, formatting, entering a context.
+    /// A `for` loop taking its next item.
+    Next,
+    /// Another step of Python's own: unpacking, formatting, entering a context.
     Protocol,
     /// The frame of a comprehension, before Python 3.12.
     Comprehension,
@@ -72,6 +77,8 @@ pub(super) enum Callee {
     Instance(String),
     /// A class, a generator function or one of NumPy's ufuncs, whose call need not leave an event.
     Class,
+    /// `update`, `append` and the like, which are never modules.
+    ContainerMethod,
     /// An imported function, or a method of another object: seldom a module.
     Routine,
     /// A variable, or an attribute of `self`.
@@ -104,10 +111,10 @@ impl Emitter {
                 _ if !traces_calls => 1,
                 Callee::Function | Callee::TensorMethod | Callee::Instance(_) => MISFIT,
                 // A function behind `lru_cache` leaves nothing.
-                Callee::Routine => 6,
+                Callee::ContainerMethod | Callee::Routine => 6,
                 Callee::Unknown => 12,
             },
-            Self::Operator { on: Tensorness::Tensor, .. } if traces_calls => MISFIT,
+            Self::Operator { is_certain: true, .. } if traces_calls => MISFIT,
             Self::Operator { on: Tensorness::Tensor, .. } => 8,
             Self::Operator { on: Tensorness::Unknown, has_number, .. } => {
                 2 * Penalty::from(*has_number != Some(true))
@@ -128,7 +135,7 @@ impl Emitter {
         let is_operator = event.kind == SpanKind::Operator;
         match self {
             Self::Call(call) => call.first(event),
-            Self::Operator { names, is_in_place, on, has_number } if is_operator => {
+            Self::Operator { names, is_in_place, on, has_number, .. } if is_operator => {
                 let name = event.name.strip_suffix('_').filter(|name| !name.ends_with('_'));
                 names.contains(&name.unwrap_or(event.name)).then_some(())?;
                 let was_in_place = name.is_some() || event.name.starts_with("__i");
@@ -150,7 +157,12 @@ impl Emitter {
                 match dunder {
                     Some(dunder) if is_named(dunder) => Some(on.doubt().min(2)),
                     _ if event.name == "wrapped" => Some(on.doubt() + if is_wrapped(names) { 0 } else { 6 }),
-                    _ => is_hook(event.name).then_some(on.doubt() + 4),
+                    _ if is_hook(event.name) => {
+                        let is_named =
+                            event.wrapped.is_some_and(|inner| names.contains(&inner.trim_matches('_')));
+                        Some(on.doubt() + if is_named { 0 } else { 8 })
+                    }
+                    _ => None,
                 }
             }
             Self::Index { index, on } if is_operator => {
@@ -169,6 +181,8 @@ impl Emitter {
                     | ("index_put_" | "masked_fill_", true, true)
                     | ("copy_" | "fill_", true, _) => 0,
                     ("alias", true, _) => 2,
+                    // What is annotated as an integer may be a tensor of them.
+                    ("index", false, false) | ("index_put_", true, false) => 10,
                     (name, true, _) if is_conversion(name) => 4,
                     _ => return None,
                 };
@@ -196,7 +210,10 @@ impl Emitter {
                 "is_nonzero" | "item" if is_operator => Some(on.doubt()),
                 name => (is_frame && (matches!(name, "__bool__" | "__len__") || is_hook(name))).then_some(1),
             },
-            Self::Protocol => protocol(event),
+            Self::Next => protocol(event).map(|penalty| if is_frame { penalty / 2 } else { penalty }),
+            Self::Protocol => {
+                protocol(event).map(|penalty| penalty + 2 * Penalty::from(event.name == "__next__"))
+            }
             Self::Comprehension => (is_frame && event.name.ends_with("comp>")).then_some(0),
             _ => None,
         }
@@ -205,23 +222,20 @@ impl Emitter {
     /// For causing `event` after another.
     pub(super) fn again(&self, event: &Event<'_>) -> Option<Penalty> {
         match self {
-            Self::Call(Call { callee: Callee::Class, .. }) | Self::Protocol => {
+            Self::Call(Call { callee: Callee::Class, .. }) | Self::Next | Self::Protocol => {
                 self.first(event).map(|first| first + 1)
             }
             // A class may hide behind any name; a call whose own event is missing shows its operators.
             Self::Call(call) if event.kind == SpanKind::Frame && is_constructor(event.name) => {
                 call.first(event).map(|first| first + 1)
             }
+            Self::Call(_) if event.name == "<genexpr>" => Some(1),
             Self::Call(call) if event.kind >= SpanKind::Compiled => call.first(event).map(|first| first + 4),
             // A variable may hold a whole tuple of indices.
             Self::Index { index: Index::Unknown, .. } | Self::IndexEnd { .. } => {
                 self.first(event).map(|first| first + 2)
             }
-            Self::Index { .. } | Self::Operator { .. }
-                if matches!(event.name, "item" | "to" | "reciprocal") =>
-            {
-                Some(6)
-            }
+            Self::Index { .. } if event.name == "item" => Some(6),
             _ => None,
         }
     }
@@ -260,14 +274,22 @@ impl Call {
             {
                 Some(1 + self.argument_mismatch(event))
             }
+            (SpanKind::Operator, Callee::Class) if is_conversion(event.name) && event.name != "item" => {
+                Some(4)
+            }
             (SpanKind::Frame, Callee::Class) if is_constructor(event.name) => Some(0),
-            (_, Callee::Class) => protocol(event).or((event.kind != SpanKind::Builtin).then_some(10)),
+            (SpanKind::Frame, _) if event.name == "<genexpr>" => Some(1),
+            (SpanKind::Frame, Callee::Class) if event.name == "__next__" => Some(4),
+            (_, Callee::Class) => protocol(event).or((event.kind != SpanKind::Builtin).then_some(18)),
             (SpanKind::Frame, Callee::Instance(_)) if event.name == "__call__" => Some(0),
             (SpanKind::Frame, Callee::Function | Callee::TensorMethod) => {
-                (is_wrapper(event.name) || is_constructor(event.name) || is_hook(event.name)).then_some(6)
+                let may_wrap_it =
+                    event.wrapped.is_none_or(|inner| inner.starts_with('_') || inner.contains(&self.name));
+                (is_wrapper(event.name) && may_wrap_it || is_constructor(event.name) || is_hook(event.name))
+                    .then_some(6)
             }
             (SpanKind::Frame, _) if matches!(event.name, "__getattr__" | "__getattribute__") => None,
-            (SpanKind::Frame, Callee::Routine)
+            (SpanKind::Frame, Callee::ContainerMethod | Callee::Routine)
                 if event.wrapped.is_some() || !is_wrapper(event.name) && !is_constructor(event.name) =>
             {
                 Some(9)
@@ -275,12 +297,14 @@ impl Call {
             (SpanKind::Frame, _) => {
                 Some(if is_wrapper(event.name) || is_constructor(event.name) { 3 } else { 6 })
             }
+            // `function(*args)` passes on whatever it is given.
+            (SpanKind::Builtin, _) if is_called_by_name(event.name) && self.n_positional.is_some() => None,
             (SpanKind::Builtin, Callee::Unknown) => Some(7),
             (SpanKind::Builtin, Callee::Routine) => Some(14),
             (SpanKind::Builtin, _) => None,
             (SpanKind::Function, _) => Some(if self.name == "apply" { 0 } else { 6 }),
             (SpanKind::Operator, Callee::Function) if is_conversion(event.name) => Some(8),
-            (SpanKind::Operator, Callee::Function | Callee::TensorMethod) => None,
+            (SpanKind::Operator, Callee::Function | Callee::TensorMethod | Callee::Instance(_)) => None,
             _ => Some(10),
         }
     }

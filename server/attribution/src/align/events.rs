@@ -5,7 +5,7 @@ use hotfuse_profile::{Argument, DType, InputsId, Profile, SpanId, SpanKind, Symb
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::names::is_wrapper;
+use super::names::{is_hook, is_wrapper};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Event<'a> {
@@ -85,11 +85,12 @@ impl<'a> Events<'a> {
     /// The call beneath any number of wrappers, if each has just one child that ran operators.
     fn wrapped(&mut self, id: SpanId, costly: &[bool]) -> Option<SpanId> {
         let (profile, mut inner) = (self.profile, id);
+        let passes_on = |name| is_wrapper(name) || is_hook(name);
         while profile.span(inner).kind == SpanKind::Frame
             && *self
                 .is_wrapper
                 .entry(profile.span(inner).name)
-                .or_insert_with(|| is_wrapper(identity(profile, inner).1))
+                .or_insert_with(|| passes_on(identity(profile, inner).1))
         {
             inner = profile.children(inner).filter(|child| costly[child.index()]).exactly_one().ok()?;
         }

@@ -55,6 +55,7 @@ impl Graph {
             tracing,
             graph: Self { n_states: 1, starts: vec![ENTRY], ..Self::default() },
             state: ENTRY,
+            statement_start: 0,
             loops: Vec::new(),
             exits: Vec::new(),
         };
@@ -77,6 +78,7 @@ struct Builder<'a> {
     tracing: Tracing,
     graph: Graph,
     state: State,
+    statement_start: usize,
     /// Each enclosing loop's top, and the states that break out of it.
     loops: Vec<(State, Vec<State>)>,
     /// The states that return or raise.
@@ -122,8 +124,10 @@ impl Builder<'_> {
     fn point_on_line_of(&mut self, emitter: Emitter, range: TextRange, offset: usize) {
         let from = self.leave();
         self.jump(from, self.state, emitter.silence(self.tracing.traces_calls));
-        let [first_line, last_line, own_line] =
-            [range.start, range.end, offset].map(|at| self.module.line(at));
+        // Python may report a test or a loop's step on the line of its keyword.
+        let is_control = matches!(emitter, Emitter::Truth { .. } | Emitter::Next | Emitter::Protocol);
+        let start = if is_control { self.statement_start } else { range.start };
+        let [first_line, last_line, own_line] = [start, range.end, offset].map(|at| self.module.line(at));
         self.graph.points.push(Point {
             from,
             to: self.state,
@@ -136,7 +140,12 @@ impl Builder<'_> {
     }
 
     fn block(&mut self, statements: &[Stmt]) {
-        statements.iter().for_each(|statement| self.statement(statement));
+        let outer = self.statement_start;
+        for statement in statements {
+            self.statement_start = statement.range.start;
+            self.statement(statement);
+        }
+        self.statement_start = outer;
     }
 
     fn statement(&mut self, statement: &Stmt) {
@@ -148,7 +157,8 @@ impl Builder<'_> {
             }
             StmtKind::Update { target, operator, value } => {
                 self.expressions([target, value]);
-                let emitter = self.describer.operator(binary_names(*operator), &[target, value], true);
+                let emitter =
+                    self.describer.operator(binary_names(*operator), &[target, value], statement.range, true);
                 self.point(emitter, statement.range);
                 if let ExprKind::Subscript { base, indices } = &target.kind {
                     self.indexing(base, indices, target.range, true);
@@ -224,7 +234,7 @@ impl Builder<'_> {
         }
         let top = self.join([]);
         match target {
-            Some(_) => self.point(Emitter::Protocol, head.range),
+            Some(_) => self.point(Emitter::Next, head.range),
             None => self.test(head),
         }
         let fork = self.state;
@@ -329,7 +339,7 @@ impl Builder<'_> {
             ExprKind::Binary { operator, left, right } => {
                 self.expressions([&**left, right]);
                 self.point(
-                    self.describer.operator(binary_names(*operator), &[left, right], false),
+                    self.describer.operator(binary_names(*operator), &[left, right], expr.range, false),
                     expr.range,
                 );
             }
@@ -343,7 +353,10 @@ impl Builder<'_> {
                     let names =
                         comparison_names(*comparison, self.describer.tensorness(left) != Tensorness::Tensor);
                     if !names.is_empty() {
-                        self.point(self.describer.operator(names, &[left, right], false), expr.range);
+                        self.point(
+                            self.describer.operator(names, &[left, right], expr.range, false),
+                            expr.range,
+                        );
                     }
                     left = right;
                 }
@@ -396,7 +409,7 @@ impl Builder<'_> {
             UnaryOperator::Invert => &["bitwise_not", "invert"],
         };
         self.expression(operand);
-        self.point(self.describer.operator(names, &[operand], false), range);
+        self.point(self.describer.operator(names, &[operand], range, false), range);
     }
 
     fn indexing(&mut self, base: &Expr, indices: &[Expr], range: TextRange, is_store: bool) {

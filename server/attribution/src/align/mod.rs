@@ -56,6 +56,8 @@ pub(crate) enum Origin {
 pub(crate) struct Alignment {
     /// One for each child.
     pub(crate) origins: Vec<Origin>,
+    /// The recorded line and the present line of each child that has both.
+    pub(crate) lines: Vec<(u32, u32)>,
     pub(crate) penalty: Penalty,
 }
 
@@ -90,7 +92,8 @@ impl Aligner {
             .map(|child| (*child, self.options(events, *child, line_of(child))))
             .collect();
         let pieces: Vec<_> = children.chunks((MAX_CELLS / self.graph.n_states).max(64)).collect();
-        let mut alignment = Alignment { origins: Vec::with_capacity(children.len()), penalty: 0 };
+        let mut alignment =
+            Alignment { origins: Vec::with_capacity(children.len()), lines: Vec::new(), penalty: 0 };
         for (position, piece) in pieces.iter().enumerate() {
             let cut = Cut {
                 at_start: cut.at_start || position > 0,
@@ -105,6 +108,11 @@ impl Aligner {
             let origins =
                 paths.causes.iter().zip(*piece).map(|(causes, child)| self.origin(causes, line_of(child)));
             alignment.origins.extend(origins);
+            let lines = paths.causes.iter().zip(*piece).filter_map(|(causes, child)| match causes[..] {
+                [Some(point_idx)] => Some((child.line?, self.graph.points[point_idx].own_line)),
+                _ => None,
+            });
+            alignment.lines.extend(lines);
         }
         Some(alignment)
     }
@@ -118,7 +126,12 @@ impl Aligner {
             moves.extend(point.emitter.first(event).map(|penalty| step(point.from, penalty)));
             moves.extend(point.emitter.again(event).map(|penalty| step(point.to, penalty)));
         }
-        Options { moves, stray: emitter::stray(event) }
+        let is_on_idle_line =
+            event.has_cost && self.graph.points.iter().all(|point| line_penalty(point, line).is_none());
+        Options {
+            moves,
+            stray: if is_on_idle_line && line.is_some() { MISFIT } else { emitter::stray(event) },
+        }
     }
 
     fn origin(&self, causes: &[Option<usize>], recorded_line: Option<u32>) -> Origin {

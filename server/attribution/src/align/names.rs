@@ -74,6 +74,13 @@ pub(super) fn runs_operator(written: &str, operator: &str) -> bool {
     }
 }
 
+/// Built-ins that nobody keeps in a variable or an attribute, as people do activations.
+pub(super) fn is_called_by_name(name: &str) -> bool {
+    const NAMES: &str = "arange chunk contiguous expand flatten float masked_fill permute reshape size squeeze to \
+                         transpose type_as unsqueeze view";
+    NAMES.split(' ').any(|listed| listed == name)
+}
+
 /// Operators that turn Python values into tensors, or tensors into arguments.
 pub(super) fn is_conversion(name: &str) -> bool {
     matches!(

@@ -11,6 +11,8 @@ use crate::symbols::{Symbol, Symbols};
 struct Entry {
     function: Symbol,
     line: u32,
+    /// Part of `nn.Module.__call__`.
+    calls_module: bool,
 }
 
 /// Takes nested spans in preorder, and returns them with a frame above each run of spans whose stacks
@@ -31,6 +33,7 @@ fn parse_stack(stack: Symbol, symbols: &mut Symbols) -> Vec<Entry> {
     let entry = |frame: Frame<'_>| Entry {
         function: symbols.intern(&format!("{}(0): {}", frame.path, frame.function)),
         line: frame.line.unwrap_or(0),
+        calls_module: matches!(frame.function, "_call_impl" | "_wrapped_call_impl"),
     };
     text.rsplit(';').filter_map(|frame| Frame::parse(frame.trim())).map(entry).collect()
 }
@@ -50,14 +53,11 @@ impl Builder {
         let mut level =
             enclosing.map_or(0, |(id, _)| self.open.iter().rposition(|&open| open == id).unwrap_or(0) + 1);
         let n_above = enclosing.map_or(0, |(_, n_above)| n_above);
-        let mut call_line = 0;
-        for entry in stack.get(n_above..).unwrap_or_default() {
-            let continues = |id: &&SpanId| {
-                let frame = &self.spans[id.index()];
-                (frame.name, frame.call_line, frame.thread) == (entry.function, call_line, span.thread)
-            };
-            if let Some(id) = self.open.get(level).filter(continues) {
-                let frame = &mut self.spans[id.index()];
+        let entries = stack.get(n_above..).unwrap_or_default();
+        let (n_continued, mut call_line) = (self.n_continued(entries, level, span.thread), 0);
+        for (depth, entry) in entries.iter().enumerate() {
+            if depth < n_continued {
+                let frame = &mut self.spans[self.open[level].index()];
                 frame.duration = frame.duration.max(span.end() - frame.start);
             } else {
                 let frame =
@@ -70,6 +70,22 @@ impl Builder {
         span.call_line = call_line;
         let id = self.push(span, level);
         self.moved.push((id, n_above.max(stack.len())));
+    }
+
+    /// How many of `entries` are calls that are still open, from `level` on.
+    fn n_continued(&self, entries: &[Entry], level: usize, thread: u32) -> usize {
+        let open = |depth: usize| {
+            let frame = &self.spans[self.open.get(level + depth)?.index()];
+            let call_line = depth.checked_sub(1).map_or(0, |caller| entries[caller].line);
+            ((frame.call_line, frame.thread) == (call_line, thread)).then_some(frame.name)
+        };
+        let n_same =
+            (0..entries.len()).take_while(|&depth| open(depth) == Some(entries[depth].function)).count();
+        // One call of a module runs one `forward`. Another from the same place is another module's.
+        if n_same < entries.len() && open(n_same).is_some() {
+            return n_same - entries[..n_same].iter().rev().take_while(|entry| entry.calls_module).count();
+        }
+        n_same
     }
 
     fn push(&mut self, span: Span, level: usize) -> SpanId {
