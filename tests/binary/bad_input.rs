@@ -90,3 +90,10 @@ fn absurd_nesting_is_survived() {
     );
     assert!(Project::new().with("m.py", source).run("check").code < 2);
 }
+
+#[test]
+fn a_duration_that_is_no_number_brings_a_warning() {
+    let synthetic = "Name,Start Time(us),Duration(us)\nAdd,1,2\nMul,3,#REF!\n";
+    let output = Project::new().with("k.csv", synthetic).run("hotspots --profile k.csv");
+    assert!(output.stderr.contains("k.csv:3: the duration is not a number"), "{output:?}");
+}

@@ -10,11 +10,8 @@ fn profiles() -> Option<PathBuf> {
     let folder = std::env::var_os("HOTFUSE_PROFILES").map(PathBuf::from);
     if folder.is_none() {
         // Unlike `eprintln!`, this is not captured.
-        writeln!(
-            std::io::stderr(),
-            "NOT RUN: the tests on third-party profiles; HOTFUSE_PROFILES is not set"
-        )
-        .unwrap();
+        let notice = b"NOT RUN: the tests on third-party profiles; HOTFUSE_PROFILES is not set\n";
+        std::io::stderr().write_all(notice).unwrap();
     }
     folder
 }

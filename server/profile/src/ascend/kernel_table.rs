@@ -17,6 +17,7 @@ pub(super) struct KernelTable {
     pub(super) kernels: Vec<Task>,
     /// From each step's first kernel to its last, in device time.
     pub(super) steps: Vec<Step>,
+    pub(super) warning: Option<String>,
 }
 
 /// Whether a file that starts with `head` has this table's header.
@@ -37,6 +38,7 @@ pub(super) fn read(path: &Path, symbols: &mut Symbols, monitor: &Monitor) -> Res
     let mut kernels = Vec::new();
     let mut steps = BTreeMap::new();
     let mut rounding = Rounding::default();
+    let mut untimed_lines = Vec::new();
     let mut row = ByteRecord::new();
     while reader.read_byte_record(&mut row).map_err(unreadable)? {
         if monitor.is_cancelled() {
@@ -58,7 +60,9 @@ pub(super) fn read(path: &Path, symbols: &mut Symbols, monitor: &Monitor) -> Res
             _ => TaskKind::Compute,
         };
         let start = Nanos::parse_micros(cell(Some(columns.start))).unwrap_or_default();
-        let duration = rounding.round(Picos::parse_micros(cell(Some(columns.duration))).unwrap_or_default());
+        let duration = Picos::parse_micros(cell(Some(columns.duration)));
+        untimed_lines.extend(row.position().filter(|_| duration.is_none()).map(csv::Position::line));
+        let duration = rounding.round(duration.unwrap_or_default());
         kernels.push(Task {
             name: symbols.intern(&name),
             family: symbols.intern(&family),
@@ -74,7 +78,10 @@ pub(super) fn read(path: &Path, symbols: &mut Symbols, monitor: &Monitor) -> Res
     }
     let mut steps: Vec<_> = steps.into_values().collect();
     steps.sort_by_key(|step| step.start);
-    Ok(KernelTable { kernels, steps })
+    let warning = untimed_lines.first().map(|line| {
+ format!("{}:{line}: the duration is not a number, so the kernel counts as taking no time (rows like it: {})", path.display(), untimed_lines.len())
+});
+    Ok(KernelTable { kernels, steps, warning })
 }
 
 struct Columns {

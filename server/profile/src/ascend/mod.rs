@@ -23,14 +23,17 @@ pub(crate) fn assemble(mut trace: Trace, table: Option<&Path>, monitor: &Monitor
     let events = std::mem::take(&mut trace.device_events);
     let mut tasks: Vec<_> = events.iter().filter_map(|event| task_of(event, &mut trace.symbols)).collect();
     let mut table_steps: Vec<Step> = Vec::new();
+    let mut table_warning = None;
     if let Some(path) = table {
         let table = kernel_table::read(path, &mut trace.symbols, monitor).map_err(|cause| cause.at(path))?;
         tasks.retain(|task| !task.kind.is_kernel());
         tasks.extend(table.kernels);
         table_steps = table.steps;
+        table_warning = table.warning;
     }
     let work = find_launches(tasks, &trace);
     let mut profile = tree::assemble(trace, work, Device::Ascend);
+    profile.warnings.extend(table_warning);
     if profile.spans.is_empty() {
         profile.steps = table_steps;
     }
