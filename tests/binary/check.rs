@@ -1,4 +1,4 @@
-//! `hotfuse check` and `hotfuse rules`, with settings and suppression.
+//! `hotfuse check`, with settings and suppression.
 
 use std::fs;
 
@@ -43,7 +43,8 @@ fn profiled(x: &str, weight: &str, other: u32, arguments: &str) -> Value {
 
 #[test]
 fn a_finding_is_drawn_with_its_cost() {
-    let output = Project::example().run("check --profile profile --target ascend");
+    let output =
+        Project::example().run("check --profile profile --target ascend --select rms-norm,unfused-swiglu");
     assert_eq!(output.code, 1);
     assert_snapshot!(output.stdout);
 }
@@ -206,20 +207,4 @@ fn a_rule_can_be_silenced() {
     assert_eq!(code(commented("weight):", "noqa  # hotfuse: ignore"), "check"), 0);
     assert_eq!(code(commented("h.to(x.dtype)", "hotfuse: ignore[other]"), "check"), 1);
     assert_eq!(code(commented("import torch", "hotfuse: ignore"), "check"), 1);
-}
-
-#[test]
-fn the_rule_pages_in_the_docs_are_current() {
-    let project = Project::new();
-    let rules = project.json("rules");
-    assert!(project.run("rules").stdout.starts_with("unfused-rms-norm  RMSNorm"));
-    for id in list(&rules["rules"]).iter().map(|rule| text(&rule["id"])) {
-        let page = fs::read_to_string(format!("{}/docs/rules/{id}.md", env!("CARGO_MANIFEST_DIR")))
-            .unwrap_or_default();
-        assert_eq!(
-            project.run(&format!("rules {id}")).stdout,
-            page,
-            "run: cargo run -- rules {id} > docs/rules/{id}.md"
-        );
-    }
 }

@@ -4,9 +4,13 @@
 mod alignment;
 mod bad_input;
 mod check;
+mod custom_rules;
+mod fixing;
 mod hotspots;
+mod installed;
 mod matching;
 mod real_profiles;
+mod reports;
 mod server;
 mod server_profiles;
 mod support;

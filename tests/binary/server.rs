@@ -2,10 +2,11 @@
 
 use insta::assert_snapshot;
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::support::client::{Client, apply, range};
 use crate::support::trace::trace;
-use crate::support::{EXAMPLE_MODEL, Project, list};
+use crate::support::{EXAMPLE_MODEL, Project, list, text};
 
 /// A server that has measured the example's `model.py`, which is open.
 fn on_example(project: &Project, params: Value) -> (Client, Value) {
@@ -25,19 +26,26 @@ fn a_quick_fix_applies_and_its_diagnostic_goes() {
     let (mut client, diagnostic) =
         on_example(&project, json!({ "initializationOptions": { "target": "ascend" } }));
     assert_eq!((&diagnostic["code"], &diagnostic["severity"]), (&json!("unfused-rms-norm"), &json!(2)));
-    let [action] = &client.actions("model.py", &diagnostic["range"], Value::Null)[..] else {
-        panic!("not one action")
+    let [action, guarded] = &client.actions("model.py", &diagnostic["range"], json!(["quickfix"]))[..] else {
+        panic!("not two actions")
     };
+    assert!(
+        text(&guarded["title"]).contains("keep this code for other devices")
+            && guarded["isPreferred"].is_null()
+    );
+    let page = Url::parse(text(&diagnostic["codeDescription"]["href"])).unwrap().to_file_path().unwrap();
+    assert_eq!(std::fs::read_to_string(page).unwrap(), project.run("rules unfused-rms-norm").stdout);
     assert_eq!(
         (&action["title"], &action["isPreferred"]),
         (&json!("Replace with torch_npu.npu_rms_norm"), &json!(true))
     );
 
     let fixed = apply(EXAMPLE_MODEL, action["edit"]["changes"].as_object().unwrap().values().next().unwrap());
-    project.run("check --profile profile --target ascend --fix");
+    project.run("check --profile profile --target ascend --select unfused-rms-norm --fix");
     assert_eq!(fixed, project.read("model.py"));
     client.change("model.py", 2, json!([{ "text": fixed }]));
-    assert_eq!(client.published(|params| params["version"] == 2)["diagnostics"], json!([]));
+    let left = client.published(|params| params["version"] == 2)["diagnostics"].take();
+    assert!(list(&left).iter().all(|other| other["code"] != diagnostic["code"]));
     assert_eq!(client.actions("model.py", &range((0, 0), (0, 0)), Value::Null), [Value::Null; 0]);
 }
 
@@ -187,7 +195,10 @@ fn settings_arrive_by_pull_by_push_and_from_a_file() {
     );
     client.message_saying("unknown target `tpu`");
     project.write("hotfuse.toml", "ignore = ['unfused-rms-norm']");
-    client.published(|params| list(&params["diagnostics"]).is_empty());
+    client.published(|params| {
+        params["diagnostics"][0]["code"] == "unfused-rotary"
+            || params["diagnostics"][0]["code"] == "unfused-attention"
+    });
 }
 
 #[test]

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch.profiler
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "llama"
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "hotfuse"
 
 
-def hotfuse(*arguments):
-    done = subprocess.run([BINARY, *arguments], capture_output=True, text=True, cwd=ROOT / "docs")
+def hotfuse(*arguments, folder=ROOT / "docs"):
+    done = subprocess.run([BINARY, *arguments], capture_output=True, text=True, cwd=folder)
     assert done.returncode in (0, 1), done.stderr
     return done.stdout
 
@@ -39,3 +40,11 @@ def import_file(path):
     )
     exec(compile(path.read_text(), path, "exec"), vars(module))
     return module
+
+
+def record(run, trace):
+    """Profile `run` as a user would, and give its result."""
+    with torch.profiler.profile(with_stack=True, record_shapes=True) as recorded:
+        result = run()
+    recorded.export_chrome_trace(str(trace))
+    return result

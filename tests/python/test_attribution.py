@@ -1,17 +1,13 @@
 """Guards how often cost lands on the true expression, in real recordings made here."""
 
-import inspect
-
+import models
 import pytest
 import torch
-import transformers
 import truth
 from support import EXAMPLE, hotspots, import_file
 from syntax import constructs, helpers
 from torch.profiler import profile
 from torch.utils.checkpoint import checkpoint
-
-SIZES = {"vocab_size": 64, "hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
 
 
 def every_construct():
@@ -26,13 +22,8 @@ def the_example():
 
 
 def from_transformers(name, **sizes):
-    config = transformers.AutoConfig.for_model(name, **SIZES, **sizes)
-    model = transformers.AutoModel.from_config(config, attn_implementation="eager")
-    tokens = torch.randint(3, 64, (2, 8))
-    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens).tril(6)}
-    if config.is_encoder_decoder:
-        inputs["decoder_input_ids"] = tokens
-    return lambda: model(**inputs)[0], [inspect.getfile(type(model))]
+    _, forward, path = models.from_transformers(name, **sizes)
+    return forward, [path]
 
 
 MODELS = {

@@ -1,44 +1,15 @@
-"""Every fix is applied and run under real torch, and compared with the code that it replaced."""
+"""The rewriter's fixtures and the example, run under real torch before and after their fixes."""
 
 import shutil
 
 import pytest
 import torch
+from comparison import TOLERANCE, assert_same, randomised, results
 from support import ROOT, hotfuse, import_file
 
-FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("*/*.py"))
+FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("marked/*.py"))
 TARGETS = ["cuda", "ascend"]
 WIDTH = 16
-# Of the largest value: the two sides round at different points.
-TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
-
-
-def results(model, *inputs):
-    """The output, and the gradients of a random projection of it."""
-    output = model(*inputs)
-    if not output.requires_grad:
-        return [output]
-    torch.manual_seed(2)
-    leaves = [tensor for tensor in (*inputs, *model.parameters()) if tensor.requires_grad]
-    loss = (output.float() * torch.randn(output.shape)).sum()
-    return [output, *torch.autograd.grad(loss, leaves, allow_unused=True)]
-
-
-def assert_same(before, after, tolerance, name):
-    for old, new in zip(before, after, strict=True):
-        assert (old is None) == (new is None), name
-        if old is not None:
-            atol = tolerance * old.abs().max().item()
-            torch.testing.assert_close(new, old, rtol=0, atol=atol, msg=lambda detail: f"{name}: {detail}")
-
-
-def randomised(model, dtype):
-    """Weights start as ones, which would hide one that a fix dropped."""
-    torch.manual_seed(1)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter) * parameter.abs().mean() / 3)
-    return model.to(dtype)
 
 
 def run_fixture(module, input_dtype, weight_dtype):
@@ -82,7 +53,7 @@ def test_safe_fixes_hold_for_mixed_dtypes_too(fixture, target, tmp_path):
 
 
 def test_the_comparison_catches_a_broken_condition(tmp_path):
-    fixture = ROOT / "tests" / "fixtures" / "unfused-rms-norm" / "spellings.py"
+    fixture = ROOT / "tests" / "fixtures" / "marked" / "spellings.py"
     with pytest.raises(AssertionError, match="CastBeforeWeight.*dtype"):
         compare_fixture(
             fixture, tmp_path, ["--unsafe-fixes", "--target", "ascend"], [(torch.bfloat16, torch.float32)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hotfuse_profile::{InputsId, Nanos, Profile, Symbol};
 use hotfuse_python::{FunctionId, FunctionKind, Module, TextRange};
 use indexmap::IndexMap;
@@ -184,6 +184,7 @@ struct FunctionBook {
 struct PlaceBook {
     sites: HashMap<Symbol, Tally>,
     inclusive: Cost,
+    operators: HashSet<Symbol>,
     callees: BTreeMap<FunctionKey, Cost>,
 }
 
@@ -210,7 +211,9 @@ impl<'a> Books<'a> {
         self.functions.entry(innermost.0).or_default().own += tally.cost;
         // Recursion must not count anything twice.
         for &place in places.iter().unique() {
-            self.place(place).inclusive += tally.cost;
+            let book = self.place(place);
+            book.inclusive += tally.cost;
+            book.operators.insert(op);
         }
         for function in places.iter().map(|place| place.0).unique() {
             self.functions.entry(function).or_default().inclusive += tally.cost;
@@ -256,6 +259,12 @@ impl<'a> Books<'a> {
                         .sorted_by_key(|site| (Reverse(site.cost.weight()), site.op.clone()))
                         .collect(),
                     inclusive: place.inclusive,
+                    operators: place
+                        .operators
+                        .iter()
+                        .map(|&op| profile.text(op).to_owned())
+                        .sorted()
+                        .collect(),
                     callees: place
                         .callees
                         .iter()

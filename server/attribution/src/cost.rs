@@ -17,6 +17,9 @@ pub struct Cost {
     /// The part of `host` during which the device had nothing to do.
     pub idle: Nanos,
     pub n_kernels: u64,
+    pub n_ai_cpu_kernels: u64,
+    /// Forward calls of outermost operators.
+    pub n_calls: u64,
 }
 
 impl Cost {
@@ -43,6 +46,8 @@ impl AddAssign for Cost {
         self.copy += other.copy;
         self.idle += other.idle;
         self.n_kernels += other.n_kernels;
+        self.n_ai_cpu_kernels += other.n_ai_cpu_kernels;
+        self.n_calls += other.n_calls;
     }
 }
 

@@ -11,7 +11,6 @@ pub struct Ledger {
     pub(crate) charges: Vec<Charge>,
     /// Each kernel's index among the profile's tasks, with the index of its charge.
     pub(crate) kernels: Vec<(usize, usize)>,
-    n_ai_cpu_kernels: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +66,7 @@ impl Ledger {
         entries.retain(|entry| in_step(profile.span(entry.span).start));
 
         let mut charges: Vec<_> = entries.iter().map(|entry| entry.charge).collect();
-        let (mut kernels, mut n_ai_cpu_kernels) = (Vec::new(), 0);
+        let mut kernels = Vec::new();
         for (task_idx, task) in profile.tasks.iter().enumerate() {
             if !in_step(profile.launch_time(task)) {
                 continue;
@@ -81,14 +80,13 @@ impl Ledger {
                 charges.len() - 1
             });
             charges[charge_idx].cost += task_cost(task, launcher.is_some_and(|at| entries[at].is_backward));
-            n_ai_cpu_kernels += u64::from(task.kind == TaskKind::AiCpu);
             if task.kind.is_kernel() {
                 kernels.push((task_idx, charge_idx));
             }
         }
         let whole = charges.iter().map(|charge| charge.cost).sum();
         let n_steps = if step.is_some() { 1 } else { profile.steps.len() };
-        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels, n_ai_cpu_kernels }
+        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels }
     }
 
     pub fn summary(&self) -> Summary {
@@ -96,7 +94,7 @@ impl Ledger {
         Summary {
             n_kernels: whole.n_kernels,
             kernel_time: if has_kernels { whole.total() } else { Nanos::ZERO },
-            n_ai_cpu_kernels: self.n_ai_cpu_kernels,
+            n_ai_cpu_kernels: whole.n_ai_cpu_kernels,
         }
     }
 }
@@ -116,6 +114,7 @@ fn task_cost(task: &Task, is_backward: bool) -> Cost {
         communication: only_if(task.kind == TaskKind::Communication),
         copy: only_if(!is_kernel),
         n_kernels: is_kernel.into(),
+        n_ai_cpu_kernels: (task.kind == TaskKind::AiCpu).into(),
         ..Cost::default()
     }
 }
@@ -165,6 +164,7 @@ fn entries(profile: &Profile) -> Vec<Entry> {
             (_, None) => Charge { call: Some(span.inputs), ..own_charge(profile, id) },
         };
         charge.cost.host = span.duration;
+        charge.cost.n_calls = charge.call.is_some().into();
         // A node keeps the host time that nothing inside it accounts for.
         if let Some(node) = node {
             let rest = &mut entries[node.entry_idx].charge.cost.host;

@@ -125,7 +125,16 @@ impl<'a> Locator<'a> {
         let candidates = match &of_class[..] {
             [] if file.is_in_place => namesakes.iter().copied().filter(is_in_place).collect(),
             [] => namesakes,
-            [nearest, ..] => vec![of_class.iter().copied().find(is_in_place).unwrap_or(*nearest)],
+            [nearest, ..] => match of_class.iter().copied().find(is_in_place) {
+                Some(method) => vec![method],
+                // The profiler names a module after a freed one at the same address, so the line may be right.
+                None => namesakes
+                    .iter()
+                    .copied()
+                    .filter(|id| file.is_in_place && is_in_place(id))
+                    .chain([*nearest])
+                    .collect(),
+            },
         };
         // A module of a class from elsewhere may inherit this method, or be a stranger to it.
         let is_identified = call.class.is_none() || !of_class.is_empty();

@@ -44,6 +44,8 @@ pub struct Place {
     pub sites: Vec<Site>,
     /// With all that landed in the functions it called.
     pub inclusive: Cost,
+    /// The names of the operators in that.
+    pub operators: Vec<String>,
     /// Dearest first.
     pub callees: Vec<Callee>,
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use hotfuse_workspace::Settings;
-use hotfuse_workspace::rules::{RULES, Rule, Target};
+use hotfuse_workspace::rules::Target;
 
 /// Shows what each PyTorch expression cost, and rewrites slow chains into fused operators.
 #[derive(Parser)]
@@ -18,7 +18,7 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Run the language server on standard input and output
     Server,
-    /// Report chains that a fused operator can replace, and fix them
+    /// Report code that has a faster form, and fix it
     Check(CheckArgs),
     /// Rank the source's expressions by what they cost in a profile
     Hotspots(HotspotsArgs),
@@ -31,22 +31,25 @@ pub(crate) struct CheckArgs {
     #[command(flatten)]
     pub(crate) inputs: Inputs,
     /// Run only these rules
-    #[arg(long, value_name = "RULE,..", value_delimiter = ',', value_parser = rule)]
-    pub(crate) select: Option<Vec<&'static Rule>>,
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
+    pub(crate) select: Option<Vec<String>>,
     /// Do not run these rules
-    #[arg(long, value_name = "RULE,..", value_delimiter = ',', value_parser = rule)]
-    pub(crate) ignore: Option<Vec<&'static Rule>>,
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
+    pub(crate) ignore: Option<Vec<String>>,
     /// Apply the safe fixes
     #[arg(long)]
     pub(crate) fix: bool,
-    /// With --fix or --diff, include fixes that rest on a stated, unproved condition
+    /// Like --fix, but write the fixed functions of installed packages to hotfuse_patches.py
+    #[arg(long, conflicts_with = "diff")]
+    pub(crate) patch: bool,
+    /// With --fix, --patch or --diff, include fixes that rest on a stated, unproved condition
     #[arg(long)]
     pub(crate) unsafe_fixes: bool,
     /// Show what --fix would change, and write nothing
     #[arg(long)]
     pub(crate) diff: bool,
     #[arg(long, default_value = "text")]
-    pub(crate) format: Format,
+    pub(crate) format: CheckFormat,
 }
 
 #[derive(clap::Args)]
@@ -62,8 +65,7 @@ pub(crate) struct HotspotsArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct RulesArgs {
-    #[arg(value_parser = rule)]
-    pub(crate) rule: Option<&'static Rule>,
+    pub(crate) rule: Option<String>,
     #[arg(long, default_value = "text")]
     pub(crate) format: Format,
 }
@@ -93,6 +95,16 @@ pub(crate) enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum CheckFormat {
+    Text,
+    Json,
+    /// SARIF 2.1, for code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum HotspotsFormat {
     Text,
@@ -114,7 +126,7 @@ impl Inputs {
 
 impl CheckArgs {
     pub(crate) fn settings(&self) -> Settings {
-        let ids = |rules: &Vec<&Rule>| rules.iter().map(|rule| rule.id.to_owned()).collect();
+        let ids = |names: &Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
         Settings {
             select: self.select.as_ref().map(ids),
             ignore: self.ignore.as_ref().map(ids),
@@ -122,9 +134,4 @@ impl CheckArgs {
             ..self.inputs.settings()
         }
     }
-}
-
-fn rule(id: &str) -> Result<&'static Rule, String> {
-    let ids = || RULES.iter().map(|rule| rule.id).collect::<Vec<_>>().join(", ");
-    Rule::with_id(id.trim()).ok_or_else(|| format!("no such rule; the rules are: {}", ids()))
 }

@@ -1,17 +1,18 @@
 //! `hotfuse check`.
 
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use hotfuse_workspace::python::Module;
-use hotfuse_workspace::rules::{Applicability, Finding, Measurements};
-use hotfuse_workspace::{Checker, Error, Source, absolute};
+use hotfuse_workspace::rules::{Applicability, Finding, PATCH_MODULE};
+use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute};
 use rayon::prelude::*;
 use similar::TextDiff;
 
-use crate::args::{CheckArgs, Format};
+use crate::args::{CheckArgs, CheckFormat};
 use crate::load::{Profiled, Workspace};
 use crate::output::{self, Failure, counted, tell};
-use crate::{Outcome, json, snippet};
+use crate::{Outcome, github, json, sarif, snippet};
 
 pub(crate) struct CheckedFile {
     pub(crate) path: String,
@@ -28,6 +29,8 @@ enum Mode {
     Report,
     Diff,
     Fix,
+    /// Fix, but leave installed packages as they are.
+    Patch,
 }
 
 pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
@@ -36,6 +39,7 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
         workspace.project.settings.profile.is_some().then(|| workspace.load_profile()).transpose()?;
     let checker = workspace.project.checker(profiled.as_ref().map(|profiled| &profiled.run));
     let mode = match (args.diff, args.fix) {
+        _ if args.patch => Mode::Patch,
         (true, _) => Mode::Diff,
         (false, true) => Mode::Fix,
         (false, false) => Mode::Report,
@@ -55,12 +59,14 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
     }
     let summary = summary(&files, &checker, workspace.files.len(), mode);
     match (args.format, mode) {
-        (Format::Json, _) => output::print_exact(&json::check(&files, profiled.as_ref(), &checker))?,
-        (Format::Text, Mode::Diff) => {
+        (CheckFormat::Json, _) => output::print_exact(&json::check(&files, profiled.as_ref(), &checker))?,
+        (CheckFormat::Sarif, _) => output::print_exact(&sarif::log(&files, &checker))?,
+        (CheckFormat::Github, _) => output::print_exact(&github::annotations(&files))?,
+        (CheckFormat::Text, Mode::Diff) => {
             output::print_exact(&files.iter().map(|file| file.diff.as_str()).collect::<String>())?;
             tell("note", summary);
         }
-        (Format::Text, _) => {
+        (CheckFormat::Text, _) => {
             let snippets = files
                 .iter()
                 .flat_map(|file| file.findings.iter().map(|finding| snippet::render(file, finding)));
@@ -86,41 +92,87 @@ fn check_file(
             format!("{}:{}: syntax error, so this file gets no fixes", path.display(), module.line(offset)),
         );
     }
-    let measured = profiled.and_then(|profiled| profiled.placed.measured(&profiled.run, &absolute(path)));
-    let costs = measured.as_ref().map(|measured| (measured.costs_in(&module), measured.scale));
-    let findings =
-        checker.check(&module, costs.as_ref().map(|(costs, scale)| Measurements { costs, scale: *scale }));
+    let location = absolute(path);
+    let measured = profiled.map(|profiled| profiled.placed.measured(&profiled.run, &location));
+    let checker = checker.file(Some(&location), measured.as_ref());
+    let findings = checker.check(&module);
     if findings.is_empty() {
         return Ok(None);
     }
-    let fixed =
-        (mode != Mode::Report).then(|| checker.fix_all(&module, &findings, measured.as_ref())).flatten();
     let mut file =
         CheckedFile { path: path.display().to_string(), module, findings, n_fixes: 0, diff: String::new() };
-    if let Some(fixed) = fixed {
+    if mode == Mode::Patch && checker.is_installed() {
+        write_patches(&checker, &mut file)?;
+    } else if let Some(fixed) =
+        (mode != Mode::Report).then(|| checker.fix_all(&file.module, &file.findings)).flatten()
+    {
         file.n_fixes = fixed.n_fixes;
-        if mode == Mode::Fix {
-            source.replace(fixed.module.text())?;
-            (file.module, file.findings) = (fixed.module, fixed.findings);
-        } else {
+        if mode == Mode::Diff {
             let diff = TextDiff::from_lines(file.module.text(), fixed.module.text());
             file.diff = diff.unified_diff().header(&file.path, &file.path).to_string();
+        } else {
+            source.replace(fixed.module.text())?;
+            (file.module, file.findings) = (fixed.module, fixed.findings);
+            if checker.is_installed() {
+                tell(
+                    "warning",
+                    format!(
+                        "{}: an upgrade will undo these fixes; --patch keeps them in your project",
+                        file.path
+                    ),
+                );
+            }
         }
     }
     Ok(Some(file))
+}
+
+fn write_patches(checker: &FileChecker<'_>, file: &mut CheckedFile) -> Result<(), Error> {
+    // Files are checked in parallel, and all their patches go into one module.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _guard = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut patched = Vec::new();
+    for finding in file.findings.iter().filter(|finding| checker.checker.would_fix(finding)) {
+        if let Some(patch) = checker.patch(&file.module, &file.findings, finding) {
+            checker.write_patch(&file.module, &patch)?;
+            file.n_fixes += patch.n_fixes;
+            patched.push(finding.function);
+        }
+    }
+    if !patched.is_empty() {
+        let module = checker.checker.patch_module();
+        tell(
+            "note",
+            format!(
+                "{}: wrote its fixes to {}; `import {PATCH_MODULE}` applies them",
+                file.path,
+                module.display()
+            ),
+        );
+    }
+    file.findings
+        .retain(|finding| !patched.contains(&finding.function) || !checker.checker.would_fix(finding));
+    Ok(())
 }
 
 fn summary(files: &[CheckedFile], checker: &Checker, n_files: usize, mode: Mode) -> String {
     let findings: Vec<_> = files.iter().flat_map(|file| &file.findings).collect();
     let n_fixed = counted(files.iter().map(|file| file.n_fixes).sum(), "finding", "findings");
     let n_fixable = findings.iter().filter(|finding| checker.would_fix(finding)).count();
-    let is_withheld = |finding: &&&Finding| {
-        !checker.would_fix(finding)
-            && finding.fix.as_ref().is_some_and(|fix| fix.applicability == Applicability::Unsafe)
+    let count = |applicability, is_outdated| {
+        let has_it = |finding: &&&Finding| {
+            finding.fix().is_some_and(|fix| fix.applicability == applicability)
+                && finding.is_outdated == is_outdated
+        };
+        findings.iter().filter(has_it).filter(|finding| !checker.would_fix(finding)).count()
     };
     let mut summary = format!(
         "{}{} in {} (target: {}).",
-        if mode == Mode::Fix { format!("Fixed {n_fixed}. Left: ") } else { String::new() },
+        if matches!(mode, Mode::Fix | Mode::Patch) {
+            format!("Fixed {n_fixed}. Left: ")
+        } else {
+            String::new()
+        },
         counted(findings.len(), "finding", "findings"),
         counted(n_files, "file", "files"),
         checker.platform.target.as_str(),
@@ -128,11 +180,23 @@ fn summary(files: &[CheckedFile], checker: &Checker, n_files: usize, mode: Mode)
     if n_fixable > 0 {
         summary += &format!(" {n_fixable} can be fixed with --fix.");
     }
-    match findings.iter().filter(is_withheld).count() {
-        0 => summary,
-        n_withheld => format!(
-            "{summary} {} --unsafe-fixes.",
-            counted(n_withheld, "unsafe fix needs", "unsafe fixes need")
+    let withheld = [
+        (count(Applicability::Unsafe, false), "unsafe fix needs", "unsafe fixes need", "--unsafe-fixes"),
+        (
+            count(Applicability::Unsafe, true),
+            "unsafe fix needs",
+            "unsafe fixes need",
+            "a profile of the code as it is now, or none",
         ),
+        (
+            count(Applicability::ChangesResults, false),
+            "fix that changes results needs",
+            "fixes that change results need",
+            "--select with the rule's name",
+        ),
+    ];
+    for (n_fixes, one, many, remedy) in withheld.into_iter().filter(|(n_fixes, ..)| *n_fixes > 0) {
+        summary += &format!(" {} {remedy}.", counted(n_fixes, one, many));
     }
+    summary
 }

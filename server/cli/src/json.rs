@@ -142,9 +142,9 @@ fn finding(path: &str, module: &Module, finding: &Finding) -> Value {
         json!({ "title": fix.title, "applicability": fix.applicability.as_str(), "edits": edits.collect::<Value>() })
     };
     merge([
-        json!({ "rule": finding.rule.id, "severity": finding.severity.as_str(), "message": finding.message(), "path": path }),
+        json!({ "rule": finding.rule, "severity": finding.severity.as_str(), "message": finding.message(), "path": path }),
         extent(module, finding.range),
-        json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix.as_ref().map(fix) }),
+        json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix().map(fix), "other_fixes": finding.fixes.iter().skip(1).map(fix).collect::<Value>() }),
     ])
 }
 

@@ -8,8 +8,9 @@ use hotfuse_workspace::attribution::Freshness;
 use hotfuse_workspace::profile::{Finder, Monitor};
 use hotfuse_workspace::{Error, Placed, Project, Run, Selection, Settings, absolute, python_files};
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 
-use crate::output::tell;
+use crate::output::{Failure, tell};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(300);
 
@@ -27,9 +28,14 @@ pub(crate) struct Profiled {
 }
 
 impl Workspace {
-    pub(crate) fn open(paths: &[PathBuf], overrides: Settings) -> Result<Self, Error> {
+    pub(crate) fn open(paths: &[PathBuf], overrides: Settings) -> Result<Self, Failure> {
+        let named = [overrides.select.clone(), overrides.ignore.clone()].into_iter().flatten().concat();
         let project = Project::around(paths, overrides)?;
-        project.settings.warnings.iter().for_each(|warning| tell("warning", warning));
+        // A settings file may be for a later version; a flag is just mistyped.
+        if let Some(name) = project.settings.rules().unknown_names().find(|name| named.contains(name)) {
+            return Err(Failure::UnknownRule(name.clone()));
+        }
+        project.settings.complaints().iter().for_each(|complaint| tell("warning", complaint));
         Ok(Self { files: python_files(&project, paths)?, project })
     }
 

@@ -9,6 +9,8 @@ use hotfuse_workspace::Error;
 pub(crate) enum Failure {
     #[error(transparent)]
     Input(#[from] Error),
+    #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
+    UnknownRule(String),
     #[error("cannot write the output: {0}")]
     Io(#[from] io::Error),
 }

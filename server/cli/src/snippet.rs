@@ -20,15 +20,15 @@ pub(crate) fn render(file: &CheckedFile, finding: &Finding) -> String {
         .annotation(
             AnnotationKind::Primary.span(finding.range.start - lines.start..finding.range.end - lines.start),
         );
-    let fix = finding
-        .fix
-        .as_ref()
+    let fixes = finding
+        .fixes
+        .iter()
         .map(|fix| Level::HELP.message(format!("{} ({} fix)", fix.title, fix.applicability.as_str())));
     let group = level
-        .primary_title(&finding.headline)
-        .id(finding.rule.id)
+        .primary_title(printable(&finding.headline))
+        .id(&finding.rule)
         .element(snippet)
         .elements(finding.notes.iter().map(|note| Level::NOTE.message(printable(note))))
-        .elements(fix);
+        .elements(fixes);
     Renderer::styled().render(&[group]) + "\n\n"
 }

@@ -1,11 +1,12 @@
 //! All that is known of one version of a document, under one snapshot of its folder.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use hotfuse_workspace::Measured;
 use hotfuse_workspace::attribution::{FileCosts, Scale};
 use hotfuse_workspace::python::Module;
-use hotfuse_workspace::rules::{Finding, Measurements};
+use hotfuse_workspace::rules::Finding;
+use hotfuse_workspace::{Dependencies, FileChecker, Measured};
 use tower_lsp::lsp_types::Url;
 
 use crate::document::Document;
@@ -13,6 +14,7 @@ use crate::folder::Snapshot;
 
 pub(crate) struct Analysis {
     pub(crate) uri: Url,
+    path: Option<PathBuf>,
     pub(crate) version: i32,
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) module: Arc<Module>,
@@ -20,18 +22,27 @@ pub(crate) struct Analysis {
     /// At their positions in this version.
     pub(crate) costs: Option<(FileCosts, Scale)>,
     pub(crate) findings: Vec<Finding>,
+    /// The files whose helpers the findings rest on.
+    pub(crate) dependencies: Dependencies,
 }
 
 impl Analysis {
+    pub(crate) fn checker(&self) -> FileChecker<'_> {
+        self.snapshot.checker.file(self.path.as_deref(), self.measured.as_ref())
+    }
+
     pub(crate) fn new(document: &Document, snapshot: Arc<Snapshot>) -> Self {
         let module = document.module();
         let measured = document.path.as_ref().and_then(|path| snapshot.costs.as_ref()?.measured(path));
         let costs =
             measured.as_ref().map(|measured| (measured.costs_in(&module).into_owned(), measured.scale));
-        let findings = snapshot
-            .checker
-            .check(&module, costs.as_ref().map(|(costs, scale)| Measurements { costs, scale: *scale }));
+        let checker = snapshot.checker.file(document.path.as_deref(), measured.as_ref());
+        let findings = checker.check_with(&module, costs.as_ref().map(|(costs, _)| costs));
+        let dependencies = checker.dependencies();
+        drop(checker);
         Self {
+            path: document.path.clone(),
+            dependencies,
             uri: document.uri.clone(),
             version: document.version,
             snapshot,

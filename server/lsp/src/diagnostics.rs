@@ -21,7 +21,7 @@ pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<U
 
 async fn publish_one(state: &Arc<State>, uri: Url) {
     let computed = state.with_analysis(&uri, |analysis, features| {
-        let convert = |finding| to_proto::diagnostic(&analysis.module, finding, features.encoding);
+        let convert = |finding| to_proto::diagnostic(analysis, finding, features.encoding);
         Some((analysis.version, analysis.findings.iter().map(convert).collect()))
     });
     let (version, diagnostics) = match computed.await {

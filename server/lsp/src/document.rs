@@ -59,10 +59,19 @@ impl Document {
         self.module.get_or_init(|| Arc::new(Module::parse(self.text.clone()))).clone()
     }
 
-    /// Likewise analyses on first use with each snapshot.
+    pub(crate) fn forget_analysis(&self) {
+        // A running analysis holds the lock, and nothing may wait for that.
+        if let Ok(mut cached) = self.analysis.try_lock() {
+            *cached = None;
+        }
+    }
+
+    /// Likewise analyses on first use with each snapshot, and when a file with its helpers has changed.
     pub(crate) fn analysis(&self, snapshot: &Arc<Snapshot>) -> Arc<Analysis> {
         let mut cached = lock(&self.analysis);
-        cached.take_if(|analysis| !Arc::ptr_eq(&analysis.snapshot, snapshot));
+        cached.take_if(|analysis| {
+            !Arc::ptr_eq(&analysis.snapshot, snapshot) || !analysis.dependencies.are_current()
+        });
         cached.get_or_insert_with(|| Arc::new(Analysis::new(self, snapshot.clone()))).clone()
     }
 }

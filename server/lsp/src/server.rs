@@ -116,6 +116,11 @@ impl LanguageServer for Server {
         }
     }
 
+    /// The saved file may hold helpers of the others.
+    async fn did_save(&self, _: DidSaveTextDocumentParams) {
+        self.state.mark_all_outdated();
+    }
+
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
         self.state.close(&params.text_document.uri);
     }
@@ -148,7 +153,7 @@ impl LanguageServer for Server {
     }
 
     async fn execute_command(&self, params: ExecuteCommandParams) -> Result<Option<Value>> {
-        command::execute(&self.state, params).map(|()| None)
+        command::execute(&self.state, params).await.map(|()| None)
     }
 }
 
@@ -156,6 +161,7 @@ fn capabilities(features: Features) -> ServerCapabilities {
     let sync = TextDocumentSyncOptions {
         open_close: Some(true),
         change: Some(TextDocumentSyncKind::INCREMENTAL),
+        save: Some(true.into()),
         ..Default::default()
     };
     let actions =

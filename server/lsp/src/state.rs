@@ -108,6 +108,16 @@ impl State {
         let _ = self.outdated.send(uri);
     }
 
+    pub(crate) fn mark_all_outdated(&self) {
+        self.documents.iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+    }
+
+    /// Analyses a document again, although it has not changed.
+    pub(crate) fn refresh(&self, uri: &Url) {
+        self.document(uri).iter().for_each(|document| document.forget_analysis());
+        self.mark_outdated(uri.clone());
+    }
+
     pub(crate) fn documents_in(self: &Arc<Self>, folder: &Arc<Folder>) -> Vec<Arc<Document>> {
         let documents: Vec<_> = self.documents.iter().map(|entry| entry.clone()).collect();
         documents.into_iter().filter(|document| Arc::ptr_eq(&self.folder_of(document), folder)).collect()
@@ -123,7 +133,7 @@ impl State {
         let is_removed = |folder: &mut Arc<Folder>| removed.iter().any(|root| absolute(root) == folder.root);
         folders.all.extract_if(.., is_removed).for_each(|folder| folder.cancel_load());
         folders.all.extend(added.iter().map(|root| watch::start(self, absolute(root))));
-        self.documents.iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+        self.mark_all_outdated();
     }
 
     /// The innermost folder around it. A library's file takes the first folder's profile.

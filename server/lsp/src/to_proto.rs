@@ -3,8 +3,8 @@
 use hotfuse_workspace::python::{Edit, Module, TextRange};
 use hotfuse_workspace::rules::{Finding, Severity};
 use tower_lsp::lsp_types::{
-    Diagnostic, DiagnosticSeverity, DocumentChanges, NumberOrString, OneOf,
-    OptionalVersionedTextDocumentIdentifier, Position, Range, TextDocumentEdit, TextEdit, WorkspaceEdit,
+    CodeDescription, Diagnostic, DiagnosticSeverity, DocumentChanges, NumberOrString, OneOf,
+    OptionalVersionedTextDocumentIdentifier, Position, Range, TextDocumentEdit, TextEdit, Url, WorkspaceEdit,
 };
 
 use crate::analysis::Analysis;
@@ -20,15 +20,18 @@ pub(crate) fn range(module: &Module, range: TextRange, encoding: Encoding) -> Ra
     Range::new(position(module, range.start, encoding), position(module, range.end, encoding))
 }
 
-pub(crate) fn diagnostic(module: &Module, finding: &Finding, encoding: Encoding) -> Diagnostic {
+pub(crate) fn diagnostic(analysis: &Analysis, finding: &Finding, encoding: Encoding) -> Diagnostic {
+    let page =
+        analysis.snapshot.checker.page_file(&finding.rule).and_then(|path| Url::from_file_path(path).ok());
     Diagnostic {
-        range: range(module, finding.range, encoding),
+        range: range(&analysis.module, finding.range, encoding),
+        code_description: page.map(|href| CodeDescription { href }),
         severity: Some(match finding.severity {
             Severity::Warning => DiagnosticSeverity::WARNING,
             Severity::Information => DiagnosticSeverity::INFORMATION,
             Severity::Hint => DiagnosticSeverity::HINT,
         }),
-        code: Some(NumberOrString::String(finding.rule.id.to_owned())),
+        code: Some(NumberOrString::String(finding.rule.clone())),
         source: Some("hotfuse".to_owned()),
         message: finding.message(),
         ..Diagnostic::default()

@@ -90,7 +90,7 @@ impl Watcher {
             Some((snapshot(Arc::new(Project::with_settings(root, settings)), costs), is_other_profile))
         });
         let Ok(Some((snapshot, is_other_profile))) = read.await else { return false };
-        let complaints = snapshot.project.settings.warnings.clone();
+        let complaints = snapshot.project.settings.complaints();
         for complaint in complaints.iter().filter(|complaint| !self.complaints.contains(complaint)) {
             self.state.show(MessageType::WARNING, complaint.clone());
         }

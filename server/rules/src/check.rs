@@ -1,79 +1,147 @@
-//! Runs the rules over a file, and gives their reports a cost and a severity.
+//! Runs the rules over a file, and settles which of their reports become findings.
 
-use hotfuse_attribution::{FileCosts, Scale};
-use hotfuse_python::flow::{Form, ValueId};
-use hotfuse_python::syntax::{Expr, ExprKind};
-use hotfuse_python::{Edit, FunctionId, Module, TextRange};
+use hotfuse_attribution::Freshness;
+use hotfuse_python::flow::{Flow, Form, Sources, ValueId};
+use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
 
 use crate::body::Body;
-use crate::finding::{Applicability, Finding, Fix, Severity};
-use crate::platform::Platform;
-use crate::proof::Proof;
-use crate::registry::Rule;
+use crate::finding::{Finding, Severity};
+use crate::measure::{Measurements, measure};
+use crate::platform::{Platform, Target};
+use crate::registry::{RULES, Raised, Rule, RuleSet};
+use crate::report::Report;
 use crate::suppression::is_suppressed;
+use crate::{message, quiet};
 
 pub struct Context<'a> {
     pub module: &'a Module,
+    pub sources: &'a dyn Sources,
     pub platform: Platform,
-    pub rules: &'a [&'static Rule],
-    /// `None` without a profile that has stacks.
+    pub rules: &'a RuleSet,
     pub measurements: Option<Measurements<'a>>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Measurements<'a> {
-    pub costs: &'a FileCosts,
-    pub scale: Scale,
-}
-
-/// A chain of operators that one call could replace.
-pub(crate) struct Report {
-    /// What the chain computes: `RMSNorm`.
-    pub(crate) subject: &'static str,
-    pub(crate) chain: Vec<ValueId>,
-    /// The call to use, as people know it.
-    pub(crate) replacement: &'static str,
-    pub(crate) proof: Proof,
-    /// Ignored if the proof is refuted.
-    pub(crate) edits: Vec<Edit>,
-    /// A sentence that says why little is to be gained.
-    pub(crate) low_gain: Option<String>,
-    /// A sentence that says what the fixed code needs in order to run.
-    pub(crate) needs: Option<String>,
-}
+/// A finding, with what it covers in helpers.
+type Found = (Finding, Vec<TextRange>);
 
 /// In source order.
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let module = context.module;
-    let may_match =
-        |rule: &&&'static Rule| rule.keywords.iter().any(|keyword| module.text().contains(keyword));
-    let rules: Vec<_> = context.rules.iter().filter(may_match).collect();
+    let applies = |rule: &Rule| {
+        context.rules.includes(rule.id) && (!rule.is_for_ascend || context.platform.target == Target::Ascend)
+    };
+    // Every built-in rule needs proof that the code is torch's.
+    let rules = RULES
+        .iter()
+        .enumerate()
+        .filter(|(_, rule)| module.text().contains("torch") && applies(rule))
+        .collect_vec();
     let mut found = Vec::new();
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
-        if function.is_broken || is_compiled(module, id) {
-            continue;
+        if !function.is_broken {
+            let flow = Flow::resolved(module, id, context.sources);
+            let body = Body::new(
+                module,
+                &flow,
+                context.platform,
+                context.measurements.and_then(Measurements::costs),
+            );
+            found.extend(check_body(context, &body, &rules));
         }
-        let body = Body::new(context, id);
-        for &rule in &rules {
-            for report in (rule.check)(&body) {
-                let inlined: Vec<_> = inlined_ranges(&body, &report.chain).collect();
-                found.extend(finding(context, &body, rule, report).map(|finding| (finding, inlined)));
+    }
+    let custom = context
+        .rules
+        .custom
+        .iter()
+        .filter(|rule| context.rules.includes(rule.id()))
+        .flat_map(|rule| rule.check(context));
+    let findings = without_repeats(&found).cloned().chain(custom);
+    findings
+        .filter(|finding| !is_suppressed(module, finding))
+        .sorted_by_key(|finding| finding.range)
+        .collect()
+}
+
+fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) -> Vec<Found> {
+    if quiet::is_compiled(body.module, body.flow.function) {
+        return Vec::new();
+    }
+    let (mut found, mut earlier) = (Vec::new(), Vec::<(Report, bool)>::new());
+    for &(precedence, rule) in rules {
+        body.has_testified.set(false);
+        let reports = (rule.check)(body);
+        let rests_on_old_shapes = body.has_testified.get() && body.freshness() == Some(Freshness::Edited);
+        let n_earlier = earlier.len();
+        for mut report in reports {
+            if rests_on_old_shapes {
+                let condition = "the edits since the profile left these shapes and dtypes alone";
+                report.offers = report.offers.into_iter().map(|offer| offer.assume(condition)).collect();
+            }
+            let is_fallback = report.is_chain && quiet::is_fallback(body, &report);
+            let gives_way = |(other, is_quiet): &(Report, bool)| {
+                other.is_chain
+                    && other.overlaps(body, &report)
+                    && (*is_quiet || rule.is_minor || strength(other) >= strength(&report))
+            };
+            let is_idle = rule.is_minor && !report.offers.is_empty() && strength(&report).is_none();
+            if is_idle || earlier[..n_earlier].iter().any(gives_way) {
+                continue;
+            }
+            let finding = finding(context, body, rule, &report, precedence).filter(|_| !is_fallback);
+            if finding.is_some() || is_fallback {
+                found.extend(finding.map(|finding| (finding, inlined_ranges(body, &report.values))));
+                earlier.push((report, is_fallback));
             }
         }
     }
-    let findings = without_repeats(&found).filter(|finding| !is_suppressed(module, finding));
-    findings.cloned().sorted_by_key(|finding| finding.range).collect()
+    found
+}
+
+/// `None` without a fix, and else whether that is safe. A part of a chain is reported if it does better here.
+fn strength(report: &Report) -> Option<bool> {
+    report.offers.iter().find(|offer| offer.change.is_ok()).map(|offer| offer.conditions.is_empty())
+}
+
+fn finding(
+    context: &Context<'_>,
+    body: &Body<'_>,
+    rule: &Rule,
+    report: &Report,
+    precedence: usize,
+) -> Option<Finding> {
+    let range = report.range.or_else(|| source_range(body, &report.values))?;
+    let measured = measure(context.measurements, body, report);
+    let is_raised = match rule.raised {
+        Raised::Always => true,
+        Raised::WhereMeasured => measured.cost.is_some(),
+        Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
+        Raised::OnRequest => false,
+    };
+    (is_raised || context.rules.names(rule.id)).then(|| {
+        let (notes, fixes) = message::notes_and_fixes(body, rule, report);
+        Finding {
+            rule: rule.id.to_owned(),
+            range,
+            function: body.flow.function,
+            severity: if report.has_low_gain { measured.severity.lowered() } else { measured.severity },
+            headline: format!("{}: {}", message::subject(body, report), measured.words),
+            notes,
+            cost: measured.cost,
+            fixes,
+            is_outdated: body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
+            precedence,
+        }
+    })
 }
 
 /// A chain that runs through a helper is reported once: where it ends, unless only the helper can be fixed.
-/// Each finding comes with the ranges that it covers in helpers.
-fn without_repeats(found: &[(Finding, Vec<TextRange>)]) -> impl Iterator<Item = &Finding> {
-    let covers = |(outer, inlined): &(Finding, Vec<TextRange>), inner: &Finding| {
-        outer.rule.id == inner.rule.id && inlined.iter().any(|range| range.end == inner.range.end)
+fn without_repeats(found: &[Found]) -> impl Iterator<Item = &Finding> {
+    let covers = |(outer, inlined): &Found, inner: &Finding| {
+        outer.rule == inner.rule && inlined.iter().any(|range| range.end == inner.range.end)
     };
-    let inner_wins = |outer: &Finding, inner: &Finding| outer.fix.is_none() && inner.fix.is_some();
-    let loses = move |this: &(Finding, Vec<TextRange>)| {
+    let inner_wins = |outer: &Finding, inner: &Finding| outer.fixes.is_empty() && !inner.fixes.is_empty();
+    let loses = move |this: &Found| {
         found.iter().any(|other| {
             covers(other, &this.0) && !inner_wins(&other.0, &this.0)
                 || covers(this, &other.0) && inner_wins(&this.0, &other.0)
@@ -82,118 +150,17 @@ fn without_repeats(found: &[(Finding, Vec<TextRange>)]) -> impl Iterator<Item = 
     found.iter().filter(move |this| !loses(this)).map(|(finding, _)| finding)
 }
 
-/// The edits of as many of these findings' fixes as can be made at once, and how many those are.
-pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
-    let (mut edits, mut n_fixes) = (Vec::<Edit>::new(), 0);
-    // Each fix has reasoned about its function as it stands, so a second must wait for the next round.
-    for fix in
-        findings.into_iter().unique_by(|finding| finding.function).filter_map(|finding| finding.fix.as_ref())
-    {
-        let new: Vec<_> = fix.edits.iter().filter(|edit| !edits.contains(edit)).cloned().collect();
-        if !new.iter().any(|edit| edits.iter().any(|made| made.range.touches(edit.range))) {
-            edits.extend(new);
-            n_fixes += 1;
-        }
-    }
-    edits.sort();
-    (edits, n_fixes)
-}
-
-fn finding(
-    context: &Context<'_>,
-    body: &Body<'_>,
-    rule: &'static Rule,
-    mut report: Report,
-) -> Option<Finding> {
-    let range = source_range(body, &report.chain)?;
-    let (measured, severity) = measure(context, body, &report.chain);
-    if let Some(offset) = context.module.syntax_error() {
-        report.proof.refutation = Some(format!("line {} has a syntax error", context.module.line(offset)));
-    }
-    let Proof { conditions, refutation } = report.proof;
-    let mut notes = vec![format!("`{}` computes it in one call.", report.replacement)];
-    let severity = if report.low_gain.is_some() { severity.lowered() } else { severity };
-    notes.extend(report.low_gain);
-    match &refutation {
-        Some(reason) => notes.push(format!("No fix: {reason}.")),
-        None if conditions.is_empty() => notes.extend(report.needs),
-        None => {
-            notes.push(format!("The fix is unsafe: check that {}.", conditions.join("; that ")));
-            notes.extend(report.needs);
-        }
-    }
-    let fix = refutation.is_none().then(|| Fix {
-        title: format!("Replace with {}", report.replacement),
-        applicability: if conditions.is_empty() { Applicability::Safe } else { Applicability::Unsafe },
-        edits: report.edits,
-    });
-    Some(Finding {
-        rule,
-        range,
-        function: body.flow.function,
-        severity,
-        headline: format!("Unfused {}: {measured}", report.subject),
-        notes,
-        cost: body.cost_of(&report.chain).map(|(cost, _)| cost),
-        fix,
-    })
-}
-
-/// The chain's cost in words, and the severity that it earns.
-fn measure(context: &Context<'_>, body: &Body<'_>, chain: &[ValueId]) -> (String, Severity) {
-    let Some(Measurements { scale, .. }) = context.measurements else {
-        return ("cost not measured".to_owned(), Severity::Information);
-    };
-    match (body.cost_of(chain), body.function_cost(body.flow.function)) {
-        (Some((cost, is_partial)), _) => {
-            let bound = if is_partial { "at least " } else { "" };
-            let launches = match cost.n_kernels {
-                0 => String::new(),
-                n_kernels => format!(", in {} kernels", scale.count_per_step(n_kernels)),
-            };
-            (format!("{bound}{}{launches}", scale.describe(&cost)), Severity::of_heat(scale.heat(&cost)))
-        }
-        (None, Some(function)) => (
-            format!(
-                "cost not measured (all of `{}` took {})",
-                function.name,
-                scale.describe(&function.inclusive)
-            ),
-            Severity::of_heat(scale.heat(&function.inclusive)).min(Severity::Information),
-        ),
-        (None, None) => ("cost not measured (not seen in the profile)".to_owned(), Severity::Hint),
-    }
-}
-
-/// What the chain covers of its own function.
-fn source_range(body: &Body<'_>, chain: &[ValueId]) -> Option<TextRange> {
+/// What the values cover of their own function.
+fn source_range(body: &Body<'_>, values: &[ValueId]) -> Option<TextRange> {
     let range = |&id: &ValueId| match body.flow.value(id).form {
-        Form::Expression | Form::Statement(_) => Some(body.flow.value(id).range),
-        Form::Inlined(_) => body.flow.expression_of(id),
+        Form::Expression | Form::Statement(_) => Some(body.range(id)),
+        Form::Inlined(_) | Form::Foreign => body.flow.expression_of(id),
         Form::Implied => None,
     };
-    chain.iter().filter_map(range).reduce(TextRange::cover)
+    values.iter().filter_map(range).reduce(TextRange::cover)
 }
 
-fn inlined_ranges(body: &Body<'_>, chain: &[ValueId]) -> impl Iterator<Item = TextRange> {
-    let values = chain.iter().map(|&id| body.flow.value(id));
-    values.filter(|value| matches!(value.form, Form::Inlined(_))).map(|value| value.range)
-}
-
-/// A compiler fuses such code by itself.
-fn is_compiled(module: &Module, id: FunctionId) -> bool {
-    let compiles = |decorator: &Expr| {
-        let callee = if let ExprKind::Call { callee, .. } = &decorator.kind { callee } else { decorator };
-        let path = module.imported_path(FunctionId::MODULE, callee);
-        matches!(path.as_deref(), Some("torch.compile" | "torch.jit.script" | "torch.jit.script_method"))
-    };
-    std::iter::successors(Some(module.function(id)), |function| Some(module.function(function.parent?))).any(
-        |function| {
-            function
-                .decorators
-                .iter()
-                .chain(function.class.iter().flat_map(|&class| &module.class(class).decorators))
-                .any(compiles)
-        },
-    )
+fn inlined_ranges(body: &Body<'_>, values: &[ValueId]) -> Vec<TextRange> {
+    let values = values.iter().map(|&id| body.flow.value(id));
+    values.filter(|value| matches!(value.form, Form::Inlined(_))).map(|value| value.range).collect()
 }

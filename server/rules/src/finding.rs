@@ -1,13 +1,15 @@
-//! What a rule reports.
+//! Findings, their fixes, and which fixes can be made together.
 
 use hotfuse_attribution::Cost;
 use hotfuse_python::{Edit, FunctionId, TextRange};
+use itertools::Itertools;
 
-use crate::registry::Rule;
+use crate::rewrite::Change;
 
 #[derive(Clone, Debug)]
 pub struct Finding {
-    pub rule: &'static Rule,
+    /// Its id.
+    pub rule: String,
     pub range: TextRange,
     pub function: FunctionId,
     pub severity: Severity,
@@ -17,10 +19,19 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// `None` where it was not measured.
     pub cost: Option<Cost>,
-    pub fix: Option<Fix>,
+    /// The better first.
+    pub fixes: Vec<Fix>,
+    /// Its function ran in the profile and has changed since, so the profile can no longer refute a fix.
+    pub is_outdated: bool,
+    /// Of two fixes for the same code, that with the lower number is made.
+    pub(crate) precedence: usize,
 }
 
 impl Finding {
+    pub fn fix(&self) -> Option<&Fix> {
+        self.fixes.first()
+    }
+
     pub fn message(&self) -> String {
         self.notes.iter().fold(format!("{}.", self.headline), |message, note| format!("{message} {note}"))
     }
@@ -62,6 +73,24 @@ pub struct Fix {
     pub applicability: Applicability,
     /// Sorted and disjoint.
     pub edits: Vec<Edit>,
+    change: Change,
+}
+
+impl Fix {
+    pub(crate) fn new(title: String, applicability: Applicability, change: Change) -> Self {
+        Self { title, applicability, edits: Change::edits_of([&change]), change }
+    }
+}
+
+/// The edits of as many of these findings' first fixes as can be made at once, and how many those are.
+pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
+    let mut changes: Vec<&Change> = Vec::new();
+    for fix in findings.into_iter().sorted_by_key(|finding| finding.precedence).filter_map(Finding::fix) {
+        if !changes.iter().any(|made| made.conflicts_with(&fix.change)) {
+            changes.push(&fix.change);
+        }
+    }
+    (Change::edits_of(changes.iter().copied()), changes.len())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +99,8 @@ pub enum Applicability {
     Safe,
     /// The same maths if the finding's stated conditions hold.
     Unsafe,
+    /// Computes another function, or alters training.
+    ChangesResults,
 }
 
 impl Applicability {
@@ -77,6 +108,7 @@ impl Applicability {
         match self {
             Self::Safe => "safe",
             Self::Unsafe => "unsafe",
+            Self::ChangesResults => "changes-results",
         }
     }
 }

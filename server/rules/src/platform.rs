@@ -10,7 +10,11 @@ pub struct Platform {
     pub target: Target,
     /// `None` stands for the current release.
     pub torch: Option<Version>,
+    /// Likewise.
+    pub torch_npu: Option<NpuRelease>,
     pub chip: Chip,
+    /// The code is never trained, so operators without a backward will do.
+    pub is_inference: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -38,7 +42,56 @@ pub enum Chip {
 #[serde(try_from = "String")]
 pub struct Version(pub u32, pub u32);
 
+/// The releases of torch_npu that brought operators which fixes use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub enum NpuRelease {
+    Cann70,
+    Cann80Rc1,
+    Cann80,
+    Cann81,
+}
+
+impl NpuRelease {
+    /// From the package's version, which follows torch's: `2.1.0.post10` is newer than `2.2.0`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let post = text
+            .split_once("post")
+            .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        Some(match (Version::parse(text)?, post.unwrap_or(0)) {
+            (Version(2, 1), 12..) | (Version(2, 4), 4..) | (Version(2, 5..) | Version(3.., _), _) => {
+                Self::Cann81
+            }
+            (Version(2, 1), 10..) | (Version(2, 4), 2..) => Self::Cann80,
+            (Version(2, 1), 4..) | (Version(2, 2..), _) => Self::Cann80Rc1,
+            _ => Self::Cann70,
+        })
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Cann70 => "CANN 7.0",
+            Self::Cann80Rc1 => "CANN 8.0.RC1",
+            Self::Cann80 => "CANN 8.0.0",
+            Self::Cann81 => "CANN 8.1.RC1",
+        }
+    }
+}
+
+impl TryFrom<String> for NpuRelease {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| format!("`{text}` is not a version such as \"2.1.0.post10\""))
+    }
+}
+
 impl Platform {
+    /// The current releases, on an A2.
+    pub fn current(target: Target) -> Self {
+        Self { target, torch: None, torch_npu: None, chip: Chip::A2, is_inference: false }
+    }
+
     pub(crate) fn has_torch_before(&self, version: Version) -> bool {
         self.torch.is_some_and(|torch| torch < version)
     }

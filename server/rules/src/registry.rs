@@ -1,24 +1,56 @@
-//! The table of rules.
+//! The table of rules, and the choice among them.
+
+use itertools::Itertools;
 
 use crate::body::Body;
-use crate::check::Report;
-use crate::rules;
-
-pub const RULES: &[Rule] = &[rules::unfused_rms_norm::RULE];
+use crate::custom::CustomRule;
+use crate::report::Report;
+pub use crate::rules::RULES;
 
 #[derive(Debug)]
 pub struct Rule {
     pub id: &'static str,
+    /// Other names that select it, such as those of the operators that it brings in.
+    pub aliases: &'static [&'static str],
     /// The lines of its doc comment.
     pub(crate) documentation: &'static [&'static str],
-    /// One of these occurs in any file where it can match, which spares most files the analysis.
-    pub(crate) keywords: &'static [&'static str],
+    pub(crate) is_for_ascend: bool,
+    pub(crate) raised: Raised,
+    /// It saves a step at most, so it is not worth a word without a fix, or beside any rule for the same code.
+    pub(crate) is_minor: bool,
+    /// Its fix computes another function, or alters training.
+    pub(crate) changes_results: bool,
     pub(crate) check: fn(&Body<'_>) -> Vec<Report>,
 }
 
+/// When a match is reported. Naming a rule in `select` lifts any condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Raised {
+    Always,
+    /// Whether it costs anything depends on the device, its software and the shapes.
+    WhereMeasured,
+    WhereHot,
+    OnRequest,
+}
+
 impl Rule {
+    pub(crate) const PLAIN: Self = Self {
+        id: "",
+        aliases: &[],
+        documentation: &[],
+        is_for_ascend: false,
+        raised: Raised::Always,
+        is_minor: false,
+        changes_results: false,
+        check: |_| Vec::new(),
+    };
+
     pub fn with_id(id: &str) -> Option<&'static Self> {
-        RULES.iter().find(|rule| rule.id == id)
+        RULES.iter().find(|rule| rule.is_called(id))
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.id == name || self.aliases.contains(&name)
     }
 
     pub fn summary(&self) -> &'static str {
@@ -28,16 +60,85 @@ impl Rule {
     /// In Markdown.
     pub fn page(&self) -> String {
         let lines = self.documentation.iter().map(|line| line.strip_prefix(' ').unwrap_or(line));
-        lines.fold(format!("# {}\n\n", self.id), |page, line| page + line + "\n")
+        let page = lines.fold(format!("# {}\n\n", self.id), |page, line| page + line + "\n");
+        let facts = [
+            self.is_for_ascend.then(|| "It applies only to the `ascend` target.".to_owned()),
+            match self.raised {
+                Raised::Always => None,
+                Raised::WhereMeasured => Some(
+                    "It is reported where the profile shows a cost, or when `select` names it.".to_owned(),
+                ),
+                Raised::WhereHot => {
+                    Some("It is reported from 0.1% of a step, or when `select` names it.".to_owned())
+                }
+                Raised::OnRequest => Some("It is reported only when `select` names it.".to_owned()),
+            },
+            self.changes_results.then(|| {
+                "Its fix changes results: `--fix` applies it only when `select` names it.".to_owned()
+            }),
+            (!self.aliases.is_empty()).then(|| format!("Other names: `{}`.", self.aliases.join("`, `"))),
+        ];
+        let facts: String = facts.into_iter().flatten().map(|fact| format!("- {fact}\n")).collect();
+        if facts.is_empty() { page } else { format!("{page}\n## Use\n\n{facts}") }
     }
 }
 
-/// Defines `RULE`, whose doc comment is also its page for users.
+/// The rules to run.
+#[derive(Clone, Debug, Default)]
+pub struct RuleSet {
+    /// Empty for all.
+    pub select: Vec<String>,
+    pub ignore: Vec<String>,
+    pub custom: Vec<CustomRule>,
+}
+
+impl RuleSet {
+    /// Whether `select` names the rule with this id.
+    pub fn names(&self, id: &str) -> bool {
+        self.select.iter().any(|name| is_name_of(name, id))
+    }
+
+    /// The names in `select` and `ignore` that no rule has.
+    pub fn unknown_names(&self) -> impl Iterator<Item = &String> {
+        let is_known =
+            |name: &str| Rule::with_id(name).is_some() || self.custom.iter().any(|rule| rule.id() == name);
+        self.select.iter().chain(&self.ignore).filter(move |name| !is_known(name))
+    }
+
+    /// The summary and the Markdown page of the rule with this name.
+    pub fn documentation(&self, name: &str) -> Option<(String, String)> {
+        let custom = || {
+            self.custom
+                .iter()
+                .find(|rule| rule.id() == name)
+                .map(|rule| (rule.summary().to_owned(), rule.page()))
+        };
+        Rule::with_id(name).map(|rule| (rule.summary().to_owned(), rule.page())).or_else(custom)
+    }
+
+    /// The built-in rules in alphabetical order, then the project's own.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        RULES.iter().map(|rule| rule.id).sorted().chain(self.custom.iter().map(CustomRule::id))
+    }
+
+    pub(crate) fn includes(&self, id: &str) -> bool {
+        (self.select.is_empty() || self.names(id)) && !self.ignore.iter().any(|name| is_name_of(name, id))
+    }
+}
+
+pub(crate) fn is_name_of(name: &str, id: &str) -> bool {
+    name == id || Rule::with_id(name).is_some_and(|rule| rule.id == id)
+}
+
+/// Defines a [`Rule`] whose doc comment is also its page for users. Fields left out are [`Rule::PLAIN`]'s.
 macro_rules! rule {
-    ($(#[doc = $line:literal])+ id: $id:literal, keywords: $keywords:expr, check: $check:path $(,)?) => {
+    ($(#[doc = $line:literal])+ $name:ident { $($field:ident: $value:expr),+ $(,)? }) => {
         $(#[doc = $line])+
-        pub(crate) const RULE: $crate::registry::Rule =
-            $crate::registry::Rule { id: $id, documentation: &[$($line),+], keywords: &$keywords, check: $check };
+        pub(crate) const $name: $crate::registry::Rule = $crate::registry::Rule {
+            documentation: &[$($line),+],
+            $($field: $value,)+
+            ..$crate::registry::Rule::PLAIN
+        };
     };
 }
 pub(crate) use rule;

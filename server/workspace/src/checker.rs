@@ -1,21 +1,28 @@
 //! Findings and fixes for one file.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{FileCosts, Scale};
+use hotfuse_attribution::{FileCosts, Scale, Sequence};
 use hotfuse_python::{Module, apply_edits};
-use hotfuse_rules::{Applicability, Context, Finding, Measurements, Platform, Rule, check, compatible_edits};
+use hotfuse_rules::{
+    Applicability, Context, Finding, Measurements, Platform, RuleSet, check, compatible_edits,
+};
 
-/// Each round fixes one chain in each function.
-const MAX_ROUNDS: usize = 100;
+use crate::environment::library_of;
+use crate::imports::{Dependencies, Imports, ModuleCache};
+
+/// A fix may wait for one that overlaps it, or become possible through one. More rounds mean a loop.
+const MAX_ROUNDS: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct Checker {
     pub platform: Platform,
-    pub(crate) rules: Vec<&'static Rule>,
+    pub rules: RuleSet,
     pub(crate) allows_unsafe_fixes: bool,
+    pub(crate) root: PathBuf,
+    pub(crate) modules: Arc<ModuleCache>,
 }
 
 /// A file's costs, with the text that they were placed on.
@@ -24,6 +31,8 @@ pub struct Measured {
     /// `None` if the profile does not mention the file.
     pub(crate) module: Option<Arc<Module>>,
     pub(crate) costs: FileCosts,
+    /// All there is to go by, for a profile without stacks.
+    pub(crate) sequence: Option<Arc<Sequence>>,
     /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
     pub paths: Vec<PathBuf>,
     pub scale: Scale,
@@ -41,6 +50,15 @@ impl Measured {
     }
 }
 
+/// Checks the versions of one file.
+pub struct FileChecker<'a> {
+    pub checker: &'a Checker,
+    /// Absolute.
+    pub(crate) path: Option<&'a Path>,
+    measured: Option<&'a Measured>,
+    imports: Imports<'a>,
+}
+
 pub struct Fixed {
     pub module: Module,
     pub n_fixes: usize,
@@ -49,43 +67,78 @@ pub struct Fixed {
 }
 
 impl Checker {
-    pub fn check(&self, module: &Module, measurements: Option<Measurements<'_>>) -> Vec<Finding> {
-        check(&Context { module, platform: self.platform, rules: &self.rules, measurements })
+    /// `path` must be absolute.
+    pub fn file<'a>(&'a self, path: Option<&'a Path>, measured: Option<&'a Measured>) -> FileChecker<'a> {
+        FileChecker { checker: self, path, measured, imports: Imports::new(&self.modules, &self.root, path) }
     }
 
     /// Whether fixing everything includes this finding.
     pub fn would_fix(&self, finding: &Finding) -> bool {
-        finding
-            .fix
-            .as_ref()
-            .is_some_and(|fix| fix.applicability == Applicability::Safe || self.allows_unsafe_fixes)
+        finding.fix().is_some_and(|fix| match fix.applicability {
+            Applicability::Safe => true,
+            Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
+            Applicability::ChangesResults => self.rules.names(&finding.rule),
+        })
+    }
+}
+
+impl FileChecker<'_> {
+    pub fn check(&self, module: &Module) -> Vec<Finding> {
+        self.check_with(module, self.measured.map(|measured| measured.costs_in(module)).as_deref())
+    }
+
+    /// For a caller that has the [costs in `module`](Measured::costs_in) already.
+    pub fn check_with(&self, module: &Module, costs: Option<&FileCosts>) -> Vec<Finding> {
+        let measurements = self.measured.zip(costs).map(|(measured, costs)| match &measured.sequence {
+            Some(sequence) => Measurements::Sequence(sequence, measured.scale),
+            None => Measurements::Placed(costs, measured.scale),
+        });
+        let Checker { platform, ref rules, .. } = *self.checker;
+        let mut findings = check(&Context { module, sources: &self.imports, platform, rules, measurements });
+        let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
+        if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
+            for finding in findings.iter_mut().filter(|finding| finding.fix().is_some()) {
+                finding.notes.push(match self.is_patched(&library, module, finding.function) {
+                    true => "Your patch module replaces this function already.".to_owned(),
+                    false => format!(
+                        "An edit here is lost when {} is upgraded; a patch module is not.",
+                        library.distribution
+                    ),
+                });
+            }
+        }
+        findings
+    }
+
+    /// The other files that the checks so far have read helpers from.
+    pub fn dependencies(&self) -> Dependencies {
+        self.imports.dependencies.borrow().clone()
     }
 
     /// Applies fixes until none is left; `None` if `findings`, which are `module`'s, have none to apply.
-    pub fn fix_all(
-        &self,
-        module: &Module,
-        findings: &[Finding],
-        measured: Option<&Measured>,
-    ) -> Option<Fixed> {
-        let mut fixed = self.fix_once(module, findings, measured)?;
+    pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
+        let mut fixed = self.fix_once(module, findings)?;
         for _ in 1..MAX_ROUNDS {
-            let Some(next) = self.fix_once(&fixed.module, &fixed.findings, measured) else { break };
+            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else { break };
             fixed = Fixed { n_fixes: fixed.n_fixes + next.n_fixes, ..next };
         }
         Some(fixed)
     }
 
-    fn fix_once(&self, module: &Module, findings: &[Finding], measured: Option<&Measured>) -> Option<Fixed> {
-        let (edits, n_fixes) = compatible_edits(findings.iter().filter(|finding| self.would_fix(finding)));
-        let module = (n_fixes > 0).then(|| Module::parse(apply_edits(module.text(), &edits)))?;
-        // That would be a bug in a fix. The findings then remain, and the user's file is safe.
-        if module.syntax_error().is_some() {
-            return None;
-        }
-        let costs = measured.map(|measured| (measured.costs_in(&module), measured.scale));
-        let findings =
-            self.check(&module, costs.as_ref().map(|(costs, scale)| Measurements { costs, scale: *scale }));
-        Some(Fixed { module, n_fixes, findings })
+    fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
+        let (module, n_fixes) =
+            with_fixes(module, findings.iter().filter(|finding| self.checker.would_fix(finding)))?;
+        Some(Fixed { findings: self.check(&module), module, n_fixes })
     }
+}
+
+/// The text with as many of these findings' fixes as can be made at once, and how many those are.
+pub(crate) fn with_fixes<'a>(
+    module: &Module,
+    findings: impl IntoIterator<Item = &'a Finding>,
+) -> Option<(Module, usize)> {
+    let (edits, n_fixes) = compatible_edits(findings);
+    let fixed = (n_fixes > 0).then(|| Module::parse(apply_edits(module.text(), &edits)))?;
+    // That would be a bug in a fix. The findings then remain, and the user's file is safe.
+    fixed.syntax_error().is_none().then_some((fixed, n_fixes))
 }

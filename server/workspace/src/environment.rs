@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use hotfuse_attribution::path_components;
 use hotfuse_profile::is_environment;
-use hotfuse_rules::Version;
+use hotfuse_rules::Library;
 
 #[derive(Debug, Default)]
 pub(crate) struct Environment {
@@ -39,9 +39,9 @@ impl Environment {
         }
     }
 
-    pub(crate) fn torch_version(&self) -> Option<Version> {
-        let version = |path: PathBuf| Version::parse(path.file_name()?.to_str()?.strip_prefix("torch-")?);
-        self.site_packages.iter().flat_map(|folder| entries(folder)).find_map(version)
+    pub(crate) fn version_of(&self, package: &str) -> Option<String> {
+        let mut installed = self.site_packages.iter().flat_map(|folder| distributions(folder));
+        installed.find(|(_, name, _)| name == package).map(|(.., version)| version)
     }
 
     /// The installed file that a recorded path ends in.
@@ -51,6 +51,39 @@ impl Environment {
         let relative: PathBuf = components[package..].iter().collect();
         self.site_packages.iter().map(|folder| folder.join(&relative)).find(|path| path.is_file())
     }
+}
+
+/// The package that the file at the absolute `path` was installed with.
+pub(crate) fn library_of(path: &Path) -> Option<Library> {
+    let folder = path
+        .ancestors()
+        .find(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))?;
+    let parts: Vec<_> =
+        path.strip_prefix(folder).ok()?.iter().map(|part| part.to_str()).collect::<Option<_>>()?;
+    let module = parts.join(".").strip_suffix(".py")?.trim_end_matches(".__init__").to_owned();
+    let (mut candidates, record) = (distributions(folder), format!("{},", parts.join("/")));
+    let top = module.split('.').next()?.to_lowercase();
+    let lists_it = |info: &Path| {
+        fs::read_to_string(info.join("RECORD"))
+            .is_ok_and(|text| text.lines().any(|line| line.starts_with(&record)))
+    };
+    let position = candidates
+        .iter()
+        .position(|(_, name, _)| name.to_lowercase() == top)
+        .or_else(|| candidates.iter().position(|(info, ..)| lists_it(info)))?;
+    let (_, distribution, version) = candidates.swap_remove(position);
+    Some(Library { distribution, version, module })
+}
+
+/// Each metadata folder, with the name and the version that it is named after.
+fn distributions(site_packages: &Path) -> Vec<(PathBuf, String, String)> {
+    let named = |path: PathBuf| {
+        let name = path.file_name()?.to_str()?;
+        let mut parts =
+            name.strip_suffix(".dist-info").or(name.strip_suffix(".egg-info"))?.split('-').map(str::to_owned);
+        Some((path.clone(), parts.next()?, parts.next()?))
+    };
+    entries(site_packages).into_iter().filter_map(named).collect()
 }
 
 fn site_packages(prefix: &Path) -> Vec<PathBuf> {

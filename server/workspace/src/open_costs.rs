@@ -41,13 +41,11 @@ impl OpenCosts {
         &self.run
     }
 
-    /// `None` if the profile has no stacks, or until a file outside the project has been [included](Self::include).
+    /// `None` until a file outside the project has been [included](Self::include).
     pub fn measured(&self, path: &Path) -> Option<Measured> {
         match self.separate.get(path) {
             Some(separate) => separate.measured.clone(),
-            None => self
-                .project
-                .measured(&self.run, path)
+            None => Some(self.project.measured(&self.run, path))
                 .filter(|measured| measured.module.is_some() || !self.run.mentions(path)),
         }
     }
@@ -71,7 +69,7 @@ impl OpenCosts {
         let mut sources: Vec<_> =
             self.project.sources.iter().filter(|source| source.path != path).cloned().collect();
         sources.push(SourceFile { path: path.to_owned(), module: module.clone() });
-        let new = self.run.place(sources).measured(&self.run, path);
+        let new = Some(self.run.place(sources).measured(&self.run, path));
         let is_better =
             old.as_ref().zip(new.as_ref()).is_none_or(|(old, new)| n_current(new) > n_current(old));
         self.separate

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
-use hotfuse_profile::Stacks;
 use hotfuse_python::Module;
 use rayon::prelude::*;
 
@@ -38,14 +37,15 @@ impl Run {
 }
 
 impl Placed {
-    /// The figures of the file at the absolute `path`; `None` if `run` cannot give any to any file.
-    pub fn measured(&self, run: &Run, path: &Path) -> Option<Measured> {
+    /// The figures of the file at the absolute `path`.
+    pub fn measured(&self, run: &Run, path: &Path) -> Measured {
         let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
-        (run.profile.stacks != Stacks::None).then(|| Measured {
+        Measured {
+            sequence: run.sequence.clone(),
             module: found.map(|(source, _)| source.module.clone()),
             costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
             paths: self.sources.iter().map(|source| source.path.clone()).collect(),
             scale: run.ledger.scale,
-        })
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! A folder of Python code, with its settings and its environment.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use hotfuse_attribution::SourceFile;
 use hotfuse_profile::Device;
 use hotfuse_python::Module;
-use hotfuse_rules::{Platform, Target, Version};
+use hotfuse_rules::{NpuRelease, Platform, Target, Version};
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -82,14 +82,23 @@ impl Project {
             .settings
             .torch_version
             .or_else(|| Version::parse(recorded?))
-            .or_else(|| self.environment.torch_version());
+            .or_else(|| Version::parse(&self.environment.version_of("torch")?));
+        let recorded = run.and_then(|run| run.profile.versions.torch_npu.clone());
+        let torch_npu = self
+            .settings
+            .torch_npu_version
+            .or_else(|| NpuRelease::parse(&recorded.or_else(|| self.environment.version_of("torch_npu"))?));
         Checker {
             platform: Platform {
                 target: self.settings.target.or(by_device).unwrap_or_else(by_imports),
                 torch,
+                torch_npu,
                 chip: self.settings.chip.unwrap_or_default(),
+                is_inference: self.settings.inference.unwrap_or(false),
             },
             rules: self.settings.rules(),
+            root: self.root.clone(),
+            modules: Arc::default(),
             allows_unsafe_fixes: self.settings.unsafe_fixes.unwrap_or(false),
         }
     }

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use hotfuse_attribution::{Ledger, path_components};
+use hotfuse_attribution::{Ledger, Sequence, path_components};
 use hotfuse_profile::{Cause, Device, Finder, Monitor, Profile, Recording, SpanKind, Stacks};
 use itertools::Itertools;
 
@@ -29,6 +30,8 @@ pub struct Run {
     pub n_ranks: usize,
     /// How many other recordings it was the newest of.
     pub n_older: usize,
+    /// Only for a profile without stacks.
+    pub(crate) sequence: Option<Arc<Sequence>>,
     /// The names of the files that its frames lie in.
     file_names: HashSet<String>,
 }
@@ -130,10 +133,12 @@ impl Selection {
         let file_names = frames
             .filter_map(|name| Some(path_components(profile.frame(name)?.path).pop()?.to_owned()))
             .collect();
+        let ledger = Ledger::new(&profile, self.step.map(step).transpose()?);
         Ok(Run {
+            sequence: (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(&profile, &ledger))),
             file_names,
             path: recording.path.clone(),
-            ledger: Ledger::new(&profile, self.step.map(step).transpose()?),
+            ledger,
             profile,
             step: self.step,
             n_ranks: self.recordings.len(),

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Chip, RULES, Rule, Target, Version};
+use hotfuse_rules::{Chip, CustomRule, CustomRuleSpec, NpuRelease, RuleSet, Target, Version};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -20,15 +21,18 @@ pub struct Settings {
     pub step: Option<u64>,
     pub target: Option<Target>,
     pub torch_version: Option<Version>,
+    pub torch_npu_version: Option<NpuRelease>,
     pub chip: Option<Chip>,
+    pub inference: Option<bool>,
     pub environment: Option<PathBuf>,
     pub select: Option<Vec<String>>,
     pub ignore: Option<Vec<String>>,
+    pub custom_rules: Option<Vec<CustomRule>>,
     pub exclude: Option<Vec<String>>,
     pub unsafe_fixes: Option<bool>,
     /// In percent of a step.
     pub hint_threshold: Option<f64>,
-    /// What was passed over: keys and rules that this version does not know.
+    /// What was passed over: keys that this version does not know.
     pub warnings: Vec<String>,
 }
 
@@ -63,14 +67,6 @@ impl Settings {
         for (key, value) in table.iter().filter(|(_, value)| !value.is_null() && *value != "") {
             settings.set(key, value, base).map_err(|error| format!("`{key}`: {error}"))?;
         }
-        let unknown = [&settings.select, &settings.ignore]
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|id| Rule::with_id(id).is_none());
-        let unknown: Vec<_> =
-            unknown.map(|id| format!("unknown rule `{id}`; `hotfuse rules` lists them")).collect();
-        settings.warnings.extend(unknown);
         Ok(settings)
     }
 
@@ -82,7 +78,10 @@ impl Settings {
             step: self.step.or(fallback.step),
             target: self.target.or(fallback.target),
             torch_version: self.torch_version.or(fallback.torch_version),
+            torch_npu_version: self.torch_npu_version.or(fallback.torch_npu_version),
             chip: self.chip.or(fallback.chip),
+            inference: self.inference.or(fallback.inference),
+            custom_rules: self.custom_rules.or(fallback.custom_rules),
             environment: self.environment.or(fallback.environment),
             select: self.select.or(fallback.select),
             ignore: self.ignore.or(fallback.ignore),
@@ -93,12 +92,20 @@ impl Settings {
         }
     }
 
-    pub(crate) fn rules(&self) -> Vec<&'static Rule> {
-        let lists = |ids: &Vec<String>, rule: &Rule| ids.iter().any(|id| id == rule.id);
-        let is_selected =
-            |rule: &&Rule| self.select.as_ref().is_none_or(|ids| ids.is_empty() || lists(ids, rule));
-        let is_ignored = |rule: &&Rule| self.ignore.as_ref().is_some_and(|ids| lists(ids, rule));
-        RULES.iter().filter(|rule| is_selected(rule) && !is_ignored(rule)).collect()
+    pub fn rules(&self) -> RuleSet {
+        RuleSet {
+            select: self.select.clone().unwrap_or_default(),
+            ignore: self.ignore.clone().unwrap_or_default(),
+            custom: self.custom_rules.clone().unwrap_or_default(),
+        }
+    }
+
+    /// Its [`warnings`](Self::warnings), and the names that no rule has. Only merged settings know all rules.
+    pub fn complaints(&self) -> Vec<String> {
+        let rules = self.rules();
+        let unknown =
+            rules.unknown_names().map(|name| format!("unknown rule `{name}`; `hotfuse rules` lists them"));
+        self.warnings.iter().cloned().chain(unknown).collect()
     }
 
     fn read(path: &Path, folder: &Path) -> Result<Option<Self>, Error> {
@@ -133,6 +140,14 @@ impl Settings {
             "step" => self.step = parse(value)?,
             "target" => self.target = parse(value)?,
             "torchversion" => self.torch_version = parse(value)?,
+            "torchnpuversion" => self.torch_npu_version = parse(value)?,
+            "inference" => self.inference = parse(value)?,
+            "customrules" => {
+                let rules = Vec::deserialize(value)?
+                    .into_iter()
+                    .map(|spec| custom_rule(spec, base).map_err(serde::de::Error::custom));
+                self.custom_rules = Some(rules.collect::<serde_json::Result<_>>()?);
+            }
             "chip" => self.chip = parse(value)?,
             "environment" => self.environment = path()?,
             "select" => self.select = parse(value)?,
@@ -148,4 +163,14 @@ impl Settings {
 
 fn expand_home(path: PathBuf) -> PathBuf {
     path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest))
+}
+
+/// Its query is written in place, or in a `.scm` file.
+fn custom_rule(mut spec: CustomRuleSpec, base: &Path) -> Result<CustomRule, String> {
+    if spec.query.ends_with(".scm") {
+        let path = base.join(&spec.query);
+        spec.query = fs::read_to_string(&path)
+            .map_err(|error| format!("rule `{}`: {}: {error}", spec.id, path.display()))?;
+    }
+    CustomRule::new(spec)
 }

@@ -123,6 +123,7 @@ pub(crate) fn hotfuse(folder: &Path) -> Command {
         .env("PATH", "")
         .env_remove("VIRTUAL_ENV")
         .env_remove("CONDA_PREFIX")
+        .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
         .env("NO_COLOR", "1");
     command
 }

@@ -4,7 +4,7 @@ mod text;
 
 use hotfuse_workspace::attribution::{Cost, FileCosts, Scale};
 use hotfuse_workspace::python::Module;
-use hotfuse_workspace::rules::{Finding, Measurements};
+use hotfuse_workspace::rules::Finding;
 
 use crate::args::{HotspotsArgs, HotspotsFormat};
 use crate::load::{Profiled, Workspace};
@@ -58,7 +58,9 @@ impl<'a> Hotspots<'a> {
                 path,
                 module: &source.module,
                 costs,
-                findings: checker.check(&source.module, Some(Measurements { costs, scale })),
+                findings: checker
+                    .file(Some(&source.path), Some(&placed.measured(run, &source.path)))
+                    .check(&source.module),
             },
         );
         let unchecked =

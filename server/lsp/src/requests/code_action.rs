@@ -1,10 +1,12 @@
 //! `textDocument/codeAction`.
 
 use hotfuse_workspace::python::{Edit, TextRange};
-use hotfuse_workspace::rules::{Applicability, Finding};
+use hotfuse_workspace::rules::{Applicability, Finding, Fix, PATCH_MODULE};
+use itertools::Itertools;
 use similar::{DiffTag, TextDiff};
 use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams};
 
+use super::command;
 use crate::analysis::Analysis;
 use crate::features::Features;
 use crate::{from_proto, to_proto};
@@ -36,13 +38,10 @@ pub(crate) fn actions(
             module.line(finding.range.start) <= module.line(range.end)
                 && module.line(range.start) <= module.line(finding.range.end)
         };
-        actions.extend(
-            analysis
-                .findings
-                .iter()
-                .filter(is_near)
-                .filter_map(|finding| quick_fix(analysis, finding, features)),
-        );
+        let near = analysis.findings.iter().filter(is_near);
+        // The finding under the cursor comes first.
+        let near = near.sorted_by_key(|finding| !finding.range.touches(range));
+        actions.extend(near.flat_map(|finding| quick_fixes(analysis, finding, features)));
     }
     // Unasked, it shows beside a quick fix that it would outdo; some clients have no other way to reach it.
     let n_fixable =
@@ -54,25 +53,37 @@ pub(crate) fn actions(
     actions.into_iter().map(CodeActionOrCommand::CodeAction).collect()
 }
 
-fn quick_fix(analysis: &Analysis, finding: &Finding, features: Features) -> Option<CodeAction> {
-    let fix = finding.fix.as_ref()?;
-    let is_safe = fix.applicability == Applicability::Safe;
-    Some(CodeAction {
-        title: if is_safe { fix.title.clone() } else { format!("{} (unsafe: see what to check)", fix.title) },
+fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Vec<CodeAction> {
+    let Some(first) = finding.fix() else { return Vec::new() };
+    let checker = analysis.checker();
+    let action = |fix: &Fix, place: &str| CodeAction {
+        title: match fix.applicability {
+            Applicability::Safe => format!("{}{place}", fix.title),
+            Applicability::Unsafe => format!("{}{place} (unsafe: see what to check)", fix.title),
+            Applicability::ChangesResults => format!("{}{place} (changes results)", fix.title),
+        },
         kind: Some(CodeActionKind::QUICKFIX),
-        diagnostics: Some(vec![to_proto::diagnostic(&analysis.module, finding, features.encoding)]),
-        edit: Some(to_proto::workspace_edit(analysis, &fix.edits, features)),
-        is_preferred: Some(is_safe),
+        diagnostics: Some(vec![to_proto::diagnostic(analysis, finding, features.encoding)]),
         ..CodeAction::default()
-    })
+    };
+    let patch = checker.patch(&analysis.module, &analysis.findings, finding).map(|_| CodeAction {
+        command: Some(command::write_patch(analysis, finding)),
+        ..action(first, &format!(", in {PATCH_MODULE}.py"))
+    });
+    let place = if checker.is_installed() { ", in the installed file, until its next upgrade" } else { "" };
+    let edit = |fix: &Fix| CodeAction {
+        edit: Some(to_proto::workspace_edit(analysis, &fix.edits, features)),
+        ..action(fix, place)
+    };
+    let mut actions: Vec<_> = patch.into_iter().chain(finding.fixes.iter().map(edit)).collect();
+    actions[0].is_preferred = Some(first.applicability == Applicability::Safe);
+    actions
 }
 
 fn fix_all(analysis: &Analysis, kind: CodeActionKind, features: Features) -> Option<CodeAction> {
-    let fixed = analysis.snapshot.checker.fix_all(
-        &analysis.module,
-        &analysis.findings,
-        analysis.measured.as_ref(),
-    )?;
+    // Editors run this on save, which must not edit a library unasked.
+    let checker = Some(analysis.checker()).filter(|checker| !checker.is_installed())?;
+    let fixed = checker.fix_all(&analysis.module, &analysis.findings)?;
     let edits = line_edits(analysis.module.text(), fixed.module.text());
     Some(CodeAction {
         title: format!("Apply all of hotfuse's fixes in this file ({})", fixed.n_fixes),

@@ -2,38 +2,105 @@
 
 use hotfuse_python::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
-/// How to write `path` in `function` at offset `at`, and the import that this needs.
-pub(super) fn name_for(
-    module: &Module,
+/// How templates name a module, and the module's path.
+const MODULES: [(&str, &str); 4] =
+    [("F", "torch.nn.functional"), ("math", "math"), ("torch", "torch"), ("torch_npu", "torch_npu")];
+
+pub(crate) struct Importer<'a> {
+    module: &'a Module,
     function: FunctionId,
-    path: &str,
     at: usize,
-) -> (String, Option<Edit>) {
-    let (package, name) = path.rsplit_once('.').unwrap_or(("", path));
-    let means =
-        |name: &str, target: &str| module.meaning(function, name) == Meaning::Imported(target.to_owned());
-    let through = |import: &Import| {
-        let rest =
-            path.strip_prefix(&import.target).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
-        means(&import.name, &import.target).then(|| format!("{}{rest}", import.name))
-    };
-    let shortest = preceding(module, at).filter_map(through).min_by_key(|text| text.matches('.').count());
-    let is_free = |alias: &str| means(alias, package) || module.mentions(alias).next().is_none();
-    let usual = if package == "torch.nn.functional" { "F" } else { package };
-    let alias = match shortest {
-        Some(text) if text.matches('.').count() <= 1 || !is_free(usual) => return (text, None),
-        _ if is_free(usual) => usual.to_owned(),
-        _ => {
-            let stem = package.rsplit('.').next().unwrap_or(package);
-            (1..)
-                .map(|count| format!("{}{stem}", "_".repeat(count)))
-                .find(|alias| is_free(alias))
-                .unwrap_or_default()
+    /// The imports that the names given so far need.
+    pub(crate) edits: Vec<Edit>,
+}
+
+impl<'a> Importer<'a> {
+    /// For code in `function` at offset `at`.
+    pub(crate) fn new(module: &'a Module, function: FunctionId, at: usize) -> Self {
+        Self { module, function, at, edits: Vec::new() }
+    }
+
+    /// `code`, with each dotted name that starts at one of the [`MODULES`] written as this file can.
+    pub(crate) fn qualify(&mut self, code: &str) -> String {
+        let is_in_name = |character: char| character.is_alphanumeric() || "_.".contains(character);
+        let mut qualified = String::new();
+        for token in code.split_inclusive(|character| !is_in_name(character)) {
+            let name = token.trim_end_matches(|character| !is_in_name(character));
+            let known = name
+                .split_once('.')
+                .and_then(|(first, rest)| Some((MODULES.iter().find(|(usual, _)| *usual == first)?, rest)));
+            qualified += &known
+                .map_or(name.to_owned(), |(&(usual, package), rest)| self.name_for(usual, package, rest));
+            qualified += &token[name.len()..];
         }
-    };
-    let statement =
-        if alias == package { format!("import {package}") } else { format!("import {package} as {alias}") };
-    (format!("{alias}.{name}"), Some(insertion(module, &statement, package, at)))
+        qualified
+    }
+
+    /// Makes sure that `name` stands for `package`; fails if the file uses it for something else.
+    pub(crate) fn bind(&mut self, name: &str, package: &str) -> bool {
+        let is_imported =
+            self.means(name, package) && preceding(self.module, self.at).any(|import| import.name == name);
+        if !is_imported && self.is_free(name, package) {
+            self.import(name, package);
+        }
+        self.is_free(name, package)
+    }
+
+    /// How to write `package.name`, where people usually call the package `usual`.
+    fn name_for(&mut self, usual: &str, package: &str, name: &str) -> String {
+        let path = format!("{package}.{name}");
+        let through = |import: &Import| {
+            let rest =
+                path.strip_prefix(&import.target).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+            self.means(&import.name, &import.target).then(|| format!("{}{rest}", import.name))
+        };
+        let n_dots = |text: &str| text.matches('.').count();
+        let alias = match preceding(self.module, self.at).filter_map(through).min_by_key(|text| n_dots(text))
+        {
+            Some(text) if n_dots(&text) <= n_dots(name) + 1 || !self.is_free(usual, package) => return text,
+            _ if self.is_free(usual, package) => usual.to_owned(),
+            _ => {
+                let stem = package.rsplit('.').next().unwrap_or(package);
+                (1..)
+                    .map(|count| format!("{}{stem}", "_".repeat(count)))
+                    .find(|alias| self.is_free(alias, package))
+                    .unwrap_or_default()
+            }
+        };
+        self.import(&alias, package);
+        format!("{alias}.{name}")
+    }
+
+    fn import(&mut self, alias: &str, package: &str) {
+        let statement = if alias == package {
+            format!("import {package}")
+        } else {
+            format!("import {package} as {alias}")
+        };
+        self.edits.push(insertion(self.module, &statement, package, self.at));
+    }
+
+    fn means(&self, name: &str, target: &str) -> bool {
+        self.module.meaning(self.function, name) == Meaning::Imported(target.to_owned())
+    }
+
+    /// `from torch import nn` mentions `torch` without using it.
+    fn is_unused(&self, name: &str) -> bool {
+        let is_in_path =
+            |mention| self.module.imports().iter().any(|import| import.statement.contains(mention));
+        self.module.meaning(self.function, name) == Meaning::Builtin
+            && self.module.mentions(name).all(is_in_path)
+    }
+
+    /// A function that imports the name itself hides the file's, even before that import has run.
+    fn is_free(&self, alias: &str, package: &str) -> bool {
+        let own = self.module.function(self.function).range;
+        let is_imported_later = |import: &Import| {
+            self.function != FunctionId::MODULE && import.name == alias && own.contains(import.statement)
+        };
+        self.means(alias, package) && !self.module.imports().iter().any(is_imported_later)
+            || self.is_unused(alias)
+    }
 }
 
 /// The imports that have certainly run before the code at `at` does.

@@ -1,21 +1,32 @@
 //! Turns removals and a replacement into edits that keep comments, indentation and line ends.
 
 use hotfuse_python::{Edit, Module, TextRange};
+use itertools::Itertools;
 
-use super::{Call, Refusal};
+use super::Refusal;
+use super::change::joined;
+use super::template::outside_brackets;
 
 /// Calls are wrapped at the file's own longest line, within these bounds.
 const MIN_WIDTH: usize = 88;
 const MAX_WIDTH: usize = 120;
+const INDENT: &str = "    ";
 
 pub(super) struct Layout<'a> {
     module: &'a Module,
     text: &'a str,
+    width: usize,
 }
 
 impl<'a> Layout<'a> {
-    pub(super) fn new(module: &'a Module) -> Self {
-        Self { module, text: module.text() }
+    /// `is_indented` leaves room for the code to move one level in.
+    pub(super) fn new(module: &'a Module, is_indented: bool) -> Self {
+        let longest = module.text().lines().map(str::len).max().unwrap_or(0);
+        Self {
+            module,
+            text: module.text(),
+            width: longest.clamp(MIN_WIDTH, MAX_WIDTH) - usize::from(is_indented) * INDENT.len(),
+        }
     }
 
     pub(super) fn remove_statements(&self, statements: &[TextRange]) -> Result<Vec<Edit>, Refusal> {
@@ -33,7 +44,7 @@ impl<'a> Layout<'a> {
             }
             edits.push(Edit { range: lines, text: self.comment_lines(lines, statement.start) });
         }
-        let mut edits = merged(edits);
+        let mut edits = joined(edits);
         // A paragraph that goes whole takes its blank line with it.
         for edit in edits.iter_mut().filter(|edit| edit.text.is_empty()) {
             let line_at = |offset| self.module.full_lines(TextRange::empty(offset));
@@ -46,38 +57,51 @@ impl<'a> Layout<'a> {
         Ok(edits)
     }
 
-    /// Puts the call where `old` is. Comments inside `old` move above its statement.
-    pub(super) fn replace(
-        &self,
-        old: TextRange,
-        statement: TextRange,
-        assigned: Option<&str>,
-        callee: &str,
-        call: &Call,
-    ) -> Vec<Edit> {
+    /// Puts `code` where `old` is. Comments inside `old` move above its statement.
+    pub(super) fn replace(&self, old: TextRange, statement: TextRange, code: &str) -> Vec<Edit> {
         let old = self.with_parentheses(old);
-        let head = format!("{}{callee}(", assigned.map(|name| format!("{name} = ")).unwrap_or_default());
-        let (arguments, tail) = (call.arguments.join(", "), format!("){}", call.suffix));
+        let above = TextRange::empty(self.module.lines().line_start(statement.start));
+        let comments = Edit { range: above, text: self.comment_lines(old, statement.start) };
+        [comments, self.fitted(old, code)].into_iter().filter(|edit| !edit.text.is_empty()).collect()
+    }
+
+    /// Puts `code` where `old` is, wrapped if its line would be too long.
+    pub(super) fn fitted(&self, old: TextRange, code: &str) -> Edit {
         let lines = self.module.full_lines(old);
         let around = [
             &self.text[lines.start..old.start],
             self.text[old.end..lines.end].split('#').next().unwrap_or_default().trim_end(),
         ];
-        let width: usize =
-            around.into_iter().chain([&*head, &*arguments, &*tail]).map(|part| part.chars().count()).sum();
-        let text = if width <= self.width() {
-            format!("{head}{arguments}{tail}")
+        let fits =
+            around.into_iter().chain([code]).map(|part| part.chars().count()).sum::<usize>() <= self.width;
+        let text = (!fits)
+            .then(|| self.wrapped(code, self.indentation(old.start)))
+            .flatten()
+            .unwrap_or_else(|| code.to_owned());
+        Edit { range: old, text }
+    }
+
+    /// The longest argument list on a line of its own, or else each of its arguments.
+    fn wrapped(&self, code: &str, indentation: &str) -> Option<String> {
+        let lists = outside_brackets(code)
+            .tuple_windows()
+            .filter(|((_, open), (_, close))| (*open, *close) == ('(', ')'));
+        let (open, close) = lists
+            .map(|((open, _), (close, _))| (open + 1, close))
+            .max_by_key(|(open, close)| close - open)
+            .filter(|(open, close)| open < close)?;
+        let arguments = &code[open..close];
+        let start = format!("{}{indentation}{}", self.module.newline(), deeper(indentation));
+        let inside = if indentation.len() + INDENT.len() + arguments.chars().count() <= self.width {
+            format!("{start}{arguments}")
         } else {
-            let (newline, indentation) = (self.module.newline(), self.indentation(old.start));
-            let deeper = if indentation.contains('\t') { "\t" } else { "    " };
-            format!("{head}{newline}{indentation}{deeper}{arguments}{newline}{indentation}{tail}")
+            let commas =
+                outside_brackets(arguments).filter(|(_, character)| *character == ',').map(|(at, _)| at + 1);
+            let bounds = [0].into_iter().chain(commas).chain([arguments.len()]).tuple_windows();
+            bounds.map(|(from, to)| format!("{start}{}", arguments[from..to].trim())).collect::<String>()
+                + ","
         };
-        let comments = self.comment_lines(old, statement.start);
-        let above = TextRange::empty(self.module.lines().line_start(statement.start));
-        [Edit { range: above, text: comments }, Edit { range: old, text }]
-            .into_iter()
-            .filter(|edit| !edit.text.is_empty())
-            .collect()
+        Some(format!("{}{inside}{}{indentation}{}", &code[..open], self.module.newline(), &code[close..]))
     }
 
     /// A call needs none of the parentheses that arithmetic did.
@@ -97,28 +121,13 @@ impl<'a> Layout<'a> {
             .collect()
     }
 
-    fn indentation(&self, offset: usize) -> &'a str {
+    pub(super) fn indentation(&self, offset: usize) -> &'a str {
         let line = &self.text[self.module.lines().line_start(offset)..];
         &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
     }
-
-    fn width(&self) -> usize {
-        self.text.lines().map(|line| line.chars().count()).max().unwrap_or(0).clamp(MIN_WIDTH, MAX_WIDTH)
-    }
 }
 
-/// Sorts edits and joins those that meet, since clients differ on the order of such edits.
-pub(super) fn merged(mut edits: Vec<Edit>) -> Vec<Edit> {
-    edits.sort();
-    let mut merged: Vec<Edit> = Vec::new();
-    for edit in edits {
-        match merged.last_mut() {
-            Some(last) if last.range.end == edit.range.start => {
-                last.range.end = edit.range.end;
-                last.text += &edit.text;
-            }
-            _ => merged.push(edit),
-        }
-    }
-    merged
+/// One more level, in the style of `indentation`.
+pub(super) fn deeper(indentation: &str) -> &'static str {
+    if indentation.contains('\t') { "\t" } else { INDENT }
 }

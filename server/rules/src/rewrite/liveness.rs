@@ -2,35 +2,58 @@
 
 use hotfuse_python::TextRange;
 use hotfuse_python::flow::ValueId;
+use itertools::Itertools;
 
+use super::spelling::Speller;
 use crate::body::Body;
 
-/// Indices into the flow's bindings. `needed` are those that the replacement reads.
-pub(super) fn dead_bindings(
+#[derive(Default)]
+pub(super) struct Dead {
+    pub(super) statements: Vec<TextRange>,
+    /// Indices into the flow's bindings.
+    pub(super) bindings: Vec<usize>,
+}
+
+/// `replaced` is the text that goes, and `speller` knows what the new text reads.
+pub(super) fn dead_statements(
     body: &Body<'_>,
     root: ValueId,
-    needed: &[usize],
-    is_pure: impl Fn(TextRange) -> bool,
-) -> Vec<usize> {
-    let (flow, root_value) = (&body.flow, body.flow.value(root));
-    let mut gone = vec![root_value.range];
-    let mut dead = Vec::new();
+    replaced: TextRange,
+    speller: &Speller<'_>,
+    is_removable: impl Fn(TextRange) -> bool,
+) -> Dead {
+    let flow = body.flow;
+    let in_block = flow.bindings_before(root).filter(|(_, binding)| binding.block == flow.value(root).block);
+    let mut dead = Dead::default();
     // A statement is read only by later ones, so one pass backwards settles all.
-    for (index, binding) in flow.bindings_before(root) {
-        let Some(statement) = binding.statement else { continue };
-        let is_gone = |range: TextRange| gone.iter().any(|gone| gone.contains(range));
-        let fed_the_chain = flow.reads.iter().any(|read| read.binding == index && is_gone(read.range));
-        if fed_the_chain
-            && binding.block == root_value.block
-            && !flow.escaping.contains(&binding.name)
-            && is_pure(statement)
-            && heirs(body, index).into_iter().all(|heir| {
-                !needed.contains(&heir)
-                    && flow.reads.iter().all(|read| read.binding != heir || is_gone(read.range))
-            })
-        {
-            gone.push(statement);
-            dead.push(index);
+    for statement in in_block
+        .filter_map(|(_, binding)| binding.statement)
+        .dedup()
+        .filter(|statement| !statement.contains(replaced))
+    {
+        let is_gone = |range: TextRange| {
+            replaced.contains(range) || dead.statements.iter().any(|gone| gone.contains(range))
+        };
+        let is_inside =
+            |index: &usize| flow.bindings[*index].statement.is_some_and(|own| statement.contains(own));
+        let bindings = (0..flow.bindings.len()).filter(is_inside).collect_vec();
+        if !flow.reads.iter().any(|read| bindings.contains(&read.binding) && is_gone(read.range)) {
+            continue;
+        }
+        let is_unread = |heir: usize| {
+            !speller.needed.contains(&heir)
+                && !flow.escaping.contains(&flow.bindings[heir].name)
+                && flow
+                    .reads
+                    .iter()
+                    .all(|read| read.binding != heir || is_gone(read.range) || statement.contains(read.range))
+        };
+        let is_dead = |&binding: &usize| {
+            heirs(body, binding).into_iter().all(|heir| dead.bindings.contains(&heir) || is_unread(heir))
+        };
+        if is_removable(statement) && bindings.iter().all(is_dead) {
+            dead.statements.push(statement);
+            dead.bindings.extend(bindings);
         }
     }
     dead

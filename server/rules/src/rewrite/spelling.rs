@@ -1,28 +1,35 @@
 //! Finds source text for a value, valid at the place where a chain's result is computed.
 
-use hotfuse_python::flow::{Form, Op, ValueId};
+use hotfuse_python::flow::{Binding, Form, Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator;
+use hotfuse_python::{Edit, TextRange, apply_edits};
 
+use super::template::as_atom;
 use crate::body::Body;
 
 pub(super) struct Speller<'a> {
-    body: &'a Body<'a>,
+    pub(super) body: &'a Body<'a>,
     root: ValueId,
     /// The bindings that the texts read.
     pub(super) needed: Vec<usize>,
-    /// The values that the texts compute anew.
-    pub(super) reevaluated: Vec<ValueId>,
+    /// The values whose own text is used.
+    pub(super) moved: Vec<(ValueId, TextRange)>,
+    /// The values that are written out anew.
+    pub(super) recomputed: Vec<ValueId>,
 }
 
 impl<'a> Speller<'a> {
     pub(super) fn new(body: &'a Body<'a>, root: ValueId) -> Self {
-        Self { body, root, needed: Vec::new(), reevaluated: Vec::new() }
+        Self { body, root, needed: Vec::new(), moved: Vec::new(), recomputed: Vec::new() }
     }
 
     pub(super) fn spell(&mut self, id: ValueId) -> Option<String> {
-        let (flow, module) = (&self.body.flow, self.body.module);
+        let flow = self.body.flow;
         // The earliest name lets later aliases of it die, but only one still in force will do.
-        let named: Vec<_> =
-            flow.bindings_before(self.root).filter(|(_, binding)| binding.value == id).collect();
+        let named: Vec<_> = flow
+            .bindings_before(self.root)
+            .filter(|(_, binding)| binding.value == id && self.is_settled(binding))
+            .collect();
         let is_read = |index: usize| flow.reads.iter().any(|read| read.binding == index);
         let in_force =
             named.iter().find(|(index, _)| is_read(*index) && self.later_bindings(*index).next().is_none());
@@ -30,30 +37,75 @@ impl<'a> Speller<'a> {
             self.needed.push(*index);
             return Some(binding.name.clone());
         }
-        let value = flow.value(id);
-        let text = &module.text()[value.range];
-        self.reevaluated.push(id);
-        match (&value.form, &value.op) {
-            (Form::Expression, _) => {
-                let is_pure = !flow.effects.iter().any(|effect| value.range.contains(effect.range));
-                let is_movable = is_pure
-                    && !text.contains(['\n', '\r', '#'])
-                    && !text.contains(":=")
-                    && !self.is_random(id);
-                self.needed.extend(
-                    flow.reads
-                        .iter()
-                        .filter(|read| value.range.contains(read.range))
-                        .map(|read| read.binding),
-                );
-                is_movable.then(|| text.to_owned())
-            }
-            (_, Op::Attribute(base, name)) => Some(format!("{}.{name}", self.spell(*base)?)),
-            (_, Op::Int(number) | Op::Float(number)) if number.is_finite() => {
-                Some(if text.parse::<f64>().is_ok() { text.to_owned() } else { format!("{number:?}") })
-            }
-            _ => None,
+        match flow.value(id).form {
+            Form::Expression => self.moved_text(id, flow.value(id).range),
+            Form::Inlined(_) | Form::Foreign => match flow.expression_of(id) {
+                Some(call) => self.moved_text(id, call),
+                None => self.written_anew(id),
+            },
+            _ => self.written_anew(id),
         }
+    }
+
+    /// A variable that only one arm of an `if` assigns is no name for its value outside that arm.
+    fn is_settled(&self, binding: &Binding) -> bool {
+        binding.statement.is_none() || binding.merges.len() != 1
+    }
+
+    /// The text of an expression, with the variables of an arm that it leaves replaced by their values.
+    fn moved_text(&mut self, id: ValueId, range: TextRange) -> Option<String> {
+        let (flow, text) = (self.body.flow, self.body.text(range));
+        // Moving or repeating a random draw would change the stream.
+        let is_random =
+            |name: &str| name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial");
+        if text.contains(":=")
+            || text.contains('#') && !self.body.module.comments(range).is_empty()
+            || self.body.module.names(range).any(is_random)
+        {
+            return None;
+        }
+        let mut edits = Vec::new();
+        for read in flow.reads.iter().filter(|read| range.contains(read.range)) {
+            if flow.bindings_before(self.root).any(|(index, _)| index == read.binding) {
+                self.needed.push(read.binding);
+            } else {
+                let range = TextRange::new(read.range.start - range.start, read.range.end - range.start);
+                edits.push(Edit { range, text: as_atom(self.spell(flow.bindings[read.binding].value)?) });
+            }
+        }
+        self.moved.push((id, range));
+        edits.sort();
+        Some(apply_edits(text, &edits))
+    }
+
+    fn written_anew(&mut self, id: ValueId) -> Option<String> {
+        let body = self.body;
+        self.recomputed.push(id);
+        let mut atom = |id| self.spell(id).map(as_atom);
+        Some(match *body.op(id) {
+            Op::Attribute(base, ref name) => format!("{}.{name}", atom(base)?),
+            Op::Int(number) => number.to_string(),
+            Op::Float(number) if number.is_finite() => format!("{number:?}"),
+            Op::Bool(truth) => if truth { "True" } else { "False" }.to_owned(),
+            Op::None => "None".to_owned(),
+            Op::Cast(input, _) if body.is_widened(id) => format!("{}.float()", atom(input)?),
+            Op::Binary(operator, left, right) => {
+                let sign = match operator {
+                    BinaryOperator::Add => "+",
+                    BinaryOperator::Mul => "*",
+                    BinaryOperator::Pow => "**",
+                    _ => return None,
+                };
+                format!("{} {sign} {}", atom(left)?, atom(right)?)
+            }
+            Op::Index(base, ref indices) if body.size_query(id).is_some() => {
+                format!("{}[{}]", atom(base)?, body.flow.number(indices[0])?)
+            }
+            Op::Torch("unsqueeze", ref arguments) => {
+                format!("{}.unsqueeze({})", atom(arguments[0]?)?, self.spell(arguments[1]?)?)
+            }
+            _ => return None,
+        })
     }
 
     /// A needed variable that an assignment other than the `dead` ones would hide.
@@ -68,13 +120,5 @@ impl<'a> Speller<'a> {
         bindings
             .filter(move |(later, binding)| *later > index && binding.name == *name)
             .map(|(later, _)| later)
-    }
-
-    /// Moving or repeating a random draw would change the stream.
-    fn is_random(&self, id: ValueId) -> bool {
-        let mut names = self.body.module.names(self.body.flow.value(id).range);
-        names.any(|name| {
-            name.starts_with("rand") || name.contains("dropout") || matches!(name, "bernoulli" | "normal")
-        })
     }
 }

@@ -1,0 +1,124 @@
+//! The order of a profile's operators, which is all that ties cost to code where there are no stacks.
+
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
+use hotfuse_profile::Profile;
+
+use crate::cost::Cost;
+use crate::ledger::Ledger;
+
+/// Views and casts. Code runs more or fewer of them by its shapes and dtypes, so they decide no match.
+const INCIDENTAL: &str = "alias as_strided chunk contiguous detach expand flatten lift_fresh mT narrow numpy_T \
+    permute reshape reshape_as select slice split split_with_sizes squeeze t to transpose type_as unbind unflatten \
+    unsqueeze view view_as";
+
+/// The outermost forward operators in order, each with the cost of its backward too.
+#[derive(Debug)]
+pub struct Sequence {
+    /// Without `aten::`, and without the `_` of an in-place form.
+    names: Vec<String>,
+    calls: Vec<Call>,
+    /// A library repeats the same chains in hundreds of files.
+    answers: Mutex<HashMap<Vec<Slot>, Option<Runs>>>,
+}
+
+/// What all the runs of a chain cost, and how many there are.
+type Runs = (Cost, u64);
+
+#[derive(Clone, Copy, Debug)]
+struct Call {
+    name_idx: usize,
+    cost: Cost,
+    /// That of the views and casts since the last call.
+    lead_in: Cost,
+}
+
+/// One operator of a chain to look for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    /// The names that it may have, separated by spaces.
+    pub names: &'static str,
+    pub is_optional: bool,
+    /// How many other operators may come before it.
+    pub n_skippable: usize,
+}
+
+impl Sequence {
+    pub fn new(profile: &Profile, ledger: &Ledger) -> Self {
+        let mut costs: HashMap<_, Cost> = HashMap::default();
+        for charge in &ledger.charges {
+            *costs.entry(charge.owner).or_default() += charge.cost;
+        }
+        let (mut names, mut calls, mut lead_in) = (Vec::new(), Vec::new(), Cost::default());
+        let mut indices = HashMap::default();
+        for charge in ledger.charges.iter().filter(|charge| charge.call.is_some()) {
+            let name_idx = *indices.entry(charge.op).or_insert_with(|| {
+                let name = profile.text(charge.op).trim_start_matches("aten::").trim_end_matches('_');
+                (!Self::ignores(name)).then(|| {
+                    names.push(name.to_owned());
+                    names.len() - 1
+                })
+            });
+            let cost = costs[&charge.owner];
+            match name_idx {
+                Some(name_idx) => calls.push(Call { name_idx, cost, lead_in: std::mem::take(&mut lead_in) }),
+                None => lead_in += cost,
+            }
+        }
+        Self { names, calls, answers: Mutex::default() }
+    }
+
+    /// A kernel table alone names no operators.
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub fn ignores(operator: &str) -> bool {
+        INCIDENTAL.split(' ').any(|listed| listed == operator)
+    }
+
+    pub fn find(&self, chain: &[Slot]) -> Option<Runs> {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        *answers.entry(chain.to_vec()).or_insert_with(|| self.count(chain))
+    }
+
+    fn count(&self, chain: &[Slot]) -> Option<Runs> {
+        let accepted = |slot: &Slot| {
+            self.names.iter().map(|name| slot.names.split(' ').any(|listed| listed == name)).collect()
+        };
+        let accepted: Vec<Vec<bool>> = chain.iter().map(accepted).collect();
+        let (mut total, mut n_runs, mut start) = (Cost::default(), 0, 0);
+        while start < self.calls.len() {
+            match self.run_at(start, chain, &accepted) {
+                Some((cost, end)) => {
+                    total += cost;
+                    n_runs += 1;
+                    start = end;
+                }
+                None => start += 1,
+            }
+        }
+        (n_runs > 0).then_some((total, n_runs))
+    }
+
+    /// The cost and the end of a run that begins at `start`.
+    fn run_at(&self, start: usize, chain: &[Slot], accepted: &[Vec<bool>]) -> Option<(Cost, usize)> {
+        let (mut cost, mut next) = (Cost::default(), start);
+        for (slot, accepted) in chain.iter().zip(accepted) {
+            let mut candidates = self.calls[next..].iter().take(slot.n_skippable + 1);
+            let Some(n_skipped) = candidates.position(|call| accepted[call.name_idx]) else {
+                slot.is_optional.then_some(())?;
+                continue;
+            };
+            let call = self.calls[next + n_skipped];
+            cost += call.cost;
+            // What comes before the run, or after another's operator, may not be the chain's.
+            if next > start && slot.n_skippable == 0 {
+                cost += call.lead_in;
+            }
+            next += n_skipped + 1;
+        }
+        (next > start).then_some((cost, next))
+    }
+}

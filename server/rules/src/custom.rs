@@ -1,0 +1,208 @@
+//! Rules that a team writes without Rust: a tree-sitter query, a message and a replacement.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hotfuse_python::flow::Flow;
+use hotfuse_python::{Edit, Module, Pattern, TextRange, apply_edits};
+use itertools::Itertools;
+use serde::Deserialize;
+
+use crate::body::Body;
+use crate::check::Context;
+use crate::finding::{Applicability, Finding, Fix};
+use crate::measure::measure;
+use crate::platform::Target;
+use crate::registry::{RULES, Rule};
+use crate::report::Report;
+use crate::rewrite::{Change, Importer, Refusal, is_atom};
+
+/// The capture that is reported and replaced.
+const MATCH: &str = "match";
+
+/// A rule as the settings give it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CustomRuleSpec {
+    pub id: String,
+    pub query: String,
+    message: String,
+    replacement: Option<String>,
+    /// Modules that the replacement uses: `ops`, or `mylib.ops as ops`.
+    #[serde(default)]
+    imports: Vec<String>,
+    #[serde(default)]
+    safe: bool,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CustomRule {
+    spec: CustomRuleSpec,
+    pattern: Arc<Pattern>,
+}
+
+impl PartialEq for CustomRule {
+    fn eq(&self, other: &Self) -> bool {
+        self.spec == other.spec
+    }
+}
+
+impl CustomRule {
+    pub fn new(spec: CustomRuleSpec) -> Result<Self, String> {
+        let invalid = |cause: String| format!("rule `{}`: {cause}", spec.id);
+        let is_plain = |character: char| character.is_alphanumeric() || "-_./".contains(character);
+        if spec.id.is_empty() || !spec.id.chars().all(is_plain) || Rule::with_id(&spec.id).is_some() {
+            return Err(invalid(
+                "the id must be of letters, digits and dashes, and not that of a built-in rule".to_owned(),
+            ));
+        }
+        let pattern = Pattern::new(&spec.query).map_err(invalid)?;
+        let used = spec
+            .replacement
+            .iter()
+            .chain([&spec.message])
+            .flat_map(|template| template.split('$').skip(1))
+            .map(leading_name);
+        let missing = used
+            .filter(|name| !name.is_empty())
+            .chain([MATCH])
+            .find(|name| !pattern.capture_names().contains(name));
+        match missing {
+            Some(name) => Err(invalid(format!("the query captures no `@{name}`"))),
+            None => Ok(Self { pattern: Arc::new(pattern), spec }),
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.spec.id
+    }
+
+    pub fn summary(&self) -> &str {
+        self.spec.message.lines().next().unwrap_or_default()
+    }
+
+    /// In Markdown.
+    pub fn page(&self) -> String {
+        let block = |title: &str, text: &str| {
+            text.trim().lines().fold(format!("\n{title}:\n\n"), |block, line| format!("{block}    {line}\n"))
+        };
+        let replacement =
+            self.spec.replacement.as_ref().map(|code| block("Replacement", code)).unwrap_or_default();
+        format!(
+            "# {}\n\nA rule from this project's settings.\n{}{}{replacement}",
+            self.id(),
+            block("Message", &self.spec.message),
+            block("Query", &self.spec.query)
+        )
+    }
+
+    pub(crate) fn check(&self, context: &Context<'_>) -> Vec<Finding> {
+        if self.spec.target.is_some_and(|target| target != context.platform.target) {
+            return Vec::new();
+        }
+        let matches =
+            self.pattern.matches(context.module).into_iter().filter(|captures| captures.contains_key(MATCH));
+        matches
+            .unique_by(|captures| captures[MATCH])
+            .map(|captures| self.finding(context, &captures))
+            .collect()
+    }
+
+    fn finding(&self, context: &Context<'_>, captures: &BTreeMap<&str, TextRange>) -> Finding {
+        let (module, range) = (context.module, captures[MATCH]);
+        let function = module.function_at(range);
+        let flow = Flow::new(module, function);
+        let body =
+            Body::new(module, &flow, context.platform, context.measurements.and_then(|found| found.costs()));
+        let measured = measure(context.measurements, &body, &Report::new("", &[]).at(range));
+        let change = self.spec.replacement.as_ref().map(|template| self.change(module, template, captures));
+        let applicability = if self.spec.safe { Applicability::Safe } else { Applicability::Unsafe };
+        let note = match &change {
+            Some(Err(reason)) => Some(format!("No fix: {reason}.")),
+            Some(Ok(_)) if !self.spec.safe => {
+                Some("The fix is unsafe: check that it computes the same.".to_owned())
+            }
+            _ => None,
+        };
+        let message = fill(&self.spec.message, module, captures, false);
+        Finding {
+            rule: self.spec.id.clone(),
+            range,
+            function,
+            severity: measured.severity,
+            headline: format!("{}: {}", message.trim().trim_end_matches('.'), measured.words),
+            notes: note.into_iter().collect(),
+            cost: measured.cost,
+            fixes: change
+                .into_iter()
+                .flatten()
+                .map(|change| Fix::new(format!("Apply {}", self.id()), applicability, change))
+                .collect(),
+            is_outdated: false,
+            precedence: RULES.len(),
+        }
+    }
+
+    fn change(
+        &self,
+        module: &Module,
+        template: &str,
+        captures: &BTreeMap<&str, TextRange>,
+    ) -> Result<Change, Refusal> {
+        let range = captures[MATCH];
+        let mut importer = Importer::new(module, module.function_at(range), range.start);
+        for import in &self.spec.imports {
+            let import = import.trim().trim_start_matches("import ");
+            let (package, name) = import.split_once(" as ").unwrap_or((import, import));
+            if !importer.bind(name.trim(), package.trim()) {
+                return Err(format!("`{name}` means something else here"));
+            }
+        }
+        let code = fill(template.trim(), module, captures, true);
+        // The code around it may bind more tightly than the replacement does.
+        let text = if module.is_operand(range) && !is_atom(&code) { format!("({code})") } else { code };
+        let change = Change::new(vec![Edit { range, text }], importer.edits);
+        let fixed = Module::parse(apply_edits(module.text(), &change.edits));
+        let start = range.start;
+        let matches_again = |again: &BTreeMap<&str, TextRange>| {
+            again.get(MATCH).is_some_and(|again| {
+                again.start >= start
+                    && again.end <= start + change.edits[0].text.len()
+                    && fixed.text()[*again] == module.text()[range]
+            })
+        };
+        if module.syntax_error().or(fixed.syntax_error()).is_some() {
+            Err("the result would have a syntax error".to_owned())
+        } else if self.pattern.matches(&fixed).iter().any(matches_again) {
+            Err("the replacement still holds the code that the query matches".to_owned())
+        } else {
+            Ok(change)
+        }
+    }
+}
+
+fn leading_name(text: &str) -> &str {
+    &text[..text
+        .find(|character: char| !character.is_alphanumeric() && character != '_')
+        .unwrap_or(text.len())]
+}
+
+/// Puts each capture's text for its `$name`. In code, one that is not a whole argument keeps its precedence.
+fn fill(template: &str, module: &Module, captures: &BTreeMap<&str, TextRange>, is_code: bool) -> String {
+    let mut parts = template.split('$');
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, after) = part.split_at(leading_name(part).len());
+        let text =
+            captures.get(name).map_or(if name.is_empty() { "$" } else { "" }, |&range| &module.text()[range]);
+        let is_alone = (filled.is_empty() || filled.trim_end().ends_with(['(', ',', '[', '=']))
+            && (after.is_empty() || after.starts_with([')', ',', ']']));
+        filled += &if is_code && !name.is_empty() && !is_alone && !is_atom(text) {
+            format!("({text}){after}")
+        } else {
+            format!("{text}{after}")
+        };
+    }
+    filled
+}

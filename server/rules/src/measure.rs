@@ -1,0 +1,147 @@
+//! What a report's code cost, in figures and in words.
+
+use hotfuse_attribution::{Cost, FileCosts, Scale, Sequence, Slot};
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator;
+
+use crate::body::Body;
+use crate::finding::Severity;
+use crate::report::Report;
+
+#[derive(Clone, Copy)]
+pub enum Measurements<'a> {
+    /// From a profile with stacks.
+    Placed(&'a FileCosts, Scale),
+    /// From one without.
+    Sequence(&'a Sequence, Scale),
+}
+
+impl<'a> Measurements<'a> {
+    pub(crate) fn costs(self) -> Option<&'a FileCosts> {
+        if let Self::Placed(costs, _) = self { Some(costs) } else { None }
+    }
+}
+
+pub(crate) struct Measured {
+    pub(crate) cost: Option<Cost>,
+    pub(crate) words: String,
+    pub(crate) severity: Severity,
+}
+
+impl Measured {
+    fn not(reason: &str, severity: Severity) -> Self {
+        Self { cost: None, words: format!("cost not measured{reason}"), severity }
+    }
+}
+
+pub(crate) fn measure(measurements: Option<Measurements<'_>>, body: &Body<'_>, report: &Report) -> Measured {
+    match measurements {
+        None => Measured::not("", Severity::Information),
+        Some(Measurements::Placed(_, scale)) => by_place(body, report, scale),
+        Some(Measurements::Sequence(sequence, scale)) => by_sequence(body, report, sequence, scale),
+    }
+}
+
+fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
+    let places = body.places_of(&report.values, report.range);
+    let Some(function) = body.function_cost(body.flow.function) else {
+        return Measured::not(" (not seen in the profile)", Severity::Hint);
+    };
+    let is_partial = body.may_hide_cost(&report.values);
+    if places.is_empty() && !is_partial {
+        return Measured::not(" (not seen in the profile)", Severity::Hint);
+    } else if places.is_empty() {
+        let reason = format!(" (all of `{}` took {})", function.name, scale.describe(&function.inclusive));
+        return Measured::not(
+            &reason,
+            Severity::of_heat(scale.heat(&function.inclusive)).min(Severity::Information),
+        );
+    }
+    let cost: Cost = places.iter().map(|place| place.inclusive).sum();
+    let words = format!("{}{}", if is_partial { "at least " } else { "" }, describe(&cost, scale));
+    Measured { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)) }
+}
+
+fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Scale) -> Measured {
+    let slots = slots(body, &report.values);
+    // One operator alone could come from anywhere.
+    if !report.is_chain || sequence.is_empty() || slots.iter().filter(|slot| !slot.is_optional).count() < 2 {
+        return Measured::not(" (the profile has no stacks)", Severity::Information);
+    }
+    let Some((cost, n_runs)) = sequence.find(&slots) else {
+        return Measured::not(" (its sequence of operators is not in the profile)", Severity::Hint);
+    };
+    let words = format!(
+        "{} (matched by sequence {} times {}; other code with these operators counts too)",
+        describe(&cost, scale),
+        scale.count_per_step(n_runs),
+        scale.period()
+    );
+    Measured { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)) }
+}
+
+fn describe(cost: &Cost, scale: Scale) -> String {
+    let launches = match (cost.n_kernels, cost.n_calls) {
+        (0, 0) => String::new(),
+        (0, n_calls) => format!(", in {} operator calls", scale.count_per_step(n_calls)),
+        (n_kernels, _) => format!(", in {} kernels", scale.count_per_step(n_kernels)),
+    };
+    // A wait or a copy has no kernel of its own to show for its time.
+    let waits = match scale.has_kernels && cost.n_kernels == 0 {
+        true => {
+            format!("; {} on the host and {} in copies", scale.per_step(cost.host), scale.per_step(cost.copy))
+        }
+        false => String::new(),
+    };
+    format!("{}{launches}{waits}", scale.describe(cost))
+}
+
+/// The chain as a profile would list it. What else the function computes in between may be skipped.
+fn slots(body: &Body<'_>, chain: &[ValueId]) -> Vec<Slot> {
+    let (Some(&first), Some(&root)) = (chain.first(), chain.last()) else { return Vec::new() };
+    let (mut slots, mut n_skippable) = (Vec::new(), 0);
+    for id in body.flow.ids().filter(|id| (first..=root).contains(id)) {
+        let names = operator_names(body, id).filter(|names| !Sequence::ignores(names));
+        let Some(names) = names.filter(|_| chain.contains(&id)) else {
+            let may_compute =
+                names.is_some() || matches!(body.op(id), Op::Call { .. }) && !body.kinds.of(id).is_number();
+            n_skippable += usize::from(may_compute);
+            continue;
+        };
+        let (value, n_skippable) = (body.flow.value(id), std::mem::take(&mut n_skippable));
+        let is_optional = value.is_conditional || value.block != body.flow.value(root).block;
+        if matches!(*body.op(id), Op::Binary(BinaryOperator::Div, number, _) if body.kinds.of(number).is_number())
+        {
+            slots.extend(["reciprocal", "mul"].map(|names| Slot { names, is_optional, n_skippable }));
+        } else {
+            slots.push(Slot { names, is_optional, n_skippable });
+        }
+    }
+    slots
+}
+
+/// The names that torch may record for `id`, the usual one first. `None` if it runs no operator.
+pub(crate) fn operator_names(body: &Body<'_>, id: ValueId) -> Option<&'static str> {
+    let is_method = body.flow.value(id).is_torch;
+    Some(match *body.op(id) {
+        _ if body.kinds.of(id).is_number() || body.flow.is_in_place(id) => return None,
+        Op::Binary(BinaryOperator::Add, ..) => "add",
+        Op::Binary(BinaryOperator::Sub, ..) => "sub rsub subtract",
+        Op::Binary(BinaryOperator::Mul, ..) => "mul multiply",
+        Op::Binary(BinaryOperator::Div, ..) => "div divide true_divide",
+        Op::Binary(BinaryOperator::MatMul, ..) => "matmul",
+        Op::Binary(BinaryOperator::Pow, _, exponent) => match body.flow.number(exponent) {
+            Some(0.5) if is_method => "sqrt pow",
+            Some(-0.5) if is_method => "rsqrt pow",
+            _ => "pow square reciprocal",
+        },
+        Op::Binary(BinaryOperator::Xor, ..) => "bitwise_not",
+        Op::Compare(..) if body.kinds.of(id).is_tensor() => "eq ne lt le gt ge",
+        Op::Negate(_) => "neg",
+        Op::Cast(..) => "to",
+        Op::Torch("norm", _) => "norm linalg_vector_norm linalg_norm",
+        Op::Torch("cat", _) => "cat concat concatenate",
+        Op::Torch(name, _) => name,
+        _ => return None,
+    })
+}

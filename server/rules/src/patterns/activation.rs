@@ -1,0 +1,105 @@
+//! Activation functions, as one call or as a chain, alone or times a gate.
+
+use std::array;
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
+use hotfuse_python::flow::{Op, ValueId};
+
+use super::probe::{Layout, Probe, Step};
+use crate::body::Body;
+
+/// Samples cannot show that a piecewise function has no further piece, so only the hard ones may have these.
+const PIECEWISE: &str = "clamp clamp_max clamp_min hardsigmoid hardtanh maximum minimum relu relu6";
+
+const PROBE: Probe = Probe {
+    rows: &[
+        [-0.013, 0.21, -0.47, 0.74, -0.98, 1.23, -1.51],
+        [1.79, -2.07, 2.42, -2.71, 2.96, -2.95, 3.04],
+        [-3.06, 3.9, -4.8, 6.3, -7.7, 13.0, -17.0],
+        [0.55, -0.75, 1.0, 35.0, -41.0, 1e9, -1e9],
+    ],
+    triggers: "clamp clamp_max clamp_min erf erfc exp gelu hardsigmoid hardtanh logsigmoid ndtr relu6 sigmoid silu softplus tanh",
+    functions: "log log1p maximum minimum relu",
+    max_sides: 1,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Function {
+    ExactGelu,
+    TanhGelu,
+    QuickGelu,
+    Hardsigmoid,
+    Hardswish,
+    Mish,
+    Sigmoid,
+    Silu,
+}
+
+pub(crate) struct Activation {
+    pub(crate) function: Function,
+    /// What its result is multiplied by.
+    pub(crate) gate: Option<ValueId>,
+    pub(crate) step: Step,
+}
+
+impl Function {
+    const ALL: [Self; 8] = [
+        Self::ExactGelu,
+        Self::TanhGelu,
+        Self::QuickGelu,
+        Self::Hardsigmoid,
+        Self::Hardswish,
+        Self::Mish,
+        Self::Sigmoid,
+        Self::Silu,
+    ];
+
+    pub(super) fn at(self, x: f64) -> f64 {
+        match self {
+            Self::ExactGelu => x * libm::erfc(-x / SQRT_2) / 2.0,
+            Self::TanhGelu => x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
+            Self::QuickGelu => x * Self::Sigmoid.at(1.702 * x),
+            Self::Hardsigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
+            Self::Hardswish => x * Self::Hardsigmoid.at(x),
+            Self::Mish => x * softplus(x).tanh(),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Silu => x * Self::Sigmoid.at(x),
+        }
+    }
+}
+
+/// Those in helpers too.
+pub(crate) fn activations<'a>(body: &'a Body<'_>) -> &'a [Activation] {
+    body.activations.get_or_init(|| {
+        PROBE.run_with_helpers(body).into_iter().filter_map(|step| recognise(body, step)).collect()
+    })
+}
+
+fn recognise(body: &Body<'_>, step: Step) -> Option<Activation> {
+    let gate = step.sides.first().copied();
+    let fits = |function: &Function| {
+        step.computes(&PROBE, |row| {
+            array::from_fn(|at| function.at(row[at]) * gate.map_or(1.0, |gate| gate.row[at]))
+        }) && (matches!(function, Function::Hardsigmoid | Function::Hardswish) || !step.uses(body, PIECEWISE))
+    };
+    let function = Function::ALL
+        .into_iter()
+        .find(fits)
+        .filter(|_| step.layout == Layout::Full && step.axis.is_none())?;
+    body.is_torch_chain(&step.chain).then_some(Activation { function, gate: gate.map(|gate| gate.id), step })
+}
+
+/// Which function a call of `F.gelu` is.
+pub(crate) fn gelu_of(body: &Body<'_>, call: ValueId) -> Option<Function> {
+    match body.argument(call, "approximate").map(|name| body.op(name)) {
+        None => Some(Function::ExactGelu),
+        Some(Op::Str(Some(name))) => {
+            Some(if name == "tanh" { Function::TanhGelu } else { Function::ExactGelu })
+        }
+        Some(_) => None,
+    }
+}
+
+pub(super) fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}

@@ -1,0 +1,142 @@
+//! Boolean masks. As an index, one lines up with the leading axes; as an operand, with the trailing ones.
+
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{BinaryOperator, Comparison};
+
+use crate::body::{Body, Element};
+
+/// Whether `id` is a boolean tensor; `None` if only its name says so.
+pub(crate) fn is_mask(body: &Body<'_>, id: ValueId) -> Option<bool> {
+    let is_named_so = || {
+        body.flow.bindings.iter().any(|binding| binding.value == id && binding.name.contains("mask"))
+            || matches!(body.op(id), Op::Attribute(_, name) if name.contains("mask"))
+    };
+    match (body.holds(id, Element::Bool), body.op(id)) {
+        (None, Op::Binary(BinaryOperator::Xor, mask, _)) => is_mask(body, *mask),
+        (None, _) => (!is_named_so()).then_some(false),
+        (known, _) => known,
+    }
+}
+
+/// The tensor and the mask of `x[mask]`.
+pub(crate) fn masked(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let Op::Index(x, indices) = body.op(id) else { return None };
+    let &[mask] = &indices[..] else { return None };
+    let is_torch =
+        body.is_torch_tensor(*x) || body.is_torch_tensor(mask) || !body.seen_operators(id).is_empty();
+    (is_torch && is_mask(body, mask) != Some(false)).then_some((*x, mask))
+}
+
+/// Whether a mask that indexes `x` has all of its axes.
+pub(crate) fn is_as_large(body: &Body<'_>, mask: ValueId, x: ValueId) -> Option<bool> {
+    is_test_of(body, mask, x, 0).then_some(true).or_else(|| Some(body.rank(mask)? == body.rank(x)?))
+}
+
+/// Code for a mask that indexes `x`, with the trailing axes that make it broadcast in the same way.
+pub(crate) fn aligned(body: &Body<'_>, mask: ValueId, x: ValueId) -> String {
+    match (body.rank(x).zip(body.rank(mask)), body.op(mask)) {
+        _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => mask.to_string(),
+        (None, &Op::Binary(BinaryOperator::Xor, inner, ones)) if body.is_number(ones, -1.0) => {
+            format!("{}.logical_not()", aligned(body, inner, x))
+        }
+        (Some((rank, mask_rank)), _) if rank > mask_rank => {
+            format!("{mask}[...{}]", ", None".repeat(rank - mask_rank))
+        }
+        _ => format!("{mask}.reshape({mask}.shape + (1,) * ({x}.dim() - {mask}.dim()))"),
+    }
+}
+
+/// Whether `id` is worked out from `x` element by element, as `x.abs() < 1` is.
+fn is_test_of(body: &Body<'_>, id: ValueId, x: ValueId, depth: usize) -> bool {
+    let operands = match body.op(id) {
+        _ if body.flow.same(id, x) => return true,
+        Op::Binary(BinaryOperator::MatMul, ..) => return false,
+        Op::Binary(_, left, right) | Op::Compare(_, left, right) => vec![*left, *right],
+        Op::Cast(input, _) | Op::Negate(input) => vec![*input],
+        _ => Vec::from_iter(
+            body.input_of(id, "abs detach logical_not")
+                .or(body.subject_of(id, "bool eq ge gt isfinite isinf isnan le lt ne rand_like")),
+        ),
+    };
+    // `x.clone()` has the shape of `x`.
+    let original = body.subject_of(x, "clone");
+    depth < 6
+        && (operands.into_iter().any(|operand| is_test_of(body, operand, x, depth + 1))
+            || original.is_some_and(|original| is_test_of(body, id, original, depth + 1)))
+}
+
+/// A mask, or its opposite.
+#[derive(Clone, Copy)]
+pub(crate) struct Mask {
+    pub(crate) value: ValueId,
+    /// Whether true in `value` means hidden.
+    pub(crate) hides: bool,
+}
+
+impl Mask {
+    /// Code that is true where an element is hidden, or else where it is kept.
+    pub(crate) fn code(self, body: &Body<'_>, true_hides: bool) -> String {
+        let value = self.value;
+        match self.opposite(body).filter(|_| !body.flow.bindings.iter().any(|binding| binding.value == value))
+        {
+            _ if self.hides == true_hides => value.to_string(),
+            Some(inner)
+                if body.holds(inner, Element::Bool) == Some(true)
+                    || !matches!(body.op(value), Op::Compare(..))
+                        && body.input_of(value, "logical_not").is_none() =>
+            {
+                inner.to_string()
+            }
+            Some(inner) => format!("{inner} != 0"),
+            None => format!("~{value}"),
+        }
+    }
+
+    /// `m`, for `~m` or `m == 0`.
+    fn opposite(self, body: &Body<'_>) -> Option<ValueId> {
+        match *body.op(self.value) {
+            Op::Binary(BinaryOperator::Xor, inner, ones) if body.is_number(ones, -1.0) => Some(inner),
+            Op::Compare(Comparison::Equal, inner, zero)
+                if body.is_number(zero, 0.0) || *body.op(zero) == Op::Bool(false) =>
+            {
+                Some(inner)
+            }
+            _ => body.input_of(self.value, "logical_not"),
+        }
+    }
+
+    /// Whether it is a visible causal mask, which keeps the first key for every query.
+    pub(crate) fn keeps_first_column(self, body: &Body<'_>) -> bool {
+        let id = self.value;
+        let same = |body: &Body<'_>, value| Self { value, ..self }.keeps_first_column(body);
+        let diagonal = || body.argument(id, "diagonal").map_or(Some(0.0), |offset| body.constant(offset));
+        let starts_at_zero = |&index: &ValueId| match body.op(index) {
+            Op::Slice(bounds) => bounds.first().is_none_or(|&start| *body.op(start) == Op::None),
+            op => *op == Op::None,
+        };
+        match body.op(id) {
+            _ if self
+                .opposite(body)
+                .is_some_and(|value| Self { value, hides: !self.hides }.keeps_first_column(body)) =>
+            {
+                true
+            }
+            Op::Torch("tril", arguments) => {
+                !self.hides
+                    && diagonal() >= Some(0.0)
+                    && arguments[0].is_some_and(|ones| body.called_name(ones) == Some("ones"))
+            }
+            Op::Torch("triu", _) => self.hides && diagonal() >= Some(1.0),
+            Op::Index(base, indices) => indices.last().is_some_and(starts_at_zero) && same(body, *base),
+            Op::Cast(input, _) => same(body, *input),
+            Op::Attribute(..) => {
+                body.function().name != "__init__"
+                    && body.ask_definition(id, |init, value| Some(same(init, value))) == Some(true)
+            }
+            _ => body
+                .input_of(id, "expand unsqueeze view")
+                .or(body.subject_of(id, "bool to"))
+                .is_some_and(|input| same(body, input)),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Shapes of code that several rules look for.
+
+pub(crate) mod activation;
+pub(crate) mod halves;
+pub(crate) mod masks;
+pub(crate) mod norm;
+pub(crate) mod probe;
+pub(crate) mod rotation;
+pub(crate) mod scores;
+pub(crate) mod transposition;

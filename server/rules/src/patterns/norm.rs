@@ -1,0 +1,142 @@
+//! RMSNorm and LayerNorm over the last axis, with or without a weight and a bias.
+
+use std::array;
+
+use hotfuse_python::flow::{Kind, Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::{Add, Sub};
+
+use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
+use crate::body::Body;
+
+const PROBE: Probe = Probe {
+    rows: ORDINARY_ROWS,
+    triggers: "mean norm std std_mean sum var var_mean",
+    functions: "abs unsqueeze",
+    max_sides: 3,
+};
+
+/// One way to read a piece of code as a norm.
+#[derive(Clone)]
+pub(crate) struct Norm {
+    pub(crate) root: ValueId,
+    pub(crate) x: ValueId,
+    pub(crate) eps: Option<ValueId>,
+    pub(crate) weight: Option<ValueId>,
+    pub(crate) bias: Option<ValueId>,
+    pub(crate) chain: Vec<ValueId>,
+}
+
+/// A centred norm is a LayerNorm.
+pub(crate) fn readings(body: &Body<'_>, is_centred: bool) -> Vec<Norm> {
+    PROBE.run(body).into_iter().filter_map(|step| recognise(body, step, is_centred)).collect()
+}
+
+/// Also those that a helper or a submodule holds whole.
+pub(crate) fn readings_with_helpers(body: &Body<'_>, is_centred: bool) -> Vec<Norm> {
+    PROBE.run_with_helpers(body).into_iter().filter_map(|step| recognise(body, step, is_centred)).collect()
+}
+
+fn recognise(body: &Body<'_>, step: Step, is_centred: bool) -> Option<Norm> {
+    // With its mean taken off, `x` is on its way through a LayerNorm, and belongs to that.
+    let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, "mean").is_some());
+    if step.layout != Layout::Full || was_centred || !body.is_last_axis(step.x, step.axis?) {
+        return None;
+    }
+    let (scalars, rows): (Vec<Side>, Vec<Side>) = step.sides.iter().partition(|side| side.is_scalar);
+    let eps = match scalars[..] {
+        [] => None,
+        [eps] if is_setting(body, eps.id) => Some(eps),
+        _ => return None,
+    };
+    let roles = match rows[..] {
+        [] => vec![(None, None)],
+        [only] => vec![(Some(only), None), (None, Some(only))],
+        [one, other] => vec![(Some(one), Some(other)), (Some(other), Some(one))],
+        _ => return None,
+    };
+    let formula = |row: &Row, weight: Option<Side>, bias: Option<Side>| {
+        let centred = row.map(|x| if is_centred { x - mean(row) } else { x });
+        let root = (mean(&centred.map(|x| x * x)) + eps.map_or(0.0, |eps| eps.row[0])).sqrt();
+        array::from_fn(|at| {
+            centred[at] / root * weight.map_or(1.0, |weight| weight.row[at])
+                + bias.map_or(0.0, |bias| bias.row[at])
+        })
+    };
+    let (weight, bias) = roles.into_iter().find(|&(weight, bias)| {
+        (is_centred || bias.is_none()) && step.computes(&PROBE, |row| formula(row, weight, bias))
+    })?;
+    let [eps, weight, bias] = [eps, weight, bias].map(|side| side.map(|side| side.id));
+    (weight.is_none_or(|weight| may_be_weight(body, weight))
+        && bias.is_none_or(|bias| may_be_bias(body, bias))
+        && body.is_torch_chain(&step.chain))
+    .then_some(Norm { root: step.root, x: step.x, eps, weight, bias, chain: step.chain })
+}
+
+impl Norm {
+    pub(crate) fn eps_code(&self) -> String {
+        self.eps.map_or("0.0".to_owned(), |eps| eps.to_string())
+    }
+
+    /// The `normalized_shape` argument. `x.float().shape` would cast a second time.
+    pub(crate) fn shape_code(&self, body: &Body<'_>) -> String {
+        let is_named = body.flow.bindings.iter().any(|binding| binding.value == self.x);
+        format!("({}.shape[-1],)", if is_named { self.x } else { body.uncast(self.x) })
+    }
+}
+
+/// Whether `id` is a constant, a parameter or an attribute, as against a tensor computed here.
+fn is_setting(body: &Body<'_>, id: ValueId) -> bool {
+    !body.kinds.of(id).is_tensor() || matches!(body.op(id), Op::Attribute(..))
+}
+
+/// The tensor behind `weight.float()` or `1 + weight`.
+pub(crate) fn weight_source(body: &Body<'_>, weight: ValueId) -> ValueId {
+    let uncast = body.uncast(weight);
+    let offset =
+        body.commuted(uncast, Add).into_iter().find(|&(number, _)| body.kinds.of(number).is_number());
+    offset.map_or(uncast, |(_, tensor)| body.uncast(tensor))
+}
+
+/// Whether the weight is one value for each channel of `x`; `None` if nothing tells.
+pub(crate) fn weight_fits(body: &Body<'_>, weight: ValueId, x: Option<ValueId>) -> Option<bool> {
+    let source = weight_source(body, weight);
+    let seen = [body.seen_tensors(weight), body.seen_tensors(source)].concat();
+    if seen.is_empty() {
+        return match body.kinds.of(source) {
+            Kind::Tensor { .. } | Kind::Unknown => body.has_rank(source, 1..=1),
+            _ => Some(false),
+        };
+    }
+    let widths: Vec<_> =
+        x.iter().flat_map(|&x| body.seen_tensors(x)).filter_map(|x| x.shape.last().copied()).collect();
+    Some(
+        seen.iter().all(|weight| matches!(weight.shape[..], [width] if width > 1 || widths.contains(&width))),
+    )
+}
+
+/// A gate or a mask multiplies a norm just as a weight does. Without proof, only what looks stored will do.
+fn may_be_weight(body: &Body<'_>, factor: ValueId) -> bool {
+    looks_stored(body, factor, &["alpha", "g", "gain", "gamma", "scale", "w", "weight"])
+}
+
+/// Likewise, a residual is added just as a bias is.
+pub(crate) fn may_be_bias(body: &Body<'_>, term: ValueId) -> bool {
+    looks_stored(body, term, &["b", "beta", "bias"])
+}
+
+fn looks_stored(body: &Body<'_>, id: ValueId, names: &[&str]) -> bool {
+    weight_fits(body, id, None).unwrap_or_else(|| match body.op(weight_source(body, id)) {
+        Op::Attribute(..) | Op::Outer(_) => true,
+        Op::Parameter(position) => {
+            let name = body.function().parameters[*position].name.to_lowercase();
+            let word = name
+                .trim_end_matches(|character: char| character.is_ascii_digit())
+                .rsplit('_')
+                .next()
+                .unwrap_or_default();
+            // A module's own scale is an attribute; one that is passed to it is computed from a condition.
+            names.contains(&word) && !(word == "scale" && body.function().name == "forward")
+        }
+        _ => false,
+    })
+}

@@ -1,0 +1,202 @@
+//! Recognises a formula by what it computes, however it is spelled.
+//!
+//! A probe gives some value `x` a few rows of numbers, and evaluates all that the code derives from it. A rule
+//! then compares each step with its own formula. Two different formulas do not agree on dozens of
+//! arbitrary numbers, so a wrong constant or a misplaced `eps` cannot match.
+
+mod evaluate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hotfuse_python::flow::{Op, ValueId};
+
+use crate::body::{Body, lists};
+
+pub(crate) const WIDTH: usize = 7;
+pub(crate) type Row = [f64; WIDTH];
+
+/// Rows with means, spreads and lengths both above and below the value that stands for `eps`.
+pub(crate) const ORDINARY_ROWS: &[Row] = &[
+    [0.31, -1.27, 2.09, 0.83, -0.46, 1.58, -2.71],
+    [4.13, 2.87, 5.29, 3.61, 6.02, 1.94, 3.17],
+    [0.021, -0.083, 0.057, 0.112, -0.034, 0.069, 0.008],
+];
+
+/// It lets `1.41421` pass for the root of two, and not `0.0447` for `0.044715`.
+const TOLERANCE: f64 = 1.5e-6;
+
+/// Real formulas are far smaller; these bounds keep generated code cheap.
+const MAX_STEPS: usize = 48;
+const MAX_REACH: usize = 8;
+
+pub(crate) struct Probe {
+    pub(crate) rows: &'static [Row],
+    /// Every formula that is looked for has one of these functions.
+    pub(crate) triggers: &'static str,
+    /// The other functions that it may have, beside arithmetic.
+    pub(crate) functions: &'static str,
+    pub(crate) max_sides: usize,
+}
+
+/// A value that is a function of `x`.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub(crate) root: ValueId,
+    pub(crate) x: ValueId,
+    /// Every operator from `x` to `root`.
+    pub(crate) chain: Vec<ValueId>,
+    /// The axis of its reductions, which is the same for all.
+    pub(crate) axis: Option<ValueId>,
+    pub(crate) layout: Layout,
+    pub(crate) sides: Vec<Side>,
+    /// A reduced row repeats its one number.
+    rows: Vec<Row>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Layout {
+    Number,
+    /// Reduced, with `keepdim`.
+    Kept,
+    /// Like `x`.
+    Full,
+    /// Reduced without `keepdim`, so that it no longer lines up with `x`.
+    Dropped,
+}
+
+/// An input other than `x`, with the numbers that stand for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Side {
+    pub(crate) id: ValueId,
+    pub(crate) row: Row,
+    /// It is a small number, or meets only reduced values, as `eps` does.
+    pub(crate) is_scalar: bool,
+}
+
+impl Probe {
+    /// The steps that end in this function, from every `x` that leads to a trigger.
+    pub(crate) fn run(&self, body: &Body<'_>) -> Vec<Step> {
+        let mut steps = self.run_with_helpers(body);
+        steps.retain(|step| step.is_own(body));
+        steps
+    }
+
+    pub(crate) fn run_with_helpers(&self, body: &Body<'_>) -> Vec<Step> {
+        self.inputs(body).into_iter().flat_map(|x| self.explore(body, x)).collect()
+    }
+
+    fn inputs(&self, body: &Body<'_>) -> BTreeSet<ValueId> {
+        let mut front: Vec<_> = body.flow.ids().filter_map(|id| body.input_of(id, self.triggers)).collect();
+        let mut inputs = BTreeSet::new();
+        for _ in 0..MAX_REACH {
+            front.retain(|&id| !body.kinds.of(id).is_number() && inputs.insert(id));
+            front = front.into_iter().flat_map(|id| self.operands(body, id)).collect();
+        }
+        inputs
+    }
+
+    fn operands(&self, body: &Body<'_>, id: ValueId) -> Vec<ValueId> {
+        match body.op(id) {
+            Op::Binary(_, left, right) => vec![*left, *right],
+            Op::Cast(input, _) | Op::Negate(input) => vec![*input],
+            Op::Torch(name, arguments) if self.allows(name) => arguments[0].into_iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn allows(&self, function: &str) -> bool {
+        lists(self.triggers, function) || lists(self.functions, function)
+    }
+
+    fn explore(&self, body: &Body<'_>, x: ValueId) -> Vec<Step> {
+        let start = Step {
+            root: x,
+            x,
+            chain: Vec::new(),
+            axis: None,
+            layout: Layout::Full,
+            sides: Vec::new(),
+            rows: self.rows.to_vec(),
+        };
+        // `self.x` or `x[0]` may be written out each time.
+        let copies: Vec<_> = match body.op(x) {
+            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => {
+                body.flow.ids().filter(|&id| body.flow.same(id, x)).collect()
+            }
+            _ => vec![x],
+        };
+        let mut state = Exploration {
+            probe: self,
+            body,
+            x,
+            steps: copies.iter().map(|&id| (id, start.clone())).collect(),
+            sides: Vec::new(),
+        };
+        let mut pending: BTreeSet<_> = copies.iter().flat_map(|&id| body.users(id)).copied().collect();
+        while let Some(id) = pending.pop_first().filter(|_| state.steps.len() < MAX_STEPS) {
+            if let Some(step) =
+                state.evaluate(id).filter(|step| step.sides.len() <= self.max_sides && !copies.contains(&id))
+            {
+                pending.extend(body.users(id));
+                state.steps.insert(id, step);
+            }
+        }
+        let is_pair = |step: &Step| body.input_of(step.root, "var_mean std_mean max").is_some();
+        state.steps.into_values().filter(|step| !step.chain.is_empty() && !is_pair(step)).collect()
+    }
+}
+
+struct Exploration<'a> {
+    probe: &'a Probe,
+    body: &'a Body<'a>,
+    x: ValueId,
+    steps: BTreeMap<ValueId, Step>,
+    sides: Vec<Side>,
+}
+
+impl Step {
+    /// Whether `formula` gives this step for each of the probe's rows.
+    pub(crate) fn computes(&self, probe: &Probe, formula: impl Fn(&Row) -> Row) -> bool {
+        probe.rows.iter().zip(&self.rows).all(|(x, found)| {
+            itertools::izip!(x, found, formula(x)).all(|(x, found, wanted)| {
+                // A naive spelling overflows where the fused operator does not.
+                !found.is_finite() && x.abs() > 100.0
+                    || (found - wanted).abs() <= TOLERANCE * wanted.abs().max(x.abs()).max(1.0)
+            })
+        })
+    }
+
+    /// Its operators, without casts.
+    pub(crate) fn n_operators(&self, body: &Body<'_>) -> usize {
+        self.chain
+            .iter()
+            .filter(|&&id| matches!(body.op(id), Op::Binary(..) | Op::Torch(..) | Op::Negate(_)))
+            .count()
+    }
+
+    pub(crate) fn uses(&self, body: &Body<'_>, functions: &str) -> bool {
+        self.chain.iter().any(|&id| body.input_of(id, functions).is_some())
+    }
+
+    /// A formula whose last operator is inside a helper is the helper's own.
+    pub(crate) fn is_own(&self, body: &Body<'_>) -> bool {
+        let last = self.chain.iter().rfind(|&&id| !matches!(body.op(id), Op::Cast(..) | Op::Select { .. }));
+        body.is_own(self.root) && last.is_some_and(|&id| !body.is_from_helper(id))
+    }
+}
+
+pub(crate) fn sum(row: &Row) -> f64 {
+    row.iter().sum()
+}
+
+pub(crate) fn mean(row: &Row) -> f64 {
+    sum(row) / WIDTH as f64
+}
+
+pub(crate) fn log_sum_exp(row: &Row) -> f64 {
+    sum(&row.map(f64::exp)).ln()
+}
+
+pub(crate) fn length(row: &Row) -> f64 {
+    sum(&row.map(|x| x * x)).sqrt()
+}

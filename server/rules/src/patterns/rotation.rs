@@ -1,0 +1,179 @@
+//! The quarter turn in a rotary embedding. Helpers of one name do different turns, so only their bodies count.
+
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator;
+
+use super::halves::{Axis, halves, last_index, slice};
+use crate::body::Body;
+
+pub(crate) struct Rotation {
+    pub(crate) x: ValueId,
+    /// It pairs neighbours, as against the two halves.
+    pub(crate) is_interleaved: bool,
+    /// It is `(x2, -x1)`, as against `(-x2, x1)`.
+    pub(crate) is_reversed: bool,
+    /// Whether it takes two equal parts of the last axis; `None` if nothing tells.
+    pub(crate) is_exact: Option<bool>,
+    pub(crate) chain: Vec<ValueId>,
+}
+
+pub(crate) fn rotation(body: &Body<'_>, id: ValueId) -> Option<Rotation> {
+    let merged = merged_pairs(body, id);
+    let joined = merged.unwrap_or(id);
+    let list = body.input_of(joined, if merged.is_some() { "stack" } else { "cat" })?;
+    let &[left, right] = body.items(list)? else { return None };
+    let (left_part, right_part, negation) = match (negated(body, left), negated(body, right)) {
+        (Some(part), None) => (part, right, left),
+        (None, Some(part)) => (left, part, right),
+        _ => return None,
+    };
+    let join_axis = Axis::of(body, body.argument(joined, "dim"));
+    let mut rotation = match merged {
+        Some(_) => {
+            neighbours(body, right_part, left_part).filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?
+        }
+        None => both_halves(body, right_part, left_part, join_axis)?,
+    };
+    rotation.is_reversed = negation == right;
+    rotation.chain.extend([negation, joined, id]);
+    (merged.is_none() || restores_shape(body, id, rotation.x)).then_some(rotation)
+}
+
+fn negated(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
+    match *body.op(id) {
+        Op::Negate(operand) => Some(operand),
+        _ => body
+            .commuted(id, BinaryOperator::Mul)
+            .into_iter()
+            .find(|&(_, factor)| body.is_number(factor, -1.0))
+            .map(|(operand, _)| operand),
+    }
+}
+
+fn both_halves(body: &Body<'_>, first: ValueId, second: ValueId, join_axis: Axis) -> Option<Rotation> {
+    let turn =
+        |x, is_exact, chain| Rotation { x, is_interleaved: false, is_reversed: false, is_exact, chain };
+    if let Some((x, chain)) = unbound(body, first, second, -2) {
+        return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), chain));
+    }
+    let cut = halves(body, first, second).filter(|cut| !cut.are_swapped)?;
+    let facts = [cut.are_equal, is_last(body, cut.axis, cut.whole), is_last(body, join_axis, cut.whole)];
+    (!facts.contains(&Some(false))).then(|| turn(cut.whole, facts.into_iter().min().flatten(), cut.chain))
+}
+
+/// The operator takes at most four axes, so a fourth is the last.
+fn is_last(body: &Body<'_>, axis: Axis, x: ValueId) -> Option<bool> {
+    axis.is_last_of(body, x).or(if let Axis::Number(number) = axis { Some(number == 3) } else { None })
+}
+
+fn neighbours(body: &Body<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
+    let every_other = |id, offset: f64| {
+        let (x, axis, [start, None, Some(step)]) = slice(body, id)? else { return None };
+        let starts_right = start.map_or(offset == 0.0, |start| body.is_number(start, offset));
+        (starts_right && body.is_number(step, 2.0) && is_last(body, axis, x) == Some(true)).then_some(x)
+    };
+    let sliced = every_other(even, 0.0)
+        .zip(every_other(odd, 1.0))
+        .filter(|&(a, b)| body.flow.same(a, b))
+        .map(|(a, b)| (a.min(b), vec![even, odd]));
+    let (x, chain) = sliced.or_else(|| unbound(body, even, odd, -1))?;
+    Some(Rotation { x, is_interleaved: true, is_reversed: false, is_exact: Some(true), chain })
+}
+
+/// `x`, if the two values are the items along `axis` of a view that splits its last axis, with 2 at `axis`.
+fn unbound(body: &Body<'_>, first: ValueId, second: ValueId, axis: i64) -> Option<(ValueId, Vec<ValueId>)> {
+    let item = |id, position: f64| {
+        let (base, index_axis, _) =
+            last_index(body, id).filter(|&(.., index)| body.is_number(index, position))?;
+        match body.input_of(base, "unbind") {
+            Some(pairs) => (Axis::of(body, body.argument(base, "dim")) == Axis::Number(axis))
+                .then_some((pairs, vec![base, id])),
+            None => (index_axis == Axis::Number(axis)).then_some((base, vec![id])),
+        }
+    };
+    let ((pairs, mut chain), (other, rest)) = (item(first, 0.0)?, item(second, 1.0)?);
+    chain.extend(rest.into_iter().chain([pairs]));
+    Some((split_last_axis(body, pairs, axis).filter(|_| pairs == other)?, chain))
+}
+
+fn split_last_axis(body: &Body<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
+    if let Some((x, left, right)) = rearrangement(body, id) {
+        let ([before @ .., open, a, b, close], after) = (&left[..], &right[..]) else { return None };
+        let is_two = body
+            .flow
+            .passed(id, if two_at == -1 { b } else { a }, None)
+            .is_some_and(|size| body.is_number(size, 2.0));
+        return (is_two
+            && (open.as_str(), close.as_str()) == ("(", ")")
+            && after == [before, &[a.clone(), b.clone()]].concat())
+        .then_some(x);
+    }
+    let x = body.input_of(id, "reshape view unflatten")?;
+    let (leading, last_two) =
+        sizes(body, body.argument(id, "shape").or(body.argument(id, "sizes"))?)?.split_last_chunk::<2>()?;
+    let keeps_leading = match body.argument(id, "dim") {
+        Some(axis) => leading.is_empty() && body.is_last_axis(x, axis),
+        None => are_leading_sizes(body, leading, x),
+    };
+    (keeps_leading && body.is_number(last_two[(two_at + 2) as usize], 2.0)).then_some(x)
+}
+
+/// The stack behind `.flatten(-2)` and its like.
+fn merged_pairs(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
+    if let Some((pairs, left, right)) = rearrangement(body, id) {
+        let (before, last_two) = left.split_last_chunk::<2>()?;
+        return (right == [before, &["(".to_owned()], last_two, &[")".to_owned()]].concat()).then_some(pairs);
+    }
+    let axis = |parameter| body.argument(id, parameter).map(|axis| body.axis_number(axis));
+    let merges_last_two =
+        matches!((axis("start_dim"), axis("end_dim")), (Some(Some(-2 | 3)), None | Some(Some(-1 | 4))));
+    body.input_of(id, if merges_last_two { "flatten" } else { "reshape reshape_as view view_as" })
+}
+
+fn restores_shape(body: &Body<'_>, id: ValueId, x: ValueId) -> bool {
+    let is_x = |tensor| body.flow.same(tensor, x);
+    let is_its_shape =
+        |shape| matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
+    match body.argument(id, "shape").map(|shape| (shape, sizes(body, shape))) {
+        Some((_, Some(&[only]))) => matches!(*body.op(only), Op::Starred(shape) if is_its_shape(shape)),
+        Some((_, Some([leading @ .., _]))) => are_leading_sizes(body, leading, x),
+        Some((shape, _)) => is_its_shape(shape),
+        None => body.argument(id, "other").is_none_or(is_x),
+    }
+}
+
+/// The items of a tuple, also if some are starred.
+fn sizes<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a [ValueId]> {
+    match body.op(id) {
+        Op::Unknown(parts) => body.items(*parts.first()?),
+        _ => body.items(id),
+    }
+}
+
+/// Whether these are `*x.shape[:-1]`, or the three leading sizes of `x` one by one.
+fn are_leading_sizes(body: &Body<'_>, sizes: &[ValueId], x: ValueId) -> bool {
+    let is_x = |tensor| body.flow.same(body.uncast(tensor), body.uncast(x));
+    if let &[only] = sizes
+        && let Op::Starred(part) = *body.op(only)
+    {
+        let Some((shape, _, [None, Some(stop), None])) = slice(body, part) else { return false };
+        return body.is_number(stop, -1.0)
+            && matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
+    }
+    let is_size = |(axis, &size)| {
+        body.size_query(size)
+            .is_some_and(|(tensor, found)| is_x(tensor) && body.is_number(found, axis as f64))
+    };
+    sizes.len() == 3 && sizes.iter().enumerate().all(is_size)
+}
+
+/// The input of `einops.rearrange`, and the words on each side of its pattern.
+fn rearrangement(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Vec<String>, Vec<String>)> {
+    body.flow.callee_path(id).filter(|path| *path == "einops.rearrange")?;
+    let Op::Str(Some(pattern)) = body.op(body.flow.passed(id, "pattern", Some(1))?) else { return None };
+    let words = |side: &str| {
+        side.replace('(', " ( ").replace(')', " ) ").split_whitespace().map(str::to_owned).collect()
+    };
+    let (left, right) = pattern.split_once("->")?;
+    Some((body.flow.passed(id, "tensor", Some(0))?, words(left), words(right)))
+}

@@ -1,0 +1,80 @@
+//! Code that gets no finding: what a compiler fuses, and what stands in for a fused call on purpose.
+
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_python::{Function, FunctionId, Module};
+
+use crate::body::{Body, lists};
+use crate::report::Report;
+
+const COMPILERS: &str = "torch.compile torch.jit.script torch.jit.script_method";
+
+/// Words of a test that chooses between a fused call and its fallback.
+const SWITCHES: [&str; 7] = ["available", "cuda", "flash", "fused", "hasattr", "npu", "sdpa"];
+
+pub(crate) fn is_compiled(module: &Module, id: FunctionId) -> bool {
+    let compiles = |decorator: &Expr| {
+        let callee = if let ExprKind::Call { callee, .. } = &decorator.kind { callee } else { decorator };
+        module.imported_path(FunctionId::MODULE, callee).is_some_and(|path| lists(COMPILERS, &path))
+    };
+    let is_wrapped = |function: &Function| {
+        let follows_compiler = |start: usize| {
+            COMPILERS.split(' ').any(|compiler| {
+                module.text()[..start].strip_suffix('(').is_some_and(|before| before.ends_with(compiler))
+            })
+        };
+        function.class.is_none()
+            && module.mentions(&function.name).any(|mention| follows_compiler(mention.start))
+    };
+    std::iter::successors(Some(module.function(id)), |function| Some(module.function(function.parent?))).any(
+        |function| {
+            let of_class = function.class.iter().flat_map(|&class| &module.class(class).decorators);
+            function.decorators.iter().chain(of_class).any(compiles) || is_wrapped(function)
+        },
+    )
+}
+
+/// Whether another path through the function calls what the report offers.
+pub(crate) fn is_fallback(body: &Body<'_>, report: &Report) -> bool {
+    let Some(&root) = report.values.last() else { return false };
+    let offered = || report.offers.iter().filter_map(|offer| offer.function.as_deref()?.rsplit('.').next());
+    let is_fused = |name: &str| {
+        offered().any(|offered| {
+            name == offered
+                || (name.starts_with("fused") || name.starts_with("npu_")) && name.contains(offered)
+                || offered.ends_with("attention") && name.contains("flash")
+        })
+    };
+    let inputs: Vec<_> =
+        report.values.iter().flat_map(|&id| body.op(id).operands()).map(|input| body.uncast(input)).collect();
+    let is_input = |operand: &ValueId| {
+        inputs.contains(&body.uncast(*operand)) && !matches!(body.op(*operand), Op::Int(_) | Op::Float(_))
+    };
+    let is_switched = |call: ValueId| {
+        body.tests_around(body.range(call)).iter().any(|test| SWITCHES.iter().any(|word| test.contains(word)))
+    };
+    body.own_values().any(|id| {
+        body.called_name(id).is_some_and(is_fused)
+            && !report.values.contains(&id)
+            && excludes(body, id, root)
+            && (body.op(id).operands().iter().any(is_input) || is_switched(id))
+    })
+}
+
+/// Whether `root` does not run if `call` does: they are on two sides of a choice, or `call` returns.
+fn excludes(body: &Body<'_>, call: ValueId, root: ValueId) -> bool {
+    let (first, second) = (body.flow.value(call), body.flow.value(root));
+    if first.is_conditional && second.is_conditional {
+        return first.statement == second.statement;
+    }
+    body.statements_around(first.range).into_iter().any(|outer| {
+        let holds = |block: &[Stmt], range| block.iter().any(|statement| statement.range.contains(range));
+        let own = outer.blocks().into_iter().find(|block| holds(block, first.range));
+        let returns =
+            |block: &[Stmt]| block.last().is_some_and(|last| matches!(last.kind, StmtKind::Return(_)));
+        matches!(outer.kind, StmtKind::If { .. } | StmtKind::Try { .. })
+            && own.is_some_and(|own| {
+                !holds(own, second.statement) && (outer.range.contains(second.statement) || returns(own))
+            })
+    })
+}

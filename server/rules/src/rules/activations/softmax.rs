@@ -1,0 +1,125 @@
+use hotfuse_python::flow::ValueId;
+
+use crate::body::Body;
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// Softmax written out, with or without subtracting the maximum.
+    ///
+    /// A divisor with an `eps` in it is another function, and is not reported.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// weights = torch.exp(x)
+    /// return weights / weights.sum(-1, keepdim=True)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.softmax(x, dim=-1)
+    /// ```
+    SOFTMAX { id: "unfused-softmax", aliases: &["softmax"], check: softmax }
+}
+
+rule! {
+    /// The logarithm of a softmax.
+    ///
+    /// The call stays finite where the chain underflows.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.log(F.softmax(x, dim=-1))
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.log_softmax(x, dim=-1)
+    /// ```
+    LOG_SOFTMAX { id: "unfused-log-softmax", aliases: &["log-softmax"], check: log_softmax }
+}
+
+rule! {
+    /// The logarithm of a sum of exponentials.
+    ///
+    /// The call stays finite where the chain overflows. It runs several kernels itself.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.log(torch.exp(x).sum(-1))
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return torch.logsumexp(x, dim=-1)
+    /// ```
+    LOGSUMEXP { id: "unfused-logsumexp", aliases: &["logsumexp"], check: logsumexp }
+}
+
+const PROBE: Probe = Probe {
+    rows: ORDINARY_ROWS,
+    triggers: "exp log_softmax logsumexp softmax",
+    functions: "amax detach log max squeeze sum unsqueeze",
+    max_sides: 0,
+};
+
+fn softmax(body: &Body<'_>) -> Vec<Report> {
+    let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
+    reports(body, "softmax", formula, |step, axis| {
+        (step.layout == Layout::Full).then(|| format!("F.softmax({}, dim={axis})", step.x))
+    })
+}
+
+fn log_softmax(body: &Body<'_>) -> Vec<Report> {
+    let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
+    reports(body, "log-softmax", formula, |step, axis| {
+        (step.layout == Layout::Full).then(|| format!("F.log_softmax({}, dim={axis})", step.x))
+    })
+}
+
+fn logsumexp(body: &Body<'_>) -> Vec<Report> {
+    let found = reports(
+        body,
+        "logsumexp",
+        |row| row.map(|_| log_sum_exp(row)),
+        |step, axis| {
+            let keepdim = if step.layout == Layout::Kept { ", keepdim=True" } else { "" };
+            // `logsumexp(x).unsqueeze(axis)` is fused already.
+            (step.layout != Layout::Full && step.uses(body, "exp"))
+                .then(|| format!("torch.logsumexp({}, dim={axis}{keepdim})", step.x))
+        },
+    );
+    found.into_iter().map(|report| report.low_gain("it runs several kernels itself")).collect()
+}
+
+fn reports(
+    body: &Body<'_>,
+    name: &str,
+    formula: impl Fn(&Row) -> Row,
+    code: impl Fn(&Step, ValueId) -> Option<String>,
+) -> Vec<Report> {
+    let report = |step: Step| {
+        let axis = step.axis.filter(|_| {
+            step.n_operators(body) > 1 && step.computes(&PROBE, &formula) && body.is_torch_chain(&step.chain)
+        })?;
+        let axis = body.items(axis).map_or(axis, |axes| axes[0]);
+        let is_one_axis = body.axis_number(axis).is_some()
+            || step.uses(body, "log_softmax max softmax")
+            || body.kinds.of(axis).is_number();
+        let offer = Offer::new(body, step.root, &step.chain, &code(&step, axis)?)
+            .require(is_one_axis.then_some(true), format!("`{axis}` is a single axis"))
+            .dtypes(&Verdict::uniform(body, step.root, &step.chain, &[step.x], &[], Autocast::Agrees));
+        // Code that has a fused operator already takes its steps apart for a reason.
+        (offer.change.is_ok() || !step.uses(body, "log_softmax logsumexp softmax"))
+            .then(|| Report::unfused(name, &step.chain).offer(offer))
+    };
+    Report::best_readings(body, PROBE.run(body).into_iter().filter_map(report).collect())
+}

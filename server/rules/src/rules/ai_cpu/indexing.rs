@@ -1,0 +1,275 @@
+use hotfuse_python::flow::{Kind, Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::Sub;
+
+use super::is_read;
+use crate::body::{Body, Element};
+use crate::patterns::halves::last_index;
+use crate::patterns::masks::{is_mask, masked};
+use crate::registry::{Raised, rule};
+use crate::report::{Offer, Report};
+
+rule! {
+    /// Indexing of one axis with a tensor of integers.
+    ///
+    /// `x[:, idx]` becomes `x.index_select(1, idx)`, which runs `GatherV2` in the place of `Index`. An
+    /// index that may have several dimensions is flattened, and the result gets its shape back.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe: the index must hold no negative number, and be on the tensor's device.
+    INDEX_TO_INDEX_SELECT {
+        id: "index-to-index-select",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: indexed,
+    }
+}
+
+rule! {
+    /// A `gather` on tensors of one dimension.
+    ///
+    /// `a.gather(0, i)` becomes `a.index_select(0, i)`, which avoids `GatherElements`.
+    ///
+    /// ## Preconditions
+    ///
+    /// The source or the profile shows that both have one dimension.
+    GATHER_TO_INDEX_SELECT {
+        id: "gather-to-index-select",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: gathered,
+    }
+}
+
+rule! {
+    /// An assignment through a tensor of indices.
+    ///
+    /// That runs `IndexPut`, often on the AI CPU. A mask with `torch.where`, or `scatter_`, may be faster.
+    /// With few indices the original often wins, and repeated indices have no defined order, so there is no
+    /// fix.
+    INDEX_PUT_INDICES {
+        id: "index-put-indices",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: stored_by_index,
+    }
+}
+
+rule! {
+    /// An operator whose result has a size that depends on the data.
+    ///
+    /// `nonzero`, `torch.where` with one argument, `masked_select`, `unique` and `x[mask]` make the host
+    /// wait until the size is known. Keep working with the mask, and extract once, at the end.
+    NONZERO_SYNC {
+        id: "nonzero-sync",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        is_minor: true,
+        check: sized_by_data,
+    }
+}
+
+rule! {
+    /// A sum of one-hot vectors, where a scatter would do.
+    ///
+    /// `F.one_hot(i, n).sum(1)` becomes a `scatter_` into zeros if `i` comes from `topk`, and else a
+    /// `scatter_add_`, which counts repeats as the sum does.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe: the indices must have two dimensions, and a wrong one no longer raises the
+    /// same error.
+    ONE_HOT_SUM { id: "one-hot-sum", is_for_ascend: true, raised: Raised::WhereMeasured, check: counted }
+}
+
+rule! {
+    /// A `repeat_interleave` by a fixed count, over all elements.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.repeat_interleave(x, 3)
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return x.reshape(-1, 1).expand(-1, 3).reshape(-1)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The count is a Python integer. The result may share memory with the input, so nothing may write to
+    /// it.
+    REPEAT_INTERLEAVE_EXPAND {
+        id: "repeat-interleave-expand",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: interleaved,
+    }
+}
+
+/// Whether `index` is a tensor of integers; `None` if only its name says so.
+fn holds_indices(body: &Body<'_>, index: ValueId, user: ValueId) -> Option<bool> {
+    let is_named_so = body.flow.bindings.iter().any(|binding| {
+        binding.value == index && ["idx", "index", "indices"].iter().any(|word| binding.name.contains(word))
+    });
+    let is_tensor = body.kinds.of(index).is_tensor()
+        || *body.kinds.of(index) == Kind::Unknown
+            && body.seen_operators(user).iter().any(|name| name.starts_with("aten::index"));
+    match body.holds(index, Element::Integer) {
+        _ if !is_tensor || is_mask(body, index) != Some(false) || body.rank(index) == Some(0) => Some(false),
+        None => (!is_named_so || !matches!(body.op(index), Op::Parameter(_))).then_some(false),
+        known => known,
+    }
+}
+
+fn indexed(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let (x, axis, index) = last_index(body, id).filter(|_| is_read(body, id))?;
+        let are_integers = holds_indices(body, index, id);
+        let is_tensor =
+            body.is_torch_tensor(x) || body.seen_operators(id).iter().any(|name| name == "aten::index");
+        if are_integers == Some(false)
+            || !is_tensor
+            || body.called_name(index) == Some("nonzero")
+                && body.flow.passed(index, "as_tuple", None).is_some()
+        {
+            return None;
+        }
+        let code = match body.rank(index) {
+            Some(1) => format!("{x}.index_select({axis}, {index})"),
+            _ => format!("{x}.index_select({axis}, {index}.flatten()).unflatten({axis}, {index}.shape)"),
+        };
+        let offer = Offer::new(body, id, &[id], &code)
+            .require(are_integers, format!("`{index}` is a tensor of integers"))
+            .refuse_if(may_be_negative(body, index), format!("`{index}` may hold negative numbers"))
+            .assume(format!("`{index}` holds no negative number, and is on the device of `{x}`"));
+        Some(
+            Report::new("Indexing with a tensor", &[id])
+                .note("`index_select` runs a faster kernel.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+/// Whether the source writes a negative number or a difference into the index.
+fn may_be_negative(body: &Body<'_>, index: ValueId) -> bool {
+    let literals = body
+        .flow
+        .passed(index, "data", Some(0))
+        .filter(|_| body.called_name(index) == Some("tensor"))
+        .and_then(|list| body.items(list));
+    matches!(body.op(index), Op::Negate(_) | Op::Binary(Sub, ..))
+        || literals.is_some_and(|items| items.iter().any(|&item| body.constant(item) < Some(0.0)))
+        || body.function().name != "__init__"
+            && body.ask_definition(index, |init, value| Some(may_be_negative(init, value))) == Some(true)
+}
+
+fn gathered(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let (x, index) = (body.input_of(id, "gather")?, body.argument(id, "index")?);
+        body.rank(x).or(body.rank(index)).filter(|&rank| rank == 1)?;
+        let offer = Offer::new(body, id, &[id], &format!("{x}.index_select(0, {index})"));
+        Some(
+            Report::new("A gather over one dimension", &[id])
+                .note("`index_select` runs a faster kernel.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn stored_by_index(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let Op::Index(_, indices) = body.op(id) else { return None };
+        let is_seen = body.seen_operators(id).iter().any(|name| name.starts_with("aten::index_put"));
+        let has_indices = indices.iter().any(|&index| holds_indices(body, index, id) != Some(false));
+        (!is_read(body, id) && masked(body, id).is_none() && (is_seen || has_indices)).then(|| {
+            Report::new("Assignment through indices", &[id])
+                .note("With many indices, try a mask with `torch.where`, or `scatter_`, and time both.")
+        })
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn sized_by_data(body: &Body<'_>) -> Vec<Report> {
+    let is_sized_by_data = |&id: &ValueId| {
+        let is_reduced = body
+            .consumers(id)
+            .iter()
+            .any(|&user| body.input_of(user, "mean sum").is_some() && body.argument(user, "dim").is_none());
+        body.subject_of(id, "nonzero unique").is_some()
+            || body.input_of(id, "where").is_some() && body.argument(id, "input").is_none()
+            || !is_reduced
+                && (body.input_of(id, "masked_select").is_some()
+                    || masked(body, id).is_some() && is_read(body, id))
+    };
+    let report = |id| {
+        Report::new("The result's size depends on the data", &[id])
+            .note("The host waits for it. Keep the mask, and extract once at the end.")
+    };
+    body.own_values().filter(is_sized_by_data).map(report).collect()
+}
+
+fn counted(body: &Body<'_>) -> Vec<Report> {
+    let report = |root| {
+        let one_hot =
+            body.input_of(root, "sum").filter(|_| body.flag(root, "keepdim", false) == Some(false))?;
+        let (indices, n_classes) = (
+            body.input_of(one_hot, "one_hot")?,
+            body.argument(one_hot, "num_classes").filter(|&count| !body.is_number(count, -1.0))?,
+        );
+        let axis = body.axis_number(body.argument(root, "dim")?).filter(|axis| [1, -2].contains(axis))?;
+        let is_distinct = matches!(*body.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if body.input_of(pair, "topk").is_some() && body.argument(pair, "dim").is_none_or(|axis| body.is_number(axis, -1.0)));
+        let scatter = if is_distinct {
+            format!("scatter_(-1, {indices}, 1)")
+        } else {
+            format!("scatter_add_(-1, {indices}, torch.ones_like({indices}))")
+        };
+        let code = format!("{indices}.new_zeros(*{indices}.shape[:-1], {n_classes}).{scatter}");
+        let offer = Offer::new(body, root, &[one_hot, root], &code)
+            .titled("Replace with a scatter")
+            .require(
+                if axis == 1 { body.has_rank(indices, 2..=2) } else { Some(true) },
+                format!("`{indices}` has two dimensions"),
+            )
+            .assume("every index is a valid class");
+        Some(
+            Report::new("A sum of one-hot vectors", &[one_hot, root])
+                .note("A scatter gives the same without the large tensor.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn interleaved(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let (x, count) = (
+            body.input_of(id, "repeat_interleave")?,
+            body.argument(id, "repeats").filter(|_| body.argument(id, "dim").is_none())?,
+        );
+        body.is_python_number(count)
+            .or_else(|| Some(body.seen_calls(id).first()?.get(1)?.may_be_number()))
+            .filter(|&is_number| is_number)?;
+        let is_copy = body.constant(count) > Some(1.0)
+            && body.seen_to(x, |x| x.shape.iter().product::<i64>() > 1) == Some(true);
+        let is_left_alone = if body.is_written_to(id, id) || body.is_written_to(x, id) {
+            Some(false)
+        } else {
+            (!body.escapes(id)).then_some(true)
+        };
+        let offer =
+            Offer::new(body, id, &[id], &format!("{x}.reshape(-1, 1).expand(-1, {count}).reshape(-1)"))
+                .titled("Replace with expand")
+                .require(if is_copy { Some(true) } else { is_left_alone }, "nothing writes to the result");
+        Some(
+            Report::new("`repeat_interleave` by a fixed count", &[id])
+                .note("Expanding a view needs no index kernel.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}

@@ -1,0 +1,310 @@
+use hotfuse_profile::DType;
+use hotfuse_python::TextRange;
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{BinaryOperator, Stmt, StmtKind};
+
+use super::is_read;
+use crate::body::Body;
+use crate::patterns::masks::{aligned, is_as_large, is_mask, masked};
+use crate::registry::{Raised, rule};
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+
+rule! {
+    /// A number that is assigned through a mask.
+    ///
+    /// That runs `IndexPut`, often on the AI CPU. Multiplying by the inverse mask would turn infinities
+    /// into NaN, so the fix does not.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// x[x < 0] = 0
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// x.masked_fill_(x < 0, 0)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The index is a boolean tensor. An index lines up with the leading axes and an operand with the
+    /// trailing ones, so a smaller mask gets trailing axes.
+    INDEX_PUT_MASK {
+        id: "index-put-mask",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: filled_by_mask,
+    }
+}
+
+rule! {
+    /// Elements that are selected by a mask, changed, and assigned through the same mask.
+    ///
+    /// `x[m] = y[m] * 2` becomes `x.copy_(torch.where(m, y * 2, x))`.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe. `y` must have the shape of `x`. The function now also runs on the hidden
+    /// elements, where a NaN or an infinity can reach the gradients.
+    INDEX_PUT_MASK_COPY {
+        id: "index-put-mask-copy",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: copied_by_mask,
+    }
+}
+
+rule! {
+    /// A sum or a mean of the elements that a mask selects.
+    ///
+    /// The selection has a size that depends on the data, so the host waits for it.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return x[x > 0].sum()
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch.where(x > 0, x, 0).sum()
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The index is a boolean tensor. For a mean it has the shape of the input, and the sum cannot overflow
+    /// float16.
+    MASKED_SELECT_REDUCE {
+        id: "masked-select-reduce",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: reduced_selection,
+    }
+}
+
+rule! {
+    /// A mask that is repeated to the full shape for `torch.where`, which broadcasts by itself.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.where(mask[..., None].repeat(1, 1, 8), x, 0)
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch.where(mask[..., None], x, 0)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// One of the other two arguments has the full shape.
+    WHERE_REPEAT_MASK {
+        id: "where-repeat-mask",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: repeated_mask,
+    }
+}
+
+/// A statement `x[mask] = value`.
+struct Store {
+    statement: TextRange,
+    place: ValueId,
+    x: ValueId,
+    mask: ValueId,
+    value: ValueId,
+    value_range: TextRange,
+}
+
+fn stores(body: &Body<'_>) -> Vec<Store> {
+    let store = |statement: &Stmt| {
+        let StmtKind::Assign { targets, value } = &statement.kind else { return None };
+        let [target] = &targets[..] else { return None };
+        let place = body.value_of(target).filter(|_| target.bound_names().is_empty())?;
+        let (x, mask) = masked(body, place)?;
+        Some(Store {
+            statement: statement.range,
+            place,
+            x,
+            mask,
+            value: body.value_of(value)?,
+            value_range: value.range,
+        })
+    };
+    body.statements().into_iter().filter_map(store).collect()
+}
+
+fn filled_by_mask(body: &Body<'_>) -> Vec<Report> {
+    let report = |Store { statement, place, x, mask, value, .. }| {
+        let offer = Offer::at(
+            body,
+            place,
+            statement,
+            &[place],
+            &format!("{x}.masked_fill_({}, {value})", aligned(body, mask, x)),
+        )
+        .require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"));
+        (body.is_python_number(value) == Some(true) || matches!(body.op(value), Op::Bool(_))).then(|| {
+            Report::new("Assignment through a mask", &[place])
+                .at(statement)
+                .note("`masked_fill_` does it on the vector cores.")
+                .offer(offer)
+        })
+    };
+    stores(body).into_iter().filter_map(report).collect()
+}
+
+fn copied_by_mask(body: &Body<'_>) -> Vec<Report> {
+    let report = |store: Store| {
+        let Store { statement, place, x, mask, value_range, .. } = store;
+        let selections = selections(body, store.value, mask, 0).filter(|found| {
+            !found.is_empty() && found.iter().all(|&(id, _)| value_range.contains(body.range(id)))
+        })?;
+        let around = [
+            small::overwrite(
+                body,
+                place,
+                TextRange::new(statement.start, value_range.start),
+                &format!("{x}.copy_(torch.where({}, ", aligned(body, mask, x)),
+            ),
+            small::overwrite(
+                body,
+                place,
+                TextRange::new(value_range.end, statement.end),
+                &format!(", {x}))"),
+            ),
+        ];
+        let wholes =
+            selections.iter().map(|&(id, y)| small::overwrite(body, id, body.range(id), &y.to_string()));
+        let offer = Offer::of("Replace with torch.where", small::together(around.into_iter().chain(wholes)))
+            .require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"))
+            .assume(format!(
+                "what is selected from has the shape of `{x}`, and gives finite values where it is hidden"
+            ));
+        Some(
+            Report::new("Selection and assignment through a mask", &[place])
+                .at(statement)
+                .note("`torch.where` needs no wait for the mask's count.")
+                .offer(offer),
+        )
+    };
+    stores(body).into_iter().filter_map(report).collect()
+}
+
+/// Each `y[mask]` and its `y`, if `id` is worked out from those element by element and is finite everywhere.
+fn selections(body: &Body<'_>, id: ValueId, mask: ValueId, depth: usize) -> Option<Vec<(ValueId, ValueId)>> {
+    let operands = match *body.op(id) {
+        _ if body.kinds.of(id).is_number() => return Some(Vec::new()),
+        Op::Index(y, ref indices) => {
+            return matches!(indices[..], [index] if body.flow.same(index, mask)).then(|| vec![(id, y)]);
+        }
+        Op::Binary(BinaryOperator::Add | BinaryOperator::Sub | BinaryOperator::Mul, left, right) => {
+            vec![left, right]
+        }
+        // A mask that guards a root, a logarithm or a division is there to keep NaN out.
+        Op::Binary(BinaryOperator::Div, left, right) if body.kinds.of(right).is_number() => vec![left],
+        Op::Binary(BinaryOperator::Pow, base, exponent) if body.is_number(exponent, 2.0) => vec![base],
+        Op::Negate(input) => vec![input],
+        _ => vec![body.input_of(id, "abs gelu relu sigmoid silu tanh").or(body.subject_of(id, "cos sin"))?],
+    };
+    let found =
+        operands.into_iter().map(|operand| selections(body, operand, mask, depth + 1).filter(|_| depth < 8));
+    Some(found.collect::<Option<Vec<_>>>()?.concat())
+}
+
+fn reduced_selection(body: &Body<'_>) -> Vec<Report> {
+    let report = |root| {
+        let selection = body
+            .input_of(root, "mean sum")
+            .filter(|&selection| body.argument(root, "dim").is_none() && is_read(body, selection))?;
+        let mut chain = vec![selection, root];
+        let (x, mask, code) = match body.input_of(selection, "masked_select") {
+            Some(x) => body.argument(selection, "mask").map(|mask| (x, mask, mask.to_string()))?,
+            None => {
+                let (x, mask) =
+                    masked(body, selection).or_else(|| by_positions(body, selection, &mut chain))?;
+                (x, mask, aligned(body, mask, x))
+            }
+        };
+        let sum = format!("torch.where({code}, {x}, 0).sum()");
+        let offer = match body.input_of(root, "mean") {
+            None => Offer::new(body, root, &chain, &sum),
+            Some(_) => {
+                let count = if is_as_large(body, mask, x) == Some(true) {
+                    format!("{mask}.sum()")
+                } else {
+                    format!("{code}.expand_as({x}).sum()")
+                };
+                let is_wide = body.seen_to(x, |x| x.dtype != DType::Float16).filter(|&is_wide| is_wide);
+                Offer::new(body, root, &chain, &format!("{sum}.div({count})"))
+                    .require(is_wide, "the sum cannot overflow float16")
+            }
+        };
+        let report = Report::new("Reduction of a masked selection", &chain)
+            .note("With `torch.where`, no size depends on the data.");
+        Some(report.offer(offer.require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"))))
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+/// The tensor and the mask of `x[mask.nonzero(as_tuple=True)]` or `x[torch.where(mask)]`.
+fn by_positions(body: &Body<'_>, id: ValueId, chain: &mut Vec<ValueId>) -> Option<(ValueId, ValueId)> {
+    let Op::Index(x, indices) = body.op(id) else { return None };
+    let &[positions] = &indices[..] else { return None };
+    let is_tuple =
+        body.flow.passed(positions, "as_tuple", None).is_some_and(|flag| *body.op(flag) == Op::Bool(true));
+    let mask = body
+        .subject_of(positions, "nonzero")
+        .filter(|_| is_tuple)
+        .or(body.input_of(positions, "where").filter(|_| body.argument(positions, "input").is_none()))?;
+    chain.push(positions);
+    (is_mask(body, mask) != Some(false)).then_some((*x, mask))
+}
+
+fn repeated_mask(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let repeated = body.input_of(id, "where").filter(|_| body.argument(id, "other").is_some())?;
+        let mask = body
+            .input_of(repeated, "repeat")
+            .filter(|_| body.is_own(repeated) && body.consumers(repeated) == [id])?;
+        let (_, leading) = body.items(body.argument(repeated, "sizes")?)?.split_last()?;
+        let ends_in_one = match body.op(mask) {
+            Op::Index(_, indices) => {
+                *body.op(*indices.last()?) == Op::None
+                    && indices.iter().any(|&index| *body.op(index) == Op::Ellipsis)
+                    || indices.len() == leading.len() + 1 && *body.op(*indices.last()?) == Op::None
+            }
+            _ => body
+                .input_of(mask, "unsqueeze")
+                .and(body.argument(mask, "dim"))
+                .is_some_and(|axis| body.is_number(axis, -1.0) || body.is_number(axis, leading.len() as f64)),
+        };
+        let others = ["input", "other"].map(|name| body.argument(id, name));
+        let is_full = |other: ValueId| {
+            if body.kinds.of(other).is_number() {
+                Some(false)
+            } else {
+                body.seen_tensors(repeated)
+                    .first()
+                    .and_then(|full| body.seen_to(other, |other| other.shape == full.shape))
+            }
+        };
+        let verdicts = others.map(|other| other.and_then(is_full));
+        let has_full = if verdicts.contains(&Some(true)) { Some(true) } else { verdicts[0].and(verdicts[1]) };
+        let offer = Offer::new(body, repeated, &[repeated], &mask.to_string())
+            .titled("Remove the repeat")
+            .require(has_full, "another argument has the full shape");
+        (ends_in_one && leading.iter().all(|&count| body.is_number(count, 1.0))).then(|| {
+            Report::new("A mask is repeated for `torch.where`", &[repeated])
+                .note("It broadcasts without that copy.")
+                .offer(offer)
+        })
+    };
+    body.own_values().filter_map(report).collect()
+}

@@ -1,0 +1,4 @@
+//! Sums that torch can fold into the operator before them.
+
+pub(super) mod elementwise;
+pub(super) mod products;

@@ -1,0 +1,205 @@
+use hotfuse_profile::Tensor;
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::Add;
+
+use crate::body::Body;
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::norm::{may_be_bias, weight_fits};
+use crate::patterns::scores::{self, Factor};
+use crate::patterns::transposition::transposition;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// A matrix product plus a bias.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return x @ self.weight.T + self.bias
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.linear(x, self.weight, self.bias)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The weight has two dimensions and the bias one, and all three have one dtype. Under autocast the
+    /// chain returns float32 and the call half, so there the fix is unsafe.
+    LINEAR { id: "unfused-linear", aliases: &["linear"], is_minor: true, check: linear }
+}
+
+rule! {
+    /// A product of two matrices plus a tensor.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return c + torch.mm(a, b)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return torch.addmm(c, a, b)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// Both factors have exactly two dimensions, the added tensor broadcasts to their product, and all
+    /// three have one dtype. Under autocast the fix is unsafe.
+    ADDMM { id: "unfused-addmm", aliases: &["addmm"], is_minor: true, check: addmm }
+}
+
+rule! {
+    /// A batched matrix product, perhaps scaled, plus a tensor.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return c + torch.bmm(a, b) * 0.5
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return torch.baddbmm(c, a, b, alpha=0.5)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// Both factors have three dimensions and one batch size, the scale is a Python number, the added
+    /// tensor broadcasts to the product, and all three have one dtype. Under autocast the fix is unsafe.
+    BADDBMM { id: "unfused-baddbmm", aliases: &["baddbmm"], is_minor: true, check: baddbmm }
+}
+
+/// `left @ right * factor + addend`.
+struct Sum {
+    root: ValueId,
+    product: ValueId,
+    left: ValueId,
+    right: ValueId,
+    factor: Option<Factor>,
+    addend: ValueId,
+    chain: Vec<ValueId>,
+}
+
+fn linear(body: &Body<'_>) -> Vec<Report> {
+    let readings = |sum: Sum| {
+        let transposed = transposition(body, sum.right)
+            .filter(|(_, rank)| rank.is_none_or(|rank| rank == 2))
+            .map(|(weight, _)| weight);
+        let (x, bias) = (sum.left, sum.addend);
+        let reading = |weight: ValueId, suffix: &str, chain: &[ValueId]| {
+            let is_matrix = body.has_rank(weight, 2..=2).or(body.input_of(sum.product, "mm").map(|_| true));
+            let is_stored = matches!(body.op(weight), Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_));
+            is_matrix.unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight)).then(|| {
+                let offer =
+                    Offer::new(body, sum.root, chain, &format!("F.linear({x}, {weight}{suffix}, {bias})"))
+                        .require(is_matrix, format!("`{weight}` has two dimensions"))
+                        .require(weight_fits(body, bias, None), format!("`{bias}` has one dimension"))
+                        .dtypes(&Verdict::uniform(
+                            body,
+                            sum.root,
+                            chain,
+                            &[x, weight, bias],
+                            &[],
+                            Autocast::Differs,
+                        ));
+                Report::unfused("linear layer", chain).offer(offer)
+            })
+        };
+        let is_linear = sum.factor.is_none()
+            && may_be_bias(body, bias)
+            && (transposed.is_some() || has_rank(body, &sum, "mm", 2) != Some(true));
+        let direct = transposed
+            .filter(|_| is_linear)
+            .and_then(|weight| reading(weight, "", &[&sum.chain[..], &[sum.right]].concat()));
+        direct.into_iter().chain(is_linear.then(|| reading(sum.right, ".T", &sum.chain)).flatten())
+    };
+    Report::best_readings(body, sums(body).flat_map(readings).collect())
+}
+
+fn addmm(body: &Body<'_>) -> Vec<Report> {
+    Report::best_readings(body, sums(body).filter_map(|sum| report(body, &sum, "mm", 2)).collect())
+}
+
+fn baddbmm(body: &Body<'_>) -> Vec<Report> {
+    Report::best_readings(body, sums(body).filter_map(|sum| report(body, &sum, "bmm", 3)).collect())
+}
+
+fn sums(body: &Body<'_>) -> impl Iterator<Item = Sum> {
+    let sum = |root, term, addend| {
+        let scaled = Factor::readings(body, term)
+            .into_iter()
+            .find(|(_, factor)| body.is_python_number(factor.value) == Some(true));
+        let product = scaled.map_or(term, |(product, _)| product);
+        let (left, right) = body
+            .matrix_product(product)
+            .filter(|_| body.is_own(product) && !body.kinds.of(addend).is_number())?;
+        let is_torch = body.flow.value(product).is_torch
+            || [left, right, addend].iter().any(|&id| body.is_torch_tensor(id));
+        is_torch.then(|| Sum {
+            root,
+            product,
+            left,
+            right,
+            factor: scaled.map(|(_, factor)| factor),
+            addend,
+            chain: vec![product, term, body.computed(root), root],
+        })
+    };
+    body.own_values().flat_map(move |root| {
+        body.commuted(body.computed(root), Add)
+            .into_iter()
+            .filter_map(move |(term, addend)| sum(root, term, addend))
+    })
+}
+
+/// Whether both factors have this rank, and one batch size. The function of this name takes no others.
+fn has_rank(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<bool> {
+    let pairs = body.seen_pairs(sum.product);
+    let by_profile = pairs
+        .iter()
+        .map(|(a, b)| {
+            a.shape.len() == rank && b.shape.len() == rank && a.shape[..rank - 2] == b.shape[..rank - 2]
+        })
+        .min();
+    let by_source = || (rank == 2).then(|| Some(body.rank(sum.left)? == 2 && body.rank(sum.right)? == 2))?;
+    body.input_of(sum.product, function).map(|_| true).or(by_profile).or_else(by_source)
+}
+
+fn report(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Report> {
+    let Sum { root, left, right, addend, ref chain, .. } = *sum;
+    let is_addend_first = matches!(*body.op(body.computed(root)), Op::Binary(_, first, _) if first == addend);
+    let pairs = body
+        .seen_pairs(body.computed(root))
+        .into_iter()
+        .map(|(a, b)| if is_addend_first { (a, b) } else { (b, a) });
+    let broadcasts = |(addend, product): (Tensor, Tensor)| {
+        addend.shape.len() <= rank
+            && addend
+                .shape
+                .iter()
+                .rev()
+                .zip(product.shape.iter().rev())
+                .all(|(size, full)| size == full || *size == 1)
+    };
+    let fits = pairs
+        .map(broadcasts)
+        .min()
+        .or(body.rank(addend).filter(|&found| found > rank || found <= 1).map(|found| found <= 1));
+    if has_rank(body, sum, function, rank) != Some(true) || fits == Some(false) {
+        return None;
+    }
+    let alpha =
+        sum.factor.map(|factor| format!(", alpha={}", scores::product([(factor, None)]))).unwrap_or_default();
+    let name = if rank == 2 { "addmm" } else { "baddbmm" };
+    let offer = Offer::new(body, root, chain, &format!("torch.{name}({addend}, {left}, {right}{alpha})"))
+        .require(fits, format!("`{addend}` broadcasts to the product"))
+        .dtypes(&Verdict::uniform(body, root, chain, &[left, right, addend], &[], Autocast::Differs));
+    Some(Report::unfused("matrix product and sum", chain).offer(offer))
+}

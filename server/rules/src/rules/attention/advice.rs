@@ -1,0 +1,64 @@
+use hotfuse_profile::{Argument, DType};
+use hotfuse_python::flow::Op;
+
+use super::fused::softmaxes;
+use crate::body::{Body, Element};
+use crate::registry::rule;
+use crate::report::Report;
+
+rule! {
+    /// A transformers model that runs its eager attention.
+    ///
+    /// The eager function is the library's deliberate fallback, and returns the attention weights. Unless
+    /// you need those, load the model with `attn_implementation="sdpa"`. It is reported where your code
+    /// asks for `"eager"`, and where the profile shows that function running.
+    ATTN_IMPLEMENTATION { id: "attn-implementation", check: eager_attention }
+}
+
+rule! {
+    /// A `scaled_dot_product_attention` that misses Ascend's fused kernel.
+    ///
+    /// torch_npu uses the fused kernel only when the mask is boolean or absent, the inputs have 4
+    /// dimensions, and the head width is at most 512. Otherwise it runs the unfused chain without a word.
+    ///
+    /// If the mask holds only zeros and very negative numbers, pass `mask == 0`. That is wrong for ALiBi or
+    /// a relative position bias, so there is no fix.
+    NPU_SDPA_FLOAT_MASK { id: "npu-sdpa-float-mask", is_for_ascend: true, check: float_mask }
+}
+
+fn eager_attention(body: &Body<'_>) -> Vec<Report> {
+    let advice = "Unless you need the attention weights, load the model with `attn_implementation=\"sdpa\"`.";
+    let is_eager = |name| matches!(body.op(name), Op::Str(Some(name)) if name == "eager");
+    let requests = body
+        .own_values()
+        .filter_map(|call| body.flow.passed(call, "attn_implementation", None))
+        .filter(|&name| is_eager(name) && body.is_own(name));
+    let has_run = body.function().name.contains("eager") && body.freshness().is_some();
+    let chains = has_run.then(|| softmaxes(body)).into_iter().flatten().map(|(_, chain)| chain);
+    requests
+        .map(|name| vec![name])
+        .chain(chains)
+        .map(|values| Report::new("Eager attention", &values).note(advice))
+        .collect()
+}
+
+fn float_mask(body: &Body<'_>) -> Vec<Report> {
+    let report = |call| {
+        body.subject_of(call, "scaled_dot_product_attention")?;
+        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if !matches!(mask.dtype, DType::Other(_)));
+        let seen_float = body.seen_calls(call).iter().any(|arguments| arguments.get(3).is_some_and(is_float));
+        let mask = body
+            .flow
+            .passed(call, "attn_mask", Some(3))
+            .filter(|&mask| seen_float || body.holds(mask, Element::Float) == Some(true));
+        let kernels = body.seen_kernels(call);
+        let is_unfused = kernels.iter().any(|name| name.starts_with("aclnn"))
+            && !kernels.iter().any(|name| name.contains("Attention"));
+        let note = match mask {
+            Some(mask) => format!("On an NPU a floating mask rules out the fused kernel. If `{mask}` holds only zeros and very negative numbers, pass `{mask} == 0`."),
+            None => is_unfused.then(|| "The profile shows no fused kernel here. It needs 4 dimensions, a head width up to 512, and a boolean mask or none.".to_owned())?,
+        };
+        Some(Report::new("Attention without the fused kernel", &[call]).note(note))
+    };
+    body.own_values().filter_map(report).collect()
+}

@@ -1,0 +1,301 @@
+use hotfuse_python::flow::{Op, ValueId};
+
+use super::pattern::{self, Attention};
+use crate::body::{Body, Element};
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::masks::Mask;
+use crate::patterns::scores::{Factor, Step, Test, product};
+use crate::platform::Version;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite::Refusal;
+
+rule! {
+    /// Attention written as two matrix products around a softmax.
+    ///
+    /// The chain stores a score for each pair of positions. The fused kernels do not. `scale` is always
+    /// passed, masks change their polarity as needed, and dropout stays off in evaluation.
+    ///
+    /// On Ascend the same call reaches the fused kernel when its mask is boolean or absent, so it comes
+    /// first. `torch_npu.npu_fusion_attention` is the second fix, and is always unsafe.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// scores = q @ k.transpose(-2, -1) / math.sqrt(d)
+    /// scores = scores.masked_fill(mask == 0, float("-inf"))
+    /// return scores.softmax(dim=-1) @ v
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.scaled_dot_product_attention(
+    ///     q, k, v, attn_mask=mask != 0, scale=1.0 / math.sqrt(d)
+    /// )
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// - The weights are not returned or used again, and nothing else comes between the products, such as a
+    ///   soft cap or a head mask.
+    /// - With dropout the fix is unsafe: the random stream changes.
+    /// - With a finite fill, no row is hidden whole. Such a row gave the mean of the values, and now gives
+    ///   zeros. A visible `tril` or `triu` proves that.
+    /// - An added mask is a floating tensor of the query's dtype.
+    ///
+    /// A causal mask is passed as a mask, because `is_causal` is wrong with a key cache.
+    ATTENTION { id: "unfused-attention", aliases: &["sdpa", "npu-fusion-attention"], check: check }
+}
+
+const MAX_HEADS: i64 = 256;
+const MAX_WIDTH: i64 = 768;
+
+fn check(body: &Body<'_>) -> Vec<Report> {
+    // A library's eager attention exists to return its weights.
+    if body.function().name.contains("eager") {
+        return Vec::new();
+    }
+    let report = |attention: Attention| {
+        let on_npu = body.is_for_ascend().then(|| npu_offer(body, &attention)).flatten();
+        let report = Report::unfused("attention", &attention.chain)
+            .offer(portable_offer(body, &attention))
+            .offer(on_npu);
+        let weights = attention.dropout.map_or(attention.softmax, |(dropout, _)| dropout);
+        let keeps_weights =
+            report.offers[0].change.is_err() && (body.escapes(weights) || body.escapes(attention.softmax));
+        if keeps_weights {
+            report.note("It gives no weights, so take this path only when those are asked for.")
+        } else {
+            report
+        }
+    };
+    let readings = body
+        .own_values()
+        .flat_map(|root| pattern::readings(body, root))
+        .filter(|attention| body.is_torch_chain(&attention.chain));
+    Report::best_readings(body, readings.map(report).collect())
+}
+
+fn portable_offer(body: &Body<'_>, attention: &Attention) -> Offer {
+    let mask = mask_code(body, attention);
+    let mask_argument = mask.iter().flatten().map(|mask| format!(", attn_mask={mask}")).collect::<String>();
+    let dropout =
+        dropout_code(body, attention, |p| p, "0.0").map(|p| format!(", dropout_p={p}")).unwrap_or_default();
+    let (query, scale) = query_and_scale(body, attention);
+    let call = format!(
+        "F.scaled_dot_product_attention({query}, {}, {}{mask_argument}{dropout}, scale={scale})",
+        attention.key, attention.value
+    );
+    let mut offer = checked_offer(body, attention, &call)
+        .refuse_if(mask.is_err(), mask.err().unwrap_or_default())
+        .since_torch(body, Version(2, 1));
+    for (step, _) in &attention.scores.steps {
+        offer = match *step {
+            Step::Bias(bias) => offer
+                .require(body.holds(bias, Element::Float), format!("`{bias}` is a floating tensor"))
+                .refuse_if(
+                    body.has_rank(bias, 2..) == Some(false),
+                    format!("`{bias}` has fewer than two dimensions"),
+                ),
+            Step::Hide(mask, is_infinite) => offer
+                .require(
+                    (is_infinite || is_only_causal(body, attention, mask)).then_some(true),
+                    "no row is hidden whole",
+                )
+                .refuse_if(
+                    body.has_rank(mask.value, 2..) == Some(false),
+                    "the mask has fewer than two dimensions",
+                ),
+            Step::Scale(_) => offer,
+        };
+    }
+    offer
+}
+
+fn npu_offer(body: &Body<'_>, attention: &Attention) -> Option<Offer> {
+    let masks: Vec<_> =
+        attention.scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_))).collect();
+    let mask = match masks[..] {
+        [] => None,
+        [(Step::Hide(mask, _), test)] => Some((mask, test)),
+        _ => return None,
+    };
+    let mask_argument = mask.map(|(mask, test)| {
+        let code = mask.code(body, true);
+        format!(", atten_mask={}", test.map_or(code.clone(), |test| test.choose(&code, "None")))
+    });
+    let keep = dropout_code(body, attention, |p| format!("1 - {p}"), "1.0")
+        .map(|keep| format!(", keep_prob={keep}"));
+    let (query, scale) = query_and_scale(body, attention);
+    let Attention { query: heads, key, value, .. } = attention;
+    let call = format!(
+        "torch_npu.npu_fusion_attention({query}, {key}, {value}, {heads}.shape[1], \"BNSD\"{}, scale={scale}{})[0]",
+        mask_argument.unwrap_or_default(),
+        keep.unwrap_or_default()
+    );
+    let pairs = body.seen_pairs(attention.scores.input);
+    let fits = pairs.iter().map(|(q, k)| matches!((&q.shape[..], &k.shape[..]), ([b, n, _, d], [kb, kn, ..]) if (b, n) == (kb, kn) && *n <= MAX_HEADS && *d <= MAX_WIDTH)).min();
+    let offer = checked_offer(body, attention, &call)
+        .require(
+            body.has_rank(heads.id, 4..=4).filter(|&is_right| !is_right).or(fits),
+            "the inputs are batch, heads, positions and width",
+        )
+        .assume("the key and the value have one shape")
+        .not_for_float64(body, heads.id)
+        .since_a2(body);
+    let Some((mask, _)) = mask else { return Some(offer) };
+    let has_all_rows =
+        body.seen_to(mask.value, |mask| matches!(mask.shape[..], [rows, _] | [_, _, rows, _] if rows > 1));
+    Some(
+        offer
+            .require(has_all_rows, "the mask has 2 or 4 dimensions, and a row for each query")
+            .assume("no row is hidden whole"),
+    )
+}
+
+/// What both calls need.
+fn checked_offer(body: &Body<'_>, attention: &Attention, call: &str) -> Offer {
+    let Attention { root, query, key, value, suffix, chain, .. } = attention;
+    // The fused kernels return another memory layout than a matrix product does.
+    let code = format!("{call}{suffix}{}", if body.is_viewed(*root) { ".contiguous()" } else { "" });
+    let biases = attention
+        .scores
+        .steps
+        .iter()
+        .filter_map(|(step, _)| if let Step::Bias(bias) = step { Some(*bias) } else { None });
+    let inputs: Vec<_> = [query.id, key.id, value.id].into_iter().chain(biases.take(2)).collect();
+    let verdict = Verdict::uniform(body, *root, chain, &inputs, &[], Autocast::Agrees);
+    let mut offer = Offer::new(body, *root, chain, &code).dtypes(&if inputs.len() == 3 {
+        verdict.given_one_dtype()
+    } else {
+        verdict
+    });
+    if let Some(rank) = attention.rank {
+        offer = offer.assume(format!("`{}` has {rank} dimensions", key.id));
+    }
+    for (Factor { value, .. }, _) in
+        attention.scores.factors().filter(|(factor, _)| !is_tensor(body, *factor))
+    {
+        offer = offer.require(body.is_python_number(value), format!("`{value}` is a Python number"));
+    }
+    match dropout_code(body, attention, |p| p, "0.0") {
+        Some(_) => offer.assume("you can accept another random stream for the dropout"),
+        None => offer,
+    }
+}
+
+fn is_tensor(body: &Body<'_>, factor: Factor) -> bool {
+    body.is_python_number(factor.value) == Some(false)
+}
+
+/// A factor that is a tensor, such as a learned temperature, stays on the query and keeps its gradient.
+fn query_and_scale(body: &Body<'_>, attention: &Attention) -> (String, String) {
+    let factors =
+        attention.early_factors.iter().map(|&factor| (factor, None)).chain(attention.scores.factors());
+    let (tensors, numbers): (Vec<_>, Vec<_>) = factors.partition(|(factor, _)| is_tensor(body, *factor));
+    let on_query: String = tensors.into_iter().map(|(factor, test)| factor.suffix(test)).collect();
+    (format!("{}{on_query}", attention.query), product(numbers))
+}
+
+/// `active` turns the probability into the argument, which is `inactive` in evaluation.
+fn dropout_code(
+    body: &Body<'_>,
+    attention: &Attention,
+    active: fn(String) -> String,
+    inactive: &str,
+) -> Option<String> {
+    let (call, test) = attention.dropout?;
+    let (p, training) = (body.argument(call, "p"), body.argument(call, "training"));
+    if p.is_some_and(|p| body.is_number(p, 0.0))
+        || training.is_some_and(|training| *body.op(training) == Op::Bool(false))
+    {
+        return None;
+    }
+    let code = active(p.map_or("0.5".to_owned(), |p| p.to_string()));
+    let tests: Vec<_> = test
+        .into_iter()
+        .chain(training.filter(|&training| *body.op(training) != Op::Bool(true)))
+        .map(|test| test.to_string())
+        .collect();
+    Some(if tests.is_empty() { code } else { format!("{code} if {} else {inactive}", tests.join(" and ")) })
+}
+
+/// The masks and biases so far, as code.
+#[derive(Clone)]
+enum Combined {
+    Nothing,
+    Kept(String),
+    Added(String),
+}
+
+impl Combined {
+    fn with(self, body: &Body<'_>, step: Step) -> Self {
+        let hidden =
+            |bias: &str, mask: &str| Self::Added(format!("{bias}.masked_fill({mask}, float(\"-inf\"))"));
+        match (self, step) {
+            (Self::Added(bias), Step::Scale(factor)) => {
+                Self::Added(format!("({bias}{})", factor.suffix(None)))
+            }
+            (unchanged, Step::Scale(_)) => unchanged,
+            (Self::Nothing, Step::Bias(bias)) => Self::Added(bias.to_string()),
+            (Self::Added(earlier), Step::Bias(bias)) => Self::Added(format!("({earlier} + {bias})")),
+            (Self::Kept(kept), Step::Bias(bias)) => hidden(&bias.to_string(), &format!("~({kept})")),
+            (Self::Nothing, Step::Hide(mask, _)) => Self::Kept(mask.code(body, false)),
+            (Self::Kept(kept), Step::Hide(mask, _)) => {
+                Self::Kept(format!("({kept}) & ({})", mask.code(body, false)))
+            }
+            (Self::Added(bias), Step::Hide(mask, _)) => hidden(&bias, &mask.code(body, true)),
+        }
+    }
+
+    fn code(&self) -> &str {
+        match self {
+            Self::Nothing => "None",
+            Self::Kept(code) => code,
+            Self::Added(code) => code
+                .strip_prefix('(')
+                .and_then(|inner| inner.strip_suffix(')'))
+                .filter(|_| !code.ends_with("\"))"))
+                .unwrap_or(code),
+        }
+    }
+}
+
+/// The `attn_mask` argument. It can depend on one test.
+fn mask_code(body: &Body<'_>, attention: &Attention) -> Result<Option<String>, Refusal> {
+    let steps = attention.scores.steps.iter().skip_while(|(step, _)| matches!(step, Step::Scale(_)));
+    let tests: Vec<Test> = steps.clone().filter_map(|(_, test)| *test).collect();
+    if tests.iter().any(|test| *test != tests[0]) {
+        return Err("its masks depend on several conditions; combine them into one first".to_owned());
+    }
+    let combine = |is_true: bool| {
+        steps
+            .clone()
+            .filter(|(_, test)| is_true || test.is_none())
+            .fold(Combined::Nothing, |all, (step, _)| all.with(body, *step))
+    };
+    let (with, without) = (combine(true), combine(false));
+    let is_just_optional = |test: &Test| {
+        without.code() == "None"
+            && test.tested_for_none(body).is_some_and(|mask| mask.to_string() == with.code())
+    };
+    Ok(match tests.first() {
+        _ if matches!(with, Combined::Nothing) => None,
+        Some(test) if !is_just_optional(test) && with.code() != without.code() => {
+            Some(test.choose(with.code(), without.code()))
+        }
+        _ => Some(with.code().to_owned()),
+    })
+}
+
+fn is_only_causal(body: &Body<'_>, attention: &Attention, mask: Mask) -> bool {
+    let masks = attention.scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_)));
+    masks.count() == 1 && mask.keeps_first_column(body)
+}
+
+/// The softmax and the chain of each attention in the function.
+pub(super) fn softmaxes(body: &Body<'_>) -> Vec<(ValueId, Vec<ValueId>)> {
+    let narrowest = |root| pattern::readings(body, root).into_iter().next();
+    body.own_values().filter_map(narrowest).map(|attention| (attention.softmax, attention.chain)).collect()
+}

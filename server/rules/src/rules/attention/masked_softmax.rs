@@ -1,0 +1,88 @@
+use hotfuse_python::flow::{Op, ValueId};
+
+use super::fused::softmaxes;
+use crate::body::Body;
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::scores::{Factor, Scores, Step, product};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// A softmax over scaled and masked scores.
+    ///
+    /// Where a product with the values follows, `unfused-attention` is the better fix.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return (x * 0.125).masked_fill(mask, float("-inf")).softmax(dim=-1)
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch_npu.npu_scaled_masked_softmax(x, mask, 0.125)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe. The scores have 4 dimensions, and the last two are multiples of 32 up to
+    /// 4096, which rules out decoding and varying lengths. The operator fills with -10000, so a row that is
+    /// hidden whole comes out uniform.
+    MASKED_SOFTMAX {
+        id: "unfused-masked-softmax",
+        aliases: &["npu-scaled-masked-softmax"],
+        is_for_ascend: true,
+        check: check,
+    }
+}
+
+fn check(body: &Body<'_>) -> Vec<Report> {
+    let in_attention = softmaxes(body);
+    let readings = |softmax| {
+        let is_in_attention = in_attention.iter().any(|(found, _)| *found == softmax);
+        inputs(body, softmax).into_iter().filter_map(move |x| report(body, softmax, x, is_in_attention))
+    };
+    Report::best_readings(body, body.own_values().flat_map(readings).collect())
+}
+
+/// The values on the way into a softmax.
+fn inputs(body: &Body<'_>, softmax: ValueId) -> Vec<ValueId> {
+    let before = |&id: &ValueId| {
+        let scaled = Factor::readings(body, id)
+            .into_iter()
+            .find(|(_, factor)| body.is_python_number(factor.value) == Some(true));
+        match *body.op(id) {
+            Op::Cast(input, _) => Some(input),
+            _ => body.input_of(id, "masked_fill").or(scaled.map(|(tensor, _)| tensor)),
+        }
+    };
+    std::iter::successors(body.input_of(softmax, "softmax"), before).take(8).collect()
+}
+
+fn report(body: &Body<'_>, softmax: ValueId, x: ValueId, is_in_attention: bool) -> Option<Report> {
+    let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &|id| id == x)?;
+    let masks: Vec<_> = scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_))).collect();
+    let [(Step::Hide(mask, _), None)] = masks[..] else { return None };
+    let axis = body.argument(softmax, "dim")?;
+    let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
+    let fits = body
+        .has_rank(x, 4..=4)
+        .filter(|&is_right| !is_right)
+        .or(body.seen_to(x, |x| x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)));
+    if !body.is_last_axis(x, axis) && !body.is_number(axis, 3.0) || is_in_attention && fits != Some(true) {
+        return None;
+    }
+    let chain = [&scores.chain[..], &[softmax]].concat();
+    let code = format!(
+        "torch_npu.npu_scaled_masked_softmax({x}, {}, {})",
+        mask.code(body, true),
+        product(scores.factors())
+    );
+    let offer = Offer::new(body, softmax, &chain, &code)
+        .require(fits, format!("`{x}` has 4 dimensions, the last two being multiples of 32 up to 4096"))
+        .assume("every length that it runs with is such a multiple, and no row is hidden whole")
+        .dtypes(&Verdict::uniform(body, softmax, &chain, &[x], &[], Autocast::Widens))
+        .not_for_float64(body, x);
+    Some(Report::unfused("masked softmax", &chain).offer(offer))
+}

@@ -1,0 +1,7 @@
+//! Attention and its parts.
+
+pub(super) mod advice;
+pub(super) mod fused;
+pub(super) mod masked_softmax;
+mod pattern;
+pub(super) mod rotary;

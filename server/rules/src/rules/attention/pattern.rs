@@ -1,0 +1,202 @@
+//! Recognises `dropout(softmax(scores(q @ k.T))) @ v`.
+
+use hotfuse_python::flow::{Op, ValueId};
+use itertools::Itertools;
+
+use crate::body::Body;
+use crate::patterns::scores::{Factor, Scores};
+use crate::patterns::transposition::transposition;
+
+#[derive(Clone)]
+pub(super) struct Attention {
+    pub(super) root: ValueId,
+    pub(super) query: Operand,
+    pub(super) key: Operand,
+    pub(super) value: Operand,
+    /// What brings the result into the layout that the source has.
+    pub(super) suffix: String,
+    /// Factors on the query or the key.
+    pub(super) early_factors: Vec<Factor>,
+    pub(super) scores: Scores,
+    pub(super) softmax: ValueId,
+    /// The call, and the test that it is done under.
+    pub(super) dropout: Option<(ValueId, Option<ValueId>)>,
+    /// The rank that the source's positive axes imply.
+    pub(super) rank: Option<usize>,
+    pub(super) chain: Vec<ValueId>,
+}
+
+/// A tensor, and what brings it into the layout of `[.., position, width]`.
+#[derive(Clone)]
+pub(super) struct Operand {
+    pub(super) id: ValueId,
+    pub(super) suffix: String,
+}
+
+impl Operand {
+    fn plain(id: ValueId) -> Self {
+        Self { id, suffix: String::new() }
+    }
+}
+
+impl std::fmt::Display for Operand {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.id, self.suffix)
+    }
+}
+
+/// The readings that end at `root`, with more or fewer of the steps before the first product.
+pub(super) fn readings(body: &Body<'_>, root: ValueId) -> Vec<Attention> {
+    let Some(narrow) = narrowest(body, root) else { return Vec::new() };
+    let mut readings = vec![narrow.clone()];
+    readings.extend(without_transposition(body, narrow));
+    for side in [0, 1] {
+        readings
+            .extend(readings.clone().into_iter().filter_map(|reading| without_scale(body, reading, side)));
+    }
+    readings
+}
+
+fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
+    let (weights, value, suffix) = match body.matrix_product(root) {
+        Some((weights, value)) => (weights, Operand::plain(value), String::new()),
+        None => weighted_sum(body, root)?,
+    };
+    let (mut chain, mut softmax, mut dropout, mut test) = (vec![root], weights, None, None);
+    while body.input_of(softmax, "softmax").is_none() {
+        chain.push(softmax);
+        softmax = match *body.op(softmax) {
+            Op::Cast(input, _) => input,
+            Op::Torch("dropout", ref arguments) if dropout.is_none() => {
+                dropout = Some((softmax, test));
+                arguments[0]?
+            }
+            Op::Select { test: condition, then, otherwise }
+                if body.input_of(then, "dropout").unwrap_or(body.uncast(then)) == otherwise =>
+            {
+                test = body.input_of(then, "dropout").map(|_| condition);
+                then
+            }
+            _ => return None,
+        };
+    }
+    let is_product = |id| body.matrix_product(id).is_some() || similarity(body, id).is_some();
+    let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &is_product)?;
+    let (query, key, einsum_rank) = match body.matrix_product(scores.input) {
+        Some((query, key)) => {
+            (Operand::plain(query), Operand { id: key, suffix: ".transpose(-2, -1)".to_owned() }, None)
+        }
+        None => similarity(body, scores.input)?,
+    };
+    let known_rank =
+        einsum_rank.or(body.input_of(root, "bmm").map(|_| 3)).or_else(|| body.rank(scores.input));
+    let rank = match body.axis_number(body.argument(softmax, "dim")?)? {
+        -1 => None,
+        axis if known_rank.is_some_and(|rank| rank as i64 == axis + 1) => None,
+        axis @ 2..
+            if known_rank.is_none()
+                && transposition(body, key.id).is_some_and(|(_, rank)| rank == Some(axis as usize + 1)) =>
+        {
+            Some(axis as usize + 1)
+        }
+        _ => return None,
+    };
+    chain.extend([softmax, scores.input].iter().chain(&scores.chain));
+    Some(Attention {
+        root,
+        query,
+        key,
+        value,
+        suffix,
+        early_factors: Vec::new(),
+        scores,
+        softmax,
+        dropout,
+        rank,
+        chain,
+    })
+}
+
+fn without_transposition(body: &Body<'_>, mut attention: Attention) -> Option<Attention> {
+    let transposed = attention.key.id;
+    let (key, rank) =
+        transposition(body, transposed).filter(|_| body.matrix_product(attention.scores.input).is_some())?;
+    let known_rank = body.input_of(attention.scores.input, "bmm").map(|_| 3).or_else(|| body.rank(key));
+    match (rank, known_rank) {
+        (Some(rank), Some(known)) if rank != known => return None,
+        (Some(_), None) => attention.rank = rank,
+        _ => {}
+    }
+    attention.key = Operand::plain(key);
+    attention.chain.push(transposed);
+    Some(attention)
+}
+
+fn without_scale(body: &Body<'_>, mut attention: Attention, side: usize) -> Option<Attention> {
+    let operand = if side == 0 { &mut attention.query } else { &mut attention.key };
+    let scaled = operand.id;
+    let (tensor, factor) = Factor::readings(body, scaled)
+        .into_iter()
+        .find(|(_, factor)| body.is_python_number(factor.value) == Some(true))?;
+    operand.id = tensor;
+    attention.early_factors.push(factor);
+    attention.chain.push(scaled);
+    Some(attention)
+}
+
+/// The operands of an einsum of two, and the subscripts of each and of the result. `.` stands for `...`.
+fn einsum(body: &Body<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
+    let Op::Str(Some(equation)) = body.op(body.input_of(id, "einsum")?) else { return None };
+    let operands = body.items(body.argument(id, "operands")?)?.try_into().ok()?;
+    let equation = equation.replace("->", ",").replace("...", ".").replace(' ', "");
+    Some((operands, equation.split(',').map(|part| part.chars().collect()).collect_array()?))
+}
+
+/// The query and the key of `einsum("bhid,bhjd->bhij", q, k)` in any layout, and the result's rank.
+fn similarity(body: &Body<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
+    let ([a, b], [first, second, result]) = einsum(body, id)?;
+    let (leading, &[row, column]) = result.split_last_chunk()?;
+    let width = *first.iter().find(|axis| !result.contains(axis))?;
+    let ((query, of_query), (key, of_key)) =
+        if first.contains(&row) { ((a, first), (b, second)) } else { ((b, second), (a, first)) };
+    let operand = |id, axes: &[char], position| {
+        Some(Operand { id, suffix: reordering(axes, &[leading, &[position, width]].concat())? })
+    };
+    Some((
+        operand(query, &of_query, row)?,
+        operand(key, &of_key, column)?,
+        (!result.contains(&'.')).then_some(result.len()),
+    ))
+}
+
+/// The weights and the value of `einsum("bhij,bhjd->bhid", p, v)` in any layout, and the result's suffix.
+fn weighted_sum(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Operand, String)> {
+    let ([weights, value], [of_weights, of_value, result]) = einsum(body, id)?;
+    let (leading, &[row, column]) = of_weights.split_last_chunk()?;
+    let width = *of_value.iter().find(|axis| !of_weights.contains(axis))?;
+    let value = Operand { id: value, suffix: reordering(&of_value, &[leading, &[column, width]].concat())? };
+    Some((weights, value, reordering(&[leading, &[row, width]].concat(), &result)?))
+}
+
+/// The call that brings axes from one order into another.
+fn reordering(from: &[char], to: &[char]) -> Option<String> {
+    let order: Vec<_> =
+        to.iter().map(|axis| from.iter().position(|other| other == axis)).collect::<Option<_>>()?;
+    let moved = order
+        .iter()
+        .enumerate()
+        .filter(|(to, from)| to != *from)
+        .map(|(_, &axis)| axis)
+        .sorted()
+        .collect_vec();
+    match moved[..] {
+        _ if from.len() != to.len() || !order.iter().all_unique() => None,
+        [] => Some(String::new()),
+        [a, _] if from[a..].contains(&'.') => None,
+        [a, b] if from.contains(&'.') => {
+            Some(format!(".transpose(-{}, -{})", from.len() - a, from.len() - b))
+        }
+        [a, b] => Some(format!(".transpose({a}, {b})")),
+        _ => (!from.contains(&'.')).then(|| format!(".permute({})", order.iter().join(", "))),
+    }
+}

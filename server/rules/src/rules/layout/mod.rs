@@ -1,0 +1,4 @@
+//! Casts, copies and transposes.
+
+pub(super) mod redundant;
+pub(super) mod strided;

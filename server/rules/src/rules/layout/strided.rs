@@ -1,0 +1,85 @@
+use hotfuse_python::flow::{Op, ValueId};
+use itertools::Itertools;
+
+use crate::body::Body;
+use crate::registry::{Raised, rule};
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+
+rule! {
+    /// A transposed tensor that several operators read.
+    ///
+    /// An NPU copies a strided input for each of them. The fix appends `.contiguous()`, so that it is
+    /// copied once.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe: the result is no longer a view, so writes to either tensor no longer show
+    /// in the other.
+    CONTIGUOUS_ONCE {
+        id: "contiguous-once",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        check: strided_inputs,
+    }
+}
+
+rule! {
+    /// A transpose next to a reshape, which the vendor's advisor offers to fuse.
+    ///
+    /// `torch_npu.npu_confusion_transpose` is slated for removal, and copies where the two views may not.
+    /// Keep the code as it is.
+    NPU_CONFUSION_TRANSPOSE {
+        id: "npu-confusion-transpose",
+        is_for_ascend: true,
+        raised: Raised::OnRequest,
+        check: transposed_reshapes,
+    }
+}
+
+fn strided_inputs(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let x = body
+            .input_of(id, "permute transpose")
+            .filter(|_| body.flow.value(id).is_torch || body.is_torch_tensor(id))?;
+        // A matrix product reads a transposed operand as it is.
+        let copies = |user: &ValueId| {
+            matches!(body.op(*user), Op::Binary(..) | Op::Torch(..) | Op::Negate(_))
+                && !body.is_view(*user)
+                && body.matrix_product(*user).is_none()
+        };
+        let readers: Vec<_> = body.consumers(id).into_iter().filter(copies).dedup().collect();
+        if readers.len() < 2 || body.is_written_to(x, id) {
+            return None;
+        }
+        let offer = Offer::of(
+            "Make it contiguous once",
+            small::insert(body.range(id).end, ".contiguous()".to_owned()),
+        )
+        .assume(format!("nothing relies on its being a view of `{x}`"));
+        let note = format!("Each of its {} readers copies it first.", readers.len());
+        Some(
+            Report::new("A strided tensor with several readers", &[readers, vec![id]].concat())
+                .at(body.range(id))
+                .note(note)
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn transposed_reshapes(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let pair = |outer, inner| {
+            let between = body.input_of(id, outer)?;
+            let first = body.input_of(between, "contiguous").unwrap_or(between);
+            body.input_of(first, inner).map(|_| [first, between, id])
+        };
+        let values = pair("reshape view", "permute transpose")
+            .or_else(|| pair("permute transpose", "reshape view"))?;
+        Some(Report::new("A transpose next to a reshape", &values).note(
+            "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
+        ))
+    };
+    Report::best_readings(body, body.own_values().filter_map(report).collect())
+}

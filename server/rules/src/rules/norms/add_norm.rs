@@ -1,0 +1,202 @@
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::Add;
+use hotfuse_python::syntax::{ExprKind, StmtKind};
+
+use crate::body::Body;
+use crate::patterns::norm;
+use crate::platform::NpuRelease;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite::{Change, Refusal, small};
+
+rule! {
+    /// A residual sum followed by a LayerNorm.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return self.norm(x + y)
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch_npu.npu_add_layer_norm(x, y, self.norm.weight, self.norm.bias, self.norm.eps)[0]
+    /// ```
+    ///
+    /// Where the sum is used again, the call gives it too.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe: it bypasses the norm module's hooks, and the operator has no page in the
+    /// vendor's manual. Both terms get the same gradient, so they must have one shape; a sum with a position
+    /// embedding is not reported. The norm needs a weight and a bias.
+    ADD_LAYER_NORM { id: "unfused-add-layer-norm", aliases: &["npu-add-layer-norm"], is_for_ascend: true, check: layer_norms }
+}
+
+rule! {
+    /// A residual sum followed by an RMSNorm, in code that is never trained.
+    ///
+    /// `torch_npu.npu_add_rms_norm(x, y, weight, eps)` gives the norm and the sum in one kernel.
+    ///
+    /// ## Preconditions
+    ///
+    /// The operator has no backward, and torch_npu then drops gradients without an error. So it is reported only
+    /// under a visible `no_grad` or `inference_mode`, or with the `inference` setting. The fix is always unsafe.
+    /// The two terms must have one shape, and share the weight's dtype.
+    ADD_RMS_NORM { id: "unfused-add-rms-norm", aliases: &["npu-add-rms-norm"], is_for_ascend: true, check: rms_norms }
+}
+
+/// A norm, and the operator that can take the sum before it in too.
+struct Fusion {
+    name: &'static str,
+    root: ValueId,
+    x: ValueId,
+    chain: Vec<ValueId>,
+    weight: ValueId,
+    /// The arguments after the two terms.
+    arguments: String,
+}
+
+fn layer_norms(body: &Body<'_>) -> Vec<Report> {
+    let fusion = |root| {
+        let given = |name| {
+            body.argument(root, name)
+                .filter(|&value| *body.op(value) != Op::None && !body.kinds.may_be_none(value))
+        };
+        let (x, weight, bias) = (body.input_of(root, "layer_norm")?, given("weight")?, given("bias")?);
+        let eps = given("eps").map_or("1e-5".to_owned(), |eps| eps.to_string());
+        Some(Fusion {
+            name: "layer_norm",
+            root,
+            x,
+            chain: vec![root],
+            weight,
+            arguments: format!("{weight}, {bias}, {eps}"),
+        })
+    };
+    body.own_values().filter_map(fusion).filter_map(|fusion| report(body, &fusion)).collect()
+}
+
+fn rms_norms(body: &Body<'_>) -> Vec<Report> {
+    let is_inference = |id| body.flow.expression_of(id).is_some_and(|range| body.is_without_gradients(range));
+    if !body.own_values().any(|id| matches!(body.op(id), Op::Binary(Add, ..)) && is_inference(id)) {
+        return Vec::new();
+    }
+    let fusion = |root, x, chain, weight, eps: String| Fusion {
+        name: "rms_norm",
+        root,
+        x,
+        chain,
+        weight,
+        arguments: format!("{weight}, {eps}"),
+    };
+    let called = |root| {
+        Some(fusion(
+            root,
+            body.input_of(root, "rms_norm")?,
+            vec![root],
+            body.argument(root, "weight")?,
+            body.argument(root, "eps")?.to_string(),
+        ))
+    };
+    let written = norm::readings_with_helpers(body, false)
+        .into_iter()
+        .filter(|norm| norm.weight.is_some_and(|weight| norm::weight_source(body, weight) == weight));
+    let written = written.filter_map(|norm| {
+        Some(fusion(norm.root, norm.x, norm.chain.clone(), norm.weight?, norm.eps_code()))
+    });
+    let fusions =
+        body.own_values().filter_map(called).chain(written).filter(|fusion| is_inference(fusion.root));
+    Report::best_readings(body, fusions.filter_map(|fusion| report(body, &fusion)).collect())
+}
+
+fn report(body: &Body<'_>, fusion: &Fusion) -> Option<Report> {
+    let Fusion { name, root, x: sum, weight, .. } = *fusion;
+    let Op::Binary(Add, a, b) = *body.op(sum) else { return None };
+    let pairs = body.seen_pairs(sum);
+    let are_alike = pairs.iter().map(|(a, b)| a == b).min();
+    if !body.is_own(sum) || !are_alike.unwrap_or_else(|| looks_residual(body, a, b)) {
+        return None;
+    }
+    let chain = [&[sum], &fusion.chain[..]].concat();
+    let call = format!("torch_npu.npu_add_{name}({a}, {b}, {}", fusion.arguments);
+    let range = body.flow.expression_of(root)?;
+    let mut offer = Offer::at(body, root, range, &chain, &format!("{call})[0]"));
+    if offer.change.is_err() && fusion.chain.iter().all(|&id| id == root || body.is_from_helper(id)) {
+        offer.change = with_the_sum(body, fusion, &call);
+    }
+    // A norm that is apart from the sum is no chain with it.
+    offer.change.as_ref().ok()?;
+    let same_dtype =
+        pairs.iter().filter_map(|(a, _)| body.seen_to(weight, |weight| weight.dtype == a.dtype)).min();
+    let offer = offer
+        .on_npu(body)
+        .require(are_alike, format!("`{a}` and `{b}` have the same shape and dtype"))
+        .require(same_dtype, format!("`{weight}` has their dtype"))
+        .assume("no hook is on the norm, as FSDP may put one")
+        .not_for_float64(body, a)
+        .since_npu(body, NpuRelease::Cann80Rc1)
+        .since_a2(body);
+    Some(
+        Report::unfused(if name == "rms_norm" { "sum and RMSNorm" } else { "sum and LayerNorm" }, &chain)
+            .offer(offer),
+    )
+}
+
+/// Whether both terms are activations, as against a table or a bias that broadcasts.
+fn looks_residual(body: &Body<'_>, a: ValueId, b: ValueId) -> bool {
+    let is_activation = |id: ValueId| {
+        let text = body.flow.expression_of(id).map_or("", |range| body.text(range));
+        let names = body
+            .flow
+            .bindings
+            .iter()
+            .filter(|binding| binding.value == id)
+            .map(|binding| binding.name.as_str());
+        let is_table = names
+            .chain([text])
+            .any(|name| ["pos", "emb", "bias", "cond"].iter().any(|word| name.contains(word)));
+        let is_input = |&source: &ValueId| matches!(body.op(source), Op::Parameter(position) if *position > 0 || !body.function().has_self());
+        !is_table
+            && !body.kinds.of(id).is_number()
+            && !matches!(body.op(id), Op::Attribute(..) | Op::Index(..))
+            && body.input_of(id, "amax expand mean sum unsqueeze view").is_none()
+            && body.ancestry(id).iter().any(is_input)
+    };
+    is_activation(a) && is_activation(b) && body.rank(a).zip(body.rank(b)).is_none_or(|(a, b)| a == b)
+}
+
+/// Turns `h = a + b` into an assignment of the norm and the sum, and the norm's call into that name.
+fn with_the_sum(body: &Body<'_>, fusion: &Fusion, call: &str) -> Result<Change, Refusal> {
+    let (flow, sum) = (body.flow, body.flow.value(fusion.x));
+    let target = body.statements_around(sum.range).last().and_then(|statement| match &statement.kind {
+        StmtKind::Assign { targets, value } if value.range == sum.range => match &targets[..] {
+            [only] if matches!(only.kind, ExprKind::Name(_)) => Some(only.range),
+            _ => None,
+        },
+        _ => None,
+    });
+    let is_quiet = flow.effects.iter().all(|effect| effect.before <= fusion.x || effect.before > fusion.root);
+    let (Some(target), Some(norm)) = (
+        target.filter(|_| is_quiet && flow.value(fusion.root).block == sum.block),
+        flow.expression_of(fusion.root),
+    ) else {
+        return Err("the sum is used again, and the norm does not follow it directly".to_owned());
+    };
+    let used: Vec<_> = body.module.names(body.function().range).collect();
+    let name = format!("normed_{}", body.text(target));
+    if used.contains(&name.as_str())
+        || flow.reads.iter().any(|read| body.text(read.range) == "_")
+        || body.module.is_global(flow.function, "_")
+    {
+        return Err(format!("it needs the names `{name}` and `_`, and one is in use"));
+    }
+    let (unused, flag) =
+        if fusion.name == "rms_norm" { ("_", "") } else { ("_, _", ", additional_output=True") };
+    small::together([
+        small::insert(target.start, format!("{name}, {unused}, ")),
+        small::overwrite(body, fusion.x, sum.range, &format!("{call}{flag})")),
+        small::overwrite(body, fusion.root, norm, &name),
+    ])
+}

@@ -1,0 +1,79 @@
+use hotfuse_python::flow::Op;
+
+use crate::body::Body;
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::activation::{Activation, Function, activations};
+use crate::platform::NpuRelease;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// GroupNorm followed directly by SiLU.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return F.silu(F.group_norm(x, 4, self.weight, self.bias))
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch_npu.npu_group_norm_swish(x, 4, self.weight, self.bias, 1e-5)[0]
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The weight and the bias exist and have the input's dtype, which autocast rules out. A group has at most
+    /// 4000 channels. The call bypasses the hooks of an `nn.GroupNorm`.
+    ///
+    /// `npu_group_norm_silu` has none of those limits, and no backward. It is offered, as unsafe, only under a
+    /// visible `no_grad` or `inference_mode`, or with the `inference` setting.
+    GROUP_NORM_SILU {
+        id: "unfused-group-norm-silu",
+        aliases: &["npu-group-norm-swish", "npu-group-norm-silu"],
+        is_for_ascend: true,
+        check: check,
+    }
+}
+
+const MAX_GROUP: i64 = 4000;
+
+fn check(body: &Body<'_>) -> Vec<Report> {
+    let silus =
+        activations(body).iter().filter(|found| found.function == Function::Silu && found.gate.is_none());
+    Report::best_readings(body, silus.filter_map(|silu| report(body, silu)).collect())
+}
+
+fn report(body: &Body<'_>, Activation { step, .. }: &Activation) -> Option<Report> {
+    let (norm, root) = (step.x, step.root);
+    let (x, groups) = (
+        body.input_of(norm, "group_norm").filter(|_| body.is_own(norm))?,
+        body.argument(norm, "num_groups")?,
+    );
+    let given = |name| body.argument(norm, name).filter(|&value| *body.op(value) != Op::None);
+    let [weight, bias, eps] = [("weight", "None"), ("bias", "None"), ("eps", "1e-5")]
+        .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
+    let (chain, range) = ([&[norm], &step.chain[..]].concat(), body.flow.expression_of(root)?);
+    let inputs: Vec<_> = [Some(x), given("weight"), given("bias")].into_iter().flatten().collect();
+    let is_small = body
+        .seen_to(x, |x| x.shape.get(1).is_some_and(|&channels| channels <= MAX_GROUP))
+        .filter(|&is_small| is_small);
+    let offer = |code: String| {
+        Offer::at(body, root, range, &chain, &code)
+            .not_for_float64(body, x)
+            .bypassing(body, norm)
+            .since_a2(body)
+    };
+    let trained = offer(format!("torch_npu.npu_group_norm_swish({x}, {groups}, {weight}, {bias}, {eps})[0]"))
+        .refuse_if(inputs.len() < 3, "`npu_group_norm_swish` needs a weight and a bias")
+        .dtypes(&Verdict::uniform(body, root, &chain, &inputs, &[], Autocast::Differs))
+        .require(is_small, format!("a group has at most {MAX_GROUP} channels"))
+        .since_npu(body, NpuRelease::Cann81);
+    let untrained = body.is_without_gradients(range).then(|| {
+        offer(format!("torch_npu.npu_group_norm_silu({x}, {weight}, {bias}, {groups}, {eps})[0]"))
+            .assume("nothing needs its gradients, and autocast is off")
+            .since_npu(body, NpuRelease::Cann80Rc1)
+    });
+    Some(Report::unfused("GroupNorm and SiLU", &chain).offer(trained).offer(untrained))
+}

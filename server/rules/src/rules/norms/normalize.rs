@@ -1,0 +1,57 @@
+use crate::body::Body;
+use crate::dtypes::{Autocast, Verdict};
+use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// Division by the Euclidean norm, written out.
+    ///
+    /// `F.normalize` is not a fused kernel, so the fix is a matter of style.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return x / x.norm(dim=-1, keepdim=True).clamp_min(1e-6)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.normalize(x, dim=-1, eps=1e-6)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// With no `eps`, or with one that is added to the norm, the fix is unsafe: rows near zero change.
+    NORMALIZE { id: "unfused-normalize", aliases: &["normalize"], is_minor: true, check: check }
+}
+
+const PROBE: Probe =
+    Probe { rows: ORDINARY_ROWS, triggers: "norm sum", functions: "clamp clamp_min unsqueeze", max_sides: 1 };
+
+/// An added `eps` above this shows in ordinary rows too.
+const NEGLIGIBLE: f64 = 1e-6;
+
+fn check(body: &Body<'_>) -> Vec<Report> {
+    Report::best_readings(body, PROBE.run(body).iter().filter_map(|step| report(body, step)).collect())
+}
+
+fn report(body: &Body<'_>, step: &Step) -> Option<Report> {
+    let (x, axis, eps) = (step.x, step.axis.filter(|_| step.layout == Layout::Full)?, step.sides.first());
+    let divides_by = |divisor: fn(f64, f64) -> f64| {
+        step.computes(&PROBE, |row| row.map(|x| x / divisor(length(row), eps.map_or(0.0, |eps| eps.row[0]))))
+    };
+    let is_clamped = eps.is_some() && divides_by(f64::max);
+    let is_close = divides_by(|norm, eps| norm + eps)
+        && eps.is_none_or(|eps| body.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
+    if !is_clamped && !is_close || !body.is_torch_chain(&step.chain) {
+        return None;
+    }
+    let rest = eps.map(|eps| format!(", eps={}", eps.id)).unwrap_or_default();
+    let offer = Offer::new(body, step.root, &step.chain, &format!("F.normalize({x}, dim={axis}{rest})"))
+        .dtypes(&Verdict::uniform(body, step.root, &step.chain, &[x], &[], Autocast::Agrees))
+        .require(eps.map_or(Some(true), |eps| body.is_python_number(eps.id)), "its eps is a Python number")
+        .require(is_clamped.then_some(true), format!("no row of `{x}` has a norm near zero"));
+    Some(Report::unfused("normalisation", &step.chain).low_gain("it is not a fused kernel").offer(offer))
+}

@@ -1,0 +1,208 @@
+use hotfuse_profile::DType;
+use hotfuse_python::flow::{Op, ValueId};
+
+use crate::body::Body;
+use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_half};
+use crate::patterns::norm::{self, Norm, weight_fits, weight_source};
+use crate::platform::{Chip, Target, Version};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite;
+
+rule! {
+    /// RMSNorm written as a chain of elementwise operators.
+    ///
+    /// Each step of the chain is a kernel that reads and writes the whole activation. The fused operator
+    /// is one kernel forward and one backward. On Ascend, `F.rms_norm` and `nn.RMSNorm` run as that chain, so
+    /// they are reported too.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// variance = x.pow(2).mean(-1, keepdim=True)
+    /// return self.weight * (x * torch.rsqrt(variance + self.eps))
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// return torch_npu.npu_rms_norm(x, self.weight, epsilon=self.eps)[0]
+    /// ```
+    ///
+    /// For CUDA, ROCm and CPU it becomes:
+    ///
+    /// ```python
+    /// return F.rms_norm(x, (x.shape[-1],), self.weight, self.eps)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// - The call returns the chain's dtype. With a float32 weight and a half input, most chains return
+    ///   float32 and the fused call returns half.
+    /// - The weight has one dimension. Ascend's operator normalises over as many axes as the weight has.
+    /// - `eps` is a Python number.
+    /// - On Ascend: there is a weight, and the input has 2 to 8 dimensions. Gemma's form passes `1 + weight`,
+    ///   because `npu_gemma_rms_norm` has no backward.
+    ///
+    /// `F.rms_norm` needs torch 2.4, and 2.6 for half inputs. It is a fused kernel on CUDA from torch 2.9;
+    /// before that, and on CPU, expect shorter code and little else. From torch 2.12, CUDA's autocast makes
+    /// it return float32, so a safe fix for half inputs ends in `.type_as(x)`.
+    RMS_NORM { id: "unfused-rms-norm", aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"], check: check }
+}
+
+const AVAILABLE_SINCE: Version = Version(2, 4);
+/// Before this, `F.rms_norm` squared half tensors without widening them, and overflowed in float16.
+const WIDENS_SINCE: Version = Version(2, 6);
+const FUSED_SINCE: Version = Version(2, 9);
+/// From this on, CUDA's autocast makes `F.rms_norm` return float32.
+const AUTOCAST_SINCE: Version = Version(2, 12);
+
+/// The casts that are written around the call.
+#[derive(Clone, Copy)]
+struct Casts {
+    /// `weight.float()`.
+    widens_weight: bool,
+    /// `.type_as(x)`.
+    restores_dtype: bool,
+}
+
+fn check(body: &Body<'_>) -> Vec<Report> {
+    let norms = norm::readings(body, false);
+    let mut readings = Vec::new();
+    for norm in norms.iter().filter(|norm| norm.weight.is_some() || !is_only_a_part(body, norm, &norms)) {
+        // A chain that works in float32 promotes its weight; the call needs that spelled out.
+        let widened = Casts { widens_weight: true, restores_dtype: false };
+        let may_widen = norm.weight.is_some()
+            && matches!(body.op(norm.x), Op::Cast(..))
+            && judge(body, norm, widened).coverage > Coverage::Float32;
+        for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
+            readings.push(Report::unfused("RMSNorm", &norm.chain).low_gain(low_gain(body)).offer(offer(
+                body,
+                norm,
+                widens_weight,
+            )));
+        }
+    }
+    readings.extend(body.own_values().filter(|_| body.is_for_ascend()).filter_map(|id| built_in(body, id)));
+    Report::best_readings(body, readings)
+}
+
+/// Whether a reading without a weight should leave the field to one with, or is what a fix left behind.
+fn is_only_a_part(body: &Body<'_>, norm: &Norm, all: &[Norm]) -> bool {
+    let can_be_written = |whole: &Norm| {
+        let code = whole.weight.map(|weight| format!("f({}, {weight})", whole.x));
+        code.is_some_and(|code| rewrite::replace(body, whole.root, &whole.chain, &code).is_ok())
+            && judge(body, whole, Casts { widens_weight: false, restores_dtype: false }).coverage
+                > Coverage::Float32
+    };
+    let function = body.function();
+    let n_definitions = body.module.functions().filter(|(_, other)| other.name == function.name).count();
+    let is_private =
+        function.name.starts_with('_') && !function.name.ends_with("__") && function.class.is_some();
+    all.iter().any(|whole| whole.chain.contains(&norm.root) && can_be_written(whole))
+        || is_private && body.module.mentions(&function.name).count() == n_definitions
+}
+
+fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
+    let [plain, restoring] =
+        [false, true].map(|restores_dtype| judge(body, norm, Casts { widens_weight, restores_dtype }));
+    // A cast of the result is added only where it alone makes the fix safe.
+    let restores_dtype = plain.is_right() != Some(true) && restoring.is_right() == Some(true);
+    let (x, eps, source) = (norm.x, norm.eps_code(), body.uncast(norm.x));
+    let weight = norm
+        .weight
+        .map(|weight| if widens_weight { format!("{weight}.float()") } else { weight.to_string() });
+    let mut offer = if body.is_for_ascend() {
+        let code =
+            format!("torch_npu.npu_rms_norm({x}, {}, epsilon={eps})[0]", weight.as_deref().unwrap_or("None"));
+        Offer::new(body, norm.root, &norm.chain, &code)
+            .refuse_if(
+                weight.is_none(),
+                "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
+            )
+            .require(body.has_rank(x, 2..=8), format!("`{source}` has 2 to 8 dimensions"))
+    } else {
+        let rest = weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
+        let suffix = if restores_dtype { format!(".type_as({x})") } else { String::new() };
+        let code = format!("F.rms_norm({x}, {}, {rest}){suffix}", norm.shape_code(body));
+        Offer::new(body, norm.root, &norm.chain, &code).since_torch(body, AVAILABLE_SINCE)
+    };
+    offer = offer.dtypes(if restores_dtype { &restoring } else { &plain });
+    if let Some(weight) = norm.weight {
+        offer = offer.require(
+            weight_fits(body, weight, Some(x)),
+            format!("`{}` is a tensor with one dimension", weight_source(body, weight)),
+        );
+    }
+    offer.require(
+        norm.eps.map_or(Some(true), |eps| body.is_python_number(eps)),
+        format!("`{eps}` is a Python number"),
+    )
+}
+
+/// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
+fn built_in(body: &Body<'_>, id: ValueId) -> Option<Report> {
+    let x = body.input_of(id, "rms_norm")?;
+    let weight = body.argument(id, "weight").filter(|&weight| *body.op(weight) != Op::None)?;
+    let eps = body.argument(id, "eps").filter(|&eps| *body.op(eps) != Op::None);
+    let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| eps.to_string());
+    let norm = Norm { root: id, x, eps, weight: Some(weight), bias: None, chain: vec![id] };
+    let is_float32 = body.seen_to(x, |x| x.dtype == DType::Float32).filter(|&is_float32| is_float32);
+    let offer = Offer::new(
+        body,
+        id,
+        &norm.chain,
+        &format!("torch_npu.npu_rms_norm({x}, {weight}, epsilon={epsilon})[0]"),
+    )
+    .refuse_if(
+        body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
+        "its weight or its eps may be `None`",
+    )
+    .require(body.has_rank(x, 2..=8), format!("`{x}` has 2 to 8 dimensions"))
+    .require(eps.map_or(is_float32, |_| Some(true)), "your torch's default eps is that of float32")
+    .dtypes(&judge(body, &norm, Casts { widens_weight: false, restores_dtype: false }))
+    .bypassing(body, id);
+    Some(
+        Report::unfused("RMSNorm", &norm.chain)
+            .note("On an NPU, torch's own RMSNorm runs as a chain of kernels.")
+            .offer(offer),
+    )
+}
+
+fn judge(body: &Body<'_>, norm: &Norm, casts: Casts) -> Verdict {
+    let sources = [Some(body.uncast(norm.x)), norm.weight.map(|weight| weight_source(body, weight))]
+        .into_iter()
+        .flatten()
+        .collect();
+    Question { body, chain: &norm.chain, sources, autocast: Autocast::Differs }
+        .judge(|scenario| is_right(body, norm, casts, scenario))
+}
+
+fn is_right(body: &Body<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>) -> Option<bool> {
+    let x = scenario.dtype(body, norm.x)?;
+    let written = norm.weight.map_or(Some(x.clone()), |weight| scenario.dtype(body, weight))?;
+    let weight = if casts.widens_weight { DType::Float32 } else { written.clone() };
+    let is_supported = match body.platform.target {
+        Target::Ascend => {
+            x != DType::Float64
+                && (x == weight
+                    || is_half(&x) && weight == DType::Float32 && body.platform.chip != Chip::First)
+        }
+        _ => x == weight && !(is_half(&x) && body.platform.has_torch_before(WIDENS_SINCE)),
+    };
+    let may_return_float32 = scenario.has_autocast
+        && body.platform.target == Target::Cuda
+        && !body.platform.has_torch_before(AUTOCAST_SINCE);
+    let keeps_dtype = !may_return_float32 || !is_half(&x) || casts.restores_dtype;
+    Some(is_supported && keeps_dtype && holds(&weight, &written) && scenario.works_in(body, norm.root, &x)?)
+}
+
+fn low_gain(body: &Body<'_>) -> Option<&'static str> {
+    match body.platform.target {
+        Target::Cpu => Some("on CPU it is not a fused kernel"),
+        Target::Cuda if body.platform.has_torch_before(FUSED_SINCE) => {
+            Some("it is a fused kernel only from torch 2.9")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,223 @@
+use hotfuse_python::TextRange;
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
+
+use crate::body::{Body, lists};
+use crate::platform::Target;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+
+rule! {
+    /// A read of a tensor's value on every step, which makes the host wait for the device.
+    ///
+    /// `.item()`, `.tolist()`, `.cpu()`, `.numpy()`, `float(t)`, `if t:`, `print(t)` and `synchronize()`
+    /// all wait. Add up `loss.detach()` on the device and read it every so many steps; without `detach`,
+    /// the graphs pile up.
+    ///
+    /// Most of the wait is for earlier kernels, so it is not time that you will save. It is reported in
+    /// training loops, in loops of a `forward`, and wherever the profile shows it repeated. A read under a
+    /// test with `%` counts as occasional.
+    HOST_SYNC_IN_LOOP { id: "host-sync-in-loop", check: host_syncs }
+}
+
+rule! {
+    /// A call of `empty_cache` in a loop.
+    ///
+    /// It hands memory back to the driver, and the next round must ask for it again. The fix removes the
+    /// call. It is unsafe, because the call may be hiding fragmentation; try `expandable_segments:True` in
+    /// the allocator's settings then.
+    EMPTY_CACHE_IN_LOOP { id: "empty-cache-in-loop", check: emptied_caches }
+}
+
+rule! {
+    /// A tensor that grows by concatenation in a loop.
+    ///
+    /// Each round copies all that came before. Collect the pieces in a list and concatenate once. It is not
+    /// reported if the loop reads the growing tensor.
+    CAT_IN_LOOP { id: "cat-in-loop", check: growing_tensors }
+}
+
+rule! {
+    /// A Python loop that updates or measures each parameter in turn.
+    ///
+    /// Each parameter costs a few launches. `torch._foreach_lerp_` updates a moving average of a whole
+    /// list, and `torch._foreach_norm` gives all the norms. The tensors of a list must share a device and a
+    /// dtype. These functions need torch 2.0, and their underscore means that they may change.
+    FOREACH_LOOP { id: "foreach-loop", check: parameter_loops }
+}
+
+fn host_syncs(body: &Body<'_>) -> Vec<Report> {
+    let tests = body.statements().into_iter().flat_map(|statement| match &statement.kind {
+        StmtKind::If { branches, .. } => branches.iter().map(|(test, _)| test).collect(),
+        StmtKind::Loop { target: None, head, .. } => vec![head],
+        _ => Vec::new(),
+    });
+    let tested = tests.filter_map(|test| {
+        body.value_of(test)
+            .filter(|&id| {
+                body.kinds.of(id).is_tensor()
+                    && !body.kinds.may_be_none(id)
+                    && body.is_torch_tensor(id)
+                    && !is_on_host(body, id)
+            })
+            .map(|id| (id, test.range))
+    });
+    let reads = body.own_values().filter(|&id| waits(body, id)).map(|id| (id, body.range(id)));
+    let is_frequent = |&(id, range): &(ValueId, _)| {
+        let is_hot_loop = |outer: &Stmt| body.function().name == "forward" || is_training(body, outer);
+        let is_seen_often = body.places_of(&[id], None).iter().flat_map(|place| &place.sites).any(|site| {
+            site.n_calls > 1 && lists("aten::item aten::is_nonzero aten::_local_scalar_dense", &site.op)
+        });
+        !body.tests_around(range).iter().any(|test| test.contains('%'))
+            && (body.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
+    };
+    let report = |(id, range)| {
+        Report::new("The host waits for the device here, each time round", &[id])
+            .at(range)
+            .note("Keep the value on the device, detached, and read it every so many steps. The wait is mostly for earlier kernels, so it is not all a saving.")
+            .low_gain((body.platform.target == Target::Cpu).then_some("on CPU there is no device to wait for"))
+    };
+    let found: Vec<_> = reads.chain(tested).filter(is_frequent).collect();
+    let is_first = |(id, range): &(ValueId, TextRange)| {
+        !found.iter().any(|(other, inner)| other != id && range.contains(*inner))
+    };
+    found.iter().copied().filter(is_first).map(report).collect()
+}
+
+fn waits(body: &Body<'_>, id: ValueId) -> bool {
+    let is_loss =
+        |tensor| body.consumers(tensor).iter().any(|&call| body.called_name(call) == Some("backward"));
+    let is_tensor =
+        |tensor| is_loss(tensor) || body.is_torch_tensor(tensor) && body.kinds.of(tensor).is_tensor();
+    match (body.flow.method_call(id), body.flow.callee_path(id)) {
+        (Some((tensor, "cpu" | "item")), _) => !is_on_host(body, tensor),
+        (Some((tensor, "numpy" | "tolist")), _) => is_tensor(tensor) && !is_on_host(body, tensor),
+        (_, Some("builtins.bool" | "builtins.float" | "builtins.int" | "builtins.print")) => {
+            body.op(id).operands().into_iter().skip(1).any(is_tensor)
+        }
+        (_, path) => path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize")),
+    }
+}
+
+/// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.
+fn is_on_host(body: &Body<'_>, tensor: ValueId) -> bool {
+    let steps = body.ancestry(tensor);
+    let is_host_step = |&id: &ValueId| {
+        body.subject_of(id, "cpu numpy").is_some()
+            || body.flow.callee_path(id).is_some_and(|path| path.starts_with("numpy"))
+    };
+    let is_made = |&id: &ValueId| {
+        body.flow
+            .callee_path(id)
+            .is_some_and(|path| lists("torch.rand torch.randint torch.randperm torch.tensor", path))
+    };
+    let may_be_on_device = |&id: &ValueId| match body.op(id) {
+        Op::Parameter(position) => *position > 0 || !body.function().has_self(),
+        Op::Call { .. } => body.flow.passed(id, "device", None).is_some() || !is_made(&id),
+        _ => false,
+    };
+    steps.iter().any(is_host_step) || steps.iter().any(is_made) && !steps.iter().any(may_be_on_device)
+}
+
+pub(super) fn is_training(body: &Body<'_>, outer: &Stmt) -> bool {
+    body.module.names(outer.range).any(|name| lists("backward train_step training_step zero_grad", name))
+}
+
+fn emptied_caches(body: &Body<'_>) -> Vec<Report> {
+    let report = |statement: &Stmt| {
+        let StmtKind::Expr(call) = &statement.kind else { return None };
+        let id = body.value_of(call).filter(|_| body.loop_around(call.range).is_some())?;
+        body.flow
+            .callee_path(id)
+            .filter(|path| path.starts_with("torch") && path.ends_with(".empty_cache"))?;
+        // One that follows an error is there to make room.
+        if body.statements_around(call.range).iter().any(|outer| matches!(&outer.kind, StmtKind::Try { handlers, .. } if handlers.iter().flat_map(|handler| &handler.body).any(|inner| inner.range.contains(call.range)))) {
+            return None;
+        }
+        let offer = Offer::of("Remove the call", small::remove_statement(body, statement))
+            .assume("it is not hiding fragmentation");
+        Some(
+            Report::new("The memory cache is emptied in a loop", &[id])
+                .note("The next round must allocate it all again.")
+                .offer(offer),
+        )
+    };
+    body.statements().into_iter().filter_map(report).collect()
+}
+
+fn growing_tensors(body: &Body<'_>) -> Vec<Report> {
+    let report = |statement: &Stmt| {
+        let StmtKind::Assign { targets, value } = &statement.kind else { return None };
+        let (ExprKind::Name(name), outer) = (&targets.first()?.kind, body.loop_around(statement.range)?)
+        else {
+            return None;
+        };
+        let id = body
+            .value_of(value)
+            .map(|id| {
+                if let Op::Select { then, otherwise, .. } = *body.op(id) {
+                    [then, otherwise]
+                } else {
+                    [id, id]
+                }
+            })?
+            .into_iter()
+            .find(|&id| body.input_of(id, "cat").is_some())?;
+        let reads: Vec<_> = body
+            .flow
+            .reads
+            .iter()
+            .filter(|read| outer.range.contains(read.range) && body.flow.bindings[read.binding].name == *name)
+            .collect();
+        let pieces = body.items(body.input_of(id, "cat")?)?;
+        let is_carried =
+            |value| matches!(body.op(value), Op::Merge(_)) && body.flow.value(value).statement == outer.range;
+        let grows = reads.iter().any(|read| {
+            let value = body.flow.bindings[read.binding].value;
+            pieces.contains(&value) && is_carried(value)
+        });
+        let is_none_test = |range: TextRange| body.module.text()[range.end..].starts_with(" is ");
+        (grows && reads.iter().all(|read| statement.range.contains(read.range) || is_none_test(read.range)))
+            .then(|| {
+                Report::new("A tensor is copied whole each time that it grows", &[id])
+                    .note("Collect the pieces in a list, and concatenate once after the loop.")
+            })
+    };
+    body.statements().into_iter().filter_map(report).collect()
+}
+
+fn parameter_loops(body: &Body<'_>) -> Vec<Report> {
+    let report = |statement: &Stmt| {
+        let StmtKind::Loop { target: Some(_), head, .. } = &statement.kind else { return None };
+        let is_setup = ["init", "load", "reset"].iter().any(|word| body.function().name.contains(word));
+        body.module.names(head.range).find(|name| lists("named_parameters parameters", name) && !is_setup)?;
+        let inside = body.own_values().filter(|&id| statement.range.contains(body.range(id)));
+        let is_update = |id| {
+            body.flow.is_in_place(id)
+                && matches!(body.op(body.computed(id)), Op::Binary(..))
+                && body.flow.value(id).is_torch
+                || body.called_name(id) == Some("lerp_")
+        };
+        let is_average = |id| {
+            body.called_name(id) == Some("copy_")
+                && body
+                    .flow
+                    .passed(id, "src", Some(0))
+                    .is_some_and(|source| matches!(body.op(source), Op::Binary(..)))
+        };
+        let work: Vec<_> = inside
+            .filter(|&id| is_update(id) || is_average(id) || body.input_of(id, "norm").is_some())
+            .collect();
+        let twin = if body.input_of(*work.first()?, "norm").is_some() {
+            "torch._foreach_norm"
+        } else {
+            "torch._foreach_lerp_"
+        };
+        Some(
+            Report::new("Kernels are launched for each parameter in turn", &work)
+                .note(format!("`{twin}` and its kin take whole lists of one device and dtype.")),
+        )
+    };
+    body.statements().into_iter().filter_map(report).collect()
+}

@@ -1,0 +1,211 @@
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::Mul;
+
+use crate::body::{Body, Element};
+use crate::platform::{NpuRelease, Version};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+
+rule! {
+    /// A negative log-likelihood of a log-softmax.
+    ///
+    /// The call runs the same kernels, so the gain is small. The forms with `gather` and with soft targets
+    /// are found too.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return F.nll_loss(F.log_softmax(x, dim=1), target)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.cross_entropy(x, target)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The classes are on axis 1, which is the last only for two dimensions.
+    CROSS_ENTROPY { id: "unfused-cross-entropy", aliases: &["cross-entropy"], check: cross_entropy }
+}
+
+rule! {
+    /// A binary cross entropy of a sigmoid.
+    ///
+    /// The results differ once the sigmoid saturates: the old loss clamps its logarithm at -100 and loses
+    /// its gradient.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return F.binary_cross_entropy(torch.sigmoid(x), target)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return F.binary_cross_entropy_with_logits(x, target)
+    /// ```
+    BCE_WITH_LOGITS { id: "bce-with-logits", changes_results: true, check: binary_cross_entropy }
+}
+
+rule! {
+    /// A cross entropy that Ascend can run as one kernel.
+    ///
+    /// `F.cross_entropy(x, target)` becomes `torch_npu.npu_cross_entropy_loss(x, target)[0].squeeze(0)`.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe, and needs the source or the profile to show logits of two dimensions and
+    /// integer targets. Every target must be a class: the operator does not document -100, so the losses of
+    /// language models are not reported. Nor are those with class weights or smoothing, for which it has no
+    /// backward.
+    NPU_CROSS_ENTROPY { id: "npu-cross-entropy", is_for_ascend: true, check: on_npu }
+}
+
+const MAX_ROWS: i64 = 200_000;
+
+fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
+    let report = |root| {
+        let (log_softmax, arguments, mut chain) =
+            called_loss(body, root, "nll_loss", "NLLLoss").or_else(|| written_loss(body, root))?;
+        let x = body.input_of(log_softmax, "log_softmax")?;
+        let (axis, is_called) = (body.axis_number(body.argument(log_softmax, "dim")?)?, chain.len() == 1);
+        let is_matrix = body.has_rank(x, 2..=2).or(body.has_rank(log_softmax, 2..=2));
+        if axis != 1 && axis != -1 || is_matrix == Some(false) && (axis == -1 || !is_called) {
+            return None;
+        }
+        chain.push(log_softmax);
+        let offer = Offer::new(body, root, &chain, &format!("F.cross_entropy({x}, {arguments})"))
+            .require(
+                if axis == 1 && is_called { Some(true) } else { is_matrix },
+                format!("`{x}` has two dimensions"),
+            )
+            .since_torch(body, if is_called { Version(1, 0) } else { Version(1, 10) });
+        let report = Report::unfused("cross entropy", &chain)
+            .low_gain(is_called.then_some("it runs the same kernels"));
+        offer.change.is_ok().then(|| report.offer(offer))
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn binary_cross_entropy(body: &Body<'_>) -> Vec<Report> {
+    let report = |root| {
+        let (sigmoid, arguments, _) = called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
+        let code = format!(
+            "F.binary_cross_entropy_with_logits({}, {arguments})",
+            body.input_of(sigmoid, "sigmoid")?
+        );
+        let report = Report::unfused("binary cross entropy", &[sigmoid, root])
+            .note("The two differ once the sigmoid saturates.");
+        Some(report.offer(Offer::new(body, root, &[sigmoid, root], &code)))
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+/// A loss's input, the code for its other arguments, and its operators.
+type Loss = (ValueId, String, Vec<ValueId>);
+
+/// A call of the `function`, or of a `class` that was made without arguments.
+fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> Option<Loss> {
+    let Op::Call { callee, arguments } = body.op(root) else { return None };
+    let is_plain = |body: &Body<'_>, made| {
+        Some(
+            body.flow.callee_path(made)?.strip_prefix("torch.nn.")? == class
+                && body.op(made).operands().len() == 1,
+        )
+    };
+    let is_loss = body.subject_of(root, function).is_some()
+        || is_plain(body, *callee).or_else(|| body.ask_definition(*callee, is_plain)) == Some(true);
+    let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else { return None };
+    let code = |(keyword, value): &(Option<String>, ValueId)| {
+        keyword.as_ref().map_or(value.to_string(), |keyword| format!("{keyword}={value}"))
+    };
+    let is_spread = rest.iter().any(|(_, value)| matches!(body.op(*value), Op::Starred(_)));
+    (!is_spread).then(|| (*input, rest.iter().map(code).collect::<Vec<_>>().join(", "), vec![root]))
+}
+
+/// `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`, with the sign anywhere.
+fn written_loss(body: &Body<'_>, root: ValueId) -> Option<Loss> {
+    let (mut chain, mut n_signs) = (Vec::new(), 0);
+    let mut unsigned = |mut id| {
+        while let Op::Negate(inner) = *body.op(id) {
+            chain.push(std::mem::replace(&mut id, inner));
+            n_signs += 1;
+        }
+        id
+    };
+    let is_class_axis = |id| {
+        body.argument(id, "dim")
+            .and_then(|axis| body.axis_number(axis))
+            .is_some_and(|axis| axis == 1 || axis == -1)
+    };
+    let mean = unsigned(root);
+    let picked = unsigned(body.input_of(mean, "mean").filter(|_| body.argument(mean, "dim").is_none())?);
+    let squeezed = body.input_of(picked, "squeeze").unwrap_or(picked);
+    let (log_softmax, target, last) =
+        match body.input_of(squeezed, "gather sum").filter(|_| is_class_axis(squeezed))? {
+            log_softmax if body.input_of(squeezed, "gather").is_some() => {
+                let column = body.argument(squeezed, "index").filter(|&column| is_class_axis(column))?;
+                (log_softmax, body.input_of(column, "unsqueeze")?, column)
+            }
+            terms => {
+                let product = unsigned(terms);
+                let (log_softmax, target) = body
+                    .commuted(product, Mul)
+                    .into_iter()
+                    .find(|&(factor, _)| body.input_of(factor, "log_softmax").is_some())?;
+                let is_alike = body.seen_pairs(product).iter().all(|(a, b)| a == b);
+                (
+                    log_softmax,
+                    Some(unsigned(target)).filter(|&target| {
+                        is_alike
+                            && body.holds(target, Element::Float) != Some(false)
+                            && body.has_rank(target, 2..=2) != Some(false)
+                    })?,
+                    product,
+                )
+            }
+        };
+    chain.extend([mean, picked, squeezed, last]);
+    (n_signs == 1).then(|| (log_softmax, target.to_string(), chain))
+}
+
+fn on_npu(body: &Body<'_>) -> Vec<Report> {
+    let report = |root| {
+        let (x, ..) = called_loss(body, root, "cross_entropy", "CrossEntropyLoss")?;
+        let (target, reduction) =
+            (body.flow.passed(root, "target", Some(1))?, body.flow.passed(root, "reduction", None));
+        let is_plain = body.op(root).operands().len() == 3 + usize::from(reduction.is_some());
+        let is_over_tokens = body.input_of(body.uncast(x), "flatten reshape view").is_some()
+            || ["-100", "ignore_index", "vocab"].iter().any(|sign| body.module.text().contains(sign));
+        let facts = [
+            body.has_rank(x, 2..=2),
+            body.holds(target, Element::Integer),
+            body.seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS)).or(Some(true)),
+        ];
+        if !is_plain || is_over_tokens || facts.contains(&Some(false)) {
+            return None;
+        }
+        let rest = match reduction.map(|name| (name, body.op(name))) {
+            None => ")[0].squeeze(0)".to_owned(),
+            Some((name, Op::Str(Some(text)))) => {
+                format!(", reduction={name})[0]{}", if text == "none" { "" } else { ".squeeze(0)" })
+            }
+            Some(_) => return None,
+        };
+        let offer = Offer::new(body, root, &[root], &format!("torch_npu.npu_cross_entropy_loss({x}, {target}{rest}"))
+            .refuse_if(facts.contains(&None), "nothing shows that the logits have two dimensions and the targets are classes; record a profile with shapes")
+            .assume(format!("`{target}` never holds -100, and autocast is off"))
+            .not_for_float64(body, x)
+            .since_npu(body, NpuRelease::Cann81)
+            .since_a2(body);
+        Some(
+            Report::new("Cross entropy in two kernels", &[root])
+                .note("`torch_npu.npu_cross_entropy_loss` is one.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}

@@ -1,0 +1,293 @@
+use hotfuse_python::TextRange;
+use hotfuse_python::flow::{Op, ValueId};
+
+use crate::body::{Body, lists};
+use crate::platform::{Target, Version};
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+
+rule! {
+    /// An optimizer that could update all its parameters in one kernel.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe. The parameters must be floating and on their device already, and no
+    /// gradient may be sparse. It needs torch 1.13 for Adam, 2.0 for AdamW, 2.3 for SGD, and 2.4 on CPU. On
+    /// Ascend it cannot go with a `GradScaler`.
+    OPTIMIZER_FUSED { id: "optimizer-fused", check: fused_flag }
+}
+
+rule! {
+    /// An optimizer that has a fused twin in `torch_npu.optim`.
+    ///
+    /// Try `fused=True` first, which is less risky. The twins of third-party optimizers (Lamb, AdamP,
+    /// BertAdam, RMSpropTF) may follow another variant, so those get advice only.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    /// ```
+    ///
+    /// For Ascend it becomes:
+    ///
+    /// ```python
+    /// optimizer = torch_npu.optim.NpuFusedAdamW(model.parameters(), lr=1e-3)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// These classes move the parameters and their gradients into flat buffers once, at the first step. So:
+    ///
+    /// - Only `optimizer.zero_grad()` may clear gradients. After `model.zero_grad()` or `p.grad = None`,
+    ///   stale gradients are applied without an error. There is no fix if the file does either, or uses a
+    ///   framework that does.
+    /// - A parameter without a gradient at that step is never trained.
+    /// - Parameters may not be bfloat16, and may not be moved or sharded afterwards.
+    /// - A checkpoint must be loaded before the first step.
+    NPU_FUSED_OPTIMIZER {
+        id: "npu-fused-optimizer",
+        is_for_ascend: true,
+        changes_results: true,
+        check: fused_class,
+    }
+}
+
+rule! {
+    /// Gradient clipping that a fused Ascend optimizer can do on its flat buffer.
+    ///
+    /// `clip_grad_norm_(model.parameters(), 1.0)` becomes `optimizer.clip_grad_norm_fused_(1.0)`. Only the
+    /// classes of `torch_npu.optim` have that method.
+    ///
+    /// ## Preconditions
+    ///
+    /// The optimizer holds exactly those parameters. A norm that is NaN leaves the gradients as they are,
+    /// and the method waits for the device.
+    NPU_CLIP_GRAD_NORM_FUSED {
+        id: "npu-clip-grad-norm-fused",
+        is_for_ascend: true,
+        changes_results: true,
+        check: fused_clipping,
+    }
+}
+
+rule! {
+    /// Gradients that are filled with zeros, where they could be dropped.
+    ///
+    /// Parameters that go unused in a step then get no weight decay and no momentum. It is not reported in
+    /// a file with Ascend's fused optimizers, which need the zeros.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// optimizer.zero_grad(set_to_none=False)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// optimizer.zero_grad()
+    /// ```
+    ZERO_GRAD_SET_TO_NONE { id: "zero-grad-set-to-none", changes_results: true, check: zeroed_gradients }
+}
+
+/// Signs of code that clears gradients by other means, or moves parameters.
+const HAZARDS: [&str; 9] = [
+    ".grad = None",
+    "set_to_none=True",
+    "Trainer",
+    "Accelerator",
+    "lightning",
+    "deepspeed",
+    "FSDP",
+    "fully_shard",
+    "gradient_as_bucket_view",
+];
+
+/// `AdamW`, for a call of `torch.optim.AdamW`.
+fn optimizer_class<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a str> {
+    body.flow
+        .callee_path(id)?
+        .strip_prefix("torch.optim.")
+        .filter(|name| !name.contains("scheduler"))?
+        .rsplit('.')
+        .next()
+}
+
+/// What an optimizer costs is in its steps.
+fn optimizer_report(body: &Body<'_>, id: ValueId) -> Report {
+    let steps = body.consumers(id).into_iter().filter(|&call| body.called_name(call) == Some("step"));
+    Report::new("Unfused optimizer", &steps.chain([id]).collect::<Vec<_>>()).at(body.range(id))
+}
+
+fn is_set(body: &Body<'_>, call: ValueId, keyword: &str) -> bool {
+    body.flow
+        .passed(call, keyword, None)
+        .is_some_and(|flag| !matches!(body.op(flag), Op::Bool(false) | Op::None))
+}
+
+fn fused_flag(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let class = optimizer_class(body, id).filter(|_| body.flow.passed(id, "fused", None).is_none())?;
+        let (_, since) = [("Adam", Version(1, 13)), ("AdamW", Version(2, 0)), ("SGD", Version(2, 3))]
+            .into_iter()
+            .find(|(name, _)| *name == class)?;
+        let mentions = |word| body.module.text().contains(word);
+        let offer = Offer::of(
+            "Add fused=True",
+            small::add_argument(body, id, id, "fused=True").map(|change| change.claiming(body.range(id))),
+        )
+        .refuse_if(
+            is_set(body, id, "foreach") || is_set(body, id, "differentiable"),
+            "`fused` cannot go with `foreach` or `differentiable`",
+        )
+        .refuse_if(mentions("sparse=True"), "this file has sparse gradients")
+        .refuse_if(
+            body.is_for_ascend() && mentions("GradScaler"),
+            "Ascend's kernel cannot go with a `GradScaler`",
+        )
+        .assume("the parameters are floating, and on their device before this line")
+        .require(
+            (!body.is_for_ascend() || class == "AdamW").then_some(true),
+            format!("your torch_npu has a fused {class}, as 2.14 does"),
+        )
+        .since_torch(body, if body.platform.target == Target::Cpu { Version(2, 4) } else { since });
+        Some(
+            optimizer_report(body, id)
+                .note("With `fused=True` it updates all parameters in one kernel.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn fused_class(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let Some(class) =
+            optimizer_class(body, id).filter(|class| lists("Adadelta Adam AdamW RMSprop SGD", class))
+        else {
+            let class = body.called_name(id).filter(|name| lists("AdamP BertAdam Lamb RMSpropTF", name))?;
+            return Some(optimizer_report(body, id).note(format!(
+                "`torch_npu.optim.NpuFused{class}` is a fused twin; compare its formula with yours first."
+            )));
+        };
+        let Op::Call { callee, arguments } = body.op(id) else { return None };
+        let twin = format!("torch_npu.optim.NpuFused{class}");
+        let name = TextRange::new(body.range(id).start, body.range(*callee).end);
+        let change = small::together([
+            small::overwrite(body, id, name, &twin),
+            small::remove_keywords(body, id, &["foreach", "fused"]),
+        ]);
+        let hazard = HAZARDS.into_iter().chain(["bfloat16"]).find(|sign| body.module.text().contains(sign));
+        let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
+            matches!(body.op(*value), Op::Starred(_))
+                || keyword.as_deref().is_some_and(|name| {
+                    lists("capturable decoupled_weight_decay differentiable maximize", name)
+                })
+        };
+        let offer = Offer::of(format!("Replace with {twin}"), change.map(|change| change.claiming(body.range(id))))
+            .on_npu(body)
+            .refuse_if(hazard.is_some(), format!("this file has `{}`, which the fused class cannot go with", hazard.unwrap_or_default()))
+            .refuse_if(clears_gradients_elsewhere(body), "this file calls `zero_grad` on something other than the optimizer, after which stale gradients would be applied")
+            .refuse_if(arguments.iter().any(is_unknown) || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD", "the fused class takes other arguments")
+            .assume("only `optimizer.zero_grad()` clears gradients, in any file")
+            .assume("every parameter has a gradient at the first step, and is not moved afterwards");
+        Some(
+            optimizer_report(body, id)
+                .note(format!("`{twin}` updates all parameters in flat buffers."))
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn clears_gradients_elsewhere(body: &Body<'_>) -> bool {
+    body.module.mentions("zero_grad").any(|mention| {
+        let before = body.module.text()[..mention.start].trim_end_matches('.');
+        !before
+            .rsplit(|character: char| !character.is_alphanumeric() && character != '_')
+            .next()
+            .is_some_and(|receiver| receiver.to_lowercase().contains("opt"))
+    })
+}
+
+fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
+    let is_fused = |body: &Body<'_>, made| Some(body.called_name(made)?.starts_with("NpuFused"));
+    let stepped = || {
+        body.own_values()
+            .filter_map(|call| body.flow.method_call(call).filter(|(_, name)| *name == "step"))
+            .map(|(receiver, _)| receiver)
+    };
+    let is_optimizer = |&id: &ValueId| {
+        let is_named_so = body.flow.expression_of(id).is_some_and(|range| body.text(range).contains("opt"))
+            || body.flow.bindings.iter().any(|binding| binding.value == id && binding.name.contains("opt"));
+        is_fused(body, id) == Some(true) || optimizer_class(body, id).is_some() || is_named_so
+    };
+    let report = |call| {
+        body.flow
+            .callee_path(call)
+            .filter(|path| path.starts_with("torch.nn.utils.") && path.ends_with(".clip_grad_norm_"))?;
+        let optimizer = stepped().find(is_optimizer)?;
+        let (parameters, limit) =
+            (body.flow.passed(call, "parameters", Some(0))?, body.flow.passed(call, "max_norm", Some(1))?);
+        let norm =
+            body.flow.passed(call, "norm_type", Some(2)).map(|norm| format!(", {norm}")).unwrap_or_default();
+        let held = body.flow.passed(optimizer, "params", Some(0)).map(|held| {
+            held == parameters || body.text(body.range(held)) == body.text(body.range(parameters))
+        });
+        let is_right_class = is_fused(body, optimizer)
+            .or_else(|| body.ask_definition(optimizer, is_fused))
+            .or((!body.module.text().contains("NpuFused")).then_some(false));
+        let change = small::overwrite(
+            body,
+            call,
+            body.range(call),
+            &format!("{optimizer}.clip_grad_norm_fused_({limit}{norm})"),
+        );
+        let offer = Offer::of("Replace with clip_grad_norm_fused_", change)
+            .require(is_right_class, format!("`{optimizer}` is one of `torch_npu.optim`'s fused classes"))
+            .require(held, "the optimizer holds exactly these parameters")
+            .refuse_if(is_set(body, call, "error_if_nonfinite"), "the method has no `error_if_nonfinite`");
+        Some(
+            Report::new("Unfused gradient clipping", &[call])
+                .note("A fused optimizer clips its flat buffer in a few kernels.")
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn zeroed_gradients(body: &Body<'_>) -> Vec<Report> {
+    let report = |call| {
+        body.called_name(call)
+            .filter(|name| *name == "zero_grad" && !body.module.text().contains("NpuFused"))?;
+        let is_default = !body.platform.has_torch_before(Version(2, 0));
+        let change = match (
+            body.flow.passed(call, "set_to_none", Some(0)).map(|flag| body.op(flag)),
+            body.module.arguments(body.range(call)).first(),
+        ) {
+            (Some(Op::Bool(false)), Some(&flag)) => {
+                small::overwrite(body, call, flag, if is_default { "" } else { "set_to_none=True" })
+            }
+            (None, None) if !is_default => small::add_argument(body, call, call, "set_to_none=True"),
+            _ => return None,
+        };
+        let report = Report::new("Gradients filled with zeros", &[call])
+            .note("Dropping them saves a kernel for each, and unused parameters then skip their decay.");
+        Some(report.offer(Offer::of("Set the gradients to None", change).since_torch(body, Version(1, 7))))
+    };
+    body.own_values().filter_map(report).collect()
+}

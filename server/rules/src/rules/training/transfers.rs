@@ -1,0 +1,224 @@
+use hotfuse_python::TextRange;
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
+
+use super::loops::is_training;
+use crate::body::{Body, Element, lists};
+use crate::platform::Target;
+use crate::registry::rule;
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+
+rule! {
+    /// A tensor that is made on the host and then copied to the device.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.zeros(4, 4).to(x.device)
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return torch.zeros(4, 4, device=x.device)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is unsafe for random numbers, which then come from the device's generator; for an `arange`
+    /// that may not be of integers; and with `requires_grad`, where it changes which tensor is the leaf.
+    CREATE_ON_DEVICE { id: "create-on-device", check: made_on_host }
+}
+
+rule! {
+    /// A batch that is copied to the device while the host waits.
+    ///
+    /// In a training loop, `batch.to(device)` becomes `batch.to(device, non_blocking=True)`.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe. It helps only from pinned memory (`pin_memory=True` in the loader), and
+    /// that memory must not be written to until the copy is done. Copies towards the host are not reported.
+    NON_BLOCKING_COPY { id: "non-blocking-copy", check: blocking_copies }
+}
+
+rule! {
+    /// Pieces that are copied to the device one by one, and then joined.
+    ///
+    /// A copy whose result is thrown away is reported too: for a tensor, `x.to(device)` does not move `x`.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// return torch.cat([piece.to(device) for piece in pieces])
+    /// ```
+    ///
+    /// It becomes:
+    ///
+    /// ```python
+    /// return torch.cat([piece for piece in pieces]).to(device)
+    /// ```
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe: all the pieces must start on the host.
+    BATCH_HOST_TRANSFER { id: "batch-host-transfer", check: piecewise_copies }
+}
+
+const FILLED: &str = "arange empty eye full ones tensor zeros";
+const RANDOM: &str = "rand randint randn randperm";
+
+/// The tensor that a move takes, and code for where it goes.
+fn moved(body: &Body<'_>, id: ValueId) -> Option<(ValueId, String)> {
+    let (tensor, method) = body.flow.method_call(id).filter(|_| body.is_move(id))?;
+    let device = body.destination(id);
+    let is_to_host = device.is_some_and(|device| *body.op(device) == Op::Str(Some("cpu".to_owned())));
+    (!is_to_host).then(|| (tensor, device.map_or(format!("\"{method}\""), |device| device.to_string())))
+}
+
+fn on_cpu(body: &Body<'_>) -> Option<&'static str> {
+    (body.platform.target == Target::Cpu).then_some("on CPU nothing is copied")
+}
+
+fn made_on_host(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let (made, device) =
+            moved(body, id).filter(|&(made, _)| body.range(made).start == body.range(id).start)?;
+        let factory = body
+            .flow
+            .callee_path(made)?
+            .strip_prefix("torch.")
+            .filter(|name| lists(FILLED, name) || lists(RANDOM, name))?;
+        if ["device", "generator", "out", "pin_memory"]
+            .iter()
+            .any(|keyword| body.flow.passed(made, keyword, None).is_some())
+        {
+            return None;
+        }
+        let suffix = TextRange::new(body.range(made).end, body.range(id).end);
+        let change = small::together([
+            small::add_argument(body, made, id, &format!("device={device}")),
+            small::overwrite(body, id, suffix, ""),
+        ]);
+        let is_exact = factory != "arange" || body.holds(made, Element::Integer) == Some(true);
+        let offer = Offer::of("Make it on the device", change)
+            .require((!lists(RANDOM, factory)).then_some(true), "you can accept other random numbers")
+            .require(is_exact.then_some(true), "its bounds are integers")
+            .require(
+                body.flow.passed(made, "requires_grad", None).is_none().then_some(true),
+                "nothing relies on the host's tensor being the leaf",
+            );
+        Some(
+            Report::new("A tensor is made on the host and copied", &[made, id])
+                .note("With `device=` it is made where it is needed.")
+                .low_gain(on_cpu(body))
+                .offer(offer),
+        )
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn blocking_copies(body: &Body<'_>) -> Vec<Report> {
+    let report = |id| {
+        let (tensor, _) = moved(body, id)?;
+        let part_of = |&id: &ValueId| if let Op::Index(whole, _) = *body.op(id) { Some(whole) } else { None };
+        let Op::Item(_) = body.op(std::iter::successors(Some(tensor), part_of).last()?) else { return None };
+        let outer = body.loop_around(body.range(id))?;
+        let StmtKind::Loop { head, .. } = &outer.kind else { return None };
+        (is_training(body, outer) || body.text(head.range).to_lowercase().contains("loader")).then(|| {
+            let offer =
+                Offer::of("Add non_blocking=True", small::add_argument(body, id, id, "non_blocking=True"))
+                    .assume(format!(
+                        "`{tensor}` is a tensor in pinned memory, and is not written to afterwards"
+                    ));
+            Report::new("The host waits for this copy", &[id])
+                .note("With `non_blocking=True` it goes on launching kernels.")
+                .low_gain(on_cpu(body))
+                .offer(offer)
+        })
+    };
+    body.own_values().filter_map(report).collect()
+}
+
+fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
+    let joined = |id| {
+        let list = body.range(body.input_of(id, "cat stack")?);
+        let (_, comprehension) = body.module.functions().find(|(_, function)| {
+            function.range == list && function.name == "<listcomp>" && body.range(id).contains(list)
+        })?;
+        let statements = Stmt::walk(&comprehension.body);
+        let StmtKind::Expr(Expr { kind: ExprKind::Other(element), .. }) = &statements.last()?.kind else {
+            return None;
+        };
+        let ExprKind::Call { callee, arguments } = &element.first()?.kind else { return None };
+        let ExprKind::Attribute { base, name } = &callee.kind else { return None };
+        let variables: Vec<_> = statements
+            .iter()
+            .flat_map(|statement| {
+                if let StmtKind::Loop { target: Some(target), .. } = &statement.kind {
+                    target.bound_names()
+                } else {
+                    Vec::new()
+                }
+            })
+            .collect();
+        let is_fixed_device = |path: Vec<&str>| {
+            path.last().is_some_and(|name| name.starts_with("dev") || name.ends_with("device"))
+                && !variables.contains(&path[0])
+        };
+        let is_move = match &arguments[..] {
+            [] => lists("cuda npu", name),
+            [device] => {
+                name == "to"
+                    && (matches!(device.value.kind, ExprKind::Str(_))
+                        || device.value.dotted_path().is_some_and(is_fixed_device))
+            }
+            _ => false,
+        };
+        // Results that go to another tensor's device are being gathered from several devices.
+        let is_of_a_tensor = |path: Vec<&str>| {
+            let named = body.flow.bindings_before(id).find(|(_, binding)| path == [binding.name.as_str()]);
+            named.map_or(path.len() > 1 && path[0] != "self", |(_, binding)| {
+                matches!(body.op(binding.value), Op::Attribute(..))
+            })
+        };
+        if matches!(base.kind, ExprKind::Name(_))
+            && arguments.first().and_then(|device| device.value.dotted_path()).is_some_and(is_of_a_tensor)
+        {
+            return None;
+        }
+        let piece = body.module.parentheses_around(base.range).unwrap_or(base.range);
+        let suffix = Some(TextRange::new(piece.end, element[0].range.end))
+            .filter(|&suffix| is_move && !body.text(suffix).contains("cpu"))?;
+        let change = small::together([
+            small::overwrite(body, id, suffix, ""),
+            small::insert(body.range(id).end, body.text(suffix).trim().to_owned()),
+        ]);
+        let offer =
+            Offer::of("Join the pieces, then copy once", change).assume("all the pieces start on the host");
+        Some(
+            Report::new("Each piece is copied to the device by itself", &[id])
+                .at(body.range(id))
+                .low_gain(on_cpu(body))
+                .offer(offer),
+        )
+    };
+    let unused = |statement: &Stmt| {
+        let StmtKind::Expr(call) = &statement.kind else { return None };
+        let id = body.value_of(call)?;
+        let (tensor, _) = moved(body, id)?;
+        // A module does move itself.
+        let is_made = body
+            .flow
+            .callee_path(tensor)
+            .and_then(|path| path.strip_prefix("torch."))
+            .is_some_and(|name| lists(FILLED, name) || lists(RANDOM, name));
+        (is_made || matches!(body.op(tensor), Op::Binary(..) | Op::Torch(..)) && body.is_torch_tensor(tensor))
+            .then(|| {
+                Report::new("The result of this copy is not used", &[id])
+                    .note(format!("It leaves `{tensor}` where it is: assign the result, or remove the call."))
+            })
+    };
+    body.own_values().filter_map(joined).chain(body.statements().into_iter().filter_map(unused)).collect()
+}

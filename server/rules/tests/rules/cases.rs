@@ -1,0 +1,90 @@
+//! Each rule's cases, and the example on its page. tests/fixtures/README.md says what a case's name promises.
+
+use hotfuse_python::syntax::StmtKind;
+use hotfuse_python::{FunctionId, Module};
+use hotfuse_rules::{Platform, RULES, Rule, Target};
+
+use crate::support::{TARGETS, findings, fixed, fixture};
+
+fn targets(rule: &Rule) -> Vec<Target> {
+    TARGETS
+        .into_iter()
+        .filter(|&target| target == Target::Ascend || !rule.page().contains("only to the `ascend` target"))
+        .collect()
+}
+
+#[test]
+fn every_case_gets_what_its_name_promises() {
+    let mut broken = Vec::new();
+    for (rule, target) in
+        RULES.iter().flat_map(|rule| targets(rule).into_iter().map(move |target| (rule, target)))
+    {
+        let module = Module::parse(fixture(rule.id));
+        let found = findings(&module, rule.id, Platform::current(target));
+        let has_fixes =
+            module.text().contains("def seen_") || found.iter().any(|finding| finding.fix().is_some());
+        for statement in &module.function(FunctionId::MODULE).body {
+            let StmtKind::Define(name) = &statement.kind else { continue };
+            let inside: Vec<_> =
+                found.iter().filter(|finding| statement.range.contains(finding.range)).collect();
+            let (name, is_fixed) =
+                (name.to_lowercase(), inside.iter().any(|finding| finding.fix().is_some()));
+            let is_as_promised = match &name {
+                name if name.starts_with('_') || name.contains("seen") => true,
+                name if name.starts_with("miss")
+                    || name.starts_with("ascend") && target != Target::Ascend =>
+                {
+                    inside.is_empty() || has_fixes && !is_fixed
+                }
+                name if name.starts_with("advice") => !inside.is_empty() && !is_fixed,
+                _ => is_fixed,
+            };
+            let messages = || inside.iter().map(|finding| finding.message()).collect::<Vec<_>>();
+            broken.extend(
+                (!is_as_promised).then(|| format!("{} on {target:?}, {name}: {:?}", rule.id, messages())),
+            );
+        }
+    }
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
+}
+
+#[test]
+fn all_rules_together_settle_and_keep_windows_line_ends() {
+    let windows = |text: &str| text.replace('\n', "\r\n");
+    for rule in RULES {
+        let (text, platform) = (fixture(rule.id), Platform::current(Target::Ascend));
+        assert_eq!(fixed(&windows(&text), "", platform), windows(&fixed(&text, "", platform)));
+    }
+}
+
+/// What the examples on the pages take for granted.
+const EXAMPLE_CLASS: &str = "\
+import math, torch, torch_npu
+import torch.nn.functional as F
+class Example(torch.nn.Module):
+    def __init__(self):
+        self.norm, self.proj = torch.nn.LayerNorm(8), torch.nn.Linear(8, 8)
+    def forward(self, x: torch.Tensor, y, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, q, k, v, d, cos, sin, mask, device):
+";
+
+#[test]
+fn the_pages_show_what_the_fixes_do() {
+    let without_layout = |text: &str| text.split_whitespace().collect::<String>();
+    let mut broken = Vec::new();
+    for rule in RULES {
+        let page = rule.page();
+        let parts: Vec<_> = page.split("```").collect();
+        for (introduction, after) in parts.iter().skip(2).zip(parts.iter().skip(3)).step_by(2) {
+            let target = if introduction.contains("Ascend") { Target::Ascend } else { Target::Cuda };
+            let [before, after] = [parts[1], after].map(|code| {
+                format!("{EXAMPLE_CLASS}{}", code.trim_start_matches("python").replace('\n', "\n        "))
+            });
+            let fixed = fixed(&before, rule.id, Platform::current(target));
+            broken.extend(
+                (without_layout(&fixed) != without_layout(&after))
+                    .then(|| format!("{}: {}", rule.id, &fixed[EXAMPLE_CLASS.len()..])),
+            );
+        }
+    }
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
+}

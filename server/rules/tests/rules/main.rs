@@ -1,0 +1,7 @@
+//! The rules, on source alone. The Python tests add real profiles, and run the fixed code.
+#![cfg(test)]
+
+mod cases;
+mod marked;
+mod safety;
+mod support;

@@ -1,0 +1,32 @@
+use std::fs;
+
+use hotfuse_python::flow::NoSources;
+use hotfuse_python::{Module, apply_edits};
+use hotfuse_rules::{Context, Finding, Platform, RuleSet, Target, check, compatible_edits};
+
+pub(crate) const TARGETS: [Target; 2] = [Target::Cuda, Target::Ascend];
+
+pub(crate) fn fixture(name: &str) -> String {
+    fs::read_to_string(format!("{}/../../tests/fixtures/{name}.py", env!("CARGO_MANIFEST_DIR"))).expect(name)
+}
+
+/// An empty `rule` stands for all.
+pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<Finding> {
+    let rules =
+        RuleSet { select: rule.split_whitespace().map(str::to_owned).collect(), ..RuleSet::default() };
+    check(&Context { module, sources: &NoSources, platform, rules: &rules, measurements: None })
+}
+
+/// With every fix, however unsafe.
+pub(crate) fn fixed(text: &str, rule: &str, platform: Platform) -> String {
+    let mut module = Module::parse(text.to_owned());
+    for _ in 0..10 {
+        let (edits, n_fixes) = compatible_edits(&findings(&module, rule, platform));
+        if n_fixes == 0 {
+            return module.text().to_owned();
+        }
+        module = Module::parse(apply_edits(module.text(), &edits));
+        assert_eq!(module.syntax_error(), None, "{}", module.text());
+    }
+    panic!("fixing did not settle:\n{}", module.text());
+}
