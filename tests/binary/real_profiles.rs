@@ -33,7 +33,7 @@ fn listed_figures(folder: &Path) -> Vec<(String, [String; 3])> {
 }
 
 #[test]
-fn each_gives_its_listed_figures_or_names_its_unread_format() {
+fn each_gives_its_listed_figures() {
     let Some(folder) = profiles() else { return };
     let (project, listed) = (Project::new(), listed_figures(&folder));
     assert!(!listed.is_empty());
@@ -43,10 +43,6 @@ fn each_gives_its_listed_figures_or_names_its_unread_format() {
                 .args(["hotspots", "--format", "json", "--profile"])
                 .arg(folder.join(&name)),
         );
-        if name.contains("-db-") || name.starts_with("msprof") {
-            assert!(output.code == 2 && output.stderr.contains("does not read"), "{name}: {output:?}");
-            continue;
-        }
         let report = output.json();
         assert_nothing_is_lost(&report);
         if kernels != "-" {

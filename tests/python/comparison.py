@@ -25,7 +25,9 @@ def assert_same(before, after, tolerance, name, check_dtype=True):
     for old, new in zip(before, after, strict=True):
         assert (old is None) == (new is None), f"{name}: a gradient came or went"
         if old is not None and old.numel():
-            atol = tolerance * old.abs().max().item() if old.is_floating_point() else 0
+            # A scalar's gradient is a sum of thousands of terms that mostly cancel.
+            scale = old.abs().max().item() * (1 if old.dim() else 4) if old.is_floating_point() else 0
+            atol = tolerance * scale
             torch.testing.assert_close(
                 new, old, rtol=0, atol=atol, check_dtype=check_dtype, msg=lambda detail: f"{name}: {detail}"
             )

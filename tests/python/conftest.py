@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from support import EXAMPLE
 
 sys.path.append(str(Path(__file__).parent / "stand_in"))
+# Each core has a test process of its own.
+torch.set_num_threads(1)
 
 
 @pytest.fixture

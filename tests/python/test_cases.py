@@ -29,6 +29,7 @@ OTHER_ARGUMENTS = {
     "array": lambda: torch.randn(SHAPES["x"]).numpy(),
     "device": lambda: torch.device("cpu"),
     "flag": lambda: True,
+    "flags": lambda: torch.arange(16) % 2 == 0,
     "hidden": lambda: torch.ones(32, 32, dtype=torch.bool).triu(1),
     "index": lambda: torch.tensor([3, 0, 3, 15]),
     "kept": lambda: torch.ones(1, 32, 32, dtype=torch.long).tril(),

@@ -55,7 +55,7 @@ def test_expressions_are_shaded_by_cost_and_explain_themselves(example, open_rep
     hot.click()
     expect(page.locator("#detail")).to_contain_text("aten::linear")
     expect(page.locator("#detail")).to_contain_text("float32[16, 64, 128], float32[384, 128]")
-    expect(page.locator(".finding").first).to_contain_text("unfused-rms-norm")
+    expect(page.locator(".finding", has_text="unfused-rms-norm")).to_contain_text("F.rms_norm")
 
 
 def test_text_from_source_and_profile_stays_text(example, open_report):

@@ -19,7 +19,11 @@ from test_neovim import fix_in_neovim
 PROFILES = Path(os.environ.get("HOTFUSE_PROFILES", "")).resolve()
 QWEN2 = "transformers/models/qwen2/modeling_qwen2.py"
 
-pytestmark = pytest.mark.skipif("HOTFUSE_PROFILES" not in os.environ, reason="HOTFUSE_PROFILES is not set")
+pytestmark = [
+    pytest.mark.skipif("HOTFUSE_PROFILES" not in os.environ, reason="HOTFUSE_PROFILES is not set"),
+    # They share their downloads.
+    pytest.mark.xdist_group("releases"),
+]
 
 
 def released_file(requirement, path):

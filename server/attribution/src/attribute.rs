@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
-use hotfuse_profile::{InputsId, Nanos, Profile, Symbol};
+use hotfuse_profile::{InputsId, Profile, Symbol};
 use hotfuse_python::{FunctionId, FunctionKind, Module, TextRange};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -18,6 +18,7 @@ use crate::flame::Flame;
 use crate::ledger::{Charge, Label, Ledger};
 use crate::locate::Locator;
 use crate::places::{Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site};
+use crate::trails::Trails;
 
 #[derive(Debug)]
 pub struct Attribution {
@@ -28,6 +29,7 @@ pub struct Attribution {
     /// The files that would take cost if they were checked, dearest first.
     pub unchecked: Vec<UncheckedFile>,
     pub flame: Flame,
+    pub trails: Trails,
 }
 
 #[derive(Debug)]
@@ -59,7 +61,8 @@ pub fn attribute(
     is_file: &dyn Fn(&Path) -> bool,
 ) -> Attribution {
     let contexts = Contexts::new(profile, Locator::new(profile, files, match_files(profile, files, is_file)));
-    let tallies = tallies(profile, ledger, &contexts);
+    let keys: Vec<_> = ledger.charges.iter().map(|charge| key_of(profile, &contexts, charge)).collect();
+    let tallies = tallies(profile, ledger, &keys);
     let mut books = Books::default();
     for (&(context, op), tally) in &tallies {
         books.enter(profile, &contexts, context, op, tally);
@@ -80,6 +83,7 @@ pub fn attribute(
             .sorted_by_key(|operator| (Reverse(operator.cost.weight()), operator.op.clone()))
             .collect(),
         unchecked: unchecked.sorted_by_key(|file| Reverse(file.cost.weight())).collect(),
+        trails: Trails::new(&contexts, files, keys.iter().map(|(context, _)| *context)),
         flame: Flame::new(
             profile,
             &contexts,
@@ -95,36 +99,39 @@ struct Tally {
     label: Option<Label>,
     n_calls: u64,
     cost: Cost,
-    kernels: HashMap<Symbol, (u64, Nanos)>,
+    /// Without their names.
+    kernels: HashMap<Symbol, KernelCost>,
     inputs: HashMap<InputsId, u64>,
+    has_mask: bool,
 }
 
 impl Tally {
-    fn add_kernel(&mut self, name: Symbol, n_launches: u64, time: Nanos) {
-        let kernel = self.kernels.entry(name).or_default();
-        *kernel = (kernel.0 + n_launches, kernel.1 + time);
-    }
-
     fn absorb(&mut self, other: &Self) {
         self.label = self.label.or(other.label);
         self.n_calls += other.n_calls;
+        self.has_mask |= other.has_mask;
         self.cost += other.cost;
-        other.kernels.iter().for_each(|(&name, &(n_launches, time))| self.add_kernel(name, n_launches, time));
+        for (&name, more) in &other.kernels {
+            let kernel = self.kernels.entry(name).or_default();
+            kernel.n_launches += more.n_launches;
+            kernel.time += more.time;
+            kernel.counters.absorb(&more.counters);
+        }
         other.inputs.iter().for_each(|(&inputs, count)| *self.inputs.entry(inputs).or_default() += count);
     }
 
     fn site(&self, profile: &Profile, op: Symbol) -> Site {
-        let kernels = self.kernels.iter().map(|(&name, &(n_launches, time))| KernelCost {
-            name: profile.text(name).to_owned(),
-            n_launches,
-            time,
-        });
+        let kernels = self
+            .kernels
+            .iter()
+            .map(|(&name, kernel)| KernelCost { name: profile.text(name).to_owned(), ..*kernel });
         // Records that differ only in what we do not read are the same arguments.
         let mut inputs: IndexMap<_, u64> = IndexMap::new();
         for (&id, count) in self.inputs.iter().sorted() {
             *inputs.entry(profile.arguments(id)).or_default() += count;
         }
         Site {
+            has_mask: self.has_mask,
             op: profile.text(op).to_owned(),
             label: self.label,
             n_calls: self.n_calls,
@@ -135,12 +142,9 @@ impl Tally {
     }
 }
 
-fn tallies(
-    profile: &Profile,
-    ledger: &Ledger,
-    contexts: &Contexts<'_>,
-) -> HashMap<(ContextId, Symbol), Tally> {
-    let key = |charge: &Charge| match charge.recomputed {
+/// Where a charge is booked, and under which operator.
+fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> (ContextId, Symbol) {
+    match charge.recomputed {
         // Recomputation belongs to its own expression, if checked frames inside the node show that.
         Some((span, node))
             if contexts.places(contexts.of(span)).count() > contexts.places(contexts.of(node)).count() =>
@@ -148,20 +152,32 @@ fn tallies(
             (contexts.of(span), profile.span(span).name)
         }
         _ => (charge.owner.map(|owner| contexts.of(owner)).unwrap_or_default(), charge.op),
-    };
+    }
+}
+
+/// `keys` has one for each charge.
+fn tallies(
+    profile: &Profile,
+    ledger: &Ledger,
+    keys: &[(ContextId, Symbol)],
+) -> HashMap<(ContextId, Symbol), Tally> {
     let mut tallies: HashMap<_, Tally> = HashMap::default();
-    for charge in &ledger.charges {
-        let tally = tallies.entry(key(charge)).or_default();
+    for (charge, &key) in ledger.charges.iter().zip(keys) {
+        let tally = tallies.entry(key).or_default();
         tally.label = tally.label.or(charge.label);
         tally.cost += charge.cost;
+        tally.has_mask |= charge.has_mask;
         if let Some(inputs) = charge.call {
             tally.n_calls += 1;
             *tally.inputs.entry(inputs).or_default() += 1;
         }
     }
-    for &(task_idx, charge_idx) in &ledger.kernels {
+    for &(task_idx, charge_idx) in ledger.kernels() {
         let task = &profile.tasks[task_idx];
-        tallies.entry(key(&ledger.charges[charge_idx])).or_default().add_kernel(task.name, 1, task.duration);
+        let kernel = tallies.entry(keys[charge_idx]).or_default().kernels.entry(task.name).or_default();
+        kernel.n_launches += 1;
+        kernel.time += task.duration;
+        profile.details.get(task_idx).iter().for_each(|details| kernel.counters.add(&details.counters));
     }
     tallies
 }

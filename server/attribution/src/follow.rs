@@ -5,7 +5,7 @@ use std::time::Duration;
 use hotfuse_python::{Module, TextRange};
 use similar::{Algorithm, DiffOp};
 
-use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision};
+use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision, Remark};
 
 /// After this, the diff settles for fewer matches: typing must not wait for it.
 const DIFF_TIME: Duration = Duration::from_millis(100);
@@ -34,6 +34,8 @@ impl FileCosts {
             let range = range.filter(|&range| function.range.contains(range));
             costs.places.extend(range.map(|range| Place { range, function_idx, ..place.clone() }));
         }
+        let followed = |remark: &Remark| Some(Remark { range: map.range(remark.range)?, ..*remark });
+        costs.remarks = self.remarks.iter().filter_map(followed).collect();
         costs
     }
 }

@@ -1,6 +1,6 @@
 //! What each outermost operator cost, and which forward operator each backward one is owed to.
 
-use hotfuse_profile::{InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, Task, TaskKind};
+use hotfuse_profile::{Argument, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, Task, TaskKind};
 
 use crate::cost::{Cost, Scale};
 
@@ -9,8 +9,7 @@ use crate::cost::{Cost, Scale};
 pub struct Ledger {
     pub scale: Scale,
     pub(crate) charges: Vec<Charge>,
-    /// Each kernel's index among the profile's tasks, with the index of its charge.
-    pub(crate) kernels: Vec<(usize, usize)>,
+    kernels: Vec<(usize, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +43,8 @@ pub(crate) struct Charge {
     pub(crate) label: Option<Label>,
     /// The arguments, if this is a forward call.
     pub(crate) call: Option<InputsId>,
+    /// For indexing, whose arguments do not show the indices.
+    pub(crate) has_mask: bool,
     /// For forward code that checkpointing ran again: its span, and the backward node around it.
     pub(crate) recomputed: Option<(SpanId, SpanId)>,
     pub(crate) cost: Cost,
@@ -59,11 +60,11 @@ impl Ledger {
             let (span, cost) = (profile.span(entry.span), &mut entry.charge.cost);
             if !has_kernels {
                 *(if entry.is_backward { &mut cost.backward } else { &mut cost.forward }) = cost.host;
-            } else if span.kind != SpanKind::Backward {
+            } else if span.kind != SpanKind::Backward && profile.has_timeline {
                 cost.idle = span.duration - busy.between(span.start, span.end());
             }
         }
-        entries.retain(|entry| in_step(profile.span(entry.span).start));
+        entries.retain(|entry| !profile.has_timeline || in_step(profile.span(entry.span).start));
 
         let mut charges: Vec<_> = entries.iter().map(|entry| entry.charge).collect();
         let mut kernels = Vec::new();
@@ -89,6 +90,28 @@ impl Ledger {
         Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels }
     }
 
+    /// Each kernel's index among the profile's tasks, with the index of its charge.
+    pub fn kernels(&self) -> &[(usize, usize)] {
+        &self.kernels
+    }
+
+    /// Each forward call of an outermost operator, with the index of its charge.
+    pub fn calls(&self) -> impl Iterator<Item = (SpanId, usize)> {
+        self.charges
+            .iter()
+            .enumerate()
+            .filter_map(|(index, charge)| Some((charge.call.and(charge.owner)?, index)))
+    }
+
+    pub fn cost_of(&self, charge_idx: usize) -> Cost {
+        self.charges[charge_idx].cost
+    }
+
+    /// Whether a compiler or a graph launched it, so that there is nothing left to fuse.
+    pub fn is_compiled(&self, charge_idx: usize) -> bool {
+        self.charges[charge_idx].label.is_some()
+    }
+
     pub fn summary(&self) -> Summary {
         let Scale { whole, has_kernels, .. } = self.scale;
         Summary {
@@ -101,7 +124,7 @@ impl Ledger {
 
 impl Charge {
     fn new(owner: Option<SpanId>, op: Symbol) -> Self {
-        Self { owner, op, label: None, call: None, recomputed: None, cost: Cost::default() }
+        Self { owner, op, label: None, call: None, has_mask: false, recomputed: None, cost: Cost::default() }
     }
 }
 
@@ -161,7 +184,11 @@ fn entries(profile: &Profile) -> Vec<Entry> {
                 recomputed: is_recomputed(profile, id, node.span).then_some((id, node.span)),
                 ..owed_to(node)
             },
-            (_, None) => Charge { call: Some(span.inputs), ..own_charge(profile, id) },
+            (_, None) => Charge {
+                call: Some(span.inputs),
+                has_mask: indexes_with_mask(profile, id),
+                ..own_charge(profile, id)
+            },
         };
         charge.cost.host = span.duration;
         charge.cost.n_calls = charge.call.is_some().into();
@@ -178,6 +205,17 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         entries.push(Entry { span: id, is_backward: !nodes.is_empty(), charge });
     }
     entries
+}
+
+/// Only the mask's dtype shows: torch has reshaped it by the time that an operator records it.
+fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
+    let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype.to_string() == "bool");
+    let takes_mask = |inner| {
+        matches!(profile.name(inner), "aten::masked_fill_" | "aten::nonzero")
+            && profile.arguments(profile.span(inner).inputs).iter().any(is_bool)
+    };
+    matches!(profile.name(id), "aten::index" | "aten::index_put_" | "aten::masked_fill_")
+        && profile.subtree(id).any(takes_mask)
 }
 
 fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_profile::{Argument, Nanos};
+use hotfuse_profile::{Argument, MeanCounters, Nanos};
 use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
 
@@ -14,6 +14,17 @@ pub struct FileCosts {
     /// In source order.
     pub places: Vec<Place>,
     pub functions: Vec<FunctionCost>,
+    pub remarks: Vec<Remark>,
+}
+
+/// A stretch of the file that something said of the profile is about.
+#[derive(Clone, Copy, Debug)]
+pub struct Remark {
+    pub range: TextRange,
+    /// Which of the things said; whoever said them keeps the list.
+    pub subject_idx: usize,
+    /// The part of its cost that lies here.
+    pub cost: Cost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,6 +79,8 @@ pub struct Site {
     pub kernels: Vec<KernelCost>,
     /// Each set of arguments that it ran with and how often, the most frequent first.
     pub inputs: Vec<(Vec<Argument>, u64)>,
+    /// For indexing, whether it was seen to index with a boolean tensor.
+    pub has_mask: bool,
 }
 
 impl Site {
@@ -99,11 +112,15 @@ impl Site {
                 format!("{}× with ({})", scale.count_per_step(*count), arguments.iter().join(", "))
             });
         let kernels = self.kernels.iter().map(|kernel| {
+            let ratios = Some(kernel.counters.describe())
+                .filter(|ratios| !ratios.is_empty())
+                .map(|ratios| format!(" ({ratios})"));
             format!(
-                "{}× kernel, {}: {}",
+                "{}× kernel, {}: {}{}",
                 scale.count_per_step(kernel.n_launches),
                 scale.per_step(kernel.time),
-                kernel.short_name()
+                kernel.short_name(),
+                ratios.unwrap_or_default()
             )
         });
         let mut lines = vec![calls.into_iter().chain(times).join(", ")];
@@ -120,11 +137,12 @@ impl Site {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct KernelCost {
     pub name: String,
     pub n_launches: u64,
     pub time: Nanos,
+    pub counters: MeanCounters,
 }
 
 impl KernelCost {

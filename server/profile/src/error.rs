@@ -26,8 +26,8 @@ pub enum Cause {
     NoneFound,
     #[error("this Ascend profile holds raw data only; it has not been analysed")]
     Unanalysed,
-    #[error("this is a database or msprof export, which hotfuse does not read")]
-    UnreadExport,
+    #[error("the database cannot be read: {0}")]
+    Database(String),
     #[error("one JSON value is larger than {0} MB, so the file is damaged or not a trace")]
     OversizedValue(usize),
     #[error("loading was cancelled")]
@@ -48,12 +48,12 @@ impl Cause {
 
 impl Error {
     pub fn remedy(&self) -> String {
-        const EXPECTED: &str = "a torch.profiler trace (.json, .json.gz or .zst), or torch_npu's \
-                                *_ascend_pt folder, kernel_details.csv or trace_view.json";
+        const EXPECTED: &str = "a torch.profiler trace (.json, .json.gz or .zst), torch_npu's *_ascend_pt \
+                                folder, msprof's PROF_* folder, or a table, trace or database from one";
         match self.cause {
             Cause::Missing => format!("check the path; it should name {EXPECTED}"),
             Cause::Io(_) => "check the file's permissions, and that it was copied whole".into(),
-            Cause::Empty | Cause::OversizedValue(_) => {
+            Cause::Empty | Cause::OversizedValue(_) | Cause::Database(_) => {
                 "wait until the profiler has finished writing it, or record or copy it again".into()
             }
             Cause::Foreign(_) | Cause::NoneFound => format!("give {EXPECTED}"),
@@ -66,7 +66,6 @@ impl Error {
                  torch_npu.profiler.profiler.analyse({})",
                 serde_json::Value::from(self.path.to_string_lossy())
             ),
-            Cause::UnreadExport => "record with torch_npu.profiler and export_type=ExportType.Text".into(),
             Cause::Cancelled => "load the profile again".into(),
         }
     }

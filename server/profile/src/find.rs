@@ -7,14 +7,11 @@ use std::time::SystemTime;
 use foldhash::HashMap;
 use memchr::memmem;
 
-use crate::ascend::{self, Info};
+use crate::ascend::{self, Export, is_export_file};
 use crate::error::{Cause, Error};
 use crate::recording::{Contents, Recording};
 use crate::trace;
 
-const OUTPUT_FOLDER: &str = "ASCEND_PROFILER_OUTPUT";
-const TABLE: &str = "kernel_details.csv";
-const TRACE: &str = "trace_view.json";
 const MAX_DEPTH: usize = 10;
 /// A folder with more entries is a data set; reading it all would take minutes.
 const MAX_ENTRIES: usize = 5000;
@@ -45,7 +42,13 @@ impl Finder {
         let Ok(entries) = fs::read_dir(folder) else { return };
         let entries: Vec<_> = entries.flatten().take(MAX_ENTRIES).collect();
         let n_before = found.len();
-        found.extend(ascend_text(folder));
+        // Listing the folder again for each kind of export is not worth it in most.
+        let may_be_export = entries.iter().any(|entry| {
+            [".csv", ".db", ".json", ".gz", ".zst"]
+                .iter()
+                .any(|suffix| entry.file_name().to_string_lossy().ends_with(suffix))
+        });
+        let export = may_be_export.then(|| Export::in_folder(folder)).flatten();
         for entry in &entries {
             let path = entry.path();
             // Output folders are often links to a larger disk; the depth bounds any cycle.
@@ -59,13 +62,10 @@ impl Finder {
                 found.extend(self.sniff(&path));
             }
         }
-        if found.len() > n_before {
-            return;
-        }
-        let paths = || entries.iter().map(fs::DirEntry::path);
-        if paths().any(|path| is_unread_export(file_name(&path))) {
-            found.push(Recording::new(folder, None, Contents::UnreadExport));
-        } else if paths().any(|path| is_raw_data(&path)) {
+        // msprof puts its database above the folder of its tables.
+        let has_tables_below = found[n_before..].iter().any(|inner| inner.path == folder);
+        found.extend(export.filter(|_| !has_tables_below).map(recording_of));
+        if found.len() == n_before && entries.iter().any(|entry| is_raw_data(&entry.path())) {
             found.push(Recording::new(folder, None, Contents::Unanalysed));
         }
     }
@@ -93,32 +93,31 @@ pub fn is_environment(folder: &Path) -> bool {
 fn named_file(path: &Path) -> Result<Recording, Cause> {
     let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     let head = trace::head(path)?;
-    let contents = match head.trim_ascii_start() {
+    let alone = match head.trim_ascii_start() {
         [] => return Err(Cause::Empty),
-        [b'{' | b'[', ..] => Contents::Trace,
-        _ if ascend::is_kernel_table(&head) => {
-            Contents::AscendText { table: Some(path.to_owned()), trace: None, info: Info::default() }
+        [b'{' | b'[', ..] => Recording::new(path, rank_of(path, &head), Contents::Trace),
+        _ if head.starts_with(ascend::DATABASE_MAGIC) => {
+            // `analysis.db` is only a summary of the profile beside it.
+            let whole = (file_name(path) == "analysis.db").then(|| Export::in_folder(folder)).flatten();
+            recording_of(whole.unwrap_or_else(|| Export::of_file(path, folder, true)))
         }
-        _ if is_unread_export(file_name(path)) => Contents::UnreadExport,
-        _ => return Err(Cause::Foreign("the file is neither a JSON trace nor a table of kernels")),
+        _ if ascend::is_kernel_table(&head) => recording_of(Export::of_file(path, folder, false)),
+        _ if ascend::is_operator_table(&head) => recording_of(Export::of_operators(path)),
+        _ => {
+            return Err(Cause::Foreign(
+                "the file is neither a JSON trace, a table of kernels nor a database",
+            ));
+        }
     };
-    let whole = is_ascend_text(file_name(path)).then(|| ascend_text(folder)).flatten();
-    Ok(whole.unwrap_or_else(|| Recording::new(path, rank_of(path, &head), contents)))
+    Ok(is_export_file(file_name(path))
+        .then(|| Export::in_folder(folder))
+        .flatten()
+        .map_or(alone, recording_of))
 }
 
-fn ascend_text(folder: &Path) -> Option<Recording> {
-    let file = |name| {
-        ["", ".gz", ".zst"]
-            .iter()
-            .map(|suffix| folder.join(format!("{name}{suffix}")))
-            .find(|path| path.is_file())
-    };
-    let (table, trace) = (file(TABLE), file(TRACE));
-    let first = table.clone().or_else(|| trace.clone())?;
-    let run = folder.parent().filter(|run| file_name(folder) == OUTPUT_FOLDER && *run != Path::new(""));
-    let info = Info::read(run.unwrap_or(folder));
-    let rank = info.rank.or_else(|| rank_of(run?, b""));
-    Some(Recording::new(run.unwrap_or(&first), rank, Contents::AscendText { table, trace, info }))
+fn recording_of(export: Export) -> Recording {
+    let path = export.path().to_owned();
+    Recording::new(&path, export.info.rank.or_else(|| rank_of(&path, b"")), Contents::Ascend(export.into()))
 }
 
 fn looks_like_trace(head: &[u8]) -> bool {
@@ -144,19 +143,7 @@ fn rank_of(path: &Path, head: &[u8]) -> Option<u32> {
 
 fn may_be_trace(path: &Path) -> bool {
     let name = file_name(path);
-    [".json", ".gz", ".zst", ".trace"].iter().any(|suffix| name.ends_with(suffix))
-        && !is_ascend_text(name)
-        && !name.starts_with("msprof_")
-}
-
-fn is_ascend_text(name: &str) -> bool {
-    matches!(name.trim_end_matches(".gz").trim_end_matches(".zst"), TABLE | TRACE)
-}
-
-fn is_unread_export(name: &str) -> bool {
-    name.starts_with("op_summary") && name.ends_with(".csv")
-        || (name.starts_with("ascend_pytorch_profiler") || name.starts_with("msprof_"))
-            && name.ends_with(".db")
+    [".json", ".gz", ".zst", ".trace"].iter().any(|suffix| name.ends_with(suffix)) && !is_export_file(name)
 }
 
 /// torch_npu's `FRAMEWORK` folder, or a `PROF_*` folder beside its `profiler_info.json`.

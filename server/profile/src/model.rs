@@ -1,7 +1,9 @@
 //! The format-neutral profile.
 
+use crate::details::{Details, StoredTensor, Tensors};
 use crate::frame::Frame;
 use crate::inputs::{Argument, InputsId, InputsTable};
+use crate::signals::Signals;
 use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
 
@@ -15,6 +17,11 @@ pub struct Profile {
     /// In time order; empty when the run did not mark steps.
     pub steps: Vec<Step>,
     pub tasks: Vec<Task>,
+    pub signals: Signals,
+    /// False where the host's times are only lengths, and cannot be set against the device's.
+    pub has_timeline: bool,
+    /// Those of the first tasks, in the same order; empty unless a table or a database gave the kernels.
+    pub details: Vec<Details>,
     /// Damage that the reader worked around.
     pub warnings: Vec<String>,
     /// Each thread's call tree in preorder, one thread after another.
@@ -167,6 +174,14 @@ impl Span {
         }
     }
 
+    /// The launch of a task that Ascend ties to the start of this operator.
+    pub(crate) fn launch_by(&self) -> Self {
+        Self {
+            stack: self.stack,
+            ..Self::new(SpanKind::Launch, self.name, self.thread, self.start, Nanos::ZERO)
+        }
+    }
+
     pub fn end(&self) -> Nanos {
         self.start + self.duration
     }
@@ -207,6 +222,10 @@ impl Profile {
     /// An operator's arguments; none when shapes were not recorded.
     pub fn arguments(&self, inputs: InputsId) -> Vec<Argument> {
         self.inputs.arguments(inputs, &self.symbols)
+    }
+
+    pub fn tensors(&self, tensors: Tensors) -> Vec<StoredTensor> {
+        tensors.parse(&self.symbols)
     }
 
     /// Every span, parents before children.
@@ -259,7 +278,7 @@ impl Profile {
 
     /// When the host asked for `task`, or failing that when it ran.
     pub fn launch_time(&self, task: &Task) -> Nanos {
-        task.launch.map_or(task.start, |launch| self.span(launch).start)
+        task.launch.filter(|_| self.has_timeline).map_or(task.start, |launch| self.span(launch).start)
     }
 
     fn siblings(&self, first: u32, end: u32) -> impl Iterator<Item = SpanId> {

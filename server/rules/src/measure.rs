@@ -81,10 +81,12 @@ fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Sca
 }
 
 fn describe(cost: &Cost, scale: Scale) -> String {
-    let launches = match (cost.n_kernels, cost.n_calls) {
-        (0, 0) => String::new(),
-        (0, n_calls) => format!(", in {} operator calls", scale.count_per_step(n_calls)),
-        (n_kernels, _) => format!(", in {} kernels", scale.count_per_step(n_kernels)),
+    let (count, noun) =
+        if cost.n_kernels > 0 { (cost.n_kernels, "kernel") } else { (cost.n_calls, "operator call") };
+    let launches = match scale.count_per_step(count).as_str() {
+        "0" => String::new(),
+        "1" => format!(", in 1 {noun}"),
+        count => format!(", in {count} {noun}s"),
     };
     // A wait or a copy has no kernel of its own to show for its time.
     let waits = match scale.has_kernels && cost.n_kernels == 0 {

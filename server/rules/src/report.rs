@@ -3,12 +3,14 @@
 //! Text here is a template. `$7` stands for a value, and is how a [`ValueId`] formats. In code, `F.`, `torch.`
 //! and `torch_npu.` stand for those modules, however the file imports them.
 
+use hotfuse_attribution::Freshness;
 use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Form, ValueId};
+use hotfuse_python::flow::{Form, Op, ValueId};
 use itertools::Itertools;
 
 use crate::body::Body;
 use crate::dtypes::{Coverage, Verdict};
+use crate::hazards;
 use crate::platform::{Chip, NpuRelease, Version};
 use crate::rewrite::{self, Change, Refusal};
 
@@ -133,6 +135,8 @@ impl Offer {
         if code.starts_with("torch_npu.") {
             offer = offer.on_npu(body);
         }
+        let hazard = hazards::find(body, chain, offer.function.as_deref().unwrap_or_default());
+        offer = offer.refuse_if(hazard.is_some(), hazard.unwrap_or_default());
         let helper = |&id: &ValueId| {
             if let Form::Inlined(helper) = body.flow.value(id).form { Some(helper) } else { None }
         };
@@ -143,8 +147,12 @@ impl Offer {
                     "the `{}` has no hooks, which the call bypasses",
                     body.module.class(class).name
                 )),
-                name => offer
-                    .require(body.function_cost(id).map(|_| true), format!("no subclass overrides `{name}`")),
+                name => offer.require(
+                    body.function_cost(id)
+                        .map(|_| true)
+                        .or((body.freshness() == Some(Freshness::Current)).then_some(false)),
+                    format!("no subclass overrides `{name}`"),
+                ),
             };
         }
         offer
@@ -217,15 +225,14 @@ impl Offer {
     pub(crate) fn bypassing(self, body: &Body<'_>, call: ValueId) -> Self {
         const SIGNS: [&str; 5] =
             ["register_forward", "register_full_backward", "FSDP", "fully_shard", "deepspeed"];
-        match body
-            .flow
-            .value(call)
-            .layer
-            .filter(|_| SIGNS.iter().any(|sign| body.module.text().contains(sign)))
-        {
-            Some(layer) => self.assume(format!("`{layer}` has no hooks, which the call bypasses")),
-            None => self,
-        }
+        let text = body.module.text();
+        let Some(layer) =
+            body.flow.value(call).layer.filter(|_| SIGNS.iter().any(|sign| text.contains(sign)))
+        else {
+            return self;
+        };
+        let is_hooked = matches!(body.op(layer), Op::Attribute(_, name) if SIGNS.iter().any(|sign| text.contains(&format!(".{name}.{sign}"))));
+        self.require(is_hooked.then_some(false), format!("`{layer}` has no hooks, which the call bypasses"))
     }
 
     /// Ascend's operators take nothing wider than float32.

@@ -8,6 +8,7 @@ use super::scan::{Scanner, Stop, parse_unsigned};
 use super::{DeviceEvent, DeviceEventKind, Flow, FlowKind, LaunchCall};
 use crate::inputs::RawInputs;
 use crate::model::{Span, SpanKind};
+use crate::signals::{HostEvent, HostEventKind, Signals, Transfer};
 use crate::symbols::{FastSet, Symbol};
 use crate::time::{Nanos, Picos};
 
@@ -20,6 +21,7 @@ pub(super) struct Batch<'a> {
     pub(super) launches: Vec<LaunchCall>,
     pub(super) device_events: Vec<DeviceEvent>,
     pub(super) flows: Vec<Flow>,
+    pub(super) signals: Signals,
     pub(super) n_skipped: usize,
     pub(super) is_ascend: bool,
     pub(super) ending: Ending,
@@ -73,6 +75,10 @@ impl<'a> Batch<'a> {
         match event.phase {
             b"X" => self.record_interval(event),
             b"s" | b"f" => self.record_flow(event),
+            b"C" if event.name == b"AI Core Freq" => {
+                let megahertz = str::from_utf8(event.megahertz).ok().and_then(|text| text.parse().ok());
+                self.signals.frequencies.extend(Nanos::parse_micros(event.ts).zip(megahertz));
+            }
             b"M" => self.is_ascend |= matches!(event.label, b"Ascend Hardware" | b"CANN"),
             _ => {}
         }
@@ -103,7 +109,7 @@ impl<'a> Batch<'a> {
             b"" if !event.task_type.is_empty() || event.name.starts_with(b"hcom_") => {
                 DeviceEventKind::NpuTask
             }
-            _ => return,
+            _ => return self.record_signal(event, start, duration),
         };
         let device_event = DeviceEvent {
             kind: device_kind,
@@ -114,6 +120,22 @@ impl<'a> Batch<'a> {
             correlation,
         };
         self.device_events.push(device_event);
+    }
+
+    fn record_signal(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
+        if let Some(n_bytes) = parse_unsigned(event.n_bytes).filter(|_| !event.transport.is_empty()) {
+            let leaves_chip = event.transport == b"SDMA" && event.link != b"ON_CHIP";
+            return self.signals.transfers.get_or_insert_default().extend(leaves_chip.then_some(Transfer {
+                start,
+                duration,
+                n_bytes,
+            }));
+        }
+        let collection = (event.category == b"GC").then_some(HostEventKind::GarbageCollection);
+        if let Some(kind) = collection.or_else(|| HostEventKind::of_runtime_call(event.name)) {
+            let (name, thread) = (self.intern(Spelling::Name, event.name), self.thread(event));
+            self.signals.events.push(HostEvent { kind, name, thread, start, duration });
+        }
     }
 
     fn record_operator(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
@@ -134,14 +156,7 @@ impl<'a> Batch<'a> {
     }
 
     fn record_python_call(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
-        let (kind, name) = if let Some(instance) = event.name.strip_prefix(b"nn.Module: ") {
-            (SpanKind::Module, instance)
-        } else if let Some(description) = event.name.strip_prefix(b"<built-in ") {
-            // `method pow of Tensor object at 0x7f..>`: the address would make every name distinct.
-            (SpanKind::Builtin, description.split(|byte| b" >".contains(byte)).nth(1).unwrap_or_default())
-        } else {
-            (SpanKind::Frame, event.name)
-        };
+        let (kind, name) = python_call(event.name);
         let line =
             memrchr(b':', event.call_from).and_then(|colon| parse_unsigned(&event.call_from[colon + 1..]));
         let call_line = line.and_then(|line| u32::try_from(line).ok()).unwrap_or(0);
@@ -187,7 +202,19 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
+/// The kind and the bare name of a Python event.
+pub(crate) fn python_call(name: &[u8]) -> (SpanKind, &[u8]) {
+    if let Some(instance) = name.strip_prefix(b"nn.Module: ") {
+        (SpanKind::Module, instance)
+    } else if let Some(description) = name.strip_prefix(b"<built-in ") {
+        // `method pow of Tensor object at 0x7f..>`: the address would make every name distinct.
+        (SpanKind::Builtin, description.split(|byte| b" >".contains(byte)).nth(1).unwrap_or_default())
+    } else {
+        (SpanKind::Frame, name)
+    }
+}
+
+pub(crate) fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
     const COMPILED: [&[u8]; 4] =
         [b"Torch-Compiled Region", b"## Call CompiledFxGraph", b"triton_", b"CompiledFunction"];
     if name.starts_with(b"aten::") {

@@ -21,6 +21,11 @@ pub(super) struct Event<'a> {
     pub(super) task_type: &'a [u8],
     /// `args.name`, which names a process in a metadata event.
     pub(super) label: &'a [u8],
+    pub(super) megahertz: &'a [u8],
+    /// These three describe a piece of a collective.
+    pub(super) transport: &'a [u8],
+    pub(super) link: &'a [u8],
+    pub(super) n_bytes: &'a [u8],
     /// These three are whole JSON values.
     pub(super) dims: &'a [u8],
     pub(super) types: &'a [u8],
@@ -62,6 +67,10 @@ impl<'a> Event<'a> {
                 b"CallFrom" => self.call_from = unquote(value),
                 b"Call stack" => self.stack = unquote(value),
                 b"Task Type" => self.task_type = unquote(value),
+                b"MHz" => self.megahertz = unquote(value),
+                b"transport type" => self.transport = unquote(value),
+                b"link type" => self.link = unquote(value),
+                b"size(Byte)" => self.n_bytes = unquote(value),
                 b"name" => self.label = unquote(value),
                 b"Input Dims" | b"Input dims" => self.dims = value,
                 b"Input type" => self.types = value,

@@ -8,6 +8,7 @@ mod stream;
 
 use std::path::Path;
 
+pub(crate) use self::batch::{operator_kind, python_call};
 pub(crate) use self::source::{head, open};
 
 use self::batch::{Batch, Spelling};
@@ -15,6 +16,7 @@ use crate::error::{Cause, Error};
 use crate::inputs::{InputsTable, RawInputs};
 use crate::model::Span;
 use crate::monitor::Monitor;
+use crate::signals::{HostEvent, Signals};
 use crate::symbols::{FastSet, Symbol, Symbols};
 use crate::time::{Nanos, Picos};
 
@@ -29,6 +31,7 @@ pub(crate) struct Trace {
     pub(crate) launches: Vec<LaunchCall>,
     pub(crate) device_events: Vec<DeviceEvent>,
     pub(crate) flows: Vec<Flow>,
+    pub(crate) signals: Signals,
     pub(crate) rank: Option<u32>,
     pub(crate) torch_version: Option<String>,
     pub(crate) is_ascend: bool,
@@ -86,6 +89,12 @@ impl Trace {
             .map_err(|cause| cause.at(path))
     }
 
+    /// The index of a thread, for a reader that fills the trace itself.
+    pub(crate) fn thread(&mut self, process: u64, thread: u64) -> u32 {
+        let [process, thread] = [process, thread].map(|id| self.symbols.intern(&id.to_string()));
+        self.threads.insert_full((process, thread)).0 as u32
+    }
+
     pub(crate) fn damage(&self) -> Option<String> {
         let cut = "the trace ends early, so the profile is partial; every whole event was kept";
         let skipped = format!("{} damaged events of the trace were skipped", self.n_skipped);
@@ -132,6 +141,18 @@ impl Trace {
             ..event
         }));
         self.flows.extend(batch.flows.into_iter().map(|flow| Flow { thread: thread(flow.thread), ..flow }));
+        let events = batch.signals.events.into_iter();
+        self.signals.events.extend(events.map(|event| HostEvent {
+            name: symbol(event.name),
+            thread: thread(event.thread),
+            ..event
+        }));
+        self.signals.frequencies.extend(batch.signals.frequencies);
+        batch
+            .signals
+            .transfers
+            .into_iter()
+            .for_each(|more| self.signals.transfers.get_or_insert_default().extend(more));
         self.is_ascend |= batch.is_ascend;
         self.n_skipped += batch.n_skipped;
     }

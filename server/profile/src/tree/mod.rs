@@ -6,6 +6,7 @@ mod call_sites;
 use rayon::prelude::*;
 
 use crate::model::{Device, Profile, Span, SpanId, SpanKind, Stacks, Step, Task, Versions};
+use crate::signals::{HostEvent, HostEventKind};
 use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
 use crate::trace::Trace;
@@ -21,6 +22,10 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     let mut spans = std::mem::take(&mut trace.spans);
     let stacks = stacks_of(&spans, device);
     let steps = spans.iter().filter_map(|span| step_of(span, &trace.symbols)).collect();
+    let mut signals = std::mem::take(&mut trace.signals);
+    signals.events.extend(host_events(&spans, &trace.symbols));
+    signals.events.sort_by_key(|event| event.start);
+    signals.frequencies.sort_by_key(|(time, _)| *time);
     spans.retain(|span| match span.kind {
         SpanKind::Range => false,
         SpanKind::Frame | SpanKind::Module | SpanKind::Builtin => stacks == Stacks::Calls,
@@ -54,6 +59,9 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         warnings: trace.damage().into_iter().collect(),
         versions: Versions { torch: trace.torch_version, torch_npu: None },
         steps,
+        signals,
+        has_timeline: true,
+        details: Vec::new(),
         tasks: work.tasks.into_iter().map(join).collect(),
         spans,
         symbols: trace.symbols,
@@ -61,6 +69,27 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     };
     tidy_steps(&mut profile);
     profile
+}
+
+/// The ranges that diagnosis looks at. The tree keeps none.
+fn host_events(spans: &[Span], symbols: &Symbols) -> Vec<HostEvent> {
+    let mut kinds = foldhash::HashMap::default();
+    let event = |span: &Span| {
+        let kind =
+            (*kinds.entry(span.name).or_insert_with(|| HostEventKind::of_range(symbols.text(span.name))))?;
+        Some(HostEvent {
+            kind,
+            name: span.name,
+            thread: span.thread,
+            start: span.start,
+            duration: span.duration,
+        })
+    };
+    spans
+        .iter()
+        .filter(|span| matches!(span.kind, SpanKind::Range | SpanKind::Function))
+        .filter_map(event)
+        .collect()
 }
 
 /// Kineto's call stacks carry call sites only in versions that have no Python events; later ones

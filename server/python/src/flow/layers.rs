@@ -22,6 +22,18 @@ const ACTIVATIONS: &[(&str, &str, &[&str])] = &[
     ("Tanh", "tanh", &[]),
 ];
 
+fn activation(class: &str) -> Option<(&'static str, &'static [&'static str])> {
+    ACTIVATIONS
+        .iter()
+        .find(|(known, ..)| *known == class)
+        .map(|&(_, function, parameters)| (function, parameters))
+}
+
+/// Whether making a layer of this class of `torch.nn` draws no random numbers.
+pub(super) fn is_made_purely(class: &str) -> bool {
+    activation(class).is_some() || torch::lists("Dropout GroupNorm LayerNorm RMSNorm", class)
+}
+
 impl<'a> Builder<'a> {
     pub(super) fn layer_call(
         &mut self,
@@ -29,6 +41,11 @@ impl<'a> Builder<'a> {
         arguments: &Arguments,
         range: TextRange,
     ) -> Option<ValueId> {
+        if let Some(function) =
+            self.flow.callee_path(layer).and_then(|path| path.strip_prefix("torch.nn.")).and_then(activation)
+        {
+            return self.unnamed_layer_call(layer, function, arguments, range);
+        }
         let definition = self.definition(layer)?;
         if let function @ Op::Imported(_) = definition.op() {
             return self.torch_call(function.clone(), arguments, range);
@@ -39,6 +56,22 @@ impl<'a> Builder<'a> {
         let value = self.torch_call(Op::Imported(format!("torch.{function}")), &arguments, range)?;
         self.flow.values[value.0].layer = Some(layer);
         Some(value)
+    }
+
+    /// `nn.Softmax(dim=-1)(x)`.
+    fn unnamed_layer_call(
+        &mut self,
+        layer: ValueId,
+        (function, parameters): (&str, &[&str]),
+        arguments: &Arguments,
+        range: TextRange,
+    ) -> Option<ValueId> {
+        let setting = |(position, name): (usize, &&str)| {
+            Some((Some((*name).to_owned()), self.flow.passed(layer, name, Some(position))?))
+        };
+        let all =
+            arguments.iter().cloned().chain(parameters.iter().enumerate().filter_map(setting)).collect();
+        self.torch_call(Op::Imported(format!("torch.{function}")), &all, range)
     }
 
     /// The `forward` of a submodule whose class is in this file.
@@ -136,14 +169,14 @@ impl<'a> Builder<'a> {
                 )
             }
             class => {
-                let (_, function, parameters) = ACTIVATIONS.iter().find(|(known, ..)| *known == class)?;
+                let (function, parameters) = activation(class)?;
                 let setting = |(position, name): (usize, &&'static str)| match passed(name, position)? {
                     literal @ (Op::Int(_) | Op::Float(_) | Op::Bool(_) | Op::Str(_)) => {
                         Some((*name, literal.clone()))
                     }
                     _ => Some(attribute(name)),
                 };
-                (*function, parameters.iter().enumerate().filter_map(setting).collect())
+                (function, parameters.iter().enumerate().filter_map(setting).collect())
             }
         };
         Some((

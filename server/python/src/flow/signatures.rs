@@ -51,6 +51,7 @@ pub(super) fn find(name: &str) -> Option<Signature> {
         "negative" => "neg",
         "expit" => "sigmoid",
         "clip" => "clamp",
+        "tensor_split" => "chunk",
         "concat" | "concatenate" => "cat",
         "swapaxes" | "swapdims" => "transpose",
         "vector_norm" => "norm",

@@ -27,6 +27,14 @@ impl<'a> Body<'a> {
         Some(seen_by(own)).filter(|seen| !seen.is_empty()).unwrap_or_else(|| seen_by(in_helpers))
     }
 
+    /// Whether the profile saw a tensor indexed with `id` as a mask.
+    pub(crate) fn is_seen_as_mask(&self, id: ValueId) -> bool {
+        let is_indexed_with =
+            |user: &&ValueId| matches!(self.op(**user), Op::Index(_, indices) if indices[..] == [id]);
+        let indexings = self.users(id).iter().filter(is_indexed_with).filter_map(|&user| self.place_of(user));
+        indexings.flat_map(|place| &place.sites).any(|site| site.has_mask)
+    }
+
     /// The first two arguments of each call of the operator `id`, where both are tensors.
     pub(crate) fn seen_pairs(&self, id: ValueId) -> Vec<(Tensor, Tensor)> {
         let pair = |arguments: &[Argument]| tensor(arguments.first()?).zip(tensor(arguments.get(1)?));

@@ -76,7 +76,14 @@ impl Body<'_> {
     fn is_size_arithmetic(&self, id: ValueId) -> bool {
         let is_derived = |init: &Body<'_>, value| {
             let options = if let Op::Merge(options) = init.op(value) { options.clone() } else { vec![value] };
-            Some(options.into_iter().any(|option| matches!(init.op(option), Op::Binary(..))))
+            let is_torch = |&step: &ValueId| {
+                init.flow.value(step).is_torch
+                    || init.flow.callee_path(step).is_some_and(|path| path.starts_with("torch"))
+            };
+            Some(
+                options.into_iter().any(|option| matches!(init.op(option), Op::Binary(..)))
+                    && !init.ancestry(value).iter().any(is_torch),
+            )
         };
         self.ask_definition(id, is_derived).unwrap_or(false)
     }
@@ -159,6 +166,9 @@ impl Body<'_> {
     }
 
     fn element_within(&self, id: ValueId, depth: u32) -> Option<Element> {
+        if self.is_seen_as_mask(id) {
+            return Some(Element::Bool);
+        }
         let element = |id| self.element_within(id, depth.checked_sub(1)?);
         let named = |dtype| match self.op(dtype) {
             Op::Imported(path) => Element::of(&DType::from_torch_name(path.strip_prefix("torch.")?)),

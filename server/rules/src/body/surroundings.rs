@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hotfuse_python::TextRange;
 use hotfuse_python::flow::{EffectKind, Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::MatMul;
 use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
 
 use super::Body;
@@ -94,9 +95,21 @@ impl<'a> Body<'a> {
 
     /// `id`, and the values that may be views of it.
     fn aliases(&self, id: ValueId) -> Vec<ValueId> {
+        self.heirs(id, false)
+    }
+
+    /// Those, and the results of elementwise arithmetic on them, which keeps its input's order in memory.
+    fn stride_heirs(&self, id: ValueId) -> Vec<ValueId> {
+        self.heirs(id, true)
+    }
+
+    fn heirs(&self, id: ValueId, through_arithmetic: bool) -> Vec<ValueId> {
         let mut aliases = vec![id];
         for later in self.flow.ids().filter(|&later| later > id) {
             let sources = match self.op(later) {
+                &Op::Binary(operator, left, right) if through_arithmetic && operator != MatMul => {
+                    vec![left, right]
+                }
                 Op::Index(base, _) | Op::Cast(base, _) => vec![*base],
                 Op::Attribute(base, name) if matches!(name.as_str(), "T" | "mT" | "data") => vec![*base],
                 Op::Merge(_) | Op::Select { .. } | Op::Sequence(_) => self.op(later).operands(),
@@ -125,9 +138,16 @@ impl<'a> Body<'a> {
         let is_fresh = |alias: ValueId| {
             self.ancestry(alias).iter().any(|&step| step > id && self.input_of(step, "contiguous").is_some())
         };
-        self.aliases(id)
+        self.stride_heirs(id)
             .into_iter()
             .any(|alias| alias != id && self.input_of(alias, "view view_as").is_some() && !is_fresh(alias))
+    }
+
+    /// Whether `.view` is called on a transposition of `id`, which works only if `id` is transposed itself.
+    pub(crate) fn is_viewed_transposed(&self, id: ValueId) -> bool {
+        self.stride_heirs(id).into_iter().any(|alias| {
+            alias != id && self.input_of(alias, "permute t transpose").is_some() && self.is_viewed(alias)
+        })
     }
 
     /// Whether `id`, or a view of it, is returned, stored or handed to code that we cannot see.

@@ -141,6 +141,10 @@ impl Question<'_> {
 
         let mut recorded = self.scenarios(|source| self.seen_dtypes(source));
         let is_recorded = !recorded.is_empty();
+        let has_integers = recorded
+            .iter()
+            .flat_map(|scenario| &scenario.inputs)
+            .any(|(_, dtype)| matches!(dtype, DType::Other(_)));
         recorded.retain(|scenario| scenario.fits_profile(self.body));
         // A chain that casts for itself looks the same with and without autocast.
         let is_plain_too = recorded.iter().any(|scenario| !scenario.has_autocast);
@@ -153,7 +157,7 @@ impl Question<'_> {
                 && (is_plain_too || self.autocast == Autocast::Widens);
         Verdict {
             coverage,
-            fits_profile: (!is_open).then_some(wrong.is_empty()),
+            fits_profile: (has_integers || !is_open).then_some(!has_integers && wrong.is_empty()),
             is_contradicted: is_recorded && is_open,
             sources: self.sources.clone(),
             autocast: self.autocast,

@@ -85,7 +85,7 @@ impl Evaluation<'_> {
             Op::Negate(base) | Op::Index(base, _) => self.dtype(*base),
             Op::Attribute(base, name) if lists("T mT values", name) => self.dtype(*base),
             // The only calls in a chain are activations and rearrangements.
-            Op::Call { .. } if scenario.chain.contains(&id) => {
+            Op::Call { .. } if scenario.chain.contains(&id) || body.called_name(id) == Some("ones_like") => {
                 self.dtype(body.flow.passed(id, "input", Some(0))?)
             }
             Op::Select { test, then, otherwise } => match self.truth(*test) {

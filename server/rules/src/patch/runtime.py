@@ -7,6 +7,7 @@ module's globals. The original keeps its decorators and its default arguments.
 # ruff: noqa: E402, F401, F811, I001
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.metadata
 import inspect
@@ -23,19 +24,27 @@ def _require(distribution: str, version: str) -> None:
         )
 
 
+def _original(module: Any, name: str) -> Any:
+    found: Any = module
+    for part in name.split("."):
+        found = inspect.getattr_static(found, part)
+    found = inspect.unwrap(getattr(found, "fget", None) or getattr(found, "__func__", found))
+    if getattr(found, "__globals__", None) is vars(module):
+        return found
+    # A decorator may keep the function where no attribute leads.
+    functions = filter(inspect.isfunction, gc.get_referrers(vars(module)))
+    hidden = [function for function in functions if function.__qualname__ == name]
+    if len(hidden) != 1:
+        raise ImportError(f"{module.__name__}.{name} has been replaced by other code, and cannot be patched")
+    return hidden[0]
+
+
 def _replaces(module_name: str, name: str, /, **imports: Any) -> Callable[[Any], Any]:
     def apply(fixed: Any) -> Any:
         module = importlib.import_module(module_name)
-        original: Any = module
-        for part in name.split("."):
-            original = inspect.getattr_static(original, part)
-        original = getattr(original, "fget", None) or getattr(original, "__func__", original)
-        original = inspect.unwrap(original)
-        if getattr(original, "__globals__", None) is not vars(module):
-            raise ImportError(f"{module_name}.{name} has been replaced by other code, and cannot be patched")
-        vars(module).update(imports)
         # Swapping the code reaches every name that the function has been imported under.
-        original.__code__ = fixed.__code__
+        _original(module, name).__code__ = fixed.__code__
+        vars(module).update(imports)
         return fixed
 
     return apply

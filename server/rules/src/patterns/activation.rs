@@ -77,6 +77,9 @@ pub(crate) fn activations<'a>(body: &'a Body<'_>) -> &'a [Activation] {
 
 fn recognise(body: &Body<'_>, step: Step) -> Option<Activation> {
     let gate = step.sides.first().copied();
+    if gate.is_some_and(|gate| gate.is_optional || gate.is_scalar) {
+        return None;
+    }
     let fits = |function: &Function| {
         step.computes(&PROBE, |row| {
             array::from_fn(|at| function.at(row[at]) * gate.map_or(1.0, |gate| gate.row[at]))

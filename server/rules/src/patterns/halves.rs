@@ -98,11 +98,14 @@ pub(crate) fn halves(body: &Body<'_>, a: ValueId, b: ValueId) -> Option<Halves> 
     };
     // A part of size one broadcasts against the rest.
     let is_sliver = cut.and_then(|cut| body.constant(cut)).is_some_and(|size| size.abs() == 1.0);
+    let is_other_fraction = !is_half && cut.is_some_and(|cut| is_visibly_not_half(body, cut, &first));
     Some(Halves {
         whole: first.whole.min(second.whole),
         axis: first.axis,
         are_swapped: first.is_second,
-        are_equal: if is_half { Some(true) } else { by_profile().or(is_sliver.then_some(false)) },
+        are_equal: by_profile()
+            .or(is_half.then_some(true))
+            .or((is_sliver || is_other_fraction).then_some(false)),
         chain: [first.chain, second.chain].concat(),
     })
 }
@@ -182,4 +185,13 @@ fn is_half_of(body: &Body<'_>, size: ValueId, whole: ValueId, axis: Axis) -> boo
             && axis.is_same(body, tensor, Axis::of(body, Some(measured)))
     };
     body.is_number(two, 2.0) && body.size_query(full).is_some_and(is_its_size)
+}
+
+/// Whether `size` is another fraction of the tensor's own size, or comes from another of its axes.
+fn is_visibly_not_half(body: &Body<'_>, size: ValueId, part: &Part) -> bool {
+    let Op::Binary(BinaryOperator::FloorDiv, full, divisor) = *body.op(size) else { return false };
+    let Some((tensor, measured)) = body.size_query(full) else { return false };
+    let is_other_axis = matches!((part.axis, Axis::of(body, Some(measured))), (Axis::Number(a), Axis::Number(b)) if a != b && (a < 0) == (b < 0));
+    body.flow.same(body.uncast(tensor), body.uncast(part.whole))
+        && (is_other_axis || body.flow.number(divisor).is_some_and(|divisor| divisor != 2.0))
 }

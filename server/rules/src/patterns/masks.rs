@@ -105,8 +105,8 @@ impl Mask {
         }
     }
 
-    /// Whether it is a visible causal mask, which keeps the first key for every query.
-    pub(crate) fn keeps_first_column(self, body: &Body<'_>) -> bool {
+    /// Whether no row is hidden whole, as far as a visible `tril` or `triu` shows.
+    pub(crate) fn keeps_first_column(self, body: &Body<'_>) -> Option<bool> {
         let id = self.value;
         let same = |body: &Body<'_>, value| Self { value, ..self }.keeps_first_column(body);
         let diagonal = || body.argument(id, "diagonal").map_or(Some(0.0), |offset| body.constant(offset));
@@ -114,29 +114,24 @@ impl Mask {
             Op::Slice(bounds) => bounds.first().is_none_or(|&start| *body.op(start) == Op::None),
             op => *op == Op::None,
         };
-        match body.op(id) {
-            _ if self
-                .opposite(body)
-                .is_some_and(|value| Self { value, hides: !self.hides }.keeps_first_column(body)) =>
+        match (body.op(id), self.opposite(body)) {
+            _ if body.is_written_to(id, id) => None,
+            (_, Some(value)) => Self { value, hides: !self.hides }.keeps_first_column(body),
+            (Op::Torch("tril", arguments), _)
+                if !self.hides && body.called_name(arguments[0]?) == Some("ones") =>
             {
-                true
+                Some(diagonal()? >= 0.0)
             }
-            Op::Torch("tril", arguments) => {
-                !self.hides
-                    && diagonal() >= Some(0.0)
-                    && arguments[0].is_some_and(|ones| body.called_name(ones) == Some("ones"))
+            // It hides the last row whole.
+            (Op::Torch("tril", _), _) if self.hides => (diagonal()? >= 0.0).then_some(false),
+            (&Op::Compare(Comparison::Equal, inner, one), _) if body.is_number(one, 1.0) => same(body, inner),
+            (Op::Torch("triu", _), _) if self.hides => Some(diagonal()? >= 1.0),
+            (Op::Index(base, indices), _) => {
+                same(body, *base).filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero))
             }
-            Op::Torch("triu", _) => self.hides && diagonal() >= Some(1.0),
-            Op::Index(base, indices) => indices.last().is_some_and(starts_at_zero) && same(body, *base),
-            Op::Cast(input, _) => same(body, *input),
-            Op::Attribute(..) => {
-                body.function().name != "__init__"
-                    && body.ask_definition(id, |init, value| Some(same(init, value))) == Some(true)
-            }
-            _ => body
-                .input_of(id, "expand unsqueeze view")
-                .or(body.subject_of(id, "bool to"))
-                .is_some_and(|input| same(body, input)),
+            (Op::Cast(input, _), _) => same(body, *input),
+            (Op::Attribute(..), _) if body.function().name != "__init__" => body.ask_definition(id, same),
+            _ => same(body, body.input_of(id, "expand unsqueeze view").or(body.subject_of(id, "bool to"))?),
         }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod activation;
 pub(crate) mod halves;
 pub(crate) mod masks;
 pub(crate) mod norm;
+pub(crate) mod optional;
 pub(crate) mod probe;
 pub(crate) mod rotation;
 pub(crate) mod scores;

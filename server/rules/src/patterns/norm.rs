@@ -23,6 +23,8 @@ pub(crate) struct Norm {
     pub(crate) eps: Option<ValueId>,
     pub(crate) weight: Option<ValueId>,
     pub(crate) bias: Option<ValueId>,
+    /// Whether the weight or the bias may be `None`.
+    pub(crate) has_optional: bool,
     pub(crate) chain: Vec<ValueId>,
 }
 
@@ -45,7 +47,7 @@ fn recognise(body: &Body<'_>, step: Step, is_centred: bool) -> Option<Norm> {
     let (scalars, rows): (Vec<Side>, Vec<Side>) = step.sides.iter().partition(|side| side.is_scalar);
     let eps = match scalars[..] {
         [] => None,
-        [eps] if is_setting(body, eps.id) => Some(eps),
+        [eps] if is_setting(body, eps.id) && !eps.is_optional => Some(eps),
         _ => return None,
     };
     let roles = match rows[..] {
@@ -69,7 +71,15 @@ fn recognise(body: &Body<'_>, step: Step, is_centred: bool) -> Option<Norm> {
     (weight.is_none_or(|weight| may_be_weight(body, weight))
         && bias.is_none_or(|bias| may_be_bias(body, bias))
         && body.is_torch_chain(&step.chain))
-    .then_some(Norm { root: step.root, x: step.x, eps, weight, bias, chain: step.chain })
+    .then_some(Norm {
+        root: step.root,
+        x: step.x,
+        eps,
+        weight,
+        bias,
+        has_optional: rows.iter().any(|side| side.is_optional),
+        chain: step.chain,
+    })
 }
 
 impl Norm {

@@ -153,6 +153,7 @@ fn last_steps(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<V
             let is_scalar = |factor: &Factor| {
                 body.is_python_number(factor.value) != Some(false)
                     || body.rank(factor.value) == Some(0)
+                    || body.seen_to(factor.value, |tensor| tensor.shape == [1]) == Some(true)
                     || body.constant(factor.value).is_some()
             };
             let is_positive = |factor: &Factor| body.constant(factor.value).is_none_or(|number| number > 0.0);

@@ -1,7 +1,7 @@
 //! Finds the assignments that nothing will read once the root is replaced.
 
 use hotfuse_python::TextRange;
-use hotfuse_python::flow::ValueId;
+use hotfuse_python::flow::{Form, ValueId};
 use itertools::Itertools;
 
 use super::spelling::Speller;
@@ -49,7 +49,9 @@ pub(super) fn dead_statements(
                     .all(|read| read.binding != heir || is_gone(read.range) || statement.contains(read.range))
         };
         let is_dead = |&binding: &usize| {
-            heirs(body, binding).into_iter().all(|heir| dead.bindings.contains(&heir) || is_unread(heir))
+            heirs(body, binding, root)
+                .into_iter()
+                .all(|heir| dead.bindings.contains(&heir) || is_unread(heir))
         };
         if is_removable(statement) && bindings.iter().all(is_dead) {
             dead.statements.push(statement);
@@ -59,13 +61,16 @@ pub(super) fn dead_statements(
     dead
 }
 
-/// `binding`, and the joins of paths through which it may be read.
-fn heirs(body: &Body<'_>, binding: usize) -> Vec<usize> {
+/// `binding`, and the joins of paths through which it may be read. One that is `root` itself goes.
+fn heirs(body: &Body<'_>, binding: usize, root: ValueId) -> Vec<usize> {
     let mut heirs = vec![binding];
     let mut next = 0;
     while let Some(&source) = heirs.get(next) {
         for (index, merge) in body.flow.bindings.iter().enumerate() {
-            if merge.merges.contains(&source) && !heirs.contains(&index) {
+            let is_replaced = merge.value == root
+                && matches!(body.flow.value(root).form, Form::Statement(_))
+                && merge.statement == Some(body.range(root));
+            if merge.merges.contains(&source) && !is_replaced && !heirs.contains(&index) {
                 heirs.push(index);
             }
         }

@@ -34,10 +34,7 @@ fn attention_is_safe_only_without_dropout_and_with_a_provable_mask() {
         class("s.masked_fill(torch.ones(4, 4).triu(1).bool(), -1e9)", "p"),
         ["unfused-attention safe"]
     );
-    assert_eq!(
-        class("s.masked_fill(torch.ones(4, 4).triu().bool(), -1e9)", "p"),
-        ["unfused-attention unsafe"]
-    );
+    assert_eq!(class("s.masked_fill(mask, -1e9)", "p"), ["unfused-attention unsafe"]);
     assert_eq!(class("s + mask", "p"), ["unfused-attention unsafe"]);
     assert_eq!(class("s", "F.dropout(p, 0.1)"), ["unfused-attention unsafe"]);
 }

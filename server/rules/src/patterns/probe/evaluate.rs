@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::{Exploration, Layout, Row, Side, Step, WIDTH, length, log_sum_exp, mean, sum};
 use crate::patterns::activation::{Function, gelu_of, softplus};
+use crate::patterns::optional::optional_operand;
 
 impl Exploration<'_> {
     /// `None` for anything that is not understood.
@@ -25,6 +26,7 @@ impl Exploration<'_> {
             Op::Select { then, otherwise, .. } if body.uncast(then) == body.uncast(otherwise) => {
                 self.join(self.reached(then)?, self.reached(otherwise)?, |then, _| then)?
             }
+            Op::Select { test, then, otherwise } => self.optional(test, then, otherwise)?,
             Op::Index(base, ref indices) => self.index(base, indices)?,
             Op::Attribute(base, ref name) if name == "values" => self.pair_item(base, 0)?,
             Op::Torch(name, ref arguments) if self.probe.allows(name) => {
@@ -34,6 +36,14 @@ impl Exploration<'_> {
         };
         step.root = id;
         step.chain.push(id);
+        Some(step)
+    }
+
+    /// `if weight is not None: y = y * weight`.
+    fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Step> {
+        let parameter = optional_operand(self.body, test, then, otherwise)?;
+        let mut step = self.reached(then).filter(|_| self.reached(otherwise).is_some())?;
+        step.sides.iter_mut().find(|side| side.id == parameter)?.is_optional = true;
         Some(step)
     }
 
@@ -84,8 +94,9 @@ impl Exploration<'_> {
             let row = array::from_fn(|at| {
                 if is_scalar { 0.37 + 0.11 * seed } else { 1.3 + (seed * 2.9 + at as f64 * 1.7).sin() }
             });
-            self.sides.push(Side { id, row, is_scalar });
-            Side { id, row, is_scalar }
+            let side = Side { id, row, is_scalar, is_optional: false };
+            self.sides.push(side);
+            side
         });
         Some(filled(side.row, if side.is_scalar { Layout::Number } else { Layout::Full }, None, vec![side]))
     }
@@ -95,6 +106,12 @@ impl Exploration<'_> {
         let body = self.body;
         if let Some(constant) = body.constant(id) {
             return Some((constant, None));
+        }
+        if body
+            .subject_of(body.uncast(id), "ones_like")
+            .is_some_and(|tensor| self.steps.contains_key(&tensor))
+        {
+            return Some((1.0, None));
         }
         if let Some((tensor, axis)) = body.size_query(id) {
             let is_like_x = body.flow.same(body.uncast(tensor), body.uncast(self.x))
@@ -201,6 +218,14 @@ impl Exploration<'_> {
                     && step.uses(body, "max amax") =>
             {
                 |x| x
+            }
+            "view" | "reshape" => {
+                let is_column =
+                    matches!(body.items(body.argument(id, "shape")?)?, &[_, one] if body.is_number(one, 1.0));
+                let is_of_rows = body.axis_number(step.axis?) == Some(1)
+                    || body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
+                return (step.layout == Layout::Dropped && is_column && is_of_rows)
+                    .then_some(Step { layout: Layout::Kept, ..step });
             }
             "abs" => f64::abs,
             "erf" => libm::erf,

@@ -71,6 +71,8 @@ pub(crate) struct Side {
     pub(crate) row: Row,
     /// It is a small number, or meets only reduced values, as `eps` does.
     pub(crate) is_scalar: bool,
+    /// The code leaves it out where it is `None`.
+    pub(crate) is_optional: bool,
 }
 
 impl Probe {

@@ -26,13 +26,13 @@ rule! {
     /// For Ascend it becomes:
     ///
     /// ```python
-    /// return torch_npu.npu_swiglu(x, dim=-1)
+    /// return torch_npu.npu_swiglu(x.contiguous(), dim=-1)
     /// ```
     ///
     /// ## Preconditions
     ///
     /// - The first half is the one that is activated, and the halves are equal.
-    /// - The input is contiguous and not empty; an expert of a mixture may get no tokens.
+    /// - The input is not empty; an expert of a mixture may get no tokens.
     /// - An activation that comes from a configuration counts only if the profile saw `aten::silu` there,
     ///   and the fix is then unsafe.
     SWIGLU {
@@ -103,7 +103,7 @@ fn swiglu(body: &Body<'_>) -> Vec<Report> {
                 let code = format!(
                     "torch_npu.npu_swiglu({}{}, dim={})",
                     cut.whole,
-                    if is_strided(body, cut.whole) { ".contiguous()" } else { "" },
+                    if is_contiguous(body, cut.whole) { "" } else { ".contiguous()" },
                     cut.axis
                 );
                 of_halves(body, "SwiGLU", &gated, &cut, &code)
@@ -245,6 +245,7 @@ fn are_twins(body: &Body<'_>, a: ValueId, b: ValueId) -> bool {
     input(a).zip(input(b)).is_some_and(|(a, b)| body.flow.same(a, b))
 }
 
-fn is_strided(body: &Body<'_>, id: ValueId) -> bool {
-    matches!(body.op(id), Op::Index(..)) || body.input_of(id, "expand narrow permute t transpose").is_some()
+fn is_contiguous(body: &Body<'_>, id: ValueId) -> bool {
+    matches!(*body.op(id), Op::Call { callee, .. } if body.layer_class(callee) == Some("Linear"))
+        || body.called_name(id).is_some_and(|name| name == "contiguous" || name == "linear")
 }

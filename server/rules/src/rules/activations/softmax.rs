@@ -1,4 +1,5 @@
-use hotfuse_python::flow::ValueId;
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::ExprKind;
 
 use crate::body::Body;
 use crate::dtypes::{Autocast, Verdict};
@@ -67,7 +68,7 @@ rule! {
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
     triggers: "exp log_softmax logsumexp softmax",
-    functions: "amax detach log max squeeze sum unsqueeze",
+    functions: "amax detach log max reshape squeeze sum unsqueeze view",
     max_sides: 0,
 };
 
@@ -114,8 +115,12 @@ fn reports(
         let is_one_axis = body.axis_number(axis).is_some()
             || step.uses(body, "log_softmax max softmax")
             || body.kinds.of(axis).is_number();
+        let defaults_to_several = matches!(*body.op(axis), Op::Parameter(position) if body.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
         let offer = Offer::new(body, step.root, &step.chain, &code(&step, axis)?)
-            .require(is_one_axis.then_some(true), format!("`{axis}` is a single axis"))
+            .require(
+                defaults_to_several.then_some(false).or(is_one_axis.then_some(true)),
+                format!("`{axis}` is a single axis"),
+            )
             .dtypes(&Verdict::uniform(body, step.root, &step.chain, &[step.x], &[], Autocast::Agrees));
         // Code that has a fused operator already takes its steps apart for a reason.
         (offer.change.is_ok() || !step.uses(body, "log_softmax logsumexp softmax"))

@@ -109,7 +109,7 @@ rule! {
     }
 }
 
-/// Whether `index` is a tensor of integers; `None` if only its name says so.
+/// Whether `index` is a tensor of integers; `None` if only its name, or the operator that ran, suggests so.
 fn holds_indices(body: &Body<'_>, index: ValueId, user: ValueId) -> Option<bool> {
     let is_named_so = body.flow.bindings.iter().any(|binding| {
         binding.value == index && ["idx", "index", "indices"].iter().any(|word| binding.name.contains(word))
@@ -119,7 +119,12 @@ fn holds_indices(body: &Body<'_>, index: ValueId, user: ValueId) -> Option<bool>
             && body.seen_operators(user).iter().any(|name| name.starts_with("aten::index"));
     match body.holds(index, Element::Integer) {
         _ if !is_tensor || is_mask(body, index) != Some(false) || body.rank(index) == Some(0) => Some(false),
-        None => (!is_named_so || !matches!(body.op(index), Op::Parameter(_))).then_some(false),
+        None => {
+            // A list as an index is first made into a tensor.
+            let is_seen =
+                body.seen_operators(user).iter().filter(|name| *name != "aten::slice").eq(["aten::index"]);
+            (!is_named_so && !is_seen || !matches!(body.op(index), Op::Parameter(_))).then_some(false)
+        }
         known => known,
     }
 }

@@ -154,6 +154,10 @@ fn filled_by_mask(body: &Body<'_>) -> Vec<Report> {
             Report::new("Assignment through a mask", &[place])
                 .at(statement)
                 .note("`masked_fill_` does it on the vector cores.")
+                .low_gain(
+                    (body.seen_operators(place) == ["aten::masked_fill_"])
+                        .then_some("this torch ran it as `masked_fill_` already"),
+                )
                 .offer(offer)
         })
     };

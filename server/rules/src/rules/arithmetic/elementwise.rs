@@ -150,8 +150,12 @@ fn addcmul(body: &Body<'_>) -> Vec<Report> {
         let (b, c) = (unscaled(b), if operator == Mul { unscaled(c) } else { c });
         chain.push(product);
         // As a sum of two products, a rotary embedding can still be fused for Ascend.
-        let mut factors = body.commuted(a, Mul).into_iter().map(|(factor, _)| factor).chain([b, c]);
-        let is_rotary = factors.any(|factor| rotation(body, body.uncast(factor)).is_some());
+        let mut steps = body
+            .ancestry(root)
+            .into_iter()
+            .filter(|&id| body.flow.value(id).statement == body.flow.value(root).statement)
+            .chain([b, c]);
+        let is_rotary = steps.any(|id| rotation(body, body.uncast(id)).is_some());
         if is_rotary
             || !body.is_own(product)
             || ![a, b, c]

@@ -5,6 +5,7 @@ use hotfuse_python::syntax::BinaryOperator::Add;
 use crate::body::Body;
 use crate::dtypes::{Autocast, Verdict};
 use crate::patterns::norm::{may_be_bias, weight_fits};
+use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
 use crate::registry::rule;
@@ -120,7 +121,15 @@ fn linear(body: &Body<'_>) -> Vec<Report> {
             .and_then(|weight| reading(weight, "", &[&sum.chain[..], &[sum.right]].concat()));
         direct.into_iter().chain(is_linear.then(|| reading(sum.right, ".T", &sum.chain)).flatten())
     };
-    Report::best_readings(body, sums(body).flat_map(readings).collect())
+    // `F.linear` takes `None` for a bias.
+    let with_optional_bias = |sum: Sum| {
+        let is_choice = |&id: &ValueId| matches!(*body.op(id), Op::Select { test, then, otherwise } if optional_operand(body, test, then, otherwise) == Some(sum.addend));
+        match body.users(sum.root).iter().copied().filter(|&id| body.is_own(id)).find(is_choice) {
+            Some(root) => Sum { root, chain: [&sum.chain[..], &[root]].concat(), ..sum },
+            None => sum,
+        }
+    };
+    Report::best_readings(body, sums(body).map(with_optional_bias).flat_map(readings).collect())
 }
 
 fn addmm(body: &Body<'_>) -> Vec<Report> {

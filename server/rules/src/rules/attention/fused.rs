@@ -1,3 +1,4 @@
+use hotfuse_profile::Tensor;
 use hotfuse_python::flow::{Op, ValueId};
 
 use super::pattern::{self, Attention};
@@ -42,7 +43,8 @@ rule! {
     /// - With dropout the fix is unsafe: the random stream changes.
     /// - With a finite fill, no row is hidden whole. Such a row gave the mean of the values, and now gives
     ///   zeros. A visible `tril` or `triu` proves that.
-    /// - An added mask is a floating tensor of the query's dtype.
+    /// - An added mask is a floating tensor of the query's dtype, and hides no row whole. The fused backward
+    ///   gives such a row other gradients.
     ///
     /// A causal mask is passed as a mask, because `is_causal` is wrong with a key cache.
     ATTENTION { id: "unfused-attention", aliases: &["sdpa", "npu-fusion-attention"], check: check }
@@ -94,13 +96,19 @@ fn portable_offer(body: &Body<'_>, attention: &Attention) -> Offer {
         offer = match *step {
             Step::Bias(bias) => offer
                 .require(body.holds(bias, Element::Float), format!("`{bias}` is a floating tensor"))
+                // Such a row keeps its result, and a fused backward rounds its gradients away.
+                .require(
+                    keeps_every_row(body, attention, Mask { value: bias, hides: true })
+                        .filter(|&keeps| keeps),
+                    "no row is hidden whole",
+                )
                 .refuse_if(
                     body.has_rank(bias, 2..) == Some(false),
                     format!("`{bias}` has fewer than two dimensions"),
                 ),
             Step::Hide(mask, is_infinite) => offer
                 .require(
-                    (is_infinite || is_only_causal(body, attention, mask)).then_some(true),
+                    if is_infinite { Some(true) } else { keeps_every_row(body, attention, mask) },
                     "no row is hidden whole",
                 )
                 .refuse_if(
@@ -144,13 +152,14 @@ fn npu_offer(body: &Body<'_>, attention: &Attention) -> Option<Offer> {
         .assume("the key and the value have one shape")
         .not_for_float64(body, heads.id)
         .since_a2(body);
-    let Some((mask, _)) = mask else { return Some(offer) };
+    let Some((&mask, _)) = mask else { return Some(offer) };
     let has_all_rows =
         body.seen_to(mask.value, |mask| matches!(mask.shape[..], [rows, _] | [_, _, rows, _] if rows > 1));
     Some(
-        offer
-            .require(has_all_rows, "the mask has 2 or 4 dimensions, and a row for each query")
-            .assume("no row is hidden whole"),
+        offer.require(has_all_rows, "the mask has 2 or 4 dimensions, and a row for each query").require(
+            keeps_every_row(body, attention, mask).filter(|&keeps| !keeps),
+            "no row is hidden whole",
+        ),
     )
 }
 
@@ -171,6 +180,17 @@ fn checked_offer(body: &Body<'_>, attention: &Attention, call: &str) -> Offer {
     } else {
         verdict
     });
+    let has_vector = [query, key, value].iter().any(|operand| body.has_rank(operand.id, 2..) == Some(false));
+    offer = offer
+        .refuse_if(has_vector, "one of its inputs has a single dimension")
+        .refuse_if(has_larger_mask(body, attention), "the mask is larger than the scores")
+        .refuse_if(
+            body.module.mentions("create_graph").next().is_some(),
+            "this file uses `create_graph`, and fused attention has no second derivative",
+        );
+    if let Some((layer, _)) = attention.dropout.and_then(|(call, _)| pattern::unseen_dropout(body, call)) {
+        offer = offer.assume(format!("`{layer}` is an `nn.Dropout`"));
+    }
     if let Some(rank) = attention.rank {
         offer = offer.assume(format!("`{}` has {rank} dimensions", key.id));
     }
@@ -206,18 +226,22 @@ fn dropout_code(
     inactive: &str,
 ) -> Option<String> {
     let (call, test) = attention.dropout?;
-    let (p, training) = (body.argument(call, "p"), body.argument(call, "training"));
-    if p.is_some_and(|p| body.is_number(p, 0.0))
-        || training.is_some_and(|training| *body.op(training) == Op::Bool(false))
-    {
-        return None;
-    }
-    let code = active(p.map_or("0.5".to_owned(), |p| p.to_string()));
-    let tests: Vec<_> = test
-        .into_iter()
-        .chain(training.filter(|&training| *body.op(training) != Op::Bool(true)))
-        .map(|test| test.to_string())
-        .collect();
+    let (p, training) = match pattern::unseen_dropout(body, call) {
+        Some((layer, _)) => (format!("{layer}.p"), Some(format!("{layer}.training"))),
+        None => {
+            let (p, training) = (body.argument(call, "p"), body.argument(call, "training"));
+            let is = |flag: &ValueId, truth| *body.op(*flag) == Op::Bool(truth);
+            if p.is_some_and(|p| body.is_number(p, 0.0)) || training.is_some_and(|flag| is(&flag, false)) {
+                return None;
+            }
+            (
+                p.map_or("0.5".to_owned(), |p| p.to_string()),
+                training.filter(|flag| !is(flag, true)).map(|flag| flag.to_string()),
+            )
+        }
+    };
+    let (code, tests): (_, Vec<_>) =
+        (active(p), test.map(|test| test.to_string()).into_iter().chain(training).collect());
     Some(if tests.is_empty() { code } else { format!("{code} if {} else {inactive}", tests.join(" and ")) })
 }
 
@@ -289,9 +313,26 @@ fn mask_code(body: &Body<'_>, attention: &Attention) -> Result<Option<String>, R
     })
 }
 
-fn is_only_causal(body: &Body<'_>, attention: &Attention, mask: Mask) -> bool {
+/// Whether every query keeps a key. Only a mask that stands alone can show that.
+fn keeps_every_row(body: &Body<'_>, attention: &Attention, mask: Mask) -> Option<bool> {
     let masks = attention.scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_)));
-    masks.count() == 1 && mask.keeps_first_column(body)
+    mask.keeps_first_column(body).filter(|&keeps| !keeps || masks.count() == 1)
+}
+
+/// Whether the profile shows a mask with more elements than the scores, which the call does not take.
+fn has_larger_mask(body: &Body<'_>, attention: &Attention) -> bool {
+    let is_larger = |(scores, mask): (Tensor, Tensor)| {
+        mask.shape.len() > scores.shape.len()
+            || mask.shape.iter().rev().zip(scores.shape.iter().rev()).any(|(mask, scores)| mask > scores)
+    };
+    let is_mask_first = |id| {
+        matches!(*body.op(id), Op::Binary(_, left, _) if left != attention.scores.input && !attention.scores.chain.contains(&left))
+            || body.input_of(id, "where").is_some()
+    };
+    let pairs = |&id: &ValueId| {
+        body.seen_pairs(id).into_iter().map(move |(a, b)| if is_mask_first(id) { (b, a) } else { (a, b) })
+    };
+    attention.scores.chain.iter().flat_map(pairs).any(is_larger)
 }
 
 /// The softmax and the chain of each attention in the function.

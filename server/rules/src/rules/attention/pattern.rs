@@ -67,15 +67,15 @@ fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
         chain.push(softmax);
         softmax = match *body.op(softmax) {
             Op::Cast(input, _) => input,
-            Op::Torch("dropout", ref arguments) if dropout.is_none() => {
-                dropout = Some((softmax, test));
-                arguments[0]?
-            }
             Op::Select { test: condition, then, otherwise }
-                if body.input_of(then, "dropout").unwrap_or(body.uncast(then)) == otherwise =>
+                if dropped(body, then).unwrap_or(body.uncast(then)) == otherwise =>
             {
-                test = body.input_of(then, "dropout").map(|_| condition);
+                test = dropped(body, then).map(|_| condition);
                 then
+            }
+            _ if dropout.is_none() => {
+                dropout = Some((softmax, test));
+                dropped(body, softmax)?
             }
             _ => return None,
         };
@@ -115,6 +115,30 @@ fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
         rank,
         chain,
     })
+}
+
+fn dropped(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
+    body.input_of(id, "dropout").or_else(|| unseen_dropout(body, id).map(|(_, input)| input))
+}
+
+/// The callee and the input of what is a dropout by its name, where its making is out of sight.
+pub(super) fn unseen_dropout(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let Op::Call { callee, arguments } = body.op(id) else { return None };
+    let &[(None, input)] = &arguments[..] else { return None };
+    let name = match body.op(*callee) {
+        Op::Parameter(position) => &body.function().parameters[*position].name,
+        Op::Attribute(_, name)
+            if body
+                .flow
+                .definition(body.module, *callee)
+                .is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
+        {
+            name
+        }
+        _ => return None,
+    };
+    let is_plain = body.seen_operators(id).iter().all(|operator| operator == "aten::dropout");
+    (is_plain && (name.contains("dropout") || name.ends_with("drop"))).then_some((*callee, input))
 }
 
 fn without_transposition(body: &Body<'_>, mut attention: Attention) -> Option<Attention> {

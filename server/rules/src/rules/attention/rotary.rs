@@ -136,7 +136,8 @@ fn offer(body: &Body<'_>, rotary: &Rotary) -> Offer {
 fn shape_condition(body: &Body<'_>, Rotary { x, rotation, .. }: &Rotary) -> String {
     let width =
         if body.platform.chip == Chip::First { "of 128".to_owned() } else { format!("below {MAX_WIDTH}") };
-    let spread = if rotation.is_interleaved { "one batch and one head" } else { "one head or all" };
+    let spread =
+        if rotation.is_interleaved { "one batch and one head" } else { "one head or as many as it has" };
     format!("`{x}` has 4 dimensions and a width {width}, and the tables have 4 too, with {spread}")
 }
 

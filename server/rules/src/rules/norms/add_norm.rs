@@ -100,14 +100,27 @@ fn rms_norms(body: &Body<'_>) -> Vec<Report> {
             body.argument(root, "eps")?.to_string(),
         ))
     };
-    let written = norm::readings_with_helpers(body, false)
-        .into_iter()
-        .filter(|norm| norm.weight.is_some_and(|weight| norm::weight_source(body, weight) == weight));
+    // What an earlier fix made of a norm that was written out.
+    let fused = |root| {
+        let Op::Index(call, first) = body.op(root) else { return None };
+        let x = body.flow.passed(*call, "self", Some(0)).filter(|_| {
+            body.flow.callee_path(*call) == Some("torch_npu.npu_rms_norm") && body.is_number(first[0], 0.0)
+        })?;
+        let eps =
+            body.flow.passed(*call, "epsilon", Some(2)).map_or("1e-6".to_owned(), |eps| eps.to_string());
+        Some(fusion(root, x, vec![*call, root], body.flow.passed(*call, "gamma", Some(1))?, eps))
+    };
+    let written = norm::readings_with_helpers(body, false).into_iter().filter(|norm| {
+        !norm.has_optional && norm.weight.is_some_and(|weight| norm::weight_source(body, weight) == weight)
+    });
     let written = written.filter_map(|norm| {
         Some(fusion(norm.root, norm.x, norm.chain.clone(), norm.weight?, norm.eps_code()))
     });
-    let fusions =
-        body.own_values().filter_map(called).chain(written).filter(|fusion| is_inference(fusion.root));
+    let fusions = body
+        .own_values()
+        .filter_map(|root| called(root).or_else(|| fused(root)))
+        .chain(written)
+        .filter(|fusion| is_inference(fusion.root));
     Report::best_readings(body, fusions.filter_map(|fusion| report(body, &fusion)).collect())
 }
 
@@ -119,11 +132,16 @@ fn report(body: &Body<'_>, fusion: &Fusion) -> Option<Report> {
     if !body.is_own(sum) || !are_alike.unwrap_or_else(|| looks_residual(body, a, b)) {
         return None;
     }
+    if norm::weight_fits(body, weight, None) == Some(false) && name == "rms_norm" {
+        return None;
+    }
     let chain = [&[sum], &fusion.chain[..]].concat();
     let call = format!("torch_npu.npu_add_{name}({a}, {b}, {}", fusion.arguments);
     let range = body.flow.expression_of(root)?;
     let mut offer = Offer::at(body, root, range, &chain, &format!("{call})[0]"));
-    if offer.change.is_err() && fusion.chain.iter().all(|&id| id == root || body.is_from_helper(id)) {
+    if offer.change.is_err()
+        && fusion.chain.iter().all(|&id| range.contains(body.range(id)) || body.is_from_helper(id))
+    {
         offer.change = with_the_sum(body, fusion, &call);
     }
     // A norm that is apart from the sum is no chain with it.

@@ -37,7 +37,7 @@ fn check(body: &Body<'_>) -> Vec<Report> {
 fn offer(body: &Body<'_>, norm: &Norm) -> Offer {
     let (x, eps) = (norm.x, norm.eps_code());
     // A chain that works in float32 promotes its parameters; the call needs that spelled out.
-    let is_widened = |parameter| body.is_widened(x) && !body.is_widened(parameter);
+    let is_widened = |parameter| body.is_widened(x) && !body.is_widened(parameter) && !norm.has_optional;
     let code = |parameter| {
         if is_widened(parameter) { format!("{parameter}.float()") } else { parameter.to_string() }
     };

@@ -45,7 +45,8 @@ fn report(body: &Body<'_>, step: &Step) -> Option<Report> {
     let is_clamped = eps.is_some() && divides_by(f64::max);
     let is_close = divides_by(|norm, eps| norm + eps)
         && eps.is_none_or(|eps| body.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
-    if !is_clamped && !is_close || !body.is_torch_chain(&step.chain) {
+    if !is_clamped && !is_close || eps.is_some_and(|eps| eps.is_optional) || !body.is_torch_chain(&step.chain)
+    {
         return None;
     }
     let rest = eps.map(|eps| format!(", eps={}", eps.id)).unwrap_or_default();

@@ -73,6 +73,7 @@ fn check(body: &Body<'_>) -> Vec<Report> {
         // A chain that works in float32 promotes its weight; the call needs that spelled out.
         let widened = Casts { widens_weight: true, restores_dtype: false };
         let may_widen = norm.weight.is_some()
+            && !norm.has_optional
             && matches!(body.op(norm.x), Op::Cast(..))
             && judge(body, norm, widened).coverage > Coverage::Float32;
         for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
@@ -117,7 +118,7 @@ fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
             format!("torch_npu.npu_rms_norm({x}, {}, epsilon={eps})[0]", weight.as_deref().unwrap_or("None"));
         Offer::new(body, norm.root, &norm.chain, &code)
             .refuse_if(
-                weight.is_none(),
+                weight.is_none() || norm.has_optional,
                 "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
             )
             .require(body.has_rank(x, 2..=8), format!("`{source}` has 2 to 8 dimensions"))
@@ -146,7 +147,8 @@ fn built_in(body: &Body<'_>, id: ValueId) -> Option<Report> {
     let weight = body.argument(id, "weight").filter(|&weight| *body.op(weight) != Op::None)?;
     let eps = body.argument(id, "eps").filter(|&eps| *body.op(eps) != Op::None);
     let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| eps.to_string());
-    let norm = Norm { root: id, x, eps, weight: Some(weight), bias: None, chain: vec![id] };
+    let norm =
+        Norm { root: id, x, eps, weight: Some(weight), bias: None, has_optional: false, chain: vec![id] };
     let is_float32 = body.seen_to(x, |x| x.dtype == DType::Float32).filter(|&is_float32| is_float32);
     let offer = Offer::new(
         body,

@@ -148,7 +148,11 @@ fn written_loss(body: &Body<'_>, root: ValueId) -> Option<Loss> {
         match body.input_of(squeezed, "gather sum").filter(|_| is_class_axis(squeezed))? {
             log_softmax if body.input_of(squeezed, "gather").is_some() => {
                 let column = body.argument(squeezed, "index").filter(|&column| is_class_axis(column))?;
-                (log_softmax, body.input_of(column, "unsqueeze")?, column)
+                let n_rows =
+                    |id| body.seen_tensors(id).first().and_then(|tensor| tensor.shape.first().copied());
+                let has_all_rows =
+                    n_rows(column).zip(n_rows(log_softmax)).is_none_or(|(picked, all)| picked == all);
+                (log_softmax, body.input_of(column, "unsqueeze").filter(|_| has_all_rows)?, column)
             }
             terms => {
                 let product = unsigned(terms);

@@ -1,0 +1,41 @@
+//! For each charge, the places in the checked files that led to it.
+
+use foldhash::HashMap;
+use hotfuse_python::TextRange;
+
+use crate::attribute::extent;
+use crate::contexts::{ContextId, Contexts, FunctionKey};
+use crate::files::SourceFile;
+
+#[derive(Debug, Default)]
+pub struct Trails {
+    of_charge: Vec<ContextId>,
+    /// The innermost place first.
+    places: HashMap<ContextId, Vec<(FunctionKey, TextRange)>>,
+}
+
+impl Trails {
+    pub(crate) fn new(
+        contexts: &Contexts<'_>,
+        files: &[SourceFile],
+        of_charge: impl Iterator<Item = ContextId>,
+    ) -> Self {
+        let mut trails = Self { of_charge: of_charge.collect(), ..Self::default() };
+        let place = |(key, origin): (FunctionKey, _)| (key, extent(&files[key.0].module, key.1, origin).0);
+        for &context in &trails.of_charge {
+            trails.places.entry(context).or_insert_with(|| contexts.places(context).map(place).collect());
+        }
+        trails
+    }
+
+    /// The file and the range that ran all these charges, in the innermost function that led to each.
+    pub fn locate(&self, charges: &[usize]) -> Option<(usize, TextRange)> {
+        let trail = |charge: &usize| &self.places[&self.of_charge[*charge]];
+        trail(charges.first()?).iter().find_map(|&(function, first)| {
+            let cover = |range: TextRange, charge| {
+                Some(range.cover(trail(charge).iter().find(|(other, _)| *other == function)?.1))
+            };
+            Some((function.0, charges.iter().try_fold(first, cover)?))
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Which of an export's files to read. Text, database and raw data describe the same kernels, so one will do.
+
+use std::path::{Path, PathBuf};
+
+use super::info::{self, Info, starting_with};
+use super::{database, text};
+use crate::error::{Cause, Error};
+use crate::model::Profile;
+use crate::monitor::Monitor;
+use crate::trace::Trace;
+
+const OUTPUT_FOLDERS: [&str; 3] = ["ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output", "summary"];
+const TABLE: &str = "kernel_details.csv";
+const TRACE: &str = "trace_view.json";
+const OPERATORS: &str = "operator_details.csv";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Export {
+    /// The slices of the kernel table.
+    pub(crate) tables: Vec<PathBuf>,
+    pub(crate) trace: Option<PathBuf>,
+    pub(crate) operators: Option<PathBuf>,
+    pub(crate) database: Option<PathBuf>,
+    pub(crate) info: Info,
+    /// The folder of the files, and that of the whole run. `None` for a file that is read alone.
+    folders: Option<(PathBuf, PathBuf)>,
+}
+
+/// Whether a file of this name is read as part of its folder.
+pub(crate) fn is_export_file(name: &str) -> bool {
+    matches!(name.trim_end_matches(".gz").trim_end_matches(".zst"), TABLE | TRACE | OPERATORS)
+        || name.starts_with("msprof_") && name.ends_with(".json")
+}
+
+impl Export {
+    /// What `folder` itself holds.
+    pub(crate) fn in_folder(folder: &Path) -> Option<Self> {
+        let file = |name| {
+            ["", ".gz", ".zst"]
+                .iter()
+                .map(|suffix| folder.join(format!("{name}{suffix}")))
+                .find(|path| path.is_file())
+        };
+        let newest = |prefix, extension: &str| {
+            starting_with(folder, prefix).rfind(|path| path.extension() == Some(extension.as_ref()))
+        };
+        let mut export = Self {
+            tables: Vec::from_iter(file(TABLE)),
+            trace: file(TRACE),
+            operators: file(OPERATORS),
+            ..Self::default()
+        };
+        if export.tables.is_empty() {
+            export.tables = summaries(folder, None);
+        }
+        if export.tables.is_empty() {
+            export.database = newest("ascend_pytorch_profiler", "db").or_else(|| newest("msprof_", "db"));
+        }
+        export.trace = export.trace.or_else(|| newest("msprof_", "json"));
+        export.files().next()?;
+        Some(export.within(folder))
+    }
+
+    /// A table or a database that the user named, with the rest of its slices.
+    pub(crate) fn of_file(path: &Path, folder: &Path, is_database: bool) -> Self {
+        let is_slice = name(path).starts_with("op_summary_slice");
+        let tables = if is_slice { summaries(folder, Some(timestamp(path))) } else { vec![path.to_owned()] };
+        match is_database {
+            true => Self { database: Some(path.to_owned()), ..Self::default() }.within(folder),
+            false => Self { tables, ..Self::default() },
+        }
+    }
+
+    pub(crate) fn of_operators(path: &Path) -> Self {
+        Self { operators: Some(path.to_owned()), ..Self::default() }
+    }
+
+    fn within(self, folder: &Path) -> Self {
+        let outer =
+            folder.parent().filter(|run| OUTPUT_FOLDERS.contains(&name(folder)) && *run != Path::new(""));
+        let run = outer.unwrap_or(folder);
+        Self { info: Info::read(run), folders: Some((folder.to_owned(), run.to_owned())), ..self }
+    }
+
+    /// What to call it: the run's folder, or else its first file.
+    pub(crate) fn path(&self) -> &Path {
+        let run = self.folders.as_ref().filter(|(folder, run)| folder != run).map(|(_, run)| run.as_path());
+        run.or(self.files().next()).unwrap_or(Path::new(""))
+    }
+
+    /// Those that will be read.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let host = self.database.as_ref().or(self.trace.as_ref()).or(self.operators.as_ref());
+        self.tables.iter().chain(host).map(PathBuf::as_path)
+    }
+
+    pub(crate) fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {
+        let mut profile = match &self.database {
+            Some(path) => database::read(path, monitor).map_err(|cause| cause.at(path))?,
+            None => self.load_text(monitor)?,
+        };
+        profile.versions.torch_npu.clone_from(&self.info.torch_npu_version);
+        self.folders.iter().for_each(|(output, run)| info::add_signals(&mut profile.signals, output, run));
+        Ok(profile)
+    }
+
+    fn load_text(&self, monitor: &Monitor) -> Result<Profile, Error> {
+        let may_do_without =
+            |error: &Error| !self.tables.is_empty() && !matches!(error.cause, Cause::Cancelled);
+        let mut warnings = Vec::new();
+        if let Some(path) = &self.trace {
+            match Trace::read(path, monitor) {
+                Ok(trace) => return text::with_trace(trace, &self.tables, monitor),
+                Err(error) if may_do_without(&error) => {
+                    warnings.push(format!("{error}; only the tables were read"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let mut profile =
+            match self.operators.as_ref().map(|path| text::with_operators(path, &self.tables, monitor)) {
+                Some(Err(error)) if may_do_without(&error) => {
+                    warnings.push(format!("{error}; only the kernels were read"));
+                    text::with_trace(Trace::default(), &self.tables, monitor)?
+                }
+                Some(loaded) => loaded?,
+                None => text::with_trace(Trace::default(), &self.tables, monitor)?,
+            };
+        profile.warnings.extend(warnings);
+        Ok(profile)
+    }
+}
+
+/// The slices of msprof's table with this timestamp, or else with the latest. Exporting again leaves the old ones.
+fn summaries(folder: &Path, wanted: Option<&str>) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        starting_with(folder, "op_summary").filter(|path| name(path).ends_with(".csv")).collect();
+    let latest = paths.iter().map(|path| timestamp(path)).max_by_key(|stamp| (stamp.len(), *stamp));
+    let wanted = wanted.or(latest).map(str::to_owned);
+    paths.retain(|path| Some(timestamp(path)) == wanted.as_deref());
+    // `slice_10` comes after `slice_9`.
+    paths.sort_by_key(|path| name(path).len());
+    paths
+}
+
+/// Empty for a name without one.
+fn timestamp(path: &Path) -> &str {
+    const MIN_DIGITS: usize = 8;
+    name(path)
+        .trim_end_matches(".csv")
+        .rsplit('_')
+        .next()
+        .filter(|last| last.len() >= MIN_DIGITS && last.bytes().all(|byte| byte.is_ascii_digit()))
+        .unwrap_or_default()
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}

@@ -1,0 +1,257 @@
+//! What Ascend records of a kernel beside its time: its core, its tensors and its hardware counters.
+
+use crate::symbols::{Symbol, Symbols};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Details {
+    pub core: Option<Core>,
+    /// Whether it was built for any shape, as against this one.
+    pub is_dynamic: Option<bool>,
+    /// How many cores it ran on.
+    pub block_dim: Option<u32>,
+    /// Likewise for the second kind of core, in a mixed kernel.
+    pub mix_block_dim: Option<u32>,
+    pub inputs: Tensors,
+    pub outputs: Tensors,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Core {
+    Cube,
+    Vector,
+    /// Both, led by the cube.
+    MixedCube,
+    MixedVector,
+    AiCpu,
+    Other,
+}
+
+impl Core {
+    /// `None` where it was not recorded.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "" | "N/A" => return None,
+            "AI_CORE" => Self::Cube,
+            "AI_VECTOR_CORE" => Self::Vector,
+            "MIX_AIC" => Self::MixedCube,
+            "MIX_AIV" => Self::MixedVector,
+            "AI_CPU" => Self::AiCpu,
+            _ => Self::Other,
+        })
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cube => "cube",
+            Self::Vector => "vector",
+            Self::MixedCube => "cube and vector",
+            Self::MixedVector => "vector and cube",
+            Self::AiCpu => "AI CPU",
+            Self::Other => "other",
+        }
+    }
+}
+
+/// A kernel's inputs or outputs, as written. Equal lists are equal here, so they can be grouped by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tensors {
+    shapes: Symbol,
+    dtypes: Symbol,
+    formats: Symbol,
+}
+
+/// A tensor as the device stores it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StoredTensor {
+    pub shape: Vec<i64>,
+    /// In ATC's spelling: `float`, `bfloat16`. Empty for an optional input that was left out.
+    pub dtype: String,
+    pub format: String,
+}
+
+impl Tensors {
+    pub(crate) fn new([shapes, dtypes, formats]: [&str; 3], symbols: &mut Symbols) -> Self {
+        let mut intern = |text: &str| {
+            symbols
+                .intern(Some(text.trim_matches(['"', ' '])).filter(|text| *text != "N/A").unwrap_or_default())
+        };
+        Self { shapes: intern(shapes), dtypes: intern(dtypes), formats: intern(formats) }
+    }
+
+    pub fn are_recorded(self) -> bool {
+        self != Self::default()
+    }
+
+    pub(crate) fn parse(self, symbols: &Symbols) -> Vec<StoredTensor> {
+        let [shapes, dtypes, formats] = [self.shapes, self.dtypes, self.formats]
+            .map(|list| symbols.text(list).split(';').collect::<Vec<_>>());
+        let tensor = |index: usize| {
+            let item = |list: &[&str]| list.get(index).map_or("", |item| item.trim()).to_owned();
+            let shape = item(&shapes).split(',').filter_map(|size| size.trim().parse().ok()).collect();
+            StoredTensor::new(shape, &item(&dtypes), &item(&formats))
+        };
+        (0..shapes.len().max(dtypes.len())).filter(|_| self.are_recorded()).map(tensor).collect()
+    }
+}
+
+impl StoredTensor {
+    pub(crate) fn new(shape: Vec<i64>, dtype: &str, format: &str) -> Self {
+        let dtype = dtype.to_lowercase();
+        let dtype = match dtype.trim_start_matches("dt_") {
+            "bf16" => "bfloat16",
+            "fp16" | "half" => "float16",
+            "float32" | "fp32" => "float",
+            "float64" => "double",
+            "undefined" => "",
+            other => other,
+        };
+        Self {
+            shape,
+            dtype: dtype.to_owned(),
+            format: format.to_uppercase().trim_start_matches("FORMAT_").to_owned(),
+        }
+    }
+
+    pub fn n_elements(&self) -> f64 {
+        self.shape.iter().map(|&size| size as f64).product()
+    }
+}
+
+/// `bfloat16[4096, 1024]`.
+impl std::fmt::Display for StoredTensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// A ratio is the share of a core's cycles in which one of its pipes worked. A time is in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    Mac,
+    CubeMte1,
+    CubeMte2,
+    Fixpipe,
+    CubeScalar,
+    Vec,
+    VectorMte2,
+    Mte3,
+    VectorScalar,
+    CubeTime,
+    CubeMte2Time,
+    FixpipeTime,
+    VectorTime,
+    VectorMte2Time,
+    Mte3Time,
+}
+
+impl Counter {
+    pub const RATIOS: [Self; 9] = [
+        Self::Mac,
+        Self::CubeMte1,
+        Self::CubeMte2,
+        Self::Fixpipe,
+        Self::CubeScalar,
+        Self::Vec,
+        Self::VectorMte2,
+        Self::Mte3,
+        Self::VectorScalar,
+    ];
+
+    /// Those that a column holds. Chips with one kind of core write no prefix.
+    pub(crate) fn in_column(name: &str) -> &'static [Self] {
+        match name.to_lowercase().trim_end_matches("(us)") {
+            "aic_mac_ratio" | "mac_ratio" => &[Self::Mac],
+            "aic_mte1_ratio" | "mte1_ratio" => &[Self::CubeMte1],
+            "aic_mte2_ratio" => &[Self::CubeMte2],
+            "aiv_mte2_ratio" => &[Self::VectorMte2],
+            "mte2_ratio" => &[Self::CubeMte2, Self::VectorMte2],
+            "aic_fixpipe_ratio" => &[Self::Fixpipe],
+            "aic_scalar_ratio" | "scalar_ratio" => &[Self::CubeScalar],
+            "aiv_scalar_ratio" => &[Self::VectorScalar],
+            "aiv_vec_ratio" | "vec_ratio" => &[Self::Vec],
+            "aiv_mte3_ratio" | "mte3_ratio" => &[Self::Mte3],
+            "aicore_time" | "aic_total_time" | "total_time" => &[Self::CubeTime],
+            "aiv_time" | "aiv_total_time" => &[Self::VectorTime],
+            "aic_mte2_time" | "mte2_time" => &[Self::CubeMte2Time],
+            "aiv_mte2_time" => &[Self::VectorMte2Time],
+            "aic_fixpipe_time" => &[Self::FixpipeTime],
+            "aiv_mte3_time" | "mte3_time" => &[Self::Mte3Time],
+            _ => &[],
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Mac => "MAC",
+            Self::CubeMte1 => "cube MTE1",
+            Self::CubeMte2 | Self::CubeMte2Time => "cube MTE2",
+            Self::Fixpipe | Self::FixpipeTime => "fixpipe",
+            Self::CubeScalar => "cube scalar",
+            Self::Vec => "vec",
+            Self::VectorMte2 | Self::VectorMte2Time => "vector MTE2",
+            Self::Mte3 | Self::Mte3Time => "MTE3",
+            Self::VectorScalar => "vector scalar",
+            Self::CubeTime => "cube",
+            Self::VectorTime => "vector",
+        }
+    }
+}
+
+const N_COUNTERS: usize = Counter::Mte3Time as usize + 1;
+
+/// NaN stands for one that was not recorded, which keeps a million kernels small.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters([f32; N_COUNTERS]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self([f32::NAN; N_COUNTERS])
+    }
+}
+
+impl Counters {
+    /// To six decimals, so that a recorded 0.95 is not below 0.95.
+    pub fn get(&self, counter: Counter) -> Option<f64> {
+        Some(rounded(self.0[counter as usize].into())).filter(|value| value.is_finite())
+    }
+
+    pub(crate) fn set(&mut self, counter: Counter, value: f64) {
+        self.0[counter as usize] = value as f32;
+    }
+}
+
+/// The means of many kernels' counters, each over those that recorded it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MeanCounters([(f64, u32); N_COUNTERS]);
+
+impl MeanCounters {
+    pub fn add(&mut self, counters: &Counters) {
+        for (sum, &value) in self.0.iter_mut().zip(&counters.0).filter(|(_, value)| value.is_finite()) {
+            *sum = (sum.0 + f64::from(value), sum.1 + 1);
+        }
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, other)| *sum = (sum.0 + other.0, sum.1 + other.1));
+    }
+
+    pub fn get(&self, counter: Counter) -> Option<f64> {
+        let (sum, count) = self.0[counter as usize];
+        (count > 0).then(|| rounded(sum / f64::from(count)))
+    }
+
+    /// `MAC 61%, cube MTE2 88%`, for the pipes that worked.
+    pub fn describe(&self) -> String {
+        let ratio = |counter: Counter| {
+            self.get(counter)
+                .filter(|&ratio| ratio >= 0.005)
+                .map(|ratio| format!("{} {:.0}%", counter.label(), ratio * 100.0))
+        };
+        Counter::RATIOS.into_iter().filter_map(ratio).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1e6).round() / 1e6
+}

@@ -1,0 +1,117 @@
+//! What a profile holds beside operators and kernels, for diagnosis.
+
+use crate::symbols::Symbol;
+use crate::time::Nanos;
+
+#[derive(Debug, Default)]
+pub struct Signals {
+    /// In time order.
+    pub events: Vec<HostEvent>,
+    /// The AI cores' frequency in MHz, each from its time on. In time order.
+    pub frequencies: Vec<(Nanos, f64)>,
+    /// The pieces of collectives that left the chip by SDMA; `None` if pieces were not recorded.
+    pub transfers: Option<Vec<Transfer>>,
+    /// `None` without the profiler's summary of communication.
+    pub collectives: Option<Vec<Collective>>,
+    /// The variables that the profiler saved; one that was unset is empty.
+    pub environment: Option<Vec<(String, String)>>,
+    /// How many cube cores the chip has, and how many vector cores if those are apart.
+    pub n_cores: Option<(u32, Option<u32>)>,
+    /// `Ascend910B`.
+    pub chip: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HostEvent {
+    pub kind: HostEventKind,
+    pub name: Symbol,
+    pub thread: u32,
+    pub start: Nanos,
+    pub duration: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HostEventKind {
+    /// An operator that goes through the compiler, or through its cache.
+    Compile,
+    Launch,
+    StreamSync,
+    Allocate,
+    Free,
+    /// Any other call into the device's runtime.
+    Runtime,
+    GarbageCollection,
+    /// The wait for one batch.
+    Batch {
+        has_workers: bool,
+    },
+    SyncBatchNorm,
+    OptimizerStep,
+}
+
+impl HostEventKind {
+    /// For an event of CANN's: `AscendCL@aclrtFree`, `Node@launch`.
+    pub(crate) fn of_runtime_call(name: &[u8]) -> Option<Self> {
+        Some(match name.strip_prefix(b"AscendCL@") {
+            None => (name == b"Node@launch").then_some(Self::Launch)?,
+            Some(call) if call.starts_with(b"aclopCompileAndExecute") => Self::Compile,
+            Some(call) if call.starts_with(b"aclrtSynchronizeStream") => Self::StreamSync,
+            Some(b"aclMallocMemInner" | b"aclrtMalloc" | b"aclrtMallocAlign32") => Self::Allocate,
+            Some(b"aclrtFree" | b"aclrtFreePhysical") => Self::Free,
+            Some(_) => Self::Runtime,
+        })
+    }
+
+    /// For a range or a function that the framework recorded.
+    pub(crate) fn of_range(name: &str) -> Option<Self> {
+        let lower = name.to_lowercase();
+        if lower.contains("dataloader") {
+            return Some(Self::Batch { has_workers: !lower.contains("singleprocess") });
+        }
+        let is_step = name.starts_with("Optimizer.step#").then_some(Self::OptimizerStep);
+        is_step.or((name == "SyncBatchNorm").then_some(Self::SyncBatchNorm))
+    }
+
+    pub fn is_runtime_call(self) -> bool {
+        matches!(self, Self::Compile | Self::StreamSync | Self::Allocate | Self::Free | Self::Runtime)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub start: Nanos,
+    pub duration: Nanos,
+    pub n_bytes: u64,
+}
+
+/// One communication operator.
+#[derive(Clone, Debug)]
+pub struct Collective {
+    /// The same on every rank that took part.
+    pub name: String,
+    pub start: Nanos,
+    pub elapsed: Nanos,
+    /// Within a server.
+    pub sdma: Option<Traffic>,
+    /// Between servers.
+    pub rdma: Option<Traffic>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub megabytes: f64,
+    pub time: Nanos,
+}
+
+impl Traffic {
+    /// `None` if nothing was sent.
+    pub(crate) fn new(megabytes: f64, milliseconds: f64) -> Option<Self> {
+        (megabytes > 0.0 && milliseconds > 0.0)
+            .then_some(Self { megabytes, time: Nanos((milliseconds * 1e6).round() as i64) })
+    }
+
+    /// In GB/s.
+    pub fn bandwidth(self) -> f64 {
+        self.megabytes / (self.time.as_micros() / 1000.0)
+    }
+}

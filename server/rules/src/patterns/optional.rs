@@ -1,0 +1,22 @@
+//! A weight or a bias that is applied only if there is one.
+
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::BinaryOperator::{Add, Mul};
+use hotfuse_python::syntax::Comparison;
+
+use crate::body::Body;
+
+/// `b`, if the arms of a choice are `y + b` or `y * b`, and `y`, and its test is `b is not None`.
+pub(crate) fn optional_operand(
+    body: &Body<'_>,
+    test: ValueId,
+    then: ValueId,
+    otherwise: ValueId,
+) -> Option<ValueId> {
+    let Op::Compare(Comparison::IsNot, tested, none) = *body.op(test) else { return None };
+    let mut operands =
+        [Add, Mul].into_iter().flat_map(|operator| body.commuted(body.computed(then), operator));
+    let (_, operand) =
+        operands.find(|&(before, operand)| before == otherwise && body.flow.same(operand, tested))?;
+    (*body.op(none) == Op::None).then_some(operand)
+}
