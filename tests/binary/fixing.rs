@@ -36,7 +36,7 @@ fn the_server_notices_when_such_a_helper_is_saved() {
     client.open("net/model.py", MODEL);
     let range = client.diagnostic_saying("npu_rotary_mul")["range"].take();
     project.write("net/layers/rope.py", HELPER.replace("(-b, a)", "(b, a)"));
-    assert_eq!(client.actions("net/model.py", &range, Value::Null), [Value::Null; 0]);
+    assert_eq!(client.actions("net/model.py", &range, json!(["quickfix"])), [Value::Null; 0]);
     client.notify("textDocument/didSave", json!({ "textDocument": client.document("net/layers/rope.py") }));
     client.published(|params| list(&params["diagnostics"]).is_empty());
 }

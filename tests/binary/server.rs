@@ -46,7 +46,7 @@ fn a_quick_fix_applies_and_its_diagnostic_goes() {
     client.change("model.py", 2, json!([{ "text": fixed }]));
     let left = client.published(|params| params["version"] == 2)["diagnostics"].take();
     assert!(list(&left).iter().all(|other| other["code"] != diagnostic["code"]));
-    assert_eq!(client.actions("model.py", &range((0, 0), (0, 0)), Value::Null), [Value::Null; 0]);
+    assert_eq!(client.actions("model.py", &range((1, 0), (1, 0)), Value::Null), [Value::Null; 0]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ They are not in this repository. Set HOTFUSE_PROFILES to a folder of them.
 """
 
 import ast
+import csv
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import ROOT, hotspots
+from support import ROOT, hotfuse, hotspots
 from test_neovim import fix_in_neovim
 
 PROFILES = Path(os.environ.get("HOTFUSE_PROFILES", "")).resolve()
@@ -82,3 +83,30 @@ def test_neovim_fixes_qwen2_for_ascend(tmp_path):
     seen = fix_in_neovim(source)
     assert "7.38 ms per step, 16.2% of compute time" in seen["message"] and seen["n_hints"] > 10
     assert "npu_rms_norm(hidden_states, self.weight, epsilon=self.variance_epsilon)[0]" in source.read_text()
+
+
+@pytest.mark.parametrize("level", [0, 1, 2])
+def test_the_database_and_the_text_export_blame_the_same_lines(level):
+    source = released_file("torchvision==0.16.0", "torchvision/models/alexnet.py")
+    reports = (hotspots(source, profile=PROFILES / f"ascend-{kind}-level{level}") for kind in ["text", "db"])
+    text, database = (
+        {(site["line"], site["column"], site["op"], site["kernels"]) for site in report["sites"]}
+        for report in reports
+    )
+    assert text == database and text
+
+
+def test_operator_details_stand_in_for_a_missing_trace(tmp_path):
+    source = released_file("torchvision==0.16.0", "torchvision/models/alexnet.py")
+    for name in ["kernel_details.csv", "operator_details.csv"]:
+        shutil.copy(next((PROFILES / "ascend-text-level1").rglob(name)), tmp_path)
+    sites = hotspots(source, profile=tmp_path)["sites"]
+    # Dropout's two masks, 5.52 µs in all, are made out of turn and stay unplaced.
+    assert totals(sites, "line", "forward_us") == {48: 1687.609, 49: 67.742, 51: 553.390}
+
+
+def test_no_time_is_counted_twice_in_the_llms_sequences(tmp_path):
+    table = hotfuse("sequences", tmp_path, "--profile", PROFILES / "ascend-llm-cann83")
+    rows = list(csv.DictReader(table.splitlines()))
+    assert {row["bound"] for row in rows} == {"host", "mte"}
+    assert sum(float(row["kernel_us"]) for row in rows) < 232_000, "all but communication take 231.3 ms"

@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::AddAssign;
 
-use hotfuse_profile::Nanos;
+use hotfuse_profile::{Nanos, Task, TaskKind};
 
 /// Totals over the profile. The cost proper is kernel time, or host time where there are no kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +23,20 @@ pub struct Cost {
 }
 
 impl Cost {
+    pub fn of_task(task: &Task, is_backward: bool) -> Self {
+        let only_if = |applies: bool| if applies { task.duration } else { Nanos::ZERO };
+        let is_kernel = task.kind.is_kernel();
+        Self {
+            forward: only_if(is_kernel && !is_backward),
+            backward: only_if(is_kernel && is_backward),
+            communication: only_if(task.kind == TaskKind::Communication),
+            copy: only_if(!is_kernel),
+            n_kernels: is_kernel.into(),
+            n_ai_cpu_kernels: (task.kind == TaskKind::AiCpu).into(),
+            ..Self::default()
+        }
+    }
+
     pub fn total(&self) -> Nanos {
         self.forward + self.backward
     }

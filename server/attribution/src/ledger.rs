@@ -1,7 +1,10 @@
 //! What each outermost operator cost, and which forward operator each backward one is owed to.
 
-use hotfuse_profile::{Argument, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, Task, TaskKind};
+use std::ops::Range;
 
+use hotfuse_profile::{Argument, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol};
+
+use crate::busy::BusyTimes;
 use crate::cost::{Cost, Scale};
 
 /// Every nanosecond of a profile, or of one step, in exactly one [`Charge`].
@@ -10,6 +13,8 @@ pub struct Ledger {
     pub scale: Scale,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<(usize, usize)>,
+    /// If one step was chosen, its time on the host and its time on the device.
+    windows: Option<[Range<Nanos>; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +60,7 @@ impl Ledger {
         let in_step = |time: Nanos| step.is_none_or(|step| profile.step_at(time) == Some(&step));
         let mut entries = entries(profile);
         let has_kernels = profile.has_kernels();
-        let busy = BusyTimes::new(&profile.tasks);
+        let busy = BusyTimes::new(profile.tasks.iter());
         for entry in &mut entries {
             let (span, cost) = (profile.span(entry.span), &mut entry.charge.cost);
             if !has_kernels {
@@ -80,14 +85,38 @@ impl Ledger {
                 charges.push(Charge::new(None, task.family));
                 charges.len() - 1
             });
-            charges[charge_idx].cost += task_cost(task, launcher.is_some_and(|at| entries[at].is_backward));
+            charges[charge_idx].cost +=
+                Cost::of_task(task, launcher.is_some_and(|at| entries[at].is_backward));
             if task.kind.is_kernel() {
                 kernels.push((task_idx, charge_idx));
             }
         }
         let whole = charges.iter().map(|charge| charge.cost).sum();
         let n_steps = if step.is_some() { 1 } else { profile.steps.len() };
-        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels }
+        let tasks = || kernels.iter().map(|&(task_idx, _)| &profile.tasks[task_idx]);
+        let on_device = || {
+            Some(
+                tasks().map(|task| task.start).min()?
+                    ..tasks().map(|task| task.start + task.duration).max()?,
+            )
+        };
+        let windows = step
+            .map(|step| [step.start..step.end.max(step.start + Nanos(1)), on_device().unwrap_or_default()]);
+        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels, windows }
+    }
+
+    /// Whether something that the host began at `time` belongs to the chosen steps.
+    pub fn covers(&self, time: Nanos) -> bool {
+        self.windows.as_ref().is_none_or(|[on_host, _]| on_host.contains(&time))
+    }
+
+    /// Likewise for the device, which runs behind.
+    pub fn covers_on_device(&self, time: Nanos) -> bool {
+        self.windows.as_ref().is_none_or(|[_, on_device]| on_device.contains(&time))
+    }
+
+    pub fn is_backward(&self, charge_idx: usize) -> bool {
+        self.charges[charge_idx].cost.backward > Nanos::ZERO
     }
 
     /// Each kernel's index among the profile's tasks, with the index of its charge.
@@ -125,20 +154,6 @@ impl Ledger {
 impl Charge {
     fn new(owner: Option<SpanId>, op: Symbol) -> Self {
         Self { owner, op, label: None, call: None, has_mask: false, recomputed: None, cost: Cost::default() }
-    }
-}
-
-fn task_cost(task: &Task, is_backward: bool) -> Cost {
-    let only_if = |applies: bool| if applies { task.duration } else { Nanos::ZERO };
-    let is_kernel = task.kind.is_kernel();
-    Cost {
-        forward: only_if(is_kernel && !is_backward),
-        backward: only_if(is_kernel && is_backward),
-        communication: only_if(task.kind == TaskKind::Communication),
-        copy: only_if(!is_kernel),
-        n_kernels: is_kernel.into(),
-        n_ai_cpu_kernels: (task.kind == TaskKind::AiCpu).into(),
-        ..Cost::default()
     }
 }
 
@@ -244,35 +259,4 @@ fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
     };
     profile.name(node).contains("Checkpoint")
         || profile.ancestors(id).take_while(|&outer| outer != node).any(in_checkpoint)
-}
-
-/// When the device was working: disjoint intervals, each with the busy time before it.
-struct BusyTimes(Vec<(Nanos, Nanos, Nanos)>);
-
-impl BusyTimes {
-    fn new(tasks: &[Task]) -> Self {
-        let mut intervals: Vec<_> =
-            tasks.iter().map(|task| (task.start, task.start + task.duration)).collect();
-        intervals.sort_unstable();
-        let mut merged: Vec<(Nanos, Nanos, Nanos)> = Vec::new();
-        for (start, end) in intervals {
-            match merged.last_mut() {
-                Some(last) if start <= last.1 => last.1 = last.1.max(end),
-                Some(&mut (last_start, last_end, before)) => {
-                    merged.push((start, end, before + last_end - last_start))
-                }
-                None => merged.push((start, end, Nanos::ZERO)),
-            }
-        }
-        Self(merged)
-    }
-
-    fn between(&self, start: Nanos, end: Nanos) -> Nanos {
-        self.before(end) - self.before(start)
-    }
-
-    fn before(&self, time: Nanos) -> Nanos {
-        let begun = &self.0[..self.0.partition_point(|interval| interval.0 <= time)];
-        begun.last().map_or(Nanos::ZERO, |&(start, end, before)| before + end.min(time) - start)
-    }
 }

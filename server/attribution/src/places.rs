@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_profile::{Argument, MeanCounters, Nanos};
+use hotfuse_profile::{Argument, MeanCounters, Nanos, short_kernel_name};
 use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
 
@@ -119,7 +119,7 @@ impl Site {
                 "{}× kernel, {}: {}{}",
                 scale.count_per_step(kernel.n_launches),
                 scale.per_step(kernel.time),
-                kernel.short_name(),
+                short_kernel_name(&kernel.name),
                 ratios.unwrap_or_default()
             )
         });
@@ -143,19 +143,6 @@ pub struct KernelCost {
     pub n_launches: u64,
     pub time: Nanos,
     pub counters: MeanCounters,
-}
-
-impl KernelCost {
-    /// C++ templates make names of a thousand characters.
-    fn short_name(&self) -> String {
-        const MAX_LENGTH: usize = 100;
-        let name = self
-            .name
-            .trim_start_matches("void ")
-            .replace("at::native::", "")
-            .replace("(anonymous namespace)::", "");
-        name.char_indices().nth(MAX_LENGTH).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
-    }
 }
 
 /// A checked function that a place called, directly or through unchecked code.

@@ -29,6 +29,7 @@ type Runs = (Cost, u64);
 #[derive(Clone, Copy, Debug)]
 struct Call {
     name_idx: usize,
+    charge_idx: usize,
     cost: Cost,
     /// That of the views and casts since the last call.
     lead_in: Cost,
@@ -52,7 +53,9 @@ impl Sequence {
         }
         let (mut names, mut calls, mut lead_in) = (Vec::new(), Vec::new(), Cost::default());
         let mut indices = HashMap::default();
-        for charge in ledger.charges.iter().filter(|charge| charge.call.is_some()) {
+        for (charge_idx, charge) in
+            ledger.charges.iter().enumerate().filter(|(_, charge)| charge.call.is_some())
+        {
             let name_idx = *indices.entry(charge.op).or_insert_with(|| {
                 let name = profile.text(charge.op).trim_start_matches("aten::").trim_end_matches('_');
                 (!Self::ignores(name)).then(|| {
@@ -62,7 +65,9 @@ impl Sequence {
             });
             let cost = costs[&charge.owner];
             match name_idx {
-                Some(name_idx) => calls.push(Call { name_idx, cost, lead_in: std::mem::take(&mut lead_in) }),
+                Some(name_idx) => {
+                    calls.push(Call { name_idx, charge_idx, cost, lead_in: std::mem::take(&mut lead_in) })
+                }
                 None => lead_in += cost,
             }
         }
@@ -80,26 +85,29 @@ impl Sequence {
 
     pub fn find(&self, chain: &[Slot]) -> Option<Runs> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        *answers.entry(chain.to_vec()).or_insert_with(|| self.count(chain))
+        *answers.entry(chain.to_vec()).or_insert_with(|| {
+            let runs = self.runs(chain);
+            (!runs.is_empty()).then(|| (runs.iter().map(|(cost, _)| *cost).sum(), runs.len() as u64))
+        })
     }
 
-    fn count(&self, chain: &[Slot]) -> Option<Runs> {
+    /// The cost of each run, and the index of its first charge.
+    pub fn runs(&self, chain: &[Slot]) -> Vec<(Cost, usize)> {
         let accepted = |slot: &Slot| {
             self.names.iter().map(|name| slot.names.split(' ').any(|listed| listed == name)).collect()
         };
         let accepted: Vec<Vec<bool>> = chain.iter().map(accepted).collect();
-        let (mut total, mut n_runs, mut start) = (Cost::default(), 0, 0);
+        let (mut runs, mut start) = (Vec::new(), 0);
         while start < self.calls.len() {
             match self.run_at(start, chain, &accepted) {
                 Some((cost, end)) => {
-                    total += cost;
-                    n_runs += 1;
+                    runs.push((cost, self.calls[start].charge_idx));
                     start = end;
                 }
                 None => start += 1,
             }
         }
-        (n_runs > 0).then_some((total, n_runs))
+        runs
     }
 
     /// The cost and the end of a run that begins at `start`.

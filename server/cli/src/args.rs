@@ -22,6 +22,10 @@ pub(crate) enum Command {
     Check(CheckArgs),
     /// Rank the source's expressions by what they cost in a profile
     Hotspots(HotspotsArgs),
+    /// List the runs of kernels that are worth fusing, as CSV
+    Sequences(Inputs),
+    /// Write one file for each operator type and shape, for the operator's owner
+    Shapes(ShapesArgs),
     /// List the rules, or show one rule's page
     Rules(RulesArgs),
 }
@@ -64,6 +68,15 @@ pub(crate) struct HotspotsArgs {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct ShapesArgs {
+    #[command(flatten)]
+    pub(crate) choice: ProfileChoice,
+    /// The folder to write to
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct RulesArgs {
     pub(crate) rule: Option<String>,
     #[arg(long, default_value = "text")]
@@ -75,6 +88,15 @@ pub(crate) struct Inputs {
     /// Python files, or folders to search for them
     #[arg(default_value = ".")]
     pub(crate) paths: Vec<PathBuf>,
+    #[command(flatten)]
+    choice: ProfileChoice,
+    /// What fixes are for: ascend, cuda or cpu [default: the profile's device]
+    #[arg(long)]
+    target: Option<Target>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ProfileChoice {
     /// A trace, a kernel table, or any folder level of a profile
     #[arg(long, value_name = "PATH")]
     profile: Option<PathBuf>,
@@ -84,9 +106,6 @@ pub(crate) struct Inputs {
     /// The step to read [default: all]
     #[arg(long, value_name = "N")]
     step: Option<u64>,
-    /// What fixes are for: ascend, cuda or cpu [default: the profile's device]
-    #[arg(long)]
-    target: Option<Target>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -112,15 +131,15 @@ pub(crate) enum HotspotsFormat {
     Html,
 }
 
+impl ProfileChoice {
+    pub(crate) fn settings(&self) -> Settings {
+        Settings { profile: self.profile.clone(), rank: self.rank, step: self.step, ..Settings::default() }
+    }
+}
+
 impl Inputs {
     pub(crate) fn settings(&self) -> Settings {
-        Settings {
-            profile: self.profile.clone(),
-            rank: self.rank,
-            step: self.step,
-            target: self.target,
-            ..Settings::default()
-        }
+        Settings { target: self.target, ..self.choice.settings() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use hotfuse_workspace::python::Module;
-use hotfuse_workspace::rules::{Applicability, Finding, PATCH_MODULE};
+use hotfuse_workspace::rules::{Applicability, Finding, Missing, PATCH_MODULE, RunFinding};
 use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute};
 use rayon::prelude::*;
 use similar::TextDiff;
@@ -22,6 +22,22 @@ pub(crate) struct CheckedFile {
     /// Written, or with `--diff` only shown.
     n_fixes: usize,
     diff: String,
+}
+
+/// What all formats report.
+pub(crate) struct Checked<'a> {
+    pub(crate) checker: &'a Checker,
+    pub(crate) profiled: Option<&'a Profiled>,
+    pub(crate) files: Vec<CheckedFile>,
+    /// Those without a place in the files.
+    pub(crate) run_findings: Vec<&'a RunFinding>,
+}
+
+impl Checked<'_> {
+    /// The rules that could not be checked, by the reason.
+    pub(crate) fn skipped(&self) -> Vec<(Missing, Vec<&'static str>)> {
+        self.profiled.map(|profiled| profiled.run.diagnoses.skipped(&self.checker.rules)).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,23 +73,21 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
             }
         }
     }
-    let summary = summary(&files, &checker, workspace.files.len(), mode);
+    let run_findings =
+        profiled.as_ref().map(|profiled| profiled.placed.run_findings(&checker)).unwrap_or_default();
+    let checked = Checked { checker: &checker, profiled: profiled.as_ref(), files, run_findings };
+    let (files, summary) = (&checked.files, summary(&checked, workspace.files.len(), mode));
     match (args.format, mode) {
-        (CheckFormat::Json, _) => output::print_exact(&json::check(&files, profiled.as_ref(), &checker))?,
-        (CheckFormat::Sarif, _) => output::print_exact(&sarif::log(&files, &checker))?,
-        (CheckFormat::Github, _) => output::print_exact(&github::annotations(&files))?,
+        (CheckFormat::Json, _) => output::print_exact(&json::check(&checked))?,
+        (CheckFormat::Sarif, _) => output::print_exact(&sarif::log(&checked))?,
+        (CheckFormat::Github, _) => output::print_exact(&github::annotations(&checked))?,
         (CheckFormat::Text, Mode::Diff) => {
             output::print_exact(&files.iter().map(|file| file.diff.as_str()).collect::<String>())?;
             tell("note", summary);
         }
-        (CheckFormat::Text, _) => {
-            let snippets = files
-                .iter()
-                .flat_map(|file| file.findings.iter().map(|finding| snippet::render(file, finding)));
-            output::print_styled(&format!("{}{summary}\n", snippets.collect::<String>()))?;
-        }
+        (CheckFormat::Text, _) => output::print_styled(&format!("{}{summary}\n", snippet::report(&checked)))?,
     }
-    let has_findings = files.iter().any(|file| !file.findings.is_empty());
+    let has_findings = !checked.run_findings.is_empty() || files.iter().any(|file| !file.findings.is_empty());
     Ok(outcome.max(if has_findings { Outcome::FindingsRemain } else { Outcome::Done }))
 }
 
@@ -155,10 +169,13 @@ fn write_patches(checker: &FileChecker<'_>, file: &mut CheckedFile) -> Result<()
     Ok(())
 }
 
-fn summary(files: &[CheckedFile], checker: &Checker, n_files: usize, mode: Mode) -> String {
+fn summary(Checked { files, checker, run_findings, .. }: &Checked<'_>, n_files: usize, mode: Mode) -> String {
     let findings: Vec<_> = files.iter().flat_map(|file| &file.findings).collect();
     let n_fixed = counted(files.iter().map(|file| file.n_fixes).sum(), "finding", "findings");
-    let n_fixable = findings.iter().filter(|finding| checker.would_fix(finding)).count();
+    let n_fixable = findings
+        .iter()
+        .filter(|finding| finding.diagnosis_idx.is_none() && checker.would_fix(finding))
+        .count();
     let count = |applicability, is_outdated| {
         let has_it = |finding: &&&Finding| {
             finding.fix().is_some_and(|fix| fix.applicability == applicability)
@@ -177,6 +194,9 @@ fn summary(files: &[CheckedFile], checker: &Checker, n_files: usize, mode: Mode)
         counted(n_files, "file", "files"),
         checker.platform.target.as_str(),
     );
+    if !run_findings.is_empty() {
+        summary += &format!(" {} more in the profile alone.", run_findings.len());
+    }
     if n_fixable > 0 {
         summary += &format!(" {n_fixable} can be fixed with --fix.");
     }

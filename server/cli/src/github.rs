@@ -2,14 +2,28 @@
 
 use hotfuse_workspace::rules::{Finding, Severity};
 
-use crate::check::CheckedFile;
+use crate::check::{Checked, CheckedFile};
 
-pub(crate) fn annotations(files: &[CheckedFile]) -> String {
-    files.iter().flat_map(|file| file.findings.iter().map(|finding| annotation(file, finding))).collect()
+pub(crate) fn annotations(checked: &Checked<'_>) -> String {
+    let placed =
+        checked.files.iter().flat_map(|file| file.findings.iter().map(|finding| annotation(file, finding)));
+    let unplaced = checked.run_findings.iter().map(|finding| {
+        format!(
+            "::{} title=hotfuse ({})::{}\n",
+            level(finding.severity),
+            finding.rule,
+            data(&finding.message())
+        )
+    });
+    placed.chain(unplaced).collect()
+}
+
+fn level(severity: Severity) -> &'static str {
+    if severity == Severity::Warning { "warning" } else { "notice" }
 }
 
 fn annotation(file: &CheckedFile, finding: &Finding) -> String {
-    let level = if finding.severity == Severity::Warning { "warning" } else { "notice" };
+    let level = level(finding.severity);
     let (start, end) = (file.module.position(finding.range.start), file.module.position(finding.range.end));
     // GitHub drops an annotation that has columns and spans lines.
     let columns = if start.line == end.line {

@@ -2,15 +2,14 @@
 
 use std::cmp::Reverse;
 
-use hotfuse_workspace::Checker;
 use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site};
 use hotfuse_workspace::profile::{Argument, Nanos};
 use hotfuse_workspace::python::{Module, TextRange};
-use hotfuse_workspace::rules::{Finding, Fix};
+use hotfuse_workspace::rules::{Finding, Fix, RunFinding};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::check::CheckedFile;
+use crate::check::Checked;
 use crate::hotspots::Hotspots;
 use crate::load::Profiled;
 
@@ -18,14 +17,19 @@ pub(crate) fn document(value: &Value) -> String {
     format!("{value:#}\n")
 }
 
-pub(crate) fn check(files: &[CheckedFile], profiled: Option<&Profiled>, checker: &Checker) -> String {
-    let findings = files
+pub(crate) fn check(checked: &Checked<'_>) -> String {
+    let placed = checked
+        .files
         .iter()
         .flat_map(|file| file.findings.iter().map(|found| finding(&file.path, &file.module, found)));
+    let skipped = checked.skipped().into_iter().flat_map(|(missing, ids)| {
+        ids.into_iter().map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
+    });
     document(&json!({
-        "summary": profiled.map(summary),
-        "target": checker.platform.target.as_str(),
-        "findings": findings.collect::<Value>(),
+        "summary": checked.profiled.map(summary),
+        "target": checked.checker.platform.target.as_str(),
+        "findings": placed.chain(checked.run_findings.iter().map(|found| run_finding(found))).collect::<Value>(),
+        "skipped_checks": skipped.collect::<Value>(),
     }))
 }
 
@@ -87,6 +91,11 @@ fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
         "unplaced_us": placed.attribution.unplaced_cost().total().as_micros(),
         "total_us": whole.total().as_micros(),
         "communication_us": whole.communication.as_micros(),
+        "breakdown": run.diagnoses.breakdown.map(|parts| json!({
+            "compute_us": parts.compute.as_micros(),
+            "communication_us": parts.communication.as_micros(),
+            "free_us": parts.free.as_micros(),
+        })),
         "profile": run.path.display().to_string(),
         "rank": run.profile.rank,
         "ranks": run.n_ranks,
@@ -146,6 +155,22 @@ fn finding(path: &str, module: &Module, finding: &Finding) -> Value {
         extent(module, finding.range),
         json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix().map(fix), "other_fixes": finding.fixes.iter().skip(1).map(fix).collect::<Value>() }),
     ])
+}
+
+fn run_finding(finding: &RunFinding) -> Value {
+    json!({
+        "rule": finding.rule,
+        "severity": finding.severity.as_str(),
+        "message": finding.message(),
+        "path": null,
+        "line": null,
+        "column": null,
+        "end_line": null,
+        "end_column": null,
+        "cost_us": finding.cost.map(|cost| cost.total().as_micros()),
+        "fix": null,
+        "other_fixes": [],
+    })
 }
 
 fn extent(module: &Module, range: TextRange) -> Value {

@@ -40,11 +40,7 @@ impl Workspace {
     }
 
     pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
-        let selection = Selection::find(&mut Finder::default(), &self.project)?;
-        let run = with_progress(|monitor| selection.load(monitor))?;
-        if run.n_ranks > 1 || run.n_older > 0 || self.project.settings.profile.is_none() {
-            tell("note", format!("reading {} ({})", run.path.display(), run.description()));
-        }
+        let run = load_run(&self.project)?;
         run.warnings().iter().for_each(|warning| tell("warning", warning));
 
         let placed = run.place(run.sources_among(&self.files));
@@ -69,6 +65,15 @@ impl Workspace {
         }
         Ok(Profiled { run, placed, paths })
     }
+}
+
+pub(crate) fn load_run(project: &Project) -> Result<Run, Error> {
+    let selection = Selection::find(&mut Finder::default(), project)?;
+    let run = with_progress(|monitor| selection.load(monitor))?;
+    if run.n_ranks > 1 || run.n_older > 0 || project.settings.profile.is_none() {
+        tell("note", format!("reading {} ({})", run.path.display(), run.description()));
+    }
+    Ok(run)
 }
 
 /// The bar shows only on a terminal, and only once a load has taken a moment.

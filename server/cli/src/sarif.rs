@@ -2,22 +2,37 @@
 
 use std::path::Path;
 
-use hotfuse_workspace::Checker;
 use hotfuse_workspace::python::{Edit, TextRange};
 use hotfuse_workspace::rules::{Finding, Fix, Severity};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::check::CheckedFile;
+use crate::check::{Checked, CheckedFile};
 use crate::json;
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-pub(crate) fn log(files: &[CheckedFile], checker: &Checker) -> String {
+pub(crate) fn log(Checked { files, checker, profiled, run_findings }: &Checked<'_>) -> String {
     let findings = || files.iter().flat_map(|file| file.findings.iter().map(move |finding| (file, finding)));
-    let ids = findings().map(|(_, finding)| &finding.rule).sorted().dedup().collect_vec();
-    let rule = |id: &&String| {
+    let ids = findings()
+        .map(|(_, finding)| finding.rule.as_str())
+        .chain(run_findings.iter().map(|finding| finding.rule))
+        .sorted()
+        .dedup()
+        .collect_vec();
+    // Code scanning drops a result without a location.
+    let in_profile = run_findings.iter().map(|finding| {
+        let path = profiled.map(|profiled| uri(&profiled.run.path.display().to_string()));
+        json!({
+            "ruleId": finding.rule,
+            "level": level(finding.severity),
+            "message": { "text": plain(&finding.message()) },
+            "locations": [{ "physicalLocation": { "artifactLocation": { "uri": path } } }],
+            "properties": { "cost_us": finding.cost.map(|cost| cost.total().as_micros()) },
+        })
+    });
+    let rule = |id: &&str| {
         let (summary, page) = checker.rules.documentation(id).unwrap_or_default();
         json!({ "id": id, "shortDescription": { "text": summary }, "help": { "text": page, "markdown": page } })
     };
@@ -27,7 +42,7 @@ pub(crate) fn log(files: &[CheckedFile], checker: &Checker) -> String {
         "runs": [{
             "tool": { "driver": { "name": "hotfuse", "version": env!("CARGO_PKG_VERSION"), "rules": ids.iter().map(rule).collect::<Value>() } },
             "columnKind": "unicodeCodePoints",
-            "results": findings().map(|(file, finding)| result(file, finding)).collect::<Value>(),
+            "results": findings().map(|(file, finding)| result(file, finding)).chain(in_profile).collect::<Value>(),
         }],
     }))
 }
@@ -47,12 +62,16 @@ fn result(file: &CheckedFile, finding: &Finding) -> Value {
     };
     json!({
         "ruleId": finding.rule,
-        "level": if finding.severity == Severity::Warning { "warning" } else { "note" },
+        "level": level(finding.severity),
         "message": { "text": plain(&finding.message()) },
         "locations": [{ "physicalLocation": { "artifactLocation": artifact, "region": region(finding.range) } }],
         "fixes": finding.fixes.iter().map(fix).collect::<Value>(),
         "properties": { "cost_us": finding.cost.map(|cost| cost.total().as_micros()) },
     })
+}
+
+fn level(severity: Severity) -> &'static str {
+    if severity == Severity::Warning { "warning" } else { "note" }
 }
 
 /// SARIF reads `[text](target)` in a message as a link.

@@ -10,6 +10,7 @@ pub(crate) struct Features {
     pub(crate) has_hint_refresh: bool,
     pub(crate) has_progress: bool,
     pub(crate) has_markdown: bool,
+    pub(crate) has_show_document: bool,
 }
 
 /// What a position's column counts.
@@ -46,6 +47,11 @@ impl Features {
             has_configuration: workspace.and_then(|it| it.configuration) == Some(true),
             has_hint_refresh: workspace.and_then(|it| it.inlay_hint.as_ref()?.refresh_support) == Some(true),
             has_progress: client.window.as_ref().and_then(|window| window.work_done_progress) == Some(true),
+            has_show_document: client
+                .window
+                .as_ref()
+                .and_then(|window| window.show_document.as_ref())
+                .is_some_and(|it| it.support),
             has_markdown: formats.is_none_or(|formats| formats.contains(&MarkupKind::Markdown)),
         }
     }

@@ -1,4 +1,4 @@
-//! Builds a hover's text, as Markdown or plain. Names from source and profiles stay text in both.
+//! Builds a hover's or a report's text, as Markdown or plain. Names from source and profiles stay text in both.
 
 use tower_lsp::lsp_types::{MarkupContent, MarkupKind, Url};
 
@@ -27,6 +27,25 @@ impl Markup {
         let (name, fence) = (one_line(name), fence(name, 1));
         let padding = if fence.len() > 1 { " " } else { "" };
         if self.is_markdown { format!("{fence}{padding}{name}{padding}{fence}") } else { name }
+    }
+
+    /// For a message, in which backticks alone are markup. They may come from a name, so each pair is set anew.
+    pub(crate) fn prose(&self, message: &str) -> String {
+        let escaped = |c: char| match c {
+            _ if c.is_control() => " ".to_owned(),
+            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '!' | '#' if self.is_markdown => {
+                format!("\\{c}")
+            }
+            _ => c.to_string(),
+        };
+        let part = |(position, text): (usize, &str)| {
+            if position % 2 == 1 && !text.is_empty() {
+                self.code(text)
+            } else {
+                text.chars().map(escaped).collect()
+            }
+        };
+        message.split('`').enumerate().map(part).collect()
     }
 
     pub(crate) fn strong(&self, text: String) -> String {

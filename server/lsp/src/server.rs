@@ -153,7 +153,7 @@ impl LanguageServer for Server {
     }
 
     async fn execute_command(&self, params: ExecuteCommandParams) -> Result<Option<Value>> {
-        command::execute(&self.state, params).await.map(|()| None)
+        command::execute(&self.state, params).await
     }
 }
 

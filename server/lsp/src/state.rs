@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 use tower_lsp::Client;
 use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{MessageType, Url};
+use tower_lsp::lsp_types::{MessageType, ShowDocumentParams, Url};
 
 use crate::analysis::Analysis;
 use crate::document::Document;
 use crate::features::Features;
-use crate::folder::Folder;
+use crate::folder::{Folder, Snapshot};
 use crate::from_proto::{DocumentKey, document_key};
 use crate::watch;
 
@@ -69,6 +69,18 @@ impl State {
     pub(crate) fn show(&self, kind: MessageType, message: String) {
         let client = self.client.clone();
         tokio::spawn(async move { client.show_message(kind, format!("hotfuse: {message}")).await });
+    }
+
+    /// Has the editor show a file, or else tells the user where `what` is.
+    pub(crate) fn open(&self, path: &Path, what: &str) {
+        let Some(uri) = Url::from_file_path(path).ok().filter(|_| self.features().has_show_document) else {
+            return self.show(MessageType::INFO, format!("{what} is in {}", path.display()));
+        };
+        let (client, params) = (
+            self.client.clone(),
+            ShowDocumentParams { uri, external: None, take_focus: Some(true), selection: None },
+        );
+        tokio::spawn(async move { client.show_document(params).await });
     }
 
     pub(crate) fn set_layer(&self, layer: Layer, settings: Value) {
@@ -127,6 +139,18 @@ impl State {
         lock(&self.folders).all.clone()
     }
 
+    /// The snapshot of the folder around `uri`, or else of the first that has a profile.
+    pub(crate) async fn snapshot_for(&self, uri: Option<&Url>) -> Option<Arc<Snapshot>> {
+        let (folders, path) =
+            (self.folders(), uri.and_then(|uri| uri.to_file_path().ok()).map(|path| absolute(&path)));
+        let around =
+            folders.iter().filter(|folder| path.as_ref().is_some_and(|path| path.starts_with(&folder.root)));
+        let profiled = || {
+            folders.iter().find(|folder| folder.current().is_some_and(|snapshot| snapshot.costs.is_some()))
+        };
+        around.max_by_key(|folder| &folder.root).or_else(profiled).or(folders.first())?.ready().await
+    }
+
     pub(crate) fn change_folders(self: &Arc<Self>, added: &[PathBuf], removed: &[PathBuf]) {
         let mut folders = lock(&self.folders);
         folders.are_declared |= !added.is_empty();
@@ -164,10 +188,13 @@ impl State {
         let Some(document) = self.document(uri) else { return Ok(None) };
         let Some(snapshot) = self.folder_of(&document).ready().await else { return Ok(None) };
         let features = self.features();
-        let work = tokio::task::spawn_blocking(move || answer(&document.analysis(&snapshot), features));
-        work.await.map_err(|panic| Error {
-            message: format!("a bug in hotfuse: {panic}").into(),
-            ..Error::internal_error()
-        })
+        blocking(move || answer(&document.analysis(&snapshot), features)).await
     }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| Error {
+        message: format!("a bug in hotfuse: {panic}").into(),
+        ..Error::internal_error()
+    })
 }

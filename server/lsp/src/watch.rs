@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hotfuse_workspace::profile::{Finder, Monitor};
+use hotfuse_workspace::rules::{RunFinding, Severity};
 use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings};
 use tokio::task::spawn_blocking;
 use tower_lsp::lsp_types::MessageType;
@@ -168,7 +169,14 @@ impl Watcher {
         let path = run.path.strip_prefix(&self.folder.root).unwrap_or(&run.path);
         let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
         let news = format!("using the profile {} ({})", path.display(), run.description());
-        self.state.show(kind, [vec![news], warnings].concat().join("; "));
+        let is_grave = |finding: &&RunFinding| finding.severity == Severity::Warning;
+        let n_grave = self
+            .folder
+            .current()
+            .map_or(0, |old| costs.placed().run_findings(&old.checker).into_iter().filter(is_grave).count());
+        let pointer =
+            (n_grave > 0).then(|| format!("its report has warnings without a source line ({n_grave})"));
+        self.state.show(kind, [vec![news], Vec::from_iter(pointer), warnings].concat().join("; "));
         Some(costs)
     }
 

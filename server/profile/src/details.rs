@@ -2,7 +2,7 @@
 
 use crate::symbols::{Symbol, Symbols};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Details {
     pub core: Option<Core>,
     /// Whether it was built for any shape, as against this one.
@@ -14,6 +14,18 @@ pub struct Details {
     pub inputs: Tensors,
     pub outputs: Tensors,
     pub counters: Counters,
+}
+
+impl Details {
+    pub const UNKNOWN: Self = Self {
+        core: None,
+        is_dynamic: None,
+        block_dim: None,
+        mix_block_dim: None,
+        inputs: Tensors::UNKNOWN,
+        outputs: Tensors::UNKNOWN,
+        counters: Counters::UNKNOWN,
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +66,7 @@ impl Core {
 }
 
 /// A kernel's inputs or outputs, as written. Equal lists are equal here, so they can be grouped by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tensors {
     shapes: Symbol,
     dtypes: Symbol,
@@ -71,6 +83,12 @@ pub struct StoredTensor {
 }
 
 impl Tensors {
+    const UNKNOWN: Self = Self { shapes: Symbol::EMPTY, dtypes: Symbol::EMPTY, formats: Symbol::EMPTY };
+
+    pub fn has_shapes(self) -> bool {
+        self.shapes != Symbol::EMPTY
+    }
+
     pub(crate) fn new([shapes, dtypes, formats]: [&str; 3], symbols: &mut Symbols) -> Self {
         let mut intern = |text: &str| {
             symbols
@@ -80,7 +98,7 @@ impl Tensors {
     }
 
     pub fn are_recorded(self) -> bool {
-        self != Self::default()
+        self != Self::UNKNOWN
     }
 
     pub(crate) fn parse(self, symbols: &Symbols) -> Vec<StoredTensor> {
@@ -204,13 +222,9 @@ const N_COUNTERS: usize = Counter::Mte3Time as usize + 1;
 #[derive(Clone, Copy, Debug)]
 pub struct Counters([f32; N_COUNTERS]);
 
-impl Default for Counters {
-    fn default() -> Self {
-        Self([f32::NAN; N_COUNTERS])
-    }
-}
-
 impl Counters {
+    pub(crate) const UNKNOWN: Self = Self([f32::NAN; N_COUNTERS]);
+
     /// To six decimals, so that a recorded 0.95 is not below 0.95.
     pub fn get(&self, counter: Counter) -> Option<f64> {
         Some(rounded(self.0[counter as usize].into())).filter(|value| value.is_finite())

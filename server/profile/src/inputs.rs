@@ -98,12 +98,13 @@ impl fmt::Display for Tensor {
     }
 }
 
-/// Three parallel lists: JSON arrays from Kineto, `;`-separated strings from torch_npu.
+/// Parallel lists: JSON arrays from Kineto, `;`-separated strings from torch_npu.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct RawInputs {
     pub(crate) dims: Symbol,
     pub(crate) types: Symbol,
     pub(crate) values: Symbol,
+    pub(crate) strides: Symbol,
 }
 
 #[derive(Debug)]
@@ -118,6 +119,20 @@ impl Default for InputsTable {
 impl InputsTable {
     pub(crate) fn intern(&mut self, inputs: RawInputs) -> InputsId {
         InputsId(self.0.insert_full(inputs).0 as u32)
+    }
+
+    pub(crate) fn has_strided_tensor(&self, id: InputsId, symbols: &Symbols) -> bool {
+        let Some(raw) = self.0.get_index(id.0 as usize) else { return false };
+        let [shapes, strides] = [raw.dims, raw.strides]
+            .map(|lists| serde_json::from_str::<Vec<Vec<i64>>>(symbols.text(lists)).unwrap_or_default());
+        let is_contiguous = |(shape, strides): (&Vec<i64>, &Vec<i64>)| {
+            let mut axes = shape.iter().zip(strides).rev().filter(|(size, _)| **size != 1);
+            axes.try_fold(1, |step: i64, (&size, &stride)| {
+                (stride == step).then(|| step.saturating_mul(size))
+            })
+            .is_some()
+        };
+        !shapes.iter().zip(&strides).all(is_contiguous)
     }
 
     pub(crate) fn arguments(&self, id: InputsId, symbols: &Symbols) -> Vec<Argument> {

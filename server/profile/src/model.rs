@@ -20,6 +20,8 @@ pub struct Profile {
     pub signals: Signals,
     /// False where the host's times are only lengths, and cannot be set against the device's.
     pub has_timeline: bool,
+    /// False where a table's start times are missing or rounded, so that only durations count.
+    pub has_start_times: bool,
     /// Those of the first tasks, in the same order; empty unless a table or a database gave the kernels.
     pub details: Vec<Details>,
     /// Damage that the reader worked around.
@@ -89,6 +91,14 @@ impl TaskKind {
     pub fn is_kernel(self) -> bool {
         self != Self::Copy
     }
+}
+
+/// C++ templates make names of a thousand characters.
+pub fn short_kernel_name(name: &str) -> String {
+    const MAX_LENGTH: usize = 100;
+    let name =
+        name.trim_start_matches("void ").replace("at::native::", "").replace("(anonymous namespace)::", "");
+    name.char_indices().nth(MAX_LENGTH).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
 }
 
 /// A span's position in preorder: its descendants follow it directly.
@@ -224,6 +234,11 @@ impl Profile {
         self.inputs.arguments(inputs, &self.symbols)
     }
 
+    /// Whether an argument was recorded as not contiguous.
+    pub fn has_strided_tensor(&self, inputs: InputsId) -> bool {
+        self.inputs.has_strided_tensor(inputs, &self.symbols)
+    }
+
     pub fn tensors(&self, tensors: Tensors) -> Vec<StoredTensor> {
         tensors.parse(&self.symbols)
     }
@@ -260,6 +275,11 @@ impl Profile {
     /// From the parent outwards.
     pub fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
         std::iter::successors(self.span(id).parent(), |&id| self.span(id).parent())
+    }
+
+    /// The outermost operator around `id`.
+    pub fn operator_around(&self, id: SpanId) -> Option<SpanId> {
+        self.ancestors(id).filter(|&outer| self.span(outer).kind == SpanKind::Operator).last()
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Task> {

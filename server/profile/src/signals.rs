@@ -9,6 +9,8 @@ pub struct Signals {
     pub events: Vec<HostEvent>,
     /// The AI cores' frequency in MHz, each from its time on. In time order.
     pub frequencies: Vec<(Nanos, f64)>,
+    /// In MHz.
+    pub rated_frequency: Option<f64>,
     /// The pieces of collectives that left the chip by SDMA; `None` if pieces were not recorded.
     pub transfers: Option<Vec<Transfer>>,
     /// `None` without the profiler's summary of communication.

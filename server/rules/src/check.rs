@@ -6,9 +6,10 @@ use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::diagnosis::placed_findings;
 use crate::finding::{Finding, Severity};
-use crate::measure::{Measurements, measure};
-use crate::platform::{Platform, Target};
+use crate::measure::{Diagnosed, Measured, Measurements, by_diagnosis, measure};
+use crate::platform::Platform;
 use crate::registry::{RULES, Raised, Rule, RuleSet};
 use crate::report::Report;
 use crate::suppression::is_suppressed;
@@ -20,6 +21,7 @@ pub struct Context<'a> {
     pub platform: Platform,
     pub rules: &'a RuleSet,
     pub measurements: Option<Measurements<'a>>,
+    pub diagnosed: Option<Diagnosed<'a>>,
 }
 
 /// A finding, with what it covers in helpers.
@@ -28,25 +30,16 @@ type Found = (Finding, Vec<TextRange>);
 /// In source order.
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let module = context.module;
-    let applies = |rule: &Rule| {
-        context.rules.includes(rule.id) && (!rule.is_for_ascend || context.platform.target == Target::Ascend)
-    };
-    // Every built-in rule needs proof that the code is torch's.
-    let rules = RULES
-        .iter()
-        .enumerate()
-        .filter(|(_, rule)| module.text().contains("torch") && applies(rule))
-        .collect_vec();
+    // Every built-in rule needs proof that the code is torch's, or CANN's.
+    let is_relevant = module.text().contains("torch") || module.imports_package("acl");
+    let runs = |rule: &Rule| context.rules.runs(rule, context.platform.target);
+    let rules = RULES.iter().enumerate().filter(|(_, rule)| is_relevant && runs(rule)).collect_vec();
+    let costs = context.measurements.and_then(Measurements::costs);
     let mut found = Vec::new();
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
         if !function.is_broken {
             let flow = Flow::resolved(module, id, context.sources);
-            let body = Body::new(
-                module,
-                &flow,
-                context.platform,
-                context.measurements.and_then(Measurements::costs),
-            );
+            let body = Body::new(module, &flow, context.platform, costs).in_context(context);
             found.extend(check_body(context, &body, &rules));
         }
     }
@@ -56,11 +49,16 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
         .iter()
         .filter(|rule| context.rules.includes(rule.id()))
         .flat_map(|rule| rule.check(context));
-    let findings = without_repeats(&found).cloned().chain(custom);
+    let mut findings = without_repeats(&found).cloned().chain(custom).collect_vec();
+    findings.retain(|finding| !is_suppressed(module, finding));
+    let placed = costs
+        .zip(context.diagnosed)
+        .map(|(costs, diagnosed)| placed_findings(module, costs, diagnosed.diagnoses, &findings));
+    let is_wanted =
+        |finding: &Finding| Rule::with_id(&finding.rule).is_some_and(runs) && !is_suppressed(module, finding);
+    findings.extend(placed.into_iter().flatten().filter(is_wanted));
+    findings.sort_by_key(|finding| finding.range);
     findings
-        .filter(|finding| !is_suppressed(module, finding))
-        .sorted_by_key(|finding| finding.range)
-        .collect()
 }
 
 fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) -> Vec<Found> {
@@ -70,7 +68,7 @@ fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) 
     let (mut found, mut earlier) = (Vec::new(), Vec::<(Report, bool)>::new());
     for &(precedence, rule) in rules {
         body.has_testified.set(false);
-        let reports = (rule.check)(body);
+        let reports = rule.check.map(|check| check(body)).unwrap_or_default();
         let rests_on_old_shapes = body.has_testified.get() && body.freshness() == Some(Freshness::Edited);
         let n_earlier = earlier.len();
         for mut report in reports {
@@ -111,11 +109,20 @@ fn finding(
     precedence: usize,
 ) -> Option<Finding> {
     let range = report.range.or_else(|| source_range(body, &report.values))?;
-    let measured = measure(context.measurements, body, report);
+    let cause = if let Raised::WhereDiagnosed(ids) = rule.raised {
+        by_diagnosis(context.diagnosed, ids)
+    } else {
+        None
+    };
+    let has_cause = cause.is_some();
+    let mistake =
+        rule.is_mistake.then(|| Measured { cost: None, words: String::new(), severity: Severity::Warning });
+    let measured = cause.or(mistake).unwrap_or_else(|| measure(context.measurements, body, report));
     let is_raised = match rule.raised {
         Raised::Always => true,
         Raised::WhereMeasured => measured.cost.is_some(),
         Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
+        Raised::WhereDiagnosed(_) => has_cause,
         Raised::OnRequest => false,
     };
     (is_raised || context.rules.names(rule.id)).then(|| {
@@ -125,11 +132,16 @@ fn finding(
             range,
             function: body.flow.function,
             severity: if report.has_low_gain { measured.severity.lowered() } else { measured.severity },
-            headline: format!("{}: {}", message::subject(body, report), measured.words),
+            headline: [message::subject(body, report), measured.words]
+                .iter()
+                .filter(|part| !part.is_empty())
+                .join(": "),
             notes,
             cost: measured.cost,
             fixes,
-            is_outdated: body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
+            is_outdated: !has_cause
+                && body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
+            diagnosis_idx: None,
             precedence,
         }
     })

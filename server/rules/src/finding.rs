@@ -23,6 +23,8 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// Its function ran in the profile and has changed since, so the profile can no longer refute a fix.
     pub is_outdated: bool,
+    /// If it comes from the profile, its index in [`Diagnoses::all`](crate::Diagnoses::all).
+    pub diagnosis_idx: Option<usize>,
     /// Of two fixes for the same code, that with the lower number is made.
     pub(crate) precedence: usize,
 }
@@ -33,8 +35,12 @@ impl Finding {
     }
 
     pub fn message(&self) -> String {
-        self.notes.iter().fold(format!("{}.", self.headline), |message, note| format!("{message} {note}"))
+        sentences(&self.headline, &self.notes)
     }
+}
+
+pub(crate) fn sentences(headline: &str, notes: &[String]) -> String {
+    notes.iter().fold(format!("{headline}."), |message, note| format!("{message} {note}"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,7 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator;
 
 use crate::body::Body;
+use crate::diagnosis::Diagnoses;
 use crate::finding::Severity;
 use crate::report::Report;
 
@@ -20,6 +21,14 @@ impl<'a> Measurements<'a> {
     pub(crate) fn costs(self) -> Option<&'a FileCosts> {
         if let Self::Placed(costs, _) = self { Some(costs) } else { None }
     }
+}
+
+/// What the profile's own checks found.
+#[derive(Clone, Copy)]
+pub struct Diagnosed<'a> {
+    pub diagnoses: &'a Diagnoses,
+    /// Whether this file is the script that was run; `None` if the profile shows that of no checked file.
+    pub is_entry: Option<bool>,
 }
 
 pub(crate) struct Measured {
@@ -40,6 +49,12 @@ pub(crate) fn measure(measurements: Option<Measurements<'_>>, body: &Body<'_>, r
         Some(Measurements::Placed(_, scale)) => by_place(body, report, scale),
         Some(Measurements::Sequence(sequence, scale)) => by_sequence(body, report, sequence, scale),
     }
+}
+
+/// For code that is the remedy of what one of these rules found. The cost stays with that finding.
+pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rules: &[&str]) -> Option<Measured> {
+    let (rule, headline, severity) = diagnosed?.diagnoses.summary_of(rules)?;
+    Some(Measured { cost: None, words: format!("see `{rule}`. {headline}"), severity })
 }
 
 fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
@@ -80,7 +95,7 @@ fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Sca
     Measured { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)) }
 }
 
-fn describe(cost: &Cost, scale: Scale) -> String {
+pub(crate) fn describe(cost: &Cost, scale: Scale) -> String {
     let (count, noun) =
         if cost.n_kernels > 0 { (cost.n_kernels, "kernel") } else { (cost.n_calls, "operator call") };
     let launches = match scale.count_per_step(count).as_str() {

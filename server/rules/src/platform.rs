@@ -30,8 +30,10 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Chip {
-    /// The 910A and the 310P.
+    /// The 910A.
     First,
+    /// The 310P and the 310B, which are of the first generation too.
+    Inference,
     #[default]
     A2,
     A3,
@@ -128,15 +130,29 @@ impl TryFrom<String> for Target {
     }
 }
 
+impl Chip {
+    /// From a profile's name for it: `Ascend310P3`.
+    pub fn recorded(name: &str) -> Option<Self> {
+        let kinds =
+            [("310", Self::Inference), ("910_93", Self::A3), ("910A", Self::First), ("910Pr", Self::First)];
+        kinds.into_iter().find(|(part, _)| name.contains(part)).map(|(_, chip)| chip)
+    }
+
+    pub(crate) fn is_first_generation(self) -> bool {
+        matches!(self, Self::First | Self::Inference)
+    }
+}
+
 impl TryFrom<String> for Chip {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
         match name.to_lowercase().as_str() {
-            "910a" | "310p" => Ok(Self::First),
+            "910a" => Ok(Self::First),
+            "310p" | "310b" => Ok(Self::Inference),
             "a2" | "910b" => Ok(Self::A2),
             "a3" | "910_93" => Ok(Self::A3),
-            _ => Err(format!("unknown chip `{name}`; use A2, A3, 910A or 310P")),
+            _ => Err(format!("unknown chip `{name}`; use A2, A3, 910A, 310P or 310B")),
         }
     }
 }

@@ -4,6 +4,8 @@ use itertools::Itertools;
 
 use crate::body::Body;
 use crate::custom::CustomRule;
+use crate::diagnosis::{Evidence, Outcome};
+use crate::platform::Target;
 use crate::report::Report;
 pub use crate::rules::RULES;
 
@@ -20,7 +22,12 @@ pub struct Rule {
     pub(crate) is_minor: bool,
     /// Its fix computes another function, or alters training.
     pub(crate) changes_results: bool,
-    pub(crate) check: fn(&Body<'_>) -> Vec<Report>,
+    /// What it finds in the source does not do what it says, whatever that costs.
+    pub(crate) is_mistake: bool,
+    /// The rules whose fixes mend what it finds. Selecting it runs them too.
+    pub(crate) remedies: &'static [&'static str],
+    pub(crate) check: Option<fn(&Body<'_>) -> Vec<Report>>,
+    pub(crate) diagnose: Option<fn(&Evidence<'_>) -> Outcome>,
 }
 
 /// When a match is reported. Naming a rule in `select` lifts any condition.
@@ -30,6 +37,8 @@ pub(crate) enum Raised {
     /// Whether it costs anything depends on the device, its software and the shapes.
     WhereMeasured,
     WhereHot,
+    /// Where one of these rules finds something in the profile.
+    WhereDiagnosed(&'static [&'static str]),
     OnRequest,
 }
 
@@ -42,7 +51,10 @@ impl Rule {
         raised: Raised::Always,
         is_minor: false,
         changes_results: false,
-        check: |_| Vec::new(),
+        is_mistake: false,
+        remedies: &[],
+        check: None,
+        diagnose: None,
     };
 
     pub fn with_id(id: &str) -> Option<&'static Self> {
@@ -51,6 +63,11 @@ impl Rule {
 
     pub fn is_called(&self, name: &str) -> bool {
         self.id == name || self.aliases.contains(&name)
+    }
+
+    /// As against only the profile.
+    pub fn reads_source(&self) -> bool {
+        self.check.is_some()
     }
 
     pub fn summary(&self) -> &'static str {
@@ -71,8 +88,15 @@ impl Rule {
                 Raised::WhereHot => {
                     Some("It is reported from 0.1% of a step, or when `select` names it.".to_owned())
                 }
+                Raised::WhereDiagnosed(ids) => Some(format!(
+                    "It is reported in the source where the profile shows `{}`, or when `select` names it.",
+                    ids.join("` or `")
+                )),
                 Raised::OnRequest => Some("It is reported only when `select` names it.".to_owned()),
             },
+            (!self.reads_source()).then(|| "It needs a profile.".to_owned()),
+            (!self.remedies.is_empty())
+                .then(|| format!("Selecting it also runs `{}`.", self.remedies.join("`, `"))),
             self.changes_results.then(|| {
                 "Its fix changes results: `--fix` applies it only when `select` names it.".to_owned()
             }),
@@ -121,8 +145,16 @@ impl RuleSet {
         RULES.iter().map(|rule| rule.id).sorted().chain(self.custom.iter().map(CustomRule::id))
     }
 
+    pub(crate) fn runs(&self, rule: &Rule, target: Target) -> bool {
+        self.includes(rule.id) && (!rule.is_for_ascend || target == Target::Ascend)
+    }
+
     pub(crate) fn includes(&self, id: &str) -> bool {
-        (self.select.is_empty() || self.names(id)) && !self.ignore.iter().any(|name| is_name_of(name, id))
+        let is_remedy = || {
+            self.select.iter().filter_map(|name| Rule::with_id(name)).any(|rule| rule.remedies.contains(&id))
+        };
+        (self.select.is_empty() || self.names(id) || is_remedy())
+            && !self.ignore.iter().any(|name| is_name_of(name, id))
     }
 }
 
@@ -136,9 +168,12 @@ macro_rules! rule {
         $(#[doc = $line])+
         pub(crate) const $name: $crate::registry::Rule = $crate::registry::Rule {
             documentation: &[$($line),+],
-            $($field: $value,)+
+            $($field: $crate::registry::rule!(@value $field $value),)+
             ..$crate::registry::Rule::PLAIN
         };
     };
+    (@value check $function:expr) => { Some($function) };
+    (@value diagnose $function:expr) => { Some($function) };
+    (@value $field:ident $value:expr) => { $value };
 }
 pub(crate) use rule;

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use crate::body::Body;
 use crate::dtypes::{Coverage, Verdict};
 use crate::hazards;
-use crate::platform::{Chip, NpuRelease, Version};
+use crate::platform::{NpuRelease, Version};
 use crate::rewrite::{self, Change, Refusal};
 
 pub(crate) struct Report {
@@ -266,6 +266,6 @@ impl Offer {
     }
 
     pub(crate) fn since_a2(self, body: &Body<'_>) -> Self {
-        self.refuse_if(body.platform.chip == Chip::First, "it needs an A2 chip or later")
+        self.refuse_if(body.platform.chip.is_first_generation(), "it needs an A2 chip or later")
     }
 }

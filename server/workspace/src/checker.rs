@@ -7,7 +7,8 @@ use std::sync::Arc;
 use hotfuse_attribution::{FileCosts, Scale, Sequence};
 use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{
-    Applicability, Context, Finding, Measurements, Platform, RuleSet, check, compatible_edits,
+    Applicability, Context, Diagnosed, Diagnoses, Finding, Measurements, Platform, RuleSet, check,
+    compatible_edits,
 };
 
 use crate::environment::library_of;
@@ -33,6 +34,8 @@ pub struct Measured {
     pub(crate) costs: FileCosts,
     /// All there is to go by, for a profile without stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
+    pub(crate) diagnoses: Arc<Diagnoses>,
+    pub(crate) is_entry: Option<bool>,
     /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
     pub paths: Vec<PathBuf>,
     pub scale: Scale,
@@ -94,7 +97,11 @@ impl FileChecker<'_> {
             None => Measurements::Placed(costs, measured.scale),
         });
         let Checker { platform, ref rules, .. } = *self.checker;
-        let mut findings = check(&Context { module, sources: &self.imports, platform, rules, measurements });
+        let diagnosed = self
+            .measured
+            .map(|measured| Diagnosed { diagnoses: &measured.diagnoses, is_entry: measured.is_entry });
+        let mut findings =
+            check(&Context { module, sources: &self.imports, platform, rules, measurements, diagnosed });
         let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
         if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
             for finding in findings.iter_mut().filter(|finding| finding.fix().is_some()) {

@@ -17,7 +17,6 @@ use crate::run::Run;
 #[derive(Clone)]
 pub struct OpenCosts {
     run: Arc<Run>,
-    /// On the project's files as they were on disk when the profile was loaded.
     project: Arc<Placed>,
     /// Each of these was placed together with the project's files but apart from the others, so that
     /// opening a library does not take the cost off the lines that call it.
@@ -35,6 +34,11 @@ impl OpenCosts {
     pub fn new(project: &Project, run: Run) -> Result<Self, Error> {
         let placed = run.place(project.recorded_sources(&run)?);
         Ok(Self { run: Arc::new(run), project: Arc::new(placed), separate: HashMap::new() })
+    }
+
+    /// On the project's files as they were on disk when the profile was loaded.
+    pub fn placed(&self) -> &Placed {
+        &self.project
     }
 
     pub fn run(&self) -> &Run {

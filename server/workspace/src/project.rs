@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use hotfuse_attribution::SourceFile;
 use hotfuse_profile::Device;
 use hotfuse_python::Module;
-use hotfuse_rules::{NpuRelease, Platform, Target, Version};
+use hotfuse_rules::{Chip, NpuRelease, Platform, Target, Version};
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -64,7 +64,7 @@ impl Project {
     }
 
     /// The profile that the settings name, or else the folder to search for the newest.
-    pub(crate) fn profile_path(&self) -> &Path {
+    pub fn profile_path(&self) -> &Path {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
 
@@ -93,7 +93,11 @@ impl Project {
                 target: self.settings.target.or(by_device).unwrap_or_else(by_imports),
                 torch,
                 torch_npu,
-                chip: self.settings.chip.unwrap_or_default(),
+                chip: self
+                    .settings
+                    .chip
+                    .or_else(|| Chip::recorded(run?.profile.signals.chip.as_ref()?))
+                    .unwrap_or_default(),
                 is_inference: self.settings.inference.unwrap_or(false),
             },
             rules: self.settings.rules(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use hotfuse_attribution::{Ledger, Sequence, path_components};
 use hotfuse_profile::{Cause, Device, Finder, Monitor, Profile, Recording, SpanKind, Stacks};
+use hotfuse_rules::{Diagnoses, RankSummary};
 use itertools::Itertools;
 
 use crate::error::Error;
@@ -25,6 +26,7 @@ pub struct Run {
     pub path: PathBuf,
     pub profile: Profile,
     pub ledger: Ledger,
+    pub diagnoses: Arc<Diagnoses>,
     pub step: Option<u64>,
     /// How many ranks it was the slowest of.
     pub n_ranks: usize,
@@ -93,28 +95,38 @@ impl Selection {
     /// Loads the rank with the most compute time: the others spend the difference waiting for it.
     pub fn load(&self, monitor: &Monitor) -> Result<Run, Error> {
         self.recordings.iter().for_each(|recording| monitor.expect(recording.n_bytes));
-        let (mut slowest, mut errors) = (None::<Run>, Vec::new());
+        let (mut slowest, mut ranks, mut errors) =
+            (None::<(&Recording, Profile, Ledger)>, Vec::new(), Vec::new());
         for recording in &self.recordings {
             match self.load_rank(recording, monitor) {
-                Ok(run)
-                    if slowest.as_ref().is_none_or(|slowest| {
-                        run.ledger.scale.whole.compute() > slowest.ledger.scale.whole.compute()
-                    }) =>
-                {
-                    slowest = Some(run);
+                Ok((profile, ledger)) => {
+                    ranks.push(RankSummary::new(&profile, &ledger));
+                    if slowest.as_ref().is_none_or(|(.., slowest)| {
+                        ledger.scale.whole.compute() > slowest.scale.whole.compute()
+                    }) {
+                        slowest = Some((recording, profile, ledger));
+                    }
                 }
-                Ok(_) => {}
                 Err(error) if monitor.is_cancelled() => return Err(error),
                 Err(error) => errors.push(error),
             }
         }
-        let Some(mut run) = slowest else { return Err(errors.swap_remove(0)) };
-        run.n_ranks -= errors.len();
-        run.profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
-        Ok(run)
+        let Some((recording, mut profile, ledger)) = slowest else { return Err(errors.swap_remove(0)) };
+        profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
+        Ok(Run {
+            sequence: (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(&profile, &ledger))),
+            diagnoses: Arc::new(Diagnoses::new(&profile, &ledger, &ranks)),
+            file_names: file_names(&profile),
+            path: recording.path.clone(),
+            ledger,
+            profile,
+            step: self.step,
+            n_ranks: ranks.len(),
+            n_older: self.n_older,
+        })
     }
 
-    fn load_rank(&self, recording: &Recording, monitor: &Monitor) -> Result<Run, Error> {
+    fn load_rank(&self, recording: &Recording, monitor: &Monitor) -> Result<(Profile, Ledger), Error> {
         let profile = recording.load(monitor)?;
         let step = |number| {
             profile.steps.iter().find(|step| step.number == number).copied().ok_or_else(|| {
@@ -125,26 +137,15 @@ impl Selection {
                 Error::new(&recording.path, format!("the profile has no step {number}"), remedy)
             })
         };
-        let frames = profile
-            .spans()
-            .filter(|(_, span)| span.kind == SpanKind::Frame)
-            .map(|(_, span)| span.name)
-            .unique();
-        let file_names = frames
-            .filter_map(|name| Some(path_components(profile.frame(name)?.path).pop()?.to_owned()))
-            .collect();
         let ledger = Ledger::new(&profile, self.step.map(step).transpose()?);
-        Ok(Run {
-            sequence: (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(&profile, &ledger))),
-            file_names,
-            path: recording.path.clone(),
-            ledger,
-            profile,
-            step: self.step,
-            n_ranks: self.recordings.len(),
-            n_older: self.n_older,
-        })
+        Ok((profile, ledger))
     }
+}
+
+fn file_names(profile: &Profile) -> HashSet<String> {
+    let frames =
+        profile.spans().filter(|(_, span)| span.kind == SpanKind::Frame).map(|(_, span)| span.name).unique();
+    frames.filter_map(|name| Some(path_components(profile.frame(name)?.path).pop()?.to_owned())).collect()
 }
 
 /// Ranks lie side by side, or each in a folder named after it.

@@ -1,5 +1,6 @@
 //! A temporary project, and the commands that run in it.
 
+pub(crate) mod ascend;
 pub(crate) mod client;
 pub(crate) mod trace;
 

@@ -60,7 +60,11 @@ impl<'a> Hotspots<'a> {
                 costs,
                 findings: checker
                     .file(Some(&source.path), Some(&placed.measured(run, &source.path)))
-                    .check(&source.module),
+                    .check(&source.module)
+                    .into_iter()
+                    // What a diagnosis is about is no chain that a fix could save.
+                    .filter(|finding| finding.diagnosis_idx.is_none())
+                    .collect(),
             },
         );
         let unchecked =

@@ -1,10 +1,10 @@
 //! `textDocument/codeAction`.
 
 use hotfuse_workspace::python::{Edit, TextRange};
-use hotfuse_workspace::rules::{Applicability, Finding, Fix, PATCH_MODULE};
+use hotfuse_workspace::rules::{Applicability, Finding, Fix, PATCH_MODULE, Target, wrap_in_dump};
 use itertools::Itertools;
 use similar::{DiffTag, TextDiff};
-use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams};
+use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams, Command};
 
 use super::command;
 use crate::analysis::Analysis;
@@ -12,8 +12,14 @@ use crate::features::Features;
 use crate::{from_proto, to_proto};
 
 const OWN_FIX_ALL: CodeActionKind = CodeActionKind::new("source.fixAll.hotfuse");
-pub(crate) const KINDS: [CodeActionKind; 3] =
-    [CodeActionKind::QUICKFIX, CodeActionKind::SOURCE_FIX_ALL, OWN_FIX_ALL];
+const REPORT: CodeActionKind = CodeActionKind::new("source.report.hotfuse");
+pub(crate) const KINDS: [CodeActionKind; 5] = [
+    CodeActionKind::QUICKFIX,
+    CodeActionKind::REFACTOR_REWRITE,
+    CodeActionKind::SOURCE_FIX_ALL,
+    OWN_FIX_ALL,
+    REPORT,
+];
 
 pub(crate) fn actions(
     analysis: &Analysis,
@@ -29,10 +35,10 @@ pub(crate) fn actions(
         };
         only.iter().any(includes)
     };
-    let mut actions = Vec::new();
-    if only.is_empty() || is_asked_for(&CodeActionKind::QUICKFIX) {
-        let module = &analysis.module;
-        let range = from_proto::range(module.text(), module.lines(), params.range, features.encoding);
+    let (mut actions, module) = (Vec::new(), &analysis.module);
+    let range = from_proto::range(module.text(), module.lines(), params.range, features.encoding);
+    let is_wanted = |kind: &CodeActionKind| only.is_empty() || is_asked_for(kind);
+    if is_wanted(&CodeActionKind::QUICKFIX) {
         // Anywhere on a finding's lines will do: few people aim the cursor.
         let is_near = |finding: &&Finding| {
             module.line(finding.range.start) <= module.line(range.end)
@@ -40,17 +46,67 @@ pub(crate) fn actions(
         };
         let near = analysis.findings.iter().filter(is_near);
         // The finding under the cursor comes first.
-        let near = near.sorted_by_key(|finding| !finding.range.touches(range));
-        actions.extend(near.flat_map(|finding| quick_fixes(analysis, finding, features)));
+        let near = near.sorted_by_key(|finding| !finding.range.touches(range)).collect_vec();
+        // A diagnosis may have the fix of another finding.
+        let fixes = near.iter().flat_map(|finding| quick_fixes(analysis, finding, features));
+        actions
+            .extend(fixes.unique_by(|action| {
+                (action.title.clone(), format!("{:?}", (&action.edit, &action.command)))
+            }));
+        actions.extend(near.iter().find_map(|finding| owner_report(analysis, finding, features)));
     }
     // Unasked, it shows beside a quick fix that it would outdo; some clients have no other way to reach it.
-    let n_fixable =
-        analysis.findings.iter().filter(|finding| analysis.snapshot.checker.would_fix(finding)).count();
+    let n_fixable = analysis
+        .findings
+        .iter()
+        .filter(|finding| finding.diagnosis_idx.is_none() && analysis.snapshot.checker.would_fix(finding))
+        .count();
     let unasked =
         (only.is_empty() && !actions.is_empty() && n_fixable > 1).then_some(CodeActionKind::SOURCE_FIX_ALL);
     let kind = [CodeActionKind::SOURCE_FIX_ALL, OWN_FIX_ALL].into_iter().find(is_asked_for).or(unasked);
     actions.extend(kind.and_then(|kind| fix_all(analysis, kind, features)));
+    actions.extend(
+        is_wanted(&CodeActionKind::REFACTOR_REWRITE).then(|| dump(analysis, range, features)).flatten(),
+    );
+    // Unasked, it shows only on the first line: it is no reason for a light bulb on every one.
+    let wants_report = is_asked_for(&REPORT) || only.is_empty() && module.line(range.end) == 1;
+    actions.extend(wants_report.then(|| run_report(analysis)).flatten());
     actions.into_iter().map(CodeActionOrCommand::CodeAction).collect()
+}
+
+fn running(command: Command, kind: CodeActionKind) -> CodeAction {
+    CodeAction {
+        title: command.title.clone(),
+        kind: Some(kind),
+        command: Some(command),
+        ..CodeAction::default()
+    }
+}
+
+fn owner_report(analysis: &Analysis, finding: &Finding, features: Features) -> Option<CodeAction> {
+    let (run, diagnosis_idx) = (analysis.snapshot.costs.as_ref()?.run(), finding.diagnosis_idx?);
+    (!run.diagnoses.all[diagnosis_idx].kernels.is_empty()).then(|| CodeAction {
+        diagnostics: Some(vec![to_proto::diagnostic(analysis, finding, features.encoding)]),
+        ..running(command::write_shapes(analysis, diagnosis_idx), CodeActionKind::QUICKFIX)
+    })
+}
+
+fn run_report(analysis: &Analysis) -> Option<CodeAction> {
+    let findings = analysis.snapshot.costs.as_ref()?.placed().run_findings(&analysis.snapshot.checker);
+    (!findings.is_empty()).then(|| running(command::show_report(analysis), REPORT))
+}
+
+fn dump(analysis: &Analysis, selection: TextRange, features: Features) -> Option<CodeAction> {
+    let is_for_ascend =
+        analysis.snapshot.checker.platform.target == Target::Ascend || analysis.module.imports_package("acl");
+    let edits =
+        (is_for_ascend && selection.length() > 0).then(|| wrap_in_dump(&analysis.module, selection))??;
+    Some(CodeAction {
+        title: "Dump these operators' arguments, with acl.op.start_dump_args".to_owned(),
+        kind: Some(CodeActionKind::REFACTOR_REWRITE),
+        edit: Some(to_proto::workspace_edit(analysis, &edits, features)),
+        ..CodeAction::default()
+    })
 }
 
 fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Vec<CodeAction> {

@@ -3,22 +3,29 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hotfuse_workspace::Settings;
 use hotfuse_workspace::rules::{Finding, PATCH_MODULE};
+use hotfuse_workspace::{OpenCosts, Settings, Shapes, cached_page};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Command, ExecuteCommandParams, MessageType, Url};
 
 use crate::analysis::Analysis;
-use crate::state::{Layer, State};
+use crate::folder::Snapshot;
+use crate::state::{Layer, State, blocking};
 
 const SELECT_PROFILE: &str = "hotfuse.selectProfile";
 const RELOAD_PROFILE: &str = "hotfuse.reloadProfile";
 const CANCEL_LOAD: &str = "hotfuse.cancelLoad";
 const WRITE_PATCH: &str = "hotfuse.writePatch";
-pub(crate) const ALL: [&str; 4] = [SELECT_PROFILE, RELOAD_PROFILE, CANCEL_LOAD, WRITE_PATCH];
+const SHOW_REPORT: &str = "hotfuse.showReport";
+const WRITE_SHAPES: &str = "hotfuse.writeShapes";
+pub(crate) const ALL: [&str; 6] =
+    [SELECT_PROFILE, RELOAD_PROFILE, CANCEL_LOAD, WRITE_PATCH, SHOW_REPORT, WRITE_SHAPES];
 
-pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams) -> Result<()> {
+/// Under the project's root.
+const SHAPES_FOLDER: &str = "hotfuse-shapes";
+
+pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams) -> Result<Option<Value>> {
     let argument = params.arguments.pop().unwrap_or_default();
     match params.command.as_str() {
         SELECT_PROFILE => {
@@ -28,9 +35,82 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         RELOAD_PROFILE => state.folders().iter().for_each(|folder| folder.request_reload()),
         CANCEL_LOAD => state.folders().iter().for_each(|folder| folder.cancel_load()),
         WRITE_PATCH => patch(state, argument).await?,
+        SHOW_REPORT => return report(state, &argument).await,
+        WRITE_SHAPES => return shapes(state, argument).await,
         unknown => return Err(Error::invalid_params(format!("unknown command `{unknown}`"))),
     }
-    Ok(())
+    Ok(None)
+}
+
+pub(crate) fn show_report(analysis: &Analysis) -> Command {
+    Command::new(
+        "Show the findings without a source line".to_owned(),
+        SHOW_REPORT.to_owned(),
+        Some(vec![json!({ "uri": analysis.uri })]),
+    )
+}
+
+pub(crate) fn write_shapes(analysis: &Analysis, diagnosis_idx: usize) -> Command {
+    let argument = json!({ "uri": analysis.uri, "diagnosis": diagnosis_idx });
+    Command::new(
+        "Write a report for the operator's owner".to_owned(),
+        WRITE_SHAPES.to_owned(),
+        Some(vec![argument]),
+    )
+}
+
+/// `None`, after saying so, while no profile is loaded.
+async fn profiled(state: &State, argument: &Value) -> Option<(Arc<Snapshot>, OpenCosts)> {
+    let uri = argument["uri"].as_str().and_then(|uri| Url::parse(uri).ok());
+    let found = state
+        .snapshot_for(uri.as_ref())
+        .await
+        .and_then(|snapshot| Some((snapshot.clone(), snapshot.costs.clone()?)));
+    if found.is_none() {
+        state.show(MessageType::WARNING, "no profile is loaded".to_owned());
+    }
+    found
+}
+
+async fn report(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
+    let Some((snapshot, costs)) = profiled(state, argument).await else { return Ok(None) };
+    let (text, path) = blocking(move || {
+        let text = crate::report::page(&snapshot, &costs);
+        let path = cached_page("hotfuse-report.md", &text);
+        (text, path)
+    })
+    .await?;
+    match &path {
+        Some(path) => state.open(path, "the report"),
+        None => {
+            state.show(MessageType::ERROR, "the report cannot be written to your cache folder".to_owned())
+        }
+    }
+    Ok(Some(json!({ "path": path, "text": text })))
+}
+
+async fn shapes(state: &Arc<State>, argument: Value) -> Result<Option<Value>> {
+    let Some((snapshot, costs)) = profiled(state, &argument).await else { return Ok(None) };
+    let folder = snapshot.project.root.join(SHAPES_FOLDER);
+    let out = folder.clone();
+    let written = blocking(move || {
+        let diagnosis =
+            argument["diagnosis"].as_u64().and_then(|index| costs.run().diagnoses.all.get(index as usize));
+        Shapes::of_run(costs.run(), diagnosis.map(|diagnosis| &diagnosis.kernels[..]))?.write(&out)
+    });
+    match written.await? {
+        Ok(count) => {
+            state.show(
+                MessageType::INFO,
+                format!("wrote the report to {} (operators: {count})", folder.display()),
+            );
+            Ok(Some(json!({ "path": folder, "operators": count })))
+        }
+        Err(error) => {
+            state.show(MessageType::ERROR, format!("{error}; {}", error.remedy));
+            Ok(None)
+        }
+    }
 }
 
 /// The server writes the file itself: an edit would leave it in an unsaved buffer, where no import finds it.

@@ -42,6 +42,7 @@ pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
             .find(|path| path.extension() != Some("done".as_ref())),
     )["DeviceInfo"][0];
     let count = |key| number(&device[key]).filter(|&count| count > 0);
+    signals.rated_frequency = count("aic_frequency").map(f64::from);
     signals.n_cores = count("ai_core_num").map(|n_cubes| (n_cubes, count("aiv_num")));
 }
 

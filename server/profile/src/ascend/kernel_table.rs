@@ -23,6 +23,7 @@ pub(super) struct KernelTable {
     pub(super) kernels: Vec<Task>,
     pub(super) details: Vec<Details>,
     pub(super) warnings: Vec<String>,
+    pub(super) has_rounded_starts: bool,
     /// From each step's first kernel to its last, in device time.
     steps: BTreeMap<u64, Step>,
     rounding: Rounding,
@@ -54,6 +55,14 @@ pub(super) fn read_rows<C>(
         visit(&columns, Row(&record));
     }
     Ok(())
+}
+
+/// Whether a time in microseconds has lost whole ones to an exponent, as `1.74E+15` has.
+fn is_rounded(time: &str) -> bool {
+    time.split_once(['E', 'e']).is_some_and(|(digits, exponent)| {
+        let n_decimals = digits.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+        exponent.parse().is_ok_and(|exponent: usize| exponent > n_decimals)
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -111,7 +120,9 @@ impl KernelTable {
         let (name, core) = (row.text(columns.name), row.text(columns.core));
         let in_nanos =
             row.text(columns.start).parse().ok().filter(|&start| start >= NANOSECOND_CLOCK).map(Nanos);
-        let start = in_nanos.or_else(|| Nanos::parse_micros(row.bytes(columns.start))).unwrap_or_default();
+        let start = in_nanos.or_else(|| Nanos::parse_micros(row.bytes(columns.start)));
+        self.has_rounded_starts |= start.is_none() || is_rounded(&row.text(columns.start));
+        let start = start.unwrap_or_default();
         self.kernels.push(kernel(
             [&name, &row.text(columns.operator_type), &core],
             start,
@@ -119,7 +130,7 @@ impl KernelTable {
             symbols,
         ));
 
-        let mut counters = Counters::default();
+        let mut counters = Counters::UNKNOWN;
         for &(column, counter) in &columns.counters {
             row.number(column).into_iter().for_each(|value| counters.set(counter, value));
         }

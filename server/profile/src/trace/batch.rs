@@ -148,11 +148,11 @@ impl<'a> Batch<'a> {
             stack: self.intern(Spelling::Name, event.stack),
             ..self.span(kind, event.name, event, start, duration)
         };
-        let [dims, types, values] =
-            [event.dims, event.types, event.values].map(|list| self.intern(Spelling::Json, list));
+        let [dims, types, values, strides] = [event.dims, event.types, event.values, event.strides]
+            .map(|list| self.intern(Spelling::Json, list));
         // Only torch_npu writes lists as strings. A trace cut before its device half has no other sign.
         self.is_ascend |= event.types.starts_with(b"\"") || memmem::find(event.stack, br";\r\n").is_some();
-        self.spans.push((span, RawInputs { dims, types, values }));
+        self.spans.push((span, RawInputs { dims, types, values, strides }));
     }
 
     fn record_python_call(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {

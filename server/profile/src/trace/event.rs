@@ -26,10 +26,11 @@ pub(super) struct Event<'a> {
     pub(super) transport: &'a [u8],
     pub(super) link: &'a [u8],
     pub(super) n_bytes: &'a [u8],
-    /// These three are whole JSON values.
+    /// These four are whole JSON values.
     pub(super) dims: &'a [u8],
     pub(super) types: &'a [u8],
     pub(super) values: &'a [u8],
+    pub(super) strides: &'a [u8],
 }
 
 impl<'a> Event<'a> {
@@ -74,6 +75,7 @@ impl<'a> Event<'a> {
                 b"name" => self.label = unquote(value),
                 b"Input Dims" | b"Input dims" => self.dims = value,
                 b"Input type" => self.types = value,
+                b"Input Strides" => self.strides = value,
                 b"Concrete Inputs" => self.values = value,
                 _ => {}
             }

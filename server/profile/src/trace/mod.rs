@@ -119,17 +119,20 @@ impl Trace {
         let symbol = |local: Symbol| symbols[local.0 as usize];
         let thread = |local: u32| threads[local as usize];
 
-        self.spans.extend(batch.spans.into_iter().map(|(span, RawInputs { dims, types, values })| Span {
-            name: symbol(span.name),
-            stack: symbol(span.stack),
-            thread: thread(span.thread),
-            inputs: self.inputs.intern(RawInputs {
-                dims: symbol(dims),
-                types: symbol(types),
-                values: symbol(values),
-            }),
-            ..span
-        }));
+        self.spans.extend(batch.spans.into_iter().map(
+            |(span, RawInputs { dims, types, values, strides })| Span {
+                name: symbol(span.name),
+                stack: symbol(span.stack),
+                thread: thread(span.thread),
+                inputs: self.inputs.intern(RawInputs {
+                    dims: symbol(dims),
+                    types: symbol(types),
+                    values: symbol(values),
+                    strides: symbol(strides),
+                }),
+                ..span
+            },
+        ));
         self.launches.extend(batch.launches.into_iter().map(|launch| LaunchCall {
             name: symbol(launch.name),
             thread: thread(launch.thread),

@@ -61,6 +61,7 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         steps,
         signals,
         has_timeline: true,
+        has_start_times: true,
         details: Vec::new(),
         tasks: work.tasks.into_iter().map(join).collect(),
         spans,

@@ -14,6 +14,8 @@ use hotfuse_python::syntax::BinaryOperator;
 use hotfuse_python::{Function, Module};
 
 pub(crate) use self::facts::Element;
+use crate::check::Context;
+use crate::measure::Diagnosed;
 use crate::patterns::activation::Activation;
 use crate::platform::{Platform, Target};
 
@@ -23,6 +25,8 @@ pub(crate) struct Body<'a> {
     pub(crate) flow: &'a Flow,
     pub(crate) kinds: Kinds,
     costs: Option<&'a FileCosts>,
+    /// `None` for a function that is only looked into.
+    context: Option<&'a Context<'a>>,
     users: HashMap<ValueId, Vec<ValueId>>,
     /// Whether the profile has answered a question about shapes or dtypes since this was last cleared.
     pub(crate) has_testified: Cell<bool>,
@@ -48,10 +52,29 @@ impl<'a> Body<'a> {
             flow,
             kinds,
             costs,
+            context: None,
             users,
             has_testified: false.into(),
             activations: OnceCell::new(),
         }
+    }
+
+    pub(crate) fn in_context(self, context: &'a Context<'a>) -> Self {
+        Self { context: Some(context), ..self }
+    }
+
+    pub(crate) fn diagnosed(&self) -> Option<Diagnosed<'a>> {
+        self.context?.diagnosed
+    }
+
+    pub(crate) fn is_diagnosed(&self, rule: &str) -> bool {
+        self.diagnosed()
+            .is_some_and(|diagnosed| diagnosed.diagnoses.all.iter().any(|diagnosis| diagnosis.rule == rule))
+    }
+
+    /// Whether the settings let this rule run.
+    pub(crate) fn runs(&self, rule: &str) -> bool {
+        self.context.is_some_and(|context| context.rules.includes(rule))
     }
 
     /// Asks about the value that `__init__` gave to the attribute `id`.

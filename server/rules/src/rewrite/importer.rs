@@ -3,8 +3,14 @@
 use hotfuse_python::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
 /// How templates name a module, and the module's path.
-const MODULES: [(&str, &str); 4] =
-    [("F", "torch.nn.functional"), ("math", "math"), ("torch", "torch"), ("torch_npu", "torch_npu")];
+const MODULES: [(&str, &str); 6] = [
+    ("F", "torch.nn.functional"),
+    ("acl", "acl"),
+    ("math", "math"),
+    ("os", "os"),
+    ("torch", "torch"),
+    ("torch_npu", "torch_npu"),
+];
 
 pub(crate) struct Importer<'a> {
     module: &'a Module,

@@ -1,5 +1,6 @@
 //! Replaces a chain of operators by new code: decides which statements die, and refuses when in doubt.
 
+pub(crate) mod blocks;
 mod change;
 mod effects;
 mod guard;

@@ -6,9 +6,11 @@ mod arithmetic;
 mod attention;
 mod layout;
 mod norms;
+mod setup;
 mod training;
-mod vendor;
+pub(crate) mod vendor;
 
+use crate::diagnosis::checks;
 use crate::registry::Rule;
 
 /// Where two rules match the same code, the earlier is reported, so a chain comes before its parts.
@@ -80,4 +82,43 @@ pub const RULES: &[Rule] = &[
     vendor::retired::NPU_DEPRECATED_API,
     vendor::retired::NPU_DETECTION_OP,
     vendor::retired::NPU_LINEAR,
+    vendor::dump_args::UNSTOPPED,
+    vendor::dump_args::WRONG_TYPE,
+    vendor::dump_args::UNCHECKED,
+    vendor::dump_args::NO_EFFECT,
+    setup::compilation::JIT_COMPILE_OFF,
+    setup::compilation::INTERNAL_FORMAT_OFF,
+    setup::data::DATALOADER_CONFIG,
+    setup::data::SYNC_BATCHNORM,
+    setup::threads::SET_NUM_THREADS,
+    setup::threads::CORE_BINDING,
+    checks::ranks::STEP_BREAKDOWN,
+    checks::ranks::SLOW_RANK,
+    checks::ranks::SLOW_LINK,
+    checks::ranks::RETRANSMISSION,
+    checks::kernels::AICPU_OPERATOR,
+    checks::kernels::TRANSDATA_SHARE,
+    checks::kernels::BLOCK_DIM,
+    checks::kernels::AICORE_FREQUENCY,
+    checks::dispatch::OP_COMPILE,
+    checks::dispatch::DYNAMIC_SHAPE,
+    checks::dispatch::SYNCHRONIZE_STREAM,
+    checks::dispatch::MEMORY_OPS,
+    checks::alignment::CUBE_ALIGNMENT,
+    checks::alignment::ATTENTION_ALIGNMENT,
+    checks::efficiency::CUBE_EFFICIENCY,
+    checks::efficiency::ATTENTION_EFFICIENCY,
+    checks::efficiency::VECTOR_EFFICIENCY,
+    checks::efficiency::NO_BOUND,
+    checks::fusible::HOST_BOUND,
+    checks::fusible::MTE_BOUND,
+    checks::affinity::AFFINITY_API,
+    checks::host::SLOW_DATALOADER,
+    checks::host::GC_PAUSE,
+    checks::host::GC_SUSPECTED,
+    checks::threads::THREAD_OVERHEAD,
+    checks::communication::SMALL_PACKETS,
+    checks::communication::BANDWIDTH_CONTENTION,
+    checks::communication::BYTE_ALIGNMENT,
+    checks::environment::ENV_VAR,
 ];

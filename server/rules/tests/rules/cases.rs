@@ -6,6 +6,15 @@ use hotfuse_rules::{Platform, RULES, Rule, Target};
 
 use crate::support::{TARGETS, findings, fixed, fixture};
 
+fn source_rules() -> impl Iterator<Item = &'static Rule> {
+    // These edit a script's top level, and have their cases in tests/binary/setup.rs.
+    const FOR_SCRIPTS: [&str; 4] =
+        ["core-binding", "internal-format-off", "jit-compile-off", "set-num-threads"];
+    RULES.iter().filter(|rule| {
+        rule.reads_source() && !FOR_SCRIPTS.contains(&rule.id) && !rule.id.starts_with("dump-args")
+    })
+}
+
 fn targets(rule: &Rule) -> Vec<Target> {
     TARGETS
         .into_iter()
@@ -17,7 +26,7 @@ fn targets(rule: &Rule) -> Vec<Target> {
 fn every_case_gets_what_its_name_promises() {
     let mut broken = Vec::new();
     for (rule, target) in
-        RULES.iter().flat_map(|rule| targets(rule).into_iter().map(move |target| (rule, target)))
+        source_rules().flat_map(|rule| targets(rule).into_iter().map(move |target| (rule, target)))
     {
         let module = Module::parse(fixture(rule.id));
         let found = findings(&module, rule.id, Platform::current(target));
@@ -51,7 +60,7 @@ fn every_case_gets_what_its_name_promises() {
 #[test]
 fn all_rules_together_settle_and_keep_windows_line_ends() {
     let windows = |text: &str| text.replace('\n', "\r\n");
-    for rule in RULES {
+    for rule in source_rules() {
         let (text, platform) = (fixture(rule.id), Platform::current(Target::Ascend));
         assert_eq!(fixed(&windows(&text), "", platform), windows(&fixed(&text, "", platform)));
     }

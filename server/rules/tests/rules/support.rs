@@ -14,7 +14,14 @@ pub(crate) fn fixture(name: &str) -> String {
 pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<Finding> {
     let rules =
         RuleSet { select: rule.split_whitespace().map(str::to_owned).collect(), ..RuleSet::default() };
-    check(&Context { module, sources: &NoSources, platform, rules: &rules, measurements: None })
+    check(&Context {
+        module,
+        sources: &NoSources,
+        platform,
+        rules: &rules,
+        measurements: None,
+        diagnosed: None,
+    })
 }
 
 /// With every fix, however unsafe.

@@ -91,7 +91,7 @@ impl Reader<'_> {
                     link: sequence.map_or(Span::NO_LINK, |number| number as u32),
                     forward_thread: forward_thread as u8,
                     stack: chain.integer().and_then(|id| stacks.get(&id)).copied().unwrap_or_default(),
-                    inputs: trace.inputs.intern(RawInputs { dims, types, values: Symbol::EMPTY }),
+                    inputs: trace.inputs.intern(RawInputs { dims, types, ..RawInputs::default() }),
                     ..Span::new(
                         kind,
                         trace.symbols.intern(&String::from_utf8_lossy(name)),

@@ -110,7 +110,7 @@ impl Reader<'_> {
                 let (timing, kind) = (Timing::new(start, end, connection.integer()), strings.get(kind));
                 timings.entry(id.integer()).or_default().push(timing);
                 if kind.starts_with("MEMCPY") || kind.starts_with("MEMSET") {
-                    add([kind, kind, "COPY"], timing, Details::default(), symbols);
+                    add([kind, kind, "COPY"], timing, Details::UNKNOWN, symbols);
                 }
             },
         )?;
@@ -124,7 +124,7 @@ impl Reader<'_> {
             {
                 counted
                     .entry(id.integer())
-                    .or_default()
+                    .or_insert(Details::UNKNOWN)
                     .counters
                     .set(counter, if name.ends_with("time") { value / 1000.0 } else { value });
             }
@@ -158,7 +158,7 @@ impl Reader<'_> {
                     mix_block_dim: mixed_blocks.integer().map(|count| count as u32),
                     inputs,
                     outputs,
-                    ..counted.get(&id.integer()).copied().unwrap_or_default()
+                    ..counted.get(&id.integer()).copied().unwrap_or(Details::UNKNOWN)
                 };
                 timings_of(id).for_each(|timing| {
                     add([name, family, core].map(|text| strings.get(text)), timing, details, symbols)
@@ -173,7 +173,7 @@ impl Reader<'_> {
                 add(
                     [strings.get(name), strings.get(family), "COMMUNICATION"],
                     Timing::new(start, end, connection.integer()),
-                    Details::default(),
+                    Details::UNKNOWN,
                     symbols,
                 );
             },

@@ -134,8 +134,11 @@ fn offer(body: &Body<'_>, rotary: &Rotary) -> Offer {
 }
 
 fn shape_condition(body: &Body<'_>, Rotary { x, rotation, .. }: &Rotary) -> String {
-    let width =
-        if body.platform.chip == Chip::First { "of 128".to_owned() } else { format!("below {MAX_WIDTH}") };
+    let width = if body.platform.chip.is_first_generation() {
+        "of 128".to_owned()
+    } else {
+        format!("below {MAX_WIDTH}")
+    };
     let spread =
         if rotation.is_interleaved { "one batch and one head" } else { "one head or as many as it has" };
     format!("`{x}` has 4 dimensions and a width {width}, and the tables have 4 too, with {spread}")
@@ -169,7 +172,7 @@ fn is_supported(x: &Tensor, table: &Tensor, is_interleaved: bool, chip: Chip) ->
     let layouts: &[&[usize]] = match (leading.len(), is_interleaved) {
         (3, false) => &[&[0], &[1], &[2], &[0, 1], &[0, 2], &[0, 1, 2]],
         (3, true) => &[&[0], &[1], &[2]],
-        (2, false) if chip != Chip::First => &[&[0], &[0, 1]],
+        (2, false) if !chip.is_first_generation() => &[&[0], &[0, 1]],
         (2, true) => &[&[0]],
         _ => &[],
     };
@@ -179,7 +182,8 @@ fn is_supported(x: &Tensor, table: &Tensor, is_interleaved: bool, chip: Chip) ->
             && broadcast.clone().map(|axis| leading[axis]).product::<i64>() < MAX_BROADCAST
             && broadcast.all(|axis| table[axis] == 1)
     };
-    let is_narrow = if chip == Chip::First { width == 128 } else { width % 2 == 0 && width < MAX_WIDTH };
+    let is_narrow =
+        if chip.is_first_generation() { width == 128 } else { width % 2 == 0 && width < MAX_WIDTH };
     is_narrow && table.last() == Some(&width) && layouts.iter().any(fits)
 }
 

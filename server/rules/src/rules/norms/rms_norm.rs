@@ -4,7 +4,7 @@ use hotfuse_python::flow::{Op, ValueId};
 use crate::body::Body;
 use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_half};
 use crate::patterns::norm::{self, Norm, weight_fits, weight_source};
-use crate::platform::{Chip, Target, Version};
+use crate::platform::{Target, Version};
 use crate::registry::rule;
 use crate::report::{Offer, Report};
 use crate::rewrite;
@@ -188,7 +188,7 @@ fn is_right(body: &Body<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>)
         Target::Ascend => {
             x != DType::Float64
                 && (x == weight
-                    || is_half(&x) && weight == DType::Float32 && body.platform.chip != Chip::First)
+                    || is_half(&x) && weight == DType::Float32 && !body.platform.chip.is_first_generation())
         }
         _ => x == weight && !(is_half(&x) && body.platform.has_torch_before(WIDENS_SINCE)),
     };

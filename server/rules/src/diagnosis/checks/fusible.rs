@@ -1,0 +1,106 @@
+use hotfuse_profile::{Counter, short_kernel_name};
+use itertools::Itertools;
+
+use super::N_REPORTED;
+use crate::diagnosis::evidence::percent;
+use crate::diagnosis::{Bound, Diagnosis, Evidence, FusibleSequence, Outcome};
+use crate::finding::Severity;
+use crate::registry::rule;
+
+rule! {
+    /// A repeated run of small kernels that the host cannot launch fast enough.
+    ///
+    /// A run has 3 to 10 kernels with the same names and shapes, and holds no communication, no AI CPU
+    /// kernel and nothing compiled. It is host-bound if its kernels take less than 40% of its wall time. It
+    /// is reported if it is so more than five times, which take over 1% of the run. On CUDA this is called
+    /// launch-bound. Recording stacks slows the host, so confirm it with a profile that has none.
+    ///
+    /// No kernel counts in two sequences: the one that takes longest keeps it. The five longest are
+    /// reported, and `hotfuse sequences` lists them all.
+    HOST_BOUND { id: "fusible-sequence-host", diagnose: host_bound }
+}
+
+rule! {
+    /// A repeated run of kernels that spend over 80% of their time moving data.
+    ///
+    /// One fused kernel would keep the intermediate results on the chip. Runs are found as for
+    /// [fusible-sequence-host](fusible-sequence-host.md), and one that is bound by both counts there.
+    MTE_BOUND { id: "fusible-sequence-mte", diagnose: mte_bound }
+}
+
+/// Of the run, from which one host-bound sequence is a warning.
+const GRAVE_SHARE: f64 = 0.3;
+
+fn host_bound(evidence: &Evidence<'_>) -> Outcome {
+    evidence.needs_start_times()?;
+    let diagnosis = |sequence: &FusibleSequence| {
+        let (_, wall_time) = evidence.delay(sequence.wall_time);
+        let is_grave = sequence.wall_time.share_of(evidence.wall_time()) >= GRAVE_SHARE;
+        let mut found = described(
+            evidence,
+            sequence,
+            "Host-bound",
+            if is_grave { Severity::Warning } else { Severity::Information },
+        );
+        // The waits make it hot, whatever its kernels cost.
+        let n_runs = sequence.n_runs() as i64;
+        found
+            .occurrences
+            .iter_mut()
+            .for_each(|run| run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs);
+        found
+            .note(format!(
+                "With their waits its runs take {wall_time}, and the device works for {} of that.",
+                percent(sequence.kernel_time.share_of(sequence.wall_time))
+            ))
+            .advise("Fuse them, compile the function, or capture a graph.")
+    };
+    Ok(longest(evidence, Bound::Host).map(diagnosis).collect())
+}
+
+fn mte_bound(evidence: &Evidence<'_>) -> Outcome {
+    evidence.needs_start_times()?;
+    evidence.needs_counters(&[Counter::CubeMte2Time, Counter::Mte3Time, Counter::CubeTime])?;
+    let scale = evidence.ledger.scale;
+    let diagnosis = |sequence: &FusibleSequence| {
+        described(evidence, sequence, "MTE-bound", Severity::Information)
+            .note(sequence.mte_time.map(|time| {
+                format!(
+                    "Its runs read and write memory for {} {}, which may overlap.",
+                    scale.per_step(time),
+                    scale.period()
+                )
+            }))
+            .advise("One fused kernel would keep the intermediate results on the chip.")
+    };
+    Ok(longest(evidence, Bound::Mte).map(diagnosis).collect())
+}
+
+fn longest<'a>(evidence: &'a Evidence<'_>, bound: Bound) -> impl Iterator<Item = &'a FusibleSequence> {
+    evidence.sequences.iter().filter(move |sequence| sequence.bound == bound).take(N_REPORTED)
+}
+
+fn described(
+    evidence: &Evidence<'_>,
+    sequence: &FusibleSequence,
+    adjective: &str,
+    severity: Severity,
+) -> Diagnosis {
+    let (profile, scale) = (evidence.profile, evidence.ledger.scale);
+    // A CUDA kernel's name says less than that of the operator around its launch.
+    let name = |&task_idx: &usize| {
+        let task = &profile.tasks[task_idx];
+        let operator =
+            task.launch.filter(|_| !evidence.is_ascend()).and_then(|launch| profile.operator_around(launch));
+        operator.map_or_else(
+            || short_kernel_name(profile.text(task.family)),
+            |operator| profile.name(operator).trim_start_matches("aten::").to_owned(),
+        )
+    };
+    let subject = format!("{adjective} sequence ({})", sequence.tasks.iter().map(name).join(", "));
+    let count = format!("Runs {}: {}.", scale.period(), scale.count_per_step(sequence.n_runs() as u64));
+    Diagnosis {
+        kernels: sequence.tasks.clone(),
+        ..Diagnosis::new(severity, subject).occurring(sequence.runs.clone()).note(count)
+    }
+}

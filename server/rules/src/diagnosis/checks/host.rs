@@ -1,0 +1,111 @@
+use hotfuse_attribution::BusyTimes;
+use hotfuse_profile::{HostEvent, HostEventKind, Nanos};
+use itertools::Itertools;
+
+use super::dispatch::total;
+use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
+use crate::registry::rule;
+
+rule! {
+    /// A wait of 10 ms or more for a batch.
+    ///
+    /// Give the `DataLoader` workers, as [dataloader-config](dataloader-config.md) does. If it has some, add
+    /// more, move the data to a faster disk, or decode it ahead of time.
+    SLOW_DATALOADER { id: "slow-dataloader", remedies: &["dataloader-config"], diagnose: slow_batches }
+}
+
+rule! {
+    /// Garbage collections of 1 ms or more, during which no kernel is launched.
+    ///
+    /// Raise the thresholds with `gc.set_threshold`, or call `gc.disable()` and collect every so many steps.
+    /// Reference cycles then hold device memory for longer. torch_npu records collections only with
+    /// `gc_detect_threshold`.
+    GC_PAUSE { id: "gc-pause", aliases: &["gc-tuning"], diagnose: collections }
+}
+
+rule! {
+    /// A pause of over 200 ms in which the device idles and the host hardly calls CANN.
+    ///
+    /// Garbage collection is the usual cause. It is checked only where the profile records no collections.
+    /// CANN's calls must take less than 1% of the pause, and number fewer than one in 10 ms. A pause that a
+    /// wait for a batch explains is left to [slow-dataloader](slow-dataloader.md).
+    GC_SUSPECTED { id: "gc-suspected", diagnose: silences }
+}
+
+const MIN_BATCH_TIME: Nanos = Nanos(10_000_000);
+const MIN_COLLECTION_TIME: Nanos = Nanos(1_000_000);
+const MIN_PAUSE: Nanos = Nanos(200_000_000);
+const MAX_CALL_SHARE: f64 = 0.01;
+const MAX_CALLS_PER_MICROSECOND: f64 = 1e-4;
+const MIN_SYNCED_NORMS: usize = 20;
+const GC_ADVICE: &str =
+    "Raise `gc.set_threshold`, or call `gc.disable()` and `gc.collect()` every so many steps.";
+
+fn is_batch(kind: HostEventKind) -> bool {
+    matches!(kind, HostEventKind::Batch { .. })
+}
+
+fn slow_batches(evidence: &Evidence<'_>) -> Outcome {
+    evidence.needs_host()?;
+    let slow =
+        evidence.events(is_batch).into_iter().filter(|event| event.duration >= MIN_BATCH_TIME).collect_vec();
+    let Some(longest) = slow.iter().map(|event| event.duration).max() else { return Ok(Vec::new()) };
+    // A range and the Python calls around it may all be named after the loader.
+    let waits = BusyTimes::of(slow.iter().map(|event| (event.start, event.start + event.duration)));
+    let (severity, time) = evidence.delay(waits.total());
+    let is_alone = slow.iter().any(|event| event.kind == HostEventKind::Batch { has_workers: false });
+    Ok(vec![
+        Diagnosis::new(severity, format!("Waiting for batches took {time}; the longest wait was {longest}"))
+            .advise(match is_alone {
+                true => "The loader has no workers; set `num_workers` and `pin_memory=True`.",
+                false => "Raise `num_workers`, move the data to a faster disk, or decode it ahead of time.",
+            }),
+    ])
+}
+
+fn collections(evidence: &Evidence<'_>) -> Outcome {
+    let all = evidence.events(|kind| kind == HostEventKind::GarbageCollection);
+    Missing::Collections.unless(!evidence.is_ascend() || !all.is_empty())?;
+    let long = all.into_iter().filter(|event| event.duration >= MIN_COLLECTION_TIME).collect_vec();
+    let (severity, time) = evidence.delay(total(&long));
+    Ok(Vec::from_iter(
+        (!long.is_empty())
+            .then(|| Diagnosis::new(severity, format!("Garbage collection took {time}")).advise(GC_ADVICE)),
+    ))
+}
+
+fn silences(evidence: &Evidence<'_>) -> Outcome {
+    if !evidence.is_ascend() || !evidence.events(|kind| kind == HostEventKind::GarbageCollection).is_empty() {
+        return Ok(Vec::new());
+    }
+    evidence.needs_runtime_calls()?;
+    evidence.needs_start_times()?;
+    let [calls, batches] = [evidence.events(HostEventKind::is_runtime_call), evidence.events(is_batch)];
+    let busy = |events: &[&HostEvent]| {
+        BusyTimes::of(events.iter().map(|event| (event.start, event.start + event.duration)))
+    };
+    let (calling, loading) = (busy(&calls), busy(&batches));
+    let is_silent = |&(start, end): &(Nanos, Nanos)| {
+        let (pause, n_before) = (end - start, |time| calls.partition_point(|call| call.start < time));
+        pause > MIN_PAUSE
+            && calling.between(start, end).share_of(pause) < MAX_CALL_SHARE
+            && ((n_before(end) - n_before(start)) as f64) < MAX_CALLS_PER_MICROSECOND * pause.as_micros()
+            && pause - loading.between(start, end) > MIN_PAUSE
+    };
+    let working = BusyTimes::new(evidence.kernels.iter().map(|kernel| kernel.task));
+    let paused: Nanos = working.gaps().filter(is_silent).map(|(start, end)| end - start).sum();
+    let (severity, time) = evidence.delay(paused);
+    let diagnosis = Diagnosis::new(severity, format!("Host and device both stood still for {time}"))
+        .advise("Garbage collection is a guess; record with `gc_detect_threshold=1` to be sure.")
+        .advise(GC_ADVICE);
+    Ok(Vec::from_iter((paused > Nanos::ZERO).then_some(diagnosis)))
+}
+
+pub(crate) fn synced_norms(evidence: &Evidence<'_>) -> Outcome {
+    evidence.needs_host()?;
+    let events = evidence.events(|kind| kind == HostEventKind::SyncBatchNorm);
+    let (severity, time) = evidence.delay(total(&events));
+    let diagnosis = Diagnosis::new(severity, format!("{} calls of `SyncBatchNorm` took the host {time}", events.len()))
+        .advise("Each waits for all ranks. Plain batch norm does not, and its statistics are then per device, which changes training.");
+    Ok(Vec::from_iter((events.len() >= MIN_SYNCED_NORMS).then_some(diagnosis)))
+}

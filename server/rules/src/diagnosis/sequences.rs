@@ -1,0 +1,190 @@
+//! Runs of kernels that repeat, and that wait for the host or for memory. No kernel is in two of them.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use hotfuse_profile::{Counter, Nanos, TaskKind};
+use itertools::Itertools;
+
+use super::Occurrence;
+use super::evidence::{Evidence, Kernel};
+
+const MIN_LENGTH: usize = 3;
+const MAX_LENGTH: usize = 10;
+const MIN_RUNS: usize = 6;
+/// Of a run's wall time, the kernels take less than this if the host holds them up.
+const MAX_BUSY_SHARE: f64 = 0.4;
+const MIN_MTE_SHARE: f64 = 0.8;
+/// Of the time from the profile's first kernel to its last, for a host-bound sequence.
+const MIN_WALL_SHARE: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Bound {
+    Host,
+    /// The engines that move data between memory and the cores.
+    Mte,
+}
+
+#[derive(Clone, Debug)]
+pub struct FusibleSequence {
+    pub bound: Bound,
+    /// The first run's kernels, as indices into the profile's tasks.
+    pub tasks: Vec<usize>,
+    pub wall_time: Nanos,
+    pub kernel_time: Nanos,
+    /// `None` without counters.
+    pub mte_time: Option<Nanos>,
+    pub(crate) runs: Vec<Occurrence>,
+}
+
+impl Bound {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Mte => "mte",
+        }
+    }
+}
+
+impl FusibleSequence {
+    pub fn n_runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// The ledger's charges for each run.
+    pub fn charges(&self) -> impl Iterator<Item = &[usize]> {
+        self.runs.iter().map(|run| &run.charges[..])
+    }
+}
+
+/// Equal runs of kernels, which may overlap each other and other candidates.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// What fusing works on: wall time where the host is the bound, and else kernel time.
+    time: Nanos,
+    length: usize,
+    starts: Reverse<Vec<usize>>,
+    bound: Bound,
+}
+
+struct Search<'a> {
+    kernels: &'a [Kernel<'a>],
+    /// For each kernel, its time in transfers and its time on a core, in microseconds.
+    pipes: Vec<Option<(f64, f64)>>,
+    is_taken: Vec<bool>,
+    span: Nanos,
+}
+
+/// The one that takes longest gets its kernels first, and the others make do with what is left.
+pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
+    let (Some(breakdown), kernels) = (evidence.breakdown, &evidence.kernels[..]) else { return Vec::new() };
+    let is_barrier = |kernel: &Kernel<'_>| {
+        kernel.task.kind != TaskKind::Compute || evidence.ledger.is_compiled(kernel.charge_idx)
+    };
+    let mut search = Search {
+        kernels,
+        pipes: kernels.iter().map(pipe_times).collect(),
+        is_taken: kernels.iter().map(is_barrier).collect(),
+        span: breakdown.total(),
+    };
+    let mut candidates = search.candidates();
+    let mut found = Vec::new();
+    while let Some(old) = candidates.pop() {
+        let Some(new) = search.candidate(old.bound, old.length, old.starts.0) else { continue };
+        if new.time < old.time {
+            candidates.push(new);
+            continue;
+        }
+        let ranges = new.starts.0.iter().map(|&start| start..start + new.length).collect_vec();
+        ranges.iter().for_each(|range| search.is_taken[range.clone()].fill(true));
+        let mte_time: Option<f64> = ranges
+            .iter()
+            .flat_map(|range| &search.pipes[range.clone()])
+            .map(|pipes| pipes.map(|(mte, _)| mte))
+            .sum();
+        let runs = || ranges.iter().map(|range| &kernels[range.clone()]);
+        found.push(FusibleSequence {
+            bound: new.bound,
+            tasks: kernels[ranges[0].clone()].iter().map(|kernel| kernel.task_idx).collect(),
+            wall_time: runs().map(wall_time).sum(),
+            kernel_time: runs().map(kernel_time).sum(),
+            mte_time: mte_time.map(|micros| Nanos((micros * 1e3).round() as i64)),
+            runs: runs().map(|run| evidence.occurrence(run)).collect(),
+        });
+    }
+    found
+}
+
+impl Search<'_> {
+    fn candidates(&self) -> BinaryHeap<Candidate> {
+        let hasher = FixedState::default();
+        let identity = |kernel: &Kernel<'_>| {
+            hasher.hash_one((kernel.task.name, kernel.details.inputs, kernel.details.outputs))
+        };
+        let identities = self.kernels.iter().map(identity).collect_vec();
+        let mut candidates = BinaryHeap::new();
+        for length in MIN_LENGTH..=MAX_LENGTH {
+            let mut starts: HashMap<_, Vec<usize>> = HashMap::default();
+            for (start, window) in identities.windows(length).enumerate() {
+                if let Some(bound) = self.bound(start, length) {
+                    starts.entry((bound, window)).or_default().push(start);
+                }
+            }
+            candidates.extend(
+                starts.into_iter().filter_map(|((bound, _), starts)| self.candidate(bound, length, starts)),
+            );
+        }
+        candidates
+    }
+
+    /// Faster transfers do not help kernels that wait for the host, so that bound comes first.
+    fn bound(&self, start: usize, length: usize) -> Option<Bound> {
+        let range = start..start + length;
+        let run =
+            Some(&self.kernels[range.clone()]).filter(|_| !self.is_taken[range.clone()].contains(&true))?;
+        let wall_time = wall_time(run);
+        if wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE {
+            return Some(Bound::Host);
+        }
+        let add = |(mte, core): (f64, f64), pipes: &Option<(f64, f64)>| {
+            pipes.map(|pipes| (mte + pipes.0, core + pipes.1))
+        };
+        let (mte, core) = self.pipes[range].iter().try_fold((0.0, 0.0), add)?;
+        (core > 0.0 && mte / core > MIN_MTE_SHARE).then_some(Bound::Mte)
+    }
+
+    /// Those of the runs that are free and do not overlap, if they are enough.
+    fn candidate(&self, bound: Bound, length: usize, mut starts: Vec<usize>) -> Option<Candidate> {
+        let mut end = 0;
+        starts.retain(|&start| {
+            let is_free = start >= end && !self.is_taken[start..start + length].contains(&true);
+            end = if is_free { start + length } else { end };
+            is_free
+        });
+        let measure = if bound == Bound::Host { wall_time } else { kernel_time };
+        let time: Nanos = starts.iter().map(|&start| measure(&self.kernels[start..start + length])).sum();
+        (starts.len() >= MIN_RUNS && (bound == Bound::Mte || time.share_of(self.span) > MIN_WALL_SHARE))
+            .then_some(Candidate { time, length, starts: Reverse(starts), bound })
+    }
+}
+
+fn wall_time(run: &[Kernel<'_>]) -> Nanos {
+    run.iter().map(Kernel::end).max().unwrap_or_default() - run[0].task.start
+}
+
+fn kernel_time(run: &[Kernel<'_>]) -> Nanos {
+    run.iter().map(|kernel| kernel.task.duration).sum()
+}
+
+/// The two kinds of core work at once, so the longer counts.
+fn pipe_times(kernel: &Kernel<'_>) -> Option<(f64, f64)> {
+    let longer = |pair: [Counter; 2]| {
+        pair.into_iter().filter_map(|counter| kernel.details.counters.get(counter)).reduce(f64::max)
+    };
+    let reading = longer([Counter::CubeMte2Time, Counter::VectorMte2Time])?;
+    let writing = longer([Counter::FixpipeTime, Counter::Mte3Time])?;
+    Some((reading + writing, longer([Counter::CubeTime, Counter::VectorTime])?))
+}

@@ -1,0 +1,102 @@
+use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
+use hotfuse_python::{FunctionId, TextRange};
+
+use super::{insert_after, is_entry, last_import};
+use crate::body::{Body, lists};
+use crate::diagnosis::checks::environment::core_binding;
+use crate::registry::{Raised, rule};
+use crate::report::{Offer, Report};
+use crate::rewrite::small;
+use crate::variables;
+
+rule! {
+    /// A script with more threads than its small operators can use.
+    ///
+    /// The fix puts `torch.set_num_threads` after the entry script's imports, or corrects a call that is
+    /// there. It offers one thread, and one for each core that the process may use; one thread comes first
+    /// where the small operators take half of the time. With several processes, divide the cores among them.
+    ///
+    /// The fix is unsafe: large operators may get slower, and sums may round differently.
+    SET_NUM_THREADS { id: "set-num-threads", raised: Raised::WhereDiagnosed(&["thread-overhead"]), check: thread_count }
+}
+
+rule! {
+    /// A host-bound run that could bind its threads to cores, or settings for that which conflict.
+    ///
+    /// Where the device is free for over 30% of the run, it advises `TASK_QUEUE_ENABLE=2` and
+    /// `CPU_AFFINITY_CONF=2` on Ascend, and `numactl` or `OMP_PROC_BIND` elsewhere. That is information, since
+    /// recording slows the host too.
+    ///
+    /// In the profile's environment and in a script's `os.environ`, it finds variables that override each
+    /// other. In a script it also finds OpenMP's variables set after `import torch`, where they do nothing.
+    CORE_BINDING { id: "core-binding", is_mistake: true, check: conflicting_variables, diagnose: core_binding }
+}
+
+const USABLE_CORES: &str = "len(os.sched_getaffinity(0))";
+const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND";
+
+fn thread_count(body: &Body<'_>) -> Vec<Report> {
+    let share = body.diagnosed().and_then(|diagnosed| diagnosed.diagnoses.share_of("thread-overhead"));
+    let mut counts = [("1", "Use one thread"), (USABLE_CORES, "Use one thread for each usable core (Linux)")];
+    counts.rotate_left(usize::from(share.is_some_and(|share| share < 0.5)));
+    let report = |subject: &str, range, change: &dyn Fn(&str) -> _| {
+        counts.into_iter().fold(Report::new(subject, &[]).at(range), |report, (count, title)| {
+            report.offer(
+                Offer::of(format!("{title}: torch.set_num_threads"), change(count))
+                    .assume("a step is faster for it"),
+            )
+        })
+    };
+    let too_many = |id: ValueId| {
+        body.flow.callee_path(id).filter(|path| *path == "torch.set_num_threads")?;
+        let written = *body.module.arguments(body.range(id)).first()?;
+        let is_mended = body.text(written) == "1" || body.text(written).contains("sched_getaffinity");
+        (!is_mended).then(|| {
+            report("Too many threads", body.range(id), &|count| small::overwrite(body, id, written, count))
+        })
+    };
+    let is_unset = is_entry(body) && body.module.mentions("set_num_threads").next().is_none();
+    let missing = last_import(body, "torch").filter(|_| is_unset).map(|import| {
+        report("The number of threads is not set", import, &|count| {
+            insert_after(body, import, &[&format!("torch.set_num_threads({count})")])
+        })
+    });
+    body.own_values().filter_map(too_many).chain(missing).collect()
+}
+
+/// The name, the value and the statement of `os.environ["NAME"] = "value"`.
+fn assignment<'a>(body: &Body<'a>, statement: &Stmt) -> Option<(&'a str, &'a str, TextRange)> {
+    let StmtKind::Assign { targets, value } = &statement.kind else { return None };
+    let ExprKind::Subscript { base, indices } = &targets.first()?.kind else { return None };
+    body.module.imported_path(body.flow.function, base).filter(|path| path == "os.environ")?;
+    let text = |expr| if let Op::Str(text) = body.op(body.value_of(expr)?) { text.as_deref() } else { None };
+    Some((text(indices.first()?)?, text(value)?, statement.range))
+}
+
+fn conflicting_variables(body: &Body<'_>) -> Vec<Report> {
+    // Those under a test may exclude each other.
+    let assignments: Vec<_> =
+        body.function().body.iter().filter_map(|statement| assignment(body, statement)).collect();
+    let last = |wanted: &str| assignments.iter().rfind(|(name, ..)| *name == wanted);
+    let conflicts = variables::conflicts(&|name| last(name).map(|(_, value, _)| *value));
+    let overridden = conflicts.into_iter().filter_map(|conflict| {
+        Some(Report::new(conflict.subject, &[]).at(last(conflict.variable)?.2).note(conflict.advice))
+    });
+    let torch = body
+        .module
+        .imports()
+        .iter()
+        .find(|import| import.is_top_level && import.target.split('.').next() == Some("torch"));
+    let is_late = |(name, _, range): &&(&str, &str, TextRange)| {
+        body.flow.function == FunctionId::MODULE
+            && lists(READ_AT_IMPORT, name)
+            && torch.is_some_and(|import| import.statement < *range)
+    };
+    let late = assignments.iter().filter(is_late).map(|(name, _, range)| {
+        Report::new(format!("`{name}` is set after torch has read it"), &[])
+            .at(*range)
+            .note("Only child processes see it; set it before `import torch`.")
+    });
+    overridden.chain(late).collect()
+}
