@@ -30,9 +30,8 @@ impl Server {
         Self { state, roots: OnceLock::new() }
     }
 
-    /// Loading a profile is the only work that shows progress.
-    pub(crate) async fn cancel_progress(&self, _: WorkDoneProgressCancelParams) {
-        self.state.folders().iter().for_each(|folder| folder.cancel_load());
+    pub(crate) async fn cancel_progress(&self, params: WorkDoneProgressCancelParams) {
+        self.state.jobs.cancel(Some(&params.token));
     }
 
     fn pull_configuration(&self) {
@@ -74,7 +73,7 @@ impl LanguageServer for Server {
     }
 
     async fn shutdown(&self) -> Result<()> {
-        self.state.folders().iter().for_each(|folder| folder.cancel_load());
+        self.state.jobs.cancel(None);
         Ok(())
     }
 
@@ -177,7 +176,7 @@ fn capabilities(features: Features) -> ServerCapabilities {
         inlay_hint_provider: Some(OneOf::Left(true)),
         hover_provider: Some(true.into()),
         execute_command_provider: Some(ExecuteCommandOptions {
-            commands: command::ALL.map(str::to_owned).into(),
+            commands: command::ALL.iter().map(|&name| name.to_owned()).collect(),
             ..Default::default()
         }),
         workspace: Some(WorkspaceServerCapabilities {

@@ -17,11 +17,13 @@ use crate::document::Document;
 use crate::features::Features;
 use crate::folder::{Folder, Snapshot};
 use crate::from_proto::{DocumentKey, document_key};
+use crate::progress::Jobs;
 use crate::watch;
 
 pub(crate) struct State {
     pub(crate) client: Client,
     pub(crate) features: OnceLock<Features>,
+    pub(crate) jobs: Jobs,
     /// The editor's settings, by [`Layer`].
     layers: Mutex<[Value; 3]>,
     documents: DashMap<DocumentKey, Arc<Document>>,
@@ -55,6 +57,7 @@ impl State {
         Self {
             client,
             features: OnceLock::new(),
+            jobs: Jobs::default(),
             layers: Mutex::default(),
             documents: DashMap::new(),
             folders: Mutex::default(),

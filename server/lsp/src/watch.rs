@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hotfuse_workspace::profile::{Finder, Monitor};
+use hotfuse_workspace::profile::Finder;
 use hotfuse_workspace::rules::{RunFinding, Severity};
 use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings};
 use tokio::task::spawn_blocking;
 use tower_lsp::lsp_types::MessageType;
 
 use crate::folder::{Folder, Snapshot};
-use crate::progress;
+use crate::progress::Job;
 use crate::state::{State, lock};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(700);
@@ -134,14 +134,11 @@ impl Watcher {
 
     /// `None` if it was cancelled.
     async fn load(&mut self, selection: Selection) -> Option<Result<OpenCosts, Error>> {
-        let (monitor, project, path) = (
-            Arc::new(Monitor::default()),
-            self.folder.current()?.project.clone(),
-            selection.path().to_owned(),
-        );
+        let (project, path) = (self.folder.current()?.project.clone(), selection.path().to_owned());
+        let job =
+            Job::start(&self.state, "Reading the profile", path.file_name()?.to_string_lossy().into_owned());
+        let monitor = job.monitor.clone();
         *lock(&self.folder.monitor) = monitor.clone();
-        let _progress =
-            progress::report(&self.state, monitor.clone(), path.file_name()?.to_string_lossy().into_owned());
         let watched = monitor.clone();
         let mut loading = spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
         let loaded = loop {

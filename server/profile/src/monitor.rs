@@ -1,13 +1,15 @@
-//! Progress and cancellation of a load.
+//! Progress and cancellation of long work, such as a load.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
-/// Shared between a load and whoever watches it.
+/// Shared between the work and whoever watches it.
 #[derive(Debug, Default)]
 pub struct Monitor {
     cancelled: AtomicBool,
     n_read: AtomicU64,
     n_total: AtomicU64,
+    activity: Mutex<Option<String>>,
 }
 
 impl Monitor {
@@ -20,7 +22,7 @@ impl Monitor {
         self.cancelled.load(Relaxed)
     }
 
-    /// Announces bytes on disk that are about to be read.
+    /// Announces work to come, such as bytes on disk.
     pub fn expect(&self, n_bytes: u64) {
         self.n_total.fetch_add(n_bytes, Relaxed);
     }
@@ -29,7 +31,16 @@ impl Monitor {
         (self.n_read.load(Relaxed) * 100).checked_div(self.n_total.load(Relaxed)).unwrap_or(0).min(100) as u32
     }
 
-    pub(crate) fn advance(&self, n_bytes: usize) {
+    /// Says what is being done now.
+    pub fn describe(&self, activity: impl Into<String>) {
+        *self.activity.lock().unwrap_or_else(PoisonError::into_inner) = Some(activity.into());
+    }
+
+    pub fn activity(&self) -> Option<String> {
+        self.activity.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn advance(&self, n_bytes: usize) {
         self.n_read.fetch_add(n_bytes as u64, Relaxed);
     }
 }

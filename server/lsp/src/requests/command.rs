@@ -19,8 +19,9 @@ const CANCEL_LOAD: &str = "hotfuse.cancelLoad";
 const WRITE_PATCH: &str = "hotfuse.writePatch";
 const SHOW_REPORT: &str = "hotfuse.showReport";
 const WRITE_SHAPES: &str = "hotfuse.writeShapes";
-pub(crate) const ALL: [&str; 6] =
-    [SELECT_PROFILE, RELOAD_PROFILE, CANCEL_LOAD, WRITE_PATCH, SHOW_REPORT, WRITE_SHAPES];
+const CANCEL: &str = "hotfuse.cancel";
+pub(crate) const ALL: &[&str] =
+    &[SELECT_PROFILE, RELOAD_PROFILE, CANCEL, CANCEL_LOAD, WRITE_PATCH, SHOW_REPORT, WRITE_SHAPES];
 
 /// Under the project's root.
 const SHAPES_FOLDER: &str = "hotfuse-shapes";
@@ -34,6 +35,7 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         }
         RELOAD_PROFILE => state.folders().iter().for_each(|folder| folder.request_reload()),
         CANCEL_LOAD => state.folders().iter().for_each(|folder| folder.cancel_load()),
+        CANCEL => state.jobs.cancel(None),
         WRITE_PATCH => patch(state, argument).await?,
         SHOW_REPORT => return report(state, &argument).await,
         WRITE_SHAPES => return shapes(state, argument).await,
