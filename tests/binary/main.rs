@@ -18,3 +18,4 @@ mod setup;
 mod support;
 mod thresholds;
 mod totals;
+mod views;

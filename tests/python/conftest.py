@@ -1,4 +1,4 @@
-"""Tests with real torch, Neovim and Chromium. `scripts/test` installs them and runs these."""
+"""Tests with real torch, editors and Chromium. `scripts/test` installs them and runs these."""
 
 import shutil
 import sys

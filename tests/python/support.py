@@ -1,9 +1,11 @@
+import contextlib
 import importlib.util
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,9 @@ import torch.profiler
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "llama"
+# Only a bound on how long a broken test hangs.
+PATIENCE_S = int(os.environ.get("HOTFUSE_PATIENCE", 120))
+DIST = ROOT / ".tools" / "dist"
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "hotfuse"
 
 
@@ -48,3 +53,13 @@ def record(run, trace):
         result = run()
     recorded.export_chrome_trace(str(trace))
     return result
+
+
+def wait_until(is_done):
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        with contextlib.suppress(OSError):
+            if is_done():
+                return
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)

@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Shapes(ShapesArgs),
     /// List the rules, or show one rule's page
     Rules(RulesArgs),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]

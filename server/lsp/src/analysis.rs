@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hotfuse_workspace::attribution::{FileCosts, Scale};
+use hotfuse_workspace::attribution::{Cost, FileCosts, Scale};
 use hotfuse_workspace::python::Module;
 use hotfuse_workspace::rules::Finding;
 use hotfuse_workspace::{Dependencies, FileChecker, Measured};
@@ -26,7 +26,16 @@ pub(crate) struct Analysis {
     pub(crate) dependencies: Dependencies,
 }
 
+/// In percent of a step.
+const DEFAULT_HOT_THRESHOLD: f64 = 0.5;
+
 impl Analysis {
+    pub(crate) fn is_hot(&self, cost: &Cost) -> bool {
+        let threshold =
+            self.snapshot.project.settings.hint_threshold.unwrap_or(DEFAULT_HOT_THRESHOLD) / 100.0;
+        cost.weight().0 > 0 && self.costs.as_ref().is_some_and(|(_, scale)| scale.heat(cost) >= threshold)
+    }
+
     pub(crate) fn checker(&self) -> FileChecker<'_> {
         self.snapshot.checker.file(self.path.as_deref(), self.measured.as_ref())
     }

@@ -11,6 +11,10 @@ pub(crate) struct Features {
     pub(crate) has_progress: bool,
     pub(crate) has_markdown: bool,
     pub(crate) has_show_document: bool,
+    pub(crate) has_lens_refresh: bool,
+    /// Many clients declare code lenses, and show none.
+    pub(crate) shows_lenses: bool,
+    pub(crate) wants_changes: bool,
 }
 
 /// What a position's column counts.
@@ -40,7 +44,11 @@ impl Features {
             .as_ref()
             .and_then(|document| document.hover.as_ref()?.content_format.as_ref());
         let has_utf8 = encodings.is_some_and(|encodings| encodings.contains(&PositionEncodingKind::UTF8));
+        let asks_for = |name| client.experimental.as_ref().is_some_and(|all| all["hotfuse"][name] == true);
         Self {
+            has_lens_refresh: workspace.and_then(|it| it.code_lens.as_ref()?.refresh_support) == Some(true),
+            shows_lenses: asks_for("codeLenses"),
+            wants_changes: asks_for("didChange"),
             encoding: if has_utf8 { Encoding::Utf8 } else { Encoding::Utf16 },
             has_document_changes: workspace.and_then(|it| it.workspace_edit.as_ref()?.document_changes)
                 == Some(true),

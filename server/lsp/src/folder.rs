@@ -18,7 +18,17 @@ pub(crate) struct Folder {
     pub(crate) wake: Notify,
     /// That of the latest load.
     pub(crate) monitor: Mutex<Arc<Monitor>>,
+    pub(crate) loading: Mutex<Loading>,
     wants_reload: AtomicBool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) enum Loading {
+    /// So it is until the first search has ended.
+    #[default]
+    UnderWay,
+    Done,
+    Failed(String),
 }
 
 /// Never changes, so a request can take its time with one.
@@ -36,6 +46,7 @@ impl Folder {
             snapshot: watch::Sender::new(None),
             wake: Notify::new(),
             monitor: Mutex::default(),
+            loading: Mutex::default(),
             wants_reload: false.into(),
         }
     }

@@ -11,7 +11,7 @@ use tower_lsp::{Client, LanguageServer};
 use crate::diagnostics;
 use crate::document::Document;
 use crate::features::Features;
-use crate::requests::{code_action, command, hover, inlay_hint};
+use crate::requests::{code_action, code_lens, command, hover, inlay_hint, views};
 use crate::state::{Layer, State};
 
 const NAME: &str = "hotfuse";
@@ -142,6 +142,14 @@ impl LanguageServer for Server {
             .await
     }
 
+    async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
+        self.state
+            .with_analysis(&params.text_document.uri, |analysis, features| {
+                Some(code_lens::lenses(analysis, features))
+            })
+            .await
+    }
+
     async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
         let TextDocumentPositionParams { text_document, position } = params.text_document_position_params;
         self.state
@@ -174,9 +182,10 @@ fn capabilities(features: Features) -> ServerCapabilities {
         text_document_sync: Some(sync.into()),
         code_action_provider: Some(actions.into()),
         inlay_hint_provider: Some(OneOf::Left(true)),
+        code_lens_provider: Some(CodeLensOptions { resolve_provider: None }),
         hover_provider: Some(true.into()),
         execute_command_provider: Some(ExecuteCommandOptions {
-            commands: command::ALL.iter().map(|&name| name.to_owned()).collect(),
+            commands: command::ALL.iter().chain(views::ALL).map(|&name| name.to_owned()).collect(),
             ..Default::default()
         }),
         workspace: Some(WorkspaceServerCapabilities {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 use tower_lsp::Client;
 use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{MessageType, ShowDocumentParams, Url};
+use tower_lsp::lsp_types::{MessageType, Range, ShowDocumentParams, Url};
 
 use crate::analysis::Analysis;
 use crate::document::Document;
@@ -18,6 +18,7 @@ use crate::features::Features;
 use crate::folder::{Folder, Snapshot};
 use crate::from_proto::{DocumentKey, document_key};
 use crate::progress::Jobs;
+use crate::views::status::DidChange;
 use crate::watch;
 
 pub(crate) struct State {
@@ -74,16 +75,35 @@ impl State {
         tokio::spawn(async move { client.show_message(kind, format!("hotfuse: {message}")).await });
     }
 
-    /// Has the editor show a file, or else tells the user where `what` is.
     pub(crate) fn open(&self, path: &Path, what: &str) {
-        let Some(uri) = Url::from_file_path(path).ok().filter(|_| self.features().has_show_document) else {
-            return self.show(MessageType::INFO, format!("{what} is in {}", path.display()));
-        };
+        Url::from_file_path(path).into_iter().for_each(|uri| self.reveal(uri, None, what));
+    }
+
+    /// Has the editor show a place, or else tells the user where `what` is.
+    pub(crate) fn reveal(&self, uri: Url, selection: Option<Range>, what: &str) {
+        if !self.features().has_show_document {
+            let line = selection.map(|range| format!(":{}", range.start.line + 1)).unwrap_or_default();
+            let path = uri.to_file_path().map_or(uri.to_string(), |path| path.display().to_string());
+            return self.show(MessageType::INFO, format!("{what} is in {path}{line}"));
+        }
         let (client, params) = (
             self.client.clone(),
-            ShowDocumentParams { uri, external: None, take_focus: Some(true), selection: None },
+            ShowDocumentParams { uri, external: None, take_focus: Some(true), selection },
         );
         tokio::spawn(async move { client.show_document(params).await });
+    }
+
+    /// Tells the client to ask again for all that it shows of costs.
+    pub(crate) fn refresh_views(&self) {
+        let (client, features) = (self.client.clone(), self.features());
+        tokio::spawn(async move {
+            if features.wants_changes {
+                client.send_notification::<DidChange>(serde_json::json!({})).await;
+            }
+            let hints = async { features.has_hint_refresh && client.inlay_hint_refresh().await.is_ok() };
+            let lenses = async { features.has_lens_refresh && client.code_lens_refresh().await.is_ok() };
+            tokio::join!(hints, lenses)
+        });
     }
 
     pub(crate) fn set_layer(&self, layer: Layer, settings: Value) {
@@ -134,8 +154,14 @@ impl State {
     }
 
     pub(crate) fn documents_in(self: &Arc<Self>, folder: &Arc<Folder>) -> Vec<Arc<Document>> {
-        let documents: Vec<_> = self.documents.iter().map(|entry| entry.clone()).collect();
-        documents.into_iter().filter(|document| Arc::ptr_eq(&self.folder_of(document), folder)).collect()
+        self.documents()
+            .into_iter()
+            .filter(|document| Arc::ptr_eq(&self.folder_of(document), folder))
+            .collect()
+    }
+
+    pub(crate) fn documents(&self) -> Vec<Arc<Document>> {
+        self.documents.iter().map(|entry| entry.clone()).collect()
     }
 
     pub(crate) fn folders(&self) -> Vec<Arc<Folder>> {

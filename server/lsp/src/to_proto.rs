@@ -38,18 +38,31 @@ pub(crate) fn diagnostic(analysis: &Analysis, finding: &Finding, encoding: Encod
     }
 }
 
-/// With the document's version where the client takes one, so that it can refuse an outdated edit.
 pub(crate) fn workspace_edit(analysis: &Analysis, edits: &[Edit], features: Features) -> WorkspaceEdit {
-    let text_edit = |edit: &Edit| {
-        TextEdit::new(range(&analysis.module, edit.range, features.encoding), edit.text.clone())
-    };
-    let (uri, edits) = (analysis.uri.clone(), edits.iter().map(text_edit));
+    edit_of_files(
+        vec![(analysis.uri.clone(), Some(analysis.version), &analysis.module, edits.to_vec())],
+        features,
+    )
+}
+
+/// With each open document's version where the client takes one, so that it can refuse an outdated edit.
+pub(crate) fn edit_of_files(
+    files: Vec<(Url, Option<i32>, &Module, Vec<Edit>)>,
+    features: Features,
+) -> WorkspaceEdit {
+    let converted = files.into_iter().map(|(uri, version, module, edits)| {
+        let convert = |edit: Edit| TextEdit::new(range(module, edit.range, features.encoding), edit.text);
+        (uri, version, edits.into_iter().map(convert).collect::<Vec<_>>())
+    });
     if !features.has_document_changes {
-        return WorkspaceEdit::new([(uri, edits.collect())].into());
+        return WorkspaceEdit::new(converted.map(|(uri, _, edits)| (uri, edits)).collect());
     }
-    let edit = TextDocumentEdit {
-        text_document: OptionalVersionedTextDocumentIdentifier::new(uri, analysis.version),
-        edits: edits.map(OneOf::Left).collect(),
-    };
-    WorkspaceEdit { document_changes: Some(DocumentChanges::Edits(vec![edit])), ..WorkspaceEdit::default() }
+    let edits = converted.map(|(uri, version, edits)| TextDocumentEdit {
+        text_document: OptionalVersionedTextDocumentIdentifier { uri, version },
+        edits: edits.into_iter().map(OneOf::Left).collect(),
+    });
+    WorkspaceEdit {
+        document_changes: Some(DocumentChanges::Edits(edits.collect())),
+        ..WorkspaceEdit::default()
+    }
 }

@@ -13,7 +13,7 @@ use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings};
 use tokio::task::spawn_blocking;
 use tower_lsp::lsp_types::MessageType;
 
-use crate::folder::{Folder, Snapshot};
+use crate::folder::{Folder, Loading, Snapshot};
 use crate::progress::Job;
 use crate::state::{State, lock};
 
@@ -115,21 +115,34 @@ impl Watcher {
 
     async fn handle(&mut self, found: Found) {
         self.handled = Some(found.clone());
-        let costs = match found {
-            None => None,
-            Some(Err(error)) => self.complain(&error),
+        let loaded = match found {
             Some(Ok(selection)) => match self.load(selection).await {
-                Some(Ok(costs)) => self.announce(costs),
-                Some(Err(error)) => self.complain(&error),
-                None => return,
+                None => return self.set_loading(Loading::Done),
+                loaded => loaded,
             },
+            Some(Err(error)) => Some(Err(error)),
+            None => None,
         };
-        let Some(old) = self.folder.current().filter(|old| old.costs.is_some() || costs.is_some()) else {
-            return;
+        let (costs, loading) = match loaded.transpose() {
+            Ok(costs) => (costs.inspect(|costs| self.announce(costs)), Loading::Done),
+            Err(error) => {
+                let path = error
+                    .path
+                    .strip_prefix(&self.folder.root)
+                    .ok()
+                    .filter(|path| path.iter().next().is_some());
+                let message =
+                    format!("{}: {}; {}", path.unwrap_or(&error.path).display(), error.cause, error.remedy);
+                self.state.show(MessageType::ERROR, message.clone());
+                (None, Loading::Failed(message))
+            }
         };
-        if let Ok(snapshot) = spawn_blocking(move || snapshot(old.project.clone(), costs)).await {
+        if let Some(old) = self.folder.current().filter(|old| old.costs.is_some() || costs.is_some())
+            && let Ok(snapshot) = spawn_blocking(move || snapshot(old.project.clone(), costs)).await
+        {
             self.publish(snapshot);
         }
+        self.set_loading(loading);
     }
 
     /// `None` if it was cancelled.
@@ -138,6 +151,7 @@ impl Watcher {
         let job =
             Job::start(&self.state, "Reading the profile", path.file_name()?.to_string_lossy().into_owned());
         let monitor = job.monitor.clone();
+        self.set_loading(Loading::UnderWay);
         *lock(&self.folder.monitor) = monitor.clone();
         let watched = monitor.clone();
         let mut loading = spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
@@ -156,12 +170,7 @@ impl Watcher {
         (!monitor.is_cancelled()).then(|| loaded.unwrap_or_else(crashed))
     }
 
-    fn complain(&self, error: &Error) -> Option<OpenCosts> {
-        self.state.show(MessageType::ERROR, format!("{error}; {}", error.remedy));
-        None
-    }
-
-    fn announce(&self, costs: OpenCosts) -> Option<OpenCosts> {
+    fn announce(&self, costs: &OpenCosts) {
         let (run, warnings) = (costs.run(), costs.run().warnings());
         let path = run.path.strip_prefix(&self.folder.root).unwrap_or(&run.path);
         let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
@@ -173,8 +182,11 @@ impl Watcher {
             .map_or(0, |old| costs.placed().run_findings(&old.checker).into_iter().filter(is_grave).count());
         let pointer =
             (n_grave > 0).then(|| format!("its report has warnings without a source line ({n_grave})"));
+        // A client with a status display needs no message for good news.
+        if kind == MessageType::INFO && pointer.is_none() && self.state.features().wants_changes {
+            return;
+        }
         self.state.show(kind, [vec![news], Vec::from_iter(pointer), warnings].concat().join("; "));
-        Some(costs)
     }
 
     async fn place_documents(&self) {
@@ -204,10 +216,12 @@ impl Watcher {
             .documents_in(&self.folder)
             .iter()
             .for_each(|document| self.state.mark_outdated(document.uri.clone()));
-        if self.state.features().has_hint_refresh {
-            let client = self.state.client.clone();
-            tokio::spawn(async move { client.inlay_hint_refresh().await });
-        }
+        self.state.refresh_views();
+    }
+
+    fn set_loading(&self, loading: Loading) {
+        *lock(&self.folder.loading) = loading;
+        self.state.refresh_views();
     }
 }
 

@@ -1,8 +1,9 @@
 //! The table of rules, and the choice among them.
 
+use hotfuse_profile::Device;
 use itertools::Itertools;
 
-use crate::body::Body;
+use crate::body::{Body, lists};
 use crate::custom::CustomRule;
 use crate::diagnosis::{Evidence, Outcome};
 use crate::platform::Target;
@@ -68,6 +69,22 @@ impl Rule {
     /// As against only the profile.
     pub fn reads_source(&self) -> bool {
         self.check.is_some()
+    }
+
+    pub fn needs_profile(&self) -> bool {
+        !self.reads_source() || self.raised != Raised::Always
+    }
+
+    /// Whether a profile from this device can give it anything to find.
+    pub fn suits(&self, device: Device) -> bool {
+        const ON_ANY: &str = "affinity-api slow-dataloader";
+        const ON_ANY_ACCELERATOR: &str = "fusible-sequence-host slow-rank step-breakdown";
+        match device {
+            _ if self.reads_source() || lists(ON_ANY, self.id) => true,
+            Device::Ascend => self.id != "thread-overhead",
+            Device::Cpu => self.id == "thread-overhead",
+            Device::Cuda | Device::Rocm => lists(ON_ANY_ACCELERATOR, self.id),
+        }
     }
 
     pub fn summary(&self) -> &'static str {
@@ -143,6 +160,11 @@ impl RuleSet {
     /// The built-in rules in alphabetical order, then the project's own.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         RULES.iter().map(|rule| rule.id).sorted().chain(self.custom.iter().map(CustomRule::id))
+    }
+
+    /// Whether it would report what it found.
+    pub fn reports(&self, rule: &Rule, target: Target) -> bool {
+        self.runs(rule, target) && (rule.raised != Raised::OnRequest || self.names(rule.id))
     }
 
     pub(crate) fn runs(&self, rule: &Rule, target: Target) -> bool {

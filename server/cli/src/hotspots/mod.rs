@@ -11,9 +11,6 @@ use crate::load::{Profiled, Workspace};
 use crate::output::{Failure, print_exact};
 use crate::{html, json};
 
-/// An unchecked file is worth a mention from this share of a step.
-const MIN_LIBRARY_HEAT: f64 = 0.01;
-
 /// What all three formats report.
 pub(crate) struct Hotspots<'a> {
     pub(crate) profiled: &'a Profiled,
@@ -67,12 +64,10 @@ impl<'a> Hotspots<'a> {
                     .collect(),
             },
         );
-        let unchecked =
-            placed.attribution.unchecked.iter().filter(|file| scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
-        let libraries = unchecked.map(|file| Library {
-            recorded: &file.path,
-            installed: workspace.project.installed_file(&file.path).map(|path| path.display().to_string()),
-            cost: file.cost,
+        let libraries = workspace.project.hot_libraries(run, placed).into_iter().map(|library| Library {
+            recorded: library.recorded,
+            installed: library.installed.map(|path| path.display().to_string()),
+            cost: library.cost,
         });
         Self { profiled, scale, files: files.collect(), libraries: libraries.collect() }
     }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use similar::{DiffTag, TextDiff};
 use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams, Command};
 
-use super::command;
+use super::{command, views};
 use crate::analysis::Analysis;
 use crate::features::Features;
 use crate::{from_proto, to_proto};
@@ -68,9 +68,11 @@ pub(crate) fn actions(
     actions.extend(
         is_wanted(&CodeActionKind::REFACTOR_REWRITE).then(|| dump(analysis, range, features)).flatten(),
     );
-    // Unasked, it shows only on the first line: it is no reason for a light bulb on every one.
+    // Unasked, these show only on the first line: they are no reason for a light bulb on every one.
     let wants_report = is_asked_for(&REPORT) || only.is_empty() && module.line(range.end) == 1;
-    actions.extend(wants_report.then(|| run_report(analysis)).flatten());
+    actions.extend(
+        overviews(analysis).into_iter().filter(|_| wants_report && analysis.snapshot.costs.is_some()),
+    );
     actions.into_iter().map(CodeActionOrCommand::CodeAction).collect()
 }
 
@@ -91,9 +93,9 @@ fn owner_report(analysis: &Analysis, finding: &Finding, features: Features) -> O
     })
 }
 
-fn run_report(analysis: &Analysis) -> Option<CodeAction> {
-    let findings = analysis.snapshot.costs.as_ref()?.placed().run_findings(&analysis.snapshot.checker);
-    (!findings.is_empty()).then(|| running(command::show_report(analysis), REPORT))
+fn overviews(analysis: &Analysis) -> [CodeAction; 2] {
+    let hottest = views::go_to_hotspot("Go to the hottest expression".to_owned(), &analysis.uri, None);
+    [command::show_report(analysis), hottest].map(|command| running(command, REPORT))
 }
 
 fn dump(analysis: &Analysis, selection: TextRange, features: Features) -> Option<CodeAction> {

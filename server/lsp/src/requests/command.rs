@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Command, ExecuteCommandParams, MessageType, Url};
 
+use super::views;
 use crate::analysis::Analysis;
 use crate::folder::Snapshot;
 use crate::state::{Layer, State, blocking};
+use crate::views::{View, uri_in};
 
 const SELECT_PROFILE: &str = "hotfuse.selectProfile";
 const RELOAD_PROFILE: &str = "hotfuse.reloadProfile";
@@ -39,6 +41,7 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         WRITE_PATCH => patch(state, argument).await?,
         SHOW_REPORT => return report(state, &argument).await,
         WRITE_SHAPES => return shapes(state, argument).await,
+        name if views::ALL.contains(&name) => return views::execute(state, name, argument).await,
         unknown => return Err(Error::invalid_params(format!("unknown command `{unknown}`"))),
     }
     Ok(None)
@@ -46,7 +49,7 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
 
 pub(crate) fn show_report(analysis: &Analysis) -> Command {
     Command::new(
-        "Show the findings without a source line".to_owned(),
+        "Show the hotspots, and the findings without a source line".to_owned(),
         SHOW_REPORT.to_owned(),
         Some(vec![json!({ "uri": analysis.uri })]),
     )
@@ -63,7 +66,7 @@ pub(crate) fn write_shapes(analysis: &Analysis, diagnosis_idx: usize) -> Command
 
 /// `None`, after saying so, while no profile is loaded.
 async fn profiled(state: &State, argument: &Value) -> Option<(Arc<Snapshot>, OpenCosts)> {
-    let uri = argument["uri"].as_str().and_then(|uri| Url::parse(uri).ok());
+    let uri = uri_in(argument);
     let found = state
         .snapshot_for(uri.as_ref())
         .await
@@ -75,9 +78,10 @@ async fn profiled(state: &State, argument: &Value) -> Option<(Arc<Snapshot>, Ope
 }
 
 async fn report(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
-    let Some((snapshot, costs)) = profiled(state, argument).await else { return Ok(None) };
+    let Some((_, costs)) = profiled(state, argument).await else { return Ok(None) };
+    let view = View::new(state, argument).await?;
     let (text, path) = blocking(move || {
-        let text = crate::report::page(&snapshot, &costs);
+        let text = crate::report::page(&view, &costs);
         let path = cached_page("hotfuse-report.md", &text);
         (text, path)
     })

@@ -9,15 +9,10 @@ use crate::analysis::Analysis;
 use crate::features::Features;
 use crate::to_proto;
 
-/// In percent of a step.
-const DEFAULT_THRESHOLD: f64 = 0.5;
-
 pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Vec<InlayHint> {
     let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else { return Vec::new() };
-    let threshold = analysis.snapshot.project.settings.hint_threshold.unwrap_or(DEFAULT_THRESHOLD) / 100.0;
-    let is_hot = |cost: &Cost| cost.weight().0 > 0 && scale.heat(cost) >= threshold;
     let mut labels = BTreeMap::new();
-    for (number, line) in costs.lines(module).iter().filter(|(_, line)| is_hot(&line.inclusive)) {
+    for (number, line) in costs.lines(module).iter().filter(|(_, line)| analysis.is_hot(&line.inclusive)) {
         let (mark, scope) = if line.own == line.inclusive {
             ("", "This line")
         } else {
@@ -31,7 +26,11 @@ pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Ve
             ),
         );
     }
-    for function in costs.functions.iter().filter(|function| is_hot(&function.inclusive) && function.is_def) {
+    for function in costs
+        .functions
+        .iter()
+        .filter(|function| analysis.is_hot(&function.inclusive) && function.is_def && !features.shows_lenses)
+    {
         let remark = match function.freshness {
             Freshness::Current => "",
             // The old total would pass for the new code's.

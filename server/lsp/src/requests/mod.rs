@@ -1,6 +1,8 @@
 //! One file for each request.
 
 pub(crate) mod code_action;
+pub(crate) mod code_lens;
 pub(crate) mod command;
 pub(crate) mod hover;
 pub(crate) mod inlay_hint;
+pub(crate) mod views;

@@ -1,0 +1,50 @@
+/** What the extension and its panel say to each other. Text here may hold `code` in backticks, and no other markup. */
+
+export interface Figures {
+  time: string;
+  percent: string;
+  /** Its share of a step, from 0 to 1. */
+  heat: number;
+}
+
+/** Something worth tuning. */
+export interface Item {
+  title: string;
+  /** The rule or the pass. */
+  check: string;
+  place: string | null;
+  cost: Figures | null;
+  /** What ticking it does; without one it is advice. */
+  remedy: { title: string; risk: string | null; isTicked: boolean } | null;
+  evidence: string[];
+  diff: string | null;
+  /** SVG. */
+  drawing: string | null;
+  canVerify: boolean;
+}
+
+export interface Check {
+  name: string;
+  text: string;
+}
+
+export interface Button {
+  label: string;
+  action: "apply" | "cancel" | "choose" | "openComparison" | "record" | "reveal" | "save" | "tune";
+  isPrimary?: boolean;
+}
+
+export type Page = { title: string; lead: string[]; buttons: Button[] } & (
+  | { kind: "busy" }
+  | { kind: "message"; output?: string }
+  | { kind: "firstRun" }
+  | { kind: "list"; items: Item[]; fine: Check[]; unchecked: Check[]; verb: string }
+  | { kind: "result"; done: Check[]; left: Check[] }
+  | { kind: "comparison"; rows: { name: string; before: number; after: number }[] }
+);
+
+/** Items go by their position in the page's list. */
+export type Request =
+  | { action: "ready" }
+  | { action: Button["action"]; ticked: number[] }
+  | { action: "goTo" | "verify"; item: number };

@@ -1,0 +1,102 @@
+/** The server's commands, as docs/protocol.md describes them. */
+
+import type * as lsp from "vscode-languageclient";
+import type { Figures } from "./pages";
+
+export interface Status {
+  root: string;
+  target: string;
+  isLoading: boolean;
+  error: string | null;
+  profile: {
+    path: string;
+    name: string;
+    description: string;
+    rank: number | null;
+    step: number | null;
+    steps: number[];
+    period: string;
+    computeTime: string;
+    warnings: string[];
+  } | null;
+}
+
+export interface Row {
+  name: string;
+  place: string;
+  location: lsp.Location | null;
+  cost: Figures;
+  children: Row[];
+}
+
+export type Hotspots = Record<"expressions" | "functions" | "modules" | "operators" | "libraries", Row[]>;
+
+export interface TuneItem {
+  rule: string;
+  severity: string;
+  title: string;
+  evidence: string | null;
+  notes: string[];
+  cost: Figures | null;
+  place: string | null;
+  location: lsp.Location | null;
+  isInstalled: boolean;
+  fix: {
+    id: string;
+    title: string;
+    applicability: "safe" | "unsafe" | "changes-results";
+    diff: string;
+  } | null;
+}
+
+export interface OnnxItem {
+  id: string;
+  summary: string;
+  level: number | null;
+  matches: number;
+  isLossy: boolean;
+  isDefault: boolean;
+  costUs: number | null;
+  drawing: string | null;
+  sources: { path: string; line: number }[];
+}
+
+export interface Comparison {
+  summary: string[];
+  operators: { op: string; before_us: number; after_us: number }[];
+  htmlPath: string;
+}
+
+export interface ProfileChoice {
+  profile?: string;
+  rank?: number;
+  step?: number;
+}
+
+/** Each command's argument, apart from `uri`, and its result. */
+export interface Commands {
+  status: [object, Status];
+  profiles: [object, { path: string; name: string; rank: number | null; bytes: number; modified: number }[]];
+  heat: [object, { version: number; shades: { range: lsp.Range; level: number }[] } | null];
+  hotspots: [object, Hotspots | null];
+  goToHotspot: [{ range?: lsp.Range; step: number }, lsp.Location | null];
+  tune: [
+    object,
+    { items: TuneItem[]; others: { rule: string; summary: string; whyUnchecked: string | null }[] },
+  ];
+  tuneEdit: [{ ids: string[] }, { edit: lsp.WorkspaceEdit; made: string[]; overlapping: string[] }];
+  onnxItems: [object, { nodes: number; items: OnnxItem[] }];
+  tuneOnnx: [
+    { select: string[] },
+    {
+      path: string;
+      nodesBefore: number;
+      nodesAfter: number;
+      verification: string;
+      passes: { name: string; matches: number }[];
+    },
+  ];
+  record: [{ command?: string }, { path: string; previous: string | null }];
+  verify: [{ rule?: string; line?: number }, { results: { verdict: string }[] }];
+  compare: [{ before?: string; after?: string }, Comparison];
+}

@@ -1,0 +1,144 @@
+/** Starts the language server, and runs its commands. */
+
+import { chmodSync, existsSync } from "node:fs";
+import * as vscode from "vscode";
+import {
+  DidChangeConfigurationNotification,
+  ExecuteCommandRequest,
+  LanguageClient,
+  State,
+  type StaticFeature,
+} from "vscode-languageclient/node";
+import type { Commands, ProfileChoice } from "./protocol";
+
+/** The settings that the server knows. */
+const KEYS = [
+  "command",
+  "environment",
+  "hintThreshold",
+  "ignore",
+  "profile",
+  "remote",
+  "select",
+  "target",
+  "unsafeFixes",
+];
+/** These run the project's code, or its Python. */
+const NEED_TRUST = ["hotfuse.record", "hotfuse.tuneOnnx", "hotfuse.verify"];
+
+const OWN_CAPABILITIES: StaticFeature = {
+  fillClientCapabilities: (capabilities) => {
+    capabilities.experimental = { hotfuse: { didChange: true, codeLenses: true } };
+  },
+  initialize: () => {},
+  getState: () => ({ kind: "static" }),
+  clear: () => {},
+};
+
+export class Server implements vscode.Disposable {
+  readonly client: LanguageClient;
+  private readonly changed = new vscode.EventEmitter<void>();
+  /** Costs or findings may have changed, in any file. */
+  readonly onDidChange = this.changed.event;
+  private readonly listener: vscode.Disposable;
+
+  constructor(context: vscode.ExtensionContext) {
+    this.client = new LanguageClient(
+      "hotfuse",
+      { command: binary(context), args: ["server"] },
+      {
+        documentSelector: [
+          { language: "python", scheme: "file" },
+          { language: "python", scheme: "untitled" },
+        ],
+        initializationOptions: settings,
+        middleware: {
+          workspace: { configuration: () => [settings()] },
+          // VS Code's own padding is so thin that a cost reads as part of the code.
+          provideInlayHints: async (document, range, token, next) => {
+            const hints = await next(document, range, token);
+            hints?.forEach(
+              (hint) => typeof hint.label === "string" && (hint.label = `\u00a0\u00a0${hint.label}`),
+            );
+            return hints;
+          },
+          executeCommand: (command, args, next) => {
+            checkTrust(command);
+            return next(command, args) as unknown;
+          },
+        },
+      },
+    );
+    this.client.registerFeature(OWN_CAPABILITIES);
+    this.client.onNotification("hotfuse/didChange", () => this.changed.fire());
+    this.client.onDidChangeState(() => this.changed.fire());
+    this.listener = vscode.workspace.onDidChangeConfiguration((event) => {
+      if (event.affectsConfiguration("hotfuse") && this.isRunning) {
+        void this.client.sendNotification(DidChangeConfigurationNotification.type, { settings: null });
+      }
+    });
+  }
+
+  get isRunning(): boolean {
+    return this.client.state === State.Running;
+  }
+
+  /** `file` picks the workspace folder, and defaults to the one being edited. */
+  async run<Name extends keyof Commands>(
+    name: Name,
+    argument: Commands[Name][0],
+    file = vscode.window.activeTextEditor?.document.uri,
+    token?: vscode.CancellationToken,
+  ): Promise<Commands[Name][1]> {
+    const uri = file && this.client.code2ProtocolConverter.asUri(file);
+    return (await this.execute(`hotfuse.${name}`, { uri, ...argument }, token)) as Commands[Name][1];
+  }
+
+  async selectProfile(choice: ProfileChoice): Promise<void> {
+    await this.execute("hotfuse.selectProfile", choice);
+  }
+
+  dispose(): void {
+    this.listener.dispose();
+    this.changed.dispose();
+  }
+
+  private async execute(
+    command: string,
+    argument: object,
+    token?: vscode.CancellationToken,
+  ): Promise<unknown> {
+    checkTrust(command);
+    return this.client.sendRequest(ExecuteCommandRequest.type, { command, arguments: [argument] }, token);
+  }
+}
+
+function checkTrust(command: string): void {
+  if (NEED_TRUST.includes(command) && !vscode.workspace.isTrusted) {
+    throw new Error("this runs the project's Python, so trust the workspace first");
+  }
+}
+
+function binary(context: vscode.ExtensionContext): string {
+  // Only the user's own settings count: a repository must not choose what is run.
+  const chosen = vscode.workspace.getConfiguration("hotfuse").inspect<string>("serverPath")?.globalValue;
+  const bundled = context.asAbsolutePath(
+    process.platform === "win32" ? "server/hotfuse.exe" : "server/hotfuse",
+  );
+  if (chosen || !existsSync(bundled)) {
+    return chosen || "hotfuse";
+  }
+  try {
+    chmodSync(bundled, 0o755);
+  } catch {
+    // Whoever installed it read-only has kept its mode.
+  }
+  return bundled;
+}
+
+/** Only those that were set, so that hotfuse.toml decides the rest. */
+function settings(): Record<string, unknown> {
+  const all = vscode.workspace.getConfiguration("hotfuse");
+  const value = (key: string) => all.inspect(key)?.workspaceValue ?? all.inspect(key)?.globalValue;
+  return Object.fromEntries(KEYS.filter((key) => value(key) !== undefined).map((key) => [key, all.get(key)]));
+}

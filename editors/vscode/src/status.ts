@@ -1,0 +1,116 @@
+/** The status bar item, and the picker that it opens. */
+
+import * as vscode from "vscode";
+import type { ProfileChoice, Status } from "./protocol";
+import type { Server } from "./server";
+
+export function showStatus(server: Server): vscode.Disposable {
+  const item = vscode.window.createStatusBarItem("hotfuse.profile", vscode.StatusBarAlignment.Right);
+  item.name = "hotfuse profile";
+
+  async function refresh(): Promise<void> {
+    // Without a folder there is no status until a file is open.
+    const status = server.isRunning ? await server.run("status", {}).catch(() => null) : null;
+    await vscode.commands.executeCommand("setContext", "hotfuse.isLoading", status?.isLoading);
+    if (!status) {
+      return item.hide();
+    }
+    const { profile, error } = status;
+    item.text = text(status);
+    item.tooltip =
+      error ??
+      (profile
+        ? [profile.path, profile.description, `Fixes are for ${status.target}.`, ...profile.warnings].join(
+            "\n",
+          )
+        : "How to get a profile");
+    item.backgroundColor = error ? new vscode.ThemeColor("statusBarItem.warningBackground") : undefined;
+    item.command = profile || error ? "hotfuse.pickProfile" : "hotfuse.openFirstRun";
+    item.show();
+  }
+
+  return vscode.Disposable.from(
+    item,
+    server.onDidChange(refresh),
+    vscode.window.onDidChangeActiveTextEditor(refresh),
+  );
+}
+
+function text({ isLoading, error, profile }: Status): string {
+  if (isLoading) {
+    return "$(loading~spin) Reading the profile";
+  } else if (!profile) {
+    return error ? "$(flame) Unreadable profile" : "$(flame) No profile";
+  }
+  const steps =
+    profile.steps.length > 1
+      ? `${profile.steps.length} steps`
+      : profile.steps.map((step) => `step ${step}`)[0];
+  const parts = [
+    plain(profile.name.split(/[\\/]/).pop() ?? ""),
+    profile.rank !== null && `rank ${profile.rank}`,
+    profile.step === null ? steps : `step ${profile.step}`,
+  ];
+  return `$(flame) ${parts.filter(Boolean).join(" · ")}`;
+}
+
+/** In a label, `$(name)` would draw an icon. */
+function plain(name: string): string {
+  return name.replaceAll("$(", "\\$(");
+}
+
+type Choice = vscode.QuickPickItem & { choice?: ProfileChoice; browses?: boolean };
+
+export async function pickProfile(server: Server): Promise<void> {
+  const [{ profile }, found] = await Promise.all([server.run("status", {}), server.run("profiles", {})]);
+  const heading = (label: string): Choice => ({ label, kind: vscode.QuickPickItemKind.Separator });
+  const mark = (isCurrent: boolean) => (isCurrent ? "$(check)" : "$(blank)");
+  const steps = profile && profile.steps.length > 1 ? [undefined, ...profile.steps] : [];
+  const choices: Choice[] = [
+    heading("Profiles and ranks"),
+    {
+      label: "$(history) The newest",
+      description: "and its slowest rank; follows new recordings",
+      choice: {},
+    },
+    ...found.map(({ path, name, rank, bytes, modified }) => ({
+      label: `${mark(path === profile?.path)} ${plain(name)}`,
+      description: [
+        rank !== null && `rank ${rank}`,
+        `${(bytes / 1e6).toFixed(1)} MB`,
+        new Date(modified * 1000).toLocaleString(),
+      ]
+        .filter(Boolean)
+        .join(" · "),
+      choice: { profile: path },
+    })),
+    { label: "$(folder-opened) Another file or folder…", browses: true },
+    heading("Steps"),
+    ...steps.map((step) => ({
+      label: `${mark((step ?? null) === profile?.step)} ${step === undefined ? "All steps" : `Step ${step}`}`,
+      choice: { profile: profile?.path, step },
+    })),
+  ];
+  const picked = await vscode.window.showQuickPick(choices, {
+    placeHolder: "The profile, rank or step to show",
+  });
+  if (picked?.browses) {
+    await browse(server);
+  } else if (picked?.choice) {
+    await server.selectProfile(picked.choice);
+  }
+}
+
+export async function browse(server: Server): Promise<void> {
+  // Only macOS can offer both at once. Any file of an Ascend profile stands for its folder.
+  const canSelectFolders = process.platform === "darwin";
+  const [uri] =
+    (await vscode.window.showOpenDialog({
+      canSelectFolders,
+      canSelectFiles: true,
+      openLabel: "Use as Profile",
+    })) ?? [];
+  if (uri) {
+    await server.selectProfile({ profile: uri.fsPath });
+  }
+}

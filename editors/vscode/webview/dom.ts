@@ -1,0 +1,40 @@
+/** Builds elements. Text is only ever set as text. */
+
+import type { Request } from "../src/pages";
+
+declare function acquireVsCodeApi(): { postMessage(request: Request): void };
+const host = acquireVsCodeApi();
+
+export function send(request: Request): void {
+  host.postMessage(request);
+}
+
+export type Child = Node | string | null | false | undefined;
+
+export function element<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  className: string,
+  ...children: Child[]
+): HTMLElementTagNameMap[Tag] {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children.filter((child): child is Node | string => Boolean(child)));
+  return made;
+}
+
+export function button(label: string, className: string, onClick: () => void): HTMLButtonElement {
+  const made = element("button", className, label);
+  made.addEventListener("click", onClick);
+  return made;
+}
+
+/** What stands between backticks becomes code. */
+export function prose(text: string): Child[] {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part));
+}
+
+export function bar(share: number, className = ""): HTMLElement {
+  const filled = element("span", className);
+  filled.style.width = `${Math.min(share, 1) * 100}%`;
+  return element("span", "bar", filled);
+}

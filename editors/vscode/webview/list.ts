@@ -1,0 +1,137 @@
+/** The list of what is worth tuning, with the button that applies the ticked items. */
+
+import type { Check, Item, Page } from "../src/pages";
+import { bar, button, type Child, element, prose, send } from "./dom";
+
+type List = Extract<Page, { kind: "list" }>;
+
+export function list(page: List, buttons: HTMLElement): Child[] {
+  const boxes = new Map<number, HTMLInputElement>();
+  const ticked = () => [...boxes].filter(([, box]) => box.checked).map(([index]) => index);
+  const apply = button("", "primary", () => send({ action: "apply", ticked: ticked() }));
+  const update = () => {
+    const count = ticked().length;
+    apply.textContent = count ? `${page.verb} ${count} ${count === 1 ? "item" : "items"}` : page.verb;
+    apply.disabled = !count;
+  };
+  const hottest = Math.max(...page.items.map((item) => item.cost?.heat ?? 0));
+  const rows = page.items.map((item, index) => {
+    const box = item.remedy && element("input", "");
+    if (box) {
+      Object.assign(box, {
+        type: "checkbox",
+        id: `item${index}`,
+        checked: item.remedy?.isTicked,
+        onchange: update,
+      });
+      boxes.set(index, box);
+    }
+    return row(item, index, box, hottest);
+  });
+  const safe = [...boxes].filter(([index]) => !page.items[index]?.remedy?.risk);
+  const tickSafe = button("Tick the safe ones", "", () => {
+    safe.forEach(([, box]) => (box.checked = true));
+    update();
+  });
+  buttons.prepend(
+    ...(boxes.size ? [apply] : []),
+    ...(safe.some(([, box]) => !box.checked) ? [tickSafe] : []),
+  );
+  update();
+  return [
+    element(
+      "h2",
+      "",
+      rows.length ? "Worth tuning" : "Nothing is worth tuning",
+      rows.length > 0 && count(rows),
+    ),
+    element("ul", "items", ...rows),
+    group("Fine: looked for, and not found", "fine", page.fine),
+    group("Not checked", "unchecked", page.unchecked),
+  ];
+}
+
+function count(all: unknown[]): HTMLElement {
+  return element("span", "count", String(all.length));
+}
+
+function row(item: Item, index: number, box: HTMLInputElement | null, hottest: number): HTMLElement {
+  const { cost, remedy } = item;
+  // The operators of a chain come in brackets, and matter less than its name.
+  const [name = "", chain] = item.title.split(/(?= \([^()]*\)$)/);
+  const title = element("label", "title", ...prose(name), chain && element("span", "quiet", chain));
+  title.htmlFor = box?.id ?? "";
+  const facts = element(
+    "div",
+    "facts",
+    item.place && button(item.place, "link", () => send({ action: "goTo", item: index })),
+    element("span", "", remedy?.title ?? "Advice"),
+    remedy?.risk && element("span", "risk", remedy.risk),
+    item.canVerify && button("Verify", "link", () => send({ action: "verify", item: index })),
+  );
+  const more = element(
+    "details",
+    "",
+    element("summary", "", "See more"),
+    element("p", "", ...prose(item.evidence.join(" "))),
+    item.diff && diff(item.diff),
+    item.drawing && drawing(item.drawing),
+    element("p", "quiet", item.check),
+  );
+  const figure =
+    cost &&
+    element(
+      "div",
+      "cost",
+      element("strong", "", cost.percent || cost.time),
+      cost.percent && cost.time,
+      cost.heat > 0 && bar(cost.heat / hottest),
+    );
+  return element(
+    "li",
+    "item",
+    box ?? element("span", ""),
+    element("div", "about", title, facts),
+    figure ?? element("span", ""),
+    more,
+  );
+}
+
+function diff(text: string): HTMLElement {
+  const kinds: Record<string, string> = { "+": "added", "-": "removed", "@": "gap" };
+  const lines = text.trimEnd().split("\n").slice(1);
+  const shown = element(
+    "pre",
+    "diff",
+    ...lines.map((line) => element("span", kinds[line.charAt(0)] ?? "", line.startsWith("@") ? " ⋯" : line)),
+  );
+  // It scrolls, so a keyboard must reach it.
+  shown.tabIndex = 0;
+  return shown;
+}
+
+function drawing(svg: string): HTMLElement {
+  return element("div", "drawing", new DOMParser().parseFromString(svg, "text/html").querySelector("svg"));
+}
+
+export function checks(className: string, all: Check[]): HTMLElement {
+  return element(
+    "ul",
+    `checks ${className}`,
+    ...all.map(({ name, text }) =>
+      element("li", "", element("span", "name", name), element("span", "", ...prose(text))),
+    ),
+  );
+}
+
+function group(title: string, className: string, all: Check[]): Child {
+  return (
+    all.length > 0 &&
+    element(
+      "details",
+      "group",
+      element("summary", "", element("h2", "", title, count(all))),
+      checks(className, all),
+    )
+  );
+}

@@ -1,0 +1,157 @@
+//! Every check of a project as fine or worth tuning, and the edit for the items that the user ticks.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use hotfuse_workspace::Surveyed;
+use hotfuse_workspace::attribution::Cost;
+use hotfuse_workspace::profile::Monitor;
+use hotfuse_workspace::python::apply_edits;
+use hotfuse_workspace::rules::{Finding, Fix, Rule, Severity, compatible_edits};
+use itertools::Itertools;
+use serde_json::{Value, json};
+use similar::TextDiff;
+use tower_lsp::jsonrpc::{Error, Result};
+
+use super::{View, failure, figures};
+use crate::to_proto;
+
+/// What to rank by.
+type Weight = (Option<i64>, Severity);
+
+pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
+    let (snapshot, costs) = (&view.snapshot, view.snapshot.costs.as_ref());
+    let (checker, rules) = (&snapshot.checker, &snapshot.checker.rules);
+    let files = snapshot
+        .project
+        .survey(checker, costs, &view.open_modules(), monitor)
+        .map_err(|error| failure(format!("{error}; {}", error.remedy)))?;
+    if monitor.is_cancelled() {
+        return Err(Error::request_cancelled());
+    }
+    let weight = |cost: Option<Cost>, severity| (cost.map(|cost| cost.weight().0), severity);
+    let placed = files.iter().flat_map(|file| {
+        file.findings
+            .iter()
+            .map(move |found| (weight(found.cost, found.severity), placed_item(view, file, found)))
+    });
+    let unplaced = costs.into_iter().flat_map(|costs| costs.placed().run_findings(checker));
+    let unplaced = unplaced.map(|found| {
+        (
+            weight(found.cost, found.severity),
+            item(view, found.rule, found.severity, &found.headline, &found.notes, found.cost),
+        )
+    });
+    let items: Vec<(Weight, Value)> = placed.chain(unplaced).collect();
+    // A warning without kernel time, such as a slow loader, is no small matter.
+    let rank =
+        |&((time, severity), _): &(Weight, Value)| Reverse((severity == Severity::Warning, time, severity));
+    let items = items.into_iter().sorted_by_key(rank).map(|(_, item)| item).collect_vec();
+
+    let skipped = costs.map(|costs| costs.run().diagnoses.skipped(rules)).unwrap_or_default();
+    let busy: HashSet<_> = items.iter().filter_map(|item| item["rule"].as_str()).collect();
+    let others = rules.ids().filter(|id| !busy.contains(id)).filter_map(|id| {
+        let rule = Rule::with_id(id);
+        let reason = match (costs, rule) {
+            (_, Some(rule)) if !rules.reports(rule, checker.platform.target) => return None,
+            (Some(costs), Some(rule)) if !rule.suits(costs.run().profile.device) => return None,
+            (None, Some(rule)) if rule.needs_profile() => Some("there is no profile"),
+            _ => skipped.iter().find(|(_, ids)| ids.contains(&id)).map(|(missing, _)| missing.explanation()),
+        };
+        Some(json!({ "rule": id, "summary": rules.documentation(id)?.0, "whyUnchecked": reason }))
+    });
+    Ok(json!({ "others": others.collect::<Value>(), "items": items }))
+}
+
+fn item(
+    view: &View,
+    rule: &str,
+    severity: Severity,
+    headline: &str,
+    notes: &[String],
+    cost: Option<Cost>,
+) -> Value {
+    let scale = view.snapshot.costs.as_ref().map(|costs| costs.run().ledger.scale);
+    let (title, evidence) =
+        headline.split_once(": ").map_or((headline, None), |(title, evidence)| (title, Some(evidence)));
+    json!({
+        "rule": rule,
+        "severity": severity.as_str(),
+        "title": title,
+        "evidence": evidence,
+        "notes": notes,
+        "cost": scale.zip(cost).map(|(scale, cost)| figures(scale, &cost)),
+        "place": null,
+        "location": null,
+        "isInstalled": false,
+        "fix": null,
+    })
+}
+
+fn placed_item(view: &View, file: &Surveyed, finding: &Finding) -> Value {
+    let mut item =
+        item(view, &finding.rule, finding.severity, &finding.headline, &finding.notes, finding.cost);
+    let fix = |fix: &Fix| {
+        let (old, new) = (file.module.text(), apply_edits(file.module.text(), &fix.edits));
+        let diff = TextDiff::from_lines(old, &new).unified_diff().context_radius(1).to_string();
+        json!({ "id": fix_id(file, finding), "title": fix.title, "applicability": fix.applicability.as_str(), "diff": diff })
+    };
+    item["place"] =
+        json!(format!("{}:{}", view.short_path(&file.path), file.module.line(finding.range.start)));
+    item["location"] = json!(view.location(&file.path, &file.module, finding.range));
+    item["isInstalled"] = json!(file.is_installed);
+    item["fix"] = json!(finding.fix().map(fix));
+    item
+}
+
+/// It names the text and the edits too, so that only the change which the user saw is ever made.
+fn fix_id(file: &Surveyed, finding: &Finding) -> String {
+    let mut hasher = DefaultHasher::new();
+    (file.module.text(), &finding.rule, finding.range.start).hash(&mut hasher);
+    finding
+        .fix()
+        .iter()
+        .flat_map(|fix| &fix.edits)
+        .for_each(|edit| (edit.range.start, edit.range.end, &edit.text).hash(&mut hasher));
+    format!("{:016x}{}", hasher.finish(), file.path.display())
+}
+
+fn path_of(id: &str) -> Option<PathBuf> {
+    id.get(16..).map(Path::new).map(Path::to_owned)
+}
+
+/// One edit for all files, which the client applies. A fix that overlaps an earlier one is left out.
+pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
+    let (snapshot, open) = (&view.snapshot, view.open_modules());
+    let survey = |path: PathBuf| {
+        Surveyed::new(&path, &snapshot.checker, snapshot.costs.as_ref(), &open)
+            .filter(|file| !file.is_installed)
+    };
+    let files = ids.iter().filter_map(|id| path_of(id)).unique().filter_map(survey).collect_vec();
+    let (mut changes, mut made, mut overlapping) = (Vec::new(), Vec::new(), Vec::new());
+    for file in &files {
+        let mut chosen = Vec::new();
+        for id in ids.iter().unique() {
+            let Some(finding) = file.findings.iter().find(|finding| fix_id(file, finding) == *id) else {
+                continue;
+            };
+            let fits = compatible_edits(chosen.iter().copied().chain([finding])).1 > chosen.len();
+            chosen.extend(fits.then_some(finding));
+            if fits { &mut made } else { &mut overlapping }.push(id);
+        }
+        let version = view.document(&file.path).map(|document| document.version);
+        changes.extend(
+            view.uri(&file.path).map(|uri| (uri, version, &*file.module, compatible_edits(chosen).0)),
+        );
+    }
+    if made.len() + overlapping.len() < ids.iter().unique().count() {
+        return Err(failure(
+            "the code or the profile has changed since the list was made, so nothing was applied; check again",
+        ));
+    }
+    Ok(
+        json!({ "edit": to_proto::edit_of_files(changes, view.features), "made": made, "overlapping": overlapping }),
+    )
+}

@@ -1,0 +1,113 @@
+//! The findings of a whole project, for an editor's overview.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hotfuse_attribution::Cost;
+use hotfuse_profile::Monitor;
+use hotfuse_python::Module;
+use hotfuse_rules::Finding;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::checker::Checker;
+use crate::error::Error;
+use crate::open_costs::OpenCosts;
+use crate::placed::Placed;
+use crate::project::Project;
+use crate::run::Run;
+use crate::source::Source;
+use crate::walk::{absolute, python_files};
+
+/// An unchecked file is worth a mention from this share of a step.
+const MIN_LIBRARY_HEAT: f64 = 0.01;
+
+/// A file that has findings.
+pub struct Surveyed {
+    /// Absolute.
+    pub path: PathBuf,
+    pub module: Arc<Module>,
+    pub findings: Vec<Finding>,
+    pub is_installed: bool,
+}
+
+/// A hot file outside the checked paths.
+pub struct HotLibrary<'a> {
+    pub recorded: &'a str,
+    /// Its path in the project's environment.
+    pub installed: Option<PathBuf>,
+    pub cost: Cost,
+}
+
+/// An editor's texts, which count instead of those on disk.
+pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
+
+impl Project {
+    /// The dearest first.
+    pub fn hot_libraries<'a>(&self, run: &Run, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
+        let hot = placed
+            .attribution
+            .unchecked
+            .iter()
+            .filter(|file| run.ledger.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
+        hot.map(|file| HotLibrary {
+            recorded: &file.path,
+            installed: self.installed_file(&file.path),
+            cost: file.cost,
+        })
+        .collect()
+    }
+
+    /// Its own files, and the hot ones of its libraries. Files that cannot be read are left out.
+    pub fn survey(
+        &self,
+        checker: &Checker,
+        costs: Option<&OpenCosts>,
+        open: &OpenModules,
+        monitor: &Monitor,
+    ) -> Result<Vec<Surveyed>, Error> {
+        let own = python_files(self, std::slice::from_ref(&self.root))?;
+        let libraries = costs.into_iter().flat_map(|costs| self.hot_libraries(costs.run(), costs.placed()));
+        let paths = own
+            .into_iter()
+            .chain(libraries.filter_map(|library| library.installed))
+            .map(|path| absolute(&path))
+            .unique()
+            .collect_vec();
+        monitor.expect(paths.len() as u64);
+        let survey = |path: &PathBuf| {
+            monitor.advance(1);
+            (!monitor.is_cancelled()).then(|| Surveyed::new(path, checker, costs, open))?
+        };
+        Ok(paths.par_iter().filter_map(survey).collect())
+    }
+}
+
+impl Surveyed {
+    /// `None` for a file without findings.
+    pub fn new(
+        path: &Path,
+        checker: &Checker,
+        costs: Option<&OpenCosts>,
+        open: &OpenModules,
+    ) -> Option<Self> {
+        let module = open
+            .get(path)
+            .cloned()
+            .or_else(|| Some(Arc::new(Module::parse(Source::read(path).ok()?.text))))?;
+        let measured = costs.and_then(|costs| {
+            costs.measured(path).or_else(|| {
+                let mut with_it = costs.clone();
+                with_it.include(path, &|| module.clone());
+                with_it.measured(path)
+            })
+        });
+        let checker = checker.file(Some(path), measured.as_ref());
+        let (findings, is_installed) = (checker.check(&module), checker.is_installed());
+        // A library's file holds many models that did not run.
+        let findings =
+            findings.into_iter().filter(|finding| !is_installed || finding.cost.is_some()).collect_vec();
+        (!findings.is_empty()).then(|| Self { path: path.to_owned(), module, findings, is_installed })
+    }
+}

@@ -1,0 +1,114 @@
+"""Drives real VS Code: code-server on loopback, with the packaged extension, in Chromium."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+from urllib.parse import quote
+
+from playwright.sync_api import expect, sync_playwright
+from support import DIST, PATIENCE_S, program, wait_until
+
+expect.set_options(timeout=PATIENCE_S * 1000)
+
+SETTINGS = {
+    "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "extensions.autoCheckUpdates": False,
+    "files.autoSave": "off",
+    "security.workspace.trust.startupPrompt": "never",
+    "telemetry.telemetryLevel": "off",
+    "update.mode": "none",
+    "workbench.colorTheme": "Default Dark Modern",
+    "workbench.enableExperiments": False,
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.startupEditor": "none",
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def opened(home, folder, file=None, is_trusted=True, settings=None):
+    """A window on `folder`. VS Code keeps all its own files under `home`."""
+    host, data = f"127.0.0.1:{free_port()}", home / "data"
+    (data / "User").mkdir(parents=True)
+    (data / "User" / "settings.json").write_text(json.dumps(SETTINGS | (settings or {})))
+    (home / "config.yaml").write_text(f"bind-addr: {host}\nauth: none\n")
+    command = [program("code-server"), "--config", home / "config.yaml", "--user-data-dir", data]
+    command += ["--extensions-dir", home / "extensions"]
+    environment = os.environ | {
+        "EXTENSIONS_GALLERY": "{}",
+        "XDG_DATA_HOME": str(home),
+        "XDG_CACHE_HOME": str(home),
+    }
+    (package,) = DIST.glob("*.vsix")
+    subprocess.run([*command, "--install-extension", package], env=environment, check=True)
+    command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
+    command += ["--disable-workspace-trust"] * is_trusted
+    server = subprocess.Popen(command, env=environment, start_new_session=True)
+    try:
+        wait_until(
+            lambda: urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://{host}/healthz"
+            )
+        )
+        with sync_playwright() as playwright:
+            flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            browser = playwright.chromium.launch(
+                executable_path=program("chromium", "chromium-browser", "google-chrome"), args=flags
+            )
+            page = browser.new_page(viewport={"width": 1600, "height": 900})
+            page.set_default_timeout(PATIENCE_S * 1000)
+            payload = json.dumps(
+                [["openFile", f"vscode-remote://{host}{quote(str(folder / file))}"]] if file else []
+            )
+            page.goto(f"http://{host}/?folder={quote(str(folder))}&payload={quote(payload)}")
+            window = Window(page)
+            try:
+                yield window
+            finally:
+                window.screenshot("last")
+                browser.close()
+    finally:
+        # The extension host and the language server outlive the browser.
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+class Window:
+    def __init__(self, page):
+        self.page = page
+        self.panel = page.frame_locator("iframe.webview").frame_locator("#active-frame")
+        self.status = page.locator('.statusbar-item[id*="hotfuse"]')
+
+    def run(self, title):
+        """Through the command palette."""
+        self.status.hover()
+        self.page.locator(".command-center-center").click()
+        self.page.locator(".quick-input-box input").fill(f">{title}")
+        self.pick(title)
+
+    def pick(self, label):
+        self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first.click()
+
+    def line(self, text):
+        return self.page.locator(".view-line", has_text=text).first
+
+    def press(self, label):
+        self.panel.get_by_role("button", name=label).click()
+
+    def screenshot(self, name):
+        """For people to look at; nothing compares them."""
+        if folder := os.environ.get("HOTFUSE_SCREENSHOTS"):
+            self.page.mouse.move(25, 600)
+            self.page.wait_for_timeout(700)
+            self.page.screenshot(path=Path(folder) / f"{name}.png")
