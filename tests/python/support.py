@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "llama"
 # Only a bound on how long a broken test hangs.
 PATIENCE_S = int(os.environ.get("HOTFUSE_PATIENCE", 120))
-DIST = ROOT / ".tools" / "dist"
+DIST = ROOT / os.environ.get("HOTFUSE_DIST", ".tools/dist")
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "hotfuse"
 
 
