@@ -54,11 +54,25 @@ export interface OnnxItem {
   summary: string;
   level: number | null;
   matches: number;
+  /** Each kind of change with its count, such as `16 × 2 Slice → Slice`. */
+  changes: string[];
   isLossy: boolean;
   isDefault: boolean;
+  /** Where the model's opset is too old for it. */
+  needsOpset: number | null;
+  whyUnchecked: string | null;
   costUs: number | null;
   drawing: string | null;
   sources: { path: string; line: number }[];
+}
+
+export interface OnnxModel {
+  nodes: number;
+  opset: number;
+  target: string;
+  profile: { path: string; totalUs: number; unplacedUs: number } | null;
+  warnings: string[];
+  items: OnnxItem[];
 }
 
 export interface Comparison {
@@ -85,9 +99,9 @@ export interface Commands {
     { items: TuneItem[]; others: { rule: string; summary: string; whyUnchecked: string | null }[] },
   ];
   tuneEdit: [{ ids: string[] }, { edit: lsp.WorkspaceEdit; made: string[]; overlapping: string[] }];
-  onnxItems: [object, { nodes: number; items: OnnxItem[] }];
+  onnxItems: [{ profile?: string }, OnnxModel];
   tuneOnnx: [
-    { select: string[] },
+    { select?: string[]; ignore?: string[]; opset?: number },
     {
       path: string;
       nodesBefore: number;

@@ -26,6 +26,8 @@ pub(crate) enum Command {
     Sequences(Inputs),
     /// Write one file for each operator type and shape, for the operator's owner
     Shapes(ShapesArgs),
+    /// Tune an ONNX model, and report what each pass did
+    Onnx(crate::onnx::OnnxArgs),
     /// List the rules, or show one rule's page
     Rules(RulesArgs),
     /// Print the script that completes these commands in a shell

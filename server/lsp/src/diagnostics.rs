@@ -20,9 +20,11 @@ pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<U
 }
 
 async fn publish_one(state: &Arc<State>, uri: Url) {
-    let computed = state.with_analysis(&uri, |analysis, features| {
+    let notes = state.model_notes.clone();
+    let computed = state.with_analysis(&uri, move |analysis, features| {
         let convert = |finding| to_proto::diagnostic(analysis, finding, features.encoding);
-        Some((analysis.version, analysis.findings.iter().map(convert).collect()))
+        let of_models = notes.diagnostics(analysis, features.encoding);
+        Some((analysis.version, analysis.findings.iter().map(convert).chain(of_models).collect()))
     });
     let (version, diagnostics) = match computed.await {
         Ok(Some((version, diagnostics))) => (Some(version), diagnostics),

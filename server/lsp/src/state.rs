@@ -17,6 +17,7 @@ use crate::document::Document;
 use crate::features::Features;
 use crate::folder::{Folder, Snapshot};
 use crate::from_proto::{DocumentKey, document_key};
+use crate::model_notes::ModelNotes;
 use crate::progress::Jobs;
 use crate::views::status::DidChange;
 use crate::watch;
@@ -25,6 +26,7 @@ pub(crate) struct State {
     pub(crate) client: Client,
     pub(crate) features: OnceLock<Features>,
     pub(crate) jobs: Jobs,
+    pub(crate) model_notes: Arc<ModelNotes>,
     /// The editor's settings, by [`Layer`].
     layers: Mutex<[Value; 3]>,
     documents: DashMap<DocumentKey, Arc<Document>>,
@@ -59,6 +61,7 @@ impl State {
             client,
             features: OnceLock::new(),
             jobs: Jobs::default(),
+            model_notes: Arc::default(),
             layers: Mutex::default(),
             documents: DashMap::new(),
             folders: Mutex::default(),

@@ -44,6 +44,16 @@ impl Environment {
         installed.find(|(_, name, _)| name == package).map(|(.., version)| version)
     }
 
+    /// Its interpreter, if it is a virtualenv or a conda environment.
+    pub(crate) fn python(&self) -> Option<PathBuf> {
+        let prefix =
+            self.site_packages.first()?.ancestors().skip(1).take(3).find(|prefix| is_environment(prefix))?;
+        ["bin/python", "Scripts/python.exe", "python.exe"]
+            .map(|name| prefix.join(name))
+            .into_iter()
+            .find(|path| path.is_file())
+    }
+
     /// The installed file that a recorded path ends in.
     pub(crate) fn installed_file(&self, recorded: &str) -> Option<PathBuf> {
         let components = path_components(recorded);

@@ -112,6 +112,15 @@ impl Project {
         self.environment.installed_file(recorded)
     }
 
+    /// The interpreter of the project's environment, where it has one of its own.
+    pub fn python(&self) -> Option<PathBuf> {
+        self.settings
+            .environment
+            .clone()
+            .filter(|named| named.is_file())
+            .or_else(|| self.environment.python())
+    }
+
     /// The project's files that `run` may mention, as they are on disk.
     pub(crate) fn recorded_sources(&self, run: &Run) -> Result<Vec<SourceFile>, Error> {
         Ok(run.sources_among(&walk(&self.root, excluded(self)?).collect_vec()))

@@ -66,32 +66,72 @@ function M.source()
   end)
 end
 
-function M.onnx(path)
-  local uri = path and vim.uri_from_fname(vim.fs.abspath(path)) or vim.uri_from_bufnr(0)
-  local function optimise(ticked)
-    local select = vim.tbl_map(function(item)
-      return item.id
-    end, ticked)
-    server.run("tuneOnnx", { uri = uri, select = select }, function(result)
-      server.tell(("from %d to %d nodes, in %s. %s"):format(result.nodesBefore, result.nodesAfter, result.path, result.verification))
-    end)
-  end
-  server.run("onnxItems", { uri = uri }, function(model)
-    local items, fine = {}, {}
-    for _, pass in ipairs(model.items) do
-      table.insert(pass.matches > 0 and items or fine, pass.matches > 0 and {
-        id = pass.id,
-        title = pass.summary,
-        figure = given(pass.costUs) and ("%.0f µs  "):format(pass.costUs) or "",
-        facts = ("%s  places: %d%s"):format(pass.id, pass.matches, pass.isLossy and " (changes results)" or ""),
-        more = vim.tbl_map(function(source)
-          return ("%s:%d"):format(source.path, source.line)
-        end, pass.sources),
-        is_ticked = pass.isDefault and not pass.isLossy,
-      } or pass.id)
+local function onnx_item(pass, profile)
+  local cost, opset = given(pass.costUs), given(pass.needsOpset)
+  local places = vim.tbl_map(function(source)
+    return ("%s:%d"):format(vim.fn.fnamemodify(source.path, ":."), source.line)
+  end, pass.sources)
+  local risk = pass.isLossy and " (lossy)" or opset and (" (raises the opset to %d)"):format(opset) or ""
+  local count = ("%s, %d %s%s"):format(pass.id, pass.matches, pass.matches == 1 and "place" or "places", risk)
+  return {
+    pass = pass,
+    title = pass.summary,
+    figure = cost and ("%.1f%%  %.0f µs  "):format(100 * cost / math.max(profile.totalUs, 1), cost) or "",
+    facts = places[1] and places[1] .. "  " .. count or count,
+    more = vim.list_extend(vim.list_slice(pass.changes), places, 2),
+    is_ticked = pass.isDefault,
+  }
+end
+
+local function optimise(uri, items)
+  local choice = { uri = uri, select = {}, ignore = {} }
+  for _, item in ipairs(items) do
+    table.insert(item.is_ticked and choice.select or choice.ignore, item.pass.id)
+    if item.is_ticked and given(item.pass.needsOpset) then
+      choice.opset = math.max(choice.opset or 0, item.pass.needsOpset)
     end
-    local title = ("%s: %d nodes"):format(vim.fs.basename(vim.uri_to_fname(uri)), model.nodes)
-    checklist.open({ title = title, keys = "a optimise", items = items, footer = { footer("Fine", fine) } }, optimise, {})
+  end
+  server.tell("optimising; :Hotfuse cancel stops it")
+  server.run("tuneOnnx", choice, function(result)
+    local path = vim.fn.fnamemodify(result.path, ":.")
+    server.tell(("from %d to %d nodes, in %s. %s"):format(result.nodesBefore, result.nodesAfter, path, result.verification))
+  end)
+end
+
+function M.onnx(path)
+  path = path and vim.fs.abspath(path) or vim.api.nvim_buf_get_name(0)
+  if not vim.endswith(path, ".onnx") then
+    return server.tell("name a model: :Hotfuse onnx model.onnx", vim.log.levels.ERROR)
+  end
+  local uri = vim.uri_from_fname(path)
+  server.run("onnxItems", { uri = uri }, function(model)
+    local profile, items, fine, unchecked = given(model.profile), {}, {}, {}
+    for _, pass in ipairs(model.items) do
+      if pass.matches > 0 then
+        table.insert(items, onnx_item(pass, profile))
+      else
+        table.insert(given(pass.whyUnchecked) and unchecked or fine, pass.id)
+      end
+    end
+    local costs = profile and "costs from " .. vim.fs.basename(profile.path) or "costs not measured"
+    local others = vim.tbl_values({ footer("Fine", fine), footer("Not checked", unchecked) })
+    local list = {
+      title = ("%s: %d nodes, opset %d, for %s; %s"):format(vim.fs.basename(path), model.nodes, model.opset, model.target, costs),
+      keys = "<CR> go there   a optimise",
+      items = items,
+      footer = vim.list_extend(others, model.warnings),
+    }
+    checklist.open(list, function()
+      optimise(uri, items)
+    end, {
+      ["<CR>"] = function(item)
+        local source = item.pass.sources[1]
+        if source then
+          vim.cmd.wincmd("p")
+          vim.cmd(("edit +%d %s"):format(source.line, vim.fn.fnameescape(source.path)))
+        end
+      end,
+    })
   end)
 end
 

@@ -12,6 +12,7 @@ use tower_lsp::lsp_types::{Command, ExecuteCommandParams, MessageType, Url};
 use super::views;
 use crate::analysis::Analysis;
 use crate::folder::Snapshot;
+use crate::requests::onnx;
 use crate::state::{Layer, State, blocking};
 use crate::views::{View, uri_in};
 
@@ -22,8 +23,17 @@ const WRITE_PATCH: &str = "hotfuse.writePatch";
 const SHOW_REPORT: &str = "hotfuse.showReport";
 const WRITE_SHAPES: &str = "hotfuse.writeShapes";
 const CANCEL: &str = "hotfuse.cancel";
-pub(crate) const ALL: &[&str] =
-    &[SELECT_PROFILE, RELOAD_PROFILE, CANCEL, CANCEL_LOAD, WRITE_PATCH, SHOW_REPORT, WRITE_SHAPES];
+pub(crate) const ALL: &[&str] = &[
+    SELECT_PROFILE,
+    RELOAD_PROFILE,
+    CANCEL,
+    CANCEL_LOAD,
+    WRITE_PATCH,
+    SHOW_REPORT,
+    WRITE_SHAPES,
+    onnx::ITEMS,
+    onnx::TUNE,
+];
 
 /// Under the project's root.
 const SHAPES_FOLDER: &str = "hotfuse-shapes";
@@ -42,6 +52,8 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         SHOW_REPORT => return report(state, &argument).await,
         WRITE_SHAPES => return shapes(state, argument).await,
         name if views::ALL.contains(&name) => return views::execute(state, name, argument).await,
+        onnx::ITEMS => return onnx::items(state, &argument).await.map(Some),
+        onnx::TUNE => return onnx::tune(state, &argument).await.map(Some),
         unknown => return Err(Error::invalid_params(format!("unknown command `{unknown}`"))),
     }
     Ok(None)

@@ -5,4 +5,5 @@ pub(crate) mod code_lens;
 pub(crate) mod command;
 pub(crate) mod hover;
 pub(crate) mod inlay_hint;
+pub(crate) mod onnx;
 pub(crate) mod views;
