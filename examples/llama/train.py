@@ -1,7 +1,7 @@
-"""Train the model on a counting task for a few steps, and write a profile of the last three."""
+"""Train the model on a counting task for a few steps. With `--out`, write a profile of the last three."""
 
 import argparse
-from pathlib import Path
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -30,9 +30,8 @@ def train_step(model: LanguageModel, optimizer: torch.optim.Optimizer, tokens: T
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--out", type=Path, default=Path("profile/trace.json.gz"))
+    parser.add_argument("--out", help="profile by hand, into this file; `hotfuse record` needs none")
     args = parser.parse_args()
-    args.out.parent.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(0)
     config = Config()
@@ -40,16 +39,18 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
 
     # hotfuse needs the stacks to place costs, and the shapes to prove fixes safe.
-    with profile(
+    profiler = profile(
         with_stack=True,
         record_shapes=True,
         schedule=schedule(wait=0, warmup=N_WARM_UP_STEPS, active=N_RECORDED_STEPS, repeat=1),
-        on_trace_ready=lambda recorded: recorded.export_chrome_trace(str(args.out)),
-    ) as profiler:
+        on_trace_ready=lambda recorded: recorded.export_chrome_trace(args.out),
+    )
+    with profiler if args.out else nullcontext():
         for step in range(N_WARM_UP_STEPS + N_RECORDED_STEPS):
             loss = train_step(model, optimizer, counting_batch(config).to(args.device))
             print(f"step {step}: loss {loss:.3f}")
-            profiler.step()
+            if args.out:
+                profiler.step()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ mod bad_input;
 mod check;
 mod custom_rules;
 mod diagnosis;
+mod experiment;
 mod fixing;
 mod hotspots;
 mod installed;

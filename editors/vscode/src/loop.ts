@@ -1,21 +1,23 @@
 /** The panel's pages for recording a run, and for comparing it with the one before. */
 
 import * as vscode from "vscode";
-import { ResponseError } from "vscode-languageclient/node";
+import type { Changes } from "./pages";
 import type { Panel } from "./panel";
+import type { Change, Commands } from "./protocol";
 import type { Server } from "./server";
 
-const N_ROWS = 12;
+const N_ROWS = 8;
 
 export async function recordAndCompare(
   server: Server,
   panel: Panel,
   file: vscode.Uri | undefined,
   back: () => unknown,
+  choice: Commands["record"][0],
 ): Promise<void> {
   // The script runs from disk.
   await vscode.workspace.saveAll();
-  const recorded = await panel.busy("Recording", (token) => record(server, file, token), back);
+  const recorded = await panel.busy("Recording", (token) => server.run("record", choice, file, token), back);
   if (recorded?.previous) {
     await compare(server, panel, file, back, { before: recorded.previous, after: recorded.path });
   } else if (recorded) {
@@ -34,26 +36,16 @@ export async function recordAndCompare(
   }
 }
 
-async function record(server: Server, file: vscode.Uri | undefined, token: vscode.CancellationToken) {
-  try {
-    return await server.run("record", {}, file, token);
-  } catch (error) {
-    if (!(
-      error instanceof ResponseError && (error.data as { needsCommand?: boolean } | undefined)?.needsCommand
-    )) {
-      throw error;
-    }
-  }
-  const prompt =
-    "The command that trains or runs your model. It is run in the workspace folder, and stopped after a few steps.";
-  const command = await vscode.window.showInputBox(
-    { title: "Record a profile", prompt, value: "python train.py", ignoreFocusOut: true },
-    token,
-  );
-  if (!command) {
-    throw new Error("No command was given.");
-  }
-  return server.run("record", { command }, file, token);
+/** The last command stays unnamed, so that it runs in its own folder again. `undefined` if the user declines. */
+export async function askForCommand(server: Server, file: vscode.Uri | undefined) {
+  const last = (await server.run("status", {}, file)).command;
+  const command = await vscode.window.showInputBox({
+    title: "Record a profile",
+    prompt: "The command that trains or runs your model. It is stopped after a few steps.",
+    value: last ?? "python train.py",
+    ignoreFocusOut: true,
+  });
+  return command ? (command === last ? {} : { command }) : undefined;
 }
 
 export async function compare(
@@ -67,19 +59,17 @@ export async function compare(
   if (!comparison) {
     return;
   }
-  const rows = comparison.operators.map(({ op, before_us, after_us }) => ({
-    name: op,
-    before: before_us,
-    after: after_us,
-  }));
-  const change = (row: (typeof rows)[number]) => row.after - row.before;
-  const largest = rows.sort((a, b) => Math.abs(change(b)) - Math.abs(change(a))).slice(0, N_ROWS);
+  const title = (what: string) => `${what} that changed most, ${comparison.period}`;
+  const tables = [
+    { title: title("Functions"), rows: largest(comparison.functions, (row) => row.function) },
+    { title: title("Operators"), rows: largest(comparison.operators, (row) => row.op) },
+  ];
   panel.show(
     {
       kind: "comparison",
       title: "Before and after",
-      lead: comparison.summary,
-      rows: largest.sort((a, b) => change(b) - change(a)),
+      lead: [...comparison.summary, ...comparison.warnings.map((warning) => `Warning: ${warning}.`)],
+      tables,
       buttons: [
         { label: "Tune further", action: "tune", isPrimary: true },
         { label: "Save the full report…", action: "openComparison" },
@@ -87,6 +77,17 @@ export async function compare(
     },
     { tune: back, openComparison: () => saveCopy(vscode.Uri.file(comparison.htmlPath)) },
   );
+}
+
+/** Regressions first. */
+function largest<Row extends Change>(all: Row[], name: (row: Row) => string): Changes["rows"] {
+  const change = (row: Row) => row.after_us_per_step - row.before_us_per_step;
+  return all
+    .filter(change)
+    .sort((a, b) => Math.abs(change(b)) - Math.abs(change(a)))
+    .slice(0, N_ROWS)
+    .sort((a, b) => change(b) - change(a))
+    .map((row) => ({ name: name(row), before: row.before_us_per_step, after: row.after_us_per_step }));
 }
 
 /** The page may be on another machine than the browser. */

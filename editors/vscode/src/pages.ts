@@ -21,6 +21,8 @@ export interface Item {
   /** SVG. */
   drawing: string | null;
   canVerify: boolean;
+  /** What verifying it found, in a word or two. */
+  verdict?: string | null;
 }
 
 export interface Check {
@@ -28,9 +30,16 @@ export interface Check {
   text: string;
 }
 
+/** Times are in microseconds. */
+export interface Changes {
+  title: string;
+  rows: { name: string; before: number; after: number }[];
+}
+
 export interface Button {
   label: string;
-  action: "apply" | "cancel" | "choose" | "openComparison" | "record" | "reveal" | "save" | "tune";
+  action:
+    "apply" | "cancel" | "choose" | "openComparison" | "record" | "reveal" | "save" | "tune" | "verifyAll";
   isPrimary?: boolean;
 }
 
@@ -40,11 +49,11 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
   | { kind: "firstRun" }
   | { kind: "list"; items: Item[]; fine: Check[]; unchecked: Check[]; verb: string }
   | { kind: "result"; done: Check[]; left: Check[] }
-  | { kind: "comparison"; rows: { name: string; before: number; after: number }[] }
+  | { kind: "comparison"; tables: Changes[] }
 );
 
 /** Items go by their position in the page's list. */
 export type Request =
   | { action: "ready" }
   | { action: Button["action"]; ticked: number[] }
-  | { action: "goTo" | "verify"; item: number };
+  | { action: "goTo" | "verify"; item: number; ticked: number[] };

@@ -6,7 +6,7 @@ import type { Button, Page, Request } from "./pages";
 
 /** What a page does with its buttons, given the ticked items, and with the links of an item. */
 export type Handlers = { [Action in Button["action"]]?: (ticked: number[]) => unknown } & {
-  [Action in "goTo" | "verify"]?: (item: number) => unknown;
+  [Action in "goTo" | "verify"]?: (item: number, ticked: number[]) => unknown;
 };
 
 export class Panel implements vscode.Disposable {
@@ -88,7 +88,7 @@ export class Panel implements vscode.Disposable {
     if (request.action === "ready") {
       await this.view?.webview.postMessage(this.current?.page);
     } else if ("item" in request) {
-      await this.current?.handlers[request.action]?.(request.item);
+      await this.current?.handlers[request.action]?.(request.item, request.ticked);
     } else {
       await this.current?.handlers[request.action]?.(request.ticked);
     }

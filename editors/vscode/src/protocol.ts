@@ -8,6 +8,8 @@ export interface Status {
   target: string;
   isLoading: boolean;
   error: string | null;
+  /** What `record` runs unless it is given another. */
+  command: string | null;
   profile: {
     path: string;
     name: string;
@@ -41,6 +43,7 @@ export interface TuneItem {
   place: string | null;
   location: lsp.Location | null;
   isInstalled: boolean;
+  verdict: string | null;
   fix: {
     id: string;
     title: string;
@@ -75,9 +78,17 @@ export interface OnnxModel {
   items: OnnxItem[];
 }
 
+export interface Change {
+  before_us_per_step: number;
+  after_us_per_step: number;
+}
+
 export interface Comparison {
   summary: string[];
-  operators: { op: string; before_us: number; after_us: number }[];
+  warnings: string[];
+  period: string;
+  operators: (Change & { op: string })[];
+  functions: (Change & { function: string })[];
   htmlPath: string;
 }
 
@@ -111,6 +122,6 @@ export interface Commands {
     },
   ];
   record: [{ command?: string }, { path: string; previous: string | null }];
-  verify: [{ rule?: string; line?: number }, { results: { verdict: string }[] }];
+  verify: [{ rule?: string; line?: number; all?: boolean }, { results: { verdict: string }[] }];
   compare: [{ before?: string; after?: string }, Comparison];
 }

@@ -1,10 +1,10 @@
 /** The panel's pages for source: the list, the result, and the first run. */
 
 import * as vscode from "vscode";
-import { recordAndCompare } from "./loop";
+import { askForCommand, recordAndCompare } from "./loop";
 import type { Button, Check, Item } from "./pages";
 import { counted, type Panel } from "./panel";
-import type { Status, TuneItem } from "./protocol";
+import type { Commands, Status, TuneItem } from "./protocol";
 import type { Server } from "./server";
 import { browse } from "./status";
 
@@ -19,7 +19,8 @@ export class Tune {
     private readonly panel: Panel,
   ) {}
 
-  async open(): Promise<void> {
+  /** `ticked` holds the ids of the fixes to tick. */
+  async open(ticked: string[] = []): Promise<void> {
     const { server, panel } = this;
     const file = (this.file = vscode.window.activeTextEditor?.document.uri ?? this.file);
     const check = (token: vscode.CancellationToken) =>
@@ -32,12 +33,27 @@ export class Tune {
     const canVerify = status.profile !== null && vscode.workspace.isTrusted;
     const location = (index: number) =>
       items[index]?.location && server.client.protocol2CodeConverter.asLocation(items[index].location);
+    const verify = async (
+      what: Commands["verify"][0],
+      where: vscode.Uri | undefined,
+      positions: number[],
+    ) => {
+      const back = () => this.open(positions.flatMap((position) => items[position]?.fix?.id ?? []));
+      await ((await panel.busy("Verifying", (token) => server.run("verify", what, where, token), back)) &&
+        back());
+    };
+    const buttons: Button[] = [{ label: "Check again", action: "tune" }];
+    if (!status.profile) {
+      buttons.push({ label: "Get a profile", action: "choose" });
+    } else if (canVerify && items.some((item) => item.fix)) {
+      buttons.unshift({ label: "Verify all", action: "verifyAll" });
+    }
     panel.show(
       {
         kind: "list",
         title: "Tune",
         lead: lead(status),
-        items: items.map((item) => listed(item, canVerify)),
+        items: items.map((item) => listed(item, canVerify, ticked)),
         fine: others
           .filter((other) => !other.whyUnchecked)
           .map(({ rule, summary }) => ({ name: rule, text: summary })),
@@ -45,25 +61,24 @@ export class Tune {
           whyUnchecked ? [{ name: rule, text: whyUnchecked }] : [],
         ),
         verb: "Apply",
-        buttons: [
-          { label: "Check again", action: "tune" },
-          ...(status.profile ? [] : [{ label: "Get a profile", action: "choose" } as const]),
-        ],
+        buttons,
       },
       {
         tune: () => this.open(),
         choose: () => this.openFirstRun(),
-        apply: (ticked) => this.apply(items.filter((_, index) => ticked.includes(index))),
+        apply: (positions) => this.apply(items.filter((_, index) => positions.includes(index))),
         goTo: async (index) => {
           const place = location(index);
           await (place && panel.open(place));
         },
-        verify: async (index) => {
+        verify: (index, positions) => {
           const place = location(index);
-          await (place &&
-            server.run("verify", { rule: items[index]?.rule, line: place.range.start.line + 1 }, place.uri));
-          await this.open();
+          return (
+            place &&
+            verify({ rule: items[index]?.rule, line: place.range.start.line + 1 }, place.uri, positions)
+          );
         },
+        verifyAll: (positions) => verify({ all: true }, file, positions),
       },
     );
   }
@@ -85,8 +100,19 @@ export class Tune {
     );
   }
 
-  record(): Promise<void> {
-    return recordAndCompare(this.server, this.panel, this.file, () => this.open());
+  /** Asks what to record. */
+  async record(): Promise<void> {
+    this.file = vscode.window.activeTextEditor?.document.uri ?? this.file;
+    await this.recordAs(await askForCommand(this.server, this.file));
+  }
+
+  private async recordAgain(): Promise<void> {
+    const { command } = await this.server.run("status", {}, this.file);
+    await this.recordAs(command ? {} : await askForCommand(this.server, this.file));
+  }
+
+  private async recordAs(choice: Commands["record"][0] | undefined): Promise<void> {
+    await (choice && recordAndCompare(this.server, this.panel, this.file, () => this.open(), choice));
   }
 
   private async apply(chosen: TuneItem[]): Promise<void> {
@@ -116,13 +142,13 @@ export class Tune {
         kind: "result",
         title: `Applied ${counted(done.length, "fix", "fixes")}`,
         lead: [
-          "It is one edit, so one Undo takes it all back. Nothing has been timed yet: a new recording shows what it gained.",
+          "It is one edit, so one Undo takes it all back. A new recording shows what the whole step has gained.",
         ],
         done: done.map((item) => line(item)),
         left: chosen.filter((item) => !done.includes(item)).map((item) => line(item, reason)),
         buttons: [...record, { label: "Save", action: "save" }, { label: "Check again", action: "tune" }],
       },
-      { save, tune: () => this.open(), record: () => this.record() },
+      { save, tune: () => this.open(), record: () => this.recordAgain() },
     );
   }
 }
@@ -140,7 +166,7 @@ function lead({ profile, target, isLoading }: Status): string[] {
   ];
 }
 
-function listed(item: TuneItem, canVerify: boolean): Item {
+function listed(item: TuneItem, canVerify: boolean, ticked: string[]): Item {
   const { fix, isInstalled } = item;
   const patch =
     isInstalled && fix
@@ -152,7 +178,9 @@ function listed(item: TuneItem, canVerify: boolean): Item {
     place: item.place,
     cost: item.cost,
     remedy:
-      fix && !isInstalled ? { title: fix.title, risk: RISKS[fix.applicability], isTicked: false } : null,
+      fix && !isInstalled
+        ? { title: fix.title, risk: RISKS[fix.applicability], isTicked: ticked.includes(fix.id) }
+        : null,
     evidence: [
       ...(item.evidence ? [`${item.evidence.charAt(0).toUpperCase()}${item.evidence.slice(1)}.`] : []),
       ...item.notes,
@@ -160,6 +188,7 @@ function listed(item: TuneItem, canVerify: boolean): Item {
     ],
     diff: fix?.diff ?? null,
     drawing: null,
-    canVerify: canVerify && fix !== null && item.cost !== null,
+    canVerify: canVerify && fix !== null,
+    verdict: item.verdict,
   };
 }

@@ -5,12 +5,18 @@ import { bar, button, type Child, element, prose, send } from "./dom";
 
 type List = Extract<Page, { kind: "list" }>;
 
+/** The positions of the ticked items of the page that is shown. */
+export function ticked(): number[] {
+  return [...document.querySelectorAll(".item")].flatMap((item, index) =>
+    item.querySelector("input:checked") ? [index] : [],
+  );
+}
+
 export function list(page: List, buttons: HTMLElement): Child[] {
   const boxes = new Map<number, HTMLInputElement>();
-  const ticked = () => [...boxes].filter(([, box]) => box.checked).map(([index]) => index);
   const apply = button("", "primary", () => send({ action: "apply", ticked: ticked() }));
   const update = () => {
-    const count = ticked().length;
+    const count = [...boxes.values()].filter((box) => box.checked).length;
     apply.textContent = count ? `${page.verb} ${count} ${count === 1 ? "item" : "items"}` : page.verb;
     apply.disabled = !count;
   };
@@ -64,10 +70,12 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
   const facts = element(
     "div",
     "facts",
-    item.place && button(item.place, "link", () => send({ action: "goTo", item: index })),
+    item.place && button(item.place, "link", () => send({ action: "goTo", item: index, ticked: ticked() })),
     element("span", "", remedy?.title ?? "Advice"),
     remedy?.risk && element("span", "risk", remedy.risk),
-    item.canVerify && button("Verify", "link", () => send({ action: "verify", item: index })),
+    item.verdict && element("span", `verdict ${tone(item.verdict)}`, item.verdict),
+    item.canVerify &&
+      button("Verify", "link", () => send({ action: "verify", item: index, ticked: ticked() })),
   );
   const more = element(
     "details",
@@ -95,6 +103,10 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     figure ?? element("span", ""),
     more,
   );
+}
+
+function tone(verdict: string): string {
+  return /failed|slower/.test(verdict) ? "worse" : /faster/.test(verdict) ? "better" : "";
 }
 
 function diff(text: string): HTMLElement {

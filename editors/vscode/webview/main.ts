@@ -1,8 +1,8 @@
 /** Draws the page that the extension sends. */
 
-import type { Page } from "../src/pages";
+import type { Changes, Page } from "../src/pages";
 import { bar, button, type Child, element, prose, send } from "./dom";
-import { checks, list } from "./list";
+import { checks, list, ticked } from "./list";
 
 const BY_HAND = `with torch.profiler.profile(with_stack=True, record_shapes=True) as profiler:
     train_step()
@@ -29,14 +29,14 @@ function firstRun(): Child[] {
   ];
 }
 
-function comparison(rows: { name: string; before: number; after: number }[]): Child[] {
+function comparison({ title, rows }: Changes): Child[] {
   const longest = Math.max(...rows.flatMap((row) => [row.before, row.after]));
   const time = (micros: number) =>
     Math.abs(micros) < 1000 ? `${micros.toFixed(0)} µs` : `${(micros / 1000).toFixed(2)} ms`;
   const head = element(
     "tr",
     "",
-    ...["Operator", "Before", "After", "Change", ""].map((name) => element("th", "", name)),
+    ...["", "Before", "After", "Change", ""].map((name) => element("th", "", name)),
   );
   const body = rows.map(({ name, before, after }) =>
     element(
@@ -53,7 +53,7 @@ function comparison(rows: { name: string; before: number; after: number }[]): Ch
       element("td", "bars", bar(before / longest, "before"), bar(after / longest)),
     ),
   );
-  return [element("h2", "", "Largest changes, regressions first"), element("table", "", head, ...body)];
+  return [element("h2", "", title), element("table", "", head, ...body)];
 }
 
 function content(page: Page, buttons: HTMLElement): Child[] {
@@ -73,13 +73,13 @@ function content(page: Page, buttons: HTMLElement): Child[] {
         checks("unchecked", page.left),
       ];
     case "comparison":
-      return comparison(page.rows);
+      return page.tables.filter(({ rows }) => rows.length).flatMap(comparison);
   }
 }
 
 function draw(page: Page): void {
   const made = page.buttons.map(({ label, action, isPrimary }) =>
-    button(label, isPrimary ? "primary" : "", () => send({ action, ticked: [] })),
+    button(label, isPrimary ? "primary" : "", () => send({ action, ticked: ticked() })),
   );
   const buttons = element("footer", "", ...made);
   const title = element("h1", "", page.title);

@@ -5,16 +5,90 @@ use std::time::Duration;
 use hotfuse_python::{Module, TextRange};
 use similar::{Algorithm, DiffOp};
 
-use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision, Remark};
+use crate::attribute::{Attribution, OperatorCost};
+use crate::flame::Flame;
+use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision, Remark, Site};
 
 /// After this, the diff settles for fewer matches: typing must not wait for it.
 const DIFF_TIME: Duration = Duration::from_millis(100);
 
+impl Attribution {
+    /// Moves one file's costs from `old` to `new`. What an edit touched goes to its function as a whole, or is
+    /// unplaced if that is gone, so that the totals stay.
+    pub fn follow(&mut self, file_idx: usize, old: &Module, new: &Module) {
+        let map = TextMap::new(old.text(), new.text());
+        let placed = std::mem::take(&mut self.files[file_idx]);
+        let (mut costs, lost) = placed.followed(&map, new);
+        for (place, function_idx) in lost {
+            match function_idx {
+                Some(function_idx) => costs.book_on_function(place, function_idx),
+                None => place.sites.iter().for_each(|site| self.unplace(site)),
+            }
+        }
+        costs.places.sort_by_key(|place| (place.range, place.precision));
+        self.files[file_idx] = costs;
+        let places = self.files.iter_mut().flat_map(|file| &mut file.places);
+        for callee in places.flat_map(|place| &mut place.callees).filter(|callee| callee.file_idx == file_idx)
+        {
+            let moved = map.byte(old.lines().range(callee.line, old.text()).start);
+            callee.line = moved.map_or(callee.line.min(new.lines().n_lines()), |offset| new.line(offset));
+        }
+        map.flame(file_idx, &mut self.flame);
+    }
+
+    fn unplace(&mut self, site: &Site) {
+        match self.unplaced.iter_mut().find(|operator| operator.op == site.op) {
+            Some(operator) => {
+                operator.n_calls += site.n_calls;
+                operator.cost += site.cost;
+            }
+            None => self.unplaced.push(OperatorCost {
+                op: site.op.clone(),
+                label: site.label,
+                n_calls: site.n_calls,
+                cost: site.cost,
+            }),
+        }
+    }
+}
+
 impl FileCosts {
     /// These costs, which were placed on `old`, at their positions in `new`.
     pub fn follow(&self, old: &Module, new: &Module) -> Self {
-        let map = TextMap::new(old.text(), new.text());
-        let mut costs = Self::default();
+        self.followed(&TextMap::new(old.text(), new.text()), new).0
+    }
+
+    fn book_on_function(&mut self, lost: &Place, function_idx: usize) {
+        let is_whole =
+            |place: &Place| place.function_idx == function_idx && place.precision == Precision::Function;
+        let Some(whole) = self.places.iter_mut().find(|place| is_whole(place)) else {
+            let range = self.functions[function_idx].header;
+            return self.places.push(Place {
+                range,
+                function_idx,
+                precision: Precision::Function,
+                ..lost.clone()
+            });
+        };
+        whole.inclusive += lost.inclusive;
+        whole.callees.extend(lost.callees.iter().cloned());
+        for site in &lost.sites {
+            match whole.sites.iter_mut().find(|known| known.op == site.op) {
+                Some(known) => {
+                    known.n_calls += site.n_calls;
+                    known.cost += site.cost;
+                    known.inputs.extend(site.inputs.iter().cloned());
+                    known.kernels.extend(site.kernels.iter().cloned());
+                }
+                None => whole.sites.push(site.clone()),
+            }
+        }
+        whole.sites.sort_by_key(|site| std::cmp::Reverse(site.cost.weight()));
+    }
+
+    /// Also gives the places that an edit touched, each with the new index of its function.
+    fn followed(&self, map: &TextMap<'_>, new: &Module) -> (Self, Vec<(&Place, Option<usize>)>) {
+        let (mut costs, mut lost) = (Self::default(), Vec::new());
         let mut new_idx = Vec::new();
         for function in &self.functions {
             let followed = map.function(function, new);
@@ -22,7 +96,10 @@ impl FileCosts {
             costs.functions.extend(followed);
         }
         for place in &self.places {
-            let Some(function_idx) = new_idx[place.function_idx] else { continue };
+            let Some(function_idx) = new_idx[place.function_idx] else {
+                lost.push((place, None));
+                continue;
+            };
             let function = &costs.functions[function_idx];
             let range = match place.precision {
                 Precision::Expression => map.range(place.range).filter(|&range| new.is_node(range)),
@@ -32,11 +109,12 @@ impl FileCosts {
                 Precision::Function => Some(function.header),
             };
             let range = range.filter(|&range| function.range.contains(range));
+            lost.extend(range.is_none().then_some((place, Some(function_idx))));
             costs.places.extend(range.map(|range| Place { range, function_idx, ..place.clone() }));
         }
         let followed = |remark: &Remark| Some(Remark { range: map.range(remark.range)?, ..*remark });
         costs.remarks = self.remarks.iter().filter_map(followed).collect();
-        costs
+        (costs, lost)
     }
 }
 
@@ -104,6 +182,13 @@ impl<'a> TextMap<'a> {
         let (start, last) = (self.byte(range.start)?, self.byte(range.end.checked_sub(1)?)?);
         let moved = TextRange::new(start, last + 1);
         is_same_code(&self.old[range], self.new.get(start..=last)?).then_some(moved)
+    }
+
+    fn flame(&self, file_idx: usize, node: &mut Flame) {
+        if let Some((_, range)) = node.caller.filter(|&(caller_idx, _)| caller_idx == file_idx) {
+            node.caller = self.range(range).map(|range| (file_idx, range));
+        }
+        node.children.iter_mut().for_each(|child| self.flame(file_idx, child));
     }
 
     fn function(&self, old: &FunctionCost, module: &Module) -> Option<FunctionCost> {

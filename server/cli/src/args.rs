@@ -22,6 +22,12 @@ pub(crate) enum Command {
     Check(CheckArgs),
     /// Rank the source's expressions by what they cost in a profile
     Hotspots(HotspotsArgs),
+    /// Profile a few steps of an unmodified script
+    Record(crate::experiment::RecordArgs),
+    /// Run each fix's old and new code on your device: compare results, time and memory
+    Verify(crate::experiment::VerifyArgs),
+    /// Show what changed between two profiles
+    Compare(crate::experiment::CompareArgs),
     /// List the runs of kernels that are worth fusing, as CSV
     Sequences(Inputs),
     /// Write one file for each operator type and shape, for the operator's owner

@@ -108,7 +108,7 @@ fn site(site: &Site) -> Value {
     let argument = |argument: &Argument| match argument {
         Argument::Tensor(tensor) => json!({ "shape": tensor.shape, "dtype": tensor.dtype.to_string() }),
         Argument::Scalar(value) => json!({ "value": value }),
-        Argument::Other => Value::Null,
+        Argument::Tensors(_) | Argument::Other => Value::Null,
     };
     let inputs = site.inputs.iter().filter(|(arguments, _)| !arguments.is_empty());
     let inputs = inputs.map(|(arguments, n_calls)| json!({ "calls": n_calls, "arguments": arguments.iter().map(argument).collect::<Value>() }));

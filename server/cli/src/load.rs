@@ -69,20 +69,20 @@ impl Workspace {
 
 pub(crate) fn load_run(project: &Project) -> Result<Run, Error> {
     let selection = Selection::find(&mut Finder::default(), project)?;
-    let run = with_progress(|monitor| selection.load(monitor))?;
+    let monitor = Monitor::default();
+    let run = with_progress("reading the profile", &monitor, || selection.load(&monitor))?;
     if run.n_ranks > 1 || run.n_older > 0 || project.settings.profile.is_none() {
         tell("note", format!("reading {} ({})", run.path.display(), run.description()));
     }
     Ok(run)
 }
 
-/// The bar shows only on a terminal, and only once a load has taken a moment.
-fn with_progress<T>(load: impl FnOnce(&Monitor) -> T) -> T {
-    let monitor = &Monitor::default();
+/// The bar shows only on a terminal, and only once the work has taken a moment.
+pub(crate) fn with_progress<T>(label: &str, monitor: &Monitor, work: impl FnOnce() -> T) -> T {
     let (done, is_done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let style = ProgressStyle::with_template("reading the profile {wide_bar} {pos}%");
+            let style = ProgressStyle::with_template(&format!("{label} {{wide_bar}} {{pos}}%"));
             let bar =
                 ProgressBar::new(100).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
             while is_done.recv_timeout(PROGRESS_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -91,6 +91,6 @@ fn with_progress<T>(load: impl FnOnce(&Monitor) -> T) -> T {
             bar.finish_and_clear();
         });
         let _hang_up = done;
-        load(monitor)
+        work()
     })
 }

@@ -9,6 +9,8 @@ use hotfuse_workspace::Error;
 pub(crate) enum Failure {
     #[error(transparent)]
     Input(#[from] Error),
+    #[error(transparent)]
+    Experiment(#[from] hotfuse_experiment::Error),
     #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
     UnknownRule(String),
     #[error("cannot write the output: {0}")]
@@ -37,6 +39,10 @@ pub(crate) fn report(failure: &Failure) {
     tell("error", failure);
     if let Failure::Input(error) = failure {
         tell("  help", &error.remedy);
+    }
+    if let Failure::Experiment(error) = failure {
+        tell("  help", &error.remedy);
+        error.output.lines().for_each(|line| tell("output", line));
     }
 }
 

@@ -5,11 +5,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use hotfuse_workspace::profile::Finder;
 use hotfuse_workspace::rules::{RunFinding, Severity};
-use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings};
+use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings, verdicts_changed_at};
 use tokio::task::spawn_blocking;
 use tower_lsp::lsp_types::MessageType;
 
@@ -33,6 +33,7 @@ pub(crate) fn start(state: &Arc<State>, root: PathBuf) -> Arc<Folder> {
         seen: None,
         handled: None,
         complaints: Vec::new(),
+        verdicts_changed_at: None,
     };
     tokio::spawn(watcher.run());
     folder
@@ -48,6 +49,7 @@ struct Watcher {
     handled: Option<Found>,
     /// The problems with the settings that the user has been told of.
     complaints: Vec<String>,
+    verdicts_changed_at: Option<SystemTime>,
 }
 
 impl Watcher {
@@ -61,6 +63,7 @@ impl Watcher {
                 self.handle(found).await;
             }
             self.place_documents().await;
+            self.notice_verdicts().await;
             let _ = tokio::time::timeout(interval, self.folder.wake.notified()).await;
             if !self.state.folders().iter().any(|folder| Arc::ptr_eq(folder, &self.folder)) {
                 return;
@@ -203,6 +206,15 @@ impl Watcher {
         };
         if let Ok(Some(snapshot)) = spawn_blocking(place).await {
             self.publish(snapshot);
+        }
+    }
+
+    /// `verify` may have run in a terminal.
+    async fn notice_verdicts(&mut self) {
+        let root = self.folder.root.clone();
+        let changed_at = spawn_blocking(move || verdicts_changed_at(&root)).await.ok().flatten();
+        if std::mem::replace(&mut self.verdicts_changed_at, changed_at) != changed_at {
+            self.folder.current().into_iter().for_each(|old| self.publish(Snapshot::clone(&old)));
         }
     }
 

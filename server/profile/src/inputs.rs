@@ -15,7 +15,9 @@ pub enum Argument {
     Tensor(Tensor),
     /// A number or a list of numbers, with its value where that was recorded.
     Scalar(Option<String>),
-    /// `None`, a string, or a list of tensors.
+    /// The shapes of a list of tensors.
+    Tensors(Vec<Vec<i64>>),
+    /// `None`, a string, or a list of which nothing was recorded.
     Other,
 }
 
@@ -76,7 +78,7 @@ impl Argument {
         match self {
             Self::Tensor(tensor) => tensor.shape.is_empty() && tensor.dtype == DType::Float64,
             Self::Scalar(_) => true,
-            Self::Other => false,
+            Self::Tensors(_) | Self::Other => false,
         }
     }
 }
@@ -87,7 +89,7 @@ impl fmt::Display for Argument {
         match self {
             Self::Tensor(tensor) => tensor.fmt(f),
             Self::Scalar(Some(value)) => f.write_str(value),
-            Self::Scalar(None) | Self::Other => f.write_str("_"),
+            Self::Scalar(None) | Self::Tensors(_) | Self::Other => f.write_str("_"),
         }
     }
 }
@@ -147,7 +149,11 @@ fn parse(dims: &str, types: &str, values: &str) -> Vec<Argument> {
         "Scalar" | "ScalarList" | "Int" | "Double" | "Bool" => {
             Argument::Scalar(values.get(index).filter(|value| !value.is_empty()).cloned())
         }
-        "" | "None" | "TensorList" | "GenericList" | "String" | "Device" => Argument::Other,
+        "TensorList" => {
+            let shapes = dims.get(index).and_then(|dims| serde_json::from_str(dims).ok());
+            shapes.map_or(Argument::Other, Argument::Tensors)
+        }
+        "" | "None" | "GenericList" | "String" | "Device" => Argument::Other,
         _ => match dims.get(index).and_then(|dims| parse_shape(dims)) {
             Some(shape) => Argument::Tensor(Tensor { shape, dtype: DType::from_cpp_name(&type_name) }),
             None => Argument::Other,

@@ -21,6 +21,10 @@ pub struct Signals {
     pub n_cores: Option<(u32, Option<u32>)>,
     /// `Ascend910B`.
     pub chip: Option<String>,
+    /// The most bytes that tensors held at a time on the host, where the profiler followed memory.
+    pub peak_host_memory: Option<u64>,
+    /// Likewise on one device.
+    pub peak_device_memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]

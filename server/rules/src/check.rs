@@ -142,6 +142,7 @@ fn finding(
             is_outdated: !has_cause
                 && body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
             diagnosis_idx: None,
+            verdict: None,
             precedence,
         }
     })

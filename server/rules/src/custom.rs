@@ -140,6 +140,7 @@ impl CustomRule {
                 .map(|change| Fix::new(format!("Apply {}", self.id()), applicability, change))
                 .collect(),
             is_outdated: false,
+            verdict: None,
             diagnosis_idx: None,
             precedence: RULES.len(),
         }

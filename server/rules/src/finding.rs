@@ -1,7 +1,7 @@
 //! Findings, their fixes, and which fixes can be made together.
 
 use hotfuse_attribution::Cost;
-use hotfuse_python::{Edit, FunctionId, TextRange};
+use hotfuse_python::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
 
 use crate::rewrite::Change;
@@ -25,6 +25,8 @@ pub struct Finding {
     pub is_outdated: bool,
     /// If it comes from the profile, its index in [`Diagnoses::all`](crate::Diagnoses::all).
     pub diagnosis_idx: Option<usize>,
+    /// What `verify` found of its first fix, in a word or two. The notes have the whole of it.
+    pub verdict: Option<String>,
     /// Of two fixes for the same code, that with the lower number is made.
     pub(crate) precedence: usize,
 }
@@ -79,12 +81,47 @@ pub struct Fix {
     pub applicability: Applicability,
     /// Sorted and disjoint.
     pub edits: Vec<Edit>,
+    /// It is another fix of its finding, made for one device only.
+    pub is_guarded: bool,
     change: Change,
+    /// For a guarded fix, those of the fix that it guards.
+    unguarded_edits: Option<Vec<Edit>>,
 }
 
 impl Fix {
     pub(crate) fn new(title: String, applicability: Applicability, change: Change) -> Self {
-        Self { title, applicability, edits: Change::edits_of([&change]), change }
+        let edits = Change::edits_of([&change]);
+        Self { title, applicability, edits, is_guarded: false, change, unguarded_edits: None }
+    }
+
+    pub(crate) fn guarding(self, plain: &Change) -> Self {
+        Self { is_guarded: true, unguarded_edits: Some(plain.edits.clone()), ..self }
+    }
+
+    /// Without imports.
+    pub(crate) fn unguarded_edits(&self) -> &[Edit] {
+        self.unguarded_edits.as_ref().unwrap_or(&self.change.edits)
+    }
+
+    /// What it replaces by what, whatever the layout and wherever its function stands in the file.
+    pub fn identity(&self, module: &Module, function: FunctionId) -> String {
+        let code = |text: &str| -> String {
+            text.lines().flat_map(|line| line.split('#').take(1)).flat_map(str::split_whitespace).collect()
+        };
+        let edits = self.unguarded_edits().iter().sorted();
+        let (old, new): (String, String) = edits
+            .map(|edit| {
+                // A small edit, such as one more argument, says little without its line.
+                let is_small = !edit.text.is_empty() && edit.range.length() == 0;
+                let range = if is_small && !edit.text.ends_with('\n') {
+                    module.full_lines(edit.range)
+                } else {
+                    edit.range
+                };
+                (code(&module.text()[range]), code(&edit.text))
+            })
+            .unzip();
+        format!("{}: {old} -> {}", module.qualified_name(function), new.replace(",)", ")"))
     }
 }
 

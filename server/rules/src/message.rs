@@ -48,7 +48,7 @@ pub(crate) fn notes_and_fixes(body: &Body<'_>, rule: &Rule, report: &Report) -> 
         notes.extend(caveats(offer, applicability, position == 0));
         fixes.push(Fix::new(offer.title.clone(), applicability, change.clone()));
         let title = || format!("{} on an NPU, and keep this code for other devices", offer.title);
-        guarded.extend(change.guarded().map(|change| Fix::new(title(), applicability, change)));
+        guarded.extend(change.guarded().map(|both| Fix::new(title(), applicability, both).guarding(change)));
     }
     fixes.extend(guarded.into_iter().next());
     (notes.iter().map(|note| describe(body, report.values.last().copied(), note)).collect(), fixes)

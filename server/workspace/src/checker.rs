@@ -7,12 +7,13 @@ use std::sync::Arc;
 use hotfuse_attribution::{FileCosts, Scale, Sequence};
 use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{
-    Applicability, Context, Diagnosed, Diagnoses, Finding, Measurements, Platform, RuleSet, check,
-    compatible_edits,
+    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet, Trial,
+    check, compatible_edits, trial,
 };
 
 use crate::environment::library_of;
 use crate::imports::{Dependencies, Imports, ModuleCache};
+use crate::verdicts;
 
 /// A fix may wait for one that overlaps it, or become possible through one. More rounds mean a loop.
 const MAX_ROUNDS: usize = 10;
@@ -92,17 +93,11 @@ impl FileChecker<'_> {
 
     /// For a caller that has the [costs in `module`](Measured::costs_in) already.
     pub fn check_with(&self, module: &Module, costs: Option<&FileCosts>) -> Vec<Finding> {
-        let measurements = self.measured.zip(costs).map(|(measured, costs)| match &measured.sequence {
-            Some(sequence) => Measurements::Sequence(sequence, measured.scale),
-            None => Measurements::Placed(costs, measured.scale),
-        });
-        let Checker { platform, ref rules, .. } = *self.checker;
-        let diagnosed = self
-            .measured
-            .map(|measured| Diagnosed { diagnoses: &measured.diagnoses, is_entry: measured.is_entry });
-        let mut findings =
-            check(&Context { module, sources: &self.imports, platform, rules, measurements, diagnosed });
+        let mut findings = check(&self.context(module, costs));
         let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
+        if let Some(path) = self.path.filter(|_| has_fixes) {
+            verdicts::apply(&self.checker.root, path, module, &mut findings);
+        }
         if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
             for finding in findings.iter_mut().filter(|finding| finding.fix().is_some()) {
                 finding.notes.push(match self.is_patched(&library, module, finding.function) {
@@ -115,6 +110,40 @@ impl FileChecker<'_> {
             }
         }
         findings
+    }
+
+    /// Each fix of the findings that are wanted, whether or not it has failed before, cut out to be run.
+    pub fn trials(
+        &self,
+        module: &Module,
+        is_wanted: impl Fn(&Finding) -> bool,
+    ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
+        let costs = self.measured.map(|measured| measured.costs_in(module));
+        let context = self.context(module, costs.as_deref());
+        let findings = check(&context);
+        // A diagnosis borrows the fixes of another finding.
+        let is_borrowed = |fix: &Fix| {
+            let borrowers = findings.iter().filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
+            borrowers.flat_map(|other| &other.fixes).any(|other| other.edits == fix.edits)
+        };
+        let owners = findings.iter().filter(|finding| finding.diagnosis_idx.is_none());
+        let fixes = owners.flat_map(|finding| finding.fixes.iter().map(move |fix| (finding, fix)));
+        fixes
+            .filter(|(finding, fix)| !fix.is_guarded && (is_wanted(finding) || is_borrowed(fix)))
+            .map(|(finding, fix)| (finding.clone(), fix.clone(), trial(&context, finding, fix)))
+            .collect()
+    }
+
+    fn context<'a>(&'a self, module: &'a Module, costs: Option<&'a FileCosts>) -> Context<'a> {
+        let measurements = self.measured.zip(costs).map(|(measured, costs)| match &measured.sequence {
+            Some(sequence) => Measurements::Sequence(sequence, measured.scale),
+            None => Measurements::Placed(costs, measured.scale),
+        });
+        let Checker { platform, ref rules, .. } = *self.checker;
+        let diagnosed = self
+            .measured
+            .map(|measured| Diagnosed { diagnoses: &measured.diagnoses, is_entry: measured.is_entry });
+        Context { module, sources: &self.imports, platform, rules, measurements, diagnosed }
     }
 
     /// The other files that the checks so far have read helpers from.

@@ -1,6 +1,6 @@
 //! Chooses among the recordings at a path, and loads the chosen one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use hotfuse_rules::{Diagnoses, RankSummary};
 use itertools::Itertools;
 
 use crate::error::Error;
+use crate::manifest::Manifest;
 use crate::project::Project;
 
 /// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
@@ -18,6 +19,8 @@ pub struct Selection {
     recordings: Vec<Recording>,
     step: Option<u64>,
     n_older: usize,
+    /// The project's.
+    root: PathBuf,
 }
 
 /// One rank's profile, ready to be placed on source.
@@ -32,6 +35,10 @@ pub struct Run {
     pub n_ranks: usize,
     /// How many other recordings it was the newest of.
     pub n_older: usize,
+    /// Only for a profile that `hotfuse record` made.
+    pub manifest: Option<Manifest>,
+    /// The sources that it saved, by their absolute paths.
+    pub(crate) saved_texts: HashMap<PathBuf, String>,
     /// Only for a profile without stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
     /// The names of the files that its frames lie in.
@@ -56,6 +63,18 @@ impl Selection {
             }
             Err(error) => Some(Err(error.into())),
         }
+    }
+
+    /// Every run at `path`, the newest first.
+    pub fn all_at(path: &Path, project: &Project) -> Result<Vec<Self>, Error> {
+        let (mut found, mut all) = (Finder::default().find(path)?, Vec::new());
+        while !found.is_empty() {
+            let newest = found[0].clone();
+            all.push(Self { n_older: 0, ..Self::among(&found, project)? });
+            let taken = &all[all.len() - 1].recordings;
+            found.retain(|other| *other != newest && other.is_readable() && !taken.contains(other));
+        }
+        Ok(all)
     }
 
     fn among(found: &[Recording], project: &Project) -> Result<Self, Error> {
@@ -84,7 +103,7 @@ impl Selection {
                 ));
             }
         }
-        Ok(Self { recordings, step: settings.step, n_older })
+        Ok(Self { recordings, step: settings.step, n_older, root: project.root.clone() })
     }
 
     /// The first of its recordings.
@@ -113,7 +132,24 @@ impl Selection {
         }
         let Some((recording, mut profile, ledger)) = slowest else { return Err(errors.swap_remove(0)) };
         profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
+        let manifest = Manifest::around(&recording.path).transpose().unwrap_or_else(|error| {
+            profile.warnings.push(format!("{error}; the sources saved with it are not used"));
+            None
+        });
+        if let Some(process) = manifest.as_ref().and_then(|manifest| manifest.process(profile.rank)) {
+            let (versions, signals) = (&mut profile.versions, &mut profile.signals);
+            versions.torch = versions.torch.take().or(process.torch_version.clone());
+            versions.torch_npu = versions.torch_npu.take().or(process.torch_npu_version.clone());
+            signals.peak_device_memory = signals.peak_device_memory.or(process.peak_memory_bytes);
+            signals.chip =
+                signals.chip.take().or(process.device.starts_with("Ascend").then(|| process.device.clone()));
+        }
         Ok(Run {
+            saved_texts: manifest
+                .as_ref()
+                .map(|manifest| manifest.saved_texts(&self.root))
+                .unwrap_or_default(),
+            manifest,
             sequence: (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(&profile, &ledger))),
             diagnoses: Arc::new(Diagnoses::new(&profile, &ledger, &ranks)),
             file_names: file_names(&profile),

@@ -32,6 +32,15 @@ pub struct Settings {
     pub unsafe_fixes: Option<bool>,
     /// In percent of a step.
     pub hint_threshold: Option<f64>,
+    /// What an editor records, split into its arguments.
+    pub command: Option<Vec<String>>,
+    /// The host on which an editor records and verifies.
+    pub remote: Option<String>,
+    /// These four are about the machine that `--remote` names, and their paths are paths there.
+    pub remote_folder: Option<String>,
+    pub remote_setup: Option<Vec<String>>,
+    pub remote_variables: Option<Vec<(String, String)>>,
+    pub remote_python: Option<String>,
     /// What was passed over: keys that this version does not know.
     pub warnings: Vec<String>,
 }
@@ -88,6 +97,12 @@ impl Settings {
             exclude: self.exclude.or(fallback.exclude),
             unsafe_fixes: self.unsafe_fixes.or(fallback.unsafe_fixes),
             hint_threshold: self.hint_threshold.or(fallback.hint_threshold),
+            command: self.command.or(fallback.command),
+            remote: self.remote.or(fallback.remote),
+            remote_folder: self.remote_folder.or(fallback.remote_folder),
+            remote_setup: self.remote_setup.or(fallback.remote_setup),
+            remote_variables: self.remote_variables.or(fallback.remote_variables),
+            remote_python: self.remote_python.or(fallback.remote_python),
             warnings: [self.warnings, fallback.warnings].concat(),
         }
     }
@@ -155,10 +170,47 @@ impl Settings {
             "exclude" => self.exclude = parse(value)?,
             "unsafefixes" => self.unsafe_fixes = parse(value)?,
             "hintthreshold" => self.hint_threshold = parse(value)?,
+            "command" => {
+                self.command = match value.as_str() {
+                    Some(line) => Some(split_command(line).map_err(serde::de::Error::custom)?),
+                    None => parse(value)?,
+                }
+            }
+            "remote" => self.remote = parse(value)?,
+            "remotefolder" => self.remote_folder = parse(value)?,
+            "remotesetup" if value.is_string() => self.remote_setup = parse(value)?.map(|only| vec![only]),
+            "remotesetup" => self.remote_setup = parse(value)?,
+            "remotevariables" => {
+                let assignments = Vec::<String>::deserialize(value)?.into_iter().map(|text| variable(&text));
+                self.remote_variables =
+                    Some(assignments.collect::<Result<_, _>>().map_err(serde::de::Error::custom)?);
+            }
+            "remotepython" => self.remote_python = parse(value)?,
             _ => self.warnings.push(format!("unknown setting `{key}`")),
         }
         Ok(())
     }
+}
+
+/// At spaces, minding quotes as a shell does. Nothing is expanded.
+pub fn split_command(line: &str) -> Result<Vec<String>, String> {
+    shlex::split(line).ok_or_else(|| "the command has an unclosed quote".to_owned())
+}
+
+/// The line that [`split_command`] makes these words of.
+pub fn join_command(words: &[String]) -> String {
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+}
+
+fn variable(assignment: &str) -> Result<(String, String), String> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let parts = assignment.split_once('=').filter(|(name, _)| is_name(name));
+    parts
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or_else(|| format!("`{assignment}` is not NAME=value"))
 }
 
 fn expand_home(path: PathBuf) -> PathBuf {

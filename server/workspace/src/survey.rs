@@ -11,7 +11,7 @@ use hotfuse_rules::Finding;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::checker::Checker;
+use crate::checker::{Checker, Measured};
 use crate::error::Error;
 use crate::open_costs::OpenCosts;
 use crate::placed::Placed;
@@ -84,6 +84,17 @@ impl Project {
     }
 }
 
+impl OpenCosts {
+    /// Also for a library's file that is not open.
+    pub fn measured_anywhere(&self, path: &Path, module: &Arc<Module>) -> Option<Measured> {
+        self.measured(path).or_else(|| {
+            let mut with_it = self.clone();
+            with_it.include(path, &|| module.clone());
+            with_it.measured(path)
+        })
+    }
+}
+
 impl Surveyed {
     /// `None` for a file without findings.
     pub fn new(
@@ -96,13 +107,7 @@ impl Surveyed {
             .get(path)
             .cloned()
             .or_else(|| Some(Arc::new(Module::parse(Source::read(path).ok()?.text))))?;
-        let measured = costs.and_then(|costs| {
-            costs.measured(path).or_else(|| {
-                let mut with_it = costs.clone();
-                with_it.include(path, &|| module.clone());
-                with_it.measured(path)
-            })
-        });
+        let measured = costs.and_then(|costs| costs.measured_anywhere(path, &module));
         let checker = checker.file(Some(path), measured.as_ref());
         let (findings, is_installed) = (checker.check(&module), checker.is_installed());
         // A library's file holds many models that did not run.

@@ -30,7 +30,17 @@ pub fn absolute(path: &Path) -> PathBuf {
     dunce::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
 }
 
+/// Every file and link that a walk of the project finds, of any kind.
+pub fn project_files(project: &Project) -> Result<impl Iterator<Item = PathBuf> + use<>, Error> {
+    Ok(entries(&project.root, excluded(project)?).filter(|path| path.is_symlink() || path.is_file()))
+}
+
 pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(folder, excluded)
+        .filter(|path| path.extension().is_some_and(|extension| extension == "py") && path.is_file())
+}
+
+fn entries(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
     let (root, absolute_root) = (folder.to_owned(), absolute(folder));
     // A virtualenv ignores all of itself, which must not hide a package that was asked for by name.
     let is_installed = absolute_root.ancestors().any(is_environment);
@@ -42,8 +52,7 @@ pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = P
     };
     let mut builder = WalkBuilder::new(folder);
     builder.require_git(false).parents(!is_installed).git_ignore(!is_installed).filter_entry(is_wanted);
-    let paths = builder.build().flatten().map(ignore::DirEntry::into_path);
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "py") && path.is_file())
+    builder.build().flatten().map(ignore::DirEntry::into_path)
 }
 
 pub(crate) fn excluded(project: &Project) -> Result<Gitignore, Error> {

@@ -151,7 +151,7 @@ impl Client {
         self.request("textDocument/hover", params)["contents"]["value"].as_str().map(str::to_owned)
     }
 
-    fn send(&mut self, mut message: Value) {
+    pub(crate) fn send(&mut self, mut message: Value) {
         message["jsonrpc"] = json!("2.0");
         let body = message.to_string();
         let framed = format!("Content-Length: {}\r\n\r\n{body}", body.len());

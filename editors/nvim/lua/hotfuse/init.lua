@@ -78,6 +78,8 @@ function M.setup(options)
     end,
   })
   vim.lsp.enable("hotfuse")
+  local group = vim.api.nvim_create_augroup("hotfuse.progress", {})
+  vim.api.nvim_create_autocmd("LspProgress", { group = group, callback = lazily("loop", "show_progress") })
   vim.api.nvim_create_user_command("Hotfuse", dispatch, { nargs = "+", complete = complete })
 end
 

@@ -3,14 +3,57 @@ local server = require("hotfuse.server")
 
 local M = {}
 
+local N_ROWS = 12
+
+local function time(micros)
+  return math.abs(micros) < 1000 and ("%.0f us"):format(micros) or ("%.2f ms"):format(micros / 1000)
+end
+
+--- The rows that changed most, in the server's order: regressions first.
+local function add_table(lines, title, rows, key)
+  local sizes = vim.tbl_map(function(row)
+    return math.abs(row.change_us_per_step)
+  end, rows)
+  table.sort(sizes)
+  local least, form = sizes[#sizes - N_ROWS + 1] or 0, "%11s %11s %11s  %s"
+  vim.list_extend(lines, { "", form:format("change", "before", "after", title) })
+  for _, row in ipairs(rows) do
+    local change = row.change_us_per_step
+    if change ~= 0 and math.abs(change) >= least then
+      local signed = (change > 0 and "+" or "") .. time(change)
+      table.insert(lines, form:format(signed, time(row.before_us_per_step), time(row.after_us_per_step), row[key]))
+    end
+  end
+end
+
 local function compare(pair)
   server.run("compare", pair, function(comparison)
-    local lines = vim.list_extend(comparison.summary, { "", ("%12s %12s  %s"):format("before, µs", "after, µs", "operator") })
-    for _, operator in ipairs(comparison.operators) do
-      table.insert(lines, ("%11.0f %11.0f  %s"):format(operator.before_us, operator.after_us, operator.op:gsub("%c", " ")))
+    local lines = vim.list_extend({ "Before and after, " .. comparison.period, "" }, comparison.summary)
+    for _, warning in ipairs(comparison.warnings) do
+      table.insert(lines, ("Warning: %s."):format(warning))
     end
-    require("hotfuse.checklist").scratch(vim.list_extend(lines, { "", comparison.htmlPath }))
+    add_table(lines, "function", comparison.functions, "function")
+    add_table(lines, "operator", comparison.operators, "op")
+    if server.given(comparison.htmlPath) then
+      vim.list_extend(lines, { "", "The full report (gx opens it): " .. comparison.htmlPath })
+    end
+    require("hotfuse.checklist").scratch(vim.tbl_map(function(line)
+      return (line:gsub("%c", " "))
+    end, lines))
+    vim.cmd([[syntax match Title /\%1l.*/ | syntax match Removed /^ *+\S* .s/ | syntax match Added /^ *-\S* .s/]])
   end)
+end
+
+--- Neovim shows no progress by itself.
+function M.show_progress(event)
+  local client, progress = vim.lsp.get_client_by_id(event.data.client_id), event.data.params.value
+  if client and client.name == "hotfuse" and vim.list_contains({ "Recording", "Verifying" }, progress.title) then
+    local text = progress.kind == "end" and progress.message
+      or progress.kind ~= "end" and ("%s: %s (:Hotfuse cancel stops it)"):format(progress.title, progress.message or "…")
+    if text then
+      vim.api.nvim_echo({ { vim.fn.strcharpart("hotfuse: " .. text, 0, vim.v.echospace) } }, false, {})
+    end
+  end
 end
 
 function M.compare()
@@ -20,8 +63,10 @@ end
 function M.record(command)
   -- The script runs from disk.
   vim.cmd("silent! wall")
+  local uri = vim.uri_from_bufnr(0)
   server.run("record", { command = command }, function(recorded)
-    return server.given(recorded.previous) and compare({ before = recorded.previous, after = recorded.path })
+    server.tell("recorded " .. vim.fn.fnamemodify(recorded.path, ":~:."))
+    return server.given(recorded.previous) and compare({ uri = uri, before = recorded.previous, after = recorded.path })
   end, function(error)
     local needs_command = type(error.data) == "table" and error.data.needsCommand
     if needs_command then
@@ -33,8 +78,8 @@ function M.record(command)
   end)
 end
 
-function M.verify()
-  server.run("verify", {})
+function M.verify(scope)
+  server.run("verify", { all = scope == "all" })
 end
 
 return M

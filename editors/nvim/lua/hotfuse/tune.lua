@@ -13,6 +13,7 @@ local function source_item(found)
   local cost, fix = given(found.cost), given(found.fix)
   local more = { table.concat(vim.list_extend({ (given(found.evidence) or found.rule) .. "." }, found.notes), " ") }
   local remedy = fix and ("%s (%s)"):format(fix.title, fix.applicability) or "advice"
+  remedy = given(found.verdict) and ("%s  [%s]"):format(remedy, found.verdict) or remedy
   local item = {
     found = found,
     title = found.title,

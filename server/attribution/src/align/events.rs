@@ -138,6 +138,6 @@ fn operand(argument: &Argument) -> Operand {
             Some(list) => Operand::List(list.trim_end_matches(']').split(',').map(small).collect()),
             None => Operand::Number(small(value)),
         },
-        Argument::Scalar(None) | Argument::Other => Operand::Other,
+        Argument::Scalar(None) | Argument::Tensors(_) | Argument::Other => Operand::Other,
     }
 }

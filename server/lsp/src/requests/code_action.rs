@@ -6,7 +6,7 @@ use itertools::Itertools;
 use similar::{DiffTag, TextDiff};
 use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams, Command};
 
-use super::{command, views};
+use super::{command, experiment, views};
 use crate::analysis::Analysis;
 use crate::features::Features;
 use crate::{from_proto, to_proto};
@@ -135,6 +135,9 @@ fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Ve
     };
     let mut actions: Vec<_> = patch.into_iter().chain(finding.fixes.iter().map(edit)).collect();
     actions[0].is_preferred = Some(first.applicability == Applicability::Safe);
+    actions.extend(
+        experiment::verify_command(analysis, finding).map(|verify| running(verify, CodeActionKind::QUICKFIX)),
+    );
     actions
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Command, ExecuteCommandParams, MessageType, Url};
 
+use super::experiment::{self, COMPARE, RECORD, VERIFY};
 use super::views;
 use crate::analysis::Analysis;
 use crate::folder::Snapshot;
@@ -33,6 +34,9 @@ pub(crate) const ALL: &[&str] = &[
     WRITE_SHAPES,
     onnx::ITEMS,
     onnx::TUNE,
+    RECORD,
+    VERIFY,
+    COMPARE,
 ];
 
 /// Under the project's root.
@@ -54,6 +58,9 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         name if views::ALL.contains(&name) => return views::execute(state, name, argument).await,
         onnx::ITEMS => return onnx::items(state, &argument).await.map(Some),
         onnx::TUNE => return onnx::tune(state, &argument).await.map(Some),
+        RECORD => return experiment::record(state, &argument).await,
+        VERIFY => return experiment::verify(state, &argument).await,
+        COMPARE => return experiment::compare(state, &argument).await,
         unknown => return Err(Error::invalid_params(format!("unknown command `{unknown}`"))),
     }
     Ok(None)

@@ -43,7 +43,7 @@ impl View {
     }
 
     /// Parses, so call it from a blocking thread.
-    fn open_modules(&self) -> OpenModules {
+    pub(crate) fn open_modules(&self) -> OpenModules {
         self.documents
             .iter()
             .filter_map(|document| Some((document.path.clone()?, document.module())))

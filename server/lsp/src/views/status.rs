@@ -2,6 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
+use hotfuse_workspace::join_command;
 use hotfuse_workspace::profile::{Finder, Recording};
 use serde_json::{Value, json};
 use tower_lsp::lsp_types::notification::Notification;
@@ -32,12 +33,15 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
             "warnings": run.warnings(),
         })
     });
+    let recorded = run.and_then(|run| run.manifest.as_ref()).map(|manifest| &manifest.command);
+    let command = snapshot.project.settings.command.as_ref().or(recorded);
     json!({
         "root": snapshot.project.root,
         "target": snapshot.checker.platform.target.as_str(),
         "isLoading": *loading == Loading::UnderWay,
         "error": if let Loading::Failed(message) = loading { Some(message) } else { None },
         "profile": profile,
+        "command": command.map(|words| join_command(words)),
     })
 }
 

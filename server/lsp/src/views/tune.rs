@@ -87,6 +87,7 @@ fn item(
         "location": null,
         "isInstalled": false,
         "fix": null,
+        "verdict": null,
     })
 }
 
@@ -102,6 +103,7 @@ fn placed_item(view: &View, file: &Surveyed, finding: &Finding) -> Value {
         json!(format!("{}:{}", view.short_path(&file.path), file.module.line(finding.range.start)));
     item["location"] = json!(view.location(&file.path, &file.module, finding.range));
     item["isInstalled"] = json!(file.is_installed);
+    item["verdict"] = json!(finding.verdict);
     item["fix"] = json!(finding.fix().map(fix));
     item
 }

@@ -33,6 +33,7 @@ pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
     signals.environment = saved.or(signals.environment.take());
     signals.collectives = collectives(&read_json(Some(output.join("communication.json"))))
         .or_else(|| analysed_collectives(&output.join("analysis.db")));
+    signals.peak_device_memory = peak_memory(&output.join("memory_record.csv"));
 
     let devices =
         starting_with(run, "PROF_").chain([run.to_owned()]).flat_map(|raw| starting_with(&raw, "device_"));
@@ -44,6 +45,14 @@ pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
     let count = |key| number(&device[key]).filter(|&count| count > 0);
     signals.rated_frequency = count("aic_frequency").map(f64::from);
     signals.n_cores = count("ai_core_num").map(|n_cubes| (n_cubes, count("aiv_num")));
+}
+
+fn peak_memory(path: &Path) -> Option<u64> {
+    let mut table = csv::ReaderBuilder::new().flexible(true).trim(csv::Trim::All).from_path(path).ok()?;
+    let column = table.headers().ok()?.iter().position(|name| name == "Total Allocated(MB)")?;
+    let megabytes =
+        table.records().map_while(Result::ok).filter_map(|row| row.get(column)?.parse::<f64>().ok());
+    megabytes.map(|megabytes| (megabytes * 1024.0 * 1024.0) as u64).max()
 }
 
 pub(super) fn environment(table: &Value) -> Option<Vec<(String, String)>> {

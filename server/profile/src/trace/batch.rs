@@ -79,6 +79,13 @@ impl<'a> Batch<'a> {
                 let megahertz = str::from_utf8(event.megahertz).ok().and_then(|text| text.parse().ok());
                 self.signals.frequencies.extend(Nanos::parse_micros(event.ts).zip(megahertz));
             }
+            b"i" if event.name == b"[memory]" => {
+                let peak = match event.device_type {
+                    b"0" => &mut self.signals.peak_host_memory,
+                    _ => &mut self.signals.peak_device_memory,
+                };
+                *peak = parse_unsigned(event.total_allocated).max(*peak);
+            }
             b"M" => self.is_ascend |= matches!(event.label, b"Ascend Hardware" | b"CANN"),
             _ => {}
         }

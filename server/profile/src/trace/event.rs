@@ -22,6 +22,9 @@ pub(super) struct Event<'a> {
     /// `args.name`, which names a process in a metadata event.
     pub(super) label: &'a [u8],
     pub(super) megahertz: &'a [u8],
+    /// These two describe an allocation.
+    pub(super) total_allocated: &'a [u8],
+    pub(super) device_type: &'a [u8],
     /// These three describe a piece of a collective.
     pub(super) transport: &'a [u8],
     pub(super) link: &'a [u8],
@@ -68,6 +71,8 @@ impl<'a> Event<'a> {
                 b"CallFrom" => self.call_from = unquote(value),
                 b"Call stack" => self.stack = unquote(value),
                 b"Task Type" => self.task_type = unquote(value),
+                b"Total Allocated" => self.total_allocated = unquote(value),
+                b"Device Type" => self.device_type = unquote(value),
                 b"MHz" => self.megahertz = unquote(value),
                 b"transport type" => self.transport = unquote(value),
                 b"link type" => self.link = unquote(value),

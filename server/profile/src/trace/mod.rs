@@ -150,6 +150,9 @@ impl Trace {
             thread: thread(event.thread),
             ..event
         }));
+        self.signals.peak_host_memory = self.signals.peak_host_memory.max(batch.signals.peak_host_memory);
+        self.signals.peak_device_memory =
+            self.signals.peak_device_memory.max(batch.signals.peak_device_memory);
         self.signals.frequencies.extend(batch.signals.frequencies);
         batch
             .signals

@@ -90,6 +90,7 @@ pub(crate) fn placed_findings(
             fixes: remedy.map(|remedy| remedy.fixes.clone()).unwrap_or_default(),
             is_outdated: remedy.is_some_and(|remedy| remedy.is_outdated),
             diagnosis_idx: Some(remark.subject_idx),
+            verdict: None,
             precedence: usize::MAX,
         }
     };

@@ -8,6 +8,7 @@ import torch
 from . import kernels, optim
 
 __all__ = ["optim"]
+__version__ = "2.14.0"
 
 # `scripts/setup torch_npu_schemas` takes this file from the torch-npu wheel.
 SCHEMAS = Path(__file__).parents[4] / ".tools" / "torch_npu" / "npu_native_functions_by_codegen.yaml"

@@ -1,0 +1,256 @@
+//! `hotfuse record`, `hotfuse verify` and `hotfuse compare`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hotfuse_experiment::{Candidate, Comparison, Console, RecordOptions, Row, Status, Stream, VerifyOptions};
+use hotfuse_workspace::profile::Monitor;
+use hotfuse_workspace::python::Module;
+use hotfuse_workspace::{Project, Settings, Source, absolute};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::args::{Format, HotspotsFormat, Inputs};
+use crate::load::{Workspace, load_run, with_progress};
+use crate::output::{Failure, counted, print_exact, printable, tell};
+use crate::table::{Table, abridged};
+use crate::{Outcome, json};
+
+const CODE_WIDTH: usize = 56;
+
+#[derive(clap::Args)]
+pub(crate) struct RecordArgs {
+    /// The folder that gets a new folder for the recording [default: .hotfuse/profiles]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// How many steps to record
+    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_STEPS, value_parser = clap::value_parser!(u32).range(1..))]
+    steps: u32,
+    /// How many steps to skip first
+    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_WARM_UP_STEPS, value_parser = clap::value_parser!(u32).range(1..))]
+    warm_up: u32,
+    /// What ends a step [default: an optimizer's step if the script makes one, else a call of the model]
+    #[arg(long, value_parser = ["optimizer", "forward"])]
+    step_by: Option<String>,
+    /// Let the script run on after the recording
+    #[arg(long)]
+    keep_running: bool,
+    /// On an NPU, also collect a file for each operator and shape
+    #[arg(long)]
+    dump_args: bool,
+    /// Copy the project to this ssh host, and run there
+    #[arg(long, value_name = "HOST")]
+    remote: Option<String>,
+    /// The command, such as `python train.py` or `torchrun --nproc-per-node 8 train.py`
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct VerifyArgs {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Verify only the fixes of these rules
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
+    select: Option<Vec<String>>,
+    /// The Python to run [default: the one that made the recording, else the environment's]
+    #[arg(long, value_name = "EXE")]
+    python: Option<PathBuf>,
+    /// Copy the project to this ssh host, and run there
+    #[arg(long, value_name = "HOST")]
+    remote: Option<String>,
+    /// Keep a copy of the script that is run
+    #[arg(long, value_name = "FILE")]
+    save_script: Option<PathBuf>,
+    #[arg(long, default_value = "text")]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CompareArgs {
+    /// The earlier profile
+    before: PathBuf,
+    /// The later profile
+    after: PathBuf,
+    /// Python files, or folders to search for them
+    #[arg(default_value = ".")]
+    paths: Vec<PathBuf>,
+    /// Exit with 1 if step time or compute time rose by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    fail_above: Option<f64>,
+    /// How many rows each table of the text report has
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    top: usize,
+    #[arg(long, default_value = "text")]
+    format: HotspotsFormat,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite()).ok_or("not a number")
+}
+
+/// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
+pub(crate) fn with_console<T>(echo: &dyn Fn(Stream, &str), job: impl FnOnce(Console<'_>) -> T) -> T {
+    let monitor = Arc::new(Monitor::default());
+    let cancelled = monitor.clone();
+    // Without a handler, the job's processes still end with ours.
+    let _ = ctrlc::set_handler(move || cancelled.cancel());
+    job(Console { monitor: &monitor, echo, is_interactive: io::stdin().is_terminal() })
+}
+
+pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
+    let project = Project::around(&[], Settings::default())?;
+    project.settings.complaints().iter().for_each(|complaint| tell("warning", complaint));
+    let options = RecordOptions {
+        out: args.out,
+        n_steps: args.steps,
+        n_warm_up_steps: args.warm_up,
+        step_by: args.step_by,
+        keeps_running: args.keep_running,
+        dumps_arguments: args.dump_args,
+        remote: args.remote,
+        ..RecordOptions::new(args.command, absolute(Path::new(".")))
+    };
+    // Standard output is for the recording's path.
+    let has_echoed = std::cell::Cell::new(false);
+    let echo = |_, line: &str| has_echoed.set(io::stderr().write_all(line.as_bytes()).is_ok());
+    let recorded = with_console(&echo, |console| hotfuse_experiment::record(&project, &options, console))
+        .map_err(|mut error| {
+            if has_echoed.get() {
+                error.output.clear();
+            }
+            error
+        })?;
+    recorded.warnings.iter().for_each(|warning| tell("warning", warning));
+    let (manifest, processes) = (&recorded.manifest, &recorded.manifest.processes);
+    if let Some(first) = processes.first() {
+        let kind =
+            if first.step_by.as_deref() == Some("optimizer") { "optimizer step" } else { "forward call" };
+        let steps = counted(first.steps as usize, kind, &format!("{kind}s"));
+        tell(
+            "note",
+            format!(
+                "recorded {steps} on {}, in {}",
+                first.device,
+                counted(processes.len(), "process", "processes")
+            ),
+        );
+    }
+    let folder = manifest.folder.strip_prefix(&options.working_folder).unwrap_or(&manifest.folder);
+    print_exact(&format!("{}\n", folder.display()))?;
+    Ok(Outcome::Done)
+}
+
+pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
+    let workspace =
+        Workspace::open(&args.inputs.paths, Settings { select: args.select, ..args.inputs.settings() })?;
+    let profiled = workspace.load_profile()?;
+    let checker = workspace.project.checker(Some(&profiled.run));
+    let mut candidates = Vec::new();
+    for path in &workspace.files {
+        let (module, location) = (Module::parse(Source::read(path)?.text), absolute(path));
+        let measured = profiled.placed.measured(&profiled.run, &location);
+        candidates.extend(Candidate::all_in(
+            path,
+            &checker.file(Some(&location), Some(&measured)),
+            &module,
+            |_| true,
+        ));
+    }
+    let options = VerifyOptions {
+        target: checker.platform.target,
+        python: args.python,
+        remote: args.remote,
+        script: args.save_script,
+    };
+    if !candidates.is_empty() {
+        tell("note", format!("checking {}", counted(candidates.len(), "fix", "fixes")));
+    }
+    let (outcomes, warning) = with_console(&|_, _| {}, |console| {
+        let verify =
+            || hotfuse_experiment::verify(&workspace.project, &profiled.run, candidates, &options, console);
+        // A bar would draw over ssh's question for a password.
+        if options.remote.is_some() { verify() } else { with_progress("verifying", console.monitor, verify) }
+    })?;
+    warning.iter().for_each(|error| tell("warning", format!("{error}; `check` will not know these results")));
+    print_exact(&match args.format {
+        Format::Json => json::document(
+            &json!({ "results": outcomes.iter().map(|outcome| outcome.json()).collect::<Value>() }),
+        ),
+        Format::Text => verify_text(&outcomes, options.target.as_str()),
+    })?;
+    let has_failed = outcomes.iter().any(|outcome| outcome.status == Status::Failed);
+    Ok(if has_failed { Outcome::FindingsRemain } else { Outcome::Done })
+}
+
+fn verify_text(outcomes: &[hotfuse_experiment::Outcome], target: &str) -> String {
+    let paragraphs = outcomes.iter().map(|outcome| {
+        let Candidate { path, line, rule, title, .. } = &outcome.candidate;
+        let lines = [outcome.verdict()].into_iter().chain(outcome.details());
+        let head = printable(&format!("{}:{line}: {rule}: {title}", path.display()));
+        format!("{head}\n{}\n", lines.map(|line| format!("  {}\n", printable(&line))).format(""))
+    });
+    let tally = hotfuse_experiment::Outcome::tally(outcomes);
+    let separator = if tally.is_empty() { "" } else { ": " };
+    format!(
+        "{}{} (target: {target}){separator}{tally}.\n",
+        paragraphs.format(""),
+        counted(outcomes.len(), "fix", "fixes")
+    )
+}
+
+pub(crate) fn compare(args: CompareArgs) -> Result<Outcome, Failure> {
+    let workspace = Workspace::open(&args.paths, Settings::default())?;
+    let load = |profile: &Path| {
+        let settings = Settings { profile: Some(profile.to_owned()), ..workspace.project.settings.clone() };
+        load_run(&Project::with_settings(workspace.project.root.clone(), settings))
+    };
+    let (before, after) = (load(&args.before)?, load(&args.after)?);
+    let comparison = Comparison::new([&before, &after], &workspace.files, &absolute(Path::new(".")));
+    comparison.warnings.iter().for_each(|warning| tell("warning", warning));
+    print_exact(&match args.format {
+        HotspotsFormat::Text => compare_text(&comparison, args.top),
+        HotspotsFormat::Json => json::document(&comparison.json()),
+        HotspotsFormat::Html => comparison.html(),
+    })?;
+    let regression = args.fail_above.and_then(|limit| Some((comparison.regression_above(limit)?, limit)));
+    let Some((change, limit)) = regression else { return Ok(Outcome::Done) };
+    tell(
+        "error",
+        format!(
+            "{} is {}, and --fail-above allows {limit}%",
+            change.name.to_lowercase(),
+            change.percent_text()
+        ),
+    );
+    Ok(Outcome::FindingsRemain)
+}
+
+fn compare_text(comparison: &Comparison, n_rows: usize) -> String {
+    let table = |title: &str, rows: &[&Row]| {
+        let mut table = Table::new(
+            &["change", "before", "after", "calls"],
+            &["", "place", "function", "code", "operator"],
+        );
+        for row in rows {
+            let function = if row.code.is_empty() { row.function.clone() } else { String::new() };
+            let texts = [
+                row.fate().to_owned(),
+                row.place(),
+                function,
+                abridged(&row.code, CODE_WIDTH),
+                abridged(&row.op, CODE_WIDTH),
+            ];
+            table.push(row.figures().into_iter().chain(texts));
+        }
+        table.render(&format!("{title} that changed most, {}; regressions first", comparison.period()))
+    };
+    let heads = ["Before:", "After: "]
+        .iter()
+        .zip(&comparison.sides)
+        .map(|(title, side)| printable(&format!("{title} {} ({})", side.path.display(), side.description)));
+    let [operators, functions, sites] = comparison.largest_changes(n_rows);
+    let tables = [table("Functions", &functions), table("Operators", &operators), table("Sites", &sites)];
+    format!("{}\n{}", heads.chain(comparison.summary()).join("\n"), tables.concat())
+}

@@ -1,0 +1,23 @@
+"""Code that gives an optimizer is judged by the updates that this makes, and timed by its steps."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+N_STEPS = 3
+
+
+def updates(optimizer: torch.optim.Optimizer, n_steps: int = N_STEPS) -> Tensor:
+    """What a few steps with random gradients add to the parameters."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    starts = [parameter.detach().clone() for parameter in parameters]
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(n_steps):
+        optimizer.zero_grad()
+        gradients = [torch.randn(start.shape, generator=generator).to(start) for start in starts]
+        # Through autograd, as in training: Ascend's optimizers hold on to the gradients' memory.
+        with torch.enable_grad():
+            torch.autograd.backward(parameters, gradients)
+        optimizer.step()
+    return torch.cat([(end.detach() - start).flatten() for start, end in zip(starts, parameters)])

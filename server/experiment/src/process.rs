@@ -1,0 +1,205 @@
+//! Runs a process to its end, or until it is cancelled. It never outlives hotfuse.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use hotfuse_workspace::profile::Monitor;
+use serde_json::Value;
+
+use crate::error::Error;
+
+/// Our Python and our remote shell begin a line of JSON for us with this.
+pub(crate) const MARKER: &str = "@hotfuse ";
+const N_TAIL_LINES: usize = 30;
+const MAX_LINE_BYTES: usize = 1 << 16;
+const POLL: Duration = Duration::from_millis(30);
+/// For a process to end once it has been told to. Longer than [`GROUP_ENDING`] takes.
+const GRACE: Duration = Duration::from_secs(8);
+/// For the pipes to close after that. A daemon that the script started may hold them for good.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Ends the process group `$group` once standard input closes, which happens however hotfuse ends. A launcher
+/// such as torchrun gets some seconds to end its workers.
+pub(crate) const GROUP_ENDING: &str = "trap '' TERM INT HUP; while read -r _; do :; done; kill -s TERM -- \"$group\"; \
+     for _ in 1 2 3 4 5; do kill -s 0 -- \"$group\" || exit; command -p sleep 1; done; kill -s KILL -- \"$group\"";
+
+/// Who watches a job.
+#[derive(Clone, Copy)]
+pub struct Console<'a> {
+    pub monitor: &'a Monitor,
+    /// Takes each line that the user's command prints, with its ending.
+    pub echo: &'a dyn Fn(Stream, &str),
+    /// Whether ssh may ask for a password on the terminal.
+    pub is_interactive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Output,
+    Errors,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: ExitStatus,
+    /// The last lines of both streams.
+    pub tail: String,
+    pub(crate) messages: Vec<Value>,
+}
+
+/// How a process is stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Leash {
+    /// With all that it has started.
+    Group,
+    /// It ends by itself when its standard input closes.
+    Input,
+    /// Alone. It stays in the terminal's group, where it can ask for a password.
+    Alone,
+}
+
+impl Console<'_> {
+    pub(crate) fn silent(self) -> Self {
+        Self { echo: &|_, _| {}, ..self }
+    }
+}
+
+pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> Result<Finished, Error> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => {
+            Error::new(format!("`{program}` was not found"), "install it, or give its full path")
+        }
+        _ => Error::new(
+            format!("`{program}` cannot be run: {error}"),
+            "check that it is an executable program",
+        ),
+    };
+    command.stdin(if leash == Leash::Input { Stdio::piped() } else { Stdio::null() });
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    #[cfg(unix)]
+    if leash == Leash::Group {
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    }
+    let mut child = command.spawn().map_err(failed)?;
+    let mut watchdog = (leash == Leash::Group).then(|| watchdog(&child)).flatten();
+    let mut lifeline = child.stdin.take().or_else(|| watchdog.as_mut()?.stdin.take());
+    let mut transcript = Transcript::new(&mut child, console);
+    let mut deadline = None;
+    let status = loop {
+        transcript.listen(POLL);
+        if console.monitor.is_cancelled() && deadline.is_none() {
+            deadline = Some(Instant::now() + if lifeline.take().is_some() { GRACE } else { Duration::ZERO });
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            // It may have ended just now.
+            let _ = child.kill();
+        }
+        if let Some(status) = child.try_wait().map_err(failed)? {
+            break status;
+        }
+    };
+    // What the command left running, such as a data loader's workers, goes with it.
+    drop(lifeline);
+    std::thread::spawn(move || watchdog.map(|mut watchdog| watchdog.wait()));
+    transcript.listen(LAST_WORDS);
+    match console.monitor.is_cancelled() {
+        true => Err(Error::cancelled()),
+        false => Ok(Finished {
+            status,
+            tail: transcript.tail.into_iter().collect(),
+            messages: transcript.messages,
+        }),
+    }
+}
+
+#[cfg(unix)]
+fn watchdog(child: &Child) -> Option<Child> {
+    use std::os::unix::process::CommandExt;
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("group=-{}; {GROUP_ENDING}", child.id())]).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+}
+
+#[cfg(not(unix))]
+fn watchdog(_: &Child) -> Option<Child> {
+    None
+}
+
+struct Transcript<'a> {
+    lines: Receiver<(Stream, String)>,
+    console: Console<'a>,
+    tail: VecDeque<String>,
+    messages: Vec<Value>,
+}
+
+impl<'a> Transcript<'a> {
+    fn new(child: &mut Child, console: Console<'a>) -> Self {
+        let (sender, lines) = channel();
+        child.stdout.take().into_iter().for_each(|pipe| forward(pipe, Stream::Output, sender.clone()));
+        child.stderr.take().into_iter().for_each(|pipe| forward(pipe, Stream::Errors, sender.clone()));
+        Self { lines, console, tail: VecDeque::new(), messages: Vec::new() }
+    }
+
+    /// For this long, or for a moment once the pipes have closed.
+    fn listen(&mut self, duration: Duration) {
+        let end = Instant::now() + duration;
+        while Instant::now() < end {
+            match self.lines.recv_timeout(end - Instant::now().min(end)) {
+                Ok((stream, line)) => self.take(stream, &line),
+                Err(RecvTimeoutError::Timeout) => return,
+                Err(RecvTimeoutError::Disconnected) => return std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+        // A slow terminal must not cost the lines that have arrived.
+        for (stream, line) in self.lines.try_iter().take(MAX_LINE_BYTES).collect::<Vec<_>>() {
+            self.take(stream, &line);
+        }
+    }
+
+    fn take(&mut self, stream: Stream, line: &str) {
+        let parsed = line
+            .split_once(MARKER)
+            .and_then(|(text, rest)| Some((text, serde_json::from_str::<Value>(rest).ok()?)));
+        let text = parsed.as_ref().map_or(line, |(text, _)| text);
+        if !text.is_empty() {
+            (self.console.echo)(stream, text);
+            // A progress bar draws over its last state.
+            if self.tail.back().is_some_and(|last| last.ends_with('\r')) && text != "\n" {
+                self.tail.pop_back();
+            }
+            self.tail.push_back(text.to_owned());
+            self.tail.drain(..self.tail.len().saturating_sub(N_TAIL_LINES));
+        }
+        if let Some((_, message)) = parsed {
+            message["activity"]
+                .as_str()
+                .into_iter()
+                .for_each(|activity| self.console.monitor.describe(activity));
+            self.console.monitor.advance(usize::from(message.get("case").is_some()));
+            self.messages.push(message);
+        }
+    }
+}
+
+fn forward(pipe: impl Read + Send + 'static, stream: Stream, sender: Sender<(Stream, String)>) {
+    std::thread::spawn(move || {
+        let (mut reader, mut line) = (BufReader::new(pipe), Vec::new());
+        loop {
+            let available = reader.fill_buf().unwrap_or_default();
+            let end = available.iter().position(|byte| b"\r\n".contains(byte));
+            let n_taken = end.map_or(available.len(), |end| end + 1);
+            line.extend_from_slice(&available[..n_taken]);
+            reader.consume(n_taken);
+            if end.is_some() || n_taken == 0 || line.len() >= MAX_LINE_BYTES {
+                let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+                if sender.send((stream, text)).is_err() || n_taken == 0 {
+                    return;
+                }
+            }
+        }
+    });
+}

@@ -1,0 +1,233 @@
+//! `record`: runs a command with our Python module in it, and keeps what that wrote.
+
+mod reports;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+use std::{env, fs, io};
+
+use hotfuse_workspace::{Manifest, OWN_FOLDER, Project, absolute, own_folder, project_files};
+use serde_json::json;
+use tempfile::TempDir;
+
+use self::reports::{failure, take_reports, warnings};
+use crate::error::Error;
+use crate::process::{self, Console, Finished, Leash};
+use crate::remote::{Job, Remote};
+
+const MODULES: [(&str, &str); 6] = embedded![
+    "sitecustomize.py",
+    "hotfuse_record/__init__.py",
+    "hotfuse_record/hooks.py",
+    "hotfuse_record/recorder.py",
+    "hotfuse_record/steps.py",
+    "hotfuse_record/trimming.py",
+];
+const OUTPUT_VARIABLE: &str = "HOTFUSE_RECORD_INTO";
+/// A project's root may be a home folder.
+const MAX_SOURCES: usize = 20_000;
+const MAX_SOURCE_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Debug)]
+pub struct RecordOptions {
+    pub command: Vec<String>,
+    /// Absolute.
+    pub working_folder: PathBuf,
+    /// Each recording gets a new folder inside it.
+    pub out: Option<PathBuf>,
+    pub n_steps: u32,
+    pub n_warm_up_steps: u32,
+    /// `optimizer` or `forward`; `None` to find out.
+    pub step_by: Option<String>,
+    pub keeps_running: bool,
+    pub dumps_arguments: bool,
+    pub remote: Option<String>,
+    /// Whether to put the project's environment first on the `PATH`, since no shell has activated one.
+    pub activates_environment: bool,
+}
+
+pub struct Recorded {
+    pub manifest: Manifest,
+    pub warnings: Vec<String>,
+}
+
+impl RecordOptions {
+    pub const N_STEPS: u32 = 3;
+    pub const N_WARM_UP_STEPS: u32 = 2;
+
+    pub fn new(command: Vec<String>, working_folder: PathBuf) -> Self {
+        Self {
+            command,
+            working_folder,
+            out: None,
+            n_steps: Self::N_STEPS,
+            n_warm_up_steps: Self::N_WARM_UP_STEPS,
+            step_by: None,
+            keeps_running: false,
+            dumps_arguments: false,
+            remote: None,
+            activates_environment: false,
+        }
+    }
+}
+
+/// Where recordings go unless another folder is named.
+pub fn recordings_folder(project: &Project) -> PathBuf {
+    project.root.join(OWN_FOLDER).join("profiles")
+}
+
+/// Nothing appears among the profiles until the recording is whole.
+pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) -> Result<Recorded, Error> {
+    if options.command.is_empty() {
+        return Err(Error::new("there is no command to record", "give one, such as `python train.py`"));
+    }
+    let remote = options.remote.as_deref().map(|host| Remote::new(host, project)).transpose()?;
+    let sources = read_sources(project)?;
+    let out = options.out.as_deref().map_or_else(|| recordings_folder(project), absolute);
+    let staging = staging_folder(project, &out).map_err(Error::writing(&out))?;
+    let (folder, tools) =
+        (staging.path().join("out"), tools(options).map_err(Error::writing(&env::temp_dir()))?);
+    let working_folder = options.working_folder.strip_prefix(&project.root).unwrap_or(Path::new(""));
+
+    let finished = match &remote {
+        Some(remote) => {
+            run_there(&remote.start_job(tools.path(), console)?, options, working_folder, &folder, console)?
+        }
+        None => run_here(project, options, tools.path(), &folder, console)?,
+    };
+    let mut reports = take_reports(&folder);
+    if let Some(error) = failure(options, &finished, &reports, &folder) {
+        return Err(error.with_output(&finished.tail));
+    }
+    reports.retain(|report| report.outcome == "recorded");
+    reports.sort_by_key(|report| report.process.rank);
+
+    let was_imported = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        reports.iter().any(|report| report.file_names.contains(name.as_ref()))
+    };
+    let mut manifest = Manifest {
+        hotfuse_version: env!("CARGO_PKG_VERSION").to_owned(),
+        recorded_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        command: options.command.clone(),
+        working_folder: working_folder.to_owned(),
+        remote: options.remote.clone(),
+        root: project.root.clone(),
+        sources: sources.keys().filter(|path| was_imported(path)).cloned().collect(),
+        processes: reports.iter().map(|report| report.process.clone()).collect(),
+        folder,
+    };
+    manifest.folder = keep(&manifest, &sources, &out).map_err(Error::writing(&out))?;
+    Ok(Recorded { warnings: warnings(options, &finished, &manifest), manifest })
+}
+
+/// Before the run, since the user may edit while it lasts.
+fn read_sources(project: &Project) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
+    let is_source = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension == "py")
+            && path.to_str().is_some()
+            && path.metadata().is_ok_and(|metadata| metadata.len() <= MAX_SOURCE_BYTES)
+    };
+    let read =
+        |path: PathBuf| Some((path.strip_prefix(&project.root).ok()?.to_owned(), fs::read(&path).ok()?));
+    Ok(project_files(project)?.filter(is_source).take(MAX_SOURCES).filter_map(read).collect())
+}
+
+/// On the disk of `out`, so that one rename finishes the recording.
+fn staging_folder(project: &Project, out: &Path) -> io::Result<TempDir> {
+    if out.starts_with(project.root.join(OWN_FOLDER)) {
+        own_folder(&project.root)?;
+    }
+    if !out.exists() {
+        fs::create_dir_all(out)?;
+        fs::write(out.join(".gitignore"), "*\n")?;
+    }
+    let staging = tempfile::Builder::new().prefix(".unfinished-").tempdir_in(out)?;
+    // The search for profiles passes over a cache.
+    fs::write(staging.path().join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+    fs::create_dir(staging.path().join("out"))?;
+    Ok(staging)
+}
+
+fn tools(options: &RecordOptions) -> io::Result<TempDir> {
+    let folder = tempfile::Builder::new().prefix("hotfuse-").tempdir()?;
+    let settings = json!({
+        "steps": options.n_steps,
+        "warm_up": options.n_warm_up_steps,
+        "step_by": options.step_by,
+        "keep_running": options.keeps_running,
+        "dump_args": options.dumps_arguments,
+    });
+    fs::create_dir(folder.path().join("hotfuse_record"))?;
+    fs::write(folder.path().join("hotfuse_record/options.json"), settings.to_string())?;
+    MODULES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
+    Ok(folder)
+}
+
+fn run_here(
+    project: &Project,
+    options: &RecordOptions,
+    tools: &Path,
+    folder: &Path,
+    console: Console<'_>,
+) -> Result<Finished, Error> {
+    let first_in = |variable: &str, first: &Path| {
+        let rest = env::var_os(variable).filter(|rest| !rest.is_empty());
+        let all = [first.to_owned()].into_iter().chain(rest.iter().flat_map(env::split_paths));
+        env::join_paths(all).map_err(|error| {
+            Error::new(format!("{}: {error}", first.display()), "use a folder with a plainer name")
+        })
+    };
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]).current_dir(&options.working_folder);
+    command
+        .env("PYTHONPATH", first_in("PYTHONPATH", tools)?)
+        .env(OUTPUT_VARIABLE, folder)
+        .env("PYTHONUNBUFFERED", "1");
+    let activates = options.activates_environment || project.settings.environment.is_some();
+    if let Some(programs) = project.python().filter(|_| activates).as_deref().and_then(Path::parent) {
+        command.env("PATH", first_in("PATH", programs)?);
+    }
+    console.monitor.describe("warming up");
+    process::run(command, Leash::Group, console)
+}
+
+fn run_there(
+    job: &Job<'_>,
+    options: &RecordOptions,
+    working_folder: &Path,
+    folder: &Path,
+    console: Console<'_>,
+) -> Result<Finished, Error> {
+    let exports = [
+        format!("PYTHONPATH={}\"${{PYTHONPATH:+:$PYTHONPATH}}\"", Job::PATH),
+        format!("{OUTPUT_VARIABLE}={}/out", Job::PATH),
+        "PYTHONUNBUFFERED=1".to_owned(),
+    ];
+    console.monitor.describe("warming up");
+    let finished = job.run(working_folder, &exports, &options.command, console)?;
+    job.fetch(folder, console).map_err(|error| {
+        let output = format!("{}{}", finished.tail, error.output);
+        error.with_output(&output)
+    })?;
+    Ok(finished)
+}
+
+/// Moves the recording among the others, and gives its folder.
+fn keep(manifest: &Manifest, sources: &BTreeMap<PathBuf, Vec<u8>>, out: &Path) -> io::Result<PathBuf> {
+    for source in &manifest.sources {
+        let copy = manifest.saved_source(source);
+        copy.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(copy, &sources[source])?;
+    }
+    manifest.write()?;
+    fs::write(manifest.folder.join(".gitignore"), "*\n")?;
+    let stamp = manifest.recorded_at.replace(':', "-");
+    let names =
+        (1..).map(|count| out.join(if count == 1 { stamp.clone() } else { format!("{stamp}-{count}") }));
+    let folder = names.into_iter().find(|folder| !folder.exists()).unwrap_or_default();
+    fs::rename(&manifest.folder, &folder)?;
+    Ok(folder)
+}

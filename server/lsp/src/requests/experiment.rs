@@ -1,0 +1,207 @@
+//! The commands that record, verify and compare. Only these ever run the project's code.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hotfuse_experiment::{
+    Candidate, Comparison, Console, Outcome, RecordOptions, Status, VerifyOptions, recordings_folder,
+};
+use hotfuse_workspace::profile::Monitor;
+use hotfuse_workspace::rules::Finding;
+use hotfuse_workspace::{
+    Manifest, Project, Selection, Surveyed, absolute, cached_page, python_files, split_command,
+};
+use serde_json::{Value, json};
+use tower_lsp::jsonrpc::{Error, Result};
+use tower_lsp::lsp_types::{Command, MessageType};
+
+use crate::analysis::Analysis;
+use crate::folder::Snapshot;
+use crate::progress::Job;
+use crate::state::{Layer, State, blocking};
+use crate::views::{View, failure, uri_in};
+
+pub(crate) const RECORD: &str = "hotfuse.record";
+pub(crate) const VERIFY: &str = "hotfuse.verify";
+pub(crate) const COMPARE: &str = "hotfuse.compare";
+
+type Failure = hotfuse_experiment::Error;
+
+pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
+    let snapshot = View::new(state, argument).await?.snapshot;
+    let (project, loaded) =
+        (snapshot.project.clone(), snapshot.costs.as_ref().map(|costs| costs.run().path.clone()));
+    let given = text(argument, "command")
+        .map(|line| split_command(&line))
+        .transpose()
+        .map_err(Error::invalid_params)?;
+    let options =
+        match given.or_else(|| project.settings.command.clone()).filter(|command| !command.is_empty()) {
+            Some(command) => RecordOptions::new(command, project.root.clone()),
+            None => {
+                let project = project.clone();
+                blocking(move || as_last_time(&project)).await?.ok_or_else(|| Error {
+                    data: Some(json!({ "needsCommand": true })),
+                    ..failed(Failure::new(
+                        "there is no command to record",
+                        "give one, such as `python train.py`, or set `command`",
+                    ))
+                })?
+            }
+        };
+    let remote = text(argument, "remote").or(project.settings.remote.clone()).or(options.remote.clone());
+    let options = RecordOptions { remote, activates_environment: true, ..options };
+    let subject = options.command.join(" ");
+    let recorded = run_job(state, "Recording", subject, move |console| {
+        hotfuse_experiment::record(&project, &options, console)
+    })
+    .await?;
+    recorded.warnings.iter().for_each(|warning| state.show(MessageType::WARNING, warning.clone()));
+    let folder = recorded.manifest.folder;
+    // A profile that was chosen by name would stay loaded.
+    if !folder.starts_with(absolute(snapshot.project.profile_path())) {
+        state.set_layer(Layer::Command, json!({ "profile": recordings_folder(&snapshot.project) }));
+    }
+    state
+        .folders()
+        .iter()
+        .filter(|open| folder.starts_with(&open.root))
+        .for_each(|open| open.request_reload());
+    Ok(Some(json!({ "path": folder, "previous": loaded })))
+}
+
+/// The command of the newest recording, with its folder and its host.
+fn as_last_time(project: &Project) -> Option<RecordOptions> {
+    let selections = Selection::all_at(&project.root, project).ok()?;
+    let manifest = selections.iter().find_map(|selection| Manifest::around(selection.path())?.ok())?;
+    let folder = [manifest.root.join(&manifest.working_folder), project.root.join(&manifest.working_folder)]
+        .into_iter()
+        .find(|folder| folder.starts_with(&project.root) && folder.is_dir());
+    Some(RecordOptions {
+        remote: manifest.remote,
+        ..RecordOptions::new(manifest.command, folder.unwrap_or(project.root.clone()))
+    })
+}
+
+/// What the code action beside a fix runs.
+pub(crate) fn verify_command(analysis: &Analysis, finding: &Finding) -> Option<Command> {
+    let (fix, _) = finding.fix().zip(analysis.snapshot.costs.as_ref())?;
+    let argument = json!({ "uri": analysis.uri, "rule": finding.rule, "line": analysis.module.line(finding.range.start) });
+    Some(Command::new(format!("Verify: {}", fix.title), VERIFY.to_owned(), Some(vec![argument])))
+}
+
+/// One file's fixes, or with `all` those that the `tune` command lists.
+pub(crate) async fn verify(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
+    let view = View::new(state, argument).await?;
+    let path = uri_in(argument).and_then(|uri| uri.to_file_path().ok()).map(|path| absolute(&path));
+    let path = match argument["all"].as_bool() {
+        Some(true) => None,
+        _ => Some(path.ok_or_else(|| Error::invalid_params("open the file whose fixes to verify"))?),
+    };
+    let costs = view.snapshot.costs.clone().ok_or_else(|| {
+        failed(Failure::new("no profile is loaded, so the shapes are unknown", "record one first"))
+    })?;
+    let (rule, line, remote) = (text(argument, "rule"), argument["line"].as_u64(), text(argument, "remote"));
+    let subject = path.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned());
+    let job = move |console: Console<'_>| {
+        let (Snapshot { project, checker, .. }, open) = (&*view.snapshot, view.open_modules());
+        let files = match path {
+            Some(path) => Vec::from_iter(Surveyed::new(&path, checker, Some(&costs), &open)),
+            None => project.survey(checker, Some(&costs), &open, &Monitor::default())?,
+        };
+        let candidates = files.iter().flat_map(|Surveyed { path, module, findings, .. }| {
+            let is_wanted = |finding: &Finding| {
+                let lines =
+                    u64::from(module.line(finding.range.start))..=module.line(finding.range.end).into();
+                rule.as_ref().is_none_or(|rule| *rule == finding.rule)
+                    && match line {
+                        Some(line) => lines.contains(&line),
+                        None => findings.iter().any(|listed| listed.range == finding.range),
+                    }
+            };
+            let measured = costs.measured_anywhere(path, module);
+            Candidate::all_in(path, &checker.file(Some(path), measured.as_ref()), module, is_wanted)
+        });
+        let candidates = candidates.collect();
+        // The device is where the profile was recorded.
+        let remote = remote
+            .or(project.settings.remote.clone())
+            .or_else(|| costs.run().manifest.as_ref()?.remote.clone());
+        let options = VerifyOptions { target: checker.platform.target, python: None, remote, script: None };
+        hotfuse_experiment::verify(project, costs.run(), candidates, &options, console)
+    };
+    let (outcomes, warning) =
+        run_job(state, "Verifying", subject.unwrap_or("all fixes".to_owned()), job).await?;
+    warning.iter().for_each(|error| state.show(MessageType::WARNING, format!("{error}; {}", error.remedy)));
+    state.folders().iter().for_each(|folder| folder.wake.notify_one());
+
+    let message = match &outcomes[..] {
+        [] => "there is no fix to verify here".to_owned(),
+        [only] => only.verdict(),
+        all => format!("{} fixes: {}. Each finding has its verdict.", all.len(), Outcome::tally(all)),
+    };
+    let is_bad_news = outcomes
+        .iter()
+        .any(|outcome| matches!(outcome.status, Status::Failed | Status::Slower | Status::Unchecked));
+    state.show(if is_bad_news { MessageType::WARNING } else { MessageType::INFO }, message);
+    Ok(Some(json!({ "results": outcomes.iter().map(|outcome| outcome.json()).collect::<Value>() })))
+}
+
+pub(crate) async fn compare(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
+    let project = View::new(state, argument).await?.snapshot.project.clone();
+    let named = ["before", "after"].map(|key| text(argument, key).map(|path| project.root.join(path)));
+    let job = move |console: Console<'_>| {
+        let [before, after] = choose(&project, named)?;
+        let runs = [before.load(console.monitor)?, after.load(console.monitor)?];
+        let files = python_files(&project, std::slice::from_ref(&project.root))?;
+        let comparison = Comparison::new([&runs[0], &runs[1]], &files, &project.root);
+        let mut answer = comparison.json();
+        answer["htmlPath"] = json!(cached_page("hotfuse-comparison.html", &comparison.html()));
+        Ok(answer)
+    };
+    run_job(state, "Comparing", "two profiles".to_owned(), job).await.map(Some)
+}
+
+/// One that is not named is the newest of the others.
+fn choose(
+    project: &Project,
+    [before, after]: [Option<PathBuf>; 2],
+) -> std::result::Result<[Selection; 2], Failure> {
+    let at = |path: &Path| Ok::<_, Failure>(Selection::all_at(path, project)?.swap_remove(0));
+    let newest_but = |other: Option<&Selection>| {
+        let all = Selection::all_at(&project.root, project).unwrap_or_default();
+        let is_other =
+            |found: &Selection| other.is_some_and(|other| absolute(other.path()) == absolute(found.path()));
+        all.into_iter()
+            .find(|found| !is_other(found))
+            .ok_or_else(|| Failure::new("there are not two profiles to compare", "record again after a fix"))
+    };
+    let before = before.as_deref().map(at).transpose()?;
+    let after = after.as_deref().map_or_else(|| newest_but(before.as_ref()), at)?;
+    Ok([before.map_or_else(|| newest_but(Some(&after)), Ok)?, after])
+}
+
+/// Cancelling the progress or the request ends the job's processes.
+async fn run_job<T: Send + 'static>(
+    state: &Arc<State>,
+    title: &str,
+    subject: String,
+    work: impl FnOnce(Console<'_>) -> std::result::Result<T, Failure> + Send + 'static,
+) -> Result<T> {
+    let job = Job::start(state, title, subject);
+    let monitor: Arc<Monitor> = job.monitor.clone();
+    let result =
+        blocking(move || work(Console { monitor: &monitor, echo: &|_, _| {}, is_interactive: false }))
+            .await?;
+    result
+        .map_err(|error| if job.monitor.is_cancelled() { Error::request_cancelled() } else { failed(error) })
+}
+
+/// Editors send an empty string for what was left blank.
+fn text(argument: &Value, key: &str) -> Option<String> {
+    argument[key].as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+fn failed(error: Failure) -> Error {
+    failure(format!("{error}; {}\n\n{}", error.remedy, error.output).trim_end())
+}

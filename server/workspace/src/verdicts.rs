@@ -1,0 +1,115 @@
+//! What `hotfuse verify` found, kept in the project so that findings can tell of it.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use hotfuse_python::Module;
+use hotfuse_rules::Finding;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::manifest::Versioned;
+
+/// Under a project's root. It holds recordings and verdicts, and git ignores it.
+pub const OWN_FOLDER: &str = ".hotfuse";
+const FILE: &str = "verdicts.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Absolute; in the file, from the project's root where it lies inside.
+    pub path: PathBuf,
+    /// [`Fix::identity`](hotfuse_rules::Fix::identity), which an edit to the code changes.
+    pub fix: String,
+    pub has_failed: bool,
+    /// Whether both sides ran.
+    pub was_checked: bool,
+    /// `1.50× faster`.
+    pub label: String,
+    pub sentence: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Verdicts {
+    verdicts: Vec<Verdict>,
+}
+
+/// When verdicts were last stored under `root`.
+pub fn verdicts_changed_at(root: &Path) -> Option<SystemTime> {
+    root.join(OWN_FOLDER).join(FILE).metadata().ok()?.modified().ok()
+}
+
+/// Makes the project's own folder if it is missing.
+pub fn own_folder(root: &Path) -> io::Result<PathBuf> {
+    let folder = root.join(OWN_FOLDER);
+    fs::create_dir_all(&folder)?;
+    if !folder.join(".gitignore").exists() {
+        fs::write(folder.join(".gitignore"), "*\n")?;
+    }
+    Ok(folder)
+}
+
+/// A fix that failed stays withdrawn until it is checked again, and passes.
+pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
+    let path = root.join(OWN_FOLDER).join(FILE);
+    let failed = |cause: String| Error::new(&path, cause, "make its folder writable, or delete the file");
+    let mut stored = match path.exists() {
+        true => Versioned::read(&path, VERSION).map_err(failed)?,
+        false => Verdicts::default(),
+    };
+    for verdict in new {
+        let path = verdict.path.strip_prefix(root).unwrap_or(&verdict.path).to_owned();
+        let verdict = Verdict { path, ..verdict };
+        match stored.verdicts.iter_mut().find(|old| old.path == verdict.path && old.fix == verdict.fix) {
+            Some(old) if old.was_checked && !verdict.was_checked => {}
+            Some(old) => *old = verdict,
+            None => stored.verdicts.push(verdict),
+        }
+    }
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(own_folder(root)?)?;
+        file.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, content: &stored })?)?;
+        file.persist(&path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error: io::Error| failed(format!("cannot be written: {error}")))
+}
+
+/// Adds each fix's verdict to its finding, and takes away the fixes that failed.
+pub(crate) fn apply(root: &Path, path: &Path, module: &Module, findings: &mut [Finding]) {
+    // An editor's root and a command's may differ.
+    let read = |root: &Path| {
+        let stored: Verdicts =
+            Versioned::read(&root.join(OWN_FOLDER).join(FILE), VERSION).unwrap_or_default();
+        stored.verdicts.into_iter().filter(|verdict| root.join(&verdict.path) == path).collect_vec()
+    };
+    let verdicts =
+        std::iter::once(root).chain(path.ancestors().skip(1)).unique().flat_map(read).collect_vec();
+    for finding in findings.iter_mut().filter(|_| !verdicts.is_empty()) {
+        let of_fixes = finding.fixes.iter().map(|fix| {
+            let identity = fix.identity(module, finding.function);
+            verdicts
+                .iter()
+                .filter(|verdict| verdict.fix == identity)
+                .min_by_key(|verdict| !verdict.has_failed)
+        });
+        let of_fixes = of_fixes.collect_vec();
+        if of_fixes.first().copied().flatten().is_some_and(|verdict| verdict.has_failed) {
+            finding.notes.retain(|note| !note.starts_with("The fix"));
+        }
+        let first_left = of_fixes.iter().find(|verdict| verdict.is_none_or(|verdict| !verdict.has_failed));
+        finding.verdict =
+            first_left.or(of_fixes.first()).copied().flatten().map(|verdict| verdict.label.clone());
+        for (position, (fix, verdict)) in
+            std::mem::take(&mut finding.fixes).into_iter().zip(of_fixes).enumerate()
+        {
+            finding.notes.extend(verdict.filter(|_| !fix.is_guarded).map(|verdict| match position {
+                0 => verdict.sentence.clone(),
+                _ => format!("For \"{}\": {}", fix.title, verdict.sentence),
+            }));
+            finding.fixes.extend(verdict.is_none_or(|verdict| !verdict.has_failed).then_some(fix));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+"""`torch.npu`, for a script that pretends to run on an NPU. Its tensors stay on the CPU, and its figures are made up."""
+
+
+def is_available():
+    return True
+
+
+def is_initialized():
+    return True
+
+
+def synchronize(device=None):
+    pass
+
+
+def current_device():
+    return 0
+
+
+def get_device_name(device_name=None):
+    return "Ascend910B (stand-in)"
+
+
+def reset_peak_memory_stats(device=None):
+    pass
+
+
+def max_memory_allocated(device=None):
+    return 1 << 20

@@ -1,0 +1,144 @@
+"""`hotfuse record`, on real scripts under real torch."""
+
+import ast
+import inspect
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch_npu.npu
+import torch_npu.profiler
+from running import INFERENCE, STAND_IN, calls_of, manifest, report, run
+from support import ROOT
+
+
+def recorded(folder, script, *arguments, **options):
+    (folder / "net.py").write_text(script)
+    done = run(folder, "record", *arguments, **options)
+    return folder / done.stdout.strip(), done.stderr
+
+
+def test_without_an_optimizer_the_models_calls_are_the_steps(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text("print('the hidden sitecustomize ran')")
+    (tmp_path / "unused.py").write_text("")
+    command = ["-o", "out", "--steps", "2", "--keep-running", "--", "python", "-m", "net", "9"]
+    recording, output = recorded(tmp_path, INFERENCE, *command, PYTHONPATH=str(tmp_path / "site"))
+    assert "reached the end" in output and "the hidden sitecustomize ran" in output
+    assert recording.parent == tmp_path / "out" and (recording / ".gitignore").read_text() == "*\n"
+    assert calls_of("aten::linear", tmp_path, recording) == 2
+    saved = manifest(recording)
+    assert "net.py" in saved["sources"] and "unused.py" not in saved["sources"]
+    [process] = saved["processes"]
+    assert (process["step_by"], process["threads"]) == ("forward", 1) and process["affinity"]
+
+
+def test_a_script_that_ends_early_keeps_its_whole_steps(tmp_path):
+    recording, output = recorded(tmp_path, INFERENCE, "--steps", "5", "--", "python", "net.py", "4")
+    assert "only 2 of 5 steps" in output
+    assert len(report(tmp_path, "hotspots", "--profile", recording)["summary"]["steps"]) == 2
+    assert calls_of("aten::mse_loss", tmp_path, recording) == 4
+
+
+def test_torchrun_gives_a_profile_for_each_rank(tmp_path):
+    script = INFERENCE.replace("try:", "torch.distributed.init_process_group('gloo')\ntry:")
+    script = script.replace(
+        "        loss(net(x), x)", "        torch.distributed.all_reduce(x), loss(net(x), x)"
+    )
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = ["--", *launcher, "--nproc-per-node", "2", "net.py", "1000000"]
+    recording, output = recorded(tmp_path, script, *command, GLOO_SOCKET_IFNAME="lo")
+    assert "reached the end" not in output
+    assert [process["rank"] for process in manifest(recording)["processes"]] == [0, 1]
+    summary = report(tmp_path, "hotspots")["summary"]
+    assert (summary["ranks"], len(summary["steps"])) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (
+            INFERENCE.replace("x = torch.randn(4, 8)", "x = torch.randn(4, 8 + step // 3)"),
+            "the script crashed",
+        ),
+        ("import torch", "ended before any step"),
+        (
+            INFERENCE.replace("try:", "torch.profiler.profile().start()\ntry:"),
+            "profiler of its own, at .*net.py:18",
+        ),
+        ("import torch", "has no torch"),
+    ],
+    ids=["crash", "no-step", "profiler", "no-torch"],
+)
+def test_a_bad_script_gets_its_message_and_leaves_earlier_profiles_alone(script, message, tmp_path):
+    earlier = tmp_path / ".hotfuse" / "profiles" / "earlier"
+    earlier.mkdir(parents=True)
+    python = "python"
+    if "no torch" in message:
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+        python = tmp_path / "bare" / "bin" / "python"
+    script = script.replace("import sys", "import sys; print('its own words')")
+    script = script if "own words" in script else f"print('its own words')\n{script}"
+    _, output = recorded(tmp_path, script, "--", python, "net.py", "9", code=2)
+    assert re.search(f"error: .*{message}", output) and output.count("its own words") == 1
+    assert list(earlier.parent.iterdir()) == [earlier]
+
+
+def test_on_an_npu_it_asks_torch_npus_profiler_for_level_1(tmp_path):
+    script = INFERENCE.replace("try:", "import torch_npu.npu\ntorch.npu = torch_npu.npu\ntry:")
+    command = ["--dump-args", "--", "python", "net.py", "9"]
+    recording, _ = recorded(tmp_path, script, *command, PYTHONPATH=str(STAND_IN))
+    [info] = recording.glob("*_ascend_pt/profiler_info.json")
+    assert json.loads(info.read_text())["config"] == {
+        "common_config": {"activities": ["CPU", "NPU"], "record_shapes": True, "with_stack": True},
+        "experimental_config": {"_profiler_level": "Level1", "_aic_metrics": "ACL_AICORE_PIPE_UTILIZATION"},
+    }
+    assert list(recording.glob("*_ascend_pt_op_args"))
+    checked = report(tmp_path, "check", "--profile", recording, code=1)
+    assert (checked["target"], checked["summary"]["kernels"]) == ("ascend", 3)
+    assert report(tmp_path, "compare", recording, recording)["after"]["peak_memory_bytes"] == 1 << 20
+
+
+def real_definitions(*files):
+    """Every function, class, method and class attribute in these files of the torch-npu wheel."""
+    found = {}
+    for file in files:
+        for node in ast.parse((ROOT / ".tools" / "torch_npu" / "source" / file).read_text()).body:
+            found[getattr(node, "name", "")] = node
+            for member in node.body if isinstance(node, ast.ClassDef) else []:
+                name = member.targets[0].id if isinstance(member, ast.Assign) else getattr(member, "name", "")
+                found[f"{node.name}.{name}"] = member
+    return found
+
+
+def assert_takes_the_same(function, node):
+    """Whatever call the stand-in accepts, the real function accepts with the same meaning."""
+    positional = [argument.arg for argument in node.args.args]
+    required = positional[: len(positional) - len(node.args.defaults)]
+    parameters = inspect.signature(function).parameters.values()
+    by_position = [one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD]
+    assert by_position == positional[: len(by_position)], function
+    assert [one.name for one in parameters if one.default is one.empty] == required, function
+    assert {one.name for one in parameters} <= {*positional, *(one.arg for one in node.args.kwonlyargs)}
+
+
+def test_the_stand_in_has_the_signatures_of_the_wheel():
+    profiler = real_definitions(
+        "profiler/profiler.py", "profiler/experimental_config.py", "profiler/scheduler.py"
+    )
+    profiler |= {name.replace("Schedule", "schedule"): node for name, node in profiler.items()}
+    device = real_definitions("npu/__init__.py", "npu/memory.py", "npu/utils.py")
+    exported = (ROOT / ".tools" / "torch_npu" / "source" / "profiler" / "__init__.py").read_text()
+    for name, function in inspect.getmembers(torch_npu.npu, inspect.isfunction):
+        assert_takes_the_same(function, device[name])
+    # `ProfilerActivity` is compiled, so only its name can be checked.
+    assert '"ProfilerActivity"' in exported
+    for name in ["ProfilerLevel", "AiCMetrics", "_ExperimentalConfig", "schedule", "profile"]:
+        assert f'"{name}"' in exported
+        for key, member in vars(getattr(torch_npu.profiler, name)).items():
+            if inspect.isfunction(member):
+                assert_takes_the_same(member, profiler[f"{name}.{key}"])
+            assert key.startswith("__") or f"{name}.{key}" in profiler
+    assert_takes_the_same(torch_npu.profiler.tensorboard_trace_handler, profiler["tensorboard_trace_handler"])

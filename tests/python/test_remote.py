@@ -1,0 +1,120 @@
+"""`--remote`, against a real sshd on loopback with throwaway keys."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from running import ENVIRONMENT, INFERENCE, calls_of, has_ended, manifest, report, run
+from support import BINARY, program, wait_until
+from vscode import free_port
+
+ARGUMENTS = ["two words", "it's", '"quoted"', "$HOME `id` ; *", "", "-x", "line\nbreak", "模型\\"]
+
+
+@pytest.fixture
+def host(tmp_path):
+    """Gives the PATH whose `ssh` knows the hosts `npu` and `down`. That machine's files are under `there`."""
+    sshd, keys, port = program("sshd", "/usr/sbin/sshd"), tmp_path / "keys", free_port()
+    program("rsync")
+    keys.mkdir()
+    for name in ["host", "user"]:
+        subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", keys / name], check=True)
+    (keys / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {keys}/host\nAuthorizedKeysFile {keys}/user.pub\n"
+        f"PidFile none\nStrictModes no\nPasswordAuthentication no\nUsePAM yes\nSetEnv HOME={tmp_path}\n"
+    )
+    (keys / "known_hosts").write_text(f"[127.0.0.1]:{port} {(keys / 'host.pub').read_text()}")
+    (keys / "ssh_config").write_text(
+        f"Host npu\nPort {port}\nHost down\nPort {free_port()}\nHost *\nHostName 127.0.0.1\n"
+        f"IdentityFile {keys}/user\nIdentitiesOnly yes\nUserKnownHostsFile {keys}/known_hosts\n"
+    )
+    # ssh finds its configuration by the password file, not by HOME.
+    (keys / "ssh").write_text(f'#!/bin/sh\nexec {program("ssh")} -F {keys}/ssh_config "$@"\n')
+    (keys / "ssh").chmod(0o755)
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    with subprocess.Popen([sshd, "-Def", keys / "sshd_config"], stderr=subprocess.DEVNULL) as server:
+        ping = [keys / "ssh", "-oBatchMode=yes", "npu", "true"]
+        try:
+            wait_until(lambda: subprocess.run(ping, capture_output=True).returncode == 0)
+            yield f"{keys}{os.pathsep}{ENVIRONMENT['PATH']}"
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def project(tmp_path):
+    """With its copy's folder. Both names need quoting."""
+    here, there = tmp_path / "here: it's", tmp_path / "there" / "our 'copy' $x"
+    (here / "src").mkdir(parents=True)
+    there.parent.mkdir()
+    setup = there.parent / "set env.sh"
+    setup.write_text(f"[[ -n bash ]] && export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n")
+    settings = {
+        "remote-folder": str(there),
+        "remote-setup": str(setup),
+        "remote-variables": ["OMP_NUM_THREADS=1", "GREETING=a 'b' $c"],
+    }
+    (here / "hotfuse.toml").write_text(
+        "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+    )
+    return here, there
+
+
+def test_record_and_verify_run_there_and_bring_the_result_back(host, project):
+    here, there = project
+    tell = "import json, os\njson.dump([sys.argv[2:], os.environ['GREETING']], open('told.json', 'w'))\ntry:"
+    (here / "src" / "net.py").write_text(INFERENCE.replace("try:", tell))
+    (here / ".gitignore").write_text("data\n")
+    (here / "data").write_text("")
+    done = run(
+        here / "src", "record", "--remote", "npu", "--", "python", "net.py", "9", *ARGUMENTS, PATH=host
+    )
+    assert json.loads((there / "src" / "told.json").read_text()) == [ARGUMENTS, "a 'b' $c"]
+    recording = Path(done.stdout.strip())
+    assert recording.is_relative_to(here) and manifest(recording)["remote"] == "npu"
+    assert calls_of("aten::linear", here, recording) == 3
+
+    [result] = report(here, "verify", "--remote", "npu", PATH=host)["results"]
+    assert (result["rule"], result["equal"]) == ("unfused-silu", True)
+    assert {path.name for path in there.parent.iterdir()} == {there.name, "set env.sh"}
+    assert not (there / "data").exists() and not list((there / ".hotfuse" / "jobs").iterdir())
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "killed"])
+@pytest.mark.parametrize("where", [["--remote", "npu"], []], ids=["there", "here"])
+def test_the_script_and_its_children_end_with_hotfuse(host, project, where, ending):
+    here, there = project
+    pids = (there if where else here) / "pids"
+    command = [BINARY, "record", *where, "--", "sh", "-c", "sleep 600 & echo $$ $! > new; mv new pids; wait"]
+    environment = ENVIRONMENT | {"PATH": host, "TMPDIR": str(here.parent)}
+    with subprocess.Popen(command, cwd=here, env=environment, stdin=subprocess.DEVNULL) as recording:
+        wait_until(pids.exists)
+        recording.send_signal(ending)
+    wait_until(lambda: all(map(has_ended, pids.read_text().split())))
+    if ending == signal.SIGINT:
+        assert recording.returncode == 2
+        assert [path.name for path in (here / ".hotfuse" / "profiles").iterdir()] == [".gitignore"]
+
+
+def test_each_trouble_with_the_host_has_its_message(host, project):
+    here, there = project
+
+    def complaint(name, program="true"):
+        return run(here, "record", f"--remote={name}", "--", program, code=2, PATH=host).stderr
+
+    assert "down cannot be reached" in complaint("down") and "Connection refused" in complaint("down")
+    assert "not a host's name" in complaint("-oProxyCommand=true")
+    there.mkdir()
+    (there / "theirs").write_text("")
+    assert "holds files that hotfuse did not put there" in complaint("npu")
+    assert [path.name for path in there.iterdir()] == ["theirs"]
+    (there / "theirs").unlink()
+    assert "`pithon` was not found on npu" in complaint("npu", "pithon")
+    (there.parent / "set env.sh").unlink()
+    assert "the set-up on npu failed" in complaint("npu")
