@@ -1,14 +1,10 @@
 """The settings for Helix and Emacs, in the real editors."""
 
-import contextlib
-import fcntl
 import os
-import pty
 import re
 import shutil
-import struct
 import subprocess
-import termios
+import time
 from pathlib import Path
 
 from support import BINARY, ROOT, program, wait_until
@@ -46,31 +42,29 @@ def test_emacs_applies_a_fix(example, tmp_path):
 def test_helix_shows_costs_and_applies_a_fix(example, tmp_path):
     settings = shutil.copytree(ROOT / "editors" / "helix", tmp_path / "helix")
     (settings / "config.toml").write_text("[editor.lsp]\ndisplay-inlay-hints = true\n")
-    terminal, inner = pty.openpty()
-    fcntl.ioctl(inner, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
-    os.set_blocking(terminal, False)
-    streams = {"stdin": inner, "stdout": inner, "stderr": inner}
-    helix = subprocess.Popen(
-        [program("hx"), "model.py:27"], cwd=example, env=environment(tmp_path), **streams
-    )
-    drawn = bytearray()
 
-    def has_drawn(pattern):
-        with contextlib.suppress(BlockingIOError):
-            drawn.extend(os.read(terminal, 1 << 20))
-        return re.search(pattern, re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|\s", "", drawn.decode(errors="ignore")))
+    def tmux(*arguments):
+        command = [program("tmux"), "-f", os.devnull, "-S", "terminal", *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment(tmp_path), text=True)
 
+    def shows(pattern):
+        return re.search(pattern, tmux("capture-pane", "-p"))
+
+    def shows_costs_after_an_edit():
+        # Helix cannot be told to ask for hints again once the profile has loaded, and does so after an edit.
+        tmux("send-keys", "[", "Space", "u")
+        time.sleep(1)
+        return shows(r"ms · \d")
+
+    tmux("new-session", "-d", "-x", "200", "-y", "50", "-c", example, program("hx"), "model.py:27")
     try:
-        wait_until(lambda: has_drawn("usingtheprofile"))
-        # Helix cannot be told to ask for hints again, and does so after an edit.
-        os.write(terminal, b"ggo\x1b[27u")
-        wait_until(lambda: has_drawn(r"ms·\d"))
-        os.write(terminal, b"28gg a")
-        wait_until(lambda: has_drawn("ReplacewithF.rms_norm"))
-        os.write(terminal, b"\r:wq\r")
-        wait_until(lambda: has_drawn("^") and helix.poll() is not None)
+        wait_until(lambda: shows("mean_square"))
+        wait_until(shows_costs_after_an_edit)
+        tmux("send-keys", "27gg", "Space", "a")
+        wait_until(lambda: shows("Replace with F.rms_norm"))
+        tmux("send-keys", "Enter")
+        wait_until(lambda: shows(re.escape(FIXED)))
+        tmux("send-keys", ":w", "Enter")
+        wait_until(lambda: FIXED in (example / "model.py").read_text())
     finally:
-        helix.kill()
-        os.close(terminal)
-        os.close(inner)
-    assert FIXED in (example / "model.py").read_text()
+        tmux("kill-server")
