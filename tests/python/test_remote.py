@@ -8,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from onnx_support import assert_same_outputs, transformer_block
 from running import ENVIRONMENT, INFERENCE, calls_of, has_ended, manifest, report, run
 from support import BINARY, program, wait_until
 from vscode import free_port
@@ -84,6 +86,24 @@ def test_record_and_verify_run_there_and_bring_the_result_back(host, project):
     assert (result["rule"], result["equal"]) == ("unfused-silu", True)
     assert {path.name for path in there.parent.iterdir()} == {there.name, "set env.sh"}
     assert not (there / "data").exists() and not list((there / ".hotfuse" / "jobs").iterdir())
+
+
+def test_a_model_is_tuned_where_it_lives(host, project, tmp_path):
+    here, there = project
+    model, tuned = there.parent / "it's 模.onnx", there.parent / "-out $x.onnx"
+    onnx.save(transformer_block(), model)
+    ask = ["onnx", f"~/there/{model.name}", "--target", "cpu", "--opt-level", "3", "--opset", "20"]
+    setup = there.parent / "set env.sh"
+    setup.write_text(f"export PATH={shlex.quote(str(Path(BINARY).parent))}:$PATH\n")
+
+    found = report(here, *ask, "--remote", "npu", "-o", tuned, PATH=host)
+    assert found["nodes_after"] == len(onnx.load(tuned).graph.node) < found["nodes_before"]
+    assert_same_outputs(model, tuned)
+    page = run(here, *ask, "--remote", "npu", "--format", "html", PATH=host).stdout
+    assert page == run(tmp_path, "onnx", f"there/{model.name}", *ask[2:], "--format", "html").stdout
+    missing = run(here, "onnx", "absent.onnx", "--remote", "npu", code=2, PATH=host)
+    assert "hotfuse failed on npu" in missing.stderr and "absent.onnx" in missing.stderr
+    assert not there.exists() and not missing.stdout
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "killed"])

@@ -2,17 +2,15 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use hotfuse_experiment::{Candidate, Comparison, Console, RecordOptions, Row, Status, Stream, VerifyOptions};
-use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::python::Module;
 use hotfuse_workspace::{Project, Settings, Source, absolute};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::args::{Format, HotspotsFormat, Inputs};
-use crate::load::{Workspace, load_run, with_progress};
+use crate::load::{Workspace, interruptible, load_run, with_progress};
 use crate::output::{Failure, counted, print_exact, printable, tell};
 use crate::table::{Table, abridged};
 use crate::{Outcome, json};
@@ -92,11 +90,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 /// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
 pub(crate) fn with_console<T>(echo: &dyn Fn(Stream, &str), job: impl FnOnce(Console<'_>) -> T) -> T {
-    let monitor = Arc::new(Monitor::default());
-    let cancelled = monitor.clone();
-    // Without a handler, the job's processes still end with ours.
-    let _ = ctrlc::set_handler(move || cancelled.cancel());
-    job(Console { monitor: &monitor, echo, is_interactive: io::stdin().is_terminal() })
+    job(Console { monitor: &interruptible(), echo, is_interactive: io::stdin().is_terminal() })
 }
 
 pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {

@@ -1,7 +1,7 @@
 //! What `check` and `hotspots` both begin with: a project, its files, and a profile placed on them.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use hotfuse_workspace::attribution::Freshness;
@@ -93,4 +93,13 @@ pub(crate) fn with_progress<T>(label: &str, monitor: &Monitor, work: impl FnOnce
         let _hang_up = done;
         work()
     })
+}
+
+/// Ctrl-C then cancels the work instead of ending the process, so that what it has staged is removed.
+pub(crate) fn interruptible() -> Arc<Monitor> {
+    let monitor = Arc::new(Monitor::default());
+    let cancelled = monitor.clone();
+    // Without a handler, a job's processes still end with ours, and only a hidden folder is left.
+    let _ = ctrlc::set_handler(move || cancelled.cancel());
+    monitor
 }

@@ -195,7 +195,11 @@ fn forward(pipe: impl Read + Send + 'static, stream: Stream, sender: Sender<(Str
             line.extend_from_slice(&available[..n_taken]);
             reader.consume(n_taken);
             if end.is_some() || n_taken == 0 || line.len() >= MAX_LINE_BYTES {
-                let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+                // A long line is passed on in parts, and no character is split between two.
+                let cut_short = str::from_utf8(&line).err().filter(|error| error.error_len().is_none());
+                let n_whole =
+                    cut_short.filter(|_| n_taken > 0).map_or(line.len(), |error| error.valid_up_to());
+                let text = String::from_utf8_lossy(line.drain(..n_whole).as_slice()).into_owned();
                 if sender.send((stream, text)).is_err() || n_taken == 0 {
                     return;
                 }

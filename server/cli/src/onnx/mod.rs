@@ -1,21 +1,21 @@
 //! `hotfuse onnx`.
 
 mod html;
+mod remote;
 mod text;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::ValueEnum;
 use hotfuse_workspace::onnx::graph::{Choice, Origin};
 use hotfuse_workspace::onnx::{Item, NodeCosts, Request, Tuning, Verification};
-use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::Target;
 use hotfuse_workspace::{Project, Settings};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::Outcome;
+use crate::load::interruptible;
 use crate::output::{Failure, print_exact, tell};
 
 const N_DEAREST: usize = 5;
@@ -51,6 +51,9 @@ pub(crate) struct OnnxArgs {
     /// The Python whose onnxruntime verifies [default: the project's]
     #[arg(long, value_name = "EXE", requires = "verify")]
     python: Option<PathBuf>,
+    /// Run the hotfuse on this ssh host; every path is then one there
+    #[arg(long, value_name = "HOST")]
+    remote: Option<String>,
     /// Where to write the tuned model [default: a dry run]
     #[arg(short, long, value_name = "OUT.onnx")]
     output: Option<PathBuf>,
@@ -77,6 +80,9 @@ struct Report<'a> {
 }
 
 pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
+    if let Some(host) = &args.remote {
+        return remote::run(host, &args);
+    }
     let OnnxArgs { model, select, ignore, knowledge_base, opset, profile, .. } = args;
     let project = Project::around(
         std::slice::from_ref(&model),
@@ -117,15 +123,6 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
         _ => {}
     }
     Ok(Outcome::Done)
-}
-
-/// Ctrl-C cancels the work instead of ending the process, so that a staged output is removed.
-fn interruptible() -> Arc<Monitor> {
-    let monitor = Arc::new(Monitor::default());
-    let cancelled = monitor.clone();
-    // Without a handler, only a hidden folder would be left.
-    let _ = ctrlc::set_handler(move || cancelled.cancel());
-    monitor
 }
 
 impl Report<'_> {
