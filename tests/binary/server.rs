@@ -26,9 +26,12 @@ fn a_quick_fix_applies_and_its_diagnostic_goes() {
     let (mut client, diagnostic) =
         on_example(&project, json!({ "initializationOptions": { "target": "ascend" } }));
     assert_eq!((&diagnostic["code"], &diagnostic["severity"]), (&json!("unfused-rms-norm"), &json!(2)));
-    let [action, guarded] = &client.actions("model.py", &diagnostic["range"], json!(["quickfix"]))[..] else {
-        panic!("not two actions")
+    let [action, guarded, verify] =
+        &client.actions("model.py", &diagnostic["range"], json!(["quickfix"]))[..]
+    else {
+        panic!("not three actions")
     };
+    assert_eq!(verify["command"]["command"], "hotfuse.verify");
     assert!(
         text(&guarded["title"]).contains("keep this code for other devices")
             && guarded["isPreferred"].is_null()

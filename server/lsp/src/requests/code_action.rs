@@ -53,6 +53,8 @@ pub(crate) fn actions(
             .extend(fixes.unique_by(|action| {
                 (action.title.clone(), format!("{:?}", (&action.edit, &action.command)))
             }));
+        let verify = near.iter().filter_map(|finding| experiment::verify_command(analysis, finding));
+        actions.extend(verify.map(|command| running(command, CodeActionKind::QUICKFIX)));
         actions.extend(near.iter().find_map(|finding| owner_report(analysis, finding, features)));
     }
     // Unasked, it shows beside a quick fix that it would outdo; some clients have no other way to reach it.
@@ -135,9 +137,6 @@ fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Ve
     };
     let mut actions: Vec<_> = patch.into_iter().chain(finding.fixes.iter().map(edit)).collect();
     actions[0].is_preferred = Some(first.applicability == Applicability::Safe);
-    actions.extend(
-        experiment::verify_command(analysis, finding).map(|verify| running(verify, CodeActionKind::QUICKFIX)),
-    );
     actions
 }
 
