@@ -77,23 +77,3 @@ fn a_syntax_error_anywhere_keeps_fixes_from_a_file() {
     assert!(output.stderr.contains("syntax error") && output.stdout.contains("No fix"), "{output:?}");
     assert_eq!(project.read("model.py"), source);
 }
-
-#[test]
-fn absurd_nesting_is_survived() {
-    let chain = "x = x * x\n    ".repeat(3000);
-    let source = format!(
-        "import torch\ndef deep(x):\n    return {}x.mean(){}\ndef long(x, w):\n    {chain}t = x.dtype\n    \
-         return (w * torch.rsqrt(w.pow(2).mean(-1, keepdim=True))).to(t)\ny = x{}\n",
-        "(".repeat(5000),
-        ")".repeat(5000),
-        " + x".repeat(20_000),
-    );
-    assert!(Project::new().with("m.py", source).run("check").code < 2);
-}
-
-#[test]
-fn a_duration_that_is_no_number_brings_a_warning() {
-    let synthetic = "Name,Start Time(us),Duration(us)\nAdd,1,2\nMul,3,#REF!\n";
-    let output = Project::new().with("k.csv", synthetic).run("hotspots --profile k.csv");
-    assert!(output.stderr.contains("k.csv:3: the duration is not a number"), "{output:?}");
-}

@@ -133,6 +133,12 @@ fn recorded_files<'a>(profile: &'a Profile, files: &[SourceFile]) -> HashMap<&'a
             record.sightings.extend(frame.line.map(|line| sighting(line, !span.was_running)));
         }
     }
+    // Where no frame has a line, the names alone must bear the file out, as if every function had moved.
+    for record in recorded.values_mut().filter(|record| record.sightings.is_empty()) {
+        let frames = record.frames.iter().filter_map(|&name| profile.frame(name));
+        record.sightings =
+            frames.map(|frame| Sighting { function: frame.function, line: 0, is_first_line: true }).collect();
+    }
     recorded
 }
 

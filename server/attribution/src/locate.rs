@@ -123,7 +123,9 @@ impl<'a> Locator<'a> {
 
         let of_class = methods_of(module, call.class, &namesakes);
         let candidates = match &of_class[..] {
-            [] if file.is_in_place => namesakes.iter().copied().filter(is_in_place).collect(),
+            [] if file.is_in_place && line.is_some() => {
+                namesakes.iter().copied().filter(is_in_place).collect()
+            }
             [] => namesakes,
             [nearest, ..] => match of_class.iter().copied().find(is_in_place) {
                 Some(method) => vec![method],
@@ -149,7 +151,7 @@ impl<'a> Locator<'a> {
             fits.extend(self.fit(call, file.file_idx, id, shift).map(|alignment| (id, alignment)));
         }
         // Lambdas that share a line are told apart by what they do.
-        if file.is_in_place {
+        if file.is_in_place && line.is_some() {
             fits = fits.into_iter().min_set_by_key(|(_, alignment)| alignment.penalty);
         }
         let (function, origins) = match (fits.into_iter().at_most_one().ok()?, &candidates[..]) {

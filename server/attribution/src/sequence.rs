@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 use hotfuse_profile::Profile;
+use hotfuse_python::lists;
 
 use crate::cost::Cost;
 use crate::ledger::Ledger;
@@ -80,7 +81,7 @@ impl Sequence {
     }
 
     pub fn ignores(operator: &str) -> bool {
-        INCIDENTAL.split(' ').any(|listed| listed == operator)
+        lists(INCIDENTAL, operator)
     }
 
     pub fn find(&self, chain: &[Slot]) -> Option<Runs> {
@@ -93,9 +94,7 @@ impl Sequence {
 
     /// The cost of each run, and the index of its first charge.
     pub fn runs(&self, chain: &[Slot]) -> Vec<(Cost, usize)> {
-        let accepted = |slot: &Slot| {
-            self.names.iter().map(|name| slot.names.split(' ').any(|listed| listed == name)).collect()
-        };
+        let accepted = |slot: &Slot| self.names.iter().map(|name| lists(slot.names, name)).collect();
         let accepted: Vec<Vec<bool>> = chain.iter().map(accepted).collect();
         let (mut runs, mut start) = (Vec::new(), 0);
         while start < self.calls.len() {

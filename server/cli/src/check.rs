@@ -1,9 +1,9 @@
 //! `hotfuse check`.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use hotfuse_workspace::python::Module;
+use hotfuse_workspace::python::{MAX_DEPTH, MAX_FUNCTION_SIZE, Module, Text};
 use hotfuse_workspace::rules::{Applicability, Finding, Missing, PATCH_MODULE, RunFinding};
 use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute};
 use rayon::prelude::*;
@@ -17,7 +17,7 @@ use crate::{Outcome, github, json, sarif, snippet};
 pub(crate) struct CheckedFile {
     pub(crate) path: String,
     /// With the fixes that were written.
-    pub(crate) module: Module,
+    pub(crate) text: Text,
     pub(crate) findings: Vec<Finding>,
     /// Written, or with `--diff` only shown.
     n_fixes: usize,
@@ -60,8 +60,17 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
         (false, true) => Mode::Fix,
         (false, false) => Mode::Report,
     };
-    let results: Vec<_> =
-        workspace.files.par_iter().map(|path| check_file(path, &checker, profiled.as_ref(), mode)).collect();
+    let check = |path: &PathBuf| {
+        let source = Source::read(path)?;
+        let is_profiled = profiled.as_ref().is_some_and(|profiled| profiled.run.mentions(path));
+        // Parsing takes most of the time. A file that was asked for by name still gets told of its syntax.
+        if !checker.may_find_in(&source.text) && !is_profiled && !args.inputs.paths.contains(path) {
+            return Ok(None);
+        }
+        check_file(&source, &checker, profiled.as_ref(), mode)
+    };
+    // Files differ a thousandfold in size, so each is a job of its own.
+    let results: Vec<_> = workspace.files.par_iter().with_max_len(1).map(check).collect();
 
     let (mut files, mut outcome) = (Vec::new(), Outcome::Done);
     for result in results {
@@ -91,42 +100,43 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
     Ok(outcome.max(if has_findings { Outcome::FindingsRemain } else { Outcome::Done }))
 }
 
-/// `None` for a file with nothing to tell, so that its syntax tree can go.
+/// `None` for a file with nothing to tell.
 fn check_file(
-    path: &Path,
+    source: &Source,
     checker: &Checker,
     profiled: Option<&Profiled>,
     mode: Mode,
 ) -> Result<Option<CheckedFile>, Error> {
-    let source = Source::read(path)?;
-    let module = Module::parse(source.text.clone());
-    if let Some(offset) = module.syntax_error() {
-        tell(
-            "warning",
-            format!("{}:{}: syntax error, so this file gets no fixes", path.display(), module.line(offset)),
-        );
-    }
+    let (path, module) = (&source.path, Module::parse(source.text.clone()));
     let location = absolute(path);
     let measured = profiled.map(|profiled| profiled.placed.measured(&profiled.run, &location));
     let checker = checker.file(Some(&location), measured.as_ref());
     let findings = checker.check(&module);
+    if let Some((offset, obstacle)) = obstacle(&module, &findings) {
+        tell("warning", format!("{}:{}: {obstacle}", path.display(), module.line(offset)));
+    }
     if findings.is_empty() {
         return Ok(None);
     }
-    let mut file =
-        CheckedFile { path: path.display().to_string(), module, findings, n_fixes: 0, diff: String::new() };
+    let mut file = CheckedFile {
+        path: path.display().to_string(),
+        text: Text::clone(&module),
+        findings,
+        n_fixes: 0,
+        diff: String::new(),
+    };
     if mode == Mode::Patch && checker.is_installed() {
-        write_patches(&checker, &mut file)?;
+        write_patches(&checker, &module, &mut file)?;
     } else if let Some(fixed) =
-        (mode != Mode::Report).then(|| checker.fix_all(&file.module, &file.findings)).flatten()
+        (mode != Mode::Report).then(|| checker.fix_all(&module, &file.findings)).flatten()
     {
         file.n_fixes = fixed.n_fixes;
         if mode == Mode::Diff {
-            let diff = TextDiff::from_lines(file.module.text(), fixed.module.text());
+            let diff = TextDiff::from_lines(module.text(), fixed.module.text());
             file.diff = diff.unified_diff().header(&file.path, &file.path).to_string();
         } else {
             source.replace(fixed.module.text())?;
-            (file.module, file.findings) = (fixed.module, fixed.findings);
+            (file.text, file.findings) = (Text::clone(&fixed.module), fixed.findings);
             if checker.is_installed() {
                 tell(
                     "warning",
@@ -141,14 +151,25 @@ fn check_file(
     Ok(Some(file))
 }
 
-fn write_patches(checker: &FileChecker<'_>, file: &mut CheckedFile) -> Result<(), Error> {
+/// The first thing that kept a file from being checked or fixed, and where it is.
+fn obstacle(module: &Module, findings: &[Finding]) -> Option<(usize, String)> {
+    let error = (!findings.is_empty() || module.is_broken()).then(|| module.syntax_error()).flatten();
+    error.map(|offset| (offset, "syntax error, so this file gets no fixes".to_owned())).or_else(|| {
+        let (_, function) = module.functions().find(|(_, function)| function.is_oversized)?;
+        let limits =
+            format!("nests more than {MAX_DEPTH} deep or has more than {MAX_FUNCTION_SIZE} expressions");
+        Some((function.header.start, format!("`{}` {limits}, so it is not checked", function.name)))
+    })
+}
+
+fn write_patches(checker: &FileChecker<'_>, module: &Module, file: &mut CheckedFile) -> Result<(), Error> {
     // Files are checked in parallel, and all their patches go into one module.
     static WRITING: Mutex<()> = Mutex::new(());
     let _guard = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
     let mut patched = Vec::new();
     for finding in file.findings.iter().filter(|finding| checker.checker.would_fix(finding)) {
-        if let Some(patch) = checker.patch(&file.module, &file.findings, finding) {
-            checker.write_patch(&file.module, &patch)?;
+        if let Some(patch) = checker.patch(module, &file.findings, finding) {
+            checker.write_patch(module, &patch)?;
             file.n_fixes += patch.n_fixes;
             patched.push(finding.function);
         }

@@ -24,7 +24,7 @@ fn level(severity: Severity) -> &'static str {
 
 fn annotation(file: &CheckedFile, finding: &Finding) -> String {
     let level = level(finding.severity);
-    let (start, end) = (file.module.position(finding.range.start), file.module.position(finding.range.end));
+    let (start, end) = (file.text.position(finding.range.start), file.text.position(finding.range.end));
     // GitHub drops an annotation that has columns and spans lines.
     let columns = if start.line == end.line {
         format!(",col={},endColumn={}", start.column, end.column)

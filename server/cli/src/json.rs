@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site};
 use hotfuse_workspace::profile::{Argument, Nanos};
-use hotfuse_workspace::python::{Module, TextRange};
+use hotfuse_workspace::python::{Text, TextRange};
 use hotfuse_workspace::rules::{Finding, Fix, RunFinding};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ pub(crate) fn check(checked: &Checked<'_>) -> String {
     let placed = checked
         .files
         .iter()
-        .flat_map(|file| file.findings.iter().map(|found| finding(&file.path, &file.module, found)));
+        .flat_map(|file| file.findings.iter().map(|found| finding(&file.path, &file.text, found)));
     let skipped = checked.skipped().into_iter().flat_map(|(missing, ids)| {
         ids.into_iter().map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
     });
@@ -144,15 +144,15 @@ fn call(hotspots: &Hotspots<'_>, place: &Place) -> Value {
     })
 }
 
-fn finding(path: &str, module: &Module, finding: &Finding) -> Value {
+fn finding(path: &str, text: &Text, finding: &Finding) -> Value {
     let fix = |fix: &Fix| {
         let edits =
-            fix.edits.iter().map(|edit| merge([extent(module, edit.range), json!({ "text": edit.text })]));
+            fix.edits.iter().map(|edit| merge([extent(text, edit.range), json!({ "text": edit.text })]));
         json!({ "title": fix.title, "applicability": fix.applicability.as_str(), "edits": edits.collect::<Value>() })
     };
     merge([
         json!({ "rule": finding.rule, "severity": finding.severity.as_str(), "message": finding.message(), "path": path }),
-        extent(module, finding.range),
+        extent(text, finding.range),
         json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix().map(fix), "other_fixes": finding.fixes.iter().skip(1).map(fix).collect::<Value>() }),
     ])
 }
@@ -173,8 +173,8 @@ fn run_finding(finding: &RunFinding) -> Value {
     })
 }
 
-fn extent(module: &Module, range: TextRange) -> Value {
-    let (start, end) = (module.position(range.start), module.position(range.end));
+fn extent(text: &Text, range: TextRange) -> Value {
+    let (start, end) = (text.position(range.start), text.position(range.end));
     json!({ "line": start.line, "column": start.column, "end_line": end.line, "end_column": end.column })
 }
 

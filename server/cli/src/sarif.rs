@@ -50,7 +50,7 @@ pub(crate) fn log(Checked { files, checker, profiled, run_findings }: &Checked<'
 fn result(file: &CheckedFile, finding: &Finding) -> Value {
     let artifact = json!({ "uri": uri(&file.path) });
     let region = |range: TextRange| {
-        let (start, end) = (file.module.position(range.start), file.module.position(range.end));
+        let (start, end) = (file.text.position(range.start), file.text.position(range.end));
         json!({ "startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column })
     };
     let replacement = |edit: &Edit| json!({ "deletedRegion": region(edit.range), "insertedContent": { "text": edit.text } });

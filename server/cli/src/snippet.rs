@@ -45,11 +45,11 @@ fn drawn(group: Group<'_>) -> String {
 }
 
 fn render(file: &CheckedFile, finding: &Finding) -> String {
-    let lines = file.module.full_lines(finding.range);
-    let snippet = Snippet::source(&file.module.text()[lines])
+    let lines = file.text.full_lines(finding.range);
+    let snippet = Snippet::source(&file.text.text()[lines])
         .path(printable(&file.path))
-        .line_start(file.module.line(lines.start) as usize)
-        .fold(file.module.text()[lines].lines().count() > MAX_LINES)
+        .line_start(file.text.line(lines.start) as usize)
+        .fold(file.text.text()[lines].lines().count() > MAX_LINES)
         .annotation(
             AnnotationKind::Primary.span(finding.range.start - lines.start..finding.range.end - lines.start),
         );

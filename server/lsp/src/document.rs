@@ -21,13 +21,15 @@ pub(crate) struct Document {
     pub(crate) version: i32,
     text: String,
     module: OnceLock<Arc<Module>>,
+    /// The latest earlier version that parsed, whose tree the next parse starts from.
+    earlier: Option<Arc<Module>>,
     analysis: Mutex<Option<Arc<Analysis>>>,
 }
 
 impl Document {
     pub(crate) fn open(uri: Url, version: i32, text: String) -> Self {
         let path = uri.to_file_path().ok().map(|path| absolute(&path));
-        Self { uri, path, version, text, module: OnceLock::new(), analysis: Mutex::default() }
+        Self { uri, path, version, text, module: OnceLock::new(), earlier: None, analysis: Mutex::default() }
     }
 
     pub(crate) fn edited(
@@ -50,13 +52,23 @@ impl Document {
             version,
             text,
             module: OnceLock::new(),
+            earlier: self
+                .module
+                .get()
+                .filter(|module| !module.is_broken())
+                .or(self.earlier.as_ref())
+                .cloned(),
             analysis: Mutex::default(),
         }
     }
 
     /// Parses on first use, so call it from a blocking thread.
     pub(crate) fn module(&self) -> Arc<Module> {
-        self.module.get_or_init(|| Arc::new(Module::parse(self.text.clone()))).clone()
+        let parse = || match &self.earlier {
+            Some(earlier) => earlier.parse_edited(self.text.clone()),
+            None => Module::parse(self.text.clone()),
+        };
+        self.module.get_or_init(|| Arc::new(parse())).clone()
     }
 
     pub(crate) fn forget_analysis(&self) {
@@ -73,5 +85,45 @@ impl Document {
             !Arc::ptr_eq(&analysis.snapshot, snapshot) || !analysis.dependencies.are_current()
         });
         cached.get_or_insert_with(|| Arc::new(Analysis::new(self, snapshot.clone()))).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use tower_lsp::lsp_types::Range;
+
+    use super::*;
+    use crate::to_proto;
+
+    const MODEL: &str = include_str!("../../../examples/llama/model.py");
+
+    proptest! {
+        #[test]
+        fn edits_give_what_opening_the_result_would(
+            edits in prop::collection::vec((any::<Index>(), 0..4_usize, "([x模😀#(] ?|\n|\r\n|    |\nif x:\n y\n){0,2}"), 1..5),
+            is_utf8: bool,
+        ) {
+            let encoding = if is_utf8 { Encoding::Utf8 } else { Encoding::Utf16 };
+            let mut text = MODEL.to_owned();
+            let mut document = Document::open(Url::parse("untitled:a").unwrap(), 0, text.clone());
+            for (index, length, piece) in edits {
+                let offsets: Vec<_> = text.char_indices().map(|(at, _)| at).filter(|&at| !text[..at].ends_with('\r')).collect();
+                let first = index.index(offsets.len() - length);
+                let (start, end) = (offsets[first], offsets[first + length]);
+                let position = |offset| to_proto::position(&document.module(), offset, encoding);
+                let range = Some(Range::new(position(start), position(end)));
+                text.replace_range(start..end, &piece);
+                let change = TextDocumentContentChangeEvent { range, range_length: None, text: piece };
+                document = document.edited(0, vec![change], encoding);
+
+                let (edited, opened) = (document.module(), Module::parse(text.clone()));
+                prop_assert_eq!(edited.text(), &text);
+                prop_assert_eq!(edited.syntax_error().is_some(), opened.syntax_error().is_some());
+                let bodies = |module: &Module| format!("{:?}", module.functions().map(|(_, function)| &function.body).collect::<Vec<_>>());
+                prop_assert!(opened.syntax_error().is_some() || bodies(&edited) == bodies(&opened));
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use hotfuse_workspace::python::MAX_SOURCE_MB;
 use serde_json::Value;
 use tower_lsp::jsonrpc::Result;
 use tower_lsp::lsp_types::*;
@@ -98,6 +99,11 @@ impl LanguageServer for Server {
     async fn did_open(&self, params: DidOpenTextDocumentParams) {
         let TextDocumentItem { uri, language_id, version, text } = params.text_document;
         if language_id.starts_with("python") || uri.path().ends_with(".py") {
+            if text.len() > MAX_SOURCE_MB << 20 {
+                let message =
+                    format!("{} is larger than {MAX_SOURCE_MB} MB, so it is not checked", uri.path());
+                self.state.show(MessageType::WARNING, message);
+            }
             let document = Document::open(uri, version, text);
             let folder = self.state.folder_of(&document);
             self.state.store(document);

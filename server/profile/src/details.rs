@@ -178,23 +178,24 @@ impl Counter {
 
     /// Those that a column holds. Chips with one kind of core write no prefix.
     pub(crate) fn in_column(name: &str) -> &'static [Self] {
-        match name.to_lowercase().trim_end_matches("(us)") {
-            "aic_mac_ratio" | "mac_ratio" => &[Self::Mac],
-            "aic_mte1_ratio" | "mte1_ratio" => &[Self::CubeMte1],
-            "aic_mte2_ratio" => &[Self::CubeMte2],
-            "aiv_mte2_ratio" => &[Self::VectorMte2],
-            "mte2_ratio" => &[Self::CubeMte2, Self::VectorMte2],
-            "aic_fixpipe_ratio" => &[Self::Fixpipe],
-            "aic_scalar_ratio" | "scalar_ratio" => &[Self::CubeScalar],
-            "aiv_scalar_ratio" => &[Self::VectorScalar],
-            "aiv_vec_ratio" | "vec_ratio" => &[Self::Vec],
-            "aiv_mte3_ratio" | "mte3_ratio" => &[Self::Mte3],
-            "aicore_time" | "aic_total_time" | "total_time" => &[Self::CubeTime],
-            "aiv_time" | "aiv_total_time" => &[Self::VectorTime],
-            "aic_mte2_time" | "mte2_time" => &[Self::CubeMte2Time],
-            "aiv_mte2_time" => &[Self::VectorMte2Time],
-            "aic_fixpipe_time" => &[Self::FixpipeTime],
-            "aiv_mte3_time" | "mte3_time" => &[Self::Mte3Time],
+        let letters = name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        match letters.trim_end_matches("us") {
+            "aicmacratio" | "macratio" => &[Self::Mac],
+            "aicmte1ratio" | "mte1ratio" => &[Self::CubeMte1],
+            "aicmte2ratio" => &[Self::CubeMte2],
+            "aivmte2ratio" => &[Self::VectorMte2],
+            "mte2ratio" => &[Self::CubeMte2, Self::VectorMte2],
+            "aicfixpiperatio" => &[Self::Fixpipe],
+            "aicscalarratio" | "scalarratio" => &[Self::CubeScalar],
+            "aivscalarratio" => &[Self::VectorScalar],
+            "aivvecratio" | "vecratio" => &[Self::Vec],
+            "aivmte3ratio" | "mte3ratio" => &[Self::Mte3],
+            "aicoretime" | "aictotaltime" | "totaltime" => &[Self::CubeTime],
+            "aivtime" | "aivtotaltime" => &[Self::VectorTime],
+            "aicmte2time" | "mte2time" => &[Self::CubeMte2Time],
+            "aivmte2time" => &[Self::VectorMte2Time],
+            "aicfixpipetime" => &[Self::FixpipeTime],
+            "aivmte3time" | "mte3time" => &[Self::Mte3Time],
             _ => &[],
         }
     }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::limits::{MAX_CALL_DEPTH, MAX_COMPRESSION_RATIO, MAX_VALUE_MB};
+
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
 pub struct Error {
@@ -28,15 +30,25 @@ pub enum Cause {
     Unanalysed,
     #[error("the database cannot be read: {0}")]
     Database(String),
-    #[error("one JSON value is larger than {0} MB, so the file is damaged or not a trace")]
-    OversizedValue(usize),
+    #[error("one event or row is larger than {MAX_VALUE_MB} MB, so the file is damaged or not a profile")]
+    OversizedValue,
+    #[error("it decompresses to more than {MAX_COMPRESSION_RATIO} times its size, which no profile does")]
+    Bomb,
+    #[error("its calls nest more than {MAX_CALL_DEPTH} deep")]
+    TooDeep,
+    #[error("there is not enough memory to hold it")]
+    OutOfMemory,
     #[error("loading was cancelled")]
     Cancelled,
 }
 
 impl From<io::Error> for Cause {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::Missing,
+            io::ErrorKind::FileTooLarge => Self::Bomb,
+            _ => Self::Io(error),
+        }
     }
 }
 
@@ -53,7 +65,7 @@ impl Error {
         match self.cause {
             Cause::Missing => format!("check the path; it should name {EXPECTED}"),
             Cause::Io(_) => "check the file's permissions, and that it was copied whole".into(),
-            Cause::Empty | Cause::OversizedValue(_) | Cause::Database(_) => {
+            Cause::Empty | Cause::OversizedValue | Cause::Database(_) => {
                 "wait until the profiler has finished writing it, or record or copy it again".into()
             }
             Cause::Foreign(_) | Cause::NoneFound => format!("give {EXPECTED}"),
@@ -66,6 +78,9 @@ impl Error {
                  torch_npu.profiler.profiler.analyse({})",
                 serde_json::Value::from(self.path.to_string_lossy())
             ),
+            Cause::Bomb => "if you trust the file, decompress it and name the result".into(),
+            Cause::TooDeep => "record again without with_stack=True, or with less recursion".into(),
+            Cause::OutOfMemory => "allow more memory, or record fewer steps".into(),
             Cause::Cancelled => "load the profile again".into(),
         }
     }

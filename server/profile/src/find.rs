@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use memchr::memmem;
 
 use crate::ascend::{self, Export, is_export_file};
+use crate::bytes;
 use crate::error::{Cause, Error};
 use crate::recording::{Contents, Recording};
-use crate::trace;
 
 const MAX_DEPTH: usize = 10;
 /// A folder with more entries is a data set; reading it all would take minutes.
@@ -76,7 +76,7 @@ impl Finder {
         if let Some((_, known)) = self.sniffed.get(path).filter(|(seen, _)| *seen == stamp) {
             return known.clone();
         }
-        let head = trace::head(path).unwrap_or_default();
+        let head = bytes::head(path).unwrap_or_default();
         let is_trace = file_name(path).contains(".pt.trace.json") || looks_like_trace(&head);
         let recording = is_trace.then(|| Recording::new(path, rank_of(path, &head), Contents::Trace));
         self.sniffed.insert(path.to_owned(), (stamp, recording.clone()));
@@ -92,10 +92,9 @@ pub fn is_environment(folder: &Path) -> bool {
 
 fn named_file(path: &Path) -> Result<Recording, Cause> {
     let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let head = trace::head(path)?;
+    let head = bytes::head(path)?;
     let alone = match head.trim_ascii_start() {
         [] => return Err(Cause::Empty),
-        [b'{' | b'[', ..] => Recording::new(path, rank_of(path, &head), Contents::Trace),
         _ if head.starts_with(ascend::DATABASE_MAGIC) => {
             // `analysis.db` is only a summary of the profile beside it.
             let whole = (file_name(path) == "analysis.db").then(|| Export::in_folder(folder)).flatten();
@@ -103,6 +102,7 @@ fn named_file(path: &Path) -> Result<Recording, Cause> {
         }
         _ if ascend::is_kernel_table(&head) => recording_of(Export::of_file(path, folder, false)),
         _ if ascend::is_operator_table(&head) => recording_of(Export::of_operators(path)),
+        [b'{' | b'[', ..] => Recording::new(path, rank_of(path, &head), Contents::Trace),
         _ => {
             return Err(Cause::Foreign(
                 "the file is neither a JSON trace, a table of kernels nor a database",

@@ -10,6 +10,7 @@ use crate::kineto;
 use crate::model::Profile;
 use crate::monitor::Monitor;
 use crate::trace::Trace;
+use crate::tree;
 
 /// A profile on disk. Two are equal only while its files are unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,9 @@ impl Recording {
         };
         if profile.tasks.is_empty() && profile.spans.is_empty() {
             return Err(Cause::NothingRecorded.at(&self.path));
+        }
+        if tree::is_too_deep(&profile.spans) {
+            return Err(Cause::TooDeep.at(&self.path));
         }
         profile.rank = profile.rank.or(self.rank);
         Ok(profile)

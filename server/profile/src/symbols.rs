@@ -2,6 +2,9 @@
 
 use indexmap::IndexSet;
 
+/// A pointer, a hash, a slot in the table and the allocator's header.
+const ENTRY_OVERHEAD: usize = 48;
+
 /// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Symbol(pub(crate) u32);
@@ -13,21 +16,32 @@ impl Symbol {
 pub(crate) type FastSet<T> = IndexSet<T, foldhash::fast::RandomState>;
 
 #[derive(Debug)]
-pub(crate) struct Symbols(FastSet<Box<str>>);
+pub(crate) struct Symbols {
+    texts: FastSet<Box<str>>,
+    n_bytes: usize,
+}
 
 impl Default for Symbols {
     fn default() -> Self {
-        Self(FastSet::from_iter([Box::from("")]))
+        Self { texts: FastSet::from_iter([Box::from("")]), n_bytes: 0 }
     }
 }
 
 impl Symbols {
     pub(crate) fn intern(&mut self, text: &str) -> Symbol {
-        let index = self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0);
+        let index = self.texts.get_index_of(text).unwrap_or_else(|| {
+            self.n_bytes += text.len() + ENTRY_OVERHEAD;
+            self.texts.insert_full(text.into()).0
+        });
         Symbol(index as u32)
     }
 
     pub(crate) fn text(&self, symbol: Symbol) -> &str {
-        self.0.get_index(symbol.0 as usize).map_or("", |text| text)
+        self.texts.get_index(symbol.0 as usize).map_or("", |text| text)
+    }
+
+    /// Roughly.
+    pub(crate) fn n_bytes(&self) -> usize {
+        self.n_bytes
     }
 }

@@ -27,17 +27,25 @@ pub struct Context<'a> {
 /// A finding, with what it covers in helpers.
 type Found = (Finding, Vec<TextRange>);
 
+/// Every built-in rule of the source needs proof that the code is torch's, or CANN's.
+pub fn is_relevant(text: &str) -> bool {
+    let imports_acl = |line: &str| {
+        line.contains("import")
+            && line.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "acl")
+    };
+    text.contains("torch") || text.contains("acl") && text.lines().any(imports_acl)
+}
+
 /// In source order.
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let module = context.module;
-    // Every built-in rule needs proof that the code is torch's, or CANN's.
-    let is_relevant = module.text().contains("torch") || module.imports_package("acl");
+    let is_relevant = is_relevant(module.text());
     let runs = |rule: &Rule| context.rules.runs(rule, context.platform.target);
     let rules = RULES.iter().enumerate().filter(|(_, rule)| is_relevant && runs(rule)).collect_vec();
     let costs = context.measurements.and_then(Measurements::costs);
-    let mut found = Vec::new();
+    let (mut found, compiled_names) = (Vec::new(), quiet::compiled_names(module));
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
-        if !function.is_broken {
+        if !function.is_broken && !quiet::is_compiled(module, id, &compiled_names) {
             let flow = Flow::resolved(module, id, context.sources);
             let body = Body::new(module, &flow, context.platform, costs).in_context(context);
             found.extend(check_body(context, &body, &rules));
@@ -62,9 +70,6 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 }
 
 fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) -> Vec<Found> {
-    if quiet::is_compiled(body.module, body.flow.function) {
-        return Vec::new();
-    }
     let (mut found, mut earlier) = (Vec::new(), Vec::<(Report, bool)>::new());
     for &(precedence, rule) in rules {
         body.has_testified.set(false);

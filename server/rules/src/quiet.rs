@@ -2,7 +2,7 @@
 
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
-use hotfuse_python::{Function, FunctionId, Module};
+use hotfuse_python::{Function, FunctionId, Module, TextRange};
 
 use crate::body::{Body, lists};
 use crate::report::Report;
@@ -12,20 +12,26 @@ const COMPILERS: &str = "torch.compile torch.jit.script torch.jit.script_method"
 /// Words of a test that chooses between a fused call and its fallback.
 const SWITCHES: [&str; 7] = ["available", "cuda", "flash", "fused", "hasattr", "npu", "sdpa"];
 
-pub(crate) fn is_compiled(module: &Module, id: FunctionId) -> bool {
+/// Each `name` of `torch.compile(name)`.
+pub(crate) fn compiled_names(module: &Module) -> Vec<&str> {
+    let text = module.text();
+    let ends = COMPILERS
+        .split(' ')
+        .flat_map(|compiler| text.match_indices(compiler).map(|(at, found)| at + found.len()));
+    let name = |end: usize| {
+        let name = text[end..].strip_prefix('(')?.split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
+        module.is_node(TextRange::new(end + 1, end + 1 + name.len())).then_some(name)
+    };
+    ends.filter_map(name).collect()
+}
+
+pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&str]) -> bool {
     let compiles = |decorator: &Expr| {
         let callee = if let ExprKind::Call { callee, .. } = &decorator.kind { callee } else { decorator };
         module.imported_path(FunctionId::MODULE, callee).is_some_and(|path| lists(COMPILERS, &path))
     };
-    let is_wrapped = |function: &Function| {
-        let follows_compiler = |start: usize| {
-            COMPILERS.split(' ').any(|compiler| {
-                module.text()[..start].strip_suffix('(').is_some_and(|before| before.ends_with(compiler))
-            })
-        };
-        function.class.is_none()
-            && module.mentions(&function.name).any(|mention| follows_compiler(mention.start))
-    };
+    let is_wrapped =
+        |function: &Function| function.class.is_none() && compiled_names.contains(&&*function.name);
     std::iter::successors(Some(module.function(id)), |function| Some(module.function(function.parent?))).any(
         |function| {
             let of_class = function.class.iter().flat_map(|&class| &module.class(class).decorators);

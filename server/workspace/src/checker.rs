@@ -76,6 +76,11 @@ impl Checker {
         FileChecker { checker: self, path, measured, imports: Imports::new(&self.modules, &self.root, path) }
     }
 
+    /// False where it is plain without parsing that no rule of the source applies.
+    pub fn may_find_in(&self, text: &str) -> bool {
+        hotfuse_rules::is_relevant(text) || !self.rules.custom.is_empty()
+    }
+
     /// Whether fixing everything includes this finding.
     pub fn would_fix(&self, finding: &Finding) -> bool {
         finding.fix().is_some_and(|fix| match fix.applicability {

@@ -196,7 +196,7 @@ fn run_folder(recording: &Recording) -> Option<PathBuf> {
 
 impl Run {
     /// Whether any frame lies in a file of this one's name.
-    pub(crate) fn mentions(&self, path: &Path) -> bool {
+    pub fn mentions(&self, path: &Path) -> bool {
         path.file_name().and_then(|name| name.to_str()).is_some_and(|name| self.file_names.contains(name))
     }
 

@@ -1,13 +1,15 @@
 //! Reads a Python file in its declared encoding, and replaces it atomically.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
+use hotfuse_python::MAX_SOURCE_MB;
 
 use crate::error::Error;
 
+const MAX_BYTES: u64 = (MAX_SOURCE_MB as u64) << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug)]
@@ -20,7 +22,16 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
+        let mut bytes = Vec::with_capacity(1 << 16);
+        let read = fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error::reading(path, &error))? as u64 > MAX_BYTES {
+            let remedy = "if it is generated, list it under `exclude` in the settings";
+            return Err(Error::new(
+                path,
+                format!("larger than {MAX_SOURCE_MB} MB, the limit for a Python file"),
+                remedy,
+            ));
+        }
         let content = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
         let encoding = declared_encoding(content).unwrap_or(UTF_8);
         let text = encoding
@@ -100,4 +111,19 @@ fn declared_encoding(content: &[u8]) -> Option<&'static Encoding> {
         .take(2)
         .find_map(declared)
         .filter(|encoding| encoding.is_ascii_compatible())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_changed_since_it_was_read_is_not_replaced() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "old").unwrap();
+        let source = Source::read(file.path()).unwrap();
+        fs::write(&file, "new").unwrap();
+        assert!(source.replace("fixed").unwrap_err().cause.contains("changed while"));
+        assert_eq!(fs::read(&file).unwrap(), b"new");
+    }
 }

@@ -57,12 +57,21 @@ impl Client {
     }
 
     pub(crate) fn request(&mut self, method: &str, params: Value) -> Value {
-        self.n_requests += 1;
-        let id = self.n_requests;
-        self.send(json!({ "id": id, "method": method, "params": params }));
-        let mut response = self.wait(|message| message["id"] == id && message.get("method").is_none());
+        let id = self.ask(method, params);
+        let mut response = self.answer(id);
         assert_eq!(response["error"], Value::Null);
         response["result"].take()
+    }
+
+    /// Gives the request's id, without waiting.
+    pub(crate) fn ask(&mut self, method: &str, params: Value) -> u64 {
+        self.n_requests += 1;
+        self.send(json!({ "id": self.n_requests, "method": method, "params": params }));
+        self.n_requests
+    }
+
+    pub(crate) fn answer(&mut self, id: u64) -> Value {
+        self.wait(|message| message["id"] == id && message.get("method").is_none())
     }
 
     pub(crate) fn wait(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {

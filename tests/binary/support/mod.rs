@@ -60,6 +60,12 @@ impl Project {
         output(hotfuse(&self.root).args(arguments.split(' ')))
     }
 
+    /// Likewise, under `ulimit LIMIT`.
+    pub(crate) fn run_limited(&self, limit: &str, arguments: &str) -> Output {
+        let script = format!("trap '' XFSZ; ulimit {limit}; exec \"$0\" {arguments}");
+        output(isolated("/bin/sh", &self.root).args(["-c", &script, env!("CARGO_BIN_EXE_hotfuse")]))
+    }
+
     pub(crate) fn json(&self, arguments: &str) -> Value {
         self.run(&format!("{arguments} --format json")).json()
     }
@@ -116,9 +122,13 @@ impl Output {
     }
 }
 
-/// Kept from the machine's own Python, whose torch would gate the fixes.
 pub(crate) fn hotfuse(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hotfuse"));
+    isolated(env!("CARGO_BIN_EXE_hotfuse"), folder)
+}
+
+/// Kept from the machine's own Python, whose torch would gate the fixes.
+fn isolated(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(program);
     command
         .current_dir(folder)
         .env("PATH", "")
@@ -166,4 +176,19 @@ pub(crate) fn assert_nothing_is_lost(report: &Value) {
     if summary["kernels"] != 0 {
         assert_eq!(summary["total_us"], summary["kernel_time_us"]);
     }
+}
+
+pub(crate) fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut encoder, content).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// With a byte order mark, as Windows writes it.
+pub(crate) fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+pub(crate) fn gbk(text: &str) -> Vec<u8> {
+    encoding_rs::GBK.encode(text).0.into_owned()
 }

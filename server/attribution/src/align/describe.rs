@@ -123,7 +123,7 @@ impl<'a> Describer<'a> {
         const BUILTIN_FUNCTIONS: &str = "callable getattr hasattr isinstance issubclass len";
         const CONTAINER_METHODS: &str = "append extend get insert items keys pop update values";
         const TORCH_CLASSES: &str = "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
-        let lists = |names: &str| names.split(' ').any(|listed| listed == name);
+        let lists = |names: &str| hotfuse_python::lists(names, name);
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
             _ if self.module.function(id).is_generator => Callee::Class,

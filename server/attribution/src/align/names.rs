@@ -78,7 +78,7 @@ pub(super) fn runs_operator(written: &str, operator: &str) -> bool {
 pub(super) fn is_called_by_name(name: &str) -> bool {
     const NAMES: &str = "arange chunk contiguous expand flatten float masked_fill permute reshape size squeeze to \
                          transpose type_as unsqueeze view";
-    NAMES.split(' ').any(|listed| listed == name)
+    hotfuse_python::lists(NAMES, name)
 }
 
 /// Operators that turn Python values into tensors, or tensors into arguments.

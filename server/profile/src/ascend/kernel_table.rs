@@ -1,19 +1,18 @@
 //! `kernel_details.csv` and msprof's `op_summary`: one row per kernel. Their columns differ by version and
 //! level, so they are found by name.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use csv::ByteRecord;
-
+use super::sheet::{self, Columns, Row};
+use super::starts;
 use crate::details::{Core, Counter, Counters, Details, Tensors};
 use crate::error::Cause;
+use crate::limits;
 use crate::model::{Step, Task, TaskKind};
 use crate::monitor::Monitor;
 use crate::symbols::Symbols;
-use crate::time::{Nanos, Picos, Rounding};
-use crate::trace;
+use crate::time::{Nanos, Rounding};
 
 /// No clock in microseconds has come this far, so a start without a unit is in nanoseconds from here.
 const NANOSECOND_CLOCK: i64 = 100_000_000_000_000_000;
@@ -22,71 +21,17 @@ const NANOSECOND_CLOCK: i64 = 100_000_000_000_000_000;
 pub(super) struct KernelTable {
     pub(super) kernels: Vec<Task>,
     pub(super) details: Vec<Details>,
+    /// Each kernel's, where the table says.
+    pub(super) step_numbers: Vec<Option<u64>>,
     pub(super) warnings: Vec<String>,
-    pub(super) has_rounded_starts: bool,
-    /// From each step's first kernel to its last, in device time.
-    steps: BTreeMap<u64, Step>,
+    /// The first start that has lost digits, or is no number.
+    pub(super) rounded_start: Option<String>,
     rounding: Rounding,
 }
 
 /// Whether a file that starts with `head` has this table's header.
 pub(crate) fn is_kernel_table(head: &[u8]) -> bool {
-    csv::Reader::from_reader(head).byte_headers().is_ok_and(|header| Columns::find(header).is_some())
-}
-
-/// Calls `visit` on each row of a CSV file, with what `find_columns` made of its header.
-pub(super) fn read_rows<C>(
-    path: &Path,
-    monitor: &Monitor,
-    find_columns: impl FnOnce(&ByteRecord) -> Result<C, Cause>,
-    mut visit: impl FnMut(&C, Row<'_>),
-) -> Result<(), Cause> {
-    let unreadable = |error: csv::Error| Cause::Io(error.into());
-    let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(trace::open(path, monitor)?);
-    let header = reader.byte_headers().map_err(unreadable)?;
-    if header.iter().all(|name| name.trim_ascii().is_empty()) {
-        return Err(Cause::Empty);
-    }
-    let (columns, mut record) = (find_columns(header)?, ByteRecord::new());
-    while reader.read_byte_record(&mut record).map_err(unreadable)? {
-        if monitor.is_cancelled() {
-            return Err(Cause::Cancelled);
-        }
-        visit(&columns, Row(&record));
-    }
-    Ok(())
-}
-
-/// Whether a time in microseconds has lost whole ones to an exponent, as `1.74E+15` has.
-fn is_rounded(time: &str) -> bool {
-    time.split_once(['E', 'e']).is_some_and(|(digits, exponent)| {
-        let n_decimals = digits.split_once('.').map_or(0, |(_, decimals)| decimals.len());
-        exponent.parse().is_ok_and(|exponent: usize| exponent > n_decimals)
-    })
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Row<'a>(&'a ByteRecord);
-
-impl<'a> Row<'a> {
-    /// The first column that has one of these names, if this is the header.
-    pub(super) fn column(header: &ByteRecord, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| {
-            header.iter().position(|cell| cell.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
-        })
-    }
-
-    pub(super) fn bytes(self, column: impl Into<Option<usize>>) -> &'a [u8] {
-        column.into().and_then(|at| self.0.get(at)).unwrap_or_default().trim_ascii()
-    }
-
-    pub(super) fn text(self, column: impl Into<Option<usize>>) -> Cow<'a, str> {
-        String::from_utf8_lossy(self.bytes(column))
-    }
-
-    fn number(self, column: impl Into<Option<usize>>) -> Option<f64> {
-        self.text(column).parse().ok()
-    }
+    sheet::has_columns::<KernelColumns>(head)
 }
 
 impl KernelTable {
@@ -97,38 +42,42 @@ impl KernelTable {
         symbols: &mut Symbols,
         monitor: &Monitor,
     ) -> Result<(), Cause> {
-        let find = |header: &ByteRecord| {
-            Columns::find(header)
-                .ok_or(Cause::Foreign("it lacks a `Name`, `Start Time(us)` or `Duration(us)` column"))
-        };
-        let mut untimed_lines = Vec::new();
-        read_rows(path, monitor, find, |columns, row| {
-            if !row.bytes(columns.name).is_empty() {
-                let duration = Picos::parse_micros(row.bytes(columns.duration));
-                untimed_lines
-                    .extend(row.0.position().filter(|_| duration.is_none()).map(csv::Position::line));
-                self.add(columns, row, duration.unwrap_or_default(), symbols);
+        let (mut untimed_lines, mut foreign_lines) = (Vec::new(), Vec::new());
+        sheet::read_rows(path, monitor, |columns: &KernelColumns, row| {
+            let duration = row.exact_time(columns.duration);
+            // A total or a remark that someone added, or a row that was cut.
+            if row.bytes(columns.name).is_empty()
+                || row.bytes(columns.start).is_empty() && row.bytes(columns.core).is_empty()
+            {
+                foreign_lines.extend(foreign_lines.is_empty().then(|| row.line()));
+                return Ok(());
             }
+            untimed_lines.extend(duration.is_none().then(|| row.line()));
+            let duration = self.rounding.round(duration.unwrap_or_default());
+            self.add(columns, row, duration, symbols);
+            let n_bytes = size_of_val(&self.kernels[..]) + size_of_val(&self.details[..]) + symbols.n_bytes();
+            limits::ensure_room_at_row(self.kernels.len(), n_bytes)
         })?;
+        let (path, n_untimed) = (path.display(), untimed_lines.len());
         self.warnings.extend(untimed_lines.first().map(|line| {
-            format!("{}:{line}: the duration is not a number, so the kernel counts as taking no time (rows like it: {})", path.display(), untimed_lines.len())
+            format!("{path}:{line}: the duration is not a number, so the kernel counts as taking no time (rows like it: {n_untimed})")
+        }));
+        self.warnings.extend(foreign_lines.first().map(|line| {
+            format!("{path}:{line}: a row without a name or a start time is no kernel, so it was left out")
         }));
         Ok(())
     }
 
-    fn add(&mut self, columns: &Columns, row: Row<'_>, duration: Picos, symbols: &mut Symbols) {
-        let (name, core) = (row.text(columns.name), row.text(columns.core));
-        let in_nanos =
-            row.text(columns.start).parse().ok().filter(|&start| start >= NANOSECOND_CLOCK).map(Nanos);
-        let start = in_nanos.or_else(|| Nanos::parse_micros(row.bytes(columns.start)));
-        self.has_rounded_starts |= start.is_none() || is_rounded(&row.text(columns.start));
-        let start = start.unwrap_or_default();
-        self.kernels.push(kernel(
-            [&name, &row.text(columns.operator_type), &core],
-            start,
-            self.rounding.round(duration),
-            symbols,
-        ));
+    fn add(&mut self, columns: &KernelColumns, row: Row<'_>, duration: Nanos, symbols: &mut Symbols) {
+        let (name, core) = (row.text(columns.name), row.text(columns.core).to_ascii_uppercase());
+        let digits = row.digits(columns.start);
+        let in_nanos = digits.parse().ok().filter(|&start| start >= NANOSECOND_CLOCK).map(Nanos);
+        let start = in_nanos.or_else(|| Nanos::parse_micros(digits.as_bytes()));
+        if self.rounded_start.is_none() && (start.is_none() || starts::has_lost_digits(&digits)) {
+            self.rounded_start = Some(row.text(columns.start).into_owned());
+        }
+        let names = [&*name, &row.text(columns.operator_type), &core];
+        self.kernels.push(kernel(names, start.unwrap_or_default(), duration, symbols));
 
         let mut counters = Counters::UNKNOWN;
         for &(column, counter) in &columns.counters {
@@ -146,14 +95,18 @@ impl KernelTable {
             outputs,
             counters,
         });
-        if let Some(number) = row.number(columns.step).map(|number| number as u64) {
-            let step = self.steps.entry(number).or_insert(Step { number, start, end: start });
-            (step.start, step.end) = (step.start.min(start), step.end.max(start));
-        }
+        self.step_numbers.push(row.number(columns.step).map(|number| number as u64));
     }
 
-    pub(super) fn steps(&self) -> Vec<Step> {
-        let mut steps: Vec<_> = self.steps.values().copied().collect();
+    /// From each step's first kernel to its last, in device time. `tasks` begin with the table's kernels.
+    pub(super) fn steps(&self, tasks: &[Task]) -> Vec<Step> {
+        let mut steps = BTreeMap::new();
+        for (number, &Task { start, .. }) in self.step_numbers.iter().zip(tasks) {
+            let Some(number) = *number else { continue };
+            let step = steps.entry(number).or_insert(Step { number, start, end: start });
+            (step.start, step.end) = (step.start.min(start), step.end.max(start));
+        }
+        let mut steps: Vec<_> = steps.into_values().collect();
         steps.sort_by_key(|step| step.start);
         steps
     }
@@ -167,26 +120,22 @@ pub(super) fn kernel(
     symbols: &mut Symbols,
 ) -> Task {
     let family = if matches!(family, "" | "N/A") { super::operator_type(name) } else { family };
+    let has_prefix =
+        |prefix: &str| name.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix));
     let kind = match core {
         "AI_CPU" => TaskKind::AiCpu,
         "HCCL" | "COMMUNICATION" | "HCCL_AI_CPU" => TaskKind::Communication,
-        _ if ["hcom_", "lccl", "lcoc"].iter().any(|prefix| name.to_lowercase().starts_with(prefix)) => {
-            TaskKind::Communication
-        }
+        _ if ["hcom_", "lccl", "lcoc"].into_iter().any(has_prefix) => TaskKind::Communication,
         _ => TaskKind::Compute,
     };
     Task { name: symbols.intern(name), family: symbols.intern(family), kind, start, duration, launch: None }
 }
 
 pub(super) fn is_dynamic(state: &str) -> Option<bool> {
-    match state {
-        "dynamic" => Some(true),
-        "static" => Some(false),
-        _ => None,
-    }
+    ["static", "dynamic"].iter().position(|known| state.eq_ignore_ascii_case(known)).map(|at| at == 1)
 }
 
-struct Columns {
+struct KernelColumns {
     name: usize,
     start: usize,
     duration: usize,
@@ -201,12 +150,15 @@ struct Columns {
     counters: Vec<(usize, Counter)>,
 }
 
-impl Columns {
-    fn find(header: &ByteRecord) -> Option<Self> {
-        let column = |names: &[&str]| Row::column(header, names);
-        let counters = (0..header.len()).flat_map(|at| {
-            Counter::in_column(&Row(header).text(at)).iter().map(move |&counter| (at, counter))
-        });
+impl Columns for KernelColumns {
+    const COMPLAINT: &str = "it lacks a `Name`, `Start Time(us)` or `Duration(us)` column";
+
+    fn find(header: Row<'_>) -> Option<Self> {
+        let column = |names: &[&str]| header.column(names);
+        let counters = header
+            .cells()
+            .enumerate()
+            .flat_map(|(at, name)| Counter::in_column(&name).iter().map(move |&counter| (at, counter)));
         Some(Self {
             name: column(&["Name", "Op Name"])?,
             start: column(&["Start Time(us)", "Task Start Time(us)", "Task Start Time"])?,

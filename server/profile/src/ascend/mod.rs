@@ -5,6 +5,8 @@ mod export;
 mod info;
 mod kernel_table;
 mod operator_table;
+mod sheet;
+mod starts;
 mod text;
 
 pub(crate) use self::database::MAGIC as DATABASE_MAGIC;

@@ -5,8 +5,9 @@
 
 use std::path::Path;
 
-use super::kernel_table::{Row, read_rows};
+use super::sheet::{self, Columns, Row};
 use crate::error::Cause;
+use crate::limits;
 use crate::model::{Span, Task, TaskKind};
 use crate::monitor::Monitor;
 use crate::time::Nanos;
@@ -21,20 +22,27 @@ const MAX_DISTANCE: usize = 64;
 const MAX_KERNELS: usize = 16;
 
 pub(crate) fn is_operator_table(head: &[u8]) -> bool {
-    csv::Reader::from_reader(head).byte_headers().is_ok_and(|header| columns(header).is_ok())
+    sheet::has_columns::<OperatorColumns>(head)
 }
 
-fn columns(header: &csv::ByteRecord) -> Result<([usize; 4], Option<usize>), Cause> {
-    let column = |name| {
-        Row::column(header, &[name]).ok_or(Cause::Foreign("it lacks a column of operator_details.csv"))
-    };
-    let required = [
-        column("Name")?,
-        column("Host Self Duration(us)")?,
-        column("Host Total Duration(us)")?,
-        column("Device Self Duration(us)")?,
-    ];
-    Ok((required, Row::column(header, &["Call Stack"])))
+struct OperatorColumns {
+    name: usize,
+    /// Its own time on the host, that with its children's, and its own on the device.
+    durations: [usize; 3],
+    stack: Option<usize>,
+}
+
+impl Columns for OperatorColumns {
+    const COMPLAINT: &str = "it lacks a column of operator_details.csv";
+
+    fn find(header: Row<'_>) -> Option<Self> {
+        let duration = |kind: &str| header.column(&[&format!("{kind} Duration(us)")]);
+        Some(Self {
+            name: header.column(&["Name"])?,
+            durations: [duration("Host Self")?, duration("Host Total")?, duration("Device Self")?],
+            stack: header.column(&["Call Stack"]),
+        })
+    }
 }
 
 /// Fills `trace` with the operators, and ties `kernels` to them. Without kernels, each row's device time is one.
@@ -48,11 +56,11 @@ pub(super) fn read(
     let mut launches = Vec::new();
     // For each open operator, where its next child starts and where its children end.
     let mut open = vec![(Nanos::ZERO, Nanos(i64::MAX))];
-    read_rows(path, monitor, columns, |&([name, own, total, device], stack), row| {
+    sheet::read_rows(path, monitor, |&OperatorColumns { name, durations, stack }, row| {
         let [own, total, device] =
-            [own, total, device].map(|column| Nanos::parse_micros(row.bytes(column)).unwrap_or_default());
+            durations.map(|column| row.time(column).unwrap_or_default().max(Nanos::ZERO));
         while open.pop_if(|(next, end)| *next + total > *end + HOST_SLACK || *next >= *end).is_some() {}
-        let Some((next, _)) = open.last_mut() else { return };
+        let Some((next, _)) = open.last_mut() else { return Ok(()) };
         let start = std::mem::replace(next, *next + total);
         open.push((start, start + total - own));
         let span = Span::new(
@@ -67,6 +75,7 @@ pub(super) fn read(
         if device > Nanos::ZERO {
             launches.push((span.launch_by(), device));
         }
+        limits::ensure_room_at_row(trace.spans.len(), trace.n_bytes())
     })?;
     let tasks = if kernels.is_empty() {
         launches.iter().enumerate().map(|(index, launch)| (stand_in(launch), Some(index))).collect()

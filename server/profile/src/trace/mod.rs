@@ -1,17 +1,17 @@
 //! Chrome trace JSON, which both Kineto and torch_npu write, read into flat lists of what we use.
 
 mod batch;
+mod chunks;
 mod event;
 mod scan;
-mod source;
 mod stream;
 
 use std::path::Path;
 
 pub(crate) use self::batch::{operator_kind, python_call};
-pub(crate) use self::source::{head, open};
 
 use self::batch::{Batch, Spelling};
+use crate::bytes;
 use crate::error::{Cause, Error};
 use crate::inputs::{InputsTable, RawInputs};
 use crate::model::Span;
@@ -83,7 +83,7 @@ pub(crate) enum FlowKind {
 
 impl Trace {
     pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Self, Error> {
-        let reader = open(path, monitor).map_err(Cause::from);
+        let reader = bytes::open(path, monitor).map_err(Cause::from);
         reader
             .and_then(|reader| stream::read(reader, stream::CHUNK_SIZE, monitor))
             .map_err(|cause| cause.at(path))
@@ -93,6 +93,17 @@ impl Trace {
     pub(crate) fn thread(&mut self, process: u64, thread: u64) -> u32 {
         let [process, thread] = [process, thread].map(|id| self.symbols.intern(&id.to_string()));
         self.threads.insert_full((process, thread)).0 as u32
+    }
+
+    /// Roughly.
+    pub(crate) fn n_bytes(&self) -> usize {
+        size_of_val(&self.spans[..])
+            + size_of_val(&self.launches[..])
+            + size_of_val(&self.device_events[..])
+            + size_of_val(&self.flows[..])
+            + size_of_val(&self.signals.events[..])
+            + self.threads.len() * size_of::<[usize; 4]>()
+            + self.symbols.n_bytes()
     }
 
     pub(crate) fn damage(&self) -> Option<String> {

@@ -5,6 +5,8 @@
 
 use memchr::memchr;
 
+use crate::bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
     /// The bytes ran out; more may complete the value.
@@ -160,7 +162,7 @@ pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
 /// Decodes a name. No name holds a control character, so `\t` and `\n` are left as the parts of a
 /// Windows path that they are.
 pub(super) fn decode_name(raw: &[u8]) -> String {
-    let text = String::from_utf8_lossy(raw);
+    let text = bytes::text(raw);
     let mut decoded = String::with_capacity(text.len());
     let mut rest = &*text;
     while let Some((plain, escape)) = rest.split_once('\\') {

@@ -10,14 +10,13 @@ use serde_json::Value;
 
 use super::Trace;
 use super::batch::{Batch, Ending};
+use super::chunks::Chunks;
 use super::scan::{Scan, Scanner, Stop};
-use super::source::Chunks;
 use crate::error::Cause;
+use crate::limits::{self, MAX_VALUE_MB};
 use crate::monitor::Monitor;
 
 pub(super) const CHUNK_SIZE: usize = 1 << 20;
-/// The most that one event, or the metadata around the events, may take.
-const MAX_VALUE_MB: usize = 64;
 
 pub(super) fn read(reader: impl Read + Send, chunk_size: usize, monitor: &Monitor) -> Result<Trace, Cause> {
     let mut chunks = Chunks::new(reader, chunk_size);
@@ -31,9 +30,14 @@ pub(super) fn read(reader: impl Read + Send, chunk_size: usize, monitor: &Monito
         let read_ahead = || chunks.by_ref().take(round_length).collect();
         let (next_round, outcome) = rayon::join(read_ahead, || stream.read_round(&round));
         outcome?;
+        limits::ensure_room(stream.trace.n_bytes())?;
         round = next_round;
     }
-    Ok(stream.finish())
+    // Any other failure is a cut, and what came before it is good.
+    match chunks.failure.map(Cause::from) {
+        Some(Cause::Bomb) => Err(Cause::Bomb),
+        _ => Ok(stream.finish()),
+    }
 }
 
 #[derive(Default)]
@@ -51,18 +55,16 @@ impl Stream {
         for chunk in chunks.by_ref() {
             bytes.extend(chunk);
             let mut scanner = Scanner::new(&bytes);
-            if b"\xef\xbb\xbf".starts_with(&bytes[..bytes.len().min(3)]) {
-                scanner.position = 3;
-            }
             match self.open_array(&mut scanner) {
                 Ok(true) => return Ok(bytes.split_off(scanner.position)),
                 Err(Stop::Incomplete) if bytes.len() <= MAX_VALUE_MB << 20 => {}
                 Err(Stop::Malformed) => return Err(Cause::Foreign("the file is not JSON")),
-                Ok(false) | Err(Stop::Incomplete) => break,
+                Err(Stop::Incomplete) => return Err(Cause::OversizedValue),
+                Ok(false) => break,
             }
         }
         Err(match chunks.failure.take() {
-            Some(failure) => Cause::Io(failure),
+            Some(failure) => failure.into(),
             None if bytes.trim_ascii().is_empty() => Cause::Empty,
             None => Cause::Foreign("this JSON has no `traceEvents`"),
         })
@@ -107,7 +109,7 @@ impl Stream {
                 self.accept(Batch::parse(&joined), &joined);
             }
             if self.pending.len() > MAX_VALUE_MB << 20 {
-                return Err(Cause::OversizedValue(MAX_VALUE_MB));
+                return Err(Cause::OversizedValue);
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ mod call_sites;
 
 use rayon::prelude::*;
 
+use crate::limits::MAX_CALL_DEPTH;
 use crate::model::{Device, Profile, Span, SpanId, SpanKind, Stacks, Step, Task, Versions};
 use crate::signals::{HostEvent, HostEventKind};
 use crate::symbols::{Symbol, Symbols};
@@ -70,6 +71,15 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     };
     tidy_steps(&mut profile);
     profile
+}
+
+pub(crate) fn is_too_deep(spans: &[Span]) -> bool {
+    let mut open_ends = Vec::new();
+    spans.iter().zip(0..).any(|(span, index)| {
+        while open_ends.pop_if(|end| *end <= index).is_some() {}
+        open_ends.push(span.subtree_end);
+        open_ends.len() > MAX_CALL_DEPTH
+    })
 }
 
 /// The ranges that diagnosis looks at. The tree keeps none.

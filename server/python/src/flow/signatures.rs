@@ -1,5 +1,9 @@
 //! The torch functions and methods that become an [`Op::Torch`](super::Op::Torch), or arithmetic.
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
 /// `name: parameters`, in positional order. `*` marks one that takes the remaining arguments.
 #[rustfmt::skip]
 const SIGNATURES: &[&str] = &[
@@ -57,10 +61,9 @@ pub(super) fn find(name: &str) -> Option<Signature> {
         "vector_norm" => "norm",
         other => other,
     };
-    SIGNATURES.iter().find_map(|signature| {
-        let parameters = signature.strip_prefix(name)?.strip_prefix(": ")?;
-        Some(Signature { name: &signature[..name.len()], parameters })
-    })
+    static BY_NAME: LazyLock<HashMap<&str, &str>> =
+        LazyLock::new(|| SIGNATURES.iter().filter_map(|signature| signature.split_once(": ")).collect());
+    BY_NAME.get_key_value(name).map(|(name, parameters)| Signature { name, parameters })
 }
 
 impl Signature {

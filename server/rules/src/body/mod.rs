@@ -10,6 +10,7 @@ use std::cell::{Cell, OnceCell};
 use foldhash::HashMap;
 use hotfuse_attribution::FileCosts;
 use hotfuse_python::flow::{Definition, Flow, Form, Kinds, Op, ValueId};
+pub(crate) use hotfuse_python::lists;
 use hotfuse_python::syntax::BinaryOperator;
 use hotfuse_python::{Function, Module};
 
@@ -27,7 +28,7 @@ pub(crate) struct Body<'a> {
     costs: Option<&'a FileCosts>,
     /// `None` for a function that is only looked into.
     context: Option<&'a Context<'a>>,
-    users: HashMap<ValueId, Vec<ValueId>>,
+    users: OnceCell<HashMap<ValueId, Vec<ValueId>>>,
     /// Whether the profile has answered a question about shapes or dtypes since this was last cleared.
     pub(crate) has_testified: Cell<bool>,
     /// Several rules build on them.
@@ -41,10 +42,6 @@ impl<'a> Body<'a> {
         platform: Platform,
         costs: Option<&'a FileCosts>,
     ) -> Self {
-        let mut users: HashMap<_, Vec<_>> = HashMap::default();
-        for id in flow.ids() {
-            flow.op(id).operands().into_iter().for_each(|operand| users.entry(operand).or_default().push(id));
-        }
         let kinds = Kinds::new(module, flow);
         Self {
             module,
@@ -53,7 +50,7 @@ impl<'a> Body<'a> {
             kinds,
             costs,
             context: None,
-            users,
+            users: OnceCell::new(),
             has_testified: false.into(),
             activations: OnceCell::new(),
         }
@@ -114,7 +111,17 @@ impl<'a> Body<'a> {
 
     /// The values that take `id` as an operand.
     pub(crate) fn users(&self, id: ValueId) -> &[ValueId] {
-        self.users.get(&id).map_or(&[], Vec::as_slice)
+        let all = || {
+            let mut users: HashMap<_, Vec<_>> = HashMap::default();
+            for id in self.flow.ids() {
+                self.op(id)
+                    .operands()
+                    .into_iter()
+                    .for_each(|operand| users.entry(operand).or_default().push(id));
+            }
+            users
+        };
+        self.users.get_or_init(all).get(&id).map_or(&[], Vec::as_slice)
     }
 
     /// Those of its users that read its elements: not `.shape`, or the looking up of a method.
@@ -223,9 +230,4 @@ impl<'a> Body<'a> {
             _ => None,
         }
     }
-}
-
-/// Whether `word` is among the `words`, which spaces separate.
-pub(crate) fn lists(words: &str, word: &str) -> bool {
-    words.split(' ').any(|listed| listed == word)
 }

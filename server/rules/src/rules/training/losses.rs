@@ -1,4 +1,4 @@
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::flow::{Definition, Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Mul;
 
 use crate::body::{Body, Element};
@@ -110,14 +110,16 @@ type Loss = (ValueId, String, Vec<ValueId>);
 /// A call of the `function`, or of a `class` that was made without arguments.
 fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> Option<Loss> {
     let Op::Call { callee, arguments } = body.op(root) else { return None };
-    let is_plain = |body: &Body<'_>, made| {
+    let is_plain = |Definition { flow, value }| {
         Some(
-            body.flow.callee_path(made)?.strip_prefix("torch.nn.")? == class
-                && body.op(made).operands().len() == 1,
+            flow.callee_path(value)?.strip_prefix("torch.nn.")? == class
+                && flow.op(value).operands().len() == 1,
         )
     };
     let is_loss = body.subject_of(root, function).is_some()
-        || is_plain(body, *callee).or_else(|| body.ask_definition(*callee, is_plain)) == Some(true);
+        || is_plain(Definition { flow: body.flow, value: *callee })
+            .or_else(|| is_plain(body.flow.definition(body.module, *callee)?))
+            == Some(true);
     let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else { return None };
     let code = |(keyword, value): &(Option<String>, ValueId)| {
         keyword.as_ref().map_or(value.to_string(), |keyword| format!("{keyword}={value}"))

@@ -1,0 +1,1 @@
+"""hotfuse beside its peers. docs/performance.md has the method."""
