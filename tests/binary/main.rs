@@ -12,6 +12,7 @@ mod diagnosis;
 mod experiment;
 mod fixing;
 mod hotspots;
+mod index;
 mod installed;
 mod limits;
 mod matching;

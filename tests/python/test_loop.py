@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 from playwright.sync_api import expect, sync_playwright
 from running import ENVIRONMENT, INFERENCE, report, run
@@ -56,8 +57,8 @@ def test_the_loop_on_the_example(example):
 
 
 def test_the_loop_in_vs_code(example, tmp_path, monkeypatch):
-    for name in ["PATH", "OMP_NUM_THREADS"]:
-        monkeypatch.setenv(name, ENVIRONMENT[name])
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    (example / "hotfuse.toml").write_text(f"environment = {json.dumps(sys.prefix)}\n")
     with opened(tmp_path / "home", example, "model.py") as window:
         page, panel = window.page, window.panel
         expect(window.status).to_contain_text("trace.json.gz")

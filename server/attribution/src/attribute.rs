@@ -9,6 +9,7 @@ use hotfuse_profile::{InputsId, Profile, Symbol};
 use hotfuse_python::{FunctionId, FunctionKind, Module, TextRange};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
 use crate::contexts::{ContextId, Contexts, FunctionKey, Link};
@@ -20,7 +21,7 @@ use crate::locate::Locator;
 use crate::places::{Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site};
 use crate::trails::Trails;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Attribution {
     /// One for each source file, in the order given.
     pub files: Vec<FileCosts>,
@@ -32,7 +33,7 @@ pub struct Attribution {
     pub trails: Trails,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct OperatorCost {
     pub op: String,
     pub label: Option<Label>,
@@ -40,7 +41,7 @@ pub struct OperatorCost {
     pub cost: Cost,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct UncheckedFile {
     /// As the profile has it.
     pub path: String,

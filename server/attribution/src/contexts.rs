@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
 use hotfuse_python::FunctionId;
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 
 use crate::align::{Origin, module_class};
 use crate::files::is_torch;
@@ -22,7 +23,7 @@ pub(crate) enum Link<'a> {
     Unchecked(Symbol),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ContextId(u32);
 
 /// A tree of links, in which equal chains are one node.

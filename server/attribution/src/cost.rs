@@ -4,9 +4,10 @@ use std::iter::Sum;
 use std::ops::AddAssign;
 
 use hotfuse_profile::{Nanos, Task, TaskKind};
+use serde::{Deserialize, Serialize};
 
 /// Totals over the profile. The cost proper is kernel time, or host time where there are no kernels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub forward: Nanos,
     pub backward: Nanos,
@@ -75,7 +76,7 @@ impl Sum for Cost {
 }
 
 /// Turns totals into time per step and shares.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Scale {
     pub whole: Cost,
     /// Zero when the run did not mark steps.
@@ -84,6 +85,11 @@ pub struct Scale {
 }
 
 impl Scale {
+    /// Zero where the cost is host time.
+    pub fn kernel_time(&self) -> Nanos {
+        if self.has_kernels { self.whole.total() } else { Nanos::ZERO }
+    }
+
     pub fn per_step(&self, time: Nanos) -> Nanos {
         Nanos(time.0 / self.n_steps.max(1) as i64)
     }

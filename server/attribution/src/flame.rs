@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use hotfuse_profile::{Profile, SpanKind, Symbol};
 use hotfuse_python::TextRange;
+use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
 use crate::attribute::{extent, function_name};
@@ -14,7 +15,7 @@ use crate::files::{SourceFile, path_components};
 /// Deeper nodes are folded into their parent, so that runaway recursion stays drawable.
 const MAX_DEPTH: usize = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Flame {
     pub name: String,
     pub kind: FlameKind,
@@ -26,7 +27,7 @@ pub struct Flame {
     pub children: Vec<Flame>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FlameKind {
     Module,
     Function,

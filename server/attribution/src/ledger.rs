@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use hotfuse_profile::{Argument, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol};
+use serde::{Deserialize, Serialize};
 
 use crate::busy::BusyTimes;
 use crate::cost::{Cost, Scale};
@@ -17,15 +18,8 @@ pub struct Ledger {
     windows: Option<[Range<Nanos>; 2]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Summary {
-    pub n_kernels: u64,
-    pub kernel_time: Nanos,
-    pub n_ai_cpu_kernels: u64,
-}
-
 /// Why an operator's cost cannot be split any further.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Label {
     Compiled,
     Graph,
@@ -71,22 +65,23 @@ impl Ledger {
         }
         entries.retain(|entry| !profile.has_timeline || in_step(profile.span(entry.span).start));
 
-        let mut charges: Vec<_> = entries.iter().map(|entry| entry.charge).collect();
+        // Collecting from the entries themselves reuses their memory.
+        let units: Vec<_> = entries.iter().map(|entry| (entry.span, entry.is_backward)).collect();
+        let mut charges: Vec<_> = entries.into_iter().map(|entry| entry.charge).collect();
         let mut kernels = Vec::new();
         for (task_idx, task) in profile.tasks.iter().enumerate() {
             if !in_step(profile.launch_time(task)) {
                 continue;
             }
             let launcher = task.launch.and_then(|launch| {
-                let index = entries.partition_point(|entry| entry.span <= launch).checked_sub(1)?;
-                profile.encloses(entries[index].span, launch).then_some(index)
+                let index = units.partition_point(|&(span, _)| span <= launch).checked_sub(1)?;
+                profile.encloses(units[index].0, launch).then_some(index)
             });
             let charge_idx = launcher.unwrap_or_else(|| {
                 charges.push(Charge::new(None, task.family));
                 charges.len() - 1
             });
-            charges[charge_idx].cost +=
-                Cost::of_task(task, launcher.is_some_and(|at| entries[at].is_backward));
+            charges[charge_idx].cost += Cost::of_task(task, launcher.is_some_and(|at| units[at].1));
             if task.kind.is_kernel() {
                 kernels.push((task_idx, charge_idx));
             }
@@ -139,15 +134,6 @@ impl Ledger {
     /// Whether a compiler or a graph launched it, so that there is nothing left to fuse.
     pub fn is_compiled(&self, charge_idx: usize) -> bool {
         self.charges[charge_idx].label.is_some()
-    }
-
-    pub fn summary(&self) -> Summary {
-        let Scale { whole, has_kernels, .. } = self.scale;
-        Summary {
-            n_kernels: whole.n_kernels,
-            kernel_time: if has_kernels { whole.total() } else { Nanos::ZERO },
-            n_ai_cpu_kernels: whole.n_ai_cpu_kernels,
-        }
     }
 }
 

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use hotfuse_profile::{Argument, MeanCounters, Nanos, short_kernel_name};
 use hotfuse_python::{Module, TextRange};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::cost::{Cost, Scale};
 use crate::ledger::Label;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileCosts {
     /// In source order.
     pub places: Vec<Place>,
@@ -18,7 +19,7 @@ pub struct FileCosts {
 }
 
 /// A stretch of the file that something said of the profile is about.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Remark {
     pub range: TextRange,
     /// Which of the things said; whoever said them keeps the list.
@@ -27,7 +28,7 @@ pub struct Remark {
     pub cost: Cost,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Precision {
     Expression,
     Line,
@@ -45,7 +46,7 @@ impl Precision {
 }
 
 /// An expression, a line or a function's header that cost something.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
     pub range: TextRange,
     pub precision: Precision,
@@ -68,7 +69,7 @@ impl Place {
 }
 
 /// One operator at one place.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Site {
     pub op: String,
     pub label: Option<Label>,
@@ -137,7 +138,7 @@ impl Site {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KernelCost {
     pub name: String,
     pub n_launches: u64,
@@ -146,7 +147,7 @@ pub struct KernelCost {
 }
 
 /// A checked function that a place called, directly or through unchecked code.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Callee {
     /// An index into the files that were attributed.
     pub file_idx: usize,
@@ -155,7 +156,7 @@ pub struct Callee {
     pub cost: Cost,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FunctionCost {
     /// `Class.method`.
     pub name: String,
@@ -168,7 +169,7 @@ pub struct FunctionCost {
     pub inclusive: Cost,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Freshness {
     /// Its body explains what was recorded.
     Current,

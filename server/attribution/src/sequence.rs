@@ -5,6 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use foldhash::HashMap;
 use hotfuse_profile::Profile;
 use hotfuse_python::lists;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::cost::Cost;
 use crate::ledger::Ledger;
@@ -15,19 +17,20 @@ const INCIDENTAL: &str = "alias as_strided chunk contiguous detach expand flatte
     unsqueeze view view_as";
 
 /// The outermost forward operators in order, each with the cost of its backward too.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Sequence {
     /// Without `aten::`, and without the `_` of an in-place form.
     names: Vec<String>,
     calls: Vec<Call>,
     /// A library repeats the same chains in hundreds of files.
+    #[serde(skip)]
     answers: Mutex<HashMap<Vec<Slot>, Option<Runs>>>,
 }
 
 /// What all the runs of a chain cost, and how many there are.
 type Runs = (Cost, u64);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Call {
     name_idx: usize,
     charge_idx: usize,
@@ -48,10 +51,9 @@ pub struct Slot {
 
 impl Sequence {
     pub fn new(profile: &Profile, ledger: &Ledger) -> Self {
-        let mut costs: HashMap<_, Cost> = HashMap::default();
-        for charge in &ledger.charges {
-            *costs.entry(charge.owner).or_default() += charge.cost;
-        }
+        let by_owner = |&charge_idx: &usize| ledger.charges[charge_idx].owner;
+        let backward = (0..ledger.charges.len()).filter(|&at| ledger.charges[at].call.is_none());
+        let backward = backward.sorted_by_key(by_owner).collect_vec();
         let (mut names, mut calls, mut lead_in) = (Vec::new(), Vec::new(), Cost::default());
         let mut indices = HashMap::default();
         for (charge_idx, charge) in
@@ -64,7 +66,9 @@ impl Sequence {
                     names.len() - 1
                 })
             });
-            let cost = costs[&charge.owner];
+            let owed = backward[backward.partition_point(|at| by_owner(at) < charge.owner)..].iter();
+            let owed = owed.take_while(|at| by_owner(at) == charge.owner).map(|&at| ledger.cost_of(at));
+            let cost = owed.chain([charge.cost]).sum();
             match name_idx {
                 Some(name_idx) => {
                     calls.push(Call { name_idx, charge_idx, cost, lead_in: std::mem::take(&mut lead_in) })

@@ -2,12 +2,13 @@
 
 use foldhash::HashMap;
 use hotfuse_python::TextRange;
+use serde::{Deserialize, Serialize};
 
 use crate::attribute::extent;
 use crate::contexts::{ContextId, Contexts, FunctionKey};
 use crate::files::SourceFile;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Trails {
     of_charge: Vec<ContextId>,
     /// The innermost place first.

@@ -139,7 +139,7 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
 pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
     let workspace =
         Workspace::open(&args.inputs.paths, Settings { select: args.select, ..args.inputs.settings() })?;
-    let profiled = workspace.load_profile()?;
+    let profiled = workspace.load_whole_profile()?;
     let checker = workspace.project.checker(Some(&profiled.run));
     let mut candidates = Vec::new();
     for path in &workspace.files {

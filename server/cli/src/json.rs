@@ -83,11 +83,11 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
 }
 
 fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
-    let (summary, whole) = (run.ledger.summary(), run.ledger.scale.whole);
+    let whole = run.scale.whole;
     json!({
-        "kernels": summary.n_kernels,
-        "kernel_time_us": summary.kernel_time.as_micros(),
-        "ai_cpu_kernels": summary.n_ai_cpu_kernels,
+        "kernels": whole.n_kernels,
+        "kernel_time_us": run.scale.kernel_time().as_micros(),
+        "ai_cpu_kernels": whole.n_ai_cpu_kernels,
         "unplaced_us": placed.attribution.unplaced_cost().total().as_micros(),
         "total_us": whole.total().as_micros(),
         "communication_us": whole.communication.as_micros(),
@@ -97,10 +97,10 @@ fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
             "free_us": parts.free.as_micros(),
         })),
         "profile": run.path.display().to_string(),
-        "rank": run.profile.rank,
+        "rank": run.rank,
         "ranks": run.n_ranks,
         "step": run.step,
-        "steps": run.profile.steps.iter().map(|step| step.number).collect::<Value>(),
+        "steps": run.steps.iter().map(|step| step.number).collect::<Value>(),
     })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hotfuse_workspace::attribution::Freshness;
 use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::{Error, Placed, Project, Run, Selection, Settings, absolute, python_files};
+use hotfuse_workspace::{Error, Outline, Placed, Project, Run, Selection, Settings, absolute, python_files};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
@@ -20,8 +20,8 @@ pub(crate) struct Workspace {
     pub(crate) files: Vec<PathBuf>,
 }
 
-pub(crate) struct Profiled {
-    pub(crate) run: Run,
+pub(crate) struct Profiled<R = Outline> {
+    pub(crate) run: R,
     pub(crate) placed: Placed,
     /// The user's spelling of each of the placed sources.
     pub(crate) paths: Vec<String>,
@@ -40,10 +40,21 @@ impl Workspace {
     }
 
     pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
-        let run = load_run(&self.project)?;
-        run.warnings().iter().for_each(|warning| tell("warning", warning));
+        let (run, placed) =
+            reading(&self.project, |selection, monitor| selection.place(&self.files, monitor))?;
+        announce(&self.project, &run);
+        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), run, placed })
+    }
 
+    /// Slower, and gives each operator and kernel too.
+    pub(crate) fn load_whole_profile(&self) -> Result<Profiled<Run>, Error> {
+        let run = load_run(&self.project)?;
         let placed = run.place(run.sources_among(&self.files));
+        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), run, placed })
+    }
+
+    fn spell_and_warn(&self, run: &Outline, placed: &Placed) -> Vec<String> {
+        run.warnings().iter().for_each(|warning| tell("warning", warning));
         let spelling = |source: &Path| {
             let is_source =
                 |path: &&PathBuf| path.file_name() == source.file_name() && absolute(path) == source;
@@ -63,18 +74,27 @@ impl Workspace {
                 );
             }
         }
-        Ok(Profiled { run, placed, paths })
+        paths
     }
 }
 
 pub(crate) fn load_run(project: &Project) -> Result<Run, Error> {
-    let selection = Selection::find(&mut Finder::default(), project)?;
-    let monitor = Monitor::default();
-    let run = with_progress("reading the profile", &monitor, || selection.load(&monitor))?;
+    reading(project, Selection::load).inspect(|run| announce(project, run))
+}
+
+fn reading<T>(
+    project: &Project,
+    read: impl FnOnce(&Selection, &Monitor) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let (selection, monitor) = (Selection::find(&mut Finder::default(), project)?, Monitor::default());
+    with_progress("reading the profile", &monitor, || read(&selection, &monitor))
+}
+
+/// Says which profile was taken, if there was a choice.
+fn announce(project: &Project, run: &Outline) {
     if run.n_ranks > 1 || run.n_older > 0 || project.settings.profile.is_none() {
         tell("note", format!("reading {} ({})", run.path.display(), run.description()));
     }
-    Ok(run)
 }
 
 /// The bar shows only on a terminal, and only once the work has taken a moment.

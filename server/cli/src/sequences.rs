@@ -2,6 +2,7 @@
 
 use std::io;
 
+use hotfuse_workspace::Run;
 use hotfuse_workspace::rules::FusibleSequence;
 use itertools::Itertools;
 
@@ -24,7 +25,7 @@ const COLUMNS: [&str; 11] = [
 ];
 
 pub(crate) fn run(inputs: &Inputs) -> Result<(), Failure> {
-    let profiled = Workspace::open(&inputs.paths, inputs.settings())?.load_profile()?;
+    let profiled = Workspace::open(&inputs.paths, inputs.settings())?.load_whole_profile()?;
     let mut writer = csv::Writer::from_writer(Vec::new());
     let rows = profiled.run.diagnoses.sequences.iter().map(|sequence| row(&profiled, sequence));
     [COLUMNS.map(str::to_owned)]
@@ -36,7 +37,7 @@ pub(crate) fn run(inputs: &Inputs) -> Result<(), Failure> {
     Ok(print_exact(&String::from_utf8_lossy(writer.get_ref()))?)
 }
 
-fn row(Profiled { run, placed, paths }: &Profiled, sequence: &FusibleSequence) -> [String; 11] {
+fn row(Profiled { run, placed, paths }: &Profiled<Run>, sequence: &FusibleSequence) -> [String; 11] {
     let profile = &run.profile;
     let shapes = |&task_idx: &usize| {
         profile.details.get(task_idx).map(|details| profile.tensors(details.inputs).iter().join(" "))

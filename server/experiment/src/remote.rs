@@ -59,7 +59,7 @@ impl<'a> Remote<'a> {
 
     /// Runs a command in the home folder, with the configured environment. Nothing is copied.
     pub fn run(&self, command: &[String], console: Console<'_>) -> Result<Finished, Error> {
-        self.in_environment("", command, console)
+        self.in_environment("cd;", command, console)
     }
 
     /// Brings the project's copy up to date, and puts the files of `tools` in a new job's folder.

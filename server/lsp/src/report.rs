@@ -22,11 +22,7 @@ pub(crate) fn page(view: &View, costs: &OpenCosts) -> String {
     for row in rows.into_iter().take(N_HOTSPOTS) {
         let line = row.location.as_ref().map_or(1, |location| location.range.start.line + 1);
         let place = text.link(&row.place, row.location.map(|location| location.uri), line);
-        text.paragraph(format!(
-            "- {place} {}: {}",
-            text.code(&row.name),
-            run.ledger.scale.describe(&row.cost)
-        ));
+        text.paragraph(format!("- {place} {}: {}", text.code(&row.name), run.scale.describe(&row.cost)));
     }
     let findings = costs.placed().run_findings(checker);
     for (severity, findings) in &findings.into_iter().chunk_by(|finding| finding.severity) {

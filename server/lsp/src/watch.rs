@@ -239,5 +239,5 @@ impl Watcher {
 
 /// May search the project for its target, so call it from a blocking thread.
 fn snapshot(project: Arc<Project>, costs: Option<OpenCosts>) -> Snapshot {
-    Snapshot { checker: project.checker(costs.as_ref().map(OpenCosts::run)), project, costs }
+    Snapshot { checker: project.checker(costs.as_ref().map(|costs| &costs.run().outline)), project, costs }
 }

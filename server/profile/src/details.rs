@@ -1,8 +1,10 @@
 //! What Ascend records of a kernel beside its time: its core, its tensors and its hardware counters.
 
+use serde::{Deserialize, Serialize};
+
 use crate::symbols::{Symbol, Symbols};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Details {
     pub core: Option<Core>,
     /// Whether it was built for any shape, as against this one.
@@ -28,7 +30,7 @@ impl Details {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Core {
     Cube,
     Vector,
@@ -66,7 +68,7 @@ impl Core {
 }
 
 /// A kernel's inputs or outputs, as written. Equal lists are equal here, so they can be grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tensors {
     shapes: Symbol,
     dtypes: Symbol,
@@ -220,7 +222,7 @@ impl Counter {
 const N_COUNTERS: usize = Counter::Mte3Time as usize + 1;
 
 /// NaN stands for one that was not recorded, which keeps a million kernels small.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Counters([f32; N_COUNTERS]);
 
 impl Counters {
@@ -237,7 +239,7 @@ impl Counters {
 }
 
 /// The means of many kernels' counters, each over those that recorded it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct MeanCounters([(f64, u32); N_COUNTERS]);
 
 impl MeanCounters {

@@ -2,15 +2,16 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::symbols::{FastSet, Symbol, Symbols};
 
 /// One distinct argument list of a profile. The default stands for "not recorded".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct InputsId(u32);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Argument {
     Tensor(Tensor),
     /// A number or a list of numbers, with its value where that was recorded.
@@ -21,13 +22,13 @@ pub enum Argument {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tensor {
     pub shape: Vec<i64>,
     pub dtype: DType,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum DType {
     Float16,
     BFloat16,
@@ -101,7 +102,7 @@ impl fmt::Display for Tensor {
 }
 
 /// Parallel lists: JSON arrays from Kineto, `;`-separated strings from torch_npu.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RawInputs {
     pub(crate) dims: Symbol,
     pub(crate) types: Symbol,
@@ -109,7 +110,7 @@ pub(crate) struct RawInputs {
     pub(crate) strides: Symbol,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct InputsTable(FastSet<RawInputs>);
 
 impl Default for InputsTable {

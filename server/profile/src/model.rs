@@ -1,5 +1,7 @@
 //! The format-neutral profile.
 
+use serde::{Deserialize, Serialize};
+
 use crate::details::{Details, StoredTensor, Tensors};
 use crate::frame::Frame;
 use crate::inputs::{Argument, InputsId, InputsTable};
@@ -8,7 +10,7 @@ use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
 
 /// One rank's recording.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub device: Device,
     pub stacks: Stacks,
@@ -26,13 +28,15 @@ pub struct Profile {
     pub details: Vec<Details>,
     /// Damage that the reader worked around.
     pub warnings: Vec<String>,
+    /// A file was left out for a cause that may pass, such as a lack of memory.
+    pub has_unread_files: bool,
     /// Each thread's call tree in preorder, one thread after another.
     pub(crate) spans: Vec<Span>,
     pub(crate) symbols: Symbols,
     pub(crate) inputs: InputsTable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Device {
     Ascend,
     Cuda,
@@ -41,7 +45,7 @@ pub enum Device {
 }
 
 /// How the profile tells which Python code ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stacks {
     None,
     /// Every Python call is an event, whether or not it led to an operator.
@@ -51,13 +55,13 @@ pub enum Stacks {
     CallSites,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
     pub torch: Option<String>,
     pub torch_npu: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub number: u64,
     pub start: Nanos,
@@ -65,7 +69,7 @@ pub struct Step {
 }
 
 /// Work done on the device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Task {
     pub name: Symbol,
     /// What to group by when no operator is known: CANN's operator type, or else the name.
@@ -77,7 +81,7 @@ pub struct Task {
     pub launch: Option<SpanId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TaskKind {
     Compute,
     /// A kernel on Ascend's AI CPU.
@@ -102,7 +106,7 @@ pub fn short_kernel_name(name: &str) -> String {
 }
 
 /// A span's position in preorder: its descendants follow it directly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SpanId(pub(crate) u32);
 
 impl SpanId {
@@ -118,7 +122,7 @@ impl SpanId {
 }
 
 /// In the order in which spans of equal extent nest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SpanKind {
     /// A call of an `nn.Module`, named by its class and a counter: `Linear_0`.
     Module,
@@ -141,7 +145,7 @@ pub enum SpanKind {
 }
 
 /// Something that took time on a host thread.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
     pub start: Nanos,
     pub duration: Nanos,

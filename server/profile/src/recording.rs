@@ -13,7 +13,7 @@ use crate::trace::Trace;
 use crate::tree;
 
 /// A profile on disk. Two are equal only while its files are unchanged.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Recording {
     /// What to call it: the trace, or torch_npu's folder.
     pub path: PathBuf,
@@ -23,7 +23,7 @@ pub struct Recording {
     contents: Contents,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Contents {
     Trace,
     Ascend(Box<Export>),
@@ -53,6 +53,16 @@ impl Recording {
     /// False for what is recognisably a profile but can only give an error.
     pub fn is_readable(&self) -> bool {
         self.contents != Contents::Unanalysed
+    }
+
+    /// Every file that loading it may read, whether or not that exists.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        match &self.contents {
+            Contents::Ascend(export) => {
+                export.files().map(Path::to_owned).chain(export.side_files()).collect()
+            }
+            _ => vec![self.path.clone()],
+        }
     }
 
     pub fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {

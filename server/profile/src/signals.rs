@@ -1,9 +1,11 @@
 //! What a profile holds beside operators and kernels, for diagnosis.
 
+use serde::{Deserialize, Serialize};
+
 use crate::symbols::Symbol;
 use crate::time::Nanos;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Signals {
     /// In time order.
     pub events: Vec<HostEvent>,
@@ -27,7 +29,7 @@ pub struct Signals {
     pub peak_device_memory: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HostEvent {
     pub kind: HostEventKind,
     pub name: Symbol,
@@ -36,7 +38,7 @@ pub struct HostEvent {
     pub duration: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum HostEventKind {
     /// An operator that goes through the compiler, or through its cache.
     Compile,
@@ -83,7 +85,7 @@ impl HostEventKind {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     pub start: Nanos,
     pub duration: Nanos,
@@ -91,7 +93,7 @@ pub struct Transfer {
 }
 
 /// One communication operator.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Collective {
     /// The same on every rank that took part.
     pub name: String,
@@ -103,7 +105,7 @@ pub struct Collective {
     pub rdma: Option<Traffic>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Traffic {
     pub megabytes: f64,
     pub time: Nanos,

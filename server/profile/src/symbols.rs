@@ -1,12 +1,13 @@
 //! Interned strings: a trace repeats a few thousand names millions of times.
 
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 
 /// A pointer, a hash, a slot in the table and the allocator's header.
 const ENTRY_OVERHEAD: usize = 48;
 
 /// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Symbol(pub(crate) u32);
 
 impl Symbol {
@@ -15,7 +16,7 @@ impl Symbol {
 
 pub(crate) type FastSet<T> = IndexSet<T, foldhash::fast::RandomState>;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Symbols {
     texts: FastSet<Box<str>>,
     n_bytes: usize,

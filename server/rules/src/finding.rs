@@ -3,6 +3,7 @@
 use hotfuse_attribution::Cost;
 use hotfuse_python::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::rewrite::Change;
 
@@ -45,7 +46,7 @@ pub(crate) fn sentences(headline: &str, notes: &[String]) -> String {
     notes.iter().fold(format!("{headline}."), |message, note| format!("{message} {note}"))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Severity {
     Hint,
     Information,

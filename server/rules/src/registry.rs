@@ -2,6 +2,7 @@
 
 use hotfuse_profile::Device;
 use itertools::Itertools;
+use serde::de::{Deserialize, Deserializer, Error};
 
 use crate::body::{Body, lists};
 use crate::custom::CustomRule;
@@ -9,6 +10,9 @@ use crate::diagnosis::{Evidence, Outcome};
 use crate::platform::Target;
 use crate::report::Report;
 pub use crate::rules::RULES;
+
+/// An alias, because serde would try to borrow a field that is spelt `&str` from its input.
+pub(crate) type RuleId = &'static str;
 
 #[derive(Debug)]
 pub struct Rule {
@@ -60,6 +64,11 @@ impl Rule {
 
     pub fn with_id(id: &str) -> Option<&'static Self> {
         RULES.iter().find(|rule| rule.is_called(id))
+    }
+
+    pub(crate) fn deserialize_id<'de, D: Deserializer<'de>>(from: D) -> Result<RuleId, D::Error> {
+        let rule = Self::with_id(&String::deserialize(from)?);
+        rule.map(|rule| rule.id).ok_or_else(|| D::Error::custom("unknown rule"))
     }
 
     pub fn is_called(&self, name: &str) -> bool {

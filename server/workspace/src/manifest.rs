@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use hotfuse_profile::Profile;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -100,6 +101,17 @@ impl Manifest {
 
     pub fn process(&self, rank: Option<u32>) -> Option<&Process> {
         self.processes.iter().find(|process| process.rank == rank.unwrap_or(0)).or(self.processes.first())
+    }
+
+    /// Fills in what the profiler left out.
+    pub(crate) fn complete(&self, profile: &mut Profile) {
+        let Some(process) = self.process(profile.rank) else { return };
+        let (versions, signals) = (&mut profile.versions, &mut profile.signals);
+        versions.torch = versions.torch.take().or(process.torch_version.clone());
+        versions.torch_npu = versions.torch_npu.take().or(process.torch_npu_version.clone());
+        signals.peak_device_memory = signals.peak_device_memory.or(process.peak_memory_bytes);
+        signals.chip =
+            signals.chip.take().or(process.device.starts_with("Ascend").then(|| process.device.clone()));
     }
 
     /// The saved texts, by the paths that their files may have now. The project may have moved, to `root` or

@@ -1,5 +1,6 @@
 //! Places a run's cost on files.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +9,11 @@ use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
 use hotfuse_python::Module;
 use hotfuse_rules::RunFinding;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::checker::{Checker, Measured};
-use crate::run::Run;
+use crate::index::Entry;
+use crate::run::{Outline, Run};
 use crate::source::Source;
 use crate::walk::absolute;
 
@@ -25,7 +28,7 @@ pub struct Placed {
     originals: HashMap<PathBuf, (Arc<Module>, FileCosts)>,
 }
 
-impl Run {
+impl Outline {
     /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
     pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
         let read = |path: &PathBuf| {
@@ -48,11 +51,58 @@ impl Run {
         sources.iter().map(recorded).collect()
     }
 
+    /// What [`Run::place_and_store`] gave for these sources, if they and the disk around them are as they were.
+    pub(crate) fn recall(&self, sources: Vec<SourceFile>) -> Option<Placed> {
+        let recorded = self.as_recorded(&sources);
+        let placement: Placement = self.entry_for(&recorded)?.read()?;
+        let holds = placement.lookups.iter().all(|(path, was_file)| path.is_file() == *was_file);
+        holds.then(|| placement.carried(recorded, sources))
+    }
+
+    fn entry_for(&self, recorded: &[SourceFile]) -> Option<Entry> {
+        let (paths, texts): (Vec<_>, Vec<_>) =
+            recorded.iter().map(|file| (&file.path, file.module.text())).unzip();
+        Some(self.entry.as_ref()?.derived(paths, texts))
+    }
+}
+
+impl Run {
     /// Costs are placed on the text that ran, where it was saved, and carried over the edits since.
     pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
-        let mut attribution = attribute(&self.profile, &self.ledger, &recorded, &Path::is_file);
-        let (run_findings, mut originals) = (self.diagnoses.place(&mut attribution), HashMap::new());
+        Placement::new(self, &recorded).carried(recorded, sources)
+    }
+
+    /// Likewise, and keeps the result in the index.
+    pub(crate) fn place_and_store(&self, sources: Vec<SourceFile>) -> Placed {
+        let recorded = self.as_recorded(&sources);
+        let placement = Placement::new(self, &recorded);
+        self.entry_for(&recorded).iter().for_each(|entry| entry.write(&placement));
+        placement.carried(recorded, sources)
+    }
+}
+
+/// A run's cost on the texts that ran.
+#[derive(Serialize, Deserialize)]
+struct Placement {
+    attribution: Attribution,
+    run_findings: Vec<RunFinding>,
+    /// The paths that were asked about, and whether each was a file.
+    lookups: Vec<(PathBuf, bool)>,
+}
+
+impl Placement {
+    fn new(run: &Run, recorded: &[SourceFile]) -> Self {
+        let lookups = RefCell::new(HashMap::new());
+        let is_file =
+            |path: &Path| *lookups.borrow_mut().entry(path.to_owned()).or_insert_with(|| path.is_file());
+        let mut attribution = attribute(&run.profile, &run.ledger, recorded, &is_file);
+        let run_findings = run.diagnoses.place(&mut attribution);
+        Self { attribution, run_findings, lookups: lookups.take().into_iter().collect() }
+    }
+
+    fn carried(self, recorded: Vec<SourceFile>, sources: Vec<SourceFile>) -> Placed {
+        let (Self { mut attribution, run_findings, .. }, mut originals) = (self, HashMap::new());
         for (file_idx, (old, new)) in recorded.into_iter().zip(&sources).enumerate() {
             if !Arc::ptr_eq(&old.module, &new.module) {
                 originals.insert(old.path, (old.module.clone(), attribution.files[file_idx].clone()));
@@ -73,7 +123,7 @@ impl Placed {
     }
 
     /// The figures of the file at the absolute `path`.
-    pub fn measured(&self, run: &Run, path: &Path) -> Measured {
+    pub fn measured(&self, run: &Outline, path: &Path) -> Measured {
         let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
         let found = match self.originals.get(path) {
             Some((module, costs)) => Some((module, costs)),
@@ -93,7 +143,7 @@ impl Placed {
             module: found.map(|(module, _)| module.clone()),
             costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
             paths: self.sources.iter().map(|source| source.path.clone()).collect(),
-            scale: run.ledger.scale,
+            scale: run.scale,
         }
     }
 }

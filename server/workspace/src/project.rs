@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use crate::checker::Checker;
 use crate::environment::Environment;
 use crate::error::Error;
-use crate::run::Run;
+use crate::run::Outline;
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::walk::{absolute, excluded, walk};
@@ -68,22 +68,21 @@ impl Project {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
 
-    pub fn checker(&self, run: Option<&Run>) -> Checker {
-        let by_device = run.map(|run| match run.profile.device {
+    pub fn checker(&self, run: Option<&Outline>) -> Checker {
+        let by_device = run.map(|run| match run.device {
             Device::Ascend => Target::Ascend,
             Device::Cuda | Device::Rocm => Target::Cuda,
             Device::Cpu => Target::Cpu,
         });
         let by_imports = || if self.imports_torch_npu() { Target::Ascend } else { Target::Cuda };
         // torch_npu's version begins with torch's.
-        let recorded = run
-            .and_then(|run| run.profile.versions.torch.as_ref().or(run.profile.versions.torch_npu.as_ref()));
+        let recorded = run.and_then(|run| run.versions.torch.as_ref().or(run.versions.torch_npu.as_ref()));
         let torch = self
             .settings
             .torch_version
             .or_else(|| Version::parse(recorded?))
             .or_else(|| Version::parse(&self.environment.version_of("torch")?));
-        let recorded = run.and_then(|run| run.profile.versions.torch_npu.clone());
+        let recorded = run.and_then(|run| run.versions.torch_npu.clone());
         let torch_npu = self
             .settings
             .torch_npu_version
@@ -93,11 +92,7 @@ impl Project {
                 target: self.settings.target.or(by_device).unwrap_or_else(by_imports),
                 torch,
                 torch_npu,
-                chip: self
-                    .settings
-                    .chip
-                    .or_else(|| Chip::recorded(run?.profile.signals.chip.as_ref()?))
-                    .unwrap_or_default(),
+                chip: self.settings.chip.or_else(|| Chip::recorded(run?.chip.as_ref()?)).unwrap_or_default(),
                 is_inference: self.settings.inference.unwrap_or(false),
             },
             rules: self.settings.rules(),
@@ -122,7 +117,7 @@ impl Project {
     }
 
     /// The project's files that `run` may mention, as they are on disk.
-    pub(crate) fn recorded_sources(&self, run: &Run) -> Result<Vec<SourceFile>, Error> {
+    pub(crate) fn recorded_sources(&self, run: &Outline) -> Result<Vec<SourceFile>, Error> {
         Ok(run.sources_among(&walk(&self.root, excluded(self)?).collect_vec()))
     }
 

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::open_costs::OpenCosts;
 use crate::placed::Placed;
 use crate::project::Project;
-use crate::run::Run;
+use crate::run::Outline;
 use crate::source::Source;
 use crate::walk::{absolute, python_files};
 
@@ -45,12 +45,9 @@ pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
 
 impl Project {
     /// The dearest first.
-    pub fn hot_libraries<'a>(&self, run: &Run, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
-        let hot = placed
-            .attribution
-            .unchecked
-            .iter()
-            .filter(|file| run.ledger.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
+    pub fn hot_libraries<'a>(&self, run: &Outline, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
+        let hot =
+            placed.attribution.unchecked.iter().filter(|file| run.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
         hot.map(|file| HotLibrary {
             recorded: &file.path,
             installed: self.installed_file(&file.path),

@@ -49,7 +49,7 @@ pub(crate) fn run(args: HotspotsArgs) -> Result<(), Failure> {
 impl<'a> Hotspots<'a> {
     fn new(workspace: &Workspace, profiled: &'a Profiled) -> Self {
         let Profiled { run, placed, paths } = profiled;
-        let (checker, scale) = (workspace.project.checker(Some(run)), run.ledger.scale);
+        let (checker, scale) = (workspace.project.checker(Some(run)), run.scale);
         let files = itertools::izip!(paths, &placed.sources, &placed.attribution.files).map(
             |(path, source, costs)| HotFile {
                 path,
@@ -74,7 +74,7 @@ impl<'a> Hotspots<'a> {
 
     /// The profile's totals, in sentences.
     pub(crate) fn overview(&self) -> Vec<String> {
-        let (scale, run) = (self.scale, &self.profiled.run);
+        let scale = self.scale;
         let compute = format!("{} {}", scale.per_step(scale.whole.compute()), scale.period());
         let mut lines = vec![match scale.has_kernels {
             true => {
@@ -94,7 +94,7 @@ impl<'a> Hotspots<'a> {
             "Unplaced: {}.",
             scale.describe(&self.profiled.placed.attribution.unplaced_cost())
         ));
-        lines.extend(match run.ledger.summary().n_ai_cpu_kernels {
+        lines.extend(match scale.whole.n_ai_cpu_kernels {
             0 => None,
             n_kernels => Some(format!(
                 "Kernels on the AI CPU: {} {}.",

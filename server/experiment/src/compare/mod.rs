@@ -114,7 +114,7 @@ impl Comparison {
 
 impl Side {
     fn new(run: &Run) -> Self {
-        let (profile, scale) = (&run.profile, run.ledger.scale);
+        let (profile, scale) = (&run.profile, run.scale);
         let steps = profile.steps.iter().filter(|step| run.step.is_none_or(|number| number == step.number));
         let time: Nanos = steps.map(|step| step.end - step.start).sum();
         Self {
@@ -182,11 +182,11 @@ fn warnings(runs: [&Run; 2]) -> Vec<String> {
     let differ = |fact: &dyn Fn(&Run) -> Option<String>| {
         fact(runs[0]).zip(fact(runs[1])).filter(|(before, after)| before != after)
     };
-    let process = |run: &Run| run.manifest.as_ref()?.process(run.profile.rank).cloned();
+    let process = |run: &Run| run.manifest.as_ref()?.process(run.rank).cloned();
     let facts = [
         (
             "devices",
-            differ(&|run| Some(format!("{:?}", run.profile.device)))
+            differ(&|run| Some(format!("{:?}", run.device)))
                 .or_else(|| differ(&|run| Some(process(run)?.device))),
         ),
         ("versions of torch", differ(&|run| run.profile.versions.torch.clone())),

@@ -85,10 +85,13 @@ fn as_last_time(project: &Project) -> Option<RecordOptions> {
 
 /// What the code action beside a fix runs. A diagnosis only borrows its fix, so it has none.
 pub(crate) fn verify_command(analysis: &Analysis, finding: &Finding) -> Option<Command> {
-    let fix =
-        finding.fix().filter(|_| finding.diagnosis_idx.is_none() && analysis.snapshot.costs.is_some())?;
+    finding.fix().filter(|_| finding.diagnosis_idx.is_none() && analysis.snapshot.costs.is_some())?;
     let argument = json!({ "uri": analysis.uri, "rule": finding.rule, "line": analysis.module.line(finding.range.start) });
-    Some(Command::new(format!("Verify: {}", fix.title), VERIFY.to_owned(), Some(vec![argument])))
+    Some(Command::new(
+        format!("Verify the fix for {}", finding.rule),
+        VERIFY.to_owned(),
+        Some(vec![argument]),
+    ))
 }
 
 /// One file's fixes, or with `all` those that the `tune` command lists.

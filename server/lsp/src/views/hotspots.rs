@@ -57,7 +57,7 @@ impl<'a> Hotspots<'a> {
     }
 
     pub(crate) fn scale(&self) -> Scale {
-        self.costs.run().ledger.scale
+        self.costs.run().scale
     }
 
     pub(crate) fn to_json(&self) -> Value {

@@ -23,13 +23,14 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
     let profile = run.map(|run| {
         json!({
             "path": run.path,
-            "name": view.short_path(&run.path),
+            // All recordings' traces have one name.
+            "name": view.short_path(run.manifest.as_ref().map_or(&run.path, |manifest| &manifest.folder)),
             "description": run.description(),
-            "rank": run.profile.rank,
+            "rank": run.rank,
             "step": run.step,
-            "steps": run.profile.steps.iter().map(|step| step.number).collect::<Value>(),
-            "period": run.ledger.scale.period(),
-            "computeTime": run.ledger.scale.per_step(run.ledger.scale.whole.compute()).to_string(),
+            "steps": run.steps.iter().map(|step| step.number).collect::<Value>(),
+            "period": run.scale.period(),
+            "computeTime": run.scale.per_step(run.scale.whole.compute()).to_string(),
             "warnings": run.warnings(),
         })
     });

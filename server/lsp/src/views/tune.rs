@@ -56,7 +56,7 @@ pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
         let rule = Rule::with_id(id);
         let reason = match (costs, rule) {
             (_, Some(rule)) if !rules.reports(rule, checker.platform.target) => return None,
-            (Some(costs), Some(rule)) if !rule.suits(costs.run().profile.device) => return None,
+            (Some(costs), Some(rule)) if !rule.suits(costs.run().device) => return None,
             (None, Some(rule)) if rule.needs_profile() => Some("there is no profile"),
             _ => skipped.iter().find(|(_, ids)| ids.contains(&id)).map(|(missing, _)| missing.explanation()),
         };
@@ -73,7 +73,7 @@ fn item(
     notes: &[String],
     cost: Option<Cost>,
 ) -> Value {
-    let scale = view.snapshot.costs.as_ref().map(|costs| costs.run().ledger.scale);
+    let scale = view.snapshot.costs.as_ref().map(|costs| costs.run().scale);
     let (title, evidence) =
         headline.split_once(": ").map_or((headline, None), |(title, evidence)| (title, Some(evidence)));
     json!({

@@ -14,7 +14,7 @@ const TABLE: &str = "kernel_details.csv";
 const TRACE: &str = "trace_view.json";
 const OPERATORS: &str = "operator_details.csv";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Export {
     /// The slices of the kernel table.
     pub(crate) tables: Vec<PathBuf>,
@@ -94,6 +94,15 @@ impl Export {
         self.tables.iter().chain(host).map(PathBuf::as_path)
     }
 
+    /// Those that may be read beside [`Self::files`].
+    pub(crate) fn side_files(&self) -> impl Iterator<Item = PathBuf> {
+        let beside = self.folders.iter().flat_map(|(output, run)| info::side_files(output, run));
+        // SQLite keeps what was last written in a log.
+        beside
+            .chain(self.database.iter().map(|path| path.with_extension("db-wal")))
+            .chain(self.operators.clone())
+    }
+
     pub(crate) fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {
         let mut profile = match &self.database {
             Some(path) => database::read(path, monitor).map_err(|cause| cause.at(path))?,
@@ -126,6 +135,7 @@ impl Export {
                 Some(loaded) => loaded?,
                 None => text::with_trace(Trace::default(), &self.tables, monitor)?,
             };
+        profile.has_unread_files = !warnings.is_empty();
         profile.warnings.extend(warnings);
         Ok(profile)
     }

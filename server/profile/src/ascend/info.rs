@@ -11,7 +11,7 @@ use crate::signals::{Collective, Signals, Traffic};
 use crate::time::Nanos;
 
 /// From `profiler_info*.json`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Info {
     pub(crate) rank: Option<u32>,
     pub(crate) torch_npu_version: Option<String>,
@@ -19,7 +19,7 @@ pub(crate) struct Info {
 
 impl Info {
     pub(crate) fn read(run: &Path) -> Self {
-        let json = read_json(starting_with(run, "profiler_info").next());
+        let json = read_json(&starting_with(run, "profiler_info").next().unwrap_or_default());
         Self {
             rank: number(&json["rank_id"]),
             torch_npu_version: json["torch_npu_version"].as_str().map(str::to_owned),
@@ -27,21 +27,30 @@ impl Info {
     }
 }
 
-/// `output` is the folder of the tables, and `run` is the one around it.
-pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
-    let saved = environment(&read_json(Some(run.join("profiler_metadata.json")))["ENV_VARIABLES"]);
-    signals.environment = saved.or(signals.environment.take());
-    signals.collectives = collectives(&read_json(Some(output.join("communication.json"))))
-        .or_else(|| analysed_collectives(&output.join("analysis.db")));
-    signals.peak_device_memory = peak_memory(&output.join("memory_record.csv"));
-
+/// `output` is the folder of the tables, and `run` is the one around it. Any of these may be absent.
+pub(super) fn side_files(output: &Path, run: &Path) -> [PathBuf; 5] {
     let devices =
         starting_with(run, "PROF_").chain([run.to_owned()]).flat_map(|raw| starting_with(&raw, "device_"));
-    let device = &read_json(
-        devices
-            .flat_map(|device| starting_with(&device, "info.json"))
-            .find(|path| path.extension() != Some("done".as_ref())),
-    )["DeviceInfo"][0];
+    let device = devices
+        .flat_map(|device| starting_with(&device, "info.json"))
+        .find(|path| path.extension() != Some("done".as_ref()));
+    [
+        run.join("profiler_metadata.json"),
+        output.join("communication.json"),
+        output.join("analysis.db"),
+        output.join("memory_record.csv"),
+        device.unwrap_or_default(),
+    ]
+}
+
+pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
+    let [metadata, communication, analysis, memory, device] = side_files(output, run);
+    let saved = environment(&read_json(&metadata)["ENV_VARIABLES"]);
+    signals.environment = saved.or(signals.environment.take());
+    signals.collectives = collectives(&read_json(&communication)).or_else(|| analysed_collectives(&analysis));
+    signals.peak_device_memory = peak_memory(&memory);
+
+    let device = &read_json(&device)["DeviceInfo"][0];
     let count = |key| number(&device[key]).filter(|&count| count > 0);
     signals.rated_frequency = count("aic_frequency").map(f64::from);
     signals.n_cores = count("ai_core_num").map(|n_cubes| (n_cubes, count("aiv_num")));
@@ -124,8 +133,8 @@ fn number(value: &Value) -> Option<u32> {
     value.to_string().trim_matches('"').parse().ok()
 }
 
-fn read_json(path: Option<PathBuf>) -> Value {
-    let bytes = path.and_then(|path| fs::read(path).ok()).unwrap_or_default();
+fn read_json(path: &Path) -> Value {
+    let bytes = fs::read(path).unwrap_or_default();
     serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes)).unwrap_or_default()
 }
 

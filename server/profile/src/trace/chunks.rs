@@ -10,7 +10,7 @@ pub(super) struct Chunks<R> {
     reader: R,
     chunk_size: usize,
     remainder: Vec<u8>,
-    is_exhausted: bool,
+    pub(super) is_exhausted: bool,
     /// What ended the stream early. The bytes before it are still good.
     pub(super) failure: Option<io::Error>,
 }

@@ -95,6 +95,19 @@ impl Trace {
         self.threads.insert_full((process, thread)).0 as u32
     }
 
+    /// glibc grows a block of under 32 MiB by copying it, and keeps the old one, which doubled the peak. A larger
+    /// block is remapped instead, and its unused pages cost nothing.
+    fn prepare_to_grow(&mut self) {
+        fn reserve<T>(list: &mut Vec<T>) {
+            // Without the room, it grows as usual.
+            let _ = list.try_reserve_exact((32 << 20) / size_of::<T>() + 1);
+        }
+        reserve(&mut self.spans);
+        reserve(&mut self.launches);
+        reserve(&mut self.device_events);
+        reserve(&mut self.flows);
+    }
+
     /// Roughly.
     pub(crate) fn n_bytes(&self) -> usize {
         size_of_val(&self.spans[..])

@@ -22,6 +22,9 @@ pub(super) fn read(reader: impl Read + Send, chunk_size: usize, monitor: &Monito
     let mut chunks = Chunks::new(reader, chunk_size);
     let mut stream = Stream::default();
     let mut round = vec![stream.read_header(&mut chunks)?];
+    if !chunks.is_exhausted {
+        stream.trace.prepare_to_grow();
+    }
     let round_length = 2 * rayon::current_num_threads().min(8);
     while !round.is_empty() {
         if monitor.is_cancelled() {

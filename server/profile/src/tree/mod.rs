@@ -63,6 +63,7 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         signals,
         has_timeline: true,
         has_start_times: true,
+        has_unread_files: false,
         details: Vec::new(),
         tasks: work.tasks.into_iter().map(join).collect(),
         spans,

@@ -2,9 +2,10 @@
 
 use hotfuse_attribution::{BusyTimes, Ledger};
 use hotfuse_profile::{Collective, Nanos, Profile, Task, TaskKind};
+use serde::{Deserialize, Serialize};
 
 /// Totals from the first kernel to the last. Kernels that overlap count once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breakdown {
     pub compute: Nanos,
     /// The part that no computation hides.

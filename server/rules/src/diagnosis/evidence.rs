@@ -10,6 +10,7 @@ use hotfuse_profile::{
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::breakdown::{Breakdown, RankSummary};
 use super::sequences::{self, FusibleSequence};
@@ -43,7 +44,7 @@ pub(crate) struct Group<'a> {
 }
 
 /// Why a check cannot be made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Missing {
     Cores,
     Shapes,

@@ -9,6 +9,7 @@ mod sequences;
 use hotfuse_attribution::{Cost, Ledger, Scale};
 use hotfuse_profile::Profile;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 pub use self::breakdown::{Breakdown, RankSummary};
 pub(crate) use self::evidence::Evidence;
@@ -18,24 +19,32 @@ pub(crate) use self::placement::placed_findings;
 pub use self::sequences::{Bound, FusibleSequence};
 use crate::finding::Severity;
 use crate::measure;
-use crate::registry::{RULES, RuleSet};
+use crate::registry::{RULES, Rule, RuleId, RuleSet};
 
 /// What a check found, or what the profile lacks for it. One that is for another device finds nothing.
 pub(crate) type Outcome = Result<Vec<Diagnosis>, Missing>;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Diagnoses {
     pub all: Vec<Diagnosis>,
     /// All of them, the longest first; only the first few are diagnoses.
     pub sequences: Vec<FusibleSequence>,
     pub breakdown: Option<Breakdown>,
-    skipped: Vec<(&'static str, Missing)>,
+    skipped: Vec<Skipped>,
     scale: Scale,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+struct Skipped {
+    #[serde(deserialize_with = "Rule::deserialize_id")]
+    rule: RuleId,
+    missing: Missing,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
-    pub rule: &'static str,
+    #[serde(deserialize_with = "Rule::deserialize_id")]
+    pub rule: RuleId,
     /// What was found. It has its own figures if there are no occurrences to give a cost.
     pub(crate) subject: String,
     pub(crate) notes: Vec<String>,
@@ -49,7 +58,7 @@ pub struct Diagnosis {
 }
 
 /// One time that it happened.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Occurrence {
     /// Indices of the ledger's charges.
     pub(crate) charges: Vec<usize>,
@@ -66,7 +75,7 @@ impl Diagnoses {
                 Ok(found) => {
                     all.extend(found.into_iter().map(|diagnosis| Diagnosis { rule: rule.id, ..diagnosis }))
                 }
-                Err(missing) => skipped.push((rule.id, missing)),
+                Err(missing) => skipped.push(Skipped { rule: rule.id, missing }),
             }
         }
         Self {
@@ -80,8 +89,8 @@ impl Diagnoses {
 
     /// Those of `rules` that could not be checked, by what the profile lacks.
     pub fn skipped(&self, rules: &RuleSet) -> Vec<(Missing, Vec<&'static str>)> {
-        let wanted = self.skipped.iter().filter(|(id, _)| rules.includes(id));
-        wanted.map(|&(id, missing)| (missing, id)).into_group_map().into_iter().sorted().collect()
+        let wanted = self.skipped.iter().filter(|skipped| rules.includes(skipped.rule));
+        wanted.map(|skipped| (skipped.missing, skipped.rule)).into_group_map().into_iter().sorted().collect()
     }
 
     /// The rule, the headline and the severity of the gravest diagnosis by one of these rules.

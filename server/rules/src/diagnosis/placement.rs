@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use hotfuse_attribution::{Attribution, Cost, FileCosts, Remark};
 use hotfuse_python::Module;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::{Diagnoses, Diagnosis};
 use crate::finding::{Applicability, Finding, Severity, sentences};
 use crate::platform::Target;
-use crate::registry::{Rule, RuleSet};
+use crate::registry::{Rule, RuleId, RuleSet};
 
 /// A finding about the run as a whole, or about code outside the checked files.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunFinding {
-    pub rule: &'static str,
+    #[serde(deserialize_with = "Rule::deserialize_id")]
+    pub rule: RuleId,
     pub severity: Severity,
     pub headline: String,
     pub notes: Vec<String>,

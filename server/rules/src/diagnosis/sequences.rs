@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use hotfuse_profile::{Counter, Nanos, TaskKind};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::Occurrence;
 use super::evidence::{Evidence, Kernel};
@@ -21,14 +22,14 @@ const MIN_MTE_SHARE: f64 = 0.8;
 /// Of the time from the profile's first kernel to its last, for a host-bound sequence.
 const MIN_WALL_SHARE: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Bound {
     Host,
     /// The engines that move data between memory and the cores.
     Mte,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FusibleSequence {
     pub bound: Bound,
     /// The first run's kernels, as indices into the profile's tasks.

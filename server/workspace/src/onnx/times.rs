@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::error::Error;
 use crate::project::Project;
-use crate::run::Selection;
+use crate::selection::Selection;
 use crate::settings::Settings;
 
 /// From a `PROF_*` folder's parent down to its tables.
@@ -122,7 +122,7 @@ fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<Times,
         kernels,
         fusions: tables.filter_map(|table| fusions(table.path())).flatten().collect(),
         period: "in the whole profile",
-        target: if run.profile.device == Device::Ascend { Target::Ascend } else { Target::Cuda },
+        target: if run.device == Device::Ascend { Target::Ascend } else { Target::Cuda },
     })
 }
 

@@ -1,0 +1,189 @@
+//! Chooses among the recordings at a path, and loads the chosen one.
+
+use std::path::{Path, PathBuf};
+
+use hotfuse_attribution::Ledger;
+use hotfuse_profile::{Cause, Finder, Monitor, Profile, Recording};
+use hotfuse_rules::RankSummary;
+use itertools::Itertools;
+
+use crate::error::Error;
+use crate::index::Entry;
+use crate::manifest::Manifest;
+use crate::placed::Placed;
+use crate::project::Project;
+use crate::run::{Outline, Run};
+
+/// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selection {
+    recordings: Vec<Recording>,
+    step: Option<u64>,
+    n_older: usize,
+    /// The project's.
+    root: PathBuf,
+}
+
+impl Selection {
+    /// The profile that the settings name, or else the newest in the project.
+    pub fn find(finder: &mut Finder, project: &Project) -> Result<Self, Error> {
+        Self::among(&finder.find(project.profile_path())?, project)
+    }
+
+    /// Likewise, but a project without any profile is `None` rather than an error.
+    pub fn discover(finder: &mut Finder, project: &Project) -> Option<Result<Self, Error>> {
+        match finder.find(project.profile_path()) {
+            Ok(found) => Some(Self::among(&found, project)),
+            Err(error)
+                if project.settings.profile.is_none()
+                    && matches!(error.cause, Cause::NoneFound | Cause::Missing) =>
+            {
+                None
+            }
+            Err(error) => Some(Err(error.into())),
+        }
+    }
+
+    /// Every run at `path`, the newest first.
+    pub fn all_at(path: &Path, project: &Project) -> Result<Vec<Self>, Error> {
+        let (mut found, mut all) = (Finder::default().find(path)?, Vec::new());
+        while !found.is_empty() {
+            let newest = found[0].clone();
+            all.push(Self { n_older: 0, ..Self::among(&found, project)? });
+            let taken = &all[all.len() - 1].recordings;
+            found.retain(|other| *other != newest && other.is_readable() && !taken.contains(other));
+        }
+        Ok(all)
+    }
+
+    fn among(found: &[Recording], project: &Project) -> Result<Self, Error> {
+        let (path, settings) = (project.profile_path(), &project.settings);
+        let is_same_run = |other: &&Recording| {
+            **other == found[0]
+                || other.is_readable()
+                    && other.rank.and(found[0].rank).is_some()
+                    && run_folder(other) == run_folder(&found[0])
+        };
+        let mut recordings: Vec<_> =
+            found.iter().filter(is_same_run).unique_by(|recording| recording.rank).cloned().collect();
+        recordings.sort_by_key(|recording| recording.rank);
+        let n_older = found
+            .iter()
+            .filter(|recording| recording.is_readable() && !recordings.contains(recording))
+            .count();
+        if let Some(rank) = settings.rank {
+            let ranks = recordings.iter().map(|recording| recording.rank.unwrap_or(0)).join(", ");
+            recordings.retain(|recording| recording.rank.unwrap_or(0) == rank);
+            if recordings.is_empty() {
+                return Err(Error::new(
+                    path,
+                    format!("the profile has no rank {rank}"),
+                    format!("choose one of: {ranks}"),
+                ));
+            }
+        }
+        Ok(Self { recordings, step: settings.step, n_older, root: project.root.clone() })
+    }
+
+    /// The first of its recordings.
+    pub fn path(&self) -> &Path {
+        &self.recordings[0].path
+    }
+
+    /// Loads the rank with the most compute time: the others spend the difference waiting for it.
+    pub fn load(&self, monitor: &Monitor) -> Result<Run, Error> {
+        self.recordings.iter().for_each(|recording| monitor.expect(recording.n_bytes));
+        let (manifest, entry) = self.manifest_and_entry();
+        let (mut slowest, mut ranks, mut errors) =
+            (None::<(&Recording, Profile, Ledger)>, Vec::new(), Vec::new());
+        for recording in &self.recordings {
+            match self.load_rank(recording, monitor) {
+                Ok((profile, ledger)) => {
+                    ranks.push(RankSummary::new(&profile, &ledger));
+                    if slowest.as_ref().is_none_or(|(.., slowest)| {
+                        ledger.scale.whole.compute() > slowest.scale.whole.compute()
+                    }) {
+                        slowest = Some((recording, profile, ledger));
+                    }
+                }
+                Err(error) if monitor.is_cancelled() => return Err(error),
+                Err(error) => errors.push(error),
+            }
+        }
+        let Some((recording, mut profile, ledger)) = slowest else { return Err(errors.swap_remove(0)) };
+        profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
+        profile.has_unread_files |= !errors.is_empty();
+        let manifest = manifest.transpose().unwrap_or_else(|error| {
+            profile.warnings.push(format!("{error}; the sources saved with it are not used"));
+            None
+        });
+        manifest.iter().for_each(|manifest| manifest.complete(&mut profile));
+        let outline = Outline {
+            step: self.step,
+            n_older: self.n_older,
+            ..Outline::new(recording.path.clone(), &profile, &ledger, &ranks)
+        };
+        let entry = entry.filter(|_| !profile.has_unread_files);
+        Ok(Run { outline: outline.with(manifest, entry, &self.root), profile, ledger })
+    }
+
+    /// Places the run on `files`. Where that has been done before, the profile itself is not read.
+    pub fn place(&self, files: &[PathBuf], monitor: &Monitor) -> Result<(Outline, Placed), Error> {
+        let (manifest, entry) = self.manifest_and_entry();
+        let known = entry.as_ref().and_then(Entry::read::<Outline>);
+        let known = known.map(|outline| outline.with(manifest.and_then(Result::ok), entry, &self.root));
+        let sources = known.as_ref().map(|outline| outline.sources_among(files));
+        if let Some((outline, sources)) = known.zip(sources.as_ref())
+            && let Some(placed) = outline.recall(sources.clone())
+        {
+            return Ok((outline, placed));
+        }
+        let run = self.load(monitor)?;
+        let store = || run.entry.iter().for_each(|entry| entry.write(&run.outline));
+        let (placed, ()) =
+            rayon::join(|| run.place_and_store(sources.unwrap_or_else(|| run.sources_among(files))), store);
+        Ok((run.outline, placed))
+    }
+
+    /// The entry is that of the run's outline.
+    fn manifest_and_entry(&self) -> (Option<Result<Manifest, Error>>, Option<Entry>) {
+        let manifest = Manifest::around(self.path());
+        let state = (self.n_older, format!("{manifest:?}"));
+        (manifest, Entry::of(&self.recordings).map(|entry| entry.derived(("outline", self.step), state)))
+    }
+
+    fn load_rank(&self, recording: &Recording, monitor: &Monitor) -> Result<(Profile, Ledger), Error> {
+        let entry = Entry::of(std::slice::from_ref(recording));
+        let (profile, entry) = match entry.as_ref().and_then(Entry::read::<Profile>) {
+            Some(profile) => {
+                monitor.advance(recording.n_bytes as usize);
+                (profile, None)
+            }
+            None => (recording.load(monitor)?, entry),
+        };
+        let step = |number| {
+            profile.steps.iter().find(|step| step.number == number).copied().ok_or_else(|| {
+                let remedy = match profile.steps.iter().map(|step| step.number).join(", ") {
+                    numbers if numbers.is_empty() => "it marks no steps, so leave the step unset".to_owned(),
+                    numbers => format!("choose one of: {numbers}"),
+                };
+                Error::new(&recording.path, format!("the profile has no step {number}"), remedy)
+            })
+        };
+        let step = self.step.map(step).transpose()?;
+        let store =
+            || entry.filter(|_| !profile.has_unread_files).iter().for_each(|entry| entry.write(&profile));
+        let (ledger, ()) = rayon::join(|| Ledger::new(&profile, step), store);
+        Ok((profile, ledger))
+    }
+}
+
+/// Ranks lie side by side, or each in a folder named after it.
+fn run_folder(recording: &Recording) -> Option<PathBuf> {
+    let is_rank_folder = |name: &&std::ffi::OsStr| {
+        let name = name.to_string_lossy().to_lowercase();
+        ["rank", "worker", "node", "device"].iter().any(|word| name.contains(word))
+            && name.contains(|c: char| c.is_ascii_digit())
+    };
+    Some(recording.path.parent()?.iter().filter(|name| !is_rank_folder(name)).collect())
+}
