@@ -30,6 +30,17 @@ pub struct Change {
     pub(crate) sketches: Option<(Sketch, Sketch)>,
 }
 
+impl Change {
+    /// For changes of one kind: `In 3 places: 2 Slice → Slice`.
+    pub fn caption(alike: &[&Self]) -> String {
+        match alike {
+            [] => String::new(),
+            [only] => only.kind.clone(),
+            [first, ..] => format!("In {} places: {}", alike.len(), first.kind),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Journal {
     /// What the nodes of the input file are called.

@@ -1,7 +1,7 @@
 //! The tuning as one self-contained page, without a script.
 
 use hotfuse_workspace::onnx::Item;
-use hotfuse_workspace::onnx::graph::{Model, escaped};
+use hotfuse_workspace::onnx::graph::{Change, Model, escaped};
 use itertools::Itertools;
 
 use crate::onnx::{Report, balance, level, micros, status};
@@ -90,7 +90,7 @@ fn finding(item: &Item) -> String {
         .map(|source| format!("{}:{}", source.path.file_name().unwrap_or_default().display(), source.line));
     let (mut drawings, mut undrawn) = (String::new(), Vec::new());
     for alike in item.kinds() {
-        let caption = escaped(&format!("{} × {}", alike.len(), alike[0].kind));
+        let caption = escaped(&Change::caption(&alike));
         match alike.iter().find_map(|change| change.svg()) {
             Some(svg) => {
                 drawings += &format!("<figure><figcaption>{caption}</figcaption><div>{svg}</div></figure>")

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_workspace::Project;
-use hotfuse_workspace::onnx::graph::Choice;
+use hotfuse_workspace::onnx::graph::{Change, Choice};
 use hotfuse_workspace::onnx::{Item, Request, SourceLine, Tuning, Verification};
 use hotfuse_workspace::profile::Monitor;
 use itertools::Itertools;
@@ -114,7 +114,7 @@ fn item(item: &Item, opset: i64) -> Value {
         "summary": item.pass.summary,
         "level": item.pass.level,
         "matches": item.changes.len(),
-        "changes": kinds.iter().map(|alike| format!("{} × {}", alike.len(), alike[0].kind)).collect_vec(),
+        "changes": kinds.iter().map(|alike| Change::caption(alike)).collect_vec(),
         "isLossy": item.pass.is_lossy,
         "isDefault": item.ran,
         "needsOpset": Some(item.pass.min_opset).filter(|&needed| needed > opset),
