@@ -10,6 +10,7 @@ import urllib.request
 from pathlib import Path
 from urllib.parse import quote
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 from support import DIST, PATIENCE_S, program, wait_until
 
@@ -92,13 +93,25 @@ class Window:
 
     def run(self, title):
         """Through the command palette."""
-        self.status.hover()
-        self.page.locator(".command-center-center").click()
-        self.page.locator(".quick-input-box input").fill(f">{title}")
+
+        def is_offered():
+            # An open palette does not learn of a command that is enabled later, as those that need trust are.
+            self.page.keyboard.press("Escape")
+            self.status.hover()
+            self.page.locator(".command-center-center").click()
+            self.page.locator(".quick-input-box input").fill(f">{title}")
+            with contextlib.suppress(PlaywrightTimeout):
+                self.row(title).wait_for(timeout=5000)
+                return True
+
+        wait_until(is_offered)
         self.pick(title)
 
+    def row(self, label):
+        return self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first
+
     def pick(self, label):
-        self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first.click()
+        self.row(label).click()
 
     def line(self, text):
         return self.page.locator(".view-line", has_text=text).first
