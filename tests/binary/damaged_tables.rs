@@ -124,6 +124,17 @@ proptest! {
 }
 
 #[test]
+fn a_start_that_stayed_text_does_not_decide_the_decimal_mark() {
+    for (durations, total) in
+        [(["53,741", "6,5"], 60.241), (["53,741", "1,001"], 54.742), (["53.741", "1.001"], 54.742)]
+    {
+        let rows = durations.map(|duration| format!("Add;1736408883704643.212\t;{duration}\n")).concat();
+        let project = Project::new().with("k.csv", format!("Name;Start Time(us);Duration(us)\n{rows}"));
+        assert_eq!(project.json("check --profile k.csv")["summary"]["kernel_time_us"], total);
+    }
+}
+
+#[test]
 fn a_total_below_the_table_is_no_kernel() {
     let (report, warnings) = read(Sheet::clean().save(&[ROWS[0], ROWS[1], ROWS[2], "|Total||||2153.25||||"]));
     assert_eq!(report, clean().0);

@@ -111,10 +111,13 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
         Verification::Different { .. } => {
             tell("error", format!("{} Nothing was written.", report.verification.sentence()));
             let lossy = tuning.lossy_passes().join(", ");
-            let remedy = if lossy.is_empty() {
-                "find the pass with --ignore, and report it".to_owned()
-            } else {
+            let remedy = if !lossy.is_empty() {
                 format!("that is expected of {lossy}; leave out --verify to accept it")
+            } else if args.opt_level > Choice::DEFAULT_LEVEL {
+                "this level rounds differently, which a model may amplify; try --opt-level 2, or --ignore"
+                    .to_owned()
+            } else {
+                "find the pass with --ignore, and report it".to_owned()
             };
             tell("  help", remedy);
             return Ok(Outcome::FindingsRemain);

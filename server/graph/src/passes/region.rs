@@ -6,6 +6,7 @@ use crate::dtype::DType;
 use crate::graph::Graph;
 use crate::infer::UNARY;
 use crate::node::{ABSENT, Node, ValueId};
+use crate::proto::Attribute;
 use crate::tensor::Tensor;
 
 pub(super) trait Form {
@@ -48,6 +49,24 @@ impl<F: Form> Region<F> {
         self.twins.insert(node.output(), twin);
         self.exits.insert(node.output());
         Some(())
+    }
+
+    /// Takes in a Conv. `convert` gives each attribute that has a value for each axis its new form.
+    pub(super) fn take_conv(
+        &mut self,
+        graph: &mut Graph,
+        node: &Node,
+        convert: impl Fn(&str) -> Option<Attribute>,
+    ) -> Option<()> {
+        let changed: Vec<_> =
+            ["kernel_shape", "strides", "dilations", "pads"].into_iter().filter_map(convert).collect();
+        let [data, weight] = [self.twin(graph, node.input(0)?)?, self.twin(graph, node.input(1)?)?];
+        let twin = graph.emit(
+            "Conv",
+            &[data, weight, node.input(2).unwrap_or(ABSENT)],
+            node.attributes_with(changed),
+        );
+        self.exit(graph, node, twin)
     }
 
     /// Takes in an element-wise node, if that needs no new conversion.

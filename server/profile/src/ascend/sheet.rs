@@ -92,16 +92,23 @@ impl<C: Columns> Layout<C> {
             records.by_ref().zip(1..).take(MAX_TITLE_ROWS + 1).find_map(with_columns)?;
         // Only times are certain to be numbers: `4096,128` is a shape.
         let is_time: Vec<_> = header.iter().map(|name| letters(name).ends_with(b"us")).collect();
-        let shown_by = |record: ByteRecord| {
-            record
-                .iter()
-                .zip(&is_time)
-                .filter(|(_, is_time)| **is_time)
-                .find_map(|(cell, _)| decimal_mark(cell))
-        };
-        let decimal_mark = records.find_map(shown_by).unwrap_or(if delimiter == b';' { b',' } else { b'.' });
+        let records: Vec<_> = records.collect();
+        let times =
+            records.iter().flat_map(|record| record.iter().zip(&is_time)).filter(|(_, is_time)| **is_time);
+        let decimal_mark = common_mark(times.map(|(cell, _)| cell.trim_ascii()));
         Some(Self { delimiter, decimal_mark, n_leading_rows, header, columns })
     }
+}
+
+/// The mark for those of a table's numbers that do not show theirs.
+fn common_mark<'a>(times: impl Iterator<Item = &'a [u8]> + Clone) -> u8 {
+    // A start time is kept as text, with its point, whatever the spreadsheet makes of the other columns.
+    const START_DIGITS: usize = 13;
+    let mut lengths =
+        times.filter(|time| time.iter().take_while(|byte| byte.is_ascii_digit()).count() < START_DIGITS);
+    // Profilers write three decimals, which is likelier than that every time is whole.
+    let written = |time: &[u8]| time.iter().copied().rfind(|byte| b",.".contains(byte));
+    lengths.clone().find_map(decimal_mark).or_else(|| lengths.find_map(written)).unwrap_or(b'.')
 }
 
 /// `None` where a number does not show it: `1,234` may be read either way.

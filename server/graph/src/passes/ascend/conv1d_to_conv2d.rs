@@ -1,9 +1,7 @@
 //! ATC lifts each 1-D Conv to two dimensions by itself, with layout conversions around each. A lifted region pays once.
 
-use itertools::Itertools;
-
 use crate::graph::Graph;
-use crate::node::{ABSENT, ValueId};
+use crate::node::ValueId;
 use crate::passes::region::{Form, Region};
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
@@ -47,14 +45,6 @@ fn rewrite(graph: &mut Graph) {
             };
             Some(Attribute::of_ints(name, values))
         };
-        let changed =
-            ["kernel_shape", "strides", "dilations", "pads"].into_iter().filter_map(lifted).collect_vec();
-        let inputs = [
-            region.twin(graph, node.input(0)?)?,
-            region.twin(graph, node.input(1)?)?,
-            node.input(2).unwrap_or(ABSENT),
-        ];
-        let twin = graph.emit("Conv", &inputs, node.attributes_with(changed));
-        region.exit(graph, node, twin)
+        region.take_conv(graph, node, lifted)
     });
 }

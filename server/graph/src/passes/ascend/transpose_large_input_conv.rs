@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::graph::Graph;
-use crate::node::{ABSENT, ValueId};
+use crate::node::ValueId;
 use crate::passes::region::{Form, Region};
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
@@ -51,14 +51,6 @@ fn rewrite(graph: &mut Graph) {
             let values = node.ints(name)?.chunks(2).flat_map(|pair| pair.iter().rev().copied()).collect_vec();
             Some(Attribute::of_ints(name, values))
         };
-        let changed =
-            ["kernel_shape", "strides", "dilations", "pads"].into_iter().filter_map(swapped).collect_vec();
-        let inputs = [
-            region.twin(graph, node.input(0)?)?,
-            region.twin(graph, node.input(1)?)?,
-            node.input(2).unwrap_or(ABSENT),
-        ];
-        let twin = graph.emit("Conv", &inputs, node.attributes_with(changed));
-        region.exit(graph, node, twin)
+        region.take_conv(graph, node, swapped)
     });
 }
