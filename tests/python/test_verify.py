@@ -92,6 +92,19 @@ def test_wrong_replacements_fail_and_are_withdrawn(tmp_path):
     assert "torch.sigmoid" not in (tmp_path / "block.py").read_text()
 
 
+def test_an_input_has_the_shape_that_its_first_index_saw(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "def attend(q, k, v, pad):\n"
+        "    scores = (q @ k.transpose(-1, -2) * 0.25).masked_fill(pad[:, None, None, :], float('-inf'))\n"
+        "    return scores.softmax(-1) @ v\n"
+    )
+    attend, tensors = import_file(tmp_path / "net.py").attend, torch.randn(3, 4, 4, 8, 16)
+    record(lambda: attend(*tensors, torch.zeros(4, 8, dtype=torch.bool)), tmp_path / "trace.json")
+    [result] = report(tmp_path, "verify")["results"]
+    assert result["equal"] and "pad: bool[4, 8]" in result["inputs"]
+
+
 def test_ascends_fixes_need_a_torch_npu_and_the_script_runs_alone(example):
     arguments = ["verify", "model.py", "--target", "ascend", "--save-script", "../script.py"]
     results = report(example, *arguments)["results"]

@@ -39,7 +39,14 @@ pub(super) fn seen_arguments<'a>(body: &Body<'a>, id: ValueId) -> Vec<&'a Argume
         };
         let calls = body.seen_calls(user);
         let calls = &calls[..if body.seen_operators(user).len() > 1 { 0 } else { calls.len() }];
-        calls.iter().filter_map(|arguments| arguments.get(position?)).collect_vec()
+        let arguments = calls.iter().filter_map(|arguments| arguments.get(position?));
+        // `mask[:, None, None]` runs each view on what the one before gave. Only the first saw `mask`.
+        let rank = |argument: &&Argument| as_tensor(argument).map(|tensor| tensor.shape.len());
+        match (body.op(user), body.seen_operators(user).first().map(String::as_str)) {
+            (Op::Index(..), Some("aten::unsqueeze")) => arguments.min_set_by_key(rank),
+            (Op::Index(..), Some("aten::select")) => arguments.max_set_by_key(rank),
+            _ => arguments.collect(),
+        }
     };
     body.consumers(id).into_iter().flat_map(as_argument_of).collect()
 }
