@@ -68,7 +68,8 @@ def test_wrong_replacements_fail_and_are_withdrawn(tmp_path):
     record(lambda: block(x).sum().backward(), tmp_path / "trace.json")
     settings = ""
     for name, (replacement, _) in RULES.items():
-        query = f'(assignment left: (_) @name right: (_) @match (#eq? @name "{name}") (#not-match? @match "^self.up"))'
+        conditions = f'(#eq? @name "{name}") (#not-match? @match "^self.up")'
+        query = f"(assignment left: (_) @name right: (_) @match {conditions})"
         imports = ["our_kernels"] * (name == "absent")
         rule = {"id": name, "query": query, "message": "Slow", "replacement": replacement, "imports": imports}
         settings += "[[custom-rules]]\nsafe = true\n"

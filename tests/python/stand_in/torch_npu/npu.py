@@ -1,4 +1,4 @@
-"""`torch.npu`, for a script that pretends to run on an NPU. Its tensors stay on the CPU, and its figures are made up."""
+"""`torch.npu`, for a script that pretends to run on an NPU. Tensors stay on the CPU; figures are made up."""
 
 
 def is_available():

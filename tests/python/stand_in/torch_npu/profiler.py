@@ -1,4 +1,4 @@
-"""torch_npu's profiler, over torch's own. It writes a synthetic export, with one kernel for each linear layer."""
+"""torch_npu's profiler, over torch's own. Its export is synthetic: one kernel for each linear layer."""
 
 import json
 import os
