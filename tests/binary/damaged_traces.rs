@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::Value;
 
 use crate::support::trace::trace;
-use crate::support::{Project, gzip, list, utf16};
+use crate::support::{EXAMPLE_TRACE, Project, assert_nothing_is_lost, gzip, list, utf16};
 
 const SOURCE: &str = "import torch\ndef f(x):\n    return x * torch.sigmoid(x)\n";
 const TREE: &str = "
@@ -72,4 +72,31 @@ fn a_trace_that_ends_early_keeps_its_whole_events() {
         assert_eq!(found, sites, "{form}");
         assert!(matches!(&warnings[..], [only] if only.contains("partial")), "{form}: {warnings:?}");
     }
+}
+
+fn example_trace() -> String {
+    std::io::read_to_string(flate2::read::GzDecoder::new(EXAMPLE_TRACE)).unwrap()
+}
+
+#[test]
+fn a_cut_among_the_python_events_does_not_make_the_source_stale() {
+    let (project, clean) = (Project::example(), example_trace());
+    for percent in [70, 80, 90, 95] {
+        project.write("cut.json", &clean.as_bytes()[..clean.len() * percent / 100]);
+        let output = project.run("hotspots --profile cut.json --format json");
+        assert_eq!(output.stderr.lines().count(), 1, "{percent}%: {}", output.stderr);
+        assert_nothing_is_lost(&output.json());
+    }
+}
+
+#[test]
+fn frames_at_line_zero_are_found_by_the_lines_of_their_calls() {
+    let without_line = |part: &str| format!("0{}", part.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let clean = example_trace();
+    let (head, rest) = clean.split_once(".py(").unwrap();
+    let parts: Vec<_> = [head.to_owned()].into_iter().chain(rest.split(".py(").map(without_line)).collect();
+    let project = Project::example()
+        .with("train.py", include_str!("../../examples/llama/train.py"))
+        .with("zero.json", parts.join(".py("));
+    assert_eq!(project.sites("--profile zero.json"), project.sites("--profile profile"));
 }

@@ -126,7 +126,7 @@ fn recorded_files<'a>(profile: &'a Profile, files: &[SourceFile]) -> HashMap<&'a
         record.frames.insert(span.name);
         record.classes.extend(enclosing_class(profile, id));
         let sighting = |line, is_first_line| Sighting { function: frame.function, line, is_first_line };
-        if profile.stacks == Stacks::CallSites {
+        if profile.stacks == Stacks::CallSites || frame.line.is_none() {
             let lines = profile.children(id).filter_map(|child| profile.span(child).call_line());
             record.sightings.extend(lines.map(|line| sighting(line, false)));
         } else {

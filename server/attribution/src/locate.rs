@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use hotfuse_profile::{Profile, SpanId, SpanKind, Stacks, Symbol};
+use hotfuse_profile::{Nanos, Profile, SpanId, SpanKind, Stacks, Symbol};
 use hotfuse_python::{FunctionId, FunctionKind, Module};
 use itertools::Itertools;
 
@@ -31,6 +31,8 @@ pub(crate) struct Locator<'a> {
     files: &'a [SourceFile],
     matches: HashMap<Symbol, FileMatch>,
     tracing: Tracing,
+    /// In a partial profile, the time after which Python's events may be missing.
+    horizon: Option<Nanos>,
     events: Events<'a>,
     aligners: HashMap<(usize, FunctionId), Rc<Aligner>>,
     located: HashMap<Call<'a>, Option<Rc<Located>>>,
@@ -42,7 +44,10 @@ impl<'a> Locator<'a> {
         files: &'a [SourceFile],
         matches: HashMap<Symbol, FileMatch>,
     ) -> Self {
+        let python_events = profile.spans().filter(|(_, span)| span.kind <= SpanKind::Builtin);
+        let may_lack_some = profile.lacks_later_calls && profile.stacks == Stacks::Calls;
         Self {
+            horizon: may_lack_some.then(|| python_events.map(|(_, span)| span.start).max()).flatten(),
             profile,
             files,
             matches,
@@ -103,6 +108,16 @@ impl<'a> Locator<'a> {
                 self.located.entry(call).or_insert(located).clone()
             }
         };
+        if let Some(horizon) = self.horizon.filter(|&horizon| horizon <= span.end()) {
+            // Past the horizon a child may belong to a call that is missing, and a misfit is no sign of an edit.
+            let located = located?;
+            let origin = |(position, child): (usize, SpanId)| {
+                let origins = located.origins.as_ref().filter(|_| profile.span(child).start <= horizon);
+                origins.map_or(Origin::Function, |origins| origins[position])
+            };
+            let origins = Some(profile.children(id).enumerate().map(origin).collect());
+            return Some(Rc::new(Located { origins, ..*located }));
+        }
         // torch.compile runs rewritten code under the function's own name; the source has not changed.
         let is_rewritten = || profile.subtree(id).any(|inner| profile.span(inner).kind == SpanKind::Compiled);
         located.filter(|located| located.origins.is_some() || !is_rewritten())

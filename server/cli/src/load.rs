@@ -54,7 +54,7 @@ impl Workspace {
     }
 
     fn spell_and_warn(&self, run: &Outline, placed: &Placed) -> Vec<String> {
-        run.warnings().iter().for_each(|warning| tell("warning", warning));
+        run.warnings.iter().for_each(|warning| tell("warning", warning));
         let spelling = |source: &Path| {
             let is_source =
                 |path: &&PathBuf| path.file_name() == source.file_name() && absolute(path) == source;

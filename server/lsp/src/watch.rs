@@ -174,7 +174,7 @@ impl Watcher {
     }
 
     fn announce(&self, costs: &OpenCosts) {
-        let (run, warnings) = (costs.run(), costs.run().warnings());
+        let (run, warnings) = (costs.run(), costs.run().warnings.clone());
         let path = run.path.strip_prefix(&self.folder.root).unwrap_or(&run.path);
         let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
         let news = format!("using the profile {} ({})", path.display(), run.description());

@@ -28,6 +28,10 @@ pub struct Profile {
     pub details: Vec<Details>,
     /// Damage that the reader worked around.
     pub warnings: Vec<String>,
+    /// The trace ends early.
+    pub is_partial: bool,
+    /// It ends among Python's events. Those follow the operators, so the later operators lack their frames.
+    pub lacks_later_calls: bool,
     /// A file was left out for a cause that may pass, such as a lack of memory.
     pub has_unread_files: bool,
     /// Each thread's call tree in preorder, one thread after another.

@@ -38,8 +38,8 @@ pub struct Outline {
     pub n_older: usize,
     pub(crate) versions: Versions,
     pub(crate) chip: Option<String>,
-    pub(crate) stacks: Stacks,
-    pub(crate) warnings: Vec<String>,
+    /// Damage that was worked around, and how to record what is missing.
+    pub warnings: Vec<String>,
     /// Only for a profile without stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
     /// The names of the files that its frames lie in.
@@ -80,8 +80,7 @@ impl Outline {
             n_older: 0,
             versions: profile.versions.clone(),
             chip: profile.signals.chip.clone(),
-            stacks: profile.stacks,
-            warnings: profile.warnings.clone(),
+            warnings: warnings(profile),
             sequence,
             file_names,
             manifest: None,
@@ -122,22 +121,24 @@ impl Outline {
         let age = (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
         [device.to_owned(), steps].into_iter().chain(rank).chain(age).join(", ")
     }
+}
 
-    /// Damage that was worked around, and how to record what is missing.
-    pub fn warnings(&self) -> Vec<String> {
-        let profiler = match self.device {
-            Device::Ascend => {
-                "torch_npu.profiler.profile(with_stack=True, record_shapes=True), and keep its trace_view.json"
-            }
-            _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
-        };
-        let stackless = (self.stacks == Stacks::None).then(|| {
-            format!(
-                "the profile has no Python stacks, so no cost can be placed on source; record with {profiler}"
-            )
-        });
-        self.warnings.iter().cloned().chain(stackless).collect()
+fn warnings(profile: &Profile) -> Vec<String> {
+    const STACKLESS: &str = "the profile has no Python stacks, so no cost can be placed on source";
+    let profiler = match profile.device {
+        Device::Ascend => {
+            "torch_npu.profiler.profile(with_stack=True, record_shapes=True), and keep its trace_view.json"
+        }
+        _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
+    };
+    let mut warnings = profile.warnings.clone();
+    match warnings.first_mut().filter(|_| profile.is_partial) {
+        _ if profile.stacks != Stacks::None => {}
+        // They may have been recorded, and lost with the end.
+        Some(cut) => *cut = format!("{cut}; {STACKLESS}"),
+        None => warnings.push(format!("{STACKLESS}; record with {profiler}")),
     }
+    warnings
 }
 
 fn file_names(profile: &Profile) -> HashSet<String> {

@@ -26,7 +26,7 @@ pub(crate) fn page(hotspots: &Hotspots<'_>) -> String {
         "title": run.path.file_name().unwrap_or_default().to_string_lossy(),
         "description": run.description(),
         "period": scale.period(),
-        "overview": ([hotspots.overview(), run.warnings()].concat()),
+        "overview": ([hotspots.overview(), run.warnings.clone()].concat()),
         "flame": flame(hotspots, &attribution.flame),
         "files": hotspots.files.iter().map(|file| source(scale, file)).collect::<Value>(),
         "unplaced": unplaced.map(|operator| json!({ "name": operator.op, "cost": cost(scale, &operator.cost) })).collect::<Value>(),

@@ -197,7 +197,7 @@ fn warnings(runs: [&Run; 2]) -> Vec<String> {
     });
     let steps = (runs[0].profile.steps.is_empty() != runs[1].profile.steps.is_empty())
         .then(|| "only one of the profiles marks its steps, so the other counts as one step".to_owned());
-    differences.chain(steps).chain(runs.iter().flat_map(|run| run.warnings())).unique().collect()
+    differences.chain(steps).chain(runs.iter().flat_map(|run| run.warnings.clone())).unique().collect()
 }
 
 fn count(value: f64) -> String {

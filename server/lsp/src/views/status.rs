@@ -31,7 +31,7 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
             "steps": run.steps.iter().map(|step| step.number).collect::<Value>(),
             "period": run.scale.period(),
             "computeTime": run.scale.per_step(run.scale.whole.compute()).to_string(),
-            "warnings": run.warnings(),
+            "warnings": run.warnings,
         })
     });
     let recorded = run.and_then(|run| run.manifest.as_ref()).map(|manifest| &manifest.command);

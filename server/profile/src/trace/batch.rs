@@ -24,6 +24,8 @@ pub(super) struct Batch<'a> {
     pub(super) signals: Signals,
     pub(super) n_skipped: usize,
     pub(super) is_ascend: bool,
+    /// Whether the last event was one of Python's; `None` without any.
+    pub(super) ends_in_python: Option<bool>,
     pub(super) ending: Ending,
 }
 
@@ -72,6 +74,7 @@ impl<'a> Batch<'a> {
     }
 
     fn record(&mut self, event: &Event<'a>) {
+        self.ends_in_python = Some(event.category == b"python_function");
         match event.phase {
             b"X" => self.record_interval(event),
             b"s" | b"f" => self.record_flow(event),

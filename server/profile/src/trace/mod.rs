@@ -35,7 +35,8 @@ pub(crate) struct Trace {
     pub(crate) rank: Option<u32>,
     pub(crate) torch_version: Option<String>,
     pub(crate) is_ascend: bool,
-    is_cut_short: bool,
+    pub(crate) is_cut_short: bool,
+    pub(crate) ends_in_python: bool,
     n_skipped: usize,
 }
 
@@ -184,6 +185,7 @@ impl Trace {
             .into_iter()
             .for_each(|more| self.signals.transfers.get_or_insert_default().extend(more));
         self.is_ascend |= batch.is_ascend;
+        self.ends_in_python = batch.ends_in_python.unwrap_or(self.ends_in_python);
         self.n_skipped += batch.n_skipped;
     }
 }

@@ -63,6 +63,8 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         signals,
         has_timeline: true,
         has_start_times: true,
+        is_partial: trace.is_cut_short,
+        lacks_later_calls: trace.is_cut_short && trace.ends_in_python,
         has_unread_files: false,
         details: Vec::new(),
         tasks: work.tasks.into_iter().map(join).collect(),
