@@ -57,13 +57,11 @@ fn what_loses_nothing_brings_no_warning() {
 fn a_trace_that_ends_early_keeps_its_whole_events() {
     let clean = trace(TREE);
     let (sites, open) = (read("t.json", clean.as_bytes()).0, clean.strip_suffix("]}").unwrap());
-    let compressed = gzip(clean.as_bytes());
+    let cut = format!(r#"{open},{{"ph":"X","cat":"kernel","name":"k","ts":1,"dur":9"#);
+    let compressed = gzip(cut.as_bytes());
     let forms = [
         ("no closing bracket", open.into()),
-        (
-            "a cut in an event",
-            format!(r#"{open},{{"ph":"X","cat":"kernel","name":"k","ts":1,"dur":9"#).into_bytes(),
-        ),
+        ("a cut in an event", cut.into_bytes()),
         ("room for what is still being written", [open.as_bytes(), b",", &[0; 4096]].concat()),
         ("gzip that is still being written", compressed[..compressed.len() - 12].to_vec()),
     ];
