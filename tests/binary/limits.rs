@@ -84,6 +84,7 @@ fn absurd_python_costs_only_its_own_function() {
         format!("return x{}", " + x".repeat(200_000)),
         format!("return x{}", ".t()".repeat(200_000)),
         "x = x * x\n    ".repeat(30_000),
+        "# x = x * x\n    ".repeat(200_000) + "return (",
     ];
     for body in bodies {
         let source =

@@ -2,8 +2,7 @@
 
 use tree_sitter::{InputEdit, Point};
 
-pub(crate) fn between(old: &str, new: &str) -> InputEdit {
-    let (old, new) = (old.as_bytes(), new.as_bytes());
+pub(crate) fn between(old: &[u8], new: &[u8]) -> InputEdit {
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let n_after =
         old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
