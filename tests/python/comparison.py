@@ -6,6 +6,11 @@ import torch
 TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
 
 
+def seed(value):
+    """`torch.manual_seed` also formats a traceback for each absent device, which would fill a profile."""
+    torch.default_generator.manual_seed(value)
+
+
 def results(model, *inputs):
     """The outputs, and the gradients of a random projection of them."""
     returned = model(*inputs)
@@ -13,7 +18,7 @@ def results(model, *inputs):
     outputs = [output for output in outputs if isinstance(output, torch.Tensor)]
     parameters = model.parameters() if isinstance(model, torch.nn.Module) else []
     leaves = [leaf for leaf in (*inputs, *parameters) if getattr(leaf, "requires_grad", False)]
-    torch.manual_seed(2)
+    seed(2)
     loss = sum((output.float() * torch.randn(output.shape)).sum() for output in outputs)
     if not getattr(loss, "requires_grad", False):
         return outputs
@@ -35,7 +40,7 @@ def assert_same(before, after, tolerance, name, check_dtype=True):
 
 def randomised(model, dtype):
     """Weights start as ones, which would hide one that a fix dropped."""
-    torch.manual_seed(1)
+    seed(1)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter) * parameter.abs().mean() / 3)

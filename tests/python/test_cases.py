@@ -13,7 +13,7 @@ import shutil
 import pytest
 import torch
 import torch_npu  # noqa: F401 (it registers `torch.ops.npu`)
-from comparison import TOLERANCE, assert_same, randomised, results
+from comparison import TOLERANCE, assert_same, randomised, results, seed
 from support import ROOT, hotfuse, import_file, record
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("*.py"))
@@ -55,13 +55,13 @@ def words(name):
 
 
 def built(module, name, dtype):
-    torch.manual_seed(0)
+    seed(0)
     case = getattr(module, name)
     return randomised(case(), dtype).eval() if isinstance(case, type) else case
 
 
 def run(case, dtype):
-    torch.manual_seed(0)
+    seed(0)
     parameters = inspect.signature(getattr(case, "forward", case)).parameters
     return results(case, *(argument(parameter, dtype) for parameter in parameters))
 
