@@ -32,8 +32,7 @@ def test_costs_hotspots_a_quick_fix_and_the_tune_panel(example, tmp_path):
         expect(page.locator('[id="status.editor.selection"]')).to_contain_text("Ln 50")
         window.screenshot("tune")
 
-        page.keyboard.press("Control+Period")
-        expect(page.locator(".action-widget").first).to_contain_text("F.scaled_dot_product_attention")
+        expect(window.quick_fixes()).to_contain_text("F.scaled_dot_product_attention")
         window.screenshot("quick-fix")
         page.keyboard.press("Enter")
         expect(window.line("scaled_dot_product_attention")).to_be_visible()

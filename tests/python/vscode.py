@@ -107,6 +107,20 @@ class Window:
         wait_until(is_offered)
         self.pick(title)
 
+    def quick_fixes(self):
+        """Opens the menu at the cursor."""
+        menu = self.page.locator(".action-widget").first
+
+        def is_open():
+            # VS Code asks for actions by itself 250 ms after the cursor moves, and drops a request under way.
+            self.page.keyboard.press("Control+Period")
+            with contextlib.suppress(PlaywrightTimeout):
+                menu.wait_for(timeout=5000)
+                return True
+
+        wait_until(is_open)
+        return menu
+
     def row(self, label):
         return self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first
 
