@@ -85,6 +85,16 @@ def opened(home, folder, file=None, is_trusted=True, settings=None):
         server.wait()
 
 
+def repeat_until_visible(action, element):
+    def appears():
+        action()
+        with contextlib.suppress(PlaywrightTimeout):
+            element.wait_for(timeout=5000)
+            return True
+
+    wait_until(appears)
+
+
 class Window:
     def __init__(self, page):
         self.page = page
@@ -94,31 +104,21 @@ class Window:
     def run(self, title):
         """Through the command palette."""
 
-        def is_offered():
+        def search():
             # An open palette does not learn of a command that is enabled later, as those that need trust are.
             self.page.keyboard.press("Escape")
             self.status.hover()
             self.page.locator(".command-center-center").click()
             self.page.locator(".quick-input-box input").fill(f">{title}")
-            with contextlib.suppress(PlaywrightTimeout):
-                self.row(title).wait_for(timeout=5000)
-                return True
 
-        wait_until(is_offered)
+        repeat_until_visible(search, self.row(title))
         self.pick(title)
 
     def quick_fixes(self):
         """Opens the menu at the cursor."""
         menu = self.page.locator(".action-widget").first
-
-        def is_open():
-            # VS Code asks for actions by itself 250 ms after the cursor moves, and drops a request under way.
-            self.page.keyboard.press("Control+Period")
-            with contextlib.suppress(PlaywrightTimeout):
-                menu.wait_for(timeout=5000)
-                return True
-
-        wait_until(is_open)
+        # VS Code asks for actions by itself 250 ms after the cursor moves, and drops a request under way.
+        repeat_until_visible(lambda: self.page.keyboard.press("Control+Period"), menu)
         return menu
 
     def row(self, label):
