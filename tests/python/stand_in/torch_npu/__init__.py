@@ -1,24 +1,32 @@
-"""A CPU stand-in for torch_npu: the real schemas and the documented limits, but not the NPU's kernels."""
+"""A CPU stand-in for torch_npu: the real schemas and each release's limits, but not the NPU's kernels.
 
-import re
-from pathlib import Path
+It behaves as the wheel that `STAND_IN_TORCH_NPU` names, or else as the newest. `WHEELS` has one wheel of each
+release, the oldest first.
+"""
+
+import os
 
 import torch
 
-from . import kernels, optim
+from . import npu, operators, optim, releases
+from .pretence import pretending
+from .releases import WHEELS
 
-__all__ = ["optim"]
-__version__ = "2.14.0"
+__all__ = ["WHEELS", "behave_as", "npu", "optim", "pretending"]
 
-# `scripts/setup torch_npu_schemas` takes this file from the torch-npu wheel.
-SCHEMAS = Path(__file__).parents[4] / ".tools" / "torch_npu" / "npu_native_functions_by_codegen.yaml"
 
-_library = torch.library.Library("npu", "DEF")
-_schemas = re.findall(
-    r"func: ['\"]?(npu_\w+\(.*?\) -> (?:\(.*?\)|\w+))", " ".join(SCHEMAS.read_text().split())
-)
-for _name, _kernel in vars(kernels).items():
-    if _name.startswith("npu_"):
-        _library.define(next(schema for schema in _schemas if schema.startswith(f"{_name}(")))
-        _library.impl(_name, _kernel, "CompositeImplicitAutograd")
-        globals()[_name] = getattr(torch.ops.npu, _name)
+def behave_as(wheel):
+    """Behave as this version of torch_npu, such as "2.1.0.post8", until the next call."""
+    global __version__
+    releases.current.choose(wheel)
+    operators.register_those_of_the_release()
+    __version__ = wheel
+
+
+def __getattr__(name):
+    if name not in operators.libraries:
+        raise AttributeError(f"module 'torch_npu' has no attribute '{name}'")
+    return getattr(torch.ops.npu, name)
+
+
+behave_as(os.environ.get("STAND_IN_TORCH_NPU") or WHEELS[-1])

@@ -1,5 +1,7 @@
 """`torch.npu`, for a script that pretends to run on an NPU. Tensors stay on the CPU; figures are made up."""
 
+from . import amp  # noqa: F401
+
 
 def is_available():
     return True
@@ -18,7 +20,7 @@ def current_device():
 
 
 def get_device_name(device_name=None):
-    return "Ascend910B (stand-in)"
+    return "Ascend910B3 (stand-in)"
 
 
 def reset_peak_memory_stats(device=None):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch.profiler
 
+from .releases import Release, since
+
 
 class ProfilerActivity:
     CPU, NPU = "CPU", "NPU"
@@ -61,7 +63,10 @@ class profile:
         self.inner.stop()
 
 
-def tensorboard_trace_handler(dir_name=None, worker_name=None, analyse_flag=True):
+def tensorboard_trace_handler(dir_name=None, worker_name=None, analyse_flag=None):
+    if analyse_flag is not None and not since(Release.CANN_8_0_RC2):
+        raise TypeError("tensorboard_trace_handler() got an unexpected keyword argument 'analyse_flag'")
+
     def write(recorded):
         run = Path(dir_name) / f"{worker_name}_{os.getpid()}_20260101000000000_ascend_pt"
         (run / "FRAMEWORK").mkdir(parents=True)
@@ -69,7 +74,7 @@ def tensorboard_trace_handler(dir_name=None, worker_name=None, analyse_flag=True
         (run / "profiler_info.json").write_text(json.dumps({"config": config}))
         if recorded.config.record_op_args:
             Path(f"{run}_op_args", f"{os.getpid()}_debug").mkdir(parents=True)
-        if analyse_flag:
+        if analyse_flag is not False:
             _analyse(recorded.inner, run / "ASCEND_PROFILER_OUTPUT")
 
     return write
