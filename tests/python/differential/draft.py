@@ -74,6 +74,7 @@ class Draft:
         self.profiled = None
         # Where that draft is, if it is another file than this one.
         self.namesake = None
+        self.is_scripted = False
         self.has_optional_torch = False
         self.has_optional_torch_npu = False
 

@@ -139,7 +139,9 @@ def _declared_modes(draft, chance):
 
 def _machines(draft, target, releases):
     with_torch_npu = [Machine(release=releases[0])]
-    with_torch_npu += [Machine(release=release, is_on_npu=True) for release in releases]
+    # TorchScript sees through the pretence, and cannot compile the functions that it puts into torch.
+    if not draft.is_scripted:
+        with_torch_npu += [Machine(release=release, is_on_npu=True) for release in releases]
     if target == "ascend" or "torch_npu" in names_in(draft.tree):
         machines = with_torch_npu
     elif target is None and draft.has_optional_torch_npu:

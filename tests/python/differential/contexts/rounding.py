@@ -18,7 +18,10 @@ DISCRETE = [
     "torch.gt(({} * 2**22).frac(), 0.5)",
     "torch.arange(7)[({} * 2**24).long() % 7]",
 ]
+RESHAPES = ["{}.unsqueeze(0)", "{}.unsqueeze(-1)", "{}.squeeze()", "{}.view(-1, 1)", "{}.reshape(-1, 16)"]
 STEPS = [
+    *RESHAPES,
+    "{}.detach()",
     "{}.detach()",
     "{}.detach()",
     "{}.data",
@@ -27,10 +30,6 @@ STEPS = [
     "{}.to(torch.bfloat16)",
     "{}.clone()",
     "{}.contiguous()",
-    "{}.unsqueeze(0)",
-    "{}.squeeze()",
-    "{}.view(-1, 1)",
-    "{}.reshape(-1, 16)",
     "{} * torch.ones(1, dtype=torch.float64)",
 ]
 
@@ -51,7 +50,9 @@ def last_bit(draft):
 
 
 def step_in_chain(draft):
-    step = draft.choose(draft.steps())
-    form = draft.choose(STEPS)
+    if draft.returns_one_tensor and draft.chance(0.25):
+        step, form = draft.last_return.value, draft.choose(RESHAPES)
+    else:
+        step, form = draft.choose(draft.steps()), draft.choose(STEPS)
     draft.has_mixed_dtypes |= any(dtype in form for dtype in ["double", "float64", "bfloat16"])
     replace(draft.function, step, form.format(f"({ast.unparse(step)})"))

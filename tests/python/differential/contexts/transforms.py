@@ -76,10 +76,12 @@ def torchscript(draft):
     names = ", ".join(draft.inputs)
     if not draft.is_module and draft.chance(0.3):
         draft.function.decorator_list.insert(0, expression("torch.jit.script"))
+        draft.is_scripted = True
         return
     scripted = f"torch.jit.script({draft.callee})"
     traced = f"torch.jit.trace({draft.callee}, ({names},), check_trace=False)"
-    _use(draft, f"return {draft.choose([scripted, scripted, traced])}({names})")
+    draft.is_scripted = draft.chance(0.7)
+    _use(draft, f"return {scripted if draft.is_scripted else traced}({names})")
 
 
 def onnx_export(draft):
