@@ -22,6 +22,7 @@ mod server;
 mod server_profiles;
 mod setup;
 mod soak;
+mod stored;
 mod support;
 mod thresholds;
 mod totals;
