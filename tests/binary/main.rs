@@ -10,6 +10,7 @@ mod damaged_tables;
 mod damaged_traces;
 mod diagnosis;
 mod experiment;
+mod files;
 mod fixing;
 mod hotspots;
 mod index;

@@ -66,7 +66,9 @@ fn the_recording_loads_with_its_saved_sources() {
     assert!(sites.contains("torch.sigmoid(x) | aten::sigmoid | 7.164\n"), "{sites}");
 
     // Only the saved text can tell what the norm cost, once its function has been edited.
-    let edited = project.read("model.py").replace("return x * torch.rsqrt", "x = x.exp()\n        return x * torch.rsqrt");
+    let edited = project
+        .read("model.py")
+        .replace("return x * torch.rsqrt", "x = x.exp()\n        return x * torch.rsqrt");
     project.write("model.py", edited);
     assert_eq!(project.sites("model.py"), sites);
 }

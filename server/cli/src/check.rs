@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use hotfuse_workspace::python::{MAX_DEPTH, MAX_FUNCTION_SIZE, Module, Text};
 use hotfuse_workspace::rules::{Applicability, Finding, Missing, PATCH_MODULE, RunFinding};
-use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute};
+use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute, unchecked_target};
 use rayon::prelude::*;
 use similar::TextDiff;
 
@@ -22,6 +22,8 @@ pub(crate) struct CheckedFile {
     /// Written, or with `--diff` only shown.
     n_fixes: usize,
     diff: String,
+    /// Whether it is a link that no fix is written through.
+    is_linked_out: bool,
 }
 
 /// What all formats report.
@@ -67,7 +69,7 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
         if !checker.may_find_in(&source.text) && !is_profiled && !args.inputs.paths.contains(path) {
             return Ok(None);
         }
-        check_file(&source, &checker, profiled.as_ref(), mode)
+        check_file(&source, &args.inputs.paths, &checker, profiled.as_ref(), mode)
     };
     // Files differ a thousandfold in size, so each is a job of its own.
     let results: Vec<_> = workspace.files.par_iter().with_max_len(1).map(check).collect();
@@ -103,6 +105,7 @@ pub(crate) fn run(args: CheckArgs) -> Result<Outcome, Failure> {
 /// `None` for a file with nothing to tell.
 fn check_file(
     source: &Source,
+    named: &[PathBuf],
     checker: &Checker,
     profiled: Option<&Profiled>,
     mode: Mode,
@@ -118,24 +121,34 @@ fn check_file(
     if findings.is_empty() {
         return Ok(None);
     }
+    let link_target = unchecked_target(path, named);
     let mut file = CheckedFile {
         path: path.display().to_string(),
         text: Text::clone(&module),
         findings,
         n_fixes: 0,
         diff: String::new(),
+        is_linked_out: link_target.is_some(),
     };
     if mode == Mode::Patch && checker.is_installed() {
         write_patches(&checker, &module, &mut file)?;
     } else if let Some(fixed) =
         (mode != Mode::Report).then(|| checker.fix_all(&module, &file.findings)).flatten()
     {
+        if let Some(target) = link_target {
+            let reason =
+                format!("it is a link to {}, which is not among the checked files", target.display());
+            tell("warning", format!("{}: not fixed: {reason}", file.path));
+            return Ok(Some(file));
+        }
         file.n_fixes = fixed.n_fixes;
         if mode == Mode::Diff {
             let diff = TextDiff::from_lines(module.text(), fixed.module.text());
             file.diff = diff.unified_diff().header(&file.path, &file.path).to_string();
         } else {
-            source.replace(fixed.module.text())?;
+            if let Some(warning) = source.replace(fixed.module.text())?.warning(path) {
+                tell("warning", warning);
+            }
             (file.text, file.findings) = (Text::clone(&fixed.module), fixed.findings);
             if checker.is_installed() {
                 tell(
@@ -169,7 +182,10 @@ fn write_patches(checker: &FileChecker<'_>, module: &Module, file: &mut CheckedF
     let mut patched = Vec::new();
     for finding in file.findings.iter().filter(|finding| checker.checker.would_fix(finding)) {
         if let Some(patch) = checker.patch(module, &file.findings, finding) {
-            checker.write_patch(module, &patch)?;
+            let replaced = checker.write_patch(module, &patch)?;
+            if let Some(warning) = replaced.and_then(|it| it.warning(&checker.checker.patch_module())) {
+                tell("warning", warning);
+            }
             file.n_fixes += patch.n_fixes;
             patched.push(finding.function);
         }
@@ -193,8 +209,10 @@ fn write_patches(checker: &FileChecker<'_>, module: &Module, file: &mut CheckedF
 fn summary(Checked { files, checker, run_findings, .. }: &Checked<'_>, n_files: usize, mode: Mode) -> String {
     let findings: Vec<_> = files.iter().flat_map(|file| &file.findings).collect();
     let n_fixed = counted(files.iter().map(|file| file.n_fixes).sum(), "finding", "findings");
-    let n_fixable = findings
+    let n_fixable = files
         .iter()
+        .filter(|file| !file.is_linked_out)
+        .flat_map(|file| &file.findings)
         .filter(|finding| finding.diagnosis_idx.is_none() && checker.would_fix(finding))
         .count();
     let count = |applicability, is_outdated| {

@@ -23,6 +23,8 @@ pub struct Manifest {
     pub hotfuse_version: String,
     pub recorded_at: String,
     pub command: Vec<String>,
+    /// Whether secrets were taken out of `command`, so that it must not be run.
+    pub is_command_redacted: bool,
     /// Where the command ran, from the project's root.
     pub working_folder: PathBuf,
     pub remote: Option<String>,

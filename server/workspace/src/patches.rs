@@ -1,15 +1,17 @@
 //! The project's patch module, which holds the fixed functions of installed libraries.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hotfuse_python::{FunctionId, Module};
 use hotfuse_rules::{Finding, Library, PATCH_MODULE, is_patched, with_patch};
 
+use crate::atomic::{self, Replaced};
 use crate::checker::{Checker, FileChecker, with_fixes};
 use crate::environment::library_of;
 use crate::error::Error;
+use crate::lock::ProjectLock;
 use crate::source::Source;
+use crate::walk::absolute;
 
 /// A fixed function, ready to go into the patch module.
 pub struct Patch {
@@ -53,35 +55,53 @@ impl FileChecker<'_> {
         })
     }
 
-    /// Adds `patch`, which was made from `module`, to the patch module.
-    pub fn write_patch(&self, module: &Module, patch: &Patch) -> Result<(), Error> {
+    /// Adds `patch`, which was made from `module`, to the patch module. `None` unless a file was replaced.
+    pub fn write_patch(&self, module: &Module, patch: &Patch) -> Result<Option<Replaced>, Error> {
         let path = self.checker.patch_module();
-        let existing = path.exists().then(|| Source::read(&path)).transpose()?;
-        if existing.as_ref().is_some_and(|source| !source.text.contains("def _replaces(")) {
-            return Err(Error::new(
-                &path,
-                "it is not a patch module that hotfuse wrote",
-                "rename it, and try again",
-            ));
+        let _lock = ProjectLock::acquire(&self.checker.root)?;
+        let existing = read_patch_module(&path, &self.checker.root)?;
+        // An empty file has nothing to lose.
+        let old_text = existing.as_ref().map(|source| source.text.as_str()).filter(|text| !text.is_empty());
+        if let Some(old_text) = old_text {
+            if !old_text.contains("def _replaces(") {
+                return Err(Error::new(
+                    &path,
+                    "it is not a patch module that hotfuse wrote",
+                    "rename it, and try again",
+                ));
+            }
+            // Another run may have patched the function since `patch` was made.
+            if is_patched(old_text, &patch.library, module, patch.function) {
+                return Ok(None);
+            }
         }
-        let text = with_patch(
-            existing.as_ref().map(|source| source.text.as_str()),
-            &patch.library,
-            module,
-            patch.function,
-            &patch.fixed,
-        );
-        match (existing, text) {
-            (_, None) => Ok(()),
-            (Some(source), Some(text)) => source.replace(&text),
-            (None, Some(text)) => fs::write(&path, text).map_err(|error| {
-                Error::new(&path, format!("cannot be written: {error}"), "make its folder writable")
-            }),
+        let Some(text) = with_patch(old_text, &patch.library, module, patch.function, &patch.fixed) else {
+            return Ok(None);
+        };
+        if let Some(source) = existing {
+            return source.replace(&text).map(Some);
         }
+        atomic::create(&path, text.as_bytes()).map_err(|error| {
+            let remedy = "make its folder writable, and check that its disk has room";
+            Error::new(&path, format!("cannot be written: {error}"), remedy)
+        })?;
+        Ok(None)
     }
 
     pub(crate) fn is_patched(&self, library: &Library, module: &Module, function: FunctionId) -> bool {
         Source::read(&self.checker.patch_module())
             .is_ok_and(|patches| is_patched(&patches.text, library, module, function))
     }
+}
+
+/// `None` if there is none yet.
+fn read_patch_module(path: &Path, root: &Path) -> Result<Option<Source>, Error> {
+    if path.is_symlink() && !(path.exists() && absolute(path).starts_with(absolute(root))) {
+        return Err(Error::new(
+            path,
+            "it is a link that leads to no file in the project",
+            "remove the link, or put a copy of its file in its place",
+        ));
+    }
+    path.exists().then(|| Source::read(path)).transpose()
 }

@@ -1,12 +1,13 @@
 //! Reads a Python file in its declared encoding, and replaces it atomically.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 use hotfuse_python::MAX_SOURCE_MB;
 
+use crate::atomic::{self, Replaced};
 use crate::error::Error;
 
 const MAX_BYTES: u64 = (MAX_SOURCE_MB as u64) << 20;
@@ -49,42 +50,27 @@ impl Source {
         })
     }
 
+    /// The file's content when it was read.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.encode(&self.text)
+    }
+
     /// Either the whole of `text` is on disk afterwards, or the file is as it was.
-    pub fn replace(&self, text: &str) -> Result<(), Error> {
-        if fs::read(&self.path).is_ok_and(|bytes| bytes != self.encode(&self.text)) {
+    pub fn replace(&self, text: &str) -> Result<Replaced, Error> {
+        if fs::read(&self.path).is_ok_and(|bytes| bytes != self.bytes()) {
             return Err(Error::new(
                 &self.path,
                 "changed while it was being checked, so it was not fixed",
                 "run the command again",
             ));
         }
-        self.write(text).map_err(|error| {
+        atomic::replace(&self.path, &self.encode(text)).map_err(|error| {
             Error::new(
                 &self.path,
                 format!("cannot be written: {error}"),
-                "make the file and its folder writable; the file is unchanged",
+                "it must be yours and writable, in a writable folder with room; the file is unchanged",
             )
         })
-    }
-
-    fn write(&self, text: &str) -> io::Result<()> {
-        // Renaming onto a link would replace the link instead of the file.
-        let target = dunce::canonicalize(&self.path)?;
-        let metadata = fs::metadata(&target)?;
-        if metadata.permissions().readonly() {
-            return Err(io::Error::other("it is read-only"));
-        }
-        let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
-        file.write_all(&self.encode(text))?;
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root may give a file away, and root is who would otherwise take it from its owner.
-            let _ = fchown(file.as_file(), Some(metadata.uid()), Some(metadata.gid()));
-        }
-        file.as_file().set_permissions(metadata.permissions())?;
-        file.as_file().sync_all()?;
-        file.persist(target).map(drop).map_err(|error| error.error)
     }
 
     fn encode(&self, text: &str) -> Vec<u8> {

@@ -1,6 +1,5 @@
 //! What `hotfuse verify` found, kept in the project so that findings can tell of it.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -10,7 +9,9 @@ use hotfuse_rules::Finding;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::atomic;
 use crate::error::Error;
+use crate::lock::ProjectLock;
 use crate::manifest::Versioned;
 
 /// Under a project's root. It holds recordings and verdicts, and git ignores it.
@@ -46,8 +47,12 @@ pub fn verdicts_changed_at(root: &Path) -> Option<SystemTime> {
 pub fn own_folder(root: &Path) -> io::Result<PathBuf> {
     let folder = root.join(OWN_FOLDER);
     fs::create_dir_all(&folder)?;
-    if !folder.join(".gitignore").exists() {
-        fs::write(folder.join(".gitignore"), "*\n")?;
+    let ignore_file = folder.join(".gitignore");
+    if !ignore_file.exists()
+        && let Err(error) = atomic::create(&ignore_file, b"*\n")
+        && error.kind() != io::ErrorKind::AlreadyExists
+    {
+        return Err(error);
     }
     Ok(folder)
 }
@@ -56,6 +61,7 @@ pub fn own_folder(root: &Path) -> io::Result<PathBuf> {
 pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
     let path = root.join(OWN_FOLDER).join(FILE);
     let failed = |cause: String| Error::new(&path, cause, "make its folder writable, or delete the file");
+    let _lock = ProjectLock::acquire(root)?;
     let mut stored = match path.exists() {
         true => Versioned::read(&path, VERSION).map_err(failed)?,
         false => Verdicts::default(),
@@ -70,9 +76,12 @@ pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
         }
     }
     let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(own_folder(root)?)?;
-        file.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, content: &stored })?)?;
-        file.persist(&path).map(drop).map_err(|error| error.error)
+        let content = serde_json::to_vec_pretty(&Versioned { version: VERSION, content: &stored })?;
+        if path.exists() {
+            atomic::replace(&path, &content).map(drop)
+        } else {
+            atomic::create(&path, &content)
+        }
     };
     write().map_err(|error: io::Error| failed(format!("cannot be written: {error}")))
 }

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use hotfuse_profile::is_environment;
 use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::error::Error;
+use crate::named::require_python;
 use crate::project::Project;
 
-/// A named file is always listed. A folder's walk skips what git ignores, hidden folders and environments.
+/// A named file is always listed, and must be Python. A folder's walk skips what git ignores, hidden folders and
+/// environments. Each file is listed once, and by a link only if it is not reached without one.
 pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     let mut files = Vec::new();
     for path in paths {
@@ -18,11 +21,19 @@ pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>
         if metadata.is_dir() {
             files.extend(walk(path, excluded(project)?).sorted());
         } else {
+            require_python(path)?;
             files.push(path.clone());
         }
     }
-    let tidy = |path: PathBuf| path.strip_prefix(".").map_or(path.clone(), Path::to_owned);
-    Ok(files.into_iter().unique_by(|path| absolute(path)).map(tidy).collect())
+    let mut by_target = IndexMap::<PathBuf, PathBuf>::new();
+    for file in &files {
+        let spelling = file.strip_prefix(".").unwrap_or(file);
+        let listed = by_target.entry(absolute(file)).or_insert_with(|| spelling.to_owned());
+        if listed != spelling && listed.is_symlink() && !spelling.is_symlink() {
+            *listed = spelling.to_owned();
+        }
+    }
+    Ok(by_target.into_values().collect())
 }
 
 /// With links resolved, where the path exists.

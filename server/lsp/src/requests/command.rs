@@ -160,10 +160,17 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
             analysis.findings.iter().find(|finding| identity(analysis, finding) == wanted)?,
         );
         let patch = checker.patch(&analysis.module, &analysis.findings, finding)?;
-        Some(checker.write_patch(&analysis.module, &patch).map(|()| checker.checker.patch_module()))
+        Some(
+            checker
+                .write_patch(&analysis.module, &patch)
+                .map(|replaced| (checker.checker.patch_module(), replaced)),
+        )
     });
     match written.await? {
-        Some(Ok(path)) => {
+        Some(Ok((path, replaced))) => {
+            if let Some(warning) = replaced.and_then(|replaced| replaced.warning(&path)) {
+                state.show(MessageType::WARNING, warning);
+            }
             state.show(
                 MessageType::INFO,
                 format!(

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use hotfuse_workspace::Surveyed;
 use hotfuse_workspace::attribution::Cost;
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::python::apply_edits;
 use hotfuse_workspace::rules::{Finding, Fix, Rule, Severity, compatible_edits};
+use hotfuse_workspace::{Project, Surveyed, python_files, unchecked_target};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use similar::TextDiff;
@@ -132,6 +132,7 @@ pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
             .filter(|file| !file.is_installed)
     };
     let files = ids.iter().filter_map(|id| path_of(id)).unique().filter_map(survey).collect_vec();
+    refuse_linked_files(&snapshot.project, &files)?;
     let (mut changes, mut made, mut overlapping) = (Vec::new(), Vec::new(), Vec::new());
     for file in &files {
         let mut chosen = Vec::new();
@@ -156,4 +157,21 @@ pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
     Ok(
         json!({ "edit": to_proto::edit_of_files(changes, view.features), "made": made, "overlapping": overlapping }),
     )
+}
+
+/// The editor would save an edit to a link's target, which may be shared, as the files of a model cache are.
+fn refuse_linked_files(project: &Project, files: &[Surveyed]) -> Result<()> {
+    let listed = python_files(project, std::slice::from_ref(&project.root))
+        .map_err(|error| failure(format!("{error}; {}", error.remedy)))?;
+    for link in listed {
+        let Some(target) = unchecked_target(&link, &[]) else { continue };
+        if files.iter().any(|file| file.path == target) {
+            return Err(failure(format!(
+                "{} is a link to {}, which is not among the project's files, so nothing was applied; leave its items out",
+                link.display(),
+                target.display()
+            )));
+        }
+    }
+    Ok(())
 }

@@ -1,0 +1,43 @@
+//! Refuses a named file that is not Python. Much else parses as Python, has no findings, and would pass as clean.
+
+use std::path::Path;
+
+use hotfuse_python::Module;
+
+use crate::error::Error;
+use crate::source::Source;
+
+pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    match extension.as_str() {
+        "py" | "pyi" | "pyw" => Ok(()),
+        "ipynb" => Err(Error::new(
+            path,
+            "hotfuse does not read notebooks",
+            "export it with `jupyter nbconvert --to script`, and name that file",
+        )),
+        "onnx" => Err(Error::new(path, "not a Python file", "`hotfuse onnx` reads ONNX models")),
+        _ if is_python_script(path)? => Ok(()),
+        _ => Err(Error::new(
+            path,
+            "not a Python file",
+            "name Python files, or folders to search for them; a profile goes after --profile",
+        )),
+    }
+}
+
+/// Whether a file with another name than `*.py` shows by its content that it is Python.
+fn is_python_script(path: &Path) -> Result<bool, Error> {
+    // Reading a pipe here would leave nothing to check.
+    if !path.is_file() {
+        return Ok(false);
+    }
+    std::fs::File::open(path).map_err(|error| Error::reading(path, &error))?;
+    let Ok(source) = Source::read(path) else { return Ok(false) };
+    let first_line = source.text.lines().next().unwrap_or_default();
+    if first_line.starts_with("#!") && first_line.contains("python") {
+        return Ok(true);
+    }
+    let module = Module::parse(source.text);
+    Ok(!module.imports().is_empty() && module.syntax_error().is_none())
+}
