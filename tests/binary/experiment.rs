@@ -157,3 +157,56 @@ fn an_editor_is_told_why_a_recording_failed_and_can_cancel_one() {
     assert_eq!(error(&mut client, "slow")["code"], -32800);
     assert!(project.root.join("ended").exists());
 }
+
+#[test]
+fn concurrent_runs_of_verify_keep_each_others_verdicts() {
+    const N_FILES: usize = 12;
+    let project = project();
+    for number in 0..N_FILES {
+        project.write(&format!("m{number}.py"), OLD);
+    }
+    std::thread::scope(|scope| {
+        for number in 0..N_FILES {
+            let project = &project;
+            scope.spawn(move || project.run(&format!("verify m{number}.py --profile before")));
+        }
+    });
+    let stored: Value = serde_json::from_str(&project.read(".hotfuse/verdicts.json")).unwrap();
+    assert_eq!(list(&stored["verdicts"]).len(), N_FILES);
+}
+
+#[cfg(unix)]
+#[test]
+fn an_editor_is_asked_again_for_a_command_that_held_a_secret() {
+    let script = "echo \"$1\" > given";
+    let manifest = json!({
+        "version": 1,
+        "command": ["/bin/sh", "-c", script, "--token", "<redacted>"],
+        "is_command_redacted": true,
+        "working_folder": "src",
+    });
+    let project = Project::new()
+        .with("src/m.py", OLD)
+        .with("run/trace.json", steps(2, OLD_STEP))
+        .with("run/hotfuse-recording.json", manifest.to_string());
+    let mut client = Client::start(&project, json!({}));
+    client.open("src/m.py", OLD);
+    client.diagnostic_saying("per step");
+    let mut execute = |name: &str, argument: Value| {
+        let id = client.ask("workspace/executeCommand", json!({ "command": name, "arguments": [argument] }));
+        client.answer(id)
+    };
+
+    let status = execute("hotfuse.status", json!({}))["result"].take();
+    let request = execute("hotfuse.record", json!({}))["error"]["data"].take();
+    assert_eq!(status["command"], Value::Null);
+    assert_eq!(request, json!({ "needsCommand": true, "redactedCommand": status["redactedCommand"] }));
+
+    let redacted = text(&request["redactedCommand"]);
+    let refused = execute("hotfuse.record", json!({ "command": redacted }));
+    assert!(text(&refused["error"]["message"]).contains("put the secret back"), "{refused}");
+    assert!(!project.root.join("src/given").exists() && !project.root.join("given").exists());
+
+    execute("hotfuse.record", json!({ "command": redacted.replace("<redacted>", "hunter2") }));
+    assert_eq!(project.read("src/given"), "hunter2\n");
+}

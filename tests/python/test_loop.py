@@ -64,6 +64,7 @@ def test_the_loop_in_vs_code(example, tmp_path, monkeypatch):
         expect(window.status).to_contain_text("trace.json.gz")
         window.run("hotfuse: Record")
         expect(page.locator(".quick-input-box input")).to_have_value("python train.py")
+        page.locator(".quick-input-box input").fill("env HF_TOKEN=hunter2 python train.py")
         page.keyboard.press("Enter")
         expect(panel.locator("h1")).to_have_text(re.compile("Recorded|Before and after"))
         expect(window.status).not_to_contain_text("trace.json.gz")
@@ -77,6 +78,10 @@ def test_the_loop_in_vs_code(example, tmp_path, monkeypatch):
         panel.get_by_label("Unfused attention").check()
         window.press("Apply 1 item")
         window.press("Record again and compare")
+        # The recording does not keep the token, and its place is selected.
+        expect(page.locator(".quick-input-box input")).to_have_value(re.compile("HF_TOKEN=<redacted>"))
+        page.keyboard.type("hunter2")
+        page.keyboard.press("Enter")
         expect(panel.locator("h1")).to_have_text("Before and after")
         expect(panel.locator("main")).to_contain_text("Step time")
         expect(panel.locator("tr", has_text="scaled_dot_product_attention")).to_contain_text("0 µs")

@@ -1,6 +1,7 @@
 """`hotfuse record`, on real scripts under real torch."""
 
 import ast
+import gzip
 import inspect
 import json
 import re
@@ -33,6 +34,52 @@ def test_without_an_optimizer_the_models_calls_are_the_steps(tmp_path):
     assert "net.py" in saved["sources"] and "unused.py" not in saved["sources"]
     [process] = saved["processes"]
     assert (process["step_by"], process["threads"]) == ("forward", 1) and process["affinity"]
+
+
+def test_only_the_sources_with_a_cost_are_copied_and_only_the_owner_can_read_them(tmp_path):
+    (tmp_path / "config.py").write_text("DATABASE = 'private'\ndef size():\n    return 8\n")
+    (tmp_path / "data.py").write_text("import torch\ndef batch(size):\n    return torch.randn(4, size)\n")
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "data.py").write_text("NAMESAKE = 1\n")
+    script = "import config, data\n" + INFERENCE.replace("torch.randn(4, 8)", "data.batch(config.size())")
+    recording, _ = recorded(tmp_path, script, "--", "python", "net.py", "9")
+
+    assert manifest(recording)["sources"] == ["data.py", "net.py"]
+    assert {path.name for path in (recording / "sources").rglob("*")} == {"data.py.txt", "net.py.txt"}
+    assert not manifest(recording)["is_command_redacted"]
+    assert not [path for path in [recording, *recording.rglob("*")] if path.stat().st_mode & 0o077]
+
+
+def test_no_file_of_a_recording_holds_a_secret_of_the_command(tmp_path):
+    secrets = {
+        "flag": "flag-s3cret",
+        "joined": "joined $s3cret",
+        "assigned": "assigned-s3cret",
+        "url": "url-s3cret",
+        "inherited": "inheritedA1B2C3D4E5",
+        "known": "hf_" + "knownA1B2C3" * 3,
+    }
+    # The script writes its arguments into the trace, and has one of them in its source too.
+    told = "json.dumps([sys.argv, os.environ['HF_TOKEN'], os.environ['MY_API_KEY']])"
+    step = f"torch.autograd._add_metadata_json('arguments', {told})\n        x = torch.randn"
+    script = f"import json, os  # {secrets['flag']}\n" + INFERENCE.replace("x = torch.randn", step)
+    line = 'HF_TOKEN={assigned} python net.py 9 --token {flag} https://me:{url}@host/data {known} "$@"'
+    command = ["sh", "-c", line.format(**secrets), "sh", f"--api-key={secrets['joined']}", "--lr", "3e-4"]
+    recording, _ = recorded(tmp_path, script, "--", *command, MY_API_KEY=secrets["inherited"])
+
+    files = {path.name: path.read_bytes() for path in recording.rglob("*") if path.is_file()}
+    trace = files["profile.pt.trace.json.gz"] = gzip.decompress(files["profile.pt.trace.json.gz"])
+    assert json.loads(trace)["arguments"][0][-2:] == ["--lr", "3e-4"] and "net.py.txt" in files
+    for name, content in files.items():
+        assert b"s3cret" not in content and b"A1B2C3" not in content, name
+    saved = manifest(recording)
+    assert saved["is_command_redacted"]
+    assert saved["command"][2] == line.format(**dict.fromkeys(secrets, "<redacted>"))
+    assert saved["command"][4:] == ["--api-key=<redacted>", "--lr", "3e-4"]
+    assert calls_of("aten::linear", tmp_path, recording) == 3
+
+    again = run(tmp_path, "record", "--", *saved["command"], code=2)
+    assert "put the secret back" in again.stderr
 
 
 def test_a_script_that_ends_early_keeps_its_whole_steps(tmp_path):

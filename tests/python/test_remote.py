@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shlex
 import signal
 import subprocess
@@ -13,9 +14,30 @@ import pytest
 from onnx_support import assert_same_outputs, transformer_block
 from running import ENVIRONMENT, INFERENCE, calls_of, has_ended, manifest, report, run
 from support import BINARY, program, wait_until
+from test_loop import Editor
 from vscode import free_port
 
 ARGUMENTS = ["two words", "it's", '"quoted"', "$HOME `id` ; *", "", "-x", "line\nbreak", "模型\\"]
+
+# Leaves the pids of children that have left its process group in every usual way. One ignores SIGTERM.
+DETACHING = """\
+import os, signal, subprocess, time
+
+pids = [subprocess.Popen(["/bin/sleep", "600"], start_new_session=True, env={}).pid]
+pids.append(int(subprocess.check_output("nohup setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True)))
+reader, writer = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    if os.fork() == 0:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.write(writer, str(os.getpid()).encode())
+        time.sleep(600)
+    os._exit(0)
+pids.append(int(os.read(reader, 20)))
+with open("new", "w") as file:
+    print(*pids, file=file)
+os.rename("new", "pids")
+"""
 
 
 @pytest.fixture
@@ -120,6 +142,128 @@ def test_the_script_and_its_children_end_with_hotfuse(host, project, where, endi
     if ending == signal.SIGINT:
         assert recording.returncode == 2
         assert [path.name for path in (here / ".hotfuse" / "profiles").iterdir()] == [".gitignore"]
+
+
+@pytest.mark.parametrize("where", [["--remote", "npu"], []], ids=["there", "here"])
+def test_a_detached_child_has_ended_when_record_has(host, project, where):
+    here, there = project
+    (here / "net.py").write_text(DETACHING + INFERENCE)
+    with subprocess.Popen(["sleep", "600"]) as bystander:
+        try:
+            run(here, "record", *where, "--", "python", "net.py", "9", PATH=host)
+            assert bystander.poll() is None
+        finally:
+            bystander.kill()
+    pids = ((there if where else here) / "pids").read_text().split()
+    assert [has_ended(pid) for pid in pids] == [True] * 3
+
+
+@pytest.mark.parametrize("where", [["--remote", "npu"], []], ids=["there", "here"])
+def test_a_detached_child_ends_when_hotfuse_is_killed(host, project, where):
+    here, there = project
+    (here / "detach.py").write_text(f"{DETACHING}time.sleep(600)\n")
+    pids = (there if where else here) / "pids"
+    command = [BINARY, "record", *where, "--", "python", "detach.py"]
+    environment = ENVIRONMENT | {"PATH": host, "TMPDIR": str(here.parent)}
+    with subprocess.Popen(command, cwd=here, env=environment, stdin=subprocess.DEVNULL) as recording:
+        wait_until(pids.exists)
+        recording.kill()
+    wait_until(lambda: all(map(has_ended, pids.read_text().split())))
+
+
+def copied(there):
+    paths = (path.relative_to(there) for path in there.rglob("*") if path.is_file())
+    return {str(path) for path in paths if path.parts[0] != ".hotfuse"}
+
+
+def test_keys_and_credentials_stay_here(host, project, tmp_path):
+    here, there = project
+    key = (tmp_path / "keys" / "user").read_text()
+    private = {
+        "deploy": key,
+        "src/account.json": json.dumps({"private_key": key}),
+        "run.yaml": "hub: hf_" + "A1b2" * 9,
+        "aws.ini": "[default]\naws_secret_access_key = made-up",
+        ".env": "",
+        "prod.env": "",
+        "id_ed25519": "",
+        "server.pem": "",
+        "kaggle.json": "",
+        "credentials.json": "",
+        "wandb_api_key.txt": "",
+        "secrets/database": "",
+    }
+    needed = ["src/secrets.py", "tokenizer.json", "special_tokens_map.json", "tokens.txt", "keys.csv"]
+    for name, text in (private | dict.fromkeys(needed, "{}")).items():
+        (here / name).parent.mkdir(exist_ok=True)
+        (here / name).write_text(text)
+    # This brings a hidden file back into the walk.
+    (here / ".gitignore").write_text("!.env\n")
+
+    done = run(here, "record", "--remote", "npu", "--", "true", code=2, PATH=host)
+    assert copied(there) == {"hotfuse.toml", *needed}
+    assert "keys and credentials are not copied: .env, aws.ini," in done.stderr
+
+
+@pytest.fixture
+def large_project(project, host, tmp_path):
+    """Gives the copy of its large file. The file is all holes, and `rsync` is told to keep them."""
+    here, there = project
+    (here / "data").mkdir()
+    with open(here / "data" / "shard", "wb") as shard:
+        shard.truncate(1_000_000_001)
+    (here / "data" / "labels").write_text("")
+    rsync = tmp_path / "keys" / "rsync"
+    rsync.write_text(f'#!/bin/sh\nexec {program("rsync")} --sparse "$@"\n')
+    rsync.chmod(0o755)
+    return there / "data" / "shard"
+
+
+def test_a_large_copy_is_listed_and_needs_consent_once(host, project, large_project):
+    here, there = project
+    command = ["--remote", "npu", "--", "touch", "ran"]
+    refused = run(here, "record", *command, code=2, PATH=host).stderr
+    assert "data/: 954 MiB in 2 files" in refused and "hotfuse.toml" in refused and "--yes" in refused
+    assert not copied(there)
+
+    run(here, "record", "--yes", *command, code=2, PATH=host)
+    assert large_project.stat().st_size == 1_000_000_001
+    (there / "ran").unlink()
+    assert "to be copied" not in run(here, "record", *command, code=2, PATH=host).stderr
+    assert (there / "ran").exists()
+
+
+@pytest.mark.parametrize("answer", [b"y\n", b"\n", None], ids=["yes", "no", "interrupted"])
+def test_a_terminal_is_asked_about_a_large_copy(host, project, large_project, answer):
+    ours, theirs = pty.openpty()
+    command = [BINARY, "record", "--remote", "npu", "--", "true"]
+    environment = ENVIRONMENT | {"PATH": host}
+    with subprocess.Popen(command, cwd=project[0], env=environment, stdin=theirs, stderr=theirs) as recording:
+        os.close(theirs)
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(ours, 1024)
+        if answer is None:
+            recording.send_signal(signal.SIGINT)
+        else:
+            os.write(ours, answer)
+    os.close(ours)
+    assert b"data/: 954 MiB" in shown
+    assert large_project.exists() == (answer == b"y\n")
+
+
+def test_an_editor_is_asked_about_a_large_copy(host, project, large_project, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "PATH", host)
+    editor = Editor(project[0])
+    record = {"command": "hotfuse.record", "arguments": [{"command": "true", "remote": "npu"}]}
+    with editor.server:
+        for choice in [None, {"title": "Cancel"}, {"title": "Copy"}]:
+            assert not large_project.exists()
+            editor.send(id="record", method="workspace/executeCommand", params=record)
+            question = editor.is_told("window/showMessageRequest", "data/: 954 MiB")
+            editor.send(id=question["id"], result=choice)
+            editor.wait(lambda message: message.get("id") == "record")
+    assert large_project.exists()
 
 
 def test_each_trouble_with_the_host_has_its_message(host, project):

@@ -1,12 +1,15 @@
 /** The panel's pages for recording a run, and for comparing it with the one before. */
 
 import * as vscode from "vscode";
+import { ResponseError } from "vscode-languageclient/node";
 import type { Changes } from "./pages";
 import type { Panel } from "./panel";
-import type { Change, Commands } from "./protocol";
+import type { Change, CommandRequest, Commands } from "./protocol";
 import type { Server } from "./server";
 
 const N_ROWS = 8;
+const FIRST_COMMAND = "python train.py";
+const PLACEHOLDER = "<redacted>";
 
 export async function recordAndCompare(
   server: Server,
@@ -17,8 +20,10 @@ export async function recordAndCompare(
 ): Promise<void> {
   // The script runs from disk.
   await vscode.workspace.saveAll();
-  const recorded = await panel.busy("Recording", (token) => server.run("record", choice, file, token), back);
-  if (recorded?.previous) {
+  const recorded = await panel.busy("Recording", (token) => record(server, choice, file, token), back);
+  if (recorded === null) {
+    await back();
+  } else if (recorded?.previous) {
     await compare(server, panel, file, back, { before: recorded.previous, after: recorded.path });
   } else if (recorded) {
     const lead = [
@@ -36,16 +41,43 @@ export async function recordAndCompare(
   }
 }
 
+/** Asks for the command if the server has none that it can run. `null` if the user declines. */
+async function record(
+  server: Server,
+  choice: Commands["record"][0],
+  file: vscode.Uri | undefined,
+  token: vscode.CancellationToken,
+): Promise<Commands["record"][1] | null> {
+  try {
+    return await server.run("record", choice, file, token);
+  } catch (error) {
+    const request = error instanceof ResponseError ? (error.data as CommandRequest | undefined) : undefined;
+    if (!request?.needsCommand) {
+      throw error;
+    }
+    const command = await promptForCommand(request.redactedCommand ?? FIRST_COMMAND);
+    return command ? server.run("record", { command }, file, token) : null;
+  }
+}
+
 /** The last command stays unnamed, so that it runs in its own folder again. `undefined` if the user declines. */
 export async function askForCommand(server: Server, file: vscode.Uri | undefined) {
-  const last = (await server.run("status", {}, file)).command;
-  const command = await vscode.window.showInputBox({
+  const { command: last, redactedCommand } = await server.run("status", {}, file);
+  const command = await promptForCommand(last ?? redactedCommand ?? FIRST_COMMAND);
+  return command ? (command === last ? {} : { command }) : undefined;
+}
+
+function promptForCommand(value: string): Thenable<string | undefined> {
+  const secretAt = value.indexOf(PLACEHOLDER);
+  return vscode.window.showInputBox({
     title: "Record a profile",
     prompt: "The command that trains or runs your model. It is stopped after a few steps.",
-    value: last ?? "python train.py",
+    value,
+    valueSelection: secretAt < 0 ? undefined : [secretAt, secretAt + PLACEHOLDER.length],
+    validateInput: (typed) =>
+      typed.includes(PLACEHOLDER) ? `A recording keeps no secret. Type it in place of ${PLACEHOLDER}.` : null,
     ignoreFocusOut: true,
   });
-  return command ? (command === last ? {} : { command }) : undefined;
 }
 
 export async function compare(

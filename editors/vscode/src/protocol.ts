@@ -10,6 +10,8 @@ export interface Status {
   error: string | null;
   /** What `record` runs unless it is given another. */
   command: string | null;
+  /** The loaded recording's command, if secrets were taken out of it. */
+  redactedCommand: string | null;
   profile: {
     path: string;
     name: string;
@@ -21,6 +23,12 @@ export interface Status {
     computeTime: string;
     warnings: string[];
   } | null;
+}
+
+/** The data of the error with which `record` asks for a command. */
+export interface CommandRequest {
+  needsCommand: true;
+  redactedCommand?: string;
 }
 
 export interface Row {

@@ -13,7 +13,7 @@ use crate::args::{Format, HotspotsFormat, Inputs};
 use crate::load::{Workspace, interruptible, load_run, with_progress};
 use crate::output::{Failure, counted, print_exact, printable, tell};
 use crate::table::{Table, abridged};
-use crate::{Outcome, json};
+use crate::{Outcome, consent, json};
 
 const CODE_WIDTH: usize = 56;
 
@@ -40,6 +40,9 @@ pub(crate) struct RecordArgs {
     /// Copy the project to this ssh host, and run there
     #[arg(long, value_name = "HOST")]
     remote: Option<String>,
+    /// With --remote, copy more than 1 GB without asking
+    #[arg(short, long)]
+    yes: bool,
     /// The command, such as `python train.py` or `torchrun --nproc-per-node 8 train.py`
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -58,6 +61,9 @@ pub(crate) struct VerifyArgs {
     /// Copy the project to this ssh host, and run there
     #[arg(long, value_name = "HOST")]
     remote: Option<String>,
+    /// With --remote, copy more than 1 GB without asking
+    #[arg(short, long)]
+    yes: bool,
     /// Keep a copy of the script that is run
     #[arg(long, value_name = "FILE")]
     save_script: Option<PathBuf>,
@@ -90,7 +96,17 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 /// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
 pub(crate) fn with_console<T>(echo: &dyn Fn(Stream, &str), job: impl FnOnce(Console<'_>) -> T) -> T {
-    job(Console { monitor: &interruptible(), echo, is_interactive: io::stdin().is_terminal() })
+    job(Console {
+        monitor: &interruptible(),
+        echo,
+        note: &|note| tell("note", note),
+        ask_to_copy: &consent::ask,
+        is_interactive: io::stdin().is_terminal(),
+    })
+}
+
+fn with_answer(console: Console<'_>, is_yes: bool) -> Console<'_> {
+    if is_yes { Console { ask_to_copy: &consent::agree, ..console } } else { console }
 }
 
 pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
@@ -109,13 +125,15 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
     // Standard output is for the recording's path.
     let has_echoed = std::cell::Cell::new(false);
     let echo = |_, line: &str| has_echoed.set(io::stderr().write_all(line.as_bytes()).is_ok());
-    let recorded = with_console(&echo, |console| hotfuse_experiment::record(&project, &options, console))
-        .map_err(|mut error| {
-            if has_echoed.get() {
-                error.output.clear();
-            }
-            error
-        })?;
+    let recorded = with_console(&echo, |console| {
+        hotfuse_experiment::record(&project, &options, with_answer(console, args.yes))
+    })
+    .map_err(|mut error| {
+        if has_echoed.get() {
+            error.output.clear();
+        }
+        error
+    })?;
     recorded.warnings.iter().for_each(|warning| tell("warning", warning));
     let (manifest, processes) = (&recorded.manifest, &recorded.manifest.processes);
     if let Some(first) = processes.first() {
@@ -162,6 +180,7 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
         tell("note", format!("checking {}", counted(candidates.len(), "fix", "fixes")));
     }
     let (outcomes, warning) = with_console(&|_, _| {}, |console| {
+        let console = with_answer(console, args.yes);
         let verify =
             || hotfuse_experiment::verify(&workspace.project, &profiled.run, candidates, &options, console);
         // A bar would draw over ssh's question for a password.

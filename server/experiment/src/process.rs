@@ -9,22 +9,20 @@ use std::time::{Duration, Instant};
 use hotfuse_workspace::profile::Monitor;
 use serde_json::Value;
 
+use crate::consent::Consent;
+use crate::ending::{self, Mark};
 use crate::error::Error;
+use crate::remote::LargeCopy;
 
 /// Our Python and our remote shell begin a line of JSON for us with this.
 pub(crate) const MARKER: &str = "@hotfuse ";
 const N_TAIL_LINES: usize = 30;
 const MAX_LINE_BYTES: usize = 1 << 16;
 const POLL: Duration = Duration::from_millis(30);
-/// For a process to end once it has been told to. Longer than [`GROUP_ENDING`] takes.
+/// For a process to end once it has been told to. Longer than the watchdog takes.
 const GRACE: Duration = Duration::from_secs(8);
-/// For the pipes to close after that. A daemon that the script started may hold them for good.
+/// For the pipes to close after that. A shared ssh connection may hold them for good.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// Ends the process group `$group` once standard input closes, which happens however hotfuse ends. A launcher
-/// such as torchrun gets some seconds to end its workers.
-pub(crate) const GROUP_ENDING: &str = "trap '' TERM INT HUP; while read -r _; do :; done; kill -s TERM -- \"$group\"; \
-     for _ in 1 2 3 4 5; do kill -s 0 -- \"$group\" || exit; command -p sleep 1; done; kill -s KILL -- \"$group\"";
 
 /// Who watches a job.
 #[derive(Clone, Copy)]
@@ -32,6 +30,10 @@ pub struct Console<'a> {
     pub monitor: &'a Monitor,
     /// Takes each line that the user's command prints, with its ending.
     pub echo: &'a dyn Fn(Stream, &str),
+    /// Takes what hotfuse itself has to tell while the job runs.
+    pub note: &'a dyn Fn(&str),
+    /// Shows what would be copied, and waits for the user's answer or for the job to be cancelled.
+    pub ask_to_copy: &'a dyn Fn(&LargeCopy, &Monitor) -> Consent,
     /// Whether ssh may ask for a password on the terminal.
     pub is_interactive: bool,
 }
@@ -84,8 +86,13 @@ pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> R
     if leash == Leash::Group {
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
     }
-    let mut child = command.spawn().map_err(failed)?;
-    let mut watchdog = (leash == Leash::Group).then(|| watchdog(&child)).flatten();
+    let (mut child, mut watchdog) = if leash == Leash::Group {
+        let (child, mark) = ending::spawn_marked(&mut command).map_err(failed)?;
+        let watchdog = watchdog(&child, mark);
+        (child, watchdog)
+    } else {
+        (ending::spawn_unmarked(&mut command).map_err(failed)?, None)
+    };
     let mut lifeline = child.stdin.take().or_else(|| watchdog.as_mut()?.stdin.take());
     let mut transcript = Transcript::new(&mut child, console);
     let mut deadline = None;
@@ -104,7 +111,9 @@ pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> R
     };
     // What the command left running, such as a data loader's workers, goes with it.
     drop(lifeline);
-    std::thread::spawn(move || watchdog.map(|mut watchdog| watchdog.wait()));
+    if let Some(mut watchdog) = watchdog {
+        watchdog.wait().map_err(failed)?;
+    }
     transcript.listen(LAST_WORDS);
     match console.monitor.is_cancelled() {
         true => Err(Error::cancelled()),
@@ -116,16 +125,22 @@ pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> R
     }
 }
 
+/// A shell that ends the job of `child` when its standard input closes.
 #[cfg(unix)]
-fn watchdog(child: &Child) -> Option<Child> {
+fn watchdog(child: &Child, mark: Option<Mark>) -> Option<Child> {
     use std::os::unix::process::CommandExt;
+
+    let mark = mark.map(|mark| mark.to_string()).unwrap_or_default();
+    let script =
+        format!("mark={mark}; group=-{}; {}{}", child.id(), ending::SHELL_FUNCTIONS, ending::END_ON_HANG_UP);
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", &format!("group=-{}; {GROUP_ENDING}", child.id())]).process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+    command.args(["-c", &script]).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    ending::spawn_unmarked(&mut command).ok()
 }
 
 #[cfg(not(unix))]
-fn watchdog(_: &Child) -> Option<Child> {
+fn watchdog(_: &Child, _: Option<Mark>) -> Option<Child> {
     None
 }
 

@@ -70,7 +70,9 @@ function M.record(command)
   end, function(error)
     local needs_command = type(error.data) == "table" and error.data.needsCommand
     if needs_command then
-      vim.ui.input({ prompt = "Command to record: ", default = "python train.py" }, function(typed)
+      local redacted = server.given(error.data.redactedCommand)
+      local prompt = redacted and "Command to record, with its secret in place of <redacted>: " or "Command to record: "
+      vim.ui.input({ prompt = prompt, default = redacted or "python train.py" }, function(typed)
         return typed and typed ~= "" and M.record(typed)
       end)
     end

@@ -1,21 +1,24 @@
 //! `record`: runs a command with our Python module in it, and keeps what that wrote.
 
+mod privacy;
 mod reports;
+mod sources;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 use std::{env, fs, io};
 
-use hotfuse_workspace::{Manifest, OWN_FOLDER, Project, absolute, own_folder, project_files};
+use hotfuse_workspace::{Manifest, OWN_FOLDER, Project, absolute, own_folder};
 use serde_json::json;
 use tempfile::TempDir;
 
 use self::reports::{failure, take_reports, warnings};
+use self::sources::Sources;
 use crate::error::Error;
 use crate::process::{self, Console, Finished, Leash};
 use crate::remote::{Job, Remote};
+use crate::secrets::{PLACEHOLDER, Redacted, secret_of_variable};
 
 const MODULES: [(&str, &str); 6] = embedded![
     "sitecustomize.py",
@@ -26,9 +29,6 @@ const MODULES: [(&str, &str); 6] = embedded![
     "hotfuse_record/trimming.py",
 ];
 const OUTPUT_VARIABLE: &str = "HOTFUSE_RECORD_INTO";
-/// A project's root may be a home folder.
-const MAX_SOURCES: usize = 20_000;
-const MAX_SOURCE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug)]
 pub struct RecordOptions {
@@ -83,8 +83,14 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     if options.command.is_empty() {
         return Err(Error::new("there is no command to record", "give one, such as `python train.py`"));
     }
+    if options.command.iter().any(|word| word.contains(PLACEHOLDER)) {
+        return Err(Error::new(
+            format!("the command has `{PLACEHOLDER}` in the place of a secret"),
+            "put the secret back; a recording does not keep it",
+        ));
+    }
     let remote = options.remote.as_deref().map(|host| Remote::new(host, project)).transpose()?;
-    let sources = read_sources(project)?;
+    let mut sources = sources::read_all(project)?;
     let out = options.out.as_deref().map_or_else(|| recordings_folder(project), absolute);
     let staging = staging_folder(project, &out).map_err(Error::writing(&out))?;
     let (folder, tools) =
@@ -104,35 +110,45 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     reports.retain(|report| report.outcome == "recorded");
     reports.sort_by_key(|report| report.process.rank);
 
-    let was_imported = |path: &Path| {
+    console.monitor.describe("saving the recording");
+    // Parsing only what was imported saves time in a large project.
+    sources.retain(|path, _| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         reports.iter().any(|report| report.file_names.contains(name.as_ref()))
-    };
+    });
+    let sources = sources::with_cost(sources, &folder, console.monitor)?;
+    let redacted = Redacted::new(&options.command);
+    let mut secrets = [redacted.secrets, secrets_in_environment(project)].concat();
+    // In `launch --no-auth train.py` the script is taken for the flag's value, and the trace needs its name.
+    secrets.retain(|secret| !options.working_folder.join(secret).exists());
     let mut manifest = Manifest {
         hotfuse_version: env!("CARGO_PKG_VERSION").to_owned(),
         recorded_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        command: options.command.clone(),
+        is_command_redacted: redacted.words != options.command,
+        command: redacted.words,
         working_folder: working_folder.to_owned(),
         remote: options.remote.clone(),
         root: project.root.clone(),
-        sources: sources.keys().filter(|path| was_imported(path)).cloned().collect(),
+        sources: sources.keys().cloned().collect(),
         processes: reports.iter().map(|report| report.process.clone()).collect(),
         folder,
     };
-    manifest.folder = keep(&manifest, &sources, &out).map_err(Error::writing(&out))?;
-    Ok(Recorded { warnings: warnings(options, &finished, &manifest), manifest })
+    complete(&manifest, &sources, &secrets).map_err(Error::writing(&out))?;
+    let mut warnings = warnings(options, &finished, &manifest);
+    // Some file systems have no modes, and the run is too expensive to throw away for that.
+    if let Err(error) = privacy::restrict_to_owner(&manifest.folder) {
+        warnings.push(format!("others may be able to read the recording: its mode cannot be set: {error}"));
+    }
+    manifest.folder = publish(&manifest, &out).map_err(Error::writing(&out))?;
+    Ok(Recorded { warnings, manifest })
 }
 
-/// Before the run, since the user may edit while it lasts.
-fn read_sources(project: &Project) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
-    let is_source = |path: &PathBuf| {
-        path.extension().is_some_and(|extension| extension == "py")
-            && path.to_str().is_some()
-            && path.metadata().is_ok_and(|metadata| metadata.len() <= MAX_SOURCE_BYTES)
-    };
-    let read =
-        |path: PathBuf| Some((path.strip_prefix(&project.root).ok()?.to_owned(), fs::read(&path).ok()?));
-    Ok(project_files(project)?.filter(is_source).take(MAX_SOURCES).filter_map(read).collect())
+/// `HF_TOKEN=… hotfuse record` gives the script a secret that is not among the command's words.
+fn secrets_in_environment(project: &Project) -> Vec<String> {
+    let local =
+        env::vars_os().filter_map(|(name, value)| secret_of_variable(name.to_str()?, value.to_str()?));
+    let remote_variables = project.settings.remote_variables.iter().flatten();
+    local.chain(remote_variables.filter_map(|(name, value)| secret_of_variable(name, value))).collect()
 }
 
 /// On the disk of `out`, so that one rename finishes the recording.
@@ -144,7 +160,10 @@ fn staging_folder(project: &Project, out: &Path) -> io::Result<TempDir> {
         fs::create_dir_all(out)?;
         fs::write(out.join(".gitignore"), "*\n")?;
     }
-    let staging = tempfile::Builder::new().prefix(".unfinished-").tempdir_in(out)?;
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let staging = builder.prefix(".unfinished-").tempdir_in(out)?;
     // The search for profiles passes over a cache.
     fs::write(staging.path().join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
     fs::create_dir(staging.path().join("out"))?;
@@ -215,15 +234,20 @@ fn run_there(
     Ok(finished)
 }
 
-/// Moves the recording among the others, and gives its folder.
-fn keep(manifest: &Manifest, sources: &BTreeMap<PathBuf, Vec<u8>>, out: &Path) -> io::Result<PathBuf> {
-    for source in &manifest.sources {
-        let copy = manifest.saved_source(source);
+/// Adds the sources and the manifest to the profiles.
+fn complete(manifest: &Manifest, sources: &Sources, secrets: &[String]) -> io::Result<()> {
+    for (path, source) in sources {
+        let copy = manifest.saved_source(path);
         copy.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(copy, &sources[source])?;
+        fs::write(copy, source.bytes())?;
     }
     manifest.write()?;
-    fs::write(manifest.folder.join(".gitignore"), "*\n")?;
+    privacy::mask_secrets(&manifest.folder, secrets)?;
+    fs::write(manifest.folder.join(".gitignore"), "*\n")
+}
+
+/// Moves the recording among the others, and gives its folder.
+fn publish(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
     let stamp = manifest.recorded_at.replace(':', "-");
     let names =
         (1..).map(|count| out.join(if count == 1 { stamp.clone() } else { format!("{stamp}-{count}") }));

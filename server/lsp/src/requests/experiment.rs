@@ -1,19 +1,20 @@
 //! The commands that record, verify and compare. Only these ever run the project's code.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use hotfuse_experiment::{
-    Candidate, Comparison, Console, Outcome, RecordOptions, Status, VerifyOptions, recordings_folder,
+    Candidate, Comparison, Consent, Console, LargeCopy, Outcome, RecordOptions, Redacted, Status,
+    VerifyOptions, recordings_folder,
 };
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::Finding;
 use hotfuse_workspace::{
-    Manifest, Project, Selection, Surveyed, absolute, cached_page, python_files, split_command,
+    Manifest, Project, Selection, Surveyed, absolute, cached_page, join_command, python_files, split_command,
 };
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{Command, MessageType};
+use tower_lsp::lsp_types::{Command, MessageActionItem, MessageType};
 
 use crate::analysis::Analysis;
 use crate::folder::Snapshot;
@@ -35,23 +36,15 @@ pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Optio
         .map(|line| split_command(&line))
         .transpose()
         .map_err(Error::invalid_params)?;
-    let options =
-        match given.or_else(|| project.settings.command.clone()).filter(|command| !command.is_empty()) {
-            Some(command) => RecordOptions::new(command, project.root.clone()),
-            None => {
-                let project = project.clone();
-                blocking(move || as_last_time(&project)).await?.ok_or_else(|| Error {
-                    data: Some(json!({ "needsCommand": true })),
-                    ..failed(Failure::new(
-                        "there is no command to record",
-                        "give one, such as `python train.py`, or set `command`",
-                    ))
-                })?
-            }
-        };
+    let command = given.or_else(|| project.settings.command.clone()).filter(|command| !command.is_empty());
+    let last = {
+        let project = project.clone();
+        blocking(move || newest_manifest(&project)).await?
+    };
+    let options = choose_command(&project, command, last)?;
     let remote = text(argument, "remote").or(project.settings.remote.clone()).or(options.remote.clone());
     let options = RecordOptions { remote, activates_environment: true, ..options };
-    let subject = options.command.join(" ");
+    let subject = Redacted::new(&options.command).words.join(" ");
     let recorded = run_job(state, "Recording", subject, move |console| {
         hotfuse_experiment::record(&project, &options, console)
     })
@@ -70,17 +63,51 @@ pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Optio
     Ok(Some(json!({ "path": folder, "previous": loaded })))
 }
 
-/// The command of the newest recording, with its folder and its host.
-fn as_last_time(project: &Project) -> Option<RecordOptions> {
+fn newest_manifest(project: &Project) -> Option<Manifest> {
     let selections = Selection::all_at(&project.root, project).ok()?;
-    let manifest = selections.iter().find_map(|selection| Manifest::around(selection.path())?.ok())?;
-    let folder = [manifest.root.join(&manifest.working_folder), project.root.join(&manifest.working_folder)]
+    selections.iter().find_map(|selection| Manifest::around(selection.path())?.ok())
+}
+
+/// Without a `command`, that of the `last` recording. One whose secrets were taken out has to be given again.
+fn choose_command(
+    project: &Project,
+    command: Option<Vec<String>>,
+    last: Option<Manifest>,
+) -> Result<RecordOptions> {
+    match (command, last) {
+        (Some(command), Some(last))
+            if last.is_command_redacted && Redacted::new(&command).words == last.command =>
+        {
+            Ok(in_same_place(project, command, &last))
+        }
+        (Some(command), _) => Ok(RecordOptions::new(command, project.root.clone())),
+        (None, Some(last)) if last.is_command_redacted => Err(Error {
+            data: Some(json!({ "needsCommand": true, "redactedCommand": join_command(&last.command) })),
+            ..failed(Failure::new(
+                "the last command held a secret, which its recording does not keep",
+                "give the command again",
+            ))
+        }),
+        (None, Some(last)) => Ok(in_same_place(project, last.command.clone(), &last)),
+        (None, None) => Err(Error {
+            data: Some(json!({ "needsCommand": true })),
+            ..failed(Failure::new(
+                "there is no command to record",
+                "give one, such as `python train.py`, or set `command`",
+            ))
+        }),
+    }
+}
+
+/// In the folder and on the host of the `last` recording.
+fn in_same_place(project: &Project, command: Vec<String>, last: &Manifest) -> RecordOptions {
+    let folder = [last.root.join(&last.working_folder), project.root.join(&last.working_folder)]
         .into_iter()
         .find(|folder| folder.starts_with(&project.root) && folder.is_dir());
-    Some(RecordOptions {
-        remote: manifest.remote,
-        ..RecordOptions::new(manifest.command, folder.unwrap_or(project.root.clone()))
-    })
+    RecordOptions {
+        remote: last.remote.clone(),
+        ..RecordOptions::new(command, folder.unwrap_or(project.root.clone()))
+    }
 }
 
 /// What the code action beside a fix runs. A diagnosis only borrows its fix, so it has none.
@@ -194,11 +221,45 @@ async fn run_job<T: Send + 'static>(
 ) -> Result<T> {
     let job = Job::start(state, title, subject);
     let monitor: Arc<Monitor> = job.monitor.clone();
-    let result =
-        blocking(move || work(Console { monitor: &monitor, echo: &|_, _| {}, is_interactive: false }))
-            .await?;
+    let state = state.clone();
+    let result = blocking(move || {
+        work(Console {
+            monitor: &monitor,
+            echo: &|_, _| {},
+            note: &|note| state.show(MessageType::INFO, without_links(note)),
+            ask_to_copy: &|copy, monitor| ask_to_copy(&state, copy, monitor),
+            is_interactive: false,
+        })
+    })
+    .await?;
     result
         .map_err(|error| if job.monitor.is_cancelled() { Error::request_cancelled() } else { failed(error) })
+}
+
+/// A client that dismisses the question, or cannot show it, refuses.
+fn ask_to_copy(state: &State, copy: &LargeCopy, monitor: &Monitor) -> Consent {
+    const AGREE: &str = "Copy";
+    let question =
+        format!("hotfuse: copy {} to {}? {}", copy.size(), copy.destination, copy.listing().join("; "));
+    let actions = [AGREE, "Cancel"]
+        .map(|title| MessageActionItem { title: title.to_owned(), properties: Default::default() });
+    let client = state.client.clone();
+    let (sender, answer) = mpsc::channel();
+    tokio::spawn(async move {
+        let chosen = client
+            .show_message_request(MessageType::WARNING, without_links(&question), Some(actions.into()))
+            .await;
+        match chosen {
+            Ok(Some(action)) if action.title == AGREE => sender.send(Consent::Given),
+            _ => sender.send(Consent::Refused),
+        }
+    });
+    Consent::wait_for(&answer, monitor)
+}
+
+/// VS Code would make a link of `[text](command:..)` in a file's name.
+fn without_links(message: &str) -> String {
+    message.replace("](", "] (")
 }
 
 /// Editors send an empty string for what was left blank.

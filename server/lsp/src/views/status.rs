@@ -34,7 +34,10 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
             "warnings": run.warnings,
         })
     });
-    let recorded = run.and_then(|run| run.manifest.as_ref()).map(|manifest| &manifest.command);
+    let manifest = run.and_then(|run| run.manifest.as_ref());
+    let recorded =
+        manifest.filter(|manifest| !manifest.is_command_redacted).map(|manifest| &manifest.command);
+    let redacted = manifest.filter(|manifest| manifest.is_command_redacted).map(|manifest| &manifest.command);
     let command = snapshot.project.settings.command.as_ref().or(recorded);
     json!({
         "root": snapshot.project.root,
@@ -43,6 +46,7 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
         "error": if let Loading::Failed(message) = loading { Some(message) } else { None },
         "profile": profile,
         "command": command.map(|words| join_command(words)),
+        "redactedCommand": redacted.map(|words| join_command(words)),
     })
 }
 

@@ -1,16 +1,23 @@
 //! Another machine, reached with the system's ssh and rsync and the user's own ssh configuration.
 
+mod upload;
+
+use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hotfuse_workspace::profile::Monitor;
-use hotfuse_workspace::{OWN_FOLDER, Project, project_files};
+use hotfuse_workspace::{OWN_FOLDER, Project};
 use itertools::Itertools;
 use serde_json::Value;
 
+pub use self::upload::LargeCopy;
+use self::upload::{DRY_RUN_FORMAT, MAX_UNASKED_BYTES, Upload};
+use crate::consent::Consent;
+use crate::ending::{END_ON_HANG_UP, Mark, SHELL_FUNCTIONS};
 use crate::error::Error;
-use crate::process::{self, Console, Finished, GROUP_ENDING, Leash, MARKER};
+use crate::process::{self, Console, Finished, Leash, MARKER, Stream};
 
 /// What ssh exits with when it fails itself.
 const SSH_FAILED: i32 = 255;
@@ -70,8 +77,8 @@ impl<'a> Remote<'a> {
         let script = format!(
             "mkdir -p {folder} && cd {folder} || exit 1; \
              if [ ! -f {OWN_FOLDER}/{MARK} ] && [ -n \"$(ls -A)\" ]; then exit 3; fi; \
-             mkdir -p {}/out && : >{OWN_FOLDER}/{MARK}",
-            quote(&job_folder)
+             mkdir -p {job}/out && : >{OWN_FOLDER}/{MARK} || exit 1; chmod 700 {job}; exit 0",
+            job = quote(&job_folder)
         );
         let finished = process::run(self.ssh("sh", &script, console), Leash::Alone, console.silent())?;
         let (host, copy) = (&self.host, &self.folder);
@@ -92,25 +99,46 @@ impl<'a> Remote<'a> {
         }
         let job = Job { remote: self, folder: job_folder, is_interactive: console.is_interactive };
 
+        self.copy_project(console)?;
+        let there = PathBuf::from(format!("{host}:./"));
+        let ends = [&tools.join(""), there.as_path()];
+        self.rsync(&format!("{copy}/{}", job.folder), &["--recursive"], ends, console.silent())?;
+        Ok(job)
+    }
+
+    fn copy_project(&self, console: Console<'_>) -> Result<(), Error> {
+        let upload = Upload::of(self.project)?;
+        let destination = format!("{}:{}", self.host, self.folder);
+        if let Some(note) = upload.note_of_credentials(&destination) {
+            (console.note)(&note);
+        }
         let temporary = std::env::temp_dir();
         let mut list = tempfile::NamedTempFile::new().map_err(Error::writing(&temporary))?;
-        for path in project_files(self.project)? {
-            let relative = Path::new(".").join(path.strip_prefix(&self.project.root).unwrap_or(&path));
-            list.write_all(&[relative.as_os_str().as_encoded_bytes(), b"\0"].concat())
-                .map_err(Error::writing(&temporary))?;
+        list.write_all(&upload.file_list()).map_err(Error::writing(&temporary))?;
+        let files_from = format!("--files-from={}", list.path().display());
+        let options = ["--links", "--perms", "--times", "--omit-dir-times", "--from0", &files_from];
+        let here = self.project.root.join("");
+        let there = PathBuf::from(format!("{}:./", self.host));
+
+        if upload.n_bytes > MAX_UNASKED_BYTES {
+            // What is there already does not count. Sizes and times tell that without reading any file.
+            let output = RefCell::new(String::new());
+            let collect = |stream, line: &str| {
+                if stream == Stream::Output {
+                    output.borrow_mut().push_str(line);
+                }
+            };
+            let dry_run = [&options[..], &["--dry-run", "--8-bit-output", DRY_RUN_FORMAT]].concat();
+            self.rsync(&self.folder, &dry_run, [&here, &there], Console { echo: &collect, ..console })?;
+            if let Some(copy) = LargeCopy::from_dry_run(&output.take(), destination)
+                && (console.ask_to_copy)(&copy, console.monitor) == Consent::Refused
+            {
+                return Err(copy.refusal());
+            }
         }
         // An edit may keep a file's size and its second, which is all that rsync looks at otherwise.
-        let options = [
-            "--links",
-            "--perms",
-            "--checksum",
-            "--from0",
-            &format!("--files-from={}", list.path().display()),
-        ];
-        let there = PathBuf::from(format!("{host}:./"));
-        self.rsync(copy, &options, [&self.project.root.join(""), &there], console)?;
-        self.rsync(&format!("{copy}/{}", job.folder), &["--recursive"], [&tools.join(""), &there], console)?;
-        Ok(job)
+        let exact = [&options[..], &["--checksum"]].concat();
+        self.rsync(&self.folder, &exact, [&here, &there], console.silent())
     }
 
     /// `preparation` is shell code, and runs after the set-up.
@@ -131,14 +159,18 @@ impl<'a> Remote<'a> {
             .flatten()
             .map(|(name, value)| format!("export {name}={}; ", quote(value)));
         let work = format!(
-            "{}{preparation} echo '{MARKER}{{\"started\":true}}' >&2; exec {}",
+            "{}{preparation} echo '{MARKER}{{\"started\":true}}' >&2; wear_mark; exec {}",
             setup.chain(variables).collect::<String>(),
             command.iter().map(|argument| quote(argument)).join(" "),
         );
-        // sshd gives each command a process group, and closes its input when the connection ends.
+        // sshd gives each command a process group, and closes its input when the connection ends. After the work
+        // this shell is in that group itself, so only the mark finds what the work has left running.
         let script = format!(
-            "exec 3<&0 </dev/null; (group=0; {GROUP_ENDING}) <&3 >/dev/null 2>&1 & watcher=$!; \
-             ({work}) 3<&-; code=$?; kill -s KILL $watcher; wait $watcher 2>/dev/null; exit $code"
+            "{}{SHELL_FUNCTIONS}exec 3<&0 </dev/null; \
+             (group=0; {END_ON_HANG_UP}) <&3 >/dev/null 2>&1 & watcher=$!; \
+             ({work}) 3<&-; code=$?; group=; end_job 2>/dev/null; \
+             kill -s KILL $watcher; wait $watcher 2>/dev/null; exit $code",
+            Mark::random().shell_definition()
         );
         // CANN's set_env.sh is written for bash.
         let shell = if settings.remote_setup.iter().flatten().next().is_some() { "bash" } else { "sh" };
@@ -185,7 +217,7 @@ impl<'a> Remote<'a> {
         let mut command = Command::new("rsync");
         command.args(options).arg("--compress").arg(format!("--rsh=ssh {}", ssh_options(console).join(" ")));
         command.arg(format!("--rsync-path=cd {} && rsync", quote(folder))).arg("--").args(ends);
-        let finished = process::run(command, Leash::Alone, console.silent())?;
+        let finished = process::run(command, Leash::Alone, console)?;
         if finished.status.code() == Some(SSH_FAILED) {
             return Err(self.unreachable().with_output(&finished.tail));
         }
@@ -236,15 +268,20 @@ impl Job<'_> {
         let Remote { host, folder, .. } = self.remote;
         console.monitor.describe(format!("fetching the profile from {host}"));
         let (out, there) = (format!("{folder}/{}/out", self.folder), PathBuf::from(format!("{host}:./")));
-        self.remote.rsync(&out, &["--recursive"], [&there, &into.join("")], console)
+        self.remote.rsync(&out, &["--recursive"], [&there, &into.join("")], console.silent())
     }
 }
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
         // A monitor of its own, since a cancelled job is cleaned up too.
-        let console =
-            Console { monitor: &Monitor::default(), echo: &|_, _| {}, is_interactive: self.is_interactive };
+        let console = Console {
+            monitor: &Monitor::default(),
+            echo: &|_, _| {},
+            note: &|_| {},
+            ask_to_copy: &|_, _| Consent::Refused,
+            is_interactive: self.is_interactive,
+        };
         let script = format!("cd {} && rm -rf {}", quote(&self.remote.folder), quote(&self.folder));
         // If the host has gone, a few files stay in our own folder there.
         let _ = process::run(self.remote.ssh("sh", &script, console), Leash::Alone, console);
