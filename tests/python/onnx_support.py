@@ -1,5 +1,6 @@
 """Builds small synthetic models, tunes them, and compares the results under onnxruntime."""
 
+import itertools
 import json
 import subprocess
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from support import BINARY
 
 END = 2**63 - 1
 # The sizes of the dynamic axes, in two runs.
 SIZES = [{"batch": 1, "length": 5}, {"batch": 3, "length": 8}]
+REFUSALS = (Fail, InvalidArgument, RuntimeException)
 IR_VERSIONS = {7: 3, 8: 3, 9: 4, 10: 5, 11: 6, 13: 7, 14: 7, 17: 8, 18: 8, 20: 9, 21: 10, 23: 11, 24: 12}
 
 
@@ -79,21 +82,27 @@ class Builder:
         return model
 
 
-def run(model, sizes):
+def session_of(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model, options)
+    return onnxruntime.InferenceSession(model, options)
+
+
+def run(model, sizes):
+    session = session_of(model)
     return session.run(None, inputs_of(session, sizes))
 
 
 def inputs_of(session, sizes):
+    """`sizes` gives a dynamic axis its size by `(input, position)`, or else by its name."""
     random, inputs = np.random.default_rng(1), {}
     for wanted in session.get_inputs():
-        shape = [
-            size if isinstance(size, int) else sizes.get(size, sizes["length" if axis else "batch"])
-            for axis, size in enumerate(wanted.shape)
-        ]
+        shape = list(wanted.shape)
+        for axis, name in enumerate(wanted.shape):
+            if not isinstance(name, int):
+                by_name = sizes.get(name, sizes["length" if axis else "batch"])
+                shape[axis] = sizes.get((wanted.name, axis), by_name)
         dtype = np.dtype(wanted.type.replace("float)", "float32)")[len("tensor(") : -1])
         limit = 100 if wanted.name == "input_ids" else 2
         values = 2 * random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, limit, shape)
@@ -101,12 +110,47 @@ def inputs_of(session, sizes):
     return inputs
 
 
-def assert_same_outputs(before, after, tolerance=1e-4):
+def dynamic_axes(session):
+    return [
+        (wanted.name, axis)
+        for wanted in session.get_inputs()
+        for axis, size in enumerate(wanted.shape)
+        if not isinstance(size, int)
+    ]
+
+
+def odd_sizes(session):
+    """Empty and single batches and lengths, and each axis unlike its namesakes.
+
+    No axis is empty alone: Concat would accept that, and leave a part of its result uninitialised.
+    """
+    for batch, length in itertools.product([0, 1, 2], repeat=2):
+        yield {"batch": batch, "length": length}
+    for axis, size in itertools.product(dynamic_axes(session), [1, 6]):
+        yield {**SIZES[1], axis: size}
+
+
+def assert_same_outputs(before, after, tolerance=1e-4, more_sizes=odd_sizes):
+    """At `SIZES`, and at whichever of `more_sizes` the original accepts."""
     onnx.checker.check_model(after, full_check=True)
-    for sizes in SIZES:
-        for expected, found in zip(run(before, sizes), run(after, sizes), strict=True):
-            scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=1e-2)
-            np.testing.assert_allclose(found, expected, tolerance, tolerance * scale, strict=True)
+    original = session_of(before)
+    tuned = session_of(after)
+    for sizes in [*SIZES, *more_sizes(original)]:
+        inputs = inputs_of(original, sizes)
+        try:
+            outputs = original.run(None, inputs)
+        except REFUSALS:
+            if sizes in SIZES:
+                raise
+            continue
+        for expected, found in zip(outputs, tuned.run(None, inputs), strict=True):
+            if expected.dtype.kind == "f":
+                scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=1e-2)
+                np.testing.assert_allclose(
+                    found, expected, tolerance, tolerance * scale, err_msg=str(sizes), strict=True
+                )
+            else:
+                np.testing.assert_array_equal(found, expected, err_msg=str(sizes), strict=True)
 
 
 def transformer_block(opset=11):
@@ -156,14 +200,17 @@ class Tuned:
         return next(entry for entry in self.report["passes"] if entry["name"] == name)
 
 
-def tune(folder, model, *arguments, tolerance=1e-4):
+def tune(folder, model, *arguments, tolerance=1e-4, more_sizes=odd_sizes):
     """Unless `tolerance` is None, the result must be valid and give the same outputs."""
     source, out = model, folder / "tuned.onnx"
     if not isinstance(model, Path):
         onnx.save(model, source := folder / "model.onnx")
+    # A lossy result would not replace the exact one of an earlier call.
+    for older in folder.glob("tuned.onnx*"):
+        older.unlink()
     target = [] if "--target" in arguments else ["--target", "cpu"]
     done = command(source, "-o", out, "--format", "json", *target, *arguments, folder=folder)
     assert done.returncode == 0, done.stderr
     if tolerance is not None:
-        assert_same_outputs(source, out, tolerance)
+        assert_same_outputs(source, out, tolerance, more_sizes)
     return Tuned(source, out, json.loads(done.stdout))

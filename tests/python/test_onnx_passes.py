@@ -83,8 +83,8 @@ def rms_norm(g):
     return g.Mul(g.weight(8), g.Mul(x, g.Div(1.0, root)))
 
 
-def group_norm(g):
-    x = g.input("batch", 6, "length", 3)
+def group_norm(g, height=4):
+    x = g.input("batch", 6, height, 3)
     y = g.InstanceNormalization(g.Reshape(x, [0, 2, -1]), [1.0, 1.0], [0.0, 0.0], epsilon=1e-3)
     return g.Add(g.Mul(g.Reshape(y, g.Shape(x)), g.weight(6, 1, 1)), g.weight(6, 1, 1))
 
@@ -96,13 +96,13 @@ def tanh_gelu(g):
 
 
 def attention(g):
-    q, k, v = (g.input("batch", 2, "length", 4) for _ in range(3))
+    q, k, v = (g.input(3, 2, 5, 4) for _ in range(3))
     scores = g.MatMul(g.Mul(q, 0.7), g.Mul(g.Transpose(k, perm=[0, 1, 3, 2]), 0.7))
     return g.MatMul(g.Softmax(scores, axis=-1), v)
 
 
 def masked_attention(g, mask=None):
-    q, k, v = (g.input("batch", 2, 5, 4) for _ in range(3))
+    q, k, v = (g.input(3, 2, 5, 4) for _ in range(3))
     scores = g.Div(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 2.0)
     mask = g.input("batch", 1, 1, 5) if mask is None else mask
     return g.MatMul(g.Softmax(g.Add(scores, mask), axis=3), v)
@@ -134,6 +134,10 @@ def parallel(layer, *shape):
 CASES = {
     "rms norm": (rms_norm, "RMSNormalization"),
     "group norm": (group_norm, "GroupNormalization"),
+    "group norm that may be empty": (
+        lambda g: group_norm(g, "length"),
+        "Reshape InstanceNormalization Reshape Mul Add",
+    ),
     "tanh gelu": (tanh_gelu, "Gelu"),
     "attention": (attention, "Attention"),
     "masked attention": (masked_attention, "Equal Where Expand Attention"),

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
-from onnx_support import END, Builder, tune
+from onnx_support import END, REFUSALS, SIZES, Builder, dynamic_axes, odd_sizes, run, tune
 from support import BINARY, PATIENCE_S, ROOT
 
 N_GRAPHS = int(os.environ.get("HOTFUSE_RANDOM_GRAPHS", 80))
@@ -254,6 +254,144 @@ def test_a_random_graph_keeps_its_outputs(tmp_path, seed):
     tune(tmp_path, model, "--opt-level", "4", "--target", "ascend")
     tuned = tune(tmp_path, model, "--opt-level", "4", "--opset", "24")
     assert tuned.report["nodes_after"] == len([op for op in tuned.ops if op != "Constant"])
+
+
+class SizeGrower:
+    """A few steps that compute sizes or depend on them, on inputs whose axes share names.
+
+    One node that refuses a size hides the faults of all the others, so these graphs are small. Each `step_` gives
+    a new value, which is kept if the graph still runs at the usual sizes.
+    """
+
+    def __init__(self, seed):
+        self.dice = random.Random(seed)
+        self.pick = self.dice.choice
+        self.g = Builder(self.pick([13, 14, 18, 23]), seed)
+        self.shape = self.pick([["batch", "length"], ["batch", "length", 4], ["length", "length", 2]])
+        self.shape = self.pick([self.shape, self.shape, ["batch", 2, "length", 4]])
+        self.ranks = {self.g.input(*self.shape): len(self.shape) for _ in range(2)}
+        self.first_inputs = list(self.ranks)
+        self.reported = []
+
+    def model(self):
+        g = self.g
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
+        x = self.first_inputs[0]
+        for _ in range(self.pick([2, 3, 5, 8])):
+            n_nodes = len(g.nodes)
+            grown = self.pick(steps)(x)
+            try:
+                model = g.model(grown, *self.reported)
+                rank = run(model.SerializeToString(), SIZES[1])[0].ndim
+            except REFUSALS:
+                del g.nodes[n_nodes:]
+                continue
+            if rank:
+                x = grown
+                self.ranks[x] = rank
+            self.reported += self.pick([[], [g.Neg(self.size())], [g.Neg(g.Shape(x))]])
+        return g.model(g.Neg(x), *self.reported, *(self.result_of(self.number()) for _ in range(2)))
+
+    def size(self, x=None, axis=None):
+        """As a list of one."""
+        x = x or self.pick(list(self.ranks))
+        return self.g.Gather(self.g.Shape(x), [self.dice.randrange(self.ranks[x]) if axis is None else axis])
+
+    def number(self):
+        """Arithmetic on sizes, in a type that it may overflow."""
+        g = self.g
+        dtype = self.pick([np.int64, np.int64, np.int32, np.int32, np.uint32])
+        to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        value = g.Cast(self.size(), to=to)
+        for _ in range(self.pick([1, 1, 2, 3])):
+            constant = dtype([self.pick([2, 3, 6, np.iinfo(dtype).max // 3, np.iinfo(dtype).max - 2])])
+            other = self.pick([constant, g.Cast(self.size(), to=to)])
+            match self.dice.randrange(5):
+                case 0:
+                    value = getattr(g, self.pick(["Div", "Mod"]))(g.Mul(value, constant), constant)
+                case 1:
+                    value = getattr(g, self.pick(["Div", "Mod"]))(value, constant)
+                case 2:
+                    middle = self.pick(["INT8", "UINT8", "UINT32", "INT32", "BOOL", "FLOAT16", "DOUBLE"])
+                    shifted = g.Sub(value, dtype([4])) if "INT" in middle else g.Cast(self.size(), to=to)
+                    value = g.Cast(g.Cast(shifted, to=getattr(TensorProto, middle)), to=to)
+                case _:
+                    value = getattr(g, self.pick(["Add", "Sub", "Sub", "Mul", "Min", "Max"]))(value, other)
+        return g.Cast(value, to=TensorProto.INT64)
+
+    def result_of(self, number):
+        op = self.pick(["Sub", "Equal", "Less", "GreaterOrEqual", "Max"])
+        result = getattr(self.g, op)(number, self.pick([[0], self.size()]))
+        return self.g.Neg(self.g.Cast(result, to=TensorProto.INT64))
+
+    def step_broadcast(self, x):
+        return self.g.Add(x, self.pick(list(self.ranks)))
+
+    def step_expand(self, x):
+        return self.g.Expand(x, self.g.Shape(self.pick(list(self.ranks))))
+
+    def step_transpose(self, x):
+        return self.g.Transpose(x, perm=self.dice.sample(range(self.ranks[x]), self.ranks[x]))
+
+    def step_flatten(self, x):
+        wider = self.g.on_axes("Unsqueeze", x, [self.dice.randint(0, self.ranks[x])])
+        return self.g.Flatten(wider, axis=self.dice.randint(1, self.ranks[x]))
+
+    def step_reshape(self, x):
+        g = self.g
+        source = self.pick([x, x, *self.first_inputs])
+        target = [self.size(source, axis) for axis in range(self.ranks[source])]
+        at = self.dice.randrange(len(target))
+        match self.dice.randrange(4):
+            case 0:
+                self.dice.shuffle(target)
+            case 1 if at:
+                target[at - 1 : at + 1] = [g.Mul(*target[at - 1 : at + 1])]
+            case 2:
+                target.insert(at, [1])
+        if self.dice.random() < 0.4:
+            target[self.dice.randrange(len(target))] = [-1]
+        allows_zero = {"allowzero": 1} if g.opset >= 14 and self.dice.random() < 0.4 else {}
+        return g.Reshape(x, g.Concat(*target, axis=0), **allows_zero)
+
+    def step_slice(self, x):
+        end = self.pick([self.size(), self.g.Add(self.size(), [self.pick([1, END - 2])]), [2]])
+        return self.g.Slice(x, [0], end, [self.dice.randrange(self.ranks[x])])
+
+    def step_cache(self, x):
+        """Only the shape is used, as onnxruntime leaves garbage for an empty part that does not fit."""
+        g = self.g
+        parts = self.dice.sample([x, self.pick(list(self.ranks))], 2)
+        joined = g.Concat(*parts, axis=self.dice.randrange(self.ranks[x]))
+        return g.ConstantOfShape(g.Shape(joined))
+
+    def step_product(self, x):
+        other = self.pick(list(self.ranks))
+        axes = list(range(self.ranks[other]))
+        return self.g.MatMul(x, self.g.Transpose(other, perm=axes[:-2] + axes[-2:][::-1]))
+
+    def step_attention(self, x):
+        g = self.g
+        keys, values = (self.pick([x, *self.first_inputs]) for _ in range(2))
+        scores = g.Mul(g.MatMul(x, g.Transpose(keys, perm=[0, 1, 3, 2])), 0.5)
+        if self.dice.random() < 0.5:
+            scores = g.Add(scores, g.input("batch", 1, self.pick([1, "length"]), "length"))
+        return g.MatMul(g.Softmax(scores, axis=3), values)
+
+
+@pytest.mark.parametrize("seed", range(2 * N_GRAPHS))
+def test_a_random_graph_keeps_its_outputs_at_every_size_that_it_accepts(tmp_path, seed):
+    grower = SizeGrower(seed)
+    model = grower.model()
+
+    def many_sizes(session):
+        yield from odd_sizes(session)
+        for _ in range(60):
+            choices = grower.dice.sample([0, 1, 2, 4, 5], 2)
+            yield SIZES[0] | {axis: grower.pick(choices) for axis in dynamic_axes(session)}
+
+    for arguments in [[], ["--opt-level", "4", "--opset", "23"]]:
+        tune(tmp_path, model, *arguments, more_sizes=many_sizes)
 
 
 def spoil(graph, dice):

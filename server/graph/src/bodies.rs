@@ -22,6 +22,8 @@ impl Graph {
             depth: self.depth + 1,
             folder: self.folder.clone(),
             names: self.names.clone(),
+            // A body may never run, so what it adds to this copy does not go back.
+            forced: self.forced.clone(),
             values: vec![Value::default()],
             ..Self::default()
         };

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use crate::change::Journal;
+use crate::dim::Forced;
 use crate::dtype::DType;
 use crate::error::Error;
 use crate::external::Folder;
@@ -29,6 +30,8 @@ pub(crate) struct Graph {
     pub(crate) n_spare_bytes: usize,
     /// 0 for the main graph. It keeps a body's unknown sizes apart from those around it.
     pub(crate) depth: usize,
+    /// What its nodes, and those of the graphs around it, force on the sizes.
+    pub(crate) forced: Forced,
     /// Everything but the nodes and the initializers.
     pub(crate) shell: proto::Graph,
 }

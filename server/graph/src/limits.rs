@@ -5,6 +5,8 @@ pub(crate) const MAX_MESSAGE_BYTES: u64 = i32::MAX as u64;
 /// Of a stored tensor; a computed one with more axes counts as of unknown shape.
 pub(crate) const MAX_RANK: usize = 64;
 pub(crate) const MAX_ELEMENTS: usize = 1 << 40;
+/// More elements than any machine's memory holds, and so a bound on every axis of a tensor that exists.
+pub(crate) const MAX_SIZE: i64 = 1 << 48;
 /// By how much one fold may grow the model.
 pub(crate) const MAX_GROWTH_BYTES: usize = 1 << 20;
 /// Constants this small are shapes and scalars, which are always worth reading and writing.

@@ -32,18 +32,7 @@ pub struct Model {
 
 impl Model {
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let unreadable = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => Error::new("no such file", "check the path"),
-            _ => Error::new(format!("cannot be read: {error}"), "name a readable .onnx file"),
-        };
-        match path.metadata().map_err(unreadable)? {
-            file if !file.is_file() => Err(Error::new("this is not a file", "name an .onnx file")),
-            file if file.len() > MAX_MESSAGE_BYTES => Err(Error::new(
-                "the file exceeds the 2 GB that an ONNX file can hold",
-                "name the .onnx file, not its data; or save the model with external data",
-            )),
-            _ => Self::parse(&fs::read(path).map_err(unreadable)?.into(), Folder::of(path)),
-        }
+        Self::parse(&read_file(path)?, Folder::of(path))
     }
 
     /// Opens no file, so any external data counts as missing.
@@ -57,19 +46,16 @@ impl Model {
     }
 
     fn message(&self) -> Result<proto::Model, Error> {
-        Ok(proto::Model { graph: Some(self.graph.write()?).into(), ..self.shell.clone() })
+        let mut graph = self.graph.write()?;
+        // Every rewrite removes a node, and leaves its slot empty.
+        if self.graph.slots.iter().any(Option::is_none) {
+            self.graph.declare_shapes(&mut graph);
+        }
+        Ok(proto::Model { graph: Some(graph).into(), ..self.shell.clone() })
     }
 
     fn parse(bytes: &Bytes, mut folder: Folder) -> Result<Self, Error> {
-        if bytes.starts_with(LFS_POINTER) {
-            return Err(Error::new("this is a Git LFS pointer, not the model", "run `git lfs pull`"));
-        }
-        let damaged = |detail: &str| {
-            let cause = format!("the file is truncated or is not an ONNX model ({detail})");
-            Error::new(cause, "copy or export it again")
-        };
-        let mut shell =
-            proto::Model::parse_from_tokio_bytes(bytes).map_err(|error| damaged(&error.to_string()))?;
+        let mut shell = parse_message(bytes)?;
         if !shell.training.is_empty() {
             return Err(Error::new("the model holds training graphs", "export it for inference"));
         }
@@ -77,10 +63,7 @@ impl Model {
             tensor.check_size()?;
             if tensor.is_external() { folder.admit(tensor) } else { Ok(()) }
         })?;
-        let stored = shell.graph.take().ok_or_else(|| damaged("it has no graph"))?;
-        if shell.opsets.is_empty() {
-            return Err(damaged("it names no opset"));
-        }
+        let stored = shell.graph.take().unwrap_or_default();
         let opset = shell.opsets.iter().find(|opset| proto::is_standard(opset.domain()));
         let origins = stored.nodes.iter().map(Origin::of).collect();
         let n_spare_bytes = allowance(folder.n_bytes().saturating_add(bytes.len() as u64));
@@ -179,6 +162,36 @@ impl Model {
             Ok(())
         })
     }
+}
+
+pub(crate) fn read_file(path: &Path) -> Result<Bytes, Error> {
+    let unreadable = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => Error::new("no such file", "check the path"),
+        _ => Error::new(format!("cannot be read: {error}"), "name a readable .onnx file"),
+    };
+    match path.metadata().map_err(unreadable)? {
+        file if !file.is_file() => Err(Error::new("this is not a file", "name an .onnx file")),
+        file if file.len() > MAX_MESSAGE_BYTES => Err(Error::new(
+            "the file exceeds the 2 GB that an ONNX file can hold",
+            "name the .onnx file, not its data; or save the model with external data",
+        )),
+        _ => fs::read(path).map(Bytes::from).map_err(unreadable),
+    }
+}
+
+/// The message has a graph and an opset.
+pub(crate) fn parse_message(bytes: &Bytes) -> Result<proto::Model, Error> {
+    if bytes.starts_with(LFS_POINTER) {
+        return Err(Error::new("this is a Git LFS pointer, not the model", "run `git lfs pull`"));
+    }
+    let fault = match proto::Model::parse_from_tokio_bytes(bytes) {
+        Err(error) => error.to_string(),
+        Ok(message) if message.graph.is_none() => "it has no graph".to_owned(),
+        Ok(message) if message.opsets.is_empty() => "it names no opset".to_owned(),
+        Ok(message) => return Ok(message),
+    };
+    let cause = format!("the file is truncated or is not an ONNX model ({fault})");
+    Err(Error::new(cause, "copy or export it again"))
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {

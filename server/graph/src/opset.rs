@@ -172,8 +172,16 @@ fn unflatten(graph: &mut Graph, node: &Node) -> Option<()> {
     if axis == -1 || graph.rank(x).is_some_and(|rank| axis == rank as i64 - 1) {
         return graph.rebuild(node, node.op(), &[x], last);
     }
+    // A 0 in Reshape's target copies a size of the flat tensor, and `allowzero` came with opset 14.
+    let is_positive = |size| graph.forced.is_positive(size);
+    let attributes = match graph.shape(x) {
+        Some([_, rest @ ..]) if axis == 1 && rest.iter().all(is_positive) => vec![],
+        _ if graph.is_never_empty(x) => vec![],
+        _ if graph.opset >= 14 => vec![Attribute::of_int("allowzero", 1)],
+        _ => return None,
+    };
     let (flat, shape) =
         (graph.emit("Flatten", &[x], [Attribute::of_int("axis", axis)]), graph.emit("Shape", &[x], []));
     let result = graph.emit(node.op(), &[flat], last);
-    graph.rebuild(node, "Reshape", &[result, shape], [])
+    graph.rebuild(node, "Reshape", &[result, shape], attributes)
 }

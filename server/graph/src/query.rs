@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::dim::Dim;
 use crate::dtype::DType;
 use crate::graph::Graph;
-use crate::limits::{MAX_RANK, SMALL_BYTES, extent};
+use crate::limits::{MAX_RANK, MAX_SIZE, SMALL_BYTES, extent};
 use crate::node::{Node, ValueId};
 use crate::tensor::Tensor;
 
@@ -66,8 +66,9 @@ impl Cut {
     }
 
     pub(crate) fn takes_all(&self, size: Option<&Dim>) -> bool {
-        let reaches_end =
-            self.end.known().is_some_and(|end| end >= i32::MAX.into()) || Some(&self.end) == size;
+        // Runtimes take the largest int32 for the end too, however long the axis is.
+        let is_open = self.end.known().is_some_and(|end| end == i64::from(i32::MAX) || end >= MAX_SIZE);
+        let reaches_end = is_open || size.is_some_and(|size| size.is_at_most(&self.end));
         let spans_it = |size| self.span(size) == Some((0, size));
         self.step == 1
             && (self.start == Dim::Known(0) && reaches_end || size.and_then(Dim::size).is_some_and(spans_it))
@@ -101,6 +102,11 @@ impl Graph {
         self.shape(value)?.iter().map(Dim::size).collect()
     }
 
+    /// Whether it has elements on every input that the model accepts.
+    pub(crate) fn is_never_empty(&self, value: ValueId) -> bool {
+        self.shape(value).is_some_and(|shape| shape.iter().all(|size| self.forced.is_positive(size)))
+    }
+
     pub(crate) fn rank(&self, value: ValueId) -> Option<usize> {
         self.shape(value).map(<[Dim]>::len)
     }
@@ -122,10 +128,13 @@ impl Graph {
 
     /// Whether broadcasting with `operand` leaves the shape of `value` as it is.
     pub(crate) fn fits_in(&self, operand: ValueId, value: ValueId) -> bool {
-        let (Some(small), large) = (self.shape(operand), self.shape(value).unwrap_or_default()) else {
-            return false;
-        };
-        let fits = |(small, large): (&Dim, &Dim)| small.broadcast(large) == *large;
+        self.shape(operand)
+            .is_some_and(|small| self.sizes_fit_in(small, self.shape(value).unwrap_or_default()))
+    }
+
+    /// Whether broadcasting `small` with `large` gives `large`.
+    pub(crate) fn sizes_fit_in(&self, small: &[Dim], large: &[Dim]) -> bool {
+        let fits = |(small, large): (&Dim, &Dim)| self.forced.simplified(&small.broadcast(large)) == *large;
         small.len() <= large.len() && small.iter().rev().zip(large.iter().rev()).all(fits)
     }
 

@@ -39,6 +39,11 @@ impl Model {
         let (changes, drawn) = (vec![Vec::new(); passes.len()], vec![Vec::new(); passes.len()]);
         let mut pipeline = Pipeline { passes, watcher, changes, drawn };
         pipeline.run(&mut self.graph, None)?;
+        for (pass, changes) in passes.iter().zip(&pipeline.changes) {
+            if pass.is_lossy && !changes.is_empty() {
+                self.mark_lossy(pass.name);
+            }
+        }
         Ok(pipeline.changes)
     }
 }

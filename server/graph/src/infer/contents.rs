@@ -7,7 +7,7 @@ use crate::infer::shapes::{RESHAPES, shape_range};
 use crate::node::Node;
 use crate::query::axis_in;
 
-/// The `count` elements of an output.
+/// The `count` elements of an output, before they wrap to its type.
 pub(super) fn of(graph: &Graph, node: &Node, index: usize, count: usize) -> Option<Vec<Dim>> {
     let flat = |index| graph.contents(node.input(index)?);
     let list =
@@ -50,12 +50,6 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize, count: usize) -> Opti
 }
 
 fn binary(op: &str, a: &Dim, b: &Dim) -> Option<Dim> {
-    // `Some(true)` where `a <= b` always, `Some(false)` where never.
-    let is_at_most = |a: &Dim, b: &Dim| {
-        let is_above = || a.minus(b)?.minus(&Dim::ONE)?.is_never_negative().then_some(false);
-        b.minus(a)?.is_never_negative().then_some(true).or_else(is_above)
-    };
-    let truth = |holds: bool| Some(Dim::Known(holds.into()));
     let are_sizes = a.is_never_negative() && b.is_never_negative();
     match op {
         "Add" => a.plus(b),
@@ -64,17 +58,22 @@ fn binary(op: &str, a: &Dim, b: &Dim) -> Option<Dim> {
         "Div" => a.over(b),
         "Mod" if are_sizes => a.minus(&a.over(b)?.times(b)?),
         "Min" if are_sizes => Some(a.least(b)),
-        "Max" => match (is_at_most(a, b), is_at_most(b, a)) {
-            (Some(true), _) => Some(b.clone()),
-            (_, Some(true)) => Some(a.clone()),
-            _ => are_sizes.then(|| Dim::derived("greatest", &[a, b])),
-        },
-        "Equal" if a == b => truth(true),
-        "Equal" if is_at_most(a, b) == Some(false) || is_at_most(b, a) == Some(false) => truth(false),
-        "LessOrEqual" => truth(is_at_most(a, b)?),
-        "GreaterOrEqual" => truth(is_at_most(b, a)?),
-        "Less" => truth(!is_at_most(b, a)?),
-        "Greater" => truth(!is_at_most(a, b)?),
+        "Max" => Some(a.greatest(b)),
+        "Equal" if a == b => Some(Dim::ONE),
+        "Equal" if is_below(a, b) || is_below(b, a) => Some(Dim::Known(0)),
+        "Less" => decided(is_below(a, b), b.is_at_most(a)),
+        "Greater" => decided(is_below(b, a), a.is_at_most(b)),
+        "LessOrEqual" => decided(a.is_at_most(b), is_below(b, a)),
+        "GreaterOrEqual" => decided(b.is_at_most(a), is_below(a, b)),
         _ => None,
     }
+}
+
+fn is_below(a: &Dim, b: &Dim) -> bool {
+    b.minus(a).is_some_and(|gap| gap.bounds().0 > 0)
+}
+
+/// A comparison's result, unless that depends on the inputs.
+fn decided(always_holds: bool, never_holds: bool) -> Option<Dim> {
+    if always_holds || never_holds { Some(Dim::Known(always_holds.into())) } else { None }
 }

@@ -1,11 +1,11 @@
 //! What is certain about each value: its type, its symbolic shape, and the contents of small integer tensors.
 //!
 //! Only the inputs' declarations are believed. Shapes that the file records for other values are often stale.
+//! An axis's name proves nothing either: exports give one name to a cache's length and to the new tokens'.
 
 mod contents;
+mod demands;
 mod shapes;
-
-use itertools::Itertools;
 
 use crate::dim::Dim;
 use crate::dtype::DType;
@@ -19,6 +19,8 @@ use crate::tensor::Tensor;
 pub(crate) use shapes::{ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY};
 
 const MAX_CONTENTS: usize = 64;
+/// What a late node forces also holds for the earlier ones, which may then force more.
+const MAX_ROUNDS: usize = 6;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Fact {
@@ -41,16 +43,9 @@ impl Fact {
     pub(crate) fn of_input(input: &Declaration) -> Self {
         let tensor = &input.kind.tensor;
         let has_shape = tensor.shape.is_some() && tensor.shape.dims.len() <= MAX_RANK;
-        let dims = tensor.shape.dims.iter().enumerate().map(|(axis, dim)| {
-            // ONNX says that one name is one size, but people also write `dynamic` on every axis.
-            let is_placeholder = ["", "?", "*", "-1", "none", "unk", "unknown", "dynamic", "dyn"]
-                .contains(&&*dim.name().to_lowercase())
-                || tensor.shape.dims.iter().filter(|other| other.name() == dim.name()).count() > 1;
-            match dim.size {
-                Some(size @ 1..) => Dim::Known(size),
-                _ if is_placeholder => Dim::input(dim.name(), (input.name(), axis)),
-                _ => Dim::input(dim.name(), dim.name()),
-            }
+        let dims = tensor.shape.dims.iter().enumerate().map(|(axis, dim)| match dim.size {
+            Some(size @ 1..) => Dim::Known(size),
+            _ => Dim::input(dim.name(), (input.name(), axis)),
         });
         let shape = has_shape.then(|| dims.collect());
         Self { dtype: tensor.dtype.filter(|&dtype| dtype > 0).map(DType), shape, contents: None }
@@ -62,8 +57,21 @@ impl Graph {
         for value in self.values.iter_mut().filter(|value| !value.is_input && value.fact.dtype.is_none()) {
             value.fact = value.tensor.as_ref().map(Fact::of_constant).unwrap_or_default();
         }
-        for id in self.order()? {
-            self.node(id).iter().for_each(|node| self.infer(node));
+        let order = self.order()?;
+        let needed = self.needed_nodes(&order);
+        for _ in 0..MAX_ROUNDS {
+            let n_facts = self.forced.n_facts();
+            self.simplify_inputs();
+            for &id in &order {
+                let Some(node) = self.node(id) else { continue };
+                self.infer(&node);
+                if needed.contains(&id) {
+                    self.learn_from(&node);
+                }
+            }
+            if self.forced.n_facts() == n_facts {
+                break;
+            }
         }
         Ok(())
     }
@@ -73,27 +81,55 @@ impl Graph {
             if output == ABSENT || self[output].tensor.is_some() {
                 continue;
             }
-            let named = |(axis, dim): (usize, Option<Dim>)| {
-                dim.filter(|dim| dim.known().is_none_or(|size| size >= 0))
-                    .unwrap_or_else(|| Dim::unrelated((self.depth, output, axis)))
-            };
-            let shape = shapes::of(self, node, index)
-                .filter(|dims| dims.len() <= MAX_RANK)
-                .map(|dims| dims.into_iter().enumerate().map(named).collect_vec());
+            let shape = self.shape_of(node, index);
             let dtype = dtype_of(self, node, index).or(self[output].declared);
-            let count = shape.as_deref().filter(|_| dtype.is_some_and(|dtype| !dtype.is_float()));
-            let count =
-                count.and_then(|shape| Dim::product(shape)?.size()).filter(|&count| count <= MAX_CONTENTS);
-            let contents = count.and_then(|count| {
-                let (min, max) = dtype?.int_range()?;
-                let fits = |dim: &Dim| {
-                    dim.known().map_or(max >= i32::MAX.into(), |value| (min..=max).contains(&value))
-                };
-                contents::of(self, node, index, count)
-                    .filter(|all| all.len() == count && all.iter().all(fits))
-            });
+            let contents = match (&shape, dtype) {
+                (Some(shape), Some(dtype)) => self.contents_of(node, index, shape, dtype),
+                _ => None,
+            };
             self[output].fact = Fact { dtype, shape, contents };
         }
+    }
+
+    fn simplify_inputs(&mut self) {
+        for input in self.values.iter_mut().filter(|value| value.is_input) {
+            let Some(shape) = &mut input.fact.shape else { continue };
+            for size in shape.iter_mut() {
+                *size = self.forced.simplified(size);
+            }
+            self.forced.require_tensor(shape);
+        }
+    }
+
+    fn shape_of(&self, node: &Node, index: usize) -> Option<Vec<Dim>> {
+        let sizes = shapes::of(self, node, index).filter(|sizes| sizes.len() <= MAX_RANK)?;
+        let mut shape = Vec::new();
+        for (axis, size) in sizes.into_iter().enumerate() {
+            let size = size.map(|size| self.forced.simplified(&size));
+            shape.push(match size {
+                Some(Dim::Known(..0)) | None => {
+                    self.forced.simplified(&Dim::unrelated((self.depth, node.outputs[index], axis)))
+                }
+                Some(size) => size,
+            });
+        }
+        Some(shape)
+    }
+
+    fn contents_of(&self, node: &Node, index: usize, shape: &[Dim], dtype: DType) -> Option<Vec<Dim>> {
+        let (min, max) = dtype.int_range()?;
+        let count = Dim::product(shape)?.size().filter(|&count| count <= MAX_CONTENTS)?;
+        let exact = contents::of(self, node, index, count).filter(|all| all.len() == count)?;
+        let may_overflow = node.is("Add Sub Mul Div Neg ReduceProd Cast");
+        let stored = exact.into_iter().map(|number| {
+            let number = self.forced.simplified(&number);
+            if may_overflow && !self.forced.is_within(&number, min, max) {
+                self.forced.simplified(&number.wrapped(min, max))
+            } else {
+                number
+            }
+        });
+        Some(stored.collect())
     }
 }
 
@@ -101,7 +137,7 @@ fn dtype_of(graph: &Graph, node: &Node, index: usize) -> Option<DType> {
     let of_input = |index| graph.dtype(node.input(index)?);
     match (node.op(), index) {
         ("Cast", _) => Some(DType(i32::try_from(node.int("to")?).ok()?)),
-        ("CastLike" | "Where", _) => of_input(1),
+        ("CastLike" | "Where" | "RMSNormalization", _) => of_input(1),
         ("OneHot" | "QuantizeLinear", _) => of_input(2),
         ("DequantizeLinear", _) if !node.flag("output_dtype") => of_input(1),
         ("ConstantOfShape", _) => {

@@ -1,6 +1,6 @@
 //! Each operator's output shape. `None` is an unknown rank, or an unknown size within a shape.
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::{EitherOrBoth, Itertools, izip};
 
 use crate::dim::Dim;
 use crate::graph::Graph;
@@ -69,25 +69,7 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
         ("Transpose", _) => {
             graph.perm(node)?.into_iter().map(|axis| Some(input(0)?.get(axis).cloned())).collect()
         }
-        ("Concat", _) => {
-            let (parts, axis) =
-                ((0..node.inputs.len()).map(input).collect::<Option<Vec<_>>>()?, graph.axis(node, 0)?);
-            parts.iter().map(|part| part.len()).all_equal().then_some(())?;
-            // Runtimes let an empty part differ on the other axes, so only full parts are believed.
-            let full = || parts.iter().filter(|part| !part.contains(&Dim::Known(0)));
-            let dims = (0..parts[0].len()).map(|at| {
-                full()
-                    .map(|part| &part[at])
-                    .find_or_first(|dim| dim.known().is_some())
-                    .unwrap_or(&parts[0][at])
-                    .clone()
-            });
-            with(
-                &dims.collect_vec(),
-                axis,
-                parts.iter().try_fold(Dim::Known(0), |sum, part| sum.plus(&part[axis])),
-            )
-        }
+        ("Concat", _) => concat(graph, node),
         ("Slice", _) => slice(graph, node),
         ("Gather", _) => {
             let (dims, axis) = (input(0)?, graph.axis(node, 0)?);
@@ -109,17 +91,7 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
         }
         ("Range", _) => Some(vec![range(graph, node)]),
         ("NonZero", _) => Some(vec![input(0).map(|dims| Dim::Known(dims.len().max(1) as i64)), None]),
-        ("Pad", _) => {
-            let (dims, pads) = (input(0)?, graph.pads(node));
-            let pads = pads.filter(|pads| pads.len() == 2 * dims.len());
-            let added = |axis| {
-                Some(Dim::Known(
-                    pads.as_ref()
-                        .and_then(|pads: &Vec<i64>| i64::checked_add(pads[axis], pads[dims.len() + axis]))?,
-                ))
-            };
-            Some(dims.iter().enumerate().map(|(axis, dim)| dim.plus(&added(axis)?)).collect())
-        }
+        ("Pad", _) => pad(graph, node),
         ("MatMul" | "MatMulInteger", _) => {
             let (a, b) = (input(0)?, input(1)?);
             let mut dims =
@@ -196,26 +168,87 @@ fn broadcast(a: Shape, b: Shape) -> Shape {
     a.into_iter().rev().zip_longest(b.into_iter().rev()).map(merged).rev().collect()
 }
 
-fn reshape(graph: &Graph, node: &Node) -> Option<Shape> {
-    let (source, mut dims) = (graph.shape(node.input(0)?), listed(graph, node, 1)?);
-    let inferred = dims.iter().position(|dim| *dim == Some(Dim::Known(-1)));
-    for (axis, dim) in dims.iter_mut().enumerate() {
-        if *dim == Some(Dim::Known(0)) && !node.flag("allowzero") {
-            *dim = source.and_then(|source| source.get(axis).cloned());
-        } else if dim
-            .as_ref()
-            .is_some_and(|dim| !dim.is_never_negative() && !source.is_some_and(|all| all.contains(dim)))
-        {
-            *dim = None;
-        }
+fn concat(graph: &Graph, node: &Node) -> Option<Shape> {
+    let joined = graph.axis(node, 0)?;
+    let parts: Vec<_> = node.inputs.iter().map(|&part| graph.shape(part)).collect::<Option<_>>()?;
+    if !parts.iter().map(|part| part.len()).all_equal() {
+        return None;
     }
-    if let Some(axis) = inferred {
+    // Runtimes let an empty part differ on the other axes, so only a part that cannot be empty speaks for all.
+    let full = parts.iter().find(|part| part.iter().all(|size| graph.forced.is_positive(size)));
+    let size = |axis: usize| {
+        let mut sizes = parts.iter().map(|part| &part[axis]);
+        if axis == joined {
+            return sizes.try_fold(Dim::Known(0), |sum, size| sum.plus(size));
+        }
+        full.map(|part| &part[axis]).or(sizes.all_equal_value().ok()).cloned()
+    };
+    Some((0..parts[0].len()).map(size).collect())
+}
+
+fn pad(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?)?;
+    let pads = match graph.pads(node) {
+        Some(constants) => Some(constants.into_iter().map(Dim::Known).collect_vec()),
+        None if node.input(3).is_none() => graph.contents(node.input(1)?).map(<[Dim]>::to_vec),
+        None => None,
+    };
+    let Some(pads) = pads.filter(|pads| pads.len() == 2 * source.len()) else {
+        return Some(vec![None; source.len()]);
+    };
+    let (before, after) = pads.split_at(source.len());
+    Some(izip!(source, before, after).map(|(size, before, after)| size.plus(before)?.plus(after)).collect())
+}
+
+fn reshape(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?);
+    let target = listed(graph, node, 1)?;
+    let size = |(axis, entry): (usize, &Option<Dim>)| {
+        let entry = entry.as_ref()?;
+        // An entry that may be negative may be -1.
+        if !entry.is_never_negative() && !source.is_some_and(|sizes| sizes.contains(entry)) {
+            return None;
+        }
+        if node.flag("allowzero") || graph.forced.is_positive(entry) {
+            return Some(entry.clone());
+        }
+        // A computed entry that turns out to be 0 copies a size, just as a constant 0 does.
+        match source?.get(axis) {
+            Some(copied) if *entry == Dim::Known(0) => Some(copied.clone()),
+            Some(copied) => Some(entry.or_if_zero(copied)),
+            None => Some(entry.clone()),
+        }
+    };
+    let mut dims = target.iter().enumerate().map(size).collect_vec();
+    if let Some(axis) = target.iter().position(|entry| *entry == Some(Dim::Known(-1))) {
         let others: Option<Vec<_>> = dims[..axis].iter().chain(&dims[axis + 1..]).cloned().collect();
-        dims[axis] = source
-            .zip(others)
-            .and_then(|(source, others)| Dim::product(source)?.over(&Dim::product(&others)?));
+        dims[axis] = source.zip(others).and_then(|(source, others)| wildcard(graph, node, source, &others));
     }
     Some(dims)
+}
+
+/// What a Reshape's -1 stands for, beside `others`.
+fn wildcard(graph: &Graph, reshape: &Node, source: &[Dim], others: &[Dim]) -> Option<Dim> {
+    let is_positive = |size: &Dim| graph.forced.is_positive(size);
+    if !reshape.flag("allowzero") || others.iter().all(is_positive) {
+        return Dim::product(source)?.over(&Dim::product(others)?);
+    }
+    // With `allowzero`, onnxruntime accepts a zero among the others, and then leaves out the zeros of both shapes.
+    // That gives the usual quotient only if each size that may be zero is in both.
+    let mut dividends = source.to_vec();
+    let mut divisors = Vec::new();
+    for size in others {
+        if let Some(twin) = dividends.iter().position(|other| other == size) {
+            dividends.remove(twin);
+        } else {
+            divisors.push(size.clone());
+        }
+    }
+    if !dividends.iter().chain(&divisors).all(is_positive) {
+        let arguments = dividends.iter().chain(&divisors).collect_vec();
+        return Some(Dim::derived(("wildcard", source, others), &arguments));
+    }
+    Dim::product(&dividends)?.over(&Dim::product(&divisors)?)
 }
 
 fn split(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {

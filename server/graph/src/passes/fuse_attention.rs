@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
+use crate::dim::Dim;
 use crate::dtype::DType;
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node, ValueId};
@@ -20,9 +23,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let softmax = softmax_of(graph, node.input(0)?).filter(|softmax| graph.axis(softmax, -1) == Some(3))?;
     let scores = softmax.input(0)?;
     let (product, mut mask) = match graph.sole_producer(scores, "Add") {
-        Some(sum) => sum
-            .operand_orders()
-            .find_map(|(x, mask)| Some((product_of(graph, x)?, mask)).filter(|_| graph.fits_in(mask, x)))?,
+        Some(sum) => sum.operand_orders().find_map(|(x, mask)| {
+            Some((product_of(graph, x)?, mask)).filter(|_| is_mask_of(graph, mask, x))
+        })?,
         None => (product_of(graph, scores)?, ABSENT),
     };
     let ((q, q_scale), (keys, k_scale)) =
@@ -30,8 +33,14 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let (v, scale) = (node.input(1)?, product.1 * q_scale * k_scale);
     let [of_q, of_keys, of_v] = [q, keys, v].map(|value| graph.shape(value).filter(|dims| dims.len() == 4));
     let (of_q, of_keys, of_v) = (of_q?, of_keys?, of_v?);
-    let is_plain = of_q[..2] == of_keys[..2] && of_q[..2] == of_v[..2] && scale > 0.0 && scale.is_finite();
-    (is_plain && is_fusible(graph, q)).then_some(())?;
+    // Keys that all heads share would have to be copied for each.
+    let is_shared =
+        |axis: usize| ![of_q, of_keys, of_v].iter().map(|dims| dims[axis] == Dim::ONE).all_equal();
+    let is_plain = !is_shared(0) && !is_shared(1) && scale > 0.0 && scale.is_finite();
+    let has_features = [&of_q[3], &of_v[3]].into_iter().all(|size| graph.forced.is_positive(size));
+    if !is_plain || !has_features || !is_fusible(graph, q) {
+        return None;
+    }
 
     let lengths = [of_q[2].clone(), of_keys[3].clone()];
     let k = graph.emit_transpose(keys, &[0, 1, 3, 2]);
@@ -40,7 +49,62 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         mask = above_lowest(graph, mask)?;
         mask = if is_whole { mask } else { expanded(graph, mask, [q, k]) };
     }
-    graph.rebuild(node, "Attention", &[q, k, v, mask], [Attribute::of_float("scale", scale)])
+    let mut q = q;
+    for other in [k, v, mask] {
+        q = widened(graph, q, other);
+    }
+    let k = widened(graph, k, q);
+    let v = widened(graph, v, q);
+    let operands = [filled(graph, q)?, filled(graph, k)?, filled(graph, v)?, filled(graph, mask)?];
+    let mut result = graph.emit("Attention", &operands, [Attribute::of_float("scale", scale)]);
+    if operands[0] != q {
+        let starts = graph.add_list(&[0, 0, 0]);
+        let ends = graph.emit("Shape", &[q], [Attribute::of_int("end", 3)]);
+        result = graph.emit("Slice", &[result, starts, ends], []);
+    }
+    graph.replace(node.output(), result);
+    Some(())
+}
+
+/// Whether adding `mask` keeps the lengths of `scores`. `widened` sees to the batch and the heads.
+fn is_mask_of(graph: &Graph, mask: ValueId, scores: ValueId) -> bool {
+    match (graph.shape(mask), graph.shape(scores)) {
+        (Some([_, _, own @ ..]), Some([_, _, lengths @ ..])) if own.len() == 2 => {
+            graph.sizes_fit_in(own, lengths)
+        }
+        _ => graph.fits_in(mask, scores),
+    }
+}
+
+/// MatMul and Add broadcast the batch and the heads, but Attention does not. So `operand` is expanded to those of
+/// `other`, unless they are known to fit.
+fn widened(graph: &mut Graph, operand: ValueId, other: ValueId) -> ValueId {
+    let (Some([own @ .., _, _]), Some(others @ [_, _, _, _])) = (graph.shape(operand), graph.shape(other))
+    else {
+        return operand;
+    };
+    if graph.sizes_fit_in(&others[..2], own) {
+        return operand;
+    }
+    let leading = graph.emit("Shape", &[other], [Attribute::of_int("end", 2)]);
+    let ones = graph.add_list(&[1, 1]);
+    let shape = graph.emit_concat(&[leading, ones], 0);
+    graph.emit("Expand", &[operand, shape], [])
+}
+
+/// onnxruntime's Attention refuses an empty batch or sequence, which the separate nodes accept. So each empty axis
+/// gets one entry of zeros. A key and a value of zeros give zeros, as no keys do.
+fn filled(graph: &mut Graph, operand: ValueId) -> Option<ValueId> {
+    if operand == ABSENT || graph.is_never_empty(operand) {
+        return Some(operand);
+    }
+    let before = graph.add_list(&vec![0; graph.rank(operand)?]);
+    let one = graph.add_list(&[1]);
+    let shape = graph.emit("Shape", &[operand], []);
+    let capped = graph.emit("Min", &[shape, one], []);
+    let after = graph.emit("Sub", &[one, capped], []);
+    let pads = graph.emit_concat(&[before, after], 0);
+    Some(graph.emit("Pad", &[operand, pads], []))
 }
 
 /// Torch turns the NaNs of a fully masked row into zeros, and so does Attention.

@@ -21,6 +21,10 @@ pub(super) const PASS: Pass = Pass::at(
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     node.require("InstanceNormalization")?;
     let x = graph.sole_producer(node.input(0)?, "Reshape")?.input(0).filter(|&x| is_fusible(graph, x))?;
+    // onnxruntime's GroupNormalization refuses an empty tensor, which the separate nodes may accept.
+    if !graph.is_never_empty(x) {
+        return None;
+    }
     let restored = graph.sole_user(node.output(), "Reshape")?.output();
     let (dims @ [batch, channels, ..], [own_batch, groups, _]) =
         (graph.shape(x)?, graph.shape(node.input(0)?)?)

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
+use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::infer::RESHAPES;
 use crate::node::{Node, ValueId};
-use crate::passes::dynamic_reshape::constant_target;
+use crate::passes::dynamic_reshape::with_constant_target;
 use crate::passes::{Pass, Rewrite};
 use crate::query::axes_in;
 
@@ -23,23 +24,25 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     if graph.shape(x).is_some() && graph.shape(x) == graph.shape(output) {
         return graph.bypass(output, x);
     }
-    // A 0 would copy a size of the tensor in between.
-    let copies_nothing = |&target: &ValueId| {
-        node.flag("allowzero") || graph.ints(target).is_some_and(|sizes| !sizes.contains(&0))
-    };
-    if let Some(target) = node.input(1).filter(|_| node.is("Reshape")).filter(copies_nothing) {
+    if let Some(target) = node.input(1).filter(|&target| ignores_source_shape(graph, node, target)) {
         return graph.rebuild(node, "Reshape", &[x, target], node.attributes_with([]));
     }
     let merged = match merged_axes(graph, &inner, node) {
         Some(axes) => graph.emit_on_axes(node.op(), x, &axes, vec![]),
         None => {
             graph.sole_producer(inner.output(), RESHAPES)?;
-            let target = constant_target(graph.shape(x)?, graph.shape(output)?, false)?;
-            graph.emit_reshape(x, &target)
+            with_constant_target(graph, x, output)?
         }
     };
     graph.replace(output, merged);
     Some(())
+}
+
+/// A 0 in the target would copy a size of the tensor in between. With `allowzero`, it changes what a -1 means.
+fn ignores_source_shape(graph: &Graph, node: &Node, target: ValueId) -> bool {
+    let Some(entries) = graph.contents(target).filter(|_| node.is("Reshape")) else { return false };
+    let has_no_zero = entries.iter().all(|entry| *entry == Dim::Known(-1) || graph.forced.is_positive(entry));
+    has_no_zero || (node.flag("allowzero") && entries.iter().all(Dim::is_never_negative))
 }
 
 /// For two Squeezes or two Unsqueezes.

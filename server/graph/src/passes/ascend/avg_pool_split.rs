@@ -17,6 +17,11 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let window =
         graph.window(node).filter(|window| window.kernel == window.strides && window.dilations == [1, 1])?;
     (window.pads? == [0; 4] && !node.flag("ceil_mode")).then_some(())?;
+    // onnxruntime also averages an input that is smaller than the window, of which a chain would drop a part.
+    let [_, _, height, width] = graph.shape(node.input(0)?)? else { return None };
+    if height.known()? < window.kernel[0] || width.known()? < window.kernel[1] {
+        return None;
+    }
     let (mut rest, mut stages) = ([window.kernel[0], window.kernel[1]], Vec::new());
     while rest != [1, 1] {
         let mut kernel = std::mem::replace(&mut rest, [1, 1]);

@@ -22,12 +22,25 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         size == Some(&Dim::Known(0))
             || cuts.iter().any(|cut| cut.axis == axis && cut.step > 0 && cut.start == cut.end)
     };
-    match &node.inputs.iter().copied().filter(|&input| !is_empty(input)).collect_vec()[..] {
-        kept if kept.is_empty() || kept.len() == node.inputs.len() => None,
-        &[only] => {
-            graph.replace(node.output(), only);
-            Some(())
-        }
-        kept => graph.rebuild(node, "Concat", kept, node.attributes_with([])),
+    let kept = node.inputs.iter().copied().filter(|&input| !is_empty(input)).collect_vec();
+    if kept.len() == node.inputs.len() || !keeps_shape(graph, node, &kept) {
+        return None;
     }
+    if let [only] = kept[..] {
+        graph.replace(node.output(), only);
+        return Some(());
+    }
+    graph.rebuild(node, "Concat", &kept, node.attributes_with([]))
+}
+
+/// When every part is empty, the first decides the sizes of the other axes.
+fn keeps_shape(graph: &Graph, concat: &Node, kept: &[ValueId]) -> bool {
+    let Some(&new_first) = kept.first() else { return false };
+    let old_first = concat.inputs[0];
+    if new_first == old_first || kept.iter().any(|&part| graph.is_never_empty(part)) {
+        return true;
+    }
+    let (Some(old), Some(new)) = (graph.shape(old_first), graph.shape(new_first)) else { return false };
+    let joined = graph.axis(concat, 0);
+    old.iter().zip(new).positions(|(old, new)| old != new).all(|axis| Some(axis) == joined)
 }

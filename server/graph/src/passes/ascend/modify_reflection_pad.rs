@@ -1,7 +1,7 @@
 //! A reflecting Pad becomes reversed Slices and a Concat, one axis after another.
 
 use crate::graph::Graph;
-use crate::node::Node;
+use crate::node::{Node, ValueId};
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::query::Cut;
 
@@ -21,9 +21,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let (rank, mut padded) = (pads.len() / 2, x);
     for axis in 0..rank {
         let (before, after) = (pads[axis], pads[rank + axis]);
-        // A wider pad would have to reflect more than once.
-        let size = graph.shape(x).and_then(|dims| dims.get(axis)?.known()).unwrap_or(i32::MAX.into());
-        [before, after].iter().all(|pad| (0..size).contains(pad)).then_some(())?;
+        if !can_reflect(graph, x, axis, before) || !can_reflect(graph, x, axis, after) {
+            return None;
+        }
         let mut parts = vec![padded];
         if before > 0 {
             parts.insert(0, graph.emit_slice(padded, &[Cut::new(axis, before, 0, -1)])?);
@@ -36,4 +36,19 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         }
     }
     (padded != x).then(|| graph.replace(node.output(), padded))
+}
+
+/// Whether the axis is longer than `pad` on every input that the Pad accepts.
+fn can_reflect(graph: &Graph, x: ValueId, axis: usize, pad: i64) -> bool {
+    if pad <= 0 {
+        return pad == 0;
+    }
+    let Some(shape) = graph.shape(x).filter(|shape| axis < shape.len()) else { return false };
+    if let Some(size) = shape[axis].known() {
+        return pad < size;
+    }
+    // onnxruntime refuses a pad that is too wide, unless another axis is empty.
+    let others_are_full =
+        shape.iter().enumerate().all(|(at, size)| at == axis || graph.forced.is_positive(size));
+    others_are_full && pad < i32::MAX.into()
 }

@@ -24,7 +24,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let (total, after) = (window.kernel[axis] as usize, window.kernel.len() + axis);
     let piece_len = total.div_ceil(total.div_ceil(MAX_KERNEL)).next_multiple_of(ALIGNMENT);
     let known_len = graph.shape(x).and_then(|dims| dims.get(2 + axis)?.known());
-    let least_len = known_len.unwrap_or((total as i64 - pads[axis] - pads[after]).max(1));
+    let least_len = known_len.unwrap_or((total as i64 - pads[axis] - pads[after]).max(0));
 
     let mut pieces = Vec::new();
     for start in (0..total).step_by(piece_len) {

@@ -1,6 +1,11 @@
 //! Sizes as polynomials over unknowns, so that equal sizes compare equal however they were computed.
 //!
-//! What is no polynomial becomes an unknown that is named by the hash of its definition.
+//! A polynomial is the exact value, on every input that the model accepts. Any size may be zero unless its bounds
+//! say otherwise.
+
+mod forced;
+mod functions;
+mod unknown;
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
@@ -9,8 +14,13 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 use itertools::Itertools;
 
+pub(crate) use self::forced::Forced;
+use self::unknown::Unknown;
+
 const MAX_TERMS: usize = 16;
 const MAX_DEGREE: usize = 8;
+/// Deeper than the sizes that have a definition, so that those are preferred.
+const UNRELATED_DEPTH: u32 = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dim {
@@ -19,20 +29,7 @@ pub(crate) enum Dim {
     Sum(Arc<[Term]>),
 }
 
-pub(crate) type Term = (Vec<Unknown>, i64);
-
-/// Never negative.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Unknown {
-    id: u64,
-    name: Option<Arc<str>>,
-    /// It may follow from a tensor's values, as a count of detections does, and so may well be zero.
-    is_from_data: bool,
-    /// The sizes that it is the broadcast of.
-    absorbs: [u64; 2],
-    /// The size that it is a capped copy of, and that a broadcast of the two must give.
-    yields_to: u64,
-}
+pub(crate) type Term = (Vec<Arc<Unknown>>, i64);
 
 pub(crate) fn hash(value: impl Hash) -> u64 {
     FixedState::default().hash_one(value)
@@ -41,26 +38,19 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
 impl Dim {
     pub(crate) const ONE: Self = Self::Known(1);
 
-    /// A size of the model's inputs. Equal keys stand for equal sizes.
+    /// A size of the model's inputs. Equal keys stand for equal sizes, and `name` is only shown.
     pub(crate) fn input(name: &str, key: impl Hash) -> Self {
-        Self::of(Unknown {
-            id: hash(key),
-            name: (!name.is_empty()).then(|| name.into()),
-            ..Unknown::default()
-        })
+        let name = (!name.is_empty()).then(|| name.into());
+        Self::of(Unknown { name, ..Unknown::size(hash(key), 0) })
     }
 
+    /// The length of an axis that nothing is known of.
     pub(crate) fn unrelated(key: impl Hash) -> Self {
-        Self::of(Unknown { id: hash(key), is_from_data: true, ..Unknown::default() })
+        Self::of(Unknown::size(hash(key), UNRELATED_DEPTH))
     }
 
-    /// The result of some function, which must not be negative.
-    pub(crate) fn derived(function: impl Hash, arguments: &[&Self]) -> Self {
-        Self::of(Unknown::derived(function, arguments))
-    }
-
-    fn of(unknown: Unknown) -> Self {
-        Self::Sum([(vec![unknown], 1)].into())
+    fn of(unknown: impl Into<Arc<Unknown>>) -> Self {
+        Self::Sum([(vec![unknown.into()], 1)].into())
     }
 
     pub(crate) fn known(&self) -> Option<i64> {
@@ -71,12 +61,28 @@ impl Dim {
         usize::try_from(self.known()?).ok()
     }
 
-    pub(crate) fn is_never_negative(&self) -> bool {
-        self.terms().iter().all(|(_, factor)| *factor >= 0)
+    /// The least and the greatest value that it can have.
+    pub(crate) fn bounds(&self) -> (i128, i128) {
+        match self {
+            Self::Known(value) => ((*value).into(), (*value).into()),
+            Self::Sum(terms) => sum_of_bounds(terms.iter().map(term_bounds)),
+        }
     }
 
-    pub(crate) fn is_from_data(&self) -> bool {
-        self.terms().iter().flat_map(|(unknowns, _)| unknowns).any(|unknown| unknown.is_from_data)
+    pub(crate) fn is_never_negative(&self) -> bool {
+        self.bounds().0 >= 0
+    }
+
+    /// Whether `other` being zero makes this zero.
+    pub(crate) fn is_zero_with(&self, other: &Self) -> bool {
+        if self == other || *self == Self::Known(0) {
+            return true;
+        }
+        let [(factors, 1..)] = &other.terms()[..] else { return false };
+        let terms = self.terms();
+        factors.iter().filter(|factor| factor.min < 1).all(|factor| {
+            terms.iter().all(|(unknowns, _)| unknowns.iter().any(|unknown| unknown.is_zero_with(factor)))
+        })
     }
 
     pub(crate) fn plus(&self, other: &Self) -> Option<Self> {
@@ -102,15 +108,6 @@ impl Dim {
         dims.iter().try_fold(Self::ONE, |product, dim| product.times(dim))
     }
 
-    /// Rounds towards zero.
-    pub(crate) fn over(&self, divisor: &Self) -> Option<Self> {
-        if let (Self::Known(a), Self::Known(b)) = (self, divisor) {
-            return a.checked_div(*b).map(Self::Known);
-        }
-        let is_size = self.is_never_negative() && divisor.is_never_negative();
-        self.exactly_over(divisor).or_else(|| is_size.then(|| Self::derived("over", &[self, divisor])))
-    }
-
     fn exactly_over(&self, divisor: &Self) -> Option<Self> {
         let [(removed, by)] = &divisor.terms()[..] else { return (self == divisor).then_some(Self::ONE) };
         let quotient = |(mut unknowns, factor): Term| {
@@ -122,42 +119,10 @@ impl Dim {
         Self::of_terms(self.terms().into_iter().map(quotient).collect::<Option<_>>()?)
     }
 
-    /// The lesser of two sizes.
-    pub(crate) fn least(&self, other: &Self) -> Self {
-        let is_below = |a: &Self, b: &Self| b.minus(a).is_some_and(|gap| gap.is_never_negative());
-        match (self, other) {
-            _ if is_below(self, other) => self.clone(),
-            _ if is_below(other, self) => other.clone(),
-            (Self::Known(cap @ 2..), size) | (size, Self::Known(cap @ 2..)) => {
-                Self::of(Unknown { yields_to: hash(size), ..Unknown::derived(("least", cap), &[size]) })
-            }
-            _ => Self::derived("least", &[self, other]),
-        }
-    }
-
-    /// What broadcasting gives, if the model runs at all.
-    pub(crate) fn broadcast(&self, other: &Self) -> Self {
-        let prevails = |a: &Self, b: &Self| {
-            a.lone().is_some_and(|unknown| unknown.absorbs.contains(&hash(b)))
-                || b.lone().is_some_and(|unknown| unknown.yields_to == hash(a))
-        };
-        match (self, other) {
-            _ if self == other => self.clone(),
-            (Self::Known(1), size) | (size, Self::Known(1)) => size.clone(),
-            (Self::Known(size), _) | (_, Self::Known(size)) => Self::Known(*size),
-            _ if prevails(self, other) => self.clone(),
-            _ if prevails(other, self) => other.clone(),
-            _ => {
-                let pair = if hash(self) < hash(other) { [self, other] } else { [other, self] };
-                Self::of(Unknown { absorbs: pair.map(hash), ..Unknown::derived("broadcast", &pair) })
-            }
-        }
-    }
-
     fn lone(&self) -> Option<&Unknown> {
         let Self::Sum(terms) = self else { return None };
         let [(unknowns, 1)] = &terms[..] else { return None };
-        unknowns.iter().exactly_one().ok()
+        unknowns.iter().map(Arc::as_ref).exactly_one().ok()
     }
 
     fn terms(&self) -> Vec<Term> {
@@ -185,11 +150,20 @@ impl Dim {
     }
 }
 
-impl Unknown {
-    fn derived(function: impl Hash, arguments: &[&Dim]) -> Self {
-        let is_from_data = arguments.iter().any(|argument| argument.is_from_data());
-        Self { id: hash((function, arguments)), is_from_data, ..Self::default() }
+fn term_bounds((unknowns, factor): &Term) -> (i128, i128) {
+    let mut low = i128::from(*factor);
+    let mut high = low;
+    for unknown in unknowns {
+        let corners = [(low, unknown.min), (low, unknown.max), (high, unknown.min), (high, unknown.max)];
+        let products = corners.map(|(bound, by)| bound.saturating_mul(by.into()));
+        low = products.into_iter().fold(i128::MAX, i128::min);
+        high = products.into_iter().fold(i128::MIN, i128::max);
     }
+    (low, high)
+}
+
+fn sum_of_bounds(bounds: impl Iterator<Item = (i128, i128)>) -> (i128, i128) {
+    bounds.fold((0, 0), |sum, (low, high)| (sum.0.saturating_add(low), sum.1.saturating_add(high)))
 }
 
 impl fmt::Display for Dim {
