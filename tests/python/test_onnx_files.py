@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -201,9 +202,65 @@ def test_the_input_is_never_overwritten(tmp_path, out):
     assert "would overwrite the input" in refused(tmp_path, "-o", out)
 
 
+@pytest.mark.parametrize("content", [b"", b"print(1)\n", b"\x08\x09"])
+@pytest.mark.parametrize("verify", [[], ["--verify"]])
+def test_only_a_model_is_replaced(tmp_path, content, verify):
+    onnx.save(transformer_block(), tmp_path / "model.onnx")
+    (tmp_path / "out.onnx").write_bytes(content)
+    assert "only an ONNX model is replaced" in refused(tmp_path, "-o", "out.onnx", *verify)
+
+
+@pytest.mark.parametrize("name", ["out.onnx", "out.onnx.data"])
+def test_a_read_only_file_or_a_link_is_not_replaced(tmp_path, name):
+    save_external(transformer_block(), tmp_path / "model.onnx")
+    assert command("model.onnx", "-o", "out.onnx", folder=tmp_path).returncode == 0
+    (tmp_path / name).chmod(0o444)
+    assert f"{name}: it is read-only" in refused(tmp_path, "-o", "out.onnx", "--opt-level", "0")
+    (tmp_path / name).chmod(0o644)
+    (tmp_path / name).rename(tmp_path / "blob")
+    (tmp_path / name).symlink_to("blob")
+    assert f"{name}: it is a link" in refused(tmp_path, "-o", "out.onnx", "--opt-level", "0")
+
+
+def test_an_older_output_is_replaced_with_its_data_and_keeps_its_mode(tmp_path):
+    save_external(transformer_block(), tmp_path / "model.onnx")
+    assert command("model.onnx", "-o", "out.onnx", "--opt-level", "0", folder=tmp_path).returncode == 0
+    for path in tmp_path.glob("out.*"):
+        path.chmod(0o600)
+    assert command("model.onnx", "-o", "out.onnx", folder=tmp_path).returncode == 0
+    assert len(onnx.load(tmp_path / "out.onnx").graph.node) == 15
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("out.*")] == [0o600, 0o600]
+
+
+def test_another_model_s_data_is_not_replaced(tmp_path):
+    save_external(transformer_block(), tmp_path / "model.onnx")
+    (tmp_path / "out.onnx.data").write_text("notes")
+    assert "not an older output's" in refused(tmp_path, "-o", "out.onnx")
+    (tmp_path / "out.onnx.data").unlink()
+
+    assert command("model.onnx", "-o", "out.onnx", folder=tmp_path).returncode == 0
+    shutil.copy(tmp_path / "out.onnx", tmp_path / "out.onnx.bak")
+    assert f"data file of {tmp_path / 'out.onnx.bak'}" in refused(tmp_path, "-o", "out.onnx")
+    (tmp_path / "out.onnx").unlink()
+    assert f"data file of {tmp_path / 'out.onnx.bak'}" in refused(tmp_path, "-o", "out.onnx")
+    assert "only an ONNX model is replaced" in refused(tmp_path, "-o", "out.onnx.data")
+
+
+def test_a_lossy_result_replaces_only_a_lossy_one(tmp_path):
+    onnx.save(transformer_block(), tmp_path / "model.onnx")
+    lossy = ["--select", "float16"]
+    for arguments in [lossy, lossy, [], []]:
+        assert command("model.onnx", "-o", "out.onnx", *arguments, folder=tmp_path).returncode == 0
+    assert "an exact model by a lossy one" in refused(tmp_path, "-o", "out.onnx", *lossy)
+
+    assert command("model.onnx", "-o", "half.onnx", *lossy, folder=tmp_path).returncode == 0
+    (tmp_path / "half.onnx").rename(tmp_path / "model.onnx")
+    assert "an exact model by a lossy one" in refused(tmp_path, "-o", "out.onnx")
+
+
 def test_a_write_that_fails_leaves_the_older_output(tmp_path):
     save_external(transformer_block(), tmp_path / "model.onnx")
-    (tmp_path / "out.onnx").write_text("older")
+    onnx.save(transformer_block(13), tmp_path / "out.onnx")
     before, limited = contents(tmp_path), 'trap "" XFSZ; ulimit -f 1; "$0" onnx model.onnx -o out.onnx'
     done = subprocess.run(["bash", "-c", limited, BINARY], cwd=tmp_path, capture_output=True, text=True)
     assert "out.onnx: cannot be written" in done.stderr and contents(tmp_path) == before
@@ -214,12 +271,12 @@ def test_a_write_that_fails_leaves_the_older_output(tmp_path):
 def test_verify_passes_a_sound_result_and_stops_another(tmp_path):
     verify = ["--verify", "--python", sys.executable]
     report = tune(tmp_path, transformer_block(), "--opset", "20", "--opt-level", "3", *verify).report
-    assert report["verified"] and "in 4 runs" in report["verification"]
+    assert report["verified"] and "at batch=1 length=7; batch=3 length=12." in report["verification"]
     g = Builder()
     onnx.save(
         g.model(g.Resize(g.input(1, 1, 4, 4), "", [1.0, 1, 2, 2], mode="linear")), tmp_path / "model.onnx"
     )
-    message = refused(tmp_path, *verify, "--select", "resize-mode-to-nearest", "-o", "tuned.onnx", code=1)
+    message = refused(tmp_path, *verify, "--select", "resize-mode-to-nearest", "-o", "out.onnx", code=1)
     assert "is off by up to" in message and "expected of resize-mode-to-nearest" in message
 
 

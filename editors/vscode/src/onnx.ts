@@ -130,7 +130,7 @@ async function browse(openLabel: string, filters: Record<string, string[]>): Pro
 
 function lead({ nodes, opset, target, profile, warnings }: OnnxModel): string[] {
   return [
-    `${counted(nodes, "node")} in opset ${opset}, for ${target}. The result goes to a new file.`,
+    `${counted(nodes, "node")} in opset ${opset}, for ${target}. The result goes to a file beside it.`,
     profile
       ? `Ranked by \`${basename(profile.path)}\`. A cost is that of the nodes concerned, not the gain.`
       : "Costs are not measured: no onnxruntime or msprof profile of this model was found.",

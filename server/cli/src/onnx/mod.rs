@@ -215,6 +215,7 @@ impl Report<'_> {
             "output": self.written.map(Path::to_string_lossy),
             "verified": matches!(self.verification, Verification::Equal { .. }),
             "verification": self.verification.sentence(),
+            "sizes": self.verification.trials(),
             "profile": costs.as_ref().map(profile),
             "passes": self.tuning.items.iter().map(pass).collect_vec(),
         })

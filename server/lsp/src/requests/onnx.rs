@@ -51,10 +51,10 @@ pub(crate) async fn tune(state: &Arc<State>, argument: &Value) -> Result<Value> 
     let (select, ignore) = (ids(argument, "select")?, ids(argument, "ignore")?);
     let opset = argument["opset"].as_i64();
     serve(state, argument, "Tuning the ONNX model", move |project, model, monitor| {
-        let out = model.with_extension("tuned.onnx");
         let request =
             Request { model, level: Choice::DEFAULT_LEVEL, select, ignore, opset, ..Request::default() };
         let tuning = Tuning::run(project, &request, monitor)?;
+        let out = tuning.default_output();
         let verification = verify_and_write(&tuning, request, project, &out, monitor)?;
         let pass = |item: &Item| json!({ "name": item.pass.name, "matches": item.changes.len() });
         Ok(json!({

@@ -1,13 +1,20 @@
-"""Runs two ONNX models on the same random inputs, and prints the outcome as a line of JSON.
+"""Runs two ONNX models on the same random inputs at many sizes, and prints the outcome as a line of JSON.
 
-A later line overrides an earlier one, so that there is an outcome even if the runtime crashes.
+A later line overrides an earlier one, so that there is an outcome even if the runtime crashes. The original's
+outputs are kept in files beside this script, so that a second start goes on after the sizes that crashed it.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
+import pickle
+import re
 import sys
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -16,9 +23,53 @@ BATCHES = [1, 3]
 # For the other dynamic axes. Models refuse some, so they are tried in turn.
 LENGTHS = [7, 12, 64, 96, 224, 256, 1, 3, 16000, 8000]
 PAST_LENGTH = 4
-N_SEEDS = 2
+# By how much an axis is made longer than its namesakes.
+SURPLUS = 2
+MAX_VARIATIONS = 150
+# Of more inputs than this that differ only in a number, as the layers of a cache do, one stands for each.
+MAX_SIBLINGS = 4
+N_USUAL_SEEDS = 2
 MAX_ELEMENTS = 2**27
 TYPES = {"float": "float32", "double": "float64"}
+
+
+class Axis(NamedTuple):
+    """A dynamic axis of an input. Its name may be empty."""
+
+    input: str
+    position: int
+    name: str
+
+
+class Mismatch(Exception):
+    """Two outputs differ by more than rounding."""
+
+
+@dataclass
+class Trial:
+    sizes: dict[Axis, int]
+    # The trial whose sizes this one varies.
+    base: Trial | None = None
+    # As `Trial::outcome` in verify.rs. Empty until the trial has one.
+    outcome: str = ""
+
+    def seeds(self) -> range:
+        return range(1 if self.base else N_USUAL_SEEDS)
+
+    def file(self) -> Path:
+        """Holds the original's outputs, or the text of its refusal."""
+        return Path(__file__).with_name(hashlib.sha256(repr(self.sizes).encode()).hexdigest())
+
+    def label(self, base: Trial | None = None) -> str:
+        """The sizes that differ from those of `base`. A name stands for all its axes, where they are equal."""
+        parts = []
+        for axis, size in self.sizes.items():
+            if base and base.sizes[axis] == size:
+                continue
+            namesakes = {self.sizes[other] for other in self.sizes if other.name == axis.name}
+            subject = axis.name if axis.name and len(namesakes) == 1 else f"{axis.input}[{axis.position}]"
+            parts.append(f"{subject}={size}")
+        return " ".join(dict.fromkeys(parts))
 
 
 def say(outcome: str, **details: object) -> None:
@@ -29,32 +80,98 @@ def brief(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".")
 
 
-def load(path: str) -> Any:
+def load(path: str, *, reuses_memory: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = reuses_memory
+    options.enable_mem_reuse = reuses_memory
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def size_of(name: object, axis: int, batch: int, length: int) -> int:
-    """A decoder's mask has to be as long as its cache and its tokens together."""
-    if "+" in str(name) or "total" in str(name):
-        return PAST_LENGTH + length
-    if "past" in str(name):
-        return PAST_LENGTH
-    return length if axis else batch
+def dynamic_axes(session: Any) -> list[Axis]:
+    return [
+        Axis(wanted.name, position, size if isinstance(size, str) else "")
+        for wanted in session.get_inputs()
+        for position, size in enumerate(wanted.shape or [])
+        if not isinstance(size, int) or size <= 0
+    ]
 
 
-def made_up(session: Any, batch: int, length: int, seed: int) -> dict[str, Any]:
-    random = np.random.default_rng(seed)
+def sizes_by_axis_names(axes: list[Axis], batch: int, length: int) -> dict[Axis, int]:
+    """One size for each name. A decoder's mask has to be as long as its cache and its tokens together."""
     named: dict[object, int] = {}
+    for axis in axes:
+        if "+" in axis.name or "total" in axis.name:
+            size = PAST_LENGTH + length
+        elif "past" in axis.name:
+            size = PAST_LENGTH
+        else:
+            size = length if axis.position else batch
+        named.setdefault(axis.name or axis, size)
+    return {axis: named[axis.name or axis] for axis in axes}
+
+
+def sizes_by_input_names(axes: list[Axis], batch: int, length: int) -> dict[Axis, int]:
+    """For a decoder that gives one name to the lengths of its cache, its tokens and its mask."""
+    sizes = {}
+    for axis in axes:
+        if axis.position == 0:
+            sizes[axis] = batch
+        elif re.search("past|cache", axis.input) and "position" not in axis.input:
+            sizes[axis] = PAST_LENGTH
+        elif "mask" in axis.input:
+            sizes[axis] = PAST_LENGTH + length
+        else:
+            sizes[axis] = length
+    return sizes
+
+
+def groups_of(axes: list[Axis]) -> list[tuple[Axis, ...]]:
+    """The axes that may have to change together. Those that matter most come first."""
+    by_name: dict[object, list[Axis]] = {}
+    by_place: dict[object, list[Axis]] = {}
+    siblings: dict[object, list[Axis]] = {}
+    for axis in axes:
+        by_name.setdefault(axis.name or axis, []).append(axis)
+        by_place.setdefault((axis.name, axis.position), []).append(axis)
+        siblings.setdefault((re.sub(r"\d+|key|value", "", axis.input), axis.position), []).append(axis)
+    parts = list(siblings.values())
+    for family in siblings.values():
+        parts += [[axis] for axis in (family if len(family) <= MAX_SIBLINGS else family[:1])]
+    rests = [[axis for axis in by_name[part[0].name or part[0]] if axis not in part] for part in parts]
+    groups = [*by_name.values(), axes, *by_place.values(), *parts, *rests]
+    return list(dict.fromkeys(tuple(group) for group in groups if group))
+
+
+def variations(usual: dict[Axis, int]) -> Iterator[list[dict[Axis, int]]]:
+    """Each group of axes at 0, at 1, and longer than the rest. Each list holds ways to try that, in turn."""
+    longest = max(usual.values(), default=0)
+    for group in groups_of(list(usual)):
+        own = usual[group[0]]
+        for size in [0, 1, own + SURPLUS]:
+            sizes = {**usual, **dict.fromkeys(group, size)}
+            # The longest axes may be a sum of others, as a decoder's mask is.
+            totals = [axis for axis in usual if usual[axis] == longest > own and axis not in group]
+            if totals and group[0].position:
+                yield [sizes, {**sizes, **dict.fromkeys(totals, longest + size - own)}]
+            else:
+                yield [sizes]
+
+
+def shapes_of(session: Any, trial: Trial) -> dict[str, list[int]]:
+    shapes = {wanted.name: list(wanted.shape or []) for wanted in session.get_inputs()}
+    for axis, size in trial.sizes.items():
+        shapes[axis.input][axis.position] = size
+    return shapes
+
+
+def made_up(session: Any, trial: Trial, seed: int) -> dict[str, Any]:
+    random = np.random.default_rng([seed, *trial.sizes.values()])
+    shapes = shapes_of(session, trial)
     inputs = {}
     for wanted in session.get_inputs():
-        shape = []
-        for axis, size in enumerate(wanted.shape or []):
-            if not isinstance(size, int) or size < 0:
-                size = named.setdefault(size or (wanted.name, axis), size_of(size, axis, batch, length))
-            shape.append(size)
+        shape = shapes[wanted.name]
         if np.prod(shape, dtype=float) > MAX_ELEMENTS:
             raise ValueError(f"`{wanted.name}` is too large")
         name = wanted.type[len("tensor(") : -1]
@@ -66,23 +183,78 @@ def made_up(session: Any, batch: int, length: int, seed: int) -> dict[str, Any]:
     return inputs
 
 
+def outputs_of(session: Any, trial: Trial) -> list[dict[str, Any]]:
+    """For each seed, by name."""
+    names = [output.name for output in session.get_outputs()]
+    runs = [session.run(names, made_up(session, trial, seed)) for seed in trial.seeds()]
+    return [{name: run[index] for index, name in enumerate(names)} for run in runs]
+
+
+def recorded(trial: Trial) -> Any:
+    return pickle.loads(trial.file().read_bytes())
+
+
+def accepts(original: Any, trial: Trial, trials: list[Trial]) -> bool:
+    """Records the original's outputs and lists the trial, unless its sizes have been tried."""
+    for earlier in trials:
+        if earlier.sizes == trial.sizes:
+            return earlier.outcome != "refused"
+    if not trial.file().exists():
+        trial.file().write_bytes(pickle.dumps("onnxruntime crashed"))
+        result: object
+        try:
+            result = outputs_of(original, trial)
+        except Exception as error:
+            result = brief(error)
+        trial.file().write_bytes(pickle.dumps(result))
+    if isinstance(recorded(trial), str):
+        trial.outcome = "refused"
+    trials.append(trial)
+    return trial.outcome != "refused"
+
+
+def try_usual_sizes(original: Any) -> list[Trial]:
+    axes = dynamic_axes(original)
+    trials: list[Trial] = []
+    for sizes_by in [sizes_by_axis_names, sizes_by_input_names]:
+        lengths = LENGTHS
+        for batch in BATCHES:
+            for index, length in enumerate(lengths):
+                if accepts(original, Trial(sizes_by(axes, batch, length)), trials):
+                    # The next batch gets another length, if the model takes one that is not far larger.
+                    lengths = [*lengths[index + 1 : index + 2], length]
+                    break
+        if any(trial.outcome != "refused" for trial in trials):
+            break
+    return trials
+
+
+def try_variations(original: Any, base: Trial, trials: list[Trial]) -> None:
+    limit = len(trials) + MAX_VARIATIONS
+    for ways in variations(base.sizes):
+        for sizes in ways:
+            if len(trials) >= limit:
+                return
+            if accepts(original, Trial(sizes, base), trials):
+                break
+
+
 def largest_difference(before: Any, after: Any) -> float:
-    """Raises ValueError if the difference is more than rounding."""
     if isinstance(before, (list, dict)):
         if len(before) != len(after):
-            raise ValueError("has another length")
+            raise Mismatch("has another length")
         keys = before if isinstance(before, dict) else range(len(before))
         return max((largest_difference(before[key], after[key]) for key in keys), default=0.0)
     before, after = np.asarray(before), np.asarray(after)
     if (before.shape, before.dtype) != (after.shape, after.dtype):
-        raise ValueError(f"is {after.dtype}{list(after.shape)} instead of {before.dtype}{list(before.shape)}")
+        raise Mismatch(f"is {after.dtype}{list(after.shape)} instead of {before.dtype}{list(before.shape)}")
     if before.dtype.kind != "f":
         if not np.array_equal(before, after):
-            raise ValueError("has other values")
+            raise Mismatch("has other values")
         return 0.0
     finite = np.isfinite(before)
     if not np.array_equal(before[~finite], after[~finite], equal_nan=True):
-        raise ValueError("has other infinities or NaNs")
+        raise Mismatch("has other infinities or NaNs")
     expected, found = before[finite].astype(np.float64), after[finite].astype(np.float64)
     if not expected.size:
         return 0.0
@@ -91,54 +263,88 @@ def largest_difference(before: Any, after: Any) -> float:
     typical = sizes[sizes < 1e4].max(initial=0.0)
     share = 1e-2 if before.dtype == np.float16 else 1e-4
     if not np.all(errors <= share * (np.maximum(sizes, typical) + 0.01)):
-        raise ValueError(f"is off by up to {errors.max():.3g}")
+        raise Mismatch(f"is off by up to {errors.max():.3g}")
     return float(errors.max())
+
+
+def difference_from_original(session: Any, trial: Trial) -> float:
+    try:
+        found = outputs_of(session, trial)
+    except Exception as error:
+        raise Mismatch(f"onnxruntime cannot run it ({brief(error)})") from error
+    largest = 0.0
+    for seed, outputs in enumerate(recorded(trial)):
+        for name, expected in outputs.items():
+            try:
+                largest = max(largest, largest_difference(expected, found[seed][name]))
+            except Mismatch as mismatch:
+                raise Mismatch(f"output `{name}` {mismatch}") from mismatch
+    return largest
+
+
+def is_repeatable(original: Any, trial: Trial) -> bool:
+    try:
+        difference_from_original(original, trial)
+    except Mismatch:
+        return False
+    return True
+
+
+def compare(before_path: str, after_path: str, trials: list[Trial]) -> None:
+    say("different", reason="onnxruntime crashed on it")
+    try:
+        tuned = load(after_path)
+    except Exception as error:
+        return say("different", reason=f"onnxruntime cannot run it ({brief(error)})")
+    largest = 0.0
+    for trial in trials:
+        if trial.outcome == "refused":
+            continue
+        where = f" at {trial.label()}" if trial.sizes else ""
+        say("different", reason=f"onnxruntime crashed on it{where}")
+        try:
+            largest = max(largest, difference_from_original(tuned, trial))
+            trial.outcome = "equal"
+        except Mismatch as mismatch:
+            say("different", reason=f"{mismatch}{where}")
+            # Given an empty tensor that does not fit, some kernels leave their result uninitialised.
+            has_empty_input = 0 in trial.sizes.values()
+            if not has_empty_input or is_repeatable(load(before_path, reuses_memory=False), trial):
+                return None
+            trial.outcome = "undefined"
+    listed = [
+        {
+            "label": trial.label(trial.base),
+            "is_variation": trial.base is not None,
+            "shapes": shapes_of(tuned, trial),
+            "outcome": trial.outcome,
+        }
+        for trial in trials
+    ]
+    n_runs = sum(len(trial.seeds()) for trial in trials if trial.outcome == "equal")
+    say("equal", runtime=onnxruntime.__version__, n_runs=n_runs, max_abs_error=largest, trials=listed)
 
 
 def main(before_path: str, after_path: str) -> None:
     say("not_verified", reason="onnxruntime crashed on the original model")
     try:
-        before = load(before_path)
+        original = load(before_path)
     except Exception as error:
         return say("not_verified", reason=f"onnxruntime cannot load the original model ({brief(error)})")
-    runs: list[tuple[dict[str, Any], Any]] = []
-    refusal = ""
-    lengths = LENGTHS
-    for batch in BATCHES:
-        for index, length in enumerate(lengths):
-            try:
-                feeds = [made_up(before, batch, length, len(runs) + seed) for seed in range(N_SEEDS)]
-                runs += [(inputs, before.run(None, inputs)) for inputs in feeds]
-            except Exception as error:
-                refusal = refusal or brief(error)
-            else:
-                # The next batch gets another length, if the model takes one that is not far larger.
-                lengths = [*lengths[index + 1 : index + 2], length]
-                break
-    if not runs:
-        return say("not_verified", reason=f"the original model refuses random inputs ({refusal})")
-    try:
-        largest_difference(runs[0][1], before.run(None, runs[0][0]))
-    except ValueError:
+    say("trying")
+    trials = try_usual_sizes(original)
+    accepted = [trial for trial in trials if trial.outcome != "refused"]
+    if not accepted:
+        return say("not_verified", reason=f"the original model refuses random inputs ({recorded(trials[0])})")
+    if not is_repeatable(original, accepted[0]):
         return say("not_verified", reason="the original model's outputs are random")
-    names = [output.name for output in before.get_outputs()]
-    del before
-
-    say("different", reason="onnxruntime crashed on it")
-    try:
-        after = load(after_path)
-        results = [after.run(names, inputs) for inputs, _ in runs]
-    except Exception as error:
-        return say("different", reason=f"onnxruntime cannot run it ({brief(error)})")
-    largest = 0.0
-    for run, (_, expected) in enumerate(runs):
-        for index, name in enumerate(names):
-            try:
-                largest = max(largest, largest_difference(expected[index], results[run][index]))
-            except ValueError as error:
-                return say("different", reason=f"output `{name}` {error}")
-    say("equal", runtime=onnxruntime.__version__, n_runs=len(runs), max_abs_error=largest)
+    try_variations(original, accepted[-1], trials)
+    del original
+    compare(before_path, after_path, trials)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except OSError as error:
+        say("not_verified", reason=f"the original's outputs cannot be stored ({brief(error)})")

@@ -1,6 +1,7 @@
 //! Tunes an ONNX model: chooses the passes, prices and places what they find, verifies the result and writes it.
 
 mod costs;
+mod destination;
 mod knowledge_base;
 mod scopes;
 mod sources;
@@ -21,7 +22,7 @@ use itertools::Itertools;
 pub use self::costs::NodeCosts;
 use self::knowledge_base::KnowledgeBase;
 pub use self::sources::SourceLine;
-pub use self::verify::Verification;
+pub use self::verify::{Trial, Verification};
 use crate::error::Error;
 use crate::project::Project;
 

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use hotfuse_graph::Model;
 use hotfuse_profile::Monitor;
-use itertools::Itertools;
 use tempfile::TempDir;
 
 use crate::error::Error;
@@ -45,7 +44,7 @@ impl Tuning {
     /// Saves into a hidden folder beside `out`, so that a rename can finish the job.
     fn stage(&self, out: Option<&Path>, monitor: &Monitor) -> Result<TempDir, Error> {
         self.after.require_data().map_err(failure_of(&self.path))?;
-        out.map_or(Ok(()), |out| self.require_separate(out))?;
+        out.map_or(Ok(()), |out| self.check_model_destination(out))?;
         let parent = out
             .and_then(|out| Some(std::path::absolute(out).ok()?.parent()?.to_owned()))
             .unwrap_or_else(std::env::temp_dir);
@@ -60,18 +59,6 @@ impl Tuning {
         Ok(folder)
     }
 
-    fn require_separate(&self, out: &Path) -> Result<(), Error> {
-        let inputs = self.before.data_files().cloned().chain([absolute(&self.path)]).collect_vec();
-        let cause = match [absolute(out), absolute(&Model::data_path(out))] {
-            outputs if outputs.iter().any(|path| inputs.contains(path)) => "it would overwrite the input",
-            outputs if outputs.iter().any(|path| path.exists() && !path.is_file()) => {
-                "it, or its data, is not a file"
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(out, cause, "name another file for the output"))
-    }
-
     fn require_wanted(&self, monitor: &Monitor) -> Result<(), Error> {
         if monitor.is_cancelled() {
             return Err(failure_of(&self.path)(hotfuse_graph::Error::cancelled()));
@@ -81,14 +68,30 @@ impl Tuning {
 
     fn publish(&self, folder: &TempDir, out: &Path, monitor: &Monitor) -> Result<(), Error> {
         self.require_wanted(monitor)?;
+        // Verifying takes long enough for another file to have appeared.
+        self.check_model_destination(out)?;
         let model = staged(folder, Some(out));
-        if Model::data_path(&model).exists() {
+        let data = Model::data_path(&model);
+        let failed = |error| unwritable(out, &error);
+        copy_permissions(out, &model).map_err(failed)?;
+        if data.exists() {
+            self.check_data_destination(out)?;
+            copy_permissions(&Model::data_path(out), &data).map_err(failed)?;
             // An older model must not be left to read the new data.
-            let _ = fs::remove_file(out);
-            fs::rename(Model::data_path(&model), Model::data_path(out))
-                .map_err(|error| unwritable(out, &error))?;
+            if out.exists() {
+                fs::remove_file(out).map_err(failed)?;
+            }
+            fs::rename(data, Model::data_path(out)).map_err(failed)?;
         }
-        fs::rename(model, out).map_err(|error| unwritable(out, &error))
+        fs::rename(model, out).map_err(failed)
+    }
+}
+
+/// A private model stays private when it is replaced.
+fn copy_permissions(older: &Path, newer: &Path) -> std::io::Result<()> {
+    match older.metadata() {
+        Ok(file) => fs::set_permissions(newer, file.permissions()),
+        Err(_) => Ok(()),
     }
 }
 
