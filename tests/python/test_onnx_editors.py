@@ -5,9 +5,10 @@ import sys
 
 import onnx
 import pytest
-from onnx_support import assert_same_outputs, record_profile
+from onnx_support import assert_same_outputs, record_profile, transformer_block
 from playwright.sync_api import expect
 from support import ROOT, wait_until
+from test_loop import Editor
 from test_neovim import in_neovim
 from test_onnx_reports import NORM, export
 from vscode import opened
@@ -92,3 +93,22 @@ def test_neovim_lists_notes_the_line_and_optimises(project):
     assert "→ LayerNormalization" in seen["list"] and "Not checked (1): big-kernel" in seen["list"]
     assert seen["line"] == NORM and "from 22 to 6 nodes, in net.tuned.onnx. Verified" in seen["told"]
     assert_only_the_norms_fused(project)
+
+
+def test_the_server_keeps_an_exact_result_and_a_file_that_is_no_model(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    onnx.save(transformer_block(), folder / "net.onnx")
+    exact = folder / "net.tuned.onnx"
+    uri = (folder / "net.onnx").as_uri()
+    editor = Editor(folder)
+    with editor.server:
+        assert editor.execute("hotfuse.tuneOnnx", uri=uri)["path"] == str(exact)
+        written = exact.read_bytes()
+        lossy = editor.execute("hotfuse.tuneOnnx", uri=uri, select=["float16"])
+        assert lossy["path"] == str(folder / "net.lossy.onnx") and exact.read_bytes() == written
+
+        exact.write_text("notes")
+        command = {"command": "hotfuse.tuneOnnx", "arguments": [{"uri": uri}]}
+        editor.send(id=2, method="workspace/executeCommand", params=command)
+        error = editor.wait(lambda message: "error" in message)["error"]
+        assert "only an ONNX model is replaced" in error["message"] and exact.read_text() == "notes"

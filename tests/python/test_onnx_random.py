@@ -259,8 +259,8 @@ def test_a_random_graph_keeps_its_outputs(tmp_path, seed):
 class SizeGrower:
     """A few steps that compute sizes or depend on them, on inputs whose axes share names.
 
-    One node that refuses a size hides the faults of all the others, so these graphs are small. Each `step_` gives
-    a new value, which is kept if the graph still runs at the usual sizes.
+    One node that refuses a size hides the faults of all the others, so these graphs are small.
+    Each `step_` gives a new value, which is kept if the graph still runs at the usual sizes.
     """
 
     def __init__(self, seed):

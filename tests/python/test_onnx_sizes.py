@@ -151,7 +151,7 @@ def test_verify_does_not_blame_the_result_for_memory_that_the_original_leaves_un
 
 
 def python_with(folder, patch):
-    """A Python whose onnxruntime first gives `patch` each run's `inputs`, and whether the model `is_tuned`."""
+    """A Python that runs `patch`, which sees `inputs` and `is_tuned`, before each run of a model."""
     (folder / "sitecustomize.py").write_text(
         "import os, onnxruntime\n"
         "plain = onnxruntime.InferenceSession.run\n"

@@ -26,8 +26,8 @@ PAST_LENGTH = 4
 # By how much an axis is made longer than its namesakes.
 SURPLUS = 2
 MAX_VARIATIONS = 150
-# Of more inputs than this that differ only in a number, as the layers of a cache do, one stands for each.
-MAX_SIBLINGS = 4
+# Of more inputs than this that differ only in a number, as a cache's layers do, only the first varies alone.
+MAX_SIBLINGS = 3
 N_USUAL_SEEDS = 2
 MAX_ELEMENTS = 2**27
 TYPES = {"float": "float32", "double": "float64"}
@@ -61,15 +61,22 @@ class Trial:
         return Path(__file__).with_name(hashlib.sha256(repr(self.sizes).encode()).hexdigest())
 
     def label(self, base: Trial | None = None) -> str:
-        """The sizes that differ from those of `base`. A name stands for all its axes, where they are equal."""
-        parts = []
-        for axis, size in self.sizes.items():
-            if base and base.sizes[axis] == size:
-                continue
-            namesakes = {self.sizes[other] for other in self.sizes if other.name == axis.name}
-            subject = axis.name if axis.name and len(namesakes) == 1 else f"{axis.input}[{axis.position}]"
-            parts.append(f"{subject}={size}")
-        return " ".join(dict.fromkeys(parts))
+        """The sizes that differ from those of `base`, such as `batch=0 mask[1]=9`."""
+        changed = [axis for axis, size in self.sizes.items() if not base or base.sizes[axis] != size]
+        return " ".join(dict.fromkeys(f"{self.subject(axis)}={self.sizes[axis]}" for axis in changed))
+
+    def subject(self, axis: Axis) -> str:
+        """The shortest way to name `axis`, together with others only if all of those have its size."""
+        unlike = [other for other, size in self.sizes.items() if size != self.sizes[axis]]
+        if axis.name and all(other.name != axis.name for other in unlike):
+            return axis.name
+        stem = re.split(r"\d", axis.input)[0]
+        kin = [
+            other for other in self.sizes if other.input.startswith(stem) and other.position == axis.position
+        ]
+        if len(kin) > 2 and not set(kin) & set(unlike):
+            return f"{stem}*[{axis.position}]"
+        return f"{axis.input}[{axis.position}]"
 
 
 def say(outcome: str, **details: object) -> None:
@@ -137,10 +144,14 @@ def groups_of(axes: list[Axis]) -> list[tuple[Axis, ...]]:
         by_place.setdefault((axis.name, axis.position), []).append(axis)
         siblings.setdefault((re.sub(r"\d+|key|value", "", axis.input), axis.position), []).append(axis)
     parts = list(siblings.values())
+    firsts = []
     for family in siblings.values():
-        parts += [[axis] for axis in (family if len(family) <= MAX_SIBLINGS else family[:1])]
+        if len(family) <= MAX_SIBLINGS:
+            parts += [[axis] for axis in family]
+        else:
+            firsts.append(family[:1])
     rests = [[axis for axis in by_name[part[0].name or part[0]] if axis not in part] for part in parts]
-    groups = [*by_name.values(), axes, *by_place.values(), *parts, *rests]
+    groups = [*by_name.values(), axes, *by_place.values(), *parts, *firsts, *rests]
     return list(dict.fromkeys(tuple(group) for group in groups if group))
 
 
