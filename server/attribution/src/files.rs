@@ -198,7 +198,7 @@ fn rate(
 }
 
 /// Whether a recorded path lies in torch or torch_npu, whose frames are plumbing to most users.
-pub(crate) fn is_torch(path: &str) -> bool {
+pub fn is_torch(path: &str) -> bool {
     let components = path_components(path);
     let package = components.iter().rposition(|part| part.ends_with("-packages")).map_or(0, |at| at + 1);
     matches!(components.get(package), Some(&"torch" | &"torch_npu"))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use hotfuse_workspace::python::{MAX_DEPTH, MAX_FUNCTION_SIZE, Module, Text};
-use hotfuse_workspace::rules::{Applicability, Finding, Missing, PATCH_MODULE, RunFinding};
+use hotfuse_workspace::rules::{Applicability, Finding, Missing, PATCH_MODULE, RunFinding, Withheld};
 use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute, unchecked_target};
 use rayon::prelude::*;
 use similar::TextDiff;
@@ -219,6 +219,7 @@ fn summary(Checked { files, checker, run_findings, .. }: &Checked<'_>, n_files: 
         let has_it = |finding: &&&Finding| {
             finding.fix().is_some_and(|fix| fix.applicability == applicability)
                 && finding.is_outdated == is_outdated
+                && finding.withheld.is_none()
         };
         findings.iter().filter(has_it).filter(|finding| !checker.would_fix(finding)).count()
     };
@@ -256,6 +257,23 @@ fn summary(Checked { files, checker, run_findings, .. }: &Checked<'_>, n_files: 
     ];
     for (n_fixes, one, many, remedy) in withheld.into_iter().filter(|(n_fixes, ..)| *n_fixes > 0) {
         summary += &format!(" {} {remedy}.", counted(n_fixes, one, many));
+    }
+    let reasons = [
+        (Withheld::NeverRan, "the profile shows that the code never ran"),
+        (Withheld::Slower, "`verify` found it slower"),
+    ];
+    for (withheld, reason) in reasons {
+        let n_fixes = findings
+            .iter()
+            .filter(|finding| {
+                finding.withheld == Some(withheld)
+                    && finding.fix().is_some()
+                    && finding.diagnosis_idx.is_none()
+            })
+            .count();
+        if n_fixes > 0 {
+            summary += &format!(" --fix leaves out {}: {reason}.", counted(n_fixes, "fix", "fixes"));
+        }
     }
     summary
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hotfuse_workspace::profile::Monitor;
-use hotfuse_workspace::{Checker, OpenCosts, Project};
+use hotfuse_workspace::{Checker, OpenCosts, OpenModules, Project, SharedModel};
 use tokio::sync::{Notify, watch};
 
 use crate::state::lock;
@@ -14,6 +14,8 @@ pub(crate) struct Folder {
     pub(crate) root: PathBuf,
     /// `None` until the settings have been read.
     pub(crate) snapshot: watch::Sender<Option<Arc<Snapshot>>>,
+    /// Every snapshot's checker reads this one model.
+    pub(crate) model: SharedModel,
     /// Cuts the watcher's sleep short.
     pub(crate) wake: Notify,
     /// That of the latest load.
@@ -39,11 +41,19 @@ pub(crate) struct Snapshot {
     pub(crate) costs: Option<OpenCosts>,
 }
 
+impl Snapshot {
+    /// Brings the model of the project up to date, and says whether it changed. Call it from a blocking thread.
+    pub(crate) fn refresh_model(&self, open: &OpenModules) -> bool {
+        self.checker.model.refresh(&self.project, self.costs.as_ref().map(|costs| &costs.run().outline), open)
+    }
+}
+
 impl Folder {
     pub(crate) fn new(root: PathBuf) -> Self {
         Self {
             root,
             snapshot: watch::Sender::new(None),
+            model: SharedModel::default(),
             wake: Notify::new(),
             monitor: Mutex::default(),
             loading: Mutex::default(),

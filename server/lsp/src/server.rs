@@ -133,7 +133,7 @@ impl LanguageServer for Server {
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
         let uri = params.text_document.uri.clone();
         self.state
-            .with_analysis(&uri, move |analysis, features| {
+            .with_current_analysis(&uri, move |analysis, features| {
                 Some(code_action::actions(analysis, &params, features))
             })
             .await

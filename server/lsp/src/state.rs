@@ -18,6 +18,7 @@ use crate::features::Features;
 use crate::folder::{Folder, Snapshot};
 use crate::from_proto::{DocumentKey, document_key};
 use crate::model_notes::ModelNotes;
+use crate::modelling::open_modules;
 use crate::progress::Jobs;
 use crate::views::status::DidChange;
 use crate::watch;
@@ -41,6 +42,15 @@ pub(crate) enum Layer {
     Command,
     Configuration,
     Initialization,
+}
+
+/// What an analysis is for, which decides how current the model of the project must be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// The model of a large project may lag by a moment.
+    Display,
+    /// An edit must hold for the project as it is now. Before the first reading ends, no such edit is safe.
+    Editing,
 }
 
 #[derive(Default)]
@@ -150,6 +160,11 @@ impl State {
         self.documents.iter().for_each(|document| self.mark_outdated(document.uri.clone()));
     }
 
+    /// Has the diagnostics of a folder's documents worked out again.
+    pub(crate) fn reconsider(self: &Arc<Self>, folder: &Arc<Folder>) {
+        self.documents_in(folder).iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+    }
+
     /// Analyses a document again, although it has not changed.
     pub(crate) fn refresh(&self, uri: &Url) {
         self.document(uri).iter().for_each(|document| document.forget_analysis());
@@ -217,10 +232,47 @@ impl State {
         uri: &Url,
         answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>> {
+        self.analyse(uri, Purpose::Display, answer).await
+    }
+
+    /// Likewise for an answer that holds edits.
+    pub(crate) async fn with_current_analysis<T: Send + 'static>(
+        self: &Arc<Self>,
+        uri: &Url,
+        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.analyse(uri, Purpose::Editing, answer).await
+    }
+
+    async fn analyse<T: Send + 'static>(
+        self: &Arc<Self>,
+        uri: &Url,
+        purpose: Purpose,
+        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
         let Some(document) = self.document(uri) else { return Ok(None) };
-        let Some(snapshot) = self.folder_of(&document).ready().await else { return Ok(None) };
+        let folder = self.folder_of(&document);
+        let Some(snapshot) = folder.ready().await else { return Ok(None) };
         let features = self.features();
-        blocking(move || answer(&document.analysis(&snapshot), features)).await
+        let documents = self.documents_in(&folder);
+        let own_uri = document.uri.clone();
+        let (has_changed, answer) = blocking(move || {
+            let open = open_modules(&documents);
+            let has_fixes =
+                || document.analysis(&snapshot).findings.iter().any(|finding| finding.fix().is_some());
+            let is_due = folder.model.lags_behind(&open)
+                || purpose == Purpose::Editing && folder.model.is_ready() && has_fixes();
+            let has_changed = is_due && snapshot.refresh_model(&open);
+            (has_changed.then_some(folder), answer(&document.analysis(&snapshot), features))
+        })
+        .await?;
+        // The publishing of this document's own diagnostics is under way, or due, already.
+        for other in has_changed.iter().flat_map(|folder| self.documents_in(folder)) {
+            if other.uri != own_uri || purpose == Purpose::Editing {
+                self.mark_outdated(other.uri.clone());
+            }
+        }
+        Ok(answer)
     }
 }
 

@@ -9,17 +9,20 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hotfuse_workspace::profile::Finder;
 use hotfuse_workspace::rules::{RunFinding, Severity};
-use hotfuse_workspace::{Error, OpenCosts, Project, Selection, Settings, verdicts_changed_at};
+use hotfuse_workspace::{
+    Error, OpenCosts, OpenModules, Project, Selection, Settings, SharedModel, verdicts_changed_at,
+};
 use tokio::task::spawn_blocking;
 use tower_lsp::lsp_types::MessageType;
 
 use crate::folder::{Folder, Loading, Snapshot};
+use crate::modelling;
 use crate::progress::Job;
 use crate::state::{State, lock};
 
-const MIN_INTERVAL: Duration = Duration::from_millis(700);
+pub(crate) const MIN_INTERVAL: Duration = Duration::from_millis(700);
 /// Searching takes at most this fraction of the time, however large the folder.
-const IDLE_FACTOR: u32 = 20;
+pub(crate) const IDLE_FACTOR: u32 = 20;
 
 /// `None` where no profile was named and there is none.
 type Found = Option<Result<Selection, Error>>;
@@ -36,6 +39,7 @@ pub(crate) fn start(state: &Arc<State>, root: PathBuf) -> Arc<Folder> {
         verdicts_changed_at: None,
     };
     tokio::spawn(watcher.run());
+    tokio::spawn(modelling::follow(state.clone(), folder.clone()));
     folder
 }
 
@@ -74,6 +78,7 @@ impl Watcher {
     /// Says whether they now name another profile.
     async fn read_settings(&mut self) -> bool {
         let (root, old) = (self.folder.root.clone(), self.folder.current());
+        let model = self.folder.model.clone();
         let from_editor = self.state.editor_settings(&root);
         let read = spawn_blocking(move || {
             let from_file = match Settings::find(&root) {
@@ -91,7 +96,12 @@ impl Watcher {
             let is_other_profile =
                 old.as_ref().is_none_or(|old| choice(&old.project.settings) != choice(&settings));
             let costs = old.and_then(|old| old.costs.clone());
-            Some((snapshot(Arc::new(Project::with_settings(root, settings)), costs), is_other_profile))
+            let project = Arc::new(Project::with_settings(root, settings));
+            // A large project gets its first findings before it is read, with fixes that are unsafe until then.
+            if !model.is_ready() {
+                model.refresh_if_small(&project, None, &OpenModules::new());
+            }
+            Some((snapshot(project, costs, model), is_other_profile))
         });
         let Ok(Some((snapshot, is_other_profile))) = read.await else { return false };
         let complaints = snapshot.project.settings.complaints();
@@ -141,7 +151,8 @@ impl Watcher {
             }
         };
         if let Some(old) = self.folder.current().filter(|old| old.costs.is_some() || costs.is_some())
-            && let Ok(snapshot) = spawn_blocking(move || snapshot(old.project.clone(), costs)).await
+            && let Ok(snapshot) =
+                spawn_blocking(move || snapshot(old.project.clone(), costs, old.checker.model.clone())).await
         {
             self.publish(snapshot);
         }
@@ -224,10 +235,7 @@ impl Watcher {
         if is_first {
             return;
         }
-        self.state
-            .documents_in(&self.folder)
-            .iter()
-            .for_each(|document| self.state.mark_outdated(document.uri.clone()));
+        self.state.reconsider(&self.folder);
         self.state.refresh_views();
     }
 
@@ -238,6 +246,10 @@ impl Watcher {
 }
 
 /// May search the project for its target, so call it from a blocking thread.
-fn snapshot(project: Arc<Project>, costs: Option<OpenCosts>) -> Snapshot {
-    Snapshot { checker: project.checker(costs.as_ref().map(|costs| &costs.run().outline)), project, costs }
+fn snapshot(project: Arc<Project>, costs: Option<OpenCosts>, model: SharedModel) -> Snapshot {
+    Snapshot {
+        checker: project.checker_with(costs.as_ref().map(|costs| &costs.run().outline), model),
+        project,
+        costs,
+    }
 }

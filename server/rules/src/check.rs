@@ -3,11 +3,13 @@
 use hotfuse_attribution::Freshness;
 use hotfuse_python::flow::{Flow, Form, Sources, ValueId};
 use hotfuse_python::{Module, TextRange};
+use hotfuse_semantic::ProjectView;
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::conditions::Claim;
 use crate::diagnosis::placed_findings;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Severity, Withheld};
 use crate::measure::{Diagnosed, Measured, Measurements, by_diagnosis, measure};
 use crate::platform::Platform;
 use crate::registry::{RULES, Raised, Rule, RuleSet};
@@ -18,6 +20,7 @@ use crate::{message, quiet};
 pub struct Context<'a> {
     pub module: &'a Module,
     pub sources: &'a dyn Sources,
+    pub project: &'a ProjectView<'a>,
     pub platform: Platform,
     pub rules: &'a RuleSet,
     pub measurements: Option<Measurements<'a>>,
@@ -46,9 +49,12 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let (mut found, compiled_names) = (Vec::new(), quiet::compiled_names(module));
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
         if !function.is_broken && !quiet::is_compiled(module, id, &compiled_names) {
-            let flow = Flow::resolved(module, id, context.sources);
-            let body = Body::new(module, &flow, context.platform, costs).in_context(context);
-            found.extend(check_body(context, &body, &rules));
+            let flow = Flow::resolved(module, id, context.sources, context.project);
+            let body =
+                || Body::new(module, context.project, &flow, context.platform, costs).in_context(context);
+            let wary = body();
+            let trusting = wary.freshness().map(|_| body().trusting_the_profile());
+            found.extend(check_body(context, &wary, trusting.as_ref(), &rules));
         }
     }
     let custom = context
@@ -69,29 +75,31 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     findings
 }
 
-fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) -> Vec<Found> {
-    let (mut found, mut earlier) = (Vec::new(), Vec::<(Report, bool)>::new());
+/// `trusting` is the same function, where the profile's ranks and dtypes count as facts.
+fn check_body(
+    context: &Context<'_>,
+    body: &Body<'_>,
+    trusting: Option<&Body<'_>>,
+    rules: &[(usize, &Rule)],
+) -> Vec<Found> {
+    let mut found = Vec::new();
+    // Each report so far, and whether it is the fallback of a fused call.
+    let mut earlier = Vec::<(Report, bool)>::new();
     for &(precedence, rule) in rules {
-        body.has_testified.set(false);
-        let reports = rule.check.map(|check| check(body)).unwrap_or_default();
-        let rests_on_old_shapes = body.has_testified.get() && body.freshness() == Some(Freshness::Edited);
         let n_earlier = earlier.len();
-        for mut report in reports {
-            if rests_on_old_shapes {
-                let condition = "the edits since the profile left these shapes and dtypes alone";
-                report.offers = report.offers.into_iter().map(|offer| offer.assume(condition)).collect();
-            }
+        for report in reports(rule, body, trusting) {
             let is_fallback = report.is_chain && quiet::is_fallback(body, &report);
             let gives_way = |(other, is_quiet): &(Report, bool)| {
                 other.is_chain
                     && other.overlaps(body, &report)
-                    && (*is_quiet || rule.is_minor || strength(other) >= strength(&report))
+                    && (*is_quiet || rule.is_minor || strength(body, other) >= strength(body, &report))
             };
-            let is_idle = rule.is_minor && !report.offers.is_empty() && strength(&report).is_none();
+            let is_idle =
+                rule.is_minor && !report.offers.is_empty() && strength(body, &report) == Strength::NoFix;
             if is_idle || earlier[..n_earlier].iter().any(gives_way) {
                 continue;
             }
-            let finding = finding(context, body, rule, &report, precedence).filter(|_| !is_fallback);
+            let finding = if is_fallback { None } else { finding(context, body, rule, &report, precedence) };
             if finding.is_some() || is_fallback {
                 found.extend(finding.map(|finding| (finding, inlined_ranges(body, &report.values))));
                 earlier.push((report, is_fallback));
@@ -101,9 +109,43 @@ fn check_body(context: &Context<'_>, body: &Body<'_>, rules: &[(usize, &Rule)]) 
     found
 }
 
-/// `None` without a fix, and else whether that is safe. A part of a chain is reported if it does better here.
-fn strength(report: &Report) -> Option<bool> {
-    report.offers.iter().find(|offer| offer.change.is_ok()).map(|offer| offer.conditions.is_empty())
+/// What the source shows, and then what only the profile suggests. The fixes of the latter are all unsafe.
+fn reports(rule: &Rule, body: &Body<'_>, trusting: Option<&Body<'_>>) -> Vec<Report> {
+    let Some(check) = rule.check else { return Vec::new() };
+    let mut reports = check(body);
+    for mut suggested in trusting.map(check).unwrap_or_default() {
+        let is_same = |report: &Report| {
+            report.overlaps(body, &suggested)
+                || report.values == suggested.values && report.range == suggested.range
+        };
+        let best_rival =
+            reports.iter().filter(|report| is_same(report)).map(|report| strength(body, report)).max();
+        let is_better =
+            best_rival.is_none_or(|rival| rival == Strength::NoFix && strength(body, &suggested) > rival);
+        if is_better {
+            reports.retain(|report| !is_same(report));
+            suggested.offers =
+                suggested.offers.into_iter().map(|offer| offer.assume(Claim::AsProfiled)).collect();
+            reports.push(suggested);
+        }
+    }
+    reports
+}
+
+/// A part of a chain is reported beside the whole if it is stronger.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Strength {
+    NoFix,
+    Unsafe,
+    Safe,
+}
+
+fn strength(body: &Body<'_>, report: &Report) -> Strength {
+    match report.offers.iter().find(|offer| offer.change.is_ok()) {
+        None => Strength::NoFix,
+        Some(offer) if offer.may_be_safe(body) => Strength::Safe,
+        Some(_) => Strength::Unsafe,
+    }
 }
 
 fn finding(
@@ -120,8 +162,12 @@ fn finding(
         None
     };
     let has_cause = cause.is_some();
-    let mistake =
-        rule.is_mistake.then(|| Measured { cost: None, words: String::new(), severity: Severity::Warning });
+    let mistake = rule.is_mistake.then(|| Measured {
+        cost: None,
+        words: String::new(),
+        severity: Severity::Warning,
+        has_not_run: false,
+    });
     let measured = cause.or(mistake).unwrap_or_else(|| measure(context.measurements, body, report));
     let is_raised = match rule.raised {
         Raised::Always => true,
@@ -146,6 +192,9 @@ fn finding(
             fixes,
             is_outdated: !has_cause
                 && body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
+            // Code that sets a run up may have run before the recording began.
+            withheld: (measured.has_not_run && report.offers.iter().any(|offer| offer.replacement.is_some()))
+                .then_some(Withheld::NeverRan),
             diagnosis_idx: None,
             verdict: None,
             precedence,

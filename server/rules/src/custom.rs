@@ -113,8 +113,13 @@ impl CustomRule {
         let (module, range) = (context.module, captures[MATCH]);
         let function = module.function_at(range);
         let flow = Flow::new(module, function);
-        let body =
-            Body::new(module, &flow, context.platform, context.measurements.and_then(|found| found.costs()));
+        let body = Body::new(
+            module,
+            context.project,
+            &flow,
+            context.platform,
+            context.measurements.and_then(|found| found.costs()),
+        );
         let measured = measure(context.measurements, &body, &Report::new("", &[]).at(range));
         let change = self.spec.replacement.as_ref().map(|template| self.change(module, template, captures));
         let applicability = if self.spec.safe { Applicability::Safe } else { Applicability::Unsafe };
@@ -140,6 +145,7 @@ impl CustomRule {
                 .map(|change| Fix::new(format!("Apply {}", self.id()), applicability, change))
                 .collect(),
             is_outdated: false,
+            withheld: None,
             verdict: None,
             diagnosis_idx: None,
             precedence: RULES.len(),
@@ -153,7 +159,7 @@ impl CustomRule {
         captures: &BTreeMap<&str, TextRange>,
     ) -> Result<Change, Refusal> {
         let range = captures[MATCH];
-        let mut importer = Importer::new(module, module.function_at(range), range.start);
+        let mut importer = Importer::outside_project(module, module.function_at(range), range.start);
         for import in &self.spec.imports {
             let import = import.trim().trim_start_matches("import ");
             let (package, name) = import.split_once(" as ").unwrap_or((import, import));

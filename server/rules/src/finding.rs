@@ -24,12 +24,22 @@ pub struct Finding {
     pub fixes: Vec<Fix>,
     /// Its function ran in the profile and has changed since, so the profile can no longer refute a fix.
     pub is_outdated: bool,
+    /// Why fixing everything leaves its fix out, although that may be safe.
+    pub withheld: Option<Withheld>,
     /// If it comes from the profile, its index in [`Diagnoses::all`](crate::Diagnoses::all).
     pub diagnosis_idx: Option<usize>,
     /// What `verify` found of its first fix, in a word or two. The notes have the whole of it.
     pub verdict: Option<String>,
     /// Of two fixes for the same code, that with the lower number is made.
     pub(crate) precedence: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withheld {
+    /// The profile shows that the code never ran, so there is nothing to gain.
+    NeverRan,
+    /// `verify` timed the fix, and it lost.
+    Slower,
 }
 
 impl Finding {
@@ -82,9 +92,9 @@ pub struct Fix {
     pub applicability: Applicability,
     /// Sorted and disjoint.
     pub edits: Vec<Edit>,
-    /// It is another fix of its finding, made for one device only.
-    pub is_guarded: bool,
     change: Change,
+    /// For a guarded fix, what the guard tests of the call's arguments, as source.
+    pub(crate) argument_tests: Option<String>,
     /// For a guarded fix, those of the fix that it guards.
     unguarded_edits: Option<Vec<Edit>>,
 }
@@ -92,11 +102,11 @@ pub struct Fix {
 impl Fix {
     pub(crate) fn new(title: String, applicability: Applicability, change: Change) -> Self {
         let edits = Change::edits_of([&change]);
-        Self { title, applicability, edits, is_guarded: false, change, unguarded_edits: None }
+        Self { title, applicability, edits, change, argument_tests: None, unguarded_edits: None }
     }
 
-    pub(crate) fn guarding(self, plain: &Change) -> Self {
-        Self { is_guarded: true, unguarded_edits: Some(plain.edits.clone()), ..self }
+    pub(crate) fn guarding(self, plain: &Change, argument_tests: Option<String>) -> Self {
+        Self { argument_tests, unguarded_edits: Some(plain.edits.clone()), ..self }
     }
 
     /// Without imports.
@@ -104,7 +114,7 @@ impl Fix {
         self.unguarded_edits.as_ref().unwrap_or(&self.change.edits)
     }
 
-    /// What it replaces by what, whatever the layout and wherever its function stands in the file.
+    /// What it replaces by what, whatever the layout, the guard and the place of its function in the file.
     pub fn identity(&self, module: &Module, function: FunctionId) -> String {
         let code = |text: &str| -> String {
             text.lines().flat_map(|line| line.split('#').take(1)).flat_map(str::split_whitespace).collect()
@@ -139,7 +149,7 @@ pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> 
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Applicability {
-    /// The same maths, with every precondition proved from the source or the profile.
+    /// The same maths, with every condition proved by the source, the project or a setting, or tested by a guard.
     Safe,
     /// The same maths if the finding's stated conditions hold.
     Unsafe,

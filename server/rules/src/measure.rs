@@ -35,11 +35,21 @@ pub(crate) struct Measured {
     pub(crate) cost: Option<Cost>,
     pub(crate) words: String,
     pub(crate) severity: Severity,
+    /// The profile has stacks, and none of them leads to this code.
+    pub(crate) has_not_run: bool,
 }
 
 impl Measured {
     fn not(reason: &str, severity: Severity) -> Self {
-        Self { cost: None, words: format!("cost not measured{reason}"), severity }
+        Self { cost: None, words: format!("cost not measured{reason}"), severity, has_not_run: false }
+    }
+
+    fn not_run() -> Self {
+        Self { has_not_run: true, ..Self::not(" (not seen in the profile)", Severity::Hint) }
+    }
+
+    fn of(cost: Cost, words: String, scale: Scale) -> Self {
+        Self { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)), has_not_run: false }
     }
 }
 
@@ -54,17 +64,17 @@ pub(crate) fn measure(measurements: Option<Measurements<'_>>, body: &Body<'_>, r
 /// For code that is the remedy of what one of these rules found. The cost stays with that finding.
 pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rules: &[&str]) -> Option<Measured> {
     let (rule, headline, severity) = diagnosed?.diagnoses.summary_of(rules)?;
-    Some(Measured { cost: None, words: format!("see `{rule}`. {headline}"), severity })
+    Some(Measured { cost: None, words: format!("see `{rule}`. {headline}"), severity, has_not_run: false })
 }
 
 fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
     let places = body.places_of(&report.values, report.range);
     let Some(function) = body.function_cost(body.flow.function) else {
-        return Measured::not(" (not seen in the profile)", Severity::Hint);
+        return Measured::not_run();
     };
     let is_partial = body.may_hide_cost(&report.values);
     if places.is_empty() && !is_partial {
-        return Measured::not(" (not seen in the profile)", Severity::Hint);
+        return Measured::not_run();
     } else if places.is_empty() {
         let reason = format!(" (all of `{}` took {})", function.name, scale.describe(&function.inclusive));
         return Measured::not(
@@ -74,7 +84,7 @@ fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
     }
     let cost: Cost = places.iter().map(|place| place.inclusive).sum();
     let words = format!("{}{}", if is_partial { "at least " } else { "" }, describe(&cost, scale));
-    Measured { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)) }
+    Measured::of(cost, words, scale)
 }
 
 fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Scale) -> Measured {
@@ -92,7 +102,7 @@ fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Sca
         scale.count_per_step(n_runs),
         scale.period()
     );
-    Measured { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)) }
+    Measured::of(cost, words, scale)
 }
 
 pub(crate) fn describe(cost: &Cost, scale: Scale) -> String {

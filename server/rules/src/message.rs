@@ -1,13 +1,16 @@
 //! Puts a report into words, and its offers into fixes.
 
+use hotfuse_semantic::Extent;
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::conditions::{Condition, Doubt};
 use crate::finding::{Applicability, Fix};
+use crate::fixes::{Variant, variants};
 use crate::measure::operator_names;
 use crate::registry::Rule;
 use crate::report::{Offer, Report};
-use crate::rewrite::describe;
+use crate::rewrite::{Change, describe};
 
 /// `Unfused SiLU (sigmoid, mul)`.
 pub(crate) fn subject(body: &Body<'_>, report: &Report) -> String {
@@ -32,44 +35,106 @@ pub(crate) fn notes_and_fixes(body: &Body<'_>, rule: &Rule, report: &Report) -> 
     let feasible = feasible.collect_vec();
     let first = feasible.first().map(|(offer, _)| *offer).or(report.offers.first());
 
-    let function = first.and_then(|offer| offer.function.as_ref()).filter(|_| report.is_chain);
-    let mut notes = Vec::from_iter(function.map(|function| format!("`{function}` computes it in one call.")));
+    let operator = first.and_then(|offer| offer.operator).filter(|_| report.is_chain);
+    let mut notes =
+        Vec::from_iter(operator.map(|operator| format!("`{}` computes it in one call.", operator.path)));
     notes.extend(report.notes.iter().cloned());
     let refusal = first.and_then(|offer| syntax_error.as_ref().or(offer.change.as_ref().err()));
     notes.extend(refusal.map(|reason| format!("No fix: {reason}.")));
 
-    let (mut fixes, mut guarded) = (Vec::new(), Vec::new());
-    for (position, &(offer, change)) in feasible.iter().enumerate() {
-        let applicability = match offer.conditions.is_empty() {
-            _ if rule.changes_results => Applicability::ChangesResults,
-            true => Applicability::Safe,
-            false => Applicability::Unsafe,
+    let mut fixes = Vec::new();
+    // Each offer's best variant comes before any offer's others.
+    let mut lesser_fixes = Vec::new();
+    for (position, &(offer, plain)) in feasible.iter().enumerate() {
+        let variants = variants(body, offer, plain);
+        let name = match offer.operator {
+            _ if position == 0 => "The fix".to_owned(),
+            Some(operator) => format!("The other fix, `{}`,", operator.path),
+            None => "The other fix".to_owned(),
         };
-        notes.extend(caveats(offer, applicability, position == 0));
-        fixes.push(Fix::new(offer.title.clone(), applicability, change.clone()));
-        let title = || format!("{} on an NPU, and keep this code for other devices", offer.title);
-        guarded.extend(change.guarded().map(|both| Fix::new(title(), applicability, both).guarding(change)));
+        notes.extend(variants.first().and_then(|best| risk(body, &name, rule, best)));
+        if position == 0 {
+            notes.extend(variants.first().and_then(|best| guard_note(body, offer, best)));
+        }
+        let leads_with_a_guard = variants.first().is_some_and(|best| best.guard.is_some());
+        let mut own =
+            variants.into_iter().map(|variant| fix(rule, offer, plain, variant, leads_with_a_guard));
+        fixes.extend(own.next());
+        lesser_fixes.extend(own.filter(|_| position == 0));
     }
-    fixes.extend(guarded.into_iter().next());
+    fixes.extend(lesser_fixes);
     (notes.iter().map(|note| describe(body, report.values.last().copied(), note)).collect(), fixes)
 }
 
-fn caveats(offer: &Offer, applicability: Applicability, is_first: bool) -> Vec<String> {
-    let name = match &offer.function {
-        _ if is_first => "The fix".to_owned(),
-        Some(function) => format!("The other fix, `{function}`,"),
-        None => "The other fix".to_owned(),
+fn applicability(rule: &Rule, variant: &Variant) -> Applicability {
+    if rule.changes_results {
+        Applicability::ChangesResults
+    } else if variant.open.is_empty() {
+        Applicability::Safe
+    } else {
+        Applicability::Unsafe
+    }
+}
+
+fn fix(rule: &Rule, offer: &Offer, plain: &Change, variant: Variant, leads_with_a_guard: bool) -> Fix {
+    let suffix = match &variant.guard {
+        Some(guard) if guard.tests_the_device => " on an NPU, and keep this code for other devices",
+        None if leads_with_a_guard => ", without a guard",
+        _ => "",
     };
-    let checks = format!("check that {}", offer.conditions.join("; that "));
-    let risk = match applicability {
+    let fix = Fix::new(format!("{}{suffix}", offer.title), applicability(rule, &variant), variant.change);
+    match variant.guard {
+        Some(guard) => fix.guarding(plain, guard.argument_tests),
+        None => fix,
+    }
+}
+
+/// `name` is the subject of the sentence.
+fn risk(body: &Body<'_>, name: &str, rule: &Rule, variant: &Variant) -> Option<String> {
+    let checks = format!("check that {}", clauses(body, &variant.open).join("; that "));
+    match applicability(rule, variant) {
         Applicability::Safe => None,
         Applicability::Unsafe => Some(format!("{name} is unsafe: {checks}.")),
-        Applicability::ChangesResults if offer.conditions.is_empty() => {
-            Some(format!("{name} changes results."))
-        }
+        Applicability::ChangesResults if variant.open.is_empty() => Some(format!("{name} changes results.")),
         Applicability::ChangesResults => Some(format!("{name} changes results; also {checks}.")),
+    }
+}
+
+/// Says what the guard of the best variant is there for, or else that the fixed code has no path for other devices.
+fn guard_note(body: &Body<'_>, offer: &Offer, best: &Variant) -> Option<String> {
+    let covered = offer.open.iter().filter(|open| !best.open.contains(open)).cloned().collect_vec();
+    let is_for_npu = offer.operator.is_some_and(|operator| operator.is_for_npu());
+    let needs_an_npu = is_for_npu && !best.guard.as_ref().is_some_and(|guard| guard.tests_the_device);
+    let guard = (!covered.is_empty()).then(|| {
+        format!(
+            "The fix keeps this code under a guard, which tests that {}.",
+            clauses(body, &covered).join("; that ")
+        )
+    });
+    let device = needs_an_npu.then(|| "The fixed code needs an NPU.".to_owned());
+    [guard, device].into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
+}
+
+/// Conditions that are open only because the project is not read whole count as one.
+fn clauses(body: &Body<'_>, open: &[(Condition, Doubt)]) -> Vec<String> {
+    let clause = |(condition, doubt): &(Condition, Doubt)| match doubt {
+        Doubt::NothingTells => condition.to_string(),
+        Doubt::At(location) => format!("{condition} (see {})", location.to_string().replace('$', "$$")),
+        Doubt::Unread => {
+            let reason = match body.project.extent() {
+                Extent::Whole | Extent::Pending => "hotfuse is still reading it".to_owned(),
+                Extent::TooLarge(limit) => {
+                    format!("it has more than {limit} Python files, which hotfuse does not read")
+                }
+                Extent::WithoutLibrary => {
+                    "without a profile, hotfuse does not read the rest of a large library".to_owned()
+                }
+                Extent::Without(path) => {
+                    format!("{} could not be read", path.display().to_string().replace('$', "$$"))
+                }
+            };
+            format!("no other code of the project depends on this chain ({reason})")
+        }
     };
-    let needs = (is_first && !offer.needs.is_empty())
-        .then(|| format!("The fixed code needs {}.", offer.needs.join(", and ")));
-    risk.into_iter().chain(needs).collect()
+    open.iter().map(clause).unique().collect()
 }

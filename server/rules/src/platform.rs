@@ -3,18 +3,66 @@
 use std::fmt;
 use std::str::FromStr;
 
+use hotfuse_profile::DType;
 use serde::Deserialize;
+
+use crate::release::NpuRelease;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Platform {
     pub target: Target,
-    /// `None` stands for the current release.
+    /// The user or the profile named the target. Otherwise it is a guess from the project's imports.
+    pub is_target_stated: bool,
+    /// Where a version is unknown, a safe fix must hold on all that are in use.
     pub torch: Option<Version>,
-    /// Likewise.
     pub torch_npu: Option<NpuRelease>,
     pub chip: Chip,
     /// The code is never trained, so operators without a backward will do.
     pub is_inference: bool,
+    pub declared: Declared,
+    /// The profile shows a `GradScaler` at work.
+    pub has_scaler: bool,
+}
+
+/// What the settings say of the modes that the project runs in. `None` leaves every mode possible.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Declared {
+    pub dtypes: Option<Precisions>,
+    /// The dtypes of its autocast; none if it never uses that.
+    pub autocast: Option<Precisions>,
+}
+
+/// A set of floating dtypes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Precisions([bool; 4]);
+
+impl Precisions {
+    const ALL: [DType; 4] = [DType::Float32, DType::BFloat16, DType::Float16, DType::Float64];
+
+    pub fn iter(self) -> impl Iterator<Item = DType> {
+        Self::ALL.into_iter().zip(self.0).filter(|(_, is_member)| *is_member).map(|(dtype, _)| dtype)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl TryFrom<Vec<String>> for Precisions {
+    type Error = String;
+
+    fn try_from(names: Vec<String>) -> Result<Self, String> {
+        let mut set = Self::default();
+        for name in names {
+            let dtype = DType::from_torch_name(name.trim_start_matches("torch."));
+            let Some(position) = Self::ALL.iter().position(|known| *known == dtype) else {
+                return Err(format!("unknown dtype `{name}`; use float32, bfloat16, float16 or float64"));
+            };
+            set.0[position] = true;
+        }
+        Ok(set)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -32,8 +80,10 @@ pub enum Target {
 pub enum Chip {
     /// The 910A.
     First,
-    /// The 310P and the 310B, which are of the first generation too.
+    /// The 310P, which is of the first generation too.
     Inference,
+    /// The 310B, whose manuals list none of the fused operators.
+    Edge,
     #[default]
     A2,
     A3,
@@ -44,54 +94,24 @@ pub enum Chip {
 #[serde(try_from = "String")]
 pub struct Version(pub u32, pub u32);
 
-/// The releases of torch_npu that brought operators which fixes use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub enum NpuRelease {
-    Cann70,
-    Cann80Rc1,
-    Cann80,
-    Cann81,
-}
-
-impl NpuRelease {
-    /// From the package's version, which follows torch's: `2.1.0.post10` is newer than `2.2.0`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let post = text
-            .split_once("post")
-            .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-        Some(match (Version::parse(text)?, post.unwrap_or(0)) {
-            (Version(2, 1), 12..) | (Version(2, 4), 4..) | (Version(2, 5..) | Version(3.., _), _) => {
-                Self::Cann81
-            }
-            (Version(2, 1), 10..) | (Version(2, 4), 2..) => Self::Cann80,
-            (Version(2, 1), 4..) | (Version(2, 2..), _) => Self::Cann80Rc1,
-            _ => Self::Cann70,
-        })
-    }
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Cann70 => "CANN 7.0",
-            Self::Cann80Rc1 => "CANN 8.0.RC1",
-            Self::Cann80 => "CANN 8.0.0",
-            Self::Cann81 => "CANN 8.1.RC1",
+impl Platform {
+    /// The newest releases, on an A2.
+    pub fn current(target: Target) -> Self {
+        Self {
+            target,
+            is_target_stated: true,
+            torch: Some(Version(2, 14)),
+            torch_npu: Some(NpuRelease::After91),
+            chip: Chip::A2,
+            is_inference: false,
+            declared: Declared::default(),
+            has_scaler: false,
         }
     }
-}
 
-impl TryFrom<String> for NpuRelease {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text).ok_or_else(|| format!("`{text}` is not a version such as \"2.1.0.post10\""))
-    }
-}
-
-impl Platform {
-    /// The current releases, on an A2.
-    pub fn current(target: Target) -> Self {
-        Self { target, torch: None, torch_npu: None, chip: Chip::A2, is_inference: false }
+    /// Whether torch_npu is known to be of this release or a later one.
+    pub(crate) fn has_npu_since(&self, release: NpuRelease) -> bool {
+        self.torch_npu.unwrap_or(NpuRelease::OLDEST_IN_USE) >= release
     }
 
     pub(crate) fn has_torch_before(&self, version: Version) -> bool {
@@ -133,13 +153,23 @@ impl TryFrom<String> for Target {
 impl Chip {
     /// From a profile's name for it: `Ascend310P3`.
     pub fn recorded(name: &str) -> Option<Self> {
-        let kinds =
-            [("310", Self::Inference), ("910_93", Self::A3), ("910A", Self::First), ("910Pr", Self::First)];
+        // The A2 starts at `Ascend910B1`.
+        if name.ends_with("910B") {
+            return Some(Self::First);
+        }
+        let kinds = [
+            ("310B", Self::Edge),
+            ("310", Self::Inference),
+            ("910_93", Self::A3),
+            ("910C", Self::A3),
+            ("910A", Self::First),
+            ("910Pr", Self::First),
+        ];
         kinds.into_iter().find(|(part, _)| name.contains(part)).map(|(_, chip)| chip)
     }
 
     pub(crate) fn is_first_generation(self) -> bool {
-        matches!(self, Self::First | Self::Inference)
+        matches!(self, Self::First | Self::Inference | Self::Edge)
     }
 }
 
@@ -149,7 +179,8 @@ impl TryFrom<String> for Chip {
     fn try_from(name: String) -> Result<Self, String> {
         match name.to_lowercase().as_str() {
             "910a" => Ok(Self::First),
-            "310p" | "310b" => Ok(Self::Inference),
+            "310p" => Ok(Self::Inference),
+            "310b" => Ok(Self::Edge),
             "a2" | "910b" => Ok(Self::A2),
             "a3" | "910_93" => Ok(Self::A3),
             _ => Err(format!("unknown chip `{name}`; use A2, A3, 910A, 310P or 310B")),

@@ -43,7 +43,7 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
 /// Whether another path through the function calls what the report offers.
 pub(crate) fn is_fallback(body: &Body<'_>, report: &Report) -> bool {
     let Some(&root) = report.values.last() else { return false };
-    let offered = || report.offers.iter().filter_map(|offer| offer.function.as_deref()?.rsplit('.').next());
+    let offered = || report.offers.iter().filter_map(|offer| Some(offer.operator?.name()));
     let is_fused = |name: &str| {
         offered().any(|offered| {
             name == offered
@@ -54,7 +54,14 @@ pub(crate) fn is_fallback(body: &Body<'_>, report: &Report) -> bool {
     let inputs: Vec<_> =
         report.values.iter().flat_map(|&id| body.op(id).operands()).map(|input| body.uncast(input)).collect();
     let is_input = |operand: &ValueId| {
-        inputs.contains(&body.uncast(*operand)) && !matches!(body.op(*operand), Op::Int(_) | Op::Float(_))
+        // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
+        let source = |id: &ValueId| match *body.op(*id) {
+            Op::Cast(input, _) | Op::Index(input, _) => Some(input),
+            _ => body.input_of(*id, "contiguous permute transpose"),
+        };
+        let mut sources =
+            std::iter::successors(Some(*operand), source).filter(|&id| !body.kinds.of(id).is_number());
+        sources.any(|source| inputs.iter().any(|&input| body.flow.same(input, source)))
     };
     let is_switched = |call: ValueId| {
         body.tests_around(body.range(call)).iter().any(|test| SWITCHES.iter().any(|word| test.contains(word)))

@@ -8,15 +8,21 @@ use hotfuse_attribution::{FileCosts, Scale, Sequence};
 use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{
     Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet, Trial,
-    check, compatible_edits, trial,
+    Withheld, check, compatible_edits, trial,
 };
+
+use hotfuse_semantic::ProjectModel;
+use itertools::Itertools;
 
 use crate::environment::library_of;
 use crate::imports::{Dependencies, Imports, ModuleCache};
+use crate::model::SharedModel;
 use crate::verdicts;
 
 /// A fix may wait for one that overlaps it, or become possible through one. More rounds mean a loop.
 const MAX_ROUNDS: usize = 10;
+/// How messages name a buffer that is no file.
+const UNTITLED: &str = "untitled";
 
 #[derive(Clone, Debug)]
 pub struct Checker {
@@ -25,6 +31,7 @@ pub struct Checker {
     pub(crate) allows_unsafe_fixes: bool,
     pub(crate) root: PathBuf,
     pub(crate) modules: Arc<ModuleCache>,
+    pub model: SharedModel,
 }
 
 /// A file's costs, with the text that they were placed on.
@@ -73,7 +80,12 @@ pub struct Fixed {
 impl Checker {
     /// `path` must be absolute.
     pub fn file<'a>(&'a self, path: Option<&'a Path>, measured: Option<&'a Measured>) -> FileChecker<'a> {
-        FileChecker { checker: self, path, measured, imports: Imports::new(&self.modules, &self.root, path) }
+        FileChecker {
+            checker: self,
+            path,
+            measured,
+            imports: Imports::new(&self.modules, &self.model, &self.root, path),
+        }
     }
 
     /// False where it is plain without parsing that no rule of the source applies.
@@ -83,7 +95,7 @@ impl Checker {
 
     /// Whether fixing everything includes this finding.
     pub fn would_fix(&self, finding: &Finding) -> bool {
-        finding.fix().is_some_and(|fix| match fix.applicability {
+        finding.fix().filter(|_| finding.withheld.is_none()).is_some_and(|fix| match fix.applicability {
             Applicability::Safe => true,
             Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
             Applicability::ChangesResults => self.rules.names(&finding.rule),
@@ -98,7 +110,7 @@ impl FileChecker<'_> {
 
     /// For a caller that has the [costs in `module`](Measured::costs_in) already.
     pub fn check_with(&self, module: &Module, costs: Option<&FileCosts>) -> Vec<Finding> {
-        let mut findings = check(&self.context(module, costs));
+        let mut findings = self.in_context(module, costs, check);
         let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
         if let Some(path) = self.path.filter(|_| has_fixes) {
             verdicts::apply(&self.checker.root, path, module, &mut findings);
@@ -124,31 +136,36 @@ impl FileChecker<'_> {
         is_wanted: impl Fn(&Finding) -> bool,
     ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
         let costs = self.measured.map(|measured| measured.costs_in(module));
-        let context = self.context(module, costs.as_deref());
-        let findings = check(&context);
-        // A diagnosis borrows the fixes of another finding.
-        let is_borrowed = |fix: &Fix| {
-            let borrowers = findings.iter().filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
-            borrowers.flat_map(|other| &other.fixes).any(|other| other.edits == fix.edits)
-        };
-        let owners = findings.iter().filter(|finding| finding.diagnosis_idx.is_none());
-        let fixes = owners.flat_map(|finding| finding.fixes.iter().map(move |fix| (finding, fix)));
-        fixes
-            .filter(|(finding, fix)| !fix.is_guarded && (is_wanted(finding) || is_borrowed(fix)))
-            .map(|(finding, fix)| (finding.clone(), fix.clone(), trial(&context, finding, fix)))
-            .collect()
+        self.in_context(module, costs.as_deref(), |context| trials(context, is_wanted))
     }
 
-    fn context<'a>(&'a self, module: &'a Module, costs: Option<&'a FileCosts>) -> Context<'a> {
+    fn in_context<T>(
+        &self,
+        module: &Module,
+        costs: Option<&FileCosts>,
+        work: impl FnOnce(&Context<'_>) -> T,
+    ) -> T {
         let measurements = self.measured.zip(costs).map(|(measured, costs)| match &measured.sequence {
             Some(sequence) => Measurements::Sequence(sequence, measured.scale),
             None => Measurements::Placed(costs, measured.scale),
         });
-        let Checker { platform, ref rules, .. } = *self.checker;
         let diagnosed = self
             .measured
             .map(|measured| Diagnosed { diagnoses: &measured.diagnoses, is_entry: measured.is_entry });
-        Context { module, sources: &self.imports, platform, rules, measurements, diagnosed }
+        // No other file can import a buffer that has none of its own.
+        let alone = self.path.is_none().then(|| ProjectModel::of_one_file(Path::new(UNTITLED), module));
+        let model = alone.as_ref().unwrap_or(&self.imports.modelled.model);
+        let project = model.seen_from(self.path.or(Some(Path::new(UNTITLED))));
+        let Checker { platform, ref rules, .. } = *self.checker;
+        work(&Context {
+            module,
+            sources: &self.imports,
+            project: &project,
+            platform,
+            rules,
+            measurements,
+            diagnosed,
+        })
     }
 
     /// The other files that the checks so far have read helpers from.
@@ -167,10 +184,47 @@ impl FileChecker<'_> {
     }
 
     fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
-        let (module, n_fixes) =
+        let (fixed, n_fixes) =
             with_fixes(module, findings.iter().filter(|finding| self.checker.would_fix(finding)))?;
-        Some(Fixed { findings: self.check(&module), module, n_fixes })
+        let mut remaining = self.check(&fixed);
+        // Once a function is edited, the profile no longer shows which parts of it never ran.
+        let kind = |module: &Module, finding: &Finding| {
+            (module.qualified_name(finding.function), finding.rule.clone())
+        };
+        let idle = findings
+            .iter()
+            .filter(|finding| finding.withheld == Some(Withheld::NeverRan))
+            .map(|finding| kind(module, finding))
+            .collect_vec();
+        for finding in remaining
+            .iter_mut()
+            .filter(|finding| finding.cost.is_none() && idle.contains(&kind(&fixed, finding)))
+        {
+            finding.withheld = Some(Withheld::NeverRan);
+        }
+        Some(Fixed { findings: remaining, module: fixed, n_fixes })
     }
+}
+
+fn trials(
+    context: &Context<'_>,
+    is_wanted: impl Fn(&Finding) -> bool,
+) -> Vec<(Finding, Fix, Result<Trial, String>)> {
+    let findings = check(context);
+    // A diagnosis borrows the fixes of another finding.
+    let is_borrowed = |fix: &Fix| {
+        let borrowers = findings.iter().filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
+        borrowers.flat_map(|other| &other.fixes).any(|other| other.edits == fix.edits)
+    };
+    let mut trials = Vec::new();
+    for finding in findings.iter().filter(|finding| finding.diagnosis_idx.is_none()) {
+        // A fix with a guard and the same without one make the same call.
+        let fixes = finding.fixes.iter().unique_by(|fix| fix.identity(context.module, finding.function));
+        for fix in fixes.filter(|fix| is_wanted(finding) || is_borrowed(fix)) {
+            trials.push((finding.clone(), fix.clone(), trial(context, finding, fix)));
+        }
+    }
+    trials
 }
 
 /// The text with as many of these findings' fixes as can be made at once, and how many those are.

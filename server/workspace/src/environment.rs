@@ -63,6 +63,15 @@ impl Environment {
     }
 }
 
+/// The top-level folder or file in `site-packages` that the absolute `path` lies in.
+pub(crate) fn installed_package(path: &Path) -> Option<PathBuf> {
+    let is_top_level = |part: &&Path| {
+        part.parent()
+            .is_some_and(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))
+    };
+    path.ancestors().find(is_top_level).map(Path::to_owned)
+}
+
 /// The package that the file at the absolute `path` was installed with.
 pub(crate) fn library_of(path: &Path) -> Option<Library> {
     let folder = path

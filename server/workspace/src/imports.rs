@@ -3,28 +3,36 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use elsa::{FrozenMap, FrozenVec};
 use hotfuse_python::Module;
 use hotfuse_python::flow::Sources;
+use hotfuse_semantic::ProjectModel;
 
+use crate::model::{Modelled, SharedModel};
 use crate::source::Source;
 
 /// Parsed files, shared by all checks.
 #[derive(Debug, Default)]
 pub(crate) struct ModuleCache(Mutex<HashMap<PathBuf, (Stamp, Arc<Module>)>>);
 
-type Stamp = (SystemTime, u64);
+pub(crate) type Stamp = (SystemTime, u64);
 
-/// The files that one check has read, as they were then.
-#[derive(Clone, Debug, Default)]
-pub struct Dependencies(Vec<(PathBuf, Stamp)>);
+/// What one check has read of other files, as it was then.
+#[derive(Clone, Debug)]
+pub struct Dependencies {
+    saved: Vec<(PathBuf, Stamp)>,
+    buffers: Vec<(PathBuf, Arc<Module>)>,
+    model: Weak<ProjectModel>,
+    shared: SharedModel,
+}
 
 /// What one file's imports lead to.
 pub(crate) struct Imports<'a> {
     cache: &'a ModuleCache,
+    pub(crate) modelled: Arc<Modelled>,
     root: &'a Path,
     /// `None` for a buffer that is no file.
     path: Option<&'a Path>,
@@ -36,32 +44,64 @@ pub(crate) struct Imports<'a> {
 
 impl Dependencies {
     pub fn are_current(&self) -> bool {
-        self.0.iter().all(|(path, read)| stamp(path) == Some(*read))
+        let now = self.shared.current();
+        let is_unedited = |(path, read): &(PathBuf, Arc<Module>)| {
+            now.open.get(path).is_some_and(|module| Arc::ptr_eq(module, read))
+        };
+        let is_as_saved =
+            |(path, read): &(PathBuf, Stamp)| stamp(path) == Some(*read) && !now.open.contains_key(path);
+        self.model.ptr_eq(&Arc::downgrade(&now.model))
+            && self.buffers.iter().all(is_unedited)
+            && self.saved.iter().all(is_as_saved)
     }
 }
 
 impl<'a> Imports<'a> {
-    pub(crate) fn new(cache: &'a ModuleCache, root: &'a Path, path: Option<&'a Path>) -> Self {
+    pub(crate) fn new(
+        cache: &'a ModuleCache,
+        shared: &SharedModel,
+        root: &'a Path,
+        path: Option<&'a Path>,
+    ) -> Self {
+        let modelled = shared.current();
+        let model = Arc::downgrade(&modelled.model);
         Self {
             cache,
+            modelled,
             root,
             path,
             loaded: FrozenVec::new(),
             resolved: FrozenMap::new(),
-            dependencies: RefCell::default(),
+            dependencies: RefCell::new(Dependencies {
+                saved: Vec::new(),
+                buffers: Vec::new(),
+                model,
+                shared: shared.clone(),
+            }),
         }
     }
 
     fn load(&self, importer: &Path, name: &str) -> Option<usize> {
         let path = self.find(importer, name)?;
-        let now = stamp(&path)?;
-        let modules = || self.cache.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached = modules().get(&path).filter(|(read, _)| *read == now).map(|(_, module)| module.clone());
-        let module = cached.or_else(|| Some(Arc::new(Module::parse(Source::read(&path).ok()?.text))))?;
-        modules().insert(path.clone(), (now, module.clone()));
-        self.dependencies.borrow_mut().0.push((path.clone(), now));
+        let module = match self.modelled.open.get(&path) {
+            Some(buffer) => {
+                self.dependencies.borrow_mut().buffers.push((path.clone(), buffer.clone()));
+                buffer.clone()
+            }
+            None => self.read(&path)?,
+        };
         self.loaded.push(Box::new((path, module)));
         Some(self.loaded.len() - 1)
+    }
+
+    fn read(&self, path: &Path) -> Option<Arc<Module>> {
+        let now = stamp(path)?;
+        let modules = || self.cache.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = modules().get(path).filter(|(read, _)| *read == now).map(|(_, module)| module.clone());
+        let module = cached.or_else(|| Some(Arc::new(Module::parse(Source::read(path).ok()?.text))))?;
+        modules().insert(path.to_owned(), (now, module.clone()));
+        self.dependencies.borrow_mut().saved.push((path.to_owned(), now));
+        Some(module)
     }
 
     /// Python's search path is not known. A name that could mean two files means none.
@@ -106,7 +146,7 @@ impl Sources for Imports<'_> {
     }
 }
 
-fn stamp(path: &Path) -> Option<Stamp> {
+pub(crate) fn stamp(path: &Path) -> Option<Stamp> {
     let metadata = path.metadata().ok()?;
     Some((metadata.modified().ok()?, metadata.len()))
 }

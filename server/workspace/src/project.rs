@@ -6,16 +6,18 @@ use std::sync::{Arc, OnceLock};
 use hotfuse_attribution::SourceFile;
 use hotfuse_profile::Device;
 use hotfuse_python::Module;
-use hotfuse_rules::{Chip, NpuRelease, Platform, Target, Version};
+use hotfuse_rules::{Chip, Declared, NpuRelease, Platform, Target, Version};
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::checker::Checker;
-use crate::environment::Environment;
+use crate::environment::{Environment, installed_package};
 use crate::error::Error;
+use crate::model::{SharedModel, folder_of_project};
 use crate::run::Outline;
 use crate::settings::Settings;
 use crate::source::Source;
+use crate::survey::OpenModules;
 use crate::walk::{absolute, excluded, walk};
 
 /// A project's root may be a home folder; a search for one import is not worth reading all of that.
@@ -28,6 +30,10 @@ pub struct Project {
     pub settings: Settings,
     /// Where to look for an import of torch_npu.
     scope: Vec<PathBuf>,
+    /// The absolute folders whose files may use the checked code.
+    pub(crate) model_folders: Vec<PathBuf>,
+    /// Absolute.
+    pub(crate) checked_paths: Vec<PathBuf>,
     environment: Environment,
     imports_torch_npu: OnceLock<bool>,
 }
@@ -41,15 +47,31 @@ impl Project {
             Some(found) => Some(found),
             None => Settings::find(&current)?,
         };
+        let has_settings = found.is_some();
         let (root, from_file) = match found {
             Some((mut file, settings)) => {
                 file.pop();
                 (file, settings)
             }
-            None => (current, Settings::default()),
+            None => (current.clone(), Settings::default()),
         };
         let scope = paths.iter().cloned().chain(first.starts_with(&root).then(|| root.clone())).collect();
-        Ok(Self { scope, ..Self::with_settings(root, overrides.or(from_file)) })
+        let checked_paths = if paths.is_empty() {
+            vec![current.clone()]
+        } else {
+            paths.iter().map(|path| absolute(path)).collect()
+        };
+        let folder_of = |path: &PathBuf| {
+            // An installed library is used by the project that the command runs in.
+            let user = if installed_package(path).is_some() { &current } else { path };
+            if has_settings && user.starts_with(&root) {
+                root.clone()
+            } else {
+                folder_of_project(user, &current)
+            }
+        };
+        let model_folders = checked_paths.iter().map(folder_of).unique().collect();
+        Ok(Self { scope, model_folders, checked_paths, ..Self::with_settings(root, overrides.or(from_file)) })
     }
 
     /// `root` must be absolute. No settings file is read.
@@ -57,6 +79,8 @@ impl Project {
         Self {
             environment: Environment::find(settings.environment.as_deref(), &root),
             scope: vec![root.clone()],
+            model_folders: vec![root.clone()],
+            checked_paths: Vec::new(),
             root,
             settings,
             imports_torch_npu: OnceLock::new(),
@@ -68,13 +92,29 @@ impl Project {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
 
+    /// Reads the whole project first.
     pub fn checker(&self, run: Option<&Outline>) -> Checker {
-        let by_device = run.map(|run| match run.device {
+        let model = SharedModel::default();
+        model.refresh(self, run, &OpenModules::new());
+        self.checker_with(run, model)
+    }
+
+    /// The target that the settings or the profile name, or else the one that the imports suggest.
+    pub fn target(&self, run: Option<&Outline>) -> Target {
+        let by_imports = || if self.imports_torch_npu() { Target::Ascend } else { Target::Cuda };
+        self.stated_target(run).unwrap_or_else(by_imports)
+    }
+
+    fn stated_target(&self, run: Option<&Outline>) -> Option<Target> {
+        self.settings.target.or(run.map(|run| match run.device {
             Device::Ascend => Target::Ascend,
             Device::Cuda | Device::Rocm => Target::Cuda,
             Device::Cpu => Target::Cpu,
-        });
-        let by_imports = || if self.imports_torch_npu() { Target::Ascend } else { Target::Cuda };
+        }))
+    }
+
+    /// For a caller that keeps `model` current itself.
+    pub fn checker_with(&self, run: Option<&Outline>, model: SharedModel) -> Checker {
         // torch_npu's version begins with torch's.
         let recorded = run.and_then(|run| run.versions.torch.as_ref().or(run.versions.torch_npu.as_ref()));
         let torch = self
@@ -89,17 +129,28 @@ impl Project {
             .or_else(|| NpuRelease::parse(&recorded.or_else(|| self.environment.version_of("torch_npu"))?));
         Checker {
             platform: Platform {
-                target: self.settings.target.or(by_device).unwrap_or_else(by_imports),
+                target: self.target(run),
+                is_target_stated: self.stated_target(run).is_some(),
                 torch,
                 torch_npu,
                 chip: self.settings.chip.or_else(|| Chip::recorded(run?.chip.as_ref()?)).unwrap_or_default(),
                 is_inference: self.settings.inference.unwrap_or(false),
+                declared: Declared { dtypes: self.settings.dtypes, autocast: self.settings.autocast },
+                has_scaler: run.is_some_and(|run| run.mentions(Path::new("grad_scaler.py"))),
             },
             rules: self.settings.rules(),
             root: self.root.clone(),
             modules: Arc::default(),
+            model,
             allows_unsafe_fixes: self.settings.unsafe_fixes.unwrap_or(false),
         }
+    }
+
+    /// Whether the `exclude` setting covers the absolute `path`.
+    pub(crate) fn excludes(&self, path: &Path) -> bool {
+        path.starts_with(&self.root)
+            && excluded(self)
+                .is_ok_and(|patterns| patterns.matched_path_or_any_parents(path, false).is_ignore())
     }
 
     /// The file in the project's environment that a profile's path stands for.

@@ -1,11 +1,11 @@
 //! A profile that has been loaded and diagnosed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{Ledger, Scale, Sequence, path_components};
+use hotfuse_attribution::{Ledger, Scale, Sequence, is_torch, path_components};
 use hotfuse_profile::{Device, Profile, SpanKind, Stacks, Step, Versions};
 use hotfuse_rules::{Diagnoses, RankSummary};
 use itertools::Itertools;
@@ -44,6 +44,8 @@ pub struct Outline {
     pub(crate) sequence: Option<Arc<Sequence>>,
     /// The names of the files that its frames lie in.
     pub(crate) file_names: HashSet<String>,
+    /// The functions that ran, by their files' recorded paths. torch's own are left out.
+    pub(crate) functions_by_file: BTreeMap<String, BTreeSet<String>>,
     /// Only for a profile that `hotfuse record` made.
     #[serde(skip)]
     pub manifest: Option<Manifest>,
@@ -66,8 +68,15 @@ impl Deref for Run {
 impl Outline {
     pub(crate) fn new(path: PathBuf, profile: &Profile, ledger: &Ledger, ranks: &[RankSummary]) -> Self {
         let sequence = || (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(profile, ledger)));
-        let (diagnoses, (sequence, file_names)) =
-            rayon::join(|| Diagnoses::new(profile, ledger, ranks), || (sequence(), file_names(profile)));
+        let (diagnoses, (sequence, mut functions_by_file)) = rayon::join(
+            || Diagnoses::new(profile, ledger, ranks),
+            || (sequence(), functions_by_file(profile)),
+        );
+        let file_names = functions_by_file
+            .keys()
+            .filter_map(|path| Some(path_components(path).pop()?.to_owned()))
+            .collect();
+        functions_by_file.retain(|path, _| !is_torch(path));
         Self {
             path,
             device: profile.device,
@@ -83,6 +92,7 @@ impl Outline {
             warnings: warnings(profile),
             sequence,
             file_names,
+            functions_by_file,
             manifest: None,
             saved_texts: HashMap::new(),
             entry: None,
@@ -141,8 +151,12 @@ fn warnings(profile: &Profile) -> Vec<String> {
     warnings
 }
 
-fn file_names(profile: &Profile) -> HashSet<String> {
-    let frames =
+fn functions_by_file(profile: &Profile) -> BTreeMap<String, BTreeSet<String>> {
+    let names =
         profile.spans().filter(|(_, span)| span.kind == SpanKind::Frame).map(|(_, span)| span.name).unique();
-    frames.filter_map(|name| Some(path_components(profile.frame(name)?.path).pop()?.to_owned())).collect()
+    let mut functions: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for frame in names.filter_map(|name| profile.frame(name)) {
+        functions.entry(frame.path.to_owned()).or_default().insert(frame.function.to_owned());
+    }
+    functions
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Chip, CustomRule, CustomRuleSpec, NpuRelease, RuleSet, Target, Version};
+use hotfuse_rules::{Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,6 +24,8 @@ pub struct Settings {
     pub torch_npu_version: Option<NpuRelease>,
     pub chip: Option<Chip>,
     pub inference: Option<bool>,
+    pub dtypes: Option<Precisions>,
+    pub autocast: Option<Precisions>,
     pub environment: Option<PathBuf>,
     pub select: Option<Vec<String>>,
     pub ignore: Option<Vec<String>>,
@@ -90,6 +92,8 @@ impl Settings {
             torch_npu_version: self.torch_npu_version.or(fallback.torch_npu_version),
             chip: self.chip.or(fallback.chip),
             inference: self.inference.or(fallback.inference),
+            dtypes: self.dtypes.or(fallback.dtypes),
+            autocast: self.autocast.or(fallback.autocast),
             custom_rules: self.custom_rules.or(fallback.custom_rules),
             environment: self.environment.or(fallback.environment),
             select: self.select.or(fallback.select),
@@ -147,6 +151,9 @@ impl Settings {
         fn parse<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
             T::deserialize(value).map(Some)
         }
+        fn precisions(value: &Value) -> serde_json::Result<Option<Precisions>> {
+            if value.is_string() { parse(&Value::from(vec![value.clone()])) } else { parse(value) }
+        }
         let path = || Ok(parse(value)?.map(|path: PathBuf| base.join(expand_home(path))));
         // TOML users write `unsafe-fixes`, Lua users `unsafe_fixes`, VS Code users `unsafeFixes`.
         match key.replace(['-', '_'], "").to_lowercase().as_str() {
@@ -157,6 +164,10 @@ impl Settings {
             "torchversion" => self.torch_version = parse(value)?,
             "torchnpuversion" => self.torch_npu_version = parse(value)?,
             "inference" => self.inference = parse(value)?,
+            // An editor sends an unset list as an empty one, and no model runs in no dtype.
+            "dtypes" => self.dtypes = precisions(value)?.filter(|dtypes| !dtypes.is_empty()),
+            "autocast" if *value == false => self.autocast = Some(Precisions::default()),
+            "autocast" => self.autocast = precisions(value)?,
             "customrules" => {
                 let rules = Vec::deserialize(value)?
                     .into_iter()

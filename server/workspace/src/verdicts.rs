@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use hotfuse_python::Module;
-use hotfuse_rules::Finding;
+use hotfuse_rules::{Finding, Withheld};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,8 @@ pub struct Verdict {
     pub has_failed: bool,
     /// Whether both sides ran.
     pub was_checked: bool,
+    #[serde(default)]
+    pub is_slower: bool,
     /// `1.50× faster`.
     pub label: String,
     pub sentence: String,
@@ -86,39 +88,58 @@ pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
     write().map_err(|error: io::Error| failed(format!("cannot be written: {error}")))
 }
 
-/// Adds each fix's verdict to its finding, and takes away the fixes that failed.
+/// Adds each fix's verdict to its finding, takes away the fixes that failed, and withholds one that lost.
 pub(crate) fn apply(root: &Path, path: &Path, module: &Module, findings: &mut [Finding]) {
     // An editor's root and a command's may differ.
     let read = |root: &Path| {
         let stored: Verdicts =
             Versioned::read(&root.join(OWN_FOLDER).join(FILE), VERSION).unwrap_or_default();
-        stored.verdicts.into_iter().filter(|verdict| root.join(&verdict.path) == path).collect_vec()
+        stored
+            .verdicts
+            .into_iter()
+            .filter(|verdict| root.join(&verdict.path) == path)
+            .map(migrated)
+            .collect_vec()
     };
     let verdicts =
         std::iter::once(root).chain(path.ancestors().skip(1)).unique().flat_map(read).collect_vec();
-    for finding in findings.iter_mut().filter(|_| !verdicts.is_empty()) {
-        let of_fixes = finding.fixes.iter().map(|fix| {
-            let identity = fix.identity(module, finding.function);
-            verdicts
-                .iter()
-                .filter(|verdict| verdict.fix == identity)
-                .min_by_key(|verdict| !verdict.has_failed)
-        });
-        let of_fixes = of_fixes.collect_vec();
-        if of_fixes.first().copied().flatten().is_some_and(|verdict| verdict.has_failed) {
+    if !verdicts.is_empty() {
+        findings.iter_mut().for_each(|finding| apply_to(finding, module, &verdicts));
+    }
+}
+
+/// Version 0.1.0 stored that a fix lost only in its label.
+fn migrated(verdict: Verdict) -> Verdict {
+    Verdict { is_slower: verdict.is_slower || verdict.label.ends_with("× slower"), ..verdict }
+}
+
+fn apply_to(finding: &mut Finding, module: &Module, verdicts: &[Verdict]) {
+    let mut told = Vec::new();
+    for (position, fix) in std::mem::take(&mut finding.fixes).into_iter().enumerate() {
+        let identity = fix.identity(module, finding.function);
+        let verdict = verdicts
+            .iter()
+            .filter(|verdict| verdict.fix == identity)
+            .min_by_key(|verdict| !verdict.has_failed);
+        let has_failed = verdict.is_some_and(|verdict| verdict.has_failed);
+        if position == 0 && has_failed {
             finding.notes.retain(|note| !note.starts_with("The fix"));
         }
-        let first_left = of_fixes.iter().find(|verdict| verdict.is_none_or(|verdict| !verdict.has_failed));
-        finding.verdict =
-            first_left.or(of_fixes.first()).copied().flatten().map(|verdict| verdict.label.clone());
-        for (position, (fix, verdict)) in
-            std::mem::take(&mut finding.fixes).into_iter().zip(of_fixes).enumerate()
-        {
-            finding.notes.extend(verdict.filter(|_| !fix.is_guarded).map(|verdict| match position {
-                0 => verdict.sentence.clone(),
-                _ => format!("For \"{}\": {}", fix.title, verdict.sentence),
-            }));
-            finding.fixes.extend(verdict.is_none_or(|verdict| !verdict.has_failed).then_some(fix));
+        // The finding shows the verdict of its first fix that is left, or else of its first.
+        if position == 0 || finding.fixes.is_empty() && !has_failed {
+            finding.verdict = verdict.map(|verdict| verdict.label.clone());
+        }
+        if finding.fixes.is_empty() && !has_failed && verdict.is_some_and(|verdict| verdict.is_slower) {
+            finding.withheld = Some(Withheld::Slower);
+        }
+        // A fix with a guard and the same without one share a verdict.
+        if let Some(verdict) = verdict.filter(|_| !told.contains(&identity)) {
+            let subject = if position == 0 { String::new() } else { format!("For \"{}\": ", fix.title) };
+            finding.notes.push(format!("{subject}{}", verdict.sentence));
+            told.push(identity);
+        }
+        if !has_failed {
+            finding.fixes.push(fix);
         }
     }
 }

@@ -123,6 +123,7 @@ pub fn verify(
         fix: outcome.candidate.identity.clone(),
         has_failed: outcome.status == Status::Failed,
         was_checked: outcome.status != Status::Unchecked,
+        is_slower: outcome.is_slower(),
         label: outcome.label(),
         sentence: outcome.verdict(),
     });

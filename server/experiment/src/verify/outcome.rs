@@ -113,6 +113,10 @@ impl Outcome {
         }
     }
 
+    pub(super) fn is_slower(&self) -> bool {
+        self.found.speed.as_deref() == Some("slower")
+    }
+
     fn speed(&self) -> String {
         match (self.found.speed.as_deref(), self.found.before_us.zip(self.found.after_us)) {
             (Some("faster"), Some((before, after))) => format!("{:.2}× faster", before / after),

@@ -154,7 +154,7 @@ fn identity(analysis: &Analysis, finding: &Finding) -> Value {
 async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
     let uri: Url = serde_json::from_value(wanted["uri"].clone())
         .map_err(|error| Error::invalid_params(error.to_string()))?;
-    let written = state.with_analysis(&uri, move |analysis, _| {
+    let written = state.with_current_analysis(&uri, move |analysis, _| {
         let (checker, finding) = (
             analysis.checker(),
             analysis.findings.iter().find(|finding| identity(analysis, finding) == wanted)?,

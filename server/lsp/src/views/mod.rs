@@ -19,7 +19,7 @@ use crate::document::Document;
 use crate::features::Features;
 use crate::folder::Snapshot;
 use crate::state::State;
-use crate::to_proto;
+use crate::{modelling, to_proto};
 
 /// One folder at one moment, with the texts that are open.
 pub(crate) struct View {
@@ -44,10 +44,7 @@ impl View {
 
     /// Parses, so call it from a blocking thread.
     pub(crate) fn open_modules(&self) -> OpenModules {
-        self.documents
-            .iter()
-            .filter_map(|document| Some((document.path.clone()?, document.module())))
-            .collect()
+        modelling::open_modules(&self.documents)
     }
 
     /// In the client's own spelling, if it has the file open.

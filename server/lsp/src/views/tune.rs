@@ -24,9 +24,11 @@ type Weight = (Option<i64>, Severity);
 pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
     let (snapshot, costs) = (&view.snapshot, view.snapshot.costs.as_ref());
     let (checker, rules) = (&snapshot.checker, &snapshot.checker.rules);
+    let open = view.open_modules();
+    snapshot.refresh_model(&open);
     let files = snapshot
         .project
-        .survey(checker, costs, &view.open_modules(), monitor)
+        .survey(checker, costs, &open, monitor)
         .map_err(|error| failure(format!("{error}; {}", error.remedy)))?;
     if monitor.is_cancelled() {
         return Err(Error::request_cancelled());
@@ -127,6 +129,7 @@ fn path_of(id: &str) -> Option<PathBuf> {
 /// One edit for all files, which the client applies. A fix that overlaps an earlier one is left out.
 pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
     let (snapshot, open) = (&view.snapshot, view.open_modules());
+    snapshot.refresh_model(&open);
     let survey = |path: PathBuf| {
         Surveyed::new(&path, &snapshot.checker, snapshot.costs.as_ref(), &open)
             .filter(|file| !file.is_installed)

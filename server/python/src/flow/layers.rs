@@ -2,7 +2,7 @@
 
 use super::build::Builder;
 use super::calls::Arguments;
-use super::inline::Helper;
+use super::inline::{Helper, Inlinee};
 use super::{Definition, Op, ValueId, torch};
 use crate::text::TextRange;
 
@@ -48,7 +48,9 @@ impl<'a> Builder<'a> {
         }
         let definition = self.definition(layer)?;
         if let function @ Op::Imported(_) = definition.op() {
-            return self.torch_call(function.clone(), arguments, range);
+            let value = self.torch_call(function.clone(), arguments, range)?;
+            self.flow.values[value.0].layer = Some(layer);
+            return Some(value);
         }
         let [(None, input)] = arguments[..] else { return None };
         let (function, settings) = self.layer_settings(layer, definition)?;
@@ -71,7 +73,9 @@ impl<'a> Builder<'a> {
         };
         let all =
             arguments.iter().cloned().chain(parameters.iter().enumerate().filter_map(setting)).collect();
-        self.torch_call(Op::Imported(format!("torch.{function}")), &all, range)
+        let value = self.torch_call(Op::Imported(format!("torch.{function}")), &all, range)?;
+        self.flow.values[value.0].layer = Some(layer);
+        Some(value)
     }
 
     /// The `forward` of a submodule whose class is in this file.
@@ -84,7 +88,8 @@ impl<'a> Builder<'a> {
             named.next().filter(|(_, class)| class.decorators.is_empty() && named.next().is_none())?;
         let function =
             module.method(class, "forward").filter(|_| module.method(class, "__call__").is_none())?;
-        Some(Helper { module, function, receiver: Some(layer) })
+        let inlinee = Inlinee::Submodule { class: name.clone(), layer };
+        Some(Helper { module, function, receiver: Some(layer), inlinee })
     }
 
     /// Whether calling it changes nothing and draws no random numbers.
@@ -95,7 +100,7 @@ impl<'a> Builder<'a> {
     }
 
     fn definition(&self, layer: ValueId) -> Option<Definition<'a>> {
-        self.sources.and_then(|_| self.flow.definition(self.module, layer))
+        self.flow.definition(self.module, self.outside?.changes, layer)
     }
 
     fn layer_settings(

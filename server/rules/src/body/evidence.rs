@@ -41,9 +41,9 @@ impl<'a> Body<'a> {
         self.seen_calls(id).into_iter().filter_map(pair).collect()
     }
 
-    /// Whether every tensor that the profile saw as `id` passes; `None` if it saw none.
+    /// Whether every tensor that the profile saw as `id` passes, as far as [that counts](Self::by_profile).
     pub(crate) fn seen_to(&self, id: ValueId, passes: impl Fn(&Tensor) -> bool) -> Option<bool> {
-        self.seen_tensors(id).iter().map(passes).min()
+        self.by_profile(self.seen_tensors(id).iter().map(passes).min())
     }
 
     /// The operators that ran for `id`, in whatever it called too.
@@ -62,14 +62,11 @@ impl<'a> Body<'a> {
         let sites = self.place_of(id).into_iter().flat_map(|place| &place.sites);
         // `x[:, i]` runs a view for each index, on what the one before gave.
         let is_plain = !matches!(self.op(id), Op::Index(..)) || sites.clone().count() == 1;
-        let calls: Vec<_> = sites
+        sites
             .filter(|_| is_plain)
             .flat_map(|site| &site.inputs)
             .map(|(arguments, _)| &arguments[..])
-            .collect();
-        self.has_testified
-            .set(self.has_testified.get() || calls.iter().any(|arguments| !arguments.is_empty()));
-        calls
+            .collect()
     }
 
     /// Where `id` stands among the recorded `arguments` of its `user`.

@@ -42,6 +42,7 @@ impl Body<'_> {
     fn constant_within(&self, id: ValueId, depth: u32) -> Option<f64> {
         let constant = |id| self.constant_within(id, depth.checked_sub(1)?);
         match *self.op(id) {
+            _ if self.flow.value(id).globals.iter().any(|name| self.project.replaces(name).is_yes()) => None,
             Op::Int(number) | Op::Float(number) => Some(number),
             Op::Negate(operand) => Some(-constant(operand)?),
             Op::Binary(operator, left, right) => operator.apply(constant(left)?, constant(right)?),
@@ -59,7 +60,7 @@ impl Body<'_> {
         }
     }
 
-    /// `None` if neither the source nor the profile tells.
+    /// How the source or the profile suggests to read it; `None` if neither does. A type hint is no [proof](Self::is_never_a_tensor).
     pub(crate) fn is_python_number(&self, id: ValueId) -> Option<bool> {
         match self.kinds.of(id) {
             Kind::Unknown => self
@@ -68,7 +69,8 @@ impl Body<'_> {
                 .map(Argument::may_be_number)
                 .min()
                 .or_else(|| self.is_size_arithmetic(id).then_some(true)),
-            kind => Some(kind.is_number()),
+            kind if kind.is_number() => Some(self.seen(id).into_iter().all(Argument::may_be_number)),
+            _ => Some(false),
         }
     }
 
@@ -142,7 +144,9 @@ impl Body<'_> {
         };
         let is_given_to_torch =
             |&user: &ValueId| self.flow.value(user).is_torch && self.op(user).operands().first() == Some(&id);
-        is_made_by_torch || self.users(id).iter().any(is_given_to_torch) || !self.seen_tensors(id).is_empty()
+        is_made_by_torch
+            || self.users(id).iter().any(is_given_to_torch)
+            || self.seen_to(id, |_| true) == Some(true)
     }
 
     /// Whether any step of a chain is certain to be torch's.
@@ -153,7 +157,7 @@ impl Body<'_> {
 
     /// `Linear`, for an attribute that `__init__` sets to an `nn.Linear`.
     pub(crate) fn layer_class(&self, id: ValueId) -> Option<&str> {
-        self.flow.definition(self.module, id)?.layer_class().filter(|class| *class != "Parameter")
+        self.definition(id)?.layer_class().filter(|class| *class != "Parameter")
     }
 
     pub(crate) fn element(&self, id: ValueId) -> Option<Element> {
@@ -162,13 +166,19 @@ impl Body<'_> {
 
     /// `None` if nothing tells.
     pub(crate) fn holds(&self, id: ValueId, element: Element) -> Option<bool> {
-        self.element(id).map(|found| found == element)
+        let seen = self.seen_element(id).map(|seen| seen == element);
+        self.element(id).map(|found| found == element).or(self.by_profile(seen))
     }
 
-    fn element_within(&self, id: ValueId, depth: u32) -> Option<Element> {
+    fn seen_element(&self, id: ValueId) -> Option<Element> {
         if self.is_seen_as_mask(id) {
             return Some(Element::Bool);
         }
+        let mut seen = self.seen_tensors(id).into_iter().map(|tensor| Element::of(&tensor.dtype));
+        seen.next()?.filter(|&first| seen.all(|other| other == Some(first)))
+    }
+
+    fn element_within(&self, id: ValueId, depth: u32) -> Option<Element> {
         let element = |id| self.element_within(id, depth.checked_sub(1)?);
         let named = |dtype| match self.op(dtype) {
             Op::Imported(path) => Element::of(&DType::from_torch_name(path.strip_prefix("torch.")?)),
@@ -182,7 +192,7 @@ impl Body<'_> {
             Op::Compare(..) | Op::Torch("logical_not", _) => Some(Element::Bool),
             Op::Cast(_, dtype) => named(dtype),
             Op::Binary(BinaryOperator::Xor, operand, ones) if self.is_number(ones, -1.0) => element(operand),
-            Op::Binary(BinaryOperator::Div | BinaryOperator::MatMul, ..) => Some(Element::Float),
+            Op::Binary(BinaryOperator::Div, ..) => Some(Element::Float),
             Op::Binary(_, left, right) => match (element(left), element(right)) {
                 (Some(left), Some(right)) => Some(left.max(right)),
                 (left, right) => left.or(right).filter(|&only| only == Element::Float),
@@ -224,7 +234,15 @@ impl Body<'_> {
                 {
                     Some(Element::Integer)
                 }
-                name if lists("Parameter empty ones rand randn zeros", name) => Some(Element::Float),
+                "Parameter" => match self.flow.passed(id, "requires_grad", Some(1)) {
+                    None => Some(Element::Float),
+                    Some(_) => element(self.flow.passed(id, "data", Some(0))?),
+                },
+                name if lists("empty ones rand randn zeros", name) => self
+                    .flow
+                    .callee_path(id)
+                    .filter(|path| path.starts_with("torch."))
+                    .map(|_| Element::Float),
                 "arange" => {
                     let is_whole = |position| {
                         self.flow
@@ -242,13 +260,11 @@ impl Body<'_> {
         let by_use = || {
             let is_mask = |&user: &ValueId| {
                 self.argument(user, "mask").or(self.argument(user, "condition")) == Some(id)
+                    && self.is_on_every_path(user, id)
             };
             self.users(id).iter().any(is_mask).then_some(Element::Bool)
         };
-        by_source().or_else(by_use).or_else(|| {
-            let mut seen = self.seen_tensors(id).into_iter().map(|tensor| Element::of(&tensor.dtype));
-            seen.next()?.filter(|&first| seen.all(|other| other == Some(first)))
-        })
+        by_source().or_else(by_use).or_else(|| self.suggested(|| self.seen_element(id)))
     }
 
     /// The device of `x.to(device)`, where the argument cannot be a dtype or a tensor.

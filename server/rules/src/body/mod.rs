@@ -2,10 +2,12 @@
 
 mod evidence;
 mod facts;
+mod fate;
+mod proofs;
 mod ranks;
 mod surroundings;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 
 use foldhash::HashMap;
 use hotfuse_attribution::FileCosts;
@@ -13,6 +15,7 @@ use hotfuse_python::flow::{Definition, Flow, Form, Kinds, Op, ValueId};
 pub(crate) use hotfuse_python::lists;
 use hotfuse_python::syntax::BinaryOperator;
 use hotfuse_python::{Function, Module};
+use hotfuse_semantic::ProjectView;
 
 pub(crate) use self::facts::Element;
 use crate::check::Context;
@@ -22,6 +25,7 @@ use crate::platform::{Platform, Target};
 
 pub(crate) struct Body<'a> {
     pub(crate) module: &'a Module,
+    pub(crate) project: &'a ProjectView<'a>,
     pub(crate) platform: Platform,
     pub(crate) flow: &'a Flow,
     pub(crate) kinds: Kinds,
@@ -29,15 +33,24 @@ pub(crate) struct Body<'a> {
     /// `None` for a function that is only looked into.
     context: Option<&'a Context<'a>>,
     users: OnceCell<HashMap<ValueId, Vec<ValueId>>>,
-    /// Whether the profile has answered a question about shapes or dtypes since this was last cleared.
-    pub(crate) has_testified: Cell<bool>,
+    trust: Trust,
     /// Several rules build on them.
     pub(crate) activations: OnceCell<Vec<Activation>>,
+}
+
+/// What the profile may say of a value. It saw one mode of the code, so it proves nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    /// Only that something does not hold.
+    Refutes,
+    /// Also that it does. Whatever is found in this way is unsafe.
+    Suggests,
 }
 
 impl<'a> Body<'a> {
     pub(crate) fn new(
         module: &'a Module,
+        project: &'a ProjectView<'a>,
         flow: &'a Flow,
         platform: Platform,
         costs: Option<&'a FileCosts>,
@@ -45,19 +58,35 @@ impl<'a> Body<'a> {
         let kinds = Kinds::new(module, flow);
         Self {
             module,
+            project,
             platform,
             flow,
             kinds,
             costs,
             context: None,
             users: OnceCell::new(),
-            has_testified: false.into(),
+            trust: Trust::Refutes,
             activations: OnceCell::new(),
         }
     }
 
     pub(crate) fn in_context(self, context: &'a Context<'a>) -> Self {
         Self { context: Some(context), ..self }
+    }
+
+    /// Takes the ranks and dtypes in the profile for facts.
+    pub(crate) fn trusting_the_profile(self) -> Self {
+        Self { trust: Trust::Suggests, ..self }
+    }
+
+    /// What may be made of the profile's answer to whether something holds.
+    pub(crate) fn by_profile(&self, holds: Option<bool>) -> Option<bool> {
+        holds.filter(|&holds| !holds || self.trust == Trust::Suggests)
+    }
+
+    /// A fact that only the profile shows, if those count.
+    pub(crate) fn suggested<T>(&self, ask: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.trust == Trust::Suggests { ask() } else { None }
     }
 
     pub(crate) fn diagnosed(&self) -> Option<Diagnosed<'a>> {
@@ -80,8 +109,22 @@ impl<'a> Body<'a> {
         id: ValueId,
         ask: impl FnOnce(&Body<'_>, ValueId) -> Option<T>,
     ) -> Option<T> {
-        let Definition { flow, value } = self.flow.definition(self.module, id)?;
-        ask(&Body::new(self.module, flow, self.platform, None), value)
+        let Definition { flow, value } = self.definition(id)?;
+        ask(&Body::new(self.module, self.project, flow, self.platform, None), value)
+    }
+
+    /// For `self.name`, where the whole project assigns it exactly once.
+    pub(crate) fn definition(&self, id: ValueId) -> Option<Definition<'a>> {
+        self.flow.definition(self.module, self.project, id)
+    }
+
+    pub(crate) fn is_self(&self, id: ValueId) -> bool {
+        *self.op(id) == Op::Parameter(0) && self.function().has_self()
+    }
+
+    /// The class whose method this is.
+    pub(crate) fn class_name(&self) -> Option<&'a str> {
+        Some(&self.module.class(self.function().class?).name)
     }
 
     pub(crate) fn function(&self) -> &'a Function {

@@ -23,7 +23,17 @@ impl Body<'_> {
                 .into_iter()
                 .find_map(|id| self.seen_to(id, |tensor| ranks.contains(&tensor.shape.len())))
         };
-        self.rank(id).map(|rank| ranks.contains(&rank)).or_else(by_profile)
+        let by_source = self.rank(id).map(|rank| ranks.contains(&rank));
+        [by_source, by_profile()].into_iter().flatten().min()
+    }
+
+    /// The rank to write code for, where a guard makes sure of it.
+    pub(crate) fn likely_rank(&self, id: ValueId) -> Option<usize> {
+        self.through_casts(id).into_iter().find_map(|id| self.seen_rank(id)).or_else(|| self.rank(id))
+    }
+
+    fn seen_rank(&self, id: ValueId) -> Option<usize> {
+        self.seen_tensors(id).into_iter().map(|tensor| tensor.shape.len()).all_equal_value().ok()
     }
 
     /// The number that `axis` is, alone or in a tuple; `x.dim() - 1` is -1.
@@ -118,11 +128,14 @@ impl Body<'_> {
         let by_unpacking = || {
             let is_shape =
                 |user: &&ValueId| matches!(self.op(**user), Op::Attribute(_, name) if name == "shape");
-            self.users(id).iter().filter(is_shape).find_map(|shape| self.flow.lengths.get(shape).copied())
+            let shapes =
+                self.users(id).iter().filter(is_shape).filter(|&&shape| self.is_on_every_path(shape, id));
+            shapes.filter_map(|shape| self.flow.lengths.get(shape).copied()).next()
         };
-        let by_profile =
-            || self.seen_tensors(id).into_iter().map(|tensor| tensor.shape.len()).all_equal_value().ok();
-        let declared = if let Kind::Tensor { rank } = self.kinds.of(id) { *rank } else { None };
-        by_profile().or(declared).or_else(by_unpacking).or_else(by_making)
+        let declared = match self.kinds.of(id) {
+            Kind::Tensor { rank } if !self.is_reassigned_elsewhere(id) => *rank,
+            _ => None,
+        };
+        self.suggested(|| self.seen_rank(id)).or(declared).or_else(by_unpacking).or_else(by_making)
     }
 }

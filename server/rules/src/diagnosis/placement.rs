@@ -91,6 +91,7 @@ pub(crate) fn placed_findings(
             cost: Some(remark.cost),
             fixes: remedy.map(|remedy| remedy.fixes.clone()).unwrap_or_default(),
             is_outdated: remedy.is_some_and(|remedy| remedy.is_outdated),
+            withheld: remedy.and_then(|remedy| remedy.withheld),
             diagnosis_idx: Some(remark.subject_idx),
             verdict: None,
             precedence: usize::MAX,

@@ -1,30 +1,24 @@
-//! Decides whether a fused call returns the chain's dtype, and rounds no more than it.
+//! Decides for which dtypes a fused call returns the chain's dtype and rounds no more than it, and how to test for those.
 
 mod scenario;
 
+use std::fmt;
+
 use hotfuse_profile::DType;
 use hotfuse_python::flow::ValueId;
+use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
-pub(crate) use self::scenario::{Scenario, holds, is_half};
+pub(crate) use self::scenario::{Autocast, Scenario, holds, is_floating, is_half};
 use crate::body::Body;
-use crate::platform::Target;
+use crate::conditions::Test;
+use crate::operator::{AutocastPolicy, Operator};
+use crate::platform::{Target, Version};
 
-/// The dtypes that models are trained in.
-const USUAL: [DType; 3] = [DType::Float32, DType::BFloat16, DType::Float16];
+/// From this version on, `torch.is_autocast_enabled` can be asked about another device than CUDA.
+const AUTOCAST_BY_DEVICE_SINCE: Version = Version(2, 4);
 
-/// How autocast bears on a fix.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Autocast {
-    /// It treats the call as it treats the chain.
-    Agrees,
-    /// It widens a step of the chain by accident. That counts only where the profile shows it.
-    Widens,
-    /// It can make the two return different dtypes.
-    Differs,
-}
-
-/// For which dtypes the call is right, from the fewest to the most.
+/// For which of the dtypes that models are trained in the call is right, from the fewest to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Coverage {
     Nothing,
@@ -34,148 +28,238 @@ pub(crate) enum Coverage {
     Everything,
 }
 
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Verdict {
     pub(crate) coverage: Coverage,
     /// Whether it is right for the dtypes that the profile saw; `None` if it saw too little.
-    fits_profile: Option<bool>,
-    /// The profile saw the inputs, and what it saw of the steps casts doubt on `coverage`.
-    is_contradicted: bool,
+    pub(crate) fits_profile: Option<bool>,
+    /// It is right for every dtype that the source and the settings leave possible.
+    is_proved: bool,
+    /// It is right wherever all of these pass. Empty if it is proved, or if no tests can tell.
+    pub(crate) tests: Vec<Test>,
     sources: Vec<ValueId>,
-    autocast: Autocast,
 }
 
 /// A chain, and the tensors whose dtypes decide those of all its steps.
 pub(crate) struct Question<'a> {
     pub(crate) body: &'a Body<'a>,
+    pub(crate) operator: &'static Operator,
     pub(crate) chain: &'a [ValueId],
     pub(crate) sources: Vec<ValueId>,
-    pub(crate) autocast: Autocast,
 }
 
 impl Verdict {
     /// For a call whose `inputs` and result all have one dtype. Those in `widened` are passed as `.float()`.
     pub(crate) fn uniform(
         body: &Body<'_>,
+        operator: &'static Operator,
         root: ValueId,
         chain: &[ValueId],
         inputs: &[ValueId],
         widened: &[ValueId],
-        autocast: Autocast,
     ) -> Self {
         let sources = inputs.iter().chain(widened).map(|&input| body.uncast(input)).collect();
-        Question { body, chain, sources, autocast }.judge(|scenario| {
-            let mut passed = inputs
-                .iter()
-                .map(|&input| scenario.dtype(body, input))
-                .chain(widened.iter().map(|_| Some(DType::Float32)));
-            match passed.all_equal_value() {
-                Ok(dtype) => {
-                    scenario.works_in(body, root, &dtype.filter(|dtype| !matches!(dtype, DType::Other(_)))?)
-                }
-                Err(_) => Some(false),
-            }
+        Question { body, operator, chain, sources }.judge(|scenario| {
+            let passed = inputs.iter().map(|&input| scenario.dtype(body, input));
+            let passed = passed.chain(widened.iter().map(|_| Some(DType::Float32)));
+            let dtype =
+                passed.map(|dtype| Some(scenario.as_taken_by(operator, dtype?))).all_equal_value().ok()??;
+            let is_supported = is_floating(&dtype) && !(operator.is_for_npu() && dtype == DType::Float64);
+            // A call that autocast widens is no worse than a chain that stays in its input's dtype for a while.
+            let given = scenario.dtype(body, *inputs.first()?)?;
+            let precision = if holds(&dtype, &given) { given } else { dtype.clone() };
+            Some(is_supported && scenario.returns(body, root, &dtype, &precision)?)
         })
     }
 
-    /// For a chain that would itself fail on inputs of different dtypes.
-    pub(crate) fn given_one_dtype(mut self) -> Self {
-        if self.coverage == Coverage::Uniform {
-            self.coverage = Coverage::Everything;
-        }
-        self
-    }
-
-    /// `None` if that depends on dtypes that nothing shows.
+    /// `None` if that depends on dtypes that nothing proves.
     pub(crate) fn is_right(&self) -> Option<bool> {
-        self.fits_profile.or(match self.coverage {
-            Coverage::Nothing => Some(false),
-            Coverage::Everything if self.autocast == Autocast::Agrees || !self.is_contradicted => Some(true),
-            _ => None,
-        })
+        if self.coverage == Coverage::Nothing || self.fits_profile == Some(false) {
+            Some(false)
+        } else if self.is_proved {
+            Some(true)
+        } else {
+            None
+        }
     }
 
-    /// What must hold, as a clause.
-    pub(crate) fn condition(&self) -> String {
-        let mut names = self.sources.iter().map(|source| format!("`{source}`")).collect_vec();
-        let (last, is_alone) = (names.pop().unwrap_or_default(), names.is_empty());
-        let names = if is_alone { last } else { format!("{} and {last}", names.join(", ")) };
-        match self.coverage {
-            Coverage::Nothing => "the call returns the dtype that the chain does".to_owned(),
-            Coverage::Float32 => format!("{names} {} float32", if is_alone { "is" } else { "are" }),
-            _ if is_alone && self.fits_profile == Some(false) => {
-                format!("the call returns the chain's dtype for the {names} in the profile")
+    pub(crate) fn depends_on_autocast(&self) -> bool {
+        self.tests.iter().any(|test| matches!(test, Test::NoAutocast(_)))
+    }
+}
+
+/// What must hold, as a clause.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let clause = |test: &Test| match test {
+            Test::DtypeIn(id, dtypes) => format!("`{id}` is {}", dtypes.iter().join(" or ")),
+            Test::SameDtype(first, second) => format!("`{second}` has the dtype of `{first}`"),
+            Test::SameDtypeOrFloat32(first, second) => {
+                format!("`{second}` has the dtype of `{first}` or float32")
             }
-            _ if is_alone => "it does not run under autocast".to_owned(),
-            _ if self.autocast == Autocast::Differs => {
-                format!("{names} have the same dtype, and autocast is off")
-            }
-            _ => format!("{names} have the same dtype"),
+            Test::Floating(id) => format!("`{id}` is floating"),
+            _ => "autocast is off".to_owned(),
+        };
+        if self.tests.is_empty() {
+            let names = self.sources.iter().map(|source| format!("`{source}`")).join(" and ");
+            write!(f, "the call returns the chain's dtype for {names}")
+        } else {
+            write!(f, "{}", self.tests.iter().map(clause).join(", and "))
         }
     }
 }
 
-impl Question<'_> {
-    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> Verdict {
-        self.sources = self.sources.iter().copied().unique().collect();
-        let is_right = |scenario: &Scenario<'_>| {
-            scenario.has_autocast && self.autocast == Autocast::Agrees || is_right(scenario) == Some(true)
-        };
-        let mut usual = self.scenarios(|_| USUAL.to_vec());
-        usual.retain(|scenario| !scenario.has_autocast || self.autocast == Autocast::Differs);
-        let holds_for = |applies: fn(&Scenario<'_>) -> bool| {
-            usual.iter().filter(|scenario| applies(scenario)).all(is_right)
-        };
-        let coverage = if holds_for(|_| true) {
-            Coverage::Everything
-        } else if holds_for(|scenario| {
-            !scenario.has_autocast && scenario.inputs.iter().map(|(_, dtype)| dtype).all_equal()
-        }) {
-            Coverage::Uniform
-        } else if holds_for(|scenario| {
-            !scenario.has_autocast && scenario.inputs.iter().all(|(_, dtype)| *dtype == DType::Float32)
-        }) {
-            Coverage::Float32
-        } else {
-            Coverage::Nothing
-        };
+/// A scenario, and whether the call is right in it.
+type Outcome<'a> = (Scenario<'a>, bool);
 
-        let mut recorded = self.scenarios(|source| self.seen_dtypes(source));
-        let is_recorded = !recorded.is_empty();
-        let has_integers = recorded
-            .iter()
-            .flat_map(|scenario| &scenario.inputs)
-            .any(|(_, dtype)| matches!(dtype, DType::Other(_)));
-        recorded.retain(|scenario| scenario.fits_profile(self.body));
-        // A chain that casts for itself looks the same with and without autocast.
-        let is_plain_too = recorded.iter().any(|scenario| !scenario.has_autocast);
-        recorded
-            .retain(|scenario| !scenario.has_autocast || !is_plain_too || self.autocast == Autocast::Differs);
-        let wrong = recorded.iter().filter(|scenario| !is_right(scenario)).collect_vec();
-        let is_open = recorded.is_empty()
-            || !wrong.is_empty()
-                && wrong.iter().all(|scenario| scenario.has_autocast)
-                && (is_plain_too || self.autocast == Autocast::Widens);
-        Verdict {
-            coverage,
-            fits_profile: (has_integers || !is_open).then_some(!has_integers && wrong.is_empty()),
-            is_contradicted: is_recorded && is_open,
-            sources: self.sources.clone(),
-            autocast: self.autocast,
+impl<'a> Question<'a> {
+    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> Verdict {
+        let body = self.body;
+        let mut sources: Vec<ValueId> = Vec::new();
+        for &source in &self.sources {
+            if !sources.iter().any(|&known| body.flow.same(known, source)) {
+                sources.push(source);
+            }
         }
+        self.sources = sources;
+        let outcome = |scenario: Scenario<'a>| {
+            // Where the old code raises, the new code may do anything.
+            let is_right = scenario.raises(body) || is_right(&scenario) == Some(true);
+            (scenario, is_right)
+        };
+        let mut outcomes = self.with_autocasts(self.combinations()).map(outcome).collect_vec();
+        let coverage = coverage(&outcomes);
+        let has_floats_only = self.sources.iter().map(|&source| body.is_floating(source)).collect_vec();
+        outcomes.retain(|(scenario, _)| self.is_possible(scenario, &has_floats_only));
+        let is_proved = outcomes.iter().all(|(_, is_right)| *is_right);
+        let tests = if is_proved { Vec::new() } else { self.weakest_tests(&outcomes) };
+
+        let seen = self.sources.iter().map(|&source| self.seen_dtypes(source)).multi_cartesian_product();
+        let recorded =
+            self.with_autocasts(seen.collect()).filter(|scenario| scenario.fits_profile(body)).map(outcome);
+        // A profile does not show autocast, so its dtypes refute the call only if no reading of them is right.
+        let by_dtypes = recorded.into_group_map_by(|(scenario, _)| scenario.inputs.clone());
+        let fits_profile =
+            by_dtypes.values().map(|readings| readings.iter().any(|(_, is_right)| *is_right)).min();
+        Verdict { coverage, fits_profile, is_proved, tests, sources: self.sources.clone() }
     }
 
     fn seen_dtypes(&self, source: ValueId) -> Vec<DType> {
         self.body.seen_tensors(source).into_iter().map(|tensor| tensor.dtype).unique().collect()
     }
 
-    fn scenarios(&self, dtypes: impl Fn(ValueId) -> Vec<DType>) -> Vec<Scenario<'_>> {
-        let choices =
-            self.sources.iter().map(|&source| dtypes(source).into_iter().map(move |dtype| (source, dtype)));
-        let autocast: &[bool] =
-            if self.body.platform.target == Target::Cpu { &[false] } else { &[false, true] };
-        let combinations = choices.multi_cartesian_product().cartesian_product(autocast);
-        combinations
-            .map(|(inputs, &has_autocast)| Scenario { chain: self.chain, inputs, has_autocast })
-            .collect()
+    /// One dtype for all sources, or for all but one. bfloat16 stands for both halves, and int64 for all that is not floating.
+    fn combinations(&self) -> Vec<Vec<DType>> {
+        let kinds = [DType::Float32, DType::BFloat16, DType::Float64, DType::Other("int64".to_owned())];
+        let combination = |(usual, other, position): (&DType, &DType, usize)| {
+            (0..self.sources.len())
+                .map(|at| if at == position { other } else { usual })
+                .cloned()
+                .collect_vec()
+        };
+        itertools::iproduct!(&kinds, &kinds, 0..self.sources.len()).map(combination).unique().collect()
+    }
+
+    fn with_autocasts(&self, combinations: Vec<Vec<DType>>) -> impl Iterator<Item = Scenario<'a>> {
+        // On a CPU, autocast leaves everything alone but matrix products and losses.
+        let autocasts: &[Autocast] = match self.operator.autocast {
+            AutocastPolicy::Half | AutocastPolicy::Float32 => {
+                &[Autocast::Off, Autocast::Accelerator, Autocast::Cpu]
+            }
+            _ => &[Autocast::Off, Autocast::Accelerator],
+        };
+        combinations.into_iter().cartesian_product(autocasts).map(|(dtypes, &autocast)| Scenario {
+            chain: self.chain,
+            inputs: self.sources.iter().copied().zip(dtypes).collect(),
+            autocast,
+        })
+    }
+
+    /// Whether the source and the settings leave the scenario possible.
+    fn is_possible(&self, scenario: &Scenario<'_>, has_floats_only: &[bool]) -> bool {
+        let declared = self.body.platform.declared;
+        // A project that visibly turns autocast on has outgrown its setting.
+        let is_visible = || matches!(self.body.project.runs_in(Mode::Autocast), Answer::Yes(_));
+        let may_autocast = declared.autocast.is_none_or(|dtypes| !dtypes.is_empty() || is_visible());
+        let is_declared = |dtype: &DType| {
+            declared.dtypes.is_none_or(|dtypes| match dtype {
+                // Any code may widen its tensors for a while.
+                DType::Float32 => true,
+                DType::BFloat16 | DType::Float16 => {
+                    may_autocast || dtypes.iter().any(|dtype| is_half(&dtype))
+                }
+                DType::Float64 => dtypes.iter().contains(&DType::Float64),
+                DType::Other(_) => false,
+            })
+        };
+        let mut inputs = scenario.inputs.iter().zip(has_floats_only);
+        (scenario.autocast == Autocast::Off || may_autocast)
+            && inputs.all(|((_, dtype), has_floats_only)| {
+                is_declared(dtype) && (is_floating(dtype) || !has_floats_only)
+            })
+    }
+
+    /// Starts from tests that only float32 without autocast passes, and leaves out each that is not needed.
+    fn weakest_tests(&self, outcomes: &[Outcome<'_>]) -> Vec<Test> {
+        let mut tests = self.strictest_tests();
+        let is_sound = |tests: &[Test]| {
+            outcomes.iter().all(|(scenario, is_right)| {
+                *is_right || !tests.iter().all(|test| scenario.passes(test, self.body.platform.target))
+            })
+        };
+        if !is_sound(&tests) {
+            return Vec::new();
+        }
+        let mut next = 0;
+        while next < tests.len() {
+            let test = tests.remove(next);
+            if !is_sound(&tests) {
+                tests.insert(next, test);
+                next += 1;
+            }
+        }
+        tests
+    }
+
+    /// Those that exclude the most come first.
+    fn strictest_tests(&self) -> Vec<Test> {
+        let platform = self.body.platform;
+        let Some((&first, others)) = self.sources.split_first() else { return Vec::new() };
+        let last_first = || self.sources.iter().rev().copied();
+        let mut narrow = vec![DType::Float32, DType::Float16];
+        if !(self.operator.is_for_npu() && platform.chip.is_first_generation()) {
+            narrow.push(DType::BFloat16);
+        }
+        let mut tests = last_first().map(|source| Test::DtypeIn(source, vec![DType::Float32])).collect_vec();
+        if platform.target != Target::Ascend
+            || platform.torch.is_some_and(|torch| torch >= AUTOCAST_BY_DEVICE_SINCE)
+        {
+            tests.push(Test::NoAutocast(first));
+        }
+        tests.extend(others.iter().map(|&other| Test::SameDtype(first, other)));
+        tests.extend(last_first().map(|source| Test::DtypeIn(source, narrow.clone())));
+        tests.extend(others.iter().map(|&other| Test::SameDtypeOrFloat32(first, other)));
+        tests.extend(last_first().map(Test::Floating));
+        tests
+    }
+}
+
+fn coverage(outcomes: &[Outcome<'_>]) -> Coverage {
+    let holds_where = |applies: &dyn Fn(&Scenario<'_>) -> bool| {
+        let usual = outcomes.iter().filter(|(scenario, _)| {
+            scenario.dtypes().all(|dtype| is_half(dtype) || *dtype == DType::Float32)
+        });
+        usual.filter(|(scenario, _)| applies(scenario)).all(|(_, is_right)| *is_right)
+    };
+    let is_uniform =
+        |scenario: &Scenario<'_>| scenario.autocast == Autocast::Off && scenario.dtypes().all_equal();
+    if holds_where(&|_| true) {
+        Coverage::Everything
+    } else if holds_where(&is_uniform) {
+        Coverage::Uniform
+    } else if holds_where(&|scenario| is_uniform(scenario) && !scenario.dtypes().any(is_half)) {
+        Coverage::Float32
+    } else {
+        Coverage::Nothing
     }
 }

@@ -1,19 +1,30 @@
 //! Runs a chain on dtypes instead of tensors, to see what it returns and where it rounds.
 
 use hotfuse_profile::DType;
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_python::flow::{Form, Op, ValueId};
 use hotfuse_python::syntax::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
 use crate::body::{Body, lists};
+use crate::conditions::Test;
+use crate::operator::{AutocastPolicy, Operator};
+use crate::platform::Target;
 
 /// One assumption about a chain's inputs.
 #[derive(Clone, Debug)]
 pub(crate) struct Scenario<'a> {
     pub(crate) chain: &'a [ValueId],
     pub(crate) inputs: Vec<(ValueId, DType)>,
-    /// Autocast on CUDA and Ascend runs powers, roots and sums in float32.
-    pub(crate) has_autocast: bool,
+    pub(crate) autocast: Autocast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Autocast {
+    Off,
+    /// It runs matrix products in half precision.
+    Cpu,
+    /// On CUDA and Ascend it also runs powers and sums in float32.
+    Accelerator,
 }
 
 /// What autocast runs in float32, beside powers.
@@ -29,15 +40,81 @@ impl Scenario<'_> {
         evaluation.dtype(id).filter(|_| evaluation.n_visits <= MAX_VISITS)
     }
 
-    /// Whether the chain returns `dtype`, and no step of it rounds more coarsely on purpose.
-    pub(crate) fn works_in(&self, body: &Body<'_>, root: ValueId, dtype: &DType) -> Option<bool> {
+    pub(crate) fn dtypes(&self) -> impl Iterator<Item = &DType> {
+        self.inputs.iter().map(|(_, dtype)| dtype)
+    }
+
+    /// What autocast makes of an argument of `operator`.
+    pub(crate) fn as_taken_by(&self, operator: &Operator, dtype: DType) -> DType {
+        match (self.autocast, operator.autocast, &dtype) {
+            (Autocast::Off, ..) | (_, _, DType::Float64 | DType::Other(_)) => dtype,
+            (_, AutocastPolicy::Half, _) => self.half(),
+            (_, AutocastPolicy::Float32, _)
+            | (Autocast::Accelerator, AutocastPolicy::Float32OnAccelerators, _) => DType::Float32,
+            _ => dtype,
+        }
+    }
+
+    /// The dtype that autocast works in.
+    fn half(&self) -> DType {
+        self.dtypes().find(|dtype| is_half(dtype)).cloned().unwrap_or(DType::BFloat16)
+    }
+
+    /// What autocast makes of a factor of a matrix product.
+    fn as_factor(&self, dtype: DType) -> DType {
+        let is_cast = self.autocast != Autocast::Off && (is_half(&dtype) || dtype == DType::Float32);
+        if is_cast { self.half() } else { dtype }
+    }
+
+    /// Whether the chain multiplies matrices of different dtypes.
+    pub(crate) fn raises(&self, body: &Body<'_>) -> bool {
+        let is_mixed = |factors: Vec<ValueId>| {
+            let dtypes = factors.into_iter().filter_map(|factor| self.dtype(body, factor));
+            !dtypes.map(|dtype| self.as_factor(dtype)).all_equal()
+        };
+        self.chain.iter().filter_map(|&id| factors(body, id)).any(is_mixed)
+    }
+
+    /// Whether a guard's test of dtypes passes.
+    pub(super) fn passes(&self, test: &Test, target: Target) -> bool {
+        let of = |id: ValueId| self.inputs.iter().find(|(input, _)| *input == id).map(|(_, dtype)| dtype);
+        match *test {
+            Test::Floating(id) => of(id).is_some_and(is_floating),
+            Test::DtypeIn(id, ref dtypes) => of(id).is_some_and(|dtype| {
+                dtypes.iter().any(|listed| listed == dtype || is_half(listed) && is_half(dtype))
+            }),
+            Test::SameDtype(first, second) => of(first) == of(second),
+            Test::SameDtypeOrFloat32(first, second) => {
+                of(first) == of(second) || of(second) == Some(&DType::Float32)
+            }
+            // Only the form that Ascend's guards use sees a CPU's autocast.
+            Test::NoAutocast(_) => {
+                self.autocast == Autocast::Off || self.autocast == Autocast::Cpu && target != Target::Ascend
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether the chain returns `dtype`, and no step of it is coarser than `precision`.
+    pub(crate) fn returns(
+        &self,
+        body: &Body<'_>,
+        root: ValueId,
+        dtype: &DType,
+        precision: &DType,
+    ) -> Option<bool> {
         let is_exact = |id| {
             matches!(body.op(id), Op::Index(..) | Op::Negate(_) | Op::Torch("cat" | "stack", _))
                 || body.is_view(id)
         };
+        let is_cast_to_unknown =
+            |&id: &ValueId| matches!(body.op(id), Op::Cast(..)) && self.dtype(body, id).is_none();
+        if self.chain.iter().any(is_cast_to_unknown) {
+            return None;
+        }
         let mut steps = self.chain.iter().filter(|&&id| !is_exact(id)).filter_map(|&id| self.dtype(body, id));
         let is_fine_enough =
-            |step: DType| holds(&step, dtype) || *dtype == DType::Float64 && step == DType::Float32;
+            |step: DType| holds(&step, precision) || *precision == DType::Float64 && step == DType::Float32;
         Some(self.dtype(body, root)? == *dtype && steps.all(is_fine_enough))
     }
 
@@ -64,20 +141,30 @@ impl Evaluation<'_> {
         if let Some((_, dtype)) = scenario.inputs.iter().find(|(input, _)| body.flow.same(*input, id)) {
             return Some(dtype.clone());
         }
-        let widened =
-            |dtype| if scenario.has_autocast { promote(dtype, DType::Float32) } else { Some(dtype) };
+        let widened = |dtype| match scenario.autocast {
+            Autocast::Accelerator => promote(dtype, DType::Float32),
+            Autocast::Off | Autocast::Cpu => Some(dtype),
+        };
+        if self.n_visits > MAX_VISITS {
+            return None;
+        }
+        if let Some(factors) = factors(body, id) {
+            return self.product(&factors);
+        }
         match body.op(id) {
-            _ if self.n_visits > MAX_VISITS => None,
+            // `torch.sqrt` is the one power that autocast leaves alone.
+            Op::Binary(BinaryOperator::Pow, base, exponent)
+                if body.flow.value(*exponent).form == Form::Implied && body.is_number(*exponent, 0.5) =>
+            {
+                self.dtype(*base)
+            }
             Op::Cast(_, dtype) => self.named_dtype(*dtype),
             Op::Binary(BinaryOperator::Pow, base, _) => widened(self.dtype(*base)?),
             // `1 / tensor` is a reciprocal.
             Op::Binary(BinaryOperator::Div, number, divisor) if body.kinds.of(*number).is_number() => {
                 widened(self.dtype(*divisor)?)
             }
-            Op::Binary(BinaryOperator::MatMul, left, right) => self.product(&[*left, *right]),
             Op::Binary(_, left, right) => self.promoted(&[*left, *right]),
-            Op::Torch("mm" | "bmm", arguments) => self.product(&[arguments[0]?, arguments[1]?]),
-            Op::Torch("einsum", arguments) => self.product(body.items(arguments[1]?)?),
             Op::Torch("cat" | "stack", arguments) => self.promoted(body.items(arguments[0]?)?),
             Op::Torch("where", arguments) => self.promoted(&[arguments[1]?, arguments[2]?]),
             Op::Torch(name, arguments) if lists(WIDENED, name) => widened(self.dtype(arguments[0]?)?),
@@ -117,10 +204,7 @@ impl Evaluation<'_> {
     /// Autocast multiplies matrices in half precision; without it they must agree.
     fn product(&mut self, operands: &[ValueId]) -> Option<DType> {
         let dtypes: Vec<_> = operands.iter().map(|&operand| self.dtype(operand)).collect::<Option<_>>()?;
-        match self.scenario.has_autocast {
-            true => Some(dtypes.into_iter().find(is_half).unwrap_or(DType::BFloat16)),
-            false => dtypes.into_iter().all_equal_value().ok(),
-        }
+        dtypes.into_iter().map(|dtype| self.scenario.as_factor(dtype)).all_equal_value().ok()
     }
 
     fn named_dtype(&mut self, id: ValueId) -> Option<DType> {
@@ -144,6 +228,18 @@ impl Evaluation<'_> {
             _ => None,
         }
     }
+}
+
+/// The operands of a matrix product.
+fn factors(body: &Body<'_>, id: ValueId) -> Option<Vec<ValueId>> {
+    match body.op(id) {
+        Op::Torch("einsum", arguments) => body.items(arguments[1]?).map(<[_]>::to_vec),
+        _ => body.matrix_product(id).map(|(left, right)| vec![left, right]),
+    }
+}
+
+pub(crate) fn is_floating(dtype: &DType) -> bool {
+    !matches!(dtype, DType::Other(_))
 }
 
 pub(crate) fn is_half(dtype: &DType) -> bool {

@@ -6,6 +6,7 @@ use hotfuse_python::syntax::BinaryOperator;
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::conditions::Test;
 
 pub(crate) struct Halves {
     pub(crate) whole: ValueId,
@@ -13,8 +14,10 @@ pub(crate) struct Halves {
     pub(crate) axis: Axis,
     /// Whether the first of the two values is the second half.
     pub(crate) are_swapped: bool,
-    /// Whether the cut is in the middle; `None` if nothing tells.
+    /// Whether the cut is in the middle; `None` if nothing proves or refutes that.
     pub(crate) are_equal: Option<bool>,
+    /// What a guard can test to be sure of it.
+    pub(crate) equality_test: Test,
     /// The operators that cut.
     pub(crate) chain: Vec<ValueId>,
 }
@@ -32,6 +35,8 @@ struct Part {
     is_second: bool,
     /// The size of the first part; `None` where that is half by construction.
     cut: Option<ValueId>,
+    /// The operator raises unless the two parts are equal and make up the whole.
+    is_exact: bool,
     chain: Vec<ValueId>,
 }
 
@@ -99,12 +104,22 @@ pub(crate) fn halves(body: &Body<'_>, a: ValueId, b: ValueId) -> Option<Halves> 
     // A part of size one broadcasts against the rest.
     let is_sliver = cut.and_then(|cut| body.constant(cut)).is_some_and(|size| size.abs() == 1.0);
     let is_other_fraction = !is_half && cut.is_some_and(|cut| is_visibly_not_half(body, cut, &first));
+    // An odd size leaves one part longer, and a part of size one broadcasts.
+    let is_proved = is_half && (first.is_exact || has_even_width(body, first.whole, first.axis));
+    let whole = first.whole.min(second.whole);
+    let measured = body.with_same_shape(whole);
+    let equality = match cut.filter(|_| !is_half) {
+        Some(cut) => format!("{measured}.shape[{}] == 2 * {cut}", first.axis),
+        None => format!("{measured}.shape[{}] % 2 == 0", first.axis),
+    };
     Some(Halves {
-        whole: first.whole.min(second.whole),
+        whole,
+        equality_test: Test::Sizes(equality, vec![measured]),
         axis: first.axis,
         are_swapped: first.is_second,
-        are_equal: by_profile()
-            .or(is_half.then_some(true))
+        are_equal: body
+            .by_profile(by_profile())
+            .or(is_proved.then_some(true))
             .or((is_sliver || is_other_fraction).then_some(false)),
         chain: [first.chain, second.chain].concat(),
     })
@@ -116,7 +131,7 @@ fn part(body: &Body<'_>, id: ValueId) -> Option<Part> {
         let axis = Axis::of(body, body.argument(id, "dim"));
         let is_second = body.flow.same(start, length);
         return ((is_second || body.is_number(start, 0.0)) && is_half_of(body, length, whole, axis))
-            .then(|| Part { whole, axis, is_second, cut: None, chain: vec![id] });
+            .then(|| Part { whole, axis, is_second, cut: None, is_exact: false, chain: vec![id] });
     }
     let Op::Index(base, indices) = body.op(id) else { return None };
     let Some(whole) = body.input_of(*base, "chunk split") else { return slice_part(body, id) };
@@ -135,7 +150,8 @@ fn part(body: &Body<'_>, id: ValueId) -> Option<Part> {
     };
     let position =
         body.flow.number(*indices.first()?).filter(|position| [0.0, 1.0, -1.0].contains(position))?;
-    Some(Part { whole, axis, is_second: position != 0.0, cut, chain: vec![*base, id] })
+    let is_exact = cut.is_none() && body.argument(*base, "chunks").is_none();
+    Some(Part { whole, axis, is_second: position != 0.0, cut, is_exact, chain: vec![*base, id] })
 }
 
 fn slice_part(body: &Body<'_>, id: ValueId) -> Option<Part> {
@@ -146,7 +162,7 @@ fn slice_part(body: &Body<'_>, id: ValueId) -> Option<Part> {
         (Some(cut), None, None) => (true, cut),
         _ => return None,
     };
-    Some(Part { whole, axis, is_second, cut: Some(cut), chain: vec![id] })
+    Some(Part { whole, axis, is_second, cut: Some(cut), is_exact: false, chain: vec![id] })
 }
 
 /// The tensor, the axis and the three bounds of `x[..., a:b:c]` or `x[:, :, a:b:c]`.
@@ -168,6 +184,23 @@ pub(crate) fn last_index(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Axis,
         Axis::Number(axis),
         last,
     ))
+}
+
+/// Whether `whole` comes from an `nn.Linear` with an even number of outputs, and is cut along those.
+fn has_even_width(body: &Body<'_>, whole: ValueId, axis: Axis) -> bool {
+    let Op::Call { callee, .. } = *body.op(body.uncast(whole)) else { return false };
+    let is_even = |init: &Body<'_>, layer| {
+        let width = init.flow.passed(layer, "out_features", Some(1))?;
+        let factors = init.commuted(width, BinaryOperator::Mul).into_iter().map(|(factor, _)| factor);
+        Some(
+            factors
+                .chain([width])
+                .any(|factor| matches!(*init.op(factor), Op::Int(number) if number % 2.0 == 0.0)),
+        )
+    };
+    axis == Axis::Number(-1)
+        && body.layer_class(callee) == Some("Linear")
+        && body.ask_definition(callee, is_even) == Some(true)
 }
 
 /// Whether `size` is `whole.shape[axis] // 2`.

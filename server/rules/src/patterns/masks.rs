@@ -22,8 +22,9 @@ pub(crate) fn is_mask(body: &Body<'_>, id: ValueId) -> Option<bool> {
 pub(crate) fn masked(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
     let Op::Index(x, indices) = body.op(id) else { return None };
     let &[mask] = &indices[..] else { return None };
-    let is_torch =
-        body.is_torch_tensor(*x) || body.is_torch_tensor(mask) || !body.seen_operators(id).is_empty();
+    let is_torch = body.is_torch_tensor(*x)
+        || body.is_torch_tensor(mask)
+        || body.suggested(|| body.seen_operators(id).first()).is_some();
     (is_torch && is_mask(body, mask) != Some(false)).then_some((*x, mask))
 }
 
@@ -90,6 +91,12 @@ impl Mask {
             Some(inner) => format!("{inner} != 0"),
             None => format!("~{value}"),
         }
+    }
+
+    /// The tensor that [`Self::code`] may name in the place of this mask.
+    pub(crate) fn operand(self, body: &Body<'_>) -> ValueId {
+        let is_named = body.flow.bindings.iter().any(|binding| binding.value == self.value);
+        self.opposite(body).filter(|_| !is_named).unwrap_or(self.value)
     }
 
     /// `m`, for `~m` or `m == 0`.

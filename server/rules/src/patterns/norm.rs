@@ -7,6 +7,8 @@ use hotfuse_python::syntax::BinaryOperator::{Add, Sub};
 
 use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
 use crate::body::Body;
+use crate::conditions::Condition;
+use crate::offer::Offer;
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
@@ -85,6 +87,14 @@ fn recognise(body: &Body<'_>, step: Step, is_centred: bool) -> Option<Norm> {
 impl Norm {
     pub(crate) fn eps_code(&self) -> String {
         self.eps.map_or("0.0".to_owned(), |eps| eps.to_string())
+    }
+
+    /// Adds what a fused norm needs of its weight, its bias and its eps.
+    pub(crate) fn with_parameters(&self, body: &Body<'_>, offer: Offer) -> Offer {
+        let parameters = self.weight.into_iter().chain(self.bias);
+        let offer = parameters
+            .fold(offer, |offer, weight| offer.needs(body, Condition::ChannelWeight { weight, x: self.x }));
+        offer.numbers(body, self.eps)
     }
 
     /// The `normalized_shape` argument. `x.float().shape` would cast a second time.

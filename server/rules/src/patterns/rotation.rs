@@ -5,6 +5,7 @@ use hotfuse_python::syntax::BinaryOperator;
 
 use super::halves::{Axis, halves, last_index, slice};
 use crate::body::Body;
+use crate::conditions::Test;
 
 pub(crate) struct Rotation {
     pub(crate) x: ValueId,
@@ -14,6 +15,8 @@ pub(crate) struct Rotation {
     pub(crate) is_reversed: bool,
     /// Whether it takes two equal parts of the last axis; `None` if nothing tells.
     pub(crate) is_exact: Option<bool>,
+    /// What a guard can test to be sure of that.
+    pub(crate) tests: Vec<Test>,
     pub(crate) chain: Vec<ValueId>,
 }
 
@@ -51,14 +54,23 @@ fn negated(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
 }
 
 fn both_halves(body: &Body<'_>, first: ValueId, second: ValueId, join_axis: Axis) -> Option<Rotation> {
-    let turn =
-        |x, is_exact, chain| Rotation { x, is_interleaved: false, is_reversed: false, is_exact, chain };
+    let turn = |x, is_exact, tests, chain| Rotation {
+        x,
+        is_interleaved: false,
+        is_reversed: false,
+        is_exact,
+        tests,
+        chain,
+    };
     if let Some((x, chain)) = unbound(body, first, second, -2) {
-        return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), chain));
+        return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), Vec::new(), chain));
     }
     let cut = halves(body, first, second).filter(|cut| !cut.are_swapped)?;
     let facts = [cut.are_equal, is_last(body, cut.axis, cut.whole), is_last(body, join_axis, cut.whole)];
-    (!facts.contains(&Some(false))).then(|| turn(cut.whole, facts.into_iter().min().flatten(), cut.chain))
+    // An axis that is given by a variable cannot be tested for being the last.
+    let tests = if facts[1..].contains(&None) { Vec::new() } else { vec![cut.equality_test] };
+    (!facts.contains(&Some(false)))
+        .then(|| turn(cut.whole, facts.into_iter().min().flatten(), tests, cut.chain))
 }
 
 /// The operator takes at most four axes, so a fourth is the last.
@@ -77,7 +89,14 @@ fn neighbours(body: &Body<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> 
         .filter(|&(a, b)| body.flow.same(a, b))
         .map(|(a, b)| (a.min(b), vec![even, odd]));
     let (x, chain) = sliced.or_else(|| unbound(body, even, odd, -1))?;
-    Some(Rotation { x, is_interleaved: true, is_reversed: false, is_exact: Some(true), chain })
+    Some(Rotation {
+        x,
+        is_interleaved: true,
+        is_reversed: false,
+        is_exact: Some(true),
+        tests: Vec::new(),
+        chain,
+    })
 }
 
 /// `x`, if the two values are the items along `axis` of a view that splits its last axis, with 2 at `axis`.

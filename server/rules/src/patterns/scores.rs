@@ -24,8 +24,7 @@ pub(crate) struct Scores {
 pub(crate) enum Step {
     Scale(Factor),
     Bias(ValueId),
-    /// Whether the fill is minus infinity.
-    Hide(Mask, bool),
+    Hide(Mask),
 }
 
 #[derive(Clone, Copy)]
@@ -131,8 +130,8 @@ impl Scores {
 /// Each way to read `id`: the scores before it, what it does to them, and the operators that only it needs.
 fn last_steps(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<ValueId>)> {
     let hide = |scores: Option<ValueId>, mask: Option<ValueId>, hides, fill: Option<ValueId>| {
-        let fill = lowest(body, fill?, 0).filter(|&fill| fill <= HIDING)?;
-        Some((scores?, Some(Step::Hide(Mask { value: mask?, hides }, fill.is_infinite())), Vec::new()))
+        lowest(body, fill?, 0).filter(|&fill| fill <= HIDING)?;
+        Some((scores?, Some(Step::Hide(Mask { value: mask?, hides })), Vec::new()))
     };
     match *body.op(id) {
         Op::Cast(input, _) => vec![(input, None, Vec::new())],

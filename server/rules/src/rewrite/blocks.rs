@@ -25,7 +25,7 @@ impl<'a> Lines<'a> {
         Ok(Self {
             module,
             indentation: Layout::new(module, false).indentation(statement.start),
-            importer: Importer::new(module, function, statement.end),
+            importer: Importer::outside_project(module, function, statement.end),
             text: String::new(),
         })
     }
@@ -37,7 +37,7 @@ impl<'a> Lines<'a> {
         statement: TextRange,
     ) -> Result<Self, Refusal> {
         Ok(Self {
-            importer: Importer::new(module, function, statement.start),
+            importer: Importer::outside_project(module, function, statement.start),
             ..Self::beside(module, function, statement)?
         })
     }

@@ -12,7 +12,6 @@ pub(crate) struct Change {
     pub(super) removed: Vec<TextRange>,
     /// The statements that must stay.
     pub(super) relies_on: Vec<TextRange>,
-    pub(super) guarded: Option<Box<Self>>,
 }
 
 impl Change {
@@ -25,11 +24,6 @@ impl Change {
         self.removed.push(range);
         self.relies_on.push(range);
         self
-    }
-
-    /// The same change for tensors on an NPU only, with the old code for all others.
-    pub(crate) fn guarded(&self) -> Option<Self> {
-        self.guarded.as_deref().cloned()
     }
 
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {

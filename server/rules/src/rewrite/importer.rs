@@ -2,6 +2,9 @@
 
 use hotfuse_python::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
+use super::Refusal;
+use crate::body::Body;
+
 /// How templates name a module, and the module's path.
 const MODULES: [(&str, &str); 6] = [
     ("F", "torch.nn.functional"),
@@ -16,14 +19,32 @@ pub(crate) struct Importer<'a> {
     module: &'a Module,
     function: FunctionId,
     at: usize,
+    /// Whether a star import can carry a new name out of this file, or replace it inside.
+    shares_names: bool,
     /// The imports that the names given so far need.
     pub(crate) edits: Vec<Edit>,
+    /// A name was asked for that only a new, unconditional import of torch could give.
+    lacks_torch: bool,
 }
 
 impl<'a> Importer<'a> {
-    /// For code in `function` at offset `at`.
-    pub(crate) fn new(module: &'a Module, function: FunctionId, at: usize) -> Self {
-        Self { module, function, at, edits: Vec::new() }
+    /// For code at offset `at`.
+    pub(crate) fn new(body: &Body<'a>, at: usize) -> Self {
+        let shares_names = body.project.is_star_imported() || !body.module.star_imports().is_empty();
+        Self { shares_names, ..Self::outside_project(body.module, body.flow.function, at) }
+    }
+
+    /// For code that names only whole packages, or imports that the user chose.
+    pub(crate) fn outside_project(module: &'a Module, function: FunctionId, at: usize) -> Self {
+        Self { module, function, at, shares_names: false, edits: Vec::new(), lacks_torch: false }
+    }
+
+    /// The imports to add.
+    pub(crate) fn finish(self) -> Result<Vec<Edit>, Refusal> {
+        if self.lacks_torch {
+            return Err("it would need an import of torch, which this file can do without".to_owned());
+        }
+        Ok(self.edits)
     }
 
     /// `code`, with each dotted name that starts at one of the [`MODULES`] written as this file can.
@@ -61,10 +82,18 @@ impl<'a> Importer<'a> {
             self.means(&import.name, &import.target).then(|| format!("{}{rest}", import.name))
         };
         let n_dots = |text: &str| text.matches('.').count();
-        let alias = match preceding(self.module, self.at).filter_map(through).min_by_key(|text| n_dots(text))
-        {
-            Some(text) if n_dots(&text) <= n_dots(name) + 1 || !self.is_free(usual, package) => return text,
-            _ if self.is_free(usual, package) => usual.to_owned(),
+        let existing = self.usable_imports().into_iter().filter_map(through).min_by_key(|text| n_dots(text));
+        let may_import = !package.starts_with("torch") || self.needs_torch_already();
+        let may_add_alias =
+            may_import && self.is_free(usual, package) && (usual == package || !self.shares_names);
+        let alias = match existing {
+            Some(text) if n_dots(&text) <= n_dots(name) + 1 || !may_add_alias => return text,
+            _ if may_add_alias => usual.to_owned(),
+            _ if !may_import => {
+                self.lacks_torch = true;
+                return path;
+            }
+            // A star import leaves out names with an underscore.
             _ => {
                 let stem = package.rsplit('.').next().unwrap_or(package);
                 (1..)
@@ -75,6 +104,39 @@ impl<'a> Importer<'a> {
         };
         self.import(&alias, package);
         format!("{alias}.{name}")
+    }
+
+    /// The imports whose names are certain to stand for their targets when the code runs.
+    fn usable_imports(&self) -> Vec<&'a Import> {
+        let module = self.module;
+        let is_shadowed = |import: &Import| {
+            import.name != import.loaded
+                && import.name != "torch"
+                && module.star_imports().iter().any(|star| star.statement > import.statement)
+        };
+        let mut imports: Vec<_> = preceding(module, self.at).collect();
+        // An import under `try` or `if` has succeeded wherever the function gets as far as running torch's operators.
+        if !self.needs_torch_already() {
+            let statements = module
+                .function(self.function)
+                .body
+                .iter()
+                .filter(|statement| statement.range.start <= self.at);
+            let used: Vec<_> = statements.flat_map(|statement| module.names(statement.range)).collect();
+            let is_used = |import: &&Import| {
+                !import.is_top_level
+                    && import.statement.end <= self.at
+                    && used.contains(&import.name.as_str())
+            };
+            imports.extend(module.imports().iter().filter(is_used));
+        }
+        imports.retain(|import| !is_shadowed(import));
+        imports
+    }
+
+    fn needs_torch_already(&self) -> bool {
+        preceding(self.module, self.at)
+            .any(|import| matches!(import.target.split('.').next(), Some("torch" | "torch_npu")))
     }
 
     fn import(&mut self, alias: &str, package: &str) {

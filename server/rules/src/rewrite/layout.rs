@@ -67,18 +67,33 @@ impl<'a> Layout<'a> {
 
     /// Puts `code` where `old` is, wrapped if its line would be too long.
     pub(super) fn fitted(&self, old: TextRange, code: &str) -> Edit {
+        let wrapped =
+            if self.fits(old, code) { None } else { self.wrapped(code, self.indentation(old.start)) };
+        Edit { range: old, text: wrapped.unwrap_or_else(|| code.to_owned()) }
+    }
+
+    /// Whether the line stays short enough with `code` in the place of `old`.
+    pub(super) fn fits(&self, old: TextRange, code: &str) -> bool {
         let lines = self.module.full_lines(old);
         let around = [
             &self.text[lines.start..old.start],
             self.text[old.end..lines.end].split('#').next().unwrap_or_default().trim_end(),
         ];
-        let fits =
-            around.into_iter().chain([code]).map(|part| part.chars().count()).sum::<usize>() <= self.width;
-        let text = (!fits)
-            .then(|| self.wrapped(code, self.indentation(old.start)))
-            .flatten()
-            .unwrap_or_else(|| code.to_owned());
-        Edit { range: old, text }
+        around.into_iter().chain([code]).map(|part| part.chars().count()).sum::<usize>() <= self.width
+    }
+
+    /// The `if` line of these clauses, or a line for each clause if one is too long.
+    pub(super) fn condition(&self, clauses: &[String], indentation: &str) -> String {
+        let newline = self.module.newline();
+        let line = format!("{indentation}if {}:", clauses.join(" and "));
+        if line.chars().count() <= self.width + INDENT.len() {
+            return line + newline;
+        }
+        let start = format!("{newline}{indentation}{}", deeper(indentation));
+        format!(
+            "{indentation}if ({start}{}{newline}{indentation}):{newline}",
+            clauses.join(&format!("{start}and "))
+        )
     }
 
     /// The longest argument list on a line of its own, or else each of its arguments.
@@ -105,7 +120,7 @@ impl<'a> Layout<'a> {
     }
 
     /// A call needs none of the parentheses that arithmetic did.
-    fn with_parentheses(&self, range: TextRange) -> TextRange {
+    pub(super) fn with_parentheses(&self, range: TextRange) -> TextRange {
         let follows_word =
             |outer: &TextRange| self.text[..outer.start].ends_with(|c: char| c.is_alphanumeric() || c == '_');
         self.module.parentheses_around(range).filter(|outer| !follows_word(outer)).unwrap_or(range)

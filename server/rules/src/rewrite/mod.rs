@@ -18,6 +18,7 @@ pub(crate) use self::change::Change;
 use self::effects::Effects;
 pub(crate) use self::importer::Importer;
 use self::layout::Layout;
+use self::liveness::Dead;
 use self::spelling::Speller;
 pub(crate) use self::template::{describe, is_atom};
 use crate::body::Body;
@@ -25,82 +26,89 @@ use crate::body::Body;
 /// A clause that completes "no fix: ...".
 pub(crate) type Refusal = String;
 
-/// `chain` holds every operator that `code` will compute, `root` included.
-pub(crate) fn replace(
-    body: &Body<'_>,
-    root: ValueId,
-    chain: &[ValueId],
-    code: &str,
-) -> Result<Change, Refusal> {
-    let value = body.flow.value(root);
-    let assigned = if let Form::Statement(name) = &value.form { format!("{name} = ") } else { String::new() };
-    replace_at(body, root, value.range, chain, &assigned, code)
-}
-
-/// Likewise for `range`, which ends with `root`. `prefix` is source text, and goes before the code.
-pub(crate) fn replace_at(
-    body: &Body<'_>,
-    root: ValueId,
+/// New code for a chain of operators.
+#[derive(Clone)]
+pub(crate) struct Replacement {
+    /// The chain's last operator.
+    pub(crate) root: ValueId,
+    /// The source that the code takes the place of. It ends with `root`.
     range: TextRange,
-    chain: &[ValueId],
-    prefix: &str,
-    code: &str,
-) -> Result<Change, Refusal> {
-    let change = Rewrite { body, root, range, chain, prefix }.change(code, false)?;
-    // torch_npu registers its operators with torch, so a file that must run without it need not import it.
-    let portable = code.strip_prefix("torch_npu.npu_").map(|rest| format!("torch.ops.npu.npu_{rest}"));
-    let guarded =
-        portable.and_then(|code| Rewrite { body, root, range, chain, prefix }.change(&code, true).ok());
-    Ok(Change {
-        guarded: guarded.and_then(|change| guard::keep_old_path(body, root, &change)).map(Box::new),
-        ..change
-    })
+    /// Every operator that the code computes, `root` included.
+    pub(crate) chain: Vec<ValueId>,
+    /// Source text that goes before the code.
+    prefix: String,
+    /// A template.
+    code: String,
 }
 
-struct Rewrite<'a> {
-    body: &'a Body<'a>,
-    root: ValueId,
-    range: TextRange,
-    chain: &'a [ValueId],
-    prefix: &'a str,
-}
+impl Replacement {
+    pub(crate) fn of(body: &Body<'_>, root: ValueId, chain: &[ValueId], code: &str) -> Self {
+        let value = body.flow.value(root);
+        let prefix =
+            if let Form::Statement(name) = &value.form { format!("{name} = ") } else { String::new() };
+        Self { prefix, ..Self::at(root, value.range, chain, code) }
+    }
 
-impl Rewrite<'_> {
-    fn change(&self, code: &str, is_indented: bool) -> Result<Change, Refusal> {
-        let Self { body, root, range, chain, .. } = *self;
-        let mut speller = Speller::new(body, root);
-        let mut importer = Importer::new(body.module, body.flow.function, range.start);
-        let text = template::expand(code, body.module.is_operand(range), &mut speller, &mut importer)?;
+    /// For a `range` that is a helper's call, or a whole statement.
+    pub(crate) fn at(root: ValueId, range: TextRange, chain: &[ValueId], code: &str) -> Self {
+        Self { root, range, chain: chain.to_vec(), prefix: String::new(), code: code.to_owned() }
+    }
 
-        let effects = Effects { body, root, chain, moved: &speller.moved };
-        let dead = liveness::dead_statements(body, root, range, &speller, |statement| {
-            effects.is_removable(statement)
-        });
-        effects.check(&speller.recomputed, &dead.statements, range)?;
-        self.check_chain_dies(&dead.statements)?;
-        if let Some(name) = speller.shadowed_name(&dead.bindings) {
-            return Err(format!("`{name}` is assigned again before the result is computed"));
-        }
+    /// The values that the new code reads.
+    pub(crate) fn named_values(&self, body: &Body<'_>) -> Vec<ValueId> {
+        template::values(body, &self.code)
+    }
 
-        let layout = Layout::new(body.module, is_indented);
+    /// Another template, completed as the new code would be.
+    pub(crate) fn spelled(&self, body: &Body<'_>, template: &str) -> Option<String> {
+        let mut importer = Importer::new(body, self.range.start);
+        template::expand(template, false, &mut Speller::new(body, self.root), &mut importer).ok()
+    }
+
+    pub(crate) fn change(&self, body: &Body<'_>) -> Result<Change, Refusal> {
+        let mut speller = Speller::new(body, self.root);
+        let mut importer = Importer::new(body, self.range.start);
+        let text =
+            template::expand(&self.code, body.module.is_operand(self.range), &mut speller, &mut importer)?;
+        let dead = self.dead_statements(body, &speller)?;
+
+        let layout = Layout::new(body.module, false);
         let mut edits = layout.remove_statements(&dead.statements)?;
         edits.extend(layout.replace(
-            range,
-            body.flow.value(root).statement,
+            self.range,
+            body.flow.value(self.root).statement,
             &format!("{}{text}", self.prefix),
         ));
-        let relies_on =
-            speller.needed.iter().filter_map(|&binding| body.flow.bindings[binding].statement).collect();
-        Ok(Change { edits, imports: importer.edits, removed: dead.statements, relies_on, guarded: None })
+        Ok(Change {
+            edits,
+            imports: importer.finish()?,
+            removed: dead.statements,
+            relies_on: speller.needed_statements(),
+        })
+    }
+
+    /// The statements that only the old code needs, once `speller` has spelled all of the new.
+    fn dead_statements(&self, body: &Body<'_>, speller: &Speller<'_>) -> Result<Dead, Refusal> {
+        let effects = Effects { body, root: self.root, chain: &self.chain, moved: &speller.moved };
+        let dead = liveness::dead_statements(body, self.root, self.range, speller, |statement| {
+            effects.is_removable(statement)
+        });
+        effects.check(&speller.recomputed, &dead.statements, self.range)?;
+        self.check_chain_dies(body, &dead.statements)?;
+        match speller.shadowed_name(&dead.bindings) {
+            Some(name) => Err(format!("`{name}` is assigned again before the result is computed")),
+            None => Ok(dead),
+        }
     }
 
     /// Such a cast may stay for other readers without anything being computed twice.
-    fn is_input_cast(&self, id: ValueId) -> bool {
-        !self.chain.contains(&self.body.uncast(id))
+    fn is_input_cast(&self, body: &Body<'_>, id: ValueId) -> bool {
+        !self.chain.contains(&body.uncast(id))
     }
 
-    fn check_chain_dies(&self, removed: &[TextRange]) -> Result<(), Refusal> {
-        let (flow, root) = (self.body.flow, self.body.flow.value(self.root));
+    fn check_chain_dies(&self, body: &Body<'_>, removed: &[TextRange]) -> Result<(), Refusal> {
+        let flow = body.flow;
+        let root = flow.value(self.root);
         let survives = |&&id: &&ValueId| {
             let value = flow.value(id);
             let start = TextRange::new(value.statement.start, value.statement.start + 1);
@@ -110,7 +118,7 @@ impl Rewrite<'_> {
             };
             !is_in_root
                 && !removed.iter().any(|statement| statement.contains(start))
-                && !self.is_input_cast(id)
+                && !self.is_input_cast(body, id)
         };
         let Some(&survivor) = self.chain.iter().filter(survives).max() else { return Ok(()) };
         Err(match flow.bindings.iter().find(|binding| binding.value == survivor) {

@@ -18,7 +18,7 @@ pub(crate) fn overwrite(
     code: &str,
 ) -> Result<Change, Refusal> {
     let mut speller = Speller::new(body, at);
-    let mut importer = Importer::new(body.module, body.flow.function, range.start);
+    let mut importer = Importer::new(body, range.start);
     let text = template::expand(code, true, &mut speller, &mut importer)?;
     match speller.shadowed_name(&[]) {
         Some(name) => Err(format!("`{name}` is assigned again in between")),
@@ -26,9 +26,11 @@ pub(crate) fn overwrite(
             Err("it would lose a comment".to_owned())
         }
         None if range.length() == 0 || text.is_empty() => {
-            Ok(Change::new(vec![Edit { range, text }], importer.edits))
+            Ok(Change::new(vec![Edit { range, text }], importer.finish()?))
         }
-        None => Ok(Change::new(vec![Layout::new(body.module, false).fitted(range, &text)], importer.edits)),
+        None => {
+            Ok(Change::new(vec![Layout::new(body.module, false).fitted(range, &text)], importer.finish()?))
+        }
     }
 }
 

@@ -16,15 +16,66 @@ pub(super) struct Speller<'a> {
     pub(super) moved: Vec<(ValueId, TextRange)>,
     /// The values that are written out anew.
     pub(super) recomputed: Vec<ValueId>,
+    pub(super) hoisted: Vec<Hoisted>,
+}
+
+/// An expression that gets a variable of its own.
+pub(super) struct Hoisted {
+    id: ValueId,
+    /// Where the old code has it.
+    pub(super) range: TextRange,
+    pub(super) name: String,
+    pub(super) text: String,
 }
 
 impl<'a> Speller<'a> {
     pub(super) fn new(body: &'a Body<'a>, root: ValueId) -> Self {
-        Self { body, root, needed: Vec::new(), moved: Vec::new(), recomputed: Vec::new() }
+        Self {
+            body,
+            root,
+            needed: Vec::new(),
+            moved: Vec::new(),
+            recomputed: Vec::new(),
+            hoisted: Vec::new(),
+        }
+    }
+
+    /// From now on, spells `id` as a new variable. Earlier values must be hoisted first.
+    pub(super) fn hoist(&mut self, id: ValueId) -> Option<()> {
+        let body = self.body;
+        let range = if body.is_own(id) { body.range(id) } else { body.flow.expression_of(id)? };
+        if self.hoisted.iter().any(|inner| range.contains(inner.range)) {
+            return None;
+        }
+        let text = self.moved_text(id, range)?;
+        let text = if text.contains('\n') { format!("({text})") } else { text };
+        // `self.proj(x)` becomes `proj_out`.
+        let stem = match body.op(id) {
+            Op::Call { .. } => body.called_name(id).map(|name| format!("{name}_out")),
+            _ => None,
+        };
+        let stem = stem.unwrap_or_else(|| "operand".to_owned());
+        let taken: Vec<_> = body.module.names(body.function().range).collect();
+        let is_free = |name: &String| {
+            !taken.contains(&name.as_str()) && self.hoisted.iter().all(|other| other.name != *name)
+        };
+        let name = std::iter::once(stem.clone())
+            .chain((2..).map(|count| format!("{stem}_{count}")))
+            .find(is_free)?;
+        self.hoisted.push(Hoisted { id, range, name, text });
+        Some(())
+    }
+
+    /// The statements that must stay, for the texts to mean what they should.
+    pub(super) fn needed_statements(&self) -> Vec<TextRange> {
+        self.needed.iter().filter_map(|&binding| self.body.flow.bindings[binding].statement).collect()
     }
 
     pub(super) fn spell(&mut self, id: ValueId) -> Option<String> {
         let flow = self.body.flow;
+        if let Some(hoisted) = self.hoisted.iter().find(|hoisted| hoisted.id == id) {
+            return Some(hoisted.name.clone());
+        }
         // The earliest name lets later aliases of it die, but only one still in force will do.
         let named: Vec<_> = flow
             .bindings_before(self.root)
@@ -64,16 +115,28 @@ impl<'a> Speller<'a> {
         {
             return None;
         }
-        let mut edits = Vec::new();
+        let within = |inner: TextRange| TextRange::new(inner.start - range.start, inner.end - range.start);
+        let hoisted = self.hoisted.iter().filter(|hoisted| range.contains(hoisted.range));
+        let mut edits: Vec<_> = hoisted
+            .map(|hoisted| Edit { range: within(hoisted.range), text: hoisted.name.clone() })
+            .collect();
+        let n_hoisted = edits.len();
         for read in flow.reads.iter().filter(|read| range.contains(read.range)) {
+            if edits[..n_hoisted].iter().any(|edit| edit.range.contains(within(read.range))) {
+                continue;
+            }
             if flow.bindings_before(self.root).any(|(index, _)| index == read.binding) {
                 self.needed.push(read.binding);
             } else {
-                let range = TextRange::new(read.range.start - range.start, read.range.end - range.start);
-                edits.push(Edit { range, text: as_atom(self.spell(flow.bindings[read.binding].value)?) });
+                edits.push(Edit {
+                    range: within(read.range),
+                    text: as_atom(self.spell(flow.bindings[read.binding].value)?),
+                });
             }
         }
-        self.moved.push((id, range));
+        if n_hoisted == 0 {
+            self.moved.push((id, range));
+        }
         edits.sort();
         Some(apply_edits(text, &edits))
     }

@@ -32,6 +32,12 @@ pub(super) fn expand(
     Ok(code)
 }
 
+/// The values that a template names.
+pub(super) fn values(body: &Body<'_>, template: &str) -> Vec<ValueId> {
+    let value = |piece| if let Piece::Value { number, .. } = piece { body.flow.id(number) } else { None };
+    pieces(template).into_iter().filter_map(value).collect()
+}
+
 /// Completes a sentence, with the names that the values have where `at` is computed.
 pub(crate) fn describe(body: &Body<'_>, at: Option<ValueId>, template: &str) -> String {
     let name = |id| {
@@ -41,11 +47,13 @@ pub(crate) fn describe(body: &Body<'_>, at: Option<ValueId>, template: &str) -> 
             text.char_indices().nth(MAX_QUOTED).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end])),
         )
     };
-    let words = pieces(template).into_iter().map(|piece| match piece {
+    let word = |piece| match piece {
         Piece::Text(text) => text.to_owned(),
         Piece::Value { number, .. } => body.flow.id(number).and_then(name).unwrap_or_else(|| "…".to_owned()),
-    });
-    words.collect()
+    };
+    // A path in a sentence has its dollar signs doubled.
+    let parts = template.split("$$").map(|part| pieces(part).into_iter().map(word).collect::<String>());
+    parts.collect::<Vec<_>>().join("$")
 }
 
 enum Piece<'a> {

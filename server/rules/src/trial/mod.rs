@@ -43,8 +43,8 @@ pub struct Trial {
 /// An error completes "could not check, because ...".
 pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Trial, String> {
     let (module, costs) = (context.module, context.measurements.and_then(|found| found.costs()));
-    let flow = Flow::resolved(module, finding.function, context.sources);
-    let body = Body::new(module, &flow, context.platform, costs);
+    let flow = Flow::resolved(module, finding.function, context.sources, context.project);
+    let body = Body::new(module, context.project, &flow, context.platform, costs);
     if lists(SETUP_RULES, &finding.rule) {
         return Err("it changes how the run is set up; record again and compare to see its effect".to_owned());
     }

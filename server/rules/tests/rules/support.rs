@@ -1,8 +1,10 @@
 use std::fs;
+use std::path::Path;
 
 use hotfuse_python::flow::NoSources;
 use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{Context, Finding, Platform, RuleSet, Target, check, compatible_edits};
+use hotfuse_semantic::ProjectModel;
 
 pub(crate) const TARGETS: [Target; 2] = [Target::Cuda, Target::Ascend];
 
@@ -14,9 +16,12 @@ pub(crate) fn fixture(name: &str) -> String {
 pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<Finding> {
     let rules =
         RuleSet { select: rule.split_whitespace().map(str::to_owned).collect(), ..RuleSet::default() };
+    let path = Path::new("model.py");
+    let model = ProjectModel::of_one_file(path, module);
     check(&Context {
         module,
         sources: &NoSources,
+        project: &model.seen_from(Some(path)),
         platform,
         rules: &rules,
         measurements: None,

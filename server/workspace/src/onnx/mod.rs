@@ -84,7 +84,7 @@ impl Tuning {
         let costs = costs.transpose()?;
         let target = (project.settings.target)
             .or(costs.as_ref().map(|costs| costs.target))
-            .unwrap_or_else(|| project.checker(None).platform.target);
+            .unwrap_or_else(|| project.target(None));
         let (listed, evaluated) = knowledge_base.as_ref().map(KnowledgeBase::passes).unwrap_or_default();
         let choice = Choice {
             is_for_ascend: target == Target::Ascend,

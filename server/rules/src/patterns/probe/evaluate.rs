@@ -212,7 +212,7 @@ impl Exploration<'_> {
             "relu6" => return clamped(0.0, 6.0),
             "softplus" if setting("beta", 1.0)? == 1.0 && setting("threshold", 20.0)? == 20.0 => softplus,
             "gelu" => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
-            // The maximum only keeps `exp` in range, so its gradient cancels.
+            // The maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its gradient cancels.
             "detach"
                 if step.chain.iter().all(|&id| !matches!(body.op(id), Op::Binary(..)))
                     && step.uses(body, "max amax") =>
@@ -222,8 +222,8 @@ impl Exploration<'_> {
             "view" | "reshape" => {
                 let is_column =
                     matches!(body.items(body.argument(id, "shape")?)?, &[_, one] if body.is_number(one, 1.0));
-                let is_of_rows = body.axis_number(step.axis?) == Some(1)
-                    || body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
+                // With more dimensions, the view merges the leading ones.
+                let is_of_rows = body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
                 return (step.layout == Layout::Dropped && is_column && is_of_rows)
                     .then_some(Step { layout: Layout::Kept, ..step });
             }

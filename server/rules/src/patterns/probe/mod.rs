@@ -180,6 +180,28 @@ impl Step {
         self.chain.iter().any(|&id| body.input_of(id, functions).is_some())
     }
 
+    /// A maximum that is subtracted and added back has no gradient in all, whether every use is detached or none.
+    pub(crate) fn keeps_gradients(&self, body: &Body<'_>) -> bool {
+        let unreduced = |id: &ValueId| match *body.op(*id) {
+            Op::Attribute(input, _) | Op::Cast(input, _) | Op::Index(input, _) | Op::Negate(input) => {
+                Some(input)
+            }
+            _ => body.input_of(*id, "detach reshape squeeze unsqueeze view"),
+        };
+        let is_detached_maximum = |operand: ValueId| {
+            let path: Vec<_> = std::iter::successors(Some(operand), unreduced).collect();
+            body.input_of(*path.last()?, "amax max")?;
+            Some(path.iter().any(|&id| body.input_of(id, "detach").is_some()))
+        };
+        let arithmetic = self
+            .chain
+            .iter()
+            .filter(|&&id| matches!(body.op(id), Op::Binary(..)) || body.input_of(id, "exp log").is_some());
+        let uses: Vec<_> =
+            arithmetic.flat_map(|&id| body.op(id).operands()).filter_map(is_detached_maximum).collect();
+        !self.uses(body, "detach") || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
+    }
+
     /// A formula whose last operator is inside a helper is the helper's own.
     pub(crate) fn is_own(&self, body: &Body<'_>) -> bool {
         let last = self.chain.iter().rfind(|&&id| !matches!(body.op(id), Op::Cast(..) | Op::Select { .. }));

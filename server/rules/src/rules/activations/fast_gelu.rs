@@ -1,11 +1,12 @@
 use crate::body::Body;
+use crate::operator;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A GELU that Ascend's faster approximation could stand in for.
     ///
-    /// `npu_fast_gelu` is `x * sigmoid(1.702 * x)`. That is another function: it differs from GELU by up to
+    /// `torch_npu.fast_gelu` is `x * sigmoid(1.702 * x)`. That is another function: it differs from GELU by up to
     /// 0.02. Use it for a model that you train from the start, not for one with trained weights.
     ///
     /// ## Example
@@ -17,7 +18,7 @@ rule! {
     /// For Ascend it becomes:
     ///
     /// ```python
-    /// return torch_npu.npu_fast_gelu(x)
+    /// return torch_npu.fast_gelu(x)
     /// ```
     NPU_FAST_GELU { id: "npu-fast-gelu", is_for_ascend: true, changes_results: true, check: check }
 }
@@ -25,10 +26,9 @@ rule! {
 fn check(body: &Body<'_>) -> Vec<Report> {
     let report = |id| {
         let x = body.input_of(id, "gelu")?;
-        let offer =
-            Offer::new(body, id, &[id], &format!("torch_npu.npu_fast_gelu({x})")).not_for_float64(body, x);
-        let report =
-            Report::new("GELU", &[id]).note("`torch_npu.npu_fast_gelu` approximates it to within 0.02.");
+        let call = FusedCall { operator: &operator::NPU_FAST_GELU, inputs: &[x], rest: format!("({x})") };
+        let offer = Offer::fused(body, id, &[id], call);
+        let report = Report::new("GELU", &[id]).note("`torch_npu.fast_gelu` approximates it to within 0.02.");
         Some(report.low_gain("both are one kernel").offer(offer))
     };
     body.own_values().filter_map(report).collect()

@@ -2,12 +2,13 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Mul;
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Question, Verdict};
+use crate::conditions::{Claim, Condition, Test};
+use crate::dtypes::Verdict;
+use crate::operator::{self, Operator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::halves::{Halves, halves};
-use crate::platform::NpuRelease;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// SiLU of one half of a tensor times the other half.
@@ -47,8 +48,8 @@ rule! {
     /// GELU of one half of a tensor times the other half.
     ///
     /// Every argument is written out, because the operator's defaults are the tanh form and the second
-    /// half. On an NPU `F.gelu` computes the tanh form, so the exact form that the source asks for can
-    /// differ from today's results by 0.0005.
+    /// half. On an NPU `F.gelu` computes the tanh form, so where the source calls it for the exact
+    /// form, the fix moves results by up to 0.0005 and is unsafe.
     ///
     /// ## Example
     ///
@@ -101,29 +102,19 @@ fn swiglu(body: &Body<'_>) -> Vec<Report> {
             Some(Halves { are_swapped: true, .. }) => return None,
             Some(cut) => {
                 let code = format!(
-                    "torch_npu.npu_swiglu({}{}, dim={})",
+                    "({}{}, dim={})",
                     cut.whole,
                     if is_contiguous(body, cut.whole) { "" } else { ".contiguous()" },
                     cut.axis
                 );
-                of_halves(body, "SwiGLU", &gated, &cut, &code)
+                let (report, offer) = of_halves(body, "SwiGLU", &operator::NPU_SWIGLU, &gated, &cut, code);
+                (report, offer.needs(body, Condition::NotEmpty(cut.whole)))
             }
             None => of_two_tensors(body, &gated)?,
         };
-        let is_expert = body.module.qualified_name(body.flow.function).to_lowercase().contains("expert");
-        let is_filled = body
-            .seen_to(gated.activated, |x| !x.shape.contains(&0))
-            .filter(|&is_filled| !is_filled || !is_expert)
-            .or((!is_expert).then_some(true));
-        let offer = offer
-            .require(is_filled, "it never gets an empty tensor")
-            .not_for_float64(body, gated.activated)
-            .since_npu(body, NpuRelease::Cann80Rc1)
-            .since_a2(body);
+        let offer = offer.since_a2(body);
         Some(report.offer(match gated.configured {
-            Some(callee) => {
-                offer.assume(format!("`{callee}` is SiLU in every configuration, as it was in the profile"))
-            }
+            Some(callee) => offer.assume(Claim::AlwaysSilu(callee)),
             None => offer,
         }))
     };
@@ -144,11 +135,14 @@ fn geglu(body: &Body<'_>) -> Vec<Report> {
         let cut = halves(body, gated.activated, gated.other)?;
         let is_left = if cut.are_swapped { "False" } else { "True" };
         let code = format!(
-            "torch_npu.npu_geglu({}, dim={}, approximate={approximate}, activate_left={is_left})[0]",
+            "({}, dim={}, approximate={approximate}, activate_left={is_left})[0]",
             cut.whole, cut.axis
         );
-        let (report, offer) = of_halves(body, "GeGLU", &gated, &cut, &code);
-        Some(report.offer(offer.not_for_float64(body, cut.whole).since_npu(body, NpuRelease::Cann80Rc1)))
+        let (report, offer) = of_halves(body, "GeGLU", &operator::NPU_GEGLU, &gated, &cut, code);
+        let calls_exact_gelu = gated.function == Function::ExactGelu
+            && gated.chain.iter().any(|&id| body.input_of(id, "gelu").is_some());
+        let offer = offer.require((!calls_exact_gelu).then_some(true), Claim::ExactGeluIsWanted);
+        Some(report.offer(offer.needs(body, Condition::NotEmpty(cut.whole)).since_a2(body)))
     };
     Report::best_readings(body, products(body).into_iter().filter_map(report).collect())
 }
@@ -157,8 +151,14 @@ fn glu(body: &Body<'_>) -> Vec<Report> {
     let report = |gated: Gated| {
         let cut = halves(body, gated.activated, gated.other)
             .filter(|cut| cut.are_swapped && gated.function == Function::Sigmoid)?;
-        let (report, offer) =
-            of_halves(body, "GLU", &gated, &cut, &format!("F.glu({}, dim={})", cut.whole, cut.axis));
+        let (report, offer) = of_halves(
+            body,
+            "GLU",
+            &operator::GLU,
+            &gated,
+            &cut,
+            format!("({}, dim={})", cut.whole, cut.axis),
+        );
         Some(report.offer(offer))
     };
     Report::best_readings(body, products(body).into_iter().filter_map(report).collect())
@@ -193,11 +193,19 @@ fn products(body: &Body<'_>) -> Vec<Gated> {
     written.chain(body.own_values().filter_map(seen)).collect()
 }
 
-fn of_halves(body: &Body<'_>, name: &str, gated: &Gated, cut: &Halves, code: &str) -> (Report, Offer) {
+/// `rest` is the call after the operator's name.
+fn of_halves(
+    body: &Body<'_>,
+    name: &str,
+    operator: &'static Operator,
+    gated: &Gated,
+    cut: &Halves,
+    rest: String,
+) -> (Report, Offer) {
     let chain = [&cut.chain[..], &gated.chain].concat();
-    let offer = Offer::new(body, gated.root, &chain, code)
-        .require(cut.are_equal, format!("`{}` is cut in the middle", cut.whole))
-        .dtypes(&Verdict::uniform(body, gated.root, &chain, &[cut.whole], &[], Autocast::Widens));
+    let offer = Offer::fused(body, gated.root, &chain, FusedCall { operator, inputs: &[cut.whole], rest })
+        .require_or_test(cut.are_equal, Claim::CutInTheMiddle(cut.whole), vec![cut.equality_test.clone()])
+        .dtypes(body, Verdict::uniform(body, operator, gated.root, &chain, &[cut.whole], &[]));
     (Report::unfused(name, &chain), offer)
 }
 
@@ -210,25 +218,17 @@ fn of_two_tensors(
     if !by_profile.unwrap_or_else(|| are_twins(body, *activated, *other)) {
         return None;
     }
-    let verdict = Question {
-        body,
-        chain,
-        sources: vec![body.uncast(*activated), body.uncast(*other)],
-        autocast: Autocast::Widens,
-    }
-    .judge(|scenario| {
-        let (a, b) = (scenario.dtype(body, *activated)?, scenario.dtype(body, *other)?);
-        Some(a == b && scenario.works_in(body, *root, &a)?)
-    });
-    let offer = Offer::new(
-        body,
-        *root,
-        chain,
-        &format!("torch_npu.npu_swiglu(torch.cat(({activated}, {other}), dim=-1), dim=-1)"),
-    )
-    .require(by_profile, "the two have the same shape")
-    .dtypes(&verdict)
-    .assume("the copy that `cat` makes does not cost more than the fusion saves");
+    let operator = &operator::NPU_SWIGLU;
+    let inputs = [*activated, *other];
+    let rest = format!("(torch.cat(({activated}, {other}), dim=-1), dim=-1)");
+    let [first, second] = inputs.map(|input| body.with_same_shape(input));
+    let are_alike = Test::Sizes(format!("{first}.shape == {second}.shape"), vec![first, second]);
+    // The call saves the copy, and not its two parts.
+    let offer = Offer::fused(body, *root, chain, FusedCall { operator, inputs: &inputs[..1], rest })
+        .require_or_test(body.by_profile(by_profile), Claim::SameShape(*activated, *other), vec![are_alike])
+        .needs(body, Condition::NotEmpty(*activated))
+        .dtypes(body, Verdict::uniform(body, operator, *root, chain, &inputs, &[]))
+        .assume(Claim::CopyPays);
     Some((
         Report::unfused("SwiGLU", chain)
             .low_gain("the two inputs must be concatenated, unless you merge their projections"),

@@ -1,11 +1,10 @@
-use hotfuse_python::flow::ValueId;
-
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::dtypes::Verdict;
+use crate::operator::{self, Operator};
 use crate::patterns::activation::{Function, activations};
-use crate::platform::{NpuRelease, Version};
+use crate::patterns::probe::Step;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// GELU written out, in its exact form or with tanh.
@@ -29,7 +28,7 @@ rule! {
     /// ## Preconditions
     ///
     /// Under autocast, a power in the chain makes it return float32, where the call keeps the input's
-    /// dtype. If the profile shows that, the fix is unsafe.
+    /// dtype. The guard then keeps the chain for autocast.
     GELU { id: "unfused-gelu", aliases: &["gelu-exact", "gelu-tanh", "npu-gelu-exact"], check: gelu }
 }
 
@@ -45,12 +44,13 @@ rule! {
     /// For Ascend it becomes:
     ///
     /// ```python
-    /// return torch_npu.npu_fast_gelu(x)
+    /// return torch_npu.fast_gelu(x)
     /// ```
     ///
     /// ## Preconditions
     ///
-    /// The chip is an A2 or later: the first generation documents another formula.
+    /// The chip is an A2 or later: the first generation documents another formula. `npu_fast_gelu` runs the
+    /// same kernel, but drops the gradient before CANN 8.5.
     QUICK_GELU {
         id: "unfused-quick-gelu",
         aliases: &["npu-quick-gelu"],
@@ -113,69 +113,55 @@ rule! {
 }
 
 fn gelu(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "GELU", |function, x, offer| match function {
-        Function::ExactGelu if body.is_for_ascend() => Some(
-            offer(format!("torch_npu.npu_gelu({x}, approximate=\"none\")"))
-                .not_for_float64(body, x)
-                .since_npu(body, NpuRelease::Cann80),
-        ),
-        Function::ExactGelu => Some(offer(format!("F.gelu({x})"))),
-        Function::TanhGelu => {
-            Some(offer(format!("F.gelu({x}, approximate=\"tanh\")")).since_torch(body, Version(1, 12)))
-        }
+    reports(body, "GELU", |function| match function {
+        Function::ExactGelu if body.is_for_ascend() => Some((&operator::NPU_GELU, ", approximate=\"none\"")),
+        Function::ExactGelu => Some((&operator::GELU, "")),
+        Function::TanhGelu => Some((&operator::TANH_GELU, ", approximate=\"tanh\"")),
         _ => None,
     })
 }
 
 fn quick_gelu(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "QuickGELU", |function, x, offer| {
-        (function == Function::QuickGelu)
-            .then(|| offer(format!("torch_npu.npu_fast_gelu({x})")).not_for_float64(body, x).since_a2(body))
-    })
+    let mut found = reports(body, "QuickGELU", |function| {
+        (function == Function::QuickGelu).then_some((&operator::NPU_FAST_GELU, ""))
+    });
+    for report in &mut found {
+        report.offers = report.offers.drain(..).map(|offer| offer.since_a2(body)).collect();
+    }
+    found
 }
 
 fn silu(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "SiLU", |function, x, offer| {
-        (function == Function::Silu).then(|| offer(format!("F.silu({x})")).since_torch(body, Version(1, 7)))
-    })
+    reports(body, "SiLU", |function| (function == Function::Silu).then_some((&operator::SILU, "")))
 }
 
 fn mish(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "Mish", |function, x, offer| {
-        (function == Function::Mish).then(|| offer(format!("F.mish({x})")).since_torch(body, Version(1, 9)))
-    })
+    reports(body, "Mish", |function| (function == Function::Mish).then_some((&operator::MISH, "")))
 }
 
 fn hardswish(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "hard activation", |function, x, offer| match function {
-        Function::Hardswish => Some(offer(format!("F.hardswish({x})")).since_torch(body, Version(1, 6))),
-        Function::Hardsigmoid => Some(offer(format!("F.hardsigmoid({x})")).since_torch(body, Version(1, 6))),
+    reports(body, "hard activation", |function| match function {
+        Function::Hardswish => Some((&operator::HARDSWISH, "")),
+        Function::Hardsigmoid => Some((&operator::HARDSIGMOID, "")),
         _ => None,
     })
 }
 
-/// `choose` is given each activation that is written out, its input, and a way to offer code for it.
+/// `choose` gives the operator for an activation that is written out, and its arguments after the input.
 fn reports(
     body: &Body<'_>,
     name: &str,
-    choose: impl Fn(Function, ValueId, &dyn Fn(String) -> Offer) -> Option<Offer>,
+    choose: impl Fn(Function) -> Option<(&'static Operator, &'static str)>,
 ) -> Vec<Report> {
     let written_out = activations(body)
         .iter()
         .filter(|found| found.gate.is_none() && found.step.is_own(body) && found.step.n_operators(body) > 1);
     let readings = written_out.filter_map(|found| {
-        let (root, x, chain) = (found.step.root, found.step.x, &found.step.chain);
-        let offer = |code: String| {
-            Offer::new(body, root, chain, &code).dtypes(&Verdict::uniform(
-                body,
-                root,
-                chain,
-                &[x],
-                &[],
-                Autocast::Widens,
-            ))
-        };
-        Some(Report::unfused(name, chain).offer(choose(found.function, x, &offer)?))
+        let (operator, options) = choose(found.function)?;
+        let Step { root, x, ref chain, .. } = found.step;
+        let call = FusedCall { operator, inputs: &[x], rest: format!("({x}{options})") };
+        let verdict = Verdict::uniform(body, operator, root, chain, &[x], &[]);
+        Some(Report::unfused(name, chain).offer(Offer::fused(body, root, chain, call).dtypes(body, verdict)))
     });
     Report::best_readings(body, readings.collect())
 }

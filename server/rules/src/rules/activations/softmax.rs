@@ -2,10 +2,12 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::ExprKind;
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::Condition;
+use crate::dtypes::Verdict;
+use crate::operator::{self, Operator};
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// Softmax written out, with or without subtracting the maximum.
@@ -74,15 +76,15 @@ const PROBE: Probe = Probe {
 
 fn softmax(body: &Body<'_>) -> Vec<Report> {
     let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
-    reports(body, "softmax", formula, |step, axis| {
-        (step.layout == Layout::Full).then(|| format!("F.softmax({}, dim={axis})", step.x))
+    reports(body, "softmax", &operator::SOFTMAX, formula, |step, axis| {
+        (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x))
     })
 }
 
 fn log_softmax(body: &Body<'_>) -> Vec<Report> {
     let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
-    reports(body, "log-softmax", formula, |step, axis| {
-        (step.layout == Layout::Full).then(|| format!("F.log_softmax({}, dim={axis})", step.x))
+    reports(body, "log-softmax", &operator::LOG_SOFTMAX, formula, |step, axis| {
+        (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x))
     })
 }
 
@@ -90,12 +92,13 @@ fn logsumexp(body: &Body<'_>) -> Vec<Report> {
     let found = reports(
         body,
         "logsumexp",
+        &operator::LOGSUMEXP,
         |row| row.map(|_| log_sum_exp(row)),
         |step, axis| {
             let keepdim = if step.layout == Layout::Kept { ", keepdim=True" } else { "" };
             // `logsumexp(x).unsqueeze(axis)` is fused already.
             (step.layout != Layout::Full && step.uses(body, "exp"))
-                .then(|| format!("torch.logsumexp({}, dim={axis}{keepdim})", step.x))
+                .then(|| format!("({}, dim={axis}{keepdim})", step.x))
         },
     );
     found.into_iter().map(|report| report.low_gain("it runs several kernels itself")).collect()
@@ -104,24 +107,27 @@ fn logsumexp(body: &Body<'_>) -> Vec<Report> {
 fn reports(
     body: &Body<'_>,
     name: &str,
+    operator: &'static Operator,
     formula: impl Fn(&Row) -> Row,
-    code: impl Fn(&Step, ValueId) -> Option<String>,
+    arguments: impl Fn(&Step, ValueId) -> Option<String>,
 ) -> Vec<Report> {
     let report = |step: Step| {
         let axis = step.axis.filter(|_| {
-            step.n_operators(body) > 1 && step.computes(&PROBE, &formula) && body.is_torch_chain(&step.chain)
+            step.n_operators(body) > 1
+                && step.computes(&PROBE, &formula)
+                && step.keeps_gradients(body)
+                && body.is_torch_chain(&step.chain)
         })?;
         let axis = body.items(axis).map_or(axis, |axes| axes[0]);
-        let is_one_axis = body.axis_number(axis).is_some()
-            || step.uses(body, "log_softmax max softmax")
-            || body.kinds.of(axis).is_number();
         let defaults_to_several = matches!(*body.op(axis), Op::Parameter(position) if body.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
-        let offer = Offer::new(body, step.root, &step.chain, &code(&step, axis)?)
-            .require(
-                defaults_to_several.then_some(false).or(is_one_axis.then_some(true)),
-                format!("`{axis}` is a single axis"),
-            )
-            .dtypes(&Verdict::uniform(body, step.root, &step.chain, &[step.x], &[], Autocast::Agrees));
+        let call = FusedCall { operator, inputs: &[step.x], rest: arguments(&step, axis)? };
+        let mut offer = Offer::fused(body, step.root, &step.chain, call)
+            .refuse_if(defaults_to_several, format!("`{axis}` may be several axes"))
+            .dtypes(body, Verdict::uniform(body, operator, step.root, &step.chain, &[step.x], &[]));
+        // These take only one axis themselves.
+        if !step.uses(body, "log_softmax softmax") {
+            offer = offer.needs(body, Condition::SingleAxis(axis));
+        }
         // Code that has a fused operator already takes its steps apart for a reason.
         (offer.change.is_ok() || !step.uses(body, "log_softmax logsumexp softmax"))
             .then(|| Report::unfused(name, &step.chain).offer(offer))

@@ -1,8 +1,10 @@
 use hotfuse_python::flow::{Kind, Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Sub;
+use hotfuse_semantic::Use;
 
 use super::is_read;
 use crate::body::{Body, Element};
+use crate::conditions::{Claim, Condition};
 use crate::patterns::halves::last_index;
 use crate::patterns::masks::{is_mask, masked};
 use crate::registry::{Raised, rule};
@@ -32,7 +34,7 @@ rule! {
     ///
     /// ## Preconditions
     ///
-    /// The source or the profile shows that both have one dimension.
+    /// Both have one dimension. Where only the profile shows that, the fix is unsafe.
     GATHER_TO_INDEX_SELECT {
         id: "gather-to-index-select",
         is_for_ascend: true,
@@ -146,10 +148,10 @@ fn indexed(body: &Body<'_>) -> Vec<Report> {
             Some(1) => format!("{x}.index_select({axis}, {index})"),
             _ => format!("{x}.index_select({axis}, {index}.flatten()).unflatten({axis}, {index}.shape)"),
         };
-        let offer = Offer::new(body, id, &[id], &code)
-            .require(are_integers, format!("`{index}` is a tensor of integers"))
+        let offer = Offer::exact(body, "Replace with index_select", id, &[id], &code)
+            .require(are_integers, Claim::Indices(index))
             .refuse_if(may_be_negative(body, index), format!("`{index}` may hold negative numbers"))
-            .assume(format!("`{index}` holds no negative number, and is on the device of `{x}`"));
+            .assume(Claim::NoNegativeIndex { index, tensor: x });
         Some(
             Report::new("Indexing with a tensor", &[id])
                 .note("`index_select` runs a faster kernel.")
@@ -176,7 +178,13 @@ fn gathered(body: &Body<'_>) -> Vec<Report> {
     let report = |id| {
         let (x, index) = (body.input_of(id, "gather")?, body.argument(id, "index")?);
         body.rank(x).or(body.rank(index)).filter(|&rank| rank == 1)?;
-        let offer = Offer::new(body, id, &[id], &format!("{x}.index_select(0, {index})"));
+        let offer = Offer::exact(
+            body,
+            "Replace with index_select",
+            id,
+            &[id],
+            &format!("{x}.index_select(0, {index})"),
+        );
         Some(
             Report::new("A gather over one dimension", &[id])
                 .note("`index_select` runs a faster kernel.")
@@ -234,13 +242,11 @@ fn counted(body: &Body<'_>) -> Vec<Report> {
             format!("scatter_add_(-1, {indices}, torch.ones_like({indices}))")
         };
         let code = format!("{indices}.new_zeros(*{indices}.shape[:-1], {n_classes}).{scatter}");
-        let offer = Offer::new(body, root, &[one_hot, root], &code)
-            .titled("Replace with a scatter")
-            .require(
-                if axis == 1 { body.has_rank(indices, 2..=2) } else { Some(true) },
-                format!("`{indices}` has two dimensions"),
-            )
-            .assume("every index is a valid class");
+        let mut offer = Offer::exact(body, "Replace with a scatter", root, &[one_hot, root], &code);
+        if axis == 1 {
+            offer = offer.needs(body, Condition::Rank(indices, 2..=2));
+        }
+        let offer = offer.assume(Claim::ValidClasses);
         Some(
             Report::new("A sum of one-hot vectors", &[one_hot, root])
                 .note("A scatter gives the same without the large tensor.")
@@ -259,17 +265,12 @@ fn interleaved(body: &Body<'_>) -> Vec<Report> {
         body.is_python_number(count)
             .or_else(|| Some(body.seen_calls(id).first()?.get(1)?.may_be_number()))
             .filter(|&is_number| is_number)?;
-        let is_copy = body.constant(count) > Some(1.0)
-            && body.seen_to(x, |x| x.shape.iter().product::<i64>() > 1) == Some(true);
-        let is_left_alone = if body.is_written_to(id, id) || body.is_written_to(x, id) {
-            Some(false)
-        } else {
-            (!body.escapes(id)).then_some(true)
-        };
-        let offer =
-            Offer::new(body, id, &[id], &format!("{x}.reshape(-1, 1).expand(-1, {count}).reshape(-1)"))
-                .titled("Replace with expand")
-                .require(if is_copy { Some(true) } else { is_left_alone }, "nothing writes to the result");
+        let code = format!("{x}.reshape(-1, 1).expand(-1, {count}).reshape(-1)");
+        // For a count of one, or a single element, the result is a view of the input.
+        let offer = Offer::exact(body, "Replace with expand", id, &[id], &code)
+            .numbers(body, [count])
+            .needs(body, Condition::ResultUnused { root: id, kind: Use::Write, input: None })
+            .needs(body, Condition::InputUnwritten { input: x, root: id });
         Some(
             Report::new("`repeat_interleave` by a fixed count", &[id])
                 .note("Expanding a view needs no index kernel.")

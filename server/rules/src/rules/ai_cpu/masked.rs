@@ -1,14 +1,14 @@
-use hotfuse_profile::DType;
 use hotfuse_python::TextRange;
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{BinaryOperator, Stmt, StmtKind};
 
 use super::is_read;
 use crate::body::Body;
+use crate::conditions::Claim;
 use crate::patterns::masks::{aligned, is_as_large, is_mask, masked};
 use crate::registry::{Raised, rule};
 use crate::report::{Offer, Report};
-use crate::rewrite::small;
+use crate::rewrite::{Replacement, small};
 
 rule! {
     /// A number that is assigned through a mask.
@@ -142,14 +142,14 @@ fn stores(body: &Body<'_>) -> Vec<Store> {
 
 fn filled_by_mask(body: &Body<'_>) -> Vec<Report> {
     let report = |Store { statement, place, x, mask, value, .. }| {
-        let offer = Offer::at(
+        let code = format!("{x}.masked_fill_({}, {value})", aligned(body, mask, x));
+        let offer = Offer::replacing(
             body,
-            place,
-            statement,
-            &[place],
-            &format!("{x}.masked_fill_({}, {value})", aligned(body, mask, x)),
+            "Replace with masked_fill_",
+            Replacement::at(place, statement, &[place], &code),
         )
-        .require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"));
+        .require(is_mask(body, mask), Claim::Boolean(mask))
+        .numbers(body, Some(value).filter(|&value| !matches!(body.op(value), Op::Bool(_))));
         (body.is_python_number(value) == Some(true) || matches!(body.op(value), Op::Bool(_))).then(|| {
             Report::new("Assignment through a mask", &[place])
                 .at(statement)
@@ -187,10 +187,8 @@ fn copied_by_mask(body: &Body<'_>) -> Vec<Report> {
         let wholes =
             selections.iter().map(|&(id, y)| small::overwrite(body, id, body.range(id), &y.to_string()));
         let offer = Offer::of("Replace with torch.where", small::together(around.into_iter().chain(wholes)))
-            .require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"))
-            .assume(format!(
-                "what is selected from has the shape of `{x}`, and gives finite values where it is hidden"
-            ));
+            .require(is_mask(body, mask), Claim::Boolean(mask))
+            .assume(Claim::FiniteWhereHidden(x));
         Some(
             Report::new("Selection and assignment through a mask", &[place])
                 .at(statement)
@@ -223,37 +221,40 @@ fn selections(body: &Body<'_>, id: ValueId, mask: ValueId, depth: usize) -> Opti
 }
 
 fn reduced_selection(body: &Body<'_>) -> Vec<Report> {
-    let report = |root| {
-        let selection = body
-            .input_of(root, "mean sum")
-            .filter(|&selection| body.argument(root, "dim").is_none() && is_read(body, selection))?;
-        let mut chain = vec![selection, root];
-        let (x, mask, code) = match body.input_of(selection, "masked_select") {
-            Some(x) => body.argument(selection, "mask").map(|mask| (x, mask, mask.to_string()))?,
-            None => {
-                let (x, mask) =
-                    masked(body, selection).or_else(|| by_positions(body, selection, &mut chain))?;
-                (x, mask, aligned(body, mask, x))
-            }
+    let report =
+        |root| {
+            let selection = body
+                .input_of(root, "mean sum")
+                .filter(|&selection| body.argument(root, "dim").is_none() && is_read(body, selection))?;
+            let mut chain = vec![selection, root];
+            let (x, mask, code) = match body.input_of(selection, "masked_select") {
+                Some(x) => body.argument(selection, "mask").map(|mask| (x, mask, mask.to_string()))?,
+                None => {
+                    let (x, mask) =
+                        masked(body, selection).or_else(|| by_positions(body, selection, &mut chain))?;
+                    (x, mask, aligned(body, mask, x))
+                }
+            };
+            let sum = format!("torch.where({code}, {x}, 0).sum()");
+            let title = "Replace with torch.where";
+            let offer = match body.input_of(root, "mean") {
+                None => Offer::exact(body, title, root, &chain, &sum),
+                Some(_) => {
+                    let count = if is_as_large(body, mask, x) == Some(true) {
+                        format!("{mask}.sum()")
+                    } else {
+                        format!("{code}.expand_as({x}).sum()")
+                    };
+                    Offer::exact(body, title, root, &chain, &format!("{sum}.div({count})"))
+                        .require(body.is_widened(x).then_some(true), Claim::NoFloat16Overflow)
+                }
+            };
+            let report = Report::new("Reduction of a masked selection", &chain)
+                .note("With `torch.where`, no size depends on the data.");
+            Some(report.offer(
+                offer.require(is_mask(body, mask), Claim::Boolean(mask)).rounding_otherwise(body, root),
+            ))
         };
-        let sum = format!("torch.where({code}, {x}, 0).sum()");
-        let offer = match body.input_of(root, "mean") {
-            None => Offer::new(body, root, &chain, &sum),
-            Some(_) => {
-                let count = if is_as_large(body, mask, x) == Some(true) {
-                    format!("{mask}.sum()")
-                } else {
-                    format!("{code}.expand_as({x}).sum()")
-                };
-                let is_wide = body.seen_to(x, |x| x.dtype != DType::Float16).filter(|&is_wide| is_wide);
-                Offer::new(body, root, &chain, &format!("{sum}.div({count})"))
-                    .require(is_wide, "the sum cannot overflow float16")
-            }
-        };
-        let report = Report::new("Reduction of a masked selection", &chain)
-            .note("With `torch.where`, no size depends on the data.");
-        Some(report.offer(offer.require(is_mask(body, mask), format!("`{mask}` is a boolean tensor"))))
-    };
     body.own_values().filter_map(report).collect()
 }
 
@@ -301,9 +302,8 @@ fn repeated_mask(body: &Body<'_>) -> Vec<Report> {
         };
         let verdicts = others.map(|other| other.and_then(is_full));
         let has_full = if verdicts.contains(&Some(true)) { Some(true) } else { verdicts[0].and(verdicts[1]) };
-        let offer = Offer::new(body, repeated, &[repeated], &mask.to_string())
-            .titled("Remove the repeat")
-            .require(has_full, "another argument has the full shape");
+        let offer = Offer::exact(body, "Remove the repeat", repeated, &[repeated], &mask.to_string())
+            .require(has_full, Claim::FullShapeBesideMask);
         (ends_in_one && leading.iter().all(|&count| body.is_number(count, 1.0))).then(|| {
             Report::new("A mask is repeated for `torch.where`", &[repeated])
                 .note("It broadcasts without that copy.")

@@ -2,11 +2,13 @@ use hotfuse_python::flow::{Kind, Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::{Add, Div, Mul, Sub};
 
 use crate::body::{Body, Element};
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::Claim;
+use crate::dtypes::Verdict;
+use crate::operator::{self, Operator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A linear interpolation written out.
@@ -76,7 +78,7 @@ rule! {
     ///
     /// ## Preconditions
     ///
-    /// The factor is a Python number, and the tensors are floating.
+    /// The factor is a Python number, and the tensors have one floating dtype.
     ADD_ALPHA { id: "unfused-add-alpha", aliases: &["add-alpha"], is_minor: true, check: add_alpha }
 }
 
@@ -96,8 +98,9 @@ fn lerp(body: &Body<'_>) -> Vec<Report> {
         if !is_array(body, start) || !is_array(body, end) || !is_floating || is_mask(body, weight).is_none() {
             return None;
         }
-        let offer = Offer::new(body, root, &chain, &format!("torch.lerp({start}, {end}, {weight})"))
-            .dtypes(&Verdict::uniform(body, root, &chain, &tensors, &[], Autocast::Widens));
+        let offer =
+            fused(body, &operator::LERP, root, &chain, &tensors, format!("({start}, {end}, {weight})"));
+        let offer = offer.numbers(body, is_number.then_some(weight));
         Some(Report::unfused("interpolation", &chain).offer(offer))
     };
     body.own_values().filter_map(report).collect()
@@ -169,16 +172,9 @@ fn addcmul(body: &Body<'_>) -> Vec<Report> {
             (None, true) => ", value=-1".to_owned(),
             (Some(number), _) => format!(", value={}{number}", if is_subtracted { "-" } else { "" }),
         };
-        let code =
-            format!("torch.{}({a}, {b}, {c}{value})", if operator == Mul { "addcmul" } else { "addcdiv" });
-        let offer = Offer::new(body, root, &chain, &code).dtypes(&Verdict::uniform(
-            body,
-            root,
-            &chain,
-            &[a, b, c],
-            &[],
-            Autocast::Widens,
-        ));
+        let called = if operator == Mul { &operator::ADDCMUL } else { &operator::ADDCDIV };
+        let offer = fused(body, called, root, &chain, &[a, b, c], format!("({a}, {b}, {c}{value})"))
+            .numbers(body, number);
         Some(Report::unfused("product and sum", &chain).low_gain(SMALL_GAIN).offer(offer))
     };
     Report::best_readings(body, sums(body).filter_map(report).collect())
@@ -198,12 +194,30 @@ fn add_alpha(body: &Body<'_>) -> Vec<Report> {
         if is_on_indices || is_huge || body.consumers(term).len() > 1 {
             return None;
         }
-        let code = format!("torch.{}({a}, {b}, alpha={factor})", if is_subtracted { "sub" } else { "add" });
-        let offer = Offer::new(body, root, &[term, root], &code)
-            .require(elements.into_iter().max().flatten(), format!("`{a}` or `{b}` is floating"));
+        let operator = if is_subtracted { &operator::SUB } else { &operator::ADD };
+        let offer =
+            fused(body, operator, root, &[term, root], &[a, b], format!("({a}, {b}, alpha={factor})"))
+                .numbers(body, [factor]);
         Some(Report::unfused("scaled sum", &[term, root]).low_gain(SMALL_GAIN).offer(offer))
     };
     Report::best_readings(body, sums(body).filter_map(report).collect())
+}
+
+/// A call of `operator`, whose `tensors` must all have one floating dtype.
+fn fused(
+    body: &Body<'_>,
+    operator: &'static Operator,
+    root: ValueId,
+    chain: &[ValueId],
+    tensors: &[ValueId],
+    rest: String,
+) -> Offer {
+    let offer = Offer::fused(body, root, chain, FusedCall { operator, inputs: tensors, rest })
+        .dtypes(body, Verdict::uniform(body, operator, root, chain, tensors, &[]));
+    // Masks and counts take part in such sums, and the `dtypes` setting says nothing of those.
+    tensors.iter().fold(offer, |offer, &tensor| {
+        offer.require(body.is_floating(tensor).then_some(true), Claim::Floating(tensor))
+    })
 }
 
 /// Each sum or difference, one term, the other, and whether that is subtracted.

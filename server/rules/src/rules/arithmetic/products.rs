@@ -3,13 +3,15 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Add;
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::{Claim, Condition};
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::patterns::norm::{may_be_bias, weight_fits};
 use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A matrix product plus a bias.
@@ -97,21 +99,31 @@ fn linear(body: &Body<'_>) -> Vec<Report> {
         let reading = |weight: ValueId, suffix: &str, chain: &[ValueId]| {
             let is_matrix = body.has_rank(weight, 2..=2).or(body.input_of(sum.product, "mm").map(|_| true));
             let is_stored = matches!(body.op(weight), Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_));
-            is_matrix.unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight)).then(|| {
-                let offer =
-                    Offer::new(body, sum.root, chain, &format!("F.linear({x}, {weight}{suffix}, {bias})"))
-                        .require(is_matrix, format!("`{weight}` has two dimensions"))
-                        .require(weight_fits(body, bias, None), format!("`{bias}` has one dimension"))
-                        .dtypes(&Verdict::uniform(
+            let is_likely_matrix = is_matrix.or(body.likely_rank(weight).map(|rank| rank == 2));
+            is_likely_matrix.unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight)).then(
+                || {
+                    let operator = &operator::LINEAR;
+                    let call = FusedCall {
+                        operator,
+                        inputs: &[x],
+                        rest: format!("({x}, {weight}{suffix}, {bias})"),
+                    };
+                    let mut offer = Offer::fused(body, sum.root, chain, call)
+                        .require(
+                            weight_fits(body, bias, None).filter(|&fits| !fits).or(Some(true)),
+                            Claim::BroadcastsToProduct(bias),
+                        )
+                        .needs(body, Condition::Rank(bias, 1..=1))
+                        .dtypes(
                             body,
-                            sum.root,
-                            chain,
-                            &[x, weight, bias],
-                            &[],
-                            Autocast::Differs,
-                        ));
-                Report::unfused("linear layer", chain).offer(offer)
-            })
+                            Verdict::uniform(body, operator, sum.root, chain, &[x, weight, bias], &[]),
+                        );
+                    if is_matrix != Some(true) {
+                        offer = offer.needs(body, Condition::Rank(weight, 2..=2));
+                    }
+                    Report::unfused("linear layer", chain).offer(offer)
+                },
+            )
         };
         let is_linear = sum.factor.is_none()
             && may_be_bias(body, bias)
@@ -178,7 +190,7 @@ fn has_rank(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<b
         })
         .min();
     let by_source = || (rank == 2).then(|| Some(body.rank(sum.left)? == 2 && body.rank(sum.right)? == 2))?;
-    body.input_of(sum.product, function).map(|_| true).or(by_profile).or_else(by_source)
+    body.input_of(sum.product, function).map(|_| true).or(body.by_profile(by_profile)).or_else(by_source)
 }
 
 fn report(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Report> {
@@ -197,18 +209,21 @@ fn report(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Rep
                 .zip(product.shape.iter().rev())
                 .all(|(size, full)| size == full || *size == 1)
     };
-    let fits = pairs
-        .map(broadcasts)
-        .min()
-        .or(body.rank(addend).filter(|&found| found > rank || found <= 1).map(|found| found <= 1));
+    // Even a vector can widen a product that has one column.
+    let fits = body
+        .by_profile(pairs.map(broadcasts).min())
+        .or(body.rank(addend).filter(|&found| found > rank).map(|_| false));
     if has_rank(body, sum, function, rank) != Some(true) || fits == Some(false) {
         return None;
     }
     let alpha =
         sum.factor.map(|factor| format!(", alpha={}", scores::product([(factor, None)]))).unwrap_or_default();
-    let name = if rank == 2 { "addmm" } else { "baddbmm" };
-    let offer = Offer::new(body, root, chain, &format!("torch.{name}({addend}, {left}, {right}{alpha})"))
-        .require(fits, format!("`{addend}` broadcasts to the product"))
-        .dtypes(&Verdict::uniform(body, root, chain, &[left, right, addend], &[], Autocast::Differs));
+    let operator = if rank == 2 { &operator::ADDMM } else { &operator::BADDBMM };
+    let call =
+        FusedCall { operator, inputs: &[left, right], rest: format!("({addend}, {left}, {right}{alpha})") };
+    let offer = Offer::fused(body, root, chain, call)
+        .require(fits, Claim::BroadcastsToProduct(addend))
+        .numbers(body, sum.factor.map(|factor| factor.value))
+        .dtypes(body, Verdict::uniform(body, operator, root, chain, &[left, right, addend], &[]));
     Some(Report::unfused("matrix product and sum", chain).offer(offer))
 }

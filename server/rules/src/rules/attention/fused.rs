@@ -1,14 +1,17 @@
 use hotfuse_profile::Tensor;
 use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::{Answer, Use};
 
 use super::pattern::{self, Attention};
 use crate::body::{Body, Element};
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::{self, Claim, Condition};
+use crate::dtypes::Verdict;
+use crate::operator::{self, Operator};
 use crate::patterns::masks::Mask;
 use crate::patterns::scores::{Factor, Step, Test, product};
-use crate::platform::Version;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::release::NpuRelease;
+use crate::report::{FusedCall, Offer, Report};
 use crate::rewrite::Refusal;
 
 rule! {
@@ -41,10 +44,11 @@ rule! {
     /// - The weights are not returned or used again, and nothing else comes between the products, such as a
     ///   soft cap or a head mask.
     /// - With dropout the fix is unsafe: the random stream changes.
-    /// - With a finite fill, no row is hidden whole. Such a row gave the mean of the values, and now gives
-    ///   zeros. A visible `tril` or `triu` proves that.
-    /// - An added mask is a floating tensor of the query's dtype, and hides no row whole. The fused backward
-    ///   gives such a row other gradients.
+    /// - No row is hidden whole. Such a row gave NaN or the mean of the values, and now gives zeros. A visible
+    ///   `tril` or `triu` proves that. No guard tests it, since that would make the host wait.
+    /// - A mask is no larger than the scores, and an added one is a floating tensor of the query's dtype.
+    /// - On Ascend, the key and the value have one shape, with the query's batch and heads. Before CANN 9.1
+    ///   the kernel does not broadcast a boolean mask, so the fix expands it.
     ///
     /// A causal mask is passed as a mask, because `is_causal` is wrong with a key cache.
     ATTENTION { id: "unfused-attention", aliases: &["sdpa", "npu-fusion-attention"], check: check }
@@ -85,40 +89,74 @@ fn portable_offer(body: &Body<'_>, attention: &Attention) -> Offer {
     let dropout =
         dropout_code(body, attention, |p| p, "0.0").map(|p| format!(", dropout_p={p}")).unwrap_or_default();
     let (query, scale) = query_and_scale(body, attention);
-    let call = format!(
-        "F.scaled_dot_product_attention({query}, {}, {}{mask_argument}{dropout}, scale={scale})",
-        attention.key, attention.value
-    );
-    let mut offer = checked_offer(body, attention, &call)
-        .refuse_if(mask.is_err(), mask.err().unwrap_or_default())
-        .since_torch(body, Version(2, 1));
+    let call =
+        format!("({query}, {}, {}{mask_argument}{dropout}, scale={scale})", attention.key, attention.value);
+    let mut offer = checked_offer(body, attention, &operator::ATTENTION, &call)
+        .refuse_if(mask.is_err(), mask.err().unwrap_or_default());
     for (step, _) in &attention.scores.steps {
-        offer = match *step {
-            Step::Bias(bias) => offer
-                .require(body.holds(bias, Element::Float), format!("`{bias}` is a floating tensor"))
-                // Such a row keeps its result, and a fused backward rounds its gradients away.
-                .require(
+        let (mask, keeps_rows) = match *step {
+            // A row that is hidden whole keeps its result here, but a fused backward rounds its gradients away.
+            Step::Bias(bias) => {
+                offer = offer.require(
+                    body.holds(bias, Element::Float).filter(|&holds| !holds).or(Some(true)),
+                    Claim::Floating(bias),
+                );
+                (
+                    bias,
                     keeps_every_row(body, attention, Mask { value: bias, hides: true })
                         .filter(|&keeps| keeps),
-                    "no row is hidden whole",
                 )
-                .refuse_if(
-                    body.has_rank(bias, 2..) == Some(false),
-                    format!("`{bias}` has fewer than two dimensions"),
-                ),
-            Step::Hide(mask, is_infinite) => offer
-                .require(
-                    if is_infinite { Some(true) } else { keeps_every_row(body, attention, mask) },
-                    "no row is hidden whole",
-                )
-                .refuse_if(
-                    body.has_rank(mask.value, 2..) == Some(false),
-                    "the mask has fewer than two dimensions",
-                ),
-            Step::Scale(_) => offer,
+            }
+            Step::Hide(mask) => (mask.value, keeps_every_row(body, attention, mask)),
+            Step::Scale(_) => continue,
         };
+        offer = offer.require(keeps_rows, Claim::NoHiddenRow).require_or_test(
+            body.has_rank(mask, 2..).filter(|&fits| !fits),
+            Claim::MaskFitsScores,
+            mask_tests(body, attention, mask),
+        );
+    }
+    if body.is_for_ascend() {
+        let fits = have_one_shape(body, attention).filter(|&fits| !fits);
+        offer = offer.require_or_test(fits, Claim::HeadsOfOneShape, head_tests(body, attention));
     }
     offer
+}
+
+/// Tests that a mask is one matrix, with no more dimensions than the query.
+fn mask_tests(body: &Body<'_>, attention: &Attention, mask: ValueId) -> Vec<conditions::Test> {
+    let query = body.with_same_shape(attention.query.id);
+    // `~m` and `m == 0` have the shape of `m`, which the new code reads anyway.
+    let mask = body.with_same_shape(Mask { value: mask, hides: true }.operand(body));
+    let key = &attention.key;
+    let tests = [
+        format!("2 <= {mask}.dim() <= {query}.dim()"),
+        format!("{mask}.numel() == {mask}.shape[-2] * {mask}.shape[-1]"),
+        format!("{mask}.shape[-2:] == ({}.shape[-2], {key}.shape[-2])", attention.query),
+    ];
+    tests.into_iter().map(|code| conditions::Test::Sizes(code, vec![mask])).collect()
+}
+
+/// Ascend's kernel neither broadcasts nor takes wider values, and torch_npu hands it such inputs all the same.
+fn head_tests(body: &Body<'_>, attention: &Attention) -> Vec<conditions::Test> {
+    let Attention { query, key, value, .. } = attention;
+    let tests = [format!("{query}.shape[:-2] == {key}.shape[:-2]"), format!("{key}.shape == {value}.shape")];
+    let sizes = tests.into_iter().map(|code| conditions::Test::Sizes(code, Vec::new()));
+    let not_empty = [query, key].map(|operand| conditions::Test::NotEmpty(body.with_same_shape(operand.id)));
+    sizes.chain(not_empty).collect()
+}
+
+/// What the profile saw of that.
+fn have_one_shape(body: &Body<'_>, attention: &Attention) -> Option<bool> {
+    let (query, key) = body.seen_pairs(attention.scores.input).into_iter().next()?;
+    let (_, value) = body.seen_pairs(attention.root).into_iter().next()?;
+    let ([batch, heads, _, width], [key_batch, key_heads, ..], [value_batch, value_heads, _, value_width]) =
+        (&query.shape[..], &key.shape[..], &value.shape[..])
+    else {
+        return None;
+    };
+    let takes_heads = key_heads == value_heads && (key_heads == heads || *key_heads == 1);
+    Some(batch == key_batch && batch == value_batch && takes_heads && value_width <= width)
 }
 
 fn npu_offer(body: &Body<'_>, attention: &Attention) -> Option<Offer> {
@@ -126,7 +164,7 @@ fn npu_offer(body: &Body<'_>, attention: &Attention) -> Option<Offer> {
         attention.scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_))).collect();
     let mask = match masks[..] {
         [] => None,
-        [(Step::Hide(mask, _), test)] => Some((mask, test)),
+        [(Step::Hide(mask), test)] => Some((mask, test)),
         _ => return None,
     };
     let mask_argument = mask.map(|(mask, test)| {
@@ -138,69 +176,84 @@ fn npu_offer(body: &Body<'_>, attention: &Attention) -> Option<Offer> {
     let (query, scale) = query_and_scale(body, attention);
     let Attention { query: heads, key, value, .. } = attention;
     let call = format!(
-        "torch_npu.npu_fusion_attention({query}, {key}, {value}, {heads}.shape[1], \"BNSD\"{}, scale={scale}{})[0]",
+        "({query}, {key}, {value}, {heads}.shape[1], \"BNSD\"{}, scale={scale}{})[0]",
         mask_argument.unwrap_or_default(),
         keep.unwrap_or_default()
     );
     let pairs = body.seen_pairs(attention.scores.input);
     let fits = pairs.iter().map(|(q, k)| matches!((&q.shape[..], &k.shape[..]), ([b, n, _, d], [kb, kn, ..]) if (b, n) == (kb, kn) && *n <= MAX_HEADS && *d <= MAX_WIDTH)).min();
-    let offer = checked_offer(body, attention, &call)
+    let offer = checked_offer(body, attention, &operator::NPU_ATTENTION, &call)
         .require(
-            body.has_rank(heads.id, 4..=4).filter(|&is_right| !is_right).or(fits),
-            "the inputs are batch, heads, positions and width",
+            body.has_rank(heads.id, 4..=4).filter(|&is_right| !is_right).or(body.by_profile(fits)),
+            Claim::FusedAttentionLayout,
         )
-        .assume("the key and the value have one shape")
-        .not_for_float64(body, heads.id)
+        .require(have_one_shape(body, attention).filter(|&fits| !fits), Claim::HeadsOfOneShape)
         .since_a2(body);
     let Some((&mask, _)) = mask else { return Some(offer) };
     let has_all_rows =
         body.seen_to(mask.value, |mask| matches!(mask.shape[..], [rows, _] | [_, _, rows, _] if rows > 1));
     Some(
-        offer.require(has_all_rows, "the mask has 2 or 4 dimensions, and a row for each query").require(
-            keeps_every_row(body, attention, mask).filter(|&keeps| !keeps),
-            "no row is hidden whole",
-        ),
+        offer
+            .require(has_all_rows, Claim::MaskHasEveryRow)
+            .require(keeps_every_row(body, attention, mask).filter(|&keeps| !keeps), Claim::NoHiddenRow),
     )
 }
 
-/// What both calls need.
-fn checked_offer(body: &Body<'_>, attention: &Attention, call: &str) -> Offer {
+/// What both calls need. `arguments` is the call after the operator's name.
+fn checked_offer(
+    body: &Body<'_>,
+    attention: &Attention,
+    operator: &'static Operator,
+    arguments: &str,
+) -> Offer {
     let Attention { root, query, key, value, suffix, chain, .. } = attention;
     // The fused kernels return another memory layout than a matrix product does.
-    let code = format!("{call}{suffix}{}", if body.is_viewed(*root) { ".contiguous()" } else { "" });
+    let is_viewed = body.later_use(*root, Use::View) != Answer::No;
+    let rest = format!("{arguments}{suffix}{}", if is_viewed { ".contiguous()" } else { "" });
     let biases = attention
         .scores
         .steps
         .iter()
         .filter_map(|(step, _)| if let Step::Bias(bias) = step { Some(*bias) } else { None });
-    let inputs: Vec<_> = [query.id, key.id, value.id].into_iter().chain(biases.take(2)).collect();
-    let verdict = Verdict::uniform(body, *root, chain, &inputs, &[], Autocast::Agrees);
-    let mut offer = Offer::new(body, *root, chain, &code).dtypes(&if inputs.len() == 3 {
-        verdict.given_one_dtype()
-    } else {
-        verdict
-    });
-    let has_vector = [query, key, value].iter().any(|operand| body.has_rank(operand.id, 2..) == Some(false));
-    offer = offer
-        .refuse_if(has_vector, "one of its inputs has a single dimension")
-        .refuse_if(has_larger_mask(body, attention), "the mask is larger than the scores")
-        .refuse_if(
-            body.module.mentions("create_graph").next().is_some(),
-            "this file uses `create_graph`, and fused attention has no second derivative",
-        );
+    let operands = [query.id, key.id, value.id];
+    let inputs: Vec<_> = operands.into_iter().chain(biases.take(2)).collect();
+    let mut offer = Offer::fused(body, *root, chain, FusedCall { operator, inputs: &operands, rest })
+        .dtypes(body, Verdict::uniform(body, operator, *root, chain, &inputs, &[]))
+        .refuse_if(has_larger_mask(body, attention), "the mask is larger than the scores");
+    // A matrix product also takes vectors. The key has been transposed, so it is none.
+    if body.input_of(*root, "bmm einsum mm").is_none()
+        || body.input_of(attention.scores.input, "bmm einsum mm").is_none()
+    {
+        for operand in [query, value] {
+            offer = offer.needs(body, Condition::Rank(operand.id, 2..=usize::MAX));
+        }
+    }
+    if !key.suffix.is_empty() && body.matrix_product(attention.scores.input).is_some() {
+        offer = offer.needs(body, Condition::Rank(key.id, 2..=usize::MAX));
+    }
     if let Some((layer, _)) = attention.dropout.and_then(|(call, _)| pattern::unseen_dropout(body, call)) {
-        offer = offer.assume(format!("`{layer}` is an `nn.Dropout`"));
+        offer = offer.assume(Claim::IsDropout(layer));
     }
     if let Some(rank) = attention.rank {
-        offer = offer.assume(format!("`{}` has {rank} dimensions", key.id));
+        offer = offer.needs(body, Condition::Rank(key.id, rank..=rank));
+        // A positive axis of the softmax counts from the scores' first axis.
+        offer = offer.needs(body, Condition::Rank(query.id, rank..=rank));
     }
-    for (Factor { value, .. }, _) in
-        attention.scores.factors().filter(|(factor, _)| !is_tensor(body, *factor))
+    for factor in
+        attention.early_factors.iter().copied().chain(attention.scores.factors().map(|(factor, _)| factor))
     {
-        offer = offer.require(body.is_python_number(value), format!("`{value}` is a Python number"));
+        offer = match is_tensor(body, factor) {
+            // A tensor with a dimension can widen the query's dtype.
+            true => offer.require_or_test(
+                None,
+                Claim::ScalarFactor(factor.value),
+                vec![conditions::Test::Rank(factor.value, 0..=0)],
+            ),
+            false => offer.needs(body, Condition::Number(factor.value)),
+        };
     }
     match dropout_code(body, attention, |p| p, "0.0") {
-        Some(_) => offer.assume("you can accept another random stream for the dropout"),
+        Some(_) => offer.assume(Claim::OtherRandomNumbers),
         None => offer,
     }
 }
@@ -265,11 +318,11 @@ impl Combined {
             (Self::Nothing, Step::Bias(bias)) => Self::Added(bias.to_string()),
             (Self::Added(earlier), Step::Bias(bias)) => Self::Added(format!("({earlier} + {bias})")),
             (Self::Kept(kept), Step::Bias(bias)) => hidden(&bias.to_string(), &format!("~({kept})")),
-            (Self::Nothing, Step::Hide(mask, _)) => Self::Kept(mask.code(body, false)),
-            (Self::Kept(kept), Step::Hide(mask, _)) => {
+            (Self::Nothing, Step::Hide(mask)) => Self::Kept(mask.code(body, false)),
+            (Self::Kept(kept), Step::Hide(mask)) => {
                 Self::Kept(format!("({kept}) & ({})", mask.code(body, false)))
             }
-            (Self::Added(bias), Step::Hide(mask, _)) => hidden(&bias, &mask.code(body, true)),
+            (Self::Added(bias), Step::Hide(mask)) => hidden(&bias, &mask.code(body, true)),
         }
     }
 
@@ -299,7 +352,14 @@ fn mask_code(body: &Body<'_>, attention: &Attention) -> Result<Option<String>, R
             .filter(|(_, test)| is_true || test.is_none())
             .fold(Combined::Nothing, |all, (step, _)| all.with(body, *step))
     };
-    let (with, without) = (combine(true), combine(false));
+    let [with, without] = [true, false].map(|is_true| match combine(is_true) {
+        Combined::Kept(kept) if body.is_for_ascend() && !body.platform.has_npu_since(NpuRelease::Cann91) => {
+            let Attention { query, key, .. } = attention;
+            let kept = if kept.contains([' ', '~']) { format!("({kept})") } else { kept };
+            Combined::Kept(format!("{kept}.expand(*{query}.shape[:-1], {key}.shape[-2])"))
+        }
+        combined => combined,
+    });
     let is_just_optional = |test: &Test| {
         without.code() == "None"
             && test.tested_for_none(body).is_some_and(|mask| mask.to_string() == with.code())

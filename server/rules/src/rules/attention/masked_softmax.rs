@@ -2,10 +2,12 @@ use hotfuse_python::flow::{Op, ValueId};
 
 use super::fused::softmaxes;
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::Claim;
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::patterns::scores::{Factor, Scores, Step, product};
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A softmax over scaled and masked scores.
@@ -63,7 +65,7 @@ fn inputs(body: &Body<'_>, softmax: ValueId) -> Vec<ValueId> {
 fn report(body: &Body<'_>, softmax: ValueId, x: ValueId, is_in_attention: bool) -> Option<Report> {
     let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &|id| id == x)?;
     let masks: Vec<_> = scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_))).collect();
-    let [(Step::Hide(mask, _), None)] = masks[..] else { return None };
+    let [(Step::Hide(mask), None)] = masks[..] else { return None };
     let axis = body.argument(softmax, "dim")?;
     let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
     let fits = body
@@ -74,15 +76,12 @@ fn report(body: &Body<'_>, softmax: ValueId, x: ValueId, is_in_attention: bool) 
         return None;
     }
     let chain = [&scores.chain[..], &[softmax]].concat();
-    let code = format!(
-        "torch_npu.npu_scaled_masked_softmax({x}, {}, {})",
-        mask.code(body, true),
-        product(scores.factors())
-    );
-    let offer = Offer::new(body, softmax, &chain, &code)
-        .require(fits, format!("`{x}` has 4 dimensions, the last two being multiples of 32 up to 4096"))
-        .assume("every length that it runs with is such a multiple, and no row is hidden whole")
-        .dtypes(&Verdict::uniform(body, softmax, &chain, &[x], &[], Autocast::Widens))
-        .not_for_float64(body, x);
+    let operator = &operator::NPU_MASKED_SOFTMAX;
+    let rest = format!("({x}, {}, {})", mask.code(body, true), product(scores.factors()));
+    let offer = Offer::fused(body, softmax, &chain, FusedCall { operator, inputs: &[x], rest })
+        .require(fits, Claim::AlignedScores(x))
+        .assume(Claim::AlignedLengthsAndNoHiddenRow)
+        .numbers(body, scores.factors().map(|(factor, _)| factor.value))
+        .dtypes(body, Verdict::uniform(body, operator, softmax, &chain, &[x], &[]));
     Some(Report::unfused("masked softmax", &chain).offer(offer))
 }

@@ -128,10 +128,7 @@ pub(super) fn unseen_dropout(body: &Body<'_>, id: ValueId) -> Option<(ValueId, V
     let name = match body.op(*callee) {
         Op::Parameter(position) => &body.function().parameters[*position].name,
         Op::Attribute(_, name)
-            if body
-                .flow
-                .definition(body.module, *callee)
-                .is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
+            if body.definition(*callee).is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
         {
             name
         }

@@ -3,11 +3,14 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::{Add, Mul, Sub};
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::{Claim, Condition, Test};
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::patterns::rotation::{Rotation, rotation};
-use crate::platform::{Chip, NpuRelease};
+use crate::platform::Platform;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::release::NpuRelease;
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A rotary position embedding written out.
@@ -33,10 +36,12 @@ rule! {
     ///
     /// - The input and both tables have one dtype. With float32 tables and a half input, the chain returns
     ///   float32 and the operator does not.
-    /// - The input has 4 dimensions, or 3 as tokens, heads and width. Its width is even and below 896, and
-    ///   is 128 on the first chips.
-    /// - The tables have the input's rank, and broadcast over the heads, or over the batch and the heads.
-    ///   Tables of a known lower rank get leading axes. Interleaving takes one table for the whole batch.
+    /// - The input has 4 dimensions, or from CANN 8.5 also 3, as tokens, heads and width. Its width is even
+    ///   and below 896, and is 128 on the first chips.
+    /// - The tables have one shape, and broadcast over the heads, or over the batch and the heads. Tables of a
+    ///   lower rank get leading axes. Interleaving takes one table for the whole batch. The guard tests for the
+    ///   layout that the profile saw, or else for batch, heads, positions and width.
+    /// - Before CANN 8.0.0 the tables need no gradient.
     /// - The vendor documents tables within [-1, 1], which scaled ones such as YaRN's exceed. Nothing
     ///   checks that.
     ROTARY {
@@ -103,88 +108,156 @@ fn rotary(body: &Body<'_>, root: ValueId) -> Option<Rotary> {
     })
 }
 
+/// The shapes that a fix is written for.
+struct Layout {
+    rank: usize,
+    /// How many leading axes the tables lack.
+    n_missing: usize,
+    /// The leading axes that the tables have in full. They have size one in the others.
+    full_axes: &'static [usize],
+}
+
 fn offer(body: &Body<'_>, rotary: &Rotary) -> Offer {
     let Rotary { root, x, ref rotation, ref chain, .. } = *rotary;
+    let layout = layout(body, rotary);
+    let tables = rotary.tables.map(|(table, _)| table);
     // A chain that works in float32 promotes its tables; the call needs that spelled out.
     let is_widened = |table: &ValueId| body.is_widened(x) && !body.is_widened(*table);
-    let code = |(table, _): (ValueId, ValueId)| {
-        let n_missing = body.rank(table).map_or(0, |rank| body.rank(x).unwrap_or(4).saturating_sub(rank));
+    let [cosine, sine] = tables.map(|table| {
+        let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
         let axes =
             if n_missing > 0 { format!("[{}]", vec!["None"; n_missing].join(", ")) } else { String::new() };
         format!("{table}{axes}{}", if is_widened(&table) { ".float()" } else { "" })
+    });
+    let (operator, mode) = match rotation.is_interleaved {
+        true => (&operator::NPU_INTERLEAVED_ROTARY, ", rotary_mode=\"interleave\""),
+        false => (&operator::NPU_ROTARY, ""),
     };
-    let [cosine, sine] = rotary.tables.map(code);
-    let mode = if rotation.is_interleaved { ", rotary_mode=\"interleave\"" } else { "" };
-    let (widened, plain): (Vec<_>, Vec<_>) =
-        rotary.tables.iter().map(|(table, _)| *table).partition(is_widened);
-    let offer =
-        Offer::new(body, root, chain, &format!("torch_npu.npu_rotary_mul({x}, {cosine}, {sine}{mode})"))
-            .require(rotation.is_exact, "the turn cuts the last axis in the middle")
-            .require(shapes_fit(body, rotary), shape_condition(body, rotary))
-            .dtypes(&Verdict::uniform(
-                body,
-                root,
-                chain,
-                &[&[x], &plain[..]].concat(),
-                &widened,
-                Autocast::Widens,
-            ))
-            .not_for_float64(body, x);
-    if rotation.is_interleaved { offer.since_a2(body).since_npu(body, NpuRelease::Cann81) } else { offer }
+    let (widened, plain): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_widened);
+    let call = FusedCall { operator, inputs: &[x], rest: format!("({x}, {cosine}, {sine}{mode})") };
+    let shape_tests = layout.as_ref().map(|layout| shape_tests(body, rotary, layout));
+    let mut offer = Offer::fused(body, root, chain, call)
+        .require_or_test(rotation.is_exact, Claim::CutInTheMiddle(x), rotation.tests.clone())
+        .require_or_test(
+            layout.is_none().then_some(false),
+            Claim::RotaryShapes(x),
+            shape_tests.unwrap_or_default(),
+        )
+        .needs(body, Condition::NotEmpty(x))
+        .dtypes(body, Verdict::uniform(body, operator, root, chain, &[&[x], &plain[..]].concat(), &widened));
+    if !body.platform.has_npu_since(NpuRelease::Cann80) || body.platform.chip.is_first_generation() {
+        for table in tables.map(|table| body.with_same_shape(table)) {
+            offer = offer.require_or_test(
+                None,
+                Claim::WithoutGradient(table),
+                vec![Test::WithoutGradient(table)],
+            );
+        }
+    }
+    if rotation.is_interleaved { offer.since_a2(body) } else { offer }
 }
 
-fn shape_condition(body: &Body<'_>, Rotary { x, rotation, .. }: &Rotary) -> String {
-    let width = if body.platform.chip.is_first_generation() {
-        "of 128".to_owned()
-    } else {
-        format!("below {MAX_WIDTH}")
-    };
-    let spread =
-        if rotation.is_interleaved { "one batch and one head" } else { "one head or as many as it has" };
-    format!("`{x}` has 4 dimensions and a width {width}, and the tables have 4 too, with {spread}")
+/// For each layout that the operator knows, the leading axes that the tables have in full. The usual one is first.
+fn known_layouts(rank: usize, is_interleaved: bool, platform: &Platform) -> &'static [&'static [usize]] {
+    let has_three = platform.has_npu_since(NpuRelease::Cann85) && !platform.chip.is_first_generation();
+    match (rank, is_interleaved) {
+        (4, false) => &[&[2], &[1], &[0], &[0, 2], &[0, 1], &[0, 1, 2]],
+        (4, true) => &[&[2], &[1], &[0]],
+        (3, false) if has_three => &[&[0], &[0, 1]],
+        (3, true) if has_three => &[&[0]],
+        _ => &[],
+    }
 }
 
-fn shapes_fit(body: &Body<'_>, rotary: &Rotary) -> Option<bool> {
-    let fits = |(table, product): (ValueId, ValueId)| {
+/// The layout that the profile saw, or else the one that the source suggests. `None` if the operator lacks it.
+fn layout(body: &Body<'_>, rotary: &Rotary) -> Option<Layout> {
+    let layouts = |rank| known_layouts(rank, rotary.rotation.is_interleaved, &body.platform);
+    let seen = rotary.tables.map(|(table, product)| {
         let is_table_first = matches!(*body.op(product), Op::Binary(_, left, _) if left == table);
-        let pairs =
-            body.seen_pairs(product).into_iter().map(|(a, b)| if is_table_first { (b, a) } else { (a, b) });
-        pairs
-            .map(|(x, table)| is_supported(&x, &table, rotary.rotation.is_interleaved, body.platform.chip))
-            .min()
-    };
-    let has_wrong_rank = body.has_rank(rotary.x, 3..=4) == Some(false)
-        || body.rank(rotary.x) == Some(3)
-            && body.rank(rotary.tables[0].0) < Some(3)
-            && body.seen_tensors(rotary.x).is_empty();
-    let verdicts = rotary.tables.map(fits);
-    if has_wrong_rank || verdicts.contains(&Some(false)) { Some(false) } else { verdicts[0].and(verdicts[1]) }
+        let pairs = body.seen_pairs(product).into_iter();
+        pairs.map(|(a, b)| if is_table_first { (b, a) } else { (a, b) }).collect::<Vec<_>>()
+    });
+    if let Some((x, table)) = seen[0].first() {
+        let are_alike =
+            seen[1].iter().all(|(_, sine)| seen[0].iter().any(|(_, cosine)| cosine.shape == sine.shape));
+        let fits = |(x, table): &(Tensor, Tensor)| {
+            layouts(x.shape.len()).iter().copied().find(|full| is_supported(x, table, full, &body.platform))
+        };
+        let full_axes = seen.iter().flatten().map(fits).collect::<Option<Vec<_>>>().filter(|_| are_alike)?[0];
+        return Some(Layout { rank: x.shape.len(), n_missing: x.shape.len() - table.shape.len(), full_axes });
+    }
+    let table = rotary.tables[0].0;
+    let rank = body.likely_rank(rotary.x).unwrap_or(4);
+    let n_missing = rank.checked_sub(body.likely_rank(table).unwrap_or(rank))?;
+    // `cos.unsqueeze(2)` makes room for heads that come after the positions.
+    let new_axis = body
+        .input_of(body.uncast(table), "unsqueeze")
+        .and_then(|_| body.constant(body.argument(body.uncast(table), "dim")?));
+    let position = usize::from(rank == 4 && matches!(new_axis, Some(2.0 | -2.0)));
+    let full_axes = *layouts(rank).get(position)?;
+    full_axes.iter().all(|&axis| axis >= n_missing).then_some(Layout { rank, n_missing, full_axes })
 }
 
-fn is_supported(x: &Tensor, table: &Tensor, is_interleaved: bool, chip: Chip) -> bool {
+fn is_supported(x: &Tensor, table: &Tensor, full_axes: &[usize], platform: &Platform) -> bool {
     let (Some((&width, leading)), Some(n_missing)) =
         (x.shape.split_last(), x.shape.len().checked_sub(table.shape.len()))
     else {
         return false;
     };
     let table = [&vec![1; n_missing][..], &table.shape].concat();
-    // For each layout that the operator knows, the leading axes that the table has in full.
-    let layouts: &[&[usize]] = match (leading.len(), is_interleaved) {
-        (3, false) => &[&[0], &[1], &[2], &[0, 1], &[0, 2], &[0, 1, 2]],
-        (3, true) => &[&[0], &[1], &[2]],
-        (2, false) if !chip.is_first_generation() => &[&[0], &[0, 1]],
-        (2, true) => &[&[0]],
-        _ => &[],
-    };
-    let fits = |full: &&[usize]| {
-        let mut broadcast = (0..leading.len()).filter(|axis| !full.contains(axis));
-        full.iter().all(|&axis| table[axis] == leading[axis])
-            && broadcast.clone().map(|axis| leading[axis]).product::<i64>() < MAX_BROADCAST
-            && broadcast.all(|axis| table[axis] == 1)
-    };
+    let mut broadcast = (0..leading.len()).filter(|axis| !full_axes.contains(axis));
     let is_narrow =
-        if chip.is_first_generation() { width == 128 } else { width % 2 == 0 && width < MAX_WIDTH };
-    is_narrow && table.last() == Some(&width) && layouts.iter().any(fits)
+        if platform.chip.is_first_generation() { width == 128 } else { width % 2 == 0 && width < MAX_WIDTH };
+    is_narrow
+        && table.last() == Some(&width)
+        && full_axes.iter().all(|&axis| table[axis] == leading[axis])
+        && broadcast.clone().map(|axis| leading[axis]).product::<i64>() < MAX_BROADCAST
+        && broadcast.all(|axis| table[axis] == 1)
+}
+
+fn shape_tests(body: &Body<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
+    let x = body.with_same_shape(rotary.x);
+    let [cosine, sine] = rotary.tables.map(|(table, _)| body.with_same_shape(table));
+    let last = layout.rank - 1;
+    let shape = |full_axes: &[usize]| {
+        let size = |axis| {
+            if axis == last || full_axes.contains(&axis) {
+                format!("{x}.shape[{axis}]")
+            } else {
+                "1".to_owned()
+            }
+        };
+        let sizes: Vec<_> = (layout.n_missing..layout.rank).map(size).collect();
+        if sizes.len() == 1 { format!("({},)", sizes[0]) } else { format!("({})", sizes.join(", ")) }
+    };
+    // One model passes tables for one sequence in training, and for each of a batch in generation.
+    let position_axis =
+        layout.full_axes.last().copied().filter(|&axis| axis > 0 && layout.full_axes.len() < 3);
+    let fits = match position_axis
+        .filter(|_| layout.rank == 4 && layout.n_missing == 0 && !rotary.rotation.is_interleaved)
+    {
+        Some(axis) => {
+            let rest = if axis == 2 {
+                format!("(1, *{x}.shape[2:])")
+            } else {
+                format!("({x}.shape[1], 1, {x}.shape[3])")
+            };
+            vec![format!("{cosine}.shape[1:] == {rest}"), format!("{cosine}.shape[0] in (1, {x}.shape[0])")]
+        }
+        None => vec![format!("{cosine}.shape == {}", shape(layout.full_axes))],
+    };
+    let batch_and_heads = (0..last)
+        .filter(|&axis| Some(&axis) != layout.full_axes.last())
+        .map(|axis| format!("{x}.shape[{axis}]"));
+    let width =
+        if body.platform.chip.is_first_generation() { "== 128".to_owned() } else { format!("< {MAX_WIDTH}") };
+    let limits = [
+        format!("{cosine}.shape == {sine}.shape"),
+        format!("{} < {MAX_BROADCAST}", batch_and_heads.collect::<Vec<_>>().join(" * ")),
+        format!("{x}.shape[-1] {width}"),
+    ];
+    let sizes = fits.into_iter().chain(limits).map(|code| Test::Sizes(code, vec![x, cosine, sine]));
+    std::iter::once(Test::Rank(x, layout.rank..=layout.rank)).chain(sizes).collect()
 }
 
 /// `cat((a * cos - b * sin, b * cos + a * sin))`, or a product of complex numbers.

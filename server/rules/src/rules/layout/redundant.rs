@@ -1,12 +1,14 @@
 use hotfuse_profile::DType;
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{ExprKind, StmtKind};
+use hotfuse_semantic::Use;
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::conditions::{Claim, Condition};
 use crate::registry::rule;
 use crate::report::{Offer, Report};
-use crate::rewrite::{describe, small};
+use crate::rewrite::{Replacement, describe, small};
 
 rule! {
     /// A cast to the dtype that the tensor was just cast to.
@@ -125,10 +127,10 @@ fn copies(body: &Body<'_>) -> Vec<Report> {
         {
             return None;
         }
-        let offer = left_out(body, inner, &[inner], x, "Remove the contiguous").require(
-            (!body.escapes(id)).then_some(true),
-            "nothing writes to the result, or calls `.view` on it",
-        );
+        let offer = left_out(body, inner, &[inner], x, "Remove the contiguous")
+            .require((!body.escapes(id)).then_some(true), Claim::ResultStaysHere)
+            .needs(body, Condition::InputUnwritten { input: x, root: inner })
+            .needs(body, Condition::ResultUnused { root: id, kind: Use::View, input: None });
         Some(
             Report::new("A copy before `reshape`", &[inner])
                 .low_gain("`reshape` makes the same copy, unless a view will do")
@@ -149,13 +151,13 @@ fn transposes(body: &Body<'_>) -> Vec<Report> {
                 let order: Vec<_> = second.iter().map(|&axis| first[axis]).collect();
                 match order.iter().copied().eq(0..order.len()) {
                     true => left_out(body, id, &[inner, id], x, "Remove both"),
-                    false => Offer::new(
+                    false => Offer::exact(
                         body,
+                        "Permute once",
                         id,
                         &[inner, id],
                         &format!("{x}.permute({})", order.iter().join(", ")),
-                    )
-                    .titled("Permute once"),
+                    ),
                 }
             }
             (first, second) => {
@@ -207,7 +209,8 @@ fn left_out(body: &Body<'_>, root: ValueId, chain: &[ValueId], input: ValueId, t
         _ => false,
     });
     match statement {
-        Some(statement) => Offer::of(title, small::remove_statement(body, statement)),
-        None => Offer::new(body, root, chain, &code).titled(title),
+        Some(statement) => Offer::of(title, small::remove_statement(body, statement))
+            .dropping(body, &Replacement::of(body, root, chain, &code)),
+        None => Offer::exact(body, title, root, chain, &code),
     }
 }

@@ -2,6 +2,7 @@ use hotfuse_python::flow::{Op, ValueId};
 use itertools::Itertools;
 
 use crate::body::Body;
+use crate::conditions::Claim;
 use crate::registry::{Raised, rule};
 use crate::report::{Offer, Report};
 use crate::rewrite::small;
@@ -56,7 +57,7 @@ fn strided_inputs(body: &Body<'_>) -> Vec<Report> {
             "Make it contiguous once",
             small::insert(body.range(id).end, ".contiguous()".to_owned()),
         )
-        .assume(format!("nothing relies on its being a view of `{x}`"));
+        .assume(Claim::NotReliedOnAsView(x));
         let note = format!("Each of its {} readers copies it first.", readers.len());
         Some(
             Report::new("A strided tensor with several readers", &[readers, vec![id]].concat())

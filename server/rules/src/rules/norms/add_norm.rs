@@ -3,11 +3,12 @@ use hotfuse_python::syntax::BinaryOperator::Add;
 use hotfuse_python::syntax::{ExprKind, StmtKind};
 
 use crate::body::Body;
+use crate::conditions::Claim;
+use crate::operator;
 use crate::patterns::norm;
-use crate::platform::NpuRelease;
 use crate::registry::rule;
 use crate::report::{Offer, Report};
-use crate::rewrite::{Change, Refusal, small};
+use crate::rewrite::{Change, Refusal, Replacement, small};
 
 rule! {
     /// A residual sum followed by a LayerNorm.
@@ -104,7 +105,7 @@ fn rms_norms(body: &Body<'_>) -> Vec<Report> {
     let fused = |root| {
         let Op::Index(call, first) = body.op(root) else { return None };
         let x = body.flow.passed(*call, "self", Some(0)).filter(|_| {
-            body.flow.callee_path(*call) == Some("torch_npu.npu_rms_norm") && body.is_number(first[0], 0.0)
+            body.flow.callee_path(*call) == Some(operator::NPU_RMS_NORM.path) && body.is_number(first[0], 0.0)
         })?;
         let eps =
             body.flow.passed(*call, "epsilon", Some(2)).map_or("1e-6".to_owned(), |eps| eps.to_string());
@@ -136,25 +137,27 @@ fn report(body: &Body<'_>, fusion: &Fusion) -> Option<Report> {
         return None;
     }
     let chain = [&[sum], &fusion.chain[..]].concat();
-    let call = format!("torch_npu.npu_add_{name}({a}, {b}, {}", fusion.arguments);
+    let operator =
+        if name == "rms_norm" { &operator::NPU_ADD_RMS_NORM } else { &operator::NPU_ADD_LAYER_NORM };
+    let call = format!("{}({a}, {b}, {}", operator.path, fusion.arguments);
     let range = body.flow.expression_of(root)?;
-    let mut offer = Offer::at(body, root, range, &chain, &format!("{call})[0]"));
-    if offer.change.is_err()
-        && fusion.chain.iter().all(|&id| range.contains(body.range(id)) || body.is_from_helper(id))
-    {
-        offer.change = with_the_sum(body, fusion, &call);
-    }
-    // A norm that is apart from the sum is no chain with it.
-    offer.change.as_ref().ok()?;
+    let replacement = Replacement::at(root, range, &chain, &format!("{call})[0]"));
+    let title = format!("Replace with {}", operator.path);
+    let offer = if replacement.change(body).is_ok() {
+        Offer::replacing(body, &title, replacement)
+    } else if fusion.chain.iter().all(|&id| range.contains(body.range(id)) || body.is_from_helper(id)) {
+        Offer::of(title, Ok(with_the_sum(body, fusion, &call).ok()?)).dropping(body, &replacement)
+    } else {
+        // A norm that is apart from the sum is no chain with it.
+        return None;
+    };
     let same_dtype =
         pairs.iter().filter_map(|(a, _)| body.seen_to(weight, |weight| weight.dtype == a.dtype)).min();
     let offer = offer
-        .on_npu(body)
-        .require(are_alike, format!("`{a}` and `{b}` have the same shape and dtype"))
-        .require(same_dtype, format!("`{weight}` has their dtype"))
-        .assume("no hook is on the norm, as FSDP may put one")
-        .not_for_float64(body, a)
-        .since_npu(body, NpuRelease::Cann80Rc1)
+        .calling(body, root, &chain, operator, &[a, b])
+        .require(body.by_profile(are_alike), Claim::SameShapeAndDtype(a, b))
+        .require(same_dtype, Claim::HasTheirDtype(weight))
+        .assume(Claim::UnhookedNorm)
         .since_a2(body);
     Some(
         Report::unfused(if name == "rms_norm" { "sum and RMSNorm" } else { "sum and LayerNorm" }, &chain)

@@ -1,11 +1,12 @@
 use hotfuse_python::flow::Op;
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::{Claim, Test};
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::patterns::activation::{Activation, Function, activations};
-use crate::platform::NpuRelease;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// GroupNorm followed directly by SiLU.
@@ -56,24 +57,19 @@ fn report(body: &Body<'_>, Activation { step, .. }: &Activation) -> Option<Repor
         .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
     let (chain, range) = ([&[norm], &step.chain[..]].concat(), body.flow.expression_of(root)?);
     let inputs: Vec<_> = [Some(x), given("weight"), given("bias")].into_iter().flatten().collect();
-    let is_small = body
-        .seen_to(x, |x| x.shape.get(1).is_some_and(|&channels| channels <= MAX_GROUP))
-        .filter(|&is_small| is_small);
-    let offer = |code: String| {
-        Offer::at(body, root, range, &chain, &code)
-            .not_for_float64(body, x)
-            .bypassing(body, norm)
-            .since_a2(body)
+    let measured = body.with_same_shape(x);
+    let is_small = Test::Sizes(format!("{measured}.shape[1] <= {MAX_GROUP} * {groups}"), vec![measured]);
+    let offer = |operator, rest| {
+        Offer::fused_at(body, root, range, &chain, FusedCall { operator, inputs: &[x], rest }).since_a2(body)
     };
-    let trained = offer(format!("torch_npu.npu_group_norm_swish({x}, {groups}, {weight}, {bias}, {eps})[0]"))
+    let swish = &operator::NPU_GROUP_NORM_SWISH;
+    let trained = offer(swish, format!("({x}, {groups}, {weight}, {bias}, {eps})[0]"))
         .refuse_if(inputs.len() < 3, "`npu_group_norm_swish` needs a weight and a bias")
-        .dtypes(&Verdict::uniform(body, root, &chain, &inputs, &[], Autocast::Differs))
-        .require(is_small, format!("a group has at most {MAX_GROUP} channels"))
-        .since_npu(body, NpuRelease::Cann81);
+        .dtypes(body, Verdict::uniform(body, swish, root, &chain, &inputs, &[]))
+        .require_or_test(None, Claim::SmallGroups { max_channels: MAX_GROUP }, vec![is_small]);
     let untrained = body.is_without_gradients(range).then(|| {
-        offer(format!("torch_npu.npu_group_norm_silu({x}, {weight}, {bias}, {groups}, {eps})[0]"))
-            .assume("nothing needs its gradients, and autocast is off")
-            .since_npu(body, NpuRelease::Cann80Rc1)
+        offer(&operator::NPU_GROUP_NORM_SILU, format!("({x}, {weight}, {bias}, {groups}, {eps})[0]"))
+            .assume(Claim::NoGradientsOrAutocast)
     });
     Some(Report::unfused("GroupNorm and SiLU", &chain).offer(trained).offer(untrained))
 }

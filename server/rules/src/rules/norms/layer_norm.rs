@@ -1,8 +1,9 @@
 use crate::body::Body;
-use crate::dtypes::{Autocast, Question};
-use crate::patterns::norm::{self, Norm, weight_fits, weight_source};
+use crate::dtypes::{Question, holds, is_floating};
+use crate::operator;
+use crate::patterns::norm::{self, Norm, weight_source};
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// LayerNorm written as a chain of elementwise operators.
@@ -25,7 +26,9 @@ rule! {
     ///
     /// - The variance is the biased one, over the last axis, and `eps` is inside the root. `x.var(-1)` and
     ///   `x.std(-1)` are unbiased by default, and are not reported.
-    /// - The weight and the bias have one dimension and the input's dtype, and `eps` is a Python number.
+    /// - The weight and the bias have one value for each channel and the input's dtype, and `eps` is a Python
+    ///   number.
+    /// - Under autocast the call returns float32, so the chain must too.
     LAYER_NORM { id: "unfused-layer-norm", aliases: &["layer-norm"], check: check }
 }
 
@@ -52,28 +55,19 @@ fn offer(body: &Body<'_>, norm: &Norm) -> Offer {
         .into_iter()
         .chain(parameters().map(|parameter| weight_source(body, parameter)))
         .collect();
-    let verdict =
-        Question { body, chain: &norm.chain, sources, autocast: Autocast::Agrees }.judge(|scenario| {
-            let dtype = scenario.dtype(body, x)?;
-            let agrees =
-                |parameter| is_widened(parameter) || scenario.dtype(body, parameter).as_ref() == Some(&dtype);
-            Some(parameters().all(agrees) && scenario.works_in(body, norm.root, &dtype)?)
-        });
-    let offer = Offer::new(
-        body,
-        norm.root,
-        &norm.chain,
-        &format!("F.layer_norm({x}, {}, {rest})", norm.shape_code(body)),
-    )
-    .dtypes(&verdict)
-    .require(
-        norm.eps.map_or(Some(true), |eps| body.is_python_number(eps)),
-        format!("`{eps}` is a Python number"),
-    );
-    parameters().fold(offer, |offer, parameter| {
-        offer.require(
-            weight_fits(body, parameter, Some(x)),
-            format!("`{}` is a tensor with one dimension", weight_source(body, parameter)),
-        )
-    })
+    let operator = &operator::LAYER_NORM;
+    let verdict = Question { body, operator, chain: &norm.chain, sources }.judge(|scenario| {
+        let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(body, id)?));
+        let dtype = taken(x).filter(is_floating)?;
+        // `.float()` would narrow a float64 parameter, which the chain does not.
+        let agrees = |parameter| match is_widened(parameter) {
+            true => scenario.dtype(body, parameter).is_some_and(|own| holds(&dtype, &own)),
+            false => taken(parameter).as_ref() == Some(&dtype),
+        };
+        let precision = scenario.dtype(body, x)?;
+        Some(parameters().all(agrees) && scenario.returns(body, norm.root, &dtype, &precision)?)
+    });
+    let call =
+        FusedCall { operator, inputs: &[x], rest: format!("({x}, {}, {rest})", norm.shape_code(body)) };
+    norm.with_parameters(body, Offer::fused(body, norm.root, &norm.chain, call).dtypes(body, verdict))
 }

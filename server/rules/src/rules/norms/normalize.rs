@@ -1,8 +1,10 @@
 use crate::body::Body;
-use crate::dtypes::{Autocast, Verdict};
+use crate::conditions::Claim;
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// Division by the Euclidean norm, written out.
@@ -50,9 +52,11 @@ fn report(body: &Body<'_>, step: &Step) -> Option<Report> {
         return None;
     }
     let rest = eps.map(|eps| format!(", eps={}", eps.id)).unwrap_or_default();
-    let offer = Offer::new(body, step.root, &step.chain, &format!("F.normalize({x}, dim={axis}{rest})"))
-        .dtypes(&Verdict::uniform(body, step.root, &step.chain, &[x], &[], Autocast::Agrees))
-        .require(eps.map_or(Some(true), |eps| body.is_python_number(eps.id)), "its eps is a Python number")
-        .require(is_clamped.then_some(true), format!("no row of `{x}` has a norm near zero"));
+    let operator = &operator::NORMALIZE;
+    let call = FusedCall { operator, inputs: &[x], rest: format!("({x}, dim={axis}{rest})") };
+    let offer = Offer::fused(body, step.root, &step.chain, call)
+        .dtypes(body, Verdict::uniform(body, operator, step.root, &step.chain, &[x], &[]))
+        .numbers(body, eps.map(|eps| eps.id))
+        .require(is_clamped.then_some(true), Claim::NoTinyRow(x));
     Some(Report::unfused("normalisation", &step.chain).low_gain("it is not a fused kernel").offer(offer))
 }

@@ -2,12 +2,14 @@ use hotfuse_profile::DType;
 use hotfuse_python::flow::{Op, ValueId};
 
 use crate::body::Body;
-use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_half};
-use crate::patterns::norm::{self, Norm, weight_fits, weight_source};
+use crate::conditions::{Claim, Condition, Test};
+use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_floating, is_half};
+use crate::operator::{self, Operator};
+use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
-use crate::report::{Offer, Report};
-use crate::rewrite;
+use crate::report::{FusedCall, Offer, Report};
+use crate::rewrite::Replacement;
 
 rule! {
     /// RMSNorm written as a chain of elementwise operators.
@@ -39,18 +41,17 @@ rule! {
     ///
     /// - The call returns the chain's dtype. With a float32 weight and a half input, most chains return
     ///   float32 and the fused call returns half.
-    /// - The weight has one dimension. Ascend's operator normalises over as many axes as the weight has.
+    /// - The weight has one value for each channel. Ascend's operator normalises over as many axes as the weight has.
     /// - `eps` is a Python number.
     /// - On Ascend: there is a weight, and the input has 2 to 8 dimensions. Gemma's form passes `1 + weight`,
     ///   because `npu_gemma_rms_norm` has no backward.
     ///
     /// `F.rms_norm` needs torch 2.4, and 2.6 for half inputs. It is a fused kernel on CUDA from torch 2.9;
     /// before that, and on CPU, expect shorter code and little else. From torch 2.12, CUDA's autocast makes
-    /// it return float32, so a safe fix for half inputs ends in `.type_as(x)`.
+    /// it return float32, so there the fix ends in `.type_as(x)`.
     RMS_NORM { id: "unfused-rms-norm", aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"], check: check }
 }
 
-const AVAILABLE_SINCE: Version = Version(2, 4);
 /// Before this, `F.rms_norm` squared half tensors without widening them, and overflowed in float16.
 const WIDENS_SINCE: Version = Version(2, 6);
 const FUSED_SINCE: Version = Version(2, 9);
@@ -92,7 +93,7 @@ fn check(body: &Body<'_>) -> Vec<Report> {
 fn is_only_a_part(body: &Body<'_>, norm: &Norm, all: &[Norm]) -> bool {
     let can_be_written = |whole: &Norm| {
         let code = whole.weight.map(|weight| format!("f({}, {weight})", whole.x));
-        code.is_some_and(|code| rewrite::replace(body, whole.root, &whole.chain, &code).is_ok())
+        code.is_some_and(|code| Replacement::of(body, whole.root, &whole.chain, &code).change(body).is_ok())
             && judge(body, whole, Casts { widens_weight: false, restores_dtype: false }).coverage
                 > Coverage::Float32
     };
@@ -105,40 +106,49 @@ fn is_only_a_part(body: &Body<'_>, norm: &Norm, all: &[Norm]) -> bool {
 }
 
 fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
-    let [plain, restoring] =
-        [false, true].map(|restores_dtype| judge(body, norm, Casts { widens_weight, restores_dtype }));
-    // A cast of the result is added only where it alone makes the fix safe.
-    let restores_dtype = plain.is_right() != Some(true) && restoring.is_right() == Some(true);
-    let (x, eps, source) = (norm.x, norm.eps_code(), body.uncast(norm.x));
+    let x = norm.x;
+    let eps = norm.eps_code();
     let weight = norm
         .weight
         .map(|weight| if widens_weight { format!("{weight}.float()") } else { weight.to_string() });
-    let mut offer = if body.is_for_ascend() {
-        let code =
-            format!("torch_npu.npu_rms_norm({x}, {}, epsilon={eps})[0]", weight.as_deref().unwrap_or("None"));
-        Offer::new(body, norm.root, &norm.chain, &code)
-            .refuse_if(
-                weight.is_none() || norm.has_optional,
-                "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
-            )
-            .require(body.has_rank(x, 2..=8), format!("`{source}` has 2 to 8 dimensions"))
+    let mut verdict = judge(body, norm, Casts { widens_weight, restores_dtype: false });
+    let offer = if body.is_for_ascend() {
+        let rest = format!("({x}, {}, epsilon={eps})[0]", weight.as_deref().unwrap_or("None"));
+        on_npu(body, norm, rest).refuse_if(
+            weight.is_none() || norm.has_optional,
+            "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
+        )
     } else {
-        let rest = weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
-        let suffix = if restores_dtype { format!(".type_as({x})") } else { String::new() };
-        let code = format!("F.rms_norm({x}, {}, {rest}){suffix}", norm.shape_code(body));
-        Offer::new(body, norm.root, &norm.chain, &code).since_torch(body, AVAILABLE_SINCE)
-    };
-    offer = offer.dtypes(if restores_dtype { &restoring } else { &plain });
-    if let Some(weight) = norm.weight {
-        offer = offer.require(
-            weight_fits(body, weight, Some(x)),
-            format!("`{}` is a tensor with one dimension", weight_source(body, weight)),
+        let mut suffix = String::new();
+        // A cast of the result is added only where it spares the guard its test for autocast.
+        if verdict.depends_on_autocast() && body.platform.target == Target::Cuda {
+            let restoring = judge(body, norm, Casts { widens_weight, restores_dtype: true });
+            if !restoring.depends_on_autocast() && restoring.coverage >= verdict.coverage {
+                verdict = restoring;
+                suffix = format!(".type_as({x})");
+            }
+        }
+        let parameters = weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
+        let rest = format!("({x}, {}, {parameters}){suffix}", norm.shape_code(body));
+        let offer = Offer::fused(
+            body,
+            norm.root,
+            &norm.chain,
+            FusedCall { operator: &operator::RMS_NORM, inputs: &[x], rest },
         );
-    }
-    offer.require(
-        norm.eps.map_or(Some(true), |eps| body.is_python_number(eps)),
-        format!("`{eps}` is a Python number"),
-    )
+        // Where the version is unknown, the guard also rules out the ones that overflow.
+        if body.platform.torch.is_none() {
+            offer.without_version().since_torch(body, WIDENS_SINCE)
+        } else {
+            offer
+        }
+    };
+    norm.with_parameters(body, offer.dtypes(body, verdict))
+}
+
+fn on_npu(body: &Body<'_>, norm: &Norm, rest: String) -> Offer {
+    let call = FusedCall { operator: &operator::NPU_RMS_NORM, inputs: &[norm.x], rest };
+    Offer::fused(body, norm.root, &norm.chain, call).needs(body, Condition::Rank(norm.x, 2..=8))
 }
 
 /// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
@@ -149,21 +159,27 @@ fn built_in(body: &Body<'_>, id: ValueId) -> Option<Report> {
     let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| eps.to_string());
     let norm =
         Norm { root: id, x, eps, weight: Some(weight), bias: None, has_optional: false, chain: vec![id] };
-    let is_float32 = body.seen_to(x, |x| x.dtype == DType::Float32).filter(|&is_float32| is_float32);
-    let offer = Offer::new(
-        body,
-        id,
-        &norm.chain,
-        &format!("torch_npu.npu_rms_norm({x}, {weight}, epsilon={epsilon})[0]"),
-    )
-    .refuse_if(
-        body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
-        "its weight or its eps may be `None`",
-    )
-    .require(body.has_rank(x, 2..=8), format!("`{x}` has 2 to 8 dimensions"))
-    .require(eps.map_or(is_float32, |_| Some(true)), "your torch's default eps is that of float32")
-    .dtypes(&judge(body, &norm, Casts { widens_weight: false, restores_dtype: false }))
-    .bypassing(body, id);
+    let offer = on_npu(body, &norm, format!("({x}, {weight}, epsilon={epsilon})[0]"))
+        .refuse_if(
+            body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
+            "its weight or its eps may be `None`",
+        )
+        .require_or_test(
+            eps.map(|_| true),
+            Claim::DefaultEpsOfFloat32,
+            vec![Test::DtypeIn(x, vec![DType::Float32])],
+        )
+        .require_or_test(
+            body.is_always_a_tensor(weight).then_some(true),
+            Claim::Floating(weight),
+            vec![Test::Tensor(weight)],
+        )
+        .require_or_test(
+            eps.is_none_or(|eps| body.constant(eps).is_some()).then_some(true),
+            Claim::EpsIsGiven,
+            Vec::from_iter(eps.map(Test::Number)),
+        )
+        .dtypes(body, judge(body, &norm, Casts { widens_weight: false, restores_dtype: false }));
     Some(
         Report::unfused("RMSNorm", &norm.chain)
             .note("On an NPU, torch's own RMSNorm runs as a chain of kernels.")
@@ -171,17 +187,21 @@ fn built_in(body: &Body<'_>, id: ValueId) -> Option<Report> {
     )
 }
 
+fn fused_operator(body: &Body<'_>) -> &'static Operator {
+    if body.is_for_ascend() { &operator::NPU_RMS_NORM } else { &operator::RMS_NORM }
+}
+
 fn judge(body: &Body<'_>, norm: &Norm, casts: Casts) -> Verdict {
     let sources = [Some(body.uncast(norm.x)), norm.weight.map(|weight| weight_source(body, weight))]
         .into_iter()
         .flatten()
         .collect();
-    Question { body, chain: &norm.chain, sources, autocast: Autocast::Differs }
+    Question { body, operator: fused_operator(body), chain: &norm.chain, sources }
         .judge(|scenario| is_right(body, norm, casts, scenario))
 }
 
 fn is_right(body: &Body<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>) -> Option<bool> {
-    let x = scenario.dtype(body, norm.x)?;
+    let x = scenario.dtype(body, norm.x).filter(is_floating)?;
     let written = norm.weight.map_or(Some(x.clone()), |weight| scenario.dtype(body, weight))?;
     let weight = if casts.widens_weight { DType::Float32 } else { written.clone() };
     let is_supported = match body.platform.target {
@@ -192,11 +212,12 @@ fn is_right(body: &Body<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>)
         }
         _ => x == weight && !(is_half(&x) && body.platform.has_torch_before(WIDENS_SINCE)),
     };
-    let may_return_float32 = scenario.has_autocast
-        && body.platform.target == Target::Cuda
+    let may_return_float32 = scenario.autocast == Autocast::Accelerator
+        && !body.is_for_ascend()
         && !body.platform.has_torch_before(AUTOCAST_SINCE);
-    let keeps_dtype = !may_return_float32 || !is_half(&x) || casts.restores_dtype;
-    Some(is_supported && keeps_dtype && holds(&weight, &written) && scenario.works_in(body, norm.root, &x)?)
+    let returned =
+        if may_return_float32 && is_half(&x) && !casts.restores_dtype { DType::Float32 } else { x.clone() };
+    Some(is_supported && holds(&weight, &written) && scenario.returns(body, norm.root, &returned, &x)?)
 }
 
 fn low_gain(body: &Body<'_>) -> Option<&'static str> {

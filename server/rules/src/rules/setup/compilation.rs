@@ -4,6 +4,7 @@ use hotfuse_python::syntax::{Stmt, StmtKind};
 
 use super::{insert_after, is_entry, last_import};
 use crate::body::Body;
+use crate::conditions::{Claim, Condition};
 use crate::registry::{Raised, rule};
 use crate::report::{Offer, Report};
 use crate::rewrite::small;
@@ -45,10 +46,7 @@ const FORMAT_FLAG: &str = "allow_internal_format";
 
 fn compile_mode(body: &Body<'_>) -> Vec<Report> {
     let checked = |offer: Offer| {
-        offer.require(
-            (!body.platform.chip.is_first_generation()).then_some(true),
-            "every operator has a prebuilt kernel for this chip",
-        )
+        offer.require((!body.platform.chip.is_first_generation()).then_some(true), Claim::PrebuiltKernels)
     };
     let contrary = |id: ValueId| {
         body.flow
@@ -107,7 +105,9 @@ fn unset(body: &Body<'_>, name: &str) -> Option<TextRange> {
 }
 
 fn insertion(body: &Body<'_>, import: TextRange, title: &str, statements: &[&str]) -> Offer {
-    let mut offer = Offer::of(title, insert_after(body, import, statements));
-    offer.needs.extend((!body.module.imports_package("torch_npu")).then(|| "torch_npu".to_owned()));
-    offer
+    let offer = Offer::of(title, insert_after(body, import, statements));
+    // Lines that follow an optional import of torch_npu share its fate.
+    let is_after_optional_import =
+        body.module.imports().iter().any(|other| other.statement == import && other.name == "torch_npu");
+    if is_after_optional_import { offer } else { offer.needs(body, Condition::OnNpu(None)) }
 }

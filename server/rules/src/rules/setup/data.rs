@@ -1,7 +1,9 @@
 use hotfuse_python::FunctionId;
 use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::Mode;
 
 use crate::body::Body;
+use crate::conditions::Claim;
 use crate::diagnosis::checks::host::synced_norms;
 use crate::platform::{Target, Version};
 use crate::registry::{Raised, rule};
@@ -13,7 +15,7 @@ rule! {
     ///
     /// The fix gives it four workers that persist, and pinned memory unless the target is `cpu`. Each worker
     /// has its own random stream. An `IterableDataset` that does not shard itself would be read four times,
-    /// so there is no fix in a file that has one. The second fix only pins memory.
+    /// so there is no fix in a project that has one. The second fix only pins memory.
     DATALOADER_CONFIG {
         id: "dataloader-config",
         raised: Raised::WhereDiagnosed(&["slow-dataloader"]),
@@ -64,15 +66,13 @@ fn loaders(body: &Body<'_>) -> Vec<Report> {
             "Load batches in four workers",
             small::together(correction.into_iter().chain(addition)),
         )
-        .refuse_if(
-            body.module.text().contains("IterableDataset"),
-            "each worker would read all of an `IterableDataset` that does not shard itself",
+        .refuse_in(
+            body,
+            Mode::IterableDataset,
+            "each worker would read all of one that does not shard itself",
         )
-        .assume("the data set is not an iterable one, and makes no tensors on the device")
-        .require(
-            is_guarded.then_some(true),
-            "workers are forked, or this runs under `if __name__ == \"__main__\"`",
-        );
+        .assume(Claim::MapStyleDataset)
+        .require(is_guarded.then_some(true), Claim::SafeToFork);
         let pinned =
             pin.map(|pin| Offer::of("Pin the batches' memory", small::add_argument(body, id, id, pin)));
         Some(

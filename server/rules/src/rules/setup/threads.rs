@@ -4,6 +4,7 @@ use hotfuse_python::{FunctionId, TextRange};
 
 use super::{insert_after, is_entry, last_import};
 use crate::body::{Body, lists};
+use crate::conditions::Claim;
 use crate::diagnosis::checks::environment::core_binding;
 use crate::registry::{Raised, rule};
 use crate::report::{Offer, Report};
@@ -43,8 +44,7 @@ fn thread_count(body: &Body<'_>) -> Vec<Report> {
     let report = |subject: &str, range, change: &dyn Fn(&str) -> _| {
         counts.into_iter().fold(Report::new(subject, &[]).at(range), |report, (count, title)| {
             report.offer(
-                Offer::of(format!("{title}: torch.set_num_threads"), change(count))
-                    .assume("a step is faster for it"),
+                Offer::of(format!("{title}: torch.set_num_threads"), change(count)).assume(Claim::FasterStep),
             )
         })
     };

@@ -3,6 +3,7 @@ use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
 
 use crate::body::{Body, lists};
+use crate::conditions::Claim;
 use crate::platform::Target;
 use crate::registry::rule;
 use crate::report::{Offer, Report};
@@ -136,7 +137,7 @@ fn emptied_caches(body: &Body<'_>) -> Vec<Report> {
             return None;
         }
         let offer = Offer::of("Remove the call", small::remove_statement(body, statement))
-            .assume("it is not hiding fragmentation");
+            .assume(Claim::NoFragmentation);
         Some(
             Report::new("The memory cache is emptied in a loop", &[id])
                 .note("The next round must allocate it all again.")

@@ -1,10 +1,13 @@
 use hotfuse_python::flow::{Definition, Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Mul;
+use hotfuse_semantic::Mode;
 
 use crate::body::{Body, Element};
-use crate::platform::{NpuRelease, Version};
+use crate::conditions::{Claim, Condition, Test};
+use crate::dtypes::Verdict;
+use crate::operator;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
+use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A negative log-likelihood of a log-softmax.
@@ -34,7 +37,7 @@ rule! {
     /// A binary cross entropy of a sigmoid.
     ///
     /// The results differ once the sigmoid saturates: the old loss clamps its logarithm at -100 and loses
-    /// its gradient.
+    /// its gradient. On an NPU the new loss gives its target no gradient.
     ///
     /// ## Example
     ///
@@ -68,23 +71,49 @@ const MAX_ROWS: i64 = 200_000;
 
 fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
     let report = |root| {
-        let (log_softmax, arguments, mut chain) =
+        let Loss { input: log_softmax, arguments, mut chain, form } =
             called_loss(body, root, "nll_loss", "NLLLoss").or_else(|| written_loss(body, root))?;
         let x = body.input_of(log_softmax, "log_softmax")?;
-        let (axis, is_called) = (body.axis_number(body.argument(log_softmax, "dim")?)?, chain.len() == 1);
+        let axis = body.axis_number(body.argument(log_softmax, "dim")?)?;
+        let needs_matrix = axis == -1 || form != LossForm::Called;
         let is_matrix = body.has_rank(x, 2..=2).or(body.has_rank(log_softmax, 2..=2));
-        if axis != 1 && axis != -1 || is_matrix == Some(false) && (axis == -1 || !is_called) {
+        if axis != 1 && axis != -1 || is_matrix == Some(false) && needs_matrix {
             return None;
         }
         chain.push(log_softmax);
-        let offer = Offer::new(body, root, &chain, &format!("F.cross_entropy({x}, {arguments})"))
-            .require(
-                if axis == 1 && is_called { Some(true) } else { is_matrix },
-                format!("`{x}` has two dimensions"),
-            )
-            .since_torch(body, if is_called { Version(1, 0) } else { Version(1, 10) });
+        let operator = if matches!(form, LossForm::Soft(_)) {
+            &operator::SOFT_CROSS_ENTROPY
+        } else {
+            &operator::CROSS_ENTROPY
+        };
+        let mut offer = Offer::fused(
+            body,
+            root,
+            &chain,
+            FusedCall { operator, inputs: &[x], rest: format!("({x}, {arguments})") },
+        );
+        if needs_matrix {
+            offer = offer.needs(body, Condition::Rank(x, 2..=2));
+        }
+        let logits = body.with_same_shape(x);
+        offer = match form {
+            LossForm::Called => offer,
+            // `gather` also takes fewer targets than rows.
+            LossForm::Gathered(target) => {
+                let test = Test::Sizes(format!("{target}.shape == {logits}.shape[:1]"), vec![target, logits]);
+                offer
+                    .require_or_test(None, Claim::OneTargetPerRow { target, logits }, vec![test])
+                    .dtypes(body, Verdict::uniform(body, operator, root, &chain, &[x], &[]))
+            }
+            LossForm::Soft(target) => {
+                let test = Test::Sizes(format!("{target}.shape == {logits}.shape"), vec![target, logits]);
+                offer
+                    .require_or_test(None, Claim::SameShape(target, logits), vec![test])
+                    .dtypes(body, Verdict::uniform(body, operator, root, &chain, &[x, target], &[]))
+            }
+        };
         let report = Report::unfused("cross entropy", &chain)
-            .low_gain(is_called.then_some("it runs the same kernels"));
+            .low_gain((form == LossForm::Called).then_some("it runs the same kernels"));
         offer.change.is_ok().then(|| report.offer(offer))
     };
     body.own_values().filter_map(report).collect()
@@ -92,20 +121,40 @@ fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
 
 fn binary_cross_entropy(body: &Body<'_>) -> Vec<Report> {
     let report = |root| {
-        let (sigmoid, arguments, _) = called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
-        let code = format!(
-            "F.binary_cross_entropy_with_logits({}, {arguments})",
-            body.input_of(sigmoid, "sigmoid")?
-        );
+        let Loss { input: sigmoid, arguments, .. } =
+            called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
+        let x = body.input_of(sigmoid, "sigmoid")?;
+        let call = FusedCall {
+            operator: &operator::BCE_WITH_LOGITS,
+            inputs: &[x],
+            rest: format!("({x}, {arguments})"),
+        };
+        let mut offer = Offer::fused(body, root, &[sigmoid, root], call);
+        if let Some(target) = body.flow.passed(root, "target", Some(1)).filter(|_| body.is_for_ascend()) {
+            offer = offer.assume(Claim::WithoutGradient(target));
+        }
         let report = Report::unfused("binary cross entropy", &[sigmoid, root])
             .note("The two differ once the sigmoid saturates.");
-        Some(report.offer(Offer::new(body, root, &[sigmoid, root], &code)))
+        Some(report.offer(offer))
     };
     body.own_values().filter_map(report).collect()
 }
 
-/// A loss's input, the code for its other arguments, and its operators.
-type Loss = (ValueId, String, Vec<ValueId>);
+struct Loss {
+    input: ValueId,
+    /// The code for its other arguments.
+    arguments: String,
+    chain: Vec<ValueId>,
+    form: LossForm,
+}
+
+/// How a loss is written. The two written-out forms come with their targets.
+#[derive(Clone, Copy, PartialEq)]
+enum LossForm {
+    Called,
+    Gathered(ValueId),
+    Soft(ValueId),
+}
 
 /// A call of the `function`, or of a `class` that was made without arguments.
 fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> Option<Loss> {
@@ -118,14 +167,15 @@ fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> O
     };
     let is_loss = body.subject_of(root, function).is_some()
         || is_plain(Definition { flow: body.flow, value: *callee })
-            .or_else(|| is_plain(body.flow.definition(body.module, *callee)?))
+            .or_else(|| is_plain(body.definition(*callee)?))
             == Some(true);
     let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else { return None };
     let code = |(keyword, value): &(Option<String>, ValueId)| {
         keyword.as_ref().map_or(value.to_string(), |keyword| format!("{keyword}={value}"))
     };
     let is_spread = rest.iter().any(|(_, value)| matches!(body.op(*value), Op::Starred(_)));
-    (!is_spread).then(|| (*input, rest.iter().map(code).collect::<Vec<_>>().join(", "), vec![root]))
+    let arguments = rest.iter().map(code).collect::<Vec<_>>().join(", ");
+    (!is_spread).then(|| Loss { input: *input, arguments, chain: vec![root], form: LossForm::Called })
 }
 
 /// `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`, with the sign anywhere.
@@ -175,17 +225,23 @@ fn written_loss(body: &Body<'_>, root: ValueId) -> Option<Loss> {
             }
         };
     chain.extend([mean, picked, squeezed, last]);
-    (n_signs == 1).then(|| (log_softmax, target.to_string(), chain))
+    let form = if body.input_of(squeezed, "gather").is_some() {
+        LossForm::Gathered(target)
+    } else {
+        LossForm::Soft(target)
+    };
+    (n_signs == 1).then(|| Loss { input: log_softmax, arguments: target.to_string(), chain, form })
 }
 
 fn on_npu(body: &Body<'_>) -> Vec<Report> {
     let report = |root| {
-        let (x, ..) = called_loss(body, root, "cross_entropy", "CrossEntropyLoss")?;
+        let x = called_loss(body, root, "cross_entropy", "CrossEntropyLoss")?.input;
         let (target, reduction) =
             (body.flow.passed(root, "target", Some(1))?, body.flow.passed(root, "reduction", None));
         let is_plain = body.op(root).operands().len() == 3 + usize::from(reduction.is_some());
         let is_over_tokens = body.input_of(body.uncast(x), "flatten reshape view").is_some()
-            || ["-100", "ignore_index", "vocab"].iter().any(|sign| body.module.text().contains(sign));
+            || body.project.runs_in(Mode::IgnoredLabels).location().is_some()
+            || body.module.names(body.function().range).any(|name| name.contains("vocab"));
         let facts = [
             body.has_rank(x, 2..=2),
             body.holds(target, Element::Integer),
@@ -201,11 +257,14 @@ fn on_npu(body: &Body<'_>) -> Vec<Report> {
             }
             Some(_) => return None,
         };
-        let offer = Offer::new(body, root, &[root], &format!("torch_npu.npu_cross_entropy_loss({x}, {target}{rest}"))
+        let call = FusedCall {
+            operator: &operator::NPU_CROSS_ENTROPY,
+            inputs: &[x],
+            rest: format!("({x}, {target}{rest}"),
+        };
+        let offer = Offer::fused(body, root, &[root], call)
             .refuse_if(facts.contains(&None), "nothing shows that the logits have two dimensions and the targets are classes; record a profile with shapes")
-            .assume(format!("`{target}` never holds -100, and autocast is off"))
-            .not_for_float64(body, x)
-            .since_npu(body, NpuRelease::Cann81)
+            .assume(Claim::NoIgnoredLabel(target))
             .since_a2(body);
         Some(
             Report::new("Cross entropy in two kernels", &[root])

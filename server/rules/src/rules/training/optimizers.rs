@@ -1,9 +1,12 @@
 use hotfuse_python::TextRange;
 use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::Mode;
 
 use crate::body::{Body, lists};
+use crate::conditions::{Claim, Condition};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
+use crate::release::NpuRelease;
 use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
@@ -24,9 +27,12 @@ rule! {
     ///
     /// ## Preconditions
     ///
-    /// The fix is always unsafe. The parameters must be floating and on their device already, and no
-    /// gradient may be sparse. It needs torch 1.13 for Adam, 2.0 for AdamW, 2.3 for SGD, and 2.4 on CPU. On
-    /// Ascend it cannot go with a `GradScaler`.
+    /// The fix is always unsafe: the parameters must be floating and on their device already. It needs torch
+    /// 1.13 for Adam, 2.0 for AdamW, 2.3 for SGD, and 2.4 on CPU. There is no fix in a project with sparse
+    /// gradients, complex parameters, or Lightning's `gradient_clip_val`.
+    ///
+    /// On Ascend, and before torch 2.1, it cannot go with a `GradScaler`, or with a library that may make one.
+    /// On Ascend, AdamW needs CANN 8.0.0. Adam and SGD need the release after CANN 9.1, and SGD needs momentum.
     OPTIMIZER_FUSED { id: "optimizer-fused", check: fused_flag }
 }
 
@@ -53,7 +59,7 @@ rule! {
     /// These classes move the parameters and their gradients into flat buffers once, at the first step. So:
     ///
     /// - Only `optimizer.zero_grad()` may clear gradients. After `model.zero_grad()` or `p.grad = None`,
-    ///   stale gradients are applied without an error. There is no fix if the file does either, or uses a
+    ///   stale gradients are applied without an error. There is no fix if the project does either, or uses a
     ///   framework that does.
     /// - A parameter without a gradient at that step is never trained.
     /// - Parameters may not be bfloat16, and may not be moved or sharded afterwards.
@@ -88,7 +94,7 @@ rule! {
     /// Gradients that are filled with zeros, where they could be dropped.
     ///
     /// Parameters that go unused in a step then get no weight decay and no momentum. It is not reported in
-    /// a file with Ascend's fused optimizers, which need the zeros.
+    /// a project with Ascend's fused optimizers, which need the zeros.
     ///
     /// ## Example
     ///
@@ -104,18 +110,8 @@ rule! {
     ZERO_GRAD_SET_TO_NONE { id: "zero-grad-set-to-none", changes_results: true, check: zeroed_gradients }
 }
 
-/// Signs of code that clears gradients by other means, or moves parameters.
-const HAZARDS: [&str; 9] = [
-    ".grad = None",
-    "set_to_none=True",
-    "Trainer",
-    "Accelerator",
-    "lightning",
-    "deepspeed",
-    "FSDP",
-    "fully_shard",
-    "gradient_as_bucket_view",
-];
+/// Before this, a fused optimizer mishandles the steps that a `GradScaler` skips.
+const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
 
 /// `AdamW`, for a call of `torch.optim.AdamW`.
 fn optimizer_class<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a str> {
@@ -145,26 +141,41 @@ fn fused_flag(body: &Body<'_>) -> Vec<Report> {
         let (_, since) = [("Adam", Version(1, 13)), ("AdamW", Version(2, 0)), ("SGD", Version(2, 3))]
             .into_iter()
             .find(|(name, _)| *name == class)?;
-        let mentions = |word| body.module.text().contains(word);
-        let offer = Offer::of(
-            "Add fused=True",
-            small::add_argument(body, id, id, "fused=True").map(|change| change.claiming(body.range(id))),
-        )
-        .refuse_if(
-            is_set(body, id, "foreach") || is_set(body, id, "differentiable"),
-            "`fused` cannot go with `foreach` or `differentiable`",
-        )
-        .refuse_if(mentions("sparse=True"), "this file has sparse gradients")
-        .refuse_if(
-            body.is_for_ascend() && mentions("GradScaler"),
-            "Ascend's kernel cannot go with a `GradScaler`",
-        )
-        .assume("the parameters are floating, and on their device before this line")
-        .require(
-            (!body.is_for_ascend() || class == "AdamW").then_some(true),
-            format!("your torch_npu has a fused {class}, as 2.14 does"),
-        )
-        .since_torch(body, if body.platform.target == Target::Cpu { Version(2, 4) } else { since });
+        let change =
+            small::add_argument(body, id, id, "fused=True").map(|change| change.claiming(body.range(id)));
+        let mut offer = Offer::of("Add fused=True", change)
+            .refuse_if(
+                is_set(body, id, "foreach") || is_set(body, id, "differentiable"),
+                "`fused` cannot go with `foreach` or `differentiable`",
+            )
+            .refuse_in(body, Mode::SparseGradients, "the fused kernel takes none")
+            .refuse_in(body, Mode::ComplexParameters, "the fused kernel takes none")
+            .refuse_in(
+                body,
+                Mode::TrainerClipping,
+                "Lightning refuses that for a fused optimizer in mixed precision",
+            )
+            .assume(Claim::FloatingParametersOnDevice)
+            .since_torch(body, if body.platform.target == Target::Cpu { Version(2, 4) } else { since });
+        if body.is_for_ascend() || body.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
+            offer = offer
+                .refuse_if(
+                    body.platform.has_scaler,
+                    "the profile shows a `GradScaler`, which this fused kernel cannot go with",
+                )
+                .refuse_in(body, Mode::Scaler, "this fused kernel cannot go with one");
+            // A library makes a scaler for float16, and none for bfloat16.
+            if body.project.runs_in(Mode::BFloat16).location().is_none() {
+                offer = offer.refuse_in(
+                    body,
+                    Mode::Framework,
+                    "that may make a `GradScaler`, which this fused kernel cannot go with",
+                );
+            }
+        }
+        if body.is_for_ascend() {
+            offer = with_npu_kernel(body, offer, id, class);
+        }
         Some(
             optimizer_report(body, id)
                 .note("With `fused=True` it updates all parameters in one kernel.")
@@ -172,6 +183,24 @@ fn fused_flag(body: &Body<'_>) -> Vec<Report> {
         )
     };
     body.own_values().filter_map(report).collect()
+}
+
+fn with_npu_kernel(body: &Body<'_>, offer: Offer, call: ValueId, class: &str) -> Offer {
+    // AdamW's first kernels counted one step too many.
+    let release = if class == "AdamW" { NpuRelease::Cann80 } else { NpuRelease::After91 };
+    let offer = offer.needs(body, Condition::NpuSince { release, operator: None });
+    if class != "SGD" {
+        return offer;
+    }
+    let has_momentum = match body.flow.passed(call, "momentum", Some(2)) {
+        Some(momentum) => body.constant(momentum).map(|momentum| momentum > 0.0),
+        None => Some(false),
+    };
+    offer.require(has_momentum, Claim::Momentum)
+}
+
+fn has_npu_optimizer(body: &Body<'_>) -> bool {
+    body.project.runs_in(Mode::NpuOptimizer).location().is_some()
 }
 
 fn fused_class(body: &Body<'_>) -> Vec<Report> {
@@ -191,20 +220,27 @@ fn fused_class(body: &Body<'_>) -> Vec<Report> {
             small::overwrite(body, id, name, &twin),
             small::remove_keywords(body, id, &["foreach", "fused"]),
         ]);
-        let hazard = HAZARDS.into_iter().chain(["bfloat16"]).find(|sign| body.module.text().contains(sign));
         let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
             matches!(body.op(*value), Op::Starred(_))
                 || keyword.as_deref().is_some_and(|name| {
                     lists("capturable decoupled_weight_decay differentiable maximize", name)
                 })
         };
-        let offer = Offer::of(format!("Replace with {twin}"), change.map(|change| change.claiming(body.range(id))))
-            .on_npu(body)
-            .refuse_if(hazard.is_some(), format!("this file has `{}`, which the fused class cannot go with", hazard.unwrap_or_default()))
-            .refuse_if(clears_gradients_elsewhere(body), "this file calls `zero_grad` on something other than the optimizer, after which stale gradients would be applied")
-            .refuse_if(arguments.iter().any(is_unknown) || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD", "the fused class takes other arguments")
-            .assume("only `optimizer.zero_grad()` clears gradients, in any file")
-            .assume("every parameter has a gradient at the first step, and is not moved afterwards");
+        let offer =
+            Offer::of(format!("Replace with {twin}"), change.map(|change| change.claiming(body.range(id))))
+                .needs(body, Condition::OnNpu(None))
+                .refuse_in(body, Mode::DroppedGradients, "the fused class would then apply stale gradients")
+                .refuse_in(body, Mode::Framework, "the fused class cannot go with one")
+                .refuse_in(body, Mode::Sharding, "the fused class cannot go with that")
+                .refuse_in(body, Mode::BFloat16, "the fused class takes no such parameters")
+                .refuse_in(body, Mode::SecondDerivative, "the fused class has none")
+                .refuse_if(
+                    arguments.iter().any(is_unknown)
+                        || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD",
+                    "the fused class takes other arguments",
+                )
+                .assume(Claim::OnlyOptimizerClears)
+                .assume(Claim::GradientsAtFirstStep);
         Some(
             optimizer_report(body, id)
                 .note(format!("`{twin}` updates all parameters in flat buffers."))
@@ -212,16 +248,6 @@ fn fused_class(body: &Body<'_>) -> Vec<Report> {
         )
     };
     body.own_values().filter_map(report).collect()
-}
-
-fn clears_gradients_elsewhere(body: &Body<'_>) -> bool {
-    body.module.mentions("zero_grad").any(|mention| {
-        let before = body.module.text()[..mention.start].trim_end_matches('.');
-        !before
-            .rsplit(|character: char| !character.is_alphanumeric() && character != '_')
-            .next()
-            .is_some_and(|receiver| receiver.to_lowercase().contains("opt"))
-    })
 }
 
 fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
@@ -250,7 +276,7 @@ fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
         });
         let is_right_class = is_fused(body, optimizer)
             .or_else(|| body.ask_definition(optimizer, is_fused))
-            .or((!body.module.text().contains("NpuFused")).then_some(false));
+            .or((!has_npu_optimizer(body)).then_some(false));
         let change = small::overwrite(
             body,
             call,
@@ -258,8 +284,8 @@ fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
             &format!("{optimizer}.clip_grad_norm_fused_({limit}{norm})"),
         );
         let offer = Offer::of("Replace with clip_grad_norm_fused_", change)
-            .require(is_right_class, format!("`{optimizer}` is one of `torch_npu.optim`'s fused classes"))
-            .require(held, "the optimizer holds exactly these parameters")
+            .require(is_right_class, Claim::FusedOptimizer(optimizer))
+            .require(held, Claim::HoldsTheseParameters)
             .refuse_if(is_set(body, call, "error_if_nonfinite"), "the method has no `error_if_nonfinite`");
         Some(
             Report::new("Unfused gradient clipping", &[call])
@@ -272,8 +298,7 @@ fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
 
 fn zeroed_gradients(body: &Body<'_>) -> Vec<Report> {
     let report = |call| {
-        body.called_name(call)
-            .filter(|name| *name == "zero_grad" && !body.module.text().contains("NpuFused"))?;
+        body.called_name(call).filter(|name| *name == "zero_grad" && !has_npu_optimizer(body))?;
         let is_default = !body.platform.has_torch_before(Version(2, 0));
         let change = match (
             body.flow.passed(call, "set_to_none", Some(0)).map(|flag| body.op(flag)),

@@ -4,6 +4,7 @@ use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
 
 use super::loops::is_training;
 use crate::body::{Body, Element, lists};
+use crate::conditions::Claim;
 use crate::platform::Target;
 use crate::registry::rule;
 use crate::report::{Offer, Report};
@@ -103,11 +104,11 @@ fn made_on_host(body: &Body<'_>) -> Vec<Report> {
         ]);
         let is_exact = factory != "arange" || body.holds(made, Element::Integer) == Some(true);
         let offer = Offer::of("Make it on the device", change)
-            .require((!lists(RANDOM, factory)).then_some(true), "you can accept other random numbers")
-            .require(is_exact.then_some(true), "its bounds are integers")
+            .require((!lists(RANDOM, factory)).then_some(true), Claim::OtherRandomNumbers)
+            .require(is_exact.then_some(true), Claim::WholeBounds)
             .require(
                 body.flow.passed(made, "requires_grad", None).is_none().then_some(true),
-                "nothing relies on the host's tensor being the leaf",
+                Claim::HostTensorIsNoLeaf,
             );
         Some(
             Report::new("A tensor is made on the host and copied", &[made, id])
@@ -129,9 +130,7 @@ fn blocking_copies(body: &Body<'_>) -> Vec<Report> {
         (is_training(body, outer) || body.text(head.range).to_lowercase().contains("loader")).then(|| {
             let offer =
                 Offer::of("Add non_blocking=True", small::add_argument(body, id, id, "non_blocking=True"))
-                    .assume(format!(
-                        "`{tensor}` is a tensor in pinned memory, and is not written to afterwards"
-                    ));
+                    .assume(Claim::PinnedAndUnwritten(tensor));
             Report::new("The host waits for this copy", &[id])
                 .note("With `non_blocking=True` it goes on launching kernels.")
                 .low_gain(on_cpu(body))
@@ -195,8 +194,7 @@ fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
             small::overwrite(body, id, suffix, ""),
             small::insert(body.range(id).end, body.text(suffix).trim().to_owned()),
         ]);
-        let offer =
-            Offer::of("Join the pieces, then copy once", change).assume("all the pieces start on the host");
+        let offer = Offer::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
         Some(
             Report::new("Each piece is copied to the device by itself", &[id])
                 .at(body.range(id))

@@ -90,7 +90,7 @@ impl Inputs<'_> {
     /// From the one assignment to an attribute: a constant, or a layer of `torch.nn`.
     fn by_definition(&mut self, values: &[ValueId], target: &str) -> Option<String> {
         let (body, &id) = (self.body, values.first()?);
-        let definition = body.flow.definition(body.module, id)?;
+        let definition = body.definition(id)?;
         let seen_call = calls_of(body, values).into_iter().flat_map(|call| body.seen_calls(call)).next();
         let weights = seen_call.unwrap_or_default().iter().filter_map(as_tensor).skip(1).collect_vec();
         let dtype = weights.first().map_or(String::new(), |weight| format!(", \"{}\"", weight.dtype));

@@ -1,0 +1,215 @@
+//! The fused operators that fixes call, and how each differs from a chain that computes the same.
+
+use crate::platform::Version;
+use crate::release::NpuRelease;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Operator {
+    /// As a template names it.
+    pub(crate) path: &'static str,
+    pub(crate) saves: Saved,
+    pub(crate) layout: ResultLayout,
+    pub(crate) autocast: AutocastPolicy,
+    /// It has derivatives of every order, forward and backward, on every device.
+    pub(crate) has_all_derivatives: bool,
+    /// The ONNX exporters take it, at every opset in use.
+    pub(crate) exports_to_onnx: bool,
+    /// Its gain pays for the lines of a guard, with the old code on the other branch.
+    pub(crate) is_worth_a_guard: bool,
+    pub(crate) origin: Origin,
+}
+
+/// What its backward pass needs to find unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Saved {
+    /// Nothing that its chain does not need too.
+    Nothing,
+    Inputs,
+    Result,
+    InputsAndResult,
+}
+
+/// How the strides of its result compare with those of its chain's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ResultLayout {
+    Same,
+    /// It is contiguous, where the chain keeps the order of its input.
+    Contiguous,
+    /// It follows another of its inputs.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AutocastPolicy {
+    Ignored,
+    /// On CUDA and Ascend it runs in float32.
+    Float32OnAccelerators,
+    Float32,
+    Half,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Torch {
+        since: Version,
+    },
+    /// `compiles_since` is the first release in which `torch.compile` can trace it.
+    Npu {
+        since: NpuRelease,
+        compiles_since: Option<NpuRelease>,
+    },
+}
+
+impl Operator {
+    /// `silu`, for `F.silu`.
+    pub(crate) fn name(&self) -> &'static str {
+        self.path.rsplit('.').next().unwrap_or(self.path)
+    }
+
+    pub(crate) fn is_for_npu(&self) -> bool {
+        matches!(self.origin, Origin::Npu { .. })
+    }
+}
+
+const fn since_torch(major: u32, minor: u32) -> Origin {
+    Origin::Torch { since: Version(major, minor) }
+}
+
+const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
+    Origin::Npu { since, compiles_since: Some(compiles_since) }
+}
+
+const ACTIVATION: Operator = Operator {
+    path: "",
+    saves: Saved::Inputs,
+    layout: ResultLayout::Same,
+    autocast: AutocastPolicy::Ignored,
+    has_all_derivatives: true,
+    exports_to_onnx: true,
+    is_worth_a_guard: true,
+    origin: since_torch(1, 0),
+};
+pub(crate) const SILU: Operator = Operator { path: "F.silu", origin: since_torch(1, 7), ..ACTIVATION };
+pub(crate) const GELU: Operator = Operator { path: "F.gelu", ..ACTIVATION };
+pub(crate) const TANH_GELU: Operator = Operator { origin: since_torch(1, 12), ..GELU };
+pub(crate) const MISH: Operator = Operator { path: "F.mish", origin: since_torch(1, 9), ..ACTIVATION };
+pub(crate) const GLU: Operator = Operator { path: "F.glu", ..ACTIVATION };
+pub(crate) const HARDSWISH: Operator =
+    Operator { path: "F.hardswish", has_all_derivatives: false, origin: since_torch(1, 6), ..ACTIVATION };
+pub(crate) const HARDSIGMOID: Operator = Operator { path: "F.hardsigmoid", ..HARDSWISH };
+
+const ALONG_AN_AXIS: Operator = Operator {
+    layout: ResultLayout::Contiguous,
+    autocast: AutocastPolicy::Float32OnAccelerators,
+    ..ACTIVATION
+};
+pub(crate) const SOFTMAX: Operator = Operator { path: "F.softmax", saves: Saved::Result, ..ALONG_AN_AXIS };
+pub(crate) const LOG_SOFTMAX: Operator = Operator { path: "F.log_softmax", ..SOFTMAX };
+pub(crate) const LOGSUMEXP: Operator =
+    Operator { path: "torch.logsumexp", saves: Saved::InputsAndResult, ..ALONG_AN_AXIS };
+pub(crate) const NORMALIZE: Operator =
+    Operator { path: "F.normalize", layout: ResultLayout::Same, is_worth_a_guard: false, ..ALONG_AN_AXIS };
+// The tracing exporter refuses a `normalized_shape` that is read from the input.
+pub(crate) const LAYER_NORM: Operator =
+    Operator { path: "F.layer_norm", has_all_derivatives: false, exports_to_onnx: false, ..ALONG_AN_AXIS };
+pub(crate) const RMS_NORM: Operator =
+    Operator { path: "F.rms_norm", origin: since_torch(2, 4), ..LAYER_NORM };
+
+// Where the strides matter, the rule adds `.contiguous()`.
+pub(crate) const ATTENTION: Operator = Operator {
+    path: "F.scaled_dot_product_attention",
+    saves: Saved::InputsAndResult,
+    autocast: AutocastPolicy::Half,
+    has_all_derivatives: false,
+    exports_to_onnx: false,
+    origin: since_torch(2, 1),
+    ..ACTIVATION
+};
+
+pub(crate) const CROSS_ENTROPY: Operator = Operator {
+    path: "F.cross_entropy",
+    saves: Saved::Nothing,
+    autocast: AutocastPolicy::Float32,
+    ..ACTIVATION
+};
+pub(crate) const SOFT_CROSS_ENTROPY: Operator =
+    Operator { exports_to_onnx: false, origin: since_torch(1, 10), ..CROSS_ENTROPY };
+pub(crate) const BCE_WITH_LOGITS: Operator =
+    Operator { path: "F.binary_cross_entropy_with_logits", is_worth_a_guard: false, ..ACTIVATION };
+
+const PRODUCT: Operator = Operator {
+    layout: ResultLayout::Contiguous,
+    autocast: AutocastPolicy::Half,
+    saves: Saved::Nothing,
+    is_worth_a_guard: false,
+    ..ACTIVATION
+};
+pub(crate) const LINEAR: Operator = Operator { path: "F.linear", ..PRODUCT };
+pub(crate) const ADDMM: Operator = Operator { path: "torch.addmm", ..PRODUCT };
+pub(crate) const BADDBMM: Operator = Operator { path: "torch.baddbmm", ..PRODUCT };
+
+const SUM: Operator = Operator { layout: ResultLayout::Other, is_worth_a_guard: false, ..ACTIVATION };
+pub(crate) const ADD: Operator = Operator { path: "torch.add", saves: Saved::Nothing, ..SUM };
+pub(crate) const SUB: Operator = Operator { path: "torch.sub", ..ADD };
+pub(crate) const LERP: Operator = Operator { path: "torch.lerp", ..SUM };
+pub(crate) const ADDCMUL: Operator = Operator { path: "torch.addcmul", ..SUM };
+pub(crate) const ADDCDIV: Operator = Operator { path: "torch.addcdiv", exports_to_onnx: false, ..SUM };
+
+const NPU: Operator = Operator {
+    layout: ResultLayout::Contiguous,
+    has_all_derivatives: false,
+    exports_to_onnx: false,
+    origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann70),
+    ..ACTIVATION
+};
+pub(crate) const NPU_RMS_NORM: Operator = Operator { path: "torch_npu.npu_rms_norm", ..NPU };
+pub(crate) const NPU_ROTARY: Operator = Operator { path: "torch_npu.npu_rotary_mul", ..NPU };
+pub(crate) const NPU_INTERLEAVED_ROTARY: Operator =
+    Operator { origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann81), ..NPU_ROTARY };
+// `npu_fast_gelu` runs the same kernel, and has no derivative before CANN 8.5.
+pub(crate) const NPU_FAST_GELU: Operator = Operator { path: "torch_npu.fast_gelu", ..NPU };
+pub(crate) const NPU_GELU: Operator =
+    Operator { path: "torch_npu.npu_gelu", origin: since_npu(NpuRelease::Cann80, NpuRelease::Cann80), ..NPU };
+pub(crate) const NPU_SWIGLU: Operator = Operator {
+    path: "torch_npu.npu_swiglu",
+    origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann80),
+    ..NPU
+};
+pub(crate) const NPU_GEGLU: Operator = Operator {
+    path: "torch_npu.npu_geglu",
+    origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann81),
+    ..NPU
+};
+pub(crate) const NPU_ATTENTION: Operator = Operator {
+    path: "torch_npu.npu_fusion_attention",
+    saves: Saved::InputsAndResult,
+    layout: ResultLayout::Same,
+    ..NPU
+};
+pub(crate) const NPU_MASKED_SOFTMAX: Operator = Operator {
+    path: "torch_npu.npu_scaled_masked_softmax",
+    saves: Saved::Result,
+    origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann90),
+    ..NPU
+};
+pub(crate) const NPU_GROUP_NORM_SWISH: Operator = Operator {
+    path: "torch_npu.npu_group_norm_swish",
+    origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann90),
+    ..NPU
+};
+pub(crate) const NPU_CROSS_ENTROPY: Operator = Operator {
+    path: "torch_npu.npu_cross_entropy_loss",
+    saves: Saved::Nothing,
+    origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann85),
+    ..NPU
+};
+pub(crate) const NPU_ADD_LAYER_NORM: Operator = Operator {
+    path: "torch_npu.npu_add_layer_norm",
+    origin: Origin::Npu { since: NpuRelease::Cann80Rc1, compiles_since: None },
+    ..NPU
+};
+// These two have no backward.
+pub(crate) const NPU_ADD_RMS_NORM: Operator =
+    Operator { path: "torch_npu.npu_add_rms_norm", saves: Saved::Nothing, ..NPU_ADD_LAYER_NORM };
+pub(crate) const NPU_GROUP_NORM_SILU: Operator =
+    Operator { path: "torch_npu.npu_group_norm_silu", ..NPU_ADD_RMS_NORM };

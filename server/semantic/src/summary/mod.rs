@@ -1,0 +1,229 @@
+//! All that other files need to know of one file.
+//!
+//! A summary is a graph of [`Node`]s, one for each expression that can hold an object of the project or a tensor.
+//! It is far coarser than a function's dataflow: it keeps who is called with what, what is stored where, and which
+//! results may share memory with which inputs.
+
+mod builder;
+mod calls;
+mod expressions;
+mod statements;
+pub(crate) mod tensor_api;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use hotfuse_python::Module;
+
+use crate::link::Use;
+use crate::mode::Mode;
+
+pub(crate) type Name = Arc<str>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Summary {
+    pub(crate) nodes: Vec<Node>,
+    /// In the order of [`Module::functions`], so the first is the file's top level.
+    pub(crate) functions: Vec<Function>,
+    pub(crate) classes: Vec<Class>,
+    /// Everything that each top-level name is bound to.
+    pub(crate) globals: HashMap<Name, NodeId>,
+    /// Dotted paths. A relative one starts with its dots.
+    pub(crate) imports: Vec<Name>,
+    pub(crate) star_imports: Vec<Name>,
+    pub(crate) stores: Vec<Store>,
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) uses: Vec<TensorUse>,
+    /// Each with the first line that asks for it.
+    pub(crate) modes: Vec<(Mode, u32)>,
+    /// A line that may rebind any of the file's globals: `exec(..)` or `globals().update(..)`.
+    pub(crate) rebinds_globals: Option<u32>,
+    /// It imports modules, or makes objects, by names that it computes.
+    pub(crate) imports_by_name: bool,
+    /// Running it does more than define things.
+    pub(crate) is_script: bool,
+}
+
+/// Within a function, nodes are numbered in evaluation order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NodeId(pub(crate) u32);
+
+impl NodeId {
+    /// Any Python number, string, truth value or `None`.
+    pub(crate) const PLAIN: Self = Self(0);
+    /// A value that the summary does not follow.
+    pub(crate) const UNKNOWN: Self = Self(1);
+    /// Later than every node.
+    pub(crate) const END: Self = Self(u32::MAX);
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Node {
+    Plain,
+    Unknown,
+    Parameter {
+        function: u32,
+        position: u32,
+    },
+    /// `self`, in a method of this class.
+    Receiver {
+        class: u32,
+    },
+    /// `super()`, in a method of this class.
+    Super {
+        class: u32,
+    },
+    Function(u32),
+    Class(u32),
+    Imported(Name),
+    /// A name that only a star import can have bound.
+    StarImported(Name),
+    Attribute(NodeId, Name),
+    Call(Box<Call>),
+    /// One of these: a variable with several bindings.
+    Either(Vec<NodeId>),
+    /// A tuple, list or dict of these.
+    Container(Vec<NodeId>),
+    /// Something that passed an `isinstance` test for these classes.
+    Narrowed {
+        value: NodeId,
+        classes: NodeId,
+    },
+    /// Shares its input's memory: `x.view(..)`, `x.to(..)`, `items[0]`.
+    View(NodeId),
+    /// A view whose elements lie in another order, or with gaps: `x.transpose(..)`, `x[:, :4]`.
+    Reordered(NodeId),
+    /// Shares its input's memory if that is contiguous, and is contiguous itself.
+    Contiguous(NodeId),
+    /// Elementwise arithmetic, which keeps the order of its inputs in memory.
+    Elementwise(Vec<NodeId>),
+    /// A new tensor that holds its inputs' values, or some of them: `cat`, `amax`.
+    Gathered(Vec<NodeId>),
+    /// A new tensor in which the last bits of its inputs are lost: a matrix product, or a factory's result.
+    Fresh,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Call {
+    pub(crate) callee: NodeId,
+    /// As the source spells the callee's last part, if it has a name.
+    pub(crate) name: Option<Name>,
+    pub(crate) arguments: Vec<(Slot, NodeId)>,
+    /// It passes `inplace=True`.
+    pub(crate) asks_in_place: bool,
+    pub(crate) line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Slot {
+    Position(u32),
+    Keyword(Name),
+    /// `*args` or `**kwargs`, which may fill any parameter.
+    Spread,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Function {
+    pub(crate) name: Name,
+    pub(crate) class: Option<u32>,
+    /// Whether its first parameter is filled by the object that it is called on.
+    pub(crate) is_bound: bool,
+    pub(crate) is_property: bool,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) returned: NodeId,
+    pub(crate) nodes: Range<u32>,
+    pub(crate) line: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Parameter {
+    pub(crate) name: Name,
+    pub(crate) node: NodeId,
+    pub(crate) default: Option<NodeId>,
+    pub(crate) is_variadic: bool,
+    /// Its type hint says `int` or `float`.
+    pub(crate) is_hinted_number: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Class {
+    pub(crate) name: Name,
+    pub(crate) bases: Vec<NodeId>,
+}
+
+/// `owner.name = value`, in any spelling.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Store {
+    pub(crate) owner: NodeId,
+    /// `None` where the name is computed: `setattr(owner, key, value)`.
+    pub(crate) name: Option<Name>,
+    pub(crate) value: NodeId,
+    /// It adds to the container that the attribute holds: `owner.name.append(value)`.
+    pub(crate) is_addition: bool,
+    pub(crate) line: u32,
+}
+
+/// `owner.register_forward_hook(callback)` and its kin.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Hook {
+    pub(crate) owner: NodeId,
+    pub(crate) callback: NodeId,
+    pub(crate) line: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct TensorUse {
+    pub(crate) kind: Use,
+    pub(crate) tensor: NodeId,
+    /// It may happen after any call before this node. In a loop, that includes calls further down.
+    pub(crate) horizon: NodeId,
+    pub(crate) line: u32,
+}
+
+impl Summary {
+    pub fn new(module: &Module) -> Self {
+        builder::summarise(module, &|_| true)
+    }
+
+    /// For a library's file, of which only the top level, the constructors and the functions that ran matter.
+    pub fn of_functions(module: &Module, has_run: &dyn Fn(&str) -> bool) -> Self {
+        builder::summarise(module, &|name| matches!(name, "<module>" | "__init__") || has_run(name))
+    }
+
+    pub fn imports_package(&self, package: &str) -> bool {
+        self.imports.iter().chain(&self.star_imports).any(|path| path.split('.').next() == Some(package))
+    }
+
+    pub(crate) fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+
+    /// The calls in a function's own body.
+    pub(crate) fn calls_in<'a>(
+        &'a self,
+        function: &Function,
+    ) -> impl Iterator<Item = (NodeId, &'a Call)> + use<'a> {
+        function.nodes.clone().map(NodeId).filter_map(|id| match self.node(id) {
+            Node::Call(call) => Some((id, &**call)),
+            _ => None,
+        })
+    }
+}
+
+impl Function {
+    /// The parameters that an argument in `slot` may fill.
+    pub(crate) fn parameters_for<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = &'a Parameter> {
+        let parameters = self.parameters.iter().skip(usize::from(self.is_bound)).zip(0..);
+        let is_named =
+            move |keyword: &Name| self.parameters.iter().any(|parameter| parameter.name == *keyword);
+        let fills = move |(parameter, position): &(&Parameter, u32)| match slot {
+            Slot::Position(given) => given == position || parameter.is_variadic && given > position,
+            Slot::Keyword(keyword) => {
+                *keyword == parameter.name || parameter.is_variadic && !is_named(keyword)
+            }
+            Slot::Spread => true,
+        };
+        parameters.filter(fills).map(|(parameter, _)| parameter)
+    }
+}

@@ -1,0 +1,69 @@
+//! What torch's functions and methods do with their input's memory and with its last bits.
+
+/// How the result of a torch function relates to its first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TensorOperation {
+    /// A Python number, a size or a truth value.
+    Query,
+    /// It may share the input's memory, in the same order.
+    View,
+    /// `.view`, which fails unless the strides allow it.
+    StrictView,
+    /// It shares the input's memory, in another order or with gaps.
+    Reordering,
+    Contiguous,
+    Elementwise,
+    /// A new tensor that holds the input's values, or some of them.
+    Gathering,
+    /// A last-bit difference in the input can change the result by a whole step.
+    Rounding,
+    /// It sums many elements, so that the last bits of each are lost.
+    Mixing,
+}
+
+impl TensorOperation {
+    /// By the name of a function or a method, without the underscore of its in-place form.
+    pub fn of(name: &str) -> Option<Self> {
+        Some(match name {
+            "dim" | "element_size" | "is_contiguous" | "is_floating_point" | "ndimension" | "numel"
+            | "size" => Self::Query,
+            "alpha_dropout" | "as_tensor" | "bfloat16" | "cpu" | "cuda" | "detach" | "double" | "dropout"
+            | "dropout1d" | "dropout2d" | "dropout3d" | "flatten" | "float" | "half" | "npu" | "numpy"
+            | "ravel" | "reshape" | "reshape_as" | "squeeze" | "to" | "type" | "type_as" | "unflatten"
+            | "unsqueeze" => Self::View,
+            "as_strided" | "stride" | "view" | "view_as" | "view_as_complex" => Self::StrictView,
+            "chunk" | "diagonal" | "expand" | "expand_as" | "moveaxis" | "movedim" | "narrow" | "permute"
+            | "rearrange" | "select" | "split" | "swapaxes" | "swapdims" | "t" | "tensor_split"
+            | "transpose" | "unbind" | "unfold" => Self::Reordering,
+            "contiguous" => Self::Contiguous,
+            "abs" | "add" | "addcdiv" | "addcmul" | "clamp" | "clamp_max" | "clamp_min" | "clip"
+            | "clone" | "cos" | "div" | "elu" | "erf" | "exp" | "expm1" | "gelu" | "hardsigmoid"
+            | "hardswish" | "hardtanh" | "leaky_relu" | "lerp" | "log" | "log10" | "log1p" | "log2"
+            | "masked_fill" | "maximum" | "minimum" | "mish" | "mul" | "nan_to_num" | "neg" | "pow"
+            | "reciprocal" | "relu" | "relu6" | "rsqrt" | "selu" | "sigmoid" | "silu" | "sin"
+            | "softplus" | "sqrt" | "square" | "sub" | "tanh" | "where" => Self::Elementwise,
+            "amax" | "amin" | "cat" | "concat" | "cumsum" | "flip" | "gather" | "index_select" | "item"
+            | "log_softmax" | "masked_select" | "normalize" | "pad" | "repeat" | "repeat_interleave"
+            | "roll" | "softmax" | "stack" | "tile" | "tolist" | "tril" | "triu" => Self::Gathering,
+            "argmax" | "argmin" | "argsort" | "bool" | "bucketize" | "byte" | "ceil" | "char"
+            | "count_nonzero" | "digitize" | "eq" | "equal" | "fix" | "floor" | "floor_divide" | "fmod"
+            | "frac" | "ge" | "greater" | "greater_equal" | "gt" | "heaviside" | "histc" | "int"
+            | "kthvalue" | "le" | "less" | "less_equal" | "long" | "lt" | "max" | "median" | "min" | "ne"
+            | "nonzero" | "not_equal" | "remainder" | "round" | "searchsorted" | "sgn" | "short" | "sign"
+            | "signbit" | "sort" | "topk" | "trunc" | "unique" => Self::Rounding,
+            "bmm" | "matmul" | "mean" | "mm" | "new_empty" | "new_full" | "new_ones" | "new_tensor"
+            | "new_zeros" | "std" | "sum" | "var" => Self::Mixing,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether `path` names a dtype that holds no fractions, so that a cast to it rounds.
+pub fn is_whole_dtype(path: &str) -> bool {
+    let name = path.rsplit('.').next().unwrap_or(path);
+    matches!(name, "bool" | "long" | "short" | "BoolTensor" | "ByteTensor" | "IntTensor" | "LongTensor")
+        || name
+            .trim_start_matches('u')
+            .strip_prefix("int")
+            .is_some_and(|bits| bits.chars().all(|digit| digit.is_ascii_digit()))
+}
