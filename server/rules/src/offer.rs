@@ -142,12 +142,9 @@ impl Offer {
         match operator.origin {
             Origin::Torch { since } => self.since_torch(body, since),
             Origin::Npu { since, .. } => {
-                // The interleaved rotary embedding came later than its operator.
-                let probe =
-                    Some(operator.name()).filter(|_| operator != &crate::operator::NPU_INTERLEAVED_ROTARY);
                 let input = self.input;
                 self.needs(body, Condition::OnNpu(input.map(|input| body.with_same_shape(input))))
-                    .needs(body, Condition::NpuSince { release: since, operator: probe })
+                    .needs(body, Condition::NpuSince { release: since, operator: Some(operator.witness()) })
                     .refuse_if(
                         body.platform.chip == Chip::Edge,
                         "the 310B has none of torch_npu's fused operators",

@@ -66,6 +66,12 @@ impl Operator {
         self.path.rsplit('.').next().unwrap_or(self.path)
     }
 
+    /// An operator whose presence shows that torch_npu is recent enough for this call.
+    pub(crate) fn witness(&self) -> &'static str {
+        // `rotary_mode` came later than its operator, and in one release with this one.
+        if *self == NPU_INTERLEAVED_ROTARY { NPU_GROUP_NORM_SWISH.name() } else { self.name() }
+    }
+
     pub(crate) fn is_for_npu(&self) -> bool {
         matches!(self.origin, Origin::Npu { .. })
     }

@@ -1,6 +1,6 @@
 //! What a value is: a constant, a Python number, a tensor of torch's, a mask.
 
-use hotfuse_profile::{Argument, DType};
+use hotfuse_profile::{Argument, DType, Tensor};
 use hotfuse_python::flow::{Kind, Op, ValueId};
 use hotfuse_python::syntax::{BinaryOperator, Comparison};
 
@@ -69,7 +69,11 @@ impl Body<'_> {
                 .map(Argument::may_be_number)
                 .min()
                 .or_else(|| self.is_size_arithmetic(id).then_some(true)),
-            kind if kind.is_number() => Some(self.seen(id).into_iter().all(Argument::may_be_number)),
+            kind if kind.is_number() => {
+                // torch wraps a Python integer in an int64 tensor without dimensions.
+                let is_wrapped = |tensor: &Tensor| tensor.shape.is_empty() && Element::of(&tensor.dtype) != Some(Element::Float);
+                Some(self.flow.number(id).is_some() || self.seen_tensors(id).iter().all(is_wrapped))
+            }
             _ => Some(false),
         }
     }

@@ -171,20 +171,13 @@ impl Replacement {
 
     /// Whether the dead statements can run after the live ones among them: none of those assigns a name that they use.
     fn can_move_down(&self, body: &Body<'_>, dead: &Dead) -> bool {
-        let statement = body.flow.value(self.root).statement;
+        let flow = body.flow;
         dead.statements.iter().all(|&moved| {
-            let between = TextRange::new(moved.end, statement.start.max(moved.end));
-            let is_live = |name: &&str| {
-                let mut bindings =
-                    body.flow.bindings.iter().enumerate().filter(|(_, binding)| binding.name == **name);
-                bindings.any(|(index, binding)| {
-                    !dead.bindings.contains(&index)
-                        && binding.statement.is_none_or(|own| between.contains(own))
-                })
-            };
-            let overtaken = body.module.names_bound_within(body.flow.function, between);
             let used = body.module.names(moved).collect_vec();
-            !overtaken.into_iter().filter(is_live).any(|name| used.contains(&name))
+            let last_own = flow.bindings.iter().rposition(|binding| binding.statement.is_some_and(|own| moved.contains(own)));
+            let later = flow.bindings.iter().enumerate().skip(last_own.map_or(0, |index| index + 1));
+            let mut overtaken = later.filter(|(index, binding)| binding.before <= self.root && !dead.bindings.contains(index));
+            overtaken.all(|(_, binding)| !used.contains(&binding.name.as_str()) || self.range.contains(flow.value(binding.value).statement))
         })
     }
 }
