@@ -50,7 +50,7 @@ fn a_finding_is_drawn_with_its_cost() {
 }
 
 #[test]
-fn the_profile_proves_or_refutes_a_fix() {
+fn the_profile_refutes_a_fix_and_proves_no_mode() {
     let fix = |x, weight, target| profiled(x, weight, 1, &format!("--target {target}"))["fix"].take();
     for target in ["ascend", "cuda"] {
         assert_eq!(fix("c10::BFloat16[2,8]", "c10::BFloat16[8]", target)["applicability"], "safe");
@@ -65,9 +65,12 @@ fn the_profile_proves_or_refutes_a_fix() {
     ] {
         assert_eq!(fix(x, weight, "ascend"), Value::Null, "{x} {weight}");
     }
-    // Autocast leaves no mark on this chain, and would make the bare call return float32.
-    assert!(fix("c10::BFloat16[2,8]", "c10::BFloat16[8]", "cuda").to_string().contains(".type_as(x)"));
-    assert!(!fix("float[2,8]", "float[8]", "cuda").to_string().contains(".type_as(x)"));
+    // The next run may be in another dtype, or under autocast, which leaves no mark on this chain.
+    let in_float32 = fix("float[2,8]", "float[8]", "cuda").to_string();
+    assert!(
+        in_float32.contains("weight.dtype == x.dtype") && in_float32.contains(".type_as(x)"),
+        "{in_float32}"
+    );
 }
 
 #[test]
@@ -85,7 +88,7 @@ fn severity_follows_cost() {
 }
 
 #[test]
-fn without_a_profile_nothing_is_measured_and_the_fix_is_withheld() {
+fn without_a_profile_nothing_is_measured_and_the_fix_is_guarded() {
     let project = Project::new().with("m.py", NORM);
     let report = project.json("check");
     let finding = &report["findings"][0];
@@ -93,16 +96,26 @@ fn without_a_profile_nothing_is_measured_and_the_fix_is_withheld() {
         (&report["summary"], &finding["cost_us"], &finding["severity"]),
         (&Value::Null, &Value::Null, &"info".into())
     );
-    assert!(text(&finding["message"]).contains("`x` and `weight` have the same dtype"));
+    assert!(text(&finding["message"]).contains("`weight` has the dtype of `x`"));
 
-    assert_eq!((project.run("check --fix").code, project.read("m.py")), (1, NORM.to_owned()));
-    assert_eq!(project.run("check --fix --unsafe-fixes").code, 0);
-    assert_snapshot!(project.read("m.py"), @r"
+    assert_eq!(project.run("check --fix").code, 0);
+    assert_snapshot!(project.read("m.py"), @r#"
     import torch
     import torch.nn.functional as F
     def norm(x, weight):
-        return F.rms_norm(x, (x.shape[-1],), weight, 1e-6)
-    ");
+        if (
+            isinstance(weight, torch.Tensor)
+            and torch.__version__ >= "2.6"
+            and weight.dtype == x.dtype
+            and x.is_floating_point()
+            and weight.shape == x.shape[-1:]
+        ):
+            return F.rms_norm(x, (x.shape[-1],), weight, 1e-6).type_as(x)
+        else:
+            h = x.float()
+            h = h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-6)
+            return weight * h.to(x.dtype)
+    "#);
     assert_eq!(project.run("check").code, 0);
 }
 
@@ -122,7 +135,7 @@ fn a_fix_keeps_the_files_encoding() {
     let fixed = fs::read(project.root.join("gbk.py")).unwrap();
     assert!(
         fixed.starts_with(b"# coding: gbk\r\n# \xC4\xA3\xD0\xCD\r\n")
-            && fixed.ends_with(b"weight, 1e-6)\r\n")
+            && fixed.ends_with(b"        return weight * h.to(x.dtype)\r\n")
     );
     assert!(project.read("marked.py").starts_with("\u{FEFF}import torch\nimport torch.nn"));
 }

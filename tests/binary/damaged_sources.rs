@@ -5,7 +5,9 @@ use std::fs;
 use crate::support::{Project, gbk};
 
 const BEFORE: &str = "import torch\n\n\ndef 激活(输入):\n    # 注释\n    门 = torch.sigmoid(输入)\n    return \"标\", 输入 * 门\n";
-const AFTER: &str = "import torch\nimport torch.nn.functional as F\n\n\ndef 激活(输入):\n    # 注释\n    return \"标\", F.silu(输入)\n";
+const AFTER: &str = "import torch\nimport torch.nn.functional as F\n\n\ndef 激活(输入):\n    # 注释\n    \
+    if 输入.is_floating_point():\n        return \"标\", F.silu(输入)\n    \
+    else:\n        门 = torch.sigmoid(输入)\n        return \"标\", 输入 * 门\n";
 const PATH: &str = "my models (v2)/[old] 模型.py";
 
 #[test]

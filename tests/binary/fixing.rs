@@ -24,7 +24,7 @@ fn with_helper() -> Project {
 fn a_helper_in_another_file_counts_by_its_body() {
     let project = with_helper();
     project.run("check --fix --unsafe-fixes");
-    assert!(project.read("net/model.py").ends_with("return torch_npu.npu_rotary_mul(q, cos, sin)\n"));
+    assert!(project.read("net/model.py").contains("return torch_npu.npu_rotary_mul(q, cos, sin)\n"));
     let project = with_helper().with("net/layers/rope.py", HELPER.replace("(-b, a)", "(b, -a)"));
     assert_eq!(project.run("check").code, 0);
 }

@@ -20,7 +20,9 @@ fn the_first_action_writes_a_patch_module_and_the_second_edits_in_place() {
     let mut client = Client::start(&project, json!({}));
     client.open(PATH, SOURCE);
     let range = client.diagnostic_saying("lost when some_lib is upgraded")["range"].take();
-    let [patch, in_place] = &client.actions(PATH, &range, Value::Null)[..] else { panic!("not two actions") };
+    let [patch, in_place, _unguarded] = &client.actions(PATH, &range, Value::Null)[..] else {
+        panic!("not three actions")
+    };
     assert!(patch["isPreferred"] == true && text(&in_place["title"]).contains("until its next upgrade"));
     assert_eq!(client.actions(PATH, &range, json!(["source.fixAll"])), [Value::Null; 0]);
 
@@ -28,12 +30,12 @@ fn the_first_action_writes_a_patch_module_and_the_second_edits_in_place() {
     client.message_saying("`import hotfuse_patches`");
     let patches = project.read("hotfuse_patches.py");
     assert!(
-        patches.contains("_require(\"some_lib\", \"1.2\")") && patches.ends_with("return F.silu(x)\n"),
+        patches.contains("_require(\"some_lib\", \"1.2\")") && patches.contains("F.silu(x)"),
         "{patches}"
     );
     assert_eq!(project.read(PATH), SOURCE);
     client.diagnostic_saying("replaces this function already");
-    assert_eq!(client.actions(PATH, &range, Value::Null).len(), 1);
+    assert_eq!(client.actions(PATH, &range, Value::Null).len(), 2);
 }
 
 #[test]

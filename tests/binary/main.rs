@@ -17,6 +17,7 @@ mod index;
 mod installed;
 mod limits;
 mod matching;
+mod project_model;
 mod real_profiles;
 mod reports;
 mod server;

@@ -22,7 +22,7 @@ fn sarif_has_the_place_the_fix_and_the_page() {
     );
     assert_eq!(
         result["fixes"][0]["artifactChanges"][0]["replacements"][1]["insertedContent"]["text"],
-        "F.silu(x)"
+        "(F.silu(x) if x.is_floating_point() else x * torch.sigmoid(x))"
     );
     let rule = &run["tool"]["driver"]["rules"][0];
     assert!(rule["id"] == result["ruleId"] && text(&rule["help"]["markdown"]).starts_with("# unfused-silu"));

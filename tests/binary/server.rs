@@ -26,11 +26,12 @@ fn a_quick_fix_applies_and_its_diagnostic_goes() {
     let (mut client, diagnostic) =
         on_example(&project, json!({ "initializationOptions": { "target": "ascend" } }));
     assert_eq!((&diagnostic["code"], &diagnostic["severity"]), (&json!("unfused-rms-norm"), &json!(2)));
-    let [action, guarded, verify] =
+    let [action, unguarded, guarded, verify] =
         &client.actions("model.py", &diagnostic["range"], json!(["quickfix"]))[..]
     else {
-        panic!("not three actions")
+        panic!("not four actions")
     };
+    assert!(text(&unguarded["title"]).contains("without a guard"));
     assert_eq!(verify["command"]["command"], "hotfuse.verify");
     assert!(
         text(&guarded["title"]).contains("keep this code for other devices")
@@ -150,11 +151,12 @@ fn costs_follow_edits_and_an_edited_expression_loses_its_figure() {
 }
 
 #[test]
-fn an_edit_takes_away_the_profiles_proof() {
+fn an_edit_takes_away_the_profiles_figure() {
     let project = Project::example();
     let (mut client, _) = on_example(&project, json!({}));
-    client.change("model.py", 2, json!([{ "text": EXAMPLE_MODEL.replace("dtype = x.dtype", "x = x.relu()\n        dtype = x.dtype") }]));
-    client.diagnostic_saying("The fix is unsafe");
+    let edited = EXAMPLE_MODEL.replace("dtype = x.dtype", "x = x.relu()\n        dtype = x.dtype");
+    client.change("model.py", 2, json!([{ "text": edited }]));
+    client.diagnostic_saying("cost not measured");
 }
 
 #[test]

@@ -102,12 +102,24 @@ fn each_verdict_applies_to_its_finding() {
 }
 
 #[test]
+fn a_fix_that_was_found_slower_is_left_out() {
+    let project = stored_project();
+    let verdicts = project.read(".hotfuse/verdicts.json");
+    project.write(".hotfuse/verdicts.json", verdicts.replace("1.21× faster", "1.21× slower"));
+    let output = project.run("check --fix");
+    assert!(output.stdout.contains("`verify` found it slower"), "{output:?}");
+    assert!(!project.read("model.py").contains("silu"));
+}
+
+#[test]
 fn the_patch_module_is_extended_without_loss() {
     let project = stored_project();
     let stored = project.read("hotfuse_patches.py");
     project.run(&format!("check {LIBRARY}/gates.py --patch"));
     assert_eq!(project.read("hotfuse_patches.py"), stored);
 
+    // The stored recording shows that this file never ran.
+    project.write("hotfuse.toml", "environment = 'env'");
     project.run(&format!("check {LIBRARY}/swish.py --patch"));
     let extended = project.read("hotfuse_patches.py");
     let added = extended.strip_prefix(&stored).unwrap_or_else(|| panic!("{extended}"));

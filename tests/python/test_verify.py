@@ -93,6 +93,64 @@ def test_wrong_replacements_fail_and_are_withdrawn(tmp_path):
     assert "torch.sigmoid" not in (tmp_path / "block.py").read_text()
 
 
+MODES = """\
+import torch
+
+
+def net(x):
+    autocast = torch.tanh(x @ x.mT)
+    second = torch.sin(autocast)
+    return second * torch.sigmoid(second)
+
+
+def train(x):
+    with torch.autocast("cpu"):
+        return torch.autograd.grad(net(x).sum(), x, create_graph=True)
+
+
+def deploy(x):
+    return torch.jit.script(torch.nn.Identity()), torch.func.jvp(net, (x,), (x,))
+"""
+
+
+def test_the_projects_other_modes_are_tried_and_named(tmp_path):
+    (tmp_path / "net.py").write_text(MODES)
+    net, x = import_file(tmp_path / "net.py").net, torch.randn(8, 8, requires_grad=True)
+    record(lambda: net(x).sum().backward(), tmp_path / "trace.json")
+    # Both are right in float32, with their first derivatives.
+    wrong = {
+        "autocast": "torch.tanh(x @ x.mT).float()",
+        "second": "autocast.sin().detach() + autocast.cos().detach() * (autocast - autocast.detach())",
+    }
+    settings = 'dtypes = ["float32", "bfloat16"]\n'
+    for name, replacement in wrong.items():
+        query = f'(assignment left: (_) @name right: (_) @match (#eq? @name "{name}"))'
+        rule = {"id": name, "query": query, "message": "Slow", "replacement": replacement}
+        settings += "[[custom-rules]]\n"
+        settings += "".join(f"{key} = {json.dumps(value)}\n" for key, value in rule.items())
+    (tmp_path / "hotfuse.toml").write_text(settings)
+
+    arguments = ["verify", "--select", "autocast,second,unfused-silu"]
+    in_half, second, silu = report(tmp_path, *arguments, code=1)["results"]
+    assert in_half["status"] == "failed" and "in bfloat16" in in_half["verdict"]
+    assert second["status"] == "failed" and "in second derivatives" in second["verdict"]
+    assert {"under float16 autocast", "in second derivatives", "in forward mode"} < set(silu["modes"]["tried"])
+    assert "It was not tried under torch.jit.script." in silu["verdict"]
+
+
+def test_a_fix_whose_guard_never_passes_is_not_verified(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "def attend(q, k, v):\n"
+        "    causal = torch.ones(1, 8, dtype=torch.bool).tril(4)\n"
+        "    return (q @ k.mT).masked_fill(~causal, -torch.inf).softmax(-1) @ v\n"
+    )
+    attend, tensors = import_file(tmp_path / "net.py").attend, torch.randn(3, 2, 4, 8, 16)
+    record(lambda: attend(*tensors), tmp_path / "trace.json")
+    [result] = report(tmp_path, "verify")["results"]
+    assert result["status"] == "unchecked" and "its guard keeps the old code" in result["verdict"]
+
+
 def test_an_input_has_the_shape_that_its_first_index_saw(tmp_path):
     (tmp_path / "net.py").write_text(
         "import torch\n"

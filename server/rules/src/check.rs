@@ -13,7 +13,7 @@ use crate::finding::{Finding, Severity, Withheld};
 use crate::measure::{Diagnosed, Measured, Measurements, by_diagnosis, measure};
 use crate::platform::Platform;
 use crate::registry::{RULES, Raised, Rule, RuleSet};
-use crate::report::Report;
+use crate::report::{Offer, Report};
 use crate::suppression::is_suppressed;
 use crate::{message, quiet};
 
@@ -88,7 +88,8 @@ fn check_body(
     for &(precedence, rule) in rules {
         let n_earlier = earlier.len();
         for report in reports(rule, body, trusting) {
-            let is_fallback = report.is_chain && quiet::is_fallback(body, &report);
+            let may_be_guarded = report.is_chain || report.offers.iter().any(Offer::is_worth_a_guard);
+            let is_fallback = may_be_guarded && quiet::is_fallback(body, &report);
             let gives_way = |(other, is_quiet): &(Report, bool)| {
                 other.is_chain
                     && other.overlaps(body, &report)

@@ -140,6 +140,9 @@ impl Offer {
 
     fn on_its_platform(self, body: &Body<'_>, operator: &'static Operator) -> Self {
         match operator.origin {
+            Origin::Torch { since } if operator.differs_on_npu => {
+                self.since_torch(body, since).off_the_npu(body)
+            }
             Origin::Torch { since } => self.since_torch(body, since),
             Origin::Npu { since, .. } => {
                 let input = self.input;
@@ -151,6 +154,15 @@ impl Offer {
                     )
                     .refuse_if(input.is_some_and(|input| body.is_float64(input)), "its input is float64")
             }
+        }
+    }
+
+    /// For a fix that is written for another target, in a project that may run on an NPU too.
+    fn off_the_npu(self, body: &Body<'_>) -> Self {
+        let input = self.input.map(|input| body.with_same_shape(input));
+        match input {
+            Some(input) if !body.is_for_ascend() => self.needs(body, Condition::OffNpu(input)),
+            _ => self,
         }
     }
 
@@ -242,7 +254,9 @@ impl Offer {
         let is_doubtful = verdict.coverage == Coverage::Float32
             && verdict.is_right().is_none()
             && verdict.fits_profile.is_none();
-        Self { coverage: verdict.coverage, ..self }
+        // The test for autocast asks about CUDA's alone.
+        let offer = if verdict.depends_on_autocast() { self.off_the_npu(body) } else { self };
+        Self { coverage: verdict.coverage, ..offer }
             .refuse_if(is_doubtful, format!("it would be right only if {verdict}, which no profile shows"))
             .needs(body, Condition::Dtypes(verdict))
     }

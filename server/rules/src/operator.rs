@@ -14,6 +14,8 @@ pub(crate) struct Operator {
     pub(crate) has_all_derivatives: bool,
     /// The ONNX exporters take it, at every opset in use.
     pub(crate) exports_to_onnx: bool,
+    /// On an NPU it computes something else, or takes fewer inputs.
+    pub(crate) differs_on_npu: bool,
     /// Its gain pays for the lines of a guard, with the old code on the other branch.
     pub(crate) is_worth_a_guard: bool,
     pub(crate) origin: Origin,
@@ -92,12 +94,13 @@ const ACTIVATION: Operator = Operator {
     autocast: AutocastPolicy::Ignored,
     has_all_derivatives: true,
     exports_to_onnx: true,
+    differs_on_npu: false,
     is_worth_a_guard: true,
     origin: since_torch(1, 0),
 };
 pub(crate) const SILU: Operator = Operator { path: "F.silu", origin: since_torch(1, 7), ..ACTIVATION };
-pub(crate) const GELU: Operator = Operator { path: "F.gelu", ..ACTIVATION };
-pub(crate) const TANH_GELU: Operator = Operator { origin: since_torch(1, 12), ..GELU };
+pub(crate) const GELU: Operator = Operator { path: "F.gelu", differs_on_npu: true, ..ACTIVATION };
+pub(crate) const TANH_GELU: Operator = Operator { path: "F.gelu", origin: since_torch(1, 12), ..ACTIVATION };
 pub(crate) const MISH: Operator = Operator { path: "F.mish", origin: since_torch(1, 9), ..ACTIVATION };
 pub(crate) const GLU: Operator = Operator { path: "F.glu", ..ACTIVATION };
 pub(crate) const HARDSWISH: Operator =
@@ -128,6 +131,7 @@ pub(crate) const ATTENTION: Operator = Operator {
     autocast: AutocastPolicy::Half,
     has_all_derivatives: false,
     exports_to_onnx: false,
+    differs_on_npu: true,
     origin: since_torch(2, 1),
     ..ACTIVATION
 };

@@ -51,8 +51,11 @@ pub(crate) fn is_fallback(body: &Body<'_>, report: &Report) -> bool {
                 || offered.ends_with("attention") && name.contains("flash")
         })
     };
-    let inputs: Vec<_> =
-        report.values.iter().flat_map(|&id| body.op(id).operands()).map(|input| body.uncast(input)).collect();
+    let operands = report.values.iter().flat_map(|&id| body.op(id).operands());
+    // `einsum` and `cat` take their tensors in a list.
+    let unpacked =
+        operands.flat_map(|operand| body.items(operand).map_or_else(|| vec![operand], <[_]>::to_vec));
+    let inputs: Vec<_> = unpacked.map(|input| body.uncast(input)).collect();
     let is_input = |operand: &ValueId| {
         // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
         let source = |id: &ValueId| match *body.op(*id) {

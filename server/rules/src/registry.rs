@@ -120,6 +120,9 @@ impl Rule {
                 )),
                 Raised::OnRequest => Some("It is reported only when `select` names it.".to_owned()),
             },
+            page.contains("becomes:").then(|| {
+                "The example shows the bare fix. A condition that nothing proves adds a guard, or makes it unsafe.".to_owned()
+            }),
             (!self.reads_source()).then(|| "It needs a profile.".to_owned()),
             (!self.remedies.is_empty())
                 .then(|| format!("Selecting it also runs `{}`.", self.remedies.join("`, `"))),

@@ -34,6 +34,8 @@ pub enum Mode {
     /// Gradients are set to `None`, or cleared through the model.
     DroppedGradients,
     BFloat16,
+    /// torch_npu is imported, if only where it is installed.
+    Npu,
     /// One of `torch_npu.optim`'s classes.
     NpuOptimizer,
     IterableDataset,
@@ -181,6 +183,7 @@ impl Mode {
             Self::Instrumentation => "hooks or replaces submodules wholesale",
             Self::DroppedGradients => "clears gradients by other means than its optimizer's `zero_grad()`",
             Self::BFloat16 => "uses bfloat16",
+            Self::Npu => "may run on an NPU",
             Self::NpuOptimizer => "uses one of torch_npu's fused optimizers",
             Self::IterableDataset => "has an `IterableDataset`",
             Self::IgnoredLabels => "has labels that its loss ignores",

@@ -161,8 +161,10 @@ impl<'a> ProjectView<'a> {
             .unwrap_or(Answer::No)
     }
 
-    /// Whether a submodule of this class, of `torch.nn` or of this file, has a hook, or gets one of these settings later.
-    pub fn alters_layers(&self, class: &str, settings: &[&str]) -> Answer {
+    /// Whether a submodule has a hook, or gets one of these settings later.
+    ///
+    /// Its `class` is of `torch.nn` or of this file. `attribute` is the name that its owner keeps it under.
+    pub fn alters_layers(&self, class: &str, attribute: Option<&str>, settings: &[&str]) -> Answer {
         let family = self.family(class);
         let is_of_class = |owner: &Object| match owner {
             Object::Layer { class: found, .. } => **found == *class,
@@ -173,8 +175,12 @@ impl<'a> ProjectView<'a> {
         let linked = &self.model.linked;
         let stores = settings.iter().chain(&["forward"]).flat_map(|name| self.named_stores(name));
         let changes: Vec<_> = stores.chain(&linked.hooks).chain(&linked.unnamed_stores).collect();
-        let certain = changes.iter().find(|change| change.owners.iter().any(is_of_class));
-        let possible = changes.iter().filter(|change| change.owners.iter().any(is_anything));
+        let certain = changes.iter().find(|change| {
+            let has_other_name = change.through.as_deref().is_some_and(|name| Some(name) != attribute);
+            change.owners.iter().any(is_of_class) && !has_other_name
+        });
+        let may_be_it = |owner: &Object| is_of_class(owner) || is_anything(owner);
+        let possible = changes.iter().filter(|change| change.owners.iter().any(may_be_it));
         let by_libraries = match self.runs_in(Mode::Instrumentation) {
             Answer::Yes(location) => Answer::Perhaps(location),
             other => other,

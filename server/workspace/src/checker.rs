@@ -177,10 +177,11 @@ impl FileChecker<'_> {
     pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
         let mut fixed = self.fix_once(module, findings)?;
         for _ in 1..MAX_ROUNDS {
-            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else { break };
+            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else { return Some(fixed) };
             fixed = Fixed { n_fixes: fixed.n_fixes + next.n_fixes, ..next };
         }
-        Some(fixed)
+        // Some fix matches its own result, and has wrapped it again in every round.
+        self.fix_once(module, findings)
     }
 
     fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {

@@ -45,6 +45,8 @@ def _judge(project, binary, scratch):
         return Verdict(fixed_files, failure=complaint)
     if fixed_files == project.files:
         return Verdict({})
+    if _would_fix_again(binary, scratch / "after", project):
+        return Verdict(fixed_files, failure="a second run has more to fix")
     write(scratch / "before", project.files)
     write(scratch / "float64", agreement.in_float64(project.files))
     return _compare(project, fixed_files, scratch)
@@ -61,6 +63,14 @@ def _fix(command, folder):
     return (
         None if done.returncode in (0, 1) else f"check exited with {done.returncode}: {done.stderr.strip()}"
     )
+
+
+def _would_fix_again(binary, folder, project):
+    """A profile may hold a fix back, and says nothing of the fixed file."""
+    if project.profiled_files:
+        return False
+    command = [binary, "check", ".", "--diff"]
+    return "\n+++ " in subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True).stdout
 
 
 def _profile(project, folder, trace):

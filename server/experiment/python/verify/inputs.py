@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import types
 from collections.abc import Callable
@@ -36,6 +37,8 @@ class Maker:
     precision: torch.dtype | None = None
     is_strided: bool = False
     is_training: bool = False
+    # An optimizer steps through a `GradScaler`.
+    is_scaled: bool = False
 
     n_seen: dict[str, int] = field(default_factory=dict, init=False)
     leaves: dict[str, Tensor] = field(default_factory=dict, init=False)
@@ -49,6 +52,10 @@ class Maker:
 
     def but(self, **changes: Any) -> Maker:
         return Maker(**{**{one.name: getattr(self, one.name) for one in fields(self) if one.init}, **changes})
+
+    def in_its_autocast(self) -> contextlib.AbstractContextManager[Any]:
+        kind = torch.device(self.device).type
+        return torch.autocast(kind, self.autocast) if self.autocast else contextlib.nullcontext()
 
     def tensor(self, name: str, seen: list[tuple[str, list[int]]], is_trained: bool = True) -> Tensor:
         """`seen` lists the dtypes and shapes that the profile has, the most frequent first."""

@@ -35,6 +35,8 @@ class Judge:
     def examine(self, makers: list[Maker]) -> None:
         for maker in makers:
             self.compare_as_recorded(maker)
+        if not any(self.trial.passes_guard(maker) for maker in makers):
+            raise Unchecked("its guard keeps the old code for the inputs that the profile saw")
         maker, least_tolerance = makers[0], 0.0
         self.compare_variant(maker.but(is_strided=True), "on inputs that are not contiguous")
         self.compare_randomness(maker.but(is_training=True))
@@ -58,17 +60,19 @@ class Judge:
         self.note(old, new)
         self.compare(maker, old, new)
 
-    def compare_variant(self, maker: Maker, where: str, least_tolerance: float = 0.0) -> None:
-        """On inputs that the profile did not see. Those that the old code cannot take prove nothing."""
+    def compare_variant(self, maker: Maker, where: str, least_tolerance: float = 0.0) -> bool:
+        """On inputs that the profile did not see. False if the old code cannot take them, which proves nothing."""
         try:
             old = self.trial.results("old", maker)
         except Exception:
-            return
-        if old.is_finite():
-            try:
-                self.compare(maker, old, self.new_results(maker, old), least_tolerance)
-            except Differs as difference:
-                raise Differs(f"{difference}, {where}") from None
+            return False
+        if not old.is_finite():
+            return False
+        try:
+            self.compare(maker, old, self.new_results(maker, old), least_tolerance)
+        except Differs as difference:
+            raise Differs(f"{difference}, {where}") from None
+        return True
 
     def compare_randomness(self, maker: Maker) -> None:
         """Two kernels drop different elements, but either both sides drop some or neither does."""

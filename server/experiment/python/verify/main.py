@@ -14,6 +14,7 @@ import torch
 
 from .case import Case, Differs, Unchecked, brief
 from .judge import Judge
+from .modes import try_modes
 from .timing import accelerator, peak_bytes, timings
 from .trial import Trial
 
@@ -26,7 +27,8 @@ def check(case: Case, device: str) -> dict[str, Any]:
         found.update(inputs=makers[0].describe(), assumed=list(makers[0].assumed.values()))
         try:
             judge.examine(makers)
-            found.update(equal=True, caveats=judge.caveats)
+            coverage = try_modes(judge, makers[0])
+            found.update(equal=True, caveats=judge.caveats, modes=vars(coverage))
         except Differs as difference:
             found.update(equal=False, reason=str(difference))
     except Unchecked as reason:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import sys
@@ -55,12 +54,19 @@ class Trial:
         exec(compile(source, self.case.title, "exec"), self.names)
 
     def call(self, side: str, maker: Maker, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        kind = torch.device(maker.device).type
-        with torch.autocast(kind, maker.autocast) if maker.autocast else contextlib.nullcontext():
+        with maker.in_its_autocast():
             result = self.names[side](**arguments)
         if isinstance(result, torch.optim.Optimizer):
-            return {"the update": updates(result)}
+            return {"the update": updates(result, is_scaled=maker.is_scaled)}
         return dict(tensors_in(result, "the result"))
+
+    def passes_guard(self, maker: Maker) -> bool:
+        if "guard" not in self.names:
+            return True
+        maker.copies = {}
+        arguments = self.names["inputs"](maker)
+        with maker.in_its_autocast(), torch.set_grad_enabled(self.case.checks_gradients):
+            return bool(self.names["guard"](**arguments))
 
     def results(self, side: str, maker: Maker, seed: int = 0) -> Results:
         copies = maker.copies = {}

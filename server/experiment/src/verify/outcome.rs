@@ -52,6 +52,29 @@ struct Found {
     inputs: Vec<String>,
     assumed: Vec<String>,
     caveats: Vec<String>,
+    modes: Modes,
+}
+
+/// What became of the project's other modes. Each is a phrase such as `under bfloat16 autocast`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Modes {
+    tried: Vec<String>,
+    /// The fix's guard keeps the old code there.
+    guarded: Vec<String>,
+    untried: Vec<String>,
+}
+
+impl Modes {
+    /// Each starts with a space.
+    fn sentences(&self) -> String {
+        let groups = [
+            ("It also ran alike", &self.tried),
+            ("Its guard keeps the old code", &self.guarded),
+            ("It was not tried", &self.untried),
+        ];
+        let filled = groups.iter().filter(|(_, modes)| !modes.is_empty());
+        filled.map(|(opening, modes)| format!(" {opening} {}.", modes.join(", "))).collect()
+    }
 }
 
 impl Outcome {
@@ -125,7 +148,7 @@ impl Outcome {
         }
     }
 
-    /// One or two sentences.
+    /// A few sentences.
     pub fn verdict(&self) -> String {
         let Found { reason, device, checked_gradients, caveats, .. } = &self.found;
         let (reason, device) =
@@ -146,8 +169,9 @@ impl Outcome {
             _ => {
                 let caveats = caveats.iter().map(|caveat| format!(" Unlike the old code, {caveat}."));
                 format!(
-                    "Verified on {device}: the same {compared} on random inputs; {}.{}",
+                    "Verified on {device}: the same {compared} on random inputs of the recorded shapes; {}.{}{}",
                     self.performance(),
+                    self.found.modes.sentences(),
                     caveats.collect::<String>()
                 )
             }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::Candidate;
 
 /// Each uses only those before it.
-const MODULES: [(&str, &str); 9] = embedded![
+const MODULES: [(&str, &str); 10] = embedded![
     "verify/__init__.py",
     "verify/case.py",
     "verify/tensors.py",
@@ -17,6 +17,7 @@ const MODULES: [(&str, &str); 9] = embedded![
     "verify/optimizers.py",
     "verify/trial.py",
     "verify/judge.py",
+    "verify/modes.py",
     "verify/timing.py",
     "verify/main.py",
 ];
@@ -69,6 +70,7 @@ fn case(project: &Project, candidate: &Candidate, trial: &Trial, is_remote: bool
         ("import_from", format!("[{}]", folders.map(|folder| string(&folder.to_string_lossy())).join(", "))),
         ("package", string(&package)),
         ("checks_gradients", truth(trial.checks_gradients).to_owned()),
+        ("modes", serde_json::json!(trial.modes).to_string()),
         ("may_broadcast", truth(trial.may_broadcast).to_owned()),
         ("times_backward", truth(trial.times_backward).to_owned()),
     ];

@@ -71,7 +71,9 @@ impl Body<'_> {
                 .or_else(|| self.is_size_arithmetic(id).then_some(true)),
             kind if kind.is_number() => {
                 // torch wraps a Python integer in an int64 tensor without dimensions.
-                let is_wrapped = |tensor: &Tensor| tensor.shape.is_empty() && Element::of(&tensor.dtype) != Some(Element::Float);
+                let is_wrapped = |tensor: &Tensor| {
+                    tensor.shape.is_empty() && Element::of(&tensor.dtype) != Some(Element::Float)
+                };
                 Some(self.flow.number(id).is_some() || self.seen_tensors(id).iter().all(is_wrapped))
             }
             _ => Some(false),

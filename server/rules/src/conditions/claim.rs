@@ -24,6 +24,7 @@ pub(crate) enum Claim {
     AlignedScores(ValueId),
     RotaryShapes(ValueId),
     HeadsOfOneShape,
+    SummedAxesMatch,
     FusedAttentionLayout,
     MaskFitsScores,
     MaskHasEveryRow,
@@ -103,6 +104,7 @@ impl fmt::Display for Claim {
             Self::HeadsOfOneShape => {
                 write!(f, "the key and the value have one shape, with the query's batch and heads")
             }
+            Self::SummedAxesMatch => write!(f, "no einsum broadcasts the axis that it sums over"),
             Self::FusedAttentionLayout => write!(f, "the inputs are batch, heads, positions and width"),
             Self::MaskFitsScores => {
                 write!(f, "the mask has at least two dimensions, and is no larger than the scores")

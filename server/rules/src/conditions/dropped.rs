@@ -103,7 +103,7 @@ impl Dropped {
             Self::TorchFunction(name) => body.project.patches_torch(name),
             Self::Method(name) => body.project.overrides(own_class, name),
             Self::Submodule { class, attribute } => {
-                let altered = body.project.alters_layers(class, settings_of(class));
+                let altered = body.project.alters_layers(class, attribute.as_deref(), settings_of(class));
                 let replaced =
                     attribute.as_ref().map_or(Answer::No, |name| body.project.reassigns(own_class, name));
                 let gathered =

@@ -28,6 +28,8 @@ const OLDEST_TORCH_IN_USE: Version = Version(2, 0);
 pub(crate) enum Condition {
     /// The code runs on an NPU, and so does this tensor, if one is named.
     OnNpu(Option<ValueId>),
+    /// This tensor is on no NPU.
+    OffNpu(ValueId),
     TorchSince(Version),
     /// `operator` is the name by which fixed code can look for it, if having it is all that matters.
     NpuSince {
@@ -112,6 +114,10 @@ impl Condition {
     pub(crate) fn status(&self, body: &Body<'_>) -> Status {
         match *self {
             Self::OnNpu(tensor) => body.is_on_npu(tensor).into(),
+            Self::OffNpu(_) => match body.project.runs_in(Mode::Npu) {
+                Answer::Yes(location) => Status::Open(Doubt::At(location)),
+                answer => answer.into(),
+            },
             Self::TorchSince(since) => match body.platform.torch {
                 Some(torch) => Some(torch >= since).into(),
                 None => proved_if(since <= OLDEST_TORCH_IN_USE),
@@ -157,6 +163,7 @@ impl Condition {
     pub(crate) fn tests(&self, body: &Body<'_>) -> Vec<Test> {
         match *self {
             Self::OnNpu(tensor) => Vec::from_iter(tensor.map(Test::OnNpu)),
+            Self::OffNpu(tensor) => vec![Test::OffNpu(tensor)],
             Self::TorchSince(since) => vec![Test::TorchSince(since)],
             Self::NpuSince { operator, .. } => Vec::from_iter(operator.map(Test::HasNpuOperator)),
             Self::Dtypes(ref verdict) => verdict.tests.clone(),

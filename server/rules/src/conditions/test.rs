@@ -15,6 +15,7 @@ pub(crate) enum Test {
     /// False for a Python number, and for a proxy of `torch.fx`.
     Tensor(ValueId),
     OnNpu(ValueId),
+    OffNpu(ValueId),
     TorchSince(Version),
     HasNpuOperator(&'static str),
     NotExportingOnnx,
@@ -44,6 +45,7 @@ impl Test {
     pub(crate) fn tensors(&self) -> Vec<ValueId> {
         match *self {
             Self::OnNpu(id)
+            | Self::OffNpu(id)
             | Self::Floating(id)
             | Self::DtypeIn(id, _)
             | Self::NoAutocast(id)
@@ -84,7 +86,7 @@ impl Test {
     fn stage(&self) -> u8 {
         match self {
             Self::Tensor(_) => 0,
-            Self::OnNpu(_) => 1,
+            Self::OnNpu(_) | Self::OffNpu(_) => 1,
             Self::TorchSince(_) | Self::HasNpuOperator(_) | Self::NotExportingOnnx | Self::NotTracing => 2,
             Self::Floating(_)
             | Self::DtypeIn(..)
@@ -101,6 +103,7 @@ impl Test {
         match self {
             Self::Tensor(id) => format!("isinstance({id}, torch.Tensor)"),
             Self::OnNpu(id) => format!("{id}.device.type == \"npu\""),
+            Self::OffNpu(id) => format!("{id}.device.type != \"npu\""),
             Self::TorchSince(version) => format!("torch.__version__ >= \"{version}\""),
             Self::HasNpuOperator(name) => format!("hasattr(torch.ops.npu, \"{name}\")"),
             Self::NotExportingOnnx => "not torch.onnx.is_in_onnx_export()".to_owned(),

@@ -10,6 +10,7 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OnNpu(_) => write!(f, "this code runs only on an NPU"),
+            Self::OffNpu(id) => write!(f, "`{id}` is on no NPU"),
             Self::TorchSince(since) => write!(f, "torch is {since} or later"),
             Self::NpuSince { release, .. } => write!(f, "torch_npu is that of {} or later", release.as_str()),
             Self::Dtypes(verdict) => verdict.fmt(f),

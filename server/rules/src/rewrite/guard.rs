@@ -150,6 +150,9 @@ impl Replacement {
             edits.push(Edit { range: lines, text: String::new() });
         }
         text += &indented(body, &old, indentation);
+        if !body.text(own_lines).ends_with('\n') {
+            text.truncate(text.len() - newline.len());
+        }
         edits.last_mut()?.text = text;
         Some(super::change::joined(edits))
     }
@@ -174,10 +177,17 @@ impl Replacement {
         let flow = body.flow;
         dead.statements.iter().all(|&moved| {
             let used = body.module.names(moved).collect_vec();
-            let last_own = flow.bindings.iter().rposition(|binding| binding.statement.is_some_and(|own| moved.contains(own)));
+            let last_own = flow
+                .bindings
+                .iter()
+                .rposition(|binding| binding.statement.is_some_and(|own| moved.contains(own)));
             let later = flow.bindings.iter().enumerate().skip(last_own.map_or(0, |index| index + 1));
-            let mut overtaken = later.filter(|(index, binding)| binding.before <= self.root && !dead.bindings.contains(index));
-            overtaken.all(|(_, binding)| !used.contains(&binding.name.as_str()) || self.range.contains(flow.value(binding.value).statement))
+            let mut overtaken = later
+                .filter(|(index, binding)| binding.before <= self.root && !dead.bindings.contains(index));
+            overtaken.all(|(_, binding)| {
+                !used.contains(&binding.name.as_str())
+                    || self.range.contains(flow.value(binding.value).statement)
+            })
         })
     }
 }

@@ -11,6 +11,8 @@ use crate::body::Body;
 pub(super) struct Excerpt {
     pub(super) old: String,
     pub(super) new: String,
+    /// What a guard tests of the arguments, before it lets `new` run.
+    pub(super) guard: Option<String>,
     /// What `old` is made of.
     pub(super) ranges: Vec<TextRange>,
 }
@@ -43,6 +45,7 @@ impl Excerpt {
         Self {
             old: steps.chain([returning(body.text(range))]).join("\n"),
             new: returning(&edited(body, range, changes)),
+            guard: None,
             ranges: removed.into_iter().chain([range]).collect(),
         }
     }
@@ -86,7 +89,7 @@ impl Excerpt {
             false => format!("{code}\nreturn {{{results}}}").trim_start().to_owned(),
         };
         let ranges = statements.iter().map(|statement| statement.range).collect();
-        Ok(Self { old: ending(old), new: ending(new), ranges })
+        Ok(Self { old: ending(old), new: ending(new), guard: None, ranges })
     }
 
     pub(super) fn holds(&self, range: TextRange) -> bool {

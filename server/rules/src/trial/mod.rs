@@ -3,6 +3,7 @@
 mod context;
 mod excerpt;
 mod inputs;
+mod modes;
 mod optimizer;
 mod references;
 
@@ -12,6 +13,7 @@ use hotfuse_python::{Module, apply_edits};
 
 use self::excerpt::Excerpt;
 use self::inputs::Inputs;
+pub use self::modes::TrialMode;
 use crate::body::{Body, lists};
 use crate::check::Context;
 use crate::finding::{Finding, Fix};
@@ -26,11 +28,12 @@ const OPTIMIZER_RULES: &str = "npu-fused-optimizer optimizer-fused";
 pub struct Trial {
     /// The file's imports, constants and helpers that `code` needs, in their order.
     pub context: Vec<String>,
-    /// Defines `inputs(make)`, which gives the keyword arguments of `old` and `new`.
+    /// Defines `inputs(make)`, which gives the keyword arguments of `old`, `new` and any `guard`.
     pub code: String,
     /// Whether `code` reads `PARAMETERS`, the dtypes and shapes of all that the model trains.
     pub needs_parameters: bool,
     pub checks_gradients: bool,
+    pub modes: Vec<TrialMode>,
     /// Whether the profile has a backward pass of this code.
     pub times_backward: bool,
     /// Whether the new result may be one that only broadcasts to the old.
@@ -51,9 +54,10 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     // It has the imports that the fix adds.
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
     let mut excerpt = Excerpt::new(&body, fix.unguarded_edits())?;
+    excerpt.guard.clone_from(&fix.argument_tests);
     if lists(OPTIMIZER_RULES, &finding.rule) {
-        return optimizer::trial(&excerpt, &fixed)
-            .ok_or_else(|| "its arguments cannot be made up".to_owned());
+        let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
+        return Ok(Trial { modes: modes::of_optimizer(&body), ..trial });
     }
     let has_shapes = |id| body.seen_calls(id).iter().any(|arguments| !arguments.is_empty());
     if !excerpt.values(&body).into_iter().any(has_shapes) {
@@ -67,13 +71,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         .to_owned());
     }
     let inputs = Inputs::of(&body, &mut excerpt)?;
-    let parameters = inputs.parameters().join(", ");
-    let code = format!(
-        "{}\n\n\ndef old({parameters}):\n{}\n\n\ndef new({parameters}):\n{}\n",
-        inputs.code(),
-        references::indented(&excerpt.old),
-        references::indented(&excerpt.new),
-    );
+    let code = format!("{}\n\n\n{}", inputs.code(), functions(&excerpt, inputs.parameters()));
     if Module::parse(code.clone()).syntax_error().is_some() {
         return Err("the code cannot be taken out of its function".to_owned());
     }
@@ -83,8 +81,26 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         code,
         needs_parameters: false,
         checks_gradients: !context.platform.is_inference && !body.is_without_gradients(finding.range),
+        modes: modes::of_computation(&body),
         times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),
         may_broadcast: finding.rule == "where-repeat-mask",
         doubtful_inputs: if is_built_in { inputs.doubtful(&excerpt) } else { Vec::new() },
     })
+}
+
+/// `old`, `new` and, for a guarded fix, `guard`. As in the fixed file, `new` runs the old code where that fails.
+fn functions(excerpt: &Excerpt, parameters: &[String]) -> String {
+    let parameters = parameters.join(", ");
+    let function =
+        |name: &str, code: &str| format!("def {name}({parameters}):\n{}\n", references::indented(code));
+    let mut functions = vec![function("old", &excerpt.old)];
+    match &excerpt.guard {
+        Some(tests) => {
+            let fallback = format!("if not ({tests}):\n    return old({parameters})");
+            functions.push(function("new", &format!("{fallback}\n{}", excerpt.new)));
+            functions.push(function("guard", &format!("return {tests}")));
+        }
+        None => functions.push(function("new", &excerpt.new)),
+    }
+    functions.join("\n\n")
 }

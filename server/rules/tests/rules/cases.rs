@@ -4,7 +4,7 @@ use hotfuse_python::syntax::StmtKind;
 use hotfuse_python::{FunctionId, Module};
 use hotfuse_rules::{Platform, RULES, Rule, Target};
 
-use crate::support::{TARGETS, findings, fixed, fixture};
+use crate::support::{TARGETS, findings, fixed, fixed_without_guards, fixture};
 
 fn source_rules() -> impl Iterator<Item = &'static Rule> {
     // These edit a script's top level, and have their cases in tests/binary/setup.rs.
@@ -88,7 +88,7 @@ fn the_pages_show_what_the_fixes_do() {
             let [before, after] = [parts[1], after].map(|code| {
                 format!("{EXAMPLE_CLASS}{}", code.trim_start_matches("python").replace('\n', "\n        "))
             });
-            let fixed = fixed(&before, rule.id, Platform::current(target));
+            let fixed = fixed_without_guards(&before, rule.id, Platform::current(target));
             broken.extend(
                 (without_layout(&fixed) != without_layout(&after))
                     .then(|| format!("{}: {}", rule.id, &fixed[EXAMPLE_CLASS.len()..])),

@@ -29,7 +29,8 @@ fn attention_is_safe_only_without_dropout_and_with_a_provable_mask() {
         )
     };
     assert_eq!(class("s * 0.5", "p"), ["unfused-attention safe"]);
-    assert_eq!(class("s.masked_fill(mask, -torch.inf)", "p"), ["unfused-attention safe"]);
+    // A row that is hidden whole gave NaN, and would give zeros.
+    assert_eq!(class("s.masked_fill(mask, -torch.inf)", "p"), ["unfused-attention unsafe"]);
     assert_eq!(
         class("s.masked_fill(torch.ones(4, 4).triu(1).bool(), -1e9)", "p"),
         ["unfused-attention safe"]

@@ -31,9 +31,23 @@ pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<F
 
 /// With every fix, however unsafe.
 pub(crate) fn fixed(text: &str, rule: &str, platform: Platform) -> String {
+    settled(text, |module| findings(module, rule, platform))
+}
+
+pub(crate) fn fixed_without_guards(text: &str, rule: &str, platform: Platform) -> String {
+    settled(text, |module| {
+        let mut found = findings(module, rule, platform);
+        for finding in &mut found {
+            finding.fixes.sort_by_key(|fix| !fix.title.ends_with("without a guard"));
+        }
+        found
+    })
+}
+
+fn settled(text: &str, check: impl Fn(&Module) -> Vec<Finding>) -> String {
     let mut module = Module::parse(text.to_owned());
     for _ in 0..10 {
-        let (edits, n_fixes) = compatible_edits(&findings(&module, rule, platform));
+        let (edits, n_fixes) = compatible_edits(&check(&module));
         if n_fixes == 0 {
             return module.text().to_owned();
         }

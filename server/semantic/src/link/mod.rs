@@ -79,6 +79,8 @@ impl<'a> Files<'a> {
 #[derive(Debug)]
 pub(crate) struct Change {
     pub(crate) owners: Arc<[Object]>,
+    /// `norm`, where the source names the owner as `block.norm`.
+    pub(crate) through: Option<Name>,
     /// Whether what it stores is certain to be no tensor.
     pub(crate) stores_number: bool,
     pub(crate) site: Site,
@@ -117,9 +119,14 @@ impl Linked {
     }
 
     fn add_changes(&mut self, file: FileId, summary: &Summary, resolver: &mut Resolver<'_>) {
+        let through = |owner: NodeId| match summary.node(owner) {
+            Node::Attribute(_, name) => Some(name.clone()),
+            _ => None,
+        };
         for store in summary.stores.iter().filter(|store| !store.is_addition) {
             let change = Change {
                 owners: resolver.objects(NodeRef { file, node: store.owner }),
+                through: through(store.owner),
                 stores_number: resolver.is_number(NodeRef { file, node: store.value }),
                 site: Site { file, line: store.line },
             };
@@ -130,7 +137,12 @@ impl Linked {
         }
         for hook in &summary.hooks {
             let owners = resolver.objects(NodeRef { file, node: hook.owner });
-            self.hooks.push(Change { owners, stores_number: false, site: Site { file, line: hook.line } });
+            self.hooks.push(Change {
+                owners,
+                through: through(hook.owner),
+                stores_number: false,
+                site: Site { file, line: hook.line },
+            });
         }
     }
 }

@@ -158,6 +158,10 @@ impl<'a> Builder<'a> {
         for import in module.imports() {
             let (loaded, target) = (self.name(&import.loaded), self.name(&import.target));
             self.summary.imports.push(loaded);
+            if import.loaded.split('.').next() == Some("torch_npu") {
+                self.line = module.line(import.statement.start);
+                self.note_mode(Mode::Npu);
+            }
             let owner =
                 if import.is_top_level { FunctionId::MODULE } else { module.function_at(import.statement) };
             let node = self.push(Node::Imported(target));

@@ -4,7 +4,7 @@ use hotfuse_python::Meaning;
 use hotfuse_python::syntax::{Argument, Expr, ExprKind};
 
 use super::builder::Builder;
-use super::tensor_api::{TensorOperation, is_whole_dtype};
+use super::tensor_api::{TensorOperation, in_place_flag, is_whole_dtype};
 use super::{Call, Hook, Node, NodeId, Slot};
 use crate::link::Use;
 use crate::mode::Mode;
@@ -325,7 +325,7 @@ impl<'a> Builder<'a> {
         let operation = TensorOperation::of(in_place_name.unwrap_or(name));
         let is_in_place = in_place_name.is_some()
             || arguments.keyword("inplace").is_some() && arguments.asks_in_place()
-            || operation == Some(TensorOperation::Elementwise) && arguments.asks_in_place();
+            || in_place_flag(name).is_some_and(|position| arguments.has_flag_at(position));
         if is_in_place {
             self.note_use(Use::Write, input);
         }

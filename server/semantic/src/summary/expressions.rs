@@ -143,6 +143,8 @@ impl<'a> Builder<'a> {
     fn member(&mut self, owner: NodeId, name: &str) -> NodeId {
         let is_own = matches!(self.summary.node(owner), Node::Receiver { .. });
         match name {
+            // A store on an object's class concerns what one on the object does.
+            "__class__" => self.either(vec![owner, NodeId::UNKNOWN]),
             _ if is_own => self.attribute(owner, name),
             "shape" | "ndim" | "dtype" | "device" | "training" | "requires_grad" => NodeId::PLAIN,
             "T" | "mT" => self.push(Node::Reordered(owner)),

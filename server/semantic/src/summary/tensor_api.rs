@@ -58,6 +58,18 @@ impl TensorOperation {
     }
 }
 
+/// The position of the `inplace` parameter, for a function of `torch.nn.functional` that has one.
+pub(super) fn in_place_flag(name: &str) -> Option<usize> {
+    match name {
+        "hardsigmoid" | "hardswish" | "mish" | "relu" | "relu6" | "selu" | "silu" => Some(1),
+        "celu" | "elu" | "leaky_relu" => Some(2),
+        "hardtanh" | "threshold" => Some(3),
+        "rrelu" => Some(4),
+        _ if name.contains("dropout") => Some(3),
+        _ => None,
+    }
+}
+
 /// Whether `path` names a dtype that holds no fractions, so that a cast to it rounds.
 pub fn is_whole_dtype(path: &str) -> bool {
     let name = path.rsplit('.').next().unwrap_or(path);

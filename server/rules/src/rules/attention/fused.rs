@@ -228,6 +228,16 @@ fn checked_offer(
             offer = offer.needs(body, Condition::Rank(operand.id, 2..=usize::MAX));
         }
     }
+    // An einsum also broadcasts the axis that it sums over.
+    let summed_axes = [
+        (attention.scores.input, format!("{query}.shape[-1] == {key}.shape[-1]")),
+        (*root, format!("{key}.shape[-2] == {value}.shape[-2]")),
+    ];
+    let einsums = summed_axes.into_iter().filter(|(product, _)| body.input_of(*product, "einsum").is_some());
+    let tests: Vec<_> = einsums.map(|(_, code)| conditions::Test::Sizes(code, Vec::new())).collect();
+    if !tests.is_empty() {
+        offer = offer.require_or_test(None, Claim::SummedAxesMatch, tests);
+    }
     if !key.suffix.is_empty() && body.matrix_product(attention.scores.input).is_some() {
         offer = offer.needs(body, Condition::Rank(key.id, 2..=usize::MAX));
     }

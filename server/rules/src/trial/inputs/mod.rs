@@ -60,7 +60,9 @@ impl<'a> Inputs<'a> {
             depth: 0,
         };
         let cuts = inputs.cut_shared_calls(excerpt);
-        let (old, new) = (references(&excerpt.old), references(&excerpt.new));
+        let old = references(&excerpt.old);
+        let new =
+            [&excerpt.new].into_iter().chain(&excerpt.guard).flat_map(|code| references(code)).collect_vec();
         let mut variables = IndexMap::new();
         for name in old.iter().chain(&new).map(|reference| reference.path[0]).unique() {
             let is_in = |side: &[Reference<'_>]| side.iter().any(|reference| reference.path[0] == name);
@@ -165,7 +167,7 @@ impl<'a> Inputs<'a> {
             self.tensor(&name, &seen(body, id));
             self.pass(&name, &name);
             self.names.insert(id, name.clone());
-            for code in [&mut excerpt.old, &mut excerpt.new] {
+            for code in [&mut excerpt.old, &mut excerpt.new].into_iter().chain(&mut excerpt.guard) {
                 *code = substituted(code, text, &name);
             }
             cuts.push(range);

@@ -1,0 +1,167 @@
+//! What the rest of a project does decides whether a fix is safe. `tests/python/differential` runs such projects.
+
+use serde_json::{Value, json};
+
+use crate::support::client::{Client, range};
+use crate::support::trace::trace;
+use crate::support::{Project, list, text};
+
+const MODEL: &str = "\
+import torch
+from torch import nn
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.beta = 1.0
+        self.squash = nn.Sigmoid()
+    def forward(self, x):
+        return x * self.squash(self.beta * x)
+class Weights(nn.Module):
+    def forward(self, x):
+        e = self.grown(x)
+        return e / e.sum(-1, keepdim=True)
+    def grown(self, x):
+        return torch.exp(x - x.amax(-1, keepdim=True))
+";
+const OPENING: &str = "import torch\nimport torch.nn.functional as F\nfrom model import Gate, Weights\n\
+                       gate, weights, x = Gate(), Weights(), torch.randn(3)\n";
+
+/// The class of the rule's fix in [`MODEL`], beside a script with this code.
+fn class_beside(rule: &str, script: &str) -> String {
+    let project = Project::new().with("model.py", MODEL).with("train.py", format!("{OPENING}{script}\n"));
+    let report = project.json(&format!("check model.py --select {rule}"));
+    report["findings"][0]["fix"]["applicability"].as_str().unwrap_or("none").to_owned()
+}
+
+fn assert_none_is_safe(rule: &str, scripts: &[&str]) {
+    for script in scripts {
+        assert_ne!(class_beside(rule, script), "safe", "{script}");
+    }
+}
+
+#[test]
+fn harmless_neighbours_leave_a_fix_safe() {
+    let scripts = [
+        "y = gate(x) + weights(x)\ny += 1",
+        "class Other:\n    def __init__(self):\n        self.beta = 2.0",
+        "# gate.beta *= 0.9, with create_graph=True\nprint('register_forward_hook')",
+        "y = F.relu(weights(x), False).clone().mul_(2)",
+    ];
+    for script in scripts {
+        assert_eq!(
+            ["unfused-silu", "unfused-softmax"].map(|rule| class_beside(rule, script)),
+            ["safe"; 2],
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn a_value_that_any_file_changes_is_not_baked_in() {
+    let scripts = [
+        "gate.beta *= 0.9",
+        "setattr(gate, 'beta', 2.0)",
+        "for key, value in {}.items():\n    setattr(gate, key, value)",
+        "gate.__dict__['beta'] = 2.0",
+        "def anneal(model):\n    for part in model.modules():\n        part.beta = 0.5",
+        "class Sharp(Gate):\n    def sharpen(self):\n        self.beta = 4.0",
+    ];
+    assert_none_is_safe("unfused-silu", &scripts);
+}
+
+#[test]
+fn a_submodule_that_any_file_hooks_or_replaces_is_still_called() {
+    let scripts = [
+        "gate.squash.register_forward_hook(print)",
+        "gate.squash = torch.nn.Tanh()",
+        "type(gate.squash).forward = F.softsign",
+        "gate.squash.__class__.forward = F.softsign",
+        "for part in gate.modules():\n    part.register_forward_pre_hook(print)",
+    ];
+    assert_none_is_safe("unfused-silu", &scripts);
+}
+
+#[test]
+fn a_method_that_any_file_overrides_is_still_called() {
+    let scripts = [
+        "class Cold(Weights):\n    def grown(self, x):\n        return torch.exp(2 * x)",
+        "Weights.grown = torch.abs",
+        "type(weights).grown = torch.abs",
+    ];
+    assert_none_is_safe("unfused-softmax", &scripts);
+}
+
+#[test]
+fn what_callers_do_with_a_result_counts() {
+    let scripts = [
+        "weights(x).mul_(2)",
+        "y = weights(x)\ny[0] = 0",
+        "F.dropout(weights(x), 0.5, True, True)",
+        "F.relu(weights(x), gate.training)",
+        "def scaled(y):\n    y *= 2\nscaled(weights(x).view(-1))",
+        "rows = (weights(x) * 10).long()",
+    ];
+    assert_none_is_safe("unfused-softmax", &scripts);
+}
+
+const GELU: &str = "import torch\ndef f(x):\n    return 0.5 * x * (1 + torch.erf(x / 2**0.5))\n";
+
+fn fixed(project: &Project) -> String {
+    project.run("check --fix");
+    project.read("m.py")
+}
+
+#[test]
+fn declared_modes_take_the_place_of_a_guard() {
+    let project = Project::new().with("m.py", GELU);
+    assert!(fixed(&project).contains("is_floating_point()"));
+    let project = project.with("m.py", GELU).with("hotfuse.toml", "dtypes = ['float32']\nautocast = false");
+    assert!(fixed(&project).ends_with("    return F.gelu(x)\n"));
+
+    let output = project.with("hotfuse.toml", "dtypes = ['float23']").run("check");
+    assert!(output.code == 2 && output.stderr.contains("unknown dtype `float23`"), "{output:?}");
+}
+
+#[test]
+fn an_optional_torch_npu_stays_optional_and_keeps_its_exact_gelu() {
+    let optional = "try:\n    import torch_npu\nexcept ImportError:\n    pass\n";
+    let project = Project::new().with("m.py", GELU).with("devices.py", optional);
+    let guessed = fixed(&project);
+    assert!(
+        !guessed.contains("import torch_npu") && guessed.contains("x.device.type == \"npu\""),
+        "{guessed}"
+    );
+
+    // An NPU's `F.gelu` computes the tanh form.
+    let project = project.with("m.py", GELU).with("hotfuse.toml", "target = 'cuda'");
+    assert!(fixed(&project).contains("x.device.type != \"npu\""));
+}
+
+#[test]
+fn a_fix_in_code_that_never_ran_is_left_out() {
+    let source = "import torch\ndef ran(x):\n    return torch.relu(x)\ndef idle(x):\n    return x * torch.sigmoid(x)\n";
+    let tree = "frame m.py(2): ran\n  builtin relu\n    op aten::relu; kernel 5";
+    let project = Project::new().with("m.py", source).with("t.json", trace(tree));
+    let output = project.run("check --profile t.json --fix");
+    assert!(output.stdout.contains("the profile shows that the code never ran"), "{output:?}");
+    assert_eq!(project.read("m.py"), source);
+}
+
+#[test]
+fn an_unsaved_buffer_is_part_of_the_project() {
+    let project = Project::new().with("model.py", MODEL).with("train.py", OPENING);
+    let mut client =
+        Client::start(&project, json!({ "initializationOptions": { "select": ["unfused-silu"] } }));
+    client.open("model.py", MODEL);
+    client.open("train.py", OPENING);
+    let fix_all =
+        |client: &mut Client| client.actions("model.py", &range((0, 0), (0, 0)), json!(["source.fixAll"]));
+    client.published(|params| {
+        let messages = list(&params["diagnostics"]).iter().map(|diagnostic| text(&diagnostic["message"]));
+        messages.filter(|message| !message.contains("unsafe")).count() == 1
+    });
+    assert_eq!(fix_all(&mut client).len(), 1);
+
+    client.change("train.py", 2, json!([{ "text": format!("{OPENING}gate.beta *= 0.9\n") }]));
+    assert_eq!(fix_all(&mut client), [Value::Null; 0]);
+}
