@@ -94,6 +94,13 @@ impl<'a> ProjectView<'a> {
             || *self.extent() != Extent::Whole
     }
 
+    /// Whether any file has a global with the name of this package that is something else.
+    pub fn reuses_name_of(&self, package: &str) -> bool {
+        self.files().iter().any(|(_, summary)| {
+            summary.globals.get(package).is_some_and(|&node| !summary.is_import_of(node, package))
+        })
+    }
+
     /// Whether instances of `class` can hold anything under `name` but what one assignment in this file gives.
     pub fn reassigns(&self, class: &str, name: &str) -> Answer {
         let family = self.family(class);

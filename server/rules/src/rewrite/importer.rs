@@ -1,6 +1,7 @@
 //! Finds a name for a function at some place in a file, adding an import if none serves.
 
 use hotfuse_python::{Edit, FunctionId, Import, Meaning, Module, TextRange};
+use hotfuse_semantic::ProjectView;
 
 use super::Refusal;
 use crate::body::Body;
@@ -19,8 +20,8 @@ pub(crate) struct Importer<'a> {
     module: &'a Module,
     function: FunctionId,
     at: usize,
-    /// Whether a star import can carry a new name out of this file, or replace it inside.
-    shares_names: bool,
+    /// Set if a star import can carry a new name out of this file, or replace it inside.
+    shared_with: Option<&'a ProjectView<'a>>,
     /// The imports that the names given so far need.
     pub(crate) edits: Vec<Edit>,
     /// A name was asked for that only a new, unconditional import of torch could give.
@@ -31,12 +32,13 @@ impl<'a> Importer<'a> {
     /// For code at offset `at`.
     pub(crate) fn new(body: &Body<'a>, at: usize) -> Self {
         let shares_names = body.project.is_star_imported() || !body.module.star_imports().is_empty();
-        Self { shares_names, ..Self::outside_project(body.module, body.flow.function, at) }
+        let shared_with = shares_names.then_some(body.project);
+        Self { shared_with, ..Self::outside_project(body.module, body.flow.function, at) }
     }
 
     /// For code that names only whole packages, or imports that the user chose.
     pub(crate) fn outside_project(module: &'a Module, function: FunctionId, at: usize) -> Self {
-        Self { module, function, at, shares_names: false, edits: Vec::new(), lacks_torch: false }
+        Self { module, function, at, shared_with: None, edits: Vec::new(), lacks_torch: false }
     }
 
     /// The imports to add.
@@ -84,8 +86,8 @@ impl<'a> Importer<'a> {
         let n_dots = |text: &str| text.matches('.').count();
         let existing = self.usable_imports().into_iter().filter_map(through).min_by_key(|text| n_dots(text));
         let may_import = !package.starts_with("torch") || self.needs_torch_already();
-        let may_add_alias =
-            may_import && self.is_free(usual, package) && (usual == package || !self.shares_names);
+        let may_collide = self.shared_with.is_some_and(|project| usual != package || project.reuses_name_of(package));
+        let may_add_alias = may_import && self.is_free(usual, package) && !may_collide;
         let alias = match existing {
             Some(text) if n_dots(&text) <= n_dots(name) + 1 || !may_add_alias => return text,
             _ if may_add_alias => usual.to_owned(),

@@ -199,6 +199,18 @@ impl Summary {
         &self.nodes[id.0 as usize]
     }
 
+    /// Whether a name with this value holds `package`, or `None` where importing that failed.
+    pub(crate) fn is_import_of(&self, value: NodeId, package: &str) -> bool {
+        let is_it = |&option: &NodeId| match self.node(option) {
+            Node::Imported(path) => **path == *package,
+            other => matches!(other, Node::Plain),
+        };
+        match self.node(value) {
+            Node::Either(options) => options.iter().all(is_it),
+            _ => is_it(&value),
+        }
+    }
+
     /// The calls in a function's own body.
     pub(crate) fn calls_in<'a>(
         &'a self,

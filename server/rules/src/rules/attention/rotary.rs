@@ -42,8 +42,9 @@ rule! {
     ///   lower rank get leading axes. Interleaving takes one table for the whole batch. The guard tests for the
     ///   layout that the profile saw, or else for batch, heads, positions and width.
     /// - Before CANN 8.0.0 the tables need no gradient.
-    /// - The vendor documents tables within [-1, 1], which scaled ones such as YaRN's exceed. Nothing
-    ///   checks that.
+    ///
+    /// The tables may be scaled, as YaRN's are. The operator's manual gives them the range [-1, 1], but the
+    /// vendor's own MindSpeed passes scaled ones to this kernel.
     ROTARY {
         id: "unfused-rotary",
         aliases: &["npu-rotary-mul", "npu-rotary-mul-interleave"],
