@@ -100,8 +100,48 @@ fn what_callers_do_with_a_result_counts() {
         "F.relu(weights(x), gate.training)",
         "def scaled(y):\n    y *= 2\nscaled(weights(x).view(-1))",
         "rows = (weights(x) * 10).long()",
+        "y = weights(x).nan_to_num()",
+        "weights(x).data.clamp_(0, 0.5)",
+        "torch.nn.init.zeros_(torch.atleast_2d(weights(x))[0])",
+        "torch.distributed.all_reduce(weights(x))",
+        "class Out:\n    probs: torch.Tensor\nOut(weights(x)).probs[0] = 0",
+        "import collections\nOut = collections.namedtuple('Out', 'p n')\np, n = Out(weights(x), 1)\np[0] = 0",
+        "import functools\ndrop = functools.partial(torch.nn.Dropout, inplace=True)()\ndrop(weights(x))",
     ];
     assert_none_is_safe("unfused-softmax", &scripts);
+}
+
+#[test]
+fn code_that_follows_the_order_of_memory_gets_a_guard_on_it() {
+    let scripts = [
+        ("torch.nn.Linear(3, 3)(weights(x)).view(-1)", false),
+        ("torch.nn.Dropout()(weights(x))", true),
+        ("torch.randn_like(weights(x) * 2)", true),
+        ("torch.nn.Conv2d(3, 3, 1)(weights(x).permute(0, 3, 1, 2)).view(-1)", true),
+        ("F.max_pool2d(weights(x).permute(0, 3, 1, 2), 2).view(-1)", true),
+    ];
+    for (script, is_guarded) in scripts {
+        let project = Project::new().with("model.py", MODEL).with("train.py", format!("{OPENING}{script}\n"));
+        project.run("check --fix --select unfused-softmax");
+        let fixed = project.read("model.py");
+        assert!(
+            fixed.contains("softmax") && fixed.contains("is_contiguous()") == is_guarded,
+            "{script}\n{fixed}"
+        );
+    }
+}
+
+#[test]
+fn a_guard_never_reads_a_name_that_means_something_else() {
+    let bodies = [
+        "def f(self, h):\n    return (h := self.fc(h)) * torch.sigmoid(h)",
+        "def f(x):\n    y = 0.5 * x * (1 + (x / 2**0.5).erf()) + x.pow(2) * x.sigmoid()\n    import torch.fft\n    return y",
+    ];
+    for body in bodies {
+        let source = format!("import torch\n{body}\n");
+        let fixed = fixed(&Project::new().with("m.py", &source));
+        assert!(!fixed.contains("F.silu(h)") && !fixed.contains("torch.is_"), "{fixed}");
+    }
 }
 
 const GELU: &str = "import torch\ndef f(x):\n    return 0.5 * x * (1 + torch.erf(x / 2**0.5))\n";

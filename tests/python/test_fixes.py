@@ -54,10 +54,9 @@ def test_safe_fixes_hold_for_mixed_dtypes_too(fixture, target, tmp_path):
 
 def test_the_comparison_catches_a_broken_condition(tmp_path):
     fixture = ROOT / "tests" / "fixtures" / "marked" / "spellings.py"
+    (tmp_path / "hotfuse.toml").write_text('dtypes = ["float32"]\nautocast = false\n')
     with pytest.raises(AssertionError, match="CastBeforeWeight.*dtype"):
-        compare_fixture(
-            fixture, tmp_path, ["--unsafe-fixes", "--target", "ascend"], [(torch.bfloat16, torch.float32)]
-        )
+        compare_fixture(fixture, tmp_path, ["--target", "ascend"], [(torch.bfloat16, torch.float32)])
 
 
 @pytest.mark.parametrize(("target", "call"), [("cpu", "F.rms_norm("), ("ascend", "torch_npu.npu_rms_norm(")])

@@ -40,7 +40,7 @@ def test_the_loop_on_the_example(example):
     calls = {row["op"]: (row["before_calls"], row["after_calls"]) for row in compared["operators"]}
     assert (calls["aten::sigmoid"], calls["aten::silu"], calls["aten::linear"]) == ((6, 0), (0, 4), (33, 22))
     [qkv] = [site for site in compared["sites"] if site["code"] == "self.qkv(x)"]
-    assert (qkv["before_line"], qkv["after_line"]) == (47, 45)
+    assert (qkv["before_line"], qkv["after_line"]) == (47, 51)
     [down] = [site for site in compared["sites"] if site["code"].startswith("self.down(")]
     assert (down["before_calls"], down["after_calls"]) == (6, 4)
     assert 0 < compared["after"]["peak_memory_bytes"] < compared["before"]["peak_memory_bytes"]

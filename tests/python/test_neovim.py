@@ -31,7 +31,7 @@ def test_the_plugin_installs_shades_lists_and_tunes(example, tmp_path):
         subprocess.run([*git, *arguments], check=True)
 
     seen = in_neovim("neovim_plugin.lua", folder=example, PLUGIN=repository.as_uri())
-    assert seen["list"].count("[x]") == 2 and "+        return torch_npu.npu_rms_norm(" in seen["list"]
+    assert seen["list"].count("[x]") == 2 and "+            return torch_npu.npu_rms_norm(" in seen["list"]
     assert "ERROR" not in seen["health"] and seen["help"] == "hotfuse.txt"
     fixed = (example / "model.py").read_text()
     assert all(call in fixed for call in ["scaled_dot_product_attention", "npu_rms_norm", "npu_rotary_mul"])
@@ -42,8 +42,5 @@ def test_the_example_shows_its_costs_and_is_fixed(example):
     assert seen["code"] == "unfused-rms-norm" and seen["n_hints"] > 10
     fixed = (example / "model.py").read_text()
     assert "import torch\nimport torch_npu\n" in fixed
-    assert (
-        "-> Tensor:\n"
-        "        # squares overflow in half precision\n"
-        "        return torch_npu.npu_rms_norm(x, self.weight, epsilon=self.eps)[0]\n"
-    ) in fixed
+    assert "            return torch_npu.npu_rms_norm(x, self.weight, epsilon=self.eps)[0]\n" in fixed
+    assert "            x = x.float()  # squares overflow in half precision\n" in fixed

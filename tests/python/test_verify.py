@@ -134,7 +134,9 @@ def test_the_projects_other_modes_are_tried_and_named(tmp_path):
     in_half, second, silu = report(tmp_path, *arguments, code=1)["results"]
     assert in_half["status"] == "failed" and "in bfloat16" in in_half["verdict"]
     assert second["status"] == "failed" and "in second derivatives" in second["verdict"]
-    assert {"under float16 autocast", "in second derivatives", "in forward mode"} < set(silu["modes"]["tried"])
+    assert {"under float16 autocast", "in second derivatives", "in forward mode"} < set(
+        silu["modes"]["tried"]
+    )
     assert "It was not tried under torch.jit.script." in silu["verdict"]
 
 

@@ -57,10 +57,15 @@ pub(crate) fn notes_and_fixes(body: &Body<'_>, rule: &Rule, report: &Report) -> 
             notes.extend(variants.first().and_then(|best| guard_note(body, offer, best)));
         }
         let leads_with_a_guard = variants.first().is_some_and(|best| best.guard.is_some());
-        let mut own =
-            variants.into_iter().map(|variant| fix(rule, offer, plain, variant, leads_with_a_guard));
-        fixes.extend(own.next());
-        lesser_fixes.extend(own.filter(|_| position == 0));
+        for (rank, variant) in variants.into_iter().enumerate() {
+            let is_portable = variant.guard.as_ref().is_some_and(|guard| guard.tests_the_device);
+            let fix = fix(rule, offer, plain, variant, leads_with_a_guard);
+            if rank == 0 {
+                fixes.push(fix);
+            } else if position == 0 || is_portable {
+                lesser_fixes.push(fix);
+            }
+        }
     }
     fixes.extend(lesser_fixes);
     (notes.iter().map(|note| describe(body, report.values.last().copied(), note)).collect(), fixes)

@@ -8,7 +8,7 @@ use hotfuse_semantic::{Answer, Mode, Use};
 use crate::body::Body;
 use crate::conditions::{Claim, Condition, Doubt, Dropped, Status, Test, dropped_by};
 use crate::dtypes::{Coverage, Verdict};
-use crate::operator::{Operator, Origin, ResultLayout, Saved};
+use crate::operator::{Derivatives, Operator, Origin, ResultLayout, Saved};
 use crate::platform::{Chip, Version};
 use crate::rewrite::{Change, Refusal, Replacement};
 
@@ -168,8 +168,10 @@ impl Offer {
 
     fn in_every_mode(self, body: &Body<'_>, operator: &Operator) -> Self {
         let mut modes = Vec::new();
-        if !operator.has_all_derivatives {
-            modes.extend([Mode::SecondDerivative, Mode::Transform]);
+        match operator.derivatives {
+            Derivatives::FirstBackward => modes.extend([Mode::SecondDerivative, Mode::Transform]),
+            Derivatives::Unmixed => modes.push(Mode::ForwardDerivative),
+            Derivatives::All => {}
         }
         if !operator.exports_to_onnx {
             modes.extend([Mode::OnnxExport, Mode::Trace]);

@@ -10,8 +10,7 @@ pub(crate) struct Operator {
     pub(crate) saves: Saved,
     pub(crate) layout: ResultLayout,
     pub(crate) autocast: AutocastPolicy,
-    /// It has derivatives of every order, forward and backward, on every device.
-    pub(crate) has_all_derivatives: bool,
+    pub(crate) derivatives: Derivatives,
     /// The ONNX exporters take it, at every opset in use.
     pub(crate) exports_to_onnx: bool,
     /// On an NPU it computes something else, or takes fewer inputs.
@@ -19,6 +18,16 @@ pub(crate) struct Operator {
     /// Its gain pays for the lines of a guard, with the old code on the other branch.
     pub(crate) is_worth_a_guard: bool,
     pub(crate) origin: Origin,
+}
+
+/// Those that it has on every device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Derivatives {
+    /// Of every order, forward and backward.
+    All,
+    /// Likewise, but for the forward derivative of a backward one.
+    Unmixed,
+    FirstBackward,
 }
 
 /// What its backward pass needs to find unchanged.
@@ -92,19 +101,29 @@ const ACTIVATION: Operator = Operator {
     saves: Saved::Inputs,
     layout: ResultLayout::Same,
     autocast: AutocastPolicy::Ignored,
-    has_all_derivatives: true,
+    derivatives: Derivatives::All,
     exports_to_onnx: true,
     differs_on_npu: false,
     is_worth_a_guard: true,
     origin: since_torch(1, 0),
 };
-pub(crate) const SILU: Operator = Operator { path: "F.silu", origin: since_torch(1, 7), ..ACTIVATION };
+pub(crate) const SILU: Operator =
+    Operator { path: "F.silu", derivatives: Derivatives::Unmixed, origin: since_torch(1, 7), ..ACTIVATION };
 pub(crate) const GELU: Operator = Operator { path: "F.gelu", differs_on_npu: true, ..ACTIVATION };
 pub(crate) const TANH_GELU: Operator = Operator { path: "F.gelu", origin: since_torch(1, 12), ..ACTIVATION };
-pub(crate) const MISH: Operator = Operator { path: "F.mish", origin: since_torch(1, 9), ..ACTIVATION };
+pub(crate) const MISH: Operator = Operator {
+    path: "F.mish",
+    derivatives: Derivatives::FirstBackward,
+    origin: since_torch(1, 9),
+    ..ACTIVATION
+};
 pub(crate) const GLU: Operator = Operator { path: "F.glu", ..ACTIVATION };
-pub(crate) const HARDSWISH: Operator =
-    Operator { path: "F.hardswish", has_all_derivatives: false, origin: since_torch(1, 6), ..ACTIVATION };
+pub(crate) const HARDSWISH: Operator = Operator {
+    path: "F.hardswish",
+    derivatives: Derivatives::FirstBackward,
+    origin: since_torch(1, 6),
+    ..ACTIVATION
+};
 pub(crate) const HARDSIGMOID: Operator = Operator { path: "F.hardsigmoid", ..HARDSWISH };
 
 const ALONG_AN_AXIS: Operator = Operator {
@@ -119,8 +138,12 @@ pub(crate) const LOGSUMEXP: Operator =
 pub(crate) const NORMALIZE: Operator =
     Operator { path: "F.normalize", layout: ResultLayout::Same, is_worth_a_guard: false, ..ALONG_AN_AXIS };
 // The tracing exporter refuses a `normalized_shape` that is read from the input.
-pub(crate) const LAYER_NORM: Operator =
-    Operator { path: "F.layer_norm", has_all_derivatives: false, exports_to_onnx: false, ..ALONG_AN_AXIS };
+pub(crate) const LAYER_NORM: Operator = Operator {
+    path: "F.layer_norm",
+    derivatives: Derivatives::FirstBackward,
+    exports_to_onnx: false,
+    ..ALONG_AN_AXIS
+};
 pub(crate) const RMS_NORM: Operator =
     Operator { path: "F.rms_norm", origin: since_torch(2, 4), ..LAYER_NORM };
 
@@ -129,7 +152,7 @@ pub(crate) const ATTENTION: Operator = Operator {
     path: "F.scaled_dot_product_attention",
     saves: Saved::InputsAndResult,
     autocast: AutocastPolicy::Half,
-    has_all_derivatives: false,
+    derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
     differs_on_npu: true,
     origin: since_torch(2, 1),
@@ -167,7 +190,7 @@ pub(crate) const ADDCDIV: Operator = Operator { path: "torch.addcdiv", exports_t
 
 const NPU: Operator = Operator {
     layout: ResultLayout::Contiguous,
-    has_all_derivatives: false,
+    derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
     origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann70),
     ..ACTIVATION

@@ -7,6 +7,10 @@ pub enum Mode {
     SecondDerivative,
     /// Forward-mode derivatives, and the transforms of `torch.func`.
     Transform,
+    /// Of those, the forward-mode derivatives.
+    ForwardDerivative,
+    /// A custom backward pass calls `.view`, and so relies on the strides of gradients.
+    ViewedGradients,
     Compilation,
     OnnxExport,
     /// `torch.export`.
@@ -31,6 +35,10 @@ pub enum Mode {
     Sharding,
     /// A library hooks or replaces submodules of its own choice.
     Instrumentation,
+    /// Layers are made to work in place by `partial`, or after they are built.
+    HiddenWrites,
+    /// A class has a `__torch_function__`, and so sees which of torch's functions are called.
+    Interception,
     /// Gradients are set to `None`, or cleared through the model.
     DroppedGradients,
     BFloat16,
@@ -68,7 +76,7 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("pytorch_lightning", &[Mode::Autocast, Mode::Framework]),
     ("timm.utils.NativeScaler", &[Mode::Scaler]),
     ("torch.ao.quantization", &[Mode::Instrumentation, Mode::SymbolicTrace]),
-    ("torch.autograd.forward_ad", &[Mode::Transform]),
+    ("torch.autograd.forward_ad", &[Mode::Transform, Mode::ForwardDerivative]),
     ("torch.autograd.functional", &[Mode::SecondDerivative, Mode::Transform]),
     ("torch.autograd.gradgradcheck", &[Mode::SecondDerivative]),
     ("torch.bfloat16", &[Mode::BFloat16]),
@@ -85,6 +93,10 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("torch.export", &[Mode::Export]),
     ("torch.fft", &[Mode::Complex]),
     ("torch.func", &[Mode::Transform]),
+    ("torch.func.hessian", &[Mode::ForwardDerivative]),
+    ("torch.func.jacfwd", &[Mode::ForwardDerivative]),
+    ("torch.func.jvp", &[Mode::ForwardDerivative]),
+    ("torch.func.linearize", &[Mode::ForwardDerivative]),
     ("torch.fx", &[Mode::SymbolicTrace]),
     ("torch.jit.script", &[Mode::Script]),
     ("torch.jit.trace", &[Mode::Trace]),
@@ -167,6 +179,8 @@ impl Mode {
             Self::Autocast => "runs under autocast",
             Self::SecondDerivative => "takes a second derivative",
             Self::Transform => "uses `torch.func` or forward-mode derivatives",
+            Self::ForwardDerivative => "takes forward-mode derivatives",
+            Self::ViewedGradients => "calls `.view` in a backward pass",
             Self::Compilation => "uses `torch.compile`",
             Self::OnnxExport => "exports to ONNX",
             Self::Export => "uses `torch.export`",
@@ -182,6 +196,8 @@ impl Mode {
             Self::Sharding => "shards or offloads its parameters",
             Self::Instrumentation => "hooks or replaces submodules wholesale",
             Self::DroppedGradients => "clears gradients by other means than its optimizer's `zero_grad()`",
+            Self::HiddenWrites => "makes layers work in place",
+            Self::Interception => "intercepts torch's functions",
             Self::BFloat16 => "uses bfloat16",
             Self::Npu => "may run on an NPU",
             Self::NpuOptimizer => "uses one of torch_npu's fused optimizers",

@@ -76,11 +76,7 @@ impl<'a> ProjectView<'a> {
 
     /// It is certain where this file asks for the mode, or a file that imports this one does.
     pub fn runs_in(&self, mode: Mode) -> Answer {
-        let mut sites = Vec::new();
-        for (file, summary) in self.files().iter() {
-            let found = summary.modes.iter().find(|(found, _)| *found == mode);
-            sites.extend(found.map(|&(_, line)| Site { file, line }));
-        }
+        let sites = self.model.linked.modes.get(&mode).map_or(&[][..], Vec::as_slice);
         let is_near = |site: &Site| {
             self.file.is_some_and(|own| {
                 site.file == own || self.model.linked.modules.imports_directly(site.file, own)
@@ -96,9 +92,8 @@ impl<'a> ProjectView<'a> {
 
     /// Whether any file has a global with the name of this package that is something else.
     pub fn reuses_name_of(&self, package: &str) -> bool {
-        self.files().iter().any(|(_, summary)| {
-            summary.globals.get(package).is_some_and(|&node| !summary.is_import_of(node, package))
-        })
+        let mut summaries = self.files_defining(package).map(|file| self.files().summary(file));
+        summaries.any(|summary| !summary.is_import_of(summary.globals[package], package))
     }
 
     /// Whether instances of `class` can hold anything under `name` but what one assignment in this file gives.
@@ -146,7 +141,12 @@ impl<'a> ProjectView<'a> {
             .filter(is_on_module)
             .map(|store| store.site)
             .find(|&site| self.can_meet(site));
-        let unnamed = self.model.linked.unnamed_stores.iter().filter(is_on_module).map(|store| store.site);
+        // An unknown owner with a computed name is most often a configuration, unless its file loads modules by name.
+        let may_be_module = |store: &&Change| {
+            self.files().summary(store.site.file).imports_by_name || store.owners.iter().any(is_module)
+        };
+        let stores = self.model.linked.unnamed_stores.iter();
+        let unnamed = stores.filter(is_on_module).filter(may_be_module).map(|store| store.site);
         let own =
             self.file.and_then(|file| Some(Site { file, line: self.files().summary(file).rebinds_globals? }));
         self.answer(certain, unnamed.chain(own).chain(self.star_import_of(name)))
@@ -160,12 +160,25 @@ impl<'a> ProjectView<'a> {
                 .iter()
                 .any(|owner| matches!(owner, Object::Library(path) if path.starts_with("torch")))
         };
-        let sites = self.named_stores(name).filter(is_on_torch).map(|store| store.site);
-        sites
-            .filter(|&site| self.can_meet(site))
-            .map(|site| Answer::Yes(self.location(site)))
-            .next()
-            .unwrap_or(Answer::No)
+        let on_torch = |stores: &mut dyn Iterator<Item = &Change>| {
+            let site = stores.filter(is_on_torch).map(|store| store.site).find(|&site| self.can_meet(site));
+            site.map(|site| self.location(site))
+        };
+        if let Some(location) = on_torch(&mut self.named_stores(name)) {
+            return Answer::Yes(location);
+        }
+        let unnamed = on_torch(&mut self.model.linked.unnamed_stores.iter());
+        unnamed.map_or(Answer::No, Answer::Perhaps).max(self.may_run_in(Mode::Interception))
+    }
+
+    /// For a mode that casts doubt, and refutes nothing.
+    fn may_run_in(&self, mode: Mode) -> Answer {
+        self.runs_in(mode).location().cloned().map_or(Answer::No, Answer::Perhaps)
+    }
+
+    /// The doubt that hangs over any tensor which other code gets.
+    fn uses_any_tensor(&self, kind: Use) -> Answer {
+        if kind == Use::Write { self.may_run_in(Mode::HiddenWrites) } else { Answer::No }
     }
 
     /// Whether a submodule has a hook, or gets one of these settings later.
@@ -188,10 +201,7 @@ impl<'a> ProjectView<'a> {
         });
         let may_be_it = |owner: &Object| is_of_class(owner) || is_anything(owner);
         let possible = changes.iter().filter(|change| change.owners.iter().any(may_be_it));
-        let by_libraries = match self.runs_in(Mode::Instrumentation) {
-            Answer::Yes(location) => Answer::Perhaps(location),
-            other => other,
-        };
+        let by_libraries = self.may_run_in(Mode::Instrumentation);
         self.answer(certain.map(|change| change.site), possible.map(|change| change.site)).max(by_libraries)
     }
 
@@ -221,7 +231,15 @@ impl<'a> ProjectView<'a> {
         let known = functions.iter().filter_map(|&function| fates.of_results.get(&(kind, function)));
         let unknown =
             fates.of_unknown_results.iter().filter(|(found, _)| *found == kind).map(|(_, site)| site);
-        self.answer_for(!functions.is_empty(), known.chain(unknown).copied())
+        // Python calls these where the source shows no call.
+        let implicit = functions.iter().filter_map(|&function| {
+            let found = self.files().function(function);
+            let is_special =
+                found.name.starts_with("__") && found.name.ends_with("__") && &*found.name != "__call__";
+            (found.is_property || is_special).then_some(Site { file: function.file, line: found.line })
+        });
+        let sites = known.chain(unknown).copied().chain(implicit);
+        self.answer_for(!functions.is_empty(), sites).max(self.uses_any_tensor(kind))
     }
 
     /// Whether this use is made of an argument that `function` passes to a callee of this name.
@@ -244,7 +262,7 @@ impl<'a> ProjectView<'a> {
                 }
             }
         }
-        self.answer_for(!functions.is_empty(), sites.into_iter())
+        self.answer_for(!functions.is_empty(), sites.into_iter()).max(self.uses_any_tensor(kind))
     }
 
     /// Whether this use is made of an attribute of this name.
@@ -379,14 +397,20 @@ impl<'a> ProjectView<'a> {
     /// Another file's global of this name, which a star import in this file may put in the place of its own.
     fn star_import_of(&self, name: &str) -> Option<Site> {
         let own = self.file.filter(|&own| !self.files().summary(own).star_imports.is_empty())?;
-        let modules = &self.model.linked.modules;
-        let defines_it = |file| self.files().summary(file).globals.contains_key(name);
-        let mut others =
-            self.files().iter().map(|(file, _)| file).filter(|&file| file != own && defines_it(own));
-        others
-            .find(|&file| modules.is_star_imported(file) && defines_it(file))
+        let is_rival = |&file: &FileId| file != own && self.model.linked.modules.is_star_imported(file);
+        let rival = self.files_defining(name).find(is_rival);
+        rival
+            .filter(|_| self.files().summary(own).globals.contains_key(name))
             .map(|file| Site { file, line: 1 })
     }
+
+    fn files_defining(&self, name: &str) -> impl Iterator<Item = FileId> + use<'a> {
+        self.model.linked.globals.get(name).into_iter().flatten().copied()
+    }
+}
+
+fn is_module(object: &Object) -> bool {
+    matches!(object, Object::Module(_) | Object::Library(_))
 }
 
 fn is_anything(object: &Object) -> bool {

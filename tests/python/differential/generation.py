@@ -1,5 +1,6 @@
 """Which case meets which contexts, target and settings. A seed and a number decide each project."""
 
+import ast
 import itertools
 import json
 from random import Random
@@ -10,7 +11,6 @@ from . import contexts, rendering
 from .draft import Draft, Inapplicable
 from .fixtures import all_cases
 from .project import Machine, Project
-from .syntax import names_in
 
 TARGETS = [None, "cuda", "cuda", "cpu", "ascend", "ascend", "ascend"]
 # A case that no rule should fix is still tried now and then, since a context may tempt one.
@@ -142,7 +142,8 @@ def _machines(draft, target, releases):
     # TorchScript sees through the pretence, and cannot compile the functions that it puts into torch.
     if not draft.is_scripted:
         with_torch_npu += [Machine(release=release, is_on_npu=True) for release in releases]
-    if target == "ascend" or "torch_npu" in names_in(draft.tree):
+    imported = {node.name for node in ast.walk(draft.tree) if isinstance(node, ast.alias)}
+    if target == "ascend" or "torch_npu" in imported:
         machines = with_torch_npu
     elif target is None and draft.has_optional_torch_npu:
         machines = [Machine(), *with_torch_npu]

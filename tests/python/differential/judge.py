@@ -70,7 +70,10 @@ def _would_fix_again(binary, folder, project):
     if project.profiled_files:
         return False
     command = [binary, "check", ".", "--diff"]
-    return "\n+++ " in subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True).stdout
+    return (
+        "\n+++ "
+        in subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True).stdout
+    )
 
 
 def _profile(project, folder, trace):

@@ -96,7 +96,9 @@ def as_function(trial: Trial, side: str, maker: Maker) -> tuple[Function, list[T
             if isinstance(attribute, Tensor):
                 setattr(value, name, attribute.detach())
     floating = {
-        name: value for name, value in arguments.items() if torch.is_tensor(value) and value.is_floating_point()
+        name: value
+        for name, value in arguments.items()
+        if torch.is_tensor(value) and value.is_floating_point()
     }
     code = trial.names[side]
 

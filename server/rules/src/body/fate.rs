@@ -42,13 +42,14 @@ impl Body<'_> {
                 _ => vec![kind],
             };
             let onward = |id| Carrier { id, ..carrier };
+            let mut containers: Vec<_> = self.containers_assigned(carrier.id).collect();
             for user in self.consumers(carrier.id) {
                 match self.effect_on(carrier, user, kind) {
                     Effect::Nothing => {}
                     Effect::Carries => pending.push(onward(user)),
                     Effect::Reorders => pending.push(Carrier { id: user, is_reordered: true }),
                     Effect::Uses => answer = answer.max(self.perhaps_at(user)),
-                    Effect::Stores(list) => pending.push(onward(list)),
+                    Effect::Stores(list) => containers.push(list),
                     Effect::Hands(position) => {
                         let callee = self.written_callee(user);
                         let by_callee = kinds.iter().map(|&kind| {
@@ -64,8 +65,10 @@ impl Body<'_> {
                     }
                 }
             }
-            pending
-                .extend(self.next_rounds(carrier.id).chain(self.containers_assigned(carrier.id)).map(onward));
+            if containers.iter().any(|&container| self.is_from_outside(container)) {
+                answer = answer.max(self.perhaps_at(carrier.id));
+            }
+            pending.extend(self.next_rounds(carrier.id).chain(containers).map(onward));
             answer = kinds.iter().map(|&kind| self.use_outside(carrier.id, kind)).fold(answer, Answer::max);
         }
         answer
@@ -104,6 +107,13 @@ impl Body<'_> {
             pending.extend(sources.into_iter().filter(|&source| seen.insert(source)));
         }
         owners
+    }
+
+    /// Whether `container` is a caller's or a global one, from which any code may take what is put in.
+    fn is_from_outside(&self, container: ValueId) -> bool {
+        let is_outer =
+            |&id: &ValueId| matches!(self.op(id), Op::Parameter(_) | Op::Outer(_) | Op::Imported(_));
+        self.memory_owners(container).iter().any(is_outer)
     }
 
     fn perhaps_at(&self, id: ValueId) -> Answer {
@@ -198,7 +208,7 @@ impl Body<'_> {
             Op::Cast(_, dtype) if self.is_whole_dtype(*dtype) => TensorOperation::Rounding,
             Op::Cast(input, _) | Op::Index(input, _) if *input != carrier.id => return Effect::Nothing,
             Op::Index(_, indices) if indices.len() > 1 => TensorOperation::Reordering,
-            Op::Attribute(_, name) if name == "data" => TensorOperation::Elementwise,
+            Op::Attribute(_, name) if name == "data" => TensorOperation::View,
             Op::Attribute(_, name) if matches!(name.as_str(), "T" | "mT") => TensorOperation::Reordering,
             Op::Select { test, .. } if *test == carrier.id => return Effect::Nothing,
             // A comprehension may do anything with the variables that it names.
@@ -226,9 +236,11 @@ impl Body<'_> {
             (TensorOperation::StrictView, Use::View | Use::ReorderedView) if carrier.is_reordered => {
                 Effect::Uses
             }
-            (TensorOperation::Rounding, Use::Rounding) => Effect::Uses,
+            (TensorOperation::Rounding, Use::Rounding)
+            | (TensorOperation::FollowsMemory, Use::View | Use::ReorderedView) => Effect::Uses,
             (TensorOperation::Reordering, _) => Effect::Reorders,
-            (TensorOperation::View | TensorOperation::StrictView, _)
+            (TensorOperation::View | TensorOperation::StrictView | TensorOperation::FollowsMemory, _)
+            | (TensorOperation::KeepsLayout, Use::View | Use::ReorderedView)
             | (TensorOperation::Contiguous, Use::Write | Use::Rounding)
             | (TensorOperation::Elementwise, Use::View | Use::ReorderedView | Use::Rounding)
             | (TensorOperation::Gathering, Use::Rounding) => Effect::Carries,

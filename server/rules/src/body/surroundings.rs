@@ -112,8 +112,14 @@ impl<'a> Body<'a> {
                 }
                 Op::Index(base, _) | Op::Cast(base, _) => vec![*base],
                 Op::Attribute(base, name) if matches!(name.as_str(), "T" | "mT" | "data") => vec![*base],
-                Op::Merge(_) | Op::Select { .. } | Op::Sequence(_) => self.op(later).operands(),
-                _ => self.input_of(later, VIEWS).or(self.subject_of(later, "to")).into_iter().collect(),
+                Op::Merge(_) | Op::Select { .. } | Op::Sequence(_) | Op::Unknown(_) => {
+                    self.op(later).operands()
+                }
+                _ => self
+                    .input_of(later, VIEWS)
+                    .or(self.subject_of(later, "cpu cuda detach npu numpy to"))
+                    .into_iter()
+                    .collect(),
             };
             aliases.extend(sources.iter().any(|source| aliases.contains(source)).then_some(later));
         }

@@ -40,6 +40,7 @@ pub(crate) enum Claim {
     NoFloat16Overflow,
     // Values
     NoHiddenRow,
+    ScoresAboveFill,
     AlignedLengthsAndNoHiddenRow,
     NoTinyRow(ValueId),
     NoNegativeIndex {
@@ -52,6 +53,7 @@ pub(crate) enum Claim {
     // Gradients and memory
     NoGradientsOrAutocast,
     WithoutGradient(ValueId),
+    GradientsAreNotViewed,
     NotReliedOnAsView(ValueId),
     ResultStaysHere,
     HostTensorIsNoLeaf,
@@ -92,7 +94,7 @@ impl fmt::Display for Claim {
             Self::SameShape(a, b) => write!(f, "`{a}` and `{b}` have the same shape"),
             Self::SameShapeAndDtype(a, b) => write!(f, "`{a}` and `{b}` have the same shape and dtype"),
             Self::OneTargetPerRow { target, logits } => {
-                write!(f, "`{target}` has one class for each row of `{logits}`")
+                write!(f, "`{target}` has one int64 class for each row of `{logits}`")
             }
             Self::BroadcastsToProduct(addend) => write!(f, "`{addend}` broadcasts to the product"),
             Self::FullShapeBesideMask => write!(f, "another argument has the full shape"),
@@ -119,6 +121,7 @@ impl fmt::Display for Claim {
             Self::EpsIsGiven => write!(f, "its eps is not `None`"),
             Self::WholeBounds => write!(f, "its bounds are integers"),
             Self::NoFloat16Overflow => write!(f, "the sum cannot overflow float16"),
+            Self::ScoresAboveFill => write!(f, "every score is far above the number that hides one"),
             Self::NoHiddenRow => write!(f, "no row is hidden whole"),
             Self::AlignedLengthsAndNoHiddenRow => {
                 write!(f, "every length that it runs with is such a multiple, and no row is hidden whole")
@@ -135,6 +138,9 @@ impl fmt::Display for Claim {
             ),
             Self::NoGradientsOrAutocast => write!(f, "nothing needs its gradients, and autocast is off"),
             Self::WithoutGradient(id) => write!(f, "`{id}` needs no gradient"),
+            Self::GradientsAreNotViewed => {
+                write!(f, "no custom backward pass calls `.view` on its gradients")
+            }
             Self::NotReliedOnAsView(x) => write!(f, "nothing relies on its being a view of `{x}`"),
             Self::ResultStaysHere => write!(f, "nothing relies on the result being a copy"),
             Self::HostTensorIsNoLeaf => write!(f, "nothing relies on the host's tensor being the leaf"),

@@ -178,6 +178,12 @@ impl Condition {
             Self::Shapes { ref tests, .. } => tests.clone(),
             Self::Avoids(Mode::OnnxExport) => vec![Test::NotExportingOnnx],
             Self::Avoids(Mode::Trace) => vec![Test::NotTracing],
+            // The test would hardly ever pass.
+            Self::ResultUnused { input: Some(input), .. }
+                if body.input_of(body.uncast(input), "permute transpose").is_some() =>
+            {
+                Vec::new()
+            }
             Self::ResultUnused { input: Some(input), .. } => {
                 vec![Test::Contiguous(body.with_same_shape(input))]
             }

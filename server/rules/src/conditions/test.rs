@@ -152,5 +152,13 @@ pub(crate) fn guard_code(body: &Body<'_>, tests: &[Test], optional: &[ValueId]) 
             subjects.iter().filter(is_optional).map(|id| format!("{id} is None or ")).collect();
         if excuses.is_empty() { test.code(body) } else { format!("({excuses}{})", test.code(body)) }
     };
-    tests.iter().sorted_by_key(|test| test.stage()).map(clause).unique().collect()
+    // Attention over one tensor compares its shape with itself.
+    let is_idle = |test: &&Test| matches!(test, Test::Sizes(code, _) if code.split(" == ").collect_tuple().is_some_and(|(left, right)| left == right));
+    tests
+        .iter()
+        .filter(|test| !is_idle(test))
+        .sorted_by_key(|test| test.stage())
+        .map(clause)
+        .unique()
+        .collect()
 }

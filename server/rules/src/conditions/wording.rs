@@ -31,10 +31,13 @@ impl fmt::Display for Condition {
             Self::InputUnwritten { input, .. } => write!(f, "nothing changes `{input}` in place afterwards"),
             Self::ResultUnused { kind: Use::Write, .. } => write!(f, "nothing changes the result in place"),
             Self::ResultUnused { kind: Use::View | Use::ReorderedView, .. } => {
-                write!(f, "no `.view` relies on the result's strides")
+                write!(f, "no `.view` or dropout relies on the result's strides")
             }
             Self::ResultUnused { kind: Use::Rounding, .. } => {
-                write!(f, "nothing rounds, compares or sorts the result, whose last bit may differ")
+                write!(
+                    f,
+                    "nothing rounds, compares or sorts the result, whose last bits and overflows may differ"
+                )
             }
             Self::Shapes { claim, .. } | Self::Claim(claim) => claim.fmt(f),
         }

@@ -2,6 +2,7 @@
 
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{BinaryOperator, Comparison};
+use hotfuse_semantic::{Answer, Use};
 
 use crate::body::{Body, Element};
 
@@ -137,7 +138,11 @@ impl Mask {
                 same(body, *base).filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero))
             }
             (Op::Cast(input, _), _) => same(body, *input),
-            (Op::Attribute(..), _) if body.function().name != "__init__" => body.ask_definition(id, same),
+            (Op::Attribute(_, name), _) if body.function().name != "__init__" => {
+                let is_constant = body.project.uses_attribute(name, Use::Write) == Answer::No
+                    && body.project.reassigns(body.class_name()?, name) == Answer::No;
+                body.ask_definition(id, same).filter(|&keeps| is_constant || !keeps)
+            }
             _ => same(body, body.input_of(id, "expand unsqueeze view").or(body.subject_of(id, "bool to"))?),
         }
     }

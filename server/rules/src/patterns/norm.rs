@@ -94,6 +94,10 @@ impl Norm {
         let parameters = self.weight.into_iter().chain(self.bias);
         let offer = parameters
             .fold(offer, |offer, weight| offer.needs(body, Condition::ChannelWeight { weight, x: self.x }));
+        // A tensor without dimensions has no last size to name. A weight's shape rules that out.
+        let has_parameters = self.weight.or(self.bias).is_some() && !self.has_optional;
+        let offer =
+            if has_parameters { offer } else { offer.needs(body, Condition::Rank(self.x, 1..=usize::MAX)) };
         offer.numbers(body, self.eps)
     }
 

@@ -8,8 +8,10 @@ use itertools::Itertools;
 use super::masks::Mask;
 use crate::body::Body;
 
-/// A fill this low leaves nothing after a softmax.
+/// A fill this low is meant to leave nothing after a softmax.
 const HIDING: f64 = -1e4;
+/// No score comes near a fill this low, however it is scaled.
+const DEEP: f64 = -1e8;
 const MAX_STEPS: usize = 12;
 
 #[derive(Clone)]
@@ -183,12 +185,20 @@ fn row_maximum(body: &Body<'_>, id: ValueId, scores: ValueId) -> Option<Vec<Valu
     Some([row_maximum(body, inner, scores)?, vec![id]].concat())
 }
 
+/// Whether one of these operators hides scores by a number that real scores can reach.
+pub(crate) fn has_shallow_fill(body: &Body<'_>, chain: &[ValueId]) -> bool {
+    let fillings = chain.iter().filter(|&&id| body.input_of(id, "masked_fill where").is_some());
+    let mut fills =
+        fillings.flat_map(|&id| body.op(id).operands()).filter_map(|operand| lowest(body, operand, 0));
+    fills.any(|fill| DEEP < fill && fill <= HIDING)
+}
+
 /// The number that a fill is, or one that it is at most.
 fn lowest(body: &Body<'_>, id: ValueId, depth: usize) -> Option<f64> {
     let is_limit = |id, wanted| matches!(body.op(id), Op::Attribute(info, name) if name == wanted && body.flow.callee_path(*info) == Some("torch.finfo"));
     let inner = match *body.op(id) {
-        _ if is_limit(id, "min") => return Some(HIDING),
-        Op::Negate(largest) if is_limit(largest, "max") => return Some(HIDING),
+        _ if is_limit(id, "min") => return Some(f64::MIN),
+        Op::Negate(largest) if is_limit(largest, "max") => return Some(f64::MIN),
         Op::Cast(input, _) => Some(input),
         _ => match body.flow.callee_path(id) {
             Some("torch.tensor") => body.flow.passed(id, "data", Some(0)),

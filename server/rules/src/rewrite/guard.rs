@@ -2,7 +2,7 @@
 
 use hotfuse_python::flow::{EffectKind, Form, Op, ValueId};
 use hotfuse_python::syntax::StmtKind;
-use hotfuse_python::{Edit, FunctionKind, TextRange, apply_edits};
+use hotfuse_python::{Edit, FunctionKind, Meaning, TextRange, apply_edits};
 use itertools::Itertools;
 
 use super::importer::Importer;
@@ -34,6 +34,12 @@ impl Replacement {
             clauses.iter().flat_map(|clause| template::values(body, clause)).sorted().dedup().collect_vec();
         let is_optional = |id: ValueId| optional.iter().any(|&other| body.flow.same(id, other));
         if !tested.iter().all(|&id| self.is_always_computed(body, id) || is_optional(id)) {
+            return None;
+        }
+        let is_hidden = |name: &&str| body.module.meaning(body.flow.function, name) != Meaning::Builtin;
+        let mut hidden = ["float", "hasattr", "int", "isinstance"].into_iter().filter(is_hidden);
+        if hidden.any(|name| clauses.iter().any(|clause| clause.split(['(', ')', ',', ' ']).contains(&name)))
+        {
             return None;
         }
         let mut speller = Speller::new(body, self.root);

@@ -86,7 +86,8 @@ impl<'a> Importer<'a> {
         let n_dots = |text: &str| text.matches('.').count();
         let existing = self.usable_imports().into_iter().filter_map(through).min_by_key(|text| n_dots(text));
         let may_import = !package.starts_with("torch") || self.needs_torch_already();
-        let may_collide = self.shared_with.is_some_and(|project| usual != package || project.reuses_name_of(package));
+        let may_collide =
+            self.shared_with.is_some_and(|project| usual != package || project.reuses_name_of(package));
         let may_add_alias = may_import && self.is_free(usual, package) && !may_collide;
         let alias = match existing {
             Some(text) if n_dots(&text) <= n_dots(name) + 1 || !may_add_alias => return text,
@@ -132,7 +133,7 @@ impl<'a> Importer<'a> {
             };
             imports.extend(module.imports().iter().filter(is_used));
         }
-        imports.retain(|import| !is_shadowed(import));
+        imports.retain(|import| !is_shadowed(import) && !self.is_imported_later(&import.name));
         imports
     }
 
@@ -162,14 +163,24 @@ impl<'a> Importer<'a> {
             && self.module.mentions(name).all(is_in_path)
     }
 
-    /// A function that imports the name itself hides the file's, even before that import has run.
+    /// A function that imports a name itself hides the file's, even before that import has run.
+    fn is_imported_later(&self, name: &str) -> bool {
+        let own = self.module.function(self.function).range;
+        let mut inside = self
+            .module
+            .imports()
+            .iter()
+            .filter(|import| import.name == name && own.contains(import.statement));
+        self.function != FunctionId::MODULE
+            && inside.next().is_some_and(|first| first.statement.end > self.at)
+    }
+
     fn is_free(&self, alias: &str, package: &str) -> bool {
         let own = self.module.function(self.function).range;
-        let is_imported_later = |import: &Import| {
+        let is_own = |import: &Import| {
             self.function != FunctionId::MODULE && import.name == alias && own.contains(import.statement)
         };
-        self.means(alias, package) && !self.module.imports().iter().any(is_imported_later)
-            || self.is_unused(alias)
+        self.means(alias, package) && !self.module.imports().iter().any(is_own) || self.is_unused(alias)
     }
 }
 

@@ -93,6 +93,9 @@ impl Replacement {
         let dead = liveness::dead_statements(body, self.root, self.range, speller, |statement| {
             effects.is_removable(statement)
         });
+        if dead.statements.iter().chain([&self.range]).any(|&range| body.text(range).contains(":=")) {
+            return Err("the chain assigns a variable with `:=`".to_owned());
+        }
         effects.check(&speller.recomputed, &dead.statements, self.range)?;
         self.check_chain_dies(body, &dead.statements)?;
         match speller.shadowed_name(&dead.bindings) {

@@ -24,6 +24,8 @@ pub(super) struct Targets {
     pub(super) is_in_place: bool,
     /// A library calls the functions, with the arguments in an order of its own: `checkpoint(block, x)`.
     pub(super) is_indirect: bool,
+    /// It makes a dataclass or a named tuple, which holds the arguments.
+    pub(super) is_record: bool,
     /// It may run any function.
     pub(super) is_unknown: bool,
 }
@@ -37,7 +39,10 @@ impl Targets {
     fn add(&mut self, resolver: &mut Resolver<'_>, callee: &Object) {
         match *callee {
             Object::Function(function) => self.functions.push(function),
-            Object::Class(class) => self.functions.extend(resolver.constructor(class)),
+            Object::Class(class) => match resolver.constructor(class) {
+                Some(constructor) => self.functions.push(constructor),
+                None => self.is_record = true,
+            },
             Object::Instance(class) => {
                 resolver.instance_calls(class).iter().for_each(|method| self.add(resolver, method))
             }
@@ -96,7 +101,13 @@ impl Round {
         for &function in &targets.functions {
             self.graph.callers.entry(function).or_default().push(at);
         }
-        if !targets.functions.is_empty() || !targets.layers.is_empty() || targets.is_unknown {
+        // `namedtuple` makes a class that the model does not know.
+        targets.is_record |= targets.is_unknown && call.names_a_class();
+        if !targets.functions.is_empty()
+            || !targets.layers.is_empty()
+            || targets.is_unknown
+            || targets.is_record
+        {
             self.graph.targets.insert(at, targets);
         }
     }

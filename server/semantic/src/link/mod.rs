@@ -16,6 +16,7 @@ use self::objects::Resolver;
 pub(crate) use self::objects::{Object, layer_class};
 pub(crate) use self::uses::Fates;
 pub use self::uses::Use;
+use crate::mode::Mode;
 use crate::model::ProjectFile;
 use crate::summary::{Function, Name, Node, NodeId, Summary};
 
@@ -95,6 +96,10 @@ pub(crate) struct Linked {
     /// Those whose attribute's name is computed.
     pub(crate) unnamed_stores: Vec<Change>,
     pub(crate) hooks: Vec<Change>,
+    /// Where each file first asks for a mode.
+    pub(crate) modes: HashMap<Mode, Vec<Site>>,
+    /// The files that bind each top-level name.
+    pub(crate) globals: HashMap<Name, Vec<FileId>>,
     /// The parameters that are certain to be no tensors.
     pub(crate) number_parameters: HashSet<NodeRef>,
     pub(crate) fates: Fates,
@@ -108,6 +113,12 @@ impl Linked {
         let mut linked = Self { fates: Fates::new(files, &calls, &mut resolver), ..Self::default() };
         for (file, summary) in files.iter() {
             linked.add_changes(file, summary, &mut resolver);
+            for &(mode, line) in &summary.modes {
+                linked.modes.entry(mode).or_default().push(Site { file, line });
+            }
+            for name in summary.globals.keys() {
+                linked.globals.entry(name.clone()).or_default().push(file);
+            }
             for parameter in summary.functions.iter().flat_map(|function| &function.parameters) {
                 let at = NodeRef { file, node: parameter.node };
                 if resolver.is_number(at) {

@@ -177,7 +177,11 @@ impl<'a> Resolver<'a> {
         match self.files.node(at) {
             Node::Plain => vec![Object::Plain],
             Node::Unknown => vec![Object::Unknown],
-            Node::Fresh | Node::Gathered(_) | Node::Contiguous(_) | Node::Reordered(_) => vec![Object::Data],
+            Node::Fresh
+            | Node::LaidOutLike(_)
+            | Node::Gathered(_)
+            | Node::Contiguous(_)
+            | Node::Reordered(_) => vec![Object::Data],
             &Node::Parameter { function, position } => {
                 self.parameter(at, FunctionRef { file, index: function }, position)
             }

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::call_graph::{CallGraph, Targets};
 use super::objects::{Object, Resolver};
 use super::{ClassRef, Files, FunctionRef, NodeRef, Site};
+use crate::summary::tensor_api::is_spatial;
 use crate::summary::{Call, Name, Node, NodeId, Slot};
 
 /// Something that code does with a tensor, and that can tell a fused operator's tensor from its chain's.
@@ -15,9 +16,9 @@ use crate::summary::{Call, Name, Node, NodeId, Slot};
 pub enum Use {
     /// It changes the tensor in place.
     Write,
-    /// It calls `.view`, which relies on the strides.
+    /// It relies on the strides: by `.view`, or by drawing random numbers in the order of memory.
     View,
-    /// It calls `.view` on a transposition or a slice, which may fail for a contiguous tensor.
+    /// It relies on them in a way that a contiguous tensor may not suit, such as `.view` on a transposition.
     ReorderedView,
     /// It rounds, compares or sorts the values, so that their last bits matter.
     Rounding,
@@ -66,8 +67,10 @@ struct Search<'a, 'r> {
     entries: HashMap<FunctionRef, Vec<(NodeRef, Trail)>>,
     /// The parameters that a trail has reached from each function's result.
     passed_through: HashMap<FunctionRef, Vec<(Use, NodeId)>>,
-    /// The values of each attribute, or of a keyword of a constructor, by its name.
+    /// The values stored in each attribute, by its name.
     fields: HashMap<&'a str, Vec<NodeRef>>,
+    /// The calls of constructors, by the keywords that they pass. `None` has the records that are filled by position.
+    constructions: HashMap<Option<&'a str>, Vec<NodeRef>>,
     followed_fields: HashSet<(Use, Name)>,
 }
 
@@ -83,6 +86,7 @@ impl Fates {
             entries: HashMap::default(),
             passed_through: HashMap::default(),
             fields: HashMap::default(),
+            constructions: HashMap::default(),
             followed_fields: HashSet::default(),
         };
         search.start();
@@ -115,16 +119,23 @@ impl<'a> Search<'a, '_> {
     }
 
     fn start_at_call(&mut self, at: NodeRef, call: &'a Call) {
-        if call.name.as_ref().is_some_and(|name| name.starts_with(char::is_uppercase)) {
-            for (slot, node) in &call.arguments {
-                if let Slot::Keyword(name) = slot {
-                    self.fields.entry(name).or_default().push(NodeRef { file: at.file, node: *node });
+        let targets = self.calls.targets.get(&at);
+        for (slot, _) in call.arguments.iter().filter(|_| call.names_a_class()) {
+            match slot {
+                Slot::Keyword(name) => self.constructions.entry(Some(name)).or_default().push(at),
+                _ if targets.is_some_and(|targets| targets.is_record) => {
+                    self.constructions.entry(None).or_default().push(at)
                 }
+                _ => {}
             }
         }
-        if let Some(targets) = self.calls.targets.get(&at).filter(|targets| targets.is_in_place) {
+        let Some(targets) = targets else { return };
+        let is_random = targets.layers.iter().any(|class| class.contains("Dropout"));
+        let kinds =
+            [(Use::Write, targets.is_in_place), (Use::View, is_random), (Use::ReorderedView, is_random)];
+        for (kind, _) in kinds.into_iter().filter(|(_, is_made)| *is_made) {
             let site = Site { file: at.file, line: call.line };
-            let trail = Trail { kind: Use::Write, horizon: at.node, direction: Direction::Outwards, site };
+            let trail = Trail { kind, horizon: at.node, direction: Direction::Outwards, site };
             self.leave_through(at, trail, |_, _| true);
             self.enter_neighbours(targets, trail);
         }
@@ -155,6 +166,7 @@ impl<'a> Search<'a, '_> {
             }
             (Node::Contiguous(input), Use::Write | Use::Rounding) => std::slice::from_ref(input),
             (Node::Elementwise(all), Use::View | Use::ReorderedView | Use::Rounding) => all,
+            (Node::LaidOutLike(input), Use::View | Use::ReorderedView) => std::slice::from_ref(input),
             (Node::Gathered(all), Use::Rounding) => all,
             (Node::Attribute(owner, name), _) => return self.follow_attribute(at, *owner, name, trail),
             (Node::Call(_), _) => return self.follow_result(at, trail),
@@ -167,18 +179,34 @@ impl<'a> Search<'a, '_> {
     }
 
     fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, trail: Trail) {
+        let later = Trail { horizon: NodeId::END, direction: Direction::Outwards, ..trail };
         let values = match *self.files.summary(at.file).node(owner) {
             Node::Receiver { class: index } => {
                 self.resolver.own_values(ClassRef { file: at.file, index }, Some(name))
             }
             _ if self.followed_fields.insert((trail.kind, name.clone())) => {
+                self.follow_constructions(name, later);
                 self.fields.get(&**name).cloned().unwrap_or_default()
             }
             _ => Vec::new(),
         };
         self.fates.of_attributes.entry((trail.kind, name.clone())).or_insert(trail.site);
-        let later = Trail { horizon: NodeId::END, direction: Direction::Outwards, ..trail };
         self.pending.extend(values.into_iter().map(|value| (value, later)));
+    }
+
+    /// Follows `trail` to the arguments of constructors that may have become the attribute `name`.
+    fn follow_constructions(&mut self, name: &str, trail: Trail) {
+        let mut calls = self.constructions.get(&Some(name)).cloned().unwrap_or_default();
+        let n_by_keyword = calls.len();
+        if self.followed_fields.insert((trail.kind, Name::from(""))) {
+            calls.extend(self.constructions.get(&None).into_iter().flatten());
+        }
+        for (index, call) in calls.into_iter().enumerate() {
+            self.leave_through(call, trail, |_, slot| match slot {
+                Slot::Keyword(keyword) => **keyword == *name,
+                _ => index >= n_by_keyword,
+            });
+        }
     }
 
     fn follow_result(&mut self, call: NodeRef, trail: Trail) {
@@ -192,6 +220,7 @@ impl<'a> Search<'a, '_> {
             self.fates.of_unknown_results.push((trail.kind, trail.site));
         }
         if targets.is_in_place
+            || targets.is_record
             || targets.layers.iter().any(|class| passes(class, trail.kind) && !is_wrapper(class))
         {
             self.leave_through(call, trail, |_, _| true);
@@ -258,7 +287,8 @@ impl<'a> Search<'a, '_> {
     /// Follows `trail` to those arguments of a call that `is_wanted`.
     fn leave_through(&mut self, at: NodeRef, trail: Trail, is_wanted: impl Fn(&Targets, &Slot) -> bool) {
         let Node::Call(call) = self.files.node(at) else { return };
-        let targets = &self.calls.targets[&at];
+        let no_targets = Targets::default();
+        let targets = self.calls.targets.get(&at).unwrap_or(&no_targets);
         for (position, (slot, node)) in call.arguments.iter().enumerate() {
             if is_wanted(targets, slot) {
                 self.fates.of_arguments.entry((trail.kind, at, position)).or_insert(trail.site);
@@ -354,6 +384,12 @@ impl<'a> Search<'a, '_> {
                 | Node::Reordered(input)
                 | Node::Contiguous(input)
                 | Node::Narrowed { value: input, .. } => pending.push(*input),
+                // Any method may write to it, at any time.
+                Node::Attribute(_, name) => {
+                    if let Some(&site) = self.fates.of_attributes.get(&(Use::Write, name.clone())) {
+                        return Some(site);
+                    }
+                }
                 Node::Call(inner) if self.may_return_its_input(at) => {
                     pending.extend(inner.arguments.iter().map(|(_, node)| *node))
                 }
@@ -394,5 +430,9 @@ fn passes(class: &str, kind: Use) -> bool {
             | "Softplus"
             | "Tanh"
     );
-    may_return_input || is_elementwise && kind != Use::Write
+    let keeps_layout = is_spatial(class)
+        || matches!(class, "GroupNorm" | "PReLU" | "PixelShuffle" | "SyncBatchNorm" | "Upsample");
+    may_return_input
+        || is_elementwise && kind != Use::Write
+        || keeps_layout && matches!(kind, Use::View | Use::ReorderedView)
 }

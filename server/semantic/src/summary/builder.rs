@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_python::{FunctionId, FunctionKind, Meaning, Module};
 
-use super::{Class, Function, Name, Node, NodeId, Parameter, Store, Summary, TensorUse};
+use super::{Class, Function, Hook, Name, Node, NodeId, Parameter, Store, Summary, TensorUse};
 use crate::link::Use;
 use crate::mode::Mode;
 
@@ -104,8 +104,16 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn store(&mut self, owner: NodeId, name: Option<&str>, value: NodeId) {
+        if name == Some("inplace") && !matches!(self.summary.node(owner), Node::Receiver { .. }) {
+            self.note_mode(Mode::HiddenWrites);
+        }
         let name = name.map(|name| self.name(name));
         self.summary.stores.push(Store { owner, name, value, is_addition: false, line: self.line });
+    }
+
+    /// For a hook whose function the source does not show.
+    pub(super) fn note_hook(&mut self, owner: NodeId) {
+        self.summary.hooks.push(Hook { owner, callback: NodeId::UNKNOWN, line: self.line });
     }
 
     pub(super) fn note_use(&mut self, kind: Use, tensor: NodeId) {
@@ -179,6 +187,12 @@ impl<'a> Builder<'a> {
                 let node = self.push(Node::Function(id.index() as u32));
                 self.share(parent, &function.name, node);
             }
+        }
+        let mut interceptors =
+            module.functions().filter(|(_, function)| function.name == "__torch_function__");
+        if let Some((_, function)) = interceptors.next() {
+            self.line = module.line(function.header.start);
+            self.note_mode(Mode::Interception);
         }
         for (id, class) in module.classes() {
             let node = self.push(Node::Class(id.index() as u32));

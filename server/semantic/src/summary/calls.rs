@@ -121,6 +121,9 @@ impl<'a> Builder<'a> {
                 self.note_keyword(keyword, value);
             }
         }
+        if name == "partial" && arguments.keyword("inplace").is_some() && arguments.asks_in_place() {
+            self.note_mode(Mode::HiddenWrites);
+        }
         // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of `autograd.grad`.
         if name == "backward" && arguments.has_flag_at(2) || name == "grad" && arguments.has_flag_at(4) {
             self.note_mode(Mode::SecondDerivative);
@@ -139,12 +142,7 @@ impl<'a> Builder<'a> {
                 Some(NodeId::UNKNOWN)
             }
             ("unittest.mock" | "mock", "patch") => {
-                let target = arguments.written.first().and_then(|target| self.literal_text(&target.value));
-                self.store(
-                    NodeId::UNKNOWN,
-                    target.and_then(|target| target.rsplit('.').next()),
-                    arguments.node(1),
-                );
+                self.store_by_path(arguments);
                 Some(NodeId::UNKNOWN)
             }
             ("unittest.mock.patch" | "mock.patch", "object") => {
@@ -165,7 +163,13 @@ impl<'a> Builder<'a> {
                 Some(NodeId::PLAIN)
             }
             ("math" | "os" | "os.path" | "time" | "warnings" | "logging", _) => Some(NodeId::PLAIN),
-            ("torch.nn.init", _) => Some(arguments.node(0)),
+            ("torch.nn.init", _)
+            | ("torch.distributed", "all_reduce" | "broadcast" | "irecv" | "recv" | "reduce")
+            | ("operator", "iadd" | "imul" | "isub" | "itruediv" | "setitem") => {
+                self.note_path(path);
+                self.note_use(Use::Write, arguments.node(0));
+                Some(arguments.node(0))
+            }
             ("numpy", "sqrt" | "log" | "exp") => Some(self.elementwise(arguments.nodes.clone())),
             (
                 "torch"
@@ -193,7 +197,13 @@ impl<'a> Builder<'a> {
                     let found = self.attribute(arguments.node(0), name);
                     self.either(std::iter::once(found).chain(arguments.nodes.get(2).copied()).collect())
                 }
-                None => NodeId::UNKNOWN,
+                None => {
+                    let name = arguments.written.get(1).map(|name| &self.module.text()[name.value.range]);
+                    if name.is_some_and(|name| name.contains("hook")) {
+                        self.note_hook(arguments.node(0));
+                    }
+                    NodeId::UNKNOWN
+                }
             },
             "exec" | "eval" | "__import__" => {
                 self.summary.imports_by_name = true;
@@ -245,6 +255,13 @@ impl<'a> Builder<'a> {
                 });
                 Some(NodeId::UNKNOWN)
             }
+            // It resets a layer's settings.
+            "__init__"
+                if !is_own && arguments.written.first().is_none_or(|first| first.keyword.is_some()) =>
+            {
+                self.store(receiver, None, NodeId::UNKNOWN);
+                None
+            }
             "add_module" | "register_buffer" | "register_module" | "register_parameter" => {
                 Some(self.set_attribute(receiver, arguments, 0))
             }
@@ -254,12 +271,7 @@ impl<'a> Builder<'a> {
             }
             "__setattr__" => Some(self.set_attribute(receiver, arguments, 0)),
             "set_submodule" | "setattr" => {
-                let target = arguments.written.first().and_then(|target| self.literal_text(&target.value));
-                self.store(
-                    NodeId::UNKNOWN,
-                    target.and_then(|target| target.rsplit('.').next()),
-                    arguments.node(1),
-                );
+                self.store_by_path(arguments);
                 Some(NodeId::PLAIN)
             }
             "children" | "get_submodule" | "modules" | "named_children" | "named_modules" => {
@@ -310,7 +322,7 @@ impl<'a> Builder<'a> {
             TensorOperation::of(name),
             Some(TensorOperation::View | TensorOperation::StrictView | TensorOperation::Query)
         );
-        if !takes_tensor || is_view && name != "dropout" {
+        if !takes_tensor || is_view {
             return Some(as_tensor);
         }
         let callee = self.attribute(receiver, name);
@@ -335,16 +347,28 @@ impl<'a> Builder<'a> {
         let result = match operation {
             _ if rounds => self.rounded(&inputs),
             None if is_in_place => input,
+            // Of one tensor, it may be a diagonal or a transposition.
+            None if name == "einsum" && inputs.len() == 2 => self.push(Node::Reordered(inputs[1])),
             None => return None,
             Some(TensorOperation::Query) => NodeId::PLAIN,
             Some(TensorOperation::View) => self.push(Node::View(input)),
             Some(TensorOperation::StrictView) => {
+                if self.module.function(self.function).name == "backward" {
+                    self.note_mode(Mode::ViewedGradients);
+                }
                 self.note_use(Use::View, input);
                 self.push(Node::View(input))
             }
             Some(TensorOperation::Reordering) => self.push(Node::Reordered(input)),
             Some(TensorOperation::Contiguous) => self.push(Node::Contiguous(input)),
             Some(TensorOperation::Elementwise) => self.elementwise(inputs),
+            Some(TensorOperation::KeepsLayout) => self.push(Node::LaidOutLike(input)),
+            // Dropout returns its input in evaluation.
+            Some(TensorOperation::FollowsMemory) => {
+                self.note_use(Use::View, input);
+                self.note_use(Use::ReorderedView, input);
+                self.push(Node::View(input))
+            }
             Some(TensorOperation::Gathering) => self.push(Node::Gathered(inputs)),
             Some(TensorOperation::Rounding) => self.rounded(&inputs),
             Some(TensorOperation::Mixing) => self.push(Node::Fresh),
@@ -354,6 +378,16 @@ impl<'a> Builder<'a> {
 
     fn names_whole_dtype(&self, expr: &Expr) -> bool {
         self.imported_path(expr).as_deref().or(expr.last_name()).is_some_and(is_whole_dtype)
+    }
+
+    /// For a call that takes a dotted path as a string, and then what to put there.
+    fn store_by_path(&mut self, arguments: &Arguments<'a>) {
+        let path = arguments.written.first().and_then(|path| self.literal_text(&path.value));
+        let owner = match path.and_then(|path| path.rsplit_once('.')) {
+            Some((module, _)) if module.starts_with("torch") => self.imported(module),
+            _ => NodeId::UNKNOWN,
+        };
+        self.store(owner, path.and_then(|path| path.rsplit('.').next()), arguments.node(1));
     }
 
     /// For a call whose arguments have an attribute's name at `position`, and its new value after that.

@@ -120,7 +120,7 @@ impl<'a> Builder<'a> {
         Mode::of_path(path).for_each(|mode| self.note_mode(mode));
     }
 
-    fn imported(&mut self, path: &str) -> NodeId {
+    pub(super) fn imported(&mut self, path: &str) -> NodeId {
         self.note_path(path);
         if path.starts_with("math.") {
             return NodeId::PLAIN;
@@ -142,15 +142,16 @@ impl<'a> Builder<'a> {
 
     fn member(&mut self, owner: NodeId, name: &str) -> NodeId {
         let is_own = matches!(self.summary.node(owner), Node::Receiver { .. });
+        if matches!(name, "_backward_hooks" | "_forward_hooks" | "_forward_pre_hooks") && !is_own {
+            self.note_hook(owner);
+        }
         match name {
             // A store on an object's class concerns what one on the object does.
             "__class__" => self.either(vec![owner, NodeId::UNKNOWN]),
             _ if is_own => self.attribute(owner, name),
             "shape" | "ndim" | "dtype" | "device" | "training" | "requires_grad" => NodeId::PLAIN,
             "T" | "mT" => self.push(Node::Reordered(owner)),
-            // Autograd does not notice a write through `.data`.
-            "data" => self.elementwise(vec![owner]),
-            "values" => self.push(Node::View(owner)),
+            "data" | "values" => self.push(Node::View(owner)),
             _ => self.attribute(owner, name),
         }
     }

@@ -98,6 +98,8 @@ pub(crate) enum Node {
     Contiguous(NodeId),
     /// Elementwise arithmetic, which keeps the order of its inputs in memory.
     Elementwise(Vec<NodeId>),
+    /// A new tensor that keeps the order of its input in memory, and little of its values: a convolution's.
+    LaidOutLike(NodeId),
     /// A new tensor that holds its inputs' values, or some of them: `cat`, `amax`.
     Gathered(Vec<NodeId>),
     /// A new tensor in which the last bits of its inputs are lost: a matrix product, or a factory's result.
@@ -220,6 +222,12 @@ impl Summary {
             Node::Call(call) => Some((id, &**call)),
             _ => None,
         })
+    }
+}
+
+impl Call {
+    pub(crate) fn names_a_class(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.starts_with(char::is_uppercase))
     }
 }
 

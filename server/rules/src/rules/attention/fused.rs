@@ -1,6 +1,6 @@
 use hotfuse_profile::Tensor;
 use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, Use};
+use hotfuse_semantic::{Answer, Mode, Use};
 
 use super::pattern::{self, Attention};
 use crate::body::{Body, Element};
@@ -8,7 +8,7 @@ use crate::conditions::{self, Claim, Condition};
 use crate::dtypes::Verdict;
 use crate::operator::{self, Operator};
 use crate::patterns::masks::Mask;
-use crate::patterns::scores::{Factor, Step, Test, product};
+use crate::patterns::scores::{Factor, Step, Test, has_shallow_fill, product};
 use crate::registry::rule;
 use crate::release::NpuRelease;
 use crate::report::{FusedCall, Offer, Report};
@@ -46,6 +46,7 @@ rule! {
     /// - With dropout the fix is unsafe: the random stream changes.
     /// - No row is hidden whole. Such a row gave NaN or the mean of the values, and now gives zeros. A visible
     ///   `tril` or `triu` proves that. No guard tests it, since that would make the host wait.
+    /// - A fill above -1e8, such as -1e4, is far below every score. Nothing proves that.
     /// - A mask is no larger than the scores, and an added one is a floating tensor of the query's dtype.
     /// - On Ascend, the key and the value have one shape, with the query's batch and heads. Before CANN 9.1
     ///   the kernel does not broadcast a boolean mask, so the fix expands it.
@@ -227,6 +228,17 @@ fn checked_offer(
         for operand in [query, value] {
             offer = offer.needs(body, Condition::Rank(operand.id, 2..=usize::MAX));
         }
+    }
+    // An einsum's result is not contiguous, so no copy restores its strides.
+    if body.input_of(*root, "einsum").is_some() {
+        offer = offer.needs(body, Condition::ResultUnused { root: *root, kind: Use::View, input: None });
+    }
+    // Its gradients have other strides too.
+    if body.project.runs_in(Mode::ViewedGradients).location().is_some() {
+        offer = offer.assume(Claim::GradientsAreNotViewed);
+    }
+    if has_shallow_fill(body, chain) {
+        offer = offer.assume(Claim::ScoresAboveFill);
     }
     // An einsum also broadcasts the axis that it sums over.
     let summed_axes = [

@@ -1,6 +1,6 @@
 use hotfuse_profile::DType;
 use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{ExprKind, StmtKind};
+use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
 use hotfuse_semantic::Use;
 use itertools::Itertools;
 
@@ -93,6 +93,17 @@ fn casts(body: &Body<'_>) -> Vec<Report> {
     let report = |id| {
         let (inner, dtype) = cast(id)?;
         let (_, earlier) = cast(inner).filter(|_| body.is_torch_tensor(id) || body.is_torch_tensor(inner))?;
+        // `type_as` also moves a tensor to the other's device.
+        let moves = |cast: ValueId| {
+            body.text(body.range(cast)).rsplit('.').next().is_some_and(|call| call.starts_with("type_as"))
+        };
+        // A statement in between, such as `self.half()`, may change either dtype.
+        let [first, second] = [inner, id].map(|cast| body.flow.value(cast).statement);
+        let is_between =
+            |statement: &&Stmt| first.end <= statement.range.start && statement.range.end <= second.start;
+        if moves(id) && !moves(inner) || body.statements().iter().any(is_between) {
+            return None;
+        }
         (body.flow.same(dtype, earlier) || named(dtype).is_some_and(|dtype| named(earlier) == Some(dtype)))
             .then(|| {
                 Report::new("A cast that changes nothing", &[id]).low_gain(NO_KERNEL).offer(left_out(
@@ -150,7 +161,7 @@ fn transposes(body: &Body<'_>) -> Vec<Report> {
             (Reordering::Permute(first), Reordering::Permute(second)) if first.len() == second.len() => {
                 let order: Vec<_> = second.iter().map(|&axis| first[axis]).collect();
                 match order.iter().copied().eq(0..order.len()) {
-                    true => left_out(body, id, &[inner, id], x, "Remove both"),
+                    true => without_both(body, [inner, id], x),
                     false => Offer::exact(
                         body,
                         "Permute once",
@@ -160,15 +171,22 @@ fn transposes(body: &Body<'_>) -> Vec<Report> {
                     ),
                 }
             }
-            (first, second) => {
-                (first == second).then(|| left_out(body, id, &[inner, id], x, "Remove both"))?
-            }
+            (first, second) => (first == second).then(|| without_both(body, [inner, id], x))?,
         };
         offer.change.is_ok().then(|| {
             Report::new("Axes that are reordered twice", &[inner, id]).low_gain(NO_KERNEL).offer(offer)
         })
     };
     Report::best_readings(body, body.own_values().filter_map(report).collect())
+}
+
+/// The result is then `x` itself and no view of it, which shows if it is a parameter or a leaf, or is reshaped in place.
+fn without_both(body: &Body<'_>, chain: [ValueId; 2], x: ValueId) -> Offer {
+    let [_, root] = chain;
+    let is_in_place = |&user: &ValueId| body.called_name(user).is_some_and(|name| name.ends_with('_'));
+    let stays_here = !body.escapes(root) && !body.consumers(root).iter().any(is_in_place);
+    left_out(body, root, &chain, x, "Remove both")
+        .require(stays_here.then_some(true), Claim::NotReliedOnAsView(x))
 }
 
 #[derive(PartialEq)]

@@ -1,3 +1,4 @@
+use hotfuse_profile::DType;
 use hotfuse_python::flow::{Definition, Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator::Mul;
 use hotfuse_semantic::Mode;
@@ -98,11 +99,12 @@ fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
         let logits = body.with_same_shape(x);
         offer = match form {
             LossForm::Called => offer,
-            // `gather` also takes fewer targets than rows.
+            // `gather` also takes fewer targets than rows, and int32.
             LossForm::Gathered(target) => {
                 let test = Test::Sizes(format!("{target}.shape == {logits}.shape[:1]"), vec![target, logits]);
+                let is_long = Test::DtypeIn(target, vec![DType::Other("int64".to_owned())]);
                 offer
-                    .require_or_test(None, Claim::OneTargetPerRow { target, logits }, vec![test])
+                    .require_or_test(None, Claim::OneTargetPerRow { target, logits }, vec![test, is_long])
                     .dtypes(body, Verdict::uniform(body, operator, root, &chain, &[x], &[]))
             }
             LossForm::Soft(target) => {

@@ -4,7 +4,7 @@ use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
 
 use super::loops::is_training;
 use crate::body::{Body, Element, lists};
-use crate::conditions::Claim;
+use crate::conditions::{Claim, Condition, Dropped};
 use crate::platform::Target;
 use crate::registry::rule;
 use crate::report::{Offer, Report};
@@ -103,7 +103,11 @@ fn made_on_host(body: &Body<'_>) -> Vec<Report> {
             small::overwrite(body, id, suffix, ""),
         ]);
         let is_exact = factory != "arange" || body.holds(made, Element::Integer) == Some(true);
+        // Projects replace `Tensor.cuda` to run without a GPU.
+        let method =
+            ["cuda", "npu"].into_iter().find(|&name| body.called_name(id) == Some(name)).unwrap_or("to");
         let offer = Offer::of("Make it on the device", change)
+            .needs(body, Condition::Unchanged(Dropped::TorchFunction(method)))
             .require((!lists(RANDOM, factory)).then_some(true), Claim::OtherRandomNumbers)
             .require(is_exact.then_some(true), Claim::WholeBounds)
             .require(
