@@ -30,11 +30,11 @@ fn the_first_action_writes_a_patch_module_and_the_second_edits_in_place() {
     client.message_saying("`import hotfuse_patches`");
     let patches = project.read("hotfuse_patches.py");
     assert!(
-        patches.contains("_require(\"some_lib\", \"1.2\")") && patches.contains("F.silu(x)"),
+        patches.contains("if _is_installed(\"some_lib\", \"1.2\")") && patches.contains("F.silu(x)"),
         "{patches}"
     );
     assert_eq!(project.read(PATH), SOURCE);
-    client.diagnostic_saying("replaces this function already");
+    client.diagnostic_saying("has this function, for the scripts that import it");
     assert_eq!(client.actions(PATH, &range, Value::Null).len(), 2);
 }
 

@@ -1,9 +1,12 @@
 //! The binary, driven from outside. These need only Rust; the tests in `tests/python` need torch and editors.
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod advice;
 mod alignment;
 mod bad_input;
 mod check;
+mod choosing;
+mod comparison;
 mod custom_rules;
 mod damaged_sources;
 mod damaged_tables;
@@ -12,6 +15,7 @@ mod diagnosis;
 mod experiment;
 mod files;
 mod fixing;
+mod following;
 mod hotspots;
 mod index;
 mod installed;
@@ -24,6 +28,7 @@ mod server;
 mod server_profiles;
 mod setup;
 mod soak;
+mod steps;
 mod stored;
 mod support;
 mod thresholds;

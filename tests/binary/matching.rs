@@ -125,7 +125,8 @@ fn a_hot_library_is_found_in_the_environment_and_can_be_named() {
         .with(".venv/.gitignore", "*")
         .with(installed, LAYERS)
         .with("t.json", trace(&recorded("/opt/lib/python3.9/site-packages/zoo/layers.py", 1)));
-    let report = project.json("hotspots --profile t.json");
+    assert_eq!(project.json("hotspots --profile t.json")["summary"]["unplaced_us"], 0.0);
+    let report = project.json("hotspots . --profile t.json");
     assert_eq!(report["summary"]["unplaced_us"], 2.0);
     assert!(report["unchecked_files"][0]["installed"].as_str().unwrap().ends_with(installed));
     for named in [installed, ".venv/lib/python3.11/site-packages/zoo"] {

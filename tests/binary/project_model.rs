@@ -45,6 +45,8 @@ fn harmless_neighbours_leave_a_fix_safe() {
         "y = gate(x) + weights(x)\ny += 1",
         "class Other:\n    def __init__(self):\n        self.beta = 2.0",
         "# gate.beta *= 0.9, with create_graph=True\nprint('register_forward_hook')",
+        "def run(loss, **flags):\n    engine.backward(loss, sync=True, **flags)",
+        "batch = load(weights(x))\nfor key in batch:\n    batch[key] = batch[key].cpu()",
         "y = F.relu(weights(x), False).clone().mul_(2)",
     ];
     for script in scripts {
@@ -204,4 +206,15 @@ fn an_unsaved_buffer_is_part_of_the_project() {
 
     client.change("train.py", 2, json!([{ "text": format!("{OPENING}gate.beta *= 0.9\n") }]));
     assert_eq!(fix_all(&mut client), [Value::Null; 0]);
+}
+
+#[test]
+fn a_patch_by_a_built_path_is_seen() {
+    let scripts = [
+        "mock.patch(model.__name__ + '.Weights.grown', other)",
+        "mock.patch(f'{package}.Weights.grown', other)",
+    ];
+    for script in scripts {
+        assert_none_is_safe("unfused-softmax", &[&format!("from unittest import mock\n{script}")]);
+    }
 }

@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Project, assert_nothing_is_lost, hotfuse, output, to_nanos};
+use crate::support::{Project, assert_nothing_is_lost, hotfuse, number, output, to_nanos};
 
 fn profiles() -> Option<PathBuf> {
     let folder = std::env::var_os("HOTFUSE_PROFILES").map(PathBuf::from);
@@ -59,4 +59,20 @@ fn each_gives_its_listed_figures() {
             );
         }
     }
+}
+
+#[test]
+fn a_backlog_stays_out_of_their_steps_and_the_largest_stake_comes_first() {
+    let Some(folder) = profiles() else { return };
+    let project = Project::new();
+    let summary = |name: &str| {
+        let mut command = hotfuse(&project.root);
+        output(command.args(["hotspots", "--format", "json", "--profile"]).arg(folder.join(name))).json()["summary"].take()
+    };
+    for (name, compute) in [("cuda-2025-qwen2", 31_800.0), ("rocm-resnet-train", 6_410.0)] {
+        let summary = summary(name);
+        assert!((number(&summary["step_compute_us"]) / compute - 1.0).abs() < 0.002, "{summary}");
+        assert!(!summary["first"].to_string().contains("host-bound"), "{summary}");
+    }
+    assert_eq!(summary("ascend-llm-cann83")["first"][0]["rule"], "pipeline-bubble");
 }

@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 
 use crate::support::trace::trace;
 use crate::support::{Project, assert_nothing_is_lost, list, number, to_nanos};
@@ -44,7 +45,7 @@ fn span() -> impl Strategy<Value = (usize, &'static str, &'static str, u32)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 150, failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn placed_plus_unplaced_is_the_total(

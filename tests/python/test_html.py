@@ -45,6 +45,15 @@ def test_the_flame_graph_zooms_and_leads_to_the_source(example, open_report):
     assert attention.bounding_box()["width"] == narrow
 
 
+def test_it_opens_with_the_account_and_what_to_do_first(example, open_report):
+    page = open_report(example)
+    widths = [box.bounding_box()["width"] for box in page.locator("#account-bar div").all()]
+    assert abs(sum(widths) - page.locator("#account-bar").bounding_box()["width"]) < 1
+    expect(page.locator("#account tr").first).to_contain_text("matrix products and attention")
+    page.locator("#first a").first.click()
+    expect(page.locator(".line.marked")).to_contain_text("scores")
+
+
 def test_expressions_are_shaded_by_cost_and_explain_themselves(example, open_report):
     page = open_report(example)
     hot, cold = (

@@ -91,7 +91,7 @@ export async function compare(
   if (!comparison) {
     return;
   }
-  const title = (what: string) => `${what} that changed most, ${comparison.period}`;
+  const title = (what: string) => `${what} that changed by more than their noise, ${comparison.period}`;
   const tables = [
     { title: title("Functions"), rows: largest(comparison.functions, (row) => row.function) },
     { title: title("Operators"), rows: largest(comparison.operators, (row) => row.op) },
@@ -100,7 +100,11 @@ export async function compare(
     {
       kind: "comparison",
       title: "Before and after",
-      lead: [...comparison.summary, ...comparison.warnings.map((warning) => `Warning: ${warning}.`)],
+      lead: [
+        comparison.conclusion,
+        ...comparison.summary,
+        ...comparison.warnings.map((warning) => `Warning: ${warning}.`),
+      ],
       tables,
       buttons: [
         { label: "Tune further", action: "tune", isPrimary: true },
@@ -115,7 +119,7 @@ export async function compare(
 function largest<Row extends Change>(all: Row[], name: (row: Row) => string): Changes["rows"] {
   const change = (row: Row) => row.after_us_per_step - row.before_us_per_step;
   return all
-    .filter(change)
+    .filter((row) => change(row) && !row.within_noise)
     .sort((a, b) => Math.abs(change(b)) - Math.abs(change(a)))
     .slice(0, N_ROWS)
     .sort((a, b) => change(b) - change(a))

@@ -25,6 +25,15 @@ export interface Item {
   verdict?: string | null;
 }
 
+/** Where a step's time goes, and what to do first. */
+export interface Overview {
+  headline: string;
+  /** `share` is from 0 to 1. */
+  account: { key: string; name: string; time: string; percent: string; share: number }[];
+  phases: string[];
+  first: { problem: string; remedy: string; place: string | null }[];
+}
+
 export interface Check {
   name: string;
   text: string;
@@ -47,7 +56,16 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
   | { kind: "busy" }
   | { kind: "message"; output?: string }
   | { kind: "firstRun" }
-  | { kind: "list"; items: Item[]; fine: Check[]; unchecked: Check[]; verb: string }
+  | {
+      kind: "list";
+      overview?: Overview | null;
+      items: Item[];
+      /** A sentence on the findings that are only counted. */
+      folded?: string | null;
+      fine: Check[];
+      unchecked: Check[];
+      verb: string;
+    }
   | { kind: "result"; done: Check[]; left: Check[] }
   | { kind: "comparison"; tables: Changes[] }
 );
@@ -56,4 +74,4 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
 export type Request =
   | { action: "ready" }
   | { action: Button["action"]; ticked: number[] }
-  | { action: "goTo" | "verify"; item: number; ticked: number[] };
+  | { action: "goTo" | "goToFirst" | "verify"; item: number; ticked: number[] };

@@ -6,7 +6,7 @@ import type { Button, Page, Request } from "./pages";
 
 /** What a page does with its buttons, given the ticked items, and with the links of an item. */
 export type Handlers = { [Action in Button["action"]]?: (ticked: number[]) => unknown } & {
-  [Action in "goTo" | "verify"]?: (item: number, ticked: number[]) => unknown;
+  [Action in "goTo" | "goToFirst" | "verify"]?: (item: number, ticked: number[]) => unknown;
 };
 
 export class Panel implements vscode.Disposable {

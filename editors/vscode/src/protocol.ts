@@ -1,7 +1,7 @@
 /** The server's commands, as docs/protocol.md describes them. */
 
 import type * as lsp from "vscode-languageclient";
-import type { Figures } from "./pages";
+import type { Figures, Overview } from "./pages";
 
 export interface Status {
   root: string;
@@ -89,9 +89,11 @@ export interface OnnxModel {
 export interface Change {
   before_us_per_step: number;
   after_us_per_step: number;
+  within_noise: boolean;
 }
 
 export interface Comparison {
+  conclusion: string;
   summary: string[];
   warnings: string[];
   period: string;
@@ -115,7 +117,12 @@ export interface Commands {
   goToHotspot: [{ range?: lsp.Range; step: number }, lsp.Location | null];
   tune: [
     object,
-    { items: TuneItem[]; others: { rule: string; summary: string; whyUnchecked: string | null }[] },
+    {
+      overview: (Overview & { first: { location: lsp.Location | null }[] }) | null;
+      items: TuneItem[];
+      folded: string | null;
+      others: { rule: string; summary: string; whyUnchecked: string | null }[];
+    },
   ];
   tuneEdit: [{ ids: string[] }, { edit: lsp.WorkspaceEdit; made: string[]; overlapping: string[] }];
   onnxItems: [{ profile?: string }, OnnxModel];

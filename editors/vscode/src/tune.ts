@@ -29,7 +29,7 @@ export class Tune {
     if (!checked) {
       return;
     }
-    const [status, { items, others }] = checked;
+    const [status, { overview, items, folded, others }] = checked;
     const canVerify = status.profile !== null && vscode.workspace.isTrusted;
     const location = (index: number) =>
       items[index]?.location && server.client.protocol2CodeConverter.asLocation(items[index].location);
@@ -53,6 +53,8 @@ export class Tune {
         kind: "list",
         title: "Tune",
         lead: lead(status),
+        overview,
+        folded,
         items: items.map((item) => listed(item, canVerify, ticked)),
         fine: others
           .filter((other) => !other.whyUnchecked)
@@ -70,6 +72,10 @@ export class Tune {
         goTo: async (index) => {
           const place = location(index);
           await (place && panel.open(place));
+        },
+        goToFirst: async (index) => {
+          const place = overview?.first[index]?.location;
+          await (place && panel.open(server.client.protocol2CodeConverter.asLocation(place)));
         },
         verify: (index, positions) => {
           const place = location(index);

@@ -2,6 +2,7 @@
 
 import type { Check, Item, Page } from "../src/pages";
 import { bar, button, type Child, element, prose, send } from "./dom";
+import { overview } from "./overview";
 
 type List = Extract<Page, { kind: "list" }>;
 
@@ -45,6 +46,7 @@ export function list(page: List, buttons: HTMLElement): Child[] {
   );
   update();
   return [
+    ...(page.overview ? overview(page.overview, ticked) : []),
     element(
       "h2",
       "",
@@ -52,6 +54,7 @@ export function list(page: List, buttons: HTMLElement): Child[] {
       rows.length > 0 && count(rows),
     ),
     element("ul", "items", ...rows),
+    page.folded && element("p", "lead", page.folded),
     group("Fine: looked for, and not found", "fine", page.fine),
     group("Not checked", "unchecked", page.unchecked),
   ];

@@ -18,7 +18,10 @@ use crate::files::{SourceFile, match_files};
 use crate::flame::Flame;
 use crate::ledger::{Charge, Label, Ledger};
 use crate::locate::Locator;
-use crate::places::{Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site};
+use crate::places::{
+    Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site, Submodule,
+};
+use crate::step::{StepSeries, step_index};
 use crate::trails::Trails;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub struct OperatorCost {
     pub label: Option<Label>,
     pub n_calls: u64,
     pub cost: Cost,
+    /// The cost's total, step by step.
+    pub by_step: StepSeries,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,6 +78,7 @@ pub fn attribute(
         label: tally.label,
         n_calls: tally.n_calls,
         cost: tally.cost,
+        by_step: tally.by_step.clone(),
     });
     let unchecked =
         books.unchecked.iter().map(|(&path, &cost)| UncheckedFile { path: path.to_owned(), cost });
@@ -100,6 +106,7 @@ struct Tally {
     label: Option<Label>,
     n_calls: u64,
     cost: Cost,
+    by_step: StepSeries,
     /// Without their names.
     kernels: HashMap<Symbol, KernelCost>,
     inputs: HashMap<InputsId, u64>,
@@ -112,6 +119,7 @@ impl Tally {
         self.n_calls += other.n_calls;
         self.has_mask |= other.has_mask;
         self.cost += other.cost;
+        self.by_step += &other.by_step;
         for (&name, more) in &other.kernels {
             let kernel = self.kernels.entry(name).or_default();
             kernel.n_launches += more.n_launches;
@@ -137,6 +145,7 @@ impl Tally {
             label: self.label,
             n_calls: self.n_calls,
             cost: self.cost,
+            by_step: self.by_step.clone(),
             kernels: kernels.sorted_by_key(|kernel| (Reverse(kernel.time), kernel.name.clone())).collect(),
             inputs: inputs.into_iter().sorted_by_key(|&(_, count)| Reverse(count)).collect(),
         }
@@ -147,11 +156,7 @@ impl Tally {
 fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> (ContextId, Symbol) {
     match charge.recomputed {
         // Recomputation belongs to its own expression, if checked frames inside the node show that.
-        Some((span, node))
-            if contexts.places(contexts.of(span)).count() > contexts.places(contexts.of(node)).count() =>
-        {
-            (contexts.of(span), profile.span(span).name)
-        }
+        Some(span) if contexts.was_rerun(span) => (contexts.of(span), profile.span(span).name),
         _ => (charge.owner.map(|owner| contexts.of(owner)).unwrap_or_default(), charge.op),
     }
 }
@@ -163,8 +168,12 @@ fn tallies(
     keys: &[(ContextId, Symbol)],
 ) -> HashMap<(ContextId, Symbol), Tally> {
     let mut tallies: HashMap<_, Tally> = HashMap::default();
-    for (charge, &key) in ledger.charges.iter().zip(keys) {
+    for (charge_idx, (charge, &key)) in ledger.charges.iter().zip(keys).enumerate() {
         let tally = tallies.entry(key).or_default();
+        let on_host = ledger.span_of(charge_idx).filter(|_| !ledger.scale.has_kernels);
+        if let Some(step_idx) = on_host.and_then(|span| step_index(profile, profile.span(span).start)) {
+            tally.by_step.add(step_idx, charge.cost.total());
+        }
         tally.label = tally.label.or(charge.label);
         tally.cost += charge.cost;
         tally.has_mask |= charge.has_mask;
@@ -175,7 +184,11 @@ fn tallies(
     }
     for &(task_idx, charge_idx) in ledger.kernels() {
         let task = &profile.tasks[task_idx];
-        let kernel = tallies.entry(keys[charge_idx]).or_default().kernels.entry(task.name).or_default();
+        let tally = tallies.entry(keys[charge_idx]).or_default();
+        if let Some(step_idx) = step_index(profile, profile.launch_time(task)) {
+            tally.by_step.add(step_idx, task.duration);
+        }
+        let kernel = tally.kernels.entry(task.name).or_default();
         kernel.n_launches += 1;
         kernel.time += task.duration;
         profile.details.get(task_idx).iter().for_each(|details| kernel.counters.add(&details.counters));
@@ -203,6 +216,7 @@ struct PlaceBook {
     inclusive: Cost,
     operators: HashSet<Symbol>,
     callees: BTreeMap<FunctionKey, Cost>,
+    submodules: BTreeMap<String, Cost>,
 }
 
 impl<'a> Books<'a> {
@@ -215,7 +229,7 @@ impl<'a> Books<'a> {
         tally: &Tally,
     ) {
         if let Some(Link::Unchecked(frame)) =
-            contexts.chain(context).find(|link| !matches!(link, Link::Module(_)))
+            contexts.chain(context).find(|link| !matches!(link, Link::Module(..)))
             && let Some(frame) = profile.frame(frame)
         {
             *self.unchecked.entry(frame.path).or_default() += tally.cost;
@@ -226,6 +240,13 @@ impl<'a> Books<'a> {
         };
         self.place(innermost).sites.entry(op).or_default().absorb(tally);
         self.functions.entry(innermost.0).or_default().own += tally.cost;
+        let beneath = contexts.chain(context).take_while(|link| !matches!(link, Link::Source(..)));
+        let modules = beneath.filter_map(|link| link.module_name()).collect_vec();
+        // The outermost is the module that the place itself called.
+        if modules.len() > 1 {
+            let path = modules.iter().rev().skip(1).join(" › ");
+            *self.place(innermost).submodules.entry(path).or_default() += tally.cost;
+        }
         // Recursion must not count anything twice.
         for &place in places.iter().unique() {
             let book = self.place(place);
@@ -281,6 +302,12 @@ impl<'a> Books<'a> {
                         .iter()
                         .map(|&op| profile.text(op).to_owned())
                         .sorted()
+                        .collect(),
+                    submodules: place
+                        .submodules
+                        .iter()
+                        .map(|(path, &cost)| Submodule { path: path.clone(), cost })
+                        .sorted_by_key(|submodule| Reverse(submodule.cost.weight()))
                         .collect(),
                     callees: place
                         .callees

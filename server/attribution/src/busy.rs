@@ -1,5 +1,7 @@
 //! When something was working, where overlapping stretches count once.
 
+use std::ops::Range;
+
 use hotfuse_profile::{Nanos, Task};
 
 /// Disjoint intervals, each with the busy time before it.
@@ -33,6 +35,14 @@ impl BusyTimes {
 
     pub fn between(&self, start: Nanos, end: Nanos) -> Nanos {
         self.before(end) - self.before(start)
+    }
+
+    pub fn contains(&self, time: Nanos) -> bool {
+        self.between(time, time + Nanos(1)) > Nanos::ZERO
+    }
+
+    pub fn intervals(&self) -> impl Iterator<Item = Range<Nanos>> {
+        self.0.iter().map(|&(start, end, _)| start..end)
     }
 
     /// The start and the end of each pause.

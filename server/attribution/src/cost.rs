@@ -38,6 +38,10 @@ impl Cost {
         }
     }
 
+    pub fn of_communication(time: Nanos) -> Self {
+        Self { forward: time, communication: time, ..Self::default() }
+    }
+
     pub fn total(&self) -> Nanos {
         self.forward + self.backward
     }
@@ -78,16 +82,29 @@ impl Sum for Cost {
 /// Turns totals into time per step and shares.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Scale {
+    /// Without the backlog.
     pub whole: Cost,
+    /// The tasks that were launched before the first step.
+    pub backlog: Cost,
     /// Zero when the run did not mark steps.
     pub n_steps: usize,
     pub has_kernels: bool,
 }
 
 impl Scale {
-    /// Zero where the cost is host time.
+    /// All that the file holds, the backlog included.
+    pub fn recorded(&self) -> Cost {
+        [self.whole, self.backlog].into_iter().sum()
+    }
+
+    /// Of the whole file. Zero where the cost is host time.
     pub fn kernel_time(&self) -> Nanos {
-        if self.has_kernels { self.whole.total() } else { Nanos::ZERO }
+        if self.has_kernels { self.recorded().total() } else { Nanos::ZERO }
+    }
+
+    /// `None` where no step is marked, so that nothing is known to precede them.
+    pub fn backlog_micros(&self) -> Option<f64> {
+        (self.n_steps > 0).then(|| self.backlog.total().as_micros())
     }
 
     pub fn per_step(&self, time: Nanos) -> Nanos {

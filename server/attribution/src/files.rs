@@ -203,3 +203,8 @@ pub fn is_torch(path: &str) -> bool {
     let package = components.iter().rposition(|part| part.ends_with("-packages")).map_or(0, |at| at + 1);
     matches!(components.get(package), Some(&"torch" | &"torch_npu"))
 }
+
+/// Likewise, or in the code that `hotfuse record` adds to a run.
+pub fn is_plumbing(path: &str) -> bool {
+    is_torch(path) || path_components(path).contains(&"hotfuse_record")
+}

@@ -49,9 +49,9 @@ impl Flame {
             let (mut path, mut caller) = (Vec::new(), None);
             for link in links {
                 match link {
-                    Link::Module(class) => {
-                        path.push(Self::leaf(class.to_owned(), FlameKind::Module, caller.take()))
-                    }
+                    Link::Module(..) => path.extend(
+                        link.module_name().map(|name| Self::leaf(name, FlameKind::Module, caller.take())),
+                    ),
                     Link::Source((file_idx, id), origin) => {
                         let module = &files[file_idx].module;
                         // A module and its `forward` are one thing to a reader.

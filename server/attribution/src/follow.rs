@@ -41,12 +41,14 @@ impl Attribution {
             Some(operator) => {
                 operator.n_calls += site.n_calls;
                 operator.cost += site.cost;
+                operator.by_step += &site.by_step;
             }
             None => self.unplaced.push(OperatorCost {
                 op: site.op.clone(),
                 label: site.label,
                 n_calls: site.n_calls,
                 cost: site.cost,
+                by_step: site.by_step.clone(),
             }),
         }
     }
@@ -77,6 +79,7 @@ impl FileCosts {
                 Some(known) => {
                     known.n_calls += site.n_calls;
                     known.cost += site.cost;
+                    known.by_step += &site.by_step;
                     known.inputs.extend(site.inputs.iter().cloned());
                     known.kernels.extend(site.kernels.iter().cloned());
                 }

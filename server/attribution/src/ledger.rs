@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use hotfuse_profile::{Argument, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol};
+use hotfuse_profile::{
+    Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, is_communication_operator,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::busy::BusyTimes;
@@ -14,6 +16,8 @@ pub struct Ledger {
     pub scale: Scale,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<(usize, usize)>,
+    /// The span that each of the first charges stands for. The other charges are tasks without one.
+    spans: Vec<SpanId>,
     /// If one step was chosen, its time on the host and its time on the device.
     windows: Option<[Range<Nanos>; 2]>,
 }
@@ -44,8 +48,8 @@ pub(crate) struct Charge {
     pub(crate) call: Option<InputsId>,
     /// For indexing, whose arguments do not show the indices.
     pub(crate) has_mask: bool,
-    /// For forward code that checkpointing ran again: its span, and the backward node around it.
-    pub(crate) recomputed: Option<(SpanId, SpanId)>,
+    /// For forward code that checkpointing ran again, its span.
+    pub(crate) recomputed: Option<SpanId>,
     pub(crate) cost: Cost,
 }
 
@@ -59,6 +63,9 @@ impl Ledger {
             let (span, cost) = (profile.span(entry.span), &mut entry.charge.cost);
             if !has_kernels {
                 *(if entry.is_backward { &mut cost.backward } else { &mut cost.forward }) = cost.host;
+                if span.kind == SpanKind::Operator && is_communication_operator(profile.text(span.name)) {
+                    cost.communication = cost.host;
+                }
             } else if span.kind != SpanKind::Backward && profile.has_timeline {
                 cost.idle = span.duration - busy.between(span.start, span.end());
             }
@@ -68,9 +75,12 @@ impl Ledger {
         // Collecting from the entries themselves reuses their memory.
         let units: Vec<_> = entries.iter().map(|entry| (entry.span, entry.is_backward)).collect();
         let mut charges: Vec<_> = entries.into_iter().map(|entry| entry.charge).collect();
-        let mut kernels = Vec::new();
+        let (mut kernels, mut backlog) = (Vec::new(), Cost::default());
         for (task_idx, task) in profile.tasks.iter().enumerate() {
-            if !in_step(profile.launch_time(task)) {
+            if task.is_backlog && step.is_none() {
+                backlog += Cost::of_task(task, false);
+            }
+            if task.is_backlog || !in_step(profile.launch_time(task)) {
                 continue;
             }
             let launcher = task.launch.and_then(|launch| {
@@ -81,6 +91,13 @@ impl Ledger {
                 charges.push(Charge::new(None, task.family));
                 charges.len() - 1
             });
+            // Until here, such a charge is named after the runtime's call.
+            let charge = &mut charges[charge_idx];
+            if task.launch.is_some_and(|launch| {
+                profile.device != Device::Ascend && charge.is_bare_launch(profile, launch)
+            }) {
+                charge.op = task.family;
+            }
             charges[charge_idx].cost += Cost::of_task(task, launcher.is_some_and(|at| units[at].1));
             if task.kind.is_kernel() {
                 kernels.push((task_idx, charge_idx));
@@ -97,7 +114,8 @@ impl Ledger {
         };
         let windows = step
             .map(|step| [step.start..step.end.max(step.start + Nanos(1)), on_device().unwrap_or_default()]);
-        Self { scale: Scale { whole, n_steps, has_kernels }, charges, kernels, windows }
+        let spans = units.into_iter().map(|(span, _)| span).collect();
+        Self { scale: Scale { whole, backlog, n_steps, has_kernels }, charges, kernels, spans, windows }
     }
 
     /// Whether something that the host began at `time` belongs to the chosen steps.
@@ -127,6 +145,26 @@ impl Ledger {
             .filter_map(|(index, charge)| Some((charge.call.and(charge.owner)?, index)))
     }
 
+    /// Each outermost operator and each backward node, in span order, with the index of its charge.
+    pub fn spans(&self) -> impl Iterator<Item = (SpanId, usize)> {
+        self.spans.iter().copied().zip(0..)
+    }
+
+    /// The outermost operator or backward node that a charge stands for.
+    pub fn span_of(&self, charge_idx: usize) -> Option<SpanId> {
+        self.spans.get(charge_idx).copied()
+    }
+
+    /// The forward operator that a charge is owed to, or else its own span.
+    pub fn owner_of(&self, charge_idx: usize) -> Option<SpanId> {
+        self.charges[charge_idx].owner
+    }
+
+    /// Whether it is forward code that checkpointing ran again.
+    pub fn is_recomputed(&self, charge_idx: usize) -> bool {
+        self.charges[charge_idx].recomputed.is_some()
+    }
+
     pub fn cost_of(&self, charge_idx: usize) -> Cost {
         self.charges[charge_idx].cost
     }
@@ -140,6 +178,11 @@ impl Ledger {
 impl Charge {
     fn new(owner: Option<SpanId>, op: Symbol) -> Self {
         Self { owner, op, label: None, call: None, has_mask: false, recomputed: None, cost: Cost::default() }
+    }
+
+    /// Whether neither an operator nor a graph stands behind this launch.
+    fn is_bare_launch(&self, profile: &Profile, launch: SpanId) -> bool {
+        self.label.is_none() && self.owner == Some(launch) && self.op == profile.span(launch).name
     }
 }
 
@@ -181,10 +224,9 @@ fn entries(profile: &Profile) -> Vec<Entry> {
                 (None, Some(wrapper)) if span.parent() == Some(wrapper.span) => owed_to(wrapper),
                 (None, _) => own_charge(profile, id),
             },
-            (_, Some(node)) => Charge {
-                recomputed: is_recomputed(profile, id, node.span).then_some((id, node.span)),
-                ..owed_to(node)
-            },
+            (_, Some(node)) => {
+                Charge { recomputed: is_recomputed(profile, id, node.span).then_some(id), ..owed_to(node) }
+            }
             (_, None) => Charge {
                 call: Some(span.inputs),
                 has_mask: indexes_with_mask(profile, id),
@@ -219,7 +261,7 @@ fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
         && profile.subtree(id).any(takes_mask)
 }
 
-fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {
+pub(crate) fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {
     profile.ancestors(id).filter(|&outer| is_unit(profile.span(outer).kind)).last().unwrap_or(id)
 }
 
@@ -243,6 +285,7 @@ fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
             .and_then(|frame| frame.path.rsplit(['/', '\\']).next())
             .is_some_and(|name| name.contains("checkpoint"))
     };
+    // A reentrant checkpoint's node also runs the backward pass of what it recomputed, in nodes of its own.
     profile.name(node).contains("Checkpoint")
         || profile.ancestors(id).take_while(|&outer| outer != node).any(in_checkpoint)
 }

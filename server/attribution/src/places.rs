@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cost::{Cost, Scale};
 use crate::ledger::Label;
+use crate::step::StepSeries;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileCosts {
@@ -60,6 +61,15 @@ pub struct Place {
     pub operators: Vec<String>,
     /// Dearest first.
     pub callees: Vec<Callee>,
+    /// Where it calls a container of torch's, such as `nn.Sequential`, the layers inside. The most expensive is first.
+    pub submodules: Vec<Submodule>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submodule {
+    /// From the container inwards: `TransformerEncoderLayer › Linear`.
+    pub path: String,
+    pub cost: Cost,
 }
 
 impl Place {
@@ -76,6 +86,8 @@ pub struct Site {
     /// Forward calls only.
     pub n_calls: u64,
     pub cost: Cost,
+    /// The cost's total, step by step.
+    pub by_step: StepSeries,
     /// Dearest first.
     pub kernels: Vec<KernelCost>,
     /// Each set of arguments that it ran with and how often, the most frequent first.

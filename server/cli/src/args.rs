@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// Run each fix's old and new code on your device: compare results, time and memory
     Verify(crate::experiment::VerifyArgs),
     /// Show what changed between two profiles
-    Compare(crate::experiment::CompareArgs),
+    Compare(crate::compare::CompareArgs),
     /// List the runs of kernels that are worth fusing, as CSV
     Sequences(Inputs),
     /// Write one file for each operator type and shape, for the operator's owner
@@ -95,8 +95,7 @@ pub(crate) struct RulesArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct Inputs {
-    /// Python files, or folders to search for them
-    #[arg(default_value = ".")]
+    /// Python files, or folders to search for them [default: this folder, and the installed code that ran]
     pub(crate) paths: Vec<PathBuf>,
     #[command(flatten)]
     choice: ProfileChoice,

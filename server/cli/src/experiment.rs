@@ -1,21 +1,18 @@
-//! `hotfuse record`, `hotfuse verify` and `hotfuse compare`.
+//! `hotfuse record` and `hotfuse verify`.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use hotfuse_experiment::{Candidate, Comparison, Console, RecordOptions, Row, Status, Stream, VerifyOptions};
+use hotfuse_experiment::{Candidate, Console, RecordOptions, Status, Stream, VerifyOptions};
 use hotfuse_workspace::python::Module;
 use hotfuse_workspace::{Project, Settings, Source, absolute};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::args::{Format, HotspotsFormat, Inputs};
-use crate::load::{Workspace, interruptible, load_run, with_progress};
+use crate::args::{Format, Inputs};
+use crate::load::{Workspace, interruptible, with_progress};
 use crate::output::{Failure, counted, print_exact, printable, tell};
-use crate::table::{Table, abridged};
 use crate::{Outcome, consent, json};
-
-const CODE_WIDTH: usize = 56;
 
 #[derive(clap::Args)]
 pub(crate) struct RecordArgs {
@@ -69,29 +66,6 @@ pub(crate) struct VerifyArgs {
     save_script: Option<PathBuf>,
     #[arg(long, default_value = "text")]
     format: Format,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct CompareArgs {
-    /// The earlier profile
-    before: PathBuf,
-    /// The later profile
-    after: PathBuf,
-    /// Python files, or folders to search for them
-    #[arg(default_value = ".")]
-    paths: Vec<PathBuf>,
-    /// Exit with 1 if step time or compute time rose by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
-    fail_above: Option<f64>,
-    /// How many rows each table of the text report has
-    #[arg(long, value_name = "N", default_value_t = 15)]
-    top: usize,
-    #[arg(long, default_value = "text")]
-    format: HotspotsFormat,
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite()).ok_or("not a number")
 }
 
 /// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
@@ -160,14 +134,14 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
     let profiled = workspace.load_whole_profile()?;
     let checker = workspace.project.checker(Some(&profiled.run));
     let mut candidates = Vec::new();
-    for path in &workspace.files {
+    for path in workspace.files.iter().chain(&profiled.followed) {
         let (module, location) = (Module::parse(Source::read(path)?.text), absolute(path));
         let measured = profiled.placed.measured(&profiled.run, &location);
         candidates.extend(Candidate::all_in(
             path,
             &checker.file(Some(&location), Some(&measured)),
             &module,
-            |_| true,
+            |finding| finding.cost.is_some() || !profiled.followed.contains(path),
         ));
     }
     let options = VerifyOptions {
@@ -211,59 +185,4 @@ fn verify_text(outcomes: &[hotfuse_experiment::Outcome], target: &str) -> String
         paragraphs.format(""),
         counted(outcomes.len(), "fix", "fixes")
     )
-}
-
-pub(crate) fn compare(args: CompareArgs) -> Result<Outcome, Failure> {
-    let workspace = Workspace::open(&args.paths, Settings::default())?;
-    let load = |profile: &Path| {
-        let settings = Settings { profile: Some(profile.to_owned()), ..workspace.project.settings.clone() };
-        load_run(&Project::with_settings(workspace.project.root.clone(), settings))
-    };
-    let (before, after) = (load(&args.before)?, load(&args.after)?);
-    let comparison = Comparison::new([&before, &after], &workspace.files, &absolute(Path::new(".")));
-    comparison.warnings.iter().for_each(|warning| tell("warning", warning));
-    print_exact(&match args.format {
-        HotspotsFormat::Text => compare_text(&comparison, args.top),
-        HotspotsFormat::Json => json::document(&comparison.json()),
-        HotspotsFormat::Html => comparison.html(),
-    })?;
-    let regression = args.fail_above.and_then(|limit| Some((comparison.regression_above(limit)?, limit)));
-    let Some((change, limit)) = regression else { return Ok(Outcome::Done) };
-    tell(
-        "error",
-        format!(
-            "{} is {}, and --fail-above allows {limit}%",
-            change.name.to_lowercase(),
-            change.percent_text()
-        ),
-    );
-    Ok(Outcome::FindingsRemain)
-}
-
-fn compare_text(comparison: &Comparison, n_rows: usize) -> String {
-    let table = |title: &str, rows: &[&Row]| {
-        let mut table = Table::new(
-            &["change", "before", "after", "calls"],
-            &["", "place", "function", "code", "operator"],
-        );
-        for row in rows {
-            let function = if row.code.is_empty() { row.function.clone() } else { String::new() };
-            let texts = [
-                row.fate().to_owned(),
-                row.place(),
-                function,
-                abridged(&row.code, CODE_WIDTH),
-                abridged(&row.op, CODE_WIDTH),
-            ];
-            table.push(row.figures().into_iter().chain(texts));
-        }
-        table.render(&format!("{title} that changed most, {}; regressions first", comparison.period()))
-    };
-    let heads = ["Before:", "After: "]
-        .iter()
-        .zip(&comparison.sides)
-        .map(|(title, side)| printable(&format!("{title} {} ({})", side.path.display(), side.description)));
-    let [operators, functions, sites] = comparison.largest_changes(n_rows);
-    let tables = [table("Functions", &functions), table("Operators", &operators), table("Sites", &sites)];
-    format!("{}\n{}", heads.chain(comparison.summary()).join("\n"), tables.concat())
 }

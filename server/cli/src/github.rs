@@ -7,7 +7,7 @@ use crate::check::{Checked, CheckedFile};
 pub(crate) fn annotations(checked: &Checked<'_>) -> String {
     let placed =
         checked.files.iter().flat_map(|file| file.findings.iter().map(|finding| annotation(file, finding)));
-    let unplaced = checked.run_findings.iter().map(|finding| {
+    let unplaced = checked.run_findings().iter().map(|finding| {
         format!(
             "::{} title=hotfuse ({})::{}\n",
             level(finding.severity),

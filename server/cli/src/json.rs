@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site};
+use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site, Submodule};
 use hotfuse_workspace::profile::{Argument, Nanos};
 use hotfuse_workspace::python::{Text, TextRange};
 use hotfuse_workspace::rules::{Finding, Fix, RunFinding};
@@ -12,23 +12,21 @@ use serde_json::{Value, json};
 use crate::check::Checked;
 use crate::hotspots::Hotspots;
 use crate::load::Profiled;
+use crate::overview::Opening;
 
 pub(crate) fn document(value: &Value) -> String {
     format!("{value:#}\n")
 }
 
 pub(crate) fn check(checked: &Checked<'_>) -> String {
-    let placed = checked
-        .files
-        .iter()
-        .flat_map(|file| file.findings.iter().map(|found| finding(&file.path, &file.text, found)));
+    let placed = checked.findings().into_iter().map(|(file, found)| finding(&file.path, &file.text, found));
     let skipped = checked.skipped().into_iter().flat_map(|(missing, ids)| {
         ids.into_iter().map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
     });
     document(&json!({
-        "summary": checked.profiled.map(summary),
+        "summary": checked.profiled.zip(checked.opening.as_ref()).map(|(profiled, opening)| summary(profiled, opening)),
         "target": checked.checker.platform.target.as_str(),
-        "findings": placed.chain(checked.run_findings.iter().map(|found| run_finding(found))).collect::<Value>(),
+        "findings": placed.chain(checked.run_findings().iter().map(|found| run_finding(found))).collect::<Value>(),
         "skipped_checks": skipped.collect::<Value>(),
     }))
 }
@@ -36,6 +34,7 @@ pub(crate) fn check(checked: &Checked<'_>) -> String {
 pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
     let (mut sites, mut calls, mut functions, mut findings) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut layers = Vec::new();
     for file in &hotspots.files {
         let located =
             |range, rest: Value| merge([json!({ "path": file.path }), extent(file.module, range), rest]);
@@ -50,6 +49,15 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
             sites.extend(place.sites.iter().map(|found| (found.cost.weight(), entry(site(found)))));
             calls.extend(
                 (!place.callees.is_empty()).then(|| (place.inclusive.weight(), entry(call(hotspots, place)))),
+            );
+        }
+        for place in &file.costs.places {
+            let layer = |layer: &Submodule| json!({ "layer": layer.path, "inclusive_us": layer.cost.total().as_micros() });
+            layers.extend(
+                place
+                    .submodules
+                    .iter()
+                    .map(|found| (found.cost.weight(), located(place.range, layer(found)))),
             );
         }
         for function in &file.costs.functions {
@@ -68,27 +76,31 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
         .unplaced
         .iter()
         .map(|operator| operation(&operator.op, operator.n_calls, operator.label, &operator.cost));
+    let backlog = Some(hotspots.scale.backlog).filter(|cost| cost.n_kernels > 0);
+    let unplaced =
+        unplaced.chain(backlog.map(|cost| operation("(launched before the first step)", 0, None, &cost)));
     let libraries = hotspots.libraries.iter().map(|library| {
         json!({ "path": library.recorded, "installed": library.installed, "cost_us": library.cost.total().as_micros() })
     });
     document(&json!({
-        "summary": summary(hotspots.profiled),
+        "summary": summary(hotspots.profiled, &hotspots.opening),
         "sites": dearest_first(sites),
         "calls": dearest_first(calls),
         "functions": dearest_first(functions),
+        "layers": dearest_first(layers),
         "unplaced": unplaced.collect::<Value>(),
         "unchecked_files": libraries.collect::<Value>(),
         "findings": findings,
     }))
 }
 
-fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
-    let whole = run.scale.whole;
-    json!({
+fn summary(Profiled { run, placed, .. }: &Profiled, opening: &Opening<'_>) -> Value {
+    let whole = run.scale.recorded();
+    let totals = json!({
         "kernels": whole.n_kernels,
         "kernel_time_us": run.scale.kernel_time().as_micros(),
         "ai_cpu_kernels": whole.n_ai_cpu_kernels,
-        "unplaced_us": placed.attribution.unplaced_cost().total().as_micros(),
+        "unplaced_us": (placed.attribution.unplaced_cost().total() + run.scale.backlog.total()).as_micros(),
         "total_us": whole.total().as_micros(),
         "communication_us": whole.communication.as_micros(),
         "breakdown": run.diagnoses.breakdown.map(|parts| json!({
@@ -101,7 +113,8 @@ fn summary(Profiled { run, placed, .. }: &Profiled) -> Value {
         "ranks": run.n_ranks,
         "step": run.step,
         "steps": run.steps.iter().map(|step| step.number).collect::<Value>(),
-    })
+    });
+    merge([totals, opening.json()])
 }
 
 fn site(site: &Site) -> Value {

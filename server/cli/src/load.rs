@@ -18,6 +18,8 @@ pub(crate) struct Workspace {
     pub(crate) project: Project,
     /// As the user spelled them.
     pub(crate) files: Vec<PathBuf>,
+    /// No path was named, so a profile brings in the installed code that ran.
+    pub(crate) follows_libraries: bool,
 }
 
 pub(crate) struct Profiled<R = Outline> {
@@ -25,32 +27,61 @@ pub(crate) struct Profiled<R = Outline> {
     pub(crate) placed: Placed,
     /// The user's spelling of each of the placed sources.
     pub(crate) paths: Vec<String>,
+    /// The installed files that were brought in because they ran, the most expensive first.
+    pub(crate) followed: Vec<PathBuf>,
 }
 
 impl Workspace {
     pub(crate) fn open(paths: &[PathBuf], overrides: Settings) -> Result<Self, Failure> {
         let named = [overrides.select.clone(), overrides.ignore.clone()].into_iter().flatten().concat();
+        let follows_libraries = paths.is_empty();
+        let here = [PathBuf::from(".")];
+        let paths = if follows_libraries { &here } else { paths };
         let project = Project::around(paths, overrides)?;
         // A settings file may be for a later version; a flag is just mistyped.
         if let Some(name) = project.settings.rules().unknown_names().find(|name| named.contains(name)) {
             return Err(Failure::UnknownRule(name.clone()));
         }
         project.settings.complaints().iter().for_each(|complaint| tell("warning", complaint));
-        Ok(Self { files: python_files(&project, paths)?, project })
+        Ok(Self { files: python_files(&project, paths)?, project, follows_libraries })
     }
 
     pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
-        let (run, placed) =
-            reading(&self.project, |selection, monitor| selection.place(&self.files, monitor))?;
-        announce(&self.project, &run);
-        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), run, placed })
+        self.place(&Selection::find(&mut Finder::default(), &self.project)?)
+    }
+
+    /// The profile that is named, or else the newest recording if no path is named either.
+    pub(crate) fn load_profile_if_any(&self) -> Result<Option<Profiled>, Error> {
+        if self.project.settings.profile.is_some() {
+            return self.load_profile().map(Some);
+        }
+        let newest = self.follows_libraries.then(|| Selection::newest_recording(&self.project)).flatten();
+        let placed = newest.transpose()?.map(|selection| self.place(&selection));
+        Ok(placed.and_then(|placed| {
+            placed.inspect_err(|error| tell("warning", format!("{error}; checking without it"))).ok()
+        }))
     }
 
     /// Slower, and gives each operator and kernel too.
     pub(crate) fn load_whole_profile(&self) -> Result<Profiled<Run>, Error> {
         let run = load_run(&self.project)?;
-        let placed = run.place(run.sources_among(&self.files));
-        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), run, placed })
+        let placed = run.place(run.sources_among(&self.files_for(&run)));
+        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), followed: self.followed(&run), run, placed })
+    }
+
+    /// The checked files, and then the installed ones that `run` brings in.
+    pub(crate) fn files_for(&self, run: &Outline) -> Vec<PathBuf> {
+        [self.files.clone(), self.followed(run)].concat()
+    }
+
+    fn followed(&self, run: &Outline) -> Vec<PathBuf> {
+        if self.follows_libraries { self.project.libraries_that_ran(run, &self.files) } else { Vec::new() }
+    }
+
+    fn place(&self, selection: &Selection) -> Result<Profiled, Error> {
+        let (run, placed) = reading(|monitor| selection.place(&|run| self.files_for(run), monitor))?;
+        announce(&self.project, &run);
+        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), followed: self.followed(&run), run, placed })
     }
 
     fn spell_and_warn(&self, run: &Outline, placed: &Placed) -> Vec<String> {
@@ -79,15 +110,13 @@ impl Workspace {
 }
 
 pub(crate) fn load_run(project: &Project) -> Result<Run, Error> {
-    reading(project, Selection::load).inspect(|run| announce(project, run))
+    let selection = Selection::find(&mut Finder::default(), project)?;
+    reading(|monitor| selection.load(monitor)).inspect(|run| announce(project, run))
 }
 
-fn reading<T>(
-    project: &Project,
-    read: impl FnOnce(&Selection, &Monitor) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let (selection, monitor) = (Selection::find(&mut Finder::default(), project)?, Monitor::default());
-    with_progress("reading the profile", &monitor, || read(&selection, &monitor))
+pub(crate) fn reading<T>(read: impl FnOnce(&Monitor) -> T) -> T {
+    let monitor = Monitor::default();
+    with_progress("reading the profile", &monitor, || read(&monitor))
 }
 
 /// Says which profile was taken, if there was a choice.

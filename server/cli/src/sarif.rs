@@ -13,7 +13,9 @@ use crate::json;
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-pub(crate) fn log(Checked { files, checker, profiled, run_findings }: &Checked<'_>) -> String {
+pub(crate) fn log(checked: &Checked<'_>) -> String {
+    let Checked { files, checker, profiled, .. } = checked;
+    let run_findings = checked.run_findings();
     let findings = || files.iter().flat_map(|file| file.findings.iter().map(move |finding| (file, finding)));
     let ids = findings()
         .map(|(_, finding)| finding.rule.as_str())

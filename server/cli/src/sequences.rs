@@ -37,7 +37,7 @@ pub(crate) fn run(inputs: &Inputs) -> Result<(), Failure> {
     Ok(print_exact(&String::from_utf8_lossy(writer.get_ref()))?)
 }
 
-fn row(Profiled { run, placed, paths }: &Profiled<Run>, sequence: &FusibleSequence) -> [String; 11] {
+fn row(Profiled { run, placed, paths, .. }: &Profiled<Run>, sequence: &FusibleSequence) -> [String; 11] {
     let profile = &run.profile;
     let shapes = |&task_idx: &usize| {
         profile.details.get(task_idx).map(|details| profile.tensors(details.inputs).iter().join(" "))

@@ -1,7 +1,8 @@
 //! Findings, drawn as rustc draws a warning.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use hotfuse_workspace::rules::{Finding, Severity};
+use hotfuse_workspace::folded_line;
+use hotfuse_workspace::rules::{Finding, RunFinding, Severity};
 
 use crate::check::{Checked, CheckedFile};
 use crate::output::printable;
@@ -10,9 +11,18 @@ use crate::output::printable;
 const MAX_LINES: usize = 12;
 
 pub(crate) fn report(checked: &Checked<'_>) -> String {
-    let placed =
-        checked.files.iter().flat_map(|file| file.findings.iter().map(|finding| render(file, finding)));
-    let unplaced = checked.run_findings.iter().map(|finding| {
+    let is_shown =
+        |(file, finding): &(&CheckedFile, &Finding)| !checked.checker.folds(finding, file.is_followed);
+    let (shown, folded): (Vec<_>, Vec<_>) = checked.findings().into_iter().partition(is_shown);
+    let (unplaced, background): (Vec<&RunFinding>, Vec<_>) =
+        checked.run_findings().iter().partition(|finding| !checked.checker.rules.folds(finding.rule));
+    let folded = folded.iter().map(|(_, finding)| finding.rule.as_str());
+    let folded = folded.chain(background.iter().map(|finding| finding.rule));
+    let folded =
+        folded_line(folded).map(|line| format!("{} `--select RULE` shows them.\n\n", printable(&line)));
+    let opening = checked.opening.as_ref().map(|opening| opening.text() + "\n");
+    let placed = shown.into_iter().map(|(file, finding)| render(file, finding));
+    let unplaced = unplaced.into_iter().map(|finding| {
         let notes = finding.notes.iter().map(|note| Level::NOTE.message(printable(note)));
         drawn(
             Group::with_title(
@@ -26,8 +36,11 @@ pub(crate) fn report(checked: &Checked<'_>) -> String {
         .iter()
         .map(|(missing, ids)| format!("  {}: {}\n", ids.join(", "), missing.explanation()))
         .collect();
-    placed
+    opening
+        .into_iter()
+        .chain(placed)
         .chain(unplaced)
+        .chain(folded)
         .chain((!skipped.is_empty()).then(|| format!("Not checked:\n{skipped}\n")))
         .collect()
 }

@@ -1,5 +1,8 @@
 //! Aligned columns for a terminal.
 
+use std::path::Path;
+
+use hotfuse_workspace::path_in_packages;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::output::printable;
@@ -24,12 +27,22 @@ impl Table {
 
     /// Nothing, if it has no rows. A column without any entry is left out.
     pub(crate) fn render(&self, title: &str) -> String {
+        let lines = self.lines();
+        if lines.is_empty() { String::new() } else { format!("\n{title}\n{}", lines.concat()) }
+    }
+
+    /// Likewise, without a title or headings.
+    pub(crate) fn body(&self) -> String {
+        self.lines().into_iter().skip(1).collect()
+    }
+
+    fn lines(&self) -> Vec<String> {
         let is_used = |column: &usize| self.rows[1..].iter().any(|row| !row[*column].is_empty());
         let width = |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
         let columns: Vec<_> =
             (0..self.rows[0].len()).filter(is_used).map(|column| (column, width(column))).collect();
         if columns.is_empty() {
-            return String::new();
+            return Vec::new();
         }
         let line = |row: &Vec<String>| {
             let cell = |&(column, width): &(usize, usize)| {
@@ -42,8 +55,14 @@ impl Table {
             };
             columns.iter().map(cell).collect::<String>().trim_end().to_owned() + "\n"
         };
-        format!("\n{title}\n{}", self.rows.iter().map(line).collect::<String>())
+        self.rows.iter().map(line).collect()
     }
+}
+
+/// An installed file's path is long, and only its end tells anything.
+pub(crate) fn short_path(path: &str) -> &str {
+    let in_packages = Some(Path::new(path)).filter(|path| path.is_absolute()).and_then(path_in_packages);
+    in_packages.and_then(Path::to_str).unwrap_or(path)
 }
 
 /// On one line, and cut to `max_width` columns.

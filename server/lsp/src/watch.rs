@@ -190,10 +190,9 @@ impl Watcher {
         let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
         let news = format!("using the profile {} ({})", path.display(), run.description());
         let is_grave = |finding: &&RunFinding| finding.severity == Severity::Warning;
-        let n_grave = self
-            .folder
-            .current()
-            .map_or(0, |old| costs.placed().run_findings(&old.checker).into_iter().filter(is_grave).count());
+        let n_grave = self.folder.current().map_or(0, |old| {
+            costs.placed().run_findings(&old.checker, &[]).into_iter().filter(is_grave).count()
+        });
         let pointer =
             (n_grave > 0).then(|| format!("its report has warnings without a source line ({n_grave})"));
         // A client with a status display needs no message for good news.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::symbols::{Symbol, Symbols};
+use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Details {
@@ -231,6 +232,16 @@ impl Counters {
     /// To six decimals, so that a recorded 0.95 is not below 0.95.
     pub fn get(&self, counter: Counter) -> Option<f64> {
         Some(rounded(self.0[counter as usize].into())).filter(|value| value.is_finite())
+    }
+
+    /// Whether a kernel that took this long can have had these counters.
+    pub(crate) fn are_possible(&self, duration: Nanos) -> bool {
+        // The cores' clock and the task's disagree a little, and a core's time is rounded up.
+        let longest = duration.as_micros() * 2.0 + 10.0;
+        let is_at_most =
+            |counter: Counter, most: f64| self.get(counter).is_none_or(|value| (0.0..=most).contains(&value));
+        [Counter::CubeTime, Counter::VectorTime].into_iter().all(|time| is_at_most(time, longest))
+            && Counter::RATIOS.into_iter().all(|ratio| is_at_most(ratio, 1.5))
     }
 
     pub(crate) fn set(&mut self, counter: Counter, value: f64) {

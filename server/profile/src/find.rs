@@ -1,5 +1,6 @@
 //! Finds recordings: in a file, or at any level of a folder.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -13,8 +14,9 @@ use crate::error::{Cause, Error};
 use crate::recording::{Contents, Recording};
 
 const MAX_DEPTH: usize = 10;
-/// A folder with more entries is a data set; reading it all would take minutes.
+/// Of a data set's folder, so many entries are looked into: those named like profiles, and then the newest.
 const MAX_ENTRIES: usize = 5000;
+const SUFFIXES: [&str; 6] = [".csv", ".db", ".gz", ".json", ".trace", ".zst"];
 
 /// Remembers which files it has looked into, so that searching again is cheap.
 #[derive(Default)]
@@ -39,15 +41,10 @@ impl Finder {
     }
 
     fn search(&mut self, folder: &Path, depth: usize, found: &mut Vec<Recording>) {
-        let Ok(entries) = fs::read_dir(folder) else { return };
-        let entries: Vec<_> = entries.flatten().take(MAX_ENTRIES).collect();
+        let entries = candidates_in(folder);
         let n_before = found.len();
         // Listing the folder again for each kind of export is not worth it in most.
-        let may_be_export = entries.iter().any(|entry| {
-            [".csv", ".db", ".json", ".gz", ".zst"]
-                .iter()
-                .any(|suffix| entry.file_name().to_string_lossy().ends_with(suffix))
-        });
+        let may_be_export = entries.iter().any(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()));
         let export = may_be_export.then(|| Export::in_folder(folder)).flatten();
         for entry in &entries {
             let path = entry.path();
@@ -78,7 +75,7 @@ impl Finder {
         }
         let head = bytes::head(path).unwrap_or_default();
         let is_trace = file_name(path).contains(".pt.trace.json") || looks_like_trace(&head);
-        let recording = is_trace.then(|| Recording::new(path, rank_of(path, &head), Contents::Trace));
+        let recording = is_trace.then(|| trace_at(path, &head));
         self.sniffed.insert(path.to_owned(), (stamp, recording.clone()));
         recording
     }
@@ -102,7 +99,7 @@ fn named_file(path: &Path) -> Result<Recording, Cause> {
         }
         _ if ascend::is_kernel_table(&head) => recording_of(Export::of_file(path, folder, false)),
         _ if ascend::is_operator_table(&head) => recording_of(Export::of_operators(path)),
-        [b'{' | b'[', ..] => Recording::new(path, rank_of(path, &head), Contents::Trace),
+        [b'{' | b'[', ..] => trace_at(path, &head),
         _ => {
             return Err(Cause::Foreign(
                 "the file is neither a JSON trace, a table of kernels nor a database",
@@ -117,28 +114,55 @@ fn named_file(path: &Path) -> Result<Recording, Cause> {
 
 fn recording_of(export: Export) -> Recording {
     let path = export.path().to_owned();
-    Recording::new(&path, export.info.rank.or_else(|| rank_of(&path, b"")), Contents::Ascend(export.into()))
+    Recording::new(&path, export.info.rank.or_else(|| rank_in_name(&path)), Contents::Ascend(export.into()))
 }
 
 fn looks_like_trace(head: &[u8]) -> bool {
     const CATEGORIES: [&str; 7] =
         ["cpu_op", "python_function", "user_annotation", "Operator", "cuda_runtime", "kernel", "Kernel"];
     let has = |word: &str| memmem::find(head, format!("\"{word}\"").as_bytes()).is_some();
-    has("ph") && has("cat") && CATEGORIES.into_iter().any(has)
+    has("ph") && (has("cat") && CATEGORIES.into_iter().any(has) || has("CPU functions"))
         || has("schemaVersion") && (has("deviceProperties") || has("distributedInfo"))
 }
 
-/// From the trace's metadata, or else from a name such as `rank_3`.
-fn rank_of(path: &Path, head: &[u8]) -> Option<u32> {
-    let number_after = |text: &str, word: &str| {
-        let rest = text.split_once(word)?.1.trim_start_matches([':', ' ', '_', '-']);
-        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+fn trace_at(path: &Path, head: &[u8]) -> Recording {
+    let rank = declared(head, "\"rank\"").or_else(|| rank_in_name(path));
+    Recording { world_size: declared(head, "\"world_size\""), ..Recording::new(path, rank, Contents::Trace) }
+}
+
+/// A number of the trace's `distributedInfo`.
+fn declared(head: &[u8], key: &str) -> Option<u32> {
+    number_after(String::from_utf8_lossy(head).split_once("\"distributedInfo\"")?.1, key)
+}
+
+/// From a name such as `rank_3`.
+fn rank_in_name(path: &Path) -> Option<u32> {
+    path.iter().rev().take(2).find_map(|name| number_after(&name.to_string_lossy(), "rank"))
+}
+
+fn number_after(text: &str, word: &str) -> Option<u32> {
+    let rest = text.split_once(word)?.1.trim_start_matches([':', ' ', '_', '-']);
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// The entries of `folder` that may be a profile, or lead to one.
+fn candidates_in(folder: &Path) -> Vec<fs::DirEntry> {
+    let is_candidate = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let has_suffix = |suffix: &&str| name.as_encoded_bytes().ends_with(suffix.as_bytes());
+        SUFFIXES.iter().any(has_suffix) || entry.file_type().is_ok_and(|kind| !kind.is_file())
     };
-    let head = String::from_utf8_lossy(head);
-    let declared =
-        head.split_once("\"distributedInfo\"").and_then(|(_, info)| number_after(info, "\"rank\""));
-    declared
-        .or_else(|| path.iter().rev().take(2).find_map(|name| number_after(&name.to_string_lossy(), "rank")))
+    let mut entries: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().filter(is_candidate).collect();
+    if entries.len() > MAX_ENTRIES {
+        entries.sort_by_cached_key(|entry| {
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            let is_suggestive = ["ascend", "prof", "rank", "trace"].iter().any(|word| name.contains(word));
+            Reverse((is_suggestive, entry.metadata().and_then(|metadata| metadata.modified()).ok()))
+        });
+        entries.truncate(MAX_ENTRIES);
+    }
+    entries
 }
 
 fn may_be_trace(path: &Path) -> bool {

@@ -45,7 +45,21 @@ pub enum Device {
     Ascend,
     Cuda,
     Rocm,
+    /// An Intel GPU.
+    Xpu,
     Cpu,
+}
+
+impl Device {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ascend => "Ascend",
+            Self::Cuda => "CUDA",
+            Self::Rocm => "ROCm",
+            Self::Xpu => "Intel GPU",
+            Self::Cpu => "CPU",
+        }
+    }
 }
 
 /// How the profile tells which Python code ran.
@@ -83,6 +97,18 @@ pub struct Task {
     pub duration: Nanos,
     /// The [`SpanKind::Launch`] that started it; absent when that was not recorded.
     pub launch: Option<SpanId>,
+    /// It was launched before the first step, so it is an earlier step's work.
+    pub is_backlog: bool,
+}
+
+impl Task {
+    pub(crate) fn new(name: Symbol, family: Symbol, kind: TaskKind, start: Nanos, duration: Nanos) -> Self {
+        Self { name, family, kind, start, duration, launch: None, is_backlog: false }
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.start + self.duration
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -204,6 +230,10 @@ impl Span {
         self.start + self.duration
     }
 
+    pub fn thread(&self) -> u32 {
+        self.thread
+    }
+
     pub fn parent(&self) -> Option<SpanId> {
         self.parent.checked()
     }
@@ -307,6 +337,16 @@ impl Profile {
     /// When the host asked for `task`, or failing that when it ran.
     pub fn launch_time(&self, task: &Task) -> Nanos {
         task.launch.filter(|_| self.has_timeline).map_or(task.start, |launch| self.span(launch).start)
+    }
+
+    /// Whether `task` stood in the device's queue for a while, so that the host did not hold it up.
+    ///
+    /// On Ascend a launch only enters a queue on the host, so nothing tells.
+    pub fn was_queued(&self, task: &Task) -> bool {
+        /// Well above a launch's latency, and the skew between the two clocks.
+        const MIN_WAIT: Nanos = Nanos(250_000);
+        let launch = task.launch.filter(|_| self.device != Device::Ascend);
+        launch.is_some_and(|launch| task.start - self.span(launch).end() > MIN_WAIT)
     }
 
     fn siblings(&self, first: u32, end: u32) -> impl Iterator<Item = SpanId> {

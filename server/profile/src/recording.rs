@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::ascend::{self, Export};
+use crate::details::Counters;
 use crate::error::{Cause, Error};
 use crate::kineto;
 use crate::model::Profile;
@@ -18,9 +19,11 @@ pub struct Recording {
     /// What to call it: the trace, or torch_npu's folder.
     pub path: PathBuf,
     pub rank: Option<u32>,
+    /// How many ranks its run had, where the file says.
+    pub world_size: Option<u32>,
     pub modified: SystemTime,
     pub n_bytes: u64,
-    contents: Contents,
+    pub(crate) contents: Contents,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +43,7 @@ impl Recording {
         Self {
             path: path.to_owned(),
             rank,
+            world_size: None,
             modified: metadata
                 .iter()
                 .filter_map(|file| file.modified().ok())
@@ -81,6 +85,11 @@ impl Recording {
             return Err(Cause::TooDeep.at(&self.path));
         }
         profile.rank = profile.rank.or(self.rank);
+        for (details, task) in profile.details.iter_mut().zip(&profile.tasks) {
+            if !details.counters.are_possible(task.duration) {
+                details.counters = Counters::UNKNOWN;
+            }
+        }
         Ok(profile)
     }
 }

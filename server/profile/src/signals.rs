@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::inputs::DType;
 use crate::symbols::Symbol;
 use crate::time::Nanos;
 
@@ -23,10 +24,31 @@ pub struct Signals {
     pub n_cores: Option<(u32, Option<u32>)>,
     /// `Ascend910B`.
     pub chip: Option<String>,
+    pub gpu: Option<Gpu>,
+    /// How many threads torch used on the CPU.
+    pub n_threads: Option<u32>,
+    /// The half precisions for which the CPU has no instructions.
+    pub emulated_on_cpu: Vec<DType>,
     /// The most bytes that tensors held at a time on the host, where the profiler followed memory.
     pub peak_host_memory: Option<u64>,
     /// Likewise on one device.
     pub peak_device_memory: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gpu {
+    pub name: String,
+    /// NVIDIA's compute capability: major and minor.
+    pub capability: Option<(u64, u64)>,
+}
+
+impl Gpu {
+    /// From an entry of a trace's `deviceProperties`.
+    pub(crate) fn described_by(properties: &serde_json::Value) -> Option<Self> {
+        let name = properties["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
+        let capability = properties["computeMajor"].as_u64().zip(properties["computeMinor"].as_u64());
+        Some(Self { name, capability })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -55,6 +77,8 @@ pub enum HostEventKind {
     },
     SyncBatchNorm,
     OptimizerStep,
+    /// `torch.compile` at work.
+    GraphCompilation,
 }
 
 impl HostEventKind {
@@ -75,6 +99,9 @@ impl HostEventKind {
         let lower = name.to_lowercase();
         if lower.contains("dataloader") {
             return Some(Self::Batch { has_workers: !lower.contains("singleprocess") });
+        }
+        if name.ends_with("(dynamo_timed)") {
+            return Some(Self::GraphCompilation);
         }
         let is_step = name.starts_with("Optimizer.step#").then_some(Self::OptimizerStep);
         is_step.or((name == "SyncBatchNorm").then_some(Self::SyncBatchNorm))

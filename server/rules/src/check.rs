@@ -10,7 +10,9 @@ use crate::body::Body;
 use crate::conditions::Claim;
 use crate::diagnosis::placed_findings;
 use crate::finding::{Finding, Severity, Withheld};
-use crate::measure::{Diagnosed, Measured, Measurements, by_diagnosis, measure};
+use crate::measure::{
+    Diagnosed, Measured, Measurements, by_diagnosis, by_optimizer, by_own_diagnosis, measure,
+};
 use crate::platform::Platform;
 use crate::registry::{RULES, Raised, Rule, RuleSet};
 use crate::report::{Offer, Report};
@@ -157,21 +159,18 @@ fn finding(
     precedence: usize,
 ) -> Option<Finding> {
     let range = report.range.or_else(|| source_range(body, &report.values))?;
-    let cause = if let Raised::WhereDiagnosed(ids) = rule.raised {
-        by_diagnosis(context.diagnosed, ids)
-    } else {
-        None
+    let cause = match rule.raised {
+        Raised::WhereDiagnosed(ids) => by_diagnosis(context.diagnosed, ids),
+        Raised::WithDiagnosis => by_own_diagnosis(context.diagnosed, rule.id),
+        _ => None,
     };
     let has_cause = cause.is_some();
-    let mistake = rule.is_mistake.then(|| Measured {
-        cost: None,
-        words: String::new(),
-        severity: Severity::Warning,
-        has_not_run: false,
-    });
-    let measured = cause.or(mistake).unwrap_or_else(|| measure(context.measurements, body, report));
+    let mistake = rule.is_mistake.then(|| Measured::saying(String::new(), Severity::Warning));
+    let by_steps = report.idle_optimizer.as_ref().and_then(|class| by_optimizer(context.diagnosed, class));
+    let measured =
+        cause.or(mistake).or(by_steps).unwrap_or_else(|| measure(context.measurements, body, report));
     let is_raised = match rule.raised {
-        Raised::Always => true,
+        Raised::Always | Raised::WithDiagnosis => true,
         Raised::WhereMeasured => measured.cost.is_some(),
         Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
         Raised::WhereDiagnosed(_) => has_cause,
@@ -179,7 +178,11 @@ fn finding(
     };
     (is_raised || context.rules.names(rule.id)).then(|| {
         let (notes, fixes) = message::notes_and_fixes(body, rule, report);
+        let has_remedy = report.offers.is_empty() || !fixes.is_empty() && !rule.changes_results;
+        let stake = measured.cost.filter(|_| has_remedy && !report.has_low_gain);
         Finding {
+            stake: stake.map(|cost| cost.weight() + cost.communication).unwrap_or_default(),
+            measured_ranges: measured.ranges,
             rule: rule.id.to_owned(),
             range,
             function: body.flow.function,

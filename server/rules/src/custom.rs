@@ -139,6 +139,8 @@ impl CustomRule {
             headline: format!("{}: {}", message.trim().trim_end_matches('.'), measured.words),
             notes: note.into_iter().collect(),
             cost: measured.cost,
+            stake: measured.cost.map(|cost| cost.weight()).unwrap_or_default(),
+            measured_ranges: measured.ranges,
             fixes: change
                 .into_iter()
                 .flatten()

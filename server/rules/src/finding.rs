@@ -1,6 +1,7 @@
 //! Findings, their fixes, and which fixes can be made together.
 
 use hotfuse_attribution::Cost;
+use hotfuse_profile::Nanos;
 use hotfuse_python::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,10 @@ pub struct Finding {
     pub cost: Option<Cost>,
     /// The better first.
     pub fixes: Vec<Fix>,
+    /// The most that acting on it could save. Zero where there is nothing to do, or little to gain.
+    pub stake: Nanos,
+    /// The expressions whose cost it has.
+    pub measured_ranges: Vec<TextRange>,
     /// Its function ran in the profile and has changed since, so the profile can no longer refute a fix.
     pub is_outdated: bool,
     /// Why fixing everything leaves its fix out, although that may be safe.

@@ -1,6 +1,7 @@
 //! What a report's code cost, in figures and in words.
 
 use hotfuse_attribution::{Cost, FileCosts, Scale, Sequence, Slot};
+use hotfuse_python::TextRange;
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::BinaryOperator;
 
@@ -33,6 +34,8 @@ pub struct Diagnosed<'a> {
 
 pub(crate) struct Measured {
     pub(crate) cost: Option<Cost>,
+    /// The expressions that have that cost.
+    pub(crate) ranges: Vec<TextRange>,
     pub(crate) words: String,
     pub(crate) severity: Severity,
     /// The profile has stacks, and none of them leads to this code.
@@ -40,8 +43,12 @@ pub(crate) struct Measured {
 }
 
 impl Measured {
+    pub(crate) fn saying(words: String, severity: Severity) -> Self {
+        Self { cost: None, ranges: Vec::new(), words, severity, has_not_run: false }
+    }
+
     fn not(reason: &str, severity: Severity) -> Self {
-        Self { cost: None, words: format!("cost not measured{reason}"), severity, has_not_run: false }
+        Self::saying(format!("cost not measured{reason}"), severity)
     }
 
     fn not_run() -> Self {
@@ -49,7 +56,7 @@ impl Measured {
     }
 
     fn of(cost: Cost, words: String, scale: Scale) -> Self {
-        Self { cost: Some(cost), words, severity: Severity::of_heat(scale.heat(&cost)), has_not_run: false }
+        Self { cost: Some(cost), ..Self::saying(words, Severity::of_heat(scale.heat(&cost))) }
     }
 }
 
@@ -64,7 +71,21 @@ pub(crate) fn measure(measurements: Option<Measurements<'_>>, body: &Body<'_>, r
 /// For code that is the remedy of what one of these rules found. The cost stays with that finding.
 pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rules: &[&str]) -> Option<Measured> {
     let (rule, headline, severity) = diagnosed?.diagnoses.summary_of(rules)?;
-    Some(Measured { cost: None, words: format!("see `{rule}`. {headline}"), severity, has_not_run: false })
+    Some(Measured::saying(format!("see `{rule}`. {headline}"), severity))
+}
+
+/// For code that is the cause of what its own rule found in the profile.
+pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &str) -> Option<Measured> {
+    let diagnosis = diagnosed?.diagnoses.by(rule)?;
+    let cost = diagnosis.stake.map(Cost::of_communication);
+    Some(Measured { cost, ..Measured::saying(diagnosis.subject.clone(), diagnosis.severity) })
+}
+
+/// For an optimizer whose steps are not called where it is made.
+pub(crate) fn by_optimizer(diagnosed: Option<Diagnosed<'_>>, class: &str) -> Option<Measured> {
+    let diagnoses = diagnosed?.diagnoses;
+    let cost = diagnoses.optimizer_cost(class)?;
+    Some(Measured::of(cost, describe(&cost, diagnoses.scale), diagnoses.scale))
 }
 
 fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
@@ -84,7 +105,7 @@ fn by_place(body: &Body<'_>, report: &Report, scale: Scale) -> Measured {
     }
     let cost: Cost = places.iter().map(|place| place.inclusive).sum();
     let words = format!("{}{}", if is_partial { "at least " } else { "" }, describe(&cost, scale));
-    Measured::of(cost, words, scale)
+    Measured { ranges: places.iter().map(|place| place.range).collect(), ..Measured::of(cost, words, scale) }
 }
 
 fn by_sequence(body: &Body<'_>, report: &Report, sequence: &Sequence, scale: Scale) -> Measured {

@@ -159,14 +159,15 @@ pub(crate) const ATTENTION: Operator = Operator {
     ..ACTIVATION
 };
 
+// ONNX has it only from opset 12.
 pub(crate) const CROSS_ENTROPY: Operator = Operator {
     path: "F.cross_entropy",
+    exports_to_onnx: false,
     saves: Saved::Nothing,
     autocast: AutocastPolicy::Float32,
     ..ACTIVATION
 };
-pub(crate) const SOFT_CROSS_ENTROPY: Operator =
-    Operator { exports_to_onnx: false, origin: since_torch(1, 10), ..CROSS_ENTROPY };
+pub(crate) const SOFT_CROSS_ENTROPY: Operator = Operator { origin: since_torch(1, 10), ..CROSS_ENTROPY };
 pub(crate) const BCE_WITH_LOGITS: Operator =
     Operator { path: "F.binary_cross_entropy_with_logits", is_worth_a_guard: false, ..ACTIVATION };
 

@@ -29,6 +29,8 @@ pub struct Rule {
     pub(crate) changes_results: bool,
     /// What it finds in the source does not do what it says, whatever that costs.
     pub(crate) is_mistake: bool,
+    /// What it finds is a fact to know, or a matter for a kernel's owner. Reports for people fold it away.
+    pub is_background: bool,
     /// The rules whose fixes mend what it finds. Selecting it runs them too.
     pub(crate) remedies: &'static [&'static str],
     pub(crate) check: Option<fn(&Body<'_>) -> Vec<Report>>,
@@ -44,6 +46,8 @@ pub(crate) enum Raised {
     WhereHot,
     /// Where one of these rules finds something in the profile.
     WhereDiagnosed(&'static [&'static str]),
+    /// Always, and with the figures of its own diagnosis where the profile has one.
+    WithDiagnosis,
     OnRequest,
 }
 
@@ -57,6 +61,7 @@ impl Rule {
         is_minor: false,
         changes_results: false,
         is_mistake: false,
+        is_background: false,
         remedies: &[],
         check: None,
         diagnose: None,
@@ -80,19 +85,25 @@ impl Rule {
         self.check.is_some()
     }
 
+    /// Whether a finding of it in the source has the figures of its diagnosis, and so stands for that.
+    pub fn tells_diagnosis_on_source(&self) -> bool {
+        self.raised == Raised::WithDiagnosis
+    }
+
     pub fn needs_profile(&self) -> bool {
-        !self.reads_source() || self.raised != Raised::Always
+        !self.reads_source() || !matches!(self.raised, Raised::Always | Raised::WithDiagnosis)
     }
 
     /// Whether a profile from this device can give it anything to find.
     pub fn suits(&self, device: Device) -> bool {
-        const ON_ANY: &str = "affinity-api slow-dataloader";
-        const ON_ANY_ACCELERATOR: &str = "fusible-sequence-host slow-rank step-breakdown";
+        const ON_ANY: &str = "affinity-api attention-fallback emulated-half pipeline-bubble rebuilt-table \
+             slow-dataloader uncovered-communication";
+        const ON_ANY_ACCELERATOR: &str = "fusible-sequence-host layout-conversion slow-rank step-breakdown";
         match device {
             _ if self.reads_source() || lists(ON_ANY, self.id) => true,
             Device::Ascend => self.id != "thread-overhead",
             Device::Cpu => self.id == "thread-overhead",
-            Device::Cuda | Device::Rocm => lists(ON_ANY_ACCELERATOR, self.id),
+            Device::Cuda | Device::Rocm | Device::Xpu => lists(ON_ANY_ACCELERATOR, self.id),
         }
     }
 
@@ -107,7 +118,7 @@ impl Rule {
         let facts = [
             self.is_for_ascend.then(|| "It applies only to the `ascend` target.".to_owned()),
             match self.raised {
-                Raised::Always => None,
+                Raised::Always | Raised::WithDiagnosis => None,
                 Raised::WhereMeasured => Some(
                     "It is reported where the profile shows a cost, or when `select` names it.".to_owned(),
                 ),
@@ -124,6 +135,7 @@ impl Rule {
                 "The example shows the bare fix. A condition that nothing proves adds a guard, or makes it unsafe.".to_owned()
             }),
             (!self.reads_source()).then(|| "It needs a profile.".to_owned()),
+            self.is_background.then(|| "Reports for people only count it, unless `select` names it.".to_owned()),
             (!self.remedies.is_empty())
                 .then(|| format!("Selecting it also runs `{}`.", self.remedies.join("`, `"))),
             self.changes_results.then(|| {
@@ -149,6 +161,11 @@ impl RuleSet {
     /// Whether `select` names the rule with this id.
     pub fn names(&self, id: &str) -> bool {
         self.select.iter().any(|name| is_name_of(name, id))
+    }
+
+    /// Whether a report for people only counts this rule's findings.
+    pub fn folds(&self, id: &str) -> bool {
+        Rule::with_id(id).is_some_and(|rule| rule.is_background) && !self.names(id)
     }
 
     /// The names in `select` and `ignore` that no rule has.

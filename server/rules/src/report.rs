@@ -23,6 +23,8 @@ pub(crate) struct Report {
     /// Sentences.
     pub(crate) notes: Vec<String>,
     pub(crate) has_low_gain: bool,
+    /// The class of the optimizer that it is about, if the function makes that and does not step it.
+    pub(crate) idle_optimizer: Option<String>,
     /// The better first.
     pub(crate) offers: Vec<Offer>,
 }
@@ -36,6 +38,7 @@ impl Report {
             range: None,
             notes: Vec::new(),
             has_low_gain: false,
+            idle_optimizer: None,
             offers: Vec::new(),
         }
     }

@@ -27,7 +27,7 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Location {
-    /// From the project's root, if it lies inside.
+    /// From its folder of packages or the project's root, if it lies in one.
     pub path: PathBuf,
     pub line: u32,
 }
@@ -303,7 +303,11 @@ impl<'a> ProjectView<'a> {
 
     fn location(&self, site: Site) -> Location {
         let path = &self.model.files[site.file as usize].path;
-        Location { path: path.strip_prefix(&self.model.root).unwrap_or(path).to_owned(), line: site.line }
+        let packages = path.ancestors().find(|folder| folder.ends_with("site-packages"));
+        Location {
+            path: path.strip_prefix(packages.unwrap_or(&self.model.root)).unwrap_or(path).to_owned(),
+            line: site.line,
+        }
     }
 
     fn answer(&self, certain: Option<Site>, mut possible: impl Iterator<Item = Site>) -> Answer {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{FileCosts, Scale, Sequence};
+use hotfuse_profile::Nanos;
 use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{
-    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet, Trial,
-    Withheld, check, compatible_edits, trial,
+    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet, Severity,
+    Trial, Withheld, check, compatible_edits, trial,
 };
 
 use hotfuse_semantic::ProjectModel;
@@ -93,6 +94,16 @@ impl Checker {
         hotfuse_rules::is_relevant(text) || !self.rules.custom.is_empty()
     }
 
+    /// Whether a report for people only counts this finding. `is_followed` says that its file is a library's,
+    /// which nobody asked for.
+    pub fn folds(&self, finding: &Finding, is_followed: bool) -> bool {
+        let is_minor = match finding.fix() {
+            Some(_) => finding.severity == Severity::Hint,
+            None => finding.severity < Severity::Warning || finding.stake == Nanos::ZERO,
+        };
+        self.rules.folds(&finding.rule) || is_followed && is_minor && !self.rules.names(&finding.rule)
+    }
+
     /// Whether fixing everything includes this finding.
     pub fn would_fix(&self, finding: &Finding) -> bool {
         finding.fix().filter(|_| finding.withheld.is_none()).is_some_and(|fix| match fix.applicability {
@@ -117,13 +128,7 @@ impl FileChecker<'_> {
         }
         if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
             for finding in findings.iter_mut().filter(|finding| finding.fix().is_some()) {
-                finding.notes.push(match self.is_patched(&library, module, finding.function) {
-                    true => "Your patch module replaces this function already.".to_owned(),
-                    false => format!(
-                        "An edit here is lost when {} is upgraded; a patch module is not.",
-                        library.distribution
-                    ),
-                });
+                finding.notes.push(self.note_on_patch(&library, module, finding));
             }
         }
         findings

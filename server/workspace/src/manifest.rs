@@ -1,10 +1,10 @@
 //! What `hotfuse record` saves beside a profile: how it was made, and the project's sources as they were.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use hotfuse_profile::Profile;
+use hotfuse_profile::{DType, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -55,8 +55,22 @@ pub struct Process {
     pub threads: u32,
     /// The cores that it was allowed to run on.
     pub affinity: Option<Vec<u32>>,
-    /// On the device, during the recorded steps.
+    /// On the fullest device, during the recorded steps.
     pub peak_memory_bytes: Option<u64>,
+    /// Likewise on each device in use, by its index.
+    pub peak_memory_by_device: BTreeMap<String, u64>,
+    /// The model of the CPU.
+    pub processor: Option<String>,
+    /// The half precisions for which that has no instructions.
+    pub emulated_on_cpu: Vec<String>,
+    /// How long its threads waited for a core, as a share of the recorded time.
+    pub core_wait_share: Option<f64>,
+    /// How many elements the optimizers update, or else the model has.
+    pub n_parameters: Option<u64>,
+    /// The library's functions in whose place the patch module's ran.
+    pub patched_functions: Vec<String>,
+    /// The first step is the first call of the model, so it holds the start-up too.
+    pub starts_cold: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,6 +126,9 @@ impl Manifest {
         versions.torch = versions.torch.take().or(process.torch_version.clone());
         versions.torch_npu = versions.torch_npu.take().or(process.torch_npu_version.clone());
         signals.peak_device_memory = signals.peak_device_memory.or(process.peak_memory_bytes);
+        signals.n_threads = Some(process.threads).filter(|&n_threads| n_threads > 0);
+        let is_emulated = |dtype: &DType| process.emulated_on_cpu.contains(&dtype.to_string());
+        signals.emulated_on_cpu = [DType::Float16, DType::BFloat16].into_iter().filter(is_emulated).collect();
         signals.chip =
             signals.chip.take().or(process.device.starts_with("Ascend").then(|| process.device.clone()));
     }

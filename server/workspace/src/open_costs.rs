@@ -19,7 +19,7 @@ pub struct OpenCosts {
     run: Arc<Run>,
     project: Arc<Placed>,
     /// Each of these was placed together with the project's files but apart from the others, so that
-    /// opening a library does not take the cost off the lines that call it.
+    /// opening one more file does not take the cost off the lines that call it.
     separate: HashMap<PathBuf, Separate>,
 }
 
@@ -36,7 +36,7 @@ impl OpenCosts {
         Ok(Self { run: Arc::new(run), project: Arc::new(placed), separate: HashMap::new() })
     }
 
-    /// On the project's files as they were on disk when the profile was loaded.
+    /// On the project's files and the libraries that ran, as they were on disk when the profile was loaded.
     pub fn placed(&self) -> &Placed {
         &self.project
     }

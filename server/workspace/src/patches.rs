@@ -15,7 +15,7 @@ use crate::walk::absolute;
 
 /// A fixed function, ready to go into the patch module.
 pub struct Patch {
-    library: Library,
+    pub library: Library,
     function: FunctionId,
     fixed: Module,
     pub n_fixes: usize,
@@ -88,7 +88,25 @@ impl FileChecker<'_> {
         Ok(None)
     }
 
-    pub(crate) fn is_patched(&self, library: &Library, module: &Module, function: FunctionId) -> bool {
+    /// The top package of this file's library, if the patch module has the function of one of its `findings`.
+    pub fn patched_package(&self, module: &Module, findings: &[Finding]) -> Option<String> {
+        let library = library_of(self.path?)?;
+        let is_patched = findings.iter().any(|finding| self.is_patched(&library, module, finding.function));
+        is_patched.then(|| library.package().to_owned())
+    }
+
+    /// A sentence for a finding in an installed file.
+    pub(crate) fn note_on_patch(&self, library: &Library, module: &Module, finding: &Finding) -> String {
+        if !self.is_patched(library, module, finding.function) {
+            format!("An edit here is lost when {} is upgraded; a patch module is not.", library.distribution)
+        } else if finding.cost.is_some() {
+            "Your patch module has this function, but the profile was recorded without that patch.".to_owned()
+        } else {
+            "Your patch module has this function, for the scripts that import it.".to_owned()
+        }
+    }
+
+    fn is_patched(&self, library: &Library, module: &Module, function: FunctionId) -> bool {
         Source::read(&self.checker.patch_module())
             .is_ok_and(|patches| is_patched(&patches.text, library, module, function))
     }

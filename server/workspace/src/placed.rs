@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
 use hotfuse_python::Module;
-use hotfuse_rules::RunFinding;
+use hotfuse_rules::{Rule, RunFinding};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::checker::{Checker, Measured};
 use crate::index::Entry;
+use crate::overview::Located;
 use crate::run::{Outline, Run};
 use crate::source::Source;
 use crate::walk::absolute;
@@ -114,12 +115,17 @@ impl Placement {
 }
 
 impl Placed {
-    /// The findings that have no place in these files, the gravest first.
-    pub fn run_findings(&self, checker: &Checker) -> Vec<&RunFinding> {
-        self.run_findings
+    /// The findings that have no place in these files, the gravest first. `placed` are those that have.
+    pub fn run_findings(&self, checker: &Checker, placed: &[Located<'_>]) -> Vec<&RunFinding> {
+        let is_told_on_source = |finding: &RunFinding| {
+            Rule::with_id(finding.rule).is_some_and(Rule::tells_diagnosis_on_source)
+                && placed.iter().any(|located| located.finding.rule == finding.rule)
+        };
+        let wanted = self
+            .run_findings
             .iter()
-            .filter(|finding| finding.is_wanted(&checker.rules, checker.platform.target))
-            .collect()
+            .filter(|finding| finding.is_wanted(&checker.rules, checker.platform.target));
+        wanted.filter(|finding| !is_told_on_source(finding)).collect()
     }
 
     /// The figures of the file at the absolute `path`.

@@ -18,6 +18,7 @@ use crate::run::Outline;
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::survey::OpenModules;
+use crate::verdicts::OWN_FOLDER;
 use crate::walk::{absolute, excluded, walk};
 
 /// A project's root may be a home folder; a search for one import is not worth reading all of that.
@@ -34,7 +35,7 @@ pub struct Project {
     pub(crate) model_folders: Vec<PathBuf>,
     /// Absolute.
     pub(crate) checked_paths: Vec<PathBuf>,
-    environment: Environment,
+    pub(crate) environment: Environment,
     imports_torch_npu: OnceLock<bool>,
 }
 
@@ -92,6 +93,11 @@ impl Project {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
 
+    /// Where recordings go unless another folder is named.
+    pub fn recordings_folder(&self) -> PathBuf {
+        self.root.join(OWN_FOLDER).join("profiles")
+    }
+
     /// Reads the whole project first.
     pub fn checker(&self, run: Option<&Outline>) -> Checker {
         let model = SharedModel::default();
@@ -108,7 +114,7 @@ impl Project {
     fn stated_target(&self, run: Option<&Outline>) -> Option<Target> {
         self.settings.target.or(run.map(|run| match run.device {
             Device::Ascend => Target::Ascend,
-            Device::Cuda | Device::Rocm => Target::Cuda,
+            Device::Cuda | Device::Rocm | Device::Xpu => Target::Cuda,
             Device::Cpu => Target::Cpu,
         }))
     }
@@ -167,9 +173,11 @@ impl Project {
             .or_else(|| self.environment.python())
     }
 
-    /// The project's files that `run` may mention, as they are on disk.
+    /// The project's files that `run` may mention and its libraries' that ran, as they are on disk.
     pub(crate) fn recorded_sources(&self, run: &Outline) -> Result<Vec<SourceFile>, Error> {
-        Ok(run.sources_among(&walk(&self.root, excluded(self)?).collect_vec()))
+        let own = walk(&self.root, excluded(self)?).collect_vec();
+        let libraries = self.libraries_that_ran(run, &own);
+        Ok(run.sources_among(&[own, libraries].concat()))
     }
 
     fn imports_torch_npu(&self) -> bool {

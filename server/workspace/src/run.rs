@@ -5,14 +5,14 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{Ledger, Scale, Sequence, is_torch, path_components};
+use hotfuse_attribution::{Cost, Ledger, Scale, Sequence, emitting_files, is_torch, path_components};
 use hotfuse_profile::{Device, Profile, SpanKind, Stacks, Step, Versions};
-use hotfuse_rules::{Diagnoses, RankSummary};
+use hotfuse_rules::{Diagnoses, PATCH_MODULE, RankSummary};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::index::Entry;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Process};
 
 /// One rank's profile, ready to be placed on source.
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub struct Run {
 pub struct Outline {
     pub path: PathBuf,
     pub device: Device,
+    pub(crate) stacks: Stacks,
+    /// Whether a compiler or a graph launched any of its work.
+    pub(crate) is_compiled: bool,
     pub rank: Option<u32>,
     pub steps: Vec<Step>,
     pub scale: Scale,
@@ -46,6 +49,10 @@ pub struct Outline {
     pub(crate) file_names: HashSet<String>,
     /// The functions that ran, by their files' recorded paths. torch's own are left out.
     pub(crate) functions_by_file: BTreeMap<String, BTreeSet<String>>,
+    /// The files whose own code called operators, by their recorded paths. The most expensive is first.
+    pub(crate) emitting_files: Vec<(String, Cost)>,
+    /// The most bytes that tensors held on one device, or on the host in a run without one.
+    pub peak_memory: Option<u64>,
     /// Only for a profile that `hotfuse record` made.
     #[serde(skip)]
     pub manifest: Option<Manifest>,
@@ -68,18 +75,21 @@ impl Deref for Run {
 impl Outline {
     pub(crate) fn new(path: PathBuf, profile: &Profile, ledger: &Ledger, ranks: &[RankSummary]) -> Self {
         let sequence = || (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(profile, ledger)));
-        let (diagnoses, (sequence, mut functions_by_file)) = rayon::join(
+        let (diagnoses, (sequence, mut functions_by_file, emitting_files)) = rayon::join(
             || Diagnoses::new(profile, ledger, ranks),
-            || (sequence(), functions_by_file(profile)),
+            || (sequence(), functions_by_file(profile), emitting_files(profile, ledger)),
         );
         let file_names = functions_by_file
             .keys()
             .filter_map(|path| Some(path_components(path).pop()?.to_owned()))
             .collect();
+        let host_peak = profile.signals.peak_host_memory.filter(|_| !ledger.scale.has_kernels);
         functions_by_file.retain(|path, _| !is_torch(path));
         Self {
             path,
             device: profile.device,
+            stacks: profile.stacks,
+            is_compiled: ledger.spans().any(|(_, charge_idx)| ledger.is_compiled(charge_idx)),
             rank: profile.rank,
             steps: profile.steps.clone(),
             scale: ledger.scale,
@@ -93,6 +103,8 @@ impl Outline {
             sequence,
             file_names,
             functions_by_file,
+            emitting_files,
+            peak_memory: profile.signals.peak_device_memory.or(host_peak),
             manifest: None,
             saved_texts: HashMap::new(),
             entry: None,
@@ -105,19 +117,26 @@ impl Outline {
         Self { manifest, saved_texts, entry, ..self }
     }
 
-    /// Whether any frame lies in a file of this one's name.
+    /// Whether any frame lies in a file of this one's name, which is not known to be another file.
     pub fn mentions(&self, path: &Path) -> bool {
-        path.file_name().and_then(|name| name.to_str()).is_some_and(|name| self.file_names.contains(name))
+        let name = path.file_name().and_then(|name| name.to_str());
+        name.is_some_and(|name| self.file_names.contains(name)) && !self.ran_namesake_of(path)
+    }
+
+    /// What `hotfuse record` noted of this rank.
+    pub fn process(&self) -> Option<&Process> {
+        self.manifest.as_ref()?.process(self.rank)
+    }
+
+    /// Whether a function of the patch module stood in for a library's while it was recorded.
+    pub fn has_patches_in_effect(&self) -> bool {
+        let patch_file = format!("{PATCH_MODULE}.py");
+        self.process().is_some_and(|process| !process.patched_functions.is_empty())
+            || self.file_names.contains(&patch_file)
     }
 
     /// `CUDA, 5 steps, rank 3 (the slowest of 8)`.
     pub fn description(&self) -> String {
-        let device = match self.device {
-            Device::Ascend => "Ascend",
-            Device::Cuda => "CUDA",
-            Device::Rocm => "ROCm",
-            Device::Cpu => "CPU",
-        };
         let steps = match (self.step, self.steps.len()) {
             (Some(number), _) => format!("step {number}"),
             (None, 0) => "no steps marked".to_owned(),
@@ -129,7 +148,8 @@ impl Outline {
             n_ranks => format!("rank {rank} (the slowest of {n_ranks})"),
         });
         let age = (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
-        [device.to_owned(), steps].into_iter().chain(rank).chain(age).join(", ")
+        let patches = self.has_patches_in_effect().then(|| "with the patches".to_owned());
+        [self.device.name().to_owned(), steps].into_iter().chain(rank).chain(patches).chain(age).join(", ")
     }
 }
 

@@ -12,6 +12,7 @@ use crate::index::Entry;
 use crate::manifest::Manifest;
 use crate::placed::Placed;
 use crate::project::Project;
+use crate::ranks;
 use crate::run::{Outline, Run};
 
 /// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
@@ -44,6 +45,11 @@ impl Selection {
         }
     }
 
+    /// The newest run at `path`.
+    pub fn newest_at(path: &Path, project: &Project) -> Result<Self, Error> {
+        Self::among(&Finder::default().find(path)?, project)
+    }
+
     /// Every run at `path`, the newest first.
     pub fn all_at(path: &Path, project: &Project) -> Result<Vec<Self>, Error> {
         let (mut found, mut all) = (Finder::default().find(path)?, Vec::new());
@@ -58,15 +64,7 @@ impl Selection {
 
     fn among(found: &[Recording], project: &Project) -> Result<Self, Error> {
         let (path, settings) = (project.profile_path(), &project.settings);
-        let is_same_run = |other: &&Recording| {
-            **other == found[0]
-                || other.is_readable()
-                    && other.rank.and(found[0].rank).is_some()
-                    && run_folder(other) == run_folder(&found[0])
-        };
-        let mut recordings: Vec<_> =
-            found.iter().filter(is_same_run).unique_by(|recording| recording.rank).cloned().collect();
-        recordings.sort_by_key(|recording| recording.rank);
+        let mut recordings = ranks::of_newest_run(found);
         let n_older = found
             .iter()
             .filter(|recording| recording.is_readable() && !recordings.contains(recording))
@@ -83,6 +81,25 @@ impl Selection {
             }
         }
         Ok(Self { recordings, step: settings.step, n_older, root: project.root.clone() })
+    }
+
+    /// The newest run that `hotfuse record` made in its usual folder.
+    pub fn newest_recording(project: &Project) -> Option<Result<Self, Error>> {
+        let found = Finder::default().find(&project.recordings_folder()).ok()?;
+        Some(Self::among(&found, project))
+    }
+
+    /// In ascending order.
+    pub fn ranks(&self) -> Vec<u32> {
+        self.recordings.iter().map(|recording| recording.rank.unwrap_or(0)).collect()
+    }
+
+    /// Without the other ranks. Unchanged if it has no such rank.
+    pub fn only_rank(mut self, rank: u32) -> Self {
+        if self.ranks().contains(&rank) {
+            self.recordings.retain(|recording| recording.rank.unwrap_or(0) == rank);
+        }
+        self
     }
 
     /// The first of its recordings.
@@ -127,12 +144,16 @@ impl Selection {
         Ok(Run { outline: outline.with(manifest, entry, &self.root), profile, ledger })
     }
 
-    /// Places the run on `files`. Where that has been done before, the profile itself is not read.
-    pub fn place(&self, files: &[PathBuf], monitor: &Monitor) -> Result<(Outline, Placed), Error> {
+    /// Places the run on the files that `files_for` gives. Where that has been done before, the profile itself is not read.
+    pub fn place(
+        &self,
+        files_for: &dyn Fn(&Outline) -> Vec<PathBuf>,
+        monitor: &Monitor,
+    ) -> Result<(Outline, Placed), Error> {
         let (manifest, entry) = self.manifest_and_entry();
         let known = entry.as_ref().and_then(Entry::read::<Outline>);
         let known = known.map(|outline| outline.with(manifest.and_then(Result::ok), entry, &self.root));
-        let sources = known.as_ref().map(|outline| outline.sources_among(files));
+        let sources = known.as_ref().map(|outline| outline.sources_among(&files_for(outline)));
         if let Some((outline, sources)) = known.zip(sources.as_ref())
             && let Some(placed) = outline.recall(sources.clone())
         {
@@ -140,8 +161,8 @@ impl Selection {
         }
         let run = self.load(monitor)?;
         let store = || run.entry.iter().for_each(|entry| entry.write(&run.outline));
-        let (placed, ()) =
-            rayon::join(|| run.place_and_store(sources.unwrap_or_else(|| run.sources_among(files))), store);
+        let sources = sources.unwrap_or_else(|| run.sources_among(&files_for(&run)));
+        let (placed, ()) = rayon::join(|| run.place_and_store(sources), store);
         Ok((run.outline, placed))
     }
 
@@ -176,14 +197,4 @@ impl Selection {
         let (ledger, ()) = rayon::join(|| Ledger::new(&profile, step), store);
         Ok((profile, ledger))
     }
-}
-
-/// Ranks lie side by side, or each in a folder named after it.
-fn run_folder(recording: &Recording) -> Option<PathBuf> {
-    let is_rank_folder = |name: &&std::ffi::OsStr| {
-        let name = name.to_string_lossy().to_lowercase();
-        ["rank", "worker", "node", "device"].iter().any(|word| name.contains(word))
-            && name.contains(|c: char| c.is_ascii_digit())
-    };
-    Some(recording.path.parent()?.iter().filter(|name| !is_rank_folder(name)).collect())
 }

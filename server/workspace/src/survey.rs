@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::Cost;
 use hotfuse_profile::Monitor;
 use hotfuse_python::Module;
 use hotfuse_rules::Finding;
@@ -14,14 +13,9 @@ use rayon::prelude::*;
 use crate::checker::{Checker, Measured};
 use crate::error::Error;
 use crate::open_costs::OpenCosts;
-use crate::placed::Placed;
 use crate::project::Project;
-use crate::run::Outline;
 use crate::source::Source;
 use crate::walk::{absolute, python_files};
-
-/// An unchecked file is worth a mention from this share of a step.
-const MIN_LIBRARY_HEAT: f64 = 0.01;
 
 /// A file that has findings.
 pub struct Surveyed {
@@ -32,31 +26,11 @@ pub struct Surveyed {
     pub is_installed: bool,
 }
 
-/// A hot file outside the checked paths.
-pub struct HotLibrary<'a> {
-    pub recorded: &'a str,
-    /// Its path in the project's environment.
-    pub installed: Option<PathBuf>,
-    pub cost: Cost,
-}
-
 /// An editor's texts, which count instead of those on disk.
 pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
 
 impl Project {
-    /// The dearest first.
-    pub fn hot_libraries<'a>(&self, run: &Outline, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
-        let hot =
-            placed.attribution.unchecked.iter().filter(|file| run.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
-        hot.map(|file| HotLibrary {
-            recorded: &file.path,
-            installed: self.installed_file(&file.path),
-            cost: file.cost,
-        })
-        .collect()
-    }
-
-    /// Its own files, and the hot ones of its libraries. Files that cannot be read are left out.
+    /// Its own files, and those of its libraries that ran. Files that cannot be read are left out.
     pub fn survey(
         &self,
         checker: &Checker,
@@ -65,13 +39,8 @@ impl Project {
         monitor: &Monitor,
     ) -> Result<Vec<Surveyed>, Error> {
         let own = python_files(self, std::slice::from_ref(&self.root))?;
-        let libraries = costs.into_iter().flat_map(|costs| self.hot_libraries(costs.run(), costs.placed()));
-        let paths = own
-            .into_iter()
-            .chain(libraries.filter_map(|library| library.installed))
-            .map(|path| absolute(&path))
-            .unique()
-            .collect_vec();
+        let libraries = costs.map(|costs| self.libraries_that_ran(costs.run(), &own)).unwrap_or_default();
+        let paths = own.into_iter().chain(libraries).map(|path| absolute(&path)).unique().collect_vec();
         monitor.expect(paths.len() as u64);
         let survey = |path: &PathBuf| {
             monitor.advance(1);

@@ -2,6 +2,7 @@
 
 pub(crate) mod ascend;
 pub(crate) mod client;
+pub(crate) mod timeline;
 pub(crate) mod trace;
 
 use std::fs;
@@ -173,9 +174,17 @@ pub(crate) fn assert_nothing_is_lost(report: &Value) {
         to_nanos(&summary["total_us"]),
         "{summary}"
     );
+    assert_account_adds_up(summary);
     if summary["kernels"] != 0 {
         assert_eq!(summary["total_us"], summary["kernel_time_us"]);
     }
+}
+
+pub(crate) fn assert_account_adds_up(summary: &Value) {
+    let Some(account) = summary["account"].as_object() else { return };
+    let parts: Vec<_> = account.values().map(number).collect();
+    assert!(parts.iter().all(|&part| part >= 0.0), "{summary}");
+    assert!((parts.iter().sum::<f64>() - number(&summary["step_us"])).abs() < 1e-3, "{summary}");
 }
 
 pub(crate) fn gzip(content: &[u8]) -> Vec<u8> {

@@ -35,6 +35,10 @@ local function draw(buffer, list)
   end
   add(list.title, "Title")
   add("x tick   <Tab> see more   " .. list.keys .. "   q close", "Comment")
+  for _, line in ipairs(list.header or {}) do
+    add(line)
+  end
+  list.first_row = #lines + 2
   for _, item in ipairs(list.items) do
     add("")
     local box = item.is_ticked == nil and "   " or item.is_ticked and "[x]" or "[ ]"
@@ -58,7 +62,7 @@ local function draw(buffer, list)
   return owners
 end
 
----@param list { title: string, keys: string, items: hotfuse.Item[], footer: string[] }
+---@param list { title: string, keys: string, header?: string[], items: hotfuse.Item[], footer: string[] }
 ---@param apply fun(ticked: hotfuse.Item[]) runs on `a`, after the list has closed
 ---@param actions table<string, fun(item: hotfuse.Item)> by key
 function M.open(list, apply, actions)
@@ -94,7 +98,7 @@ function M.open(list, apply, actions)
     vim.cmd.close()
     apply(ticked)
   end, { buffer = buffer, nowait = true })
-  vim.api.nvim_win_set_cursor(0, { math.min(4, vim.fn.line("$")), 0 })
+  vim.api.nvim_win_set_cursor(0, { math.min(list.first_row, vim.fn.line("$")), 0 })
 end
 
 return M

@@ -9,8 +9,11 @@ local function time(micros)
   return math.abs(micros) < 1000 and ("%.0f us"):format(micros) or ("%.2f ms"):format(micros / 1000)
 end
 
---- The rows that changed most, in the server's order: regressions first.
+--- The rows that changed most and by more than their noise, in the server's order: regressions first.
 local function add_table(lines, title, rows, key)
+  rows = vim.tbl_filter(function(row)
+    return not row.within_noise
+  end, rows)
   local sizes = vim.tbl_map(function(row)
     return math.abs(row.change_us_per_step)
   end, rows)
@@ -28,7 +31,7 @@ end
 
 local function compare(pair)
   server.run("compare", pair, function(comparison)
-    local lines = vim.list_extend({ "Before and after, " .. comparison.period, "" }, comparison.summary)
+    local lines = vim.list_extend({ "Before and after, " .. comparison.period, "", comparison.conclusion }, comparison.summary)
     for _, warning in ipairs(comparison.warnings) do
       table.insert(lines, ("Warning: %s."):format(warning))
     end

@@ -27,6 +27,21 @@ local function source_item(found)
   return item
 end
 
+--- Where a step's time goes, and what to do first.
+local function header(overview)
+  local lines = { "", overview.headline }
+  for _, part in ipairs(overview.account) do
+    table.insert(lines, ("  %6s  %s, %s"):format(part.percent, part.name, part.time))
+  end
+  vim.list_extend(lines, overview.phases)
+  for number, action in ipairs(overview.first) do
+    local place = given(action.place) and (" (%s)"):format(action.place) or ""
+    vim.list_extend(lines, number == 1 and { "", "Do first" } or {})
+    table.insert(lines, ("  %d. %s. %s%s"):format(number, action.problem, action.remedy, place))
+  end
+  return lines
+end
+
 function M.source()
   local uri = vim.uri_from_bufnr(0)
   local function apply(ticked)
@@ -47,8 +62,9 @@ function M.source()
     local list = {
       title = ("Worth tuning: %d"):format(#checks.items),
       keys = "<CR> go there   v verify   a apply",
+      header = given(checks.overview) and header(checks.overview),
       items = vim.tbl_map(source_item, checks.items),
-      footer = vim.tbl_values({ footer("Fine", fine), footer("Not checked", unchecked) }),
+      footer = vim.tbl_values({ given(checks.folded), footer("Fine", fine), footer("Not checked", unchecked) }),
     }
     local function at_location(action)
       return function(item)

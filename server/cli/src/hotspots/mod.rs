@@ -9,6 +9,7 @@ use hotfuse_workspace::rules::Finding;
 use crate::args::{HotspotsArgs, HotspotsFormat};
 use crate::load::{Profiled, Workspace};
 use crate::output::{Failure, print_exact};
+use crate::overview::Opening;
 use crate::{html, json};
 
 /// What all three formats report.
@@ -18,6 +19,7 @@ pub(crate) struct Hotspots<'a> {
     /// In the order of the attribution's files.
     pub(crate) files: Vec<HotFile<'a>>,
     pub(crate) libraries: Vec<Library<'a>>,
+    pub(crate) opening: Opening<'a>,
 }
 
 pub(crate) struct HotFile<'a> {
@@ -48,32 +50,34 @@ pub(crate) fn run(args: HotspotsArgs) -> Result<(), Failure> {
 
 impl<'a> Hotspots<'a> {
     fn new(workspace: &Workspace, profiled: &'a Profiled) -> Self {
-        let Profiled { run, placed, paths } = profiled;
+        let Profiled { run, placed, paths, followed } = profiled;
         let (checker, scale) = (workspace.project.checker(Some(run)), run.scale);
-        let files = itertools::izip!(paths, &placed.sources, &placed.attribution.files).map(
-            |(path, source, costs)| HotFile {
-                path,
-                module: &source.module,
-                costs,
-                findings: checker
-                    .file(Some(&source.path), Some(&placed.measured(run, &source.path)))
-                    .check(&source.module)
-                    .into_iter()
-                    // What a diagnosis is about is no chain that a fix could save.
-                    .filter(|finding| finding.diagnosis_idx.is_none())
-                    .collect(),
-            },
-        );
+        let mut files = Vec::new();
+        for (path, source, costs) in itertools::izip!(paths, &placed.sources, &placed.attribution.files) {
+            let measured = placed.measured(run, &source.path);
+            let mut findings = checker.file(Some(&source.path), Some(&measured)).check(&source.module);
+            if followed.contains(&source.path) {
+                findings.retain(|finding| finding.cost.is_some());
+            }
+            files.push(HotFile { path, module: &source.module, costs, findings });
+        }
+        let found: Vec<_> =
+            files.iter().map(|file| (file.path, &**file.module, &file.findings[..])).collect();
+        let opening = Opening::new(profiled, &checker, &found);
+        for file in &mut files {
+            // What a diagnosis is about is no chain that a fix could save.
+            file.findings.retain(|finding| finding.diagnosis_idx.is_none());
+        }
         let libraries = workspace.project.hot_libraries(run, placed).into_iter().map(|library| Library {
             recorded: library.recorded,
             installed: library.installed.map(|path| path.display().to_string()),
             cost: library.cost,
         });
-        Self { profiled, scale, files: files.collect(), libraries: libraries.collect() }
+        Self { profiled, scale, files, libraries: libraries.collect(), opening }
     }
 
     /// The profile's totals, in sentences.
-    pub(crate) fn overview(&self) -> Vec<String> {
+    pub(crate) fn totals(&self) -> Vec<String> {
         let scale = self.scale;
         let compute = format!("{} {}", scale.per_step(scale.whole.compute()), scale.period());
         let mut lines = vec![match scale.has_kernels {
@@ -89,6 +93,9 @@ impl<'a> Hotspots<'a> {
                 (time.0 > 0)
                     .then(|| format!("{name}, counted apart: {} {}.", scale.per_step(time), scale.period())),
             );
+        }
+        if scale.backlog.total().0 > 0 {
+            lines.push(format!("Launched before the first step, and left out: {}.", scale.backlog.total()));
         }
         lines.push(format!(
             "Unplaced: {}.",

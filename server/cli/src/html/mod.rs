@@ -4,9 +4,11 @@
 
 use hotfuse_workspace::attribution::{Cost, Flame, FlameKind, Freshness, Place, Scale};
 use hotfuse_workspace::python::TextRange;
+use hotfuse_workspace::{Overview, part_key};
 use serde_json::{Value, json};
 
 use crate::hotspots::{HotFile, Hotspots};
+use crate::table::short_path;
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -21,12 +23,28 @@ pub(crate) fn page(hotspots: &Hotspots<'_>) -> String {
     let libraries = hotspots.libraries.iter().map(|library| {
         json!({ "name": library.installed.as_deref().unwrap_or(library.recorded), "cost": cost(scale, &library.cost) })
     });
+    let overview = &hotspots.opening.overview;
+    let account = overview.account.iter().map(|row| {
+        json!({ "key": part_key(row.part), "name": row.name, "time": row.time.to_string(), "percent": row.percent(), "share": row.share })
+    });
+    let first = hotspots.opening.first().map(|(action, place)| {
+        let place = action
+            .place
+            .zip(place)
+            .map(|((file_idx, _), (_, line))| json!({ "file": file_idx, "line": line }));
+        json!({ "problem": action.problem, "remedy": action.remedy, "place": place })
+    });
     let data = json!({
         // Only the name: a page gets passed around, and a path tells of its machine.
         "title": run.path.file_name().unwrap_or_default().to_string_lossy(),
         "description": run.description(),
         "period": scale.period(),
-        "overview": ([hotspots.overview(), run.warnings.clone()].concat()),
+        "headline": overview.headline,
+        "account": account.collect::<Value>(),
+        "phases": overview.phases,
+        "first": first.collect::<Value>(),
+        "nothingToDo": Overview::NOTHING_TO_DO,
+        "overview": ([hotspots.totals(), run.warnings.clone()].concat()),
         "flame": flame(hotspots, &attribution.flame),
         "files": hotspots.files.iter().map(|file| source(scale, file)).collect::<Value>(),
         "unplaced": unplaced.map(|operator| json!({ "name": operator.op, "cost": cost(scale, &operator.cost) })).collect::<Value>(),
@@ -104,10 +122,11 @@ fn source(scale: Scale, file: &HotFile<'_>) -> Value {
             "own": cost(scale, &place.own()),
             "inclusive": cost(scale, &place.inclusive),
             "sites": sites.collect::<Value>(),
+            "layers": place.submodules.iter().map(|layer| json!({ "name": layer.path, "cost": cost(scale, &layer.cost) })).collect::<Value>(),
             "callees": callees.collect::<Value>(),
         })
     });
-    json!({ "path": file.path, "functions": functions.collect::<Value>(), "places": places.collect::<Value>() })
+    json!({ "path": short_path(file.path), "functions": functions.collect::<Value>(), "places": places.collect::<Value>() })
 }
 
 /// Cuts a line into runs of text, each with the index of the innermost place that covers it.

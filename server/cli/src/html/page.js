@@ -26,6 +26,30 @@ function linkToLine(text, { file, line }) {
   return element("a", { href: "#", onclick }, text);
 }
 
+/** What stands between backticks becomes code. */
+function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+}
+
+function drawOpening() {
+  byId("headline").append(report.headline);
+  for (const { key, name, time, percent, share } of report.account) {
+    const segment = element("div", { title: `${name}: ${time}` });
+    const swatch = element("span", { className: "swatch" });
+    segment.dataset.part = swatch.dataset.part = key;
+    segment.style.width = `${share * 100}%`;
+    byId("account-bar").append(segment);
+    byId("account").append(element("tr", {}, element("td", {}, time), element("td", {}, percent), element("td", {}, swatch, name)));
+  }
+  byId("phases").append(...report.phases.map((sentence) => element("p", {}, ...prose(sentence))));
+  for (const { problem, remedy, place } of report.first) {
+    const link = place ? [" ", linkToLine(`${report.files[place.file].path}:${place.line}`, place)] : [];
+    const lines = [element("p", {}, ...prose(`${problem}.`)), element("p", { className: "quiet" }, ...prose(remedy), ...link)];
+    byId("first").append(element("li", {}, ...lines));
+  }
+  if (report.first.length === 0) byId("first").replaceWith(element("p", {}, report.nothingToDo));
+}
+
 /** Draws the last node of `path` at full width, under its ancestors. */
 function drawFlame(path) {
   const zoomed = path.at(-1);
@@ -73,6 +97,10 @@ function showDetail(place) {
   for (const site of place.sites) {
     parts.push(element("h4", {}, `${site.name}: ${figure(site.cost)}`));
     parts.push(...site.details.map((detail) => element("p", { className: "quiet" }, detail)));
+  }
+  if (place.layers.length > 0) {
+    parts.push(element("h4", {}, "Layers inside it"));
+    parts.push(...place.layers.map((layer) => element("p", {}, `${layer.name} ${figure(layer.cost)}`)));
   }
   if (place.callees.length > 0) {
     parts.push(element("h4", {}, "Beneath it"));
@@ -138,6 +166,7 @@ document.title = `hotfuse: ${report.title}`;
 byId("title").append(report.title);
 byId("description").append(report.description);
 byId("overview").append(...report.overview.map((line) => element("li", {}, line)));
+drawOpening();
 drawFlame([report.flame]);
 drawSource();
 drawTable("unplaced", report.unplaced);

@@ -17,5 +17,10 @@ from .recorder import Recorder
 def install() -> None:
     with open(os.path.join(os.path.dirname(__file__), "options.json"), encoding="utf-8") as file:
         recorder = Recorder(json.load(file), os.environ["HOTFUSE_RECORD_INTO"])
-    sys.meta_path.insert(0, AfterImport({"torch": recorder.watch_torch, "torch_npu": recorder.watch_npu}))
+    watchers = {
+        "torch": recorder.watch_torch,
+        "torch_npu": recorder.watch_npu,
+        "transformers.generation.utils": recorder.watch_generation,
+    }
+    sys.meta_path.insert(0, AfterImport(watchers))
     atexit.register(recorder.at_exit)

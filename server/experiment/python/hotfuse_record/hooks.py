@@ -35,12 +35,13 @@ class AfterImport:
         return spec
 
 
-def before(owner: Any, name: str, action: Callable[[], None]) -> None:
+def before(owner: Any, name: str, action: Callable[[Any], None]) -> None:
+    """Calls `action` with the instance, before each call of a method."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        action()
-        return original(*arguments, **keywords)
+    def wrapper(instance: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        action(instance)
+        return original(instance, *arguments, **keywords)
 
     setattr(owner, name, wrapper)

@@ -8,43 +8,50 @@ import importlib
 import importlib.util
 import json
 import os
-import platform
 import sys
 import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from . import surroundings
 from .hooks import before
 from .steps import Steps
-from .trimming import drop_last_step
+from .take import Take
 
 # How long a finished rank waits for the others to write their profiles, in seconds.
 PATIENCE = 1800
+# After this many takes the steps are kept, alike or not.
+MAX_TAKES = 6
+# How long the script may run on for better steps to come: in steps, and in seconds.
+MAX_IDLE_STEPS = 8
+MAX_WAIT_FOR_GENERATION = 30
 
 
 class Recorder:
     def __init__(self, options: dict[str, Any], folder: str) -> None:
         self.options, self.folder = options, os.path.abspath(folder)
+        self.working_folder = os.getcwd()
         self.torch: Any = None
         self.npu: Any = None
         self.steps: Steps | None = None
-        self.profiler: Any = None
+        self.take: Take | None = None
+        self.n_takes = 0
+        self.starts_cold = False
+        # The facts of the take that is on disk, and the count of steps and the time when that was written.
+        self.kept: dict[str, Any] | None = None
+        self.kept_at = (0, 0.0)
         self.profiling_pid: int | None = None
         self.is_own_call = False
         self.is_over = False
         self.rank = 0
         self.name = "profile"
-        self.trace: str | None = None
-        # The number of the step after which the first recorded one began.
-        self.last_unrecorded = 0
-        self.peak_memory: int | None = None
 
     def watch_torch(self, torch: Any) -> None:
         self.torch = torch
         if not hasattr(importlib.import_module("torch.optim.optimizer"), "register_optimizer_step_post_hook"):
             self.give_up("old-torch", torch.__version__)
-        self.steps = Steps(torch, self.options["step_by"], self.on_step)
+        self.steps = Steps(torch, self.options["step_by"], self.on_step, self.on_new_kind)
         before(torch.profiler.profile, "start", self.refuse_rival)
         before(torch.autograd.profiler.profile, "__enter__", self.refuse_rival)
 
@@ -52,7 +59,11 @@ class Recorder:
         self.npu = torch_npu
         before(importlib.import_module("torch_npu.profiler").profile, "start", self.refuse_rival)
 
-    def refuse_rival(self) -> None:
+    def watch_generation(self, generation: Any) -> None:
+        if self.steps is not None:
+            before(generation.GenerationMixin, "generate", self.steps.expect_generation)
+
+    def refuse_rival(self, _profiler: Any) -> None:
         if not self.is_own_call and not self.is_over:
             frame: Any = sys._getframe(2)
             while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch", "contextlib")):
@@ -71,49 +82,61 @@ class Recorder:
         finally:
             self.is_own_call = False
 
+    def is_idle(self) -> bool:
+        """A forked worker has a copy of the recorder, which must do nothing."""
+        return self.is_over or self.profiling_pid not in (None, os.getpid())
+
     def on_step(self, count: int) -> None:
-        if self.is_over or self.profiling_pid not in (None, os.getpid()):
+        if self.is_idle() or self.steps is None:
             return
-        n_warm_up, n_steps = self.options["warm_up"], self.options["steps"]
-        if self.profiler is None:
-            # The profiler has a warm-up of its own, which takes the last of ours.
-            if count >= n_warm_up - 1:
-                self.last_unrecorded = max(count, n_warm_up)
-                with self.own_call():
-                    self.start(self.last_unrecorded - count)
-            return
-        n_recorded = count - self.last_unrecorded
-        if n_recorded in (0, n_steps):
-            self.settle_device(is_last=n_recorded == n_steps)
-        if n_recorded < n_steps:
-            self.is_own_call = True
-            self.profiler.step()
-            self.is_own_call = False
-            return
-        self.finish(n_steps)
-        if not self.options["keep_running"]:
-            self.wait_for_other_ranks()
-            leave(0)
+        if self.take is not None:
+            self.end_step(self.take, self.steps)
+        elif self.kept is not None and self.kept["step_by"] == self.steps.kind:
+            self.wait_for_better_steps(self.steps)
+        # The profiler has a warm-up of its own, which takes the last of ours.
+        elif count >= self.options["warm_up"] - 1:
+            self.start(max(self.options["warm_up"] - count, 0))
 
-    def device(self) -> Any:
-        """`torch.npu` or `torch.cuda`, if the script uses one."""
-        for name in ("npu", "cuda"):
-            device = getattr(self.torch, name, None)
-            if device is not None and device.is_available() and device.is_initialized():
-                return device
-        return None
+    def on_new_kind(self) -> None:
+        if not self.is_idle() and self.n_takes < MAX_TAKES:
+            self.start(0)
 
-    def settle_device(self, is_last: bool) -> None:
-        """The device runs behind the host; the recorded steps must hold their own work, and all of it."""
-        device = self.device()
-        if device is not None:
-            device.synchronize()
-            if is_last:
-                self.peak_memory = int(device.max_memory_allocated())
-            else:
-                device.reset_peak_memory_stats()
+    def end_step(self, take: Take, steps: Steps) -> None:
+        if not steps.are_alike(take.n_ended + 1) and self.n_takes < MAX_TAKES:
+            return self.start(0)
+        self.is_own_call = True
+        is_last = take.end_step()
+        self.is_own_call = False
+        if is_last:
+            self.keep(take, steps)
+            if not steps.may_get_better(take.n_ended):
+                self.finish()
+
+    def wait_for_better_steps(self, steps: Steps) -> None:
+        count, moment = self.kept_at
+        if steps.kind == "optimizer":
+            has_waited = steps.count - count >= MAX_IDLE_STEPS
+        else:
+            has_waited = time.monotonic() - moment >= MAX_WAIT_FOR_GENERATION
+        if has_waited:
+            self.finish()
 
     def start(self, n_warm_up: int) -> None:
+        if self.steps is None or self.n_takes == 0 and not self.claim_rank():
+            return
+        self.steps.is_settled = True
+        self.starts_cold = self.steps.count == 0
+        self.n_takes += 1
+        self.announce("recording")
+        with self.own_call():
+            if self.take is not None:
+                self.take.discard()
+            self.take = Take(
+                self.torch, self.npu, self.options, os.path.join(self.folder, self.name), n_warm_up
+            )
+
+    def claim_rank(self) -> bool:
+        """Of several processes with one rank, the first records."""
         distributed = self.torch.distributed
         is_distributed = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if is_distributed else int(os.environ.get("RANK") or 0)
@@ -124,73 +147,32 @@ class Recorder:
                 claim.write(str(os.getpid()))
         except FileExistsError:
             self.is_over = True
-            return
-        if self.steps is not None:
-            self.steps.is_settled = True
-        on_npu = self.npu is not None and self.device() is getattr(self.torch, "npu", False)
-        module = importlib.import_module("torch_npu.profiler" if on_npu else "torch.profiler")
-        settings = self.npu_settings(module) if on_npu else self.kineto_settings(module)
-        schedule = module.schedule(wait=0, warmup=n_warm_up, active=self.options["steps"], repeat=1)
-        self.profiler = module.profile(with_stack=True, record_shapes=True, schedule=schedule, **settings)
+            return False
         self.profiling_pid = os.getpid()
-        self.announce("recording")
-        if n_warm_up == 0:
-            self.settle_device(is_last=False)
-        self.profiler.start()
+        return True
 
-    def kineto_settings(self, module: Any) -> dict[str, Any]:
-        self.trace = os.path.join(self.folder, f"{self.name}.pt.trace.json.gz")
-        on_gpu = [module.ProfilerActivity.CUDA] if self.device() is not None else []
-        return {
-            "activities": [module.ProfilerActivity.CPU, *on_gpu],
-            # A device keeps count of its own peak; the CPU's is known only from its allocations.
-            "profile_memory": not on_gpu,
-            "on_trace_ready": lambda profiler: profiler.export_chrome_trace(self.trace),
-        }
-
-    def npu_settings(self, module: Any) -> dict[str, Any]:
-        return {
-            "activities": [module.ProfilerActivity.CPU, module.ProfilerActivity.NPU],
-            "on_trace_ready": module.tensorboard_trace_handler(
-                self.folder, worker_name=self.name, analyse_flag=True
-            ),
-            "experimental_config": module._ExperimentalConfig(
-                profiler_level=module.ProfilerLevel.Level1,
-                aic_metrics=module.AiCMetrics.PipeUtilization,
-                record_op_args=self.options["dump_args"],
-            ),
-        }
-
-    def finish(self, n_recorded: int) -> None:
+    def keep(self, take: Take, steps: Steps) -> None:
         self.announce("writing the profile")
         with self.own_call():
-            if n_recorded == self.options["steps"]:
-                self.profiler.step()
-            self.profiler.stop()
-            self.is_over = True
-            if n_recorded < self.options["steps"] and self.trace is not None:
-                drop_last_step(self.trace)
-            self.report("recorded", steps=n_recorded, **self.surroundings())
+            self.kept = {
+                **take.keep(),
+                **surroundings.of_process(self.torch, self.working_folder),
+                "rank": self.rank,
+                "step_by": steps.kind,
+                "torch_npu_version": getattr(self.npu, "__version__", None),
+                "n_parameters": steps.n_parameters(),
+                "starts_cold": self.starts_cold,
+            }
+        self.take, self.kept_at = None, (steps.count, time.monotonic())
+        # A script may generate a sample before it makes its optimizer, and trains.
+        steps.is_settled = False
 
-    def surroundings(self) -> dict[str, Any]:
-        torch, device = self.torch, self.device()
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        affinity = getattr(os, "sched_getaffinity", None)
-        return {
-            "rank": self.rank,
-            "python": sys.executable,
-            "python_version": platform.python_version(),
-            "torch_version": str(torch.__version__),
-            "torch_npu_version": getattr(self.npu, "__version__", None),
-            "cuda_version": torch.version.cuda or getattr(torch.version, "hip", None),
-            "device": "cpu" if device is None else device.get_device_name(device.current_device()),
-            "threads": torch.get_num_threads(),
-            "affinity": sorted(affinity(0)) if affinity else None,
-            "peak_memory_bytes": self.peak_memory,
-            "file_names": sorted(
-                {os.path.basename(file) for file in [*files, sys.argv[0]] if isinstance(file, str)}
-            ),
-        }
+    def finish(self) -> None:
+        self.is_over = True
+        self.report("recorded", **self.kept or {})
+        if not self.options["keep_running"]:
+            self.wait_for_other_ranks()
+            leave(0)
 
     def wait_for_other_ranks(self) -> None:
         """A launcher may end all ranks as soon as one is gone."""
@@ -208,19 +190,21 @@ class Recorder:
             time.sleep(0.1)
 
     def at_exit(self) -> None:
-        if self.is_over or self.profiling_pid not in (None, os.getpid()):
+        if self.is_idle():
             return
         if self.steps is None:
             has_torch = importlib.util.find_spec("torch") is not None
             return self.report("torch-unused" if has_torch else "no-torch", detail=sys.executable)
-        n_recorded = self.steps.count - self.last_unrecorded
+        take = self.take
         # What follows the last step can be cut from a trace, but not from torch_npu's tables.
-        if self.profiler is not None and n_recorded > 0 and self.trace and not hasattr(sys, "last_value"):
-            return self.finish(n_recorded)
-        if self.profiler is not None:
+        if take and take.n_ended > 0 and not take.is_on_npu and not hasattr(sys, "last_value"):
+            self.keep(take, self.steps)
+        elif take:
             with self.own_call():
-                self.profiler.stop()
-        self.report("too-short", steps=self.steps.count)
+                take.discard()
+        if self.kept is None:
+            return self.report("too-short", steps=self.steps.count)
+        self.report("recorded", **self.kept)
 
     def give_up(self, outcome: str, detail: str) -> None:
         self.report(outcome, detail=detail)

@@ -9,19 +9,26 @@ from collections.abc import Callable
 from typing import Any
 
 from .hooks import before
+from .updates import Updates
 
 
 class Steps:
-    """Tells when a step ends: with an optimizer's step, or else with a top-level call of a module."""
+    """Tells when a step ends: with an optimizer's step, or else with a top-level call of a module.
 
-    def __init__(self, torch: Any, kind: str | None, on_step: Callable[[int], None]) -> None:
-        self.torch, self.kind, self.on_step = torch, kind, on_step
+    `on_new_kind` is told when the steps from here on are better ones to record than those so far.
+    """
+
+    def __init__(
+        self, torch: Any, kind: str | None, on_step: Callable[[int], None], on_new_kind: Callable[[], None]
+    ) -> None:
+        self.torch, self.kind, self.on_step, self.on_new_kind = torch, kind, on_step, on_new_kind
         self.count = 0
         self.is_settled = False
         self.leader: Any = None
+        self.updates: Updates | None = None
+        self.n_generations = 0
         self.n_calls: dict[int, int] = {}
         self.nesting = threading.local()
-        self.handles: list[Any] = []
         self.plain_call = torch.nn.Module.__call__
         if kind != "forward":
             before(torch.optim.Optimizer, "__init__", self.expect_optimizer)
@@ -34,12 +41,16 @@ class Steps:
                 return self.plain_call(module, *arguments, **keywords)
             depth = getattr(self.nesting, "depth", 0)
             self.nesting.depth = depth + 1
+            was_leader = module is self.leader
             try:
                 result = self.plain_call(module, *arguments, **keywords)
             finally:
                 self.nesting.depth = depth
             if depth == 0 and self.torch.nn.Module.__call__ is call:
                 self.after_top_level_call(module)
+            elif was_leader:
+                # The script kept `model.__call__` from before the model was followed.
+                self.step()
             return result
 
         is_compiling = getattr(getattr(self.torch, "compiler", None), "is_compiling", lambda: False)
@@ -51,8 +62,7 @@ class Steps:
         n_calls = self.n_calls[id(module)] = self.n_calls.get(id(module), 0) + 1
         self.count = max(self.count, 1)
         if n_calls == 2 and has_parameters(module) or n_calls == 3 and self.is_all_there_is(module):
-            self.torch.nn.Module.__call__ = self.plain_call
-            self.kind, self.count = "forward", n_calls - 1
+            self.count = n_calls - 1
             self.follow(module)
             self.step()
 
@@ -67,6 +77,7 @@ class Steps:
 
     def follow(self, leader: Any) -> None:
         """Watches one module only, so that the profile holds no trace of us in the others' calls."""
+        self.torch.nn.Module.__call__ = self.plain_call
         owner = type(leader)
         plain_call = owner.__call__
 
@@ -76,25 +87,55 @@ class Steps:
                 self.step()
             return result
 
-        self.leader, owner.__call__ = leader, call
+        self.kind, self.leader, owner.__call__ = "forward", leader, call
 
-    def expect_optimizer(self) -> None:
-        if self.handles or self.is_settled:
+    def expect_generation(self, model: Any) -> None:
+        """Only the first call of the model in `generate` is a prefill, so the steps must begin here."""
+        if self.kind == "optimizer" or self.leader not in (None, model) or self.n_generations >= 2:
             return
-        self.torch.nn.Module.__call__ = self.plain_call
-        self.kind, self.leader, self.count = "optimizer", None, 0
-        hooks = importlib.import_module("torch.optim.optimizer")
-        self.handles.append(hooks.register_optimizer_step_post_hook(self.after_optimizer_step))
+        if self.leader is None:
+            self.follow(model)
+        self.n_generations += 1
+        self.on_new_kind()
+
+    def expect_optimizer(self, optimizer: Any) -> None:
+        if self.updates is None and not self.is_settled:
+            self.torch.nn.Module.__call__ = self.plain_call
+            self.kind, self.leader, self.count = "optimizer", None, 0
+            self.updates = Updates(self.torch)
+            hooks = importlib.import_module("torch.optim.optimizer")
+            hooks.register_optimizer_step_post_hook(self.after_optimizer_step)
+        if self.updates is not None:
+            self.updates.optimizers.add(optimizer)
 
     def after_optimizer_step(self, optimizer: Any, *_: Any) -> None:
-        # Of several optimizers, one marks the steps.
-        self.leader = self.leader or optimizer
-        if optimizer is self.leader:
+        ends_step, is_new_leader = self.updates.note(optimizer) if self.updates else (False, False)
+        if is_new_leader:
+            self.on_new_kind()
+        elif ends_step:
             self.step()
 
     def step(self) -> None:
         self.count += 1
         self.on_step(self.count)
+
+    def are_alike(self, n_steps: int) -> bool:
+        return self.updates is None or self.updates.are_alike(n_steps)
+
+    def may_get_better(self, n_steps: int) -> bool:
+        """Whether `on_new_kind` may yet be told: of a rarer optimizer, or of a `generate` that is warm."""
+        if self.updates is not None:
+            return self.updates.has_idle_optimizer(n_steps)
+        return self.n_generations == 1
+
+    def n_parameters(self) -> int | None:
+        if self.updates is not None:
+            return self.updates.n_parameters()
+        return (
+            sum(parameter.numel() for parameter in self.leader.parameters())
+            if self.leader is not None
+            else None
+        )
 
 
 def has_parameters(module: Any) -> bool:

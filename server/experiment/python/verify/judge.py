@@ -61,7 +61,7 @@ class Judge:
         self.compare(maker, old, new)
 
     def compare_variant(self, maker: Maker, where: str, least_tolerance: float = 0.0) -> bool:
-        """On inputs that the profile did not see. False if the old code cannot take them, which proves nothing."""
+        """On inputs that the profile did not see. False if the old code cannot take them."""
         try:
             old = self.trial.results("old", maker)
         except Exception:

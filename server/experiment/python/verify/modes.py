@@ -147,7 +147,8 @@ def exported(function: Function, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def traced(function: Function, tensors: list[Tensor]) -> list[Tensor]:
-    return list(torch.jit.trace(Wrapped(function), tuple(tensors), check_trace=False)(*tensors))
+    jit: Any = torch.jit
+    return list(jit.trace(Wrapped(function), tuple(tensors), check_trace=False)(*tensors))
 
 
 def exported_to_onnx(function: Function, tensors: list[Tensor]) -> list[Tensor]:

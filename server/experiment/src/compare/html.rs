@@ -30,9 +30,11 @@ impl Comparison {
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
              <title>hotfuse: before and after</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n\
-             <h1>Before and after</h1>\n{}{}{}<div class=\"totals\">\n{}</div>\n{}</body>\n</html>\n",
+             <h1>Before and after</h1>\n{}{}<p class=\"verdict {}\">{}</p>\n{}<div class=\"totals\">\n{}</div>\n{}</body>\n</html>\n",
             legend("before", "Before", &self.sides[0]),
             legend("after", "After", &self.sides[1]),
+            self.verdict().as_str(),
+            escaped(&self.conclusion().replace('`', "")),
             warnings.format(""),
             self.totals.iter().map(total).format(""),
             charts.concat(),
@@ -45,19 +47,20 @@ impl Comparison {
             return String::new();
         };
         let line = |row: &&Row| {
-            let ([change, before, after, calls], class) = (row.figures(), direction(row.change().0 as f64));
+            let ([change, spread, before, after, calls], class) =
+                (row.figures(), direction(row.change().0 as f64));
             let width = row.change().share_of(Nanos(widest)).abs() * 50.0;
             format!(
                 "<tr>{}<td class=\"chart\"><div class=\"bar {class}\" style=\"width:{width:.2}%\"></div></td>\
-                 <td class=\"figure {class}\">{change}</td><td class=\"figure\">{before}</td>\
+                 <td class=\"figure {class}\">{change}</td><td class=\"figure quiet\">{spread}</td><td class=\"figure\">{before}</td>\
                  <td class=\"figure\">{after}</td><td class=\"figure\">{calls}</td></tr>\n",
                 names(row)
             )
         };
         format!(
-            "<section id=\"{}\">\n<h2>{title}</h2>\n<p class=\"quiet\">The {} of {n_all} that changed most, {}; regressions first.</p>\n\
+            "<section id=\"{}\">\n<h2>{title}</h2>\n<p class=\"quiet\">The {} of {n_all} that changed most and by more than their noise, {}; regressions first.</p>\n\
              <table>\n<tr><th class=\"name\"></th><th class=\"place\"></th><th class=\"chart\">← faster · slower →</th>\
-             <th class=\"figure\">change</th><th class=\"figure\">before</th><th class=\"figure\">after</th>\
+             <th class=\"figure\">change</th><th class=\"figure\">spread</th><th class=\"figure\">before</th><th class=\"figure\">after</th>\
              <th class=\"figure\">calls</th></tr>\n{}</table>\n</section>\n",
             title.to_lowercase(),
             rows.len(),
@@ -70,7 +73,7 @@ impl Comparison {
 fn legend(class: &str, title: &str, side: &Side) -> String {
     // Only the last names: a page gets passed around, and a path tells of its machine.
     let name = side
-        .path
+        .name
         .iter()
         .rev()
         .take(2)
@@ -95,7 +98,7 @@ fn total(change: &Change) -> String {
     format!(
         "<div class=\"total\"><h3>{}<span class=\"{}\">{}</span></h3>{}{}</div>\n",
         change.name,
-        direction(change.percent()),
+        if change.may_be_noise() { "quiet" } else { direction(change.percent()) },
         change.percent_text(),
         bar("before", change.values[0], &before),
         bar("after", change.values[1], &after),

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Comparison, Row, Side};
+use super::{Change, Comparison, Row, Side};
 
 impl Comparison {
     pub fn json(&self) -> Value {
@@ -16,6 +16,10 @@ impl Comparison {
         json!({
             "before": side(&self.sides[0]),
             "after": side(&self.sides[1]),
+            "verdict": self.verdict().as_str(),
+            "conclusion": self.conclusion(),
+            "differences": self.obstacles,
+            "totals": self.totals.iter().map(total).collect::<Value>(),
             "summary": self.summary(),
             "period": self.period(),
             "warnings": self.warnings,
@@ -26,12 +30,25 @@ impl Comparison {
     }
 }
 
+fn total(change: &Change) -> Value {
+    json!({
+        "name": change.name,
+        "change": change.percent() / 100.0,
+        "spread": change.spread,
+        "control": change.judgement.and_then(|judgement| judgement.machine_change),
+        "verdict": change.judgement.map(|judgement| judgement.verdict.as_str()),
+    })
+}
+
 fn side(side: &Side) -> Value {
-    let whole = side.scale.whole;
+    let whole = side.scale.recorded();
     json!({
         "profile": side.path.display().to_string(),
         "steps": side.scale.n_steps,
-        "step_us": side.step_time.map(|time| time.as_micros()),
+        "step_us": side.timeline.step_micros(),
+        "step_compute_us": side.timeline.compute_micros(),
+        "backlog_us": side.scale.backlog_micros(),
+        "rank": side.rank,
         "total_us": whole.total().as_micros(),
         "communication_us": whole.communication.as_micros(),
         "kernels": whole.n_kernels,
@@ -43,6 +60,7 @@ fn side(side: &Side) -> Value {
 fn located(row: &Row) -> Value {
     json!({
         "path": row.path,
+        "before_path": row.before_path,
         "line": row.lines[1].or(row.lines[0]),
         "before_line": row.lines[0],
         "after_line": row.lines[1],
@@ -59,6 +77,8 @@ fn with_figures(row: &Row, head: Value) -> Value {
         "before_us_per_step": row.times_per_step[0].as_micros(),
         "after_us_per_step": row.times_per_step[1].as_micros(),
         "change_us_per_step": row.change().as_micros(),
+        "spread_us_per_step": row.spread.map(|spread| spread.as_micros()),
+        "within_noise": row.is_within_noise,
     });
     Value::Object([head, figures].iter().filter_map(Value::as_object).flat_map(Map::clone).collect())
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::SystemTime;
 use std::{env, fs, io};
 
+use hotfuse_workspace::rules::PATCH_MODULE;
 use hotfuse_workspace::{Manifest, OWN_FOLDER, Project, absolute, own_folder};
 use serde_json::json;
 use tempfile::TempDir;
@@ -20,13 +21,17 @@ use crate::process::{self, Console, Finished, Leash};
 use crate::remote::{Job, Remote};
 use crate::secrets::{PLACEHOLDER, Redacted, secret_of_variable};
 
-const MODULES: [(&str, &str); 6] = embedded![
+const MODULES: [(&str, &str); 10] = embedded![
     "sitecustomize.py",
     "hotfuse_record/__init__.py",
+    "hotfuse_record/devices.py",
     "hotfuse_record/hooks.py",
     "hotfuse_record/recorder.py",
     "hotfuse_record/steps.py",
+    "hotfuse_record/surroundings.py",
+    "hotfuse_record/take.py",
     "hotfuse_record/trimming.py",
+    "hotfuse_record/updates.py",
 ];
 const OUTPUT_VARIABLE: &str = "HOTFUSE_RECORD_INTO";
 
@@ -73,11 +78,6 @@ impl RecordOptions {
     }
 }
 
-/// Where recordings go unless another folder is named.
-pub fn recordings_folder(project: &Project) -> PathBuf {
-    project.root.join(OWN_FOLDER).join("profiles")
-}
-
 /// Nothing appears among the profiles until the recording is whole.
 pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) -> Result<Recorded, Error> {
     if options.command.is_empty() {
@@ -91,7 +91,7 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     }
     let remote = options.remote.as_deref().map(|host| Remote::new(host, project)).transpose()?;
     let mut sources = sources::read_all(project)?;
-    let out = options.out.as_deref().map_or_else(|| recordings_folder(project), absolute);
+    let out = options.out.as_deref().map_or_else(|| project.recordings_folder(), absolute);
     let staging = staging_folder(project, &out).map_err(Error::writing(&out))?;
     let (folder, tools) =
         (staging.path().join("out"), tools(options).map_err(Error::writing(&env::temp_dir()))?);
@@ -111,11 +111,8 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     reports.sort_by_key(|report| report.process.rank);
 
     console.monitor.describe("saving the recording");
-    // Parsing only what was imported saves time in a large project.
-    sources.retain(|path, _| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        reports.iter().any(|report| report.file_names.contains(name.as_ref()))
-    });
+    let imported = reports.iter().flat_map(|report| &report.files).map(|file| working_folder.join(file));
+    sources::keep_imported(&mut sources, imported);
     let sources = sources::with_cost(sources, &folder, console.monitor)?;
     let redacted = Redacted::new(&options.command);
     let mut secrets = [redacted.secrets, secrets_in_environment(project)].concat();
@@ -135,6 +132,12 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     };
     complete(&manifest, &sources, &secrets).map_err(Error::writing(&out))?;
     let mut warnings = warnings(options, &finished, &manifest);
+    let is_unpatched = manifest.processes.iter().all(|process| process.patched_functions.is_empty());
+    if is_unpatched && project.root.join(format!("{PATCH_MODULE}.py")).is_file() {
+        warnings.push(format!(
+            "no patch was in effect: the script must import {PATCH_MODULE}, under the library's same version"
+        ));
+    }
     // Some file systems have no modes, and the run is too expensive to throw away for that.
     if let Err(error) = privacy::restrict_to_owner(&manifest.folder) {
         warnings.push(format!("others may be able to read the recording: its mode cannot be set: {error}"));

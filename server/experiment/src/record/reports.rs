@@ -1,8 +1,7 @@
 //! What the Python processes of a recording told, and what that means for the user.
 
-use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hotfuse_workspace::profile::Finder;
 use hotfuse_workspace::{Manifest, Process};
@@ -19,9 +18,9 @@ pub(super) struct Report {
     pub(super) outcome: String,
     #[serde(default)]
     detail: String,
-    /// Of the modules that it had imported.
+    /// The modules that it had imported, from the folder that the command ran in.
     #[serde(default)]
-    pub(super) file_names: HashSet<String>,
+    pub(super) files: Vec<PathBuf>,
     #[serde(flatten)]
     pub(super) process: Process,
 }

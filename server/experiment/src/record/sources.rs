@@ -1,7 +1,7 @@
 //! Chooses the source files that a recording keeps a copy of.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_workspace::attribution::{Cost, Ledger, SourceFile, attribute};
@@ -30,6 +30,33 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
         }
     }
     Ok(sources)
+}
+
+/// Leaves those that were imported. `imported` are paths from the project's root, which may hold `..`.
+///
+/// A project's package may have been installed by a copy, so a name counts unless a file of the project explains it.
+pub(super) fn keep_imported(sources: &mut Sources, imported: impl Iterator<Item = PathBuf>) {
+    let imported: BTreeSet<_> = imported.map(|path| without_dots(&path)).collect();
+    let (own, others): (Vec<_>, Vec<_>) = imported.iter().partition(|path| sources.contains_key(*path));
+    let names = |paths: Vec<&PathBuf>| {
+        paths.into_iter().filter_map(|path| Some(path.file_name()?.to_owned())).collect::<BTreeSet<_>>()
+    };
+    let unexplained = &names(others) - &names(own);
+    sources.retain(|path, _| {
+        imported.contains(path) || path.file_name().is_some_and(|name| unexplained.contains(name))
+    });
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir && plain.file_name().is_some() {
+            plain.pop();
+        } else if part != Component::CurDir {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// Those of the `sources` on which any rank's profile in `folder` places a cost.

@@ -66,7 +66,7 @@ impl Candidate {
 
     fn add_parameters(&mut self, run: &Run) {
         let Some(trial) = self.trial.as_mut().ok().filter(|trial| trial.needs_parameters) else { return };
-        match parameters::listed(&run.profile) {
+        match parameters::listed(&run.profile, trial.updated_shapes.as_deref()) {
             Some(list) => trial.context.push(format!("PARAMETERS = {list}")),
             None => self.trial = Err("the profile does not show the parameters' shapes".to_owned()),
         }

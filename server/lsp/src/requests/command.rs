@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hotfuse_workspace::rules::{Finding, PATCH_MODULE};
-use hotfuse_workspace::{OpenCosts, Settings, Shapes, cached_page};
+use hotfuse_workspace::{EntryImport, OpenCosts, Settings, Shapes, cached_page};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Command, ExecuteCommandParams, MessageType, Url};
@@ -15,6 +15,7 @@ use crate::analysis::Analysis;
 use crate::folder::Snapshot;
 use crate::requests::onnx;
 use crate::state::{Layer, State, blocking};
+use crate::to_proto;
 use crate::views::{View, uri_in};
 
 const SELECT_PROFILE: &str = "hotfuse.selectProfile";
@@ -99,12 +100,9 @@ async fn profiled(state: &State, argument: &Value) -> Option<(Arc<Snapshot>, Ope
 async fn report(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
     let Some((_, costs)) = profiled(state, argument).await else { return Ok(None) };
     let view = View::new(state, argument).await?;
-    let (text, path) = blocking(move || {
-        let text = crate::report::page(&view, &costs);
-        let path = cached_page("hotfuse-report.md", &text);
-        (text, path)
-    })
-    .await?;
+    let text = blocking(move || crate::report::page(&view, &costs)).await??;
+    let page = text.clone();
+    let path = blocking(move || cached_page("hotfuse-report.md", &page)).await?;
     match &path {
         Some(path) => state.open(path, "the report"),
         None => {
@@ -160,24 +158,18 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
             analysis.findings.iter().find(|finding| identity(analysis, finding) == wanted)?,
         );
         let patch = checker.patch(&analysis.module, &analysis.findings, finding)?;
-        Some(
-            checker
-                .write_patch(&analysis.module, &patch)
-                .map(|replaced| (checker.checker.patch_module(), replaced)),
-        )
+        Some(checker.write_patch(&analysis.module, &patch).map(|replaced| {
+            (checker.checker.patch_module(), replaced, patch.library, analysis.snapshot.clone())
+        }))
     });
     match written.await? {
-        Some(Ok((path, replaced))) => {
+        Some(Ok((path, replaced, library, snapshot))) => {
             if let Some(warning) = replaced.and_then(|replaced| replaced.warning(&path)) {
                 state.show(MessageType::WARNING, warning);
             }
-            state.show(
-                MessageType::INFO,
-                format!(
-                    "wrote the fixed function to {}; `import {PATCH_MODULE}` in your script applies it",
-                    path.display()
-                ),
-            );
+            let import = import_patches(state, snapshot, library.package().to_owned()).await?;
+            state
+                .show(MessageType::INFO, format!("wrote the fixed function to {}; {import}", path.display()));
             state.refresh(&uri);
         }
         Some(Err(error)) => state.show(MessageType::ERROR, format!("{error}; {}", error.remedy)),
@@ -187,4 +179,33 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
         ),
     }
     Ok(())
+}
+
+/// Makes the recorded script load the patch module. An open script is edited in its buffer.
+async fn import_patches(state: &Arc<State>, snapshot: Arc<Snapshot>, package: String) -> Result<EntryImport> {
+    let project = snapshot.project.clone();
+    let script = snapshot.costs.as_ref().and_then(|costs| project.entry_script(costs.run(), costs.placed()));
+    let Some(script) = script else { return Ok(EntryImport::LeftToUser) };
+    let open = state.documents().into_iter().find(|document| document.path.as_ref() == Some(&script));
+    let Some(document) = open else {
+        let import = blocking(move || project.import_patches(&script, &package)).await?;
+        return Ok(import.unwrap_or_else(|error| {
+            state.show(MessageType::ERROR, format!("{error}; {}", error.remedy));
+            EntryImport::LeftToUser
+        }));
+    };
+    let features = state.features();
+    let (import, edit) = blocking(move || {
+        let module = document.module();
+        let (import, edits) = project.plan_import(&script, &module, &package);
+        let changes = vec![(document.uri.clone(), Some(document.version), &*module, edits)];
+        (import, to_proto::edit_of_files(changes, features))
+    })
+    .await?;
+    if matches!(import, EntryImport::Added(_))
+        && !state.client.apply_edit(edit).await.is_ok_and(|answer| answer.applied)
+    {
+        return Ok(EntryImport::LeftToUser);
+    }
+    Ok(import)
 }

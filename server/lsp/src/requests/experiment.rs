@@ -1,11 +1,11 @@
 //! The commands that record, verify and compare. Only these ever run the project's code.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use hotfuse_experiment::{
     Candidate, Comparison, Consent, Console, LargeCopy, Outcome, RecordOptions, Redacted, Status,
-    VerifyOptions, recordings_folder,
+    VerifyOptions, load_pair,
 };
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::Finding;
@@ -53,7 +53,7 @@ pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Optio
     let folder = recorded.manifest.folder;
     // A profile that was chosen by name would stay loaded.
     if !folder.starts_with(absolute(snapshot.project.profile_path())) {
-        state.set_layer(Layer::Command, json!({ "profile": recordings_folder(&snapshot.project) }));
+        state.set_layer(Layer::Command, json!({ "profile": snapshot.project.recordings_folder() }));
     }
     state
         .folders()
@@ -182,34 +182,15 @@ pub(crate) async fn compare(state: &Arc<State>, argument: &Value) -> Result<Opti
     let project = View::new(state, argument).await?.snapshot.project.clone();
     let named = ["before", "after"].map(|key| text(argument, key).map(|path| project.root.join(path)));
     let job = move |console: Console<'_>| {
-        let [before, after] = choose(&project, named)?;
-        let runs = [before.load(console.monitor)?, after.load(console.monitor)?];
-        let files = python_files(&project, std::slice::from_ref(&project.root))?;
-        let comparison = Comparison::new([&runs[0], &runs[1]], &files, &project.root);
+        let runs = load_pair(&project, named, console.monitor)?;
+        let own = python_files(&project, std::slice::from_ref(&project.root))?;
+        let files = runs.each_ref().map(|run| [project.libraries_that_ran(run, &own), own.clone()].concat());
+        let comparison = Comparison::new(runs.each_ref(), files, &project.root);
         let mut answer = comparison.json();
         answer["htmlPath"] = json!(cached_page("hotfuse-comparison.html", &comparison.html()));
         Ok(answer)
     };
     run_job(state, "Comparing", "two profiles".to_owned(), job).await.map(Some)
-}
-
-/// One that is not named is the newest of the others.
-fn choose(
-    project: &Project,
-    [before, after]: [Option<PathBuf>; 2],
-) -> std::result::Result<[Selection; 2], Failure> {
-    let at = |path: &Path| Ok::<_, Failure>(Selection::all_at(path, project)?.swap_remove(0));
-    let newest_but = |other: Option<&Selection>| {
-        let all = Selection::all_at(&project.root, project).unwrap_or_default();
-        let is_other =
-            |found: &Selection| other.is_some_and(|other| absolute(other.path()) == absolute(found.path()));
-        all.into_iter()
-            .find(|found| !is_other(found))
-            .ok_or_else(|| Failure::new("there are not two profiles to compare", "record again after a fix"))
-    };
-    let before = before.as_deref().map(at).transpose()?;
-    let after = after.as_deref().map_or_else(|| newest_but(before.as_ref()), at)?;
-    Ok([before.map_or_else(|| newest_but(Some(&after)), Ok)?, after])
 }
 
 /// Cancelling the progress or the request ends the job's processes.

@@ -74,6 +74,9 @@ fn describe_place(text: &mut Markup, analysis: &Analysis, scale: Scale, place: &
     if let Some(n_more) = place.sites.len().checked_sub(MAX_LISTED).filter(|&n_more| n_more > 0) {
         text.paragraph(format!("Cheaper operators not listed: {n_more}."));
     }
+    for layer in place.submodules.iter().take(MAX_LISTED) {
+        text.paragraph(format!("Inside it, {}: {}", text.code(&layer.path), figure(&layer.cost)));
+    }
     for callee in place.callees.iter().take(MAX_LISTED) {
         let path = analysis.measured.as_ref().and_then(|measured| measured.paths.get(callee.file_idx));
         let link = text.link(&callee.name, path.and_then(|path| Url::from_file_path(path).ok()), callee.line);

@@ -121,7 +121,9 @@ impl<'a> Hotspots<'a> {
             (_, Some((end, _))) => format!("{}…", &code[..end]),
             (_, None) => code,
         };
-        self.row(file, name, place.range, cost)
+        let layers =
+            place.submodules.iter().map(|layer| self.row(file, layer.path.clone(), place.range, layer.cost));
+        Row { children: ranked(layers), ..self.row(file, name, place.range, cost) }
     }
 
     fn functions(&self) -> Vec<Row> {

@@ -3,14 +3,15 @@
 pub(crate) mod heat;
 pub(crate) mod hotspots;
 pub(crate) mod status;
+pub(crate) mod survey;
 pub(crate) mod tune;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use hotfuse_workspace::OpenModules;
 use hotfuse_workspace::attribution::{Cost, Scale};
 use hotfuse_workspace::python::{Module, TextRange};
+use hotfuse_workspace::{OpenModules, path_in_packages};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
 use tower_lsp::lsp_types::{Location, Url};
@@ -58,17 +59,8 @@ impl View {
 
     /// From the folder's root, or else from the folder of packages that it lies in.
     fn short_path(&self, path: &Path) -> String {
-        let in_packages = || {
-            path.iter()
-                .skip_while(|part| !part.to_string_lossy().ends_with("-packages"))
-                .skip(1)
-                .collect::<PathBuf>()
-        };
-        let short = Some(in_packages()).filter(|short| short.iter().next().is_some());
-        short
-            .unwrap_or_else(|| path.strip_prefix(&self.snapshot.project.root).unwrap_or(path).to_owned())
-            .display()
-            .to_string()
+        let short = path_in_packages(path).or(path.strip_prefix(&self.snapshot.project.root).ok());
+        short.unwrap_or(path).display().to_string()
     }
 }
 

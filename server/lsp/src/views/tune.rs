@@ -9,12 +9,13 @@ use hotfuse_workspace::attribution::Cost;
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::python::apply_edits;
 use hotfuse_workspace::rules::{Finding, Fix, Rule, Severity, compatible_edits};
-use hotfuse_workspace::{Project, Surveyed, python_files, unchecked_target};
+use hotfuse_workspace::{Project, Surveyed, folded_line, python_files, unchecked_target};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use tower_lsp::jsonrpc::{Error, Result};
+use tower_lsp::jsonrpc::Result;
 
+use super::survey::Survey;
 use super::{View, failure, figures};
 use crate::to_proto;
 
@@ -24,22 +25,16 @@ type Weight = (Option<i64>, Severity);
 pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
     let (snapshot, costs) = (&view.snapshot, view.snapshot.costs.as_ref());
     let (checker, rules) = (&snapshot.checker, &snapshot.checker.rules);
-    let open = view.open_modules();
-    snapshot.refresh_model(&open);
-    let files = snapshot
-        .project
-        .survey(checker, costs, &open, monitor)
-        .map_err(|error| failure(format!("{error}; {}", error.remedy)))?;
-    if monitor.is_cancelled() {
-        return Err(Error::request_cancelled());
-    }
+    let survey = Survey::new(view, monitor)?;
+    let files = &survey.files;
     let weight = |cost: Option<Cost>, severity| (cost.map(|cost| cost.weight().0), severity);
     let placed = files.iter().flat_map(|file| {
         file.findings
             .iter()
+            .filter(|found| !checker.folds(found, file.is_installed))
             .map(move |found| (weight(found.cost, found.severity), placed_item(view, file, found)))
     });
-    let unplaced = costs.into_iter().flat_map(|costs| costs.placed().run_findings(checker));
+    let unplaced = survey.run_findings().into_iter().filter(|found| !rules.folds(found.rule));
     let unplaced = unplaced.map(|found| {
         (
             weight(found.cost, found.severity),
@@ -53,7 +48,9 @@ pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
     let items = items.into_iter().sorted_by_key(rank).map(|(_, item)| item).collect_vec();
 
     let skipped = costs.map(|costs| costs.run().diagnoses.skipped(rules)).unwrap_or_default();
-    let busy: HashSet<_> = items.iter().filter_map(|item| item["rule"].as_str()).collect();
+    let folded = survey.folded_rules();
+    let busy: HashSet<_> =
+        items.iter().filter_map(|item| item["rule"].as_str()).chain(folded.iter().copied()).collect();
     let others = rules.ids().filter(|id| !busy.contains(id)).filter_map(|id| {
         let rule = Rule::with_id(id);
         let reason = match (costs, rule) {
@@ -64,7 +61,12 @@ pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
         };
         Some(json!({ "rule": id, "summary": rules.documentation(id)?.0, "whyUnchecked": reason }))
     });
-    Ok(json!({ "others": others.collect::<Value>(), "items": items }))
+    Ok(json!({
+        "others": others.collect::<Value>(),
+        "items": items,
+        "overview": survey.overview_json(),
+        "folded": folded_line(folded.iter().copied()),
+    }))
 }
 
 fn item(

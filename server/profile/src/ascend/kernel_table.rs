@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::sheet::{self, Columns, Row};
 use super::starts;
+use crate::communication::is_communication_kernel;
 use crate::details::{Core, Counter, Counters, Details, Tensors};
 use crate::error::Cause;
 use crate::limits;
@@ -120,15 +121,13 @@ pub(super) fn kernel(
     symbols: &mut Symbols,
 ) -> Task {
     let family = if matches!(family, "" | "N/A") { super::operator_type(name) } else { family };
-    let has_prefix =
-        |prefix: &str| name.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix));
     let kind = match core {
-        "AI_CPU" => TaskKind::AiCpu,
         "HCCL" | "COMMUNICATION" | "HCCL_AI_CPU" => TaskKind::Communication,
-        _ if ["hcom_", "lccl", "lcoc"].into_iter().any(has_prefix) => TaskKind::Communication,
+        _ if is_communication_kernel(name) || is_communication_kernel(family) => TaskKind::Communication,
+        "AI_CPU" => TaskKind::AiCpu,
         _ => TaskKind::Compute,
     };
-    Task { name: symbols.intern(name), family: symbols.intern(family), kind, start, duration, launch: None }
+    Task::new(symbols.intern(name), symbols.intern(family), kind, start, duration)
 }
 
 pub(super) fn is_dynamic(state: &str) -> Option<bool> {

@@ -86,7 +86,7 @@ pub(super) fn read(
 }
 
 fn stand_in(&(Span { name, start, .. }, duration): &(Span, Nanos)) -> Task {
-    Task { name, family: name, kind: TaskKind::Compute, start, duration, launch: None }
+    Task::new(name, name, TaskKind::Compute, start, duration)
 }
 
 fn join(kernels: Vec<Task>, launches: &[(Span, Nanos)]) -> Vec<(Task, Option<usize>)> {

@@ -4,7 +4,7 @@
 use memchr::{memchr_iter, memmem, memrchr};
 
 use super::event::{self, Event};
-use super::scan::{Scanner, Stop, parse_unsigned};
+use super::scan::{Scanner, Stop, parse_unsigned, whole_part};
 use super::{DeviceEvent, DeviceEventKind, Flow, FlowKind, LaunchCall};
 use crate::inputs::RawInputs;
 use crate::model::{Span, SpanKind};
@@ -24,6 +24,7 @@ pub(super) struct Batch<'a> {
     pub(super) signals: Signals,
     pub(super) n_skipped: usize,
     pub(super) is_ascend: bool,
+    pub(super) is_xpu: bool,
     /// Whether the last event was one of Python's; `None` without any.
     pub(super) ends_in_python: Option<bool>,
     pub(super) ending: Ending,
@@ -105,15 +106,22 @@ impl<'a> Batch<'a> {
         let device_kind = match event.category {
             b"cpu_op" | b"Operator" => return self.record_operator(event, start, duration),
             b"python_function" => return self.record_python_call(event, start, duration),
+            // The autograd profiler's own traces have no categories.
+            b"" if event.pid == b"CPU functions" => return self.record_operator(event, start, duration),
+            b"user_annotation" if event.name.starts_with(b"gloo:") || event.name.starts_with(b"mpi:") => {
+                return self.record_host_collective(event, start, duration);
+            }
             b"user_annotation" => {
                 let span = self.span(SpanKind::Range, event.name, event, start, duration);
                 return self.spans.push((span, RawInputs::default()));
             }
-            b"cuda_runtime" | b"cuda_driver" | b"Runtime" => {
+            b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"xpu_runtime" | b"xpu_driver" => {
+                self.is_xpu |= event.category.starts_with(b"xpu");
                 let Some(correlation) = correlation else { return };
                 let (name, thread) = (self.intern(Spelling::Name, event.name), self.thread(event));
                 return self.launches.push(LaunchCall { name, thread, start, duration, correlation });
             }
+            b"kernel" if !event.collective.is_empty() => DeviceEventKind::Collective,
             b"kernel" | b"Kernel" => DeviceEventKind::Kernel,
             b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => DeviceEventKind::Copy,
             b"" if !event.task_type.is_empty() || event.name.starts_with(b"hcom_") => {
@@ -130,6 +138,13 @@ impl<'a> Batch<'a> {
             correlation,
         };
         self.device_events.push(device_event);
+    }
+
+    /// It runs beside the thread that it is listed on, so it gets a thread of its own.
+    fn record_host_collective(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
+        let thread = self.threads.insert_full((b"collectives", event.tid)).0 as u32;
+        let name = self.intern(Spelling::Name, event.name);
+        self.spans.push((Span::new(SpanKind::Operator, name, thread, start, duration), RawInputs::default()));
     }
 
     fn record_signal(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
@@ -208,7 +223,7 @@ impl<'a> Batch<'a> {
     }
 
     fn thread(&mut self, event: &Event<'a>) -> u32 {
-        self.threads.insert_full((event.pid, event.tid)).0 as u32
+        self.threads.insert_full((whole_part(event.pid), whole_part(event.tid))).0 as u32
     }
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Event<'a> {
     pub(super) call_from: &'a [u8],
     pub(super) stack: &'a [u8],
     pub(super) task_type: &'a [u8],
+    /// The name of the collective that a kernel runs.
+    pub(super) collective: &'a [u8],
     /// `args.name`, which names a process in a metadata event.
     pub(super) label: &'a [u8],
     pub(super) megahertz: &'a [u8],
@@ -71,6 +73,7 @@ impl<'a> Event<'a> {
                 b"CallFrom" => self.call_from = unquote(value),
                 b"Call stack" => self.stack = unquote(value),
                 b"Task Type" => self.task_type = unquote(value),
+                b"Collective name" => self.collective = unquote(value),
                 b"Total Allocated" => self.total_allocated = unquote(value),
                 b"Device Type" => self.device_type = unquote(value),
                 b"MHz" => self.megahertz = unquote(value),

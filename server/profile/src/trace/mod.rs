@@ -35,12 +35,13 @@ pub(crate) struct Trace {
     pub(crate) rank: Option<u32>,
     pub(crate) torch_version: Option<String>,
     pub(crate) is_ascend: bool,
+    pub(crate) is_xpu: bool,
     pub(crate) is_cut_short: bool,
     pub(crate) ends_in_python: bool,
     n_skipped: usize,
 }
 
-/// A call into the CUDA or HIP runtime.
+/// A call into the device's runtime.
 pub(crate) struct LaunchCall {
     pub(crate) name: Symbol,
     pub(crate) thread: u32,
@@ -61,6 +62,8 @@ pub(crate) struct DeviceEvent {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DeviceEventKind {
     Kernel,
+    /// A kernel that the trace itself marks as communication.
+    Collective,
     Copy,
     /// Anything on an Ascend stream: a kernel, a copy or a wait.
     NpuTask,
@@ -185,6 +188,7 @@ impl Trace {
             .into_iter()
             .for_each(|more| self.signals.transfers.get_or_insert_default().extend(more));
         self.is_ascend |= batch.is_ascend;
+        self.is_xpu |= batch.is_xpu;
         self.ends_in_python = batch.ends_in_python.unwrap_or(self.ends_in_python);
         self.n_skipped += batch.n_skipped;
     }

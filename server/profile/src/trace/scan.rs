@@ -153,9 +153,14 @@ pub(super) fn unquote(value: &[u8]) -> &[u8] {
     }
 }
 
+/// A tool that rewrites a trace through floats turns the id `1` into `1.0`.
+pub(super) fn whole_part(text: &[u8]) -> &[u8] {
+    text.strip_suffix(b".0").unwrap_or(text)
+}
+
 pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| u64::from(byte - b'0'));
-    let (first, rest) = text.split_first()?;
+    let (first, rest) = whole_part(text).split_first()?;
     rest.iter().try_fold(digit(first)?, |sum, byte| sum.checked_mul(10)?.checked_add(digit(byte)?))
 }
 

@@ -15,6 +15,7 @@ use super::scan::{Scan, Scanner, Stop};
 use crate::error::Cause;
 use crate::limits::{self, MAX_VALUE_MB};
 use crate::monitor::Monitor;
+use crate::signals::Gpu;
 
 pub(super) const CHUNK_SIZE: usize = 1 << 20;
 
@@ -92,6 +93,7 @@ impl Stream {
                 b"distributedInfo" => {
                     self.trace.rank = json()["rank"].as_u64().and_then(|n| n.try_into().ok())
                 }
+                b"deviceProperties" => self.trace.signals.gpu = Gpu::described_by(&json()[0]),
                 b"torch_version" => self.trace.torch_version = json().as_str().map(str::to_owned),
                 _ => {}
             }

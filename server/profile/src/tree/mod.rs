@@ -2,6 +2,7 @@
 
 mod backward;
 mod call_sites;
+mod tasks;
 
 use rayon::prelude::*;
 
@@ -72,7 +73,10 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         symbols: trace.symbols,
         inputs: trace.inputs,
     };
-    tidy_steps(&mut profile);
+    profile.steps.sort_by_key(|step| step.start);
+    tasks::mark_backlog(&mut profile);
+    tasks::mark_communication(&mut profile);
+    drop_idle_steps(&mut profile);
     profile
 }
 
@@ -134,12 +138,11 @@ fn is_user_range(span: &Span, symbols: &Symbols) -> bool {
         && symbols.text(span.stack).split(';').take(2).any(|frame| frame.contains("autograd/profiler.py("))
 }
 
-/// Sorts the steps and drops idle ones, which would dilute every figure per step.
-fn tidy_steps(profile: &mut Profile) {
-    profile.steps.sort_by_key(|step| step.start);
+/// They would dilute every figure per step.
+fn drop_idle_steps(profile: &mut Profile) {
     let operators = profile.spans.iter().filter(|span| span.kind >= SpanKind::Compiled);
-    let times =
-        operators.map(|span| span.start).chain(profile.tasks.iter().map(|task| profile.launch_time(task)));
+    let tasks = profile.tasks.iter().filter(|task| !task.is_backlog);
+    let times = operators.map(|span| span.start).chain(tasks.map(|task| profile.launch_time(task)));
     let busy: foldhash::HashSet<_> = times.filter_map(|time| Some(profile.step_at(time)?.start)).collect();
     profile.steps.retain(|step| busy.contains(&step.start));
 }

@@ -37,6 +37,10 @@ impl Body<'_> {
             if !seen.insert(carrier) {
                 continue;
             }
+            // A layer such as dropout may have handed the tensor itself on.
+            if kind == Use::Write && carrier.id != id && self.is_written_to(carrier.id, carrier.id) {
+                answer = answer.max(self.perhaps_at(carrier.id));
+            }
             let kinds = match kind {
                 Use::View | Use::ReorderedView if carrier.is_reordered => vec![Use::View, Use::ReorderedView],
                 _ => vec![kind],
@@ -192,6 +196,9 @@ impl Body<'_> {
     }
 
     fn effect_on(&self, carrier: Carrier, user: ValueId, kind: Use) -> Effect {
+        if kind == Use::Rounding && self.multiplies_activations(user) {
+            return Effect::Carries;
+        }
         let operation = match self.op(user) {
             Op::Binary(BinaryOperator::MatMul, ..) => TensorOperation::Mixing,
             Op::Binary(BinaryOperator::FloorDiv | BinaryOperator::Mod, ..) => TensorOperation::Rounding,
@@ -246,6 +253,17 @@ impl Body<'_> {
             | (TensorOperation::Gathering, Use::Rounding) => Effect::Carries,
             _ => Effect::Nothing,
         }
+    }
+
+    /// Whether `id` is a matrix product without a layer's weight, as those of attention are.
+    fn multiplies_activations(&self, id: ValueId) -> bool {
+        let is_product =
+            matches!(self.op(id), Op::Binary(BinaryOperator::MatMul, ..) | Op::Torch("bmm" | "einsum", _));
+        let is_weight = |operand: &ValueId| {
+            let source = self.input_of(*operand, "t transpose").unwrap_or(*operand);
+            matches!(self.op(source), Op::Attribute(..))
+        };
+        is_product && !self.op(id).operands().iter().any(is_weight)
     }
 
     /// What a call does with `carrier`: one of torch's operations, or else something that is not torch's.

@@ -71,6 +71,7 @@ pub(crate) enum Claim {
     GradientsAtFirstStep,
     FusedOptimizer(ValueId),
     HoldsTheseParameters,
+    GradientsUnreadBetweenPasses,
     // The run
     OtherRandomNumbers,
     CopyPays,
@@ -170,6 +171,9 @@ impl fmt::Display for Claim {
                 write!(f, "`{optimizer}` is one of `torch_npu.optim`'s fused classes")
             }
             Self::HoldsTheseParameters => write!(f, "the optimizer holds exactly these parameters"),
+            Self::GradientsUnreadBetweenPasses => {
+                write!(f, "nothing reads the gradients before the last pass")
+            }
             Self::OtherRandomNumbers => write!(f, "you can accept other random numbers"),
             Self::CopyPays => write!(f, "the copy that `cat` makes does not cost more than the fusion saves"),
             Self::FasterStep => write!(f, "a step is faster for it"),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use hotfuse_attribution::{Cost, Ledger};
+use hotfuse_attribution::{Cost, Ledger, Part, Timeline, is_product_kernel};
 use hotfuse_profile::{
     Collective, Core, Counter, Details, Device, HostEvent, HostEventKind, MeanCounters, Nanos, Profile,
     StoredTensor, Task,
@@ -24,6 +24,7 @@ pub(crate) struct Evidence<'a> {
     /// In the order in which they started.
     pub(crate) kernels: Vec<Kernel<'a>>,
     pub(crate) breakdown: Option<Breakdown>,
+    pub(crate) timeline: Timeline,
     pub(crate) sequences: Vec<FusibleSequence>,
 }
 
@@ -131,6 +132,7 @@ impl<'a> Evidence<'a> {
             ranks,
             kernels,
             breakdown: Breakdown::new(profile, ledger),
+            timeline: Timeline::new(profile, ledger),
             sequences: Vec::new(),
         };
         evidence.sequences = sequences::find(&evidence);
@@ -143,6 +145,10 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn family(&self, kernel: &Kernel<'_>) -> &'a str {
         self.profile.text(kernel.task.family)
+    }
+
+    pub(crate) fn is_product(&self, kernel: &Kernel<'_>) -> bool {
+        kernel.ran_on(&[Core::Cube, Core::MixedCube]) || is_product_kernel(self.family(kernel))
     }
 
     pub(crate) fn inputs(&self, kernel: &Kernel<'_>) -> Vec<StoredTensor> {
@@ -274,6 +280,9 @@ impl<'a> Evidence<'a> {
 
     /// From the first thing that the chosen steps did to the last.
     pub(crate) fn wall_time(&self) -> Nanos {
+        if let Some(account) = self.timeline.account.filter(|_| !self.timeline.steps.is_empty()) {
+            return account.total();
+        }
         let spans = || self.profile.roots().map(|id| self.profile.span(id));
         let on_host = || Some(spans().map(|span| span.end()).max()? - spans().map(|span| span.start).min()?);
         let steps: Nanos = self
@@ -285,6 +294,11 @@ impl<'a> Evidence<'a> {
             .sum();
         let on_device = self.breakdown.map(|breakdown| breakdown.total()).unwrap_or_default();
         on_device.max(if steps > Nanos::ZERO { steps } else { on_host().unwrap_or_default() })
+    }
+
+    /// Zero where the profile has no account.
+    pub(crate) fn time_in(&self, part: Part) -> Nanos {
+        self.timeline.account.map(|account| account[part]).unwrap_or_default()
     }
 
     /// For what held up the host this long: how grave that is, and `12.0 ms per step, 8% of the run`.
@@ -302,7 +316,7 @@ impl Kernel<'_> {
     }
 
     pub(crate) fn end(&self) -> Nanos {
-        self.task.start + self.task.duration
+        self.task.end()
     }
 }
 

@@ -3,11 +3,13 @@
 mod breakdown;
 pub(crate) mod checks;
 mod evidence;
+mod optimizers;
 mod placement;
 mod sequences;
 
-use hotfuse_attribution::{Cost, Ledger, Scale};
-use hotfuse_profile::Profile;
+use hotfuse_attribution::{Cost, Ledger, Scale, Timeline};
+use hotfuse_profile::{Nanos, Profile};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +32,11 @@ pub struct Diagnoses {
     /// All of them, the longest first; only the first few are diagnoses.
     pub sequences: Vec<FusibleSequence>,
     pub breakdown: Option<Breakdown>,
+    pub timeline: Timeline,
+    /// What the steps of each class of optimizer cost, where the run has one optimizer of that class.
+    optimizers: Vec<(String, Cost)>,
     skipped: Vec<Skipped>,
-    scale: Scale,
+    pub(crate) scale: Scale,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,9 +53,13 @@ pub struct Diagnosis {
     /// What was found. It has its own figures if there are no occurrences to give a cost.
     pub(crate) subject: String,
     pub(crate) notes: Vec<String>,
+    /// The first of the notes that says what to do.
+    pub advice: Option<String>,
     /// With occurrences this is the most that it can be, and their cost decides the rest.
     pub(crate) severity: Severity,
     pub(crate) occurrences: Vec<Occurrence>,
+    /// The wall time that mending it could save, where its subject has the figures. An occurrence then only places it.
+    pub(crate) stake: Option<Nanos>,
     /// Some of the profile's tasks, whose types and shapes a report for their owner should have.
     pub kernels: Vec<usize>,
     /// In checked files the source rules know better.
@@ -73,7 +82,7 @@ impl Diagnoses {
         for (rule, diagnose) in RULES.iter().filter_map(|rule| Some((rule, rule.diagnose?))) {
             match diagnose(&evidence) {
                 Ok(found) => {
-                    all.extend(found.into_iter().map(|diagnosis| Diagnosis { rule: rule.id, ..diagnosis }))
+                    all.extend(merged(found).map(|diagnosis| Diagnosis { rule: rule.id, ..diagnosis }))
                 }
                 Err(missing) => skipped.push(Skipped { rule: rule.id, missing }),
             }
@@ -81,6 +90,8 @@ impl Diagnoses {
         Self {
             all,
             skipped,
+            optimizers: optimizers::costs(profile, ledger),
+            timeline: evidence.timeline,
             sequences: evidence.sequences,
             breakdown: evidence.breakdown,
             scale: ledger.scale,
@@ -109,6 +120,15 @@ impl Diagnoses {
             .max_by_key(|(.., severity)| *severity)
     }
 
+    pub(crate) fn optimizer_cost(&self, class: &str) -> Option<Cost> {
+        self.optimizers.iter().find(|(known, _)| known == class).map(|(_, cost)| *cost)
+    }
+
+    /// The first diagnosis by this rule.
+    pub(crate) fn by(&self, rule: &str) -> Option<&Diagnosis> {
+        self.all.iter().find(|diagnosis| diagnosis.rule == rule)
+    }
+
     /// The share of compute time that this rule's diagnoses are about.
     pub(crate) fn share_of(&self, rule: &str) -> Option<f64> {
         let found = self.all.iter().filter(|diagnosis| diagnosis.rule == rule).collect_vec();
@@ -118,14 +138,31 @@ impl Diagnoses {
     }
 }
 
+/// Kernels that differ only in what a subject does not tell are one finding.
+fn merged(found: Vec<Diagnosis>) -> impl Iterator<Item = Diagnosis> {
+    let mut by_subject = IndexMap::<String, Diagnosis>::new();
+    for diagnosis in found {
+        match by_subject.get_mut(&diagnosis.subject) {
+            Some(first) => {
+                first.occurrences.extend(diagnosis.occurrences);
+                first.kernels.extend(diagnosis.kernels);
+            }
+            None => drop(by_subject.insert(diagnosis.subject.clone(), diagnosis)),
+        }
+    }
+    by_subject.into_values()
+}
+
 impl Diagnosis {
     pub(crate) fn new(severity: Severity, subject: impl Into<String>) -> Self {
         Self {
             rule: "",
             subject: subject.into(),
             notes: Vec::new(),
+            advice: None,
             severity,
             occurrences: Vec::new(),
+            stake: None,
             kernels: Vec::new(),
             is_for_unchecked_code: false,
         }
@@ -136,7 +173,8 @@ impl Diagnosis {
         self
     }
 
-    pub(crate) fn advise(self, sentence: &str) -> Self {
+    pub(crate) fn advise(mut self, sentence: &str) -> Self {
+        self.advice.get_or_insert_with(|| sentence.to_owned());
         self.note(sentence.to_owned())
     }
 
@@ -144,9 +182,20 @@ impl Diagnosis {
         Self { occurrences: occurrences.into_iter().collect(), ..self }
     }
 
+    pub(crate) fn at_stake(self, time: Nanos) -> Self {
+        Self { stake: Some(time), ..self }
+    }
+
+    /// The most that mending the part of it with this cost could save. Zero if the user cannot.
+    pub(crate) fn stake_of(&self, cost: Option<&Cost>) -> Nanos {
+        let is_background = Rule::with_id(self.rule).is_some_and(|rule| rule.is_background);
+        let stake = self.stake.or(cost.map(Cost::weight)).filter(|_| !is_background);
+        stake.unwrap_or_default()
+    }
+
     /// For the part of it that cost this much.
     fn headline_and_severity(&self, cost: Option<&Cost>, scale: Scale) -> (String, Severity) {
-        cost.map_or((self.subject.clone(), self.severity), |cost| {
+        cost.filter(|_| self.stake.is_none()).map_or((self.subject.clone(), self.severity), |cost| {
             let severity = Severity::of_heat(scale.heat(cost)).min(self.severity);
             (format!("{}: {}", self.subject, measure::describe(cost, scale)), severity)
         })

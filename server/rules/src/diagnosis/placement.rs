@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hotfuse_attribution::{Attribution, Cost, FileCosts, Remark};
+use hotfuse_profile::Nanos;
 use hotfuse_python::Module;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct RunFinding {
     pub notes: Vec<String>,
     /// `None` where no kernel time is concerned.
     pub cost: Option<Cost>,
+    /// The most that acting on it could save.
+    pub stake: Nanos,
     /// An index into [`Diagnoses::all`].
     pub diagnosis_idx: usize,
 }
@@ -55,6 +58,7 @@ impl Diagnoses {
                     headline,
                     notes,
                     cost,
+                    stake: diagnosis.stake_of(cost.as_ref()),
                     diagnosis_idx,
                 });
             }
@@ -63,7 +67,9 @@ impl Diagnoses {
                 attribution.files[file_idx].remarks.push(Remark { range, subject_idx: diagnosis_idx, cost });
             }
         }
-        left.sort_by_key(|found| std::cmp::Reverse((found.severity, found.cost.map(|cost| cost.weight()))));
+        left.sort_by_key(|found| {
+            std::cmp::Reverse((found.severity, found.stake, found.cost.map(|cost| cost.weight())))
+        });
         left
     }
 }
@@ -89,6 +95,8 @@ pub(crate) fn placed_findings(
             headline,
             notes: notes.cloned().collect(),
             cost: Some(remark.cost),
+            stake: diagnosis.stake_of(Some(&remark.cost)),
+            measured_ranges: Vec::new(),
             fixes: remedy.map(|remedy| remedy.fixes.clone()).unwrap_or_default(),
             is_outdated: remedy.is_some_and(|remedy| remedy.is_outdated),
             withheld: remedy.and_then(|remedy| remedy.withheld),

@@ -76,6 +76,10 @@ struct Search<'a> {
     /// For each kernel, its time in transfers and its time on a core, in microseconds.
     pipes: Vec<Option<(f64, f64)>>,
     is_taken: Vec<bool>,
+    /// No fused kernel takes in a matrix product or attention.
+    is_product: Vec<bool>,
+    /// It stood in the device's queue, so the host did not hold it up.
+    was_queued: Vec<bool>,
     span: Nanos,
 }
 
@@ -89,6 +93,8 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
         kernels,
         pipes: kernels.iter().map(pipe_times).collect(),
         is_taken: kernels.iter().map(is_barrier).collect(),
+        is_product: kernels.iter().map(|kernel| evidence.is_product(kernel)).collect(),
+        was_queued: kernels.iter().map(|kernel| evidence.profile.was_queued(kernel.task)).collect(),
         span: breakdown.total(),
     };
     let mut candidates = search.candidates();
@@ -147,8 +153,12 @@ impl Search<'_> {
         let run =
             Some(&self.kernels[range.clone()]).filter(|_| !self.is_taken[range.clone()].contains(&true))?;
         let wall_time = wall_time(run);
-        if wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE {
+        let is_idle = wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE;
+        if is_idle && !self.was_queued[range.clone()].contains(&true) {
             return Some(Bound::Host);
+        }
+        if self.is_product[range.clone()].contains(&true) {
+            return None;
         }
         let add = |(mte, core): (f64, f64), pipes: &Option<(f64, f64)>| {
             pipes.map(|pipes| (mte + pipes.0, core + pipes.1))

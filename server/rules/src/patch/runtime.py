@@ -1,7 +1,8 @@
 """Fixes to installed libraries, written by hotfuse. Importing this module applies them.
 
 Each function here replaces the code of the library's function of the same name, and runs with that
-module's globals. The original keeps its decorators and its default arguments.
+module's globals. The original keeps its decorators and its default arguments. Under another version
+of the library, a section warns and does nothing.
 """
 
 # ruff: noqa: E402, F401, F811, I001
@@ -11,17 +12,23 @@ import gc
 import importlib
 import importlib.metadata
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 
-def _require(distribution: str, version: str) -> None:
-    installed = importlib.metadata.version(distribution)
+def _is_installed(distribution: str, version: str) -> bool:
+    try:
+        installed = importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        installed = "none"
     if installed != version:
-        raise ImportError(
-            f"{__file__} patches {distribution} {version}, but {installed} is installed; "
-            "delete its patches for that library, and make them again"
+        warnings.warn(
+            f"{__file__}: the patches for {distribution} {version} are not applied, since {installed} is "
+            "installed; delete their sections, and make them again",
+            stacklevel=1,
         )
+    return installed == version
 
 
 def _original(module: Any, name: str) -> Any:
@@ -34,16 +41,18 @@ def _original(module: Any, name: str) -> Any:
     # A decorator may keep the function where no attribute leads.
     functions = filter(inspect.isfunction, gc.get_referrers(vars(module)))
     hidden = [function for function in functions if function.__qualname__ == name]
-    if len(hidden) != 1:
-        raise ImportError(f"{module.__name__}.{name} has been replaced by other code, and cannot be patched")
-    return hidden[0]
+    return hidden[0] if len(hidden) == 1 else None
 
 
 def _replaces(module_name: str, name: str, /, **imports: Any) -> Callable[[Any], Any]:
     def apply(fixed: Any) -> Any:
         module = importlib.import_module(module_name)
+        original = _original(module, name)
+        if original is None:
+            warnings.warn(f"{module_name}.{name} is not patched: other code has replaced it", stacklevel=2)
+            return fixed
         # Swapping the code reaches every name that the function has been imported under.
-        _original(module, name).__code__ = fixed.__code__
+        original.__code__ = fixed.__code__
         vars(module).update(imports)
         return fixed
 

@@ -49,7 +49,7 @@ pub(crate) fn aligned(body: &Body<'_>, mask: ValueId, x: ValueId) -> String {
 }
 
 /// Whether `id` is worked out from `x` element by element, as `x.abs() < 1` is.
-fn is_test_of(body: &Body<'_>, id: ValueId, x: ValueId, depth: usize) -> bool {
+pub(crate) fn is_test_of(body: &Body<'_>, id: ValueId, x: ValueId, depth: usize) -> bool {
     let operands = match body.op(id) {
         _ if body.flow.same(id, x) => return true,
         Op::Binary(BinaryOperator::MatMul, ..) => return false,

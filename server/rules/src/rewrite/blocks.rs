@@ -48,6 +48,11 @@ impl<'a> Lines<'a> {
         self.source(depth, &code)
     }
 
+    /// `code`, with its modules named as this file can.
+    pub(crate) fn qualified(&mut self, code: &str) -> String {
+        self.importer.qualify(code)
+    }
+
     pub(crate) fn source(mut self, depth: usize, line: &str) -> Self {
         self.text +=
             &[self.indentation, &deeper(self.indentation).repeat(depth), line, self.module.newline()]

@@ -7,9 +7,10 @@ use super::Refusal;
 use crate::body::Body;
 
 /// How templates name a module, and the module's path.
-const MODULES: [(&str, &str); 6] = [
+const MODULES: [(&str, &str); 7] = [
     ("F", "torch.nn.functional"),
     ("acl", "acl"),
+    ("contextlib", "contextlib"),
     ("math", "math"),
     ("os", "os"),
     ("torch", "torch"),

@@ -14,6 +14,7 @@ use hotfuse_python::{Module, apply_edits};
 use self::excerpt::Excerpt;
 use self::inputs::Inputs;
 pub use self::modes::TrialMode;
+pub use self::optimizer::UpdatedShape;
 use crate::body::{Body, lists};
 use crate::check::Context;
 use crate::finding::{Finding, Fix};
@@ -32,6 +33,8 @@ pub struct Trial {
     pub code: String,
     /// Whether `code` reads `PARAMETERS`, the dtypes and shapes of all that the model trains.
     pub needs_parameters: bool,
+    /// For an optimizer whose steps the profile places, the shapes that those worked on.
+    pub updated_shapes: Option<Vec<UpdatedShape>>,
     pub checks_gradients: bool,
     pub modes: Vec<TrialMode>,
     /// Whether the profile has a backward pass of this code.
@@ -57,7 +60,8 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     excerpt.guard.clone_from(&fix.argument_tests);
     if lists(OPTIMIZER_RULES, &finding.rule) {
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
-        return Ok(Trial { modes: modes::of_optimizer(&body), ..trial });
+        let updated_shapes = costs.and_then(|costs| optimizer::updated_shapes(costs, finding));
+        return Ok(Trial { modes: modes::of_optimizer(&body), updated_shapes, ..trial });
     }
     let has_shapes = |id| body.seen_calls(id).iter().any(|arguments| !arguments.is_empty());
     if !excerpt.values(&body).into_iter().any(has_shapes) {
@@ -80,6 +84,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         context: context::statements(&fixed, inputs.globals()),
         code,
         needs_parameters: false,
+        updated_shapes: None,
         checks_gradients: !context.platform.is_inference && !body.is_without_gradients(finding.range),
         modes: modes::of_computation(&body),
         times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),

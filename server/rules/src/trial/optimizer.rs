@@ -1,5 +1,9 @@
 //! A fix that changes how an optimizer is made. Both sides make theirs, on made-up parameters.
 
+use std::collections::BTreeMap;
+
+use hotfuse_attribution::FileCosts;
+use hotfuse_profile::Argument as Recorded;
 use hotfuse_python::syntax::{Argument, Expr, ExprKind, StmtKind};
 use hotfuse_python::{FunctionId, Module};
 use itertools::Itertools;
@@ -8,6 +12,38 @@ use super::excerpt::Excerpt;
 use super::references::references;
 use super::{Trial, context};
 use crate::body::lists;
+use crate::finding::Finding;
+
+#[derive(Clone, Debug)]
+pub struct UpdatedShape {
+    pub shape: Vec<i64>,
+    /// Over the whole profile. `None` where no operator runs just once for each update.
+    pub n_updates: Option<u64>,
+}
+
+/// `None` if the finding has no place with shapes.
+pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec<UpdatedShape>> {
+    let places = costs.places.iter().filter(|place| finding.measured_ranges.contains(&place.range));
+    let mut n_updates: BTreeMap<Vec<i64>, Option<u64>> = BTreeMap::new();
+    for site in places.flat_map(|place| &place.sites) {
+        for (arguments, n_calls) in &site.inputs {
+            let shapes = match arguments.first() {
+                Some(Recorded::Tensor(tensor)) => vec![tensor.shape.clone()],
+                Some(Recorded::Tensors(shapes)) => shapes.clone(),
+                _ => continue,
+            };
+            for shape in shapes {
+                let count = n_updates.entry(shape).or_default();
+                // Adam's last operator.
+                if site.op.ends_with("addcdiv_") {
+                    *count.get_or_insert(0) += n_calls;
+                }
+            }
+        }
+    }
+    let shapes = n_updates.into_iter().map(|(shape, n_updates)| UpdatedShape { shape, n_updates });
+    Some(shapes.collect_vec()).filter(|shapes| !shapes.is_empty())
+}
 
 pub(super) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
     let (old, new) = (standalone(&excerpt.old)?, standalone(&excerpt.new)?);

@@ -10,8 +10,13 @@ fn source_rules() -> impl Iterator<Item = &'static Rule> {
     // These edit a script's top level, and have their cases in tests/binary/setup.rs.
     const FOR_SCRIPTS: [&str; 4] =
         ["core-binding", "internal-format-off", "jit-compile-off", "set-num-threads"];
+    // This needs several ranks, and has its cases in tests/binary/advice.rs.
+    const FOR_RANKS: &str = "missing-no-sync";
     RULES.iter().filter(|rule| {
-        rule.reads_source() && !FOR_SCRIPTS.contains(&rule.id) && !rule.id.starts_with("dump-args")
+        rule.reads_source()
+            && !FOR_SCRIPTS.contains(&rule.id)
+            && rule.id != FOR_RANKS
+            && !rule.id.starts_with("dump-args")
     })
 }
 

@@ -8,7 +8,8 @@ use super::{Class, Function, Hook, Name, Node, NodeId, Parameter, Store, Summary
 use crate::link::Use;
 use crate::mode::Mode;
 
-pub(super) fn summarise(module: &Module, is_wanted: &dyn Fn(&str) -> bool) -> Summary {
+/// With `has_run`, only the top level, the constructors and the functions that ran are read.
+pub(super) fn summarise(module: &Module, has_run: Option<&dyn Fn(&str) -> bool>) -> Summary {
     let mut builder = Builder {
         module,
         summary: Summary { nodes: vec![Node::Plain, Node::Unknown], ..Summary::default() },
@@ -22,7 +23,11 @@ pub(super) fn summarise(module: &Module, is_wanted: &dyn Fn(&str) -> bool) -> Su
         iterables: HashMap::default(),
         line: 1,
         n_complex: 0,
+        walked_keys: Vec::new(),
+        reads_what_ran: has_run.is_some(),
     };
+    let is_wanted =
+        |name: &str| matches!(name, "<module>" | "__init__") || has_run.is_none_or(|has_run| has_run(name));
     builder.declare();
     for (id, function) in module.functions() {
         let outermost = std::iter::successors(Some(function), |inner| Some(module.function(inner.parent?)))
@@ -51,6 +56,10 @@ pub(super) struct Builder<'a> {
     pub(super) line: u32,
     /// How often complex numbers have been mentioned so far.
     pub(super) n_complex: usize,
+    /// The file is a library's, of which only the functions that ran are read.
+    pub(super) reads_what_ran: bool,
+    /// For each loop under way that walks a mapping, that and its key, as written.
+    pub(super) walked_keys: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Builder<'a> {

@@ -121,11 +121,20 @@ impl<'a> Builder<'a> {
                 self.note_keyword(keyword, value);
             }
         }
+        let function = &self.module.function(self.function).name;
+        if name.starts_with("clip_grad_") && function.starts_with("clip_grad_by_") {
+            self.note_mode(Mode::TrainerClipping);
+        }
         if name == "partial" && arguments.keyword("inplace").is_some() && arguments.asks_in_place() {
             self.note_mode(Mode::HiddenWrites);
         }
         // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of `autograd.grad`.
-        if name == "backward" && arguments.has_flag_at(2) || name == "grad" && arguments.has_flag_at(4) {
+        // One that comes by `**keywords` is noted where its keyword is written.
+        let has_flag_at = |position: usize| {
+            let is_spread = |argument: &Argument| self.module.text()[argument.value.range].starts_with("**");
+            arguments.has_flag_at(position) && !arguments.written.get(position).is_some_and(is_spread)
+        };
+        if name == "backward" && has_flag_at(2) || name == "grad" && has_flag_at(4) {
             self.note_mode(Mode::SecondDerivative);
         }
     }
@@ -387,7 +396,16 @@ impl<'a> Builder<'a> {
             Some((module, _)) if module.starts_with("torch") => self.imported(module),
             _ => NodeId::UNKNOWN,
         };
-        self.store(owner, path.and_then(|path| path.rsplit('.').next()), arguments.node(1));
+        let built = || self.end_of_built_path(&arguments.written.first()?.value);
+        let name = path.and_then(|path| path.rsplit('.').next()).or_else(built);
+        self.store(owner, name, arguments.node(1));
+    }
+
+    /// `name`, for `module.__name__ + ".name"` or `f"{package}.name"`.
+    fn end_of_built_path(&self, path: &'a Expr) -> Option<&'a str> {
+        let text = self.module.text()[path.range].strip_suffix(['"', '\''])?;
+        let (_, name) = text.rsplit_once('.')?;
+        Some(name).filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
     }
 
     /// For a call whose arguments have an attribute's name at `position`, and its new value after that.

@@ -233,6 +233,8 @@ impl<'a> Builder<'a> {
     pub(super) fn note_keyword(&mut self, keyword: &str, value: &Expr) {
         if !matches!(value.kind, ExprKind::Bool(false) | ExprKind::None)
             && let Some(mode) = Mode::of_keyword(keyword, self.literal_text(value))
+            // Lightning hands this on whether or not it is set. Its call of the clipping shows which.
+            && !(self.reads_what_ran && mode == Mode::TrainerClipping)
         {
             self.note_mode(mode);
         }

@@ -185,12 +185,12 @@ pub(crate) struct TensorUse {
 
 impl Summary {
     pub fn new(module: &Module) -> Self {
-        builder::summarise(module, &|_| true)
+        builder::summarise(module, None)
     }
 
     /// For a library's file, of which only the top level, the constructors and the functions that ran matter.
     pub fn of_functions(module: &Module, has_run: &dyn Fn(&str) -> bool) -> Self {
-        builder::summarise(module, &|name| matches!(name, "<module>" | "__init__") || has_run(name))
+        builder::summarise(module, Some(has_run))
     }
 
     pub fn imports_package(&self, package: &str) -> bool {

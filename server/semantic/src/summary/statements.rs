@@ -63,7 +63,10 @@ impl<'a> Builder<'a> {
                 self.join(outcomes);
             }
             StmtKind::Loop { target, head, body, otherwise } => {
+                let n_outer = self.walked_keys.len();
+                self.walked_keys.extend(target.as_ref().and_then(|target| self.walked_key(target, head)));
                 self.loop_statement(target.as_ref(), head, body, statement.range);
+                self.walked_keys.truncate(n_outer);
                 self.optional(otherwise);
             }
             StmtKind::With { items, body } => {
@@ -146,6 +149,22 @@ impl<'a> Builder<'a> {
         matches!(self.summary.node(first_binding), Node::Container(_))
     }
 
+    /// The mapping and the key of `for key in mapping`, or of `for key, value in mapping.items()`.
+    fn walked_key(&self, target: &'a Expr, head: &'a Expr) -> Option<(&'a str, &'a str)> {
+        let mapping = match &head.kind {
+            ExprKind::Call { callee, .. } => match &callee.kind {
+                ExprKind::Attribute { base, name } if name == "items" || name == "keys" => base,
+                _ => return None,
+            },
+            _ => head,
+        };
+        Some((self.text_of(mapping), target.bound_names().first()?))
+    }
+
+    fn text_of(&self, expr: &Expr) -> &'a str {
+        &self.module.text()[expr.range]
+    }
+
     fn assign_item(&mut self, base: &'a Expr, indices: &'a [Expr], value: NodeId) {
         let key = indices.first().and_then(|key| self.literal_text(key));
         if self.store_in_namespace(base, key, value) {
@@ -156,7 +175,9 @@ impl<'a> Builder<'a> {
         }
         let container = self.evaluate(base);
         self.evaluate_all(indices);
+        let is_own_key = |index: &Expr| self.walked_keys.contains(&(self.text_of(base), self.text_of(index)));
         if !self.is_container(container)
+            && !indices.iter().any(is_own_key)
             && !indices.iter().any(|index| matches!(index.kind, ExprKind::Str(_)))
         {
             self.note_use(Use::Write, container);

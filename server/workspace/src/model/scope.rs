@@ -10,6 +10,7 @@ use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
 use crate::environment::installed_package;
+use crate::libraries::InstalledFiles;
 use crate::project::Project;
 use crate::run::Outline;
 use crate::walk::absolute;
@@ -47,11 +48,12 @@ pub(super) fn files<'a>(
     limit: usize,
 ) -> Option<Vec<Listed>> {
     let mut all = BTreeMap::new();
-    for (recorded, functions) in run.iter().flat_map(|run| &run.functions_by_file) {
-        let here = Some(PathBuf::from(recorded))
-            .filter(|path| path.is_absolute() && path.is_file() && installed_package(path).is_some());
-        if let Some(path) = here.or_else(|| project.installed_file(recorded)) {
-            all.insert(absolute(&path), (Origin::Library, Some(functions.clone())));
+    if let Some(run) = run {
+        let installed = InstalledFiles::new(project, run);
+        for (recorded, functions) in &run.functions_by_file {
+            all.extend(
+                installed.find(recorded).map(|path| (path, (Origin::Library, Some(functions.clone())))),
+            );
         }
     }
     let has_stacks = run.is_some_and(|run| !run.functions_by_file.is_empty());

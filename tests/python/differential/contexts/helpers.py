@@ -62,6 +62,7 @@ def _patch_function(draft):
         f'setattr(MODEL, "{name}", damped)',
         f'mock.patch.object(MODEL, "{name}", damped).start()',
         f'mock.patch(MODEL.__name__ + ".{name}", damped).start()',
+        f'mock.patch(f"{{MODEL.__name__}}.{name}", damped).start()',
     ]
     draft.definitions["TOOLS"].append(block("def patch():", [original, damped, draft.choose(ways)]))
     draft.setup.append("TOOLS.patch()")

@@ -15,6 +15,10 @@ def synchronize(device=None):
     pass
 
 
+def device_count():
+    return 1
+
+
 def current_device():
     return 0
 

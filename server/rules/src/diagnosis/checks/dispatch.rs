@@ -1,3 +1,4 @@
+use hotfuse_attribution::Part;
 use hotfuse_profile::{HostEvent, HostEventKind, Nanos};
 use itertools::Itertools;
 
@@ -19,7 +20,7 @@ rule! {
     ///
     /// That is usual in eager mode, so it is a hint. It costs time only while operators are compiled on the
     /// fly, which [jit-compile-off](jit-compile-off.md) ends.
-    DYNAMIC_SHAPE { id: "dynamic-shape", remedies: &["jit-compile-off"], diagnose: dynamic_shapes }
+    DYNAMIC_SHAPE { id: "dynamic-shape", is_background: true, remedies: &["jit-compile-off"], diagnose: dynamic_shapes }
 }
 
 rule! {
@@ -50,6 +51,7 @@ fn compilations(evidence: &Evidence<'_>) -> Outcome {
     let events = evidence.events(|kind| kind == HostEventKind::Compile);
     let (severity, time) = evidence.delay(total(&events));
     let diagnosis = Diagnosis::new(severity, format!("{} operators went through the compiler, which took {time}", events.len()))
+        .at_stake(total(&events))
         .advise("Before the model is built, call `torch_npu.npu.set_compile_mode(jit_compile=False)` and set `torch_npu.npu.config.allow_internal_format = False`.");
     Ok(Vec::from_iter((events.len() >= MIN_COMPILATIONS).then_some(diagnosis)))
 }
@@ -79,6 +81,7 @@ fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
         Severity::Warning,
         format!("The host waited for the stream after {} of its launches, for {time}", percent(share)),
     )
+    .at_stake(evidence.time_in(Part::Host))
     .advise("Unset `ASCEND_LAUNCH_BLOCKING`.");
     Ok(Vec::from_iter((share > MAX_BLOCKING_SHARE).then_some(diagnosis)))
 }
@@ -89,10 +92,12 @@ fn memory_calls(evidence: &Evidence<'_>) -> Outcome {
     let by_name = events.into_iter().into_group_map_by(|event| evidence.profile.text(event.name));
     let diagnosis = |(name, events): (&str, Vec<&HostEvent>)| {
         let (severity, time) = evidence.delay(total(&events));
-        Diagnosis::new(severity, format!("`{name}` took {time}")).advise(match events[0].kind {
-            HostEventKind::Allocate => "Set `PYTORCH_NPU_ALLOC_CONF=expandable_segments:True`.",
-            _ => "Memory is nearly full, or `empty_cache` is called; make room, or remove that call.",
-        })
+        Diagnosis::new(severity, format!("`{name}` took {time}")).at_stake(total(&events)).advise(
+            match events[0].kind {
+                HostEventKind::Allocate => "Set `PYTORCH_NPU_ALLOC_CONF=expandable_segments:True`.",
+                _ => "Memory is nearly full, or `empty_cache` is called; make room, or remove that call.",
+            },
+        )
     };
     Ok(by_name
         .into_iter()

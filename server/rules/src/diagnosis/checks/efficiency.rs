@@ -17,7 +17,7 @@ rule! {
     /// ratio of 80%, and memory from an MTE2 ratio of 95%. Below both, the kernel has headroom.
     ///
     /// The five dearest that are bound and the five dearest with headroom are reported, as information.
-    CUBE_EFFICIENCY { id: "cube-efficiency", diagnose: cube }
+    CUBE_EFFICIENCY { id: "cube-efficiency", is_background: true, diagnose: cube }
 }
 
 rule! {
@@ -26,7 +26,7 @@ rule! {
     /// It covers those that are [aligned](flash-attention-alignment.md). Memory is the bound from an MTE2
     /// ratio of 80%. The forward's other limit is a vec ratio of 75%, and the backward's a fixpipe ratio of
     /// 75%. Five of each verdict are reported, as information.
-    ATTENTION_EFFICIENCY { id: "flash-attention-efficiency", diagnose: attention }
+    ATTENTION_EFFICIENCY { id: "flash-attention-efficiency", is_background: true, diagnose: attention }
 }
 
 rule! {
@@ -35,7 +35,7 @@ rule! {
     /// It covers `AI_VECTOR_CORE` and `MIX_AIV` kernels whose type takes 1% of kernel time, or a second. They
     /// are bound jointly if the vec, MTE2 and MTE3 ratios add up to 90%, and else by any that reaches 70%.
     /// Five of each verdict are reported, as information.
-    VECTOR_EFFICIENCY { id: "vector-efficiency", diagnose: vector }
+    VECTOR_EFFICIENCY { id: "vector-efficiency", is_background: true, diagnose: vector }
 }
 
 rule! {
@@ -43,14 +43,18 @@ rule! {
     ///
     /// Its pipes wait for each other, which only the kernel's owner can mend. The five dearest shapes are
     /// reported. Kernels that were built for any shape are not checked.
-    NO_BOUND { id: "no-bound", diagnose: unbound }
+    NO_BOUND { id: "no-bound", is_background: true, diagnose: unbound }
 }
 
 const MIN_VECTOR_SHARE: f64 = 0.01;
 const MIN_VECTOR_TIME: Nanos = Nanos(1_000_000_000);
 const JOINT_LIMIT: f64 = 0.9;
+/// A pipe that works less has no part in a joint bound.
+const MIN_JOINT_RATIO: f64 = 0.2;
 const VECTOR_LIMITS: [(Counter, f64); 3] =
     [(Counter::VectorMte2, 0.7), (Counter::Mte3, 0.7), (Counter::Vec, 0.7)];
+/// Less on every pipe means that the counters did not run.
+const MIN_COUNTED_RATIO: f64 = 0.005;
 const PIPE_LIMIT: f64 = 0.8;
 const MIN_UNBOUND_TIME: Nanos = Nanos(20_000);
 
@@ -158,13 +162,21 @@ fn vector(evidence: &Evidence<'_>) -> Outcome {
     let judged = |group| {
         let alone = verdict(group, &VECTOR_LIMITS)?;
         let sum: f64 = VECTOR_LIMITS.iter().filter_map(|&(counter, _)| group.counters.get(counter)).sum();
+        let works = |counter| group.counters.get(counter).is_some_and(|ratio| ratio >= MIN_JOINT_RATIO);
         let is_joint = (sum * 1e6).round() / 1e6 >= JOINT_LIMIT;
         Some((
             group,
-            if is_joint {
-                Verdict::Bound("arithmetic and memory together (vec, MTE2, MTE3)".to_owned())
-            } else {
-                alone
+            match alone {
+                _ if is_joint
+                    && works(Counter::Vec)
+                    && (works(Counter::VectorMte2) || works(Counter::Mte3)) =>
+                {
+                    Verdict::Bound("arithmetic and memory together (vec, MTE2, MTE3)".to_owned())
+                }
+                Verdict::Headroom(_) if is_joint => {
+                    Verdict::Bound("memory reads and writes (MTE2, MTE3)".to_owned())
+                }
+                alone => alone,
             },
         ))
     };
@@ -179,7 +191,7 @@ fn unbound(evidence: &Evidence<'_>) -> Outcome {
             .into_iter()
             .filter_map(|counter| kernel.details.counters.get(counter))
             .fold(0.0, f64::max);
-        busiest > 0.0 && busiest <= PIPE_LIMIT
+        (MIN_COUNTED_RATIO..=PIPE_LIMIT).contains(&busiest)
     });
     let is_long =
         |group: &&Group<'_>| group.kernels.iter().any(|kernel| kernel.task.duration > MIN_UNBOUND_TIME);

@@ -1,3 +1,6 @@
+use hotfuse_attribution::Part;
+use hotfuse_profile::Stacks;
+
 use crate::diagnosis::evidence::percent;
 use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
 use crate::finding::Severity::{self, Hint, Information, Warning};
@@ -21,7 +24,7 @@ rule! {
 }
 
 const MIN_CACHE_LIMIT: f64 = 10_000.0;
-/// Of the time from the first kernel to the last.
+/// Of the steps' wall time.
 pub(super) const MAX_FREE_SHARE: f64 = 0.3;
 
 fn variables_of_run(evidence: &Evidence<'_>) -> Outcome {
@@ -74,7 +77,12 @@ pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
     let conflicts = variables::conflicts(&value)
         .into_iter()
         .map(|conflict| Diagnosis::new(Warning, conflict.subject).advise(conflict.advice));
-    let free_share = evidence.breakdown.map_or(0.0, |breakdown| breakdown.free.share_of(breakdown.total()));
+    let account = evidence.timeline.account.filter(|_| evidence.ledger.scale.has_kernels);
+    let free_share = match evidence.breakdown.filter(|_| evidence.profile.steps.is_empty()) {
+        // What precedes the first kernel is then start-up.
+        Some(breakdown) => breakdown.free.share_of(breakdown.total()),
+        None => account.map_or(0.0, |account| account.share_of(Part::Host)),
+    };
     let advice = match evidence.is_ascend() {
         true => [
             (value("TASK_QUEUE_ENABLE") != Some("2")).then_some("`TASK_QUEUE_ENABLE=2` moves more of each launch to a second thread; it needs `jit_compile=False`, and may raise peak memory."),
@@ -82,11 +90,15 @@ pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
         ],
         false => [None, Some("Keep each process on the cores nearest its device, with `numactl` or `taskset`, and `OMP_PROC_BIND=close`.")],
     };
-    let mut host_bound = Diagnosis::new(
-        Information,
-        format!("The run is host-bound: the device is free for {} of it", percent(free_share)),
+    let doubt = if evidence.profile.steps.is_empty() { ", which may include its start-up" } else { "" };
+    let subject =
+        format!("The run is host-bound: the device is free for {} of it{doubt}", percent(free_share));
+    let caveat = "Recording stacks slows the host, so confirm it with a profile that has none.";
+    let host_bound = Diagnosis::new(Information, subject).at_stake(evidence.time_in(Part::Host)).advise(
+        "Launch less for the same work: raise the batch size, compile the model, or capture a graph.",
     );
-    host_bound.notes = advice.into_iter().flatten().map(str::to_owned).collect();
-    let is_host_bound = free_share > MAX_FREE_SHARE && !host_bound.notes.is_empty();
+    let host_bound = advice.into_iter().flatten().fold(host_bound, Diagnosis::advise);
+    let host_bound = host_bound.note((evidence.profile.stacks != Stacks::None).then(|| caveat.to_owned()));
+    let is_host_bound = free_share > MAX_FREE_SHARE;
     Ok(conflicts.chain(is_host_bound.then_some(host_bound)).collect())
 }

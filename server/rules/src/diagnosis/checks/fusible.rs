@@ -24,7 +24,8 @@ rule! {
     /// A repeated run of kernels that spend over 80% of their time moving data.
     ///
     /// One fused kernel would keep the intermediate results on the chip. Runs are found as for
-    /// [fusible-sequence-host](fusible-sequence-host.md), and one that is bound by both counts there.
+    /// [fusible-sequence-host](fusible-sequence-host.md), and one that is bound by both counts there. A matrix
+    /// product or attention ends a run.
     MTE_BOUND { id: "fusible-sequence-mte", diagnose: mte_bound }
 }
 
@@ -53,7 +54,7 @@ fn host_bound(evidence: &Evidence<'_>) -> Outcome {
                 "With their waits its runs take {wall_time}, and the device works for {} of that.",
                 percent(sequence.kernel_time.share_of(sequence.wall_time))
             ))
-            .advise("Fuse them, compile the function, or capture a graph.")
+            .advise("Compile the function or capture a graph, or fuse those that are no matrix products.")
     };
     Ok(longest(evidence, Bound::Host).map(diagnosis).collect())
 }

@@ -1,4 +1,4 @@
-use hotfuse_attribution::BusyTimes;
+use hotfuse_attribution::{BusyTimes, Part};
 use hotfuse_profile::{HostEvent, HostEventKind, Nanos};
 use itertools::Itertools;
 
@@ -56,6 +56,7 @@ fn slow_batches(evidence: &Evidence<'_>) -> Outcome {
     let is_alone = slow.iter().any(|event| event.kind == HostEventKind::Batch { has_workers: false });
     Ok(vec![
         Diagnosis::new(severity, format!("Waiting for batches took {time}; the longest wait was {longest}"))
+            .at_stake(evidence.time_in(Part::DataLoading))
             .advise(match is_alone {
                 true => "The loader has no workers; set `num_workers` and `pin_memory=True`.",
                 false => "Raise `num_workers`, move the data to a faster disk, or decode it ahead of time.",
@@ -68,10 +69,11 @@ fn collections(evidence: &Evidence<'_>) -> Outcome {
     Missing::Collections.unless(!evidence.is_ascend() || !all.is_empty())?;
     let long = all.into_iter().filter(|event| event.duration >= MIN_COLLECTION_TIME).collect_vec();
     let (severity, time) = evidence.delay(total(&long));
-    Ok(Vec::from_iter(
-        (!long.is_empty())
-            .then(|| Diagnosis::new(severity, format!("Garbage collection took {time}")).advise(GC_ADVICE)),
-    ))
+    Ok(Vec::from_iter((!long.is_empty()).then(|| {
+        Diagnosis::new(severity, format!("Garbage collection took {time}"))
+            .at_stake(total(&long))
+            .advise(GC_ADVICE)
+    })))
 }
 
 fn silences(evidence: &Evidence<'_>) -> Outcome {
@@ -96,6 +98,7 @@ fn silences(evidence: &Evidence<'_>) -> Outcome {
     let paused: Nanos = working.gaps().filter(is_silent).map(|(start, end)| end - start).sum();
     let (severity, time) = evidence.delay(paused);
     let diagnosis = Diagnosis::new(severity, format!("Host and device both stood still for {time}"))
+        .at_stake(paused)
         .advise("Garbage collection is a guess; record with `gc_detect_threshold=1` to be sure.")
         .advise(GC_ADVICE);
     Ok(Vec::from_iter((paused > Nanos::ZERO).then_some(diagnosis)))

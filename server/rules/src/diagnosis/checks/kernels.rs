@@ -41,7 +41,7 @@ rule! {
     ///
     /// The ten dearest shapes are reported, as information: only the kernel's owner can change its tiling.
     /// Kernels that were built for any shape are not checked.
-    BLOCK_DIM { id: "block-dim", diagnose: uneven_blocks }
+    BLOCK_DIM { id: "block-dim", is_background: true, diagnose: uneven_blocks }
 }
 
 rule! {

@@ -14,7 +14,7 @@ rule! {
     ///
     /// The figures run from the first kernel to the last, and count overlapping kernels once. It is
     /// information. On Ascend it is always reported; elsewhere, if either of the last two is over 30%.
-    STEP_BREAKDOWN { id: "step-breakdown", diagnose: breakdown }
+    STEP_BREAKDOWN { id: "step-breakdown", is_background: true, diagnose: breakdown }
 }
 
 rule! {

@@ -44,7 +44,7 @@ const DISPATCH_NANOS: f64 = 20_000.0;
 
 fn overhead(evidence: &Evidence<'_>) -> Outcome {
     let profile = evidence.profile;
-    if profile.device != Device::Cpu {
+    if profile.device != Device::Cpu || profile.signals.n_threads == Some(1) {
         return Ok(Vec::new());
     }
     let shapes = evidence

@@ -5,7 +5,7 @@ use hotfuse_python::syntax::{BinaryOperator, Stmt, StmtKind};
 use super::is_read;
 use crate::body::Body;
 use crate::conditions::Claim;
-use crate::patterns::masks::{aligned, is_as_large, is_mask, masked};
+use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
 use crate::registry::{Raised, rule};
 use crate::report::{Offer, Report};
 use crate::rewrite::{Replacement, small};
@@ -249,6 +249,9 @@ fn reduced_selection(body: &Body<'_>) -> Vec<Report> {
                         .require(body.is_widened(x).then_some(true), Claim::NoFloat16Overflow)
                 }
             };
+            // Positions index a larger tensor too, where the mask itself would be refused or broadcast.
+            let may_be_smaller = chain.len() > 2 && !is_test_of(body, mask, x, 0);
+            let offer = if may_be_smaller { offer.assume(Claim::SameShape(mask, x)) } else { offer };
             let report = Report::new("Reduction of a masked selection", &chain)
                 .note("With `torch.where`, no size depends on the data.");
             Some(report.offer(

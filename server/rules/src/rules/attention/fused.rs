@@ -229,6 +229,16 @@ fn checked_offer(
             offer = offer.needs(body, Condition::Rank(operand.id, 2..=usize::MAX));
         }
     }
+    // A tensor can be divided by a width of zero, and the number in `scale` cannot.
+    let factors =
+        attention.early_factors.iter().copied().chain(attention.scores.factors().map(|(factor, _)| factor));
+    for factor in factors.filter(|factor| factor.divides && !is_tensor(body, *factor)) {
+        if let Some(measured) =
+            [query, key].into_iter().find(|operand| body.depends_on(factor.value, operand.id))
+        {
+            offer = offer.needs(body, Condition::NotEmpty(measured.id));
+        }
+    }
     // An einsum's result is not contiguous, so no copy restores its strides.
     if body.input_of(*root, "einsum").is_some() {
         offer = offer.needs(body, Condition::ResultUnused { root: *root, kind: Use::View, input: None });

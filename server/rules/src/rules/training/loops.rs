@@ -1,3 +1,4 @@
+use hotfuse_profile::Nanos;
 use hotfuse_python::TextRange;
 use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
@@ -13,7 +14,7 @@ rule! {
     /// A read of a tensor's value on every step, which makes the host wait for the device.
     ///
     /// `.item()`, `.tolist()`, `.cpu()`, `.numpy()`, `float(t)`, `if t:`, `print(t)` and `synchronize()`
-    /// all wait. Add up `loss.detach()` on the device and read it every so many steps; without `detach`,
+    /// all wait. So does `torch.tensor(values, device=..)`, whose copy queues behind every earlier kernel. Add up `loss.detach()` on the device and read it every so many steps; without `detach`,
     /// the graphs pile up.
     ///
     /// Most of the wait is for earlier kernels, so it is not time that you will save. It is reported in
@@ -68,7 +69,10 @@ fn host_syncs(body: &Body<'_>) -> Vec<Report> {
     let is_frequent = |&(id, range): &(ValueId, _)| {
         let is_hot_loop = |outer: &Stmt| body.function().name == "forward" || is_training(body, outer);
         let is_seen_often = body.places_of(&[id], None).iter().flat_map(|place| &place.sites).any(|site| {
-            site.n_calls > 1 && lists("aten::item aten::is_nonzero aten::_local_scalar_dense", &site.op)
+            let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(body, id);
+            has_copied
+                || site.n_calls > 1
+                    && lists("aten::item aten::is_nonzero aten::_local_scalar_dense", &site.op)
         });
         !body.tests_around(range).iter().any(|test| test.contains('%'))
             && (body.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
@@ -76,8 +80,15 @@ fn host_syncs(body: &Body<'_>) -> Vec<Report> {
     let report = |(id, range)| {
         Report::new("The host waits for the device here, each time round", &[id])
             .at(range)
-            .note("Keep the value on the device, detached, and read it every so many steps. The wait is mostly for earlier kernels, so it is not all a saving.")
-            .low_gain((body.platform.target == Target::Cpu).then_some("on CPU there is no device to wait for"))
+            .note(if is_made_from_list(body, id) {
+                "Make it once, or copy it from pinned memory with `non_blocking=True`."
+            } else {
+                "Keep the value on the device, detached, and read it every so many steps."
+            })
+            .note("The wait is mostly for earlier kernels, so it is not all a saving.")
+            .low_gain(
+                (body.platform.target == Target::Cpu).then_some("on CPU there is no device to wait for"),
+            )
     };
     let found: Vec<_> = reads.chain(tested).filter(is_frequent).collect();
     let is_first = |(id, range): &(ValueId, TextRange)| {
@@ -97,8 +108,18 @@ fn waits(body: &Body<'_>, id: ValueId) -> bool {
         (_, Some("builtins.bool" | "builtins.float" | "builtins.int" | "builtins.print")) => {
             body.op(id).operands().into_iter().skip(1).any(is_tensor)
         }
+        _ if is_made_from_list(body, id) => true,
         (_, path) => path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize")),
     }
+}
+
+/// Whether `id` is `torch.tensor(values, device=..)`, which copies from memory that is not pinned.
+fn is_made_from_list(body: &Body<'_>, id: ValueId) -> bool {
+    let is_factory = matches!(body.flow.callee_path(id), Some("torch.as_tensor" | "torch.tensor"));
+    let is_for_device = |device: ValueId| *body.op(device) != Op::Str(Some("cpu".to_owned()));
+    is_factory
+        && body.flow.passed(id, "device", None).is_some_and(is_for_device)
+        && body.flow.passed(id, "data", Some(0)).is_some_and(|data| !body.kinds.of(data).is_tensor())
 }
 
 /// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.

@@ -1,5 +1,6 @@
 //! Losses, optimizers, and the loop around a model.
 
+pub(super) mod accumulation;
 pub(super) mod loops;
 pub(super) mod losses;
 pub(super) mod modes;

@@ -125,8 +125,13 @@ fn optimizer_class<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a str> {
 
 /// What an optimizer costs is in its steps.
 fn optimizer_report(body: &Body<'_>, id: ValueId) -> Report {
-    let steps = body.consumers(id).into_iter().filter(|&call| body.called_name(call) == Some("step"));
-    Report::new("Unfused optimizer", &steps.chain([id]).collect::<Vec<_>>()).at(body.range(id))
+    let is_step = |&call: &ValueId| body.called_name(call) == Some("step");
+    let steps: Vec<_> = body.consumers(id).into_iter().filter(is_step).collect();
+    let idle_optimizer = optimizer_class(body, id).filter(|_| steps.is_empty()).map(str::to_owned);
+    Report {
+        idle_optimizer,
+        ..Report::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(body.range(id))
+    }
 }
 
 fn is_set(body: &Body<'_>, call: ValueId, keyword: &str) -> bool {

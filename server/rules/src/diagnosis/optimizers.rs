@@ -1,0 +1,30 @@
+//! What optimizers cost, for code that makes one and leaves its steps to another function or to a library.
+
+use std::collections::BTreeMap;
+
+use hotfuse_attribution::{Cost, Ledger, optimizer_steps};
+use hotfuse_profile::Profile;
+
+/// By class. A class with several optimizers is left out, since nothing tells which of them some code made.
+pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
+    let steps = optimizer_steps(profile);
+    let mut work = vec![Cost::default(); steps.len()];
+    for (id, charge_idx) in ledger.calls() {
+        let span = profile.span(id);
+        let Some(index) = steps.partition_point(|step| step.time.start <= span.start).checked_sub(1) else {
+            continue;
+        };
+        if steps[index].time.contains(&span.start) && steps[index].thread == span.thread() {
+            work[index] += ledger.cost_of(charge_idx);
+        }
+    }
+    let mut by_class: BTreeMap<&str, (Cost, usize)> = BTreeMap::new();
+    for (step, cost) in steps.iter().zip(&work).filter(|(_, cost)| cost.n_calls > 0) {
+        let class = profile.text(step.name).trim_start_matches("Optimizer.step#").trim_end_matches(".step");
+        let (total, n_steps) = by_class.entry(class).or_default();
+        *total += *cost;
+        *n_steps += 1;
+    }
+    let steps_once = |(_, (_, n_steps)): &(&str, (Cost, usize))| *n_steps <= ledger.scale.n_steps.max(1);
+    by_class.into_iter().filter(steps_once).map(|(class, (cost, _))| (class.to_owned(), cost)).collect()
+}
