@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use crate::support::timeline::Timeline;
 use crate::support::{Project, list, text};
 
-const OPERATORS: [(&str, f64); 4] =
-    [("aten::linear", 5000.0), ("aten::softmax", 2000.0), ("aten::mul", 1500.0), ("aten::add", 1000.0)];
+const OPERATORS: [(&str, f64); 3] = [("aten::softmax", 2000.0), ("aten::mul", 1500.0), ("aten::add", 1000.0)];
 
 /// Three steps on a CPU.
 #[derive(Clone, Copy)]
@@ -19,11 +18,14 @@ struct Run {
     extra: f64,
     /// The time in which Python runs no operator.
     pause: f64,
+    /// The time of the linear layer.
+    product: f64,
     batch: i64,
     seed: u64,
 }
 
-const QUIET: Run = Run { load: 1.0, jitter: 0.02, extra: 0.0, pause: 500.0, batch: 8, seed: 1 };
+const QUIET: Run =
+    Run { load: 1.0, jitter: 0.02, extra: 0.0, pause: 500.0, product: 5000.0, batch: 8, seed: 1 };
 
 impl Run {
     fn trace(self) -> String {
@@ -35,8 +37,10 @@ impl Run {
         let (mut timeline, mut clock) = (Timeline::default(), 0.0);
         for step in 0..3 {
             let start = clock;
-            for (name, time) in
-                OPERATORS.into_iter().chain((self.extra > 0.0).then_some(("aten::sort", self.extra)))
+            for (name, time) in [("aten::linear", self.product)]
+                .into_iter()
+                .chain(OPERATORS)
+                .chain((self.extra > 0.0).then_some(("aten::sort", self.extra)))
             {
                 let time = (time * self.load * noise()).round();
                 timeline = timeline.operator(name, clock + 1.0, time, "float", &[&[self.batch, 64]]);
@@ -76,6 +80,22 @@ fn a_real_change_is_called_one() {
     assert_eq!(verdict(QUIET, Run { extra: 3000.0, ..QUIET }), "slower");
     assert_eq!(verdict(QUIET, Run { pause: 3500.0, ..QUIET }), "slower");
     assert_eq!(verdict(Run { extra: 1500.0, ..QUIET }, QUIET), "faster");
+}
+
+#[test]
+fn one_slower_operator_counts_only_if_an_edit_could_explain_it() {
+    let steady = Run { jitter: 0.0, ..QUIET };
+    let slower = Run { product: 9000.0, ..steady };
+    let verdict_with = |later_source: &str| {
+        let mut project = project(steady, slower).with("m.py", later_source);
+        for (folder, source) in [("before", "x = 1\n"), ("after", later_source)] {
+            project = project
+                .with(&format!("{folder}/hotfuse-recording.json"), r#"{"version": 1, "sources": ["m.py"]}"#)
+                .with(&format!("{folder}/sources/m.py.txt"), source);
+        }
+        project.json("compare before after")["verdict"].take()
+    };
+    assert_eq!([verdict_with("x = 1\n"), verdict_with("x = 2\n")], ["inconclusive", "slower"]);
 }
 
 #[test]

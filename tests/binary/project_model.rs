@@ -218,3 +218,13 @@ fn a_patch_by_a_built_path_is_seen() {
         assert_none_is_safe("unfused-softmax", &[&format!("from unittest import mock\n{script}")]);
     }
 }
+
+#[test]
+fn scripted_code_is_not_fused_under_autocast() {
+    let scripted = "scripted = torch.jit.script(gate)\n";
+    assert_eq!(class_beside("unfused-silu", scripted), "safe");
+    assert_none_is_safe(
+        "unfused-silu",
+        &[&format!("{scripted}with torch.autocast('cpu'):\n    scripted(x)")],
+    );
+}

@@ -182,6 +182,11 @@ impl Offer {
                 modes.push(Mode::Compilation);
             }
         }
+        // TorchScript has autocast rules of its own, by which a chain may have another dtype than its call.
+        let is_used = |mode| body.project.runs_in(mode).location().is_some();
+        if !operator.is_for_npu() && is_used(Mode::Script) && is_used(Mode::Autocast) {
+            modes.push(Mode::Script);
+        }
         modes.into_iter().fold(self, |offer, mode| offer.needs(body, Condition::Avoids(mode)))
     }
 

@@ -123,6 +123,11 @@ impl Outline {
         name.is_some_and(|name| self.file_names.contains(name)) && !self.ran_namesake_of(path)
     }
 
+    /// Whether both are recordings, and saved the same sources.
+    pub fn saved_the_sources_of(&self, other: &Self) -> bool {
+        !self.saved_texts.is_empty() && self.saved_texts == other.saved_texts
+    }
+
     /// What `hotfuse record` noted of this rank.
     pub fn process(&self) -> Option<&Process> {
         self.manifest.as_ref()?.process(self.rank)

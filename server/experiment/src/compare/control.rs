@@ -60,11 +60,15 @@ impl Control {
         };
 
         // Where a good part of the work kept its time, the machine did too, and the rest has really changed.
+        // A busy host slows only some operators too, so there an edit must be able to explain it.
         let calm = untouched
             .iter()
             .filter(|[old, new]| (mean(new) / mean(old) - 1.0).abs() <= MAX_CALM_CHANGE)
             .collect_vec();
-        let trusts_calm = clock == Clock::Device || is_same_work && !runs.into_iter().any(shared_its_cores);
+        let trusts_calm = clock == Clock::Device
+            || is_same_work
+                && !runs[0].saved_the_sources_of(runs[1])
+                && !runs.into_iter().any(shared_its_cores);
         let kinds = if trusts_calm && is_enough(&calm) { calm } else { untouched.iter().collect_vec() };
         let sum = |side: usize| {
             (0..n_steps[side]).map(|step| kinds.iter().map(|kind| kind[side][step]).sum()).collect()
