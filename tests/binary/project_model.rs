@@ -228,3 +228,11 @@ fn scripted_code_is_not_fused_under_autocast() {
         &[&format!("{scripted}with torch.autocast('cpu'):\n    scripted(x)")],
     );
 }
+
+#[test]
+fn a_global_is_not_taken_for_a_literal_of_its_value() {
+    let model = "import torch\nLEVEL = 1\ndef f(x):\n    return torch.exp(x).sum(1).log() * LEVEL\n";
+    let project = Project::new().with("model.py", model).with("train.py", "import model\nmodel.LEVEL = 2\n");
+    project.run("check --fix");
+    assert!(!project.read("model.py").contains("return torch.logsumexp(x, dim=1)\n"));
+}
