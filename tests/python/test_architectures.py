@@ -72,8 +72,8 @@ def test_a_patched_model_keeps_its_outputs_and_gradients(name, target, dtype, to
     assert_same(before, after, tolerance, name)
 
 
-def test_a_patch_refuses_another_version_of_its_library(tmp_path, monkeypatch):
+def test_a_patch_stands_aside_under_another_version_of_its_library(tmp_path, monkeypatch):
     Model("llama", torch.float32).write_patches(tmp_path, "cuda")
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "99.0")
-    with pytest.raises(ImportError, match="patches transformers .* but 99.0 is installed"):
-        import_file(tmp_path / "hotfuse_patches.py")
+    with pytest.warns(UserWarning, match="patches for transformers .* since 99.0 is installed"):
+        assert "LlamaRMSNorm" not in vars(import_file(tmp_path / "hotfuse_patches.py"))

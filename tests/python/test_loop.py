@@ -12,6 +12,11 @@ from test_neovim import in_neovim
 from vscode import opened
 
 
+def forget_timings(folder):
+    """`--fix` leaves out a fix that was slower, and no test may depend on a timing."""
+    (folder / ".hotfuse" / "verdicts.json").unlink()
+
+
 def test_the_loop_on_the_example(example):
     before = run(example, "record", "--", "python", "train.py").stdout.strip()
     results = report(example, "verify", "--profile", before)["results"]
@@ -31,6 +36,7 @@ def test_the_loop_on_the_example(example):
         return {(site["function"], site["forward_us"]) for site in exact}
 
     unedited = linear_sites()
+    forget_timings(example)
     run(example, "check", "model.py", "--profile", before, "--fix", "--unsafe-fixes")
     # The saved sources keep the figures of all that the fixes left alone, in the fixed functions too.
     assert [function for function, _ in unedited - linear_sites()] == ["FeedForward.forward"]
@@ -147,6 +153,7 @@ def test_the_loop_in_an_editor(tmp_path):
         editor.is_told("window/showMessage", "Verified on CPU")
         editor.is_told("textDocument/publishDiagnostics", "Verified on CPU")
 
+        forget_timings(tmp_path)
         run(tmp_path, "check", "--fix", "--profile", first["path"])
         second = editor.execute("hotfuse.record", uri=uri)
         assert second["previous"].startswith(first["path"]) and second["path"] != first["path"]

@@ -81,7 +81,7 @@ def test_neovim_fixes_qwen2_for_ascend(tmp_path):
     folder.chmod(0o755)
     source = Path(shutil.copy(released_file("transformers==4.49.0", QWEN2), folder))
     seen = fix_in_neovim(source)
-    assert "7.38 ms per step, 16.2% of compute time" in seen["message"] and seen["n_hints"] > 10
+    assert "7.38 ms per step, 23.2% of compute time" in seen["message"] and seen["n_hints"] > 10
     assert "npu_rms_norm(hidden_states, self.weight, epsilon=self.variance_epsilon)[0]" in source.read_text()
 
 

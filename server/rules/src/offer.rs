@@ -182,12 +182,14 @@ impl Offer {
                 modes.push(Mode::Compilation);
             }
         }
+        let offer = modes.into_iter().fold(self, |offer, mode| offer.needs(body, Condition::Avoids(mode)));
         // TorchScript has autocast rules of its own, by which a chain may have another dtype than its call.
         let is_used = |mode| body.project.runs_in(mode).location().is_some();
-        if !operator.is_for_npu() && is_used(Mode::Script) && is_used(Mode::Autocast) {
-            modes.push(Mode::Script);
+        if is_used(Mode::Script) && is_used(Mode::Autocast) {
+            offer.assume(Claim::NotScriptedUnderAutocast)
+        } else {
+            offer
         }
-        modes.into_iter().fold(self, |offer, mode| offer.needs(body, Condition::Avoids(mode)))
     }
 
     /// For code whose result may differ from the chain's in its last bit.

@@ -38,6 +38,7 @@ pub(crate) enum Claim {
     EpsIsGiven,
     WholeBounds,
     NoFloat16Overflow,
+    NotScriptedUnderAutocast,
     // Values
     NoHiddenRow,
     ScoresAboveFill,
@@ -122,6 +123,7 @@ impl fmt::Display for Claim {
             Self::EpsIsGiven => write!(f, "its eps is not `None`"),
             Self::WholeBounds => write!(f, "its bounds are integers"),
             Self::NoFloat16Overflow => write!(f, "the sum cannot overflow float16"),
+            Self::NotScriptedUnderAutocast => write!(f, "TorchScript does not run it under autocast"),
             Self::ScoresAboveFill => write!(f, "every score is far above the number that hides one"),
             Self::NoHiddenRow => write!(f, "no row is hidden whole"),
             Self::AlignedLengthsAndNoHiddenRow => {
