@@ -11,7 +11,7 @@ pub(crate) struct Operator {
     pub(crate) layout: ResultLayout,
     pub(crate) autocast: AutocastPolicy,
     pub(crate) derivatives: Derivatives,
-    /// The ONNX exporters take it, at every opset in use.
+    /// The ONNX exporters take it, at every opset in use, and the result runs in every dtype.
     pub(crate) exports_to_onnx: bool,
     /// On an NPU it computes something else, or takes fewer inputs.
     pub(crate) differs_on_npu: bool,
@@ -110,9 +110,12 @@ const ACTIVATION: Operator = Operator {
 pub(crate) const SILU: Operator =
     Operator { path: "F.silu", derivatives: Derivatives::Unmixed, origin: since_torch(1, 7), ..ACTIVATION };
 pub(crate) const GELU: Operator = Operator { path: "F.gelu", differs_on_npu: true, ..ACTIVATION };
-pub(crate) const TANH_GELU: Operator = Operator { path: "F.gelu", origin: since_torch(1, 12), ..ACTIVATION };
+// ONNX Runtime has no float64 kernels for what this, Mish and the hard activations export to.
+pub(crate) const TANH_GELU: Operator =
+    Operator { path: "F.gelu", exports_to_onnx: false, origin: since_torch(1, 12), ..ACTIVATION };
 pub(crate) const MISH: Operator = Operator {
     path: "F.mish",
+    exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
     origin: since_torch(1, 9),
     ..ACTIVATION
@@ -120,6 +123,7 @@ pub(crate) const MISH: Operator = Operator {
 pub(crate) const GLU: Operator = Operator { path: "F.glu", ..ACTIVATION };
 pub(crate) const HARDSWISH: Operator = Operator {
     path: "F.hardswish",
+    exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
     origin: since_torch(1, 6),
     ..ACTIVATION
