@@ -192,3 +192,12 @@ fn a_trace_gives_rounded_starts_back() {
         "x * torch.sigmoid(x) | aten::mul | 5\ntorch.sigmoid(x) | aten::sigmoid | 5\n"
     );
 }
+
+#[test]
+fn a_ratio_shows_the_decimal_mark_where_every_time_is_whole() {
+    let table = "Name,Type,Accelerator Core,Start Time(us),Duration(us),aiv_vec_ratio\n\
+                 a,Add,AI_VECTOR_CORE,1750000000000000.000,\"50,000\",0.85\n";
+    let report =
+        Project::new().with("kernel_details.csv", table).json("hotspots --profile kernel_details.csv");
+    assert_eq!(report["summary"]["kernel_time_us"], 50_000.0);
+}

@@ -100,7 +100,7 @@ import torch
 def net(x):
     autocast = torch.tanh(x @ x.mT)
     second = torch.sin(autocast)
-    return second * torch.sigmoid(second)
+    return torch.log(torch.softmax(second, -1))
 
 
 def train(x):
@@ -130,14 +130,14 @@ def test_the_projects_other_modes_are_tried_and_named(tmp_path):
         settings += "".join(f"{key} = {json.dumps(value)}\n" for key, value in rule.items())
     (tmp_path / "hotfuse.toml").write_text(settings)
 
-    arguments = ["verify", "--select", "autocast,second,unfused-silu"]
-    in_half, second, silu = report(tmp_path, *arguments, code=1)["results"]
+    arguments = ["verify", "--select", "autocast,second,unfused-log-softmax"]
+    in_half, second, right = report(tmp_path, *arguments, code=1)["results"]
     assert in_half["status"] == "failed" and "in bfloat16" in in_half["verdict"]
     assert second["status"] == "failed" and "in second derivatives" in second["verdict"]
     assert {"under float16 autocast", "in second derivatives", "in forward mode"} < set(
-        silu["modes"]["tried"]
+        right["modes"]["tried"]
     )
-    assert "It was not tried under torch.jit.script." in silu["verdict"]
+    assert "It was not tried under torch.jit.script." in right["verdict"]
 
 
 def test_a_fix_whose_guard_never_passes_is_not_verified(tmp_path):

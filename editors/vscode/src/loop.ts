@@ -91,7 +91,7 @@ export async function compare(
   if (!comparison) {
     return;
   }
-  const title = (what: string) => `${what} that changed by more than their noise, ${comparison.period}`;
+  const title = (what: string) => `${what} with other calls, or a time beyond noise, ${comparison.period}`;
   const tables = [
     { title: title("Functions"), rows: largest(comparison.functions, (row) => row.function) },
     { title: title("Operators"), rows: largest(comparison.operators, (row) => row.op) },

@@ -81,7 +81,7 @@ fn text(comparison: &Comparison, n_rows: usize, here: &Path) -> String {
             table.push(row.figures().into_iter().chain(texts));
         }
         table.render(&format!(
-            "{title} that changed by more than their noise, {}; regressions first",
+            "{title} with other calls, or a time beyond noise, {}; regressions first",
             comparison.period()
         ))
     };

@@ -120,7 +120,8 @@ pub(crate) const MISH: Operator = Operator {
     origin: since_torch(1, 9),
     ..ACTIVATION
 };
-pub(crate) const GLU: Operator = Operator { path: "F.glu", ..ACTIVATION };
+// Its forward derivative lacks half precision on a CPU.
+pub(crate) const GLU: Operator = Operator { path: "F.glu", derivatives: Derivatives::Unmixed, ..ACTIVATION };
 pub(crate) const HARDSWISH: Operator = Operator {
     path: "F.hardswish",
     exports_to_onnx: false,

@@ -58,7 +58,7 @@ impl Comparison {
             )
         };
         format!(
-            "<section id=\"{}\">\n<h2>{title}</h2>\n<p class=\"quiet\">The {} of {n_all} that changed most and by more than their noise, {}; regressions first.</p>\n\
+            "<section id=\"{}\">\n<h2>{title}</h2>\n<p class=\"quiet\">The {} of {n_all} that changed most, in their calls or beyond noise, {}; regressions first.</p>\n\
              <table>\n<tr><th class=\"name\"></th><th class=\"place\"></th><th class=\"chart\">← faster · slower →</th>\
              <th class=\"figure\">change</th><th class=\"figure\">spread</th><th class=\"figure\">before</th><th class=\"figure\">after</th>\
              <th class=\"figure\">calls</th></tr>\n{}</table>\n</section>\n",

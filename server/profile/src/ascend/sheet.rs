@@ -90,12 +90,13 @@ impl<C: Columns> Layout<C> {
         };
         let (columns, header, n_leading_rows) =
             records.by_ref().zip(1..).take(MAX_TITLE_ROWS + 1).find_map(with_columns)?;
-        // Only times are certain to be numbers: `4096,128` is a shape.
-        let is_time: Vec<_> = header.iter().map(|name| letters(name).ends_with(b"us")).collect();
+        // Only times and ratios are certain to be numbers: `4096,128` is a shape.
+        let names = header.iter().map(letters);
+        let is_number: Vec<_> = names.map(|name| name.ends_with(b"us") || name.ends_with(b"ratio")).collect();
         let records: Vec<_> = records.collect();
-        let times =
-            records.iter().flat_map(|record| record.iter().zip(&is_time)).filter(|(_, is_time)| **is_time);
-        let decimal_mark = common_mark(times.map(|(cell, _)| cell.trim_ascii()));
+        let cells = records.iter().flat_map(|record| record.iter().zip(&is_number));
+        let decimal_mark =
+            common_mark(cells.filter(|(_, is_number)| **is_number).map(|(cell, _)| cell.trim_ascii()));
         Some(Self { delimiter, decimal_mark, n_leading_rows, header, columns })
     }
 }
