@@ -3,11 +3,11 @@
 
 use std::sync::LazyLock;
 
-use hotfuse_workspace::Checker;
-use hotfuse_workspace::python::{Module, apply_edits};
+use hotfuse_workspace::CheckSettings;
 use hotfuse_workspace::rules::Target;
+use hotfuse_workspace::syntax::{Module, apply_edits};
 
-static CHECKERS: LazyLock<[Checker; 2]> = LazyLock::new(|| {
+static CHECKERS: LazyLock<[CheckSettings; 2]> = LazyLock::new(|| {
     [Target::Ascend, Target::Cuda].map(|target| hotfuse_fuzz::project(target).checker(None))
 });
 
@@ -17,6 +17,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for finding in &findings {
         module.position(finding.range.start);
         module.position(finding.range.end);
-        finding.fixes.iter().for_each(|fix| drop(apply_edits(module.text(), &fix.edits)));
+        finding
+            .fixes
+            .iter()
+            .for_each(|fix| drop(apply_edits(module.text(), &fix.edits)));
     }
 });

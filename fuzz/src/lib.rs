@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::python::Module;
 use hotfuse_workspace::rules::Target;
+use hotfuse_workspace::syntax::Module;
 use hotfuse_workspace::{Project, Selection, Settings, absolute};
 use tempfile::TempDir;
 
@@ -13,7 +13,13 @@ const MODEL: &str = include_str!("../../examples/llama/model.py");
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary folder"));
 
 pub fn project(target: Target) -> Project {
-    Project::with_settings(absolute(FOLDER.path()), Settings { target: Some(target), ..Settings::default() })
+    Project::with_settings(
+        absolute(FOLDER.path()),
+        Settings {
+            target: Some(target),
+            ..Settings::default()
+        },
+    )
 }
 
 /// Loads these files as one profile, places it on the example, and checks that.
@@ -25,13 +31,16 @@ pub fn check_profile(files: &[(&str, &[u8])]) {
         std::fs::write(PROJECT.root.join(name), content).expect("a writable folder");
     }
     let selection = Selection::find(&mut Finder::default(), &PROJECT);
-    let Ok(run) = selection.and_then(|selection| selection.load(&Monitor::default())) else { return };
+    let Ok(run) = selection.and_then(|selection| selection.load(&Monitor::default())) else {
+        return;
+    };
     let path = PROJECT.root.join("model.py");
     let placed = run.place(vec![hotfuse_workspace::attribution::SourceFile {
         path: path.clone(),
         module: SOURCE.clone(),
     }]);
-    let (checker, measured) = (PROJECT.checker(Some(&run)), placed.measured(&run, &path));
+    let checker = PROJECT.checker(Some(&run));
+    let measured = placed.measured(&run, &path);
     if !placed.attribution.files[0].places.is_empty() {
         checker.file(Some(&path), Some(&measured)).check(&SOURCE);
     }

@@ -7,7 +7,9 @@ use crate::support::trace::trace;
 use crate::support::{Project, list};
 
 fn project(source: &str, tree: &str) -> Project {
-    Project::new().with("m.py", format!("import torch\n{source}")).with("t.json", trace(tree))
+    Project::new()
+        .with("m.py", format!("import torch\n{source}"))
+        .with("t.json", trace(tree))
 }
 
 fn sites(source: &str, tree: &str) -> String {
@@ -47,7 +49,8 @@ fn a_recorded_line_breaks_a_tie() {
 
 #[test]
 fn call_stacks_are_narrowed_from_lines_to_expressions() {
-    let source = "def f(self, x):\n    y = x.float() * 2 + self.a(x)\n    return self.b(self.c(y))\n";
+    let source =
+        "def f(self, x):\n    y = x.float() * 2 + self.a(x)\n    return self.b(self.c(y))\n";
     let tree = "
         op aten::to; kernel 1; stack m.py(3): f
         op aten::mul; kernel 2; stack m.py(3): f
@@ -58,7 +61,10 @@ fn call_stacks_are_narrowed_from_lines_to_expressions() {
     let expected = "x.float() | aten::to | 1\nx.float() * 2 | aten::mul | 2\nx.float() * 2 + self.a(x) | aten::add | 4\n\
                     self.a(x) | aten::linear | 3\nline 4 | aten::relu | 11\n";
     assert_eq!(sites(source, tree), expected);
-    assert_eq!(sites(&format!("\n\n\n{source}"), tree), expected.replace("line 4", "line 7"));
+    assert_eq!(
+        sites(&format!("\n\n\n{source}"), tree),
+        expected.replace("line 4", "line 7")
+    );
 }
 
 #[test]
@@ -111,7 +117,8 @@ fn ranges_and_autograd_functions_are_looked_through() {
 
 #[test]
 fn inclusive_cost_leads_downwards_and_counts_recursion_once() {
-    let source = "def g(x, n):\n    return g(x * 2, n - 1) if n else x\ndef f(x):\n    return g(x, 2)\n";
+    let source =
+        "def g(x, n):\n    return g(x * 2, n - 1) if n else x\ndef f(x):\n    return g(x, 2)\n";
     let tree = "
         frame m.py(4): f
           frame m.py(2): g
@@ -122,20 +129,31 @@ fn inclusive_cost_leads_downwards_and_counts_recursion_once() {
     let report = project(source, tree).json("hotspots --profile t.json");
     let call = &report["calls"][0];
     assert_eq!(
-        [&call["line"], &call["self_us"], &call["inclusive_us"]].map(|figure| figure.as_f64().unwrap()),
+        [&call["line"], &call["self_us"], &call["inclusive_us"]]
+            .map(|figure| figure.as_f64().unwrap()),
         [5.0, 0.0, 3.0]
     );
     assert_eq!(call["callees"][0]["function"], "g");
-    assert!(list(&report["functions"]).iter().all(|function| function["inclusive_us"] == 3.0));
+    assert!(
+        list(&report["functions"])
+            .iter()
+            .all(|function| function["inclusive_us"] == 3.0)
+    );
 }
 
 #[test]
 fn a_copy_ranks_by_its_time_although_it_is_no_kernel() {
-    let tree = "frame m.py(2): f\n  op aten::mul; kernel 1\n  builtin cpu\n    op aten::to; copy 50";
-    let report = project("def f(x):\n    return (x * 2).cpu()\n", tree).json("hotspots --profile t.json");
+    let tree =
+        "frame m.py(2): f\n  op aten::mul; kernel 1\n  builtin cpu\n    op aten::to; copy 50";
+    let report =
+        project("def f(x):\n    return (x * 2).cpu()\n", tree).json("hotspots --profile t.json");
     let first = &report["sites"][0];
     assert_eq!(
-        (&first["op"], first["copy_us"].as_f64(), first["forward_us"].as_f64()),
+        (
+            &first["op"],
+            first["copy_us"].as_f64(),
+            first["forward_us"].as_f64()
+        ),
         (&"aten::to".into(), Some(50.0), Some(0.0))
     );
 }
@@ -143,8 +161,10 @@ fn a_copy_ranks_by_its_time_although_it_is_no_kernel() {
 #[test]
 fn a_very_long_call_is_aligned_in_pieces() {
     let padding = "    n = n.real\n".repeat(400);
-    let tree =
-        format!("frame m.py(2): f\n{}", "  op aten::mul; kernel 1\n  op aten::add; kernel 1\n".repeat(6000));
+    let tree = format!(
+        "frame m.py(2): f\n{}",
+        "  op aten::mul; kernel 1\n  op aten::add; kernel 1\n".repeat(6000)
+    );
     let source = format!("def f(x, n):\n{padding}    for _ in n:\n        x = x * 2 + 1\n");
     assert_snapshot!(sites(&source, &tree), @r"
     x * 2 | aten::mul | 6000

@@ -10,7 +10,9 @@ fn complaints(project: &Project, commands: &[&str]) -> String {
         assert_eq!(output.code, 2, "{command}: {output:?}");
         format!(
             "$ hotfuse {command}\n{}\n",
-            output.stderr.replace(&project.root.display().to_string(), "ROOT")
+            output
+                .stderr
+                .replace(&project.root.display().to_string(), "ROOT")
         )
     };
     commands.iter().map(complaint).collect()
@@ -35,7 +37,10 @@ fn bad_profiles() {
         "host_1_ascend_pt",
     ];
     let commands = profiles.map(|profile| format!("hotspots --profile {profile}"));
-    assert_snapshot!(complaints(&project, &commands.each_ref().map(String::as_str)));
+    assert_snapshot!(complaints(
+        &project,
+        &commands.each_ref().map(String::as_str)
+    ));
     assert_eq!(project.run("check --profile empty.json").code, 2);
 }
 
@@ -45,7 +50,10 @@ fn bad_sources_and_settings() {
         .with("binary.py", b"\xFF\xFE\x00\x01")
         .with("broken/hotfuse.toml", "target = \n")
         .with("wrong/hotfuse.toml", "target = 'tpu'\n")
-        .with("mistyped/pyproject.toml", "[tool.hotfuse]\nrank = 'first'\n");
+        .with(
+            "mistyped/pyproject.toml",
+            "[tool.hotfuse]\nrank = 'first'\n",
+        );
     let commands = [
         "check missing.py",
         "check binary.py",
@@ -60,7 +68,9 @@ fn bad_sources_and_settings() {
 
 #[test]
 fn an_unknown_setting_is_only_a_warning() {
-    let output = Project::new().with("hotfuse.toml", "tagret = 'cpu'\nignore = ['fast']").run("check");
+    let output = Project::new()
+        .with("hotfuse.toml", "tagret = 'cpu'\nignore = ['fast']")
+        .run("check");
     assert!(
         output.code == 0
             && output.stderr.contains("setting `tagret`")
@@ -74,6 +84,9 @@ fn a_syntax_error_anywhere_keeps_fixes_from_a_file() {
     let source = format!("{EXAMPLE_MODEL}\ndef half_typed(x):\n    return x *\n");
     let project = Project::example().with("model.py", &source);
     let output = project.run("check --profile profile --fix --unsafe-fixes");
-    assert!(output.stderr.contains("syntax error") && output.stdout.contains("No fix"), "{output:?}");
+    assert!(
+        output.stderr.contains("syntax error") && output.stdout.contains("No fix"),
+        "{output:?}"
+    );
     assert_eq!(project.read("model.py"), source);
 }

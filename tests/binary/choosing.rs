@@ -16,14 +16,20 @@ fn write_rank(
     time: f64,
     age_in_seconds: u64,
 ) {
-    let timeline = Timeline::default().step(0, 0.0, time).host("cpu_op", "aten::mm", 0.0, time);
+    let timeline = Timeline::default()
+        .step(0, 0.0, time)
+        .host("cpu_op", "aten::mm", 0.0, time);
     let mut info = json!({ "rank": rank });
     if let Some(size) = world_size {
         info["world_size"] = json!(size);
     }
     project.write(path, timeline.text_with(json!({ "distributedInfo": info })));
-    let file = File::options().write(true).open(project.root.join(path)).unwrap();
-    file.set_modified(SystemTime::now() - Duration::from_secs(age_in_seconds)).unwrap();
+    let file = File::options()
+        .write(true)
+        .open(project.root.join(path))
+        .unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(age_in_seconds))
+        .unwrap();
 }
 
 /// How many ranks were read, and the slowest one's time.
@@ -37,7 +43,13 @@ fn older_ranks_beside_the_newest_run_stay_out() {
     for (knows_size, age) in [(true, 5), (false, 120), (false, 86_400)] {
         let project = Project::new();
         for rank in 0..4 {
-            write_rank(&project, &format!("log/old{rank}.json"), (rank, knows_size.then_some(4)), 900.0, age);
+            write_rank(
+                &project,
+                &format!("log/old{rank}.json"),
+                (rank, knows_size.then_some(4)),
+                900.0,
+                age,
+            );
         }
         for rank in 0..2 {
             write_rank(
@@ -78,10 +90,16 @@ fn a_siblings_namesake_gets_no_cost() {
     let project = Project::new()
         .with("a/m.py", source)
         .with("b/m.py", source)
-        .with("a/profile/t.json", trace("frame m.py(2): f\n  op aten::exp; kernel 5"));
+        .with(
+            "a/profile/t.json",
+            trace("frame m.py(2): f\n  op aten::exp; kernel 5"),
+        );
     let paths = |arguments: &str| {
         let report = project.json(&format!("hotspots {arguments}"));
-        list(&report["sites"]).iter().map(|site| text(&site["path"]).to_owned()).collect::<Vec<_>>()
+        list(&report["sites"])
+            .iter()
+            .map(|site| text(&site["path"]).to_owned())
+            .collect::<Vec<_>>()
     };
     assert_eq!(paths("--profile a"), ["a/m.py"]);
     assert_eq!(paths("b --profile a"), [""; 0]);

@@ -54,6 +54,15 @@ fn a_write_that_fails_midway_leaves_the_file_whole() {
     let source = format!("{BEFORE}{}", "# padding\n".repeat(1000));
     let project = Project::new().with("m.py", &source);
     let output = project.run_limited("-f 4", "check --fix --unsafe-fixes");
-    assert!(output.code == 2 && output.stderr.contains("the file is unchanged"), "{output:?}");
-    assert_eq!((project.read("m.py"), fs::read_dir(&project.root).unwrap().count()), (source, 1));
+    assert!(
+        output.code == 2 && output.stderr.contains("the file is unchanged"),
+        "{output:?}"
+    );
+    assert_eq!(
+        (
+            project.read("m.py"),
+            fs::read_dir(&project.root).unwrap().count()
+        ),
+        (source, 1)
+    );
 }

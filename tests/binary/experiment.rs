@@ -8,9 +8,9 @@ use crate::support::trace::trace;
 use crate::support::{Project, assert_nothing_is_lost, list, text};
 
 const OLD: &str = "import torch\ndef f(x):\n    y = x.exp()\n    return y * y.sigmoid()\n";
-const NEW: &str = "import torch\n\ndef f(x):\n    y = x.exp()\n    return torch.nn.functional.silu(y)\n";
-const OLD_STEP: &str =
-    "frame m.py(2): f|  op aten::exp; kernel 10|  op aten::sigmoid; kernel 4|  op aten::mul; kernel 3";
+const NEW: &str =
+    "import torch\n\ndef f(x):\n    y = x.exp()\n    return torch.nn.functional.silu(y)\n";
+const OLD_STEP: &str = "frame m.py(2): f|  op aten::exp; kernel 10|  op aten::sigmoid; kernel 4|  op aten::mul; kernel 3";
 const NEW_STEP: &str = "frame m.py(3): f|  op aten::exp; kernel 20|  op aten::silu; kernel 2";
 
 fn steps(n_steps: usize, step: &str) -> String {
@@ -27,7 +27,10 @@ fn project() -> Project {
     Project::new()
         .with("m.py", NEW)
         .with("before/trace.json", steps(2, OLD_STEP))
-        .with("before/hotfuse-recording.json", r#"{"version": 1, "sources": ["m.py"], "added_later": 1}"#)
+        .with(
+            "before/hotfuse-recording.json",
+            r#"{"version": 1, "sources": ["m.py"], "added_later": 1}"#,
+        )
         .with("before/sources/m.py.txt", OLD)
         .with("after/trace.json", steps(4, NEW_STEP))
 }
@@ -36,8 +39,14 @@ fn project() -> Project {
 fn compare_gives_changes_per_step_with_regressions_first() {
     let report = project().json("compare before after");
     let row = |row: &Value| {
-        let figures = ["before_line", "after_line", "before_calls", "after_calls", "change_us_per_step"]
-            .map(|key| row[key].to_string());
+        let figures = [
+            "before_line",
+            "after_line",
+            "before_calls",
+            "after_calls",
+            "change_us_per_step",
+        ]
+        .map(|key| row[key].to_string());
         format!("{} {}", text(&row["code"]), figures.join(" "))
     };
     assert_eq!(
@@ -73,21 +82,33 @@ fn the_gate_fails_only_above_its_percentage() {
     assert_eq!(project.run("compare before after --fail-above 200").code, 0);
     assert_eq!(project.run("compare before before --fail-above 0").code, 0);
     assert_eq!(project.run("compare before after --fail-above nan").code, 2);
-    assert!(project.run("compare before missing").stderr.contains("missing"));
+    assert!(
+        project
+            .run("compare before missing")
+            .stderr
+            .contains("missing")
+    );
 }
 
 #[test]
 fn any_two_formats_compare_with_their_memory() {
-    let memory =
-        json!({ "ph": "i", "name": "[memory]", "args": { "Device Type": 1, "Total Allocated": 3 << 20 } });
+    let memory = json!({ "ph": "i", "name": "[memory]", "args": { "Device Type": 1, "Total Allocated": 3 << 20 } });
     let project = Ascend::default().filler(5.0).project();
     project.write(
         "profile/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/memory_record.csv",
         "Component,Total Allocated(MB)\nPTA,1.5\nAPP,\nPTA,1\n",
     );
-    project.write("gpu.json", steps(1, NEW_STEP).replacen('[', &format!("[{memory},"), 1));
+    project.write(
+        "gpu.json",
+        steps(1, NEW_STEP).replacen('[', &format!("[{memory},"), 1),
+    );
     let output = project.run("compare gpu.json profile");
-    assert!(output.stdout.contains("Peak memory: 3.00 MiB → 1.50 MiB (-50.0%)"), "{output:?}");
+    assert!(
+        output
+            .stdout
+            .contains("Peak memory: 3.00 MiB → 1.50 MiB (-50.0%)"),
+        "{output:?}"
+    );
     assert!(
         output.stderr.contains("the devices differ")
             && output.stderr.contains("only one of the profiles marks")
@@ -96,7 +117,10 @@ fn any_two_formats_compare_with_their_memory() {
 
 #[test]
 fn the_page_keeps_text_as_text() {
-    let project = project().with("after/trace.json", steps(1, "op aten::<img/src=\"x\">; kernel 1"));
+    let project = project().with(
+        "after/trace.json",
+        steps(1, "op aten::<img/src=\"x\">; kernel 1"),
+    );
     let page = project.run("compare before after --format html").stdout;
     assert!(page.contains("aten::&lt;img/src=&quot;x&quot;&gt;") && !page.contains("<img"));
 }
@@ -104,17 +128,24 @@ fn the_page_keeps_text_as_text() {
 #[test]
 fn saved_sources_keep_the_figures_that_an_edit_left_alone() {
     let project = project();
-    let expected = "function f | aten::mul | 6\nfunction f | aten::sigmoid | 8\nx.exp() | aten::exp | 20\n";
+    let expected =
+        "function f | aten::mul | 6\nfunction f | aten::sigmoid | 8\nx.exp() | aten::exp | 20\n";
     assert_eq!(project.sites("--profile before"), expected);
     assert_nothing_is_lost(&project.json("hotspots --profile before"));
 
     project.write("m.py", "import torch\n");
     assert_nothing_is_lost(&project.json("hotspots --profile before"));
-    assert_eq!(project.run("hotspots --profile before --format html").code, 0);
+    assert_eq!(
+        project.run("hotspots --profile before --format html").code,
+        0
+    );
 
     project.write("before/hotfuse-recording.json", r#"{"version": 2}"#);
     let output = project.run("hotspots --profile before");
-    assert!(output.code == 0 && output.stderr.contains("written by a later hotfuse"), "{output:?}");
+    assert!(
+        output.code == 0 && output.stderr.contains("written by a later hotfuse"),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -122,11 +153,15 @@ fn verify_says_why_it_cannot_check_and_needs_python_only_if_it_can() {
     let project = project().with("m.py", OLD);
     let result = project.json("verify --profile before")["results"][0].take();
     assert!(
-        result["equal"].is_null() && text(&result["verdict"]).contains("because the profile has no shapes"),
+        result["equal"].is_null()
+            && text(&result["verdict"]).contains("because the profile has no shapes"),
         "{result}"
     );
     let output = Project::example().run("verify --python ./absent");
-    assert!(output.code == 2 && output.stderr.contains("`./absent` was not found"), "{output:?}");
+    assert!(
+        output.code == 2 && output.stderr.contains("`./absent` was not found"),
+        "{output:?}"
+    );
 }
 
 #[cfg(unix)]
@@ -138,10 +173,18 @@ fn an_editor_is_told_why_a_recording_failed_and_can_cancel_one() {
         let params = json!({ "command": "hotfuse.record", "arguments": [{ "command": command }] });
         client.send(json!({ "id": id, "method": "workspace/executeCommand", "params": params }));
     };
-    let error = |client: &mut Client, id: &str| client.wait(|message| message["id"] == id)["error"].take();
+    let error =
+        |client: &mut Client, id: &str| client.wait(|message| message["id"] == id)["error"].take();
     start(&mut client, "none", "");
-    assert_eq!(error(&mut client, "none")["data"], json!({ "needsCommand": true }));
-    start(&mut client, "crash", "/bin/sh -c 'echo \"$0\"; exit 7' '$HOME; its words'");
+    assert_eq!(
+        error(&mut client, "none")["data"],
+        json!({ "needsCommand": true })
+    );
+    start(
+        &mut client,
+        "crash",
+        "/bin/sh -c 'echo \"$0\"; exit 7' '$HOME; its words'",
+    );
     let crashed = error(&mut client, "crash");
     assert!(
         text(&crashed["message"]).contains("crashed")
@@ -149,11 +192,18 @@ fn an_editor_is_told_why_a_recording_failed_and_can_cancel_one() {
         "{crashed}"
     );
 
-    start(&mut client, "slow", "/bin/sh -c 'trap \": >ended; exit\" TERM; : >began; /bin/sleep 600 & wait'");
+    start(
+        &mut client,
+        "slow",
+        "/bin/sh -c 'trap \": >ended; exit\" TERM; : >began; /bin/sleep 600 & wait'",
+    );
     while !project.root.join("began").exists() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
-    client.request("workspace/executeCommand", json!({ "command": "hotfuse.cancel" }));
+    client.request(
+        "workspace/executeCommand",
+        json!({ "command": "hotfuse.cancel" }),
+    );
     assert_eq!(error(&mut client, "slow")["code"], -32800);
     assert!(project.root.join("ended").exists());
 }
@@ -193,20 +243,32 @@ fn an_editor_is_asked_again_for_a_command_that_held_a_secret() {
     client.open("src/m.py", OLD);
     client.diagnostic_saying("per step");
     let mut execute = |name: &str, argument: Value| {
-        let id = client.ask("workspace/executeCommand", json!({ "command": name, "arguments": [argument] }));
+        let id = client.ask(
+            "workspace/executeCommand",
+            json!({ "command": name, "arguments": [argument] }),
+        );
         client.answer(id)
     };
 
     let status = execute("hotfuse.status", json!({}))["result"].take();
     let request = execute("hotfuse.record", json!({}))["error"]["data"].take();
     assert_eq!(status["command"], Value::Null);
-    assert_eq!(request, json!({ "needsCommand": true, "redactedCommand": status["redactedCommand"] }));
+    assert_eq!(
+        request,
+        json!({ "needsCommand": true, "redactedCommand": status["redactedCommand"] })
+    );
 
     let redacted = text(&request["redactedCommand"]);
     let refused = execute("hotfuse.record", json!({ "command": redacted }));
-    assert!(text(&refused["error"]["message"]).contains("put the secret back"), "{refused}");
+    assert!(
+        text(&refused["error"]["message"]).contains("put the secret back"),
+        "{refused}"
+    );
     assert!(!project.root.join("src/given").exists() && !project.root.join("given").exists());
 
-    execute("hotfuse.record", json!({ "command": redacted.replace("<redacted>", "hunter2") }));
+    execute(
+        "hotfuse.record",
+        json!({ "command": redacted.replace("<redacted>", "hunter2") }),
+    );
     assert_eq!(project.read("src/given"), "hunter2\n");
 }

@@ -25,7 +25,11 @@ fn link(project: &Project, path: &str, destination: &str) {
 /// Laid out as Hugging Face's is.
 fn with_model_cache() -> Project {
     let project = Project::new().with("cache/blobs/5f3a", SILU);
-    link(&project, &format!("{SNAPSHOT}/modeling.py"), "../../blobs/5f3a");
+    link(
+        &project,
+        &format!("{SNAPSHOT}/modeling.py"),
+        "../../blobs/5f3a",
+    );
     project
 }
 
@@ -35,9 +39,15 @@ fn a_model_cache_is_checked_and_not_fixed_however_it_is_named() {
     link(&project, "linked-folder", SNAPSHOT);
     link(&project, "linked.py", &format!("{SNAPSHOT}/modeling.py"));
     let named_file = format!("{SNAPSHOT}/modeling.py");
-    for paths in
-        [".", "cache", SNAPSHOT, &named_file, "linked-folder", "linked-folder/modeling.py", "linked.py"]
-    {
+    for paths in [
+        ".",
+        "cache",
+        SNAPSHOT,
+        &named_file,
+        "linked-folder",
+        "linked-folder/modeling.py",
+        "linked.py",
+    ] {
         let output = fix(&project, paths);
         assert!(
             output.code == 1 && output.stderr.contains("not fixed: it is a link to"),
@@ -54,7 +64,9 @@ fn a_model_cache_is_checked_and_not_fixed_however_it_is_named() {
 
 #[test]
 fn a_link_is_followed_only_to_a_file_that_is_checked_itself() {
-    let project = Project::new().with("shared/layers.py", SILU).with("src/z.py", SILU);
+    let project = Project::new()
+        .with("shared/layers.py", SILU)
+        .with("src/z.py", SILU);
     link(&project, "src/layers.py", "../shared/layers.py");
     link(&project, "src/vendor", "../shared");
     link(&project, "src/a.py", "z.py");
@@ -62,7 +74,9 @@ fn a_link_is_followed_only_to_a_file_that_is_checked_itself() {
         fix(&project, paths);
         assert_eq!(project.read("shared/layers.py"), SILU);
     }
-    assert!(project.read("src/z.py").contains("silu(x)") && project.root.join("src/a.py").is_symlink());
+    assert!(
+        project.read("src/z.py").contains("silu(x)") && project.root.join("src/a.py").is_symlink()
+    );
 
     project.write("hotfuse.toml", "exclude = ['shared']");
     fix(&project, ".");
@@ -86,15 +100,20 @@ fn a_folder_that_is_named_through_a_link_is_fixed() {
 fn the_tune_panel_does_not_edit_a_model_cache() {
     let project = with_model_cache();
     let mut client = Client::start(&project, json!({}));
-    let tune =
-        client.request("workspace/executeCommand", json!({ "command": "hotfuse.tune", "arguments": [{}] }));
+    let tune = client.request(
+        "workspace/executeCommand",
+        json!({ "command": "hotfuse.tune", "arguments": [{}] }),
+    );
     let ids = [&list(&tune["items"])[0]["fix"]["id"]];
     let id = client.ask(
         "workspace/executeCommand",
         json!({ "command": "hotfuse.tuneEdit", "arguments": [{ "ids": ids }] }),
     );
     let answer = client.answer(id);
-    assert!(text(&answer["error"]["message"]).contains("modeling.py is a link to"), "{answer}");
+    assert!(
+        text(&answer["error"]["message"]).contains("modeling.py is a link to"),
+        "{answer}"
+    );
 }
 
 #[test]
@@ -125,8 +144,14 @@ fn a_fix_keeps_the_owner_the_mode_and_the_extended_attributes() {
     assert_eq!(fix(&project, ".").code, 0);
     let after = path.metadata().unwrap();
     assert_ne!(after.ino(), before.ino(), "it was not replaced by a rename");
-    assert_eq!((after.uid(), after.gid(), after.mode()), (before.uid(), before.gid(), before.mode()));
-    assert_eq!(xattr::get(&path, "user.origin").unwrap().unwrap(), b"\0binary");
+    assert_eq!(
+        (after.uid(), after.gid(), after.mode()),
+        (before.uid(), before.gid(), before.mode())
+    );
+    assert_eq!(
+        xattr::get(&path, "user.origin").unwrap().unwrap(),
+        b"\0binary"
+    );
 }
 
 /// What `setfacl -m u:USER:rw` stores for a file of mode 640.
@@ -151,13 +176,21 @@ fn acl_for(user: u32) -> Vec<u8> {
 #[test]
 fn a_fix_keeps_an_acl_and_adds_none_from_the_folder() {
     const ACCESS: &str = "system.posix_acl_access";
-    let project = Project::new().with("shared.py", SILU).with("plain.py", SILU);
+    let project = Project::new()
+        .with("shared.py", SILU)
+        .with("plain.py", SILU);
     xattr::set(project.root.join("shared.py"), ACCESS, &acl_for(4242)).unwrap();
     xattr::set(&project.root, "system.posix_acl_default", &acl_for(5353)).unwrap();
 
     assert_eq!(fix(&project, ".").code, 0);
-    assert_eq!(xattr::get(project.root.join("shared.py"), ACCESS).unwrap(), Some(acl_for(4242)));
-    assert_eq!(xattr::get(project.root.join("plain.py"), ACCESS).unwrap(), None);
+    assert_eq!(
+        xattr::get(project.root.join("shared.py"), ACCESS).unwrap(),
+        Some(acl_for(4242))
+    );
+    assert_eq!(
+        xattr::get(project.root.join("plain.py"), ACCESS).unwrap(),
+        None
+    );
 }
 
 #[test]
@@ -171,19 +204,40 @@ fn a_named_file_that_is_not_python_is_refused_by_every_command() {
         .with("train.sh", "#!/bin/sh\npython train.py\n")
         .with("weights.pt", b"\x80\x02\xFF\x00")
         .with("empty.txt", "");
-    for command in
-        ["check", "check --fix model.py", "hotspots", "verify", "sequences", "compare profile profile"]
-    {
+    for command in [
+        "check",
+        "check --fix model.py",
+        "hotspots",
+        "verify",
+        "sequences",
+        "compare profile profile",
+    ] {
         let output = project.run(&format!("{command} train.ipynb"));
-        assert!(output.code == 2 && output.stdout.is_empty(), "{command}: {output:?}");
-        assert!(output.stderr.contains("train.ipynb: hotfuse does not read notebooks"), "{output:?}");
+        assert!(
+            output.code == 2 && output.stdout.is_empty(),
+            "{command}: {output:?}"
+        );
+        assert!(
+            output
+                .stderr
+                .contains("train.ipynb: hotfuse does not read notebooks"),
+            "{output:?}"
+        );
     }
-    for name in
-        ["notebook-without-extension", "config.yaml", "README.md", "train.sh", "weights.pt", "empty.txt"]
-    {
+    for name in [
+        "notebook-without-extension",
+        "config.yaml",
+        "README.md",
+        "train.sh",
+        "weights.pt",
+        "empty.txt",
+    ] {
         let output = project.run(&format!("check {name}"));
         assert!(
-            output.code == 2 && output.stderr.contains(&format!("{name}: not a Python file")),
+            output.code == 2
+                && output
+                    .stderr
+                    .contains(&format!("{name}: not a Python file")),
             "{output:?}"
         );
     }
@@ -191,7 +245,12 @@ fn a_named_file_that_is_not_python_is_refused_by_every_command() {
 
 #[test]
 fn a_named_script_is_read_whatever_it_is_called() {
-    let project = Project::new().with("train", SILU).with("tool", "#!/usr/bin/env python3\nprint(1)\n");
-    assert_eq!(project.json("check train")["findings"][0]["rule"], "unfused-silu");
+    let project = Project::new()
+        .with("train", SILU)
+        .with("tool", "#!/usr/bin/env python3\nprint(1)\n");
+    assert_eq!(
+        project.json("check train")["findings"][0]["rule"],
+        "unfused-silu"
+    );
     assert_eq!(project.run("check tool").code, 0);
 }

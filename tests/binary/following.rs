@@ -33,14 +33,20 @@ fn project_with(script: &str) -> Project {
     Project::new()
         .with("env/pyvenv.cfg", "")
         .with(LIBRARY, LAYERS)
-        .with("env/lib/python3.11/site-packages/zoo-1.0.dist-info/RECORD", "")
+        .with(
+            "env/lib/python3.11/site-packages/zoo-1.0.dist-info/RECORD",
+            "",
+        )
         .with(
             "env/lib/python3.11/site-packages/torch/nn/functional.py",
             "import torch\ndef inner(x):\n    return x.exp()\n",
         )
         .with(script, SCRIPT)
         .with(".hotfuse/profiles/first/t.json", trace(STEP))
-        .with(".hotfuse/profiles/first/hotfuse-recording.json", manifest.to_string())
+        .with(
+            ".hotfuse/profiles/first/hotfuse-recording.json",
+            manifest.to_string(),
+        )
 }
 
 fn silu_lines(report: &Value) -> Vec<&Value> {
@@ -56,10 +62,19 @@ fn only_what_ran_is_reported_and_the_most_expensive_first() {
     let project = project_with("train.py");
     let report = project.json("check");
     assert_eq!(silu_lines(&report), [5, 3]);
-    let first =
-        list(&report["summary"]["first"]).iter().find(|action| action["rule"] == "unfused-silu").unwrap();
-    assert!(text(&first["path"]).ends_with(LIBRARY) && first["line"] == 5, "{first}");
-    assert!(!project.json("hotspots")["sites"].to_string().contains("functional.py"));
+    let first = list(&report["summary"]["first"])
+        .iter()
+        .find(|action| action["rule"] == "unfused-silu")
+        .unwrap();
+    assert!(
+        text(&first["path"]).ends_with(LIBRARY) && first["line"] == 5,
+        "{first}"
+    );
+    assert!(
+        !project.json("hotspots")["sites"]
+            .to_string()
+            .contains("functional.py")
+    );
 
     assert!(project.json("check .")["summary"].is_null());
     assert!(silu_lines(&project.json("check . --profile .")).is_empty());
@@ -68,8 +83,16 @@ fn only_what_ran_is_reported_and_the_most_expensive_first() {
 #[test]
 fn a_library_that_nobody_named_is_never_edited() {
     let project = project_with("train.py");
-    assert!(project.run("check --fix --unsafe-fixes").stdout.contains("can be fixed with --patch"));
-    assert_eq!([project.read(LIBRARY), project.read("train.py")], [LAYERS, SCRIPT]);
+    assert!(
+        project
+            .run("check --fix --unsafe-fixes")
+            .stdout
+            .contains("can be fixed with --patch")
+    );
+    assert_eq!(
+        [project.read(LIBRARY), project.read("train.py")],
+        [LAYERS, SCRIPT]
+    );
 }
 
 #[test]
@@ -83,8 +106,16 @@ fn a_patch_brings_its_import_once_and_after_the_librarys() {
         );
     }
     let patches = project.read("hotfuse_patches.py");
-    assert!(patches.matches("@_replaces").count() == 2 && !patches.contains("unused"), "{patches}");
-    assert!(project.run("check").stdout.contains("the profile was recorded without that patch"));
+    assert!(
+        patches.matches("@_replaces").count() == 2 && !patches.contains("unused"),
+        "{patches}"
+    );
+    assert!(
+        project
+            .run("check")
+            .stdout
+            .contains("the profile was recorded without that patch")
+    );
     assert_eq!(project.read(LIBRARY), LAYERS);
 }
 
@@ -94,7 +125,10 @@ fn a_script_in_a_folder_loads_the_patches_by_their_path() {
     for _ in 0..2 {
         project.run("check --patch");
         assert_eq!(
-            project.read("scripts/train.py").matches("parents[1] / \"hotfuse_patches.py\"").count(),
+            project
+                .read("scripts/train.py")
+                .matches("parents[1] / \"hotfuse_patches.py\"")
+                .count(),
             1
         );
     }
@@ -105,24 +139,43 @@ fn after_an_upgrade_a_function_can_be_patched_again() {
     let project = project_with("train.py");
     project.run("check --patch");
     let packages = project.root.join("env/lib/python3.11/site-packages");
-    std::fs::rename(packages.join("zoo-1.0.dist-info"), packages.join("zoo-2.0.dist-info")).unwrap();
+    std::fs::rename(
+        packages.join("zoo-1.0.dist-info"),
+        packages.join("zoo-2.0.dist-info"),
+    )
+    .unwrap();
     project.run("check --patch");
-    assert_eq!(project.read("hotfuse_patches.py").matches("if _is_installed(\"zoo\", \"2.0\")").count(), 2);
+    assert_eq!(
+        project
+            .read("hotfuse_patches.py")
+            .matches("if _is_installed(\"zoo\", \"2.0\")")
+            .count(),
+        2
+    );
 }
 
 #[test]
 fn a_patched_function_is_compared_with_its_original() {
     let project = project_with("train.py");
     project.run("check --patch");
-    let line =
-        project.read("hotfuse_patches.py").lines().position(|line| line.contains("\"costly\"")).unwrap() + 1;
+    let line = project
+        .read("hotfuse_patches.py")
+        .lines()
+        .position(|line| line.contains("\"costly\""))
+        .unwrap()
+        + 1;
     let patched = format!("frame hotfuse_patches.py({line}): costly\n  op aten::silu; kernel 5");
     project.write("after/t.json", trace(&patched));
     let report = project.json("compare .hotfuse/profiles after");
-    let rows: Vec<_> = list(&report["functions"]).iter().filter(|row| row["function"] == "costly").collect();
+    let rows: Vec<_> = list(&report["functions"])
+        .iter()
+        .filter(|row| row["function"] == "costly")
+        .collect();
     let [row] = rows[..] else { panic!("{report}") };
     assert_eq!([&row["before_us"], &row["after_us"]], [18.0, 5.0]);
-    assert!(row["path"] == "hotfuse_patches.py" && text(&row["before_path"]).ends_with("layers.py"));
+    assert!(
+        row["path"] == "hotfuse_patches.py" && text(&row["before_path"]).ends_with("layers.py")
+    );
 }
 
 #[test]
@@ -136,7 +189,14 @@ fn a_click_adds_the_import_too() {
     client.message_saying("train.py now loads hotfuse_patches");
     assert!(project.read("train.py").contains("import hotfuse_patches"));
 
-    let tune =
-        client.request("workspace/executeCommand", json!({ "command": "hotfuse.tune", "arguments": [{}] }));
-    assert!(tune["overview"]["first"].to_string().contains("zoo/layers.py:5"), "{tune}");
+    let tune = client.request(
+        "workspace/executeCommand",
+        json!({ "command": "hotfuse.tune", "arguments": [{}] }),
+    );
+    assert!(
+        tune["overview"]["first"]
+            .to_string()
+            .contains("zoo/layers.py:5"),
+        "{tune}"
+    );
 }

@@ -20,10 +20,15 @@ fn steps_add_up_to_the_whole() {
         assert_nothing_is_lost(&report);
         crate::support::to_nanos(&report["summary"]["total_us"])
     };
-    assert_eq!(total(" --step 3") + total(" --step 4") + total(" --step 5"), total(""));
+    assert_eq!(
+        total(" --step 3") + total(" --step 4") + total(" --step 5"),
+        total("")
+    );
     let output = project.run("hotspots --profile profile --step 9");
     assert!(
-        output.code == 2 && output.stderr.contains("no step 9") && output.stderr.contains("3, 4, 5"),
+        output.code == 2
+            && output.stderr.contains("no step 9")
+            && output.stderr.contains("3, 4, 5"),
         "{output:?}"
     );
 }
@@ -34,23 +39,42 @@ fn many_ranks_give_the_one_that_computes_longest_and_say_so() {
         let project = Project::new();
         // The others wait for rank 1, which makes their totals the larger.
         for (rank, compute, waiting) in [(0, 10, 90), (1, 50, 1), (2, 20, 80)] {
-            let tree = format!("op aten::mm; kernel {compute}\nop c10d::allreduce_; collective {waiting}");
-            project.write(&layout.replace('R', &rank.to_string()), trace_of_rank(&tree, rank));
+            let tree =
+                format!("op aten::mm; kernel {compute}\nop c10d::allreduce_; collective {waiting}");
+            project.write(
+                &layout.replace('R', &rank.to_string()),
+                trace_of_rank(&tree, rank),
+            );
         }
         let output = project.run("hotspots --profile run --format json");
         assert_eq!(output.json()["summary"]["rank"], 1);
-        assert!(output.stderr.contains("rank 1 (the slowest of 3)"), "{output:?}");
-        assert_eq!(project.json("hotspots --profile run --rank 2")["summary"]["kernel_time_us"], 100.0);
-        assert!(project.run("hotspots --profile run --rank 7").stderr.contains("choose one of: 0, 1, 2"));
+        assert!(
+            output.stderr.contains("rank 1 (the slowest of 3)"),
+            "{output:?}"
+        );
+        assert_eq!(
+            project.json("hotspots --profile run --rank 2")["summary"]["kernel_time_us"],
+            100.0
+        );
+        assert!(
+            project
+                .run("hotspots --profile run --rank 7")
+                .stderr
+                .contains("choose one of: 0, 1, 2")
+        );
     }
 }
 
 #[test]
 fn a_profile_without_stacks_lists_its_operators_and_says_how_to_record() {
-    let output =
-        Project::new().with("t.json", trace("op aten::mm; kernel 5")).run("hotspots --profile t.json");
+    let output = Project::new()
+        .with("t.json", trace("op aten::mm; kernel 5"))
+        .run("hotspots --profile t.json");
     assert_eq!(output.code, 0);
-    assert!(output.stdout.contains("aten::mm") && output.stderr.contains("with_stack=True"), "{output:?}");
+    assert!(
+        output.stdout.contains("aten::mm") && output.stderr.contains("with_stack=True"),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -58,5 +82,8 @@ fn names_cannot_steer_the_terminal() {
     let output = Project::new()
         .with("t.json", trace("op aten::\u{1b}[2Jmm; kernel 5"))
         .run("hotspots --profile t.json");
-    assert!(output.stdout.contains("[2Jmm") && !output.stdout.contains('\u{1b}'), "{output:?}");
+    assert!(
+        output.stdout.contains("[2Jmm") && !output.stdout.contains('\u{1b}'),
+        "{output:?}"
+    );
 }

@@ -10,11 +10,16 @@ const TWO_GIGABYTES: &str = "-v 2000000";
 const MEGABYTE: usize = 1 << 20;
 
 fn check_profile(content: impl AsRef<[u8]>) -> Output {
-    Project::new().with("p", content).run_limited(TWO_GIGABYTES, "check --profile p")
+    Project::new()
+        .with("p", content)
+        .run_limited(TWO_GIGABYTES, "check --profile p")
 }
 
 fn assert_refused(output: &Output, cause: &str) {
-    assert!(output.code == 2 && output.stderr.contains(cause), "{output:?}");
+    assert!(
+        output.code == 2 && output.stderr.contains(cause),
+        "{output:?}"
+    );
 }
 
 /// gzip members may follow each other, so the piece is compressed only once.
@@ -24,8 +29,11 @@ fn repeated(start: &str, piece: &str, count: usize) -> Vec<u8> {
 
 fn nested_calls(depth: usize) -> String {
     let call = |level| {
-        let (category, name) =
-            if level == depth { ("cpu_op", "aten::mm") } else { ("python_function", "m.py(1): f") };
+        let (category, name) = if level == depth {
+            ("cpu_op", "aten::mm")
+        } else {
+            ("python_function", "m.py(1): f")
+        };
         json!({ "ph": "X", "cat": category, "name": name, "ts": level, "dur": 2 * (depth - level) + 1 })
     };
     json!((1..=depth).map(call).collect::<Vec<_>>()).to_string()
@@ -34,26 +42,42 @@ fn nested_calls(depth: usize) -> String {
 #[test]
 fn an_endless_event_or_row() {
     let megabyte = "x".repeat(MEGABYTE);
-    for start in [r#"[{"name": ""#, r#"{"notes": ""#, "Name,Start Time(us),Duration(us)\n"] {
-        assert_refused(&check_profile(repeated(start, &megabyte, 4000)), "larger than 64 MB");
+    for start in [
+        r#"[{"name": ""#,
+        r#"{"notes": ""#,
+        "Name,Start Time(us),Duration(us)\n",
+    ] {
+        assert_refused(
+            &check_profile(repeated(start, &megabyte, 4000)),
+            "larger than 64 MB",
+        );
     }
 }
 
 #[test]
 fn a_decompression_bomb() {
     let event = format!(r#"{{"ph": "i", "name": "{}"}},"#, "x".repeat(MEGABYTE / 2));
-    assert_refused(&check_profile(repeated("[", &event, 8000)), "300 times its size");
+    assert_refused(
+        &check_profile(repeated("[", &event, 8000)),
+        "300 times its size",
+    );
 }
 
 #[test]
 fn a_profile_too_large_for_the_memory() {
     let events = |count| {
         (0..count).map(|index| {
-            format!(r#"{{"ph": "X", "cat": "cpu_op", "ts": 1, "name": "{index}{}"}},"#, "x".repeat(MEGABYTE))
+            format!(
+                r#"{{"ph": "X", "cat": "cpu_op", "ts": 1, "name": "{index}{}"}},"#,
+                "x".repeat(MEGABYTE)
+            )
         })
     };
     let project = Project::new().with("p", format!("[{}", events(150).collect::<String>()));
-    assert_refused(&project.run_limited("-d 300000", "check --profile p"), "not enough memory");
+    assert_refused(
+        &project.run_limited("-d 300000", "check --profile p"),
+        "not enough memory",
+    );
 }
 
 #[test]
@@ -73,7 +97,12 @@ fn nested_calls_have_a_limit() {
     let project = Project::new()
         .with("p", nested_calls(2000))
         .with("m.py", "def f(x):\n    return f(x) if x.any() else x @ x\n");
-    assert_eq!(project.run_limited(TWO_GIGABYTES, "hotspots --profile p --format html").code, 0);
+    assert_eq!(
+        project
+            .run_limited(TWO_GIGABYTES, "hotspots --profile p --format html")
+            .code,
+        0
+    );
 }
 
 #[test]
@@ -87,9 +116,12 @@ fn absurd_python_costs_only_its_own_function() {
         "# x = x * x\n    ".repeat(200_000) + "return (",
     ];
     for body in bodies {
-        let source =
-            format!("import torch\ndef f(x):\n    return x * torch.sigmoid(x)\ndef absurd(x):\n    {body}\n");
-        let output = Project::new().with("m.py", source).run_limited(TWO_GIGABYTES, "check");
+        let source = format!(
+            "import torch\ndef f(x):\n    return x * torch.sigmoid(x)\ndef absurd(x):\n    {body}\n"
+        );
+        let output = Project::new()
+            .with("m.py", source)
+            .run_limited(TWO_GIGABYTES, "check");
         assert!(
             output.stdout.contains("unfused-silu") && output.stderr.contains("m.py:"),
             "{}: {output:?}",
@@ -102,7 +134,10 @@ fn absurd_python_costs_only_its_own_function() {
 fn a_source_file_has_a_limit() {
     let source = format!("import torch\n{}", "x = 1\n".repeat(MEGABYTE));
     let project = Project::new().with("m.py", &source);
-    assert_refused(&project.run_limited(TWO_GIGABYTES, "check"), "larger than 5 MB");
+    assert_refused(
+        &project.run_limited(TWO_GIGABYTES, "check"),
+        "larger than 5 MB",
+    );
     let mut client = Client::start(&project, json!({}));
     client.open("m.py", &source);
     client.message_saying("larger than 5 MB");

@@ -1,5 +1,8 @@
 //! The binary, driven from outside. These need only Rust; the tests in `tests/python` need torch and editors.
-#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a helper that fails should fail its test"
+)]
 
 mod advice;
 mod alignment;

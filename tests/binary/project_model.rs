@@ -28,9 +28,14 @@ const OPENING: &str = "import torch\nimport torch.nn.functional as F\nfrom model
 
 /// The class of the rule's fix in [`MODEL`], beside a script with this code.
 fn class_beside(rule: &str, script: &str) -> String {
-    let project = Project::new().with("model.py", MODEL).with("train.py", format!("{OPENING}{script}\n"));
+    let project = Project::new()
+        .with("model.py", MODEL)
+        .with("train.py", format!("{OPENING}{script}\n"));
     let report = project.json(&format!("check model.py --select {rule}"));
-    report["findings"][0]["fix"]["applicability"].as_str().unwrap_or("none").to_owned()
+    report["findings"][0]["fix"]["applicability"]
+        .as_str()
+        .unwrap_or("none")
+        .to_owned()
 }
 
 fn assert_none_is_safe(rule: &str, scripts: &[&str]) {
@@ -119,11 +124,19 @@ fn code_that_follows_the_order_of_memory_gets_a_guard_on_it() {
         ("torch.nn.Linear(3, 3)(weights(x)).view(-1)", false),
         ("torch.nn.Dropout()(weights(x))", true),
         ("torch.randn_like(weights(x) * 2)", true),
-        ("torch.nn.Conv2d(3, 3, 1)(weights(x).permute(0, 3, 1, 2)).view(-1)", true),
-        ("F.max_pool2d(weights(x).permute(0, 3, 1, 2), 2).view(-1)", true),
+        (
+            "torch.nn.Conv2d(3, 3, 1)(weights(x).permute(0, 3, 1, 2)).view(-1)",
+            true,
+        ),
+        (
+            "F.max_pool2d(weights(x).permute(0, 3, 1, 2), 2).view(-1)",
+            true,
+        ),
     ];
     for (script, is_guarded) in scripts {
-        let project = Project::new().with("model.py", MODEL).with("train.py", format!("{OPENING}{script}\n"));
+        let project = Project::new()
+            .with("model.py", MODEL)
+            .with("train.py", format!("{OPENING}{script}\n"));
         project.run("check --fix --select unfused-softmax");
         let fixed = project.read("model.py");
         assert!(
@@ -142,7 +155,10 @@ fn a_guard_never_reads_a_name_that_means_something_else() {
     for body in bodies {
         let source = format!("import torch\n{body}\n");
         let fixed = fixed(&Project::new().with("m.py", &source));
-        assert!(!fixed.contains("F.silu(h)") && !fixed.contains("torch.is_"), "{fixed}");
+        assert!(
+            !fixed.contains("F.silu(h)") && !fixed.contains("torch.is_"),
+            "{fixed}"
+        );
     }
 }
 
@@ -157,17 +173,26 @@ fn fixed(project: &Project) -> String {
 fn declared_modes_take_the_place_of_a_guard() {
     let project = Project::new().with("m.py", GELU);
     assert!(fixed(&project).contains("is_floating_point()"));
-    let project = project.with("m.py", GELU).with("hotfuse.toml", "dtypes = ['float32']\nautocast = false");
+    let project = project
+        .with("m.py", GELU)
+        .with("hotfuse.toml", "dtypes = ['float32']\nautocast = false");
     assert!(fixed(&project).ends_with("    return F.gelu(x)\n"));
 
-    let output = project.with("hotfuse.toml", "dtypes = ['float23']").run("check");
-    assert!(output.code == 2 && output.stderr.contains("unknown dtype `float23`"), "{output:?}");
+    let output = project
+        .with("hotfuse.toml", "dtypes = ['float23']")
+        .run("check");
+    assert!(
+        output.code == 2 && output.stderr.contains("unknown dtype `float23`"),
+        "{output:?}"
+    );
 }
 
 #[test]
 fn an_optional_torch_npu_stays_optional_and_keeps_its_exact_gelu() {
     let optional = "try:\n    import torch_npu\nexcept ImportError:\n    pass\n";
-    let project = Project::new().with("m.py", GELU).with("devices.py", optional);
+    let project = Project::new()
+        .with("m.py", GELU)
+        .with("devices.py", optional);
     let guessed = fixed(&project);
     assert!(
         !guessed.contains("import torch_npu") && guessed.contains("x.device.type == \"npu\""),
@@ -175,7 +200,9 @@ fn an_optional_torch_npu_stays_optional_and_keeps_its_exact_gelu() {
     );
 
     // An NPU's `F.gelu` computes the tanh form.
-    let project = project.with("m.py", GELU).with("hotfuse.toml", "target = 'cuda'");
+    let project = project
+        .with("m.py", GELU)
+        .with("hotfuse.toml", "target = 'cuda'");
     assert!(fixed(&project).contains("x.device.type != \"npu\""));
 }
 
@@ -183,28 +210,49 @@ fn an_optional_torch_npu_stays_optional_and_keeps_its_exact_gelu() {
 fn a_fix_in_code_that_never_ran_is_left_out() {
     let source = "import torch\ndef ran(x):\n    return torch.relu(x)\ndef idle(x):\n    return x * torch.sigmoid(x)\n";
     let tree = "frame m.py(2): ran\n  builtin relu\n    op aten::relu; kernel 5";
-    let project = Project::new().with("m.py", source).with("t.json", trace(tree));
+    let project = Project::new()
+        .with("m.py", source)
+        .with("t.json", trace(tree));
     let output = project.run("check --profile t.json --fix");
-    assert!(output.stdout.contains("the profile shows that the code never ran"), "{output:?}");
+    assert!(
+        output
+            .stdout
+            .contains("the profile shows that the code never ran"),
+        "{output:?}"
+    );
     assert_eq!(project.read("m.py"), source);
 }
 
 #[test]
 fn an_unsaved_buffer_is_part_of_the_project() {
-    let project = Project::new().with("model.py", MODEL).with("train.py", OPENING);
-    let mut client =
-        Client::start(&project, json!({ "initializationOptions": { "select": ["unfused-silu"] } }));
+    let project = Project::new()
+        .with("model.py", MODEL)
+        .with("train.py", OPENING);
+    let mut client = Client::start(
+        &project,
+        json!({ "initializationOptions": { "select": ["unfused-silu"] } }),
+    );
     client.open("model.py", MODEL);
     client.open("train.py", OPENING);
-    let fix_all =
-        |client: &mut Client| client.actions("model.py", &range((0, 0), (0, 0)), json!(["source.fixAll"]));
+    let fix_all = |client: &mut Client| {
+        client.actions("model.py", &range((0, 0), (0, 0)), json!(["source.fixAll"]))
+    };
     client.published(|params| {
-        let messages = list(&params["diagnostics"]).iter().map(|diagnostic| text(&diagnostic["message"]));
-        messages.filter(|message| !message.contains("unsafe")).count() == 1
+        let messages = list(&params["diagnostics"])
+            .iter()
+            .map(|diagnostic| text(&diagnostic["message"]));
+        messages
+            .filter(|message| !message.contains("unsafe"))
+            .count()
+            == 1
     });
     assert_eq!(fix_all(&mut client).len(), 1);
 
-    client.change("train.py", 2, json!([{ "text": format!("{OPENING}gate.beta *= 0.9\n") }]));
+    client.change(
+        "train.py",
+        2,
+        json!([{ "text": format!("{OPENING}gate.beta *= 0.9\n") }]),
+    );
     assert_eq!(fix_all(&mut client), [Value::Null; 0]);
 }
 
@@ -215,7 +263,10 @@ fn a_patch_by_a_built_path_is_seen() {
         "mock.patch(f'{package}.Weights.grown', other)",
     ];
     for script in scripts {
-        assert_none_is_safe("unfused-softmax", &[&format!("from unittest import mock\n{script}")]);
+        assert_none_is_safe(
+            "unfused-softmax",
+            &[&format!("from unittest import mock\n{script}")],
+        );
     }
 }
 
@@ -225,14 +276,23 @@ fn scripted_code_is_not_fused_under_autocast() {
     assert_eq!(class_beside("unfused-silu", scripted), "safe");
     assert_none_is_safe(
         "unfused-silu",
-        &[&format!("{scripted}with torch.autocast('cpu'):\n    scripted(x)")],
+        &[&format!(
+            "{scripted}with torch.autocast('cpu'):\n    scripted(x)"
+        )],
     );
 }
 
 #[test]
 fn a_global_is_not_taken_for_a_literal_of_its_value() {
-    let model = "import torch\nLEVEL = 1\ndef f(x):\n    return torch.exp(x).sum(1).log() * LEVEL\n";
-    let project = Project::new().with("model.py", model).with("train.py", "import model\nmodel.LEVEL = 2\n");
+    let model =
+        "import torch\nLEVEL = 1\ndef f(x):\n    return torch.exp(x).sum(1).log() * LEVEL\n";
+    let project = Project::new()
+        .with("model.py", model)
+        .with("train.py", "import model\nmodel.LEVEL = 2\n");
     project.run("check --fix");
-    assert!(!project.read("model.py").contains("return torch.logsumexp(x, dim=1)\n"));
+    assert!(
+        !project
+            .read("model.py")
+            .contains("return torch.logsumexp(x, dim=1)\n")
+    );
 }

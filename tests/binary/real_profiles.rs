@@ -35,7 +35,8 @@ fn listed_figures(folder: &Path) -> Vec<(String, [String; 3])> {
 #[test]
 fn each_gives_its_listed_figures() {
     let Some(folder) = profiles() else { return };
-    let (project, listed) = (Project::new(), listed_figures(&folder));
+    let project = Project::new();
+    let listed = listed_figures(&folder);
     assert!(!listed.is_empty());
     for (name, [kernels, time, ai_cpu]) in listed {
         let output = output(
@@ -48,7 +49,10 @@ fn each_gives_its_listed_figures() {
         if kernels != "-" {
             let summary = &report["summary"];
             assert_eq!(
-                [summary["kernels"].to_string(), summary["ai_cpu_kernels"].to_string()],
+                [
+                    summary["kernels"].to_string(),
+                    summary["ai_cpu_kernels"].to_string()
+                ],
                 [kernels, ai_cpu],
                 "{name}"
             );
@@ -67,12 +71,30 @@ fn a_backlog_stays_out_of_their_steps_and_the_largest_stake_comes_first() {
     let project = Project::new();
     let summary = |name: &str| {
         let mut command = hotfuse(&project.root);
-        output(command.args(["hotspots", "--format", "json", "--profile"]).arg(folder.join(name))).json()["summary"].take()
+        output(
+            command
+                .args(["hotspots", "--format", "json", "--profile"])
+                .arg(folder.join(name)),
+        )
+        .json()["summary"]
+            .take()
     };
-    for (name, compute) in [("cuda-2025-qwen2", 31_800.0), ("rocm-resnet-train", 6_410.0)] {
+    for (name, compute) in [
+        ("cuda-2025-qwen2", 31_800.0),
+        ("rocm-resnet-train", 6_410.0),
+    ] {
         let summary = summary(name);
-        assert!((number(&summary["step_compute_us"]) / compute - 1.0).abs() < 0.002, "{summary}");
-        assert!(!summary["first"].to_string().contains("host-bound"), "{summary}");
+        assert!(
+            (number(&summary["step_compute_us"]) / compute - 1.0).abs() < 0.002,
+            "{summary}"
+        );
+        assert!(
+            !summary["first"].to_string().contains("host-bound"),
+            "{summary}"
+        );
     }
-    assert_eq!(summary("ascend-llm-cann83")["first"][0]["rule"], "pipeline-bubble");
+    assert_eq!(
+        summary("ascend-llm-cann83")["first"][0]["rule"],
+        "pipeline-bubble"
+    );
 }

@@ -13,12 +13,15 @@ model = Net().npu()
 ";
 
 fn compiling() -> Ascend {
-    Ascend::default().filler(1.0).times(20, |it| it.host("", "AscendCL@aclopCompileAndExecute", 0.5))
+    Ascend::default()
+        .filler(1.0)
+        .times(20, |it| it.host("", "AscendCL@aclopCompileAndExecute", 0.5))
 }
 
 /// What `--fix` adds to and takes from `train.py`. A second run must change nothing.
 fn fixed(project: Project, script: &str, flags: &str) -> String {
-    let (project, command) = (project.with("train.py", script), format!("check --fix {flags}"));
+    let project = project.with("train.py", script);
+    let command = format!("check --fix {flags}");
     project.run(&command);
     let once = project.read("train.py");
     project.run(&command);
@@ -37,19 +40,38 @@ fn compilation_is_turned_off_before_the_model_is_built() {
         "import torch\nclass Net(torch.nn.Module):\n    pass\n",
     ];
     insta::assert_snapshot!(
-        scripts.map(|script| fixed(compiling().project(), script, "--profile profile")).join("\n---\n")
+        scripts
+            .map(|script| fixed(compiling().project(), script, "--profile profile"))
+            .join("\n---\n")
     );
 }
 
 #[test]
 fn the_compile_fix_needs_evidence_and_a_chip_that_is_known_to_take_it() {
-    assert_eq!(fixed(Ascend::default().filler(1.0).project(), SCRIPT, "--profile profile"), SCRIPT);
-    let old_chip = compiling().project().with("hotfuse.toml", "chip = '910A'").with("train.py", SCRIPT);
-    assert_eq!(old_chip.found("jit-compile-off")[0]["fix"]["applicability"], "unsafe");
-    let without_formats =
-        fixed(compiling().project(), SCRIPT, "--profile profile --ignore internal-format-off");
+    assert_eq!(
+        fixed(
+            Ascend::default().filler(1.0).project(),
+            SCRIPT,
+            "--profile profile"
+        ),
+        SCRIPT
+    );
+    let old_chip = compiling()
+        .project()
+        .with("hotfuse.toml", "chip = '910A'")
+        .with("train.py", SCRIPT);
+    assert_eq!(
+        old_chip.found("jit-compile-off")[0]["fix"]["applicability"],
+        "unsafe"
+    );
+    let without_formats = fixed(
+        compiling().project(),
+        SCRIPT,
+        "--profile profile --ignore internal-format-off",
+    );
     assert!(
-        without_formats.contains("jit_compile=False") && !without_formats.contains("allow_internal_format")
+        without_formats.contains("jit_compile=False")
+            && !without_formats.contains("allow_internal_format")
     );
 }
 
@@ -62,21 +84,43 @@ fn only_the_script_that_the_profile_ran_is_edited() {
         .with("train.py", SCRIPT)
         .with("other.py", SCRIPT);
     let found = project.found("jit-compile-off");
-    assert!(matches!(&found[..], [only] if only["path"] == "train.py"), "{found:?}");
+    assert!(
+        matches!(&found[..], [only] if only["path"] == "train.py"),
+        "{found:?}"
+    );
 }
 
 #[test]
 fn the_number_of_threads_is_set_or_corrected() {
-    let fix = |script| fixed(Project::new(), script, "--select set-num-threads --unsafe-fixes");
-    assert_eq!(fix("import torch\nmain()\n"), "import torch\n\ntorch.set_num_threads(1)\nmain()\n");
-    assert_eq!(fix("import torch\ntorch.set_num_threads(8)\n"), "import torch\ntorch.set_num_threads(1)\n");
+    let fix = |script| {
+        fixed(
+            Project::new(),
+            script,
+            "--select set-num-threads --unsafe-fixes",
+        )
+    };
+    assert_eq!(
+        fix("import torch\nmain()\n"),
+        "import torch\n\ntorch.set_num_threads(1)\nmain()\n"
+    );
+    assert_eq!(
+        fix("import torch\ntorch.set_num_threads(8)\n"),
+        "import torch\ntorch.set_num_threads(1)\n"
+    );
 }
 
 fn findings(project: &Project, rules: &str) -> String {
     let report = project.json(&format!("check --select {rules}"));
     list(&report["findings"])
         .iter()
-        .map(|found| format!("{} {}: {}\n", found["line"], text(&found["severity"]), text(&found["message"])))
+        .map(|found| {
+            format!(
+                "{} {}: {}\n",
+                found["line"],
+                text(&found["severity"]),
+                text(&found["message"])
+            )
+        })
         .collect()
 }
 
@@ -90,17 +134,28 @@ os.environ['OMP_NUM_THREADS'] = '4'
 os.environ['ASCEND_LAUNCH_BLOCKING'] = '1'
 os.environ['TASK_QUEUE_ENABLE'] = '2'
 ";
-    insta::assert_snapshot!(findings(&Project::new().with("train.py", script), "core-binding"));
+    insta::assert_snapshot!(findings(
+        &Project::new().with("train.py", script),
+        "core-binding"
+    ));
 }
 
 const DUMPS: &str = include_str!("../fixtures/scripts/dump_args.py");
-const DUMP_RULES: &str = "dump-args-unstopped,dump-args-type,dump-args-unchecked,dump-args-no-effect";
+const DUMP_RULES: &str =
+    "dump-args-unstopped,dump-args-type,dump-args-unchecked,dump-args-no-effect";
 
 #[test]
 fn argument_dumps() {
-    insta::assert_snapshot!(findings(&Project::new().with("train.py", DUMPS), DUMP_RULES));
+    insta::assert_snapshot!(findings(
+        &Project::new().with("train.py", DUMPS),
+        DUMP_RULES
+    ));
     let (faulty, sound) = DUMPS.split_once("# Sound from here on.").unwrap();
-    let fixed = fixed(Project::new(), DUMPS, &format!("--select {DUMP_RULES} --unsafe-fixes"));
+    let fixed = fixed(
+        Project::new(),
+        DUMPS,
+        &format!("--select {DUMP_RULES} --unsafe-fixes"),
+    );
     assert!(fixed.ends_with(sound) && !fixed.starts_with(faulty));
     insta::assert_snapshot!(fixed.trim_end_matches(sound));
 }
@@ -110,7 +165,9 @@ fn an_inference_chip_dumps_nothing() {
     let script = "import acl\nassert acl.op.start_dump_args(1, 'out') == 0\nrun()\n";
     let on = |chip| {
         findings(
-            &Project::new().with("train.py", script).with("hotfuse.toml", format!("chip = '{chip}'")),
+            &Project::new()
+                .with("train.py", script)
+                .with("hotfuse.toml", format!("chip = '{chip}'")),
             "dump-args-no-effect",
         )
     };

@@ -10,8 +10,20 @@ use crate::support::{EXAMPLE_MODEL, Project};
 
 const N_ROUNDS: usize = 10;
 const EVENTS_PER_ROUND: usize = 1000;
-const PIECES: [&str; 12] =
-    ["", "x", " ", "\n", "(", ")", "\"", "# 模😀", " * 2", ":", "    ", "\ny = x * torch.sigmoid(x)\n"];
+const PIECES: [&str; 12] = [
+    "",
+    "x",
+    " ",
+    "\n",
+    "(",
+    ")",
+    "\"",
+    "# 模😀",
+    " * 2",
+    ":",
+    "    ",
+    "\ny = x * torch.sigmoid(x)\n",
+];
 const PROFILES: [&str; 3] = ["other.json", "missing.json", "profile"];
 
 struct Session {
@@ -25,10 +37,19 @@ struct Session {
 
 impl Session {
     fn start(project: &Project, text: &str) -> Self {
-        let mut client = Client::start(project, json!({ "initializationOptions": { "profile": "profile" } }));
+        let mut client = Client::start(
+            project,
+            json!({ "initializationOptions": { "profile": "profile" } }),
+        );
         client.open("model.py", text);
         let random = TestRng::from_seed(RngAlgorithm::ChaCha, &[9; 32]);
-        Self { client, random, text: text.to_owned(), version: 1, pending: Vec::new() }
+        Self {
+            client,
+            random,
+            text: text.to_owned(),
+            version: 1,
+            pending: Vec::new(),
+        }
     }
 
     fn below(&mut self, limit: usize) -> usize {
@@ -41,27 +62,37 @@ impl Session {
         let characters: Vec<_> = self.text.lines().nth(line).unwrap().chars().collect();
         let start = self.below(characters.len() + 1);
         let end = characters.len().min(start + self.below(4));
-        let [start, end] = [start, end].map(|count| characters[..count].iter().map(|c| c.len_utf16()).sum());
+        let [start, end] =
+            [start, end].map(|count| characters[..count].iter().map(|c| c.len_utf16()).sum());
         range((line, start), (line, end))
     }
 
     fn edit(&mut self, range: Value, piece: &str) {
         self.text = apply(&self.text, &json!([{ "range": range, "newText": piece }]));
         self.version += 1;
-        self.client.change("model.py", self.version, json!([{ "range": range, "text": piece }]));
+        self.client.change(
+            "model.py",
+            self.version,
+            json!([{ "range": range, "text": piece }]),
+        );
     }
 
     /// Sends only the lines that differ, so the server gets `wanted` only if its text has stayed the same as ours.
     fn edit_into(&mut self, wanted: &str) {
-        let [old, new] = [&self.text, wanted].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+        let [old, new] =
+            [&self.text, wanted].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
         let n_above = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
         let below = old[n_above..].iter().rev().zip(new[n_above..].iter().rev());
         let n_below = below.take_while(|(a, b)| a == b).count();
-        self.edit(range((n_above, 0), (old.len() - n_below, 0)), &new[n_above..new.len() - n_below].concat());
+        self.edit(
+            range((n_above, 0), (old.len() - n_below, 0)),
+            &new[n_above..new.len() - n_below].concat(),
+        );
     }
 
     fn random_event(&mut self) {
-        let (range, document) = (self.somewhere(), self.client.document("model.py"));
+        let range = self.somewhere();
+        let document = self.client.document("model.py");
         match self.below(100) {
             0..50 => {
                 let piece = PIECES[self.below(PIECES.len())];
@@ -71,11 +102,13 @@ impl Session {
             60..85 => {
                 let method = ["hover", "codeAction", "inlayHint", "codeLens"][self.below(4)];
                 let params = json!({ "textDocument": document, "range": range, "position": range["start"], "context": { "diagnostics": [] } });
-                self.pending.push(self.client.ask(&format!("textDocument/{method}"), params));
+                self.pending
+                    .push(self.client.ask(&format!("textDocument/{method}"), params));
             }
-            85..95 => {
-                self.client.notify("$/cancelRequest", json!({ "id": self.pending.last().unwrap_or(&0) }))
-            }
+            85..95 => self.client.notify(
+                "$/cancelRequest",
+                json!({ "id": self.pending.last().unwrap_or(&0) }),
+            ),
             95..97 => drop(self.command("cancel", json!({}))),
             _ => {
                 let profile = PROFILES[self.below(PROFILES.len())];
@@ -96,7 +129,13 @@ impl Session {
             let error = self.client.answer(id)["error"].take();
             assert!(error.is_null() || error["code"] == CANCELLED, "{error}");
         }
-        assert!(!self.client.inbox.iter().any(|message| message.to_string().contains("a bug in hotfuse")));
+        assert!(
+            !self
+                .client
+                .inbox
+                .iter()
+                .any(|message| message.to_string().contains("a bug in hotfuse"))
+        );
         self.client.inbox.clear();
     }
 
@@ -110,8 +149,13 @@ impl Session {
             let diagnostics =
                 self.client.published(|params| params["version"] == version)["diagnostics"].take();
             if diagnostics.to_string().contains("per step") {
-                let actions = self.client.actions("model.py", &range((0, 0), (999, 0)), json!(["quickfix"]));
-                let titles = actions.iter().map(|action| action["title"].clone()).collect();
+                let actions =
+                    self.client
+                        .actions("model.py", &range((0, 0), (999, 0)), json!(["quickfix"]));
+                let titles = actions
+                    .iter()
+                    .map(|action| action["title"].clone())
+                    .collect();
                 return (diagnostics, self.client.hints("model.py"), titles);
             }
             self.client.message_saying("using the profile");
@@ -120,8 +164,15 @@ impl Session {
 
     /// `None` where there is no `/proc`.
     fn resident_kilobytes(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.client.process.id())).ok()?;
-        status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.client.process.id())).ok()?;
+        status
+            .split_once("VmRSS:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
     }
 }
 
@@ -131,7 +182,8 @@ fn ten_thousand_random_events() {
     let edited = format!("# moved\n{EXAMPLE_MODEL}");
     let expected = Session::start(&project, &edited).answers();
     assert!(!expected.1.is_empty() && !expected.2.is_empty());
-    let (mut session, mut memory) = (Session::start(&project, EXAMPLE_MODEL), Vec::new());
+    let mut session = Session::start(&project, EXAMPLE_MODEL);
+    let mut memory = Vec::new();
     for _ in 0..N_ROUNDS {
         for count in 1..=EVENTS_PER_ROUND {
             session.random_event();
@@ -145,5 +197,8 @@ fn ten_thousand_random_events() {
     }
     eprintln!("resident kilobytes after each round: {memory:?}");
     let (early, late) = memory.split_at(memory.len() / 2);
-    assert!(late.iter().min() <= early.iter().max().map(|most| most + most / 4).as_ref(), "{memory:?}");
+    assert!(
+        late.iter().min() <= early.iter().max().map(|most| most + most / 4).as_ref(),
+        "{memory:?}"
+    );
 }

@@ -17,15 +17,25 @@ fn a_backlog_is_in_the_totals_and_in_no_step() {
         .kernel("aten::mm", 1895.0, "gemm", 1900.0, 1000.0);
     let report = timeline.project().json("hotspots");
     let summary = &report["summary"];
-    let keys = ["step_us", "step_compute_us", "backlog_us", "kernel_time_us", "unplaced_us"];
-    assert_eq!(keys.map(|key| number(&summary[key])), [1000.0, 1000.0, 900.0, 1900.0, 1900.0]);
+    let keys = [
+        "step_us",
+        "step_compute_us",
+        "backlog_us",
+        "kernel_time_us",
+        "unplaced_us",
+    ];
+    assert_eq!(
+        keys.map(|key| number(&summary[key])),
+        [1000.0, 1000.0, 900.0, 1900.0, 1900.0]
+    );
     assert_nothing_is_lost(&report);
 }
 
 #[test]
 fn a_step_lasts_until_the_device_has_finished_it() {
     let ahead = (0..3).fold(Timeline::default(), |timeline, step| {
-        let (on_host, on_device) = (f64::from(step) * 100.0, f64::from(step) * 1000.0);
+        let on_host = f64::from(step) * 100.0;
+        let on_device = f64::from(step) * 1000.0;
         timeline.step(step as usize, on_host, 100.0).kernel(
             "aten::mm",
             on_host + 1.0,
@@ -41,7 +51,12 @@ fn a_step_lasts_until_the_device_has_finished_it() {
 fn each_moment_counts_for_one_part() {
     let timeline = Timeline::default()
         .step(0, 0.0, 1000.0)
-        .host("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0.0, 100.0)
+        .host(
+            "user_annotation",
+            "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__",
+            0.0,
+            100.0,
+        )
         .kernel("aten::mm", 100.0, "gemm", 110.0, 300.0)
         // Another stream, partly beside the product.
         .kernel("aten::relu", 110.0, "elementwise", 310.0, 150.0)
@@ -61,15 +76,23 @@ fn exchanges_are_known_by_their_names_too() {
         "void deep_ep::intranode::dispatch<8>(int4*)",
         "void vllm::cross_device_reduce_1stage<half, 2>(int*)",
     ] {
-        let summary = Timeline::default().step(0, 0.0, 100.0).launch(1.0, name, 5.0, 50.0).summary();
-        assert_eq!([&summary["communication_us"], &summary["step_compute_us"]], [50.0, 0.0], "{name}");
+        let summary = Timeline::default()
+            .step(0, 0.0, 100.0)
+            .launch(1.0, name, 5.0, 50.0)
+            .summary();
+        assert_eq!(
+            [&summary["communication_us"], &summary["step_compute_us"]],
+            [50.0, 0.0],
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn prefill_and_decode_are_phases() {
-    let generation =
-        [8, 1, 1].into_iter().enumerate().fold(Timeline::default(), |timeline, (step, n_positions)| {
+    let generation = [8, 1, 1].into_iter().enumerate().fold(
+        Timeline::default(),
+        |timeline, (step, n_positions)| {
             let start = step as f64 * 100.0;
             timeline.step(step, start, 100.0).operator(
                 "aten::linear",
@@ -78,17 +101,35 @@ fn prefill_and_decode_are_phases() {
                 "float",
                 &[&[1, n_positions, 4], &[4, 4]],
             )
-        });
+        },
+    );
     let phases = generation.summary()["phases"].take();
-    let kinds: Vec<_> =
-        list(&phases).iter().map(|phase| (text(&phase["kind"]), phase["steps"].to_string())).collect();
-    assert_eq!(kinds, [("prefill", "[0]".to_owned()), ("decode", "[1,2]".to_owned())]);
-    assert!(generation.project().run("hotspots").stdout.contains("the mean of unlike steps"));
+    let kinds: Vec<_> = list(&phases)
+        .iter()
+        .map(|phase| (text(&phase["kind"]), phase["steps"].to_string()))
+        .collect();
+    assert_eq!(
+        kinds,
+        [
+            ("prefill", "[0]".to_owned()),
+            ("decode", "[1,2]".to_owned())
+        ]
+    );
+    assert!(
+        generation
+            .project()
+            .run("hotspots")
+            .stdout
+            .contains("the mean of unlike steps")
+    );
 }
 
 #[test]
 fn a_kernel_without_an_operator_keeps_its_name() {
-    let report = Timeline::default().launch(1.0, "my_kernel", 5.0, 50.0).project().json("hotspots");
+    let report = Timeline::default()
+        .launch(1.0, "my_kernel", 5.0, 50.0)
+        .project()
+        .json("hotspots");
     assert_eq!(report["unplaced"][0]["op"], "my_kernel");
 }
 
@@ -99,14 +140,19 @@ fn an_intel_trace_joins_by_ids_with_a_decimal_point() {
         .event(json!({ "cat": "xpu_runtime", "name": "urEnqueueKernelLaunch", "ts": 1, "dur": 1, "args": { "correlation": 1.0 } }))
         .event(json!({ "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": 5, "dur": 300, "args": { "correlation": 1 } }));
     let output = timeline.project().run("hotspots");
-    assert!(output.stdout.contains("(Intel GPU,") && output.stdout.contains("aten::mm"), "{output:?}");
+    assert!(
+        output.stdout.contains("(Intel GPU,") && output.stdout.contains("aten::mm"),
+        "{output:?}"
+    );
 }
 
 #[test]
 fn a_legacy_trace_gives_its_operators() {
     let event = |name, start| json!({ "name": name, "ph": "X", "ts": start, "dur": 50, "tid": 1, "pid": "CPU functions", "args": {} });
-    let project =
-        Project::new().with("t.json", json!([event("aten::mm", 0), event("aten::relu", 60)]).to_string());
+    let project = Project::new().with(
+        "t.json",
+        json!([event("aten::mm", 0), event("aten::relu", 60)]).to_string(),
+    );
     assert_eq!(project.json("hotspots")["summary"]["total_us"], 100.0);
 }
 
@@ -123,9 +169,14 @@ fn recomputation_lies_beneath_the_call_that_ran_it_first() {
       frame m.py(2): block
         op aten::matmul; kernel 10
     op aten::mm; kernel 20";
-    let report = Project::new().with("m.py", source).with("t.json", trace(tree)).json("hotspots");
-    let inclusive: Vec<_> =
-        list(&report["functions"]).iter().map(|function| number(&function["inclusive_us"])).collect();
+    let report = Project::new()
+        .with("m.py", source)
+        .with("t.json", trace(tree))
+        .json("hotspots");
+    let inclusive: Vec<_> = list(&report["functions"])
+        .iter()
+        .map(|function| number(&function["inclusive_us"]))
+        .collect();
     assert_eq!(inclusive, [40.0, 40.0]);
     assert!(number(&report["summary"]["account"]["recomputation"]) > 0.0);
 }
@@ -139,10 +190,23 @@ fn a_container_opens_into_its_layers() {
       op aten::linear; kernel 3
     module Linear_1
       op aten::linear; kernel 5";
-    let report = Project::new().with("m.py", source).with("t.json", trace(tree)).json("hotspots");
-    let layer = |row: &Value| format!("{} {} {}", row["line"], text(&row["layer"]), row["inclusive_us"]);
+    let report = Project::new()
+        .with("m.py", source)
+        .with("t.json", trace(tree))
+        .json("hotspots");
+    let layer = |row: &Value| {
+        format!(
+            "{} {} {}",
+            row["line"],
+            text(&row["layer"]),
+            row["inclusive_us"]
+        )
+    };
     assert_eq!(
-        list(&report["layers"]).iter().map(layer).collect::<Vec<_>>(),
+        list(&report["layers"])
+            .iter()
+            .map(layer)
+            .collect::<Vec<_>>(),
         ["3 1: Linear 5.0", "3 0: Linear 3.0"]
     );
 }

@@ -53,7 +53,8 @@ proptest! {
         statements in prop::collection::vec(select(&STATEMENTS[..]), 1..6),
         has_device: bool,
     ) {
-        let (mut tree, mut kernel_time) = ("op aten::empty\n".to_owned(), 0);
+        let mut tree = "op aten::empty\n".to_owned();
+        let mut kernel_time = 0;
         for (depth, span, task, nanos) in spans {
             tree += &format!("{}{span}", "  ".repeat(depth));
             if has_device && !task.is_empty() {

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use hotfuse_profile::{InputsId, Profile, Symbol};
-use hotfuse_python::{FunctionId, FunctionKind, Module, TextRange};
+use hotfuse_syntax::{FunctionId, FunctionKind, Module, TextRange};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
+use crate::call_paths::CallPaths;
 use crate::contexts::{ContextId, Contexts, FunctionKey, Link};
 use crate::cost::Cost;
 use crate::files::{SourceFile, match_files};
@@ -22,7 +23,6 @@ use crate::places::{
     Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site, Submodule,
 };
 use crate::step::{StepSeries, step_index};
-use crate::trails::Trails;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attribution {
@@ -33,7 +33,7 @@ pub struct Attribution {
     /// The files that would take cost if they were checked, dearest first.
     pub unchecked: Vec<UncheckedFile>,
     pub flame: Flame,
-    pub trails: Trails,
+    pub call_paths: CallPaths,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,8 +66,15 @@ pub fn attribute(
     files: &[SourceFile],
     is_file: &dyn Fn(&Path) -> bool,
 ) -> Attribution {
-    let contexts = Contexts::new(profile, Locator::new(profile, files, match_files(profile, files, is_file)));
-    let keys: Vec<_> = ledger.charges.iter().map(|charge| key_of(profile, &contexts, charge)).collect();
+    let contexts = Contexts::new(
+        profile,
+        Locator::new(profile, files, match_files(profile, files, is_file)),
+    );
+    let keys: Vec<_> = ledger
+        .charges
+        .iter()
+        .map(|charge| key_of(profile, &contexts, charge))
+        .collect();
     let tallies = tallies(profile, ledger, &keys);
     let mut books = Books::default();
     for (&(context, op), tally) in &tallies {
@@ -80,8 +87,10 @@ pub fn attribute(
         cost: tally.cost,
         by_step: tally.by_step.clone(),
     });
-    let unchecked =
-        books.unchecked.iter().map(|(&path, &cost)| UncheckedFile { path: path.to_owned(), cost });
+    let unchecked = books.unchecked.iter().map(|(&path, &cost)| UncheckedFile {
+        path: path.to_owned(),
+        cost,
+    });
     Attribution {
         files: (0..files.len())
             .map(|file_idx| books.file_costs(profile, &contexts, files, file_idx))
@@ -89,13 +98,17 @@ pub fn attribute(
         unplaced: unplaced
             .sorted_by_key(|operator| (Reverse(operator.cost.weight()), operator.op.clone()))
             .collect(),
-        unchecked: unchecked.sorted_by_key(|file| Reverse(file.cost.weight())).collect(),
-        trails: Trails::new(&contexts, files, keys.iter().map(|(context, _)| *context)),
+        unchecked: unchecked
+            .sorted_by_key(|file| Reverse(file.cost.weight()))
+            .collect(),
+        call_paths: CallPaths::new(&contexts, files, keys.iter().map(|(context, _)| *context)),
         flame: Flame::new(
             profile,
             &contexts,
             files,
-            tallies.iter().map(|(&(context, op), tally)| (context, op, tally.cost)),
+            tallies
+                .iter()
+                .map(|(&(context, op), tally)| (context, op, tally.cost)),
         ),
     }
 }
@@ -126,14 +139,17 @@ impl Tally {
             kernel.time += more.time;
             kernel.counters.absorb(&more.counters);
         }
-        other.inputs.iter().for_each(|(&inputs, count)| *self.inputs.entry(inputs).or_default() += count);
+        other
+            .inputs
+            .iter()
+            .for_each(|(&inputs, count)| *self.inputs.entry(inputs).or_default() += count);
     }
 
     fn site(&self, profile: &Profile, op: Symbol) -> Site {
-        let kernels = self
-            .kernels
-            .iter()
-            .map(|(&name, kernel)| KernelCost { name: profile.text(name).to_owned(), ..*kernel });
+        let kernels = self.kernels.iter().map(|(&name, kernel)| KernelCost {
+            name: profile.text(name).to_owned(),
+            ..*kernel
+        });
         // Records that differ only in what we do not read are the same arguments.
         let mut inputs: IndexMap<_, u64> = IndexMap::new();
         for (&id, count) in self.inputs.iter().sorted() {
@@ -146,8 +162,13 @@ impl Tally {
             n_calls: self.n_calls,
             cost: self.cost,
             by_step: self.by_step.clone(),
-            kernels: kernels.sorted_by_key(|kernel| (Reverse(kernel.time), kernel.name.clone())).collect(),
-            inputs: inputs.into_iter().sorted_by_key(|&(_, count)| Reverse(count)).collect(),
+            kernels: kernels
+                .sorted_by_key(|kernel| (Reverse(kernel.time), kernel.name.clone()))
+                .collect(),
+            inputs: inputs
+                .into_iter()
+                .sorted_by_key(|&(_, count)| Reverse(count))
+                .collect(),
         }
     }
 }
@@ -157,7 +178,13 @@ fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> (Conte
     match charge.recomputed {
         // Recomputation belongs to its own expression, if checked frames inside the node show that.
         Some(span) if contexts.was_rerun(span) => (contexts.of(span), profile.span(span).name),
-        _ => (charge.owner.map(|owner| contexts.of(owner)).unwrap_or_default(), charge.op),
+        _ => (
+            charge
+                .owner
+                .map(|owner| contexts.of(owner))
+                .unwrap_or_default(),
+            charge.op,
+        ),
     }
 }
 
@@ -170,8 +197,12 @@ fn tallies(
     let mut tallies: HashMap<_, Tally> = HashMap::default();
     for (charge_idx, (charge, &key)) in ledger.charges.iter().zip(keys).enumerate() {
         let tally = tallies.entry(key).or_default();
-        let on_host = ledger.span_of(charge_idx).filter(|_| !ledger.scale.has_kernels);
-        if let Some(step_idx) = on_host.and_then(|span| step_index(profile, profile.span(span).start)) {
+        let on_host = ledger
+            .span_of(charge_idx)
+            .filter(|_| !ledger.scale.has_kernels);
+        if let Some(step_idx) =
+            on_host.and_then(|span| step_index(profile, profile.span(span).start))
+        {
             tally.by_step.add(step_idx, charge.cost.total());
         }
         tally.label = tally.label.or(charge.label);
@@ -191,7 +222,11 @@ fn tallies(
         let kernel = tally.kernels.entry(task.name).or_default();
         kernel.n_launches += 1;
         kernel.time += task.duration;
-        profile.details.get(task_idx).iter().for_each(|details| kernel.counters.add(&details.counters));
+        profile
+            .details
+            .get(task_idx)
+            .iter()
+            .for_each(|details| kernel.counters.add(&details.counters));
     }
     tallies
 }
@@ -228,8 +263,9 @@ impl<'a> Books<'a> {
         op: Symbol,
         tally: &Tally,
     ) {
-        if let Some(Link::Unchecked(frame)) =
-            contexts.chain(context).find(|link| !matches!(link, Link::Module(..)))
+        if let Some(Link::Unchecked(frame)) = contexts
+            .chain(context)
+            .find(|link| !matches!(link, Link::Module(..)))
             && let Some(frame) = profile.frame(frame)
         {
             *self.unchecked.entry(frame.path).or_default() += tally.cost;
@@ -238,9 +274,15 @@ impl<'a> Books<'a> {
         let Some(&innermost) = places.first() else {
             return self.unplaced.entry(op).or_default().absorb(tally);
         };
-        self.place(innermost).sites.entry(op).or_default().absorb(tally);
+        self.place(innermost)
+            .sites
+            .entry(op)
+            .or_default()
+            .absorb(tally);
         self.functions.entry(innermost.0).or_default().own += tally.cost;
-        let beneath = contexts.chain(context).take_while(|link| !matches!(link, Link::Source(..)));
+        let beneath = contexts
+            .chain(context)
+            .take_while(|link| !matches!(link, Link::Source(..)));
         let modules = beneath.filter_map(|link| link.module_name()).collect_vec();
         // The outermost is the module that the place itself called.
         if modules.len() > 1 {
@@ -262,7 +304,12 @@ impl<'a> Books<'a> {
     }
 
     fn place(&mut self, (function, origin): (FunctionKey, Origin)) -> &mut PlaceBook {
-        self.functions.entry(function).or_default().places.entry(origin).or_default()
+        self.functions
+            .entry(function)
+            .or_default()
+            .places
+            .entry(origin)
+            .or_default()
     }
 
     fn file_costs(
@@ -283,12 +330,16 @@ impl<'a> Books<'a> {
             }
         };
         let mut costs = FileCosts::default();
-        for (&(_, id), book) in
-            self.functions.range((file_idx, FunctionId::MODULE)..(file_idx + 1, FunctionId::MODULE))
+        for (&(_, id), book) in self
+            .functions
+            .range((file_idx, FunctionId::MODULE)..(file_idx + 1, FunctionId::MODULE))
         {
             for (&origin, place) in &book.places {
                 let (range, precision) = extent(module, id, origin);
-                let sites = place.sites.iter().map(|(&op, tally)| tally.site(profile, op));
+                let sites = place
+                    .sites
+                    .iter()
+                    .map(|(&op, tally)| tally.site(profile, op));
                 costs.places.push(Place {
                     range,
                     precision,
@@ -306,7 +357,10 @@ impl<'a> Books<'a> {
                     submodules: place
                         .submodules
                         .iter()
-                        .map(|(path, &cost)| Submodule { path: path.clone(), cost })
+                        .map(|(path, &cost)| Submodule {
+                            path: path.clone(),
+                            cost,
+                        })
                         .sorted_by_key(|submodule| Reverse(submodule.cost.weight()))
                         .collect(),
                     callees: place
@@ -331,7 +385,9 @@ impl<'a> Books<'a> {
                 inclusive: book.inclusive,
             });
         }
-        costs.places.sort_by_key(|place| (place.range, place.precision));
+        costs
+            .places
+            .sort_by_key(|place| (place.range, place.precision));
         costs
     }
 }
@@ -349,14 +405,21 @@ pub(crate) fn function_name(module: &Module, id: FunctionId) -> String {
     }
 }
 
-pub(crate) fn extent(module: &Module, function: FunctionId, origin: Origin) -> (TextRange, Precision) {
+pub(crate) fn extent(
+    module: &Module,
+    function: FunctionId,
+    origin: Origin,
+) -> (TextRange, Precision) {
     match origin {
         Origin::Expression(range) => (range, Precision::Expression),
         Origin::Line(line) => {
             let range = module.lines().range(line, module.text());
             let text = &module.text()[range];
             let start = range.end - text.trim_start().len();
-            (TextRange::new(start, start + text.trim().len()), Precision::Line)
+            (
+                TextRange::new(start, start + text.trim().len()),
+                Precision::Line,
+            )
         }
         Origin::Function => (module.function(function).header, Precision::Function),
     }

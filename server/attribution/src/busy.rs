@@ -52,6 +52,8 @@ impl BusyTimes {
 
     fn before(&self, time: Nanos) -> Nanos {
         let begun = &self.0[..self.0.partition_point(|interval| interval.0 <= time)];
-        begun.last().map_or(Nanos::ZERO, |&(start, end, before)| before + (end.min(time) - start))
+        begun.last().map_or(Nanos::ZERO, |&(start, end, before)| {
+            before + (end.min(time) - start)
+        })
     }
 }

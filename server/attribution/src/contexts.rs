@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
-use hotfuse_python::FunctionId;
+use hotfuse_syntax::FunctionId;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,9 @@ pub(crate) enum Link<'a> {
     Unchecked(Symbol),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub(crate) struct ContextId(u32);
 
 /// A tree of links, in which equal chains are one node.
@@ -51,8 +53,11 @@ impl<'a> Contexts<'a> {
             if !has_cost[id.index()] || is_unit(span.kind) {
                 continue;
             }
-            let located =
-                if span.kind == SpanKind::Frame { locator.locate(id, &has_cost) } else { Vec::new() };
+            let located = if span.kind == SpanKind::Frame {
+                locator.locate(id, &has_cost)
+            } else {
+                Vec::new()
+            };
             let mut inner = contexts.of(id);
             if span.kind == SpanKind::Module {
                 let class = module_class(profile.name(id));
@@ -62,16 +67,18 @@ impl<'a> Contexts<'a> {
                 inner = contexts.extend(inner, Link::Module(class, positions.remove(&id)));
             } else if span.kind == SpanKind::Frame && !locator.is_checked(span.name) {
                 let is_library = || {
-                    profile
-                        .frame(span.name)
-                        .is_some_and(|frame| frame.path.ends_with(".py") && !is_plumbing(frame.path))
+                    profile.frame(span.name).is_some_and(|frame| {
+                        frame.path.ends_with(".py") && !is_plumbing(frame.path)
+                    })
                 };
                 if *is_notable.entry(span.name).or_insert_with(is_library) {
                     inner = contexts.extend(inner, Link::Unchecked(span.name));
                 }
             }
-            for (position, child) in
-                profile.children(id).enumerate().filter(|(_, child)| has_cost[child.index()])
+            for (position, child) in profile
+                .children(id)
+                .enumerate()
+                .filter(|(_, child)| has_cost[child.index()])
             {
                 contexts.of_span[child.index()] = match located.get(position) {
                     Some(Some((call, position))) => contexts.enter(inner, call, *position),
@@ -93,8 +100,11 @@ impl<'a> Contexts<'a> {
                 outermost = span.forward().map(|_| id);
                 continue;
             };
-            let (own, around) = (self.of(id), self.of(node));
-            let Some(forward) = profile.span(node).forward().filter(|_| own != around) else { continue };
+            let own = self.of(id);
+            let around = self.of(node);
+            let Some(forward) = profile.span(node).forward().filter(|_| own != around) else {
+                continue;
+            };
             // Spans without cost were given no context.
             if own == ContextId::default() {
                 continue;
@@ -113,9 +123,18 @@ impl<'a> Contexts<'a> {
     /// The links from `around` down to `own`, put where `first_run` has the same code, or else beneath it.
     ///
     /// Also says whether one of those links is a place in the source.
-    fn grafted(&mut self, own: ContextId, around: ContextId, first_run: ContextId) -> (ContextId, bool) {
+    fn grafted(
+        &mut self,
+        own: ContextId,
+        around: ContextId,
+        first_run: ContextId,
+    ) -> (ContextId, bool) {
         let link = |id: ContextId| self.nodes[id.0 as usize].1;
-        let mut links: Vec<_> = self.lineage(own).take_while(|&id| id != around).map(link).collect();
+        let mut links: Vec<_> = self
+            .lineage(own)
+            .take_while(|&id| id != around)
+            .map(link)
+            .collect();
         links.reverse();
         let is_same_code = |id: &ContextId| match (links.first(), link(*id)) {
             (Some(Link::Source(rerun, _)), Link::Source(function, _)) => *rerun == function,
@@ -128,7 +147,12 @@ impl<'a> Contexts<'a> {
         }
         let base = twin.map_or(first_run, |twin| self.nodes[twin.0 as usize].0);
         let has_place = links.iter().any(|link| matches!(link, Link::Source(..)));
-        (links.into_iter().fold(base, |outer, link| self.extend(outer, link)), has_place)
+        (
+            links
+                .into_iter()
+                .fold(base, |outer, link| self.extend(outer, link)),
+            has_place,
+        )
     }
 
     /// Whether a backward node ran `span` from a place in the source.
@@ -138,7 +162,9 @@ impl<'a> Contexts<'a> {
 
     /// From `id` outwards.
     fn lineage(&self, id: ContextId) -> impl Iterator<Item = ContextId> {
-        std::iter::successors(Some(id), |id| (id.0 > 0).then(|| self.nodes[id.0 as usize].0))
+        std::iter::successors(Some(id), |id| {
+            (id.0 > 0).then(|| self.nodes[id.0 as usize].0)
+        })
     }
 
     pub(crate) fn of(&self, span: SpanId) -> ContextId {
@@ -147,11 +173,14 @@ impl<'a> Contexts<'a> {
 
     /// From the innermost outwards.
     pub(crate) fn chain(&self, id: ContextId) -> impl Iterator<Item = Link<'a>> {
-        self.lineage(id).map(|id| match self.nodes[id.0 as usize].1 {
-            // One call that does not fit casts doubt on those that happen to.
-            Link::Source(function, _) if self.is_stale(function) => Link::Source(function, Origin::Function),
-            link => link,
-        })
+        self.lineage(id)
+            .map(|id| match self.nodes[id.0 as usize].1 {
+                // One call that does not fit casts doubt on those that happen to.
+                Link::Source(function, _) if self.is_stale(function) => {
+                    Link::Source(function, Origin::Function)
+                }
+                link => link,
+            })
     }
 
     /// The source places of [`Self::chain`].
@@ -171,7 +200,10 @@ impl<'a> Contexts<'a> {
         if located.origins.is_none() {
             self.stale.insert(function);
         }
-        let origin = located.origins.as_ref().map_or(Origin::Function, |origins| origins[position]);
+        let origin = located
+            .origins
+            .as_ref()
+            .map_or(Origin::Function, |origins| origins[position]);
         self.extend(outer, Link::Source(function, origin))
     }
 
@@ -209,7 +241,10 @@ impl Link<'_> {
 /// For each span, whether it is or holds something that can be charged.
 fn spans_with_cost(profile: &Profile) -> Vec<bool> {
     let mut has_cost = vec![false; profile.spans().len()];
-    for (id, _) in profile.spans().filter(|(_, span)| span.kind >= SpanKind::Compiled) {
+    for (id, _) in profile
+        .spans()
+        .filter(|(_, span)| span.kind >= SpanKind::Compiled)
+    {
         for outer in std::iter::once(id).chain(profile.ancestors(id)) {
             if std::mem::replace(&mut has_cost[outer.index()], true) {
                 break;

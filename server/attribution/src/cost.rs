@@ -39,7 +39,11 @@ impl Cost {
     }
 
     pub fn of_communication(time: Nanos) -> Self {
-        Self { forward: time, communication: time, ..Self::default() }
+        Self {
+            forward: time,
+            communication: time,
+            ..Self::default()
+        }
     }
 
     pub fn total(&self) -> Nanos {
@@ -81,7 +85,7 @@ impl Sum for Cost {
 
 /// Turns totals into time per step and shares.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Scale {
+pub struct Totals {
     /// Without the backlog.
     pub whole: Cost,
     /// The tasks that were launched before the first step.
@@ -91,7 +95,7 @@ pub struct Scale {
     pub has_kernels: bool,
 }
 
-impl Scale {
+impl Totals {
     /// All that the file holds, the backlog included.
     pub fn recorded(&self) -> Cost {
         [self.whole, self.backlog].into_iter().sum()
@@ -99,7 +103,11 @@ impl Scale {
 
     /// Of the whole file. Zero where the cost is host time.
     pub fn kernel_time(&self) -> Nanos {
-        if self.has_kernels { self.recorded().total() } else { Nanos::ZERO }
+        if self.has_kernels {
+            self.recorded().total()
+        } else {
+            Nanos::ZERO
+        }
     }
 
     /// `None` where no step is marked, so that nothing is known to precede them.
@@ -122,7 +130,11 @@ impl Scale {
 
     /// What a figure from [`Self::per_step`] covers.
     pub fn period(&self) -> &'static str {
-        if self.n_steps == 0 { "in the profile" } else { "per step" }
+        if self.n_steps == 0 {
+            "in the profile"
+        } else {
+            "per step"
+        }
     }
 
     /// The share of compute time, from 0 to 1.
@@ -132,7 +144,8 @@ impl Scale {
 
     /// The share that decides whether something is hot: of compute time, or of all that holds up a step.
     pub fn heat(&self, cost: &Cost) -> f64 {
-        self.share(cost).max(cost.weight().share_of(self.whole.weight()))
+        self.share(cost)
+            .max(cost.weight().share_of(self.whole.weight()))
     }
 
     /// `8.4%`.
@@ -146,6 +159,11 @@ impl Scale {
 
     /// `1.20 ms per step, 8.4% of compute time`.
     pub fn describe(&self, cost: &Cost) -> String {
-        format!("{} {}, {} of compute time", self.per_step(cost.compute()), self.period(), self.percent(cost))
+        format!(
+            "{} {}, {} of compute time",
+            self.per_step(cost.compute()),
+            self.period(),
+            self.percent(cost)
+        )
     }
 }

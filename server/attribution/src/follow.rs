@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hotfuse_python::{Module, TextRange};
+use hotfuse_syntax::{Module, TextRange};
 use similar::{Algorithm, DiffOp};
 
 use crate::attribute::{Attribution, OperatorCost};
@@ -25,19 +25,29 @@ impl Attribution {
                 None => place.sites.iter().for_each(|site| self.unplace(site)),
             }
         }
-        costs.places.sort_by_key(|place| (place.range, place.precision));
+        costs
+            .places
+            .sort_by_key(|place| (place.range, place.precision));
         self.files[file_idx] = costs;
         let places = self.files.iter_mut().flat_map(|file| &mut file.places);
-        for callee in places.flat_map(|place| &mut place.callees).filter(|callee| callee.file_idx == file_idx)
+        for callee in places
+            .flat_map(|place| &mut place.callees)
+            .filter(|callee| callee.file_idx == file_idx)
         {
             let moved = map.byte(old.lines().range(callee.line, old.text()).start);
-            callee.line = moved.map_or(callee.line.min(new.lines().n_lines()), |offset| new.line(offset));
+            callee.line = moved.map_or(callee.line.min(new.lines().n_lines()), |offset| {
+                new.line(offset)
+            });
         }
         map.flame(file_idx, &mut self.flame);
     }
 
     fn unplace(&mut self, site: &Site) {
-        match self.unplaced.iter_mut().find(|operator| operator.op == site.op) {
+        match self
+            .unplaced
+            .iter_mut()
+            .find(|operator| operator.op == site.op)
+        {
             Some(operator) => {
                 operator.n_calls += site.n_calls;
                 operator.cost += site.cost;
@@ -61,8 +71,9 @@ impl FileCosts {
     }
 
     fn book_on_function(&mut self, lost: &Place, function_idx: usize) {
-        let is_whole =
-            |place: &Place| place.function_idx == function_idx && place.precision == Precision::Function;
+        let is_whole = |place: &Place| {
+            place.function_idx == function_idx && place.precision == Precision::Function
+        };
         let Some(whole) = self.places.iter_mut().find(|place| is_whole(place)) else {
             let range = self.functions[function_idx].header;
             return self.places.push(Place {
@@ -86,12 +97,15 @@ impl FileCosts {
                 None => whole.sites.push(site.clone()),
             }
         }
-        whole.sites.sort_by_key(|site| std::cmp::Reverse(site.cost.weight()));
+        whole
+            .sites
+            .sort_by_key(|site| std::cmp::Reverse(site.cost.weight()));
     }
 
     /// Also gives the places that an edit touched, each with the new index of its function.
     fn followed(&self, map: &TextMap<'_>, new: &Module) -> (Self, Vec<(&Place, Option<usize>)>) {
-        let (mut costs, mut lost) = (Self::default(), Vec::new());
+        let mut costs = Self::default();
+        let mut lost = Vec::new();
         let mut new_idx = Vec::new();
         for function in &self.functions {
             let followed = map.function(function, new);
@@ -106,16 +120,25 @@ impl FileCosts {
             let function = &costs.functions[function_idx];
             let range = match place.precision {
                 Precision::Expression => map.range(place.range).filter(|&range| new.is_node(range)),
-                Precision::Line => map
-                    .range(place.range)
-                    .filter(|&range| new.text()[new.full_lines(range)].trim() == &new.text()[range]),
+                Precision::Line => map.range(place.range).filter(|&range| {
+                    new.text()[new.full_lines(range)].trim() == &new.text()[range]
+                }),
                 Precision::Function => Some(function.header),
             };
             let range = range.filter(|&range| function.range.contains(range));
             lost.extend(range.is_none().then_some((place, Some(function_idx))));
-            costs.places.extend(range.map(|range| Place { range, function_idx, ..place.clone() }));
+            costs.places.extend(range.map(|range| Place {
+                range,
+                function_idx,
+                ..place.clone()
+            }));
         }
-        let followed = |remark: &Remark| Some(Remark { range: map.range(remark.range)?, ..*remark });
+        let followed = |remark: &Remark| {
+            Some(Remark {
+                range: map.range(remark.range)?,
+                ..*remark
+            })
+        };
         costs.remarks = self.remarks.iter().filter_map(followed).collect();
         (costs, lost)
     }
@@ -132,11 +155,15 @@ struct TextMap<'a> {
 impl<'a> TextMap<'a> {
     /// Lines first, because that is quick and keeps its bearings; then the words of changed lines.
     fn new(old: &'a str, new: &'a str) -> Self {
-        let mut map = Self { old, new, runs: Vec::new() };
+        let mut map = Self {
+            old,
+            new,
+            runs: Vec::new(),
+        };
         let whole = |text: &str| TextRange::new(0, text.len());
-        for (old_lines, new_lines) in
-            map.compare(whole(old), whole(new), |text| text.split_inclusive('\n').collect())
-        {
+        for (old_lines, new_lines) in map.compare(whole(old), whole(new), |text| {
+            text.split_inclusive('\n').collect()
+        }) {
             map.compare(old_lines, new_lines, words);
         }
         map.runs.sort_unstable();
@@ -150,7 +177,8 @@ impl<'a> TextMap<'a> {
         new: TextRange,
         split: fn(&str) -> Vec<&str>,
     ) -> Vec<(TextRange, TextRange)> {
-        let (old_pieces, new_pieces) = (split(&self.old[old]), split(&self.new[new]));
+        let old_pieces = split(&self.old[old]);
+        let new_pieces = split(&self.new[new]);
         let offsets = |pieces: &[&str], start: usize| {
             let ends = pieces.iter().scan(start, |end, piece| {
                 *end += piece.len();
@@ -158,13 +186,24 @@ impl<'a> TextMap<'a> {
             });
             std::iter::once(start).chain(ends).collect::<Vec<_>>()
         };
-        let (old_offsets, new_offsets) = (offsets(&old_pieces, old.start), offsets(&new_pieces, new.start));
+        let old_offsets = offsets(&old_pieces, old.start);
+        let new_offsets = offsets(&new_pieces, new.start);
         let deadline = Some(std::time::Instant::now() + DIFF_TIME);
         let mut changed = Vec::new();
-        for op in similar::capture_diff_slices_deadline(Algorithm::Myers, &old_pieces, &new_pieces, deadline)
-        {
-            let old = TextRange::new(old_offsets[op.old_range().start], old_offsets[op.old_range().end]);
-            let new = TextRange::new(new_offsets[op.new_range().start], new_offsets[op.new_range().end]);
+        for op in similar::capture_diff_slices_deadline(
+            Algorithm::Myers,
+            &old_pieces,
+            &new_pieces,
+            deadline,
+        ) {
+            let old = TextRange::new(
+                old_offsets[op.old_range().start],
+                old_offsets[op.old_range().end],
+            );
+            let new = TextRange::new(
+                new_offsets[op.new_range().start],
+                new_offsets[op.new_range().end],
+            );
             match op {
                 DiffOp::Equal { .. } => self.runs.push((old, new.start)),
                 DiffOp::Replace { .. } => changed.push((old, new)),
@@ -176,38 +215,59 @@ impl<'a> TextMap<'a> {
 
     /// Where the byte at `offset` went.
     fn byte(&self, offset: usize) -> Option<usize> {
-        let (run, new_start) = self.runs.get(self.runs.partition_point(|(run, _)| run.end <= offset))?;
+        let (run, new_start) = self
+            .runs
+            .get(self.runs.partition_point(|(run, _)| run.end <= offset))?;
         Some(new_start + offset.checked_sub(run.start)?)
     }
 
     /// Where `range` went, if nothing in it changed but its spacing.
     fn range(&self, range: TextRange) -> Option<TextRange> {
-        let (start, last) = (self.byte(range.start)?, self.byte(range.end.checked_sub(1)?)?);
+        let start = self.byte(range.start)?;
+        let last = self.byte(range.end.checked_sub(1)?)?;
         let moved = TextRange::new(start, last + 1);
         is_same_code(&self.old[range], self.new.get(start..=last)?).then_some(moved)
     }
 
     fn flame(&self, file_idx: usize, node: &mut Flame) {
-        if let Some((_, range)) = node.caller.filter(|&(caller_idx, _)| caller_idx == file_idx) {
+        if let Some((_, range)) = node
+            .caller
+            .filter(|&(caller_idx, _)| caller_idx == file_idx)
+        {
             node.caller = self.range(range).map(|range| (file_idx, range));
         }
-        node.children.iter_mut().for_each(|child| self.flame(file_idx, child));
+        node.children
+            .iter_mut()
+            .for_each(|child| self.flame(file_idx, child));
     }
 
     fn function(&self, old: &FunctionCost, module: &Module) -> Option<FunctionCost> {
         // The top level has an empty header, and stays where it is.
-        let header = if old.header.length() == 0 { old.header } else { self.range(old.header)? };
-        let (id, function) = module.functions().find(|(_, function)| function.header == header)?;
+        let header = if old.header.length() == 0 {
+            old.header
+        } else {
+            self.range(old.header)?
+        };
+        let (id, function) = module
+            .functions()
+            .find(|(_, function)| function.header == header)?;
         if crate::attribute::function_name(module, id) != old.name {
             return None;
         }
         let freshness = match old.freshness {
-            Freshness::Current if !is_same_code(&self.old[old.range], &self.new[function.range]) => {
+            Freshness::Current
+                if !is_same_code(&self.old[old.range], &self.new[function.range]) =>
+            {
                 Freshness::Edited
             }
             freshness => freshness,
         };
-        Some(FunctionCost { header, range: function.range, freshness, ..old.clone() })
+        Some(FunctionCost {
+            header,
+            range: function.range,
+            freshness,
+            ..old.clone()
+        })
     }
 }
 
@@ -219,10 +279,14 @@ fn is_same_code(old: &str, new: &str) -> bool {
 /// Names and numbers whole, and every other character by itself.
 fn words(text: &str) -> Vec<&str> {
     let in_word = |c: char| c.is_alphanumeric() || c == '_';
-    let (mut words, mut rest) = (Vec::new(), text);
+    let mut words = Vec::new();
+    let mut rest = text;
     while let Some(first) = rest.chars().next() {
-        let length =
-            if in_word(first) { rest.find(|c| !in_word(c)).unwrap_or(rest.len()) } else { first.len_utf8() };
+        let length = if in_word(first) {
+            rest.find(|c| !in_word(c)).unwrap_or(rest.len())
+        } else {
+            first.len_utf8()
+        };
         words.push(&rest[..length]);
         rest = &rest[length..];
     }

@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use hotfuse_profile::{
-    Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, is_communication_operator,
+    Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol,
+    is_communication_operator,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::busy::BusyTimes;
-use crate::cost::{Cost, Scale};
+use crate::cost::{Cost, Totals};
 
 /// Every nanosecond of a profile, or of one step, in exactly one [`Charge`].
 #[derive(Debug)]
 pub struct Ledger {
-    pub scale: Scale,
+    pub scale: Totals,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<(usize, usize)>,
     /// The span that each of the first charges stands for. The other charges are tasks without one.
@@ -60,10 +61,17 @@ impl Ledger {
         let has_kernels = profile.has_kernels();
         let busy = BusyTimes::new(profile.tasks.iter());
         for entry in &mut entries {
-            let (span, cost) = (profile.span(entry.span), &mut entry.charge.cost);
+            let span = profile.span(entry.span);
+            let cost = &mut entry.charge.cost;
             if !has_kernels {
-                *(if entry.is_backward { &mut cost.backward } else { &mut cost.forward }) = cost.host;
-                if span.kind == SpanKind::Operator && is_communication_operator(profile.text(span.name)) {
+                *(if entry.is_backward {
+                    &mut cost.backward
+                } else {
+                    &mut cost.forward
+                }) = cost.host;
+                if span.kind == SpanKind::Operator
+                    && is_communication_operator(profile.text(span.name))
+                {
                     cost.communication = cost.host;
                 }
             } else if span.kind != SpanKind::Backward && profile.has_timeline {
@@ -73,9 +81,13 @@ impl Ledger {
         entries.retain(|entry| !profile.has_timeline || in_step(profile.span(entry.span).start));
 
         // Collecting from the entries themselves reuses their memory.
-        let units: Vec<_> = entries.iter().map(|entry| (entry.span, entry.is_backward)).collect();
+        let units: Vec<_> = entries
+            .iter()
+            .map(|entry| (entry.span, entry.is_backward))
+            .collect();
         let mut charges: Vec<_> = entries.into_iter().map(|entry| entry.charge).collect();
-        let (mut kernels, mut backlog) = (Vec::new(), Cost::default());
+        let mut kernels = Vec::new();
+        let mut backlog = Cost::default();
         for (task_idx, task) in profile.tasks.iter().enumerate() {
             if task.is_backlog && step.is_none() {
                 backlog += Cost::of_task(task, false);
@@ -84,7 +96,9 @@ impl Ledger {
                 continue;
             }
             let launcher = task.launch.and_then(|launch| {
-                let index = units.partition_point(|&(span, _)| span <= launch).checked_sub(1)?;
+                let index = units
+                    .partition_point(|&(span, _)| span <= launch)
+                    .checked_sub(1)?;
                 profile.encloses(units[index].0, launch).then_some(index)
             });
             let charge_idx = launcher.unwrap_or_else(|| {
@@ -104,28 +118,55 @@ impl Ledger {
             }
         }
         let whole = charges.iter().map(|charge| charge.cost).sum();
-        let n_steps = if step.is_some() { 1 } else { profile.steps.len() };
-        let tasks = || kernels.iter().map(|&(task_idx, _)| &profile.tasks[task_idx]);
+        let n_steps = if step.is_some() {
+            1
+        } else {
+            profile.steps.len()
+        };
+        let tasks = || {
+            kernels
+                .iter()
+                .map(|&(task_idx, _)| &profile.tasks[task_idx])
+        };
         let on_device = || {
             Some(
                 tasks().map(|task| task.start).min()?
                     ..tasks().map(|task| task.start + task.duration).max()?,
             )
         };
-        let windows = step
-            .map(|step| [step.start..step.end.max(step.start + Nanos(1)), on_device().unwrap_or_default()]);
+        let windows = step.map(|step| {
+            [
+                step.start..step.end.max(step.start + Nanos(1)),
+                on_device().unwrap_or_default(),
+            ]
+        });
         let spans = units.into_iter().map(|(span, _)| span).collect();
-        Self { scale: Scale { whole, backlog, n_steps, has_kernels }, charges, kernels, spans, windows }
+        Self {
+            scale: Totals {
+                whole,
+                backlog,
+                n_steps,
+                has_kernels,
+            },
+            charges,
+            kernels,
+            spans,
+            windows,
+        }
     }
 
     /// Whether something that the host began at `time` belongs to the chosen steps.
     pub fn covers(&self, time: Nanos) -> bool {
-        self.windows.as_ref().is_none_or(|[on_host, _]| on_host.contains(&time))
+        self.windows
+            .as_ref()
+            .is_none_or(|[on_host, _]| on_host.contains(&time))
     }
 
     /// Likewise for the device, which runs behind.
     pub fn covers_on_device(&self, time: Nanos) -> bool {
-        self.windows.as_ref().is_none_or(|[_, on_device]| on_device.contains(&time))
+        self.windows
+            .as_ref()
+            .is_none_or(|[_, on_device]| on_device.contains(&time))
     }
 
     pub fn is_backward(&self, charge_idx: usize) -> bool {
@@ -177,7 +218,15 @@ impl Ledger {
 
 impl Charge {
     fn new(owner: Option<SpanId>, op: Symbol) -> Self {
-        Self { owner, op, label: None, call: None, has_mask: false, recomputed: None, cost: Cost::default() }
+        Self {
+            owner,
+            op,
+            label: None,
+            call: None,
+            has_mask: false,
+            recomputed: None,
+            cost: Cost::default(),
+        }
     }
 
     /// Whether neither an operator nor a graph stands behind this launch.
@@ -188,7 +237,10 @@ impl Charge {
 
 /// Whether a span is charged whole, whatever it holds.
 pub(crate) fn is_unit(kind: SpanKind) -> bool {
-    matches!(kind, SpanKind::Operator | SpanKind::Compiled | SpanKind::Launch)
+    matches!(
+        kind,
+        SpanKind::Operator | SpanKind::Compiled | SpanKind::Launch
+    )
 }
 
 struct Entry {
@@ -215,18 +267,25 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         {
             continue;
         }
-        while nodes.pop_if(|node| !profile.encloses(node.span, id)).is_some() {}
+        while nodes
+            .pop_if(|node| !profile.encloses(node.span, id))
+            .is_some()
+        {}
         let node = nodes.last().copied();
-        let owed_to = |node: Node| Charge { cost: Cost::default(), ..entries[node.entry_idx].charge };
+        let owed_to = |node: Node| Charge {
+            cost: Cost::default(),
+            ..entries[node.entry_idx].charge
+        };
         let mut charge = match (span.kind, node) {
             (SpanKind::Backward, _) => match (span.forward(), node) {
                 (Some(forward), _) => own_charge(profile, outermost_unit(profile, forward)),
                 (None, Some(wrapper)) if span.parent() == Some(wrapper.span) => owed_to(wrapper),
                 (None, _) => own_charge(profile, id),
             },
-            (_, Some(node)) => {
-                Charge { recomputed: is_recomputed(profile, id, node.span).then_some(id), ..owed_to(node) }
-            }
+            (_, Some(node)) => Charge {
+                recomputed: is_recomputed(profile, id, node.span).then_some(id),
+                ..owed_to(node)
+            },
             (_, None) => Charge {
                 call: Some(span.inputs),
                 has_mask: indexes_with_mask(profile, id),
@@ -241,11 +300,18 @@ fn entries(profile: &Profile) -> Vec<Entry> {
             *rest = (*rest - span.duration).max(Nanos::ZERO);
         }
         if span.kind == SpanKind::Backward {
-            nodes.push(Node { span: id, entry_idx: entries.len() });
+            nodes.push(Node {
+                span: id,
+                entry_idx: entries.len(),
+            });
         } else {
             unit = Some(id);
         }
-        entries.push(Entry { span: id, is_backward: !nodes.is_empty(), charge });
+        entries.push(Entry {
+            span: id,
+            is_backward: !nodes.is_empty(),
+            charge,
+        });
     }
     entries
 }
@@ -255,14 +321,23 @@ fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
     let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype.to_string() == "bool");
     let takes_mask = |inner| {
         matches!(profile.name(inner), "aten::masked_fill_" | "aten::nonzero")
-            && profile.arguments(profile.span(inner).inputs).iter().any(is_bool)
+            && profile
+                .arguments(profile.span(inner).inputs)
+                .iter()
+                .any(is_bool)
     };
-    matches!(profile.name(id), "aten::index" | "aten::index_put_" | "aten::masked_fill_")
-        && profile.subtree(id).any(takes_mask)
+    matches!(
+        profile.name(id),
+        "aten::index" | "aten::index_put_" | "aten::masked_fill_"
+    ) && profile.subtree(id).any(takes_mask)
 }
 
 pub(crate) fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {
-    profile.ancestors(id).filter(|&outer| is_unit(profile.span(outer).kind)).last().unwrap_or(id)
+    profile
+        .ancestors(id)
+        .filter(|&outer| is_unit(profile.span(outer).kind))
+        .last()
+        .unwrap_or(id)
 }
 
 fn own_charge(profile: &Profile, id: SpanId) -> Charge {
@@ -275,7 +350,10 @@ fn own_charge(profile: &Profile, id: SpanId) -> Charge {
         SpanKind::Launch => (profile.ancestors(id).find(is_function).unwrap_or(id), None),
         _ => (id, None),
     };
-    Charge { label, ..Charge::new(Some(id), profile.span(named_after).name) }
+    Charge {
+        label,
+        ..Charge::new(Some(id), profile.span(named_after).name)
+    }
 }
 
 fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
@@ -287,5 +365,8 @@ fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
     };
     // A reentrant checkpoint's node also runs the backward pass of what it recomputed, in nodes of its own.
     profile.name(node).contains("Checkpoint")
-        || profile.ancestors(id).take_while(|&outer| outer != node).any(in_checkpoint)
+        || profile
+            .ancestors(id)
+            .take_while(|&outer| outer != node)
+            .any(in_checkpoint)
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use hotfuse_profile::{Nanos, Profile, SpanId, SpanKind, Stacks, Symbol};
-use hotfuse_python::{FunctionId, FunctionKind, Module};
+use hotfuse_syntax::{FunctionId, FunctionKind, Module};
 use itertools::Itertools;
 
 use crate::align::{Aligner, Alignment, Child, Cut, Events, Origin, Tracing};
@@ -44,10 +44,14 @@ impl<'a> Locator<'a> {
         files: &'a [SourceFile],
         matches: HashMap<Symbol, FileMatch>,
     ) -> Self {
-        let python_events = profile.spans().filter(|(_, span)| span.kind <= SpanKind::Builtin);
+        let python_events = profile
+            .spans()
+            .filter(|(_, span)| span.kind <= SpanKind::Builtin);
         let may_lack_some = profile.lacks_later_calls && profile.stacks == Stacks::Calls;
         Self {
-            horizon: may_lack_some.then(|| python_events.map(|(_, span)| span.start).max()).flatten(),
+            horizon: may_lack_some
+                .then(|| python_events.map(|(_, span)| span.start).max())
+                .flatten(),
             profile,
             files,
             matches,
@@ -63,13 +67,23 @@ impl<'a> Locator<'a> {
     }
 
     /// For each child of the frame `id`, the call that it belongs to and its position there.
-    pub(crate) fn locate(&mut self, id: SpanId, has_cost: &[bool]) -> Vec<Option<(Rc<Located>, usize)>> {
-        let Some(&file) = self.matches.get(&self.profile.span(id).name) else { return Vec::new() };
-        let children: Vec<_> =
-            self.profile.children(id).map(|child| self.events.child(child, has_cost)).collect();
+    pub(crate) fn locate(
+        &mut self,
+        id: SpanId,
+        has_cost: &[bool],
+    ) -> Vec<Option<(Rc<Located>, usize)>> {
+        let Some(&file) = self.matches.get(&self.profile.span(id).name) else {
+            return Vec::new();
+        };
+        let children: Vec<_> = self
+            .profile
+            .children(id)
+            .map(|child| self.events.child(child, has_cost))
+            .collect();
         let mut places = Vec::with_capacity(children.len());
         for children in self.split_calls(id, file, children) {
-            let (n_children, located) = (children.len(), self.locate_call(id, file, children));
+            let n_children = children.len();
+            let located = self.locate_call(id, file, children);
             places.extend((0..n_children).map(|position| Some((located.clone()?, position))));
         }
         places
@@ -80,27 +94,47 @@ impl<'a> Locator<'a> {
         if self.profile.stacks != Stacks::CallSites || !file.is_in_place {
             return vec![children];
         }
-        let (module, frame) =
-            (&self.files[file.file_idx].module, self.profile.frame(self.profile.span(id).name));
+        let module = &self.files[file.file_idx].module;
+        let frame = self.profile.frame(self.profile.span(id).name);
         let namesakes: Vec<_> = module
             .functions()
             .filter(|(_, function)| frame.is_some_and(|frame| function.name == frame.function))
             .collect();
         let owner = |child: &Child| {
-            namesakes
-                .iter()
-                .rposition(|(_, function)| child.line.is_some_and(|line| spans_line(module, function, line)))
+            namesakes.iter().rposition(|(_, function)| {
+                child
+                    .line
+                    .is_some_and(|line| spans_line(module, function, line))
+            })
         };
-        children.chunk_by(|a, b| a.line == b.line || owner(a) == owner(b)).map(<[_]>::to_vec).collect()
+        children
+            .chunk_by(|a, b| a.line == b.line || owner(a) == owner(b))
+            .map(<[_]>::to_vec)
+            .collect()
     }
 
-    fn locate_call(&mut self, id: SpanId, file: FileMatch, children: Vec<Child>) -> Option<Rc<Located>> {
-        let (profile, span) = (self.profile, self.profile.span(id));
+    fn locate_call(
+        &mut self,
+        id: SpanId,
+        file: FileMatch,
+        children: Vec<Child>,
+    ) -> Option<Rc<Located>> {
+        let profile = self.profile;
+        let span = self.profile.span(id);
         // Checkpointing stops a recomputation with an exception, as soon as it has what it needs.
-        let is_in_backward =
-            profile.ancestors(id).any(|outer| profile.span(outer).kind == SpanKind::Backward);
-        let cut = Cut { at_start: span.was_running, at_end: is_in_backward || profile.is_last_on_thread(id) };
-        let call = Call { frame: span.name, class: enclosing_class(profile, id), cut, children };
+        let is_in_backward = profile
+            .ancestors(id)
+            .any(|outer| profile.span(outer).kind == SpanKind::Backward);
+        let cut = Cut {
+            at_start: span.was_running,
+            at_end: is_in_backward || profile.is_last_on_thread(id),
+        };
+        let call = Call {
+            frame: span.name,
+            class: enclosing_class(profile, id),
+            cut,
+            children,
+        };
         let located = match self.located.get(&call) {
             Some(known) => known.clone(),
             None => {
@@ -112,27 +146,45 @@ impl<'a> Locator<'a> {
             // Past the horizon a child may belong to a call that is missing, and a misfit is no sign of an edit.
             let located = located?;
             let origin = |(position, child): (usize, SpanId)| {
-                let origins = located.origins.as_ref().filter(|_| profile.span(child).start <= horizon);
+                let origins = located
+                    .origins
+                    .as_ref()
+                    .filter(|_| profile.span(child).start <= horizon);
                 origins.map_or(Origin::Function, |origins| origins[position])
             };
             let origins = Some(profile.children(id).enumerate().map(origin).collect());
-            return Some(Rc::new(Located { origins, ..*located }));
+            return Some(Rc::new(Located {
+                origins,
+                ..*located
+            }));
         }
         // torch.compile runs rewritten code under the function's own name; the source has not changed.
-        let is_rewritten = || profile.subtree(id).any(|inner| profile.span(inner).kind == SpanKind::Compiled);
+        let is_rewritten = || {
+            profile
+                .subtree(id)
+                .any(|inner| profile.span(inner).kind == SpanKind::Compiled)
+        };
         located.filter(|located| located.origins.is_some() || !is_rewritten())
     }
 
     fn search(&mut self, call: &Call<'_>, file: FileMatch) -> Option<Located> {
         let frame = self.profile.frame(call.frame)?;
         let module = &*self.files[file.file_idx].module;
-        let namesakes = module.functions().filter(|(_, function)| function.name == frame.function);
+        let namesakes = module
+            .functions()
+            .filter(|(_, function)| function.name == frame.function);
         let namesakes: Vec<_> = namesakes.map(|(id, _)| id).collect();
-        let line = frame.line.or_else(|| call.children.iter().find_map(|child| child.line));
+        let line = frame
+            .line
+            .or_else(|| call.children.iter().find_map(|child| child.line));
         let is_first_line =
             |id| frame.line.is_some() && !call.cut.at_start && !module.function(id).is_generator;
         let is_in_place = |id: &FunctionId| {
-            let test = if is_first_line(*id) { starts_on } else { spans_line };
+            let test = if is_first_line(*id) {
+                starts_on
+            } else {
+                spans_line
+            };
             line.is_some_and(|line| test(module, module.function(*id), line))
         };
 
@@ -161,20 +213,30 @@ impl<'a> Locator<'a> {
                 Some(0)
             } else {
                 let first_line = i64::from(module.line(module.function(id).range.start));
-                line.filter(|_| is_first_line(id)).map(|line| first_line - i64::from(line))
+                line.filter(|_| is_first_line(id))
+                    .map(|line| first_line - i64::from(line))
             };
-            fits.extend(self.fit(call, file.file_idx, id, shift).map(|alignment| (id, alignment)));
+            fits.extend(
+                self.fit(call, file.file_idx, id, shift)
+                    .map(|alignment| (id, alignment)),
+            );
         }
         // Lambdas that share a line are told apart by what they do.
         if file.is_in_place && line.is_some() {
-            fits = fits.into_iter().min_set_by_key(|(_, alignment)| alignment.penalty);
+            fits = fits
+                .into_iter()
+                .min_set_by_key(|(_, alignment)| alignment.penalty);
         }
         let (function, origins) = match (fits.into_iter().at_most_one().ok()?, &candidates[..]) {
             (Some((id, alignment)), _) => (id, Some(alignment.origins)),
             (None, &[only]) if is_identified && is_named(module, only) => (only, None),
             (None, _) => return None,
         };
-        Some(Located { file_idx: file.file_idx, function, origins })
+        Some(Located {
+            file_idx: file.file_idx,
+            function,
+            origins,
+        })
     }
 
     fn fit(
@@ -184,9 +246,12 @@ impl<'a> Locator<'a> {
         id: FunctionId,
         shift: Option<i64>,
     ) -> Option<Alignment> {
-        let (module, tracing) = (&self.files[file_idx].module, self.tracing);
-        let aligner =
-            self.aligners.entry((file_idx, id)).or_insert_with(|| Aligner::new(module, id, tracing).into());
+        let module = &self.files[file_idx].module;
+        let tracing = self.tracing;
+        let aligner = self
+            .aligners
+            .entry((file_idx, id))
+            .or_insert_with(|| Aligner::new(module, id, tracing).into());
         let align = |shift| aligner.align(&self.events, &call.children, shift, call.cut);
         let first_line = call.children.iter().find_map(|child| child.line);
         let at_shift = shift.and_then(|shift| align(Some(shift)));
@@ -195,9 +260,12 @@ impl<'a> Locator<'a> {
             None if shift.is_some() => None,
             // Call stacks hold little but lines, so one distance must fit better than any other.
             Some(first_line) if self.profile.stacks == Stacks::CallSites => {
-                let shifts = aligner.lines().map(|line| i64::from(line) - i64::from(first_line));
-                let mut best =
-                    shifts.filter_map(|shift| align(Some(shift))).min_set_by_key(|fit| fit.penalty);
+                let shifts = aligner
+                    .lines()
+                    .map(|line| i64::from(line) - i64::from(first_line));
+                let mut best = shifts
+                    .filter_map(|shift| align(Some(shift)))
+                    .min_set_by_key(|fit| fit.penalty);
                 let mut alignment = best.pop()?;
                 if !best.is_empty() {
                     alignment.origins.fill(Origin::Function);
@@ -206,8 +274,12 @@ impl<'a> Locator<'a> {
             }
             _ => align(None).filter(|alignment| {
                 let first_line = module.line(module.function(id).range.start);
-                let start = shift
-                    .and_then(|shift| Some((u32::try_from(i64::from(first_line) - shift).ok()?, first_line)));
+                let start = shift.and_then(|shift| {
+                    Some((
+                        u32::try_from(i64::from(first_line) - shift).ok()?,
+                        first_line,
+                    ))
+                });
                 only_comments_were_added(module, alignment.lines.iter().copied().chain(start))
             }),
         }
@@ -220,20 +292,37 @@ fn only_comments_were_added(module: &Module, lines: impl Iterator<Item = (u32, u
         let text = module.text()[module.lines().range(*line, module.text())].trim_start();
         text.is_empty() || text.starts_with(['#', '"', '\''])
     };
-    lines.sorted().dedup().tuple_windows().all(|((old_above, above), (old_below, below))| {
-        (above + 1..below).filter(|line| !is_inert(line)).count() < (old_below - old_above).max(1) as usize
-    })
+    lines
+        .sorted()
+        .dedup()
+        .tuple_windows()
+        .all(|((old_above, above), (old_below, below))| {
+            (above + 1..below).filter(|line| !is_inert(line)).count()
+                < (old_below - old_above).max(1) as usize
+        })
 }
 
 /// Those of `functions` that `class` defines or inherits, the nearest first.
 fn methods_of(module: &Module, class: Option<&str>, functions: &[FunctionId]) -> Vec<FunctionId> {
-    let classes = module.classes().filter(|(_, defined)| Some(defined.name.as_str()) == class);
-    let defined_in =
-        |owner| functions.iter().copied().filter(move |&id| module.function(id).class == Some(owner));
-    classes.flat_map(|(id, _)| module.lineage(id)).flat_map(defined_in).collect()
+    let classes = module
+        .classes()
+        .filter(|(_, defined)| Some(defined.name.as_str()) == class);
+    let defined_in = |owner| {
+        functions
+            .iter()
+            .copied()
+            .filter(move |&id| module.function(id).class == Some(owner))
+    };
+    classes
+        .flat_map(|(id, _)| module.lineage(id))
+        .flat_map(defined_in)
+        .collect()
 }
 
 /// A lambda or a comprehension that does not fit is most likely another one.
 fn is_named(module: &Module, function: FunctionId) -> bool {
-    matches!(module.function(function).kind, FunctionKind::Def | FunctionKind::Module)
+    matches!(
+        module.function(function).kind,
+        FunctionKind::Def | FunctionKind::Module
+    )
 }

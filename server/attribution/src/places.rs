@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use hotfuse_profile::{Argument, MeanCounters, Nanos, short_kernel_name};
-use hotfuse_python::{Module, TextRange};
+use hotfuse_syntax::{Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::cost::{Cost, Scale};
+use crate::cost::{Cost, Totals};
 use crate::ledger::Label;
 use crate::step::StepSeries;
 
@@ -99,14 +99,20 @@ pub struct Site {
 impl Site {
     /// The operator's name, and why its cost cannot be split.
     pub fn title(&self) -> String {
-        self.label.map_or(self.op.clone(), |label| format!("{} [{}]", self.op, label.as_str()))
+        self.label.map_or(self.op.clone(), |label| {
+            format!("{} [{}]", self.op, label.as_str())
+        })
     }
 
     /// Lines of plain text: its times, what it ran with, and its kernels.
-    pub fn details(&self, scale: Scale) -> Vec<String> {
+    pub fn details(&self, scale: Totals) -> Vec<String> {
         const MAX_LISTED: usize = 4;
         let cost = &self.cost;
-        let host = if scale.has_kernels { cost.host } else { Nanos::ZERO };
+        let host = if scale.has_kernels {
+            cost.host
+        } else {
+            Nanos::ZERO
+        };
         let times = [
             ("forward", cost.forward),
             ("backward", cost.backward),
@@ -119,10 +125,18 @@ impl Site {
             .iter()
             .filter(|(_, time)| *time > Nanos::ZERO)
             .map(|(name, time)| format!("{name} {}", scale.per_step(*time)));
-        let calls = (self.n_calls > 0).then(|| format!("{}× called", scale.count_per_step(self.n_calls)));
-        let inputs =
-            self.inputs.iter().filter(|(arguments, _)| !arguments.is_empty()).map(|(arguments, count)| {
-                format!("{}× with ({})", scale.count_per_step(*count), arguments.iter().join(", "))
+        let calls =
+            (self.n_calls > 0).then(|| format!("{}× called", scale.count_per_step(self.n_calls)));
+        let inputs = self
+            .inputs
+            .iter()
+            .filter(|(arguments, _)| !arguments.is_empty())
+            .map(|(arguments, count)| {
+                format!(
+                    "{}× with ({})",
+                    scale.count_per_step(*count),
+                    arguments.iter().join(", ")
+                )
             });
         let kernels = self.kernels.iter().map(|kernel| {
             let ratios = Some(kernel.counters.describe())
@@ -137,9 +151,10 @@ impl Site {
             )
         });
         let mut lines = vec![calls.into_iter().chain(times).join(", ")];
-        for (mut listed, plural) in
-            [(inputs.collect_vec(), "sets of arguments"), (kernels.collect_vec(), "kernels")]
-        {
+        for (mut listed, plural) in [
+            (inputs.collect_vec(), "sets of arguments"),
+            (kernels.collect_vec(), "kernels"),
+        ] {
             if listed.len() > MAX_LISTED + 1 {
                 let n_more = listed.split_off(MAX_LISTED).len();
                 listed.push(format!("{n_more} more {plural}"));
@@ -202,13 +217,24 @@ impl FileCosts {
     /// By line number. `module` must be the text that these costs stand in.
     pub fn lines(&self, module: &Module) -> BTreeMap<u32, LineCost> {
         let mut lines: BTreeMap<u32, LineCost> = BTreeMap::new();
-        let by_line = self.places.iter().filter(|place| place.precision != Precision::Function);
+        let by_line = self
+            .places
+            .iter()
+            .filter(|place| place.precision != Precision::Function);
         for (number, places) in by_line.into_group_map_by(|place| module.line(place.range.start)) {
             // What a lambda on this line ran is already beneath the call that it was given to.
             let outermost = places.iter().map(|place| place.function_idx).min();
-            let outer = places.iter().filter(|place| Some(place.function_idx) == outermost);
+            let outer = places
+                .iter()
+                .filter(|place| Some(place.function_idx) == outermost);
             let own = places.iter().map(|place| place.own()).sum();
-            lines.insert(number, LineCost { own, inclusive: outer.map(|place| place.inclusive).sum() });
+            lines.insert(
+                number,
+                LineCost {
+                    own,
+                    inclusive: outer.map(|place| place.inclusive).sum(),
+                },
+            );
         }
         lines
     }
@@ -219,7 +245,10 @@ impl FileCosts {
 
     /// The innermost place at `offset`.
     pub fn place_at(&self, offset: usize) -> Option<&Place> {
-        let around = self.places.iter().filter(|place| place.range.contains(TextRange::empty(offset)));
+        let around = self
+            .places
+            .iter()
+            .filter(|place| place.range.contains(TextRange::empty(offset)));
         around.min_by_key(|place| (place.range.end == offset, place.range.length()))
     }
 }

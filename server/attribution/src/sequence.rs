@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 use hotfuse_profile::Profile;
-use hotfuse_python::lists;
+use hotfuse_syntax::lists;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -54,29 +54,47 @@ impl Sequence {
         let by_owner = |&charge_idx: &usize| ledger.charges[charge_idx].owner;
         let backward = (0..ledger.charges.len()).filter(|&at| ledger.charges[at].call.is_none());
         let backward = backward.sorted_by_key(by_owner).collect_vec();
-        let (mut names, mut calls, mut lead_in) = (Vec::new(), Vec::new(), Cost::default());
+        let mut names = Vec::new();
+        let mut calls = Vec::new();
+        let mut lead_in = Cost::default();
         let mut indices = HashMap::default();
-        for (charge_idx, charge) in
-            ledger.charges.iter().enumerate().filter(|(_, charge)| charge.call.is_some())
+        for (charge_idx, charge) in ledger
+            .charges
+            .iter()
+            .enumerate()
+            .filter(|(_, charge)| charge.call.is_some())
         {
             let name_idx = *indices.entry(charge.op).or_insert_with(|| {
-                let name = profile.text(charge.op).trim_start_matches("aten::").trim_end_matches('_');
+                let name = profile
+                    .text(charge.op)
+                    .trim_start_matches("aten::")
+                    .trim_end_matches('_');
                 (!Self::ignores(name)).then(|| {
                     names.push(name.to_owned());
                     names.len() - 1
                 })
             });
-            let owed = backward[backward.partition_point(|at| by_owner(at) < charge.owner)..].iter();
-            let owed = owed.take_while(|at| by_owner(at) == charge.owner).map(|&at| ledger.cost_of(at));
+            let owed =
+                backward[backward.partition_point(|at| by_owner(at) < charge.owner)..].iter();
+            let owed = owed
+                .take_while(|at| by_owner(at) == charge.owner)
+                .map(|&at| ledger.cost_of(at));
             let cost = owed.chain([charge.cost]).sum();
             match name_idx {
-                Some(name_idx) => {
-                    calls.push(Call { name_idx, charge_idx, cost, lead_in: std::mem::take(&mut lead_in) })
-                }
+                Some(name_idx) => calls.push(Call {
+                    name_idx,
+                    charge_idx,
+                    cost,
+                    lead_in: std::mem::take(&mut lead_in),
+                }),
                 None => lead_in += cost,
             }
         }
-        Self { names, calls, answers: Mutex::default() }
+        Self {
+            names,
+            calls,
+            answers: Mutex::default(),
+        }
     }
 
     /// A kernel table alone names no operators.
@@ -92,15 +110,22 @@ impl Sequence {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         *answers.entry(chain.to_vec()).or_insert_with(|| {
             let runs = self.runs(chain);
-            (!runs.is_empty()).then(|| (runs.iter().map(|(cost, _)| *cost).sum(), runs.len() as u64))
+            (!runs.is_empty())
+                .then(|| (runs.iter().map(|(cost, _)| *cost).sum(), runs.len() as u64))
         })
     }
 
     /// The cost of each run, and the index of its first charge.
     pub fn runs(&self, chain: &[Slot]) -> Vec<(Cost, usize)> {
-        let accepted = |slot: &Slot| self.names.iter().map(|name| lists(slot.names, name)).collect();
+        let accepted = |slot: &Slot| {
+            self.names
+                .iter()
+                .map(|name| lists(slot.names, name))
+                .collect()
+        };
         let accepted: Vec<Vec<bool>> = chain.iter().map(accepted).collect();
-        let (mut runs, mut start) = (Vec::new(), 0);
+        let mut runs = Vec::new();
+        let mut start = 0;
         while start < self.calls.len() {
             match self.run_at(start, chain, &accepted) {
                 Some((cost, end)) => {
@@ -114,8 +139,14 @@ impl Sequence {
     }
 
     /// The cost and the end of a run that begins at `start`.
-    fn run_at(&self, start: usize, chain: &[Slot], accepted: &[Vec<bool>]) -> Option<(Cost, usize)> {
-        let (mut cost, mut next) = (Cost::default(), start);
+    fn run_at(
+        &self,
+        start: usize,
+        chain: &[Slot],
+        accepted: &[Vec<bool>],
+    ) -> Option<(Cost, usize)> {
+        let mut cost = Cost::default();
+        let mut next = start;
         for (slot, accepted) in chain.iter().zip(accepted) {
             let mut candidates = self.calls[next..].iter().take(slot.n_skippable + 1);
             let Some(n_skipped) = candidates.position(|call| accepted[call.name_idx]) else {

@@ -142,13 +142,21 @@ pub(crate) enum HotspotsFormat {
 
 impl ProfileChoice {
     pub(crate) fn settings(&self) -> Settings {
-        Settings { profile: self.profile.clone(), rank: self.rank, step: self.step, ..Settings::default() }
+        Settings {
+            profile: self.profile.clone(),
+            rank: self.rank,
+            step: self.step,
+            ..Settings::default()
+        }
     }
 }
 
 impl Inputs {
     pub(crate) fn settings(&self) -> Settings {
-        Settings { target: self.target, ..self.choice.settings() }
+        Settings {
+            target: self.target,
+            ..self.choice.settings()
+        }
     }
 }
 

@@ -36,27 +36,47 @@ pub(crate) struct CompareArgs {
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite()).ok_or("not a number")
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent: &f64| percent.is_finite())
+        .ok_or("not a number")
 }
 
 pub(crate) fn run(args: CompareArgs) -> Result<Outcome, Failure> {
-    let workspace = Workspace::open(&args.paths, Settings { rank: args.rank, ..Settings::default() })?;
-    let runs = reading(|monitor| load_pair(&workspace.project, [args.before, args.after], monitor))?;
+    let workspace = Workspace::open(
+        &args.paths,
+        Settings {
+            rank: args.rank,
+            ..Settings::default()
+        },
+    )?;
+    let runs =
+        reading(|monitor| load_pair(&workspace.project, [args.before, args.after], monitor))?;
     let files = runs.each_ref().map(|run| workspace.files_for(run));
     let here = absolute(Path::new("."));
     let comparison = Comparison::new(runs.each_ref(), files, &here);
-    comparison.obstacles.iter().chain(&comparison.warnings).for_each(|warning| tell("warning", warning));
+    comparison
+        .obstacles
+        .iter()
+        .chain(&comparison.warnings)
+        .for_each(|warning| tell("warning", warning));
     print_exact(&match args.format {
         HotspotsFormat::Text => text(&comparison, args.top, &here),
         HotspotsFormat::Json => json::document(&comparison.json()),
         HotspotsFormat::Html => comparison.html(),
     })?;
-    let Some(limit) = args.fail_above else { return Ok(Outcome::Done) };
+    let Some(limit) = args.fail_above else {
+        return Ok(Outcome::Done);
+    };
     match comparison.gate(limit) {
         Gate::Passed => {}
         Gate::CannotTell(reason) => tell("warning", format!("--fail-above cannot tell: {reason}")),
         Gate::Failed(figures) => {
-            tell("error", format!("{figures}, and --fail-above allows {limit}%"));
+            tell(
+                "error",
+                format!("{figures}, and --fail-above allows {limit}%"),
+            );
             return Ok(Outcome::FindingsRemain);
         }
     }
@@ -70,7 +90,11 @@ fn text(comparison: &Comparison, n_rows: usize, here: &Path) -> String {
             &["", "place", "function", "code", "operator"],
         );
         for row in rows {
-            let function = if row.code.is_empty() { row.function.clone() } else { String::new() };
+            let function = if row.code.is_empty() {
+                row.function.clone()
+            } else {
+                String::new()
+            };
             let texts = [
                 row.fate().to_owned(),
                 row.place(),
@@ -85,12 +109,27 @@ fn text(comparison: &Comparison, n_rows: usize, here: &Path) -> String {
             comparison.period()
         ))
     };
-    let heads = ["Before:", "After: "].iter().zip(&comparison.sides).map(|(title, side)| {
-        let name = side.name.strip_prefix(here).unwrap_or(&side.name);
-        printable(&format!("{title} {} ({})", name.display(), side.description))
-    });
+    let heads = ["Before:", "After: "]
+        .iter()
+        .zip(&comparison.sides)
+        .map(|(title, side)| {
+            let name = side.name.strip_prefix(here).unwrap_or(&side.name);
+            printable(&format!(
+                "{title} {} ({})",
+                name.display(),
+                side.description
+            ))
+        });
     let [operators, functions, sites] = comparison.largest_changes(n_rows);
-    let tables = [table("Functions", &functions), table("Operators", &operators), table("Sites", &sites)];
+    let tables = [
+        table("Functions", &functions),
+        table("Operators", &operators),
+        table("Sites", &sites),
+    ];
     let opening = heads.chain(comparison.summary()).join("\n");
-    format!("{opening}\n{}\n{}\n", tables.concat(), printable(&comparison.conclusion()))
+    format!(
+        "{opening}\n{}\n{}\n",
+        tables.concat(),
+        printable(&comparison.conclusion())
+    )
 }

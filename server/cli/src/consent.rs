@@ -26,14 +26,29 @@ pub(crate) fn ask(copy: &LargeCopy, monitor: &Monitor) -> Consent {
     // Ctrl-C only cancels the monitor, and would not end a read on this thread.
     let (sender, answer) = channel();
     std::thread::spawn(move || {
-        let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        let line = io::stdin()
+            .lines()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         let is_yes = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-        sender.send(if is_yes { Consent::Given } else { Consent::Refused })
+        sender.send(if is_yes {
+            Consent::Given
+        } else {
+            Consent::Refused
+        })
     });
     Consent::wait_for(&answer, monitor)
 }
 
 fn list(copy: &LargeCopy) {
     let lines = copy.listing().join("\n  ");
-    tell("note", format!("{} is to be copied to {}:\n  {lines}", copy.size(), copy.destination));
+    tell(
+        "note",
+        format!(
+            "{} is to be copied to {}:\n  {lines}",
+            copy.size(),
+            copy.destination
+        ),
+    );
 }

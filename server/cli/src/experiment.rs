@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use hotfuse_experiment::{Candidate, Console, RecordOptions, Status, Stream, VerifyOptions};
-use hotfuse_workspace::python::Module;
+use hotfuse_workspace::syntax::Module;
 use hotfuse_workspace::{Project, Settings, Source, absolute};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -69,7 +69,10 @@ pub(crate) struct VerifyArgs {
 }
 
 /// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
-pub(crate) fn with_console<T>(echo: &dyn Fn(Stream, &str), job: impl FnOnce(Console<'_>) -> T) -> T {
+pub(crate) fn with_console<T>(
+    echo: &dyn Fn(Stream, &str),
+    job: impl FnOnce(Console<'_>) -> T,
+) -> T {
     job(Console {
         monitor: &interruptible(),
         echo,
@@ -80,12 +83,23 @@ pub(crate) fn with_console<T>(echo: &dyn Fn(Stream, &str), job: impl FnOnce(Cons
 }
 
 fn with_answer(console: Console<'_>, is_yes: bool) -> Console<'_> {
-    if is_yes { Console { ask_to_copy: &consent::agree, ..console } } else { console }
+    if is_yes {
+        Console {
+            ask_to_copy: &consent::agree,
+            ..console
+        }
+    } else {
+        console
+    }
 }
 
 pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
     let project = Project::around(&[], Settings::default())?;
-    project.settings.complaints().iter().for_each(|complaint| tell("warning", complaint));
+    project
+        .settings
+        .complaints()
+        .iter()
+        .for_each(|complaint| tell("warning", complaint));
     let options = RecordOptions {
         out: args.out,
         n_steps: args.steps,
@@ -108,11 +122,18 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
         }
         error
     })?;
-    recorded.warnings.iter().for_each(|warning| tell("warning", warning));
-    let (manifest, processes) = (&recorded.manifest, &recorded.manifest.processes);
+    recorded
+        .warnings
+        .iter()
+        .for_each(|warning| tell("warning", warning));
+    let manifest = &recorded.manifest;
+    let processes = &recorded.manifest.processes;
     if let Some(first) = processes.first() {
-        let kind =
-            if first.step_by.as_deref() == Some("optimizer") { "optimizer step" } else { "forward call" };
+        let kind = if first.step_by.as_deref() == Some("optimizer") {
+            "optimizer step"
+        } else {
+            "forward call"
+        };
         let steps = counted(first.steps as usize, kind, &format!("{kind}s"));
         tell(
             "note",
@@ -123,19 +144,28 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
             ),
         );
     }
-    let folder = manifest.folder.strip_prefix(&options.working_folder).unwrap_or(&manifest.folder);
+    let folder = manifest
+        .folder
+        .strip_prefix(&options.working_folder)
+        .unwrap_or(&manifest.folder);
     print_exact(&format!("{}\n", folder.display()))?;
     Ok(Outcome::Done)
 }
 
 pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
-    let workspace =
-        Workspace::open(&args.inputs.paths, Settings { select: args.select, ..args.inputs.settings() })?;
+    let workspace = Workspace::open(
+        &args.inputs.paths,
+        Settings {
+            select: args.select,
+            ..args.inputs.settings()
+        },
+    )?;
     let profiled = workspace.load_whole_profile()?;
     let checker = workspace.project.checker(Some(&profiled.run));
     let mut candidates = Vec::new();
     for path in workspace.files.iter().chain(&profiled.followed) {
-        let (module, location) = (Module::parse(Source::read(path)?.text), absolute(path));
+        let module = Module::parse(Source::read(path)?.text);
+        let location = absolute(path);
         let measured = profiled.placed.measured(&profiled.run, &location);
         candidates.extend(Candidate::all_in(
             path,
@@ -151,32 +181,68 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
         script: args.save_script,
     };
     if !candidates.is_empty() {
-        tell("note", format!("checking {}", counted(candidates.len(), "fix", "fixes")));
+        tell(
+            "note",
+            format!("checking {}", counted(candidates.len(), "fix", "fixes")),
+        );
     }
     let (outcomes, warning) = with_console(&|_, _| {}, |console| {
         let console = with_answer(console, args.yes);
-        let verify =
-            || hotfuse_experiment::verify(&workspace.project, &profiled.run, candidates, &options, console);
+        let verify = || {
+            hotfuse_experiment::verify(
+                &workspace.project,
+                &profiled.run,
+                candidates,
+                &options,
+                console,
+            )
+        };
         // A bar would draw over ssh's question for a password.
-        if options.remote.is_some() { verify() } else { with_progress("verifying", console.monitor, verify) }
+        if options.remote.is_some() {
+            verify()
+        } else {
+            with_progress("verifying", console.monitor, verify)
+        }
     })?;
-    warning.iter().for_each(|error| tell("warning", format!("{error}; `check` will not know these results")));
+    warning.iter().for_each(|error| {
+        tell(
+            "warning",
+            format!("{error}; `check` will not know these results"),
+        )
+    });
     print_exact(&match args.format {
         Format::Json => json::document(
             &json!({ "results": outcomes.iter().map(|outcome| outcome.json()).collect::<Value>() }),
         ),
         Format::Text => verify_text(&outcomes, options.target.as_str()),
     })?;
-    let has_failed = outcomes.iter().any(|outcome| outcome.status == Status::Failed);
-    Ok(if has_failed { Outcome::FindingsRemain } else { Outcome::Done })
+    let has_failed = outcomes
+        .iter()
+        .any(|outcome| outcome.status == Status::Failed);
+    Ok(if has_failed {
+        Outcome::FindingsRemain
+    } else {
+        Outcome::Done
+    })
 }
 
 fn verify_text(outcomes: &[hotfuse_experiment::Outcome], target: &str) -> String {
     let paragraphs = outcomes.iter().map(|outcome| {
-        let Candidate { path, line, rule, title, .. } = &outcome.candidate;
+        let Candidate {
+            path,
+            line,
+            rule,
+            title,
+            ..
+        } = &outcome.candidate;
         let lines = [outcome.verdict()].into_iter().chain(outcome.details());
         let head = printable(&format!("{}:{line}: {rule}: {title}", path.display()));
-        format!("{head}\n{}\n", lines.map(|line| format!("  {}\n", printable(&line))).format(""))
+        format!(
+            "{head}\n{}\n",
+            lines
+                .map(|line| format!("  {}\n", printable(&line)))
+                .format("")
+        )
     });
     let tally = hotfuse_experiment::Outcome::tally(outcomes);
     let separator = if tally.is_empty() { "" } else { ": " };

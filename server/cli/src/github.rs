@@ -5,8 +5,11 @@ use hotfuse_workspace::rules::{Finding, Severity};
 use crate::check::{Checked, CheckedFile};
 
 pub(crate) fn annotations(checked: &Checked<'_>) -> String {
-    let placed =
-        checked.files.iter().flat_map(|file| file.findings.iter().map(|finding| annotation(file, finding)));
+    let placed = checked.files.iter().flat_map(|file| {
+        file.findings
+            .iter()
+            .map(|finding| annotation(file, finding))
+    });
     let unplaced = checked.run_findings().iter().map(|finding| {
         format!(
             "::{} title=hotfuse ({})::{}\n",
@@ -19,12 +22,17 @@ pub(crate) fn annotations(checked: &Checked<'_>) -> String {
 }
 
 fn level(severity: Severity) -> &'static str {
-    if severity == Severity::Warning { "warning" } else { "notice" }
+    if severity == Severity::Warning {
+        "warning"
+    } else {
+        "notice"
+    }
 }
 
 fn annotation(file: &CheckedFile, finding: &Finding) -> String {
     let level = level(finding.severity);
-    let (start, end) = (file.text.position(finding.range.start), file.text.position(finding.range.end));
+    let start = file.text.position(finding.range.start);
+    let end = file.text.position(finding.range.end);
     // GitHub drops an annotation that has columns and spans lines.
     let columns = if start.line == end.line {
         format!(",col={},endColumn={}", start.column, end.column)
@@ -43,7 +51,9 @@ fn annotation(file: &CheckedFile, finding: &Finding) -> String {
 
 /// A line end in a path or a message would otherwise start a command of its own.
 fn data(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
 }
 
 fn property(text: &str) -> String {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use hotfuse_workspace::attribution::{Cost, Freshness, Label, Place, Site, Submodule};
 use hotfuse_workspace::profile::{Argument, Nanos};
-use hotfuse_workspace::python::{Text, TextRange};
 use hotfuse_workspace::rules::{Finding, Fix, RunFinding};
+use hotfuse_workspace::syntax::{Text, TextRange};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -19,9 +19,13 @@ pub(crate) fn document(value: &Value) -> String {
 }
 
 pub(crate) fn check(checked: &Checked<'_>) -> String {
-    let placed = checked.findings().into_iter().map(|(file, found)| finding(&file.path, &file.text, found));
+    let placed = checked
+        .findings()
+        .into_iter()
+        .map(|(file, found)| finding(&file.path, &file.text, found));
     let skipped = checked.skipped().into_iter().flat_map(|(missing, ids)| {
-        ids.into_iter().map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
+        ids.into_iter()
+            .map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
     });
     document(&json!({
         "summary": checked.profiled.zip(checked.opening.as_ref()).map(|(profiled, opening)| summary(profiled, opening)),
@@ -32,12 +36,19 @@ pub(crate) fn check(checked: &Checked<'_>) -> String {
 }
 
 pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
-    let (mut sites, mut calls, mut functions, mut findings) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut sites = Vec::new();
+    let mut calls = Vec::new();
+    let mut functions = Vec::new();
+    let mut findings = Vec::new();
     let mut layers = Vec::new();
     for file in &hotspots.files {
-        let located =
-            |range, rest: Value| merge([json!({ "path": file.path }), extent(file.module, range), rest]);
+        let located = |range, rest: Value| {
+            merge([
+                json!({ "path": file.path }),
+                extent(file.module, range),
+                rest,
+            ])
+        };
         for place in &file.costs.places {
             let function = file.costs.function_of(place);
             let context = json!({
@@ -46,9 +57,15 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
                 "stale": function.freshness == Freshness::Stale,
             });
             let entry = |rest| located(place.range, merge([rest, context.clone()]));
-            sites.extend(place.sites.iter().map(|found| (found.cost.weight(), entry(site(found)))));
+            sites.extend(
+                place
+                    .sites
+                    .iter()
+                    .map(|found| (found.cost.weight(), entry(site(found)))),
+            );
             calls.extend(
-                (!place.callees.is_empty()).then(|| (place.inclusive.weight(), entry(call(hotspots, place)))),
+                (!place.callees.is_empty())
+                    .then(|| (place.inclusive.weight(), entry(call(hotspots, place)))),
             );
         }
         for place in &file.costs.places {
@@ -69,16 +86,24 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
             });
             functions.push((function.own.weight(), located(function.header, figures)));
         }
-        findings.extend(file.findings.iter().map(|found| finding(file.path, file.module, found)));
+        findings.extend(
+            file.findings
+                .iter()
+                .map(|found| finding(file.path, file.module, found)),
+        );
     }
     let attribution = &hotspots.profiled.placed.attribution;
-    let unplaced = attribution
-        .unplaced
-        .iter()
-        .map(|operator| operation(&operator.op, operator.n_calls, operator.label, &operator.cost));
+    let unplaced = attribution.unplaced.iter().map(|operator| {
+        operation(
+            &operator.op,
+            operator.n_calls,
+            operator.label,
+            &operator.cost,
+        )
+    });
     let backlog = Some(hotspots.scale.backlog).filter(|cost| cost.n_kernels > 0);
-    let unplaced =
-        unplaced.chain(backlog.map(|cost| operation("(launched before the first step)", 0, None, &cost)));
+    let unplaced = unplaced
+        .chain(backlog.map(|cost| operation("(launched before the first step)", 0, None, &cost)));
     let libraries = hotspots.libraries.iter().map(|library| {
         json!({ "path": library.recorded, "installed": library.installed, "cost_us": library.cost.total().as_micros() })
     });
@@ -119,11 +144,16 @@ fn summary(Profiled { run, placed, .. }: &Profiled, opening: &Opening<'_>) -> Va
 
 fn site(site: &Site) -> Value {
     let argument = |argument: &Argument| match argument {
-        Argument::Tensor(tensor) => json!({ "shape": tensor.shape, "dtype": tensor.dtype.to_string() }),
+        Argument::Tensor(tensor) => {
+            json!({ "shape": tensor.shape, "dtype": tensor.dtype.to_string() })
+        }
         Argument::Scalar(value) => json!({ "value": value }),
         Argument::Tensors(_) | Argument::Other => Value::Null,
     };
-    let inputs = site.inputs.iter().filter(|(arguments, _)| !arguments.is_empty());
+    let inputs = site
+        .inputs
+        .iter()
+        .filter(|(arguments, _)| !arguments.is_empty());
     let inputs = inputs.map(|(arguments, n_calls)| json!({ "calls": n_calls, "arguments": arguments.iter().map(argument).collect::<Value>() }));
     merge([
         operation(&site.op, site.n_calls, site.label, &site.cost),
@@ -159,8 +189,10 @@ fn call(hotspots: &Hotspots<'_>, place: &Place) -> Value {
 
 fn finding(path: &str, text: &Text, finding: &Finding) -> Value {
     let fix = |fix: &Fix| {
-        let edits =
-            fix.edits.iter().map(|edit| merge([extent(text, edit.range), json!({ "text": edit.text })]));
+        let edits = fix
+            .edits
+            .iter()
+            .map(|edit| merge([extent(text, edit.range), json!({ "text": edit.text })]));
         json!({ "title": fix.title, "applicability": fix.applicability.as_str(), "edits": edits.collect::<Value>() })
     };
     merge([
@@ -187,15 +219,26 @@ fn run_finding(finding: &RunFinding) -> Value {
 }
 
 fn extent(text: &Text, range: TextRange) -> Value {
-    let (start, end) = (text.position(range.start), text.position(range.end));
+    let start = text.position(range.start);
+    let end = text.position(range.end);
     json!({ "line": start.line, "column": start.column, "end_line": end.line, "end_column": end.column })
 }
 
 fn merge(objects: impl IntoIterator<Item = Value>) -> Value {
-    let members = |object| if let Value::Object(members) = object { members } else { serde_json::Map::new() };
+    let members = |object| {
+        if let Value::Object(members) = object {
+            members
+        } else {
+            serde_json::Map::new()
+        }
+    };
     Value::Object(objects.into_iter().flat_map(members).collect())
 }
 
 fn dearest_first(entries: Vec<(Nanos, Value)>) -> Value {
-    entries.into_iter().sorted_by_key(|(weight, _)| Reverse(*weight)).map(|(_, entry)| entry).collect()
+    entries
+        .into_iter()
+        .sorted_by_key(|(weight, _)| Reverse(*weight))
+        .map(|(_, entry)| entry)
+        .collect()
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use hotfuse_workspace::attribution::Freshness;
 use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::{Error, Outline, Placed, Project, Run, Selection, Settings, absolute, python_files};
+use hotfuse_workspace::{
+    Error, Placed, Project, Run, RunSummary, Selection, Settings, absolute, python_files,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
@@ -22,7 +24,7 @@ pub(crate) struct Workspace {
     pub(crate) follows_libraries: bool,
 }
 
-pub(crate) struct Profiled<R = Outline> {
+pub(crate) struct Profiled<R = RunSummary> {
     pub(crate) run: R,
     pub(crate) placed: Placed,
     /// The user's spelling of each of the placed sources.
@@ -33,17 +35,33 @@ pub(crate) struct Profiled<R = Outline> {
 
 impl Workspace {
     pub(crate) fn open(paths: &[PathBuf], overrides: Settings) -> Result<Self, Failure> {
-        let named = [overrides.select.clone(), overrides.ignore.clone()].into_iter().flatten().concat();
+        let named = [overrides.select.clone(), overrides.ignore.clone()]
+            .into_iter()
+            .flatten()
+            .concat();
         let follows_libraries = paths.is_empty();
         let here = [PathBuf::from(".")];
         let paths = if follows_libraries { &here } else { paths };
         let project = Project::around(paths, overrides)?;
         // A settings file may be for a later version; a flag is just mistyped.
-        if let Some(name) = project.settings.rules().unknown_names().find(|name| named.contains(name)) {
+        if let Some(name) = project
+            .settings
+            .rules()
+            .unknown_names()
+            .find(|name| named.contains(name))
+        {
             return Err(Failure::UnknownRule(name.clone()));
         }
-        project.settings.complaints().iter().for_each(|complaint| tell("warning", complaint));
-        Ok(Self { files: python_files(&project, paths)?, project, follows_libraries })
+        project
+            .settings
+            .complaints()
+            .iter()
+            .for_each(|complaint| tell("warning", complaint));
+        Ok(Self {
+            files: python_files(&project, paths)?,
+            project,
+            follows_libraries,
+        })
     }
 
     pub(crate) fn load_profile(&self) -> Result<Profiled, Error> {
@@ -55,10 +73,15 @@ impl Workspace {
         if self.project.settings.profile.is_some() {
             return self.load_profile().map(Some);
         }
-        let newest = self.follows_libraries.then(|| Selection::newest_recording(&self.project)).flatten();
+        let newest = self
+            .follows_libraries
+            .then(|| Selection::newest_recording(&self.project))
+            .flatten();
         let placed = newest.transpose()?.map(|selection| self.place(&selection));
         Ok(placed.and_then(|placed| {
-            placed.inspect_err(|error| tell("warning", format!("{error}; checking without it"))).ok()
+            placed
+                .inspect_err(|error| tell("warning", format!("{error}; checking without it")))
+                .ok()
         }))
     }
 
@@ -66,35 +89,67 @@ impl Workspace {
     pub(crate) fn load_whole_profile(&self) -> Result<Profiled<Run>, Error> {
         let run = load_run(&self.project)?;
         let placed = run.place(run.sources_among(&self.files_for(&run)));
-        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), followed: self.followed(&run), run, placed })
+        Ok(Profiled {
+            paths: self.spell_and_warn(&run, &placed),
+            followed: self.followed(&run),
+            run,
+            placed,
+        })
     }
 
     /// The checked files, and then the installed ones that `run` brings in.
-    pub(crate) fn files_for(&self, run: &Outline) -> Vec<PathBuf> {
+    pub(crate) fn files_for(&self, run: &RunSummary) -> Vec<PathBuf> {
         [self.files.clone(), self.followed(run)].concat()
     }
 
-    fn followed(&self, run: &Outline) -> Vec<PathBuf> {
-        if self.follows_libraries { self.project.libraries_that_ran(run, &self.files) } else { Vec::new() }
+    fn followed(&self, run: &RunSummary) -> Vec<PathBuf> {
+        if self.follows_libraries {
+            self.project.libraries_that_ran(run, &self.files)
+        } else {
+            Vec::new()
+        }
     }
 
     fn place(&self, selection: &Selection) -> Result<Profiled, Error> {
-        let (run, placed) = reading(|monitor| selection.place(&|run| self.files_for(run), monitor))?;
+        let (run, placed) =
+            reading(|monitor| selection.place(&|run| self.files_for(run), monitor))?;
         announce(&self.project, &run);
-        Ok(Profiled { paths: self.spell_and_warn(&run, &placed), followed: self.followed(&run), run, placed })
+        Ok(Profiled {
+            paths: self.spell_and_warn(&run, &placed),
+            followed: self.followed(&run),
+            run,
+            placed,
+        })
     }
 
-    fn spell_and_warn(&self, run: &Outline, placed: &Placed) -> Vec<String> {
-        run.warnings.iter().for_each(|warning| tell("warning", warning));
+    fn spell_and_warn(&self, run: &RunSummary, placed: &Placed) -> Vec<String> {
+        run.warnings
+            .iter()
+            .for_each(|warning| tell("warning", warning));
         let spelling = |source: &Path| {
-            let is_source =
-                |path: &&PathBuf| path.file_name() == source.file_name() && absolute(path) == source;
-            self.files.iter().find(is_source).map_or(source, PathBuf::as_path).display().to_string()
+            let is_source = |path: &&PathBuf| {
+                path.file_name() == source.file_name() && absolute(path) == source
+            };
+            self.files
+                .iter()
+                .find(is_source)
+                .map_or(source, PathBuf::as_path)
+                .display()
+                .to_string()
         };
-        let paths: Vec<_> = placed.sources.iter().map(|source| spelling(&source.path)).collect();
+        let paths: Vec<_> = placed
+            .sources
+            .iter()
+            .map(|source| spelling(&source.path))
+            .collect();
         for (path, costs) in paths.iter().zip(&placed.attribution.files) {
-            let stale = costs.functions.iter().filter(|function| function.freshness == Freshness::Stale);
-            let names: Vec<_> = stale.map(|function| format!("`{}`", function.name)).collect();
+            let stale = costs
+                .functions
+                .iter()
+                .filter(|function| function.freshness == Freshness::Stale);
+            let names: Vec<_> = stale
+                .map(|function| format!("`{}`", function.name))
+                .collect();
             if !names.is_empty() {
                 let names = names.join(", ");
                 tell(
@@ -120,9 +175,12 @@ pub(crate) fn reading<T>(read: impl FnOnce(&Monitor) -> T) -> T {
 }
 
 /// Says which profile was taken, if there was a choice.
-fn announce(project: &Project, run: &Outline) {
+fn announce(project: &Project, run: &RunSummary) {
     if run.n_ranks > 1 || run.n_older > 0 || project.settings.profile.is_none() {
-        tell("note", format!("reading {} ({})", run.path.display(), run.description()));
+        tell(
+            "note",
+            format!("reading {} ({})", run.path.display(), run.description()),
+        );
     }
 }
 
@@ -132,8 +190,8 @@ pub(crate) fn with_progress<T>(label: &str, monitor: &Monitor, work: impl FnOnce
     std::thread::scope(|scope| {
         scope.spawn(move || {
             let style = ProgressStyle::with_template(&format!("{label} {{wide_bar}} {{pos}}%"));
-            let bar =
-                ProgressBar::new(100).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            let bar = ProgressBar::new(100)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
             while is_done.recv_timeout(PROGRESS_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
                 bar.set_position(monitor.percent().into());
             }

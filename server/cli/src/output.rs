@@ -47,14 +47,21 @@ pub(crate) fn report(failure: &Failure) {
 }
 
 pub(crate) fn tell(label: &str, message: impl Display) {
-    let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
+    let message = message
+        .to_string()
+        .lines()
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join("\n");
     // There is nowhere left to report a failure to report.
     let _ = writeln!(io::stderr(), "{label}: {message}");
 }
 
 /// Names from profiles and files must not steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { '\u{FFFD}' } else { c }).collect()
+    text.chars()
+        .map(|c| if c.is_control() { '\u{FFFD}' } else { c })
+        .collect()
 }
 
 /// `1 finding`, `2 findings`.

@@ -1,9 +1,11 @@
 //! The opening of a report on a profile, as text and as JSON.
 
 use hotfuse_workspace::attribution::Part;
-use hotfuse_workspace::python::Text;
 use hotfuse_workspace::rules::{Finding, RunFinding};
-use hotfuse_workspace::{Action, Checker, Located, Outline, Overview, part_key, phase_name};
+use hotfuse_workspace::syntax::Text;
+use hotfuse_workspace::{
+    Action, CheckSettings, Located, Overview, RunSummary, part_key, phase_name,
+};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
@@ -18,13 +20,17 @@ pub(crate) struct Opening<'a> {
     pub(crate) overview: Overview,
     /// Those without a place in the files.
     pub(crate) run_findings: Vec<&'a RunFinding>,
-    run: &'a Outline,
+    run: &'a RunSummary,
     /// The path and the line of each of the things to do first.
     places: Vec<Option<(String, u32)>>,
 }
 
 impl<'a> Opening<'a> {
-    pub(crate) fn new(profiled: &'a Profiled, checker: &Checker, files: &[FileFindings<'_>]) -> Self {
+    pub(crate) fn new(
+        profiled: &'a Profiled,
+        checker: &CheckSettings,
+        files: &[FileFindings<'_>],
+    ) -> Self {
         let mut located = Vec::new();
         for (file_idx, (.., findings)) in files.iter().enumerate() {
             located.extend(findings.iter().map(|finding| Located { file_idx, finding }));
@@ -46,11 +52,19 @@ impl<'a> Opening<'a> {
 
     /// Each thing to do first, with its path and line.
     pub(crate) fn first(&self) -> impl Iterator<Item = (&Action, Option<&(String, u32)>)> {
-        self.overview.first.iter().zip(self.places.iter().map(Option::as_ref))
+        self.overview
+            .first
+            .iter()
+            .zip(self.places.iter().map(Option::as_ref))
     }
 
     pub(crate) fn text(&self) -> String {
-        let Overview { headline, account, phases, first } = &self.overview;
+        let Overview {
+            headline,
+            account,
+            phases,
+            first,
+        } = &self.overview;
         let mut text = format!(
             "Profile: {} ({})\n\n{headline}\n",
             printable(&self.run.path.display().to_string()),
@@ -64,10 +78,20 @@ impl<'a> Opening<'a> {
         if !phases.is_empty() {
             text += &format!("\n{}\n", phases.join("\n  "));
         }
-        text += &format!("\n{}\n", if first.is_empty() { Overview::NOTHING_TO_DO } else { "Do first" });
+        text += &format!(
+            "\n{}\n",
+            if first.is_empty() {
+                Overview::NOTHING_TO_DO
+            } else {
+                "Do first"
+            }
+        );
         for (number, (action, place)) in (1..).zip(self.first()) {
-            text +=
-                &format!("  {number}. {}.\n     {}\n", printable(&action.problem), printable(&action.remedy));
+            text += &format!(
+                "  {number}. {}.\n     {}\n",
+                printable(&action.problem),
+                printable(&action.remedy)
+            );
             let place = place.map(|(path, line)| format!("{}:{line}", short_path(path)));
             let origin = place.iter().chain(&action.rule).join(", ");
             if !origin.is_empty() {
@@ -79,10 +103,16 @@ impl<'a> Opening<'a> {
 
     /// Keys for the summary.
     pub(crate) fn json(&self) -> Value {
-        let (scale, timeline) = (self.run.scale, &self.run.diagnoses.timeline);
+        let scale = self.run.scale;
+        let timeline = &self.run.diagnoses.timeline;
         let n_steps = timeline.steps.len() as f64;
         let account = timeline.account.filter(|_| n_steps > 0.0).map(|account| {
-            let part = |part: Part| (part_key(part).to_owned(), json!(account[part].as_micros() / n_steps));
+            let part = |part: Part| {
+                (
+                    part_key(part).to_owned(),
+                    json!(account[part].as_micros() / n_steps),
+                )
+            };
             Part::ALL.into_iter().map(part).collect::<Map<_, _>>()
         });
         let phases = timeline.phases.iter().map(|phase| {

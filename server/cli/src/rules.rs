@@ -20,11 +20,13 @@ pub(crate) fn run(args: &RulesArgs) -> Result<(), Failure> {
     let width = rules.ids().map(str::len).max().unwrap_or(0);
     let text = match (args.format, &args.rule) {
         (Format::Text, Some(id)) => described(id)?.2,
-        (Format::Text, None) => {
-            all().map(|(id, summary, _)| format!("{id:width$}  {}\n", printable(&summary))).collect()
-        }
+        (Format::Text, None) => all()
+            .map(|(id, summary, _)| format!("{id:width$}  {}\n", printable(&summary)))
+            .collect(),
         (Format::Json, Some(id)) => json::document(&as_json(described(id)?)),
-        (Format::Json, None) => json::document(&json!({ "rules": all().map(as_json).collect::<Value>() })),
+        (Format::Json, None) => {
+            json::document(&json!({ "rules": all().map(as_json).collect::<Value>() }))
+        }
     };
     Ok(print_exact(&text)?)
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hotfuse_workspace::python::{Edit, TextRange};
 use hotfuse_workspace::rules::{Finding, Fix, Severity};
+use hotfuse_workspace::syntax::{Edit, TextRange};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -11,12 +11,25 @@ use serde_json::{Value, json};
 use crate::check::{Checked, CheckedFile};
 use crate::json;
 
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 pub(crate) fn log(checked: &Checked<'_>) -> String {
-    let Checked { files, checker, profiled, .. } = checked;
+    let Checked {
+        files,
+        checker,
+        profiled,
+        ..
+    } = checked;
     let run_findings = checked.run_findings();
-    let findings = || files.iter().flat_map(|file| file.findings.iter().map(move |finding| (file, finding)));
+    let findings = || {
+        files
+            .iter()
+            .flat_map(|file| file.findings.iter().map(move |finding| (file, finding)))
+    };
     let ids = findings()
         .map(|(_, finding)| finding.rule.as_str())
         .chain(run_findings.iter().map(|finding| finding.rule))
@@ -52,7 +65,8 @@ pub(crate) fn log(checked: &Checked<'_>) -> String {
 fn result(file: &CheckedFile, finding: &Finding) -> Value {
     let artifact = json!({ "uri": uri(&file.path) });
     let region = |range: TextRange| {
-        let (start, end) = (file.text.position(range.start), file.text.position(range.end));
+        let start = file.text.position(range.start);
+        let end = file.text.position(range.end);
         json!({ "startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column })
     };
     let replacement = |edit: &Edit| json!({ "deletedRegion": region(edit.range), "insertedContent": { "text": edit.text } });
@@ -73,7 +87,11 @@ fn result(file: &CheckedFile, finding: &Finding) -> Value {
 }
 
 fn level(severity: Severity) -> &'static str {
-    if severity == Severity::Warning { "warning" } else { "note" }
+    if severity == Severity::Warning {
+        "warning"
+    } else {
+        "note"
+    }
 }
 
 /// SARIF reads `[text](target)` in a message as a link.
@@ -83,7 +101,13 @@ fn plain(message: &str) -> String {
 
 fn uri(path: &str) -> String {
     let slashed = path.replace(std::path::MAIN_SEPARATOR, "/");
-    let escaped =
-        utf8_percent_encode(slashed.trim_start_matches("./").trim_start_matches('/'), ESCAPED_IN_PATHS);
-    if Path::new(path).is_absolute() { format!("file:///{escaped}") } else { escaped.to_string() }
+    let escaped = utf8_percent_encode(
+        slashed.trim_start_matches("./").trim_start_matches('/'),
+        ESCAPED_IN_PATHS,
+    );
+    if Path::new(path).is_absolute() {
+        format!("file:///{escaped}")
+    } else {
+        escaped.to_string()
+    }
 }

@@ -27,7 +27,12 @@ const COLUMNS: [&str; 11] = [
 pub(crate) fn run(inputs: &Inputs) -> Result<(), Failure> {
     let profiled = Workspace::open(&inputs.paths, inputs.settings())?.load_whole_profile()?;
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let rows = profiled.run.diagnoses.sequences.iter().map(|sequence| row(&profiled, sequence));
+    let rows = profiled
+        .run
+        .diagnoses
+        .sequences
+        .iter()
+        .map(|sequence| row(&profiled, sequence));
     [COLUMNS.map(str::to_owned)]
         .into_iter()
         .chain(rows)
@@ -37,25 +42,46 @@ pub(crate) fn run(inputs: &Inputs) -> Result<(), Failure> {
     Ok(print_exact(&String::from_utf8_lossy(writer.get_ref()))?)
 }
 
-fn row(Profiled { run, placed, paths, .. }: &Profiled<Run>, sequence: &FusibleSequence) -> [String; 11] {
+fn row(
+    Profiled {
+        run, placed, paths, ..
+    }: &Profiled<Run>,
+    sequence: &FusibleSequence,
+) -> [String; 11] {
     let profile = &run.profile;
     let shapes = |&task_idx: &usize| {
-        profile.details.get(task_idx).map(|details| profile.tensors(details.inputs).iter().join(" "))
+        profile
+            .details
+            .get(task_idx)
+            .map(|details| profile.tensors(details.inputs).iter().join(" "))
     };
-    let places = sequence.charges().filter_map(|charges| placed.attribution.trails.locate(charges));
-    let commonest = places.counts().into_iter().max_by_key(|&(place, count)| (count, place));
-    let [path, line, end_line] = commonest.map_or_else(Default::default, |((file_idx, range), _)| {
-        let line = |offset| placed.sources[file_idx].module.line(offset).to_string();
-        [paths[file_idx].clone(), line(range.start), line(range.end)]
-    });
+    let places = sequence
+        .charges()
+        .filter_map(|charges| placed.attribution.call_paths.locate(charges));
+    let commonest = places
+        .counts()
+        .into_iter()
+        .max_by_key(|&(place, count)| (count, place));
+    let [path, line, end_line] =
+        commonest.map_or_else(Default::default, |((file_idx, range), _)| {
+            let line = |offset| placed.sources[file_idx].module.line(offset).to_string();
+            [paths[file_idx].clone(), line(range.start), line(range.end)]
+        });
     [
         sequence.bound.as_str().to_owned(),
         sequence.n_runs().to_string(),
         sequence.tasks.len().to_string(),
         sequence.wall_time.as_micros().to_string(),
         sequence.kernel_time.as_micros().to_string(),
-        sequence.mte_time.map(|time| time.as_micros().to_string()).unwrap_or_default(),
-        sequence.tasks.iter().map(|&task_idx| profile.text(profile.tasks[task_idx].name)).join("; "),
+        sequence
+            .mte_time
+            .map(|time| time.as_micros().to_string())
+            .unwrap_or_default(),
+        sequence
+            .tasks
+            .iter()
+            .map(|&task_idx| profile.text(profile.tasks[task_idx].name))
+            .join("; "),
         sequence.tasks.iter().filter_map(shapes).join("; "),
         path,
         line,
@@ -65,7 +91,10 @@ fn row(Profiled { run, placed, paths, .. }: &Profiled<Run>, sequence: &FusibleSe
 
 /// A spreadsheet would run a cell that looks like a formula.
 fn inert(cell: String) -> String {
-    if cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
+    if cell
+        .trim_start_matches(' ')
+        .starts_with(['=', '+', '-', '@', '\t', '\r'])
+    {
         format!("'{cell}")
     } else {
         cell

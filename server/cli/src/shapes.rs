@@ -10,7 +10,10 @@ pub(crate) fn run(args: &ShapesArgs) -> Result<(), Failure> {
     let project = Project::around(&[], args.choice.settings())?;
     let shapes = match load_run(&project) {
         Ok(run) => {
-            run.profile.warnings.iter().for_each(|warning| tell("warning", warning));
+            run.profile
+                .warnings
+                .iter()
+                .for_each(|warning| tell("warning", warning));
             Shapes::of_run(&run, None)?
         }
         Err(error) if project.settings.profile.is_some() => {
@@ -18,7 +21,10 @@ pub(crate) fn run(args: &ShapesArgs) -> Result<(), Failure> {
         }
         Err(error) => return Err(error.into()),
     };
-    shapes.warnings.iter().for_each(|warning| tell("warning", warning));
+    shapes
+        .warnings
+        .iter()
+        .for_each(|warning| tell("warning", warning));
     let n_written = counted(shapes.write(&args.out)?, "operator", "operators");
     if shapes.lacks_attributes() {
         tell(

@@ -11,22 +11,35 @@ use crate::output::printable;
 const MAX_LINES: usize = 12;
 
 pub(crate) fn report(checked: &Checked<'_>) -> String {
-    let is_shown =
-        |(file, finding): &(&CheckedFile, &Finding)| !checked.checker.folds(finding, file.is_followed);
+    let is_shown = |(file, finding): &(&CheckedFile, &Finding)| {
+        !checked.checker.folds(finding, file.is_followed)
+    };
     let (shown, folded): (Vec<_>, Vec<_>) = checked.findings().into_iter().partition(is_shown);
-    let (unplaced, background): (Vec<&RunFinding>, Vec<_>) =
-        checked.run_findings().iter().partition(|finding| !checked.checker.rules.folds(finding.rule));
+    let (unplaced, background): (Vec<&RunFinding>, Vec<_>) = checked
+        .run_findings()
+        .iter()
+        .partition(|finding| !checked.checker.rules.folds(finding.rule));
     let folded = folded.iter().map(|(_, finding)| finding.rule.as_str());
     let folded = folded.chain(background.iter().map(|finding| finding.rule));
-    let folded =
-        folded_line(folded).map(|line| format!("{} `--select RULE` shows them.\n\n", printable(&line)));
-    let opening = checked.opening.as_ref().map(|opening| opening.text() + "\n");
-    let placed = shown.into_iter().map(|(file, finding)| render(file, finding));
+    let folded = folded_line(folded)
+        .map(|line| format!("{} `--select RULE` shows them.\n\n", printable(&line)));
+    let opening = checked
+        .opening
+        .as_ref()
+        .map(|opening| opening.text() + "\n");
+    let placed = shown
+        .into_iter()
+        .map(|(file, finding)| render(file, finding));
     let unplaced = unplaced.into_iter().map(|finding| {
-        let notes = finding.notes.iter().map(|note| Level::NOTE.message(printable(note)));
+        let notes = finding
+            .notes
+            .iter()
+            .map(|note| Level::NOTE.message(printable(note)));
         drawn(
             Group::with_title(
-                level(finding.severity).primary_title(printable(&finding.headline)).id(finding.rule),
+                level(finding.severity)
+                    .primary_title(printable(&finding.headline))
+                    .id(finding.rule),
             )
             .elements(notes),
         )
@@ -64,17 +77,26 @@ fn render(file: &CheckedFile, finding: &Finding) -> String {
         .line_start(file.text.line(lines.start) as usize)
         .fold(file.text.text()[lines].lines().count() > MAX_LINES)
         .annotation(
-            AnnotationKind::Primary.span(finding.range.start - lines.start..finding.range.end - lines.start),
+            AnnotationKind::Primary
+                .span(finding.range.start - lines.start..finding.range.end - lines.start),
         );
-    let fixes = finding
-        .fixes
-        .iter()
-        .map(|fix| Level::HELP.message(format!("{} ({} fix)", fix.title, fix.applicability.as_str())));
+    let fixes = finding.fixes.iter().map(|fix| {
+        Level::HELP.message(format!(
+            "{} ({} fix)",
+            fix.title,
+            fix.applicability.as_str()
+        ))
+    });
     let group = level(finding.severity)
         .primary_title(printable(&finding.headline))
         .id(&finding.rule)
         .element(snippet)
-        .elements(finding.notes.iter().map(|note| Level::NOTE.message(printable(note))))
+        .elements(
+            finding
+                .notes
+                .iter()
+                .map(|note| Level::NOTE.message(printable(note))),
+        )
         .elements(fixes);
     drawn(group)
 }

@@ -17,18 +17,29 @@ impl Table {
     pub(crate) fn new(figures: &[&str], texts: &[&str]) -> Self {
         Self {
             n_figures: figures.len(),
-            rows: vec![figures.iter().chain(texts).map(|&heading| heading.to_owned()).collect()],
+            rows: vec![
+                figures
+                    .iter()
+                    .chain(texts)
+                    .map(|&heading| heading.to_owned())
+                    .collect(),
+            ],
         }
     }
 
     pub(crate) fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| printable(&cell)).collect());
+        self.rows
+            .push(cells.into_iter().map(|cell| printable(&cell)).collect());
     }
 
     /// Nothing, if it has no rows. A column without any entry is left out.
     pub(crate) fn render(&self, title: &str) -> String {
         let lines = self.lines();
-        if lines.is_empty() { String::new() } else { format!("\n{title}\n{}", lines.concat()) }
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!("\n{title}\n{}", lines.concat())
+        }
     }
 
     /// Likewise, without a title or headings.
@@ -38,22 +49,37 @@ impl Table {
 
     fn lines(&self) -> Vec<String> {
         let is_used = |column: &usize| self.rows[1..].iter().any(|row| !row[*column].is_empty());
-        let width = |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
-        let columns: Vec<_> =
-            (0..self.rows[0].len()).filter(is_used).map(|column| (column, width(column))).collect();
+        let width = |column: usize| {
+            self.rows
+                .iter()
+                .map(|row| row[column].width())
+                .max()
+                .unwrap_or(0)
+        };
+        let columns: Vec<_> = (0..self.rows[0].len())
+            .filter(is_used)
+            .map(|column| (column, width(column)))
+            .collect();
         if columns.is_empty() {
             return Vec::new();
         }
         let line = |row: &Vec<String>| {
             let cell = |&(column, width): &(usize, usize)| {
-                let (text, padding) = (&row[column], " ".repeat(width - row[column].width()));
+                let text = &row[column];
+                let padding = " ".repeat(width - row[column].width());
                 if column < self.n_figures {
                     format!("  {padding}{text}")
                 } else {
                     format!("  {text}{padding}")
                 }
             };
-            columns.iter().map(cell).collect::<String>().trim_end().to_owned() + "\n"
+            columns
+                .iter()
+                .map(cell)
+                .collect::<String>()
+                .trim_end()
+                .to_owned()
+                + "\n"
         };
         self.rows.iter().map(line).collect()
     }
@@ -61,13 +87,19 @@ impl Table {
 
 /// An installed file's path is long, and only its end tells anything.
 pub(crate) fn short_path(path: &str) -> &str {
-    let in_packages = Some(Path::new(path)).filter(|path| path.is_absolute()).and_then(path_in_packages);
+    let in_packages = Some(Path::new(path))
+        .filter(|path| path.is_absolute())
+        .and_then(path_in_packages);
     in_packages.and_then(Path::to_str).unwrap_or(path)
 }
 
 /// On one line, and cut to `max_width` columns.
 pub(crate) fn abridged(text: &str, max_width: usize) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ").replace("( ", "(");
+    let line = text
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace("( ", "(");
     if line.width() <= max_width {
         return line;
     }

@@ -75,7 +75,15 @@ pub(crate) fn spawn_marked(command: &mut Command) -> io::Result<(Child, Option<M
     let _spawning = SPAWNING.lock().unwrap_or_else(PoisonError::into_inner);
     let mark = Mark::random();
     let original = getrlimit(Resource::Locks);
-    if setrlimit(Resource::Locks, Rlimit { current: Some(mark.0), ..original }).is_err() {
+    if setrlimit(
+        Resource::Locks,
+        Rlimit {
+            current: Some(mark.0),
+            ..original
+        },
+    )
+    .is_err()
+    {
         // The hard limit is lower than any mark.
         return Ok((command.spawn()?, None));
     }

@@ -14,11 +14,18 @@ pub struct Error {
 
 impl Error {
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into(), output: String::new() }
+        Self {
+            cause: cause.into(),
+            remedy: remedy.into(),
+            output: String::new(),
+        }
     }
 
     pub(crate) fn with_output(self, output: &str) -> Self {
-        Self { output: output.trim_end().to_owned(), ..self }
+        Self {
+            output: output.trim_end().to_owned(),
+            ..self
+        }
     }
 
     pub(crate) fn cancelled() -> Self {

@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(30);
 /// For a process to end once it has been told to. Longer than the watchdog takes.
 const GRACE: Duration = Duration::from_secs(8);
 /// For the pipes to close after that. A shared ssh connection may hold them for good.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const PIPE_DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Who watches a job.
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ pub struct Finished {
 
 /// How a process is stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Leash {
+pub(crate) enum KillMode {
     /// With all that it has started.
     Group,
     /// It ends by itself when its standard input closes.
@@ -65,41 +65,63 @@ pub(crate) enum Leash {
 
 impl Console<'_> {
     pub(crate) fn silent(self) -> Self {
-        Self { echo: &|_, _| {}, ..self }
+        Self {
+            echo: &|_, _| {},
+            ..self
+        }
     }
 }
 
-pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> Result<Finished, Error> {
+pub(crate) fn run(
+    mut command: Command,
+    leash: KillMode,
+    console: Console<'_>,
+) -> Result<Finished, Error> {
     let program = command.get_program().to_string_lossy().into_owned();
     let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => {
-            Error::new(format!("`{program}` was not found"), "install it, or give its full path")
-        }
+        io::ErrorKind::NotFound => Error::new(
+            format!("`{program}` was not found"),
+            "install it, or give its full path",
+        ),
         _ => Error::new(
             format!("`{program}` cannot be run: {error}"),
             "check that it is an executable program",
         ),
     };
-    command.stdin(if leash == Leash::Input { Stdio::piped() } else { Stdio::null() });
+    command.stdin(if leash == KillMode::Input {
+        Stdio::piped()
+    } else {
+        Stdio::null()
+    });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     #[cfg(unix)]
-    if leash == Leash::Group {
+    if leash == KillMode::Group {
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
     }
-    let (mut child, mut watchdog) = if leash == Leash::Group {
+    let (mut child, mut watchdog) = if leash == KillMode::Group {
         let (child, mark) = ending::spawn_marked(&mut command).map_err(failed)?;
         let watchdog = watchdog(&child, mark);
         (child, watchdog)
     } else {
         (ending::spawn_unmarked(&mut command).map_err(failed)?, None)
     };
-    let mut lifeline = child.stdin.take().or_else(|| watchdog.as_mut()?.stdin.take());
+    let mut lifeline = child
+        .stdin
+        .take()
+        .or_else(|| watchdog.as_mut()?.stdin.take());
     let mut transcript = Transcript::new(&mut child, console);
     let mut deadline = None;
     let status = loop {
         transcript.listen(POLL);
         if console.monitor.is_cancelled() && deadline.is_none() {
-            deadline = Some(Instant::now() + if lifeline.take().is_some() { GRACE } else { Duration::ZERO });
+            deadline = Some(
+                Instant::now()
+                    + if lifeline.take().is_some() {
+                        GRACE
+                    } else {
+                        Duration::ZERO
+                    },
+            );
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             // It may have ended just now.
@@ -114,7 +136,7 @@ pub(crate) fn run(mut command: Command, leash: Leash, console: Console<'_>) -> R
     if let Some(mut watchdog) = watchdog {
         watchdog.wait().map_err(failed)?;
     }
-    transcript.listen(LAST_WORDS);
+    transcript.listen(PIPE_DRAIN_TIMEOUT);
     match console.monitor.is_cancelled() {
         true => Err(Error::cancelled()),
         false => Ok(Finished {
@@ -131,11 +153,18 @@ fn watchdog(child: &Child, mark: Option<Mark>) -> Option<Child> {
     use std::os::unix::process::CommandExt;
 
     let mark = mark.map(|mark| mark.to_string()).unwrap_or_default();
-    let script =
-        format!("mark={mark}; group=-{}; {}{}", child.id(), ending::SHELL_FUNCTIONS, ending::END_ON_HANG_UP);
+    let script = format!(
+        "mark={mark}; group=-{}; {}{}",
+        child.id(),
+        ending::SHELL_FUNCTIONS,
+        ending::END_ON_HANG_UP
+    );
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &script]).process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     ending::spawn_unmarked(&mut command).ok()
 }
 
@@ -154,9 +183,22 @@ struct Transcript<'a> {
 impl<'a> Transcript<'a> {
     fn new(child: &mut Child, console: Console<'a>) -> Self {
         let (sender, lines) = channel();
-        child.stdout.take().into_iter().for_each(|pipe| forward(pipe, Stream::Output, sender.clone()));
-        child.stderr.take().into_iter().for_each(|pipe| forward(pipe, Stream::Errors, sender.clone()));
-        Self { lines, console, tail: VecDeque::new(), messages: Vec::new() }
+        child
+            .stdout
+            .take()
+            .into_iter()
+            .for_each(|pipe| forward(pipe, Stream::Output, sender.clone()));
+        child
+            .stderr
+            .take()
+            .into_iter()
+            .for_each(|pipe| forward(pipe, Stream::Errors, sender.clone()));
+        Self {
+            lines,
+            console,
+            tail: VecDeque::new(),
+            messages: Vec::new(),
+        }
     }
 
     /// For this long, or for a moment once the pipes have closed.
@@ -166,11 +208,18 @@ impl<'a> Transcript<'a> {
             match self.lines.recv_timeout(end - Instant::now().min(end)) {
                 Ok((stream, line)) => self.take(stream, &line),
                 Err(RecvTimeoutError::Timeout) => return,
-                Err(RecvTimeoutError::Disconnected) => return std::thread::sleep(Duration::from_millis(2)),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return std::thread::sleep(Duration::from_millis(2));
+                }
             }
         }
         // A slow terminal must not cost the lines that have arrived.
-        for (stream, line) in self.lines.try_iter().take(MAX_LINE_BYTES).collect::<Vec<_>>() {
+        for (stream, line) in self
+            .lines
+            .try_iter()
+            .take(MAX_LINE_BYTES)
+            .collect::<Vec<_>>()
+        {
             self.take(stream, &line);
         }
     }
@@ -187,14 +236,17 @@ impl<'a> Transcript<'a> {
                 self.tail.pop_back();
             }
             self.tail.push_back(text.to_owned());
-            self.tail.drain(..self.tail.len().saturating_sub(N_TAIL_LINES));
+            self.tail
+                .drain(..self.tail.len().saturating_sub(N_TAIL_LINES));
         }
         if let Some((_, message)) = parsed {
             message["activity"]
                 .as_str()
                 .into_iter()
                 .for_each(|activity| self.console.monitor.describe(activity));
-            self.console.monitor.advance(usize::from(message.get("case").is_some()));
+            self.console
+                .monitor
+                .advance(usize::from(message.get("case").is_some()));
             self.messages.push(message);
         }
     }
@@ -202,7 +254,8 @@ impl<'a> Transcript<'a> {
 
 fn forward(pipe: impl Read + Send + 'static, stream: Stream, sender: Sender<(Stream, String)>) {
     std::thread::spawn(move || {
-        let (mut reader, mut line) = (BufReader::new(pipe), Vec::new());
+        let mut reader = BufReader::new(pipe);
+        let mut line = Vec::new();
         loop {
             let available = reader.fill_buf().unwrap_or_default();
             let end = available.iter().position(|byte| b"\r\n".contains(byte));
@@ -211,9 +264,12 @@ fn forward(pipe: impl Read + Send + 'static, stream: Stream, sender: Sender<(Str
             reader.consume(n_taken);
             if end.is_some() || n_taken == 0 || line.len() >= MAX_LINE_BYTES {
                 // A long line is passed on in parts, and no character is split between two.
-                let cut_short = str::from_utf8(&line).err().filter(|error| error.error_len().is_none());
-                let n_whole =
-                    cut_short.filter(|_| n_taken > 0).map_or(line.len(), |error| error.valid_up_to());
+                let cut_short = str::from_utf8(&line)
+                    .err()
+                    .filter(|error| error.error_len().is_none());
+                let n_whole = cut_short
+                    .filter(|_| n_taken > 0)
+                    .map_or(line.len(), |error| error.valid_up_to());
                 let text = String::from_utf8_lossy(line.drain(..n_whole).as_slice()).into_owned();
                 if sender.send((stream, text)).is_err() || n_taken == 0 {
                     return;

@@ -13,7 +13,11 @@ pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<U
     let mut batch = Vec::new();
     // Keystrokes that arrived during one analysis share the next.
     while outdated.recv_many(&mut batch, usize::MAX).await > 0 {
-        for uri in std::mem::take(&mut batch).into_iter().unique().collect_vec() {
+        for uri in std::mem::take(&mut batch)
+            .into_iter()
+            .unique()
+            .collect_vec()
+        {
             publish_one(&state, uri).await;
         }
     }
@@ -24,17 +28,34 @@ async fn publish_one(state: &Arc<State>, uri: Url) {
     let computed = state.with_analysis(&uri, move |analysis, features| {
         let convert = |finding| to_proto::diagnostic(analysis, finding, features.encoding);
         let of_models = notes.diagnostics(analysis, features.encoding);
-        Some((analysis.version, analysis.findings.iter().map(convert).chain(of_models).collect()))
+        Some((
+            analysis.version,
+            analysis
+                .findings
+                .iter()
+                .map(convert)
+                .chain(of_models)
+                .collect(),
+        ))
     });
     let (version, diagnostics) = match computed.await {
         Ok(Some((version, diagnostics))) => (Some(version), diagnostics),
         Ok(None) => (None, Vec::new()),
         Err(error) => {
-            state.client.log_message(MessageType::ERROR, format!("{uri}: {}", error.message)).await;
-            return state.client.publish_diagnostics(uri, Vec::new(), None).await;
+            state
+                .client
+                .log_message(MessageType::ERROR, format!("{uri}: {}", error.message))
+                .await;
+            return state
+                .client
+                .publish_diagnostics(uri, Vec::new(), None)
+                .await;
         }
     };
     if state.document(&uri).map(|document| document.version) == version {
-        state.client.publish_diagnostics(uri, diagnostics, version).await;
+        state
+            .client
+            .publish_diagnostics(uri, diagnostics, version)
+            .await;
     }
 }

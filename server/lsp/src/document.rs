@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use hotfuse_workspace::absolute;
-use hotfuse_workspace::python::{LineIndex, Module};
+use hotfuse_workspace::syntax::{LineIndex, Module};
 use tower_lsp::lsp_types::{TextDocumentContentChangeEvent, Url};
 
 use crate::analysis::Analysis;
@@ -29,7 +29,15 @@ pub(crate) struct Document {
 impl Document {
     pub(crate) fn open(uri: Url, version: i32, text: String) -> Self {
         let path = uri.to_file_path().ok().map(|path| absolute(&path));
-        Self { uri, path, version, text, module: OnceLock::new(), earlier: None, analysis: Mutex::default() }
+        Self {
+            uri,
+            path,
+            version,
+            text,
+            module: OnceLock::new(),
+            earlier: None,
+            analysis: Mutex::default(),
+        }
     }
 
     pub(crate) fn edited(
@@ -40,7 +48,9 @@ impl Document {
     ) -> Self {
         let mut text = self.text.clone();
         for change in changes {
-            match change.range.map(|range| from_proto::range(&text, &LineIndex::new(&text), range, encoding))
+            match change
+                .range
+                .map(|range| from_proto::range(&text, &LineIndex::new(&text), range, encoding))
             {
                 Some(range) => text.replace_range(range.start..range.end, &change.text),
                 None => text = change.text,
@@ -84,7 +94,9 @@ impl Document {
         cached.take_if(|analysis| {
             !Arc::ptr_eq(&analysis.snapshot, snapshot) || !analysis.dependencies.are_current()
         });
-        cached.get_or_insert_with(|| Arc::new(Analysis::new(self, snapshot.clone()))).clone()
+        cached
+            .get_or_insert_with(|| Arc::new(Analysis::new(self, snapshot.clone())))
+            .clone()
     }
 }
 
@@ -111,14 +123,16 @@ mod tests {
             for (index, length, piece) in edits {
                 let offsets: Vec<_> = text.char_indices().map(|(at, _)| at).filter(|&at| !text[..at].ends_with('\r')).collect();
                 let first = index.index(offsets.len() - length);
-                let (start, end) = (offsets[first], offsets[first + length]);
+                let start = offsets[first];
+                let end = offsets[first + length];
                 let position = |offset| to_proto::position(&document.module(), offset, encoding);
                 let range = Some(Range::new(position(start), position(end)));
                 text.replace_range(start..end, &piece);
                 let change = TextDocumentContentChangeEvent { range, range_length: None, text: piece };
                 document = document.edited(0, vec![change], encoding);
 
-                let (edited, opened) = (document.module(), Module::parse(text.clone()));
+                let edited = document.module();
+                let opened = Module::parse(text.clone());
                 prop_assert_eq!(edited.text(), &text);
                 prop_assert_eq!(edited.syntax_error().is_some(), opened.syntax_error().is_some());
                 let bodies = |module: &Module| format!("{:?}", module.functions().map(|(_, function)| &function.body).collect::<Vec<_>>());

@@ -27,34 +27,62 @@ pub(crate) enum Encoding {
 
 impl Encoding {
     pub(crate) fn width(self, character: char) -> usize {
-        if self == Self::Utf8 { character.len_utf8() } else { character.len_utf16() }
+        if self == Self::Utf8 {
+            character.len_utf8()
+        } else {
+            character.len_utf16()
+        }
     }
 
     pub(crate) fn kind(self) -> PositionEncodingKind {
-        if self == Self::Utf8 { PositionEncodingKind::UTF8 } else { PositionEncodingKind::UTF16 }
+        if self == Self::Utf8 {
+            PositionEncodingKind::UTF8
+        } else {
+            PositionEncodingKind::UTF16
+        }
     }
 }
 
 impl Features {
     pub(crate) fn of(client: &ClientCapabilities) -> Self {
         let workspace = client.workspace.as_ref();
-        let encodings = client.general.as_ref().and_then(|general| general.position_encodings.as_ref());
+        let encodings = client
+            .general
+            .as_ref()
+            .and_then(|general| general.position_encodings.as_ref());
         let formats = client
             .text_document
             .as_ref()
             .and_then(|document| document.hover.as_ref()?.content_format.as_ref());
-        let has_utf8 = encodings.is_some_and(|encodings| encodings.contains(&PositionEncodingKind::UTF8));
-        let asks_for = |name| client.experimental.as_ref().is_some_and(|all| all["hotfuse"][name] == true);
+        let has_utf8 =
+            encodings.is_some_and(|encodings| encodings.contains(&PositionEncodingKind::UTF8));
+        let asks_for = |name| {
+            client
+                .experimental
+                .as_ref()
+                .is_some_and(|all| all["hotfuse"][name] == true)
+        };
         Self {
-            has_lens_refresh: workspace.and_then(|it| it.code_lens.as_ref()?.refresh_support) == Some(true),
+            has_lens_refresh: workspace.and_then(|it| it.code_lens.as_ref()?.refresh_support)
+                == Some(true),
             shows_lenses: asks_for("codeLenses"),
             wants_changes: asks_for("didChange"),
-            encoding: if has_utf8 { Encoding::Utf8 } else { Encoding::Utf16 },
-            has_document_changes: workspace.and_then(|it| it.workspace_edit.as_ref()?.document_changes)
+            encoding: if has_utf8 {
+                Encoding::Utf8
+            } else {
+                Encoding::Utf16
+            },
+            has_document_changes: workspace
+                .and_then(|it| it.workspace_edit.as_ref()?.document_changes)
                 == Some(true),
             has_configuration: workspace.and_then(|it| it.configuration) == Some(true),
-            has_hint_refresh: workspace.and_then(|it| it.inlay_hint.as_ref()?.refresh_support) == Some(true),
-            has_progress: client.window.as_ref().and_then(|window| window.work_done_progress) == Some(true),
+            has_hint_refresh: workspace.and_then(|it| it.inlay_hint.as_ref()?.refresh_support)
+                == Some(true),
+            has_progress: client
+                .window
+                .as_ref()
+                .and_then(|window| window.work_done_progress)
+                == Some(true),
             has_show_document: client
                 .window
                 .as_ref()

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hotfuse_workspace::profile::Monitor;
-use hotfuse_workspace::{Checker, OpenCosts, OpenModules, Project, SharedModel};
+use hotfuse_workspace::{CheckSettings, OpenCosts, OpenModules, Project, SharedModel};
 use tokio::sync::{Notify, watch};
 
 use crate::state::lock;
@@ -37,14 +37,18 @@ pub(crate) enum Loading {
 #[derive(Clone)]
 pub(crate) struct Snapshot {
     pub(crate) project: Arc<Project>,
-    pub(crate) checker: Checker,
+    pub(crate) checker: CheckSettings,
     pub(crate) costs: Option<OpenCosts>,
 }
 
 impl Snapshot {
     /// Brings the model of the project up to date, and says whether it changed. Call it from a blocking thread.
     pub(crate) fn refresh_model(&self, open: &OpenModules) -> bool {
-        self.checker.model.refresh(&self.project, self.costs.as_ref().map(|costs| &costs.run().outline), open)
+        self.checker.model.refresh(
+            &self.project,
+            self.costs.as_ref().map(|costs| &costs.run().outline),
+            open,
+        )
     }
 }
 
@@ -67,7 +71,12 @@ impl Folder {
 
     /// Waits for the settings, but never for a profile.
     pub(crate) async fn ready(&self) -> Option<Arc<Snapshot>> {
-        self.snapshot.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+        self.snapshot
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()?
+            .clone()
     }
 
     pub(crate) fn cancel_load(&self) {

@@ -12,7 +12,10 @@ pub(crate) struct Lifecycle<S> {
 
 impl<S> Lifecycle<S> {
     pub(crate) fn new(inner: S) -> Self {
-        Self { inner, was_shut_down: false }
+        Self {
+            inner,
+            was_shut_down: false,
+        }
     }
 }
 
@@ -32,7 +35,8 @@ impl<S: Service<Request>> Service<Request> for Lifecycle<S> {
             // Eglot sends `"params": null`, which tower-lsp refuses.
             ("shutdown", Some(id)) => {
                 self.was_shut_down = true;
-                self.inner.call(Request::build("shutdown").id(id.clone()).finish())
+                self.inner
+                    .call(Request::build("shutdown").id(id.clone()).finish())
             }
             _ => self.inner.call(request),
         }

@@ -9,7 +9,10 @@ pub(crate) struct Markup {
 
 impl Markup {
     pub(crate) fn new(is_markdown: bool) -> Self {
-        Self { is_markdown, blocks: Vec::new() }
+        Self {
+            is_markdown,
+            blocks: Vec::new(),
+        }
     }
 
     /// `text` is taken as markup; pass any name in it through [`Self::code`].
@@ -18,22 +21,36 @@ impl Markup {
     }
 
     pub(crate) fn verbatim(&mut self, lines: &[String]) {
-        let text = lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n");
+        let text = lines
+            .iter()
+            .map(|line| one_line(line))
+            .collect::<Vec<_>>()
+            .join("\n");
         let fence = fence(&text, 3);
-        self.blocks.push(if self.is_markdown { format!("{fence}text\n{text}\n{fence}") } else { text });
+        self.blocks.push(if self.is_markdown {
+            format!("{fence}text\n{text}\n{fence}")
+        } else {
+            text
+        });
     }
 
     pub(crate) fn code(&self, name: &str) -> String {
         let (name, fence) = (one_line(name), fence(name, 1));
         let padding = if fence.len() > 1 { " " } else { "" };
-        if self.is_markdown { format!("{fence}{padding}{name}{padding}{fence}") } else { name }
+        if self.is_markdown {
+            format!("{fence}{padding}{name}{padding}{fence}")
+        } else {
+            name
+        }
     }
 
     /// For a message, in which backticks alone are markup. They may come from a name, so each pair is set anew.
     pub(crate) fn prose(&self, message: &str) -> String {
         let escaped = |c: char| match c {
             _ if c.is_control() => " ".to_owned(),
-            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '!' | '#' if self.is_markdown => {
+            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '!' | '#'
+                if self.is_markdown =>
+            {
                 format!("\\{c}")
             }
             _ => c.to_string(),
@@ -49,7 +66,11 @@ impl Markup {
     }
 
     pub(crate) fn strong(&self, text: String) -> String {
-        if self.is_markdown { format!("**{text}**") } else { text }
+        if self.is_markdown {
+            format!("**{text}**")
+        } else {
+            text
+        }
     }
 
     pub(crate) fn link(&self, name: &str, file: Option<Url>, line: u32) -> String {
@@ -61,7 +82,11 @@ impl Markup {
 
     pub(crate) fn finish(self) -> MarkupContent {
         MarkupContent {
-            kind: if self.is_markdown { MarkupKind::Markdown } else { MarkupKind::PlainText },
+            kind: if self.is_markdown {
+                MarkupKind::Markdown
+            } else {
+                MarkupKind::PlainText
+            },
             value: self.blocks.join("\n\n"),
         }
     }
@@ -78,5 +103,9 @@ fn one_line(text: &str) -> String {
     const MAX_LENGTH: usize = 200;
     let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let kept: String = characters.by_ref().take(MAX_LENGTH).collect();
-    if characters.next().is_some() { kept + "…" } else { kept }
+    if characters.next().is_some() {
+        kept + "…"
+    } else {
+        kept
+    }
 }

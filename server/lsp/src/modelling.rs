@@ -17,17 +17,26 @@ pub(crate) async fn follow(state: Arc<State>, folder: Arc<Folder>) {
     while let Some(snapshot) = folder.ready().await {
         let documents = state.documents_in(&folder);
         let started = Instant::now();
-        let has_changed =
-            spawn_blocking(move || snapshot.refresh_model(&open_modules(&documents))).await.unwrap_or(false);
+        let has_changed = spawn_blocking(move || snapshot.refresh_model(&open_modules(&documents)))
+            .await
+            .unwrap_or(false);
         if has_changed {
             state.reconsider(&folder);
             state.refresh_views();
         }
         // The first reading parses every file. Later ones only look for changes.
-        let pause = if is_first { MIN_INTERVAL } else { MIN_INTERVAL.max(started.elapsed() * IDLE_FACTOR) };
+        let pause = if is_first {
+            MIN_INTERVAL
+        } else {
+            MIN_INTERVAL.max(started.elapsed() * IDLE_FACTOR)
+        };
         is_first = false;
         tokio::time::sleep(pause).await;
-        if !state.folders().iter().any(|open| Arc::ptr_eq(open, &folder)) {
+        if !state
+            .folders()
+            .iter()
+            .any(|open| Arc::ptr_eq(open, &folder))
+        {
             return;
         }
     }
@@ -35,5 +44,8 @@ pub(crate) async fn follow(state: Arc<State>, folder: Arc<Folder>) {
 
 /// Parses those that are not parsed yet, so call it from a blocking thread.
 pub(crate) fn open_modules(documents: &[Arc<Document>]) -> OpenModules {
-    documents.iter().filter_map(|document| Some((document.path.clone()?, document.module()))).collect()
+    documents
+        .iter()
+        .filter_map(|document| Some((document.path.clone()?, document.module())))
+        .collect()
 }

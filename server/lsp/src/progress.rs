@@ -52,7 +52,8 @@ impl Job {
             "hotfuse/job/{}",
             state.jobs.n_started.fetch_add(1, Ordering::Relaxed)
         ));
-        let (monitor, (ending, done)) = (Arc::new(Monitor::default()), oneshot::channel());
+        let monitor = Arc::new(Monitor::default());
+        let (ending, done) = oneshot::channel();
         state.jobs.running.insert(token.clone(), monitor.clone());
         if state.features().has_progress {
             let begin = WorkDoneProgressBegin {
@@ -61,9 +62,20 @@ impl Job {
                 message: Some(subject),
                 percentage: Some(0),
             };
-            tokio::spawn(show(state.client.clone(), token.clone(), begin, monitor.clone(), done));
+            tokio::spawn(show(
+                state.client.clone(),
+                token.clone(),
+                begin,
+                monitor.clone(),
+                done,
+            ));
         }
-        Self { monitor, state: state.clone(), token, ending: Some(ending) }
+        Self {
+            monitor,
+            state: state.clone(),
+            token,
+            ending: Some(ending),
+        }
     }
 }
 
@@ -71,7 +83,10 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.state.jobs.running.remove(&self.token);
         // Nobody listens where the client shows no progress.
-        let _ = self.ending.take().map(|ending| ending.send(self.monitor.is_cancelled()));
+        let _ = self
+            .ending
+            .take()
+            .map(|ending| ending.send(self.monitor.is_cancelled()));
         self.monitor.cancel();
     }
 }
@@ -84,7 +99,9 @@ async fn show(
     mut done: oneshot::Receiver<bool>,
 ) {
     if client
-        .send_request::<WorkDoneProgressCreate>(WorkDoneProgressCreateParams { token: token.clone() })
+        .send_request::<WorkDoneProgressCreate>(WorkDoneProgressCreateParams {
+            token: token.clone(),
+        })
         .await
         .is_err()
     {

@@ -16,20 +16,38 @@ const N_HOTSPOTS: usize = 15;
 
 pub(crate) fn page(view: &View, costs: &OpenCosts) -> Result<String> {
     let survey = Survey::new(view, &Monitor::default())?;
-    let (run, checker, mut text) = (costs.run(), &view.snapshot.checker, Markup::new(true));
+    let run = costs.run();
+    let checker = &view.snapshot.checker;
+    let mut text = Markup::new(true);
     text.paragraph("# hotfuse report".to_owned());
-    text.paragraph(format!("From {} ({}).", text.code(&run.path.display().to_string()), run.description()));
+    text.paragraph(format!(
+        "From {} ({}).",
+        text.code(&run.path.display().to_string()),
+        run.description()
+    ));
     write_overview(&mut text, &survey);
-    let rows = Hotspots::new(view).map(|hotspots| hotspots.expressions()).unwrap_or_default();
+    let rows = Hotspots::new(view)
+        .map(|hotspots| hotspots.expressions())
+        .unwrap_or_default();
     if !rows.is_empty() {
         text.paragraph("## Hottest expressions".to_owned());
     }
     for row in rows.into_iter().take(N_HOTSPOTS) {
-        let line = row.location.as_ref().map_or(1, |location| location.range.start.line + 1);
+        let line = row
+            .location
+            .as_ref()
+            .map_or(1, |location| location.range.start.line + 1);
         let place = text.link(&row.place, row.location.map(|location| location.uri), line);
-        text.paragraph(format!("- {place} {}: {}", text.code(&row.name), run.scale.describe(&row.cost)));
+        text.paragraph(format!(
+            "- {place} {}: {}",
+            text.code(&row.name),
+            run.scale.describe(&row.cost)
+        ));
     }
-    let findings = survey.run_findings().into_iter().filter(|finding| !checker.rules.folds(finding.rule));
+    let findings = survey
+        .run_findings()
+        .into_iter()
+        .filter(|finding| !checker.rules.folds(finding.rule));
     for (severity, findings) in &findings.chunk_by(|finding| finding.severity) {
         text.paragraph(
             match severity {
@@ -40,7 +58,9 @@ pub(crate) fn page(view: &View, costs: &OpenCosts) -> Result<String> {
             .to_owned(),
         );
         for finding in findings {
-            let page = checker.page_file(finding.rule).and_then(|path| Url::from_file_path(path).ok());
+            let page = checker
+                .page_file(finding.rule)
+                .and_then(|path| Url::from_file_path(path).ok());
             text.paragraph(format!(
                 "- {}: {}",
                 text.link(finding.rule, page, 1),
@@ -66,10 +86,17 @@ pub(crate) fn page(view: &View, costs: &OpenCosts) -> Result<String> {
 }
 
 fn write_overview(text: &mut Markup, survey: &Survey<'_>) {
-    let Some(overview) = survey.overview() else { return };
+    let Some(overview) = survey.overview() else {
+        return;
+    };
     text.paragraph(text.prose(&overview.headline));
     for row in &overview.account {
-        text.paragraph(format!("- {}, {}: {}", row.time, text.prose(&row.percent()), row.name));
+        text.paragraph(format!(
+            "- {}, {}: {}",
+            row.time,
+            text.prose(&row.percent()),
+            row.name
+        ));
     }
     for sentence in &overview.phases {
         text.paragraph(text.prose(sentence));
@@ -83,6 +110,9 @@ fn write_overview(text: &mut Markup, survey: &Survey<'_>) {
             text.link(&name, Some(location.uri), location.range.start.line + 1)
         };
         let place = survey.place_of(action).map(link).unwrap_or_default();
-        text.paragraph(format!("{number}. {} {place}", text.prose(&action.message())));
+        text.paragraph(format!(
+            "{number}. {} {place}",
+            text.prose(&action.message())
+        ));
     }
 }

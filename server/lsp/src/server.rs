@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use hotfuse_workspace::python::MAX_SOURCE_MB;
+use hotfuse_workspace::syntax::MAX_SOURCE_MB;
 use serde_json::Value;
 use tower_lsp::jsonrpc::Result;
 use tower_lsp::lsp_types::*;
@@ -28,7 +28,10 @@ impl Server {
         let (outdated, receiver) = tokio::sync::mpsc::unbounded_channel();
         let state = Arc::new(State::new(client, outdated));
         tokio::spawn(diagnostics::publish(state.clone(), receiver));
-        Self { state, roots: OnceLock::new() }
+        Self {
+            state,
+            roots: OnceLock::new(),
+        }
     }
 
     pub(crate) async fn cancel_progress(&self, params: WorkDoneProgressCancelParams) {
@@ -39,9 +42,16 @@ impl Server {
         let state = self.state.clone();
         if state.features().has_configuration {
             tokio::spawn(async move {
-                let item = ConfigurationItem { scope_uri: None, section: Some(NAME.to_owned()) };
-                let answer =
-                    state.client.configuration(vec![item]).await.ok().and_then(|mut values| values.pop());
+                let item = ConfigurationItem {
+                    scope_uri: None,
+                    section: Some(NAME.to_owned()),
+                };
+                let answer = state
+                    .client
+                    .configuration(vec![item])
+                    .await
+                    .ok()
+                    .and_then(|mut values| values.pop());
                 answer
                     .into_iter()
                     .filter(|settings| !settings.is_null())
@@ -54,22 +64,37 @@ impl Server {
 #[tower_lsp::async_trait]
 impl LanguageServer for Server {
     async fn initialize(&self, params: InitializeParams) -> Result<InitializeResult> {
-        let features = *self.state.features.get_or_init(|| Features::of(&params.capabilities));
-        self.state
-            .set_layer(Layer::Initialization, own_section(params.initialization_options.unwrap_or_default()));
-        self.roots.get_or_init(|| match paths(&params.workspace_folders.unwrap_or_default()) {
-            roots if roots.is_empty() => {
-                params.root_uri.iter().filter_map(|uri| uri.to_file_path().ok()).collect()
-            }
-            roots => roots,
-        });
-        let server_info =
-            ServerInfo { name: NAME.to_owned(), version: Some(env!("CARGO_PKG_VERSION").to_owned()) };
-        Ok(InitializeResult { capabilities: capabilities(features), server_info: Some(server_info) })
+        let features = *self
+            .state
+            .features
+            .get_or_init(|| Features::of(&params.capabilities));
+        self.state.set_layer(
+            Layer::Initialization,
+            own_section(params.initialization_options.unwrap_or_default()),
+        );
+        self.roots.get_or_init(
+            || match paths(&params.workspace_folders.unwrap_or_default()) {
+                roots if roots.is_empty() => params
+                    .root_uri
+                    .iter()
+                    .filter_map(|uri| uri.to_file_path().ok())
+                    .collect(),
+                roots => roots,
+            },
+        );
+        let server_info = ServerInfo {
+            name: NAME.to_owned(),
+            version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+        };
+        Ok(InitializeResult {
+            capabilities: capabilities(features),
+            server_info: Some(server_info),
+        })
     }
 
     async fn initialized(&self, _: InitializedParams) {
-        self.state.change_folders(self.roots.get().map_or(&[], Vec::as_slice), &[]);
+        self.state
+            .change_folders(self.roots.get().map_or(&[], Vec::as_slice), &[]);
         self.pull_configuration();
     }
 
@@ -81,7 +106,10 @@ impl LanguageServer for Server {
     async fn did_change_configuration(&self, params: DidChangeConfigurationParams) {
         // Some clients push every tool's settings; others push nothing, and expect to be asked.
         let pushed = own_section(params.settings);
-        if pushed.as_object().is_some_and(|table| !table.values().any(Value::is_object)) {
+        if pushed
+            .as_object()
+            .is_some_and(|table| !table.values().any(Value::is_object))
+        {
             self.state.set_layer(Layer::Configuration, pushed);
         } else {
             self.pull_configuration();
@@ -89,19 +117,30 @@ impl LanguageServer for Server {
     }
 
     async fn did_change_workspace_folders(&self, params: DidChangeWorkspaceFoldersParams) {
-        self.state.change_folders(&paths(&params.event.added), &paths(&params.event.removed));
+        self.state
+            .change_folders(&paths(&params.event.added), &paths(&params.event.removed));
     }
 
     async fn did_change_watched_files(&self, _: DidChangeWatchedFilesParams) {
-        self.state.folders().iter().for_each(|folder| folder.wake.notify_one());
+        self.state
+            .folders()
+            .iter()
+            .for_each(|folder| folder.wake.notify_one());
     }
 
     async fn did_open(&self, params: DidOpenTextDocumentParams) {
-        let TextDocumentItem { uri, language_id, version, text } = params.text_document;
+        let TextDocumentItem {
+            uri,
+            language_id,
+            version,
+            text,
+        } = params.text_document;
         if language_id.starts_with("python") || uri.path().ends_with(".py") {
             if text.len() > MAX_SOURCE_MB << 20 {
-                let message =
-                    format!("{} is larger than {MAX_SOURCE_MB} MB, so it is not checked", uri.path());
+                let message = format!(
+                    "{} is larger than {MAX_SOURCE_MB} MB, so it is not checked",
+                    uri.path()
+                );
                 self.state.show(MessageType::WARNING, message);
             }
             let document = Document::open(uri, version, text);
@@ -140,7 +179,11 @@ impl LanguageServer for Server {
     }
 
     async fn inlay_hint(&self, params: InlayHintParams) -> Result<Option<Vec<InlayHint>>> {
-        let InlayHintParams { text_document, range, .. } = params;
+        let InlayHintParams {
+            text_document,
+            range,
+            ..
+        } = params;
         self.state
             .with_analysis(&text_document.uri, move |analysis, features| {
                 Some(inlay_hint::hints(analysis, range, features))
@@ -157,7 +200,10 @@ impl LanguageServer for Server {
     }
 
     async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
-        let TextDocumentPositionParams { text_document, position } = params.text_document_position_params;
+        let TextDocumentPositionParams {
+            text_document,
+            position,
+        } = params.text_document_position_params;
         self.state
             .with_analysis(&text_document.uri, move |analysis, features| {
                 hover::hover(analysis, position, features)
@@ -177,8 +223,10 @@ fn capabilities(features: Features) -> ServerCapabilities {
         save: Some(true.into()),
         ..Default::default()
     };
-    let actions =
-        CodeActionOptions { code_action_kinds: Some(code_action::KINDS.to_vec()), ..Default::default() };
+    let actions = CodeActionOptions {
+        code_action_kinds: Some(code_action::KINDS.to_vec()),
+        ..Default::default()
+    };
     let folders = WorkspaceFoldersServerCapabilities {
         supported: Some(true),
         change_notifications: Some(OneOf::Left(true)),
@@ -188,10 +236,16 @@ fn capabilities(features: Features) -> ServerCapabilities {
         text_document_sync: Some(sync.into()),
         code_action_provider: Some(actions.into()),
         inlay_hint_provider: Some(OneOf::Left(true)),
-        code_lens_provider: Some(CodeLensOptions { resolve_provider: None }),
+        code_lens_provider: Some(CodeLensOptions {
+            resolve_provider: None,
+        }),
         hover_provider: Some(true.into()),
         execute_command_provider: Some(ExecuteCommandOptions {
-            commands: command::ALL.iter().chain(views::ALL).map(|&name| name.to_owned()).collect(),
+            commands: command::ALL
+                .iter()
+                .chain(views::ALL)
+                .map(|&name| name.to_owned())
+                .collect(),
             ..Default::default()
         }),
         workspace: Some(WorkspaceServerCapabilities {
@@ -208,5 +262,8 @@ fn own_section(settings: Value) -> Value {
 }
 
 fn paths(folders: &[WorkspaceFolder]) -> Vec<PathBuf> {
-    folders.iter().filter_map(|folder| folder.uri.to_file_path().ok()).collect()
+    folders
+        .iter()
+        .filter_map(|folder| folder.uri.to_file_path().ok())
+        .collect()
 }

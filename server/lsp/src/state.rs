@@ -85,43 +85,63 @@ impl State {
 
     pub(crate) fn show(&self, kind: MessageType, message: String) {
         let client = self.client.clone();
-        tokio::spawn(async move { client.show_message(kind, format!("hotfuse: {message}")).await });
+        tokio::spawn(async move {
+            client
+                .show_message(kind, format!("hotfuse: {message}"))
+                .await
+        });
     }
 
     pub(crate) fn open(&self, path: &Path, what: &str) {
-        Url::from_file_path(path).into_iter().for_each(|uri| self.reveal(uri, None, what));
+        Url::from_file_path(path)
+            .into_iter()
+            .for_each(|uri| self.reveal(uri, None, what));
     }
 
     /// Has the editor show a place, or else tells the user where `what` is.
     pub(crate) fn reveal(&self, uri: Url, selection: Option<Range>, what: &str) {
         if !self.features().has_show_document {
-            let line = selection.map(|range| format!(":{}", range.start.line + 1)).unwrap_or_default();
-            let path = uri.to_file_path().map_or(uri.to_string(), |path| path.display().to_string());
+            let line = selection
+                .map(|range| format!(":{}", range.start.line + 1))
+                .unwrap_or_default();
+            let path = uri
+                .to_file_path()
+                .map_or(uri.to_string(), |path| path.display().to_string());
             return self.show(MessageType::INFO, format!("{what} is in {path}{line}"));
         }
-        let (client, params) = (
-            self.client.clone(),
-            ShowDocumentParams { uri, external: None, take_focus: Some(true), selection },
-        );
+        let client = self.client.clone();
+        let params = ShowDocumentParams {
+            uri,
+            external: None,
+            take_focus: Some(true),
+            selection,
+        };
         tokio::spawn(async move { client.show_document(params).await });
     }
 
     /// Tells the client to ask again for all that it shows of costs.
     pub(crate) fn refresh_views(&self) {
-        let (client, features) = (self.client.clone(), self.features());
+        let client = self.client.clone();
+        let features = self.features();
         tokio::spawn(async move {
             if features.wants_changes {
-                client.send_notification::<DidChange>(serde_json::json!({})).await;
+                client
+                    .send_notification::<DidChange>(serde_json::json!({}))
+                    .await;
             }
-            let hints = async { features.has_hint_refresh && client.inlay_hint_refresh().await.is_ok() };
-            let lenses = async { features.has_lens_refresh && client.code_lens_refresh().await.is_ok() };
+            let hints =
+                async { features.has_hint_refresh && client.inlay_hint_refresh().await.is_ok() };
+            let lenses =
+                async { features.has_lens_refresh && client.code_lens_refresh().await.is_ok() };
             tokio::join!(hints, lenses)
         });
     }
 
     pub(crate) fn set_layer(&self, layer: Layer, settings: Value) {
         lock(&self.layers)[layer as usize] = settings;
-        self.folders().iter().for_each(|folder| folder.wake.notify_one());
+        self.folders()
+            .iter()
+            .for_each(|folder| folder.wake.notify_one());
     }
 
     /// A layer with a mistake in it counts only as a warning.
@@ -132,16 +152,22 @@ impl State {
                 ..Settings::default()
             })
         };
-        lock(&self.layers).iter().map(parse).fold(Settings::default(), Settings::or)
+        lock(&self.layers)
+            .iter()
+            .map(parse)
+            .fold(Settings::default(), Settings::or)
     }
 
     pub(crate) fn document(&self, uri: &Url) -> Option<Arc<Document>> {
-        self.documents.get(&document_key(uri)).map(|entry| entry.clone())
+        self.documents
+            .get(&document_key(uri))
+            .map(|entry| entry.clone())
     }
 
     pub(crate) fn store(&self, document: Document) {
         let uri = document.uri.clone();
-        self.documents.insert(document_key(&uri), Arc::new(document));
+        self.documents
+            .insert(document_key(&uri), Arc::new(document));
         self.mark_outdated(uri);
     }
 
@@ -157,17 +183,23 @@ impl State {
     }
 
     pub(crate) fn mark_all_outdated(&self) {
-        self.documents.iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+        self.documents
+            .iter()
+            .for_each(|document| self.mark_outdated(document.uri.clone()));
     }
 
     /// Has the diagnostics of a folder's documents worked out again.
     pub(crate) fn reconsider(self: &Arc<Self>, folder: &Arc<Folder>) {
-        self.documents_in(folder).iter().for_each(|document| self.mark_outdated(document.uri.clone()));
+        self.documents_in(folder)
+            .iter()
+            .for_each(|document| self.mark_outdated(document.uri.clone()));
     }
 
     /// Analyses a document again, although it has not changed.
     pub(crate) fn refresh(&self, uri: &Url) {
-        self.document(uri).iter().for_each(|document| document.forget_analysis());
+        self.document(uri)
+            .iter()
+            .for_each(|document| document.forget_analysis());
         self.mark_outdated(uri.clone());
     }
 
@@ -188,22 +220,41 @@ impl State {
 
     /// The snapshot of the folder around `uri`, or else of the first that has a profile.
     pub(crate) async fn snapshot_for(&self, uri: Option<&Url>) -> Option<Arc<Snapshot>> {
-        let (folders, path) =
-            (self.folders(), uri.and_then(|uri| uri.to_file_path().ok()).map(|path| absolute(&path)));
-        let around =
-            folders.iter().filter(|folder| path.as_ref().is_some_and(|path| path.starts_with(&folder.root)));
+        let folders = self.folders();
+        let path = uri
+            .and_then(|uri| uri.to_file_path().ok())
+            .map(|path| absolute(&path));
+        let around = folders.iter().filter(|folder| {
+            path.as_ref()
+                .is_some_and(|path| path.starts_with(&folder.root))
+        });
         let profiled = || {
-            folders.iter().find(|folder| folder.current().is_some_and(|snapshot| snapshot.costs.is_some()))
+            folders.iter().find(|folder| {
+                folder
+                    .current()
+                    .is_some_and(|snapshot| snapshot.costs.is_some())
+            })
         };
-        around.max_by_key(|folder| &folder.root).or_else(profiled).or(folders.first())?.ready().await
+        around
+            .max_by_key(|folder| &folder.root)
+            .or_else(profiled)
+            .or(folders.first())?
+            .ready()
+            .await
     }
 
     pub(crate) fn change_folders(self: &Arc<Self>, added: &[PathBuf], removed: &[PathBuf]) {
         let mut folders = lock(&self.folders);
         folders.are_declared |= !added.is_empty();
-        let is_removed = |folder: &mut Arc<Folder>| removed.iter().any(|root| absolute(root) == folder.root);
-        folders.all.extract_if(.., is_removed).for_each(|folder| folder.cancel_load());
-        folders.all.extend(added.iter().map(|root| watch::start(self, absolute(root))));
+        let is_removed =
+            |folder: &mut Arc<Folder>| removed.iter().any(|root| absolute(root) == folder.root);
+        folders
+            .all
+            .extract_if(.., is_removed)
+            .for_each(|folder| folder.cancel_load());
+        folders
+            .all
+            .extend(added.iter().map(|root| watch::start(self, absolute(root))));
         self.mark_all_outdated();
     }
 
@@ -211,15 +262,20 @@ impl State {
     pub(crate) fn folder_of(self: &Arc<Self>, document: &Document) -> Arc<Folder> {
         let mut folders = lock(&self.folders);
         let path = document.path.as_deref();
-        let around =
-            folders.all.iter().filter(|folder| path.is_some_and(|path| path.starts_with(&folder.root)));
-        let borrows = || folders.are_declared || path.is_none_or(|path| path.ancestors().any(is_environment));
-        let found =
-            around.max_by_key(|folder| &folder.root).or_else(|| folders.all.first().filter(|_| borrows()));
+        let around = folders
+            .all
+            .iter()
+            .filter(|folder| path.is_some_and(|path| path.starts_with(&folder.root)));
+        let borrows =
+            || folders.are_declared || path.is_none_or(|path| path.ancestors().any(is_environment));
+        let found = around
+            .max_by_key(|folder| &folder.root)
+            .or_else(|| folders.all.first().filter(|_| borrows()));
         found.cloned().unwrap_or_else(|| {
             let folder = watch::start(
                 self,
-                path.and_then(Path::parent).map_or_else(|| absolute(Path::new(".")), Path::to_owned),
+                path.and_then(Path::parent)
+                    .map_or_else(|| absolute(Path::new(".")), Path::to_owned),
             );
             folders.all.push(folder.clone());
             folder
@@ -250,24 +306,39 @@ impl State {
         purpose: Purpose,
         answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let Some(document) = self.document(uri) else { return Ok(None) };
+        let Some(document) = self.document(uri) else {
+            return Ok(None);
+        };
         let folder = self.folder_of(&document);
-        let Some(snapshot) = folder.ready().await else { return Ok(None) };
+        let Some(snapshot) = folder.ready().await else {
+            return Ok(None);
+        };
         let features = self.features();
         let documents = self.documents_in(&folder);
         let own_uri = document.uri.clone();
         let (has_changed, answer) = blocking(move || {
             let open = open_modules(&documents);
-            let has_fixes =
-                || document.analysis(&snapshot).findings.iter().any(|finding| finding.fix().is_some());
+            let has_fixes = || {
+                document
+                    .analysis(&snapshot)
+                    .findings
+                    .iter()
+                    .any(|finding| finding.fix().is_some())
+            };
             let is_due = folder.model.lags_behind(&open)
                 || purpose == Purpose::Editing && folder.model.is_ready() && has_fixes();
             let has_changed = is_due && snapshot.refresh_model(&open);
-            (has_changed.then_some(folder), answer(&document.analysis(&snapshot), features))
+            (
+                has_changed.then_some(folder),
+                answer(&document.analysis(&snapshot), features),
+            )
         })
         .await?;
         // The publishing of this document's own diagnostics is under way, or due, already.
-        for other in has_changed.iter().flat_map(|folder| self.documents_in(folder)) {
+        for other in has_changed
+            .iter()
+            .flat_map(|folder| self.documents_in(folder))
+        {
             if other.uri != own_uri || purpose == Purpose::Editing {
                 self.mark_outdated(other.uri.clone());
             }
@@ -276,9 +347,13 @@ impl State {
     }
 }
 
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|panic| Error {
-        message: format!("a bug in hotfuse: {panic}").into(),
-        ..Error::internal_error()
-    })
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|panic| Error {
+            message: format!("a bug in hotfuse: {panic}").into(),
+            ..Error::internal_error()
+        })
 }

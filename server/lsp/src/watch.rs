@@ -69,7 +69,12 @@ impl Watcher {
             self.place_documents().await;
             self.notice_verdicts().await;
             let _ = tokio::time::timeout(interval, self.folder.wake.notified()).await;
-            if !self.state.folders().iter().any(|folder| Arc::ptr_eq(folder, &self.folder)) {
+            if !self
+                .state
+                .folders()
+                .iter()
+                .any(|folder| Arc::ptr_eq(folder, &self.folder))
+            {
                 return;
             }
         }
@@ -77,7 +82,8 @@ impl Watcher {
 
     /// Says whether they now name another profile.
     async fn read_settings(&mut self) -> bool {
-        let (root, old) = (self.folder.root.clone(), self.folder.current());
+        let root = self.folder.root.clone();
+        let old = self.folder.current();
         let model = self.folder.model.clone();
         let from_editor = self.state.editor_settings(&root);
         let read = spawn_blocking(move || {
@@ -89,12 +95,17 @@ impl Watcher {
                 },
             };
             let settings = from_editor.or(from_file);
-            if old.as_ref().is_some_and(|old| old.project.settings == settings) {
+            if old
+                .as_ref()
+                .is_some_and(|old| old.project.settings == settings)
+            {
                 return None;
             }
-            let choice = |settings: &Settings| (settings.profile.clone(), settings.rank, settings.step);
-            let is_other_profile =
-                old.as_ref().is_none_or(|old| choice(&old.project.settings) != choice(&settings));
+            let choice =
+                |settings: &Settings| (settings.profile.clone(), settings.rank, settings.step);
+            let is_other_profile = old
+                .as_ref()
+                .is_none_or(|old| choice(&old.project.settings) != choice(&settings));
             let costs = old.and_then(|old| old.costs.clone());
             let project = Arc::new(Project::with_settings(root, settings));
             // A large project gets its first findings before it is read, with fixes that are unsafe until then.
@@ -103,9 +114,14 @@ impl Watcher {
             }
             Some((snapshot(project, costs, model), is_other_profile))
         });
-        let Ok(Some((snapshot, is_other_profile))) = read.await else { return false };
+        let Ok(Some((snapshot, is_other_profile))) = read.await else {
+            return false;
+        };
         let complaints = snapshot.project.settings.complaints();
-        for complaint in complaints.iter().filter(|complaint| !self.complaints.contains(complaint)) {
+        for complaint in complaints
+            .iter()
+            .filter(|complaint| !self.complaints.contains(complaint))
+        {
             self.state.show(MessageType::WARNING, complaint.clone());
         }
         self.complaints = complaints;
@@ -116,13 +132,17 @@ impl Watcher {
 
     /// What was found, if it is new and has stopped changing: a profiler takes a while to write its files.
     async fn search(&mut self) -> Option<Found> {
-        let (project, mut finder) =
-            (self.folder.current()?.project.clone(), std::mem::take(&mut self.finder));
+        let project = self.folder.current()?.project.clone();
+        let mut finder = std::mem::take(&mut self.finder);
         let search = spawn_blocking(move || (Selection::discover(&mut finder, &project), finder));
         let found;
         (found, self.finder) = search.await.ok()?;
-        let is_settled = self.seen.replace(found.clone()).is_none_or(|before| before == found);
-        let is_due = self.folder.take_reload_request() || is_settled && self.handled.as_ref() != Some(&found);
+        let is_settled = self
+            .seen
+            .replace(found.clone())
+            .is_none_or(|before| before == found);
+        let is_due = self.folder.take_reload_request()
+            || is_settled && self.handled.as_ref() != Some(&found);
         is_due.then_some(found)
     }
 
@@ -144,15 +164,24 @@ impl Watcher {
                     .strip_prefix(&self.folder.root)
                     .ok()
                     .filter(|path| path.iter().next().is_some());
-                let message =
-                    format!("{}: {}; {}", path.unwrap_or(&error.path).display(), error.cause, error.remedy);
+                let message = format!(
+                    "{}: {}; {}",
+                    path.unwrap_or(&error.path).display(),
+                    error.cause,
+                    error.remedy
+                );
                 self.state.show(MessageType::ERROR, message.clone());
                 (None, Loading::Failed(message))
             }
         };
-        if let Some(old) = self.folder.current().filter(|old| old.costs.is_some() || costs.is_some())
-            && let Ok(snapshot) =
-                spawn_blocking(move || snapshot(old.project.clone(), costs, old.checker.model.clone())).await
+        if let Some(old) = self
+            .folder
+            .current()
+            .filter(|old| old.costs.is_some() || costs.is_some())
+            && let Ok(snapshot) = spawn_blocking(move || {
+                snapshot(old.project.clone(), costs, old.checker.model.clone())
+            })
+            .await
         {
             self.publish(snapshot);
         }
@@ -161,14 +190,19 @@ impl Watcher {
 
     /// `None` if it was cancelled.
     async fn load(&mut self, selection: Selection) -> Option<Result<OpenCosts, Error>> {
-        let (project, path) = (self.folder.current()?.project.clone(), selection.path().to_owned());
-        let job =
-            Job::start(&self.state, "Reading the profile", path.file_name()?.to_string_lossy().into_owned());
+        let project = self.folder.current()?.project.clone();
+        let path = selection.path().to_owned();
+        let job = Job::start(
+            &self.state,
+            "Reading the profile",
+            path.file_name()?.to_string_lossy().into_owned(),
+        );
         let monitor = job.monitor.clone();
         self.set_loading(Loading::UnderWay);
         *lock(&self.folder.monitor) = monitor.clone();
         let watched = monitor.clone();
-        let mut loading = spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
+        let mut loading =
+            spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
         let loaded = loop {
             if let Ok(loaded) = tokio::time::timeout(MIN_INTERVAL, &mut loading).await {
                 break loaded;
@@ -179,40 +213,73 @@ impl Watcher {
             }
         };
         let crashed = |panic| {
-            Err(Error::new(&path, format!("a bug in hotfuse stopped the load: {panic}"), "please report it"))
+            Err(Error::new(
+                &path,
+                format!("a bug in hotfuse stopped the load: {panic}"),
+                "please report it",
+            ))
         };
         (!monitor.is_cancelled()).then(|| loaded.unwrap_or_else(crashed))
     }
 
     fn announce(&self, costs: &OpenCosts) {
-        let (run, warnings) = (costs.run(), costs.run().warnings.clone());
-        let path = run.path.strip_prefix(&self.folder.root).unwrap_or(&run.path);
-        let kind = if warnings.is_empty() { MessageType::INFO } else { MessageType::WARNING };
-        let news = format!("using the profile {} ({})", path.display(), run.description());
+        let run = costs.run();
+        let warnings = costs.run().warnings.clone();
+        let path = run
+            .path
+            .strip_prefix(&self.folder.root)
+            .unwrap_or(&run.path);
+        let kind = if warnings.is_empty() {
+            MessageType::INFO
+        } else {
+            MessageType::WARNING
+        };
+        let news = format!(
+            "using the profile {} ({})",
+            path.display(),
+            run.description()
+        );
         let is_grave = |finding: &&RunFinding| finding.severity == Severity::Warning;
         let n_grave = self.folder.current().map_or(0, |old| {
-            costs.placed().run_findings(&old.checker, &[]).into_iter().filter(is_grave).count()
+            costs
+                .placed()
+                .run_findings(&old.checker, &[])
+                .into_iter()
+                .filter(is_grave)
+                .count()
         });
-        let pointer =
-            (n_grave > 0).then(|| format!("its report has warnings without a source line ({n_grave})"));
+        let pointer = (n_grave > 0)
+            .then(|| format!("its report has warnings without a source line ({n_grave})"));
         // A client with a status display needs no message for good news.
         if kind == MessageType::INFO && pointer.is_none() && self.state.features().wants_changes {
             return;
         }
-        self.state.show(kind, [vec![news], Vec::from_iter(pointer), warnings].concat().join("; "));
+        self.state.show(
+            kind,
+            [vec![news], Vec::from_iter(pointer), warnings]
+                .concat()
+                .join("; "),
+        );
     }
 
     async fn place_documents(&self) {
-        let (Some(old), documents) = (self.folder.current(), self.state.documents_in(&self.folder)) else {
+        let (Some(old), documents) = (self.folder.current(), self.state.documents_in(&self.folder))
+        else {
             return;
         };
         let place = move || {
-            let (mut costs, mut has_changed) = (old.costs.clone()?, false);
+            let mut costs = old.costs.clone()?;
+            let mut has_changed = false;
             for document in &documents {
-                has_changed |=
-                    document.path.as_ref().is_some_and(|path| costs.include(path, &|| document.module()));
+                has_changed |= document
+                    .path
+                    .as_ref()
+                    .is_some_and(|path| costs.include(path, &|| document.module()));
             }
-            has_changed.then(|| Snapshot { costs: Some(costs), ..Snapshot::clone(&old) })
+            has_changed.then(|| Snapshot {
+                costs: Some(costs),
+                ..Snapshot::clone(&old)
+            })
         };
         if let Ok(Some(snapshot)) = spawn_blocking(place).await {
             self.publish(snapshot);
@@ -222,14 +289,24 @@ impl Watcher {
     /// `verify` may have run in a terminal.
     async fn notice_verdicts(&mut self) {
         let root = self.folder.root.clone();
-        let changed_at = spawn_blocking(move || verdicts_changed_at(&root)).await.ok().flatten();
+        let changed_at = spawn_blocking(move || verdicts_changed_at(&root))
+            .await
+            .ok()
+            .flatten();
         if std::mem::replace(&mut self.verdicts_changed_at, changed_at) != changed_at {
-            self.folder.current().into_iter().for_each(|old| self.publish(Snapshot::clone(&old)));
+            self.folder
+                .current()
+                .into_iter()
+                .for_each(|old| self.publish(Snapshot::clone(&old)));
         }
     }
 
     fn publish(&self, snapshot: Snapshot) {
-        let is_first = self.folder.snapshot.send_replace(Some(Arc::new(snapshot))).is_none();
+        let is_first = self
+            .folder
+            .snapshot
+            .send_replace(Some(Arc::new(snapshot)))
+            .is_none();
         // Whatever came earlier is still waiting for this one.
         if is_first {
             return;

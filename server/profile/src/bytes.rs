@@ -17,20 +17,37 @@ pub(crate) fn open<'a>(path: &Path, monitor: &'a Monitor) -> io::Result<Box<dyn 
     let file = File::open(path)?;
     let n_compressed = file.metadata()?.len();
     let mut file = BufReader::with_capacity(1 << 16, Monitored { file, monitor });
-    let bounded = |decoder| Box::new(Bounded { decoder, n_compressed, n_decompressed: 0 });
+    let bounded = |decoder| {
+        Box::new(Bounded {
+            decoder,
+            n_compressed,
+            n_decompressed: 0,
+        })
+    };
     let plain: Box<dyn Read + Send> = match file.fill_buf()? {
         [0x1f, 0x8b, ..] => bounded(Box::new(flate2::bufread::MultiGzDecoder::new(file))),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => bounded(Box::new(zstd::Decoder::with_buffer(file)?)),
         _ => Box::new(file),
     };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
+    Ok(Box::new(
+        DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(plain),
+    ))
 }
 
 /// The start of a file's contents, to tell what it is.
 pub(crate) fn head(path: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    let outcome = open(path, &Monitor::default())?.take(HEAD_LENGTH).read_to_end(&mut head);
-    if head.is_empty() { outcome.map(|_| head) } else { Ok(head) }
+    let outcome = open(path, &Monitor::default())?
+        .take(HEAD_LENGTH)
+        .read_to_end(&mut head);
+    if head.is_empty() {
+        outcome.map(|_| head)
+    } else {
+        Ok(head)
+    }
 }
 
 /// UTF-8, or else GBK, which is what Windows saves where most Ascend users are.
@@ -50,7 +67,9 @@ struct Monitored<'a> {
 
 impl Read for Monitored<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer).inspect(|&n_bytes| self.monitor.advance(n_bytes))
+        self.file
+            .read(buffer)
+            .inspect(|&n_bytes| self.monitor.advance(n_bytes))
     }
 }
 
@@ -65,6 +84,8 @@ impl Read for Bounded<'_> {
         if limits::is_bomb(self.n_compressed, self.n_decompressed) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.decoder.read(buffer).inspect(|&n_bytes| self.n_decompressed += n_bytes as u64)
+        self.decoder
+            .read(buffer)
+            .inspect(|&n_bytes| self.n_decompressed += n_bytes as u64)
     }
 }

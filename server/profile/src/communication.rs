@@ -1,8 +1,9 @@
 //! Tells work that exchanges data between ranks from work that computes.
 
 /// The libraries and namespaces whose kernels all communicate.
-const LIBRARIES: [&str; 10] =
-    ["deepep", "hccl", "hcom", "lccl", "lcoc", "msccl", "nccl", "nvshmem", "oneccl", "rccl"];
+const LIBRARIES: [&str; 10] = [
+    "deepep", "hccl", "hcom", "lccl", "lcoc", "msccl", "nccl", "nvshmem", "oneccl", "rccl",
+];
 const EXCHANGES: [&str; 10] = [
     "allgather",
     "allreduce",
@@ -15,12 +16,21 @@ const EXCHANGES: [&str; 10] = [
     "reducescatter",
     "sendrecv",
 ];
-const OPERATOR_PREFIXES: [&str; 7] =
-    ["_C_custom_ar::", "_c10d_functional::", "c10d::", "c10d_functional::", "gloo:", "mpi:", "symm_mem::"];
+const OPERATOR_PREFIXES: [&str; 7] = [
+    "_C_custom_ar::",
+    "_c10d_functional::",
+    "c10d::",
+    "c10d_functional::",
+    "gloo:",
+    "mpi:",
+    "symm_mem::",
+];
 
 /// In lower case and without underscores. Template arguments and parameters say nothing of the kernel itself.
 fn stem(name: &str) -> String {
-    let name = name.trim_start_matches("void ").replace("(anonymous namespace)::", "");
+    let name = name
+        .trim_start_matches("void ")
+        .replace("(anonymous namespace)::", "");
     let head = name.split(['<', '(']).next().unwrap_or_default();
     head.to_lowercase().replace('_', "")
 }
@@ -38,7 +48,11 @@ pub(crate) fn is_communication_kernel(name: &str) -> bool {
 
 /// Whether all that the operator of this name does is communicate.
 pub fn is_communication_operator(name: &str) -> bool {
-    let is_collective = || OPERATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_collective = || {
+        OPERATOR_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
     !name.starts_with("aten::")
         && !name.contains("matmul")
         && (is_collective() || names_an_exchange(&stem(name)))

@@ -35,7 +35,8 @@ pub struct Attribute {
 /// The warnings name files that look like dumps and cannot be read.
 pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>), Error> {
     fs::metadata(path).map_err(|error| Cause::from(error).at(path))?;
-    let (mut found, mut warnings) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut warnings = Vec::new();
     for file in json_files(path, MAX_DEPTH) {
         let bytes = fs::read(&file).map_err(|error| Cause::from(error).at(&file))?;
         let text = String::from_utf8_lossy(&bytes);
@@ -48,9 +49,10 @@ pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>),
         match serde_json::from_str(text.trim_start_matches('\u{FEFF}')) {
             Ok(Value::Array(operators)) => found.extend(operators.iter().filter_map(description)),
             Ok(operator) => found.extend(description(&operator)),
-            Err(error) => {
-                warnings.push(format!("{}: not valid JSON, so it was left out: {error}", file.display()))
-            }
+            Err(error) => warnings.push(format!(
+                "{}: not valid JSON, so it was left out: {error}",
+                file.display()
+            )),
         }
     }
     Ok((found.into_iter().unique().collect(), warnings))
@@ -58,7 +60,8 @@ pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>),
 
 fn json_files(path: &Path, depth: usize) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else {
-        let is_small = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
+        let is_small =
+            fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
         return Vec::from_iter(
             (is_small && (depth == MAX_DEPTH || path.extension() == Some("json".as_ref())))
                 .then(|| path.to_owned()),
@@ -75,18 +78,34 @@ fn json_files(path: &Path, depth: usize) -> Vec<PathBuf> {
 
 /// The two formats differ only in their keys.
 fn description(operator: &Value) -> Option<Description> {
-    let items = |dumped, written| either(operator, dumped, written).as_array().into_iter().flatten();
+    let items = |dumped, written| {
+        either(operator, dumped, written)
+            .as_array()
+            .into_iter()
+            .flatten()
+    };
     // An item may itself be a list of tensors.
     let tensors = |dumped, written| {
         items(dumped, written)
-            .flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice))
+            .flat_map(|item| {
+                item.as_array()
+                    .map_or(std::slice::from_ref(item), Vec::as_slice)
+            })
             .map(tensor)
             .collect()
     };
     let attribute = |entry: &Value| {
         let kind = either(entry, "dtype", "type").as_str()?.to_lowercase();
-        let kind = if kind.ends_with("str") { format!("{kind}ing") } else { kind };
-        Some(Attribute { name: entry["name"].as_str()?.to_owned(), kind, value: entry["value"].clone() })
+        let kind = if kind.ends_with("str") {
+            format!("{kind}ing")
+        } else {
+            kind
+        };
+        Some(Attribute {
+            name: entry["name"].as_str()?.to_owned(),
+            kind,
+            value: entry["value"].clone(),
+        })
     };
     Some(Description {
         op_type: either(operator, "op_type", "op").as_str()?.to_owned(),
@@ -97,7 +116,12 @@ fn description(operator: &Value) -> Option<Description> {
 }
 
 fn tensor(entry: &Value) -> StoredTensor {
-    let shape = entry["shape"].as_array().into_iter().flatten().filter_map(Value::as_i64).collect();
+    let shape = entry["shape"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_i64)
+        .collect();
     StoredTensor::new(
         shape,
         either(entry, "dtype", "type").as_str().unwrap_or_default(),

@@ -86,7 +86,11 @@ pub struct StoredTensor {
 }
 
 impl Tensors {
-    const UNKNOWN: Self = Self { shapes: Symbol::EMPTY, dtypes: Symbol::EMPTY, formats: Symbol::EMPTY };
+    const UNKNOWN: Self = Self {
+        shapes: Symbol::EMPTY,
+        dtypes: Symbol::EMPTY,
+        formats: Symbol::EMPTY,
+    };
 
     pub fn has_shapes(self) -> bool {
         self.shapes != Symbol::EMPTY
@@ -94,10 +98,17 @@ impl Tensors {
 
     pub(crate) fn new([shapes, dtypes, formats]: [&str; 3], symbols: &mut Symbols) -> Self {
         let mut intern = |text: &str| {
-            symbols
-                .intern(Some(text.trim_matches(['"', ' '])).filter(|text| *text != "N/A").unwrap_or_default())
+            symbols.intern(
+                Some(text.trim_matches(['"', ' ']))
+                    .filter(|text| *text != "N/A")
+                    .unwrap_or_default(),
+            )
         };
-        Self { shapes: intern(shapes), dtypes: intern(dtypes), formats: intern(formats) }
+        Self {
+            shapes: intern(shapes),
+            dtypes: intern(dtypes),
+            formats: intern(formats),
+        }
     }
 
     pub fn are_recorded(self) -> bool {
@@ -109,10 +120,16 @@ impl Tensors {
             .map(|list| symbols.text(list).split(';').collect::<Vec<_>>());
         let tensor = |index: usize| {
             let item = |list: &[&str]| list.get(index).map_or("", |item| item.trim()).to_owned();
-            let shape = item(&shapes).split(',').filter_map(|size| size.trim().parse().ok()).collect();
+            let shape = item(&shapes)
+                .split(',')
+                .filter_map(|size| size.trim().parse().ok())
+                .collect();
             StoredTensor::new(shape, &item(&dtypes), &item(&formats))
         };
-        (0..shapes.len().max(dtypes.len())).filter(|_| self.are_recorded()).map(tensor).collect()
+        (0..shapes.len().max(dtypes.len()))
+            .filter(|_| self.are_recorded())
+            .map(tensor)
+            .collect()
     }
 }
 
@@ -130,7 +147,10 @@ impl StoredTensor {
         Self {
             shape,
             dtype: dtype.to_owned(),
-            format: format.to_uppercase().trim_start_matches("FORMAT_").to_owned(),
+            format: format
+                .to_uppercase()
+                .trim_start_matches("FORMAT_")
+                .to_owned(),
         }
     }
 
@@ -181,7 +201,9 @@ impl Counter {
 
     /// Those that a column holds. Chips with one kind of core write no prefix.
     pub(crate) fn in_column(name: &str) -> &'static [Self] {
-        let letters = name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let letters = name
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "");
         match letters.trim_end_matches("us") {
             "aicmacratio" | "macratio" => &[Self::Mac],
             "aicmte1ratio" | "mte1ratio" => &[Self::CubeMte1],
@@ -238,10 +260,16 @@ impl Counters {
     pub(crate) fn are_possible(&self, duration: Nanos) -> bool {
         // The cores' clock and the task's disagree a little, and a core's time is rounded up.
         let longest = duration.as_micros() * 2.0 + 10.0;
-        let is_at_most =
-            |counter: Counter, most: f64| self.get(counter).is_none_or(|value| (0.0..=most).contains(&value));
-        [Counter::CubeTime, Counter::VectorTime].into_iter().all(|time| is_at_most(time, longest))
-            && Counter::RATIOS.into_iter().all(|ratio| is_at_most(ratio, 1.5))
+        let is_at_most = |counter: Counter, most: f64| {
+            self.get(counter)
+                .is_none_or(|value| (0.0..=most).contains(&value))
+        };
+        [Counter::CubeTime, Counter::VectorTime]
+            .into_iter()
+            .all(|time| is_at_most(time, longest))
+            && Counter::RATIOS
+                .into_iter()
+                .all(|ratio| is_at_most(ratio, 1.5))
     }
 
     pub(crate) fn set(&mut self, counter: Counter, value: f64) {
@@ -255,13 +283,21 @@ pub struct MeanCounters([(f64, u32); N_COUNTERS]);
 
 impl MeanCounters {
     pub fn add(&mut self, counters: &Counters) {
-        for (sum, &value) in self.0.iter_mut().zip(&counters.0).filter(|(_, value)| value.is_finite()) {
+        for (sum, &value) in self
+            .0
+            .iter_mut()
+            .zip(&counters.0)
+            .filter(|(_, value)| value.is_finite())
+        {
             *sum = (sum.0 + f64::from(value), sum.1 + 1);
         }
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, other)| *sum = (sum.0 + other.0, sum.1 + other.1));
+        self.0
+            .iter_mut()
+            .zip(other.0)
+            .for_each(|(sum, other)| *sum = (sum.0 + other.0, sum.1 + other.1));
     }
 
     pub fn get(&self, counter: Counter) -> Option<f64> {
@@ -276,7 +312,11 @@ impl MeanCounters {
                 .filter(|&ratio| ratio >= 0.005)
                 .map(|ratio| format!("{} {:.0}%", counter.label(), ratio * 100.0))
         };
-        Counter::RATIOS.into_iter().filter_map(ratio).collect::<Vec<_>>().join(", ")
+        Counter::RATIOS
+            .into_iter()
+            .filter_map(ratio)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 

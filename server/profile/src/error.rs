@@ -30,9 +30,13 @@ pub enum Cause {
     Unanalysed,
     #[error("the database cannot be read: {0}")]
     Database(String),
-    #[error("one event or row is larger than {MAX_VALUE_MB} MB, so the file is damaged or not a profile")]
+    #[error(
+        "one event or row is larger than {MAX_VALUE_MB} MB, so the file is damaged or not a profile"
+    )]
     OversizedValue,
-    #[error("it decompresses to more than {MAX_COMPRESSION_RATIO} times its size, which no profile does")]
+    #[error(
+        "it decompresses to more than {MAX_COMPRESSION_RATIO} times its size, which no profile does"
+    )]
     Bomb,
     #[error("its calls nest more than {MAX_CALL_DEPTH} deep")]
     TooDeep,
@@ -54,7 +58,10 @@ impl From<io::Error> for Cause {
 
 impl Cause {
     pub(crate) fn at(self, path: &Path) -> Error {
-        Error { path: path.to_owned(), cause: self }
+        Error {
+            path: path.to_owned(),
+            cause: self,
+        }
     }
 }
 

@@ -14,8 +14,14 @@ impl<'a> Frame<'a> {
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let (place, function) = text.rsplit_once("): ")?;
         let (path, line) = place.rsplit_once('(')?;
-        let line = u32::try_from(line.parse::<i64>().ok()?).ok().filter(|&line| line > 0);
-        Some(Self { path, line, function: function.trim() })
+        let line = u32::try_from(line.parse::<i64>().ok()?)
+            .ok()
+            .filter(|&line| line > 0);
+        Some(Self {
+            path,
+            line,
+            function: function.trim(),
+        })
     }
 }
 
@@ -26,7 +32,14 @@ mod tests {
     #[test]
     fn a_path_may_hold_parentheses() {
         let frame = Frame::parse("C:\\Files (x86)\\net(2).py(48): <lambda>").unwrap();
-        assert_eq!(frame, Frame { path: "C:\\Files (x86)\\net(2).py", line: Some(48), function: "<lambda>" });
+        assert_eq!(
+            frame,
+            Frame {
+                path: "C:\\Files (x86)\\net(2).py",
+                line: Some(48),
+                function: "<lambda>"
+            }
+        );
     }
 
     #[test]

@@ -8,7 +8,9 @@ use serde_json::Value;
 use crate::symbols::{FastSet, Symbol, Symbols};
 
 /// One distinct argument list of a profile. The default stands for "not recorded".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct InputsId(u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -125,11 +127,18 @@ impl InputsTable {
     }
 
     pub(crate) fn has_strided_tensor(&self, id: InputsId, symbols: &Symbols) -> bool {
-        let Some(raw) = self.0.get_index(id.0 as usize) else { return false };
-        let [shapes, strides] = [raw.dims, raw.strides]
-            .map(|lists| serde_json::from_str::<Vec<Vec<i64>>>(symbols.text(lists)).unwrap_or_default());
+        let Some(raw) = self.0.get_index(id.0 as usize) else {
+            return false;
+        };
+        let [shapes, strides] = [raw.dims, raw.strides].map(|lists| {
+            serde_json::from_str::<Vec<Vec<i64>>>(symbols.text(lists)).unwrap_or_default()
+        });
         let is_contiguous = |(shape, strides): (&Vec<i64>, &Vec<i64>)| {
-            let mut axes = shape.iter().zip(strides).rev().filter(|(size, _)| **size != 1);
+            let mut axes = shape
+                .iter()
+                .zip(strides)
+                .rev()
+                .filter(|(size, _)| **size != 1);
             axes.try_fold(1, |step: i64, (&size, &stride)| {
                 (stride == step).then(|| step.saturating_mul(size))
             })
@@ -139,24 +148,36 @@ impl InputsTable {
     }
 
     pub(crate) fn arguments(&self, id: InputsId, symbols: &Symbols) -> Vec<Argument> {
-        let Some(raw) = self.0.get_index(id.0 as usize) else { return Vec::new() };
-        parse(symbols.text(raw.dims), symbols.text(raw.types), symbols.text(raw.values))
+        let Some(raw) = self.0.get_index(id.0 as usize) else {
+            return Vec::new();
+        };
+        parse(
+            symbols.text(raw.dims),
+            symbols.text(raw.types),
+            symbols.text(raw.values),
+        )
     }
 }
 
 fn parse(dims: &str, types: &str, values: &str) -> Vec<Argument> {
-    let (dims, values) = (items(dims), items(values));
+    let dims = items(dims);
+    let values = items(values);
     let argument = |(index, type_name): (usize, String)| match type_name.as_str() {
         "Scalar" | "ScalarList" | "Int" | "Double" | "Bool" => {
             Argument::Scalar(values.get(index).filter(|value| !value.is_empty()).cloned())
         }
         "TensorList" => {
-            let shapes = dims.get(index).and_then(|dims| serde_json::from_str(dims).ok());
+            let shapes = dims
+                .get(index)
+                .and_then(|dims| serde_json::from_str(dims).ok());
             shapes.map_or(Argument::Other, Argument::Tensors)
         }
         "" | "None" | "GenericList" | "String" | "Device" => Argument::Other,
         _ => match dims.get(index).and_then(|dims| parse_shape(dims)) {
-            Some(shape) => Argument::Tensor(Tensor { shape, dtype: DType::from_cpp_name(&type_name) }),
+            Some(shape) => Argument::Tensor(Tensor {
+                shape,
+                dtype: DType::from_cpp_name(&type_name),
+            }),
             None => Argument::Other,
         },
     };
@@ -164,16 +185,25 @@ fn parse(dims: &str, types: &str, values: &str) -> Vec<Argument> {
 }
 
 fn items(list: &str) -> Vec<String> {
-    let text = |item: Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+    let text = |item: Value| {
+        item.as_str()
+            .map_or_else(|| item.to_string(), str::to_owned)
+    };
     match serde_json::from_str(list) {
         Ok(Value::Array(items)) => items.into_iter().map(text).collect(),
-        Ok(Value::String(joined)) => joined.split(';').map(|item| item.trim().to_owned()).collect(),
+        Ok(Value::String(joined)) => joined
+            .split(';')
+            .map(|item| item.trim().to_owned())
+            .collect(),
         _ => Vec::new(),
     }
 }
 
 fn parse_shape(dims: &str) -> Option<Vec<i64>> {
-    let sizes = dims.trim_matches(['[', ']']).split(',').filter(|size| !size.is_empty());
+    let sizes = dims
+        .trim_matches(['[', ']'])
+        .split(',')
+        .filter(|size| !size.is_empty());
     sizes.map(|size| size.trim().parse().ok()).collect()
 }
 
@@ -182,23 +212,39 @@ mod tests {
     use super::*;
 
     fn tensor(dtype: DType, shape: &[i64]) -> Argument {
-        Argument::Tensor(Tensor { shape: shape.to_vec(), dtype })
+        Argument::Tensor(Tensor {
+            shape: shape.to_vec(),
+            dtype,
+        })
     }
 
     #[test]
     fn reads_kineto_lists() {
-        let arguments =
-            parse("[[16, 8], [], []]", r#"["c10::BFloat16", "ScalarList", ""]"#, r#"["", "[-1]", ""]"#);
-        let expected =
-            [tensor(DType::BFloat16, &[16, 8]), Argument::Scalar(Some("[-1]".into())), Argument::Other];
+        let arguments = parse(
+            "[[16, 8], [], []]",
+            r#"["c10::BFloat16", "ScalarList", ""]"#,
+            r#"["", "[-1]", ""]"#,
+        );
+        let expected = [
+            tensor(DType::BFloat16, &[16, 8]),
+            Argument::Scalar(Some("[-1]".into())),
+            Argument::Other,
+        ];
         assert_eq!(arguments, expected);
     }
 
     #[test]
     fn reads_torch_npu_strings() {
-        let arguments = parse(r#""32,3;\r\n;\r\n""#, r#""c10::Half;\r\ndouble;\r\nScalar""#, "");
-        let expected =
-            [tensor(DType::Float16, &[32, 3]), tensor(DType::Float64, &[]), Argument::Scalar(None)];
+        let arguments = parse(
+            r#""32,3;\r\n;\r\n""#,
+            r#""c10::Half;\r\ndouble;\r\nScalar""#,
+            "",
+        );
+        let expected = [
+            tensor(DType::Float16, &[32, 3]),
+            tensor(DType::Float64, &[]),
+            Argument::Scalar(None),
+        ];
         assert_eq!(arguments, expected);
     }
 }

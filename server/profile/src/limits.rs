@@ -27,5 +27,9 @@ pub(crate) fn ensure_room(n_bytes_held: usize) -> Result<(), Cause> {
 
 /// Likewise, but only now and then: asking takes longer than reading a row.
 pub(crate) fn ensure_room_at_row(n_rows: usize, n_bytes_held: usize) -> Result<(), Cause> {
-    if n_rows.is_multiple_of(1024) { ensure_room(n_bytes_held) } else { Ok(()) }
+    if n_rows.is_multiple_of(1024) {
+        ensure_room(n_bytes_held)
+    } else {
+        Ok(())
+    }
 }

@@ -102,8 +102,22 @@ pub struct Task {
 }
 
 impl Task {
-    pub(crate) fn new(name: Symbol, family: Symbol, kind: TaskKind, start: Nanos, duration: Nanos) -> Self {
-        Self { name, family, kind, start, duration, launch: None, is_backlog: false }
+    pub(crate) fn new(
+        name: Symbol,
+        family: Symbol,
+        kind: TaskKind,
+        start: Nanos,
+        duration: Nanos,
+    ) -> Self {
+        Self {
+            name,
+            family,
+            kind,
+            start,
+            duration,
+            launch: None,
+            is_backlog: false,
+        }
     }
 
     pub fn end(&self) -> Nanos {
@@ -130,9 +144,13 @@ impl TaskKind {
 /// C++ templates make names of a thousand characters.
 pub fn short_kernel_name(name: &str) -> String {
     const MAX_LENGTH: usize = 100;
-    let name =
-        name.trim_start_matches("void ").replace("at::native::", "").replace("(anonymous namespace)::", "");
-    name.char_indices().nth(MAX_LENGTH).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
+    let name = name
+        .trim_start_matches("void ")
+        .replace("at::native::", "")
+        .replace("(anonymous namespace)::", "");
+    name.char_indices()
+        .nth(MAX_LENGTH)
+        .map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
 }
 
 /// A span's position in preorder: its descendants follow it directly.
@@ -199,7 +217,13 @@ pub struct Span {
 impl Span {
     pub(crate) const NO_LINK: u32 = u32::MAX;
 
-    pub(crate) fn new(kind: SpanKind, name: Symbol, thread: u32, start: Nanos, duration: Nanos) -> Self {
+    pub(crate) fn new(
+        kind: SpanKind,
+        name: Symbol,
+        thread: u32,
+        start: Nanos,
+        duration: Nanos,
+    ) -> Self {
         Self {
             start,
             duration,
@@ -222,7 +246,13 @@ impl Span {
     pub(crate) fn launch_by(&self) -> Self {
         Self {
             stack: self.stack,
-            ..Self::new(SpanKind::Launch, self.name, self.thread, self.start, Nanos::ZERO)
+            ..Self::new(
+                SpanKind::Launch,
+                self.name,
+                self.thread,
+                self.start,
+                Nanos::ZERO,
+            )
         }
     }
 
@@ -283,7 +313,10 @@ impl Profile {
 
     /// Every span, parents before children.
     pub fn spans(&self) -> impl ExactSizeIterator<Item = (SpanId, &Span)> {
-        self.spans.iter().enumerate().map(|(index, span)| (SpanId(index as u32), span))
+        self.spans
+            .iter()
+            .enumerate()
+            .map(|(index, span)| (SpanId(index as u32), span))
     }
 
     pub fn roots(&self) -> impl Iterator<Item = SpanId> {
@@ -307,7 +340,9 @@ impl Profile {
     /// Whether nothing on its thread was recorded after it, so that recording may have stopped inside it.
     pub fn is_last_on_thread(&self, id: SpanId) -> bool {
         let span = self.span(id);
-        self.spans.get(span.subtree_end as usize).is_none_or(|next| next.thread != span.thread)
+        self.spans
+            .get(span.subtree_end as usize)
+            .is_none_or(|next| next.thread != span.thread)
     }
 
     /// From the parent outwards.
@@ -317,7 +352,9 @@ impl Profile {
 
     /// The outermost operator around `id`.
     pub fn operator_around(&self, id: SpanId) -> Option<SpanId> {
-        self.ancestors(id).filter(|&outer| self.span(outer).kind == SpanKind::Operator).last()
+        self.ancestors(id)
+            .filter(|&outer| self.span(outer).kind == SpanKind::Operator)
+            .last()
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Task> {
@@ -336,7 +373,9 @@ impl Profile {
 
     /// When the host asked for `task`, or failing that when it ran.
     pub fn launch_time(&self, task: &Task) -> Nanos {
-        task.launch.filter(|_| self.has_timeline).map_or(task.start, |launch| self.span(launch).start)
+        task.launch
+            .filter(|_| self.has_timeline)
+            .map_or(task.start, |launch| self.span(launch).start)
     }
 
     /// Whether `task` stood in the device's queue for a while, so that the host did not hold it up.

@@ -28,7 +28,10 @@ impl Monitor {
     }
 
     pub fn percent(&self) -> u32 {
-        (self.n_read.load(Relaxed) * 100).checked_div(self.n_total.load(Relaxed)).unwrap_or(0).min(100) as u32
+        (self.n_read.load(Relaxed) * 100)
+            .checked_div(self.n_total.load(Relaxed))
+            .unwrap_or(0)
+            .min(100) as u32
     }
 
     /// Says what is being done now.
@@ -37,7 +40,10 @@ impl Monitor {
     }
 
     pub fn activity(&self) -> Option<String> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.activity
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub fn advance(&self, n_bytes: usize) {

@@ -39,7 +39,10 @@ impl Recording {
             Contents::Ascend(export) => export.files().collect(),
             _ => vec![path],
         };
-        let metadata: Vec<_> = files.iter().filter_map(|file| fs::metadata(file).ok()).collect();
+        let metadata: Vec<_> = files
+            .iter()
+            .filter_map(|file| fs::metadata(file).ok())
+            .collect();
         Self {
             path: path.to_owned(),
             rank,
@@ -62,9 +65,11 @@ impl Recording {
     /// Every file that loading it may read, whether or not that exists.
     pub fn inputs(&self) -> Vec<PathBuf> {
         match &self.contents {
-            Contents::Ascend(export) => {
-                export.files().map(Path::to_owned).chain(export.side_files()).collect()
-            }
+            Contents::Ascend(export) => export
+                .files()
+                .map(Path::to_owned)
+                .chain(export.side_files())
+                .collect(),
             _ => vec![self.path.clone()],
         }
     }

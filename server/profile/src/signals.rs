@@ -45,8 +45,13 @@ pub struct Gpu {
 impl Gpu {
     /// From an entry of a trace's `deviceProperties`.
     pub(crate) fn described_by(properties: &serde_json::Value) -> Option<Self> {
-        let name = properties["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
-        let capability = properties["computeMajor"].as_u64().zip(properties["computeMinor"].as_u64());
+        let name = properties["name"]
+            .as_str()
+            .filter(|name| !name.is_empty())?
+            .to_owned();
+        let capability = properties["computeMajor"]
+            .as_u64()
+            .zip(properties["computeMinor"].as_u64());
         Some(Self { name, capability })
     }
 }
@@ -98,17 +103,24 @@ impl HostEventKind {
     pub(crate) fn of_range(name: &str) -> Option<Self> {
         let lower = name.to_lowercase();
         if lower.contains("dataloader") {
-            return Some(Self::Batch { has_workers: !lower.contains("singleprocess") });
+            return Some(Self::Batch {
+                has_workers: !lower.contains("singleprocess"),
+            });
         }
         if name.ends_with("(dynamo_timed)") {
             return Some(Self::GraphCompilation);
         }
-        let is_step = name.starts_with("Optimizer.step#").then_some(Self::OptimizerStep);
+        let is_step = name
+            .starts_with("Optimizer.step#")
+            .then_some(Self::OptimizerStep);
         is_step.or((name == "SyncBatchNorm").then_some(Self::SyncBatchNorm))
     }
 
     pub fn is_runtime_call(self) -> bool {
-        matches!(self, Self::Compile | Self::StreamSync | Self::Allocate | Self::Free | Self::Runtime)
+        matches!(
+            self,
+            Self::Compile | Self::StreamSync | Self::Allocate | Self::Free | Self::Runtime
+        )
     }
 }
 
@@ -141,8 +153,10 @@ pub struct Traffic {
 impl Traffic {
     /// `None` if nothing was sent.
     pub(crate) fn new(megabytes: f64, milliseconds: f64) -> Option<Self> {
-        (megabytes > 0.0 && milliseconds > 0.0)
-            .then_some(Self { megabytes, time: Nanos((milliseconds * 1e6).round() as i64) })
+        (megabytes > 0.0 && milliseconds > 0.0).then_some(Self {
+            megabytes,
+            time: Nanos((milliseconds * 1e6).round() as i64),
+        })
     }
 
     /// In GB/s.

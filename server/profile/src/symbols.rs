@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 const ENTRY_OVERHEAD: usize = 48;
 
 /// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct Symbol(pub(crate) u32);
 
 impl Symbol {
@@ -24,7 +26,10 @@ pub(crate) struct Symbols {
 
 impl Default for Symbols {
     fn default() -> Self {
-        Self { texts: FastSet::from_iter([Box::from("")]), n_bytes: 0 }
+        Self {
+            texts: FastSet::from_iter([Box::from("")]),
+            n_bytes: 0,
+        }
     }
 }
 
@@ -38,7 +43,9 @@ impl Symbols {
     }
 
     pub(crate) fn text(&self, symbol: Symbol) -> &str {
-        self.texts.get_index(symbol.0 as usize).map_or("", |text| text)
+        self.texts
+            .get_index(symbol.0 as usize)
+            .map_or("", |text| text)
     }
 
     /// Roughly.

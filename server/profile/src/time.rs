@@ -7,7 +7,9 @@ use std::ops::{Add, AddAssign, Sub};
 use serde::{Deserialize, Serialize};
 
 /// An instant or a duration. Arithmetic saturates, because the values come from untrusted files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Nanos(pub i64);
 
 impl Nanos {
@@ -19,7 +21,11 @@ impl Nanos {
 
     /// This time as a fraction of `whole`; zero when `whole` is.
     pub fn share_of(self, whole: Self) -> f64 {
-        if whole.0 == 0 { 0.0 } else { self.0 as f64 / whole.0 as f64 }
+        if whole.0 == 0 {
+            0.0
+        } else {
+            self.0 as f64 / whole.0 as f64
+        }
     }
 
     pub(crate) fn parse_micros(text: &[u8]) -> Option<Self> {
@@ -76,7 +82,11 @@ impl Picos {
         let text = text.trim_ascii();
         let digits = text.strip_prefix(b"-").unwrap_or(text);
         let magnitude = parse_decimal(digits).or_else(|| parse_scientific(digits))?;
-        Some(Self(if digits.len() < text.len() { -magnitude } else { magnitude }))
+        Some(Self(if digits.len() < text.len() {
+            -magnitude
+        } else {
+            magnitude
+        }))
     }
 
     pub(crate) fn rounded(self) -> Nanos {
@@ -86,19 +96,33 @@ impl Picos {
 }
 
 fn parse_decimal(text: &[u8]) -> Option<i128> {
-    let point = text.iter().position(|&byte| byte == b'.').unwrap_or(text.len());
-    let (whole, fraction) = (&text[..point], text.get(point + 1..).unwrap_or_default());
-    if whole.is_empty() || whole.len() > 18 || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {
+    let point = text
+        .iter()
+        .position(|&byte| byte == b'.')
+        .unwrap_or(text.len());
+    let whole = &text[..point];
+    let fraction = text.get(point + 1..).unwrap_or_default();
+    if whole.is_empty() || whole.len() > 18 || !whole.iter().chain(fraction).all(u8::is_ascii_digit)
+    {
         return None;
     }
-    let number = |digits: &[u8]| digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+    let number = |digits: &[u8]| {
+        digits
+            .iter()
+            .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
+    };
     let kept = &fraction[..fraction.len().min(6)];
-    Some(i128::from(number(whole)) * 1_000_000 + i128::from(number(kept) * 10_i64.pow(6 - kept.len() as u32)))
+    Some(
+        i128::from(number(whole)) * 1_000_000
+            + i128::from(number(kept) * 10_i64.pow(6 - kept.len() as u32)),
+    )
 }
 
 fn parse_scientific(text: &[u8]) -> Option<i128> {
     let micros: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    (0.0..1e18).contains(&micros).then(|| (micros * 1e6).round() as i128)
+    (0.0..1e18)
+        .contains(&micros)
+        .then(|| (micros * 1e6).round() as i128)
 }
 
 /// Rounds a series of durations so that their sum stays the rounded sum of what was written.
@@ -124,14 +148,26 @@ mod tests {
 
     #[test]
     fn epoch_microseconds_keep_every_digit() {
-        assert_eq!(Nanos::parse_micros(b"1736408883700059.821\t"), Some(Nanos(1_736_408_883_700_059_821)));
+        assert_eq!(
+            Nanos::parse_micros(b"1736408883700059.821\t"),
+            Some(Nanos(1_736_408_883_700_059_821))
+        );
     }
 
     #[test]
     fn reads_each_spelling_of_a_number() {
-        for (text, nanos) in [("7", 7000), ("7.5", 7500), ("-2.25", -2250), ("1e-3", 1), ("0.60003125", 600)]
-        {
-            assert_eq!(Nanos::parse_micros(text.as_bytes()), Some(Nanos(nanos)), "{text}");
+        for (text, nanos) in [
+            ("7", 7000),
+            ("7.5", 7500),
+            ("-2.25", -2250),
+            ("1e-3", 1),
+            ("0.60003125", 600),
+        ] {
+            assert_eq!(
+                Nanos::parse_micros(text.as_bytes()),
+                Some(Nanos(nanos)),
+                "{text}"
+            );
         }
         for text in ["", "N/A", "nan", "inf", "1.2.3", "-"] {
             assert_eq!(Nanos::parse_micros(text.as_bytes()), None, "{text}");
@@ -141,14 +177,21 @@ mod tests {
     #[test]
     fn a_rounded_series_keeps_its_sum() {
         let mut rounding = Rounding::default();
-        let total: Nanos = (0..10).map(|_| rounding.round(Picos::parse_micros(b"1.0004").unwrap())).sum();
+        let total: Nanos = (0..10)
+            .map(|_| rounding.round(Picos::parse_micros(b"1.0004").unwrap()))
+            .sum();
         assert_eq!(total, Nanos(10_004));
     }
 
     #[test]
     fn shows_three_significant_digits() {
-        let shown =
-            [40, 12_345, 999_600, 7_377_993, 114_865_613, 2_500_000_000].map(|n| Nanos(n).to_string());
-        assert_eq!(shown, ["0.04 µs", "12.3 µs", "1.00 ms", "7.38 ms", "115 ms", "2.50 s"]);
+        let shown = [40, 12_345, 999_600, 7_377_993, 114_865_613, 2_500_000_000]
+            .map(|n| Nanos(n).to_string());
+        assert_eq!(
+            shown,
+            [
+                "0.04 µs", "12.3 µs", "1.00 ms", "7.38 ms", "115 ms", "2.50 s"
+            ]
+        );
     }
 }

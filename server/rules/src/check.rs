@@ -1,23 +1,23 @@
 //! Runs the rules over a file, and settles which of their reports become findings.
 
 use hotfuse_attribution::Freshness;
-use hotfuse_python::flow::{Flow, Form, Sources, ValueId};
-use hotfuse_python::{Module, TextRange};
 use hotfuse_semantic::ProjectView;
+use hotfuse_semantic::flow::{Flow, Form, Sources, ValueId};
+use hotfuse_syntax::{Module, TextRange};
 use itertools::Itertools;
 
-use crate::body::Body;
 use crate::conditions::Claim;
 use crate::diagnosis::placed_findings;
 use crate::finding::{Finding, Severity, Withheld};
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::measure::{
     Diagnosed, Measured, Measurements, by_diagnosis, by_optimizer, by_own_diagnosis, measure,
 };
 use crate::platform::Platform;
 use crate::registry::{RULES, Raised, Rule, RuleSet};
-use crate::report::{Offer, Report};
 use crate::suppression::is_suppressed;
-use crate::{message, quiet};
+use crate::{exemptions, message};
 
 pub struct Context<'a> {
     pub module: &'a Module,
@@ -36,7 +36,9 @@ type Found = (Finding, Vec<TextRange>);
 pub fn is_relevant(text: &str) -> bool {
     let imports_acl = |line: &str| {
         line.contains("import")
-            && line.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "acl")
+            && line
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|word| word == "acl")
     };
     text.contains("torch") || text.contains("acl") && text.lines().any(imports_acl)
 }
@@ -46,14 +48,21 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let module = context.module;
     let is_relevant = is_relevant(module.text());
     let runs = |rule: &Rule| context.rules.runs(rule, context.platform.target);
-    let rules = RULES.iter().enumerate().filter(|(_, rule)| is_relevant && runs(rule)).collect_vec();
+    let rules = RULES
+        .iter()
+        .enumerate()
+        .filter(|(_, rule)| is_relevant && runs(rule))
+        .collect_vec();
     let costs = context.measurements.and_then(Measurements::costs);
-    let (mut found, compiled_names) = (Vec::new(), quiet::compiled_names(module));
+    let mut found = Vec::new();
+    let compiled_names = exemptions::compiled_names(module);
     for (id, function) in module.functions().filter(|_| !rules.is_empty()) {
-        if !function.is_broken && !quiet::is_compiled(module, id, &compiled_names) {
+        if !function.is_broken && !exemptions::is_compiled(module, id, &compiled_names) {
             let flow = Flow::resolved(module, id, context.sources, context.project);
-            let body =
-                || Body::new(module, context.project, &flow, context.platform, costs).in_context(context);
+            let body = || {
+                FunctionModel::new(module, context.project, &flow, context.platform, costs)
+                    .in_context(context)
+            };
             let wary = body();
             let trusting = wary.freshness().map(|_| body().trusting_the_profile());
             found.extend(check_body(context, &wary, trusting.as_ref(), &rules));
@@ -70,8 +79,9 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let placed = costs
         .zip(context.diagnosed)
         .map(|(costs, diagnosed)| placed_findings(module, costs, diagnosed.diagnoses, &findings));
-    let is_wanted =
-        |finding: &Finding| Rule::with_id(&finding.rule).is_some_and(runs) && !is_suppressed(module, finding);
+    let is_wanted = |finding: &Finding| {
+        Rule::with_id(&finding.rule).is_some_and(runs) && !is_suppressed(module, finding)
+    };
     findings.extend(placed.into_iter().flatten().filter(is_wanted));
     findings.sort_by_key(|finding| finding.range);
     findings
@@ -80,31 +90,40 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 /// `trusting` is the same function, where the profile's ranks and dtypes count as facts.
 fn check_body(
     context: &Context<'_>,
-    body: &Body<'_>,
-    trusting: Option<&Body<'_>>,
+    body: &FunctionModel<'_>,
+    trusting: Option<&FunctionModel<'_>>,
     rules: &[(usize, &Rule)],
 ) -> Vec<Found> {
     let mut found = Vec::new();
     // Each report so far, and whether it is the fallback of a fused call.
-    let mut earlier = Vec::<(Report, bool)>::new();
+    let mut earlier = Vec::<(Match, bool)>::new();
     for &(precedence, rule) in rules {
         let n_earlier = earlier.len();
         for report in reports(rule, body, trusting) {
-            let may_be_guarded = report.is_chain || report.offers.iter().any(Offer::is_worth_a_guard);
-            let is_fallback = may_be_guarded && quiet::is_fallback(body, &report);
-            let gives_way = |(other, is_quiet): &(Report, bool)| {
+            let may_be_guarded =
+                report.is_chain || report.offers.iter().any(CandidateFix::is_worth_a_guard);
+            let is_fallback = may_be_guarded && exemptions::is_fallback(body, &report);
+            let gives_way = |(other, is_quiet): &(Match, bool)| {
                 other.is_chain
                     && other.overlaps(body, &report)
-                    && (*is_quiet || rule.is_minor || strength(body, other) >= strength(body, &report))
+                    && (*is_quiet
+                        || rule.is_minor
+                        || strength(body, other) >= strength(body, &report))
             };
-            let is_idle =
-                rule.is_minor && !report.offers.is_empty() && strength(body, &report) == Strength::NoFix;
+            let is_idle = rule.is_minor
+                && !report.offers.is_empty()
+                && strength(body, &report) == Strength::NoFix;
             if is_idle || earlier[..n_earlier].iter().any(gives_way) {
                 continue;
             }
-            let finding = if is_fallback { None } else { finding(context, body, rule, &report, precedence) };
+            let finding = if is_fallback {
+                None
+            } else {
+                finding(context, body, rule, &report, precedence)
+            };
             if finding.is_some() || is_fallback {
-                found.extend(finding.map(|finding| (finding, inlined_ranges(body, &report.values))));
+                found
+                    .extend(finding.map(|finding| (finding, inlined_ranges(body, &report.values))));
                 earlier.push((report, is_fallback));
             }
         }
@@ -113,22 +132,34 @@ fn check_body(
 }
 
 /// What the source shows, and then what only the profile suggests. The fixes of the latter are all unsafe.
-fn reports(rule: &Rule, body: &Body<'_>, trusting: Option<&Body<'_>>) -> Vec<Report> {
-    let Some(check) = rule.check else { return Vec::new() };
+fn reports(
+    rule: &Rule,
+    body: &FunctionModel<'_>,
+    trusting: Option<&FunctionModel<'_>>,
+) -> Vec<Match> {
+    let Some(check) = rule.check else {
+        return Vec::new();
+    };
     let mut reports = check(body);
     for mut suggested in trusting.map(check).unwrap_or_default() {
-        let is_same = |report: &Report| {
+        let is_same = |report: &Match| {
             report.overlaps(body, &suggested)
                 || report.values == suggested.values && report.range == suggested.range
         };
-        let best_rival =
-            reports.iter().filter(|report| is_same(report)).map(|report| strength(body, report)).max();
-        let is_better =
-            best_rival.is_none_or(|rival| rival == Strength::NoFix && strength(body, &suggested) > rival);
+        let best_rival = reports
+            .iter()
+            .filter(|report| is_same(report))
+            .map(|report| strength(body, report))
+            .max();
+        let is_better = best_rival
+            .is_none_or(|rival| rival == Strength::NoFix && strength(body, &suggested) > rival);
         if is_better {
             reports.retain(|report| !is_same(report));
-            suggested.offers =
-                suggested.offers.into_iter().map(|offer| offer.assume(Claim::AsProfiled)).collect();
+            suggested.offers = suggested
+                .offers
+                .into_iter()
+                .map(|offer| offer.assume(Claim::AsProfiled))
+                .collect();
             reports.push(suggested);
         }
     }
@@ -143,7 +174,7 @@ enum Strength {
     Safe,
 }
 
-fn strength(body: &Body<'_>, report: &Report) -> Strength {
+fn strength(body: &FunctionModel<'_>, report: &Match) -> Strength {
     match report.offers.iter().find(|offer| offer.change.is_ok()) {
         None => Strength::NoFix,
         Some(offer) if offer.may_be_safe(body) => Strength::Safe,
@@ -153,22 +184,31 @@ fn strength(body: &Body<'_>, report: &Report) -> Strength {
 
 fn finding(
     context: &Context<'_>,
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     rule: &Rule,
-    report: &Report,
+    report: &Match,
     precedence: usize,
 ) -> Option<Finding> {
-    let range = report.range.or_else(|| source_range(body, &report.values))?;
+    let range = report
+        .range
+        .or_else(|| source_range(body, &report.values))?;
     let cause = match rule.raised {
         Raised::WhereDiagnosed(ids) => by_diagnosis(context.diagnosed, ids),
         Raised::WithDiagnosis => by_own_diagnosis(context.diagnosed, rule.id),
         _ => None,
     };
     let has_cause = cause.is_some();
-    let mistake = rule.is_mistake.then(|| Measured::saying(String::new(), Severity::Warning));
-    let by_steps = report.idle_optimizer.as_ref().and_then(|class| by_optimizer(context.diagnosed, class));
-    let measured =
-        cause.or(mistake).or(by_steps).unwrap_or_else(|| measure(context.measurements, body, report));
+    let mistake = rule
+        .is_mistake
+        .then(|| Measured::saying(String::new(), Severity::Warning));
+    let by_steps = report
+        .idle_optimizer
+        .as_ref()
+        .and_then(|class| by_optimizer(context.diagnosed, class));
+    let measured = cause
+        .or(mistake)
+        .or(by_steps)
+        .unwrap_or_else(|| measure(context.measurements, body, report));
     let is_raised = match rule.raised {
         Raised::Always | Raised::WithDiagnosis => true,
         Raised::WhereMeasured => measured.cost.is_some(),
@@ -181,12 +221,18 @@ fn finding(
         let has_remedy = report.offers.is_empty() || !fixes.is_empty() && !rule.changes_results;
         let stake = measured.cost.filter(|_| has_remedy && !report.has_low_gain);
         Finding {
-            stake: stake.map(|cost| cost.weight() + cost.communication).unwrap_or_default(),
+            stake: stake
+                .map(|cost| cost.weight() + cost.communication)
+                .unwrap_or_default(),
             measured_ranges: measured.ranges,
             rule: rule.id.to_owned(),
             range,
             function: body.flow.function,
-            severity: if report.has_low_gain { measured.severity.lowered() } else { measured.severity },
+            severity: if report.has_low_gain {
+                measured.severity.lowered()
+            } else {
+                measured.severity
+            },
             headline: [message::subject(body, report), measured.words]
                 .iter()
                 .filter(|part| !part.is_empty())
@@ -195,10 +241,16 @@ fn finding(
             cost: measured.cost,
             fixes,
             is_outdated: !has_cause
-                && body.freshness().is_some_and(|freshness| freshness != Freshness::Current),
+                && body
+                    .freshness()
+                    .is_some_and(|freshness| freshness != Freshness::Current),
             // Code that sets a run up may have run before the recording began.
-            withheld: (measured.has_not_run && report.offers.iter().any(|offer| offer.replacement.is_some()))
-                .then_some(Withheld::NeverRan),
+            withheld: (measured.has_not_run
+                && report
+                    .offers
+                    .iter()
+                    .any(|offer| offer.replacement.is_some()))
+            .then_some(Withheld::NeverRan),
             diagnosis_idx: None,
             verdict: None,
             precedence,
@@ -211,18 +263,22 @@ fn without_repeats(found: &[Found]) -> impl Iterator<Item = &Finding> {
     let covers = |(outer, inlined): &Found, inner: &Finding| {
         outer.rule == inner.rule && inlined.iter().any(|range| range.end == inner.range.end)
     };
-    let inner_wins = |outer: &Finding, inner: &Finding| outer.fixes.is_empty() && !inner.fixes.is_empty();
+    let inner_wins =
+        |outer: &Finding, inner: &Finding| outer.fixes.is_empty() && !inner.fixes.is_empty();
     let loses = move |this: &Found| {
         found.iter().any(|other| {
             covers(other, &this.0) && !inner_wins(&other.0, &this.0)
                 || covers(this, &other.0) && inner_wins(&this.0, &other.0)
         })
     };
-    found.iter().filter(move |this| !loses(this)).map(|(finding, _)| finding)
+    found
+        .iter()
+        .filter(move |this| !loses(this))
+        .map(|(finding, _)| finding)
 }
 
 /// What the values cover of their own function.
-fn source_range(body: &Body<'_>, values: &[ValueId]) -> Option<TextRange> {
+fn source_range(body: &FunctionModel<'_>, values: &[ValueId]) -> Option<TextRange> {
     let range = |&id: &ValueId| match body.flow.value(id).form {
         Form::Expression | Form::Statement(_) => Some(body.range(id)),
         Form::Inlined(_) | Form::Foreign => body.flow.expression_of(id),
@@ -231,7 +287,10 @@ fn source_range(body: &Body<'_>, values: &[ValueId]) -> Option<TextRange> {
     values.iter().filter_map(range).reduce(TextRange::cover)
 }
 
-fn inlined_ranges(body: &Body<'_>, values: &[ValueId]) -> Vec<TextRange> {
+fn inlined_ranges(body: &FunctionModel<'_>, values: &[ValueId]) -> Vec<TextRange> {
     let values = values.iter().map(|&id| body.flow.value(id));
-    values.filter(|value| matches!(value.form, Form::Inlined(_))).map(|value| value.range).collect()
+    values
+        .filter(|value| matches!(value.form, Form::Inlined(_)))
+        .map(|value| value.range)
+        .collect()
 }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hotfuse_python::flow::Flow;
-use hotfuse_python::{Edit, Module, Pattern, TextRange, apply_edits};
+use hotfuse_semantic::flow::Flow;
+use hotfuse_syntax::{Edit, Module, Pattern, TextRange, apply_edits};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::body::Body;
 use crate::check::Context;
 use crate::finding::{Applicability, Finding, Fix};
+use crate::function::FunctionModel;
+use crate::matches::Match;
 use crate::measure::measure;
 use crate::platform::Target;
 use crate::registry::{RULES, Rule};
-use crate::report::Report;
 use crate::rewrite::{Change, Importer, Refusal, is_atom};
 
 /// The capture that is reported and replaced.
@@ -52,9 +52,11 @@ impl CustomRule {
     pub fn new(spec: CustomRuleSpec) -> Result<Self, String> {
         let invalid = |cause: String| format!("rule `{}`: {cause}", spec.id);
         let is_plain = |character: char| character.is_alphanumeric() || "-_./".contains(character);
-        if spec.id.is_empty() || !spec.id.chars().all(is_plain) || Rule::with_id(&spec.id).is_some() {
+        if spec.id.is_empty() || !spec.id.chars().all(is_plain) || Rule::with_id(&spec.id).is_some()
+        {
             return Err(invalid(
-                "the id must be of letters, digits and dashes, and not that of a built-in rule".to_owned(),
+                "the id must be of letters, digits and dashes, and not that of a built-in rule"
+                    .to_owned(),
             ));
         }
         let pattern = Pattern::new(&spec.query).map_err(invalid)?;
@@ -70,7 +72,10 @@ impl CustomRule {
             .find(|name| !pattern.capture_names().contains(name));
         match missing {
             Some(name) => Err(invalid(format!("the query captures no `@{name}`"))),
-            None => Ok(Self { pattern: Arc::new(pattern), spec }),
+            None => Ok(Self {
+                pattern: Arc::new(pattern),
+                spec,
+            }),
         }
     }
 
@@ -85,10 +90,18 @@ impl CustomRule {
     /// In Markdown.
     pub fn page(&self) -> String {
         let block = |title: &str, text: &str| {
-            text.trim().lines().fold(format!("\n{title}:\n\n"), |block, line| format!("{block}    {line}\n"))
+            text.trim()
+                .lines()
+                .fold(format!("\n{title}:\n\n"), |block, line| {
+                    format!("{block}    {line}\n")
+                })
         };
-        let replacement =
-            self.spec.replacement.as_ref().map(|code| block("Replacement", code)).unwrap_or_default();
+        let replacement = self
+            .spec
+            .replacement
+            .as_ref()
+            .map(|code| block("Replacement", code))
+            .unwrap_or_default();
         format!(
             "# {}\n\nA rule from this project's settings.\n{}{}{replacement}",
             self.id(),
@@ -98,11 +111,18 @@ impl CustomRule {
     }
 
     pub(crate) fn check(&self, context: &Context<'_>) -> Vec<Finding> {
-        if self.spec.target.is_some_and(|target| target != context.platform.target) {
+        if self
+            .spec
+            .target
+            .is_some_and(|target| target != context.platform.target)
+        {
             return Vec::new();
         }
-        let matches =
-            self.pattern.matches(context.module).into_iter().filter(|captures| captures.contains_key(MATCH));
+        let matches = self
+            .pattern
+            .matches(context.module)
+            .into_iter()
+            .filter(|captures| captures.contains_key(MATCH));
         matches
             .unique_by(|captures| captures[MATCH])
             .map(|captures| self.finding(context, &captures))
@@ -110,19 +130,28 @@ impl CustomRule {
     }
 
     fn finding(&self, context: &Context<'_>, captures: &BTreeMap<&str, TextRange>) -> Finding {
-        let (module, range) = (context.module, captures[MATCH]);
+        let module = context.module;
+        let range = captures[MATCH];
         let function = module.function_at(range);
         let flow = Flow::new(module, function);
-        let body = Body::new(
+        let body = FunctionModel::new(
             module,
             context.project,
             &flow,
             context.platform,
             context.measurements.and_then(|found| found.costs()),
         );
-        let measured = measure(context.measurements, &body, &Report::new("", &[]).at(range));
-        let change = self.spec.replacement.as_ref().map(|template| self.change(module, template, captures));
-        let applicability = if self.spec.safe { Applicability::Safe } else { Applicability::Unsafe };
+        let measured = measure(context.measurements, &body, &Match::new("", &[]).at(range));
+        let change = self
+            .spec
+            .replacement
+            .as_ref()
+            .map(|template| self.change(module, template, captures));
+        let applicability = if self.spec.safe {
+            Applicability::Safe
+        } else {
+            Applicability::Unsafe
+        };
         let note = match &change {
             Some(Err(reason)) => Some(format!("No fix: {reason}.")),
             Some(Ok(_)) if !self.spec.safe => {
@@ -136,7 +165,11 @@ impl CustomRule {
             range,
             function,
             severity: measured.severity,
-            headline: format!("{}: {}", message.trim().trim_end_matches('.'), measured.words),
+            headline: format!(
+                "{}: {}",
+                message.trim().trim_end_matches('.'),
+                measured.words
+            ),
             notes: note.into_iter().collect(),
             cost: measured.cost,
             stake: measured.cost.map(|cost| cost.weight()).unwrap_or_default(),
@@ -161,7 +194,8 @@ impl CustomRule {
         captures: &BTreeMap<&str, TextRange>,
     ) -> Result<Change, Refusal> {
         let range = captures[MATCH];
-        let mut importer = Importer::outside_project(module, module.function_at(range), range.start);
+        let mut importer =
+            Importer::outside_project(module, module.function_at(range), range.start);
         for import in &self.spec.imports {
             let import = import.trim().trim_start_matches("import ");
             let (package, name) = import.split_once(" as ").unwrap_or((import, import));
@@ -171,7 +205,11 @@ impl CustomRule {
         }
         let code = fill(template.trim(), module, captures, true);
         // The code around it may bind more tightly than the replacement does.
-        let text = if module.is_operand(range) && !is_atom(&code) { format!("({code})") } else { code };
+        let text = if module.is_operand(range) && !is_atom(&code) {
+            format!("({code})")
+        } else {
+            code
+        };
         let change = Change::new(vec![Edit { range, text }], importer.edits);
         let fixed = Module::parse(apply_edits(module.text(), &change.edits));
         let start = range.start;
@@ -199,13 +237,21 @@ fn leading_name(text: &str) -> &str {
 }
 
 /// Puts each capture's text for its `$name`. In code, one that is not a whole argument keeps its precedence.
-fn fill(template: &str, module: &Module, captures: &BTreeMap<&str, TextRange>, is_code: bool) -> String {
+fn fill(
+    template: &str,
+    module: &Module,
+    captures: &BTreeMap<&str, TextRange>,
+    is_code: bool,
+) -> String {
     let mut parts = template.split('$');
     let mut filled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (name, after) = part.split_at(leading_name(part).len());
-        let text =
-            captures.get(name).map_or(if name.is_empty() { "$" } else { "" }, |&range| &module.text()[range]);
+        let text = captures
+            .get(name)
+            .map_or(if name.is_empty() { "$" } else { "" }, |&range| {
+                &module.text()[range]
+            });
         let is_alone = (filled.is_empty() || filled.trim_end().ends_with(['(', ',', '[', '=']))
             && (after.is_empty() || after.starts_with([')', ',', ']']));
         filled += &if is_code && !name.is_empty() && !is_alone && !is_atom(text) {

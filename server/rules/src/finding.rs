@@ -2,7 +2,7 @@
 
 use hotfuse_attribution::Cost;
 use hotfuse_profile::Nanos;
-use hotfuse_python::{Edit, FunctionId, Module, TextRange};
+use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +58,9 @@ impl Finding {
 }
 
 pub(crate) fn sentences(headline: &str, notes: &[String]) -> String {
-    notes.iter().fold(format!("{headline}."), |message, note| format!("{message} {note}"))
+    notes.iter().fold(format!("{headline}."), |message, note| {
+        format!("{message} {note}")
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,7 +81,11 @@ impl Severity {
     }
 
     pub(crate) fn lowered(self) -> Self {
-        if self == Self::Warning { Self::Information } else { Self::Hint }
+        if self == Self::Warning {
+            Self::Information
+        } else {
+            Self::Hint
+        }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -107,11 +113,22 @@ pub struct Fix {
 impl Fix {
     pub(crate) fn new(title: String, applicability: Applicability, change: Change) -> Self {
         let edits = Change::edits_of([&change]);
-        Self { title, applicability, edits, change, argument_tests: None, unguarded_edits: None }
+        Self {
+            title,
+            applicability,
+            edits,
+            change,
+            argument_tests: None,
+            unguarded_edits: None,
+        }
     }
 
     pub(crate) fn guarding(self, plain: &Change, argument_tests: Option<String>) -> Self {
-        Self { argument_tests, unguarded_edits: Some(plain.edits.clone()), ..self }
+        Self {
+            argument_tests,
+            unguarded_edits: Some(plain.edits.clone()),
+            ..self
+        }
     }
 
     /// Without imports.
@@ -122,7 +139,10 @@ impl Fix {
     /// What it replaces by what, whatever the layout, the guard and the place of its function in the file.
     pub fn identity(&self, module: &Module, function: FunctionId) -> String {
         let code = |text: &str| -> String {
-            text.lines().flat_map(|line| line.split('#').take(1)).flat_map(str::split_whitespace).collect()
+            text.lines()
+                .flat_map(|line| line.split('#').take(1))
+                .flat_map(str::split_whitespace)
+                .collect()
         };
         let edits = self.unguarded_edits().iter().sorted();
         let (old, new): (String, String) = edits
@@ -137,14 +157,22 @@ impl Fix {
                 (code(&module.text()[range]), code(&edit.text))
             })
             .unzip();
-        format!("{}: {old} -> {}", module.qualified_name(function), new.replace(",)", ")"))
+        format!(
+            "{}: {old} -> {}",
+            module.qualified_name(function),
+            new.replace(",)", ")")
+        )
     }
 }
 
 /// The edits of as many of these findings' first fixes as can be made at once, and how many those are.
 pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
     let mut changes: Vec<&Change> = Vec::new();
-    for fix in findings.into_iter().sorted_by_key(|finding| finding.precedence).filter_map(Finding::fix) {
+    for fix in findings
+        .into_iter()
+        .sorted_by_key(|finding| finding.precedence)
+        .filter_map(Finding::fix)
+    {
         if !changes.iter().any(|made| made.conflicts_with(&fix.change)) {
             changes.push(&fix.change);
         }

@@ -80,7 +80,11 @@ impl Operator {
     /// An operator whose presence shows that torch_npu is recent enough for this call.
     pub(crate) fn witness(&self) -> &'static str {
         // `rotary_mode` came later than its operator, and in one release with this one.
-        if *self == NPU_INTERLEAVED_ROTARY { NPU_GROUP_NORM_SWISH.name() } else { self.name() }
+        if *self == NPU_INTERLEAVED_ROTARY {
+            NPU_GROUP_NORM_SWISH.name()
+        } else {
+            self.name()
+        }
     }
 
     pub(crate) fn is_for_npu(&self) -> bool {
@@ -89,11 +93,16 @@ impl Operator {
 }
 
 const fn since_torch(major: u32, minor: u32) -> Origin {
-    Origin::Torch { since: Version(major, minor) }
+    Origin::Torch {
+        since: Version(major, minor),
+    }
 }
 
 const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
-    Origin::Npu { since, compiles_since: Some(compiles_since) }
+    Origin::Npu {
+        since,
+        compiles_since: Some(compiles_since),
+    }
 }
 
 const ACTIVATION: Operator = Operator {
@@ -107,12 +116,24 @@ const ACTIVATION: Operator = Operator {
     is_worth_a_guard: true,
     origin: since_torch(1, 0),
 };
-pub(crate) const SILU: Operator =
-    Operator { path: "F.silu", derivatives: Derivatives::Unmixed, origin: since_torch(1, 7), ..ACTIVATION };
-pub(crate) const GELU: Operator = Operator { path: "F.gelu", differs_on_npu: true, ..ACTIVATION };
+pub(crate) const SILU: Operator = Operator {
+    path: "F.silu",
+    derivatives: Derivatives::Unmixed,
+    origin: since_torch(1, 7),
+    ..ACTIVATION
+};
+pub(crate) const GELU: Operator = Operator {
+    path: "F.gelu",
+    differs_on_npu: true,
+    ..ACTIVATION
+};
 // ONNX Runtime has no float64 kernels for what this, Mish and the hard activations export to.
-pub(crate) const TANH_GELU: Operator =
-    Operator { path: "F.gelu", exports_to_onnx: false, origin: since_torch(1, 12), ..ACTIVATION };
+pub(crate) const TANH_GELU: Operator = Operator {
+    path: "F.gelu",
+    exports_to_onnx: false,
+    origin: since_torch(1, 12),
+    ..ACTIVATION
+};
 pub(crate) const MISH: Operator = Operator {
     path: "F.mish",
     exports_to_onnx: false,
@@ -121,7 +142,11 @@ pub(crate) const MISH: Operator = Operator {
     ..ACTIVATION
 };
 // Its forward derivative lacks half precision on a CPU.
-pub(crate) const GLU: Operator = Operator { path: "F.glu", derivatives: Derivatives::Unmixed, ..ACTIVATION };
+pub(crate) const GLU: Operator = Operator {
+    path: "F.glu",
+    derivatives: Derivatives::Unmixed,
+    ..ACTIVATION
+};
 pub(crate) const HARDSWISH: Operator = Operator {
     path: "F.hardswish",
     exports_to_onnx: false,
@@ -129,19 +154,36 @@ pub(crate) const HARDSWISH: Operator = Operator {
     origin: since_torch(1, 6),
     ..ACTIVATION
 };
-pub(crate) const HARDSIGMOID: Operator = Operator { path: "F.hardsigmoid", ..HARDSWISH };
+pub(crate) const HARDSIGMOID: Operator = Operator {
+    path: "F.hardsigmoid",
+    ..HARDSWISH
+};
 
 const ALONG_AN_AXIS: Operator = Operator {
     layout: ResultLayout::Contiguous,
     autocast: AutocastPolicy::Float32OnAccelerators,
     ..ACTIVATION
 };
-pub(crate) const SOFTMAX: Operator = Operator { path: "F.softmax", saves: Saved::Result, ..ALONG_AN_AXIS };
-pub(crate) const LOG_SOFTMAX: Operator = Operator { path: "F.log_softmax", ..SOFTMAX };
-pub(crate) const LOGSUMEXP: Operator =
-    Operator { path: "torch.logsumexp", saves: Saved::InputsAndResult, ..ALONG_AN_AXIS };
-pub(crate) const NORMALIZE: Operator =
-    Operator { path: "F.normalize", layout: ResultLayout::Same, is_worth_a_guard: false, ..ALONG_AN_AXIS };
+pub(crate) const SOFTMAX: Operator = Operator {
+    path: "F.softmax",
+    saves: Saved::Result,
+    ..ALONG_AN_AXIS
+};
+pub(crate) const LOG_SOFTMAX: Operator = Operator {
+    path: "F.log_softmax",
+    ..SOFTMAX
+};
+pub(crate) const LOGSUMEXP: Operator = Operator {
+    path: "torch.logsumexp",
+    saves: Saved::InputsAndResult,
+    ..ALONG_AN_AXIS
+};
+pub(crate) const NORMALIZE: Operator = Operator {
+    path: "F.normalize",
+    layout: ResultLayout::Same,
+    is_worth_a_guard: false,
+    ..ALONG_AN_AXIS
+};
 // The tracing exporter refuses a `normalized_shape` that is read from the input.
 pub(crate) const LAYER_NORM: Operator = Operator {
     path: "F.layer_norm",
@@ -149,8 +191,11 @@ pub(crate) const LAYER_NORM: Operator = Operator {
     exports_to_onnx: false,
     ..ALONG_AN_AXIS
 };
-pub(crate) const RMS_NORM: Operator =
-    Operator { path: "F.rms_norm", origin: since_torch(2, 4), ..LAYER_NORM };
+pub(crate) const RMS_NORM: Operator = Operator {
+    path: "F.rms_norm",
+    origin: since_torch(2, 4),
+    ..LAYER_NORM
+};
 
 // Where the strides matter, the rule adds `.contiguous()`.
 pub(crate) const ATTENTION: Operator = Operator {
@@ -172,9 +217,15 @@ pub(crate) const CROSS_ENTROPY: Operator = Operator {
     autocast: AutocastPolicy::Float32,
     ..ACTIVATION
 };
-pub(crate) const SOFT_CROSS_ENTROPY: Operator = Operator { origin: since_torch(1, 10), ..CROSS_ENTROPY };
-pub(crate) const BCE_WITH_LOGITS: Operator =
-    Operator { path: "F.binary_cross_entropy_with_logits", is_worth_a_guard: false, ..ACTIVATION };
+pub(crate) const SOFT_CROSS_ENTROPY: Operator = Operator {
+    origin: since_torch(1, 10),
+    ..CROSS_ENTROPY
+};
+pub(crate) const BCE_WITH_LOGITS: Operator = Operator {
+    path: "F.binary_cross_entropy_with_logits",
+    is_worth_a_guard: false,
+    ..ACTIVATION
+};
 
 const PRODUCT: Operator = Operator {
     layout: ResultLayout::Contiguous,
@@ -183,16 +234,46 @@ const PRODUCT: Operator = Operator {
     is_worth_a_guard: false,
     ..ACTIVATION
 };
-pub(crate) const LINEAR: Operator = Operator { path: "F.linear", ..PRODUCT };
-pub(crate) const ADDMM: Operator = Operator { path: "torch.addmm", ..PRODUCT };
-pub(crate) const BADDBMM: Operator = Operator { path: "torch.baddbmm", ..PRODUCT };
+pub(crate) const LINEAR: Operator = Operator {
+    path: "F.linear",
+    ..PRODUCT
+};
+pub(crate) const ADDMM: Operator = Operator {
+    path: "torch.addmm",
+    ..PRODUCT
+};
+pub(crate) const BADDBMM: Operator = Operator {
+    path: "torch.baddbmm",
+    ..PRODUCT
+};
 
-const SUM: Operator = Operator { layout: ResultLayout::Other, is_worth_a_guard: false, ..ACTIVATION };
-pub(crate) const ADD: Operator = Operator { path: "torch.add", saves: Saved::Nothing, ..SUM };
-pub(crate) const SUB: Operator = Operator { path: "torch.sub", ..ADD };
-pub(crate) const LERP: Operator = Operator { path: "torch.lerp", ..SUM };
-pub(crate) const ADDCMUL: Operator = Operator { path: "torch.addcmul", ..SUM };
-pub(crate) const ADDCDIV: Operator = Operator { path: "torch.addcdiv", exports_to_onnx: false, ..SUM };
+const SUM: Operator = Operator {
+    layout: ResultLayout::Other,
+    is_worth_a_guard: false,
+    ..ACTIVATION
+};
+pub(crate) const ADD: Operator = Operator {
+    path: "torch.add",
+    saves: Saved::Nothing,
+    ..SUM
+};
+pub(crate) const SUB: Operator = Operator {
+    path: "torch.sub",
+    ..ADD
+};
+pub(crate) const LERP: Operator = Operator {
+    path: "torch.lerp",
+    ..SUM
+};
+pub(crate) const ADDCMUL: Operator = Operator {
+    path: "torch.addcmul",
+    ..SUM
+};
+pub(crate) const ADDCDIV: Operator = Operator {
+    path: "torch.addcdiv",
+    exports_to_onnx: false,
+    ..SUM
+};
 
 const NPU: Operator = Operator {
     layout: ResultLayout::Contiguous,
@@ -201,14 +282,28 @@ const NPU: Operator = Operator {
     origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann70),
     ..ACTIVATION
 };
-pub(crate) const NPU_RMS_NORM: Operator = Operator { path: "torch_npu.npu_rms_norm", ..NPU };
-pub(crate) const NPU_ROTARY: Operator = Operator { path: "torch_npu.npu_rotary_mul", ..NPU };
-pub(crate) const NPU_INTERLEAVED_ROTARY: Operator =
-    Operator { origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann81), ..NPU_ROTARY };
+pub(crate) const NPU_RMS_NORM: Operator = Operator {
+    path: "torch_npu.npu_rms_norm",
+    ..NPU
+};
+pub(crate) const NPU_ROTARY: Operator = Operator {
+    path: "torch_npu.npu_rotary_mul",
+    ..NPU
+};
+pub(crate) const NPU_INTERLEAVED_ROTARY: Operator = Operator {
+    origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann81),
+    ..NPU_ROTARY
+};
 // `npu_fast_gelu` runs the same kernel, and has no derivative before CANN 8.5.
-pub(crate) const NPU_FAST_GELU: Operator = Operator { path: "torch_npu.fast_gelu", ..NPU };
-pub(crate) const NPU_GELU: Operator =
-    Operator { path: "torch_npu.npu_gelu", origin: since_npu(NpuRelease::Cann80, NpuRelease::Cann80), ..NPU };
+pub(crate) const NPU_FAST_GELU: Operator = Operator {
+    path: "torch_npu.fast_gelu",
+    ..NPU
+};
+pub(crate) const NPU_GELU: Operator = Operator {
+    path: "torch_npu.npu_gelu",
+    origin: since_npu(NpuRelease::Cann80, NpuRelease::Cann80),
+    ..NPU
+};
 pub(crate) const NPU_SWIGLU: Operator = Operator {
     path: "torch_npu.npu_swiglu",
     origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann80),
@@ -244,11 +339,19 @@ pub(crate) const NPU_CROSS_ENTROPY: Operator = Operator {
 };
 pub(crate) const NPU_ADD_LAYER_NORM: Operator = Operator {
     path: "torch_npu.npu_add_layer_norm",
-    origin: Origin::Npu { since: NpuRelease::Cann80Rc1, compiles_since: None },
+    origin: Origin::Npu {
+        since: NpuRelease::Cann80Rc1,
+        compiles_since: None,
+    },
     ..NPU
 };
 // These two have no backward.
-pub(crate) const NPU_ADD_RMS_NORM: Operator =
-    Operator { path: "torch_npu.npu_add_rms_norm", saves: Saved::Nothing, ..NPU_ADD_LAYER_NORM };
-pub(crate) const NPU_GROUP_NORM_SILU: Operator =
-    Operator { path: "torch_npu.npu_group_norm_silu", ..NPU_ADD_RMS_NORM };
+pub(crate) const NPU_ADD_RMS_NORM: Operator = Operator {
+    path: "torch_npu.npu_add_rms_norm",
+    saves: Saved::Nothing,
+    ..NPU_ADD_LAYER_NORM
+};
+pub(crate) const NPU_GROUP_NORM_SILU: Operator = Operator {
+    path: "torch_npu.npu_group_norm_silu",
+    ..NPU_ADD_RMS_NORM
+};

@@ -38,10 +38,19 @@ pub struct Declared {
 pub struct Precisions([bool; 4]);
 
 impl Precisions {
-    const ALL: [DType; 4] = [DType::Float32, DType::BFloat16, DType::Float16, DType::Float64];
+    const ALL: [DType; 4] = [
+        DType::Float32,
+        DType::BFloat16,
+        DType::Float16,
+        DType::Float64,
+    ];
 
     pub fn iter(self) -> impl Iterator<Item = DType> {
-        Self::ALL.into_iter().zip(self.0).filter(|(_, is_member)| *is_member).map(|(dtype, _)| dtype)
+        Self::ALL
+            .into_iter()
+            .zip(self.0)
+            .filter(|(_, is_member)| *is_member)
+            .map(|(dtype, _)| dtype)
     }
 
     pub fn is_empty(self) -> bool {
@@ -57,7 +66,9 @@ impl TryFrom<Vec<String>> for Precisions {
         for name in names {
             let dtype = DType::from_torch_name(name.trim_start_matches("torch."));
             let Some(position) = Self::ALL.iter().position(|known| *known == dtype) else {
-                return Err(format!("unknown dtype `{name}`; use float32, bfloat16, float16 or float64"));
+                return Err(format!(
+                    "unknown dtype `{name}`; use float32, bfloat16, float16 or float64"
+                ));
             };
             set.0[position] = true;
         }
@@ -165,7 +176,10 @@ impl Chip {
             ("910A", Self::First),
             ("910Pr", Self::First),
         ];
-        kinds.into_iter().find(|(part, _)| name.contains(part)).map(|(_, chip)| chip)
+        kinds
+            .into_iter()
+            .find(|(part, _)| name.contains(part))
+            .map(|(_, chip)| chip)
     }
 
     pub(crate) fn is_first_generation(self) -> bool {
@@ -183,7 +197,9 @@ impl TryFrom<String> for Chip {
             "310b" => Ok(Self::Edge),
             "a2" | "910b" => Ok(Self::A2),
             "a3" | "910_93" => Ok(Self::A3),
-            _ => Err(format!("unknown chip `{name}`; use A2, A3, 910A, 310P or 310B")),
+            _ => Err(format!(
+                "unknown chip `{name}`; use A2, A3, 910A, 310P or 310B"
+            )),
         }
     }
 }
@@ -191,7 +207,10 @@ impl TryFrom<String> for Chip {
 impl Version {
     /// From `2.6.0+cu124` and the like.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut numbers = text
+            .trim()
+            .split(|c: char| !c.is_ascii_digit())
+            .map(str::parse);
         Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 }

@@ -4,11 +4,11 @@ use hotfuse_profile::Device;
 use itertools::Itertools;
 use serde::de::{Deserialize, Deserializer, Error};
 
-use crate::body::{Body, lists};
 use crate::custom::CustomRule;
 use crate::diagnosis::{Evidence, Outcome};
+use crate::function::{FunctionModel, lists};
+use crate::matches::Match;
 use crate::platform::Target;
-use crate::report::Report;
 pub use crate::rules::RULES;
 
 /// An alias, because serde would try to borrow a field that is spelt `&str` from its input.
@@ -33,7 +33,7 @@ pub struct Rule {
     pub is_background: bool,
     /// The rules whose fixes mend what it finds. Selecting it runs them too.
     pub(crate) remedies: &'static [&'static str],
-    pub(crate) check: Option<fn(&Body<'_>) -> Vec<Report>>,
+    pub(crate) check: Option<fn(&FunctionModel<'_>) -> Vec<Match>>,
     pub(crate) diagnose: Option<fn(&Evidence<'_>) -> Outcome>,
 }
 
@@ -73,7 +73,8 @@ impl Rule {
 
     pub(crate) fn deserialize_id<'de, D: Deserializer<'de>>(from: D) -> Result<RuleId, D::Error> {
         let rule = Self::with_id(&String::deserialize(from)?);
-        rule.map(|rule| rule.id).ok_or_else(|| D::Error::custom("unknown rule"))
+        rule.map(|rule| rule.id)
+            .ok_or_else(|| D::Error::custom("unknown rule"))
     }
 
     pub fn is_called(&self, name: &str) -> bool {
@@ -98,7 +99,8 @@ impl Rule {
     pub fn suits(&self, device: Device) -> bool {
         const ON_ANY: &str = "affinity-api attention-fallback emulated-half pipeline-bubble rebuilt-table \
              slow-dataloader uncovered-communication";
-        const ON_ANY_ACCELERATOR: &str = "fusible-sequence-host layout-conversion slow-rank step-breakdown";
+        const ON_ANY_ACCELERATOR: &str =
+            "fusible-sequence-host layout-conversion slow-rank step-breakdown";
         match device {
             _ if self.reads_source() || lists(ON_ANY, self.id) => true,
             Device::Ascend => self.id != "thread-overhead",
@@ -113,8 +115,13 @@ impl Rule {
 
     /// In Markdown.
     pub fn page(&self) -> String {
-        let lines = self.documentation.iter().map(|line| line.strip_prefix(' ').unwrap_or(line));
-        let page = lines.fold(format!("# {}\n\n", self.id), |page, line| page + line + "\n");
+        let lines = self
+            .documentation
+            .iter()
+            .map(|line| line.strip_prefix(' ').unwrap_or(line));
+        let page = lines.fold(format!("# {}\n\n", self.id), |page, line| {
+            page + line + "\n"
+        });
         let facts = [
             self.is_for_ascend.then(|| "It applies only to the `ascend` target.".to_owned()),
             match self.raised {
@@ -143,8 +150,16 @@ impl Rule {
             }),
             (!self.aliases.is_empty()).then(|| format!("Other names: `{}`.", self.aliases.join("`, `"))),
         ];
-        let facts: String = facts.into_iter().flatten().map(|fact| format!("- {fact}\n")).collect();
-        if facts.is_empty() { page } else { format!("{page}\n## Use\n\n{facts}") }
+        let facts: String = facts
+            .into_iter()
+            .flatten()
+            .map(|fact| format!("- {fact}\n"))
+            .collect();
+        if facts.is_empty() {
+            page
+        } else {
+            format!("{page}\n## Use\n\n{facts}")
+        }
     }
 }
 
@@ -170,9 +185,13 @@ impl RuleSet {
 
     /// The names in `select` and `ignore` that no rule has.
     pub fn unknown_names(&self) -> impl Iterator<Item = &String> {
-        let is_known =
-            |name: &str| Rule::with_id(name).is_some() || self.custom.iter().any(|rule| rule.id() == name);
-        self.select.iter().chain(&self.ignore).filter(move |name| !is_known(name))
+        let is_known = |name: &str| {
+            Rule::with_id(name).is_some() || self.custom.iter().any(|rule| rule.id() == name)
+        };
+        self.select
+            .iter()
+            .chain(&self.ignore)
+            .filter(move |name| !is_known(name))
     }
 
     /// The summary and the Markdown page of the rule with this name.
@@ -183,12 +202,18 @@ impl RuleSet {
                 .find(|rule| rule.id() == name)
                 .map(|rule| (rule.summary().to_owned(), rule.page()))
         };
-        Rule::with_id(name).map(|rule| (rule.summary().to_owned(), rule.page())).or_else(custom)
+        Rule::with_id(name)
+            .map(|rule| (rule.summary().to_owned(), rule.page()))
+            .or_else(custom)
     }
 
     /// The built-in rules in alphabetical order, then the project's own.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
-        RULES.iter().map(|rule| rule.id).sorted().chain(self.custom.iter().map(CustomRule::id))
+        RULES
+            .iter()
+            .map(|rule| rule.id)
+            .sorted()
+            .chain(self.custom.iter().map(CustomRule::id))
     }
 
     /// Whether it would report what it found.
@@ -202,7 +227,10 @@ impl RuleSet {
 
     pub(crate) fn includes(&self, id: &str) -> bool {
         let is_remedy = || {
-            self.select.iter().filter_map(|name| Rule::with_id(name)).any(|rule| rule.remedies.contains(&id))
+            self.select
+                .iter()
+                .filter_map(|name| Rule::with_id(name))
+                .any(|rule| rule.remedies.contains(&id))
         };
         (self.select.is_empty() || self.names(id) || is_remedy())
             && !self.ignore.iter().any(|name| is_name_of(name, id))

@@ -26,14 +26,19 @@ impl NpuRelease {
         let Version(major, minor) = Version::parse(text)?;
         let number_after = |mark: &str| {
             let (_, rest) = text.split_once(mark)?;
-            rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<i32>().ok()
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse::<i32>()
+                .ok()
         };
         // A release candidate comes before the plain wheel, and that before its `post` wheels.
         let post = number_after("post").unwrap_or(if text.contains("rc") { -1 } else { 0 });
         Some(match (major, minor, post) {
             (3.., ..) | (2, 14.., _) | (2, 13, 0..) => Self::After91,
             (2, 7, 11..) | (2, 9, 9..) | (2, 10, 7..) | (2, 11 | 12, 3..) => Self::After91,
-            (2, 7, 8..) | (2, 9, 6..) | (2, 10, 4..) | (2, 11 | 12, 0..) | (2, 13, _) => Self::Cann91,
+            (2, 7, 8..) | (2, 9, 6..) | (2, 10, 4..) | (2, 11 | 12, 0..) | (2, 13, _) => {
+                Self::Cann91
+            }
             (2, 7 | 8, 4..) | (2, 9, 2..) | (2, 10, 0..) | (2, 11 | 12, _) => Self::Cann90,
             (2, 6, 5..) | (2, 7 | 8, 2..) | (2, 9, 0..) | (2, 10, _) => Self::Cann85,
             (2, 1, 12..) | (2, 3, 6..) | (2, 4, 4..) | (2, 5, 0..) | (2, 6.., _) => Self::Cann81,
@@ -61,7 +66,8 @@ impl TryFrom<String> for NpuRelease {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text).ok_or_else(|| format!("`{text}` is not a version such as \"2.1.0.post10\""))
+        Self::parse(&text)
+            .ok_or_else(|| format!("`{text}` is not a version such as \"2.1.0.post10\""))
     }
 }
 

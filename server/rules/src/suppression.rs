@@ -1,6 +1,6 @@
 //! `# hotfuse: ignore[rule]`.
 
-use hotfuse_python::{Module, TextRange};
+use hotfuse_syntax::{Module, TextRange};
 
 use crate::finding::Finding;
 use crate::registry::is_name_of;
@@ -12,21 +12,32 @@ pub(crate) fn is_suppressed(module: &Module, finding: &Finding) -> bool {
     let header = module.function(finding.function).header;
     let places = [
         Some(lines),
-        module.text()[above].trim_start().starts_with('#').then_some(above),
+        module.text()[above]
+            .trim_start()
+            .starts_with('#')
+            .then_some(above),
         (header.length() > 0).then(|| module.full_lines(header)),
     ];
-    let mut comments = places.into_iter().flatten().flat_map(|place| module.comments(place));
+    let mut comments = places
+        .into_iter()
+        .flatten()
+        .flat_map(|place| module.comments(place));
     comments.any(|comment| silences(&module.text()[comment], &finding.rule))
 }
 
 fn silences(comment: &str, rule_id: &str) -> bool {
     comment.split('#').any(|part| {
-        let directive =
-            part.trim().strip_prefix("hotfuse:").and_then(|rest| rest.trim_start().strip_prefix("ignore"));
+        let directive = part
+            .trim()
+            .strip_prefix("hotfuse:")
+            .and_then(|rest| rest.trim_start().strip_prefix("ignore"));
         directive.is_some_and(|rest| match rest.trim_start().strip_prefix('[') {
-            Some(list) => {
-                list.split(']').next().unwrap_or_default().split(',').any(|id| is_name_of(id.trim(), rule_id))
-            }
+            Some(list) => list
+                .split(']')
+                .next()
+                .unwrap_or_default()
+                .split(',')
+                .any(|id| is_name_of(id.trim(), rule_id)),
             None => rest.is_empty() || rest.starts_with(' '),
         })
     })

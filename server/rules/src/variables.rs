@@ -9,9 +9,12 @@ pub(crate) struct Conflict {
 
 /// `value` gives `None` for a variable that is unset, or unknown.
 pub(crate) fn conflicts<'a>(value: &dyn Fn(&str) -> Option<&'a str>) -> Vec<Conflict> {
-    let (queue, threads) = (value("TASK_QUEUE_ENABLE"), value("OMP_NUM_THREADS"));
-    let is_on =
-        |name| value(name).is_some_and(|mode| !mode.starts_with('0') && !mode.eq_ignore_ascii_case("false"));
+    let queue = value("TASK_QUEUE_ENABLE");
+    let threads = value("OMP_NUM_THREADS");
+    let is_on = |name| {
+        value(name)
+            .is_some_and(|mode| !mode.starts_with('0') && !mode.eq_ignore_ascii_case("false"))
+    };
     let candidates = [
         (
             queue.is_some_and(|mode| !["0", "1", "2"].contains(&mode)),
@@ -26,7 +29,8 @@ pub(crate) fn conflicts<'a>(value: &dyn Fn(&str) -> Option<&'a str>) -> Vec<Conf
             "Unset that, or launches stay on one thread.",
         ),
         (
-            threads.is_some() && value("MKL_NUM_THREADS").is_some_and(|other| Some(other) != threads),
+            threads.is_some()
+                && value("MKL_NUM_THREADS").is_some_and(|other| Some(other) != threads),
             "OMP_NUM_THREADS",
             "is overridden by `MKL_NUM_THREADS`",
             "Give both the same value.",

@@ -3,6 +3,7 @@
 //! Each file is reduced to a [`Summary`], which knows nothing of other files. A [`ProjectModel`] joins the
 //! summaries, and a [`ProjectView`] answers one file's questions about the rest. Nothing here reads a file.
 
+pub mod flow;
 mod link;
 mod mode;
 mod model;

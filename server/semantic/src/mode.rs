@@ -58,9 +58,15 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("apex.amp", &[Mode::Autocast, Mode::Scaler]),
     ("backpack", &[Mode::Instrumentation, Mode::SecondDerivative]),
     ("captum", &[Mode::Instrumentation]),
-    ("colossalai", &[Mode::Autocast, Mode::Framework, Mode::Sharding]),
+    (
+        "colossalai",
+        &[Mode::Autocast, Mode::Framework, Mode::Sharding],
+    ),
     ("coremltools", &[Mode::Trace]),
-    ("deepspeed", &[Mode::Autocast, Mode::Framework, Mode::Sharding]),
+    (
+        "deepspeed",
+        &[Mode::Autocast, Mode::Framework, Mode::Sharding],
+    ),
     ("deepxde", &[Mode::SecondDerivative]),
     ("fairscale", &[Mode::Framework, Mode::Sharding]),
     ("functorch", &[Mode::Transform]),
@@ -75,9 +81,18 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("pytorch_grad_cam", &[Mode::Instrumentation]),
     ("pytorch_lightning", &[Mode::Autocast, Mode::Framework]),
     ("timm.utils.NativeScaler", &[Mode::Scaler]),
-    ("torch.ao.quantization", &[Mode::Instrumentation, Mode::SymbolicTrace]),
-    ("torch.autograd.forward_ad", &[Mode::Transform, Mode::ForwardDerivative]),
-    ("torch.autograd.functional", &[Mode::SecondDerivative, Mode::Transform]),
+    (
+        "torch.ao.quantization",
+        &[Mode::Instrumentation, Mode::SymbolicTrace],
+    ),
+    (
+        "torch.autograd.forward_ad",
+        &[Mode::Transform, Mode::ForwardDerivative],
+    ),
+    (
+        "torch.autograd.functional",
+        &[Mode::SecondDerivative, Mode::Transform],
+    ),
     ("torch.autograd.gradgradcheck", &[Mode::SecondDerivative]),
     ("torch.bfloat16", &[Mode::BFloat16]),
     ("torch.cdouble", &[Mode::Complex]),
@@ -101,31 +116,56 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("torch.jit.script", &[Mode::Script]),
     ("torch.jit.trace", &[Mode::Trace]),
     ("torch.jit.trace_module", &[Mode::Trace]),
-    ("torch.nn.modules.module.register_module_backward_hook", &[Mode::Instrumentation]),
-    ("torch.nn.modules.module.register_module_forward_hook", &[Mode::Instrumentation]),
-    ("torch.nn.modules.module.register_module_forward_pre_hook", &[Mode::Instrumentation]),
-    ("torch.nn.modules.module.register_module_full_backward_hook", &[Mode::Instrumentation]),
-    ("torch.nn.modules.module.register_module_full_backward_pre_hook", &[Mode::Instrumentation]),
+    (
+        "torch.nn.modules.module.register_module_backward_hook",
+        &[Mode::Instrumentation],
+    ),
+    (
+        "torch.nn.modules.module.register_module_forward_hook",
+        &[Mode::Instrumentation],
+    ),
+    (
+        "torch.nn.modules.module.register_module_forward_pre_hook",
+        &[Mode::Instrumentation],
+    ),
+    (
+        "torch.nn.modules.module.register_module_full_backward_hook",
+        &[Mode::Instrumentation],
+    ),
+    (
+        "torch.nn.modules.module.register_module_full_backward_pre_hook",
+        &[Mode::Instrumentation],
+    ),
     ("torch.onnx.dynamo_export", &[Mode::OnnxExport]),
     ("torch.onnx.export", &[Mode::OnnxExport]),
     ("torch.onnx.utils", &[Mode::OnnxExport]),
     ("torch.polar", &[Mode::Complex]),
-    ("torch.quantization", &[Mode::Instrumentation, Mode::SymbolicTrace]),
+    (
+        "torch.quantization",
+        &[Mode::Instrumentation, Mode::SymbolicTrace],
+    ),
     ("torch.utils.data.IterableDataset", &[Mode::IterableDataset]),
     ("torch.view_as_complex", &[Mode::Complex]),
     ("torch.vmap", &[Mode::Transform]),
     ("torch_npu.optim", &[Mode::NpuOptimizer]),
     ("torchopt", &[Mode::SecondDerivative]),
-    ("torchvision.models.feature_extraction", &[Mode::Instrumentation, Mode::SymbolicTrace]),
+    (
+        "torchvision.models.feature_extraction",
+        &[Mode::Instrumentation, Mode::SymbolicTrace],
+    ),
 ];
 
 impl Mode {
     /// The modes that naming this imported thing stands for: `torch.func.jvp`.
     pub(crate) fn of_path(path: &str) -> impl Iterator<Item = Self> {
         let is_beneath = move |prefix: &str| {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            path.strip_prefix(prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
-        let listed = PATHS.iter().filter(move |(prefix, _)| is_beneath(prefix)).flat_map(|(_, modes)| *modes);
+        let listed = PATHS
+            .iter()
+            .filter(move |(prefix, _)| is_beneath(prefix))
+            .flat_map(|(_, modes)| *modes);
         // These exist under many paths: `torch.amp`, `torch.cuda.amp`, `torch_npu.npu.amp`.
         let by_name: &[Self] = match path.rsplit('.').next() {
             Some("autocast") => &[Self::Autocast],
@@ -139,9 +179,15 @@ impl Mode {
     /// The modes that a star import from `module` may bring in, under names that the file does not show.
     pub(crate) fn beneath(module: &str) -> impl Iterator<Item = Self> {
         let is_member = move |path: &str| {
-            module != "torch" && path.rsplit_once('.').is_some_and(|(parent, _)| parent == module)
+            module != "torch"
+                && path
+                    .rsplit_once('.')
+                    .is_some_and(|(parent, _)| parent == module)
         };
-        let members = PATHS.iter().filter(move |(path, _)| is_member(path)).flat_map(|(_, modes)| *modes);
+        let members = PATHS
+            .iter()
+            .filter(move |(path, _)| is_member(path))
+            .flat_map(|(_, modes)| *modes);
         Self::of_path(module).chain(members.copied())
     }
 
@@ -164,11 +210,14 @@ impl Mode {
             ("sparse" | "sparse_grad", _) => Self::SparseGradients,
             ("set_to_none" | "gradient_as_bucket_view", _) => Self::DroppedGradients,
             ("ignore_index", _) => Self::IgnoredLabels,
-            ("bf16", _) | ("mixed_precision" | "precision", Some("bf16" | "bf16-mixed" | "bf16-true")) => {
+            ("bf16", _)
+            | ("mixed_precision" | "precision", Some("bf16" | "bf16-mixed" | "bf16-true")) => {
                 Self::BFloat16
             }
             ("mixed_precision", Some("no")) => return None,
-            ("fp16" | "mixed_precision", _) | ("precision", Some("16" | "16-mixed")) => Self::Scaler,
+            ("fp16" | "mixed_precision", _) | ("precision", Some("16" | "16-mixed")) => {
+                Self::Scaler
+            }
             _ => return None,
         })
     }
@@ -195,7 +244,9 @@ impl Mode {
             Self::Framework => "leaves its training loop to a library",
             Self::Sharding => "shards or offloads its parameters",
             Self::Instrumentation => "hooks or replaces submodules wholesale",
-            Self::DroppedGradients => "clears gradients by other means than its optimizer's `zero_grad()`",
+            Self::DroppedGradients => {
+                "clears gradients by other means than its optimizer's `zero_grad()`"
+            }
             Self::HiddenWrites => "makes layers work in place",
             Self::Interception => "intercepts torch's functions",
             Self::BFloat16 => "uses bfloat16",

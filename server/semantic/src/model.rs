@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hotfuse_python::Module;
+use hotfuse_syntax::Module;
 
 use crate::link::{FileId, Files, Linked};
 use crate::summary::Summary;
@@ -56,8 +56,18 @@ pub struct ProjectModel {
 
 impl ProjectModel {
     pub fn new(root: PathBuf, files: Vec<ProjectFile>, extent: Extent) -> Self {
-        let ids = files.iter().map(|file| file.path.clone()).zip(0..).collect();
-        Self { linked: Linked::new(Files(&files)), root, files, extent, ids }
+        let ids = files
+            .iter()
+            .map(|file| file.path.clone())
+            .zip(0..)
+            .collect();
+        Self {
+            linked: Linked::new(Files(&files)),
+            root,
+            files,
+            extent,
+            ids,
+        }
     }
 
     /// The model of a text that is a project by itself, at `path`.

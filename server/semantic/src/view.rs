@@ -6,11 +6,13 @@ use std::cell::OnceCell;
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::flow::Changes;
 use foldhash::HashSet;
-use hotfuse_python::flow::Changes;
-use hotfuse_python::{Class, FunctionId, Module};
+use hotfuse_syntax::{Class, FunctionId, Module};
 
-use crate::link::{Change, ClassRef, FileId, Files, FunctionRef, NodeRef, Object, Site, Use, layer_class};
+use crate::link::{
+    Change, ClassRef, FileId, Files, FunctionRef, NodeRef, Object, Site, Use, layer_class,
+};
 use crate::mode::Mode;
 use crate::model::{Extent, Origin, ProjectModel};
 
@@ -60,7 +62,11 @@ pub struct ProjectView<'a> {
 
 impl<'a> ProjectView<'a> {
     pub(crate) fn new(model: &'a ProjectModel, file: Option<FileId>) -> Self {
-        Self { model, file, companions: OnceCell::new() }
+        Self {
+            model,
+            file,
+            companions: OnceCell::new(),
+        }
     }
 
     /// What an [`Answer::Unread`] lacks.
@@ -76,7 +82,12 @@ impl<'a> ProjectView<'a> {
 
     /// It is certain where this file asks for the mode, or a file that imports this one does.
     pub fn runs_in(&self, mode: Mode) -> Answer {
-        let sites = self.model.linked.modes.get(&mode).map_or(&[][..], Vec::as_slice);
+        let sites = self
+            .model
+            .linked
+            .modes
+            .get(&mode)
+            .map_or(&[][..], Vec::as_slice);
         let is_near = |site: &Site| {
             self.file.is_some_and(|own| {
                 site.file == own || self.model.linked.modules.imports_directly(site.file, own)
@@ -86,13 +97,16 @@ impl<'a> ProjectView<'a> {
     }
 
     pub fn is_star_imported(&self) -> bool {
-        self.file.is_none_or(|file| self.model.linked.modules.is_star_imported(file))
+        self.file
+            .is_none_or(|file| self.model.linked.modules.is_star_imported(file))
             || *self.extent() != Extent::Whole
     }
 
     /// Whether any file has a global with the name of this package that is something else.
     pub fn reuses_name_of(&self, package: &str) -> bool {
-        let mut summaries = self.files_defining(package).map(|file| self.files().summary(file));
+        let mut summaries = self
+            .files_defining(package)
+            .map(|file| self.files().summary(file));
         summaries.any(|summary| !summary.is_import_of(summary.globals[package], package))
     }
 
@@ -100,12 +114,20 @@ impl<'a> ProjectView<'a> {
     pub fn reassigns(&self, class: &str, name: &str) -> Answer {
         let family = self.family(class);
         let stores = self.stores_on(&family, name).map(|store| store.site);
-        let mut definitions: Vec<_> = stores.chain(self.method_sites(family.iter().copied(), name)).collect();
+        let mut definitions: Vec<_> = stores
+            .chain(self.method_sites(family.iter().copied(), name))
+            .collect();
         // The expected assignment is the first in this file.
-        if let Some(expected) = definitions.iter().position(|site| Some(site.file) == self.file) {
+        if let Some(expected) = definitions
+            .iter()
+            .position(|site| Some(site.file) == self.file)
+        {
             definitions.remove(expected);
         }
-        self.answer(definitions.first().copied(), self.unnamed_stores_on(&family))
+        self.answer(
+            definitions.first().copied(),
+            self.unnamed_stores_on(&family),
+        )
     }
 
     /// Whether some instance of `class` has another method of this name than `class` has.
@@ -133,7 +155,10 @@ impl<'a> ProjectView<'a> {
     pub fn replaces(&self, name: &str) -> Answer {
         let is_on_module = |change: &&Change| {
             change.owners.iter().any(|owner| {
-                matches!(owner, Object::Module(_) | Object::Library(_) | Object::Foreign | Object::Unknown)
+                matches!(
+                    owner,
+                    Object::Module(_) | Object::Library(_) | Object::Foreign | Object::Unknown
+                )
             })
         };
         let certain = self
@@ -143,12 +168,20 @@ impl<'a> ProjectView<'a> {
             .find(|&site| self.can_meet(site));
         // An unknown owner with a computed name is most often a configuration, unless its file loads modules by name.
         let may_be_module = |store: &&Change| {
-            self.files().summary(store.site.file).imports_by_name || store.owners.iter().any(is_module)
+            self.files().summary(store.site.file).imports_by_name
+                || store.owners.iter().any(is_module)
         };
         let stores = self.model.linked.unnamed_stores.iter();
-        let unnamed = stores.filter(is_on_module).filter(may_be_module).map(|store| store.site);
-        let own =
-            self.file.and_then(|file| Some(Site { file, line: self.files().summary(file).rebinds_globals? }));
+        let unnamed = stores
+            .filter(is_on_module)
+            .filter(may_be_module)
+            .map(|store| store.site);
+        let own = self.file.and_then(|file| {
+            Some(Site {
+                file,
+                line: self.files().summary(file).rebinds_globals?,
+            })
+        });
         self.answer(certain, unnamed.chain(own).chain(self.star_import_of(name)))
     }
 
@@ -161,24 +194,36 @@ impl<'a> ProjectView<'a> {
                 .any(|owner| matches!(owner, Object::Library(path) if path.starts_with("torch")))
         };
         let on_torch = |stores: &mut dyn Iterator<Item = &Change>| {
-            let site = stores.filter(is_on_torch).map(|store| store.site).find(|&site| self.can_meet(site));
+            let site = stores
+                .filter(is_on_torch)
+                .map(|store| store.site)
+                .find(|&site| self.can_meet(site));
             site.map(|site| self.location(site))
         };
         if let Some(location) = on_torch(&mut self.named_stores(name)) {
             return Answer::Yes(location);
         }
         let unnamed = on_torch(&mut self.model.linked.unnamed_stores.iter());
-        unnamed.map_or(Answer::No, Answer::Perhaps).max(self.may_run_in(Mode::Interception))
+        unnamed
+            .map_or(Answer::No, Answer::Perhaps)
+            .max(self.may_run_in(Mode::Interception))
     }
 
     /// For a mode that casts doubt, and refutes nothing.
     fn may_run_in(&self, mode: Mode) -> Answer {
-        self.runs_in(mode).location().cloned().map_or(Answer::No, Answer::Perhaps)
+        self.runs_in(mode)
+            .location()
+            .cloned()
+            .map_or(Answer::No, Answer::Perhaps)
     }
 
     /// The doubt that hangs over any tensor which other code gets.
     fn uses_any_tensor(&self, kind: Use) -> Answer {
-        if kind == Use::Write { self.may_run_in(Mode::HiddenWrites) } else { Answer::No }
+        if kind == Use::Write {
+            self.may_run_in(Mode::HiddenWrites)
+        } else {
+            Answer::No
+        }
     }
 
     /// Whether a submodule has a hook, or gets one of these settings later.
@@ -193,16 +238,31 @@ impl<'a> ProjectView<'a> {
             _ => false,
         };
         let linked = &self.model.linked;
-        let stores = settings.iter().chain(&["forward"]).flat_map(|name| self.named_stores(name));
-        let changes: Vec<_> = stores.chain(&linked.hooks).chain(&linked.unnamed_stores).collect();
+        let stores = settings
+            .iter()
+            .chain(&["forward"])
+            .flat_map(|name| self.named_stores(name));
+        let changes: Vec<_> = stores
+            .chain(&linked.hooks)
+            .chain(&linked.unnamed_stores)
+            .collect();
         let certain = changes.iter().find(|change| {
-            let has_other_name = change.through.as_deref().is_some_and(|name| Some(name) != attribute);
+            let has_other_name = change
+                .through
+                .as_deref()
+                .is_some_and(|name| Some(name) != attribute);
             change.owners.iter().any(is_of_class) && !has_other_name
         });
         let may_be_it = |owner: &Object| is_of_class(owner) || is_anything(owner);
-        let possible = changes.iter().filter(|change| change.owners.iter().any(may_be_it));
+        let possible = changes
+            .iter()
+            .filter(|change| change.owners.iter().any(may_be_it));
         let by_libraries = self.may_run_in(Mode::Instrumentation);
-        self.answer(certain.map(|change| change.site), possible.map(|change| change.site)).max(by_libraries)
+        self.answer(
+            certain.map(|change| change.site),
+            possible.map(|change| change.site),
+        )
+        .max(by_libraries)
     }
 
     /// Whether every store of `name` on instances of `class` is certain to store no tensor.
@@ -218,28 +278,45 @@ impl<'a> ProjectView<'a> {
     }
 
     /// Whether every caller is certain to pass no tensor for this parameter.
-    pub fn is_number_parameter(&self, module: &Module, function: FunctionId, position: usize) -> bool {
+    pub fn is_number_parameter(
+        &self,
+        module: &Module,
+        function: FunctionId,
+        position: usize,
+    ) -> bool {
         let parameters = self.parameters(module, function, position);
         let is_number = |parameter| self.model.linked.number_parameters.contains(parameter);
-        *self.extent() == Extent::Whole && !parameters.is_empty() && parameters.iter().all(is_number)
+        *self.extent() == Extent::Whole
+            && !parameters.is_empty()
+            && parameters.iter().all(is_number)
     }
 
     /// Whether callers make this use of what `function` returns.
     pub fn uses_result(&self, module: &Module, function: FunctionId, kind: Use) -> Answer {
         let fates = &self.model.linked.fates;
         let functions = self.functions(module, function);
-        let known = functions.iter().filter_map(|&function| fates.of_results.get(&(kind, function)));
-        let unknown =
-            fates.of_unknown_results.iter().filter(|(found, _)| *found == kind).map(|(_, site)| site);
+        let known = functions
+            .iter()
+            .filter_map(|&function| fates.of_results.get(&(kind, function)));
+        let unknown = fates
+            .of_unknown_results
+            .iter()
+            .filter(|(found, _)| *found == kind)
+            .map(|(_, site)| site);
         // Python calls these where the source shows no call.
         let implicit = functions.iter().filter_map(|&function| {
             let found = self.files().function(function);
-            let is_special =
-                found.name.starts_with("__") && found.name.ends_with("__") && &*found.name != "__call__";
-            (found.is_property || is_special).then_some(Site { file: function.file, line: found.line })
+            let is_special = found.name.starts_with("__")
+                && found.name.ends_with("__")
+                && &*found.name != "__call__";
+            (found.is_property || is_special).then_some(Site {
+                file: function.file,
+                line: found.line,
+            })
         });
         let sites = known.chain(unknown).copied().chain(implicit);
-        self.answer_for(!functions.is_empty(), sites).max(self.uses_any_tensor(kind))
+        self.answer_for(!functions.is_empty(), sites)
+            .max(self.uses_any_tensor(kind))
     }
 
     /// Whether this use is made of an argument that `function` passes to a callee of this name.
@@ -254,38 +331,68 @@ impl<'a> ProjectView<'a> {
         let functions = self.functions(module, function);
         let mut sites = Vec::new();
         for &function in &functions {
-            for (node, call) in self.files().summary(function.file).calls_in(self.files().function(function))
+            for (node, call) in self
+                .files()
+                .summary(function.file)
+                .calls_in(self.files().function(function))
             {
-                let key = (kind, NodeRef { file: function.file, node }, position);
+                let key = (
+                    kind,
+                    NodeRef {
+                        file: function.file,
+                        node,
+                    },
+                    position,
+                );
                 if call.name.as_deref() == Some(callee) {
                     sites.extend(self.model.linked.fates.of_arguments.get(&key));
                 }
             }
         }
-        self.answer_for(!functions.is_empty(), sites.into_iter()).max(self.uses_any_tensor(kind))
+        self.answer_for(!functions.is_empty(), sites.into_iter())
+            .max(self.uses_any_tensor(kind))
     }
 
     /// Whether this use is made of an attribute of this name.
     pub fn uses_attribute(&self, name: &str, kind: Use) -> Answer {
         self.answer(
             None,
-            self.model.linked.fates.of_attributes.get(&(kind, name.into())).copied().into_iter(),
+            self.model
+                .linked
+                .fates
+                .of_attributes
+                .get(&(kind, name.into()))
+                .copied()
+                .into_iter(),
         )
     }
 
     /// Whether a caller changes the tensor that it passed for this parameter in place, after the call.
-    pub fn overwrites_input(&self, module: &Module, function: FunctionId, position: usize) -> Answer {
+    pub fn overwrites_input(
+        &self,
+        module: &Module,
+        function: FunctionId,
+        position: usize,
+    ) -> Answer {
         let fates = &self.model.linked.fates;
         let parameters = self.parameters(module, function, position);
-        let known = parameters.iter().filter_map(|parameter| fates.overwritten_inputs.get(parameter));
-        self.answer_for(!parameters.is_empty(), known.chain(&fates.overwritten_unknown_inputs).copied())
+        let known = parameters
+            .iter()
+            .filter_map(|parameter| fates.overwritten_inputs.get(parameter));
+        self.answer_for(
+            !parameters.is_empty(),
+            known.chain(&fates.overwritten_unknown_inputs).copied(),
+        )
     }
 
     /// A line of this file.
     pub fn own_line(&self, line: u32) -> Location {
         match self.file {
             Some(file) => self.location(Site { file, line }),
-            None => Location { path: "this file".into(), line },
+            None => Location {
+                path: "this file".into(),
+                line,
+            },
         }
     }
 
@@ -295,17 +402,28 @@ impl<'a> ProjectView<'a> {
 
     /// Whether the code at `site` can run in one program with this file.
     fn can_meet(&self, site: Site) -> bool {
-        let companions =
-            self.companions.get_or_init(|| self.model.linked.modules.companions(self.files(), self.file?));
+        let companions = self.companions.get_or_init(|| {
+            self.model
+                .linked
+                .modules
+                .companions(self.files(), self.file?)
+        });
         self.model.files[site.file as usize].origin != Origin::Project
-            || companions.as_ref().is_none_or(|files| files.contains(&site.file))
+            || companions
+                .as_ref()
+                .is_none_or(|files| files.contains(&site.file))
     }
 
     fn location(&self, site: Site) -> Location {
         let path = &self.model.files[site.file as usize].path;
-        let packages = path.ancestors().find(|folder| folder.ends_with("site-packages"));
+        let packages = path
+            .ancestors()
+            .find(|folder| folder.ends_with("site-packages"));
         Location {
-            path: path.strip_prefix(packages.unwrap_or(&self.model.root)).unwrap_or(path).to_owned(),
+            path: path
+                .strip_prefix(packages.unwrap_or(&self.model.root))
+                .unwrap_or(path)
+                .to_owned(),
             line: site.line,
         }
     }
@@ -324,42 +442,72 @@ impl<'a> ProjectView<'a> {
 
     /// For a question about a function, which the model lacks if it was typed since.
     fn answer_for(&self, is_in_model: bool, possible: impl Iterator<Item = Site>) -> Answer {
-        if is_in_model { self.answer(None, possible) } else { Answer::Unread }
+        if is_in_model {
+            self.answer(None, possible)
+        } else {
+            Answer::Unread
+        }
     }
 
     fn classes(&self, name: &str) -> Vec<ClassRef> {
-        let Some(file) = self.file else { return Vec::new() };
+        let Some(file) = self.file else {
+            return Vec::new();
+        };
         let classes = (0..).zip(&self.files().summary(file).classes);
-        classes.filter(|(_, class)| *class.name == *name).map(|(index, _)| ClassRef { file, index }).collect()
+        classes
+            .filter(|(_, class)| *class.name == *name)
+            .map(|(index, _)| ClassRef { file, index })
+            .collect()
     }
 
     fn family(&self, class: &str) -> HashSet<ClassRef> {
-        self.classes(class).into_iter().flat_map(|class| self.model.linked.hierarchy.family(class)).collect()
+        self.classes(class)
+            .into_iter()
+            .flat_map(|class| self.model.linked.hierarchy.family(class))
+            .collect()
     }
 
     /// Those with the name and the class of `id`.
     fn functions(&self, module: &Module, id: FunctionId) -> Vec<FunctionRef> {
-        let Some(file) = self.file else { return Vec::new() };
+        let Some(file) = self.file else {
+            return Vec::new();
+        };
         let summary = self.files().summary(file);
         let wanted = module.function(id);
         let class = wanted.class.map(|class| module.class(class).name.as_str());
         let functions = (0..).zip(&summary.functions).filter(|(_, function)| {
             *function.name == *wanted.name
-                && function.class.map(|index| &*summary.classes[index as usize].name) == class
+                && function
+                    .class
+                    .map(|index| &*summary.classes[index as usize].name)
+                    == class
         });
-        functions.map(|(index, _)| FunctionRef { file, index }).collect()
+        functions
+            .map(|(index, _)| FunctionRef { file, index })
+            .collect()
     }
 
     fn parameters(&self, module: &Module, function: FunctionId, position: usize) -> Vec<NodeRef> {
         let parameter = |function: FunctionRef| {
             let parameter = self.files().function(function).parameters.get(position)?;
-            Some(NodeRef { file: function.file, node: parameter.node })
+            Some(NodeRef {
+                file: function.file,
+                node: parameter.node,
+            })
         };
-        self.functions(module, function).into_iter().filter_map(parameter).collect()
+        self.functions(module, function)
+            .into_iter()
+            .filter_map(parameter)
+            .collect()
     }
 
     fn named_stores(&self, name: &str) -> impl Iterator<Item = &'a Change> + use<'a> {
-        self.model.linked.named_stores.get(name).into_iter().flatten()
+        self.model
+            .linked
+            .named_stores
+            .get(name)
+            .into_iter()
+            .flatten()
     }
 
     fn stores_on<'s>(
@@ -367,7 +515,8 @@ impl<'a> ProjectView<'a> {
         family: &'s HashSet<ClassRef>,
         name: &str,
     ) -> impl Iterator<Item = &'a Change> + use<'a, 's> {
-        self.named_stores(name).filter(move |store| self.may_be_on(store, family))
+        self.named_stores(name)
+            .filter(move |store| self.may_be_on(store, family))
     }
 
     fn unnamed_stores_on<'s>(
@@ -384,7 +533,9 @@ impl<'a> ProjectView<'a> {
 
     fn may_be_on(&self, change: &Change, family: &HashSet<ClassRef>) -> bool {
         change.owners.iter().any(|owner| match owner {
-            Object::Instance(class) | Object::Class(class) | Object::Super(class) => family.contains(class),
+            Object::Instance(class) | Object::Class(class) | Object::Super(class) => {
+                family.contains(class)
+            }
             _ => is_anything(owner) && self.can_meet(change.site),
         })
     }
@@ -394,14 +545,21 @@ impl<'a> ProjectView<'a> {
         classes: impl Iterator<Item = ClassRef> + 's,
         name: &'s str,
     ) -> impl Iterator<Item = Site> + 's {
-        let methods = classes.flat_map(move |class| self.model.linked.hierarchy.own_methods(class, name));
-        methods.map(|method| Site { file: method.file, line: self.files().function(method).line })
+        let methods =
+            classes.flat_map(move |class| self.model.linked.hierarchy.own_methods(class, name));
+        methods.map(|method| Site {
+            file: method.file,
+            line: self.files().function(method).line,
+        })
     }
 
     /// Another file's global of this name, which a star import in this file may put in the place of its own.
     fn star_import_of(&self, name: &str) -> Option<Site> {
-        let own = self.file.filter(|&own| !self.files().summary(own).star_imports.is_empty())?;
-        let is_rival = |&file: &FileId| file != own && self.model.linked.modules.is_star_imported(file);
+        let own = self
+            .file
+            .filter(|&own| !self.files().summary(own).star_imports.is_empty())?;
+        let is_rival =
+            |&file: &FileId| file != own && self.model.linked.modules.is_star_imported(file);
         let rival = self.files_defining(name).find(is_rival);
         rival
             .filter(|_| self.files().summary(own).globals.contains_key(name))
@@ -409,7 +567,13 @@ impl<'a> ProjectView<'a> {
     }
 
     fn files_defining(&self, name: &str) -> impl Iterator<Item = FileId> + use<'a> {
-        self.model.linked.globals.get(name).into_iter().flatten().copied()
+        self.model
+            .linked
+            .globals
+            .get(name)
+            .into_iter()
+            .flatten()
+            .copied()
     }
 }
 

@@ -21,7 +21,10 @@ impl Replaced {
             1 => "its other name keeps".to_owned(),
             count => format!("its {count} other names keep"),
         };
-        Some(format!("{}: replacing it split a hard link; {others} the old text", path.display()))
+        Some(format!(
+            "{}: replacing it split a hard link; {others} the old text",
+            path.display()
+        ))
     }
 }
 
@@ -64,7 +67,9 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<Replaced> {
     let n_names = std::os::unix::fs::MetadataExt::nlink(&metadata);
     #[cfg(not(unix))]
     let n_names = 1_u64;
-    Ok(Replaced { n_split_hard_links: n_names.saturating_sub(1) })
+    Ok(Replaced {
+        n_split_hard_links: n_names.saturating_sub(1),
+    })
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -87,8 +92,9 @@ mod unix {
         if new.uid() == old.uid() && new.gid() == old.gid() {
             return Ok(());
         }
-        fchown(file, Some(old.uid()), Some(old.gid()))
-            .map_err(|error| io::Error::other(format!("its owner and group cannot be kept: {error}")))
+        fchown(file, Some(old.uid()), Some(old.gid())).map_err(|error| {
+            io::Error::other(format!("its owner and group cannot be kept: {error}"))
+        })
     }
 
     /// Linux keeps a file's ACL among its extended attributes.
@@ -102,13 +108,18 @@ mod unix {
             }
         }
         for name in old_names {
-            let Some(value) = xattr::get(old, &name)? else { continue };
+            let Some(value) = xattr::get(old, &name)? else {
+                continue;
+            };
             // Setting an SELinux label can be forbidden even where the new file has that label already.
             if xattr::get(new, &name)?.as_ref() == Some(&value) {
                 continue;
             }
             xattr::set(new, &name, &value).map_err(|error| {
-                io::Error::other(format!("its attribute `{}` cannot be kept: {error}", name.display()))
+                io::Error::other(format!(
+                    "its attribute `{}` cannot be kept: {error}",
+                    name.display()
+                ))
             })?;
         }
         Ok(())
@@ -116,9 +127,9 @@ mod unix {
 
     fn attribute_names(path: &Path) -> io::Result<Vec<OsString>> {
         match xattr::list(path) {
-            Ok(names) => {
-                Ok(names.filter(|name| !CONTENT_DIGESTS.iter().any(|digest| name == digest)).collect())
-            }
+            Ok(names) => Ok(names
+                .filter(|name| !CONTENT_DIGESTS.iter().any(|digest| name == digest))
+                .collect()),
             Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(Vec::new()),
             Err(error) => Err(error),
         }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{FileCosts, Scale, Sequence};
+use hotfuse_attribution::{FileCosts, Sequence, Totals};
 use hotfuse_profile::Nanos;
-use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{
-    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet, Severity,
-    Trial, Withheld, check, compatible_edits, trial,
+    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet,
+    Severity, Trial, Withheld, check, compatible_edits, trial,
 };
+use hotfuse_syntax::{Module, apply_edits};
 
 use hotfuse_semantic::ProjectModel;
 use itertools::Itertools;
@@ -26,7 +26,7 @@ const MAX_ROUNDS: usize = 10;
 const UNTITLED: &str = "untitled";
 
 #[derive(Clone, Debug)]
-pub struct Checker {
+pub struct CheckSettings {
     pub platform: Platform,
     pub rules: RuleSet,
     pub(crate) allows_unsafe_fixes: bool,
@@ -37,7 +37,7 @@ pub struct Checker {
 
 /// A file's costs, with the text that they were placed on.
 #[derive(Clone, Debug)]
-pub struct Measured {
+pub struct FileProfile {
     /// `None` if the profile does not mention the file.
     pub(crate) module: Option<Arc<Module>>,
     pub(crate) costs: FileCosts,
@@ -47,10 +47,10 @@ pub struct Measured {
     pub(crate) is_entry: Option<bool>,
     /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
     pub paths: Vec<PathBuf>,
-    pub scale: Scale,
+    pub scale: Totals,
 }
 
-impl Measured {
+impl FileProfile {
     /// The costs where they stand in `module`, which may have been edited since.
     pub fn costs_in(&self, module: &Module) -> Cow<'_, FileCosts> {
         match &self.module {
@@ -64,10 +64,10 @@ impl Measured {
 
 /// Checks the versions of one file.
 pub struct FileChecker<'a> {
-    pub checker: &'a Checker,
+    pub checker: &'a CheckSettings,
     /// Absolute.
     pub(crate) path: Option<&'a Path>,
-    measured: Option<&'a Measured>,
+    measured: Option<&'a FileProfile>,
     imports: Imports<'a>,
 }
 
@@ -78,9 +78,13 @@ pub struct Fixed {
     pub findings: Vec<Finding>,
 }
 
-impl Checker {
+impl CheckSettings {
     /// `path` must be absolute.
-    pub fn file<'a>(&'a self, path: Option<&'a Path>, measured: Option<&'a Measured>) -> FileChecker<'a> {
+    pub fn file<'a>(
+        &'a self,
+        path: Option<&'a Path>,
+        measured: Option<&'a FileProfile>,
+    ) -> FileChecker<'a> {
         FileChecker {
             checker: self,
             path,
@@ -101,22 +105,31 @@ impl Checker {
             Some(_) => finding.severity == Severity::Hint,
             None => finding.severity < Severity::Warning || finding.stake == Nanos::ZERO,
         };
-        self.rules.folds(&finding.rule) || is_followed && is_minor && !self.rules.names(&finding.rule)
+        self.rules.folds(&finding.rule)
+            || is_followed && is_minor && !self.rules.names(&finding.rule)
     }
 
     /// Whether fixing everything includes this finding.
     pub fn would_fix(&self, finding: &Finding) -> bool {
-        finding.fix().filter(|_| finding.withheld.is_none()).is_some_and(|fix| match fix.applicability {
-            Applicability::Safe => true,
-            Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
-            Applicability::ChangesResults => self.rules.names(&finding.rule),
-        })
+        finding
+            .fix()
+            .filter(|_| finding.withheld.is_none())
+            .is_some_and(|fix| match fix.applicability {
+                Applicability::Safe => true,
+                Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
+                Applicability::ChangesResults => self.rules.names(&finding.rule),
+            })
     }
 }
 
 impl FileChecker<'_> {
     pub fn check(&self, module: &Module) -> Vec<Finding> {
-        self.check_with(module, self.measured.map(|measured| measured.costs_in(module)).as_deref())
+        self.check_with(
+            module,
+            self.measured
+                .map(|measured| measured.costs_in(module))
+                .as_deref(),
+        )
     }
 
     /// For a caller that has the [costs in `module`](Measured::costs_in) already.
@@ -127,8 +140,13 @@ impl FileChecker<'_> {
             verdicts::apply(&self.checker.root, path, module, &mut findings);
         }
         if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
-            for finding in findings.iter_mut().filter(|finding| finding.fix().is_some()) {
-                finding.notes.push(self.note_on_patch(&library, module, finding));
+            for finding in findings
+                .iter_mut()
+                .filter(|finding| finding.fix().is_some())
+            {
+                finding
+                    .notes
+                    .push(self.note_on_patch(&library, module, finding));
             }
         }
         findings
@@ -141,7 +159,9 @@ impl FileChecker<'_> {
         is_wanted: impl Fn(&Finding) -> bool,
     ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
         let costs = self.measured.map(|measured| measured.costs_in(module));
-        self.in_context(module, costs.as_deref(), |context| trials(context, is_wanted))
+        self.in_context(module, costs.as_deref(), |context| {
+            trials(context, is_wanted)
+        })
     }
 
     fn in_context<T>(
@@ -150,18 +170,29 @@ impl FileChecker<'_> {
         costs: Option<&FileCosts>,
         work: impl FnOnce(&Context<'_>) -> T,
     ) -> T {
-        let measurements = self.measured.zip(costs).map(|(measured, costs)| match &measured.sequence {
-            Some(sequence) => Measurements::Sequence(sequence, measured.scale),
-            None => Measurements::Placed(costs, measured.scale),
+        let measurements =
+            self.measured
+                .zip(costs)
+                .map(|(measured, costs)| match &measured.sequence {
+                    Some(sequence) => Measurements::Sequence(sequence, measured.scale),
+                    None => Measurements::Placed(costs, measured.scale),
+                });
+        let diagnosed = self.measured.map(|measured| Diagnosed {
+            diagnoses: &measured.diagnoses,
+            is_entry: measured.is_entry,
         });
-        let diagnosed = self
-            .measured
-            .map(|measured| Diagnosed { diagnoses: &measured.diagnoses, is_entry: measured.is_entry });
         // No other file can import a buffer that has none of its own.
-        let alone = self.path.is_none().then(|| ProjectModel::of_one_file(Path::new(UNTITLED), module));
+        let alone = self
+            .path
+            .is_none()
+            .then(|| ProjectModel::of_one_file(Path::new(UNTITLED), module));
         let model = alone.as_ref().unwrap_or(&self.imports.modelled.model);
         let project = model.seen_from(self.path.or(Some(Path::new(UNTITLED))));
-        let Checker { platform, ref rules, .. } = *self.checker;
+        let CheckSettings {
+            platform,
+            ref rules,
+            ..
+        } = *self.checker;
         work(&Context {
             module,
             sources: &self.imports,
@@ -182,20 +213,32 @@ impl FileChecker<'_> {
     pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
         let mut fixed = self.fix_once(module, findings)?;
         for _ in 1..MAX_ROUNDS {
-            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else { return Some(fixed) };
-            fixed = Fixed { n_fixes: fixed.n_fixes + next.n_fixes, ..next };
+            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else {
+                return Some(fixed);
+            };
+            fixed = Fixed {
+                n_fixes: fixed.n_fixes + next.n_fixes,
+                ..next
+            };
         }
         // Some fix matches its own result, and has wrapped it again in every round.
         self.fix_once(module, findings)
     }
 
     fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
-        let (fixed, n_fixes) =
-            with_fixes(module, findings.iter().filter(|finding| self.checker.would_fix(finding)))?;
+        let (fixed, n_fixes) = with_fixes(
+            module,
+            findings
+                .iter()
+                .filter(|finding| self.checker.would_fix(finding)),
+        )?;
         let mut remaining = self.check(&fixed);
         // Once a function is edited, the profile no longer shows which parts of it never ran.
         let kind = |module: &Module, finding: &Finding| {
-            (module.qualified_name(finding.function), finding.rule.clone())
+            (
+                module.qualified_name(finding.function),
+                finding.rule.clone(),
+            )
         };
         let idle = findings
             .iter()
@@ -208,7 +251,11 @@ impl FileChecker<'_> {
         {
             finding.withheld = Some(Withheld::NeverRan);
         }
-        Some(Fixed { findings: remaining, module: fixed, n_fixes })
+        Some(Fixed {
+            findings: remaining,
+            module: fixed,
+            n_fixes,
+        })
     }
 }
 
@@ -219,13 +266,23 @@ fn trials(
     let findings = check(context);
     // A diagnosis borrows the fixes of another finding.
     let is_borrowed = |fix: &Fix| {
-        let borrowers = findings.iter().filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
-        borrowers.flat_map(|other| &other.fixes).any(|other| other.edits == fix.edits)
+        let borrowers = findings
+            .iter()
+            .filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
+        borrowers
+            .flat_map(|other| &other.fixes)
+            .any(|other| other.edits == fix.edits)
     };
     let mut trials = Vec::new();
-    for finding in findings.iter().filter(|finding| finding.diagnosis_idx.is_none()) {
+    for finding in findings
+        .iter()
+        .filter(|finding| finding.diagnosis_idx.is_none())
+    {
         // A fix with a guard and the same without one make the same call.
-        let fixes = finding.fixes.iter().unique_by(|fix| fix.identity(context.module, finding.function));
+        let fixes = finding
+            .fixes
+            .iter()
+            .unique_by(|fix| fix.identity(context.module, finding.function));
         for fix in fixes.filter(|fix| is_wanted(finding) || is_borrowed(fix)) {
             trials.push((finding.clone(), fix.clone(), trial(context, finding, fix)));
         }

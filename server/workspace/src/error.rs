@@ -13,19 +13,31 @@ pub struct Error {
 
 impl Error {
     pub fn new(path: &Path, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), cause: cause.into(), remedy: remedy.into() }
+        Self {
+            path: path.to_owned(),
+            cause: cause.into(),
+            remedy: remedy.into(),
+        }
     }
 
     pub(crate) fn reading(path: &Path, error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::new(path, "no such file or folder", "check the path"),
-            _ => Self::new(path, format!("cannot be read: {error}"), "check its permissions"),
+            _ => Self::new(
+                path,
+                format!("cannot be read: {error}"),
+                "check its permissions",
+            ),
         }
     }
 }
 
 impl From<hotfuse_profile::Error> for Error {
     fn from(error: hotfuse_profile::Error) -> Self {
-        Self { cause: error.cause.to_string(), remedy: error.remedy(), path: error.path }
+        Self {
+            cause: error.cause.to_string(),
+            remedy: error.remedy(),
+            path: error.path,
+        }
     }
 }

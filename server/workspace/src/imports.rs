@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use elsa::{FrozenMap, FrozenVec};
-use hotfuse_python::Module;
-use hotfuse_python::flow::Sources;
 use hotfuse_semantic::ProjectModel;
+use hotfuse_semantic::flow::Sources;
+use hotfuse_syntax::Module;
 
 use crate::model::{Modelled, SharedModel};
 use crate::source::Source;
@@ -46,10 +46,13 @@ impl Dependencies {
     pub fn are_current(&self) -> bool {
         let now = self.shared.current();
         let is_unedited = |(path, read): &(PathBuf, Arc<Module>)| {
-            now.open.get(path).is_some_and(|module| Arc::ptr_eq(module, read))
+            now.open
+                .get(path)
+                .is_some_and(|module| Arc::ptr_eq(module, read))
         };
-        let is_as_saved =
-            |(path, read): &(PathBuf, Stamp)| stamp(path) == Some(*read) && !now.open.contains_key(path);
+        let is_as_saved = |(path, read): &(PathBuf, Stamp)| {
+            stamp(path) == Some(*read) && !now.open.contains_key(path)
+        };
         self.model.ptr_eq(&Arc::downgrade(&now.model))
             && self.buffers.iter().all(is_unedited)
             && self.saved.iter().all(is_as_saved)
@@ -85,7 +88,10 @@ impl<'a> Imports<'a> {
         let path = self.find(importer, name)?;
         let module = match self.modelled.open.get(&path) {
             Some(buffer) => {
-                self.dependencies.borrow_mut().buffers.push((path.clone(), buffer.clone()));
+                self.dependencies
+                    .borrow_mut()
+                    .buffers
+                    .push((path.clone(), buffer.clone()));
                 buffer.clone()
             }
             None => self.read(&path)?,
@@ -97,10 +103,17 @@ impl<'a> Imports<'a> {
     fn read(&self, path: &Path) -> Option<Arc<Module>> {
         let now = stamp(path)?;
         let modules = || self.cache.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached = modules().get(path).filter(|(read, _)| *read == now).map(|(_, module)| module.clone());
-        let module = cached.or_else(|| Some(Arc::new(Module::parse(Source::read(path).ok()?.text))))?;
+        let cached = modules()
+            .get(path)
+            .filter(|(read, _)| *read == now)
+            .map(|(_, module)| module.clone());
+        let module =
+            cached.or_else(|| Some(Arc::new(Module::parse(Source::read(path).ok()?.text))))?;
         modules().insert(path.to_owned(), (now, module.clone()));
-        self.dependencies.borrow_mut().saved.push((path.to_owned(), now));
+        self.dependencies
+            .borrow_mut()
+            .saved
+            .push((path.to_owned(), now));
         Some(module)
     }
 
@@ -110,7 +123,10 @@ impl<'a> Imports<'a> {
         let folders: Vec<_> = match name.len() - dotted.len() {
             0 => {
                 let is_package = |folder: &&Path| folder.join("__init__.py").is_file();
-                let above_package = importer.ancestors().skip(1).find(|folder| !is_package(folder));
+                let above_package = importer
+                    .ancestors()
+                    .skip(1)
+                    .find(|folder| !is_package(folder));
                 let in_project = importer.ancestors().skip(1).filter(|folder| {
                     folder.starts_with(self.root) && (!is_package(folder) || *folder == self.root)
                 });
@@ -125,23 +141,30 @@ impl<'a> Imports<'a> {
         };
         let file_in = |folder: PathBuf| {
             let base = folder.join(dotted.replace('.', "/"));
-            [base.join("__init__.py"), base.with_extension("py")].into_iter().find(|path| path.is_file())
+            [base.join("__init__.py"), base.with_extension("py")]
+                .into_iter()
+                .find(|path| path.is_file())
         };
         let mut found = folders.into_iter().filter_map(file_in);
-        found.next().filter(|first| found.all(|other| other == *first))
+        found
+            .next()
+            .filter(|first| found.all(|other| other == *first))
     }
 }
 
 impl Sources for Imports<'_> {
     fn module(&self, importer: &Module, name: &str) -> Option<&Module> {
-        let foreign = self.loaded.iter().find(|(_, module)| std::ptr::eq(&**module, importer));
+        let foreign = self
+            .loaded
+            .iter()
+            .find(|(_, module)| std::ptr::eq(&**module, importer));
         let importer = foreign.map(|(path, _)| path.as_path()).or(self.path)?;
         let key = (importer.to_owned(), name.to_owned());
-        let index = self
-            .resolved
-            .get(&key)
-            .copied()
-            .unwrap_or_else(|| *self.resolved.insert(key, Box::new(self.load(importer, name))));
+        let index = self.resolved.get(&key).copied().unwrap_or_else(|| {
+            *self
+                .resolved
+                .insert(key, Box::new(self.load(importer, name)))
+        });
         self.loaded.get(index?).map(|(_, module)| &**module)
     }
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::environment::{Environment, installed_package};
 use crate::placed::Placed;
 use crate::project::Project;
-use crate::run::Outline;
+use crate::run::RunSummary;
 use crate::walk::absolute;
 
 /// An unchecked file is worth a mention from this share of a step.
@@ -33,21 +33,31 @@ impl Project {
     /// The installed files whose own code called operators in `run`, the most expensive first.
     ///
     /// `own` are the checked files. A recorded path that one of those could stand for is left to it.
-    pub fn libraries_that_ran(&self, run: &Outline, own: &[PathBuf]) -> Vec<PathBuf> {
+    pub fn libraries_that_ran(&self, run: &RunSummary, own: &[PathBuf]) -> Vec<PathBuf> {
         let installed = InstalledFiles::new(self, run);
         let is_own = |recorded: &str| {
             let relative: PathBuf = path_components(recorded).into_iter().collect();
             own.iter().any(|path| path.ends_with(&relative))
         };
-        let recorded = run.emitting_files.iter().map(|(path, _)| path).filter(|path| !is_own(path));
-        recorded.filter_map(|path| installed.find(path)).unique().collect()
+        let recorded = run
+            .emitting_files
+            .iter()
+            .map(|(path, _)| path)
+            .filter(|path| !is_own(path));
+        recorded
+            .filter_map(|path| installed.find(path))
+            .unique()
+            .collect()
     }
 
     /// The most expensive first.
-    pub fn hot_libraries<'a>(&self, run: &Outline, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
+    pub fn hot_libraries<'a>(&self, run: &RunSummary, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
         let installed = InstalledFiles::new(self, run);
-        let hot =
-            placed.attribution.unchecked.iter().filter(|file| run.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
+        let hot = placed
+            .attribution
+            .unchecked
+            .iter()
+            .filter(|file| run.scale.heat(&file.cost) >= MIN_LIBRARY_HEAT);
         hot.map(|file| HotLibrary {
             recorded: &file.path,
             installed: installed.find(&file.path),
@@ -58,17 +68,27 @@ impl Project {
 }
 
 impl<'a> InstalledFiles<'a> {
-    pub(crate) fn new(project: &'a Project, run: &Outline) -> Self {
-        let manifest = run.manifest.as_ref().filter(|manifest| manifest.remote.is_none());
-        let python = manifest.and_then(|manifest| manifest.process(run.rank)).map(|process| &process.python);
-        let python = python.filter(|python| project.settings.environment.is_none() && python.is_file());
-        Self { project, recorded_in: python.map(|python| Environment::find(Some(python), &project.root)) }
+    pub(crate) fn new(project: &'a Project, run: &RunSummary) -> Self {
+        let manifest = run
+            .manifest
+            .as_ref()
+            .filter(|manifest| manifest.remote.is_none());
+        let python = manifest
+            .and_then(|manifest| manifest.process(run.rank))
+            .map(|process| &process.python);
+        let python =
+            python.filter(|python| project.settings.environment.is_none() && python.is_file());
+        Self {
+            project,
+            recorded_in: python.map(|python| Environment::find(Some(python), &project.root)),
+        }
     }
 
     /// An absolute path.
     pub(crate) fn find(&self, recorded: &str) -> Option<PathBuf> {
-        let as_recorded = Some(Path::new(recorded))
-            .filter(|path| path.is_absolute() && path.is_file() && installed_package(path).is_some());
+        let as_recorded = Some(Path::new(recorded)).filter(|path| {
+            path.is_absolute() && path.is_file() && installed_package(path).is_some()
+        });
         let mut environments = self.recorded_in.iter().chain([&self.project.environment]);
         let found = as_recorded
             .map(Path::to_owned)

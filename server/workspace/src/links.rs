@@ -16,7 +16,9 @@ pub fn unchecked_target(file: &Path, named: &[PathBuf]) -> Option<PathBuf> {
     if !file.is_symlink() {
         return None;
     }
-    let is_named = named.iter().any(|path| path.strip_prefix(".").unwrap_or(path) == file);
+    let is_named = named
+        .iter()
+        .any(|path| path.strip_prefix(".").unwrap_or(path) == file);
     if is_named && is_alias_within_its_folder(file) {
         return None;
     }
@@ -25,7 +27,9 @@ pub fn unchecked_target(file: &Path, named: &[PathBuf]) -> Option<PathBuf> {
 
 /// Whether `link` leads straight to a file in or beneath its own folder.
 fn is_alias_within_its_folder(link: &Path) -> bool {
-    let Ok(destination) = fs::read_link(link) else { return false };
+    let Ok(destination) = fs::read_link(link) else {
+        return false;
+    };
     let folder = absolute(&link.with_file_name("."));
     let target = folder.join(destination);
     !target.is_symlink() && absolute(&target).starts_with(&folder)

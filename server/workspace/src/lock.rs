@@ -32,7 +32,9 @@ fn locked_file(root: &Path) -> io::Result<File> {
     let path = own_folder(root)?.join(FILE);
     let file = match File::options().append(true).create(true).open(&path) {
         // Another user of a shared project made the file. Only NFS needs it writable for a lock.
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && path.exists() => File::open(&path)?,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && path.exists() => {
+            File::open(&path)?
+        }
         opened => opened?,
     };
     match file.lock() {

@@ -87,7 +87,10 @@ impl<T: serde::de::DeserializeOwned> Versioned<T> {
         let damaged = |error: serde_json::Error| format!("is damaged: {error}");
         let head: Versioned<serde_json::Value> = serde_json::from_slice(&bytes).map_err(damaged)?;
         if head.version > newest {
-            return Err(format!("was written by a later hotfuse (format {})", head.version));
+            return Err(format!(
+                "was written by a later hotfuse (format {})",
+                head.version
+            ));
         }
         serde_json::from_value(head.content).map_err(damaged)
     }
@@ -97,56 +100,94 @@ impl Manifest {
     /// That of the recording at `profile`; `None` if `hotfuse record` did not make it.
     pub fn around(profile: &Path) -> Option<Result<Self, Error>> {
         let profile = absolute(profile);
-        let folder = profile.ancestors().take(MAX_LEVELS_UP).find(|folder| folder.join(FILE).is_file())?;
+        let folder = profile
+            .ancestors()
+            .take(MAX_LEVELS_UP)
+            .find(|folder| folder.join(FILE).is_file())?;
         let path = folder.join(FILE);
         Some(match Versioned::read(&path, VERSION) {
-            Ok(manifest) => Ok(Self { folder: folder.to_owned(), ..manifest }),
+            Ok(manifest) => Ok(Self {
+                folder: folder.to_owned(),
+                ..manifest
+            }),
             Err(cause) => Err(Error::new(&path, cause, "upgrade hotfuse, or record again")),
         })
     }
 
     pub fn write(&self) -> std::io::Result<()> {
-        let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content: self })?;
+        let text = serde_json::to_string_pretty(&Versioned {
+            version: VERSION,
+            content: self,
+        })?;
         fs::write(self.folder.join(FILE), text + "\n")
     }
 
     /// Not a `.py` file, which other tools would take for a part of the project.
     pub fn saved_source(&self, source: &Path) -> PathBuf {
-        self.folder.join("sources").join(source).with_extension("py.txt")
+        self.folder
+            .join("sources")
+            .join(source)
+            .with_extension("py.txt")
     }
 
     pub fn process(&self, rank: Option<u32>) -> Option<&Process> {
-        self.processes.iter().find(|process| process.rank == rank.unwrap_or(0)).or(self.processes.first())
+        self.processes
+            .iter()
+            .find(|process| process.rank == rank.unwrap_or(0))
+            .or(self.processes.first())
     }
 
     /// Fills in what the profiler left out.
     pub(crate) fn complete(&self, profile: &mut Profile) {
-        let Some(process) = self.process(profile.rank) else { return };
-        let (versions, signals) = (&mut profile.versions, &mut profile.signals);
+        let Some(process) = self.process(profile.rank) else {
+            return;
+        };
+        let versions = &mut profile.versions;
+        let signals = &mut profile.signals;
         versions.torch = versions.torch.take().or(process.torch_version.clone());
-        versions.torch_npu = versions.torch_npu.take().or(process.torch_npu_version.clone());
+        versions.torch_npu = versions
+            .torch_npu
+            .take()
+            .or(process.torch_npu_version.clone());
         signals.peak_device_memory = signals.peak_device_memory.or(process.peak_memory_bytes);
         signals.n_threads = Some(process.threads).filter(|&n_threads| n_threads > 0);
         let is_emulated = |dtype: &DType| process.emulated_on_cpu.contains(&dtype.to_string());
-        signals.emulated_on_cpu = [DType::Float16, DType::BFloat16].into_iter().filter(is_emulated).collect();
-        signals.chip =
-            signals.chip.take().or(process.device.starts_with("Ascend").then(|| process.device.clone()));
+        signals.emulated_on_cpu = [DType::Float16, DType::BFloat16]
+            .into_iter()
+            .filter(is_emulated)
+            .collect();
+        signals.chip = signals.chip.take().or(process
+            .device
+            .starts_with("Ascend")
+            .then(|| process.device.clone()));
     }
 
     /// The saved texts, by the paths that their files may have now. The project may have moved, to `root` or
     /// together with the recording.
     pub(crate) fn saved_texts(&self, root: &Path) -> HashMap<PathBuf, String> {
-        let is_inside =
-            |source: &&PathBuf| source.components().all(|part| matches!(part, Component::Normal(_)));
-        let moved =
-            self.folder.ancestors().find(|folder| folder.ends_with(crate::OWN_FOLDER)).and_then(Path::parent);
+        let is_inside = |source: &&PathBuf| {
+            source
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        };
+        let moved = self
+            .folder
+            .ancestors()
+            .find(|folder| folder.ends_with(crate::OWN_FOLDER))
+            .and_then(Path::parent);
         let mut texts = HashMap::new();
         for source in self.sources.iter().filter(is_inside) {
-            let Ok(saved) = Source::read(&self.saved_source(source)) else { continue };
-            let now =
-                moved.into_iter().chain([self.root.as_path(), root]).find(|root| root.join(source).is_file());
+            let Ok(saved) = Source::read(&self.saved_source(source)) else {
+                continue;
+            };
+            let now = moved
+                .into_iter()
+                .chain([self.root.as_path(), root])
+                .find(|root| root.join(source).is_file());
             texts.extend(now.map(|root| (absolute(&root.join(source)), saved.text.clone())));
-            texts.entry(absolute(&root.join(source))).or_insert(saved.text);
+            texts
+                .entry(absolute(&root.join(source)))
+                .or_insert(saved.text);
         }
         texts
     }

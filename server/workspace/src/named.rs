@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use hotfuse_python::Module;
+use hotfuse_syntax::Module;
 
 use crate::error::Error;
 use crate::source::Source;
 
 pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = path
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
     match extension.as_str() {
         "py" | "pyi" | "pyw" => Ok(()),
         "ipynb" => Err(Error::new(
@@ -16,7 +20,11 @@ pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
             "hotfuse does not read notebooks",
             "export it with `jupyter nbconvert --to script`, and name that file",
         )),
-        "onnx" => Err(Error::new(path, "not a Python file", "`hotfuse onnx` reads ONNX models")),
+        "onnx" => Err(Error::new(
+            path,
+            "not a Python file",
+            "`hotfuse onnx` reads ONNX models",
+        )),
         _ if is_python_script(path)? => Ok(()),
         _ => Err(Error::new(
             path,
@@ -33,7 +41,9 @@ fn is_python_script(path: &Path) -> Result<bool, Error> {
         return Ok(false);
     }
     std::fs::File::open(path).map_err(|error| Error::reading(path, &error))?;
-    let Ok(source) = Source::read(path) else { return Ok(false) };
+    let Ok(source) = Source::read(path) else {
+        return Ok(false);
+    };
     let first_line = source.text.lines().next().unwrap_or_default();
     if first_line.starts_with("#!") && first_line.contains("python") {
         return Ok(true);

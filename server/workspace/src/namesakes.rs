@@ -7,18 +7,22 @@ use hotfuse_attribution::path_components;
 use itertools::Itertools;
 
 use crate::environment::installed_package;
-use crate::run::Outline;
+use crate::run::RunSummary;
 use crate::walk::absolute;
 
 /// How far above a profile the folder of its script may be.
 const MAX_LEVELS_UP: usize = 5;
 
-impl Outline {
+impl RunSummary {
     /// Whether the profile's one file of this name is known to be another than that at `path`.
     pub(crate) fn ran_namesake_of(&self, path: &Path) -> bool {
-        let Some(name) = path.file_name().and_then(|name| name.to_str()) else { return false };
+        let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
+            return false;
+        };
         let has_name = |recorded: &&String| path_components(recorded).last() == Some(&name);
-        let Ok(recorded) = self.functions_by_file.keys().filter(has_name).exactly_one() else { return false };
+        let Ok(recorded) = self.functions_by_file.keys().filter(has_name).exactly_one() else {
+            return false;
+        };
         let path = absolute(path);
         if self.saved_texts.contains_key(&path) || installed_package(&path).is_some() {
             return false;
@@ -35,7 +39,10 @@ impl Outline {
             return false;
         }
         let profile = absolute(&self.path);
-        let home = profile.ancestors().take(MAX_LEVELS_UP).find(|folder| folder.join(&relative).is_file());
+        let home = profile
+            .ancestors()
+            .take(MAX_LEVELS_UP)
+            .find(|folder| folder.join(&relative).is_file());
         let own = path.ancestors().nth(relative.iter().count());
         home.zip(own).is_some_and(|(home, own)| {
             home.parent() == own.parent() && absolute(&home.join(&relative)) != path

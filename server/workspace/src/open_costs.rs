@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{Freshness, SourceFile};
-use hotfuse_python::Module;
+use hotfuse_syntax::Module;
 
-use crate::checker::Measured;
+use crate::checker::FileProfile;
 use crate::error::Error;
 use crate::placed::Placed;
 use crate::project::Project;
@@ -25,7 +25,7 @@ pub struct OpenCosts {
 
 #[derive(Clone)]
 struct Separate {
-    measured: Option<Measured>,
+    measured: Option<FileProfile>,
     /// The last text that was tried.
     module: Arc<Module>,
 }
@@ -33,7 +33,11 @@ struct Separate {
 impl OpenCosts {
     pub fn new(project: &Project, run: Run) -> Result<Self, Error> {
         let placed = run.place(project.recorded_sources(&run)?);
-        Ok(Self { run: Arc::new(run), project: Arc::new(placed), separate: HashMap::new() })
+        Ok(Self {
+            run: Arc::new(run),
+            project: Arc::new(placed),
+            separate: HashMap::new(),
+        })
     }
 
     /// On the project's files and the libraries that ran, as they were on disk when the profile was loaded.
@@ -46,7 +50,7 @@ impl OpenCosts {
     }
 
     /// `None` until a file outside the project has been [included](Self::include).
-    pub fn measured(&self, path: &Path) -> Option<Measured> {
+    pub fn measured(&self, path: &Path) -> Option<FileProfile> {
         match self.separate.get(path) {
             Some(separate) => separate.measured.clone(),
             None => Some(self.project.measured(&self.run, path))
@@ -70,22 +74,42 @@ impl OpenCosts {
         if tried.is_some_and(|tried| tried.text() == module.text()) {
             return false;
         }
-        let mut sources: Vec<_> =
-            self.project.sources.iter().filter(|source| source.path != path).cloned().collect();
-        sources.push(SourceFile { path: path.to_owned(), module: module.clone() });
+        let mut sources: Vec<_> = self
+            .project
+            .sources
+            .iter()
+            .filter(|source| source.path != path)
+            .cloned()
+            .collect();
+        sources.push(SourceFile {
+            path: path.to_owned(),
+            module: module.clone(),
+        });
         let new = Some(self.run.place(sources).measured(&self.run, path));
-        let is_better =
-            old.as_ref().zip(new.as_ref()).is_none_or(|(old, new)| n_current(new) > n_current(old));
-        self.separate
-            .insert(path.to_owned(), Separate { measured: if is_better { new } else { old }, module });
+        let is_better = old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_none_or(|(old, new)| n_current(new) > n_current(old));
+        self.separate.insert(
+            path.to_owned(),
+            Separate {
+                measured: if is_better { new } else { old },
+                module,
+            },
+        );
         true
     }
 }
 
-fn n_stale(measured: &Measured) -> usize {
+fn n_stale(measured: &FileProfile) -> usize {
     measured.costs.functions.len() - n_current(measured)
 }
 
-fn n_current(measured: &Measured) -> usize {
-    measured.costs.functions.iter().filter(|function| function.freshness == Freshness::Current).count()
+fn n_current(measured: &FileProfile) -> usize {
+    measured
+        .costs
+        .functions
+        .iter()
+        .filter(|function| function.freshness == Freshness::Current)
+        .count()
 }

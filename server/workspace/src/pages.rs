@@ -5,11 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::checker::Checker;
+use crate::checker::CheckSettings;
 
-impl Checker {
+impl CheckSettings {
     pub fn page_file(&self, rule: &str) -> Option<PathBuf> {
-        cached_page(&format!("{}.md", rule.replace('/', "-")), &self.rules.documentation(rule)?.1)
+        cached_page(
+            &format!("{}.md", rule.replace('/', "-")),
+            &self.rules.documentation(rule)?.1,
+        )
     }
 }
 
@@ -18,7 +21,10 @@ pub fn cached_page(name: &str, text: &str) -> Option<PathBuf> {
     // Two versions of hotfuse, or two projects, must not share a file.
     let mut hasher = DefaultHasher::new();
     text.hash(&mut hasher);
-    let folder = dirs::cache_dir()?.join("hotfuse").join("pages").join(format!("{:016x}", hasher.finish()));
+    let folder = dirs::cache_dir()?
+        .join("hotfuse")
+        .join("pages")
+        .join(format!("{:016x}", hasher.finish()));
     let path = folder.join(name);
     if !path.is_file() {
         fs::create_dir_all(&folder).ok()?;

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use hotfuse_python::{FunctionId, Module};
 use hotfuse_rules::{Finding, Library, PATCH_MODULE, is_patched, with_patch};
+use hotfuse_syntax::{FunctionId, Module};
 
 use crate::atomic::{self, Replaced};
-use crate::checker::{Checker, FileChecker, with_fixes};
+use crate::checker::{CheckSettings, FileChecker, with_fixes};
 use crate::environment::library_of;
 use crate::error::Error;
 use crate::lock::ProjectLock;
@@ -21,7 +21,7 @@ pub struct Patch {
     pub n_fixes: usize,
 }
 
-impl Checker {
+impl CheckSettings {
     pub fn patch_module(&self) -> PathBuf {
         self.root.join(format!("{PATCH_MODULE}.py"))
     }
@@ -37,13 +37,15 @@ impl FileChecker<'_> {
     ///
     /// `None` unless the file is installed, outside the project, and that function has no patch yet.
     pub fn patch(&self, module: &Module, findings: &[Finding], finding: &Finding) -> Option<Patch> {
-        let library =
-            library_of(self.path?).filter(|_| library_of(&self.checker.patch_module()).is_none())?;
+        let library = library_of(self.path?)
+            .filter(|_| library_of(&self.checker.patch_module()).is_none())?;
         let goes_with_it = |other: &&Finding| {
             let is_alike = other.rule == finding.rule
-                && other.fix().map(|fix| fix.applicability) == finding.fix().map(|fix| fix.applicability);
+                && other.fix().map(|fix| fix.applicability)
+                    == finding.fix().map(|fix| fix.applicability);
             other.function == finding.function
-                && (is_alike || self.checker.would_fix(other) && !other.range.touches(finding.range))
+                && (is_alike
+                    || self.checker.would_fix(other) && !other.range.touches(finding.range))
         };
         let (fixed, n_fixes) = with_fixes(module, findings.iter().filter(goes_with_it))?;
         with_patch(None, &library, module, finding.function, &fixed)?;
@@ -61,7 +63,10 @@ impl FileChecker<'_> {
         let _lock = ProjectLock::acquire(&self.checker.root)?;
         let existing = read_patch_module(&path, &self.checker.root)?;
         // An empty file has nothing to lose.
-        let old_text = existing.as_ref().map(|source| source.text.as_str()).filter(|text| !text.is_empty());
+        let old_text = existing
+            .as_ref()
+            .map(|source| source.text.as_str())
+            .filter(|text| !text.is_empty());
         if let Some(old_text) = old_text {
             if !old_text.contains("def _replaces(") {
                 return Err(Error::new(
@@ -75,7 +80,13 @@ impl FileChecker<'_> {
                 return Ok(None);
             }
         }
-        let Some(text) = with_patch(old_text, &patch.library, module, patch.function, &patch.fixed) else {
+        let Some(text) = with_patch(
+            old_text,
+            &patch.library,
+            module,
+            patch.function,
+            &patch.fixed,
+        ) else {
             return Ok(None);
         };
         if let Some(source) = existing {
@@ -91,16 +102,27 @@ impl FileChecker<'_> {
     /// The top package of this file's library, if the patch module has the function of one of its `findings`.
     pub fn patched_package(&self, module: &Module, findings: &[Finding]) -> Option<String> {
         let library = library_of(self.path?)?;
-        let is_patched = findings.iter().any(|finding| self.is_patched(&library, module, finding.function));
+        let is_patched = findings
+            .iter()
+            .any(|finding| self.is_patched(&library, module, finding.function));
         is_patched.then(|| library.package().to_owned())
     }
 
     /// A sentence for a finding in an installed file.
-    pub(crate) fn note_on_patch(&self, library: &Library, module: &Module, finding: &Finding) -> String {
+    pub(crate) fn note_on_patch(
+        &self,
+        library: &Library,
+        module: &Module,
+        finding: &Finding,
+    ) -> String {
         if !self.is_patched(library, module, finding.function) {
-            format!("An edit here is lost when {} is upgraded; a patch module is not.", library.distribution)
+            format!(
+                "An edit here is lost when {} is upgraded; a patch module is not.",
+                library.distribution
+            )
         } else if finding.cost.is_some() {
-            "Your patch module has this function, but the profile was recorded without that patch.".to_owned()
+            "Your patch module has this function, but the profile was recorded without that patch."
+                .to_owned()
         } else {
             "Your patch module has this function, for the scripts that import it.".to_owned()
         }

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
-use hotfuse_python::Module;
 use hotfuse_rules::{Rule, RunFinding};
+use hotfuse_syntax::Module;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::checker::{Checker, Measured};
-use crate::index::Entry;
+use crate::cache::Entry;
+use crate::checker::{CheckSettings, FileProfile};
 use crate::overview::Located;
-use crate::run::{Outline, Run};
+use crate::run::{Run, RunSummary};
 use crate::source::Source;
 use crate::walk::absolute;
 
@@ -29,7 +29,7 @@ pub struct Placed {
     originals: HashMap<PathBuf, (Arc<Module>, FileCosts)>,
 }
 
-impl Outline {
+impl RunSummary {
     /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
     pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
         let read = |path: &PathBuf| {
@@ -38,15 +38,20 @@ impl Outline {
                 module: Arc::new(Module::parse(Source::read(path).ok()?.text)),
             })
         };
-        paths.par_iter().filter(|path| self.mentions(path)).filter_map(read).collect()
+        paths
+            .par_iter()
+            .filter(|path| self.mentions(path))
+            .filter_map(read)
+            .collect()
     }
 
     /// The same files, with the texts that the recording saved of them.
     pub fn as_recorded(&self, sources: &[SourceFile]) -> Vec<SourceFile> {
         let recorded = |source: &SourceFile| match self.saved_texts.get(&source.path) {
-            Some(text) if text != source.module.text() => {
-                SourceFile { path: source.path.clone(), module: Arc::new(Module::parse(text.clone())) }
-            }
+            Some(text) if text != source.module.text() => SourceFile {
+                path: source.path.clone(),
+                module: Arc::new(Module::parse(text.clone())),
+            },
             _ => source.clone(),
         };
         sources.iter().map(recorded).collect()
@@ -56,13 +61,18 @@ impl Outline {
     pub(crate) fn recall(&self, sources: Vec<SourceFile>) -> Option<Placed> {
         let recorded = self.as_recorded(&sources);
         let placement: Placement = self.entry_for(&recorded)?.read()?;
-        let holds = placement.lookups.iter().all(|(path, was_file)| path.is_file() == *was_file);
+        let holds = placement
+            .lookups
+            .iter()
+            .all(|(path, was_file)| path.is_file() == *was_file);
         holds.then(|| placement.carried(recorded, sources))
     }
 
     fn entry_for(&self, recorded: &[SourceFile]) -> Option<Entry> {
-        let (paths, texts): (Vec<_>, Vec<_>) =
-            recorded.iter().map(|file| (&file.path, file.module.text())).unzip();
+        let (paths, texts): (Vec<_>, Vec<_>) = recorded
+            .iter()
+            .map(|file| (&file.path, file.module.text()))
+            .unzip();
         Some(self.entry.as_ref()?.derived(paths, texts))
     }
 }
@@ -78,7 +88,9 @@ impl Run {
     pub(crate) fn place_and_store(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
         let placement = Placement::new(self, &recorded);
-        self.entry_for(&recorded).iter().for_each(|entry| entry.write(&placement));
+        self.entry_for(&recorded)
+            .iter()
+            .for_each(|entry| entry.write(&placement));
         placement.carried(recorded, sources)
     }
 }
@@ -95,49 +107,86 @@ struct Placement {
 impl Placement {
     fn new(run: &Run, recorded: &[SourceFile]) -> Self {
         let lookups = RefCell::new(HashMap::new());
-        let is_file =
-            |path: &Path| *lookups.borrow_mut().entry(path.to_owned()).or_insert_with(|| path.is_file());
+        let is_file = |path: &Path| {
+            *lookups
+                .borrow_mut()
+                .entry(path.to_owned())
+                .or_insert_with(|| path.is_file())
+        };
         let mut attribution = attribute(&run.profile, &run.ledger, recorded, &is_file);
         let run_findings = run.diagnoses.place(&mut attribution);
-        Self { attribution, run_findings, lookups: lookups.take().into_iter().collect() }
+        Self {
+            attribution,
+            run_findings,
+            lookups: lookups.take().into_iter().collect(),
+        }
     }
 
     fn carried(self, recorded: Vec<SourceFile>, sources: Vec<SourceFile>) -> Placed {
-        let (Self { mut attribution, run_findings, .. }, mut originals) = (self, HashMap::new());
+        let Self {
+            mut attribution,
+            run_findings,
+            ..
+        } = self;
+        let mut originals = HashMap::new();
         for (file_idx, (old, new)) in recorded.into_iter().zip(&sources).enumerate() {
             if !Arc::ptr_eq(&old.module, &new.module) {
-                originals.insert(old.path, (old.module.clone(), attribution.files[file_idx].clone()));
+                originals.insert(
+                    old.path,
+                    (old.module.clone(), attribution.files[file_idx].clone()),
+                );
                 attribution.follow(file_idx, &old.module, &new.module);
             }
         }
-        Placed { run_findings, attribution, sources, originals }
+        Placed {
+            run_findings,
+            attribution,
+            sources,
+            originals,
+        }
     }
 }
 
 impl Placed {
     /// The findings that have no place in these files, the gravest first. `placed` are those that have.
-    pub fn run_findings(&self, checker: &Checker, placed: &[Located<'_>]) -> Vec<&RunFinding> {
+    pub fn run_findings(
+        &self,
+        checker: &CheckSettings,
+        placed: &[Located<'_>],
+    ) -> Vec<&RunFinding> {
         let is_told_on_source = |finding: &RunFinding| {
             Rule::with_id(finding.rule).is_some_and(Rule::tells_diagnosis_on_source)
-                && placed.iter().any(|located| located.finding.rule == finding.rule)
+                && placed
+                    .iter()
+                    .any(|located| located.finding.rule == finding.rule)
         };
         let wanted = self
             .run_findings
             .iter()
             .filter(|finding| finding.is_wanted(&checker.rules, checker.platform.target));
-        wanted.filter(|finding| !is_told_on_source(finding)).collect()
+        wanted
+            .filter(|finding| !is_told_on_source(finding))
+            .collect()
     }
 
     /// The figures of the file at the absolute `path`.
-    pub fn measured(&self, run: &Outline, path: &Path) -> Measured {
-        let found = self.sources.iter().zip(&self.attribution.files).find(|(source, _)| source.path == path);
+    pub fn measured(&self, run: &RunSummary, path: &Path) -> FileProfile {
+        let found = self
+            .sources
+            .iter()
+            .zip(&self.attribution.files)
+            .find(|(source, _)| source.path == path);
         let found = match self.originals.get(path) {
             Some((module, costs)) => Some((module, costs)),
             None => found.map(|(source, costs)| (&source.module, costs)),
         };
-        let ran_as_script =
-            |costs: &FileCosts| costs.functions.iter().any(|function| function.name == "<module>");
-        Measured {
+        let ran_as_script = |costs: &FileCosts| {
+            costs
+                .functions
+                .iter()
+                .any(|function| function.name == "<module>")
+        };
+        FileProfile {
             diagnoses: run.diagnoses.clone(),
             is_entry: self
                 .attribution
@@ -148,7 +197,11 @@ impl Placed {
             sequence: run.sequence.clone(),
             module: found.map(|(module, _)| module.clone()),
             costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
-            paths: self.sources.iter().map(|source| source.path.clone()).collect(),
+            paths: self
+                .sources
+                .iter()
+                .map(|source| source.path.clone())
+                .collect(),
             scale: run.scale,
         }
     }

@@ -5,16 +5,16 @@ use std::sync::{Arc, OnceLock};
 
 use hotfuse_attribution::SourceFile;
 use hotfuse_profile::Device;
-use hotfuse_python::Module;
 use hotfuse_rules::{Chip, Declared, NpuRelease, Platform, Target, Version};
+use hotfuse_syntax::Module;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::checker::Checker;
+use crate::checker::CheckSettings;
 use crate::environment::{Environment, installed_package};
 use crate::error::Error;
 use crate::model::{SharedModel, folder_of_project};
-use crate::run::Outline;
+use crate::run::RunSummary;
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::survey::OpenModules;
@@ -56,7 +56,11 @@ impl Project {
             }
             None => (current.clone(), Settings::default()),
         };
-        let scope = paths.iter().cloned().chain(first.starts_with(&root).then(|| root.clone())).collect();
+        let scope = paths
+            .iter()
+            .cloned()
+            .chain(first.starts_with(&root).then(|| root.clone()))
+            .collect();
         let checked_paths = if paths.is_empty() {
             vec![current.clone()]
         } else {
@@ -64,7 +68,11 @@ impl Project {
         };
         let folder_of = |path: &PathBuf| {
             // An installed library is used by the project that the command runs in.
-            let user = if installed_package(path).is_some() { &current } else { path };
+            let user = if installed_package(path).is_some() {
+                &current
+            } else {
+                path
+            };
             if has_settings && user.starts_with(&root) {
                 root.clone()
             } else {
@@ -72,7 +80,12 @@ impl Project {
             }
         };
         let model_folders = checked_paths.iter().map(folder_of).unique().collect();
-        Ok(Self { scope, model_folders, checked_paths, ..Self::with_settings(root, overrides.or(from_file)) })
+        Ok(Self {
+            scope,
+            model_folders,
+            checked_paths,
+            ..Self::with_settings(root, overrides.or(from_file))
+        })
     }
 
     /// `root` must be absolute. No settings file is read.
@@ -99,19 +112,25 @@ impl Project {
     }
 
     /// Reads the whole project first.
-    pub fn checker(&self, run: Option<&Outline>) -> Checker {
+    pub fn checker(&self, run: Option<&RunSummary>) -> CheckSettings {
         let model = SharedModel::default();
         model.refresh(self, run, &OpenModules::new());
         self.checker_with(run, model)
     }
 
     /// The target that the settings or the profile name, or else the one that the imports suggest.
-    pub fn target(&self, run: Option<&Outline>) -> Target {
-        let by_imports = || if self.imports_torch_npu() { Target::Ascend } else { Target::Cuda };
+    pub fn target(&self, run: Option<&RunSummary>) -> Target {
+        let by_imports = || {
+            if self.imports_torch_npu() {
+                Target::Ascend
+            } else {
+                Target::Cuda
+            }
+        };
         self.stated_target(run).unwrap_or_else(by_imports)
     }
 
-    fn stated_target(&self, run: Option<&Outline>) -> Option<Target> {
+    fn stated_target(&self, run: Option<&RunSummary>) -> Option<Target> {
         self.settings.target.or(run.map(|run| match run.device {
             Device::Ascend => Target::Ascend,
             Device::Cuda | Device::Rocm | Device::Xpu => Target::Cuda,
@@ -120,28 +139,39 @@ impl Project {
     }
 
     /// For a caller that keeps `model` current itself.
-    pub fn checker_with(&self, run: Option<&Outline>, model: SharedModel) -> Checker {
+    pub fn checker_with(&self, run: Option<&RunSummary>, model: SharedModel) -> CheckSettings {
         // torch_npu's version begins with torch's.
-        let recorded = run.and_then(|run| run.versions.torch.as_ref().or(run.versions.torch_npu.as_ref()));
+        let recorded = run.and_then(|run| {
+            run.versions
+                .torch
+                .as_ref()
+                .or(run.versions.torch_npu.as_ref())
+        });
         let torch = self
             .settings
             .torch_version
             .or_else(|| Version::parse(recorded?))
             .or_else(|| Version::parse(&self.environment.version_of("torch")?));
         let recorded = run.and_then(|run| run.versions.torch_npu.clone());
-        let torch_npu = self
-            .settings
-            .torch_npu_version
-            .or_else(|| NpuRelease::parse(&recorded.or_else(|| self.environment.version_of("torch_npu"))?));
-        Checker {
+        let torch_npu = self.settings.torch_npu_version.or_else(|| {
+            NpuRelease::parse(&recorded.or_else(|| self.environment.version_of("torch_npu"))?)
+        });
+        CheckSettings {
             platform: Platform {
                 target: self.target(run),
                 is_target_stated: self.stated_target(run).is_some(),
                 torch,
                 torch_npu,
-                chip: self.settings.chip.or_else(|| Chip::recorded(run?.chip.as_ref()?)).unwrap_or_default(),
+                chip: self
+                    .settings
+                    .chip
+                    .or_else(|| Chip::recorded(run?.chip.as_ref()?))
+                    .unwrap_or_default(),
                 is_inference: self.settings.inference.unwrap_or(false),
-                declared: Declared { dtypes: self.settings.dtypes, autocast: self.settings.autocast },
+                declared: Declared {
+                    dtypes: self.settings.dtypes,
+                    autocast: self.settings.autocast,
+                },
                 has_scaler: run.is_some_and(|run| run.mentions(Path::new("grad_scaler.py"))),
             },
             rules: self.settings.rules(),
@@ -155,8 +185,11 @@ impl Project {
     /// Whether the `exclude` setting covers the absolute `path`.
     pub(crate) fn excludes(&self, path: &Path) -> bool {
         path.starts_with(&self.root)
-            && excluded(self)
-                .is_ok_and(|patterns| patterns.matched_path_or_any_parents(path, false).is_ignore())
+            && excluded(self).is_ok_and(|patterns| {
+                patterns
+                    .matched_path_or_any_parents(path, false)
+                    .is_ignore()
+            })
     }
 
     /// The file in the project's environment that a profile's path stands for.
@@ -174,7 +207,7 @@ impl Project {
     }
 
     /// The project's files that `run` may mention and its libraries' that ran, as they are on disk.
-    pub(crate) fn recorded_sources(&self, run: &Outline) -> Result<Vec<SourceFile>, Error> {
+    pub(crate) fn recorded_sources(&self, run: &RunSummary) -> Result<Vec<SourceFile>, Error> {
         let own = walk(&self.root, excluded(self)?).collect_vec();
         let libraries = self.libraries_that_ran(run, &own);
         Ok(run.sources_among(&[own, libraries].concat()))
@@ -182,13 +215,21 @@ impl Project {
 
     fn imports_torch_npu(&self) -> bool {
         *self.imports_torch_npu.get_or_init(|| {
-            let files = self.scope.iter().filter_map(|path| Some(walk(path, excluded(self).ok()?))).flatten();
-            files.take(MAX_SEARCHED_FILES).collect_vec().par_iter().any(|path| {
-                Source::read(path).is_ok_and(|source| {
-                    source.text.contains("torch_npu")
-                        && Module::parse(source.text).imports_package("torch_npu")
+            let files = self
+                .scope
+                .iter()
+                .filter_map(|path| Some(walk(path, excluded(self).ok()?)))
+                .flatten();
+            files
+                .take(MAX_SEARCHED_FILES)
+                .collect_vec()
+                .par_iter()
+                .any(|path| {
+                    Source::read(path).is_ok_and(|source| {
+                        source.text.contains("torch_npu")
+                            && Module::parse(source.text).imports_package("torch_npu")
+                    })
                 })
-            })
         })
     }
 }

@@ -5,26 +5,28 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{Cost, Ledger, Scale, Sequence, emitting_files, is_torch, path_components};
+use hotfuse_attribution::{
+    Cost, Ledger, Sequence, Totals, emitting_files, is_torch, path_components,
+};
 use hotfuse_profile::{Device, Profile, SpanKind, Stacks, Step, Versions};
 use hotfuse_rules::{Diagnoses, PATCH_MODULE, RankSummary};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::index::Entry;
+use crate::cache::Entry;
 use crate::manifest::{Manifest, Process};
 
 /// One rank's profile, ready to be placed on source.
 #[derive(Debug)]
 pub struct Run {
-    pub outline: Outline,
+    pub outline: RunSummary,
     pub profile: Profile,
     pub ledger: Ledger,
 }
 
 /// All of a run that a report needs once its cost is placed: a small part, which is quick to read back.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Outline {
+pub struct RunSummary {
     pub path: PathBuf,
     pub device: Device,
     pub(crate) stacks: Stacks,
@@ -32,7 +34,7 @@ pub struct Outline {
     pub(crate) is_compiled: bool,
     pub rank: Option<u32>,
     pub steps: Vec<Step>,
-    pub scale: Scale,
+    pub scale: Totals,
     pub diagnoses: Arc<Diagnoses>,
     pub step: Option<u64>,
     /// How many ranks it was the slowest of.
@@ -65,31 +67,48 @@ pub struct Outline {
 }
 
 impl Deref for Run {
-    type Target = Outline;
+    type Target = RunSummary;
 
-    fn deref(&self) -> &Outline {
+    fn deref(&self) -> &RunSummary {
         &self.outline
     }
 }
 
-impl Outline {
-    pub(crate) fn new(path: PathBuf, profile: &Profile, ledger: &Ledger, ranks: &[RankSummary]) -> Self {
-        let sequence = || (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(profile, ledger)));
+impl RunSummary {
+    pub(crate) fn new(
+        path: PathBuf,
+        profile: &Profile,
+        ledger: &Ledger,
+        ranks: &[RankSummary],
+    ) -> Self {
+        let sequence =
+            || (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(profile, ledger)));
         let (diagnoses, (sequence, mut functions_by_file, emitting_files)) = rayon::join(
             || Diagnoses::new(profile, ledger, ranks),
-            || (sequence(), functions_by_file(profile), emitting_files(profile, ledger)),
+            || {
+                (
+                    sequence(),
+                    functions_by_file(profile),
+                    emitting_files(profile, ledger),
+                )
+            },
         );
         let file_names = functions_by_file
             .keys()
             .filter_map(|path| Some(path_components(path).pop()?.to_owned()))
             .collect();
-        let host_peak = profile.signals.peak_host_memory.filter(|_| !ledger.scale.has_kernels);
+        let host_peak = profile
+            .signals
+            .peak_host_memory
+            .filter(|_| !ledger.scale.has_kernels);
         functions_by_file.retain(|path, _| !is_torch(path));
         Self {
             path,
             device: profile.device,
             stacks: profile.stacks,
-            is_compiled: ledger.spans().any(|(_, charge_idx)| ledger.is_compiled(charge_idx)),
+            is_compiled: ledger
+                .spans()
+                .any(|(_, charge_idx)| ledger.is_compiled(charge_idx)),
             rank: profile.rank,
             steps: profile.steps.clone(),
             scale: ledger.scale,
@@ -112,9 +131,22 @@ impl Outline {
     }
 
     /// Adds what the index does not keep. `root` is the project's.
-    pub(crate) fn with(self, manifest: Option<Manifest>, entry: Option<Entry>, root: &Path) -> Self {
-        let saved_texts = manifest.as_ref().map(|manifest| manifest.saved_texts(root)).unwrap_or_default();
-        Self { manifest, saved_texts, entry, ..self }
+    pub(crate) fn with(
+        self,
+        manifest: Option<Manifest>,
+        entry: Option<Entry>,
+        root: &Path,
+    ) -> Self {
+        let saved_texts = manifest
+            .as_ref()
+            .map(|manifest| manifest.saved_texts(root))
+            .unwrap_or_default();
+        Self {
+            manifest,
+            saved_texts,
+            entry,
+            ..self
+        }
     }
 
     /// Whether any frame lies in a file of this one's name, which is not known to be another file.
@@ -136,7 +168,8 @@ impl Outline {
     /// Whether a function of the patch module stood in for a library's while it was recorded.
     pub fn has_patches_in_effect(&self) -> bool {
         let patch_file = format!("{PATCH_MODULE}.py");
-        self.process().is_some_and(|process| !process.patched_functions.is_empty())
+        self.process()
+            .is_some_and(|process| !process.patched_functions.is_empty())
             || self.file_names.contains(&patch_file)
     }
 
@@ -152,9 +185,17 @@ impl Outline {
             1 => format!("rank {rank}"),
             n_ranks => format!("rank {rank} (the slowest of {n_ranks})"),
         });
-        let age = (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
-        let patches = self.has_patches_in_effect().then(|| "with the patches".to_owned());
-        [self.device.name().to_owned(), steps].into_iter().chain(rank).chain(patches).chain(age).join(", ")
+        let age =
+            (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
+        let patches = self
+            .has_patches_in_effect()
+            .then(|| "with the patches".to_owned());
+        [self.device.name().to_owned(), steps]
+            .into_iter()
+            .chain(rank)
+            .chain(patches)
+            .chain(age)
+            .join(", ")
     }
 }
 
@@ -177,11 +218,17 @@ fn warnings(profile: &Profile) -> Vec<String> {
 }
 
 fn functions_by_file(profile: &Profile) -> BTreeMap<String, BTreeSet<String>> {
-    let names =
-        profile.spans().filter(|(_, span)| span.kind == SpanKind::Frame).map(|(_, span)| span.name).unique();
+    let names = profile
+        .spans()
+        .filter(|(_, span)| span.kind == SpanKind::Frame)
+        .map(|(_, span)| span.name)
+        .unique();
     let mut functions: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for frame in names.filter_map(|name| profile.frame(name)) {
-        functions.entry(frame.path.to_owned()).or_default().insert(frame.function.to_owned());
+        functions
+            .entry(frame.path.to_owned())
+            .or_default()
+            .insert(frame.function.to_owned());
     }
     functions
 }

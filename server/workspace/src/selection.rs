@@ -7,13 +7,13 @@ use hotfuse_profile::{Cause, Finder, Monitor, Profile, Recording};
 use hotfuse_rules::RankSummary;
 use itertools::Itertools;
 
+use crate::cache::Entry;
 use crate::error::Error;
-use crate::index::Entry;
 use crate::manifest::Manifest;
 use crate::placed::Placed;
 use crate::project::Project;
 use crate::ranks;
-use crate::run::{Outline, Run};
+use crate::run::{Run, RunSummary};
 
 /// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,10 +52,14 @@ impl Selection {
 
     /// Every run at `path`, the newest first.
     pub fn all_at(path: &Path, project: &Project) -> Result<Vec<Self>, Error> {
-        let (mut found, mut all) = (Finder::default().find(path)?, Vec::new());
+        let mut found = Finder::default().find(path)?;
+        let mut all = Vec::new();
         while !found.is_empty() {
             let newest = found[0].clone();
-            all.push(Self { n_older: 0, ..Self::among(&found, project)? });
+            all.push(Self {
+                n_older: 0,
+                ..Self::among(&found, project)?
+            });
             let taken = &all[all.len() - 1].recordings;
             found.retain(|other| *other != newest && other.is_readable() && !taken.contains(other));
         }
@@ -63,14 +67,18 @@ impl Selection {
     }
 
     fn among(found: &[Recording], project: &Project) -> Result<Self, Error> {
-        let (path, settings) = (project.profile_path(), &project.settings);
+        let path = project.profile_path();
+        let settings = &project.settings;
         let mut recordings = ranks::of_newest_run(found);
         let n_older = found
             .iter()
             .filter(|recording| recording.is_readable() && !recordings.contains(recording))
             .count();
         if let Some(rank) = settings.rank {
-            let ranks = recordings.iter().map(|recording| recording.rank.unwrap_or(0)).join(", ");
+            let ranks = recordings
+                .iter()
+                .map(|recording| recording.rank.unwrap_or(0))
+                .join(", ");
             recordings.retain(|recording| recording.rank.unwrap_or(0) == rank);
             if recordings.is_empty() {
                 return Err(Error::new(
@@ -80,7 +88,12 @@ impl Selection {
                 ));
             }
         }
-        Ok(Self { recordings, step: settings.step, n_older, root: project.root.clone() })
+        Ok(Self {
+            recordings,
+            step: settings.step,
+            n_older,
+            root: project.root.clone(),
+        })
     }
 
     /// The newest run that `hotfuse record` made in its usual folder.
@@ -91,13 +104,17 @@ impl Selection {
 
     /// In ascending order.
     pub fn ranks(&self) -> Vec<u32> {
-        self.recordings.iter().map(|recording| recording.rank.unwrap_or(0)).collect()
+        self.recordings
+            .iter()
+            .map(|recording| recording.rank.unwrap_or(0))
+            .collect()
     }
 
     /// Without the other ranks. Unchanged if it has no such rank.
     pub fn only_rank(mut self, rank: u32) -> Self {
         if self.ranks().contains(&rank) {
-            self.recordings.retain(|recording| recording.rank.unwrap_or(0) == rank);
+            self.recordings
+                .retain(|recording| recording.rank.unwrap_or(0) == rank);
         }
         self
     }
@@ -109,10 +126,13 @@ impl Selection {
 
     /// Loads the rank with the most compute time: the others spend the difference waiting for it.
     pub fn load(&self, monitor: &Monitor) -> Result<Run, Error> {
-        self.recordings.iter().for_each(|recording| monitor.expect(recording.n_bytes));
+        self.recordings
+            .iter()
+            .for_each(|recording| monitor.expect(recording.n_bytes));
         let (manifest, entry) = self.manifest_and_entry();
-        let (mut slowest, mut ranks, mut errors) =
-            (None::<(&Recording, Profile, Ledger)>, Vec::new(), Vec::new());
+        let mut slowest = None::<(&Recording, Profile, Ledger)>;
+        let mut ranks = Vec::new();
+        let mut errors = Vec::new();
         for recording in &self.recordings {
             match self.load_rank(recording, monitor) {
                 Ok((profile, ledger)) => {
@@ -127,33 +147,50 @@ impl Selection {
                 Err(error) => errors.push(error),
             }
         }
-        let Some((recording, mut profile, ledger)) = slowest else { return Err(errors.swap_remove(0)) };
-        profile.warnings.extend(errors.iter().map(|error| format!("{error}; this rank was left out")));
+        let Some((recording, mut profile, ledger)) = slowest else {
+            return Err(errors.swap_remove(0));
+        };
+        profile.warnings.extend(
+            errors
+                .iter()
+                .map(|error| format!("{error}; this rank was left out")),
+        );
         profile.has_unread_files |= !errors.is_empty();
         let manifest = manifest.transpose().unwrap_or_else(|error| {
-            profile.warnings.push(format!("{error}; the sources saved with it are not used"));
+            profile
+                .warnings
+                .push(format!("{error}; the sources saved with it are not used"));
             None
         });
-        manifest.iter().for_each(|manifest| manifest.complete(&mut profile));
-        let outline = Outline {
+        manifest
+            .iter()
+            .for_each(|manifest| manifest.complete(&mut profile));
+        let outline = RunSummary {
             step: self.step,
             n_older: self.n_older,
-            ..Outline::new(recording.path.clone(), &profile, &ledger, &ranks)
+            ..RunSummary::new(recording.path.clone(), &profile, &ledger, &ranks)
         };
         let entry = entry.filter(|_| !profile.has_unread_files);
-        Ok(Run { outline: outline.with(manifest, entry, &self.root), profile, ledger })
+        Ok(Run {
+            outline: outline.with(manifest, entry, &self.root),
+            profile,
+            ledger,
+        })
     }
 
     /// Places the run on the files that `files_for` gives. Where that has been done before, the profile itself is not read.
     pub fn place(
         &self,
-        files_for: &dyn Fn(&Outline) -> Vec<PathBuf>,
+        files_for: &dyn Fn(&RunSummary) -> Vec<PathBuf>,
         monitor: &Monitor,
-    ) -> Result<(Outline, Placed), Error> {
+    ) -> Result<(RunSummary, Placed), Error> {
         let (manifest, entry) = self.manifest_and_entry();
-        let known = entry.as_ref().and_then(Entry::read::<Outline>);
-        let known = known.map(|outline| outline.with(manifest.and_then(Result::ok), entry, &self.root));
-        let sources = known.as_ref().map(|outline| outline.sources_among(&files_for(outline)));
+        let known = entry.as_ref().and_then(Entry::read::<RunSummary>);
+        let known =
+            known.map(|outline| outline.with(manifest.and_then(Result::ok), entry, &self.root));
+        let sources = known
+            .as_ref()
+            .map(|outline| outline.sources_among(&files_for(outline)));
         if let Some((outline, sources)) = known.zip(sources.as_ref())
             && let Some(placed) = outline.recall(sources.clone())
         {
@@ -170,10 +207,17 @@ impl Selection {
     fn manifest_and_entry(&self) -> (Option<Result<Manifest, Error>>, Option<Entry>) {
         let manifest = Manifest::around(self.path());
         let state = (self.n_older, format!("{manifest:?}"));
-        (manifest, Entry::of(&self.recordings).map(|entry| entry.derived(("outline", self.step), state)))
+        (
+            manifest,
+            Entry::of(&self.recordings).map(|entry| entry.derived(("outline", self.step), state)),
+        )
     }
 
-    fn load_rank(&self, recording: &Recording, monitor: &Monitor) -> Result<(Profile, Ledger), Error> {
+    fn load_rank(
+        &self,
+        recording: &Recording,
+        monitor: &Monitor,
+    ) -> Result<(Profile, Ledger), Error> {
         let entry = Entry::of(std::slice::from_ref(recording));
         let (profile, entry) = match entry.as_ref().and_then(Entry::read::<Profile>) {
             Some(profile) => {
@@ -183,17 +227,32 @@ impl Selection {
             None => (recording.load(monitor)?, entry),
         };
         let step = |number| {
-            profile.steps.iter().find(|step| step.number == number).copied().ok_or_else(|| {
-                let remedy = match profile.steps.iter().map(|step| step.number).join(", ") {
-                    numbers if numbers.is_empty() => "it marks no steps, so leave the step unset".to_owned(),
-                    numbers => format!("choose one of: {numbers}"),
-                };
-                Error::new(&recording.path, format!("the profile has no step {number}"), remedy)
-            })
+            profile
+                .steps
+                .iter()
+                .find(|step| step.number == number)
+                .copied()
+                .ok_or_else(|| {
+                    let remedy = match profile.steps.iter().map(|step| step.number).join(", ") {
+                        numbers if numbers.is_empty() => {
+                            "it marks no steps, so leave the step unset".to_owned()
+                        }
+                        numbers => format!("choose one of: {numbers}"),
+                    };
+                    Error::new(
+                        &recording.path,
+                        format!("the profile has no step {number}"),
+                        remedy,
+                    )
+                })
         };
         let step = self.step.map(step).transpose()?;
-        let store =
-            || entry.filter(|_| !profile.has_unread_files).iter().for_each(|entry| entry.write(&profile));
+        let store = || {
+            entry
+                .filter(|_| !profile.has_unread_files)
+                .iter()
+                .for_each(|entry| entry.write(&profile))
+        };
         let (ledger, ()) = rayon::join(|| Ledger::new(&profile, step), store);
         Ok((profile, ledger))
     }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version};
+use hotfuse_rules::{
+    Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -75,8 +77,13 @@ impl Settings {
             _ => return Err("the settings must be a table of keys and values".to_owned()),
         };
         // Editors write an unset value as null or as an empty string.
-        for (key, value) in table.iter().filter(|(_, value)| !value.is_null() && *value != "") {
-            settings.set(key, value, base).map_err(|error| format!("`{key}`: {error}"))?;
+        for (key, value) in table
+            .iter()
+            .filter(|(_, value)| !value.is_null() && *value != "")
+        {
+            settings
+                .set(key, value, base)
+                .map_err(|error| format!("`{key}`: {error}"))?;
         }
         Ok(settings)
     }
@@ -122,14 +129,19 @@ impl Settings {
     /// Its [`warnings`](Self::warnings), and the names that no rule has. Only merged settings know all rules.
     pub fn complaints(&self) -> Vec<String> {
         let rules = self.rules();
-        let unknown =
-            rules.unknown_names().map(|name| format!("unknown rule `{name}`; `hotfuse rules` lists them"));
+        let unknown = rules
+            .unknown_names()
+            .map(|name| format!("unknown rule `{name}`; `hotfuse rules` lists them"));
         self.warnings.iter().cloned().chain(unknown).collect()
     }
 
     fn read(path: &Path, folder: &Path) -> Result<Option<Self>, Error> {
         let invalid = |cause: String| {
-            Error::new(path, cause.trim_end(), "correct the file; docs/settings.md lists the keys")
+            Error::new(
+                path,
+                cause.trim_end(),
+                "correct the file; docs/settings.md lists the keys",
+            )
         };
         let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -139,11 +151,17 @@ impl Settings {
             return Ok(None);
         }
         let document: Value = toml::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-        let Some(table) = document.pointer("/tool/hotfuse").or((!is_shared).then_some(&document)) else {
+        let Some(table) = document
+            .pointer("/tool/hotfuse")
+            .or((!is_shared).then_some(&document))
+        else {
             return Ok(None);
         };
         let mut settings = Self::from_json(table, folder).map_err(invalid)?;
-        settings.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", path.display()));
+        settings
+            .warnings
+            .iter_mut()
+            .for_each(|warning| *warning = format!("{}: {warning}", path.display()));
         Ok(Some(settings))
     }
 
@@ -152,7 +170,11 @@ impl Settings {
             T::deserialize(value).map(Some)
         }
         fn precisions(value: &Value) -> serde_json::Result<Option<Precisions>> {
-            if value.is_string() { parse(&Value::from(vec![value.clone()])) } else { parse(value) }
+            if value.is_string() {
+                parse(&Value::from(vec![value.clone()]))
+            } else {
+                parse(value)
+            }
         }
         let path = || Ok(parse(value)?.map(|path: PathBuf| base.join(expand_home(path))));
         // TOML users write `unsafe-fixes`, Lua users `unsafe_fixes`, VS Code users `unsafeFixes`.
@@ -189,12 +211,19 @@ impl Settings {
             }
             "remote" => self.remote = parse(value)?,
             "remotefolder" => self.remote_folder = parse(value)?,
-            "remotesetup" if value.is_string() => self.remote_setup = parse(value)?.map(|only| vec![only]),
+            "remotesetup" if value.is_string() => {
+                self.remote_setup = parse(value)?.map(|only| vec![only])
+            }
             "remotesetup" => self.remote_setup = parse(value)?,
             "remotevariables" => {
-                let assignments = Vec::<String>::deserialize(value)?.into_iter().map(|text| variable(&text));
-                self.remote_variables =
-                    Some(assignments.collect::<Result<_, _>>().map_err(serde::de::Error::custom)?);
+                let assignments = Vec::<String>::deserialize(value)?
+                    .into_iter()
+                    .map(|text| variable(&text));
+                self.remote_variables = Some(
+                    assignments
+                        .collect::<Result<_, _>>()
+                        .map_err(serde::de::Error::custom)?,
+                );
             }
             "remotepython" => self.remote_python = parse(value)?,
             _ => self.warnings.push(format!("unknown setting `{key}`")),
@@ -225,7 +254,10 @@ fn variable(assignment: &str) -> Result<(String, String), String> {
 }
 
 fn expand_home(path: PathBuf) -> PathBuf {
-    path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.clone(), |(rest, home)| home.join(rest))
+    path.strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or(path.clone(), |(rest, home)| home.join(rest))
 }
 
 /// Its query is written in place, or in a `.scm` file.

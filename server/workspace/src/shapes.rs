@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use hotfuse_profile::{
-    Argument, Attribute, Counter, Description, Details, MeanCounters, Nanos, StoredTensor, TaskKind,
-    read_descriptions,
+    Argument, Attribute, Counter, Description, Details, MeanCounters, Nanos, StoredTensor,
+    TaskKind, read_descriptions,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -42,7 +42,12 @@ impl Shapes {
     /// Of the run's kernels, or of those that are like the given tasks. Dumps beside it add attributes.
     pub fn of_run(run: &Run, like: Option<&[usize]>) -> Result<Self, Error> {
         let mut shapes = Self::default();
-        match run.profile.details.iter().any(|details| details.inputs.has_shapes()) {
+        match run
+            .profile
+            .details
+            .iter()
+            .any(|details| details.inputs.has_shapes())
+        {
             true => shapes.add_kernels(run, like),
             false => shapes.add_operators(run, like),
         }
@@ -72,15 +77,24 @@ impl Shapes {
     fn add_kernels(&mut self, run: &Run, like: Option<&[usize]>) {
         let profile = &run.profile;
         let key = |task_idx: usize| {
-            let (task, details) = (&profile.tasks[task_idx], profile.details.get(task_idx)?);
+            let task = &profile.tasks[task_idx];
+            let details = profile.details.get(task_idx)?;
             (task.kind != TaskKind::Communication
                 && (details.inputs.are_recorded() || details.outputs.are_recorded()))
             .then_some((task.family, details.inputs, details.outputs))
         };
-        let wanted = like.map(|tasks| tasks.iter().filter_map(|&task_idx| key(task_idx)).collect_vec());
+        let wanted = like.map(|tasks| {
+            tasks
+                .iter()
+                .filter_map(|&task_idx| key(task_idx))
+                .collect_vec()
+        });
         let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
-        for (key, task_idx) in
-            run.ledger.kernels().iter().filter_map(|&(task_idx, _)| Some((key(task_idx)?, task_idx)))
+        for (key, task_idx) in run
+            .ledger
+            .kernels()
+            .iter()
+            .filter_map(|&(task_idx, _)| Some((key(task_idx)?, task_idx)))
         {
             groups.entry(key).or_default().push(task_idx);
         }
@@ -94,8 +108,14 @@ impl Shapes {
             };
             let operator = self.operators.entry(description).or_default();
             operator.details = Some(profile.details[tasks[0]]);
-            operator.times.extend(tasks.iter().map(|&task_idx| profile.tasks[task_idx].duration));
-            tasks.iter().for_each(|&task_idx| operator.counters.add(&profile.details[task_idx].counters));
+            operator.times.extend(
+                tasks
+                    .iter()
+                    .map(|&task_idx| profile.tasks[task_idx].duration),
+            );
+            tasks
+                .iter()
+                .for_each(|&task_idx| operator.counters.add(&profile.details[task_idx].counters));
         }
     }
 
@@ -105,13 +125,13 @@ impl Shapes {
         let key = |id| (profile.span(id).name, profile.span(id).inputs);
         let launcher = |&task_idx: &usize| profile.operator_around(profile.tasks[task_idx].launch?);
         let wanted = like.map(|tasks| tasks.iter().filter_map(launcher).map(key).collect_vec());
-        for (id, charge_idx) in run
-            .ledger
-            .calls()
-            .filter(|&(id, _)| wanted.as_ref().is_none_or(|wanted| wanted.contains(&key(id))))
-        {
-            let (arguments, time) =
-                (profile.arguments(profile.span(id).inputs), run.ledger.cost_of(charge_idx).forward);
+        for (id, charge_idx) in run.ledger.calls().filter(|&(id, _)| {
+            wanted
+                .as_ref()
+                .is_none_or(|wanted| wanted.contains(&key(id)))
+        }) {
+            let arguments = profile.arguments(profile.span(id).inputs);
+            let time = run.ledger.cost_of(charge_idx).forward;
             let stored = |argument: &Argument| match argument {
                 Argument::Tensor(tensor) => Some(StoredTensor {
                     shape: tensor.shape.clone(),
@@ -131,9 +151,15 @@ impl Shapes {
                     })
                     .or_default();
                 let scalar = |argument: &Argument| {
-                    if let Argument::Scalar(value) = argument { Some(value.clone()) } else { None }
+                    if let Argument::Scalar(value) = argument {
+                        Some(value.clone())
+                    } else {
+                        None
+                    }
                 };
-                operator.scalars.get_or_insert_with(|| arguments.iter().filter_map(scalar).collect());
+                operator
+                    .scalars
+                    .get_or_insert_with(|| arguments.iter().filter_map(scalar).collect());
                 operator.times.push(time);
             }
         }
@@ -143,14 +169,23 @@ impl Shapes {
         let (descriptions, warnings) = read_descriptions(path)?;
         self.warnings.extend(warnings);
         let given = |description: &Description| {
-            let inputs = description.inputs.iter().filter(|tensor| !tensor.dtype.is_empty());
+            let inputs = description
+                .inputs
+                .iter()
+                .filter(|tensor| !tensor.dtype.is_empty());
             (
                 description.op_type.clone(),
-                inputs.map(|tensor| (tensor.shape.clone(), tensor.dtype.clone())).collect_vec(),
+                inputs
+                    .map(|tensor| (tensor.shape.clone(), tensor.dtype.clone()))
+                    .collect_vec(),
             )
         };
-        let timed =
-            self.operators.keys().enumerate().map(|(index, known)| (given(known), index)).into_group_map();
+        let timed = self
+            .operators
+            .keys()
+            .enumerate()
+            .map(|(index, known)| (given(known), index))
+            .into_group_map();
         for mut description in descriptions {
             let attributes = std::mem::take(&mut description.attributes);
             let mut indices = timed.get(&given(&description)).cloned().unwrap_or_default();
@@ -171,22 +206,25 @@ impl Shapes {
     pub fn write(&self, folder: &Path) -> Result<usize, Error> {
         let save = |folder: &Path, name: &str, document: Value| {
             let path = folder.join(name);
-            fs::create_dir_all(folder).and_then(|()| fs::write(&path, format!("{document:#}\n"))).map_err(
-                |error| {
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, format!("{document:#}\n")))
+                .map_err(|error| {
                     Error::new(
                         &path,
                         format!("cannot be written: {error}"),
                         "name a folder that you may write to",
                     )
-                },
-            )
+                })
         };
         let mut taken = HashSet::new();
         for (description, operator) in &self.operators {
             let stem = file_stem(description);
             let names = std::iter::once(format!("{stem}.json"))
                 .chain((2..).map(|count| format!("{stem}-{count}.json")));
-            let name = names.into_iter().find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+            let name = names
+                .into_iter()
+                .find(|name| taken.insert(name.to_lowercase()))
+                .unwrap_or_default();
             save(folder, &name, operator.report(description))?;
             if operator.scalars.is_none() {
                 save(&folder.join(ATC), &name, operator.for_atc(description))?;
@@ -197,7 +235,9 @@ impl Shapes {
 
     /// Whether some of ATC's files lack the attributes that only a dump has.
     pub fn lacks_attributes(&self) -> bool {
-        self.operators.values().any(|operator| operator.scalars.is_none() && operator.attributes.is_empty())
+        self.operators
+            .values()
+            .any(|operator| operator.scalars.is_none() && operator.attributes.is_empty())
     }
 }
 
@@ -210,9 +250,17 @@ impl Operator {
             }
         };
         let ratios = Counter::RATIOS.into_iter().filter_map(|counter| {
-            Some((counter.label().to_lowercase().replace(' ', "_"), json!(self.counters.get(counter)?)))
+            Some((
+                counter.label().to_lowercase().replace(' ', "_"),
+                json!(self.counters.get(counter)?),
+            ))
         });
-        let total = self.times.iter().copied().reduce(|a, b| a + b).map(Nanos::as_micros);
+        let total = self
+            .times
+            .iter()
+            .copied()
+            .reduce(|a, b| a + b)
+            .map(Nanos::as_micros);
         json!({
             "op_type": description.op_type,
             "inputs": description.inputs.iter().map(tensor).collect::<Value>(),
@@ -262,8 +310,14 @@ fn attributes(set: &[Attribute]) -> Value {
 
 /// `MatMulV2_float_32x4096_1000x4096`. A name from a profile must not reach outside the folder.
 fn file_stem(description: &Description) -> String {
-    let inputs = description.inputs.iter().filter(|tensor| !tensor.shape.is_empty());
-    let dtype = description.inputs.first().map(|tensor| tensor.dtype.clone());
+    let inputs = description
+        .inputs
+        .iter()
+        .filter(|tensor| !tensor.shape.is_empty());
+    let dtype = description
+        .inputs
+        .first()
+        .map(|tensor| tensor.dtype.clone());
     let parts = [description.op_type.replace("::", "_")]
         .into_iter()
         .chain(dtype)

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
-use hotfuse_python::MAX_SOURCE_MB;
+use hotfuse_syntax::MAX_SOURCE_MB;
 
 use crate::atomic::{self, Replaced};
 use crate::error::Error;
@@ -24,7 +24,8 @@ pub struct Source {
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::with_capacity(1 << 16);
-        let read = fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        let read =
+            fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| Error::reading(path, &error))? as u64 > MAX_BYTES {
             let remedy = "if it is generated, list it under `exclude` in the settings";
             return Err(Error::new(
@@ -39,8 +40,13 @@ impl Source {
             .decode_without_bom_handling_and_without_replacement(content)
             .filter(|text| !text.contains('\0'));
         let Some(text) = text else {
-            let remedy = "if it is Python, save it as UTF-8, or declare its encoding with `# coding: NAME`";
-            return Err(Error::new(path, format!("not {} text", encoding.name()), remedy));
+            let remedy =
+                "if it is Python, save it as UTF-8, or declare its encoding with `# coding: NAME`";
+            return Err(Error::new(
+                path,
+                format!("not {} text", encoding.name()),
+                remedy,
+            ));
         };
         Ok(Self {
             path: path.to_owned(),
@@ -74,7 +80,11 @@ impl Source {
     }
 
     fn encode(&self, text: &str) -> Vec<u8> {
-        [if self.has_mark { BYTE_ORDER_MARK } else { b"" }, &self.encoding.encode(text).0].concat()
+        [
+            if self.has_mark { BYTE_ORDER_MARK } else { b"" },
+            &self.encoding.encode(text).0,
+        ]
+        .concat()
     }
 }
 
@@ -82,15 +92,25 @@ impl Source {
 fn declared_encoding(content: &[u8]) -> Option<&'static Encoding> {
     let declared = |line: &[u8]| {
         let line = String::from_utf8_lossy(line);
-        let value = line.trim_start().strip_prefix('#')?.split_once("coding")?.1.strip_prefix([':', '='])?;
-        let name = value.trim_start().split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_').next()?;
+        let value = line
+            .trim_start()
+            .strip_prefix('#')?
+            .split_once("coding")?
+            .1
+            .strip_prefix([':', '='])?;
+        let name = value
+            .trim_start()
+            .split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_')
+            .next()?;
         let spellings = [
             name.to_owned(),
             name.replace('_', "-"),
             name.replace(['_', '-'], ""),
             name.replace("cp936", "gbk"),
         ];
-        spellings.iter().find_map(|label| Encoding::for_label(label.as_bytes()))
+        spellings
+            .iter()
+            .find_map(|label| Encoding::for_label(label.as_bytes()))
     };
     content
         .split(|&byte| byte == b'\n')
@@ -109,7 +129,13 @@ mod tests {
         fs::write(&file, "old").unwrap();
         let source = Source::read(file.path()).unwrap();
         fs::write(&file, "new").unwrap();
-        assert!(source.replace("fixed").unwrap_err().cause.contains("changed while"));
+        assert!(
+            source
+                .replace("fixed")
+                .unwrap_err()
+                .cause
+                .contains("changed while")
+        );
         assert_eq!(fs::read(&file).unwrap(), b"new");
     }
 }

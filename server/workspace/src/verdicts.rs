@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use hotfuse_python::Module;
 use hotfuse_rules::{Finding, Withheld};
+use hotfuse_syntax::Module;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,12 @@ struct Verdicts {
 
 /// When verdicts were last stored under `root`.
 pub fn verdicts_changed_at(root: &Path) -> Option<SystemTime> {
-    root.join(OWN_FOLDER).join(FILE).metadata().ok()?.modified().ok()
+    root.join(OWN_FOLDER)
+        .join(FILE)
+        .metadata()
+        .ok()?
+        .modified()
+        .ok()
 }
 
 /// Makes the project's own folder if it is missing.
@@ -62,23 +67,35 @@ pub fn own_folder(root: &Path) -> io::Result<PathBuf> {
 /// A fix that failed stays withdrawn until it is checked again, and passes.
 pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
     let path = root.join(OWN_FOLDER).join(FILE);
-    let failed = |cause: String| Error::new(&path, cause, "make its folder writable, or delete the file");
+    let failed =
+        |cause: String| Error::new(&path, cause, "make its folder writable, or delete the file");
     let _lock = ProjectLock::acquire(root)?;
     let mut stored = match path.exists() {
         true => Versioned::read(&path, VERSION).map_err(failed)?,
         false => Verdicts::default(),
     };
     for verdict in new {
-        let path = verdict.path.strip_prefix(root).unwrap_or(&verdict.path).to_owned();
+        let path = verdict
+            .path
+            .strip_prefix(root)
+            .unwrap_or(&verdict.path)
+            .to_owned();
         let verdict = Verdict { path, ..verdict };
-        match stored.verdicts.iter_mut().find(|old| old.path == verdict.path && old.fix == verdict.fix) {
+        match stored
+            .verdicts
+            .iter_mut()
+            .find(|old| old.path == verdict.path && old.fix == verdict.fix)
+        {
             Some(old) if old.was_checked && !verdict.was_checked => {}
             Some(old) => *old = verdict,
             None => stored.verdicts.push(verdict),
         }
     }
     let write = || {
-        let content = serde_json::to_vec_pretty(&Versioned { version: VERSION, content: &stored })?;
+        let content = serde_json::to_vec_pretty(&Versioned {
+            version: VERSION,
+            content: &stored,
+        })?;
         if path.exists() {
             atomic::replace(&path, &content).map(drop)
         } else {
@@ -101,16 +118,24 @@ pub(crate) fn apply(root: &Path, path: &Path, module: &Module, findings: &mut [F
             .map(migrated)
             .collect_vec()
     };
-    let verdicts =
-        std::iter::once(root).chain(path.ancestors().skip(1)).unique().flat_map(read).collect_vec();
+    let verdicts = std::iter::once(root)
+        .chain(path.ancestors().skip(1))
+        .unique()
+        .flat_map(read)
+        .collect_vec();
     if !verdicts.is_empty() {
-        findings.iter_mut().for_each(|finding| apply_to(finding, module, &verdicts));
+        findings
+            .iter_mut()
+            .for_each(|finding| apply_to(finding, module, &verdicts));
     }
 }
 
 /// Version 0.1.0 stored that a fix lost only in its label.
 fn migrated(verdict: Verdict) -> Verdict {
-    Verdict { is_slower: verdict.is_slower || verdict.label.ends_with("× slower"), ..verdict }
+    Verdict {
+        is_slower: verdict.is_slower || verdict.label.ends_with("× slower"),
+        ..verdict
+    }
 }
 
 fn apply_to(finding: &mut Finding, module: &Module, verdicts: &[Verdict]) {
@@ -129,12 +154,19 @@ fn apply_to(finding: &mut Finding, module: &Module, verdicts: &[Verdict]) {
         if position == 0 || finding.fixes.is_empty() && !has_failed {
             finding.verdict = verdict.map(|verdict| verdict.label.clone());
         }
-        if finding.fixes.is_empty() && !has_failed && verdict.is_some_and(|verdict| verdict.is_slower) {
+        if finding.fixes.is_empty()
+            && !has_failed
+            && verdict.is_some_and(|verdict| verdict.is_slower)
+        {
             finding.withheld = Some(Withheld::Slower);
         }
         // A fix with a guard and the same without one share a verdict.
         if let Some(verdict) = verdict.filter(|_| !told.contains(&identity)) {
-            let subject = if position == 0 { String::new() } else { format!("For \"{}\": ", fix.title) };
+            let subject = if position == 0 {
+                String::new()
+            } else {
+                format!("For \"{}\": ", fix.title)
+            };
             finding.notes.push(format!("{subject}{}", verdict.sentence));
             told.push(identity);
         }

@@ -17,7 +17,9 @@ use crate::project::Project;
 pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     let mut files = Vec::new();
     for path in paths {
-        let metadata = path.metadata().map_err(|error| Error::reading(path, &error))?;
+        let metadata = path
+            .metadata()
+            .map_err(|error| Error::reading(path, &error))?;
         if metadata.is_dir() {
             files.extend(walk(path, excluded(project)?).sorted());
         } else {
@@ -28,7 +30,9 @@ pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>
     let mut by_target = IndexMap::<PathBuf, PathBuf>::new();
     for file in &files {
         let spelling = file.strip_prefix(".").unwrap_or(file);
-        let listed = by_target.entry(absolute(file)).or_insert_with(|| spelling.to_owned());
+        let listed = by_target
+            .entry(absolute(file))
+            .or_insert_with(|| spelling.to_owned());
         if listed != spelling && listed.is_symlink() && !spelling.is_symlink() {
             *listed = spelling.to_owned();
         }
@@ -38,37 +42,51 @@ pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>
 
 /// With links resolved, where the path exists.
 pub fn absolute(path: &Path) -> PathBuf {
-    dunce::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+    dunce::canonicalize(path)
+        .or_else(|_| std::path::absolute(path))
+        .unwrap_or_else(|_| path.to_owned())
 }
 
 /// Every file and link that a walk of the project finds, of any kind.
 pub fn project_files(project: &Project) -> Result<impl Iterator<Item = PathBuf> + use<>, Error> {
-    Ok(entries(&project.root, excluded(project)?).filter(|path| path.is_symlink() || path.is_file()))
+    Ok(entries(&project.root, excluded(project)?)
+        .filter(|path| path.is_symlink() || path.is_file()))
 }
 
 pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
-    entries(folder, excluded)
-        .filter(|path| path.extension().is_some_and(|extension| extension == "py") && path.is_file())
+    entries(folder, excluded).filter(|path| {
+        path.extension().is_some_and(|extension| extension == "py") && path.is_file()
+    })
 }
 
 fn entries(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
-    let (root, absolute_root) = (folder.to_owned(), absolute(folder));
+    let root = folder.to_owned();
+    let absolute_root = absolute(folder);
     // A virtualenv ignores all of itself, which must not hide a package that was asked for by name.
     let is_installed = absolute_root.ancestors().any(is_environment);
     let is_wanted = move |entry: &ignore::DirEntry| {
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
         let path = absolute_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
-        let is_barren = is_folder && (is_environment(entry.path()) || entry.file_name() == "node_modules");
+        let is_barren =
+            is_folder && (is_environment(entry.path()) || entry.file_name() == "node_modules");
         !is_barren && !excluded.matched(path, is_folder).is_ignore()
     };
     let mut builder = WalkBuilder::new(folder);
-    builder.require_git(false).parents(!is_installed).git_ignore(!is_installed).filter_entry(is_wanted);
+    builder
+        .require_git(false)
+        .parents(!is_installed)
+        .git_ignore(!is_installed)
+        .filter_entry(is_wanted);
     builder.build().flatten().map(ignore::DirEntry::into_path)
 }
 
 pub(crate) fn excluded(project: &Project) -> Result<Gitignore, Error> {
     let invalid = |error: ignore::Error| {
-        Error::new(&project.root, format!("`exclude`: {error}"), "write each pattern as in a .gitignore file")
+        Error::new(
+            &project.root,
+            format!("`exclude`: {error}"),
+            "write each pattern as in a .gitignore file",
+        )
     };
     let mut builder = GitignoreBuilder::new(&project.root);
     for pattern in project.settings.exclude.iter().flatten() {

@@ -37,7 +37,10 @@ impl Ascend {
     }
 
     pub(crate) fn pause(self, duration: f64) -> Self {
-        Self { clock: self.clock + duration, ..self }
+        Self {
+            clock: self.clock + duration,
+            ..self
+        }
     }
 
     pub(crate) fn times(self, count: usize, add: impl Fn(Self) -> Self) -> Self {
@@ -46,23 +49,26 @@ impl Ascend {
 
     /// A host event that starts now, and moves the clock on by one.
     pub(crate) fn host(self, category: &str, name: &str, duration: f64) -> Self {
-        self.event(json!({ "cat": category, "name": name, "dur": duration })).pause(1.0)
+        self.event(json!({ "cat": category, "name": name, "dur": duration }))
+            .pause(1.0)
     }
 
     /// `fields` are laid over those of a host event that starts now.
     pub(crate) fn event(mut self, fields: Value) -> Self {
-        let mut event = json!({ "ph": "X", "pid": 1, "tid": 1, "ts": format!("{:.3}", self.clock) });
-        event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let mut event =
+            json!({ "ph": "X", "pid": 1, "tid": 1, "ts": format!("{:.3}", self.clock) });
+        event
+            .as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         self.events.push(event);
         self
     }
 
     /// An operator that launches the next kernel, called from `stack`: frames, the innermost first.
     pub(crate) fn operator(self, name: &str, stack: &str) -> Self {
-        let (id, args) = (
-            ((self.clock + 1.0) * 1000.0).round() as u64,
-            json!({ "Call stack": stack.replace('|', ";\r\n") }),
-        );
+        let id = ((self.clock + 1.0) * 1000.0).round() as u64;
+        let args = json!({ "Call stack": stack.replace('|', ";\r\n") });
         self.event(json!({ "cat": "cpu_op", "name": name, "dur": 0.5, "args": args }))
             .event(json!({ "ph": "s", "cat": "async_npu", "name": "torch_to_npu", "id": id }))
             .pause(1.0)
@@ -84,7 +90,10 @@ impl Ascend {
             )
         };
         let entries = Value::Object(all.iter().enumerate().map(entry).collect());
-        self.file("ASCEND_PROFILER_OUTPUT/communication.json", json!({ "step1": { "collective": entries } }))
+        self.file(
+            "ASCEND_PROFILER_OUTPUT/communication.json",
+            json!({ "step1": { "collective": entries } }),
+        )
     }
 
     pub(crate) fn write(&self, project: &Project, rank: usize) {
@@ -112,10 +121,13 @@ impl Ascend {
                 json!(self.events).to_string(),
             );
         }
-        project.write(&format!("{folder}/profiler_info_{rank}.json"), json!({ "rank_id": rank }).to_string());
-        self.files
-            .iter()
-            .for_each(|(path, content)| project.write(&format!("{folder}/{path}"), content.to_string()));
+        project.write(
+            &format!("{folder}/profiler_info_{rank}.json"),
+            json!({ "rank_id": rank }).to_string(),
+        );
+        self.files.iter().for_each(|(path, content)| {
+            project.write(&format!("{folder}/{path}"), content.to_string())
+        });
     }
 
     pub(crate) fn project(&self) -> Project {
@@ -125,7 +137,10 @@ impl Ascend {
 
 pub(crate) fn project_of(ranks: &[Ascend]) -> Project {
     let project = Project::new();
-    ranks.iter().enumerate().for_each(|(rank, profile)| profile.write(&project, rank));
+    ranks
+        .iter()
+        .enumerate()
+        .for_each(|(rank, profile)| profile.write(&project, rank));
     project
 }
 
@@ -133,6 +148,10 @@ impl Project {
     /// The findings of one rule, for the profile in `profile/`.
     pub(crate) fn found(&self, rule: &str) -> Vec<Value> {
         let report = self.json("check --profile profile");
-        list(&report["findings"]).iter().filter(|finding| text(&finding["rule"]) == rule).cloned().collect()
+        list(&report["findings"])
+            .iter()
+            .filter(|finding| text(&finding["rule"]) == rule)
+            .cloned()
+            .collect()
     }
 }

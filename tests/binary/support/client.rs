@@ -29,15 +29,22 @@ impl Client {
     /// `params` are laid over those of a client that declares nothing.
     pub(crate) fn start(project: &Project, params: Value) -> Self {
         let mut command = hotfuse(project.root.parent().unwrap());
-        let mut process = command.arg("server").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut process = command
+            .arg("server")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (sender, incoming) = channel();
         let mut stdout = BufReader::new(process.stdout.take().unwrap());
-        std::thread::spawn(
-            move || while read(&mut stdout).is_some_and(|message| sender.send(message).is_ok()) {},
-        );
+        std::thread::spawn(move || {
+            while read(&mut stdout).is_some_and(|message| sender.send(message).is_ok()) {}
+        });
         let root = Url::from_directory_path(&project.root).unwrap();
         let mut all = json!({ "rootUri": root.as_str(), "capabilities": {} });
-        all.as_object_mut().unwrap().extend(params.as_object().unwrap().clone());
+        all.as_object_mut()
+            .unwrap()
+            .extend(params.as_object().unwrap().clone());
         let mut client = Self {
             process,
             root,
@@ -125,14 +132,17 @@ impl Client {
 
     pub(crate) fn diagnostic_saying(&mut self, words: &str) -> Value {
         self.published(|params| {
-            params["diagnostics"][0]["message"].as_str().is_some_and(|message| message.contains(words))
+            params["diagnostics"][0]["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(words))
         })["diagnostics"][0]
             .take()
     }
 
     pub(crate) fn message_saying(&mut self, words: &str) -> Value {
         self.wait(|message| {
-            message["method"] == "window/showMessage" && text(&message["params"]["message"]).contains(words)
+            message["method"] == "window/showMessage"
+                && text(&message["params"]["message"]).contains(words)
         })["params"]
             .take()
     }
@@ -144,27 +154,43 @@ impl Client {
 
     /// Each hinted line's number, from 1, and its label.
     pub(crate) fn hints(&mut self, path: &str) -> Vec<(usize, String)> {
-        let params = json!({ "textDocument": self.document(path), "range": range((0, 0), (9999, 0)) });
+        let params =
+            json!({ "textDocument": self.document(path), "range": range((0, 0), (9999, 0)) });
         let hints = self.request("textDocument/inlayHint", params);
         list(&hints)
             .iter()
-            .map(|hint| (number(&hint["position"]["line"]) as usize + 1, text(&hint["label"]).to_owned()))
+            .map(|hint| {
+                (
+                    number(&hint["position"]["line"]) as usize + 1,
+                    text(&hint["label"]).to_owned(),
+                )
+            })
             .collect()
     }
 
     /// At the first occurrence of `needle` in `source`, which must be ASCII.
     pub(crate) fn hover(&mut self, path: &str, source: &str, needle: &str) -> Option<String> {
-        let (line, character) =
-            source.lines().enumerate().find_map(|(line, text)| Some((line, text.find(needle)?))).unwrap();
+        let (line, character) = source
+            .lines()
+            .enumerate()
+            .find_map(|(line, text)| Some((line, text.find(needle)?)))
+            .unwrap();
         let params = json!({ "textDocument": self.document(path), "position": { "line": line, "character": character } });
-        self.request("textDocument/hover", params)["contents"]["value"].as_str().map(str::to_owned)
+        self.request("textDocument/hover", params)["contents"]["value"]
+            .as_str()
+            .map(str::to_owned)
     }
 
     pub(crate) fn send(&mut self, mut message: Value) {
         message["jsonrpc"] = json!("2.0");
         let body = message.to_string();
         let framed = format!("Content-Length: {}\r\n\r\n{body}", body.len());
-        self.process.stdin.as_mut().unwrap().write_all(framed.as_bytes()).unwrap();
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(framed.as_bytes())
+            .unwrap();
     }
 }
 
@@ -176,8 +202,14 @@ impl Drop for Client {
 }
 
 fn read(stdout: &mut impl BufRead) -> Option<Value> {
-    let headers: Vec<_> = stdout.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length = headers.iter().find_map(|header| header.strip_prefix("Content-Length: ")?.parse().ok())?;
+    let headers: Vec<_> = stdout
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let length = headers
+        .iter()
+        .find_map(|header| header.strip_prefix("Content-Length: ")?.parse().ok())?;
     serde_json::from_reader(stdout.take(length)).ok()
 }
 
@@ -189,7 +221,9 @@ pub(crate) fn range(start: (usize, usize), end: (usize, usize)) -> Value {
 pub(crate) fn apply(source: &str, edits: &Value) -> String {
     let mut units: Vec<_> = source.encode_utf16().collect();
     let offset = |position: &Value| {
-        let lines = source.split_inclusive('\n').take(number(&position["line"]) as usize);
+        let lines = source
+            .split_inclusive('\n')
+            .take(number(&position["line"]) as usize);
         lines.flat_map(str::encode_utf16).count() + number(&position["character"]) as usize
     };
     for edit in list(edits).iter().rev() {

@@ -13,7 +13,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) const EXAMPLE_MODEL: &str = include_str!("../../../examples/llama/model.py");
-pub(crate) const EXAMPLE_TRACE: &[u8] = include_bytes!("../../../examples/llama/profile/trace.json.gz");
+pub(crate) const EXAMPLE_TRACE: &[u8] =
+    include_bytes!("../../../examples/llama/profile/trace.json.gz");
 
 pub(crate) struct Project {
     /// Its name needs escaping in a URI.
@@ -33,12 +34,17 @@ impl Project {
         let folder = TempDir::new().unwrap();
         let root = folder.path().join("r[1] 模");
         fs::create_dir(&root).unwrap();
-        Self { root, _folder: folder }
+        Self {
+            root,
+            _folder: folder,
+        }
     }
 
     /// The example's `model.py`, and its real profile under `profile/`.
     pub(crate) fn example() -> Self {
-        Self::new().with("model.py", EXAMPLE_MODEL).with("profile/trace.json.gz", EXAMPLE_TRACE)
+        Self::new()
+            .with("model.py", EXAMPLE_MODEL)
+            .with("profile/trace.json.gz", EXAMPLE_TRACE)
     }
 
     pub(crate) fn with(self, path: &str, content: impl AsRef<[u8]>) -> Self {
@@ -89,8 +95,11 @@ impl Project {
     fn describe(&self, site: &Value) -> String {
         let source = self.read(text(&site["path"]));
         let offset = |line: &str, column: &str| {
-            let start: usize =
-                source.split_inclusive('\n').take(number(&site[line]) as usize - 1).map(str::len).sum();
+            let start: usize = source
+                .split_inclusive('\n')
+                .take(number(&site[line]) as usize - 1)
+                .map(str::len)
+                .sum();
             start
                 + source[start..]
                     .chars()
@@ -99,7 +108,9 @@ impl Project {
                     .sum::<usize>()
         };
         let place = match text(&site["precision"]) {
-            "expression" => source[offset("line", "column")..offset("end_line", "end_column")].to_owned(),
+            "expression" => {
+                source[offset("line", "column")..offset("end_line", "end_column")].to_owned()
+            }
             "line" => format!("line {}", site["line"]),
             _ => format!(
                 "{}function {}",
@@ -112,8 +123,15 @@ impl Project {
         } else {
             format!(" + {}", number(&site["backward_us"]))
         };
-        let label = site["label"].as_str().map(|label| format!(" [{label}]")).unwrap_or_default();
-        format!("{place} | {}{label} | {}{backward}\n", text(&site["op"]), number(&site["forward_us"]))
+        let label = site["label"]
+            .as_str()
+            .map(|label| format!(" [{label}]"))
+            .unwrap_or_default();
+        format!(
+            "{place} | {}{label} | {}{backward}\n",
+            text(&site["op"]),
+            number(&site["forward_us"])
+        )
     }
 }
 
@@ -142,25 +160,39 @@ fn isolated(program: &str, folder: &Path) -> Command {
 
 pub(crate) fn output(command: &mut Command) -> Output {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Output { code: output.status.code().unwrap(), stdout, stderr }
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Output {
+        code: output.status.code().unwrap(),
+        stdout,
+        stderr,
+    }
 }
 
 pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("not a list: {value}"))
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("not a list: {value}"))
 }
 
 pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("not a string: {value}"))
 }
 
 pub(crate) fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("not a number: {value}"))
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("not a number: {value}"))
 }
 
 /// Forward and backward time in whole nanoseconds, which add up exactly.
 pub(crate) fn nanos<'a>(entries: impl IntoIterator<Item = &'a Value>) -> i64 {
-    entries.into_iter().map(|entry| to_nanos(&entry["forward_us"]) + to_nanos(&entry["backward_us"])).sum()
+    entries
+        .into_iter()
+        .map(|entry| to_nanos(&entry["forward_us"]) + to_nanos(&entry["backward_us"]))
+        .sum()
 }
 
 pub(crate) fn to_nanos(micros: &Value) -> i64 {
@@ -181,10 +213,15 @@ pub(crate) fn assert_nothing_is_lost(report: &Value) {
 }
 
 pub(crate) fn assert_account_adds_up(summary: &Value) {
-    let Some(account) = summary["account"].as_object() else { return };
+    let Some(account) = summary["account"].as_object() else {
+        return;
+    };
     let parts: Vec<_> = account.values().map(number).collect();
     assert!(parts.iter().all(|&part| part >= 0.0), "{summary}");
-    assert!((parts.iter().sum::<f64>() - number(&summary["step_us"])).abs() < 1e-3, "{summary}");
+    assert!(
+        (parts.iter().sum::<f64>() - number(&summary["step_us"])).abs() < 1e-3,
+        "{summary}"
+    );
 }
 
 pub(crate) fn gzip(content: &[u8]) -> Vec<u8> {
@@ -195,7 +232,10 @@ pub(crate) fn gzip(content: &[u8]) -> Vec<u8> {
 
 /// With a byte order mark, as Windows writes it.
 pub(crate) fn utf16(text: &str) -> Vec<u8> {
-    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
 }
 
 pub(crate) fn gbk(text: &str) -> Vec<u8> {

@@ -11,7 +11,12 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub(crate) fn step(self, number: usize, start: f64, duration: f64) -> Self {
-        self.host("user_annotation", &format!("ProfilerStep#{number}"), start, duration)
+        self.host(
+            "user_annotation",
+            &format!("ProfilerStep#{number}"),
+            start,
+            duration,
+        )
     }
 
     pub(crate) fn host(self, category: &str, name: &str, start: f64, duration: f64) -> Self {
@@ -28,12 +33,22 @@ impl Timeline {
         inputs: &[&[i64]],
     ) -> Self {
         let args = json!({ "Input Dims": inputs, "Input type": vec![dtype; inputs.len()] });
-        self.event(json!({ "cat": "cpu_op", "name": name, "ts": start, "dur": duration, "args": args }))
+        self.event(
+            json!({ "cat": "cpu_op", "name": name, "ts": start, "dur": duration, "args": args }),
+        )
     }
 
     /// An operator at `launched`, and its kernel.
-    pub(crate) fn kernel(self, operator: &str, launched: f64, name: &str, start: f64, duration: f64) -> Self {
-        self.host("cpu_op", operator, launched, 4.0).launch(launched + 1.0, name, start, duration)
+    pub(crate) fn kernel(
+        self,
+        operator: &str,
+        launched: f64,
+        name: &str,
+        start: f64,
+        duration: f64,
+    ) -> Self {
+        self.host("cpu_op", operator, launched, 4.0)
+            .launch(launched + 1.0, name, start, duration)
     }
 
     pub(crate) fn launch(self, launched: f64, name: &str, start: f64, duration: f64) -> Self {
@@ -45,7 +60,10 @@ impl Timeline {
     /// `fields` are laid over those of an event on the host's main thread.
     pub(crate) fn event(mut self, fields: Value) -> Self {
         let mut event = json!({ "ph": "X", "pid": 1, "tid": 1, "args": {} });
-        event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        event
+            .as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         self.events.push(event);
         self
     }

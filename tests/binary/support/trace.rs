@@ -19,15 +19,28 @@ pub(crate) fn trace(tree: &str) -> String {
 }
 
 pub(crate) fn trace_of_rank(tree: &str, rank: u32) -> String {
-    json!({ "distributedInfo": { "rank": rank }, "traceEvents": document(tree)["traceEvents"] }).to_string()
+    json!({ "distributedInfo": { "rank": rank }, "traceEvents": document(tree)["traceEvents"] })
+        .to_string()
 }
 
 fn document(tree: &str) -> Value {
-    let lines: Vec<_> = tree.lines().filter(|line| !line.trim().is_empty()).collect();
-    let mut writer = Writer { events: Vec::new(), time: 100 };
+    let lines: Vec<_> = tree
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
+    let mut writer = Writer {
+        events: Vec::new(),
+        time: 100,
+    };
     // A thread's first and last frames may have been cut, so real traces' are the profiler's own.
-    let edge: &[_] = if tree.contains("frame ") { &["frame profiler.py(1): toggle"] } else { &[] };
-    [edge, &lines, edge].into_iter().for_each(|lines| writer.spans(lines, 1));
+    let edge: &[_] = if tree.contains("frame ") {
+        &["frame profiler.py(1): toggle"]
+    } else {
+        &[]
+    };
+    [edge, &lines, edge]
+        .into_iter()
+        .for_each(|lines| writer.spans(lines, 1));
     json!({ "traceEvents": writer.events })
 }
 
@@ -40,7 +53,10 @@ impl Writer {
     fn spans(&mut self, mut lines: &[&str], thread: u32) {
         let indentation = |line: &str| line.len() - line.trim_start().len();
         while let Some((first, rest)) = lines.split_first() {
-            let n_inner = rest.iter().take_while(|line| indentation(line) > indentation(first)).count();
+            let n_inner = rest
+                .iter()
+                .take_while(|line| indentation(line) > indentation(first))
+                .count();
             self.span(first.trim(), &rest[..n_inner], thread);
             lines = &rest[n_inner..];
         }
@@ -49,28 +65,41 @@ impl Writer {
     fn span(&mut self, line: &str, inner: &[&str], thread: u32) {
         let mut parts = line.split("; ").map(|part| part.split_once(' ').unwrap());
         let (kind, name) = parts.next().unwrap();
-        let (start, thread, mut args) = (self.tick(), if kind == "node" { 2 } else { thread }, json!({}));
+        let start = self.tick();
+        let thread = if kind == "node" { 2 } else { thread };
+        let mut args = json!({});
         for (option, value) in parts {
             match option {
                 "from" => args["CallFrom"] = json!(format!("caller.py:{value}")),
                 "seq" => args["Sequence number"] = json!(value.parse::<u32>().unwrap()),
                 "stack" => args["Call stack"] = json!(value.replace('|', ";")),
                 "inputs" => {
-                    let tensors =
-                        || value.split(' ').map(|tensor| tensor.split_at(tensor.find('[').unwrap()));
+                    let tensors = || {
+                        value
+                            .split(' ')
+                            .map(|tensor| tensor.split_at(tensor.find('[').unwrap()))
+                    };
                     args["Input type"] = tensors().map(|(dtype, _)| dtype).collect();
-                    args["Input Dims"] =
-                        tensors().map(|(_, shape)| shape.parse::<Value>().unwrap()).collect();
+                    args["Input Dims"] = tensors()
+                        .map(|(_, shape)| shape.parse::<Value>().unwrap())
+                        .collect();
                 }
                 _ if kind == "launch" => args["correlation"] = self.task(option, value),
-                _ => self.span(&format!("launch cudaLaunchKernel; {option} {value}"), &[], thread),
+                _ => self.span(
+                    &format!("launch cudaLaunchKernel; {option} {value}"),
+                    &[],
+                    thread,
+                ),
             }
         }
         self.spans(inner, thread);
         let (category, name) = match kind {
             "frame" => ("python_function", name.to_owned()),
             "module" => ("python_function", format!("nn.Module: {name}")),
-            "builtin" => ("python_function", format!("<built-in method {name} of Tensor object at 0x1>")),
+            "builtin" => (
+                "python_function",
+                format!("<built-in method {name} of Tensor object at 0x1>"),
+            ),
             "range" => ("user_annotation", name.to_owned()),
             "launch" => ("cuda_runtime", name.to_owned()),
             _ => ("cpu_op", name.to_owned()),

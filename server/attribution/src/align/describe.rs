@@ -1,8 +1,8 @@
 //! Says what kind of emitter an expression is, from what the source shows of its operands.
 
-use hotfuse_python::flow::{Flow, Kind, Kinds, is_tensor_method};
-use hotfuse_python::syntax::{Argument, Expr, ExprKind};
-use hotfuse_python::{FunctionId, Meaning, Module, TextRange};
+use hotfuse_semantic::flow::{Flow, Kind, Kinds, is_tensor_method};
+use hotfuse_syntax::ast::{Argument, Expr, ExprKind};
+use hotfuse_syntax::{FunctionId, Meaning, Module, TextRange};
 
 use super::emitter::{Call, Callee, Emitter, Index, Tensorness};
 use super::events::MAX_LITERAL;
@@ -42,9 +42,17 @@ impl<'a> Describer<'a> {
         result: TextRange,
         is_in_place: bool,
     ) -> Emitter {
-        let gives_tensor = self.flow.value_at(result).is_some_and(|value| self.kinds.of(value).is_tensor());
-        let any = |tensorness| operands.iter().any(|operand| self.tensorness(operand) == tensorness);
-        let is_sequence = |operand: &&Expr| matches!(self.kind(operand), Kind::Shape | Kind::Container);
+        let gives_tensor = self
+            .flow
+            .value_at(result)
+            .is_some_and(|value| self.kinds.of(value).is_tensor());
+        let any = |tensorness| {
+            operands
+                .iter()
+                .any(|operand| self.tensorness(operand) == tensorness)
+        };
+        let is_sequence =
+            |operand: &&Expr| matches!(self.kind(operand), Kind::Shape | Kind::Container);
         let on = match () {
             // `tuple + (tensor,)` and `tensor in list` hold a tensor without computing with it.
             () if operands.iter().any(is_sequence) => Tensorness::NotTensor,
@@ -59,7 +67,10 @@ impl<'a> Describer<'a> {
             () if any(Tensorness::Unknown) => Tensorness::Unknown,
             () => Tensorness::NotTensor,
         };
-        let has_number = if operands.iter().any(|operand| self.kind(operand).is_number()) {
+        let has_number = if operands
+            .iter()
+            .any(|operand| self.kind(operand).is_number())
+        {
             Some(true)
         } else {
             (!any(Tensorness::Unknown)).then_some(false)
@@ -69,9 +80,15 @@ impl<'a> Describer<'a> {
             .map(|operand| operand.range)
             .chain([result])
             .filter_map(|range| self.flow.value_at(range));
-        let is_certain =
-            on == Tensorness::Tensor && values.any(|value| self.certain_kinds.of(value).is_tensor());
-        Emitter::Operator { names, is_in_place, on, is_certain, has_number }
+        let is_certain = on == Tensorness::Tensor
+            && values.any(|value| self.certain_kinds.of(value).is_tensor());
+        Emitter::Operator {
+            names,
+            is_in_place,
+            on,
+            is_certain,
+            has_number,
+        }
     }
 
     /// `None` for `...`, which does nothing.
@@ -89,31 +106,45 @@ impl<'a> Describer<'a> {
     /// `None` for a member of an imported module.
     pub(super) fn attribute(&self, expr: &Expr, base: &Expr, name: &str) -> Option<Emitter> {
         // `nn.Module` serves parameters, buffers and submodules through `__getattr__`.
-        let is_registered =
-            self.is_self(base) && matches!(self.kind(expr), Kind::Tensor { .. } | Kind::Instance(_));
+        let is_registered = self.is_self(base)
+            && matches!(self.kind(expr), Kind::Tensor { .. } | Kind::Instance(_));
         let is_imported = self.module.imported_path(self.function, expr).is_some();
-        (!is_imported).then(|| Emitter::Attribute { name: name.to_owned(), is_registered })
+        (!is_imported).then(|| Emitter::Attribute {
+            name: name.to_owned(),
+            is_registered,
+        })
     }
 
     pub(super) fn call(&self, callee: &Expr, arguments: &[Argument]) -> Emitter {
         let imported = self.module.imported_path(self.function, callee);
-        let name = imported.as_deref().and_then(|path| path.rsplit('.').next()).or(callee.last_name());
+        let name = imported
+            .as_deref()
+            .and_then(|path| path.rsplit('.').next())
+            .or(callee.last_name());
         let name = name.unwrap_or_default().to_owned();
-        let items = arguments.iter().flat_map(|argument| match &argument.value.kind {
-            ExprKind::Sequence(items) => items,
-            _ => std::slice::from_ref(&argument.value),
-        });
+        let items = arguments
+            .iter()
+            .flat_map(|argument| match &argument.value.kind {
+                ExprKind::Sequence(items) => items,
+                _ => std::slice::from_ref(&argument.value),
+            });
         let literal = |item: &Expr| {
             let number = self.flow.number(self.flow.value_at(item.range)?)?;
             (number.fract() == 0.0 && number.abs() <= MAX_LITERAL).then_some(number as i8)
         };
-        let is_spread = arguments.iter().any(|argument| matches!(argument.value.kind, ExprKind::Starred(_)));
+        let is_spread = arguments
+            .iter()
+            .any(|argument| matches!(argument.value.kind, ExprKind::Starred(_)));
         Emitter::Call(Call {
             callee: self.callee(callee, &name, imported.as_deref()),
             name,
             literals: items.filter_map(literal).collect(),
-            n_positional: (!is_spread)
-                .then(|| arguments.iter().filter(|argument| argument.keyword.is_none()).count()),
+            n_positional: (!is_spread).then(|| {
+                arguments
+                    .iter()
+                    .filter(|argument| argument.keyword.is_none())
+                    .count()
+            }),
         })
     }
 
@@ -122,8 +153,9 @@ impl<'a> Describer<'a> {
                                        reversed set slice str super tuple type zip";
         const BUILTIN_FUNCTIONS: &str = "callable getattr hasattr isinstance issubclass len";
         const CONTAINER_METHODS: &str = "append extend get insert items keys pop update values";
-        const TORCH_CLASSES: &str = "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
-        let lists = |names: &str| hotfuse_python::lists(names, name);
+        const TORCH_CLASSES: &str =
+            "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
+        let lists = |names: &str| hotfuse_syntax::lists(names, name);
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
             _ if self.module.function(id).is_generator => Callee::Class,
@@ -136,13 +168,18 @@ impl<'a> Describer<'a> {
         }
         match (&callee.kind, imported) {
             (_, Some(path)) => match path.rsplit_once('.').unwrap_or_default().0 {
-                package if is_class_name || package.starts_with("torch") && lists(TORCH_CLASSES) => {
+                package
+                    if is_class_name || package.starts_with("torch") && lists(TORCH_CLASSES) =>
+                {
                     Callee::Class
                 }
                 "numpy" => Callee::Class,
-                "torch" | "torch.nn.functional" | "torch.linalg" | "torch.special" | "torch.fft" | "math" => {
-                    Callee::Function
-                }
+                "torch"
+                | "torch.nn.functional"
+                | "torch.linalg"
+                | "torch.special"
+                | "torch.fft"
+                | "math" => Callee::Function,
                 _ => Callee::Routine,
             },
             (ExprKind::Name(_), None) => match self.module.meaning(self.function, name) {
@@ -152,17 +189,21 @@ impl<'a> Describer<'a> {
                 Meaning::Builtin if is_class_name || lists(BUILTIN_CLASSES) => Callee::Class,
                 _ => Callee::Unknown,
             },
-            (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => match self.kind(base) {
-                Kind::Tensor { .. } if is_tensor_method(name) => Callee::TensorMethod,
-                _ if lists(CONTAINER_METHODS) => Callee::ContainerMethod,
-                _ => Callee::Routine,
-            },
+            (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => {
+                match self.kind(base) {
+                    Kind::Tensor { .. } if is_tensor_method(name) => Callee::TensorMethod,
+                    _ if lists(CONTAINER_METHODS) => Callee::ContainerMethod,
+                    _ => Callee::Routine,
+                }
+            }
             _ => Callee::Unknown,
         }
     }
 
     fn kind(&self, expr: &Expr) -> &Kind {
-        self.flow.value_at(expr.range).map_or(&Kind::Unknown, |value| self.kinds.of(value))
+        self.flow
+            .value_at(expr.range)
+            .map_or(&Kind::Unknown, |value| self.kinds.of(value))
     }
 
     fn is_self(&self, expr: &Expr) -> bool {

@@ -114,17 +114,35 @@ impl Emitter {
                 Callee::ContainerMethod | Callee::Routine => 6,
                 Callee::Unknown => 12,
             },
-            Self::Operator { is_certain: true, .. } if traces_calls => MISFIT,
-            Self::Operator { on: Tensorness::Tensor, .. } => 8,
-            Self::Operator { on: Tensorness::Unknown, has_number, .. } => {
-                2 * Penalty::from(*has_number != Some(true))
-            }
-            Self::Index { index: Index::NewAxis | Index::Integer, on: Tensorness::Tensor } => 8,
-            Self::Index { index: Index::Slice, on: Tensorness::Tensor } => 2,
+            Self::Operator {
+                is_certain: true, ..
+            } if traces_calls => MISFIT,
+            Self::Operator {
+                on: Tensorness::Tensor,
+                ..
+            } => 8,
+            Self::Operator {
+                on: Tensorness::Unknown,
+                has_number,
+                ..
+            } => 2 * Penalty::from(*has_number != Some(true)),
+            Self::Index {
+                index: Index::NewAxis | Index::Integer,
+                on: Tensorness::Tensor,
+            } => 8,
+            Self::Index {
+                index: Index::Slice,
+                on: Tensorness::Tensor,
+            } => 2,
             Self::IndexEnd { is_store: true, .. } => 12,
-            Self::Truth { on: Tensorness::Tensor } => 2,
+            Self::Truth {
+                on: Tensorness::Tensor,
+            } => 2,
             Self::Alias { .. } => MISFIT,
-            Self::Attribute { is_registered: true, .. } if traces_calls => 2,
+            Self::Attribute {
+                is_registered: true,
+                ..
+            } if traces_calls => 2,
             _ => 0,
         }
     }
@@ -135,8 +153,17 @@ impl Emitter {
         let is_operator = event.kind == SpanKind::Operator;
         match self {
             Self::Call(call) => call.first(event),
-            Self::Operator { names, is_in_place, on, has_number, .. } if is_operator => {
-                let name = event.name.strip_suffix('_').filter(|name| !name.ends_with('_'));
+            Self::Operator {
+                names,
+                is_in_place,
+                on,
+                has_number,
+                ..
+            } if is_operator => {
+                let name = event
+                    .name
+                    .strip_suffix('_')
+                    .filter(|name| !name.ends_with('_'));
                 names.contains(&name.unwrap_or(event.name)).then_some(())?;
                 let was_in_place = name.is_some() || event.name.starts_with("__i");
                 // `number += tensor` falls back on the plain operator.
@@ -149,17 +176,26 @@ impl Emitter {
             }
             // Tensors implement some operators in Python, behind a wrapper.
             Self::Operator { names, on, .. } if is_frame => {
-                let dunder = event.name.strip_prefix("__").and_then(|name| name.strip_suffix("__"));
+                let dunder = event
+                    .name
+                    .strip_prefix("__")
+                    .and_then(|name| name.strip_suffix("__"));
                 let is_named = |dunder: &str| {
                     let forms = [Some(dunder), dunder.strip_prefix(['r', 'i'])];
-                    forms.into_iter().flatten().any(|form| names.contains(&form))
+                    forms
+                        .into_iter()
+                        .flatten()
+                        .any(|form| names.contains(&form))
                 };
                 match dunder {
                     Some(dunder) if is_named(dunder) => Some(on.doubt().min(2)),
-                    _ if event.name == "wrapped" => Some(on.doubt() + if is_wrapped(names) { 0 } else { 6 }),
+                    _ if event.name == "wrapped" => {
+                        Some(on.doubt() + if is_wrapped(names) { 0 } else { 6 })
+                    }
                     _ if is_hook(event.name) => {
-                        let is_named =
-                            event.wrapped.is_some_and(|inner| names.contains(&inner.trim_matches('_')));
+                        let is_named = event
+                            .wrapped
+                            .is_some_and(|inner| names.contains(&inner.trim_matches('_')));
                         Some(on.doubt() + if is_named { 0 } else { 8 })
                     }
                     _ => None,
@@ -167,7 +203,9 @@ impl Emitter {
             }
             Self::Index { index, on } if is_operator => {
                 let fit = match (index, event.name) {
-                    (Index::Slice, "slice") | (Index::NewAxis, "unsqueeze") | (Index::Integer, "select") => 0,
+                    (Index::Slice, "slice")
+                    | (Index::NewAxis, "unsqueeze")
+                    | (Index::Integer, "select") => 0,
                     (Index::Everything, "slice") | (Index::Unknown, "select" | "slice") => 2,
                     (Index::Unknown, name) if is_conversion(name) => 4,
                     (Index::Unknown, "unsqueeze") | (Index::Slice, "item") => 5,
@@ -175,7 +213,11 @@ impl Emitter {
                 };
                 Some(fit + on.doubt())
             }
-            Self::IndexEnd { is_store, has_unknown_index, on } if is_operator => {
+            Self::IndexEnd {
+                is_store,
+                has_unknown_index,
+                on,
+            } if is_operator => {
                 let fit = match (event.name, is_store, has_unknown_index) {
                     ("index", false, true)
                     | ("index_put_" | "masked_fill_", true, true)
@@ -189,28 +231,36 @@ impl Emitter {
                 Some(fit + on.doubt())
             }
             Self::IndexEnd { is_store, .. } if is_frame => match (event.name, is_store) {
-                ("__getitem__" | "__class_getitem__" | "__missing__", false) | ("__setitem__", true) => {
-                    Some(0)
-                }
+                ("__getitem__" | "__class_getitem__" | "__missing__", false)
+                | ("__setitem__", true) => Some(0),
                 (name, _) => (is_hook(name) || is_wrapper(name)).then_some(6),
             },
-            Self::Attribute { name, is_registered } => match event.name {
+            Self::Attribute {
+                name,
+                is_registered,
+            } => match event.name {
                 "__getattr__" if is_frame => Some(if *is_registered { 0 } else { 1 }),
                 "__getattribute__" | "__setattr__" | "__get__" if is_frame => Some(1),
-                property if is_frame && property == name => Some(if event.has_cost { 2 } else { 1 }),
+                property if is_frame && property == name => {
+                    Some(if event.has_cost { 2 } else { 1 })
+                }
                 other if is_frame => (is_wrapper(other) || is_hook(other)).then_some(12),
                 "numpy_T" | "permute" if is_operator && name == "T" => Some(0),
                 "detach" if is_operator && name == "data" => Some(0),
                 "transpose" if is_operator && name == "mT" => Some(0),
                 "matrix_H" if is_operator && name == "H" => Some(0),
-                op => (is_operator && op == name && matches!(op, "mT" | "mH" | "real" | "imag")).then_some(0),
+                op => (is_operator && op == name && matches!(op, "mT" | "mH" | "real" | "imag"))
+                    .then_some(0),
             },
             Self::Alias { on } => (is_operator && event.name == "alias").then_some(on.doubt()),
             Self::Truth { on } => match event.name {
                 "is_nonzero" | "item" if is_operator => Some(on.doubt()),
-                name => (is_frame && (matches!(name, "__bool__" | "__len__") || is_hook(name))).then_some(1),
+                name => (is_frame && (matches!(name, "__bool__" | "__len__") || is_hook(name)))
+                    .then_some(1),
             },
-            Self::Next => protocol(event).map(|penalty| if is_frame { penalty / 2 } else { penalty }),
+            Self::Next => {
+                protocol(event).map(|penalty| if is_frame { penalty / 2 } else { penalty })
+            }
             Self::Protocol => {
                 protocol(event).map(|penalty| penalty + 2 * Penalty::from(event.name == "__next__"))
             }
@@ -222,19 +272,26 @@ impl Emitter {
     /// For causing `event` after another.
     pub(super) fn again(&self, event: &Event<'_>) -> Option<Penalty> {
         match self {
-            Self::Call(Call { callee: Callee::Class, .. }) | Self::Next | Self::Protocol => {
-                self.first(event).map(|first| first + 1)
-            }
+            Self::Call(Call {
+                callee: Callee::Class,
+                ..
+            })
+            | Self::Next
+            | Self::Protocol => self.first(event).map(|first| first + 1),
             // A class may hide behind any name; a call whose own event is missing shows its operators.
             Self::Call(call) if event.kind == SpanKind::Frame && is_constructor(event.name) => {
                 call.first(event).map(|first| first + 1)
             }
             Self::Call(_) if event.name == "<genexpr>" => Some(1),
-            Self::Call(call) if event.kind >= SpanKind::Compiled => call.first(event).map(|first| first + 4),
-            // A variable may hold a whole tuple of indices.
-            Self::Index { index: Index::Unknown, .. } | Self::IndexEnd { .. } => {
-                self.first(event).map(|first| first + 2)
+            Self::Call(call) if event.kind >= SpanKind::Compiled => {
+                call.first(event).map(|first| first + 4)
             }
+            // A variable may hold a whole tuple of indices.
+            Self::Index {
+                index: Index::Unknown,
+                ..
+            }
+            | Self::IndexEnd { .. } => self.first(event).map(|first| first + 2),
             Self::Index { .. } if event.name == "item" => Some(6),
             _ => None,
         }
@@ -245,7 +302,10 @@ impl Emitter {
 pub(super) fn stray(event: &Event<'_>) -> Penalty {
     let is_syntax = |name: &str| {
         let name = name.strip_suffix('_').unwrap_or(name);
-        matches!(name, "add" | "sub" | "mul" | "div" | "matmul" | "neg" | "slice" | "select" | "index")
+        matches!(
+            name,
+            "add" | "sub" | "mul" | "div" | "matmul" | "neg" | "slice" | "select" | "index"
+        )
     };
     match event.kind {
         _ if !event.has_cost => 4,
@@ -258,53 +318,80 @@ pub(super) fn stray(event: &Event<'_>) -> Penalty {
 
 impl Call {
     fn first(&self, event: &Event<'_>) -> Option<Penalty> {
-        let is_named =
-            [Some(event.name), event.wrapped].into_iter().flatten().any(|name| names_agree(&self.name, name));
+        let is_named = [Some(event.name), event.wrapped]
+            .into_iter()
+            .flatten()
+            .any(|name| names_agree(&self.name, name));
         match (event.kind, &self.callee) {
             (SpanKind::Module, Callee::Instance(class)) => {
-                Some(if event.name.is_empty() || event.name == class { 0 } else { 6 })
+                Some(if event.name.is_empty() || event.name == class {
+                    0
+                } else {
+                    6
+                })
             }
             (SpanKind::Module, Callee::Unknown) => Some(if event.name.is_empty() { 0 } else { 2 }),
             (SpanKind::Module, Callee::Routine) => Some(6),
             (SpanKind::Module, Callee::TensorMethod) => Some(8),
             (SpanKind::Module, _) => None,
-            (SpanKind::Builtin | SpanKind::Frame, _) if is_named => Some(self.argument_mismatch(event)),
+            (SpanKind::Builtin | SpanKind::Frame, _) if is_named => {
+                Some(self.argument_mismatch(event))
+            }
             (SpanKind::Operator, callee)
-                if *callee != Callee::Class && (is_named || runs_operator(&self.name, event.name)) =>
+                if *callee != Callee::Class
+                    && (is_named || runs_operator(&self.name, event.name)) =>
             {
                 Some(1 + self.argument_mismatch(event))
             }
-            (SpanKind::Operator, Callee::Class) if is_conversion(event.name) && event.name != "item" => {
+            (SpanKind::Operator, Callee::Class)
+                if is_conversion(event.name) && event.name != "item" =>
+            {
                 Some(4)
             }
             (SpanKind::Frame, Callee::Class) if is_constructor(event.name) => Some(0),
             (SpanKind::Frame, _) if event.name == "<genexpr>" => Some(1),
             (SpanKind::Frame, Callee::Class) if event.name == "__next__" => Some(4),
-            (_, Callee::Class) => protocol(event).or((event.kind != SpanKind::Builtin).then_some(18)),
+            (_, Callee::Class) => {
+                protocol(event).or((event.kind != SpanKind::Builtin).then_some(18))
+            }
             (SpanKind::Frame, Callee::Instance(_)) if event.name == "__call__" => Some(0),
             (SpanKind::Frame, Callee::Function | Callee::TensorMethod) => {
-                let may_wrap_it =
-                    event.wrapped.is_none_or(|inner| inner.starts_with('_') || inner.contains(&self.name));
-                (is_wrapper(event.name) && may_wrap_it || is_constructor(event.name) || is_hook(event.name))
-                    .then_some(6)
+                let may_wrap_it = event
+                    .wrapped
+                    .is_none_or(|inner| inner.starts_with('_') || inner.contains(&self.name));
+                (is_wrapper(event.name) && may_wrap_it
+                    || is_constructor(event.name)
+                    || is_hook(event.name))
+                .then_some(6)
             }
-            (SpanKind::Frame, _) if matches!(event.name, "__getattr__" | "__getattribute__") => None,
+            (SpanKind::Frame, _) if matches!(event.name, "__getattr__" | "__getattribute__") => {
+                None
+            }
             (SpanKind::Frame, Callee::ContainerMethod | Callee::Routine)
-                if event.wrapped.is_some() || !is_wrapper(event.name) && !is_constructor(event.name) =>
+                if event.wrapped.is_some()
+                    || !is_wrapper(event.name) && !is_constructor(event.name) =>
             {
                 Some(9)
             }
-            (SpanKind::Frame, _) => {
-                Some(if is_wrapper(event.name) || is_constructor(event.name) { 3 } else { 6 })
-            }
+            (SpanKind::Frame, _) => Some(if is_wrapper(event.name) || is_constructor(event.name) {
+                3
+            } else {
+                6
+            }),
             // `function(*args)` passes on whatever it is given.
-            (SpanKind::Builtin, _) if is_called_by_name(event.name) && self.n_positional.is_some() => None,
+            (SpanKind::Builtin, _)
+                if is_called_by_name(event.name) && self.n_positional.is_some() =>
+            {
+                None
+            }
             (SpanKind::Builtin, Callee::Unknown) => Some(7),
             (SpanKind::Builtin, Callee::Routine) => Some(14),
             (SpanKind::Builtin, _) => None,
             (SpanKind::Function, _) => Some(if self.name == "apply" { 0 } else { 6 }),
             (SpanKind::Operator, Callee::Function) if is_conversion(event.name) => Some(8),
-            (SpanKind::Operator, Callee::Function | Callee::TensorMethod | Callee::Instance(_)) => None,
+            (SpanKind::Operator, Callee::Function | Callee::TensorMethod | Callee::Instance(_)) => {
+                None
+            }
             _ => Some(10),
         }
     }
@@ -318,10 +405,13 @@ impl Call {
                 Operand::Number(value) => recorded.push(*value),
                 Operand::List(values) => {
                     recorded.extend(values);
-                    has_other_length |=
-                        matches!(event.name, "view" | "reshape" | "permute" | "expand" | "repeat")
-                            && self.callee == Callee::TensorMethod
-                            && self.n_positional.is_some_and(|count| count > 1 && count != values.len());
+                    has_other_length |= matches!(
+                        event.name,
+                        "view" | "reshape" | "permute" | "expand" | "repeat"
+                    ) && self.callee == Callee::TensorMethod
+                        && self
+                            .n_positional
+                            .is_some_and(|count| count > 1 && count != values.len());
                 }
                 Operand::Tensor | Operand::Other => {}
             }
@@ -333,7 +423,10 @@ impl Call {
             }
             _ => {
                 !recorded.is_empty()
-                    && self.literals.iter().any(|&literal| !recorded.contains(&Some(literal)))
+                    && self
+                        .literals
+                        .iter()
+                        .any(|&literal| !recorded.contains(&Some(literal)))
             }
         };
         6 * (Penalty::from(has_other_length) + Penalty::from(lacks_literal))
@@ -367,8 +460,8 @@ fn protocol(event: &Event<'_>) -> Option<Penalty> {
         (SpanKind::Frame, "__getitem__") => Some(3),
         (
             SpanKind::Frame | SpanKind::Builtin,
-            "__iter__" | "__next__" | "<genexpr>" | "__bool__" | "__len__" | "__enter__" | "__exit__"
-            | "__format__" | "__repr__" | "__str__",
+            "__iter__" | "__next__" | "<genexpr>" | "__bool__" | "__len__" | "__enter__"
+            | "__exit__" | "__format__" | "__repr__" | "__str__",
         ) => Some(1),
         // A generator, under its own name.
         (SpanKind::Frame, _) => Some(14),

@@ -60,10 +60,15 @@ impl<'a> Events<'a> {
 
     /// `costly` says of each span whether an operator ran in it.
     pub(crate) fn child(&mut self, id: SpanId, costly: &[bool]) -> Child {
-        let (has_cost, wrapped) = (costly[id.index()], self.wrapped(id, costly));
-        let (profile, span) = (self.profile, self.profile.span(id));
+        let has_cost = costly[id.index()];
+        let wrapped = self.wrapped(id, costly);
+        let profile = self.profile;
+        let span = self.profile.span(id);
         let inputs = match span.kind {
-            SpanKind::Builtin => profile.children(id).next().map(|operator| profile.span(operator).inputs),
+            SpanKind::Builtin => profile
+                .children(id)
+                .next()
+                .map(|operator| profile.span(operator).inputs),
             _ => Some(span.inputs),
         };
         let key = (
@@ -77,14 +82,26 @@ impl<'a> Events<'a> {
             let (kind, name) = identity(profile, id);
             let operands = profile.arguments(key.2).iter().map(operand).collect();
             let wrapped = wrapped.map(|inner| identity(profile, inner).1);
-            self.distinct.insert_full(Event { kind, name, wrapped, has_cost, operands }).0
+            self.distinct
+                .insert_full(Event {
+                    kind,
+                    name,
+                    wrapped,
+                    has_cost,
+                    operands,
+                })
+                .0
         });
-        Child { event_idx, line: span.call_line() }
+        Child {
+            event_idx,
+            line: span.call_line(),
+        }
     }
 
     /// The call beneath any number of wrappers, if each has just one child that ran operators.
     fn wrapped(&mut self, id: SpanId, costly: &[bool]) -> Option<SpanId> {
-        let (profile, mut inner) = (self.profile, id);
+        let profile = self.profile;
+        let mut inner = id;
         let passes_on = |name| is_wrapper(name) || is_hook(name);
         while profile.span(inner).kind == SpanKind::Frame
             && *self
@@ -92,7 +109,11 @@ impl<'a> Events<'a> {
                 .entry(profile.span(inner).name)
                 .or_insert_with(|| passes_on(identity(profile, inner).1))
         {
-            inner = profile.children(inner).filter(|child| costly[child.index()]).exactly_one().ok()?;
+            inner = profile
+                .children(inner)
+                .filter(|child| costly[child.index()])
+                .exactly_one()
+                .ok()?;
         }
         (inner != id).then_some(inner)
     }
@@ -104,15 +125,23 @@ impl<'a> Events<'a> {
 
 /// `Linear` for `Linear_0`.
 pub(crate) fn module_class(instance: &str) -> &str {
-    let is_counter = |(_, counter): &(&str, &str)| counter.bytes().all(|byte| byte.is_ascii_digit());
-    instance.rsplit_once('_').filter(is_counter).map_or(instance, |(class, _)| class)
+    let is_counter =
+        |(_, counter): &(&str, &str)| counter.bytes().all(|byte| byte.is_ascii_digit());
+    instance
+        .rsplit_once('_')
+        .filter(is_counter)
+        .map_or(instance, |(class, _)| class)
 }
 
 fn identity(profile: &Profile, id: SpanId) -> (SpanKind, &str) {
-    let (span, name) = (profile.span(id), profile.name(id));
+    let span = profile.span(id);
+    let name = profile.name(id);
     match span.kind {
         SpanKind::Module => (span.kind, module_class(name)),
-        SpanKind::Frame => match profile.frame(span.name).map_or(name, |frame| frame.function) {
+        SpanKind::Frame => match profile
+            .frame(span.name)
+            .map_or(name, |frame| frame.function)
+        {
             // A module's call in a profile that does not name its class.
             "_call_impl" | "_wrapped_call_impl" => (SpanKind::Module, ""),
             function => (span.kind, function),

@@ -1,7 +1,7 @@
 //! A function's body as a graph of states, in which each path is one order of evaluation.
 
-use hotfuse_python::syntax::{Clause, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
-use hotfuse_python::{FunctionId, Module, TextRange};
+use hotfuse_syntax::ast::{Clause, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
+use hotfuse_syntax::{FunctionId, Module, TextRange};
 
 use super::Tracing;
 use super::describe::Describer;
@@ -53,7 +53,11 @@ impl Graph {
             module,
             describer: Describer::new(module, function),
             tracing,
-            graph: Self { n_states: 1, starts: vec![ENTRY], ..Self::default() },
+            graph: Self {
+                n_states: 1,
+                starts: vec![ENTRY],
+                ..Self::default()
+            },
             state: ENTRY,
             statement_start: 0,
             loops: Vec::new(),
@@ -100,7 +104,10 @@ impl Builder<'_> {
     /// Moves to a new state, to which the current one and `others` lead.
     fn join(&mut self, others: impl IntoIterator<Item = State>) -> State {
         let current = self.leave();
-        others.into_iter().chain([current]).for_each(|from| self.jump(from, self.state, 0));
+        others
+            .into_iter()
+            .chain([current])
+            .for_each(|from| self.jump(from, self.state, 0));
         self.state
     }
 
@@ -125,9 +132,17 @@ impl Builder<'_> {
         let from = self.leave();
         self.jump(from, self.state, emitter.silence(self.tracing.traces_calls));
         // Python may report a test or a loop's step on the line of its keyword.
-        let is_control = matches!(emitter, Emitter::Truth { .. } | Emitter::Next | Emitter::Protocol);
-        let start = if is_control { self.statement_start } else { range.start };
-        let [first_line, last_line, own_line] = [start, range.end, offset].map(|at| self.module.line(at));
+        let is_control = matches!(
+            emitter,
+            Emitter::Truth { .. } | Emitter::Next | Emitter::Protocol
+        );
+        let start = if is_control {
+            self.statement_start
+        } else {
+            range.start
+        };
+        let [first_line, last_line, own_line] =
+            [start, range.end, offset].map(|at| self.module.line(at));
         self.graph.points.push(Point {
             from,
             to: self.state,
@@ -155,10 +170,18 @@ impl Builder<'_> {
                 self.expression(value);
                 targets.iter().for_each(|target| self.store(target));
             }
-            StmtKind::Update { target, operator, value } => {
+            StmtKind::Update {
+                target,
+                operator,
+                value,
+            } => {
                 self.expressions([target, value]);
-                let emitter =
-                    self.describer.operator(binary_names(*operator), &[target, value], statement.range, true);
+                let emitter = self.describer.operator(
+                    binary_names(*operator),
+                    &[target, value],
+                    statement.range,
+                    true,
+                );
                 self.point(emitter, statement.range);
                 if let ExprKind::Subscript { base, indices } = &target.kind {
                     self.indexing(base, indices, target.range, true);
@@ -172,7 +195,10 @@ impl Builder<'_> {
             StmtKind::Raise(parts) => self.raise(parts),
             // `python -O` drops the whole statement.
             StmtKind::Assert { test, .. } => self.optionally(|this| this.test(test)),
-            StmtKind::If { branches, otherwise } => {
+            StmtKind::If {
+                branches,
+                otherwise,
+            } => {
                 let mut ends = Vec::new();
                 for (test, body) in branches {
                     self.test(test);
@@ -183,9 +209,12 @@ impl Builder<'_> {
                 self.block(otherwise);
                 self.join(ends);
             }
-            StmtKind::Loop { target, head, body, otherwise } => {
-                self.looping(target.as_ref(), head, body, otherwise)
-            }
+            StmtKind::Loop {
+                target,
+                head,
+                body,
+                otherwise,
+            } => self.looping(target.as_ref(), head, body, otherwise),
             StmtKind::With { items, body } => {
                 for (manager, _) in items {
                     self.expression(manager);
@@ -201,8 +230,16 @@ impl Builder<'_> {
                     },
                 );
             }
-            StmtKind::Try { body, handlers, otherwise, finally } => {
-                self.guarded(|this| this.attempt(body, handlers, otherwise), |this| this.block(finally));
+            StmtKind::Try {
+                body,
+                handlers,
+                otherwise,
+                finally,
+            } => {
+                self.guarded(
+                    |this| this.attempt(body, handlers, otherwise),
+                    |this| this.block(finally),
+                );
             }
             StmtKind::Match { subject, cases } => {
                 self.expression(subject);
@@ -243,7 +280,11 @@ impl Builder<'_> {
         self.block(body);
         let bottom = self.branch(fork);
         self.jump(bottom, top, 0);
-        let breaks = self.loops.pop().map(|(_, breaks)| breaks).unwrap_or_default();
+        let breaks = self
+            .loops
+            .pop()
+            .map(|(_, breaks)| breaks)
+            .unwrap_or_default();
         self.block(otherwise);
         self.join(breaks);
     }
@@ -297,7 +338,13 @@ impl Builder<'_> {
             }
             ExprKind::Attribute { base, name } => {
                 self.expression(base);
-                self.point(Emitter::Attribute { name: name.clone(), is_registered: false }, target.range);
+                self.point(
+                    Emitter::Attribute {
+                        name: name.clone(),
+                        is_registered: false,
+                    },
+                    target.range,
+                );
             }
             _ => {}
         }
@@ -305,7 +352,13 @@ impl Builder<'_> {
 
     fn test(&mut self, test: &Expr) {
         self.expression(test);
-        let is_tested_inside = matches!(test.kind, ExprKind::Unary { operator: UnaryOperator::Not, .. });
+        let is_tested_inside = matches!(
+            test.kind,
+            ExprKind::Unary {
+                operator: UnaryOperator::Not,
+                ..
+            }
+        );
         let on = self.describer.tensorness(test);
         if on != Tensorness::NotTensor && !is_tested_inside {
             self.point(Emitter::Truth { on }, test.range);
@@ -328,7 +381,11 @@ impl Builder<'_> {
                 self.expression(callee);
                 self.expressions(arguments.iter().map(|argument| &argument.value));
                 let is_method = matches!(callee.kind, ExprKind::Attribute { .. });
-                let offset = if is_method { callee.range.end } else { expr.range.start };
+                let offset = if is_method {
+                    callee.range.end
+                } else {
+                    expr.range.start
+                };
                 self.point_on_line_of(self.describer.call(callee, arguments), expr.range, offset);
             }
             ExprKind::Subscript { base, indices } => {
@@ -336,25 +393,38 @@ impl Builder<'_> {
                 self.expressions(indices);
                 self.indexing(base, indices, expr.range, false);
             }
-            ExprKind::Binary { operator, left, right } => {
+            ExprKind::Binary {
+                operator,
+                left,
+                right,
+            } => {
                 self.expressions([&**left, right]);
                 self.point(
-                    self.describer.operator(binary_names(*operator), &[left, right], expr.range, false),
+                    self.describer.operator(
+                        binary_names(*operator),
+                        &[left, right],
+                        expr.range,
+                        false,
+                    ),
                     expr.range,
                 );
             }
             ExprKind::Unary { operator, operand } => self.unary(*operator, operand, expr.range),
             ExprKind::Compare { first, rest } => {
                 self.expression(first);
-                let (mut left, mut forks) = (&**first, Vec::new());
+                let mut left = &**first;
+                let mut forks = Vec::new();
                 for (position, (comparison, right)) in rest.iter().enumerate() {
                     forks.extend((position > 0).then_some(self.state));
                     self.expression(right);
-                    let names =
-                        comparison_names(*comparison, self.describer.tensorness(left) != Tensorness::Tensor);
+                    let names = comparison_names(
+                        *comparison,
+                        self.describer.tensorness(left) != Tensorness::Tensor,
+                    );
                     if !names.is_empty() {
                         self.point(
-                            self.describer.operator(names, &[left, right], expr.range, false),
+                            self.describer
+                                .operator(names, &[left, right], expr.range, false),
                             expr.range,
                         );
                     }
@@ -366,7 +436,11 @@ impl Builder<'_> {
                 self.test(left);
                 self.optionally(|this| this.expression(right));
             }
-            ExprKind::Conditional { test, then, otherwise } => {
+            ExprKind::Conditional {
+                test,
+                then,
+                otherwise,
+            } => {
                 self.test(test);
                 let fork = self.state;
                 self.expression(then);
@@ -409,22 +483,41 @@ impl Builder<'_> {
             UnaryOperator::Invert => &["bitwise_not", "invert"],
         };
         self.expression(operand);
-        self.point(self.describer.operator(names, &[operand], range, false), range);
+        self.point(
+            self.describer.operator(names, &[operand], range, false),
+            range,
+        );
     }
 
     fn indexing(&mut self, base: &Expr, indices: &[Expr], range: TextRange, is_store: bool) {
         let on = self.describer.tensorness(base);
-        let indices: Vec<_> = indices.iter().filter_map(|index| self.describer.index(index)).collect();
+        let indices: Vec<_> = indices
+            .iter()
+            .filter_map(|index| self.describer.index(index))
+            .collect();
         let fork = self.state;
-        indices.iter().for_each(|&index| self.point(Emitter::Index { index, on }, range));
+        indices
+            .iter()
+            .for_each(|&index| self.point(Emitter::Index { index, on }, range));
         self.point(
-            Emitter::IndexEnd { is_store, has_unknown_index: indices.contains(&Index::Unknown), on },
+            Emitter::IndexEnd {
+                is_store,
+                has_unknown_index: indices.contains(&Index::Unknown),
+                on,
+            },
             range,
         );
         if is_store {
             // Storing in a tensor always ends in an operator; storing in a list leaves no event at all.
-            self.jump(fork, self.state, if on == Tensorness::Tensor { 8 } else { 0 });
-        } else if !indices.iter().any(|index| matches!(index, Index::NewAxis | Index::Integer)) {
+            self.jump(
+                fork,
+                self.state,
+                if on == Tensorness::Tensor { 8 } else { 0 },
+            );
+        } else if !indices
+            .iter()
+            .any(|index| matches!(index, Index::NewAxis | Index::Integer))
+        {
             let indexed = self.branch(fork);
             self.point(Emitter::Alias { on }, range);
             self.join([indexed]);

@@ -13,7 +13,7 @@ mod search;
 
 use foldhash::HashMap;
 use hotfuse_profile::{Profile, SpanKind, Stacks};
-use hotfuse_python::{FunctionId, Module, TextRange};
+use hotfuse_syntax::{FunctionId, Module, TextRange};
 use itertools::Itertools;
 
 use self::emitter::{MISFIT, Penalty};
@@ -39,7 +39,9 @@ pub(crate) struct Tracing {
 impl Tracing {
     pub(crate) fn of(profile: &Profile) -> Self {
         Self {
-            traces_calls: profile.spans().any(|(_, span)| span.kind == SpanKind::Builtin),
+            traces_calls: profile
+                .spans()
+                .any(|(_, span)| span.kind == SpanKind::Builtin),
             merges_calls: profile.stacks == Stacks::CallSites,
         }
     }
@@ -68,12 +70,18 @@ pub(crate) struct Aligner {
 
 impl Aligner {
     pub(crate) fn new(module: &Module, function: FunctionId, tracing: Tracing) -> Self {
-        Self { graph: Graph::new(module, function, tracing) }
+        Self {
+            graph: Graph::new(module, function, tracing),
+        }
     }
 
     /// The lines on which something can happen.
     pub(crate) fn lines(&self) -> impl Iterator<Item = u32> {
-        self.graph.points.iter().map(|point| point.own_line).unique()
+        self.graph
+            .points
+            .iter()
+            .map(|point| point.own_line)
+            .unique()
     }
 
     /// `None` if the function cannot have made this call. `shift` is how far it has moved down since the
@@ -91,27 +99,45 @@ impl Aligner {
             .unique()
             .map(|child| (*child, self.options(events, *child, line_of(child))))
             .collect();
-        let pieces: Vec<_> = children.chunks((MAX_CELLS / self.graph.n_states).max(64)).collect();
-        let mut alignment =
-            Alignment { origins: Vec::with_capacity(children.len()), lines: Vec::new(), penalty: 0 };
+        let pieces: Vec<_> = children
+            .chunks((MAX_CELLS / self.graph.n_states).max(64))
+            .collect();
+        let mut alignment = Alignment {
+            origins: Vec::with_capacity(children.len()),
+            lines: Vec::new(),
+            penalty: 0,
+        };
         for (position, piece) in pieces.iter().enumerate() {
             let cut = Cut {
                 at_start: cut.at_start || position > 0,
                 at_end: cut.at_end || position + 1 < pieces.len(),
             };
-            let paths =
-                search::search(&self.graph, &piece.iter().map(|child| &options[child]).collect_vec(), cut);
+            let paths = search::search(
+                &self.graph,
+                &piece.iter().map(|child| &options[child]).collect_vec(),
+                cut,
+            );
             if paths.penalty >= MISFIT {
                 return None;
             }
             alignment.penalty = alignment.penalty.saturating_add(paths.penalty);
-            let origins =
-                paths.causes.iter().zip(*piece).map(|(causes, child)| self.origin(causes, line_of(child)));
+            let origins = paths
+                .causes
+                .iter()
+                .zip(*piece)
+                .map(|(causes, child)| self.origin(causes, line_of(child)));
             alignment.origins.extend(origins);
-            let lines = paths.causes.iter().zip(*piece).filter_map(|(causes, child)| match causes[..] {
-                [Some(point_idx)] => Some((child.line?, self.graph.points[point_idx].own_line)),
-                _ => None,
-            });
+            let lines =
+                paths
+                    .causes
+                    .iter()
+                    .zip(*piece)
+                    .filter_map(|(causes, child)| match causes[..] {
+                        [Some(point_idx)] => {
+                            Some((child.line?, self.graph.points[point_idx].own_line))
+                        }
+                        _ => None,
+                    });
             alignment.lines.extend(lines);
         }
         Some(alignment)
@@ -121,35 +147,71 @@ impl Aligner {
         let event = events.get(child);
         let mut moves = Vec::new();
         for (point_idx, point) in self.graph.points.iter().enumerate() {
-            let Some(distance) = line_penalty(point, line) else { continue };
-            let step = |from, penalty| Move { point_idx, from, to: point.to, penalty: penalty + distance };
-            moves.extend(point.emitter.first(event).map(|penalty| step(point.from, penalty)));
-            moves.extend(point.emitter.again(event).map(|penalty| step(point.to, penalty)));
+            let Some(distance) = line_penalty(point, line) else {
+                continue;
+            };
+            let step = |from, penalty| Move {
+                point_idx,
+                from,
+                to: point.to,
+                penalty: penalty + distance,
+            };
+            moves.extend(
+                point
+                    .emitter
+                    .first(event)
+                    .map(|penalty| step(point.from, penalty)),
+            );
+            moves.extend(
+                point
+                    .emitter
+                    .again(event)
+                    .map(|penalty| step(point.to, penalty)),
+            );
         }
-        let is_on_idle_line =
-            event.has_cost && self.graph.points.iter().all(|point| line_penalty(point, line).is_none());
+        let is_on_idle_line = event.has_cost
+            && self
+                .graph
+                .points
+                .iter()
+                .all(|point| line_penalty(point, line).is_none());
         Options {
             moves,
-            stray: if is_on_idle_line && line.is_some() { MISFIT } else { emitter::stray(event) },
+            stray: if is_on_idle_line && line.is_some() {
+                MISFIT
+            } else {
+                emitter::stray(event)
+            },
         }
     }
 
     fn origin(&self, causes: &[Option<usize>], recorded_line: Option<u32>) -> Origin {
-        let points: Option<Vec<_>> = causes.iter().map(|cause| Some(&self.graph.points[(*cause)?])).collect();
-        let Some(points) = points else { return Origin::Function };
+        let points: Option<Vec<_>> = causes
+            .iter()
+            .map(|cause| Some(&self.graph.points[(*cause)?]))
+            .collect();
+        let Some(points) = points else {
+            return Origin::Function;
+        };
         if let Ok(range) = points.iter().map(|point| point.range).all_equal_value() {
             return Origin::Expression(range);
         }
-        let shared_line = points.iter().map(|point| point.own_line).all_equal_value().ok();
-        recorded_line.or(shared_line).map_or(Origin::Function, Origin::Line)
+        let shared_line = points
+            .iter()
+            .map(|point| point.own_line)
+            .all_equal_value()
+            .ok();
+        recorded_line
+            .or(shared_line)
+            .map_or(Origin::Function, Origin::Line)
     }
 }
 
 fn line_penalty(point: &Point, line: Option<u32>) -> Option<Penalty> {
     match line {
-        Some(line) if line != point.own_line => {
-            (point.first_line..=point.last_line).contains(&line).then_some(OTHER_LINE)
-        }
+        Some(line) if line != point.own_line => (point.first_line..=point.last_line)
+            .contains(&line)
+            .then_some(OTHER_LINE),
         _ => Some(0),
     }
 }

@@ -1,6 +1,6 @@
 //! How the names in source relate to the names in a trace.
 
-use hotfuse_python::syntax::{BinaryOperator, Comparison};
+use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 /// The aten operators and the special methods that an operator may run.
 pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] {
@@ -22,7 +22,10 @@ pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] 
 }
 
 /// With a number on the left, Python asks the tensor for the mirrored comparison.
-pub(super) fn comparison_names(comparison: Comparison, may_mirror: bool) -> &'static [&'static str] {
+pub(super) fn comparison_names(
+    comparison: Comparison,
+    may_mirror: bool,
+) -> &'static [&'static str] {
     let names: &[_] = match comparison {
         Comparison::Equal => return &["eq"],
         Comparison::NotEqual => return &["ne"],
@@ -38,8 +41,14 @@ pub(super) fn comparison_names(comparison: Comparison, may_mirror: bool) -> &'st
 
 /// `F.logsigmoid` runs `log_sigmoid`, and `torch.linalg.norm` runs `linalg_norm`.
 pub(super) fn names_agree(written: &str, recorded: &str) -> bool {
-    let letters = |name: &str| name.bytes().filter(|&byte| byte != b'_').collect::<Vec<_>>();
-    let bare = ["linalg_", "fft_", "special_"].iter().find_map(|package| recorded.strip_prefix(package));
+    let letters = |name: &str| {
+        name.bytes()
+            .filter(|&byte| byte != b'_')
+            .collect::<Vec<_>>()
+    };
+    let bare = ["linalg_", "fft_", "special_"]
+        .iter()
+        .find_map(|package| recorded.strip_prefix(package));
     !written.is_empty()
         && (written == recorded
             || bare == Some(written)
@@ -78,25 +87,39 @@ pub(super) fn runs_operator(written: &str, operator: &str) -> bool {
 pub(super) fn is_called_by_name(name: &str) -> bool {
     const NAMES: &str = "arange chunk contiguous expand flatten float masked_fill permute reshape size squeeze to \
                          transpose type_as unsqueeze view";
-    hotfuse_python::lists(NAMES, name)
+    hotfuse_syntax::lists(NAMES, name)
 }
 
 /// Operators that turn Python values into tensors, or tensors into arguments.
 pub(super) fn is_conversion(name: &str) -> bool {
     matches!(
         name,
-        "empty" | "to" | "lift_fresh" | "detach_" | "detach" | "item" | "view" | "expand" | "scalar_tensor"
+        "empty"
+            | "to"
+            | "lift_fresh"
+            | "detach_"
+            | "detach"
+            | "item"
+            | "view"
+            | "expand"
+            | "scalar_tensor"
     )
 }
 
 pub(super) fn is_wrapped(names: &[&str]) -> bool {
-    ["pow", "rsub", "truediv", "floordiv", "mod", "lshift", "rshift"].iter().any(|name| names.contains(name))
+    [
+        "pow", "rsub", "truediv", "floordiv", "mod", "lshift", "rshift",
+    ]
+    .iter()
+    .any(|name| names.contains(name))
 }
 
 /// The names that decorators commonly give their inner functions.
 pub(super) fn is_wrapper(name: &str) -> bool {
     matches!(name, "<lambda>" | "helper" | "__call__")
-        || ["wrap", "inner", "decorat", "fn", "func"].iter().any(|part| name.contains(part))
+        || ["wrap", "inner", "decorat", "fn", "func"]
+            .iter()
+            .any(|part| name.contains(part))
 }
 
 pub(super) fn is_constructor(name: &str) -> bool {

@@ -41,13 +41,17 @@ pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
         states.iter().for_each(|&state| row[state] = 0);
         row
     };
-    let stayed =
-        |row: &[Penalty], stray| row.iter().map(|so_far| so_far.saturating_add(stray)).collect::<Vec<_>>();
+    let stayed = |row: &[Penalty], stray| {
+        row.iter()
+            .map(|so_far| so_far.saturating_add(stray))
+            .collect::<Vec<_>>()
+    };
 
     let mut before = vec![row(cut.at_start, &graph.starts)];
     spread_forward(graph, &mut before[0]);
     for (event_idx, options) in events.iter().enumerate() {
-        let (last, mut next) = (&before[event_idx], stayed(&before[event_idx], options.stray));
+        let last = &before[event_idx];
+        let mut next = stayed(&before[event_idx], options.stray);
         for step in &options.moves {
             next[step.to] = next[step.to].min(last[step.from].saturating_add(step.penalty));
         }
@@ -87,12 +91,25 @@ pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
 }
 
 fn spread_forward(graph: &Graph, row: &mut [Penalty]) {
-    while relax(row, graph.jumps.iter().map(|jump| (jump.from, jump.to, jump.penalty))) && graph.has_loop {}
+    while relax(
+        row,
+        graph
+            .jumps
+            .iter()
+            .map(|jump| (jump.from, jump.to, jump.penalty)),
+    ) && graph.has_loop
+    {}
 }
 
 fn spread_backward(graph: &Graph, row: &mut [Penalty]) {
-    while relax(row, graph.jumps.iter().rev().map(|jump| (jump.to, jump.from, jump.penalty)))
-        && graph.has_loop
+    while relax(
+        row,
+        graph
+            .jumps
+            .iter()
+            .rev()
+            .map(|jump| (jump.to, jump.from, jump.penalty)),
+    ) && graph.has_loop
     {}
 }
 

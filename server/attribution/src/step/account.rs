@@ -51,7 +51,10 @@ impl Account {
         const N_PARTS: usize = Part::ALL.len();
         const WINDOW: usize = 2 * N_PARTS;
         let slots = stretches.into_iter().map(|stretch| {
-            (stretch.part as usize + if stretch.is_filler { N_PARTS } else { 0 }, stretch.time)
+            (
+                stretch.part as usize + if stretch.is_filler { N_PARTS } else { 0 },
+                stretch.time,
+            )
         });
         let mut changes: Vec<(Nanos, u8, i8)> = Vec::new();
         for (slot, time) in slots.chain(windows.iter().map(|window| (WINDOW, window.clone()))) {
@@ -67,7 +70,8 @@ impl Account {
         for (time, slot, change) in changes {
             if n_open[WINDOW] > 0 {
                 let first_open = n_open[..WINDOW].iter().position(|&count| count > 0);
-                account.0[first_open.map_or(Part::Host as usize, |slot| slot % N_PARTS)] += time - since;
+                account.0[first_open.map_or(Part::Host as usize, |slot| slot % N_PARTS)] +=
+                    time - since;
             }
             n_open[usize::from(slot)] += i64::from(change);
             since = time;

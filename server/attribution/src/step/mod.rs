@@ -44,17 +44,28 @@ impl Timeline {
         let computes = compute_by_step(profile, ledger);
         let mut steps = Vec::new();
         let mut chosen_windows = Vec::new();
-        for (index, step) in profile.steps.iter().enumerate().filter(|(_, step)| is_chosen(step)) {
+        for (index, step) in profile
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| is_chosen(step))
+        {
             let window = windows[index].clone();
             let wall = Some(window.end - window.start).filter(|_| profile.has_start_times);
-            steps.push(StepTime { number: step.number, index, wall, compute: computes[index] });
+            steps.push(StepTime {
+                number: step.number,
+                index,
+                wall,
+                compute: computes[index],
+            });
             chosen_windows.push(window);
         }
         if steps.is_empty() {
             chosen_windows.extend(windows::of_all_work(profile, ledger));
         }
         let has_times = profile.has_start_times && (profile.has_timeline || profile.has_kernels());
-        let account = has_times.then(|| Account::new(parts::stretches(profile, ledger), &chosen_windows));
+        let account =
+            has_times.then(|| Account::new(parts::stretches(profile, ledger), &chosen_windows));
         Self {
             account: account.filter(|account| account.total() > Nanos::ZERO),
             phases: phases::find(profile, ledger, &steps),
@@ -90,10 +101,16 @@ fn compute_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Nanos> {
     };
     for &(task_idx, _) in ledger.kernels() {
         let task = &profile.tasks[task_idx];
-        add(profile.launch_time(task), crate::Cost::of_task(task, false).compute());
+        add(
+            profile.launch_time(task),
+            crate::Cost::of_task(task, false).compute(),
+        );
     }
     for (span, charge_idx) in ledger.spans().filter(|_| !ledger.scale.has_kernels) {
-        add(profile.span(span).start, ledger.cost_of(charge_idx).compute());
+        add(
+            profile.span(span).start,
+            ledger.cost_of(charge_idx).compute(),
+        );
     }
     computes
 }

@@ -53,26 +53,53 @@ struct Traits {
 /// In the order in which each first occurs.
 pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Vec<Phase> {
     let all = traits_by_step(profile, ledger);
-    let chosen = profile.steps.iter().zip(&all).filter(|(step, _)| ledger.covers(step.start));
+    let chosen = profile
+        .steps
+        .iter()
+        .zip(&all)
+        .filter(|(step, _)| ledger.covers(step.start));
     let has_updates = all.iter().any(|traits| traits.has_update);
     let has_lengths = |is_wanted: fn(i64) -> bool| {
-        all.iter().any(|traits| !traits.has_backward && traits.n_positions.is_some_and(is_wanted))
+        all.iter()
+            .any(|traits| !traits.has_backward && traits.n_positions.is_some_and(is_wanted))
     };
     let generates = has_lengths(|length| length == 1) && has_lengths(|length| length > 1);
     let mut phases: Vec<(Traits, Phase)> = Vec::new();
     for ((_, &traits), &step) in chosen.zip(steps) {
         let kind = match traits {
             Traits { compiles: true, .. } => PhaseKind::Compilation,
-            Traits { has_backward: true, has_update: false, .. } if has_updates => PhaseKind::Accumulation,
-            Traits { has_backward: true, .. } => PhaseKind::Training,
+            Traits {
+                has_backward: true,
+                has_update: false,
+                ..
+            } if has_updates => PhaseKind::Accumulation,
+            Traits {
+                has_backward: true, ..
+            } => PhaseKind::Training,
             Traits { n_calls: 0, .. } => PhaseKind::Unknown,
-            Traits { n_positions: Some(1), .. } if generates => PhaseKind::Decode,
-            Traits { n_positions: Some(_), .. } if generates => PhaseKind::Prefill,
+            Traits {
+                n_positions: Some(1),
+                ..
+            } if generates => PhaseKind::Decode,
+            Traits {
+                n_positions: Some(_),
+                ..
+            } if generates => PhaseKind::Prefill,
             _ => PhaseKind::Forward,
         };
-        match phases.iter_mut().find(|(first, phase)| phase.kind == kind && first.is_like(&traits)) {
+        match phases
+            .iter_mut()
+            .find(|(first, phase)| phase.kind == kind && first.is_like(&traits))
+        {
             Some((_, phase)) => phase.steps.push(step),
-            None => phases.push((traits, Phase { kind, steps: vec![step], n_calls: traits.amount() })),
+            None => phases.push((
+                traits,
+                Phase {
+                    kind,
+                    steps: vec![step],
+                    n_calls: traits.amount(),
+                },
+            )),
         }
     }
     phases.into_iter().map(|(_, phase)| phase).collect()
@@ -80,7 +107,11 @@ pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Ve
 
 impl Traits {
     fn amount(&self) -> u64 {
-        if self.n_calls > 0 { self.n_calls } else { self.n_kernels }
+        if self.n_calls > 0 {
+            self.n_calls
+        } else {
+            self.n_kernels
+        }
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -95,7 +126,9 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
     let mut shapes: HashMap<_, Option<Vec<i64>>> = HashMap::default();
     for (id, charge_idx) in ledger.spans().filter(|_| profile.has_timeline) {
         let span = profile.span(id);
-        let Some(traits) = step_index(profile, span.start).map(|index| &mut all[index]) else { continue };
+        let Some(traits) = step_index(profile, span.start).map(|index| &mut all[index]) else {
+            continue;
+        };
         traits.has_backward |= span.kind == SpanKind::Backward;
         if ledger.cost_of(charge_idx).n_calls == 0 {
             continue;
@@ -103,7 +136,9 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
         traits.n_calls += 1;
         let name = profile.text(span.name);
         let shape = shapes.entry((span.name, span.inputs)).or_insert_with(|| {
-            is_product_operator(name).then(|| first_shape(profile, span.inputs)).flatten()
+            is_product_operator(name)
+                .then(|| first_shape(profile, span.inputs))
+                .flatten()
         });
         let Some(shape) = shape else { continue };
         traits.n_elements += shape.iter().map(|&size| size as f64).product::<f64>();
@@ -118,7 +153,9 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
     }
     for event in &profile.signals.events {
         // A recording's steps end inside the optimizer's, so its start tells which step that is.
-        let Some(traits) = step_index(profile, event.start).map(|index| &mut all[index]) else { continue };
+        let Some(traits) = step_index(profile, event.start).map(|index| &mut all[index]) else {
+            continue;
+        };
         traits.has_update |= event.kind == HostEventKind::OptimizerStep;
         traits.compiles |= event.kind == HostEventKind::GraphCompilation;
     }
@@ -135,7 +172,11 @@ fn first_shape(profile: &Profile, inputs: InputsId) -> Option<Vec<i64>> {
 impl Phase {
     /// The mean wall time of its steps, or else their compute time.
     pub fn mean_time(&self) -> Nanos {
-        let total: Nanos = self.steps.iter().map(|step| step.wall.unwrap_or(step.compute)).sum();
+        let total: Nanos = self
+            .steps
+            .iter()
+            .map(|step| step.wall.unwrap_or(step.compute))
+            .sum();
         Nanos(total.0 / self.steps.len().max(1) as i64)
     }
 }

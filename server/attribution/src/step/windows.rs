@@ -12,24 +12,34 @@ pub(super) fn of_steps(profile: &Profile) -> Vec<Range<Nanos>> {
     let mut ends: Vec<_> = profile.steps.iter().map(|step| step.end).collect();
     let mut first_tasks: Vec<Option<&Task>> = vec![None; ends.len()];
     for task in profile.tasks.iter().filter(|task| !task.is_backlog) {
-        let Some(index) = step_index(profile, profile.launch_time(task)) else { continue };
+        let Some(index) = step_index(profile, profile.launch_time(task)) else {
+            continue;
+        };
         ends[index] = ends[index].max(task.end());
         if first_tasks[index].is_none_or(|first| task.start < first.start) {
             first_tasks[index] = Some(task);
         }
     }
-    let backlog_end = profile.tasks.iter().filter(|task| task.is_backlog).map(Task::end).max();
+    let backlog_end = profile
+        .tasks
+        .iter()
+        .filter(|task| task.is_backlog)
+        .map(Task::end)
+        .max();
     let mut windows: Vec<Range<Nanos>> = Vec::new();
     for (index, step) in profile.steps.iter().enumerate() {
         let previous_end = windows.last().map(|window| window.end);
-        let follows = index > 0 && profile.steps[index - 1].number.checked_add(1) == Some(step.number);
+        let follows =
+            index > 0 && profile.steps[index - 1].number.checked_add(1) == Some(step.number);
         let start = match (previous_end, first_tasks[index]) {
             // A table's steps are marked only by their kernels, so the pause before one belongs to it.
             (Some(end), _) if follows && !has_host_marks(profile) => end,
             (Some(end), _) if follows => end.max(step.start),
             (_, Some(first)) if profile.was_queued(first) => first.start,
             // The time until the device had finished its backlog belongs to earlier steps.
-            (_, Some(first)) => backlog_end.map_or(step.start, |end| end.min(first.start).max(step.start)),
+            (_, Some(first)) => {
+                backlog_end.map_or(step.start, |end| end.min(first.start).max(step.start))
+            }
             _ => step.start,
         };
         let start = previous_end.map_or(start, |end| start.max(end));
@@ -44,11 +54,20 @@ fn has_host_marks(profile: &Profile) -> bool {
 
 /// For a profile without steps: from the first operator or kernel to the last.
 pub(super) fn of_all_work(profile: &Profile, ledger: &Ledger) -> Option<Range<Nanos>> {
-    let spans = ledger.spans().filter(|_| profile.has_timeline).map(|(id, _)| profile.span(id));
+    let spans = ledger
+        .spans()
+        .filter(|_| profile.has_timeline)
+        .map(|(id, _)| profile.span(id));
     let tasks = profile.tasks.iter().filter(|task| !task.is_backlog);
-    let stretches = spans.map(|span| span.start..span.end()).chain(tasks.map(|task| task.start..task.end()));
+    let stretches = spans
+        .map(|span| span.start..span.end())
+        .chain(tasks.map(|task| task.start..task.end()));
     let all = stretches.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))?;
     // If the first task had to queue, the device was still at work that the profile lacks.
-    let first = profile.tasks.iter().min_by_key(|task| task.start).filter(|first| profile.was_queued(first));
+    let first = profile
+        .tasks
+        .iter()
+        .min_by_key(|task| task.start)
+        .filter(|first| profile.was_queued(first));
     Some(first.map_or(all.start, |first| first.start)..all.end)
 }

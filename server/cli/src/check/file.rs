@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use hotfuse_workspace::python::{MAX_DEPTH, MAX_FUNCTION_SIZE, Module, Text};
 use hotfuse_workspace::rules::{Finding, PATCH_MODULE};
-use hotfuse_workspace::{Checker, Error, FileChecker, Source, absolute, unchecked_target};
+use hotfuse_workspace::syntax::{MAX_DEPTH, MAX_FUNCTION_SIZE, Module, Text};
+use hotfuse_workspace::{CheckSettings, Error, FileChecker, Source, absolute, unchecked_target};
 use similar::TextDiff;
 
 use super::{CheckedFile, Mode};
@@ -17,11 +17,12 @@ use crate::table::short_path;
 pub(super) fn check_file(
     source: &Source,
     named: &[PathBuf],
-    checker: &Checker,
+    checker: &CheckSettings,
     profiled: Option<&Profiled>,
     mode: Mode,
 ) -> Result<Option<CheckedFile>, Error> {
-    let (path, module) = (&source.path, Module::parse(source.text.clone()));
+    let path = &source.path;
+    let module = Module::parse(source.text.clone());
     let location = absolute(path);
     let measured = profiled.map(|profiled| profiled.placed.measured(&profiled.run, &location));
     let checker = checker.file(Some(&location), measured.as_ref());
@@ -32,7 +33,10 @@ pub(super) fn check_file(
         findings.retain(|finding| finding.cost.is_some());
     }
     if let Some((offset, obstacle)) = obstacle(&module, &findings) {
-        tell("warning", format!("{}:{}: {obstacle}", path.display(), module.line(offset)));
+        tell(
+            "warning",
+            format!("{}:{}: {obstacle}", path.display(), module.line(offset)),
+        );
     }
     if findings.is_empty() {
         return Ok(None);
@@ -50,19 +54,25 @@ pub(super) fn check_file(
     };
     if mode == Mode::Patch && checker.is_installed() {
         write_patches(&checker, &module, &mut file)?;
-    } else if let Some(fixed) =
-        (mode != Mode::Report && !is_followed).then(|| checker.fix_all(&module, &file.findings)).flatten()
+    } else if let Some(fixed) = (mode != Mode::Report && !is_followed)
+        .then(|| checker.fix_all(&module, &file.findings))
+        .flatten()
     {
         if let Some(target) = link_target {
-            let reason =
-                format!("it is a link to {}, which is not among the checked files", target.display());
+            let reason = format!(
+                "it is a link to {}, which is not among the checked files",
+                target.display()
+            );
             tell("warning", format!("{}: not fixed: {reason}", file.path));
             return Ok(Some(file));
         }
         file.n_fixes = fixed.n_fixes;
         if mode == Mode::Diff {
             let diff = TextDiff::from_lines(module.text(), fixed.module.text());
-            file.diff = diff.unified_diff().header(&file.path, &file.path).to_string();
+            file.diff = diff
+                .unified_diff()
+                .header(&file.path, &file.path)
+                .to_string();
         } else {
             if let Some(warning) = source.replace(fixed.module.text())?.warning(path) {
                 tell("warning", warning);
@@ -84,24 +94,49 @@ pub(super) fn check_file(
 
 /// The first thing that kept a file from being checked or fixed, and where it is.
 fn obstacle(module: &Module, findings: &[Finding]) -> Option<(usize, String)> {
-    let error = (!findings.is_empty() || module.is_broken()).then(|| module.syntax_error()).flatten();
-    error.map(|offset| (offset, "syntax error, so this file gets no fixes".to_owned())).or_else(|| {
-        let (_, function) = module.functions().find(|(_, function)| function.is_oversized)?;
-        let limits =
-            format!("nests more than {MAX_DEPTH} deep or has more than {MAX_FUNCTION_SIZE} expressions");
-        Some((function.header.start, format!("`{}` {limits}, so it is not checked", function.name)))
-    })
+    let error = (!findings.is_empty() || module.is_broken())
+        .then(|| module.syntax_error())
+        .flatten();
+    error
+        .map(|offset| {
+            (
+                offset,
+                "syntax error, so this file gets no fixes".to_owned(),
+            )
+        })
+        .or_else(|| {
+            let (_, function) = module
+                .functions()
+                .find(|(_, function)| function.is_oversized)?;
+            let limits = format!(
+                "nests more than {MAX_DEPTH} deep or has more than {MAX_FUNCTION_SIZE} expressions"
+            );
+            Some((
+                function.header.start,
+                format!("`{}` {limits}, so it is not checked", function.name),
+            ))
+        })
 }
 
-fn write_patches(checker: &FileChecker<'_>, module: &Module, file: &mut CheckedFile) -> Result<(), Error> {
+fn write_patches(
+    checker: &FileChecker<'_>,
+    module: &Module,
+    file: &mut CheckedFile,
+) -> Result<(), Error> {
     // Files are checked in parallel, and all their patches go into one module.
     static WRITING: Mutex<()> = Mutex::new(());
     let _guard = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
     let mut patched = Vec::new();
-    for finding in file.findings.iter().filter(|finding| checker.checker.would_fix(finding)) {
+    for finding in file
+        .findings
+        .iter()
+        .filter(|finding| checker.checker.would_fix(finding))
+    {
         if let Some(patch) = checker.patch(module, &file.findings, finding) {
             let replaced = checker.write_patch(module, &patch)?;
-            if let Some(warning) = replaced.and_then(|it| it.warning(&checker.checker.patch_module())) {
+            if let Some(warning) =
+                replaced.and_then(|it| it.warning(&checker.checker.patch_module()))
+            {
                 tell("warning", warning);
             }
             file.n_fixes += patch.n_fixes;
@@ -109,10 +144,17 @@ fn write_patches(checker: &FileChecker<'_>, module: &Module, file: &mut CheckedF
         }
     }
     if !patched.is_empty() {
-        tell("note", format!("{}: wrote its fixes to {PATCH_MODULE}.py", short_path(&file.path)));
+        tell(
+            "note",
+            format!(
+                "{}: wrote its fixes to {PATCH_MODULE}.py",
+                short_path(&file.path)
+            ),
+        );
     }
     file.patched_package = checker.patched_package(module, &file.findings);
-    file.findings
-        .retain(|finding| !patched.contains(&finding.function) || !checker.checker.would_fix(finding));
+    file.findings.retain(|finding| {
+        !patched.contains(&finding.function) || !checker.checker.would_fix(finding)
+    });
     Ok(())
 }

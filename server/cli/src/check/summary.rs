@@ -9,20 +9,35 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
     let Checked { files, checker, .. } = checked;
     let run_findings = checked.run_findings();
     let findings: Vec<_> = files.iter().flat_map(|file| &file.findings).collect();
-    let n_fixed = counted(files.iter().map(|file| file.n_fixes).sum(), "finding", "findings");
+    let n_fixed = counted(
+        files.iter().map(|file| file.n_fixes).sum(),
+        "finding",
+        "findings",
+    );
     let n_fixable_in = |is_wanted: fn(&CheckedFile) -> bool| {
-        let findings = files.iter().filter(|file| is_wanted(file)).flat_map(|file| &file.findings);
-        findings.filter(|finding| finding.diagnosis_idx.is_none() && checker.would_fix(finding)).count()
+        let findings = files
+            .iter()
+            .filter(|file| is_wanted(file))
+            .flat_map(|file| &file.findings);
+        findings
+            .filter(|finding| finding.diagnosis_idx.is_none() && checker.would_fix(finding))
+            .count()
     };
     let n_fixable = n_fixable_in(|file| !file.is_linked_out && !file.is_followed);
     let n_patchable = n_fixable_in(|file| file.is_followed && file.patched_package.is_none());
     let count = |applicability, is_outdated| {
         let has_it = |finding: &&&Finding| {
-            finding.fix().is_some_and(|fix| fix.applicability == applicability)
+            finding
+                .fix()
+                .is_some_and(|fix| fix.applicability == applicability)
                 && finding.is_outdated == is_outdated
                 && finding.withheld.is_none()
         };
-        findings.iter().filter(has_it).filter(|finding| !checker.would_fix(finding)).count()
+        findings
+            .iter()
+            .filter(has_it)
+            .filter(|finding| !checker.would_fix(finding))
+            .count()
     };
     let mut summary = format!(
         "{}{} in {} (target: {}).",
@@ -45,7 +60,12 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
         summary += &format!(" {n_patchable} in installed packages can be fixed with --patch.");
     }
     let withheld = [
-        (count(Applicability::Unsafe, false), "unsafe fix needs", "unsafe fixes need", "--unsafe-fixes"),
+        (
+            count(Applicability::Unsafe, false),
+            "unsafe fix needs",
+            "unsafe fixes need",
+            "--unsafe-fixes",
+        ),
         (
             count(Applicability::Unsafe, true),
             "unsafe fix needs",
@@ -63,7 +83,10 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
         summary += &format!(" {} {remedy}.", counted(n_fixes, one, many));
     }
     let reasons = [
-        (Withheld::NeverRan, "the profile shows that the code never ran"),
+        (
+            Withheld::NeverRan,
+            "the profile shows that the code never ran",
+        ),
         (Withheld::Slower, "`verify` found it slower"),
     ];
     for (withheld, reason) in reasons {
@@ -76,7 +99,10 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
             })
             .count();
         if n_fixes > 0 {
-            summary += &format!(" --fix leaves out {}: {reason}.", counted(n_fixes, "fix", "fixes"));
+            summary += &format!(
+                " --fix leaves out {}: {reason}.",
+                counted(n_fixes, "fix", "fixes")
+            );
         }
     }
     summary

@@ -2,9 +2,9 @@
 
 mod text;
 
-use hotfuse_workspace::attribution::{Cost, FileCosts, Scale};
-use hotfuse_workspace::python::Module;
+use hotfuse_workspace::attribution::{Cost, FileCosts, Totals};
 use hotfuse_workspace::rules::Finding;
+use hotfuse_workspace::syntax::Module;
 
 use crate::args::{HotspotsArgs, HotspotsFormat};
 use crate::load::{Profiled, Workspace};
@@ -15,7 +15,7 @@ use crate::{html, json};
 /// What all three formats report.
 pub(crate) struct Hotspots<'a> {
     pub(crate) profiled: &'a Profiled,
-    pub(crate) scale: Scale,
+    pub(crate) scale: Totals,
     /// In the order of the attribution's files.
     pub(crate) files: Vec<HotFile<'a>>,
     pub(crate) libraries: Vec<Library<'a>>,
@@ -50,52 +50,96 @@ pub(crate) fn run(args: HotspotsArgs) -> Result<(), Failure> {
 
 impl<'a> Hotspots<'a> {
     fn new(workspace: &Workspace, profiled: &'a Profiled) -> Self {
-        let Profiled { run, placed, paths, followed } = profiled;
-        let (checker, scale) = (workspace.project.checker(Some(run)), run.scale);
+        let Profiled {
+            run,
+            placed,
+            paths,
+            followed,
+        } = profiled;
+        let checker = workspace.project.checker(Some(run));
+        let scale = run.scale;
         let mut files = Vec::new();
-        for (path, source, costs) in itertools::izip!(paths, &placed.sources, &placed.attribution.files) {
+        for (path, source, costs) in
+            itertools::izip!(paths, &placed.sources, &placed.attribution.files)
+        {
             let measured = placed.measured(run, &source.path);
-            let mut findings = checker.file(Some(&source.path), Some(&measured)).check(&source.module);
+            let mut findings = checker
+                .file(Some(&source.path), Some(&measured))
+                .check(&source.module);
             if followed.contains(&source.path) {
                 findings.retain(|finding| finding.cost.is_some());
             }
-            files.push(HotFile { path, module: &source.module, costs, findings });
+            files.push(HotFile {
+                path,
+                module: &source.module,
+                costs,
+                findings,
+            });
         }
-        let found: Vec<_> =
-            files.iter().map(|file| (file.path, &**file.module, &file.findings[..])).collect();
+        let found: Vec<_> = files
+            .iter()
+            .map(|file| (file.path, &**file.module, &file.findings[..]))
+            .collect();
         let opening = Opening::new(profiled, &checker, &found);
         for file in &mut files {
             // What a diagnosis is about is no chain that a fix could save.
-            file.findings.retain(|finding| finding.diagnosis_idx.is_none());
+            file.findings
+                .retain(|finding| finding.diagnosis_idx.is_none());
         }
-        let libraries = workspace.project.hot_libraries(run, placed).into_iter().map(|library| Library {
-            recorded: library.recorded,
-            installed: library.installed.map(|path| path.display().to_string()),
-            cost: library.cost,
-        });
-        Self { profiled, scale, files, libraries: libraries.collect(), opening }
+        let libraries = workspace
+            .project
+            .hot_libraries(run, placed)
+            .into_iter()
+            .map(|library| Library {
+                recorded: library.recorded,
+                installed: library.installed.map(|path| path.display().to_string()),
+                cost: library.cost,
+            });
+        Self {
+            profiled,
+            scale,
+            files,
+            libraries: libraries.collect(),
+            opening,
+        }
     }
 
     /// The profile's totals, in sentences.
     pub(crate) fn totals(&self) -> Vec<String> {
         let scale = self.scale;
-        let compute = format!("{} {}", scale.per_step(scale.whole.compute()), scale.period());
+        let compute = format!(
+            "{} {}",
+            scale.per_step(scale.whole.compute()),
+            scale.period()
+        );
         let mut lines = vec![match scale.has_kernels {
             true => {
-                format!("Compute time: {compute}. Kernels: {}.", scale.count_per_step(scale.whole.n_kernels))
+                format!(
+                    "Compute time: {compute}. Kernels: {}.",
+                    scale.count_per_step(scale.whole.n_kernels)
+                )
             }
             false => format!(
                 "Compute time: {compute}. The profile has no kernels, so this is the operators' host time."
             ),
         }];
-        for (name, time) in [("Communication", scale.whole.communication), ("Copies", scale.whole.copy)] {
-            lines.extend(
-                (time.0 > 0)
-                    .then(|| format!("{name}, counted apart: {} {}.", scale.per_step(time), scale.period())),
-            );
+        for (name, time) in [
+            ("Communication", scale.whole.communication),
+            ("Copies", scale.whole.copy),
+        ] {
+            lines.extend((time.0 > 0).then(|| {
+                format!(
+                    "{name}, counted apart: {} {}.",
+                    scale.per_step(time),
+                    scale.period()
+                )
+            }));
         }
         if scale.backlog.total().0 > 0 {
-            lines.push(format!("Launched before the first step, and left out: {}.", scale.backlog.total()));
+            lines.push(format!(
+                "Launched before the first step, and left out: {}.",
+                scale.backlog.total()
+            ));
         }
         lines.push(format!(
             "Unplaced: {}.",

@@ -2,8 +2,8 @@
 //!
 //! All text from source and profiles travels as JSON, and the script sets it as text, never as markup.
 
-use hotfuse_workspace::attribution::{Cost, Flame, FlameKind, Freshness, Place, Scale};
-use hotfuse_workspace::python::TextRange;
+use hotfuse_workspace::attribution::{Cost, Flame, FlameKind, Freshness, Place, Totals};
+use hotfuse_workspace::syntax::TextRange;
 use hotfuse_workspace::{Overview, part_key};
 use serde_json::{Value, json};
 
@@ -17,9 +17,13 @@ const SCRIPT: &str = include_str!("page.js");
 const MIN_FLAME_SHARE: f64 = 1e-5;
 
 pub(crate) fn page(hotspots: &Hotspots<'_>) -> String {
-    let (run, scale) = (&hotspots.profiled.run, hotspots.scale);
+    let run = &hotspots.profiled.run;
+    let scale = hotspots.scale;
     let attribution = &hotspots.profiled.placed.attribution;
-    let unplaced = attribution.unplaced.iter().filter(|operator| operator.cost.compute().0 > 0);
+    let unplaced = attribution
+        .unplaced
+        .iter()
+        .filter(|operator| operator.cost.compute().0 > 0);
     let libraries = hotspots.libraries.iter().map(|library| {
         json!({ "name": library.installed.as_deref().unwrap_or(library.recorded), "cost": cost(scale, &library.cost) })
     });
@@ -53,24 +57,28 @@ pub(crate) fn page(hotspots: &Hotspots<'_>) -> String {
     // Without `<`, nothing in the data can end its script element. The data goes in last, so that it is
     // never searched for a placeholder.
     let data = data.to_string().replace('<', "\\u003c");
-    PAGE.replace("/* style */", STYLE).replace("/* script */", SCRIPT).replacen(
-        "\"data\"</script>",
-        &format!("{data}</script>"),
-        1,
-    )
+    PAGE.replace("/* style */", STYLE)
+        .replace("/* script */", SCRIPT)
+        .replacen("\"data\"</script>", &format!("{data}</script>"), 1)
 }
 
-fn cost(scale: Scale, cost: &Cost) -> Value {
+fn cost(scale: Totals, cost: &Cost) -> Value {
     json!({ "time": scale.per_step(cost.compute()).to_string(), "percent": scale.percent(cost), "share": scale.share(cost) })
 }
 
 fn flame(hotspots: &Hotspots<'_>, node: &Flame) -> Value {
     let caller = node.caller.map(|(file_idx, range)| {
         let module = hotspots.files[file_idx].module;
-        let callee = module.text()[range].split('(').next().filter(|_| node.kind == FlameKind::Module);
+        let callee = module.text()[range]
+            .split('(')
+            .next()
+            .filter(|_| node.kind == FlameKind::Module);
         json!({ "file": file_idx, "line": module.line(range.start), "callee": callee })
     });
-    let children = node.children.iter().filter(|child| hotspots.scale.share(&child.cost) >= MIN_FLAME_SHARE);
+    let children = node
+        .children
+        .iter()
+        .filter(|child| hotspots.scale.share(&child.cost) >= MIN_FLAME_SHARE);
     json!({
         "name": node.name,
         "kind": format!("{:?}", node.kind).to_lowercase(),
@@ -81,8 +89,10 @@ fn flame(hotspots: &Hotspots<'_>, node: &Flame) -> Value {
 }
 
 /// Only the functions that ran are included: a library's file has thousands of lines that did not.
-fn source(scale: Scale, file: &HotFile<'_>) -> Value {
-    let (module, costs, line_costs) = (file.module, file.costs, file.costs.lines(file.module));
+fn source(scale: Totals, file: &HotFile<'_>) -> Value {
+    let module = file.module;
+    let costs = file.costs;
+    let line_costs = file.costs.lines(file.module);
     let functions = costs.functions.iter().enumerate().map(|(function_idx, function)| {
         let places = || costs.places.iter().enumerate().filter(move |(_, place)| place.function_idx == function_idx);
         let extent = match function.header.length() {
@@ -132,16 +142,26 @@ fn source(scale: Scale, file: &HotFile<'_>) -> Value {
 /// Cuts a line into runs of text, each with the index of the innermost place that covers it.
 fn pieces(text: &str, line: TextRange, places: Vec<(usize, &Place)>) -> Value {
     let code_start = line.end - text[line].trim_start().len();
-    let bounds = places.iter().flat_map(|(_, place)| [place.range.start, place.range.end]);
-    let mut cuts: Vec<_> =
-        bounds.map(|at| at.clamp(code_start, line.end)).chain([line.start, code_start, line.end]).collect();
+    let bounds = places
+        .iter()
+        .flat_map(|(_, place)| [place.range.start, place.range.end]);
+    let mut cuts: Vec<_> = bounds
+        .map(|at| at.clamp(code_start, line.end))
+        .chain([line.start, code_start, line.end])
+        .collect();
     cuts.sort_unstable();
     cuts.dedup();
     let piece = |ends: &[usize]| {
         let range = TextRange::new(ends[0], ends[1]);
-        let around =
-            places.iter().filter(|(_, place)| place.range.contains(range) && range.start >= code_start);
-        json!([&text[range], around.min_by_key(|(_, place)| place.range.length()).map(|(index, _)| index)])
+        let around = places
+            .iter()
+            .filter(|(_, place)| place.range.contains(range) && range.start >= code_start);
+        json!([
+            &text[range],
+            around
+                .min_by_key(|(_, place)| place.range.length())
+                .map(|(index, _)| index)
+        ])
     };
     cuts.windows(2).map(piece).collect()
 }

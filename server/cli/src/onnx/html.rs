@@ -13,12 +13,23 @@ const MAX_DRAWN_NODES: usize = 10_000;
 pub(super) fn page(report: &Report<'_>) -> String {
     let tuning = report.tuning;
     // Only the name: a page gets passed around, and a path tells of its machine.
-    let title = escaped(&tuning.path.file_name().unwrap_or_default().to_string_lossy());
-    let overview = report.overview().iter().map(|line| format!("<li>{}</li>", escaped(line))).join("");
+    let title = escaped(
+        &tuning
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy(),
+    );
+    let overview = report
+        .overview()
+        .iter()
+        .map(|line| format!("<li>{}</li>", escaped(line)))
+        .join("");
     let findings = report.findings().into_iter().map(finding).join("\n");
     let matched = |item: &Item| {
         let link = format!(r##"<a href="#{0}">{0}</a>"##, item.pass.name);
-        let (cost, risk) = (item.cost_us.map(micros), item.pass.is_lossy.then(|| "lossy".to_owned()));
+        let cost = item.cost_us.map(micros);
+        let risk = item.pass.is_lossy.then(|| "lossy".to_owned());
         let count = item.changes.len().to_string();
         [
             link,
@@ -31,19 +42,36 @@ pub(super) fn page(report: &Report<'_>) -> String {
         ]
     };
     let matched = report.findings().into_iter().map(matched).collect_vec();
-    let other = |item: &Item| [item.pass.name, &level(item), &status(item), item.pass.summary].map(escaped);
-    let dearest = report.dearest().into_iter().map(|row| row.map(|cell| escaped(&cell))).collect_vec();
+    let other = |item: &Item| {
+        [
+            item.pass.name,
+            &level(item),
+            &status(item),
+            item.pass.summary,
+        ]
+        .map(escaped)
+    };
+    let dearest = report
+        .dearest()
+        .into_iter()
+        .map(|row| row.map(|cell| escaped(&cell)))
+        .collect_vec();
     let dearest = match &dearest[..] {
         [] => String::new(),
         rows => {
-            format!("<h2>Dearest nodes</h2>{}", table("dearest", ["Time", "Share", "Operator", "Node"], rows))
+            format!(
+                "<h2>Dearest nodes</h2>{}",
+                table("dearest", ["Time", "Share", "Operator", "Node"], rows)
+            )
         }
     };
     let changed = tuning.changed_origins();
     let whole = |heading, model: &Model| match model.n_nodes() {
         ..=MAX_DRAWN_NODES => format!("<div>{}</div>", model.sketch(&changed).svg(heading)),
         count => {
-            format!("<p>{count} nodes are too many to draw here; <code>--format dot</code> exports them.</p>")
+            format!(
+                "<p>{count} nodes are too many to draw here; <code>--format dot</code> exports them.</p>"
+            )
         }
     };
     format!(
@@ -71,29 +99,42 @@ pub(super) fn page(report: &Report<'_>) -> String {
 </html>
 "#,
         styles = STYLES.concat(),
-        matched = table("matched", ["Pass", "Level", "Matches", "Nodes", "Cost", "Why", ""], &matched),
+        matched = table(
+            "matched",
+            ["Pass", "Level", "Matches", "Nodes", "Cost", "Why", ""],
+            &matched
+        ),
         others = table(
             "others",
             ["Pass", "Level", "Why", "What it does"],
             &report.others().map(other).collect_vec()
         ),
-        findings = if findings.is_empty() { "<p>No pass found anything.</p>" } else { &findings },
+        findings = if findings.is_empty() {
+            "<p>No pass found anything.</p>"
+        } else {
+            &findings
+        },
         before = whole("Before", &tuning.before),
         after = whole("After", &tuning.after),
     )
 }
 
 fn finding(item: &Item) -> String {
-    let lines = item
-        .sources
-        .iter()
-        .map(|source| format!("{}:{}", source.path.file_name().unwrap_or_default().display(), source.line));
-    let (mut drawings, mut undrawn) = (String::new(), Vec::new());
+    let lines = item.sources.iter().map(|source| {
+        format!(
+            "{}:{}",
+            source.path.file_name().unwrap_or_default().display(),
+            source.line
+        )
+    });
+    let mut drawings = String::new();
+    let mut undrawn = Vec::new();
     for alike in item.kinds() {
         let caption = escaped(&Change::caption(&alike));
         match alike.iter().find_map(|change| change.svg()) {
             Some(svg) => {
-                drawings += &format!("<figure><figcaption>{caption}</figcaption><div>{svg}</div></figure>")
+                drawings +=
+                    &format!("<figure><figcaption>{caption}</figcaption><div>{svg}</div></figure>")
             }
             None => undrawn.push(format!("<li>{caption}</li>")),
         }
@@ -109,9 +150,21 @@ fn finding(item: &Item) -> String {
 
 /// A column without any entry is left out. The cells are markup.
 fn table<const N: usize>(id: &str, headings: [&str; N], rows: &[[String; N]]) -> String {
-    let used = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect_vec();
-    let head = used.iter().map(|&column| format!("<th>{}</th>", headings[column])).join("");
-    let cells = |row: &[String; N]| used.iter().map(|&column| format!("<td>{}</td>", row[column])).join("");
-    let body = rows.iter().map(|row| format!("<tr>{}</tr>", cells(row))).join("\n");
+    let used = (0..N)
+        .filter(|&column| rows.iter().any(|row| !row[column].is_empty()))
+        .collect_vec();
+    let head = used
+        .iter()
+        .map(|&column| format!("<th>{}</th>", headings[column]))
+        .join("");
+    let cells = |row: &[String; N]| {
+        used.iter()
+            .map(|&column| format!("<td>{}</td>", row[column]))
+            .join("")
+    };
+    let body = rows
+        .iter()
+        .map(|row| format!("<tr>{}</tr>", cells(row)))
+        .join("\n");
     format!(r#"<table id="{id}"><tr>{head}</tr>{body}</table>"#)
 }

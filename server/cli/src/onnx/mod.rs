@@ -83,23 +83,53 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
     if let Some(host) = &args.remote {
         return remote::run(host, &args);
     }
-    let OnnxArgs { model, select, ignore, knowledge_base, opset, profile, .. } = args;
+    let OnnxArgs {
+        model,
+        select,
+        ignore,
+        knowledge_base,
+        opset,
+        profile,
+        ..
+    } = args;
     let project = Project::around(
         std::slice::from_ref(&model),
-        Settings { target: args.target, environment: args.python, ..Settings::default() },
+        Settings {
+            target: args.target,
+            environment: args.python,
+            ..Settings::default()
+        },
     )?;
-    let request = Request { model, level: args.opt_level, select, ignore, knowledge_base, opset, profile };
-    let (monitor, out) = (&interruptible(), args.output.as_deref());
+    let request = Request {
+        model,
+        level: args.opt_level,
+        select,
+        ignore,
+        knowledge_base,
+        opset,
+        profile,
+    };
+    let monitor = &interruptible();
+    let out = args.output.as_deref();
     let tuning = &Tuning::run(&project, &request, monitor)?;
     let verification = if args.verify {
         tuning.verify(&project, out, monitor)?
     } else {
         out.map_or(Ok(()), |out| tuning.write(out, monitor))?;
-        Verification::NotVerified { reason: "--verify was not given".to_owned() }
+        Verification::NotVerified {
+            reason: "--verify was not given".to_owned(),
+        }
     };
-    tuning.warnings.iter().for_each(|warning| tell("warning", warning));
+    tuning
+        .warnings
+        .iter()
+        .for_each(|warning| tell("warning", warning));
 
-    let report = Report { tuning, written: out.filter(|_| !verification.differs()), verification };
+    let report = Report {
+        tuning,
+        written: out.filter(|_| !verification.differs()),
+        verification,
+    };
     print_exact(&match args.format {
         OnnxFormat::Text => text::report(&report),
         OnnxFormat::Json => format!("{:#}\n", report.json()),
@@ -109,7 +139,10 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
     })?;
     match &report.verification {
         Verification::Different { .. } => {
-            tell("error", format!("{} Nothing was written.", report.verification.sentence()));
+            tell(
+                "error",
+                format!("{} Nothing was written.", report.verification.sentence()),
+            );
             let lossy = tuning.lossy_passes().join(", ");
             let remedy = if !lossy.is_empty() {
                 format!("that is expected of {lossy}; leave out --verify to accept it")
@@ -122,7 +155,9 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
             tell("  help", remedy);
             return Ok(Outcome::FindingsRemain);
         }
-        Verification::NotVerified { .. } if args.verify => tell("warning", report.verification.sentence()),
+        Verification::NotVerified { .. } if args.verify => {
+            tell("warning", report.verification.sentence())
+        }
         _ => {}
     }
     Ok(Outcome::Done)
@@ -131,15 +166,25 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
 impl Report<'_> {
     /// The passes that found something, dearest first if there is a profile.
     fn findings(&self) -> Vec<&Item> {
-        self.tuning.ranked().filter(|item| !item.changes.is_empty()).collect()
+        self.tuning
+            .ranked()
+            .filter(|item| !item.changes.is_empty())
+            .collect()
     }
 
     /// The time, the share, the operators and the names of the dearest kernels' nodes.
     fn dearest(&self) -> Vec<[String; 4]> {
-        let Some(costs) = &self.tuning.costs else { return Vec::new() };
+        let Some(costs) = &self.tuning.costs else {
+            return Vec::new();
+        };
         let row = |(origins, time): &(Vec<usize>, f64)| {
-            let nodes = origins.iter().map(|&origin| &self.tuning.before.origins()[origin]);
-            let share = format!("{:.1}%", 100.0 * time / costs.total_us.max(f64::MIN_POSITIVE));
+            let nodes = origins
+                .iter()
+                .map(|&origin| &self.tuning.before.origins()[origin]);
+            let share = format!(
+                "{:.1}%",
+                100.0 * time / costs.total_us.max(f64::MIN_POSITIVE)
+            );
             [
                 micros(*time),
                 share,
@@ -159,7 +204,13 @@ impl Report<'_> {
     }
 
     fn overview(&self) -> Vec<String> {
-        let Tuning { before, after, target, costs, .. } = self.tuning;
+        let Tuning {
+            before,
+            after,
+            target,
+            costs,
+            ..
+        } = self.tuning;
         let raised = if after.opset() == before.opset() {
             String::new()
         } else {
@@ -173,19 +224,32 @@ impl Report<'_> {
             before.opset()
         );
         let cost = costs.as_ref().map(|costs| {
-            let (total, unplaced) = (costs.total_us, costs.unplaced_us);
+            let total = costs.total_us;
+            let unplaced = costs.unplaced_us;
             format!("The profile has {total:.0} µs {}, of which {unplaced:.0} µs is on no node. A pass's cost is that of the nodes it touches, not its gain.", costs.period)
         });
-        [nodes].into_iter().chain(cost).chain([self.verification.sentence()]).collect()
+        [nodes]
+            .into_iter()
+            .chain(cost)
+            .chain([self.verification.sentence()])
+            .collect()
     }
 
     fn json(&self) -> Value {
-        let Tuning { before, after, costs, .. } = self.tuning;
-        let labels =
-            |origins: &[usize]| origins.iter().map(|&origin| before.origins()[origin].label()).collect_vec();
+        let Tuning {
+            before,
+            after,
+            costs,
+            ..
+        } = self.tuning;
+        let labels = |origins: &[usize]| {
+            origins
+                .iter()
+                .map(|&origin| before.origins()[origin].label())
+                .collect_vec()
+        };
         let profile = |costs: &NodeCosts| {
-            let kernel =
-                |(origins, time): &(Vec<usize>, f64)| json!({ "nodes": labels(origins), "time_us": time });
+            let kernel = |(origins, time): &(Vec<usize>, f64)| json!({ "nodes": labels(origins), "time_us": time });
             let kernels = costs.kernels.iter().map(kernel).collect_vec();
             json!({ "total_us": costs.total_us, "unplaced_us": costs.unplaced_us, "kernels": kernels })
         };
@@ -223,7 +287,9 @@ impl Report<'_> {
 }
 
 fn level(item: &Item) -> String {
-    item.pass.level.map_or("-".to_owned(), |level| level.to_string())
+    item.pass
+        .level
+        .map_or("-".to_owned(), |level| level.to_string())
 }
 
 /// What a pass did to the number of nodes.
@@ -239,7 +305,11 @@ fn micros(time: f64) -> String {
 }
 
 fn status(item: &Item) -> String {
-    format!("{}: {}", if item.ran { "ran" } else { "skipped" }, item.reason)
+    format!(
+        "{}: {}",
+        if item.ran { "ran" } else { "skipped" },
+        item.reason
+    )
 }
 
 fn target_name(target: Target) -> String {

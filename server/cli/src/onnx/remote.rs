@@ -16,17 +16,31 @@ use crate::output::{Failure, print_exact};
 pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Outcome, Failure> {
     let project = Project::around(&[], Settings::default())?;
     let remote = Remote::new(host, &project)?;
-    let (report, remarks) = (RefCell::new(String::new()), RefCell::new(String::new()));
+    let report = RefCell::new(String::new());
+    let remarks = RefCell::new(String::new());
     let collect = |stream, text: &str| {
-        if stream == Stream::Output { &report } else { &remarks }.borrow_mut().push_str(text);
+        if stream == Stream::Output {
+            &report
+        } else {
+            &remarks
+        }
+        .borrow_mut()
+        .push_str(text);
     };
     let finished = with_console(&collect, |console| remote.run(&command(args), console))?;
     let outcome = match finished.status.code() {
         Some(0) => Outcome::Done,
         Some(1) => Outcome::FindingsRemain,
         _ => {
-            let error = Error::new(format!("hotfuse failed on {host}"), "paths are of that machine's files");
-            return Err(Error { output: finished.tail.trim_end().to_owned(), ..error }.into());
+            let error = Error::new(
+                format!("hotfuse failed on {host}"),
+                "paths are of that machine's files",
+            );
+            return Err(Error {
+                output: finished.tail.trim_end().to_owned(),
+                ..error
+            }
+            .into());
         }
     };
     // Nothing can be said of a closed standard error.
@@ -62,9 +76,16 @@ fn command(args: &OnnxArgs) -> Vec<String> {
         ("profile", profile.as_deref().map(from_home)),
         ("python", python.as_deref().map(from_home)),
         ("output", output.as_deref().map(from_home)),
-        ("format", format.to_possible_value().map(|value| value.get_name().to_owned())),
+        (
+            "format",
+            format
+                .to_possible_value()
+                .map(|value| value.get_name().to_owned()),
+        ),
     ];
-    let flags = flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+    let flags = flags
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     let mut command = vec!["hotfuse".to_owned(), "onnx".to_owned()];
     command.extend(flags.chain(verify.then(|| "--verify".to_owned())));
     command.extend(["--".to_owned(), from_home(model)]);
@@ -73,5 +94,8 @@ fn command(args: &OnnxArgs) -> Vec<String> {
 
 /// The command runs in the home folder, and no shell expands its arguments.
 fn from_home(path: &Path) -> String {
-    path.strip_prefix("~").unwrap_or(path).to_string_lossy().into_owned()
+    path.strip_prefix("~")
+        .unwrap_or(path)
+        .to_string_lossy()
+        .into_owned()
 }

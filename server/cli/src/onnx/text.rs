@@ -10,28 +10,54 @@ use crate::output::printable;
 use crate::table::Table;
 
 pub(super) fn report(report: &Report<'_>) -> String {
-    let mut found = Table::new(&["level", "matches", "nodes", "cost"], &["pass", "why", "change"]);
+    let mut found = Table::new(
+        &["level", "matches", "nodes", "cost"],
+        &["pass", "why", "change"],
+    );
     let mut sources = Table::new(&[], &["pass", "line"]);
     let here = absolute(Path::new("."));
     for item in report.findings() {
-        let (name, cost) = (item.pass.name.to_owned(), item.cost_us.map(micros));
-        let figures = [level(item), item.changes.len().to_string(), balance(item), cost.unwrap_or_default()];
-        found.push(figures.into_iter().chain([name.clone(), status(item), item.pass.summary.to_owned()]));
+        let name = item.pass.name.to_owned();
+        let cost = item.cost_us.map(micros);
+        let figures = [
+            level(item),
+            item.changes.len().to_string(),
+            balance(item),
+            cost.unwrap_or_default(),
+        ];
+        found.push(figures.into_iter().chain([
+            name.clone(),
+            status(item),
+            item.pass.summary.to_owned(),
+        ]));
         for (path, lines) in &item.sources.iter().chunk_by(|source| &source.path) {
             let path = path.strip_prefix(&here).unwrap_or(path).display();
-            sources.push([name.clone(), format!("{path}:{}", lines.map(|source| source.line).join(", "))]);
+            sources.push([
+                name.clone(),
+                format!("{path}:{}", lines.map(|source| source.line).join(", ")),
+            ]);
         }
     }
     let mut others = Table::new(&["level"], &["pass", "why"]);
-    report.others().for_each(|item| others.push([level(item), item.pass.name.to_owned(), status(item)]));
+    report
+        .others()
+        .for_each(|item| others.push([level(item), item.pass.name.to_owned(), status(item)]));
     let mut dearest = Table::new(&["time", "share"], &["operator", "node"]);
-    report.dearest().into_iter().for_each(|row| dearest.push(row));
+    report
+        .dearest()
+        .into_iter()
+        .for_each(|row| dearest.push(row));
     let ending = match report.written {
         Some(path) => format!("Wrote {}", path.display()),
         None if report.verification.differs() => "Nothing was written.".to_owned(),
         None => "This was a dry run; -o OUT.onnx writes the result.".to_owned(),
     };
-    let overview = report.overview().into_iter().chain([ending]).map(|line| printable(&line)).join("\n");
+    let overview = report
+        .overview()
+        .into_iter()
+        .chain([ending])
+        .map(|line| printable(&line))
+        .join("\n");
     let tables = [
         others.render("Passes that changed nothing"),
         dearest.render("Dearest nodes"),

@@ -19,7 +19,8 @@ impl Comparison {
         if !self.obstacles.is_empty() {
             return Verdict::NotComparable;
         }
-        self.deciding().map_or(Verdict::Inconclusive, |(_, judgement)| judgement.verdict)
+        self.deciding()
+            .map_or(Verdict::Inconclusive, |(_, judgement)| judgement.verdict)
     }
 
     /// `Verdict: faster.`, and the reason in sentences.
@@ -27,7 +28,11 @@ impl Comparison {
         let reason = self.reason();
         let mut letters = reason.chars();
         let first = letters.next().unwrap_or_default().to_uppercase();
-        format!("Verdict: {}. {first}{}.", self.verdict().as_str(), letters.as_str())
+        format!(
+            "Verdict: {}. {first}{}.",
+            self.verdict().as_str(),
+            letters.as_str()
+        )
     }
 
     /// Whether step time or compute time surely rose by more than `percent`.
@@ -41,13 +46,18 @@ impl Comparison {
             // A negative limit asks for a gain.
             is_sure || limit < 0.0 && judgement.bounds.is_some_and(|[least, _]| least > limit)
         };
-        let failures = self
-            .judged()
-            .filter(is_above)
-            .map(|(change, _)| format!("{} is {}", change.name.to_lowercase(), change.percent_text()));
+        let failures = self.judged().filter(is_above).map(|(change, _)| {
+            format!(
+                "{} is {}",
+                change.name.to_lowercase(),
+                change.percent_text()
+            )
+        });
         let failures: Vec<_> = failures.collect();
         let is_below = |(change, judgement): (&Change, Judgement)| {
-            let most = judgement.bounds.map(|[_, most]| most.max(change.percent() / 100.0));
+            let most = judgement
+                .bounds
+                .map(|[_, most]| most.max(change.percent() / 100.0));
             most.is_some_and(|most| most <= limit)
                 || judgement.verdict == Verdict::NoChange && change.percent() <= percent
         };
@@ -61,19 +71,28 @@ impl Comparison {
     }
 
     fn judged(&self) -> impl Iterator<Item = (&Change, Judgement)> {
-        self.totals.iter().filter_map(|change| Some((change, change.judgement?)))
+        self.totals
+            .iter()
+            .filter_map(|change| Some((change, change.judgement?)))
     }
 
     /// Step time, or else compute time: the first of which something can be said.
     fn deciding(&self) -> Option<(&Change, Judgement)> {
-        self.judged().find(|(_, judgement)| judgement.bounds.is_some())
+        self.judged()
+            .find(|(_, judgement)| judgement.bounds.is_some())
     }
 
     fn reason(&self) -> String {
         if !self.obstacles.is_empty() {
             return self.obstacles.join("; ");
         }
-        let Some((change, judgement @ Judgement { bounds: Some([least, most]), .. })) = self.deciding()
+        let Some((
+            change,
+            judgement @ Judgement {
+                bounds: Some([least, most]),
+                ..
+            },
+        )) = self.deciding()
         else {
             return "one step shows no spread, so record several".to_owned();
         };
@@ -85,15 +104,24 @@ impl Comparison {
         } else {
             format!("by between {} and {}", percent(least), percent(most))
         };
-        let machine = judgement.machine_change.filter(|change| change.abs() >= MIN_TOLD_MACHINE_CHANGE);
+        let machine = judgement
+            .machine_change
+            .filter(|change| change.abs() >= MIN_TOLD_MACHINE_CHANGE);
         let machine = machine.map(|change| {
-            format!(", apart from the {} by which the untouched operators moved", percent(change))
+            format!(
+                ", apart from the {} by which the untouched operators moved",
+                percent(change)
+            )
         });
         let advice = if judgement.verdict == Verdict::Inconclusive {
             "; more steps or a quieter machine would tell"
         } else {
             ""
         };
-        format!("{} changed {range}{}{advice}", change.name.to_lowercase(), machine.unwrap_or_default())
+        format!(
+            "{} changed {range}{}{advice}",
+            change.name.to_lowercase(),
+            machine.unwrap_or_default()
+        )
     }
 }

@@ -47,14 +47,18 @@ impl Control {
         let n_steps = [0, 1].map(|side| sides[side].steps.len());
         let mut untouched = Vec::new();
         for (name, old) in &before {
-            if let Some(new) =
-                after.get(name).filter(|new| old.n_calls * n_steps[1] == new.n_calls * n_steps[0])
+            if let Some(new) = after
+                .get(name)
+                .filter(|new| old.n_calls * n_steps[1] == new.n_calls * n_steps[0])
             {
                 untouched.push([sides[0].values(&old.time), sides[1].values(&new.time)]);
             }
         }
         let is_same_work = untouched.len() == before.len() && untouched.len() == after.len();
-        let whole: f64 = before.values().map(|work| mean(&sides[0].values(&work.time))).sum();
+        let whole: f64 = before
+            .values()
+            .map(|work| mean(&sides[0].values(&work.time)))
+            .sum();
         let is_enough = |kinds: &[&[Vec<f64>; 2]]| {
             kinds.iter().map(|[old, _]| mean(old)).sum::<f64>() >= whole * MIN_SHARE
         };
@@ -69,12 +73,23 @@ impl Control {
             || is_same_work
                 && !runs[0].saved_the_sources_of(runs[1])
                 && !runs.into_iter().any(shared_its_cores);
-        let kinds = if trusts_calm && is_enough(&calm) { calm } else { untouched.iter().collect_vec() };
-        let sum = |side: usize| {
-            (0..n_steps[side]).map(|step| kinds.iter().map(|kind| kind[side][step]).sum()).collect()
+        let kinds = if trusts_calm && is_enough(&calm) {
+            calm
+        } else {
+            untouched.iter().collect_vec()
         };
-        let is_usable = untouched.len() >= MIN_KINDS && is_enough(&kinds) && !changes_every_operator(runs);
-        Self { clock, is_same_work, times: is_usable.then(|| [sum(0), sum(1)]) }
+        let sum = |side: usize| {
+            (0..n_steps[side])
+                .map(|step| kinds.iter().map(|kind| kind[side][step]).sum())
+                .collect()
+        };
+        let is_usable =
+            untouched.len() >= MIN_KINDS && is_enough(&kinds) && !changes_every_operator(runs);
+        Self {
+            clock,
+            is_same_work,
+            times: is_usable.then(|| [sum(0), sum(1)]),
+        }
     }
 
     /// How much longer it took in the later run, as a fraction.
@@ -85,7 +100,9 @@ impl Control {
 }
 
 fn shared_its_cores(run: &Run) -> bool {
-    run.process().and_then(|process| process.core_wait_share).is_some_and(|share| share > MAX_CORE_WAIT_SHARE)
+    run.process()
+        .and_then(|process| process.core_wait_share)
+        .is_some_and(|share| share > MAX_CORE_WAIT_SHARE)
 }
 
 /// Another thread count or another torch touches all of them, and is what the user set out to compare.
@@ -98,13 +115,20 @@ fn changes_every_operator(runs: [&Run; 2]) -> bool {
 
 /// By a name that means the same in both runs.
 fn work_of(run: &Run, side: &Side, clock: Clock) -> HashMap<String, Work> {
-    let (profile, ledger) = (&run.profile, &run.ledger);
+    let profile = &run.profile;
+    let ledger = &run.ledger;
     let mut is_compared = vec![false; profile.steps.len()];
-    side.steps.iter().for_each(|step| is_compared[step.index] = true);
+    side.steps
+        .iter()
+        .for_each(|step| is_compared[step.index] = true);
     let mut by_ids: HashMap<(Symbol, Option<(Symbol, InputsId)>), Work> = HashMap::new();
     let mut add = |name: Symbol, owner: Option<SpanId>, start: Nanos, time: Nanos| {
-        let Some(step_idx) = step_index(profile, start).filter(|&index| is_compared[index]) else { return };
-        let call = owner.map(|owner| profile.span(owner)).map(|span| (span.name, span.inputs));
+        let Some(step_idx) = step_index(profile, start).filter(|&index| is_compared[index]) else {
+            return;
+        };
+        let call = owner
+            .map(|owner| profile.span(owner))
+            .map(|span| (span.name, span.inputs));
         let work = by_ids.entry((name, call)).or_default();
         work.n_calls += 1;
         work.time.add(step_idx, time);
@@ -114,15 +138,26 @@ fn work_of(run: &Run, side: &Side, clock: Clock) -> HashMap<String, Work> {
             for &(task_idx, charge_idx) in ledger.kernels() {
                 let task = &profile.tasks[task_idx];
                 if task.kind != TaskKind::Communication {
-                    add(task.name, ledger.owner_of(charge_idx), profile.launch_time(task), task.duration);
+                    add(
+                        task.name,
+                        ledger.owner_of(charge_idx),
+                        profile.launch_time(task),
+                        task.duration,
+                    );
                 }
             }
         }
         Clock::Host => {
             for (id, charge_idx) in ledger.spans() {
-                let (span, cost) = (profile.span(id), ledger.cost_of(charge_idx));
+                let span = profile.span(id);
+                let cost = ledger.cost_of(charge_idx);
                 if cost.communication == Nanos::ZERO {
-                    add(span.name, ledger.owner_of(charge_idx), span.start, cost.host);
+                    add(
+                        span.name,
+                        ledger.owner_of(charge_idx),
+                        span.start,
+                        cost.host,
+                    );
                 }
             }
         }
@@ -132,11 +167,18 @@ fn work_of(run: &Run, side: &Side, clock: Clock) -> HashMap<String, Work> {
         let call = call.map(|(operator, inputs)| {
             // A scalar, such as a learning rate, may differ in every step.
             let arguments = profile.arguments(inputs);
-            let tensors = arguments.iter().filter(|argument| !matches!(argument, Argument::Scalar(_)));
+            let tensors = arguments
+                .iter()
+                .filter(|argument| !matches!(argument, Argument::Scalar(_)));
             format!("{} {}", profile.text(operator), tensors.format(" "))
         });
-        let merged =
-            by_name.entry(format!("{} {}", profile.text(name), call.unwrap_or_default())).or_default();
+        let merged = by_name
+            .entry(format!(
+                "{} {}",
+                profile.text(name),
+                call.unwrap_or_default()
+            ))
+            .or_default();
         merged.n_calls += work.n_calls;
         merged.time += &work.time;
     }

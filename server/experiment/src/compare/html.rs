@@ -21,10 +21,14 @@ impl Comparison {
             self.chart("Operators", &operators, self.operators.len(), &|row| {
                 label(row, &row.op) + "<td></td>"
             }),
-            self.chart("Source", &sites, self.sites.len(), &|row| label(row, &row.code) + &place(row)),
+            self.chart("Source", &sites, self.sites.len(), &|row| {
+                label(row, &row.code) + &place(row)
+            }),
         ];
-        let warnings =
-            self.warnings.iter().map(|warning| format!("<p class=\"warning\">{}</p>\n", escaped(warning)));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|warning| format!("<p class=\"warning\">{}</p>\n", escaped(warning)));
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
@@ -42,13 +46,19 @@ impl Comparison {
     }
 
     /// Each row has a bar from the middle: to the right if it got slower.
-    fn chart(&self, title: &str, rows: &[&Row], n_all: usize, names: &dyn Fn(&Row) -> String) -> String {
+    fn chart(
+        &self,
+        title: &str,
+        rows: &[&Row],
+        n_all: usize,
+        names: &dyn Fn(&Row) -> String,
+    ) -> String {
         let Some(widest) = rows.iter().map(|row| row.change().0.saturating_abs()).max() else {
             return String::new();
         };
         let line = |row: &&Row| {
-            let ([change, spread, before, after, calls], class) =
-                (row.figures(), direction(row.change().0 as f64));
+            let [change, spread, before, after, calls] = row.figures();
+            let class = direction(row.change().0 as f64);
             let width = row.change().share_of(Nanos(widest)).abs() * 50.0;
             format!(
                 "<tr>{}<td class=\"chart\"><div class=\"bar {class}\" style=\"width:{width:.2}%\"></div></td>\
@@ -88,7 +98,8 @@ fn legend(class: &str, title: &str, side: &Side) -> String {
 }
 
 fn total(change: &Change) -> String {
-    let ([before, after], most) = (change.texts(), change.values[0].max(change.values[1]));
+    let [before, after] = change.texts();
+    let most = change.values[0].max(change.values[1]);
     let bar = |class: &str, value: f64, text: &str| {
         format!(
             "<div class=\"pair\"><div><div class=\"{class}\" style=\"width:{:.2}%\"></div></div><span>{text}</span></div>",
@@ -98,7 +109,11 @@ fn total(change: &Change) -> String {
     format!(
         "<div class=\"total\"><h3>{}<span class=\"{}\">{}</span></h3>{}{}</div>\n",
         change.name,
-        if change.may_be_noise() { "quiet" } else { direction(change.percent()) },
+        if change.may_be_noise() {
+            "quiet"
+        } else {
+            direction(change.percent())
+        },
         change.percent_text(),
         bar("before", change.values[0], &before),
         bar("after", change.values[1], &after),
@@ -127,5 +142,8 @@ fn direction(change: f64) -> &'static str {
 }
 
 fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

@@ -80,5 +80,11 @@ fn with_figures(row: &Row, head: Value) -> Value {
         "spread_us_per_step": row.spread.map(|spread| spread.as_micros()),
         "within_noise": row.is_within_noise,
     });
-    Value::Object([head, figures].iter().filter_map(Value::as_object).flat_map(Map::clone).collect())
+    Value::Object(
+        [head, figures]
+            .iter()
+            .filter_map(Value::as_object)
+            .flat_map(Map::clone)
+            .collect(),
+    )
 }

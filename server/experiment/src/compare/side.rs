@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hotfuse_workspace::Run;
-use hotfuse_workspace::attribution::{Part, PhaseKind, Scale, StepSeries, StepTime, Timeline};
+use hotfuse_workspace::attribution::{Part, PhaseKind, StepSeries, StepTime, Timeline, Totals};
 use hotfuse_workspace::profile::Nanos;
 
 use super::spread::mean;
@@ -17,7 +17,7 @@ pub struct Side {
     pub name: PathBuf,
     pub description: String,
     pub(super) rank: Option<u32>,
-    pub(super) scale: Scale,
+    pub(super) scale: Totals,
     pub(super) timeline: Timeline,
     /// The compared ones. Empty where the run marked none.
     pub(super) steps: Vec<StepTime>,
@@ -26,7 +26,11 @@ pub struct Side {
 
 /// The kind of step to compare, where the steps are of several. It is the one that both runs repeat most.
 pub(super) fn compared_kind(runs: [&Run; 2]) -> Option<PhaseKind> {
-    let kinds = || runs.iter().flat_map(|run| &run.diagnoses.timeline.phases).map(|phase| phase.kind);
+    let kinds = || {
+        runs.iter()
+            .flat_map(|run| &run.diagnoses.timeline.phases)
+            .map(|phase| phase.kind)
+    };
     // A profile without operators does not tell its kind.
     let mut known = kinds().filter(|&kind| kind != PhaseKind::Unknown);
     let first = known.next()?;
@@ -40,9 +44,15 @@ pub(super) fn compared_kind(runs: [&Run; 2]) -> Option<PhaseKind> {
 }
 
 fn steps_of(run: &Run, kind: Option<PhaseKind>) -> Vec<StepTime> {
-    let phases =
-        run.diagnoses.timeline.phases.iter().filter(|phase| kind.is_none_or(|kind| phase.kind == kind));
-    phases.flat_map(|phase| phase.steps.iter().copied()).collect()
+    let phases = run
+        .diagnoses
+        .timeline
+        .phases
+        .iter()
+        .filter(|phase| kind.is_none_or(|kind| phase.kind == kind));
+    phases
+        .flat_map(|phase| phase.steps.iter().copied())
+        .collect()
 }
 
 impl Side {
@@ -51,7 +61,11 @@ impl Side {
         let steps = Some(steps_of(run, kind)).filter(|steps| !steps.is_empty());
         Self {
             path: run.path.clone(),
-            name: run.manifest.as_ref().map_or(&run.path, |manifest| &manifest.folder).clone(),
+            name: run
+                .manifest
+                .as_ref()
+                .map_or(&run.path, |manifest| &manifest.folder)
+                .clone(),
             description: run.description(),
             rank: run.rank,
             scale: run.scale,
@@ -75,12 +89,19 @@ impl Side {
 
     /// In nanoseconds, for each compared step.
     pub(super) fn values(&self, series: &StepSeries) -> Vec<f64> {
-        self.steps.iter().map(|step| series.at(step.index).0 as f64).collect()
+        self.steps
+            .iter()
+            .map(|step| series.at(step.index).0 as f64)
+            .collect()
     }
 
     /// Likewise. `None` where they are not measured.
     pub(super) fn wall_times(&self) -> Option<Vec<f64>> {
-        let times: Option<Vec<_>> = self.steps.iter().map(|step| Some(step.wall?.0 as f64)).collect();
+        let times: Option<Vec<_>> = self
+            .steps
+            .iter()
+            .map(|step| Some(step.wall?.0 as f64))
+            .collect();
         times.filter(|times| mean(times) > 0.0)
     }
 
@@ -89,7 +110,10 @@ impl Side {
         if self.steps.is_empty() {
             return vec![self.scale.whole.compute().0 as f64];
         }
-        self.steps.iter().map(|step| step.compute.0 as f64).collect()
+        self.steps
+            .iter()
+            .map(|step| step.compute.0 as f64)
+            .collect()
     }
 
     /// The mean over the compared steps, of something that took `total` in all the run.

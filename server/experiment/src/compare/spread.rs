@@ -1,7 +1,9 @@
 //! How far a difference between two sets of steps can be trusted.
 
 /// Student's t for 95% on both sides, by degrees of freedom from 1.
-const T_VALUES: [f64; 12] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18];
+const T_VALUES: [f64; 12] = [
+    12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18,
+];
 /// It stays a little above the limit of 1.96, for any more than those.
 const T_OF_MANY: f64 = 2.1;
 
@@ -21,18 +23,31 @@ impl Difference {
             let degrees = 2 * (before.len().min(after.len()) - 1);
             error * T_VALUES.get(degrees - 1).unwrap_or(&T_OF_MANY)
         });
-        Self { value: mean(after) - mean(before), margin }
+        Self {
+            value: mean(after) - mean(before),
+            margin,
+        }
     }
 
     /// Likewise, as the logarithm of their ratio. `None` if any value is not above zero.
     pub(super) fn of_ratio(sides: [&[f64]; 2]) -> Option<Self> {
-        if sides.iter().any(|values| values.is_empty() || values.iter().any(|&value| value <= 0.0)) {
+        if sides
+            .iter()
+            .any(|values| values.is_empty() || values.iter().any(|&value| value <= 0.0))
+        {
             return None;
         }
         let means = sides.map(mean);
-        let [before, after] =
-            [0, 1].map(|side| sides[side].iter().map(|value| value / means[side]).collect::<Vec<_>>());
-        Some(Self { value: (means[1] / means[0]).ln(), margin: Self::between([&before, &after]).margin })
+        let [before, after] = [0, 1].map(|side| {
+            sides[side]
+                .iter()
+                .map(|value| value / means[side])
+                .collect::<Vec<_>>()
+        });
+        Some(Self {
+            value: (means[1] / means[0]).ln(),
+            margin: Self::between([&before, &after]).margin,
+        })
     }
 }
 
@@ -43,7 +58,12 @@ pub(super) fn mean(values: &[f64]) -> f64 {
 fn variance_of_mean(values: &[f64]) -> f64 {
     let mean = mean(values);
     let count = values.len() as f64;
-    values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0) / count
+    values
+        .iter()
+        .map(|value| (value - mean).powi(2))
+        .sum::<f64>()
+        / (count - 1.0)
+        / count
 }
 
 #[cfg(test)]

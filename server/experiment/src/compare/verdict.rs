@@ -53,10 +53,17 @@ impl Judgement {
     pub(super) fn new(times: [&[f64]; 2], control: &Control) -> Option<Self> {
         let measured = Difference::of_ratio(times)?;
         let controlled = control.times.as_ref().and_then(|control| {
-            let ratios =
-                |side: usize| times[side].iter().zip(&control[side]).map(|(time, control)| time / control);
-            let [before, after] =
-                [0, 1].map(|side| ratios(side).filter(|ratio| ratio.is_finite()).collect::<Vec<_>>());
+            let ratios = |side: usize| {
+                times[side]
+                    .iter()
+                    .zip(&control[side])
+                    .map(|(time, control)| time / control)
+            };
+            let [before, after] = [0, 1].map(|side| {
+                ratios(side)
+                    .filter(|ratio| ratio.is_finite())
+                    .collect::<Vec<_>>()
+            });
             Difference::of_ratio([&before, &after])
         });
         let corrected = controlled.unwrap_or(measured);
@@ -67,8 +74,11 @@ impl Judgement {
             Clock::Host => HOST_FLOOR,
         };
         // A kernel's time hardly varies, so one step of them says something.
-        let margin = corrected.margin.or((control.clock == Clock::Device).then_some(floor));
-        let margin = margin.map(|margin| margin + (measured.value - corrected.value).abs() * CONTROL_DOUBT);
+        let margin = corrected
+            .margin
+            .or((control.clock == Clock::Device).then_some(floor));
+        let margin =
+            margin.map(|margin| margin + (measured.value - corrected.value).abs() * CONTROL_DOUBT);
 
         let change = match (measured.value, corrected.value) {
             (a, b) if a * b <= 0.0 => 0.0,
@@ -84,7 +94,9 @@ impl Judgement {
                     Verdict::Faster
                 }
             }
-            Some(margin) if is_small && (control.is_same_work || margin <= MAX_MARGIN_OF_NO_CHANGE) => {
+            Some(margin)
+                if is_small && (control.is_same_work || margin <= MAX_MARGIN_OF_NO_CHANGE) =>
+            {
                 Verdict::NoChange
             }
             _ => Verdict::Inconclusive,
@@ -92,7 +104,8 @@ impl Judgement {
         Some(Self {
             verdict,
             change: change.exp_m1(),
-            bounds: margin.map(|margin| [-margin, margin].map(|offset| (corrected.value + offset).exp_m1())),
+            bounds: margin
+                .map(|margin| [-margin, margin].map(|offset| (corrected.value + offset).exp_m1())),
             machine_change: control.change(),
         })
     }

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use self::reports::{failure, take_reports, warnings};
 use self::sources::Sources;
 use crate::error::Error;
-use crate::process::{self, Console, Finished, Leash};
+use crate::process::{self, Console, Finished, KillMode};
 use crate::remote::{Job, Remote};
 use crate::secrets::{PLACEHOLDER, Redacted, secret_of_variable};
 
@@ -79,28 +79,53 @@ impl RecordOptions {
 }
 
 /// Nothing appears among the profiles until the recording is whole.
-pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) -> Result<Recorded, Error> {
+pub fn record(
+    project: &Project,
+    options: &RecordOptions,
+    console: Console<'_>,
+) -> Result<Recorded, Error> {
     if options.command.is_empty() {
-        return Err(Error::new("there is no command to record", "give one, such as `python train.py`"));
+        return Err(Error::new(
+            "there is no command to record",
+            "give one, such as `python train.py`",
+        ));
     }
-    if options.command.iter().any(|word| word.contains(PLACEHOLDER)) {
+    if options
+        .command
+        .iter()
+        .any(|word| word.contains(PLACEHOLDER))
+    {
         return Err(Error::new(
             format!("the command has `{PLACEHOLDER}` in the place of a secret"),
             "put the secret back; a recording does not keep it",
         ));
     }
-    let remote = options.remote.as_deref().map(|host| Remote::new(host, project)).transpose()?;
+    let remote = options
+        .remote
+        .as_deref()
+        .map(|host| Remote::new(host, project))
+        .transpose()?;
     let mut sources = sources::read_all(project)?;
-    let out = options.out.as_deref().map_or_else(|| project.recordings_folder(), absolute);
+    let out = options
+        .out
+        .as_deref()
+        .map_or_else(|| project.recordings_folder(), absolute);
     let staging = staging_folder(project, &out).map_err(Error::writing(&out))?;
-    let (folder, tools) =
-        (staging.path().join("out"), tools(options).map_err(Error::writing(&env::temp_dir()))?);
-    let working_folder = options.working_folder.strip_prefix(&project.root).unwrap_or(Path::new(""));
+    let folder = staging.path().join("out");
+    let tools = tools(options).map_err(Error::writing(&env::temp_dir()))?;
+    let working_folder = options
+        .working_folder
+        .strip_prefix(&project.root)
+        .unwrap_or(Path::new(""));
 
     let finished = match &remote {
-        Some(remote) => {
-            run_there(&remote.start_job(tools.path(), console)?, options, working_folder, &folder, console)?
-        }
+        Some(remote) => run_there(
+            &remote.start_job(tools.path(), console)?,
+            options,
+            working_folder,
+            &folder,
+            console,
+        )?,
         None => run_here(project, options, tools.path(), &folder, console)?,
     };
     let mut reports = take_reports(&folder);
@@ -111,7 +136,10 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     reports.sort_by_key(|report| report.process.rank);
 
     console.monitor.describe("saving the recording");
-    let imported = reports.iter().flat_map(|report| &report.files).map(|file| working_folder.join(file));
+    let imported = reports
+        .iter()
+        .flat_map(|report| &report.files)
+        .map(|file| working_folder.join(file));
     sources::keep_imported(&mut sources, imported);
     let sources = sources::with_cost(sources, &folder, console.monitor)?;
     let redacted = Redacted::new(&options.command);
@@ -127,12 +155,18 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
         remote: options.remote.clone(),
         root: project.root.clone(),
         sources: sources.keys().cloned().collect(),
-        processes: reports.iter().map(|report| report.process.clone()).collect(),
+        processes: reports
+            .iter()
+            .map(|report| report.process.clone())
+            .collect(),
         folder,
     };
     complete(&manifest, &sources, &secrets).map_err(Error::writing(&out))?;
     let mut warnings = warnings(options, &finished, &manifest);
-    let is_unpatched = manifest.processes.iter().all(|process| process.patched_functions.is_empty());
+    let is_unpatched = manifest
+        .processes
+        .iter()
+        .all(|process| process.patched_functions.is_empty());
     if is_unpatched && project.root.join(format!("{PATCH_MODULE}.py")).is_file() {
         warnings.push(format!(
             "no patch was in effect: the script must import {PATCH_MODULE}, under the library's same version"
@@ -140,7 +174,9 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
     }
     // Some file systems have no modes, and the run is too expensive to throw away for that.
     if let Err(error) = privacy::restrict_to_owner(&manifest.folder) {
-        warnings.push(format!("others may be able to read the recording: its mode cannot be set: {error}"));
+        warnings.push(format!(
+            "others may be able to read the recording: its mode cannot be set: {error}"
+        ));
     }
     manifest.folder = publish(&manifest, &out).map_err(Error::writing(&out))?;
     Ok(Recorded { warnings, manifest })
@@ -148,10 +184,12 @@ pub fn record(project: &Project, options: &RecordOptions, console: Console<'_>) 
 
 /// `HF_TOKEN=… hotfuse record` gives the script a secret that is not among the command's words.
 fn secrets_in_environment(project: &Project) -> Vec<String> {
-    let local =
-        env::vars_os().filter_map(|(name, value)| secret_of_variable(name.to_str()?, value.to_str()?));
+    let local = env::vars_os()
+        .filter_map(|(name, value)| secret_of_variable(name.to_str()?, value.to_str()?));
     let remote_variables = project.settings.remote_variables.iter().flatten();
-    local.chain(remote_variables.filter_map(|(name, value)| secret_of_variable(name, value))).collect()
+    local
+        .chain(remote_variables.filter_map(|(name, value)| secret_of_variable(name, value)))
+        .collect()
 }
 
 /// On the disk of `out`, so that one rename finishes the recording.
@@ -168,7 +206,10 @@ fn staging_folder(project: &Project, out: &Path) -> io::Result<TempDir> {
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let staging = builder.prefix(".unfinished-").tempdir_in(out)?;
     // The search for profiles passes over a cache.
-    fs::write(staging.path().join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+    fs::write(
+        staging.path().join("CACHEDIR.TAG"),
+        "Signature: 8a477f597d28d172789f06886806bc55\n",
+    )?;
     fs::create_dir(staging.path().join("out"))?;
     Ok(staging)
 }
@@ -183,8 +224,13 @@ fn tools(options: &RecordOptions) -> io::Result<TempDir> {
         "dump_args": options.dumps_arguments,
     });
     fs::create_dir(folder.path().join("hotfuse_record"))?;
-    fs::write(folder.path().join("hotfuse_record/options.json"), settings.to_string())?;
-    MODULES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
+    fs::write(
+        folder.path().join("hotfuse_record/options.json"),
+        settings.to_string(),
+    )?;
+    MODULES
+        .iter()
+        .try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
     Ok(folder)
 }
 
@@ -197,23 +243,35 @@ fn run_here(
 ) -> Result<Finished, Error> {
     let first_in = |variable: &str, first: &Path| {
         let rest = env::var_os(variable).filter(|rest| !rest.is_empty());
-        let all = [first.to_owned()].into_iter().chain(rest.iter().flat_map(env::split_paths));
+        let all = [first.to_owned()]
+            .into_iter()
+            .chain(rest.iter().flat_map(env::split_paths));
         env::join_paths(all).map_err(|error| {
-            Error::new(format!("{}: {error}", first.display()), "use a folder with a plainer name")
+            Error::new(
+                format!("{}: {error}", first.display()),
+                "use a folder with a plainer name",
+            )
         })
     };
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).current_dir(&options.working_folder);
+    command
+        .args(&options.command[1..])
+        .current_dir(&options.working_folder);
     command
         .env("PYTHONPATH", first_in("PYTHONPATH", tools)?)
         .env(OUTPUT_VARIABLE, folder)
         .env("PYTHONUNBUFFERED", "1");
     let activates = options.activates_environment || project.settings.environment.is_some();
-    if let Some(programs) = project.python().filter(|_| activates).as_deref().and_then(Path::parent) {
+    if let Some(programs) = project
+        .python()
+        .filter(|_| activates)
+        .as_deref()
+        .and_then(Path::parent)
+    {
         command.env("PATH", first_in("PATH", programs)?);
     }
     console.monitor.describe("warming up");
-    process::run(command, Leash::Group, console)
+    process::run(command, KillMode::Group, console)
 }
 
 fn run_there(
@@ -252,9 +310,17 @@ fn complete(manifest: &Manifest, sources: &Sources, secrets: &[String]) -> io::R
 /// Moves the recording among the others, and gives its folder.
 fn publish(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
     let stamp = manifest.recorded_at.replace(':', "-");
-    let names =
-        (1..).map(|count| out.join(if count == 1 { stamp.clone() } else { format!("{stamp}-{count}") }));
-    let folder = names.into_iter().find(|folder| !folder.exists()).unwrap_or_default();
+    let names = (1..).map(|count| {
+        out.join(if count == 1 {
+            stamp.clone()
+        } else {
+            format!("{stamp}-{count}")
+        })
+    });
+    let folder = names
+        .into_iter()
+        .find(|folder| !folder.exists())
+        .unwrap_or_default();
     fs::rename(&manifest.folder, &folder)?;
     Ok(folder)
 }

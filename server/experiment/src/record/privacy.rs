@@ -30,7 +30,10 @@ pub(super) fn mask_secrets(folder: &Path, secrets: &[String]) -> io::Result<()> 
     let any_spelling = AhoCorasick::new(&spellings).map_err(io::Error::other)?;
     let entries: Vec<_> = WalkDir::new(folder).into_iter().try_collect()?;
     for entry in entries.iter().filter(|entry| entry.file_type().is_file()) {
-        let first_found = any_spelling.stream_find_iter(open(entry.path())?).next().transpose()?;
+        let first_found = any_spelling
+            .stream_find_iter(open(entry.path())?)
+            .next()
+            .transpose()?;
         if first_found.is_none() {
             continue;
         }
@@ -88,7 +91,11 @@ fn is_compressed(path: &Path) -> bool {
 
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     let file = BufReader::new(File::open(path)?);
-    Ok(if is_compressed(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    Ok(if is_compressed(path) {
+        Box::new(MultiGzDecoder::new(file))
+    } else {
+        Box::new(file)
+    })
 }
 
 fn mask_in_file(path: &Path, secret: &str) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hotfuse_workspace::attribution::{Cost, Ledger, SourceFile, attribute};
 use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::python::Module;
+use hotfuse_workspace::syntax::Module;
 use hotfuse_workspace::{Project, Source, absolute, project_files};
 
 use crate::error::Error;
@@ -21,7 +21,10 @@ pub(super) type Sources = BTreeMap<PathBuf, Source>;
 /// To be called before the run, since the user may edit while it lasts.
 pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
     let mut sources = Sources::new();
-    for path in project_files(project)?.filter(|path| is_source(path)).take(MAX_SOURCES) {
+    for path in project_files(project)?
+        .filter(|path| is_source(path))
+        .take(MAX_SOURCES)
+    {
         // No cost can be placed on a file that cannot be read.
         if let Ok(relative) = path.strip_prefix(&project.root)
             && let Ok(source) = Source::read(&path)
@@ -37,13 +40,21 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
 /// A project's package may have been installed by a copy, so a name counts unless a file of the project explains it.
 pub(super) fn keep_imported(sources: &mut Sources, imported: impl Iterator<Item = PathBuf>) {
     let imported: BTreeSet<_> = imported.map(|path| without_dots(&path)).collect();
-    let (own, others): (Vec<_>, Vec<_>) = imported.iter().partition(|path| sources.contains_key(*path));
+    let (own, others): (Vec<_>, Vec<_>) = imported
+        .iter()
+        .partition(|path| sources.contains_key(*path));
     let names = |paths: Vec<&PathBuf>| {
-        paths.into_iter().filter_map(|path| Some(path.file_name()?.to_owned())).collect::<BTreeSet<_>>()
+        paths
+            .into_iter()
+            .filter_map(|path| Some(path.file_name()?.to_owned()))
+            .collect::<BTreeSet<_>>()
     };
     let unexplained = &names(others) - &names(own);
     sources.retain(|path, _| {
-        imported.contains(path) || path.file_name().is_some_and(|name| unexplained.contains(name))
+        imported.contains(path)
+            || path
+                .file_name()
+                .is_some_and(|name| unexplained.contains(name))
     });
 }
 
@@ -60,32 +71,58 @@ fn without_dots(path: &Path) -> PathBuf {
 }
 
 /// Those of the `sources` on which any rank's profile in `folder` places a cost.
-pub(super) fn with_cost(sources: Sources, folder: &Path, monitor: &Monitor) -> Result<Sources, Error> {
+pub(super) fn with_cost(
+    sources: Sources,
+    folder: &Path,
+    monitor: &Monitor,
+) -> Result<Sources, Error> {
     let files: Vec<_> = sources.values().map(parsed).collect();
     let mut has_cost = vec![false; files.len()];
-    for recording in Finder::default().find(folder).map_err(hotfuse_workspace::Error::from)? {
+    for recording in Finder::default()
+        .find(folder)
+        .map_err(hotfuse_workspace::Error::from)?
+    {
         let loaded = recording.load(monitor);
         if monitor.is_cancelled() {
             return Err(Error::cancelled());
         }
         // The other ranks are worth keeping, and each command that reads the recording reports this one.
         let Ok(profile) = loaded else { continue };
-        let attribution = attribute(&profile, &Ledger::new(&profile, None), &files, &Path::is_file);
+        let attribution = attribute(
+            &profile,
+            &Ledger::new(&profile, None),
+            &files,
+            &Path::is_file,
+        );
         for (file_idx, costs) in attribution.files.iter().enumerate() {
-            if costs.functions.iter().any(|function| function.inclusive != Cost::default()) {
+            if costs
+                .functions
+                .iter()
+                .any(|function| function.inclusive != Cost::default())
+            {
                 has_cost[file_idx] = true;
             }
         }
     }
-    Ok(sources.into_iter().zip(has_cost).filter(|(_, has_cost)| *has_cost).map(|(entry, _)| entry).collect())
+    Ok(sources
+        .into_iter()
+        .zip(has_cost)
+        .filter(|(_, has_cost)| *has_cost)
+        .map(|(entry, _)| entry)
+        .collect())
 }
 
 fn is_source(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "py")
         && path.to_str().is_some()
-        && path.metadata().is_ok_and(|metadata| metadata.len() <= MAX_SOURCE_BYTES)
+        && path
+            .metadata()
+            .is_ok_and(|metadata| metadata.len() <= MAX_SOURCE_BYTES)
 }
 
 fn parsed(source: &Source) -> SourceFile {
-    SourceFile { path: absolute(&source.path), module: Arc::new(Module::parse(source.text.clone())) }
+    SourceFile {
+        path: absolute(&source.path),
+        module: Arc::new(Module::parse(source.text.clone())),
+    }
 }

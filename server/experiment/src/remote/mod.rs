@@ -17,7 +17,7 @@ use self::upload::{DRY_RUN_FORMAT, MAX_UNASKED_BYTES, Upload};
 use crate::consent::Consent;
 use crate::ending::{END_ON_HANG_UP, Mark, SHELL_FUNCTIONS};
 use crate::error::Error;
-use crate::process::{self, Console, Finished, Leash, MARKER, Stream};
+use crate::process::{self, Console, Finished, KillMode, MARKER, Stream};
 
 /// What ssh exits with when it fails itself.
 const SSH_FAILED: i32 = 255;
@@ -44,24 +44,38 @@ impl<'a> Remote<'a> {
     /// Connects to nothing yet.
     pub fn new(host: &str, project: &'a Project) -> Result<Self, Error> {
         let is_plain = |c: char| c.is_alphanumeric() || "@._-".contains(c);
-        if host.is_empty() || !host.chars().all(is_plain) || host.split('@').any(|part| part.starts_with('-'))
+        if host.is_empty()
+            || !host.chars().all(is_plain)
+            || host.split('@').any(|part| part.starts_with('-'))
         {
             return Err(Error::new(
                 format!("`{host}` is not a host's name"),
                 "give `name` or `user@name`; a port, a key or an IPv6 address goes in ~/.ssh/config",
             ));
         }
-        let name = project.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
-        let named =
-            project.settings.remote_folder.clone().unwrap_or_else(|| format!("hotfuse-remote/{name}"));
+        let name = project
+            .root
+            .file_name()
+            .map_or("project".into(), |name| name.to_string_lossy());
+        let named = project
+            .settings
+            .remote_folder
+            .clone()
+            .unwrap_or_else(|| format!("hotfuse-remote/{name}"));
         let folder = from_home(&named);
-        if folder.split('/').all(|part| matches!(part, "" | "." | "~")) || folder.split('/').contains(&"..") {
+        if folder.split('/').all(|part| matches!(part, "" | "." | "~"))
+            || folder.split('/').contains(&"..")
+        {
             return Err(Error::new(
                 format!("`remote-folder` cannot be `{named}`"),
                 "name a folder that is only for hotfuse's copy of this project",
             ));
         }
-        Ok(Self { host: host.to_owned(), project, folder })
+        Ok(Self {
+            host: host.to_owned(),
+            project,
+            folder,
+        })
     }
 
     /// Runs a command in the home folder, with the configured environment. Nothing is copied.
@@ -70,18 +84,30 @@ impl<'a> Remote<'a> {
     }
 
     /// Brings the project's copy up to date, and puts the files of `tools` in a new job's folder.
-    pub(crate) fn start_job(&'a self, tools: &Path, console: Console<'_>) -> Result<Job<'a>, Error> {
-        console.monitor.describe(format!("copying the project to {}", self.host));
+    pub(crate) fn start_job(
+        &'a self,
+        tools: &Path,
+        console: Console<'_>,
+    ) -> Result<Job<'a>, Error> {
+        console
+            .monitor
+            .describe(format!("copying the project to {}", self.host));
         let name = tools.file_name().unwrap_or_default().to_string_lossy();
-        let (folder, job_folder) = (quote(&self.folder), format!("{OWN_FOLDER}/jobs/{name}"));
+        let folder = quote(&self.folder);
+        let job_folder = format!("{OWN_FOLDER}/jobs/{name}");
         let script = format!(
             "mkdir -p {folder} && cd {folder} || exit 1; \
              if [ ! -f {OWN_FOLDER}/{MARK} ] && [ -n \"$(ls -A)\" ]; then exit 3; fi; \
              mkdir -p {job}/out && : >{OWN_FOLDER}/{MARK} || exit 1; chmod 700 {job}; exit 0",
             job = quote(&job_folder)
         );
-        let finished = process::run(self.ssh("sh", &script, console), Leash::Alone, console.silent())?;
-        let (host, copy) = (&self.host, &self.folder);
+        let finished = process::run(
+            self.ssh("sh", &script, console),
+            KillMode::Alone,
+            console.silent(),
+        )?;
+        let host = &self.host;
+        let copy = &self.folder;
         let failure = match finished.status.code() {
             Some(0) => None,
             Some(3) => Some(Error::new(
@@ -97,12 +123,21 @@ impl<'a> Remote<'a> {
         if let Some(error) = failure {
             return Err(error.with_output(&finished.tail));
         }
-        let job = Job { remote: self, folder: job_folder, is_interactive: console.is_interactive };
+        let job = Job {
+            remote: self,
+            folder: job_folder,
+            is_interactive: console.is_interactive,
+        };
 
         self.copy_project(console)?;
         let there = PathBuf::from(format!("{host}:./"));
         let ends = [&tools.join(""), there.as_path()];
-        self.rsync(&format!("{copy}/{}", job.folder), &["--recursive"], ends, console.silent())?;
+        self.rsync(
+            &format!("{copy}/{}", job.folder),
+            &["--recursive"],
+            ends,
+            console.silent(),
+        )?;
         Ok(job)
     }
 
@@ -114,9 +149,17 @@ impl<'a> Remote<'a> {
         }
         let temporary = std::env::temp_dir();
         let mut list = tempfile::NamedTempFile::new().map_err(Error::writing(&temporary))?;
-        list.write_all(&upload.file_list()).map_err(Error::writing(&temporary))?;
+        list.write_all(&upload.file_list())
+            .map_err(Error::writing(&temporary))?;
         let files_from = format!("--files-from={}", list.path().display());
-        let options = ["--links", "--perms", "--times", "--omit-dir-times", "--from0", &files_from];
+        let options = [
+            "--links",
+            "--perms",
+            "--times",
+            "--omit-dir-times",
+            "--from0",
+            &files_from,
+        ];
         let here = self.project.root.join("");
         let there = PathBuf::from(format!("{}:./", self.host));
 
@@ -128,8 +171,20 @@ impl<'a> Remote<'a> {
                     output.borrow_mut().push_str(line);
                 }
             };
-            let dry_run = [&options[..], &["--dry-run", "--8-bit-output", DRY_RUN_FORMAT]].concat();
-            self.rsync(&self.folder, &dry_run, [&here, &there], Console { echo: &collect, ..console })?;
+            let dry_run = [
+                &options[..],
+                &["--dry-run", "--8-bit-output", DRY_RUN_FORMAT],
+            ]
+            .concat();
+            self.rsync(
+                &self.folder,
+                &dry_run,
+                [&here, &there],
+                Console {
+                    echo: &collect,
+                    ..console
+                },
+            )?;
             if let Some(copy) = LargeCopy::from_dry_run(&output.take(), destination)
                 && (console.ask_to_copy)(&copy, console.monitor) == Consent::Refused
             {
@@ -173,17 +228,27 @@ impl<'a> Remote<'a> {
             Mark::random().shell_definition()
         );
         // CANN's set_env.sh is written for bash.
-        let shell = if settings.remote_setup.iter().flatten().next().is_some() { "bash" } else { "sh" };
-        let finished = process::run(self.ssh(shell, &script, console), Leash::Input, console)?;
-        let has_started = finished.messages.iter().any(|message| message["started"] == Value::Bool(true));
-        let (host, program) = (&self.host, command.first().map_or("", String::as_str));
+        let shell = if settings.remote_setup.iter().flatten().next().is_some() {
+            "bash"
+        } else {
+            "sh"
+        };
+        let finished = process::run(self.ssh(shell, &script, console), KillMode::Input, console)?;
+        let has_started = finished
+            .messages
+            .iter()
+            .any(|message| message["started"] == Value::Bool(true));
+        let host = &self.host;
+        let program = command.first().map_or("", String::as_str);
         let error = match finished.status.code() {
             Some(SSH_FAILED) if !has_started => self.unreachable(),
-            _ if !has_started => {
-                Error::new(format!("the set-up on {host} failed"), "check the `remote-setup` setting")
-            }
+            _ if !has_started => Error::new(
+                format!("the set-up on {host} failed"),
+                "check the `remote-setup` setting",
+            ),
             Some(NOT_FOUND)
-                if finished.tail.contains("not found") || finished.tail.contains("No such file") =>
+                if finished.tail.contains("not found")
+                    || finished.tail.contains("No such file") =>
             {
                 Error::new(
                     format!("`{program}` was not found on {host}"),
@@ -215,9 +280,15 @@ impl<'a> Remote<'a> {
         console: Console<'_>,
     ) -> Result<(), Error> {
         let mut command = Command::new("rsync");
-        command.args(options).arg("--compress").arg(format!("--rsh=ssh {}", ssh_options(console).join(" ")));
-        command.arg(format!("--rsync-path=cd {} && rsync", quote(folder))).arg("--").args(ends);
-        let finished = process::run(command, Leash::Alone, console)?;
+        command
+            .args(options)
+            .arg("--compress")
+            .arg(format!("--rsh=ssh {}", ssh_options(console).join(" ")));
+        command
+            .arg(format!("--rsync-path=cd {} && rsync", quote(folder)))
+            .arg("--")
+            .args(ends);
+        let finished = process::run(command, KillMode::Alone, console)?;
         if finished.status.code() == Some(SSH_FAILED) {
             return Err(self.unreachable().with_output(&finished.tail));
         }
@@ -225,7 +296,11 @@ impl<'a> Remote<'a> {
             format!("rsync could not copy files between here and {}", self.host),
             "check that rsync is installed on both machines, and that their disks have room",
         );
-        if finished.status.success() { Ok(()) } else { Err(error.with_output(&finished.tail)) }
+        if finished.status.success() {
+            Ok(())
+        } else {
+            Err(error.with_output(&finished.tail))
+        }
     }
 
     fn unreachable(&self) -> Error {
@@ -253,7 +328,10 @@ impl Job<'_> {
             "cd && cd {} && hotfuse_job=\"$PWD\"/{} && mkdir -p {inside} && cd {inside} || exit 1; {}",
             quote(&self.remote.folder),
             quote(&self.folder),
-            exports.iter().map(|assignment| format!("export {assignment}; ")).join(""),
+            exports
+                .iter()
+                .map(|assignment| format!("export {assignment}; "))
+                .join(""),
         );
         self.remote.in_environment(&preparation, command, console)
     }
@@ -266,9 +344,17 @@ impl Job<'_> {
     /// Copies what was written to its `out` folder.
     pub(crate) fn fetch(&self, into: &Path, console: Console<'_>) -> Result<(), Error> {
         let Remote { host, folder, .. } = self.remote;
-        console.monitor.describe(format!("fetching the profile from {host}"));
-        let (out, there) = (format!("{folder}/{}/out", self.folder), PathBuf::from(format!("{host}:./")));
-        self.remote.rsync(&out, &["--recursive"], [&there, &into.join("")], console.silent())
+        console
+            .monitor
+            .describe(format!("fetching the profile from {host}"));
+        let out = format!("{folder}/{}/out", self.folder);
+        let there = PathBuf::from(format!("{host}:./"));
+        self.remote.rsync(
+            &out,
+            &["--recursive"],
+            [&there, &into.join("")],
+            console.silent(),
+        )
     }
 }
 
@@ -282,15 +368,26 @@ impl Drop for Job<'_> {
             ask_to_copy: &|_, _| Consent::Refused,
             is_interactive: self.is_interactive,
         };
-        let script = format!("cd {} && rm -rf {}", quote(&self.remote.folder), quote(&self.folder));
+        let script = format!(
+            "cd {} && rm -rf {}",
+            quote(&self.remote.folder),
+            quote(&self.folder)
+        );
         // If the host has gone, a few files stay in our own folder there.
-        let _ = process::run(self.remote.ssh("sh", &script, console), Leash::Alone, console);
+        let _ = process::run(
+            self.remote.ssh("sh", &script, console),
+            KillMode::Alone,
+            console,
+        );
     }
 }
 
 fn ssh_options(console: Console<'_>) -> Vec<&'static str> {
     let unattended = (!console.is_interactive).then_some("-oBatchMode=yes");
-    ["-T", "-oConnectTimeout=20", "-oRemoteCommand=none"].into_iter().chain(unattended).collect()
+    ["-T", "-oConnectTimeout=20", "-oRemoteCommand=none"]
+        .into_iter()
+        .chain(unattended)
+        .collect()
 }
 
 /// A session starts in the home folder. With `./`, no path is taken for an option or searched for.
@@ -303,5 +400,7 @@ fn from_home(path: &str) -> String {
 
 /// No argument or path can hold a NUL, which is all that cannot be quoted.
 fn quote(word: &str) -> String {
-    shlex::try_quote(&word.replace('\0', "")).map(Into::into).unwrap_or_default()
+    shlex::try_quote(&word.replace('\0', ""))
+        .map(Into::into)
+        .unwrap_or_default()
 }

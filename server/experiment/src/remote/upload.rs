@@ -29,7 +29,9 @@ impl Upload {
         let mut upload = Self::default();
         for path in project_files(project)?.sorted() {
             // The file has been deleted since the walk.
-            let Ok(metadata) = path.symlink_metadata() else { continue };
+            let Ok(metadata) = path.symlink_metadata() else {
+                continue;
+            };
             let relative = path.strip_prefix(&project.root).unwrap_or(&path).to_owned();
             // A link is copied as a link, without what it leads to.
             if metadata.is_file() && is_credential_file(&project.root, &relative, metadata.len()) {
@@ -58,7 +60,12 @@ impl Upload {
         if self.credentials.is_empty() {
             return None;
         }
-        let mut names = self.credentials.iter().take(N_LISTED).map(|path| path.display()).join(", ");
+        let mut names = self
+            .credentials
+            .iter()
+            .take(N_LISTED)
+            .map(|path| path.display())
+            .join(", ");
         if self.credentials.len() > N_LISTED {
             names += &format!(" and {} more", self.credentials.len() - N_LISTED);
         }
@@ -90,13 +97,20 @@ impl LargeCopy {
     pub(super) fn from_dry_run(output: &str, destination: String) -> Option<Self> {
         let mut parts: BTreeMap<&str, Part> = BTreeMap::new();
         for line in output.lines() {
-            let Some((size, path)) = line.split_once(' ') else { continue };
-            let Ok(n_bytes) = size.parse::<u64>() else { continue };
+            let Some((size, path)) = line.split_once(' ') else {
+                continue;
+            };
+            let Ok(n_bytes) = size.parse::<u64>() else {
+                continue;
+            };
             if path.ends_with('/') {
                 continue;
             }
             let name = path.split_inclusive('/').next().unwrap_or(path);
-            let part = parts.entry(name).or_insert_with(|| Part { name: name.to_owned(), ..Part::default() });
+            let part = parts.entry(name).or_insert_with(|| Part {
+                name: name.to_owned(),
+                ..Part::default()
+            });
             part.n_files += 1;
             part.n_bytes += n_bytes;
         }
@@ -104,8 +118,15 @@ impl LargeCopy {
         if n_bytes <= MAX_UNASKED_BYTES {
             return None;
         }
-        let parts = parts.into_values().sorted_by_key(|part| Reverse(part.n_bytes)).collect();
-        Some(Self { destination, n_bytes, parts })
+        let parts = parts
+            .into_values()
+            .sorted_by_key(|part| Reverse(part.n_bytes))
+            .collect();
+        Some(Self {
+            destination,
+            n_bytes,
+            parts,
+        })
     }
 
     /// The whole size, such as `1.50 GiB`.

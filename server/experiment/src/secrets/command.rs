@@ -33,7 +33,11 @@ impl Redacted {
         let mut secrets = Vec::new();
         let mut previous = "";
         for word in command {
-            let reading = if is_script_flag(previous) { Reading::Script } else { Reading::Literal };
+            let reading = if is_script_flag(previous) {
+                Reading::Script
+            } else {
+                Reading::Literal
+            };
             let mut ranges = ranges_inside(word, reading);
             for range in &ranges {
                 secrets.extend(unquoted_forms(&word[range.clone()]));
@@ -55,7 +59,8 @@ pub(crate) fn secret_of_variable(name: &str, value: &str) -> Option<String> {
         return Some(token.as_str().to_owned());
     }
     // `PWD` has a secret's name, and a temporary folder's name is random.
-    let is_secret = secrecy(name) == Secrecy::Secret && looks_random(value) && !value.starts_with('/');
+    let is_secret =
+        secrecy(name) == Secrecy::Secret && looks_random(value) && !value.starts_with('/');
     is_secret.then(|| value.to_owned())
 }
 
@@ -85,21 +90,31 @@ fn whole_value(previous: &str, word: &str, reading: Reading) -> Option<Range<usi
 fn ranges_inside(word: &str, reading: Reading) -> Vec<Range<usize>> {
     static ASSIGNMENT: LazyLock<Regex> =
         LazyLock::new(|| regex(r#"([A-Za-z][\w.-]*)(?:\\?["']\]?)?(?:=|\s+=\s+|:\s*)"#));
-    static FLAG: LazyLock<Regex> = LazyLock::new(|| regex(r#"\B--?([A-Za-z][\w.-]*)["',]*(?:\s|\\\n)+"#));
-    static SHELL_WORD: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"\A(?:\$\([^)]*\)|\\.|"(?:\\.|[^"\\])*"|'[^']*'|[^\s;&|<>()"'\\])+"#));
+    static FLAG: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"\B--?([A-Za-z][\w.-]*)["',]*(?:\s|\\\n)+"#));
+    static SHELL_WORD: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r#"\A(?:\$\([^)]*\)|\\.|"(?:\\.|[^"\\])*"|'[^']*'|[^\s;&|<>()"'\\])+"#)
+    });
 
     let mut ranges = Vec::new();
-    for captures in ASSIGNMENT.captures_iter(word).chain(FLAG.captures_iter(word)) {
+    for captures in ASSIGNMENT
+        .captures_iter(word)
+        .chain(FLAG.captures_iter(word))
+    {
         let start = captures.get_match().end();
-        let Some(value) = SHELL_WORD.find(&word[start..]) else { continue };
+        let Some(value) = SHELL_WORD.find(&word[start..]) else {
+            continue;
+        };
         if !is_flag(value.as_str()) && is_secret(&captures[1], value.as_str()) {
             ranges.push(start..start + value.end());
         }
     }
     for pattern in SECRETS_IN_CONTEXT.iter() {
         ranges.extend(
-            pattern.captures_iter(word).filter_map(|captures| captures.get(1)).map(|secret| secret.range()),
+            pattern
+                .captures_iter(word)
+                .filter_map(|captures| captures.get(1))
+                .map(|secret| secret.range()),
         );
     }
     if reading == Reading::Script {
@@ -110,8 +125,10 @@ fn ranges_inside(word: &str, reading: Reading) -> Vec<Range<usize>> {
 }
 
 fn is_secret(name: &str, value: &str) -> bool {
-    let is_switch =
-        matches!(value.to_lowercase().as_str(), "" | "true" | "false" | "none" | "null" | "0" | "1");
+    let is_switch = matches!(
+        value.to_lowercase().as_str(),
+        "" | "true" | "false" | "none" | "null" | "0" | "1"
+    );
     match secrecy(name) {
         Secrecy::Public => false,
         Secrecy::IfRandom => looks_random(value),
@@ -134,7 +151,9 @@ fn is_reference(value: &str) -> bool {
 /// What a script may receive for `value`. The quoting may be a shell's, JSON's or Python's, or several of them.
 fn unquoted_forms(value: &str) -> Vec<String> {
     let mut forms = shlex::split(value).unwrap_or_default();
-    let first_piece = value.split(['"', '\'', '\\', ',', '}']).find(|piece| !piece.is_empty());
+    let first_piece = value
+        .split(['"', '\'', '\\', ',', '}'])
+        .find(|piece| !piece.is_empty());
     forms.extend(first_piece.map(str::to_owned));
     forms.push(value.to_owned());
     forms
@@ -198,20 +217,43 @@ mod tests {
         ];
         for line in lines {
             let found = redacted(&line.replace("SECRET", "hunter2"));
-            assert!(!found.words.join(" ").contains("hunter"), "{:?}", found.words);
-            assert!(found.secrets.iter().any(|secret| secret == "hunter2"), "{line}: {:?}", found.secrets);
+            assert!(
+                !found.words.join(" ").contains("hunter"),
+                "{:?}",
+                found.words
+            );
+            assert!(
+                found.secrets.iter().any(|secret| secret == "hunter2"),
+                "{line}: {:?}",
+                found.secrets
+            );
         }
     }
 
     #[test]
     fn the_rest_of_the_command_stays() {
         let cases = [
-            ("train --password 'two words' --lr 1", "train --password <redacted> --lr 1"),
-            ("train '--password=two words;$x' --lr 1", "train --password=<redacted> --lr 1"),
+            (
+                "train --password 'two words' --lr 1",
+                "train --password <redacted> --lr 1",
+            ),
+            (
+                "train '--password=two words;$x' --lr 1",
+                "train --password=<redacted> --lr 1",
+            ),
             ("train --password '$ecret'", "train --password <redacted>"),
-            ("sh -c \"TOKEN='two words' train; next\"", "sh -c TOKEN=<redacted> train; next"),
-            ("train https://me:p@ss@host/a@b", "train https://me:<redacted>@host/a@b"),
-            ("train --key 0123456789abcdef0123 --lr 1", "train --key <redacted> --lr 1"),
+            (
+                "sh -c \"TOKEN='two words' train; next\"",
+                "sh -c TOKEN=<redacted> train; next",
+            ),
+            (
+                "train https://me:p@ss@host/a@b",
+                "train https://me:<redacted>@host/a@b",
+            ),
+            (
+                "train --key 0123456789abcdef0123 --lr 1",
+                "train --key <redacted> --lr 1",
+            ),
         ];
         for (line, expected) in cases {
             assert_eq!(redacted(line).words.join(" "), expected);
@@ -222,9 +264,22 @@ mod tests {
     fn a_well_known_token_needs_no_name() {
         // Put together here, so that no scanner takes this file for a leak.
         let body = "A1B2C3D4E5F6G7H8I9J0K1L2M3N4O5P6Q7R8";
-        for prefix in ["hf_", "ghp_", "github_pat_", "glpat-", "sk-", "sk-proj-", "xoxb-", "AIza", "nvapi-"] {
+        for prefix in [
+            "hf_",
+            "ghp_",
+            "github_pat_",
+            "glpat-",
+            "sk-",
+            "sk-proj-",
+            "xoxb-",
+            "AIza",
+            "nvapi-",
+        ] {
             let found = redacted(&format!("train {prefix}{body} --other=a,{prefix}{body},b"));
-            assert_eq!(found.words, ["train", "<redacted>", "--other=a,<redacted>,b"]);
+            assert_eq!(
+                found.words,
+                ["train", "<redacted>", "--other=a,<redacted>,b"]
+            );
         }
     }
 

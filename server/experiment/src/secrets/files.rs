@@ -13,10 +13,24 @@ use super::shapes::KNOWN_TOKEN;
 /// A larger file is data, and reading all of a project's data would take long.
 const MAX_CREDENTIAL_BYTES: u64 = 64 << 10;
 /// The run needs its code, whatever that is called or holds.
-const CODE_EXTENSIONS: &[&str] = &["py", "pyi", "pyx", "sh", "bash", "c", "cc", "cpp", "cu", "h"];
+const CODE_EXTENSIONS: &[&str] = &[
+    "py", "pyi", "pyx", "sh", "bash", "c", "cc", "cpp", "cu", "h",
+];
 /// A file such as `hf_token.txt` is named after what it holds.
-const TEXT_EXTENSIONS: &[&str] =
-    &["", "cfg", "conf", "csv", "ini", "json", "pickle", "properties", "toml", "txt", "yaml", "yml"];
+const TEXT_EXTENSIONS: &[&str] = &[
+    "",
+    "cfg",
+    "conf",
+    "csv",
+    "ini",
+    "json",
+    "pickle",
+    "properties",
+    "toml",
+    "txt",
+    "yaml",
+    "yml",
+];
 
 /// `path` is from the project's `root`. `n_bytes` is the file's size.
 pub(crate) fn is_credential_file(root: &Path, path: &Path, n_bytes: u64) -> bool {
@@ -40,7 +54,11 @@ pub(crate) fn is_credential_file(root: &Path, path: &Path, n_bytes: u64) -> bool
         )
     });
 
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = path
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
     if CODE_EXTENSIONS.contains(&extension.as_str()) {
         return false;
     }
@@ -55,6 +73,8 @@ pub(crate) fn is_credential_file(root: &Path, path: &Path, n_bytes: u64) -> bool
         return true;
     }
     // rsync reports a file that cannot be read, and a binary file is no list of credentials.
-    let Ok(text) = fs::read_to_string(root.join(path)) else { return false };
+    let Ok(text) = fs::read_to_string(root.join(path)) else {
+        return false;
+    };
     KNOWN_TOKEN.is_match(&text) || KNOWN_CONTENT.is_match(&text)
 }

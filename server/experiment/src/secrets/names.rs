@@ -11,8 +11,16 @@ pub(super) enum Secrecy {
 }
 
 /// These also end names that are written as one word, such as `PGPASSWORD`.
-const SECRET_ENDINGS: &[&str] =
-    &["password", "passwd", "passphrase", "secret", "token", "apikey", "accesskey", "secretkey"];
+const SECRET_ENDINGS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "accesskey",
+    "secretkey",
+];
 const SECRET_WORDS: &[&str] = &[
     "auth",
     "authorization",
@@ -105,8 +113,13 @@ pub(super) fn secrecy(name: &str) -> Secrecy {
         return Secrecy::Secret;
     }
     // As in `HF_TOKEN_WRITE`, but also `--token-type`.
-    let has_secret_word = is_secret_word(qualifier) || qualifier == "key" || words.any(is_secret_word);
-    if has_secret_word || AMBIGUOUS_WORDS.contains(&last) { Secrecy::IfRandom } else { Secrecy::Public }
+    let has_secret_word =
+        is_secret_word(qualifier) || qualifier == "key" || words.any(is_secret_word);
+    if has_secret_word || AMBIGUOUS_WORDS.contains(&last) {
+        Secrecy::IfRandom
+    } else {
+        Secrecy::Public
+    }
 }
 
 fn is_secret_word(word: &str) -> bool {

@@ -43,10 +43,12 @@ pub(super) static SECRETS_IN_CONTEXT: LazyLock<[Regex; 6]> = LazyLock::new(|| {
 
 /// Whether `value` has a long run of mixed letters and digits, or is a UUID, as no word or usual path is.
 pub(super) fn looks_random(value: &str) -> bool {
-    static RUN: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"[A-Za-z0-9+]{16,}|[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"));
+    static RUN: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r"[A-Za-z0-9+]{16,}|[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}")
+    });
     RUN.find_iter(value).any(|run| {
         let run = run.as_str();
-        run.contains(|c: char| c.is_ascii_digit()) && run.contains(|c: char| c.is_ascii_alphabetic())
+        run.contains(|c: char| c.is_ascii_digit())
+            && run.contains(|c: char| c.is_ascii_alphabetic())
     })
 }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use hotfuse_workspace::python::Module;
 use hotfuse_workspace::rules::{Applicability, Finding, Target, Trial};
+use hotfuse_workspace::syntax::Module;
 use hotfuse_workspace::{FileChecker, Project, Run, Verdict, absolute, store_verdicts};
 use serde_json::Value;
 
 pub use self::outcome::{Outcome, Status};
 use crate::error::Error;
-use crate::process::{self, Console, Finished, Leash};
+use crate::process::{self, Console, Finished, KillMode};
 use crate::remote::Remote;
 
 const SCRIPT: &str = "hotfuse_verify.py";
@@ -65,7 +65,14 @@ impl Candidate {
     }
 
     fn add_parameters(&mut self, run: &Run) {
-        let Some(trial) = self.trial.as_mut().ok().filter(|trial| trial.needs_parameters) else { return };
+        let Some(trial) = self
+            .trial
+            .as_mut()
+            .ok()
+            .filter(|trial| trial.needs_parameters)
+        else {
+            return;
+        };
         match parameters::listed(&run.profile, trial.updated_shapes.as_deref()) {
             Some(list) => trial.context.push(format!("PARAMETERS = {list}")),
             None => self.trial = Err("the profile does not show the parameters' shapes".to_owned()),
@@ -81,15 +88,27 @@ pub fn verify(
     options: &VerifyOptions,
     console: Console<'_>,
 ) -> Result<(Vec<Outcome>, Option<Error>), Error> {
-    let remote = options.remote.as_deref().map(|host| Remote::new(host, project)).transpose()?;
-    candidates.iter_mut().for_each(|candidate| candidate.add_parameters(run));
-    let n_cases = candidates.iter().filter(|candidate| candidate.trial.is_ok()).count();
+    let remote = options
+        .remote
+        .as_deref()
+        .map(|host| Remote::new(host, project))
+        .transpose()?;
+    candidates
+        .iter_mut()
+        .for_each(|candidate| candidate.add_parameters(run));
+    let n_cases = candidates
+        .iter()
+        .filter(|candidate| candidate.trial.is_ok())
+        .count();
     let text = script::text(project, options.target, &candidates, remote.is_some());
     if let Some(path) = &options.script {
         fs::write(path, &text).map_err(Error::writing(path))?;
     }
     let temporary = env::temp_dir();
-    let tools = tempfile::Builder::new().prefix("hotfuse-").tempdir().map_err(Error::writing(&temporary))?;
+    let tools = tempfile::Builder::new()
+        .prefix("hotfuse-")
+        .tempdir()
+        .map_err(Error::writing(&temporary))?;
     fs::write(tools.path().join(SCRIPT), &text).map_err(Error::writing(&temporary))?;
 
     let python = python(project, run, options);
@@ -102,13 +121,17 @@ pub fn verify(
     console.monitor.describe("starting Python");
     let mut results = run_cases(n_cases, &python, |numbers| match &job {
         Some(job) => {
-            let command = [vec![python.display().to_string(), job.file(SCRIPT)], numbers].concat();
+            let command = [
+                vec![python.display().to_string(), job.file(SCRIPT)],
+                numbers,
+            ]
+            .concat();
             job.run(Path::new(""), &[], &command, console)
         }
         None => {
             let mut command = Command::new(&python);
             command.arg(tools.path().join(SCRIPT)).args(numbers);
-            process::run(command, Leash::Group, console)
+            process::run(command, KillMode::Group, console)
         }
     })?
     .into_iter();
@@ -127,18 +150,32 @@ pub fn verify(
         label: outcome.label(),
         sentence: outcome.verdict(),
     });
-    let stored = if outcomes.is_empty() { Ok(()) } else { store_verdicts(&project.root, verdicts.collect()) };
+    let stored = if outcomes.is_empty() {
+        Ok(())
+    } else {
+        store_verdicts(&project.root, verdicts.collect())
+    };
     Ok((outcomes, stored.err().map(Error::from)))
 }
 
 /// The one named, else the one that made the recording, else the environment's.
 fn python(project: &Project, run: &Run, options: &VerifyOptions) -> PathBuf {
-    let manifest = run.manifest.as_ref().filter(|manifest| manifest.remote == options.remote);
+    let manifest = run
+        .manifest
+        .as_ref()
+        .filter(|manifest| manifest.remote == options.remote);
     let recorded = manifest.and_then(|manifest| Some(manifest.process(None)?.python.clone()));
     let found = match options.remote {
-        Some(_) => project.settings.remote_python.clone().map(PathBuf::from).or(recorded),
+        Some(_) => project
+            .settings
+            .remote_python
+            .clone()
+            .map(PathBuf::from)
+            .or(recorded),
         None if project.settings.environment.is_some() => project.python(),
-        None => recorded.filter(|python| python.is_file()).or_else(|| project.python()),
+        None => recorded
+            .filter(|python| python.is_file())
+            .or_else(|| project.python()),
     };
     options
         .python
@@ -155,8 +192,16 @@ fn run_cases(
 ) -> Result<Vec<Value>, Error> {
     let mut results = Vec::new();
     while results.len() < n_cases {
-        let finished = start((results.len() + 1..=n_cases).map(|number| number.to_string()).collect())?;
-        let n_started = finished.messages.iter().filter(|message| message.get("starting").is_some()).count();
+        let finished = start(
+            (results.len() + 1..=n_cases)
+                .map(|number| number.to_string())
+                .collect(),
+        )?;
+        let n_started = finished
+            .messages
+            .iter()
+            .filter(|message| message.get("starting").is_some())
+            .count();
         if n_started == 0 {
             let error = match finished.tail.contains("No module named 'torch'") {
                 true => Error::new(
@@ -164,14 +209,23 @@ fn run_cases(
                     "name the Python that has it, with --python or the `environment` setting",
                 ),
                 false => Error::new(
-                    format!("{} did not start the checks ({})", python.display(), finished.status),
+                    format!(
+                        "{} did not start the checks ({})",
+                        python.display(),
+                        finished.status
+                    ),
                     "check that it is Python 3.8 or later, and that it can import torch",
                 ),
             };
             return Err(error.with_output(&finished.tail));
         }
         let n_expected = results.len() + n_started;
-        results.extend(finished.messages.into_iter().filter(|message| message.get("case").is_some()));
+        results.extend(
+            finished
+                .messages
+                .into_iter()
+                .filter(|message| message.get("case").is_some()),
+        );
         if results.len() < n_expected {
             results.push(serde_json::json!({ "reason": format!("Python crashed while running it ({})", finished.status) }));
         }

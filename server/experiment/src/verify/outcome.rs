@@ -73,7 +73,9 @@ impl Modes {
             ("It was not tried", &self.untried),
         ];
         let filled = groups.iter().filter(|(_, modes)| !modes.is_empty());
-        filled.map(|(opening, modes)| format!(" {opening} {}.", modes.join(", "))).collect()
+        filled
+            .map(|(opening, modes)| format!(" {opening} {}.", modes.join(", ")))
+            .collect()
     }
 }
 
@@ -96,7 +98,8 @@ impl Outcome {
         let status = match (found.equal, found.speed.as_deref()) {
             (None, _) => Status::Unchecked,
             (Some(false), _)
-                if candidate.applicability == Applicability::ChangesResults && found.after_us.is_some() =>
+                if candidate.applicability == Applicability::ChangesResults
+                    && found.after_us.is_some() =>
             {
                 Status::Differs
             }
@@ -106,7 +109,11 @@ impl Outcome {
             (Some(true), Some(_)) => Status::WithinNoise,
             (Some(true), None) => Status::Equal,
         };
-        Self { candidate, status, found }
+        Self {
+            candidate,
+            status,
+            found,
+        }
     }
 
     /// `2 faster, 1 failed`.
@@ -121,7 +128,10 @@ impl Outcome {
             (Status::Unchecked, "not checked"),
         ];
         let counts = outcomes.iter().counts_by(|outcome| outcome.status);
-        kinds.iter().filter_map(|(status, words)| Some(format!("{} {words}", counts.get(status)?))).join(", ")
+        kinds
+            .iter()
+            .filter_map(|(status, words)| Some(format!("{} {words}", counts.get(status)?)))
+            .join(", ")
     }
 
     /// A word or two.
@@ -141,7 +151,10 @@ impl Outcome {
     }
 
     fn speed(&self) -> String {
-        match (self.found.speed.as_deref(), self.found.before_us.zip(self.found.after_us)) {
+        match (
+            self.found.speed.as_deref(),
+            self.found.before_us.zip(self.found.after_us),
+        ) {
             (Some("faster"), Some((before, after))) => format!("{:.2}× faster", before / after),
             (Some("slower"), Some((before, after))) => format!("{:.2}× slower", after / before),
             _ => "time within noise".to_owned(),
@@ -150,10 +163,21 @@ impl Outcome {
 
     /// A few sentences.
     pub fn verdict(&self) -> String {
-        let Found { reason, device, checked_gradients, caveats, .. } = &self.found;
-        let (reason, device) =
-            (reason.as_deref().unwrap_or("the script gave no result"), device.as_deref().unwrap_or("?"));
-        let compared = match self.candidate.trial.as_ref().is_ok_and(|trial| trial.needs_parameters) {
+        let Found {
+            reason,
+            device,
+            checked_gradients,
+            caveats,
+            ..
+        } = &self.found;
+        let reason = reason.as_deref().unwrap_or("the script gave no result");
+        let device = device.as_deref().unwrap_or("?");
+        let compared = match self
+            .candidate
+            .trial
+            .as_ref()
+            .is_ok_and(|trial| trial.needs_parameters)
+        {
             true => "updates",
             false if *checked_gradients => "outputs and gradients",
             false => "outputs",
@@ -164,10 +188,15 @@ impl Outcome {
                 format!("The fix failed verification on {device}, and is not offered: {reason}.")
             }
             Status::Differs => {
-                format!("Checked on {device}: {reason}, as this fix may; {}.", self.performance())
+                format!(
+                    "Checked on {device}: {reason}, as this fix may; {}.",
+                    self.performance()
+                )
             }
             _ => {
-                let caveats = caveats.iter().map(|caveat| format!(" Unlike the old code, {caveat}."));
+                let caveats = caveats
+                    .iter()
+                    .map(|caveat| format!(" Unlike the old code, {caveat}."));
                 format!(
                     "Verified on {device}: the same {compared} on random inputs of the recorded shapes; {}.{}{}",
                     self.performance(),
@@ -188,9 +217,16 @@ impl Outcome {
         let passes = found.timed.as_deref().unwrap_or_default();
         let peaks = found.before_peak_bytes.zip(found.after_peak_bytes);
         let memory = peaks.map(|(before, after)| {
-            format!(", peak memory {} → {}", bytes(before as f64), bytes(after as f64))
+            format!(
+                ", peak memory {} → {}",
+                bytes(before as f64),
+                bytes(after as f64)
+            )
         });
-        format!("{speed} ({before} → {after}, {passes}){}", memory.unwrap_or_default())
+        format!(
+            "{speed} ({before} → {after}, {passes}){}",
+            memory.unwrap_or_default()
+        )
     }
 
     /// Lines that say what it ran with.
@@ -198,11 +234,20 @@ impl Outcome {
         let found = &self.found;
         let errors = [
             ("outputs", found.max_abs_error),
-            ("gradients", found.max_gradient_error.filter(|_| found.checked_gradients)),
+            (
+                "gradients",
+                found.max_gradient_error.filter(|_| found.checked_gradients),
+            ),
         ];
-        let errors =
-            errors.iter().filter_map(|(name, error)| Some(format!("{:.1e} in {name}", (*error)?))).collect();
-        let lists = [("inputs", &found.inputs), ("assumed", &found.assumed), ("largest error", &errors)];
+        let errors = errors
+            .iter()
+            .filter_map(|(name, error)| Some(format!("{:.1e} in {name}", (*error)?)))
+            .collect();
+        let lists = [
+            ("inputs", &found.inputs),
+            ("assumed", &found.assumed),
+            ("largest error", &errors),
+        ];
         lists
             .iter()
             .filter(|(_, items)| !items.is_empty())
@@ -211,11 +256,19 @@ impl Outcome {
     }
 
     pub fn json(&self) -> Value {
-        let Candidate { rule, path, line, title, applicability, .. } = &self.candidate;
+        let Candidate {
+            rule,
+            path,
+            line,
+            title,
+            applicability,
+            ..
+        } = &self.candidate;
         let head = json!({ "rule": rule, "path": path.display().to_string(), "line": line });
         let tail = json!({ "fix": title, "applicability": applicability.as_str(), "status": self.status, "verdict": self.verdict() });
-        let members =
-            [head, json!(self.found), tail].into_iter().filter_map(|object| object.as_object().cloned());
+        let members = [head, json!(self.found), tail]
+            .into_iter()
+            .filter_map(|object| object.as_object().cloned());
         Value::Object(members.flatten().collect())
     }
 }

@@ -23,11 +23,18 @@ const MODULES: [(&str, &str); 10] = embedded![
 ];
 
 /// On another machine it runs in the root of the project's copy.
-pub(super) fn text(project: &Project, target: Target, candidates: &[Candidate], is_remote: bool) -> String {
-    let runnable =
-        candidates.iter().filter_map(|candidate| Some((candidate, candidate.trial.as_ref().ok()?)));
-    let cases: String =
-        runnable.map(|(candidate, trial)| case(project, candidate, trial, is_remote)).collect();
+pub(super) fn text(
+    project: &Project,
+    target: Target,
+    candidates: &[Candidate],
+    is_remote: bool,
+) -> String {
+    let runnable = candidates
+        .iter()
+        .filter_map(|candidate| Some((candidate, candidate.trial.as_ref().ok()?)));
+    let cases: String = runnable
+        .map(|(candidate, trial)| case(project, candidate, trial, is_remote))
+        .collect();
     format!(
         "{}\n\n\nCASES = [\n{cases}]\n\nif __name__ == \"__main__\":\n    main({}, CASES)\n",
         runtime(),
@@ -39,35 +46,88 @@ pub(super) fn text(project: &Project, target: Target, candidates: &[Candidate], 
 fn runtime() -> String {
     let [(_, introduction), modules @ ..] = MODULES;
     let is_import = |line: &&str| line.starts_with("import ") || line.starts_with("from ");
-    let imports = modules.iter().flat_map(|(_, text)| text.lines().filter(is_import));
+    let imports = modules
+        .iter()
+        .flat_map(|(_, text)| text.lines().filter(is_import));
     let imports = imports
         .filter(|line| !line.starts_with("from ."))
-        .sorted_by_key(|line| (!line.contains("__future__"), line.starts_with("from"), *line))
+        .sorted_by_key(|line| {
+            (
+                !line.contains("__future__"),
+                line.starts_with("from"),
+                *line,
+            )
+        })
         .dedup();
     let sections = modules.iter().map(|(_, text)| {
         let (title, code) = text.split_once('\n').unwrap_or_default();
         let code = code.lines().filter(|line| !is_import(line)).join("\n");
         format!("# ---- {}\n\n{}", title.trim_matches('"'), code.trim())
     });
-    format!("{introduction}\n{}\n\n{}", imports.format("\n"), sections.format("\n\n\n"))
+    format!(
+        "{introduction}\n{}\n\n{}",
+        imports.format("\n"),
+        sections.format("\n\n\n")
+    )
 }
 
 fn case(project: &Project, candidate: &Candidate, trial: &Trial, is_remote: bool) -> String {
     let path = absolute(&candidate.path);
-    let packages =
-        path.ancestors().skip(1).take_while(|folder| folder.join("__init__.py").is_file()).collect_vec();
-    let package = packages.iter().rev().filter_map(|folder| folder.file_name()?.to_str()).join(".");
-    let top = packages.last().copied().unwrap_or(&path).parent().unwrap_or(&project.root);
-    let folders = [top, &project.root].into_iter().unique().filter_map(|folder| match is_remote {
-        true => Some(Path::new(".").join(folder.strip_prefix(&project.root).ok()?)),
-        false => Some(folder.to_owned()),
-    });
+    let packages = path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| folder.join("__init__.py").is_file())
+        .collect_vec();
+    let package = packages
+        .iter()
+        .rev()
+        .filter_map(|folder| folder.file_name()?.to_str())
+        .join(".");
+    let top = packages
+        .last()
+        .copied()
+        .unwrap_or(&path)
+        .parent()
+        .unwrap_or(&project.root);
+    let folders = [top, &project.root]
+        .into_iter()
+        .unique()
+        .filter_map(|folder| match is_remote {
+            true => Some(Path::new(".").join(folder.strip_prefix(&project.root).ok()?)),
+            false => Some(folder.to_owned()),
+        });
     let truth = |truth: bool| if truth { "True" } else { "False" };
     let fields = [
-        ("title", string(&format!("{}:{} {}", candidate.path.display(), candidate.line, candidate.rule))),
-        ("context", format!("[{}]", trial.context.iter().map(|statement| block(statement)).join(", "))),
+        (
+            "title",
+            string(&format!(
+                "{}:{} {}",
+                candidate.path.display(),
+                candidate.line,
+                candidate.rule
+            )),
+        ),
+        (
+            "context",
+            format!(
+                "[{}]",
+                trial
+                    .context
+                    .iter()
+                    .map(|statement| block(statement))
+                    .join(", ")
+            ),
+        ),
         ("code", block(&trial.code)),
-        ("import_from", format!("[{}]", folders.map(|folder| string(&folder.to_string_lossy())).join(", "))),
+        (
+            "import_from",
+            format!(
+                "[{}]",
+                folders
+                    .map(|folder| string(&folder.to_string_lossy()))
+                    .join(", ")
+            ),
+        ),
         ("package", string(&package)),
         ("checks_gradients", truth(trial.checks_gradients).to_owned()),
         ("modes", serde_json::json!(trial.modes).to_string()),
@@ -76,7 +136,10 @@ fn case(project: &Project, candidate: &Candidate, trial: &Trial, is_remote: bool
     ];
     format!(
         "    Case(\n{}    ),\n",
-        fields.iter().map(|(name, value)| format!("        {name}={value},\n")).join("")
+        fields
+            .iter()
+            .map(|(name, value)| format!("        {name}={value},\n"))
+            .join("")
     )
 }
 
@@ -88,7 +151,12 @@ fn string(text: &str) -> String {
 /// Code stays readable: its lines are lines of the script.
 fn block(code: &str) -> String {
     match code.contains('\n') {
-        true => format!("'''\\\n{}\n'''", code.trim_end().replace('\\', "\\\\").replace("'''", "\\'\\'\\'")),
+        true => format!(
+            "'''\\\n{}\n'''",
+            code.trim_end()
+                .replace('\\', "\\\\")
+                .replace("'''", "\\'\\'\\'")
+        ),
         false => string(code),
     }
 }

@@ -1,10 +1,12 @@
 //! `textDocument/codeAction`.
 
-use hotfuse_workspace::python::{Edit, TextRange};
 use hotfuse_workspace::rules::{Applicability, Finding, Fix, PATCH_MODULE, Target, wrap_in_dump};
+use hotfuse_workspace::syntax::{Edit, TextRange};
 use itertools::Itertools;
 use similar::{DiffTag, TextDiff};
-use tower_lsp::lsp_types::{CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams, Command};
+use tower_lsp::lsp_types::{
+    CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams, Command,
+};
 
 use super::{command, experiment, views};
 use crate::analysis::Analysis;
@@ -35,8 +37,14 @@ pub(crate) fn actions(
         };
         only.iter().any(includes)
     };
-    let (mut actions, module) = (Vec::new(), &analysis.module);
-    let range = from_proto::range(module.text(), module.lines(), params.range, features.encoding);
+    let mut actions = Vec::new();
+    let module = &analysis.module;
+    let range = from_proto::range(
+        module.text(),
+        module.lines(),
+        params.range,
+        features.encoding,
+    );
     let is_wanted = |kind: &CodeActionKind| only.is_empty() || is_asked_for(kind);
     if is_wanted(&CodeActionKind::QUICKFIX) {
         // Anywhere on a finding's lines will do: few people aim the cursor.
@@ -46,36 +54,59 @@ pub(crate) fn actions(
         };
         let near = analysis.findings.iter().filter(is_near);
         // The finding under the cursor comes first.
-        let near = near.sorted_by_key(|finding| !finding.range.touches(range)).collect_vec();
+        let near = near
+            .sorted_by_key(|finding| !finding.range.touches(range))
+            .collect_vec();
         // A diagnosis may have the fix of another finding.
-        let fixes = near.iter().flat_map(|finding| quick_fixes(analysis, finding, features));
-        actions
-            .extend(fixes.unique_by(|action| {
-                (action.title.clone(), format!("{:?}", (&action.edit, &action.command)))
-            }));
-        let verify = near.iter().filter_map(|finding| experiment::verify_command(analysis, finding));
+        let fixes = near
+            .iter()
+            .flat_map(|finding| quick_fixes(analysis, finding, features));
+        actions.extend(fixes.unique_by(|action| {
+            (
+                action.title.clone(),
+                format!("{:?}", (&action.edit, &action.command)),
+            )
+        }));
+        let verify = near
+            .iter()
+            .filter_map(|finding| experiment::verify_command(analysis, finding));
         actions.extend(verify.map(|command| running(command, CodeActionKind::QUICKFIX)));
-        actions.extend(near.iter().find_map(|finding| owner_report(analysis, finding, features)));
+        actions.extend(
+            near.iter()
+                .find_map(|finding| owner_report(analysis, finding, features)),
+        );
     }
     // Unasked, it shows beside a quick fix that it would outdo; some clients have no other way to reach it.
     let n_fixable = analysis
         .findings
         .iter()
-        .filter(|finding| finding.diagnosis_idx.is_none() && analysis.snapshot.checker.would_fix(finding))
+        .filter(|finding| {
+            finding.diagnosis_idx.is_none() && analysis.snapshot.checker.would_fix(finding)
+        })
         .count();
-    let unasked =
-        (only.is_empty() && !actions.is_empty() && n_fixable > 1).then_some(CodeActionKind::SOURCE_FIX_ALL);
-    let kind = [CodeActionKind::SOURCE_FIX_ALL, OWN_FIX_ALL].into_iter().find(is_asked_for).or(unasked);
+    let unasked = (only.is_empty() && !actions.is_empty() && n_fixable > 1)
+        .then_some(CodeActionKind::SOURCE_FIX_ALL);
+    let kind = [CodeActionKind::SOURCE_FIX_ALL, OWN_FIX_ALL]
+        .into_iter()
+        .find(is_asked_for)
+        .or(unasked);
     actions.extend(kind.and_then(|kind| fix_all(analysis, kind, features)));
     actions.extend(
-        is_wanted(&CodeActionKind::REFACTOR_REWRITE).then(|| dump(analysis, range, features)).flatten(),
+        is_wanted(&CodeActionKind::REFACTOR_REWRITE)
+            .then(|| dump(analysis, range, features))
+            .flatten(),
     );
     // Unasked, these show only on the first line: they are no reason for a light bulb on every one.
     let wants_report = is_asked_for(&REPORT) || only.is_empty() && module.line(range.end) == 1;
     actions.extend(
-        overviews(analysis).into_iter().filter(|_| wants_report && analysis.snapshot.costs.is_some()),
+        overviews(analysis)
+            .into_iter()
+            .filter(|_| wants_report && analysis.snapshot.costs.is_some()),
     );
-    actions.into_iter().map(CodeActionOrCommand::CodeAction).collect()
+    actions
+        .into_iter()
+        .map(CodeActionOrCommand::CodeAction)
+        .collect()
 }
 
 fn running(command: Command, kind: CodeActionKind) -> CodeAction {
@@ -88,23 +119,35 @@ fn running(command: Command, kind: CodeActionKind) -> CodeAction {
 }
 
 fn owner_report(analysis: &Analysis, finding: &Finding, features: Features) -> Option<CodeAction> {
-    let (run, diagnosis_idx) = (analysis.snapshot.costs.as_ref()?.run(), finding.diagnosis_idx?);
+    let run = analysis.snapshot.costs.as_ref()?.run();
+    let diagnosis_idx = finding.diagnosis_idx?;
     (!run.diagnoses.all[diagnosis_idx].kernels.is_empty()).then(|| CodeAction {
-        diagnostics: Some(vec![to_proto::diagnostic(analysis, finding, features.encoding)]),
-        ..running(command::write_shapes(analysis, diagnosis_idx), CodeActionKind::QUICKFIX)
+        diagnostics: Some(vec![to_proto::diagnostic(
+            analysis,
+            finding,
+            features.encoding,
+        )]),
+        ..running(
+            command::write_shapes(analysis, diagnosis_idx),
+            CodeActionKind::QUICKFIX,
+        )
     })
 }
 
 fn overviews(analysis: &Analysis) -> [CodeAction; 2] {
-    let hottest = views::go_to_hotspot("Go to the hottest expression".to_owned(), &analysis.uri, None);
+    let hottest = views::go_to_hotspot(
+        "Go to the hottest expression".to_owned(),
+        &analysis.uri,
+        None,
+    );
     [command::show_report(analysis), hottest].map(|command| running(command, REPORT))
 }
 
 fn dump(analysis: &Analysis, selection: TextRange, features: Features) -> Option<CodeAction> {
-    let is_for_ascend =
-        analysis.snapshot.checker.platform.target == Target::Ascend || analysis.module.imports_package("acl");
-    let edits =
-        (is_for_ascend && selection.length() > 0).then(|| wrap_in_dump(&analysis.module, selection))??;
+    let is_for_ascend = analysis.snapshot.checker.platform.target == Target::Ascend
+        || analysis.module.imports_package("acl");
+    let edits = (is_for_ascend && selection.length() > 0)
+        .then(|| wrap_in_dump(&analysis.module, selection))??;
     Some(CodeAction {
         title: "Dump these operators' arguments, with acl.op.start_dump_args".to_owned(),
         kind: Some(CodeActionKind::REFACTOR_REWRITE),
@@ -114,7 +157,9 @@ fn dump(analysis: &Analysis, selection: TextRange, features: Features) -> Option
 }
 
 fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Vec<CodeAction> {
-    let Some(first) = finding.fix() else { return Vec::new() };
+    let Some(first) = finding.fix() else {
+        return Vec::new();
+    };
     let checker = analysis.checker();
     let action = |fix: &Fix, place: &str| CodeAction {
         title: match fix.applicability {
@@ -123,19 +168,32 @@ fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Ve
             Applicability::ChangesResults => format!("{}{place} (changes results)", fix.title),
         },
         kind: Some(CodeActionKind::QUICKFIX),
-        diagnostics: Some(vec![to_proto::diagnostic(analysis, finding, features.encoding)]),
+        diagnostics: Some(vec![to_proto::diagnostic(
+            analysis,
+            finding,
+            features.encoding,
+        )]),
         ..CodeAction::default()
     };
-    let patch = checker.patch(&analysis.module, &analysis.findings, finding).map(|_| CodeAction {
-        command: Some(command::write_patch(analysis, finding)),
-        ..action(first, &format!(", in {PATCH_MODULE}.py"))
-    });
-    let place = if checker.is_installed() { ", in the installed file, until its next upgrade" } else { "" };
+    let patch = checker
+        .patch(&analysis.module, &analysis.findings, finding)
+        .map(|_| CodeAction {
+            command: Some(command::write_patch(analysis, finding)),
+            ..action(first, &format!(", in {PATCH_MODULE}.py"))
+        });
+    let place = if checker.is_installed() {
+        ", in the installed file, until its next upgrade"
+    } else {
+        ""
+    };
     let edit = |fix: &Fix| CodeAction {
         edit: Some(to_proto::workspace_edit(analysis, &fix.edits, features)),
         ..action(fix, place)
     };
-    let mut actions: Vec<_> = patch.into_iter().chain(finding.fixes.iter().map(edit)).collect();
+    let mut actions: Vec<_> = patch
+        .into_iter()
+        .chain(finding.fixes.iter().map(edit))
+        .collect();
     actions[0].is_preferred = Some(first.applicability == Applicability::Safe);
     actions
 }
@@ -146,7 +204,10 @@ fn fix_all(analysis: &Analysis, kind: CodeActionKind, features: Features) -> Opt
     let fixed = checker.fix_all(&analysis.module, &analysis.findings)?;
     let edits = line_edits(analysis.module.text(), fixed.module.text());
     Some(CodeAction {
-        title: format!("Apply all of hotfuse's fixes in this file ({})", fixed.n_fixes),
+        title: format!(
+            "Apply all of hotfuse's fixes in this file ({})",
+            fixed.n_fixes
+        ),
         kind: Some(kind),
         edit: Some(to_proto::workspace_edit(analysis, &edits, features)),
         ..CodeAction::default()
@@ -156,10 +217,14 @@ fn fix_all(analysis: &Analysis, kind: CodeActionKind, features: Features) -> Opt
 /// Replacing only the changed lines keeps the editor's cursor, folds and marks.
 fn line_edits(old: &str, new: &str) -> Vec<Edit> {
     let diff = TextDiff::from_lines(old, new);
-    let (mut edits, mut offset) = (Vec::new(), 0);
+    let mut edits = Vec::new();
+    let mut offset = 0;
     for op in diff.ops() {
         let start = offset;
-        offset += diff.old_slices()[op.old_range()].iter().map(|line| line.len()).sum::<usize>();
+        offset += diff.old_slices()[op.old_range()]
+            .iter()
+            .map(|line| line.len())
+            .sum::<usize>();
         if op.tag() != DiffTag::Equal {
             edits.push(Edit {
                 range: TextRange::new(start, offset),

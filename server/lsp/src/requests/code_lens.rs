@@ -9,16 +9,23 @@ use crate::features::Features;
 use crate::to_proto;
 
 pub(crate) fn lenses(analysis: &Analysis, features: Features) -> Vec<CodeLens> {
-    let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else { return Vec::new() };
+    let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else {
+        return Vec::new();
+    };
     let lens = |(function_idx, function): (usize, &FunctionCost)| {
         let remark = match function.freshness {
             Freshness::Current => "",
             Freshness::Edited => " before your edit",
             Freshness::Stale => " (stale)",
         };
-        let fixable =
-            analysis.findings.iter().filter(|found| found.fix().is_some() && found.diagnosis_idx.is_none());
-        let fixes = match fixable.filter(|found| function.range.contains(found.range)).count() {
+        let fixable = analysis
+            .findings
+            .iter()
+            .filter(|found| found.fix().is_some() && found.diagnosis_idx.is_none());
+        let fixes = match fixable
+            .filter(|found| function.range.contains(found.range))
+            .count()
+        {
             0 => String::new(),
             1 => " · 1 fix".to_owned(),
             n_fixes => format!(" · {n_fixes} fixes"),
@@ -30,13 +37,25 @@ pub(crate) fn lenses(analysis: &Analysis, features: Features) -> Vec<CodeLens> {
             scale.period(),
             scale.percent(cost)
         );
-        let places = costs.places.iter().filter(|place| place.function_idx == function_idx);
-        let hottest =
-            places.max_by_key(|place| place.inclusive.weight()).map_or(function.header, |place| place.range);
-        let [range, hottest] =
-            [function.header, hottest].map(|range| to_proto::range(module, range, features.encoding));
-        let command = go_to_hotspot(title, &analysis.uri, Some(Location::new(analysis.uri.clone(), hottest)));
-        CodeLens { range, command: Some(command), data: None }
+        let places = costs
+            .places
+            .iter()
+            .filter(|place| place.function_idx == function_idx);
+        let hottest = places
+            .max_by_key(|place| place.inclusive.weight())
+            .map_or(function.header, |place| place.range);
+        let [range, hottest] = [function.header, hottest]
+            .map(|range| to_proto::range(module, range, features.encoding));
+        let command = go_to_hotspot(
+            title,
+            &analysis.uri,
+            Some(Location::new(analysis.uri.clone(), hottest)),
+        );
+        CodeLens {
+            range,
+            command: Some(command),
+            data: None,
+        }
     };
     costs
         .functions

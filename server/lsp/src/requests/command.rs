@@ -43,15 +43,24 @@ pub(crate) const ALL: &[&str] = &[
 /// Under the project's root.
 const SHAPES_FOLDER: &str = "hotfuse-shapes";
 
-pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams) -> Result<Option<Value>> {
+pub(crate) async fn execute(
+    state: &Arc<State>,
+    mut params: ExecuteCommandParams,
+) -> Result<Option<Value>> {
     let argument = params.arguments.pop().unwrap_or_default();
     match params.command.as_str() {
         SELECT_PROFILE => {
             Settings::from_json(&argument, Path::new("")).map_err(Error::invalid_params)?;
             state.set_layer(Layer::Command, argument);
         }
-        RELOAD_PROFILE => state.folders().iter().for_each(|folder| folder.request_reload()),
-        CANCEL_LOAD => state.folders().iter().for_each(|folder| folder.cancel_load()),
+        RELOAD_PROFILE => state
+            .folders()
+            .iter()
+            .for_each(|folder| folder.request_reload()),
+        CANCEL_LOAD => state
+            .folders()
+            .iter()
+            .for_each(|folder| folder.cancel_load()),
         CANCEL => state.jobs.cancel(None),
         WRITE_PATCH => patch(state, argument).await?,
         SHOW_REPORT => return report(state, &argument).await,
@@ -62,7 +71,11 @@ pub(crate) async fn execute(state: &Arc<State>, mut params: ExecuteCommandParams
         RECORD => return experiment::record(state, &argument).await,
         VERIFY => return experiment::verify(state, &argument).await,
         COMPARE => return experiment::compare(state, &argument).await,
-        unknown => return Err(Error::invalid_params(format!("unknown command `{unknown}`"))),
+        unknown => {
+            return Err(Error::invalid_params(format!(
+                "unknown command `{unknown}`"
+            )));
+        }
     }
     Ok(None)
 }
@@ -98,34 +111,47 @@ async fn profiled(state: &State, argument: &Value) -> Option<(Arc<Snapshot>, Ope
 }
 
 async fn report(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
-    let Some((_, costs)) = profiled(state, argument).await else { return Ok(None) };
+    let Some((_, costs)) = profiled(state, argument).await else {
+        return Ok(None);
+    };
     let view = View::new(state, argument).await?;
     let text = blocking(move || crate::report::page(&view, &costs)).await??;
     let page = text.clone();
     let path = blocking(move || cached_page("hotfuse-report.md", &page)).await?;
     match &path {
         Some(path) => state.open(path, "the report"),
-        None => {
-            state.show(MessageType::ERROR, "the report cannot be written to your cache folder".to_owned())
-        }
+        None => state.show(
+            MessageType::ERROR,
+            "the report cannot be written to your cache folder".to_owned(),
+        ),
     }
     Ok(Some(json!({ "path": path, "text": text })))
 }
 
 async fn shapes(state: &Arc<State>, argument: Value) -> Result<Option<Value>> {
-    let Some((snapshot, costs)) = profiled(state, &argument).await else { return Ok(None) };
+    let Some((snapshot, costs)) = profiled(state, &argument).await else {
+        return Ok(None);
+    };
     let folder = snapshot.project.root.join(SHAPES_FOLDER);
     let out = folder.clone();
     let written = blocking(move || {
-        let diagnosis =
-            argument["diagnosis"].as_u64().and_then(|index| costs.run().diagnoses.all.get(index as usize));
-        Shapes::of_run(costs.run(), diagnosis.map(|diagnosis| &diagnosis.kernels[..]))?.write(&out)
+        let diagnosis = argument["diagnosis"]
+            .as_u64()
+            .and_then(|index| costs.run().diagnoses.all.get(index as usize));
+        Shapes::of_run(
+            costs.run(),
+            diagnosis.map(|diagnosis| &diagnosis.kernels[..]),
+        )?
+        .write(&out)
     });
     match written.await? {
         Ok(count) => {
             state.show(
                 MessageType::INFO,
-                format!("wrote the report to {} (operators: {count})", folder.display()),
+                format!(
+                    "wrote the report to {} (operators: {count})",
+                    folder.display()
+                ),
             );
             Ok(Some(json!({ "path": folder, "operators": count })))
         }
@@ -153,14 +179,24 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
     let uri: Url = serde_json::from_value(wanted["uri"].clone())
         .map_err(|error| Error::invalid_params(error.to_string()))?;
     let written = state.with_current_analysis(&uri, move |analysis, _| {
-        let (checker, finding) = (
-            analysis.checker(),
-            analysis.findings.iter().find(|finding| identity(analysis, finding) == wanted)?,
-        );
+        let checker = analysis.checker();
+        let finding = analysis
+            .findings
+            .iter()
+            .find(|finding| identity(analysis, finding) == wanted)?;
         let patch = checker.patch(&analysis.module, &analysis.findings, finding)?;
-        Some(checker.write_patch(&analysis.module, &patch).map(|replaced| {
-            (checker.checker.patch_module(), replaced, patch.library, analysis.snapshot.clone())
-        }))
+        Some(
+            checker
+                .write_patch(&analysis.module, &patch)
+                .map(|replaced| {
+                    (
+                        checker.checker.patch_module(),
+                        replaced,
+                        patch.library,
+                        analysis.snapshot.clone(),
+                    )
+                }),
+        )
     });
     match written.await? {
         Some(Ok((path, replaced, library, snapshot))) => {
@@ -168,8 +204,10 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
                 state.show(MessageType::WARNING, warning);
             }
             let import = import_patches(state, snapshot, library.package().to_owned()).await?;
-            state
-                .show(MessageType::INFO, format!("wrote the fixed function to {}; {import}", path.display()));
+            state.show(
+                MessageType::INFO,
+                format!("wrote the fixed function to {}; {import}", path.display()),
+            );
             state.refresh(&uri);
         }
         Some(Err(error)) => state.show(MessageType::ERROR, format!("{error}; {}", error.remedy)),
@@ -182,11 +220,23 @@ async fn patch(state: &Arc<State>, wanted: Value) -> Result<()> {
 }
 
 /// Makes the recorded script load the patch module. An open script is edited in its buffer.
-async fn import_patches(state: &Arc<State>, snapshot: Arc<Snapshot>, package: String) -> Result<EntryImport> {
+async fn import_patches(
+    state: &Arc<State>,
+    snapshot: Arc<Snapshot>,
+    package: String,
+) -> Result<EntryImport> {
     let project = snapshot.project.clone();
-    let script = snapshot.costs.as_ref().and_then(|costs| project.entry_script(costs.run(), costs.placed()));
-    let Some(script) = script else { return Ok(EntryImport::LeftToUser) };
-    let open = state.documents().into_iter().find(|document| document.path.as_ref() == Some(&script));
+    let script = snapshot
+        .costs
+        .as_ref()
+        .and_then(|costs| project.entry_script(costs.run(), costs.placed()));
+    let Some(script) = script else {
+        return Ok(EntryImport::LeftToUser);
+    };
+    let open = state
+        .documents()
+        .into_iter()
+        .find(|document| document.path.as_ref() == Some(&script));
     let Some(document) = open else {
         let import = blocking(move || project.import_patches(&script, &package)).await?;
         return Ok(import.unwrap_or_else(|error| {
@@ -198,12 +248,21 @@ async fn import_patches(state: &Arc<State>, snapshot: Arc<Snapshot>, package: St
     let (import, edit) = blocking(move || {
         let module = document.module();
         let (import, edits) = project.plan_import(&script, &module, &package);
-        let changes = vec![(document.uri.clone(), Some(document.version), &*module, edits)];
+        let changes = vec![(
+            document.uri.clone(),
+            Some(document.version),
+            &*module,
+            edits,
+        )];
         (import, to_proto::edit_of_files(changes, features))
     })
     .await?;
     if matches!(import, EntryImport::Added(_))
-        && !state.client.apply_edit(edit).await.is_ok_and(|answer| answer.applied)
+        && !state
+            .client
+            .apply_edit(edit)
+            .await
+            .is_ok_and(|answer| answer.applied)
     {
         return Ok(EntryImport::LeftToUser);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_workspace::attribution::{Cost, Freshness, Scale};
+use hotfuse_workspace::attribution::{Cost, Freshness, Totals};
 use tower_lsp::lsp_types::{InlayHint, InlayHintLabel, InlayHintTooltip, Range};
 
 use crate::analysis::Analysis;
@@ -10,9 +10,15 @@ use crate::features::Features;
 use crate::to_proto;
 
 pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Vec<InlayHint> {
-    let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else { return Vec::new() };
+    let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else {
+        return Vec::new();
+    };
     let mut labels = BTreeMap::new();
-    for (number, line) in costs.lines(module).iter().filter(|(_, line)| analysis.is_hot(&line.inclusive)) {
+    for (number, line) in costs
+        .lines(module)
+        .iter()
+        .filter(|(_, line)| analysis.is_hot(&line.inclusive))
+    {
         let (mark, scope) = if line.own == line.inclusive {
             ("", "This line")
         } else {
@@ -26,11 +32,9 @@ pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Ve
             ),
         );
     }
-    for function in costs
-        .functions
-        .iter()
-        .filter(|function| analysis.is_hot(&function.inclusive) && function.is_def && !features.shows_lenses)
-    {
+    for function in costs.functions.iter().filter(|function| {
+        analysis.is_hot(&function.inclusive) && function.is_def && !features.shows_lenses
+    }) {
         let remark = match function.freshness {
             Freshness::Current => "",
             // The old total would pass for the new code's.
@@ -39,10 +43,16 @@ pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Ve
             }
             Freshness::Stale => " (stale)",
         };
-        let tooltip = format!("This function and what it calls: {}", scale.describe(&function.inclusive));
+        let tooltip = format!(
+            "This function and what it calls: {}",
+            scale.describe(&function.inclusive)
+        );
         labels.insert(
             module.line(function.header.start),
-            (format!("Σ {}{remark}", figure(*scale, &function.inclusive)), tooltip),
+            (
+                format!("Σ {}{remark}", figure(*scale, &function.inclusive)),
+                tooltip,
+            ),
         );
     }
     let hint = |(number, (label, tooltip))| InlayHint {
@@ -67,9 +77,16 @@ pub(crate) fn hints(analysis: &Analysis, range: Range, features: Features) -> Ve
 }
 
 /// Copies and an idle device are named where they outweigh the kernels.
-fn figure(scale: Scale, cost: &Cost) -> String {
-    let others =
-        [("copying", cost.copy), ("idle", cost.idle)].into_iter().filter(|(_, time)| *time > cost.compute());
-    let figure = format!("{} · {}", scale.per_step(cost.compute()), scale.percent(cost));
-    others.fold(figure, |figure, (name, time)| format!("{figure} + {} {name}", scale.per_step(time)))
+fn figure(scale: Totals, cost: &Cost) -> String {
+    let others = [("copying", cost.copy), ("idle", cost.idle)]
+        .into_iter()
+        .filter(|(_, time)| *time > cost.compute());
+    let figure = format!(
+        "{} · {}",
+        scale.per_step(cost.compute()),
+        scale.percent(cost)
+    );
+    others.fold(figure, |figure, (name, time)| {
+        format!("{figure} + {} {name}", scale.per_step(time))
+    })
 }

@@ -24,47 +24,71 @@ const REQUEST_FAILED: i64 = -32803;
 type Outcome<T> = std::result::Result<T, hotfuse_workspace::Error>;
 
 pub(crate) async fn items(state: &Arc<State>, argument: &Value) -> Result<Value> {
-    let (named, notes) = (argument["profile"].as_str().map(PathBuf::from), state.model_notes.clone());
-    let listed = serve(state, argument, "Checking the ONNX model", move |project, model, monitor| {
-        let profile = named.map(|profile| project.root.join(profile));
-        let request = Request { model, level: Choice::DEFAULT_LEVEL, profile, ..Request::default() };
-        let mut tuning = Tuning::run(project, &request, monitor)?;
-        tuning.survey(project, monitor)?;
-        notes.set(&tuning);
-        let profile = tuning.costs.as_ref().map(|costs| {
+    let named = argument["profile"].as_str().map(PathBuf::from);
+    let notes = state.model_notes.clone();
+    let listed = serve(
+        state,
+        argument,
+        "Checking the ONNX model",
+        move |project, model, monitor| {
+            let profile = named.map(|profile| project.root.join(profile));
+            let request = Request {
+                model,
+                level: Choice::DEFAULT_LEVEL,
+                profile,
+                ..Request::default()
+            };
+            let mut tuning = Tuning::run(project, &request, monitor)?;
+            tuning.survey(project, monitor)?;
+            notes.set(&tuning);
+            let profile = tuning.costs.as_ref().map(|costs| {
             json!({ "path": costs.path.to_string_lossy(), "totalUs": costs.total_us, "unplacedUs": costs.unplaced_us })
         });
-        Ok(json!({
-            "nodes": tuning.before.n_nodes(),
-            "opset": tuning.before.opset(),
-            "target": format!("{:?}", tuning.target).to_lowercase(),
-            "profile": profile,
-            "warnings": tuning.warnings,
-            "items": tuning.ranked().map(|found| item(found, tuning.before.opset())).collect_vec(),
-        }))
-    });
+            Ok(json!({
+                "nodes": tuning.before.n_nodes(),
+                "opset": tuning.before.opset(),
+                "target": format!("{:?}", tuning.target).to_lowercase(),
+                "profile": profile,
+                "warnings": tuning.warnings,
+                "items": tuning.ranked().map(|found| item(found, tuning.before.opset())).collect_vec(),
+            }))
+        },
+    );
     listed.await.inspect(|_| state.mark_all_outdated())
 }
 
 /// `select`, `ignore` and `opset` mean what they do on the command line, at the default level.
 pub(crate) async fn tune(state: &Arc<State>, argument: &Value) -> Result<Value> {
-    let (select, ignore) = (ids(argument, "select")?, ids(argument, "ignore")?);
+    let select = ids(argument, "select")?;
+    let ignore = ids(argument, "ignore")?;
     let opset = argument["opset"].as_i64();
-    serve(state, argument, "Tuning the ONNX model", move |project, model, monitor| {
-        let request =
-            Request { model, level: Choice::DEFAULT_LEVEL, select, ignore, opset, ..Request::default() };
-        let tuning = Tuning::run(project, &request, monitor)?;
-        let out = tuning.default_output();
-        let verification = verify_and_write(&tuning, request, project, &out, monitor)?;
-        let pass = |item: &Item| json!({ "name": item.pass.name, "matches": item.changes.len() });
-        Ok(json!({
-            "path": out.to_string_lossy(),
-            "nodesBefore": tuning.before.n_nodes(),
-            "nodesAfter": tuning.after.n_nodes(),
-            "verification": verification,
-            "passes": tuning.items.iter().filter(|item| item.ran).map(pass).collect_vec(),
-        }))
-    })
+    serve(
+        state,
+        argument,
+        "Tuning the ONNX model",
+        move |project, model, monitor| {
+            let request = Request {
+                model,
+                level: Choice::DEFAULT_LEVEL,
+                select,
+                ignore,
+                opset,
+                ..Request::default()
+            };
+            let tuning = Tuning::run(project, &request, monitor)?;
+            let out = tuning.default_output();
+            let verification = verify_and_write(&tuning, request, project, &out, monitor)?;
+            let pass =
+                |item: &Item| json!({ "name": item.pass.name, "matches": item.changes.len() });
+            Ok(json!({
+                "path": out.to_string_lossy(),
+                "nodesBefore": tuning.before.n_nodes(),
+                "nodesAfter": tuning.after.n_nodes(),
+                "verification": verification,
+                "passes": tuning.items.iter().filter(|item| item.ran).map(pass).collect_vec(),
+            }))
+        },
+    )
     .await
 }
 
@@ -77,17 +101,25 @@ fn verify_and_write(
     monitor: &Monitor,
 ) -> Outcome<String> {
     let mut verification = tuning.verify(project, Some(out), monitor)?;
-    let (mut sentence, lossy) = (verification.sentence(), tuning.lossy_passes());
+    let mut sentence = verification.sentence();
+    let lossy = tuning.lossy_passes();
     if verification.differs() && !lossy.is_empty() {
-        request.ignore.extend(lossy.iter().map(|&name| name.to_owned()));
+        request
+            .ignore
+            .extend(lossy.iter().map(|&name| name.to_owned()));
         verification = Tuning::run(project, &request, monitor)?.verify(project, None, monitor)?;
-        sentence +=
-            &format!(" That is expected of {}. Without: {}", lossy.join(", "), verification.sentence());
+        sentence += &format!(
+            " That is expected of {}. Without: {}",
+            lossy.join(", "),
+            verification.sentence()
+        );
         if !verification.differs() {
             tuning.write(out, monitor)?;
         }
     }
-    let Verification::Different { reason } = verification else { return Ok(sentence) };
+    let Verification::Different { reason } = verification else {
+        return Ok(sentence);
+    };
     let cause = format!("the tuned model differs, so nothing was written: {reason}");
     Err(hotfuse_workspace::Error::new(
         &tuning.path,
@@ -107,7 +139,8 @@ fn ids(argument: &Value, key: &str) -> Result<Vec<String>> {
 }
 
 fn item(item: &Item, opset: i64) -> Value {
-    let source = |source: &SourceLine| json!({ "path": source.path.to_string_lossy(), "line": source.line });
+    let source =
+        |source: &SourceLine| json!({ "path": source.path.to_string_lossy(), "line": source.line });
     let kinds = item.kinds();
     json!({
         "id": item.pass.name,
@@ -131,16 +164,27 @@ async fn serve(
     title: &str,
     work: impl FnOnce(&Project, PathBuf, &Monitor) -> Outcome<Value> + Send + 'static,
 ) -> Result<Value> {
-    let uri = argument["uri"].as_str().and_then(|uri| Url::parse(uri).ok());
+    let uri = argument["uri"]
+        .as_str()
+        .and_then(|uri| Url::parse(uri).ok());
     let model = (uri.as_ref().and_then(|uri| uri.to_file_path().ok()))
         .ok_or_else(|| Error::invalid_params("`uri` must be the file: address of an .onnx file"))?;
-    let project = state.snapshot_for(uri.as_ref()).await.map(|snapshot| snapshot.project.clone());
+    let project = state
+        .snapshot_for(uri.as_ref())
+        .await
+        .map(|snapshot| snapshot.project.clone());
     let settings = state.editor_settings(model.parent().unwrap_or(&model));
-    let job = Job::start(state, title, model.file_name().unwrap_or_default().display().to_string());
+    let job = Job::start(
+        state,
+        title,
+        model.file_name().unwrap_or_default().display().to_string(),
+    );
     let monitor = job.monitor.clone();
     let outcome = blocking(move || {
-        let project = project
-            .map_or_else(|| Project::around(std::slice::from_ref(&model), settings).map(Arc::new), Ok)?;
+        let project = project.map_or_else(
+            || Project::around(std::slice::from_ref(&model), settings).map(Arc::new),
+            Ok,
+        )?;
         work(&project, model, &monitor)
     });
     outcome.await?.map_err(|error| Error {

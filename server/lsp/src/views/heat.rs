@@ -1,7 +1,7 @@
 //! The stretches of a document to shade.
 
 use hotfuse_workspace::attribution::{Place, Precision};
-use hotfuse_workspace::python::TextRange;
+use hotfuse_workspace::syntax::TextRange;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ pub(crate) fn shades(analysis: &Analysis, features: Features) -> Value {
     let (module, Some((costs, scale))) = (&analysis.module, &analysis.costs) else {
         return json!({ "version": analysis.version, "shades": [] });
     };
-    let is_shaded = |place: &&Place| place.precision != Precision::Function && analysis.is_hot(&place.own());
+    let is_shaded =
+        |place: &&Place| place.precision != Precision::Function && analysis.is_hot(&place.own());
     let hot = costs.places.iter().filter(is_shaded).collect_vec();
     let lines = hot
         .iter()
@@ -27,12 +28,20 @@ pub(crate) fn shades(analysis: &Analysis, features: Features) -> Value {
     let mut shades = Vec::new();
     for line in lines.map(|number| module.lines().range(number, module.text())) {
         let start = line.end - module.text()[line].trim_start().len();
-        let here = hot.iter().filter(|place| place.range.touches(line)).collect_vec();
+        let here = hot
+            .iter()
+            .filter(|place| place.range.touches(line))
+            .collect_vec();
         let cuts = here
             .iter()
             .flat_map(|place| [place.range.start, place.range.end])
             .map(|at| at.clamp(start, line.end));
-        for piece in cuts.sorted().dedup().tuple_windows().map(|(start, end)| TextRange::new(start, end)) {
+        for piece in cuts
+            .sorted()
+            .dedup()
+            .tuple_windows()
+            .map(|(start, end)| TextRange::new(start, end))
+        {
             let innermost = here
                 .iter()
                 .filter(|place| place.range.contains(piece))

@@ -9,8 +9,8 @@ pub(crate) mod tune;
 use std::path::Path;
 use std::sync::Arc;
 
-use hotfuse_workspace::attribution::{Cost, Scale};
-use hotfuse_workspace::python::{Module, TextRange};
+use hotfuse_workspace::attribution::{Cost, Totals};
+use hotfuse_workspace::syntax::{Module, TextRange};
 use hotfuse_workspace::{OpenModules, path_in_packages};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
@@ -36,11 +36,18 @@ impl View {
             .snapshot_for(uri_in(argument).as_ref())
             .await
             .ok_or_else(|| failure("no folder is open"))?;
-        Ok(Self { snapshot, features: state.features(), documents: state.documents() })
+        Ok(Self {
+            snapshot,
+            features: state.features(),
+            documents: state.documents(),
+        })
     }
 
     fn document(&self, path: &Path) -> Option<&Document> {
-        self.documents.iter().map(Arc::as_ref).find(|document| document.path.as_deref() == Some(path))
+        self.documents
+            .iter()
+            .map(Arc::as_ref)
+            .find(|document| document.path.as_deref() == Some(path))
     }
 
     /// Parses, so call it from a blocking thread.
@@ -50,11 +57,16 @@ impl View {
 
     /// In the client's own spelling, if it has the file open.
     fn uri(&self, path: &Path) -> Option<Url> {
-        self.document(path).map(|document| document.uri.clone()).or_else(|| Url::from_file_path(path).ok())
+        self.document(path)
+            .map(|document| document.uri.clone())
+            .or_else(|| Url::from_file_path(path).ok())
     }
 
     fn location(&self, path: &Path, module: &Module, range: TextRange) -> Option<Location> {
-        Some(Location::new(self.uri(path)?, to_proto::range(module, range, self.features.encoding)))
+        Some(Location::new(
+            self.uri(path)?,
+            to_proto::range(module, range, self.features.encoding),
+        ))
     }
 
     /// From the folder's root, or else from the folder of packages that it lies in.
@@ -71,9 +83,13 @@ pub(crate) fn uri_in(argument: &Value) -> Option<Url> {
 /// A request that was understood, and could not be done.
 pub(crate) fn failure(message: impl Into<String>) -> Error {
     const REQUEST_FAILED: i64 = -32803;
-    Error { code: ErrorCode::ServerError(REQUEST_FAILED), message: message.into().into(), data: None }
+    Error {
+        code: ErrorCode::ServerError(REQUEST_FAILED),
+        message: message.into().into(),
+        data: None,
+    }
 }
 
-fn figures(scale: Scale, cost: &Cost) -> Value {
+fn figures(scale: Totals, cost: &Cost) -> Value {
     json!({ "time": scale.per_step(cost.compute()).to_string(), "percent": scale.percent(cost), "heat": scale.heat(cost) })
 }

@@ -19,7 +19,8 @@ impl Notification for DidChange {
 }
 
 pub(crate) fn status(view: &View, loading: &Loading) -> Value {
-    let (snapshot, run) = (&view.snapshot, view.snapshot.costs.as_ref().map(|costs| costs.run()));
+    let snapshot = &view.snapshot;
+    let run = view.snapshot.costs.as_ref().map(|costs| costs.run());
     let profile = run.map(|run| {
         json!({
             "path": run.path,
@@ -35,9 +36,12 @@ pub(crate) fn status(view: &View, loading: &Loading) -> Value {
         })
     });
     let manifest = run.and_then(|run| run.manifest.as_ref());
-    let recorded =
-        manifest.filter(|manifest| !manifest.is_command_redacted).map(|manifest| &manifest.command);
-    let redacted = manifest.filter(|manifest| manifest.is_command_redacted).map(|manifest| &manifest.command);
+    let recorded = manifest
+        .filter(|manifest| !manifest.is_command_redacted)
+        .map(|manifest| &manifest.command);
+    let redacted = manifest
+        .filter(|manifest| manifest.is_command_redacted)
+        .map(|manifest| &manifest.command);
     let command = snapshot.project.settings.command.as_ref().or(recorded);
     json!({
         "root": snapshot.project.root,

@@ -2,7 +2,7 @@
 
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::RunFinding;
-use hotfuse_workspace::{Action, Located, Overview, Surveyed, part_key};
+use hotfuse_workspace::{Action, FileDiagnostics, Located, Overview, part_key};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::Location;
@@ -11,7 +11,7 @@ use super::{View, failure};
 
 pub(crate) struct Survey<'a> {
     view: &'a View,
-    pub(crate) files: Vec<Surveyed>,
+    pub(crate) files: Vec<FileDiagnostics>,
 }
 
 impl<'a> Survey<'a> {
@@ -34,18 +34,26 @@ impl<'a> Survey<'a> {
     pub(crate) fn run_findings(&self) -> Vec<&'a RunFinding> {
         let snapshot = &self.view.snapshot;
         let placed = snapshot.costs.as_ref().map(|costs| costs.placed());
-        placed.map(|placed| placed.run_findings(&snapshot.checker, &self.located())).unwrap_or_default()
+        placed
+            .map(|placed| placed.run_findings(&snapshot.checker, &self.located()))
+            .unwrap_or_default()
     }
 
     /// The rule of each finding that is only counted.
     pub(crate) fn folded_rules(&self) -> Vec<&str> {
         let checker = &self.view.snapshot.checker;
-        let is_folded =
-            |located: &Located<'_>| checker.folds(located.finding, self.files[located.file_idx].is_installed);
-        let placed =
-            self.located().into_iter().filter(is_folded).map(|located| located.finding.rule.as_str());
+        let is_folded = |located: &Located<'_>| {
+            checker.folds(located.finding, self.files[located.file_idx].is_installed)
+        };
+        let placed = self
+            .located()
+            .into_iter()
+            .filter(is_folded)
+            .map(|located| located.finding.rule.as_str());
         let unplaced = self.run_findings().into_iter().map(|finding| finding.rule);
-        placed.chain(unplaced.filter(|rule| checker.rules.folds(rule))).collect()
+        placed
+            .chain(unplaced.filter(|rule| checker.rules.folds(rule)))
+            .collect()
     }
 
     /// `None` without a profile.
@@ -57,8 +65,12 @@ impl<'a> Survey<'a> {
     /// `model.py:12`, and where that is.
     pub(crate) fn place_of(&self, action: &Action) -> Option<(String, Location)> {
         let (file_idx, range) = action.place?;
-        let Surveyed { path, module, .. } = &self.files[file_idx];
-        let name = format!("{}:{}", self.view.short_path(path), module.line(range.start));
+        let FileDiagnostics { path, module, .. } = &self.files[file_idx];
+        let name = format!(
+            "{}:{}",
+            self.view.short_path(path),
+            module.line(range.start)
+        );
         Some((name, self.view.location(path, module, range)?))
     }
 
@@ -83,7 +95,9 @@ impl<'a> Survey<'a> {
         let files = self.files.iter().enumerate();
         files
             .flat_map(|(file_idx, file)| {
-                file.findings.iter().map(move |finding| Located { file_idx, finding })
+                file.findings
+                    .iter()
+                    .map(move |finding| Located { file_idx, finding })
             })
             .collect()
     }

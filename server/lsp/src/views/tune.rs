@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use hotfuse_workspace::attribution::Cost;
 use hotfuse_workspace::profile::Monitor;
-use hotfuse_workspace::python::apply_edits;
 use hotfuse_workspace::rules::{Finding, Fix, Rule, Severity, compatible_edits};
-use hotfuse_workspace::{Project, Surveyed, folded_line, python_files, unchecked_target};
+use hotfuse_workspace::syntax::apply_edits;
+use hotfuse_workspace::{FileDiagnostics, Project, folded_line, python_files, unchecked_target};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use similar::TextDiff;
@@ -23,8 +23,10 @@ use crate::to_proto;
 type Weight = (Option<i64>, Severity);
 
 pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
-    let (snapshot, costs) = (&view.snapshot, view.snapshot.costs.as_ref());
-    let (checker, rules) = (&snapshot.checker, &snapshot.checker.rules);
+    let snapshot = &view.snapshot;
+    let costs = view.snapshot.costs.as_ref();
+    let checker = &snapshot.checker;
+    let rules = &snapshot.checker.rules;
     let survey = Survey::new(view, monitor)?;
     let files = &survey.files;
     let weight = |cost: Option<Cost>, severity| (cost.map(|cost| cost.weight().0), severity);
@@ -32,25 +34,50 @@ pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
         file.findings
             .iter()
             .filter(|found| !checker.folds(found, file.is_installed))
-            .map(move |found| (weight(found.cost, found.severity), placed_item(view, file, found)))
+            .map(move |found| {
+                (
+                    weight(found.cost, found.severity),
+                    placed_item(view, file, found),
+                )
+            })
     });
-    let unplaced = survey.run_findings().into_iter().filter(|found| !rules.folds(found.rule));
+    let unplaced = survey
+        .run_findings()
+        .into_iter()
+        .filter(|found| !rules.folds(found.rule));
     let unplaced = unplaced.map(|found| {
         (
             weight(found.cost, found.severity),
-            item(view, found.rule, found.severity, &found.headline, &found.notes, found.cost),
+            item(
+                view,
+                found.rule,
+                found.severity,
+                &found.headline,
+                &found.notes,
+                found.cost,
+            ),
         )
     });
     let items: Vec<(Weight, Value)> = placed.chain(unplaced).collect();
     // A warning without kernel time, such as a slow loader, is no small matter.
-    let rank =
-        |&((time, severity), _): &(Weight, Value)| Reverse((severity == Severity::Warning, time, severity));
-    let items = items.into_iter().sorted_by_key(rank).map(|(_, item)| item).collect_vec();
+    let rank = |&((time, severity), _): &(Weight, Value)| {
+        Reverse((severity == Severity::Warning, time, severity))
+    };
+    let items = items
+        .into_iter()
+        .sorted_by_key(rank)
+        .map(|(_, item)| item)
+        .collect_vec();
 
-    let skipped = costs.map(|costs| costs.run().diagnoses.skipped(rules)).unwrap_or_default();
+    let skipped = costs
+        .map(|costs| costs.run().diagnoses.skipped(rules))
+        .unwrap_or_default();
     let folded = survey.folded_rules();
-    let busy: HashSet<_> =
-        items.iter().filter_map(|item| item["rule"].as_str()).chain(folded.iter().copied()).collect();
+    let busy: HashSet<_> = items
+        .iter()
+        .filter_map(|item| item["rule"].as_str())
+        .chain(folded.iter().copied())
+        .collect();
     let others = rules.ids().filter(|id| !busy.contains(id)).filter_map(|id| {
         let rule = Rule::with_id(id);
         let reason = match (costs, rule) {
@@ -78,8 +105,11 @@ fn item(
     cost: Option<Cost>,
 ) -> Value {
     let scale = view.snapshot.costs.as_ref().map(|costs| costs.run().scale);
-    let (title, evidence) =
-        headline.split_once(": ").map_or((headline, None), |(title, evidence)| (title, Some(evidence)));
+    let (title, evidence) = headline
+        .split_once(": ")
+        .map_or((headline, None), |(title, evidence)| {
+            (title, Some(evidence))
+        });
     json!({
         "rule": rule,
         "severity": severity.as_str(),
@@ -95,16 +125,29 @@ fn item(
     })
 }
 
-fn placed_item(view: &View, file: &Surveyed, finding: &Finding) -> Value {
-    let mut item =
-        item(view, &finding.rule, finding.severity, &finding.headline, &finding.notes, finding.cost);
+fn placed_item(view: &View, file: &FileDiagnostics, finding: &Finding) -> Value {
+    let mut item = item(
+        view,
+        &finding.rule,
+        finding.severity,
+        &finding.headline,
+        &finding.notes,
+        finding.cost,
+    );
     let fix = |fix: &Fix| {
-        let (old, new) = (file.module.text(), apply_edits(file.module.text(), &fix.edits));
-        let diff = TextDiff::from_lines(old, &new).unified_diff().context_radius(1).to_string();
+        let old = file.module.text();
+        let new = apply_edits(file.module.text(), &fix.edits);
+        let diff = TextDiff::from_lines(old, &new)
+            .unified_diff()
+            .context_radius(1)
+            .to_string();
         json!({ "id": fix_id(file, finding), "title": fix.title, "applicability": fix.applicability.as_str(), "diff": diff })
     };
-    item["place"] =
-        json!(format!("{}:{}", view.short_path(&file.path), file.module.line(finding.range.start)));
+    item["place"] = json!(format!(
+        "{}:{}",
+        view.short_path(&file.path),
+        file.module.line(finding.range.start)
+    ));
     item["location"] = json!(view.location(&file.path, &file.module, finding.range));
     item["isInstalled"] = json!(file.is_installed);
     item["verdict"] = json!(finding.verdict);
@@ -113,7 +156,7 @@ fn placed_item(view: &View, file: &Surveyed, finding: &Finding) -> Value {
 }
 
 /// It names the text and the edits too, so that only the change which the user saw is ever made.
-fn fix_id(file: &Surveyed, finding: &Finding) -> String {
+fn fix_id(file: &FileDiagnostics, finding: &Finding) -> String {
     let mut hasher = DefaultHasher::new();
     (file.module.text(), &finding.rule, finding.range.start).hash(&mut hasher);
     finding
@@ -130,19 +173,31 @@ fn path_of(id: &str) -> Option<PathBuf> {
 
 /// One edit for all files, which the client applies. A fix that overlaps an earlier one is left out.
 pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
-    let (snapshot, open) = (&view.snapshot, view.open_modules());
+    let snapshot = &view.snapshot;
+    let open = view.open_modules();
     snapshot.refresh_model(&open);
     let survey = |path: PathBuf| {
-        Surveyed::new(&path, &snapshot.checker, snapshot.costs.as_ref(), &open)
+        FileDiagnostics::new(&path, &snapshot.checker, snapshot.costs.as_ref(), &open)
             .filter(|file| !file.is_installed)
     };
-    let files = ids.iter().filter_map(|id| path_of(id)).unique().filter_map(survey).collect_vec();
+    let files = ids
+        .iter()
+        .filter_map(|id| path_of(id))
+        .unique()
+        .filter_map(survey)
+        .collect_vec();
     refuse_linked_files(&snapshot.project, &files)?;
-    let (mut changes, mut made, mut overlapping) = (Vec::new(), Vec::new(), Vec::new());
+    let mut changes = Vec::new();
+    let mut made = Vec::new();
+    let mut overlapping = Vec::new();
     for file in &files {
         let mut chosen = Vec::new();
         for id in ids.iter().unique() {
-            let Some(finding) = file.findings.iter().find(|finding| fix_id(file, finding) == *id) else {
+            let Some(finding) = file
+                .findings
+                .iter()
+                .find(|finding| fix_id(file, finding) == *id)
+            else {
                 continue;
             };
             let fits = compatible_edits(chosen.iter().copied().chain([finding])).1 > chosen.len();
@@ -151,7 +206,8 @@ pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
         }
         let version = view.document(&file.path).map(|document| document.version);
         changes.extend(
-            view.uri(&file.path).map(|uri| (uri, version, &*file.module, compatible_edits(chosen).0)),
+            view.uri(&file.path)
+                .map(|uri| (uri, version, &*file.module, compatible_edits(chosen).0)),
         );
     }
     if made.len() + overlapping.len() < ids.iter().unique().count() {
@@ -165,11 +221,13 @@ pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
 }
 
 /// The editor would save an edit to a link's target, which may be shared, as the files of a model cache are.
-fn refuse_linked_files(project: &Project, files: &[Surveyed]) -> Result<()> {
+fn refuse_linked_files(project: &Project, files: &[FileDiagnostics]) -> Result<()> {
     let listed = python_files(project, std::slice::from_ref(&project.root))
         .map_err(|error| failure(format!("{error}; {}", error.remedy)))?;
     for link in listed {
-        let Some(target) = unchecked_target(&link, &[]) else { continue };
+        let Some(target) = unchecked_target(&link, &[]) else {
+            continue;
+        };
         if files.iter().any(|file| file.path == target) {
             return Err(failure(format!(
                 "{} is a link to {}, which is not among the project's files, so nothing was applied; leave its items out",

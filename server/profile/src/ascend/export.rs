@@ -9,7 +9,11 @@ use crate::model::Profile;
 use crate::monitor::Monitor;
 use crate::trace::Trace;
 
-const OUTPUT_FOLDERS: [&str; 3] = ["ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output", "summary"];
+const OUTPUT_FOLDERS: [&str; 3] = [
+    "ASCEND_PROFILER_OUTPUT",
+    "mindstudio_profiler_output",
+    "summary",
+];
 const TABLE: &str = "kernel_details.csv";
 const TRACE: &str = "trace_view.json";
 const OPERATORS: &str = "operator_details.csv";
@@ -28,8 +32,10 @@ pub(crate) struct Export {
 
 /// Whether a file of this name is read as part of its folder.
 pub(crate) fn is_export_file(name: &str) -> bool {
-    matches!(name.trim_end_matches(".gz").trim_end_matches(".zst"), TABLE | TRACE | OPERATORS)
-        || name.starts_with("msprof_") && name.ends_with(".json")
+    matches!(
+        name.trim_end_matches(".gz").trim_end_matches(".zst"),
+        TABLE | TRACE | OPERATORS
+    ) || name.starts_with("msprof_") && name.ends_with(".json")
 }
 
 impl Export {
@@ -54,7 +60,8 @@ impl Export {
             export.tables = summaries(folder, None);
         }
         if export.tables.is_empty() {
-            export.database = newest("ascend_pytorch_profiler", "db").or_else(|| newest("msprof_", "db"));
+            export.database =
+                newest("ascend_pytorch_profiler", "db").or_else(|| newest("msprof_", "db"));
         }
         export.trace = export.trace.or_else(|| newest("msprof_", "json"));
         export.files().next()?;
@@ -64,42 +71,76 @@ impl Export {
     /// A table or a database that the user named, with the rest of its slices.
     pub(crate) fn of_file(path: &Path, folder: &Path, is_database: bool) -> Self {
         let is_slice = name(path).starts_with("op_summary_slice");
-        let tables = if is_slice { summaries(folder, Some(timestamp(path))) } else { vec![path.to_owned()] };
+        let tables = if is_slice {
+            summaries(folder, Some(timestamp(path)))
+        } else {
+            vec![path.to_owned()]
+        };
         match is_database {
-            true => Self { database: Some(path.to_owned()), ..Self::default() }.within(folder),
-            false => Self { tables, ..Self::default() },
+            true => Self {
+                database: Some(path.to_owned()),
+                ..Self::default()
+            }
+            .within(folder),
+            false => Self {
+                tables,
+                ..Self::default()
+            },
         }
     }
 
     pub(crate) fn of_operators(path: &Path) -> Self {
-        Self { operators: Some(path.to_owned()), ..Self::default() }
+        Self {
+            operators: Some(path.to_owned()),
+            ..Self::default()
+        }
     }
 
     fn within(self, folder: &Path) -> Self {
-        let outer =
-            folder.parent().filter(|run| OUTPUT_FOLDERS.contains(&name(folder)) && *run != Path::new(""));
+        let outer = folder
+            .parent()
+            .filter(|run| OUTPUT_FOLDERS.contains(&name(folder)) && *run != Path::new(""));
         let run = outer.unwrap_or(folder);
-        Self { info: Info::read(run), folders: Some((folder.to_owned(), run.to_owned())), ..self }
+        Self {
+            info: Info::read(run),
+            folders: Some((folder.to_owned(), run.to_owned())),
+            ..self
+        }
     }
 
     /// What to call it: the run's folder, or else its first file.
     pub(crate) fn path(&self) -> &Path {
-        let run = self.folders.as_ref().filter(|(folder, run)| folder != run).map(|(_, run)| run.as_path());
+        let run = self
+            .folders
+            .as_ref()
+            .filter(|(folder, run)| folder != run)
+            .map(|(_, run)| run.as_path());
         run.or(self.files().next()).unwrap_or(Path::new(""))
     }
 
     /// Those that will be read.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
-        let host = self.database.as_ref().or(self.trace.as_ref()).or(self.operators.as_ref());
+        let host = self
+            .database
+            .as_ref()
+            .or(self.trace.as_ref())
+            .or(self.operators.as_ref());
         self.tables.iter().chain(host).map(PathBuf::as_path)
     }
 
     /// Those that may be read beside [`Self::files`].
     pub(crate) fn side_files(&self) -> impl Iterator<Item = PathBuf> {
-        let beside = self.folders.iter().flat_map(|(output, run)| info::side_files(output, run));
+        let beside = self
+            .folders
+            .iter()
+            .flat_map(|(output, run)| info::side_files(output, run));
         // SQLite keeps what was last written in a log.
         beside
-            .chain(self.database.iter().map(|path| path.with_extension("db-wal")))
+            .chain(
+                self.database
+                    .iter()
+                    .map(|path| path.with_extension("db-wal")),
+            )
             .chain(self.operators.clone())
     }
 
@@ -108,8 +149,13 @@ impl Export {
             Some(path) => database::read(path, monitor).map_err(|cause| cause.at(path))?,
             None => self.load_text(monitor)?,
         };
-        profile.versions.torch_npu.clone_from(&self.info.torch_npu_version);
-        self.folders.iter().for_each(|(output, run)| info::add_signals(&mut profile.signals, output, run));
+        profile
+            .versions
+            .torch_npu
+            .clone_from(&self.info.torch_npu_version);
+        self.folders
+            .iter()
+            .for_each(|(output, run)| info::add_signals(&mut profile.signals, output, run));
         Ok(profile)
     }
 
@@ -126,15 +172,18 @@ impl Export {
                 Err(error) => return Err(error),
             }
         }
-        let mut profile =
-            match self.operators.as_ref().map(|path| text::with_operators(path, &self.tables, monitor)) {
-                Some(Err(error)) if may_do_without(&error) => {
-                    warnings.push(format!("{error}; only the kernels were read"));
-                    text::with_trace(Trace::default(), &self.tables, monitor)?
-                }
-                Some(loaded) => loaded?,
-                None => text::with_trace(Trace::default(), &self.tables, monitor)?,
-            };
+        let mut profile = match self
+            .operators
+            .as_ref()
+            .map(|path| text::with_operators(path, &self.tables, monitor))
+        {
+            Some(Err(error)) if may_do_without(&error) => {
+                warnings.push(format!("{error}; only the kernels were read"));
+                text::with_trace(Trace::default(), &self.tables, monitor)?
+            }
+            Some(loaded) => loaded?,
+            None => text::with_trace(Trace::default(), &self.tables, monitor)?,
+        };
         profile.has_unread_files = !warnings.is_empty();
         profile.warnings.extend(warnings);
         Ok(profile)
@@ -143,9 +192,13 @@ impl Export {
 
 /// The slices of msprof's table with this timestamp, or else with the latest. Exporting again leaves the old ones.
 fn summaries(folder: &Path, wanted: Option<&str>) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        starting_with(folder, "op_summary").filter(|path| name(path).ends_with(".csv")).collect();
-    let latest = paths.iter().map(|path| timestamp(path)).max_by_key(|stamp| (stamp.len(), *stamp));
+    let mut paths: Vec<_> = starting_with(folder, "op_summary")
+        .filter(|path| name(path).ends_with(".csv"))
+        .collect();
+    let latest = paths
+        .iter()
+        .map(|path| timestamp(path))
+        .max_by_key(|stamp| (stamp.len(), *stamp));
     let wanted = wanted.or(latest).map(str::to_owned);
     paths.retain(|path| Some(timestamp(path)) == wanted.as_deref());
     // `slice_10` comes after `slice_9`.
@@ -165,5 +218,7 @@ fn timestamp(path: &Path) -> &str {
 }
 
 fn name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }

@@ -43,7 +43,8 @@ impl KernelTable {
         symbols: &mut Symbols,
         monitor: &Monitor,
     ) -> Result<(), Cause> {
-        let (mut untimed_lines, mut foreign_lines) = (Vec::new(), Vec::new());
+        let mut untimed_lines = Vec::new();
+        let mut foreign_lines = Vec::new();
         sheet::read_rows(path, monitor, |columns: &KernelColumns, row| {
             let duration = row.exact_time(columns.duration);
             // A total or a remark that someone added, or a row that was cut.
@@ -56,10 +57,12 @@ impl KernelTable {
             untimed_lines.extend(duration.is_none().then(|| row.line()));
             let duration = self.rounding.round(duration.unwrap_or_default());
             self.add(columns, row, duration, symbols);
-            let n_bytes = size_of_val(&self.kernels[..]) + size_of_val(&self.details[..]) + symbols.n_bytes();
+            let n_bytes =
+                size_of_val(&self.kernels[..]) + size_of_val(&self.details[..]) + symbols.n_bytes();
             limits::ensure_room_at_row(self.kernels.len(), n_bytes)
         })?;
-        let (path, n_untimed) = (path.display(), untimed_lines.len());
+        let path = path.display();
+        let n_untimed = untimed_lines.len();
         self.warnings.extend(untimed_lines.first().map(|line| {
             format!("{path}:{line}: the duration is not a number, so the kernel counts as taking no time (rows like it: {n_untimed})")
         }));
@@ -69,23 +72,43 @@ impl KernelTable {
         Ok(())
     }
 
-    fn add(&mut self, columns: &KernelColumns, row: Row<'_>, duration: Nanos, symbols: &mut Symbols) {
-        let (name, core) = (row.text(columns.name), row.text(columns.core).to_ascii_uppercase());
+    fn add(
+        &mut self,
+        columns: &KernelColumns,
+        row: Row<'_>,
+        duration: Nanos,
+        symbols: &mut Symbols,
+    ) {
+        let name = row.text(columns.name);
+        let core = row.text(columns.core).to_ascii_uppercase();
         let digits = row.digits(columns.start);
-        let in_nanos = digits.parse().ok().filter(|&start| start >= NANOSECOND_CLOCK).map(Nanos);
+        let in_nanos = digits
+            .parse()
+            .ok()
+            .filter(|&start| start >= NANOSECOND_CLOCK)
+            .map(Nanos);
         let start = in_nanos.or_else(|| Nanos::parse_micros(digits.as_bytes()));
         if self.rounded_start.is_none() && (start.is_none() || starts::has_lost_digits(&digits)) {
             self.rounded_start = Some(row.text(columns.start).into_owned());
         }
         let names = [&*name, &row.text(columns.operator_type), &core];
-        self.kernels.push(kernel(names, start.unwrap_or_default(), duration, symbols));
+        self.kernels
+            .push(kernel(names, start.unwrap_or_default(), duration, symbols));
 
         let mut counters = Counters::UNKNOWN;
         for &(column, counter) in &columns.counters {
-            row.number(column).into_iter().for_each(|value| counters.set(counter, value));
+            row.number(column)
+                .into_iter()
+                .for_each(|value| counters.set(counter, value));
         }
         let [inputs, outputs] = columns.tensors.map(|lists| {
-            Tensors::new(lists.map(|column| row.text(column)).each_ref().map(|text| &**text), symbols)
+            Tensors::new(
+                lists
+                    .map(|column| row.text(column))
+                    .each_ref()
+                    .map(|text| &**text),
+                symbols,
+            )
         });
         self.details.push(Details {
             core: Core::named(&core),
@@ -96,7 +119,8 @@ impl KernelTable {
             outputs,
             counters,
         });
-        self.step_numbers.push(row.number(columns.step).map(|number| number as u64));
+        self.step_numbers
+            .push(row.number(columns.step).map(|number| number as u64));
     }
 
     /// From each step's first kernel to its last, in device time. `tasks` begin with the table's kernels.
@@ -104,7 +128,11 @@ impl KernelTable {
         let mut steps = BTreeMap::new();
         for (number, &Task { start, .. }) in self.step_numbers.iter().zip(tasks) {
             let Some(number) = *number else { continue };
-            let step = steps.entry(number).or_insert(Step { number, start, end: start });
+            let step = steps.entry(number).or_insert(Step {
+                number,
+                start,
+                end: start,
+            });
             (step.start, step.end) = (step.start.min(start), step.end.max(start));
         }
         let mut steps: Vec<_> = steps.into_values().collect();
@@ -120,18 +148,33 @@ pub(super) fn kernel(
     duration: Nanos,
     symbols: &mut Symbols,
 ) -> Task {
-    let family = if matches!(family, "" | "N/A") { super::operator_type(name) } else { family };
+    let family = if matches!(family, "" | "N/A") {
+        super::operator_type(name)
+    } else {
+        family
+    };
     let kind = match core {
         "HCCL" | "COMMUNICATION" | "HCCL_AI_CPU" => TaskKind::Communication,
-        _ if is_communication_kernel(name) || is_communication_kernel(family) => TaskKind::Communication,
+        _ if is_communication_kernel(name) || is_communication_kernel(family) => {
+            TaskKind::Communication
+        }
         "AI_CPU" => TaskKind::AiCpu,
         _ => TaskKind::Compute,
     };
-    Task::new(symbols.intern(name), symbols.intern(family), kind, start, duration)
+    Task::new(
+        symbols.intern(name),
+        symbols.intern(family),
+        kind,
+        start,
+        duration,
+    )
 }
 
 pub(super) fn is_dynamic(state: &str) -> Option<bool> {
-    ["static", "dynamic"].iter().position(|known| state.eq_ignore_ascii_case(known)).map(|at| at == 1)
+    ["static", "dynamic"]
+        .iter()
+        .position(|known| state.eq_ignore_ascii_case(known))
+        .map(|at| at == 1)
 }
 
 struct KernelColumns {
@@ -154,10 +197,11 @@ impl Columns for KernelColumns {
 
     fn find(header: Row<'_>) -> Option<Self> {
         let column = |names: &[&str]| header.column(names);
-        let counters = header
-            .cells()
-            .enumerate()
-            .flat_map(|(at, name)| Counter::in_column(&name).iter().map(move |&counter| (at, counter)));
+        let counters = header.cells().enumerate().flat_map(|(at, name)| {
+            Counter::in_column(&name)
+                .iter()
+                .map(move |&counter| (at, counter))
+        });
         Some(Self {
             name: column(&["Name", "Op Name"])?,
             start: column(&["Start Time(us)", "Task Start Time(us)", "Task Start Time"])?,

@@ -21,12 +21,18 @@ fn operator_type(name: &str) -> &str {
     if name.starts_with("aclnn") {
         return name.rsplit('_').next().unwrap_or(name);
     }
-    let uncounted =
-        name.trim_start_matches("trans_").trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+    let uncounted = name
+        .trim_start_matches("trans_")
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
     // The digit after a `V` is a version, not a counter.
-    let versioned =
-        name.get(..=uncounted.len()).filter(|_| uncounted.ends_with('V') && name.starts_with(uncounted));
-    versioned.unwrap_or(if uncounted.is_empty() { name } else { uncounted })
+    let versioned = name
+        .get(..=uncounted.len())
+        .filter(|_| uncounted.ends_with('V') && name.starts_with(uncounted));
+    versioned.unwrap_or(if uncounted.is_empty() {
+        name
+    } else {
+        uncounted
+    })
 }
 
 #[cfg(test)]
@@ -44,7 +50,13 @@ mod tests {
         ];
         assert_eq!(
             names.map(operator_type),
-            ["MatMulV2", "TransData", "Conv2D", "hcom_allReduce", "GatherV2"]
+            [
+                "MatMulV2",
+                "TransData",
+                "Conv2D",
+                "hcom_allReduce",
+                "GatherV2"
+            ]
         );
     }
 }

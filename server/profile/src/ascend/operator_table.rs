@@ -39,7 +39,11 @@ impl Columns for OperatorColumns {
         let duration = |kind: &str| header.column(&[&format!("{kind} Duration(us)")]);
         Some(Self {
             name: header.column(&["Name"])?,
-            durations: [duration("Host Self")?, duration("Host Total")?, duration("Device Self")?],
+            durations: [
+                duration("Host Self")?,
+                duration("Host Total")?,
+                duration("Device Self")?,
+            ],
             stack: header.column(&["Call Stack"]),
         })
     }
@@ -56,33 +60,57 @@ pub(super) fn read(
     let mut launches = Vec::new();
     // For each open operator, where its next child starts and where its children end.
     let mut open = vec![(Nanos::ZERO, Nanos(i64::MAX))];
-    sheet::read_rows(path, monitor, |&OperatorColumns { name, durations, stack }, row| {
-        let [own, total, device] =
-            durations.map(|column| row.time(column).unwrap_or_default().max(Nanos::ZERO));
-        while open.pop_if(|(next, end)| *next + total > *end + HOST_SLACK || *next >= *end).is_some() {}
-        let Some((next, _)) = open.last_mut() else { return Ok(()) };
-        let start = std::mem::replace(next, *next + total);
-        open.push((start, start + total - own));
-        let span = Span::new(
-            operator_kind(row.bytes(name), false, false),
-            trace.symbols.intern(&row.text(name)),
-            thread,
-            start,
-            total,
-        );
-        let span = Span { stack: trace.symbols.intern(&row.text(stack)), ..span };
-        trace.spans.push(span);
-        if device > Nanos::ZERO {
-            launches.push((span.launch_by(), device));
-        }
-        limits::ensure_room_at_row(trace.spans.len(), trace.n_bytes())
-    })?;
+    sheet::read_rows(
+        path,
+        monitor,
+        |&OperatorColumns {
+             name,
+             durations,
+             stack,
+         },
+         row| {
+            let [own, total, device] =
+                durations.map(|column| row.time(column).unwrap_or_default().max(Nanos::ZERO));
+            while open
+                .pop_if(|(next, end)| *next + total > *end + HOST_SLACK || *next >= *end)
+                .is_some()
+            {}
+            let Some((next, _)) = open.last_mut() else {
+                return Ok(());
+            };
+            let start = std::mem::replace(next, *next + total);
+            open.push((start, start + total - own));
+            let span = Span::new(
+                operator_kind(row.bytes(name), false, false),
+                trace.symbols.intern(&row.text(name)),
+                thread,
+                start,
+                total,
+            );
+            let span = Span {
+                stack: trace.symbols.intern(&row.text(stack)),
+                ..span
+            };
+            trace.spans.push(span);
+            if device > Nanos::ZERO {
+                launches.push((span.launch_by(), device));
+            }
+            limits::ensure_room_at_row(trace.spans.len(), trace.n_bytes())
+        },
+    )?;
     let tasks = if kernels.is_empty() {
-        launches.iter().enumerate().map(|(index, launch)| (stand_in(launch), Some(index))).collect()
+        launches
+            .iter()
+            .enumerate()
+            .map(|(index, launch)| (stand_in(launch), Some(index)))
+            .collect()
     } else {
         join(kernels, &launches)
     };
-    Ok(Work { tasks, launches: launches.into_iter().map(|(launch, _)| launch).collect() })
+    Ok(Work {
+        tasks,
+        launches: launches.into_iter().map(|(launch, _)| launch).collect(),
+    })
 }
 
 fn stand_in(&(Span { name, start, .. }, duration): &(Span, Nanos)) -> Task {
@@ -92,21 +120,30 @@ fn stand_in(&(Span { name, start, .. }, duration): &(Span, Nanos)) -> Task {
 fn join(kernels: Vec<Task>, launches: &[(Span, Nanos)]) -> Vec<(Task, Option<usize>)> {
     let mut owners = vec![None; kernels.len()];
     // Communication runs on a stream of its own, and would come between one operator's kernels.
-    let order: Vec<_> =
-        (0..kernels.len()).filter(|&index| kernels[index].kind != TaskKind::Communication).collect();
+    let order: Vec<_> = (0..kernels.len())
+        .filter(|&index| kernels[index].kind != TaskKind::Communication)
+        .collect();
     let mut next = 0;
     for (launch_idx, &(_, device)) in launches.iter().enumerate() {
         let run_from = |first: usize| {
-            let free = order[first..].iter().take(MAX_KERNELS).take_while(|&&index| owners[index].is_none());
+            let free = order[first..]
+                .iter()
+                .take(MAX_KERNELS)
+                .take_while(|&&index| owners[index].is_none());
             let mut sums = free.scan(Nanos::ZERO, |sum, &index| {
                 *sum += kernels[index].duration;
                 Some(*sum)
             });
-            sums.position(|sum| (sum - device).0.abs() <= DEVICE_SLACK).map(|last| first..=first + last)
+            sums.position(|sum| (sum - device).0.abs() <= DEVICE_SLACK)
+                .map(|last| first..=first + last)
         };
-        let Some(run) = (next..order.len()).take(MAX_DISTANCE).find_map(run_from) else { continue };
+        let Some(run) = (next..order.len()).take(MAX_DISTANCE).find_map(run_from) else {
+            continue;
+        };
         next = run.end() + 1;
-        order[run].iter().for_each(|&index| owners[index] = Some(launch_idx));
+        order[run]
+            .iter()
+            .for_each(|&index| owners[index] = Some(launch_idx));
     }
     kernels.into_iter().zip(owners).collect()
 }

@@ -24,10 +24,15 @@ pub(super) enum Starts {
 
 /// Whether a time in microseconds has lost whole ones to an exponent, as `1.74E+15` has.
 pub(super) fn has_lost_digits(time: &str) -> bool {
-    time.split_once(['E', 'e']).is_some_and(|(digits, exponent)| {
-        let n_decimals = digits.split_once('.').map_or(0, |(_, decimals)| decimals.len());
-        exponent.parse().is_ok_and(|exponent: usize| exponent > n_decimals)
-    })
+    time.split_once(['E', 'e'])
+        .is_some_and(|(digits, exponent)| {
+            let n_decimals = digits
+                .split_once('.')
+                .map_or(0, |(_, decimals)| decimals.len());
+            exponent
+                .parse()
+                .is_ok_and(|exponent: usize| exponent > n_decimals)
+        })
 }
 
 /// Takes rounded starts from the trace's `events`. Kernels that are not among those only keep their order.
@@ -38,34 +43,49 @@ pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts 
         }
         Some(example) => format!("a start time in the table is not a number (`{example}`)"),
         None if are_round(&table.kernels) => {
-            format!("a spreadsheet has rounded the table's start times to {SPREADSHEET_DIGITS} digits")
+            format!(
+                "a spreadsheet has rounded the table's start times to {SPREADSHEET_DIGITS} digits"
+            )
         }
         None => return Starts::Exact,
     };
     let mut traced: HashMap<_, VecDeque<_>> = HashMap::default();
     for event in events {
-        traced.entry((event.name, event.duration.rounded())).or_default().push_back(event.start);
+        traced
+            .entry((event.name, event.duration.rounded()))
+            .or_default()
+            .push_back(event.start);
     }
-    traced.values_mut().for_each(|starts| starts.make_contiguous().sort_unstable());
+    traced
+        .values_mut()
+        .for_each(|starts| starts.make_contiguous().sort_unstable());
 
     let mut order: Vec<_> = (0..table.kernels.len()).collect();
     order.sort_by_key(|&index| (table.step_numbers[index], table.kernels[index].start));
-    let (mut previous_end, mut n_found) = (Nanos::ZERO, 0);
+    let mut previous_end = Nanos::ZERO;
+    let mut n_found = 0;
     for index in order {
         let kernel = &mut table.kernels[index];
         // The two files round durations differently.
-        let mut durations = [0, 1, -1].into_iter().map(|slip| kernel.duration + Nanos(slip));
-        let found = durations.find_map(|duration| traced.get_mut(&(kernel.name, duration))?.pop_front());
+        let mut durations = [0, 1, -1]
+            .into_iter()
+            .map(|slip| kernel.duration + Nanos(slip));
+        let found =
+            durations.find_map(|duration| traced.get_mut(&(kernel.name, duration))?.pop_front());
         n_found += usize::from(found.is_some());
         kernel.start = found.unwrap_or(previous_end);
         previous_end = kernel.start + kernel.duration.max(Nanos(1));
     }
     let (starts, outcome) = match n_found {
-        0 => (Starts::Lost, "the checks that need them are skipped; use the file as the profiler wrote it"),
+        0 => (
+            Starts::Lost,
+            "the checks that need them are skipped; use the file as the profiler wrote it",
+        ),
         _ if n_found == table.kernels.len() => (Starts::Exact, "they were taken from the trace"),
-        _ => {
-            (Starts::Partial, "the checks that need them are skipped, and not every kernel has its operator")
-        }
+        _ => (
+            Starts::Partial,
+            "the checks that need them are skipped, and not every kernel has its operator",
+        ),
     };
     table.warnings.push(format!("{cause}, so {outcome}"));
     starts
@@ -73,8 +93,11 @@ pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts 
 
 fn are_round(kernels: &[Task]) -> bool {
     let is_round = |kernel: &Task| {
-        let n_lost =
-            kernel.start.0.checked_ilog10().and_then(|log| (log + 1).checked_sub(SPREADSHEET_DIGITS));
+        let n_lost = kernel
+            .start
+            .0
+            .checked_ilog10()
+            .and_then(|log| (log + 1).checked_sub(SPREADSHEET_DIGITS));
         // A clock may tick in whole microseconds.
         n_lost.is_some_and(|n_lost| n_lost > 3 && kernel.start.0 % 10_i64.pow(n_lost) == 0)
     };

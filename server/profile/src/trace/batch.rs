@@ -57,17 +57,30 @@ impl<'a> Batch<'a> {
             scanner.position += 1;
             let event = match byte {
                 b',' => continue,
-                b']' => return Self { ending: Ending::Closed(scanner.position), ..batch },
+                b']' => {
+                    return Self {
+                        ending: Ending::Closed(scanner.position),
+                        ..batch
+                    };
+                }
                 b'{' => Event::read(&mut scanner),
                 _ => Err(Stop::Malformed),
             };
             match event {
                 Ok(event) => batch.record(&event),
-                Err(Stop::Incomplete) => return Self { ending: Ending::InsideEvent(start), ..batch },
+                Err(Stop::Incomplete) => {
+                    return Self {
+                        ending: Ending::InsideEvent(start),
+                        ..batch
+                    };
+                }
                 Err(Stop::Malformed) => {
                     batch.n_skipped += 1;
-                    let mut braces = memchr_iter(b'{', &chunk[start + 1..]).map(|offset| start + 1 + offset);
-                    scanner.position = braces.find(|&at| event::starts_at(chunk, at)).unwrap_or(chunk.len());
+                    let mut braces =
+                        memchr_iter(b'{', &chunk[start + 1..]).map(|offset| start + 1 + offset);
+                    scanner.position = braces
+                        .find(|&at| event::starts_at(chunk, at))
+                        .unwrap_or(chunk.len());
                 }
             }
         }
@@ -80,8 +93,12 @@ impl<'a> Batch<'a> {
             b"X" => self.record_interval(event),
             b"s" | b"f" => self.record_flow(event),
             b"C" if event.name == b"AI Core Freq" => {
-                let megahertz = str::from_utf8(event.megahertz).ok().and_then(|text| text.parse().ok());
-                self.signals.frequencies.extend(Nanos::parse_micros(event.ts).zip(megahertz));
+                let megahertz = str::from_utf8(event.megahertz)
+                    .ok()
+                    .and_then(|text| text.parse().ok());
+                self.signals
+                    .frequencies
+                    .extend(Nanos::parse_micros(event.ts).zip(megahertz));
             }
             b"i" if event.name == b"[memory]" => {
                 let peak = match event.device_type {
@@ -107,8 +124,12 @@ impl<'a> Batch<'a> {
             b"cpu_op" | b"Operator" => return self.record_operator(event, start, duration),
             b"python_function" => return self.record_python_call(event, start, duration),
             // The autograd profiler's own traces have no categories.
-            b"" if event.pid == b"CPU functions" => return self.record_operator(event, start, duration),
-            b"user_annotation" if event.name.starts_with(b"gloo:") || event.name.starts_with(b"mpi:") => {
+            b"" if event.pid == b"CPU functions" => {
+                return self.record_operator(event, start, duration);
+            }
+            b"user_annotation"
+                if event.name.starts_with(b"gloo:") || event.name.starts_with(b"mpi:") =>
+            {
                 return self.record_host_collective(event, start, duration);
             }
             b"user_annotation" => {
@@ -117,9 +138,18 @@ impl<'a> Batch<'a> {
             }
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"xpu_runtime" | b"xpu_driver" => {
                 self.is_xpu |= event.category.starts_with(b"xpu");
-                let Some(correlation) = correlation else { return };
-                let (name, thread) = (self.intern(Spelling::Name, event.name), self.thread(event));
-                return self.launches.push(LaunchCall { name, thread, start, duration, correlation });
+                let Some(correlation) = correlation else {
+                    return;
+                };
+                let name = self.intern(Spelling::Name, event.name);
+                let thread = self.thread(event);
+                return self.launches.push(LaunchCall {
+                    name,
+                    thread,
+                    start,
+                    duration,
+                    correlation,
+                });
             }
             b"kernel" if !event.collective.is_empty() => DeviceEventKind::Collective,
             b"kernel" | b"Kernel" => DeviceEventKind::Kernel,
@@ -144,22 +174,37 @@ impl<'a> Batch<'a> {
     fn record_host_collective(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
         let thread = self.threads.insert_full((b"collectives", event.tid)).0 as u32;
         let name = self.intern(Spelling::Name, event.name);
-        self.spans.push((Span::new(SpanKind::Operator, name, thread, start, duration), RawInputs::default()));
+        self.spans.push((
+            Span::new(SpanKind::Operator, name, thread, start, duration),
+            RawInputs::default(),
+        ));
     }
 
     fn record_signal(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
-        if let Some(n_bytes) = parse_unsigned(event.n_bytes).filter(|_| !event.transport.is_empty()) {
+        if let Some(n_bytes) = parse_unsigned(event.n_bytes).filter(|_| !event.transport.is_empty())
+        {
             let leaves_chip = event.transport == b"SDMA" && event.link != b"ON_CHIP";
-            return self.signals.transfers.get_or_insert_default().extend(leaves_chip.then_some(Transfer {
-                start,
-                duration,
-                n_bytes,
-            }));
+            return self
+                .signals
+                .transfers
+                .get_or_insert_default()
+                .extend(leaves_chip.then_some(Transfer {
+                    start,
+                    duration,
+                    n_bytes,
+                }));
         }
         let collection = (event.category == b"GC").then_some(HostEventKind::GarbageCollection);
         if let Some(kind) = collection.or_else(|| HostEventKind::of_runtime_call(event.name)) {
-            let (name, thread) = (self.intern(Spelling::Name, event.name), self.thread(event));
-            self.signals.events.push(HostEvent { kind, name, thread, start, duration });
+            let name = self.intern(Spelling::Name, event.name);
+            let thread = self.thread(event);
+            self.signals.events.push(HostEvent {
+                kind,
+                name,
+                thread,
+                start,
+                duration,
+            });
         }
     }
 
@@ -176,16 +221,28 @@ impl<'a> Batch<'a> {
         let [dims, types, values, strides] = [event.dims, event.types, event.values, event.strides]
             .map(|list| self.intern(Spelling::Json, list));
         // Only torch_npu writes lists as strings. A trace cut before its device half has no other sign.
-        self.is_ascend |= event.types.starts_with(b"\"") || memmem::find(event.stack, br";\r\n").is_some();
-        self.spans.push((span, RawInputs { dims, types, values, strides }));
+        self.is_ascend |=
+            event.types.starts_with(b"\"") || memmem::find(event.stack, br";\r\n").is_some();
+        self.spans.push((
+            span,
+            RawInputs {
+                dims,
+                types,
+                values,
+                strides,
+            },
+        ));
     }
 
     fn record_python_call(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
         let (kind, name) = python_call(event.name);
-        let line =
-            memrchr(b':', event.call_from).and_then(|colon| parse_unsigned(&event.call_from[colon + 1..]));
+        let line = memrchr(b':', event.call_from)
+            .and_then(|colon| parse_unsigned(&event.call_from[colon + 1..]));
         let call_line = line.and_then(|line| u32::try_from(line).ok()).unwrap_or(0);
-        let span = Span { call_line, ..self.span(kind, name, event, start, duration) };
+        let span = Span {
+            call_line,
+            ..self.span(kind, name, event, start, duration)
+        };
         self.spans.push((span, RawInputs::default()));
     }
 
@@ -200,7 +257,12 @@ impl<'a> Batch<'a> {
         self.is_ascend |= kind == FlowKind::NpuLaunch;
         if let (Some(id), Some(time)) = (parse_unsigned(event.id), Nanos::parse_micros(event.ts)) {
             let thread = self.thread(event);
-            self.flows.push(Flow { kind, id, thread, time });
+            self.flows.push(Flow {
+                kind,
+                id,
+                thread,
+                time,
+            });
         }
     }
 
@@ -212,7 +274,13 @@ impl<'a> Batch<'a> {
         start: Nanos,
         duration: Nanos,
     ) -> Span {
-        Span::new(kind, self.intern(Spelling::Name, name), self.thread(event), start, duration)
+        Span::new(
+            kind,
+            self.intern(Spelling::Name, name),
+            self.thread(event),
+            start,
+            duration,
+        )
     }
 
     fn intern(&mut self, spelling: Spelling, text: &'a [u8]) -> Symbol {
@@ -223,7 +291,9 @@ impl<'a> Batch<'a> {
     }
 
     fn thread(&mut self, event: &Event<'a>) -> u32 {
-        self.threads.insert_full((whole_part(event.pid), whole_part(event.tid))).0 as u32
+        self.threads
+            .insert_full((whole_part(event.pid), whole_part(event.tid)))
+            .0 as u32
     }
 }
 
@@ -233,15 +303,25 @@ pub(crate) fn python_call(name: &[u8]) -> (SpanKind, &[u8]) {
         (SpanKind::Module, instance)
     } else if let Some(description) = name.strip_prefix(b"<built-in ") {
         // `method pow of Tensor object at 0x7f..>`: the address would make every name distinct.
-        (SpanKind::Builtin, description.split(|byte| b" >".contains(byte)).nth(1).unwrap_or_default())
+        (
+            SpanKind::Builtin,
+            description
+                .split(|byte| b" >".contains(byte))
+                .nth(1)
+                .unwrap_or_default(),
+        )
     } else {
         (SpanKind::Frame, name)
     }
 }
 
 pub(crate) fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
-    const COMPILED: [&[u8]; 4] =
-        [b"Torch-Compiled Region", b"## Call CompiledFxGraph", b"triton_", b"CompiledFunction"];
+    const COMPILED: [&[u8]; 4] = [
+        b"Torch-Compiled Region",
+        b"## Call CompiledFxGraph",
+        b"triton_",
+        b"CompiledFunction",
+    ];
     if name.starts_with(b"aten::") {
         SpanKind::Operator
     } else if has_forward_thread

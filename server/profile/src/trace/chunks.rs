@@ -17,7 +17,13 @@ pub(super) struct Chunks<R> {
 
 impl<R: Read> Chunks<R> {
     pub(super) fn new(reader: R, chunk_size: usize) -> Self {
-        Self { reader, chunk_size, remainder: Vec::new(), is_exhausted: false, failure: None }
+        Self {
+            reader,
+            chunk_size,
+            remainder: Vec::new(),
+            is_exhausted: false,
+            failure: None,
+        }
     }
 }
 
@@ -30,7 +36,11 @@ impl<R: Read> Iterator for Chunks<R> {
         }
         let mut chunk = std::mem::take(&mut self.remainder);
         chunk.reserve_exact(self.chunk_size);
-        let outcome = self.reader.by_ref().take(self.chunk_size as u64).read_to_end(&mut chunk);
+        let outcome = self
+            .reader
+            .by_ref()
+            .take(self.chunk_size as u64)
+            .read_to_end(&mut chunk);
         self.is_exhausted = !matches!(outcome, Ok(n_bytes) if n_bytes == self.chunk_size);
         self.failure = outcome.err();
         let last_event = memrchr_iter(b'{', &chunk).find(|&at| event::starts_at(&chunk, at));

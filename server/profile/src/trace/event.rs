@@ -95,8 +95,16 @@ impl<'a> Event<'a> {
 /// Whether an event probably starts at the brace at `position`: it follows `},` and opens with one
 /// of an event's keys.
 pub(super) fn starts_at(bytes: &[u8], position: usize) -> bool {
-    const KEYS: [&[u8]; 8] =
-        [b"\"ph\"", b"\"name\"", b"\"cat\"", b"\"pid\"", b"\"tid\"", b"\"ts\"", b"\"args\"", b"\"bp\""];
+    const KEYS: [&[u8]; 8] = [
+        b"\"ph\"",
+        b"\"name\"",
+        b"\"cat\"",
+        b"\"pid\"",
+        b"\"tid\"",
+        b"\"ts\"",
+        b"\"args\"",
+        b"\"bp\"",
+    ];
     let before = bytes[..position].trim_ascii_end().strip_suffix(b",");
     let after = bytes[position + 1..].trim_ascii_start();
     before.is_some_and(|before| before.trim_ascii_end().ends_with(b"}"))

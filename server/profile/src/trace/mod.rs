@@ -125,7 +125,10 @@ impl Trace {
 
     pub(crate) fn damage(&self) -> Option<String> {
         let cut = "the trace ends early, so the profile is partial; every whole event was kept";
-        let skipped = format!("{} damaged events of the trace were skipped", self.n_skipped);
+        let skipped = format!(
+            "{} damaged events of the trace were skipped",
+            self.n_skipped
+        );
         match (self.is_cut_short, self.n_skipped) {
             (false, 0) => None,
             (true, 0) => Some(cut.into()),
@@ -139,7 +142,11 @@ impl Trace {
             Spelling::Name => self.symbols.intern(&scan::decode_name(raw)),
             Spelling::Json => self.symbols.intern(&String::from_utf8_lossy(raw)),
         };
-        let symbols: Vec<_> = batch.texts.iter().map(|&(spelling, raw)| intern(spelling, raw)).collect();
+        let symbols: Vec<_> = batch
+            .texts
+            .iter()
+            .map(|&(spelling, raw)| intern(spelling, raw))
+            .collect();
         let threads: Vec<_> = (batch.threads.iter())
             .map(|&(pid, tid)| (intern(Spelling::Name, pid), intern(Spelling::Name, tid)))
             .map(|thread| self.threads.insert_full(thread).0 as u32)
@@ -148,7 +155,15 @@ impl Trace {
         let thread = |local: u32| threads[local as usize];
 
         self.spans.extend(batch.spans.into_iter().map(
-            |(span, RawInputs { dims, types, values, strides })| Span {
+            |(
+                span,
+                RawInputs {
+                    dims,
+                    types,
+                    values,
+                    strides,
+                },
+            )| Span {
                 name: symbol(span.name),
                 stack: symbol(span.stack),
                 thread: thread(span.thread),
@@ -161,26 +176,36 @@ impl Trace {
                 ..span
             },
         ));
-        self.launches.extend(batch.launches.into_iter().map(|launch| LaunchCall {
-            name: symbol(launch.name),
-            thread: thread(launch.thread),
-            ..launch
+        self.launches
+            .extend(batch.launches.into_iter().map(|launch| LaunchCall {
+                name: symbol(launch.name),
+                thread: thread(launch.thread),
+                ..launch
+            }));
+        self.device_events
+            .extend(batch.device_events.into_iter().map(|event| DeviceEvent {
+                name: symbol(event.name),
+                task_type: symbol(event.task_type),
+                ..event
+            }));
+        self.flows.extend(batch.flows.into_iter().map(|flow| Flow {
+            thread: thread(flow.thread),
+            ..flow
         }));
-        self.device_events.extend(batch.device_events.into_iter().map(|event| DeviceEvent {
-            name: symbol(event.name),
-            task_type: symbol(event.task_type),
-            ..event
-        }));
-        self.flows.extend(batch.flows.into_iter().map(|flow| Flow { thread: thread(flow.thread), ..flow }));
         let events = batch.signals.events.into_iter();
         self.signals.events.extend(events.map(|event| HostEvent {
             name: symbol(event.name),
             thread: thread(event.thread),
             ..event
         }));
-        self.signals.peak_host_memory = self.signals.peak_host_memory.max(batch.signals.peak_host_memory);
-        self.signals.peak_device_memory =
-            self.signals.peak_device_memory.max(batch.signals.peak_device_memory);
+        self.signals.peak_host_memory = self
+            .signals
+            .peak_host_memory
+            .max(batch.signals.peak_host_memory);
+        self.signals.peak_device_memory = self
+            .signals
+            .peak_device_memory
+            .max(batch.signals.peak_device_memory);
         self.signals.frequencies.extend(batch.signals.frequencies);
         batch
             .signals

@@ -54,7 +54,11 @@ impl<'a> Scanner<'a> {
         let start = self.position;
         let end = self.unescaped_quote(start)?;
         self.position = end + 1;
-        if self.eat(b':')? { Ok(Some(&self.bytes[start..end])) } else { Err(Stop::Malformed) }
+        if self.eat(b':')? {
+            Ok(Some(&self.bytes[start..end]))
+        } else {
+            Err(Stop::Malformed)
+        }
     }
 
     /// A member's value as written, quotes and brackets included.
@@ -67,10 +71,18 @@ impl<'a> Scanner<'a> {
             b'[' | b'{' => self.container_end(start)?,
             _ => {
                 let ends = |&byte: &u8| byte <= b' ' || matches!(byte, b',' | b'}' | b']');
-                start + self.bytes[start..].iter().position(ends).ok_or(Stop::Incomplete)?
+                start
+                    + self.bytes[start..]
+                        .iter()
+                        .position(ends)
+                        .ok_or(Stop::Incomplete)?
             }
         };
-        if self.position == start { Err(Stop::Malformed) } else { Ok(&self.bytes[start..self.position]) }
+        if self.position == start {
+            Err(Stop::Malformed)
+        } else {
+            Ok(&self.bytes[start..self.position])
+        }
     }
 
     #[inline]
@@ -88,8 +100,11 @@ impl<'a> Scanner<'a> {
     fn unescaped_quote(&self, mut from: usize) -> Scan<usize> {
         loop {
             let quote = from + memchr(b'"', &self.bytes[from..]).ok_or(Stop::Incomplete)?;
-            let n_backslashes =
-                self.bytes[from..quote].iter().rev().take_while(|&&byte| byte == b'\\').count();
+            let n_backslashes = self.bytes[from..quote]
+                .iter()
+                .rev()
+                .take_while(|&&byte| byte == b'\\')
+                .count();
             if n_backslashes % 2 == 0 {
                 return Ok(quote);
             }
@@ -161,7 +176,9 @@ pub(super) fn whole_part(text: &[u8]) -> &[u8] {
 pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| u64::from(byte - b'0'));
     let (first, rest) = whole_part(text).split_first()?;
-    rest.iter().try_fold(digit(first)?, |sum, byte| sum.checked_mul(10)?.checked_add(digit(byte)?))
+    rest.iter().try_fold(digit(first)?, |sum, byte| {
+        sum.checked_mul(10)?.checked_add(digit(byte)?)
+    })
 }
 
 /// Decodes a name. No name holds a control character, so `\t` and `\n` are left as the parts of a
@@ -186,8 +203,13 @@ pub(super) fn decode_name(raw: &[u8]) -> String {
 /// `u6a21`, or a surrogate pair `ud83d\ude00`; with the number of bytes it takes.
 fn decode_unicode(escape: &str) -> Option<(char, usize)> {
     let unit = |at: usize| u16::from_str_radix(escape.get(at..at + 4)?, 16).ok();
-    let second = escape.get(5..7).filter(|&prefix| prefix == "\\u").and_then(|_| unit(7));
-    let character = char::decode_utf16([unit(1)?].into_iter().chain(second)).next()?.ok()?;
+    let second = escape
+        .get(5..7)
+        .filter(|&prefix| prefix == "\\u")
+        .and_then(|_| unit(7));
+    let character = char::decode_utf16([unit(1)?].into_iter().chain(second))
+        .next()?
+        .ok()?;
     Some((character, character.len_utf16() * 6 - 1))
 }
 
@@ -214,18 +236,27 @@ mod tests {
 
     #[test]
     fn brackets_in_strings_do_not_close_a_container() {
-        assert_eq!(members(r#"{"a": [["]"], {"b": "}"}], "c": null}"#).unwrap()[1].0, "c");
+        assert_eq!(
+            members(r#"{"a": [["]"], {"b": "}"}], "c": null}"#).unwrap()[1].0,
+            "c"
+        );
     }
 
     #[test]
     fn windows_paths_survive_with_or_without_escaping() {
-        assert_eq!(decode_name(br"src\train\utils\net.py"), r"src\train\utils\net.py");
+        assert_eq!(
+            decode_name(br"src\train\utils\net.py"),
+            r"src\train\utils\net.py"
+        );
         assert_eq!(decode_name(br"src\\train\\net.py"), r"src\train\net.py");
         assert_eq!(decode_name(br"\u6a21\ud83d\ude00.py"), "模😀.py");
     }
 
     #[test]
     fn deep_nesting_takes_no_stack() {
-        assert_eq!(members(&format!("{{\"a\": {}", "[".repeat(200_000))), Err(Stop::Incomplete));
+        assert_eq!(
+            members(&format!("{{\"a\": {}", "[".repeat(200_000))),
+            Err(Stop::Incomplete)
+        );
     }
 }

@@ -19,7 +19,11 @@ use crate::signals::Gpu;
 
 pub(super) const CHUNK_SIZE: usize = 1 << 20;
 
-pub(super) fn read(reader: impl Read + Send, chunk_size: usize, monitor: &Monitor) -> Result<Trace, Cause> {
+pub(super) fn read(
+    reader: impl Read + Send,
+    chunk_size: usize,
+    monitor: &Monitor,
+) -> Result<Trace, Cause> {
     let mut chunks = Chunks::new(reader, chunk_size);
     let mut stream = Stream::default();
     let mut round = vec![stream.read_header(&mut chunks)?];
@@ -78,7 +82,11 @@ impl Stream {
         if scanner.eat(b'[')? {
             return Ok(true);
         }
-        if scanner.eat(b'{')? { self.read_metadata(scanner) } else { Err(Stop::Malformed) }
+        if scanner.eat(b'{')? {
+            self.read_metadata(scanner)
+        } else {
+            Err(Stop::Malformed)
+        }
     }
 
     /// Reads top-level members; true when it stopped inside the event array.
@@ -134,7 +142,10 @@ impl Stream {
             // Damage after the last event costs at most the rank.
             _ = self.read_metadata(&mut Scanner::new(&trailer));
         }
-        Trace { is_cut_short: !self.is_closed, ..self.trace }
+        Trace {
+            is_cut_short: !self.is_closed,
+            ..self.trace
+        }
     }
 }
 
@@ -160,7 +171,11 @@ mod tests {
     }
 
     fn names(trace: &Trace) -> Vec<&str> {
-        trace.spans.iter().map(|span| trace.symbols.text(span.name)).collect()
+        trace
+            .spans
+            .iter()
+            .map(|span| trace.symbols.text(span.name))
+            .collect()
     }
 
     proptest! {
@@ -192,6 +207,9 @@ mod tests {
     fn a_cancelled_load_stops() {
         let monitor = Monitor::default();
         monitor.cancel();
-        assert!(matches!(read(trace_of(3).as_bytes(), 64, &monitor), Err(Cause::Cancelled)));
+        assert!(matches!(
+            read(trace_of(3).as_bytes(), 64, &monitor),
+            Err(Cause::Cancelled)
+        ));
     }
 }

@@ -11,7 +11,12 @@ pub(super) fn link(spans: &mut [Span], trace: &Trace) {
     link_by_sequence(spans, trace);
     // The engine's wrapper runs operators of its own, such as the sums that undo broadcasting.
     for index in 0..spans.len() {
-        let Span { parent, forward, name, .. } = spans[index];
+        let Span {
+            parent,
+            forward,
+            name,
+            ..
+        } = spans[index];
         let wraps_it = |outer: &&mut Span| {
             outer.kind == SpanKind::Backward
                 && trace
@@ -20,27 +25,37 @@ pub(super) fn link(spans: &mut [Span], trace: &Trace) {
                     .strip_suffix(trace.symbols.text(name))
                     .is_some_and(|rest| rest.ends_with(": "))
         };
-        if let Some(wrapper) = forward.checked().and(spans.get_mut(parent.index())).filter(wraps_it) {
+        if let Some(wrapper) = forward
+            .checked()
+            .and(spans.get_mut(parent.index()))
+            .filter(wraps_it)
+        {
             wrapper.forward = forward;
         }
     }
 }
 
 fn is_forward(span: &Span) -> bool {
-    matches!(span.kind, SpanKind::Operator | SpanKind::Function | SpanKind::Compiled)
-        && span.link != Span::NO_LINK
+    matches!(
+        span.kind,
+        SpanKind::Operator | SpanKind::Function | SpanKind::Compiled
+    ) && span.link != Span::NO_LINK
 }
 
 fn link_by_flows(spans: &mut [Span], flows: &[Flow]) {
-    let mut flows: Vec<_> =
-        flows.iter().filter(|flow| matches!(flow.kind, FlowKind::Forward | FlowKind::Backward)).collect();
+    let mut flows: Vec<_> = flows
+        .iter()
+        .filter(|flow| matches!(flow.kind, FlowKind::Forward | FlowKind::Backward))
+        .collect();
     flows.sort_by_key(|flow| (flow.id, flow.time));
     for ends in flows.windows(2) {
-        let (from, to) = (ends[0], ends[1]);
+        let from = ends[0];
+        let to = ends[1];
         if from.id != to.id || (from.kind, to.kind) != (FlowKind::Forward, FlowKind::Backward) {
             continue;
         }
-        let Some(node) = starting_at(spans, to).rfind(|&at| spans[at].kind == SpanKind::Backward) else {
+        let Some(node) = starting_at(spans, to).rfind(|&at| spans[at].kind == SpanKind::Backward)
+        else {
             continue;
         };
         let made_it = |&at: &usize| is_forward(&spans[at]) && spans[at].link == spans[node].link;
@@ -65,7 +80,8 @@ fn link_by_sequence(spans: &mut [Span], trace: &Trace) {
         .collect();
     holders.sort_unstable();
     let candidates = |node: &Span| {
-        let first = holders.partition_point(|holder| (holder.0, holder.1) < (process(node), node.link));
+        let first =
+            holders.partition_point(|holder| (holder.0, holder.1) < (process(node), node.link));
         let end = holders.partition_point(|holder| {
             (holder.0, holder.1, holder.2) <= (process(node), node.link, node.start)
         });
@@ -79,8 +95,11 @@ fn link_by_sequence(spans: &mut [Span], trace: &Trace) {
     // does not explain: that is the thread that holds the most of those nodes' sequence numbers.
     let mut votes: HashMap<(u8, u32), usize> = HashMap::default();
     for node in nodes.iter().map(|&at| &spans[at]) {
-        let mut threads: Vec<_> =
-            candidates(node).rev().take(64).map(|id| spans[id.index()].thread).collect();
+        let mut threads: Vec<_> = candidates(node)
+            .rev()
+            .take(64)
+            .map(|id| spans[id.index()].thread)
+            .collect();
         threads.sort_unstable();
         threads.dedup();
         for thread in threads {
@@ -90,10 +109,17 @@ fn link_by_sequence(spans: &mut [Span], trace: &Trace) {
     for at in nodes {
         let node = spans[at];
         let support = |id: &SpanId| {
-            (votes.get(&(node.forward_thread, spans[id.index()].thread)), spans[id.index()].start, *id)
+            (
+                votes.get(&(node.forward_thread, spans[id.index()].thread)),
+                spans[id.index()].start,
+                *id,
+            )
         };
-        if let Some(forward) =
-            candidates(&node).rev().take(64).max_by_key(support).filter(|_| node.forward().is_none())
+        if let Some(forward) = candidates(&node)
+            .rev()
+            .take(64)
+            .max_by_key(support)
+            .filter(|_| node.forward().is_none())
         {
             spans[at].forward = forward;
         }

@@ -21,7 +21,9 @@ pub(super) fn insert_frames(spans: &[Span], symbols: &mut Symbols) -> Vec<Span> 
     let mut stacks: HashMap<Symbol, Vec<Entry>> = HashMap::default();
     let mut builder = Builder::default();
     for span in spans {
-        let stack = stacks.entry(span.stack).or_insert_with(|| parse_stack(span.stack, symbols));
+        let stack = stacks
+            .entry(span.stack)
+            .or_insert_with(|| parse_stack(span.stack, symbols));
         builder.add(*span, stack);
     }
     builder.spans
@@ -29,13 +31,19 @@ pub(super) fn insert_frames(spans: &[Span], symbols: &mut Symbols) -> Vec<Span> 
 
 /// Outermost first.
 fn parse_stack(stack: Symbol, symbols: &mut Symbols) -> Vec<Entry> {
-    let text = symbols.text(stack).replace(r";\r\n", ";").replace(r";\n", ";");
+    let text = symbols
+        .text(stack)
+        .replace(r";\r\n", ";")
+        .replace(r";\n", ";");
     let entry = |frame: Frame<'_>| Entry {
         function: symbols.intern(&format!("{}(0): {}", frame.path, frame.function)),
         line: frame.line.unwrap_or(0),
         calls_module: matches!(frame.function, "_call_impl" | "_wrapped_call_impl"),
     };
-    text.rsplit(';').filter_map(|frame| Frame::parse(frame.trim())).map(entry).collect()
+    text.rsplit(';')
+        .filter_map(|frame| Frame::parse(frame.trim()))
+        .map(entry)
+        .collect()
 }
 
 #[derive(Default)]
@@ -50,18 +58,25 @@ struct Builder {
 impl Builder {
     fn add(&mut self, mut span: Span, stack: &[Entry]) {
         let enclosing = span.parent().map(|parent| self.moved[parent.index()]);
-        let mut level =
-            enclosing.map_or(0, |(id, _)| self.open.iter().rposition(|&open| open == id).unwrap_or(0) + 1);
+        let mut level = enclosing.map_or(0, |(id, _)| {
+            self.open.iter().rposition(|&open| open == id).unwrap_or(0) + 1
+        });
         let n_above = enclosing.map_or(0, |(_, n_above)| n_above);
         let entries = stack.get(n_above..).unwrap_or_default();
-        let (n_continued, mut call_line) = (self.n_continued(entries, level, span.thread), 0);
+        let n_continued = self.n_continued(entries, level, span.thread);
+        let mut call_line = 0;
         for (depth, entry) in entries.iter().enumerate() {
             if depth < n_continued {
                 let frame = &mut self.spans[self.open[level].index()];
                 frame.duration = frame.duration.max(span.end() - frame.start);
             } else {
-                let frame =
-                    Span::new(SpanKind::Frame, entry.function, span.thread, span.start, span.duration);
+                let frame = Span::new(
+                    SpanKind::Frame,
+                    entry.function,
+                    span.thread,
+                    span.start,
+                    span.duration,
+                );
                 self.push(Span { call_line, ..frame }, level);
             }
             call_line = entry.line;
@@ -76,14 +91,22 @@ impl Builder {
     fn n_continued(&self, entries: &[Entry], level: usize, thread: u32) -> usize {
         let open = |depth: usize| {
             let frame = &self.spans[self.open.get(level + depth)?.index()];
-            let call_line = depth.checked_sub(1).map_or(0, |caller| entries[caller].line);
+            let call_line = depth
+                .checked_sub(1)
+                .map_or(0, |caller| entries[caller].line);
             ((frame.call_line, frame.thread) == (call_line, thread)).then_some(frame.name)
         };
-        let n_same =
-            (0..entries.len()).take_while(|&depth| open(depth) == Some(entries[depth].function)).count();
+        let n_same = (0..entries.len())
+            .take_while(|&depth| open(depth) == Some(entries[depth].function))
+            .count();
         // One call of a module runs one `forward`. Another from the same place is another module's.
         if n_same < entries.len() && open(n_same).is_some() {
-            return n_same - entries[..n_same].iter().rev().take_while(|entry| entry.calls_module).count();
+            return n_same
+                - entries[..n_same]
+                    .iter()
+                    .rev()
+                    .take_while(|entry| entry.calls_module)
+                    .count();
         }
         n_same
     }
@@ -91,7 +114,10 @@ impl Builder {
     fn push(&mut self, span: Span, level: usize) -> SpanId {
         self.open.truncate(level);
         let id = SpanId(self.spans.len() as u32);
-        self.spans.push(Span { parent: self.open.last().copied().unwrap_or(SpanId::NONE), ..span });
+        self.spans.push(Span {
+            parent: self.open.last().copied().unwrap_or(SpanId::NONE),
+            ..span
+        });
         self.open.push(id);
         id
     }

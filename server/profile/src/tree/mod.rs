@@ -23,7 +23,10 @@ pub(crate) struct Work {
 pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile {
     let mut spans = std::mem::take(&mut trace.spans);
     let stacks = stacks_of(&spans, device);
-    let steps = spans.iter().filter_map(|span| step_of(span, &trace.symbols)).collect();
+    let steps = spans
+        .iter()
+        .filter_map(|span| step_of(span, &trace.symbols))
+        .collect();
     let mut signals = std::mem::take(&mut trace.signals);
     signals.events.extend(host_events(&spans, &trace.symbols));
     signals.events.sort_by_key(|event| event.start);
@@ -35,7 +38,12 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         _ => true,
     });
     let mut launch_spans = vec![None; work.launches.len()];
-    spans.extend(work.launches.into_iter().zip(0..).map(|(launch, link)| Span { link, ..launch }));
+    spans.extend(
+        work.launches
+            .into_iter()
+            .zip(0..)
+            .map(|(launch, link)| Span { link, ..launch }),
+    );
 
     sort(&mut spans);
     nest(&mut spans);
@@ -47,7 +55,11 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     measure_subtrees(&mut spans);
     backward::link(&mut spans, &trace);
 
-    for (span, id) in spans.iter().zip(0..).filter(|(span, _)| span.kind == SpanKind::Launch) {
+    for (span, id) in spans
+        .iter()
+        .zip(0..)
+        .filter(|(span, _)| span.kind == SpanKind::Launch)
+    {
         launch_spans[span.link as usize] = Some(SpanId(id));
     }
     let join = |(task, launch): (Task, Option<usize>)| Task {
@@ -59,7 +71,10 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         stacks,
         rank: trace.rank,
         warnings: trace.damage().into_iter().collect(),
-        versions: Versions { torch: trace.torch_version, torch_npu: None },
+        versions: Versions {
+            torch: trace.torch_version,
+            torch_npu: None,
+        },
         steps,
         signals,
         has_timeline: true,
@@ -93,8 +108,9 @@ pub(crate) fn is_too_deep(spans: &[Span]) -> bool {
 fn host_events(spans: &[Span], symbols: &Symbols) -> Vec<HostEvent> {
     let mut kinds = foldhash::HashMap::default();
     let event = |span: &Span| {
-        let kind =
-            (*kinds.entry(span.name).or_insert_with(|| HostEventKind::of_range(symbols.text(span.name))))?;
+        let kind = (*kinds
+            .entry(span.name)
+            .or_insert_with(|| HostEventKind::of_range(symbols.text(span.name))))?;
         Some(HostEvent {
             kind,
             name: span.name,
@@ -135,15 +151,26 @@ fn step_of(span: &Span, symbols: &Symbols) -> Option<Step> {
 /// Where ranges share the operators' category, one named `Model::forward` shows only by its stack.
 fn is_user_range(span: &Span, symbols: &Symbols) -> bool {
     !symbols.text(span.name).starts_with("aten::")
-        && symbols.text(span.stack).split(';').take(2).any(|frame| frame.contains("autograd/profiler.py("))
+        && symbols
+            .text(span.stack)
+            .split(';')
+            .take(2)
+            .any(|frame| frame.contains("autograd/profiler.py("))
 }
 
 /// They would dilute every figure per step.
 fn drop_idle_steps(profile: &mut Profile) {
-    let operators = profile.spans.iter().filter(|span| span.kind >= SpanKind::Compiled);
+    let operators = profile
+        .spans
+        .iter()
+        .filter(|span| span.kind >= SpanKind::Compiled);
     let tasks = profile.tasks.iter().filter(|task| !task.is_backlog);
-    let times = operators.map(|span| span.start).chain(tasks.map(|task| profile.launch_time(task)));
-    let busy: foldhash::HashSet<_> = times.filter_map(|time| Some(profile.step_at(time)?.start)).collect();
+    let times = operators
+        .map(|span| span.start)
+        .chain(tasks.map(|task| profile.launch_time(task)));
+    let busy: foldhash::HashSet<_> = times
+        .filter_map(|time| Some(profile.step_at(time)?.start))
+        .collect();
     profile.steps.retain(|step| busy.contains(&step.start));
 }
 
@@ -154,14 +181,22 @@ fn sort(spans: &mut [Span]) {
         span.subtree_end = file_order;
     }
     spans.par_sort_unstable_by_key(|span| {
-        (span.thread, span.start, -span.duration.0, span.kind, span.subtree_end)
+        (
+            span.thread,
+            span.start,
+            -span.duration.0,
+            span.kind,
+            span.subtree_end,
+        )
     });
 }
 
 fn nest(spans: &mut [Span]) {
     let mut parent = SpanId::NONE;
     for index in 0..spans.len() {
-        while let Some(candidate) = spans.get(parent.index()).filter(|&outer| !contains(outer, &spans[index]))
+        while let Some(candidate) = spans
+            .get(parent.index())
+            .filter(|&outer| !contains(outer, &spans[index]))
         {
             parent = candidate.parent;
         }
@@ -183,7 +218,11 @@ fn measure_subtrees(spans: &mut [Span]) {
         span.subtree_end = next;
     }
     for index in (0..spans.len()).rev() {
-        let Span { parent, subtree_end, .. } = spans[index];
+        let Span {
+            parent,
+            subtree_end,
+            ..
+        } = spans[index];
         if let Some(parent) = spans.get_mut(parent.index()) {
             parent.subtree_end = parent.subtree_end.max(subtree_end);
         }
@@ -194,7 +233,10 @@ fn measure_subtrees(spans: &mut [Span]) {
 fn mark_running_frames(spans: &mut [Span]) {
     for thread in spans.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut previous_parent = None;
-        for span in thread.iter_mut().take_while(|span| span.kind <= SpanKind::Builtin) {
+        for span in thread
+            .iter_mut()
+            .take_while(|span| span.kind <= SpanKind::Builtin)
+        {
             // Parents' positions rise along a chain of first children, and only along such a chain.
             if previous_parent.is_some_and(|previous| span.parent() <= previous) {
                 break;

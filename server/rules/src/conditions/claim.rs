@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hotfuse_python::flow::ValueId;
+use hotfuse_semantic::flow::ValueId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Claim {
@@ -90,30 +90,57 @@ impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AsProfiled => {
-                write!(f, "its tensors always have the ranks and dtypes that the profile saw")
+                write!(
+                    f,
+                    "its tensors always have the ranks and dtypes that the profile saw"
+                )
             }
             Self::CutInTheMiddle(whole) => write!(f, "`{whole}` is cut in the middle"),
             Self::SameShape(a, b) => write!(f, "`{a}` and `{b}` have the same shape"),
-            Self::SameShapeAndDtype(a, b) => write!(f, "`{a}` and `{b}` have the same shape and dtype"),
+            Self::SameShapeAndDtype(a, b) => {
+                write!(f, "`{a}` and `{b}` have the same shape and dtype")
+            }
             Self::OneTargetPerRow { target, logits } => {
-                write!(f, "`{target}` has one int64 class for each row of `{logits}`")
+                write!(
+                    f,
+                    "`{target}` has one int64 class for each row of `{logits}`"
+                )
             }
             Self::BroadcastsToProduct(addend) => write!(f, "`{addend}` broadcasts to the product"),
             Self::FullShapeBesideMask => write!(f, "another argument has the full shape"),
-            Self::SmallGroups { max_channels } => write!(f, "a group has at most {max_channels} channels"),
-            Self::AlignedScores(x) => {
-                write!(f, "`{x}` has 4 dimensions, the last two being multiples of 32 up to 4096")
+            Self::SmallGroups { max_channels } => {
+                write!(f, "a group has at most {max_channels} channels")
             }
-            Self::RotaryShapes(x) => write!(f, "`{x}` and the tables have shapes that the operator takes"),
+            Self::AlignedScores(x) => {
+                write!(
+                    f,
+                    "`{x}` has 4 dimensions, the last two being multiples of 32 up to 4096"
+                )
+            }
+            Self::RotaryShapes(x) => write!(
+                f,
+                "`{x}` and the tables have shapes that the operator takes"
+            ),
             Self::HeadsOfOneShape => {
-                write!(f, "the key and the value have one shape, with the query's batch and heads")
+                write!(
+                    f,
+                    "the key and the value have one shape, with the query's batch and heads"
+                )
             }
             Self::SummedAxesMatch => write!(f, "no einsum broadcasts the axis that it sums over"),
-            Self::FusedAttentionLayout => write!(f, "the inputs are batch, heads, positions and width"),
-            Self::MaskFitsScores => {
-                write!(f, "the mask has at least two dimensions, and is no larger than the scores")
+            Self::FusedAttentionLayout => {
+                write!(f, "the inputs are batch, heads, positions and width")
             }
-            Self::MaskHasEveryRow => write!(f, "the mask has 2 or 4 dimensions, and a row for each query"),
+            Self::MaskFitsScores => {
+                write!(
+                    f,
+                    "the mask has at least two dimensions, and is no larger than the scores"
+                )
+            }
+            Self::MaskHasEveryRow => write!(
+                f,
+                "the mask has 2 or 4 dimensions, and a row for each query"
+            ),
             Self::ScalarFactor(factor) => write!(f, "`{factor}` is a tensor without dimensions"),
             Self::Floating(id) => write!(f, "`{id}` is a floating tensor"),
             Self::Boolean(id) => write!(f, "`{id}` is a boolean tensor"),
@@ -123,69 +150,117 @@ impl fmt::Display for Claim {
             Self::EpsIsGiven => write!(f, "its eps is not `None`"),
             Self::WholeBounds => write!(f, "its bounds are integers"),
             Self::NoFloat16Overflow => write!(f, "the sum cannot overflow float16"),
-            Self::NotScriptedUnderAutocast => write!(f, "TorchScript does not run it under autocast"),
-            Self::ScoresAboveFill => write!(f, "every score is far above the number that hides one"),
+            Self::NotScriptedUnderAutocast => {
+                write!(f, "TorchScript does not run it under autocast")
+            }
+            Self::ScoresAboveFill => {
+                write!(f, "every score is far above the number that hides one")
+            }
             Self::NoHiddenRow => write!(f, "no row is hidden whole"),
             Self::AlignedLengthsAndNoHiddenRow => {
-                write!(f, "every length that it runs with is such a multiple, and no row is hidden whole")
+                write!(
+                    f,
+                    "every length that it runs with is such a multiple, and no row is hidden whole"
+                )
             }
             Self::NoTinyRow(x) => write!(f, "no row of `{x}` has a norm near zero"),
             Self::NoNegativeIndex { index, tensor } => {
-                write!(f, "`{index}` holds no negative number, and is on the device of `{tensor}`")
+                write!(
+                    f,
+                    "`{index}` holds no negative number, and is on the device of `{tensor}`"
+                )
             }
             Self::ValidClasses => write!(f, "every index is a valid class"),
-            Self::NoIgnoredLabel(target) => write!(f, "`{target}` never holds -100, and autocast is off"),
+            Self::NoIgnoredLabel(target) => {
+                write!(f, "`{target}` never holds -100, and autocast is off")
+            }
             Self::FiniteWhereHidden(x) => write!(
                 f,
                 "what is selected from has the shape of `{x}`, and gives finite values where it is hidden"
             ),
-            Self::NoGradientsOrAutocast => write!(f, "nothing needs its gradients, and autocast is off"),
+            Self::NoGradientsOrAutocast => {
+                write!(f, "nothing needs its gradients, and autocast is off")
+            }
             Self::WithoutGradient(id) => write!(f, "`{id}` needs no gradient"),
             Self::GradientsAreNotViewed => {
                 write!(f, "no custom backward pass calls `.view` on its gradients")
             }
             Self::NotReliedOnAsView(x) => write!(f, "nothing relies on its being a view of `{x}`"),
             Self::ResultStaysHere => write!(f, "nothing relies on the result being a copy"),
-            Self::HostTensorIsNoLeaf => write!(f, "nothing relies on the host's tensor being the leaf"),
+            Self::HostTensorIsNoLeaf => {
+                write!(f, "nothing relies on the host's tensor being the leaf")
+            }
             Self::PinnedAndUnwritten(tensor) => {
-                write!(f, "`{tensor}` is a tensor in pinned memory, and is not written to afterwards")
+                write!(
+                    f,
+                    "`{tensor}` is a tensor in pinned memory, and is not written to afterwards"
+                )
             }
             Self::PiecesOnHost => write!(f, "all the pieces start on the host"),
             Self::AlwaysSilu(callee) => {
-                write!(f, "`{callee}` is SiLU in every configuration, as it was in the profile")
+                write!(
+                    f,
+                    "`{callee}` is SiLU in every configuration, as it was in the profile"
+                )
             }
             Self::IsDropout(layer) => write!(f, "`{layer}` is an `nn.Dropout`"),
             Self::UnhookedNorm => write!(f, "no hook is on the norm, as FSDP may put one"),
             Self::ExactGeluIsWanted => {
-                write!(f, "you want the exact GELU, where an NPU's `F.gelu` computes the tanh form")
+                write!(
+                    f,
+                    "you want the exact GELU, where an NPU's `F.gelu` computes the tanh form"
+                )
             }
             Self::FloatingParametersOnDevice => {
-                write!(f, "the parameters are floating, and on their device before this line")
+                write!(
+                    f,
+                    "the parameters are floating, and on their device before this line"
+                )
             }
             Self::Momentum => write!(f, "every parameter group has momentum"),
             Self::OnlyOptimizerClears => {
-                write!(f, "only `optimizer.zero_grad()` clears gradients, in any file")
+                write!(
+                    f,
+                    "only `optimizer.zero_grad()` clears gradients, in any file"
+                )
             }
             Self::GradientsAtFirstStep => {
-                write!(f, "every parameter has a gradient at the first step, and is not moved afterwards")
+                write!(
+                    f,
+                    "every parameter has a gradient at the first step, and is not moved afterwards"
+                )
             }
             Self::FusedOptimizer(optimizer) => {
-                write!(f, "`{optimizer}` is one of `torch_npu.optim`'s fused classes")
+                write!(
+                    f,
+                    "`{optimizer}` is one of `torch_npu.optim`'s fused classes"
+                )
             }
             Self::HoldsTheseParameters => write!(f, "the optimizer holds exactly these parameters"),
             Self::GradientsUnreadBetweenPasses => {
                 write!(f, "nothing reads the gradients before the last pass")
             }
             Self::OtherRandomNumbers => write!(f, "you can accept other random numbers"),
-            Self::CopyPays => write!(f, "the copy that `cat` makes does not cost more than the fusion saves"),
+            Self::CopyPays => write!(
+                f,
+                "the copy that `cat` makes does not cost more than the fusion saves"
+            ),
             Self::FasterStep => write!(f, "a step is faster for it"),
             Self::NoFragmentation => write!(f, "it is not hiding fragmentation"),
-            Self::PrebuiltKernels => write!(f, "every operator has a prebuilt kernel for this chip"),
+            Self::PrebuiltKernels => {
+                write!(f, "every operator has a prebuilt kernel for this chip")
+            }
             Self::MapStyleDataset => {
-                write!(f, "the data set is not an iterable one, and makes no tensors on the device")
+                write!(
+                    f,
+                    "the data set is not an iterable one, and makes no tensors on the device"
+                )
             }
             Self::SafeToFork => {
-                write!(f, "workers are forked, or this runs under `if __name__ == \"__main__\"`")
+                write!(
+                    f,
+                    "workers are forked, or this runs under `if __name__ == \"__main__\"`"
+                )
             }
             Self::DumpEndsThere => write!(f, "the dump should end where the fix ends it"),
             Self::ScriptShouldStop => write!(f, "the script should stop then"),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use hotfuse_python::flow::{Inlinee, Op, ValueId};
+use hotfuse_semantic::flow::{Inlinee, Op, ValueId};
 use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dropped {
@@ -25,17 +25,28 @@ pub(crate) enum Dropped {
 }
 
 /// What replacing `chain` by code that names only the `kept` values leaves out.
-pub(crate) fn dropped_by(body: &Body<'_>, chain: &[ValueId], kept: &[ValueId]) -> Vec<Dropped> {
+pub(crate) fn dropped_by(
+    body: &FunctionModel<'_>,
+    chain: &[ValueId],
+    kept: &[ValueId],
+) -> Vec<Dropped> {
     let is_named = |id: ValueId| kept.iter().any(|&other| body.flow.same(id, other));
     // The tensors behind a named value are still computed.
     let behind: BTreeSet<_> = kept.iter().flat_map(|&id| body.ancestry(id)).collect();
-    let is_kept = |id: ValueId| is_named(id) || behind.contains(&id) && !body.kinds.of(id).is_number();
+    let is_kept =
+        |id: ValueId| is_named(id) || behind.contains(&id) && !body.kinds.of(id).is_number();
     // An operand that the new code names in another place, such as `m` of `~m`, ends the search too.
     let mut lost = chain.to_vec();
     let mut next = 0;
     while let Some(&id) = lost.get(next) {
-        let operands = body.op(id).operands().into_iter().filter(|operand| !is_kept(*operand));
-        let new = operands.filter(|operand| !lost.contains(operand)).collect_vec();
+        let operands = body
+            .op(id)
+            .operands()
+            .into_iter()
+            .filter(|operand| !is_kept(*operand));
+        let new = operands
+            .filter(|operand| !lost.contains(operand))
+            .collect_vec();
         lost.extend(new);
         next += 1;
     }
@@ -49,28 +60,40 @@ pub(crate) fn dropped_by(body: &Body<'_>, chain: &[ValueId], kept: &[ValueId]) -
             dropped.push(match &call.inlinee {
                 Inlinee::Function(name) => Dropped::Function(name.clone()),
                 Inlinee::Method(name) => Dropped::Method(name.clone()),
-                Inlinee::Submodule { class, layer } => {
-                    Dropped::Submodule { class: class.clone(), attribute: attribute_name(body, *layer) }
-                }
+                Inlinee::Submodule { class, layer } => Dropped::Submodule {
+                    class: class.clone(),
+                    attribute: attribute_name(body, *layer),
+                },
             });
         }
     }
     dropped.into_iter().unique().collect()
 }
 
-fn of_value(body: &Body<'_>, id: ValueId) -> Vec<Dropped> {
+fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
     let value = body.flow.value(id);
     let mut dropped: Vec<_> = value.globals.iter().cloned().map(Dropped::Global).collect();
     if let Op::Torch(name, _) = value.op {
         dropped.push(Dropped::TorchFunction(name));
     }
-    let callee = if let Op::Call { callee, .. } = value.op { Some(callee) } else { None };
+    let callee = if let Op::Call { callee, .. } = value.op {
+        Some(callee)
+    } else {
+        None
+    };
     if let Some(layer) = value.layer.or(callee) {
-        let made_here = body.flow.callee_path(layer).and_then(|path| path.strip_prefix("torch.nn."));
-        match (body.layer_class(layer).or(made_here), attribute_name(body, layer)) {
-            (Some(class), attribute) => {
-                dropped.push(Dropped::Submodule { class: class.to_owned(), attribute })
-            }
+        let made_here = body
+            .flow
+            .callee_path(layer)
+            .and_then(|path| path.strip_prefix("torch.nn."));
+        match (
+            body.layer_class(layer).or(made_here),
+            attribute_name(body, layer),
+        ) {
+            (Some(class), attribute) => dropped.push(Dropped::Submodule {
+                class: class.to_owned(),
+                attribute,
+            }),
             // `self.act = F.silu`.
             (None, Some(name)) if value.layer.is_some() => dropped.push(Dropped::Constant(name)),
             (None, _) => {}
@@ -80,13 +103,21 @@ fn of_value(body: &Body<'_>, id: ValueId) -> Vec<Dropped> {
         && definition.layer_class().is_none()
     {
         dropped.push(Dropped::Constant(name));
-        dropped.extend(definition.flow.value(definition.value).globals.iter().cloned().map(Dropped::Global));
+        dropped.extend(
+            definition
+                .flow
+                .value(definition.value)
+                .globals
+                .iter()
+                .cloned()
+                .map(Dropped::Global),
+        );
     }
     dropped
 }
 
 /// `name`, for `self.name`.
-fn attribute_name(body: &Body<'_>, id: ValueId) -> Option<String> {
+fn attribute_name(body: &FunctionModel<'_>, id: ValueId) -> Option<String> {
     match body.op(id) {
         Op::Attribute(owner, name) if body.is_self(*owner) => Some(name.clone()),
         _ => None,
@@ -95,7 +126,7 @@ fn attribute_name(body: &Body<'_>, id: ValueId) -> Option<String> {
 
 impl Dropped {
     /// Whether the project makes it something else than this function's source shows.
-    pub(super) fn changes(&self, body: &Body<'_>) -> Answer {
+    pub(super) fn changes(&self, body: &FunctionModel<'_>) -> Answer {
         let own_class = body.class_name().unwrap_or_default();
         match self {
             Self::Constant(name) => body.project.reassigns(own_class, name),
@@ -103,11 +134,17 @@ impl Dropped {
             Self::TorchFunction(name) => body.project.patches_torch(name),
             Self::Method(name) => body.project.overrides(own_class, name),
             Self::Submodule { class, attribute } => {
-                let altered = body.project.alters_layers(class, attribute.as_deref(), settings_of(class));
-                let replaced =
-                    attribute.as_ref().map_or(Answer::No, |name| body.project.reassigns(own_class, name));
-                let gathered =
-                    if has_parameters(class) { body.project.runs_in(Mode::Sharding) } else { Answer::No };
+                let altered =
+                    body.project
+                        .alters_layers(class, attribute.as_deref(), settings_of(class));
+                let replaced = attribute
+                    .as_ref()
+                    .map_or(Answer::No, |name| body.project.reassigns(own_class, name));
+                let gathered = if has_parameters(class) {
+                    body.project.runs_in(Mode::Sharding)
+                } else {
+                    Answer::No
+                };
                 altered.max(replaced).max(gathered)
             }
         }

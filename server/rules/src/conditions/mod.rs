@@ -10,14 +10,14 @@ mod wording;
 
 use std::ops::RangeInclusive;
 
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Location, Mode, Use};
 
 pub(crate) use self::claim::Claim;
 pub(crate) use self::dropped::{Dropped, dropped_by};
 pub(crate) use self::test::{Test, guard_code};
-use crate::body::Body;
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
 use crate::platform::Version;
 use crate::release::NpuRelease;
 
@@ -111,7 +111,7 @@ impl From<Answer> for Status {
 }
 
 impl Condition {
-    pub(crate) fn status(&self, body: &Body<'_>) -> Status {
+    pub(crate) fn status(&self, body: &FunctionModel<'_>) -> Status {
         match *self {
             Self::OnNpu(tensor) => body.is_on_npu(tensor).into(),
             Self::OffNpu(_) => match body.project.runs_in(Mode::Npu) {
@@ -135,32 +135,43 @@ impl Condition {
             Self::Rank(id, ref ranks) => body.has_rank(id, ranks.clone()).into(),
             // A weight of one element broadcasts, so its rank alone proves nothing.
             Self::ChannelWeight { weight, x } => {
-                crate::patterns::norm::weight_fits(body, weight, Some(x)).filter(|fits| !fits).into()
+                crate::patterns::norm::weight_fits(body, weight, Some(x))
+                    .filter(|fits| !fits)
+                    .into()
             }
-            Self::NotEmpty(id) => {
-                body.seen_to(id, |tensor| !tensor.shape.contains(&0)).filter(|is_filled| !is_filled).into()
-            }
+            Self::NotEmpty(id) => body
+                .seen_to(id, |tensor| !tensor.shape.contains(&0))
+                .filter(|is_filled| !is_filled)
+                .into(),
             Self::Avoids(mode) => match body.project.runs_in(mode) {
                 // A guard can keep these from reaching the call.
-                Answer::Yes(location) if !self.tests(body).is_empty() => Status::Open(Doubt::At(location)),
+                Answer::Yes(location) if !self.tests(body).is_empty() => {
+                    Status::Open(Doubt::At(location))
+                }
                 answer => answer.into(),
             },
             Self::Unchanged(ref dropped) => dropped.changes(body).into(),
-            Self::InputUnwritten { input, root } if body.is_written_to(input, root) => Status::Refuted(None),
+            Self::InputUnwritten { input, root } if body.is_written_to(input, root) => {
+                Status::Refuted(None)
+            }
             Self::InputUnwritten { input, .. } => body.later_write(input).into(),
-            Self::ResultUnused { root, kind: Use::Write, .. } if body.is_written_to(root, root) => {
-                Status::Refuted(None)
-            }
-            Self::ResultUnused { root, kind: Use::ReorderedView, .. } if body.is_viewed_transposed(root) => {
-                Status::Refuted(None)
-            }
+            Self::ResultUnused {
+                root,
+                kind: Use::Write,
+                ..
+            } if body.is_written_to(root, root) => Status::Refuted(None),
+            Self::ResultUnused {
+                root,
+                kind: Use::ReorderedView,
+                ..
+            } if body.is_viewed_transposed(root) => Status::Refuted(None),
             Self::ResultUnused { root, kind, .. } => body.later_use(root, kind).into(),
             Self::Shapes { .. } | Self::Claim(_) => Status::Open(Doubt::NothingTells),
         }
     }
 
     /// What fixed code can test to be sure of it. Empty if there is no such test.
-    pub(crate) fn tests(&self, body: &Body<'_>) -> Vec<Test> {
+    pub(crate) fn tests(&self, body: &FunctionModel<'_>) -> Vec<Test> {
         match *self {
             Self::OnNpu(tensor) => Vec::from_iter(tensor.map(Test::OnNpu)),
             Self::OffNpu(tensor) => vec![Test::OffNpu(tensor)],
@@ -172,19 +183,27 @@ impl Condition {
             Self::Rank(id, ref ranks) => vec![Test::Rank(body.with_same_shape(id), ranks.clone())],
             Self::ChannelWeight { weight, x } => {
                 let weight = crate::patterns::norm::weight_source(body, weight);
-                vec![Test::ChannelWeight { weight, x: body.with_same_shape(x) }]
+                vec![Test::ChannelWeight {
+                    weight,
+                    x: body.with_same_shape(x),
+                }]
             }
             Self::NotEmpty(id) => vec![Test::NotEmpty(body.with_same_shape(id))],
             Self::Shapes { ref tests, .. } => tests.clone(),
             Self::Avoids(Mode::OnnxExport) => vec![Test::NotExportingOnnx],
             Self::Avoids(Mode::Trace) => vec![Test::NotTracing],
             // The test would hardly ever pass.
-            Self::ResultUnused { input: Some(input), .. }
-                if body.input_of(body.uncast(input), "permute transpose").is_some() =>
+            Self::ResultUnused {
+                input: Some(input), ..
+            } if body
+                .input_of(body.uncast(input), "permute transpose")
+                .is_some() =>
             {
                 Vec::new()
             }
-            Self::ResultUnused { input: Some(input), .. } => {
+            Self::ResultUnused {
+                input: Some(input), ..
+            } => {
                 vec![Test::Contiguous(body.with_same_shape(input))]
             }
             _ => Vec::new(),
@@ -193,30 +212,41 @@ impl Condition {
 
     /// Whether it is about a setting of the user's that the fix would bake in.
     pub(crate) fn is_about_a_constant(&self) -> bool {
-        matches!(self, Self::Unchanged(Dropped::Constant(..) | Dropped::Global(_)))
+        matches!(
+            self,
+            Self::Unchanged(Dropped::Constant(..) | Dropped::Global(_))
+        )
     }
 }
 
 fn proved_if(is_proved: bool) -> Status {
-    if is_proved { Status::Proved } else { Status::Open(Doubt::NothingTells) }
+    if is_proved {
+        Status::Proved
+    } else {
+        Status::Open(Doubt::NothingTells)
+    }
 }
 
-impl Body<'_> {
+impl FunctionModel<'_> {
     /// `None` where the target is only a guess, or the tensor may be one that stays on the host.
     fn is_on_npu(&self, tensor: Option<ValueId>) -> Option<bool> {
-        let needs_torch_npu = self
-            .module
-            .imports()
-            .iter()
-            .any(|import| import.is_top_level && import.loaded.split('.').next() == Some("torch_npu"));
+        let needs_torch_npu = self.module.imports().iter().any(|import| {
+            import.is_top_level && import.loaded.split('.').next() == Some("torch_npu")
+        });
         let is_host_step = |id: &ValueId| {
             matches!(self.called_name(*id), Some("cpu" | "from_numpy"))
                 || *self.op(*id) == Op::Str(Some("cpu".to_owned()))
         };
-        let loads_data =
-            matches!(self.function().name.as_str(), "__getitem__" | "__iter__" | "__init__" | "collate_fn");
-        let may_be_on_host =
-            tensor.is_some_and(|tensor| loads_data || self.ancestry(tensor).iter().any(is_host_step));
-        if (self.platform.is_target_stated || needs_torch_npu) && !may_be_on_host { Some(true) } else { None }
+        let loads_data = matches!(
+            self.function().name.as_str(),
+            "__getitem__" | "__iter__" | "__init__" | "collate_fn"
+        );
+        let may_be_on_host = tensor
+            .is_some_and(|tensor| loads_data || self.ancestry(tensor).iter().any(is_host_step));
+        if (self.platform.is_target_stated || needs_torch_npu) && !may_be_on_host {
+            Some(true)
+        } else {
+            None
+        }
     }
 }

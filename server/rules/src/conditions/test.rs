@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use hotfuse_profile::DType;
-use hotfuse_python::flow::ValueId;
+use hotfuse_semantic::flow::ValueId;
 use itertools::Itertools;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 use crate::platform::{Target, Version};
 
 /// In the order in which a guard makes them: each may rely on those before it.
@@ -58,9 +58,10 @@ impl Test {
             | Self::ChannelWeight { weight: a, x: b } => vec![a, b],
             Self::Sizes(_, ref tensors) => tensors.clone(),
             Self::Tensor(_) | Self::Number(_) | Self::Integer(_) => Vec::new(),
-            Self::TorchSince(_) | Self::HasNpuOperator(_) | Self::NotExportingOnnx | Self::NotTracing => {
-                Vec::new()
-            }
+            Self::TorchSince(_)
+            | Self::HasNpuOperator(_)
+            | Self::NotExportingOnnx
+            | Self::NotTracing => Vec::new(),
         }
     }
 
@@ -80,26 +81,34 @@ impl Test {
 
     /// Whether it is about the machine, and not about the call's arguments.
     pub(crate) fn is_about_the_platform(&self) -> bool {
-        matches!(self, Self::OnNpu(_) | Self::TorchSince(_) | Self::HasNpuOperator(_))
+        matches!(
+            self,
+            Self::OnNpu(_) | Self::TorchSince(_) | Self::HasNpuOperator(_)
+        )
     }
 
     fn stage(&self) -> u8 {
         match self {
             Self::Tensor(_) => 0,
             Self::OnNpu(_) | Self::OffNpu(_) => 1,
-            Self::TorchSince(_) | Self::HasNpuOperator(_) | Self::NotExportingOnnx | Self::NotTracing => 2,
+            Self::TorchSince(_)
+            | Self::HasNpuOperator(_)
+            | Self::NotExportingOnnx
+            | Self::NotTracing => 2,
             Self::Floating(_)
             | Self::DtypeIn(..)
             | Self::SameDtype(..)
             | Self::SameDtypeOrFloat32(..)
             | Self::NoAutocast(_) => 3,
             Self::Number(_) | Self::Integer(_) => 4,
-            Self::Rank(..) | Self::NotEmpty(_) | Self::Contiguous(_) | Self::WithoutGradient(_) => 5,
+            Self::Rank(..) | Self::NotEmpty(_) | Self::Contiguous(_) | Self::WithoutGradient(_) => {
+                5
+            }
             Self::ChannelWeight { .. } | Self::Sizes(..) => 6,
         }
     }
 
-    fn code(&self, body: &Body<'_>) -> String {
+    fn code(&self, body: &FunctionModel<'_>) -> String {
         match self {
             Self::Tensor(id) => format!("isinstance({id}, torch.Tensor)"),
             Self::OnNpu(id) => format!("{id}.device.type == \"npu\""),
@@ -113,7 +122,10 @@ impl Test {
                 [only] => format!("{id}.dtype == torch.{only}"),
                 _ => format!(
                     "{id}.dtype in ({})",
-                    dtypes.iter().map(|dtype| format!("torch.{dtype}")).join(", ")
+                    dtypes
+                        .iter()
+                        .map(|dtype| format!("torch.{dtype}"))
+                        .join(", ")
                 ),
             },
             Self::SameDtype(first, second) => format!("{second}.dtype == {first}.dtype"),
@@ -141,16 +153,27 @@ impl Test {
 }
 
 /// The clauses of a guard, as templates, in order. A test of an `optional` value passes where that is `None`.
-pub(crate) fn guard_code(body: &Body<'_>, tests: &[Test], optional: &[ValueId]) -> Vec<String> {
+pub(crate) fn guard_code(
+    body: &FunctionModel<'_>,
+    tests: &[Test],
+    optional: &[ValueId],
+) -> Vec<String> {
     let clause = |test: &Test| {
         let mut subjects = test.tensors();
         if let Test::Tensor(id) = test {
             subjects.push(*id);
         }
         let is_optional = |id: &&ValueId| optional.iter().any(|&other| body.flow.same(**id, other));
-        let excuses: String =
-            subjects.iter().filter(is_optional).map(|id| format!("{id} is None or ")).collect();
-        if excuses.is_empty() { test.code(body) } else { format!("({excuses}{})", test.code(body)) }
+        let excuses: String = subjects
+            .iter()
+            .filter(is_optional)
+            .map(|id| format!("{id} is None or "))
+            .collect();
+        if excuses.is_empty() {
+            test.code(body)
+        } else {
+            format!("({excuses}{})", test.code(body))
+        }
     };
     // Attention over one tensor compares its shape with itself.
     let is_idle = |test: &&Test| matches!(test, Test::Sizes(code, _) if code.split(" == ").collect_tuple().is_some_and(|(left, right)| left == right));

@@ -12,7 +12,9 @@ impl fmt::Display for Condition {
             Self::OnNpu(_) => write!(f, "this code runs only on an NPU"),
             Self::OffNpu(id) => write!(f, "`{id}` is on no NPU"),
             Self::TorchSince(since) => write!(f, "torch is {since} or later"),
-            Self::NpuSince { release, .. } => write!(f, "torch_npu is that of {} or later", release.as_str()),
+            Self::NpuSince { release, .. } => {
+                write!(f, "torch_npu is that of {} or later", release.as_str())
+            }
             Self::Dtypes(verdict) => verdict.fmt(f),
             Self::Number(id) => write!(f, "`{id}` is a Python number"),
             Self::SingleAxis(axis) => write!(f, "`{axis}` is a single axis"),
@@ -26,14 +28,28 @@ impl fmt::Display for Condition {
                 write!(f, "`{weight}` is a tensor with one value for each channel")
             }
             Self::NotEmpty(id) => write!(f, "`{id}` is never empty"),
-            Self::Avoids(mode) => write!(f, "this code is not part of a run that {}", mode.description()),
+            Self::Avoids(mode) => write!(
+                f,
+                "this code is not part of a run that {}",
+                mode.description()
+            ),
             Self::Unchanged(dropped) => dropped.fmt(f),
-            Self::InputUnwritten { input, .. } => write!(f, "nothing changes `{input}` in place afterwards"),
-            Self::ResultUnused { kind: Use::Write, .. } => write!(f, "nothing changes the result in place"),
-            Self::ResultUnused { kind: Use::View | Use::ReorderedView, .. } => {
+            Self::InputUnwritten { input, .. } => {
+                write!(f, "nothing changes `{input}` in place afterwards")
+            }
+            Self::ResultUnused {
+                kind: Use::Write, ..
+            } => write!(f, "nothing changes the result in place"),
+            Self::ResultUnused {
+                kind: Use::View | Use::ReorderedView,
+                ..
+            } => {
                 write!(f, "no `.view` or dropout relies on the result's strides")
             }
-            Self::ResultUnused { kind: Use::Rounding, .. } => {
+            Self::ResultUnused {
+                kind: Use::Rounding,
+                ..
+            } => {
                 write!(
                     f,
                     "nothing rounds, compares or sorts the result, whose last bits and overflows may differ"
@@ -52,10 +68,15 @@ impl fmt::Display for Dropped {
             Self::Function(name) => write!(f, "nothing replaces `{name}`"),
             Self::TorchFunction(name) => write!(f, "nothing replaces torch's `{name}`"),
             Self::Method(name) => write!(f, "nothing overrides `{name}`"),
-            Self::Submodule { attribute: Some(name), .. } => {
+            Self::Submodule {
+                attribute: Some(name),
+                ..
+            } => {
                 write!(f, "nothing hooks, replaces or reconfigures `self.{name}`")
             }
-            Self::Submodule { class, .. } => write!(f, "nothing hooks or reconfigures the `{class}`"),
+            Self::Submodule { class, .. } => {
+                write!(f, "nothing hooks or reconfigures the `{class}`")
+            }
         }
     }
 }

@@ -22,13 +22,28 @@ pub struct RankSummary {
 
 impl Breakdown {
     pub fn new(profile: &Profile, ledger: &Ledger) -> Option<Self> {
-        let kernels = || ledger.kernels().iter().map(|&(task_idx, _)| &profile.tasks[task_idx]);
-        let start = kernels().map(|task| task.start).min().filter(|_| profile.has_start_times)?;
+        let kernels = || {
+            ledger
+                .kernels()
+                .iter()
+                .map(|&(task_idx, _)| &profile.tasks[task_idx])
+        };
+        let start = kernels()
+            .map(|task| task.start)
+            .min()
+            .filter(|_| profile.has_start_times)?;
         let end = kernels().map(|task| task.start + task.duration).max()?;
         let computes = |task: &&Task| task.kind != TaskKind::Communication;
-        let [compute, busy] = [BusyTimes::new(kernels().filter(computes)), BusyTimes::new(kernels())]
-            .map(|times| times.between(start, end));
-        Some(Self { compute, communication: busy - compute, free: end - start - busy })
+        let [compute, busy] = [
+            BusyTimes::new(kernels().filter(computes)),
+            BusyTimes::new(kernels()),
+        ]
+        .map(|times| times.between(start, end));
+        Some(Self {
+            compute,
+            communication: busy - compute,
+            free: end - start - busy,
+        })
     }
 
     pub fn total(self) -> Nanos {
@@ -36,14 +51,21 @@ impl Breakdown {
     }
 
     pub fn parts(self) -> [(&'static str, Nanos); 3] {
-        [("compute", self.compute), ("uncovered communication", self.communication), ("free", self.free)]
+        [
+            ("compute", self.compute),
+            ("uncovered communication", self.communication),
+            ("free", self.free),
+        ]
     }
 }
 
 impl RankSummary {
     pub fn new(profile: &Profile, ledger: &Ledger) -> Self {
         let in_step = |all: &Vec<Collective>| {
-            all.iter().filter(|one| ledger.covers_on_device(one.start)).cloned().collect()
+            all.iter()
+                .filter(|one| ledger.covers_on_device(one.start))
+                .cloned()
+                .collect()
         };
         Self {
             rank: profile.rank.unwrap_or(0),

@@ -5,8 +5,8 @@ use std::hash::Hash;
 
 use hotfuse_attribution::{Cost, Ledger, Part, Timeline, is_product_kernel};
 use hotfuse_profile::{
-    Collective, Core, Counter, Details, Device, HostEvent, HostEventKind, MeanCounters, Nanos, Profile,
-    StoredTensor, Task,
+    Collective, Core, Counter, Details, Device, HostEvent, HostEventKind, MeanCounters, Nanos,
+    Profile, StoredTensor, Task,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -125,7 +125,12 @@ impl<'a> Evidence<'a> {
             task_idx,
             charge_idx,
         };
-        let kernels = ledger.kernels().iter().map(kernel).sorted_by_key(|kernel| kernel.task.start).collect();
+        let kernels = ledger
+            .kernels()
+            .iter()
+            .map(kernel)
+            .sorted_by_key(|kernel| kernel.task.start)
+            .collect();
         let mut evidence = Self {
             profile,
             ledger,
@@ -162,7 +167,11 @@ impl<'a> Evidence<'a> {
     /// `MatMulV2 on float[32, 4096], float[1000, 4096]`.
     pub(crate) fn title(&self, kernel: &Kernel<'_>) -> String {
         const MAX_LISTED: usize = 4;
-        let inputs = self.inputs(kernel).into_iter().filter(|tensor| !tensor.dtype.is_empty()).collect_vec();
+        let inputs = self
+            .inputs(kernel)
+            .into_iter()
+            .filter(|tensor| !tensor.dtype.is_empty())
+            .collect_vec();
         let listed = inputs.iter().take(MAX_LISTED).join(", ");
         match inputs.len().saturating_sub(MAX_LISTED) {
             _ if inputs.is_empty() => format!("`{}`", self.family(kernel)),
@@ -173,7 +182,13 @@ impl<'a> Evidence<'a> {
 
     /// Those of Ascend's kernels that pass, by name and tensors. The dearest group is first.
     pub(crate) fn groups(&self, passes: impl Fn(&Kernel<'a>) -> bool) -> Vec<Group<'a>> {
-        self.groups_by(passes, |kernel| (kernel.task.name, kernel.details.inputs, kernel.details.outputs))
+        self.groups_by(passes, |kernel| {
+            (
+                kernel.task.name,
+                kernel.details.inputs,
+                kernel.details.outputs,
+            )
+        })
     }
 
     pub(crate) fn groups_by<K: Hash + Eq>(
@@ -182,7 +197,11 @@ impl<'a> Evidence<'a> {
         key: impl Fn(&Kernel<'a>) -> K,
     ) -> Vec<Group<'a>> {
         let mut groups = IndexMap::new();
-        for &kernel in self.kernels.iter().filter(|kernel| self.is_ascend() && passes(kernel)) {
+        for &kernel in self
+            .kernels
+            .iter()
+            .filter(|kernel| self.is_ascend() && passes(kernel))
+        {
             let group = groups.entry(key(&kernel)).or_insert_with(|| Group {
                 first: kernel,
                 kernels: Vec::new(),
@@ -193,15 +212,29 @@ impl<'a> Evidence<'a> {
             group.time += kernel.task.duration;
             group.counters.add(&kernel.details.counters);
         }
-        groups.into_values().sorted_by_key(|group| Reverse(group.time)).collect()
+        groups
+            .into_values()
+            .sorted_by_key(|group| Reverse(group.time))
+            .collect()
     }
 
-    pub(crate) fn diagnosis(&self, group: &Group<'_>, severity: Severity, subject: String) -> Diagnosis {
-        let occurrences = group.kernels.iter().map(|kernel| self.occurrence(std::slice::from_ref(kernel)));
-        let shapes = group
+    pub(crate) fn diagnosis(
+        &self,
+        group: &Group<'_>,
+        severity: Severity,
+        subject: String,
+    ) -> Diagnosis {
+        let occurrences = group
             .kernels
             .iter()
-            .unique_by(|kernel| (kernel.task.family, kernel.details.inputs, kernel.details.outputs));
+            .map(|kernel| self.occurrence(std::slice::from_ref(kernel)));
+        let shapes = group.kernels.iter().unique_by(|kernel| {
+            (
+                kernel.task.family,
+                kernel.details.inputs,
+                kernel.details.outputs,
+            )
+        });
         Diagnosis {
             kernels: shapes.map(|kernel| kernel.task_idx).collect(),
             ..Diagnosis::new(severity, subject).occurring(occurrences)
@@ -209,16 +242,25 @@ impl<'a> Evidence<'a> {
     }
 
     pub(crate) fn occurrence(&self, kernels: &[Kernel<'_>]) -> Occurrence {
-        let cost =
-            |kernel: &Kernel<'_>| Cost::of_task(kernel.task, self.ledger.is_backward(kernel.charge_idx));
+        let cost = |kernel: &Kernel<'_>| {
+            Cost::of_task(kernel.task, self.ledger.is_backward(kernel.charge_idx))
+        };
         Occurrence {
-            charges: kernels.iter().map(|kernel| kernel.charge_idx).dedup().collect(),
+            charges: kernels
+                .iter()
+                .map(|kernel| kernel.charge_idx)
+                .dedup()
+                .collect(),
             cost: kernels.iter().map(cost).sum(),
         }
     }
 
     /// Fails if an Ascend profile has this of no kernel.
-    pub(crate) fn needs(&self, missing: Missing, has_it: impl Fn(&Details) -> bool) -> Result<(), Missing> {
+    pub(crate) fn needs(
+        &self,
+        missing: Missing,
+        has_it: impl Fn(&Details) -> bool,
+    ) -> Result<(), Missing> {
         missing.unless(
             !self.is_ascend()
                 || self.kernels.is_empty()
@@ -236,7 +278,9 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn needs_counters(&self, counters: &[Counter]) -> Result<(), Missing> {
         counters.iter().try_for_each(|&counter| {
-            self.needs(Missing::Counters, |details| details.counters.get(counter).is_some())
+            self.needs(Missing::Counters, |details| {
+                details.counters.get(counter).is_some()
+            })
         })
     }
 
@@ -246,7 +290,13 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn needs_runtime_calls(&self) -> Result<(), Missing> {
         Missing::RuntimeCalls.unless(
-            !self.is_ascend() || self.profile.signals.events.iter().any(|event| event.kind.is_runtime_call()),
+            !self.is_ascend()
+                || self
+                    .profile
+                    .signals
+                    .events
+                    .iter()
+                    .any(|event| event.kind.is_runtime_call()),
         )
     }
 
@@ -256,7 +306,11 @@ impl<'a> Evidence<'a> {
 
     /// Whether kernels say how they were built, and none was for one shape.
     pub(crate) fn is_dynamic(&self) -> bool {
-        self.kernels.iter().filter_map(|kernel| kernel.details.is_dynamic).min() == Some(true)
+        self.kernels
+            .iter()
+            .filter_map(|kernel| kernel.details.is_dynamic)
+            .min()
+            == Some(true)
     }
 
     pub(crate) fn communicates(&self) -> bool {
@@ -265,7 +319,8 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn collectives(&self) -> Result<Vec<&'a Collective>, Missing> {
         let recorded = self.profile.signals.collectives.as_ref();
-        Missing::Collectives.unless(recorded.is_some() || !self.is_ascend() || !self.communicates())?;
+        Missing::Collectives
+            .unless(recorded.is_some() || !self.is_ascend() || !self.communicates())?;
         Ok(recorded
             .into_iter()
             .flatten()
@@ -275,16 +330,23 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn events(&self, is_wanted: impl Fn(HostEventKind) -> bool) -> Vec<&'a HostEvent> {
         let events = self.profile.signals.events.iter();
-        events.filter(|event| is_wanted(event.kind) && self.ledger.covers(event.start)).collect()
+        events
+            .filter(|event| is_wanted(event.kind) && self.ledger.covers(event.start))
+            .collect()
     }
 
     /// From the first thing that the chosen steps did to the last.
     pub(crate) fn wall_time(&self) -> Nanos {
-        if let Some(account) = self.timeline.account.filter(|_| !self.timeline.steps.is_empty()) {
+        if let Some(account) = self
+            .timeline
+            .account
+            .filter(|_| !self.timeline.steps.is_empty())
+        {
             return account.total();
         }
         let spans = || self.profile.roots().map(|id| self.profile.span(id));
-        let on_host = || Some(spans().map(|span| span.end()).max()? - spans().map(|span| span.start).min()?);
+        let on_host =
+            || Some(spans().map(|span| span.end()).max()? - spans().map(|span| span.start).min()?);
         let steps: Nanos = self
             .profile
             .steps
@@ -292,21 +354,44 @@ impl<'a> Evidence<'a> {
             .filter(|step| self.ledger.covers(step.start))
             .map(|step| step.end - step.start)
             .sum();
-        let on_device = self.breakdown.map(|breakdown| breakdown.total()).unwrap_or_default();
-        on_device.max(if steps > Nanos::ZERO { steps } else { on_host().unwrap_or_default() })
+        let on_device = self
+            .breakdown
+            .map(|breakdown| breakdown.total())
+            .unwrap_or_default();
+        on_device.max(if steps > Nanos::ZERO {
+            steps
+        } else {
+            on_host().unwrap_or_default()
+        })
     }
 
     /// Zero where the profile has no account.
     pub(crate) fn time_in(&self, part: Part) -> Nanos {
-        self.timeline.account.map(|account| account[part]).unwrap_or_default()
+        self.timeline
+            .account
+            .map(|account| account[part])
+            .unwrap_or_default()
     }
 
     /// For what held up the host this long: how grave that is, and `12.0 ms per step, 8% of the run`.
     pub(crate) fn delay(&self, time: Nanos) -> (Severity, String) {
         const GRAVE_SHARE: f64 = 0.05;
-        let (scale, share) = (self.ledger.scale, time.share_of(self.wall_time().max(time)));
-        let words = format!("{} {}, {} of the run", scale.per_step(time), scale.period(), percent(share));
-        (if share >= GRAVE_SHARE { Severity::Warning } else { Severity::Information }, words)
+        let scale = self.ledger.scale;
+        let share = time.share_of(self.wall_time().max(time));
+        let words = format!(
+            "{} {}, {} of the run",
+            scale.per_step(time),
+            scale.period(),
+            percent(share)
+        );
+        (
+            if share >= GRAVE_SHARE {
+                Severity::Warning
+            } else {
+                Severity::Information
+            },
+            words,
+        )
     }
 }
 
@@ -321,5 +406,9 @@ impl Kernel<'_> {
 }
 
 pub(crate) fn percent(share: f64) -> String {
-    if share < 0.1 { format!("{:.1}%", share * 100.0) } else { format!("{:.0}%", share * 100.0) }
+    if share < 0.1 {
+        format!("{:.1}%", share * 100.0)
+    } else {
+        format!("{:.0}%", share * 100.0)
+    }
 }

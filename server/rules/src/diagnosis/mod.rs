@@ -7,7 +7,7 @@ mod optimizers;
 mod placement;
 mod sequences;
 
-use hotfuse_attribution::{Cost, Ledger, Scale, Timeline};
+use hotfuse_attribution::{Cost, Ledger, Timeline, Totals};
 use hotfuse_profile::{Nanos, Profile};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -36,7 +36,7 @@ pub struct Diagnoses {
     /// What the steps of each class of optimizer cost, where the run has one optimizer of that class.
     optimizers: Vec<(String, Cost)>,
     skipped: Vec<Skipped>,
-    pub(crate) scale: Scale,
+    pub(crate) scale: Totals,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,13 +78,18 @@ impl Diagnoses {
     /// `ranks` are all that were read, this one included.
     pub fn new(profile: &Profile, ledger: &Ledger, ranks: &[RankSummary]) -> Self {
         let evidence = Evidence::new(profile, ledger, ranks);
-        let (mut all, mut skipped) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut skipped = Vec::new();
         for (rule, diagnose) in RULES.iter().filter_map(|rule| Some((rule, rule.diagnose?))) {
             match diagnose(&evidence) {
-                Ok(found) => {
-                    all.extend(merged(found).map(|diagnosis| Diagnosis { rule: rule.id, ..diagnosis }))
-                }
-                Err(missing) => skipped.push(Skipped { rule: rule.id, missing }),
+                Ok(found) => all.extend(merged(found).map(|diagnosis| Diagnosis {
+                    rule: rule.id,
+                    ..diagnosis
+                })),
+                Err(missing) => skipped.push(Skipped {
+                    rule: rule.id,
+                    missing,
+                }),
             }
         }
         Self {
@@ -100,16 +105,30 @@ impl Diagnoses {
 
     /// Those of `rules` that could not be checked, by what the profile lacks.
     pub fn skipped(&self, rules: &RuleSet) -> Vec<(Missing, Vec<&'static str>)> {
-        let wanted = self.skipped.iter().filter(|skipped| rules.includes(skipped.rule));
-        wanted.map(|skipped| (skipped.missing, skipped.rule)).into_group_map().into_iter().sorted().collect()
+        let wanted = self
+            .skipped
+            .iter()
+            .filter(|skipped| rules.includes(skipped.rule));
+        wanted
+            .map(|skipped| (skipped.missing, skipped.rule))
+            .into_group_map()
+            .into_iter()
+            .sorted()
+            .collect()
     }
 
     /// The rule, the headline and the severity of the gravest diagnosis by one of these rules.
     pub(crate) fn summary_of(&self, rules: &[&str]) -> Option<(&'static str, String, Severity)> {
         let summary = |diagnosis: &Diagnosis| {
-            let cost = diagnosis.occurrences.iter().map(|occurrence| occurrence.cost).sum();
-            let (headline, severity) = diagnosis
-                .headline_and_severity((!diagnosis.occurrences.is_empty()).then_some(&cost), self.scale);
+            let cost = diagnosis
+                .occurrences
+                .iter()
+                .map(|occurrence| occurrence.cost)
+                .sum();
+            let (headline, severity) = diagnosis.headline_and_severity(
+                (!diagnosis.occurrences.is_empty()).then_some(&cost),
+                self.scale,
+            );
             (diagnosis.rule, headline, severity)
         };
         self.all
@@ -121,7 +140,10 @@ impl Diagnoses {
     }
 
     pub(crate) fn optimizer_cost(&self, class: &str) -> Option<Cost> {
-        self.optimizers.iter().find(|(known, _)| known == class).map(|(_, cost)| *cost)
+        self.optimizers
+            .iter()
+            .find(|(known, _)| known == class)
+            .map(|(_, cost)| *cost)
     }
 
     /// The first diagnosis by this rule.
@@ -131,9 +153,16 @@ impl Diagnoses {
 
     /// The share of compute time that this rule's diagnoses are about.
     pub(crate) fn share_of(&self, rule: &str) -> Option<f64> {
-        let found = self.all.iter().filter(|diagnosis| diagnosis.rule == rule).collect_vec();
-        let cost =
-            found.iter().flat_map(|diagnosis| &diagnosis.occurrences).map(|occurrence| occurrence.cost).sum();
+        let found = self
+            .all
+            .iter()
+            .filter(|diagnosis| diagnosis.rule == rule)
+            .collect_vec();
+        let cost = found
+            .iter()
+            .flat_map(|diagnosis| &diagnosis.occurrences)
+            .map(|occurrence| occurrence.cost)
+            .sum();
         (!found.is_empty()).then(|| self.scale.share(&cost))
     }
 }
@@ -179,25 +208,40 @@ impl Diagnosis {
     }
 
     pub(crate) fn occurring(self, occurrences: impl IntoIterator<Item = Occurrence>) -> Self {
-        Self { occurrences: occurrences.into_iter().collect(), ..self }
+        Self {
+            occurrences: occurrences.into_iter().collect(),
+            ..self
+        }
     }
 
     pub(crate) fn at_stake(self, time: Nanos) -> Self {
-        Self { stake: Some(time), ..self }
+        Self {
+            stake: Some(time),
+            ..self
+        }
     }
 
     /// The most that mending the part of it with this cost could save. Zero if the user cannot.
     pub(crate) fn stake_of(&self, cost: Option<&Cost>) -> Nanos {
         let is_background = Rule::with_id(self.rule).is_some_and(|rule| rule.is_background);
-        let stake = self.stake.or(cost.map(Cost::weight)).filter(|_| !is_background);
+        let stake = self
+            .stake
+            .or(cost.map(Cost::weight))
+            .filter(|_| !is_background);
         stake.unwrap_or_default()
     }
 
     /// For the part of it that cost this much.
-    fn headline_and_severity(&self, cost: Option<&Cost>, scale: Scale) -> (String, Severity) {
-        cost.filter(|_| self.stake.is_none()).map_or((self.subject.clone(), self.severity), |cost| {
-            let severity = Severity::of_heat(scale.heat(cost)).min(self.severity);
-            (format!("{}: {}", self.subject, measure::describe(cost, scale)), severity)
-        })
+    fn headline_and_severity(&self, cost: Option<&Cost>, scale: Totals) -> (String, Severity) {
+        cost.filter(|_| self.stake.is_none()).map_or(
+            (self.subject.clone(), self.severity),
+            |cost| {
+                let severity = Severity::of_heat(scale.heat(cost)).min(self.severity);
+                (
+                    format!("{}: {}", self.subject, measure::describe(cost, scale)),
+                    severity,
+                )
+            },
+        )
     }
 }

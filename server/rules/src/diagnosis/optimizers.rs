@@ -11,7 +11,10 @@ pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     let mut work = vec![Cost::default(); steps.len()];
     for (id, charge_idx) in ledger.calls() {
         let span = profile.span(id);
-        let Some(index) = steps.partition_point(|step| step.time.start <= span.start).checked_sub(1) else {
+        let Some(index) = steps
+            .partition_point(|step| step.time.start <= span.start)
+            .checked_sub(1)
+        else {
             continue;
         };
         if steps[index].time.contains(&span.start) && steps[index].thread == span.thread() {
@@ -20,11 +23,19 @@ pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     }
     let mut by_class: BTreeMap<&str, (Cost, usize)> = BTreeMap::new();
     for (step, cost) in steps.iter().zip(&work).filter(|(_, cost)| cost.n_calls > 0) {
-        let class = profile.text(step.name).trim_start_matches("Optimizer.step#").trim_end_matches(".step");
+        let class = profile
+            .text(step.name)
+            .trim_start_matches("Optimizer.step#")
+            .trim_end_matches(".step");
         let (total, n_steps) = by_class.entry(class).or_default();
         *total += *cost;
         *n_steps += 1;
     }
-    let steps_once = |(_, (_, n_steps)): &(&str, (Cost, usize))| *n_steps <= ledger.scale.n_steps.max(1);
-    by_class.into_iter().filter(steps_once).map(|(class, (cost, _))| (class.to_owned(), cost)).collect()
+    let steps_once =
+        |(_, (_, n_steps)): &(&str, (Cost, usize))| *n_steps <= ledger.scale.n_steps.max(1);
+    by_class
+        .into_iter()
+        .filter(steps_once)
+        .map(|(class, (cost, _))| (class.to_owned(), cost))
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hotfuse_attribution::{Attribution, Cost, FileCosts, Remark};
 use hotfuse_profile::Nanos;
-use hotfuse_python::Module;
+use hotfuse_syntax::Module;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -46,11 +46,14 @@ impl Diagnoses {
         for (diagnosis_idx, diagnosis) in self.all.iter().enumerate() {
             let mut costs: BTreeMap<_, Cost> = BTreeMap::new();
             for occurrence in &diagnosis.occurrences {
-                *costs.entry(attribution.trails.locate(&occurrence.charges)).or_default() += occurrence.cost;
+                *costs
+                    .entry(attribution.call_paths.locate(&occurrence.charges))
+                    .or_default() += occurrence.cost;
             }
             let cost = costs.remove(&None);
             if cost.is_some() || diagnosis.occurrences.is_empty() {
-                let (headline, severity) = diagnosis.headline_and_severity(cost.as_ref(), self.scale);
+                let (headline, severity) =
+                    diagnosis.headline_and_severity(cost.as_ref(), self.scale);
                 let notes = diagnosis.notes.clone();
                 left.push(RunFinding {
                     rule: diagnosis.rule,
@@ -62,13 +65,23 @@ impl Diagnoses {
                     diagnosis_idx,
                 });
             }
-            let placed = costs.into_iter().filter_map(|(place, cost)| Some((place?, cost)));
+            let placed = costs
+                .into_iter()
+                .filter_map(|(place, cost)| Some((place?, cost)));
             for ((file_idx, range), cost) in placed.filter(|_| !diagnosis.is_for_unchecked_code) {
-                attribution.files[file_idx].remarks.push(Remark { range, subject_idx: diagnosis_idx, cost });
+                attribution.files[file_idx].remarks.push(Remark {
+                    range,
+                    subject_idx: diagnosis_idx,
+                    cost,
+                });
             }
         }
         left.sort_by_key(|found| {
-            std::cmp::Reverse((found.severity, found.stake, found.cost.map(|cost| cost.weight())))
+            std::cmp::Reverse((
+                found.severity,
+                found.stake,
+                found.cost.map(|cost| cost.weight()),
+            ))
         });
         left
     }
@@ -83,10 +96,15 @@ pub(crate) fn placed_findings(
 ) -> Vec<Finding> {
     let finding = |remark: &Remark| {
         let diagnosis = &diagnoses.all[remark.subject_idx];
-        let (headline, severity) = diagnosis.headline_and_severity(Some(&remark.cost), diagnoses.scale);
-        let remedy =
-            others.iter().find(|other| other.range.touches(remark.range) && is_remedy(diagnosis, other));
-        let notes = diagnosis.notes.iter().chain(remedy.iter().flat_map(|remedy| &remedy.notes));
+        let (headline, severity) =
+            diagnosis.headline_and_severity(Some(&remark.cost), diagnoses.scale);
+        let remedy = others
+            .iter()
+            .find(|other| other.range.touches(remark.range) && is_remedy(diagnosis, other));
+        let notes = diagnosis
+            .notes
+            .iter()
+            .chain(remedy.iter().flat_map(|remedy| &remedy.notes));
         Finding {
             rule: diagnosis.rule.to_owned(),
             range: remark.range,
@@ -97,7 +115,9 @@ pub(crate) fn placed_findings(
             cost: Some(remark.cost),
             stake: diagnosis.stake_of(Some(&remark.cost)),
             measured_ranges: Vec::new(),
-            fixes: remedy.map(|remedy| remedy.fixes.clone()).unwrap_or_default(),
+            fixes: remedy
+                .map(|remedy| remedy.fixes.clone())
+                .unwrap_or_default(),
             is_outdated: remedy.is_some_and(|remedy| remedy.is_outdated),
             withheld: remedy.and_then(|remedy| remedy.withheld),
             diagnosis_idx: Some(remark.subject_idx),
@@ -110,5 +130,7 @@ pub(crate) fn placed_findings(
 
 fn is_remedy(diagnosis: &Diagnosis, finding: &Finding) -> bool {
     Rule::with_id(diagnosis.rule).is_some_and(|rule| rule.remedies.contains(&finding.rule.as_str()))
-        && finding.fix().is_some_and(|fix| fix.applicability != Applicability::ChangesResults)
+        && finding
+            .fix()
+            .is_some_and(|fix| fix.applicability != Applicability::ChangesResults)
 }

@@ -85,7 +85,9 @@ struct Search<'a> {
 
 /// The one that takes longest gets its kernels first, and the others make do with what is left.
 pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
-    let (Some(breakdown), kernels) = (evidence.breakdown, &evidence.kernels[..]) else { return Vec::new() };
+    let (Some(breakdown), kernels) = (evidence.breakdown, &evidence.kernels[..]) else {
+        return Vec::new();
+    };
     let is_barrier = |kernel: &Kernel<'_>| {
         kernel.task.kind != TaskKind::Compute || evidence.ledger.is_compiled(kernel.charge_idx)
     };
@@ -93,20 +95,35 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
         kernels,
         pipes: kernels.iter().map(pipe_times).collect(),
         is_taken: kernels.iter().map(is_barrier).collect(),
-        is_product: kernels.iter().map(|kernel| evidence.is_product(kernel)).collect(),
-        was_queued: kernels.iter().map(|kernel| evidence.profile.was_queued(kernel.task)).collect(),
+        is_product: kernels
+            .iter()
+            .map(|kernel| evidence.is_product(kernel))
+            .collect(),
+        was_queued: kernels
+            .iter()
+            .map(|kernel| evidence.profile.was_queued(kernel.task))
+            .collect(),
         span: breakdown.total(),
     };
     let mut candidates = search.candidates();
     let mut found = Vec::new();
     while let Some(old) = candidates.pop() {
-        let Some(new) = search.candidate(old.bound, old.length, old.starts.0) else { continue };
+        let Some(new) = search.candidate(old.bound, old.length, old.starts.0) else {
+            continue;
+        };
         if new.time < old.time {
             candidates.push(new);
             continue;
         }
-        let ranges = new.starts.0.iter().map(|&start| start..start + new.length).collect_vec();
-        ranges.iter().for_each(|range| search.is_taken[range.clone()].fill(true));
+        let ranges = new
+            .starts
+            .0
+            .iter()
+            .map(|&start| start..start + new.length)
+            .collect_vec();
+        ranges
+            .iter()
+            .for_each(|range| search.is_taken[range.clone()].fill(true));
         let mte_time: Option<f64> = ranges
             .iter()
             .flat_map(|range| &search.pipes[range.clone()])
@@ -115,7 +132,10 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
         let runs = || ranges.iter().map(|range| &kernels[range.clone()]);
         found.push(FusibleSequence {
             bound: new.bound,
-            tasks: kernels[ranges[0].clone()].iter().map(|kernel| kernel.task_idx).collect(),
+            tasks: kernels[ranges[0].clone()]
+                .iter()
+                .map(|kernel| kernel.task_idx)
+                .collect(),
             wall_time: runs().map(wall_time).sum(),
             kernel_time: runs().map(kernel_time).sum(),
             mte_time: mte_time.map(|micros| Nanos((micros * 1e3).round() as i64)),
@@ -129,7 +149,11 @@ impl Search<'_> {
     fn candidates(&self) -> BinaryHeap<Candidate> {
         let hasher = FixedState::default();
         let identity = |kernel: &Kernel<'_>| {
-            hasher.hash_one((kernel.task.name, kernel.details.inputs, kernel.details.outputs))
+            hasher.hash_one((
+                kernel.task.name,
+                kernel.details.inputs,
+                kernel.details.outputs,
+            ))
         };
         let identities = self.kernels.iter().map(identity).collect_vec();
         let mut candidates = BinaryHeap::new();
@@ -141,7 +165,9 @@ impl Search<'_> {
                 }
             }
             candidates.extend(
-                starts.into_iter().filter_map(|((bound, _), starts)| self.candidate(bound, length, starts)),
+                starts
+                    .into_iter()
+                    .filter_map(|((bound, _), starts)| self.candidate(bound, length, starts)),
             );
         }
         candidates
@@ -150,10 +176,11 @@ impl Search<'_> {
     /// Faster transfers do not help kernels that wait for the host, so that bound comes first.
     fn bound(&self, start: usize, length: usize) -> Option<Bound> {
         let range = start..start + length;
-        let run =
-            Some(&self.kernels[range.clone()]).filter(|_| !self.is_taken[range.clone()].contains(&true))?;
+        let run = Some(&self.kernels[range.clone()])
+            .filter(|_| !self.is_taken[range.clone()].contains(&true))?;
         let wall_time = wall_time(run);
-        let is_idle = wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE;
+        let is_idle =
+            wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE;
         if is_idle && !self.was_queued[range.clone()].contains(&true) {
             return Some(Bound::Host);
         }
@@ -175,10 +202,23 @@ impl Search<'_> {
             end = if is_free { start + length } else { end };
             is_free
         });
-        let measure = if bound == Bound::Host { wall_time } else { kernel_time };
-        let time: Nanos = starts.iter().map(|&start| measure(&self.kernels[start..start + length])).sum();
-        (starts.len() >= MIN_RUNS && (bound == Bound::Mte || time.share_of(self.span) > MIN_WALL_SHARE))
-            .then_some(Candidate { time, length, starts: Reverse(starts), bound })
+        let measure = if bound == Bound::Host {
+            wall_time
+        } else {
+            kernel_time
+        };
+        let time: Nanos = starts
+            .iter()
+            .map(|&start| measure(&self.kernels[start..start + length]))
+            .sum();
+        (starts.len() >= MIN_RUNS
+            && (bound == Bound::Mte || time.share_of(self.span) > MIN_WALL_SHARE))
+            .then_some(Candidate {
+                time,
+                length,
+                starts: Reverse(starts),
+                bound,
+            })
     }
 }
 
@@ -193,9 +233,14 @@ fn kernel_time(run: &[Kernel<'_>]) -> Nanos {
 /// The two kinds of core work at once, so the longer counts.
 fn pipe_times(kernel: &Kernel<'_>) -> Option<(f64, f64)> {
     let longer = |pair: [Counter; 2]| {
-        pair.into_iter().filter_map(|counter| kernel.details.counters.get(counter)).reduce(f64::max)
+        pair.into_iter()
+            .filter_map(|counter| kernel.details.counters.get(counter))
+            .reduce(f64::max)
     };
     let reading = longer([Counter::CubeMte2Time, Counter::VectorMte2Time])?;
     let writing = longer([Counter::FixpipeTime, Counter::Mte3Time])?;
-    Some((reading + writing, longer([Counter::CubeTime, Counter::VectorTime])?))
+    Some((
+        reading + writing,
+        longer([Counter::CubeTime, Counter::VectorTime])?,
+    ))
 }

@@ -5,13 +5,13 @@ mod scenario;
 use std::fmt;
 
 use hotfuse_profile::DType;
-use hotfuse_python::flow::ValueId;
+use hotfuse_semantic::flow::ValueId;
 use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
 pub(crate) use self::scenario::{Autocast, Scenario, holds, is_floating, is_half};
-use crate::body::Body;
 use crate::conditions::Test;
+use crate::function::FunctionModel;
 use crate::operator::{AutocastPolicy, Operator};
 use crate::platform::{Target, Version};
 
@@ -42,7 +42,7 @@ pub(crate) struct Verdict {
 
 /// A chain, and the tensors whose dtypes decide those of all its steps.
 pub(crate) struct Question<'a> {
-    pub(crate) body: &'a Body<'a>,
+    pub(crate) body: &'a FunctionModel<'a>,
     pub(crate) operator: &'static Operator,
     pub(crate) chain: &'a [ValueId],
     pub(crate) sources: Vec<ValueId>,
@@ -51,23 +51,40 @@ pub(crate) struct Question<'a> {
 impl Verdict {
     /// For a call whose `inputs` and result all have one dtype. Those in `widened` are passed as `.float()`.
     pub(crate) fn uniform(
-        body: &Body<'_>,
+        body: &FunctionModel<'_>,
         operator: &'static Operator,
         root: ValueId,
         chain: &[ValueId],
         inputs: &[ValueId],
         widened: &[ValueId],
     ) -> Self {
-        let sources = inputs.iter().chain(widened).map(|&input| body.uncast(input)).collect();
-        Question { body, operator, chain, sources }.judge(|scenario| {
+        let sources = inputs
+            .iter()
+            .chain(widened)
+            .map(|&input| body.uncast(input))
+            .collect();
+        Question {
+            body,
+            operator,
+            chain,
+            sources,
+        }
+        .judge(|scenario| {
             let passed = inputs.iter().map(|&input| scenario.dtype(body, input));
             let passed = passed.chain(widened.iter().map(|_| Some(DType::Float32)));
-            let dtype =
-                passed.map(|dtype| Some(scenario.as_taken_by(operator, dtype?))).all_equal_value().ok()??;
-            let is_supported = is_floating(&dtype) && !(operator.is_for_npu() && dtype == DType::Float64);
+            let dtype = passed
+                .map(|dtype| Some(scenario.as_taken_by(operator, dtype?)))
+                .all_equal_value()
+                .ok()??;
+            let is_supported =
+                is_floating(&dtype) && !(operator.is_for_npu() && dtype == DType::Float64);
             // A call that autocast widens is no worse than a chain that stays in its input's dtype for a while.
             let given = scenario.dtype(body, *inputs.first()?)?;
-            let precision = if holds(&dtype, &given) { given } else { dtype.clone() };
+            let precision = if holds(&dtype, &given) {
+                given
+            } else {
+                dtype.clone()
+            };
             Some(is_supported && scenario.returns(body, root, &dtype, &precision)?)
         })
     }
@@ -84,7 +101,9 @@ impl Verdict {
     }
 
     pub(crate) fn depends_on_autocast(&self) -> bool {
-        self.tests.iter().any(|test| matches!(test, Test::NoAutocast(_)))
+        self.tests
+            .iter()
+            .any(|test| matches!(test, Test::NoAutocast(_)))
     }
 }
 
@@ -101,7 +120,11 @@ impl fmt::Display for Verdict {
             _ => "autocast is off".to_owned(),
         };
         if self.tests.is_empty() {
-            let names = self.sources.iter().map(|source| format!("`{source}`")).join(" and ");
+            let names = self
+                .sources
+                .iter()
+                .map(|source| format!("`{source}`"))
+                .join(" and ");
             write!(f, "the call returns the chain's dtype for {names}")
         } else {
             write!(f, "{}", self.tests.iter().map(clause).join(", and "))
@@ -127,37 +150,75 @@ impl<'a> Question<'a> {
             let is_right = scenario.raises(body) || is_right(&scenario) == Some(true);
             (scenario, is_right)
         };
-        let mut outcomes = self.with_autocasts(self.combinations()).map(outcome).collect_vec();
+        let mut outcomes = self
+            .with_autocasts(self.combinations())
+            .map(outcome)
+            .collect_vec();
         let coverage = coverage(&outcomes);
-        let has_floats_only = self.sources.iter().map(|&source| body.is_floating(source)).collect_vec();
+        let has_floats_only = self
+            .sources
+            .iter()
+            .map(|&source| body.is_floating(source))
+            .collect_vec();
         outcomes.retain(|(scenario, _)| self.is_possible(scenario, &has_floats_only));
         let is_proved = outcomes.iter().all(|(_, is_right)| *is_right);
-        let tests = if is_proved { Vec::new() } else { self.weakest_tests(&outcomes) };
+        let tests = if is_proved {
+            Vec::new()
+        } else {
+            self.weakest_tests(&outcomes)
+        };
 
-        let seen = self.sources.iter().map(|&source| self.seen_dtypes(source)).multi_cartesian_product();
-        let recorded =
-            self.with_autocasts(seen.collect()).filter(|scenario| scenario.fits_profile(body)).map(outcome);
+        let seen = self
+            .sources
+            .iter()
+            .map(|&source| self.seen_dtypes(source))
+            .multi_cartesian_product();
+        let recorded = self
+            .with_autocasts(seen.collect())
+            .filter(|scenario| scenario.fits_profile(body))
+            .map(outcome);
         // A profile does not show autocast, so its dtypes refute the call only if no reading of them is right.
         let by_dtypes = recorded.into_group_map_by(|(scenario, _)| scenario.inputs.clone());
-        let fits_profile =
-            by_dtypes.values().map(|readings| readings.iter().any(|(_, is_right)| *is_right)).min();
-        Verdict { coverage, fits_profile, is_proved, tests, sources: self.sources.clone() }
+        let fits_profile = by_dtypes
+            .values()
+            .map(|readings| readings.iter().any(|(_, is_right)| *is_right))
+            .min();
+        Verdict {
+            coverage,
+            fits_profile,
+            is_proved,
+            tests,
+            sources: self.sources.clone(),
+        }
     }
 
     fn seen_dtypes(&self, source: ValueId) -> Vec<DType> {
-        self.body.seen_tensors(source).into_iter().map(|tensor| tensor.dtype).unique().collect()
+        self.body
+            .seen_tensors(source)
+            .into_iter()
+            .map(|tensor| tensor.dtype)
+            .unique()
+            .collect()
     }
 
     /// One dtype for all sources, or for all but one. bfloat16 stands for both halves, and int64 for all that is not floating.
     fn combinations(&self) -> Vec<Vec<DType>> {
-        let kinds = [DType::Float32, DType::BFloat16, DType::Float64, DType::Other("int64".to_owned())];
+        let kinds = [
+            DType::Float32,
+            DType::BFloat16,
+            DType::Float64,
+            DType::Other("int64".to_owned()),
+        ];
         let combination = |(usual, other, position): (&DType, &DType, usize)| {
             (0..self.sources.len())
                 .map(|at| if at == position { other } else { usual })
                 .cloned()
                 .collect_vec()
         };
-        itertools::iproduct!(&kinds, &kinds, 0..self.sources.len()).map(combination).unique().collect()
+        itertools::iproduct!(&kinds, &kinds, 0..self.sources.len())
+            .map(combination)
+            .unique()
+            .collect()
     }
 
     fn with_autocasts(&self, combinations: Vec<Vec<DType>>) -> impl Iterator<Item = Scenario<'a>> {
@@ -168,11 +229,14 @@ impl<'a> Question<'a> {
             }
             _ => &[Autocast::Off, Autocast::Accelerator],
         };
-        combinations.into_iter().cartesian_product(autocasts).map(|(dtypes, &autocast)| Scenario {
-            chain: self.chain,
-            inputs: self.sources.iter().copied().zip(dtypes).collect(),
-            autocast,
-        })
+        combinations
+            .into_iter()
+            .cartesian_product(autocasts)
+            .map(|(dtypes, &autocast)| Scenario {
+                chain: self.chain,
+                inputs: self.sources.iter().copied().zip(dtypes).collect(),
+                autocast,
+            })
     }
 
     /// Whether the source and the settings leave the scenario possible.
@@ -180,7 +244,9 @@ impl<'a> Question<'a> {
         let declared = self.body.platform.declared;
         // A project that visibly turns autocast on has outgrown its setting.
         let is_visible = || matches!(self.body.project.runs_in(Mode::Autocast), Answer::Yes(_));
-        let may_autocast = declared.autocast.is_none_or(|dtypes| !dtypes.is_empty() || is_visible());
+        let may_autocast = declared
+            .autocast
+            .is_none_or(|dtypes| !dtypes.is_empty() || is_visible());
         let is_declared = |dtype: &DType| {
             declared.dtypes.is_none_or(|dtypes| match dtype {
                 // Any code may widen its tensors for a while.
@@ -204,7 +270,10 @@ impl<'a> Question<'a> {
         let mut tests = self.strictest_tests();
         let is_sound = |tests: &[Test]| {
             outcomes.iter().all(|(scenario, is_right)| {
-                *is_right || !tests.iter().all(|test| scenario.passes(test, self.body.platform.target))
+                *is_right
+                    || !tests
+                        .iter()
+                        .all(|test| scenario.passes(test, self.body.platform.target))
             })
         };
         if !is_sound(&tests) {
@@ -224,21 +293,31 @@ impl<'a> Question<'a> {
     /// Those that exclude the most come first.
     fn strictest_tests(&self) -> Vec<Test> {
         let platform = self.body.platform;
-        let Some((&first, others)) = self.sources.split_first() else { return Vec::new() };
+        let Some((&first, others)) = self.sources.split_first() else {
+            return Vec::new();
+        };
         let last_first = || self.sources.iter().rev().copied();
         let mut narrow = vec![DType::Float32, DType::Float16];
         if !(self.operator.is_for_npu() && platform.chip.is_first_generation()) {
             narrow.push(DType::BFloat16);
         }
-        let mut tests = last_first().map(|source| Test::DtypeIn(source, vec![DType::Float32])).collect_vec();
+        let mut tests = last_first()
+            .map(|source| Test::DtypeIn(source, vec![DType::Float32]))
+            .collect_vec();
         if platform.target != Target::Ascend
-            || platform.torch.is_some_and(|torch| torch >= AUTOCAST_BY_DEVICE_SINCE)
+            || platform
+                .torch
+                .is_some_and(|torch| torch >= AUTOCAST_BY_DEVICE_SINCE)
         {
             tests.push(Test::NoAutocast(first));
         }
         tests.extend(others.iter().map(|&other| Test::SameDtype(first, other)));
         tests.extend(last_first().map(|source| Test::DtypeIn(source, narrow.clone())));
-        tests.extend(others.iter().map(|&other| Test::SameDtypeOrFloat32(first, other)));
+        tests.extend(
+            others
+                .iter()
+                .map(|&other| Test::SameDtypeOrFloat32(first, other)),
+        );
         tests.extend(last_first().map(Test::Floating));
         tests
     }
@@ -247,12 +326,17 @@ impl<'a> Question<'a> {
 fn coverage(outcomes: &[Outcome<'_>]) -> Coverage {
     let holds_where = |applies: &dyn Fn(&Scenario<'_>) -> bool| {
         let usual = outcomes.iter().filter(|(scenario, _)| {
-            scenario.dtypes().all(|dtype| is_half(dtype) || *dtype == DType::Float32)
+            scenario
+                .dtypes()
+                .all(|dtype| is_half(dtype) || *dtype == DType::Float32)
         });
-        usual.filter(|(scenario, _)| applies(scenario)).all(|(_, is_right)| *is_right)
+        usual
+            .filter(|(scenario, _)| applies(scenario))
+            .all(|(_, is_right)| *is_right)
     };
-    let is_uniform =
-        |scenario: &Scenario<'_>| scenario.autocast == Autocast::Off && scenario.dtypes().all_equal();
+    let is_uniform = |scenario: &Scenario<'_>| {
+        scenario.autocast == Autocast::Off && scenario.dtypes().all_equal()
+    };
     if holds_where(&|_| true) {
         Coverage::Everything
     } else if holds_where(&is_uniform) {

@@ -1,12 +1,12 @@
 //! Runs a chain on dtypes instead of tensors, to see what it returns and where it rounds.
 
 use hotfuse_profile::DType;
-use hotfuse_python::flow::{Form, Op, ValueId};
-use hotfuse_python::syntax::{BinaryOperator, Comparison};
+use hotfuse_semantic::flow::{Form, Op, ValueId};
+use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
-use crate::body::{Body, lists};
 use crate::conditions::Test;
+use crate::function::{FunctionModel, lists};
 use crate::operator::{AutocastPolicy, Operator};
 use crate::platform::Target;
 
@@ -28,16 +28,23 @@ pub(crate) enum Autocast {
 }
 
 /// What autocast runs in float32, beside powers.
-const WIDENED: &str = "exp group_norm layer_norm log log1p log_softmax logsumexp norm softmax softplus sum";
+const WIDENED: &str =
+    "exp group_norm layer_norm log log1p log_softmax logsumexp norm softmax softplus sum";
 
 /// Far more than any chain needs. It ends the search for a dtype that comes from elsewhere.
 const MAX_VISITS: u32 = 2000;
 
 impl Scenario<'_> {
     /// `None` for a Python number, and for what depends on more than the inputs.
-    pub(crate) fn dtype(&self, body: &Body<'_>, id: ValueId) -> Option<DType> {
-        let mut evaluation = Evaluation { scenario: self, body, n_visits: 0 };
-        evaluation.dtype(id).filter(|_| evaluation.n_visits <= MAX_VISITS)
+    pub(crate) fn dtype(&self, body: &FunctionModel<'_>, id: ValueId) -> Option<DType> {
+        let mut evaluation = Evaluation {
+            scenario: self,
+            body,
+            n_visits: 0,
+        };
+        evaluation
+            .dtype(id)
+            .filter(|_| evaluation.n_visits <= MAX_VISITS)
     }
 
     pub(crate) fn dtypes(&self) -> impl Iterator<Item = &DType> {
@@ -57,31 +64,47 @@ impl Scenario<'_> {
 
     /// The dtype that autocast works in.
     fn half(&self) -> DType {
-        self.dtypes().find(|dtype| is_half(dtype)).cloned().unwrap_or(DType::BFloat16)
+        self.dtypes()
+            .find(|dtype| is_half(dtype))
+            .cloned()
+            .unwrap_or(DType::BFloat16)
     }
 
     /// What autocast makes of a factor of a matrix product.
     fn as_factor(&self, dtype: DType) -> DType {
-        let is_cast = self.autocast != Autocast::Off && (is_half(&dtype) || dtype == DType::Float32);
+        let is_cast =
+            self.autocast != Autocast::Off && (is_half(&dtype) || dtype == DType::Float32);
         if is_cast { self.half() } else { dtype }
     }
 
     /// Whether the chain multiplies matrices of different dtypes.
-    pub(crate) fn raises(&self, body: &Body<'_>) -> bool {
+    pub(crate) fn raises(&self, body: &FunctionModel<'_>) -> bool {
         let is_mixed = |factors: Vec<ValueId>| {
-            let dtypes = factors.into_iter().filter_map(|factor| self.dtype(body, factor));
+            let dtypes = factors
+                .into_iter()
+                .filter_map(|factor| self.dtype(body, factor));
             !dtypes.map(|dtype| self.as_factor(dtype)).all_equal()
         };
-        self.chain.iter().filter_map(|&id| factors(body, id)).any(is_mixed)
+        self.chain
+            .iter()
+            .filter_map(|&id| factors(body, id))
+            .any(is_mixed)
     }
 
     /// Whether a guard's test of dtypes passes.
     pub(super) fn passes(&self, test: &Test, target: Target) -> bool {
-        let of = |id: ValueId| self.inputs.iter().find(|(input, _)| *input == id).map(|(_, dtype)| dtype);
+        let of = |id: ValueId| {
+            self.inputs
+                .iter()
+                .find(|(input, _)| *input == id)
+                .map(|(_, dtype)| dtype)
+        };
         match *test {
             Test::Floating(id) => of(id).is_some_and(is_floating),
             Test::DtypeIn(id, ref dtypes) => of(id).is_some_and(|dtype| {
-                dtypes.iter().any(|listed| listed == dtype || is_half(listed) && is_half(dtype))
+                dtypes
+                    .iter()
+                    .any(|listed| listed == dtype || is_half(listed) && is_half(dtype))
             }),
             Test::SameDtype(first, second) => of(first) == of(second),
             Test::SameDtypeOrFloat32(first, second) => {
@@ -89,7 +112,8 @@ impl Scenario<'_> {
             }
             // Only the form that Ascend's guards use sees a CPU's autocast.
             Test::NoAutocast(_) => {
-                self.autocast == Autocast::Off || self.autocast == Autocast::Cpu && target != Target::Ascend
+                self.autocast == Autocast::Off
+                    || self.autocast == Autocast::Cpu && target != Target::Ascend
             }
             _ => true,
         }
@@ -98,47 +122,60 @@ impl Scenario<'_> {
     /// Whether the chain returns `dtype`, and no step of it is coarser than `precision`.
     pub(crate) fn returns(
         &self,
-        body: &Body<'_>,
+        body: &FunctionModel<'_>,
         root: ValueId,
         dtype: &DType,
         precision: &DType,
     ) -> Option<bool> {
         let is_exact = |id| {
-            matches!(body.op(id), Op::Index(..) | Op::Negate(_) | Op::Torch("cat" | "stack", _))
-                || body.is_view(id)
+            matches!(
+                body.op(id),
+                Op::Index(..) | Op::Negate(_) | Op::Torch("cat" | "stack", _)
+            ) || body.is_view(id)
         };
         let is_cast_to_unknown =
             |&id: &ValueId| matches!(body.op(id), Op::Cast(..)) && self.dtype(body, id).is_none();
         if self.chain.iter().any(is_cast_to_unknown) {
             return None;
         }
-        let mut steps = self.chain.iter().filter(|&&id| !is_exact(id)).filter_map(|&id| self.dtype(body, id));
-        let is_fine_enough =
-            |step: DType| holds(&step, precision) || *precision == DType::Float64 && step == DType::Float32;
+        let mut steps = self
+            .chain
+            .iter()
+            .filter(|&&id| !is_exact(id))
+            .filter_map(|&id| self.dtype(body, id));
+        let is_fine_enough = |step: DType| {
+            holds(&step, precision) || *precision == DType::Float64 && step == DType::Float32
+        };
         Some(self.dtype(body, root)? == *dtype && steps.all(is_fine_enough))
     }
 
     /// Whether the profile saw nothing that contradicts it.
-    pub(crate) fn fits_profile(&self, body: &Body<'_>) -> bool {
+    pub(crate) fn fits_profile(&self, body: &FunctionModel<'_>) -> bool {
         self.chain.iter().all(|&value| {
             let seen = body.seen_tensors(value);
-            self.dtype(body, value)
-                .is_none_or(|dtype| seen.is_empty() || seen.iter().any(|tensor| tensor.dtype == dtype))
+            self.dtype(body, value).is_none_or(|dtype| {
+                seen.is_empty() || seen.iter().any(|tensor| tensor.dtype == dtype)
+            })
         })
     }
 }
 
 struct Evaluation<'a> {
     scenario: &'a Scenario<'a>,
-    body: &'a Body<'a>,
+    body: &'a FunctionModel<'a>,
     n_visits: u32,
 }
 
 impl Evaluation<'_> {
     fn dtype(&mut self, id: ValueId) -> Option<DType> {
-        let (body, scenario) = (self.body, self.scenario);
+        let body = self.body;
+        let scenario = self.scenario;
         self.n_visits += 1;
-        if let Some((_, dtype)) = scenario.inputs.iter().find(|(input, _)| body.flow.same(*input, id)) {
+        if let Some((_, dtype)) = scenario
+            .inputs
+            .iter()
+            .find(|(input, _)| body.flow.same(*input, id))
+        {
             return Some(dtype.clone());
         }
         let widened = |dtype| match scenario.autocast {
@@ -154,30 +191,43 @@ impl Evaluation<'_> {
         match body.op(id) {
             // `torch.sqrt` is the one power that autocast leaves alone.
             Op::Binary(BinaryOperator::Pow, base, exponent)
-                if body.flow.value(*exponent).form == Form::Implied && body.is_number(*exponent, 0.5) =>
+                if body.flow.value(*exponent).form == Form::Implied
+                    && body.is_number(*exponent, 0.5) =>
             {
                 self.dtype(*base)
             }
             Op::Cast(_, dtype) => self.named_dtype(*dtype),
             Op::Binary(BinaryOperator::Pow, base, _) => widened(self.dtype(*base)?),
             // `1 / tensor` is a reciprocal.
-            Op::Binary(BinaryOperator::Div, number, divisor) if body.kinds.of(*number).is_number() => {
+            Op::Binary(BinaryOperator::Div, number, divisor)
+                if body.kinds.of(*number).is_number() =>
+            {
                 widened(self.dtype(*divisor)?)
             }
             Op::Binary(_, left, right) => self.promoted(&[*left, *right]),
             Op::Torch("cat" | "stack", arguments) => self.promoted(body.items(arguments[0]?)?),
             Op::Torch("where", arguments) => self.promoted(&[arguments[1]?, arguments[2]?]),
-            Op::Torch(name, arguments) if lists(WIDENED, name) => widened(self.dtype(arguments[0]?)?),
+            Op::Torch(name, arguments) if lists(WIDENED, name) => {
+                widened(self.dtype(arguments[0]?)?)
+            }
             Op::Torch(_, arguments) => self.dtype(arguments[0]?),
             Op::Negate(base) | Op::Index(base, _) => self.dtype(*base),
             Op::Attribute(base, name) if lists("T mT values", name) => self.dtype(*base),
             // The only calls in a chain are activations and rearrangements.
-            Op::Call { .. } if scenario.chain.contains(&id) || body.called_name(id) == Some("ones_like") => {
+            Op::Call { .. }
+                if scenario.chain.contains(&id) || body.called_name(id) == Some("ones_like") =>
+            {
                 self.dtype(body.flow.passed(id, "input", Some(0))?)
             }
-            Op::Select { test, then, otherwise } => match self.truth(*test) {
+            Op::Select {
+                test,
+                then,
+                otherwise,
+            } => match self.truth(*test) {
                 Some(truth) => self.dtype(if truth { *then } else { *otherwise }),
-                None => self.dtype(*then).filter(|dtype| self.dtype(*otherwise).as_ref() == Some(dtype)),
+                None => self
+                    .dtype(*then)
+                    .filter(|dtype| self.dtype(*otherwise).as_ref() == Some(dtype)),
             },
             _ => None,
         }
@@ -203,8 +253,15 @@ impl Evaluation<'_> {
 
     /// Autocast multiplies matrices in half precision; without it they must agree.
     fn product(&mut self, operands: &[ValueId]) -> Option<DType> {
-        let dtypes: Vec<_> = operands.iter().map(|&operand| self.dtype(operand)).collect::<Option<_>>()?;
-        dtypes.into_iter().map(|dtype| self.scenario.as_factor(dtype)).all_equal_value().ok()
+        let dtypes: Vec<_> = operands
+            .iter()
+            .map(|&operand| self.dtype(operand))
+            .collect::<Option<_>>()?;
+        dtypes
+            .into_iter()
+            .map(|dtype| self.scenario.as_factor(dtype))
+            .all_equal_value()
+            .ok()
     }
 
     fn named_dtype(&mut self, id: ValueId) -> Option<DType> {
@@ -216,11 +273,18 @@ impl Evaluation<'_> {
     }
 
     fn truth(&mut self, test: ValueId) -> Option<bool> {
-        let Op::Compare(comparison, left, right) = self.body.op(test) else { return None };
-        let options =
-            if let Op::Sequence(options) = self.body.op(*right) { options.clone() } else { vec![*right] };
-        let options: Vec<_> =
-            options.into_iter().map(|option| self.named_dtype(option)).collect::<Option<_>>()?;
+        let Op::Compare(comparison, left, right) = self.body.op(test) else {
+            return None;
+        };
+        let options = if let Op::Sequence(options) = self.body.op(*right) {
+            options.clone()
+        } else {
+            vec![*right]
+        };
+        let options: Vec<_> = options
+            .into_iter()
+            .map(|option| self.named_dtype(option))
+            .collect::<Option<_>>()?;
         let is_among = options.contains(&self.named_dtype(*left)?);
         match comparison {
             Comparison::Equal | Comparison::In | Comparison::Is => Some(is_among),
@@ -231,10 +295,12 @@ impl Evaluation<'_> {
 }
 
 /// The operands of a matrix product.
-fn factors(body: &Body<'_>, id: ValueId) -> Option<Vec<ValueId>> {
+fn factors(body: &FunctionModel<'_>, id: ValueId) -> Option<Vec<ValueId>> {
     match body.op(id) {
         Op::Torch("einsum", arguments) => body.items(arguments[1]?).map(<[_]>::to_vec),
-        _ => body.matrix_product(id).map(|(left, right)| vec![left, right]),
+        _ => body
+            .matrix_product(id)
+            .map(|(left, right)| vec![left, right]),
     }
 }
 

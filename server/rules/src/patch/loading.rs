@@ -1,6 +1,6 @@
 //! The lines with which a script loads the patch module.
 
-use hotfuse_python::{Edit, FunctionId, Import, Module, TextRange};
+use hotfuse_syntax::{Edit, FunctionId, Import, Module, TextRange};
 
 use super::PATCH_MODULE;
 use crate::rewrite::blocks::whole_lines;
@@ -8,7 +8,8 @@ use crate::rewrite::blocks::whole_lines;
 /// Whether `script` has the lines that [`load_patches`] writes.
 pub fn loads_patches(script: &Module) -> bool {
     let file_name = format!("\"{PATCH_MODULE}.py\"");
-    let runs_it = |line: &str| line.trim_start().starts_with("runpy.run_path(") && line.contains(&file_name);
+    let runs_it =
+        |line: &str| line.trim_start().starts_with("runpy.run_path(") && line.contains(&file_name);
     script.imports_package(PATCH_MODULE) || script.text().lines().any(runs_it)
 }
 
@@ -23,12 +24,18 @@ pub fn load_patches(script: &Module, package: &str, depth: usize) -> Option<Vec<
         vec![format!("import {PATCH_MODULE}  # noqa: F401")]
     } else {
         // A new entry in `sys.path` could change what the script's other imports find.
-        let is_taken = |name: &&str| !script.imports_package(name) && script.mentions(name).next().is_some();
+        let is_taken =
+            |name: &&str| !script.imports_package(name) && script.mentions(name).next().is_some();
         if ["pathlib", "runpy"].iter().any(is_taken) {
             return None;
         }
-        let path = format!("pathlib.Path(__file__).resolve().parents[{depth}] / \"{PATCH_MODULE}.py\"");
-        vec!["import pathlib".to_owned(), "import runpy".to_owned(), format!("runpy.run_path(str({path}))")]
+        let path =
+            format!("pathlib.Path(__file__).resolve().parents[{depth}] / \"{PATCH_MODULE}.py\"");
+        vec![
+            "import pathlib".to_owned(),
+            "import runpy".to_owned(),
+            format!("runpy.run_path(str({path}))"),
+        ]
     };
     let mut text = String::new();
     if !script.text()[lines].ends_with('\n') {
@@ -37,7 +44,10 @@ pub fn load_patches(script: &Module, package: &str, depth: usize) -> Option<Vec<
     for statement in statements {
         text += &[indentation, &statement, script.newline()].concat();
     }
-    Some(vec![Edit { range: TextRange::empty(lines.end), text }])
+    Some(vec![Edit {
+        range: TextRange::empty(lines.end),
+        text,
+    }])
 }
 
 /// The import to follow. The patch module imports the library, which must not happen sooner than it did:
@@ -45,8 +55,15 @@ pub fn load_patches(script: &Module, package: &str, depth: usize) -> Option<Vec<
 fn anchor(script: &Module, package: &str) -> Option<TextRange> {
     let imports = script.imports();
     let is_of_package = |import: &&Import| import.loaded.split('.').next() == Some(package);
-    let last_at_top = imports.iter().rfind(|import| import.is_top_level).map(|import| import.statement);
-    if let Some(first) = imports.iter().filter(is_of_package).find(|import| import.is_top_level) {
+    let last_at_top = imports
+        .iter()
+        .rfind(|import| import.is_top_level)
+        .map(|import| import.statement);
+    if let Some(first) = imports
+        .iter()
+        .filter(is_of_package)
+        .find(|import| import.is_top_level)
+    {
         return Some(end_of_run(script, first.statement));
     }
     let in_function = |import: &&Import| script.function_at(import.statement) != FunctionId::MODULE;
@@ -55,15 +72,32 @@ fn anchor(script: &Module, package: &str) -> Option<TextRange> {
     }
     let later = TextRange::new(last_at_top?.end, script.text().len());
     // The library may then be imported only after that, by a function or by another file.
-    let is_deferred = imports.iter().any(|import| later.contains(import.statement));
+    let is_deferred = imports
+        .iter()
+        .any(|import| later.contains(import.statement));
     let sets_up_later = is_deferred
-        && ["environ", "putenv", "sys.path"].iter().any(|word| script.text()[later].contains(word));
+        && ["environ", "putenv", "sys.path"]
+            .iter()
+            .any(|word| script.text()[later].contains(word));
     last_at_top.filter(|_| !sets_up_later)
 }
 
 /// The last of the imports that follow `first` with no other statement between them.
 fn end_of_run(script: &Module, first: TextRange) -> TextRange {
-    let is_import = |range: &TextRange| script.imports().iter().any(|import| import.statement == *range);
-    let statements = script.function(FunctionId::MODULE).body.iter().map(|statement| statement.range);
-    statements.skip_while(|range| *range != first).take_while(is_import).last().unwrap_or(first)
+    let is_import = |range: &TextRange| {
+        script
+            .imports()
+            .iter()
+            .any(|import| import.statement == *range)
+    };
+    let statements = script
+        .function(FunctionId::MODULE)
+        .body
+        .iter()
+        .map(|statement| statement.range);
+    statements
+        .skip_while(|range| *range != first)
+        .take_while(is_import)
+        .last()
+        .unwrap_or(first)
 }

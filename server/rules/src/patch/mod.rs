@@ -2,8 +2,8 @@
 
 mod loading;
 
-use hotfuse_python::syntax::StmtKind;
-use hotfuse_python::{FunctionId, FunctionKind, Import, Meaning, Module, TextRange};
+use hotfuse_syntax::ast::StmtKind;
+use hotfuse_syntax::{FunctionId, FunctionKind, Import, Meaning, Module, TextRange};
 use itertools::Itertools;
 
 pub use self::loading::{load_patches, loads_patches};
@@ -44,22 +44,41 @@ pub struct PatchedFunction {
 /// Those in `patches`, the text of the patch module.
 pub fn patched_functions(patches: &str) -> Vec<PatchedFunction> {
     // A formatter may have changed the layout and the quotes.
-    let text = patches.split_whitespace().collect::<String>().replace('\'', "\"");
-    let two_strings =
-        |call: &str| call.split('"').skip(1).step_by(2).map(str::to_owned).next_tuple::<(_, _)>();
+    let text = patches
+        .split_whitespace()
+        .collect::<String>()
+        .replace('\'', "\"");
+    let two_strings = |call: &str| {
+        call.split('"')
+            .skip(1)
+            .step_by(2)
+            .map(str::to_owned)
+            .next_tuple::<(_, _)>()
+    };
     let function = |(offset, _)| {
         let (module, name) = two_strings(&text[offset..])?;
-        let head = SECTION_HEADS.iter().filter_map(|head| text[..offset].rfind(head)).max()?;
-        Some(PatchedFunction { module, name, version: two_strings(&text[head..])?.1 })
+        let head = SECTION_HEADS
+            .iter()
+            .filter_map(|head| text[..offset].rfind(head))
+            .max()?;
+        Some(PatchedFunction {
+            module,
+            name,
+            version: two_strings(&text[head..])?.1,
+        })
     };
-    text.match_indices("@_replaces(\"").filter_map(function).collect()
+    text.match_indices("@_replaces(\"")
+        .filter_map(function)
+        .collect()
 }
 
 /// Whether `patches` replaces `function` already, in this version of its library.
 pub fn is_patched(patches: &str, library: &Library, module: &Module, function: FunctionId) -> bool {
     let name = module.qualified_name(outermost(module, function));
     patched_functions(patches).iter().any(|patched| {
-        patched.module == library.module && patched.name == name && patched.version == library.version
+        patched.module == library.module
+            && patched.name == name
+            && patched.version == library.version
     })
 }
 
@@ -74,7 +93,7 @@ pub fn with_patch(
     fixed: &Module,
 ) -> Option<String> {
     let name = original.qualified_name(outermost(original, function));
-    let is_it = |&(id, found): &(FunctionId, &hotfuse_python::Function)| {
+    let is_it = |&(id, found): &(FunctionId, &hotfuse_syntax::Function)| {
         found.kind == FunctionKind::Def
             && found.parent == Some(FunctionId::MODULE)
             && fixed.qualified_name(id) == name
@@ -82,7 +101,11 @@ pub fn with_patch(
     let (id, function) = fixed.functions().filter(is_it).exactly_one().ok()?;
     let class = function.class.map(|class| fixed.class(class));
     let top = class.map_or(function.range, |class| class.range);
-    fixed.function(FunctionId::MODULE).body.iter().find(|statement| statement.range == top)?;
+    fixed
+        .function(FunctionId::MODULE)
+        .body
+        .iter()
+        .find(|statement| statement.range == top)?;
 
     let definition = TextRange::new(function.header.start, function.range.end);
     let indentation = &fixed.text()[fixed.lines().line_start(definition.start)..definition.start];
@@ -94,27 +117,39 @@ pub fn with_patch(
         .sorted()
         .collect_vec();
     let absolute = |name: &str| {
-        fixed
-            .imports()
-            .iter()
-            .find(|import| import.name == name && import.is_top_level && !import.target.starts_with('.'))
+        fixed.imports().iter().find(|import| {
+            import.name == name && import.is_top_level && !import.target.starts_with('.')
+        })
     };
-    let added = globals.iter().filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin);
+    let added = globals
+        .iter()
+        .filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin);
 
     let mut lines = globals
         .iter()
         .filter_map(|name| absolute(name))
         .map(|import| import_statement(fixed, import))
         .collect_vec();
-    let own =
-        globals.iter().filter(|name| absolute(name).is_none() && is_always_bound(fixed, name)).join(", ");
+    let own = globals
+        .iter()
+        .filter(|name| absolute(name).is_none() && is_always_bound(fixed, name))
+        .join(", ");
     lines.extend((!own.is_empty()).then(|| format!("from {} import {own}", library.module)));
     lines.push(String::new());
     lines.extend(class.map(|class| format!("class {}:", class.name)));
     let imports: String = added.map(|name| format!(", {name}={name}")).collect();
-    lines.push(format!("{indentation}@_replaces({:?}, {name:?}{imports})", library.module));
-    lines.push(format!("{indentation}{}\n", fixed.text()[definition].replace("\r\n", "\n")));
-    let head = format!("if _is_installed({:?}, {:?}):", library.distribution, library.version);
+    lines.push(format!(
+        "{indentation}@_replaces({:?}, {name:?}{imports})",
+        library.module
+    ));
+    lines.push(format!(
+        "{indentation}{}\n",
+        fixed.text()[definition].replace("\r\n", "\n")
+    ));
+    let head = format!(
+        "if _is_installed({:?}, {:?}):",
+        library.distribution, library.version
+    );
     Some(format!(
         "{}\n\n\n{head}\n{}",
         with_runtime(patches).trim_end(),
@@ -129,7 +164,10 @@ fn with_runtime(patches: Option<&str>) -> String {
         None => RUNTIME.to_owned(),
         Some(text) if text.contains(TEST) => text.to_owned(),
         Some(text) => {
-            let definition = RUNTIME.split("\n\n\n").find(|part| part.starts_with(TEST)).unwrap_or_default();
+            let definition = RUNTIME
+                .split("\n\n\n")
+                .find(|part| part.starts_with(TEST))
+                .unwrap_or_default();
             format!("{}\n\n\nimport warnings\n\n\n{definition}", text.trim_end())
         }
     }
@@ -153,12 +191,18 @@ fn indented(code: &str) -> String {
 /// A nested function's code is part of that of the function around it.
 fn outermost(module: &Module, function: FunctionId) -> FunctionId {
     let around = std::iter::successors(Some(function), |&id| module.function(id).parent);
-    around.take_while(|&id| id != FunctionId::MODULE).last().unwrap_or(function)
+    around
+        .take_while(|&id| id != FunctionId::MODULE)
+        .last()
+        .unwrap_or(function)
 }
 
 fn import_statement(module: &Module, import: &Import) -> String {
     let Import { name, target, .. } = import;
-    match target.rsplit_once('.').filter(|_| module.text()[import.statement].starts_with("from")) {
+    match target
+        .rsplit_once('.')
+        .filter(|_| module.text()[import.statement].starts_with("from"))
+    {
         Some((package, last)) if last == name => format!("from {package} import {name}"),
         Some((package, last)) => format!("from {package} import {last} as {name}"),
         None if name == target => format!("import {name}"),
@@ -168,12 +212,19 @@ fn import_statement(module: &Module, import: &Import) -> String {
 
 /// What only an `if` or a `try` binds may be missing, and is left to the library's own globals.
 fn is_always_bound(module: &Module, name: &str) -> bool {
-    module.imports().iter().any(|import| import.name == name && import.is_top_level)
-        || module.function(FunctionId::MODULE).body.iter().any(|statement| match &statement.kind {
-            StmtKind::Define(defined) => defined == name,
-            StmtKind::Assign { targets, .. } => {
-                targets.iter().any(|target| target.bound_names().contains(&name))
-            }
-            _ => false,
-        })
+    module
+        .imports()
+        .iter()
+        .any(|import| import.name == name && import.is_top_level)
+        || module
+            .function(FunctionId::MODULE)
+            .body
+            .iter()
+            .any(|statement| match &statement.kind {
+                StmtKind::Define(defined) => defined == name,
+                StmtKind::Assign { targets, .. } => targets
+                    .iter()
+                    .any(|target| target.bound_names().contains(&name)),
+                _ => false,
+            })
 }

@@ -3,10 +3,10 @@
 use std::array;
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::probe::{Layout, Probe, Step};
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// Samples cannot show that a piecewise function has no further piece, so only the hard ones may have these.
 const PIECEWISE: &str = "clamp clamp_max clamp_min hardsigmoid hardtanh maximum minimum relu relu6";
@@ -57,7 +57,9 @@ impl Function {
     pub(super) fn at(self, x: f64) -> f64 {
         match self {
             Self::ExactGelu => x * libm::erfc(-x / SQRT_2) / 2.0,
-            Self::TanhGelu => x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
+            Self::TanhGelu => {
+                x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
+            }
             Self::QuickGelu => x * Self::Sigmoid.at(1.702 * x),
             Self::Hardsigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
             Self::Hardswish => x * Self::Hardsigmoid.at(x),
@@ -69,13 +71,17 @@ impl Function {
 }
 
 /// Those in helpers too.
-pub(crate) fn activations<'a>(body: &'a Body<'_>) -> &'a [Activation] {
+pub(crate) fn activations<'a>(body: &'a FunctionModel<'_>) -> &'a [Activation] {
     body.activations.get_or_init(|| {
-        PROBE.run_with_helpers(body).into_iter().filter_map(|step| recognise(body, step)).collect()
+        PROBE
+            .run_with_helpers(body)
+            .into_iter()
+            .filter_map(|step| recognise(body, step))
+            .collect()
     })
 }
 
-fn recognise(body: &Body<'_>, step: Step) -> Option<Activation> {
+fn recognise(body: &FunctionModel<'_>, step: Step) -> Option<Activation> {
     let gate = step.sides.first().copied();
     if gate.is_some_and(|gate| gate.is_optional || gate.is_scalar) {
         return None;
@@ -83,22 +89,29 @@ fn recognise(body: &Body<'_>, step: Step) -> Option<Activation> {
     let fits = |function: &Function| {
         step.computes(&PROBE, |row| {
             array::from_fn(|at| function.at(row[at]) * gate.map_or(1.0, |gate| gate.row[at]))
-        }) && (matches!(function, Function::Hardsigmoid | Function::Hardswish) || !step.uses(body, PIECEWISE))
+        }) && (matches!(function, Function::Hardsigmoid | Function::Hardswish)
+            || !step.uses(body, PIECEWISE))
     };
     let function = Function::ALL
         .into_iter()
         .find(fits)
         .filter(|_| step.layout == Layout::Full && step.axis.is_none())?;
-    body.is_torch_chain(&step.chain).then_some(Activation { function, gate: gate.map(|gate| gate.id), step })
+    body.is_torch_chain(&step.chain).then_some(Activation {
+        function,
+        gate: gate.map(|gate| gate.id),
+        step,
+    })
 }
 
 /// Which function a call of `F.gelu` is.
-pub(crate) fn gelu_of(body: &Body<'_>, call: ValueId) -> Option<Function> {
+pub(crate) fn gelu_of(body: &FunctionModel<'_>, call: ValueId) -> Option<Function> {
     match body.argument(call, "approximate").map(|name| body.op(name)) {
         None => Some(Function::ExactGelu),
-        Some(Op::Str(Some(name))) => {
-            Some(if name == "tanh" { Function::TanhGelu } else { Function::ExactGelu })
-        }
+        Some(Op::Str(Some(name))) => Some(if name == "tanh" {
+            Function::TanhGelu
+        } else {
+            Function::ExactGelu
+        }),
         Some(_) => None,
     }
 }

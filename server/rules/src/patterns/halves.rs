@@ -1,12 +1,12 @@
 //! The two halves of a tensor, by `chunk`, `split`, `narrow` or slices.
 
 use hotfuse_profile::Tensor;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
-use crate::body::Body;
 use crate::conditions::Test;
+use crate::function::FunctionModel;
 
 pub(crate) struct Halves {
     pub(crate) whole: ValueId,
@@ -41,12 +41,15 @@ struct Part {
 }
 
 impl Axis {
-    pub(crate) fn of(body: &Body<'_>, axis: Option<ValueId>) -> Self {
-        axis.map_or(Self::Number(0), |axis| body.axis_number(axis).map_or(Self::Value(axis), Self::Number))
+    pub(crate) fn of(body: &FunctionModel<'_>, axis: Option<ValueId>) -> Self {
+        axis.map_or(Self::Number(0), |axis| {
+            body.axis_number(axis)
+                .map_or(Self::Value(axis), Self::Number)
+        })
     }
 
     /// `None` if that depends on a rank that nothing shows.
-    pub(crate) fn is_last_of(self, body: &Body<'_>, tensor: ValueId) -> Option<bool> {
+    pub(crate) fn is_last_of(self, body: &FunctionModel<'_>, tensor: ValueId) -> Option<bool> {
         match self {
             Self::Number(number @ ..0) => Some(number == -1),
             Self::Number(number) => body.rank(tensor).map(|rank| rank as i64 == number + 1),
@@ -54,11 +57,14 @@ impl Axis {
         }
     }
 
-    fn is_same(self, body: &Body<'_>, tensor: ValueId, other: Self) -> bool {
+    fn is_same(self, body: &FunctionModel<'_>, tensor: ValueId, other: Self) -> bool {
         match (self, other) {
             (Self::Value(a), Self::Value(b)) => body.flow.same(a, b),
             _ => {
-                self == other || [self, other].iter().all(|axis| axis.is_last_of(body, tensor) == Some(true))
+                self == other
+                    || [self, other]
+                        .iter()
+                        .all(|axis| axis.is_last_of(body, tensor) == Some(true))
             }
         }
     }
@@ -74,8 +80,9 @@ impl std::fmt::Display for Axis {
     }
 }
 
-pub(crate) fn halves(body: &Body<'_>, a: ValueId, b: ValueId) -> Option<Halves> {
-    let (first, second) = (part(body, a)?, part(body, b)?);
+pub(crate) fn halves(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Option<Halves> {
+    let first = part(body, a)?;
+    let second = part(body, b)?;
     let cut = match (first.cut, second.cut) {
         (Some(one), Some(other)) if body.flow.same(one, other) => Some(one),
         (None, None) => None,
@@ -89,21 +96,36 @@ pub(crate) fn halves(body: &Body<'_>, a: ValueId, b: ValueId) -> Option<Halves> 
     }
     let is_half = cut.is_none_or(|cut| is_half_of(body, cut, first.whole, first.axis));
     let size = |id| {
-        let Axis::Number(axis) = first.axis else { return None };
-        let size = |tensor: Tensor| {
-            tensor.shape.get(axis.rem_euclid(tensor.shape.len().max(1) as i64) as usize).copied()
+        let Axis::Number(axis) = first.axis else {
+            return None;
         };
-        body.seen_tensors(id).into_iter().filter_map(size).all_equal_value().ok()
+        let size = |tensor: Tensor| {
+            tensor
+                .shape
+                .get(axis.rem_euclid(tensor.shape.len().max(1) as i64) as usize)
+                .copied()
+        };
+        body.seen_tensors(id)
+            .into_iter()
+            .filter_map(size)
+            .all_equal_value()
+            .ok()
     };
     let by_profile = || match (size(a), size(b)) {
         (Some(one), Some(other)) => Some(one == other),
-        (one, other) => {
-            Some(2 * one.or(other).or_else(|| Some(body.constant(cut?)?.abs() as i64))? == size(first.whole)?)
-        }
+        (one, other) => Some(
+            2 * one
+                .or(other)
+                .or_else(|| Some(body.constant(cut?)?.abs() as i64))?
+                == size(first.whole)?,
+        ),
     };
     // A part of size one broadcasts against the rest.
-    let is_sliver = cut.and_then(|cut| body.constant(cut)).is_some_and(|size| size.abs() == 1.0);
-    let is_other_fraction = !is_half && cut.is_some_and(|cut| is_visibly_not_half(body, cut, &first));
+    let is_sliver = cut
+        .and_then(|cut| body.constant(cut))
+        .is_some_and(|size| size.abs() == 1.0);
+    let is_other_fraction =
+        !is_half && cut.is_some_and(|cut| is_visibly_not_half(body, cut, &first));
     // An odd size leaves one part longer, and a part of size one broadcasts.
     let is_proved = is_half && (first.is_exact || has_even_width(body, first.whole, first.axis));
     let whole = first.whole.min(second.whole);
@@ -125,36 +147,62 @@ pub(crate) fn halves(body: &Body<'_>, a: ValueId, b: ValueId) -> Option<Halves> 
     })
 }
 
-fn part(body: &Body<'_>, id: ValueId) -> Option<Part> {
+fn part(body: &FunctionModel<'_>, id: ValueId) -> Option<Part> {
     if let Some(whole) = body.input_of(id, "narrow") {
-        let (start, length) = (body.argument(id, "start")?, body.argument(id, "length")?);
+        let start = body.argument(id, "start")?;
+        let length = body.argument(id, "length")?;
         let axis = Axis::of(body, body.argument(id, "dim"));
         let is_second = body.flow.same(start, length);
-        return ((is_second || body.is_number(start, 0.0)) && is_half_of(body, length, whole, axis))
-            .then(|| Part { whole, axis, is_second, cut: None, is_exact: false, chain: vec![id] });
+        return ((is_second || body.is_number(start, 0.0))
+            && is_half_of(body, length, whole, axis))
+        .then(|| Part {
+            whole,
+            axis,
+            is_second,
+            cut: None,
+            is_exact: false,
+            chain: vec![id],
+        });
     }
-    let Op::Index(base, indices) = body.op(id) else { return None };
-    let Some(whole) = body.input_of(*base, "chunk split") else { return slice_part(body, id) };
+    let Op::Index(base, indices) = body.op(id) else {
+        return None;
+    };
+    let Some(whole) = body.input_of(*base, "chunk split") else {
+        return slice_part(body, id);
+    };
     let axis = Axis::of(body, body.argument(*base, "dim"));
     let cut = match body.argument(*base, "chunks") {
         Some(count) => body.is_number(count, 2.0).then_some(None)?,
-        None => match body.argument(*base, "split_size").map(|size| (size, body.items(size)))? {
+        None => match body
+            .argument(*base, "split_size")
+            .map(|size| (size, body.items(size)))?
+        {
             (_, Some(&[one, other])) => body.flow.same(one, other).then_some(None)?,
             (size, None)
-                if body.flow.lengths.get(base) == Some(&2) || is_half_of(body, size, whole, axis) =>
+                if body.flow.lengths.get(base) == Some(&2)
+                    || is_half_of(body, size, whole, axis) =>
             {
                 Some(size)
             }
             _ => return None,
         },
     };
-    let position =
-        body.flow.number(*indices.first()?).filter(|position| [0.0, 1.0, -1.0].contains(position))?;
+    let position = body
+        .flow
+        .number(*indices.first()?)
+        .filter(|position| [0.0, 1.0, -1.0].contains(position))?;
     let is_exact = cut.is_none() && body.argument(*base, "chunks").is_none();
-    Some(Part { whole, axis, is_second: position != 0.0, cut, is_exact, chain: vec![*base, id] })
+    Some(Part {
+        whole,
+        axis,
+        is_second: position != 0.0,
+        cut,
+        is_exact,
+        chain: vec![*base, id],
+    })
 }
 
-fn slice_part(body: &Body<'_>, id: ValueId) -> Option<Part> {
+fn slice_part(body: &FunctionModel<'_>, id: ValueId) -> Option<Part> {
     let (whole, axis, [start, stop, step]) = slice(body, id)?;
     let start = start.filter(|&start| !body.is_number(start, 0.0));
     let (is_second, cut) = match (start, stop, step) {
@@ -162,36 +210,65 @@ fn slice_part(body: &Body<'_>, id: ValueId) -> Option<Part> {
         (Some(cut), None, None) => (true, cut),
         _ => return None,
     };
-    Some(Part { whole, axis, is_second, cut: Some(cut), is_exact: false, chain: vec![id] })
+    Some(Part {
+        whole,
+        axis,
+        is_second,
+        cut: Some(cut),
+        is_exact: false,
+        chain: vec![id],
+    })
 }
 
 /// The tensor, the axis and the three bounds of `x[..., a:b:c]` or `x[:, :, a:b:c]`.
-pub(crate) fn slice(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Axis, [Option<ValueId>; 3])> {
+pub(crate) fn slice(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+) -> Option<(ValueId, Axis, [Option<ValueId>; 3])> {
     let (whole, axis, last) = last_index(body, id)?;
-    let Op::Slice(bounds) = body.op(last) else { return None };
+    let Op::Slice(bounds) = body.op(last) else {
+        return None;
+    };
     let bounds = <[ValueId; 3]>::try_from(&bounds[..]).ok()?;
-    Some((whole, axis, bounds.map(|bound| Some(bound).filter(|&bound| *body.op(bound) != Op::None))))
-}
-
-/// The tensor, the axis and the index of `x[..., i]` or `x[:, :, i]`.
-pub(crate) fn last_index(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Axis, ValueId)> {
-    let Op::Index(whole, indices) = body.op(id) else { return None };
-    let (&last, leading) = indices.split_last()?;
-    let is_ellipsis = |&index: &ValueId| *body.op(index) == Op::Ellipsis;
-    let axis = if leading.iter().any(is_ellipsis) { -1 } else { leading.len() as i64 };
-    leading.iter().all(|index| is_ellipsis(index) || body.is_colon(*index)).then_some((
-        *whole,
-        Axis::Number(axis),
-        last,
+    Some((
+        whole,
+        axis,
+        bounds.map(|bound| Some(bound).filter(|&bound| *body.op(bound) != Op::None)),
     ))
 }
 
+/// The tensor, the axis and the index of `x[..., i]` or `x[:, :, i]`.
+pub(crate) fn last_index(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+) -> Option<(ValueId, Axis, ValueId)> {
+    let Op::Index(whole, indices) = body.op(id) else {
+        return None;
+    };
+    let (&last, leading) = indices.split_last()?;
+    let is_ellipsis = |&index: &ValueId| *body.op(index) == Op::Ellipsis;
+    let axis = if leading.iter().any(is_ellipsis) {
+        -1
+    } else {
+        leading.len() as i64
+    };
+    leading
+        .iter()
+        .all(|index| is_ellipsis(index) || body.is_colon(*index))
+        .then_some((*whole, Axis::Number(axis), last))
+}
+
 /// Whether `whole` comes from an `nn.Linear` with an even number of outputs, and is cut along those.
-fn has_even_width(body: &Body<'_>, whole: ValueId, axis: Axis) -> bool {
-    let Op::Call { callee, .. } = *body.op(body.uncast(whole)) else { return false };
-    let is_even = |init: &Body<'_>, layer| {
+fn has_even_width(body: &FunctionModel<'_>, whole: ValueId, axis: Axis) -> bool {
+    let Op::Call { callee, .. } = *body.op(body.uncast(whole)) else {
+        return false;
+    };
+    let is_even = |init: &FunctionModel<'_>, layer| {
         let width = init.flow.passed(layer, "out_features", Some(1))?;
-        let factors = init.commuted(width, BinaryOperator::Mul).into_iter().map(|(factor, _)| factor);
+        let factors = init
+            .commuted(width, BinaryOperator::Mul)
+            .into_iter()
+            .map(|(factor, _)| factor);
         Some(
             factors
                 .chain([width])
@@ -204,13 +281,14 @@ fn has_even_width(body: &Body<'_>, whole: ValueId, axis: Axis) -> bool {
 }
 
 /// Whether `size` is `whole.shape[axis] // 2`.
-fn is_half_of(body: &Body<'_>, size: ValueId, whole: ValueId, axis: Axis) -> bool {
+fn is_half_of(body: &FunctionModel<'_>, size: ValueId, whole: ValueId, axis: Axis) -> bool {
     let size = if body.flow.callee_path(size) == Some("builtins.int") {
         body.flow.passed(size, "", Some(0)).unwrap_or(size)
     } else {
         size
     };
-    let Op::Binary(BinaryOperator::FloorDiv | BinaryOperator::Div, full, two) = *body.op(size) else {
+    let Op::Binary(BinaryOperator::FloorDiv | BinaryOperator::Div, full, two) = *body.op(size)
+    else {
         return false;
     };
     let is_its_size = |(tensor, measured)| {
@@ -221,10 +299,18 @@ fn is_half_of(body: &Body<'_>, size: ValueId, whole: ValueId, axis: Axis) -> boo
 }
 
 /// Whether `size` is another fraction of the tensor's own size, or comes from another of its axes.
-fn is_visibly_not_half(body: &Body<'_>, size: ValueId, part: &Part) -> bool {
-    let Op::Binary(BinaryOperator::FloorDiv, full, divisor) = *body.op(size) else { return false };
-    let Some((tensor, measured)) = body.size_query(full) else { return false };
+fn is_visibly_not_half(body: &FunctionModel<'_>, size: ValueId, part: &Part) -> bool {
+    let Op::Binary(BinaryOperator::FloorDiv, full, divisor) = *body.op(size) else {
+        return false;
+    };
+    let Some((tensor, measured)) = body.size_query(full) else {
+        return false;
+    };
     let is_other_axis = matches!((part.axis, Axis::of(body, Some(measured))), (Axis::Number(a), Axis::Number(b)) if a != b && (a < 0) == (b < 0));
     body.flow.same(body.uncast(tensor), body.uncast(part.whole))
-        && (is_other_axis || body.flow.number(divisor).is_some_and(|divisor| divisor != 2.0))
+        && (is_other_axis
+            || body
+                .flow
+                .number(divisor)
+                .is_some_and(|divisor| divisor != 2.0))
 }

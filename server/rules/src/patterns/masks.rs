@@ -1,15 +1,18 @@
 //! Boolean masks. As an index, one lines up with the leading axes; as an operand, with the trailing ones.
 
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{BinaryOperator, Comparison};
+use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Use};
+use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
-use crate::body::{Body, Element};
+use crate::function::{Element, FunctionModel};
 
 /// Whether `id` is a boolean tensor; `None` if only its name says so.
-pub(crate) fn is_mask(body: &Body<'_>, id: ValueId) -> Option<bool> {
+pub(crate) fn is_mask(body: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
     let is_named_so = || {
-        body.flow.bindings.iter().any(|binding| binding.value == id && binding.name.contains("mask"))
+        body.flow
+            .bindings
+            .iter()
+            .any(|binding| binding.value == id && binding.name.contains("mask"))
             || matches!(body.op(id), Op::Attribute(_, name) if name.contains("mask"))
     };
     match (body.holds(id, Element::Bool), body.op(id)) {
@@ -20,8 +23,10 @@ pub(crate) fn is_mask(body: &Body<'_>, id: ValueId) -> Option<bool> {
 }
 
 /// The tensor and the mask of `x[mask]`.
-pub(crate) fn masked(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    let Op::Index(x, indices) = body.op(id) else { return None };
+pub(crate) fn masked(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let Op::Index(x, indices) = body.op(id) else {
+        return None;
+    };
     let &[mask] = &indices[..] else { return None };
     let is_torch = body.is_torch_tensor(*x)
         || body.is_torch_tensor(mask)
@@ -30,14 +35,18 @@ pub(crate) fn masked(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)>
 }
 
 /// Whether a mask that indexes `x` has all of its axes.
-pub(crate) fn is_as_large(body: &Body<'_>, mask: ValueId, x: ValueId) -> Option<bool> {
-    is_test_of(body, mask, x, 0).then_some(true).or_else(|| Some(body.rank(mask)? == body.rank(x)?))
+pub(crate) fn is_as_large(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Option<bool> {
+    is_test_of(body, mask, x, 0)
+        .then_some(true)
+        .or_else(|| Some(body.rank(mask)? == body.rank(x)?))
 }
 
 /// Code for a mask that indexes `x`, with the trailing axes that make it broadcast in the same way.
-pub(crate) fn aligned(body: &Body<'_>, mask: ValueId, x: ValueId) -> String {
+pub(crate) fn aligned(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> String {
     match (body.rank(x).zip(body.rank(mask)), body.op(mask)) {
-        _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => mask.to_string(),
+        _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => {
+            mask.to_string()
+        }
         (None, &Op::Binary(BinaryOperator::Xor, inner, ones)) if body.is_number(ones, -1.0) => {
             format!("{}.logical_not()", aligned(body, inner, x))
         }
@@ -49,7 +58,7 @@ pub(crate) fn aligned(body: &Body<'_>, mask: ValueId, x: ValueId) -> String {
 }
 
 /// Whether `id` is worked out from `x` element by element, as `x.abs() < 1` is.
-pub(crate) fn is_test_of(body: &Body<'_>, id: ValueId, x: ValueId, depth: usize) -> bool {
+pub(crate) fn is_test_of(body: &FunctionModel<'_>, id: ValueId, x: ValueId, depth: usize) -> bool {
     let operands = match body.op(id) {
         _ if body.flow.same(id, x) => return true,
         Op::Binary(BinaryOperator::MatMul, ..) => return false,
@@ -63,7 +72,9 @@ pub(crate) fn is_test_of(body: &Body<'_>, id: ValueId, x: ValueId, depth: usize)
     // `x.clone()` has the shape of `x`.
     let original = body.subject_of(x, "clone");
     depth < 6
-        && (operands.into_iter().any(|operand| is_test_of(body, operand, x, depth + 1))
+        && (operands
+            .into_iter()
+            .any(|operand| is_test_of(body, operand, x, depth + 1))
             || original.is_some_and(|original| is_test_of(body, id, original, depth + 1)))
 }
 
@@ -77,10 +88,15 @@ pub(crate) struct Mask {
 
 impl Mask {
     /// Code that is true where an element is hidden, or else where it is kept.
-    pub(crate) fn code(self, body: &Body<'_>, true_hides: bool) -> String {
+    pub(crate) fn code(self, body: &FunctionModel<'_>, true_hides: bool) -> String {
         let value = self.value;
-        match self.opposite(body).filter(|_| !body.flow.bindings.iter().any(|binding| binding.value == value))
-        {
+        match self.opposite(body).filter(|_| {
+            !body
+                .flow
+                .bindings
+                .iter()
+                .any(|binding| binding.value == value)
+        }) {
             _ if self.hides == true_hides => value.to_string(),
             Some(inner)
                 if body.holds(inner, Element::Bool) == Some(true)
@@ -95,15 +111,23 @@ impl Mask {
     }
 
     /// The tensor that [`Self::code`] may name in the place of this mask.
-    pub(crate) fn operand(self, body: &Body<'_>) -> ValueId {
-        let is_named = body.flow.bindings.iter().any(|binding| binding.value == self.value);
-        self.opposite(body).filter(|_| !is_named).unwrap_or(self.value)
+    pub(crate) fn operand(self, body: &FunctionModel<'_>) -> ValueId {
+        let is_named = body
+            .flow
+            .bindings
+            .iter()
+            .any(|binding| binding.value == self.value);
+        self.opposite(body)
+            .filter(|_| !is_named)
+            .unwrap_or(self.value)
     }
 
     /// `m`, for `~m` or `m == 0`.
-    fn opposite(self, body: &Body<'_>) -> Option<ValueId> {
+    fn opposite(self, body: &FunctionModel<'_>) -> Option<ValueId> {
         match *body.op(self.value) {
-            Op::Binary(BinaryOperator::Xor, inner, ones) if body.is_number(ones, -1.0) => Some(inner),
+            Op::Binary(BinaryOperator::Xor, inner, ones) if body.is_number(ones, -1.0) => {
+                Some(inner)
+            }
             Op::Compare(Comparison::Equal, inner, zero)
                 if body.is_number(zero, 0.0) || *body.op(zero) == Op::Bool(false) =>
             {
@@ -114,17 +138,27 @@ impl Mask {
     }
 
     /// Whether no row is hidden whole, as far as a visible `tril` or `triu` shows.
-    pub(crate) fn keeps_first_column(self, body: &Body<'_>) -> Option<bool> {
+    pub(crate) fn keeps_first_column(self, body: &FunctionModel<'_>) -> Option<bool> {
         let id = self.value;
-        let same = |body: &Body<'_>, value| Self { value, ..self }.keeps_first_column(body);
-        let diagonal = || body.argument(id, "diagonal").map_or(Some(0.0), |offset| body.constant(offset));
+        let same =
+            |body: &FunctionModel<'_>, value| Self { value, ..self }.keeps_first_column(body);
+        let diagonal = || {
+            body.argument(id, "diagonal")
+                .map_or(Some(0.0), |offset| body.constant(offset))
+        };
         let starts_at_zero = |&index: &ValueId| match body.op(index) {
-            Op::Slice(bounds) => bounds.first().is_none_or(|&start| *body.op(start) == Op::None),
+            Op::Slice(bounds) => bounds
+                .first()
+                .is_none_or(|&start| *body.op(start) == Op::None),
             op => *op == Op::None,
         };
         match (body.op(id), self.opposite(body)) {
             _ if body.is_written_to(id, id) => None,
-            (_, Some(value)) => Self { value, hides: !self.hides }.keeps_first_column(body),
+            (_, Some(value)) => Self {
+                value,
+                hides: !self.hides,
+            }
+            .keeps_first_column(body),
             (Op::Torch("tril", arguments), _)
                 if !self.hides && body.called_name(arguments[0]?) == Some("ones") =>
             {
@@ -132,18 +166,24 @@ impl Mask {
             }
             // It hides the last row whole.
             (Op::Torch("tril", _), _) if self.hides => (diagonal()? >= 0.0).then_some(false),
-            (&Op::Compare(Comparison::Equal, inner, one), _) if body.is_number(one, 1.0) => same(body, inner),
-            (Op::Torch("triu", _), _) if self.hides => Some(diagonal()? >= 1.0),
-            (Op::Index(base, indices), _) => {
-                same(body, *base).filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero))
+            (&Op::Compare(Comparison::Equal, inner, one), _) if body.is_number(one, 1.0) => {
+                same(body, inner)
             }
+            (Op::Torch("triu", _), _) if self.hides => Some(diagonal()? >= 1.0),
+            (Op::Index(base, indices), _) => same(body, *base)
+                .filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero)),
             (Op::Cast(input, _), _) => same(body, *input),
             (Op::Attribute(_, name), _) if body.function().name != "__init__" => {
                 let is_constant = body.project.uses_attribute(name, Use::Write) == Answer::No
                     && body.project.reassigns(body.class_name()?, name) == Answer::No;
-                body.ask_definition(id, same).filter(|&keeps| is_constant || !keeps)
+                body.ask_definition(id, same)
+                    .filter(|&keeps| is_constant || !keeps)
             }
-            _ => same(body, body.input_of(id, "expand unsqueeze view").or(body.subject_of(id, "bool to"))?),
+            _ => same(
+                body,
+                body.input_of(id, "expand unsqueeze view")
+                    .or(body.subject_of(id, "bool to"))?,
+            ),
         }
     }
 }

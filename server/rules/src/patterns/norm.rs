@@ -2,13 +2,13 @@
 
 use std::array;
 
-use hotfuse_python::flow::{Kind, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Sub};
+use hotfuse_semantic::flow::{Kind, Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
 
 use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
-use crate::body::Body;
+use crate::candidate::CandidateFix;
 use crate::conditions::Condition;
-use crate::offer::Offer;
+use crate::function::FunctionModel;
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
@@ -31,22 +31,31 @@ pub(crate) struct Norm {
 }
 
 /// A centred norm is a LayerNorm.
-pub(crate) fn readings(body: &Body<'_>, is_centred: bool) -> Vec<Norm> {
-    PROBE.run(body).into_iter().filter_map(|step| recognise(body, step, is_centred)).collect()
+pub(crate) fn readings(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
+    PROBE
+        .run(body)
+        .into_iter()
+        .filter_map(|step| recognise(body, step, is_centred))
+        .collect()
 }
 
 /// Also those that a helper or a submodule holds whole.
-pub(crate) fn readings_with_helpers(body: &Body<'_>, is_centred: bool) -> Vec<Norm> {
-    PROBE.run_with_helpers(body).into_iter().filter_map(|step| recognise(body, step, is_centred)).collect()
+pub(crate) fn readings_with_helpers(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
+    PROBE
+        .run_with_helpers(body)
+        .into_iter()
+        .filter_map(|step| recognise(body, step, is_centred))
+        .collect()
 }
 
-fn recognise(body: &Body<'_>, step: Step, is_centred: bool) -> Option<Norm> {
+fn recognise(body: &FunctionModel<'_>, step: Step, is_centred: bool) -> Option<Norm> {
     // With its mean taken off, `x` is on its way through a LayerNorm, and belongs to that.
     let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, "mean").is_some());
     if step.layout != Layout::Full || was_centred || !body.is_last_axis(step.x, step.axis?) {
         return None;
     }
-    let (scalars, rows): (Vec<Side>, Vec<Side>) = step.sides.iter().partition(|side| side.is_scalar);
+    let (scalars, rows): (Vec<Side>, Vec<Side>) =
+        step.sides.iter().partition(|side| side.is_scalar);
     let eps = match scalars[..] {
         [] => None,
         [eps] if is_setting(body, eps.id) && !eps.is_optional => Some(eps),
@@ -90,39 +99,64 @@ impl Norm {
     }
 
     /// Adds what a fused norm needs of its weight, its bias and its eps.
-    pub(crate) fn with_parameters(&self, body: &Body<'_>, offer: Offer) -> Offer {
+    pub(crate) fn with_parameters(
+        &self,
+        body: &FunctionModel<'_>,
+        offer: CandidateFix,
+    ) -> CandidateFix {
         let parameters = self.weight.into_iter().chain(self.bias);
-        let offer = parameters
-            .fold(offer, |offer, weight| offer.needs(body, Condition::ChannelWeight { weight, x: self.x }));
+        let offer = parameters.fold(offer, |offer, weight| {
+            offer.needs(body, Condition::ChannelWeight { weight, x: self.x })
+        });
         // A tensor without dimensions has no last size to name. A weight's shape rules that out.
         let has_parameters = self.weight.or(self.bias).is_some() && !self.has_optional;
-        let offer =
-            if has_parameters { offer } else { offer.needs(body, Condition::Rank(self.x, 1..=usize::MAX)) };
+        let offer = if has_parameters {
+            offer
+        } else {
+            offer.needs(body, Condition::Rank(self.x, 1..=usize::MAX))
+        };
         offer.numbers(body, self.eps)
     }
 
     /// The `normalized_shape` argument. `x.float().shape` would cast a second time.
-    pub(crate) fn shape_code(&self, body: &Body<'_>) -> String {
-        let is_named = body.flow.bindings.iter().any(|binding| binding.value == self.x);
-        format!("({}.shape[-1],)", if is_named { self.x } else { body.uncast(self.x) })
+    pub(crate) fn shape_code(&self, body: &FunctionModel<'_>) -> String {
+        let is_named = body
+            .flow
+            .bindings
+            .iter()
+            .any(|binding| binding.value == self.x);
+        format!(
+            "({}.shape[-1],)",
+            if is_named {
+                self.x
+            } else {
+                body.uncast(self.x)
+            }
+        )
     }
 }
 
 /// Whether `id` is a constant, a parameter or an attribute, as against a tensor computed here.
-fn is_setting(body: &Body<'_>, id: ValueId) -> bool {
+fn is_setting(body: &FunctionModel<'_>, id: ValueId) -> bool {
     !body.kinds.of(id).is_tensor() || matches!(body.op(id), Op::Attribute(..))
 }
 
 /// The tensor behind `weight.float()` or `1 + weight`.
-pub(crate) fn weight_source(body: &Body<'_>, weight: ValueId) -> ValueId {
+pub(crate) fn weight_source(body: &FunctionModel<'_>, weight: ValueId) -> ValueId {
     let uncast = body.uncast(weight);
-    let offset =
-        body.commuted(uncast, Add).into_iter().find(|&(number, _)| body.kinds.of(number).is_number());
+    let offset = body
+        .commuted(uncast, Add)
+        .into_iter()
+        .find(|&(number, _)| body.kinds.of(number).is_number());
     offset.map_or(uncast, |(_, tensor)| body.uncast(tensor))
 }
 
 /// Whether the weight is one value for each channel of `x`; `None` if nothing tells.
-pub(crate) fn weight_fits(body: &Body<'_>, weight: ValueId, x: Option<ValueId>) -> Option<bool> {
+pub(crate) fn weight_fits(
+    body: &FunctionModel<'_>,
+    weight: ValueId,
+    x: Option<ValueId>,
+) -> Option<bool> {
     let source = weight_source(body, weight);
     let seen = [body.seen_tensors(weight), body.seen_tensors(source)].concat();
     if seen.is_empty() {
@@ -131,24 +165,33 @@ pub(crate) fn weight_fits(body: &Body<'_>, weight: ValueId, x: Option<ValueId>) 
             _ => Some(false),
         };
     }
-    let widths: Vec<_> =
-        x.iter().flat_map(|&x| body.seen_tensors(x)).filter_map(|x| x.shape.last().copied()).collect();
+    let widths: Vec<_> = x
+        .iter()
+        .flat_map(|&x| body.seen_tensors(x))
+        .filter_map(|x| x.shape.last().copied())
+        .collect();
     Some(
-        seen.iter().all(|weight| matches!(weight.shape[..], [width] if width > 1 || widths.contains(&width))),
+        seen.iter().all(
+            |weight| matches!(weight.shape[..], [width] if width > 1 || widths.contains(&width)),
+        ),
     )
 }
 
 /// A gate or a mask multiplies a norm just as a weight does. Without proof, only what looks stored will do.
-fn may_be_weight(body: &Body<'_>, factor: ValueId) -> bool {
-    looks_stored(body, factor, &["alpha", "g", "gain", "gamma", "scale", "w", "weight"])
+fn may_be_weight(body: &FunctionModel<'_>, factor: ValueId) -> bool {
+    looks_stored(
+        body,
+        factor,
+        &["alpha", "g", "gain", "gamma", "scale", "w", "weight"],
+    )
 }
 
 /// Likewise, a residual is added just as a bias is.
-pub(crate) fn may_be_bias(body: &Body<'_>, term: ValueId) -> bool {
+pub(crate) fn may_be_bias(body: &FunctionModel<'_>, term: ValueId) -> bool {
     looks_stored(body, term, &["b", "beta", "bias"])
 }
 
-fn looks_stored(body: &Body<'_>, id: ValueId, names: &[&str]) -> bool {
+fn looks_stored(body: &FunctionModel<'_>, id: ValueId, names: &[&str]) -> bool {
     weight_fits(body, id, None).unwrap_or_else(|| match body.op(weight_source(body, id)) {
         Op::Attribute(..) | Op::Outer(_) => true,
         Op::Parameter(position) => {

@@ -1,22 +1,25 @@
 //! A weight or a bias that is applied only if there is one.
 
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Mul};
-use hotfuse_python::syntax::Comparison;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Mul};
+use hotfuse_syntax::ast::Comparison;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// `b`, if the arms of a choice are `y + b` or `y * b`, and `y`, and its test is `b is not None`.
 pub(crate) fn optional_operand(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     test: ValueId,
     then: ValueId,
     otherwise: ValueId,
 ) -> Option<ValueId> {
-    let Op::Compare(Comparison::IsNot, tested, none) = *body.op(test) else { return None };
-    let mut operands =
-        [Add, Mul].into_iter().flat_map(|operator| body.commuted(body.computed(then), operator));
-    let (_, operand) =
-        operands.find(|&(before, operand)| before == otherwise && body.flow.same(operand, tested))?;
+    let Op::Compare(Comparison::IsNot, tested, none) = *body.op(test) else {
+        return None;
+    };
+    let mut operands = [Add, Mul]
+        .into_iter()
+        .flat_map(|operator| body.commuted(body.computed(then), operator));
+    let (_, operand) = operands
+        .find(|&(before, operand)| before == otherwise && body.flow.same(operand, tested))?;
     (*body.op(none) == Op::None).then_some(operand)
 }

@@ -1,11 +1,11 @@
 //! The quarter turn in a rotary embedding. Helpers of one name do different turns, so only their bodies count.
 
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator;
 
 use super::halves::{Axis, halves, last_index, slice};
-use crate::body::Body;
 use crate::conditions::Test;
+use crate::function::FunctionModel;
 
 pub(crate) struct Rotation {
     pub(crate) x: ValueId,
@@ -20,11 +20,13 @@ pub(crate) struct Rotation {
     pub(crate) chain: Vec<ValueId>,
 }
 
-pub(crate) fn rotation(body: &Body<'_>, id: ValueId) -> Option<Rotation> {
+pub(crate) fn rotation(body: &FunctionModel<'_>, id: ValueId) -> Option<Rotation> {
     let merged = merged_pairs(body, id);
     let joined = merged.unwrap_or(id);
     let list = body.input_of(joined, if merged.is_some() { "stack" } else { "cat" })?;
-    let &[left, right] = body.items(list)? else { return None };
+    let &[left, right] = body.items(list)? else {
+        return None;
+    };
     let (left_part, right_part, negation) = match (negated(body, left), negated(body, right)) {
         (Some(part), None) => (part, right, left),
         (None, Some(part)) => (left, part, right),
@@ -32,9 +34,8 @@ pub(crate) fn rotation(body: &Body<'_>, id: ValueId) -> Option<Rotation> {
     };
     let join_axis = Axis::of(body, body.argument(joined, "dim"));
     let mut rotation = match merged {
-        Some(_) => {
-            neighbours(body, right_part, left_part).filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?
-        }
+        Some(_) => neighbours(body, right_part, left_part)
+            .filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?,
         None => both_halves(body, right_part, left_part, join_axis)?,
     };
     rotation.is_reversed = negation == right;
@@ -42,7 +43,7 @@ pub(crate) fn rotation(body: &Body<'_>, id: ValueId) -> Option<Rotation> {
     (merged.is_none() || restores_shape(body, id, rotation.x)).then_some(rotation)
 }
 
-fn negated(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
+fn negated(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     match *body.op(id) {
         Op::Negate(operand) => Some(operand),
         _ => body
@@ -53,7 +54,12 @@ fn negated(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
     }
 }
 
-fn both_halves(body: &Body<'_>, first: ValueId, second: ValueId, join_axis: Axis) -> Option<Rotation> {
+fn both_halves(
+    body: &FunctionModel<'_>,
+    first: ValueId,
+    second: ValueId,
+    join_axis: Axis,
+) -> Option<Rotation> {
     let turn = |x, is_exact, tests, chain| Rotation {
         x,
         is_interleaved: false,
@@ -66,23 +72,45 @@ fn both_halves(body: &Body<'_>, first: ValueId, second: ValueId, join_axis: Axis
         return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), Vec::new(), chain));
     }
     let cut = halves(body, first, second).filter(|cut| !cut.are_swapped)?;
-    let facts = [cut.are_equal, is_last(body, cut.axis, cut.whole), is_last(body, join_axis, cut.whole)];
+    let facts = [
+        cut.are_equal,
+        is_last(body, cut.axis, cut.whole),
+        is_last(body, join_axis, cut.whole),
+    ];
     // An axis that is given by a variable cannot be tested for being the last.
-    let tests = if facts[1..].contains(&None) { Vec::new() } else { vec![cut.equality_test] };
-    (!facts.contains(&Some(false)))
-        .then(|| turn(cut.whole, facts.into_iter().min().flatten(), tests, cut.chain))
+    let tests = if facts[1..].contains(&None) {
+        Vec::new()
+    } else {
+        vec![cut.equality_test]
+    };
+    (!facts.contains(&Some(false))).then(|| {
+        turn(
+            cut.whole,
+            facts.into_iter().min().flatten(),
+            tests,
+            cut.chain,
+        )
+    })
 }
 
 /// The operator takes at most four axes, so a fourth is the last.
-fn is_last(body: &Body<'_>, axis: Axis, x: ValueId) -> Option<bool> {
-    axis.is_last_of(body, x).or(if let Axis::Number(number) = axis { Some(number == 3) } else { None })
+fn is_last(body: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Option<bool> {
+    axis.is_last_of(body, x)
+        .or(if let Axis::Number(number) = axis {
+            Some(number == 3)
+        } else {
+            None
+        })
 }
 
-fn neighbours(body: &Body<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
+fn neighbours(body: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
     let every_other = |id, offset: f64| {
-        let (x, axis, [start, None, Some(step)]) = slice(body, id)? else { return None };
+        let (x, axis, [start, None, Some(step)]) = slice(body, id)? else {
+            return None;
+        };
         let starts_right = start.map_or(offset == 0.0, |start| body.is_number(start, offset));
-        (starts_right && body.is_number(step, 2.0) && is_last(body, axis, x) == Some(true)).then_some(x)
+        (starts_right && body.is_number(step, 2.0) && is_last(body, axis, x) == Some(true))
+            .then_some(x)
     };
     let sliced = every_other(even, 0.0)
         .zip(every_other(odd, 1.0))
@@ -100,7 +128,12 @@ fn neighbours(body: &Body<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> 
 }
 
 /// `x`, if the two values are the items along `axis` of a view that splits its last axis, with 2 at `axis`.
-fn unbound(body: &Body<'_>, first: ValueId, second: ValueId, axis: i64) -> Option<(ValueId, Vec<ValueId>)> {
+fn unbound(
+    body: &FunctionModel<'_>,
+    first: ValueId,
+    second: ValueId,
+    axis: i64,
+) -> Option<(ValueId, Vec<ValueId>)> {
     let item = |id, position: f64| {
         let (base, index_axis, _) =
             last_index(body, id).filter(|&(.., index)| body.is_number(index, position))?;
@@ -110,14 +143,20 @@ fn unbound(body: &Body<'_>, first: ValueId, second: ValueId, axis: i64) -> Optio
             None => (index_axis == Axis::Number(axis)).then_some((base, vec![id])),
         }
     };
-    let ((pairs, mut chain), (other, rest)) = (item(first, 0.0)?, item(second, 1.0)?);
+    let (pairs, mut chain) = item(first, 0.0)?;
+    let (other, rest) = item(second, 1.0)?;
     chain.extend(rest.into_iter().chain([pairs]));
-    Some((split_last_axis(body, pairs, axis).filter(|_| pairs == other)?, chain))
+    Some((
+        split_last_axis(body, pairs, axis).filter(|_| pairs == other)?,
+        chain,
+    ))
 }
 
-fn split_last_axis(body: &Body<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
+fn split_last_axis(body: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
     if let Some((x, left, right)) = rearrangement(body, id) {
-        let ([before @ .., open, a, b, close], after) = (&left[..], &right[..]) else { return None };
+        let ([before @ .., open, a, b, close], after) = (&left[..], &right[..]) else {
+            return None;
+        };
         let is_two = body
             .flow
             .passed(id, if two_at == -1 { b } else { a }, None)
@@ -128,8 +167,11 @@ fn split_last_axis(body: &Body<'_>, id: ValueId, two_at: i64) -> Option<ValueId>
         .then_some(x);
     }
     let x = body.input_of(id, "reshape view unflatten")?;
-    let (leading, last_two) =
-        sizes(body, body.argument(id, "shape").or(body.argument(id, "sizes"))?)?.split_last_chunk::<2>()?;
+    let (leading, last_two) = sizes(
+        body,
+        body.argument(id, "shape").or(body.argument(id, "sizes"))?,
+    )?
+    .split_last_chunk::<2>()?;
     let keeps_leading = match body.argument(id, "dim") {
         Some(axis) => leading.is_empty() && body.is_last_axis(x, axis),
         None => are_leading_sizes(body, leading, x),
@@ -138,23 +180,40 @@ fn split_last_axis(body: &Body<'_>, id: ValueId, two_at: i64) -> Option<ValueId>
 }
 
 /// The stack behind `.flatten(-2)` and its like.
-fn merged_pairs(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
+fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     if let Some((pairs, left, right)) = rearrangement(body, id) {
         let (before, last_two) = left.split_last_chunk::<2>()?;
-        return (right == [before, &["(".to_owned()], last_two, &[")".to_owned()]].concat()).then_some(pairs);
+        return (right == [before, &["(".to_owned()], last_two, &[")".to_owned()]].concat())
+            .then_some(pairs);
     }
-    let axis = |parameter| body.argument(id, parameter).map(|axis| body.axis_number(axis));
-    let merges_last_two =
-        matches!((axis("start_dim"), axis("end_dim")), (Some(Some(-2 | 3)), None | Some(Some(-1 | 4))));
-    body.input_of(id, if merges_last_two { "flatten" } else { "reshape reshape_as view view_as" })
+    let axis = |parameter| {
+        body.argument(id, parameter)
+            .map(|axis| body.axis_number(axis))
+    };
+    let merges_last_two = matches!(
+        (axis("start_dim"), axis("end_dim")),
+        (Some(Some(-2 | 3)), None | Some(Some(-1 | 4)))
+    );
+    body.input_of(
+        id,
+        if merges_last_two {
+            "flatten"
+        } else {
+            "reshape reshape_as view view_as"
+        },
+    )
 }
 
-fn restores_shape(body: &Body<'_>, id: ValueId, x: ValueId) -> bool {
+fn restores_shape(body: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
     let is_x = |tensor| body.flow.same(tensor, x);
-    let is_its_shape =
-        |shape| matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
-    match body.argument(id, "shape").map(|shape| (shape, sizes(body, shape))) {
-        Some((_, Some(&[only]))) => matches!(*body.op(only), Op::Starred(shape) if is_its_shape(shape)),
+    let is_its_shape = |shape| matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
+    match body
+        .argument(id, "shape")
+        .map(|shape| (shape, sizes(body, shape)))
+    {
+        Some((_, Some(&[only]))) => {
+            matches!(*body.op(only), Op::Starred(shape) if is_its_shape(shape))
+        }
         Some((_, Some([leading @ .., _]))) => are_leading_sizes(body, leading, x),
         Some((shape, _)) => is_its_shape(shape),
         None => body.argument(id, "other").is_none_or(is_x),
@@ -162,7 +221,7 @@ fn restores_shape(body: &Body<'_>, id: ValueId, x: ValueId) -> bool {
 }
 
 /// The items of a tuple, also if some are starred.
-fn sizes<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a [ValueId]> {
+fn sizes<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a [ValueId]> {
     match body.op(id) {
         Op::Unknown(parts) => body.items(*parts.first()?),
         _ => body.items(id),
@@ -170,12 +229,14 @@ fn sizes<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a [ValueId]> {
 }
 
 /// Whether these are `*x.shape[:-1]`, or the three leading sizes of `x` one by one.
-fn are_leading_sizes(body: &Body<'_>, sizes: &[ValueId], x: ValueId) -> bool {
+fn are_leading_sizes(body: &FunctionModel<'_>, sizes: &[ValueId], x: ValueId) -> bool {
     let is_x = |tensor| body.flow.same(body.uncast(tensor), body.uncast(x));
     if let &[only] = sizes
         && let Op::Starred(part) = *body.op(only)
     {
-        let Some((shape, _, [None, Some(stop), None])) = slice(body, part) else { return false };
+        let Some((shape, _, [None, Some(stop), None])) = slice(body, part) else {
+            return false;
+        };
         return body.is_number(stop, -1.0)
             && matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
     }
@@ -187,12 +248,27 @@ fn are_leading_sizes(body: &Body<'_>, sizes: &[ValueId], x: ValueId) -> bool {
 }
 
 /// The input of `einops.rearrange`, and the words on each side of its pattern.
-fn rearrangement(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Vec<String>, Vec<String>)> {
-    body.flow.callee_path(id).filter(|path| *path == "einops.rearrange")?;
-    let Op::Str(Some(pattern)) = body.op(body.flow.passed(id, "pattern", Some(1))?) else { return None };
+fn rearrangement(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+) -> Option<(ValueId, Vec<String>, Vec<String>)> {
+    body.flow
+        .callee_path(id)
+        .filter(|path| *path == "einops.rearrange")?;
+    let Op::Str(Some(pattern)) = body.op(body.flow.passed(id, "pattern", Some(1))?) else {
+        return None;
+    };
     let words = |side: &str| {
-        side.replace('(', " ( ").replace(')', " ) ").split_whitespace().map(str::to_owned).collect()
+        side.replace('(', " ( ")
+            .replace(')', " ) ")
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect()
     };
     let (left, right) = pattern.split_once("->")?;
-    Some((body.flow.passed(id, "tensor", Some(0))?, words(left), words(right)))
+    Some((
+        body.flow.passed(id, "tensor", Some(0))?,
+        words(left),
+        words(right),
+    ))
 }

@@ -1,12 +1,12 @@
 //! What is done to scores on their way into a softmax: scaling, biases and masks.
 
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Div, Mul, Sub};
-use hotfuse_python::syntax::Comparison;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
+use hotfuse_syntax::ast::Comparison;
 use itertools::Itertools;
 
 use super::masks::Mask;
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// A fill this low is meant to leave nothing after a softmax.
 const HIDING: f64 = -1e4;
@@ -24,7 +24,7 @@ pub(crate) struct Scores {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
-    Scale(Factor),
+    Totals(Factor),
     Bias(ValueId),
     Hide(Mask),
 }
@@ -45,27 +45,51 @@ pub(crate) struct Test {
 impl Test {
     /// Code that is `then` under this condition.
     pub(crate) fn choose(self, then: &str, otherwise: &str) -> String {
-        let (first, second) = if self.is_negated { (otherwise, then) } else { (then, otherwise) };
+        let (first, second) = if self.is_negated {
+            (otherwise, then)
+        } else {
+            (then, otherwise)
+        };
         format!("{first} if {} else {second}", self.value)
     }
 
     /// `x`, if it is `x is not None`.
-    pub(crate) fn tested_for_none(self, body: &Body<'_>) -> Option<ValueId> {
-        let wanted = if self.is_negated { Comparison::Is } else { Comparison::IsNot };
-        let Op::Compare(comparison, tested, none) = *body.op(self.value) else { return None };
+    pub(crate) fn tested_for_none(self, body: &FunctionModel<'_>) -> Option<ValueId> {
+        let wanted = if self.is_negated {
+            Comparison::Is
+        } else {
+            Comparison::IsNot
+        };
+        let Op::Compare(comparison, tested, none) = *body.op(self.value) else {
+            return None;
+        };
         (comparison == wanted && *body.op(none) == Op::None).then_some(tested)
     }
 }
 
 impl Factor {
     /// Each way to read `id` as a tensor that is scaled.
-    pub(crate) fn readings(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Self)> {
+    pub(crate) fn readings(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Self)> {
         match *body.op(id) {
-            Op::Binary(Div, tensor, value) => vec![(tensor, Self { value, divides: true })],
+            Op::Binary(Div, tensor, value) => vec![(
+                tensor,
+                Self {
+                    value,
+                    divides: true,
+                },
+            )],
             _ => body
                 .commuted(id, Mul)
                 .into_iter()
-                .map(|(tensor, value)| (tensor, Self { value, divides: false }))
+                .map(|(tensor, value)| {
+                    (
+                        tensor,
+                        Self {
+                            value,
+                            divides: false,
+                        },
+                    )
+                })
                 .collect(),
         }
     }
@@ -73,71 +97,112 @@ impl Factor {
     /// ` * factor`.
     pub(crate) fn suffix(self, test: Option<Test>) -> String {
         let value = self.value.to_string();
-        let value = test.map_or(value.clone(), |test| format!("({})", test.choose(&value, "1.0")));
+        let value = test.map_or(value.clone(), |test| {
+            format!("({})", test.choose(&value, "1.0"))
+        });
         format!(" {} {value}", if self.divides { "/" } else { "*" })
     }
 }
 
 /// Code for the product of these factors, as a float.
 pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Test>)>) -> String {
-    let suffixes = factors.into_iter().map(|(factor, test)| factor.suffix(test)).join("");
-    suffixes.strip_prefix(" * ").map_or_else(|| format!("1.0{suffixes}"), str::to_owned)
+    let suffixes = factors
+        .into_iter()
+        .map(|(factor, test)| factor.suffix(test))
+        .join("");
+    suffixes
+        .strip_prefix(" * ")
+        .map_or_else(|| format!("1.0{suffixes}"), str::to_owned)
 }
 
 impl Scores {
     /// Follows `id` back to a value that `is_input`.
-    pub(crate) fn behind(body: &Body<'_>, id: ValueId, is_input: &dyn Fn(ValueId) -> bool) -> Option<Self> {
+    pub(crate) fn behind(
+        body: &FunctionModel<'_>,
+        id: ValueId,
+        is_input: &dyn Fn(ValueId) -> bool,
+    ) -> Option<Self> {
         Self::within(body, id, is_input, MAX_STEPS)
     }
 
     fn within(
-        body: &Body<'_>,
+        body: &FunctionModel<'_>,
         id: ValueId,
         is_input: &dyn Fn(ValueId) -> bool,
         n_steps: usize,
     ) -> Option<Self> {
         if is_input(id) {
-            return Some(Self { input: id, steps: Vec::new(), chain: Vec::new() });
+            return Some(Self {
+                input: id,
+                steps: Vec::new(),
+                chain: Vec::new(),
+            });
         }
         let n_steps = n_steps.checked_sub(1)?;
-        if let Op::Select { test, then, otherwise } = *body.op(id) {
-            return [(then, otherwise, false), (otherwise, then, true)].into_iter().find_map(
-                |(longer, shorter, is_negated)| {
+        if let Op::Select {
+            test,
+            then,
+            otherwise,
+        } = *body.op(id)
+        {
+            return [(then, otherwise, false), (otherwise, then, true)]
+                .into_iter()
+                .find_map(|(longer, shorter, is_negated)| {
                     let arm = Self::within(body, longer, &|id| id == shorter, n_steps)
                         .filter(|arm| arm.steps.iter().all(|(_, test)| test.is_none()))?;
                     let mut scores = Self::within(body, shorter, is_input, n_steps)?;
-                    scores.steps.extend(
-                        arm.steps.into_iter().map(|(step, _)| (step, Some(Test { value: test, is_negated }))),
-                    );
+                    scores.steps.extend(arm.steps.into_iter().map(|(step, _)| {
+                        (
+                            step,
+                            Some(Test {
+                                value: test,
+                                is_negated,
+                            }),
+                        )
+                    }));
                     scores.chain.extend(arm.chain.into_iter().chain([id]));
                     Some(scores)
-                },
-            );
+                });
         }
-        last_steps(body, id).into_iter().find_map(|(before, step, extra)| {
-            let mut scores = Self::within(body, before, is_input, n_steps)?;
-            scores.steps.extend(step.map(|step| (step, None)));
-            scores.chain.extend(extra.into_iter().chain([id]));
-            Some(scores)
-        })
+        last_steps(body, id)
+            .into_iter()
+            .find_map(|(before, step, extra)| {
+                let mut scores = Self::within(body, before, is_input, n_steps)?;
+                scores.steps.extend(step.map(|step| (step, None)));
+                scores.chain.extend(extra.into_iter().chain([id]));
+                Some(scores)
+            })
     }
 
     pub(crate) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Test>)> {
-        self.steps.iter().filter_map(
-            |&(step, test)| if let Step::Scale(factor) = step { Some((factor, test)) } else { None },
-        )
+        self.steps.iter().filter_map(|&(step, test)| {
+            if let Step::Totals(factor) = step {
+                Some((factor, test))
+            } else {
+                None
+            }
+        })
     }
 }
 
 /// Each way to read `id`: the scores before it, what it does to them, and the operators that only it needs.
-fn last_steps(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<ValueId>)> {
+fn last_steps(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<ValueId>)> {
     let hide = |scores: Option<ValueId>, mask: Option<ValueId>, hides, fill: Option<ValueId>| {
         lowest(body, fill?, 0).filter(|&fill| fill <= HIDING)?;
-        Some((scores?, Some(Step::Hide(Mask { value: mask?, hides })), Vec::new()))
+        Some((
+            scores?,
+            Some(Step::Hide(Mask {
+                value: mask?,
+                hides,
+            })),
+            Vec::new(),
+        ))
     };
     match *body.op(id) {
         Op::Cast(input, _) => vec![(input, None, Vec::new())],
-        Op::Torch("masked_fill", ref slots) => Vec::from_iter(hide(slots[0], slots[1], true, slots[2])),
+        Op::Torch("masked_fill", ref slots) => {
+            Vec::from_iter(hide(slots[0], slots[1], true, slots[2]))
+        }
         Op::Torch("where", ref slots) => hide(slots[1], slots[0], false, slots[2])
             .into_iter()
             .chain(hide(slots[2], slots[0], true, slots[1]))
@@ -146,9 +211,13 @@ fn last_steps(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<V
             Vec::from_iter(row_maximum(body, shift, scores).map(|chain| (scores, None, chain)))
         }
         Op::Binary(Add, ..) => {
-            let biased =
-                body.commuted(id, Add).into_iter().filter(|&(_, bias)| !body.kinds.of(bias).is_number());
-            biased.map(|(scores, bias)| (scores, Some(Step::Bias(bias)), Vec::new())).collect()
+            let biased = body
+                .commuted(id, Add)
+                .into_iter()
+                .filter(|&(_, bias)| !body.kinds.of(bias).is_number());
+            biased
+                .map(|(scores, bias)| (scores, Some(Step::Bias(bias)), Vec::new()))
+                .collect()
         }
         _ => {
             let is_scalar = |factor: &Factor| {
@@ -157,17 +226,22 @@ fn last_steps(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<V
                     || body.seen_to(factor.value, |tensor| tensor.shape == [1]) == Some(true)
                     || body.constant(factor.value).is_some()
             };
-            let is_positive = |factor: &Factor| body.constant(factor.value).is_none_or(|number| number > 0.0);
+            let is_positive = |factor: &Factor| {
+                body.constant(factor.value)
+                    .is_none_or(|number| number > 0.0)
+            };
             let scaled = Factor::readings(body, id)
                 .into_iter()
                 .filter(|(_, factor)| is_scalar(factor) && is_positive(factor));
-            scaled.map(|(scores, factor)| (scores, Some(Step::Scale(factor)), Vec::new())).collect()
+            scaled
+                .map(|(scores, factor)| (scores, Some(Step::Totals(factor)), Vec::new()))
+                .collect()
         }
     }
 }
 
 /// The operators of `scores.amax(-1, keepdim=True)` and its like, which a softmax does not notice.
-fn row_maximum(body: &Body<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
+fn row_maximum(body: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
     let inner = match body.op(id) {
         Op::Index(pair, indices)
             if body.is_number(*indices.first()?, 0.0) && body.input_of(*pair, "max").is_some() =>
@@ -177,8 +251,8 @@ fn row_maximum(body: &Body<'_>, id: ValueId, scores: ValueId) -> Option<Vec<Valu
         Op::Attribute(pair, name) if name == "values" => *pair,
         Op::Torch("detach", arguments) => arguments[0]?,
         _ => {
-            let is_of_rows =
-                body.flag(id, "keepdim", false)? && body.is_last_axis(scores, body.argument(id, "dim")?);
+            let is_of_rows = body.flag(id, "keepdim", false)?
+                && body.is_last_axis(scores, body.argument(id, "dim")?);
             return (body.input_of(id, "amax max")? == scores && is_of_rows).then(|| vec![id]);
         }
     };
@@ -186,15 +260,18 @@ fn row_maximum(body: &Body<'_>, id: ValueId, scores: ValueId) -> Option<Vec<Valu
 }
 
 /// Whether one of these operators hides scores by a number that real scores can reach.
-pub(crate) fn has_shallow_fill(body: &Body<'_>, chain: &[ValueId]) -> bool {
-    let fillings = chain.iter().filter(|&&id| body.input_of(id, "masked_fill where").is_some());
-    let mut fills =
-        fillings.flat_map(|&id| body.op(id).operands()).filter_map(|operand| lowest(body, operand, 0));
+pub(crate) fn has_shallow_fill(body: &FunctionModel<'_>, chain: &[ValueId]) -> bool {
+    let fillings = chain
+        .iter()
+        .filter(|&&id| body.input_of(id, "masked_fill where").is_some());
+    let mut fills = fillings
+        .flat_map(|&id| body.op(id).operands())
+        .filter_map(|operand| lowest(body, operand, 0));
     fills.any(|fill| DEEP < fill && fill <= HIDING)
 }
 
 /// The number that a fill is, or one that it is at most.
-fn lowest(body: &Body<'_>, id: ValueId, depth: usize) -> Option<f64> {
+fn lowest(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> Option<f64> {
     let is_limit = |id, wanted| matches!(body.op(id), Op::Attribute(info, name) if name == wanted && body.flow.callee_path(*info) == Some("torch.finfo"));
     let inner = match *body.op(id) {
         _ if is_limit(id, "min") => return Some(f64::MIN),
@@ -206,5 +283,6 @@ fn lowest(body: &Body<'_>, id: ValueId, depth: usize) -> Option<f64> {
             _ => body.subject_of(id, "to"),
         },
     };
-    body.constant(id).or_else(|| lowest(body, inner.filter(|_| depth < 4)?, depth + 1))
+    body.constant(id)
+        .or_else(|| lowest(body, inner.filter(|_| depth < 4)?, depth + 1))
 }

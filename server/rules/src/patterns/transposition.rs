@@ -1,19 +1,26 @@
 //! The many ways to swap the last two axes.
 
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// `x`, for a swap of its last two axes, with the rank that it must have for those to be the last.
-pub(crate) fn transposition(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Option<usize>)> {
+pub(crate) fn transposition(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+) -> Option<(ValueId, Option<usize>)> {
     let number = |parameter| body.axis_number(body.argument(id, parameter)?);
     match body.op(id) {
         Op::Attribute(x, name) if name == "mT" => Some((*x, None)),
         Op::Attribute(x, name) if name == "T" => Some((*x, Some(2))),
         Op::Torch("t", arguments) => Some((arguments[0]?, Some(2))),
         Op::Torch("transpose", arguments) => {
-            match [number("dim0")?, number("dim1")?].into_iter().sorted().collect_tuple()? {
+            match [number("dim0")?, number("dim1")?]
+                .into_iter()
+                .sorted()
+                .collect_tuple()?
+            {
                 (-2, -1) => Some((arguments[0]?, None)),
                 (-1, axis @ 0..) => Some((arguments[0]?, Some(axis as usize + 2))),
                 (first @ 0.., second) if second == first + 1 => {
@@ -30,7 +37,10 @@ pub(crate) fn transposition(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Op
                 .collect::<Option<_>>()?;
             let rank = order.len();
             order.swap(rank.checked_sub(2)?, rank - 1);
-            order.into_iter().eq(0..rank as i64).then_some((arguments[0]?, None))
+            order
+                .into_iter()
+                .eq(0..rank as i64)
+                .then_some((arguments[0]?, None))
         }
         _ => None,
     }

@@ -1,6 +1,6 @@
 //! Edits that add whole statements, or move some into a block.
 
-use hotfuse_python::{Edit, FunctionId, Module, TextRange};
+use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 
 use super::importer::Importer;
 use super::layout::{Layout, deeper};
@@ -54,9 +54,13 @@ impl<'a> Lines<'a> {
     }
 
     pub(crate) fn source(mut self, depth: usize, line: &str) -> Self {
-        self.text +=
-            &[self.indentation, &deeper(self.indentation).repeat(depth), line, self.module.newline()]
-                .concat();
+        self.text += &[
+            self.indentation,
+            &deeper(self.indentation).repeat(depth),
+            line,
+            self.module.newline(),
+        ]
+        .concat();
         self
     }
 
@@ -77,19 +81,27 @@ impl<'a> Lines<'a> {
     /// Puts them in the place of whole `lines`, or at a line's start.
     pub(crate) fn replacing(self, lines: TextRange) -> Change {
         let is_unended = lines.start > 0 && !self.module.text()[..lines.start].ends_with('\n');
-        let text = if is_unended { [self.module.newline(), &self.text].concat() } else { self.text };
+        let text = if is_unended {
+            [self.module.newline(), &self.text].concat()
+        } else {
+            self.text
+        };
         Change::new(vec![Edit { range: lines, text }], self.importer.edits)
     }
 }
 
 /// The lines of some statements, unless they share one with other code.
 pub(crate) fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, Refusal> {
-    let (text, lines) = (module.text(), module.full_lines(statements));
+    let text = module.text();
+    let lines = module.full_lines(statements);
     let after = text[statements.end..lines.end].trim();
     match text[lines.start..statements.start].trim().is_empty()
         && (after.is_empty() || after.starts_with('#'))
     {
         true => Ok(lines),
-        false => Err(format!("line {} holds more than one statement", module.line(statements.start))),
+        false => Err(format!(
+            "line {} holds more than one statement",
+            module.line(statements.start)
+        )),
     }
 }

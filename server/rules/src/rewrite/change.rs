@@ -1,6 +1,6 @@
 //! The edits of one fix, with what it takes to tell whether two fixes can be made together.
 
-use hotfuse_python::{Edit, TextRange};
+use hotfuse_syntax::{Edit, TextRange};
 use itertools::Itertools;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,11 @@ pub(crate) struct Change {
 
 impl Change {
     pub(crate) fn new(edits: Vec<Edit>, imports: Vec<Edit>) -> Self {
-        Self { edits, imports, ..Self::default() }
+        Self {
+            edits,
+            imports,
+            ..Self::default()
+        }
     }
 
     /// Keeps any other change that claims `range` from being made together with this one.
@@ -29,16 +33,27 @@ impl Change {
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         let overlap = |a: TextRange, b: TextRange| a == b || a.start < b.end && b.start < a.end;
         let undermines = |a: &Self, b: &Self| {
-            a.removed.iter().cartesian_product(&b.relies_on).any(|(gone, needed)| gone.contains(*needed))
+            a.removed
+                .iter()
+                .cartesian_product(&b.relies_on)
+                .any(|(gone, needed)| gone.contains(*needed))
         };
-        self.edits.iter().cartesian_product(&other.edits).any(|(a, b)| overlap(a.range, b.range))
+        self.edits
+            .iter()
+            .cartesian_product(&other.edits)
+            .any(|(a, b)| overlap(a.range, b.range))
             || undermines(self, other)
             || undermines(other, self)
     }
 
     /// Sorted, and with edits that meet joined, since clients differ on the order of those.
     pub(crate) fn edits_of<'a>(changes: impl IntoIterator<Item = &'a Self> + Clone) -> Vec<Edit> {
-        let imports = changes.clone().into_iter().flat_map(|change| &change.imports).sorted().dedup();
+        let imports = changes
+            .clone()
+            .into_iter()
+            .flat_map(|change| &change.imports)
+            .sorted()
+            .dedup();
         let edits = changes.into_iter().flat_map(|change| &change.edits);
         joined(imports.chain(edits).cloned().collect())
     }

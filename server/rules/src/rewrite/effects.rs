@@ -1,14 +1,14 @@
 //! The new code reads its inputs later than the chain did, so nothing that matters may happen in between.
 
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Effect, EffectKind, Form, Op, ValueId};
+use hotfuse_semantic::flow::{Effect, EffectKind, Form, Op, ValueId};
+use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
 use super::Refusal;
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 pub(super) struct Effects<'a> {
-    pub(super) body: &'a Body<'a>,
+    pub(super) body: &'a FunctionModel<'a>,
     pub(super) root: ValueId,
     pub(super) chain: &'a [ValueId],
     /// The inputs whose text goes into the new code, in the order in which it evaluates them.
@@ -18,7 +18,12 @@ pub(super) struct Effects<'a> {
 impl Effects<'_> {
     /// Whether all that the statement does is done by the new code too.
     pub(super) fn is_removable(&self, statement: TextRange) -> bool {
-        let mut effects = self.body.flow.effects.iter().filter(|effect| statement.contains(effect.range));
+        let mut effects = self
+            .body
+            .flow
+            .effects
+            .iter()
+            .filter(|effect| statement.contains(effect.range));
         effects.all(|effect| self.is_part_of_chain(effect.kind) || self.is_moved(effect))
     }
 
@@ -31,7 +36,14 @@ impl Effects<'_> {
     ) -> Result<(), Refusal> {
         let flow = self.body.flow;
         let moved = self.moved.iter().map(|(id, _)| id);
-        let first = self.chain.iter().chain(recomputed).chain(moved).copied().min().unwrap_or(self.root);
+        let first = self
+            .chain
+            .iter()
+            .chain(recomputed)
+            .chain(moved)
+            .copied()
+            .min()
+            .unwrap_or(self.root);
         let is_between = |effect: &&Effect| {
             effect.before > first && effect.before <= self.root
                 || matches!(effect.kind, EffectKind::Mutation { result, .. } if result == Some(self.root))
@@ -42,46 +54,75 @@ impl Effects<'_> {
             EffectKind::Call(call) => self.is_moved(effect) && !self.is_handed_an_input(call),
             _ => false,
         };
-        if let Some(effect) = flow.effects.iter().filter(is_between).find(|effect| !is_harmless(effect)) {
+        if let Some(effect) = flow
+            .effects
+            .iter()
+            .filter(is_between)
+            .find(|effect| !is_harmless(effect))
+        {
             let line = self.body.module.line(effect.range.start);
             return Err(match effect.kind {
                 EffectKind::Mutation { .. } => format!("line {line} changes a value in place"),
-                _ => format!("line {line} runs in the middle of the chain, and may change its inputs"),
+                _ => format!(
+                    "line {line} runs in the middle of the chain, and may change its inputs"
+                ),
             });
         }
         self.check_moved_effects(removed, replaced)
     }
 
     /// An input with an effect of its own must still run once, and in its turn.
-    fn check_moved_effects(&self, removed: &[TextRange], replaced: TextRange) -> Result<(), Refusal> {
-        let (flow, root) = (self.body.flow, self.body.flow.value(self.root));
-        let effects_in =
-            |range: TextRange| flow.effects.iter().filter(move |effect| range.contains(effect.range));
-        let active = self.moved.iter().filter(|(_, range)| effects_in(*range).next().is_some()).collect_vec();
+    fn check_moved_effects(
+        &self,
+        removed: &[TextRange],
+        replaced: TextRange,
+    ) -> Result<(), Refusal> {
+        let flow = self.body.flow;
+        let root = self.body.flow.value(self.root);
+        let effects_in = |range: TextRange| {
+            flow.effects
+                .iter()
+                .filter(move |effect| range.contains(effect.range))
+        };
+        let active = self
+            .moved
+            .iter()
+            .filter(|(_, range)| effects_in(*range).next().is_some())
+            .collect_vec();
         let is_gone = |range| removed.iter().any(|statement| statement.contains(range));
         let keeps_its_turn = |&&(id, range): &&(ValueId, TextRange)| {
             let mut overtaken = flow
                 .ids()
                 .filter(|&later| id < later && later < self.root)
                 .map(|later| flow.value(later).statement);
-            let mut draws =
-                flow.effects.iter().filter(|effect| effect.before > id && effect.before <= self.root);
+            let mut draws = flow
+                .effects
+                .iter()
+                .filter(|effect| effect.before > id && effect.before <= self.root);
             effects_in(range).all(|effect| self.is_moved(effect))
                 && (replaced.contains(range) || is_gone(range) && !root.is_conditional)
                 && overtaken.all(|statement| statement == root.statement || is_gone(statement))
                 && draws.all(|effect| self.is_moved(effect) || self.is_part_of_chain(effect.kind))
         };
-        let is_in_order = active.iter().tuple_windows().all(|(earlier, later)| earlier.0 < later.0);
+        let is_in_order = active
+            .iter()
+            .tuple_windows()
+            .all(|(earlier, later)| earlier.0 < later.0);
         if is_in_order && active.iter().all(keeps_its_turn) {
             return Ok(());
         }
-        Err("an input is a call that would run twice or out of turn; assign it to a variable first"
-            .to_owned())
+        Err(
+            "an input is a call that would run twice or out of turn; assign it to a variable first"
+                .to_owned(),
+        )
     }
 
     fn is_moved(&self, effect: &Effect) -> bool {
         matches!(effect.kind, EffectKind::Call(_) | EffectKind::Random(_))
-            && self.moved.iter().any(|(_, range)| range.contains(effect.range))
+            && self
+                .moved
+                .iter()
+                .any(|(_, range)| range.contains(effect.range))
     }
 
     /// Whether a call could change, in place, something that the chain has read before it.
@@ -92,13 +133,20 @@ impl Effects<'_> {
             .filter(|&&id| id < call)
             .flat_map(|&id| self.body.op(id).operands())
             .collect_vec();
-        self.body.op(call).operands().iter().any(|operand| read.contains(operand))
+        self.body
+            .op(call)
+            .operands()
+            .iter()
+            .any(|operand| read.contains(operand))
     }
 
     fn is_part_of_chain(&self, effect: EffectKind) -> bool {
         match effect {
             EffectKind::Call(id) | EffectKind::Random(id) => self.chain.contains(&id),
-            EffectKind::Mutation { target, result: Some(result) } => {
+            EffectKind::Mutation {
+                target,
+                result: Some(result),
+            } => {
                 self.chain.contains(&result)
                     && (self.is_scratch(target, result) || self.is_private(target, result))
             }
@@ -108,19 +156,28 @@ impl Effects<'_> {
 
     /// Whether `x *= ..` ends the chain, and nothing but the variable that it assigns can see the change.
     fn is_private(&self, target: ValueId, result: ValueId) -> bool {
-        let (body, flow) = (self.body, self.body.flow);
+        let body = self.body;
+        let flow = self.body.flow;
         let is_fresh = match *body.op(target) {
-            Op::Call { callee, .. } => {
-                body.layer_class(callee).is_some_and(|class| class == "Linear" || class.starts_with("Conv"))
-            }
+            Op::Call { callee, .. } => body
+                .layer_class(callee)
+                .is_some_and(|class| class == "Linear" || class.starts_with("Conv")),
             Op::Binary(..) => true,
-            _ => body.input_of(target, "group_norm layer_norm rms_norm").is_some(),
+            _ => body
+                .input_of(target, "group_norm layer_norm rms_norm")
+                .is_some(),
         };
-        let names =
-            flow.bindings.iter().filter(|binding| binding.value == target).map(|binding| &binding.name);
+        let names = flow
+            .bindings
+            .iter()
+            .filter(|binding| binding.value == target)
+            .map(|binding| &binding.name);
         let is_assigned = matches!(&flow.value(result).form, Form::Statement(name) if names.eq([name]) && !flow.escaping.contains(name));
-        let is_in_chain =
-            |range| self.chain.iter().any(|&id| body.is_own(id) && body.range(id).contains(range));
+        let is_in_chain = |range| {
+            self.chain
+                .iter()
+                .any(|&id| body.is_own(id) && body.range(id).contains(range))
+        };
         result == self.root
             && is_fresh
             && is_assigned
@@ -142,10 +199,15 @@ impl Effects<'_> {
             _ => false,
         };
         let source = |&id: &ValueId| match *body.op(id) {
-            Op::Cast(input, _) | Op::Select { otherwise: input, .. } => Some(input),
+            Op::Cast(input, _)
+            | Op::Select {
+                otherwise: input, ..
+            } => Some(input),
             _ => body.input_of(id, "dropout"),
         };
-        let made = std::iter::successors(Some(target), source).last().unwrap_or(target);
+        let made = std::iter::successors(Some(target), source)
+            .last()
+            .unwrap_or(target);
         let reads_it_later = |&id: &ValueId| {
             id > result
                 && !matches!(body.op(id), Op::Select { .. })

@@ -1,10 +1,10 @@
 //! Finds a name for a function at some place in a file, adding an import if none serves.
 
-use hotfuse_python::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 use hotfuse_semantic::ProjectView;
+use hotfuse_syntax::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
 use super::Refusal;
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// How templates name a module, and the module's path.
 const MODULES: [(&str, &str); 7] = [
@@ -31,21 +31,34 @@ pub(crate) struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     /// For code at offset `at`.
-    pub(crate) fn new(body: &Body<'a>, at: usize) -> Self {
-        let shares_names = body.project.is_star_imported() || !body.module.star_imports().is_empty();
+    pub(crate) fn new(body: &FunctionModel<'a>, at: usize) -> Self {
+        let shares_names =
+            body.project.is_star_imported() || !body.module.star_imports().is_empty();
         let shared_with = shares_names.then_some(body.project);
-        Self { shared_with, ..Self::outside_project(body.module, body.flow.function, at) }
+        Self {
+            shared_with,
+            ..Self::outside_project(body.module, body.flow.function, at)
+        }
     }
 
     /// For code that names only whole packages, or imports that the user chose.
     pub(crate) fn outside_project(module: &'a Module, function: FunctionId, at: usize) -> Self {
-        Self { module, function, at, shared_with: None, edits: Vec::new(), lacks_torch: false }
+        Self {
+            module,
+            function,
+            at,
+            shared_with: None,
+            edits: Vec::new(),
+            lacks_torch: false,
+        }
     }
 
     /// The imports to add.
     pub(crate) fn finish(self) -> Result<Vec<Edit>, Refusal> {
         if self.lacks_torch {
-            return Err("it would need an import of torch, which this file can do without".to_owned());
+            return Err(
+                "it would need an import of torch, which this file can do without".to_owned(),
+            );
         }
         Ok(self.edits)
     }
@@ -56,11 +69,12 @@ impl<'a> Importer<'a> {
         let mut qualified = String::new();
         for token in code.split_inclusive(|character| !is_in_name(character)) {
             let name = token.trim_end_matches(|character| !is_in_name(character));
-            let known = name
-                .split_once('.')
-                .and_then(|(first, rest)| Some((MODULES.iter().find(|(usual, _)| *usual == first)?, rest)));
-            qualified += &known
-                .map_or(name.to_owned(), |(&(usual, package), rest)| self.name_for(usual, package, rest));
+            let known = name.split_once('.').and_then(|(first, rest)| {
+                Some((MODULES.iter().find(|(usual, _)| *usual == first)?, rest))
+            });
+            qualified += &known.map_or(name.to_owned(), |(&(usual, package), rest)| {
+                self.name_for(usual, package, rest)
+            });
             qualified += &token[name.len()..];
         }
         qualified
@@ -68,8 +82,8 @@ impl<'a> Importer<'a> {
 
     /// Makes sure that `name` stands for `package`; fails if the file uses it for something else.
     pub(crate) fn bind(&mut self, name: &str, package: &str) -> bool {
-        let is_imported =
-            self.means(name, package) && preceding(self.module, self.at).any(|import| import.name == name);
+        let is_imported = self.means(name, package)
+            && preceding(self.module, self.at).any(|import| import.name == name);
         if !is_imported && self.is_free(name, package) {
             self.import(name, package);
         }
@@ -80,15 +94,22 @@ impl<'a> Importer<'a> {
     fn name_for(&mut self, usual: &str, package: &str, name: &str) -> String {
         let path = format!("{package}.{name}");
         let through = |import: &Import| {
-            let rest =
-                path.strip_prefix(&import.target).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
-            self.means(&import.name, &import.target).then(|| format!("{}{rest}", import.name))
+            let rest = path
+                .strip_prefix(&import.target)
+                .filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+            self.means(&import.name, &import.target)
+                .then(|| format!("{}{rest}", import.name))
         };
         let n_dots = |text: &str| text.matches('.').count();
-        let existing = self.usable_imports().into_iter().filter_map(through).min_by_key(|text| n_dots(text));
+        let existing = self
+            .usable_imports()
+            .into_iter()
+            .filter_map(through)
+            .min_by_key(|text| n_dots(text));
         let may_import = !package.starts_with("torch") || self.needs_torch_already();
-        let may_collide =
-            self.shared_with.is_some_and(|project| usual != package || project.reuses_name_of(package));
+        let may_collide = self
+            .shared_with
+            .is_some_and(|project| usual != package || project.reuses_name_of(package));
         let may_add_alias = may_import && self.is_free(usual, package) && !may_collide;
         let alias = match existing {
             Some(text) if n_dots(&text) <= n_dots(name) + 1 || !may_add_alias => return text,
@@ -116,7 +137,10 @@ impl<'a> Importer<'a> {
         let is_shadowed = |import: &Import| {
             import.name != import.loaded
                 && import.name != "torch"
-                && module.star_imports().iter().any(|star| star.statement > import.statement)
+                && module
+                    .star_imports()
+                    .iter()
+                    .any(|star| star.statement > import.statement)
         };
         let mut imports: Vec<_> = preceding(module, self.at).collect();
         // An import under `try` or `if` has succeeded wherever the function gets as far as running torch's operators.
@@ -126,7 +150,9 @@ impl<'a> Importer<'a> {
                 .body
                 .iter()
                 .filter(|statement| statement.range.start <= self.at);
-            let used: Vec<_> = statements.flat_map(|statement| module.names(statement.range)).collect();
+            let used: Vec<_> = statements
+                .flat_map(|statement| module.names(statement.range))
+                .collect();
             let is_used = |import: &&Import| {
                 !import.is_top_level
                     && import.statement.end <= self.at
@@ -149,7 +175,8 @@ impl<'a> Importer<'a> {
         } else {
             format!("import {package} as {alias}")
         };
-        self.edits.push(insertion(self.module, &statement, package, self.at));
+        self.edits
+            .push(insertion(self.module, &statement, package, self.at));
     }
 
     fn means(&self, name: &str, target: &str) -> bool {
@@ -158,8 +185,12 @@ impl<'a> Importer<'a> {
 
     /// `from torch import nn` mentions `torch` without using it.
     fn is_unused(&self, name: &str) -> bool {
-        let is_in_path =
-            |mention| self.module.imports().iter().any(|import| import.statement.contains(mention));
+        let is_in_path = |mention| {
+            self.module
+                .imports()
+                .iter()
+                .any(|import| import.statement.contains(mention))
+        };
         self.module.meaning(self.function, name) == Meaning::Builtin
             && self.module.mentions(name).all(is_in_path)
     }
@@ -173,30 +204,40 @@ impl<'a> Importer<'a> {
             .iter()
             .filter(|import| import.name == name && own.contains(import.statement));
         self.function != FunctionId::MODULE
-            && inside.next().is_some_and(|first| first.statement.end > self.at)
+            && inside
+                .next()
+                .is_some_and(|first| first.statement.end > self.at)
     }
 
     fn is_free(&self, alias: &str, package: &str) -> bool {
         let own = self.module.function(self.function).range;
         let is_own = |import: &Import| {
-            self.function != FunctionId::MODULE && import.name == alias && own.contains(import.statement)
+            self.function != FunctionId::MODULE
+                && import.name == alias
+                && own.contains(import.statement)
         };
-        self.means(alias, package) && !self.module.imports().iter().any(is_own) || self.is_unused(alias)
+        self.means(alias, package) && !self.module.imports().iter().any(is_own)
+            || self.is_unused(alias)
     }
 }
 
 /// The imports that have certainly run before the code at `at` does.
 fn preceding(module: &Module, at: usize) -> impl Iterator<Item = &Import> {
-    module.imports().iter().filter(move |import| import.is_top_level && import.statement.end <= at)
+    module
+        .imports()
+        .iter()
+        .filter(move |import| import.is_top_level && import.statement.end <= at)
 }
 
 /// With torch's imports, where an import sorter would put it. torch_npu must come after torch.
 fn insertion(module: &Module, statement: &str, package: &str, at: usize) -> Edit {
-    let (text, newline) = (module.text(), module.newline());
+    let text = module.text();
+    let newline = module.newline();
     let last = |is_wanted: &dyn Fn(&Import) -> bool| {
         let ends_line = |import: &&Import| {
             let rest = &text[import.statement.end..module.full_lines(import.statement).end];
-            rest.ends_with(['\n', '\r']) && (rest.trim().is_empty() || rest.trim_start().starts_with('#'))
+            rest.ends_with(['\n', '\r'])
+                && (rest.trim().is_empty() || rest.trim_start().starts_with('#'))
         };
         preceding(module, at)
             .filter(ends_line)
@@ -205,8 +246,9 @@ fn insertion(module: &Module, statement: &str, package: &str, at: usize) -> Edit
             .max()
     };
     let is_torch = |import: &Import| import.target.split('.').next() == Some("torch");
-    let sorts_before =
-        |import: &Import| text[import.statement].starts_with("import") && import.target.as_str() < package;
+    let sorts_before = |import: &Import| {
+        text[import.statement].starts_with("import") && import.target.as_str() < package
+    };
     let after = last(&|import| is_torch(import) && sorts_before(import))
         .or_else(|| last(&is_torch))
         .or_else(|| last(&|_| true));
@@ -215,8 +257,16 @@ fn insertion(module: &Module, statement: &str, package: &str, at: usize) -> Edit
         None => {
             let mut top_level = module.function(FunctionId::MODULE).body.iter();
             let enclosing = top_level.rfind(|statement| statement.range.start <= at);
-            (enclosing.map_or(0, |statement| module.lines().line_start(statement.range.start)), newline)
+            (
+                enclosing.map_or(0, |statement| {
+                    module.lines().line_start(statement.range.start)
+                }),
+                newline,
+            )
         }
     };
-    Edit { range: TextRange::empty(offset), text: format!("{statement}{newline}{gap}") }
+    Edit {
+        range: TextRange::empty(offset),
+        text: format!("{statement}{newline}{gap}"),
+    }
 }

@@ -1,6 +1,6 @@
 //! Turns removals and a replacement into edits that keep comments, indentation and line ends.
 
-use hotfuse_python::{Edit, Module, TextRange};
+use hotfuse_syntax::{Edit, Module, TextRange};
 use itertools::Itertools;
 
 use super::Refusal;
@@ -42,13 +42,17 @@ impl<'a> Layout<'a> {
                     self.module.line(statement.start)
                 ));
             }
-            edits.push(Edit { range: lines, text: self.comment_lines(lines, statement.start) });
+            edits.push(Edit {
+                range: lines,
+                text: self.comment_lines(lines, statement.start),
+            });
         }
         let mut edits = joined(edits);
         // A paragraph that goes whole takes its blank line with it.
         for edit in edits.iter_mut().filter(|edit| edit.text.is_empty()) {
             let line_at = |offset| self.module.full_lines(TextRange::empty(offset));
-            let (above, below) = (line_at(edit.range.start.saturating_sub(1)), line_at(edit.range.end));
+            let above = line_at(edit.range.start.saturating_sub(1));
+            let below = line_at(edit.range.end);
             let above = self.text[above].trim();
             if (above.is_empty() || above.ends_with(':')) && self.text[below].trim().is_empty() {
                 edit.range.end = below.end;
@@ -61,15 +65,27 @@ impl<'a> Layout<'a> {
     pub(super) fn replace(&self, old: TextRange, statement: TextRange, code: &str) -> Vec<Edit> {
         let old = self.with_parentheses(old);
         let above = TextRange::empty(self.module.lines().line_start(statement.start));
-        let comments = Edit { range: above, text: self.comment_lines(old, statement.start) };
-        [comments, self.fitted(old, code)].into_iter().filter(|edit| !edit.text.is_empty()).collect()
+        let comments = Edit {
+            range: above,
+            text: self.comment_lines(old, statement.start),
+        };
+        [comments, self.fitted(old, code)]
+            .into_iter()
+            .filter(|edit| !edit.text.is_empty())
+            .collect()
     }
 
     /// Puts `code` where `old` is, wrapped if its line would be too long.
     pub(super) fn fitted(&self, old: TextRange, code: &str) -> Edit {
-        let wrapped =
-            if self.fits(old, code) { None } else { self.wrapped(code, self.indentation(old.start)) };
-        Edit { range: old, text: wrapped.unwrap_or_else(|| code.to_owned()) }
+        let wrapped = if self.fits(old, code) {
+            None
+        } else {
+            self.wrapped(code, self.indentation(old.start))
+        };
+        Edit {
+            range: old,
+            text: wrapped.unwrap_or_else(|| code.to_owned()),
+        }
     }
 
     /// Whether the line stays short enough with `code` in the place of `old`.
@@ -77,9 +93,18 @@ impl<'a> Layout<'a> {
         let lines = self.module.full_lines(old);
         let around = [
             &self.text[lines.start..old.start],
-            self.text[old.end..lines.end].split('#').next().unwrap_or_default().trim_end(),
+            self.text[old.end..lines.end]
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .trim_end(),
         ];
-        around.into_iter().chain([code]).map(|part| part.chars().count()).sum::<usize>() <= self.width
+        around
+            .into_iter()
+            .chain([code])
+            .map(|part| part.chars().count())
+            .sum::<usize>()
+            <= self.width
     }
 
     /// The `if` line of these clauses, or a line for each clause if one is too long.
@@ -106,32 +131,60 @@ impl<'a> Layout<'a> {
             .max_by_key(|(open, close)| close - open)
             .filter(|(open, close)| open < close)?;
         let arguments = &code[open..close];
-        let start = format!("{}{indentation}{}", self.module.newline(), deeper(indentation));
+        let start = format!(
+            "{}{indentation}{}",
+            self.module.newline(),
+            deeper(indentation)
+        );
         let inside = if indentation.len() + INDENT.len() + arguments.chars().count() <= self.width {
             format!("{start}{arguments}")
         } else {
-            let commas =
-                outside_brackets(arguments).filter(|(_, character)| *character == ',').map(|(at, _)| at + 1);
-            let bounds = [0].into_iter().chain(commas).chain([arguments.len()]).tuple_windows();
-            bounds.map(|(from, to)| format!("{start}{}", arguments[from..to].trim())).collect::<String>()
+            let commas = outside_brackets(arguments)
+                .filter(|(_, character)| *character == ',')
+                .map(|(at, _)| at + 1);
+            let bounds = [0]
+                .into_iter()
+                .chain(commas)
+                .chain([arguments.len()])
+                .tuple_windows();
+            bounds
+                .map(|(from, to)| format!("{start}{}", arguments[from..to].trim()))
+                .collect::<String>()
                 + ","
         };
-        Some(format!("{}{inside}{}{indentation}{}", &code[..open], self.module.newline(), &code[close..]))
+        Some(format!(
+            "{}{inside}{}{indentation}{}",
+            &code[..open],
+            self.module.newline(),
+            &code[close..]
+        ))
     }
 
     /// A call needs none of the parentheses that arithmetic did.
     pub(super) fn with_parentheses(&self, range: TextRange) -> TextRange {
-        let follows_word =
-            |outer: &TextRange| self.text[..outer.start].ends_with(|c: char| c.is_alphanumeric() || c == '_');
-        self.module.parentheses_around(range).filter(|outer| !follows_word(outer)).unwrap_or(range)
+        let follows_word = |outer: &TextRange| {
+            self.text[..outer.start].ends_with(|c: char| c.is_alphanumeric() || c == '_')
+        };
+        self.module
+            .parentheses_around(range)
+            .filter(|outer| !follows_word(outer))
+            .unwrap_or(range)
     }
 
     /// The comments in `range`, each on a line of its own, indented as the line at `offset` is.
     fn comment_lines(&self, range: TextRange, offset: usize) -> String {
-        let comments = self.module.comments(range).into_iter().filter(|comment| range.contains(*comment));
+        let comments = self
+            .module
+            .comments(range)
+            .into_iter()
+            .filter(|comment| range.contains(*comment));
         comments
             .flat_map(|comment| {
-                [self.indentation(offset), self.text[comment].trim_end(), self.module.newline()]
+                [
+                    self.indentation(offset),
+                    self.text[comment].trim_end(),
+                    self.module.newline(),
+                ]
             })
             .collect()
     }
@@ -144,5 +197,9 @@ impl<'a> Layout<'a> {
 
 /// One more level, in the style of `indentation`.
 pub(super) fn deeper(indentation: &str) -> &'static str {
-    if indentation.contains('\t') { "\t" } else { INDENT }
+    if indentation.contains('\t') {
+        "\t"
+    } else {
+        INDENT
+    }
 }

@@ -1,11 +1,11 @@
 //! Finds the assignments that nothing will read once the root is replaced.
 
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Form, ValueId};
+use hotfuse_semantic::flow::{Form, ValueId};
+use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
 use super::spelling::Speller;
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 #[derive(Default)]
 pub(super) struct Dead {
@@ -16,14 +16,16 @@ pub(super) struct Dead {
 
 /// `replaced` is the text that goes, and `speller` knows what the new text reads.
 pub(super) fn dead_statements(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     root: ValueId,
     replaced: TextRange,
     speller: &Speller<'_>,
     is_removable: impl Fn(TextRange) -> bool,
 ) -> Dead {
     let flow = body.flow;
-    let in_block = flow.bindings_before(root).filter(|(_, binding)| binding.block == flow.value(root).block);
+    let in_block = flow
+        .bindings_before(root)
+        .filter(|(_, binding)| binding.block == flow.value(root).block);
     let mut dead = Dead::default();
     // A statement is read only by later ones, so one pass backwards settles all.
     for statement in in_block
@@ -34,19 +36,25 @@ pub(super) fn dead_statements(
         let is_gone = |range: TextRange| {
             replaced.contains(range) || dead.statements.iter().any(|gone| gone.contains(range))
         };
-        let is_inside =
-            |index: &usize| flow.bindings[*index].statement.is_some_and(|own| statement.contains(own));
+        let is_inside = |index: &usize| {
+            flow.bindings[*index]
+                .statement
+                .is_some_and(|own| statement.contains(own))
+        };
         let bindings = (0..flow.bindings.len()).filter(is_inside).collect_vec();
-        if !flow.reads.iter().any(|read| bindings.contains(&read.binding) && is_gone(read.range)) {
+        if !flow
+            .reads
+            .iter()
+            .any(|read| bindings.contains(&read.binding) && is_gone(read.range))
+        {
             continue;
         }
         let is_unread = |heir: usize| {
             !speller.needed.contains(&heir)
                 && !flow.escaping.contains(&flow.bindings[heir].name)
-                && flow
-                    .reads
-                    .iter()
-                    .all(|read| read.binding != heir || is_gone(read.range) || statement.contains(read.range))
+                && flow.reads.iter().all(|read| {
+                    read.binding != heir || is_gone(read.range) || statement.contains(read.range)
+                })
         };
         let is_dead = |&binding: &usize| {
             heirs(body, binding, root)
@@ -62,7 +70,7 @@ pub(super) fn dead_statements(
 }
 
 /// `binding`, and the joins of paths through which it may be read. One that is `root` itself goes.
-fn heirs(body: &Body<'_>, binding: usize, root: ValueId) -> Vec<usize> {
+fn heirs(body: &FunctionModel<'_>, binding: usize, root: ValueId) -> Vec<usize> {
     let mut heirs = vec![binding];
     let mut next = 0;
     while let Some(&source) = heirs.get(next) {

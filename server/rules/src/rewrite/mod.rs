@@ -11,8 +11,8 @@ pub(crate) mod small;
 mod spelling;
 mod template;
 
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Form, ValueId};
+use hotfuse_semantic::flow::{Form, ValueId};
+use hotfuse_syntax::TextRange;
 
 pub(crate) use self::change::Change;
 use self::effects::Effects;
@@ -21,7 +21,7 @@ use self::layout::Layout;
 use self::liveness::Dead;
 use self::spelling::Speller;
 pub(crate) use self::template::{describe, is_atom};
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// A clause that completes "no fix: ...".
 pub(crate) type Refusal = String;
@@ -42,34 +42,61 @@ pub(crate) struct Replacement {
 }
 
 impl Replacement {
-    pub(crate) fn of(body: &Body<'_>, root: ValueId, chain: &[ValueId], code: &str) -> Self {
+    pub(crate) fn of(
+        body: &FunctionModel<'_>,
+        root: ValueId,
+        chain: &[ValueId],
+        code: &str,
+    ) -> Self {
         let value = body.flow.value(root);
-        let prefix =
-            if let Form::Statement(name) = &value.form { format!("{name} = ") } else { String::new() };
-        Self { prefix, ..Self::at(root, value.range, chain, code) }
+        let prefix = if let Form::Statement(name) = &value.form {
+            format!("{name} = ")
+        } else {
+            String::new()
+        };
+        Self {
+            prefix,
+            ..Self::at(root, value.range, chain, code)
+        }
     }
 
     /// For a `range` that is a helper's call, or a whole statement.
     pub(crate) fn at(root: ValueId, range: TextRange, chain: &[ValueId], code: &str) -> Self {
-        Self { root, range, chain: chain.to_vec(), prefix: String::new(), code: code.to_owned() }
+        Self {
+            root,
+            range,
+            chain: chain.to_vec(),
+            prefix: String::new(),
+            code: code.to_owned(),
+        }
     }
 
     /// The values that the new code reads.
-    pub(crate) fn named_values(&self, body: &Body<'_>) -> Vec<ValueId> {
+    pub(crate) fn named_values(&self, body: &FunctionModel<'_>) -> Vec<ValueId> {
         template::values(body, &self.code)
     }
 
     /// Another template, completed as the new code would be.
-    pub(crate) fn spelled(&self, body: &Body<'_>, template: &str) -> Option<String> {
+    pub(crate) fn spelled(&self, body: &FunctionModel<'_>, template: &str) -> Option<String> {
         let mut importer = Importer::new(body, self.range.start);
-        template::expand(template, false, &mut Speller::new(body, self.root), &mut importer).ok()
+        template::expand(
+            template,
+            false,
+            &mut Speller::new(body, self.root),
+            &mut importer,
+        )
+        .ok()
     }
 
-    pub(crate) fn change(&self, body: &Body<'_>) -> Result<Change, Refusal> {
+    pub(crate) fn change(&self, body: &FunctionModel<'_>) -> Result<Change, Refusal> {
         let mut speller = Speller::new(body, self.root);
         let mut importer = Importer::new(body, self.range.start);
-        let text =
-            template::expand(&self.code, body.module.is_operand(self.range), &mut speller, &mut importer)?;
+        let text = template::expand(
+            &self.code,
+            body.module.is_operand(self.range),
+            &mut speller,
+            &mut importer,
+        )?;
         let dead = self.dead_statements(body, &speller)?;
 
         let layout = Layout::new(body.module, false);
@@ -88,28 +115,48 @@ impl Replacement {
     }
 
     /// The statements that only the old code needs, once `speller` has spelled all of the new.
-    fn dead_statements(&self, body: &Body<'_>, speller: &Speller<'_>) -> Result<Dead, Refusal> {
-        let effects = Effects { body, root: self.root, chain: &self.chain, moved: &speller.moved };
+    fn dead_statements(
+        &self,
+        body: &FunctionModel<'_>,
+        speller: &Speller<'_>,
+    ) -> Result<Dead, Refusal> {
+        let effects = Effects {
+            body,
+            root: self.root,
+            chain: &self.chain,
+            moved: &speller.moved,
+        };
         let dead = liveness::dead_statements(body, self.root, self.range, speller, |statement| {
             effects.is_removable(statement)
         });
-        if dead.statements.iter().chain([&self.range]).any(|&range| body.text(range).contains(":=")) {
+        if dead
+            .statements
+            .iter()
+            .chain([&self.range])
+            .any(|&range| body.text(range).contains(":="))
+        {
             return Err("the chain assigns a variable with `:=`".to_owned());
         }
         effects.check(&speller.recomputed, &dead.statements, self.range)?;
         self.check_chain_dies(body, &dead.statements)?;
         match speller.shadowed_name(&dead.bindings) {
-            Some(name) => Err(format!("`{name}` is assigned again before the result is computed")),
+            Some(name) => Err(format!(
+                "`{name}` is assigned again before the result is computed"
+            )),
             None => Ok(dead),
         }
     }
 
     /// Such a cast may stay for other readers without anything being computed twice.
-    fn is_input_cast(&self, body: &Body<'_>, id: ValueId) -> bool {
+    fn is_input_cast(&self, body: &FunctionModel<'_>, id: ValueId) -> bool {
         !self.chain.contains(&body.uncast(id))
     }
 
-    fn check_chain_dies(&self, body: &Body<'_>, removed: &[TextRange]) -> Result<(), Refusal> {
+    fn check_chain_dies(
+        &self,
+        body: &FunctionModel<'_>,
+        removed: &[TextRange],
+    ) -> Result<(), Refusal> {
         let flow = body.flow;
         let root = flow.value(self.root);
         let survives = |&&id: &&ValueId| {
@@ -123,13 +170,21 @@ impl Replacement {
                 && !removed.iter().any(|statement| statement.contains(start))
                 && !self.is_input_cast(body, id)
         };
-        let Some(&survivor) = self.chain.iter().filter(survives).max() else { return Ok(()) };
-        Err(match flow.bindings.iter().find(|binding| binding.value == survivor) {
-            _ if flow.value(survivor).block != root.block => {
-                "the chain crosses a branch, a loop or a `with`".to_owned()
-            }
-            Some(binding) => format!("`{}` is also used outside the chain", binding.name),
-            None => "one of its steps is also used outside the chain".to_owned(),
-        })
+        let Some(&survivor) = self.chain.iter().filter(survives).max() else {
+            return Ok(());
+        };
+        Err(
+            match flow
+                .bindings
+                .iter()
+                .find(|binding| binding.value == survivor)
+            {
+                _ if flow.value(survivor).block != root.block => {
+                    "the chain crosses a branch, a loop or a `with`".to_owned()
+                }
+                Some(binding) => format!("`{}` is also used outside the chain", binding.name),
+                None => "one of its steps is also used outside the chain".to_owned(),
+            },
+        )
     }
 }

@@ -1,14 +1,14 @@
 //! Finds source text for a value, valid at the place where a chain's result is computed.
 
-use hotfuse_python::flow::{Binding, Form, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator;
-use hotfuse_python::{Edit, TextRange, apply_edits};
+use hotfuse_semantic::flow::{Binding, Form, Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator;
+use hotfuse_syntax::{Edit, TextRange, apply_edits};
 
 use super::template::as_atom;
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 pub(super) struct Speller<'a> {
-    pub(super) body: &'a Body<'a>,
+    pub(super) body: &'a FunctionModel<'a>,
     root: ValueId,
     /// The bindings that the texts read.
     pub(super) needed: Vec<usize>,
@@ -29,7 +29,7 @@ pub(super) struct Hoisted {
 }
 
 impl<'a> Speller<'a> {
-    pub(super) fn new(body: &'a Body<'a>, root: ValueId) -> Self {
+    pub(super) fn new(body: &'a FunctionModel<'a>, root: ValueId) -> Self {
         Self {
             body,
             root,
@@ -43,12 +43,20 @@ impl<'a> Speller<'a> {
     /// From now on, spells `id` as a new variable. Earlier values must be hoisted first.
     pub(super) fn hoist(&mut self, id: ValueId) -> Option<()> {
         let body = self.body;
-        let range = if body.is_own(id) { body.range(id) } else { body.flow.expression_of(id)? };
+        let range = if body.is_own(id) {
+            body.range(id)
+        } else {
+            body.flow.expression_of(id)?
+        };
         if self.hoisted.iter().any(|inner| range.contains(inner.range)) {
             return None;
         }
         let text = self.moved_text(id, range)?;
-        let text = if text.contains('\n') { format!("({text})") } else { text };
+        let text = if text.contains('\n') {
+            format!("({text})")
+        } else {
+            text
+        };
         // `self.proj(x)` becomes `proj_out`.
         let stem = match body.op(id) {
             Op::Call { .. } => body.called_name(id).map(|name| format!("{name}_out")),
@@ -62,13 +70,21 @@ impl<'a> Speller<'a> {
         let name = std::iter::once(stem.clone())
             .chain((2..).map(|count| format!("{stem}_{count}")))
             .find(is_free)?;
-        self.hoisted.push(Hoisted { id, range, name, text });
+        self.hoisted.push(Hoisted {
+            id,
+            range,
+            name,
+            text,
+        });
         Some(())
     }
 
     /// The statements that must stay, for the texts to mean what they should.
     pub(super) fn needed_statements(&self) -> Vec<TextRange> {
-        self.needed.iter().filter_map(|&binding| self.body.flow.bindings[binding].statement).collect()
+        self.needed
+            .iter()
+            .filter_map(|&binding| self.body.flow.bindings[binding].statement)
+            .collect()
     }
 
     pub(super) fn spell(&mut self, id: ValueId) -> Option<String> {
@@ -82,8 +98,9 @@ impl<'a> Speller<'a> {
             .filter(|(_, binding)| binding.value == id && self.is_settled(binding))
             .collect();
         let is_read = |index: usize| flow.reads.iter().any(|read| read.binding == index);
-        let in_force =
-            named.iter().find(|(index, _)| is_read(*index) && self.later_bindings(*index).next().is_none());
+        let in_force = named
+            .iter()
+            .find(|(index, _)| is_read(*index) && self.later_bindings(*index).next().is_none());
         if let Some((index, binding)) = in_force.or(named.first()) {
             self.needed.push(*index);
             return Some(binding.name.clone());
@@ -105,27 +122,42 @@ impl<'a> Speller<'a> {
 
     /// The text of an expression, with the variables of an arm that it leaves replaced by their values.
     fn moved_text(&mut self, id: ValueId, range: TextRange) -> Option<String> {
-        let (flow, text) = (self.body.flow, self.body.text(range));
+        let flow = self.body.flow;
+        let text = self.body.text(range);
         // Moving or repeating a random draw would change the stream.
-        let is_random =
-            |name: &str| name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial");
+        let is_random = |name: &str| {
+            name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial")
+        };
         if text.contains(":=")
             || text.contains('#') && !self.body.module.comments(range).is_empty()
             || self.body.module.names(range).any(is_random)
         {
             return None;
         }
-        let within = |inner: TextRange| TextRange::new(inner.start - range.start, inner.end - range.start);
-        let hoisted = self.hoisted.iter().filter(|hoisted| range.contains(hoisted.range));
+        let within =
+            |inner: TextRange| TextRange::new(inner.start - range.start, inner.end - range.start);
+        let hoisted = self
+            .hoisted
+            .iter()
+            .filter(|hoisted| range.contains(hoisted.range));
         let mut edits: Vec<_> = hoisted
-            .map(|hoisted| Edit { range: within(hoisted.range), text: hoisted.name.clone() })
+            .map(|hoisted| Edit {
+                range: within(hoisted.range),
+                text: hoisted.name.clone(),
+            })
             .collect();
         let n_hoisted = edits.len();
         for read in flow.reads.iter().filter(|read| range.contains(read.range)) {
-            if edits[..n_hoisted].iter().any(|edit| edit.range.contains(within(read.range))) {
+            if edits[..n_hoisted]
+                .iter()
+                .any(|edit| edit.range.contains(within(read.range)))
+            {
                 continue;
             }
-            if flow.bindings_before(self.root).any(|(index, _)| index == read.binding) {
+            if flow
+                .bindings_before(self.root)
+                .any(|(index, _)| index == read.binding)
+            {
                 self.needed.push(read.binding);
             } else {
                 edits.push(Edit {
@@ -165,7 +197,11 @@ impl<'a> Speller<'a> {
                 format!("{}[{}]", atom(base)?, body.flow.number(indices[0])?)
             }
             Op::Torch("unsqueeze", ref arguments) => {
-                format!("{}.unsqueeze({})", atom(arguments[0]?)?, self.spell(arguments[1]?)?)
+                format!(
+                    "{}.unsqueeze({})",
+                    atom(arguments[0]?)?,
+                    self.spell(arguments[1]?)?
+                )
             }
             _ => return None,
         })
@@ -173,8 +209,14 @@ impl<'a> Speller<'a> {
 
     /// A needed variable that an assignment other than the `dead` ones would hide.
     pub(super) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
-        let is_shadowed = |index: &&usize| self.later_bindings(**index).any(|later| !dead.contains(&later));
-        self.needed.iter().find(is_shadowed).map(|&index| self.body.flow.bindings[index].name.as_str())
+        let is_shadowed = |index: &&usize| {
+            self.later_bindings(**index)
+                .any(|later| !dead.contains(&later))
+        };
+        self.needed
+            .iter()
+            .find(is_shadowed)
+            .map(|&index| self.body.flow.bindings[index].name.as_str())
     }
 
     fn later_bindings(&self, index: usize) -> impl Iterator<Item = usize> {

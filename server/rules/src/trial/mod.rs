@@ -8,16 +8,16 @@ mod optimizer;
 mod references;
 
 use hotfuse_profile::Nanos;
-use hotfuse_python::flow::Flow;
-use hotfuse_python::{Module, apply_edits};
+use hotfuse_semantic::flow::Flow;
+use hotfuse_syntax::{Module, apply_edits};
 
 use self::excerpt::Excerpt;
 use self::inputs::Inputs;
 pub use self::modes::TrialMode;
 pub use self::optimizer::UpdatedShape;
-use crate::body::{Body, lists};
 use crate::check::Context;
 use crate::finding::{Finding, Fix};
+use crate::function::{FunctionModel, lists};
 use crate::registry::Rule;
 
 /// Their fixes compute nothing.
@@ -48,11 +48,15 @@ pub struct Trial {
 
 /// An error completes "could not check, because ...".
 pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Trial, String> {
-    let (module, costs) = (context.module, context.measurements.and_then(|found| found.costs()));
+    let module = context.module;
+    let costs = context.measurements.and_then(|found| found.costs());
     let flow = Flow::resolved(module, finding.function, context.sources, context.project);
-    let body = Body::new(module, context.project, &flow, context.platform, costs);
+    let body = FunctionModel::new(module, context.project, &flow, context.platform, costs);
     if lists(SETUP_RULES, &finding.rule) {
-        return Err("it changes how the run is set up; record again and compare to see its effect".to_owned());
+        return Err(
+            "it changes how the run is set up; record again and compare to see its effect"
+                .to_owned(),
+        );
     }
     // It has the imports that the fix adds.
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
@@ -61,9 +65,17 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     if lists(OPTIMIZER_RULES, &finding.rule) {
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
         let updated_shapes = costs.and_then(|costs| optimizer::updated_shapes(costs, finding));
-        return Ok(Trial { modes: modes::of_optimizer(&body), updated_shapes, ..trial });
+        return Ok(Trial {
+            modes: modes::of_optimizer(&body),
+            updated_shapes,
+            ..trial
+        });
     }
-    let has_shapes = |id| body.seen_calls(id).iter().any(|arguments| !arguments.is_empty());
+    let has_shapes = |id| {
+        body.seen_calls(id)
+            .iter()
+            .any(|arguments| !arguments.is_empty())
+    };
     if !excerpt.values(&body).into_iter().any(has_shapes) {
         return Err(match (costs, body.freshness()) {
             (None, _) => "the profile has no stacks, so it does not show this code's shapes",
@@ -75,7 +87,11 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         .to_owned());
     }
     let inputs = Inputs::of(&body, &mut excerpt)?;
-    let code = format!("{}\n\n\n{}", inputs.code(), functions(&excerpt, inputs.parameters()));
+    let code = format!(
+        "{}\n\n\n{}",
+        inputs.code(),
+        functions(&excerpt, inputs.parameters())
+    );
     if Module::parse(code.clone()).syntax_error().is_some() {
         return Err("the code cannot be taken out of its function".to_owned());
     }
@@ -85,19 +101,28 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         code,
         needs_parameters: false,
         updated_shapes: None,
-        checks_gradients: !context.platform.is_inference && !body.is_without_gradients(finding.range),
+        checks_gradients: !context.platform.is_inference
+            && !body.is_without_gradients(finding.range),
         modes: modes::of_computation(&body),
         times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),
         may_broadcast: finding.rule == "where-repeat-mask",
-        doubtful_inputs: if is_built_in { inputs.doubtful(&excerpt) } else { Vec::new() },
+        doubtful_inputs: if is_built_in {
+            inputs.doubtful(&excerpt)
+        } else {
+            Vec::new()
+        },
     })
 }
 
 /// `old`, `new` and, for a guarded fix, `guard`. As in the fixed file, `new` runs the old code where that fails.
 fn functions(excerpt: &Excerpt, parameters: &[String]) -> String {
     let parameters = parameters.join(", ");
-    let function =
-        |name: &str, code: &str| format!("def {name}({parameters}):\n{}\n", references::indented(code));
+    let function = |name: &str, code: &str| {
+        format!(
+            "def {name}({parameters}):\n{}\n",
+            references::indented(code)
+        )
+    };
     let mut functions = vec![function("old", &excerpt.old)];
     match &excerpt.guard {
         Some(tests) => {

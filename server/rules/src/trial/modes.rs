@@ -4,7 +4,7 @@ use hotfuse_profile::DType;
 use hotfuse_semantic::Mode;
 use serde::Serialize;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// The script that runs a trial reads these as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -24,11 +24,13 @@ pub enum TrialMode {
 }
 
 /// Those that the settings declare, and those that any file of the project asks for.
-pub(super) fn of_computation(body: &Body<'_>) -> Vec<TrialMode> {
+pub(super) fn of_computation(body: &FunctionModel<'_>) -> Vec<TrialMode> {
     let declared = body.platform.declared;
     let dtypes: Vec<_> = match declared.dtypes {
         Some(dtypes) => dtypes.iter().collect(),
-        None if is_used(body, Mode::BFloat16) && !is_used(body, Mode::Autocast) => vec![DType::BFloat16],
+        None if is_used(body, Mode::BFloat16) && !is_used(body, Mode::Autocast) => {
+            vec![DType::BFloat16]
+        }
         None => Vec::new(),
     };
     let autocasts: Vec<_> = match declared.autocast {
@@ -47,16 +49,33 @@ pub(super) fn of_computation(body: &Body<'_>) -> Vec<TrialMode> {
         (Mode::SymbolicTrace, TrialMode::SymbolicTrace),
     ];
     let mut modes = Vec::new();
-    modes.extend(dtypes.iter().map(|dtype| TrialMode::Dtype(dtype.to_string())));
-    modes.extend(autocasts.iter().map(|dtype| TrialMode::Autocast(dtype.to_string())));
-    modes.extend(others.into_iter().filter(|(mode, _)| is_used(body, *mode)).map(|(_, tried)| tried));
+    modes.extend(
+        dtypes
+            .iter()
+            .map(|dtype| TrialMode::Dtype(dtype.to_string())),
+    );
+    modes.extend(
+        autocasts
+            .iter()
+            .map(|dtype| TrialMode::Autocast(dtype.to_string())),
+    );
+    modes.extend(
+        others
+            .into_iter()
+            .filter(|(mode, _)| is_used(body, *mode))
+            .map(|(_, tried)| tried),
+    );
     modes
 }
 
-pub(super) fn of_optimizer(body: &Body<'_>) -> Vec<TrialMode> {
-    if body.platform.has_scaler || is_used(body, Mode::Scaler) { vec![TrialMode::Scaler] } else { Vec::new() }
+pub(super) fn of_optimizer(body: &FunctionModel<'_>) -> Vec<TrialMode> {
+    if body.platform.has_scaler || is_used(body, Mode::Scaler) {
+        vec![TrialMode::Scaler]
+    } else {
+        Vec::new()
+    }
 }
 
-fn is_used(body: &Body<'_>, mode: Mode) -> bool {
+fn is_used(body: &FunctionModel<'_>, mode: Mode) -> bool {
     body.project.runs_in(mode).location().is_some()
 }

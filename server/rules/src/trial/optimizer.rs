@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use hotfuse_attribution::FileCosts;
 use hotfuse_profile::Argument as Recorded;
-use hotfuse_python::syntax::{Argument, Expr, ExprKind, StmtKind};
-use hotfuse_python::{FunctionId, Module};
+use hotfuse_syntax::ast::{Argument, Expr, ExprKind, StmtKind};
+use hotfuse_syntax::{FunctionId, Module};
 use itertools::Itertools;
 
 use super::excerpt::Excerpt;
 use super::references::references;
 use super::{Trial, context};
-use crate::body::lists;
 use crate::finding::Finding;
+use crate::function::lists;
 
 #[derive(Clone, Debug)]
 pub struct UpdatedShape {
@@ -23,7 +23,10 @@ pub struct UpdatedShape {
 
 /// `None` if the finding has no place with shapes.
 pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec<UpdatedShape>> {
-    let places = costs.places.iter().filter(|place| finding.measured_ranges.contains(&place.range));
+    let places = costs
+        .places
+        .iter()
+        .filter(|place| finding.measured_ranges.contains(&place.range));
     let mut n_updates: BTreeMap<Vec<i64>, Option<u64>> = BTreeMap::new();
     for site in places.flat_map(|place| &place.sites) {
         for (arguments, n_calls) in &site.inputs {
@@ -41,12 +44,15 @@ pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec
             }
         }
     }
-    let shapes = n_updates.into_iter().map(|(shape, n_updates)| UpdatedShape { shape, n_updates });
+    let shapes = n_updates
+        .into_iter()
+        .map(|(shape, n_updates)| UpdatedShape { shape, n_updates });
     Some(shapes.collect_vec()).filter(|shapes| !shapes.is_empty())
 }
 
 pub(super) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
-    let (old, new) = (standalone(&excerpt.old)?, standalone(&excerpt.new)?);
+    let old = standalone(&excerpt.old)?;
+    let new = standalone(&excerpt.new)?;
     let globals = [&old, &new].map(|call| call.split(['.', '(']).take(1).collect());
     Some(Trial {
         context: context::statements(fixed, &globals.into()),
@@ -63,20 +69,31 @@ pub(super) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
 fn standalone(code: &str) -> Option<String> {
     let module = Module::parse(code.strip_prefix("return ")?.to_owned());
     let statement = module.function(FunctionId::MODULE).body.first()?;
-    let StmtKind::Expr(Expr { kind: ExprKind::Call { callee, arguments }, .. }) = &statement.kind else {
+    let StmtKind::Expr(Expr {
+        kind: ExprKind::Call { callee, arguments },
+        ..
+    }) = &statement.kind
+    else {
         return None;
     };
     let argument = |(position, Argument { keyword, value }): (usize, &Argument)| {
         let text = &module.text()[value.range];
-        let is_literal = references(text).iter().all(|found| lists("False None True", found.path[0]));
-        let prefix = keyword.as_ref().map(|keyword| format!("{keyword}=")).unwrap_or_default();
+        let is_literal = references(text)
+            .iter()
+            .all(|found| lists("False None True", found.path[0]));
+        let prefix = keyword
+            .as_ref()
+            .map(|keyword| format!("{keyword}="))
+            .unwrap_or_default();
         let value = match (keyword.as_deref(), position) {
             (Some("params"), _) | (None, 0) => "make.parameters(PARAMETERS)".to_owned(),
             _ if is_literal => text.to_owned(),
             (Some(keyword), _) if lists("eps lr momentum weight_decay", keyword) => {
                 format!("make.number({keyword:?})")
             }
-            (None, 1) if !matches!(value.kind, ExprKind::Starred(_)) => "make.number(\"lr\")".to_owned(),
+            (None, 1) if !matches!(value.kind, ExprKind::Starred(_)) => {
+                "make.number(\"lr\")".to_owned()
+            }
             // Both sides take the default.
             _ => return None,
         };

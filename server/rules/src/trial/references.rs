@@ -1,6 +1,6 @@
 //! Reads and reshapes pieces of Python that no longer stand in a file.
 
-use hotfuse_python::{Module, TextRange};
+use hotfuse_syntax::{Module, TextRange};
 use itertools::Itertools;
 
 /// A name, with the attributes that follow it: `self.norm.weight`.
@@ -12,7 +12,9 @@ pub(super) struct Reference<'a> {
 
 /// Keywords count as names; the names of keyword arguments do not.
 pub(super) fn references(code: &str) -> Vec<Reference<'_>> {
-    let (mut found, mut at, mut depth) = (Vec::new(), 0, 0_i32);
+    let mut found = Vec::new();
+    let mut at = 0;
+    let mut depth = 0_i32;
     while let Some(first) = code[at..].chars().next() {
         let rest = &code[at..];
         let length = match first {
@@ -24,9 +26,16 @@ pub(super) fn references(code: &str) -> Vec<Reference<'_>> {
         depth += i32::from(first == '(') - i32::from(first == ')');
         let after = rest[length..].trim_start_matches(' ');
         let is_keyword_argument = depth > 0 && after.starts_with('=') && !after.starts_with("==");
-        if is_word(first) && !first.is_ascii_digit() && !is_keyword_argument && !code[..at].ends_with('.') {
+        if is_word(first)
+            && !first.is_ascii_digit()
+            && !is_keyword_argument
+            && !code[..at].ends_with('.')
+        {
             found.push(Reference {
-                path: rest[..length].split('.').filter(|part| !part.is_empty()).collect(),
+                path: rest[..length]
+                    .split('.')
+                    .filter(|part| !part.is_empty())
+                    .collect(),
                 range: TextRange::new(at, at + length),
                 is_called: after.starts_with('('),
             });
@@ -37,7 +46,11 @@ pub(super) fn references(code: &str) -> Vec<Reference<'_>> {
 }
 
 fn string_length(text: &str) -> usize {
-    let quote = if text.starts_with("\"\"\"") || text.starts_with("'''") { &text[..3] } else { &text[..1] };
+    let quote = if text.starts_with("\"\"\"") || text.starts_with("'''") {
+        &text[..3]
+    } else {
+        &text[..1]
+    };
     let mut characters = text.char_indices().skip(quote.len());
     while let Some((at, character)) = characters.next() {
         if character == '\\' {
@@ -55,7 +68,8 @@ pub(super) fn is_word(character: char) -> bool {
 
 /// `code` with `name` for each occurrence of `expression` that is no part of a longer name.
 pub(super) fn substituted(code: &str, expression: &str, name: &str) -> String {
-    let (mut result, mut done) = (String::new(), 0);
+    let mut result = String::new();
+    let mut done = 0;
     for (at, _) in code.match_indices(expression) {
         let end = at + expression.len();
         if !code[..at].ends_with(|c| is_word(c) || c == '.') && !code[end..].starts_with(is_word) {
@@ -69,15 +83,29 @@ pub(super) fn substituted(code: &str, expression: &str, name: &str) -> String {
 
 /// Without blank lines at its ends, and without the indentation of its first line.
 pub(super) fn dedented(lines: &str) -> String {
-    let lines = lines.lines().skip_while(|line| line.trim().is_empty()).collect_vec();
-    let indentation = lines.first().map_or("", |line| &line[..line.len() - line.trim_start().len()]);
-    lines.iter().map(|line| line.strip_prefix(indentation).unwrap_or(line)).join("\n").trim_end().to_owned()
+    let lines = lines
+        .lines()
+        .skip_while(|line| line.trim().is_empty())
+        .collect_vec();
+    let indentation = lines
+        .first()
+        .map_or("", |line| &line[..line.len() - line.trim_start().len()]);
+    lines
+        .iter()
+        .map(|line| line.strip_prefix(indentation).unwrap_or(line))
+        .join("\n")
+        .trim_end()
+        .to_owned()
 }
 
 /// A statement as it would stand at the top level.
 pub(super) fn statement_text(module: &Module, range: TextRange) -> String {
     let line = &module.text()[module.lines().line_start(range.start)..];
-    dedented(&format!("{}{}", &line[..line.len() - line.trim_start().len()], &module.text()[range]))
+    dedented(&format!(
+        "{}{}",
+        &line[..line.len() - line.trim_start().len()],
+        &module.text()[range]
+    ))
 }
 
 pub(super) fn indented(code: &str) -> String {
@@ -91,12 +119,18 @@ mod tests {
     #[test]
     fn only_names_that_are_read_count() {
         let code = "h = F.norm(x.float().abs(), dim=n == 1e-6, s='a.b\\'')  # y";
-        let found = references(code).iter().map(|reference| reference.path.join(".")).join(" ");
+        let found = references(code)
+            .iter()
+            .map(|reference| reference.path.join("."))
+            .join(" ");
         assert_eq!(found, "h F.norm x.float n");
     }
 
     #[test]
     fn a_longer_name_is_left_alone() {
-        assert_eq!(substituted("up(x) + self.up(x) + setup(x)", "up(x)", "u"), "u + self.up(x) + setup(x)");
+        assert_eq!(
+            substituted("up(x) + self.up(x) + setup(x)", "up(x)", "u"),
+            "u + self.up(x) + setup(x)"
+        );
     }
 }

@@ -1,15 +1,19 @@
 //! Each rule's cases, and the example on its page. tests/fixtures/README.md says what a case's name promises.
 
-use hotfuse_python::syntax::StmtKind;
-use hotfuse_python::{FunctionId, Module};
 use hotfuse_rules::{Platform, RULES, Rule, Target};
+use hotfuse_syntax::ast::StmtKind;
+use hotfuse_syntax::{FunctionId, Module};
 
 use crate::support::{TARGETS, findings, fixed, fixed_without_guards, fixture};
 
 fn source_rules() -> impl Iterator<Item = &'static Rule> {
     // These edit a script's top level, and have their cases in tests/binary/setup.rs.
-    const FOR_SCRIPTS: [&str; 4] =
-        ["core-binding", "internal-format-off", "jit-compile-off", "set-num-threads"];
+    const FOR_SCRIPTS: [&str; 4] = [
+        "core-binding",
+        "internal-format-off",
+        "jit-compile-off",
+        "set-num-threads",
+    ];
     // This needs several ranks, and has its cases in tests/binary/advice.rs.
     const FOR_RANKS: &str = "missing-no-sync";
     RULES.iter().filter(|rule| {
@@ -23,7 +27,9 @@ fn source_rules() -> impl Iterator<Item = &'static Rule> {
 fn targets(rule: &Rule) -> Vec<Target> {
     TARGETS
         .into_iter()
-        .filter(|&target| target == Target::Ascend || !rule.page().contains("only to the `ascend` target"))
+        .filter(|&target| {
+            target == Target::Ascend || !rule.page().contains("only to the `ascend` target")
+        })
         .collect()
 }
 
@@ -35,14 +41,18 @@ fn every_case_gets_what_its_name_promises() {
     {
         let module = Module::parse(fixture(rule.id));
         let found = findings(&module, rule.id, Platform::current(target));
-        let has_fixes =
-            module.text().contains("def seen_") || found.iter().any(|finding| finding.fix().is_some());
+        let has_fixes = module.text().contains("def seen_")
+            || found.iter().any(|finding| finding.fix().is_some());
         for statement in &module.function(FunctionId::MODULE).body {
-            let StmtKind::Define(name) = &statement.kind else { continue };
-            let inside: Vec<_> =
-                found.iter().filter(|finding| statement.range.contains(finding.range)).collect();
-            let (name, is_fixed) =
-                (name.to_lowercase(), inside.iter().any(|finding| finding.fix().is_some()));
+            let StmtKind::Define(name) = &statement.kind else {
+                continue;
+            };
+            let inside: Vec<_> = found
+                .iter()
+                .filter(|finding| statement.range.contains(finding.range))
+                .collect();
+            let name = name.to_lowercase();
+            let is_fixed = inside.iter().any(|finding| finding.fix().is_some());
             let is_as_promised = match &name {
                 name if name.starts_with('_') || name.contains("seen") => true,
                 name if name.starts_with("miss")
@@ -53,9 +63,15 @@ fn every_case_gets_what_its_name_promises() {
                 name if name.starts_with("advice") => !inside.is_empty() && !is_fixed,
                 _ => is_fixed,
             };
-            let messages = || inside.iter().map(|finding| finding.message()).collect::<Vec<_>>();
+            let messages = || {
+                inside
+                    .iter()
+                    .map(|finding| finding.message())
+                    .collect::<Vec<_>>()
+            };
             broken.extend(
-                (!is_as_promised).then(|| format!("{} on {target:?}, {name}: {:?}", rule.id, messages())),
+                (!is_as_promised)
+                    .then(|| format!("{} on {target:?}, {name}: {:?}", rule.id, messages())),
             );
         }
     }
@@ -66,8 +82,12 @@ fn every_case_gets_what_its_name_promises() {
 fn all_rules_together_settle_and_keep_windows_line_ends() {
     let windows = |text: &str| text.replace('\n', "\r\n");
     for rule in source_rules() {
-        let (text, platform) = (fixture(rule.id), Platform::current(Target::Ascend));
-        assert_eq!(fixed(&windows(&text), "", platform), windows(&fixed(&text, "", platform)));
+        let text = fixture(rule.id);
+        let platform = Platform::current(Target::Ascend);
+        assert_eq!(
+            fixed(&windows(&text), "", platform),
+            windows(&fixed(&text, "", platform))
+        );
     }
 }
 
@@ -89,9 +109,17 @@ fn the_pages_show_what_the_fixes_do() {
         let page = rule.page();
         let parts: Vec<_> = page.split("```").collect();
         for (introduction, after) in parts.iter().skip(2).zip(parts.iter().skip(3)).step_by(2) {
-            let target = if introduction.contains("Ascend") { Target::Ascend } else { Target::Cuda };
+            let target = if introduction.contains("Ascend") {
+                Target::Ascend
+            } else {
+                Target::Cuda
+            };
             let [before, after] = [parts[1], after].map(|code| {
-                format!("{EXAMPLE_CLASS}{}", code.trim_start_matches("python").replace('\n', "\n        "))
+                format!(
+                    "{EXAMPLE_CLASS}{}",
+                    code.trim_start_matches("python")
+                        .replace('\n', "\n        ")
+                )
             });
             let fixed = fixed_without_guards(&before, rule.id, Platform::current(target));
             broken.extend(

@@ -1,7 +1,7 @@
 //! Which class a fix has, and what takes it away.
 
-use hotfuse_python::Module;
 use hotfuse_rules::{Chip, NpuRelease, Platform, Target, Version};
+use hotfuse_syntax::Module;
 
 use crate::support::{findings, fixture};
 
@@ -15,7 +15,13 @@ fn classes(body: &str, platform: Platform) -> Vec<String> {
     found
         .iter()
         .map(|finding| {
-            format!("{} {}", finding.rule, finding.fix().map_or("none", |fix| fix.applicability.as_str()))
+            format!(
+                "{} {}",
+                finding.rule,
+                finding
+                    .fix()
+                    .map_or("none", |fix| fix.applicability.as_str())
+            )
         })
         .collect()
 }
@@ -30,22 +36,43 @@ fn attention_is_safe_only_without_dropout_and_with_a_provable_mask() {
     };
     assert_eq!(class("s * 0.5", "p"), ["unfused-attention safe"]);
     // A row that is hidden whole gave NaN, and would give zeros.
-    assert_eq!(class("s.masked_fill(mask, -torch.inf)", "p"), ["unfused-attention unsafe"]);
+    assert_eq!(
+        class("s.masked_fill(mask, -torch.inf)", "p"),
+        ["unfused-attention unsafe"]
+    );
     assert_eq!(
         class("s.masked_fill(torch.ones(4, 4).triu(1).bool(), -1e9)", "p"),
         ["unfused-attention safe"]
     );
-    assert_eq!(class("s.masked_fill(mask, -1e9)", "p"), ["unfused-attention unsafe"]);
+    assert_eq!(
+        class("s.masked_fill(mask, -1e9)", "p"),
+        ["unfused-attention unsafe"]
+    );
     assert_eq!(class("s + mask", "p"), ["unfused-attention unsafe"]);
-    assert_eq!(class("s", "F.dropout(p, 0.1)"), ["unfused-attention unsafe"]);
+    assert_eq!(
+        class("s", "F.dropout(p, 0.1)"),
+        ["unfused-attention unsafe"]
+    );
 }
 
 #[test]
 fn a_part_of_a_chain_is_reported_only_if_it_has_the_better_fix() {
     let gated = "a, b = x.chunk(2, -1); return a * torch.sigmoid(a) * b";
-    assert_eq!(classes(gated, Platform::current(Target::Ascend)), ["unfused-swiglu safe"]);
-    assert_eq!(classes(gated, Platform::current(Target::Cuda)), ["unfused-silu safe"]);
-    let mut on_old_chip = classes(gated, Platform { chip: Chip::First, ..Platform::current(Target::Ascend) });
+    assert_eq!(
+        classes(gated, Platform::current(Target::Ascend)),
+        ["unfused-swiglu safe"]
+    );
+    assert_eq!(
+        classes(gated, Platform::current(Target::Cuda)),
+        ["unfused-silu safe"]
+    );
+    let mut on_old_chip = classes(
+        gated,
+        Platform {
+            chip: Chip::First,
+            ..Platform::current(Target::Ascend)
+        },
+    );
     on_old_chip.sort();
     assert_eq!(on_old_chip, ["unfused-silu safe", "unfused-swiglu none"]);
 }
@@ -54,14 +81,30 @@ fn a_part_of_a_chain_is_reported_only_if_it_has_the_better_fix() {
 fn versions_gate_fixes() {
     let gelu = "return 0.5 * x * (1 + torch.erf(x / 2**0.5))";
     let with_npu = |version| {
-        classes(gelu, Platform { torch_npu: NpuRelease::parse(version), ..Platform::current(Target::Ascend) })
+        classes(
+            gelu,
+            Platform {
+                torch_npu: NpuRelease::parse(version),
+                ..Platform::current(Target::Ascend)
+            },
+        )
     };
     assert_eq!(
         ["2.1.0.post10", "2.2.0", "2.6.0"].map(with_npu).concat(),
-        ["unfused-gelu safe", "unfused-gelu none", "unfused-gelu safe"]
+        [
+            "unfused-gelu safe",
+            "unfused-gelu none",
+            "unfused-gelu safe"
+        ]
     );
-    let old = Platform { torch: Some(Version(2, 0)), ..Platform::current(Target::Cuda) };
-    assert_eq!(classes("return (q @ k.mT).softmax(-1) @ v", old), ["unfused-attention none"]);
+    let old = Platform {
+        torch: Some(Version(2, 0)),
+        ..Platform::current(Target::Cuda)
+    };
+    assert_eq!(
+        classes("return (q @ k.mT).softmax(-1) @ v", old),
+        ["unfused-attention none"]
+    );
 }
 
 #[test]
@@ -73,10 +116,16 @@ fn a_fused_optimizer_is_refused_where_gradients_are_cleared_another_way() {
         );
         found.concat()
     };
-    assert_eq!(class("opt.zero_grad()"), "npu-fused-optimizer changes-results");
-    for clearing in
-        ["model.zero_grad()", "opt.zero_grad(set_to_none=True)", "x.grad = None", "Trainer(model, opt)"]
-    {
+    assert_eq!(
+        class("opt.zero_grad()"),
+        "npu-fused-optimizer changes-results"
+    );
+    for clearing in [
+        "model.zero_grad()",
+        "opt.zero_grad(set_to_none=True)",
+        "x.grad = None",
+        "Trainer(model, opt)",
+    ] {
         assert_eq!(class(clearing), "npu-fused-optimizer none", "{clearing}");
     }
 }
@@ -86,7 +135,10 @@ fn an_operator_without_a_backward_needs_the_inference_setting_or_no_grad() {
     let is_offered = |is_inference| {
         let found = classes(
             "return F.rms_norm(q + k, (8,), v, 1e-6)",
-            Platform { is_inference, ..Platform::current(Target::Ascend) },
+            Platform {
+                is_inference,
+                ..Platform::current(Target::Ascend)
+            },
         );
         found.contains(&"unfused-add-rms-norm unsafe".to_owned())
     };
@@ -96,7 +148,8 @@ fn an_operator_without_a_backward_needs_the_inference_setting_or_no_grad() {
 #[test]
 fn code_that_keeps_its_old_path_is_not_reported_again() {
     for rule in ["unfused-rms-norm", "unfused-rotary", "unfused-swiglu"] {
-        let (module, platform) = (Module::parse(fixture(rule)), Platform::current(Target::Ascend));
+        let module = Module::parse(fixture(rule));
+        let platform = Platform::current(Target::Ascend);
         let before = findings(&module, rule, platform);
         let guarded: Vec<_> = before
             .iter()
@@ -105,8 +158,13 @@ fn code_that_keeps_its_old_path_is_not_reported_again() {
             .collect();
         assert!(guarded.len() > 3);
         for fix in guarded {
-            let fixed = Module::parse(hotfuse_python::apply_edits(module.text(), &fix.edits));
-            assert_eq!(findings(&fixed, rule, platform).len(), before.len() - 1, "{:?}", fix.edits);
+            let fixed = Module::parse(hotfuse_syntax::apply_edits(module.text(), &fix.edits));
+            assert_eq!(
+                findings(&fixed, rule, platform).len(),
+                before.len() - 1,
+                "{:?}",
+                fix.edits
+            );
         }
     }
 }

@@ -1,21 +1,27 @@
 use std::fs;
 use std::path::Path;
 
-use hotfuse_python::flow::NoSources;
-use hotfuse_python::{Module, apply_edits};
 use hotfuse_rules::{Context, Finding, Platform, RuleSet, Target, check, compatible_edits};
 use hotfuse_semantic::ProjectModel;
+use hotfuse_semantic::flow::NoSources;
+use hotfuse_syntax::{Module, apply_edits};
 
 pub(crate) const TARGETS: [Target; 2] = [Target::Cuda, Target::Ascend];
 
 pub(crate) fn fixture(name: &str) -> String {
-    fs::read_to_string(format!("{}/../../tests/fixtures/{name}.py", env!("CARGO_MANIFEST_DIR"))).expect(name)
+    fs::read_to_string(format!(
+        "{}/../../tests/fixtures/{name}.py",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .expect(name)
 }
 
 /// An empty `rule` stands for all.
 pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<Finding> {
-    let rules =
-        RuleSet { select: rule.split_whitespace().map(str::to_owned).collect(), ..RuleSet::default() };
+    let rules = RuleSet {
+        select: rule.split_whitespace().map(str::to_owned).collect(),
+        ..RuleSet::default()
+    };
     let path = Path::new("model.py");
     let model = ProjectModel::of_one_file(path, module);
     check(&Context {
@@ -38,7 +44,9 @@ pub(crate) fn fixed_without_guards(text: &str, rule: &str, platform: Platform) -
     settled(text, |module| {
         let mut found = findings(module, rule, platform);
         for finding in &mut found {
-            finding.fixes.sort_by_key(|fix| !fix.title.ends_with("without a guard"));
+            finding
+                .fixes
+                .sort_by_key(|fix| !fix.title.ends_with("without a guard"));
         }
         found
     })

@@ -33,7 +33,11 @@ pub(super) struct Targets {
 impl Targets {
     /// How the function that runs receives an argument that was written in `slot`.
     pub(super) fn slot<'a>(&self, slot: &'a Slot) -> &'a Slot {
-        if self.is_indirect { &Slot::Spread } else { slot }
+        if self.is_indirect {
+            &Slot::Spread
+        } else {
+            slot
+        }
     }
 
     fn add(&mut self, resolver: &mut Resolver<'_>, callee: &Object) {
@@ -43,10 +47,14 @@ impl Targets {
                 Some(constructor) => self.functions.push(constructor),
                 None => self.is_record = true,
             },
-            Object::Instance(class) => {
-                resolver.instance_calls(class).iter().for_each(|method| self.add(resolver, method))
-            }
-            Object::Layer { ref class, is_in_place } => {
+            Object::Instance(class) => resolver
+                .instance_calls(class)
+                .iter()
+                .for_each(|method| self.add(resolver, method)),
+            Object::Layer {
+                ref class,
+                is_in_place,
+            } => {
                 self.layers.push(class.clone());
                 self.is_in_place |= is_in_place;
             }
@@ -62,7 +70,15 @@ pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph 
         let mut round = Round::default();
         for (at, function) in files.functions() {
             for (node, call) in files.summary(at.file).calls_in(function) {
-                round.add_call(files, resolver, NodeRef { file: at.file, node }, call);
+                round.add_call(
+                    files,
+                    resolver,
+                    NodeRef {
+                        file: at.file,
+                        node,
+                    },
+                    call,
+                );
             }
         }
         let is_settled = round.graph.callers == graph.callers;
@@ -83,15 +99,32 @@ struct Round {
 }
 
 impl Round {
-    fn add_call(&mut self, files: Files<'_>, resolver: &mut Resolver<'_>, at: NodeRef, call: &Call) {
-        let callees = resolver.objects(NodeRef { file: at.file, node: call.callee });
+    fn add_call(
+        &mut self,
+        files: Files<'_>,
+        resolver: &mut Resolver<'_>,
+        at: NodeRef,
+        call: &Call,
+    ) {
+        let callees = resolver.objects(NodeRef {
+            file: at.file,
+            node: call.callee,
+        });
         let mut targets = Targets::default();
-        callees.iter().for_each(|callee| targets.add(resolver, callee));
+        callees
+            .iter()
+            .for_each(|callee| targets.add(resolver, callee));
         for &function in &targets.functions {
             for (slot, node) in &call.arguments {
                 for parameter in files.function(function).parameters_for(slot) {
-                    let parameter = NodeRef { file: function.file, node: parameter.node };
-                    self.arguments.entry(parameter).or_default().push(NodeRef { file: at.file, node: *node });
+                    let parameter = NodeRef {
+                        file: function.file,
+                        node: parameter.node,
+                    };
+                    self.arguments.entry(parameter).or_default().push(NodeRef {
+                        file: at.file,
+                        node: *node,
+                    });
                 }
             }
         }
@@ -120,7 +153,10 @@ impl Round {
         targets: &mut Targets,
     ) {
         let mut callbacks = Targets::default();
-        resolver.callable_arguments(file, call).iter().for_each(|callback| callbacks.add(resolver, callback));
+        resolver
+            .callable_arguments(file, call)
+            .iter()
+            .for_each(|callback| callbacks.add(resolver, callback));
         self.escaped.extend(&callbacks.functions);
         if targets.functions.is_empty() && !callbacks.functions.is_empty() {
             targets.functions = callbacks.functions;
@@ -133,7 +169,10 @@ fn may_call_its_arguments(callee: &Object) -> bool {
     match callee {
         Object::Library(path) => {
             layer_class(path).is_none()
-                && !matches!(&**path, "builtins.staticmethod" | "builtins.classmethod" | "builtins.property")
+                && !matches!(
+                    &**path,
+                    "builtins.staticmethod" | "builtins.classmethod" | "builtins.property"
+                )
         }
         Object::Foreign | Object::Unknown => true,
         _ => false,

@@ -17,8 +17,15 @@ impl Hierarchy {
         let mut hierarchy = Self::default();
         for (at, function) in files.functions() {
             if let Some(index) = function.class {
-                let class = ClassRef { file: at.file, index };
-                hierarchy.methods.entry(class).or_default().push((function.name.clone(), at));
+                let class = ClassRef {
+                    file: at.file,
+                    index,
+                };
+                hierarchy
+                    .methods
+                    .entry(class)
+                    .or_default()
+                    .push((function.name.clone(), at));
             }
         }
         hierarchy
@@ -50,17 +57,24 @@ impl Hierarchy {
         name: &'a str,
     ) -> impl Iterator<Item = FunctionRef> + 'a {
         let methods = self.methods.get(&class).into_iter().flatten();
-        methods.filter(move |(own, _)| **own == *name).map(|(_, method)| *method)
+        methods
+            .filter(move |(own, _)| **own == *name)
+            .map(|(_, method)| *method)
     }
 
     /// The method of the first of `classes` that has one.
     pub(super) fn first_method(&self, classes: &[ClassRef], name: &str) -> Option<FunctionRef> {
-        classes.iter().find_map(|&class| self.own_methods(class, name).next())
+        classes
+            .iter()
+            .find_map(|&class| self.own_methods(class, name).next())
     }
 }
 
 /// In breadth-first order.
-fn reachable(edges: &HashMap<ClassRef, Vec<ClassRef>>, mut classes: Vec<ClassRef>) -> Vec<ClassRef> {
+fn reachable(
+    edges: &HashMap<ClassRef, Vec<ClassRef>>,
+    mut classes: Vec<ClassRef>,
+) -> Vec<ClassRef> {
     let mut seen: HashSet<_> = classes.iter().copied().collect();
     let mut next = 0;
     while let Some(class) = classes.get(next) {

@@ -110,23 +110,41 @@ impl Linked {
         let modules = Modules::new(files);
         let mut resolver = Resolver::new(files, &modules);
         let calls = call_graph::build(files, &mut resolver);
-        let mut linked = Self { fates: Fates::new(files, &calls, &mut resolver), ..Self::default() };
+        let mut linked = Self {
+            fates: Fates::new(files, &calls, &mut resolver),
+            ..Self::default()
+        };
         for (file, summary) in files.iter() {
             linked.add_changes(file, summary, &mut resolver);
             for &(mode, line) in &summary.modes {
-                linked.modes.entry(mode).or_default().push(Site { file, line });
+                linked
+                    .modes
+                    .entry(mode)
+                    .or_default()
+                    .push(Site { file, line });
             }
             for name in summary.globals.keys() {
                 linked.globals.entry(name.clone()).or_default().push(file);
             }
-            for parameter in summary.functions.iter().flat_map(|function| &function.parameters) {
-                let at = NodeRef { file, node: parameter.node };
+            for parameter in summary
+                .functions
+                .iter()
+                .flat_map(|function| &function.parameters)
+            {
+                let at = NodeRef {
+                    file,
+                    node: parameter.node,
+                };
                 if resolver.is_number(at) {
                     linked.number_parameters.insert(at);
                 }
             }
         }
-        Self { hierarchy: resolver.hierarchy, modules, ..linked }
+        Self {
+            hierarchy: resolver.hierarchy,
+            modules,
+            ..linked
+        }
     }
 
     fn add_changes(&mut self, file: FileId, summary: &Summary, resolver: &mut Resolver<'_>) {
@@ -136,23 +154,42 @@ impl Linked {
         };
         for store in summary.stores.iter().filter(|store| !store.is_addition) {
             let change = Change {
-                owners: resolver.objects(NodeRef { file, node: store.owner }),
+                owners: resolver.objects(NodeRef {
+                    file,
+                    node: store.owner,
+                }),
                 through: through(store.owner),
-                stores_number: resolver.is_number(NodeRef { file, node: store.value }),
-                site: Site { file, line: store.line },
+                stores_number: resolver.is_number(NodeRef {
+                    file,
+                    node: store.value,
+                }),
+                site: Site {
+                    file,
+                    line: store.line,
+                },
             };
             match &store.name {
-                Some(name) => self.named_stores.entry(name.clone()).or_default().push(change),
+                Some(name) => self
+                    .named_stores
+                    .entry(name.clone())
+                    .or_default()
+                    .push(change),
                 None => self.unnamed_stores.push(change),
             }
         }
         for hook in &summary.hooks {
-            let owners = resolver.objects(NodeRef { file, node: hook.owner });
+            let owners = resolver.objects(NodeRef {
+                file,
+                node: hook.owner,
+            });
             self.hooks.push(Change {
                 owners,
                 through: through(hook.owner),
                 stores_number: false,
-                site: Site { file, line: hook.line },
+                site: Site {
+                    file,
+                    line: hook.line,
+                },
             });
         }
     }

@@ -22,27 +22,51 @@ pub(crate) struct Modules {
 
 impl Modules {
     pub(super) fn new(files: Files<'_>) -> Self {
-        let mut modules = Self { importers: vec![Vec::new(); files.0.len()], ..Self::default() };
+        let mut modules = Self {
+            importers: vec![Vec::new(); files.0.len()],
+            ..Self::default()
+        };
         for (id, file) in (0..).zip(files.0) {
             let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
             let is_package = file.path.ends_with("__init__.py");
-            let stem = if is_package { folder.clone() } else { file.path.with_extension("") };
+            let stem = if is_package {
+                folder.clone()
+            } else {
+                file.path.with_extension("")
+            };
             if is_package {
                 modules.packages.insert(folder.clone());
             }
-            let name = stem.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let name = stem
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
             modules.by_name.entry(name).or_default().push(id);
             modules.stems.push(stem);
             modules.folders.push(folder);
         }
         for (id, summary) in files.iter() {
             // Importing `a.b.c` runs `a` and `a.b` too, and `c` may be a module or a name inside one.
-            let paths =
-                summary.imports.iter().chain(&summary.star_imports).flat_map(|path| prefixes(path)).unique();
-            let imported = paths.flat_map(|path| modules.find(id, path)).unique().collect_vec();
-            imported.iter().for_each(|&other| modules.importers[other as usize].push(id));
+            let paths = summary
+                .imports
+                .iter()
+                .chain(&summary.star_imports)
+                .flat_map(|path| prefixes(path))
+                .unique();
+            let imported = paths
+                .flat_map(|path| modules.find(id, path))
+                .unique()
+                .collect_vec();
+            imported
+                .iter()
+                .for_each(|&other| modules.importers[other as usize].push(id));
             modules.imported.push(imported);
-            let starred = summary.star_imports.iter().flat_map(|path| modules.find(id, path)).collect_vec();
+            let starred = summary
+                .star_imports
+                .iter()
+                .flat_map(|path| modules.find(id, path))
+                .collect_vec();
             modules.star_imported.extend(starred);
         }
         modules
@@ -55,10 +79,21 @@ impl Modules {
         let own_folder = &self.folders[importer as usize];
         let exact = match dotted.len() - names.len() {
             0 => None,
-            n_dots => own_folder.ancestors().nth(n_dots - 1).map(|package| package.join(&tail)),
+            n_dots => own_folder
+                .ancestors()
+                .nth(n_dots - 1)
+                .map(|package| package.join(&tail)),
         };
-        let name = exact.as_ref().unwrap_or(&tail).file_name().and_then(|name| name.to_str());
-        let candidates = name.and_then(|name| self.by_name.get(name)).into_iter().flatten().copied();
+        let name = exact
+            .as_ref()
+            .unwrap_or(&tail)
+            .file_name()
+            .and_then(|name| name.to_str());
+        let candidates = name
+            .and_then(|name| self.by_name.get(name))
+            .into_iter()
+            .flatten()
+            .copied();
         let is_meant = |&file: &FileId| {
             let stem = &self.stems[file as usize];
             if let Some(exact) = &exact {
@@ -69,7 +104,11 @@ impl Modules {
                 !self.packages.contains(folder)
                     || own_folder.starts_with(folder) && !names.starts_with("torch")
             };
-            stem.ends_with(&tail) && stem.ancestors().nth(tail.iter().count()).is_some_and(is_on_path)
+            stem.ends_with(&tail)
+                && stem
+                    .ancestors()
+                    .nth(tail.iter().count())
+                    .is_some_and(is_on_path)
         };
         candidates.filter(is_meant).collect()
     }
@@ -89,7 +128,10 @@ impl Modules {
         }
         let entry_points = closure(&self.importers, [file]);
         // Code that no script reaches is loaded by some way that the imports do not show.
-        if !entry_points.iter().any(|&entry| files.summary(entry).is_script) {
+        if !entry_points
+            .iter()
+            .any(|&entry| files.summary(entry).is_script)
+        {
             return None;
         }
         Some(closure(&self.imported, entry_points))
@@ -99,9 +141,15 @@ impl Modules {
 /// `a.b.c`, `a.b` and `a`. For a relative path, the last is its dots.
 pub(super) fn prefixes(path: &str) -> impl Iterator<Item = &str> {
     let n_dots = path.len() - path.trim_start_matches('.').len();
-    let inner = path.rmatch_indices('.').map(|(at, _)| at).filter(move |&at| at > n_dots);
+    let inner = path
+        .rmatch_indices('.')
+        .map(|(at, _)| at)
+        .filter(move |&at| at > n_dots);
     let package = Some(n_dots).filter(|&n_dots| n_dots > 0 && n_dots < path.len());
-    std::iter::once(path.len()).chain(inner).chain(package).map(|end| &path[..end])
+    std::iter::once(path.len())
+        .chain(inner)
+        .chain(package)
+        .map(|end| &path[..end])
 }
 
 fn closure(edges: &[Vec<FileId>], start: impl IntoIterator<Item = FileId>) -> HashSet<FileId> {

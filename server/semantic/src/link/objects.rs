@@ -39,7 +39,10 @@ pub(crate) enum Object {
 
 impl Object {
     fn is_callable(&self) -> bool {
-        matches!(self, Self::Function(_) | Self::Class(_) | Self::Instance(_) | Self::Layer { .. })
+        matches!(
+            self,
+            Self::Function(_) | Self::Class(_) | Self::Instance(_) | Self::Layer { .. }
+        )
     }
 }
 
@@ -91,22 +94,38 @@ impl<'a> Resolver<'a> {
     fn index_members(&mut self) {
         for (file, summary) in self.files.iter() {
             for store in &summary.stores {
-                let value = NodeRef { file, node: store.value };
+                let value = NodeRef {
+                    file,
+                    node: store.value,
+                };
                 let name = store.name.as_deref();
                 match (summary.node(store.owner), name) {
                     (&Node::Receiver { class: index } | &Node::Class(index), _) => {
-                        self.own_stores.entry((ClassRef { file, index }, name)).or_default().push(value);
+                        self.own_stores
+                            .entry((ClassRef { file, index }, name))
+                            .or_default()
+                            .push(value);
                     }
                     (_, Some(name)) => self.outside_stores.entry(name).or_default().push(value),
                     (_, None) => {}
                 }
                 if let Some(name) = name {
-                    self.members.entry(name).or_default().push(Member::Value(value));
+                    self.members
+                        .entry(name)
+                        .or_default()
+                        .push(Member::Value(value));
                 }
             }
         }
-        for (at, function) in self.files.functions().filter(|(_, function)| function.class.is_some()) {
-            self.members.entry(&function.name).or_default().push(Member::Method(at));
+        for (at, function) in self
+            .files
+            .functions()
+            .filter(|(_, function)| function.class.is_some())
+        {
+            self.members
+                .entry(&function.name)
+                .or_default()
+                .push(Member::Method(at));
         }
     }
 
@@ -182,34 +201,54 @@ impl<'a> Resolver<'a> {
             | Node::Gathered(_)
             | Node::Contiguous(_)
             | Node::Reordered(_) => vec![Object::Data],
-            &Node::Parameter { function, position } => {
-                self.parameter(at, FunctionRef { file, index: function }, position)
-            }
+            &Node::Parameter { function, position } => self.parameter(
+                at,
+                FunctionRef {
+                    file,
+                    index: function,
+                },
+                position,
+            ),
             &Node::Receiver { class: index } => vec![Object::Instance(ClassRef { file, index })],
             &Node::Super { class: index } => vec![Object::Super(ClassRef { file, index })],
             &Node::Function(index) => vec![Object::Function(FunctionRef { file, index })],
             &Node::Class(index) => vec![Object::Class(ClassRef { file, index })],
             Node::Imported(path) => self.imported(file, path),
-            Node::StarImported(name) => {
-                self.star_imported(file, name, 0).unwrap_or_else(|| vec![Object::Foreign])
-            }
+            Node::StarImported(name) => self
+                .star_imported(file, name, 0)
+                .unwrap_or_else(|| vec![Object::Foreign]),
             Node::Attribute(owner, name) => {
                 let owners = self.objects(here(owner));
-                owners.iter().flat_map(|owner| self.attribute(owner, name)).collect()
+                owners
+                    .iter()
+                    .flat_map(|owner| self.attribute(owner, name))
+                    .collect()
             }
             Node::Call(call) => {
                 let callees = self.objects(here(&call.callee));
-                callees.iter().flat_map(|callee| self.result(file, callee, call)).collect()
+                callees
+                    .iter()
+                    .flat_map(|callee| self.result(file, callee, call))
+                    .collect()
             }
             Node::Either(options) => self.union(options.iter().map(here)),
             Node::View(inner) => self.union([here(inner)]),
-            Node::Container(items) => [self.union(items.iter().map(here)), vec![Object::Data]].concat(),
+            Node::Container(items) => {
+                [self.union(items.iter().map(here)), vec![Object::Data]].concat()
+            }
             Node::Narrowed { value, classes } => self.narrowed(here(value), here(classes)),
             Node::Elementwise(operands) => {
                 let keeps = |object: Object| {
-                    if object == Object::Plain || object.is_callable() { object } else { Object::Data }
+                    if object == Object::Plain || object.is_callable() {
+                        object
+                    } else {
+                        Object::Data
+                    }
                 };
-                self.union(operands.iter().map(here)).into_iter().map(keeps).collect()
+                self.union(operands.iter().map(here))
+                    .into_iter()
+                    .map(keeps)
+                    .collect()
             }
         }
     }
@@ -219,13 +258,20 @@ impl<'a> Resolver<'a> {
         let parameter = &function.parameters[position as usize];
         let passed = self.arguments.get(&at).cloned().unwrap_or_default();
         let is_unused = passed.is_empty() && parameter.default.is_none();
-        let default = parameter.default.map(|node| NodeRef { file: at.file, node });
+        let default = parameter.default.map(|node| NodeRef {
+            file: at.file,
+            node,
+        });
         let mut objects = self.union(passed.into_iter().chain(default));
         // torch calls a module's `forward` for callers that the model may not have resolved.
         if matches!(&*function.name, "forward" | "__call__") || self.escaped.contains(&owner) {
             objects.push(Object::Unknown);
         } else if is_unused {
-            objects.push(if parameter.is_hinted_number { Object::Plain } else { Object::Foreign });
+            objects.push(if parameter.is_hinted_number {
+                Object::Plain
+            } else {
+                Object::Foreign
+            });
         }
         objects
     }
@@ -237,24 +283,43 @@ impl<'a> Resolver<'a> {
             Object::Class(class) => Some(Object::Instance(*class)),
             // Private and abstract classes of `torch.nn` have subclasses of other names.
             Object::Library(path) => {
-                let class =
-                    layer_class(path).filter(|class| *class != "Module" && !class.starts_with('_'))?;
-                Some(Object::Layer { class: class.into(), is_in_place: false })
+                let class = layer_class(path)
+                    .filter(|class| *class != "Module" && !class.starts_with('_'))?;
+                Some(Object::Layer {
+                    class: class.into(),
+                    is_in_place: false,
+                })
             }
             _ => None,
         };
-        classes.iter().map(instance).collect::<Option<_>>().unwrap_or_else(|| self.union([value]))
+        classes
+            .iter()
+            .map(instance)
+            .collect::<Option<_>>()
+            .unwrap_or_else(|| self.union([value]))
     }
 
     fn imported(&mut self, importer: FileId, path: &'a Name) -> Vec<Object> {
         for prefix in prefixes(path) {
-            let mut objects: Vec<_> =
-                self.modules.find(importer, prefix).into_iter().map(Object::Module).collect();
+            let mut objects: Vec<_> = self
+                .modules
+                .find(importer, prefix)
+                .into_iter()
+                .map(Object::Module)
+                .collect();
             if objects.is_empty() {
                 continue;
             }
-            for name in path[prefix.len()..].split('.').filter(|name| !name.is_empty()) {
-                objects = normalised(objects.iter().flat_map(|owner| self.attribute(owner, name)).collect());
+            for name in path[prefix.len()..]
+                .split('.')
+                .filter(|name| !name.is_empty())
+            {
+                objects = normalised(
+                    objects
+                        .iter()
+                        .flat_map(|owner| self.attribute(owner, name))
+                        .collect(),
+                );
             }
             return objects;
         }
@@ -271,8 +336,15 @@ impl<'a> Resolver<'a> {
     fn star_imported(&mut self, importer: FileId, name: &str, depth: usize) -> Option<Vec<Object>> {
         // Star imports may form a cycle.
         const MAX_HOPS: usize = 4;
-        let paths = self.files.summary(importer).star_imports.iter().filter(|_| depth < MAX_HOPS);
-        let sources: Vec<_> = paths.flat_map(|path| self.modules.find(importer, path)).collect();
+        let paths = self
+            .files
+            .summary(importer)
+            .star_imports
+            .iter()
+            .filter(|_| depth < MAX_HOPS);
+        let sources: Vec<_> = paths
+            .flat_map(|path| self.modules.find(importer, path))
+            .collect();
         sources
             .into_iter()
             .filter_map(|source| self.global(source, name, depth + 1))
@@ -282,10 +354,14 @@ impl<'a> Resolver<'a> {
     fn attribute(&mut self, owner: &Object, name: &'a str) -> Vec<Object> {
         match *owner {
             Object::Plain | Object::Data => vec![Object::Data],
-            Object::Module(file) => self.global(file, name, 0).unwrap_or_else(|| vec![Object::Unknown]),
+            Object::Module(file) => self
+                .global(file, name, 0)
+                .unwrap_or_else(|| vec![Object::Unknown]),
             Object::Class(class) | Object::Instance(class) => self.class_attribute(class, name),
             Object::Super(class) => {
-                let method = self.hierarchy.first_method(&self.hierarchy.lineage(class)[1..], name);
+                let method = self
+                    .hierarchy
+                    .first_method(&self.hierarchy.lineage(class)[1..], name);
                 vec![method.map_or(Object::Foreign, Object::Function)]
             }
             Object::Layer { .. } if name == "forward" => vec![owner.clone()],
@@ -305,26 +381,49 @@ impl<'a> Resolver<'a> {
     /// The values that methods of the family of `class` store under `name`.
     pub(super) fn own_values(&self, class: ClassRef, name: Option<&str>) -> Vec<NodeRef> {
         let stored = |relative| self.own_stores.get(&(relative, name));
-        self.hierarchy.family(class).into_iter().filter_map(stored).flatten().copied().collect()
+        self.hierarchy
+            .family(class)
+            .into_iter()
+            .filter_map(stored)
+            .flatten()
+            .copied()
+            .collect()
     }
 
     fn class_attribute(&mut self, class: ClassRef, name: &'a str) -> Vec<Object> {
         if let Some(known) = self.known_attributes.get(&(class, name)) {
             return known.clone();
         }
-        let inherited = self.hierarchy.first_method(&self.hierarchy.lineage(class), name);
+        let inherited = self
+            .hierarchy
+            .first_method(&self.hierarchy.lineage(class), name);
         let overrides = self
             .hierarchy
             .descendants(class)
             .into_iter()
             .flat_map(|subclass| self.hierarchy.own_methods(subclass, name));
-        let mut members: Vec<_> = inherited.into_iter().chain(overrides).map(Member::Method).collect();
-        members.extend(self.own_values(class, Some(name)).into_iter().map(Member::Value));
+        let mut members: Vec<_> = inherited
+            .into_iter()
+            .chain(overrides)
+            .map(Member::Method)
+            .collect();
+        members.extend(
+            self.own_values(class, Some(name))
+                .into_iter()
+                .map(Member::Value),
+        );
         let is_undeclared = members.is_empty();
         if is_undeclared {
             members.extend(self.own_values(class, None).into_iter().map(Member::Value));
         }
-        members.extend(self.outside_stores.get(name).into_iter().flatten().copied().map(Member::Value));
+        members.extend(
+            self.outside_stores
+                .get(name)
+                .into_iter()
+                .flatten()
+                .copied()
+                .map(Member::Value),
+        );
         let mut objects = if members.len() > 4 * MAX_OBJECTS {
             vec![Object::Unknown]
         } else {
@@ -354,43 +453,59 @@ impl<'a> Resolver<'a> {
     }
 
     fn returned(&mut self, function: FunctionRef) -> Vec<Object> {
-        self.union([NodeRef { file: function.file, node: self.files.function(function).returned }])
+        self.union([NodeRef {
+            file: function.file,
+            node: self.files.function(function).returned,
+        }])
     }
 
     pub(super) fn constructor(&self, class: ClassRef) -> Option<FunctionRef> {
-        self.hierarchy.first_method(&self.hierarchy.lineage(class), "__init__")
+        self.hierarchy
+            .first_method(&self.hierarchy.lineage(class), "__init__")
     }
 
     /// What calling an instance of `class` may run.
     pub(super) fn instance_calls(&mut self, class: ClassRef) -> Vec<Object> {
-        let mut objects =
-            [self.class_attribute(class, "forward"), self.class_attribute(class, "__call__")].concat();
+        let mut objects = [
+            self.class_attribute(class, "forward"),
+            self.class_attribute(class, "__call__"),
+        ]
+        .concat();
         objects.retain(|object| matches!(object, Object::Function(_) | Object::Unknown));
         objects
     }
 
     /// The functions, classes and modules among a call's arguments.
     pub(super) fn callable_arguments(&mut self, file: FileId, call: &Call) -> Vec<Object> {
-        let mut objects = self.union(call.arguments.iter().map(|&(_, node)| NodeRef { file, node }));
+        let mut objects = self.union(
+            call.arguments
+                .iter()
+                .map(|&(_, node)| NodeRef { file, node }),
+        );
         objects.retain(Object::is_callable);
         objects
     }
 
     fn result(&mut self, file: FileId, callee: &Object, call: &Call) -> Vec<Object> {
         match *callee {
-            Object::Plain | Object::Data | Object::Instance(_) | Object::Layer { .. } => vec![Object::Data],
+            Object::Plain | Object::Data | Object::Instance(_) | Object::Layer { .. } => {
+                vec![Object::Data]
+            }
             Object::Function(function) => self.returned(function),
             Object::Class(class) => vec![Object::Instance(class)],
-            Object::Library(ref path) if path.starts_with("argparse.") || path.ends_with(".Parameter") => {
+            Object::Library(ref path)
+                if path.starts_with("argparse.") || path.ends_with(".Parameter") =>
+            {
                 vec![Object::Data]
             }
             // A wrapper such as `nn.Sequential` or `partial` stands for what it wraps.
             Object::Library(ref path) => {
                 let mut objects = self.callable_arguments(file, call);
                 match layer_class(path) {
-                    Some(class) => {
-                        objects.push(Object::Layer { class: class.into(), is_in_place: call.asks_in_place })
-                    }
+                    Some(class) => objects.push(Object::Layer {
+                        class: class.into(),
+                        is_in_place: call.asks_in_place,
+                    }),
                     None if objects.is_empty() => objects.push(Object::Unknown),
                     None => {}
                 }
@@ -398,9 +513,17 @@ impl<'a> Resolver<'a> {
             }
             // `act_layer(inplace=True)`.
             _ if call.asks_in_place => {
-                vec![Object::Layer { class: "ReLU".into(), is_in_place: true }, Object::Unknown]
+                vec![
+                    Object::Layer {
+                        class: "ReLU".into(),
+                        is_in_place: true,
+                    },
+                    Object::Unknown,
+                ]
             }
-            Object::Module(_) | Object::Super(_) | Object::Foreign | Object::Unknown => vec![Object::Unknown],
+            Object::Module(_) | Object::Super(_) | Object::Foreign | Object::Unknown => {
+                vec![Object::Unknown]
+            }
         }
     }
 }
@@ -408,11 +531,18 @@ impl<'a> Resolver<'a> {
 /// `Softmax`, for `torch.nn.Softmax`.
 pub(crate) fn layer_class(path: &str) -> Option<&str> {
     let class = path.strip_prefix("torch.nn.")?.rsplit('.').next()?;
-    class.trim_start_matches('_').starts_with(char::is_uppercase).then_some(class)
+    class
+        .trim_start_matches('_')
+        .starts_with(char::is_uppercase)
+        .then_some(class)
 }
 
 fn normalised(mut objects: Vec<Object>) -> Vec<Object> {
     objects.sort();
     objects.dedup();
-    if objects.len() > MAX_OBJECTS { vec![Object::Unknown] } else { objects }
+    if objects.len() > MAX_OBJECTS {
+        vec![Object::Unknown]
+    } else {
+        objects
+    }
 }

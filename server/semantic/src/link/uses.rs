@@ -102,17 +102,37 @@ impl<'a> Search<'a, '_> {
     fn start(&mut self) {
         for (file, summary) in self.files.iter() {
             for found in &summary.uses {
-                let site = Site { file, line: found.line };
-                let trail =
-                    Trail { kind: found.kind, horizon: found.horizon, direction: Direction::Outwards, site };
-                self.pending.push((NodeRef { file, node: found.tensor }, trail));
+                let site = Site {
+                    file,
+                    line: found.line,
+                };
+                let trail = Trail {
+                    kind: found.kind,
+                    horizon: found.horizon,
+                    direction: Direction::Outwards,
+                    site,
+                };
+                self.pending.push((
+                    NodeRef {
+                        file,
+                        node: found.tensor,
+                    },
+                    trail,
+                ));
             }
             for store in &summary.stores {
                 if let Some(name) = &store.name {
-                    self.fields.entry(name).or_default().push(NodeRef { file, node: store.value });
+                    self.fields.entry(name).or_default().push(NodeRef {
+                        file,
+                        node: store.value,
+                    });
                 }
             }
-            for (node, call) in summary.functions.iter().flat_map(|function| summary.calls_in(function)) {
+            for (node, call) in summary
+                .functions
+                .iter()
+                .flat_map(|function| summary.calls_in(function))
+            {
                 self.start_at_call(NodeRef { file, node }, call);
             }
         }
@@ -131,11 +151,22 @@ impl<'a> Search<'a, '_> {
         }
         let Some(targets) = targets else { return };
         let is_random = targets.layers.iter().any(|class| class.contains("Dropout"));
-        let kinds =
-            [(Use::Write, targets.is_in_place), (Use::View, is_random), (Use::ReorderedView, is_random)];
+        let kinds = [
+            (Use::Write, targets.is_in_place),
+            (Use::View, is_random),
+            (Use::ReorderedView, is_random),
+        ];
         for (kind, _) in kinds.into_iter().filter(|(_, is_made)| *is_made) {
-            let site = Site { file: at.file, line: call.line };
-            let trail = Trail { kind, horizon: at.node, direction: Direction::Outwards, site };
+            let site = Site {
+                file: at.file,
+                line: call.line,
+            };
+            let trail = Trail {
+                kind,
+                horizon: at.node,
+                direction: Direction::Outwards,
+                site,
+            };
             self.leave_through(at, trail, |_, _| true);
             self.enter_neighbours(targets, trail);
         }
@@ -159,44 +190,90 @@ impl<'a> Search<'a, '_> {
     fn step(&mut self, at: NodeRef, mut trail: Trail) {
         let sources = match (self.files.node(at), trail.kind) {
             (Node::Either(all) | Node::Container(all), _) => &all[..],
-            (Node::View(input) | Node::Narrowed { value: input, .. }, _) => std::slice::from_ref(input),
+            (Node::View(input) | Node::Narrowed { value: input, .. }, _) => {
+                std::slice::from_ref(input)
+            }
             (Node::Reordered(input), kind) => {
-                trail.kind = if kind == Use::View { Use::ReorderedView } else { kind };
+                trail.kind = if kind == Use::View {
+                    Use::ReorderedView
+                } else {
+                    kind
+                };
                 std::slice::from_ref(input)
             }
             (Node::Contiguous(input), Use::Write | Use::Rounding) => std::slice::from_ref(input),
             (Node::Elementwise(all), Use::View | Use::ReorderedView | Use::Rounding) => all,
-            (Node::LaidOutLike(input), Use::View | Use::ReorderedView) => std::slice::from_ref(input),
+            (Node::LaidOutLike(input), Use::View | Use::ReorderedView) => {
+                std::slice::from_ref(input)
+            }
             (Node::Gathered(all), Use::Rounding) => all,
-            (Node::Attribute(owner, name), _) => return self.follow_attribute(at, *owner, name, trail),
+            (Node::Attribute(owner, name), _) => {
+                return self.follow_attribute(at, *owner, name, trail);
+            }
             (Node::Call(_), _) => return self.follow_result(at, trail),
-            (&Node::Parameter { function: index, .. }, _) => {
-                return self.follow_parameter(FunctionRef { file: at.file, index }, at.node, trail);
+            (
+                &Node::Parameter {
+                    function: index, ..
+                },
+                _,
+            ) => {
+                return self.follow_parameter(
+                    FunctionRef {
+                        file: at.file,
+                        index,
+                    },
+                    at.node,
+                    trail,
+                );
             }
             _ => &[],
         };
-        self.pending.extend(sources.iter().map(|&node| (NodeRef { file: at.file, node }, trail)));
+        self.pending.extend(sources.iter().map(|&node| {
+            (
+                NodeRef {
+                    file: at.file,
+                    node,
+                },
+                trail,
+            )
+        }));
     }
 
     fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, trail: Trail) {
-        let later = Trail { horizon: NodeId::END, direction: Direction::Outwards, ..trail };
+        let later = Trail {
+            horizon: NodeId::END,
+            direction: Direction::Outwards,
+            ..trail
+        };
         let values = match *self.files.summary(at.file).node(owner) {
-            Node::Receiver { class: index } => {
-                self.resolver.own_values(ClassRef { file: at.file, index }, Some(name))
-            }
+            Node::Receiver { class: index } => self.resolver.own_values(
+                ClassRef {
+                    file: at.file,
+                    index,
+                },
+                Some(name),
+            ),
             _ if self.followed_fields.insert((trail.kind, name.clone())) => {
                 self.follow_constructions(name, later);
                 self.fields.get(&**name).cloned().unwrap_or_default()
             }
             _ => Vec::new(),
         };
-        self.fates.of_attributes.entry((trail.kind, name.clone())).or_insert(trail.site);
-        self.pending.extend(values.into_iter().map(|value| (value, later)));
+        self.fates
+            .of_attributes
+            .entry((trail.kind, name.clone()))
+            .or_insert(trail.site);
+        self.pending
+            .extend(values.into_iter().map(|value| (value, later)));
     }
 
     /// Follows `trail` to the arguments of constructors that may have become the attribute `name`.
     fn follow_constructions(&mut self, name: &str, trail: Trail) {
-        let mut calls = self.constructions.get(&Some(name)).cloned().unwrap_or_default();
+        let mut calls = self
+            .constructions
+            .get(&Some(name))
+            .cloned()
+            .unwrap_or_default();
         let n_by_keyword = calls.len();
         if self.followed_fields.insert((trail.kind, Name::from(""))) {
             calls.extend(self.constructions.get(&None).into_iter().flatten());
@@ -210,8 +287,13 @@ impl<'a> Search<'a, '_> {
     }
 
     fn follow_result(&mut self, call: NodeRef, trail: Trail) {
-        let Some(targets) = self.calls.targets.get(&call) else { return };
-        let has_mixing_layer = targets.layers.iter().any(|class| !passes(class, Use::Rounding));
+        let Some(targets) = self.calls.targets.get(&call) else {
+            return;
+        };
+        let has_mixing_layer = targets
+            .layers
+            .iter()
+            .any(|class| !passes(class, Use::Rounding));
         // A rounded result of unknown code, or of a stack with a linear layer, is a whole model's prediction.
         if trail.kind == Use::Rounding && has_mixing_layer {
             return;
@@ -221,14 +303,25 @@ impl<'a> Search<'a, '_> {
         }
         if targets.is_in_place
             || targets.is_record
-            || targets.layers.iter().any(|class| passes(class, trail.kind) && !is_wrapper(class))
+            || targets
+                .layers
+                .iter()
+                .any(|class| passes(class, trail.kind) && !is_wrapper(class))
         {
             self.leave_through(call, trail, |_, _| true);
         }
         for &function in &targets.functions {
             self.enter(function, trail);
-            self.entries.entry(function).or_default().push((call, trail));
-            for (kind, parameter) in self.passed_through.get(&function).cloned().unwrap_or_default() {
+            self.entries
+                .entry(function)
+                .or_default()
+                .push((call, trail));
+            for (kind, parameter) in self
+                .passed_through
+                .get(&function)
+                .cloned()
+                .unwrap_or_default()
+            {
                 self.pass_through(call, function, parameter, kind, trail);
             }
         }
@@ -236,28 +329,50 @@ impl<'a> Search<'a, '_> {
 
     /// Follows `trail` to what `function` returns.
     fn enter(&mut self, function: FunctionRef, trail: Trail) {
-        self.fates.of_results.entry((trail.kind, function)).or_insert(trail.site);
-        let returned = NodeRef { file: function.file, node: self.files.function(function).returned };
-        self.pending.push((returned, Trail { horizon: NodeId::END, direction: Direction::Inwards, ..trail }));
+        self.fates
+            .of_results
+            .entry((trail.kind, function))
+            .or_insert(trail.site);
+        let returned = NodeRef {
+            file: function.file,
+            node: self.files.function(function).returned,
+        };
+        self.pending.push((
+            returned,
+            Trail {
+                horizon: NodeId::END,
+                direction: Direction::Inwards,
+                ..trail
+            },
+        ));
     }
 
     /// In an `nn.Sequential`, any member may be handed the result of any other.
     fn enter_neighbours(&mut self, targets: &Targets, trail: Trail) {
         if targets.layers.iter().any(|class| &**class == "Sequential") {
-            targets.functions.iter().for_each(|&function| self.enter(function, trail));
+            targets
+                .functions
+                .iter()
+                .for_each(|&function| self.enter(function, trail));
         }
     }
 
     fn follow_parameter(&mut self, function: FunctionRef, parameter: NodeId, trail: Trail) {
         if trail.direction == Direction::Inwards {
-            self.passed_through.entry(function).or_default().push((trail.kind, parameter));
+            self.passed_through
+                .entry(function)
+                .or_default()
+                .push((trail.kind, parameter));
             for (call, entered) in self.entries.get(&function).cloned().unwrap_or_default() {
                 self.pass_through(call, function, parameter, trail.kind, entered);
             }
             return;
         }
         for &call in self.calls.callers.get(&function).into_iter().flatten() {
-            let in_caller = Trail { horizon: call.node, ..trail };
+            let in_caller = Trail {
+                horizon: call.node,
+                ..trail
+            };
             self.leave_by_parameter(call, function, parameter, in_caller);
             self.enter_neighbours(&self.calls.targets[&call], trail);
         }
@@ -277,22 +392,46 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    fn leave_by_parameter(&mut self, call: NodeRef, function: FunctionRef, parameter: NodeId, trail: Trail) {
+    fn leave_by_parameter(
+        &mut self,
+        call: NodeRef,
+        function: FunctionRef,
+        parameter: NodeId,
+        trail: Trail,
+    ) {
         let function = self.files.function(function);
         self.leave_through(call, trail, |targets, slot| {
-            function.parameters_for(targets.slot(slot)).any(|filled| filled.node == parameter)
+            function
+                .parameters_for(targets.slot(slot))
+                .any(|filled| filled.node == parameter)
         });
     }
 
     /// Follows `trail` to those arguments of a call that `is_wanted`.
-    fn leave_through(&mut self, at: NodeRef, trail: Trail, is_wanted: impl Fn(&Targets, &Slot) -> bool) {
-        let Node::Call(call) = self.files.node(at) else { return };
+    fn leave_through(
+        &mut self,
+        at: NodeRef,
+        trail: Trail,
+        is_wanted: impl Fn(&Targets, &Slot) -> bool,
+    ) {
+        let Node::Call(call) = self.files.node(at) else {
+            return;
+        };
         let no_targets = Targets::default();
         let targets = self.calls.targets.get(&at).unwrap_or(&no_targets);
         for (position, (slot, node)) in call.arguments.iter().enumerate() {
             if is_wanted(targets, slot) {
-                self.fates.of_arguments.entry((trail.kind, at, position)).or_insert(trail.site);
-                self.pending.push((NodeRef { file: at.file, node: *node }, trail));
+                self.fates
+                    .of_arguments
+                    .entry((trail.kind, at, position))
+                    .or_insert(trail.site);
+                self.pending.push((
+                    NodeRef {
+                        file: at.file,
+                        node: *node,
+                    },
+                    trail,
+                ));
             }
         }
     }
@@ -301,57 +440,113 @@ impl<'a> Search<'a, '_> {
     fn follow_hooks(&mut self) {
         for (file, summary) in self.files.iter() {
             for hook in &summary.hooks {
-                let callbacks = self.resolver.objects(NodeRef { file, node: hook.callback });
-                let trails: Vec<_> =
-                    callbacks.iter().flat_map(|callback| self.uses_of_parameters(callback)).collect();
-                for owner in self.resolver.objects(NodeRef { file, node: hook.owner }).iter() {
-                    trails.iter().for_each(|&trail| self.enter_hooked(owner, trail));
+                let callbacks = self.resolver.objects(NodeRef {
+                    file,
+                    node: hook.callback,
+                });
+                let trails: Vec<_> = callbacks
+                    .iter()
+                    .flat_map(|callback| self.uses_of_parameters(callback))
+                    .collect();
+                for owner in self
+                    .resolver
+                    .objects(NodeRef {
+                        file,
+                        node: hook.owner,
+                    })
+                    .iter()
+                {
+                    trails
+                        .iter()
+                        .for_each(|&trail| self.enter_hooked(owner, trail));
                 }
             }
         }
     }
 
     fn uses_of_parameters(&self, callback: &Object) -> Vec<Trail> {
-        let &Object::Function(function) = callback else { return Vec::new() };
+        let &Object::Function(function) = callback else {
+            return Vec::new();
+        };
         let parameters = self.files.function(function).parameters.iter();
-        let nodes = parameters.map(|parameter| NodeRef { file: function.file, node: parameter.node });
+        let nodes = parameters.map(|parameter| NodeRef {
+            file: function.file,
+            node: parameter.node,
+        });
         let kinds = [Use::Write, Use::View, Use::ReorderedView, Use::Rounding];
         nodes
-            .flat_map(|node| kinds.map(|kind| self.visited.get(&(kind, Direction::Outwards, node)).copied()))
+            .flat_map(|node| {
+                kinds.map(|kind| {
+                    self.visited
+                        .get(&(kind, Direction::Outwards, node))
+                        .copied()
+                })
+            })
             .flatten()
             .collect()
     }
 
     fn enter_hooked(&mut self, owner: &Object, trail: Trail) {
         match *owner {
-            Object::Instance(class) => {
-                self.resolver.instance_calls(class).iter().for_each(|method| self.enter_hooked(method, trail))
-            }
+            Object::Instance(class) => self
+                .resolver
+                .instance_calls(class)
+                .iter()
+                .for_each(|method| self.enter_hooked(method, trail)),
             Object::Function(function) => self.enter(function, trail),
-            Object::Foreign | Object::Unknown => self.fates.of_unknown_results.push((trail.kind, trail.site)),
+            Object::Foreign | Object::Unknown => {
+                self.fates.of_unknown_results.push((trail.kind, trail.site))
+            }
             _ => {}
         }
     }
 
     /// Follows written tensors forwards, into the calls that took them before the write.
     fn find_overwritten_inputs(&mut self) {
-        let mut pending: Vec<_> = self.files.functions().map(|(function, _)| function).collect();
+        let mut pending: Vec<_> = self
+            .files
+            .functions()
+            .map(|(function, _)| function)
+            .collect();
         while let Some(caller) = pending.pop() {
-            for (node, call) in self.files.summary(caller.file).calls_in(self.files.function(caller)) {
-                let at = NodeRef { file: caller.file, node };
-                let Some(targets) = self.calls.targets.get(&at) else { continue };
+            for (node, call) in self
+                .files
+                .summary(caller.file)
+                .calls_in(self.files.function(caller))
+            {
+                let at = NodeRef {
+                    file: caller.file,
+                    node,
+                };
+                let Some(targets) = self.calls.targets.get(&at) else {
+                    continue;
+                };
                 if targets.functions.is_empty() && !targets.is_unknown {
                     continue;
                 }
                 for (slot, argument) in &call.arguments {
-                    let Some(site) = self.write_after(at, *argument) else { continue };
+                    let Some(site) = self.write_after(at, *argument) else {
+                        continue;
+                    };
                     if targets.is_unknown {
                         self.fates.overwritten_unknown_inputs.push(site);
                     }
                     for &function in &targets.functions {
-                        for parameter in self.files.function(function).parameters_for(targets.slot(slot)) {
-                            let parameter = NodeRef { file: function.file, node: parameter.node };
-                            if self.fates.overwritten_inputs.insert(parameter, site).is_none() {
+                        for parameter in self
+                            .files
+                            .function(function)
+                            .parameters_for(targets.slot(slot))
+                        {
+                            let parameter = NodeRef {
+                                file: function.file,
+                                node: parameter.node,
+                            };
+                            if self
+                                .fates
+                                .overwritten_inputs
+                                .insert(parameter, site)
+                                .is_none()
+                            {
                                 pending.push(function);
                             }
                         }
@@ -366,15 +561,23 @@ impl<'a> Search<'a, '_> {
         let mut pending = vec![tensor];
         let mut seen = HashSet::default();
         while let Some(node) = pending.pop() {
-            let at = NodeRef { file: call.file, node };
+            let at = NodeRef {
+                file: call.file,
+                node,
+            };
             if !seen.insert(node) {
                 continue;
             }
             let writes = [Direction::Outwards, Direction::Inwards]
                 .map(|direction| self.visited.get(&(Use::Write, direction, at)));
-            let later = writes.into_iter().flatten().find(|write| write.horizon > call.node);
+            let later = writes
+                .into_iter()
+                .flatten()
+                .find(|write| write.horizon > call.node);
             if let Some(site) =
-                later.map(|write| write.site).or(self.fates.overwritten_inputs.get(&at).copied())
+                later
+                    .map(|write| write.site)
+                    .or(self.fates.overwritten_inputs.get(&at).copied())
             {
                 return Some(site);
             }
@@ -401,13 +604,19 @@ impl<'a> Search<'a, '_> {
 
     fn may_return_its_input(&self, call: NodeRef) -> bool {
         let is_transparent = |class: &Name| passes(class, Use::Write) && !is_wrapper(class);
-        self.calls.targets.get(&call).is_some_and(|targets| targets.layers.iter().any(is_transparent))
+        self.calls
+            .targets
+            .get(&call)
+            .is_some_and(|targets| targets.layers.iter().any(is_transparent))
     }
 }
 
 /// Classes of `torch.nn` that only hold other modules.
 fn is_wrapper(class: &str) -> bool {
-    matches!(class, "DataParallel" | "DistributedDataParallel" | "ModuleDict" | "ModuleList" | "Sequential")
+    matches!(
+        class,
+        "DataParallel" | "DistributedDataParallel" | "ModuleDict" | "ModuleList" | "Sequential"
+    )
 }
 
 /// Whether a use of the result of this class of `torch.nn` concerns its input too.
@@ -431,7 +640,10 @@ fn passes(class: &str, kind: Use) -> bool {
             | "Tanh"
     );
     let keeps_layout = is_spatial(class)
-        || matches!(class, "GroupNorm" | "PReLU" | "PixelShuffle" | "SyncBatchNorm" | "Upsample");
+        || matches!(
+            class,
+            "GroupNorm" | "PReLU" | "PixelShuffle" | "SyncBatchNorm" | "Upsample"
+        );
     may_return_input
         || is_elementwise && kind != Use::Write
         || keeps_layout && matches!(kind, Use::View | Use::ReorderedView)

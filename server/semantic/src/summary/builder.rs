@@ -1,8 +1,8 @@
 //! The state of a walk over one file, and the walk over its functions and classes.
 
 use foldhash::{HashMap, HashSet};
-use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
-use hotfuse_python::{FunctionId, FunctionKind, Meaning, Module};
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{FunctionId, FunctionKind, Meaning, Module};
 
 use super::{Class, Function, Hook, Name, Node, NodeId, Parameter, Store, Summary, TensorUse};
 use crate::link::Use;
@@ -12,10 +12,16 @@ use crate::mode::Mode;
 pub(super) fn summarise(module: &Module, has_run: Option<&dyn Fn(&str) -> bool>) -> Summary {
     let mut builder = Builder {
         module,
-        summary: Summary { nodes: vec![Node::Plain, Node::Unknown], ..Summary::default() },
+        summary: Summary {
+            nodes: vec![Node::Plain, Node::Unknown],
+            ..Summary::default()
+        },
         names: HashSet::default(),
         shared: module.functions().map(|_| HashMap::default()).collect(),
-        has_inner_code: module.functions().filter_map(|(_, function)| function.parent).collect(),
+        has_inner_code: module
+            .functions()
+            .filter_map(|(_, function)| function.parent)
+            .collect(),
         function: FunctionId::MODULE,
         variables: HashMap::default(),
         attributes: HashMap::default(),
@@ -26,12 +32,18 @@ pub(super) fn summarise(module: &Module, has_run: Option<&dyn Fn(&str) -> bool>)
         walked_keys: Vec::new(),
         reads_what_ran: has_run.is_some(),
     };
-    let is_wanted =
-        |name: &str| matches!(name, "<module>" | "__init__") || has_run.is_none_or(|has_run| has_run(name));
+    let is_wanted = |name: &str| {
+        matches!(name, "<module>" | "__init__") || has_run.is_none_or(|has_run| has_run(name))
+    };
     builder.declare();
     for (id, function) in module.functions() {
-        let outermost = std::iter::successors(Some(function), |inner| Some(module.function(inner.parent?)))
-            .find(|outer| outer.parent.is_none_or(|parent| parent == FunctionId::MODULE));
+        let outermost =
+            std::iter::successors(Some(function), |inner| Some(module.function(inner.parent?)))
+                .find(|outer| {
+                    outer
+                        .parent
+                        .is_none_or(|parent| parent == FunctionId::MODULE)
+                });
         builder.function(id, outermost.is_some_and(|outer| is_wanted(&outer.name)));
     }
     builder.classes();
@@ -117,17 +129,32 @@ impl<'a> Builder<'a> {
             self.note_mode(Mode::HiddenWrites);
         }
         let name = name.map(|name| self.name(name));
-        self.summary.stores.push(Store { owner, name, value, is_addition: false, line: self.line });
+        self.summary.stores.push(Store {
+            owner,
+            name,
+            value,
+            is_addition: false,
+            line: self.line,
+        });
     }
 
     /// For a hook whose function the source does not show.
     pub(super) fn note_hook(&mut self, owner: NodeId) {
-        self.summary.hooks.push(Hook { owner, callback: NodeId::UNKNOWN, line: self.line });
+        self.summary.hooks.push(Hook {
+            owner,
+            callback: NodeId::UNKNOWN,
+            line: self.line,
+        });
     }
 
     pub(super) fn note_use(&mut self, kind: Use, tensor: NodeId) {
         if tensor != NodeId::PLAIN && tensor != NodeId::UNKNOWN {
-            self.summary.uses.push(TensorUse { kind, tensor, horizon: self.next_id(), line: self.line });
+            self.summary.uses.push(TensorUse {
+                kind,
+                tensor,
+                horizon: self.next_id(),
+                line: self.line,
+            });
         }
     }
 
@@ -143,7 +170,10 @@ impl<'a> Builder<'a> {
     pub(super) fn bind(&mut self, name: &'a str, value: NodeId) {
         self.variables.insert(name, value);
         // A name that is declared `global` or `nonlocal` belongs to an outer function.
-        let owner = self.module.owner_of(self.function, name).unwrap_or(self.function);
+        let owner = self
+            .module
+            .owner_of(self.function, name)
+            .unwrap_or(self.function);
         if owner == FunctionId::MODULE || self.has_inner_code.contains(&owner) {
             self.share(owner, name, value);
         }
@@ -173,14 +203,18 @@ impl<'a> Builder<'a> {
     fn declare(&mut self) {
         let module = self.module;
         for import in module.imports() {
-            let (loaded, target) = (self.name(&import.loaded), self.name(&import.target));
+            let loaded = self.name(&import.loaded);
+            let target = self.name(&import.target);
             self.summary.imports.push(loaded);
             if import.loaded.split('.').next() == Some("torch_npu") {
                 self.line = module.line(import.statement.start);
                 self.note_mode(Mode::Npu);
             }
-            let owner =
-                if import.is_top_level { FunctionId::MODULE } else { module.function_at(import.statement) };
+            let owner = if import.is_top_level {
+                FunctionId::MODULE
+            } else {
+                module.function_at(import.statement)
+            };
             let node = self.push(Node::Imported(target));
             self.share(owner, &import.name, node);
         }
@@ -191,14 +225,16 @@ impl<'a> Builder<'a> {
             Mode::beneath(&import.module).for_each(|mode| self.note_mode(mode));
         }
         for (id, function) in module.functions() {
-            if let (FunctionKind::Def, None, Some(parent)) = (function.kind, function.class, function.parent)
+            if let (FunctionKind::Def, None, Some(parent)) =
+                (function.kind, function.class, function.parent)
             {
                 let node = self.push(Node::Function(id.index() as u32));
                 self.share(parent, &function.name, node);
             }
         }
-        let mut interceptors =
-            module.functions().filter(|(_, function)| function.name == "__torch_function__");
+        let mut interceptors = module
+            .functions()
+            .filter(|(_, function)| function.name == "__torch_function__");
         if let Some((_, function)) = interceptors.next() {
             self.line = module.line(function.header.start);
             self.note_mode(Mode::Interception);
@@ -224,14 +260,23 @@ impl<'a> Builder<'a> {
         let defaults: Vec<_> = function
             .parameters
             .iter()
-            .map(|parameter| parameter.default.as_ref().map(|default| self.evaluate(default)))
+            .map(|parameter| {
+                parameter
+                    .default
+                    .as_ref()
+                    .map(|default| self.evaluate(default))
+            })
             .collect();
         if reads_body {
             self.decorate(id);
         }
         self.enter(id);
-        let has_decorator =
-            |wanted| function.decorators.iter().any(|decorator| decorator.last_name() == Some(wanted));
+        let has_decorator = |wanted| {
+            function
+                .decorators
+                .iter()
+                .any(|decorator| decorator.last_name() == Some(wanted))
+        };
         let class = function.class.map(|class| class.index() as u32);
         let is_bound = class.is_some() && !has_decorator("staticmethod");
         let mut parameters = Vec::new();
@@ -239,7 +284,10 @@ impl<'a> Builder<'a> {
             let node = self.push(match class.filter(|_| is_bound && position == 0) {
                 Some(class) if has_decorator("classmethod") => Node::Class(class),
                 Some(class) => Node::Receiver { class },
-                None => Node::Parameter { function: id.index() as u32, position },
+                None => Node::Parameter {
+                    function: id.index() as u32,
+                    position,
+                },
             });
             self.bind(&parameter.name, node);
             let hint = parameter.annotation.map(|range| &self.module.text()[range]);
@@ -255,7 +303,10 @@ impl<'a> Builder<'a> {
         if reads_body {
             self.statements(&function.body);
         }
-        if function.name == "__init__" && self.n_complex > n_complex && self.makes_parameters(first_node) {
+        if function.name == "__init__"
+            && self.n_complex > n_complex
+            && self.makes_parameters(first_node)
+        {
             self.note_mode(Mode::ComplexParameters);
         }
         let returned = std::mem::take(&mut self.returned);
@@ -274,7 +325,9 @@ impl<'a> Builder<'a> {
 
     fn makes_parameters(&self, first_node: u32) -> bool {
         let nodes = &self.summary.nodes[first_node as usize..];
-        nodes.iter().any(|node| matches!(node, Node::Call(call) if call.name.as_deref() == Some("Parameter")))
+        nodes.iter().any(
+            |node| matches!(node, Node::Call(call) if call.name.as_deref() == Some("Parameter")),
+        )
     }
 
     /// A decorator is a call that takes the function.
@@ -299,7 +352,9 @@ impl<'a> Builder<'a> {
         let function = self.module.function(id);
         let is_foreign = |name: &str| match self.module.meaning(id, name) {
             Meaning::Function(other) => other != id,
-            Meaning::Imported(path) => !matches!(path.split('.').next(), Some("torch" | "math" | "typing")),
+            Meaning::Imported(path) => {
+                !matches!(path.split('.').next(), Some("torch" | "math" | "typing"))
+            }
             _ => false,
         };
         self.module.names(function.range).any(is_foreign)
@@ -311,10 +366,9 @@ impl<'a> Builder<'a> {
             self.enter(class.parent);
             self.line = self.module.line(class.range.start);
             let owner = self.push(Node::Class(id.index() as u32));
-            let bases = class
-                .bases
-                .iter()
-                .filter(|base| base.dotted_path().is_some() || matches!(base.kind, ExprKind::Call { .. }));
+            let bases = class.bases.iter().filter(|base| {
+                base.dotted_path().is_some() || matches!(base.kind, ExprKind::Call { .. })
+            });
             let bases = bases.map(|base| self.evaluate(base)).collect();
             let name = self.name(&class.name);
             self.summary.classes.push(Class { name, bases });
@@ -323,7 +377,9 @@ impl<'a> Builder<'a> {
                 self.plain_call(callee, &[owner]);
             }
             for statement in Stmt::walk(&class.body) {
-                let StmtKind::Assign { targets, value } = &statement.kind else { continue };
+                let StmtKind::Assign { targets, value } = &statement.kind else {
+                    continue;
+                };
                 self.line = self.module.line(statement.range.start);
                 let value = self.evaluate(value);
                 for name in targets.iter().flat_map(Expr::bound_names) {

@@ -1,7 +1,7 @@
 //! Calls. Those of torch and of Python's own functions are understood here; the rest wait for the whole project.
 
-use hotfuse_python::Meaning;
-use hotfuse_python::syntax::{Argument, Expr, ExprKind};
+use hotfuse_syntax::Meaning;
+use hotfuse_syntax::ast::{Argument, Expr, ExprKind};
 
 use super::builder::Builder;
 use super::tensor_api::{TensorOperation, in_place_flag, is_whole_dtype};
@@ -21,16 +21,21 @@ impl<'a> Arguments<'a> {
     }
 
     fn keyword(&self, wanted: &str) -> Option<(&'a Expr, NodeId)> {
-        let position =
-            self.written.iter().position(|argument| argument.keyword.as_deref() == Some(wanted))?;
+        let position = self
+            .written
+            .iter()
+            .position(|argument| argument.keyword.as_deref() == Some(wanted))?;
         Some((&self.written[position].value, self.nodes[position]))
     }
 
     /// Whether the flag at this position is given without its keyword, and may be true.
     fn has_flag_at(&self, position: usize) -> bool {
-        let may_be_true =
-            |argument: &Argument| !matches!(argument.value.kind, ExprKind::Bool(false) | ExprKind::None);
-        self.written.get(position).is_some_and(|argument| argument.keyword.is_none() && may_be_true(argument))
+        let may_be_true = |argument: &Argument| {
+            !matches!(argument.value.kind, ExprKind::Bool(false) | ExprKind::None)
+        };
+        self.written
+            .get(position)
+            .is_some_and(|argument| argument.keyword.is_none() && may_be_true(argument))
     }
 
     fn asks_in_place(&self) -> bool {
@@ -48,12 +53,16 @@ impl<'a> Builder<'a> {
     pub(super) fn call(&mut self, callee: &'a Expr, written: &'a [Argument]) -> NodeId {
         let path = self.imported_path(callee);
         let receiver = match &callee.kind {
-            ExprKind::Attribute { base, .. } if path.is_none() => Some((&**base, self.evaluate(base))),
+            ExprKind::Attribute { base, .. } if path.is_none() => {
+                Some((&**base, self.evaluate(base)))
+            }
             _ => None,
         };
         let n_complex = self.n_complex;
-        let arguments =
-            Arguments { written, nodes: self.evaluate_all(written.iter().map(|argument| &argument.value)) };
+        let arguments = Arguments {
+            written,
+            nodes: self.evaluate_all(written.iter().map(|argument| &argument.value)),
+        };
         let name = callee.last_name().unwrap_or_default();
         self.note_modes(name, &arguments);
         if let Some((_, out)) = arguments.keyword("out") {
@@ -61,7 +70,9 @@ impl<'a> Builder<'a> {
         }
         let understood = match (&path, receiver) {
             (Some(path), _) => {
-                if path.starts_with("torch.nn.") && !path.contains("functional") && self.n_complex > n_complex
+                if path.starts_with("torch.nn.")
+                    && !path.contains("functional")
+                    && self.n_complex > n_complex
                 {
                     self.note_mode(Mode::ComplexParameters);
                 }
@@ -84,7 +95,10 @@ impl<'a> Builder<'a> {
 
     /// A call that the source does not spell out: a decorator's, or a comprehension's.
     pub(super) fn plain_call(&mut self, callee: NodeId, arguments: &[NodeId]) -> NodeId {
-        let arguments = (0..).map(Slot::Position).zip(arguments.iter().copied()).collect();
+        let arguments = (0..)
+            .map(Slot::Position)
+            .zip(arguments.iter().copied())
+            .collect();
         self.push(Node::Call(Box::new(Call {
             callee,
             name: None,
@@ -108,7 +122,10 @@ impl<'a> Builder<'a> {
         let call = Call {
             callee,
             name: Some(self.name(name)),
-            arguments: slots.into_iter().zip(arguments.nodes.iter().copied()).collect(),
+            arguments: slots
+                .into_iter()
+                .zip(arguments.nodes.iter().copied())
+                .collect(),
             asks_in_place: arguments.asks_in_place(),
             line: self.line,
         };
@@ -125,14 +142,17 @@ impl<'a> Builder<'a> {
         if name.starts_with("clip_grad_") && function.starts_with("clip_grad_by_") {
             self.note_mode(Mode::TrainerClipping);
         }
-        if name == "partial" && arguments.keyword("inplace").is_some() && arguments.asks_in_place() {
+        if name == "partial" && arguments.keyword("inplace").is_some() && arguments.asks_in_place()
+        {
             self.note_mode(Mode::HiddenWrites);
         }
         // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of `autograd.grad`.
         // One that comes by `**keywords` is noted where its keyword is written.
         let has_flag_at = |position: usize| {
-            let is_spread = |argument: &Argument| self.module.text()[argument.value.range].starts_with("**");
-            arguments.has_flag_at(position) && !arguments.written.get(position).is_some_and(is_spread)
+            let is_spread =
+                |argument: &Argument| self.module.text()[argument.value.range].starts_with("**");
+            arguments.has_flag_at(position)
+                && !arguments.written.get(position).is_some_and(is_spread)
         };
         if name == "backward" && has_flag_at(2) || name == "grad" && has_flag_at(4) {
             self.note_mode(Mode::SecondDerivative);
@@ -144,7 +164,8 @@ impl<'a> Builder<'a> {
         let (package, name) = path.rsplit_once('.')?;
         match (package, name) {
             (
-                "importlib" | "importlib.util" | "runpy" | "pkgutil" | "pydoc" | "hydra.utils" | "torch.hub",
+                "importlib" | "importlib.util" | "runpy" | "pkgutil" | "pydoc" | "hydra.utils"
+                | "torch.hub",
                 _,
             ) if !matches!(name, "find_spec" | "load_state_dict_from_url") => {
                 self.summary.imports_by_name = true;
@@ -192,7 +213,10 @@ impl<'a> Builder<'a> {
             ) if !matches!(name, "compile" | "load" | "vmap") => {
                 self.note_path(path);
                 let inputs = arguments.nodes.clone();
-                Some(self.tensor_call(name, inputs, arguments).unwrap_or_else(|| self.push(Node::Fresh)))
+                Some(
+                    self.tensor_call(name, inputs, arguments)
+                        .unwrap_or_else(|| self.push(Node::Fresh)),
+                )
             }
             _ => None,
         }
@@ -201,13 +225,24 @@ impl<'a> Builder<'a> {
     fn builtin_call(&mut self, name: &str, arguments: &Arguments<'a>) -> Option<NodeId> {
         Some(match name {
             "setattr" | "delattr" => self.set_attribute(arguments.node(0), arguments, 1),
-            "getattr" => match arguments.written.get(1).and_then(|name| self.literal_text(&name.value)) {
+            "getattr" => match arguments
+                .written
+                .get(1)
+                .and_then(|name| self.literal_text(&name.value))
+            {
                 Some(name) => {
                     let found = self.attribute(arguments.node(0), name);
-                    self.either(std::iter::once(found).chain(arguments.nodes.get(2).copied()).collect())
+                    self.either(
+                        std::iter::once(found)
+                            .chain(arguments.nodes.get(2).copied())
+                            .collect(),
+                    )
                 }
                 None => {
-                    let name = arguments.written.get(1).map(|name| &self.module.text()[name.value.range]);
+                    let name = arguments
+                        .written
+                        .get(1)
+                        .map(|name| &self.module.text()[name.value.range]);
                     if name.is_some_and(|name| name.contains("hook")) {
                         self.note_hook(arguments.node(0));
                     }
@@ -225,15 +260,16 @@ impl<'a> Builder<'a> {
                 self.rounded(&arguments.nodes);
                 NodeId::PLAIN
             }
-            "callable" | "float" | "hasattr" | "isinstance" | "issubclass" | "len" | "print" | "range"
-            | "repr" | "str" => NodeId::PLAIN,
+            "callable" | "float" | "hasattr" | "isinstance" | "issubclass" | "len" | "print"
+            | "range" | "repr" | "str" => NodeId::PLAIN,
             "abs" | "max" | "min" | "sum" => self.elementwise(arguments.nodes.clone()),
-            "dict" | "enumerate" | "iter" | "list" | "reversed" | "set" | "sorted" | "tuple" | "zip" => {
-                self.push(Node::Container(arguments.nodes.clone()))
-            }
+            "dict" | "enumerate" | "iter" | "list" | "reversed" | "set" | "sorted" | "tuple"
+            | "zip" => self.push(Node::Container(arguments.nodes.clone())),
             "super" => {
                 let class = self.module.function(self.function).class?;
-                self.push(Node::Super { class: class.index() as u32 })
+                self.push(Node::Super {
+                    class: class.index() as u32,
+                })
             }
             "next" => self.push(Node::View(arguments.node(0))),
             _ => return None,
@@ -248,8 +284,13 @@ impl<'a> Builder<'a> {
         name: &'a str,
         arguments: &Arguments<'a>,
     ) -> Option<NodeId> {
-        Mode::of_method(name).iter().for_each(|&mode| self.note_mode(mode));
-        let is_own = matches!(self.summary.node(receiver), Node::Receiver { .. } | Node::Super { .. });
+        Mode::of_method(name)
+            .iter()
+            .for_each(|&mode| self.note_mode(mode));
+        let is_own = matches!(
+            self.summary.node(receiver),
+            Node::Receiver { .. } | Node::Super { .. }
+        );
         let all_arguments = |this: &mut Self| this.push(Node::Container(arguments.nodes.clone()));
         match name {
             _ if name.starts_with("register_")
@@ -266,7 +307,11 @@ impl<'a> Builder<'a> {
             }
             // It resets a layer's settings.
             "__init__"
-                if !is_own && arguments.written.first().is_none_or(|first| first.keyword.is_some()) =>
+                if !is_own
+                    && arguments
+                        .written
+                        .first()
+                        .is_none_or(|first| first.keyword.is_some()) =>
             {
                 self.store(receiver, None, NodeId::UNKNOWN);
                 None
@@ -292,14 +337,18 @@ impl<'a> Builder<'a> {
                 None
             }
             "zero_grad" => {
-                let is_optimizer = place.last_name().is_none_or(|name| name.to_lowercase().contains("opt"));
+                let is_optimizer = place
+                    .last_name()
+                    .is_none_or(|name| name.to_lowercase().contains("opt"));
                 if !is_optimizer {
                     self.note_mode(Mode::DroppedGradients);
                 }
                 Some(NodeId::PLAIN)
             }
             _ if is_own => None,
-            "update" if self.store_in_namespace(place, None, NodeId::UNKNOWN) => Some(NodeId::PLAIN),
+            "update" if self.store_in_namespace(place, None, NodeId::UNKNOWN) => {
+                Some(NodeId::PLAIN)
+            }
             "append" | "extend" | "insert" | "setdefault" => {
                 let items = all_arguments(self);
                 self.add_to(place, receiver, items);
@@ -323,10 +372,15 @@ impl<'a> Builder<'a> {
         name: &'a str,
         arguments: &Arguments<'a>,
     ) -> Option<NodeId> {
-        let inputs = std::iter::once(receiver).chain(arguments.nodes.iter().copied()).collect();
+        let inputs = std::iter::once(receiver)
+            .chain(arguments.nodes.iter().copied())
+            .collect();
         let as_tensor = self.tensor_call(name, inputs, arguments)?;
         // `block.softmax(x)` may as well call a submodule of that name.
-        let takes_tensor = arguments.nodes.first().is_some_and(|&first| first != NodeId::PLAIN);
+        let takes_tensor = arguments
+            .nodes
+            .first()
+            .is_some_and(|&first| first != NodeId::PLAIN);
         let is_view = matches!(
             TensorOperation::of(name),
             Some(TensorOperation::View | TensorOperation::StrictView | TensorOperation::Query)
@@ -340,7 +394,12 @@ impl<'a> Builder<'a> {
     }
 
     /// `inputs` are the receiver, if there is one, and the arguments. `None` if torch has no such function.
-    fn tensor_call(&mut self, name: &str, inputs: Vec<NodeId>, arguments: &Arguments<'a>) -> Option<NodeId> {
+    fn tensor_call(
+        &mut self,
+        name: &str,
+        inputs: Vec<NodeId>,
+        arguments: &Arguments<'a>,
+    ) -> Option<NodeId> {
         let input = *inputs.first()?;
         let in_place_name = name.strip_suffix('_').filter(|stem| !stem.ends_with('_'));
         let operation = TensorOperation::of(in_place_name.unwrap_or(name));
@@ -352,7 +411,10 @@ impl<'a> Builder<'a> {
         }
         let rounds = arguments.keyword("rounding_mode").is_some()
             || matches!(name, "to" | "type" | "astype")
-                && arguments.written.iter().any(|argument| self.names_whole_dtype(&argument.value));
+                && arguments
+                    .written
+                    .iter()
+                    .any(|argument| self.names_whole_dtype(&argument.value));
         let result = match operation {
             _ if rounds => self.rounded(&inputs),
             None if is_in_place => input,
@@ -382,16 +444,26 @@ impl<'a> Builder<'a> {
             Some(TensorOperation::Rounding) => self.rounded(&inputs),
             Some(TensorOperation::Mixing) => self.push(Node::Fresh),
         };
-        Some(if is_in_place { self.either(vec![input, result]) } else { result })
+        Some(if is_in_place {
+            self.either(vec![input, result])
+        } else {
+            result
+        })
     }
 
     fn names_whole_dtype(&self, expr: &Expr) -> bool {
-        self.imported_path(expr).as_deref().or(expr.last_name()).is_some_and(is_whole_dtype)
+        self.imported_path(expr)
+            .as_deref()
+            .or(expr.last_name())
+            .is_some_and(is_whole_dtype)
     }
 
     /// For a call that takes a dotted path as a string, and then what to put there.
     fn store_by_path(&mut self, arguments: &Arguments<'a>) {
-        let path = arguments.written.first().and_then(|path| self.literal_text(&path.value));
+        let path = arguments
+            .written
+            .first()
+            .and_then(|path| self.literal_text(&path.value));
         let owner = match path.and_then(|path| path.rsplit_once('.')) {
             Some((module, _)) if module.starts_with("torch") => self.imported(module),
             _ => NodeId::UNKNOWN,
@@ -409,8 +481,16 @@ impl<'a> Builder<'a> {
     }
 
     /// For a call whose arguments have an attribute's name at `position`, and its new value after that.
-    fn set_attribute(&mut self, owner: NodeId, arguments: &Arguments<'a>, position: usize) -> NodeId {
-        let name = arguments.written.get(position).and_then(|name| self.literal_text(&name.value));
+    fn set_attribute(
+        &mut self,
+        owner: NodeId,
+        arguments: &Arguments<'a>,
+        position: usize,
+    ) -> NodeId {
+        let name = arguments
+            .written
+            .get(position)
+            .and_then(|name| self.literal_text(&name.value));
         self.store(owner, name, arguments.node(position + 1));
         NodeId::PLAIN
     }

@@ -1,7 +1,7 @@
 //! Turns expressions into nodes.
 
-use hotfuse_python::syntax::{BinaryOperator, Comparison, Expr, ExprKind, UnaryOperator};
-use hotfuse_python::{FunctionId, Meaning};
+use hotfuse_syntax::ast::{BinaryOperator, Comparison, Expr, ExprKind, UnaryOperator};
+use hotfuse_syntax::{FunctionId, Meaning};
 
 use super::builder::Builder;
 use super::{Node, NodeId};
@@ -12,7 +12,10 @@ use crate::mode::Mode;
 const IGNORED_LABEL: f64 = 100.0;
 
 impl<'a> Builder<'a> {
-    pub(super) fn evaluate_all(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<NodeId> {
+    pub(super) fn evaluate_all(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Vec<NodeId> {
         exprs.into_iter().map(|expr| self.evaluate(expr)).collect()
     }
 
@@ -37,33 +40,52 @@ impl<'a> Builder<'a> {
             }
             ExprKind::Call { callee, arguments } => self.call(callee, arguments),
             ExprKind::Subscript { base, indices } => self.subscript(base, indices),
-            ExprKind::Binary { operator, left, right } => {
+            ExprKind::Binary {
+                operator,
+                left,
+                right,
+            } => {
                 let operands = self.evaluate_all([&**left, right]);
                 self.binary(*operator, operands)
             }
             ExprKind::Unary { operator, operand } => {
-                if *operator == UnaryOperator::Minus && matches!(operand.kind, ExprKind::Int(IGNORED_LABEL)) {
+                if *operator == UnaryOperator::Minus
+                    && matches!(operand.kind, ExprKind::Int(IGNORED_LABEL))
+                {
                     self.note_mode(Mode::IgnoredLabels);
                 }
                 let operand = self.evaluate(operand);
-                if *operator == UnaryOperator::Not { NodeId::PLAIN } else { self.elementwise(vec![operand]) }
+                if *operator == UnaryOperator::Not {
+                    NodeId::PLAIN
+                } else {
+                    self.elementwise(vec![operand])
+                }
             }
             ExprKind::Compare { first, rest } => {
-                let operands = self
-                    .evaluate_all(std::iter::once(&**first).chain(rest.iter().map(|(_, operand)| operand)));
+                let operands = self.evaluate_all(
+                    std::iter::once(&**first).chain(rest.iter().map(|(_, operand)| operand)),
+                );
                 let is_on_values = |(comparison, operand): &(Comparison, Expr)| {
                     !matches!(
                         comparison,
                         Comparison::Is | Comparison::IsNot | Comparison::In | Comparison::NotIn
                     ) && !matches!(operand.kind, ExprKind::Str(_) | ExprKind::None)
                 };
-                if rest.iter().any(is_on_values) { self.rounded(&operands) } else { NodeId::PLAIN }
+                if rest.iter().any(is_on_values) {
+                    self.rounded(&operands)
+                } else {
+                    NodeId::PLAIN
+                }
             }
             ExprKind::Logical { left, right } => {
                 let options = self.evaluate_all([&**left, right]);
                 self.either(options)
             }
-            ExprKind::Conditional { test, then, otherwise } => {
+            ExprKind::Conditional {
+                test,
+                then,
+                otherwise,
+            } => {
                 self.evaluate(test);
                 let options = self.evaluate_all([&**then, otherwise]);
                 self.either(options)
@@ -85,7 +107,9 @@ impl<'a> Builder<'a> {
                 value
             }
             ExprKind::Lambda(function) => self.push(Node::Function(function.index() as u32)),
-            ExprKind::Comprehension { function, iterable } => self.comprehension(*function, iterable),
+            ExprKind::Comprehension { function, iterable } => {
+                self.comprehension(*function, iterable)
+            }
             ExprKind::Yield(parts) => {
                 let values = self.evaluate_all(parts);
                 self.returned.extend(values);
@@ -101,7 +125,11 @@ impl<'a> Builder<'a> {
         let base = match self.module.meaning(self.function, first) {
             Meaning::Imported(path) => path,
             Meaning::Variable if self.module.is_global(self.function, first) => {
-                let import = self.module.imports().iter().find(|import| import.name == *first)?;
+                let import = self
+                    .module
+                    .imports()
+                    .iter()
+                    .find(|import| import.name == *first)?;
                 Some(import.target.clone()).filter(|target| target.starts_with("torch"))?
             }
             // A star import is the usual way to get these without naming them.
@@ -113,7 +141,10 @@ impl<'a> Builder<'a> {
             },
             _ => return None,
         };
-        Some(rest.iter().fold(base, |path, name| format!("{path}.{name}")))
+        Some(
+            rest.iter()
+                .fold(base, |path, name| format!("{path}.{name}")),
+        )
     }
 
     pub(super) fn note_path(&mut self, path: &str) {
@@ -130,7 +161,12 @@ impl<'a> Builder<'a> {
     }
 
     fn variable(&mut self, name: &'a str) -> NodeId {
-        if let Some(node) = self.variables.get(name).copied().or_else(|| self.outer_variable(name)) {
+        if let Some(node) = self
+            .variables
+            .get(name)
+            .copied()
+            .or_else(|| self.outer_variable(name))
+        {
             return node;
         }
         if self.module.star_imports().is_empty() {
@@ -142,7 +178,11 @@ impl<'a> Builder<'a> {
 
     fn member(&mut self, owner: NodeId, name: &str) -> NodeId {
         let is_own = matches!(self.summary.node(owner), Node::Receiver { .. });
-        if matches!(name, "_backward_hooks" | "_forward_hooks" | "_forward_pre_hooks") && !is_own {
+        if matches!(
+            name,
+            "_backward_hooks" | "_forward_hooks" | "_forward_pre_hooks"
+        ) && !is_own
+        {
             self.note_hook(owner);
         }
         match name {
@@ -181,7 +221,10 @@ impl<'a> Builder<'a> {
                 self.elementwise(operands)
             }
             // Lists are joined and repeated by the same operators.
-            _ if operands.iter().any(|&operand| matches!(self.summary.node(operand), Node::Container(_))) => {
+            _ if operands
+                .iter()
+                .any(|&operand| matches!(self.summary.node(operand), Node::Container(_))) =>
+            {
                 self.push(Node::Container(operands))
             }
             _ => self.elementwise(operands),
@@ -190,12 +233,18 @@ impl<'a> Builder<'a> {
 
     pub(super) fn elementwise(&mut self, mut operands: Vec<NodeId>) -> NodeId {
         operands.retain(|&operand| operand != NodeId::PLAIN);
-        if operands.is_empty() { NodeId::PLAIN } else { self.push(Node::Elementwise(operands)) }
+        if operands.is_empty() {
+            NodeId::PLAIN
+        } else {
+            self.push(Node::Elementwise(operands))
+        }
     }
 
     /// The result of an operator that a last-bit difference in its operands can change by a whole step.
     pub(super) fn rounded(&mut self, operands: &[NodeId]) -> NodeId {
-        operands.iter().for_each(|&operand| self.note_use(Use::Rounding, operand));
+        operands
+            .iter()
+            .for_each(|&operand| self.note_use(Use::Rounding, operand));
         if operands.iter().all(|&operand| operand == NodeId::PLAIN) {
             NodeId::PLAIN
         } else {
@@ -219,14 +268,17 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn comprehension_iterable(&self) -> NodeId {
-        self.iterables.get(&self.function).copied().unwrap_or(NodeId::UNKNOWN)
+        self.iterables
+            .get(&self.function)
+            .copied()
+            .unwrap_or(NodeId::UNKNOWN)
     }
 
     /// The text of a plain string literal.
     pub(super) fn literal_text(&self, expr: &Expr) -> Option<&'a str> {
         let text = &self.module.text()[expr.range];
-        let is_plain =
-            matches!(&expr.kind, ExprKind::Str(parts) if parts.is_empty()) && text.starts_with(['"', '\'']);
+        let is_plain = matches!(&expr.kind, ExprKind::Str(parts) if parts.is_empty())
+            && text.starts_with(['"', '\'']);
         is_plain.then(|| text.trim_matches(['"', '\'']))
     }
 

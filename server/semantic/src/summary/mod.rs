@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hotfuse_python::Module;
+use hotfuse_syntax::Module;
 
 use crate::link::Use;
 use crate::mode::Mode;
@@ -194,7 +194,10 @@ impl Summary {
     }
 
     pub fn imports_package(&self, package: &str) -> bool {
-        self.imports.iter().chain(&self.star_imports).any(|path| path.split('.').next() == Some(package))
+        self.imports
+            .iter()
+            .chain(&self.star_imports)
+            .any(|path| path.split('.').next() == Some(package))
     }
 
     pub(crate) fn node(&self, id: NodeId) -> &Node {
@@ -218,25 +221,41 @@ impl Summary {
         &'a self,
         function: &Function,
     ) -> impl Iterator<Item = (NodeId, &'a Call)> + use<'a> {
-        function.nodes.clone().map(NodeId).filter_map(|id| match self.node(id) {
-            Node::Call(call) => Some((id, &**call)),
-            _ => None,
-        })
+        function
+            .nodes
+            .clone()
+            .map(NodeId)
+            .filter_map(|id| match self.node(id) {
+                Node::Call(call) => Some((id, &**call)),
+                _ => None,
+            })
     }
 }
 
 impl Call {
     pub(crate) fn names_a_class(&self) -> bool {
-        self.name.as_ref().is_some_and(|name| name.starts_with(char::is_uppercase))
+        self.name
+            .as_ref()
+            .is_some_and(|name| name.starts_with(char::is_uppercase))
     }
 }
 
 impl Function {
     /// The parameters that an argument in `slot` may fill.
-    pub(crate) fn parameters_for<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = &'a Parameter> {
-        let parameters = self.parameters.iter().skip(usize::from(self.is_bound)).zip(0..);
-        let is_named =
-            move |keyword: &Name| self.parameters.iter().any(|parameter| parameter.name == *keyword);
+    pub(crate) fn parameters_for<'a>(
+        &'a self,
+        slot: &'a Slot,
+    ) -> impl Iterator<Item = &'a Parameter> {
+        let parameters = self
+            .parameters
+            .iter()
+            .skip(usize::from(self.is_bound))
+            .zip(0..);
+        let is_named = move |keyword: &Name| {
+            self.parameters
+                .iter()
+                .any(|parameter| parameter.name == *keyword)
+        };
         let fills = move |(parameter, position): &(&Parameter, u32)| match slot {
             Slot::Position(given) => given == position || parameter.is_variadic && given > position,
             Slot::Keyword(keyword) => {

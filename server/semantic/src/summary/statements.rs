@@ -1,8 +1,8 @@
 //! Follows variables through statements, and records stores and writes.
 
 use foldhash::HashMap;
-use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
-use hotfuse_python::{FunctionKind, TextRange};
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{FunctionKind, TextRange};
 use itertools::Itertools;
 
 use super::builder::Builder;
@@ -44,16 +44,24 @@ impl<'a> Builder<'a> {
                 let n_uses = self.summary.uses.len();
                 self.evaluate(test);
                 let inside = self.summary.uses.split_off(n_uses);
-                self.summary.uses.extend(inside.into_iter().filter(|found| found.kind != Use::Rounding));
+                self.summary.uses.extend(
+                    inside
+                        .into_iter()
+                        .filter(|found| found.kind != Use::Rounding),
+                );
             }
             StmtKind::Delete(targets) => {
-                for target in
-                    targets.iter().filter(|target| matches!(target.kind, ExprKind::Attribute { .. }))
+                for target in targets
+                    .iter()
+                    .filter(|target| matches!(target.kind, ExprKind::Attribute { .. }))
                 {
                     self.assign(target, NodeId::UNKNOWN);
                 }
             }
-            StmtKind::If { branches, otherwise } => {
+            StmtKind::If {
+                branches,
+                otherwise,
+            } => {
                 let mut outcomes = Vec::new();
                 for (test, body) in branches {
                     self.evaluate(test);
@@ -62,9 +70,18 @@ impl<'a> Builder<'a> {
                 outcomes.push(self.branch(None, otherwise));
                 self.join(outcomes);
             }
-            StmtKind::Loop { target, head, body, otherwise } => {
+            StmtKind::Loop {
+                target,
+                head,
+                body,
+                otherwise,
+            } => {
                 let n_outer = self.walked_keys.len();
-                self.walked_keys.extend(target.as_ref().and_then(|target| self.walked_key(target, head)));
+                self.walked_keys.extend(
+                    target
+                        .as_ref()
+                        .and_then(|target| self.walked_key(target, head)),
+                );
                 self.loop_statement(target.as_ref(), head, body, statement.range);
                 self.walked_keys.truncate(n_outer);
                 self.optional(otherwise);
@@ -78,9 +95,16 @@ impl<'a> Builder<'a> {
                 }
                 self.statements(body);
             }
-            StmtKind::Try { body, handlers, otherwise, finally } => {
+            StmtKind::Try {
+                body,
+                handlers,
+                otherwise,
+                finally,
+            } => {
                 self.optional(body);
-                handlers.iter().for_each(|handler| self.optional(&handler.body));
+                handlers
+                    .iter()
+                    .for_each(|handler| self.optional(&handler.body));
                 self.optional(otherwise);
                 self.statements(finally);
             }
@@ -99,7 +123,9 @@ impl<'a> Builder<'a> {
 
     fn assignment(&mut self, target: &'a Expr, value: &'a Expr) {
         match (&target.kind, &value.kind) {
-            (ExprKind::Sequence(targets), ExprKind::Sequence(values)) if targets.len() == values.len() => {
+            (ExprKind::Sequence(targets), ExprKind::Sequence(values))
+                if targets.len() == values.len() =>
+            {
                 let values = self.evaluate_all(values);
                 for (target, value) in targets.iter().zip(values) {
                     self.assign(target, value);
@@ -126,7 +152,8 @@ impl<'a> Builder<'a> {
             ExprKind::Attribute { base, name } => {
                 let owner = self.evaluate(base);
                 // Another class brings other methods.
-                let name = Some(name.as_str()).filter(|name| !matches!(*name, "__class__" | "__dict__"));
+                let name =
+                    Some(name.as_str()).filter(|name| !matches!(*name, "__class__" | "__dict__"));
                 self.store(owner, name, value);
             }
             ExprKind::Subscript { base, indices } => self.assign_item(base, indices, value),
@@ -135,7 +162,11 @@ impl<'a> Builder<'a> {
     }
 
     fn item_of(&mut self, whole: NodeId) -> NodeId {
-        if whole == NodeId::PLAIN { whole } else { self.push(Node::View(whole)) }
+        if whole == NodeId::PLAIN {
+            whole
+        } else {
+            self.push(Node::View(whole))
+        }
     }
 
     /// Whether `id` is visibly a list or a dict, so that changing it writes to no tensor.
@@ -175,10 +206,15 @@ impl<'a> Builder<'a> {
         }
         let container = self.evaluate(base);
         self.evaluate_all(indices);
-        let is_own_key = |index: &Expr| self.walked_keys.contains(&(self.text_of(base), self.text_of(index)));
+        let is_own_key = |index: &Expr| {
+            self.walked_keys
+                .contains(&(self.text_of(base), self.text_of(index)))
+        };
         if !self.is_container(container)
             && !indices.iter().any(is_own_key)
-            && !indices.iter().any(|index| matches!(index.kind, ExprKind::Str(_)))
+            && !indices
+                .iter()
+                .any(|index| matches!(index.kind, ExprKind::Str(_)))
         {
             self.note_use(Use::Write, container);
         }
@@ -194,7 +230,10 @@ impl<'a> Builder<'a> {
     ) -> bool {
         let owner = match &namespace.kind {
             ExprKind::Attribute { base, name }
-                if matches!(name.as_str(), "__dict__" | "_modules" | "_parameters" | "_buffers") =>
+                if matches!(
+                    name.as_str(),
+                    "__dict__" | "_modules" | "_parameters" | "_buffers"
+                ) =>
             {
                 base
             }
@@ -302,7 +341,10 @@ impl<'a> Builder<'a> {
         }
         // A tensor that outlives a round is written to after the calls further down in the round before.
         let end = self.next_id();
-        for found in self.summary.uses[n_uses..].iter_mut().filter(|found| found.tensor < first_inside) {
+        for found in self.summary.uses[n_uses..]
+            .iter_mut()
+            .filter(|found| found.tensor < first_inside)
+        {
             found.horizon = end;
         }
     }
@@ -322,11 +364,15 @@ impl<'a> Builder<'a> {
 
     /// Under `isinstance(name, classes)`, binds `name` to just those classes.
     fn narrow(&mut self, test: &'a Expr) -> Option<(&'a str, NodeId)> {
-        let ExprKind::Call { callee, arguments } = &test.kind else { return None };
+        let ExprKind::Call { callee, arguments } = &test.kind else {
+            return None;
+        };
         let (Some("isinstance"), [tested, classes]) = (callee.last_name(), &arguments[..]) else {
             return None;
         };
-        let ExprKind::Name(name) = &tested.value.kind else { return None };
+        let ExprKind::Name(name) = &tested.value.kind else {
+            return None;
+        };
         let value = *self.variables.get(name.as_str())?;
         let classes = self.evaluate(&classes.value);
         let narrowed = self.push(Node::Narrowed { value, classes });
@@ -343,11 +389,21 @@ impl<'a> Builder<'a> {
     }
 
     fn join(&mut self, outcomes: Vec<Variables<'a>>) {
-        let changed =
-            outcomes.iter().flatten().filter(|(name, node)| self.variables.get(*name) != Some(node));
+        let changed = outcomes
+            .iter()
+            .flatten()
+            .filter(|(name, node)| self.variables.get(*name) != Some(node));
         // Sorted, so that equal source gives an equal summary.
-        for name in changed.map(|(name, _)| *name).sorted().dedup().collect_vec() {
-            let options = outcomes.iter().filter_map(|outcome| outcome.get(name).copied()).collect();
+        for name in changed
+            .map(|(name, _)| *name)
+            .sorted()
+            .dedup()
+            .collect_vec()
+        {
+            let options = outcomes
+                .iter()
+                .filter_map(|outcome| outcome.get(name).copied())
+                .collect();
             let merged = self.either(options);
             self.variables.insert(name, merged);
         }

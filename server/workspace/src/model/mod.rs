@@ -7,15 +7,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
-use hotfuse_python::{MAX_SOURCE_MB, Module};
 use hotfuse_semantic::{Extent, Origin, ProjectFile, ProjectModel, Summary};
+use hotfuse_syntax::{MAX_SOURCE_MB, Module};
 use rayon::prelude::*;
 
 use self::scope::Listed;
 pub(crate) use self::scope::folder_of_project;
 use crate::imports::{Stamp, stamp};
 use crate::project::Project;
-use crate::run::Outline;
+use crate::run::RunSummary;
 use crate::source::Source;
 use crate::survey::OpenModules;
 
@@ -62,7 +62,10 @@ enum Reading {
 
 impl SharedModel {
     pub(crate) fn current(&self) -> Arc<Modelled> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Whether it has been read once.
@@ -71,7 +74,7 @@ impl SharedModel {
     }
 
     /// Reads what has changed. Says whether that changed the model.
-    pub fn refresh(&self, project: &Project, run: Option<&Outline>, open: &OpenModules) -> bool {
+    pub fn refresh(&self, project: &Project, run: Option<&RunSummary>, open: &OpenModules) -> bool {
         match scope::files(project, run, open.keys(), MAX_FILES) {
             Some(listed) => self.update(project, listed, open),
             None => self.publish(project, Vec::new(), Extent::TooLarge(MAX_FILES), open),
@@ -79,7 +82,12 @@ impl SharedModel {
     }
 
     /// Likewise, if that takes no time to speak of.
-    pub fn refresh_if_small(&self, project: &Project, run: Option<&Outline>, open: &OpenModules) -> bool {
+    pub fn refresh_if_small(
+        &self,
+        project: &Project,
+        run: Option<&RunSummary>,
+        open: &OpenModules,
+    ) -> bool {
         scope::files(project, run, open.keys(), SMALL)
             .is_some_and(|listed| self.update(project, listed, open))
     }
@@ -87,8 +95,12 @@ impl SharedModel {
     /// Whether these are small enough to be followed on every keystroke, and have changed.
     pub fn lags_behind(&self, open: &OpenModules) -> bool {
         let current = self.current();
-        let is_known =
-            |(path, module)| current.open.get(path).is_some_and(|known| Arc::ptr_eq(known, module));
+        let is_known = |(path, module)| {
+            current
+                .open
+                .get(path)
+                .is_some_and(|known| Arc::ptr_eq(known, module))
+        };
         self.is_ready()
             && current.model.files().len() <= SMALL
             && !(open.len() == current.open.len() && open.iter().all(is_known))
@@ -110,13 +122,20 @@ impl SharedModel {
                 }),
                 Reading::Unreadable if !project.excludes(&file.path) => {
                     extent = Extent::Without(
-                        file.path.strip_prefix(&project.root).unwrap_or(&file.path).to_owned(),
+                        file.path
+                            .strip_prefix(&project.root)
+                            .unwrap_or(&file.path)
+                            .to_owned(),
                     );
                 }
                 Reading::Unreadable | Reading::Irrelevant => {}
             }
         }
-        *entries = listed.into_iter().map(|file| file.path).zip(fresh).collect();
+        *entries = listed
+            .into_iter()
+            .map(|file| file.path)
+            .zip(fresh)
+            .collect();
         self.publish(project, files, extent, open)
     }
 
@@ -134,10 +153,15 @@ impl SharedModel {
         let has_changed = *old.extent() != extent
             || old.files().len() != files.len()
             || !old.files().iter().zip(&files).all(is_same);
-        let model =
-            if has_changed { Arc::new(ProjectModel::new(project.root.clone(), files, extent)) } else { old };
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) =
-            Arc::new(Modelled { model, open: open.clone() });
+        let model = if has_changed {
+            Arc::new(ProjectModel::new(project.root.clone(), files, extent))
+        } else {
+            old
+        };
+        *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Modelled {
+            model,
+            open: open.clone(),
+        });
         has_changed
     }
 }
@@ -158,8 +182,13 @@ impl Entry {
         };
         // Most edits leave the summary as it was, and then nothing needs linking again.
         match (known.map(|known| &known.reading), &reading) {
-            (Some(old @ Reading::Summarised(before)), Reading::Summarised(after)) if before == after => {
-                Self { version, reading: old.clone() }
+            (Some(old @ Reading::Summarised(before)), Reading::Summarised(after))
+                if before == after =>
+            {
+                Self {
+                    version,
+                    reading: old.clone(),
+                }
             }
             _ => Self { version, reading },
         }
@@ -185,15 +214,21 @@ fn read(file: &Listed) -> Reading {
         Source::read(&file.path).ok().map(|source| source.text)
     };
     let Some(text) = text else {
-        return if is_beyond_reach(&file.path) { Reading::Unreadable } else { Reading::Irrelevant };
+        return if is_beyond_reach(&file.path) {
+            Reading::Unreadable
+        } else {
+            Reading::Irrelevant
+        };
     };
     let module = Module::parse(text);
     match &file.functions {
         None => Reading::Summarised(Arc::new(Summary::new(&module))),
-        Some(_) if file.origin != Origin::Project && !module.imports_package("torch") => Reading::Irrelevant,
-        Some(functions) => {
-            Reading::Summarised(Arc::new(Summary::of_functions(&module, &|name| functions.contains(name))))
+        Some(_) if file.origin != Origin::Project && !module.imports_package("torch") => {
+            Reading::Irrelevant
         }
+        Some(functions) => Reading::Summarised(Arc::new(Summary::of_functions(&module, &|name| {
+            functions.contains(name)
+        }))),
     }
 }
 

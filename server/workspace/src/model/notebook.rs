@@ -32,14 +32,20 @@ impl Default for CellSource {
 }
 
 pub(super) fn is_notebook(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "ipynb")
+    path.extension()
+        .is_some_and(|extension| extension == "ipynb")
 }
 
 /// Its code cells, without magics and shell lines. `None` if it is no notebook.
 pub(super) fn code(path: &Path) -> Option<String> {
-    let notebook: Notebook = serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()?;
+    let notebook: Notebook =
+        serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()?;
     let mut code = String::new();
-    for cell in notebook.cells.into_iter().filter(|cell| cell.cell_type == "code") {
+    for cell in notebook
+        .cells
+        .into_iter()
+        .filter(|cell| cell.cell_type == "code")
+    {
         let text = match cell.source {
             CellSource::Whole(text) => text,
             CellSource::Lines(lines) => lines.concat(),

@@ -12,7 +12,7 @@ use ignore::overrides::OverrideBuilder;
 use crate::environment::installed_package;
 use crate::libraries::InstalledFiles;
 use crate::project::Project;
-use crate::run::Outline;
+use crate::run::RunSummary;
 use crate::walk::absolute;
 
 /// A checked file of an installed package brings that package in whole, up to this many files.
@@ -32,18 +32,30 @@ pub(super) struct Listed {
 pub(crate) fn folder_of_project(path: &Path, current: &Path) -> PathBuf {
     let home = std::env::home_dir().map(|home| absolute(&home));
     let is_too_wide = |folder: &Path| folder.parent().is_none() || home.as_deref() == Some(folder);
-    let own = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
-    let start = if own.starts_with(current) && !is_too_wide(current) { current } else { own };
+    let own = if path.is_dir() {
+        path
+    } else {
+        path.parent().unwrap_or(path)
+    };
+    let start = if own.starts_with(current) && !is_too_wide(current) {
+        current
+    } else {
+        own
+    };
     let mut around = start.ancestors().take_while(|folder| !is_too_wide(folder));
     let marked = around.find(|folder| MARKERS.iter().any(|marker| folder.join(marker).exists()));
-    let above_packages = || start.ancestors().find(|folder| !folder.join("__init__.py").is_file());
+    let above_packages = || {
+        start
+            .ancestors()
+            .find(|folder| !folder.join("__init__.py").is_file())
+    };
     marked.or_else(above_packages).unwrap_or(start).to_owned()
 }
 
 /// In the order of their paths. `None` if the project has more than `limit` files.
 pub(super) fn files<'a>(
     project: &'a Project,
-    run: Option<&Outline>,
+    run: Option<&RunSummary>,
     open: impl Iterator<Item = &'a PathBuf>,
     limit: usize,
 ) -> Option<Vec<Listed>> {
@@ -52,26 +64,43 @@ pub(super) fn files<'a>(
         let installed = InstalledFiles::new(project, run);
         for (recorded, functions) in &run.functions_by_file {
             all.extend(
-                installed.find(recorded).map(|path| (path, (Origin::Library, Some(functions.clone())))),
+                installed
+                    .find(recorded)
+                    .map(|path| (path, (Origin::Library, Some(functions.clone())))),
             );
         }
     }
     let has_stacks = run.is_some_and(|run| !run.functions_by_file.is_empty());
-    for path in project.model_folders.iter().chain(&project.checked_paths).chain(open) {
+    for path in project
+        .model_folders
+        .iter()
+        .chain(&project.checked_paths)
+        .chain(open)
+    {
         let package = installed_package(path);
-        let whole_package = package.as_ref().and_then(|package| walk(package, MAX_LIBRARY_FILES));
+        let whole_package = package
+            .as_ref()
+            .and_then(|package| walk(package, MAX_LIBRARY_FILES));
         let origin = match &package {
             None => Origin::Project,
-            Some(package) if whole_package.is_some() || has_stacks || package == path => Origin::Library,
+            Some(package) if whole_package.is_some() || has_stacks || package == path => {
+                Origin::Library
+            }
             Some(_) => Origin::LargeLibrary,
         };
         let is_covered = path.is_dir()
-            && project.model_folders.iter().any(|folder| path != folder && path.starts_with(folder));
+            && project
+                .model_folders
+                .iter()
+                .any(|folder| path != folder && path.starts_with(folder));
         let found = match whole_package {
             Some(files) => files,
             None if is_covered
                 && package.is_none()
-                && all.range(path.clone()..).next().is_some_and(|(file, _)| file.starts_with(path)) =>
+                && all
+                    .range(path.clone()..)
+                    .next()
+                    .is_some_and(|(file, _)| file.starts_with(path)) =>
             {
                 continue;
             }
@@ -82,7 +111,11 @@ pub(super) fn files<'a>(
     }
     // The patch module holds copies of functions, and changes nothing else.
     all.retain(|path, _| path.file_stem().is_none_or(|stem| stem != PATCH_MODULE));
-    let listed = all.into_iter().map(|(path, (origin, functions))| Listed { path, origin, functions });
+    let listed = all.into_iter().map(|(path, (origin, functions))| Listed {
+        path,
+        origin,
+        functions,
+    });
     Some(listed.collect::<Vec<_>>()).filter(|listed| listed.len() <= limit)
 }
 
@@ -91,19 +124,34 @@ pub(super) fn files<'a>(
 /// A file that git ignores or the settings exclude may still run. An ignored folder holds data or build products.
 fn walk(folder: &Path, limit: usize) -> Option<Vec<PathBuf>> {
     let mut wanted = OverrideBuilder::new(folder);
-    let wanted =
-        wanted.add("*.py").and_then(|wanted| wanted.add("*.ipynb")).and_then(|wanted| wanted.build());
+    let wanted = wanted
+        .add("*.py")
+        .and_then(|wanted| wanted.add("*.ipynb"))
+        .and_then(|wanted| wanted.build());
     let is_installed = installed_package(folder).is_some();
     let is_barren = |entry: &ignore::DirEntry| {
         entry.file_type().is_some_and(|kind| kind.is_dir())
             && (is_environment(entry.path()) || entry.file_name() == "node_modules")
     };
     let mut builder = WalkBuilder::new(folder);
-    builder.overrides(wanted.expect("both patterns are valid")).filter_entry(move |entry| !is_barren(entry));
-    builder.require_git(false).parents(!is_installed).git_ignore(!is_installed);
-    let entries = builder.build().flatten().filter(|entry| entry.path().is_file());
+    builder
+        .overrides(wanted.expect("both patterns are valid"))
+        .filter_entry(move |entry| !is_barren(entry));
+    builder
+        .require_git(false)
+        .parents(!is_installed)
+        .git_ignore(!is_installed);
+    let entries = builder
+        .build()
+        .flatten()
+        .filter(|entry| entry.path().is_file());
     let resolved = |entry: ignore::DirEntry| {
-        if entry.path_is_symlink() { absolute(entry.path()) } else { entry.into_path() }
+        if entry.path_is_symlink() {
+            absolute(entry.path())
+        } else {
+            entry.into_path()
+        }
     };
-    Some(entries.take(limit + 1).map(resolved).collect::<Vec<_>>()).filter(|files| files.len() <= limit)
+    Some(entries.take(limit + 1).map(resolved).collect::<Vec<_>>())
+        .filter(|files| files.len() <= limit)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use hotfuse_graph::Origin;
+use hotfuse_onnx::Origin;
 use hotfuse_profile::Monitor;
 use hotfuse_rules::Target;
 use itertools::Itertools;
@@ -32,11 +32,20 @@ impl NodeCosts {
         project: &Project,
         monitor: &Monitor,
     ) -> Result<Self, Error> {
-        let (times, names) = (Times::read(path, project, monitor)?, Names::of(origins));
+        let times = Times::read(path, project, monitor)?;
+        let names = Names::of(origins);
         let nodes_in = |kernel: &String| {
-            let listed = times.fusions.get(kernel).filter(|_| names.exact(kernel).is_none());
+            let listed = times
+                .fusions
+                .get(kernel)
+                .filter(|_| names.exact(kernel).is_none());
             let parts = listed.map_or(std::slice::from_ref(kernel), Vec::as_slice);
-            parts.iter().flat_map(|part| names.nodes_in(part)).sorted().dedup().collect_vec()
+            parts
+                .iter()
+                .flat_map(|part| names.nodes_in(part))
+                .sorted()
+                .dedup()
+                .collect_vec()
         };
         let (kernels, unplaced): (Vec<_>, Vec<_>) = (times.kernels.iter())
             .map(|(name, &time)| (nodes_in(name), time))
@@ -83,22 +92,38 @@ impl<'a> Names<'a> {
 
     fn of(origins: &'a [Origin]) -> Self {
         let nodes = origins.iter().map(|origin| origin.name.as_str()).zip(0..);
-        let embeddable = nodes.clone().filter(|(name, _)| name.len() >= Self::MIN_EMBEDDED_LEN);
-        let numbered = origins.iter().enumerate().filter(|(_, origin)| origin.op != "Constant").zip(0..);
+        let embeddable = nodes
+            .clone()
+            .filter(|(name, _)| name.len() >= Self::MIN_EMBEDDED_LEN);
+        let numbered = origins
+            .iter()
+            .enumerate()
+            .filter(|(_, origin)| origin.op != "Constant")
+            .zip(0..);
         let unnamed = numbered.filter(|((_, origin), _)| origin.name.is_empty());
         Self {
             unnamed: unnamed
                 .map(|((node, origin), number)| (format!("{}_{number}", origin.op), node))
                 .collect(),
-            longest_first: embeddable.sorted_by_key(|(name, _)| Reverse(name.len())).collect(),
+            longest_first: embeddable
+                .sorted_by_key(|(name, _)| Reverse(name.len()))
+                .collect(),
             nodes: nodes.filter(|(name, _)| !name.is_empty()).collect(),
-            outputs: origins.iter().map(|origin| origin.output.as_str()).zip(0..).collect(),
+            outputs: origins
+                .iter()
+                .map(|origin| origin.output.as_str())
+                .zip(0..)
+                .collect(),
         }
     }
 
     fn exact(&self, kernel: &str) -> Option<usize> {
         let by_output = || self.outputs.get(kernel.strip_suffix("_nchwc")?);
-        self.nodes.get(kernel).or_else(|| self.unnamed.get(kernel)).or_else(by_output).copied()
+        self.nodes
+            .get(kernel)
+            .or_else(|| self.unnamed.get(kernel))
+            .or_else(by_output)
+            .copied()
     }
 
     /// Compilers decorate a node's name, and run those of fused nodes together.
@@ -106,7 +131,8 @@ impl<'a> Names<'a> {
         if let Some(node) = self.exact(kernel) {
             return vec![node];
         }
-        let (mut rest, mut nodes) = (kernel.to_owned(), Vec::new());
+        let mut rest = kernel.to_owned();
+        let mut nodes = Vec::new();
         for &(name, node) in &self.longest_first {
             // `Conv_1` is not in `Conv_10`, and the compiler's own `trans_Cast_3` is not `Cast_3`.
             let is_whole = |&at: &usize| {

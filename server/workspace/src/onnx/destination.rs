@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use hotfuse_graph::{Header, Model};
+use hotfuse_onnx::{Header, Model};
 
 use crate::error::Error;
 use crate::onnx::Tuning;
@@ -17,7 +17,11 @@ const FIRST_BYTE_OF_A_MODEL: u8 = 0x08;
 impl Tuning {
     /// Where an editor writes the result. A lossy one has a name of its own, so that it never meets an exact one.
     pub fn default_output(&self) -> PathBuf {
-        self.path.with_extension(if self.after.is_lossy() { "lossy.onnx" } else { "tuned.onnx" })
+        self.path.with_extension(if self.after.is_lossy() {
+            "lossy.onnx"
+        } else {
+            "tuned.onnx"
+        })
     }
 
     /// Refuses an `out` that holds something which must not be lost.
@@ -26,10 +30,19 @@ impl Tuning {
         if !out.exists() {
             return Ok(());
         }
-        let older = Header::read(out)
-            .map_err(|error| Error::new(out, format!("only an ONNX model is replaced: {error}"), REMEDY))?;
+        let older = Header::read(out).map_err(|error| {
+            Error::new(
+                out,
+                format!("only an ONNX model is replaced: {error}"),
+                REMEDY,
+            )
+        })?;
         if self.after.is_lossy() && !older.is_lossy {
-            return Err(Error::new(out, "it would replace an exact model by a lossy one", REMEDY));
+            return Err(Error::new(
+                out,
+                "it would replace an exact model by a lossy one",
+                REMEDY,
+            ));
         }
         Ok(())
     }
@@ -45,7 +58,8 @@ impl Tuning {
         let cause = match other_reader(&real_data, &absolute(out)) {
             Some(model) => format!("it would replace the data file of {}", model.display()),
             None if reads(out, &real_data) => return Ok(()),
-            None => "the output's data would replace this file, which is not an older output's".to_owned(),
+            None => "the output's data would replace this file, which is not an older output's"
+                .to_owned(),
         };
         Err(Error::new(&data, cause, REMEDY))
     }
@@ -55,13 +69,23 @@ impl Tuning {
         let file = match path.symlink_metadata() {
             Ok(file) => file,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(error) => return Err(Error::new(path, format!("cannot be written: {error}"), REMEDY)),
+            Err(error) => {
+                return Err(Error::new(
+                    path,
+                    format!("cannot be written: {error}"),
+                    REMEDY,
+                ));
+            }
         };
         let real = absolute(path);
-        let is_input =
-            real == absolute(&self.path) || self.before.data_files().any(|data| absolute(data) == real);
+        let is_input = real == absolute(&self.path)
+            || self.before.data_files().any(|data| absolute(data) == real);
         if is_input {
-            return Err(Error::new(path, "it would overwrite the input", "name another file for the output"));
+            return Err(Error::new(
+                path,
+                "it would overwrite the input",
+                "name another file for the output",
+            ));
         }
         let cause = if file.is_symlink() {
             "it is a link"
@@ -78,12 +102,20 @@ impl Tuning {
 
 /// A rename would replace the file whatever its owner allows.
 fn is_writing_denied(path: &Path) -> bool {
-    File::options().write(true).open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    File::options()
+        .write(true)
+        .open(path)
+        .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
 /// A model but `out` that reads `data`, as a copy of `out` does. ONNX keeps data in or below its model's folder.
 fn other_reader(data: &Path, out: &Path) -> Option<PathBuf> {
-    let entries = data.ancestors().skip(1).flat_map(fs::read_dir).flatten().flatten();
+    let entries = data
+        .ancestors()
+        .skip(1)
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
     entries
         .map(|entry| entry.path())
         .filter(|path| may_be_model(path) && absolute(path) != out)
@@ -95,14 +127,24 @@ fn may_be_model(path: &Path) -> bool {
     if !path.is_file() {
         return false;
     }
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+    if path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+    {
         return true;
     }
     let mut first = [0];
-    File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
+    File::open(path)
+        .and_then(|mut file| file.read_exact(&mut first))
+        .is_ok()
         && first == [FIRST_BYTE_OF_A_MODEL]
 }
 
 fn reads(model: &Path, data: &Path) -> bool {
-    Header::read(model).is_ok_and(|header| header.data_files.iter().any(|named| absolute(named) == data))
+    Header::read(model).is_ok_and(|header| {
+        header
+            .data_files
+            .iter()
+            .any(|named| absolute(named) == data)
+    })
 }

@@ -13,8 +13,8 @@ mod write;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-pub use hotfuse_graph as graph;
-use hotfuse_graph::{Change, Choice, Model, PASSES, Pass, Watcher};
+pub use hotfuse_onnx as graph;
+use hotfuse_onnx::{Change, Choice, Model, PASSES, Pass, Watcher};
 use hotfuse_profile::Monitor;
 use hotfuse_rules::Target;
 use itertools::Itertools;
@@ -68,11 +68,21 @@ struct Watching<'a>(&'a Monitor);
 impl Tuning {
     /// Writes nothing.
     pub fn run(project: &Project, request: &Request, monitor: &Monitor) -> Result<Self, Error> {
-        let (path, failed) = (&request.model, failure_of(&request.model));
-        let passes =
-            |names: &[String]| names.iter().map(|name| pass_named(name, path)).collect::<Result<_, _>>();
-        let (select, ignore) = (passes(&request.select)?, passes(&request.ignore)?);
-        let knowledge_base = request.knowledge_base.as_deref().map(KnowledgeBase::read).transpose()?;
+        let path = &request.model;
+        let failed = failure_of(&request.model);
+        let passes = |names: &[String]| {
+            names
+                .iter()
+                .map(|name| pass_named(name, path))
+                .collect::<Result<_, _>>()
+        };
+        let select = passes(&request.select)?;
+        let ignore = passes(&request.ignore)?;
+        let knowledge_base = request
+            .knowledge_base
+            .as_deref()
+            .map(KnowledgeBase::read)
+            .transpose()?;
 
         monitor.expect(3);
         monitor.describe("reading the model");
@@ -85,7 +95,10 @@ impl Tuning {
         let target = (project.settings.target)
             .or(costs.as_ref().map(|costs| costs.target))
             .unwrap_or_else(|| project.target(None));
-        let (listed, evaluated) = knowledge_base.as_ref().map(KnowledgeBase::passes).unwrap_or_default();
+        let (listed, evaluated) = knowledge_base
+            .as_ref()
+            .map(KnowledgeBase::passes)
+            .unwrap_or_default();
         let choice = Choice {
             is_for_ascend: target == Target::Ascend,
             level: request.level,
@@ -97,7 +110,10 @@ impl Tuning {
         monitor.advance(1);
 
         let mut after = before.clone();
-        request.opset.map_or(Ok(()), |opset| after.raise_opset(opset)).map_err(&failed)?;
+        request
+            .opset
+            .map_or(Ok(()), |opset| after.raise_opset(opset))
+            .map_err(&failed)?;
         let item = |pass| {
             let decision = choice.decide(pass, after.opset());
             Item {
@@ -111,19 +127,38 @@ impl Tuning {
             }
         };
         let mut items = PASSES.iter().map(item).collect_vec();
-        let place_in_list = |item: &&mut Item| choice.listed.iter().position(|&listed| listed == item.pass);
-        let running = items.iter_mut().filter(|item| item.ran).sorted_by_key(place_in_list).collect_vec();
+        let place_in_list =
+            |item: &&mut Item| choice.listed.iter().position(|&listed| listed == item.pass);
+        let running = items
+            .iter_mut()
+            .filter(|item| item.ran)
+            .sorted_by_key(place_in_list)
+            .collect_vec();
         let changes = after
-            .tune(&running.iter().map(|item| item.pass).collect_vec(), &Watching(monitor))
+            .tune(
+                &running.iter().map(|item| item.pass).collect_vec(),
+                &Watching(monitor),
+            )
             .map_err(&failed)?;
-        running.into_iter().zip(changes).for_each(|(item, changes)| item.changes = changes);
+        running
+            .into_iter()
+            .zip(changes)
+            .for_each(|(item, changes)| item.changes = changes);
         monitor.advance(1);
 
-        let mut warnings = knowledge_base.iter().flat_map(|base| base.warnings.clone()).collect_vec();
-        let refused = items.iter().filter(|item| !item.ran && !choice.ignore.contains(&item.pass));
-        let refused =
-            refused.filter(|item| choice.select.contains(&item.pass) || choice.listed.contains(&item.pass));
-        warnings.extend(refused.map(|item| format!("{} did not run ({})", item.pass.name, item.reason)));
+        let mut warnings = knowledge_base
+            .iter()
+            .flat_map(|base| base.warnings.clone())
+            .collect_vec();
+        let refused = items
+            .iter()
+            .filter(|item| !item.ran && !choice.ignore.contains(&item.pass));
+        let refused = refused.filter(|item| {
+            choice.select.contains(&item.pass) || choice.listed.contains(&item.pass)
+        });
+        warnings.extend(
+            refused.map(|item| format!("{} did not run ({})", item.pass.name, item.reason)),
+        );
         warnings.extend(
             before
                 .require_data()
@@ -148,12 +183,20 @@ impl Tuning {
 
     /// The dearest first, and otherwise in the order in which they run.
     pub fn ranked(&self) -> impl Iterator<Item = &Item> {
-        self.items.iter().sorted_by(|a, b| b.cost_us.unwrap_or(-1.0).total_cmp(&a.cost_us.unwrap_or(-1.0)))
+        self.items.iter().sorted_by(|a, b| {
+            b.cost_us
+                .unwrap_or(-1.0)
+                .total_cmp(&a.cost_us.unwrap_or(-1.0))
+        })
     }
 
     /// The nodes of the input that a pass which ran has replaced or removed.
     pub fn changed_origins(&self) -> Vec<usize> {
-        self.items.iter().filter(|item| item.ran).flat_map(Item::origins).collect()
+        self.items
+            .iter()
+            .filter(|item| item.ran)
+            .flat_map(Item::origins)
+            .collect()
     }
 
     fn annotate(&mut self, project: &Project) {
@@ -161,7 +204,9 @@ impl Tuning {
         for item in &mut self.items {
             let origins = item.origins();
             item.cost_us = self.costs.as_ref().and_then(|costs| costs.of(&origins));
-            let lines = origins.iter().filter_map(|&origin| finder.line_of(&self.before.origins()[origin]));
+            let lines = origins
+                .iter()
+                .filter_map(|&origin| finder.line_of(&self.before.origins()[origin]));
             item.sources = lines.sorted().dedup().collect();
         }
     }
@@ -170,7 +215,9 @@ impl Tuning {
 impl Item {
     /// How many nodes it removed, and how many it added.
     pub fn turnover(&self) -> (usize, usize) {
-        self.changes.iter().fold((0, 0), |sum, change| (sum.0 + change.n_removed, sum.1 + change.n_added))
+        self.changes.iter().fold((0, 0), |sum, change| {
+            (sum.0 + change.n_removed, sum.1 + change.n_added)
+        })
     }
 
     /// Its changes by kind, the commonest first.
@@ -185,7 +232,12 @@ impl Item {
 
     /// Sorted.
     pub fn origins(&self) -> Vec<usize> {
-        self.changes.iter().flat_map(|change| change.origins.iter().copied()).sorted().dedup().collect()
+        self.changes
+            .iter()
+            .flat_map(|change| change.origins.iter().copied())
+            .sorted()
+            .dedup()
+            .collect()
     }
 }
 
@@ -204,6 +256,6 @@ fn pass_named(name: &str, model: &Path) -> Result<&'static Pass, Error> {
     Pass::named(name).ok_or_else(|| Error::new(model, format!("there is no pass `{name}`"), remedy))
 }
 
-fn failure_of(path: &Path) -> impl Fn(hotfuse_graph::Error) -> Error {
+fn failure_of(path: &Path) -> impl Fn(hotfuse_onnx::Error) -> Error {
     |error| Error::new(path, error.cause, error.remedy)
 }

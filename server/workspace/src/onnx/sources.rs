@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hotfuse_attribution::path_components;
-use hotfuse_graph::Origin;
+use hotfuse_onnx::Origin;
 use itertools::Itertools;
 
 use crate::onnx::scopes::Classes;
@@ -46,7 +46,9 @@ pub(super) struct Finder<'a> {
 impl SourceLine {
     /// Where it is in `source` now: at its old place, or else at the only line with its text.
     pub fn line_in(&self, source: &str) -> Option<usize> {
-        let lines = (1..).zip(source.lines()).filter(|(_, line)| line.trim() == self.text);
+        let lines = (1..)
+            .zip(source.lines())
+            .filter(|(_, line)| line.trim() == self.text);
         match lines.map(|(number, _)| number).collect_vec()[..] {
             [only] => Some(only),
             ref all => all.contains(&self.line).then_some(self.line),
@@ -57,8 +59,11 @@ impl SourceLine {
 impl<'a> Finder<'a> {
     pub(super) fn new(project: &'a Project, model: &Path) -> Self {
         let model = absolute(model);
-        let root =
-            model.parent().filter(|_| !model.starts_with(&project.root)).unwrap_or(&project.root).to_owned();
+        let root = model
+            .parent()
+            .filter(|_| !model.starts_with(&project.root))
+            .unwrap_or(&project.root)
+            .to_owned();
         Self {
             project,
             root,
@@ -90,11 +95,12 @@ impl<'a> Finder<'a> {
             package_path(frame.path).is_some_and(|path| path.starts_with(folders))
         };
         // Beyond the tracer lies only the script that called the exporter.
-        let traced = frames
-            .iter()
-            .take_while(|frame| !is_in(frame, &["torch", "jit"]) && !is_in(frame, &["torch", "onnx"]));
-        let ranked =
-            traced.filter(|frame| !is_in(frame, &["torch"])).sorted_by_key(|frame| is_in(frame, &[]));
+        let traced = frames.iter().take_while(|frame| {
+            !is_in(frame, &["torch", "jit"]) && !is_in(frame, &["torch", "onnx"])
+        });
+        let ranked = traced
+            .filter(|frame| !is_in(frame, &["torch"]))
+            .sorted_by_key(|frame| is_in(frame, &[]));
         ranked.into_iter().find_map(|frame| self.locate(frame))
     }
 
@@ -105,9 +111,20 @@ impl<'a> Finder<'a> {
         }
         let path = self.resolved.get(frame.path)?.clone()?;
         let source = self.text(&path);
-        let text = frame.text.or_else(|| source.lines().nth(frame.line.checked_sub(1)?))?.trim().to_owned();
-        let recorded = SourceLine { path, line: frame.line, text };
-        Some(SourceLine { line: recorded.line_in(source)?, ..recorded })
+        let text = frame
+            .text
+            .or_else(|| source.lines().nth(frame.line.checked_sub(1)?))?
+            .trim()
+            .to_owned();
+        let recorded = SourceLine {
+            path,
+            line: frame.line,
+            text,
+        };
+        Some(SourceLine {
+            line: recorded.line_in(source)?,
+            ..recorded
+        })
     }
 
     /// The paths are the exporting machine's, so the file with the longest common ending wins.
@@ -119,8 +136,13 @@ impl<'a> Finder<'a> {
             return Some(absolute(Path::new(recorded)));
         }
         let parts = path_components(recorded);
-        let n_shared =
-            |file: &&PathBuf| file.iter().rev().zip(parts.iter().rev()).take_while(|(a, b)| a == *b).count();
+        let n_shared = |file: &&PathBuf| {
+            file.iter()
+                .rev()
+                .zip(parts.iter().rev())
+                .take_while(|(a, b)| a == *b)
+                .count()
+        };
         self.files()
             .iter()
             .filter(|file| n_shared(file) > 0)
@@ -134,29 +156,40 @@ impl<'a> Finder<'a> {
     fn by_scope(&mut self, scope: &str) -> Option<SourceLine> {
         if self.classes.is_none() {
             let mut classes = Classes::default();
-            for path in
-                Some(self.files().to_vec()).filter(|files| files.len() < MAX_FILES).unwrap_or_default()
+            for path in Some(self.files().to_vec())
+                .filter(|files| files.len() < MAX_FILES)
+                .unwrap_or_default()
             {
                 classes.add(&path, self.text(&path));
             }
             self.classes = Some(classes);
         }
         // Every layer of a stack is called by the same line.
-        let scope = scope.split('.').filter(|part| part.parse::<usize>().is_err()).join(".");
+        let scope = scope
+            .split('.')
+            .filter(|part| part.parse::<usize>().is_err())
+            .join(".");
         let classes = self.classes.as_ref()?;
-        self.calls.entry(scope).or_insert_with_key(|scope| classes.call_of(scope)).clone()
+        self.calls
+            .entry(scope)
+            .or_insert_with_key(|scope| classes.call_of(scope))
+            .clone()
     }
 
     fn files(&mut self) -> &[PathBuf] {
-        let list =
-            || excluded(self.project).map(|excluded| walk(&self.root, excluded).take(MAX_FILES).collect());
+        let list = || {
+            excluded(self.project)
+                .map(|excluded| walk(&self.root, excluded).take(MAX_FILES).collect())
+        };
         self.files.get_or_insert_with(|| list().unwrap_or_default())
     }
 
     fn text(&mut self, path: &Path) -> &str {
-        self.texts
-            .entry(path.to_owned())
-            .or_insert_with(|| Source::read(path).map(|source| source.text).unwrap_or_default())
+        self.texts.entry(path.to_owned()).or_insert_with(|| {
+            Source::read(path)
+                .map(|source| source.text)
+                .unwrap_or_default()
+        })
     }
 }
 
@@ -170,14 +203,26 @@ fn package_path(path: &str) -> Option<Vec<&str>> {
 fn frames(stack: &str) -> Vec<Frame<'_>> {
     let lines = stack.lines().map(str::trim).collect_vec();
     let of_traceback = |index: usize| {
-        let (path, rest) = lines[index].strip_prefix("File \"")?.rsplit_once("\", line ")?;
-        let text =
-            lines.get(index + 1).copied().filter(|text| !text.is_empty() && !text.starts_with("File \""));
-        Some(Frame { path, line: rest.split(',').next()?.parse().ok()?, text })
+        let (path, rest) = lines[index]
+            .strip_prefix("File \"")?
+            .rsplit_once("\", line ")?;
+        let text = lines
+            .get(index + 1)
+            .copied()
+            .filter(|text| !text.is_empty() && !text.starts_with("File \""));
+        Some(Frame {
+            path,
+            line: rest.split(',').next()?.parse().ok()?,
+            text,
+        })
     };
     let of_doc_string = |index: usize| {
         let (path, line) = lines[index].rsplit_once("): ")?.0.rsplit_once('(')?;
-        path.ends_with(".py").then_some(Frame { path, line: line.parse().ok()?, text: None })
+        path.ends_with(".py").then_some(Frame {
+            path,
+            line: line.parse().ok()?,
+            text: None,
+        })
     };
     (0..lines.len())
         .rev()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hotfuse_graph::{Change, Model, Pass};
+use hotfuse_onnx::{Change, Model, Pass};
 use hotfuse_profile::Monitor;
 
 use crate::error::Error;
@@ -44,7 +44,9 @@ impl Tuning {
     /// Tries what the knowledge base only evaluates.
     pub(super) fn evaluate(&mut self, monitor: &Monitor) -> Result<(), Error> {
         for item in self.items.iter_mut().filter(|item| !item.ran) {
-            if self.choice.evaluated.contains(&item.pass) && !self.choice.ignore.contains(&item.pass) {
+            if self.choice.evaluated.contains(&item.pass)
+                && !self.choice.ignore.contains(&item.pass)
+            {
                 item.changes = dry_run(&self.after, item.pass, &self.path, monitor)?;
             }
         }
@@ -55,13 +57,28 @@ impl Tuning {
     /// profile that the settings name.
     fn nearby_costs(&self, project: &Project, monitor: &Monitor) -> Option<NodeCosts> {
         let model = absolute(&self.path);
-        let found = model.parent().into_iter().chain([&*project.root]).flat_map(onnxruntime_profiles);
-        (found.take(MAX_TRIED_PROFILES).chain(project.settings.profile.clone()))
-            .filter_map(|path| NodeCosts::read(&path, self.before.origins(), project, monitor).ok())
-            .find(|costs| costs.unplaced_us <= (1.0 - MIN_PLACED_SHARE) * costs.total_us)
+        let found = model
+            .parent()
+            .into_iter()
+            .chain([&*project.root])
+            .flat_map(onnxruntime_profiles);
+        (found
+            .take(MAX_TRIED_PROFILES)
+            .chain(project.settings.profile.clone()))
+        .filter_map(|path| NodeCosts::read(&path, self.before.origins(), project, monitor).ok())
+        .find(|costs| costs.unplaced_us <= (1.0 - MIN_PLACED_SHARE) * costs.total_us)
     }
 }
 
-fn dry_run(model: &Model, pass: &Pass, path: &Path, monitor: &Monitor) -> Result<Vec<Change>, Error> {
-    Ok(model.clone().tune(&[pass], &Watching(monitor)).map_err(failure_of(path))?.concat())
+fn dry_run(
+    model: &Model,
+    pass: &Pass,
+    path: &Path,
+    monitor: &Monitor,
+) -> Result<Vec<Change>, Error> {
+    Ok(model
+        .clone()
+        .tune(&[pass], &Watching(monitor))
+        .map_err(failure_of(path))?
+        .concat())
 }

@@ -46,7 +46,10 @@ struct Arguments {
 impl Times {
     pub(super) fn read(path: &Path, project: &Project, monitor: &Monitor) -> Result<Self, Error> {
         let in_folder = || onnxruntime_profiles(path).into_iter().next();
-        match Some(path.to_owned()).filter(|path| is_of_onnxruntime(path)).or_else(in_folder) {
+        match Some(path.to_owned())
+            .filter(|path| is_of_onnxruntime(path))
+            .or_else(in_folder)
+        {
             Some(file) => of_onnxruntime(&file),
             None => of_device(path, project, monitor),
         }
@@ -55,17 +58,32 @@ impl Times {
 
 /// The newest first.
 pub(super) fn onnxruntime_profiles(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let paths = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let is_profile =
         |path: &PathBuf| path.extension().is_some_and(|it| it == "json") && is_of_onnxruntime(path);
-    let changed = |path: &PathBuf| (path.metadata().and_then(|file| file.modified()).ok(), path.clone());
-    paths.filter(is_profile).sorted_by_cached_key(changed).rev().collect()
+    let changed = |path: &PathBuf| {
+        (
+            path.metadata().and_then(|file| file.modified()).ok(),
+            path.clone(),
+        )
+    };
+    paths
+        .filter(is_profile)
+        .sorted_by_cached_key(changed)
+        .rev()
+        .collect()
 }
 
 fn is_of_onnxruntime(path: &Path) -> bool {
     let mut head = Vec::new();
-    let was_read =
-        path.is_file() && File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head)).is_ok();
+    let was_read = path.is_file()
+        && File::open(path)
+            .and_then(|file| file.take(4096).read_to_end(&mut head))
+            .is_ok();
     was_read
         && ["\"session_initialization\"", "_kernel_time\""]
             .iter()
@@ -82,14 +100,18 @@ fn of_onnxruntime(path: &Path) -> Result<Times, Error> {
             "record it again, and call `end_profiling()`",
         )
     })?;
-    let ends = events.iter().positions(|event| event.name == "model_run").collect_vec();
+    let ends = events
+        .iter()
+        .positions(|event| event.name == "model_run")
+        .collect_vec();
     let (counted, n_runs) = match ends[..] {
         [first, .., last] => (&events[first..last], ends.len() - 1),
         _ => (&events[..], 1),
     };
     let mut kernels = BTreeMap::new();
-    for (name, time) in
-        counted.iter().filter_map(|event| Some((event.name.strip_suffix("_kernel_time")?, event.dur)))
+    for (name, time) in counted
+        .iter()
+        .filter_map(|event| Some((event.name.strip_suffix("_kernel_time")?, event.dur)))
     {
         *kernels.entry(name.to_owned()).or_default() += time / n_runs as f64;
     }
@@ -99,40 +121,83 @@ fn of_onnxruntime(path: &Path) -> Result<Times, Error> {
             .flat_map(|event| &event.args.provider)
             .any(|used| names.iter().any(|name| used.starts_with(name)))
     };
-    let providers =
-        [(Target::Ascend, &["CANN"][..]), (Target::Cuda, &["CUDA", "Tensorrt", "ROCM", "MIGraphX"])];
-    let target =
-        providers.into_iter().find(|(_, names)| uses(names)).map_or(Target::Cpu, |(target, _)| target);
-    Ok(Times { kernels, fusions: HashMap::new(), period: "per run", target })
+    let providers = [
+        (Target::Ascend, &["CANN"][..]),
+        (Target::Cuda, &["CUDA", "Tensorrt", "ROCM", "MIGraphX"]),
+    ];
+    let target = providers
+        .into_iter()
+        .find(|(_, names)| uses(names))
+        .map_or(Target::Cpu, |(target, _)| target);
+    Ok(Times {
+        kernels,
+        fusions: HashMap::new(),
+        period: "per run",
+        target,
+    })
 }
 
 fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<Times, Error> {
-    let settings = Settings { profile: Some(path.to_owned()), ..Settings::default() };
+    let settings = Settings {
+        profile: Some(path.to_owned()),
+        ..Settings::default()
+    };
     let project = Project::with_settings(project.root.clone(), settings);
     let run = Selection::find(&mut Finder::default(), &project)?.load(monitor)?;
     let mut kernels = BTreeMap::new();
     for kernel in run.profile.kernels() {
-        *kernels.entry(run.profile.text(kernel.name).to_owned()).or_default() += kernel.duration.as_micros();
+        *kernels
+            .entry(run.profile.text(kernel.name).to_owned())
+            .or_default() += kernel.duration.as_micros();
     }
-    let folder = run.path.ancestors().find(|path| path.is_dir()).unwrap_or(Path::new("."));
-    let files =
-        ignore::WalkBuilder::new(folder).standard_filters(false).max_depth(Some(MAX_SEARCH_DEPTH)).build();
-    let tables = files.flatten().filter(|file| file.file_name().to_string_lossy().starts_with("fusion_op"));
+    let folder = run
+        .path
+        .ancestors()
+        .find(|path| path.is_dir())
+        .unwrap_or(Path::new("."));
+    let files = ignore::WalkBuilder::new(folder)
+        .standard_filters(false)
+        .max_depth(Some(MAX_SEARCH_DEPTH))
+        .build();
+    let tables = files
+        .flatten()
+        .filter(|file| file.file_name().to_string_lossy().starts_with("fusion_op"));
     Ok(Times {
         kernels,
-        fusions: tables.filter_map(|table| fusions(table.path())).flatten().collect(),
+        fusions: tables
+            .filter_map(|table| fusions(table.path()))
+            .flatten()
+            .collect(),
         period: "in the whole profile",
-        target: if run.device == Device::Ascend { Target::Ascend } else { Target::Cuda },
+        target: if run.device == Device::Ascend {
+            Target::Ascend
+        } else {
+            Target::Cuda
+        },
     })
 }
 
 fn fusions(table: &Path) -> Option<Vec<(String, Vec<String>)>> {
-    let mut reader = csv::ReaderBuilder::new().flexible(true).trim(csv::Trim::All).from_path(table).ok()?;
+    let mut reader = csv::ReaderBuilder::new()
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .from_path(table)
+        .ok()?;
     let header = reader.headers().ok()?;
     let column = |name| header.iter().position(|found| found == name);
-    let (fused, originals) = (column("Fusion Op")?, column("Original Ops")?);
+    let fused = column("Fusion Op")?;
+    let originals = column("Original Ops")?;
     let fusion = |row: csv::StringRecord| {
-        Some((row.get(fused)?.to_owned(), row.get(originals)?.split(';').map(str::to_owned).collect()))
+        Some((
+            row.get(fused)?.to_owned(),
+            row.get(originals)?.split(';').map(str::to_owned).collect(),
+        ))
     };
-    Some(reader.into_records().map_while(Result::ok).filter_map(fusion).collect())
+    Some(
+        reader
+            .into_records()
+            .map_while(Result::ok)
+            .filter_map(fusion)
+            .collect(),
+    )
 }

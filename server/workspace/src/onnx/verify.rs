@@ -20,9 +20,18 @@ const MAX_STARTS: usize = 20;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Verification {
-    Equal { runtime: String, n_runs: usize, max_abs_error: f64, trials: Vec<Trial> },
-    Different { reason: String },
-    NotVerified { reason: String },
+    Equal {
+        runtime: String,
+        n_runs: usize,
+        max_abs_error: f64,
+        trials: Vec<Trial>,
+    },
+    Different {
+        reason: String,
+    },
+    NotVerified {
+        reason: String,
+    },
 }
 
 /// One choice of sizes for the inputs' dynamic axes.
@@ -66,12 +75,21 @@ impl Verification {
 
     /// Empty unless the models are equal.
     pub fn trials(&self) -> &[Trial] {
-        if let Self::Equal { trials, .. } = self { trials } else { &[] }
+        if let Self::Equal { trials, .. } = self {
+            trials
+        } else {
+            &[]
+        }
     }
 
     pub fn sentence(&self) -> String {
         match self {
-            Self::Equal { runtime, n_runs, max_abs_error, trials } => format!(
+            Self::Equal {
+                runtime,
+                n_runs,
+                max_abs_error,
+                trials,
+            } => format!(
                 "Verified: onnxruntime {runtime} on the CPU gives the same outputs in {n_runs} runs on random inputs (largest difference {max_abs_error:.1e}), {}",
                 sizes_tried(trials)
             ),
@@ -88,15 +106,30 @@ fn sizes_tried(trials: &[Trial]) -> String {
     let (varied, usual): (Vec<_>, Vec<_>) = trials.iter().partition(|trial| trial.is_variation);
     let lists = [
         ("at", &usual, TrialOutcome::Equal),
-        ("Also at the last of those with", &varied, TrialOutcome::Equal),
-        ("The original refuses that with", &varied, TrialOutcome::Refused),
-        ("Not compared, as the original's outputs vary, with", &varied, TrialOutcome::Undefined),
+        (
+            "Also at the last of those with",
+            &varied,
+            TrialOutcome::Equal,
+        ),
+        (
+            "The original refuses that with",
+            &varied,
+            TrialOutcome::Refused,
+        ),
+        (
+            "Not compared, as the original's outputs vary, with",
+            &varied,
+            TrialOutcome::Undefined,
+        ),
         ("The original refuses", &usual, TrialOutcome::Refused),
     ];
     let mut sentences = Vec::new();
     for (opening, trials, outcome) in lists {
-        let labels =
-            trials.iter().filter(|trial| trial.outcome == outcome).map(|trial| &trial.label).join("; ");
+        let labels = trials
+            .iter()
+            .filter(|trial| trial.outcome == outcome)
+            .map(|trial| &trial.label)
+            .join("; ");
         if !labels.is_empty() {
             sentences.push(format!("{opening} {labels}."));
         }
@@ -105,8 +138,16 @@ fn sizes_tried(trials: &[Trial]) -> String {
 }
 
 /// The project's Python is tried first, and then those on the path.
-pub(super) fn verify(project: &Project, before: &Path, after: &Path, monitor: &Monitor) -> Verification {
-    let mut pythons = project.python().into_iter().chain(["python3", "python"].map(PathBuf::from));
+pub(super) fn verify(
+    project: &Project,
+    before: &Path,
+    after: &Path,
+    monitor: &Monitor,
+) -> Verification {
+    let mut pythons = project
+        .python()
+        .into_iter()
+        .chain(["python3", "python"].map(PathBuf::from));
     pythons.find_map(|python| run(&python, [before, after], monitor)).unwrap_or_else(|| {
         Verification::NotVerified {
             reason:
@@ -127,7 +168,9 @@ fn run(python: &Path, models: [&Path; 2], monitor: &Monitor) -> Option<Verificat
             return Some(verification);
         }
     }
-    Some(Verification::NotVerified { reason: "onnxruntime keeps crashing on the original model".to_owned() })
+    Some(Verification::NotVerified {
+        reason: "onnxruntime keeps crashing on the original model".to_owned(),
+    })
 }
 
 /// Runs the script. Each line is the outcome, should the runtime crash before the next.
@@ -145,9 +188,15 @@ fn last_line(python: &Path, script: &Path, models: [&Path; 2], monitor: &Monitor
         if monitor.is_cancelled() {
             // It may have just ended by itself.
             let _ = child.kill().and_then(|()| child.wait());
-            return Some(Line::Outcome(Verification::NotVerified { reason: "cancelled".to_owned() }));
+            return Some(Line::Outcome(Verification::NotVerified {
+                reason: "cancelled".to_owned(),
+            }));
         }
         std::thread::sleep(POLL_INTERVAL);
     }
-    fs::read_to_string(log).ok()?.lines().rev().find_map(|line| serde_json::from_str(line).ok())
+    fs::read_to_string(log)
+        .ok()?
+        .lines()
+        .rev()
+        .find_map(|line| serde_json::from_str(line).ok())
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use hotfuse_graph::Model;
+use hotfuse_onnx::Model;
 use hotfuse_profile::Monitor;
 use tempfile::TempDir;
 
@@ -27,7 +27,12 @@ impl Tuning {
     ) -> Result<Verification, Error> {
         let folder = self.stage(out, monitor)?;
         monitor.describe("comparing the outputs");
-        let verification = verify(project, &absolute(&self.path), &staged(&folder, out), monitor);
+        let verification = verify(
+            project,
+            &absolute(&self.path),
+            &staged(&folder, out),
+            monitor,
+        );
         self.require_wanted(monitor)?;
         if let Some(out) = out.filter(|_| !verification.differs()) {
             self.publish(&folder, out, monitor)?;
@@ -37,8 +42,14 @@ impl Tuning {
 
     /// The lossy passes that changed something.
     pub fn lossy_passes(&self) -> Vec<&'static str> {
-        let applied = self.items.iter().filter(|item| item.ran && !item.changes.is_empty());
-        applied.filter(|item| item.pass.is_lossy).map(|item| item.pass.name).collect()
+        let applied = self
+            .items
+            .iter()
+            .filter(|item| item.ran && !item.changes.is_empty());
+        applied
+            .filter(|item| item.pass.is_lossy)
+            .map(|item| item.pass.name)
+            .collect()
     }
 
     /// Saves into a hidden folder beside `out`, so that a rename can finish the job.
@@ -54,14 +65,16 @@ impl Tuning {
             .tempdir_in(&parent)
             .map_err(|error| unwritable(shown, &error))?;
         monitor.describe("writing the model");
-        self.after.save(&staged(&folder, out), &Watching(monitor)).map_err(failure_of(shown))?;
+        self.after
+            .save(&staged(&folder, out), &Watching(monitor))
+            .map_err(failure_of(shown))?;
         monitor.advance(1);
         Ok(folder)
     }
 
     fn require_wanted(&self, monitor: &Monitor) -> Result<(), Error> {
         if monitor.is_cancelled() {
-            return Err(failure_of(&self.path)(hotfuse_graph::Error::cancelled()));
+            return Err(failure_of(&self.path)(hotfuse_onnx::Error::cancelled()));
         }
         Ok(())
     }
@@ -97,7 +110,10 @@ fn copy_permissions(older: &Path, newer: &Path) -> std::io::Result<()> {
 
 /// It has the final name already, since the model records its data file's.
 fn staged(folder: &TempDir, out: Option<&Path>) -> std::path::PathBuf {
-    folder.path().join(out.and_then(Path::file_name).unwrap_or("tuned.onnx".as_ref()))
+    folder.path().join(
+        out.and_then(Path::file_name)
+            .unwrap_or("tuned.onnx".as_ref()),
+    )
 }
 
 fn unwritable(path: &Path, error: &std::io::Error) -> Error {

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use hotfuse_attribution::{Part, PhaseKind};
 use hotfuse_profile::Nanos;
-use hotfuse_python::TextRange;
 use hotfuse_rules::{Finding, RunFinding, Severity};
+use hotfuse_syntax::TextRange;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::run::Outline;
+use crate::run::RunSummary;
 
 const MAX_ACTIONS: usize = 3;
 /// Of the steps' wall time.
@@ -38,7 +38,9 @@ pub struct Action {
 
 impl Action {
     pub fn message(&self) -> String {
-        format!("{}. {}", self.problem, self.remedy).trim_end().to_owned()
+        format!("{}. {}", self.problem, self.remedy)
+            .trim_end()
+            .to_owned()
     }
 }
 
@@ -51,14 +53,22 @@ struct Candidate<'a> {
     place: Option<(usize, TextRange)>,
 }
 
-pub(super) fn actions(run: &Outline, findings: &[Located<'_>], run_findings: &[&RunFinding]) -> Vec<Action> {
+pub(super) fn actions(
+    run: &RunSummary,
+    findings: &[Located<'_>],
+    run_findings: &[&RunFinding],
+) -> Vec<Action> {
     let advice = |diagnosis_idx: usize| run.diagnoses.all.get(diagnosis_idx)?.advice.clone();
-    let worthwhile = findings
-        .iter()
-        .filter(|located| located.finding.severity > Severity::Hint && located.finding.withheld.is_none());
+    let worthwhile = findings.iter().filter(|located| {
+        located.finding.severity > Severity::Hint && located.finding.withheld.is_none()
+    });
     let placed = worthwhile.filter_map(|&Located { file_idx, finding }| {
-        let fix = finding.fix().map(|fix| format!("{} ({} fix).", fix.title, fix.applicability.as_str()));
-        let advice = finding.diagnosis_idx.map_or_else(|| finding.notes.first().cloned(), advice);
+        let fix = finding
+            .fix()
+            .map(|fix| format!("{} ({} fix).", fix.title, fix.applicability.as_str()));
+        let advice = finding
+            .diagnosis_idx
+            .map_or_else(|| finding.notes.first().cloned(), advice);
         Some(Candidate {
             rule: &finding.rule,
             headline: &finding.headline,
@@ -67,8 +77,10 @@ pub(super) fn actions(run: &Outline, findings: &[Located<'_>], run_findings: &[&
             place: Some((file_idx, finding.range)),
         })
     });
-    let unplaced =
-        run_findings.iter().filter(|finding| finding.severity > Severity::Hint).filter_map(|finding| {
+    let unplaced = run_findings
+        .iter()
+        .filter(|finding| finding.severity > Severity::Hint)
+        .filter_map(|finding| {
             let remedy = advice(finding.diagnosis_idx)?;
             Some(Candidate {
                 rule: finding.rule,
@@ -79,15 +91,27 @@ pub(super) fn actions(run: &Outline, findings: &[Located<'_>], run_findings: &[&
             })
         });
     let mut by_rule = IndexMap::<&str, Vec<Candidate<'_>>>::new();
-    for candidate in placed.chain(unplaced).filter(|candidate| candidate.stake > Nanos::ZERO) {
+    for candidate in placed
+        .chain(unplaced)
+        .filter(|candidate| candidate.stake > Nanos::ZERO)
+    {
         by_rule.entry(candidate.rule).or_default().push(candidate);
     }
 
-    let whole = run.diagnoses.timeline.account.map_or(run.scale.whole.total(), |account| account.total());
+    let whole = run
+        .diagnoses
+        .timeline
+        .account
+        .map_or(run.scale.whole.total(), |account| account.total());
     let mut actions = Vec::new();
     let mut groups = by_rule.into_values().collect_vec();
     while actions.len() < MAX_ACTIONS {
-        let Some(largest) = groups.iter().position_min_by_key(|group| Reverse(total(group))) else { break };
+        let Some(largest) = groups
+            .iter()
+            .position_min_by_key(|group| Reverse(total(group)))
+        else {
+            break;
+        };
         let group = groups.remove(largest);
         if total(&group).share_of(whole) < MIN_SHARE {
             break;
@@ -107,9 +131,10 @@ pub(super) fn actions(run: &Outline, findings: &[Located<'_>], run_findings: &[&
     actions
 }
 
-fn recomputation(run: &Outline) -> Option<Action> {
+fn recomputation(run: &RunSummary) -> Option<Action> {
     let account = run.diagnoses.timeline.account?;
-    let (stake, share) = (account[Part::Recomputation], account.share_of(Part::Recomputation));
+    let stake = account[Part::Recomputation];
+    let share = account.share_of(Part::Recomputation);
     let time = format!("{} {}", run.scale.per_step(stake), run.scale.period());
     (share >= MIN_RECOMPUTATION_SHARE).then(|| Action {
         rule: None,
@@ -124,23 +149,34 @@ fn recomputation(run: &Outline) -> Option<Action> {
 }
 
 /// For a step that goes to small operators, none of whose chains has a fix.
-fn many_small_operators(run: &Outline) -> Option<Action> {
+fn many_small_operators(run: &RunSummary) -> Option<Action> {
     let timeline = &run.diagnoses.timeline;
-    let account = timeline.account.filter(|_| !timeline.steps.is_empty() && !run.is_compiled)?;
+    let account = timeline
+        .account
+        .filter(|_| !timeline.steps.is_empty() && !run.is_compiled)?;
     let (stake, subject) = if run.scale.has_kernels {
         (account[Part::SmallOperators], "Small operators")
     } else {
-        (account[Part::SmallOperators] + account[Part::Host], "Small operators and the Python between them")
+        (
+            account[Part::SmallOperators] + account[Part::Host],
+            "Small operators and the Python between them",
+        )
     };
     let share = stake.share_of(account.total());
-    let is_decoding = timeline.phases.iter().any(|phase| phase.kind == PhaseKind::Decode);
+    let is_decoding = timeline
+        .phases
+        .iter()
+        .any(|phase| phase.kind == PhaseKind::Decode);
     let remedy = if is_decoding {
         "Decode more sequences at a time, or compile the model with a static cache."
     } else {
         "No single fix covers them. Compile the model's repeated block, which fuses them."
     };
-    let problem =
-        format!("{subject} take {} per step, {:.0}% of it", run.scale.per_step(stake), share * 100.0);
+    let problem = format!(
+        "{subject} take {} per step, {:.0}% of it",
+        run.scale.per_step(stake),
+        share * 100.0
+    );
     (share >= MIN_SMALL_OPERATOR_SHARE).then(|| Action {
         rule: None,
         problem,
@@ -154,8 +190,10 @@ fn total(group: &[Candidate<'_>]) -> Nanos {
     group.iter().map(|candidate| candidate.stake).sum()
 }
 
-fn action(run: &Outline, group: &[Candidate<'_>], whole: Nanos) -> Option<Action> {
-    let lead = group.iter().min_by_key(|candidate| Reverse(candidate.stake))?;
+fn action(run: &RunSummary, group: &[Candidate<'_>], whole: Nanos) -> Option<Action> {
+    let lead = group
+        .iter()
+        .min_by_key(|candidate| Reverse(candidate.stake))?;
     let stake = total(group).min(whole);
     let problem = match group.len() {
         1 => lead.headline.to_owned(),

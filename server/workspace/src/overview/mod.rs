@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 pub use self::account::{AccountRow, part_key, phase_name};
 pub use self::first::{Action, Located};
-use crate::run::Outline;
+use crate::run::RunSummary;
 
 pub struct Overview {
     /// How long a step takes, as a sentence.
@@ -25,7 +25,7 @@ impl Overview {
     /// What to say in the place of [`Self::first`], where that is empty.
     pub const NOTHING_TO_DO: &str = "No finding promises to save 1% of the time.";
 
-    pub fn new(run: &Outline, findings: &[Located<'_>], run_findings: &[&RunFinding]) -> Self {
+    pub fn new(run: &RunSummary, findings: &[Located<'_>], run_findings: &[&RunFinding]) -> Self {
         Self {
             headline: account::headline(run),
             account: account::rows(run),
@@ -37,6 +37,10 @@ impl Overview {
 
 /// One sentence for the findings that a report for people only counts. `rules` has the rule of each.
 pub fn folded_line<'a>(rules: impl Iterator<Item = &'a str>) -> Option<String> {
-    let counts = rules.sorted().dedup_with_count().map(|(count, rule)| format!("{count} {rule}")).join(", ");
+    let counts = rules
+        .sorted()
+        .dedup_with_count()
+        .map(|(count, rule)| format!("{count} {rule}"))
+        .join(", ");
     (!counts.is_empty()).then(|| format!("With little that you can do about them: {counts}."))
 }

@@ -28,13 +28,21 @@ fn thread(trace: &mut Trace, global_id: Cell<'_>) -> u32 {
 impl Reader<'_> {
     /// Adds the spans, and gives the indices of those that each of `TASK`'s connection ids leads to.
     pub(super) fn operators(&self, trace: &mut Trace) -> Result<HashMap<i64, Vec<usize>>, Cause> {
-        let (stacks, strings) = (self.stacks(trace)?, &self.strings);
+        let stacks = self.stacks(trace)?;
+        let strings = &self.strings;
         let mut connections: HashMap<i64, Vec<i64>> = HashMap::default();
-        self.database.each("CONNECTION_IDS", ["id", "connectionId"], |[id, connection]| {
-            id.integer()
-                .into_iter()
-                .for_each(|id| connections.entry(id).or_default().extend(connection.integer()));
-        })?;
+        self.database.each(
+            "CONNECTION_IDS",
+            ["id", "connectionId"],
+            |[id, connection]| {
+                id.integer().into_iter().for_each(|id| {
+                    connections
+                        .entry(id)
+                        .or_default()
+                        .extend(connection.integer())
+                });
+            },
+        )?;
 
         let mut launchers: HashMap<i64, Vec<usize>> = HashMap::default();
         let columns = [
@@ -66,16 +74,22 @@ impl Reader<'_> {
                 types,
                 chain,
             ]| {
-                let (sequence, forward_thread) =
-                    (sequence.integer().filter(|&number| number >= 0), forward_thread.integer().unwrap_or(0));
+                let sequence = sequence.integer().filter(|&number| number >= 0);
+                let forward_thread = forward_thread.integer().unwrap_or(0);
                 let (kind, name) = match (kind.integer(), strings.get(name).as_bytes()) {
                     (Some(OPERATOR), name) => {
-                        for &id in
-                            connection.integer().and_then(|id| connections.get(&id)).into_iter().flatten()
+                        for &id in connection
+                            .integer()
+                            .and_then(|id| connections.get(&id))
+                            .into_iter()
+                            .flatten()
                         {
                             launchers.entry(id).or_default().push(trace.spans.len());
                         }
-                        (operator_kind(name, sequence.is_some(), forward_thread > 0), name)
+                        (
+                            operator_kind(name, sequence.is_some(), forward_thread > 0),
+                            name,
+                        )
                     }
                     (Some(PYTHON_CALL), name) => python_call(name),
                     _ => return,
@@ -83,15 +97,27 @@ impl Reader<'_> {
                 // The trace has these lists as JSON strings.
                 let [dims, types] = [dims, types].map(|list| match strings.get(list) {
                     "" => Symbol::EMPTY,
-                    text => trace.symbols.intern(&serde_json::Value::from(text).to_string()),
+                    text => trace
+                        .symbols
+                        .intern(&serde_json::Value::from(text).to_string()),
                 });
-                let (Timing { start, duration, .. }, thread) =
-                    (Timing::new(start, end, None), thread(trace, global_id));
+                let Timing {
+                    start, duration, ..
+                } = Timing::new(start, end, None);
+                let thread = thread(trace, global_id);
                 let span = Span {
                     link: sequence.map_or(Span::NO_LINK, |number| number as u32),
                     forward_thread: forward_thread as u8,
-                    stack: chain.integer().and_then(|id| stacks.get(&id)).copied().unwrap_or_default(),
-                    inputs: trace.inputs.intern(RawInputs { dims, types, ..RawInputs::default() }),
+                    stack: chain
+                        .integer()
+                        .and_then(|id| stacks.get(&id))
+                        .copied()
+                        .unwrap_or_default(),
+                    inputs: trace.inputs.intern(RawInputs {
+                        dims,
+                        types,
+                        ..RawInputs::default()
+                    }),
                     ..Span::new(
                         kind,
                         trace.symbols.intern(&String::from_utf8_lossy(name)),
@@ -109,12 +135,24 @@ impl Reader<'_> {
     /// Each call chain as the trace writes it, innermost first.
     fn stacks(&self, trace: &mut Trace) -> Result<HashMap<i64, Symbol>, Cause> {
         let mut frames = Vec::new();
-        self.database.each("PYTORCH_CALLCHAINS", ["id", "stackDepth", "stack"], |[id, depth, frame]| {
-            frames.extend(id.integer().map(|id| (id, depth.integer(), self.strings.get(frame))));
-        })?;
+        self.database.each(
+            "PYTORCH_CALLCHAINS",
+            ["id", "stackDepth", "stack"],
+            |[id, depth, frame]| {
+                frames.extend(
+                    id.integer()
+                        .map(|id| (id, depth.integer(), self.strings.get(frame))),
+                );
+            },
+        )?;
         frames.sort_unstable_by_key(|&(id, depth, _)| (id, depth));
         let stack = |chain: &[(i64, _, &str)]| {
-            (chain[0].0, trace.symbols.intern(&chain.iter().map(|(.., frame)| frame).join(";")))
+            (
+                chain[0].0,
+                trace
+                    .symbols
+                    .intern(&chain.iter().map(|(.., frame)| frame).join(";")),
+            )
         };
         Ok(frames.chunk_by(|a, b| a.0 == b.0).map(stack).collect())
     }
@@ -122,8 +160,10 @@ impl Reader<'_> {
     pub(super) fn signals(&self, trace: &mut Trace) -> Result<(), Cause> {
         let database = &self.database;
         let mut add = |kind, name: &str, [start, end, global_id]: [Cell<'_>; 3]| {
-            let (Timing { start, duration, .. }, thread) =
-                (Timing::new(start, end, None), thread(trace, global_id));
+            let Timing {
+                start, duration, ..
+            } = Timing::new(start, end, None);
+            let thread = thread(trace, global_id);
             trace.signals.events.push(HostEvent {
                 kind,
                 name: trace.symbols.intern(name),
@@ -152,13 +192,22 @@ impl Reader<'_> {
         })?;
 
         let signals = &mut trace.signals;
-        database.each("AICORE_FREQ", ["timestampNs", "freq"], |[time, megahertz]| {
-            signals.frequencies.extend(time.integer().map(Nanos).zip(megahertz.number()))
+        database.each(
+            "AICORE_FREQ",
+            ["timestampNs", "freq"],
+            |[time, megahertz]| {
+                signals
+                    .frequencies
+                    .extend(time.integer().map(Nanos).zip(megahertz.number()))
+            },
+        )?;
+        database.each("NPU_INFO", ["name"], |[name]| {
+            signals.chip = Some(name.text())
         })?;
-        database.each("NPU_INFO", ["name"], |[name]| signals.chip = Some(name.text()))?;
         database.each("META_DATA", ["name", "value"], |[name, value]| {
             if name.text() == "ENV_VARIABLES" {
-                signals.environment = environment(&serde_json::from_str(&value.text()).unwrap_or_default());
+                signals.environment =
+                    environment(&serde_json::from_str(&value.text()).unwrap_or_default());
             }
         })?;
         database.each("RANK_DEVICE_MAP", ["rankId"], |[rank]| {

@@ -34,7 +34,9 @@ struct Strings(HashMap<i64, String>);
 
 impl Strings {
     fn get(&self, id: Cell<'_>) -> &str {
-        id.integer().and_then(|id| self.0.get(&id)).map_or("", String::as_str)
+        id.integer()
+            .and_then(|id| self.0.get(&id))
+            .map_or("", String::as_str)
     }
 }
 
@@ -49,7 +51,11 @@ struct Timing {
 impl Timing {
     fn new(start: Cell<'_>, end: Cell<'_>, connection: Option<i64>) -> Self {
         let [start, end] = [start, end].map(|time| Nanos(time.integer().unwrap_or(0)));
-        Self { start, duration: (end - start).max(Nanos::ZERO), connection }
+        Self {
+            start,
+            duration: (end - start).max(Nanos::ZERO),
+            connection,
+        }
     }
 }
 
@@ -61,29 +67,42 @@ struct Found {
 }
 
 pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Profile, Cause> {
-    let (database, mut strings) = (Database::open(path, monitor)?, Strings::default());
+    let database = Database::open(path, monitor)?;
+    let mut strings = Strings::default();
     if !database.each("STRING_IDS", ["id", "value"], |[id, value]| {
         strings.0.extend(id.integer().map(|id| (id, value.text())))
     })? {
-        return Err(Cause::Foreign("the database has none of a profile's tables"));
+        return Err(Cause::Foreign(
+            "the database has none of a profile's tables",
+        ));
     }
-    let (reader, mut trace) = (Reader { database, strings }, Trace::default());
+    let reader = Reader { database, strings };
+    let mut trace = Trace::default();
     let mut found = reader.tasks(&mut trace)?;
     found.sort_by_key(|found| found.task.start);
     let launchers = reader.operators(&mut trace)?;
     reader.signals(&mut trace)?;
 
     let mut work = Work::default();
-    for Found { task, connection, .. } in &found {
+    for Found {
+        task, connection, ..
+    } in &found
+    {
         // Older writers reuse the numbers for other links; the launch is the last call before the task.
         let candidates = connection
             .and_then(|id| launchers.get(&id))
             .into_iter()
             .flatten()
             .map(|&index| &trace.spans[index]);
-        let operator = candidates
-            .max_by_key(|span| (span.start <= task.start, span.kind == SpanKind::Range, span.start));
-        work.tasks.push((*task, operator.map(|_| work.launches.len())));
+        let operator = candidates.max_by_key(|span| {
+            (
+                span.start <= task.start,
+                span.kind == SpanKind::Range,
+                span.start,
+            )
+        });
+        work.tasks
+            .push((*task, operator.map(|_| work.launches.len())));
         work.launches.extend(operator.map(Span::launch_by));
     }
     Ok(Profile {
@@ -94,20 +113,37 @@ pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Profile, Cause> {
 
 impl Reader<'_> {
     fn tasks(&self, trace: &mut Trace) -> Result<Vec<Found>, Cause> {
-        let (database, strings, symbols) = (&self.database, &self.strings, &mut trace.symbols);
+        let database = &self.database;
+        let strings = &self.strings;
+        let symbols = &mut trace.symbols;
         let mut found = Vec::new();
         let mut add = |names: [&str; 3], timing: Timing, details, symbols: &mut _| {
             let task = kernel(names, timing.start, timing.duration, symbols);
-            let kind = if names[2] == "COPY" { TaskKind::Copy } else { task.kind };
-            found.push(Found { task: Task { kind, ..task }, details, connection: timing.connection });
+            let kind = if names[2] == "COPY" {
+                TaskKind::Copy
+            } else {
+                task.kind
+            };
+            found.push(Found {
+                task: Task { kind, ..task },
+                details,
+                connection: timing.connection,
+            });
         };
 
         let mut timings: HashMap<Option<i64>, Vec<Timing>> = HashMap::default();
         database.each(
             "TASK",
-            ["globalTaskId", "startNs", "endNs", "connectionId", "taskType"],
+            [
+                "globalTaskId",
+                "startNs",
+                "endNs",
+                "connectionId",
+                "taskType",
+            ],
             |[id, start, end, connection, kind]| {
-                let (timing, kind) = (Timing::new(start, end, connection.integer()), strings.get(kind));
+                let timing = Timing::new(start, end, connection.integer());
+                let kind = strings.get(kind);
                 timings.entry(id.integer()).or_default().push(timing);
                 if kind.starts_with("MEMCPY") || kind.starts_with("MEMSET") {
                     add([kind, kind, "COPY"], timing, Details::UNKNOWN, symbols);
@@ -117,18 +153,30 @@ impl Reader<'_> {
         let timings_of = |id: Cell<'_>| timings.get(&id.integer()).into_iter().flatten().copied();
 
         let mut counted: HashMap<Option<i64>, Details> = HashMap::default();
-        database.each("TASK_PMU_INFO", ["globalTaskId", "name", "value"], |[id, name, value]| {
-            let name = strings.get(name);
-            for (&counter, value) in
-                Counter::in_column(name).iter().filter_map(|counter| Some((counter, value.number()?)))
-            {
-                counted
-                    .entry(id.integer())
-                    .or_insert(Details::UNKNOWN)
-                    .counters
-                    .set(counter, if name.ends_with("time") { value / 1000.0 } else { value });
-            }
-        })?;
+        database.each(
+            "TASK_PMU_INFO",
+            ["globalTaskId", "name", "value"],
+            |[id, name, value]| {
+                let name = strings.get(name);
+                for (&counter, value) in Counter::in_column(name)
+                    .iter()
+                    .filter_map(|counter| Some((counter, value.number()?)))
+                {
+                    counted
+                        .entry(id.integer())
+                        .or_insert(Details::UNKNOWN)
+                        .counters
+                        .set(
+                            counter,
+                            if name.ends_with("time") {
+                                value / 1000.0
+                            } else {
+                                value
+                            },
+                        );
+                }
+            },
+        )?;
 
         let columns = [
             "globalTaskId",
@@ -148,7 +196,21 @@ impl Reader<'_> {
         database.each(
             "COMPUTE_TASK_INFO",
             columns,
-            |[id, name, family, core, state, blocks, mixed_blocks, a, b, c, d, e, f]| {
+            |[
+                id,
+                name,
+                family,
+                core,
+                state,
+                blocks,
+                mixed_blocks,
+                a,
+                b,
+                c,
+                d,
+                e,
+                f,
+            ]| {
                 let [inputs, outputs] = [[a, b, c], [d, e, f]]
                     .map(|lists| Tensors::new(lists.map(|list| strings.get(list)), symbols));
                 let details = Details {
@@ -158,10 +220,18 @@ impl Reader<'_> {
                     mix_block_dim: mixed_blocks.integer().map(|count| count as u32),
                     inputs,
                     outputs,
-                    ..counted.get(&id.integer()).copied().unwrap_or(Details::UNKNOWN)
+                    ..counted
+                        .get(&id.integer())
+                        .copied()
+                        .unwrap_or(Details::UNKNOWN)
                 };
                 timings_of(id).for_each(|timing| {
-                    add([name, family, core].map(|text| strings.get(text)), timing, details, symbols)
+                    add(
+                        [name, family, core].map(|text| strings.get(text)),
+                        timing,
+                        details,
+                        symbols,
+                    )
                 });
             },
         )?;
@@ -182,10 +252,15 @@ impl Reader<'_> {
             "COMMUNICATION_TASK_INFO",
             ["globalTaskId", "transportType", "linkType", "size"],
             |[id, transport, link, size]| {
-                let n_bytes = size
-                    .integer()
-                    .filter(|_| transport.integer() == Some(SDMA) && link.integer() != Some(ON_CHIP));
-                let transfer = |(Timing { start, duration, .. }, n_bytes): (Timing, i64)| Transfer {
+                let n_bytes = size.integer().filter(|_| {
+                    transport.integer() == Some(SDMA) && link.integer() != Some(ON_CHIP)
+                });
+                let transfer = |(
+                    Timing {
+                        start, duration, ..
+                    },
+                    n_bytes,
+                ): (Timing, i64)| Transfer {
                     start,
                     duration,
                     n_bytes: n_bytes as u64,

@@ -2,9 +2,9 @@ use hotfuse_attribution::{Sequence, Slot};
 use hotfuse_profile::HostEventKind;
 use itertools::Itertools;
 
-use crate::body::lists;
 use crate::diagnosis::{Diagnosis, Evidence, Missing, Occurrence, Outcome};
 use crate::finding::Severity;
+use crate::function::lists;
 use crate::registry::rule;
 
 rule! {
@@ -21,13 +21,36 @@ const CHAINS: [(&str, &str, &[&str]); 6] = [
     (
         "npu_fusion_attention",
         "unfused-attention",
-        &["matmul bmm", "?mul div", "?add masked_fill", "softmax", "?dropout", "matmul bmm"],
+        &[
+            "matmul bmm",
+            "?mul div",
+            "?add masked_fill",
+            "softmax",
+            "?dropout",
+            "matmul bmm",
+        ],
     ),
-    ("npu_rms_norm", "unfused-rms-norm", &["pow square", "mean", "add", "rsqrt", "mul", "?mul"]),
-    ("npu_rotary_mul", "unfused-rotary", &["?mul", "neg", "cat", "mul", "?mul", "add"]),
+    (
+        "npu_rms_norm",
+        "unfused-rms-norm",
+        &["pow square", "mean", "add", "rsqrt", "mul", "?mul"],
+    ),
+    (
+        "npu_rotary_mul",
+        "unfused-rotary",
+        &["?mul", "neg", "cat", "mul", "?mul", "add"],
+    ),
     ("npu_swiglu", "unfused-swiglu", &["silu", "mul"]),
-    ("npu_group_norm_swish", "unfused-group-norm-silu", &["group_norm", "silu"]),
-    ("npu_add_layer_norm", "unfused-add-layer-norm", &["add", "layer_norm"]),
+    (
+        "npu_group_norm_swish",
+        "unfused-group-norm-silu",
+        &["group_norm", "silu"],
+    ),
+    (
+        "npu_add_layer_norm",
+        "unfused-add-layer-norm",
+        &["add", "layer_norm"],
+    ),
 ];
 const OPTIMIZERS: &str = "Adadelta Adam AdamP AdamW BertAdam Lamb RMSprop RMSpropTF SGD";
 
@@ -51,9 +74,16 @@ fn leads(evidence: &Evidence<'_>) -> Outcome {
             "They are matched by sequence; name their file to `hotfuse check`, and `{rule}` will tell."
         ))
         .occurring(runs.into_iter().map(|(cost, charge_idx)| Occurrence { charges: vec![charge_idx], cost }));
-        (!found.occurrences.is_empty()).then_some(Diagnosis { is_for_unchecked_code: true, ..found })
+        (!found.occurrences.is_empty()).then_some(Diagnosis {
+            is_for_unchecked_code: true,
+            ..found
+        })
     };
-    Ok(CHAINS.into_iter().filter_map(lead).chain(optimizers(evidence)).collect())
+    Ok(CHAINS
+        .into_iter()
+        .filter_map(lead)
+        .chain(optimizers(evidence))
+        .collect())
 }
 
 fn optimizers(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
@@ -65,8 +95,17 @@ fn optimizers(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
         let around = steps[..steps.partition_point(|step| step.start <= start)]
             .last()
             .filter(|step| start < step.start + step.duration);
-        let class = around.and_then(|step| profile.text(step.name).rsplit_once('#')?.1.strip_suffix(".step"));
-        let occurrence = Occurrence { charges: vec![charge_idx], cost: evidence.ledger.cost_of(charge_idx) };
+        let class = around.and_then(|step| {
+            profile
+                .text(step.name)
+                .rsplit_once('#')?
+                .1
+                .strip_suffix(".step")
+        });
+        let occurrence = Occurrence {
+            charges: vec![charge_idx],
+            cost: evidence.ledger.cost_of(charge_idx),
+        };
         calls.extend(
             class
                 .filter(|class| lists(OPTIMIZERS, class))

@@ -38,45 +38,78 @@ pub(super) fn large_products<'a>(evidence: &Evidence<'a>) -> Vec<Group<'a>> {
     });
     groups.retain(|group| {
         // At two bytes each, and four for a bias.
-        let n_bytes =
-            |tensor: &StoredTensor| tensor.n_elements() * [0.0, 4.0, 2.0][tensor.shape.len().min(2)];
-        let tensors = [evidence.inputs(&group.first), evidence.outputs(&group.first)].concat();
+        let n_bytes = |tensor: &StoredTensor| {
+            tensor.n_elements() * [0.0, 4.0, 2.0][tensor.shape.len().min(2)]
+        };
+        let tensors = [
+            evidence.inputs(&group.first),
+            evidence.outputs(&group.first),
+        ]
+        .concat();
         tensors.iter().map(n_bytes).sum::<f64>() * group.kernels.len() as f64 >= MIN_BYTES
     });
     groups
 }
 
 pub(super) fn attentions<'a>(evidence: &Evidence<'a>) -> Vec<Group<'a>> {
-    evidence
-        .groups(|kernel| matches!(evidence.family(kernel), "FlashAttentionScore" | "FlashAttentionScoreGrad"))
+    evidence.groups(|kernel| {
+        matches!(
+            evidence.family(kernel),
+            "FlashAttentionScore" | "FlashAttentionScoreGrad"
+        )
+    })
 }
 
 /// What to pad in a product, as phrases.
 pub(super) fn product_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> Vec<String> {
     let inner_size = |tensor: &StoredTensor| match tensor.shape[..] {
         [.., rows, lines, _]
-            if tensor.format.ends_with("NZ") || tensor.format.is_empty() && tensor.shape.len() == 4 =>
+            if tensor.format.ends_with("NZ")
+                || tensor.format.is_empty() && tensor.shape.len() == 4 =>
         {
             Some(rows.saturating_mul(lines))
         }
         [.., _, last] => Some(last),
         _ => None,
     };
-    let sizes = evidence.inputs(&group.first).iter().take(2).filter_map(inner_size).unique().collect_vec();
-    sizes.into_iter().filter_map(|size| padding("the inner size", size, CUBE_MULTIPLE)).collect()
+    let sizes = evidence
+        .inputs(&group.first)
+        .iter()
+        .take(2)
+        .filter_map(inner_size)
+        .unique()
+        .collect_vec();
+    sizes
+        .into_iter()
+        .filter_map(|size| padding("the inner size", size, CUBE_MULTIPLE))
+        .collect()
 }
 
 pub(super) fn attention_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> Vec<String> {
-    let [query, output] = [evidence.inputs(&group.first), evidence.outputs(&group.first)]
-        .map(|tensors| tensors.into_iter().next().unwrap_or_default().shape);
-    let is_varying = evidence.profile.text(group.first.task.name).to_lowercase().contains("varlen");
+    let [query, output] = [
+        evidence.inputs(&group.first),
+        evidence.outputs(&group.first),
+    ]
+    .map(|tensors| tensors.into_iter().next().unwrap_or_default().shape);
+    let is_varying = evidence
+        .profile
+        .text(group.first.task.name)
+        .to_lowercase()
+        .contains("varlen");
     // The forward's first output is `[batch, heads, positions, 8]`. The backward's is shaped like the query.
     let statistics = || {
         let is_statistic = |tensor: &StoredTensor| matches!(tensor.shape[..], [_, _, _, 8]);
-        evidence.inputs(&group.first).into_iter().find(is_statistic).map(|tensor| tensor.shape)
+        evidence
+            .inputs(&group.first)
+            .into_iter()
+            .find(is_statistic)
+            .map(|tensor| tensor.shape)
     };
-    let layout =
-        if evidence.family(&group.first).ends_with("Grad") { statistics().unwrap_or(output) } else { output };
+    let layout = if evidence.family(&group.first).ends_with("Grad") {
+        statistics().unwrap_or(output)
+    } else {
+        output
+    };
     let (width, length) = match (&query[..], &layout[..]) {
         (&[_, _, width], _) if is_varying => (Some(width), None),
         (&[_, _, _, width], &[_, _, length, _]) => (Some(width), Some(length)),
@@ -84,12 +117,19 @@ pub(super) fn attention_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> V
         _ => (None, None),
     };
     let sizes = [("the head width", width), ("the sequence length", length)];
-    sizes.into_iter().filter_map(|(name, size)| padding(name, size?, ATTENTION_MULTIPLE)).collect()
+    sizes
+        .into_iter()
+        .filter_map(|(name, size)| padding(name, size?, ATTENTION_MULTIPLE))
+        .collect()
 }
 
 fn padding(name: &str, size: i64, multiple: i64) -> Option<String> {
-    (size > 0 && size % multiple != 0)
-        .then(|| format!("{name} {size} to {}", (size / multiple + 1).saturating_mul(multiple)))
+    (size > 0 && size % multiple != 0).then(|| {
+        format!(
+            "{name} {size} to {}",
+            (size / multiple + 1).saturating_mul(multiple)
+        )
+    })
 }
 
 fn cube(evidence: &Evidence<'_>) -> Outcome {
@@ -109,15 +149,32 @@ fn misaligned(
     evidence.needs_shapes()?;
     let diagnosis = |group: &Group<'_>| {
         let padding = Some(padding(evidence, group)).filter(|sizes| !sizes.is_empty())?;
-        let is_busy = group.counters.get(Counter::Mac).is_some_and(|ratio| ratio >= IDEAL_MAC_RATIO);
+        let is_busy = group
+            .counters
+            .get(Counter::Mac)
+            .is_some_and(|ratio| ratio >= IDEAL_MAC_RATIO);
         let ratios = Some(group.counters.describe()).filter(|ratios| !ratios.is_empty());
-        let severity = if is_busy { Severity::Information } else { Severity::Warning };
+        let severity = if is_busy {
+            Severity::Information
+        } else {
+            Severity::Warning
+        };
         Some(
             evidence
-                .diagnosis(group, severity, format!("Misaligned {}", evidence.title(&group.first)))
+                .diagnosis(
+                    group,
+                    severity,
+                    format!("Misaligned {}", evidence.title(&group.first)),
+                )
                 .note(format!("Pad {}.", padding.join(", and ")))
-                .note(ratios.map(|ratios| format!("Its ratios: {ratios}; the ideal for MAC is 80%."))),
+                .note(
+                    ratios.map(|ratios| format!("Its ratios: {ratios}; the ideal for MAC is 80%.")),
+                ),
         )
     };
-    Ok(groups.iter().filter_map(diagnosis).take(N_REPORTED).collect())
+    Ok(groups
+        .iter()
+        .filter_map(diagnosis)
+        .take(N_REPORTED)
+        .collect())
 }

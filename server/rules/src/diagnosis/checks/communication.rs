@@ -39,19 +39,35 @@ pub(super) struct Link {
 }
 
 pub(super) const LINKS: [Link; 2] = [
-    Link { name: "SDMA", traffic: |collective| collective.sdma, min_megabytes: 16.0 },
-    Link { name: "RDMA", traffic: |collective| collective.rdma, min_megabytes: 1.0 },
+    Link {
+        name: "SDMA",
+        traffic: |collective| collective.sdma,
+        min_megabytes: 16.0,
+    },
+    Link {
+        name: "RDMA",
+        traffic: |collective| collective.rdma,
+        min_megabytes: 1.0,
+    },
 ];
 
 fn small_packets(evidence: &Evidence<'_>) -> Outcome {
     let collectives = evidence.collectives()?;
-    let diagnosis = |Link { name, traffic, min_megabytes }| {
-        let all = collectives.iter().filter_map(|collective| traffic(collective)).collect_vec();
-        let small = all.iter().filter(|traffic| traffic.megabytes < min_megabytes).collect_vec();
-        let (share, (severity, time)) = (
-            small.len() as f64 / all.len().max(1) as f64,
-            evidence.delay(small.iter().map(|traffic| traffic.time).sum()),
-        );
+    let diagnosis = |Link {
+                         name,
+                         traffic,
+                         min_megabytes,
+                     }| {
+        let all = collectives
+            .iter()
+            .filter_map(|collective| traffic(collective))
+            .collect_vec();
+        let small = all
+            .iter()
+            .filter(|traffic| traffic.megabytes < min_megabytes)
+            .collect_vec();
+        let share = small.len() as f64 / all.len().max(1) as f64;
+        let (severity, time) = evidence.delay(small.iter().map(|traffic| traffic.time).sum());
         (share > MAX_SMALL_SHARE).then(|| {
             Diagnosis::new(
                 severity,
@@ -87,14 +103,22 @@ fn contention(evidence: &Evidence<'_>) -> Outcome {
         Diagnosis::new(severity, format!("SDMA transfers beside a matrix product ran at as little as {slowest:.1} GB/s, and took {time}"))
             .note(format!("They should reach {MIN_BANDWIDTH} GB/s (transfers that did not: {}). Time the step without that overlap.", slow.len()))
     };
-    Ok(Vec::from_iter(slow.iter().map(|traffic| traffic.bandwidth()).reduce(f64::min).map(diagnosis)))
+    Ok(Vec::from_iter(
+        slow.iter()
+            .map(|traffic| traffic.bandwidth())
+            .reduce(f64::min)
+            .map(diagnosis),
+    ))
 }
 
 fn unaligned_transfers(evidence: &Evidence<'_>) -> Outcome {
     let recorded = evidence.profile.signals.transfers.as_ref();
-    Missing::Transfers.unless(recorded.is_some() || !evidence.is_ascend() || !evidence.communicates())?;
-    let transfers =
-        recorded.into_iter().flatten().filter(|transfer| evidence.ledger.covers_on_device(transfer.start));
+    Missing::Transfers
+        .unless(recorded.is_some() || !evidence.is_ascend() || !evidence.communicates())?;
+    let transfers = recorded
+        .into_iter()
+        .flatten()
+        .filter(|transfer| evidence.ledger.covers_on_device(transfer.start));
     let unaligned = transfers
         .filter(|transfer| transfer.n_bytes > LINE_BYTES && transfer.n_bytes % LINE_BYTES != 0)
         .collect_vec();
@@ -109,5 +133,11 @@ fn unaligned_transfers(evidence: &Evidence<'_>) -> Outcome {
             unaligned.len()
         ))
     };
-    Ok(Vec::from_iter(unaligned.iter().map(|transfer| transfer.n_bytes).max().map(diagnosis)))
+    Ok(Vec::from_iter(
+        unaligned
+            .iter()
+            .map(|transfer| transfer.n_bytes)
+            .max()
+            .map(diagnosis),
+    ))
 }

@@ -53,7 +53,9 @@ fn compilations(evidence: &Evidence<'_>) -> Outcome {
     let diagnosis = Diagnosis::new(severity, format!("{} operators went through the compiler, which took {time}", events.len()))
         .at_stake(total(&events))
         .advise("Before the model is built, call `torch_npu.npu.set_compile_mode(jit_compile=False)` and set `torch_npu.npu.config.allow_internal_format = False`.");
-    Ok(Vec::from_iter((events.len() >= MIN_COMPILATIONS).then_some(diagnosis)))
+    Ok(Vec::from_iter(
+        (events.len() >= MIN_COMPILATIONS).then_some(diagnosis),
+    ))
 }
 
 fn dynamic_shapes(evidence: &Evidence<'_>) -> Outcome {
@@ -65,8 +67,12 @@ fn dynamic_shapes(evidence: &Evidence<'_>) -> Outcome {
 
 fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
     evidence.needs_runtime_calls()?;
-    let events = evidence.events(|kind| matches!(kind, HostEventKind::Launch | HostEventKind::StreamSync));
-    let n_launches = events.iter().filter(|event| event.kind == HostEventKind::Launch).count();
+    let events =
+        evidence.events(|kind| matches!(kind, HostEventKind::Launch | HostEventKind::StreamSync));
+    let n_launches = events
+        .iter()
+        .filter(|event| event.kind == HostEventKind::Launch)
+        .count();
     let is_blocking = |(launch, next): &(&HostEvent, &HostEvent)| {
         launch.kind == HostEventKind::Launch && next.kind == HostEventKind::StreamSync
     };
@@ -76,20 +82,29 @@ fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
         .flat_map(|events| events.into_iter().tuple_windows().filter(is_blocking))
         .map(|(_, wait)| wait)
         .collect_vec();
-    let (share, (_, time)) = (waits.len() as f64 / n_launches.max(1) as f64, evidence.delay(total(&waits)));
+    let share = waits.len() as f64 / n_launches.max(1) as f64;
+    let (_, time) = evidence.delay(total(&waits));
     let diagnosis = Diagnosis::new(
         Severity::Warning,
-        format!("The host waited for the stream after {} of its launches, for {time}", percent(share)),
+        format!(
+            "The host waited for the stream after {} of its launches, for {time}",
+            percent(share)
+        ),
     )
     .at_stake(evidence.time_in(Part::Host))
     .advise("Unset `ASCEND_LAUNCH_BLOCKING`.");
-    Ok(Vec::from_iter((share > MAX_BLOCKING_SHARE).then_some(diagnosis)))
+    Ok(Vec::from_iter(
+        (share > MAX_BLOCKING_SHARE).then_some(diagnosis),
+    ))
 }
 
 fn memory_calls(evidence: &Evidence<'_>) -> Outcome {
     evidence.needs_runtime_calls()?;
-    let events = evidence.events(|kind| matches!(kind, HostEventKind::Allocate | HostEventKind::Free));
-    let by_name = events.into_iter().into_group_map_by(|event| evidence.profile.text(event.name));
+    let events =
+        evidence.events(|kind| matches!(kind, HostEventKind::Allocate | HostEventKind::Free));
+    let by_name = events
+        .into_iter()
+        .into_group_map_by(|event| evidence.profile.text(event.name));
     let diagnosis = |(name, events): (&str, Vec<&HostEvent>)| {
         let (severity, time) = evidence.delay(total(&events));
         Diagnosis::new(severity, format!("`{name}` took {time}")).at_stake(total(&events)).advise(

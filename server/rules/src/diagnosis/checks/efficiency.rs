@@ -3,7 +3,9 @@ use hotfuse_profile::{Core, Counter, Nanos};
 use itertools::Itertools;
 
 use super::N_REPORTED;
-use super::alignment::{IDEAL_MAC_RATIO, attention_padding, attentions, large_products, product_padding};
+use super::alignment::{
+    IDEAL_MAC_RATIO, attention_padding, attentions, large_products, product_padding,
+};
 use crate::diagnosis::evidence::{Group, percent};
 use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
 use crate::finding::Severity;
@@ -51,8 +53,11 @@ const MIN_VECTOR_TIME: Nanos = Nanos(1_000_000_000);
 const JOINT_LIMIT: f64 = 0.9;
 /// A pipe that works less has no part in a joint bound.
 const MIN_JOINT_RATIO: f64 = 0.2;
-const VECTOR_LIMITS: [(Counter, f64); 3] =
-    [(Counter::VectorMte2, 0.7), (Counter::Mte3, 0.7), (Counter::Vec, 0.7)];
+const VECTOR_LIMITS: [(Counter, f64); 3] = [
+    (Counter::VectorMte2, 0.7),
+    (Counter::Mte3, 0.7),
+    (Counter::Vec, 0.7),
+];
 /// Less on every pipe means that the counters did not run.
 const MIN_COUNTED_RATIO: f64 = 0.005;
 const PIPE_LIMIT: f64 = 0.8;
@@ -76,8 +81,15 @@ fn verdict(group: &Group<'_>, limits: &[(Counter, f64)]) -> Option<Verdict> {
         .filter(|(_, shortfall)| *shortfall <= 0.0)
         .map(|&(counter, _)| bound_name(counter))
         .join(" and ");
-    let headroom = shortfalls.iter().map(|(_, shortfall)| *shortfall).fold(0.0, f64::max);
-    Some(if bounds.is_empty() { Verdict::Headroom(headroom) } else { Verdict::Bound(bounds) })
+    let headroom = shortfalls
+        .iter()
+        .map(|(_, shortfall)| *shortfall)
+        .fold(0.0, f64::max);
+    Some(if bounds.is_empty() {
+        Verdict::Headroom(headroom)
+    } else {
+        Verdict::Bound(bounds)
+    })
 }
 
 fn bound_name(counter: Counter) -> &'static str {
@@ -100,21 +112,30 @@ fn diagnoses<'a>(
                 format!("is bound by {bounds}"),
                 "Moving less data would help: a narrower dtype, or fusing it with its neighbours.",
             ),
-            Verdict::Bound(bounds) => {
-                (format!("is bound by {bounds}"), "Only less arithmetic would make it faster.")
-            }
+            Verdict::Bound(bounds) => (
+                format!("is bound by {bounds}"),
+                "Only less arithmetic would make it faster.",
+            ),
             Verdict::Headroom(headroom) => (
                 format!("has {} of headroom", percent(headroom)),
                 "Only the kernel itself can do better; `hotfuse shapes` writes a report for its owner.",
             ),
         };
-        let ideal = if group.counters.get(Counter::Mac).is_some_and(|ratio| ratio > 0.0) {
+        let ideal = if group
+            .counters
+            .get(Counter::Mac)
+            .is_some_and(|ratio| ratio > 0.0)
+        {
             "; the ideal for MAC is 80%"
         } else {
             ""
         };
         evidence
-            .diagnosis(group, Severity::Information, format!("{} {finding}", evidence.title(&group.first)))
+            .diagnosis(
+                group,
+                Severity::Information,
+                format!("{} {finding}", evidence.title(&group.first)),
+            )
             .note(format!("Its ratios: {}{ideal}.", group.counters.describe()))
             .advise(advice)
     };
@@ -122,28 +143,45 @@ fn diagnoses<'a>(
     let measured = verdicts.filter(|(group, _)| !group.counters.describe().is_empty());
     let (bound, free): (Vec<_>, Vec<_>) =
         measured.partition(|(_, verdict)| matches!(verdict, Verdict::Bound(_)));
-    [free, bound].into_iter().flat_map(|list| list.into_iter().take(N_REPORTED)).map(diagnosis).collect()
+    [free, bound]
+        .into_iter()
+        .flat_map(|list| list.into_iter().take(N_REPORTED))
+        .map(diagnosis)
+        .collect()
 }
 
 fn cube(evidence: &Evidence<'_>) -> Outcome {
-    const LIMITS: [(Counter, f64); 2] = [(Counter::Mac, IDEAL_MAC_RATIO), (Counter::CubeMte2, 0.95)];
+    const LIMITS: [(Counter, f64); 2] =
+        [(Counter::Mac, IDEAL_MAC_RATIO), (Counter::CubeMte2, 0.95)];
     evidence.needs_cores()?;
     evidence.needs_shapes()?;
     let groups = large_products(evidence);
     evidence.needs_counters(&LIMITS.map(|(counter, _)| counter))?;
-    let aligned = groups.iter().filter(|group| product_padding(evidence, group).is_empty());
-    Ok(diagnoses(evidence, aligned.filter_map(|group| Some((group, verdict(group, &LIMITS)?)))))
+    let aligned = groups
+        .iter()
+        .filter(|group| product_padding(evidence, group).is_empty());
+    Ok(diagnoses(
+        evidence,
+        aligned.filter_map(|group| Some((group, verdict(group, &LIMITS)?))),
+    ))
 }
 
 fn attention(evidence: &Evidence<'_>) -> Outcome {
     let groups = attentions(evidence);
     let mut verdicts = Vec::new();
-    for group in groups.iter().filter(|group| attention_padding(evidence, group).is_empty()) {
-        let second =
-            if evidence.family(&group.first).ends_with("Grad") { Counter::Fixpipe } else { Counter::Vec };
+    for group in groups
+        .iter()
+        .filter(|group| attention_padding(evidence, group).is_empty())
+    {
+        let second = if evidence.family(&group.first).ends_with("Grad") {
+            Counter::Fixpipe
+        } else {
+            Counter::Vec
+        };
         evidence.needs_counters(&[Counter::CubeMte2, second])?;
         verdicts.extend(
-            verdict(group, &[(Counter::CubeMte2, 0.8), (second, 0.75)]).map(|verdict| (group, verdict)),
+            verdict(group, &[(Counter::CubeMte2, 0.8), (second, 0.75)])
+                .map(|verdict| (group, verdict)),
         );
     }
     Ok(diagnoses(evidence, verdicts.into_iter()))
@@ -154,15 +192,26 @@ fn vector(evidence: &Evidence<'_>) -> Outcome {
     evidence.needs_counters(&VECTOR_LIMITS.map(|(counter, _)| counter))?;
     let groups = evidence.groups(|kernel| kernel.ran_on(&[Core::Vector, Core::MixedVector]));
     let mut totals: HashMap<_, Nanos> = HashMap::default();
-    groups.iter().for_each(|group| *totals.entry(group.first.task.family).or_default() += group.time);
+    groups
+        .iter()
+        .for_each(|group| *totals.entry(group.first.task.family).or_default() += group.time);
     let matters = |group: &&Group<'_>| {
         let total = totals[&group.first.task.family];
-        total >= MIN_VECTOR_TIME || total.share_of(evidence.ledger.scale.whole.compute()) >= MIN_VECTOR_SHARE
+        total >= MIN_VECTOR_TIME
+            || total.share_of(evidence.ledger.scale.whole.compute()) >= MIN_VECTOR_SHARE
     };
     let judged = |group| {
         let alone = verdict(group, &VECTOR_LIMITS)?;
-        let sum: f64 = VECTOR_LIMITS.iter().filter_map(|&(counter, _)| group.counters.get(counter)).sum();
-        let works = |counter| group.counters.get(counter).is_some_and(|ratio| ratio >= MIN_JOINT_RATIO);
+        let sum: f64 = VECTOR_LIMITS
+            .iter()
+            .filter_map(|&(counter, _)| group.counters.get(counter))
+            .sum();
+        let works = |counter| {
+            group
+                .counters
+                .get(counter)
+                .is_some_and(|ratio| ratio >= MIN_JOINT_RATIO)
+        };
         let is_joint = (sum * 1e6).round() / 1e6 >= JOINT_LIMIT;
         Some((
             group,
@@ -180,7 +229,10 @@ fn vector(evidence: &Evidence<'_>) -> Outcome {
             },
         ))
     };
-    Ok(diagnoses(evidence, groups.iter().filter(matters).filter_map(judged)))
+    Ok(diagnoses(
+        evidence,
+        groups.iter().filter(matters).filter_map(judged),
+    ))
 }
 
 fn unbound(evidence: &Evidence<'_>) -> Outcome {
@@ -193,8 +245,12 @@ fn unbound(evidence: &Evidence<'_>) -> Outcome {
             .fold(0.0, f64::max);
         (MIN_COUNTED_RATIO..=PIPE_LIMIT).contains(&busiest)
     });
-    let is_long =
-        |group: &&Group<'_>| group.kernels.iter().any(|kernel| kernel.task.duration > MIN_UNBOUND_TIME);
+    let is_long = |group: &&Group<'_>| {
+        group
+            .kernels
+            .iter()
+            .any(|kernel| kernel.task.duration > MIN_UNBOUND_TIME)
+    };
     let diagnosis = |group: &Group<'_>| {
         evidence
             .diagnosis(
@@ -205,5 +261,10 @@ fn unbound(evidence: &Evidence<'_>) -> Outcome {
             .note(format!("Its ratios: {}.", group.counters.describe()))
             .advise("`hotfuse shapes` writes a report for the operator's owner.")
     };
-    Ok(groups.iter().filter(is_long).take(N_REPORTED).map(diagnosis).collect())
+    Ok(groups
+        .iter()
+        .filter(is_long)
+        .take(N_REPORTED)
+        .map(diagnosis)
+        .collect())
 }

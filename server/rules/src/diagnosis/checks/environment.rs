@@ -32,8 +32,11 @@ fn variables_of_run(evidence: &Evidence<'_>) -> Outcome {
     Missing::Environment.unless(saved.is_some() || !evidence.is_ascend())?;
     let diagnosis = |(name, value): &(String, String)| {
         let (severity, advice) = verdict(name, value.trim())?;
-        let subject =
-            if value.is_empty() { format!("`{name}` is unset") } else { format!("`{name}` is `{value}`") };
+        let subject = if value.is_empty() {
+            format!("`{name}` is unset")
+        } else {
+            format!("`{name}` is `{value}`")
+        };
         Some(Diagnosis::new(severity, subject).advise(advice))
     };
     Ok(saved.into_iter().flatten().filter_map(diagnosis).collect())
@@ -42,24 +45,35 @@ fn variables_of_run(evidence: &Evidence<'_>) -> Outcome {
 fn verdict(name: &str, value: &str) -> Option<(Severity, &'static str)> {
     let number = value.parse::<f64>().unwrap_or(0.0);
     Some(match name {
-        "ASCEND_LAUNCH_BLOCKING" if number == 1.0 => (Warning, "The host waits for every kernel; unset it."),
-        "ASCEND_GLOBAL_LOG_LEVEL" if !value.is_empty() && number < 3.0 => {
-            (Warning, "Logging slows every launch; set it to 3, which logs errors only.")
+        "ASCEND_LAUNCH_BLOCKING" if number == 1.0 => {
+            (Warning, "The host waits for every kernel; unset it.")
         }
-        "ASCEND_GLOBAL_LOG_LEVEL" if number > 3.0 => (Hint, "That hides errors too; the usual level is 3."),
-        "HCCL_ALGO" if !value.is_empty() => {
-            (Information, "Unset it, and HCCL picks an algorithm for each collective.")
+        "ASCEND_GLOBAL_LOG_LEVEL" if !value.is_empty() && number < 3.0 => (
+            Warning,
+            "Logging slows every launch; set it to 3, which logs errors only.",
+        ),
+        "ASCEND_GLOBAL_LOG_LEVEL" if number > 3.0 => {
+            (Hint, "That hides errors too; the usual level is 3.")
         }
-        "HCCL_RDMA_TC" | "HCCL_RDMA_SL" if !value.is_empty() => {
-            (Information, "Unless it matches the switches' settings, packets are lost and sent again.")
-        }
-        "ACLNN_CACHE_LIMIT" if number < MIN_CACHE_LIMIT => {
-            (Hint, "With many shapes, 100000 saves host time, and takes host memory.")
-        }
-        "HOST_CACHE_CAPACITY" if number == 0.0 => {
-            (Hint, "With dynamic shapes, 20 saves host time, and takes host memory.")
-        }
-        "PYTORCH_NPU_ALLOC_CONF" if !value.replace(' ', "").contains("expandable_segments:True") => {
+        "HCCL_ALGO" if !value.is_empty() => (
+            Information,
+            "Unset it, and HCCL picks an algorithm for each collective.",
+        ),
+        "HCCL_RDMA_TC" | "HCCL_RDMA_SL" if !value.is_empty() => (
+            Information,
+            "Unless it matches the switches' settings, packets are lost and sent again.",
+        ),
+        "ACLNN_CACHE_LIMIT" if number < MIN_CACHE_LIMIT => (
+            Hint,
+            "With many shapes, 100000 saves host time, and takes host memory.",
+        ),
+        "HOST_CACHE_CAPACITY" if number == 0.0 => (
+            Hint,
+            "With dynamic shapes, 20 saves host time, and takes host memory.",
+        ),
+        "PYTORCH_NPU_ALLOC_CONF"
+            if !value.replace(' ', "").contains("expandable_segments:True") =>
+        {
             (Hint, "`expandable_segments:True` lessens fragmentation.")
         }
         _ => return None,
@@ -67,7 +81,12 @@ fn verdict(name: &str, value: &str) -> Option<(Severity, &'static str)> {
 }
 
 pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
-    let saved = evidence.profile.signals.environment.as_deref().unwrap_or_default();
+    let saved = evidence
+        .profile
+        .signals
+        .environment
+        .as_deref()
+        .unwrap_or_default();
     let value = |wanted: &str| {
         saved
             .iter()
@@ -77,8 +96,14 @@ pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
     let conflicts = variables::conflicts(&value)
         .into_iter()
         .map(|conflict| Diagnosis::new(Warning, conflict.subject).advise(conflict.advice));
-    let account = evidence.timeline.account.filter(|_| evidence.ledger.scale.has_kernels);
-    let free_share = match evidence.breakdown.filter(|_| evidence.profile.steps.is_empty()) {
+    let account = evidence
+        .timeline
+        .account
+        .filter(|_| evidence.ledger.scale.has_kernels);
+    let free_share = match evidence
+        .breakdown
+        .filter(|_| evidence.profile.steps.is_empty())
+    {
         // What precedes the first kernel is then start-up.
         Some(breakdown) => breakdown.free.share_of(breakdown.total()),
         None => account.map_or(0.0, |account| account.share_of(Part::Host)),
@@ -90,15 +115,27 @@ pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
         ],
         false => [None, Some("Keep each process on the cores nearest its device, with `numactl` or `taskset`, and `OMP_PROC_BIND=close`.")],
     };
-    let doubt = if evidence.profile.steps.is_empty() { ", which may include its start-up" } else { "" };
-    let subject =
-        format!("The run is host-bound: the device is free for {} of it{doubt}", percent(free_share));
+    let doubt = if evidence.profile.steps.is_empty() {
+        ", which may include its start-up"
+    } else {
+        ""
+    };
+    let subject = format!(
+        "The run is host-bound: the device is free for {} of it{doubt}",
+        percent(free_share)
+    );
     let caveat = "Recording stacks slows the host, so confirm it with a profile that has none.";
     let host_bound = Diagnosis::new(Information, subject).at_stake(evidence.time_in(Part::Host)).advise(
         "Launch less for the same work: raise the batch size, compile the model, or capture a graph.",
     );
-    let host_bound = advice.into_iter().flatten().fold(host_bound, Diagnosis::advise);
-    let host_bound = host_bound.note((evidence.profile.stacks != Stacks::None).then(|| caveat.to_owned()));
+    let host_bound = advice
+        .into_iter()
+        .flatten()
+        .fold(host_bound, Diagnosis::advise);
+    let host_bound =
+        host_bound.note((evidence.profile.stacks != Stacks::None).then(|| caveat.to_owned()));
     let is_host_bound = free_share > MAX_FREE_SHARE;
-    Ok(conflicts.chain(is_host_bound.then_some(host_bound)).collect())
+    Ok(conflicts
+        .chain(is_host_bound.then_some(host_bound))
+        .collect())
 }

@@ -41,14 +41,17 @@ fn host_bound(evidence: &Evidence<'_>) -> Outcome {
             evidence,
             sequence,
             "Host-bound",
-            if is_grave { Severity::Warning } else { Severity::Information },
+            if is_grave {
+                Severity::Warning
+            } else {
+                Severity::Information
+            },
         );
         // The waits make it hot, whatever its kernels cost.
         let n_runs = sequence.n_runs() as i64;
-        found
-            .occurrences
-            .iter_mut()
-            .for_each(|run| run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs);
+        found.occurrences.iter_mut().for_each(|run| {
+            run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs
+        });
         found
             .note(format!(
                 "With their waits its runs take {wall_time}, and the device works for {} of that.",
@@ -77,8 +80,15 @@ fn mte_bound(evidence: &Evidence<'_>) -> Outcome {
     Ok(longest(evidence, Bound::Mte).map(diagnosis).collect())
 }
 
-fn longest<'a>(evidence: &'a Evidence<'_>, bound: Bound) -> impl Iterator<Item = &'a FusibleSequence> {
-    evidence.sequences.iter().filter(move |sequence| sequence.bound == bound).take(N_REPORTED)
+fn longest<'a>(
+    evidence: &'a Evidence<'_>,
+    bound: Bound,
+) -> impl Iterator<Item = &'a FusibleSequence> {
+    evidence
+        .sequences
+        .iter()
+        .filter(move |sequence| sequence.bound == bound)
+        .take(N_REPORTED)
 }
 
 fn described(
@@ -87,21 +97,38 @@ fn described(
     adjective: &str,
     severity: Severity,
 ) -> Diagnosis {
-    let (profile, scale) = (evidence.profile, evidence.ledger.scale);
+    let profile = evidence.profile;
+    let scale = evidence.ledger.scale;
     // A CUDA kernel's name says less than that of the operator around its launch.
     let name = |&task_idx: &usize| {
         let task = &profile.tasks[task_idx];
-        let operator =
-            task.launch.filter(|_| !evidence.is_ascend()).and_then(|launch| profile.operator_around(launch));
+        let operator = task
+            .launch
+            .filter(|_| !evidence.is_ascend())
+            .and_then(|launch| profile.operator_around(launch));
         operator.map_or_else(
             || short_kernel_name(profile.text(task.family)),
-            |operator| profile.name(operator).trim_start_matches("aten::").to_owned(),
+            |operator| {
+                profile
+                    .name(operator)
+                    .trim_start_matches("aten::")
+                    .to_owned()
+            },
         )
     };
-    let subject = format!("{adjective} sequence ({})", sequence.tasks.iter().map(name).join(", "));
-    let count = format!("Runs {}: {}.", scale.period(), scale.count_per_step(sequence.n_runs() as u64));
+    let subject = format!(
+        "{adjective} sequence ({})",
+        sequence.tasks.iter().map(name).join(", ")
+    );
+    let count = format!(
+        "Runs {}: {}.",
+        scale.period(),
+        scale.count_per_step(sequence.n_runs() as u64)
+    );
     Diagnosis {
         kernels: sequence.tasks.clone(),
-        ..Diagnosis::new(severity, subject).occurring(sequence.runs.clone()).note(count)
+        ..Diagnosis::new(severity, subject)
+            .occurring(sequence.runs.clone())
+            .note(count)
     }
 }

@@ -47,27 +47,45 @@ fn is_batch(kind: HostEventKind) -> bool {
 
 fn slow_batches(evidence: &Evidence<'_>) -> Outcome {
     evidence.needs_host()?;
-    let slow =
-        evidence.events(is_batch).into_iter().filter(|event| event.duration >= MIN_BATCH_TIME).collect_vec();
-    let Some(longest) = slow.iter().map(|event| event.duration).max() else { return Ok(Vec::new()) };
+    let slow = evidence
+        .events(is_batch)
+        .into_iter()
+        .filter(|event| event.duration >= MIN_BATCH_TIME)
+        .collect_vec();
+    let Some(longest) = slow.iter().map(|event| event.duration).max() else {
+        return Ok(Vec::new());
+    };
     // A range and the Python calls around it may all be named after the loader.
-    let waits = BusyTimes::of(slow.iter().map(|event| (event.start, event.start + event.duration)));
+    let waits = BusyTimes::of(
+        slow.iter()
+            .map(|event| (event.start, event.start + event.duration)),
+    );
     let (severity, time) = evidence.delay(waits.total());
-    let is_alone = slow.iter().any(|event| event.kind == HostEventKind::Batch { has_workers: false });
+    let is_alone = slow
+        .iter()
+        .any(|event| event.kind == HostEventKind::Batch { has_workers: false });
     Ok(vec![
-        Diagnosis::new(severity, format!("Waiting for batches took {time}; the longest wait was {longest}"))
-            .at_stake(evidence.time_in(Part::DataLoading))
-            .advise(match is_alone {
-                true => "The loader has no workers; set `num_workers` and `pin_memory=True`.",
-                false => "Raise `num_workers`, move the data to a faster disk, or decode it ahead of time.",
-            }),
+        Diagnosis::new(
+            severity,
+            format!("Waiting for batches took {time}; the longest wait was {longest}"),
+        )
+        .at_stake(evidence.time_in(Part::DataLoading))
+        .advise(match is_alone {
+            true => "The loader has no workers; set `num_workers` and `pin_memory=True`.",
+            false => {
+                "Raise `num_workers`, move the data to a faster disk, or decode it ahead of time."
+            }
+        }),
     ])
 }
 
 fn collections(evidence: &Evidence<'_>) -> Outcome {
     let all = evidence.events(|kind| kind == HostEventKind::GarbageCollection);
     Missing::Collections.unless(!evidence.is_ascend() || !all.is_empty())?;
-    let long = all.into_iter().filter(|event| event.duration >= MIN_COLLECTION_TIME).collect_vec();
+    let long = all
+        .into_iter()
+        .filter(|event| event.duration >= MIN_COLLECTION_TIME)
+        .collect_vec();
     let (severity, time) = evidence.delay(total(&long));
     Ok(Vec::from_iter((!long.is_empty()).then(|| {
         Diagnosis::new(severity, format!("Garbage collection took {time}"))
@@ -77,30 +95,51 @@ fn collections(evidence: &Evidence<'_>) -> Outcome {
 }
 
 fn silences(evidence: &Evidence<'_>) -> Outcome {
-    if !evidence.is_ascend() || !evidence.events(|kind| kind == HostEventKind::GarbageCollection).is_empty() {
+    if !evidence.is_ascend()
+        || !evidence
+            .events(|kind| kind == HostEventKind::GarbageCollection)
+            .is_empty()
+    {
         return Ok(Vec::new());
     }
     evidence.needs_runtime_calls()?;
     evidence.needs_start_times()?;
-    let [calls, batches] = [evidence.events(HostEventKind::is_runtime_call), evidence.events(is_batch)];
+    let [calls, batches] = [
+        evidence.events(HostEventKind::is_runtime_call),
+        evidence.events(is_batch),
+    ];
     let busy = |events: &[&HostEvent]| {
-        BusyTimes::of(events.iter().map(|event| (event.start, event.start + event.duration)))
+        BusyTimes::of(
+            events
+                .iter()
+                .map(|event| (event.start, event.start + event.duration)),
+        )
     };
-    let (calling, loading) = (busy(&calls), busy(&batches));
+    let calling = busy(&calls);
+    let loading = busy(&batches);
     let is_silent = |&(start, end): &(Nanos, Nanos)| {
-        let (pause, n_before) = (end - start, |time| calls.partition_point(|call| call.start < time));
+        let pause = end - start;
+        let n_before = |time| calls.partition_point(|call| call.start < time);
         pause > MIN_PAUSE
             && calling.between(start, end).share_of(pause) < MAX_CALL_SHARE
-            && ((n_before(end) - n_before(start)) as f64) < MAX_CALLS_PER_MICROSECOND * pause.as_micros()
+            && ((n_before(end) - n_before(start)) as f64)
+                < MAX_CALLS_PER_MICROSECOND * pause.as_micros()
             && pause - loading.between(start, end) > MIN_PAUSE
     };
     let working = BusyTimes::new(evidence.kernels.iter().map(|kernel| kernel.task));
-    let paused: Nanos = working.gaps().filter(is_silent).map(|(start, end)| end - start).sum();
+    let paused: Nanos = working
+        .gaps()
+        .filter(is_silent)
+        .map(|(start, end)| end - start)
+        .sum();
     let (severity, time) = evidence.delay(paused);
-    let diagnosis = Diagnosis::new(severity, format!("Host and device both stood still for {time}"))
-        .at_stake(paused)
-        .advise("Garbage collection is a guess; record with `gc_detect_threshold=1` to be sure.")
-        .advise(GC_ADVICE);
+    let diagnosis = Diagnosis::new(
+        severity,
+        format!("Host and device both stood still for {time}"),
+    )
+    .at_stake(paused)
+    .advise("Garbage collection is a guess; record with `gc_detect_threshold=1` to be sure.")
+    .advise(GC_ADVICE);
     Ok(Vec::from_iter((paused > Nanos::ZERO).then_some(diagnosis)))
 }
 
@@ -110,5 +149,7 @@ pub(crate) fn synced_norms(evidence: &Evidence<'_>) -> Outcome {
     let (severity, time) = evidence.delay(total(&events));
     let diagnosis = Diagnosis::new(severity, format!("{} calls of `SyncBatchNorm` took the host {time}", events.len()))
         .advise("Each waits for all ranks. Plain batch norm does not, and its statistics are then per device, which changes training.");
-    Ok(Vec::from_iter((events.len() >= MIN_SYNCED_NORMS).then_some(diagnosis)))
+    Ok(Vec::from_iter(
+        (events.len() >= MIN_SYNCED_NORMS).then_some(diagnosis),
+    ))
 }

@@ -1,10 +1,10 @@
 use hotfuse_profile::{Core, Nanos, TaskKind};
 use itertools::Itertools;
 
-use crate::body::lists;
 use crate::diagnosis::evidence::{Group, Kernel, percent};
 use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
 use crate::finding::Severity;
+use crate::function::lists;
 use crate::registry::rule;
 
 rule! {
@@ -69,10 +69,16 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> Outcome {
     }
     let diagnosis = |group: &Group<'_>| {
         let family = evidence.family(&group.first);
-        let tensors = [evidence.inputs(&group.first), evidence.outputs(&group.first)].concat();
+        let tensors = [
+            evidence.inputs(&group.first),
+            evidence.outputs(&group.first),
+        ]
+        .concat();
         let dtypes = tensors.iter().map(|tensor| tensor.dtype.as_str()).unique();
         let unsupported = dtypes
-            .filter(|dtype| *dtype == "double" || !dtype.is_empty() && !is_on_ai_core(family, dtype))
+            .filter(|dtype| {
+                *dtype == "double" || !dtype.is_empty() && !is_on_ai_core(family, dtype)
+            })
             .join(" or ");
         let advice = match family {
             _ if unsupported.contains("double") => "Its tensors are float64; use float32 if the precision will do.".to_owned(),
@@ -83,10 +89,21 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> Outcome {
             "ArgMin" => "From CANN 7.0.RC1 it runs on the AI Core.".to_owned(),
             _ => "Look for the same logic in other operators; else `hotfuse shapes` writes a report for its owner.".to_owned(),
         };
-        let is_long = group.kernels.iter().any(|kernel| kernel.task.duration >= MIN_AI_CPU_TIME);
-        let severity = if is_long { Severity::Warning } else { Severity::Hint };
+        let is_long = group
+            .kernels
+            .iter()
+            .any(|kernel| kernel.task.duration >= MIN_AI_CPU_TIME);
+        let severity = if is_long {
+            Severity::Warning
+        } else {
+            Severity::Hint
+        };
         evidence
-            .diagnosis(group, severity, format!("{} ran on the AI CPU", evidence.title(&group.first)))
+            .diagnosis(
+                group,
+                severity,
+                format!("{} ran on the AI CPU", evidence.title(&group.first)),
+            )
             .note(advice)
     };
     Ok(groups.iter().map(diagnosis).collect())
@@ -106,8 +123,11 @@ fn is_on_ai_core(family: &str, dtype: &str) -> bool {
 fn conversions(evidence: &Evidence<'_>) -> Outcome {
     let diagnosis = |group: Group<'_>| {
         let share = group.time.share_of(evidence.ledger.scale.whole.compute());
-        let severity =
-            if share >= GRAVE_CONVERSION_SHARE { Severity::Warning } else { Severity::Information };
+        let severity = if share >= GRAVE_CONVERSION_SHARE {
+            Severity::Warning
+        } else {
+            Severity::Information
+        };
         (share >= MIN_CONVERSION_SHARE).then(|| {
             evidence
                 .diagnosis(&group, severity, "`TransData` converts between formats".to_owned())
@@ -116,7 +136,10 @@ fn conversions(evidence: &Evidence<'_>) -> Outcome {
         })
     };
     Ok(evidence
-        .groups_by(|kernel| evidence.family(kernel).starts_with("TransData"), |_| ())
+        .groups_by(
+            |kernel| evidence.family(kernel).starts_with("TransData"),
+            |_| (),
+        )
         .into_iter()
         .filter_map(diagnosis)
         .collect())
@@ -129,7 +152,11 @@ fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
     Missing::StaticShapes.unless(!evidence.is_dynamic())?;
     evidence.needs_cores()?;
     evidence.needs(Missing::CoreCounts, |details| details.block_dim.is_some())?;
-    let (n_cubes, n_vectors) = evidence.profile.signals.n_cores.ok_or(Missing::CoreCounts)?;
+    let (n_cubes, n_vectors) = evidence
+        .profile
+        .signals
+        .n_cores
+        .ok_or(Missing::CoreCounts)?;
     let misfit = |kernel: &Kernel<'_>| {
         let n_cores = match kernel.details.core? {
             Core::Cube => n_cubes,
@@ -137,7 +164,10 @@ fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
             _ => return None,
         };
         let fits_mixed = kernel.ran_on(&[Core::MixedCube])
-            && kernel.details.mix_block_dim.is_some_and(|count| count > 0 && count % n_cores == 0);
+            && kernel
+                .details
+                .mix_block_dim
+                .is_some_and(|count| count > 0 && count % n_cores == 0);
         kernel
             .details
             .block_dim
@@ -146,11 +176,16 @@ fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
     };
     let diagnosis = |group: &Group<'_>| {
         let (n_blocks, n_cores) = misfit(&group.first)?;
-        let subject = format!("{} has {n_blocks} blocks for {n_cores} cores", evidence.title(&group.first));
+        let subject = format!(
+            "{} has {n_blocks} blocks for {n_cores} cores",
+            evidence.title(&group.first)
+        );
         Some(
             evidence
                 .diagnosis(group, Severity::Information, subject)
-                .advise("Some cores idle; `hotfuse shapes` writes a report for the operator's owner."),
+                .advise(
+                    "Some cores idle; `hotfuse shapes` writes a report for the operator's owner.",
+                ),
         )
     };
     Ok(evidence
@@ -162,11 +197,15 @@ fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
 }
 
 fn throttling(evidence: &Evidence<'_>) -> Outcome {
-    let (signals, samples) = (&evidence.profile.signals, &evidence.profile.signals.frequencies);
+    let signals = &evidence.profile.signals;
+    let samples = &evidence.profile.signals.frequencies;
     Missing::Frequencies.unless(!evidence.is_ascend() || !samples.is_empty())?;
-    let rated = signals
-        .rated_frequency
-        .unwrap_or_else(|| samples.iter().map(|(_, megahertz)| *megahertz).fold(0.0, f64::max));
+    let rated = signals.rated_frequency.unwrap_or_else(|| {
+        samples
+            .iter()
+            .map(|(_, megahertz)| *megahertz)
+            .fold(0.0, f64::max)
+    });
     let frequency = |kernel: &Kernel<'_>| {
         samples[..samples.partition_point(|(time, _)| *time <= kernel.task.start)]
             .last()
@@ -179,8 +218,13 @@ fn throttling(evidence: &Evidence<'_>) -> Outcome {
         |kernel| kernel.task.kind == TaskKind::Compute && frequency(kernel).is_some(),
         |kernel| kernel.task.name,
     );
-    let slowed = operators.iter().filter(|group| (rated - mean(group)) / rated >= MIN_SLOWDOWN).collect_vec();
-    let Some(dearest) = slowed.first() else { return Ok(Vec::new()) };
+    let slowed = operators
+        .iter()
+        .filter(|group| (rated - mean(group)) / rated >= MIN_SLOWDOWN)
+        .collect_vec();
+    let Some(dearest) = slowed.first() else {
+        return Ok(Vec::new());
+    };
     let time: Nanos = slowed.iter().map(|group| group.time).sum();
     let (severity, words) = evidence.delay(time);
     Ok(vec![

@@ -43,7 +43,9 @@ const TIMEOUT: Nanos = Nanos(4_000_000_000);
 
 fn breakdown(evidence: &Evidence<'_>) -> Outcome {
     evidence.needs_start_times()?;
-    let (Some(breakdown), scale) = (evidence.breakdown, evidence.ledger.scale) else { return Ok(Vec::new()) };
+    let (Some(breakdown), scale) = (evidence.breakdown, evidence.ledger.scale) else {
+        return Ok(Vec::new());
+    };
     let share = |time: Nanos| time.share_of(breakdown.total());
     let parts = breakdown
         .parts()
@@ -51,7 +53,9 @@ fn breakdown(evidence: &Evidence<'_>) -> Outcome {
     let is_worth_telling =
         evidence.is_ascend() || share(breakdown.free.max(breakdown.communication)) > MAX_FREE_SHARE;
     let subject = format!("Device time {}: {}", scale.period(), parts.join(", "));
-    Ok(Vec::from_iter(is_worth_telling.then(|| Diagnosis::new(Severity::Information, subject))))
+    Ok(Vec::from_iter(
+        is_worth_telling.then(|| Diagnosis::new(Severity::Information, subject)),
+    ))
 }
 
 fn needs_ranks(evidence: &Evidence<'_>) -> Result<(), Missing> {
@@ -61,14 +65,27 @@ fn needs_ranks(evidence: &Evidence<'_>) -> Result<(), Missing> {
 /// The ranks with the least and the most, and the mean.
 fn extremes(figures: impl Iterator<Item = (u32, f64)>) -> Option<([(u32, f64); 2], f64)> {
     let figures = figures.collect_vec();
-    let (least, most) = figures.iter().copied().minmax_by(|a, b| a.1.total_cmp(&b.1)).into_option()?;
-    Some(([least, most], figures.iter().map(|(_, figure)| figure).sum::<f64>() / figures.len() as f64))
+    let (least, most) = figures
+        .iter()
+        .copied()
+        .minmax_by(|a, b| a.1.total_cmp(&b.1))
+        .into_option()?;
+    Some((
+        [least, most],
+        figures.iter().map(|(_, figure)| figure).sum::<f64>() / figures.len() as f64,
+    ))
 }
 
 fn slow_rank(evidence: &Evidence<'_>) -> Outcome {
     needs_ranks(evidence)?;
-    let breakdowns = || evidence.ranks.iter().filter_map(|summary| Some((summary.rank, summary.breakdown?)));
-    let Some((_, step)) = extremes(breakdowns().map(|(rank, breakdown)| (rank, breakdown.total().0 as f64)))
+    let breakdowns = || {
+        evidence
+            .ranks
+            .iter()
+            .filter_map(|summary| Some((summary.rank, summary.breakdown?)))
+    };
+    let Some((_, step)) =
+        extremes(breakdowns().map(|(rank, breakdown)| (rank, breakdown.total().0 as f64)))
     else {
         return Ok(Vec::new());
     };
@@ -79,21 +96,32 @@ fn slow_rank(evidence: &Evidence<'_>) -> Outcome {
     ];
     let diagnosis = |(part, advice): (usize, &str)| {
         let name = breakdowns().next()?.1.parts()[part].0;
-        let ([least, most], _) =
-            extremes(breakdowns().map(|(rank, breakdown)| (rank, breakdown.parts()[part].1.0 as f64)))?;
+        let ([least, most], _) = extremes(
+            breakdowns().map(|(rank, breakdown)| (rank, breakdown.parts()[part].1.0 as f64)),
+        )?;
         let [from, to] = [least, most].map(|(rank, time)| {
-            format!("{} on rank {rank}", evidence.ledger.scale.per_step(Nanos(time as i64)))
+            format!(
+                "{} on rank {rank}",
+                evidence.ledger.scale.per_step(Nanos(time as i64))
+            )
         });
         let spread = (most.1 - least.1) / step;
         (spread > MAX_SPREAD).then(|| {
             Diagnosis::new(
                 Severity::Warning,
-                format!("Ranks differ in {name} time by {} of a step: from {from} to {to}", percent(spread)),
+                format!(
+                    "Ranks differ in {name} time by {} of a step: from {from} to {to}",
+                    percent(spread)
+                ),
             )
             .advise(advice)
         })
     };
-    Ok(advice.into_iter().enumerate().filter_map(diagnosis).collect())
+    Ok(advice
+        .into_iter()
+        .enumerate()
+        .filter_map(diagnosis)
+        .collect())
 }
 
 fn slow_link(evidence: &Evidence<'_>) -> Outcome {
@@ -103,9 +131,15 @@ fn slow_link(evidence: &Evidence<'_>) -> Outcome {
     needs_ranks(evidence)?;
     let diagnosis = |link: &Link| {
         let bandwidth = |summary: &RankSummary| {
-            let traffic = summary.collectives.iter().flatten().filter_map(link.traffic);
-            let whole = traffic
-                .reduce(|a, b| Traffic { megabytes: a.megabytes + b.megabytes, time: a.time + b.time })?;
+            let traffic = summary
+                .collectives
+                .iter()
+                .flatten()
+                .filter_map(link.traffic);
+            let whole = traffic.reduce(|a, b| Traffic {
+                megabytes: a.megabytes + b.megabytes,
+                time: a.time + b.time,
+            })?;
             Some((summary.rank, whole.bandwidth()))
         };
         let ([(slow_rank, slow), (fast_rank, fast)], mean) =
@@ -122,16 +156,20 @@ fn retransmissions(evidence: &Evidence<'_>) -> Outcome {
     evidence.collectives()?;
     let mut by_name: HashMap<_, Vec<(u32, &Collective)>> = HashMap::default();
     for summary in evidence.ranks {
-        summary
-            .collectives
-            .iter()
-            .flatten()
-            .for_each(|one| by_name.entry(&one.name).or_default().push((summary.rank, one)));
+        summary.collectives.iter().flatten().for_each(|one| {
+            by_name
+                .entry(&one.name)
+                .or_default()
+                .push((summary.rank, one))
+        });
     }
     let timed_out = |members: Vec<(u32, &Collective)>| {
-        let sent = members.iter().filter_map(|(rank, one)| Some((one.rdma?.time, *rank, one.name.clone())));
-        sent.max()
-            .filter(|(time, ..)| *time > TIMEOUT && members.iter().all(|(_, one)| one.elapsed >= TIMEOUT))
+        let sent = members
+            .iter()
+            .filter_map(|(rank, one)| Some((one.rdma?.time, *rank, one.name.clone())));
+        sent.max().filter(|(time, ..)| {
+            *time > TIMEOUT && members.iter().all(|(_, one)| one.elapsed >= TIMEOUT)
+        })
     };
     let found = by_name.into_values().filter_map(timed_out).collect_vec();
     let diagnosis = |(time, rank, name): &(Nanos, u32, String)| {

@@ -53,11 +53,17 @@ const MIN_REBUILDS: usize = 4;
 const MIN_TABLE_SHARE: f64 = 0.001;
 
 /// The cost of each of these forward calls, with that of its backward pass.
-fn costs_with_backward(evidence: &Evidence<'_>, calls: &[(SpanId, usize)]) -> HashMap<SpanId, Cost> {
+fn costs_with_backward(
+    evidence: &Evidence<'_>,
+    calls: &[(SpanId, usize)],
+) -> HashMap<SpanId, Cost> {
     let ledger = evidence.ledger;
     let mut costs: HashMap<_, _> = calls.iter().map(|&(id, _)| (id, Cost::default())).collect();
     for (_, charge_idx) in ledger.spans().filter(|_| !calls.is_empty()) {
-        if let Some(cost) = ledger.owner_of(charge_idx).and_then(|owner| costs.get_mut(&owner)) {
+        if let Some(cost) = ledger
+            .owner_of(charge_idx)
+            .and_then(|owner| costs.get_mut(&owner))
+        {
             *cost += ledger.cost_of(charge_idx);
         }
     }
@@ -68,37 +74,65 @@ fn costs_with_backward(evidence: &Evidence<'_>, calls: &[(SpanId, usize)]) -> Ha
 fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) -> Option<Diagnosis> {
     let scale = evidence.ledger.scale;
     let cost: Cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
-    let charges = occurrences.iter().max_by_key(|occurrence| occurrence.cost.total())?.charges.clone();
+    let charges = occurrences
+        .iter()
+        .max_by_key(|occurrence| occurrence.cost.total())?
+        .charges
+        .clone();
     let subject = format!("{subject}: {}", measure::describe(&cost, scale));
     let diagnosis = Diagnosis::new(Severity::of_heat(scale.share(&cost)), subject);
-    Some(diagnosis.at_stake(cost.compute()).occurring([Occurrence { charges, cost }]))
+    Some(
+        diagnosis
+            .at_stake(cost.compute())
+            .occurring([Occurrence { charges, cost }]),
+    )
 }
 
 fn occurrences(evidence: &Evidence<'_>, calls: &[(SpanId, usize)]) -> Vec<Occurrence> {
     let costs = costs_with_backward(evidence, calls);
-    calls.iter().map(|(id, charge_idx)| Occurrence { charges: vec![*charge_idx], cost: costs[id] }).collect()
+    calls
+        .iter()
+        .map(|(id, charge_idx)| Occurrence {
+            charges: vec![*charge_idx],
+            cost: costs[id],
+        })
+        .collect()
 }
 
 fn math_attention(evidence: &Evidence<'_>) -> Outcome {
     let profile = evidence.profile;
     let mut by_reason = IndexMap::<_, Vec<_>>::new();
     for (id, charge_idx) in evidence.ledger.calls().filter(|_| !evidence.is_ascend()) {
-        if let Some(math) = profile.subtree(id).find(|&inner| profile.name(inner) == MATH_PATH) {
+        if let Some(math) = profile
+            .subtree(id)
+            .find(|&inner| profile.name(inner) == MATH_PATH)
+        {
             let arguments = profile.arguments(profile.span(math).inputs);
-            by_reason.entry(why_not_fused(profile.device, &arguments)).or_default().push((id, charge_idx));
+            by_reason
+                .entry(why_not_fused(profile.device, &arguments))
+                .or_default()
+                .push((id, charge_idx));
         }
     }
     let diagnosis = |((cause, remedy), calls): ((&str, &str), Vec<_>)| {
-        Diagnosis::new(Severity::Warning, format!("Attention fell back to its math path{cause}"))
-            .advise(remedy)
-            .occurring(occurrences(evidence, &calls))
+        Diagnosis::new(
+            Severity::Warning,
+            format!("Attention fell back to its math path{cause}"),
+        )
+        .advise(remedy)
+        .occurring(occurrences(evidence, &calls))
     };
     Ok(by_reason.into_iter().map(diagnosis).collect())
 }
 
 /// The cause as the end of a headline, and the remedy. `arguments` are the query, the key, the value, the mask and the dropout.
 fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'static str) {
-    let [Argument::Tensor(query), Argument::Tensor(key), Argument::Tensor(value), rest @ ..] = arguments
+    let [
+        Argument::Tensor(query),
+        Argument::Tensor(key),
+        Argument::Tensor(value),
+        rest @ ..,
+    ] = arguments
     else {
         return ("", "Record with `record_shapes=True` to learn why.");
     };
@@ -106,20 +140,38 @@ fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'sta
     let drops = matches!(rest.get(1), Some(Argument::Scalar(Some(rate))) if rate.parse().is_ok_and(|rate: f64| rate > 0.0));
     let width = |tensor: &Tensor| tensor.shape.last().copied().unwrap_or(0);
     let is_on_cpu = device == Device::Cpu;
-    if [query, key, value].iter().any(|tensor| tensor.shape.len() != 4) {
-        (", since its inputs do not have four dimensions", "Give them batch, heads, positions and width.")
+    if [query, key, value]
+        .iter()
+        .any(|tensor| tensor.shape.len() != 4)
+    {
+        (
+            ", since its inputs do not have four dimensions",
+            "Give them batch, heads, positions and width.",
+        )
     } else if query.shape[0] != key.shape[0] {
-        (", since its batches differ", "Expand the key and the value to the query's batch.")
+        (
+            ", since its batches differ",
+            "Expand the key and the value to the query's batch.",
+        )
     } else if is_on_cpu && drops {
         (
             ", since the CPU's fused kernel has no dropout",
             "Set the attention's dropout to 0, if training allows it.",
         )
     } else if is_on_cpu && width(query) != width(value) {
-        (", since its values are not as wide as its queries", "Pad the narrower.")
+        (
+            ", since its values are not as wide as its queries",
+            "Pad the narrower.",
+        )
     } else if !is_on_cpu && query.dtype == DType::Float64 {
-        (", since no fused kernel takes float64", "Use float32 or half precision.")
-    } else if !is_on_cpu && query.shape[1] != key.shape[1] && (has_mask || query.dtype == DType::Float32) {
+        (
+            ", since no fused kernel takes float64",
+            "Use float32 or half precision.",
+        )
+    } else if !is_on_cpu
+        && query.shape[1] != key.shape[1]
+        && (has_mask || query.dtype == DType::Float32)
+    {
         (
             ", since shared key heads need half precision and no mask",
             "Repeat the keys and the values, or pass `is_causal`.",
@@ -140,12 +192,14 @@ fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'sta
 }
 
 fn emulated_halves(evidence: &Evidence<'_>) -> Outcome {
-    let (profile, signals) = (evidence.profile, &evidence.profile.signals);
+    let profile = evidence.profile;
+    let signals = &evidence.profile.signals;
     let capability = signals.gpu.as_ref().and_then(|gpu| gpu.capability);
     let (emulated, advice) = match profile.device {
-        Device::Cuda if capability.is_some_and(|capability| capability < AMPERE) => {
-            (&[DType::BFloat16][..], "Use float16 with a `GradScaler`, or float32.")
-        }
+        Device::Cuda if capability.is_some_and(|capability| capability < AMPERE) => (
+            &[DType::BFloat16][..],
+            "Use float16 with a `GradScaler`, or float32.",
+        ),
         Device::Cpu => (&signals.emulated_on_cpu[..], "Use float32 on this machine."),
         _ => return Ok(Vec::new()),
     };
@@ -173,7 +227,11 @@ fn emulated_halves(evidence: &Evidence<'_>) -> Outcome {
 fn conversions(evidence: &Evidence<'_>) -> Outcome {
     let profile = evidence.profile;
     let is_in_convolution = |kernel: &Kernel<'_>| {
-        let mut around = kernel.task.launch.into_iter().flat_map(|launch| profile.ancestors(launch));
+        let mut around = kernel
+            .task
+            .launch
+            .into_iter()
+            .flat_map(|launch| profile.ancestors(launch));
         around.any(|outer| profile.name(outer).contains("convolution"))
     };
     let converts = |kernel: &&Kernel<'_>| {
@@ -183,20 +241,31 @@ fn conversions(evidence: &Evidence<'_>) -> Outcome {
             || name.contains("batched_transpose") && is_in_convolution(kernel)
     };
     let kernels = evidence.kernels.iter().filter(converts);
-    let occurrences = kernels.map(|kernel| evidence.occurrence(std::slice::from_ref(kernel))).collect_vec();
+    let occurrences = kernels
+        .map(|kernel| evidence.occurrence(std::slice::from_ref(kernel)))
+        .collect_vec();
     let cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
     let advice = "Move the model and its input with `.to(memory_format=torch.channels_last)`.";
-    let found =
-        summed(evidence, "Images are converted to channels-last and back around convolutions", &occurrences);
+    let found = summed(
+        evidence,
+        "Images are converted to channels-last and back around convolutions",
+        &occurrences,
+    );
     let is_large = evidence.ledger.scale.share(&cost) >= MIN_CONVERSION_SHARE;
-    Ok(Vec::from_iter(found.filter(|_| is_large).map(|found| found.advise(advice))))
+    Ok(Vec::from_iter(
+        found.filter(|_| is_large).map(|found| found.advise(advice)),
+    ))
 }
 
 fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
-    let (profile, ledger) = (evidence.profile, evidence.ledger);
-    let backward = ledger.spans().filter(|&(_, charge_idx)| ledger.is_backward(charge_idx));
-    let with_gradient: HashSet<_> =
-        backward.filter_map(|(_, charge_idx)| ledger.owner_of(charge_idx)).collect();
+    let profile = evidence.profile;
+    let ledger = evidence.ledger;
+    let backward = ledger
+        .spans()
+        .filter(|&(_, charge_idx)| ledger.is_backward(charge_idx));
+    let with_gradient: HashSet<_> = backward
+        .filter_map(|(_, charge_idx)| ledger.owner_of(charge_idx))
+        .collect();
     // By the operator's bare name, and its input.
     let mut builds = IndexMap::<(String, String), Vec<Occurrence>>::new();
     let builds_table = |name: &str| matches!(name, "cos" | "sin" | "tril" | "triu");
@@ -205,8 +274,14 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
         if builds_table(name)
             && let Some(input) = profile.arguments(profile.span(id).inputs).first()
         {
-            let occurrence = Occurrence { charges: vec![charge_idx], cost: ledger.cost_of(charge_idx) };
-            builds.entry((name.to_owned(), input.to_string())).or_default().push(occurrence);
+            let occurrence = Occurrence {
+                charges: vec![charge_idx],
+                cost: ledger.cost_of(charge_idx),
+            };
+            builds
+                .entry((name.to_owned(), input.to_string()))
+                .or_default()
+                .push(occurrence);
         }
     }
     for kernel in evidence
@@ -228,9 +303,10 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
     let diagnosis = |((name, input), found): (&(String, String), &Vec<Occurrence>)| {
         // A sine alone is an activation.
         let (what, all) = match name.as_str() {
-            "cos" => {
-                ("Cosines and sines", [&found[..], builds.get(&("sin".to_owned(), input.clone()))?].concat())
-            }
+            "cos" => (
+                "Cosines and sines",
+                [&found[..], builds.get(&("sin".to_owned(), input.clone()))?].concat(),
+            ),
             "sin" => return None,
             _ => ("Triangular masks", found.clone()),
         };
@@ -239,7 +315,10 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
         if count < MIN_REBUILDS || ledger.scale.heat(&cost) < MIN_TABLE_SHARE {
             return None;
         }
-        let subject = format!("{what} of {input} are built {count} times {}", ledger.scale.period());
+        let subject = format!(
+            "{what} of {input} are built {count} times {}",
+            ledger.scale.period()
+        );
         Some(
             summed(evidence, &subject, &all)?
                 .advise("If they are the same in every layer, build them once and pass them down."),

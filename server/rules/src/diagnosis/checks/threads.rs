@@ -1,9 +1,9 @@
 use hotfuse_profile::{Argument, DType, Device, Nanos, SpanId};
 use itertools::Itertools;
 
-use crate::body::lists;
 use crate::diagnosis::{Diagnosis, Evidence, Missing, Occurrence, Outcome};
 use crate::finding::Severity;
+use crate::function::lists;
 use crate::registry::rule;
 
 rule! {
@@ -34,7 +34,11 @@ const FAMILIES: [Family; 2] = [
         grain: 32768.0,
         nanos_per_element: 0.25,
     },
-    Family { operators: "cos erf exp log sin sqrt tanh", grain: 2048.0, nanos_per_element: 2.0 },
+    Family {
+        operators: "cos erf exp log sin sqrt tanh",
+        grain: 2048.0,
+        nanos_per_element: 2.0,
+    },
 ];
 /// Beyond so many grains, caches decide the time.
 const MAX_GRAINS: f64 = 4.0;
@@ -52,17 +56,37 @@ fn overhead(evidence: &Evidence<'_>) -> Outcome {
         .calls()
         .into_group_map_by(|&(id, _)| (profile.span(id).name, profile.span(id).inputs));
     Missing::Shapes.unless(
-        shapes.is_empty() || shapes.keys().any(|&(_, inputs)| !profile.arguments(inputs).is_empty()),
+        shapes.is_empty()
+            || shapes
+                .keys()
+                .any(|&(_, inputs)| !profile.arguments(inputs).is_empty()),
     )?;
-    let (mut slow, mut n_judged) = (Vec::new(), 0);
-    for calls in shapes.into_values().filter(|calls| calls.len() >= MIN_CALLS) {
-        let Some(limit) = limit(evidence, calls[0].0) else { continue };
-        let durations = calls.iter().map(|&(id, _)| profile.span(id).duration).sorted().collect_vec();
+    let mut slow = Vec::new();
+    let mut n_judged = 0;
+    for calls in shapes
+        .into_values()
+        .filter(|calls| calls.len() >= MIN_CALLS)
+    {
+        let Some(limit) = limit(evidence, calls[0].0) else {
+            continue;
+        };
+        let durations = calls
+            .iter()
+            .map(|&(id, _)| profile.span(id).duration)
+            .sorted()
+            .collect_vec();
         n_judged += calls.len();
         // The lower quartile: a busy machine slows many calls, but not nearly all.
-        slow.extend(calls.into_iter().filter(|_| durations[durations.len() / 4] > limit));
+        slow.extend(
+            calls
+                .into_iter()
+                .filter(|_| durations[durations.len() / 4] > limit),
+        );
     }
-    let cost = slow.iter().map(|&(_, charge_idx)| evidence.ledger.cost_of(charge_idx)).sum();
+    let cost = slow
+        .iter()
+        .map(|&(_, charge_idx)| evidence.ledger.cost_of(charge_idx))
+        .sum();
     // Beside large operators, small ones are slow from cold caches too.
     if slow.len() * 2 <= n_judged || evidence.ledger.scale.share(&cost) < MIN_SHARE {
         return Ok(Vec::new());
@@ -87,21 +111,37 @@ fn overhead(evidence: &Evidence<'_>) -> Outcome {
 
 /// The longest that one thread could take, for an operator that is only just large enough to wake the rest.
 fn limit(evidence: &Evidence<'_>, id: SpanId) -> Option<Nanos> {
-    let name = evidence.profile.name(id).strip_prefix("aten::")?.trim_end_matches('_');
-    let family = FAMILIES.iter().find(|family| lists(family.operators, name))?;
-    let tensors =
-        evidence.profile.arguments(evidence.profile.span(id).inputs).into_iter().filter_map(|argument| {
-            match argument {
-                Argument::Tensor(tensor) if !tensor.shape.is_empty() => Some(tensor),
-                _ => None,
-            }
+    let name = evidence
+        .profile
+        .name(id)
+        .strip_prefix("aten::")?
+        .trim_end_matches('_');
+    let family = FAMILIES
+        .iter()
+        .find(|family| lists(family.operators, name))?;
+    let tensors = evidence
+        .profile
+        .arguments(evidence.profile.span(id).inputs)
+        .into_iter()
+        .filter_map(|argument| match argument {
+            Argument::Tensor(tensor) if !tensor.shape.is_empty() => Some(tensor),
+            _ => None,
         });
     // Broadcasting, strides and mixed dtypes take slower loops.
-    let is_strided = evidence.profile.has_strided_tensor(evidence.profile.span(id).inputs);
-    let tensor = tensors.into_iter().all_equal_value().ok().filter(|_| !is_strided)?;
+    let is_strided = evidence
+        .profile
+        .has_strided_tensor(evidence.profile.span(id).inputs);
+    let tensor = tensors
+        .into_iter()
+        .all_equal_value()
+        .ok()
+        .filter(|_| !is_strided)?;
     let n_elements: f64 = tensor.shape.iter().map(|&size| size as f64).product();
-    let width =
-        [DType::Float32, DType::Float64].iter().position(|dtype| *dtype == tensor.dtype)? as f64 + 1.0;
-    (n_elements > family.grain && n_elements <= family.grain * MAX_GRAINS)
-        .then_some(Nanos((DISPATCH_NANOS + n_elements * family.nanos_per_element * width) as i64))
+    let width = [DType::Float32, DType::Float64]
+        .iter()
+        .position(|dtype| *dtype == tensor.dtype)? as f64
+        + 1.0;
+    (n_elements > family.grain && n_elements <= family.grain * MAX_GRAINS).then_some(Nanos(
+        (DISPATCH_NANOS + n_elements * family.nanos_per_element * width) as i64,
+    ))
 }

@@ -62,8 +62,11 @@ fn bubbles(evidence: &Evidence<'_>) -> Outcome {
 
 fn uncovered(evidence: &Evidence<'_>) -> Outcome {
     let exchanges = exchanges(evidence);
-    let time_of = |is_wanted: &dyn Fn(Kind) -> bool| uncovered_time(evidence, &exchanges, is_wanted);
-    let repeated = repeated_reductions(evidence).map(|repeats| repeats.time).unwrap_or_default();
+    let time_of =
+        |is_wanted: &dyn Fn(Kind) -> bool| uncovered_time(evidence, &exchanges, is_wanted);
+    let repeated = repeated_reductions(evidence)
+        .map(|repeats| repeats.time)
+        .unwrap_or_default();
     let time = time_of(&|_| true) - time_of(&|kind| kind == Kind::PointToPoint) - repeated;
     let kinds = [
         (
@@ -87,17 +90,22 @@ fn uncovered(evidence: &Evidence<'_>) -> Outcome {
             "For gradients, let the backward pass hide them by a smaller `bucket_cap_mb`, send them in half precision, or raise the batch size. For tensor parallelism, use fewer ranks.",
         ),
     ];
-    let Some((kind, name, advice)) =
-        kinds.into_iter().max_by_key(|(wanted, ..)| time_of(&|kind| kind == *wanted))
+    let Some((kind, name, advice)) = kinds
+        .into_iter()
+        .max_by_key(|(wanted, ..)| time_of(&|kind| kind == *wanted))
     else {
         return Ok(Vec::new());
     };
-    let is_alone =
-        exchanges.iter().all(|exchange| exchange.kind == kind || exchange.kind == Kind::PointToPoint);
+    let is_alone = exchanges
+        .iter()
+        .all(|exchange| exchange.kind == kind || exchange.kind == Kind::PointToPoint);
     let subject = if is_alone || kind == Kind::Other {
         format!("{name} that no compute hides")
     } else {
-        format!("Collectives that no compute hides, mostly {},", name.to_lowercase())
+        format!(
+            "Collectives that no compute hides, mostly {},",
+            name.to_lowercase()
+        )
     };
     let found = diagnosis(evidence, &exchanges, kind, time, &subject);
     Ok(Vec::from_iter(found.map(|found| found.advise(advice))))
@@ -116,7 +124,10 @@ fn diagnosis(
     }
     let of_kind = exchanges.iter().filter(|exchange| exchange.kind == kind);
     let longest = of_kind.max_by_key(|exchange| exchange.time.end - exchange.time.start)?;
-    let occurrence = Occurrence { charges: vec![longest.charge_idx], cost: Cost::of_communication(time) };
+    let occurrence = Occurrence {
+        charges: vec![longest.charge_idx],
+        cost: Cost::of_communication(time),
+    };
     let (_, words) = evidence.delay(time);
     Some(
         Diagnosis::new(Severity::Warning, format!("{subject} take {words}"))
@@ -126,17 +137,26 @@ fn diagnosis(
 }
 
 fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
-    let (profile, ledger) = (evidence.profile, evidence.ledger);
+    let profile = evidence.profile;
+    let ledger = evidence.ledger;
     if !profile.has_start_times {
         return Vec::new();
     }
-    let operator_name = |charge_idx| ledger.span_of(charge_idx).map_or("", |span| profile.name(span));
+    let operator_name = |charge_idx| {
+        ledger
+            .span_of(charge_idx)
+            .map_or("", |span| profile.name(span))
+    };
     // NCCL also runs an all-to-all as sends and receives.
     let mut operators = ledger.spans().map(|(span, _)| profile.name(span));
     let is_pipeline =
         evidence.is_ascend() || operators.any(|name| matches!(name, "c10d::send" | "c10d::recv_"));
     let mut exchanges = Vec::new();
-    for kernel in evidence.kernels.iter().filter(|kernel| kernel.task.kind == TaskKind::Communication) {
+    for kernel in evidence
+        .kernels
+        .iter()
+        .filter(|kernel| kernel.task.kind == TaskKind::Communication)
+    {
         let kind = match [operator_name(kernel.charge_idx), evidence.family(kernel)].map(kind_of) {
             [Kind::Other, Kind::PointToPoint] if !is_pipeline => Kind::AllToAll,
             [Kind::Other, by_kernel] => by_kernel,
@@ -149,9 +169,14 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
         });
     }
     for (id, charge_idx) in ledger.spans() {
-        let (span, name) = (profile.span(id), profile.name(id));
+        let span = profile.span(id);
+        let name = profile.name(id);
         if name.starts_with("gloo:") || name.starts_with("mpi:") {
-            exchanges.push(Exchange { kind: kind_of(name), time: span.start..span.end(), charge_idx });
+            exchanges.push(Exchange {
+                kind: kind_of(name),
+                time: span.start..span.end(),
+                charge_idx,
+            });
         }
     }
     exchanges
@@ -184,19 +209,30 @@ fn uncovered_time(
     if exchanging.total() == Nanos::ZERO {
         return Nanos::ZERO;
     }
-    let (profile, ledger) = (evidence.profile, evidence.ledger);
+    let profile = evidence.profile;
+    let ledger = evidence.ledger;
     let computing = if ledger.scale.has_kernels {
-        BusyTimes::new(profile.kernels().filter(|task| task.kind != TaskKind::Communication))
+        BusyTimes::new(
+            profile
+                .kernels()
+                .filter(|task| task.kind != TaskKind::Communication),
+        )
     } else {
         let computes = |&(id, charge_idx): &(SpanId, usize)| {
             profile.span(id).kind != SpanKind::Backward
                 && ledger.cost_of(charge_idx).communication == Nanos::ZERO
         };
         BusyTimes::of(
-            ledger.spans().filter(computes).map(|(id, _)| (profile.span(id).start, profile.span(id).end())),
+            ledger
+                .spans()
+                .filter(computes)
+                .map(|(id, _)| (profile.span(id).start, profile.span(id).end())),
         )
     };
-    let hidden: Nanos = exchanging.intervals().map(|time| computing.between(time.start, time.end)).sum();
+    let hidden: Nanos = exchanging
+        .intervals()
+        .map(|time| computing.between(time.start, time.end))
+        .sum();
     (exchanging.total() - hidden).min(evidence.time_in(Part::Communication))
 }
 
@@ -209,20 +245,32 @@ struct Repeats {
 }
 
 fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
-    let (profile, ledger) = (evidence.profile, evidence.ledger);
+    let profile = evidence.profile;
+    let ledger = evidence.ledger;
     let updates = evidence.events(|kind| kind == HostEventKind::OptimizerStep);
     if !evidence.communicates() && evidence.time_in(Part::Communication) == Nanos::ZERO {
         return None;
     }
-    let products = ledger.calls().map(|(id, _)| id).filter(|&id| is_product_operator(profile.name(id)));
-    let forward_starts = products.map(|id| profile.span(id).start).sorted().collect_vec();
+    let products = ledger
+        .calls()
+        .map(|(id, _)| id)
+        .filter(|&id| is_product_operator(profile.name(id)));
+    let forward_starts = products
+        .map(|id| profile.span(id).start)
+        .sorted()
+        .collect_vec();
     // DistributedDataParallel starts them from the hooks of `AccumulateGrad`.
     let is_for_gradients = |id: SpanId| {
         profile.name(id).starts_with("c10d::allreduce")
-            && profile.ancestors(id).any(|outer| profile.name(outer).ends_with("AccumulateGrad"))
+            && profile
+                .ancestors(id)
+                .any(|outer| profile.name(outer).ends_with("AccumulateGrad"))
     };
-    let starts =
-        ledger.spans().map(|(id, _)| id).filter(|&id| is_for_gradients(id)).map(|id| profile.span(id).start);
+    let starts = ledger
+        .spans()
+        .map(|(id, _)| id)
+        .filter(|&id| is_for_gradients(id))
+        .map(|id| profile.span(id).start);
     // Those of one backward pass have the same forward calls before them, and the same updates.
     let passes = starts.map(|start| {
         (
@@ -231,18 +279,31 @@ fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
         )
     });
     let passes = passes.unique().collect_vec();
-    let n_updates = passes.iter().unique_by(|(n_updates_before, _)| *n_updates_before).count();
+    let n_updates = passes
+        .iter()
+        .unique_by(|(n_updates_before, _)| *n_updates_before)
+        .count();
     if updates.is_empty() || passes.len() <= n_updates {
         return None;
     }
-    let uncovered =
-        uncovered_time(evidence, &exchanges(evidence), |kind| matches!(kind, Kind::AllReduce | Kind::Other));
+    let uncovered = uncovered_time(evidence, &exchanges(evidence), |kind| {
+        matches!(kind, Kind::AllReduce | Kind::Other)
+    });
     let time = Nanos(uncovered.0 / passes.len() as i64 * (passes.len() - n_updates) as i64);
-    Some(Repeats { n_passes: passes.len(), n_updates, time })
+    Some(Repeats {
+        n_passes: passes.len(),
+        n_updates,
+        time,
+    })
 }
 
 pub(crate) fn unsynced_accumulation(evidence: &Evidence<'_>) -> Outcome {
-    let Some(Repeats { n_passes, n_updates, time }) = repeated_reductions(evidence) else {
+    let Some(Repeats {
+        n_passes,
+        n_updates,
+        time,
+    }) = repeated_reductions(evidence)
+    else {
         return Ok(Vec::new());
     };
     let (severity, words) = evidence.delay(time);
@@ -251,5 +312,9 @@ pub(crate) fn unsynced_accumulation(evidence: &Evidence<'_>) -> Outcome {
         n_passes.div_ceil(n_updates)
     );
     let advice = "Run all but the last forward and backward pass of an update under the model's `no_sync()`.";
-    Ok(vec![Diagnosis::new(severity, subject).at_stake(time).advise(advice)])
+    Ok(vec![
+        Diagnosis::new(severity, subject)
+            .at_stake(time)
+            .advise(advice),
+    ])
 }

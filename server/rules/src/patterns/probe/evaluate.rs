@@ -2,8 +2,8 @@
 
 use std::array;
 
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
 use super::{Exploration, Layout, Row, Side, Step, WIDTH, length, log_sum_exp, mean, sum};
@@ -20,13 +20,23 @@ impl Exploration<'_> {
             Op::Binary(operator, left, right) => {
                 operator.apply(1.0, 1.0)?;
                 let may_be_eps = matches!(operator, BinaryOperator::Add | BinaryOperator::Sub);
-                self.combine(left, right, may_be_eps, |a, b| operator.apply(a, b).unwrap_or(f64::NAN))?
+                self.combine(left, right, may_be_eps, |a, b| {
+                    operator.apply(a, b).unwrap_or(f64::NAN)
+                })?
             }
             // A cast that depends on the dtypes.
-            Op::Select { then, otherwise, .. } if body.uncast(then) == body.uncast(otherwise) => {
-                self.join(self.reached(then)?, self.reached(otherwise)?, |then, _| then)?
+            Op::Select {
+                then, otherwise, ..
+            } if body.uncast(then) == body.uncast(otherwise) => {
+                self.join(self.reached(then)?, self.reached(otherwise)?, |then, _| {
+                    then
+                })?
             }
-            Op::Select { test, then, otherwise } => self.optional(test, then, otherwise)?,
+            Op::Select {
+                test,
+                then,
+                otherwise,
+            } => self.optional(test, then, otherwise)?,
             Op::Index(base, ref indices) => self.index(base, indices)?,
             Op::Attribute(base, ref name) if name == "values" => self.pair_item(base, 0)?,
             Op::Torch(name, ref arguments) if self.probe.allows(name) => {
@@ -42,8 +52,13 @@ impl Exploration<'_> {
     /// `if weight is not None: y = y * weight`.
     fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Step> {
         let parameter = optional_operand(self.body, test, then, otherwise)?;
-        let mut step = self.reached(then).filter(|_| self.reached(otherwise).is_some())?;
-        step.sides.iter_mut().find(|side| side.id == parameter)?.is_optional = true;
+        let mut step = self
+            .reached(then)
+            .filter(|_| self.reached(otherwise).is_some())?;
+        step.sides
+            .iter_mut()
+            .find(|side| side.id == parameter)?
+            .is_optional = true;
         Some(step)
     }
 
@@ -74,7 +89,8 @@ impl Exploration<'_> {
     fn partner(&mut self, id: ValueId, other: &Step, may_be_eps: bool) -> Option<Step> {
         let number = self.number(id);
         // A real eps is too small to show where it stands, so it gets a stand-in as an unknown one does.
-        let is_eps = may_be_eps && number.is_some_and(|(number, _)| number != 0.0 && number.abs() < 0.5);
+        let is_eps =
+            may_be_eps && number.is_some_and(|(number, _)| number != 0.0 && number.abs() < 0.5);
         let is_scalar = is_eps || may_be_eps && other.layout != Layout::Full;
         let filled = |row: Row, layout, axis, sides| Step {
             root: id,
@@ -88,17 +104,39 @@ impl Exploration<'_> {
         if let Some((number, axis)) = number.filter(|_| !is_eps) {
             return Some(filled([number; WIDTH], Layout::Number, axis, Vec::new()));
         }
-        let known = self.sides.iter().find(|side| self.body.flow.same(side.id, id)).copied();
+        let known = self
+            .sides
+            .iter()
+            .find(|side| self.body.flow.same(side.id, id))
+            .copied();
         let side = known.unwrap_or_else(|| {
             let seed = self.sides.len() as f64;
             let row = array::from_fn(|at| {
-                if is_scalar { 0.37 + 0.11 * seed } else { 1.3 + (seed * 2.9 + at as f64 * 1.7).sin() }
+                if is_scalar {
+                    0.37 + 0.11 * seed
+                } else {
+                    1.3 + (seed * 2.9 + at as f64 * 1.7).sin()
+                }
             });
-            let side = Side { id, row, is_scalar, is_optional: false };
+            let side = Side {
+                id,
+                row,
+                is_scalar,
+                is_optional: false,
+            };
             self.sides.push(side);
             side
         });
-        Some(filled(side.row, if side.is_scalar { Layout::Number } else { Layout::Full }, None, vec![side]))
+        Some(filled(
+            side.row,
+            if side.is_scalar {
+                Layout::Number
+            } else {
+                Layout::Full
+            },
+            None,
+            vec![side],
+        ))
     }
 
     /// A constant, or arithmetic on the size of one of `x`'s axes, with that axis.
@@ -115,7 +153,10 @@ impl Exploration<'_> {
         }
         if let Some((tensor, axis)) = body.size_query(id) {
             let is_like_x = body.flow.same(body.uncast(tensor), body.uncast(self.x))
-                || self.steps.get(&tensor).is_some_and(|step| step.layout == Layout::Full);
+                || self
+                    .steps
+                    .get(&tensor)
+                    .is_some_and(|step| step.layout == Layout::Full);
             return is_like_x.then_some((WIDTH as f64, Some(axis)));
         }
         match *body.op(id) {
@@ -123,18 +164,20 @@ impl Exploration<'_> {
                 if body.kinds.of(id).is_number()
                     && body.flow.number(left).or(body.flow.number(right)).is_some() =>
             {
-                let (left, right) = (self.number(left)?, self.number(right)?);
+                let left = self.number(left)?;
+                let right = self.number(right)?;
                 Some((operator.apply(left.0, right.0)?, left.1.or(right.1)))
             }
-            _ if body.flow.callee_path(id) == Some("math.sqrt") => {
-                self.number(body.flow.passed(id, "", Some(0))?).map(|(size, axis)| (size.sqrt(), axis))
-            }
+            _ if body.flow.callee_path(id) == Some("math.sqrt") => self
+                .number(body.flow.passed(id, "", Some(0))?)
+                .map(|(size, axis)| (size.sqrt(), axis)),
             _ => None,
         }
     }
 
     fn join(&self, left: Step, right: Step, operation: impl Fn(f64, f64) -> f64) -> Option<Step> {
-        let (narrow, wide) = (left.layout.min(right.layout), left.layout.max(right.layout));
+        let narrow = left.layout.min(right.layout);
+        let wide = left.layout.max(right.layout);
         if wide == Layout::Dropped && !matches!(narrow, Layout::Number | Layout::Dropped) {
             return None;
         }
@@ -147,23 +190,42 @@ impl Exploration<'_> {
         let step = Step {
             rows,
             layout: wide,
-            chain: left.chain.iter().merge(&right.chain).dedup().copied().collect(),
-            sides: left.sides.iter().chain(&right.sides).unique_by(|side| side.id).copied().collect(),
+            chain: left
+                .chain
+                .iter()
+                .merge(&right.chain)
+                .dedup()
+                .copied()
+                .collect(),
+            sides: left
+                .sides
+                .iter()
+                .chain(&right.sides)
+                .unique_by(|side| side.id)
+                .copied()
+                .collect(),
             ..left
         };
-        right.axis.map_or(Some(step.clone()), |axis| self.along(step, axis))
+        right
+            .axis
+            .map_or(Some(step.clone()), |axis| self.along(step, axis))
     }
 
     fn along(&self, step: Step, axis: ValueId) -> Option<Step> {
         let body = self.body;
         let is_same = |known| {
             body.is_same_axis(known, axis)
-                || body.axis_of(self.x, known).is_some_and(|known| body.axis_of(self.x, axis) == Some(known))
+                || body
+                    .axis_of(self.x, known)
+                    .is_some_and(|known| body.axis_of(self.x, axis) == Some(known))
         };
         let is_single = body.items(axis).is_none_or(|axes| axes.len() == 1)
             && !matches!(body.op(axis), Op::None | Op::Bool(_));
         let known = step.axis;
-        (is_single && known.is_none_or(is_same)).then_some(Step { axis: known.or(Some(axis)), ..step })
+        (is_single && known.is_none_or(is_same)).then_some(Step {
+            axis: known.or(Some(axis)),
+            ..step
+        })
     }
 
     fn index(&self, base: ValueId, indices: &[ValueId]) -> Option<Step> {
@@ -171,19 +233,32 @@ impl Exploration<'_> {
         if let [position] = indices {
             return self.pair_item(base, body.flow.number(*position)? as usize);
         }
-        let step = self.reached(base).filter(|step| step.layout == Layout::Dropped)?;
-        let restores_last = indices.iter().map(|&index| body.op(index)).eq(&[Op::Ellipsis, Op::None])
+        let step = self
+            .reached(base)
+            .filter(|step| step.layout == Layout::Dropped)?;
+        let restores_last = indices
+            .iter()
+            .map(|&index| body.op(index))
+            .eq(&[Op::Ellipsis, Op::None])
             && body.is_last_axis(self.x, step.axis?);
-        restores_last.then_some(Step { layout: Layout::Kept, ..step })
+        restores_last.then_some(Step {
+            layout: Layout::Kept,
+            ..step
+        })
     }
 
     fn pair_item(&self, pair: ValueId, position: usize) -> Option<Step> {
-        let step = self.steps.get(&pair).filter(|_| self.reached(pair).is_none())?.clone();
+        let step = self
+            .steps
+            .get(&pair)
+            .filter(|_| self.reached(pair).is_none())?
+            .clone();
         match (position, self.body.input_of(pair, "var_mean std_mean")) {
             (0, _) => Some(step),
-            (1, Some(input)) => {
-                Some(Step { rows: self.reached(input)?.map_rows(|row| [mean(row); WIDTH]).rows, ..step })
-            }
+            (1, Some(input)) => Some(Step {
+                rows: self.reached(input)?.map_rows(|row| [mean(row); WIDTH]).rows,
+                ..step
+            }),
             _ => None,
         }
     }
@@ -191,9 +266,13 @@ impl Exploration<'_> {
     fn function(&mut self, id: ValueId, name: &str, input: ValueId) -> Option<Step> {
         let body = self.body;
         let setting = |parameter, default| {
-            body.argument(id, parameter).map_or(Some(default), |value| body.constant(value))
+            body.argument(id, parameter)
+                .map_or(Some(default), |value| body.constant(value))
         };
-        let bound = |parameter| body.argument(id, parameter).filter(|&bound| *body.op(bound) != Op::None);
+        let bound = |parameter| {
+            body.argument(id, parameter)
+                .filter(|&bound| *body.op(bound) != Op::None)
+        };
         match (name, bound("min").or(bound("other")), bound("max")) {
             ("clamp" | "clamp_min" | "maximum", Some(low), None) => {
                 return self.combine(input, low, true, f64::max);
@@ -206,26 +285,37 @@ impl Exploration<'_> {
         let step = self.reached(input)?;
         let clamped = |low: f64, high: f64| Some(step.clone().map(|x| x.max(low).min(high)));
         let elementwise: fn(f64) -> f64 = match name {
-            "clamp" => return clamped(body.constant(bound("min")?)?, body.constant(bound("max")?)?),
+            "clamp" => {
+                return clamped(body.constant(bound("min")?)?, body.constant(bound("max")?)?);
+            }
             "hardtanh" => return clamped(setting("min_val", -1.0)?, setting("max_val", 1.0)?),
             "relu" => return clamped(0.0, f64::INFINITY),
             "relu6" => return clamped(0.0, 6.0),
-            "softplus" if setting("beta", 1.0)? == 1.0 && setting("threshold", 20.0)? == 20.0 => softplus,
+            "softplus" if setting("beta", 1.0)? == 1.0 && setting("threshold", 20.0)? == 20.0 => {
+                softplus
+            }
             "gelu" => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
             // The maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its gradient cancels.
             "detach"
-                if step.chain.iter().all(|&id| !matches!(body.op(id), Op::Binary(..)))
+                if step
+                    .chain
+                    .iter()
+                    .all(|&id| !matches!(body.op(id), Op::Binary(..)))
                     && step.uses(body, "max amax") =>
             {
                 |x| x
             }
             "view" | "reshape" => {
-                let is_column =
-                    matches!(body.items(body.argument(id, "shape")?)?, &[_, one] if body.is_number(one, 1.0));
+                let is_column = matches!(body.items(body.argument(id, "shape")?)?, &[_, one] if body.is_number(one, 1.0));
                 // With more dimensions, the view merges the leading ones.
-                let is_of_rows = body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
-                return (step.layout == Layout::Dropped && is_column && is_of_rows)
-                    .then_some(Step { layout: Layout::Kept, ..step });
+                let is_of_rows =
+                    body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
+                return (step.layout == Layout::Dropped && is_column && is_of_rows).then_some(
+                    Step {
+                        layout: Layout::Kept,
+                        ..step
+                    },
+                );
             }
             "abs" => f64::abs,
             "erf" => libm::erf,
@@ -249,20 +339,38 @@ impl Exploration<'_> {
         let largest = |row: &Row| row.iter().copied().fold(f64::MIN, f64::max);
         let Some(axis) = body.argument(id, "dim") else {
             let overall = step.rows.iter().map(largest).fold(f64::MIN, f64::max);
-            return (name == "max").then(|| Step { layout: Layout::Kept, ..step.map(|_| overall) });
+            return (name == "max").then(|| Step {
+                layout: Layout::Kept,
+                ..step.map(|_| overall)
+            });
         };
         let step = self.along(step, axis)?;
         let variance = || {
             let correction = body
                 .argument(id, "correction")
-                .map_or(body.flag(id, "unbiased", true).map(f64::from), |count| body.constant(count))?;
-            Some(move |row: &Row| sum(&row.map(|x| (x - mean(row)).powi(2))) / (WIDTH as f64 - correction))
+                .map_or(body.flag(id, "unbiased", true).map(f64::from), |count| {
+                    body.constant(count)
+                })?;
+            Some(move |row: &Row| {
+                sum(&row.map(|x| (x - mean(row)).powi(2))) / (WIDTH as f64 - correction)
+            })
         };
-        let is_euclidean =
-            body.argument(id, "p").is_none_or(|p| body.is_number(p, 2.0) || *body.op(p) == Op::None);
+        let is_euclidean = body
+            .argument(id, "p")
+            .is_none_or(|p| body.is_number(p, 2.0) || *body.op(p) == Op::None);
         let reduce: Box<dyn Fn(&Row) -> f64> = match (name, step.layout) {
-            ("unsqueeze", Layout::Dropped) => return Some(Step { layout: Layout::Kept, ..step }),
-            ("squeeze", Layout::Kept) => return Some(Step { layout: Layout::Dropped, ..step }),
+            ("unsqueeze", Layout::Dropped) => {
+                return Some(Step {
+                    layout: Layout::Kept,
+                    ..step
+                });
+            }
+            ("squeeze", Layout::Kept) => {
+                return Some(Step {
+                    layout: Layout::Dropped,
+                    ..step
+                });
+            }
             ("softmax", Layout::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| (x - log_sum_exp(row)).exp())));
             }
@@ -280,8 +388,15 @@ impl Exploration<'_> {
             }
             _ => return None,
         };
-        let layout = if body.flag(id, "keepdim", false)? { Layout::Kept } else { Layout::Dropped };
-        Some(Step { layout, ..step.map_rows(|row| [reduce(row); WIDTH]) })
+        let layout = if body.flag(id, "keepdim", false)? {
+            Layout::Kept
+        } else {
+            Layout::Dropped
+        };
+        Some(Step {
+            layout,
+            ..step.map_rows(|row| [reduce(row); WIDTH])
+        })
     }
 }
 
@@ -291,6 +406,9 @@ impl Step {
     }
 
     fn map_rows(self, function: impl Fn(&Row) -> Row) -> Self {
-        Self { rows: self.rows.iter().map(function).collect(), ..self }
+        Self {
+            rows: self.rows.iter().map(function).collect(),
+            ..self
+        }
     }
 }

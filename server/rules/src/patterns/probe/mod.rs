@@ -8,9 +8,9 @@ mod evaluate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 
-use crate::body::{Body, lists};
+use crate::function::{FunctionModel, lists};
 
 pub(crate) const WIDTH: usize = 7;
 pub(crate) type Row = [f64; WIDTH];
@@ -77,27 +77,37 @@ pub(crate) struct Side {
 
 impl Probe {
     /// The steps that end in this function, from every `x` that leads to a trigger.
-    pub(crate) fn run(&self, body: &Body<'_>) -> Vec<Step> {
+    pub(crate) fn run(&self, body: &FunctionModel<'_>) -> Vec<Step> {
         let mut steps = self.run_with_helpers(body);
         steps.retain(|step| step.is_own(body));
         steps
     }
 
-    pub(crate) fn run_with_helpers(&self, body: &Body<'_>) -> Vec<Step> {
-        self.inputs(body).into_iter().flat_map(|x| self.explore(body, x)).collect()
+    pub(crate) fn run_with_helpers(&self, body: &FunctionModel<'_>) -> Vec<Step> {
+        self.inputs(body)
+            .into_iter()
+            .flat_map(|x| self.explore(body, x))
+            .collect()
     }
 
-    fn inputs(&self, body: &Body<'_>) -> BTreeSet<ValueId> {
-        let mut front: Vec<_> = body.flow.ids().filter_map(|id| body.input_of(id, self.triggers)).collect();
+    fn inputs(&self, body: &FunctionModel<'_>) -> BTreeSet<ValueId> {
+        let mut front: Vec<_> = body
+            .flow
+            .ids()
+            .filter_map(|id| body.input_of(id, self.triggers))
+            .collect();
         let mut inputs = BTreeSet::new();
         for _ in 0..MAX_REACH {
             front.retain(|&id| !body.kinds.of(id).is_number() && inputs.insert(id));
-            front = front.into_iter().flat_map(|id| self.operands(body, id)).collect();
+            front = front
+                .into_iter()
+                .flat_map(|id| self.operands(body, id))
+                .collect();
         }
         inputs
     }
 
-    fn operands(&self, body: &Body<'_>, id: ValueId) -> Vec<ValueId> {
+    fn operands(&self, body: &FunctionModel<'_>, id: ValueId) -> Vec<ValueId> {
         match body.op(id) {
             Op::Binary(_, left, right) => vec![*left, *right],
             Op::Cast(input, _) | Op::Negate(input) => vec![*input],
@@ -110,7 +120,7 @@ impl Probe {
         lists(self.triggers, function) || lists(self.functions, function)
     }
 
-    fn explore(&self, body: &Body<'_>, x: ValueId) -> Vec<Step> {
+    fn explore(&self, body: &FunctionModel<'_>, x: ValueId) -> Vec<Step> {
         let start = Step {
             root: x,
             x,
@@ -122,9 +132,11 @@ impl Probe {
         };
         // `self.x` or `x[0]` may be written out each time.
         let copies: Vec<_> = match body.op(x) {
-            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => {
-                body.flow.ids().filter(|&id| body.flow.same(id, x)).collect()
-            }
+            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => body
+                .flow
+                .ids()
+                .filter(|&id| body.flow.same(id, x))
+                .collect(),
             _ => vec![x],
         };
         let mut state = Exploration {
@@ -134,23 +146,35 @@ impl Probe {
             steps: copies.iter().map(|&id| (id, start.clone())).collect(),
             sides: Vec::new(),
         };
-        let mut pending: BTreeSet<_> = copies.iter().flat_map(|&id| body.users(id)).copied().collect();
-        while let Some(id) = pending.pop_first().filter(|_| state.steps.len() < MAX_STEPS) {
-            if let Some(step) =
-                state.evaluate(id).filter(|step| step.sides.len() <= self.max_sides && !copies.contains(&id))
+        let mut pending: BTreeSet<_> = copies
+            .iter()
+            .flat_map(|&id| body.users(id))
+            .copied()
+            .collect();
+        while let Some(id) = pending
+            .pop_first()
+            .filter(|_| state.steps.len() < MAX_STEPS)
+        {
+            if let Some(step) = state
+                .evaluate(id)
+                .filter(|step| step.sides.len() <= self.max_sides && !copies.contains(&id))
             {
                 pending.extend(body.users(id));
                 state.steps.insert(id, step);
             }
         }
         let is_pair = |step: &Step| body.input_of(step.root, "var_mean std_mean max").is_some();
-        state.steps.into_values().filter(|step| !step.chain.is_empty() && !is_pair(step)).collect()
+        state
+            .steps
+            .into_values()
+            .filter(|step| !step.chain.is_empty() && !is_pair(step))
+            .collect()
     }
 }
 
 struct Exploration<'a> {
     probe: &'a Probe,
-    body: &'a Body<'a>,
+    body: &'a FunctionModel<'a>,
     x: ValueId,
     steps: BTreeMap<ValueId, Step>,
     sides: Vec<Side>,
@@ -169,23 +193,26 @@ impl Step {
     }
 
     /// Its operators, without casts.
-    pub(crate) fn n_operators(&self, body: &Body<'_>) -> usize {
+    pub(crate) fn n_operators(&self, body: &FunctionModel<'_>) -> usize {
         self.chain
             .iter()
             .filter(|&&id| matches!(body.op(id), Op::Binary(..) | Op::Torch(..) | Op::Negate(_)))
             .count()
     }
 
-    pub(crate) fn uses(&self, body: &Body<'_>, functions: &str) -> bool {
-        self.chain.iter().any(|&id| body.input_of(id, functions).is_some())
+    pub(crate) fn uses(&self, body: &FunctionModel<'_>, functions: &str) -> bool {
+        self.chain
+            .iter()
+            .any(|&id| body.input_of(id, functions).is_some())
     }
 
     /// A maximum that is subtracted and added back has no gradient in all, whether every use is detached or none.
-    pub(crate) fn keeps_gradients(&self, body: &Body<'_>) -> bool {
+    pub(crate) fn keeps_gradients(&self, body: &FunctionModel<'_>) -> bool {
         let unreduced = |id: &ValueId| match *body.op(*id) {
-            Op::Attribute(input, _) | Op::Cast(input, _) | Op::Index(input, _) | Op::Negate(input) => {
-                Some(input)
-            }
+            Op::Attribute(input, _)
+            | Op::Cast(input, _)
+            | Op::Index(input, _)
+            | Op::Negate(input) => Some(input),
             _ => body.input_of(*id, "detach reshape squeeze unsqueeze view"),
         };
         let is_detached_maximum = |operand: ValueId| {
@@ -193,18 +220,23 @@ impl Step {
             body.input_of(*path.last()?, "amax max")?;
             Some(path.iter().any(|&id| body.input_of(id, "detach").is_some()))
         };
-        let arithmetic = self
-            .chain
-            .iter()
-            .filter(|&&id| matches!(body.op(id), Op::Binary(..)) || body.input_of(id, "exp log").is_some());
-        let uses: Vec<_> =
-            arithmetic.flat_map(|&id| body.op(id).operands()).filter_map(is_detached_maximum).collect();
-        !self.uses(body, "detach") || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
+        let arithmetic = self.chain.iter().filter(|&&id| {
+            matches!(body.op(id), Op::Binary(..)) || body.input_of(id, "exp log").is_some()
+        });
+        let uses: Vec<_> = arithmetic
+            .flat_map(|&id| body.op(id).operands())
+            .filter_map(is_detached_maximum)
+            .collect();
+        !self.uses(body, "detach")
+            || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
     }
 
     /// A formula whose last operator is inside a helper is the helper's own.
-    pub(crate) fn is_own(&self, body: &Body<'_>) -> bool {
-        let last = self.chain.iter().rfind(|&&id| !matches!(body.op(id), Op::Cast(..) | Op::Select { .. }));
+    pub(crate) fn is_own(&self, body: &FunctionModel<'_>) -> bool {
+        let last = self
+            .chain
+            .iter()
+            .rfind(|&&id| !matches!(body.op(id), Op::Cast(..) | Op::Select { .. }));
         body.is_own(self.root) && last.is_some_and(|&id| !body.is_from_helper(id))
     }
 }

@@ -1,7 +1,7 @@
-use crate::body::Body;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A GELU that Ascend's faster approximation could stand in for.
@@ -23,12 +23,17 @@ rule! {
     NPU_FAST_GELU { id: "npu-fast-gelu", is_for_ascend: true, changes_results: true, check: check }
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let x = body.input_of(id, "gelu")?;
-        let call = FusedCall { operator: &operator::NPU_FAST_GELU, inputs: &[x], rest: format!("({x})") };
-        let offer = Offer::fused(body, id, &[id], call);
-        let report = Report::new("GELU", &[id]).note("`torch_npu.fast_gelu` approximates it to within 0.02.");
+        let call = FusedCall {
+            operator: &operator::NPU_FAST_GELU,
+            inputs: &[x],
+            rest: format!("({x})"),
+        };
+        let offer = CandidateFix::fused(body, id, &[id], call);
+        let report =
+            Match::new("GELU", &[id]).note("`torch_npu.fast_gelu` approximates it to within 0.02.");
         Some(report.low_gain("both are one kernel").offer(offer))
     };
     body.own_values().filter_map(report).collect()

@@ -1,14 +1,14 @@
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::Mul;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::Mul;
 
-use crate::body::Body;
 use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, Operator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// SiLU of one half of a tensor times the other half.
@@ -95,19 +95,26 @@ struct Gated {
     configured: Option<ValueId>,
 }
 
-fn swiglu(body: &Body<'_>) -> Vec<Report> {
+fn swiglu(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |gated: Gated| {
         let cut = halves(body, gated.activated, gated.other);
         let (report, offer) = match cut {
-            Some(Halves { are_swapped: true, .. }) => return None,
+            Some(Halves {
+                are_swapped: true, ..
+            }) => return None,
             Some(cut) => {
                 let code = format!(
                     "({}{}, dim={})",
                     cut.whole,
-                    if is_contiguous(body, cut.whole) { "" } else { ".contiguous()" },
+                    if is_contiguous(body, cut.whole) {
+                        ""
+                    } else {
+                        ".contiguous()"
+                    },
                     cut.axis
                 );
-                let (report, offer) = of_halves(body, "SwiGLU", &operator::NPU_SWIGLU, &gated, &cut, code);
+                let (report, offer) =
+                    of_halves(body, "SwiGLU", &operator::NPU_SWIGLU, &gated, &cut, code);
                 (report, offer.needs(body, Condition::NotEmpty(cut.whole)))
             }
             None => of_two_tensors(body, &gated)?,
@@ -118,7 +125,7 @@ fn swiglu(body: &Body<'_>) -> Vec<Report> {
             None => offer,
         }))
     };
-    Report::best_readings(
+    Match::best_readings(
         body,
         products(body)
             .into_iter()
@@ -128,10 +135,11 @@ fn swiglu(body: &Body<'_>) -> Vec<Report> {
     )
 }
 
-fn geglu(body: &Body<'_>) -> Vec<Report> {
+fn geglu(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |gated: Gated| {
-        let approximate =
-            [Function::ExactGelu, Function::TanhGelu].iter().position(|&gelu| gelu == gated.function)?;
+        let approximate = [Function::ExactGelu, Function::TanhGelu]
+            .iter()
+            .position(|&gelu| gelu == gated.function)?;
         let cut = halves(body, gated.activated, gated.other)?;
         let is_left = if cut.are_swapped { "False" } else { "True" };
         let code = format!(
@@ -140,14 +148,29 @@ fn geglu(body: &Body<'_>) -> Vec<Report> {
         );
         let (report, offer) = of_halves(body, "GeGLU", &operator::NPU_GEGLU, &gated, &cut, code);
         let calls_exact_gelu = gated.function == Function::ExactGelu
-            && gated.chain.iter().any(|&id| body.input_of(id, "gelu").is_some());
-        let offer = offer.require((!calls_exact_gelu).then_some(true), Claim::ExactGeluIsWanted);
-        Some(report.offer(offer.needs(body, Condition::NotEmpty(cut.whole)).since_a2(body)))
+            && gated
+                .chain
+                .iter()
+                .any(|&id| body.input_of(id, "gelu").is_some());
+        let offer = offer.require(
+            (!calls_exact_gelu).then_some(true),
+            Claim::ExactGeluIsWanted,
+        );
+        Some(
+            report.offer(
+                offer
+                    .needs(body, Condition::NotEmpty(cut.whole))
+                    .since_a2(body),
+            ),
+        )
     };
-    Report::best_readings(body, products(body).into_iter().filter_map(report).collect())
+    Match::best_readings(
+        body,
+        products(body).into_iter().filter_map(report).collect(),
+    )
 }
 
-fn glu(body: &Body<'_>) -> Vec<Report> {
+fn glu(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |gated: Gated| {
         let cut = halves(body, gated.activated, gated.other)
             .filter(|cut| cut.are_swapped && gated.function == Function::Sigmoid)?;
@@ -161,60 +184,101 @@ fn glu(body: &Body<'_>) -> Vec<Report> {
         );
         Some(report.offer(offer))
     };
-    Report::best_readings(body, products(body).into_iter().filter_map(report).collect())
+    Match::best_readings(
+        body,
+        products(body).into_iter().filter_map(report).collect(),
+    )
 }
 
-fn products(body: &Body<'_>) -> Vec<Gated> {
-    let written = activations(body).iter().filter(|found| found.step.is_own(body)).filter_map(|found| {
-        let (step, other) = (&found.step, found.gate?);
-        Some(Gated {
-            function: found.function,
-            root: step.root,
-            activated: step.x,
-            other,
-            chain: step.chain.clone(),
-            configured: None,
-        })
-    });
-    let seen = |root| {
-        body.commuted(root, Mul).into_iter().find_map(|(call, other)| {
-            let Op::Call { callee, arguments } = body.op(call) else { return None };
-            let &[(None, activated)] = &arguments[..] else { return None };
-            (body.seen_operators(call) == ["aten::silu"]).then(|| Gated {
-                function: Function::Silu,
-                root,
-                activated,
+fn products(body: &FunctionModel<'_>) -> Vec<Gated> {
+    let written = activations(body)
+        .iter()
+        .filter(|found| found.step.is_own(body))
+        .filter_map(|found| {
+            let step = &found.step;
+            let other = found.gate?;
+            Some(Gated {
+                function: found.function,
+                root: step.root,
+                activated: step.x,
                 other,
-                chain: vec![call, root],
-                configured: Some(*callee),
+                chain: step.chain.clone(),
+                configured: None,
             })
-        })
+        });
+    let seen = |root| {
+        body.commuted(root, Mul)
+            .into_iter()
+            .find_map(|(call, other)| {
+                let Op::Call { callee, arguments } = body.op(call) else {
+                    return None;
+                };
+                let &[(None, activated)] = &arguments[..] else {
+                    return None;
+                };
+                (body.seen_operators(call) == ["aten::silu"]).then(|| Gated {
+                    function: Function::Silu,
+                    root,
+                    activated,
+                    other,
+                    chain: vec![call, root],
+                    configured: Some(*callee),
+                })
+            })
     };
     written.chain(body.own_values().filter_map(seen)).collect()
 }
 
 /// `rest` is the call after the operator's name.
 fn of_halves(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     name: &str,
     operator: &'static Operator,
     gated: &Gated,
     cut: &Halves,
     rest: String,
-) -> (Report, Offer) {
+) -> (Match, CandidateFix) {
     let chain = [&cut.chain[..], &gated.chain].concat();
-    let offer = Offer::fused(body, gated.root, &chain, FusedCall { operator, inputs: &[cut.whole], rest })
-        .require_or_test(cut.are_equal, Claim::CutInTheMiddle(cut.whole), vec![cut.equality_test.clone()])
-        .dtypes(body, Verdict::uniform(body, operator, gated.root, &chain, &[cut.whole], &[]));
-    (Report::unfused(name, &chain), offer)
+    let offer = CandidateFix::fused(
+        body,
+        gated.root,
+        &chain,
+        FusedCall {
+            operator,
+            inputs: &[cut.whole],
+            rest,
+        },
+    )
+    .require_or_test(
+        cut.are_equal,
+        Claim::CutInTheMiddle(cut.whole),
+        vec![cut.equality_test.clone()],
+    )
+    .dtypes(
+        body,
+        Verdict::uniform(body, operator, gated.root, &chain, &[cut.whole], &[]),
+    );
+    (Match::unfused(name, &chain), offer)
 }
 
 fn of_two_tensors(
-    body: &Body<'_>,
-    Gated { root, activated, other, chain, .. }: &Gated,
-) -> Option<(Report, Offer)> {
-    let last_product = chain.iter().rfind(|&&id| matches!(body.op(id), Op::Binary(Mul, ..)))?;
-    let by_profile = body.seen_pairs(*last_product).iter().map(|(a, b)| a.shape == b.shape).min();
+    body: &FunctionModel<'_>,
+    Gated {
+        root,
+        activated,
+        other,
+        chain,
+        ..
+    }: &Gated,
+) -> Option<(Match, CandidateFix)> {
+    let last_product = chain
+        .iter()
+        .rfind(|&&id| matches!(body.op(id), Op::Binary(Mul, ..)))?;
+    let by_profile = body
+        .seen_pairs(*last_product)
+        .iter()
+        .map(|(a, b)| a.shape == b.shape)
+        .min();
     if !by_profile.unwrap_or_else(|| are_twins(body, *activated, *other)) {
         return None;
     }
@@ -222,30 +286,53 @@ fn of_two_tensors(
     let inputs = [*activated, *other];
     let rest = format!("(torch.cat(({activated}, {other}), dim=-1), dim=-1)");
     let [first, second] = inputs.map(|input| body.with_same_shape(input));
-    let are_alike = Test::Sizes(format!("{first}.shape == {second}.shape"), vec![first, second]);
+    let are_alike = Test::Sizes(
+        format!("{first}.shape == {second}.shape"),
+        vec![first, second],
+    );
     // The call saves the copy, and not its two parts.
-    let offer = Offer::fused(body, *root, chain, FusedCall { operator, inputs: &inputs[..1], rest })
-        .require_or_test(body.by_profile(by_profile), Claim::SameShape(*activated, *other), vec![are_alike])
-        .needs(body, Condition::NotEmpty(*activated))
-        .dtypes(body, Verdict::uniform(body, operator, *root, chain, &inputs, &[]))
-        .assume(Claim::CopyPays);
+    let offer = CandidateFix::fused(
+        body,
+        *root,
+        chain,
+        FusedCall {
+            operator,
+            inputs: &inputs[..1],
+            rest,
+        },
+    )
+    .require_or_test(
+        body.by_profile(by_profile),
+        Claim::SameShape(*activated, *other),
+        vec![are_alike],
+    )
+    .needs(body, Condition::NotEmpty(*activated))
+    .dtypes(
+        body,
+        Verdict::uniform(body, operator, *root, chain, &inputs, &[]),
+    )
+    .assume(Claim::CopyPays);
     Some((
-        Report::unfused("SwiGLU", chain)
+        Match::unfused("SwiGLU", chain)
             .low_gain("the two inputs must be concatenated, unless you merge their projections"),
         offer,
     ))
 }
 
 /// Whether both are results of layers on the same input.
-fn are_twins(body: &Body<'_>, a: ValueId, b: ValueId) -> bool {
+fn are_twins(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
     let input = |id| match body.op(id) {
         Op::Call { .. } => body.flow.passed(id, "input", Some(0)),
         _ => body.matrix_product(id).map(|(input, _)| input),
     };
-    input(a).zip(input(b)).is_some_and(|(a, b)| body.flow.same(a, b))
+    input(a)
+        .zip(input(b))
+        .is_some_and(|(a, b)| body.flow.same(a, b))
 }
 
-fn is_contiguous(body: &Body<'_>, id: ValueId) -> bool {
+fn is_contiguous(body: &FunctionModel<'_>, id: ValueId) -> bool {
     matches!(*body.op(id), Op::Call { callee, .. } if body.layer_class(callee) == Some("Linear"))
-        || body.called_name(id).is_some_and(|name| name == "contiguous" || name == "linear")
+        || body
+            .called_name(id)
+            .is_some_and(|name| name == "contiguous" || name == "linear")
 }

@@ -1,10 +1,10 @@
-use crate::body::Body;
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, Operator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::probe::Step;
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// GELU written out, in its exact form or with tanh.
@@ -112,34 +112,44 @@ rule! {
     HARDSWISH { id: "unfused-hardswish", aliases: &["hardswish"], check: hardswish }
 }
 
-fn gelu(body: &Body<'_>) -> Vec<Report> {
+fn gelu(body: &FunctionModel<'_>) -> Vec<Match> {
     reports(body, "GELU", |function| match function {
-        Function::ExactGelu if body.is_for_ascend() => Some((&operator::NPU_GELU, ", approximate=\"none\"")),
+        Function::ExactGelu if body.is_for_ascend() => {
+            Some((&operator::NPU_GELU, ", approximate=\"none\""))
+        }
         Function::ExactGelu => Some((&operator::GELU, "")),
         Function::TanhGelu => Some((&operator::TANH_GELU, ", approximate=\"tanh\"")),
         _ => None,
     })
 }
 
-fn quick_gelu(body: &Body<'_>) -> Vec<Report> {
+fn quick_gelu(body: &FunctionModel<'_>) -> Vec<Match> {
     let mut found = reports(body, "QuickGELU", |function| {
         (function == Function::QuickGelu).then_some((&operator::NPU_FAST_GELU, ""))
     });
     for report in &mut found {
-        report.offers = report.offers.drain(..).map(|offer| offer.since_a2(body)).collect();
+        report.offers = report
+            .offers
+            .drain(..)
+            .map(|offer| offer.since_a2(body))
+            .collect();
     }
     found
 }
 
-fn silu(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "SiLU", |function| (function == Function::Silu).then_some((&operator::SILU, "")))
+fn silu(body: &FunctionModel<'_>) -> Vec<Match> {
+    reports(body, "SiLU", |function| {
+        (function == Function::Silu).then_some((&operator::SILU, ""))
+    })
 }
 
-fn mish(body: &Body<'_>) -> Vec<Report> {
-    reports(body, "Mish", |function| (function == Function::Mish).then_some((&operator::MISH, "")))
+fn mish(body: &FunctionModel<'_>) -> Vec<Match> {
+    reports(body, "Mish", |function| {
+        (function == Function::Mish).then_some((&operator::MISH, ""))
+    })
 }
 
-fn hardswish(body: &Body<'_>) -> Vec<Report> {
+fn hardswish(body: &FunctionModel<'_>) -> Vec<Match> {
     reports(body, "hard activation", |function| match function {
         Function::Hardswish => Some((&operator::HARDSWISH, "")),
         Function::Hardsigmoid => Some((&operator::HARDSIGMOID, "")),
@@ -149,19 +159,28 @@ fn hardswish(body: &Body<'_>) -> Vec<Report> {
 
 /// `choose` gives the operator for an activation that is written out, and its arguments after the input.
 fn reports(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     name: &str,
     choose: impl Fn(Function) -> Option<(&'static Operator, &'static str)>,
-) -> Vec<Report> {
-    let written_out = activations(body)
-        .iter()
-        .filter(|found| found.gate.is_none() && found.step.is_own(body) && found.step.n_operators(body) > 1);
+) -> Vec<Match> {
+    let written_out = activations(body).iter().filter(|found| {
+        found.gate.is_none() && found.step.is_own(body) && found.step.n_operators(body) > 1
+    });
     let readings = written_out.filter_map(|found| {
         let (operator, options) = choose(found.function)?;
-        let Step { root, x, ref chain, .. } = found.step;
-        let call = FusedCall { operator, inputs: &[x], rest: format!("({x}{options})") };
+        let Step {
+            root, x, ref chain, ..
+        } = found.step;
+        let call = FusedCall {
+            operator,
+            inputs: &[x],
+            rest: format!("({x}{options})"),
+        };
         let verdict = Verdict::uniform(body, operator, root, chain, &[x], &[]);
-        Some(Report::unfused(name, chain).offer(Offer::fused(body, root, chain, call).dtypes(body, verdict)))
+        Some(
+            Match::unfused(name, chain)
+                .offer(CandidateFix::fused(body, root, chain, call).dtypes(body, verdict)),
+        )
     });
-    Report::best_readings(body, readings.collect())
+    Match::best_readings(body, readings.collect())
 }

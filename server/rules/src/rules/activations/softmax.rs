@@ -1,13 +1,13 @@
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::ExprKind;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::ExprKind;
 
-use crate::body::Body;
 use crate::conditions::Condition;
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, Operator};
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// Softmax written out, with or without subtracting the maximum.
@@ -74,43 +74,58 @@ const PROBE: Probe = Probe {
     max_sides: 0,
 };
 
-fn softmax(body: &Body<'_>) -> Vec<Report> {
+fn softmax(body: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
-    reports(body, "softmax", &operator::SOFTMAX, formula, |step, axis| {
-        (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x))
-    })
+    reports(
+        body,
+        "softmax",
+        &operator::SOFTMAX,
+        formula,
+        |step, axis| (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x)),
+    )
 }
 
-fn log_softmax(body: &Body<'_>) -> Vec<Report> {
+fn log_softmax(body: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
-    reports(body, "log-softmax", &operator::LOG_SOFTMAX, formula, |step, axis| {
-        (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x))
-    })
+    reports(
+        body,
+        "log-softmax",
+        &operator::LOG_SOFTMAX,
+        formula,
+        |step, axis| (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x)),
+    )
 }
 
-fn logsumexp(body: &Body<'_>) -> Vec<Report> {
+fn logsumexp(body: &FunctionModel<'_>) -> Vec<Match> {
     let found = reports(
         body,
         "logsumexp",
         &operator::LOGSUMEXP,
         |row| row.map(|_| log_sum_exp(row)),
         |step, axis| {
-            let keepdim = if step.layout == Layout::Kept { ", keepdim=True" } else { "" };
+            let keepdim = if step.layout == Layout::Kept {
+                ", keepdim=True"
+            } else {
+                ""
+            };
             // `logsumexp(x).unsqueeze(axis)` is fused already.
             (step.layout != Layout::Full && step.uses(body, "exp"))
                 .then(|| format!("({}, dim={axis}{keepdim})", step.x))
         },
     );
-    found.into_iter().map(|report| report.low_gain("it runs several kernels itself")).collect()
+    found
+        .into_iter()
+        .map(|report| report.low_gain("it runs several kernels itself"))
+        .collect()
 }
 
 fn reports(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     name: &str,
     operator: &'static Operator,
     formula: impl Fn(&Row) -> Row,
     arguments: impl Fn(&Step, ValueId) -> Option<String>,
-) -> Vec<Report> {
+) -> Vec<Match> {
     let report = |step: Step| {
         let axis = step.axis.filter(|_| {
             step.n_operators(body) > 1
@@ -120,17 +135,27 @@ fn reports(
         })?;
         let axis = body.items(axis).map_or(axis, |axes| axes[0]);
         let defaults_to_several = matches!(*body.op(axis), Op::Parameter(position) if body.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
-        let call = FusedCall { operator, inputs: &[step.x], rest: arguments(&step, axis)? };
-        let mut offer = Offer::fused(body, step.root, &step.chain, call)
+        let call = FusedCall {
+            operator,
+            inputs: &[step.x],
+            rest: arguments(&step, axis)?,
+        };
+        let mut offer = CandidateFix::fused(body, step.root, &step.chain, call)
             .refuse_if(defaults_to_several, format!("`{axis}` may be several axes"))
-            .dtypes(body, Verdict::uniform(body, operator, step.root, &step.chain, &[step.x], &[]));
+            .dtypes(
+                body,
+                Verdict::uniform(body, operator, step.root, &step.chain, &[step.x], &[]),
+            );
         // These take only one axis themselves.
         if !step.uses(body, "log_softmax softmax") {
             offer = offer.needs(body, Condition::SingleAxis(axis));
         }
         // Code that has a fused operator already takes its steps apart for a reason.
         (offer.change.is_ok() || !step.uses(body, "log_softmax logsumexp softmax"))
-            .then(|| Report::unfused(name, &step.chain).offer(offer))
+            .then(|| Match::unfused(name, &step.chain).offer(offer))
     };
-    Report::best_readings(body, PROBE.run(body).into_iter().filter_map(report).collect())
+    Match::best_readings(
+        body,
+        PROBE.run(body).into_iter().filter_map(report).collect(),
+    )
 }

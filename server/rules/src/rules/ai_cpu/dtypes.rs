@@ -1,9 +1,9 @@
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -40,14 +40,16 @@ rule! {
     AICPU_ARGMIN { id: "aicpu-argmin", is_for_ascend: true, check: argmin }
 }
 
-fn wide_dtypes(body: &Body<'_>) -> Vec<Report> {
+fn wide_dtypes(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let (range, code) = replacement(body, id)?;
         let values = [vec![id], body.consumers(id)].concat();
-        let offer =
-            Offer::of("Use a dtype that the vector cores have", small::overwrite(body, id, range, code));
+        let offer = CandidateFix::of(
+            "Use a dtype that the vector cores have",
+            small::overwrite(body, id, range, code),
+        );
         Some(
-            Report::new("A dtype for the AI CPU", &values)
+            Match::new("A dtype for the AI CPU", &values)
                 .at(body.range(id))
                 .note("Operators on it do not run on the vector cores.")
                 .offer(offer),
@@ -57,40 +59,59 @@ fn wide_dtypes(body: &Body<'_>) -> Vec<Report> {
 }
 
 /// What to write, and where, for `id` to have a dtype that the vector cores have.
-fn replacement(body: &Body<'_>, id: ValueId) -> Option<(TextRange, &'static str)> {
+fn replacement(body: &FunctionModel<'_>, id: ValueId) -> Option<(TextRange, &'static str)> {
     let range = body.range(id);
-    if let Some(before) =
-        body.text(range).strip_suffix(".double()").filter(|_| matches!(body.op(id), Op::Cast(..)))
+    if let Some(before) = body
+        .text(range)
+        .strip_suffix(".double()")
+        .filter(|_| matches!(body.op(id), Op::Cast(..)))
     {
-        return Some((TextRange::new(range.start + before.len(), range.end), ".float()"));
+        return Some((
+            TextRange::new(range.start + before.len(), range.end),
+            ".float()",
+        ));
     }
     if body.flow.callee_path(id) == Some("torch.from_numpy")
         && body.is_float64(id)
-        && !body.users(id).iter().any(|&user| matches!(body.op(user), Op::Cast(..)))
+        && !body
+            .users(id)
+            .iter()
+            .any(|&user| matches!(body.op(user), Op::Cast(..)))
     {
         return Some((TextRange::empty(range.end), ".float()"));
     }
     let dtype = match *body.op(id) {
         Op::Cast(_, dtype) => dtype,
-        _ => body.flow.passed(id, "dtype", None).filter(|_| body.is_torch_tensor(id))?,
+        _ => body
+            .flow
+            .passed(id, "dtype", None)
+            .filter(|_| body.is_torch_tensor(id))?,
     };
-    let Op::Imported(path) = body.op(dtype) else { return None };
+    let Op::Imported(path) = body.op(dtype) else {
+        return None;
+    };
     let code = match path.as_str() {
         "torch.float64" | "torch.double" | "builtins.float" => "torch.float32",
         "torch.int16" | "torch.short" => "torch.int32",
         "torch.complex128" | "torch.cdouble" => "torch.complex64",
         _ => return None,
     };
-    range.contains(body.range(dtype)).then(|| (body.range(dtype), code)).filter(|_| body.is_own(dtype))
+    range
+        .contains(body.range(dtype))
+        .then(|| (body.range(dtype), code))
+        .filter(|_| body.is_own(dtype))
 }
 
-fn argmin(body: &Body<'_>) -> Vec<Report> {
+fn argmin(body: &FunctionModel<'_>) -> Vec<Match> {
     let is_on_ai_cpu = |&id: &ValueId| {
         body.subject_of(id, "argmin").is_some()
-            && body.places_of(&[id], None).iter().any(|place| place.inclusive.n_ai_cpu_kernels > 0)
+            && body
+                .places_of(&[id], None)
+                .iter()
+                .any(|place| place.inclusive.n_ai_cpu_kernels > 0)
     };
     let report = |id| {
-        Report::new("`argmin` on the AI CPU", &[id])
+        Match::new("`argmin` on the AI CPU", &[id])
             .note("From CANN 7.0.RC1 it runs on the AI Core; upgrade.")
     };
     body.own_values().filter(is_on_ai_cpu).map(report).collect()

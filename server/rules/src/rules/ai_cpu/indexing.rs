@@ -1,14 +1,14 @@
-use hotfuse_python::flow::{Kind, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::Sub;
 use hotfuse_semantic::Use;
+use hotfuse_semantic::flow::{Kind, Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::Sub;
 
 use super::is_read;
-use crate::body::{Body, Element};
 use crate::conditions::{Claim, Condition};
+use crate::function::{Element, FunctionModel};
+use crate::matches::{CandidateFix, Match};
 use crate::patterns::halves::last_index;
 use crate::patterns::masks::{is_mask, masked};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 
 rule! {
     /// Indexing of one axis with a tensor of integers.
@@ -112,31 +112,46 @@ rule! {
 }
 
 /// Whether `index` is a tensor of integers; `None` if only its name, or the operator that ran, suggests so.
-fn holds_indices(body: &Body<'_>, index: ValueId, user: ValueId) -> Option<bool> {
+fn holds_indices(body: &FunctionModel<'_>, index: ValueId, user: ValueId) -> Option<bool> {
     let is_named_so = body.flow.bindings.iter().any(|binding| {
-        binding.value == index && ["idx", "index", "indices"].iter().any(|word| binding.name.contains(word))
+        binding.value == index
+            && ["idx", "index", "indices"]
+                .iter()
+                .any(|word| binding.name.contains(word))
     });
     let is_tensor = body.kinds.of(index).is_tensor()
         || *body.kinds.of(index) == Kind::Unknown
-            && body.seen_operators(user).iter().any(|name| name.starts_with("aten::index"));
+            && body
+                .seen_operators(user)
+                .iter()
+                .any(|name| name.starts_with("aten::index"));
     match body.holds(index, Element::Integer) {
-        _ if !is_tensor || is_mask(body, index) != Some(false) || body.rank(index) == Some(0) => Some(false),
+        _ if !is_tensor || is_mask(body, index) != Some(false) || body.rank(index) == Some(0) => {
+            Some(false)
+        }
         None => {
             // A list as an index is first made into a tensor.
-            let is_seen =
-                body.seen_operators(user).iter().filter(|name| *name != "aten::slice").eq(["aten::index"]);
-            (!is_named_so && !is_seen || !matches!(body.op(index), Op::Parameter(_))).then_some(false)
+            let is_seen = body
+                .seen_operators(user)
+                .iter()
+                .filter(|name| *name != "aten::slice")
+                .eq(["aten::index"]);
+            (!is_named_so && !is_seen || !matches!(body.op(index), Op::Parameter(_)))
+                .then_some(false)
         }
         known => known,
     }
 }
 
-fn indexed(body: &Body<'_>) -> Vec<Report> {
+fn indexed(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let (x, axis, index) = last_index(body, id).filter(|_| is_read(body, id))?;
         let are_integers = holds_indices(body, index, id);
-        let is_tensor =
-            body.is_torch_tensor(x) || body.seen_operators(id).iter().any(|name| name == "aten::index");
+        let is_tensor = body.is_torch_tensor(x)
+            || body
+                .seen_operators(id)
+                .iter()
+                .any(|name| name == "aten::index");
         if are_integers == Some(false)
             || !is_tensor
             || body.called_name(index) == Some("nonzero")
@@ -146,14 +161,19 @@ fn indexed(body: &Body<'_>) -> Vec<Report> {
         }
         let code = match body.rank(index) {
             Some(1) => format!("{x}.index_select({axis}, {index})"),
-            _ => format!("{x}.index_select({axis}, {index}.flatten()).unflatten({axis}, {index}.shape)"),
+            _ => format!(
+                "{x}.index_select({axis}, {index}.flatten()).unflatten({axis}, {index}.shape)"
+            ),
         };
-        let offer = Offer::exact(body, "Replace with index_select", id, &[id], &code)
+        let offer = CandidateFix::exact(body, "Replace with index_select", id, &[id], &code)
             .require(are_integers, Claim::Indices(index))
-            .refuse_if(may_be_negative(body, index), format!("`{index}` may hold negative numbers"))
+            .refuse_if(
+                may_be_negative(body, index),
+                format!("`{index}` may hold negative numbers"),
+            )
             .assume(Claim::NoNegativeIndex { index, tensor: x });
         Some(
-            Report::new("Indexing with a tensor", &[id])
+            Match::new("Indexing with a tensor", &[id])
                 .note("`index_select` runs a faster kernel.")
                 .offer(offer),
         )
@@ -162,7 +182,7 @@ fn indexed(body: &Body<'_>) -> Vec<Report> {
 }
 
 /// Whether the source writes a negative number or a difference into the index.
-fn may_be_negative(body: &Body<'_>, index: ValueId) -> bool {
+fn may_be_negative(body: &FunctionModel<'_>, index: ValueId) -> bool {
     let literals = body
         .flow
         .passed(index, "data", Some(0))
@@ -171,14 +191,18 @@ fn may_be_negative(body: &Body<'_>, index: ValueId) -> bool {
     matches!(body.op(index), Op::Negate(_) | Op::Binary(Sub, ..))
         || literals.is_some_and(|items| items.iter().any(|&item| body.constant(item) < Some(0.0)))
         || body.function().name != "__init__"
-            && body.ask_definition(index, |init, value| Some(may_be_negative(init, value))) == Some(true)
+            && body.ask_definition(index, |init, value| Some(may_be_negative(init, value)))
+                == Some(true)
 }
 
-fn gathered(body: &Body<'_>) -> Vec<Report> {
+fn gathered(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let (x, index) = (body.input_of(id, "gather")?, body.argument(id, "index")?);
-        body.rank(x).or(body.rank(index)).filter(|&rank| rank == 1)?;
-        let offer = Offer::exact(
+        let x = body.input_of(id, "gather")?;
+        let index = body.argument(id, "index")?;
+        body.rank(x)
+            .or(body.rank(index))
+            .filter(|&rank| rank == 1)?;
+        let offer = CandidateFix::exact(
             body,
             "Replace with index_select",
             id,
@@ -186,7 +210,7 @@ fn gathered(body: &Body<'_>) -> Vec<Report> {
             &format!("{x}.index_select(0, {index})"),
         );
         Some(
-            Report::new("A gather over one dimension", &[id])
+            Match::new("A gather over one dimension", &[id])
                 .note("`index_select` runs a faster kernel.")
                 .offer(offer),
         )
@@ -194,25 +218,32 @@ fn gathered(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn stored_by_index(body: &Body<'_>) -> Vec<Report> {
+fn stored_by_index(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let Op::Index(_, indices) = body.op(id) else { return None };
-        let is_seen = body.seen_operators(id).iter().any(|name| name.starts_with("aten::index_put"));
-        let has_indices = indices.iter().any(|&index| holds_indices(body, index, id) != Some(false));
+        let Op::Index(_, indices) = body.op(id) else {
+            return None;
+        };
+        let is_seen = body
+            .seen_operators(id)
+            .iter()
+            .any(|name| name.starts_with("aten::index_put"));
+        let has_indices = indices
+            .iter()
+            .any(|&index| holds_indices(body, index, id) != Some(false));
         (!is_read(body, id) && masked(body, id).is_none() && (is_seen || has_indices)).then(|| {
-            Report::new("Assignment through indices", &[id])
-                .note("With many indices, try a mask with `torch.where`, or `scatter_`, and time both.")
+            Match::new("Assignment through indices", &[id]).note(
+                "With many indices, try a mask with `torch.where`, or `scatter_`, and time both.",
+            )
         })
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn sized_by_data(body: &Body<'_>) -> Vec<Report> {
+fn sized_by_data(body: &FunctionModel<'_>) -> Vec<Match> {
     let is_sized_by_data = |&id: &ValueId| {
-        let is_reduced = body
-            .consumers(id)
-            .iter()
-            .any(|&user| body.input_of(user, "mean sum").is_some() && body.argument(user, "dim").is_none());
+        let is_reduced = body.consumers(id).iter().any(|&user| {
+            body.input_of(user, "mean sum").is_some() && body.argument(user, "dim").is_none()
+        });
         body.subject_of(id, "nonzero unique").is_some()
             || body.input_of(id, "where").is_some() && body.argument(id, "input").is_none()
             || !is_reduced
@@ -220,21 +251,27 @@ fn sized_by_data(body: &Body<'_>) -> Vec<Report> {
                     || masked(body, id).is_some() && is_read(body, id))
     };
     let report = |id| {
-        Report::new("The result's size depends on the data", &[id])
+        Match::new("The result's size depends on the data", &[id])
             .note("The host waits for it. Keep the mask, and extract once at the end.")
     };
-    body.own_values().filter(is_sized_by_data).map(report).collect()
+    body.own_values()
+        .filter(is_sized_by_data)
+        .map(report)
+        .collect()
 }
 
-fn counted(body: &Body<'_>) -> Vec<Report> {
+fn counted(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
-        let one_hot =
-            body.input_of(root, "sum").filter(|_| body.flag(root, "keepdim", false) == Some(false))?;
-        let (indices, n_classes) = (
-            body.input_of(one_hot, "one_hot")?,
-            body.argument(one_hot, "num_classes").filter(|&count| !body.is_number(count, -1.0))?,
-        );
-        let axis = body.axis_number(body.argument(root, "dim")?).filter(|axis| [1, -2].contains(axis))?;
+        let one_hot = body
+            .input_of(root, "sum")
+            .filter(|_| body.flag(root, "keepdim", false) == Some(false))?;
+        let indices = body.input_of(one_hot, "one_hot")?;
+        let n_classes = body
+            .argument(one_hot, "num_classes")
+            .filter(|&count| !body.is_number(count, -1.0))?;
+        let axis = body
+            .axis_number(body.argument(root, "dim")?)
+            .filter(|axis| [1, -2].contains(axis))?;
         let is_distinct = matches!(*body.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if body.input_of(pair, "topk").is_some() && body.argument(pair, "dim").is_none_or(|axis| body.is_number(axis, -1.0)));
         let scatter = if is_distinct {
             format!("scatter_(-1, {indices}, 1)")
@@ -242,13 +279,19 @@ fn counted(body: &Body<'_>) -> Vec<Report> {
             format!("scatter_add_(-1, {indices}, torch.ones_like({indices}))")
         };
         let code = format!("{indices}.new_zeros(*{indices}.shape[:-1], {n_classes}).{scatter}");
-        let mut offer = Offer::exact(body, "Replace with a scatter", root, &[one_hot, root], &code);
+        let mut offer = CandidateFix::exact(
+            body,
+            "Replace with a scatter",
+            root,
+            &[one_hot, root],
+            &code,
+        );
         if axis == 1 {
             offer = offer.needs(body, Condition::Rank(indices, 2..=2));
         }
         let offer = offer.assume(Claim::ValidClasses);
         Some(
-            Report::new("A sum of one-hot vectors", &[one_hot, root])
+            Match::new("A sum of one-hot vectors", &[one_hot, root])
                 .note("A scatter gives the same without the large tensor.")
                 .offer(offer),
         )
@@ -256,23 +299,30 @@ fn counted(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn interleaved(body: &Body<'_>) -> Vec<Report> {
+fn interleaved(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let (x, count) = (
-            body.input_of(id, "repeat_interleave")?,
-            body.argument(id, "repeats").filter(|_| body.argument(id, "dim").is_none())?,
-        );
+        let x = body.input_of(id, "repeat_interleave")?;
+        let count = body
+            .argument(id, "repeats")
+            .filter(|_| body.argument(id, "dim").is_none())?;
         body.is_python_number(count)
             .or_else(|| Some(body.seen_calls(id).first()?.get(1)?.may_be_number()))
             .filter(|&is_number| is_number)?;
         let code = format!("{x}.reshape(-1, 1).expand(-1, {count}).reshape(-1)");
         // For a count of one, or a single element, the result is a view of the input.
-        let offer = Offer::exact(body, "Replace with expand", id, &[id], &code)
+        let offer = CandidateFix::exact(body, "Replace with expand", id, &[id], &code)
             .numbers(body, [count])
-            .needs(body, Condition::ResultUnused { root: id, kind: Use::Write, input: None })
+            .needs(
+                body,
+                Condition::ResultUnused {
+                    root: id,
+                    kind: Use::Write,
+                    input: None,
+                },
+            )
             .needs(body, Condition::InputUnwritten { input: x, root: id });
         Some(
-            Report::new("`repeat_interleave` by a fixed count", &[id])
+            Match::new("`repeat_interleave` by a fixed count", &[id])
                 .note("Expanding a view needs no index kernel.")
                 .offer(offer),
         )

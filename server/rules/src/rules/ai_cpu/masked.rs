@@ -1,13 +1,13 @@
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{BinaryOperator, Stmt, StmtKind};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{BinaryOperator, Stmt, StmtKind};
 
 use super::is_read;
-use crate::body::Body;
 use crate::conditions::Claim;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::{Replacement, small};
 
 rule! {
@@ -122,11 +122,15 @@ struct Store {
     value_range: TextRange,
 }
 
-fn stores(body: &Body<'_>) -> Vec<Store> {
+fn stores(body: &FunctionModel<'_>) -> Vec<Store> {
     let store = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else { return None };
+        let StmtKind::Assign { targets, value } = &statement.kind else {
+            return None;
+        };
         let [target] = &targets[..] else { return None };
-        let place = body.value_of(target).filter(|_| target.bound_names().is_empty())?;
+        let place = body
+            .value_of(target)
+            .filter(|_| target.bound_names().is_empty())?;
         let (x, mask) = masked(body, place)?;
         Some(Store {
             statement: statement.range,
@@ -140,35 +144,57 @@ fn stores(body: &Body<'_>) -> Vec<Store> {
     body.statements().into_iter().filter_map(store).collect()
 }
 
-fn filled_by_mask(body: &Body<'_>) -> Vec<Report> {
-    let report = |Store { statement, place, x, mask, value, .. }| {
+fn filled_by_mask(body: &FunctionModel<'_>) -> Vec<Match> {
+    let report = |Store {
+                      statement,
+                      place,
+                      x,
+                      mask,
+                      value,
+                      ..
+                  }| {
         let code = format!("{x}.masked_fill_({}, {value})", aligned(body, mask, x));
-        let offer = Offer::replacing(
+        let offer = CandidateFix::replacing(
             body,
             "Replace with masked_fill_",
             Replacement::at(place, statement, &[place], &code),
         )
         .require(is_mask(body, mask), Claim::Boolean(mask))
-        .numbers(body, Some(value).filter(|&value| !matches!(body.op(value), Op::Bool(_))));
-        (body.is_python_number(value) == Some(true) || matches!(body.op(value), Op::Bool(_))).then(|| {
-            Report::new("Assignment through a mask", &[place])
-                .at(statement)
-                .note("`masked_fill_` does it on the vector cores.")
-                .low_gain(
-                    (body.seen_operators(place) == ["aten::masked_fill_"])
-                        .then_some("this torch ran it as `masked_fill_` already"),
-                )
-                .offer(offer)
-        })
+        .numbers(
+            body,
+            Some(value).filter(|&value| !matches!(body.op(value), Op::Bool(_))),
+        );
+        (body.is_python_number(value) == Some(true) || matches!(body.op(value), Op::Bool(_))).then(
+            || {
+                Match::new("Assignment through a mask", &[place])
+                    .at(statement)
+                    .note("`masked_fill_` does it on the vector cores.")
+                    .low_gain(
+                        (body.seen_operators(place) == ["aten::masked_fill_"])
+                            .then_some("this torch ran it as `masked_fill_` already"),
+                    )
+                    .offer(offer)
+            },
+        )
     };
     stores(body).into_iter().filter_map(report).collect()
 }
 
-fn copied_by_mask(body: &Body<'_>) -> Vec<Report> {
+fn copied_by_mask(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |store: Store| {
-        let Store { statement, place, x, mask, value_range, .. } = store;
+        let Store {
+            statement,
+            place,
+            x,
+            mask,
+            value_range,
+            ..
+        } = store;
         let selections = selections(body, store.value, mask, 0).filter(|found| {
-            !found.is_empty() && found.iter().all(|&(id, _)| value_range.contains(body.range(id)))
+            !found.is_empty()
+                && found
+                    .iter()
+                    .all(|&(id, _)| value_range.contains(body.range(id)))
         })?;
         let around = [
             small::overwrite(
@@ -184,13 +210,17 @@ fn copied_by_mask(body: &Body<'_>) -> Vec<Report> {
                 &format!(", {x}))"),
             ),
         ];
-        let wholes =
-            selections.iter().map(|&(id, y)| small::overwrite(body, id, body.range(id), &y.to_string()));
-        let offer = Offer::of("Replace with torch.where", small::together(around.into_iter().chain(wholes)))
-            .require(is_mask(body, mask), Claim::Boolean(mask))
-            .assume(Claim::FiniteWhereHidden(x));
+        let wholes = selections
+            .iter()
+            .map(|&(id, y)| small::overwrite(body, id, body.range(id), &y.to_string()));
+        let offer = CandidateFix::of(
+            "Replace with torch.where",
+            small::together(around.into_iter().chain(wholes)),
+        )
+        .require(is_mask(body, mask), Claim::Boolean(mask))
+        .assume(Claim::FiniteWhereHidden(x));
         Some(
-            Report::new("Selection and assignment through a mask", &[place])
+            Match::new("Selection and assignment through a mask", &[place])
                 .at(statement)
                 .note("`torch.where` needs no wait for the mask's count.")
                 .offer(offer),
@@ -200,88 +230,131 @@ fn copied_by_mask(body: &Body<'_>) -> Vec<Report> {
 }
 
 /// Each `y[mask]` and its `y`, if `id` is worked out from those element by element and is finite everywhere.
-fn selections(body: &Body<'_>, id: ValueId, mask: ValueId, depth: usize) -> Option<Vec<(ValueId, ValueId)>> {
+fn selections(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+    mask: ValueId,
+    depth: usize,
+) -> Option<Vec<(ValueId, ValueId)>> {
     let operands = match *body.op(id) {
         _ if body.kinds.of(id).is_number() => return Some(Vec::new()),
         Op::Index(y, ref indices) => {
-            return matches!(indices[..], [index] if body.flow.same(index, mask)).then(|| vec![(id, y)]);
+            return matches!(indices[..], [index] if body.flow.same(index, mask))
+                .then(|| vec![(id, y)]);
         }
-        Op::Binary(BinaryOperator::Add | BinaryOperator::Sub | BinaryOperator::Mul, left, right) => {
+        Op::Binary(
+            BinaryOperator::Add | BinaryOperator::Sub | BinaryOperator::Mul,
+            left,
+            right,
+        ) => {
             vec![left, right]
         }
         // A mask that guards a root, a logarithm or a division is there to keep NaN out.
-        Op::Binary(BinaryOperator::Div, left, right) if body.kinds.of(right).is_number() => vec![left],
-        Op::Binary(BinaryOperator::Pow, base, exponent) if body.is_number(exponent, 2.0) => vec![base],
+        Op::Binary(BinaryOperator::Div, left, right) if body.kinds.of(right).is_number() => {
+            vec![left]
+        }
+        Op::Binary(BinaryOperator::Pow, base, exponent) if body.is_number(exponent, 2.0) => {
+            vec![base]
+        }
         Op::Negate(input) => vec![input],
-        _ => vec![body.input_of(id, "abs gelu relu sigmoid silu tanh").or(body.subject_of(id, "cos sin"))?],
+        _ => vec![
+            body.input_of(id, "abs gelu relu sigmoid silu tanh")
+                .or(body.subject_of(id, "cos sin"))?,
+        ],
     };
-    let found =
-        operands.into_iter().map(|operand| selections(body, operand, mask, depth + 1).filter(|_| depth < 8));
+    let found = operands
+        .into_iter()
+        .map(|operand| selections(body, operand, mask, depth + 1).filter(|_| depth < 8));
     Some(found.collect::<Option<Vec<_>>>()?.concat())
 }
 
-fn reduced_selection(body: &Body<'_>) -> Vec<Report> {
-    let report =
-        |root| {
-            let selection = body
-                .input_of(root, "mean sum")
-                .filter(|&selection| body.argument(root, "dim").is_none() && is_read(body, selection))?;
-            let mut chain = vec![selection, root];
-            let (x, mask, code) = match body.input_of(selection, "masked_select") {
-                Some(x) => body.argument(selection, "mask").map(|mask| (x, mask, mask.to_string()))?,
-                None => {
-                    let (x, mask) =
-                        masked(body, selection).or_else(|| by_positions(body, selection, &mut chain))?;
-                    (x, mask, aligned(body, mask, x))
-                }
-            };
-            let sum = format!("torch.where({code}, {x}, 0).sum()");
-            let title = "Replace with torch.where";
-            let offer = match body.input_of(root, "mean") {
-                None => Offer::exact(body, title, root, &chain, &sum),
-                Some(_) => {
-                    let count = if is_as_large(body, mask, x) == Some(true) {
-                        format!("{mask}.sum()")
-                    } else {
-                        format!("{code}.expand_as({x}).sum()")
-                    };
-                    Offer::exact(body, title, root, &chain, &format!("{sum}.div({count})"))
-                        .require(body.is_widened(x).then_some(true), Claim::NoFloat16Overflow)
-                }
-            };
-            // Positions index a larger tensor too, where the mask itself would be refused or broadcast.
-            let may_be_smaller = chain.len() > 2 && !is_test_of(body, mask, x, 0);
-            let offer = if may_be_smaller { offer.assume(Claim::SameShape(mask, x)) } else { offer };
-            let report = Report::new("Reduction of a masked selection", &chain)
-                .note("With `torch.where`, no size depends on the data.");
-            Some(report.offer(
-                offer.require(is_mask(body, mask), Claim::Boolean(mask)).rounding_otherwise(body, root),
-            ))
+fn reduced_selection(body: &FunctionModel<'_>) -> Vec<Match> {
+    let report = |root| {
+        let selection = body.input_of(root, "mean sum").filter(|&selection| {
+            body.argument(root, "dim").is_none() && is_read(body, selection)
+        })?;
+        let mut chain = vec![selection, root];
+        let (x, mask, code) = match body.input_of(selection, "masked_select") {
+            Some(x) => body
+                .argument(selection, "mask")
+                .map(|mask| (x, mask, mask.to_string()))?,
+            None => {
+                let (x, mask) = masked(body, selection)
+                    .or_else(|| by_positions(body, selection, &mut chain))?;
+                (x, mask, aligned(body, mask, x))
+            }
         };
+        let sum = format!("torch.where({code}, {x}, 0).sum()");
+        let title = "Replace with torch.where";
+        let offer = match body.input_of(root, "mean") {
+            None => CandidateFix::exact(body, title, root, &chain, &sum),
+            Some(_) => {
+                let count = if is_as_large(body, mask, x) == Some(true) {
+                    format!("{mask}.sum()")
+                } else {
+                    format!("{code}.expand_as({x}).sum()")
+                };
+                CandidateFix::exact(body, title, root, &chain, &format!("{sum}.div({count})"))
+                    .require(body.is_widened(x).then_some(true), Claim::NoFloat16Overflow)
+            }
+        };
+        // Positions index a larger tensor too, where the mask itself would be refused or broadcast.
+        let may_be_smaller = chain.len() > 2 && !is_test_of(body, mask, x, 0);
+        let offer = if may_be_smaller {
+            offer.assume(Claim::SameShape(mask, x))
+        } else {
+            offer
+        };
+        let report = Match::new("Reduction of a masked selection", &chain)
+            .note("With `torch.where`, no size depends on the data.");
+        Some(
+            report.offer(
+                offer
+                    .require(is_mask(body, mask), Claim::Boolean(mask))
+                    .rounding_otherwise(body, root),
+            ),
+        )
+    };
     body.own_values().filter_map(report).collect()
 }
 
 /// The tensor and the mask of `x[mask.nonzero(as_tuple=True)]` or `x[torch.where(mask)]`.
-fn by_positions(body: &Body<'_>, id: ValueId, chain: &mut Vec<ValueId>) -> Option<(ValueId, ValueId)> {
-    let Op::Index(x, indices) = body.op(id) else { return None };
-    let &[positions] = &indices[..] else { return None };
-    let is_tuple =
-        body.flow.passed(positions, "as_tuple", None).is_some_and(|flag| *body.op(flag) == Op::Bool(true));
+fn by_positions(
+    body: &FunctionModel<'_>,
+    id: ValueId,
+    chain: &mut Vec<ValueId>,
+) -> Option<(ValueId, ValueId)> {
+    let Op::Index(x, indices) = body.op(id) else {
+        return None;
+    };
+    let &[positions] = &indices[..] else {
+        return None;
+    };
+    let is_tuple = body
+        .flow
+        .passed(positions, "as_tuple", None)
+        .is_some_and(|flag| *body.op(flag) == Op::Bool(true));
     let mask = body
         .subject_of(positions, "nonzero")
         .filter(|_| is_tuple)
-        .or(body.input_of(positions, "where").filter(|_| body.argument(positions, "input").is_none()))?;
+        .or(body
+            .input_of(positions, "where")
+            .filter(|_| body.argument(positions, "input").is_none()))?;
     chain.push(positions);
     (is_mask(body, mask) != Some(false)).then_some((*x, mask))
 }
 
-fn repeated_mask(body: &Body<'_>) -> Vec<Report> {
+fn repeated_mask(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let repeated = body.input_of(id, "where").filter(|_| body.argument(id, "other").is_some())?;
+        let repeated = body
+            .input_of(id, "where")
+            .filter(|_| body.argument(id, "other").is_some())?;
         let mask = body
             .input_of(repeated, "repeat")
             .filter(|_| body.is_own(repeated) && body.consumers(repeated) == [id])?;
-        let (_, leading) = body.items(body.argument(repeated, "sizes")?)?.split_last()?;
+        let (_, leading) = body
+            .items(body.argument(repeated, "sizes")?)?
+            .split_last()?;
         let ends_in_one = match body.op(mask) {
             Op::Index(_, indices) => {
                 *body.op(*indices.last()?) == Op::None
@@ -291,7 +364,9 @@ fn repeated_mask(body: &Body<'_>) -> Vec<Report> {
             _ => body
                 .input_of(mask, "unsqueeze")
                 .and(body.argument(mask, "dim"))
-                .is_some_and(|axis| body.is_number(axis, -1.0) || body.is_number(axis, leading.len() as f64)),
+                .is_some_and(|axis| {
+                    body.is_number(axis, -1.0) || body.is_number(axis, leading.len() as f64)
+                }),
         };
         let others = ["input", "other"].map(|name| body.argument(id, name));
         let is_full = |other: ValueId| {
@@ -304,11 +379,21 @@ fn repeated_mask(body: &Body<'_>) -> Vec<Report> {
             }
         };
         let verdicts = others.map(|other| other.and_then(is_full));
-        let has_full = if verdicts.contains(&Some(true)) { Some(true) } else { verdicts[0].and(verdicts[1]) };
-        let offer = Offer::exact(body, "Remove the repeat", repeated, &[repeated], &mask.to_string())
-            .require(has_full, Claim::FullShapeBesideMask);
+        let has_full = if verdicts.contains(&Some(true)) {
+            Some(true)
+        } else {
+            verdicts[0].and(verdicts[1])
+        };
+        let offer = CandidateFix::exact(
+            body,
+            "Remove the repeat",
+            repeated,
+            &[repeated],
+            &mask.to_string(),
+        )
+        .require(has_full, Claim::FullShapeBesideMask);
         (ends_in_one && leading.iter().all(|&count| body.is_number(count, 1.0))).then(|| {
-            Report::new("A mask is repeated for `torch.where`", &[repeated])
+            Match::new("A mask is repeated for `torch.where`", &[repeated])
                 .note("It broadcasts without that copy.")
                 .offer(offer)
         })

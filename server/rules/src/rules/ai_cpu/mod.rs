@@ -4,21 +4,29 @@ pub(super) mod dtypes;
 pub(super) mod indexing;
 pub(super) mod masked;
 
-use hotfuse_python::flow::ValueId;
-use hotfuse_python::syntax::{ExprKind, StmtKind};
+use hotfuse_semantic::flow::ValueId;
+use hotfuse_syntax::ast::{ExprKind, StmtKind};
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 
 /// Whether the subscript `id` is read, as against assigned to.
-fn is_read(body: &Body<'_>, id: ValueId) -> bool {
+fn is_read(body: &FunctionModel<'_>, id: ValueId) -> bool {
     let range = body.range(id);
-    let targets = match body.statements_around(range).last().map(|statement| &statement.kind) {
+    let targets = match body
+        .statements_around(range)
+        .last()
+        .map(|statement| &statement.kind)
+    {
         Some(StmtKind::Assign { targets, .. } | StmtKind::Delete(targets)) => &targets[..],
         Some(StmtKind::Update { target, .. }) => std::slice::from_ref(target),
         _ => &[],
     };
     let mut places = targets.iter().flat_map(|target| {
-        if let ExprKind::Sequence(items) = &target.kind { &items[..] } else { std::slice::from_ref(target) }
+        if let ExprKind::Sequence(items) = &target.kind {
+            &items[..]
+        } else {
+            std::slice::from_ref(target)
+        }
     });
     places.all(|place| place.range != range)
 }

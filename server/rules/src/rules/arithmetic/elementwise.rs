@@ -1,14 +1,14 @@
-use hotfuse_python::flow::{Kind, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Div, Mul, Sub};
+use hotfuse_semantic::flow::{Kind, Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 
-use crate::body::{Body, Element};
 use crate::conditions::Claim;
 use crate::dtypes::Verdict;
+use crate::function::{Element, FunctionModel};
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, Operator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
 use crate::registry::{Raised, rule};
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A linear interpolation written out.
@@ -84,24 +84,44 @@ rule! {
 
 const SMALL_GAIN: &str = "it saves one elementwise kernel";
 
-fn lerp(body: &Body<'_>) -> Vec<Report> {
+fn lerp(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
         let (start, end, weight, chain) = body
             .commuted(root, Add)
             .into_iter()
             .find_map(|terms| by_difference(body, terms).or_else(|| by_complement(body, terms)))?;
-        let (chain, is_number) = ([chain, vec![root]].concat(), body.is_python_number(weight) == Some(true));
-        let tensors =
-            [&[start, end][..], if is_number { &[] } else { std::slice::from_ref(&weight) }].concat();
-        let is_floating = tensors.iter().all(|&id| body.holds(id, Element::Float) != Some(false));
+        let chain = [chain, vec![root]].concat();
+        let is_number = body.is_python_number(weight) == Some(true);
+        let tensors = [
+            &[start, end][..],
+            if is_number {
+                &[]
+            } else {
+                std::slice::from_ref(&weight)
+            },
+        ]
+        .concat();
+        let is_floating = tensors
+            .iter()
+            .all(|&id| body.holds(id, Element::Float) != Some(false));
         // A mask of zeros and ones selects, and may well be an integer.
-        if !is_array(body, start) || !is_array(body, end) || !is_floating || is_mask(body, weight).is_none() {
+        if !is_array(body, start)
+            || !is_array(body, end)
+            || !is_floating
+            || is_mask(body, weight).is_none()
+        {
             return None;
         }
-        let offer =
-            fused(body, &operator::LERP, root, &chain, &tensors, format!("({start}, {end}, {weight})"));
+        let offer = fused(
+            body,
+            &operator::LERP,
+            root,
+            &chain,
+            &tensors,
+            format!("({start}, {end}, {weight})"),
+        );
         let offer = offer.numbers(body, is_number.then_some(weight));
-        Some(Report::unfused("interpolation", &chain).offer(offer))
+        Some(Match::unfused("interpolation", &chain).offer(offer))
     };
     body.own_values().filter_map(report).collect()
 }
@@ -110,21 +130,31 @@ fn lerp(body: &Body<'_>) -> Vec<Report> {
 type Interpolation = (ValueId, ValueId, ValueId, Vec<ValueId>);
 
 /// `a + w * (b - a)`.
-fn by_difference(body: &Body<'_>, (start, term): (ValueId, ValueId)) -> Option<Interpolation> {
-    factors(body, term).into_iter().find_map(|(weight, difference)| match *body.op(difference) {
-        Op::Binary(Sub, end, again) if body.flow.same(start, again) => {
-            Some((start, end, weight, vec![difference, term]))
-        }
-        _ => None,
-    })
+fn by_difference(
+    body: &FunctionModel<'_>,
+    (start, term): (ValueId, ValueId),
+) -> Option<Interpolation> {
+    factors(body, term)
+        .into_iter()
+        .find_map(|(weight, difference)| match *body.op(difference) {
+            Op::Binary(Sub, end, again) if body.flow.same(start, again) => {
+                Some((start, end, weight, vec![difference, term]))
+            }
+            _ => None,
+        })
 }
 
 /// `(1 - w) * a + w * b`.
-fn by_complement(body: &Body<'_>, (first, second): (ValueId, ValueId)) -> Option<Interpolation> {
+fn by_complement(
+    body: &FunctionModel<'_>,
+    (first, second): (ValueId, ValueId),
+) -> Option<Interpolation> {
     itertools::iproduct!(factors(body, first), factors(body, second)).find_map(
         |((rest, start), (weight, end))| {
             let is_complement = match *body.op(rest) {
-                Op::Binary(Sub, one, again) => body.is_number(one, 1.0) && body.flow.same(weight, again),
+                Op::Binary(Sub, one, again) => {
+                    body.is_number(one, 1.0) && body.flow.same(weight, again)
+                }
                 _ => body
                     .flow
                     .number(rest)
@@ -132,14 +162,22 @@ fn by_complement(body: &Body<'_>, (first, second): (ValueId, ValueId)) -> Option
                     .is_some_and(|(rest, weight)| (rest + weight - 1.0).abs() < 1e-12),
             };
             let computed = (!body.kinds.of(rest).is_number()).then_some(rest);
-            is_complement.then(|| (start, end, weight, [first, second].into_iter().chain(computed).collect()))
+            is_complement.then(|| {
+                (
+                    start,
+                    end,
+                    weight,
+                    [first, second].into_iter().chain(computed).collect(),
+                )
+            })
         },
     )
 }
 
-fn addcmul(body: &Body<'_>) -> Vec<Report> {
+fn addcmul(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |(root, a, term, is_subtracted)| {
-        let (mut chain, mut number) = (vec![term, root], None);
+        let mut chain = vec![term, root];
+        let mut number = None;
         let mut unscaled = |id| match scaled(body, id).filter(|_| number.is_none()) {
             Some((factor, tensor)) => {
                 number = Some(factor);
@@ -149,8 +187,11 @@ fn addcmul(body: &Body<'_>) -> Vec<Report> {
             None => id,
         };
         let product = unscaled(term);
-        let Op::Binary(operator @ (Mul | Div), b, c) = *body.op(product) else { return None };
-        let (b, c) = (unscaled(b), if operator == Mul { unscaled(c) } else { c });
+        let Op::Binary(operator @ (Mul | Div), b, c) = *body.op(product) else {
+            return None;
+        };
+        let b = unscaled(b);
+        let c = if operator == Mul { unscaled(c) } else { c };
         chain.push(product);
         // As a sum of two products, a rotary embedding can still be fused for Ascend.
         let mut steps = body
@@ -170,19 +211,37 @@ fn addcmul(body: &Body<'_>) -> Vec<Report> {
         let value = match (number, is_subtracted) {
             (None, false) => String::new(),
             (None, true) => ", value=-1".to_owned(),
-            (Some(number), _) => format!(", value={}{number}", if is_subtracted { "-" } else { "" }),
+            (Some(number), _) => {
+                format!(", value={}{number}", if is_subtracted { "-" } else { "" })
+            }
         };
-        let called = if operator == Mul { &operator::ADDCMUL } else { &operator::ADDCDIV };
-        let offer = fused(body, called, root, &chain, &[a, b, c], format!("({a}, {b}, {c}{value})"))
-            .numbers(body, number);
-        Some(Report::unfused("product and sum", &chain).low_gain(SMALL_GAIN).offer(offer))
+        let called = if operator == Mul {
+            &operator::ADDCMUL
+        } else {
+            &operator::ADDCDIV
+        };
+        let offer = fused(
+            body,
+            called,
+            root,
+            &chain,
+            &[a, b, c],
+            format!("({a}, {b}, {c}{value})"),
+        )
+        .numbers(body, number);
+        Some(
+            Match::unfused("product and sum", &chain)
+                .low_gain(SMALL_GAIN)
+                .offer(offer),
+        )
     };
-    Report::best_readings(body, sums(body).filter_map(report).collect())
+    Match::best_readings(body, sums(body).filter_map(report).collect())
 }
 
-fn add_alpha(body: &Body<'_>) -> Vec<Report> {
+fn add_alpha(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |(root, a, term, is_subtracted)| {
-        let (factor, b) = scaled(body, term).filter(|&(_, b)| is_array(body, a) && is_array(body, b))?;
+        let (factor, b) =
+            scaled(body, term).filter(|&(_, b)| is_array(body, a) && is_array(body, b))?;
         let elements = [a, b].map(|id| body.holds(id, Element::Float));
         let is_on_indices = elements.contains(&Some(false))
             || *body.kinds.of(factor) == Kind::Int && !elements.contains(&Some(true));
@@ -194,52 +253,95 @@ fn add_alpha(body: &Body<'_>) -> Vec<Report> {
         if is_on_indices || is_huge || body.consumers(term).len() > 1 {
             return None;
         }
-        let operator = if is_subtracted { &operator::SUB } else { &operator::ADD };
-        let offer =
-            fused(body, operator, root, &[term, root], &[a, b], format!("({a}, {b}, alpha={factor})"))
-                .numbers(body, [factor]);
-        Some(Report::unfused("scaled sum", &[term, root]).low_gain(SMALL_GAIN).offer(offer))
+        let operator = if is_subtracted {
+            &operator::SUB
+        } else {
+            &operator::ADD
+        };
+        let offer = fused(
+            body,
+            operator,
+            root,
+            &[term, root],
+            &[a, b],
+            format!("({a}, {b}, alpha={factor})"),
+        )
+        .numbers(body, [factor]);
+        Some(
+            Match::unfused("scaled sum", &[term, root])
+                .low_gain(SMALL_GAIN)
+                .offer(offer),
+        )
     };
-    Report::best_readings(body, sums(body).filter_map(report).collect())
+    Match::best_readings(body, sums(body).filter_map(report).collect())
 }
 
 /// A call of `operator`, whose `tensors` must all have one floating dtype.
 fn fused(
-    body: &Body<'_>,
+    body: &FunctionModel<'_>,
     operator: &'static Operator,
     root: ValueId,
     chain: &[ValueId],
     tensors: &[ValueId],
     rest: String,
-) -> Offer {
-    let offer = Offer::fused(body, root, chain, FusedCall { operator, inputs: tensors, rest })
-        .dtypes(body, Verdict::uniform(body, operator, root, chain, tensors, &[]));
+) -> CandidateFix {
+    let offer = CandidateFix::fused(
+        body,
+        root,
+        chain,
+        FusedCall {
+            operator,
+            inputs: tensors,
+            rest,
+        },
+    )
+    .dtypes(
+        body,
+        Verdict::uniform(body, operator, root, chain, tensors, &[]),
+    );
     // Masks and counts take part in such sums, and the `dtypes` setting says nothing of those.
     tensors.iter().fold(offer, |offer, &tensor| {
-        offer.require(body.is_floating(tensor).then_some(true), Claim::Floating(tensor))
+        offer.require(
+            body.is_floating(tensor).then_some(true),
+            Claim::Floating(tensor),
+        )
     })
 }
 
 /// Each sum or difference, one term, the other, and whether that is subtracted.
-fn sums(body: &Body<'_>) -> impl Iterator<Item = (ValueId, ValueId, ValueId, bool)> {
+fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = (ValueId, ValueId, ValueId, bool)> {
     body.own_values().flat_map(|root| match *body.op(root) {
         Op::Binary(Sub, a, term) => vec![(root, a, term, true)],
-        _ => body.commuted(root, Add).into_iter().map(|(a, term)| (root, a, term, false)).collect(),
+        _ => body
+            .commuted(root, Add)
+            .into_iter()
+            .map(|(a, term)| (root, a, term, false))
+            .collect(),
     })
 }
 
-fn factors(body: &Body<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
-    if body.is_own(id) { body.commuted(id, Mul) } else { Vec::new() }
+fn factors(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
+    if body.is_own(id) {
+        body.commuted(id, Mul)
+    } else {
+        Vec::new()
+    }
 }
 
 /// The Python number and the other factor of a product.
-fn scaled(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    factors(body, id).into_iter().find(|&(factor, _)| body.is_python_number(factor) == Some(true))
+fn scaled(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    factors(body, id)
+        .into_iter()
+        .find(|&(factor, _)| body.is_python_number(factor) == Some(true))
 }
 
 /// A tensor of torch's that is not known to be a single number, as a loss is.
-fn is_array(body: &Body<'_>, id: ValueId) -> bool {
-    let is_loss =
-        || body.flow.bindings.iter().any(|binding| binding.value == id && binding.name.contains("loss"));
+fn is_array(body: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_loss = || {
+        body.flow
+            .bindings
+            .iter()
+            .any(|binding| binding.value == id && binding.name.contains("loss"))
+    };
     body.is_torch_tensor(id) && body.rank(id).map_or_else(|| !is_loss(), |rank| rank > 0)
 }

@@ -1,17 +1,17 @@
 use hotfuse_profile::Tensor;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::Add;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::Add;
 
-use crate::body::Body;
 use crate::conditions::{Claim, Condition};
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{may_be_bias, weight_fits};
 use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A matrix product plus a bias.
@@ -90,40 +90,55 @@ struct Sum {
     chain: Vec<ValueId>,
 }
 
-fn linear(body: &Body<'_>) -> Vec<Report> {
+fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
     let readings = |sum: Sum| {
         let transposed = transposition(body, sum.right)
             .filter(|(_, rank)| rank.is_none_or(|rank| rank == 2))
             .map(|(weight, _)| weight);
-        let (x, bias) = (sum.left, sum.addend);
+        let x = sum.left;
+        let bias = sum.addend;
         let reading = |weight: ValueId, suffix: &str, chain: &[ValueId]| {
-            let is_matrix = body.has_rank(weight, 2..=2).or(body.input_of(sum.product, "mm").map(|_| true));
-            let is_stored = matches!(body.op(weight), Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_));
+            let is_matrix = body
+                .has_rank(weight, 2..=2)
+                .or(body.input_of(sum.product, "mm").map(|_| true));
+            let is_stored = matches!(
+                body.op(weight),
+                Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_)
+            );
             let is_likely_matrix = is_matrix.or(body.likely_rank(weight).map(|rank| rank == 2));
-            is_likely_matrix.unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight)).then(
-                || {
+            is_likely_matrix
+                .unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight))
+                .then(|| {
                     let operator = &operator::LINEAR;
                     let call = FusedCall {
                         operator,
                         inputs: &[x],
                         rest: format!("({x}, {weight}{suffix}, {bias})"),
                     };
-                    let mut offer = Offer::fused(body, sum.root, chain, call)
+                    let mut offer = CandidateFix::fused(body, sum.root, chain, call)
                         .require(
-                            weight_fits(body, bias, None).filter(|&fits| !fits).or(Some(true)),
+                            weight_fits(body, bias, None)
+                                .filter(|&fits| !fits)
+                                .or(Some(true)),
                             Claim::BroadcastsToProduct(bias),
                         )
                         .needs(body, Condition::Rank(bias, 1..=1))
                         .dtypes(
                             body,
-                            Verdict::uniform(body, operator, sum.root, chain, &[x, weight, bias], &[]),
+                            Verdict::uniform(
+                                body,
+                                operator,
+                                sum.root,
+                                chain,
+                                &[x, weight, bias],
+                                &[],
+                            ),
                         );
                     if is_matrix != Some(true) {
                         offer = offer.needs(body, Condition::Rank(weight, 2..=2));
                     }
-                    Report::unfused("linear layer", chain).offer(offer)
-                },
-            )
+                    Match::unfused("linear layer", chain).offer(offer)
+                })
         };
         let is_linear = sum.factor.is_none()
             && may_be_bias(body, bias)
@@ -131,28 +146,58 @@ fn linear(body: &Body<'_>) -> Vec<Report> {
         let direct = transposed
             .filter(|_| is_linear)
             .and_then(|weight| reading(weight, "", &[&sum.chain[..], &[sum.right]].concat()));
-        direct.into_iter().chain(is_linear.then(|| reading(sum.right, ".T", &sum.chain)).flatten())
+        direct.into_iter().chain(
+            is_linear
+                .then(|| reading(sum.right, ".T", &sum.chain))
+                .flatten(),
+        )
     };
     // `F.linear` takes `None` for a bias.
     let with_optional_bias = |sum: Sum| {
         let is_choice = |&id: &ValueId| matches!(*body.op(id), Op::Select { test, then, otherwise } if optional_operand(body, test, then, otherwise) == Some(sum.addend));
-        match body.users(sum.root).iter().copied().filter(|&id| body.is_own(id)).find(is_choice) {
-            Some(root) => Sum { root, chain: [&sum.chain[..], &[root]].concat(), ..sum },
+        match body
+            .users(sum.root)
+            .iter()
+            .copied()
+            .filter(|&id| body.is_own(id))
+            .find(is_choice)
+        {
+            Some(root) => Sum {
+                root,
+                chain: [&sum.chain[..], &[root]].concat(),
+                ..sum
+            },
             None => sum,
         }
     };
-    Report::best_readings(body, sums(body).map(with_optional_bias).flat_map(readings).collect())
+    Match::best_readings(
+        body,
+        sums(body)
+            .map(with_optional_bias)
+            .flat_map(readings)
+            .collect(),
+    )
 }
 
-fn addmm(body: &Body<'_>) -> Vec<Report> {
-    Report::best_readings(body, sums(body).filter_map(|sum| report(body, &sum, "mm", 2)).collect())
+fn addmm(body: &FunctionModel<'_>) -> Vec<Match> {
+    Match::best_readings(
+        body,
+        sums(body)
+            .filter_map(|sum| report(body, &sum, "mm", 2))
+            .collect(),
+    )
 }
 
-fn baddbmm(body: &Body<'_>) -> Vec<Report> {
-    Report::best_readings(body, sums(body).filter_map(|sum| report(body, &sum, "bmm", 3)).collect())
+fn baddbmm(body: &FunctionModel<'_>) -> Vec<Match> {
+    Match::best_readings(
+        body,
+        sums(body)
+            .filter_map(|sum| report(body, &sum, "bmm", 3))
+            .collect(),
+    )
 }
 
-fn sums(body: &Body<'_>) -> impl Iterator<Item = Sum> {
+fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
     let sum = |root, term, addend| {
         let scaled = Factor::readings(body, term)
             .into_iter()
@@ -162,7 +207,9 @@ fn sums(body: &Body<'_>) -> impl Iterator<Item = Sum> {
             .matrix_product(product)
             .filter(|_| body.is_own(product) && !body.kinds.of(addend).is_number())?;
         let is_torch = body.flow.value(product).is_torch
-            || [left, right, addend].iter().any(|&id| body.is_torch_tensor(id));
+            || [left, right, addend]
+                .iter()
+                .any(|&id| body.is_torch_tensor(id));
         is_torch.then(|| Sum {
             root,
             product,
@@ -181,21 +228,35 @@ fn sums(body: &Body<'_>) -> impl Iterator<Item = Sum> {
 }
 
 /// Whether both factors have this rank, and one batch size. The function of this name takes no others.
-fn has_rank(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<bool> {
+fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: &str, rank: usize) -> Option<bool> {
     let pairs = body.seen_pairs(sum.product);
     let by_profile = pairs
         .iter()
         .map(|(a, b)| {
-            a.shape.len() == rank && b.shape.len() == rank && a.shape[..rank - 2] == b.shape[..rank - 2]
+            a.shape.len() == rank
+                && b.shape.len() == rank
+                && a.shape[..rank - 2] == b.shape[..rank - 2]
         })
         .min();
-    let by_source = || (rank == 2).then(|| Some(body.rank(sum.left)? == 2 && body.rank(sum.right)? == 2))?;
-    body.input_of(sum.product, function).map(|_| true).or(body.by_profile(by_profile)).or_else(by_source)
+    let by_source =
+        || (rank == 2).then(|| Some(body.rank(sum.left)? == 2 && body.rank(sum.right)? == 2))?;
+    body.input_of(sum.product, function)
+        .map(|_| true)
+        .or(body.by_profile(by_profile))
+        .or_else(by_source)
 }
 
-fn report(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Report> {
-    let Sum { root, left, right, addend, ref chain, .. } = *sum;
-    let is_addend_first = matches!(*body.op(body.computed(root)), Op::Binary(_, first, _) if first == addend);
+fn report(body: &FunctionModel<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Match> {
+    let Sum {
+        root,
+        left,
+        right,
+        addend,
+        ref chain,
+        ..
+    } = *sum;
+    let is_addend_first =
+        matches!(*body.op(body.computed(root)), Op::Binary(_, first, _) if first == addend);
     let pairs = body
         .seen_pairs(body.computed(root))
         .into_iter()
@@ -210,20 +271,33 @@ fn report(body: &Body<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Rep
                 .all(|(size, full)| size == full || *size == 1)
     };
     // Even a vector can widen a product that has one column.
-    let fits = body
-        .by_profile(pairs.map(broadcasts).min())
-        .or(body.rank(addend).filter(|&found| found > rank).map(|_| false));
+    let fits = body.by_profile(pairs.map(broadcasts).min()).or(body
+        .rank(addend)
+        .filter(|&found| found > rank)
+        .map(|_| false));
     if has_rank(body, sum, function, rank) != Some(true) || fits == Some(false) {
         return None;
     }
-    let alpha =
-        sum.factor.map(|factor| format!(", alpha={}", scores::product([(factor, None)]))).unwrap_or_default();
-    let operator = if rank == 2 { &operator::ADDMM } else { &operator::BADDBMM };
-    let call =
-        FusedCall { operator, inputs: &[left, right], rest: format!("({addend}, {left}, {right}{alpha})") };
-    let offer = Offer::fused(body, root, chain, call)
+    let alpha = sum
+        .factor
+        .map(|factor| format!(", alpha={}", scores::product([(factor, None)])))
+        .unwrap_or_default();
+    let operator = if rank == 2 {
+        &operator::ADDMM
+    } else {
+        &operator::BADDBMM
+    };
+    let call = FusedCall {
+        operator,
+        inputs: &[left, right],
+        rest: format!("({addend}, {left}, {right}{alpha})"),
+    };
+    let offer = CandidateFix::fused(body, root, chain, call)
         .require(fits, Claim::BroadcastsToProduct(addend))
         .numbers(body, sum.factor.map(|factor| factor.value))
-        .dtypes(body, Verdict::uniform(body, operator, root, chain, &[left, right, addend], &[]));
-    Some(Report::unfused("matrix product and sum", chain).offer(offer))
+        .dtypes(
+            body,
+            Verdict::uniform(body, operator, root, chain, &[left, right, addend], &[]),
+        );
+    Some(Match::unfused("matrix product and sum", chain).offer(offer))
 }

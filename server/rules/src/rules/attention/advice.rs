@@ -1,10 +1,10 @@
 use hotfuse_profile::{Argument, DType};
-use hotfuse_python::flow::Op;
+use hotfuse_semantic::flow::Op;
 
 use super::fused::softmaxes;
-use crate::body::{Body, Element};
+use crate::function::{Element, FunctionModel};
+use crate::matches::Match;
 use crate::registry::rule;
-use crate::report::Report;
 
 rule! {
     /// A transformers model that runs its eager attention.
@@ -26,7 +26,7 @@ rule! {
     NPU_SDPA_FLOAT_MASK { id: "npu-sdpa-float-mask", is_for_ascend: true, check: float_mask }
 }
 
-fn eager_attention(body: &Body<'_>) -> Vec<Report> {
+fn eager_attention(body: &FunctionModel<'_>) -> Vec<Match> {
     let advice = "Unless you need the attention weights, load the model with `attn_implementation=\"sdpa\"`.";
     let is_eager = |name| matches!(body.op(name), Op::Str(Some(name)) if name == "eager");
     let requests = body
@@ -34,19 +34,26 @@ fn eager_attention(body: &Body<'_>) -> Vec<Report> {
         .filter_map(|call| body.flow.passed(call, "attn_implementation", None))
         .filter(|&name| is_eager(name) && body.is_own(name));
     let has_run = body.function().name.contains("eager") && body.freshness().is_some();
-    let chains = has_run.then(|| softmaxes(body)).into_iter().flatten().map(|(_, chain)| chain);
+    let chains = has_run
+        .then(|| softmaxes(body))
+        .into_iter()
+        .flatten()
+        .map(|(_, chain)| chain);
     requests
         .map(|name| vec![name])
         .chain(chains)
-        .map(|values| Report::new("Eager attention", &values).note(advice))
+        .map(|values| Match::new("Eager attention", &values).note(advice))
         .collect()
 }
 
-fn float_mask(body: &Body<'_>) -> Vec<Report> {
+fn float_mask(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |call| {
         body.subject_of(call, "scaled_dot_product_attention")?;
         let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if !matches!(mask.dtype, DType::Other(_)));
-        let seen_float = body.seen_calls(call).iter().any(|arguments| arguments.get(3).is_some_and(is_float));
+        let seen_float = body
+            .seen_calls(call)
+            .iter()
+            .any(|arguments| arguments.get(3).is_some_and(is_float));
         let mask = body
             .flow
             .passed(call, "attn_mask", Some(3))
@@ -58,7 +65,7 @@ fn float_mask(body: &Body<'_>) -> Vec<Report> {
             Some(mask) => format!("On an NPU a floating mask rules out the fused kernel. If `{mask}` holds only zeros and very negative numbers, pass `{mask} == 0`."),
             None => is_unfused.then(|| "The profile shows no fused kernel here. It needs 4 dimensions, a head width up to 512, and a boolean mask or none.".to_owned())?,
         };
-        Some(Report::new("Attention without the fused kernel", &[call]).note(note))
+        Some(Match::new("Attention without the fused kernel", &[call]).note(note))
     };
     body.own_values().filter_map(report).collect()
 }

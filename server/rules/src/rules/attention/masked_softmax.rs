@@ -1,13 +1,13 @@
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::fused::softmaxes;
-use crate::body::Body;
 use crate::conditions::Claim;
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::scores::{Factor, Scores, Step, product};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A softmax over scaled and masked scores.
@@ -39,49 +39,86 @@ rule! {
     }
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let in_attention = softmaxes(body);
     let readings = |softmax| {
         let is_in_attention = in_attention.iter().any(|(found, _)| *found == softmax);
-        inputs(body, softmax).into_iter().filter_map(move |x| report(body, softmax, x, is_in_attention))
+        inputs(body, softmax)
+            .into_iter()
+            .filter_map(move |x| report(body, softmax, x, is_in_attention))
     };
-    Report::best_readings(body, body.own_values().flat_map(readings).collect())
+    Match::best_readings(body, body.own_values().flat_map(readings).collect())
 }
 
 /// The values on the way into a softmax.
-fn inputs(body: &Body<'_>, softmax: ValueId) -> Vec<ValueId> {
+fn inputs(body: &FunctionModel<'_>, softmax: ValueId) -> Vec<ValueId> {
     let before = |&id: &ValueId| {
         let scaled = Factor::readings(body, id)
             .into_iter()
             .find(|(_, factor)| body.is_python_number(factor.value) == Some(true));
         match *body.op(id) {
             Op::Cast(input, _) => Some(input),
-            _ => body.input_of(id, "masked_fill").or(scaled.map(|(tensor, _)| tensor)),
+            _ => body
+                .input_of(id, "masked_fill")
+                .or(scaled.map(|(tensor, _)| tensor)),
         }
     };
-    std::iter::successors(body.input_of(softmax, "softmax"), before).take(8).collect()
+    std::iter::successors(body.input_of(softmax, "softmax"), before)
+        .take(8)
+        .collect()
 }
 
-fn report(body: &Body<'_>, softmax: ValueId, x: ValueId, is_in_attention: bool) -> Option<Report> {
+fn report(
+    body: &FunctionModel<'_>,
+    softmax: ValueId,
+    x: ValueId,
+    is_in_attention: bool,
+) -> Option<Match> {
     let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &|id| id == x)?;
-    let masks: Vec<_> = scores.steps.iter().filter(|(step, _)| !matches!(step, Step::Scale(_))).collect();
-    let [(Step::Hide(mask), None)] = masks[..] else { return None };
+    let masks: Vec<_> = scores
+        .steps
+        .iter()
+        .filter(|(step, _)| !matches!(step, Step::Totals(_)))
+        .collect();
+    let [(Step::Hide(mask), None)] = masks[..] else {
+        return None;
+    };
     let axis = body.argument(softmax, "dim")?;
     let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
     let fits = body
         .has_rank(x, 4..=4)
         .filter(|&is_right| !is_right)
-        .or(body.seen_to(x, |x| x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)));
-    if !body.is_last_axis(x, axis) && !body.is_number(axis, 3.0) || is_in_attention && fits != Some(true) {
+        .or(body.seen_to(x, |x| {
+            x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)
+        }));
+    if !body.is_last_axis(x, axis) && !body.is_number(axis, 3.0)
+        || is_in_attention && fits != Some(true)
+    {
         return None;
     }
     let chain = [&scores.chain[..], &[softmax]].concat();
     let operator = &operator::NPU_MASKED_SOFTMAX;
-    let rest = format!("({x}, {}, {})", mask.code(body, true), product(scores.factors()));
-    let offer = Offer::fused(body, softmax, &chain, FusedCall { operator, inputs: &[x], rest })
-        .require(fits, Claim::AlignedScores(x))
-        .assume(Claim::AlignedLengthsAndNoHiddenRow)
-        .numbers(body, scores.factors().map(|(factor, _)| factor.value))
-        .dtypes(body, Verdict::uniform(body, operator, softmax, &chain, &[x], &[]));
-    Some(Report::unfused("masked softmax", &chain).offer(offer))
+    let rest = format!(
+        "({x}, {}, {})",
+        mask.code(body, true),
+        product(scores.factors())
+    );
+    let offer = CandidateFix::fused(
+        body,
+        softmax,
+        &chain,
+        FusedCall {
+            operator,
+            inputs: &[x],
+            rest,
+        },
+    )
+    .require(fits, Claim::AlignedScores(x))
+    .assume(Claim::AlignedLengthsAndNoHiddenRow)
+    .numbers(body, scores.factors().map(|(factor, _)| factor.value))
+    .dtypes(
+        body,
+        Verdict::uniform(body, operator, softmax, &chain, &[x], &[]),
+    );
+    Some(Match::unfused("masked softmax", &chain).offer(offer))
 }

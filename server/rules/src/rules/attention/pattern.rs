@@ -1,9 +1,9 @@
 //! Recognises `dropout(softmax(scores(q @ k.T))) @ v`.
 
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
-use crate::body::Body;
+use crate::function::FunctionModel;
 use crate::patterns::scores::{Factor, Scores};
 use crate::patterns::transposition::transposition;
 
@@ -35,7 +35,10 @@ pub(super) struct Operand {
 
 impl Operand {
     fn plain(id: ValueId) -> Self {
-        Self { id, suffix: String::new() }
+        Self {
+            id,
+            suffix: String::new(),
+        }
     }
 }
 
@@ -46,30 +49,41 @@ impl std::fmt::Display for Operand {
 }
 
 /// The readings that end at `root`, with more or fewer of the steps before the first product.
-pub(super) fn readings(body: &Body<'_>, root: ValueId) -> Vec<Attention> {
-    let Some(narrow) = narrowest(body, root) else { return Vec::new() };
+pub(super) fn readings(body: &FunctionModel<'_>, root: ValueId) -> Vec<Attention> {
+    let Some(narrow) = narrowest(body, root) else {
+        return Vec::new();
+    };
     let mut readings = vec![narrow.clone()];
     readings.extend(without_transposition(body, narrow));
     for side in [0, 1] {
-        readings
-            .extend(readings.clone().into_iter().filter_map(|reading| without_scale(body, reading, side)));
+        readings.extend(
+            readings
+                .clone()
+                .into_iter()
+                .filter_map(|reading| without_scale(body, reading, side)),
+        );
     }
     readings
 }
 
-fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
+fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
     let (weights, value, suffix) = match body.matrix_product(root) {
         Some((weights, value)) => (weights, Operand::plain(value), String::new()),
         None => weighted_sum(body, root)?,
     };
-    let (mut chain, mut softmax, mut dropout, mut test) = (vec![root], weights, None, None);
+    let mut chain = vec![root];
+    let mut softmax = weights;
+    let mut dropout = None;
+    let mut test = None;
     while body.input_of(softmax, "softmax").is_none() {
         chain.push(softmax);
         softmax = match *body.op(softmax) {
             Op::Cast(input, _) => input,
-            Op::Select { test: condition, then, otherwise }
-                if dropped(body, then).unwrap_or(body.uncast(then)) == otherwise =>
-            {
+            Op::Select {
+                test: condition,
+                then,
+                otherwise,
+            } if dropped(body, then).unwrap_or(body.uncast(then)) == otherwise => {
                 test = dropped(body, then).map(|_| condition);
                 then
             }
@@ -83,19 +97,26 @@ fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
     let is_product = |id| body.matrix_product(id).is_some() || similarity(body, id).is_some();
     let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &is_product)?;
     let (query, key, einsum_rank) = match body.matrix_product(scores.input) {
-        Some((query, key)) => {
-            (Operand::plain(query), Operand { id: key, suffix: ".transpose(-2, -1)".to_owned() }, None)
-        }
+        Some((query, key)) => (
+            Operand::plain(query),
+            Operand {
+                id: key,
+                suffix: ".transpose(-2, -1)".to_owned(),
+            },
+            None,
+        ),
         None => similarity(body, scores.input)?,
     };
-    let known_rank =
-        einsum_rank.or(body.input_of(root, "bmm").map(|_| 3)).or_else(|| body.rank(scores.input));
+    let known_rank = einsum_rank
+        .or(body.input_of(root, "bmm").map(|_| 3))
+        .or_else(|| body.rank(scores.input));
     let rank = match body.axis_number(body.argument(softmax, "dim")?)? {
         -1 => None,
         axis if known_rank.is_some_and(|rank| rank as i64 == axis + 1) => None,
         axis @ 2..
             if known_rank.is_none()
-                && transposition(body, key.id).is_some_and(|(_, rank)| rank == Some(axis as usize + 1)) =>
+                && transposition(body, key.id)
+                    .is_some_and(|(_, rank)| rank == Some(axis as usize + 1)) =>
         {
             Some(axis as usize + 1)
         }
@@ -117,32 +138,45 @@ fn narrowest(body: &Body<'_>, root: ValueId) -> Option<Attention> {
     })
 }
 
-fn dropped(body: &Body<'_>, id: ValueId) -> Option<ValueId> {
-    body.input_of(id, "dropout").or_else(|| unseen_dropout(body, id).map(|(_, input)| input))
+fn dropped(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    body.input_of(id, "dropout")
+        .or_else(|| unseen_dropout(body, id).map(|(_, input)| input))
 }
 
 /// The callee and the input of what is a dropout by its name, where its making is out of sight.
-pub(super) fn unseen_dropout(body: &Body<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    let Op::Call { callee, arguments } = body.op(id) else { return None };
-    let &[(None, input)] = &arguments[..] else { return None };
+pub(super) fn unseen_dropout(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let Op::Call { callee, arguments } = body.op(id) else {
+        return None;
+    };
+    let &[(None, input)] = &arguments[..] else {
+        return None;
+    };
     let name = match body.op(*callee) {
         Op::Parameter(position) => &body.function().parameters[*position].name,
         Op::Attribute(_, name)
-            if body.definition(*callee).is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
+            if body
+                .definition(*callee)
+                .is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
         {
             name
         }
         _ => return None,
     };
-    let is_plain = body.seen_operators(id).iter().all(|operator| operator == "aten::dropout");
+    let is_plain = body
+        .seen_operators(id)
+        .iter()
+        .all(|operator| operator == "aten::dropout");
     (is_plain && (name.contains("dropout") || name.ends_with("drop"))).then_some((*callee, input))
 }
 
-fn without_transposition(body: &Body<'_>, mut attention: Attention) -> Option<Attention> {
+fn without_transposition(body: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
     let transposed = attention.key.id;
-    let (key, rank) =
-        transposition(body, transposed).filter(|_| body.matrix_product(attention.scores.input).is_some())?;
-    let known_rank = body.input_of(attention.scores.input, "bmm").map(|_| 3).or_else(|| body.rank(key));
+    let (key, rank) = transposition(body, transposed)
+        .filter(|_| body.matrix_product(attention.scores.input).is_some())?;
+    let known_rank = body
+        .input_of(attention.scores.input, "bmm")
+        .map(|_| 3)
+        .or_else(|| body.rank(key));
     match (rank, known_rank) {
         (Some(rank), Some(known)) if rank != known => return None,
         (Some(_), None) => attention.rank = rank,
@@ -153,8 +187,16 @@ fn without_transposition(body: &Body<'_>, mut attention: Attention) -> Option<At
     Some(attention)
 }
 
-fn without_scale(body: &Body<'_>, mut attention: Attention, side: usize) -> Option<Attention> {
-    let operand = if side == 0 { &mut attention.query } else { &mut attention.key };
+fn without_scale(
+    body: &FunctionModel<'_>,
+    mut attention: Attention,
+    side: usize,
+) -> Option<Attention> {
+    let operand = if side == 0 {
+        &mut attention.query
+    } else {
+        &mut attention.key
+    };
     let scaled = operand.id;
     let (tensor, factor) = Factor::readings(body, scaled)
         .into_iter()
@@ -166,22 +208,42 @@ fn without_scale(body: &Body<'_>, mut attention: Attention, side: usize) -> Opti
 }
 
 /// The operands of an einsum of two, and the subscripts of each and of the result. `.` stands for `...`.
-fn einsum(body: &Body<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
-    let Op::Str(Some(equation)) = body.op(body.input_of(id, "einsum")?) else { return None };
-    let operands = body.items(body.argument(id, "operands")?)?.try_into().ok()?;
-    let equation = equation.replace("->", ",").replace("...", ".").replace(' ', "");
-    Some((operands, equation.split(',').map(|part| part.chars().collect()).collect_array()?))
+fn einsum(body: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
+    let Op::Str(Some(equation)) = body.op(body.input_of(id, "einsum")?) else {
+        return None;
+    };
+    let operands = body
+        .items(body.argument(id, "operands")?)?
+        .try_into()
+        .ok()?;
+    let equation = equation
+        .replace("->", ",")
+        .replace("...", ".")
+        .replace(' ', "");
+    Some((
+        operands,
+        equation
+            .split(',')
+            .map(|part| part.chars().collect())
+            .collect_array()?,
+    ))
 }
 
 /// The query and the key of `einsum("bhid,bhjd->bhij", q, k)` in any layout, and the result's rank.
-fn similarity(body: &Body<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
+fn similarity(body: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
     let ([a, b], [first, second, result]) = einsum(body, id)?;
     let (leading, &[row, column]) = result.split_last_chunk()?;
     let width = *first.iter().find(|axis| !result.contains(axis))?;
-    let ((query, of_query), (key, of_key)) =
-        if first.contains(&row) { ((a, first), (b, second)) } else { ((b, second), (a, first)) };
+    let ((query, of_query), (key, of_key)) = if first.contains(&row) {
+        ((a, first), (b, second))
+    } else {
+        ((b, second), (a, first))
+    };
     let operand = |id, axes: &[char], position| {
-        Some(Operand { id, suffix: reordering(axes, &[leading, &[position, width]].concat())? })
+        Some(Operand {
+            id,
+            suffix: reordering(axes, &[leading, &[position, width]].concat())?,
+        })
     };
     Some((
         operand(query, &of_query, row)?,
@@ -191,18 +253,27 @@ fn similarity(body: &Body<'_>, id: ValueId) -> Option<(Operand, Operand, Option<
 }
 
 /// The weights and the value of `einsum("bhij,bhjd->bhid", p, v)` in any layout, and the result's suffix.
-fn weighted_sum(body: &Body<'_>, id: ValueId) -> Option<(ValueId, Operand, String)> {
+fn weighted_sum(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Operand, String)> {
     let ([weights, value], [of_weights, of_value, result]) = einsum(body, id)?;
     let (leading, &[row, column]) = of_weights.split_last_chunk()?;
     let width = *of_value.iter().find(|axis| !of_weights.contains(axis))?;
-    let value = Operand { id: value, suffix: reordering(&of_value, &[leading, &[column, width]].concat())? };
-    Some((weights, value, reordering(&[leading, &[row, width]].concat(), &result)?))
+    let value = Operand {
+        id: value,
+        suffix: reordering(&of_value, &[leading, &[column, width]].concat())?,
+    };
+    Some((
+        weights,
+        value,
+        reordering(&[leading, &[row, width]].concat(), &result)?,
+    ))
 }
 
 /// The call that brings axes from one order into another.
 fn reordering(from: &[char], to: &[char]) -> Option<String> {
-    let order: Vec<_> =
-        to.iter().map(|axis| from.iter().position(|other| other == axis)).collect::<Option<_>>()?;
+    let order: Vec<_> = to
+        .iter()
+        .map(|axis| from.iter().position(|other| other == axis))
+        .collect::<Option<_>>()?;
     let moved = order
         .iter()
         .enumerate()
@@ -214,9 +285,11 @@ fn reordering(from: &[char], to: &[char]) -> Option<String> {
         _ if from.len() != to.len() || !order.iter().all_unique() => None,
         [] => Some(String::new()),
         [a, _] if from[a..].contains(&'.') => None,
-        [a, b] if from.contains(&'.') => {
-            Some(format!(".transpose(-{}, -{})", from.len() - a, from.len() - b))
-        }
+        [a, b] if from.contains(&'.') => Some(format!(
+            ".transpose(-{}, -{})",
+            from.len() - a,
+            from.len() - b
+        )),
         [a, b] => Some(format!(".transpose({a}, {b})")),
         _ => (!from.contains(&'.')).then(|| format!(".permute({})", order.iter().join(", "))),
     }

@@ -1,16 +1,16 @@
 use hotfuse_profile::Tensor;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::{Add, Mul, Sub};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Sub};
 
-use crate::body::Body;
 use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::rotation::{Rotation, rotation};
 use crate::platform::Platform;
 use crate::registry::rule;
 use crate::release::NpuRelease;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A rotary position embedding written out.
@@ -66,39 +66,56 @@ struct Rotary {
     chain: Vec<ValueId>,
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
         match rotary(body, root) {
-        Some(rotary) => Some(Report::unfused("rotary embedding", &rotary.chain).offer(offer(body, &rotary))),
+        Some(rotary) => Some(Match::unfused("rotary embedding", &rotary.chain).offer(offer(body, &rotary))),
         None => with_half_width_tables(body, root).map(|chain| {
-            Report::unfused("rotary embedding", &chain).note("`torch_npu.npu_rotary_mul` computes it in one call, from real tables as wide as the input. Build those once, by repeating each angle.")
+            Match::unfused("rotary embedding", &chain).note("`torch_npu.npu_rotary_mul` computes it in one call, from real tables as wide as the input. Build those once, by repeating each angle.")
         }),
     }
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn rotary(body: &Body<'_>, root: ValueId) -> Option<Rotary> {
+fn rotary(body: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
     let sum = body.computed(root);
     let (terms, subtracts) = match *body.op(sum) {
         Op::Binary(Sub, left, right) => (vec![(left, right)], true),
         _ => (body.commuted(sum, Add), false),
     };
     terms.into_iter().find_map(|(straight, turned)| {
-        let (sine, casts, rotation) = body.commuted(turned, Mul).into_iter().find_map(|(factor, sine)| {
-            Some((
-                sine,
-                body.through_casts(factor),
-                rotation(body, body.uncast(factor)).filter(|rotation| rotation.is_reversed == subtracts)?,
-            ))
-        })?;
-        let is_x = |&(x, _): &(ValueId, ValueId)| body.flow.same(body.uncast(x), body.uncast(rotation.x));
+        let (sine, casts, rotation) =
+            body.commuted(turned, Mul)
+                .into_iter()
+                .find_map(|(factor, sine)| {
+                    Some((
+                        sine,
+                        body.through_casts(factor),
+                        rotation(body, body.uncast(factor))
+                            .filter(|rotation| rotation.is_reversed == subtracts)?,
+                    ))
+                })?;
+        let is_x =
+            |&(x, _): &(ValueId, ValueId)| body.flow.same(body.uncast(x), body.uncast(rotation.x));
         let (x, cosine) = body.commuted(straight, Mul).into_iter().find(is_x)?;
-        let is_shared =
-            |&cast: &ValueId| body.through_casts(x).iter().any(|&other| body.flow.same(cast, other));
-        let own_casts: Vec<_> =
-            body.through_casts(rotation.x).into_iter().take_while(|cast| !is_shared(cast)).collect();
-        let chain = [&rotation.chain[..], &own_casts, &casts, &[straight, turned, sum, root]].concat();
+        let is_shared = |&cast: &ValueId| {
+            body.through_casts(x)
+                .iter()
+                .any(|&other| body.flow.same(cast, other))
+        };
+        let own_casts: Vec<_> = body
+            .through_casts(rotation.x)
+            .into_iter()
+            .take_while(|cast| !is_shared(cast))
+            .collect();
+        let chain = [
+            &rotation.chain[..],
+            &own_casts,
+            &casts,
+            &[straight, turned, sum, root],
+        ]
+        .concat();
         body.is_torch_chain(&chain).then_some(Rotary {
             root,
             x,
@@ -118,35 +135,71 @@ struct Layout {
     full_axes: &'static [usize],
 }
 
-fn offer(body: &Body<'_>, rotary: &Rotary) -> Offer {
-    let Rotary { root, x, ref rotation, ref chain, .. } = *rotary;
+fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
+    let Rotary {
+        root,
+        x,
+        ref rotation,
+        ref chain,
+        ..
+    } = *rotary;
     let layout = layout(body, rotary);
     let tables = rotary.tables.map(|(table, _)| table);
     // A chain that works in float32 promotes its tables; the call needs that spelled out.
     let is_widened = |table: &ValueId| body.is_widened(x) && !body.is_widened(*table);
     let [cosine, sine] = tables.map(|table| {
         let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
-        let axes =
-            if n_missing > 0 { format!("[{}]", vec!["None"; n_missing].join(", ")) } else { String::new() };
-        format!("{table}{axes}{}", if is_widened(&table) { ".float()" } else { "" })
+        let axes = if n_missing > 0 {
+            format!("[{}]", vec!["None"; n_missing].join(", "))
+        } else {
+            String::new()
+        };
+        format!(
+            "{table}{axes}{}",
+            if is_widened(&table) { ".float()" } else { "" }
+        )
     });
     let (operator, mode) = match rotation.is_interleaved {
-        true => (&operator::NPU_INTERLEAVED_ROTARY, ", rotary_mode=\"interleave\""),
+        true => (
+            &operator::NPU_INTERLEAVED_ROTARY,
+            ", rotary_mode=\"interleave\"",
+        ),
         false => (&operator::NPU_ROTARY, ""),
     };
     let (widened, plain): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_widened);
-    let call = FusedCall { operator, inputs: &[x], rest: format!("({x}, {cosine}, {sine}{mode})") };
-    let shape_tests = layout.as_ref().map(|layout| shape_tests(body, rotary, layout));
-    let mut offer = Offer::fused(body, root, chain, call)
-        .require_or_test(rotation.is_exact, Claim::CutInTheMiddle(x), rotation.tests.clone())
+    let call = FusedCall {
+        operator,
+        inputs: &[x],
+        rest: format!("({x}, {cosine}, {sine}{mode})"),
+    };
+    let shape_tests = layout
+        .as_ref()
+        .map(|layout| shape_tests(body, rotary, layout));
+    let mut offer = CandidateFix::fused(body, root, chain, call)
+        .require_or_test(
+            rotation.is_exact,
+            Claim::CutInTheMiddle(x),
+            rotation.tests.clone(),
+        )
         .require_or_test(
             layout.is_none().then_some(false),
             Claim::RotaryShapes(x),
             shape_tests.unwrap_or_default(),
         )
         .needs(body, Condition::NotEmpty(x))
-        .dtypes(body, Verdict::uniform(body, operator, root, chain, &[&[x], &plain[..]].concat(), &widened));
-    if !body.platform.has_npu_since(NpuRelease::Cann80) || body.platform.chip.is_first_generation() {
+        .dtypes(
+            body,
+            Verdict::uniform(
+                body,
+                operator,
+                root,
+                chain,
+                &[&[x], &plain[..]].concat(),
+                &widened,
+            ),
+        );
+    if !body.platform.has_npu_since(NpuRelease::Cann80) || body.platform.chip.is_first_generation()
+    {
         for table in tables.map(|table| body.with_same_shape(table)) {
             offer = offer.require_or_test(
                 None,
@@ -155,12 +208,21 @@ fn offer(body: &Body<'_>, rotary: &Rotary) -> Offer {
             );
         }
     }
-    if rotation.is_interleaved { offer.since_a2(body) } else { offer }
+    if rotation.is_interleaved {
+        offer.since_a2(body)
+    } else {
+        offer
+    }
 }
 
 /// For each layout that the operator knows, the leading axes that the tables have in full. The usual one is first.
-fn known_layouts(rank: usize, is_interleaved: bool, platform: &Platform) -> &'static [&'static [usize]] {
-    let has_three = platform.has_npu_since(NpuRelease::Cann85) && !platform.chip.is_first_generation();
+fn known_layouts(
+    rank: usize,
+    is_interleaved: bool,
+    platform: &Platform,
+) -> &'static [&'static [usize]] {
+    let has_three =
+        platform.has_npu_since(NpuRelease::Cann85) && !platform.chip.is_first_generation();
     match (rank, is_interleaved) {
         (4, false) => &[&[2], &[1], &[0], &[0, 2], &[0, 1], &[0, 1, 2]],
         (4, true) => &[&[2], &[1], &[0]],
@@ -171,21 +233,36 @@ fn known_layouts(rank: usize, is_interleaved: bool, platform: &Platform) -> &'st
 }
 
 /// The layout that the profile saw, or else the one that the source suggests. `None` if the operator lacks it.
-fn layout(body: &Body<'_>, rotary: &Rotary) -> Option<Layout> {
+fn layout(body: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
     let layouts = |rank| known_layouts(rank, rotary.rotation.is_interleaved, &body.platform);
     let seen = rotary.tables.map(|(table, product)| {
         let is_table_first = matches!(*body.op(product), Op::Binary(_, left, _) if left == table);
         let pairs = body.seen_pairs(product).into_iter();
-        pairs.map(|(a, b)| if is_table_first { (b, a) } else { (a, b) }).collect::<Vec<_>>()
+        pairs
+            .map(|(a, b)| if is_table_first { (b, a) } else { (a, b) })
+            .collect::<Vec<_>>()
     });
     if let Some((x, table)) = seen[0].first() {
-        let are_alike =
-            seen[1].iter().all(|(_, sine)| seen[0].iter().any(|(_, cosine)| cosine.shape == sine.shape));
+        let are_alike = seen[1]
+            .iter()
+            .all(|(_, sine)| seen[0].iter().any(|(_, cosine)| cosine.shape == sine.shape));
         let fits = |(x, table): &(Tensor, Tensor)| {
-            layouts(x.shape.len()).iter().copied().find(|full| is_supported(x, table, full, &body.platform))
+            layouts(x.shape.len())
+                .iter()
+                .copied()
+                .find(|full| is_supported(x, table, full, &body.platform))
         };
-        let full_axes = seen.iter().flatten().map(fits).collect::<Option<Vec<_>>>().filter(|_| are_alike)?[0];
-        return Some(Layout { rank: x.shape.len(), n_missing: x.shape.len() - table.shape.len(), full_axes });
+        let full_axes = seen
+            .iter()
+            .flatten()
+            .map(fits)
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| are_alike)?[0];
+        return Some(Layout {
+            rank: x.shape.len(),
+            n_missing: x.shape.len() - table.shape.len(),
+            full_axes,
+        });
     }
     let table = rotary.tables[0].0;
     let rank = body.likely_rank(rotary.x).unwrap_or(4);
@@ -196,19 +273,30 @@ fn layout(body: &Body<'_>, rotary: &Rotary) -> Option<Layout> {
         .and_then(|_| body.constant(body.argument(body.uncast(table), "dim")?));
     let position = usize::from(rank == 4 && matches!(new_axis, Some(2.0 | -2.0)));
     let full_axes = *layouts(rank).get(position)?;
-    full_axes.iter().all(|&axis| axis >= n_missing).then_some(Layout { rank, n_missing, full_axes })
+    full_axes
+        .iter()
+        .all(|&axis| axis >= n_missing)
+        .then_some(Layout {
+            rank,
+            n_missing,
+            full_axes,
+        })
 }
 
 fn is_supported(x: &Tensor, table: &Tensor, full_axes: &[usize], platform: &Platform) -> bool {
-    let (Some((&width, leading)), Some(n_missing)) =
-        (x.shape.split_last(), x.shape.len().checked_sub(table.shape.len()))
-    else {
+    let (Some((&width, leading)), Some(n_missing)) = (
+        x.shape.split_last(),
+        x.shape.len().checked_sub(table.shape.len()),
+    ) else {
         return false;
     };
     let table = [&vec![1; n_missing][..], &table.shape].concat();
     let mut broadcast = (0..leading.len()).filter(|axis| !full_axes.contains(axis));
-    let is_narrow =
-        if platform.chip.is_first_generation() { width == 128 } else { width % 2 == 0 && width < MAX_WIDTH };
+    let is_narrow = if platform.chip.is_first_generation() {
+        width == 128
+    } else {
+        width % 2 == 0 && width < MAX_WIDTH
+    };
     is_narrow
         && table.last() == Some(&width)
         && full_axes.iter().all(|&axis| table[axis] == leading[axis])
@@ -216,7 +304,7 @@ fn is_supported(x: &Tensor, table: &Tensor, full_axes: &[usize], platform: &Plat
         && broadcast.all(|axis| table[axis] == 1)
 }
 
-fn shape_tests(body: &Body<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
+fn shape_tests(body: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
     let x = body.with_same_shape(rotary.x);
     let [cosine, sine] = rotary.tables.map(|(table, _)| body.with_same_shape(table));
     let last = layout.rank - 1;
@@ -229,11 +317,18 @@ fn shape_tests(body: &Body<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
             }
         };
         let sizes: Vec<_> = (layout.n_missing..layout.rank).map(size).collect();
-        if sizes.len() == 1 { format!("({},)", sizes[0]) } else { format!("({})", sizes.join(", ")) }
+        if sizes.len() == 1 {
+            format!("({},)", sizes[0])
+        } else {
+            format!("({})", sizes.join(", "))
+        }
     };
     // One model passes tables for one sequence in training, and for each of a batch in generation.
-    let position_axis =
-        layout.full_axes.last().copied().filter(|&axis| axis > 0 && layout.full_axes.len() < 3);
+    let position_axis = layout
+        .full_axes
+        .last()
+        .copied()
+        .filter(|&axis| axis > 0 && layout.full_axes.len() < 3);
     let fits = match position_axis
         .filter(|_| layout.rank == 4 && layout.n_missing == 0 && !rotary.rotation.is_interleaved)
     {
@@ -243,26 +338,40 @@ fn shape_tests(body: &Body<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
             } else {
                 format!("({x}.shape[1], 1, {x}.shape[3])")
             };
-            vec![format!("{cosine}.shape[1:] == {rest}"), format!("{cosine}.shape[0] in (1, {x}.shape[0])")]
+            vec![
+                format!("{cosine}.shape[1:] == {rest}"),
+                format!("{cosine}.shape[0] in (1, {x}.shape[0])"),
+            ]
         }
         None => vec![format!("{cosine}.shape == {}", shape(layout.full_axes))],
     };
     let batch_and_heads = (0..last)
         .filter(|&axis| Some(&axis) != layout.full_axes.last())
         .map(|axis| format!("{x}.shape[{axis}]"));
-    let width =
-        if body.platform.chip.is_first_generation() { "== 128".to_owned() } else { format!("< {MAX_WIDTH}") };
+    let width = if body.platform.chip.is_first_generation() {
+        "== 128".to_owned()
+    } else {
+        format!("< {MAX_WIDTH}")
+    };
     let limits = [
         format!("{cosine}.shape == {sine}.shape"),
-        format!("{} < {MAX_BROADCAST}", batch_and_heads.collect::<Vec<_>>().join(" * ")),
+        format!(
+            "{} < {MAX_BROADCAST}",
+            batch_and_heads.collect::<Vec<_>>().join(" * ")
+        ),
         format!("{x}.shape[-1] {width}"),
     ];
-    let sizes = fits.into_iter().chain(limits).map(|code| Test::Sizes(code, vec![x, cosine, sine]));
-    std::iter::once(Test::Rank(x, layout.rank..=layout.rank)).chain(sizes).collect()
+    let sizes = fits
+        .into_iter()
+        .chain(limits)
+        .map(|code| Test::Sizes(code, vec![x, cosine, sine]));
+    std::iter::once(Test::Rank(x, layout.rank..=layout.rank))
+        .chain(sizes)
+        .collect()
 }
 
 /// `cat((a * cos - b * sin, b * cos + a * sin))`, or a product of complex numbers.
-fn with_half_width_tables(body: &Body<'_>, root: ValueId) -> Option<Vec<ValueId>> {
+fn with_half_width_tables(body: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
     if let Some(product) = body.subject_of(root, "view_as_real") {
         let is_complex = |id| body.called_name(id) == Some("view_as_complex");
         return body
@@ -271,8 +380,11 @@ fn with_half_width_tables(body: &Body<'_>, root: ValueId) -> Option<Vec<ValueId>
             .find(|&(x, _)| is_complex(x))
             .map(|(x, _)| vec![x, product, root]);
     }
-    let &[real, imaginary] = body.items(body.input_of(root, "cat stack")?)? else { return None };
-    let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (body.op(real), body.op(imaginary)) else {
+    let &[real, imaginary] = body.items(body.input_of(root, "cat stack")?)? else {
+        return None;
+    };
+    let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (body.op(real), body.op(imaginary))
+    else {
         return None;
     };
     let factors = |products: [ValueId; 2]| {
@@ -282,9 +394,12 @@ fn with_half_width_tables(body: &Body<'_>, root: ValueId) -> Option<Vec<ValueId>
             .map(|(factor, _)| factor)
             .collect::<Vec<_>>()
     };
-    let (first, second) = (factors([a, b]), factors([c, d]));
+    let first = factors([a, b]);
+    let second = factors([c, d]);
     let is_shared = |&factor: &ValueId| {
-        !body.kinds.of(factor).is_number() && second.iter().any(|&other| body.flow.same(factor, other))
+        !body.kinds.of(factor).is_number()
+            && second.iter().any(|&other| body.flow.same(factor, other))
     };
-    (first.len() == 4 && first.iter().all(is_shared)).then(|| vec![a, b, c, d, real, imaginary, root])
+    (first.len() == 4 && first.iter().all(is_shared))
+        .then(|| vec![a, b, c, d, real, imaginary, root])
 }

@@ -1,10 +1,10 @@
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
-use crate::body::Body;
 use crate::conditions::Claim;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -38,38 +38,48 @@ rule! {
     }
 }
 
-fn strided_inputs(body: &Body<'_>) -> Vec<Report> {
+fn strided_inputs(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let x = body
             .input_of(id, "permute transpose")
             .filter(|_| body.flow.value(id).is_torch || body.is_torch_tensor(id))?;
         // A matrix product reads a transposed operand as it is.
         let copies = |user: &ValueId| {
-            matches!(body.op(*user), Op::Binary(..) | Op::Torch(..) | Op::Negate(_))
-                && !body.is_view(*user)
+            matches!(
+                body.op(*user),
+                Op::Binary(..) | Op::Torch(..) | Op::Negate(_)
+            ) && !body.is_view(*user)
                 && body.matrix_product(*user).is_none()
         };
-        let readers: Vec<_> = body.consumers(id).into_iter().filter(copies).dedup().collect();
+        let readers: Vec<_> = body
+            .consumers(id)
+            .into_iter()
+            .filter(copies)
+            .dedup()
+            .collect();
         if readers.len() < 2 || body.is_written_to(x, id) {
             return None;
         }
-        let offer = Offer::of(
+        let offer = CandidateFix::of(
             "Make it contiguous once",
             small::insert(body.range(id).end, ".contiguous()".to_owned()),
         )
         .assume(Claim::NotReliedOnAsView(x));
         let note = format!("Each of its {} readers copies it first.", readers.len());
         Some(
-            Report::new("A strided tensor with several readers", &[readers, vec![id]].concat())
-                .at(body.range(id))
-                .note(note)
-                .offer(offer),
+            Match::new(
+                "A strided tensor with several readers",
+                &[readers, vec![id]].concat(),
+            )
+            .at(body.range(id))
+            .note(note)
+            .offer(offer),
         )
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn transposed_reshapes(body: &Body<'_>) -> Vec<Report> {
+fn transposed_reshapes(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let pair = |outer, inner| {
             let between = body.input_of(id, outer)?;
@@ -78,9 +88,9 @@ fn transposed_reshapes(body: &Body<'_>) -> Vec<Report> {
         };
         let values = pair("reshape view", "permute transpose")
             .or_else(|| pair("permute transpose", "reshape view"))?;
-        Some(Report::new("A transpose next to a reshape", &values).note(
+        Some(Match::new("A transpose next to a reshape", &values).note(
             "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
         ))
     };
-    Report::best_readings(body, body.own_values().filter_map(report).collect())
+    Match::best_readings(body, body.own_values().filter_map(report).collect())
 }

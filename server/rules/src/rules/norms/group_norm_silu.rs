@@ -1,12 +1,12 @@
-use hotfuse_python::flow::Op;
+use hotfuse_semantic::flow::Op;
 
-use crate::body::Body;
 use crate::conditions::{Claim, Test};
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::activation::{Activation, Function, activations};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// GroupNorm followed directly by SiLU.
@@ -40,36 +40,81 @@ rule! {
 
 const MAX_GROUP: i64 = 4000;
 
-fn check(body: &Body<'_>) -> Vec<Report> {
-    let silus =
-        activations(body).iter().filter(|found| found.function == Function::Silu && found.gate.is_none());
-    Report::best_readings(body, silus.filter_map(|silu| report(body, silu)).collect())
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
+    let silus = activations(body)
+        .iter()
+        .filter(|found| found.function == Function::Silu && found.gate.is_none());
+    Match::best_readings(body, silus.filter_map(|silu| report(body, silu)).collect())
 }
 
-fn report(body: &Body<'_>, Activation { step, .. }: &Activation) -> Option<Report> {
-    let (norm, root) = (step.x, step.root);
-    let (x, groups) = (
-        body.input_of(norm, "group_norm").filter(|_| body.is_own(norm))?,
-        body.argument(norm, "num_groups")?,
-    );
-    let given = |name| body.argument(norm, name).filter(|&value| *body.op(value) != Op::None);
+fn report(body: &FunctionModel<'_>, Activation { step, .. }: &Activation) -> Option<Match> {
+    let norm = step.x;
+    let root = step.root;
+    let x = body
+        .input_of(norm, "group_norm")
+        .filter(|_| body.is_own(norm))?;
+    let groups = body.argument(norm, "num_groups")?;
+    let given = |name| {
+        body.argument(norm, name)
+            .filter(|&value| *body.op(value) != Op::None)
+    };
     let [weight, bias, eps] = [("weight", "None"), ("bias", "None"), ("eps", "1e-5")]
         .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
-    let (chain, range) = ([&[norm], &step.chain[..]].concat(), body.flow.expression_of(root)?);
-    let inputs: Vec<_> = [Some(x), given("weight"), given("bias")].into_iter().flatten().collect();
+    let chain = [&[norm], &step.chain[..]].concat();
+    let range = body.flow.expression_of(root)?;
+    let inputs: Vec<_> = [Some(x), given("weight"), given("bias")]
+        .into_iter()
+        .flatten()
+        .collect();
     let measured = body.with_same_shape(x);
-    let is_small = Test::Sizes(format!("{measured}.shape[1] <= {MAX_GROUP} * {groups}"), vec![measured]);
+    let is_small = Test::Sizes(
+        format!("{measured}.shape[1] <= {MAX_GROUP} * {groups}"),
+        vec![measured],
+    );
     let offer = |operator, rest| {
-        Offer::fused_at(body, root, range, &chain, FusedCall { operator, inputs: &[x], rest }).since_a2(body)
+        CandidateFix::fused_at(
+            body,
+            root,
+            range,
+            &chain,
+            FusedCall {
+                operator,
+                inputs: &[x],
+                rest,
+            },
+        )
+        .since_a2(body)
     };
     let swish = &operator::NPU_GROUP_NORM_SWISH;
-    let trained = offer(swish, format!("({x}, {groups}, {weight}, {bias}, {eps})[0]"))
-        .refuse_if(inputs.len() < 3, "`npu_group_norm_swish` needs a weight and a bias")
-        .dtypes(body, Verdict::uniform(body, swish, root, &chain, &inputs, &[]))
-        .require_or_test(None, Claim::SmallGroups { max_channels: MAX_GROUP }, vec![is_small]);
+    let trained = offer(
+        swish,
+        format!("({x}, {groups}, {weight}, {bias}, {eps})[0]"),
+    )
+    .refuse_if(
+        inputs.len() < 3,
+        "`npu_group_norm_swish` needs a weight and a bias",
+    )
+    .dtypes(
+        body,
+        Verdict::uniform(body, swish, root, &chain, &inputs, &[]),
+    )
+    .require_or_test(
+        None,
+        Claim::SmallGroups {
+            max_channels: MAX_GROUP,
+        },
+        vec![is_small],
+    );
     let untrained = body.is_without_gradients(range).then(|| {
-        offer(&operator::NPU_GROUP_NORM_SILU, format!("({x}, {weight}, {bias}, {groups}, {eps})[0]"))
-            .assume(Claim::NoGradientsOrAutocast)
+        offer(
+            &operator::NPU_GROUP_NORM_SILU,
+            format!("({x}, {weight}, {bias}, {groups}, {eps})[0]"),
+        )
+        .assume(Claim::NoGradientsOrAutocast)
     });
-    Some(Report::unfused("GroupNorm and SiLU", &chain).offer(trained).offer(untrained))
+    Some(
+        Match::unfused("GroupNorm and SiLU", &chain)
+            .offer(trained)
+            .offer(untrained),
+    )
 }

@@ -1,9 +1,9 @@
-use crate::body::Body;
 use crate::dtypes::{Question, holds, is_floating};
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// LayerNorm written as a chain of elementwise operators.
@@ -32,17 +32,26 @@ rule! {
     LAYER_NORM { id: "unfused-layer-norm", aliases: &["layer-norm"], check: check }
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
-    let report = |norm: &Norm| Report::unfused("LayerNorm", &norm.chain).offer(offer(body, norm));
-    Report::best_readings(body, norm::readings(body, true).iter().map(report).collect())
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
+    let report = |norm: &Norm| Match::unfused("LayerNorm", &norm.chain).offer(offer(body, norm));
+    Match::best_readings(
+        body,
+        norm::readings(body, true).iter().map(report).collect(),
+    )
 }
 
-fn offer(body: &Body<'_>, norm: &Norm) -> Offer {
-    let (x, eps) = (norm.x, norm.eps_code());
+fn offer(body: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
+    let x = norm.x;
+    let eps = norm.eps_code();
     // A chain that works in float32 promotes its parameters; the call needs that spelled out.
-    let is_widened = |parameter| body.is_widened(x) && !body.is_widened(parameter) && !norm.has_optional;
+    let is_widened =
+        |parameter| body.is_widened(x) && !body.is_widened(parameter) && !norm.has_optional;
     let code = |parameter| {
-        if is_widened(parameter) { format!("{parameter}.float()") } else { parameter.to_string() }
+        if is_widened(parameter) {
+            format!("{parameter}.float()")
+        } else {
+            parameter.to_string()
+        }
     };
     let rest = match (norm.weight.map(code), norm.bias.map(code)) {
         (Some(weight), Some(bias)) => format!("{weight}, {bias}, {eps}"),
@@ -56,18 +65,32 @@ fn offer(body: &Body<'_>, norm: &Norm) -> Offer {
         .chain(parameters().map(|parameter| weight_source(body, parameter)))
         .collect();
     let operator = &operator::LAYER_NORM;
-    let verdict = Question { body, operator, chain: &norm.chain, sources }.judge(|scenario| {
+    let verdict = Question {
+        body,
+        operator,
+        chain: &norm.chain,
+        sources,
+    }
+    .judge(|scenario| {
         let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(body, id)?));
         let dtype = taken(x).filter(is_floating)?;
         // `.float()` would narrow a float64 parameter, which the chain does not.
         let agrees = |parameter| match is_widened(parameter) {
-            true => scenario.dtype(body, parameter).is_some_and(|own| holds(&dtype, &own)),
+            true => scenario
+                .dtype(body, parameter)
+                .is_some_and(|own| holds(&dtype, &own)),
             false => taken(parameter).as_ref() == Some(&dtype),
         };
         let precision = scenario.dtype(body, x)?;
         Some(parameters().all(agrees) && scenario.returns(body, norm.root, &dtype, &precision)?)
     });
-    let call =
-        FusedCall { operator, inputs: &[x], rest: format!("({x}, {}, {rest})", norm.shape_code(body)) };
-    norm.with_parameters(body, Offer::fused(body, norm.root, &norm.chain, call).dtypes(body, verdict))
+    let call = FusedCall {
+        operator,
+        inputs: &[x],
+        rest: format!("({x}, {}, {rest})", norm.shape_code(body)),
+    };
+    norm.with_parameters(
+        body,
+        CandidateFix::fused(body, norm.root, &norm.chain, call).dtypes(body, verdict),
+    )
 }

@@ -1,10 +1,10 @@
-use crate::body::Body;
 use crate::conditions::Claim;
 use crate::dtypes::Verdict;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// Division by the Euclidean norm, written out.
@@ -29,34 +29,64 @@ rule! {
     NORMALIZE { id: "unfused-normalize", aliases: &["normalize"], is_minor: true, check: check }
 }
 
-const PROBE: Probe =
-    Probe { rows: ORDINARY_ROWS, triggers: "norm sum", functions: "clamp clamp_min unsqueeze", max_sides: 1 };
+const PROBE: Probe = Probe {
+    rows: ORDINARY_ROWS,
+    triggers: "norm sum",
+    functions: "clamp clamp_min unsqueeze",
+    max_sides: 1,
+};
 
 /// An added `eps` above this shows in ordinary rows too.
 const NEGLIGIBLE: f64 = 1e-6;
 
-fn check(body: &Body<'_>) -> Vec<Report> {
-    Report::best_readings(body, PROBE.run(body).iter().filter_map(|step| report(body, step)).collect())
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
+    Match::best_readings(
+        body,
+        PROBE
+            .run(body)
+            .iter()
+            .filter_map(|step| report(body, step))
+            .collect(),
+    )
 }
 
-fn report(body: &Body<'_>, step: &Step) -> Option<Report> {
-    let (x, axis, eps) = (step.x, step.axis.filter(|_| step.layout == Layout::Full)?, step.sides.first());
+fn report(body: &FunctionModel<'_>, step: &Step) -> Option<Match> {
+    let x = step.x;
+    let axis = step.axis.filter(|_| step.layout == Layout::Full)?;
+    let eps = step.sides.first();
     let divides_by = |divisor: fn(f64, f64) -> f64| {
-        step.computes(&PROBE, |row| row.map(|x| x / divisor(length(row), eps.map_or(0.0, |eps| eps.row[0]))))
+        step.computes(&PROBE, |row| {
+            row.map(|x| x / divisor(length(row), eps.map_or(0.0, |eps| eps.row[0])))
+        })
     };
     let is_clamped = eps.is_some() && divides_by(f64::max);
     let is_close = divides_by(|norm, eps| norm + eps)
         && eps.is_none_or(|eps| body.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
-    if !is_clamped && !is_close || eps.is_some_and(|eps| eps.is_optional) || !body.is_torch_chain(&step.chain)
+    if !is_clamped && !is_close
+        || eps.is_some_and(|eps| eps.is_optional)
+        || !body.is_torch_chain(&step.chain)
     {
         return None;
     }
-    let rest = eps.map(|eps| format!(", eps={}", eps.id)).unwrap_or_default();
+    let rest = eps
+        .map(|eps| format!(", eps={}", eps.id))
+        .unwrap_or_default();
     let operator = &operator::NORMALIZE;
-    let call = FusedCall { operator, inputs: &[x], rest: format!("({x}, dim={axis}{rest})") };
-    let offer = Offer::fused(body, step.root, &step.chain, call)
-        .dtypes(body, Verdict::uniform(body, operator, step.root, &step.chain, &[x], &[]))
+    let call = FusedCall {
+        operator,
+        inputs: &[x],
+        rest: format!("({x}, dim={axis}{rest})"),
+    };
+    let offer = CandidateFix::fused(body, step.root, &step.chain, call)
+        .dtypes(
+            body,
+            Verdict::uniform(body, operator, step.root, &step.chain, &[x], &[]),
+        )
         .numbers(body, eps.map(|eps| eps.id))
         .require(is_clamped.then_some(true), Claim::NoTinyRow(x));
-    Some(Report::unfused("normalisation", &step.chain).low_gain("it is not a fused kernel").offer(offer))
+    Some(
+        Match::unfused("normalisation", &step.chain)
+            .low_gain("it is not a fused kernel")
+            .offer(offer),
+    )
 }

@@ -1,14 +1,14 @@
 use hotfuse_profile::DType;
-use hotfuse_python::flow::{Op, ValueId};
+use hotfuse_semantic::flow::{Op, ValueId};
 
-use crate::body::Body;
 use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_floating, is_half};
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, Operator};
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 use crate::rewrite::Replacement;
 
 rule! {
@@ -67,53 +67,96 @@ struct Casts {
     restores_dtype: bool,
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let norms = norm::readings(body, false);
     let mut readings = Vec::new();
-    for norm in norms.iter().filter(|norm| norm.weight.is_some() || !is_only_a_part(body, norm, &norms)) {
+    for norm in norms
+        .iter()
+        .filter(|norm| norm.weight.is_some() || !is_only_a_part(body, norm, &norms))
+    {
         // A chain that works in float32 promotes its weight; the call needs that spelled out.
-        let widened = Casts { widens_weight: true, restores_dtype: false };
+        let widened = Casts {
+            widens_weight: true,
+            restores_dtype: false,
+        };
         let may_widen = norm.weight.is_some()
             && !norm.has_optional
             && matches!(body.op(norm.x), Op::Cast(..))
             && judge(body, norm, widened).coverage > Coverage::Float32;
         for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
-            readings.push(Report::unfused("RMSNorm", &norm.chain).low_gain(low_gain(body)).offer(offer(
-                body,
-                norm,
-                widens_weight,
-            )));
+            readings.push(
+                Match::unfused("RMSNorm", &norm.chain)
+                    .low_gain(low_gain(body))
+                    .offer(offer(body, norm, widens_weight)),
+            );
         }
     }
-    readings.extend(body.own_values().filter(|_| body.is_for_ascend()).filter_map(|id| built_in(body, id)));
-    Report::best_readings(body, readings)
+    readings.extend(
+        body.own_values()
+            .filter(|_| body.is_for_ascend())
+            .filter_map(|id| built_in(body, id)),
+    );
+    Match::best_readings(body, readings)
 }
 
 /// Whether a reading without a weight should leave the field to one with, or is what a fix left behind.
-fn is_only_a_part(body: &Body<'_>, norm: &Norm, all: &[Norm]) -> bool {
+fn is_only_a_part(body: &FunctionModel<'_>, norm: &Norm, all: &[Norm]) -> bool {
     let can_be_written = |whole: &Norm| {
-        let code = whole.weight.map(|weight| format!("f({}, {weight})", whole.x));
-        code.is_some_and(|code| Replacement::of(body, whole.root, &whole.chain, &code).change(body).is_ok())
-            && judge(body, whole, Casts { widens_weight: false, restores_dtype: false }).coverage
-                > Coverage::Float32
+        let code = whole
+            .weight
+            .map(|weight| format!("f({}, {weight})", whole.x));
+        code.is_some_and(|code| {
+            Replacement::of(body, whole.root, &whole.chain, &code)
+                .change(body)
+                .is_ok()
+        }) && judge(
+            body,
+            whole,
+            Casts {
+                widens_weight: false,
+                restores_dtype: false,
+            },
+        )
+        .coverage
+            > Coverage::Float32
     };
     let function = body.function();
-    let n_definitions = body.module.functions().filter(|(_, other)| other.name == function.name).count();
-    let is_private =
-        function.name.starts_with('_') && !function.name.ends_with("__") && function.class.is_some();
-    all.iter().any(|whole| whole.chain.contains(&norm.root) && can_be_written(whole))
+    let n_definitions = body
+        .module
+        .functions()
+        .filter(|(_, other)| other.name == function.name)
+        .count();
+    let is_private = function.name.starts_with('_')
+        && !function.name.ends_with("__")
+        && function.class.is_some();
+    all.iter()
+        .any(|whole| whole.chain.contains(&norm.root) && can_be_written(whole))
         || is_private && body.module.mentions(&function.name).count() == n_definitions
 }
 
-fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
+fn offer(body: &FunctionModel<'_>, norm: &Norm, widens_weight: bool) -> CandidateFix {
     let x = norm.x;
     let eps = norm.eps_code();
-    let weight = norm
-        .weight
-        .map(|weight| if widens_weight { format!("{weight}.float()") } else { weight.to_string() });
-    let mut verdict = judge(body, norm, Casts { widens_weight, restores_dtype: false });
+    let weight = norm.weight.map(|weight| {
+        if widens_weight {
+            format!("{weight}.float()")
+        } else {
+            weight.to_string()
+        }
+    });
+    let mut verdict = judge(
+        body,
+        norm,
+        Casts {
+            widens_weight,
+            restores_dtype: false,
+        },
+    );
     let offer = if body.is_for_ascend() {
-        let rest = format!("({x}, {}, epsilon={eps})[0]", weight.as_deref().unwrap_or("None"));
+        let rest = format!(
+            "({x}, {}, epsilon={eps})[0]",
+            weight.as_deref().unwrap_or("None")
+        );
         on_npu(body, norm, rest).refuse_if(
             weight.is_none() || norm.has_optional,
             "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
@@ -122,19 +165,31 @@ fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
         let mut suffix = String::new();
         // A cast of the result is added only where it spares the guard its test for autocast.
         if verdict.depends_on_autocast() && body.platform.target == Target::Cuda {
-            let restoring = judge(body, norm, Casts { widens_weight, restores_dtype: true });
+            let restoring = judge(
+                body,
+                norm,
+                Casts {
+                    widens_weight,
+                    restores_dtype: true,
+                },
+            );
             if !restoring.depends_on_autocast() && restoring.coverage >= verdict.coverage {
                 verdict = restoring;
                 suffix = format!(".type_as({x})");
             }
         }
-        let parameters = weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
+        let parameters =
+            weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
         let rest = format!("({x}, {}, {parameters}){suffix}", norm.shape_code(body));
-        let offer = Offer::fused(
+        let offer = CandidateFix::fused(
             body,
             norm.root,
             &norm.chain,
-            FusedCall { operator: &operator::RMS_NORM, inputs: &[x], rest },
+            FusedCall {
+                operator: &operator::RMS_NORM,
+                inputs: &[x],
+                rest,
+            },
         );
         // Where the version is unknown, the guard also rules out the ones that overflow.
         if body.platform.torch.is_none() {
@@ -146,81 +201,146 @@ fn offer(body: &Body<'_>, norm: &Norm, widens_weight: bool) -> Offer {
     norm.with_parameters(body, offer.dtypes(body, verdict))
 }
 
-fn on_npu(body: &Body<'_>, norm: &Norm, rest: String) -> Offer {
-    let call = FusedCall { operator: &operator::NPU_RMS_NORM, inputs: &[norm.x], rest };
-    Offer::fused(body, norm.root, &norm.chain, call).needs(body, Condition::Rank(norm.x, 2..=8))
+fn on_npu(body: &FunctionModel<'_>, norm: &Norm, rest: String) -> CandidateFix {
+    let call = FusedCall {
+        operator: &operator::NPU_RMS_NORM,
+        inputs: &[norm.x],
+        rest,
+    };
+    CandidateFix::fused(body, norm.root, &norm.chain, call)
+        .needs(body, Condition::Rank(norm.x, 2..=8))
 }
 
 /// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
-fn built_in(body: &Body<'_>, id: ValueId) -> Option<Report> {
+fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
     let x = body.input_of(id, "rms_norm")?;
-    let weight = body.argument(id, "weight").filter(|&weight| *body.op(weight) != Op::None)?;
-    let eps = body.argument(id, "eps").filter(|&eps| *body.op(eps) != Op::None);
-    let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| eps.to_string());
-    let norm =
-        Norm { root: id, x, eps, weight: Some(weight), bias: None, has_optional: false, chain: vec![id] };
-    let offer = on_npu(body, &norm, format!("({x}, {weight}, epsilon={epsilon})[0]"))
-        .refuse_if(
-            body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
-            "its weight or its eps may be `None`",
-        )
-        .require_or_test(
-            eps.map(|_| true),
-            Claim::DefaultEpsOfFloat32,
-            vec![Test::DtypeIn(x, vec![DType::Float32])],
-        )
-        .require_or_test(
-            body.is_always_a_tensor(weight).then_some(true),
-            Claim::Floating(weight),
-            vec![Test::Tensor(weight)],
-        )
-        .require_or_test(
-            eps.is_none_or(|eps| body.constant(eps).is_some()).then_some(true),
-            Claim::EpsIsGiven,
-            Vec::from_iter(eps.map(Test::Number)),
-        )
-        .dtypes(body, judge(body, &norm, Casts { widens_weight: false, restores_dtype: false }));
+    let weight = body
+        .argument(id, "weight")
+        .filter(|&weight| *body.op(weight) != Op::None)?;
+    let eps = body
+        .argument(id, "eps")
+        .filter(|&eps| *body.op(eps) != Op::None);
+    let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| {
+        eps.to_string()
+    });
+    let norm = Norm {
+        root: id,
+        x,
+        eps,
+        weight: Some(weight),
+        bias: None,
+        has_optional: false,
+        chain: vec![id],
+    };
+    let offer = on_npu(
+        body,
+        &norm,
+        format!("({x}, {weight}, epsilon={epsilon})[0]"),
+    )
+    .refuse_if(
+        body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
+        "its weight or its eps may be `None`",
+    )
+    .require_or_test(
+        eps.map(|_| true),
+        Claim::DefaultEpsOfFloat32,
+        vec![Test::DtypeIn(x, vec![DType::Float32])],
+    )
+    .require_or_test(
+        body.is_always_a_tensor(weight).then_some(true),
+        Claim::Floating(weight),
+        vec![Test::Tensor(weight)],
+    )
+    .require_or_test(
+        eps.is_none_or(|eps| body.constant(eps).is_some())
+            .then_some(true),
+        Claim::EpsIsGiven,
+        Vec::from_iter(eps.map(Test::Number)),
+    )
+    .dtypes(
+        body,
+        judge(
+            body,
+            &norm,
+            Casts {
+                widens_weight: false,
+                restores_dtype: false,
+            },
+        ),
+    );
     Some(
-        Report::unfused("RMSNorm", &norm.chain)
+        Match::unfused("RMSNorm", &norm.chain)
             .note("On an NPU, torch's own RMSNorm runs as a chain of kernels.")
             .offer(offer),
     )
 }
 
-fn fused_operator(body: &Body<'_>) -> &'static Operator {
-    if body.is_for_ascend() { &operator::NPU_RMS_NORM } else { &operator::RMS_NORM }
+fn fused_operator(body: &FunctionModel<'_>) -> &'static Operator {
+    if body.is_for_ascend() {
+        &operator::NPU_RMS_NORM
+    } else {
+        &operator::RMS_NORM
+    }
 }
 
-fn judge(body: &Body<'_>, norm: &Norm, casts: Casts) -> Verdict {
-    let sources = [Some(body.uncast(norm.x)), norm.weight.map(|weight| weight_source(body, weight))]
-        .into_iter()
-        .flatten()
-        .collect();
-    Question { body, operator: fused_operator(body), chain: &norm.chain, sources }
-        .judge(|scenario| is_right(body, norm, casts, scenario))
+fn judge(body: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
+    let sources = [
+        Some(body.uncast(norm.x)),
+        norm.weight.map(|weight| weight_source(body, weight)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    Question {
+        body,
+        operator: fused_operator(body),
+        chain: &norm.chain,
+        sources,
+    }
+    .judge(|scenario| is_right(body, norm, casts, scenario))
 }
 
-fn is_right(body: &Body<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>) -> Option<bool> {
+fn is_right(
+    body: &FunctionModel<'_>,
+    norm: &Norm,
+    casts: Casts,
+    scenario: &Scenario<'_>,
+) -> Option<bool> {
     let x = scenario.dtype(body, norm.x).filter(is_floating)?;
-    let written = norm.weight.map_or(Some(x.clone()), |weight| scenario.dtype(body, weight))?;
-    let weight = if casts.widens_weight { DType::Float32 } else { written.clone() };
+    let written = norm
+        .weight
+        .map_or(Some(x.clone()), |weight| scenario.dtype(body, weight))?;
+    let weight = if casts.widens_weight {
+        DType::Float32
+    } else {
+        written.clone()
+    };
     let is_supported = match body.platform.target {
         Target::Ascend => {
             x != DType::Float64
                 && (x == weight
-                    || is_half(&x) && weight == DType::Float32 && !body.platform.chip.is_first_generation())
+                    || is_half(&x)
+                        && weight == DType::Float32
+                        && !body.platform.chip.is_first_generation())
         }
         _ => x == weight && !(is_half(&x) && body.platform.has_torch_before(WIDENS_SINCE)),
     };
     let may_return_float32 = scenario.autocast == Autocast::Accelerator
         && !body.is_for_ascend()
         && !body.platform.has_torch_before(AUTOCAST_SINCE);
-    let returned =
-        if may_return_float32 && is_half(&x) && !casts.restores_dtype { DType::Float32 } else { x.clone() };
-    Some(is_supported && holds(&weight, &written) && scenario.returns(body, norm.root, &returned, &x)?)
+    let returned = if may_return_float32 && is_half(&x) && !casts.restores_dtype {
+        DType::Float32
+    } else {
+        x.clone()
+    };
+    Some(
+        is_supported
+            && holds(&weight, &written)
+            && scenario.returns(body, norm.root, &returned, &x)?,
+    )
 }
 
-fn low_gain(body: &Body<'_>) -> Option<&'static str> {
+fn low_gain(body: &FunctionModel<'_>) -> Option<&'static str> {
     match body.platform.target {
         Target::Cpu => Some("on CPU it is not a fused kernel"),
         Target::Cuda if body.platform.has_torch_before(FUSED_SINCE) => {

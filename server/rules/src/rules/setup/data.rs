@@ -1,13 +1,13 @@
-use hotfuse_python::FunctionId;
-use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_semantic::Mode;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::FunctionId;
 
-use crate::body::Body;
 use crate::conditions::Claim;
 use crate::diagnosis::checks::host::synced_norms;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -39,30 +39,40 @@ rule! {
 const WORKERS_POSITION: usize = 5;
 const PIN_POSITION: usize = 7;
 
-fn loaders(body: &Body<'_>) -> Vec<Report> {
+fn loaders(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id: ValueId| {
-        body.flow
-            .callee_path(id)
-            .filter(|path| path.starts_with("torch.utils.data.") && path.ends_with(".DataLoader"))?;
+        body.flow.callee_path(id).filter(|path| {
+            path.starts_with("torch.utils.data.") && path.ends_with(".DataLoader")
+        })?;
         let workers = body.flow.passed(id, "num_workers", Some(WORKERS_POSITION));
         let lacks = |keyword, position| body.flow.passed(id, keyword, position).is_none();
         let pin = (body.platform.target != Target::Cpu && lacks("pin_memory", Some(PIN_POSITION)))
             .then_some("pin_memory=True");
-        let persist = (lacks("persistent_workers", None) && !body.platform.has_torch_before(Version(1, 7)))
-            .then_some("persistent_workers=True");
-        let added: Vec<_> =
-            [workers.is_none().then_some("num_workers=4"), pin, persist].into_iter().flatten().collect();
-        let addition = (!added.is_empty()).then(|| small::add_argument(body, id, id, &added.join(", ")));
+        let persist = (lacks("persistent_workers", None)
+            && !body.platform.has_torch_before(Version(1, 7)))
+        .then_some("persistent_workers=True");
+        let added: Vec<_> = [workers.is_none().then_some("num_workers=4"), pin, persist]
+            .into_iter()
+            .flatten()
+            .collect();
+        let addition =
+            (!added.is_empty()).then(|| small::add_argument(body, id, id, &added.join(", ")));
         let correction = match workers {
-            Some(count) if *body.op(count) == Op::Int(0.0) && body.range(id).contains(body.range(count)) => {
+            Some(count)
+                if *body.op(count) == Op::Int(0.0)
+                    && body.range(id).contains(body.range(count)) =>
+            {
                 Some(small::overwrite(body, id, body.range(count), "4"))
             }
             Some(_) => return None,
             None => None,
         };
         let is_guarded = body.flow.function != FunctionId::MODULE
-            || body.tests_around(body.range(id)).iter().any(|test| test.contains("__name__"));
-        let with_workers = Offer::of(
+            || body
+                .tests_around(body.range(id))
+                .iter()
+                .any(|test| test.contains("__name__"));
+        let with_workers = CandidateFix::of(
             "Load batches in four workers",
             small::together(correction.into_iter().chain(addition)),
         )
@@ -73,25 +83,35 @@ fn loaders(body: &Body<'_>) -> Vec<Report> {
         )
         .assume(Claim::MapStyleDataset)
         .require(is_guarded.then_some(true), Claim::SafeToFork);
-        let pinned =
-            pin.map(|pin| Offer::of("Pin the batches' memory", small::add_argument(body, id, id, pin)));
+        let pinned = pin.map(|pin| {
+            CandidateFix::of(
+                "Pin the batches' memory",
+                small::add_argument(body, id, id, pin),
+            )
+        });
         Some(
-            Report::new("A loader without workers", &[]).at(body.range(id)).offer(with_workers).offer(pinned),
+            Match::new("A loader without workers", &[])
+                .at(body.range(id))
+                .offer(with_workers)
+                .offer(pinned),
         )
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn conversions(body: &Body<'_>) -> Vec<Report> {
+fn conversions(body: &FunctionModel<'_>) -> Vec<Match> {
     let is_conversion = |&id: &ValueId| {
         body.flow
             .callee_path(id)
             .is_some_and(|path| path.starts_with("torch.nn.") && path.contains("SyncBatchNorm"))
     };
     let report = |id| {
-        Report::new("Batch norm across ranks", &[])
+        Match::new("Batch norm across ranks", &[])
             .at(body.range(id))
             .note("Plain batch norm does not wait, and has statistics per device, which changes training.")
     };
-    body.own_values().filter(is_conversion).map(report).collect()
+    body.own_values()
+        .filter(is_conversion)
+        .map(report)
+        .collect()
 }

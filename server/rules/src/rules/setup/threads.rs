@@ -1,13 +1,13 @@
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
-use hotfuse_python::{FunctionId, TextRange};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{FunctionId, TextRange};
 
 use super::{insert_after, is_entry, last_import};
-use crate::body::{Body, lists};
 use crate::conditions::Claim;
 use crate::diagnosis::checks::environment::core_binding;
+use crate::function::{FunctionModel, lists};
+use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 use crate::variables;
 
@@ -37,51 +37,93 @@ rule! {
 const USABLE_CORES: &str = "len(os.sched_getaffinity(0))";
 const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND";
 
-fn thread_count(body: &Body<'_>) -> Vec<Report> {
-    let share = body.diagnosed().and_then(|diagnosed| diagnosed.diagnoses.share_of("thread-overhead"));
-    let mut counts = [("1", "Use one thread"), (USABLE_CORES, "Use one thread for each usable core (Linux)")];
+fn thread_count(body: &FunctionModel<'_>) -> Vec<Match> {
+    let share = body
+        .diagnosed()
+        .and_then(|diagnosed| diagnosed.diagnoses.share_of("thread-overhead"));
+    let mut counts = [
+        ("1", "Use one thread"),
+        (USABLE_CORES, "Use one thread for each usable core (Linux)"),
+    ];
     counts.rotate_left(usize::from(share.is_some_and(|share| share < 0.5)));
     let report = |subject: &str, range, change: &dyn Fn(&str) -> _| {
-        counts.into_iter().fold(Report::new(subject, &[]).at(range), |report, (count, title)| {
-            report.offer(
-                Offer::of(format!("{title}: torch.set_num_threads"), change(count)).assume(Claim::FasterStep),
-            )
-        })
+        counts.into_iter().fold(
+            Match::new(subject, &[]).at(range),
+            |report, (count, title)| {
+                report.offer(
+                    CandidateFix::of(format!("{title}: torch.set_num_threads"), change(count))
+                        .assume(Claim::FasterStep),
+                )
+            },
+        )
     };
     let too_many = |id: ValueId| {
-        body.flow.callee_path(id).filter(|path| *path == "torch.set_num_threads")?;
+        body.flow
+            .callee_path(id)
+            .filter(|path| *path == "torch.set_num_threads")?;
         let written = *body.module.arguments(body.range(id)).first()?;
-        let is_mended = body.text(written) == "1" || body.text(written).contains("sched_getaffinity");
+        let is_mended =
+            body.text(written) == "1" || body.text(written).contains("sched_getaffinity");
         (!is_mended).then(|| {
-            report("Too many threads", body.range(id), &|count| small::overwrite(body, id, written, count))
+            report("Too many threads", body.range(id), &|count| {
+                small::overwrite(body, id, written, count)
+            })
         })
     };
     let is_unset = is_entry(body) && body.module.mentions("set_num_threads").next().is_none();
-    let missing = last_import(body, "torch").filter(|_| is_unset).map(|import| {
-        report("The number of threads is not set", import, &|count| {
-            insert_after(body, import, &[&format!("torch.set_num_threads({count})")])
-        })
-    });
-    body.own_values().filter_map(too_many).chain(missing).collect()
+    let missing = last_import(body, "torch")
+        .filter(|_| is_unset)
+        .map(|import| {
+            report("The number of threads is not set", import, &|count| {
+                insert_after(body, import, &[&format!("torch.set_num_threads({count})")])
+            })
+        });
+    body.own_values()
+        .filter_map(too_many)
+        .chain(missing)
+        .collect()
 }
 
 /// The name, the value and the statement of `os.environ["NAME"] = "value"`.
-fn assignment<'a>(body: &Body<'a>, statement: &Stmt) -> Option<(&'a str, &'a str, TextRange)> {
-    let StmtKind::Assign { targets, value } = &statement.kind else { return None };
-    let ExprKind::Subscript { base, indices } = &targets.first()?.kind else { return None };
-    body.module.imported_path(body.flow.function, base).filter(|path| path == "os.environ")?;
-    let text = |expr| if let Op::Str(text) = body.op(body.value_of(expr)?) { text.as_deref() } else { None };
+fn assignment<'a>(
+    body: &FunctionModel<'a>,
+    statement: &Stmt,
+) -> Option<(&'a str, &'a str, TextRange)> {
+    let StmtKind::Assign { targets, value } = &statement.kind else {
+        return None;
+    };
+    let ExprKind::Subscript { base, indices } = &targets.first()?.kind else {
+        return None;
+    };
+    body.module
+        .imported_path(body.flow.function, base)
+        .filter(|path| path == "os.environ")?;
+    let text = |expr| {
+        if let Op::Str(text) = body.op(body.value_of(expr)?) {
+            text.as_deref()
+        } else {
+            None
+        }
+    };
     Some((text(indices.first()?)?, text(value)?, statement.range))
 }
 
-fn conflicting_variables(body: &Body<'_>) -> Vec<Report> {
+fn conflicting_variables(body: &FunctionModel<'_>) -> Vec<Match> {
     // Those under a test may exclude each other.
-    let assignments: Vec<_> =
-        body.function().body.iter().filter_map(|statement| assignment(body, statement)).collect();
+    let assignments: Vec<_> = body
+        .function()
+        .body
+        .iter()
+        .filter_map(|statement| assignment(body, statement))
+        .collect();
     let last = |wanted: &str| assignments.iter().rfind(|(name, ..)| *name == wanted);
     let conflicts = variables::conflicts(&|name| last(name).map(|(_, value, _)| *value));
     let overridden = conflicts.into_iter().filter_map(|conflict| {
-        Some(Report::new(conflict.subject, &[]).at(last(conflict.variable)?.2).note(conflict.advice))
+        Some(
+            Match::new(conflict.subject, &[])
+                .at(last(conflict.variable)?.2)
+                .note(conflict.advice),
+        )
     });
     let torch = body
         .module
@@ -94,7 +136,7 @@ fn conflicting_variables(body: &Body<'_>) -> Vec<Report> {
             && torch.is_some_and(|import| import.statement < *range)
     };
     let late = assignments.iter().filter(is_late).map(|(name, _, range)| {
-        Report::new(format!("`{name}` is set after torch has read it"), &[])
+        Match::new(format!("`{name}` is set after torch has read it"), &[])
             .at(*range)
             .note("Only child processes see it; set it before `import torch`.")
     });

@@ -1,12 +1,12 @@
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 
-use crate::body::Body;
 use crate::conditions::Claim;
 use crate::diagnosis::checks::waiting;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::report::{Offer, Report};
 use crate::rewrite::blocks::{Lines, whole_lines};
 use crate::rewrite::{Change, Refusal};
 
@@ -40,90 +40,154 @@ struct Pass<'a> {
     statements: TextRange,
 }
 
-fn check(body: &Body<'_>) -> Vec<Report> {
+fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |backward: ValueId| {
         let outer = body.loop_around(body.range(backward))?;
         let pass = pass_in(body, outer, backward).filter(|_| !controls_syncing(body))?;
         let is_last = test_for_last_pass(body, outer, &pass)?;
-        let offer = Offer::of("Sync only in the last pass", under_no_sync(body, &pass, &is_last))
-            .assume(Claim::GradientsUnreadBetweenPasses);
-        let report = Report::new("Gradients are averaged across ranks in every pass", &[pass.backward]);
-        Some(report.note("Under `no_sync()`, a pass only adds to this rank's gradients.").offer(offer))
+        let offer = CandidateFix::of(
+            "Sync only in the last pass",
+            under_no_sync(body, &pass, &is_last),
+        )
+        .assume(Claim::GradientsUnreadBetweenPasses);
+        let report = Match::new(
+            "Gradients are averaged across ranks in every pass",
+            &[pass.backward],
+        );
+        Some(
+            report
+                .note("Under `no_sync()`, a pass only adds to this rank's gradients.")
+                .offer(offer),
+        )
     };
-    body.own_values().filter(|&id| body.called_name(id) == Some("backward")).filter_map(report).collect()
+    body.own_values()
+        .filter(|&id| body.called_name(id) == Some("backward"))
+        .filter_map(report)
+        .collect()
 }
 
 /// Whether the function decides for itself when gradients are averaged.
-fn controls_syncing(body: &Body<'_>) -> bool {
+fn controls_syncing(body: &FunctionModel<'_>) -> bool {
     let is_switch = |id| matches!(body.op(id), Op::Attribute(_, name) if name == "no_sync" || name == "require_backward_grad_sync");
     let assigns = |statement: &&Stmt| {
-        let StmtKind::Assign { targets, .. } = &statement.kind else { return false };
-        targets.iter().any(|target| target.last_name() == Some("require_backward_grad_sync"))
+        let StmtKind::Assign { targets, .. } = &statement.kind else {
+            return false;
+        };
+        targets
+            .iter()
+            .any(|target| target.last_name() == Some("require_backward_grad_sync"))
     };
     body.own_values().any(is_switch) || body.statements().iter().any(assigns)
 }
 
-fn pass_in<'a>(body: &Body<'a>, outer: &Stmt, backward: ValueId) -> Option<Pass<'a>> {
-    let StmtKind::Loop { body: statements, .. } = &outer.kind else { return None };
+fn pass_in<'a>(body: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Option<Pass<'a>> {
+    let StmtKind::Loop {
+        body: statements, ..
+    } = &outer.kind
+    else {
+        return None;
+    };
     let is_diagnosed = body.is_diagnosed("missing-no-sync");
     let is_wrapped = |id: ValueId| body.called_name(id) == Some("DistributedDataParallel");
     let model_of = |call: ValueId| {
-        let Op::Call { callee, .. } = *body.op(call) else { return None };
+        let Op::Call { callee, .. } = *body.op(call) else {
+            return None;
+        };
         let name = body.text(body.range(call)).split('(').next()?.trim();
         // A model that is passed in is known only by the profile.
         let is_passed_in =
             is_diagnosed && matches!(body.op(callee), Op::Parameter(_)) && name.contains("model");
         (is_wrapped(callee) || is_passed_in).then_some((call, name))
     };
-    let mut calls = body.own_values().filter(|&id| id < backward && outer.range.contains(body.range(id)));
-    let (call, model) =
-        calls.find_map(model_of).filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
-    let around = |id| statements.iter().find(|statement| statement.range.contains(body.range(id)));
-    Some(Pass { model, backward, statements: around(call)?.range.cover(around(backward)?.range) })
+    let mut calls = body
+        .own_values()
+        .filter(|&id| id < backward && outer.range.contains(body.range(id)));
+    let (call, model) = calls
+        .find_map(model_of)
+        .filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
+    let around = |id| {
+        statements
+            .iter()
+            .find(|statement| statement.range.contains(body.range(id)))
+    };
+    Some(Pass {
+        model,
+        backward,
+        statements: around(call)?.range.cover(around(backward)?.range),
+    })
 }
 
 /// Source that is true in the pass after which the optimizer steps. `None` if it steps after each.
-fn test_for_last_pass(body: &Body<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
-    let StmtKind::Loop { target, head, body: statements, .. } = &outer.kind else { return None };
-    let steps = |range: TextRange| {
-        body.own_values().any(|id| body.called_name(id) == Some("step") && range.contains(body.range(id)))
+fn test_for_last_pass(body: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
+    let StmtKind::Loop {
+        target,
+        head,
+        body: statements,
+        ..
+    } = &outer.kind
+    else {
+        return None;
     };
-    let mut later = statements.iter().filter(|statement| statement.range.start >= pass.statements.end);
+    let steps = |range: TextRange| {
+        body.own_values()
+            .any(|id| body.called_name(id) == Some("step") && range.contains(body.range(id)))
+    };
+    let mut later = statements
+        .iter()
+        .filter(|statement| statement.range.start >= pass.statements.end);
     match later.find(|statement| steps(statement.range)) {
         Some(update) => test_of_update(body, update, pass),
         None if steps(outer.range) => None,
         None => {
-            let after = TextRange::new(outer.range.end, body.function().range.end.max(outer.range.end));
+            let after = TextRange::new(
+                outer.range.end,
+                body.function().range.end.max(outer.range.end),
+            );
             test_of_count(body, target.as_ref()?, head).filter(|_| steps(after))
         }
     }
 }
 
 /// The test of `if (index + 1) % n == 0: optimizer.step()`, if it would give the same before the pass.
-fn test_of_update(body: &Body<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
-    let StmtKind::If { branches, .. } = &update.kind else { return None };
-    let [(test, _)] = &branches[..] else { return None };
+fn test_of_update(body: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
+    let StmtKind::If { branches, .. } = &update.kind else {
+        return None;
+    };
+    let [(test, _)] = &branches[..] else {
+        return None;
+    };
     let between = TextRange::new(pass.statements.start, update.range.start);
     let changed = body.module.names_bound_within(body.flow.function, between);
     let text = body.text(test.range);
-    let is_settled = body.module.names(test.range).all(|name| !changed.contains(&name) && name != "self");
+    let is_settled = body
+        .module
+        .names(test.range)
+        .all(|name| !changed.contains(&name) && name != "self");
     (is_settled && text.contains('%') && !text.contains('\n')).then(|| text.to_owned())
 }
 
 /// `index == n - 1`, for a loop over `range(n)`.
-fn test_of_count(body: &Body<'_>, target: &Expr, head: &Expr) -> Option<String> {
-    let (ExprKind::Name(index), ExprKind::Call { callee, arguments }) = (&target.kind, &head.kind) else {
+fn test_of_count(body: &FunctionModel<'_>, target: &Expr, head: &Expr) -> Option<String> {
+    let (ExprKind::Name(index), ExprKind::Call { callee, arguments }) = (&target.kind, &head.kind)
+    else {
         return None;
     };
     let [count] = &arguments[..] else { return None };
     match &count.value.kind {
         _ if body.text(callee.range) != "range" => None,
         ExprKind::Int(number) => Some(format!("{index} == {}", number - 1.0)),
-        _ => count.value.dotted_path().map(|_| format!("{index} == {} - 1", body.text(count.value.range))),
+        _ => count
+            .value
+            .dotted_path()
+            .map(|_| format!("{index} == {} - 1", body.text(count.value.range))),
     }
 }
 
-fn under_no_sync(body: &Body<'_>, pass: &Pass<'_>, is_last: &str) -> Result<Change, Refusal> {
+fn under_no_sync(
+    body: &FunctionModel<'_>,
+    pass: &Pass<'_>,
+    is_last: &str,
+) -> Result<Change, Refusal> {
     let lines = whole_lines(body.module, pass.statements)?;
     let mut writer = Lines::before(body.module, body.flow.function, pass.statements)?;
     let nothing = writer.qualified("contextlib.nullcontext()");

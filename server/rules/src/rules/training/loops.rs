@@ -1,13 +1,13 @@
 use hotfuse_profile::Nanos;
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{ExprKind, Stmt, StmtKind};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
 
-use crate::body::{Body, lists};
 use crate::conditions::Claim;
+use crate::function::{FunctionModel, lists};
+use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -49,12 +49,17 @@ rule! {
     FOREACH_LOOP { id: "foreach-loop", check: parameter_loops }
 }
 
-fn host_syncs(body: &Body<'_>) -> Vec<Report> {
-    let tests = body.statements().into_iter().flat_map(|statement| match &statement.kind {
-        StmtKind::If { branches, .. } => branches.iter().map(|(test, _)| test).collect(),
-        StmtKind::Loop { target: None, head, .. } => vec![head],
-        _ => Vec::new(),
-    });
+fn host_syncs(body: &FunctionModel<'_>) -> Vec<Match> {
+    let tests = body
+        .statements()
+        .into_iter()
+        .flat_map(|statement| match &statement.kind {
+            StmtKind::If { branches, .. } => branches.iter().map(|(test, _)| test).collect(),
+            StmtKind::Loop {
+                target: None, head, ..
+            } => vec![head],
+            _ => Vec::new(),
+        });
     let tested = tests.filter_map(|test| {
         body.value_of(test)
             .filter(|&id| {
@@ -65,20 +70,34 @@ fn host_syncs(body: &Body<'_>) -> Vec<Report> {
             })
             .map(|id| (id, test.range))
     });
-    let reads = body.own_values().filter(|&id| waits(body, id)).map(|id| (id, body.range(id)));
+    let reads = body
+        .own_values()
+        .filter(|&id| waits(body, id))
+        .map(|id| (id, body.range(id)));
     let is_frequent = |&(id, range): &(ValueId, _)| {
-        let is_hot_loop = |outer: &Stmt| body.function().name == "forward" || is_training(body, outer);
-        let is_seen_often = body.places_of(&[id], None).iter().flat_map(|place| &place.sites).any(|site| {
-            let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(body, id);
-            has_copied
-                || site.n_calls > 1
-                    && lists("aten::item aten::is_nonzero aten::_local_scalar_dense", &site.op)
-        });
-        !body.tests_around(range).iter().any(|test| test.contains('%'))
+        let is_hot_loop =
+            |outer: &Stmt| body.function().name == "forward" || is_training(body, outer);
+        let is_seen_often = body
+            .places_of(&[id], None)
+            .iter()
+            .flat_map(|place| &place.sites)
+            .any(|site| {
+                let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(body, id);
+                has_copied
+                    || site.n_calls > 1
+                        && lists(
+                            "aten::item aten::is_nonzero aten::_local_scalar_dense",
+                            &site.op,
+                        )
+            });
+        !body
+            .tests_around(range)
+            .iter()
+            .any(|test| test.contains('%'))
             && (body.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
     };
     let report = |(id, range)| {
-        Report::new("The host waits for the device here, each time round", &[id])
+        Match::new("The host waits for the device here, each time round", &[id])
             .at(range)
             .note(if is_made_from_list(body, id) {
                 "Make it once, or copy it from pinned memory with `non_blocking=True`."
@@ -87,21 +106,28 @@ fn host_syncs(body: &Body<'_>) -> Vec<Report> {
             })
             .note("The wait is mostly for earlier kernels, so it is not all a saving.")
             .low_gain(
-                (body.platform.target == Target::Cpu).then_some("on CPU there is no device to wait for"),
+                (body.platform.target == Target::Cpu)
+                    .then_some("on CPU there is no device to wait for"),
             )
     };
     let found: Vec<_> = reads.chain(tested).filter(is_frequent).collect();
     let is_first = |(id, range): &(ValueId, TextRange)| {
-        !found.iter().any(|(other, inner)| other != id && range.contains(*inner))
+        !found
+            .iter()
+            .any(|(other, inner)| other != id && range.contains(*inner))
     };
     found.iter().copied().filter(is_first).map(report).collect()
 }
 
-fn waits(body: &Body<'_>, id: ValueId) -> bool {
-    let is_loss =
-        |tensor| body.consumers(tensor).iter().any(|&call| body.called_name(call) == Some("backward"));
-    let is_tensor =
-        |tensor| is_loss(tensor) || body.is_torch_tensor(tensor) && body.kinds.of(tensor).is_tensor();
+fn waits(body: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_loss = |tensor| {
+        body.consumers(tensor)
+            .iter()
+            .any(|&call| body.called_name(call) == Some("backward"))
+    };
+    let is_tensor = |tensor| {
+        is_loss(tensor) || body.is_torch_tensor(tensor) && body.kinds.of(tensor).is_tensor()
+    };
     match (body.flow.method_call(id), body.flow.callee_path(id)) {
         (Some((tensor, "cpu" | "item")), _) => !is_on_host(body, tensor),
         (Some((tensor, "numpy" | "tolist")), _) => is_tensor(tensor) && !is_on_host(body, tensor),
@@ -109,25 +135,39 @@ fn waits(body: &Body<'_>, id: ValueId) -> bool {
             body.op(id).operands().into_iter().skip(1).any(is_tensor)
         }
         _ if is_made_from_list(body, id) => true,
-        (_, path) => path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize")),
+        (_, path) => {
+            path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize"))
+        }
     }
 }
 
 /// Whether `id` is `torch.tensor(values, device=..)`, which copies from memory that is not pinned.
-fn is_made_from_list(body: &Body<'_>, id: ValueId) -> bool {
-    let is_factory = matches!(body.flow.callee_path(id), Some("torch.as_tensor" | "torch.tensor"));
+fn is_made_from_list(body: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_factory = matches!(
+        body.flow.callee_path(id),
+        Some("torch.as_tensor" | "torch.tensor")
+    );
     let is_for_device = |device: ValueId| *body.op(device) != Op::Str(Some("cpu".to_owned()));
     is_factory
-        && body.flow.passed(id, "device", None).is_some_and(is_for_device)
-        && body.flow.passed(id, "data", Some(0)).is_some_and(|data| !body.kinds.of(data).is_tensor())
+        && body
+            .flow
+            .passed(id, "device", None)
+            .is_some_and(is_for_device)
+        && body
+            .flow
+            .passed(id, "data", Some(0))
+            .is_some_and(|data| !body.kinds.of(data).is_tensor())
 }
 
 /// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.
-fn is_on_host(body: &Body<'_>, tensor: ValueId) -> bool {
+fn is_on_host(body: &FunctionModel<'_>, tensor: ValueId) -> bool {
     let steps = body.ancestry(tensor);
     let is_host_step = |&id: &ValueId| {
         body.subject_of(id, "cpu numpy").is_some()
-            || body.flow.callee_path(id).is_some_and(|path| path.starts_with("numpy"))
+            || body
+                .flow
+                .callee_path(id)
+                .is_some_and(|path| path.starts_with("numpy"))
     };
     let is_made = |&id: &ValueId| {
         body.flow
@@ -139,17 +179,24 @@ fn is_on_host(body: &Body<'_>, tensor: ValueId) -> bool {
         Op::Call { .. } => body.flow.passed(id, "device", None).is_some() || !is_made(&id),
         _ => false,
     };
-    steps.iter().any(is_host_step) || steps.iter().any(is_made) && !steps.iter().any(may_be_on_device)
+    steps.iter().any(is_host_step)
+        || steps.iter().any(is_made) && !steps.iter().any(may_be_on_device)
 }
 
-pub(super) fn is_training(body: &Body<'_>, outer: &Stmt) -> bool {
-    body.module.names(outer.range).any(|name| lists("backward train_step training_step zero_grad", name))
+pub(super) fn is_training(body: &FunctionModel<'_>, outer: &Stmt) -> bool {
+    body.module
+        .names(outer.range)
+        .any(|name| lists("backward train_step training_step zero_grad", name))
 }
 
-fn emptied_caches(body: &Body<'_>) -> Vec<Report> {
+fn emptied_caches(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |statement: &Stmt| {
-        let StmtKind::Expr(call) = &statement.kind else { return None };
-        let id = body.value_of(call).filter(|_| body.loop_around(call.range).is_some())?;
+        let StmtKind::Expr(call) = &statement.kind else {
+            return None;
+        };
+        let id = body
+            .value_of(call)
+            .filter(|_| body.loop_around(call.range).is_some())?;
         body.flow
             .callee_path(id)
             .filter(|path| path.starts_with("torch") && path.ends_with(".empty_cache"))?;
@@ -157,10 +204,10 @@ fn emptied_caches(body: &Body<'_>) -> Vec<Report> {
         if body.statements_around(call.range).iter().any(|outer| matches!(&outer.kind, StmtKind::Try { handlers, .. } if handlers.iter().flat_map(|handler| &handler.body).any(|inner| inner.range.contains(call.range)))) {
             return None;
         }
-        let offer = Offer::of("Remove the call", small::remove_statement(body, statement))
+        let offer = CandidateFix::of("Remove the call", small::remove_statement(body, statement))
             .assume(Claim::NoFragmentation);
         Some(
-            Report::new("The memory cache is emptied in a loop", &[id])
+            Match::new("The memory cache is emptied in a loop", &[id])
                 .note("The next round must allocate it all again.")
                 .offer(offer),
         )
@@ -168,17 +215,23 @@ fn emptied_caches(body: &Body<'_>) -> Vec<Report> {
     body.statements().into_iter().filter_map(report).collect()
 }
 
-fn growing_tensors(body: &Body<'_>) -> Vec<Report> {
+fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else { return None };
-        let (ExprKind::Name(name), outer) = (&targets.first()?.kind, body.loop_around(statement.range)?)
+        let StmtKind::Assign { targets, value } = &statement.kind else {
+            return None;
+        };
+        let (ExprKind::Name(name), outer) =
+            (&targets.first()?.kind, body.loop_around(statement.range)?)
         else {
             return None;
         };
         let id = body
             .value_of(value)
             .map(|id| {
-                if let Op::Select { then, otherwise, .. } = *body.op(id) {
+                if let Op::Select {
+                    then, otherwise, ..
+                } = *body.op(id)
+                {
                     [then, otherwise]
                 } else {
                     [id, id]
@@ -190,31 +243,51 @@ fn growing_tensors(body: &Body<'_>) -> Vec<Report> {
             .flow
             .reads
             .iter()
-            .filter(|read| outer.range.contains(read.range) && body.flow.bindings[read.binding].name == *name)
+            .filter(|read| {
+                outer.range.contains(read.range) && body.flow.bindings[read.binding].name == *name
+            })
             .collect();
         let pieces = body.items(body.input_of(id, "cat")?)?;
-        let is_carried =
-            |value| matches!(body.op(value), Op::Merge(_)) && body.flow.value(value).statement == outer.range;
+        let is_carried = |value| {
+            matches!(body.op(value), Op::Merge(_))
+                && body.flow.value(value).statement == outer.range
+        };
         let grows = reads.iter().any(|read| {
             let value = body.flow.bindings[read.binding].value;
             pieces.contains(&value) && is_carried(value)
         });
         let is_none_test = |range: TextRange| body.module.text()[range.end..].starts_with(" is ");
-        (grows && reads.iter().all(|read| statement.range.contains(read.range) || is_none_test(read.range)))
-            .then(|| {
-                Report::new("A tensor is copied whole each time that it grows", &[id])
-                    .note("Collect the pieces in a list, and concatenate once after the loop.")
-            })
+        (grows
+            && reads
+                .iter()
+                .all(|read| statement.range.contains(read.range) || is_none_test(read.range)))
+        .then(|| {
+            Match::new("A tensor is copied whole each time that it grows", &[id])
+                .note("Collect the pieces in a list, and concatenate once after the loop.")
+        })
     };
     body.statements().into_iter().filter_map(report).collect()
 }
 
-fn parameter_loops(body: &Body<'_>) -> Vec<Report> {
+fn parameter_loops(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |statement: &Stmt| {
-        let StmtKind::Loop { target: Some(_), head, .. } = &statement.kind else { return None };
-        let is_setup = ["init", "load", "reset"].iter().any(|word| body.function().name.contains(word));
-        body.module.names(head.range).find(|name| lists("named_parameters parameters", name) && !is_setup)?;
-        let inside = body.own_values().filter(|&id| statement.range.contains(body.range(id)));
+        let StmtKind::Loop {
+            target: Some(_),
+            head,
+            ..
+        } = &statement.kind
+        else {
+            return None;
+        };
+        let is_setup = ["init", "load", "reset"]
+            .iter()
+            .any(|word| body.function().name.contains(word));
+        body.module
+            .names(head.range)
+            .find(|name| lists("named_parameters parameters", name) && !is_setup)?;
+        let inside = body
+            .own_values()
+            .filter(|&id| statement.range.contains(body.range(id)));
         let is_update = |id| {
             body.flow.is_in_place(id)
                 && matches!(body.op(body.computed(id)), Op::Binary(..))
@@ -237,8 +310,9 @@ fn parameter_loops(body: &Body<'_>) -> Vec<Report> {
             "torch._foreach_lerp_"
         };
         Some(
-            Report::new("Kernels are launched for each parameter in turn", &work)
-                .note(format!("`{twin}` and its kin take whole lists of one device and dtype.")),
+            Match::new("Kernels are launched for each parameter in turn", &work).note(format!(
+                "`{twin}` and its kin take whole lists of one device and dtype."
+            )),
         )
     };
     body.statements().into_iter().filter_map(report).collect()

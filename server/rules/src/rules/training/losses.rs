@@ -1,14 +1,14 @@
 use hotfuse_profile::DType;
-use hotfuse_python::flow::{Definition, Op, ValueId};
-use hotfuse_python::syntax::BinaryOperator::Mul;
 use hotfuse_semantic::Mode;
+use hotfuse_semantic::flow::{Definition, Op, ValueId};
+use hotfuse_syntax::ast::BinaryOperator::Mul;
 
-use crate::body::{Body, Element};
 use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::Verdict;
+use crate::function::{Element, FunctionModel};
+use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::registry::rule;
-use crate::report::{FusedCall, Offer, Report};
 
 rule! {
     /// A negative log-likelihood of a log-softmax.
@@ -70,14 +70,20 @@ rule! {
 
 const MAX_ROWS: i64 = 200_000;
 
-fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
+fn cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
-        let Loss { input: log_softmax, arguments, mut chain, form } =
-            called_loss(body, root, "nll_loss", "NLLLoss").or_else(|| written_loss(body, root))?;
+        let Loss {
+            input: log_softmax,
+            arguments,
+            mut chain,
+            form,
+        } = called_loss(body, root, "nll_loss", "NLLLoss").or_else(|| written_loss(body, root))?;
         let x = body.input_of(log_softmax, "log_softmax")?;
         let axis = body.axis_number(body.argument(log_softmax, "dim")?)?;
         let needs_matrix = axis == -1 || form != LossForm::Called;
-        let is_matrix = body.has_rank(x, 2..=2).or(body.has_rank(log_softmax, 2..=2));
+        let is_matrix = body
+            .has_rank(x, 2..=2)
+            .or(body.has_rank(log_softmax, 2..=2));
         if axis != 1 && axis != -1 || is_matrix == Some(false) && needs_matrix {
             return None;
         }
@@ -87,11 +93,15 @@ fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
         } else {
             &operator::CROSS_ENTROPY
         };
-        let mut offer = Offer::fused(
+        let mut offer = CandidateFix::fused(
             body,
             root,
             &chain,
-            FusedCall { operator, inputs: &[x], rest: format!("({x}, {arguments})") },
+            FusedCall {
+                operator,
+                inputs: &[x],
+                rest: format!("({x}, {arguments})"),
+            },
         );
         if needs_matrix {
             offer = offer.needs(body, Condition::Rank(x, 2..=2));
@@ -101,41 +111,64 @@ fn cross_entropy(body: &Body<'_>) -> Vec<Report> {
             LossForm::Called => offer,
             // `gather` also takes fewer targets than rows, and int32.
             LossForm::Gathered(target) => {
-                let test = Test::Sizes(format!("{target}.shape == {logits}.shape[:1]"), vec![target, logits]);
+                let test = Test::Sizes(
+                    format!("{target}.shape == {logits}.shape[:1]"),
+                    vec![target, logits],
+                );
                 let is_long = Test::DtypeIn(target, vec![DType::Other("int64".to_owned())]);
                 offer
-                    .require_or_test(None, Claim::OneTargetPerRow { target, logits }, vec![test, is_long])
-                    .dtypes(body, Verdict::uniform(body, operator, root, &chain, &[x], &[]))
+                    .require_or_test(
+                        None,
+                        Claim::OneTargetPerRow { target, logits },
+                        vec![test, is_long],
+                    )
+                    .dtypes(
+                        body,
+                        Verdict::uniform(body, operator, root, &chain, &[x], &[]),
+                    )
             }
             LossForm::Soft(target) => {
-                let test = Test::Sizes(format!("{target}.shape == {logits}.shape"), vec![target, logits]);
+                let test = Test::Sizes(
+                    format!("{target}.shape == {logits}.shape"),
+                    vec![target, logits],
+                );
                 offer
                     .require_or_test(None, Claim::SameShape(target, logits), vec![test])
-                    .dtypes(body, Verdict::uniform(body, operator, root, &chain, &[x, target], &[]))
+                    .dtypes(
+                        body,
+                        Verdict::uniform(body, operator, root, &chain, &[x, target], &[]),
+                    )
             }
         };
-        let report = Report::unfused("cross entropy", &chain)
+        let report = Match::unfused("cross entropy", &chain)
             .low_gain((form == LossForm::Called).then_some("it runs the same kernels"));
         offer.change.is_ok().then(|| report.offer(offer))
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn binary_cross_entropy(body: &Body<'_>) -> Vec<Report> {
+fn binary_cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
-        let Loss { input: sigmoid, arguments, .. } =
-            called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
+        let Loss {
+            input: sigmoid,
+            arguments,
+            ..
+        } = called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
         let x = body.input_of(sigmoid, "sigmoid")?;
         let call = FusedCall {
             operator: &operator::BCE_WITH_LOGITS,
             inputs: &[x],
             rest: format!("({x}, {arguments})"),
         };
-        let mut offer = Offer::fused(body, root, &[sigmoid, root], call);
-        if let Some(target) = body.flow.passed(root, "target", Some(1)).filter(|_| body.is_for_ascend()) {
+        let mut offer = CandidateFix::fused(body, root, &[sigmoid, root], call);
+        if let Some(target) = body
+            .flow
+            .passed(root, "target", Some(1))
+            .filter(|_| body.is_for_ascend())
+        {
             offer = offer.assume(Claim::WithoutGradient(target));
         }
-        let report = Report::unfused("binary cross entropy", &[sigmoid, root])
+        let report = Match::unfused("binary cross entropy", &[sigmoid, root])
             .note("The two differ once the sigmoid saturates.");
         Some(report.offer(offer))
     };
@@ -159,8 +192,15 @@ enum LossForm {
 }
 
 /// A call of the `function`, or of a `class` that was made without arguments.
-fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> Option<Loss> {
-    let Op::Call { callee, arguments } = body.op(root) else { return None };
+fn called_loss(
+    body: &FunctionModel<'_>,
+    root: ValueId,
+    function: &str,
+    class: &str,
+) -> Option<Loss> {
+    let Op::Call { callee, arguments } = body.op(root) else {
+        return None;
+    };
     let is_plain = |Definition { flow, value }| {
         Some(
             flow.callee_path(value)?.strip_prefix("torch.nn.")? == class
@@ -168,21 +208,36 @@ fn called_loss(body: &Body<'_>, root: ValueId, function: &str, class: &str) -> O
         )
     };
     let is_loss = body.subject_of(root, function).is_some()
-        || is_plain(Definition { flow: body.flow, value: *callee })
-            .or_else(|| is_plain(body.definition(*callee)?))
+        || is_plain(Definition {
+            flow: body.flow,
+            value: *callee,
+        })
+        .or_else(|| is_plain(body.definition(*callee)?))
             == Some(true);
-    let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else { return None };
-    let code = |(keyword, value): &(Option<String>, ValueId)| {
-        keyword.as_ref().map_or(value.to_string(), |keyword| format!("{keyword}={value}"))
+    let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else {
+        return None;
     };
-    let is_spread = rest.iter().any(|(_, value)| matches!(body.op(*value), Op::Starred(_)));
+    let code = |(keyword, value): &(Option<String>, ValueId)| {
+        keyword
+            .as_ref()
+            .map_or(value.to_string(), |keyword| format!("{keyword}={value}"))
+    };
+    let is_spread = rest
+        .iter()
+        .any(|(_, value)| matches!(body.op(*value), Op::Starred(_)));
     let arguments = rest.iter().map(code).collect::<Vec<_>>().join(", ");
-    (!is_spread).then(|| Loss { input: *input, arguments, chain: vec![root], form: LossForm::Called })
+    (!is_spread).then(|| Loss {
+        input: *input,
+        arguments,
+        chain: vec![root],
+        form: LossForm::Called,
+    })
 }
 
 /// `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`, with the sign anywhere.
-fn written_loss(body: &Body<'_>, root: ValueId) -> Option<Loss> {
-    let (mut chain, mut n_signs) = (Vec::new(), 0);
+fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
+    let mut chain = Vec::new();
+    let mut n_signs = 0;
     let mut unsigned = |mut id| {
         while let Op::Negate(inner) = *body.op(id) {
             chain.push(std::mem::replace(&mut id, inner));
@@ -196,58 +251,89 @@ fn written_loss(body: &Body<'_>, root: ValueId) -> Option<Loss> {
             .is_some_and(|axis| axis == 1 || axis == -1)
     };
     let mean = unsigned(root);
-    let picked = unsigned(body.input_of(mean, "mean").filter(|_| body.argument(mean, "dim").is_none())?);
+    let picked = unsigned(
+        body.input_of(mean, "mean")
+            .filter(|_| body.argument(mean, "dim").is_none())?,
+    );
     let squeezed = body.input_of(picked, "squeeze").unwrap_or(picked);
-    let (log_softmax, target, last) =
-        match body.input_of(squeezed, "gather sum").filter(|_| is_class_axis(squeezed))? {
-            log_softmax if body.input_of(squeezed, "gather").is_some() => {
-                let column = body.argument(squeezed, "index").filter(|&column| is_class_axis(column))?;
-                let n_rows =
-                    |id| body.seen_tensors(id).first().and_then(|tensor| tensor.shape.first().copied());
-                let has_all_rows =
-                    n_rows(column).zip(n_rows(log_softmax)).is_none_or(|(picked, all)| picked == all);
-                (log_softmax, body.input_of(column, "unsqueeze").filter(|_| has_all_rows)?, column)
-            }
-            terms => {
-                let product = unsigned(terms);
-                let (log_softmax, target) = body
-                    .commuted(product, Mul)
-                    .into_iter()
-                    .find(|&(factor, _)| body.input_of(factor, "log_softmax").is_some())?;
-                let is_alike = body.seen_pairs(product).iter().all(|(a, b)| a == b);
-                (
-                    log_softmax,
-                    Some(unsigned(target)).filter(|&target| {
-                        is_alike
-                            && body.holds(target, Element::Float) != Some(false)
-                            && body.has_rank(target, 2..=2) != Some(false)
-                    })?,
-                    product,
-                )
-            }
-        };
+    let (log_softmax, target, last) = match body
+        .input_of(squeezed, "gather sum")
+        .filter(|_| is_class_axis(squeezed))?
+    {
+        log_softmax if body.input_of(squeezed, "gather").is_some() => {
+            let column = body
+                .argument(squeezed, "index")
+                .filter(|&column| is_class_axis(column))?;
+            let n_rows = |id| {
+                body.seen_tensors(id)
+                    .first()
+                    .and_then(|tensor| tensor.shape.first().copied())
+            };
+            let has_all_rows = n_rows(column)
+                .zip(n_rows(log_softmax))
+                .is_none_or(|(picked, all)| picked == all);
+            (
+                log_softmax,
+                body.input_of(column, "unsqueeze")
+                    .filter(|_| has_all_rows)?,
+                column,
+            )
+        }
+        terms => {
+            let product = unsigned(terms);
+            let (log_softmax, target) = body
+                .commuted(product, Mul)
+                .into_iter()
+                .find(|&(factor, _)| body.input_of(factor, "log_softmax").is_some())?;
+            let is_alike = body.seen_pairs(product).iter().all(|(a, b)| a == b);
+            (
+                log_softmax,
+                Some(unsigned(target)).filter(|&target| {
+                    is_alike
+                        && body.holds(target, Element::Float) != Some(false)
+                        && body.has_rank(target, 2..=2) != Some(false)
+                })?,
+                product,
+            )
+        }
+    };
     chain.extend([mean, picked, squeezed, last]);
     let form = if body.input_of(squeezed, "gather").is_some() {
         LossForm::Gathered(target)
     } else {
         LossForm::Soft(target)
     };
-    (n_signs == 1).then(|| Loss { input: log_softmax, arguments: target.to_string(), chain, form })
+    (n_signs == 1).then(|| Loss {
+        input: log_softmax,
+        arguments: target.to_string(),
+        chain,
+        form,
+    })
 }
 
-fn on_npu(body: &Body<'_>) -> Vec<Report> {
+fn on_npu(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
         let x = called_loss(body, root, "cross_entropy", "CrossEntropyLoss")?.input;
-        let (target, reduction) =
-            (body.flow.passed(root, "target", Some(1))?, body.flow.passed(root, "reduction", None));
+        let target = body.flow.passed(root, "target", Some(1))?;
+        let reduction = body.flow.passed(root, "reduction", None);
         let is_plain = body.op(root).operands().len() == 3 + usize::from(reduction.is_some());
-        let is_over_tokens = body.input_of(body.uncast(x), "flatten reshape view").is_some()
-            || body.project.runs_in(Mode::IgnoredLabels).location().is_some()
-            || body.module.names(body.function().range).any(|name| name.contains("vocab"));
+        let is_over_tokens = body
+            .input_of(body.uncast(x), "flatten reshape view")
+            .is_some()
+            || body
+                .project
+                .runs_in(Mode::IgnoredLabels)
+                .location()
+                .is_some()
+            || body
+                .module
+                .names(body.function().range)
+                .any(|name| name.contains("vocab"));
         let facts = [
             body.has_rank(x, 2..=2),
             body.holds(target, Element::Integer),
-            body.seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS)).or(Some(true)),
+            body.seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS))
+                .or(Some(true)),
         ];
         if !is_plain || is_over_tokens || facts.contains(&Some(false)) {
             return None;
@@ -255,7 +341,10 @@ fn on_npu(body: &Body<'_>) -> Vec<Report> {
         let rest = match reduction.map(|name| (name, body.op(name))) {
             None => ")[0].squeeze(0)".to_owned(),
             Some((name, Op::Str(Some(text)))) => {
-                format!(", reduction={name})[0]{}", if text == "none" { "" } else { ".squeeze(0)" })
+                format!(
+                    ", reduction={name})[0]{}",
+                    if text == "none" { "" } else { ".squeeze(0)" }
+                )
             }
             Some(_) => return None,
         };
@@ -264,12 +353,12 @@ fn on_npu(body: &Body<'_>) -> Vec<Report> {
             inputs: &[x],
             rest: format!("({x}, {target}{rest}"),
         };
-        let offer = Offer::fused(body, root, &[root], call)
+        let offer = CandidateFix::fused(body, root, &[root], call)
             .refuse_if(facts.contains(&None), "nothing shows that the logits have two dimensions and the targets are classes; record a profile with shapes")
             .assume(Claim::NoIgnoredLabel(target))
             .since_a2(body);
         Some(
-            Report::new("Cross entropy in two kernels", &[root])
+            Match::new("Cross entropy in two kernels", &[root])
                 .note("`torch_npu.npu_cross_entropy_loss` is one.")
                 .offer(offer),
         )

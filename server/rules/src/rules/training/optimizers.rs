@@ -1,13 +1,13 @@
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
 use hotfuse_semantic::Mode;
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
 
-use crate::body::{Body, lists};
 use crate::conditions::{Claim, Condition};
+use crate::function::{FunctionModel, lists};
+use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
 use crate::release::NpuRelease;
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -114,7 +114,7 @@ rule! {
 const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
 
 /// `AdamW`, for a call of `torch.optim.AdamW`.
-fn optimizer_class<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a str> {
+fn optimizer_class<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a str> {
     body.flow
         .callee_path(id)?
         .strip_prefix("torch.optim.")
@@ -124,31 +124,38 @@ fn optimizer_class<'a>(body: &Body<'a>, id: ValueId) -> Option<&'a str> {
 }
 
 /// What an optimizer costs is in its steps.
-fn optimizer_report(body: &Body<'_>, id: ValueId) -> Report {
+fn optimizer_report(body: &FunctionModel<'_>, id: ValueId) -> Match {
     let is_step = |&call: &ValueId| body.called_name(call) == Some("step");
     let steps: Vec<_> = body.consumers(id).into_iter().filter(is_step).collect();
-    let idle_optimizer = optimizer_class(body, id).filter(|_| steps.is_empty()).map(str::to_owned);
-    Report {
+    let idle_optimizer = optimizer_class(body, id)
+        .filter(|_| steps.is_empty())
+        .map(str::to_owned);
+    Match {
         idle_optimizer,
-        ..Report::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(body.range(id))
+        ..Match::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(body.range(id))
     }
 }
 
-fn is_set(body: &Body<'_>, call: ValueId, keyword: &str) -> bool {
+fn is_set(body: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
     body.flow
         .passed(call, keyword, None)
         .is_some_and(|flag| !matches!(body.op(flag), Op::Bool(false) | Op::None))
 }
 
-fn fused_flag(body: &Body<'_>) -> Vec<Report> {
+fn fused_flag(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let class = optimizer_class(body, id).filter(|_| body.flow.passed(id, "fused", None).is_none())?;
-        let (_, since) = [("Adam", Version(1, 13)), ("AdamW", Version(2, 0)), ("SGD", Version(2, 3))]
-            .into_iter()
-            .find(|(name, _)| *name == class)?;
-        let change =
-            small::add_argument(body, id, id, "fused=True").map(|change| change.claiming(body.range(id)));
-        let mut offer = Offer::of("Add fused=True", change)
+        let class =
+            optimizer_class(body, id).filter(|_| body.flow.passed(id, "fused", None).is_none())?;
+        let (_, since) = [
+            ("Adam", Version(1, 13)),
+            ("AdamW", Version(2, 0)),
+            ("SGD", Version(2, 3)),
+        ]
+        .into_iter()
+        .find(|(name, _)| *name == class)?;
+        let change = small::add_argument(body, id, id, "fused=True")
+            .map(|change| change.claiming(body.range(id)));
+        let mut offer = CandidateFix::of("Add fused=True", change)
             .refuse_if(
                 is_set(body, id, "foreach") || is_set(body, id, "differentiable"),
                 "`fused` cannot go with `foreach` or `differentiable`",
@@ -161,7 +168,14 @@ fn fused_flag(body: &Body<'_>) -> Vec<Report> {
                 "Lightning refuses that for a fused optimizer in mixed precision",
             )
             .assume(Claim::FloatingParametersOnDevice)
-            .since_torch(body, if body.platform.target == Target::Cpu { Version(2, 4) } else { since });
+            .since_torch(
+                body,
+                if body.platform.target == Target::Cpu {
+                    Version(2, 4)
+                } else {
+                    since
+                },
+            );
         if body.is_for_ascend() || body.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
             offer = offer
                 .refuse_if(
@@ -190,10 +204,25 @@ fn fused_flag(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn with_npu_kernel(body: &Body<'_>, offer: Offer, call: ValueId, class: &str) -> Offer {
+fn with_npu_kernel(
+    body: &FunctionModel<'_>,
+    offer: CandidateFix,
+    call: ValueId,
+    class: &str,
+) -> CandidateFix {
     // AdamW's first kernels counted one step too many.
-    let release = if class == "AdamW" { NpuRelease::Cann80 } else { NpuRelease::After91 };
-    let offer = offer.needs(body, Condition::NpuSince { release, operator: None });
+    let release = if class == "AdamW" {
+        NpuRelease::Cann80
+    } else {
+        NpuRelease::After91
+    };
+    let offer = offer.needs(
+        body,
+        Condition::NpuSince {
+            release,
+            operator: None,
+        },
+    );
     if class != "SGD" {
         return offer;
     }
@@ -204,21 +233,28 @@ fn with_npu_kernel(body: &Body<'_>, offer: Offer, call: ValueId, class: &str) ->
     offer.require(has_momentum, Claim::Momentum)
 }
 
-fn has_npu_optimizer(body: &Body<'_>) -> bool {
-    body.project.runs_in(Mode::NpuOptimizer).location().is_some()
+fn has_npu_optimizer(body: &FunctionModel<'_>) -> bool {
+    body.project
+        .runs_in(Mode::NpuOptimizer)
+        .location()
+        .is_some()
 }
 
-fn fused_class(body: &Body<'_>) -> Vec<Report> {
+fn fused_class(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let Some(class) =
-            optimizer_class(body, id).filter(|class| lists("Adadelta Adam AdamW RMSprop SGD", class))
+        let Some(class) = optimizer_class(body, id)
+            .filter(|class| lists("Adadelta Adam AdamW RMSprop SGD", class))
         else {
-            let class = body.called_name(id).filter(|name| lists("AdamP BertAdam Lamb RMSpropTF", name))?;
+            let class = body
+                .called_name(id)
+                .filter(|name| lists("AdamP BertAdam Lamb RMSpropTF", name))?;
             return Some(optimizer_report(body, id).note(format!(
                 "`torch_npu.optim.NpuFused{class}` is a fused twin; compare its formula with yours first."
             )));
         };
-        let Op::Call { callee, arguments } = body.op(id) else { return None };
+        let Op::Call { callee, arguments } = body.op(id) else {
+            return None;
+        };
         let twin = format!("torch_npu.optim.NpuFused{class}");
         let name = TextRange::new(body.range(id).start, body.range(*callee).end);
         let change = small::together([
@@ -228,24 +264,37 @@ fn fused_class(body: &Body<'_>) -> Vec<Report> {
         let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
             matches!(body.op(*value), Op::Starred(_))
                 || keyword.as_deref().is_some_and(|name| {
-                    lists("capturable decoupled_weight_decay differentiable maximize", name)
+                    lists(
+                        "capturable decoupled_weight_decay differentiable maximize",
+                        name,
+                    )
                 })
         };
-        let offer =
-            Offer::of(format!("Replace with {twin}"), change.map(|change| change.claiming(body.range(id))))
-                .needs(body, Condition::OnNpu(None))
-                .refuse_in(body, Mode::DroppedGradients, "the fused class would then apply stale gradients")
-                .refuse_in(body, Mode::Framework, "the fused class cannot go with one")
-                .refuse_in(body, Mode::Sharding, "the fused class cannot go with that")
-                .refuse_in(body, Mode::BFloat16, "the fused class takes no such parameters")
-                .refuse_in(body, Mode::SecondDerivative, "the fused class has none")
-                .refuse_if(
-                    arguments.iter().any(is_unknown)
-                        || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD",
-                    "the fused class takes other arguments",
-                )
-                .assume(Claim::OnlyOptimizerClears)
-                .assume(Claim::GradientsAtFirstStep);
+        let offer = CandidateFix::of(
+            format!("Replace with {twin}"),
+            change.map(|change| change.claiming(body.range(id))),
+        )
+        .needs(body, Condition::OnNpu(None))
+        .refuse_in(
+            body,
+            Mode::DroppedGradients,
+            "the fused class would then apply stale gradients",
+        )
+        .refuse_in(body, Mode::Framework, "the fused class cannot go with one")
+        .refuse_in(body, Mode::Sharding, "the fused class cannot go with that")
+        .refuse_in(
+            body,
+            Mode::BFloat16,
+            "the fused class takes no such parameters",
+        )
+        .refuse_in(body, Mode::SecondDerivative, "the fused class has none")
+        .refuse_if(
+            arguments.iter().any(is_unknown)
+                || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD",
+            "the fused class takes other arguments",
+        )
+        .assume(Claim::OnlyOptimizerClears)
+        .assume(Claim::GradientsAtFirstStep);
         Some(
             optimizer_report(body, id)
                 .note(format!("`{twin}` updates all parameters in flat buffers."))
@@ -255,27 +304,42 @@ fn fused_class(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
-    let is_fused = |body: &Body<'_>, made| Some(body.called_name(made)?.starts_with("NpuFused"));
+fn fused_clipping(body: &FunctionModel<'_>) -> Vec<Match> {
+    let is_fused =
+        |body: &FunctionModel<'_>, made| Some(body.called_name(made)?.starts_with("NpuFused"));
     let stepped = || {
         body.own_values()
-            .filter_map(|call| body.flow.method_call(call).filter(|(_, name)| *name == "step"))
+            .filter_map(|call| {
+                body.flow
+                    .method_call(call)
+                    .filter(|(_, name)| *name == "step")
+            })
             .map(|(receiver, _)| receiver)
     };
     let is_optimizer = |&id: &ValueId| {
-        let is_named_so = body.flow.expression_of(id).is_some_and(|range| body.text(range).contains("opt"))
-            || body.flow.bindings.iter().any(|binding| binding.value == id && binding.name.contains("opt"));
+        let is_named_so = body
+            .flow
+            .expression_of(id)
+            .is_some_and(|range| body.text(range).contains("opt"))
+            || body
+                .flow
+                .bindings
+                .iter()
+                .any(|binding| binding.value == id && binding.name.contains("opt"));
         is_fused(body, id) == Some(true) || optimizer_class(body, id).is_some() || is_named_so
     };
     let report = |call| {
-        body.flow
-            .callee_path(call)
-            .filter(|path| path.starts_with("torch.nn.utils.") && path.ends_with(".clip_grad_norm_"))?;
+        body.flow.callee_path(call).filter(|path| {
+            path.starts_with("torch.nn.utils.") && path.ends_with(".clip_grad_norm_")
+        })?;
         let optimizer = stepped().find(is_optimizer)?;
-        let (parameters, limit) =
-            (body.flow.passed(call, "parameters", Some(0))?, body.flow.passed(call, "max_norm", Some(1))?);
-        let norm =
-            body.flow.passed(call, "norm_type", Some(2)).map(|norm| format!(", {norm}")).unwrap_or_default();
+        let parameters = body.flow.passed(call, "parameters", Some(0))?;
+        let limit = body.flow.passed(call, "max_norm", Some(1))?;
+        let norm = body
+            .flow
+            .passed(call, "norm_type", Some(2))
+            .map(|norm| format!(", {norm}"))
+            .unwrap_or_default();
         let held = body.flow.passed(optimizer, "params", Some(0)).map(|held| {
             held == parameters || body.text(body.range(held)) == body.text(body.range(parameters))
         });
@@ -288,12 +352,15 @@ fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
             body.range(call),
             &format!("{optimizer}.clip_grad_norm_fused_({limit}{norm})"),
         );
-        let offer = Offer::of("Replace with clip_grad_norm_fused_", change)
+        let offer = CandidateFix::of("Replace with clip_grad_norm_fused_", change)
             .require(is_right_class, Claim::FusedOptimizer(optimizer))
             .require(held, Claim::HoldsTheseParameters)
-            .refuse_if(is_set(body, call, "error_if_nonfinite"), "the method has no `error_if_nonfinite`");
+            .refuse_if(
+                is_set(body, call, "error_if_nonfinite"),
+                "the method has no `error_if_nonfinite`",
+            );
         Some(
-            Report::new("Unfused gradient clipping", &[call])
+            Match::new("Unfused gradient clipping", &[call])
                 .note("A fused optimizer clips its flat buffer in a few kernels.")
                 .offer(offer),
         )
@@ -301,23 +368,34 @@ fn fused_clipping(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn zeroed_gradients(body: &Body<'_>) -> Vec<Report> {
+fn zeroed_gradients(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |call| {
-        body.called_name(call).filter(|name| *name == "zero_grad" && !has_npu_optimizer(body))?;
+        body.called_name(call)
+            .filter(|name| *name == "zero_grad" && !has_npu_optimizer(body))?;
         let is_default = !body.platform.has_torch_before(Version(2, 0));
         let change = match (
-            body.flow.passed(call, "set_to_none", Some(0)).map(|flag| body.op(flag)),
+            body.flow
+                .passed(call, "set_to_none", Some(0))
+                .map(|flag| body.op(flag)),
             body.module.arguments(body.range(call)).first(),
         ) {
-            (Some(Op::Bool(false)), Some(&flag)) => {
-                small::overwrite(body, call, flag, if is_default { "" } else { "set_to_none=True" })
+            (Some(Op::Bool(false)), Some(&flag)) => small::overwrite(
+                body,
+                call,
+                flag,
+                if is_default { "" } else { "set_to_none=True" },
+            ),
+            (None, None) if !is_default => {
+                small::add_argument(body, call, call, "set_to_none=True")
             }
-            (None, None) if !is_default => small::add_argument(body, call, call, "set_to_none=True"),
             _ => return None,
         };
-        let report = Report::new("Gradients filled with zeros", &[call])
-            .note("Dropping them saves a kernel for each, and unused parameters then skip their decay.");
-        Some(report.offer(Offer::of("Set the gradients to None", change).since_torch(body, Version(1, 7))))
+        let report = Match::new("Gradients filled with zeros", &[call]).note(
+            "Dropping them saves a kernel for each, and unused parameters then skip their decay.",
+        );
+        Some(report.offer(
+            CandidateFix::of("Set the gradients to None", change).since_torch(body, Version(1, 7)),
+        ))
     };
     body.own_values().filter_map(report).collect()
 }

@@ -1,13 +1,13 @@
-use hotfuse_python::TextRange;
-use hotfuse_python::flow::{Op, ValueId};
-use hotfuse_python::syntax::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 
 use super::loops::is_training;
-use crate::body::{Body, Element, lists};
 use crate::conditions::{Claim, Condition, Dropped};
+use crate::function::{Element, FunctionModel, lists};
+use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::rule;
-use crate::report::{Offer, Report};
 use crate::rewrite::small;
 
 rule! {
@@ -71,18 +71,24 @@ const FILLED: &str = "arange empty eye full ones tensor zeros";
 const RANDOM: &str = "rand randint randn randperm";
 
 /// The tensor that a move takes, and code for where it goes.
-fn moved(body: &Body<'_>, id: ValueId) -> Option<(ValueId, String)> {
+fn moved(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, String)> {
     let (tensor, method) = body.flow.method_call(id).filter(|_| body.is_move(id))?;
     let device = body.destination(id);
-    let is_to_host = device.is_some_and(|device| *body.op(device) == Op::Str(Some("cpu".to_owned())));
-    (!is_to_host).then(|| (tensor, device.map_or(format!("\"{method}\""), |device| device.to_string())))
+    let is_to_host =
+        device.is_some_and(|device| *body.op(device) == Op::Str(Some("cpu".to_owned())));
+    (!is_to_host).then(|| {
+        (
+            tensor,
+            device.map_or(format!("\"{method}\""), |device| device.to_string()),
+        )
+    })
 }
 
-fn on_cpu(body: &Body<'_>) -> Option<&'static str> {
+fn on_cpu(body: &FunctionModel<'_>) -> Option<&'static str> {
     (body.platform.target == Target::Cpu).then_some("on CPU nothing is copied")
 }
 
-fn made_on_host(body: &Body<'_>) -> Vec<Report> {
+fn made_on_host(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let (made, device) =
             moved(body, id).filter(|&(made, _)| body.range(made).start == body.range(id).start)?;
@@ -104,18 +110,26 @@ fn made_on_host(body: &Body<'_>) -> Vec<Report> {
         ]);
         let is_exact = factory != "arange" || body.holds(made, Element::Integer) == Some(true);
         // Projects replace `Tensor.cuda` to run without a GPU.
-        let method =
-            ["cuda", "npu"].into_iter().find(|&name| body.called_name(id) == Some(name)).unwrap_or("to");
-        let offer = Offer::of("Make it on the device", change)
+        let method = ["cuda", "npu"]
+            .into_iter()
+            .find(|&name| body.called_name(id) == Some(name))
+            .unwrap_or("to");
+        let offer = CandidateFix::of("Make it on the device", change)
             .needs(body, Condition::Unchanged(Dropped::TorchFunction(method)))
-            .require((!lists(RANDOM, factory)).then_some(true), Claim::OtherRandomNumbers)
+            .require(
+                (!lists(RANDOM, factory)).then_some(true),
+                Claim::OtherRandomNumbers,
+            )
             .require(is_exact.then_some(true), Claim::WholeBounds)
             .require(
-                body.flow.passed(made, "requires_grad", None).is_none().then_some(true),
+                body.flow
+                    .passed(made, "requires_grad", None)
+                    .is_none()
+                    .then_some(true),
                 Claim::HostTensorIsNoLeaf,
             );
         Some(
-            Report::new("A tensor is made on the host and copied", &[made, id])
+            Match::new("A tensor is made on the host and copied", &[made, id])
                 .note("With `device=` it is made where it is needed.")
                 .low_gain(on_cpu(body))
                 .offer(offer),
@@ -124,42 +138,68 @@ fn made_on_host(body: &Body<'_>) -> Vec<Report> {
     body.own_values().filter_map(report).collect()
 }
 
-fn blocking_copies(body: &Body<'_>) -> Vec<Report> {
+fn blocking_copies(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let (tensor, _) = moved(body, id)?;
-        let part_of = |&id: &ValueId| if let Op::Index(whole, _) = *body.op(id) { Some(whole) } else { None };
-        let Op::Item(_) = body.op(std::iter::successors(Some(tensor), part_of).last()?) else { return None };
+        let part_of = |&id: &ValueId| {
+            if let Op::Index(whole, _) = *body.op(id) {
+                Some(whole)
+            } else {
+                None
+            }
+        };
+        let Op::Item(_) = body.op(std::iter::successors(Some(tensor), part_of).last()?) else {
+            return None;
+        };
         let outer = body.loop_around(body.range(id))?;
-        let StmtKind::Loop { head, .. } = &outer.kind else { return None };
-        (is_training(body, outer) || body.text(head.range).to_lowercase().contains("loader")).then(|| {
-            let offer =
-                Offer::of("Add non_blocking=True", small::add_argument(body, id, id, "non_blocking=True"))
-                    .assume(Claim::PinnedAndUnwritten(tensor));
-            Report::new("The host waits for this copy", &[id])
-                .note("With `non_blocking=True` it goes on launching kernels.")
-                .low_gain(on_cpu(body))
-                .offer(offer)
-        })
+        let StmtKind::Loop { head, .. } = &outer.kind else {
+            return None;
+        };
+        (is_training(body, outer) || body.text(head.range).to_lowercase().contains("loader")).then(
+            || {
+                let offer = CandidateFix::of(
+                    "Add non_blocking=True",
+                    small::add_argument(body, id, id, "non_blocking=True"),
+                )
+                .assume(Claim::PinnedAndUnwritten(tensor));
+                Match::new("The host waits for this copy", &[id])
+                    .note("With `non_blocking=True` it goes on launching kernels.")
+                    .low_gain(on_cpu(body))
+                    .offer(offer)
+            },
+        )
     };
     body.own_values().filter_map(report).collect()
 }
 
-fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
+fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
     let joined = |id| {
         let list = body.range(body.input_of(id, "cat stack")?);
         let (_, comprehension) = body.module.functions().find(|(_, function)| {
             function.range == list && function.name == "<listcomp>" && body.range(id).contains(list)
         })?;
         let statements = Stmt::walk(&comprehension.body);
-        let StmtKind::Expr(Expr { kind: ExprKind::Other(element), .. }) = &statements.last()?.kind else {
+        let StmtKind::Expr(Expr {
+            kind: ExprKind::Other(element),
+            ..
+        }) = &statements.last()?.kind
+        else {
             return None;
         };
-        let ExprKind::Call { callee, arguments } = &element.first()?.kind else { return None };
-        let ExprKind::Attribute { base, name } = &callee.kind else { return None };
+        let ExprKind::Call { callee, arguments } = &element.first()?.kind else {
+            return None;
+        };
+        let ExprKind::Attribute { base, name } = &callee.kind else {
+            return None;
+        };
         let variables: Vec<_> = statements
             .iter()
             .flat_map(|statement| {
-                if let StmtKind::Loop { target: Some(target), .. } = &statement.kind {
+                if let StmtKind::Loop {
+                    target: Some(target),
+                    ..
+                } = &statement.kind
+                {
                     target.bound_names()
                 } else {
                     Vec::new()
@@ -167,7 +207,8 @@ fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
             })
             .collect();
         let is_fixed_device = |path: Vec<&str>| {
-            path.last().is_some_and(|name| name.starts_with("dev") || name.ends_with("device"))
+            path.last()
+                .is_some_and(|name| name.starts_with("dev") || name.ends_with("device"))
                 && !variables.contains(&path[0])
         };
         let is_move = match &arguments[..] {
@@ -181,33 +222,45 @@ fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
         };
         // Results that go to another tensor's device are being gathered from several devices.
         let is_of_a_tensor = |path: Vec<&str>| {
-            let named = body.flow.bindings_before(id).find(|(_, binding)| path == [binding.name.as_str()]);
+            let named = body
+                .flow
+                .bindings_before(id)
+                .find(|(_, binding)| path == [binding.name.as_str()]);
             named.map_or(path.len() > 1 && path[0] != "self", |(_, binding)| {
                 matches!(body.op(binding.value), Op::Attribute(..))
             })
         };
         if matches!(base.kind, ExprKind::Name(_))
-            && arguments.first().and_then(|device| device.value.dotted_path()).is_some_and(is_of_a_tensor)
+            && arguments
+                .first()
+                .and_then(|device| device.value.dotted_path())
+                .is_some_and(is_of_a_tensor)
         {
             return None;
         }
-        let piece = body.module.parentheses_around(base.range).unwrap_or(base.range);
+        let piece = body
+            .module
+            .parentheses_around(base.range)
+            .unwrap_or(base.range);
         let suffix = Some(TextRange::new(piece.end, element[0].range.end))
             .filter(|&suffix| is_move && !body.text(suffix).contains("cpu"))?;
         let change = small::together([
             small::overwrite(body, id, suffix, ""),
             small::insert(body.range(id).end, body.text(suffix).trim().to_owned()),
         ]);
-        let offer = Offer::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
+        let offer =
+            CandidateFix::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
         Some(
-            Report::new("Each piece is copied to the device by itself", &[id])
+            Match::new("Each piece is copied to the device by itself", &[id])
                 .at(body.range(id))
                 .low_gain(on_cpu(body))
                 .offer(offer),
         )
     };
     let unused = |statement: &Stmt| {
-        let StmtKind::Expr(call) = &statement.kind else { return None };
+        let StmtKind::Expr(call) = &statement.kind else {
+            return None;
+        };
         let id = body.value_of(call)?;
         let (tensor, _) = moved(body, id)?;
         // A module does move itself.
@@ -216,11 +269,17 @@ fn piecewise_copies(body: &Body<'_>) -> Vec<Report> {
             .callee_path(tensor)
             .and_then(|path| path.strip_prefix("torch."))
             .is_some_and(|name| lists(FILLED, name) || lists(RANDOM, name));
-        (is_made || matches!(body.op(tensor), Op::Binary(..) | Op::Torch(..)) && body.is_torch_tensor(tensor))
-            .then(|| {
-                Report::new("The result of this copy is not used", &[id])
-                    .note(format!("It leaves `{tensor}` where it is: assign the result, or remove the call."))
-            })
+        (is_made
+            || matches!(body.op(tensor), Op::Binary(..) | Op::Torch(..))
+                && body.is_torch_tensor(tensor))
+        .then(|| {
+            Match::new("The result of this copy is not used", &[id]).note(format!(
+                "It leaves `{tensor}` where it is: assign the result, or remove the call."
+            ))
+        })
     };
-    body.own_values().filter_map(joined).chain(body.statements().into_iter().filter_map(unused)).collect()
+    body.own_values()
+        .filter_map(joined)
+        .chain(body.statements().into_iter().filter_map(unused))
+        .collect()
 }

@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use hotfuse_profile::Tensor;
-use hotfuse_python::flow::{Form, Op, ValueId};
-use hotfuse_python::{Edit, Meaning, TextRange, apply_edits};
+use hotfuse_semantic::flow::{Form, Op, ValueId};
+use hotfuse_syntax::{Edit, Meaning, TextRange, apply_edits};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -23,7 +23,7 @@ use self::guesses::guess;
 use self::seen::seen;
 use super::excerpt::{Excerpt, assigns};
 use super::references::{Reference, is_word, references, substituted};
-use crate::body::{Body, lists};
+use crate::function::{FunctionModel, lists};
 
 /// How many assignments back a value is followed.
 const MAX_DEPTH: usize = 12;
@@ -32,7 +32,7 @@ const UNTRAINED: &str = "cos freqs mask masks sin";
 
 #[derive(Clone)]
 pub(super) struct Inputs<'a> {
-    body: &'a Body<'a>,
+    body: &'a FunctionModel<'a>,
     /// Each target and its Python expression, in the order in which they run.
     lines: IndexMap<String, String>,
     /// The variable of each value that has been made, or that the excerpt reads.
@@ -48,7 +48,7 @@ pub(super) struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     /// Calls that cannot run alone, and that both sides make, become inputs of `excerpt` too.
-    pub(super) fn of(body: &'a Body<'a>, excerpt: &mut Excerpt) -> Result<Self, String> {
+    pub(super) fn of(body: &'a FunctionModel<'a>, excerpt: &mut Excerpt) -> Result<Self, String> {
         let mut inputs = Self {
             body,
             lines: IndexMap::new(),
@@ -61,14 +61,27 @@ impl<'a> Inputs<'a> {
         };
         let cuts = inputs.cut_shared_calls(excerpt);
         let old = references(&excerpt.old);
-        let new =
-            [&excerpt.new].into_iter().chain(&excerpt.guard).flat_map(|code| references(code)).collect_vec();
+        let new = [&excerpt.new]
+            .into_iter()
+            .chain(&excerpt.guard)
+            .flat_map(|code| references(code))
+            .collect_vec();
         let mut variables = IndexMap::new();
-        for name in old.iter().chain(&new).map(|reference| reference.path[0]).unique() {
-            let is_in = |side: &[Reference<'_>]| side.iter().any(|reference| reference.path[0] == name);
-            if let Some((value, is_read_by_old)) = entry_value(body, excerpt, &cuts, name, is_in(&new))? {
+        for name in old
+            .iter()
+            .chain(&new)
+            .map(|reference| reference.path[0])
+            .unique()
+        {
+            let is_in =
+                |side: &[Reference<'_>]| side.iter().any(|reference| reference.path[0] == name);
+            if let Some((value, is_read_by_old)) =
+                entry_value(body, excerpt, &cuts, name, is_in(&new))?
+            {
                 inputs.names.entry(value).or_insert_with(|| name.to_owned());
-                inputs.shared.extend((is_read_by_old && is_in(&new)).then_some(value));
+                inputs
+                    .shared
+                    .extend((is_read_by_old && is_in(&new)).then_some(value));
                 variables.insert(name, (value, is_read_by_old));
             }
         }
@@ -103,30 +116,52 @@ impl<'a> Inputs<'a> {
             _ => 2,
         };
         let lines = self.lines.iter().sorted_by_key(|(_, code)| stage(code));
-        let lines: String = lines.map(|(target, code)| format!("    {target} = {code}\n")).collect();
-        let methods: String = self.methods.values().map(|method| format!("{method}\n\n\n")).collect();
-        let arguments = self.parameters.iter().map(|name| format!("{name:?}: {name}")).join(", ");
+        let lines: String = lines
+            .map(|(target, code)| format!("    {target} = {code}\n"))
+            .collect();
+        let methods: String = self
+            .methods
+            .values()
+            .map(|method| format!("{method}\n\n\n"))
+            .collect();
+        let arguments = self
+            .parameters
+            .iter()
+            .map(|name| format!("{name:?}: {name}"))
+            .join(", ");
         format!("{methods}def inputs(make):\n{lines}    return {{{arguments}}}")
     }
 
     /// The made-up inputs that only one side depends on, and those whose shape is a guess.
     pub(super) fn doubtful(&self, excerpt: &Excerpt) -> Vec<String> {
-        let (old, new) = (self.reached_from(&excerpt.old), self.reached_from(&excerpt.new));
+        let old = self.reached_from(&excerpt.old);
+        let new = self.reached_from(&excerpt.new);
         let is_made_up = |target: &str| {
-            ["make.tensor", "make.number"].iter().any(|call| self.lines[target].starts_with(call))
+            ["make.tensor", "make.number"]
+                .iter()
+                .any(|call| self.lines[target].starts_with(call))
         };
-        let guessed = old.union(&new).filter(|&&target| self.lines[target].starts_with("make.guessed"));
-        let one_sided = old.symmetric_difference(&new).filter(|target| is_made_up(target));
-        one_sided.chain(guessed).map(|&target| target.to_owned()).collect()
+        let guessed = old
+            .union(&new)
+            .filter(|&&target| self.lines[target].starts_with("make.guessed"));
+        let one_sided = old
+            .symmetric_difference(&new)
+            .filter(|target| is_made_up(target));
+        one_sided
+            .chain(guessed)
+            .map(|&target| target.to_owned())
+            .collect()
     }
 
     fn reached_from(&self, code: &str) -> BTreeSet<&str> {
-        let (mut reached, mut pending) = (BTreeSet::new(), vec![code]);
+        let mut reached = BTreeSet::new();
+        let mut pending = vec![code];
         while let Some(code) = pending.pop() {
             for path in references(code).into_iter().map(|reference| reference.path) {
-                let prefixes =
-                    (1..=path.len()).filter_map(|length| self.lines.get_key_value(&path[..length].join(".")));
-                for (target, code) in prefixes.filter(|(target, _)| reached.insert(target.as_str())) {
+                let prefixes = (1..=path.len())
+                    .filter_map(|length| self.lines.get_key_value(&path[..length].join(".")));
+                for (target, code) in prefixes.filter(|(target, _)| reached.insert(target.as_str()))
+                {
                     pending.push(self.methods.get(target).unwrap_or(code));
                 }
             }
@@ -136,7 +171,9 @@ impl<'a> Inputs<'a> {
 
     fn pass(&mut self, name: &str, variable: &str) {
         if name != variable {
-            self.lines.entry(name.to_owned()).or_insert_with(|| variable.to_owned());
+            self.lines
+                .entry(name.to_owned())
+                .or_insert_with(|| variable.to_owned());
         }
         if !self.parameters.iter().any(|known| known == name) {
             self.parameters.push(name.to_owned());
@@ -145,13 +182,23 @@ impl<'a> Inputs<'a> {
 
     /// `self.up(x)`, in `gate * self.up(x)`. Gives their ranges.
     fn cut_shared_calls(&mut self, excerpt: &mut Excerpt) -> Vec<TextRange> {
-        let (body, mut cuts) = (self.body, Vec::<TextRange>::new());
-        let own = excerpt.values(body).into_iter().filter(|&id| body.flow.value(id).form == Form::Expression);
+        let body = self.body;
+        let mut cuts = Vec::<TextRange>::new();
+        let own = excerpt
+            .values(body)
+            .into_iter()
+            .filter(|&id| body.flow.value(id).form == Form::Expression);
         for id in own.sorted_by_key(|&id| Reverse(body.range(id).length())) {
-            let (range, text) = (body.range(id), body.text(body.range(id)));
-            let is_in_both =
-                [&excerpt.old, &excerpt.new].iter().all(|code| substituted(code, text, "") != **code);
-            let mut reads = body.flow.reads.iter().filter(|read| range.contains(read.range));
+            let range = body.range(id);
+            let text = body.text(body.range(id));
+            let is_in_both = [&excerpt.old, &excerpt.new]
+                .iter()
+                .all(|code| substituted(code, text, "") != **code);
+            let mut reads = body
+                .flow
+                .reads
+                .iter()
+                .filter(|read| range.contains(read.range));
             if !is_in_both
                 || text.chars().all(|c| is_word(c) || c == '.')
                 || cuts.iter().any(|cut| cut.contains(range))
@@ -161,13 +208,22 @@ impl<'a> Inputs<'a> {
             {
                 continue;
             }
-            let words = text.split(|c| !is_word(c)).filter(|word| !word.is_empty() && *word != "self");
+            let words = text
+                .split(|c| !is_word(c))
+                .filter(|word| !word.is_empty() && *word != "self");
             let name = format!("{}_{}", words.take(2).join("_"), cuts.len());
-            let name = if name.starts_with(char::is_alphabetic) { name } else { format!("value_{name}") };
+            let name = if name.starts_with(char::is_alphabetic) {
+                name
+            } else {
+                format!("value_{name}")
+            };
             self.tensor(&name, &seen(body, id));
             self.pass(&name, &name);
             self.names.insert(id, name.clone());
-            for code in [&mut excerpt.old, &mut excerpt.new].into_iter().chain(&mut excerpt.guard) {
+            for code in [&mut excerpt.old, &mut excerpt.new]
+                .into_iter()
+                .chain(&mut excerpt.guard)
+            {
                 *code = substituted(code, text, &name);
             }
             cuts.push(range);
@@ -193,9 +249,15 @@ impl<'a> Inputs<'a> {
     }
 
     fn name_of(&mut self, id: ValueId, variable: &str) -> String {
-        let is_taken = self.names.values().any(|name| name == variable) || self.lines.contains_key(variable);
-        let unique =
-            || if is_taken { format!("{variable}_{}", &id.to_string()[1..]) } else { variable.to_owned() };
+        let is_taken =
+            self.names.values().any(|name| name == variable) || self.lines.contains_key(variable);
+        let unique = || {
+            if is_taken {
+                format!("{variable}_{}", &id.to_string()[1..])
+            } else {
+                variable.to_owned()
+            }
+        };
         self.names.entry(id).or_insert_with(unique).clone()
     }
 
@@ -204,14 +266,21 @@ impl<'a> Inputs<'a> {
             return Ok(());
         }
         let tensors = seen(self.body, id);
-        let mut attempt = Self { depth: self.depth + 1, ..self.clone() };
-        let computed = match self.shared.contains(&id) && !tensors.is_empty() || self.depth >= MAX_DEPTH {
-            true => None,
-            false => attempt.computed(id),
+        let mut attempt = Self {
+            depth: self.depth + 1,
+            ..self.clone()
         };
+        let computed =
+            match self.shared.contains(&id) && !tensors.is_empty() || self.depth >= MAX_DEPTH {
+                true => None,
+                false => attempt.computed(id),
+            };
         match computed {
             Some(Ok(code)) => {
-                *self = Self { depth: self.depth, ..attempt };
+                *self = Self {
+                    depth: self.depth,
+                    ..attempt
+                };
                 self.lines.insert(name.to_owned(), code);
             }
             _ if !tensors.is_empty() => self.tensor(name, &tensors),
@@ -234,8 +303,12 @@ impl<'a> Inputs<'a> {
             (Form::Inlined(_) | Form::Foreign, _) => body.flow.expression_of(id)?,
             // One of the variables of `batch, length, width = x.shape`.
             (Form::Implied, &Op::Index(whole, ref indices)) => {
-                let (position, name) = (body.flow.number(*indices.first()?)?, self.name_of(whole, "parts"));
-                return Some(self.define(whole, &name).map(|()| format!("{name}[{position}]")));
+                let position = body.flow.number(*indices.first()?)?;
+                let name = self.name_of(whole, "parts");
+                return Some(
+                    self.define(whole, &name)
+                        .map(|()| format!("{name}[{position}]")),
+                );
             }
             _ => return None,
         };
@@ -244,10 +317,16 @@ impl<'a> Inputs<'a> {
 
     /// The source in `range`, reading our variables.
     fn rewritten(&mut self, range: TextRange) -> Result<String, String> {
-        let (body, mut edits) = (self.body, Vec::new());
+        let body = self.body;
+        let mut edits = Vec::new();
         for reference in references(body.text(range)) {
             let start = reference.range.start;
-            match body.flow.reads.iter().find(|read| read.range.start == range.start + start) {
+            match body
+                .flow
+                .reads
+                .iter()
+                .find(|read| read.range.start == range.start + start)
+            {
                 Some(read) => edits.push(Edit {
                     range: TextRange::new(start, start + reference.path[0].len()),
                     text: self.variable(body.flow.bindings[read.binding].value, &reference)?,
@@ -256,15 +335,27 @@ impl<'a> Inputs<'a> {
             }
         }
         let code = apply_edits(body.text(range), &edits);
-        Ok(if code.contains('\n') { format!("({code})") } else { code })
+        Ok(if code.contains('\n') {
+            format!("({code})")
+        } else {
+            code
+        })
     }
 
     /// For a name that is no variable of the function. Says whether it is made here, rather than imported.
     fn outer_name(&mut self, reference: &Reference<'_>) -> Result<bool, String> {
-        let (body, name) = (self.body, reference.path[0]);
-        let values = body.flow.ids().filter(|&id| matches!(body.op(id), Op::Outer(outer) if outer == name));
+        let body = self.body;
+        let name = reference.path[0];
+        let values = body
+            .flow
+            .ids()
+            .filter(|&id| matches!(body.op(id), Op::Outer(outer) if outer == name));
         let values = values.collect_vec();
-        let tensors = values.iter().flat_map(|&id| seen(body, id)).unique().collect_vec();
+        let tensors = values
+            .iter()
+            .flat_map(|&id| seen(body, id))
+            .unique()
+            .collect_vec();
         let is_closed_over = !values.is_empty()
             && !body.module.is_global(body.flow.function, name)
             && body.module.meaning(body.flow.function, name) != Meaning::Builtin;
@@ -286,8 +377,18 @@ impl<'a> Inputs<'a> {
             .iter()
             .map(|tensor| format!("({:?}, {:?})", tensor.dtype.to_string(), tensor.shape))
             .join(", ");
-        let is_untrained = target.to_lowercase().split(['.', '_']).any(|word| lists(UNTRAINED, word));
-        let training = if is_untrained { ", is_trained=False" } else { "" };
-        self.lines.insert(target.to_owned(), format!("make.tensor({target:?}, [{seen}]{training})"));
+        let is_untrained = target
+            .to_lowercase()
+            .split(['.', '_'])
+            .any(|word| lists(UNTRAINED, word));
+        let training = if is_untrained {
+            ", is_trained=False"
+        } else {
+            ""
+        };
+        self.lines.insert(
+            target.to_owned(),
+            format!("make.tensor({target:?}, [{seen}]{training})"),
+        );
     }
 }

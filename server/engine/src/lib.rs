@@ -1,0 +1,1 @@
+//! The one API of the command line and the language server.

@@ -1,0 +1,98 @@
+//! Declares the shapes of a tuned graph's inner values, where the inputs' axis names would mislead a runtime.
+//!
+//! onnxruntime passes those names on from value to value, shares one buffer among values whose names agree, and
+//! fails if their sizes then differ. A model that escaped this could meet it once its nodes have changed. Declared
+//! names take the place of inferred ones, so we give one name only to sizes that are equal.
+
+use foldhash::HashMap;
+
+use crate::dim::Dim;
+use crate::graph::Graph;
+use crate::proto::{self, Declaration, Dimension};
+
+impl Graph {
+    /// `stored` is this graph, as written. Its inputs and outputs stay as they are.
+    pub(crate) fn declare_shapes(&self, stored: &mut proto::Graph) {
+        let Some(mut names) = self.names_if_misleading() else {
+            return;
+        };
+        let positions: HashMap<_, _> = (stored.declarations.iter().enumerate())
+            .map(|(position, declaration)| (declaration.name().to_owned(), position))
+            .collect();
+        for value in self
+            .values
+            .iter()
+            .filter(|value| value.producer.is_some() && !value.is_output)
+        {
+            let (Some(dtype), Some(shape)) = (value.fact.dtype, &value.fact.shape) else {
+                continue;
+            };
+            if value.tensor.is_some() || shape.iter().all(|size| size.known().is_some()) {
+                continue;
+            }
+            let position = positions
+                .get(&value.name)
+                .copied()
+                .unwrap_or(stored.declarations.len());
+            if position == stored.declarations.len() {
+                stored.declarations.push(Declaration {
+                    name: Some(value.name.clone()),
+                    ..Declaration::default()
+                });
+            }
+            let kind = stored.declarations[position].kind.mut_or_insert_default();
+            let tensor = kind.tensor.mut_or_insert_default();
+            tensor.dtype.get_or_insert(dtype.0);
+            let axes = &mut tensor.shape.mut_or_insert_default().dims;
+            axes.resize_with(shape.len(), Dimension::default);
+            for (axis, size) in axes.iter_mut().zip(shape) {
+                if axis.size.is_none() || axis.size != size.known() {
+                    axis.size = None;
+                    axis.name = Some(name_of(size, &mut names));
+                }
+            }
+        }
+    }
+
+    /// The size of the first input axis of each name, with that name. `None` if no name has two sizes.
+    fn names_if_misleading(&self) -> Option<HashMap<Dim, String>> {
+        let inputs: HashMap<_, _> = (self.values.iter().filter(|value| value.is_input))
+            .map(|value| {
+                (
+                    value.name.as_str(),
+                    value.fact.shape.as_deref().unwrap_or_default(),
+                )
+            })
+            .collect();
+        let mut firsts = HashMap::default();
+        let mut names = HashMap::default();
+        let mut is_misleading = false;
+        for input in &self.shell.inputs {
+            let shape = inputs.get(input.name()).copied().unwrap_or_default();
+            let axes = input.kind.tensor.shape.dims.iter().zip(shape);
+            for (axis, size) in axes.filter(|(axis, _)| !axis.name().is_empty()) {
+                if *firsts.entry(axis.name()).or_insert(size) == size {
+                    names
+                        .entry(size.clone())
+                        .or_insert_with(|| axis.name().to_owned());
+                } else {
+                    is_misleading = true;
+                }
+            }
+        }
+        is_misleading.then_some(names)
+    }
+}
+
+/// A fixed size gets a name too. A new number could make a runtime refuse, on loading, a Concat whose empty part
+/// does not fit; and a number that the runtime infers takes the name's place.
+fn name_of(size: &Dim, names: &mut HashMap<Dim, String>) -> String {
+    if let Some(size) = size.known() {
+        return format!("hotfuse_fixed_{size}");
+    }
+    let number = names.len();
+    names
+        .entry(size.clone())
+        .or_insert_with(|| format!("hotfuse_size_{number}"))
+        .clone()
+}

@@ -1,0 +1,59 @@
+//! What a model's file says of itself, for deciding whether a file may be replaced.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use crate::error::Error;
+use crate::model::{Model, parse_message, read_file};
+use crate::proto::{self, Entry};
+
+/// The metadata key under which a model lists the lossy passes that changed it or a model that it was made from.
+const LOSSY: &str = "hotfuse.lossy";
+
+/// Unlike a [`Model`], it can be read of a model that is damaged or lacks its data.
+pub struct Header {
+    pub is_lossy: bool,
+    /// The external data files that it names, joined to its folder. They need not exist.
+    pub data_files: Vec<PathBuf>,
+}
+
+impl Header {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let mut message = parse_message(&read_file(path)?)?;
+        let folder = path.parent().unwrap_or(path);
+        let mut data_files = Vec::new();
+        message.visit_tensors(&mut |tensor| {
+            if let Some(location) = Entry::find(&tensor.external, "location") {
+                data_files.push(folder.join(location));
+            }
+            Ok(())
+        })?;
+        Ok(Self {
+            is_lossy: is_lossy(&message),
+            data_files: data_files.into_iter().unique().collect(),
+        })
+    }
+}
+
+impl Model {
+    /// Whether a lossy pass has changed it, now or before it was loaded.
+    pub fn is_lossy(&self) -> bool {
+        is_lossy(&self.shell)
+    }
+
+    pub(crate) fn mark_lossy(&mut self, pass: &str) {
+        let earlier = Entry::find(&self.shell.metadata, LOSSY).unwrap_or_default();
+        let passes = earlier
+            .split_terminator(',')
+            .chain([pass])
+            .unique()
+            .join(",");
+        self.shell.metadata.retain(|entry| entry.key() != LOSSY);
+        self.shell.metadata.push(Entry::of(LOSSY, passes));
+    }
+}
+
+fn is_lossy(message: &proto::Model) -> bool {
+    Entry::find(&message.metadata, LOSSY).is_some()
+}

@@ -1,0 +1,517 @@
+//! Each operator's output shape. `None` is an unknown rank, or an unknown size within a shape.
+
+use itertools::{EitherOrBoth, Itertools, izip};
+
+use crate::dim::Dim;
+use crate::graph::Graph;
+use crate::node::Node;
+use crate::query::{Cut, axes_in, axis_in};
+
+/// Element by element, on the first input. Any others are scalars.
+pub(crate) const UNARY: &str = "Abs Neg Relu LeakyRelu Selu Elu Celu Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Mish Swish \
+    Softplus Softsign Exp Log Sqrt Reciprocal Sin Cos Tan Atan Floor Ceil Round Sign Not Clip";
+pub(crate) const ELEMENTWISE: &str =
+    "Add Sub Mul Div Pow Mod Max Min Sum Mean And Or Xor PRelu BitwiseAnd BitwiseOr";
+pub(crate) const REDUCTIONS: &str = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare";
+/// They keep the elements and their order.
+pub(crate) const RESHAPES: &str = "Reshape Flatten Squeeze Unsqueeze";
+pub(super) const SAME_SHAPE: &str = "Identity Dropout Softmax LogSoftmax Hardmax BatchNormalization LayerNormalization \
+    RMSNormalization InstanceNormalization GroupNormalization LpNormalization LRN CumSum Trilu ScatterND ScatterElements \
+    Scatter RotaryEmbedding";
+
+type Shape = Vec<Option<Dim>>;
+
+pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
+    let input = |index| graph.shape(node.input(index)?);
+    let sized = |sizes: &[usize]| {
+        Some(
+            sizes
+                .iter()
+                .map(|&size| Some(Dim::Known(size as i64)))
+                .collect(),
+        )
+    };
+    match (node.op(), index) {
+        ("Split", _) => split(graph, node, index),
+        ("TopK", _) => {
+            let count = node
+                .int("k")
+                .map(Dim::Known)
+                .or_else(|| graph.contents(node.input(1)?)?.first().cloned());
+            with(input(0)?, graph.axis(node, -1)?, count)
+        }
+        ("LSTM" | "GRU" | "RNN", _) if !node.flag("layout") => {
+            let n_directions = Dim::Known(if node.text("direction") == Some("bidirectional") {
+                2
+            } else {
+                1
+            });
+            let [length, batch, _] = input(0)? else {
+                return None;
+            };
+            let all = [
+                length.clone(),
+                n_directions,
+                batch.clone(),
+                Dim::Known(node.int("hidden_size")?),
+            ];
+            same(&all[index.min(1)..])
+        }
+        ("DynamicQuantizeLinear", 1..) | ("Size", _) => sized(&[]),
+        (_, 1..) => None,
+        ("Shape", _) => sized(&[shape_range(node, input(0)?.len()).len()]),
+        ("Reshape", _) => reshape(graph, node),
+        ("Flatten", _) => {
+            let dims = input(0)?;
+            let axis = node.int("axis").unwrap_or(1);
+            let (front, back) = dims.split_at_checked(if axis < 0 {
+                axis_in(axis, dims.len())?
+            } else {
+                axis as usize
+            })?;
+            Some(vec![Dim::product(front), Dim::product(back)])
+        }
+        ("Squeeze", _) => {
+            let dims = input(0)?;
+            let listed = graph.list(node, "axes", 1)?;
+            let axes = if !listed.is_empty() {
+                axes_in(&listed, dims.len())?
+            } else if node.input(1).is_none() {
+                graph
+                    .sizes(node.input(0)?)?
+                    .into_iter()
+                    .positions(|size| size == 1)
+                    .collect()
+            } else {
+                return None;
+            };
+            reduced(dims, &axes, false)
+        }
+        ("Unsqueeze", _) => {
+            let mut dims = same(input(0)?)?;
+            let axes = graph.list(node, "axes", 1)?;
+            axes_in(&axes, dims.len() + axes.len())?
+                .into_iter()
+                .for_each(|axis| dims.insert(axis, Some(Dim::ONE)));
+            Some(dims)
+        }
+        ("Transpose", _) => graph
+            .perm(node)?
+            .into_iter()
+            .map(|axis| Some(input(0)?.get(axis).cloned()))
+            .collect(),
+        ("Concat", _) => concat(graph, node),
+        ("Slice", _) => slice(graph, node),
+        ("Gather", _) => {
+            let dims = input(0)?;
+            let axis = graph.axis(node, 0)?;
+            same(&[&dims[..axis], input(1)?, &dims[axis + 1..]].concat())
+        }
+        ("GatherElements", _) => same(input(1)?),
+        ("GatherND", _) => {
+            let (depth, front) = input(1)?.split_last()?;
+            let n_taken = depth
+                .size()?
+                .checked_add(usize::try_from(node.int("batch_dims").unwrap_or(0)).ok()?)?;
+            same(&[front, input(0)?.get(n_taken..)?].concat())
+        }
+        ("ConstantOfShape", _) => listed(graph, node, 0),
+        ("Expand", _) => Some(broadcast(same(input(0)?)?, listed(graph, node, 1)?)),
+        ("Tile", _) => {
+            let repeats = listed(graph, node, 1)
+                .filter(|repeats| Some(repeats.len()) == input(0).map(<[Dim]>::len))?;
+            Some(
+                input(0)?
+                    .iter()
+                    .zip(repeats)
+                    .map(|(dim, count)| dim.times(&count?))
+                    .collect(),
+            )
+        }
+        ("Range", _) => Some(vec![range(graph, node)]),
+        ("NonZero", _) => Some(vec![
+            input(0).map(|dims| Dim::Known(dims.len().max(1) as i64)),
+            None,
+        ]),
+        ("Pad", _) => pad(graph, node),
+        ("MatMul" | "MatMulInteger", _) => {
+            let a = input(0)?;
+            let b = input(1)?;
+            let mut dims = broadcast(
+                same(&a[..a.len().saturating_sub(2)])?,
+                same(&b[..b.len().saturating_sub(2)])?,
+            );
+            dims.extend(a.len().checked_sub(2).map(|row| Some(a[row].clone())));
+            dims.extend((b.len() > 1).then(|| b.last().cloned()));
+            Some(dims)
+        }
+        ("Gemm", _) => {
+            let side = |index, axis: bool| input(index)?.get(usize::from(axis)).cloned();
+            Some(vec![
+                side(0, node.flag("transA")),
+                side(1, !node.flag("transB")),
+            ])
+        }
+        ("Einsum", _) => einsum(graph, node),
+        ("Attention", _) if input(0)?.len() == 4 => with(input(0)?, 3, input(2)?.get(3).cloned()),
+        ("Conv" | "ConvInteger" | "ConvTranspose" | "MaxPool" | "AveragePool" | "LpPool", _) => {
+            windowed(graph, node)
+        }
+        ("GlobalAveragePool" | "GlobalMaxPool", _) => {
+            reduced(input(0)?, &(2..input(0)?.len()).collect_vec(), true)
+        }
+        ("ArgMax" | "ArgMin", _) => reduced(input(0)?, &[graph.axis(node, 0)?], node.keeps_dims()),
+        ("Resize" | "Upsample", _) => resize(graph, node),
+        ("DepthToSpace" | "SpaceToDepth" | "GridSample", _) => Some(vec![None; input(0)?.len()]),
+        _ if node.is(REDUCTIONS) => {
+            reduced(input(0)?, &graph.reduced_axes(node)?, node.keeps_dims())
+        }
+        _ if node.is(ELEMENTWISE)
+            || node.is("Where Equal Less Greater LessOrEqual GreaterOrEqual") =>
+        {
+            (0..node.inputs.len()).try_fold(Vec::new(), |dims, index| {
+                Some(broadcast(dims, same(input(index)?)?))
+            })
+        }
+        _ if node.is(UNARY) || node.is(SAME_SHAPE) => same(input(0)?),
+        _ if node.is(
+            "Cast CastLike IsNaN IsInf QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
+        ) =>
+        {
+            same(input(0)?)
+        }
+        _ => None,
+    }
+}
+
+/// The axes that a Shape node reports.
+pub(super) fn shape_range(node: &Node, rank: usize) -> std::ops::Range<usize> {
+    let bound =
+        |at: i64| (if at < 0 { at + rank as i64 } else { at }).clamp(0, rank as i64) as usize;
+    let start = node.int("start").map_or(0, bound);
+    start..node.int("end").map_or(rank, bound).max(start)
+}
+
+fn same(dims: &[Dim]) -> Option<Shape> {
+    Some(dims.iter().cloned().map(Some).collect())
+}
+
+fn with(dims: &[Dim], axis: usize, size: Option<Dim>) -> Option<Shape> {
+    let mut dims = same(dims)?;
+    *dims.get_mut(axis)? = size;
+    Some(dims)
+}
+
+fn reduced(dims: &[Dim], axes: &[usize], keeps_dims: bool) -> Option<Shape> {
+    let kept = |(axis, dim): (usize, &Dim)| {
+        if axes.contains(&axis) {
+            keeps_dims.then_some(Dim::ONE)
+        } else {
+            Some(dim.clone())
+        }
+    };
+    Some(dims.iter().enumerate().filter_map(kept).map(Some).collect())
+}
+
+/// The sizes that an input lists.
+fn listed(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
+    let list = node.input(index)?;
+    let unknown = || {
+        Some(vec![
+            None;
+            graph
+                .shape(list)?
+                .first()?
+                .size()
+                .filter(|&rank| rank <= 64)?
+        ])
+    };
+    graph.contents(list).and_then(same).or_else(unknown)
+}
+
+fn broadcast(a: Shape, b: Shape) -> Shape {
+    let merged = |pair: EitherOrBoth<Option<Dim>>| {
+        pair.reduce(|a, b| match (a, b) {
+            (Some(a), Some(b)) => Some(a.broadcast(&b)),
+            (a, b) => a
+                .or(b)
+                .filter(|dim| dim.known().is_some_and(|size| size != 1)),
+        })
+    };
+    a.into_iter()
+        .rev()
+        .zip_longest(b.into_iter().rev())
+        .map(merged)
+        .rev()
+        .collect()
+}
+
+fn concat(graph: &Graph, node: &Node) -> Option<Shape> {
+    let joined = graph.axis(node, 0)?;
+    let parts: Vec<_> = node
+        .inputs
+        .iter()
+        .map(|&part| graph.shape(part))
+        .collect::<Option<_>>()?;
+    if !parts.iter().map(|part| part.len()).all_equal() {
+        return None;
+    }
+    // Runtimes let an empty part differ on the other axes, so only a part that cannot be empty speaks for all.
+    let full = parts
+        .iter()
+        .find(|part| part.iter().all(|size| graph.forced.is_positive(size)));
+    let size = |axis: usize| {
+        let mut sizes = parts.iter().map(|part| &part[axis]);
+        if axis == joined {
+            return sizes.try_fold(Dim::Known(0), |sum, size| sum.plus(size));
+        }
+        full.map(|part| &part[axis])
+            .or(sizes.all_equal_value().ok())
+            .cloned()
+    };
+    Some((0..parts[0].len()).map(size).collect())
+}
+
+fn pad(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?)?;
+    let pads = match graph.pads(node) {
+        Some(constants) => Some(constants.into_iter().map(Dim::Known).collect_vec()),
+        None if node.input(3).is_none() => graph.contents(node.input(1)?).map(<[Dim]>::to_vec),
+        None => None,
+    };
+    let Some(pads) = pads.filter(|pads| pads.len() == 2 * source.len()) else {
+        return Some(vec![None; source.len()]);
+    };
+    let (before, after) = pads.split_at(source.len());
+    Some(
+        izip!(source, before, after)
+            .map(|(size, before, after)| size.plus(before)?.plus(after))
+            .collect(),
+    )
+}
+
+fn reshape(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?);
+    let target = listed(graph, node, 1)?;
+    let size = |(axis, entry): (usize, &Option<Dim>)| {
+        let entry = entry.as_ref()?;
+        // An entry that may be negative may be -1.
+        if !entry.is_never_negative() && !source.is_some_and(|sizes| sizes.contains(entry)) {
+            return None;
+        }
+        if node.flag("allowzero") || graph.forced.is_positive(entry) {
+            return Some(entry.clone());
+        }
+        // A computed entry that turns out to be 0 copies a size, just as a constant 0 does.
+        match source?.get(axis) {
+            Some(copied) if *entry == Dim::Known(0) => Some(copied.clone()),
+            Some(copied) => Some(entry.or_if_zero(copied)),
+            None => Some(entry.clone()),
+        }
+    };
+    let mut dims = target.iter().enumerate().map(size).collect_vec();
+    if let Some(axis) = target
+        .iter()
+        .position(|entry| *entry == Some(Dim::Known(-1)))
+    {
+        let others: Option<Vec<_>> = dims[..axis]
+            .iter()
+            .chain(&dims[axis + 1..])
+            .cloned()
+            .collect();
+        dims[axis] = source
+            .zip(others)
+            .and_then(|(source, others)| wildcard(graph, node, source, &others));
+    }
+    Some(dims)
+}
+
+/// What a Reshape's -1 stands for, beside `others`.
+fn wildcard(graph: &Graph, reshape: &Node, source: &[Dim], others: &[Dim]) -> Option<Dim> {
+    let is_positive = |size: &Dim| graph.forced.is_positive(size);
+    if !reshape.flag("allowzero") || others.iter().all(is_positive) {
+        return Dim::product(source)?.over(&Dim::product(others)?);
+    }
+    // With `allowzero`, onnxruntime accepts a zero among the others, and then leaves out the zeros of both shapes.
+    // That gives the usual quotient only if each size that may be zero is in both.
+    let mut dividends = source.to_vec();
+    let mut divisors = Vec::new();
+    for size in others {
+        if let Some(twin) = dividends.iter().position(|other| other == size) {
+            dividends.remove(twin);
+        } else {
+            divisors.push(size.clone());
+        }
+    }
+    if !dividends.iter().chain(&divisors).all(is_positive) {
+        let arguments = dividends.iter().chain(&divisors).collect_vec();
+        return Some(Dim::derived(("wildcard", source, others), &arguments));
+    }
+    Dim::product(&dividends)?.over(&Dim::product(&divisors)?)
+}
+
+fn split(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
+    let dims = graph.shape(node.input(0)?)?;
+    let axis = graph.axis(node, 0)?;
+    let size = match (node.ints("split"), node.input(1)) {
+        (Some(sizes), _) => sizes.get(index).copied().map(Dim::Known),
+        (None, Some(_)) => listed(graph, node, 1).and_then(|sizes| sizes.get(index)?.clone()),
+        (None, None) => dims[axis].size().map(|total| {
+            let each = total.div_ceil(node.outputs.len());
+            Dim::Known(each.min(total.saturating_sub(each * index)) as i64)
+        }),
+    };
+    with(dims, axis, size)
+}
+
+fn slice(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?)?;
+    let Some(cuts) = graph.cuts(node) else {
+        let axes = graph
+            .list(node, "axes", 3)
+            .filter(|axes| !axes.is_empty())
+            .and_then(|axes| axes_in(&axes, source.len()));
+        let is_spared = |axis| axes.as_ref().is_some_and(|axes| !axes.contains(&axis));
+        return Some(
+            source
+                .iter()
+                .enumerate()
+                .map(|(axis, dim)| is_spared(axis).then(|| dim.clone()))
+                .collect(),
+        );
+    };
+    let size = |cut: &Cut, dim: &Dim| match dim.size().and_then(|size| cut.span(size)) {
+        Some((_, count)) => Dim::Known(count as i64),
+        None if cut.takes_all(Some(dim)) => dim.clone(),
+        None if cut.step == 1 && cut.start == Dim::Known(0) && cut.end.is_never_negative() => {
+            cut.end.least(dim)
+        }
+        None => Dim::derived(("slice", cut.step), &[dim, &cut.start, &cut.end]),
+    };
+    let mut dims = same(source)?;
+    for cut in cuts {
+        dims[cut.axis as usize] = Some(size(&cut, &source[cut.axis as usize]));
+    }
+    Some(dims)
+}
+
+fn range(graph: &Graph, node: &Node) -> Option<Dim> {
+    let scalar = |index| graph.contents(node.input(index)?)?.first();
+    let distance = scalar(1)?.minus(scalar(0)?)?;
+    let step = scalar(2)?;
+    match (distance.known(), step.known()?) {
+        (Some(distance), step @ 1..) => Some(Dim::Known(
+            (distance.max(0) as u64).div_ceil(step as u64) as i64,
+        )),
+        (None, 1) if distance.is_never_negative() => Some(distance),
+        _ => None,
+    }
+}
+
+fn windowed(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?)?;
+    let ([batch, channels], space) = source.split_first_chunk()?;
+    let weight = |axis: usize| graph.shape(node.input(1)?)?.get(axis).cloned();
+    let channels = match node.op() {
+        "Conv" | "ConvInteger" => weight(0),
+        "ConvTranspose" => {
+            weight(1).and_then(|each| each.times(&Dim::Known(node.int("group").unwrap_or(1))))
+        }
+        _ => Some(channels.clone()),
+    };
+    let window = graph
+        .window(node)
+        .filter(|window| window.kernel.len() == space.len());
+    let size = |(axis, dim): (usize, &Dim)| {
+        let window = window.as_ref()?;
+        let stride = window.strides[axis];
+        let reach = (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+        let pads = window
+            .pads
+            .as_ref()
+            .map(|pads| (pads[axis], pads[space.len() + axis]));
+        if node.is("ConvTranspose") {
+            let extra = node
+                .ints("output_padding")
+                .map_or(Some(0), |extra| extra.get(axis).copied())?;
+            let (before, after) = pads.filter(|_| node.attribute("output_shape").is_none())?;
+            return dim.times(&Dim::Known(stride))?.plus(&Dim::Known(
+                extra.checked_add(reach - stride - before - after)?,
+            ));
+        }
+        let rounds_up = node.flag("ceil_mode");
+        match (dim.known().filter(|&size| size < 1 << 40), pads) {
+            (Some(size), None) if !rounds_up && window.dilations[axis] == 1 => {
+                Some(Dim::Known((size + stride - 1) / stride))
+            }
+            (Some(size), Some((before, after))) => {
+                let slack = Some(size + before + after - reach).filter(|&slack| slack >= 0)?;
+                let last = (slack + if rounds_up { stride - 1 } else { 0 }) / stride;
+                // Runtimes disagree on a last window that starts in the padding.
+                (!rounds_up || last * stride < size + before).then_some(Dim::Known(last + 1))
+            }
+            (None, Some((before, after)))
+                if stride == 1 && before + after + 1 == reach && !rounds_up =>
+            {
+                Some(dim.clone())
+            }
+            (None, Some((before, after))) if !rounds_up => Some(Dim::derived(
+                ("window", before + after - reach, stride),
+                &[dim],
+            )),
+            _ => None,
+        }
+    };
+    Some(
+        [Some(batch.clone()), channels]
+            .into_iter()
+            .chain(space.iter().enumerate().map(size))
+            .collect(),
+    )
+}
+
+fn resize(graph: &Graph, node: &Node) -> Option<Shape> {
+    let source = graph.shape(node.input(0)?)?;
+    let is_plain = node.attribute("axes").is_none()
+        && node
+            .text("keep_aspect_ratio_policy")
+            .is_none_or(|policy| policy == "stretch")
+        && node.text("coordinate_transformation_mode") != Some("tf_crop_and_resize");
+    let scaled = |(dim, scale): (&Dim, f64)| {
+        (scale.fract() == 0.0).then(|| dim.times(&Dim::Known(scale as i64)))?
+    };
+    let by_scales = || {
+        let scales = graph
+            .constant(node.input(if graph.opset < 11 { 1 } else { 2 })?)?
+            .floats()?;
+        (scales.len() == source.len()).then(|| source.iter().zip(scales).map(scaled).collect())
+    };
+    let dims = by_scales().or_else(|| listed(graph, node, 3));
+    dims.filter(|dims| is_plain && dims.len() == source.len())
+        .or(Some(vec![None; source.len()]))
+}
+
+fn einsum(graph: &Graph, node: &Node) -> Option<Shape> {
+    let equation = node
+        .text("equation")
+        .filter(|equation| !equation.contains('.'))?
+        .replace(' ', "");
+    let (operands, result) = equation.split_once("->")?;
+    let size = |letter: char| {
+        let of_operand = |(index, letters): (usize, &str)| {
+            Some(
+                graph
+                    .shape(node.input(index)?)?
+                    .get(letters.find(letter)?)?
+                    .clone(),
+            )
+        };
+        let mut sizes = operands
+            .split(',')
+            .enumerate()
+            .filter(|(_, letters)| letters.contains(letter))
+            .map(of_operand);
+        sizes.try_fold(Dim::ONE, |size, other| Some(size.broadcast(&other?)))
+    };
+    Some(result.chars().map(size).collect())
+}

@@ -1,0 +1,85 @@
+//! Gathers of separate runs of one tensor become one Split.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use crate::graph::Graph;
+use crate::node::Node;
+use crate::passes::{Pass, Rewrite, Targets};
+use crate::query::axis_in;
+
+pub(crate) const PASS: Pass = Pass::at(
+    4,
+    "gather-to-split",
+    Rewrite::Node(rewrite),
+    "Replace Gathers of separate ranges by one Split",
+)
+.known_as(12, "GatherToSplit")
+.only(Targets::Ascend);
+
+fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
+    node.require("Gather")?;
+    // Sizes are gathered on the host, where a Split gains nothing.
+    let x = node
+        .input(0)
+        .filter(|&x| graph[x].producer.is_some() && graph.contents(x).is_none())?;
+    let axis = graph.axis(node, 0)?;
+    let gathers = graph.users(x);
+    let size = graph.shape(x)?[axis].size()?;
+    let range = |gather: &Arc<Node>| {
+        (gather.is("Gather") && gather.input(0) == Some(x) && graph.axis(gather, 0) == Some(axis))
+            .then_some(())?;
+        let listed = graph
+            .constant(gather.input(1)?)
+            .filter(|indices| indices.dims.len() <= 1)?
+            .ints()?;
+        let indices: Vec<_> = listed
+            .into_iter()
+            .map(|index| axis_in(index, size))
+            .collect::<Option<_>>()?;
+        indices
+            .iter()
+            .tuple_windows()
+            .all(|(a, b)| a + 1 == *b)
+            .then_some((*indices.first()?, indices.last()? + 1))
+    };
+    let ranges: Vec<_> = gathers.iter().map(range).collect::<Option<_>>()?;
+    let distinct = ranges.iter().copied().sorted().dedup().collect_vec();
+    (distinct.len() >= 2 && distinct.iter().tuple_windows().all(|(a, b)| a.1 <= b.0))
+        .then_some(())?;
+
+    let bounds = distinct
+        .iter()
+        .flat_map(|&(start, end)| [start, end])
+        .chain([0, size])
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let parts = graph.emit_split(
+        x,
+        axis,
+        &bounds
+            .iter()
+            .tuple_windows()
+            .map(|(a, b)| b - a)
+            .collect_vec(),
+    );
+    let mut parts: HashMap<_, _> = bounds.into_iter().zip(parts).collect();
+    for (gather, (start, _)) in gathers.iter().zip(ranges) {
+        let part = parts[&start];
+        let is_scalar = graph.rank(gather.inputs[1]) == Some(0);
+        let result = if is_scalar {
+            graph.emit_on_axes("Squeeze", part, &[axis], vec![])
+        } else {
+            part
+        };
+        graph.replace(gather.output(), result);
+        // The part may now go by the Gather's name.
+        if graph[part].producer.is_none() {
+            parts.insert(start, gather.output());
+        }
+    }
+    Some(())
+}

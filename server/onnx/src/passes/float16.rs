@@ -1,0 +1,30 @@
+//! Products and convolutions in half precision. Inputs, outputs, norms and reductions keep theirs.
+
+use crate::dtype::DType;
+use crate::graph::Graph;
+use crate::passes::region::{Narrowed, Region};
+use crate::passes::{Pass, Rewrite};
+
+pub(super) const PASS: Pass = Pass::lossy(
+    "float16",
+    Rewrite::Graph(rewrite),
+    "Compute MatMul, Gemm and Conv in float16",
+);
+
+fn rewrite(graph: &mut Graph) {
+    let mut region = Region::new(Narrowed {
+        wide: DType::FLOAT,
+        narrow: DType::FLOAT16,
+    });
+    graph.sweep(|graph, node| match node.op() {
+        "MatMul" | "Gemm" | "Conv" | "ConvTranspose" => {
+            region.narrow(graph, node, 0..node.inputs.len())
+        }
+        "Relu" | "MaxPool" | "Transpose" | "Reshape" | "Flatten"
+            if region.is_exit(node.input(0)?) =>
+        {
+            region.narrow(graph, node, 0..1)
+        }
+        _ => None,
+    });
+}

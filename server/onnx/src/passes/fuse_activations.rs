@@ -1,0 +1,65 @@
+//! Activations of the form `x * gate(x)`.
+
+use crate::graph::Graph;
+use crate::node::{Node, ValueId};
+use crate::passes::patterns::{is_fusible, is_near};
+use crate::passes::{Pass, Rewrite};
+
+pub(super) const HARD_SWISH: Pass = Pass::at(
+    3,
+    "fuse-hard-swish",
+    Rewrite::Node(hard_swish),
+    "Fuse x * HardSigmoid(x) into HardSwish",
+)
+.since(14);
+pub(super) const MISH: Pass = Pass::at(
+    3,
+    "fuse-mish",
+    Rewrite::Node(mish),
+    "Fuse x * Tanh(Softplus(x)) into Mish",
+)
+.since(18);
+pub(super) const SWISH: Pass = Pass::at(
+    3,
+    "fuse-swish",
+    Rewrite::Node(swish),
+    "Fuse x * Sigmoid(x) into Swish",
+)
+.since(24);
+
+fn hard_swish(graph: &mut Graph, node: &Node) -> Option<()> {
+    fuse(graph, node, "HardSwish", |graph, value| {
+        let gate = graph.sole_producer(value, "HardSigmoid")?;
+        let is_standard = is_near(graph, value, gate.float("alpha")?, 1.0 / 6.0)
+            && gate.float("beta").is_none_or(|beta| beta == 0.5);
+        gate.input(0).filter(|_| is_standard)
+    })
+}
+
+fn mish(graph: &mut Graph, node: &Node) -> Option<()> {
+    fuse(graph, node, "Mish", |graph, value| {
+        graph
+            .sole_producer(graph.sole_producer(value, "Tanh")?.input(0)?, "Softplus")?
+            .input(0)
+    })
+}
+
+fn swish(graph: &mut Graph, node: &Node) -> Option<()> {
+    fuse(graph, node, "Swish", |graph, value| {
+        graph.sole_producer(value, "Sigmoid")?.input(0)
+    })
+}
+
+/// `gated` gives the input of the gate that computes a value.
+fn fuse(
+    graph: &mut Graph,
+    node: &Node,
+    op: &str,
+    gated: fn(&Graph, ValueId) -> Option<ValueId>,
+) -> Option<()> {
+    node.require("Mul")?;
+    let (x, _) = node
+        .operand_orders()
+        .find(|&(x, gate)| gated(graph, gate) == Some(x) && is_fusible(graph, x))?;
+    graph.rebuild(node, op, &[x], [])
+}

@@ -1,0 +1,32 @@
+//! A Concat that feeds a Concat on the same axis is spliced in, at its own position.
+
+use itertools::Itertools;
+
+use crate::graph::Graph;
+use crate::node::{Node, ValueId};
+use crate::passes::{Pass, Rewrite};
+
+pub(super) const PASS: Pass = Pass::at(
+    1,
+    "merge-consecutive-concat",
+    Rewrite::Node(rewrite),
+    "Merge chains of Concats on one axis",
+)
+.known_as(3, "MergeConsecutiveConcat");
+
+fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
+    node.require("Concat")?;
+    let axis = |concat: &Node| {
+        graph
+            .axis(concat, 0)
+            .map(|axis| axis as i64)
+            .or(concat.int("axis"))
+    };
+    let spliced = |&input: &ValueId| match graph.sole_producer(input, "Concat") {
+        Some(inner) if axis(&inner) == axis(node) => inner.inputs.clone(),
+        _ => vec![input],
+    };
+    let inputs = Some(node.inputs.iter().flat_map(spliced).collect_vec())
+        .filter(|inputs| *inputs != node.inputs)?;
+    graph.rebuild(node, "Concat", &inputs, node.attributes_with([]))
+}

@@ -1,0 +1,1 @@
+//! Operators and dtypes, and all that hotfuse knows of each.

@@ -1,0 +1,1 @@
+//! Words the engine's results as text, JSON, SARIF, Markdown and HTML.

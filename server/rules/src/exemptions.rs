@@ -1,0 +1,145 @@
+//! Code that gets no finding: what a compiler fuses, and what stands in for a fused call on purpose.
+
+use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{Function, FunctionId, Module, TextRange};
+
+use crate::function::{FunctionModel, lists};
+use crate::matches::Match;
+
+const COMPILERS: &str = "torch.compile torch.jit.script torch.jit.script_method";
+
+/// Words of a test that chooses between a fused call and its fallback.
+const SWITCHES: [&str; 7] = [
+    "available",
+    "cuda",
+    "flash",
+    "fused",
+    "hasattr",
+    "npu",
+    "sdpa",
+];
+
+/// Each `name` of `torch.compile(name)`.
+pub(crate) fn compiled_names(module: &Module) -> Vec<&str> {
+    let text = module.text();
+    let ends = COMPILERS.split(' ').flat_map(|compiler| {
+        text.match_indices(compiler)
+            .map(|(at, found)| at + found.len())
+    });
+    let name = |end: usize| {
+        let name = text[end..]
+            .strip_prefix('(')?
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()?;
+        module
+            .is_node(TextRange::new(end + 1, end + 1 + name.len()))
+            .then_some(name)
+    };
+    ends.filter_map(name).collect()
+}
+
+pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&str]) -> bool {
+    let compiles = |decorator: &Expr| {
+        let callee = if let ExprKind::Call { callee, .. } = &decorator.kind {
+            callee
+        } else {
+            decorator
+        };
+        module
+            .imported_path(FunctionId::MODULE, callee)
+            .is_some_and(|path| lists(COMPILERS, &path))
+    };
+    let is_wrapped =
+        |function: &Function| function.class.is_none() && compiled_names.contains(&&*function.name);
+    std::iter::successors(Some(module.function(id)), |function| {
+        Some(module.function(function.parent?))
+    })
+    .any(|function| {
+        let of_class = function
+            .class
+            .iter()
+            .flat_map(|&class| &module.class(class).decorators);
+        function.decorators.iter().chain(of_class).any(compiles) || is_wrapped(function)
+    })
+}
+
+/// Whether another path through the function calls what the report offers.
+pub(crate) fn is_fallback(body: &FunctionModel<'_>, report: &Match) -> bool {
+    let Some(&root) = report.values.last() else {
+        return false;
+    };
+    let offered = || {
+        report
+            .offers
+            .iter()
+            .filter_map(|offer| Some(offer.operator?.name()))
+    };
+    let is_fused = |name: &str| {
+        offered().any(|offered| {
+            name == offered
+                || (name.starts_with("fused") || name.starts_with("npu_")) && name.contains(offered)
+                || offered.ends_with("attention") && name.contains("flash")
+        })
+    };
+    let operands = report.values.iter().flat_map(|&id| body.op(id).operands());
+    // `einsum` and `cat` take their tensors in a list.
+    let unpacked = operands.flat_map(|operand| {
+        body.items(operand)
+            .map_or_else(|| vec![operand], <[_]>::to_vec)
+    });
+    let inputs: Vec<_> = unpacked.map(|input| body.uncast(input)).collect();
+    let is_input = |operand: &ValueId| {
+        // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
+        let source = |id: &ValueId| match *body.op(*id) {
+            Op::Cast(input, _) | Op::Index(input, _) => Some(input),
+            _ => body.input_of(*id, "contiguous permute transpose"),
+        };
+        let mut sources = std::iter::successors(Some(*operand), source)
+            .filter(|&id| !body.kinds.of(id).is_number());
+        sources.any(|source| inputs.iter().any(|&input| body.flow.same(input, source)))
+    };
+    let is_switched = |call: ValueId| {
+        body.tests_around(body.range(call))
+            .iter()
+            .any(|test| SWITCHES.iter().any(|word| test.contains(word)))
+    };
+    body.own_values().any(|id| {
+        body.called_name(id).is_some_and(is_fused)
+            && !report.values.contains(&id)
+            && excludes(body, id, root)
+            && (body.op(id).operands().iter().any(is_input) || is_switched(id))
+    })
+}
+
+/// Whether `root` does not run if `call` does: they are on two sides of a choice, or `call` returns.
+fn excludes(body: &FunctionModel<'_>, call: ValueId, root: ValueId) -> bool {
+    let first = body.flow.value(call);
+    let second = body.flow.value(root);
+    if first.is_conditional && second.is_conditional {
+        return first.statement == second.statement;
+    }
+    body.statements_around(first.range)
+        .into_iter()
+        .any(|outer| {
+            let holds = |block: &[Stmt], range| {
+                block
+                    .iter()
+                    .any(|statement| statement.range.contains(range))
+            };
+            let own = outer
+                .blocks()
+                .into_iter()
+                .find(|block| holds(block, first.range));
+            let returns = |block: &[Stmt]| {
+                block
+                    .last()
+                    .is_some_and(|last| matches!(last.kind, StmtKind::Return(_)))
+            };
+            matches!(outer.kind, StmtKind::If { .. } | StmtKind::Try { .. })
+                && own.is_some_and(|own| {
+                    !holds(own, second.statement)
+                        && (outer.range.contains(second.statement) || returns(own))
+                })
+        })
+}

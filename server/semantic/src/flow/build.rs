@@ -1,0 +1,572 @@
+//! Walks a function's statements, keeping track of which binding each variable has.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::inline::{Frame, Sources};
+use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{BinaryOperator, Clause, Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{FunctionId, FunctionKind, Module};
+
+/// The project beyond one file.
+#[derive(Clone, Copy)]
+pub(super) struct Outside<'a> {
+    pub(super) sources: &'a dyn Sources,
+    pub(super) changes: &'a dyn Changes,
+}
+
+pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outside<'a>>) -> Flow {
+    let function = module.function(id);
+    let flow = Flow {
+        function: id,
+        values: Vec::new(),
+        bindings: Vec::new(),
+        reads: Vec::new(),
+        effects: Vec::new(),
+        escaping: function.scope.shared.clone(),
+        blocks: vec![BlockId::default()],
+        by_range: HashMap::default(),
+        stores: Vec::new(),
+        lengths: HashMap::default(),
+        inlined_calls: Vec::new(),
+    };
+    let mut builder = Builder {
+        module,
+        outside,
+        flow,
+        variables: Variables::new(),
+        block: BlockId::default(),
+        statement: function.header,
+        helpers: Vec::new(),
+        exposes_all: false,
+        is_conditional: false,
+    };
+    for (position, parameter) in function.parameters.iter().enumerate() {
+        let value = builder.implied(Op::Parameter(position));
+        builder.bind(&parameter.name, value, None);
+    }
+    builder.statements(&function.body);
+    let mut flow = builder.flow;
+    if builder.exposes_all || function.kind == FunctionKind::Module {
+        flow.escaping
+            .extend(flow.bindings.iter().map(|binding| binding.name.clone()));
+    }
+    flow
+}
+
+/// Each variable's binding. Ordered, so that equal source gives an equal graph.
+type Variables = BTreeMap<String, usize>;
+
+pub(super) struct Builder<'a> {
+    pub(super) module: &'a Module,
+    /// `None` leaves submodules and imported functions unresolved.
+    pub(super) outside: Option<Outside<'a>>,
+    pub(super) flow: Flow,
+    pub(super) variables: Variables,
+    block: BlockId,
+    statement: TextRange,
+    /// The helpers being inlined, innermost last.
+    pub(super) helpers: Vec<Frame<'a>>,
+    /// `locals()` or `eval` can read any variable.
+    pub(super) exposes_all: bool,
+    is_conditional: bool,
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn push(&mut self, op: Op, range: TextRange) -> ValueId {
+        let (form, range) = match self.helpers.last() {
+            None => (Form::Expression, range),
+            Some(frame) if std::ptr::eq(frame.module, self.module) => {
+                (Form::Inlined(frame.function), range)
+            }
+            Some(_) => (Form::Foreign, TextRange::empty(self.statement.start)),
+        };
+        let n_effects_before = self.flow.effects.len();
+        self.flow.values.push(Value {
+            op,
+            range,
+            form,
+            block: self.block,
+            statement: self.statement,
+            is_torch: false,
+            layer: None,
+            globals: Vec::new(),
+            n_effects_before,
+            is_conditional: self.is_conditional,
+        });
+        ValueId(self.flow.values.len() - 1)
+    }
+
+    /// Pushes `op`. If that is a number, it was folded from `operands`, and inherits their globals.
+    pub(super) fn push_folded(
+        &mut self,
+        op: Op,
+        operands: &[ValueId],
+        range: TextRange,
+    ) -> ValueId {
+        let id = self.push(op, range);
+        if self.flow.number(id).is_some() {
+            let globals = operands
+                .iter()
+                .flat_map(|&operand| &self.flow.value(operand).globals);
+            self.flow.values[id.0].globals = globals.cloned().collect();
+        }
+        id
+    }
+
+    pub(super) fn implied(&mut self, op: Op) -> ValueId {
+        let id = self.push(op, TextRange::empty(self.statement.start));
+        self.flow.values[id.0].form = Form::Implied;
+        id
+    }
+
+    /// Evaluates what a condition may skip.
+    pub(super) fn evaluate_arm(&mut self, expr: &'a Expr) -> ValueId {
+        let outer = std::mem::replace(&mut self.is_conditional, true);
+        let value = self.evaluate(expr);
+        self.is_conditional = outer;
+        value
+    }
+
+    pub(super) fn effect(&mut self, kind: EffectKind, range: TextRange) {
+        self.flow.effects.push(Effect {
+            kind,
+            range,
+            before: ValueId(self.flow.values.len()),
+        });
+    }
+
+    pub(super) fn bind(
+        &mut self,
+        name: &str,
+        value: ValueId,
+        statement: Option<TextRange>,
+    ) -> usize {
+        let before = ValueId(self.flow.values.len());
+        self.flow.bindings.push(Binding {
+            name: name.to_owned(),
+            value,
+            block: self.block,
+            statement,
+            merges: Vec::new(),
+            before,
+        });
+        self.variables
+            .insert(name.to_owned(), self.flow.bindings.len() - 1);
+        self.flow.bindings.len() - 1
+    }
+
+    pub(super) fn read(&mut self, name: &str, range: TextRange) -> Option<ValueId> {
+        let binding = *self.variables.get(name)?;
+        self.flow.reads.push(Read { binding, range });
+        Some(self.flow.bindings[binding].value)
+    }
+
+    /// Code in `range` may run at any later time, and read whatever it names.
+    pub(super) fn capture(&mut self, range: TextRange) {
+        if self.flow.function != FunctionId::MODULE && self.helpers.is_empty() {
+            self.flow
+                .escaping
+                .extend(self.module.names(range).map(str::to_owned));
+        }
+    }
+
+    fn statements(&mut self, statements: &'a [Stmt]) {
+        for statement in statements {
+            self.statement = statement.range;
+            self.statement_kind(statement);
+        }
+    }
+
+    fn statement_kind(&mut self, statement: &'a Stmt) {
+        match &statement.kind {
+            StmtKind::Expr(expr) => {
+                let n_effects = self.flow.effects.len();
+                let value = self.evaluate(expr);
+                if let Some(name) =
+                    changed_in_place(expr).filter(|name| self.variables.contains_key(*name))
+                    && matches!(self.flow.op(value), Op::Cast(..))
+                {
+                    self.flow.values[value.0].form = Form::Statement(name.to_owned());
+                    self.bind(name, value, Some(statement.range));
+                }
+                if self.flow.effects[n_effects..]
+                    .iter()
+                    .any(|effect| matches!(effect.kind, EffectKind::Call(_)))
+                {
+                    self.effect(EffectKind::Opaque, expr.range);
+                }
+            }
+            StmtKind::Assign { targets, value } => {
+                let value = self.evaluate(value);
+                for target in targets {
+                    self.assign(
+                        target,
+                        value,
+                        (targets.len() == 1).then_some(statement.range),
+                    );
+                }
+            }
+            StmtKind::Update {
+                target,
+                operator,
+                value,
+            } => self.update(target, *operator, value),
+            StmtKind::Return(value) => drop(self.evaluate_all(value)),
+            StmtKind::Raise(parts) => drop(self.evaluate_all(parts)),
+            StmtKind::Assert { test, message } => {
+                drop(self.evaluate_all(std::iter::once(test).chain(message)))
+            }
+            StmtKind::Delete(targets) => {
+                self.evaluate_all(targets);
+                let unbound = self.implied(Op::Unknown(Vec::new()));
+                targets
+                    .iter()
+                    .for_each(|target| self.assign(target, unbound, None));
+            }
+            StmtKind::If {
+                branches,
+                otherwise,
+            } => self.if_statement(branches, otherwise),
+            StmtKind::Loop {
+                target,
+                head,
+                body,
+                otherwise,
+            } => {
+                self.loop_statement(target.as_ref(), head, body, statement.range);
+                self.optional(|this| this.statements(otherwise));
+            }
+            StmtKind::With { items, body } => {
+                for (manager, target) in items {
+                    let manager_value = self.evaluate(manager);
+                    let entered = self.implied(Op::Unknown(vec![manager_value]));
+                    self.effect(EffectKind::Opaque, manager.range);
+                    target
+                        .iter()
+                        .for_each(|target| self.assign(target, entered, None));
+                }
+                let outcome = self.branch(|this| this.statements(body));
+                self.join(vec![outcome]);
+                self.effect(EffectKind::Opaque, statement.range);
+            }
+            StmtKind::Try {
+                body,
+                handlers,
+                otherwise,
+                finally,
+            } => {
+                self.optional(|this| this.statements(body));
+                handlers.iter().for_each(|handler| self.clause(handler));
+                self.optional(|this| this.statements(otherwise));
+                self.statements(finally);
+            }
+            StmtKind::Match { subject, cases } => {
+                self.evaluate(subject);
+                cases.iter().for_each(|case| self.clause(case));
+            }
+            StmtKind::Define(name) => {
+                self.capture(statement.range);
+                self.rebind_if_variable(name);
+            }
+            StmtKind::Inert => {
+                let imported = self
+                    .module
+                    .function(self.flow.function)
+                    .scope
+                    .bound_within(statement.range);
+                imported
+                    .into_iter()
+                    .for_each(|name| self.rebind_if_variable(name));
+            }
+            StmtKind::Break | StmtKind::Continue => {}
+        }
+    }
+
+    /// Definitions and imports resolve through the scope, unless they replace a variable.
+    fn rebind_if_variable(&mut self, name: &str) {
+        if self.variables.contains_key(name) {
+            self.bind_unknown(name);
+        }
+    }
+
+    pub(super) fn bind_unknown(&mut self, name: &str) {
+        let value = self.implied(Op::Unknown(Vec::new()));
+        self.bind(name, value, None);
+    }
+
+    fn assign(&mut self, target: &'a Expr, value: ValueId, statement: Option<TextRange>) {
+        match &target.kind {
+            ExprKind::Name(name) => drop(self.bind(name, value, statement)),
+            ExprKind::Sequence(items) => {
+                let statement = statement.filter(|_| is_variables(target));
+                for (item, part) in items.iter().zip(self.unpack(value, items)) {
+                    self.assign(item, part, statement);
+                }
+            }
+            ExprKind::Starred(inner) => {
+                let list = self.implied(Op::Sequence(vec![value]));
+                let rest = self.implied(Op::Unknown(vec![list]));
+                self.assign(inner, rest, None);
+            }
+            _ => {
+                let place = self.evaluate(target);
+                if let Op::Attribute(owner, name) = self.flow.op(place)
+                    && *self.flow.op(*owner) == Op::Parameter(0)
+                {
+                    self.flow.stores.push((name.clone(), value));
+                }
+                let changed = self
+                    .flow
+                    .op(place)
+                    .operands()
+                    .first()
+                    .copied()
+                    .unwrap_or(place);
+                self.effect(
+                    EffectKind::Mutation {
+                        target: changed,
+                        result: None,
+                    },
+                    self.statement,
+                );
+            }
+        }
+    }
+
+    pub(super) fn unpack(&mut self, value: ValueId, targets: &[Expr]) -> Vec<ValueId> {
+        let is_starred = targets
+            .iter()
+            .any(|target| matches!(target.kind, ExprKind::Starred(_)));
+        let mut part = |position: usize| match self.flow.op(value) {
+            _ if is_starred => self.implied(Op::Item(value)),
+            Op::Sequence(parts) if parts.len() == targets.len() => parts[position],
+            _ => {
+                let position = self.implied(Op::Int(position as f64));
+                self.implied(Op::Index(value, vec![position]))
+            }
+        };
+        let parts = (0..targets.len()).map(&mut part).collect();
+        self.flow
+            .lengths
+            .extend((!is_starred).then_some((value, targets.len())));
+        parts
+    }
+
+    fn update(&mut self, target: &'a Expr, operator: BinaryOperator, operand: &'a Expr) {
+        let old = self.evaluate(target);
+        let operand = self.evaluate(operand);
+        let result = self.in_place(Op::Binary(operator, old, operand), old, self.statement);
+        if let ExprKind::Name(name) = &target.kind {
+            self.flow.values[result.0].form = Form::Statement(name.clone());
+            self.bind(name, result, Some(self.statement));
+        } else {
+            self.flow.values[result.0].form = Form::Implied;
+            self.assign(target, result, None);
+        }
+    }
+
+    fn if_statement(&mut self, branches: &'a [(Expr, Vec<Stmt>)], otherwise: &'a [Stmt]) {
+        if self.conditional_assignment(branches, otherwise).is_some() {
+            return;
+        }
+        let statement = self.statement;
+        let mut outcomes = Vec::new();
+        for (test, body) in branches {
+            self.statement = statement;
+            self.evaluate(test);
+            outcomes.push(self.branch(|this| this.statements(body)));
+        }
+        outcomes.push(self.branch(|this| this.statements(otherwise)));
+        self.join(outcomes);
+    }
+
+    /// Reads `if test: x = value` as `x = value if test else x`, for each variable that the body assigns.
+    fn conditional_assignment(
+        &mut self,
+        branches: &'a [(Expr, Vec<Stmt>)],
+        otherwise: &[Stmt],
+    ) -> Option<()> {
+        let ([(test, body)], []) = (branches, otherwise) else {
+            return None;
+        };
+        let statement = TextRange::new(self.statement.start, body.last()?.range.end);
+        if !body.iter().all(only_assigns) || self.module.text()[statement].contains(":=") {
+            return None;
+        }
+        let test = self.evaluate(test);
+        let first_inside = self.flow.bindings.len();
+        let mut assigned = self.branch(|this| this.statements(body));
+        assigned.retain(|_, binding| *binding >= first_inside);
+        self.statement = statement;
+        for (name, &new) in &assigned {
+            let then = self.flow.bindings[new].value;
+            let old = self.variables.get(name).copied();
+            let value = old.map_or(then, |old| {
+                let selected = self.push(
+                    Op::Select {
+                        test,
+                        then,
+                        otherwise: self.flow.bindings[old].value,
+                    },
+                    statement,
+                );
+                self.flow.values[selected.0].form = if assigned.len() == 1 {
+                    Form::Statement(name.clone())
+                } else {
+                    Form::Implied
+                };
+                selected
+            });
+            let binding = self.bind(name, value, Some(statement));
+            self.flow.bindings[binding].merges = old.into_iter().chain([new]).collect();
+        }
+        Some(())
+    }
+
+    fn loop_statement(
+        &mut self,
+        target: Option<&'a Expr>,
+        head: &'a Expr,
+        body: &'a [Stmt],
+        range: TextRange,
+    ) {
+        let iterable = target.map(|_| self.evaluate(head));
+        let carried = self
+            .module
+            .function(self.flow.function)
+            .scope
+            .bound_within(range);
+        let tops: Vec<_> = carried
+            .into_iter()
+            .map(|name| {
+                self.merge(
+                    name,
+                    self.variables.get(name).copied().into_iter().collect(),
+                    true,
+                )
+            })
+            .collect();
+        let first_inside = self.flow.bindings.len();
+        self.optional(|this| {
+            match target.zip(iterable) {
+                Some((target, iterable)) => {
+                    let item = this.implied(Op::Item(iterable));
+                    this.assign(target, item, None);
+                }
+                None => drop(this.evaluate(head)),
+            }
+            this.statements(body);
+        });
+        for top in tops {
+            let inside = self.leaving(&self.flow.bindings[top].name, first_inside);
+            self.flow.bindings[top].merges.extend(inside);
+        }
+    }
+
+    fn clause(&mut self, clause: &'a Clause) {
+        self.optional(|this| {
+            for name in &clause.names {
+                this.read(name, this.statement);
+                this.bind_unknown(name);
+            }
+            this.evaluate_all(&clause.tests);
+            this.statements(&clause.body);
+        });
+    }
+
+    /// Runs `body` in a block of its own, and gives the variables as it left them.
+    fn branch(&mut self, body: impl FnOnce(&mut Self)) -> Variables {
+        let outer = self.block;
+        let before = self.variables.clone();
+        self.block = BlockId(self.flow.blocks.len());
+        self.flow.blocks.push(outer);
+        body(self);
+        self.block = outer;
+        std::mem::replace(&mut self.variables, before)
+    }
+
+    /// Code that may be skipped, or left at any point: a loop's body, or one that can raise.
+    fn optional(&mut self, body: impl FnOnce(&mut Self)) {
+        let first_inside = self.flow.bindings.len();
+        let outcome = self.branch(body);
+        for name in outcome
+            .into_iter()
+            .filter(|(_, binding)| *binding >= first_inside)
+            .map(|(name, _)| name)
+        {
+            let mut sources = self.leaving(&name, first_inside);
+            sources.extend(self.variables.get(&name));
+            self.merge(&name, sources, false);
+        }
+    }
+
+    /// The bindings of `name` since `first`, any of which a `break` or an exception may leave in force.
+    fn leaving(&self, name: &str, first: usize) -> Vec<usize> {
+        (first..self.flow.bindings.len())
+            .filter(|&index| self.flow.bindings[index].name == name)
+            .collect()
+    }
+
+    fn join(&mut self, outcomes: Vec<Variables>) {
+        let mut sources: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for (name, binding) in outcomes.into_iter().flatten() {
+            sources.entry(name).or_default().push(binding);
+        }
+        for (name, mut bindings) in sources {
+            bindings.dedup();
+            if bindings
+                .iter()
+                .any(|binding| self.variables.get(&name) != Some(binding))
+            {
+                self.merge(&name, bindings, false);
+            }
+        }
+    }
+
+    fn merge(&mut self, name: &str, sources: Vec<usize>, has_more_to_come: bool) -> usize {
+        let values: Vec<_> = sources
+            .iter()
+            .map(|&source| self.flow.bindings[source].value)
+            .collect();
+        let value = match values[..] {
+            [only] if !has_more_to_come => only,
+            _ => self.implied(Op::Merge(values)),
+        };
+        let binding = self.bind(name, value, None);
+        self.flow.bindings[binding].merges = sources;
+        binding
+    }
+}
+
+fn only_assigns(statement: &Stmt) -> bool {
+    match &statement.kind {
+        StmtKind::Assign { targets, .. } => targets.iter().all(is_variables),
+        StmtKind::Update { target, .. } => is_variables(target),
+        StmtKind::Expr(expr) => changed_in_place(expr).is_some(),
+        _ => false,
+    }
+}
+
+fn is_variables(target: &Expr) -> bool {
+    match &target.kind {
+        ExprKind::Sequence(items) => items.iter().all(is_variables),
+        kind => matches!(kind, ExprKind::Name(_)),
+    }
+}
+
+/// `x`, for `x.mul_(a).add_(b)`.
+fn changed_in_place(call: &Expr) -> Option<&str> {
+    let ExprKind::Call { callee, .. } = &call.kind else {
+        return None;
+    };
+    match &callee.kind {
+        ExprKind::Attribute { base, name } if name.ends_with('_') => match &base.kind {
+            ExprKind::Name(variable) => Some(variable),
+            _ => changed_in_place(base),
+        },
+        _ => None,
+    }
+}

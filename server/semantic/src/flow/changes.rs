@@ -1,0 +1,15 @@
+//! What a function's own text cannot show: that other code replaces something that it reads.
+
+use hotfuse_syntax::Class;
+
+/// The project's answers, for the file whose flow is being built. Each is true only where a change is certain.
+pub trait Changes {
+    /// Whether `name` is stored more than once on instances of `class`.
+    fn reassigns_attribute(&self, class: &Class, name: &str) -> bool;
+
+    /// Whether some instance of `class` has another method of this name than `class` does.
+    fn overrides_method(&self, class: &Class, name: &str) -> bool;
+
+    /// Whether a top-level constant or function of this name is replaced after its definition.
+    fn replaces_global(&self, name: &str) -> bool;
+}

@@ -1,0 +1,330 @@
+//! Inlines small helpers, so that a chain split over functions or files is still one chain.
+
+use foldhash::HashMap;
+
+use super::build::Builder;
+use super::calls::Arguments;
+use super::{Op, ValueId};
+use hotfuse_syntax::Meaning;
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::{Comparison, Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{Function, FunctionId, Module};
+
+const MAX_STATEMENTS: usize = 12;
+const MAX_DEPTH: usize = 3;
+/// Through a package's `__init__`, and the like.
+const MAX_REEXPORTS: usize = 4;
+
+/// The project's other files.
+pub trait Sources {
+    /// What `import name` gives inside `importer`. A relative name starts with its dots.
+    fn module(&self, importer: &Module, name: &str) -> Option<&Module>;
+}
+
+/// For a text that stands alone.
+pub struct NoSources;
+
+impl Sources for NoSources {
+    fn module(&self, _: &Module, _: &str) -> Option<&Module> {
+        None
+    }
+}
+
+/// A helper that is being inlined.
+pub(super) struct Frame<'a> {
+    pub(super) module: &'a Module,
+    pub(super) function: FunctionId,
+    pub(super) variables: HashMap<&'a str, ValueId>,
+    first_value: ValueId,
+}
+
+pub(super) struct Helper<'a> {
+    pub(super) module: &'a Module,
+    pub(super) function: FunctionId,
+    pub(super) receiver: Option<ValueId>,
+    pub(super) inlinee: Inlinee,
+}
+
+/// A call that the flow sees through. Code that replaces its values no longer makes that call.
+#[derive(Clone, Debug)]
+pub struct InlinedCall {
+    pub inlinee: Inlinee,
+    pub result: ValueId,
+    /// Whether the result is one of the helper's arguments, which it returned untouched.
+    pub returns_its_input: bool,
+    pub range: TextRange,
+}
+
+#[derive(Clone, Debug)]
+pub enum Inlinee {
+    /// A top-level function, by its name.
+    Function(String),
+    /// A method of `self`, by its name.
+    Method(String),
+    /// The `forward` of a submodule, whose class is in this file.
+    Submodule { class: String, layer: ValueId },
+}
+
+impl<'a> Builder<'a> {
+    /// Inlines a helper that only assigns variables and returns, with no side effect.
+    pub(super) fn inline(
+        &mut self,
+        callee: ValueId,
+        arguments: &Arguments,
+        range: TextRange,
+    ) -> Option<ValueId> {
+        let Helper {
+            module,
+            function,
+            receiver,
+            inlinee,
+        } = self
+            .helper_named_by(callee)
+            .or_else(|| self.forward_of(callee))?;
+        let helper = module.function(function);
+        let is_static = |decorator: &Expr| decorator.last_name() == Some("staticmethod");
+        if helper.is_broken
+            || helper.is_generator
+            || helper.body.len() > MAX_STATEMENTS
+            || !helper.decorators.iter().all(is_static)
+            || !helper.scope.shared.is_empty()
+            || module.text()[helper.range].contains(":=")
+            || matches!(&inlinee, Inlinee::Function(name) if self.is_replaced_global(name))
+        {
+            return None;
+        }
+        let first_value = ValueId(self.flow.values.len());
+        let result = self.attempt(module, function, |this| {
+            this.pass(helper, receiver.filter(|_| helper.has_self()), arguments)?;
+            this.run(&helper.body)?
+        })?;
+        let returns_its_input = result < first_value;
+        self.flow.inlined_calls.push(InlinedCall {
+            inlinee,
+            result,
+            returns_its_input,
+            range,
+        });
+        Some(result)
+    }
+
+    /// The number that a global such as `SCALE = math.sqrt(2 / math.pi)` holds, and the globals behind it.
+    pub(super) fn global_constant(&mut self, name: &str) -> Option<(Op, Vec<String>)> {
+        let (module, function) = self.scope();
+        let definition = module
+            .global_value(function, name)
+            .filter(|value| value.range.length() < 80)?;
+        let mut number = None;
+        self.attempt(module, FunctionId::MODULE, |this| {
+            let value = this.evaluate(definition);
+            let computed = this.flow.value(value);
+            number = this
+                .flow
+                .number(value)
+                .map(|_| (computed.op.clone(), computed.globals.clone()));
+            None
+        });
+        number
+    }
+
+    /// Evaluates code of another scope, and undoes that if it gives nothing or has an effect.
+    fn attempt(
+        &mut self,
+        module: &'a Module,
+        function: FunctionId,
+        evaluate: impl FnOnce(&mut Self) -> Option<ValueId>,
+    ) -> Option<ValueId> {
+        if self.helpers.len() >= MAX_DEPTH {
+            return None;
+        }
+        let first_value = ValueId(self.flow.values.len());
+        let n_effects = self.flow.effects.len();
+        let n_inlined_calls = self.flow.inlined_calls.len();
+        self.helpers.push(Frame {
+            module,
+            function,
+            variables: HashMap::default(),
+            first_value,
+        });
+        let value = evaluate(self);
+        self.helpers.pop();
+        if value.is_some() && self.flow.effects.len() == n_effects {
+            return value;
+        }
+        self.flow.values.truncate(first_value.0);
+        self.flow.effects.truncate(n_effects);
+        self.flow.inlined_calls.truncate(n_inlined_calls);
+        self.flow.stores.retain(|(_, stored)| *stored < first_value);
+        self.flow
+            .lengths
+            .retain(|unpacked, _| *unpacked < first_value);
+        None
+    }
+
+    fn helper_named_by(&self, callee: ValueId) -> Option<Helper<'a>> {
+        let (module, scope) = self.scope();
+        // A name that was passed in belongs to the caller's file.
+        let is_own = self
+            .helpers
+            .last()
+            .is_none_or(|frame| callee >= frame.first_value);
+        match self.flow.op(callee) {
+            Op::Outer(name) if is_own => top_level_function(module, module.meaning(scope, name)),
+            Op::Imported(path) if is_own => self.imported_function(module, path),
+            Op::Attribute(receiver, name) if self.is_self(*receiver) => {
+                let module = self.module;
+                let class = self.module.function(self.flow.function).class?;
+                let function = module.method(class, name)?;
+                let overrides = |(heir, _)| {
+                    module.lineage(heir).contains(&class)
+                        && module.method(heir, name) != Some(function)
+                };
+                let is_overridden = module
+                    .functions()
+                    .any(|(id, other)| id != function && other.name == *name)
+                    && module.classes().any(overrides);
+                let is_replaced = self.outside.is_some_and(|outside| {
+                    outside.changes.overrides_method(module.class(class), name)
+                });
+                if is_overridden || is_replaced {
+                    return None;
+                }
+                Some(Helper {
+                    module,
+                    function,
+                    receiver: Some(*receiver),
+                    inlinee: Inlinee::Method(name.clone()),
+                })
+            }
+            _ => None,
+        }
+    }
+
+    fn imported_function(&self, mut module: &'a Module, path: &str) -> Option<Helper<'a>> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_REEXPORTS {
+            let (package, name) = path.split_at(path.rfind('.')? + 1);
+            let is_only_dots = package.chars().all(|character| character == '.');
+            if name.starts_with(char::is_uppercase)
+                || matches!(
+                    path.split('.').next(),
+                    Some("torch" | "builtins" | "math" | "numpy")
+                )
+            {
+                return None;
+            }
+            module = self.outside?.sources.module(
+                module,
+                &package[..package.len() - usize::from(!is_only_dots)],
+            )?;
+            match module.meaning(FunctionId::MODULE, name) {
+                Meaning::Imported(next) => path = next,
+                meaning => return top_level_function(module, meaning),
+            }
+        }
+        None
+    }
+
+    fn pass(
+        &mut self,
+        helper: &'a Function,
+        receiver: Option<ValueId>,
+        arguments: &Arguments,
+    ) -> Option<()> {
+        let unnamed = arguments
+            .iter()
+            .filter(|(keyword, _)| keyword.is_none())
+            .map(|(_, value)| *value);
+        let mut positional = receiver.into_iter().chain(unnamed);
+        for parameter in &helper.parameters {
+            let named = || {
+                arguments
+                    .iter()
+                    .find(|(keyword, _)| keyword.as_ref() == Some(&parameter.name))
+            };
+            let value = match positional
+                .next()
+                .or_else(|| named().map(|(_, value)| *value))
+            {
+                _ if parameter.is_variadic => return None,
+                Some(value) => value,
+                None => self.evaluate(parameter.default.as_ref()?),
+            };
+            self.helpers
+                .last_mut()?
+                .variables
+                .insert(&parameter.name, value);
+        }
+        positional.next().is_none().then_some(())
+    }
+
+    /// What the statements return, if they do; `None` if they do anything but compute.
+    fn run(&mut self, statements: &'a [Stmt]) -> Option<Option<ValueId>> {
+        for statement in statements {
+            match &statement.kind {
+                StmtKind::Return(Some(result)) => return Some(Some(self.evaluate(result))),
+                StmtKind::Expr(Expr {
+                    kind: ExprKind::Str(_),
+                    ..
+                })
+                | StmtKind::Assert { .. } => {}
+                StmtKind::Assign { targets, value } if targets.len() == 1 => {
+                    let value = self.evaluate(value);
+                    self.define_in_helper(&targets[0], value)?;
+                }
+                StmtKind::If {
+                    branches,
+                    otherwise,
+                } if branches.len() == 1 => {
+                    let test = self.evaluate(&branches[0].0);
+                    if let Some(result) = self.run(if self.truth(test)? {
+                        &branches[0].1
+                    } else {
+                        otherwise
+                    })? {
+                        return Some(Some(result));
+                    }
+                }
+                _ => return None,
+            }
+        }
+        Some(None)
+    }
+
+    fn truth(&self, test: ValueId) -> Option<bool> {
+        match *self.flow.op(test) {
+            Op::Bool(truth) => Some(truth),
+            // That is how `not` is lowered.
+            Op::Compare(Comparison::Is, operand, no) if *self.flow.op(no) == Op::Bool(false) => {
+                self.truth(operand).map(|truth| !truth)
+            }
+            _ => None,
+        }
+    }
+
+    fn define_in_helper(&mut self, target: &'a Expr, value: ValueId) -> Option<()> {
+        match &target.kind {
+            ExprKind::Name(name) => drop(self.helpers.last_mut()?.variables.insert(name, value)),
+            ExprKind::Sequence(items) => {
+                for (item, part) in items.iter().zip(self.unpack(value, items)) {
+                    self.define_in_helper(item, part)?;
+                }
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// A nested function could read its parent's variables, which inlining does not see.
+fn top_level_function(module: &Module, meaning: Meaning) -> Option<Helper<'_>> {
+    let Meaning::Function(function) = meaning else {
+        return None;
+    };
+    (module.function(function).parent == Some(FunctionId::MODULE)).then_some(Helper {
+        module,
+        function,
+        receiver: None,
+        inlinee: Inlinee::Function(module.function(function).name.clone()),
+    })
+}

@@ -1,0 +1,182 @@
+//! Results of reading profiles, kept in the user's cache folder so that reopening one is quick.
+//!
+//! Nothing here can fail a command: an entry that is missing, stale, damaged or unwritable only costs the
+//! time of working it out again.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use hotfuse_profile::Recording;
+use itertools::Itertools;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::walk::absolute;
+
+const CAP_VARIABLE: &str = "HOTFUSE_INDEX_MB";
+const DEFAULT_CAP_MB: u64 = 2048;
+/// A smaller profile is read as quickly as its entry would be.
+const MIN_PROFILE_BYTES: u64 = 1 << 16;
+
+/// A place for one result. Its file holds the state, the result, and a checksum of both.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    folder: PathBuf,
+    cap: u64,
+    /// Says what the result is of. A newer result replaces an older one of its name.
+    name: u64,
+    /// Sums up all that the result depends on.
+    state: u64,
+}
+
+impl Entry {
+    /// For these recordings as they are now. Ask before reading them, since they may still be growing.
+    pub(crate) fn of(recordings: &[Recording]) -> Option<Self> {
+        let cap_mb = std::env::var(CAP_VARIABLE)
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        let cap = cap_mb.unwrap_or(DEFAULT_CAP_MB).saturating_mul(1 << 20);
+        if cap == 0
+            || recordings
+                .iter()
+                .map(|recording| recording.n_bytes)
+                .sum::<u64>()
+                < MIN_PROFILE_BYTES
+        {
+            return None;
+        }
+        // The layout is that of our own types, so every build of hotfuse is a version of its own.
+        let program = std::env::current_exe().ok()?;
+        let version = (env!("CARGO_PKG_VERSION"), stamp(&program)?);
+        let paths = recordings
+            .iter()
+            .map(|recording| (&recording.path, absolute(&recording.path)));
+        let inputs = recordings
+            .iter()
+            .flat_map(Recording::inputs)
+            .map(|path| stamp(&path));
+        Some(Self {
+            folder: dirs::cache_dir()?.join("hotfuse").join("index"),
+            cap,
+            name: digest((program, paths.collect_vec())),
+            state: digest((version, recordings, inputs.collect_vec())),
+        })
+    }
+
+    /// For another result, which depends on all that this one does and on `state`.
+    pub(crate) fn derived(&self, name: impl Hash, state: impl Hash) -> Self {
+        Self {
+            name: digest((self.name, name)),
+            state: digest((self.state, state)),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        let bytes = fs::read(self.path()).ok()?;
+        let (content, checksum) = bytes.split_last_chunk()?;
+        let result = content.strip_prefix(&self.state.to_le_bytes())?;
+        (crc32fast::hash(content) == u32::from_le_bytes(*checksum)).then_some(())?;
+        // The least recently used entries go first.
+        let _ = File::options()
+            .write(true)
+            .open(self.path())
+            .and_then(|file| file.set_modified(SystemTime::now()));
+        postcard::from_bytes(result).ok()
+    }
+
+    pub(crate) fn write(&self, result: &impl Serialize) {
+        let _ = self.try_write(result);
+        let _ = self.evict();
+    }
+
+    fn try_write(&self, result: &impl Serialize) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let file = NamedTempFile::new_in(&self.folder)?;
+        let summed = Summed {
+            file,
+            checksum: crc32fast::Hasher::new(),
+            room: self.cap,
+        };
+        let mut out = BufWriter::with_capacity(1 << 18, summed);
+        out.write_all(&self.state.to_le_bytes())?;
+        postcard::to_io(result, &mut out).map_err(io::Error::other)?;
+        let Summed {
+            mut file, checksum, ..
+        } = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+        file.write_all(&checksum.finalize().to_le_bytes())?;
+        Ok(file.persist(self.path()).map(drop)?)
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        let described = |entry: fs::DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+        };
+        let mut total = 0;
+        for (_, n_bytes, path) in fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(described)
+            .sorted()
+            .rev()
+        {
+            total += n_bytes;
+            if total > self.cap {
+                // Another process may be evicting too.
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(format!("{:016x}", self.name))
+    }
+}
+
+/// Sums what it writes, and gives up on an entry that would not fit under the cap alone.
+struct Summed {
+    file: NamedTempFile,
+    checksum: crc32fast::Hasher,
+    room: u64,
+}
+
+impl Write for Summed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.room = self
+            .room
+            .checked_sub(bytes.len() as u64)
+            .ok_or(io::ErrorKind::FileTooLarge)?;
+        self.file.write_all(bytes)?;
+        self.checksum.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+/// Changes whenever the file does.
+fn stamp(path: &Path) -> Option<u64> {
+    let metadata = fs::metadata(path).ok()?;
+    // `cp -p` and rsync put the time of modification back; they cannot do so with the inode's.
+    #[cfg(unix)]
+    let inode = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let inode = metadata.created().ok();
+    Some(digest((metadata.len(), metadata.modified().ok()?, inode)))
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
