@@ -1,4 +1,11 @@
-//! Writes a file so that it is either whole or as it was, whatever happens to the disk or to hotfuse.
+//! Writes a file so that it is either complete or unchanged, even if hotfuse is killed or the disk
+//! fills up. The content goes to a temporary file in the same folder, which is then renamed.
+//!
+//! | Function | For |
+//! |---|---|
+//! | [`create`], [`replace`], [`write`] | the user's files, whose permissions and links matter |
+//! | [`write_private`] | hotfuse's own files, such as a cache entry |
+//! | [`move_into_place`] | a file or folder that the caller has already written beside its target |
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,10 +13,10 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-/// What replacing a file did besides changing its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The side effect of replacing a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Replaced {
-    /// The file's other names, which keep the old content.
+    /// How many other hard links the file had. Those links keep the old content.
     pub n_split_hard_links: u64,
 }
 
@@ -28,8 +35,8 @@ impl Replaced {
     }
 }
 
-/// Makes a new file with the usual permissions. It fails if `path` exists.
-pub(crate) fn create(path: &Path, content: &[u8]) -> io::Result<()> {
+/// Makes a new file with the default permissions, and fails if `path` exists.
+pub fn create(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut builder = tempfile::Builder::new();
     // The umask narrows this mode, as it does for any new file.
     #[cfg(unix)]
@@ -42,14 +49,15 @@ pub(crate) fn create(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 /// Replaces the file that `path` leads to, and keeps its owner, mode, ACL and extended attributes.
-pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<Replaced> {
-    // Renaming onto a link would replace the link instead of the file.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<Replaced> {
+    // Renaming onto a symbolic link would replace the link instead of the file.
     let target = dunce::canonicalize(path)?;
     let metadata = fs::metadata(&target)?;
     if metadata.permissions().readonly() {
         return Err(io::Error::other("it is read-only"));
     }
-    // A rename needs no permission on the file itself, so opening the file asks for that.
+    // A rename only needs permission on the folder. Opening the file checks that the user may also
+    // write to the file itself.
     File::options().write(true).open(&target)?;
 
     let mut file = NamedTempFile::new_in(folder_of(&target))?;
@@ -72,6 +80,39 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<Replaced> {
     })
 }
 
+/// Replaces the file at `path` if there is one, and otherwise creates it.
+pub fn write(path: &Path, content: &[u8]) -> io::Result<Replaced> {
+    if path.exists() {
+        return replace(path, content);
+    }
+    create(path, content)?;
+    Ok(Replaced::default())
+}
+
+/// Creates or overwrites a file that only its owner can read, with whatever `fill` writes.
+///
+/// This function does not wait for the disk, so a power cut can damage the file. Use it for files
+/// that can be made again.
+pub fn write_private(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(folder_of(path))?;
+    fill(file.as_file_mut())?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Renames the finished file or folder `staged` to `path`, which must be on the same file system.
+///
+/// If `path` exists, the new file takes its permissions, so that a private file stays private.
+pub fn move_into_place(staged: &Path, path: &Path) -> io::Result<()> {
+    if let Ok(metadata) = path.metadata() {
+        fs::set_permissions(staged, metadata.permissions())?;
+    }
+    fs::rename(staged, path)
+}
+
 fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
 }
@@ -84,7 +125,8 @@ mod unix {
     use std::os::unix::fs::{MetadataExt, fchown};
     use std::path::Path;
 
-    /// The kernel derives these from a file's content, so the old values would be wrong for the new file.
+    /// The kernel derives these attributes from a file's content, so the old values would be wrong
+    /// for the new file.
     const CONTENT_DIGESTS: [&str; 2] = ["security.ima", "security.evm"];
 
     pub(super) fn copy_owner(old: &Metadata, file: &File) -> io::Result<()> {
@@ -97,7 +139,7 @@ mod unix {
         })
     }
 
-    /// Linux keeps a file's ACL among its extended attributes.
+    /// Copies the extended attributes. On Linux they include the file's ACL.
     pub(super) fn copy_attributes(old: &Path, new: &Path) -> io::Result<()> {
         let old_names = attribute_names(old)?;
         // A new file inherits its folder's default ACL, which the old file may not have had.
@@ -111,7 +153,7 @@ mod unix {
             let Some(value) = xattr::get(old, &name)? else {
                 continue;
             };
-            // Setting an SELinux label can be forbidden even where the new file has that label already.
+            // Setting an SELinux label can be forbidden even if the new file already has that label.
             if xattr::get(new, &name)?.as_ref() == Some(&value) {
                 continue;
             }

@@ -13,8 +13,8 @@ use hotfuse_profile::Recording;
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::NamedTempFile;
 
+use crate::atomic;
 use crate::walk::absolute;
 
 const CAP_VARIABLE: &str = "HOTFUSE_INDEX_MB";
@@ -96,20 +96,19 @@ impl Entry {
 
     fn try_write(&self, result: &impl Serialize) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let file = NamedTempFile::new_in(&self.folder)?;
-        let summed = Summed {
-            file,
-            checksum: crc32fast::Hasher::new(),
-            room: self.cap,
-        };
-        let mut out = BufWriter::with_capacity(1 << 18, summed);
-        out.write_all(&self.state.to_le_bytes())?;
-        postcard::to_io(result, &mut out).map_err(io::Error::other)?;
-        let Summed {
-            mut file, checksum, ..
-        } = out.into_inner().map_err(io::IntoInnerError::into_error)?;
-        file.write_all(&checksum.finalize().to_le_bytes())?;
-        Ok(file.persist(self.path()).map(drop)?)
+        atomic::write_private(&self.path(), |file| {
+            let summed = Summed {
+                file,
+                checksum: crc32fast::Hasher::new(),
+                room: self.cap,
+            };
+            let mut out = BufWriter::with_capacity(1 << 18, summed);
+            out.write_all(&self.state.to_le_bytes())?;
+            postcard::to_io(result, &mut out).map_err(io::Error::other)?;
+            let Summed { file, checksum, .. } =
+                out.into_inner().map_err(io::IntoInnerError::into_error)?;
+            file.write_all(&checksum.finalize().to_le_bytes())
+        })
     }
 
     fn evict(&self) -> io::Result<()> {
@@ -139,13 +138,13 @@ impl Entry {
 }
 
 /// Sums what it writes, and gives up on an entry that would not fit under the cap alone.
-struct Summed {
-    file: NamedTempFile,
+struct Summed<'a> {
+    file: &'a mut File,
     checksum: crc32fast::Hasher,
     room: u64,
 }
 
-impl Write for Summed {
+impl Write for Summed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.room = self
             .room

@@ -96,11 +96,7 @@ pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
             version: VERSION,
             content: &stored,
         })?;
-        if path.exists() {
-            atomic::replace(&path, &content).map(drop)
-        } else {
-            atomic::create(&path, &content)
-        }
+        atomic::write(&path, &content).map(drop)
     };
     write().map_err(|error: io::Error| failed(format!("cannot be written: {error}")))
 }
