@@ -1,9 +1,10 @@
 //! Finds recordings: in a file, or at any level of a folder.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use memchr::memmem;
@@ -14,23 +15,65 @@ use crate::error::{Cause, Error};
 use crate::recording::{Contents, Recording};
 
 const MAX_DEPTH: usize = 10;
-/// Of a data set's folder, so many entries are looked into: those named like profiles, and then the newest.
+/// A link counts as this many levels. Output folders are often links to a larger disk, so links are
+/// followed, and the limit on depth ends any cycle.
+const LINK_DEPTH: usize = MAX_DEPTH / 2;
+/// The most entries to look at in one folder. In a data set's folder, the entries that are named
+/// like profiles come first, and then the newest.
 const MAX_ENTRIES: usize = 5000;
+/// How many of the newest files that are not traces to keep an eye on. A profiler may have created
+/// one of them, and not yet written enough for us to recognise it.
+const MAX_YOUNG_FILES: usize = 64;
+/// The coarsest modification times that file systems keep.
+const CLOCK_TICK: Duration = Duration::from_secs(2);
 const SUFFIXES: [&str; 6] = [".csv", ".db", ".gz", ".json", ".trace", ".zst"];
 
-/// Remembers which files it has looked into, so that searching again is cheap.
+/// Searches for recordings, and remembers what it saw, so that searching again is cheap.
+///
+/// A repeated search reads each folder's modification time, and lists only the folders in which
+/// that time has changed. Its cost grows with the number of folders, and not of files.
 #[derive(Default)]
 pub struct Finder {
-    sniffed: HashMap<PathBuf, ((u64, SystemTime), Option<Recording>)>,
+    listings: HashMap<PathBuf, Listing>,
+    sniffed: HashMap<PathBuf, Sniffed>,
+    /// The newest files that were not traces, by their modification times.
+    young_files: BTreeSet<(SystemTime, PathBuf)>,
+}
+
+/// What a folder held when it was last listed.
+#[derive(Default)]
+struct Listing {
+    /// The folder's modification time, or `None` if that time cannot vouch for this listing.
+    modified: Option<SystemTime>,
+    subfolders: Vec<Subfolder>,
+    traces: Vec<PathBuf>,
+    has_export: bool,
+    has_raw_data: bool,
+}
+
+struct Subfolder {
+    path: PathBuf,
+    /// How many levels entering it counts as.
+    depth: usize,
+}
+
+/// What the first bytes of a file showed.
+struct Sniffed {
+    n_bytes: u64,
+    modified: SystemTime,
+    /// `None` if the file is not a trace.
+    recording: Option<Recording>,
 }
 
 impl Finder {
-    /// The recordings at `path`: never none; readable ones first, and the newest first among those.
+    /// The recordings at `path`, of which there is at least one. The readable ones come first, and
+    /// the newest first among those.
     pub fn find(&mut self, path: &Path) -> Result<Vec<Recording>, Error> {
         let metadata = fs::metadata(path).map_err(|error| Cause::from(error).at(path))?;
         if !metadata.is_dir() {
             return Ok(vec![named_file(path).map_err(|cause| cause.at(path))?]);
         }
+        self.revisit_young_files();
         let mut found = Vec::new();
         let run = path.parent().filter(|_| is_raw_data(path));
         self.search(run.unwrap_or(path), 0, &mut found);
@@ -44,54 +87,121 @@ impl Finder {
         }
     }
 
-    fn search(&mut self, folder: &Path, depth: usize, found: &mut Vec<Recording>) {
-        let entries = candidates_in(folder);
-        let n_before = found.len();
-        // Listing the folder again for each kind of export is not worth it in most.
-        let may_be_export = entries
-            .iter()
-            .any(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()));
-        let export = may_be_export.then(|| Export::in_folder(folder)).flatten();
-        for entry in &entries {
-            let path = entry.path();
-            // Output folders are often links to a larger disk; the depth bounds any cycle.
-            if entry
-                .file_type()
-                .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && path.is_dir())
+    /// Makes the next search list every folder.
+    ///
+    /// A caller that polls should do this now and then: overwriting an old file does not change its
+    /// folder's modification time, and some mounts of object storage never change that time at all.
+    pub fn forget_folders(&mut self) {
+        self.listings.clear();
+    }
+
+    /// Has a folder listed again if one of its young files has become a trace.
+    fn revisit_young_files(&mut self) {
+        for (_, path) in std::mem::take(&mut self.young_files) {
+            if self.sniff(&path).is_some()
+                && let Some(folder) = path.parent()
             {
-                let cost = if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                    MAX_DEPTH / 2
-                } else {
-                    1
-                };
-                if depth + cost <= MAX_DEPTH && !is_barren(&path) {
-                    self.search(&path, depth + cost, found);
-                }
-            } else if may_be_trace(&path) {
-                found.extend(self.sniff(&path));
+                self.listings.remove(folder);
             }
-        }
-        // msprof puts its database above the folder of its tables.
-        let has_tables_below = found[n_before..].iter().any(|inner| inner.path == folder);
-        found.extend(export.filter(|_| !has_tables_below).map(recording_of));
-        if found.len() == n_before && entries.iter().any(|entry| is_raw_data(&entry.path())) {
-            found.push(Recording::new(folder, None, Contents::Unanalysed));
         }
     }
 
+    fn search(&mut self, folder: &Path, depth: usize, found: &mut Vec<Recording>) {
+        let modified = fs::metadata(folder).and_then(|it| it.modified()).ok();
+        let (key, listing) = match self.listings.remove_entry(folder) {
+            Some((key, known)) if modified.is_some() && known.modified == modified => (key, known),
+            _ => (folder.to_owned(), self.list(folder, modified)),
+        };
+        let n_before = found.len();
+        for subfolder in &listing.subfolders {
+            if depth + subfolder.depth <= MAX_DEPTH {
+                self.search(&subfolder.path, depth + subfolder.depth, found);
+            }
+        }
+        // A profile's files grow while the profiler writes, so they are looked at in every search.
+        for trace in &listing.traces {
+            found.extend(self.sniff(trace));
+        }
+        // msprof puts its database above the folder of its tables.
+        let has_tables_below = found[n_before..].iter().any(|inner| inner.path == folder);
+        if listing.has_export && !has_tables_below {
+            found.extend(Export::in_folder(folder).map(recording_of));
+        }
+        if listing.has_raw_data && found.len() == n_before {
+            found.push(Recording::new(folder, None, Contents::Unanalysed));
+        }
+        self.listings.insert(key, listing);
+    }
+
+    fn list(&mut self, folder: &Path, modified: Option<SystemTime>) -> Listing {
+        let mut listing = Listing {
+            modified: modified.filter(|&time| !is_just_now(time)),
+            ..Listing::default()
+        };
+        let mut may_have_export = false;
+        for entry in candidates_in(folder) {
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
+            let path = entry.path();
+            if kind.is_dir() || kind.is_symlink() && path.is_dir() {
+                listing.has_raw_data |= is_raw_data(&path);
+                if !is_barren(&path) {
+                    let depth = if kind.is_symlink() { LINK_DEPTH } else { 1 };
+                    listing.subfolders.push(Subfolder { path, depth });
+                }
+                continue;
+            }
+            may_have_export = true;
+            if may_be_trace(&path) && self.sniff(&path).is_some() {
+                listing.traces.push(path);
+            }
+        }
+        listing.has_export = may_have_export && Export::in_folder(folder).is_some();
+        listing
+    }
+
+    /// The recording that the file is, if it is a trace. Reads the file only if it has changed.
     fn sniff(&mut self, path: &Path) -> Option<Recording> {
         let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        let stamp = (metadata.len(), metadata.modified().ok()?);
-        if let Some((_, known)) = self.sniffed.get(path).filter(|(seen, _)| *seen == stamp) {
-            return known.clone();
+        let modified = metadata.modified().ok()?;
+        let n_bytes = metadata.len();
+        let recording = match self.sniffed.get(path) {
+            Some(known) if known.n_bytes == n_bytes && known.modified == modified => {
+                known.recording.clone()
+            }
+            _ => {
+                let recording = trace_in(path);
+                let sniffed = Sniffed {
+                    n_bytes,
+                    modified,
+                    recording: recording.clone(),
+                };
+                self.sniffed.insert(path.to_owned(), sniffed);
+                recording
+            }
+        };
+        if recording.is_none() {
+            self.young_files.insert((modified, path.to_owned()));
+            if self.young_files.len() > MAX_YOUNG_FILES {
+                self.young_files.pop_first();
+            }
         }
-        let head = bytes::head(path).unwrap_or_default();
-        let is_trace = file_name(path).contains(".pt.trace.json") || looks_like_trace(&head);
-        let recording = is_trace.then(|| trace_at(path, &head));
-        self.sniffed
-            .insert(path.to_owned(), (stamp, recording.clone()));
         recording
     }
+}
+
+/// Whether a modification time is so recent that a further change could leave it the same.
+pub fn is_just_now(modified: SystemTime) -> bool {
+    // The clock of a file server may be ahead of ours.
+    let distance = modified.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    distance < CLOCK_TICK
+}
+
+fn trace_in(path: &Path) -> Option<Recording> {
+    let head = bytes::head(path).unwrap_or_default();
+    let is_trace = file_name(path).contains(".pt.trace.json") || looks_like_trace(&head);
+    is_trace.then(|| trace_at(path, &head))
 }
 
 /// Whether `folder` is a virtualenv, a conda environment or the packages of one.
@@ -102,6 +212,7 @@ pub fn is_environment(folder: &Path) -> bool {
             .any(|marker| folder.join(marker).exists())
 }
 
+/// The recording that a file stands for. Any file of an Ascend export stands for the whole export.
 fn named_file(path: &Path) -> Result<Recording, Cause> {
     let folder = path
         .parent()
@@ -112,9 +223,10 @@ fn named_file(path: &Path) -> Result<Recording, Cause> {
         [] => return Err(Cause::Empty),
         _ if head.starts_with(ascend::DATABASE_MAGIC) => {
             // `analysis.db` is only a summary of the profile beside it.
-            let whole = (file_name(path) == "analysis.db")
-                .then(|| Export::in_folder(folder))
-                .flatten();
+            let whole = match file_name(path) {
+                "analysis.db" => Export::in_folder(folder),
+                _ => None,
+            };
             recording_of(whole.unwrap_or_else(|| Export::of_file(path, folder, true)))
         }
         _ if ascend::is_kernel_table(&head) => recording_of(Export::of_file(path, folder, false)),
@@ -126,10 +238,12 @@ fn named_file(path: &Path) -> Result<Recording, Cause> {
             ));
         }
     };
-    Ok(is_export_file(file_name(path))
-        .then(|| Export::in_folder(folder))
-        .flatten()
-        .map_or(alone, recording_of))
+    if is_export_file(file_name(path))
+        && let Some(export) = Export::in_folder(folder)
+    {
+        return Ok(recording_of(export));
+    }
+    Ok(alone)
 }
 
 fn recording_of(export: Export) -> Recording {
@@ -164,7 +278,7 @@ fn trace_at(path: &Path, head: &[u8]) -> Recording {
     }
 }
 
-/// A number of the trace's `distributedInfo`.
+/// The number under `key` in the trace's `distributedInfo`.
 fn declared(head: &[u8], key: &str) -> Option<u32> {
     number_after(
         String::from_utf8_lossy(head)
@@ -174,7 +288,7 @@ fn declared(head: &[u8], key: &str) -> Option<u32> {
     )
 }
 
-/// From a name such as `rank_3`.
+/// The rank in the name of the file or of its folder, such as `rank_3`.
 fn rank_in_name(path: &Path) -> Option<u32> {
     path.iter()
         .rev()
@@ -233,7 +347,7 @@ fn may_be_trace(path: &Path) -> bool {
         && !is_export_file(name)
 }
 
-/// torch_npu's `FRAMEWORK` folder, or a `PROF_*` folder beside its `profiler_info.json`.
+/// Whether `path` is torch_npu's `FRAMEWORK` folder, or a `PROF_*` folder beside its `profiler_info.json`.
 fn is_raw_data(path: &Path) -> bool {
     let in_run = || {
         path.parent().is_some_and(|run| {
@@ -245,7 +359,7 @@ fn is_raw_data(path: &Path) -> bool {
         && path.is_dir()
 }
 
-/// Folders that are large and never hold a user's profile.
+/// Whether `folder` is of a kind that is large and never holds a user's profile.
 fn is_barren(folder: &Path) -> bool {
     matches!(
         file_name(folder),
@@ -259,4 +373,56 @@ fn file_name(path: &Path) -> &str {
     path.file_name()
         .and_then(|name| name.to_str())
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use super::*;
+
+    const TRACE: &str = r#"[{"ph": "X", "cat": "cpu_op"}]"#;
+
+    /// Sets a folder's modification time to one fixed moment long ago.
+    fn age(folder: &Path) {
+        let folder = fs::File::open(folder).unwrap();
+        folder.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+
+    fn n_found(finder: &mut Finder, folder: &Path) -> usize {
+        finder.find(folder).map_or(0, |found| found.len())
+    }
+
+    #[test]
+    fn a_folder_is_listed_again_only_when_its_time_changes_or_on_request() {
+        let root = tempfile::tempdir().unwrap();
+        let data = root.path().join("data");
+        fs::create_dir(&data).unwrap();
+        age(&data);
+        let mut finder = Finder::default();
+        assert_eq!(n_found(&mut finder, root.path()), 0);
+
+        fs::write(data.join("a.json"), TRACE).unwrap();
+        age(&data);
+        assert_eq!(n_found(&mut finder, root.path()), 0);
+        finder.forget_folders();
+        assert_eq!(n_found(&mut finder, root.path()), 1);
+
+        fs::write(data.join("b.json"), TRACE).unwrap();
+        assert_eq!(n_found(&mut finder, root.path()), 2);
+    }
+
+    #[test]
+    fn a_file_that_grows_in_an_unchanged_folder_is_followed() {
+        let root = tempfile::tempdir().unwrap();
+        let trace = root.path().join("a.json");
+        fs::write(&trace, "").unwrap();
+        age(root.path());
+        let mut finder = Finder::default();
+        assert_eq!(n_found(&mut finder, root.path()), 0);
+
+        fs::write(&trace, TRACE).unwrap();
+        let first = finder.find(root.path()).unwrap();
+        fs::write(&trace, TRACE.repeat(2)).unwrap();
+        assert_ne!(finder.find(root.path()).unwrap(), first);
+    }
 }

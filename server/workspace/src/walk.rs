@@ -12,8 +12,11 @@ use crate::error::Error;
 use crate::named::require_python;
 use crate::project::Project;
 
-/// A named file is always listed, and must be Python. A folder's walk skips what git ignores, hidden folders and
-/// environments. Each file is listed once, and by a link only if it is not reached without one.
+/// The Python files at `paths`.
+///
+/// A file that is named is always listed, and must be Python. The walk of a folder skips what git
+/// ignores, hidden folders and environments. Each file is listed once, and under the name of a link
+/// only if there is no other way to reach the file.
 pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     let mut files = Vec::new();
     for path in paths {
@@ -40,7 +43,7 @@ pub fn python_files(project: &Project, paths: &[PathBuf]) -> Result<Vec<PathBuf>
     Ok(by_target.into_values().collect())
 }
 
-/// With links resolved, where the path exists.
+/// The absolute form of `path`. Links are resolved if the path exists.
 pub fn absolute(path: &Path) -> PathBuf {
     dunce::canonicalize(path)
         .or_else(|_| std::path::absolute(path))
@@ -53,6 +56,7 @@ pub fn project_files(project: &Project) -> Result<impl Iterator<Item = PathBuf> 
         .filter(|path| path.is_symlink() || path.is_file()))
 }
 
+/// The Python files under `folder`.
 pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder, excluded).filter(|path| {
         path.extension().is_some_and(|extension| extension == "py") && path.is_file()
@@ -62,14 +66,13 @@ pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = P
 fn entries(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
     let root = folder.to_owned();
     let absolute_root = absolute(folder);
-    // A virtualenv ignores all of itself, which must not hide a package that was asked for by name.
+    // A virtualenv has a .gitignore that covers all its files. That must not hide a package which
+    // the user asked for by name.
     let is_installed = absolute_root.ancestors().any(is_environment);
     let is_wanted = move |entry: &ignore::DirEntry| {
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
         let path = absolute_root.join(entry.path().strip_prefix(&root).unwrap_or(entry.path()));
-        let is_barren =
-            is_folder && (is_environment(entry.path()) || entry.file_name() == "node_modules");
-        !is_barren && !excluded.matched(path, is_folder).is_ignore()
+        !is_barren(entry) && !excluded.matched(path, is_folder).is_ignore()
     };
     let mut builder = WalkBuilder::new(folder);
     builder
@@ -80,6 +83,13 @@ fn entries(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> 
     builder.build().flatten().map(ignore::DirEntry::into_path)
 }
 
+/// Whether the entry is a folder of installed packages, which no walk enters.
+pub(crate) fn is_barren(entry: &ignore::DirEntry) -> bool {
+    entry.file_type().is_some_and(|kind| kind.is_dir())
+        && (is_environment(entry.path()) || entry.file_name() == "node_modules")
+}
+
+/// The patterns of the `exclude` setting.
 pub(crate) fn excluded(project: &Project) -> Result<Gitignore, Error> {
     let invalid = |error: ignore::Error| {
         Error::new(
