@@ -15,7 +15,7 @@ pub(crate) fn annotations(checked: &Checked<'_>) -> String {
             "::{} title=hotfuse ({})::{}\n",
             level(finding.severity),
             finding.rule,
-            data(&finding.message())
+            data(&finding.message.to_string())
         )
     });
     placed.chain(unplaced).collect()
@@ -45,7 +45,7 @@ fn annotation(file: &CheckedFile, finding: &Finding) -> String {
         start.line,
         end.line,
         property(&format!("hotfuse ({})", finding.rule)),
-        data(&finding.message()),
+        data(&finding.full_message(&file.findings).to_string()),
     )
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn check(checked: &Checked<'_>) -> String {
     let placed = checked
         .findings()
         .into_iter()
-        .map(|(file, found)| finding(&file.path, &file.text, found));
+        .map(|(file, found)| finding(&file.path, &file.text, found, &file.findings));
     let skipped = checked.skipped().into_iter().flat_map(|(missing, ids)| {
         ids.into_iter()
             .map(move |id| json!({ "rule": id, "reason": missing.explanation() }))
@@ -89,7 +89,7 @@ pub(crate) fn hotspots(hotspots: &Hotspots<'_>) -> String {
         findings.extend(
             file.findings
                 .iter()
-                .map(|found| finding(file.path, file.module, found)),
+                .map(|found| finding(file.path, file.module, found, &file.findings)),
         );
     }
     let attribution = &hotspots.profiled.placed.attribution;
@@ -187,7 +187,8 @@ fn call(hotspots: &Hotspots<'_>, place: &Place) -> Value {
     })
 }
 
-fn finding(path: &str, text: &Text, finding: &Finding) -> Value {
+fn finding(path: &str, text: &Text, finding: &Finding, in_file: &[Finding]) -> Value {
+    let fixed_by = finding.fixed_by(in_file);
     let fix = |fix: &Fix| {
         let edits = fix
             .edits
@@ -196,9 +197,9 @@ fn finding(path: &str, text: &Text, finding: &Finding) -> Value {
         json!({ "title": fix.title, "applicability": fix.applicability.as_str(), "edits": edits.collect::<Value>() })
     };
     merge([
-        json!({ "rule": finding.rule, "severity": finding.severity.as_str(), "message": finding.message(), "path": path }),
+        json!({ "rule": finding.rule, "severity": finding.severity.as_str(), "message": finding.full_message(in_file).to_string(), "path": path }),
         extent(text, finding.range),
-        json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": finding.fix().map(fix), "other_fixes": finding.fixes.iter().skip(1).map(fix).collect::<Value>() }),
+        json!({ "cost_us": finding.cost.map(|cost| cost.total().as_micros()), "fix": fixed_by.fix().map(fix), "other_fixes": fixed_by.fixes.iter().skip(1).map(fix).collect::<Value>() }),
     ])
 }
 
@@ -206,7 +207,7 @@ fn run_finding(finding: &RunFinding) -> Value {
     json!({
         "rule": finding.rule,
         "severity": finding.severity.as_str(),
-        "message": finding.message(),
+        "message": finding.message.to_string(),
         "path": null,
         "line": null,
         "column": null,

@@ -42,7 +42,7 @@ pub(crate) fn log(checked: &Checked<'_>) -> String {
         json!({
             "ruleId": finding.rule,
             "level": level(finding.severity),
-            "message": { "text": plain(&finding.message()) },
+            "message": { "text": plain(&finding.message.to_string()) },
             "locations": [{ "physicalLocation": { "artifactLocation": { "uri": path } } }],
             "properties": { "cost_us": finding.cost.map(|cost| cost.total().as_micros()) },
         })
@@ -79,9 +79,9 @@ fn result(file: &CheckedFile, finding: &Finding) -> Value {
     json!({
         "ruleId": finding.rule,
         "level": level(finding.severity),
-        "message": { "text": plain(&finding.message()) },
+        "message": { "text": plain(&finding.full_message(&file.findings).to_string()) },
         "locations": [{ "physicalLocation": { "artifactLocation": artifact, "region": region(finding.range) } }],
-        "fixes": finding.fixes.iter().map(fix).collect::<Value>(),
+        "fixes": finding.fixed_by(&file.findings).fixes.iter().map(fix).collect::<Value>(),
         "properties": { "cost_us": finding.cost.map(|cost| cost.total().as_micros()) },
     })
 }

@@ -32,13 +32,14 @@ pub(crate) fn report(checked: &Checked<'_>) -> String {
         .map(|(file, finding)| render(file, finding));
     let unplaced = unplaced.into_iter().map(|finding| {
         let notes = finding
-            .notes
-            .iter()
-            .map(|note| Level::NOTE.message(printable(note)));
+            .message
+            .sentences()
+            .into_iter()
+            .map(|note| Level::NOTE.message(printable(&note)));
         drawn(
             Group::with_title(
                 level(finding.severity)
-                    .primary_title(printable(&finding.headline))
+                    .primary_title(printable(&finding.message.headline()))
                     .id(finding.rule),
             )
             .elements(notes),
@@ -80,7 +81,8 @@ fn render(file: &CheckedFile, finding: &Finding) -> String {
             AnnotationKind::Primary
                 .span(finding.range.start - lines.start..finding.range.end - lines.start),
         );
-    let fixes = finding.fixes.iter().map(|fix| {
+    let message = finding.full_message(&file.findings);
+    let fixes = finding.fixed_by(&file.findings).fixes.iter().map(|fix| {
         Level::HELP.message(format!(
             "{} ({} fix)",
             fix.title,
@@ -88,14 +90,14 @@ fn render(file: &CheckedFile, finding: &Finding) -> String {
         ))
     });
     let group = level(finding.severity)
-        .primary_title(printable(&finding.headline))
+        .primary_title(printable(&message.headline()))
         .id(&finding.rule)
         .element(snippet)
         .elements(
-            finding
-                .notes
-                .iter()
-                .map(|note| Level::NOTE.message(printable(note))),
+            message
+                .sentences()
+                .into_iter()
+                .map(|note| Level::NOTE.message(printable(&note))),
         )
         .elements(fixes);
     drawn(group)

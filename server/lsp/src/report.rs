@@ -64,7 +64,7 @@ pub(crate) fn page(view: &View, costs: &OpenCosts) -> Result<String> {
             text.paragraph(format!(
                 "- {}: {}",
                 text.link(finding.rule, page, 1),
-                text.prose(&finding.message())
+                text.prose(&finding.message.to_string())
             ));
         }
     }

@@ -43,7 +43,7 @@ pub(crate) fn diagnostic(analysis: &Analysis, finding: &Finding, encoding: Encod
         }),
         code: Some(NumberOrString::String(finding.rule.clone())),
         source: Some("hotfuse".to_owned()),
-        message: finding.message(),
+        message: finding.full_message(&analysis.findings).to_string(),
         ..Diagnostic::default()
     }
 }

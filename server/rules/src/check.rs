@@ -1,6 +1,5 @@
 //! Runs the rules over a file, and settles which of their reports become findings.
 
-use hotfuse_attribution::Freshness;
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, Form, Sources, ValueId};
 use hotfuse_syntax::{Module, TextRange};
@@ -8,16 +7,14 @@ use itertools::Itertools;
 
 use crate::conditions::Claim;
 use crate::diagnosis::placed_findings;
-use crate::finding::{Finding, Severity, Withheld};
+use crate::exemptions;
+use crate::finding::Finding;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::measure::{
-    Diagnosed, Measured, Measurements, by_diagnosis, by_optimizer, by_own_diagnosis, measure,
-};
+use crate::measure::{Diagnosed, Measurements};
 use crate::platform::Platform;
-use crate::registry::{RULES, Raised, Rule, RuleSet};
+use crate::registry::{RULES, Rule, RuleSet};
 use crate::suppression::is_suppressed;
-use crate::{exemptions, message};
 
 pub struct Context<'a> {
     pub module: &'a Module,
@@ -119,7 +116,7 @@ fn check_body(
             let finding = if is_fallback {
                 None
             } else {
-                finding(context, body, rule, &report, precedence)
+                Finding::of_match(context, body, rule, &report, precedence)
             };
             if finding.is_some() || is_fallback {
                 found
@@ -182,82 +179,6 @@ fn strength(body: &FunctionModel<'_>, report: &Match) -> Strength {
     }
 }
 
-fn finding(
-    context: &Context<'_>,
-    body: &FunctionModel<'_>,
-    rule: &Rule,
-    report: &Match,
-    precedence: usize,
-) -> Option<Finding> {
-    let range = report
-        .range
-        .or_else(|| source_range(body, &report.values))?;
-    let cause = match rule.raised {
-        Raised::WhereDiagnosed(ids) => by_diagnosis(context.diagnosed, ids),
-        Raised::WithDiagnosis => by_own_diagnosis(context.diagnosed, rule.id),
-        _ => None,
-    };
-    let has_cause = cause.is_some();
-    let mistake = rule
-        .is_mistake
-        .then(|| Measured::saying(String::new(), Severity::Warning));
-    let by_steps = report
-        .idle_optimizer
-        .as_ref()
-        .and_then(|class| by_optimizer(context.diagnosed, class));
-    let measured = cause
-        .or(mistake)
-        .or(by_steps)
-        .unwrap_or_else(|| measure(context.measurements, body, report));
-    let is_raised = match rule.raised {
-        Raised::Always | Raised::WithDiagnosis => true,
-        Raised::WhereMeasured => measured.cost.is_some(),
-        Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
-        Raised::WhereDiagnosed(_) => has_cause,
-        Raised::OnRequest => false,
-    };
-    (is_raised || context.rules.names(rule.id)).then(|| {
-        let (notes, fixes) = message::notes_and_fixes(body, rule, report);
-        let has_remedy = report.offers.is_empty() || !fixes.is_empty() && !rule.changes_results;
-        let stake = measured.cost.filter(|_| has_remedy && !report.has_low_gain);
-        Finding {
-            stake: stake
-                .map(|cost| cost.weight() + cost.communication)
-                .unwrap_or_default(),
-            measured_ranges: measured.ranges,
-            rule: rule.id.to_owned(),
-            range,
-            function: body.flow.function,
-            severity: if report.has_low_gain {
-                measured.severity.lowered()
-            } else {
-                measured.severity
-            },
-            headline: [message::subject(body, report), measured.words]
-                .iter()
-                .filter(|part| !part.is_empty())
-                .join(": "),
-            notes,
-            cost: measured.cost,
-            fixes,
-            is_outdated: !has_cause
-                && body
-                    .freshness()
-                    .is_some_and(|freshness| freshness != Freshness::Current),
-            // Code that sets a run up may have run before the recording began.
-            withheld: (measured.has_not_run
-                && report
-                    .offers
-                    .iter()
-                    .any(|offer| offer.replacement.is_some()))
-            .then_some(Withheld::NeverRan),
-            diagnosis_idx: None,
-            verdict: None,
-            precedence,
-        }
-    })
-}
-
 /// A chain that runs through a helper is reported once: where it ends, unless only the helper can be fixed.
 fn without_repeats(found: &[Found]) -> impl Iterator<Item = &Finding> {
     let covers = |(outer, inlined): &Found, inner: &Finding| {
@@ -275,16 +196,6 @@ fn without_repeats(found: &[Found]) -> impl Iterator<Item = &Finding> {
         .iter()
         .filter(move |this| !loses(this))
         .map(|(finding, _)| finding)
-}
-
-/// What the values cover of their own function.
-fn source_range(body: &FunctionModel<'_>, values: &[ValueId]) -> Option<TextRange> {
-    let range = |&id: &ValueId| match body.flow.value(id).form {
-        Form::Expression | Form::Statement(_) => Some(body.range(id)),
-        Form::Inlined(_) | Form::Foreign => body.flow.expression_of(id),
-        Form::Implied => None,
-    };
-    values.iter().filter_map(range).reduce(TextRange::cover)
 }
 
 fn inlined_ranges(body: &FunctionModel<'_>, values: &[ValueId]) -> Vec<TextRange> {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::check::Context;
-use crate::finding::{Applicability, Finding, Fix};
+use crate::finding::{Applicability, Finding, Fix, FixId, Message, Note, Subject, WhichFix};
 use crate::function::FunctionModel;
 use crate::matches::Match;
 use crate::measure::measure;
@@ -153,10 +153,12 @@ impl CustomRule {
             Applicability::Unsafe
         };
         let note = match &change {
-            Some(Err(reason)) => Some(format!("No fix: {reason}.")),
-            Some(Ok(_)) if !self.spec.safe => {
-                Some("The fix is unsafe: check that it computes the same.".to_owned())
-            }
+            Some(Err(reason)) => Some(Note::NoFix(reason.clone())),
+            Some(Ok(_)) if !self.spec.safe => Some(Note::Risk {
+                fix: WhichFix::First,
+                applicability,
+                open_conditions: vec!["it computes the same".to_owned()],
+            }),
             _ => None,
         };
         let message = fill(&self.spec.message, module, captures, false);
@@ -165,24 +167,27 @@ impl CustomRule {
             range,
             function,
             severity: measured.severity,
-            headline: format!(
-                "{}: {}",
-                message.trim().trim_end_matches('.'),
-                measured.words
-            ),
-            notes: note.into_iter().collect(),
+            message: Message {
+                subject: Subject::named(message.trim().trim_end_matches('.')),
+                measurement: measured.measurement,
+                notes: note.into_iter().collect(),
+            },
             cost: measured.cost,
             stake: measured.cost.map(|cost| cost.weight()).unwrap_or_default(),
             measured_ranges: measured.ranges,
             fixes: change
                 .into_iter()
                 .flatten()
-                .map(|change| Fix::new(format!("Apply {}", self.id()), applicability, change))
+                .map(|change| {
+                    let id = FixId::new(module, function, &change.edits);
+                    Fix::new(id, format!("Apply {}", self.id()), applicability, change)
+                })
                 .collect(),
             is_outdated: false,
             withheld: None,
             verdict: None,
-            diagnosis_idx: None,
+            diagnosis: None,
+            remedy: None,
             precedence: RULES.len(),
         }
     }

@@ -6,7 +6,7 @@ use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator;
 
 use crate::diagnosis::Diagnoses;
-use crate::finding::Severity;
+use crate::finding::{Measurement, Severity, Share};
 use crate::function::FunctionModel;
 use crate::matches::Match;
 
@@ -36,146 +36,131 @@ pub struct Diagnosed<'a> {
     pub is_entry: Option<bool>,
 }
 
+/// What the profile shows of a match, and how severe that makes it.
 pub(crate) struct Measured {
-    pub(crate) cost: Option<Cost>,
-    /// The expressions that have that cost.
-    pub(crate) ranges: Vec<TextRange>,
-    pub(crate) words: String,
+    pub(crate) measurement: Measurement,
     pub(crate) severity: Severity,
-    /// The profile has stacks, and none of them leads to this code.
-    pub(crate) has_not_run: bool,
+    pub(crate) cost: Option<Cost>,
+    /// The expressions whose costs add up to `cost`.
+    pub(crate) ranges: Vec<TextRange>,
 }
 
 impl Measured {
-    pub(crate) fn saying(words: String, severity: Severity) -> Self {
+    pub(crate) fn without_cost(measurement: Measurement, severity: Severity) -> Self {
         Self {
+            measurement,
+            severity,
             cost: None,
             ranges: Vec::new(),
-            words,
-            severity,
-            has_not_run: false,
         }
     }
 
-    fn not(reason: &str, severity: Severity) -> Self {
-        Self::saying(format!("cost not measured{reason}"), severity)
-    }
-
-    fn not_run() -> Self {
+    fn costing(
+        cost: Cost,
+        totals: Totals,
+        measurement: impl FnOnce(Box<Share>) -> Measurement,
+    ) -> Self {
         Self {
-            has_not_run: true,
-            ..Self::not(" (not seen in the profile)", Severity::Hint)
-        }
-    }
-
-    fn of(cost: Cost, words: String, scale: Totals) -> Self {
-        Self {
+            measurement: measurement(Share::boxed(cost, totals)),
+            severity: Severity::of_heat(totals.heat(&cost)),
             cost: Some(cost),
-            ..Self::saying(words, Severity::of_heat(scale.heat(&cost)))
+            ranges: Vec::new(),
         }
     }
 }
 
 pub(crate) fn measure(
     measurements: Option<Measurements<'_>>,
-    body: &FunctionModel<'_>,
-    report: &Match,
+    model: &FunctionModel<'_>,
+    found: &Match,
 ) -> Measured {
     match measurements {
-        None => Measured::not("", Severity::Information),
-        Some(Measurements::Placed(_, scale)) => by_place(body, report, scale),
-        Some(Measurements::Sequence(sequence, scale)) => by_sequence(body, report, sequence, scale),
+        None => Measured::without_cost(Measurement::NoProfile, Severity::Information),
+        Some(Measurements::Placed(_, totals)) => by_place(model, found, totals),
+        Some(Measurements::Sequence(sequence, totals)) => {
+            by_sequence(model, found, sequence, totals)
+        }
     }
 }
 
-/// For code that is the remedy of what one of these rules found. The cost stays with that finding.
+/// Measures code that can remedy what one of `rules` found in the profile. The cost is not
+/// repeated here, so that it counts once.
 pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rules: &[&str]) -> Option<Measured> {
-    let (rule, headline, severity) = diagnosed?.diagnoses.summary_of(rules)?;
-    Some(Measured::saying(
-        format!("see `{rule}`. {headline}"),
-        severity,
-    ))
+    let gravest = diagnosed?.diagnoses.gravest_of(rules)?;
+    let measurement = Measurement::RemedyFor {
+        rule: gravest.rule.to_owned(),
+        headline: gravest.message.headline(),
+    };
+    Some(Measured::without_cost(measurement, gravest.severity))
 }
 
-/// For code that is the cause of what its own rule found in the profile.
+/// Measures code that is the cause of what its own rule found in the profile.
 pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &str) -> Option<Measured> {
     let diagnosis = diagnosed?.diagnoses.by(rule)?;
-    let cost = diagnosis.stake.map(Cost::of_communication);
     Some(Measured {
-        cost,
-        ..Measured::saying(diagnosis.subject.clone(), diagnosis.severity)
+        measurement: Measurement::Diagnosed(diagnosis.subject.clone()),
+        severity: diagnosis.severity,
+        cost: diagnosis.stake.map(Cost::of_communication),
+        ranges: Vec::new(),
     })
 }
 
-/// For an optimizer whose steps are not called where it is made.
+/// Measures an optimizer whose steps are not called in the function that makes it.
 pub(crate) fn by_optimizer(diagnosed: Option<Diagnosed<'_>>, class: &str) -> Option<Measured> {
     let diagnoses = diagnosed?.diagnoses;
     let cost = diagnoses.optimizer_cost(class)?;
-    Some(Measured::of(
-        cost,
-        describe(&cost, diagnoses.scale),
-        diagnoses.scale,
-    ))
+    Some(Measured::costing(cost, diagnoses.scale, Measurement::Exact))
 }
 
-fn by_place(body: &FunctionModel<'_>, report: &Match, scale: Totals) -> Measured {
-    let places = body.places_of(&report.values, report.range);
-    let Some(function) = body.function_cost(body.flow.function) else {
-        return Measured::not_run();
+fn by_place(model: &FunctionModel<'_>, found: &Match, totals: Totals) -> Measured {
+    let never_ran = Measured::without_cost(Measurement::NeverRan, Severity::Hint);
+    let Some(function) = model.function_cost(model.flow.function) else {
+        return never_ran;
     };
-    let is_partial = body.may_hide_cost(&report.values);
+    let places = model.places_of(&found.values, found.range);
+    let is_partial = model.may_hide_cost(&found.values);
     if places.is_empty() && !is_partial {
-        return Measured::not_run();
-    } else if places.is_empty() {
-        let reason = format!(
-            " (all of `{}` took {})",
-            function.name,
-            scale.describe(&function.inclusive)
-        );
-        return Measured::not(
-            &reason,
-            Severity::of_heat(scale.heat(&function.inclusive)).min(Severity::Information),
-        );
+        return never_ran;
     }
-    let cost: Cost = places.iter().map(|place| place.inclusive).sum();
-    let words = format!(
-        "{}{}",
-        if is_partial { "at least " } else { "" },
-        describe(&cost, scale)
-    );
+    if places.is_empty() {
+        let measurement = Measurement::OnlyFunction {
+            name: function.name.clone(),
+            share: Share::boxed(function.inclusive, totals),
+        };
+        let severity = Severity::of_heat(totals.heat(&function.inclusive));
+        return Measured::without_cost(measurement, severity.min(Severity::Information));
+    }
+    let cost = places.iter().map(|place| place.inclusive).sum();
+    let measurement = if is_partial {
+        Measurement::AtLeast
+    } else {
+        Measurement::Exact
+    };
     Measured {
         ranges: places.iter().map(|place| place.range).collect(),
-        ..Measured::of(cost, words, scale)
+        ..Measured::costing(cost, totals, measurement)
     }
 }
 
 fn by_sequence(
-    body: &FunctionModel<'_>,
-    report: &Match,
+    model: &FunctionModel<'_>,
+    found: &Match,
     sequence: &Sequence,
-    scale: Totals,
+    totals: Totals,
 ) -> Measured {
-    let slots = slots(body, &report.values);
-    // One operator alone could come from anywhere.
-    if !report.is_chain
-        || sequence.is_empty()
-        || slots.iter().filter(|slot| !slot.is_optional).count() < 2
-    {
-        return Measured::not(" (the profile has no stacks)", Severity::Information);
+    let slots = slots(model, &found.values);
+    // A single operator could come from anywhere in the program.
+    let n_required = slots.iter().filter(|slot| !slot.is_optional).count();
+    if !found.is_chain || sequence.is_empty() || n_required < 2 {
+        return Measured::without_cost(Measurement::NoStacks, Severity::Information);
     }
     let Some((cost, n_runs)) = sequence.find(&slots) else {
-        return Measured::not(
-            " (its sequence of operators is not in the profile)",
-            Severity::Hint,
-        );
+        return Measured::without_cost(Measurement::SequenceNotFound, Severity::Hint);
     };
-    let words = format!(
-        "{} (matched by sequence {} times {}; other code with these operators counts too)",
-        describe(&cost, scale),
-        scale.count_per_step(n_runs),
-        scale.period()
-    );
-    Measured::of(cost, words, scale)
+    Measured::costing(cost, totals, |share| Measurement::BySequence {
+        share,
+        n_runs,
+    })
 }
 
 pub(crate) fn describe(cost: &Cost, scale: Totals) -> String {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use hotfuse_attribution::{FileCosts, Sequence, Totals};
 use hotfuse_profile::Nanos;
 use hotfuse_rules::{
-    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Platform, RuleSet,
-    Severity, Trial, Withheld, check, compatible_edits, trial,
+    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Note, Platform,
+    RuleSet, Severity, Trial, Withheld, check, compatible_edits, trial,
 };
 use hotfuse_syntax::{Module, apply_edits};
 
@@ -101,9 +101,10 @@ impl CheckSettings {
     /// Whether a report for people only counts this finding. `is_followed` says that its file is a library's,
     /// which nobody asked for.
     pub fn folds(&self, finding: &Finding, is_followed: bool) -> bool {
-        let is_minor = match finding.fix() {
-            Some(_) => finding.severity == Severity::Hint,
-            None => finding.severity < Severity::Warning || finding.stake == Nanos::ZERO,
+        let is_minor = if finding.fix().is_some() || finding.remedy.is_some() {
+            finding.severity == Severity::Hint
+        } else {
+            finding.severity < Severity::Warning || finding.stake == Nanos::ZERO
         };
         self.rules.folds(&finding.rule)
             || is_followed && is_minor && !self.rules.names(&finding.rule)
@@ -137,16 +138,15 @@ impl FileChecker<'_> {
         let mut findings = self.in_context(module, costs, check);
         let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
         if let Some(path) = self.path.filter(|_| has_fixes) {
-            verdicts::apply(&self.checker.root, path, module, &mut findings);
+            verdicts::apply(&self.checker.root, path, &mut findings);
         }
         if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
             for finding in findings
                 .iter_mut()
                 .filter(|finding| finding.fix().is_some())
             {
-                finding
-                    .notes
-                    .push(self.note_on_patch(&library, module, finding));
+                let state = self.patch_state(&library, module, finding);
+                finding.message.notes.push(Note::Patch(state));
             }
         }
         findings
@@ -264,26 +264,17 @@ fn trials(
     is_wanted: impl Fn(&Finding) -> bool,
 ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
     let findings = check(context);
-    // A diagnosis borrows the fixes of another finding.
-    let is_borrowed = |fix: &Fix| {
-        let borrowers = findings
-            .iter()
-            .filter(|other| other.diagnosis_idx.is_some() && is_wanted(other));
-        borrowers
-            .flat_map(|other| &other.fixes)
-            .any(|other| other.edits == fix.edits)
-    };
-    let mut trials = Vec::new();
-    for finding in findings
+    // Asking for a finding from the profile asks for the fixes of its remedy.
+    let wanted = findings
         .iter()
-        .filter(|finding| finding.diagnosis_idx.is_none())
-    {
+        .filter(|finding| is_wanted(finding))
+        .map(|finding| finding.fixed_by(&findings))
+        .collect_vec();
+    let is_wanted = |finding: &&Finding| wanted.iter().any(|other| std::ptr::eq(*other, *finding));
+    let mut trials = Vec::new();
+    for finding in findings.iter().filter(is_wanted) {
         // A fix with a guard and the same without one make the same call.
-        let fixes = finding
-            .fixes
-            .iter()
-            .unique_by(|fix| fix.identity(context.module, finding.function));
-        for fix in fixes.filter(|fix| is_wanted(finding) || is_borrowed(fix)) {
+        for fix in finding.fixes.iter().unique_by(|fix| &fix.id) {
             trials.push((finding.clone(), fix.clone(), trial(context, finding, fix)));
         }
     }

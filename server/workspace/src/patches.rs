@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Finding, Library, PATCH_MODULE, is_patched, with_patch};
+use hotfuse_rules::{Finding, Library, PATCH_MODULE, PatchState, is_patched, with_patch};
 use hotfuse_syntax::{FunctionId, Module};
 
 use crate::atomic::{self, Replaced};
@@ -108,23 +108,19 @@ impl FileChecker<'_> {
         is_patched.then(|| library.package().to_owned())
     }
 
-    /// A sentence for a finding in an installed file.
-    pub(crate) fn note_on_patch(
+    pub(crate) fn patch_state(
         &self,
         library: &Library,
         module: &Module,
         finding: &Finding,
-    ) -> String {
+    ) -> PatchState {
         if !self.is_patched(library, module, finding.function) {
-            format!(
-                "An edit here is lost when {} is upgraded; a patch module is not.",
-                library.distribution
-            )
+            let distribution = library.distribution.clone();
+            PatchState::Unpatched { distribution }
         } else if finding.cost.is_some() {
-            "Your patch module has this function, but the profile was recorded without that patch."
-                .to_owned()
+            PatchState::ProfiledWithoutPatch
         } else {
-            "Your patch module has this function, for the scripts that import it.".to_owned()
+            PatchState::Patched
         }
     }
 

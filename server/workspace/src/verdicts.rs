@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use hotfuse_rules::{Finding, Withheld};
-use hotfuse_syntax::Module;
+use hotfuse_rules::{Finding, FixId, Note, Withheld};
+
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,8 @@ const VERSION: u32 = 1;
 pub struct Verdict {
     /// Absolute; in the file, from the project's root where it lies inside.
     pub path: PathBuf,
-    /// [`Fix::identity`](hotfuse_rules::Fix::identity), which an edit to the code changes.
-    pub fix: String,
+    /// An edit to the code changes the id, and so ends the verdict.
+    pub fix: FixId,
     pub has_failed: bool,
     /// Whether both sides ran.
     pub was_checked: bool,
@@ -102,7 +102,7 @@ pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
 }
 
 /// Adds each fix's verdict to its finding, takes away the fixes that failed, and withholds one that lost.
-pub(crate) fn apply(root: &Path, path: &Path, module: &Module, findings: &mut [Finding]) {
+pub(crate) fn apply(root: &Path, path: &Path, findings: &mut [Finding]) {
     // An editor's root and a command's may differ.
     let read = |root: &Path| {
         let stored: Verdicts =
@@ -122,7 +122,7 @@ pub(crate) fn apply(root: &Path, path: &Path, module: &Module, findings: &mut [F
     if !verdicts.is_empty() {
         findings
             .iter_mut()
-            .for_each(|finding| apply_to(finding, module, &verdicts));
+            .for_each(|finding| apply_to(finding, &verdicts));
     }
 }
 
@@ -134,17 +134,19 @@ fn migrated(verdict: Verdict) -> Verdict {
     }
 }
 
-fn apply_to(finding: &mut Finding, module: &Module, verdicts: &[Verdict]) {
+fn apply_to(finding: &mut Finding, verdicts: &[Verdict]) {
     let mut told = Vec::new();
     for (position, fix) in std::mem::take(&mut finding.fixes).into_iter().enumerate() {
-        let identity = fix.identity(module, finding.function);
         let verdict = verdicts
             .iter()
-            .filter(|verdict| verdict.fix == identity)
+            .filter(|verdict| verdict.fix == fix.id)
             .min_by_key(|verdict| !verdict.has_failed);
         let has_failed = verdict.is_some_and(|verdict| verdict.has_failed);
         if position == 0 && has_failed {
-            finding.notes.retain(|note| !note.starts_with("The fix"));
+            finding
+                .message
+                .notes
+                .retain(|note| !note.describes_first_fix());
         }
         // The finding shows the verdict of its first fix that is left, or else of its first.
         if position == 0 || finding.fixes.is_empty() && !has_failed {
@@ -157,14 +159,12 @@ fn apply_to(finding: &mut Finding, module: &Module, verdicts: &[Verdict]) {
             finding.withheld = Some(Withheld::Slower);
         }
         // A fix with a guard and the same without one share a verdict.
-        if let Some(verdict) = verdict.filter(|_| !told.contains(&identity)) {
-            let subject = if position == 0 {
-                String::new()
-            } else {
-                format!("For \"{}\": ", fix.title)
-            };
-            finding.notes.push(format!("{subject}{}", verdict.sentence));
-            told.push(identity);
+        if let Some(verdict) = verdict.filter(|_| !told.contains(&fix.id)) {
+            finding.message.notes.push(Note::Verdict {
+                fix_title: (position > 0).then(|| fix.title.clone()),
+                sentence: verdict.sentence.clone(),
+            });
+            told.push(fix.id.clone());
         }
         if !has_failed {
             finding.fixes.push(fix);

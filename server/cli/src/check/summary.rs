@@ -20,7 +20,7 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
             .filter(|file| is_wanted(file))
             .flat_map(|file| &file.findings);
         findings
-            .filter(|finding| finding.diagnosis_idx.is_none() && checker.would_fix(finding))
+            .filter(|finding| checker.would_fix(finding))
             .count()
     };
     let n_fixable = n_fixable_in(|file| !file.is_linked_out && !file.is_followed);
@@ -92,11 +92,7 @@ pub(super) fn summary(checked: &Checked<'_>, n_files: usize, mode: Mode) -> Stri
     for (withheld, reason) in reasons {
         let n_fixes = findings
             .iter()
-            .filter(|finding| {
-                finding.withheld == Some(withheld)
-                    && finding.fix().is_some()
-                    && finding.diagnosis_idx.is_none()
-            })
+            .filter(|finding| finding.withheld == Some(withheld) && finding.fix().is_some())
             .count();
         if n_fixes > 0 {
             summary += &format!(

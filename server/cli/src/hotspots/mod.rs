@@ -83,8 +83,7 @@ impl<'a> Hotspots<'a> {
         let opening = Opening::new(profiled, &checker, &found);
         for file in &mut files {
             // What a diagnosis is about is no chain that a fix could save.
-            file.findings
-                .retain(|finding| finding.diagnosis_idx.is_none());
+            file.findings.retain(|finding| finding.diagnosis.is_none());
         }
         let libraries = workspace
             .project

@@ -108,7 +108,7 @@ fn source(scale: Totals, file: &HotFile<'_>) -> Value {
                 "pieces": pieces(module.text(), range, places().filter(|(_, place)| place.range.touches(range)).collect()),
                 "own": cost(scale, &line.own),
                 "inclusive": cost(scale, &line.inclusive),
-                "findings": notes.map(|finding| format!("{}: {}", finding.rule, finding.message())).collect::<Value>(),
+                "findings": notes.map(|finding| format!("{}: {}", finding.rule, finding.message)).collect::<Value>(),
             })
         });
         json!({

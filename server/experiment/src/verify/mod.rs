@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use hotfuse_workspace::rules::{Applicability, Finding, Target, Trial};
+use hotfuse_workspace::rules::{Applicability, Finding, FixId, Target, Trial};
 use hotfuse_workspace::syntax::Module;
 use hotfuse_workspace::{FileChecker, Project, Run, Verdict, absolute, store_verdicts};
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub struct Candidate {
     pub line: u32,
     pub title: String,
     pub applicability: Applicability,
-    identity: String,
+    fix_id: FixId,
     /// Or why it cannot be run.
     trial: Result<Trial, String>,
 }
@@ -55,7 +55,7 @@ impl Candidate {
         let candidates = trials.map(|(finding, fix, trial)| Self {
             path: path.to_owned(),
             line: module.line(finding.range.start),
-            identity: fix.identity(module, finding.function),
+            fix_id: fix.id.clone(),
             rule: finding.rule,
             title: fix.title,
             applicability: fix.applicability,
@@ -143,7 +143,7 @@ pub fn verify(
     let outcomes: Vec<_> = candidates.into_iter().map(outcome).collect();
     let verdicts = outcomes.iter().map(|outcome| Verdict {
         path: absolute(&outcome.candidate.path),
-        fix: outcome.candidate.identity.clone(),
+        fix: outcome.candidate.fix_id.clone(),
         has_failed: outcome.status == Status::Failed,
         was_checked: outcome.status != Status::Unchecked,
         is_slower: outcome.is_slower(),

@@ -80,9 +80,7 @@ pub(crate) fn actions(
     let n_fixable = analysis
         .findings
         .iter()
-        .filter(|finding| {
-            finding.diagnosis_idx.is_none() && analysis.snapshot.checker.would_fix(finding)
-        })
+        .filter(|finding| analysis.snapshot.checker.would_fix(finding))
         .count();
     let unasked = (only.is_empty() && !actions.is_empty() && n_fixable > 1)
         .then_some(CodeActionKind::SOURCE_FIX_ALL);
@@ -120,15 +118,15 @@ fn running(command: Command, kind: CodeActionKind) -> CodeAction {
 
 fn owner_report(analysis: &Analysis, finding: &Finding, features: Features) -> Option<CodeAction> {
     let run = analysis.snapshot.costs.as_ref()?.run();
-    let diagnosis_idx = finding.diagnosis_idx?;
-    (!run.diagnoses.all[diagnosis_idx].kernels.is_empty()).then(|| CodeAction {
+    let diagnosis = finding.diagnosis?;
+    (!run.diagnoses.get(diagnosis)?.kernels.is_empty()).then(|| CodeAction {
         diagnostics: Some(vec![to_proto::diagnostic(
             analysis,
             finding,
             features.encoding,
         )]),
         ..running(
-            command::write_shapes(analysis, diagnosis_idx),
+            command::write_shapes(analysis, diagnosis),
             CodeActionKind::QUICKFIX,
         )
     })
@@ -157,7 +155,8 @@ fn dump(analysis: &Analysis, selection: TextRange, features: Features) -> Option
 }
 
 fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Vec<CodeAction> {
-    let Some(first) = finding.fix() else {
+    let fixed_by = finding.fixed_by(&analysis.findings);
+    let Some(first) = fixed_by.fix() else {
         return Vec::new();
     };
     let checker = analysis.checker();
@@ -176,9 +175,9 @@ fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Ve
         ..CodeAction::default()
     };
     let patch = checker
-        .patch(&analysis.module, &analysis.findings, finding)
+        .patch(&analysis.module, &analysis.findings, fixed_by)
         .map(|_| CodeAction {
-            command: Some(command::write_patch(analysis, finding)),
+            command: Some(command::write_patch(analysis, fixed_by)),
             ..action(first, &format!(", in {PATCH_MODULE}.py"))
         });
     let place = if checker.is_installed() {
@@ -192,7 +191,7 @@ fn quick_fixes(analysis: &Analysis, finding: &Finding, features: Features) -> Ve
     };
     let mut actions: Vec<_> = patch
         .into_iter()
-        .chain(finding.fixes.iter().map(edit))
+        .chain(fixed_by.fixes.iter().map(edit))
         .collect();
     actions[0].is_preferred = Some(first.applicability == Applicability::Safe);
     actions

@@ -21,7 +21,7 @@ pub(crate) fn lenses(analysis: &Analysis, features: Features) -> Vec<CodeLens> {
         let fixable = analysis
             .findings
             .iter()
-            .filter(|found| found.fix().is_some() && found.diagnosis_idx.is_none());
+            .filter(|found| found.fix().is_some());
         let fixes = match fixable
             .filter(|found| function.range.contains(found.range))
             .count()

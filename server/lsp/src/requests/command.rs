@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hotfuse_workspace::rules::{Finding, PATCH_MODULE};
+use hotfuse_workspace::rules::{DiagnosisId, Finding, PATCH_MODULE};
 use hotfuse_workspace::{EntryImport, OpenCosts, Settings, Shapes, cached_page};
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
@@ -88,8 +88,8 @@ pub(crate) fn show_report(analysis: &Analysis) -> Command {
     )
 }
 
-pub(crate) fn write_shapes(analysis: &Analysis, diagnosis_idx: usize) -> Command {
-    let argument = json!({ "uri": analysis.uri, "diagnosis": diagnosis_idx });
+pub(crate) fn write_shapes(analysis: &Analysis, diagnosis: DiagnosisId) -> Command {
+    let argument = json!({ "uri": analysis.uri, "diagnosis": diagnosis });
     Command::new(
         "Write a report for the operator's owner".to_owned(),
         WRITE_SHAPES.to_owned(),

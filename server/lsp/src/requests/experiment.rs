@@ -135,11 +135,11 @@ fn in_same_place(project: &Project, command: Vec<String>, last: &Manifest) -> Re
     }
 }
 
-/// What the code action beside a fix runs. A diagnosis only borrows its fix, so it has none.
+/// What the code action beside a fix runs.
 pub(crate) fn verify_command(analysis: &Analysis, finding: &Finding) -> Option<Command> {
     finding
         .fix()
-        .filter(|_| finding.diagnosis_idx.is_none() && analysis.snapshot.costs.is_some())?;
+        .filter(|_| analysis.snapshot.costs.is_some())?;
     let argument = json!({ "uri": analysis.uri, "rule": finding.rule, "line": analysis.module.line(finding.range.start) });
     Some(Command::new(
         format!("Verify the fix for {}", finding.rule),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use hotfuse_workspace::attribution::Cost;
 use hotfuse_workspace::profile::Monitor;
-use hotfuse_workspace::rules::{Finding, Fix, Rule, Severity, compatible_edits};
+use hotfuse_workspace::rules::{Finding, Fix, Message, Rule, Severity, compatible_edits};
 use hotfuse_workspace::syntax::apply_edits;
 use hotfuse_workspace::{FileDiagnostics, Project, folded_line, python_files, unchecked_target};
 use itertools::Itertools;
@@ -48,14 +48,7 @@ pub(crate) fn checks(view: &View, monitor: &Monitor) -> Result<Value> {
     let unplaced = unplaced.map(|found| {
         (
             weight(found.cost, found.severity),
-            item(
-                view,
-                found.rule,
-                found.severity,
-                &found.headline,
-                &found.notes,
-                found.cost,
-            ),
+            item(view, found.rule, found.severity, &found.message, found.cost),
         )
     });
     let items: Vec<(Weight, Value)> = placed.chain(unplaced).collect();
@@ -100,22 +93,16 @@ fn item(
     view: &View,
     rule: &str,
     severity: Severity,
-    headline: &str,
-    notes: &[String],
+    message: &Message,
     cost: Option<Cost>,
 ) -> Value {
     let scale = view.snapshot.costs.as_ref().map(|costs| costs.run().scale);
-    let (title, evidence) = headline
-        .split_once(": ")
-        .map_or((headline, None), |(title, evidence)| {
-            (title, Some(evidence))
-        });
     json!({
         "rule": rule,
         "severity": severity.as_str(),
-        "title": title,
-        "evidence": evidence,
-        "notes": notes,
+        "title": message.title(),
+        "evidence": message.evidence(),
+        "notes": message.sentences(),
         "cost": scale.zip(cost).map(|(scale, cost)| figures(scale, &cost)),
         "place": null,
         "location": null,
@@ -130,10 +117,10 @@ fn placed_item(view: &View, file: &FileDiagnostics, finding: &Finding) -> Value 
         view,
         &finding.rule,
         finding.severity,
-        &finding.headline,
-        &finding.notes,
+        &finding.full_message(&file.findings),
         finding.cost,
     );
+    let fixed_by = finding.fixed_by(&file.findings);
     let fix = |fix: &Fix| {
         let old = file.module.text();
         let new = apply_edits(file.module.text(), &fix.edits);
@@ -150,8 +137,8 @@ fn placed_item(view: &View, file: &FileDiagnostics, finding: &Finding) -> Value 
     ));
     item["location"] = json!(view.location(&file.path, &file.module, finding.range));
     item["isInstalled"] = json!(file.is_installed);
-    item["verdict"] = json!(finding.verdict);
-    item["fix"] = json!(finding.fix().map(fix));
+    item["verdict"] = json!(fixed_by.verdict);
+    item["fix"] = json!(fixed_by.fix().map(fix));
     item
 }
 
@@ -160,6 +147,7 @@ fn fix_id(file: &FileDiagnostics, finding: &Finding) -> String {
     let mut hasher = DefaultHasher::new();
     (file.module.text(), &finding.rule, finding.range.start).hash(&mut hasher);
     finding
+        .fixed_by(&file.findings)
         .fix()
         .iter()
         .flat_map(|fix| &fix.edits)
@@ -200,6 +188,7 @@ pub(crate) fn edit(view: &View, ids: &[String]) -> Result<Value> {
             else {
                 continue;
             };
+            let finding = finding.fixed_by(&file.findings);
             let fits = compatible_edits(chosen.iter().copied().chain([finding])).1 > chosen.len();
             chosen.extend(fits.then_some(finding));
             if fits { &mut made } else { &mut overlapping }.push(id);

@@ -19,8 +19,7 @@ pub use self::evidence::Missing;
 pub use self::placement::RunFinding;
 pub(crate) use self::placement::placed_findings;
 pub use self::sequences::{Bound, FusibleSequence};
-use crate::finding::Severity;
-use crate::measure;
+use crate::finding::{Note, Severity};
 use crate::registry::{RULES, Rule, RuleId, RuleSet};
 
 /// What a check found, or what the profile lacks for it. One that is for another device finds nothing.
@@ -52,9 +51,9 @@ pub struct Diagnosis {
     pub rule: RuleId,
     /// What was found. It has its own figures if there are no occurrences to give a cost.
     pub(crate) subject: String,
-    pub(crate) notes: Vec<String>,
-    /// The first of the notes that says what to do.
-    pub advice: Option<String>,
+    /// Figures that follow the subject in the headline.
+    pub(crate) figures: Option<String>,
+    pub(crate) notes: Vec<Note>,
     /// With occurrences this is the most that it can be, and their cost decides the rest.
     pub(crate) severity: Severity,
     pub(crate) occurrences: Vec<Occurrence>,
@@ -65,6 +64,11 @@ pub struct Diagnosis {
     /// In checked files the source rules know better.
     pub(crate) is_for_unchecked_code: bool,
 }
+
+/// Names one of a profile's [`Diagnoses`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct DiagnosisId(usize);
 
 /// One time that it happened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,26 +121,12 @@ impl Diagnoses {
             .collect()
     }
 
-    /// The rule, the headline and the severity of the gravest diagnosis by one of these rules.
-    pub(crate) fn summary_of(&self, rules: &[&str]) -> Option<(&'static str, String, Severity)> {
-        let summary = |diagnosis: &Diagnosis| {
-            let cost = diagnosis
-                .occurrences
-                .iter()
-                .map(|occurrence| occurrence.cost)
-                .sum();
-            let (headline, severity) = diagnosis.headline_and_severity(
-                (!diagnosis.occurrences.is_empty()).then_some(&cost),
-                self.scale,
-            );
-            (diagnosis.rule, headline, severity)
-        };
-        self.all
-            .iter()
-            .rev()
-            .filter(|diagnosis| rules.contains(&diagnosis.rule))
-            .map(summary)
-            .max_by_key(|(.., severity)| *severity)
+    pub fn get(&self, id: DiagnosisId) -> Option<&Diagnosis> {
+        self.all.get(id.0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (DiagnosisId, &Diagnosis)> {
+        (0..).map(DiagnosisId).zip(&self.all)
     }
 
     pub(crate) fn optimizer_cost(&self, class: &str) -> Option<Cost> {
@@ -169,14 +159,15 @@ impl Diagnoses {
 
 /// Kernels that differ only in what a subject does not tell are one finding.
 fn merged(found: Vec<Diagnosis>) -> impl Iterator<Item = Diagnosis> {
-    let mut by_subject = IndexMap::<String, Diagnosis>::new();
+    let mut by_subject = IndexMap::<_, Diagnosis>::new();
     for diagnosis in found {
-        match by_subject.get_mut(&diagnosis.subject) {
+        let key = (diagnosis.subject.clone(), diagnosis.figures.clone());
+        match by_subject.get_mut(&key) {
             Some(first) => {
                 first.occurrences.extend(diagnosis.occurrences);
                 first.kernels.extend(diagnosis.kernels);
             }
-            None => drop(by_subject.insert(diagnosis.subject.clone(), diagnosis)),
+            None => drop(by_subject.insert(key, diagnosis)),
         }
     }
     by_subject.into_values()
@@ -188,7 +179,7 @@ impl Diagnosis {
             rule: "",
             subject: subject.into(),
             notes: Vec::new(),
-            advice: None,
+            figures: None,
             severity,
             occurrences: Vec::new(),
             stake: None,
@@ -198,13 +189,20 @@ impl Diagnosis {
     }
 
     pub(crate) fn note(mut self, sentence: impl Into<Option<String>>) -> Self {
-        self.notes.extend(sentence.into());
+        self.notes.extend(sentence.into().map(Note::Explanation));
         self
     }
 
     pub(crate) fn advise(mut self, sentence: &str) -> Self {
-        self.advice.get_or_insert_with(|| sentence.to_owned());
-        self.note(sentence.to_owned())
+        self.notes.push(Note::Advice(sentence.to_owned()));
+        self
+    }
+
+    pub(crate) fn with_figures(self, figures: String) -> Self {
+        Self {
+            figures: Some(figures),
+            ..self
+        }
     }
 
     pub(crate) fn occurring(self, occurrences: impl IntoIterator<Item = Occurrence>) -> Self {
@@ -229,19 +227,5 @@ impl Diagnosis {
             .or(cost.map(Cost::weight))
             .filter(|_| !is_background);
         stake.unwrap_or_default()
-    }
-
-    /// For the part of it that cost this much.
-    fn headline_and_severity(&self, cost: Option<&Cost>, scale: Totals) -> (String, Severity) {
-        cost.filter(|_| self.stake.is_none()).map_or(
-            (self.subject.clone(), self.severity),
-            |cost| {
-                let severity = Severity::of_heat(scale.heat(cost)).min(self.severity);
-                (
-                    format!("{}: {}", self.subject, measure::describe(cost, scale)),
-                    severity,
-                )
-            },
-        )
     }
 }

@@ -8,8 +8,10 @@ use hotfuse_syntax::Module;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnoses, Diagnosis};
-use crate::finding::{Applicability, Finding, Severity, sentences};
+use super::{Diagnoses, Diagnosis, DiagnosisId};
+use crate::finding::{
+    Applicability, Finding, Measurement, Message, Remedy, Severity, Share, Subject,
+};
 use crate::platform::Target;
 use crate::registry::{Rule, RuleId, RuleSet};
 
@@ -19,27 +21,61 @@ pub struct RunFinding {
     #[serde(deserialize_with = "Rule::deserialize_id")]
     pub rule: RuleId,
     pub severity: Severity,
-    pub headline: String,
-    pub notes: Vec<String>,
+    pub message: Message,
     /// `None` where no kernel time is concerned.
     pub cost: Option<Cost>,
     /// The most that acting on it could save.
     pub stake: Nanos,
-    /// An index into [`Diagnoses::all`].
-    pub diagnosis_idx: usize,
+    pub diagnosis: DiagnosisId,
 }
 
 impl RunFinding {
-    pub fn message(&self) -> String {
-        sentences(&self.headline, &self.notes)
-    }
-
     pub fn is_wanted(&self, rules: &RuleSet, target: Target) -> bool {
         Rule::with_id(self.rule).is_some_and(|rule| rules.runs(rule, target))
     }
 }
 
 impl Diagnoses {
+    /// Reports the part of a diagnosis that has this cost.
+    fn finding(&self, id: DiagnosisId, cost: Option<Cost>) -> RunFinding {
+        let diagnosis = &self.all[id.0];
+        let mut severity = diagnosis.severity;
+        let measurement = match (cost, &diagnosis.figures) {
+            (Some(cost), _) if diagnosis.stake.is_none() => {
+                severity = severity.min(Severity::of_heat(self.scale.heat(&cost)));
+                Measurement::Exact(Share::boxed(cost, self.scale))
+            }
+            (_, Some(figures)) => Measurement::Diagnosed(figures.clone()),
+            (_, None) => Measurement::NotNeeded,
+        };
+        RunFinding {
+            rule: diagnosis.rule,
+            severity,
+            message: Message {
+                subject: Subject::named(&diagnosis.subject),
+                measurement,
+                notes: diagnosis.notes.clone(),
+            },
+            cost,
+            stake: diagnosis.stake_of(cost.as_ref()),
+            diagnosis: id,
+        }
+    }
+
+    /// The most severe diagnosis by one of these rules, with its whole cost.
+    pub(crate) fn gravest_of(&self, rules: &[&str]) -> Option<RunFinding> {
+        self.iter()
+            .filter(|(_, diagnosis)| rules.contains(&diagnosis.rule))
+            .map(|(id, diagnosis)| {
+                let costs = diagnosis
+                    .occurrences
+                    .iter()
+                    .map(|occurrence| occurrence.cost);
+                self.finding(id, costs.sum1())
+            })
+            .min_by_key(|finding| std::cmp::Reverse(finding.severity))
+    }
+
     /// Adds remarks to the attribution's files, and gives what is left: the gravest first, then the dearest.
     pub fn place(&self, attribution: &mut Attribution) -> Vec<RunFinding> {
         let mut left = Vec::new();
@@ -52,18 +88,7 @@ impl Diagnoses {
             }
             let cost = costs.remove(&None);
             if cost.is_some() || diagnosis.occurrences.is_empty() {
-                let (headline, severity) =
-                    diagnosis.headline_and_severity(cost.as_ref(), self.scale);
-                let notes = diagnosis.notes.clone();
-                left.push(RunFinding {
-                    rule: diagnosis.rule,
-                    severity,
-                    headline,
-                    notes,
-                    cost,
-                    stake: diagnosis.stake_of(cost.as_ref()),
-                    diagnosis_idx,
-                });
+                left.push(self.finding(DiagnosisId(diagnosis_idx), cost));
             }
             let placed = costs
                 .into_iter()
@@ -96,31 +121,27 @@ pub(crate) fn placed_findings(
 ) -> Vec<Finding> {
     let finding = |remark: &Remark| {
         let diagnosis = &diagnoses.all[remark.subject_idx];
-        let (headline, severity) =
-            diagnosis.headline_and_severity(Some(&remark.cost), diagnoses.scale);
+        let reported = diagnoses.finding(DiagnosisId(remark.subject_idx), Some(remark.cost));
         let remedy = others
             .iter()
             .find(|other| other.range.touches(remark.range) && is_remedy(diagnosis, other));
-        let notes = diagnosis
-            .notes
-            .iter()
-            .chain(remedy.iter().flat_map(|remedy| &remedy.notes));
         Finding {
             rule: diagnosis.rule.to_owned(),
             range: remark.range,
             function: module.function_at(remark.range),
-            severity,
-            headline,
-            notes: notes.cloned().collect(),
-            cost: Some(remark.cost),
-            stake: diagnosis.stake_of(Some(&remark.cost)),
+            severity: reported.severity,
+            message: reported.message,
+            cost: reported.cost,
+            stake: reported.stake,
             measured_ranges: Vec::new(),
-            fixes: remedy
-                .map(|remedy| remedy.fixes.clone())
-                .unwrap_or_default(),
-            is_outdated: remedy.is_some_and(|remedy| remedy.is_outdated),
-            withheld: remedy.and_then(|remedy| remedy.withheld),
-            diagnosis_idx: Some(remark.subject_idx),
+            fixes: Vec::new(),
+            is_outdated: false,
+            withheld: None,
+            diagnosis: Some(reported.diagnosis),
+            remedy: remedy.map(|remedy| Remedy {
+                rule: remedy.rule.clone(),
+                range: remedy.range,
+            }),
             verdict: None,
             precedence: usize::MAX,
         }

@@ -2,8 +2,9 @@
 
 use hotfuse_syntax::{Edit, TextRange};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Change {
     pub(crate) edits: Vec<Edit>,
     /// Two fixes may need the same one.
@@ -28,6 +29,14 @@ impl Change {
         self.removed.push(range);
         self.relies_on.push(range);
         self
+    }
+
+    pub(crate) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut TextRange> {
+        let edits = self.edits.iter_mut().chain(&mut self.imports);
+        edits
+            .map(|edit| &mut edit.range)
+            .chain(&mut self.removed)
+            .chain(&mut self.relies_on)
     }
 
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {

@@ -61,7 +61,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     // It has the imports that the fix adds.
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
     let mut excerpt = Excerpt::new(&body, fix.unguarded_edits())?;
-    excerpt.guard.clone_from(&fix.argument_tests);
+    excerpt.guard = fix.argument_tests().map(str::to_owned);
     if lists(OPTIMIZER_RULES, &finding.rule) {
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
         let updated_shapes = costs.and_then(|costs| optimizer::updated_shapes(costs, finding));

@@ -66,7 +66,7 @@ fn every_case_gets_what_its_name_promises() {
             let messages = || {
                 inside
                     .iter()
-                    .map(|finding| finding.message())
+                    .map(|finding| finding.message.to_string())
                     .collect::<Vec<_>>()
             };
             broken.extend(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use hotfuse_attribution::{Part, PhaseKind};
 use hotfuse_profile::Nanos;
-use hotfuse_rules::{Finding, RunFinding, Severity};
+use hotfuse_rules::{Finding, Message, RunFinding, Severity};
 use hotfuse_syntax::TextRange;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -47,7 +47,7 @@ impl Action {
 /// A finding of either kind that has time at stake.
 struct Candidate<'a> {
     rule: &'a str,
-    headline: &'a str,
+    message: &'a Message,
     remedy: String,
     stake: Nanos,
     place: Option<(usize, TextRange)>,
@@ -58,20 +58,25 @@ pub(super) fn actions(
     findings: &[Located<'_>],
     run_findings: &[&RunFinding],
 ) -> Vec<Action> {
-    let advice = |diagnosis_idx: usize| run.diagnoses.all.get(diagnosis_idx)?.advice.clone();
-    let worthwhile = findings.iter().filter(|located| {
-        located.finding.severity > Severity::Hint && located.finding.withheld.is_none()
-    });
+    let worthwhile = findings
+        .iter()
+        .filter(|located| located.finding.severity > Severity::Hint);
     let placed = worthwhile.filter_map(|&Located { file_idx, finding }| {
-        let fix = finding
+        let in_file = findings.iter().filter(|other| other.file_idx == file_idx);
+        let fixed_by = finding.fixed_by(in_file.map(|other| other.finding));
+        if fixed_by.withheld.is_some() {
+            return None;
+        }
+        let fix = fixed_by
             .fix()
             .map(|fix| format!("{} ({} fix).", fix.title, fix.applicability.as_str()));
-        let advice = finding
-            .diagnosis_idx
-            .map_or_else(|| finding.notes.first().cloned(), advice);
+        let advice = match finding.diagnosis {
+            Some(_) => finding.message.advice(),
+            None => finding.message.notes.first().map(ToString::to_string),
+        };
         Some(Candidate {
             rule: &finding.rule,
-            headline: &finding.headline,
+            message: &finding.message,
             remedy: fix.or(advice)?,
             stake: finding.stake,
             place: Some((file_idx, finding.range)),
@@ -81,10 +86,10 @@ pub(super) fn actions(
         .iter()
         .filter(|finding| finding.severity > Severity::Hint)
         .filter_map(|finding| {
-            let remedy = advice(finding.diagnosis_idx)?;
+            let remedy = finding.message.advice()?;
             Some(Candidate {
                 rule: finding.rule,
-                headline: &finding.headline,
+                message: &finding.message,
                 remedy,
                 stake: finding.stake,
                 place: None,
@@ -196,10 +201,10 @@ fn action(run: &RunSummary, group: &[Candidate<'_>], whole: Nanos) -> Option<Act
         .min_by_key(|candidate| Reverse(candidate.stake))?;
     let stake = total(group).min(whole);
     let problem = match group.len() {
-        1 => lead.headline.to_owned(),
+        1 => lead.message.headline(),
         n_findings => format!(
             "{}, and {} more like it: {} {} in all, {:.1}% of the time",
-            lead.headline.split(": ").next().unwrap_or_default(),
+            lead.message.title(),
             n_findings - 1,
             run.scale.per_step(stake),
             run.scale.period(),

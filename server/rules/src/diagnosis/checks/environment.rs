@@ -120,12 +120,12 @@ pub(crate) fn core_binding(evidence: &Evidence<'_>) -> Outcome {
     } else {
         ""
     };
-    let subject = format!(
-        "The run is host-bound: the device is free for {} of it{doubt}",
+    let figures = format!(
+        "the device is free for {} of it{doubt}",
         percent(free_share)
     );
     let caveat = "Recording stacks slows the host, so confirm it with a profile that has none.";
-    let host_bound = Diagnosis::new(Information, subject).at_stake(evidence.time_in(Part::Host)).advise(
+    let host_bound = Diagnosis::new(Information, "The run is host-bound").with_figures(figures).at_stake(evidence.time_in(Part::Host)).advise(
         "Launch less for the same work: raise the batch size, compile the model, or capture a graph.",
     );
     let host_bound = advice

@@ -52,10 +52,10 @@ fn breakdown(evidence: &Evidence<'_>) -> Outcome {
         .map(|(name, time)| format!("{name} {} ({})", scale.per_step(time), percent(share(time))));
     let is_worth_telling =
         evidence.is_ascend() || share(breakdown.free.max(breakdown.communication)) > MAX_FREE_SHARE;
-    let subject = format!("Device time {}: {}", scale.period(), parts.join(", "));
-    Ok(Vec::from_iter(
-        is_worth_telling.then(|| Diagnosis::new(Severity::Information, subject)),
-    ))
+    let subject = format!("Device time {}", scale.period());
+    Ok(Vec::from_iter(is_worth_telling.then(|| {
+        Diagnosis::new(Severity::Information, subject).with_figures(parts.join(", "))
+    })))
 }
 
 fn needs_ranks(evidence: &Evidence<'_>) -> Result<(), Missing> {
@@ -110,10 +110,11 @@ fn slow_rank(evidence: &Evidence<'_>) -> Outcome {
             Diagnosis::new(
                 Severity::Warning,
                 format!(
-                    "Ranks differ in {name} time by {} of a step: from {from} to {to}",
+                    "Ranks differ in {name} time by {} of a step",
                     percent(spread)
                 ),
             )
+            .with_figures(format!("from {from} to {to}"))
             .advise(advice)
         })
     };

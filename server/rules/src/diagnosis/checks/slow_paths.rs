@@ -79,10 +79,11 @@ fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) ->
         .max_by_key(|occurrence| occurrence.cost.total())?
         .charges
         .clone();
-    let subject = format!("{subject}: {}", measure::describe(&cost, scale));
+
     let diagnosis = Diagnosis::new(Severity::of_heat(scale.share(&cost)), subject);
     Some(
         diagnosis
+            .with_figures(measure::describe(&cost, scale))
             .at_stake(cost.compute())
             .occurring([Occurrence { charges, cost }]),
     )

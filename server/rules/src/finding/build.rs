@@ -1,0 +1,126 @@
+//! Makes a finding of a rule's match: measures it, decides whether to report it, and adds its fixes.
+
+use hotfuse_attribution::Freshness;
+use hotfuse_semantic::flow::{Form, ValueId};
+use hotfuse_syntax::TextRange;
+
+use super::offers::notes_and_fixes;
+use super::{Finding, Measurement, Message, Severity, Subject, Withheld};
+use crate::check::Context;
+use crate::function::FunctionModel;
+use crate::matches::Match;
+use crate::measure::{self, Measured, operator_names};
+use crate::registry::{Raised, Rule};
+
+impl Finding {
+    /// Returns `None` if the rule does not report such a match, for example one in cold code.
+    /// `precedence` is the rule's position in [`RULES`](crate::RULES).
+    pub(crate) fn of_match(
+        context: &Context<'_>,
+        model: &FunctionModel<'_>,
+        rule: &Rule,
+        found: &Match,
+        precedence: usize,
+    ) -> Option<Self> {
+        let range = found.range.or_else(|| source_range(model, &found.values))?;
+        let diagnosed = match rule.raised {
+            Raised::WhereDiagnosed(ids) => measure::by_diagnosis(context.diagnosed, ids),
+            Raised::WithDiagnosis => measure::by_own_diagnosis(context.diagnosed, rule.id),
+            _ => None,
+        };
+        let is_diagnosed = diagnosed.is_some();
+        let measured = diagnosed.unwrap_or_else(|| measure_code(context, model, rule, found));
+        let is_raised = match rule.raised {
+            Raised::Always | Raised::WithDiagnosis => true,
+            Raised::WhereMeasured => measured.cost.is_some(),
+            Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
+            Raised::WhereDiagnosed(_) => is_diagnosed,
+            Raised::OnRequest => false,
+        };
+        if !is_raised && !context.rules.names(rule.id) {
+            return None;
+        }
+
+        let (notes, fixes) = notes_and_fixes(model, rule, found);
+        // A rule that offers no fix gives advice instead, which the user can act on too.
+        let can_be_mended = found.offers.is_empty() || (!fixes.is_empty() && !rule.changes_results);
+        let stake = match measured.cost {
+            Some(cost) if can_be_mended && !found.has_low_gain => {
+                cost.weight() + cost.communication
+            }
+            _ => Default::default(),
+        };
+        let severity = if found.has_low_gain {
+            measured.severity.lowered()
+        } else {
+            measured.severity
+        };
+        let has_changed = model
+            .freshness()
+            .is_some_and(|freshness| freshness != Freshness::Current);
+        // Only a fix that replaces operators is withheld, because code that sets a run up may have
+        // run before the recording began.
+        let replaces_operators = found.offers.iter().any(|offer| offer.replacement.is_some());
+        let never_ran = matches!(measured.measurement, Measurement::NeverRan);
+        Some(Self {
+            rule: rule.id.to_owned(),
+            range,
+            function: model.flow.function,
+            severity,
+            message: Message {
+                subject: subject(model, found),
+                measurement: measured.measurement,
+                notes,
+            },
+            cost: measured.cost,
+            fixes,
+            stake,
+            measured_ranges: measured.ranges,
+            is_outdated: has_changed && !is_diagnosed,
+            withheld: (never_ran && replaces_operators).then_some(Withheld::NeverRan),
+            diagnosis: None,
+            remedy: None,
+            verdict: None,
+            precedence,
+        })
+    }
+}
+
+fn measure_code(
+    context: &Context<'_>,
+    model: &FunctionModel<'_>,
+    rule: &Rule,
+    found: &Match,
+) -> Measured {
+    if rule.is_mistake {
+        return Measured::without_cost(Measurement::NotNeeded, Severity::Warning);
+    }
+    if let Some(class) = &found.idle_optimizer
+        && let Some(measured) = measure::by_optimizer(context.diagnosed, class)
+    {
+        return measured;
+    }
+    measure::measure(context.measurements, model, found)
+}
+
+fn subject(model: &FunctionModel<'_>, found: &Match) -> Subject {
+    let mut subject = Subject::named(&found.subject);
+    if found.is_chain {
+        for &id in &found.values {
+            let recorded = operator_names(model, id).and_then(|names| names.split(' ').next());
+            let name = recorded.or(model.called_name(id));
+            subject.operators.extend(name.map(str::to_owned));
+        }
+    }
+    subject
+}
+
+/// The text that the values cover in their own function. A value from a helper counts at its call.
+fn source_range(model: &FunctionModel<'_>, values: &[ValueId]) -> Option<TextRange> {
+    let range = |&id: &ValueId| match model.flow.value(id).form {
+        Form::Expression | Form::Statement(_) => Some(model.range(id)),
+        Form::Inlined(_) | Form::Foreign => model.flow.expression_of(id),
+        Form::Implied => None,
+    };
+    values.iter().filter_map(range).reduce(TextRange::cover)
+}

@@ -1,0 +1,157 @@
+//! Findings and their fixes, as plain data.
+
+mod build;
+mod fix;
+mod message;
+mod offers;
+mod wording;
+
+use hotfuse_attribution::Cost;
+use hotfuse_profile::Nanos;
+use hotfuse_syntax::{Edit, FunctionId, TextRange};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+pub use self::fix::{Applicability, Fix, FixId};
+pub use self::message::{Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
+use crate::diagnosis::DiagnosisId;
+use crate::rewrite::Change;
+
+/// What a rule reports about a range of one file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// The rule's id.
+    pub rule: String,
+    pub range: TextRange,
+    pub function: FunctionId,
+    pub severity: Severity,
+    /// To show a finding, use [`Finding::full_message`], which adds the notes of its remedy.
+    pub message: Message,
+    /// `None` where the code was not measured.
+    pub cost: Option<Cost>,
+    /// The best fix comes first. A finding from the profile has none, but may have a remedy.
+    pub fixes: Vec<Fix>,
+    /// The most that acting on the finding could save. Zero where there is nothing to do, or little
+    /// to gain.
+    pub stake: Nanos,
+    /// The expressions whose costs add up to `cost`.
+    pub measured_ranges: Vec<TextRange>,
+    /// The function has been edited since it was profiled, so its fixes cannot be checked against
+    /// the recorded shapes.
+    pub is_outdated: bool,
+    /// Why fixing everything leaves this finding out, even if its fix is safe.
+    pub withheld: Option<Withheld>,
+    /// The diagnosis that this finding reports, if it comes from a check of the profile.
+    pub diagnosis: Option<DiagnosisId>,
+    /// Another finding in the same file, whose fix mends what the diagnosis found.
+    pub remedy: Option<Remedy>,
+    /// What `verify` found of the first fix, in a word or two. A note has the whole sentence.
+    pub verdict: Option<String>,
+    /// Of two fixes for the same code, the one with the lower number is made.
+    pub(crate) precedence: usize,
+}
+
+/// Refers to a finding by its rule and its range.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remedy {
+    pub rule: String,
+    pub range: TextRange,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Withheld {
+    /// The profile shows that the code never ran, so there is nothing to gain.
+    NeverRan,
+    /// `verify` timed the fix, and found it slower than the original.
+    Slower,
+}
+
+impl Finding {
+    /// The best of the finding's own fixes.
+    pub fn fix(&self) -> Option<&Fix> {
+        self.fixes.first()
+    }
+
+    /// The finding whose fixes mend this one: its remedy among the file's `findings`, or itself.
+    pub fn fixed_by<'a>(&'a self, findings: impl IntoIterator<Item = &'a Self>) -> &'a Self {
+        self.remedy_in(findings).unwrap_or(self)
+    }
+
+    /// The message, followed by the notes of the remedy among the file's `findings`. Those say what
+    /// to check before applying the remedy's fix.
+    pub fn full_message<'a>(&self, findings: impl IntoIterator<Item = &'a Self>) -> Message {
+        let mut message = self.message.clone();
+        if let Some(remedy) = self.remedy_in(findings) {
+            message.notes.extend_from_slice(&remedy.message.notes);
+        }
+        message
+    }
+
+    fn remedy_in<'a>(&self, findings: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        let remedy = self.remedy.as_ref()?;
+        findings
+            .into_iter()
+            .find(|other| other.range == remedy.range && other.rule == remedy.rule)
+    }
+
+    /// Moves every range of the finding and of its fixes, after an edit elsewhere in the file.
+    pub fn map_ranges(&mut self, moved: impl Fn(TextRange) -> TextRange) {
+        let ranges = std::iter::once(&mut self.range)
+            .chain(&mut self.measured_ranges)
+            .chain(self.remedy.iter_mut().map(|remedy| &mut remedy.range))
+            .chain(self.fixes.iter_mut().flat_map(Fix::ranges_mut));
+        for range in ranges {
+            *range = moved(*range);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Severity {
+    Hint,
+    Information,
+    Warning,
+}
+
+impl Severity {
+    /// For code that has this share of a step.
+    pub(crate) fn of_heat(heat: f64) -> Self {
+        match heat {
+            0.01.. => Self::Warning,
+            0.001.. => Self::Information,
+            _ => Self::Hint,
+        }
+    }
+
+    pub(crate) fn lowered(self) -> Self {
+        if self == Self::Warning {
+            Self::Information
+        } else {
+            Self::Hint
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hint => "hint",
+            Self::Information => "info",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+/// Chooses as many of the findings' first fixes as can be made at once. Returns their edits, and
+/// the number of fixes.
+pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
+    let mut changes: Vec<&Change> = Vec::new();
+    for fix in findings
+        .into_iter()
+        .sorted_by_key(|finding| finding.precedence)
+        .filter_map(Finding::fix)
+    {
+        if !changes.iter().any(|made| made.conflicts_with(&fix.change)) {
+            changes.push(&fix.change);
+        }
+    }
+    (Change::edits_of(changes.iter().copied()), changes.len())
+}
