@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let passes: Vec<_> = PASSES
         .iter()
-        .filter(|pass| choice.decide(pass, model.opset()).runs)
+        .filter(|pass| choice.decide(pass, model.opset()).runs())
         .collect();
     if model.tune(&passes, &Unwatched).is_ok() {
         model.sketch(&[]).svg("");

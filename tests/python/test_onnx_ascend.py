@@ -275,10 +275,8 @@ def test_two_reflecting_pads_keep_their_own_widths(apply, pads):
     assert "Pad" not in tuned.ops and len({node.name for node in tuned.model.graph.node}) == len(tuned.ops)
 
 
-def test_all_seventeen_are_listed_and_big_kernel_as_missing(tmp_path):
-    tuned = tune(tmp_path, resizing(), "--select", "16")
-    assert len([entry for entry in tuned.report["passes"] if entry["knowledge"]]) == 17
-    assert (tuned.entry("big-kernel")["ran"], tuned.entry("big-kernel")["reason"]) == (
-        False,
-        "not implemented",
-    )
+def test_every_knowledge_but_big_kernel_is_offered(tmp_path):
+    tuned = tune(tmp_path, resizing())
+    assert len([entry for entry in tuned.report["passes"] if entry["knowledge"]]) == 16
+    done = command(tuned.source, "--select", "BigKernel")
+    assert done.returncode == 2 and "there is no pass `BigKernel`" in done.stderr

@@ -57,7 +57,6 @@ def test_the_panel_lists_draws_cancels_and_optimises(project, tmp_path):
         expect(norm.locator(".cost")).to_contain_text("%")
         expect(norm.get_by_role("checkbox")).not_to_be_checked()
         expect(panel.locator(".checks.fine")).to_contain_text("avg-pool-split")
-        expect(panel.locator(".checks.unchecked")).to_contain_text("big-kernel")
         window.screenshot("onnx-list")
         norm.get_by_text("See more").click()
         expect(norm.locator("svg text").get_by_text("LayerNormalization", exact=True)).to_be_visible()
@@ -90,7 +89,7 @@ def test_the_panel_lists_draws_cancels_and_optimises(project, tmp_path):
 def test_neovim_lists_notes_the_line_and_optimises(project):
     seen = in_neovim("neovim_onnx.lua", folder=project, PLUGIN=str(ROOT))
     assert f"net.py:{NORM}  fuse-layer-norm, 2 places (raises the opset to 17)" in seen["list"]
-    assert "→ LayerNormalization" in seen["list"] and "Not checked (1): big-kernel" in seen["list"]
+    assert "→ LayerNormalization" in seen["list"]
     assert seen["line"] == NORM and "from 22 to 6 nodes, in net.tuned.onnx. Verified" in seen["told"]
     assert_only_the_norms_fused(project)
 

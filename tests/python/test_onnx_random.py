@@ -6,13 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 from onnx_support import END, REFUSALS, SIZES, Builder, dynamic_axes, odd_sizes, run, tune
-from support import BINARY, PATIENCE_S, ROOT
+from support import BINARY, PATIENCE_S
 
 N_GRAPHS = int(os.environ.get("HOTFUSE_RANDOM_GRAPHS", 80))
 EXTREMES = [0, 1, -1, 2, -2, 3, 64, 65, 2**24, 2**31, 2**40, 2**62, END, -END, -END - 1]
-OPERATORS = (ROOT / "server" / "graph" / "src" / "operators.txt").read_text().split()
+OPERATORS = sorted({schema.name for schema in defs.get_all_schemas() if not schema.domain})
 ATTRIBUTES = ["axis", "axes", "perm", "pads", "strides", "kernel_shape", "group", "split", "to", "k", "start"]
 BY_NAME = "type-cast,topk-fix,empty-slice-fix,float16,fast-gelu,resize-mode-to-nearest,freeze-initializers"
 ZERO = numpy_helper.from_array(np.int64([0]))

@@ -1,4 +1,4 @@
-//! The bodies of If, Loop and Scan, as graphs of their own.
+//! The bodies of If, Loop and Scan, each treated as a graph of its own.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use crate::node::Node;
 use crate::proto::{self, Attribute};
 
 impl Graph {
-    /// What the body reads from outside becomes its inputs.
+    /// Builds the graph of one of `owner`'s bodies. The values that the body reads from this graph
+    /// become its inputs.
     pub(crate) fn body(&self, owner: &Node, stored: proto::Graph) -> Result<Self, Error> {
         let Self {
             opset,
@@ -27,7 +28,7 @@ impl Graph {
             depth: self.depth + 1,
             folder: self.folder.clone(),
             names: self.names.clone(),
-            // A body may never run, so what it adds to this copy does not go back.
+            // A body may never run, so what it proves about sizes stays in this copy.
             forced: self.forced.clone(),
             values: vec![Value::default()],
             ..Self::default()
@@ -57,7 +58,8 @@ impl Graph {
         Ok(body)
     }
 
-    /// Lets `edit` change each body. It says whether it did, and so does this.
+    /// Calls `edit` on each body, with the node that owns the body. `edit` returns whether it
+    /// changed the body, and this function whether any body changed.
     pub(crate) fn edit_bodies(
         &mut self,
         edit: &mut dyn FnMut(&Node, &mut Self) -> Result<bool, Error>,
@@ -75,29 +77,31 @@ impl Graph {
                 let mut body = self.body(&owner, original.clone())?;
                 body.copy_small_constants(self, &owner);
                 if edit(&owner, &mut body)? {
-                    (*original, is_edited) = (body.write()?, true);
-                    (self.names, self.n_spare_bytes) = (body.names, body.n_spare_bytes);
+                    *original = body.write()?;
+                    is_edited = true;
+                    self.names = body.names;
+                    self.n_spare_bytes = body.n_spare_bytes;
                 }
             }
             if is_edited {
-                self.restore(&owner, stored);
+                self.store_bodies(&owner, stored);
                 has_changed = true;
             }
         }
         Ok(has_changed)
     }
 
-    /// Patterns need the values of scalars and shapes. Weights stay outside, so that none is stored twice.
+    /// Copies the small constants that this body reads from `outer`, because passes need the values
+    /// of scalars and shapes. Weights stay outside, so that none is stored twice.
     fn copy_small_constants(&mut self, outer: &Self, owner: &Node) {
-        let small = |&id| {
-            Some((
-                &outer[id].name,
-                outer
-                    .constant(id)
-                    .filter(|it| it.n_bytes() <= SMALL_BYTES)?,
-            ))
-        };
-        let constants: HashMap<_, _> = owner.captures.iter().filter_map(small).collect();
+        let mut constants = HashMap::default();
+        for &id in &owner.captures {
+            if let Some(tensor) = outer.constant(id)
+                && tensor.n_bytes() <= SMALL_BYTES
+            {
+                constants.insert(&outer[id].name, tensor);
+            }
+        }
         let declared: HashSet<_> = self
             .shell
             .inputs
@@ -106,9 +110,9 @@ impl Graph {
             .collect();
         for id in self.value_ids() {
             let is_captured = self[id].is_input && !declared.contains(&self[id].name);
-            let is_free =
+            let can_copy =
                 is_captured && self.is_used(id) && !self.is_pinned(id) && self.ir_version >= 4;
-            if let Some(&tensor) = constants.get(&self[id].name).filter(|_| is_free) {
+            if can_copy && let Some(&tensor) = constants.get(&self[id].name) {
                 let copy = self.add_constant(tensor.clone());
                 self.redirect(id, copy);
             }
@@ -116,8 +120,8 @@ impl Graph {
         self.abandon();
     }
 
-    /// Gives `owner` its edited bodies, which may read less than before.
-    fn restore(&mut self, owner: &Node, stored: proto::Node) {
+    /// Stores the edited bodies in `owner`, and releases the outer values that they no longer read.
+    fn store_bodies(&mut self, owner: &Node, stored: proto::Node) {
         let bodies = stored.attributes.iter().flat_map(Attribute::bodies);
         let read: HashSet<_> = bodies.flat_map(proto::Graph::captured).collect();
         let (kept, freed): (Vec<_>, Vec<_>) = owner
@@ -131,7 +135,8 @@ impl Graph {
             }
         }
         self.edit_node(owner.id, |node| {
-            (node.captures, node.stored) = (kept, Arc::new(stored))
+            node.captures = kept;
+            node.stored = Arc::new(stored);
         });
     }
 }

@@ -1,4 +1,5 @@
-//! Ends a rewrite: removes what died, hands names and source lines on to the new nodes, and records the change.
+//! Finishes a rewrite: removes the nodes that are no longer needed, passes their names and source
+//! lines on to the new nodes, and records the change.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -9,29 +10,34 @@ use crate::draw::Sketch;
 use crate::graph::Graph;
 use crate::limits::MAX_ORIGINS;
 use crate::node::{Node, NodeId, ValueId};
+use crate::op::Op;
 use crate::proto::{self, Entry};
 
-/// The metadata key under which a new node lists, one a line, the nodes that it replaces.
+/// The metadata key under which a new node lists the nodes that it replaces, one on each line.
 const REPLACES: &str = "hotfuse.replaces";
+/// How many kinds of change are drawn for each pass.
 const MAX_DRAWINGS: usize = 6;
 const MAX_DRAWN_NODES: usize = 200;
 
-/// One match of a pass.
+/// One place where a pass changed the graph.
 #[derive(Clone)]
 pub struct Change {
-    /// Indices into [`crate::Model::origins`].
+    /// The nodes of the input file that were replaced or removed, as indices into
+    /// [`crate::Model::origins`].
     pub origins: Vec<usize>,
-    /// The operators that went and came, such as `2 Slice → Slice`. Changes that are alike have the same.
+    /// The operators that were removed and added, such as `2 Slice → Slice`. Reports group changes
+    /// by this text.
     pub kind: String,
-    /// Without Constants.
+    /// The number of removed nodes. Like `n_added`, it does not count Constant nodes.
     pub n_removed: usize,
     pub n_added: usize,
-    /// Before and after. Only the first change of each of a pass's first kinds has them.
+    /// The nodes before and after the change. Only the first change of a kind is drawn, and only
+    /// for a pass's first `MAX_DRAWINGS` kinds.
     pub(crate) sketches: Option<(Sketch, Sketch)>,
 }
 
 impl Change {
-    /// For changes of one kind: `In 3 places: 2 Slice → Slice`.
+    /// Describes changes of one kind together: `In 3 places: 2 Slice → Slice`.
     pub fn caption(alike: &[&Self]) -> String {
         match alike {
             [] => String::new(),
@@ -41,25 +47,31 @@ impl Change {
     }
 }
 
+/// The record of what the running pass, and its current rewrite, have done to a graph.
 #[derive(Clone, Default)]
 pub(crate) struct Journal {
-    /// What the nodes of the input file are called.
+    /// The label of each node of the input file.
     pub(crate) labels: Arc<[String]>,
-    /// Those of the running pass, and the kinds of them that have been drawn.
+    /// The finished changes of the running pass.
     pub(crate) changes: Vec<Change>,
+    /// The kinds of change that have been drawn for the running pass.
     pub(crate) drawn: Vec<String>,
+    /// The nodes that the current rewrite has emitted.
     pub(crate) added: Vec<NodeId>,
+    /// The values that the current rewrite has created.
     pub(crate) created: Vec<ValueId>,
+    /// The nodes that the current rewrite has removed.
     pub(crate) removed: Vec<Arc<Node>>,
-    /// Old values, and what now stands for each.
+    /// Each value that the current rewrite has replaced, with its replacement.
     pub(crate) results: Vec<(ValueId, ValueId)>,
 }
 
 impl Graph {
+    /// Finishes the current rewrite, and records it as one [`Change`].
     pub(crate) fn commit(&mut self) {
-        let mut suspects = take(&mut self.journal.created);
-        suspects.extend(self.journal.removed.iter().flat_map(|node| node.reads()));
-        self.prune(suspects);
+        let mut maybe_unused = take(&mut self.journal.created);
+        maybe_unused.extend(self.journal.removed.iter().flat_map(|node| node.reads()));
+        self.prune(maybe_unused);
         let added = take(&mut self.journal.added);
         let mut removed = take(&mut self.journal.removed);
         removed.retain(|node| !added.contains(&node.id));
@@ -70,7 +82,7 @@ impl Graph {
             .dedup()
             .collect_vec();
         removed.retain(|node| {
-            !node.is("Constant") || node.outputs.iter().any(|&value| self.is_used(value))
+            !node.is(Op::Constant) || node.outputs.iter().any(|&value| self.is_used(value))
         });
         let mut unclaimed = removed.clone();
         for &id in &added {
@@ -99,18 +111,16 @@ impl Graph {
         let is_drawable = !(old.is_empty() && makes_constant)
             && (1..=MAX_DRAWN_NODES).contains(&removed.len())
             && added.len() <= MAX_DRAWN_NODES;
-        let sketches =
-            (is_drawable && drawn.len() < MAX_DRAWINGS && !drawn.contains(&kind)).then(|| {
-                (
-                    Sketch::of(self, removed, &old),
-                    Sketch::of(self, added, &new),
-                )
-            });
-        self.journal
-            .drawn
-            .extend(sketches.is_some().then(|| kind.clone()));
-        let [n_removed, n_added] =
-            [removed, added].map(|nodes| nodes.iter().filter(|node| !node.is("Constant")).count());
+        let mut sketches = None;
+        if is_drawable && drawn.len() < MAX_DRAWINGS && !drawn.contains(&kind) {
+            sketches = Some((
+                Sketch::of(self, removed, &old),
+                Sketch::of(self, added, &new),
+            ));
+            self.journal.drawn.push(kind.clone());
+        }
+        let n_removed = n_without_constants(removed);
+        let n_added = n_without_constants(added);
         self.journal.changes.push(Change {
             origins,
             kind,
@@ -120,7 +130,7 @@ impl Graph {
         });
     }
 
-    /// Drops whichever of `values` nothing reads, and then what only they needed.
+    /// Removes those of `values` that nothing reads, and then the nodes that only they needed.
     fn prune(&mut self, mut values: Vec<ValueId>) {
         while let Some(value) = values.pop() {
             if self.is_used(value) || self[value].is_input {
@@ -137,16 +147,21 @@ impl Graph {
         }
     }
 
-    /// Takes back what a rewrite emitted before it gave up. It must not have replaced anything.
+    /// Removes what a rewrite emitted before it gave up. The rewrite must not have replaced any
+    /// value yet.
     pub(crate) fn abandon(&mut self) {
         if !self.journal.created.is_empty() {
             let created = take(&mut self.journal.created);
             self.prune(created);
-            (self.journal.added, self.journal.removed) = (Vec::new(), Vec::new());
+            self.journal.added = Vec::new();
+            self.journal.removed = Vec::new();
         }
     }
 
-    /// A new node takes the name of an old one of its type, and else only the source of the first that was removed.
+    /// Gives a new node its name, source lines and origins.
+    ///
+    /// The node takes the name and the source of an `unclaimed` old node with the same operator. If
+    /// there is none, the node gets a fresh name in the scope of the first removed node.
     fn inherit(
         &mut self,
         id: NodeId,
@@ -166,7 +181,8 @@ impl Graph {
             ("", _) => None,
             (name, Some(_)) => Some(name.to_owned()),
             (name, None) => {
-                // The older exporter's names are scopes, and the scope is the only link to the source.
+                // The TorchScript exporter puts the module's scope into a node's name, and that
+                // scope is the only link to the source.
                 let scope = name.rsplit_once('/').map_or(name, |(scope, _)| scope);
                 Some(self.fresh_name(&format!("{scope}/{}", node.op())))
             }
@@ -179,23 +195,29 @@ impl Graph {
             .find(has_source)
             .unwrap_or(parent);
         let mut stored = proto::Node::clone(&source.stored);
-        (stored.name, stored.op, stored.attributes) =
-            (name, node.stored.op.clone(), node.stored.attributes.clone());
+        stored.name = name;
+        stored.op = node.stored.op.clone();
+        stored.attributes = node.stored.attributes.clone();
         stored.metadata.retain(|entry| entry.key() != REPLACES);
         let labels = origins
             .iter()
             .filter_map(|&origin| self.journal.labels.get(origin))
             .join("\n");
-        stored
-            .metadata
-            .extend((!labels.is_empty()).then(|| Entry::of(REPLACES, labels)));
+        if !labels.is_empty() {
+            stored.metadata.push(Entry::of(REPLACES, labels));
+        }
         self.edit_node(id, |node| {
-            (node.stored, node.origins) = (stored.into(), origins.to_vec())
+            node.stored = stored.into();
+            node.origins = origins.to_vec();
         });
     }
 }
 
-/// `2 Mul, Add`, with the commonest first.
+fn n_without_constants(nodes: &[Arc<Node>]) -> usize {
+    nodes.iter().filter(|node| !node.is(Op::Constant)).count()
+}
+
+/// Counts the nodes by operator, the most common first: `2 Mul, Add`.
 fn tally(nodes: &[Arc<Node>]) -> String {
     let counts = nodes
         .iter()

@@ -1,8 +1,10 @@
-//! Declares the shapes of a tuned graph's inner values, where the inputs' axis names would mislead a runtime.
+//! Declares the shapes of a tuned graph's inner values, where the names of the inputs' axes would
+//! mislead a runtime.
 //!
-//! onnxruntime passes those names on from value to value, shares one buffer among values whose names agree, and
-//! fails if their sizes then differ. A model that escaped this could meet it once its nodes have changed. Declared
-//! names take the place of inferred ones, so we give one name only to sizes that are equal.
+//! onnxruntime passes an axis's name on from value to value. It shares one buffer among values
+//! whose axes have the same names, and fails if their sizes then differ. The original model may
+//! avoid that failure by luck, and tuning could end the luck. Declared names override inferred
+//! ones, so we declare one name only for sizes that are proved equal.
 
 use foldhash::HashMap;
 
@@ -11,7 +13,8 @@ use crate::graph::Graph;
 use crate::proto::{self, Declaration, Dimension};
 
 impl Graph {
-    /// `stored` is this graph, as written. Its inputs and outputs stay as they are.
+    /// Adds the declarations to `stored`, which is this graph as written. The declarations of its
+    /// inputs and outputs stay as they are.
     pub(crate) fn declare_shapes(&self, stored: &mut proto::Graph) {
         let Some(mut names) = self.names_if_misleading() else {
             return;
@@ -54,7 +57,8 @@ impl Graph {
         }
     }
 
-    /// The size of the first input axis of each name, with that name. `None` if no name has two sizes.
+    /// For each axis name of the inputs, maps the size of the first axis with that name to the
+    /// name. Returns `None` if all axes of one name are proved equal, so that no name can mislead.
     fn names_if_misleading(&self) -> Option<HashMap<Dim, String>> {
         let inputs: HashMap<_, _> = (self.values.iter().filter(|value| value.is_input))
             .map(|value| {
@@ -84,8 +88,11 @@ impl Graph {
     }
 }
 
-/// A fixed size gets a name too. A new number could make a runtime refuse, on loading, a Concat whose empty part
-/// does not fit; and a number that the runtime infers takes the name's place.
+/// The name to declare for a size.
+///
+/// A fixed size gets a name too. Declaring it as a number could make a runtime refuse to load a
+/// Concat whose empty part has other sizes. Nothing is lost, because a number that the runtime
+/// infers overrides the name.
 fn name_of(size: &Dim, names: &mut HashMap<Dim, String>) -> String {
     if let Some(size) = size.known() {
         return format!("hotfuse_fixed_{size}");

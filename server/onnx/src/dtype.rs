@@ -1,4 +1,4 @@
-//! Element types, by ONNX's numbers.
+//! Element types, identified by their numbers in ONNX.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DType(pub(crate) i32);
@@ -17,7 +17,7 @@ impl DType {
     pub(crate) const UINT32: Self = Self(12);
     pub(crate) const BFLOAT16: Self = Self(16);
 
-    /// In bytes. `None` for the types whose data is only ever copied.
+    /// The size of an element in bytes. `None` for the types whose data is only ever copied.
     pub(crate) fn size(self) -> Option<usize> {
         match self {
             Self::UINT8 | Self::INT8 | Self::BOOL => Some(1),
@@ -46,18 +46,17 @@ impl DType {
 
     /// Whether every value of `other` survives a cast to this type.
     pub(crate) fn holds(self, other: Self) -> bool {
-        match (
-            self.int_range(),
-            other.int_range(),
-            self.n_significant_bits(),
-        ) {
-            _ if self == other => true,
-            (Some((min, max)), Some((other_min, other_max)), _) => {
-                min <= other_min && other_max <= max
-            }
-            (_, Some((_, other_max)), Some(n_bits)) => other_max <= 1 << n_bits,
-            (_, None, Some(_)) => other.is_float() && self.size() > other.size(),
-            _ => false,
+        if self == other {
+            return true;
+        }
+        let Some((other_min, other_max)) = other.int_range() else {
+            return self.is_float() && other.is_float() && self.size() > other.size();
+        };
+        match self.int_range() {
+            Some((min, max)) => min <= other_min && other_max <= max,
+            None => self
+                .n_significant_bits()
+                .is_some_and(|n_bits| other_max <= 1 << n_bits),
         }
     }
 
@@ -71,12 +70,16 @@ impl DType {
         }
     }
 
+    /// The short name that drawings show.
     pub(crate) fn name(self) -> &'static str {
-        let names = "? f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 c64 c128 bf16";
+        const BY_NUMBER: [&str; 17] = [
+            "?", "f32", "u8", "i8", "u16", "i16", "i32", "i64", "string", "bool", "f16", "f64",
+            "u32", "u64", "c64", "c128", "bf16",
+        ];
         usize::try_from(self.0)
             .ok()
-            .and_then(|index| names.split(' ').nth(index))
-            .unwrap_or("?")
+            .and_then(|index| BY_NUMBER.get(index))
+            .unwrap_or(&"?")
     }
 }
 

@@ -1,6 +1,7 @@
 //! How passes change a graph.
 //!
-//! A rewrite emits new nodes, and then replaces an old value by a new one. `change` does the rest.
+//! A rewrite emits new nodes, and then replaces an old value by a new one. Afterwards
+//! [`Graph::commit`] removes the nodes that are no longer needed.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -12,11 +13,13 @@ use crate::dtype::DType;
 use crate::graph::{Graph, Value};
 use crate::infer::Fact;
 use crate::node::{ABSENT, Node, NodeId, ValueId};
+use crate::op::Op;
 use crate::proto::{self, Attribute};
 use crate::query::{Cut, signed};
 use crate::tensor::Tensor;
 
 impl Graph {
+    /// Reserves a name that is not in use: `stem` itself, or `stem` with a number.
     pub(crate) fn fresh_name(&mut self, stem: &str) -> String {
         let numbered = (self.names.len()..).map(|number| format!("{stem}_{number}"));
         let name = [stem.to_owned()]
@@ -40,7 +43,8 @@ impl Graph {
     pub(crate) fn add_constant(&mut self, tensor: Tensor) -> ValueId {
         let id = self.new_value("constant");
         self.n_spare_bytes = self.n_spare_bytes.saturating_sub(tensor.n_bytes());
-        (self[id].fact, self[id].tensor) = (Fact::of_constant(&tensor), Some(tensor));
+        self[id].fact = Fact::of_constant(&tensor);
+        self[id].tensor = Some(tensor);
         id
     }
 
@@ -52,9 +56,10 @@ impl Graph {
         Some(self.add_constant(Tensor::of_floats(dtype, vec![], &[value])?))
     }
 
+    /// Adds a node with one output, and returns that output.
     pub(crate) fn emit(
         &mut self,
-        op: &str,
+        op: Op,
         inputs: &[ValueId],
         attributes: impl Into<Vec<Attribute>>,
     ) -> ValueId {
@@ -63,7 +68,7 @@ impl Graph {
 
     pub(crate) fn emit_many(
         &mut self,
-        op: &str,
+        op: Op,
         inputs: &[ValueId],
         attributes: Vec<Attribute>,
         n_outputs: usize,
@@ -72,7 +77,7 @@ impl Graph {
             .map(|_| self.new_value(&format!("{op}_output")))
             .collect_vec();
         let stored = proto::Node {
-            op: Some(op.to_owned()),
+            op: Some(op.to_string()),
             attributes,
             ..Default::default()
         }
@@ -85,6 +90,7 @@ impl Graph {
         let inputs = inputs[..n_inputs].to_vec();
         let node = Node {
             id,
+            op,
             inputs,
             outputs: outputs.clone(),
             captures: vec![],
@@ -97,21 +103,21 @@ impl Graph {
         outputs
     }
 
-    /// For Squeeze, Unsqueeze and the reductions, whose axes became an input at some opset.
+    /// Emits a Squeeze, an Unsqueeze or a reduction. Their axes are an attribute in old opsets and
+    /// an input in new ones.
     pub(crate) fn emit_on_axes(
         &mut self,
-        op: &str,
+        op: Op,
         input: ValueId,
         axes: &[usize],
         mut attributes: Vec<Attribute>,
     ) -> ValueId {
-        if self.opset
-            >= if matches!(op, "Squeeze" | "Unsqueeze" | "ReduceSum") {
-                13
-            } else {
-                18
-            }
-        {
+        let is_input_since = if matches!(op, Op::Squeeze | Op::Unsqueeze | Op::ReduceSum) {
+            13
+        } else {
+            18
+        };
+        if self.opset >= is_input_since {
             let axes = self.add_list(&signed(axes));
             return self.emit(op, &[input, axes], attributes);
         }
@@ -121,7 +127,7 @@ impl Graph {
 
     pub(crate) fn emit_transpose(&mut self, input: ValueId, perm: &[usize]) -> ValueId {
         self.emit(
-            "Transpose",
+            Op::Transpose,
             &[input],
             [Attribute::of_ints("perm", signed(perm))],
         )
@@ -129,15 +135,19 @@ impl Graph {
 
     pub(crate) fn emit_reshape(&mut self, input: ValueId, target: &[i64]) -> ValueId {
         let target = self.add_list(target);
-        self.emit("Reshape", &[input, target], [])
+        self.emit(Op::Reshape, &[input, target], [])
     }
 
     pub(crate) fn emit_cast(&mut self, input: ValueId, dtype: DType) -> ValueId {
-        self.emit("Cast", &[input], [Attribute::of_int("to", dtype.0.into())])
+        self.emit(
+            Op::Cast,
+            &[input],
+            [Attribute::of_int("to", dtype.0.into())],
+        )
     }
 
     pub(crate) fn emit_concat(&mut self, inputs: &[ValueId], axis: i64) -> ValueId {
-        self.emit("Concat", inputs, [Attribute::of_int("axis", axis)])
+        self.emit(Op::Concat, inputs, [Attribute::of_int("axis", axis)])
     }
 
     pub(crate) fn emit_split(
@@ -153,10 +163,11 @@ impl Graph {
         } else {
             attributes.push(Attribute::of_ints("split", signed(sizes)));
         }
-        self.emit_many("Split", &inputs, attributes, sizes.len())
+        self.emit_many(Op::Split, &inputs, attributes, sizes.len())
     }
 
-    /// `None` if a bound is not constant, or the opset has no steps.
+    /// Emits a Slice. Returns `None` if a bound is not constant, or if a cut has a step and the
+    /// opset is too old for steps.
     pub(crate) fn emit_slice(&mut self, input: ValueId, cuts: &[Cut]) -> Option<ValueId> {
         let bounds = |bound: fn(&Cut) -> &Dim| {
             cuts.iter()
@@ -169,33 +180,34 @@ impl Graph {
         if self.opset >= 10 {
             let [starts, ends, axes, steps] =
                 [starts, ends, axes, steps].map(|list| self.add_list(&list));
-            return Some(self.emit("Slice", &[input, starts, ends, axes, steps], []));
+            return Some(self.emit(Op::Slice, &[input, starts, ends, axes, steps], []));
         }
         let attributes = [("starts", starts), ("ends", ends), ("axes", axes)]
             .map(|(name, list)| Attribute::of_ints(name, list));
-        steps
-            .iter()
-            .all(|&step| step == 1)
-            .then(|| self.emit("Slice", &[input], attributes))
+        if steps.iter().any(|&step| step != 1) {
+            return None;
+        }
+        Some(self.emit(Op::Slice, &[input], attributes))
     }
 
-    /// Emits a node that computes what `node` did.
+    /// Replaces `node` by a new node that computes the same outputs. Always returns `Some`, so that
+    /// a rewrite can end with this call.
     pub(crate) fn rebuild(
         &mut self,
         node: &Node,
-        op: &str,
+        op: Op,
         inputs: &[ValueId],
         attributes: impl Into<Vec<Attribute>>,
     ) -> Option<()> {
         let outputs = self.emit_many(op, inputs, attributes.into(), node.outputs.len());
-        node.outputs
-            .iter()
-            .zip(outputs)
-            .for_each(|(&old, new)| self.replace(old, new));
+        for (&old, new) in node.outputs.iter().zip(outputs) {
+            self.replace(old, new);
+        }
         Some(())
     }
 
-    /// `new` must hold what `old` does, and must not depend on it.
+    /// Makes everything that read `old` read `new`. The two must be equal, and `new` must not
+    /// depend on `old`.
     pub(crate) fn replace(&mut self, old: ValueId, new: ValueId) {
         if old == ABSENT || old == new {
             return;
@@ -203,31 +215,30 @@ impl Graph {
         self.detach(old);
         let is_fresh = self.journal.created.contains(&new);
         let result = match self[new].producer {
-            // The old name lives on, for whatever refers to tensors by name.
+            // The new producer takes over the old value, so that the name survives for whatever
+            // refers to tensors by name.
             Some(producer) if is_fresh || self.is_pinned(old) && self.can_give_up_name(new) => {
-                self.edit_node(producer, |node| {
-                    node.outputs
-                        .iter_mut()
-                        .filter(|id| **id == new)
-                        .for_each(|id| *id = old)
-                });
-                (self[old].producer, self[new].producer) = (Some(producer), None);
+                self.edit_node(producer, |node| substitute(&mut node.outputs, new, old));
+                self[old].producer = Some(producer);
+                self[new].producer = None;
                 self.redirect(new, old);
                 old
             }
+            // A new constant moves into the old value, which also keeps the name.
             None if is_fresh && !self[old].is_output && self[new].users.is_empty() => {
-                (self[old].tensor, self[old].fact) =
-                    (self[new].tensor.take(), self[new].fact.clone());
+                self[old].tensor = self[new].tensor.take();
+                self[old].fact = self[new].fact.clone();
                 old
             }
+            // The old name has to stay and cannot be handed over, so an extra node gives it.
             _ if self.is_pinned(old) => {
                 let copy = match self.constant(new).filter(|_| is_fresh && self.opset >= 9) {
                     Some(tensor) => self.emit(
-                        "Constant",
+                        Op::Constant,
                         &[],
                         [Attribute::of_tensor("value", tensor.to_proto(""))],
                     ),
-                    None => self.emit("Identity", &[new], []),
+                    None => self.emit(Op::Identity, &[new], []),
                 };
                 return self.replace(old, copy);
             }
@@ -239,17 +250,23 @@ impl Graph {
         self.journal.results.push((old, result));
     }
 
-    /// Like `replace`, unless that would only trade the producer for an Identity.
+    /// Like [`Self::replace`], but returns `None` and does nothing where that would only trade the
+    /// producer for an Identity.
     pub(crate) fn bypass(&mut self, old: ValueId, existing: ValueId) -> Option<()> {
         let is_worthwhile = !self.is_pinned(old) || self.can_give_up_name(existing);
-        (is_worthwhile && old != ABSENT && existing != ABSENT).then(|| self.replace(old, existing))
+        if !is_worthwhile || old == ABSENT || existing == ABSENT {
+            return None;
+        }
+        self.replace(old, existing);
+        Some(())
     }
 
     fn can_give_up_name(&self, value: ValueId) -> bool {
         self[value].producer.is_some() && self[value].tensor.is_none() && !self.is_pinned(value)
     }
 
-    /// Frees a value from its producer. One with further outputs stays until `commit` finds them unused.
+    /// Cuts a value off from its producer. A producer with further outputs stays until
+    /// [`Self::commit`] finds those unused.
     pub(crate) fn detach(&mut self, value: ValueId) {
         let Some(node) = self[value].producer.and_then(|id| self.node(id)) else {
             return;
@@ -259,23 +276,15 @@ impl Graph {
             return self.remove(&node);
         }
         let spare = self.new_value("unused");
-        (self[spare].producer, self[value].producer) = (Some(node.id), None);
-        self.edit_node(node.id, |node| {
-            node.outputs
-                .iter_mut()
-                .filter(|id| **id == value)
-                .for_each(|id| *id = spare)
-        });
+        self[spare].producer = Some(node.id);
+        self[value].producer = None;
+        self.edit_node(node.id, |node| substitute(&mut node.outputs, value, spare));
     }
 
+    /// Makes the users of `old` read `new` instead.
     pub(crate) fn redirect(&mut self, old: ValueId, new: ValueId) {
         for user in take(&mut self[old].users) {
-            self.edit_node(user, |node| {
-                node.inputs
-                    .iter_mut()
-                    .filter(|id| **id == old)
-                    .for_each(|id| *id = new)
-            });
+            self.edit_node(user, |node| substitute(&mut node.inputs, old, new));
             self[new].users.push(user);
         }
     }
@@ -290,11 +299,20 @@ impl Graph {
         let Some(node) = self.slots[node.id.0].take() else {
             return;
         };
-        node.reads()
-            .for_each(|value| self[value].users.retain(|&user| user != node.id));
-        node.outputs
-            .iter()
-            .for_each(|&value| self[value].producer = None);
+        for value in node.reads() {
+            self[value].users.retain(|&user| user != node.id);
+        }
+        for &value in &node.outputs {
+            self[value].producer = None;
+        }
         self.journal.removed.push(node);
+    }
+}
+
+fn substitute(values: &mut [ValueId], old: ValueId, new: ValueId) {
+    for value in values {
+        if *value == old {
+            *value = new;
+        }
     }
 }

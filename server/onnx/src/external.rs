@@ -10,19 +10,29 @@ use itertools::Itertools;
 use crate::error::Error;
 use crate::proto::{self, Entry};
 
-/// How one begins.
+/// The first bytes of a Git LFS pointer file.
 pub(crate) const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// The model's folder, and the data files in it that the model names.
 #[derive(Default)]
 pub(crate) struct Folder {
+    /// The folder as the user named it.
     named: PathBuf,
-    /// Without links. A model that is itself a link, as in Hugging Face's cache, may have data beside its target.
+    /// The folders that data may be in, with links resolved. A model that is itself a link, as in
+    /// Hugging Face's cache, may have its data beside the link's target.
     real: Vec<PathBuf>,
-    /// By location, the real path and the size. `None` if it is missing.
-    pub(crate) files: BTreeMap<String, Option<(PathBuf, u64)>>,
+    /// The data file for each location that the model names. `None` if the file is missing.
+    pub(crate) files: BTreeMap<String, Option<DataFile>>,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct DataFile {
+    /// The path, with links resolved.
+    pub(crate) path: PathBuf,
+    size: u64,
+}
+
+/// The bytes of one tensor within a data file.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Extent {
     path: PathBuf,
@@ -48,43 +58,18 @@ impl Folder {
         }
     }
 
-    /// Notes the tensor's file. A missing one is no error yet: the graph can still be analysed.
+    /// Notes the data file of an external tensor, and checks that the tensor lies within it.
+    ///
+    /// A missing file is not an error here, because the graph can still be analysed.
     pub(crate) fn admit(&mut self, tensor: &proto::Tensor) -> Result<(), Error> {
         let name = tensor.name();
         let location = Entry::find(&tensor.external, "location").unwrap_or_default();
         if !self.files.contains_key(location) {
-            let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-            let path = self
-                .real
-                .first()
-                .and_then(|_| self.named.join(location).canonicalize().ok());
-            let is_inside =
-                |path: &PathBuf| self.real.iter().any(|folder| path.starts_with(folder));
-            if !Path::new(location).components().all(is_plain) || !path.iter().all(is_inside) {
-                return Err(Error::new(
-                    format!(
-                        "the external data of `{name}`, `{location}`, points outside the model's folder"
-                    ),
-                    "save the model with its data in the same folder",
-                ));
-            }
-            if path.as_deref().is_some_and(is_lfs_pointer) {
-                let cause = format!("its external data file `{location}` is a Git LFS pointer");
-                return Err(Error::new(cause, "run `git lfs pull`"));
-            }
-            let sized = |path: PathBuf| {
-                Some((
-                    path.metadata().ok().filter(|file| file.is_file())?.len(),
-                    path,
-                ))
-            };
-            self.files.insert(
-                location.to_owned(),
-                path.and_then(sized).map(|(size, path)| (path, size)),
-            );
+            let file = self.find(name, location)?;
+            self.files.insert(location.to_owned(), file);
         }
         match self.files.get(location) {
-            Some(Some((_, size))) if self.extent(tensor).is_none() => Err(Error::new(
+            Some(Some(DataFile { size, .. })) if self.extent(tensor).is_none() => Err(Error::new(
                 format!(
                     "the external data of `{name}` does not lie within the {size} bytes of `{location}`"
                 ),
@@ -94,26 +79,59 @@ impl Folder {
         }
     }
 
+    /// Looks for the data file at `location`, which the tensor `name` refers to.
+    fn find(&self, name: &str, location: &str) -> Result<Option<DataFile>, Error> {
+        // A model that was read from bytes has no folder, and may open no file.
+        let path = if self.real.is_empty() {
+            None
+        } else {
+            self.named.join(location).canonicalize().ok()
+        };
+        let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let is_inside = |path: &PathBuf| self.real.iter().any(|folder| path.starts_with(folder));
+        if !Path::new(location).components().all(is_plain) || !path.iter().all(is_inside) {
+            return Err(Error::new(
+                format!(
+                    "the external data of `{name}`, `{location}`, points outside the model's folder"
+                ),
+                "save the model with its data in the same folder",
+            ));
+        }
+        let Some(path) = path else { return Ok(None) };
+        if is_lfs_pointer(&path) {
+            let cause = format!("its external data file `{location}` is a Git LFS pointer");
+            return Err(Error::new(cause, "run `git lfs pull`"));
+        }
+        Ok(match path.metadata() {
+            Ok(file) if file.is_file() => Some(DataFile {
+                path,
+                size: file.len(),
+            }),
+            _ => None,
+        })
+    }
+
+    /// The total size of the data files.
     pub(crate) fn n_bytes(&self) -> u64 {
         self.files
             .values()
             .flatten()
             .unique()
-            .fold(0, |sum, (_, size)| sum.saturating_add(*size))
+            .fold(0, |sum, file| sum.saturating_add(file.size))
     }
 
+    /// Where a tensor's data is. `None` if its file is missing or does not hold all of the data.
     pub(crate) fn extent(&self, tensor: &proto::Tensor) -> Option<Extent> {
         let field = |key| Entry::find(&tensor.external, key);
-        let (path, size) = self.files.get(field("location")?)?.clone()?;
+        let DataFile { path, size } = self.files.get(field("location")?)?.clone()?;
         let offset = field("offset").map_or(Some(0), |text| text.parse().ok())?;
         let rest = size.checked_sub(offset)?;
         let len =
             field("length").map_or(tensor.n_bytes().or(Some(rest)), |text| text.parse().ok())?;
-        (len <= rest && tensor.n_bytes().is_none_or(|needed| needed <= len)).then_some(Extent {
-            path,
-            offset,
-            len,
-        })
+        if len > rest || tensor.n_bytes().is_some_and(|needed| needed > len) {
+            return None;
+        }
+        Some(Extent { path, offset, len })
     }
 }
 

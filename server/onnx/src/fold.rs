@@ -1,4 +1,5 @@
-//! Evaluates operators on constants. What is not listed here is left to the runtime, quantisation included.
+//! Evaluates operators on constants. Any operator that is not listed here, such as those for
+//! quantisation, is left to the runtime.
 
 use itertools::Itertools;
 
@@ -7,12 +8,14 @@ use crate::graph::Graph;
 use crate::infer::{REDUCTIONS, RESHAPES};
 use crate::limits::{MAX_GROWTH_BYTES, extent};
 use crate::node::{ABSENT, Node};
+use crate::op::Op;
 use crate::query::axis_in;
 use crate::tensor::{Tensor, n_elements, strides};
 
 const MAX_MULTIPLICATIONS: usize = 1 << 22;
 
-/// One tensor for each output, if every input is a constant.
+/// Computes the outputs of `node`. Returns `None` unless every input is a constant and the result
+/// is small enough to store.
 pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
     let inputs: Vec<_> = node
         .reads()
@@ -26,7 +29,7 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
         .unique_by(|(value, _)| *value)
         .map(|(_, input)| input.n_bytes());
     let budget = sizes.fold(MAX_GROWTH_BYTES, usize::saturating_add);
-    if node.is("Range") {
+    if node.is(Op::Range) {
         return Some(vec![range(
             &inputs,
             budget.min(graph.n_spare_bytes) / dtype.size()?,
@@ -35,35 +38,40 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
     let dims = graph.sizes(node.output())?;
     let is_small =
         extent(&dims).checked_mul(dtype.size()?)? <= budget && graph.affords(dtype, &dims);
-    (is_small && !node.outputs.contains(&ABSENT)).then_some(())?;
-    if node.is("Split") {
+    if !is_small || node.outputs.contains(&ABSENT) {
+        return None;
+    }
+    if node.is(Op::Split) {
         let axis = graph.axis(node, 0)?;
         let mut end = 0;
         let part = |&output| {
             let len = *graph.sizes(output)?.get(axis)?;
             end = len.saturating_add(end);
-            (end <= first.dims[axis]).then(|| first.sliced(axis, end - len, len, 1))?
+            if end > first.dims[axis] {
+                return None;
+            }
+            first.sliced(axis, end - len, len, 1)
         };
         return node.outputs.iter().map(part).collect();
     }
     let result = match node.op() {
         _ if node.is(RESHAPES) => first.reshaped(dims.clone()),
-        "Transpose" => first.transposed(&graph.perm(node)?),
-        "Expand" => first.expanded(&dims),
-        "ConstantOfShape" => filling(graph, node)?.reshaped(vec![])?.expanded(&dims),
-        "Cast" | "CastLike" => first.cast(dtype),
-        "Concat" => Tensor::joined(
+        Op::Transpose => first.transposed(&graph.perm(node)?),
+        Op::Expand => first.expanded(&dims),
+        Op::ConstantOfShape => filling(graph, node)?.reshaped(vec![])?.expanded(&dims),
+        Op::Cast | Op::CastLike => first.cast(dtype),
+        Op::Concat => Tensor::joined(
             &inputs.iter().copied().cloned().collect_vec(),
             graph.axis(node, 0)?,
         ),
-        "Slice" => graph
+        Op::Slice => graph
             .cuts(node)?
             .iter()
             .try_fold(first.clone(), |tensor, cut| {
                 let (start, len) = cut.span(tensor.dims[cut.axis as usize])?;
                 tensor.sliced(cut.axis as usize, start, len, cut.step)
             }),
-        "Gather" => {
+        Op::Gather => {
             let axis = graph.axis(node, 0)?;
             let indices = inputs
                 .get(1)?
@@ -74,7 +82,7 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
                 .taken(axis, &indices.collect::<Option<Vec<_>>>()?)?
                 .reshaped(dims.clone())
         }
-        "Tile" if n_elements(&dims)? > 0 => {
+        Op::Tile if n_elements(&dims)? > 0 => {
             (0..dims.len()).try_fold(first.clone(), |tensor, axis| {
                 tensor.taken(
                     axis,
@@ -84,20 +92,20 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
                 )
             })
         }
-        "Where" => select(
+        Op::Where => select(
             &inputs.first()?.expanded(&dims)?.ints()?,
             &inputs.get(1)?.expanded(&dims)?,
             inputs.get(2)?,
         ),
-        "Trilu" => triangle(
+        Op::Trilu => triangle(
             node,
             first,
             inputs.get(1).map_or(Some(0), |shift| shift.ints()?.pop())?,
         ),
-        "ScatterND" if node.text("reduction").is_none_or(|mode| mode == "none") => {
+        Op::ScatterND if node.text("reduction").is_none_or(|mode| mode == "none") => {
             scatter(first, inputs.get(1)?, inputs.get(2)?)
         }
-        "MatMul" => multiply(first, inputs.get(1)?, dims.clone()),
+        Op::MatMul => multiply(first, inputs.get(1)?, dims.clone()),
         _ if node.is(REDUCTIONS) => {
             reduce(node.op(), first, &graph.reduced_axes(node)?)?.reshaped(dims.clone())
         }
@@ -121,26 +129,28 @@ pub(crate) fn filling(graph: &Graph, node: &Node) -> Option<Tensor> {
 }
 
 fn range(inputs: &[&Tensor], max_len: usize) -> Option<Tensor> {
-    let (start, limit, step) = inputs
-        .iter()
-        .map(|input| input.floats()?.pop())
-        .collect_tuple()?;
-    let start = start?;
-    let limit = limit?;
-    let step = step?;
-    // Runtimes accumulate fractional steps, each in its own way.
-    [start, limit, step]
-        .iter()
-        .all(|value| value.fract() == 0.0 && value.abs() < f64::from(1 << 24))
-        .then_some(())?;
-    let len = Some(((limit - start) / step).ceil().max(0.0) as usize)
-        .filter(|&len| step != 0.0 && len <= max_len)?;
+    let [start, limit, step] = inputs else {
+        return None;
+    };
+    let start = start.floats()?.pop()?;
+    let limit = limit.floats()?.pop()?;
+    let step = step.floats()?.pop()?;
+    // Each runtime accumulates fractional steps in its own way, so only whole numbers are folded.
+    let is_small_integer = |value: f64| value.fract() == 0.0 && value.abs() < f64::from(1 << 24);
+    if step == 0.0 || ![start, limit, step].into_iter().all(is_small_integer) {
+        return None;
+    }
+    let len = ((limit - start) / step).ceil().max(0.0) as usize;
+    if len > max_len {
+        return None;
+    }
     let values = (0..len)
         .map(|index| start + step * index as f64)
         .collect_vec();
     Tensor::of_floats(DType::DOUBLE, vec![len], &values)?.cast(inputs[0].dtype)
 }
 
+/// Evaluates Where. `yes` must already have the shape of the result.
 fn select(conditions: &[i64], yes: &Tensor, no: &Tensor) -> Option<Tensor> {
     let flat = |tensor: &Tensor| tensor.expanded(&yes.dims)?.reshaped(vec![conditions.len()]);
     let indices = conditions
@@ -152,6 +162,7 @@ fn select(conditions: &[i64], yes: &Tensor, no: &Tensor) -> Option<Tensor> {
         .reshaped(yes.dims.clone())
 }
 
+/// Evaluates Trilu.
 fn triangle(node: &Node, x: &Tensor, shift: i64) -> Option<Tensor> {
     let &[n_rows, n_columns] = x.dims.last_chunk()?;
     let is_kept = |at: usize| {
@@ -169,6 +180,7 @@ fn triangle(node: &Node, x: &Tensor, shift: i64) -> Option<Tensor> {
     )
 }
 
+/// Evaluates ScatterND without a reduction.
 fn scatter(data: &Tensor, indices: &Tensor, updates: &Tensor) -> Option<Tensor> {
     let depth = indices.dims.last().copied().filter(|&depth| depth > 0)?;
     let width = n_elements(data.dims.get(depth..)?)? * data.dtype.size()?;
@@ -189,11 +201,13 @@ fn scatter(data: &Tensor, indices: &Tensor, updates: &Tensor) -> Option<Tensor> 
     Some(Tensor::new(data.dtype, data.dims.clone(), bytes))
 }
 
-/// Only where the right side is one matrix.
+/// Evaluates MatMul, if `b` is a single matrix.
 fn multiply(a: &Tensor, b: &Tensor, dims: Vec<usize>) -> Option<Tensor> {
     let &[depth, width] = b.dims.last_chunk()?;
     let is_plain = b.len() == depth * width && a.dims.last() == Some(&depth) && depth > 0;
-    (is_plain && a.len().checked_mul(width)? <= MAX_MULTIPLICATIONS).then_some(())?;
+    if !is_plain || a.len().checked_mul(width)? > MAX_MULTIPLICATIONS {
+        return None;
+    }
     let left = a.floats()?;
     let right = &b.floats()?;
     let cell = |row: &[f64], column| {
@@ -209,7 +223,7 @@ fn multiply(a: &Tensor, b: &Tensor, dims: Vec<usize>) -> Option<Tensor> {
     Tensor::of_floats(a.dtype, dims, &values)
 }
 
-fn reduce(op: &str, x: &Tensor, axes: &[usize]) -> Option<Tensor> {
+fn reduce(op: Op, x: &Tensor, axes: &[usize]) -> Option<Tensor> {
     let perm = (0..x.dims.len())
         .filter(|axis| !axes.contains(axis))
         .chain(axes.iter().copied())
@@ -217,12 +231,12 @@ fn reduce(op: &str, x: &Tensor, axes: &[usize]) -> Option<Tensor> {
     let values = x.transposed(&perm)?.floats()?;
     let len = axes.iter().map(|&axis| x.dims[axis]).product::<usize>();
     let reduced = |run: &[f64]| match op {
-        "ReduceSum" => Some(run.iter().sum()),
-        "ReduceProd" => Some(run.iter().product()),
-        "ReduceMax" => run.iter().copied().reduce(f64::max),
-        "ReduceMin" => run.iter().copied().reduce(f64::min),
-        "ReduceMean" if x.dtype.is_float() => Some(run.iter().sum::<f64>() / len as f64),
-        "ReduceL2" if x.dtype.is_float() => {
+        Op::ReduceSum => Some(run.iter().sum()),
+        Op::ReduceProd => Some(run.iter().product()),
+        Op::ReduceMax => run.iter().copied().reduce(f64::max),
+        Op::ReduceMin => run.iter().copied().reduce(f64::min),
+        Op::ReduceMean if x.dtype.is_float() => Some(run.iter().sum::<f64>() / len as f64),
+        Op::ReduceL2 if x.dtype.is_float() => {
             Some(run.iter().map(|value| value * value).sum::<f64>().sqrt())
         }
         _ => None,
@@ -231,23 +245,24 @@ fn reduce(op: &str, x: &Tensor, axes: &[usize]) -> Option<Tensor> {
         .chunks(len.max(1))
         .map(reduced)
         .collect::<Option<_>>()?;
-    // A double holds integers exactly only this far.
-    (!axes.is_empty()
-        && values
-            .iter()
-            .chain(&results)
-            .all(|value| value.abs() < 9e15))
-    .then_some(())?;
+    // The values pass through doubles, which hold larger integers only approximately.
+    let are_exact = values
+        .iter()
+        .chain(&results)
+        .all(|value| value.abs() < 9e15);
+    if axes.is_empty() || !are_exact {
+        return None;
+    }
     Tensor::of_floats(DType::DOUBLE, vec![results.len()], &results)?.cast(x.dtype)
 }
 
-fn unary(op: &str, x: &Tensor) -> Option<Tensor> {
+fn unary(op: Op, x: &Tensor) -> Option<Tensor> {
     if !x.dtype.is_float() {
         let function: fn(i64) -> Option<i64> = match op {
-            "Neg" => i64::checked_neg,
-            "Abs" => i64::checked_abs,
-            "Sign" => |x| Some(x.signum()),
-            "Not" => |x| Some((x == 0).into()),
+            Op::Neg => i64::checked_neg,
+            Op::Abs => i64::checked_abs,
+            Op::Sign => |x| Some(x.signum()),
+            Op::Not => |x| Some((x == 0).into()),
             _ => return None,
         };
         return Tensor::of_ints(
@@ -260,20 +275,20 @@ fn unary(op: &str, x: &Tensor) -> Option<Tensor> {
         );
     }
     let function: fn(f64) -> f64 = match op {
-        "Neg" => |x| -x,
-        "Abs" => f64::abs,
-        "Sqrt" => f64::sqrt,
-        "Reciprocal" => f64::recip,
-        "Floor" => f64::floor,
-        "Ceil" => f64::ceil,
-        "Round" => f64::round_ties_even,
-        "Exp" => f64::exp,
-        "Log" => f64::ln,
-        "Sin" => f64::sin,
-        "Cos" => f64::cos,
-        "Tanh" => f64::tanh,
-        "Sigmoid" => |x| 1.0 / (1.0 + (-x).exp()),
-        "Relu" => |x| if x < 0.0 { 0.0 } else { x },
+        Op::Neg => |x| -x,
+        Op::Abs => f64::abs,
+        Op::Sqrt => f64::sqrt,
+        Op::Reciprocal => f64::recip,
+        Op::Floor => f64::floor,
+        Op::Ceil => f64::ceil,
+        Op::Round => f64::round_ties_even,
+        Op::Exp => f64::exp,
+        Op::Log => f64::ln,
+        Op::Sin => f64::sin,
+        Op::Cos => f64::cos,
+        Op::Tanh => f64::tanh,
+        Op::Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
+        Op::Relu => |x| if x < 0.0 { 0.0 } else { x },
         _ => return None,
     };
     Tensor::of_floats(
@@ -284,21 +299,36 @@ fn unary(op: &str, x: &Tensor) -> Option<Tensor> {
 }
 
 fn binary(node: &Node, a: &Tensor, b: &Tensor, dtype: DType, dims: &[usize]) -> Option<Tensor> {
-    node.require(
-        "Add Sub Mul Div Pow Mod Min Max And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual",
-    )?;
+    node.require([
+        Op::Add,
+        Op::Sub,
+        Op::Mul,
+        Op::Div,
+        Op::Pow,
+        Op::Mod,
+        Op::Min,
+        Op::Max,
+        Op::And,
+        Op::Or,
+        Op::Xor,
+        Op::Equal,
+        Op::Less,
+        Op::Greater,
+        Op::LessOrEqual,
+        Op::GreaterOrEqual,
+    ])?;
     let op = node.op();
     let a = a.expanded(dims)?;
     let b = b.expanded(dims)?;
     if a.dtype.is_float() {
         let compute = |(a, b): (f64, f64)| match op {
-            "Add" => Some(a + b),
-            "Sub" => Some(a - b),
-            "Mul" => Some(a * b),
-            "Div" => Some(a / b),
-            "Pow" => Some(a.powf(b)),
-            "Min" => a.partial_cmp(&b).map(|_| a.min(b)),
-            "Max" => a.partial_cmp(&b).map(|_| a.max(b)),
+            Op::Add => Some(a + b),
+            Op::Sub => Some(a - b),
+            Op::Mul => Some(a * b),
+            Op::Div => Some(a / b),
+            Op::Pow => Some(a.powf(b)),
+            Op::Min => a.partial_cmp(&b).map(|_| a.min(b)),
+            Op::Max => a.partial_cmp(&b).map(|_| a.max(b)),
             _ => compare(op, a, b).map(f64::from),
         };
         let values: Vec<_> = a
@@ -315,22 +345,22 @@ fn binary(node: &Node, a: &Tensor, b: &Tensor, dtype: DType, dims: &[usize]) -> 
         };
     }
     let compute = |(a, b): (i64, i64)| match op {
-        "Add" => a.checked_add(b),
-        "Sub" => a.checked_sub(b),
-        "Mul" | "And" => a.checked_mul(b),
-        "Div" => a.checked_div(b),
-        "Pow" => a.checked_pow(u32::try_from(b).ok()?),
-        "Mod" if node.flag("fmod") => a.checked_rem(b),
-        "Mod" => a.checked_rem(b).map(|rest| {
+        Op::Add => a.checked_add(b),
+        Op::Sub => a.checked_sub(b),
+        Op::Mul | Op::And => a.checked_mul(b),
+        Op::Div => a.checked_div(b),
+        Op::Pow => a.checked_pow(u32::try_from(b).ok()?),
+        Op::Mod if node.flag("fmod") => a.checked_rem(b),
+        Op::Mod => a.checked_rem(b).map(|rest| {
             if rest != 0 && (rest < 0) != (b < 0) {
                 rest + b
             } else {
                 rest
             }
         }),
-        "Min" => Some(a.min(b)),
-        "Max" | "Or" => Some(a.max(b)),
-        "Xor" => Some(a ^ b),
+        Op::Min => Some(a.min(b)),
+        Op::Max | Op::Or => Some(a.max(b)),
+        Op::Xor => Some(a ^ b),
         _ => compare(op, a, b).map(i64::from),
     };
     Tensor::of_ints(
@@ -344,13 +374,13 @@ fn binary(node: &Node, a: &Tensor, b: &Tensor, dtype: DType, dims: &[usize]) -> 
     )
 }
 
-fn compare<T: PartialOrd>(op: &str, a: T, b: T) -> Option<bool> {
+fn compare<T: PartialOrd>(op: Op, a: T, b: T) -> Option<bool> {
     match op {
-        "Equal" => Some(a == b),
-        "Less" => Some(a < b),
-        "Greater" => Some(a > b),
-        "LessOrEqual" => Some(a <= b),
-        "GreaterOrEqual" => Some(a >= b),
+        Op::Equal => Some(a == b),
+        Op::Less => Some(a < b),
+        Op::Greater => Some(a > b),
+        Op::LessOrEqual => Some(a <= b),
+        Op::GreaterOrEqual => Some(a >= b),
         _ => None,
     }
 }

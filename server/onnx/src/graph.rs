@@ -1,4 +1,5 @@
-//! A graph in which each value knows its producer and its users, and its conversion from and to messages.
+//! A graph in which each value knows its producer and its users, and the conversion of that graph
+//! from and to protobuf messages.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use crate::error::Error;
 use crate::external::Folder;
 use crate::infer::Fact;
 use crate::node::{ABSENT, Node, NodeId, ValueId};
+use crate::op::Op;
 use crate::proto::{self, Attribute, Declaration};
 use crate::tensor::Tensor;
 
@@ -21,18 +23,20 @@ pub(crate) struct Graph {
     pub(crate) opset: i64,
     pub(crate) ir_version: i64,
     pub(crate) folder: Arc<Folder>,
+    /// The nodes, indexed by [`NodeId`]. A removed node leaves its slot empty.
     pub(crate) slots: Vec<Option<Arc<Node>>>,
     pub(crate) values: Vec<Value>,
-    /// Every name in use, here or in a body.
+    /// Every name that is in use in this graph or in one of its bodies.
     pub(crate) names: HashSet<String>,
     pub(crate) journal: Journal,
     /// How many more bytes of constants the passes may compute.
     pub(crate) n_spare_bytes: usize,
-    /// 0 for the main graph. It keeps a body's unknown sizes apart from those around it.
+    /// How many bodies this graph is nested in. It keeps a body's unknown sizes apart from those of
+    /// the graphs around the body.
     pub(crate) depth: usize,
-    /// What its nodes, and those of the graphs around it, force on the sizes.
+    /// What the nodes of this graph, and of the graphs around it, prove about sizes.
     pub(crate) forced: Forced,
-    /// Everything but the nodes and the initializers.
+    /// The stored graph without its nodes and initializers.
     pub(crate) shell: proto::Graph,
 }
 
@@ -40,20 +44,21 @@ pub(crate) struct Graph {
 pub(crate) struct Value {
     pub(crate) name: String,
     pub(crate) producer: Option<NodeId>,
-    /// One entry for each read.
+    /// The nodes that read the value, each as often as it does so.
     pub(crate) users: Vec<NodeId>,
-    /// Its initializer, or what its Constant node holds.
+    /// The value's initializer, or the tensor in the Constant node that produces it.
     pub(crate) tensor: Option<Tensor>,
     pub(crate) fact: Fact,
-    /// What the file says of its type, which counts only where we cannot tell.
+    /// The type that the file declares, which is used only where inference finds none.
     pub(crate) declared: Option<DType>,
-    /// The caller gives it, or may override its initializer.
+    /// Whether the caller gives the value, or may override its initializer.
     pub(crate) is_input: bool,
     pub(crate) is_output: bool,
 }
 
 impl Graph {
-    /// `ids` are the values that it may read from outside.
+    /// Adds the values and nodes of `stored`, and infers their shapes. `ids` holds the values that
+    /// `stored` may read from an outer graph.
     pub(crate) fn fill(
         &mut self,
         mut stored: proto::Graph,
@@ -81,8 +86,9 @@ impl Graph {
         };
         for input in &stored.inputs {
             let id = find(input.name())?;
-            (self[id].is_input, self[id].fact) = (true, Fact::of_input(input));
-            // No runtime holds a loop's values to the shapes that its body declares.
+            self[id].is_input = true;
+            self[id].fact = Fact::of_input(input);
+            // Runtimes do not enforce the shapes that a body declares for its inputs.
             if self.depth > 0 {
                 self[id].fact.shape = None;
             }
@@ -109,10 +115,12 @@ impl Graph {
         for (position, node) in std::mem::take(&mut stored.nodes).into_iter().enumerate() {
             self.adopt(node, vec![position], &find)?;
         }
-        (self.shell, self[ABSENT]) = (stored, Value::default());
+        self.shell = stored;
+        self[ABSENT] = Value::default();
         self.infer_all()
     }
 
+    /// Adds a stored node. `find` gives the value that a name stands for.
     pub(crate) fn adopt(
         &mut self,
         mut stored: proto::Node,
@@ -146,19 +154,21 @@ impl Graph {
         let id = NodeId(self.slots.len());
         let node = Node {
             id,
+            op: Op::of(&stored),
             inputs,
             outputs,
             captures,
             stored: stored.into(),
             origins,
         };
-        if node.is("Constant") && node.output() != ABSENT {
+        if node.is(Op::Constant) && node.output() != ABSENT {
             self[node.output()].tensor = self.held_by(&node);
         }
         self.link(node);
         Ok(id)
     }
 
+    /// The tensor that a Constant node holds.
     fn held_by(&self, constant: &Node) -> Option<Tensor> {
         let attribute = constant.stored.attributes.first()?;
         let floats = attribute
@@ -179,13 +189,14 @@ impl Graph {
         }
     }
 
+    /// Adds a node, and registers it as the user of its inputs and the producer of its outputs.
     pub(crate) fn link(&mut self, node: Node) {
-        node.reads()
-            .for_each(|value| self[value].users.push(node.id));
-        node.outputs
-            .iter()
-            .filter(|&&id| id != ABSENT)
-            .for_each(|&id| self[id].producer = Some(node.id));
+        for value in node.reads() {
+            self[value].users.push(node.id);
+        }
+        for &id in node.outputs.iter().filter(|&&id| id != ABSENT) {
+            self[id].producer = Some(node.id);
+        }
         self.slots.push(Some(node.into()));
     }
 
@@ -206,7 +217,8 @@ impl Graph {
         self.slots.iter().flatten()
     }
 
-    /// Producers first, and otherwise in the order of the file.
+    /// Sorts the nodes so that producers come before their users, and otherwise as in the file.
+    /// Fails on a cycle.
     pub(crate) fn order(&self) -> Result<Vec<NodeId>, Error> {
         let mut order = Vec::new();
         let mut is_done = vec![false; self.slots.len()];
@@ -239,6 +251,7 @@ impl Graph {
         Ok(order)
     }
 
+    /// Converts the graph back to a message.
     pub(crate) fn write(&self) -> Result<proto::Graph, Error> {
         let mut stored = self.shell.clone();
         let names = |ids: &[ValueId]| ids.iter().map(|&id| self[id].name.clone()).collect();
@@ -281,6 +294,7 @@ impl Graph {
     }
 }
 
+/// Declares an initializer as an input, as models before IR 4 must.
 fn declaration(initializer: &proto::Tensor) -> Declaration {
     let mut declaration = Declaration {
         name: initializer.name.clone(),
@@ -295,7 +309,8 @@ fn declaration(initializer: &proto::Tensor) -> Declaration {
         size: Some(size),
         ..Default::default()
     });
-    (tensor.dtype, tensor.shape.mut_or_insert_default().dims) = (initializer.dtype, dims.collect());
+    tensor.dtype = initializer.dtype;
+    tensor.shape.mut_or_insert_default().dims = dims.collect();
     declaration
 }
 

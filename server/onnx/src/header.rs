@@ -1,4 +1,4 @@
-//! What a model's file says of itself, for deciding whether a file may be replaced.
+//! The few facts about a model file that decide whether the file may be replaced.
 
 use std::path::{Path, PathBuf};
 
@@ -8,13 +8,14 @@ use crate::error::Error;
 use crate::model::{Model, parse_message, read_file};
 use crate::proto::{self, Entry};
 
-/// The metadata key under which a model lists the lossy passes that changed it or a model that it was made from.
+/// The metadata key under which a model lists the lossy passes that changed it or any model that it
+/// was made from.
 const LOSSY: &str = "hotfuse.lossy";
 
-/// Unlike a [`Model`], it can be read of a model that is damaged or lacks its data.
+/// Unlike a [`Model`], a header can be read even if the graph is invalid or its data is missing.
 pub struct Header {
     pub is_lossy: bool,
-    /// The external data files that it names, joined to its folder. They need not exist.
+    /// The paths of the external data files that the model names. The files need not exist.
     pub data_files: Vec<PathBuf>,
 }
 
@@ -37,7 +38,7 @@ impl Header {
 }
 
 impl Model {
-    /// Whether a lossy pass has changed it, now or before it was loaded.
+    /// Whether a lossy pass has changed the model, now or before it was saved and loaded.
     pub fn is_lossy(&self) -> bool {
         is_lossy(&self.shell)
     }

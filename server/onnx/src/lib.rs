@@ -1,6 +1,8 @@
-//! ONNX models, the passes that tune them, and drawings of both. Nothing here knows Python syntax or a profile.
+//! ONNX models, the passes that tune them, and drawings of both. Nothing here knows Python syntax
+//! or a profile.
 //!
-//! Load a [`Model`], let a [`Choice`] decide which of the [`PASSES`] run, [`Model::tune`] it, and save it.
+//! Load a [`Model`], let a [`Choice`] decide which of the [`PASSES`] run, [`Model::tune`] it, and
+//! save it.
 
 mod bodies;
 mod change;
@@ -19,6 +21,7 @@ mod infer;
 mod limits;
 mod model;
 mod node;
+mod op;
 mod opset;
 mod origin;
 mod passes;

@@ -13,19 +13,21 @@ use crate::error::Error;
 use crate::external::{Folder, LFS_POINTER};
 use crate::graph::Graph;
 use crate::limits::{MAX_MESSAGE_BYTES, allowance};
+use crate::op::Op;
 use crate::origin::Origin;
 use crate::proto;
 use crate::tune::Watcher;
 
-/// Smaller tensors stay in the model, where runtimes look for shapes.
+/// Smaller tensors stay in the model file, where runtimes expect to find shapes.
 const MIN_EXTERNAL_BYTES: usize = 1024;
-/// Lets a runtime map a large tensor instead of copying it.
+/// A large external tensor is aligned to a page, so that a runtime can map it instead of copying
+/// it.
 const PAGE: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Model {
     pub(crate) graph: Graph,
-    /// Everything but the graph.
+    /// The stored model without its graph.
     pub(crate) shell: proto::Model,
     origins: Arc<[Origin]>,
 }
@@ -35,19 +37,20 @@ impl Model {
         Self::parse(&read_file(path)?, Folder::of(path))
     }
 
-    /// Opens no file, so any external data counts as missing.
+    /// Parses a model in memory. No file is opened, so any external data counts as missing.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         Self::parse(&Bytes::copy_from_slice(bytes), Folder::default())
     }
 
-    /// The message alone. Tensors that are external stay where they are.
+    /// Serialises the model. External tensors stay in their files.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         self.message()?.write_to_bytes().map_err(unwritable)
     }
 
     fn message(&self) -> Result<proto::Model, Error> {
         let mut graph = self.graph.write()?;
-        // Every rewrite removes a node, and leaves its slot empty.
+        // Only a changed graph needs declarations. Every rewrite removes a node, which leaves an
+        // empty slot.
         if self.graph.slots.iter().any(Option::is_none) {
             self.graph.declare_shapes(&mut graph);
         }
@@ -97,11 +100,11 @@ impl Model {
         })
     }
 
-    /// Of the main graph, without Constants.
+    /// The number of nodes in the main graph, not counting Constant nodes.
     pub fn n_nodes(&self) -> usize {
         self.graph
             .nodes()
-            .filter(|node| node.op() != "Constant")
+            .filter(|node| node.op() != Op::Constant)
             .count()
     }
 
@@ -109,32 +112,30 @@ impl Model {
         self.graph.opset
     }
 
-    /// The nodes of the file that it was loaded from.
+    /// The nodes of the file that the model was loaded from.
     pub fn origins(&self) -> &[Origin] {
         &self.origins
     }
 
-    /// Without links.
+    /// The external data files that exist, with links resolved.
     pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.graph
             .folder
             .files
             .values()
             .flatten()
-            .map(|(path, _)| path)
+            .map(|file| &file.path)
     }
 
-    /// Without its data, a model can be analysed but not written.
+    /// Fails if an external data file is missing. Such a model can be analysed, but not written.
     pub fn require_data(&self) -> Result<(), Error> {
-        self.graph
-            .folder
-            .files
-            .iter()
-            .find(|(_, file)| file.is_none())
-            .map_or(Ok(()), |(location, _)| {
+        for (location, file) in &self.graph.folder.files {
+            if file.is_none() {
                 let cause = format!("its external data file `{location}` is missing");
-                Err(Error::new(cause, "put the data file in the model's folder"))
-            })
+                return Err(Error::new(cause, "put the data file in the model's folder"));
+            }
+        }
+        Ok(())
     }
 
     /// Where [`Self::save`] puts external data.
@@ -144,7 +145,8 @@ impl Model {
         name.into()
     }
 
-    /// Data is external if it was before, or if the model would not fit one message. No file may exist yet.
+    /// Writes the model to a new file. The weights go to a second new file if they were external
+    /// before, or if the model would not fit into one message.
     pub fn save(&self, path: &Path, watcher: &dyn Watcher) -> Result<(), Error> {
         self.require_data()?;
         let mut model = self.message()?;
@@ -162,6 +164,7 @@ impl Model {
             .map_err(unwritable)
     }
 
+    /// Writes the large tensors of `model` to the data file at `path`, and points them there.
     fn move_data_out(
         &self,
         model: &mut proto::Model,
@@ -186,7 +189,7 @@ impl Model {
                 None if tensor.raw().len() >= MIN_EXTERNAL_BYTES => tensor.raw().len() as u64,
                 None => return Ok(()),
             };
-            // Tensors that shared their bytes still do.
+            // Tensors that shared their bytes in the old data file share them in the new one too.
             if let Some(&offset) = extent.as_ref().and_then(|extent| copied.get(extent)) {
                 tensor.point_at(&location, offset, len);
                 return Ok(());
@@ -232,7 +235,7 @@ pub(crate) fn read_file(path: &Path) -> Result<Bytes, Error> {
     }
 }
 
-/// The message has a graph and an opset.
+/// Parses a model's message, and checks that it has a graph and an opset.
 pub(crate) fn parse_message(bytes: &Bytes) -> Result<proto::Model, Error> {
     if bytes.starts_with(LFS_POINTER) {
         return Err(Error::new(

@@ -1,15 +1,14 @@
 //! One operator in a graph.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use foldhash::HashSet;
-
+use crate::op::Op;
 use crate::proto::{self, Attribute};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId(pub(crate) usize);
 
-/// Stands for the same tensor for as long as the graph lives, whichever node computes it.
+/// Identifies one tensor for as long as the graph lives, whichever node computes the tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ValueId(pub(crate) usize);
 
@@ -19,45 +18,36 @@ pub(crate) const ABSENT: ValueId = ValueId(0);
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) id: NodeId,
+    pub(crate) op: Op,
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) outputs: Vec<ValueId>,
-    /// What its bodies read from this graph.
+    /// The values of this graph that the node's bodies read.
     pub(crate) captures: Vec<ValueId>,
-    /// Everything else.
+    /// The stored node without its inputs and outputs.
     pub(crate) stored: Arc<proto::Node>,
-    /// The nodes of the input file that it is or replaces, by position. It is written near the first.
+    /// The positions of the nodes in the input file that this node is or replaces. The node is
+    /// written near the first of them.
     pub(crate) origins: Vec<usize>,
 }
 
 impl Node {
-    /// Empty outside ONNX's own domain, so that no pass takes it for a standard operator.
-    pub(crate) fn op(&self) -> &str {
-        if proto::is_standard(self.stored.domain()) {
-            self.stored.op()
-        } else {
-            ""
-        }
+    pub(crate) fn op(&self) -> Op {
+        self.op
     }
 
-    /// Whether ONNX defines the operator, by opset 26. Vendors also put their own into its domain.
+    /// Whether ONNX itself defines the node's operator.
     pub(crate) fn is_known(&self) -> bool {
-        static KNOWN: LazyLock<HashSet<&str>> =
-            LazyLock::new(|| include_str!("operators.txt").split_whitespace().collect());
-        KNOWN.contains(self.op())
+        !self.is([Op::Unknown, Op::Foreign])
     }
 
-    /// `ops` are separated by spaces.
-    pub(crate) fn is(&self, ops: &str) -> bool {
-        let op = self.op();
-        if ops.len() <= op.len() {
-            ops == op
-        } else {
-            ops.split(' ').any(|listed| listed == op)
-        }
+    /// Whether the node's operator is the given one, or one of the given list.
+    pub(crate) fn is(&self, ops: impl AsRef<[Op]>) -> bool {
+        ops.as_ref().contains(&self.op)
     }
 
-    pub(crate) fn require(&self, ops: &str) -> Option<()> {
-        self.is(ops).then_some(())
+    /// Like [`Self::is`], for a rewrite to give up with `?` on any other operator.
+    pub(crate) fn require(&self, ops: impl AsRef<[Op]>) -> Option<()> {
+        if self.is(ops) { Some(()) } else { None }
     }
 
     pub(crate) fn input(&self, index: usize) -> Option<ValueId> {
@@ -71,19 +61,17 @@ impl Node {
         self.outputs.first().copied().unwrap_or(ABSENT)
     }
 
-    /// Its two operands, in each order that gives the same result.
+    /// The node's two operands, in each order that gives the same result.
     pub(crate) fn operand_orders(&self) -> impl Iterator<Item = (ValueId, ValueId)> + use<> {
-        let pair = if let [a, b] = self.inputs[..] {
-            Some((a, b))
-        } else {
-            None
+        let (written, swapped) = match self.inputs[..] {
+            [a, b] if self.is([Op::Add, Op::Mul, Op::And, Op::Or]) => (Some((a, b)), Some((b, a))),
+            [a, b] => (Some((a, b)), None),
+            _ => (None, None),
         };
-        pair.into_iter().chain(
-            pair.filter(|_| self.is("Add Mul And Or"))
-                .map(|(a, b)| (b, a)),
-        )
+        written.into_iter().chain(swapped)
     }
 
+    /// The values that the node reads: its inputs, and what its bodies capture.
     pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
         self.inputs
             .iter()
@@ -133,7 +121,7 @@ impl Node {
         str::from_utf8(self.attribute(name)?.text()).ok()
     }
 
-    /// Its attributes, with `changed` in place of those of the same names.
+    /// The node's attributes, with `changed` in place of those that have the same names.
     pub(crate) fn attributes_with(&self, changed: impl Into<Vec<Attribute>>) -> Vec<Attribute> {
         let changed = changed.into();
         let mut attributes =

@@ -1,16 +1,17 @@
-//! Raises a model's opset, by converting every node whose form or meaning has changed since.
+//! Raises a model's opset, by converting every node whose form or meaning differs in the new opset.
 
 use crate::dtype::DType;
 use crate::error::Error;
 use crate::graph::Graph;
 use crate::model::Model;
 use crate::node::{ABSENT, Node, ValueId};
+use crate::op::Op;
 use crate::proto::{self, Attribute};
 use crate::tensor::Tensor;
 
 const OLDEST: i64 = 7;
 const NEWEST: i64 = 26;
-/// Opsets, and the IR version that each came with.
+/// Pairs of an opset and the IR version that was introduced with it, the newest first.
 const FIRST_IR: [(i64, i64); 9] = [
     (25, 13),
     (24, 12),
@@ -25,36 +26,38 @@ const FIRST_IR: [(i64, i64); 9] = [
 const REMEDY: &str = "leave out --opset, or export the model with the opset that you want";
 
 impl Model {
-    /// After an error, the model is half converted and of no further use.
+    /// Converts the model to `opset`. After an error, the model is half converted and must not be
+    /// used.
     pub fn raise_opset(&mut self, opset: i64) -> Result<(), Error> {
         let own = self.graph.opset;
-        let obstacle = match opset {
-            _ if opset == own => return Ok(()),
-            _ if opset < own => "an opset can only be raised".to_owned(),
-            _ if own < OLDEST || opset > NEWEST => {
-                format!("only opsets {OLDEST} to {NEWEST} are known")
-            }
-            _ if !self.shell.functions.is_empty() => {
-                "the model defines functions of its own".to_owned()
-            }
-            _ => match raise(&mut self.graph, opset) {
-                Err(error) => error.cause,
-                Ok(()) => {
-                    let standard = self
-                        .shell
-                        .opsets
-                        .iter_mut()
-                        .filter(|entry| proto::is_standard(entry.domain()));
-                    standard.for_each(|entry| entry.version = Some(opset));
-                    self.shell.ir_version = Some(self.graph.ir_version);
-                    return Ok(());
-                }
-            },
+        if opset == own {
+            return Ok(());
+        }
+        let refusal = |obstacle: &str| {
+            Error::new(
+                format!("cannot go from opset {own} to {opset}: {obstacle}"),
+                REMEDY,
+            )
         };
-        Err(Error::new(
-            format!("cannot go from opset {own} to {opset}: {obstacle}"),
-            REMEDY,
-        ))
+        if opset < own {
+            return Err(refusal("an opset can only be raised"));
+        }
+        if own < OLDEST || opset > NEWEST {
+            return Err(refusal(&format!(
+                "only opsets {OLDEST} to {NEWEST} are known"
+            )));
+        }
+        if !self.shell.functions.is_empty() {
+            return Err(refusal("the model defines functions of its own"));
+        }
+        raise(&mut self.graph, opset).map_err(|error| refusal(&error.cause))?;
+        for entry in &mut self.shell.opsets {
+            if proto::is_standard(entry.domain()) {
+                entry.version = Some(opset);
+            }
+        }
+        self.shell.ir_version = Some(self.graph.ir_version);
+        Ok(())
     }
 }
 
@@ -67,28 +70,39 @@ fn raise(graph: &mut Graph, opset: i64) -> Result<(), Error> {
     graph.ir_version = graph.ir_version.max(needed);
     let own = std::mem::replace(&mut graph.opset, opset);
     let mut refused = None;
-    graph.sweep(|graph, node| {
-        let changed = convert(graph, node, &|since| own < since && since <= opset);
-        if changed.is_none() {
-            refused.get_or_insert_with(|| {
-                format!(
-                    "there is no rule for the {} node `{}`",
-                    node.op(),
-                    node.stored.name()
-                )
-            });
-        }
-        changed?.then_some(())
-    });
-    (graph.journal.changes, graph.journal.drawn) = (Vec::new(), Vec::new());
-    refused.map_or_else(|| graph.infer_all(), |cause| Err(Error::new(cause, REMEDY)))
+    graph.sweep(
+        |graph, node| match convert(graph, node, &|since| own < since && since <= opset) {
+            Some(Conversion::Rewritten) => Some(()),
+            Some(Conversion::Unneeded) => None,
+            None => {
+                let op = node.stored.op();
+                let name = node.stored.name();
+                refused.get_or_insert(format!("there is no rule for the {op} node `{name}`"));
+                None
+            }
+        },
+    );
+    graph.journal.changes = Vec::new();
+    graph.journal.drawn = Vec::new();
+    match refused {
+        Some(cause) => Err(Error::new(cause, REMEDY)),
+        None => graph.infer_all(),
+    }
 }
 
-/// Whether the node had to change. `None` if it would have to, and cannot.
-fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Option<bool> {
+enum Conversion {
+    Rewritten,
+    /// The node means the same in the new opset.
+    Unneeded,
+}
+
+/// Converts one node. `crosses(n)` tells whether the changes of opset `n` lie between the old
+/// opset and the new one. Returns `None` if the node has to change and there is no rule for that.
+fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Option<Conversion> {
     let mut inputs = node.inputs.clone();
     let mut moved = Vec::new();
     let mut added = Vec::new();
+    // Turns attributes into constant inputs, as most changes between opsets require.
     let mut to_inputs = |graph: &mut Graph, names: &[&'static str]| -> Option<Vec<ValueId>> {
         moved.extend(names);
         let input = |name: &&str| match (node.attribute(name), *name) {
@@ -108,18 +122,18 @@ fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Opt
         .skip(1)
         .any(|&output| graph.is_used(output));
     match node.op() {
-        "" => {}
-        "Slice" if crosses(10) => inputs.extend(to_inputs(graph, &["starts", "ends", "axes"])?),
-        "TopK" if crosses(10) => inputs.extend(to_inputs(graph, &["k"])?),
-        "Clip" if crosses(11) => inputs.extend(to_inputs(graph, &["min", "max"])?),
-        "Pad" if crosses(11) => inputs.extend(to_inputs(graph, &["pads", "value"])?),
-        "Dropout" if crosses(12) && !has_more_outputs => {
+        Op::Foreign => {}
+        Op::Slice if crosses(10) => inputs.extend(to_inputs(graph, &["starts", "ends", "axes"])?),
+        Op::TopK if crosses(10) => inputs.extend(to_inputs(graph, &["k"])?),
+        Op::Clip if crosses(11) => inputs.extend(to_inputs(graph, &["min", "max"])?),
+        Op::Pad if crosses(11) => inputs.extend(to_inputs(graph, &["pads", "value"])?),
+        Op::Dropout if crosses(12) && !has_more_outputs => {
             inputs.extend(to_inputs(graph, &["ratio"])?)
         }
-        "Squeeze" | "Unsqueeze" | "ReduceSum" if crosses(13) => {
+        Op::Squeeze | Op::Unsqueeze | Op::ReduceSum if crosses(13) => {
             inputs.extend(to_inputs(graph, &["axes"])?)
         }
-        "Split" => {
+        Op::Split => {
             if crosses(13) {
                 inputs.extend(to_inputs(graph, &["split"])?);
             }
@@ -127,18 +141,18 @@ fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Opt
                 added.push(Attribute::of_int("num_outputs", node.outputs.len() as i64));
             }
         }
-        op if crosses(18) && op.starts_with("Reduce") && op != "ReduceSum" => {
+        op if crosses(18) && node.stored.op().starts_with("Reduce") && op != Op::ReduceSum => {
             inputs.extend(to_inputs(graph, &["axes"])?)
         }
-        "Softmax" | "LogSoftmax" | "Hardmax" if crosses(13) => {
-            return unflatten(graph, node).map(|()| true);
+        Op::Softmax | Op::LogSoftmax | Op::Hardmax if crosses(13) => {
+            return unflatten(graph, node).map(|()| Conversion::Rewritten);
         }
-        "Scatter" if crosses(11) => {
+        Op::Scatter if crosses(11) => {
             return graph
-                .rebuild(node, "ScatterElements", &inputs, node.attributes_with([]))
-                .map(|()| true);
+                .rebuild(node, Op::ScatterElements, &inputs, node.attributes_with([]))
+                .map(|()| Conversion::Rewritten);
         }
-        "Resize"
+        Op::Resize
             if crosses(13)
                 && !crosses(11)
                 && node.text("coordinate_transformation_mode") != Some("tf_half_pixel_for_nn") =>
@@ -148,24 +162,24 @@ fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Opt
                     .constant(**input)
                     .is_some_and(|tensor| tensor.len() == 0)
             };
-            inputs
-                .iter_mut()
-                .skip(1)
-                .filter(is_empty)
-                .for_each(|input| *input = ABSENT);
+            for input in inputs.iter_mut().skip(1).filter(is_empty) {
+                *input = ABSENT;
+            }
         }
-        "RoiAlign" if crosses(16) => added.push(Attribute::of_text(
+        Op::RoiAlign if crosses(16) => added.push(Attribute::of_text(
             "coordinate_transformation_mode",
             "output_half_pixel",
         )),
-        "GridSample" if crosses(20) => match node.text("mode") {
+        Op::GridSample if crosses(20) => match node.text("mode") {
             Some("bilinear") => added.push(Attribute::of_text("mode", "linear")),
             Some("bicubic") => added.push(Attribute::of_text("mode", "cubic")),
             _ => {}
         },
-        "Upsample" if crosses(9) || crosses(10) => return resize(graph, node).map(|()| true),
-        "Resize" if crosses(11) => return resize(graph, node).map(|()| true),
-        "BatchNormalization"
+        Op::Upsample if crosses(9) || crosses(10) => {
+            return resize(graph, node).map(|()| Conversion::Rewritten);
+        }
+        Op::Resize if crosses(11) => return resize(graph, node).map(|()| Conversion::Rewritten),
+        Op::BatchNormalization
             if crosses(9) && node.int("spatial") == Some(1) && node.outputs.len() == 1 =>
         {
             return graph
@@ -175,29 +189,31 @@ fn convert(graph: &mut Graph, node: &Node, crosses: &dyn Fn(i64) -> bool) -> Opt
                     &inputs,
                     node.attributes_without(&["spatial"]),
                 )
-                .map(|()| true);
+                .map(|()| Conversion::Rewritten);
         }
-        "BatchNormalization" if crosses(9) && node.attribute("spatial").is_some() => return None,
-        "Scan" if crosses(9) => return None,
-        "Resize" if crosses(13) => return None,
-        "Dropout" if crosses(12) => return None,
-        "BatchNormalization" if crosses(14) && node.outputs.len() > 1 => return None,
-        "DFT" if crosses(20) => return None,
-        "GroupNormalization" if crosses(21) => return None,
-        _ => node.is_known().then_some(())?,
+        Op::BatchNormalization if crosses(9) && node.attribute("spatial").is_some() => return None,
+        Op::Scan if crosses(9) => return None,
+        Op::Resize if crosses(13) => return None,
+        Op::Dropout if crosses(12) => return None,
+        Op::BatchNormalization if crosses(14) && node.outputs.len() > 1 => return None,
+        Op::DFT if crosses(20) => return None,
+        Op::GroupNormalization if crosses(21) => return None,
+        Op::Unknown => return None,
+        _ => {}
     }
     let given = |inputs: &[ValueId]| inputs.iter().filter(|&&input| input != ABSENT).count();
     if added.is_empty() && given(&inputs) == given(&node.inputs) {
-        return Some(false);
+        return Some(Conversion::Unneeded);
     }
     let mut attributes = node.attributes_with(added);
     attributes.retain(|attribute| !moved.contains(&attribute.name()));
     graph
         .rebuild(node, node.op(), &inputs, attributes)
-        .map(|()| true)
+        .map(|()| Conversion::Rewritten)
 }
 
-/// Until opset 11, the coordinates were asymmetric, and the nearest element was the one before, when enlarging.
+/// Converts an Upsample or an old Resize. Before opset 11, coordinates were asymmetric, and
+/// enlarging took the preceding element as the nearest one.
 fn resize(graph: &mut Graph, node: &Node) -> Option<()> {
     let scales = match node.attribute("scales") {
         Some(listed) => {
@@ -216,24 +232,25 @@ fn resize(graph: &mut Graph, node: &Node) -> Option<()> {
         return graph.rebuild(
             node,
             if graph.opset < 10 {
-                "Upsample"
+                Op::Upsample
             } else {
-                "Resize"
+                Op::Resize
             },
             &[x, scales],
             attributes,
         );
     }
-    let enlarges = || {
-        Some(
-            graph
-                .constant(scales)?
-                .floats()?
-                .iter()
-                .all(|&scale| scale >= 1.0),
-        )
-    };
-    (node.is("Upsample") || node.text("mode") == Some("linear") || enlarges()?).then_some(())?;
+    // Shrinking to the nearest element rounded differently, and has no rule.
+    if !node.is(Op::Upsample) && node.text("mode") != Some("linear") {
+        let only_enlarges = graph
+            .constant(scales)?
+            .floats()?
+            .iter()
+            .all(|&scale| scale >= 1.0);
+        if !only_enlarges {
+            return None;
+        }
+    }
     attributes.push(Attribute::of_text(
         "coordinate_transformation_mode",
         "asymmetric",
@@ -245,20 +262,20 @@ fn resize(graph: &mut Graph, node: &Node) -> Option<()> {
     } else {
         ABSENT
     };
-    graph.rebuild(node, "Resize", &[x, region, scales], attributes)
+    graph.rebuild(node, Op::Resize, &[x, region, scales], attributes)
 }
 
-/// Before opset 13, these worked on all the axes from `axis` on.
+/// Converts a Softmax, LogSoftmax or Hardmax. Before opset 13, these operators worked on all the
+/// axes from `axis` on, as if those were flattened.
 fn unflatten(graph: &mut Graph, node: &Node) -> Option<()> {
-    let (x, axis, last) = (
-        node.input(0)?,
-        node.int("axis").unwrap_or(1),
-        [Attribute::of_int("axis", -1)],
-    );
+    let x = node.input(0)?;
+    let axis = node.int("axis").unwrap_or(1);
+    let last = [Attribute::of_int("axis", -1)];
     if axis == -1 || graph.rank(x).is_some_and(|rank| axis == rank as i64 - 1) {
         return graph.rebuild(node, node.op(), &[x], last);
     }
-    // A 0 in Reshape's target copies a size of the flat tensor, and `allowzero` came with opset 14.
+    // The Reshape that restores the shape would take an empty axis for "copy this size", unless it
+    // has `allowzero`, which came with opset 14.
     let is_positive = |size| graph.forced.is_positive(size);
     let attributes = match graph.shape(x) {
         Some([_, rest @ ..]) if axis == 1 && rest.iter().all(is_positive) => vec![],
@@ -266,8 +283,8 @@ fn unflatten(graph: &mut Graph, node: &Node) -> Option<()> {
         _ if graph.opset >= 14 => vec![Attribute::of_int("allowzero", 1)],
         _ => return None,
     };
-    let flat = graph.emit("Flatten", &[x], [Attribute::of_int("axis", axis)]);
-    let shape = graph.emit("Shape", &[x], []);
+    let flat = graph.emit(Op::Flatten, &[x], [Attribute::of_int("axis", axis)]);
+    let shape = graph.emit(Op::Shape, &[x], []);
     let result = graph.emit(node.op(), &[flat], last);
-    graph.rebuild(node, "Reshape", &[result, shape], attributes)
+    graph.rebuild(node, Op::Reshape, &[result, shape], attributes)
 }

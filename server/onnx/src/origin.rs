@@ -1,17 +1,20 @@
-//! What the exporter recorded of a node.
+//! What the exporter recorded about a node.
 
 use itertools::Itertools;
 
 use crate::proto::{self, Entry};
 
+/// A node as it was in the input file.
 #[derive(Clone, Debug)]
 pub struct Origin {
     pub name: String,
     pub op: String,
     pub output: String,
-    /// The calls that made it, as text: a traceback of the dynamo exporter, or the older one's doc string.
+    /// The Python calls that made the node: the dynamo exporter's traceback, or the TorchScript
+    /// exporter's doc string.
     pub stack: String,
-    /// The path of the module that made it, such as `blocks.1.fc`. Empty for the model itself.
+    /// The path of the module that made the node, such as `blocks.1.fc`. It is empty for the model
+    /// itself.
     pub scope: Option<String>,
 }
 
@@ -31,7 +34,7 @@ impl Origin {
         }
     }
 
-    /// A node need not have a name.
+    /// The node's name or, if it has none, the name of its output.
     pub fn label(&self) -> &str {
         if self.name.is_empty() {
             &self.output
@@ -41,12 +44,14 @@ impl Origin {
     }
 }
 
-/// Of `['', 'blocks.1', 'blocks.1.fc', 'linear_1']`, whose last item is the operator.
+/// The innermost module in the dynamo exporter's list of scopes, such as `['', 'blocks.1',
+/// 'blocks.1.fc', 'linear_1']`. The last item of that list is the operator.
 fn last_module(scopes: &str) -> Option<String> {
     scopes.rsplit('\'').nth(3).map(str::to_owned)
 }
 
-/// A Sequential within a Sequential repeats its parent: `/features/features.0/Conv` is in `features.0`.
+/// The module in a name of the TorchScript exporter. A child of a Sequential repeats its parent's
+/// name, so `/features/features.0/Conv` is in `features.0`.
 fn scope_in_name(name: &str) -> Option<String> {
     let parts = name.strip_prefix('/')?.split('/').collect_vec();
     let is_repeated = |part: &str, next: &str| {

@@ -12,6 +12,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/schema/mod.rs"));
 }
 
+/// The `data_location` of a tensor whose data is in another file.
 const EXTERNAL: i32 = 1;
 
 type Visit<'a> = &'a mut dyn FnMut(&mut Tensor) -> Result<(), Error>;
@@ -51,7 +52,7 @@ impl Graph {
         attributes.try_for_each(|attribute| attribute.visit_tensors(visit))
     }
 
-    /// The names that it gives a value to, not counting its bodies.
+    /// The names of the values that this graph defines, not counting those in its bodies.
     pub(crate) fn defined(&self) -> impl Iterator<Item = &str> {
         (self.inputs.iter().map(Declaration::name))
             .chain(self.initializers.iter().map(Tensor::name))
@@ -68,7 +69,7 @@ impl Graph {
             )
     }
 
-    /// The names that it and its bodies read from the graphs around it.
+    /// The names that this graph and its bodies read from the graphs around it.
     pub(crate) fn captured(&self) -> Vec<&str> {
         let defined: HashSet<_> = self.defined().chain([""]).collect();
         let bodies = self
@@ -87,7 +88,7 @@ impl Graph {
         .collect()
     }
 
-    /// Every name of a value or a node, at any depth.
+    /// Adds the name of every value and every node, in this graph and in its bodies.
     pub(crate) fn collect_names(&self, names: &mut HashSet<String>) {
         names.extend(
             self.defined()
@@ -99,7 +100,9 @@ impl Graph {
             .iter()
             .flat_map(|node| &node.attributes)
             .flat_map(Attribute::bodies);
-        bodies.for_each(|body| body.collect_names(names));
+        for body in bodies {
+            body.collect_names(names);
+        }
     }
 }
 
@@ -117,8 +120,9 @@ impl Tensor {
         self.location() == EXTERNAL
     }
 
+    /// Makes the tensor external, with its data at this range of the file `location`.
     pub(crate) fn point_at(&mut self, location: &str, offset: u64, len: u64) {
-        // A checksum covers a whole file, so it does not carry over.
+        // A checksum covers a whole data file, so the old one would be wrong for the new file.
         self.external
             .retain(|entry| !matches!(entry.key(), "location" | "offset" | "length" | "checksum"));
         self.external.extend([
@@ -147,7 +151,7 @@ impl Tensor {
         Err(Error::invalid(format!("tensor `{}` {fault}", self.name())))
     }
 
-    /// `None` for a type whose size we do not know.
+    /// The size of the tensor's data. `None` if the size of its element type is unknown.
     pub(crate) fn n_bytes(&self) -> Option<u64> {
         let size = DType(self.dtype()).size()? as u64;
         Some(

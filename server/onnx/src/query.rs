@@ -1,4 +1,4 @@
-//! What passes ask of a graph. Each question has one form, whatever the opset.
+//! The questions that passes ask about a graph. Each answer has one form, whatever the opset.
 
 use std::sync::Arc;
 
@@ -9,35 +9,37 @@ use crate::dtype::DType;
 use crate::graph::Graph;
 use crate::limits::{MAX_RANK, MAX_SIZE, SMALL_BYTES, extent};
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::tensor::Tensor;
 
 /// What a Slice does to one axis.
 #[derive(Clone)]
 pub(crate) struct Cut {
-    /// Negative only if the rank is unknown.
+    /// Counted from the front, unless the rank is unknown: only then can the axis be negative.
     pub(crate) axis: i64,
     pub(crate) start: Dim,
     pub(crate) end: Dim,
     pub(crate) step: i64,
 }
 
-/// The window of a Conv or a pool, with the defaults filled in. Pads are all the beginnings, then all the ends.
+/// The window of a convolution or a pool, with the defaults filled in.
 pub(crate) struct Window {
     pub(crate) kernel: Vec<i64>,
     pub(crate) strides: Vec<i64>,
     pub(crate) dilations: Vec<i64>,
-    /// `None` where `auto_pad` chooses them.
+    /// The pads at the start of every axis, then those at the end. `None` if `auto_pad` chooses
+    /// them.
     pub(crate) pads: Option<Vec<i64>>,
 }
 
-/// Counted from the front.
+/// Converts a possibly negative axis to one counted from the front. `None` if it is out of range.
 pub(crate) fn axis_in(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis })
         .ok()
         .filter(|&axis| axis < rank)
 }
 
-/// Sorted and distinct.
+/// Like [`axis_in`] for several axes, which come back sorted. `None` if an axis is repeated.
 pub(crate) fn axes_in(axes: &[i64], rank: usize) -> Option<Vec<usize>> {
     let axes: Vec<_> = axes
         .iter()
@@ -61,7 +63,7 @@ impl Cut {
         }
     }
 
-    /// The first index and the count, on an axis of `size`.
+    /// The first index and the number of elements that the cut takes from an axis of `size`.
     pub(crate) fn span(&self, size: usize) -> Option<(usize, usize)> {
         let size = size as i128;
         let step = i128::from(self.step);
@@ -77,7 +79,7 @@ impl Cut {
                 start.clamp(0, size),
                 end.clamp(0, size) - start.clamp(0, size),
             ),
-            // Runtimes disagree on what these mean going backwards.
+            // Runtimes disagree on what these bounds mean with a negative step.
             _ if end >= i32::MAX.into() || start < 0 => return None,
             _ => (
                 start.min(size - 1),
@@ -90,8 +92,9 @@ impl Cut {
         ))
     }
 
+    /// Whether the cut keeps the whole of an axis of `size`, in its order.
     pub(crate) fn takes_all(&self, size: Option<&Dim>) -> bool {
-        // Runtimes take the largest int32 for the end too, however long the axis is.
+        // Runtimes also read the largest int32 as "to the end", however long the axis is.
         let is_open = self
             .end
             .known()
@@ -109,13 +112,15 @@ impl Graph {
         self[value].tensor.is_some() && !self[value].is_input
     }
 
-    /// Not one that is too large for what is left of the allowance: no pass can then copy it.
+    /// The tensor of a constant. A tensor that is larger than the remaining allowance for new
+    /// constants is withheld, so that no pass can copy it.
     pub(crate) fn constant(&self, value: ValueId) -> Option<&Tensor> {
         let is_usable =
             |tensor: &&Tensor| !self[value].is_input && self.affords(tensor.dtype, &tensor.dims);
         self[value].tensor.as_ref().filter(is_usable)
     }
 
+    /// Whether a new constant of this type and shape fits the remaining allowance.
     pub(crate) fn affords(&self, dtype: DType, dims: &[usize]) -> bool {
         extent(dims).saturating_mul(dtype.size().unwrap_or(1))
             <= self.n_spare_bytes.max(SMALL_BYTES)
@@ -129,11 +134,12 @@ impl Graph {
         self[value].fact.shape.as_deref()
     }
 
+    /// The shape of `value`, if all of its sizes are fixed.
     pub(crate) fn sizes(&self, value: ValueId) -> Option<Vec<usize>> {
         self.shape(value)?.iter().map(Dim::size).collect()
     }
 
-    /// Whether it has elements on every input that the model accepts.
+    /// Whether `value` has elements on every input that the model accepts.
     pub(crate) fn is_never_empty(&self, value: ValueId) -> bool {
         self.shape(value)
             .is_some_and(|shape| shape.iter().all(|size| self.forced.is_positive(size)))
@@ -147,6 +153,7 @@ impl Graph {
         self[value].fact.contents.as_deref()
     }
 
+    /// The elements of a small integer tensor, if all of them are fixed.
     pub(crate) fn ints(&self, value: ValueId) -> Option<Vec<i64>> {
         let known = || {
             self.contents(value)?
@@ -161,10 +168,14 @@ impl Graph {
         })
     }
 
-    /// The one number of a constant that cannot make `beside` any larger.
+    /// The number in a constant with one element, if broadcasting with that constant cannot add an
+    /// axis to `beside`.
     pub(crate) fn scalar(&self, value: ValueId, beside: ValueId) -> Option<f64> {
         let tensor = self.constant(value).filter(|tensor| tensor.len() == 1)?;
-        (tensor.dims.len() <= self.rank(beside).unwrap_or(0)).then(|| tensor.floats()?.pop())?
+        if tensor.dims.len() > self.rank(beside).unwrap_or(0) {
+            return None;
+        }
+        tensor.floats()?.pop()
     }
 
     /// Whether broadcasting with `operand` leaves the shape of `value` as it is.
@@ -181,7 +192,7 @@ impl Graph {
         small.len() <= large.len() && small.iter().rev().zip(large.iter().rev()).all(fits)
     }
 
-    /// Its name is part of the model's interface, or is read inside a body.
+    /// Whether the name of `value` has to stay, because it is an output or a body reads it.
     pub(crate) fn is_pinned(&self, value: ValueId) -> bool {
         let captures = |node: &Arc<Node>| node.captures.contains(&value);
         self[value].is_output
@@ -206,18 +217,21 @@ impl Graph {
             .collect()
     }
 
-    pub(crate) fn producer(&self, value: ValueId, ops: &str) -> Option<Arc<Node>> {
+    /// The node whose first output is `value`, if its operator is one of `ops`.
+    pub(crate) fn producer(&self, value: ValueId, ops: impl AsRef<[Op]>) -> Option<Arc<Node>> {
         self.node(self[value].producer?)
             .filter(|node| node.is(ops) && node.output() == value)
     }
 
-    /// The producer, if it would die with its one user. Outputs and bodies count as users.
-    pub(crate) fn sole_producer(&self, value: ValueId, ops: &str) -> Option<Arc<Node>> {
+    /// Like [`Self::producer`], but only if `value` has a single user, so that replacing that user
+    /// frees the producer. Graph outputs and bodies count as users.
+    pub(crate) fn sole_producer(&self, value: ValueId, ops: impl AsRef<[Op]>) -> Option<Arc<Node>> {
         self.producer(value, ops)
             .filter(|_| self[value].users.len() == 1 && !self[value].is_output)
     }
 
-    pub(crate) fn sole_user(&self, value: ValueId, ops: &str) -> Option<Arc<Node>> {
+    /// The only user of `value`, if its operator is one of `ops` and `value` is not a graph output.
+    pub(crate) fn sole_user(&self, value: ValueId, ops: impl AsRef<[Op]>) -> Option<Arc<Node>> {
         let [user] = self[value].users[..] else {
             return None;
         };
@@ -225,7 +239,8 @@ impl Graph {
             .filter(|node| node.is(ops) && !self[value].is_output)
     }
 
-    /// A list that is an attribute in old opsets and an input in new ones. Empty if it is left out.
+    /// Reads a list that is an attribute in old opsets and an input in new ones. A list that is
+    /// left out is empty.
     pub(crate) fn list(&self, node: &Node, attribute: &str, input: usize) -> Option<Vec<i64>> {
         let of_input = || {
             node.input(input)
@@ -264,6 +279,7 @@ impl Graph {
             .collect()
     }
 
+    /// What a Slice does to each axis that it names.
     pub(crate) fn cuts(&self, slice: &Node) -> Option<Vec<Cut>> {
         let bounds = |name, index| match slice.ints(name) {
             Some(bounds) => Some(bounds.into_iter().map(Dim::Known).collect_vec()),
@@ -286,7 +302,10 @@ impl Graph {
             } else {
                 *steps.get(index)?
             };
-            (step != 0).then_some(Cut {
+            if step == 0 {
+                return None;
+            }
+            Some(Cut {
                 axis,
                 start,
                 end,
@@ -302,7 +321,7 @@ impl Graph {
         cuts.iter().map(|cut| cut.axis).all_unique().then_some(cuts)
     }
 
-    /// A Pad's beginnings and then its ends, for every axis.
+    /// What a Pad adds at the start of every axis, then what it adds at the end.
     pub(crate) fn pads(&self, pad: &Node) -> Option<Vec<i64>> {
         let pads = self
             .list(pad, "pads", 1)
@@ -315,7 +334,8 @@ impl Graph {
         let mut all = vec![0; 2 * rank];
         for (index, &axis) in axes.iter().enumerate() {
             let axis = axis_in(axis, rank)?;
-            (all[axis], all[rank + axis]) = (*pads.get(index)?, *pads.get(axes.len() + index)?);
+            all[axis] = *pads.get(index)?;
+            all[rank + axis] = *pads.get(axes.len() + index)?;
         }
         Some(all)
     }
@@ -329,8 +349,10 @@ impl Graph {
                 .collect()
         };
         let kernel: Vec<i64> = node.ints("kernel_shape").or_else(of_weight)?;
-        let is_pool = !node.is("Conv ConvInteger ConvTranspose");
-        (is_pool || of_weight().is_none_or(|own| own == kernel)).then_some(())?;
+        let is_pool = !node.is([Op::Conv, Op::ConvInteger, Op::ConvTranspose]);
+        if !is_pool && of_weight().is_some_and(|own| own != kernel) {
+            return None;
+        }
         let is_sane =
             |values: &Vec<i64>, least| values.iter().all(|value| (least..1 << 24).contains(value));
         let filled = |name, least, count| {
@@ -344,7 +366,10 @@ impl Graph {
         };
         let strides = filled("strides", 1, kernel.len())?;
         let dilations = filled("dilations", 1, kernel.len())?;
-        is_sane(&kernel, 1).then_some(Window {
+        if !is_sane(&kernel, 1) {
+            return None;
+        }
+        Some(Window {
             kernel,
             strides,
             dilations,

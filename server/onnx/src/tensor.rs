@@ -14,7 +14,7 @@ pub(crate) struct Tensor {
     pub(crate) dtype: DType,
     pub(crate) dims: Vec<usize>,
     data: Data,
-    /// As it was read, with the fields that we do not know.
+    /// The tensor as it was read, including the fields that hotfuse does not know.
     stored: Option<Arc<proto::Tensor>>,
 }
 
@@ -91,22 +91,27 @@ impl Tensor {
         Self::new(DType::INT64, vec![values.len()], bytes)
     }
 
-    /// `None` if a value does not fit the type.
+    /// Builds an integer tensor. Returns `None` if a value does not fit the type.
     pub(crate) fn of_ints(dtype: DType, dims: Vec<usize>, values: &[i64]) -> Option<Self> {
         let (min, max) = dtype.int_range()?;
         let size = dtype.size()?;
         let fits = values.iter().all(|value| (min..=max).contains(value))
             && n_elements(&dims)? == values.len();
-        let bytes = || {
-            values
-                .iter()
-                .flat_map(|value| value.to_le_bytes().into_iter().take(size))
-        };
-        fits.then(|| Self::new(dtype, dims, bytes().collect::<Vec<_>>()))
+        if !fits {
+            return None;
+        }
+        let bytes: Vec<_> = values
+            .iter()
+            .flat_map(|value| value.to_le_bytes().into_iter().take(size))
+            .collect();
+        Some(Self::new(dtype, dims, bytes))
     }
 
     pub(crate) fn of_floats(dtype: DType, dims: Vec<usize>, values: &[f64]) -> Option<Self> {
-        let values = (n_elements(&dims)? == values.len()).then(|| values.iter().copied())?;
+        if n_elements(&dims)? != values.len() {
+            return None;
+        }
+        let values = values.iter().copied();
         let bytes: Vec<_> = match dtype {
             DType::FLOAT => values
                 .flat_map(|value| (value as f32).to_le_bytes())
@@ -135,11 +140,12 @@ impl Tensor {
         self.head(self.n_bytes())
     }
 
-    /// The first `limit` bytes at most.
+    /// The first bytes of the data, up to `limit`.
     pub(crate) fn head(&self, limit: usize) -> Option<Bytes> {
         let n_bytes = limit.min(self.n_bytes());
         match &self.data {
-            Data::Memory(bytes) => (bytes.len() == self.n_bytes()).then(|| bytes.slice(..n_bytes)),
+            Data::Memory(bytes) if bytes.len() != self.n_bytes() => None,
+            Data::Memory(bytes) => Some(bytes.slice(..n_bytes)),
             Data::Disk(extent) => extent.read(n_bytes).ok().map(Bytes::from),
             Data::Unreadable => None,
         }
@@ -149,18 +155,15 @@ impl Tensor {
         let is_signed = self.dtype.int_range()?.0 < 0;
         let size = self.dtype.size()?;
         let value = |chunk: &[u8]| {
-            let mut wide = [if is_signed && chunk[size - 1] >= 0x80 {
-                0xFF
-            } else {
-                0
-            }; 8];
+            let is_negative = is_signed && chunk[size - 1] >= 0x80;
+            let mut wide = if is_negative { [0xFF; 8] } else { [0; 8] };
             wide[..size].copy_from_slice(chunk);
             i64::from_le_bytes(wide)
         };
         Some(self.bytes()?.chunks_exact(size).map(value).collect())
     }
 
-    /// Integers too, which round beyond 2^53.
+    /// The elements as doubles. Integers are converted too, and are rounded beyond 2^53.
     pub(crate) fn floats(&self) -> Option<Vec<f64>> {
         fn decode<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f64) -> Vec<f64> {
             bytes.as_chunks().0.iter().copied().map(value).collect()
@@ -174,7 +177,8 @@ impl Tensor {
         })
     }
 
-    /// `None` where runtimes disagree: for what an integer type cannot hold.
+    /// Converts the elements. Returns `None` if an integer type cannot hold one of them, because
+    /// runtimes disagree on the result then.
     pub(crate) fn cast(&self, dtype: DType) -> Option<Self> {
         let dims = self.dims.clone();
         if dtype.is_float() {
@@ -198,10 +202,13 @@ impl Tensor {
     }
 
     pub(crate) fn reshaped(&self, dims: Vec<usize>) -> Option<Self> {
-        (n_elements(&dims)? == self.len()).then_some(Self::new(self.dtype, dims, self.bytes()?))
+        if n_elements(&dims)? != self.len() {
+            return None;
+        }
+        Some(Self::new(self.dtype, dims, self.bytes()?))
     }
 
-    /// With leading ones up to `rank`, as broadcasting sees it.
+    /// The tensor with leading axes of size 1 added up to `rank`, as broadcasting adds them.
     pub(crate) fn with_rank(&self, rank: usize) -> Option<Self> {
         self.reshaped(
             [
@@ -218,7 +225,9 @@ impl Tensor {
             .iter()
             .map(|&axis| self.dims.get(axis).copied())
             .collect::<Option<Vec<_>>>()?;
-        (dims.len() == steps.len()).then_some(())?;
+        if dims.len() != steps.len() {
+            return None;
+        }
         self.strided(
             dims,
             &perm.iter().map(|&axis| steps[axis]).collect::<Vec<_>>(),
@@ -257,7 +266,7 @@ impl Tensor {
         own.strided(dims.to_vec(), &steps, 0)
     }
 
-    /// The entries of `axis` at `indices`.
+    /// Gathers the entries at `indices` along `axis`.
     pub(crate) fn taken(&self, axis: usize, indices: &[usize]) -> Option<Self> {
         let bytes = self.bytes()?;
         let mut dims = self.dims.clone();
@@ -272,6 +281,7 @@ impl Tensor {
         Some(Self::new(self.dtype, dims, out))
     }
 
+    /// Concatenates `parts` along `axis`.
     pub(crate) fn joined(parts: &[Self], axis: usize) -> Option<Self> {
         let first = parts.first()?;
         let others = |part: &Self| {
@@ -281,10 +291,10 @@ impl Tensor {
             ])
         };
         let expected = Some(others(first)?);
-        parts
-            .iter()
-            .all(|part| part.dtype == first.dtype && others(part) == expected)
-            .then_some(())?;
+        let fits = |part: &Self| part.dtype == first.dtype && others(part) == expected;
+        if !parts.iter().all(fits) {
+            return None;
+        }
         let mut dims = first.dims.clone();
         let n_blocks = n_elements(&first.dims[..axis])?;
         dims[axis] = parts.iter().map(|part| part.dims[axis]).sum();
@@ -299,10 +309,13 @@ impl Tensor {
         Some(Self::new(first.dtype, dims, out))
     }
 
-    /// Each run of `run_len` elements times the factor for that run's index.
+    /// Splits the elements into runs of `run_len`, and multiplies each run by `factor` of its
+    /// index. Only float32 tensors are supported.
     pub(crate) fn scaled(&self, run_len: usize, factor: impl Fn(usize) -> f64) -> Option<Self> {
-        let mut bytes =
-            Vec::from((self.dtype == DType::FLOAT && run_len > 0).then(|| self.bytes())??);
+        if self.dtype != DType::FLOAT || run_len == 0 {
+            return None;
+        }
+        let mut bytes = Vec::from(self.bytes()?);
         for (index, run) in bytes.as_chunks_mut().0.chunks_mut(run_len).enumerate() {
             let factor = factor(index);
             for chunk in run {
@@ -312,6 +325,8 @@ impl Tensor {
         Some(Self::new(self.dtype, self.dims.clone(), bytes))
     }
 
+    /// Copies out a view of shape `dims` that starts at element `offset`, and moves by `steps`
+    /// along each axis.
     fn strided(&self, dims: Vec<usize>, steps: &[isize], mut offset: isize) -> Option<Self> {
         let bytes = self.bytes()?;
         let size = self.dtype.size()?;
@@ -320,7 +335,7 @@ impl Tensor {
         let mut position = vec![0; dims.len()];
         for _ in 0..count {
             let element = bytes.get(usize::try_from(offset).ok()? * size..)?;
-            // A copy of constant length compiles to one move, and weights have four bytes.
+            // Most weights have four bytes, and a copy of constant length compiles to one move.
             out.extend_from_slice(if size == 4 {
                 element.get(..4)?
             } else {
@@ -340,7 +355,8 @@ impl Tensor {
     }
 }
 
-/// The typed fields as raw data. Half floats and small integers each fill an `int32`.
+/// Converts a stored tensor's typed fields to raw data. ONNX stores each half float and each small
+/// integer in a whole `int32`.
 fn typed_bytes(stored: &proto::Tensor, size: usize) -> Vec<u8> {
     (stored.floats.iter().flat_map(|value| value.to_le_bytes()))
         .chain(stored.doubles.iter().flat_map(|value| value.to_le_bytes()))

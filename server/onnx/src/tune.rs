@@ -1,4 +1,4 @@
-//! Runs passes until none finds anything.
+//! Runs passes until none of them changes the graph any more.
 
 use std::mem::{swap, take};
 
@@ -7,11 +7,12 @@ use crate::error::Error;
 use crate::graph::Graph;
 use crate::model::Model;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 
 const MAX_ROUNDS: usize = 10;
 
-/// Whoever waits for long work.
+/// Follows long work, and can cancel it.
 pub trait Watcher {
     fn is_cancelled(&self) -> bool {
         false
@@ -27,13 +28,14 @@ impl Watcher for Unwatched {}
 struct Pipeline<'a> {
     passes: &'a [&'a Pass],
     watcher: &'a dyn Watcher,
-    /// For each pass, its changes and the kinds of them that have been drawn.
+    /// The changes of each pass.
     changes: Vec<Vec<Change>>,
+    /// The kinds of change that have been drawn for each pass.
     drawn: Vec<Vec<String>>,
 }
 
 impl Model {
-    /// Gives each pass's changes. A pass that the opset does not allow makes none.
+    /// Runs `passes`, and returns the changes of each. A pass that needs a newer opset makes none.
     pub fn tune(
         &mut self,
         passes: &[&Pass],
@@ -63,19 +65,23 @@ impl Model {
 }
 
 impl Pipeline<'_> {
-    /// Whether anything changed. A change in a body counts as one of `owners`, the main graph's node around it.
+    /// Tunes a graph and its bodies, and returns whether anything changed.
+    ///
+    /// For a body, `owners` are the origins of the main graph's node that contains the body. Every
+    /// change in the body is attributed to them.
     fn run(&mut self, graph: &mut Graph, owners: Option<&[usize]>) -> Result<bool, Error> {
-        // The general passes settle first, so that those for one target, and the lossy ones, see a tidy graph.
+        // The general passes settle first, so that the lossy passes and those for one target see a
+        // tidy graph.
         let mut has_changed = self.settle(graph, owners, |pass| !pass.is_late())?;
-        // Before IR 4, a body has no room for initializers of its own.
-        let is_open = graph.ir_version >= 4;
+        // Before IR 4, a body cannot have initializers of its own, which many passes add.
+        let can_tune_bodies = graph.ir_version >= 4;
         let has_new_bodies = graph.edit_bodies(&mut |owner, body| {
             body.journal.labels = body
                 .nodes()
                 .map(|node| node.stored.name().to_owned())
                 .collect();
-            Ok(is_open
-                && owner.is("If Loop Scan")
+            Ok(can_tune_bodies
+                && owner.is([Op::If, Op::Loop, Op::Scan])
                 && self.run(body, owners.or(Some(&owner.origins)))?)
         })?;
         if has_new_bodies || self.passes.iter().any(|pass| pass.is_late()) {
@@ -84,6 +90,8 @@ impl Pipeline<'_> {
         Ok(has_changed || has_new_bodies)
     }
 
+    /// Repeats the passes that `is_due` accepts until none changes anything, and returns whether
+    /// any did.
     fn settle(
         &mut self,
         graph: &mut Graph,
@@ -105,6 +113,7 @@ impl Pipeline<'_> {
         Ok(true)
     }
 
+    /// Runs the pass at `index` once, and returns whether it changed anything.
     fn apply(
         &mut self,
         index: usize,
@@ -119,14 +128,13 @@ impl Pipeline<'_> {
         match self.passes[index].rewrite {
             Rewrite::Node(rewrite) => graph.sweep(rewrite),
             Rewrite::Graph(rewrite) => rewrite(graph),
-            Rewrite::Missing => {}
         }
         swap(&mut graph.journal.drawn, &mut self.drawn[index]);
         let mut changes = take(&mut graph.journal.changes);
         if let Some(owners) = owners {
-            changes
-                .iter_mut()
-                .for_each(|change| change.origins = owners.to_vec());
+            for change in &mut changes {
+                change.origins = owners.to_vec();
+            }
         }
         let has_changed = !changes.is_empty();
         self.changes[index].extend(changes);
@@ -135,9 +143,10 @@ impl Pipeline<'_> {
 }
 
 impl Graph {
-    /// Offers `rewrite` each node, producers first. It gives `Some` if it changed the graph.
+    /// Calls `rewrite` on each node, producers first. `rewrite` returns `Some` if it changed the
+    /// graph, and `None` if the node does not match.
     pub(crate) fn sweep(&mut self, mut rewrite: impl FnMut(&mut Self, &Node) -> Option<()>) {
-        // Loading refuses a cycle, and saving would.
+        // `order` fails only on a cycle, which loading has refused and saving would report.
         for id in self.order().unwrap_or_default() {
             let Some(node) = self.node(id) else { continue };
             let n_spare_bytes = self.n_spare_bytes;

@@ -1,4 +1,5 @@
-//! What holds of the sizes on every input that the model accepts, because a node would fail otherwise.
+//! Facts about sizes that hold on every input that the model accepts, because some node would fail
+//! otherwise.
 
 use std::sync::Arc;
 
@@ -10,24 +11,25 @@ use crate::dim::unknown::Unknown;
 use crate::dim::{Dim, Term, hash, sum_of_bounds, term_bounds};
 use crate::limits::MAX_SIZE;
 
-/// A replacement may hold unknowns that have been replaced since. Stopping early only loses a proof.
+/// How often replacements are applied in a row, since one may contain unknowns that were replaced
+/// later. Stopping early only loses a proof.
 const MAX_SUBSTITUTIONS: usize = 8;
 const MAX_PRODUCTS: usize = 256;
 
 #[derive(Clone, Default)]
 pub(crate) struct Forced {
-    /// By an unknown's id, a simpler size that equals it.
+    /// Maps an unknown's id to a simpler size that equals the unknown.
     replacements: HashMap<u64, Dim>,
-    /// The ids of unknowns, and the hashes of whole sizes.
+    /// What is never zero: the ids of unknowns, and the hashes of whole sizes.
     nonzero: HashSet<u64>,
-    /// The hashes of two sizes that are never both zero.
+    /// Pairs of sizes, by their hashes, that are never both zero.
     never_both_zero: HashSet<[u64; 2]>,
-    /// Unknowns whose product is at most the number of some tensor's elements.
+    /// Lists of unknowns whose product is at most the number of some tensor's elements.
     products: Vec<Vec<Arc<Unknown>>>,
 }
 
 impl Forced {
-    /// Grows with everything that is learned.
+    /// The number of facts. Inference repeats until this number stops growing.
     pub(crate) fn n_facts(&self) -> usize {
         self.replacements.len()
             + self.nonzero.len()
@@ -35,7 +37,7 @@ impl Forced {
             + self.products.len()
     }
 
-    /// The same number in its simplest terms, with the tightest bounds.
+    /// Rewrites `dim` in its simplest terms, with the tightest known bounds.
     pub(crate) fn simplified(&self, dim: &Dim) -> Dim {
         let mut dim = dim.clone();
         for _ in 0..MAX_SUBSTITUTIONS {
@@ -57,7 +59,7 @@ impl Forced {
         self.is_positive(dim) || self.never_both_zero.contains(&[hash(dim), hash(other)])
     }
 
-    /// Whether it is from `min` to `max`, whatever the inputs.
+    /// Whether `dim` lies between `min` and `max`, whatever the inputs.
     pub(crate) fn is_within(&self, dim: &Dim, min: i64, max: i64) -> bool {
         let (low, high) = sum_of_bounds(dim.terms().iter().map(|term| self.term_bounds(term)));
         i128::from(min) <= low && high <= i128::from(max)
@@ -92,7 +94,7 @@ impl Forced {
         }
     }
 
-    /// A tensor of this shape exists, which bounds the product of its sizes.
+    /// Notes that a tensor of this shape exists, which bounds the product of its sizes.
     pub(crate) fn require_tensor(&mut self, shape: &[Dim]) {
         let dynamic = shape
             .iter()
@@ -115,7 +117,7 @@ impl Forced {
         }
     }
 
-    /// `None` if there is nothing to substitute.
+    /// Applies the known replacements to `dim` once. Returns `None` if none applies.
     fn substituted(&self, dim: &Dim) -> Option<Dim> {
         let Dim::Sum(terms) = dim else { return None };
         if terms
@@ -139,6 +141,7 @@ impl Forced {
         Some(sum)
     }
 
+    /// The replacement of `unknown`, or `unknown` with a higher lower bound, if either is known.
     fn improved(&self, unknown: &Unknown) -> Option<Dim> {
         if let Some(replacement) = self.replacements.get(&unknown.id) {
             return Some(replacement.clone());
@@ -162,9 +165,10 @@ impl Forced {
         (low.max(-limit), high.min(limit))
     }
 
+    /// Whether the product of `unknowns` is part of some tensor's number of elements.
     fn is_bounded(&self, unknowns: &[Arc<Unknown>]) -> bool {
         self.products.iter().any(|product| {
-            // Both are sorted, so one pass finds each unknown as often as it is repeated.
+            // Both lists are sorted, so one pass finds each unknown as often as it is repeated.
             let mut remaining = product.iter();
             unknowns
                 .iter()
@@ -173,7 +177,8 @@ impl Forced {
     }
 }
 
-/// Divides both sides of `gap = 0`. A factor that may be zero has to stay, as it alone would make that true.
+/// Simplifies the equation `gap = 0` by dividing out its positive factors. A factor that may be
+/// zero has to stay, because it could satisfy the equation by itself.
 fn without_positive_factors(mut gap: Dim) -> Dim {
     let candidates = gap
         .terms()
@@ -189,7 +194,8 @@ fn without_positive_factors(mut gap: Dim) -> Dim {
     gap
 }
 
-/// Solves `gap = 0` for the unknown of one of its terms, if that gives a size that is no more complex.
+/// Solves `gap = 0` for the unknown in the given term. Returns `None` unless the solution is a size
+/// that is no more complex than the unknown.
 fn solve(gap: &Dim, (unknowns, factor): &Term) -> Option<(Arc<Unknown>, Dim)> {
     let [unknown] = &unknowns[..] else {
         return None;

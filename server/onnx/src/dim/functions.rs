@@ -1,4 +1,5 @@
-//! Functions of sizes that are no polynomials. Each result is an unknown that is named by its definition.
+//! Functions of sizes that are not polynomials. Each result is an unknown whose id is the hash of
+//! its definition, so equal definitions give equal unknowns.
 
 use std::hash::Hash;
 
@@ -7,7 +8,7 @@ use itertools::Itertools;
 use crate::dim::unknown::{Unknown, is_subset};
 use crate::dim::{Dim, hash};
 
-/// How many others an unknown remembers. Forgetting one only loses a proof.
+/// How many related unknowns an unknown remembers. Forgetting one only loses a proof.
 const MAX_RELATIVES: usize = 16;
 
 impl Dim {
@@ -16,12 +17,13 @@ impl Dim {
         Self::of(defined(function, arguments))
     }
 
-    /// What is left of this number in an integer type from `min` to `max`, which it may overflow.
+    /// This number after it has wrapped around in an integer type that holds `min` to `max`.
     pub(crate) fn wrapped(&self, min: i64, max: i64) -> Self {
         Self::of(defined(("wrapped", min, max), &[self]).within(min.into(), max.into()))
     }
 
-    /// Rounds towards zero. The divisor is not zero, or the model would not run.
+    /// The quotient, rounded towards zero. The divisor is taken to be nonzero, because the model
+    /// would fail otherwise.
     pub(crate) fn over(&self, divisor: &Self) -> Option<Self> {
         if let (Self::Known(a), Self::Known(b)) = (self, divisor) {
             return a.checked_div(*b).map(Self::Known);
@@ -40,7 +42,7 @@ impl Dim {
         }))
     }
 
-    /// Whether it is at most `other`, whatever the inputs.
+    /// Whether this number is at most `other`, whatever the inputs.
     pub(crate) fn is_at_most(&self, other: &Self) -> bool {
         other.minus(self).is_some_and(|gap| gap.is_never_negative())
     }
@@ -79,7 +81,8 @@ impl Dim {
         Self::of(defined("greatest", &unordered(self, other)).within(min, max))
     }
 
-    /// This size, or `copied` when it is zero: how Reshape reads an entry of its target.
+    /// This size, or `copied` if this size is zero. That is how Reshape reads an entry of its
+    /// target.
     pub(crate) fn or_if_zero(&self, copied: &Self) -> Self {
         if copied.is_zero_with(self) {
             return self.clone();
@@ -94,7 +97,8 @@ impl Dim {
         Self::of(size)
     }
 
-    /// What broadcasting gives, if the model runs at all. Either side may be 1, so the two need not be equal.
+    /// The result of broadcasting the two sizes, if the model runs at all. Either size may be 1, so
+    /// the two need not be equal.
     pub(crate) fn broadcast(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Known(1), size) | (size, Self::Known(1)) => return size.clone(),
@@ -111,7 +115,8 @@ impl Dim {
             .dedup()
             .collect_vec();
         if operands.len() <= MAX_RELATIVES {
-            // The order in which the sizes met makes no difference.
+            // The id comes from the set of operands, so the order of broadcasts makes no
+            // difference.
             size.id = hash(("broadcast", &operands));
             size.operands = operands;
         }
@@ -132,7 +137,8 @@ impl Dim {
         is_subset(&other.operands(), &own) || (!preferred.is_empty() && is_subset(preferred, &own))
     }
 
-    /// The hashes of the sizes that it is the broadcast of, or else its own.
+    /// The hashes of the sizes that were broadcast to give this one. A size that is not a broadcast
+    /// is its own only operand.
     fn operands(&self) -> Vec<u64> {
         match self.lone() {
             Some(unknown) if !unknown.operands.is_empty() => unknown.operands.clone(),
@@ -151,7 +157,7 @@ impl Dim {
     }
 }
 
-/// The ids of the unknowns that make one of `dims` zero by being zero.
+/// The ids of the unknowns that, if they are zero, make one of `dims` zero.
 pub(super) fn factors_of(dims: &[&Dim]) -> Vec<u64> {
     let mut ids = Vec::new();
     for dim in dims {
@@ -166,6 +172,7 @@ pub(super) fn factors_of(dims: &[&Dim]) -> Vec<u64> {
     ids.into_iter().unique().take(MAX_RELATIVES).collect()
 }
 
+/// The unknown that is `function` applied to `arguments`.
 fn defined(function: impl Hash, arguments: &[&Dim]) -> Unknown {
     let depth = arguments
         .iter()
@@ -175,6 +182,7 @@ fn defined(function: impl Hash, arguments: &[&Dim]) -> Unknown {
     Unknown::size(hash((function, arguments)), depth.saturating_add(1))
 }
 
+/// Puts the arguments of a symmetric function into a fixed order.
 fn unordered<'a>(a: &'a Dim, b: &'a Dim) -> [&'a Dim; 2] {
     if hash(a) < hash(b) { [a, b] } else { [b, a] }
 }

@@ -1,7 +1,9 @@
-//! Sizes as polynomials over unknowns, so that equal sizes compare equal however they were computed.
+//! Sizes as polynomials over unknowns, so that equal sizes compare equal however they were
+//! computed.
 //!
-//! A polynomial is the exact value, on every input that the model accepts. Any size may be zero unless its bounds
-//! say otherwise.
+//! A polynomial gives the exact size on every input that the model accepts. Any size may be zero
+//! unless its bounds say otherwise. Arithmetic returns `None` if a factor overflows or the
+//! polynomial grows too large.
 
 mod forced;
 mod functions;
@@ -19,16 +21,18 @@ use self::unknown::Unknown;
 
 const MAX_TERMS: usize = 16;
 const MAX_DEGREE: usize = 8;
-/// Deeper than the sizes that have a definition, so that those are preferred.
+/// The depth of a size that nothing is known about. It exceeds the depth of any defined size, so
+/// that a defined size is kept when the two prove equal.
 const UNRELATED_DEPTH: u32 = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dim {
     Known(i64),
-    /// Sorted, with no two terms alike.
+    /// A sum of sorted terms, no two of which have the same unknowns.
     Sum(Arc<[Term]>),
 }
 
+/// A product of sorted unknowns and a constant factor.
 pub(crate) type Term = (Vec<Arc<Unknown>>, i64);
 
 pub(crate) fn hash(value: impl Hash) -> u64 {
@@ -38,7 +42,8 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
 impl Dim {
     pub(crate) const ONE: Self = Self::Known(1);
 
-    /// A size of the model's inputs. Equal keys stand for equal sizes, and `name` is only shown.
+    /// The length of an axis of one of the model's inputs. Equal keys stand for equal sizes; `name`
+    /// is only for drawings.
     pub(crate) fn input(name: &str, key: impl Hash) -> Self {
         let name = (!name.is_empty()).then(|| name.into());
         Self::of(Unknown {
@@ -47,7 +52,7 @@ impl Dim {
         })
     }
 
-    /// The length of an axis that nothing is known of.
+    /// The length of an axis that nothing is known about.
     pub(crate) fn unrelated(key: impl Hash) -> Self {
         Self::of(Unknown::size(hash(key), UNRELATED_DEPTH))
     }
@@ -68,7 +73,7 @@ impl Dim {
         usize::try_from(self.known()?).ok()
     }
 
-    /// The least and the greatest value that it can have.
+    /// The least and the greatest value that this number can have.
     pub(crate) fn bounds(&self) -> (i128, i128) {
         match self {
             Self::Known(value) => ((*value).into(), (*value).into()),
@@ -80,7 +85,7 @@ impl Dim {
         self.bounds().0 >= 0
     }
 
-    /// Whether `other` being zero makes this zero.
+    /// Whether this size is zero whenever `other` is.
     pub(crate) fn is_zero_with(&self, other: &Self) -> bool {
         if self == other || *self == Self::Known(0) {
             return true;
@@ -128,15 +133,23 @@ impl Dim {
             .try_fold(Self::ONE, |product, dim| product.times(dim))
     }
 
+    /// The quotient, if `divisor` divides every term without a remainder.
     fn exactly_over(&self, divisor: &Self) -> Option<Self> {
         let [(removed, by)] = &divisor.terms()[..] else {
-            return (self == divisor).then_some(Self::ONE);
+            return if self == divisor {
+                Some(Self::ONE)
+            } else {
+                None
+            };
         };
         let quotient = |(mut unknowns, factor): Term| {
             for unknown in removed {
                 unknowns.remove(unknowns.iter().position(|own| own == unknown)?);
             }
-            (factor.checked_rem(*by)? == 0).then(|| (unknowns, factor / by))
+            if factor.checked_rem(*by)? != 0 {
+                return None;
+            }
+            Some((unknowns, factor / by))
         };
         Self::of_terms(
             self.terms()
@@ -146,6 +159,7 @@ impl Dim {
         )
     }
 
+    /// The unknown that this size consists of, if it is exactly one unknown.
     fn lone(&self) -> Option<&Unknown> {
         let Self::Sum(terms) = self else { return None };
         let [(unknowns, 1)] = &terms[..] else {
@@ -174,7 +188,8 @@ impl Dim {
         match &merged[..] {
             [] => Some(Self::Known(0)),
             [(unknowns, value)] if unknowns.is_empty() => Some(Self::Known(*value)),
-            _ => (merged.len() <= MAX_TERMS).then(|| Self::Sum(merged.into())),
+            _ if merged.len() > MAX_TERMS => None,
+            _ => Some(Self::Sum(merged.into())),
         }
     }
 }

@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use crate::limits::MAX_SIZE;
 
-/// Two unknowns are equal if their ids are. The other fields hold what has been proved of the number so far.
+/// Two unknowns are equal if their ids are. The other fields hold what has been proved about the
+/// number so far.
 #[derive(Clone, Debug)]
 pub(crate) struct Unknown {
-    /// The hash of its definition.
+    /// The hash of the unknown's definition.
     pub(super) id: u64,
-    /// Only for drawings.
+    /// The axis name that drawings show.
     pub(super) name: Option<Arc<str>>,
-    /// How many definitions lie between it and the inputs' sizes. Of two equal unknowns, the shallower is kept.
+    /// How many definitions lie between this unknown and the inputs' sizes. When two unknowns prove
+    /// equal, the shallower one is kept.
     pub(super) depth: u32,
-    /// At most 1, so that products of lower bounds cannot overflow.
+    /// A lower bound. It is at most 1, so that products of lower bounds cannot overflow.
     pub(super) min: i64,
-    /// At least 0.
+    /// An upper bound, which is at least 0.
     pub(super) max: i64,
     /// The ids of other unknowns. If one of those is zero, so is this one.
     pub(super) zero_with: Vec<u64>,
@@ -48,7 +50,7 @@ impl Unknown {
         Self { min, max, ..self }
     }
 
-    /// Whether `other` being zero makes this zero.
+    /// Whether this unknown is zero whenever `other` is.
     pub(super) fn is_zero_with(&self, other: &Self) -> bool {
         let includes_broadcast =
             !other.operands.is_empty() && is_subset(&other.operands, &self.operands);

@@ -1,34 +1,47 @@
-//! Places a sketch in rows, top to bottom. An edge that passes a row gets a lane of its own there.
+//! Places a sketch in rows, from top to bottom. An edge that passes through a row gets a lane of
+//! its own there.
 
 use itertools::Itertools;
 
 const GAP: f64 = 14.0;
-/// A longer edge is drawn as a faint curve, so that one mask cannot widen every row of a large graph.
+/// An edge that passes more rows gets no lanes and is drawn as a faint curve. Otherwise one
+/// attention mask could widen every row of a large graph.
 const MAX_ROUTED_ROWS: usize = 40;
+/// How often the rows are rearranged, alternately downwards and upwards.
 const N_SWEEPS: usize = 3;
 
-pub(super) struct Layout {
-    /// The centre and the row of each item, and then of each lane.
-    pub(super) places: Vec<(f64, usize)>,
-    /// For each edge, the places that it passes, ends included.
+/// Where an item or a lane is.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub(super) centre: f64,
+    pub(super) row: usize,
+}
+
+pub(super) struct Arrangement {
+    /// The position of each item, followed by the position of each lane.
+    pub(super) positions: Vec<Position>,
+    /// For each edge, the indices of the positions that it passes, including both ends.
     pub(super) routes: Vec<Vec<usize>>,
     pub(super) width: f64,
     pub(super) n_rows: usize,
 }
 
-/// `edges` are sorted by their ends, and each leads to a later item.
-pub(super) fn layout(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
+/// Arranges items of these widths. `edges` must be sorted by the item that they lead to, and each
+/// must lead to a later item.
+pub(super) fn arrange(widths: &[f64], edges: &[(usize, usize)]) -> Arrangement {
     let mut rows = rows_of(widths.len(), edges);
     let mut widths = widths.to_vec();
-    let mut route = |&(from, to): &(usize, usize)| {
-        let passed = Some(rows[from] + 1..rows[to])
-            .filter(|passed| passed.len() <= MAX_ROUTED_ROWS)
-            .unwrap_or_default();
-        let lanes = rows.len()..rows.len() + passed.len();
-        rows.extend(passed);
-        [from].into_iter().chain(lanes).chain([to]).collect_vec()
-    };
-    let routes = edges.iter().map(&mut route).collect_vec();
+    let mut routes = Vec::new();
+    for &(from, to) in edges {
+        let mut route = vec![from];
+        let passed_rows = rows[from] + 1..rows[to];
+        if passed_rows.len() <= MAX_ROUTED_ROWS {
+            route.extend(rows.len()..rows.len() + passed_rows.len());
+            rows.extend(passed_rows);
+        }
+        route.push(to);
+        routes.push(route);
+    }
     widths.resize(rows.len(), 0.0);
     let mut above = vec![Vec::new(); rows.len()];
     let mut below = vec![Vec::new(); rows.len()];
@@ -41,9 +54,9 @@ pub(super) fn layout(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
         above[b].push(a);
     }
     let mut members = vec![Vec::new(); rows.iter().max().map_or(0, |last| last + 1)];
-    rows.iter()
-        .enumerate()
-        .for_each(|(index, &row)| members[row].push(index));
+    for (index, &row) in rows.iter().enumerate() {
+        members[row].push(index);
+    }
 
     let mut centres = vec![0.0; rows.len()];
     for sweep in 0..N_SWEEPS {
@@ -53,6 +66,7 @@ pub(super) fn layout(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
             } else {
                 (members.len() - 1 - step, &below)
             };
+            // An item wants to be at the mean position of its neighbours.
             let wish = |&index: &usize| match &neighbours[index][..] {
                 [] => (centres[index], index),
                 all => (
@@ -73,11 +87,12 @@ pub(super) fn layout(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
         .zip(&widths)
         .flat_map(|(centre, width)| [centre - width / 2.0, centre + width / 2.0]);
     let (left, right) = sides.minmax().into_option().unwrap_or_default();
-    Layout {
-        places: centres
+    Arrangement {
+        positions: centres
             .iter()
             .map(|centre| centre - left)
             .zip(rows)
+            .map(|(centre, row)| Position { centre, row })
             .collect(),
         routes,
         width: right - left,
@@ -85,12 +100,13 @@ pub(super) fn layout(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
     }
 }
 
-/// Each item as late as its users allow, which keeps a value's preparation next to its use.
+/// The row of each item: the lowest that its users allow, so that a value is computed next to its
+/// use.
 fn rows_of(n_items: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let mut rows = vec![0; n_items];
-    edges
-        .iter()
-        .for_each(|&(from, to)| rows[to] = rows[to].max(rows[from] + 1));
+    for &(from, to) in edges {
+        rows[to] = rows[to].max(rows[from] + 1);
+    }
     for (from, group) in &edges.iter().sorted().rev().chunk_by(|edge| edge.0) {
         rows[from] = group
             .map(|&(_, to)| rows[to] - 1)
@@ -100,7 +116,8 @@ fn rows_of(n_items: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     rows
 }
 
-/// Puts a row's items as near to their wishes as they can be without touching, by pooling those that collide.
+/// Puts a row's items as near to their wished centres as they can be without touching. Items that
+/// would collide form a pool, which moves by the mean of their wishes.
 fn spread(wishes: &[(f64, usize)], widths: &[f64], centres: &mut [f64]) {
     let mut end = 0.0;
     let mut pools = Vec::<(f64, usize)>::new();
@@ -118,8 +135,7 @@ fn spread(wishes: &[(f64, usize)], widths: &[f64], centres: &mut [f64]) {
     let shifts = pools
         .into_iter()
         .flat_map(|(sum, count)| std::iter::repeat_n(sum / count as f64, count));
-    wishes
-        .iter()
-        .zip(shifts)
-        .for_each(|(&(_, index), shift)| centres[index] += shift);
+    for (&(_, index), shift) in wishes.iter().zip(shifts) {
+        centres[index] += shift;
+    }
 }

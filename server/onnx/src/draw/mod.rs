@@ -11,28 +11,31 @@ use itertools::Itertools;
 use crate::graph::Graph;
 use crate::model::Model;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 
 pub use svg::escaped;
 
+/// The boxes and arrows of a picture, before they are arranged.
 #[derive(Clone, Default)]
 pub struct Sketch {
-    /// Every edge leads to a later item.
-    items: Vec<Item>,
+    /// In an order in which every edge leads to a later item.
+    items: Vec<Figure>,
     edges: Vec<(usize, usize)>,
 }
 
 #[derive(Clone)]
-struct Item {
+struct Figure {
     title: String,
     detail: String,
-    /// Otherwise it is a tensor at the border.
+    /// Whether the item is a node. Any other item is a tensor that enters or leaves the picture.
     is_node: bool,
     origins: Vec<usize>,
     is_marked: bool,
 }
 
 impl Model {
-    /// The whole graph. Nodes that are or replace one of the `marked` origins stand out.
+    /// Sketches the whole graph. A node stands out if it is, or replaces, one of the `marked`
+    /// origins.
     pub fn sketch(&self, marked: &[usize]) -> Sketch {
         let graph = &self.graph;
         let marked = HashSet::from_iter(marked);
@@ -47,18 +50,19 @@ impl Model {
             .collect_vec();
         let mut sketch = Sketch::of(
             graph,
-            &nodes.filter(|node| !node.is("Constant")).collect_vec(),
+            &nodes.filter(|node| !node.is(Op::Constant)).collect_vec(),
             &outputs,
         );
-        sketch.items.iter_mut().for_each(|item| {
-            item.is_marked = item.origins.iter().any(|origin| marked.contains(origin))
-        });
+        for item in &mut sketch.items {
+            item.is_marked = item.origins.iter().any(|origin| marked.contains(origin));
+        }
         sketch
     }
 }
 
 impl Sketch {
-    /// `nodes`, the tensors that enter them, and `results`. Constants are left out, unless they are results.
+    /// Sketches `nodes`, the tensors that enter them, and `results`. Constants are left out, unless
+    /// they are results.
     pub(crate) fn of(graph: &Graph, nodes: &[Arc<Node>], results: &[ValueId]) -> Self {
         let mut sketch = Self::default();
         let mut sources = HashMap::default();
@@ -85,7 +89,7 @@ impl Sketch {
                 })
                 .collect_vec();
             let index = sketch.items.len();
-            sketch.items.push(Item {
+            sketch.items.push(Figure {
                 title: node.stored.op().to_owned(),
                 detail: node.stored.name().to_owned(),
                 is_node: true,
@@ -120,7 +124,7 @@ impl Sketch {
             "{kind}{}{dims}",
             graph.dtype(id).map_or("tensor", |dtype| dtype.name())
         );
-        self.items.push(Item {
+        self.items.push(Figure {
             title,
             detail: graph[id].name.clone(),
             is_node: false,

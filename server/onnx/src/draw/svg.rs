@@ -1,10 +1,10 @@
-//! Inline SVG that takes its colour from the text around it: no styles, scripts or ids.
+//! Inline SVG that takes its colour from the surrounding text, and has no styles, scripts or ids.
 
 use itertools::Itertools;
 
 use crate::change::Change;
-use crate::draw::layout::layout;
-use crate::draw::{Item, Sketch};
+use crate::draw::layout::{Arrangement, arrange};
+use crate::draw::{Figure, Sketch};
 
 const BOX_HEIGHT: f64 = 34.0;
 const ROW_HEIGHT: f64 = 56.0;
@@ -12,8 +12,15 @@ const MARGIN: f64 = 10.0;
 const HEADING_HEIGHT: f64 = 30.0;
 const MIN_PANEL_WIDTH: f64 = 160.0;
 const MAX_CHARS: usize = 36;
+const ARROWHEAD: &str = "m-3-5l3 5l3-5";
 
-/// For HTML and SVG, in text and in quoted attributes.
+struct Drawing {
+    markup: String,
+    width: f64,
+    height: f64,
+}
+
+/// Escapes text for use in an SVG element.
 pub fn escaped(text: &str) -> String {
     let entities = [
         ('&', "&amp;"),
@@ -29,7 +36,7 @@ pub fn escaped(text: &str) -> String {
 }
 
 impl Change {
-    /// Before and after, side by side.
+    /// Draws the nodes before and after the change, side by side. Not every change has a drawing.
     pub fn svg(&self) -> Option<String> {
         self.sketches
             .as_ref()
@@ -42,67 +49,71 @@ impl Sketch {
         panels(&[(heading, self)])
     }
 
-    /// The markup, its width and its height.
-    fn drawn(&self) -> (String, f64, f64) {
+    fn drawn(&self) -> Drawing {
         if self.items.is_empty() {
-            return (
-                r#"<text y="20" font-size="12" opacity="0.7">nothing</text>"#.to_owned(),
-                60.0,
-                BOX_HEIGHT,
-            );
+            return Drawing {
+                markup: r#"<text y="20" font-size="12" opacity="0.7">nothing</text>"#.to_owned(),
+                width: 60.0,
+                height: BOX_HEIGHT,
+            };
         }
-        let widths = self.items.iter().map(Item::width).collect_vec();
-        let layout = layout(&widths, &self.edges);
-        let top = |place: usize| {
-            (
-                layout.places[place].0,
-                layout.places[place].1 as f64 * ROW_HEIGHT,
-            )
-        };
-        let edge = |route: &Vec<usize>| {
-            let step = |(&from, &to): (&usize, &usize)| {
-                let (from_x, from_y) = top(from);
-                let (x, y) = top(to);
-                let middle = (from_y + BOX_HEIGHT + y) / 2.0;
-                let tail = if to < self.items.len() {
-                    "m-3-5l3 5l3-5".to_owned()
-                } else {
-                    format!("v{BOX_HEIGHT}")
-                };
-                format!("C{from_x:.0} {middle:.0} {x:.0} {middle:.0} {x:.0} {y:.0}{tail}")
-            };
-            let (x, y) = top(route[0]);
-            let steps = route.iter().tuple_windows().map(step).collect::<String>();
-            let opacity = if top(route[1]).1 - y > ROW_HEIGHT {
-                0.15
+        let widths = self.items.iter().map(Figure::width).collect_vec();
+        let arrangement = arrange(&widths, &self.edges);
+        let mut markup = String::new();
+        for route in &arrangement.routes {
+            markup += &self.edge(route, &arrangement);
+        }
+        for (index, item) in self.items.iter().enumerate() {
+            markup += &item.drawn(top_of(index, &arrangement));
+        }
+        Drawing {
+            markup,
+            width: arrangement.width,
+            height: arrangement.n_rows as f64 * ROW_HEIGHT - (ROW_HEIGHT - BOX_HEIGHT),
+        }
+    }
+
+    /// Draws an edge as curves between rows, straight lines through lanes, and an arrowhead.
+    fn edge(&self, route: &[usize], arrangement: &Arrangement) -> String {
+        let mut steps = String::new();
+        for (&from, &to) in route.iter().tuple_windows() {
+            let (from_x, from_y) = top_of(from, arrangement);
+            let (x, y) = top_of(to, arrangement);
+            let middle = (from_y + BOX_HEIGHT + y) / 2.0;
+            steps += &format!("C{from_x:.0} {middle:.0} {x:.0} {middle:.0} {x:.0} {y:.0}");
+            if to < self.items.len() {
+                steps += ARROWHEAD;
             } else {
-                0.6
-            };
-            format!(
-                r#"<path d="M{x:.0} {:.0}{steps}" fill="none" stroke="currentColor" opacity="{opacity}"/>"#,
-                y + BOX_HEIGHT
-            )
-        };
-        let items = self
-            .items
-            .iter()
-            .enumerate()
-            .map(|(index, item)| item.drawn(top(index)));
-        let height = layout.n_rows as f64 * ROW_HEIGHT - (ROW_HEIGHT - BOX_HEIGHT);
-        (
-            layout.routes.iter().map(edge).chain(items).collect(),
-            layout.width,
-            height,
+                steps += &format!("v{BOX_HEIGHT}");
+            }
+        }
+        let (x, y) = top_of(route[0], arrangement);
+        let skips_rows = top_of(route[1], arrangement).1 - y > ROW_HEIGHT;
+        let opacity = if skips_rows { 0.15 } else { 0.6 };
+        format!(
+            r#"<path d="M{x:.0} {:.0}{steps}" fill="none" stroke="currentColor" opacity="{opacity}"/>"#,
+            y + BOX_HEIGHT
         )
     }
 }
 
+/// The middle of the top edge of an item or a lane.
+fn top_of(index: usize, arrangement: &Arrangement) -> (f64, f64) {
+    let position = arrangement.positions[index];
+    (position.centre, position.row as f64 * ROW_HEIGHT)
+}
+
+/// One SVG element with the sketches side by side, each under its heading.
 fn panels(sketches: &[(&str, &Sketch)]) -> String {
     let mut body = String::new();
     let mut width = MARGIN;
     let mut height = 0.0f64;
     for (heading, sketch) in sketches {
-        let (markup, own_width, own_height) = sketch.drawn();
+        let Drawing {
+            markup,
+            width: own_width,
+            height: own_height,
+        } = sketch.drawn();
         let panel_width = own_width.max(MIN_PANEL_WIDTH);
         body += &format!(
             r#"<text x="{:.0}" y="18" font-size="13" font-weight="bold" text-anchor="middle">{}</text><g transform="translate({:.0} {HEADING_HEIGHT})">{markup}</g>"#,
@@ -110,10 +121,8 @@ fn panels(sketches: &[(&str, &Sketch)]) -> String {
             escaped(heading),
             width + (panel_width - own_width) / 2.0,
         );
-        (width, height) = (
-            width + panel_width + 5.0 * MARGIN,
-            height.max(own_height + HEADING_HEIGHT + MARGIN),
-        );
+        width += panel_width + 5.0 * MARGIN;
+        height = height.max(own_height + HEADING_HEIGHT + MARGIN);
     }
     let width = width - 4.0 * MARGIN;
     format!(
@@ -121,7 +130,7 @@ fn panels(sketches: &[(&str, &Sketch)]) -> String {
     )
 }
 
-impl Item {
+impl Figure {
     fn width(&self) -> f64 {
         let n_chars = |text: &str| text.chars().count().min(MAX_CHARS) as f64;
         (n_chars(&self.title) * 7.6).max(n_chars(&self.detail) * 5.8) + 22.0
@@ -146,15 +155,12 @@ impl Item {
     }
 }
 
-/// Keeps the end, where scoped names differ.
+/// Shortens and escapes a label. The end is kept, because scoped names differ there.
 fn abridged(text: &str) -> String {
-    match text.chars().count().saturating_sub(MAX_CHARS) {
-        0 => escaped(text),
-        n_extra => escaped(
-            &['…']
-                .into_iter()
-                .chain(text.chars().skip(n_extra + 1))
-                .collect::<String>(),
-        ),
+    let n_extra = text.chars().count().saturating_sub(MAX_CHARS);
+    if n_extra == 0 {
+        return escaped(text);
     }
+    let end: String = text.chars().skip(n_extra + 1).collect();
+    escaped(&format!("…{end}"))
 }

@@ -1,14 +1,17 @@
-//! What each operator demands of its inputs' sizes. A model that runs has met all those demands.
+//! What each operator demands of its inputs' sizes. Any input that the model accepts meets all of
+//! those demands, so each one is a fact.
 
 use foldhash::HashSet;
 
 use crate::dim::{Dim, Forced};
 use crate::graph::Graph;
 use crate::node::{Node, NodeId};
+use crate::op::Op;
 use crate::query::axes_in;
 
 impl Graph {
-    /// The nodes that an output depends on. A runtime may skip the others, so their demands prove nothing.
+    /// The nodes that an output depends on. A runtime may skip any other node, so its demands prove
+    /// nothing.
     pub(super) fn needed_nodes(&self, order: &[NodeId]) -> HashSet<NodeId> {
         let mut needed = HashSet::default();
         for node in order.iter().rev().filter_map(|&id| self.node(id)) {
@@ -23,26 +26,29 @@ impl Graph {
         needed
     }
 
+    /// Adds the demands of `node` to the known facts. The functions below return `None` where they
+    /// know too little to add any more.
     pub(super) fn learn_from(&mut self, node: &Node) {
         let mut forced = std::mem::take(&mut self.forced);
         if let Some(shape) = self.shape(node.output()) {
             forced.require_tensor(shape);
         }
         match node.op() {
-            "MatMul" | "MatMulInteger" => matmul(self, node, &mut forced),
-            "Gemm" => gemm(self, node, &mut forced),
-            "Conv" => conv(self, node, &mut forced),
-            "Reshape" => reshape(self, node, &mut forced),
-            "Squeeze" => squeeze(self, node, &mut forced),
-            "Concat" => concat(self, node, &mut forced),
-            "Add" | "Sub" | "Mul" | "Div" | "Where" => broadcast(self, node, &mut forced),
+            Op::MatMul | Op::MatMulInteger => matmul(self, node, &mut forced),
+            Op::Gemm => gemm(self, node, &mut forced),
+            Op::Conv => conv(self, node, &mut forced),
+            Op::Reshape => reshape(self, node, &mut forced),
+            Op::Squeeze => squeeze(self, node, &mut forced),
+            Op::Concat => concat(self, node, &mut forced),
+            Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Where => broadcast(self, node, &mut forced),
             _ => None,
         };
         self.forced = forced;
     }
 }
 
-/// Either side may be 1, so no two sizes have to be equal. But an empty axis would make the result's empty.
+/// Either operand may have size 1, so no two sizes have to be equal. But where an axis of the
+/// result is not empty, that axis of each operand is not empty either.
 fn broadcast(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let result = graph.shape(node.output())?;
     for operand in node.reads().filter_map(|operand| graph.shape(operand)) {
@@ -73,7 +79,7 @@ fn gemm(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     Some(())
 }
 
-/// The kernel has to fit at least once.
+/// The kernel has to fit into the input at least once, and the channels have to match the weight.
 fn conv(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     for size in graph.shape(node.output())?.get(2..)? {
         forced.require_nonzero(size);
@@ -93,7 +99,8 @@ fn reshape(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let allows_zero = node.flag("allowzero");
     if let Some(wildcard) = target.iter().position(|entry| *entry == Dim::Known(-1)) {
         for size in all_but(result, wildcard) {
-            // Beside a zero, -1 is refused. With `allowzero`, onnxruntime makes it a quotient of nonzero sizes.
+            // A -1 is refused beside a size of zero. With `allowzero`, onnxruntime accepts that,
+            // and makes the -1 the quotient of the nonzero sizes.
             if allows_zero {
                 forced.require_either_nonzero(size, &result[wildcard]);
             } else {
@@ -107,7 +114,8 @@ fn reshape(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
         if allows_zero || entry.known().is_some() {
             continue;
         }
-        // A zero would copy a size that is not there, or make a full tensor of an empty one.
+        // A computed entry cannot be zero if it would then copy an axis that does not exist, or
+        // turn an empty tensor into one with elements.
         let refuses_zero = source.get(axis).is_none_or(|copied| {
             forced.is_positive(copied)
                 && n_elements.is_zero_with(entry)
@@ -133,7 +141,8 @@ fn squeeze(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     Some(())
 }
 
-/// Runtimes let an empty part differ on the other axes, so only the parts that cannot be empty have to agree.
+/// Runtimes let an empty part differ on the other axes, so only the parts that cannot be empty have
+/// to agree.
 fn concat(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let joined = graph.axis(node, 0)?;
     let result = graph.shape(node.output())?;

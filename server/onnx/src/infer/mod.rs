@@ -1,7 +1,9 @@
-//! What is certain about each value: its type, its symbolic shape, and the contents of small integer tensors.
+//! Infers what is certain about each value: its type, its symbolic shape, and the contents of small
+//! integer tensors.
 //!
-//! Only the inputs' declarations are believed. Shapes that the file records for other values are often stale.
-//! An axis's name proves nothing either: exports give one name to a cache's length and to the new tokens'.
+//! Only the declarations of the inputs are trusted, because the shapes that a file records for
+//! other values are often stale. The name of an axis proves nothing either: exports often give the
+//! same name to the length of a cache and to the number of new tokens.
 
 mod contents;
 mod demands;
@@ -13,28 +15,33 @@ use crate::error::Error;
 use crate::graph::Graph;
 use crate::limits::MAX_RANK;
 use crate::node::{ABSENT, Node};
+use crate::op::Op;
 use crate::proto::Declaration;
 use crate::tensor::Tensor;
 
 pub(crate) use shapes::{ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY};
 
+/// The contents of a tensor with more elements are not tracked.
 const MAX_CONTENTS: usize = 64;
-/// What a late node forces also holds for the earlier ones, which may then force more.
+/// Inference repeats, because a fact from a late node also holds at the earlier nodes, where it may
+/// prove more.
 const MAX_ROUNDS: usize = 6;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Fact {
     pub(crate) dtype: Option<DType>,
     pub(crate) shape: Option<Vec<Dim>>,
-    /// In row-major order.
+    /// The elements of a small integer tensor, in row-major order.
     pub(crate) contents: Option<Vec<Dim>>,
 }
 
 impl Fact {
     pub(crate) fn of_constant(tensor: &Tensor) -> Self {
-        let contents = (tensor.len() <= MAX_CONTENTS)
-            .then(|| tensor.ints())
-            .flatten();
+        let contents = if tensor.len() <= MAX_CONTENTS {
+            tensor.ints()
+        } else {
+            None
+        };
         Self {
             dtype: Some(tensor.dtype),
             shape: Some(
@@ -160,7 +167,15 @@ impl Graph {
             .size()
             .filter(|&count| count <= MAX_CONTENTS)?;
         let exact = contents::of(self, node, index, count).filter(|all| all.len() == count)?;
-        let may_overflow = node.is("Add Sub Mul Div Neg ReduceProd Cast");
+        let may_overflow = node.is([
+            Op::Add,
+            Op::Sub,
+            Op::Mul,
+            Op::Div,
+            Op::Neg,
+            Op::ReduceProd,
+            Op::Cast,
+        ]);
         let stored = exact.into_iter().map(|number| {
             let number = self.forced.simplified(&number);
             if may_overflow && !self.forced.is_within(&number, min, max) {
@@ -176,28 +191,41 @@ impl Graph {
 fn dtype_of(graph: &Graph, node: &Node, index: usize) -> Option<DType> {
     let of_input = |index| graph.dtype(node.input(index)?);
     match (node.op(), index) {
-        ("Cast", _) => Some(DType(i32::try_from(node.int("to")?).ok()?)),
-        ("CastLike" | "Where" | "RMSNormalization", _) => of_input(1),
-        ("OneHot" | "QuantizeLinear", _) => of_input(2),
-        ("DequantizeLinear", _) if !node.flag("output_dtype") => of_input(1),
-        ("ConstantOfShape", _) => Some(
+        (Op::Cast, _) => Some(DType(i32::try_from(node.int("to")?).ok()?)),
+        (Op::CastLike | Op::Where | Op::RMSNormalization, _) => of_input(1),
+        (Op::OneHot | Op::QuantizeLinear, _) => of_input(2),
+        (Op::DequantizeLinear, _) if !node.flag("output_dtype") => of_input(1),
+        (Op::ConstantOfShape, _) => Some(
             node.attribute("value")
                 .map_or(DType::FLOAT, |value| DType(value.tensor.dtype())),
         ),
-        // What `topk-fix` leaves: not ONNX, but how Ascend's operator works.
-        ("TopK", 1) if of_input(1) == Some(DType::INT32) => of_input(1),
-        ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _)
-        | ("TopK" | "MaxPool", 1) => Some(DType::INT64),
-        ("MatMulInteger" | "ConvInteger", _) => Some(DType::INT32),
-        ("DynamicQuantizeLinear", _) => Some(if index == 1 {
+        // `topk-fix` leaves such a node. It is not valid ONNX, but Ascend's operator works this
+        // way.
+        (Op::TopK, 1) if of_input(1) == Some(DType::INT32) => of_input(1),
+        (
+            Op::Shape | Op::Size | Op::ArgMax | Op::ArgMin | Op::NonZero | Op::NonMaxSuppression,
+            _,
+        )
+        | (Op::TopK | Op::MaxPool, 1) => Some(DType::INT64),
+        (Op::MatMulInteger | Op::ConvInteger, _) => Some(DType::INT32),
+        (Op::DynamicQuantizeLinear, _) => Some(if index == 1 {
             DType::FLOAT
         } else {
             DType::UINT8
         }),
-        _ if node.is("Equal Less Greater LessOrEqual GreaterOrEqual IsNaN IsInf") => {
+        _ if node.is([
+            Op::Equal,
+            Op::Less,
+            Op::Greater,
+            Op::LessOrEqual,
+            Op::GreaterOrEqual,
+            Op::IsNaN,
+            Op::IsInf,
+        ]) =>
+        {
             Some(DType::BOOL)
         }
-        ("Split" | "LSTM" | "GRU" | "RNN", _) => of_input(0),
+        (Op::Split | Op::LSTM | Op::GRU | Op::RNN, _) => of_input(0),
         (_, 0)
             if [
                 UNARY,
@@ -216,6 +244,34 @@ fn dtype_of(graph: &Graph, node: &Node, index: usize) -> Option<DType> {
     }
 }
 
-const KEEP_TYPE: &str = "Transpose Slice Concat Gather GatherElements GatherND Expand Tile Pad Range MatMul Gemm Einsum Conv \
-    ConvTranspose MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool Resize Upsample TopK DepthToSpace SpaceToDepth \
-    GridSample RoiAlign Attention";
+/// Further operators whose first output has the type of their first input.
+const KEEP_TYPE: &[Op] = &[
+    Op::Transpose,
+    Op::Slice,
+    Op::Concat,
+    Op::Gather,
+    Op::GatherElements,
+    Op::GatherND,
+    Op::Expand,
+    Op::Tile,
+    Op::Pad,
+    Op::Range,
+    Op::MatMul,
+    Op::Gemm,
+    Op::Einsum,
+    Op::Conv,
+    Op::ConvTranspose,
+    Op::MaxPool,
+    Op::AveragePool,
+    Op::LpPool,
+    Op::GlobalAveragePool,
+    Op::GlobalMaxPool,
+    Op::Resize,
+    Op::Upsample,
+    Op::TopK,
+    Op::DepthToSpace,
+    Op::SpaceToDepth,
+    Op::GridSample,
+    Op::RoiAlign,
+    Op::Attention,
+];

@@ -1,46 +1,122 @@
-//! Each operator's output shape. `None` is an unknown rank, or an unknown size within a shape.
+//! The shape of each operator's output.
+//!
+//! A function here returns `None` if the rank is unknown. Within a shape, `None` is an unknown
+//! size.
 
 use itertools::{EitherOrBoth, Itertools, izip};
 
 use crate::dim::Dim;
 use crate::graph::Graph;
+use crate::limits::MAX_RANK;
 use crate::node::Node;
+use crate::op::Op;
 use crate::query::{Cut, axes_in, axis_in};
 
-/// Element by element, on the first input. Any others are scalars.
-pub(crate) const UNARY: &str = "Abs Neg Relu LeakyRelu Selu Elu Celu Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Mish Swish \
-    Softplus Softsign Exp Log Sqrt Reciprocal Sin Cos Tan Atan Floor Ceil Round Sign Not Clip";
-pub(crate) const ELEMENTWISE: &str =
-    "Add Sub Mul Div Pow Mod Max Min Sum Mean And Or Xor PRelu BitwiseAnd BitwiseOr";
-pub(crate) const REDUCTIONS: &str = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare";
-/// They keep the elements and their order.
-pub(crate) const RESHAPES: &str = "Reshape Flatten Squeeze Unsqueeze";
-pub(super) const SAME_SHAPE: &str = "Identity Dropout Softmax LogSoftmax Hardmax BatchNormalization LayerNormalization \
-    RMSNormalization InstanceNormalization GroupNormalization LpNormalization LRN CumSum Trilu ScatterND ScatterElements \
-    Scatter RotaryEmbedding";
+/// Operators that work on their first input element by element. Any other inputs are scalars.
+pub(crate) const UNARY: &[Op] = &[
+    Op::Abs,
+    Op::Neg,
+    Op::Relu,
+    Op::LeakyRelu,
+    Op::Selu,
+    Op::Elu,
+    Op::Celu,
+    Op::Sigmoid,
+    Op::HardSigmoid,
+    Op::HardSwish,
+    Op::Tanh,
+    Op::Erf,
+    Op::Gelu,
+    Op::Mish,
+    Op::Swish,
+    Op::Softplus,
+    Op::Softsign,
+    Op::Exp,
+    Op::Log,
+    Op::Sqrt,
+    Op::Reciprocal,
+    Op::Sin,
+    Op::Cos,
+    Op::Tan,
+    Op::Atan,
+    Op::Floor,
+    Op::Ceil,
+    Op::Round,
+    Op::Sign,
+    Op::Not,
+    Op::Clip,
+];
+/// Operators that broadcast their inputs and keep the type.
+pub(crate) const ELEMENTWISE: &[Op] = &[
+    Op::Add,
+    Op::Sub,
+    Op::Mul,
+    Op::Div,
+    Op::Pow,
+    Op::Mod,
+    Op::Max,
+    Op::Min,
+    Op::Sum,
+    Op::Mean,
+    Op::And,
+    Op::Or,
+    Op::Xor,
+    Op::PRelu,
+    Op::BitwiseAnd,
+    Op::BitwiseOr,
+];
+pub(crate) const REDUCTIONS: &[Op] = &[
+    Op::ReduceMean,
+    Op::ReduceSum,
+    Op::ReduceMax,
+    Op::ReduceMin,
+    Op::ReduceProd,
+    Op::ReduceL1,
+    Op::ReduceL2,
+    Op::ReduceLogSum,
+    Op::ReduceLogSumExp,
+    Op::ReduceSumSquare,
+];
+/// Operators that change only the shape, and keep the elements in their order.
+pub(crate) const RESHAPES: &[Op] = &[Op::Reshape, Op::Flatten, Op::Squeeze, Op::Unsqueeze];
+/// Further operators whose first output has the shape of their first input.
+pub(super) const SAME_SHAPE: &[Op] = &[
+    Op::Identity,
+    Op::Dropout,
+    Op::Softmax,
+    Op::LogSoftmax,
+    Op::Hardmax,
+    Op::BatchNormalization,
+    Op::LayerNormalization,
+    Op::RMSNormalization,
+    Op::InstanceNormalization,
+    Op::GroupNormalization,
+    Op::LpNormalization,
+    Op::LRN,
+    Op::CumSum,
+    Op::Trilu,
+    Op::ScatterND,
+    Op::ScatterElements,
+    Op::Scatter,
+    Op::RotaryEmbedding,
+];
 
 type Shape = Vec<Option<Dim>>;
 
+/// The shape of the output of `node` at `index`.
 pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
     let input = |index| graph.shape(node.input(index)?);
-    let sized = |sizes: &[usize]| {
-        Some(
-            sizes
-                .iter()
-                .map(|&size| Some(Dim::Known(size as i64)))
-                .collect(),
-        )
-    };
+
     match (node.op(), index) {
-        ("Split", _) => split(graph, node, index),
-        ("TopK", _) => {
+        (Op::Split, _) => split(graph, node, index),
+        (Op::TopK, _) => {
             let count = node
                 .int("k")
                 .map(Dim::Known)
                 .or_else(|| graph.contents(node.input(1)?)?.first().cloned());
-            with(input(0)?, graph.axis(node, -1)?, count)
+            with_size(input(0)?, graph.axis(node, -1)?, count)
         }
-        ("LSTM" | "GRU" | "RNN", _) if !node.flag("layout") => {
+        (Op::LSTM | Op::GRU | Op::RNN, _) if !node.flag("layout") => {
             let n_directions = Dim::Known(if node.text("direction") == Some("bidirectional") {
                 2
             } else {
@@ -57,11 +133,14 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
             ];
             same(&all[index.min(1)..])
         }
-        ("DynamicQuantizeLinear", 1..) | ("Size", _) => sized(&[]),
+        (Op::DynamicQuantizeLinear, 1..) | (Op::Size, _) => Some(Vec::new()),
         (_, 1..) => None,
-        ("Shape", _) => sized(&[shape_range(node, input(0)?.len()).len()]),
-        ("Reshape", _) => reshape(graph, node),
-        ("Flatten", _) => {
+        (Op::Shape, _) => {
+            let n_axes = shape_range(node, input(0)?.len()).len();
+            same(&[Dim::Known(n_axes as i64)])
+        }
+        (Op::Reshape, _) => reshape(graph, node),
+        (Op::Flatten, _) => {
             let dims = input(0)?;
             let axis = node.int("axis").unwrap_or(1);
             let (front, back) = dims.split_at_checked(if axis < 0 {
@@ -71,7 +150,7 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
             })?;
             Some(vec![Dim::product(front), Dim::product(back)])
         }
-        ("Squeeze", _) => {
+        (Op::Squeeze, _) => {
             let dims = input(0)?;
             let listed = graph.list(node, "axes", 1)?;
             let axes = if !listed.is_empty() {
@@ -87,37 +166,37 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
             };
             reduced(dims, &axes, false)
         }
-        ("Unsqueeze", _) => {
+        (Op::Unsqueeze, _) => {
             let mut dims = same(input(0)?)?;
             let axes = graph.list(node, "axes", 1)?;
-            axes_in(&axes, dims.len() + axes.len())?
-                .into_iter()
-                .for_each(|axis| dims.insert(axis, Some(Dim::ONE)));
+            for axis in axes_in(&axes, dims.len() + axes.len())? {
+                dims.insert(axis, Some(Dim::ONE));
+            }
             Some(dims)
         }
-        ("Transpose", _) => graph
+        (Op::Transpose, _) => graph
             .perm(node)?
             .into_iter()
             .map(|axis| Some(input(0)?.get(axis).cloned()))
             .collect(),
-        ("Concat", _) => concat(graph, node),
-        ("Slice", _) => slice(graph, node),
-        ("Gather", _) => {
+        (Op::Concat, _) => concat(graph, node),
+        (Op::Slice, _) => slice(graph, node),
+        (Op::Gather, _) => {
             let dims = input(0)?;
             let axis = graph.axis(node, 0)?;
             same(&[&dims[..axis], input(1)?, &dims[axis + 1..]].concat())
         }
-        ("GatherElements", _) => same(input(1)?),
-        ("GatherND", _) => {
+        (Op::GatherElements, _) => same(input(1)?),
+        (Op::GatherND, _) => {
             let (depth, front) = input(1)?.split_last()?;
             let n_taken = depth
                 .size()?
                 .checked_add(usize::try_from(node.int("batch_dims").unwrap_or(0)).ok()?)?;
             same(&[front, input(0)?.get(n_taken..)?].concat())
         }
-        ("ConstantOfShape", _) => listed(graph, node, 0),
-        ("Expand", _) => Some(broadcast(same(input(0)?)?, listed(graph, node, 1)?)),
-        ("Tile", _) => {
+        (Op::ConstantOfShape, _) => listed(graph, node, 0),
+        (Op::Expand, _) => Some(broadcast(same(input(0)?)?, listed(graph, node, 1)?)),
+        (Op::Tile, _) => {
             let repeats = listed(graph, node, 1)
                 .filter(|repeats| Some(repeats.len()) == input(0).map(<[Dim]>::len))?;
             Some(
@@ -128,13 +207,13 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
                     .collect(),
             )
         }
-        ("Range", _) => Some(vec![range(graph, node)]),
-        ("NonZero", _) => Some(vec![
+        (Op::Range, _) => Some(vec![range(graph, node)]),
+        (Op::NonZero, _) => Some(vec![
             input(0).map(|dims| Dim::Known(dims.len().max(1) as i64)),
             None,
         ]),
-        ("Pad", _) => pad(graph, node),
-        ("MatMul" | "MatMulInteger", _) => {
+        (Op::Pad, _) => pad(graph, node),
+        (Op::MatMul | Op::MatMulInteger, _) => {
             let a = input(0)?;
             let b = input(1)?;
             let mut dims = broadcast(
@@ -142,41 +221,68 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
                 same(&b[..b.len().saturating_sub(2)])?,
             );
             dims.extend(a.len().checked_sub(2).map(|row| Some(a[row].clone())));
-            dims.extend((b.len() > 1).then(|| b.last().cloned()));
+            if b.len() > 1 {
+                dims.push(b.last().cloned());
+            }
             Some(dims)
         }
-        ("Gemm", _) => {
+        (Op::Gemm, _) => {
             let side = |index, axis: bool| input(index)?.get(usize::from(axis)).cloned();
             Some(vec![
                 side(0, node.flag("transA")),
                 side(1, !node.flag("transB")),
             ])
         }
-        ("Einsum", _) => einsum(graph, node),
-        ("Attention", _) if input(0)?.len() == 4 => with(input(0)?, 3, input(2)?.get(3).cloned()),
-        ("Conv" | "ConvInteger" | "ConvTranspose" | "MaxPool" | "AveragePool" | "LpPool", _) => {
-            windowed(graph, node)
+        (Op::Einsum, _) => einsum(graph, node),
+        (Op::Attention, _) if input(0)?.len() == 4 => {
+            with_size(input(0)?, 3, input(2)?.get(3).cloned())
         }
-        ("GlobalAveragePool" | "GlobalMaxPool", _) => {
+        (
+            Op::Conv
+            | Op::ConvInteger
+            | Op::ConvTranspose
+            | Op::MaxPool
+            | Op::AveragePool
+            | Op::LpPool,
+            _,
+        ) => windowed(graph, node),
+        (Op::GlobalAveragePool | Op::GlobalMaxPool, _) => {
             reduced(input(0)?, &(2..input(0)?.len()).collect_vec(), true)
         }
-        ("ArgMax" | "ArgMin", _) => reduced(input(0)?, &[graph.axis(node, 0)?], node.keeps_dims()),
-        ("Resize" | "Upsample", _) => resize(graph, node),
-        ("DepthToSpace" | "SpaceToDepth" | "GridSample", _) => Some(vec![None; input(0)?.len()]),
+        (Op::ArgMax | Op::ArgMin, _) => {
+            reduced(input(0)?, &[graph.axis(node, 0)?], node.keeps_dims())
+        }
+        (Op::Resize | Op::Upsample, _) => resize(graph, node),
+        (Op::DepthToSpace | Op::SpaceToDepth | Op::GridSample, _) => {
+            Some(vec![None; input(0)?.len()])
+        }
         _ if node.is(REDUCTIONS) => {
             reduced(input(0)?, &graph.reduced_axes(node)?, node.keeps_dims())
         }
         _ if node.is(ELEMENTWISE)
-            || node.is("Where Equal Less Greater LessOrEqual GreaterOrEqual") =>
+            || node.is([
+                Op::Where,
+                Op::Equal,
+                Op::Less,
+                Op::Greater,
+                Op::LessOrEqual,
+                Op::GreaterOrEqual,
+            ]) =>
         {
             (0..node.inputs.len()).try_fold(Vec::new(), |dims, index| {
                 Some(broadcast(dims, same(input(index)?)?))
             })
         }
         _ if node.is(UNARY) || node.is(SAME_SHAPE) => same(input(0)?),
-        _ if node.is(
-            "Cast CastLike IsNaN IsInf QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
-        ) =>
+        _ if node.is([
+            Op::Cast,
+            Op::CastLike,
+            Op::IsNaN,
+            Op::IsInf,
+            Op::QuantizeLinear,
+            Op::DequantizeLinear,
+            Op::DynamicQuantizeLinear,
+        ]) =>
         {
             same(input(0)?)
         }
@@ -196,7 +302,8 @@ fn same(dims: &[Dim]) -> Option<Shape> {
     Some(dims.iter().cloned().map(Some).collect())
 }
 
-fn with(dims: &[Dim], axis: usize, size: Option<Dim>) -> Option<Shape> {
+/// `dims`, with another size on one axis.
+fn with_size(dims: &[Dim], axis: usize, size: Option<Dim>) -> Option<Shape> {
     let mut dims = same(dims)?;
     *dims.get_mut(axis)? = size;
     Some(dims)
@@ -213,20 +320,17 @@ fn reduced(dims: &[Dim], axes: &[usize], keeps_dims: bool) -> Option<Shape> {
     Some(dims.iter().enumerate().filter_map(kept).map(Some).collect())
 }
 
-/// The sizes that an input lists.
+/// The shape that the input at `index` holds as its elements, as the target of a Reshape does.
 fn listed(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
     let list = node.input(index)?;
-    let unknown = || {
-        Some(vec![
-            None;
-            graph
-                .shape(list)?
-                .first()?
-                .size()
-                .filter(|&rank| rank <= 64)?
-        ])
-    };
-    graph.contents(list).and_then(same).or_else(unknown)
+    if let Some(sizes) = graph.contents(list) {
+        return same(sizes);
+    }
+    let rank = graph.shape(list)?.first()?.size()?;
+    if rank > MAX_RANK {
+        return None;
+    }
+    Some(vec![None; rank])
 }
 
 fn broadcast(a: Shape, b: Shape) -> Shape {
@@ -256,7 +360,8 @@ fn concat(graph: &Graph, node: &Node) -> Option<Shape> {
     if !parts.iter().map(|part| part.len()).all_equal() {
         return None;
     }
-    // Runtimes let an empty part differ on the other axes, so only a part that cannot be empty speaks for all.
+    // Runtimes let an empty part differ on the other axes, so only a part that cannot be empty
+    // gives the sizes of the result.
     let full = parts
         .iter()
         .find(|part| part.iter().all(|size| graph.forced.is_positive(size)));
@@ -295,7 +400,7 @@ fn reshape(graph: &Graph, node: &Node) -> Option<Shape> {
     let target = listed(graph, node, 1)?;
     let size = |(axis, entry): (usize, &Option<Dim>)| {
         let entry = entry.as_ref()?;
-        // An entry that may be negative may be -1.
+        // An entry that may be negative may be the wildcard -1, so its size is unknown.
         if !entry.is_never_negative() && !source.is_some_and(|sizes| sizes.contains(entry)) {
             return None;
         }
@@ -326,14 +431,15 @@ fn reshape(graph: &Graph, node: &Node) -> Option<Shape> {
     Some(dims)
 }
 
-/// What a Reshape's -1 stands for, beside `others`.
+/// The size that a Reshape's -1 stands for, where `others` are the remaining sizes of the result.
 fn wildcard(graph: &Graph, reshape: &Node, source: &[Dim], others: &[Dim]) -> Option<Dim> {
     let is_positive = |size: &Dim| graph.forced.is_positive(size);
     if !reshape.flag("allowzero") || others.iter().all(is_positive) {
         return Dim::product(source)?.over(&Dim::product(others)?);
     }
-    // With `allowzero`, onnxruntime accepts a zero among the others, and then leaves out the zeros of both shapes.
-    // That gives the usual quotient only if each size that may be zero is in both.
+    // With `allowzero`, onnxruntime accepts a zero among the other sizes, and then leaves the zeros
+    // of both shapes out of the quotient. That equals the usual quotient only if each size that may
+    // be zero is in both shapes.
     let mut dividends = source.to_vec();
     let mut divisors = Vec::new();
     for size in others {
@@ -361,7 +467,7 @@ fn split(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
             Dim::Known(each.min(total.saturating_sub(each * index)) as i64)
         }),
     };
-    with(dims, axis, size)
+    with_size(dims, axis, size)
 }
 
 fn slice(graph: &Graph, node: &Node) -> Option<Shape> {
@@ -408,13 +514,14 @@ fn range(graph: &Graph, node: &Node) -> Option<Dim> {
     }
 }
 
+/// The shape of the result of a convolution or a pool.
 fn windowed(graph: &Graph, node: &Node) -> Option<Shape> {
     let source = graph.shape(node.input(0)?)?;
     let ([batch, channels], space) = source.split_first_chunk()?;
     let weight = |axis: usize| graph.shape(node.input(1)?)?.get(axis).cloned();
     let channels = match node.op() {
-        "Conv" | "ConvInteger" => weight(0),
-        "ConvTranspose" => {
+        Op::Conv | Op::ConvInteger => weight(0),
+        Op::ConvTranspose => {
             weight(1).and_then(|each| each.times(&Dim::Known(node.int("group").unwrap_or(1))))
         }
         _ => Some(channels.clone()),
@@ -430,7 +537,7 @@ fn windowed(graph: &Graph, node: &Node) -> Option<Shape> {
             .pads
             .as_ref()
             .map(|pads| (pads[axis], pads[space.len() + axis]));
-        if node.is("ConvTranspose") {
+        if node.is(Op::ConvTranspose) {
             let extra = node
                 .ints("output_padding")
                 .map_or(Some(0), |extra| extra.get(axis).copied())?;
@@ -477,18 +584,26 @@ fn resize(graph: &Graph, node: &Node) -> Option<Shape> {
             .text("keep_aspect_ratio_policy")
             .is_none_or(|policy| policy == "stretch")
         && node.text("coordinate_transformation_mode") != Some("tf_crop_and_resize");
-    let scaled = |(dim, scale): (&Dim, f64)| {
-        (scale.fract() == 0.0).then(|| dim.times(&Dim::Known(scale as i64)))?
-    };
-    let by_scales = || {
-        let scales = graph
-            .constant(node.input(if graph.opset < 11 { 1 } else { 2 })?)?
-            .floats()?;
-        (scales.len() == source.len()).then(|| source.iter().zip(scales).map(scaled).collect())
-    };
-    let dims = by_scales().or_else(|| listed(graph, node, 3));
+    let dims = scaled_sizes(graph, node, source).or_else(|| listed(graph, node, 3));
     dims.filter(|dims| is_plain && dims.len() == source.len())
         .or(Some(vec![None; source.len()]))
+}
+
+/// The shape that a Resize's constant scales give. A fractional scale leaves its size unknown.
+fn scaled_sizes(graph: &Graph, resize: &Node, source: &[Dim]) -> Option<Shape> {
+    let scales = resize.input(if graph.opset < 11 { 1 } else { 2 })?;
+    let scales = graph.constant(scales)?.floats()?;
+    if scales.len() != source.len() {
+        return None;
+    }
+    let scaled = |(dim, scale): (&Dim, f64)| {
+        if scale.fract() == 0.0 {
+            dim.times(&Dim::Known(scale as i64))
+        } else {
+            None
+        }
+    };
+    Some(source.iter().zip(scales).map(scaled).collect())
 }
 
 fn einsum(graph: &Graph, node: &Node) -> Option<Shape> {

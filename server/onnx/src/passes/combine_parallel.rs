@@ -1,9 +1,10 @@
-//! Three or more layers on one input become one wide layer and a Split.
+//! Replaces three or more layers that read the same input by one wide layer and a Split.
 
 use std::sync::Arc;
 
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::tensor::Tensor;
 
@@ -28,10 +29,10 @@ pub(super) const CONV: Pass = Pass::at(
 const MIN_BRANCHES: usize = 3;
 
 fn matmul(graph: &mut Graph, node: &Node) -> Option<()> {
-    if node.is("Gemm") && !node.flag("transA") {
+    if node.is(Op::Gemm) && !node.flag("transA") {
         return with_biases(graph, node, usize::from(!node.flag("transB")));
     }
-    node.require("MatMul")?;
+    node.require(Op::MatMul)?;
     let x = node.input(0)?;
     let (branches, weights) = branches(graph, node, 1)?;
     let axis = graph
@@ -39,7 +40,7 @@ fn matmul(graph: &mut Graph, node: &Node) -> Option<()> {
         .checked_sub(1)
         .filter(|_| weights[0].dims.len() == 2)?;
     let weight = graph.add_constant(Tensor::joined(&weights, 1)?);
-    let wide = graph.emit("MatMul", &[x, weight], []);
+    let wide = graph.emit(Op::MatMul, &[x, weight], []);
     distribute(
         graph,
         wide,
@@ -50,11 +51,14 @@ fn matmul(graph: &mut Graph, node: &Node) -> Option<()> {
 }
 
 fn conv(graph: &mut Graph, node: &Node) -> Option<()> {
-    (node.is("Conv") && node.int("group").is_none_or(|group| group == 1)).then_some(())?;
+    if !node.is(Op::Conv) || node.int("group").is_some_and(|group| group != 1) {
+        return None;
+    }
     with_biases(graph, node, 0)
 }
 
-/// The weights have their outputs on `axis`, and the results have them on axis 1.
+/// Combines Gemms or Convs. Their output channels are on `axis` of the weights, and on axis 1 of
+/// the results.
 fn with_biases(graph: &mut Graph, node: &Node, axis: usize) -> Option<()> {
     let x = node.input(0)?;
     let (branches, weights) = branches(graph, node, axis)?;
@@ -70,8 +74,10 @@ fn with_biases(graph: &mut Graph, node: &Node, axis: usize) -> Option<()> {
         .zip(&weights)
         .map(bias)
         .collect::<Option<_>>()?;
-    let [weight, bias] = [Tensor::joined(&weights, axis)?, Tensor::joined(&biases, 0)?]
-        .map(|tensor| graph.add_constant(tensor));
+    let weight = Tensor::joined(&weights, axis)?;
+    let bias = Tensor::joined(&biases, 0)?;
+    let weight = graph.add_constant(weight);
+    let bias = graph.add_constant(bias);
     let wide = graph.emit(node.op(), &[x, weight, bias], node.attributes_with([]));
     distribute(
         graph,
@@ -82,7 +88,8 @@ fn with_biases(graph: &mut Graph, node: &Node, axis: usize) -> Option<()> {
     )
 }
 
-/// The nodes like `node` on its input, and their weights, which differ in size only on `axis`.
+/// Finds the layers that can be combined with `node`, and their weights. They have the same
+/// operator, input and attributes, and their weights differ in size only on `axis`.
 fn branches(graph: &Graph, node: &Node, axis: usize) -> Option<(Vec<Arc<Node>>, Vec<Tensor>)> {
     let weight = |branch: &Node| {
         graph
@@ -91,29 +98,31 @@ fn branches(graph: &Graph, node: &Node, axis: usize) -> Option<(Vec<Arc<Node>>, 
     };
     let others = |weight: &Tensor| [&weight.dims[..axis], &weight.dims[axis + 1..]].concat();
     let wanted = others(weight(node)?);
-    let (branches, weights): (Vec<_>, Vec<_>) = (graph.users(node.input(0)?).into_iter())
-        .filter(|other| {
-            other.op() == node.op()
-                && other.input(0) == node.input(0)
-                && other.stored.attributes == node.stored.attributes
-        })
-        .filter_map(|other| {
-            Some((
-                other.clone(),
-                weight(&other)
-                    .filter(|weight| others(weight) == wanted)?
-                    .clone(),
-            ))
-        })
-        .unzip();
+    let mut branches = Vec::new();
+    let mut weights = Vec::new();
+    for other in graph.users(node.input(0)?) {
+        let is_alike = other.op() == node.op()
+            && other.input(0) == node.input(0)
+            && other.stored.attributes == node.stored.attributes;
+        if is_alike
+            && let Some(weight) = weight(&other)
+            && others(weight) == wanted
+        {
+            weights.push(weight.clone());
+            branches.push(other);
+        }
+    }
     let n_elements = weights
         .iter()
         .map(Tensor::len)
         .fold(0, usize::saturating_add);
-    (branches.len() >= MIN_BRANCHES && graph.affords(weights[0].dtype, &[n_elements]))
-        .then_some((branches, weights))
+    if branches.len() < MIN_BRANCHES || !graph.affords(weights[0].dtype, &[n_elements]) {
+        return None;
+    }
+    Some((branches, weights))
 }
 
+/// Splits the result of the wide layer, and replaces each branch by its part.
 fn distribute(
     graph: &mut Graph,
     wide: ValueId,
@@ -122,9 +131,8 @@ fn distribute(
     widths: Vec<usize>,
 ) -> Option<()> {
     let parts = graph.emit_split(wide, axis, &widths);
-    branches
-        .iter()
-        .zip(parts)
-        .for_each(|(branch, part)| graph.replace(branch.output(), part));
+    for (branch, part) in branches.iter().zip(parts) {
+        graph.replace(branch.output(), part);
+    }
     Some(())
 }

@@ -1,9 +1,8 @@
-//! Two nodes that compute the same become one.
-
-use std::sync::Arc;
+//! Replaces a node by an earlier one that computes the same.
 
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 
 pub(super) const PASS: Pass = Pass::at(
@@ -13,41 +12,65 @@ pub(super) const PASS: Pass = Pass::at(
     "Compute equal nodes once",
 );
 
-/// Random ones differ each time, and runtimes match quantisation nodes one to one with their users.
-const DISTINCT: &str = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli Dropout \
-    QuantizeLinear DequantizeLinear Identity";
+/// Operators that are never merged. Random ones give a new result each time, and runtimes expect
+/// each user to have its own quantisation nodes.
+const DISTINCT: &[Op] = &[
+    Op::RandomNormal,
+    Op::RandomNormalLike,
+    Op::RandomUniform,
+    Op::RandomUniformLike,
+    Op::Multinomial,
+    Op::Bernoulli,
+    Op::Dropout,
+    Op::QuantizeLinear,
+    Op::DequantizeLinear,
+    Op::Identity,
+];
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
+    // An equal node reads the same values, so search among the users of the value with the fewest.
     let rarest = node
         .reads()
         .min_by_key(|&value| (graph.constant(value).is_some(), graph[value].users.len()))?;
-    (graph[rarest].users.len() > 1 && node.is_known() && !node.is(DISTINCT) && !node.has_bodies())
-        .then_some(())?;
-    let is_same = |&a: &ValueId, &b: &ValueId| {
-        a == b || graph.contents(a).is_some() && graph[a].fact == graph[b].fact
-    };
-    let is_twin = |other: &Arc<Node>| {
-        let own = &node.stored.attributes;
-        let others = &other.stored.attributes;
-        let is_swapped = || other.operand_orders().any(|(a, b)| node.inputs == [a, b]);
-        other.op() == node.op()
-            && (other.origins.first(), other.id) < (node.origins.first(), node.id)
-            && other.inputs.len() == node.inputs.len()
-            && (other
-                .inputs
-                .iter()
-                .zip(&node.inputs)
-                .all(|(a, b)| is_same(a, b) && (a == b || graph.constant(*a).is_some()))
-                || is_swapped())
-            && other.outputs.len() == node.outputs.len()
-            && !other.outputs.contains(&ABSENT)
-            && own.len() == others.len()
-            && own.iter().all(|attribute| others.contains(attribute))
-    };
-    let twin = graph.users(rarest).into_iter().find(is_twin)?;
-    node.outputs
-        .iter()
-        .zip(&twin.outputs)
-        .for_each(|(&old, &new)| graph.replace(old, new));
+    if graph[rarest].users.len() <= 1 || !node.is_known() || node.is(DISTINCT) || node.has_bodies()
+    {
+        return None;
+    }
+    let twin = graph
+        .users(rarest)
+        .into_iter()
+        .find(|other| is_earlier_twin(graph, other, node))?;
+    for (&old, &new) in node.outputs.iter().zip(&twin.outputs) {
+        graph.replace(old, new);
+    }
     Some(())
+}
+
+/// Whether `other` comes before `node`, and computes the same outputs.
+fn is_earlier_twin(graph: &Graph, other: &Node, node: &Node) -> bool {
+    let is_earlier = (other.origins.first(), other.id) < (node.origins.first(), node.id);
+    let own = &node.stored.attributes;
+    let others = &other.stored.attributes;
+    other.op() == node.op()
+        && is_earlier
+        && has_same_inputs(graph, other, node)
+        && other.outputs.len() == node.outputs.len()
+        && !other.outputs.contains(&ABSENT)
+        && own.len() == others.len()
+        && own.iter().all(|attribute| others.contains(attribute))
+}
+
+/// Whether the nodes read the same values, or equal small constants, in an equivalent order.
+fn has_same_inputs(graph: &Graph, other: &Node, node: &Node) -> bool {
+    if other.inputs.len() != node.inputs.len() {
+        return false;
+    }
+    let is_same = |(&a, &b): (&ValueId, &ValueId)| {
+        a == b
+            || graph.contents(a).is_some()
+                && graph[a].fact == graph[b].fact
+                && graph.constant(a).is_some()
+    };
+    other.inputs.iter().zip(&node.inputs).all(is_same)
+        || other.operand_orders().any(|(a, b)| node.inputs == [a, b])
 }

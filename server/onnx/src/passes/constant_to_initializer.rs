@@ -1,7 +1,8 @@
-//! A Constant node becomes an initializer.
+//! Turns a Constant node into an initializer.
 
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 
 pub(super) const PASS: Pass = Pass::at(
@@ -13,6 +14,10 @@ pub(super) const PASS: Pass = Pass::at(
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let output = &graph[node.output()];
-    (node.is("Constant") && output.tensor.is_some() && !output.is_output)
-        .then(|| graph.remove(node))
+    if !node.is(Op::Constant) || output.tensor.is_none() || output.is_output {
+        return None;
+    }
+    // A value that has a tensor and no producer is written as an initializer.
+    graph.remove(node);
+    Some(())
 }

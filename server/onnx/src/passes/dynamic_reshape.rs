@@ -1,10 +1,13 @@
-//! A computed Reshape target becomes a constant, with 0 to copy a size and -1 for the rest.
+//! Replaces a Reshape's computed target by a constant, in which 0 copies a size and -1 stands for
+//! the remaining elements.
 //!
-//! The sizes are proved symbolically; the auto-optimizer guesses them from three sample runs.
+//! The sizes are proved symbolically, whereas the auto-optimizer guesses them from three sample
+//! runs.
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
 
@@ -17,7 +20,7 @@ pub(super) const PASS: Pass = Pass::at(
 .known_as(11, "DynamicReshape");
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Reshape")?;
+    node.require(Op::Reshape)?;
     let x = node.input(0)?;
     let computed = node
         .input(1)
@@ -46,7 +49,7 @@ pub(super) fn with_constant_target(
     }
     // Unlike -1, Flatten is defined for empty tensors. Before opset 9, it takes only floats.
     let axis = flattening_axis(from, to).filter(|_| graph.opset >= 9)?;
-    Some(graph.emit("Flatten", &[x], [Attribute::of_int("axis", axis as i64)]))
+    Some(graph.emit(Op::Flatten, &[x], [Attribute::of_int("axis", axis as i64)]))
 }
 
 fn constant_target(graph: &Graph, from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> {
@@ -57,7 +60,7 @@ fn constant_target(graph: &Graph, from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> 
         None => Some(-1),
     };
     let target: Vec<_> = to.iter().enumerate().map(entry).collect::<Option<_>>()?;
-    // -1 has no meaning beside a size of zero.
+    // A -1 is undefined beside a size of zero.
     let may_copy_zero = target
         .iter()
         .zip(to)
@@ -69,6 +72,7 @@ fn constant_target(graph: &Graph, from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> 
     }
 }
 
+/// The axis at which a Flatten turns the shape `from` into the shape `to`.
 fn flattening_axis(from: &[Dim], to: &[Dim]) -> Option<usize> {
     let [n_rows, n_columns] = to else { return None };
     (1..from.len()).find(|&axis| {
@@ -78,18 +82,17 @@ fn flattening_axis(from: &[Dim], to: &[Dim]) -> Option<usize> {
     })
 }
 
-/// One entry that nothing is known of, among fixed sizes.
+/// The constant form of a target that concatenates fixed sizes and one unknown size, which becomes
+/// -1.
 fn with_one_unknown(graph: &Graph, computed: ValueId) -> Option<Vec<i64>> {
-    let entries = |&part: &ValueId| match graph.ints(part) {
-        Some(sizes) => sizes.iter().all(|&size| size > 0).then_some(sizes),
-        None => (graph.sizes(part)? == [1]).then_some(vec![-1]),
-    };
-    let target = graph
-        .producer(computed, "Concat")?
-        .inputs
-        .iter()
-        .map(entries)
-        .collect::<Option<Vec<_>>>()?
-        .concat();
-    (target.iter().filter(|&&size| size == -1).count() == 1).then_some(target)
+    let mut target = Vec::new();
+    for &part in &graph.producer(computed, Op::Concat)?.inputs {
+        match graph.ints(part) {
+            Some(sizes) if sizes.iter().all(|&size| size > 0) => target.extend(sizes),
+            None if graph.sizes(part)? == [1] => target.push(-1),
+            _ => return None,
+        }
+    }
+    let n_unknown = target.iter().filter(|&&size| size == -1).count();
+    if n_unknown == 1 { Some(target) } else { None }
 }

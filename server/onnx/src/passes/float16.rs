@@ -1,7 +1,9 @@
-//! Products and convolutions in half precision. Inputs, outputs, norms and reductions keep theirs.
+//! Computes matrix products and convolutions in half precision. Inputs, outputs, norms and
+//! reductions keep their precision.
 
 use crate::dtype::DType;
 use crate::graph::Graph;
+use crate::op::Op;
 use crate::passes::region::{Narrowed, Region};
 use crate::passes::{Pass, Rewrite};
 
@@ -17,10 +19,10 @@ fn rewrite(graph: &mut Graph) {
         narrow: DType::FLOAT16,
     });
     graph.sweep(|graph, node| match node.op() {
-        "MatMul" | "Gemm" | "Conv" | "ConvTranspose" => {
+        Op::MatMul | Op::Gemm | Op::Conv | Op::ConvTranspose => {
             region.narrow(graph, node, 0..node.inputs.len())
         }
-        "Relu" | "MaxPool" | "Transpose" | "Reshape" | "Flatten"
+        Op::Relu | Op::MaxPool | Op::Transpose | Op::Reshape | Op::Flatten
             if region.is_exit(node.input(0)?) =>
         {
             region.narrow(graph, node, 0..1)

@@ -1,8 +1,9 @@
-//! Nodes whose inputs are all constants.
+//! Replaces a node whose result is known in advance by a constant.
 
 use crate::fold::evaluate;
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::tensor::Tensor;
 
@@ -14,8 +15,8 @@ pub(super) const PASS: Pass = Pass::at(
 );
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    // A fold upstream may have just made this node's shape known.
-    if node.reads().any(|value| graph.constant(value).is_some()) || node.is("Shape Size") {
+    // Folding one of the node's inputs may have just made the node's shape known.
+    if node.reads().any(|value| graph.constant(value).is_some()) || node.is([Op::Shape, Op::Size]) {
         graph.infer(node);
     }
     let results = evaluate(graph, node).or_else(|| Some(vec![known_contents(graph, node)?]))?;
@@ -26,10 +27,13 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     Some(())
 }
 
-/// Such as the Shape of a tensor whose sizes are all fixed, or one fixed size among others.
+/// The output of a node whose inputs are not constant, but whose elements inference knows. An
+/// example is the Shape of a tensor with fixed sizes.
 fn known_contents(graph: &Graph, node: &Node) -> Option<Tensor> {
-    let output =
-        Some(node.output()).filter(|_| node.outputs.len() == 1 && !node.is("Constant Identity"))?;
+    if node.outputs.len() != 1 || node.is([Op::Constant, Op::Identity]) {
+        return None;
+    }
+    let output = node.output();
     Tensor::of_ints(
         graph.dtype(output)?,
         graph.sizes(output)?,

@@ -1,4 +1,5 @@
-//! Exporters ask for the same size again and again, of different tensors. The first answer does for all.
+//! Computes each dynamic size once. Exporters read the same size again and again from different
+//! tensors, and the first result can serve every later use.
 
 use foldhash::HashMap;
 
@@ -15,7 +16,10 @@ pub(super) const PASS: Pass = Pass::at(
 fn rewrite(graph: &mut Graph) {
     let mut firsts = HashMap::default();
     graph.sweep(|graph, node| {
-        let output = Some(node.output()).filter(|_| node.outputs.len() == 1)?;
+        if node.outputs.len() != 1 {
+            return None;
+        }
+        let output = node.output();
         graph
             .contents(output)
             .filter(|sizes| sizes.iter().any(|size| size.known().is_none()))?;

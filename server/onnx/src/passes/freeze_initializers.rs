@@ -1,6 +1,8 @@
-//! An initializer that is also an input is only a default, so no pass may rely on its value.
+//! Turns initializers that are also inputs into constants. Such an initializer is only a default
+//! value, so no other pass may rely on it.
 
 use crate::graph::Graph;
+use crate::infer::Fact;
 use crate::passes::{Pass, Rewrite};
 
 pub(super) const PASS: Pass = Pass::lossy(
@@ -12,7 +14,8 @@ pub(super) const PASS: Pass = Pass::lossy(
 fn rewrite(graph: &mut Graph) {
     for id in graph.value_ids() {
         if let Some(tensor) = graph[id].tensor.as_ref().filter(|_| graph[id].is_input) {
-            (graph[id].fact, graph[id].is_input) = (crate::infer::Fact::of_constant(tensor), false);
+            graph[id].fact = Fact::of_constant(tensor);
+            graph[id].is_input = false;
             graph.commit();
         }
     }

@@ -1,7 +1,8 @@
-//! Activations of the form `x * gate(x)`.
+//! Fuses activations of the form `x * gate(x)`.
 
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::patterns::{is_fusible, is_near};
 use crate::passes::{Pass, Rewrite};
 
@@ -28,8 +29,8 @@ pub(super) const SWISH: Pass = Pass::at(
 .since(24);
 
 fn hard_swish(graph: &mut Graph, node: &Node) -> Option<()> {
-    fuse(graph, node, "HardSwish", |graph, value| {
-        let gate = graph.sole_producer(value, "HardSigmoid")?;
+    fuse(graph, node, Op::HardSwish, |graph, value| {
+        let gate = graph.sole_producer(value, Op::HardSigmoid)?;
         let is_standard = is_near(graph, value, gate.float("alpha")?, 1.0 / 6.0)
             && gate.float("beta").is_none_or(|beta| beta == 0.5);
         gate.input(0).filter(|_| is_standard)
@@ -37,29 +38,32 @@ fn hard_swish(graph: &mut Graph, node: &Node) -> Option<()> {
 }
 
 fn mish(graph: &mut Graph, node: &Node) -> Option<()> {
-    fuse(graph, node, "Mish", |graph, value| {
+    fuse(graph, node, Op::Mish, |graph, value| {
         graph
-            .sole_producer(graph.sole_producer(value, "Tanh")?.input(0)?, "Softplus")?
+            .sole_producer(
+                graph.sole_producer(value, Op::Tanh)?.input(0)?,
+                Op::Softplus,
+            )?
             .input(0)
     })
 }
 
 fn swish(graph: &mut Graph, node: &Node) -> Option<()> {
-    fuse(graph, node, "Swish", |graph, value| {
-        graph.sole_producer(value, "Sigmoid")?.input(0)
+    fuse(graph, node, Op::Swish, |graph, value| {
+        graph.sole_producer(value, Op::Sigmoid)?.input(0)
     })
 }
 
-/// `gated` gives the input of the gate that computes a value.
+/// Replaces `x * gate(x)` by `op`. Given the result of the gate, `gate_input` returns `x`.
 fn fuse(
     graph: &mut Graph,
     node: &Node,
-    op: &str,
-    gated: fn(&Graph, ValueId) -> Option<ValueId>,
+    op: Op,
+    gate_input: fn(&Graph, ValueId) -> Option<ValueId>,
 ) -> Option<()> {
-    node.require("Mul")?;
+    node.require(Op::Mul)?;
     let (x, _) = node
         .operand_orders()
-        .find(|&(x, gate)| gated(graph, gate) == Some(x) && is_fusible(graph, x))?;
+        .find(|&(x, gate)| gate_input(graph, gate) == Some(x) && is_fusible(graph, x))?;
     graph.rebuild(node, op, &[x], [])
 }

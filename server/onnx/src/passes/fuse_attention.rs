@@ -1,4 +1,5 @@
-//! `softmax(scale * Q Kᵀ + mask) V`, on tensors of [batch, heads, length, size].
+//! Fuses `softmax(scale * Q Kᵀ + mask) V`, on tensors of shape [batch, heads, length, size], into
+//! Attention.
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use crate::dim::Dim;
 use crate::dtype::DType;
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node, ValueId};
+use crate::op::Op;
 use crate::passes::patterns::{is_fusible, scaled_from};
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
@@ -20,29 +22,29 @@ pub(super) const PASS: Pass = Pass::at(
 )
 .since(23);
 
+/// How many nodes a mask is followed back through, in search of the constants that it is made of.
 const MAX_MASK_DEPTH: usize = 6;
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("MatMul")?;
+    node.require(Op::MatMul)?;
     let softmax =
         softmax_of(graph, node.input(0)?).filter(|softmax| graph.axis(softmax, -1) == Some(3))?;
     let scores = softmax.input(0)?;
-    let (product, mut mask) = match graph.sole_producer(scores, "Add") {
+    let ((product, product_scale), mut mask) = match graph.sole_producer(scores, Op::Add) {
         Some(sum) => sum.operand_orders().find_map(|(x, mask)| {
             Some((product_of(graph, x)?, mask)).filter(|_| is_mask_of(graph, mask, x))
         })?,
         None => (product_of(graph, scores)?, ABSENT),
     };
-    let (q, q_scale) = unscaled(graph, product.0.input(0)?);
-    let (keys, k_scale) = unscaled(graph, product.0.input(1)?);
+    let (q, q_scale) = unscaled(graph, product.input(0)?);
+    let (keys, k_scale) = unscaled(graph, product.input(1)?);
     let v = node.input(1)?;
-    let scale = product.1 * q_scale * k_scale;
-    let [of_q, of_keys, of_v] =
-        [q, keys, v].map(|value| graph.shape(value).filter(|dims| dims.len() == 4));
-    let of_q = of_q?;
-    let of_keys = of_keys?;
-    let of_v = of_v?;
-    // Keys that all heads share would have to be copied for each.
+    let scale = product_scale * q_scale * k_scale;
+    let shape_of = |value| graph.shape(value).filter(|dims| dims.len() == 4);
+    let of_q = shape_of(q)?;
+    let of_keys = shape_of(keys)?;
+    let of_v = shape_of(v)?;
+    // An operand that all heads or the whole batch share would have to be copied for each.
     let is_shared = |axis: usize| {
         ![of_q, of_keys, of_v]
             .iter()
@@ -62,11 +64,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     if mask != ABSENT {
         let is_whole = graph.shape(mask)?.ends_with(&lengths);
         mask = above_lowest(graph, mask)?;
-        mask = if is_whole {
-            mask
-        } else {
-            expanded(graph, mask, [q, k])
-        };
+        if !is_whole {
+            mask = expanded(graph, mask, [q, k]);
+        }
     }
     let mut q = q;
     for other in [k, v, mask] {
@@ -81,20 +81,22 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         filled(graph, mask)?,
     ];
     let mut result = graph.emit(
-        "Attention",
+        Op::Attention,
         &operands,
         [Attribute::of_float("scale", scale)],
     );
+    // Cut off the padding that `filled` may have added.
     if operands[0] != q {
         let starts = graph.add_list(&[0, 0, 0]);
-        let ends = graph.emit("Shape", &[q], [Attribute::of_int("end", 3)]);
-        result = graph.emit("Slice", &[result, starts, ends], []);
+        let ends = graph.emit(Op::Shape, &[q], [Attribute::of_int("end", 3)]);
+        result = graph.emit(Op::Slice, &[result, starts, ends], []);
     }
     graph.replace(node.output(), result);
     Some(())
 }
 
-/// Whether adding `mask` keeps the lengths of `scores`. `widened` sees to the batch and the heads.
+/// Whether adding `mask` keeps the last two sizes of `scores`. The batch and the heads may grow,
+/// which [`widened`] handles.
 fn is_mask_of(graph: &Graph, mask: ValueId, scores: ValueId) -> bool {
     match (graph.shape(mask), graph.shape(scores)) {
         (Some([_, _, own @ ..]), Some([_, _, lengths @ ..])) if own.len() == 2 => {
@@ -104,8 +106,8 @@ fn is_mask_of(graph: &Graph, mask: ValueId, scores: ValueId) -> bool {
     }
 }
 
-/// MatMul and Add broadcast the batch and the heads, but Attention does not. So `operand` is expanded to those of
-/// `other`, unless they are known to fit.
+/// Expands `operand` to the batch and the heads of `other`, unless they are known to fit. MatMul
+/// and Add broadcast those axes, but Attention does not.
 fn widened(graph: &mut Graph, operand: ValueId, other: ValueId) -> ValueId {
     let (Some([own @ .., _, _]), Some(others @ [_, _, _, _])) =
         (graph.shape(operand), graph.shape(other))
@@ -115,51 +117,58 @@ fn widened(graph: &mut Graph, operand: ValueId, other: ValueId) -> ValueId {
     if graph.sizes_fit_in(&others[..2], own) {
         return operand;
     }
-    let leading = graph.emit("Shape", &[other], [Attribute::of_int("end", 2)]);
+    let leading = graph.emit(Op::Shape, &[other], [Attribute::of_int("end", 2)]);
     let ones = graph.add_list(&[1, 1]);
     let shape = graph.emit_concat(&[leading, ones], 0);
-    graph.emit("Expand", &[operand, shape], [])
+    graph.emit(Op::Expand, &[operand, shape], [])
 }
 
-/// onnxruntime's Attention refuses an empty batch or sequence, which the separate nodes accept. So each empty axis
-/// gets one entry of zeros. A key and a value of zeros give zeros, as no keys do.
+/// Pads each empty axis of `operand` with one entry of zeros.
+///
+/// onnxruntime's Attention refuses an empty batch or sequence, which the separate nodes accept. One
+/// key and one value of zeros give a result of zeros, just as no keys do.
 fn filled(graph: &mut Graph, operand: ValueId) -> Option<ValueId> {
     if operand == ABSENT || graph.is_never_empty(operand) {
         return Some(operand);
     }
     let before = graph.add_list(&vec![0; graph.rank(operand)?]);
     let one = graph.add_list(&[1]);
-    let shape = graph.emit("Shape", &[operand], []);
-    let capped = graph.emit("Min", &[shape, one], []);
-    let after = graph.emit("Sub", &[one, capped], []);
+    let shape = graph.emit(Op::Shape, &[operand], []);
+    let capped = graph.emit(Op::Min, &[shape, one], []);
+    let after = graph.emit(Op::Sub, &[one, capped], []);
     let pads = graph.emit_concat(&[before, after], 0);
-    Some(graph.emit("Pad", &[operand, pads], []))
+    Some(graph.emit(Op::Pad, &[operand, pads], []))
 }
 
-/// Torch turns the NaNs of a fully masked row into zeros, and so does Attention.
+/// The Softmax that computes `value`. It may be followed by torch's guard that turns the NaNs of a
+/// fully masked row into zeros, since Attention does the same.
 fn softmax_of(graph: &Graph, value: ValueId) -> Option<Arc<Node>> {
-    let Some(guard) = graph.sole_producer(value, "Where") else {
-        return graph.sole_producer(value, "Softmax");
+    let Some(guard) = graph.sole_producer(value, Op::Where) else {
+        return graph.sole_producer(value, Op::Softmax);
     };
     let weights = guard.input(2)?;
-    let is_guard = graph.sole_producer(guard.input(0)?, "IsNaN")?.inputs == [weights]
+    let is_guard = graph.sole_producer(guard.input(0)?, Op::IsNaN)?.inputs == [weights]
         && graph.scalar(guard.input(1)?, weights)? == 0.0;
     graph
-        .producer(weights, "Softmax")
+        .producer(weights, Op::Softmax)
         .filter(|_| is_guard && graph[weights].users.len() == 2 && !graph[weights].is_output)
 }
 
+/// The MatMul that computes `scores`, and the factor that its result is scaled by.
 fn product_of(graph: &Graph, scores: ValueId) -> Option<(Arc<Node>, f64)> {
     let (product, scale) = unscaled(graph, scores);
-    Some((graph.sole_producer(product, "MatMul")?, scale))
+    Some((graph.sole_producer(product, Op::MatMul)?, scale))
 }
 
+/// Splits `value` into a tensor and the constant factor that it is scaled by, which may be 1.
 fn unscaled(graph: &Graph, value: ValueId) -> (ValueId, f64) {
     scaled_from(graph, value).unwrap_or((value, 1.0))
 }
 
-/// A row that is all the type's lowest number has equal weights, but onnxruntime's Attention gives it none.
-/// It does not do that for the next number, which masks just as well.
+/// Replaces the lowest number of the mask's type by the next higher one, which masks just as well.
+///
+/// Softmax gives equal weights to a row that holds only the lowest number, but onnxruntime's
+/// Attention gives that row zeros. It has no such special case for the next number.
 fn above_lowest(graph: &mut Graph, mask: ValueId) -> Option<ValueId> {
     let dtype = graph.dtype(mask)?;
     let (lowest, next) = if dtype == DType::FLOAT {
@@ -172,11 +181,12 @@ fn above_lowest(graph: &mut Graph, mask: ValueId) -> Option<ValueId> {
     }
     let lowest = graph.add_scalar(dtype, lowest)?;
     let next = graph.add_scalar(dtype, next)?;
-    let is_lowest = graph.emit("Equal", &[mask, lowest], []);
-    Some(graph.emit("Where", &[is_lowest, next, mask], []))
+    let is_lowest = graph.emit(Op::Equal, &[mask, lowest], []);
+    Some(graph.emit(Op::Where, &[is_lowest, next, mask], []))
 }
 
-/// Whether `value` only ever holds elements of constants, none of which is `number`.
+/// Whether `value` provably never holds `number`, because all of its elements come from constants
+/// without that number.
 fn lacks(graph: &Graph, value: ValueId, number: f64, depth: usize) -> bool {
     if let Some(tensor) = graph.constant(value) {
         return tensor.floats().is_some_and(|all| !all.contains(&number));
@@ -184,12 +194,21 @@ fn lacks(graph: &Graph, value: ValueId, number: f64, depth: usize) -> bool {
     let node = graph
         .producer(
             value,
-            "Where Expand Slice Gather Transpose Reshape Unsqueeze",
+            [
+                Op::Where,
+                Op::Expand,
+                Op::Slice,
+                Op::Gather,
+                Op::Transpose,
+                Op::Reshape,
+                Op::Unsqueeze,
+            ],
         )
         .filter(|_| depth > 0);
-    let sources = node
-        .as_ref()
-        .and_then(|node| node.inputs.get(if node.is("Where") { 1..3 } else { 0..1 }));
+    let sources = node.as_ref().and_then(|node| {
+        node.inputs
+            .get(if node.is(Op::Where) { 1..3 } else { 0..1 })
+    });
     sources.is_some_and(|sources| {
         sources
             .iter()
@@ -197,15 +216,16 @@ fn lacks(graph: &Graph, value: ValueId, number: f64, depth: usize) -> bool {
     })
 }
 
-/// Runtimes broadcast a mask over batch and heads only.
+/// Expands `mask` to the lengths of the queries and the keys, because runtimes broadcast a mask
+/// only over the batch and the heads.
 fn expanded(graph: &mut Graph, mask: ValueId, q_and_k: [ValueId; 2]) -> ValueId {
     let lengths = q_and_k.map(|x| {
         graph.emit(
-            "Shape",
+            Op::Shape,
             &[x],
             [Attribute::of_int("start", 2), Attribute::of_int("end", 3)],
         )
     });
     let shape = graph.emit_concat(&lengths, 0);
-    graph.emit("Expand", &[mask, shape], [])
+    graph.emit(Op::Expand, &[mask, shape], [])
 }

@@ -1,9 +1,11 @@
-//! Exporters spell a group norm as an InstanceNormalization of [batch, groups, rest], with its scale and bias after it.
+//! Fuses a group norm into GroupNormalization. Exporters write one as an InstanceNormalization of
+//! shape [batch, groups, rest], followed by a scale and a bias.
 
 use itertools::Itertools;
 
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::patterns::{is_fusible, other_operand};
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
@@ -19,16 +21,17 @@ pub(super) const PASS: Pass = Pass::at(
 .since(21);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("InstanceNormalization")?;
+    node.require(Op::InstanceNormalization)?;
     let x = graph
-        .sole_producer(node.input(0)?, "Reshape")?
+        .sole_producer(node.input(0)?, Op::Reshape)?
         .input(0)
         .filter(|&x| is_fusible(graph, x))?;
-    // onnxruntime's GroupNormalization refuses an empty tensor, which the separate nodes may accept.
+    // onnxruntime's GroupNormalization refuses an empty tensor, which the separate nodes may
+    // accept.
     if !graph.is_never_empty(x) {
         return None;
     }
-    let restored = graph.sole_user(node.output(), "Reshape")?.output();
+    let restored = graph.sole_user(node.output(), Op::Reshape)?.output();
     let (dims @ [batch, channels, ..], [own_batch, groups, _]) =
         (graph.shape(x)?, graph.shape(node.input(0)?)?)
     else {
@@ -46,8 +49,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         )
     };
     let is_grouped = batch == own_batch && n_channels.checked_rem(n_groups)? == 0;
-    (is_grouped && graph.shape(restored)? == dims && is_all(1, 1.0)? && is_all(2, 0.0)?)
-        .then_some(())?;
+    if !is_grouped || graph.shape(restored)? != dims || !is_all(1, 1.0)? || !is_all(2, 0.0)? {
+        return None;
+    }
 
     let by_channel = (0..dims.len())
         .map(|axis| if axis == 1 { n_channels } else { 1 })
@@ -64,11 +68,11 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
                 .filter(|_| tensor.dims == by_channel)?,
         ))
     };
-    let (scaled, scale) = parameter(restored, "Mul")?;
-    let (result, bias) = parameter(scaled, "Add")?;
+    let (scaled, scale) = parameter(restored, Op::Mul)?;
+    let (result, bias) = parameter(scaled, Op::Add)?;
     let inputs = [x, graph.add_constant(scale), graph.add_constant(bias)];
     let attributes = node.attributes_with([Attribute::of_int("num_groups", n_groups as i64)]);
-    let fused = graph.emit("GroupNormalization", &inputs, attributes);
+    let fused = graph.emit(Op::GroupNormalization, &inputs, attributes);
     graph.replace(result, fused);
     Some(())
 }

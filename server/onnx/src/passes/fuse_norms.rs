@@ -1,9 +1,11 @@
-//! `x / sqrt(mean(x²) + epsilon)` is an RMS norm, and a layer norm if `x` has had its mean taken off.
+//! Fuses RMS norms and layer norms. `x / sqrt(mean(x²) + epsilon)` is an RMS norm, and it is a
+//! layer norm if the mean has been subtracted from `x`.
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::limits::{MAX_GROWTH_BYTES, extent};
 use crate::node::{ABSENT, Node, ValueId};
+use crate::op::Op;
 use crate::passes::patterns::{is_fusible, other_operand};
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
@@ -26,21 +28,23 @@ pub(super) const RMS_NORM: Pass = Pass::at(
 
 struct Norm {
     x: ValueId,
-    /// The sizes of the trailing axes that it normalises.
+    /// The sizes of the trailing axes that are normalised.
     sizes: Vec<usize>,
     epsilon: f64,
 }
 
 fn layer_norm(graph: &mut Graph, node: &Node) -> Option<()> {
     let norm = Norm::at(graph, node)?;
-    let centre = graph.producer(norm.x, "Sub")?;
+    let centre = graph.producer(norm.x, Op::Sub)?;
     let (x, sizes) = mean_of(graph, centre.input(1)?)?;
-    (centre.input(0) == Some(x) && sizes == norm.sizes).then_some(())?;
+    if centre.input(0) != Some(x) || sizes != norm.sizes {
+        return None;
+    }
     let (scaled, scale) = norm.scale(graph, node.output())?;
     let (result, bias) = norm
-        .parameter(graph, scaled, "Add")
+        .parameter(graph, scaled, Op::Add)
         .unwrap_or((scaled, ABSENT));
-    let fused = graph.emit("LayerNormalization", &[x, scale, bias], norm.attributes());
+    let fused = graph.emit(Op::LayerNormalization, &[x, scale, bias], norm.attributes());
     graph.replace(result, fused);
     Some(())
 }
@@ -48,35 +52,40 @@ fn layer_norm(graph: &mut Graph, node: &Node) -> Option<()> {
 fn rms_norm(graph: &mut Graph, node: &Node) -> Option<()> {
     let norm = Norm::at(graph, node)?;
     let (result, scale) = norm.scale(graph, node.output())?;
-    let fused = graph.emit("RMSNormalization", &[norm.x, scale], norm.attributes());
+    let fused = graph.emit(Op::RMSNormalization, &[norm.x, scale], norm.attributes());
     graph.replace(result, fused);
     Some(())
 }
 
 impl Norm {
+    /// Matches the norm that ends at `node`, before any scale or bias.
     fn at(graph: &Graph, node: &Node) -> Option<Self> {
-        node.require("Div Mul")?;
+        node.require([Op::Div, Op::Mul])?;
         node.operand_orders().find_map(|(x, other)| {
-            let root = if node.is("Div") {
+            let root = if node.is(Op::Div) {
                 other
             } else {
                 reciprocal_of(graph, other)?
             };
-            let sum = graph.sole_producer(graph.sole_producer(root, "Sqrt")?.input(0)?, "Add")?;
+            let sum =
+                graph.sole_producer(graph.sole_producer(root, Op::Sqrt)?.input(0)?, Op::Add)?;
             let (mean, epsilon) = sum
                 .operand_orders()
                 .find_map(|(mean, other)| Some((mean, graph.scalar(other, mean)?)))?;
             let (squares, sizes) = mean_of(graph, mean)?;
-            let square = graph.sole_producer(squares, "Pow Mul")?;
+            let square = graph.sole_producer(squares, [Op::Pow, Op::Mul])?;
             let is_square = match square.inputs[..] {
-                [base, power] if square.is("Pow") => {
+                [base, power] if square.is(Op::Pow) => {
                     base == x && graph.scalar(power, x) == Some(2.0)
                 }
                 _ => square.inputs == [x, x],
             };
             let is_small =
                 extent(&sizes) <= MAX_GROWTH_BYTES / 4 && graph.affords(graph.dtype(x)?, &sizes);
-            (is_square && is_small && is_fusible(graph, x)).then_some(Self { x, sizes, epsilon })
+            if !is_square || !is_small || !is_fusible(graph, x) {
+                return None;
+            }
+            Some(Self { x, sizes, epsilon })
         })
     }
 
@@ -87,17 +96,19 @@ impl Norm {
         ]
     }
 
-    /// The operators need a scale, so ones stand in for a missing one.
+    /// The scaled `value` and its scale. The fused operators need a scale, so ones stand in for a
+    /// missing one.
     fn scale(&self, graph: &mut Graph, value: ValueId) -> Option<(ValueId, ValueId)> {
-        self.parameter(graph, value, "Mul").or_else(|| {
+        self.parameter(graph, value, Op::Mul).or_else(|| {
             let ones =
                 Tensor::of_floats(graph.dtype(self.x)?, vec![], &[1.0])?.expanded(&self.sizes)?;
             Some((value, graph.add_constant(ones)))
         })
     }
 
-    /// The output of the `op` that alone uses `value`, and its other operand in the shape of the normalised axes.
-    fn parameter(&self, graph: &mut Graph, value: ValueId, op: &str) -> Option<(ValueId, ValueId)> {
+    /// Matches a scale or a bias: an `op` that is the only user of `value`. Returns the output of
+    /// that node, and its other operand in the shape of the normalised axes.
+    fn parameter(&self, graph: &mut Graph, value: ValueId, op: Op) -> Option<(ValueId, ValueId)> {
         let user = graph.sole_user(value, op)?;
         let operand = other_operand(&user, value)?;
         if graph.sizes(operand)? == self.sizes {
@@ -117,8 +128,8 @@ impl Norm {
 }
 
 fn reciprocal_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
-    let node = graph.sole_producer(value, "Reciprocal Div")?;
-    if node.is("Div") {
+    let node = graph.sole_producer(value, [Op::Reciprocal, Op::Div])?;
+    if node.is(Op::Div) {
         node.input(1)
             .filter(|&x| graph.scalar(node.inputs[0], x) == Some(1.0))
     } else {
@@ -126,14 +137,17 @@ fn reciprocal_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
     }
 }
 
-/// What `value` is the mean of, over trailing axes that it keeps; and the sizes of those.
+/// If `value` is a mean over trailing axes that keeps those axes, returns the averaged tensor and
+/// the sizes of the axes.
 fn mean_of(graph: &Graph, value: ValueId) -> Option<(ValueId, Vec<usize>)> {
     let mean = graph
-        .producer(value, "ReduceMean")
+        .producer(value, Op::ReduceMean)
         .filter(|mean| mean.keeps_dims())?;
     let x = mean.input(0)?;
     let axes = graph.reduced_axes(&mean)?;
     let trailing = &graph.shape(x)?[*axes.first()?..];
+    if trailing.len() != axes.len() {
+        return None;
+    }
     Some((x, trailing.iter().map(Dim::size).collect::<Option<_>>()?))
-        .filter(|_| trailing.len() == axes.len())
 }

@@ -1,10 +1,13 @@
-//! `x * cos + concat(-x₂, x₁) * sin`, on a tensor of [batch, heads, length, size].
+//! Fuses `x * cos + concat(-x₂, x₁) * sin`, on a tensor of shape [batch, heads, length, size], into
+//! RotaryEmbedding.
 //!
-//! RotaryEmbedding takes tables of half the width, so their two halves must be provably equal.
+//! That operator takes tables of half the width, so the two halves of each table must be provably
+//! equal.
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::patterns::{is_fusible, other_operand, scaled_from};
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
@@ -19,33 +22,36 @@ pub(super) const PASS: Pass = Pass::at(
 .since(23);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Add")?;
+    node.require(Op::Add)?;
     let (x, cos, sin) = node.operand_orders().find_map(|(straight, turned)| {
-        let turned = graph.sole_producer(turned, "Mul")?;
+        let turned = graph.sole_producer(turned, Op::Mul)?;
         let (x, sin) = turned
             .operand_orders()
             .find_map(|(rotated, sin)| Some((rotation_of(graph, rotated)?, sin)))?;
         Some((
             x,
-            other_operand(&*graph.sole_producer(straight, "Mul")?, x)?,
+            other_operand(&*graph.sole_producer(straight, Op::Mul)?, x)?,
             sin,
         ))
     })?;
-    is_fusible(graph, x).then_some(())?;
+    if !is_fusible(graph, x) {
+        return None;
+    }
     let cos = half_table(graph, cos, x)?;
     let sin = half_table(graph, sin, x)?;
-    graph.rebuild(node, "RotaryEmbedding", &[x, cos, sin], [])
+    graph.rebuild(node, Op::RotaryEmbedding, &[x, cos, sin], [])
 }
 
+/// Returns `x` if `value` is `concat(-x₂, x₁)`, where `x₁` and `x₂` are the halves of `x`.
 fn rotation_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let concat = graph
-        .sole_producer(value, "Concat")
+        .sole_producer(value, Op::Concat)
         .filter(|concat| graph.axis(concat, 0) == Some(3))?;
     let [negated, first] = concat.inputs[..] else {
         return None;
     };
     let half = |value, index: usize| {
-        let slice = graph.producer(value, "Slice")?;
+        let slice = graph.producer(value, Op::Slice)?;
         let x = slice.input(0)?;
         let cuts = graph.cuts(&slice)?;
         let ([_, _, _, size], [cut]) = (graph.shape(x)?, &cuts[..]) else {
@@ -55,55 +61,68 @@ fn rotation_of(graph: &Graph, value: ValueId) -> Option<ValueId> {
         (cut.axis == 3 && cut.step == 1 && cut.span(size)? == (index * size / 2, size / 2))
             .then_some(x)
     };
-    half(first, 0).filter(|&x| {
-        graph
-            .producer(negated, "Neg")
-            .and_then(|negation| half(negation.input(0)?, 1))
-            == Some(x)
-    })
+    let x = half(first, 0)?;
+    let second = graph.producer(negated, Op::Neg)?.input(0)?;
+    if half(second, 1)? == x { Some(x) } else { None }
 }
 
-/// From [batch or 1, 1, length, size] to [batch, length, size / 2].
+/// Converts a table from [batch or 1, 1, length, size] to the operator's [batch, length, size / 2].
 fn half_table(graph: &mut Graph, table: ValueId, x: ValueId) -> Option<ValueId> {
     let ([batch, Dim::Known(1), rest @ ..], of_x) = (graph.shape(table)?, graph.shape(x)?) else {
         return None;
     };
-    (*rest == of_x[2..] && graph.fits_in(table, x) && has_equal_halves(graph, table)?)
-        .then_some(())?;
+    if *rest != of_x[2..] || !graph.fits_in(table, x) || !has_equal_halves(graph, table) {
+        return None;
+    }
     let has_batch = *batch == of_x[0];
     let half = of_x[3].known()? / 2;
     let table = graph.emit_slice(table, &[Cut::new(3, 0, half, 1)])?;
-    let table = graph.emit_on_axes("Squeeze", table, &[1], vec![]);
+    let table = graph.emit_on_axes(Op::Squeeze, table, &[1], vec![]);
     if has_batch {
         return Some(table);
     }
     let parts = [
-        graph.emit("Shape", &[x], [Attribute::of_int("end", 1)]),
+        graph.emit(Op::Shape, &[x], [Attribute::of_int("end", 1)]),
         graph.add_list(&[1, 1]),
     ];
     let shape = graph.emit_concat(&parts, 0);
-    Some(graph.emit("Expand", &[table, shape], []))
+    Some(graph.emit(Op::Expand, &[table, shape], []))
 }
 
-fn has_equal_halves(graph: &Graph, mut table: ValueId) -> Option<bool> {
-    let size = graph.shape(table)?.last()?.size()?;
-    // Back through whatever treats each element of a row alike.
-    while let Some(source) = (scaled_from(graph, table).map(|(x, _)| x)).or_else(|| {
-        graph
-            .producer(table, "Cos Sin Cast Unsqueeze Expand")?
-            .input(0)
-    }) {
-        table = Some(source).filter(|&source| {
-            graph.shape(source).and_then(|dims| dims.last()?.size()) == Some(size)
-        })?;
+/// Whether the two halves of the last axis of `table` are provably equal.
+fn has_equal_halves(graph: &Graph, mut table: ValueId) -> bool {
+    let width_of = |value| graph.shape(value)?.last()?.size();
+    let Some(width) = width_of(table) else {
+        return false;
+    };
+    while let Some(source) = elementwise_source(graph, table) {
+        if width_of(source) != Some(width) {
+            return false;
+        }
+        table = source;
     }
-    let last = graph.rank(table)? - 1;
+    let Some(rank) = graph.rank(table) else {
+        return false;
+    };
+    let last = rank - 1;
     if let Some(tensor) = graph.constant(table) {
-        return Some(
-            tensor.sliced(last, 0, size / 2, 1)?.bytes()?
-                == tensor.sliced(last, size / 2, size / 2, 1)?.bytes()?,
-        );
+        let half = |start| tensor.sliced(last, start, width / 2, 1)?.bytes();
+        return half(0).is_some_and(|first| Some(first) == half(width / 2));
     }
-    let concat = graph.producer(table, "Concat")?;
-    Some(graph.axis(&concat, 0)? == last && matches!(concat.inputs[..], [a, b] if a == b))
+    graph.producer(table, Op::Concat).is_some_and(|concat| {
+        graph.axis(&concat, 0) == Some(last) && matches!(concat.inputs[..], [a, b] if a == b)
+    })
+}
+
+/// The input of the node that computes `value`, if that node treats all elements of a row alike.
+fn elementwise_source(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    if let Some((source, _)) = scaled_from(graph, value) {
+        return Some(source);
+    }
+    graph
+        .producer(
+            value,
+            [Op::Cos, Op::Sin, Op::Cast, Op::Unsqueeze, Op::Expand],
+        )?
+        .input(0)
 }

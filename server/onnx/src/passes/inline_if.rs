@@ -1,4 +1,4 @@
-//! An If whose condition is a constant becomes the branch that it takes.
+//! Replaces an If whose condition is constant by the branch that it takes.
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -6,6 +6,7 @@ use itertools::Itertools;
 use crate::error::Error;
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
 use crate::tensor::Tensor;
@@ -18,16 +19,17 @@ pub(super) const PASS: Pass = Pass::at(
 );
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("If")?;
+    node.require(Op::If)?;
     let taken = if graph.ints(node.input(0)?)?.pop()? != 0 {
         "then_branch"
     } else {
         "else_branch"
     };
     let branch = node.attribute(taken)?.graph.as_ref()?;
-    (branch.outputs.len() == node.outputs.len() && branch.sparse_initializers.is_empty())
-        .then_some(())?;
-    // Whatever is wrong with the branch shows here, before anything has changed.
+    if branch.outputs.len() != node.outputs.len() || !branch.sparse_initializers.is_empty() {
+        return None;
+    }
+    // Converting the branch and back reveals an invalid one now, before the graph has changed.
     let mut branch = graph
         .body(node, branch.clone())
         .and_then(|body| body.write())
@@ -78,22 +80,22 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         .map(|output| find(output.name()).ok())
         .collect::<Option<_>>()?;
     for (&output, result) in node.outputs.iter().zip(results) {
-        let copy = graph.emit("Identity", &[result], []);
+        let copy = graph.emit(Op::Identity, &[result], []);
         graph.replace(output, copy);
     }
     Some(())
 }
 
+/// Renames the values in `body`, and the values that its own bodies read from it.
 fn rename(body: &mut crate::proto::Graph, names: &HashMap<String, String>) {
     let of_nodes = body
         .nodes
         .iter_mut()
         .flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
     for name in of_nodes.chain(body.outputs.iter_mut().flat_map(|output| &mut output.name)) {
-        names
-            .get(name)
-            .into_iter()
-            .for_each(|new| name.clone_from(new));
+        if let Some(new) = names.get(name) {
+            name.clone_from(new);
+        }
     }
     for inner in body
         .nodes

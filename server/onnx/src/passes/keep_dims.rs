@@ -1,8 +1,10 @@
-//! An Unsqueeze that puts back what a reduction or a Gather took away.
+//! Removes an Unsqueeze that restores the axes that a reduction or a Gather dropped, by making that
+//! node keep them.
 
 use crate::graph::Graph;
 use crate::infer::REDUCTIONS;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
 use crate::query::axes_in;
@@ -15,19 +17,21 @@ pub(super) const PASS: Pass = Pass::at(
 );
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Unsqueeze")?;
+    node.require(Op::Unsqueeze)?;
     let x = node.input(0)?;
     let axes = axes_in(&graph.list(node, "axes", 1)?, graph.rank(node.output())?)?;
-    if let Some(gather) = graph.sole_producer(x, "Gather") {
+    if let Some(gather) = graph.sole_producer(x, Op::Gather) {
         let index = graph
             .constant(gather.input(1)?)
             .filter(|index| index.dims.is_empty())?
             .reshaped(vec![1])?;
-        (axes == [graph.axis(&gather, 0)?]).then_some(())?;
+        if axes != [graph.axis(&gather, 0)?] {
+            return None;
+        }
         let index = graph.add_constant(index);
         return graph.rebuild(
             node,
-            "Gather",
+            Op::Gather,
             &[gather.input(0)?, index],
             gather.attributes_with([]),
         );
@@ -35,7 +39,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let reduce = graph
         .sole_producer(x, REDUCTIONS)
         .filter(|reduce| !reduce.keeps_dims())?;
-    (graph.reduced_axes(&reduce)? == axes).then_some(())?;
+    if graph.reduced_axes(&reduce)? != axes {
+        return None;
+    }
     graph.rebuild(
         node,
         reduce.op(),

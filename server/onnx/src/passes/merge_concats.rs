@@ -1,9 +1,10 @@
-//! A Concat that feeds a Concat on the same axis is spliced in, at its own position.
+//! Merges a Concat into the Concat that it feeds, if both join the same axis.
 
 use itertools::Itertools;
 
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 
 pub(super) const PASS: Pass = Pass::at(
@@ -15,18 +16,20 @@ pub(super) const PASS: Pass = Pass::at(
 .known_as(3, "MergeConsecutiveConcat");
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Concat")?;
+    node.require(Op::Concat)?;
     let axis = |concat: &Node| {
         graph
             .axis(concat, 0)
             .map(|axis| axis as i64)
             .or(concat.int("axis"))
     };
-    let spliced = |&input: &ValueId| match graph.sole_producer(input, "Concat") {
+    let spliced = |&input: &ValueId| match graph.sole_producer(input, Op::Concat) {
         Some(inner) if axis(&inner) == axis(node) => inner.inputs.clone(),
         _ => vec![input],
     };
-    let inputs = Some(node.inputs.iter().flat_map(spliced).collect_vec())
-        .filter(|inputs| *inputs != node.inputs)?;
-    graph.rebuild(node, "Concat", &inputs, node.attributes_with([]))
+    let inputs = node.inputs.iter().flat_map(spliced).collect_vec();
+    if inputs == node.inputs {
+        return None;
+    }
+    graph.rebuild(node, Op::Concat, &inputs, node.attributes_with([]))
 }

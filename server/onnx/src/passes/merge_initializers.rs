@@ -1,4 +1,4 @@
-//! Equal initializers become one.
+//! Stores equal initializers once.
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -16,7 +16,7 @@ pub(super) const PASS: Pass = Pass::at(
     "Store equal initializers once",
 );
 
-/// Enough to tell nearly all weights apart without reading them.
+/// This many bytes tell nearly all weights apart, without reading the rest of them.
 const N_HEAD_BYTES: usize = 256;
 
 fn rewrite(graph: &mut Graph) {
@@ -30,7 +30,7 @@ fn rewrite(graph: &mut Graph) {
     let similar = similar
         .into_iter()
         .flat_map(|group| alike(graph, group, |tensor| tensor.head(N_HEAD_BYTES)));
-    // Hashes, so that no more than two weights are in memory at once.
+    // Comparing hashes keeps at most two weights in memory at once.
     let equal = similar
         .flat_map(|group| alike(graph, group, |tensor| tensor.bytes().map(hash)))
         .sorted()
@@ -48,7 +48,7 @@ fn rewrite(graph: &mut Graph) {
     }
 }
 
-/// The groups of two or more constants with one key.
+/// Groups constants by `key`, and returns the groups of two or more.
 fn alike<K: Eq + std::hash::Hash>(
     graph: &Graph,
     values: Vec<ValueId>,

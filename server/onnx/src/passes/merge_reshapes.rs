@@ -1,4 +1,4 @@
-//! Any two of Reshape, Flatten, Squeeze and Unsqueeze become one.
+//! Merges any two consecutive Reshape, Flatten, Squeeze or Unsqueeze nodes into one.
 
 use itertools::Itertools;
 
@@ -6,6 +6,7 @@ use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::infer::RESHAPES;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::dynamic_reshape::with_constant_target;
 use crate::passes::{Pass, Rewrite};
 use crate::query::axes_in;
@@ -29,7 +30,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         .input(1)
         .filter(|&target| ignores_source_shape(graph, node, target))
     {
-        return graph.rebuild(node, "Reshape", &[x, target], node.attributes_with([]));
+        return graph.rebuild(node, Op::Reshape, &[x, target], node.attributes_with([]));
     }
     let merged = match merged_axes(graph, &inner, node) {
         Some(axes) => graph.emit_on_axes(node.op(), x, &axes, vec![]),
@@ -42,9 +43,10 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     Some(())
 }
 
-/// A 0 in the target would copy a size of the tensor in between. With `allowzero`, it changes what a -1 means.
+/// Whether a Reshape gives the same shape whatever the shape of its input. A 0 in the target would
+/// copy a size of the input, and with `allowzero` it changes what a -1 means.
 fn ignores_source_shape(graph: &Graph, node: &Node, target: ValueId) -> bool {
-    let Some(entries) = graph.contents(target).filter(|_| node.is("Reshape")) else {
+    let Some(entries) = graph.contents(target).filter(|_| node.is(Op::Reshape)) else {
         return false;
     };
     let has_no_zero = entries
@@ -53,23 +55,29 @@ fn ignores_source_shape(graph: &Graph, node: &Node, target: ValueId) -> bool {
     has_no_zero || (node.flag("allowzero") && entries.iter().all(Dim::is_never_negative))
 }
 
-/// For two Squeezes or two Unsqueezes.
+/// The axes of the one node that does the work of two Squeezes, or of two Unsqueezes.
 fn merged_axes(graph: &Graph, inner: &Node, outer: &Node) -> Option<Vec<usize>> {
-    (inner.op() == outer.op() && outer.is("Squeeze Unsqueeze")).then_some(())?;
+    if inner.op() != outer.op() || !outer.is([Op::Squeeze, Op::Unsqueeze]) {
+        return None;
+    }
     let axes = |node: &Node| {
         let listed = graph.list(node, "axes", 1)?;
-        let longer = if node.is("Squeeze") {
+        let longer = if node.is(Op::Squeeze) {
             node.input(0)?
         } else {
             node.output()
         };
-        let rank = graph.rank(longer).or(listed
-            .iter()
-            .all(|&axis| axis >= 0)
-            .then_some(usize::from(u16::MAX)))?;
+        let rank = match graph.rank(longer) {
+            Some(rank) => rank,
+            // Axes that count from the front mean the same at any rank.
+            None if listed.iter().all(|&axis| axis >= 0) => usize::from(u16::MAX),
+            None => return None,
+        };
         axes_in(&listed, rank).filter(|axes| !axes.is_empty())
     };
-    let (long, short) = if outer.is("Squeeze") {
+    // `long` counts axes in the tensor of the highest rank, and `short` in the tensor between the
+    // two nodes.
+    let (long, short) = if outer.is(Op::Squeeze) {
         (axes(inner)?, axes(outer)?)
     } else {
         (axes(outer)?, axes(inner)?)

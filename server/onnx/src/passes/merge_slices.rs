@@ -1,7 +1,8 @@
-//! A Slice of a Slice becomes one.
+//! Merges two consecutive Slices into one.
 
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::query::Cut;
 
@@ -14,13 +15,15 @@ pub(super) const PASS: Pass = Pass::at(
 .known_as(1, "MergeConsecutiveSlice");
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Slice")?;
-    let inner = graph.sole_producer(node.input(0)?, "Slice")?;
+    node.require(Op::Slice)?;
+    let inner = graph.sole_producer(node.input(0)?, Op::Slice)?;
     let x = inner.input(0)?;
     let mut cuts = graph.cuts(&inner)?;
     for second in graph.cuts(node)? {
         // Without a rank, a negative axis may be any of the others.
-        (second.axis >= 0 && cuts.iter().all(|cut| cut.axis >= 0)).then_some(())?;
+        if second.axis < 0 || cuts.iter().any(|cut| cut.axis < 0) {
+            return None;
+        }
         match cuts.iter_mut().find(|first| first.axis == second.axis) {
             Some(first) => {
                 *first = composed(
@@ -37,6 +40,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     Some(())
 }
 
+/// The one cut that equals `first` followed by `second`, on an axis of `size`.
 fn composed(first: &Cut, second: &Cut, size: usize) -> Option<Cut> {
     let (outer_start, outer_len) = first
         .span(size)

@@ -1,9 +1,10 @@
-//! Two Transposes become one.
+//! Merges two consecutive Transposes into one.
 
 use itertools::Itertools;
 
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
 use crate::query::signed;
@@ -16,11 +17,11 @@ pub(super) const PASS: Pass = Pass::at(
 );
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    if node.is("Reshape") {
+    if node.is(Op::Reshape) {
         return unflatten(graph, node);
     }
-    node.require("Transpose")?;
-    let inner = graph.producer(node.input(0)?, "Transpose")?;
+    node.require(Op::Transpose)?;
+    let inner = graph.producer(node.input(0)?, Op::Transpose)?;
     let first = graph.perm(&inner)?;
     let second = graph.perm(node)?;
     let perm: Vec<_> = second
@@ -30,32 +31,34 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     if perm.is_sorted() {
         return graph.bypass(node.output(), inner.input(0)?);
     }
-    graph.sole_producer(inner.output(), "Transpose")?;
+    graph.sole_producer(inner.output(), Op::Transpose)?;
     graph.rebuild(
         node,
-        "Transpose",
+        Op::Transpose,
         &[inner.input(0)?],
         [Attribute::of_ints("perm", signed(&perm))],
     )
 }
 
-/// The dynamo exporter swaps the last two axes by flattening the others, transposing, and restoring them.
+/// Replaces a Reshape, a Transpose and a Reshape by one Transpose. The dynamo exporter swaps the
+/// last two axes that way: it flattens the other axes, transposes, and restores them.
 fn unflatten(graph: &mut Graph, restore: &Node) -> Option<()> {
-    let swap = graph.sole_producer(restore.input(0)?, "Transpose")?;
-    let flatten = graph.sole_producer(swap.input(0)?, "Reshape")?;
+    let swap = graph.sole_producer(restore.input(0)?, Op::Transpose)?;
+    let flatten = graph.sole_producer(swap.input(0)?, Op::Reshape)?;
     let x = flatten.input(0)?;
     let (front, [rows, columns]) = graph.shape(x)?.split_last_chunk()?;
     let is_swap = graph.perm(&swap)? == [0, 2, 1]
         && graph.shape(flatten.output())?.get(1..)? == [rows.clone(), columns.clone()]
         && *graph.shape(restore.output())? == [front, &[columns.clone(), rows.clone()]].concat();
-    let perm = is_swap.then(|| {
-        (0..front.len())
-            .chain([front.len() + 1, front.len()])
-            .collect_vec()
-    })?;
+    if !is_swap {
+        return None;
+    }
+    let perm = (0..front.len())
+        .chain([front.len() + 1, front.len()])
+        .collect_vec();
     graph.rebuild(
         restore,
-        "Transpose",
+        Op::Transpose,
         &[x],
         [Attribute::of_ints("perm", signed(&perm))],
     )

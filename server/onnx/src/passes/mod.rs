@@ -1,4 +1,4 @@
-//! The passes, one a file, and the table of them all.
+//! The passes, usually one in each file, and the table of them all.
 
 mod ascend;
 mod combine_parallel;
@@ -35,7 +35,7 @@ mod remove_no_ops;
 use crate::graph::Graph;
 use crate::node::Node;
 
-/// In the order in which they run.
+/// Every pass, in the order in which they run.
 pub static PASSES: &[Pass] = &[
     freeze_initializers::PASS,
     constant_to_initializer::PASS,
@@ -81,7 +81,6 @@ pub static PASSES: &[Pass] = &[
     ascend::type_cast::PASS,
     ascend::resize_mode_to_nearest::PASS,
     ascend::topk_fix::PASS,
-    ascend::BIG_KERNEL,
     fuse_gelu::FAST,
     float16::PASS,
 ];
@@ -89,15 +88,19 @@ pub static PASSES: &[Pass] = &[
 pub struct Pass {
     pub name: &'static str,
     pub summary: &'static str,
-    /// `None` runs only when named.
+    /// The lowest `--opt-level` that runs the pass. A pass without a level runs only when named.
     pub level: Option<u8>,
-    /// It may change the results or the interface, or leave a model that is not standard ONNX.
+    /// Whether the pass may change the model's results or interface, or leave a model that is not
+    /// standard ONNX.
     pub is_lossy: bool,
-    /// Its number and name in Ascend's auto-optimizer.
+    /// The number and the name of the same pass in Ascend's auto-optimizer, which calls its passes
+    /// "knowledges".
     pub knowledge: Option<(u8, &'static str)>,
     pub(crate) targets: Targets,
-    /// The first opset that has the operators it writes.
+    /// The first opset that has the operators that the pass emits.
     pub min_opset: i64,
+    /// The name of a pass with the opposite effect. This pass does not run if that one is asked
+    /// for.
     pub(crate) undoes: Option<&'static str>,
     pub(crate) rewrite: Rewrite,
 }
@@ -111,15 +114,15 @@ pub(crate) enum Targets {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Rewrite {
-    /// Tries one node. It must not replace anything and then give `None`.
+    /// Tries to rewrite one node, and returns `None` if the node does not match. The function must
+    /// not return `None` after it has replaced a value.
     Node(fn(&mut Graph, &Node) -> Option<()>),
-    /// Commits its own changes.
+    /// Rewrites the whole graph. The function commits each change itself.
     Graph(fn(&mut Graph)),
-    Missing,
 }
 
 impl Pass {
-    /// By our name, or by a knowledge's name or number.
+    /// Finds a pass by its name, or by its name or number in Ascend's auto-optimizer.
     pub fn named(name: &str) -> Option<&'static Self> {
         let plain = |name: &str| name.trim().to_lowercase().replace(['-', '_'], "");
         let name = plain(name);
@@ -132,14 +135,16 @@ impl Pass {
     }
 
     pub fn can_run(&self, opset: i64) -> bool {
-        opset >= self.min_opset && !matches!(self.rewrite, Rewrite::Missing)
+        opset >= self.min_opset
     }
 
+    /// Whether the pass waits until the passes of levels 0 to 3 have settled.
     pub(crate) fn is_late(&self) -> bool {
         self.level.is_none_or(|level| level > 3)
     }
 
-    /// Before opset 7, operators broadcast by other rules.
+    /// A pass that runs only when named. Every pass needs at least opset 7, because operators
+    /// broadcast by other rules before that.
     const fn by_name(name: &'static str, rewrite: Rewrite, summary: &'static str) -> Self {
         Self {
             name,
@@ -154,6 +159,7 @@ impl Pass {
         }
     }
 
+    /// A pass that runs from `level` on.
     const fn at(level: u8, name: &'static str, rewrite: Rewrite, summary: &'static str) -> Self {
         Self {
             level: Some(level),

@@ -1,4 +1,5 @@
-//! Nodes and initializers that no output needs. An unknown operator stays, as it may have an effect.
+//! Removes nodes and initializers that no output needs. An unknown operator stays, because it may
+//! have a side effect.
 
 use crate::graph::Graph;
 use crate::passes::{Pass, Rewrite};
@@ -13,7 +14,11 @@ pub(super) const PASS: Pass = Pass::at(
 fn rewrite(graph: &mut Graph) {
     graph.sweep(|graph, node| {
         let is_dead = node.is_known() && !node.outputs.iter().any(|&output| graph.is_used(output));
-        is_dead.then(|| graph.remove(node))
+        if !is_dead {
+            return None;
+        }
+        graph.remove(node);
+        Some(())
     });
     for value in graph.value_ids() {
         if graph.is_constant(value) && !graph.is_used(value) {

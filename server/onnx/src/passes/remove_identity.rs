@@ -1,7 +1,8 @@
-//! Identity, and Dropout outside training.
+//! Removes Identity nodes, and Dropout nodes that are not in training mode.
 
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 
 pub(super) const PASS: Pass = Pass::at(
@@ -12,10 +13,12 @@ pub(super) const PASS: Pass = Pass::at(
 );
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Identity Dropout")?;
+    node.require([Op::Identity, Op::Dropout])?;
     let may_train = node
         .input(2)
         .is_some_and(|mode| graph.ints(mode) != Some(vec![0]));
-    (!may_train && !node.outputs.iter().skip(1).any(|&mask| graph.is_used(mask))).then_some(())?;
+    if may_train || node.outputs.iter().skip(1).any(|&mask| graph.is_used(mask)) {
+        return None;
+    }
     graph.bypass(node.output(), node.input(0)?)
 }

@@ -1,9 +1,10 @@
-//! Nodes that give their input back.
+//! Removes nodes that return their input unchanged.
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::infer::RESHAPES;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite};
 use crate::tensor::Tensor;
 
@@ -14,7 +15,7 @@ pub(super) const PASS: Pass = Pass::at(
     "Remove nodes that change nothing, such as x * 1 or a Reshape to the same shape",
 );
 
-/// A larger constant is not worth reading to find out.
+/// A larger constant is not worth reading to find out whether it is all zeros or all ones.
 const MAX_NEUTRAL_LEN: usize = 1 << 16;
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
@@ -22,6 +23,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     graph.bypass(node.output(), kept)
 }
 
+/// The value that equals the output of `node`, if the node changes nothing.
 fn unchanged_input(graph: &Graph, node: &Node) -> Option<ValueId> {
     let x = node.input(0)?;
     let keeps_shape = graph.shape(x).is_some() && graph.shape(x) == graph.shape(node.output());
@@ -32,32 +34,36 @@ fn unchanged_input(graph: &Graph, node: &Node) -> Option<ValueId> {
         node.operand_orders().find(is_neutral).map(|(x, _)| x)
     };
     let is_no_op = match node.op() {
-        "Add" | "Sub" | "Or" => return beside(0.0),
-        "Mul" | "Div" | "Pow" | "And" => return beside(1.0),
-        "Where" => {
-            let [yes, no] = [node.input(1)?, node.input(2)?];
+        Op::Add | Op::Sub | Op::Or => return beside(0.0),
+        Op::Mul | Op::Div | Op::Pow | Op::And => return beside(1.0),
+        Op::Where => {
+            let yes = node.input(1)?;
+            let no = node.input(2)?;
             let (taken, other) = if is_all(graph, x, 1.0) {
                 (yes, no)
+            } else if is_all(graph, x, 0.0) {
+                (no, yes)
             } else {
-                is_all(graph, x, 0.0).then_some((no, yes))?
+                return None;
             };
-            return (graph.fits_in(x, taken) && graph.fits_in(other, taken)).then_some(taken);
+            let keeps_shape = graph.fits_in(x, taken) && graph.fits_in(other, taken);
+            return keeps_shape.then_some(taken);
         }
-        "Expand" | "Tile" => keeps_shape,
-        "Transpose" => {
+        Op::Expand | Op::Tile => keeps_shape,
+        Op::Transpose => {
             let is_moved =
                 |axis: &usize| graph.shape(x).and_then(|dims| dims.get(*axis)) != Some(&Dim::ONE);
             let perm = graph.perm(node)?;
             perm.is_sorted() || keeps_shape && perm.into_iter().filter(is_moved).is_sorted()
         }
-        "Slice" => graph
+        Op::Slice => graph
             .cuts(node)?
             .iter()
             .all(|cut| cut.takes_all(graph.shape(x).map(|dims| &dims[cut.axis as usize]))),
-        "Pad" => graph.pads(node)?.iter().all(|&pad| pad == 0),
-        "Concat" | "Sum" | "Max" | "Min" => node.inputs.len() == 1,
-        "Split" => node.outputs.len() == 1,
-        "MaxPool" | "AveragePool" => {
+        Op::Pad => graph.pads(node)?.iter().all(|&pad| pad == 0),
+        Op::Concat | Op::Sum | Op::Max | Op::Min => node.inputs.len() == 1,
+        Op::Split => node.outputs.len() == 1,
+        Op::MaxPool | Op::AveragePool => {
             let window = graph.window(node).filter(|_| node.outputs.len() == 1)?;
             window
                 .kernel
@@ -66,13 +72,16 @@ fn unchanged_input(graph: &Graph, node: &Node) -> Option<ValueId> {
                 .all(|&size| size == 1)
                 && window.pads?.iter().all(|&pad| pad == 0)
         }
-        "Relu" | "Abs" | "Floor" | "Ceil" | "Round" => graph.producer(x, node.op()).is_some(),
-        "Neg" | "Not" => return graph.producer(x, node.op())?.input(0),
+        Op::Relu | Op::Abs | Op::Floor | Op::Ceil | Op::Round => {
+            graph.producer(x, node.op()).is_some()
+        }
+        Op::Neg | Op::Not => return graph.producer(x, node.op())?.input(0),
         _ => keeps_shape && node.is(RESHAPES),
     };
     is_no_op.then_some(x)
 }
 
+/// Whether `value` is a constant whose elements all equal `wanted`.
 fn is_all(graph: &Graph, value: ValueId, wanted: f64) -> bool {
     let tensor = graph
         .constant(value)

@@ -118,8 +118,8 @@ impl Tuning {
             let decision = choice.decide(pass, after.opset());
             Item {
                 pass,
-                ran: decision.runs,
-                reason: decision.reason,
+                ran: decision.runs(),
+                reason: decision.to_string(),
                 changes: vec![],
                 cost_us: None,
                 sources: vec![],

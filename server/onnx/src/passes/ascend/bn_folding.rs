@@ -1,10 +1,12 @@
-//! A BatchNormalization between two opposite Transposes becomes a Mul and an Add, and the Transposes go.
+//! Replaces a BatchNormalization between two opposite Transposes, and those Transposes, by a Mul
+//! and an Add.
 
 use itertools::Itertools;
 
 use crate::graph::Graph;
 use crate::node::Node;
-use crate::passes::patterns::batch_norm_affine;
+use crate::op::Op;
+use crate::passes::patterns::{Affine, batch_norm_affine};
 use crate::passes::{Pass, Rewrite};
 use crate::tensor::Tensor;
 
@@ -17,24 +19,27 @@ pub(crate) const PASS: Pass = Pass::at(
 .known_as(14, "BNFolding");
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Transpose")?;
-    let norm = graph.sole_producer(node.input(0)?, "BatchNormalization")?;
-    let first = graph.producer(norm.input(0)?, "Transpose")?;
+    node.require(Op::Transpose)?;
+    let norm = graph.sole_producer(node.input(0)?, Op::BatchNormalization)?;
+    let first = graph.producer(norm.input(0)?, Op::Transpose)?;
     let x = first.input(0)?;
     let there = graph.perm(&first)?;
     let back = graph.perm(node)?;
-    (there.len() == back.len() && back.iter().map(|&axis| there[axis]).is_sorted()).then_some(())?;
-    let (factors, shifts) = batch_norm_affine(graph, &norm)?;
+    let are_opposite =
+        there.len() == back.len() && back.iter().map(|&axis| there[axis]).is_sorted();
+    if !are_opposite {
+        return None;
+    }
+    let Affine { factors, shifts } = batch_norm_affine(graph, &norm)?;
     let dims = back
         .iter()
         .map(|&axis| if axis == 1 { factors.len() } else { 1 })
         .collect_vec();
     let dtype = graph.dtype(x)?;
-    let [factors, shifts] = [
-        Tensor::of_floats(dtype, dims.clone(), &factors)?,
-        Tensor::of_floats(dtype, dims, &shifts)?,
-    ]
-    .map(|tensor| graph.add_constant(tensor));
-    let scaled = graph.emit("Mul", &[x, factors], []);
-    graph.rebuild(node, "Add", &[scaled, shifts], [])
+    let factors = Tensor::of_floats(dtype, dims.clone(), &factors)?;
+    let shifts = Tensor::of_floats(dtype, dims, &shifts)?;
+    let factors = graph.add_constant(factors);
+    let shifts = graph.add_constant(shifts);
+    let scaled = graph.emit(Op::Mul, &[x, factors], []);
+    graph.rebuild(node, Op::Add, &[scaled, shifts], [])
 }

@@ -1,7 +1,11 @@
-//! ATC lifts each 1-D Conv to two dimensions by itself, with layout conversions around each. A lifted region pays once.
+//! Lifts connected 1-D Convs to two dimensions together.
+//!
+//! Ascend's compiler, ATC, lifts each 1-D Conv separately, and converts the layout before and after
+//! each. A lifted region needs those conversions only at its borders.
 
 use crate::graph::Graph;
 use crate::node::ValueId;
+use crate::op::Op;
 use crate::passes::region::{Form, Region};
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
@@ -16,16 +20,16 @@ pub(crate) const PASS: Pass = Pass::at(
 .known_as(0, "Conv1d2Conv2d")
 .only(Targets::Ascend);
 
-/// A height of 1.
+/// The form in which a tensor has an extra height of 1.
 struct Lifted;
 
 impl Form for Lifted {
     fn enter(&self, graph: &mut Graph, value: ValueId) -> Option<ValueId> {
-        Some(graph.emit_on_axes("Unsqueeze", value, &[2], vec![]))
+        Some(graph.emit_on_axes(Op::Unsqueeze, value, &[2], vec![]))
     }
 
     fn leave(&self, graph: &mut Graph, value: ValueId) -> ValueId {
-        graph.emit_on_axes("Squeeze", value, &[2], vec![])
+        graph.emit_on_axes(Op::Squeeze, value, &[2], vec![])
     }
 
     fn constant(&self, tensor: &Tensor) -> Option<Tensor> {
@@ -37,7 +41,7 @@ impl Form for Lifted {
 fn rewrite(graph: &mut Graph) {
     let mut region = Region::new(Lifted);
     graph.sweep(|graph, node| {
-        if !node.is("Conv") {
+        if !node.is(Op::Conv) {
             return region.extend(graph, node);
         }
         graph

@@ -1,10 +1,11 @@
-//! ATC's Concat can fail on an empty tensor, so those are taken out of its inputs.
+//! Removes empty tensors from the inputs of a Concat, because ATC's Concat can fail on them.
 
 use itertools::Itertools;
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::query::axis_in;
 
@@ -17,14 +18,14 @@ pub(crate) const PASS: Pass = Pass::by_name(
 .only(Targets::Ascend);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Concat")?;
+    node.require(Op::Concat)?;
     let axis = graph
         .axis(node, 0)
         .map(|axis| axis as i64)
         .or(node.int("axis"))?;
     let is_empty = |value: ValueId| {
         let cuts = graph
-            .producer(value, "Slice")
+            .producer(value, Op::Slice)
             .and_then(|slice| graph.cuts(&slice))
             .unwrap_or_default();
         let size = graph
@@ -48,10 +49,11 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         graph.replace(node.output(), only);
         return Some(());
     }
-    graph.rebuild(node, "Concat", &kept, node.attributes_with([]))
+    graph.rebuild(node, Op::Concat, &kept, node.attributes_with([]))
 }
 
-/// When every part is empty, the first decides the sizes of the other axes.
+/// Whether a Concat of only the `kept` inputs has the same shape. That is in doubt if every part
+/// may be empty, because the first part then decides the sizes of the other axes.
 fn keeps_shape(graph: &Graph, concat: &Node, kept: &[ValueId]) -> bool {
     let Some(&new_first) = kept.first() else {
         return false;

@@ -1,12 +1,11 @@
-//! Gathers of separate runs of one tensor become one Split.
-
-use std::sync::Arc;
+//! Replaces Gathers of separate ranges of one tensor by one Split.
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use crate::graph::Graph;
-use crate::node::Node;
+use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::query::axis_in;
 
@@ -20,35 +19,24 @@ pub(crate) const PASS: Pass = Pass::at(
 .only(Targets::Ascend);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Gather")?;
-    // Sizes are gathered on the host, where a Split gains nothing.
+    node.require(Op::Gather)?;
+    // Gathers of shapes run on the host, where a Split gains nothing.
     let x = node
         .input(0)
         .filter(|&x| graph[x].producer.is_some() && graph.contents(x).is_none())?;
     let axis = graph.axis(node, 0)?;
     let gathers = graph.users(x);
     let size = graph.shape(x)?[axis].size()?;
-    let range = |gather: &Arc<Node>| {
-        (gather.is("Gather") && gather.input(0) == Some(x) && graph.axis(gather, 0) == Some(axis))
-            .then_some(())?;
-        let listed = graph
-            .constant(gather.input(1)?)
-            .filter(|indices| indices.dims.len() <= 1)?
-            .ints()?;
-        let indices: Vec<_> = listed
-            .into_iter()
-            .map(|index| axis_in(index, size))
-            .collect::<Option<_>>()?;
-        indices
-            .iter()
-            .tuple_windows()
-            .all(|(a, b)| a + 1 == *b)
-            .then_some((*indices.first()?, indices.last()? + 1))
-    };
-    let ranges: Vec<_> = gathers.iter().map(range).collect::<Option<_>>()?;
+    let ranges: Vec<_> = gathers
+        .iter()
+        .map(|gather| gathered_range(graph, gather, x, axis, size))
+        .collect::<Option<_>>()?;
+
     let distinct = ranges.iter().copied().sorted().dedup().collect_vec();
-    (distinct.len() >= 2 && distinct.iter().tuple_windows().all(|(a, b)| a.1 <= b.0))
-        .then_some(())?;
+    let overlap = distinct.iter().tuple_windows().any(|(a, b)| a.1 > b.0);
+    if distinct.len() < 2 || overlap {
+        return None;
+    }
 
     let bounds = distinct
         .iter()
@@ -71,15 +59,42 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         let part = parts[&start];
         let is_scalar = graph.rank(gather.inputs[1]) == Some(0);
         let result = if is_scalar {
-            graph.emit_on_axes("Squeeze", part, &[axis], vec![])
+            graph.emit_on_axes(Op::Squeeze, part, &[axis], vec![])
         } else {
             part
         };
         graph.replace(gather.output(), result);
-        // The part may now go by the Gather's name.
+        // `replace` may have handed the Split's output over to the Gather's value, which a later
+        // Gather of the same range must then read.
         if graph[part].producer.is_none() {
             parts.insert(start, gather.output());
         }
     }
     Some(())
+}
+
+/// The start and the end of the range that `gather` takes from an axis of `x` of length `size`.
+/// `None` unless the node is such a Gather, with constant and consecutive indices.
+fn gathered_range(
+    graph: &Graph,
+    gather: &Node,
+    x: ValueId,
+    axis: usize,
+    size: usize,
+) -> Option<(usize, usize)> {
+    if !gather.is(Op::Gather) || gather.input(0) != Some(x) || graph.axis(gather, 0) != Some(axis) {
+        return None;
+    }
+    let listed = graph
+        .constant(gather.input(1)?)
+        .filter(|indices| indices.dims.len() <= 1)?
+        .ints()?;
+    let indices: Vec<_> = listed
+        .into_iter()
+        .map(|index| axis_in(index, size))
+        .collect::<Option<_>>()?;
+    if indices.iter().tuple_windows().any(|(a, b)| a + 1 != *b) {
+        return None;
+    }
+    Some((*indices.first()?, indices.last()? + 1))
 }

@@ -1,6 +1,4 @@
-//! The knowledges of Ascend's auto-optimizer that are of use only there. The others are among the general passes.
-
-use crate::passes::{Pass, Rewrite, Targets};
+//! The passes of Ascend's auto-optimizer that have no counterpart among the general passes.
 
 pub(super) mod avg_pool_split;
 pub(super) mod bn_folding;
@@ -14,11 +12,3 @@ pub(super) mod split_qkv_matmul;
 pub(super) mod topk_fix;
 pub(super) mod transpose_large_input_conv;
 pub(super) mod type_cast;
-
-pub(super) const BIG_KERNEL: Pass = Pass::by_name(
-    "big-kernel",
-    Rewrite::Missing,
-    "Rewrite attention into the form that ATC fuses",
-)
-.known_as(16, "BigKernel")
-.only(Targets::Ascend);

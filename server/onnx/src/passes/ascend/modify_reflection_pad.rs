@@ -1,7 +1,8 @@
-//! A reflecting Pad becomes reversed Slices and a Concat, one axis after another.
+//! Replaces a reflecting Pad by reversed Slices and a Concat, for one axis after another.
 
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::query::Cut;
 
@@ -16,7 +17,9 @@ pub(crate) const PASS: Pass = Pass::at(
 .since(10);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    (node.is("Pad") && node.text("mode") == Some("reflect")).then_some(())?;
+    if !node.is(Op::Pad) || node.text("mode") != Some("reflect") {
+        return None;
+    }
     let x = node.input(0)?;
     let pads = graph.pads(node)?;
     let rank = pads.len() / 2;
@@ -41,7 +44,11 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
             padded = graph.emit_concat(&parts, axis as i64);
         }
     }
-    (padded != x).then(|| graph.replace(node.output(), padded))
+    if padded == x {
+        return None;
+    }
+    graph.replace(node.output(), padded);
+    Some(())
 }
 
 /// Whether the axis is longer than `pad` on every input that the Pad accepts.

@@ -1,7 +1,8 @@
-//! A linear or cubic Resize takes the nearest element instead, which is another function.
+//! Makes a linear or cubic Resize take the nearest element instead, which changes its results.
 
 use crate::graph::Graph;
 use crate::node::Node;
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
 
@@ -14,7 +15,9 @@ pub(crate) const PASS: Pass = Pass::lossy(
 .only(Targets::Ascend);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    (node.is("Resize") && matches!(node.text("mode"), Some("linear" | "cubic"))).then_some(())?;
+    if !node.is(Op::Resize) || !matches!(node.text("mode"), Some("linear" | "cubic")) {
+        return None;
+    }
     let mut attributes = node.attributes_without(&[
         "mode",
         "nearest_mode",
@@ -23,8 +26,8 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         "cubic_coeff_a",
     ]);
     attributes.push(Attribute::of_text("mode", "nearest"));
-    attributes.extend(
-        (graph.opset >= 11).then(|| Attribute::of_text("nearest_mode", "round_prefer_floor")),
-    );
-    graph.rebuild(node, "Resize", &node.inputs, attributes)
+    if graph.opset >= 11 {
+        attributes.push(Attribute::of_text("nearest_mode", "round_prefer_floor"));
+    }
+    graph.rebuild(node, Op::Resize, &node.inputs, attributes)
 }

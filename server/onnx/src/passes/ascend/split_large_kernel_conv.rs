@@ -1,7 +1,8 @@
-//! A Conv with a very long kernel becomes the sum of Convs with pieces of it.
+//! Replaces a Conv with a very long kernel by a sum of Convs, each with a piece of that kernel.
 
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node};
+use crate::op::Op;
 use crate::passes::patterns::is_fusible;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
@@ -20,7 +21,7 @@ const MAX_KERNEL: usize = 192;
 const ALIGNMENT: usize = 16;
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Conv")?;
+    node.require(Op::Conv)?;
     let x = node.input(0)?;
     let weight = graph.constant(node.input(1)?)?.clone();
     let window = graph.window(node)?;
@@ -29,9 +30,12 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         .iter()
         .position(|&len| len > MAX_KERNEL as i64)?;
     let pads = window.pads?;
-    (window.strides[axis] == 1 && window.dilations[axis] == 1 && is_fusible(graph, x))
-        .then_some(())?;
-    (weight.len() > 0).then_some(())?;
+    if window.strides[axis] != 1 || window.dilations[axis] != 1 || !is_fusible(graph, x) {
+        return None;
+    }
+    if weight.len() == 0 {
+        return None;
+    }
     let total = window.kernel[axis] as usize;
     let after = window.kernel.len() + axis;
     let piece_len = total
@@ -43,10 +47,13 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let mut pieces = Vec::new();
     for start in (0..total).step_by(piece_len) {
         let len = piece_len.min(total - start);
-        // How far the piece's input lies inside `x` at the front, and sticks out of it at the back.
+        // The piece's input starts `skipped` elements into `x`, and ends `overhang` elements past
+        // the end of `x`. Either can be negative.
         let skipped = start as i64 - pads[axis];
         let overhang = pads[after] - (total - start - len) as i64;
-        (least_len + overhang.min(0) > skipped.max(0)).then_some(())?;
+        if least_len + overhang.min(0) <= skipped.max(0) {
+            return None;
+        }
         let cut = Cut::new(
             2 + axis,
             skipped.max(0),
@@ -60,7 +67,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         };
         let mut kernel = window.kernel.clone();
         let mut pads = pads.clone();
-        (kernel[axis], pads[axis], pads[after]) = (len as i64, (-skipped).max(0), overhang.max(0));
+        kernel[axis] = len as i64;
+        pads[axis] = (-skipped).max(0);
+        pads[after] = overhang.max(0);
         let mut attributes = node.attributes_without(&["auto_pad", "kernel_shape", "pads"]);
         attributes.extend([
             Attribute::of_ints("kernel_shape", kernel),
@@ -68,7 +77,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         ]);
         let piece = graph.add_constant(weight.sliced(2 + axis, start, len, 1)?);
         let bias = node.input(2).filter(|_| start == 0).unwrap_or(ABSENT);
-        pieces.push(graph.emit("Conv", &[input, piece, bias], attributes));
+        pieces.push(graph.emit(Op::Conv, &[input, piece, bias], attributes));
     }
-    graph.rebuild(node, "Sum", &pieces, [])
+    graph.rebuild(node, Op::Sum, &pieces, [])
 }

@@ -1,10 +1,12 @@
-//! One projection that is cut into Q, K and V becomes a branch for each, without the 5-D Transpose.
+//! Replaces one projection that is then cut into Q, K and V by a branch for each. The branches need
+//! no five-dimensional Transpose.
 
 use itertools::Itertools;
 
 use crate::dim::Dim;
 use crate::graph::Graph;
 use crate::node::{Node, ValueId};
+use crate::op::Op;
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::query::{axes_in, axis_in};
 
@@ -18,13 +20,14 @@ pub(crate) const PASS: Pass = Pass::at(
 .only(Targets::Ascend);
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    node.require("Transpose")?;
+    node.require(Op::Transpose)?;
     let perm = graph.perm(node)?;
     let branches = branches(graph, node.output())?;
-    let reshape = graph.sole_producer(node.input(0)?, "Reshape")?;
+    let reshape = graph.sole_producer(node.input(0)?, Op::Reshape)?;
+    // Walk back from the Reshape, through any arithmetic with constants, to the MatMul.
     let mut steps = Vec::new();
     let mut value = reshape.input(0)?;
-    while let Some(step) = graph.sole_producer(value, "Add Sub Mul Div") {
+    while let Some(step) = graph.sole_producer(value, [Op::Add, Op::Sub, Op::Mul, Op::Div]) {
         let (x, constant) = step
             .inputs
             .iter()
@@ -37,22 +40,21 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         steps.push(step);
         value = x;
     }
-    steps.push(graph.sole_producer(value, "MatMul")?);
+    steps.push(graph.sole_producer(value, Op::MatMul)?);
     graph
         .constant(steps.last()?.input(1)?)
         .filter(|weight| weight.dims.len() == 2 && weight.len() > 0)?;
 
-    let (front, total) = graph
-        .shape(value)?
-        .split_last()
-        .map(|(total, front)| (front, total.size()))?;
+    let (total, front) = graph.shape(value)?.split_last()?;
     let (count, rest) = graph
         .shape(reshape.output())?
         .strip_prefix(front)?
         .split_first()?;
     let axis = front.len();
-    let width = total? / branches.len();
-    (count.size()? == branches.len() && perm.first() == Some(&axis)).then_some(())?;
+    let width = total.size()? / branches.len();
+    if count.size()? != branches.len() || perm.first() != Some(&axis) {
+        return None;
+    }
     let target: Vec<_> = front
         .iter()
         .map(|_| Some(0))
@@ -64,6 +66,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         .collect_vec();
 
     let x = steps.last()?.input(0).filter(|&x| !graph.is_constant(x))?;
+    // Repeat the steps for each branch, with that branch's columns of each constant.
     let mut results = Vec::new();
     for index in 0..branches.len() {
         let mut value = x;
@@ -85,47 +88,60 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         let value = graph.emit_reshape(value, &target);
         results.push(graph.emit_transpose(value, &perm));
     }
-    branches
-        .into_iter()
-        .zip(results)
-        .for_each(|(old, new)| graph.replace(old, new));
+    for (old, new) in branches.into_iter().zip(results) {
+        graph.replace(old, new);
+    }
     Some(())
 }
 
-/// The entries of the first axis, in order: as Gathers, or as the Split and Squeezes of `unbind`.
+/// The values that are the entries of `joint`'s first axis, in order. Exporters take them out with
+/// Gathers or, for `unbind`, with a Split and Squeezes.
 fn branches(graph: &Graph, joint: ValueId) -> Option<Vec<ValueId>> {
-    let branches: Vec<_> = match graph.sole_user(joint, "Split") {
-        Some(split) => {
-            let squeezed = |&part: &ValueId| {
-                let squeeze = graph.sole_user(part, "Squeeze")?;
-                (axes_in(&graph.list(&squeeze, "axes", 1)?, graph.rank(joint)?)? == [0])
-                    .then(|| squeeze.output())
-            };
-            split
-                .outputs
-                .iter()
-                .map(squeezed)
-                .collect::<Option<_>>()
-                .filter(|_| graph.axis(&split, 0) == Some(0))?
-        }
-        None => {
-            let users = graph.users(joint);
-            let count = graph[joint].users.len();
-            let takes = |gather: &Node, wanted| {
-                let index = graph
-                    .constant(gather.input(1)?)
-                    .filter(|index| index.dims.is_empty())?
-                    .ints()?
-                    .pop()?;
-                (gather.is("Gather")
-                    && graph.axis(gather, 0)? == 0
-                    && axis_in(index, count)? == wanted)
-                    .then(|| gather.output())
-            };
-            (0..count)
-                .map(|index| users.iter().find_map(|user| takes(user, index)))
-                .collect::<Option<_>>()?
-        }
+    let branches = match graph.sole_user(joint, Op::Split) {
+        Some(split) => unbound_entries(graph, joint, &split)?,
+        None => gathered_entries(graph, joint)?,
     };
-    (branches.len() >= 2 && !graph[joint].is_output).then_some(branches)
+    if branches.len() < 2 || graph[joint].is_output {
+        return None;
+    }
+    Some(branches)
+}
+
+fn unbound_entries(graph: &Graph, joint: ValueId, split: &Node) -> Option<Vec<ValueId>> {
+    if graph.axis(split, 0) != Some(0) {
+        return None;
+    }
+    let mut entries = Vec::new();
+    for &part in &split.outputs {
+        let squeeze = graph.sole_user(part, Op::Squeeze)?;
+        if axes_in(&graph.list(&squeeze, "axes", 1)?, graph.rank(joint)?)? != [0] {
+            return None;
+        }
+        entries.push(squeeze.output());
+    }
+    Some(entries)
+}
+
+fn gathered_entries(graph: &Graph, joint: ValueId) -> Option<Vec<ValueId>> {
+    let users = graph.users(joint);
+    let count = graph[joint].users.len();
+    let mut entries = Vec::new();
+    for index in 0..count {
+        let gather = users
+            .iter()
+            .find(|user| gathered_index(graph, user, count) == Some(index))?;
+        entries.push(gather.output());
+    }
+    Some(entries)
+}
+
+/// The one entry that a Gather takes from a first axis of length `size`.
+fn gathered_index(graph: &Graph, gather: &Node, size: usize) -> Option<usize> {
+    if !gather.is(Op::Gather) || graph.axis(gather, 0)? != 0 {
+        return None;
+    }
+    let index = graph
+        .constant(gather.input(1)?)
+        .filter(|index| index.dims.is_empty())?;
+    axis_in(index.ints()?.pop()?, size)
 }

@@ -1,9 +1,11 @@
-//! The NPU is said to tile along the height better than along the width, so very wide inputs are turned.
+//! Swaps height and width around Convs on very wide inputs. According to the auto-optimizer, the
+//! NPU tiles better along the height than along the width.
 
 use itertools::Itertools;
 
 use crate::graph::Graph;
 use crate::node::ValueId;
+use crate::op::Op;
 use crate::passes::region::{Form, Region};
 use crate::passes::{Pass, Rewrite, Targets};
 use crate::proto::Attribute;
@@ -21,6 +23,7 @@ pub(crate) const PASS: Pass = Pass::at(
 const MIN_WIDTH: usize = 20000;
 const SWAP: [usize; 4] = [0, 1, 3, 2];
 
+/// The form in which height and width are swapped.
 struct Turned;
 
 impl Form for Turned {
@@ -40,15 +43,16 @@ impl Form for Turned {
 fn rewrite(graph: &mut Graph) {
     let mut region = Region::new(Turned);
     graph.sweep(|graph, node| {
-        if !node.is("Conv") {
+        if !node.is(Op::Conv) {
             return region.extend(graph, node);
         }
         let [_, _, height, width] = graph.shape(node.input(0)?)? else {
             return None;
         };
-        // A height of 1 is a lifted 1-D Conv, which has its own knowledge.
-        (width.size()? >= MIN_WIDTH && (2..width.size()?).contains(&height.size()?))
-            .then_some(())?;
+        // A height of 1 marks a lifted 1-D Conv, which `conv1d2conv2d` handles.
+        if width.size()? < MIN_WIDTH || !(2..width.size()?).contains(&height.size()?) {
+            return None;
+        }
         graph.constant(node.input(1)?)?;
         let swapped = |name: &str| {
             let values = node

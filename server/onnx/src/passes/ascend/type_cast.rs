@@ -1,8 +1,10 @@
-//! 64-bit arithmetic is slow on the NPU. Nothing proves that the values fit 32 bits, so this is lossy.
+//! Computes in 32 bits instead of 64, because 64-bit arithmetic is slow on the NPU. Nothing proves
+//! that the values fit, so the pass is lossy.
 
 use crate::dtype::DType;
 use crate::graph::Graph;
 use crate::node::ValueId;
+use crate::op::Op;
 use crate::passes::region::{Narrowed, Region};
 use crate::passes::{Pass, Rewrite, Targets};
 
@@ -14,10 +16,44 @@ pub(crate) const PASS: Pass = Pass::lossy(
 .known_as(4, "TypeCast")
 .only(Targets::Ascend);
 
-/// In every opset, these take the narrow type wherever they take the wide one: at all inputs, or at the first.
-const ALL_INPUTS: &str = "Add Sub Mul Div Mod Neg Abs Min Max Equal Less Greater LessOrEqual GreaterOrEqual Where Concat MatMul \
-    Gather GatherElements ScatterElements";
-const FIRST_INPUT: &str = "Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice ReduceSum ReduceMax ReduceMin CumSum";
+/// Operators that accept the narrow type at all of their inputs, in every opset.
+const ALL_INPUTS: &[Op] = &[
+    Op::Add,
+    Op::Sub,
+    Op::Mul,
+    Op::Div,
+    Op::Mod,
+    Op::Neg,
+    Op::Abs,
+    Op::Min,
+    Op::Max,
+    Op::Equal,
+    Op::Less,
+    Op::Greater,
+    Op::LessOrEqual,
+    Op::GreaterOrEqual,
+    Op::Where,
+    Op::Concat,
+    Op::MatMul,
+    Op::Gather,
+    Op::GatherElements,
+    Op::ScatterElements,
+];
+/// Operators that accept the narrow type at their first input, in every opset.
+const FIRST_INPUT: &[Op] = &[
+    Op::Reshape,
+    Op::Flatten,
+    Op::Squeeze,
+    Op::Unsqueeze,
+    Op::Transpose,
+    Op::Expand,
+    Op::Tile,
+    Op::Slice,
+    Op::ReduceSum,
+    Op::ReduceMax,
+    Op::ReduceMin,
+    Op::CumSum,
+];
 
 fn rewrite(graph: &mut Graph) {
     for (wide, narrow) in [(DType::INT64, DType::INT32), (DType::DOUBLE, DType::FLOAT)] {
@@ -25,20 +61,22 @@ fn rewrite(graph: &mut Graph) {
         graph.sweep(|graph, node| {
             let n_ports = if node.is(ALL_INPUTS) {
                 node.inputs.len()
+            } else if node.is(FIRST_INPUT) {
+                1
             } else {
-                node.require(FIRST_INPUT).map(|()| 1)?
+                return None;
             };
-            // Sizes are computed on the host, and end at inputs that take only int64.
+            // Shapes stay wide: they are computed on the host, and feed inputs that take only
+            // int64.
             let is_data = |&value: &ValueId| {
                 graph.dtype(value) == Some(wide)
                     && graph.contents(value).is_none()
                     && graph.constant(value).is_none()
             };
-            node.inputs
-                .iter()
-                .take(n_ports)
-                .any(is_data)
-                .then(|| region.narrow(graph, node, 0..n_ports))?
+            if !node.inputs.iter().take(n_ports).any(is_data) {
+                return None;
+            }
+            region.narrow(graph, node, 0..n_ports)
         });
     }
 }
