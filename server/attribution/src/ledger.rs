@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use hotfuse_ops::DType;
 use hotfuse_profile::{
     Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol,
     is_communication_operator,
@@ -318,7 +319,7 @@ fn entries(profile: &Profile) -> Vec<Entry> {
 
 /// Only the mask's dtype shows: torch has reshaped it by the time that an operator records it.
 fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
-    let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype.to_string() == "bool");
+    let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype == DType::Bool);
     let takes_mask = |inner| {
         matches!(profile.name(inner), "aten::masked_fill_" | "aten::nonzero")
             && profile

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hotfuse_ops::DType;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,51 +29,6 @@ pub enum Argument {
 pub struct Tensor {
     pub shape: Vec<i64>,
     pub dtype: DType,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum DType {
-    Float16,
-    BFloat16,
-    Float32,
-    Float64,
-    Other(String),
-}
-
-impl DType {
-    /// From the name of an attribute of `torch`: `half`, `float32`.
-    pub fn from_torch_name(name: &str) -> Self {
-        match name {
-            "float16" | "half" => Self::Float16,
-            "bfloat16" => Self::BFloat16,
-            "float32" | "float" => Self::Float32,
-            "float64" | "double" => Self::Float64,
-            other => Self::Other(other.to_owned()),
-        }
-    }
-
-    fn from_cpp_name(name: &str) -> Self {
-        Self::from_torch_name(&match name.trim_start_matches("c10::") {
-            "long int" | "long" | "long long" | "__int64" => "int64".into(),
-            "int" => "int32".into(),
-            "short int" | "short" => "int16".into(),
-            "signed char" => "int8".into(),
-            "unsigned char" => "uint8".into(),
-            other => other.to_lowercase(),
-        })
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Float16 => "float16",
-            Self::BFloat16 => "bfloat16",
-            Self::Float32 => "float32",
-            Self::Float64 => "float64",
-            Self::Other(name) => name,
-        })
-    }
 }
 
 impl Argument {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::inputs::DType;
+use crate::DType;
 use crate::symbols::Symbol;
 use crate::time::Nanos;
 

@@ -1,5 +1,6 @@
 //! One replacement that a rule offers, with what is known about its conditions.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Mode, Use};
 use hotfuse_syntax::TextRange;
@@ -8,14 +9,14 @@ use hotfuse_syntax::ast::BinaryOperator;
 use crate::conditions::{Claim, Condition, Doubt, Dropped, Status, Test, dropped_by};
 use crate::dtypes::{Coverage, Verdict};
 use crate::function::FunctionModel;
-use crate::operator::{Derivatives, Operator, Origin, ResultLayout, Saved};
+use crate::operator::{Derivatives, FusedOperator, Origin, ResultLayout, Saved};
 use crate::platform::{Chip, Version};
 use crate::rewrite::{Change, Refusal, Replacement};
 
 pub(crate) struct CandidateFix {
     pub(crate) title: String,
     /// The fused operator that it calls.
-    pub(crate) operator: Option<&'static Operator>,
+    pub(crate) operator: Option<&'static FusedOperator>,
     pub(crate) change: Result<Change, Refusal>,
     /// The conditions that nothing proves.
     pub(crate) open: Vec<(Condition, Doubt)>,
@@ -30,7 +31,7 @@ pub(crate) struct CandidateFix {
 
 /// A call of a fused operator.
 pub(crate) struct FusedCall<'a> {
-    pub(crate) operator: &'static Operator,
+    pub(crate) operator: &'static FusedOperator,
     /// Its tensors, the main one first. Weights that the chain's backward needs too may be left out.
     pub(crate) inputs: &'a [ValueId],
     /// The template that follows the operator's name: `($3, dim=-1)[0]`.
@@ -145,7 +146,7 @@ impl CandidateFix {
         body: &FunctionModel<'_>,
         root: ValueId,
         chain: &[ValueId],
-        operator: &'static Operator,
+        operator: &'static FusedOperator,
         inputs: &[ValueId],
     ) -> Self {
         let input = inputs.first().copied();
@@ -202,7 +203,7 @@ impl CandidateFix {
         offer.rounding_otherwise(body, root)
     }
 
-    fn on_its_platform(self, body: &FunctionModel<'_>, operator: &'static Operator) -> Self {
+    fn on_its_platform(self, body: &FunctionModel<'_>, operator: &'static FusedOperator) -> Self {
         match operator.origin {
             Origin::Torch { since } if operator.differs_on_npu => {
                 self.since_torch(body, since).off_the_npu(body)
@@ -242,7 +243,7 @@ impl CandidateFix {
         }
     }
 
-    fn in_every_mode(self, body: &FunctionModel<'_>, operator: &Operator) -> Self {
+    fn in_every_mode(self, body: &FunctionModel<'_>, operator: &FusedOperator) -> Self {
         let mut modes = Vec::new();
         match operator.derivatives {
             Derivatives::FirstBackward => modes.extend([Mode::SecondDerivative, Mode::Transform]),
@@ -438,7 +439,7 @@ fn is_saved_by(body: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> b
     let is_input = |id: ValueId| {
         let whole = |id: &ValueId| match *body.op(*id) {
             Op::Index(base, _) => Some(base),
-            _ => body.input_of(*id, "chunk narrow split"),
+            _ => body.input_of(*id, [Operator::Chunk, Operator::Narrow, Operator::Split]),
         };
         std::iter::successors(Some(id), whole).any(|id| body.flow.same(id, input))
     };
@@ -458,12 +459,10 @@ fn is_saved_by(body: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> b
         Op::Binary(BinaryOperator::Pow, base, exponent) => {
             is_input(base) && body.flow.number(exponent).is_some_and(|power| power > 1.0)
         }
-        _ => body
-            .input_of(
-                step,
-                "gelu group_norm layer_norm norm rms_norm silu softplus std var var_mean",
-            )
-            .is_some_and(is_input),
+        Op::Torch(operator, ref arguments) => {
+            operator.saves_input() && arguments[0].is_some_and(is_input)
+        }
+        _ => false,
     };
     chain.iter().any(saves_it)
 }
@@ -478,7 +477,7 @@ fn other_layer(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     let is_other = !operators.is_empty()
         && !operators
             .iter()
-            .any(|seen| seen.contains(name) || *name == "relu6");
+            .any(|seen| seen.contains(name.name()) || *name == Operator::Relu6);
     let has_run = body
         .seen_calls(id)
         .iter()
@@ -487,5 +486,5 @@ fn other_layer(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
         body.argument(id, parameter)
             .is_some_and(|value| has_run && body.seen_tensors(value).is_empty())
     };
-    (is_other || is_gone("weight") || is_gone("bias")).then_some(layer)
+    (is_other || is_gone(Arg::Weight) || is_gone(Arg::Bias)).then_some(layer)
 }

@@ -1,5 +1,6 @@
 //! Code that gets no finding: what a compiler fuses, and what stands in for a fused call on purpose.
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Module, TextRange};
@@ -93,7 +94,10 @@ pub(crate) fn is_fallback(body: &FunctionModel<'_>, report: &Match) -> bool {
         // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
         let source = |id: &ValueId| match *body.op(*id) {
             Op::Cast(input, _) | Op::Index(input, _) => Some(input),
-            _ => body.input_of(*id, "contiguous permute transpose"),
+            _ => body.input_of(
+                *id,
+                [Operator::Contiguous, Operator::Permute, Operator::Transpose],
+            ),
         };
         let mut sources = std::iter::successors(Some(*operand), source)
             .filter(|&id| !body.kinds.of(id).is_number());

@@ -1,6 +1,7 @@
 //! What a report's code cost, in figures and in words.
 
 use hotfuse_attribution::{Cost, FileCosts, Sequence, Slot, Totals};
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator;
@@ -239,13 +240,13 @@ pub(crate) fn operator_names(body: &FunctionModel<'_>, id: ValueId) -> Option<&'
             Some(-0.5) if is_method => "rsqrt pow",
             _ => "pow square reciprocal",
         },
-        Op::Binary(BinaryOperator::Xor, ..) => "bitwise_not",
+        Op::Invert(_) | Op::Binary(BinaryOperator::Xor, ..) => "bitwise_not",
         Op::Compare(..) if body.kinds.of(id).is_tensor() => "eq ne lt le gt ge",
         Op::Negate(_) => "neg",
         Op::Cast(..) => "to",
-        Op::Torch("norm", _) => "norm linalg_vector_norm linalg_norm",
-        Op::Torch("cat", _) => "cat concat concatenate",
-        Op::Torch(name, _) => name,
+        Op::Torch(Operator::Norm, _) => "norm linalg_vector_norm linalg_norm",
+        Op::Torch(Operator::Cat, _) => "cat concat concatenate",
+        Op::Torch(operator, _) => operator.name(),
         _ => return None,
     })
 }

@@ -4,7 +4,7 @@ use crate::platform::Version;
 use crate::release::NpuRelease;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Operator {
+pub(crate) struct FusedOperator {
     /// As a template names it.
     pub(crate) path: &'static str,
     pub(crate) saves: Saved,
@@ -71,7 +71,7 @@ pub(crate) enum Origin {
     },
 }
 
-impl Operator {
+impl FusedOperator {
     /// `silu`, for `F.silu`.
     pub(crate) fn name(&self) -> &'static str {
         self.path.rsplit('.').next().unwrap_or(self.path)
@@ -105,7 +105,7 @@ const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
     }
 }
 
-const ACTIVATION: Operator = Operator {
+const ACTIVATION: FusedOperator = FusedOperator {
     path: "",
     saves: Saved::Inputs,
     layout: ResultLayout::Same,
@@ -116,25 +116,25 @@ const ACTIVATION: Operator = Operator {
     is_worth_a_guard: true,
     origin: since_torch(1, 0),
 };
-pub(crate) const SILU: Operator = Operator {
+pub(crate) const SILU: FusedOperator = FusedOperator {
     path: "F.silu",
     derivatives: Derivatives::Unmixed,
     origin: since_torch(1, 7),
     ..ACTIVATION
 };
-pub(crate) const GELU: Operator = Operator {
+pub(crate) const GELU: FusedOperator = FusedOperator {
     path: "F.gelu",
     differs_on_npu: true,
     ..ACTIVATION
 };
 // ONNX Runtime has no float64 kernels for what this, Mish and the hard activations export to.
-pub(crate) const TANH_GELU: Operator = Operator {
+pub(crate) const TANH_GELU: FusedOperator = FusedOperator {
     path: "F.gelu",
     exports_to_onnx: false,
     origin: since_torch(1, 12),
     ..ACTIVATION
 };
-pub(crate) const MISH: Operator = Operator {
+pub(crate) const MISH: FusedOperator = FusedOperator {
     path: "F.mish",
     exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
@@ -142,63 +142,63 @@ pub(crate) const MISH: Operator = Operator {
     ..ACTIVATION
 };
 // Its forward derivative lacks half precision on a CPU.
-pub(crate) const GLU: Operator = Operator {
+pub(crate) const GLU: FusedOperator = FusedOperator {
     path: "F.glu",
     derivatives: Derivatives::Unmixed,
     ..ACTIVATION
 };
-pub(crate) const HARDSWISH: Operator = Operator {
+pub(crate) const HARDSWISH: FusedOperator = FusedOperator {
     path: "F.hardswish",
     exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
     origin: since_torch(1, 6),
     ..ACTIVATION
 };
-pub(crate) const HARDSIGMOID: Operator = Operator {
+pub(crate) const HARDSIGMOID: FusedOperator = FusedOperator {
     path: "F.hardsigmoid",
     ..HARDSWISH
 };
 
-const ALONG_AN_AXIS: Operator = Operator {
+const ALONG_AN_AXIS: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     autocast: AutocastPolicy::Float32OnAccelerators,
     ..ACTIVATION
 };
-pub(crate) const SOFTMAX: Operator = Operator {
+pub(crate) const SOFTMAX: FusedOperator = FusedOperator {
     path: "F.softmax",
     saves: Saved::Result,
     ..ALONG_AN_AXIS
 };
-pub(crate) const LOG_SOFTMAX: Operator = Operator {
+pub(crate) const LOG_SOFTMAX: FusedOperator = FusedOperator {
     path: "F.log_softmax",
     ..SOFTMAX
 };
-pub(crate) const LOGSUMEXP: Operator = Operator {
+pub(crate) const LOGSUMEXP: FusedOperator = FusedOperator {
     path: "torch.logsumexp",
     saves: Saved::InputsAndResult,
     ..ALONG_AN_AXIS
 };
-pub(crate) const NORMALIZE: Operator = Operator {
+pub(crate) const NORMALIZE: FusedOperator = FusedOperator {
     path: "F.normalize",
     layout: ResultLayout::Same,
     is_worth_a_guard: false,
     ..ALONG_AN_AXIS
 };
 // The tracing exporter refuses a `normalized_shape` that is read from the input.
-pub(crate) const LAYER_NORM: Operator = Operator {
+pub(crate) const LAYER_NORM: FusedOperator = FusedOperator {
     path: "F.layer_norm",
     derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
     ..ALONG_AN_AXIS
 };
-pub(crate) const RMS_NORM: Operator = Operator {
+pub(crate) const RMS_NORM: FusedOperator = FusedOperator {
     path: "F.rms_norm",
     origin: since_torch(2, 4),
     ..LAYER_NORM
 };
 
 // Where the strides matter, the rule adds `.contiguous()`.
-pub(crate) const ATTENTION: Operator = Operator {
+pub(crate) const ATTENTION: FusedOperator = FusedOperator {
     path: "F.scaled_dot_product_attention",
     saves: Saved::InputsAndResult,
     autocast: AutocastPolicy::Half,
@@ -210,134 +210,134 @@ pub(crate) const ATTENTION: Operator = Operator {
 };
 
 // ONNX has it only from opset 12.
-pub(crate) const CROSS_ENTROPY: Operator = Operator {
+pub(crate) const CROSS_ENTROPY: FusedOperator = FusedOperator {
     path: "F.cross_entropy",
     exports_to_onnx: false,
     saves: Saved::Nothing,
     autocast: AutocastPolicy::Float32,
     ..ACTIVATION
 };
-pub(crate) const SOFT_CROSS_ENTROPY: Operator = Operator {
+pub(crate) const SOFT_CROSS_ENTROPY: FusedOperator = FusedOperator {
     origin: since_torch(1, 10),
     ..CROSS_ENTROPY
 };
-pub(crate) const BCE_WITH_LOGITS: Operator = Operator {
+pub(crate) const BCE_WITH_LOGITS: FusedOperator = FusedOperator {
     path: "F.binary_cross_entropy_with_logits",
     is_worth_a_guard: false,
     ..ACTIVATION
 };
 
-const PRODUCT: Operator = Operator {
+const PRODUCT: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     autocast: AutocastPolicy::Half,
     saves: Saved::Nothing,
     is_worth_a_guard: false,
     ..ACTIVATION
 };
-pub(crate) const LINEAR: Operator = Operator {
+pub(crate) const LINEAR: FusedOperator = FusedOperator {
     path: "F.linear",
     ..PRODUCT
 };
-pub(crate) const ADDMM: Operator = Operator {
+pub(crate) const ADDMM: FusedOperator = FusedOperator {
     path: "torch.addmm",
     ..PRODUCT
 };
-pub(crate) const BADDBMM: Operator = Operator {
+pub(crate) const BADDBMM: FusedOperator = FusedOperator {
     path: "torch.baddbmm",
     ..PRODUCT
 };
 
-const SUM: Operator = Operator {
+const SUM: FusedOperator = FusedOperator {
     layout: ResultLayout::Other,
     is_worth_a_guard: false,
     ..ACTIVATION
 };
-pub(crate) const ADD: Operator = Operator {
+pub(crate) const ADD: FusedOperator = FusedOperator {
     path: "torch.add",
     saves: Saved::Nothing,
     ..SUM
 };
-pub(crate) const SUB: Operator = Operator {
+pub(crate) const SUB: FusedOperator = FusedOperator {
     path: "torch.sub",
     ..ADD
 };
-pub(crate) const LERP: Operator = Operator {
+pub(crate) const LERP: FusedOperator = FusedOperator {
     path: "torch.lerp",
     ..SUM
 };
-pub(crate) const ADDCMUL: Operator = Operator {
+pub(crate) const ADDCMUL: FusedOperator = FusedOperator {
     path: "torch.addcmul",
     ..SUM
 };
-pub(crate) const ADDCDIV: Operator = Operator {
+pub(crate) const ADDCDIV: FusedOperator = FusedOperator {
     path: "torch.addcdiv",
     exports_to_onnx: false,
     ..SUM
 };
 
-const NPU: Operator = Operator {
+const NPU: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
     origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann70),
     ..ACTIVATION
 };
-pub(crate) const NPU_RMS_NORM: Operator = Operator {
+pub(crate) const NPU_RMS_NORM: FusedOperator = FusedOperator {
     path: "torch_npu.npu_rms_norm",
     ..NPU
 };
-pub(crate) const NPU_ROTARY: Operator = Operator {
+pub(crate) const NPU_ROTARY: FusedOperator = FusedOperator {
     path: "torch_npu.npu_rotary_mul",
     ..NPU
 };
-pub(crate) const NPU_INTERLEAVED_ROTARY: Operator = Operator {
+pub(crate) const NPU_INTERLEAVED_ROTARY: FusedOperator = FusedOperator {
     origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann81),
     ..NPU_ROTARY
 };
 // `npu_fast_gelu` runs the same kernel, and has no derivative before CANN 8.5.
-pub(crate) const NPU_FAST_GELU: Operator = Operator {
+pub(crate) const NPU_FAST_GELU: FusedOperator = FusedOperator {
     path: "torch_npu.fast_gelu",
     ..NPU
 };
-pub(crate) const NPU_GELU: Operator = Operator {
+pub(crate) const NPU_GELU: FusedOperator = FusedOperator {
     path: "torch_npu.npu_gelu",
     origin: since_npu(NpuRelease::Cann80, NpuRelease::Cann80),
     ..NPU
 };
-pub(crate) const NPU_SWIGLU: Operator = Operator {
+pub(crate) const NPU_SWIGLU: FusedOperator = FusedOperator {
     path: "torch_npu.npu_swiglu",
     origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann80),
     ..NPU
 };
-pub(crate) const NPU_GEGLU: Operator = Operator {
+pub(crate) const NPU_GEGLU: FusedOperator = FusedOperator {
     path: "torch_npu.npu_geglu",
     origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann81),
     ..NPU
 };
-pub(crate) const NPU_ATTENTION: Operator = Operator {
+pub(crate) const NPU_ATTENTION: FusedOperator = FusedOperator {
     path: "torch_npu.npu_fusion_attention",
     saves: Saved::InputsAndResult,
     layout: ResultLayout::Same,
     ..NPU
 };
-pub(crate) const NPU_MASKED_SOFTMAX: Operator = Operator {
+pub(crate) const NPU_MASKED_SOFTMAX: FusedOperator = FusedOperator {
     path: "torch_npu.npu_scaled_masked_softmax",
     saves: Saved::Result,
     origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann90),
     ..NPU
 };
-pub(crate) const NPU_GROUP_NORM_SWISH: Operator = Operator {
+pub(crate) const NPU_GROUP_NORM_SWISH: FusedOperator = FusedOperator {
     path: "torch_npu.npu_group_norm_swish",
     origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann90),
     ..NPU
 };
-pub(crate) const NPU_CROSS_ENTROPY: Operator = Operator {
+pub(crate) const NPU_CROSS_ENTROPY: FusedOperator = FusedOperator {
     path: "torch_npu.npu_cross_entropy_loss",
     saves: Saved::Nothing,
     origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann85),
     ..NPU
 };
-pub(crate) const NPU_ADD_LAYER_NORM: Operator = Operator {
+pub(crate) const NPU_ADD_LAYER_NORM: FusedOperator = FusedOperator {
     path: "torch_npu.npu_add_layer_norm",
     origin: Origin::Npu {
         since: NpuRelease::Cann80Rc1,
@@ -346,12 +346,12 @@ pub(crate) const NPU_ADD_LAYER_NORM: Operator = Operator {
     ..NPU
 };
 // These two have no backward.
-pub(crate) const NPU_ADD_RMS_NORM: Operator = Operator {
+pub(crate) const NPU_ADD_RMS_NORM: FusedOperator = FusedOperator {
     path: "torch_npu.npu_add_rms_norm",
     saves: Saved::Nothing,
     ..NPU_ADD_LAYER_NORM
 };
-pub(crate) const NPU_GROUP_NORM_SILU: Operator = Operator {
+pub(crate) const NPU_GROUP_NORM_SILU: FusedOperator = FusedOperator {
     path: "torch_npu.npu_group_norm_silu",
     ..NPU_ADD_RMS_NORM
 };

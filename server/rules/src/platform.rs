@@ -65,7 +65,7 @@ impl TryFrom<Vec<String>> for Precisions {
         let mut set = Self::default();
         for name in names {
             let dtype = DType::from_torch_name(name.trim_start_matches("torch."));
-            let Some(position) = Self::ALL.iter().position(|known| *known == dtype) else {
+            let Some(position) = Self::ALL.iter().position(|known| Some(*known) == dtype) else {
                 return Err(format!(
                     "unknown dtype `{name}`; use float32, bfloat16, float16 or float64"
                 ));

@@ -14,5 +14,5 @@ pub use link::Use;
 pub use mode::Mode;
 pub use model::{Extent, Origin, ProjectFile, ProjectModel};
 pub use summary::Summary;
-pub use summary::tensor_api::{TensorOperation, is_whole_dtype};
+pub use summary::tensor_api::is_whole_dtype;
 pub use view::{Answer, Location, ProjectView};

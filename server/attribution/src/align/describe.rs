@@ -1,6 +1,7 @@
 //! Says what kind of emitter an expression is, from what the source shows of its operands.
 
-use hotfuse_semantic::flow::{Flow, Kind, Kinds, is_tensor_method};
+use hotfuse_ops::is_tensor_method;
+use hotfuse_semantic::flow::{Flow, Kind, Kinds};
 use hotfuse_syntax::ast::{Argument, Expr, ExprKind};
 use hotfuse_syntax::{FunctionId, Meaning, Module, TextRange};
 

@@ -157,10 +157,10 @@ fn operand(argument: &Argument) -> Operand {
         (number.fract() == 0.0 && number.abs() <= MAX_LITERAL).then_some(number as i8)
     };
     match argument {
-        Argument::Tensor(tensor) => match &tensor.dtype {
+        Argument::Tensor(tensor) => match tensor.dtype {
             DType::Float64 if tensor.shape.is_empty() => Operand::Number(None),
             // A Python integer, or as likely a tensor that counts something.
-            DType::Other(_) if tensor.shape.is_empty() => Operand::Other,
+            dtype if !dtype.is_floating() && tensor.shape.is_empty() => Operand::Other,
             _ => Operand::Tensor,
         },
         Argument::Scalar(Some(value)) => match value.strip_prefix('[') {

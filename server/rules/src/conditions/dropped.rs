@@ -73,8 +73,8 @@ pub(crate) fn dropped_by(
 fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
     let value = body.flow.value(id);
     let mut dropped: Vec<_> = value.globals.iter().cloned().map(Dropped::Global).collect();
-    if let Op::Torch(name, _) = value.op {
-        dropped.push(Dropped::TorchFunction(name));
+    if let Op::Torch(operator, _) = value.op {
+        dropped.push(Dropped::TorchFunction(operator.name()));
     }
     let callee = if let Op::Call { callee, .. } = value.op {
         Some(callee)

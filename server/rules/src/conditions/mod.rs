@@ -10,6 +10,7 @@ mod wording;
 
 use std::ops::RangeInclusive;
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Location, Mode, Use};
 
@@ -196,7 +197,7 @@ impl Condition {
             Self::ResultUnused {
                 input: Some(input), ..
             } if body
-                .input_of(body.uncast(input), "permute transpose")
+                .input_of(body.uncast(input), [Operator::Permute, Operator::Transpose])
                 .is_some() =>
             {
                 Vec::new()

@@ -4,15 +4,15 @@ mod scenario;
 
 use std::fmt;
 
-use hotfuse_profile::DType;
+use hotfuse_ops::DType;
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
-pub(crate) use self::scenario::{Autocast, Scenario, holds, is_floating, is_half};
+pub(crate) use self::scenario::{Autocast, Scenario};
 use crate::conditions::Test;
 use crate::function::FunctionModel;
-use crate::operator::{AutocastPolicy, Operator};
+use crate::operator::{AutocastPolicy, FusedOperator};
 use crate::platform::{Target, Version};
 
 /// From this version on, `torch.is_autocast_enabled` can be asked about another device than CUDA.
@@ -43,7 +43,7 @@ pub(crate) struct Verdict {
 /// A chain, and the tensors whose dtypes decide those of all its steps.
 pub(crate) struct Question<'a> {
     pub(crate) body: &'a FunctionModel<'a>,
-    pub(crate) operator: &'static Operator,
+    pub(crate) operator: &'static FusedOperator,
     pub(crate) chain: &'a [ValueId],
     pub(crate) sources: Vec<ValueId>,
 }
@@ -52,7 +52,7 @@ impl Verdict {
     /// For a call whose `inputs` and result all have one dtype. Those in `widened` are passed as `.float()`.
     pub(crate) fn uniform(
         body: &FunctionModel<'_>,
-        operator: &'static Operator,
+        operator: &'static FusedOperator,
         root: ValueId,
         chain: &[ValueId],
         inputs: &[ValueId],
@@ -77,15 +77,11 @@ impl Verdict {
                 .all_equal_value()
                 .ok()??;
             let is_supported =
-                is_floating(&dtype) && !(operator.is_for_npu() && dtype == DType::Float64);
+                dtype.is_floating() && !(operator.is_for_npu() && dtype == DType::Float64);
             // A call that autocast widens is no worse than a chain that stays in its input's dtype for a while.
             let given = scenario.dtype(body, *inputs.first()?)?;
-            let precision = if holds(&dtype, &given) {
-                given
-            } else {
-                dtype.clone()
-            };
-            Some(is_supported && scenario.returns(body, root, &dtype, &precision)?)
+            let precision = if dtype.holds(given) { given } else { dtype };
+            Some(is_supported && scenario.returns(body, root, dtype, precision)?)
         })
     }
 
@@ -207,7 +203,7 @@ impl<'a> Question<'a> {
             DType::Float32,
             DType::BFloat16,
             DType::Float64,
-            DType::Other("int64".to_owned()),
+            DType::Int64,
         ];
         let combination = |(usual, other, position): (&DType, &DType, usize)| {
             (0..self.sources.len())
@@ -252,16 +248,16 @@ impl<'a> Question<'a> {
                 // Any code may widen its tensors for a while.
                 DType::Float32 => true,
                 DType::BFloat16 | DType::Float16 => {
-                    may_autocast || dtypes.iter().any(|dtype| is_half(&dtype))
+                    may_autocast || dtypes.iter().any(DType::is_half)
                 }
                 DType::Float64 => dtypes.iter().contains(&DType::Float64),
-                DType::Other(_) => false,
+                _ => false,
             })
         };
         let mut inputs = scenario.inputs.iter().zip(has_floats_only);
         (scenario.autocast == Autocast::Off || may_autocast)
             && inputs.all(|((_, dtype), has_floats_only)| {
-                is_declared(dtype) && (is_floating(dtype) || !has_floats_only)
+                is_declared(dtype) && (dtype.is_floating() || !has_floats_only)
             })
     }
 
@@ -328,7 +324,7 @@ fn coverage(outcomes: &[Outcome<'_>]) -> Coverage {
         let usual = outcomes.iter().filter(|(scenario, _)| {
             scenario
                 .dtypes()
-                .all(|dtype| is_half(dtype) || *dtype == DType::Float32)
+                .all(|dtype| dtype.is_half() || dtype == DType::Float32)
         });
         usual
             .filter(|(scenario, _)| applies(scenario))
@@ -341,7 +337,9 @@ fn coverage(outcomes: &[Outcome<'_>]) -> Coverage {
         Coverage::Everything
     } else if holds_where(&is_uniform) {
         Coverage::Uniform
-    } else if holds_where(&|scenario| is_uniform(scenario) && !scenario.dtypes().any(is_half)) {
+    } else if holds_where(&|scenario| {
+        is_uniform(scenario) && !scenario.dtypes().any(DType::is_half)
+    }) {
         Coverage::Float32
     } else {
         Coverage::Nothing

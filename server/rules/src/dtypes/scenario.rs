@@ -1,13 +1,13 @@
 //! Runs a chain on dtypes instead of tensors, to see what it returns and where it rounds.
 
-use hotfuse_profile::DType;
+use hotfuse_ops::{DType, Operator, Promotion};
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
 use crate::conditions::Test;
 use crate::function::{FunctionModel, lists};
-use crate::operator::{AutocastPolicy, Operator};
+use crate::operator::{AutocastPolicy, FusedOperator};
 use crate::platform::Target;
 
 /// One assumption about a chain's inputs.
@@ -27,10 +27,6 @@ pub(crate) enum Autocast {
     Accelerator,
 }
 
-/// What autocast runs in float32, beside powers.
-const WIDENED: &str =
-    "exp group_norm layer_norm log log1p log_softmax logsumexp norm softmax softplus sum";
-
 /// Far more than any chain needs. It ends the search for a dtype that comes from elsewhere.
 const MAX_VISITS: u32 = 2000;
 
@@ -47,14 +43,15 @@ impl Scenario<'_> {
             .filter(|_| evaluation.n_visits <= MAX_VISITS)
     }
 
-    pub(crate) fn dtypes(&self) -> impl Iterator<Item = &DType> {
-        self.inputs.iter().map(|(_, dtype)| dtype)
+    pub(crate) fn dtypes(&self) -> impl Iterator<Item = DType> {
+        self.inputs.iter().map(|&(_, dtype)| dtype)
     }
 
     /// What autocast makes of an argument of `operator`.
-    pub(crate) fn as_taken_by(&self, operator: &Operator, dtype: DType) -> DType {
-        match (self.autocast, operator.autocast, &dtype) {
-            (Autocast::Off, ..) | (_, _, DType::Float64 | DType::Other(_)) => dtype,
+    pub(crate) fn as_taken_by(&self, operator: &FusedOperator, dtype: DType) -> DType {
+        match (self.autocast, operator.autocast, dtype) {
+            (Autocast::Off, ..) | (_, _, DType::Float64) => dtype,
+            _ if !dtype.is_floating() => dtype,
             (_, AutocastPolicy::Half, _) => self.half(),
             (_, AutocastPolicy::Float32, _)
             | (Autocast::Accelerator, AutocastPolicy::Float32OnAccelerators, _) => DType::Float32,
@@ -65,15 +62,14 @@ impl Scenario<'_> {
     /// The dtype that autocast works in.
     fn half(&self) -> DType {
         self.dtypes()
-            .find(|dtype| is_half(dtype))
-            .cloned()
+            .find(|dtype| dtype.is_half())
             .unwrap_or(DType::BFloat16)
     }
 
     /// What autocast makes of a factor of a matrix product.
     fn as_factor(&self, dtype: DType) -> DType {
         let is_cast =
-            self.autocast != Autocast::Off && (is_half(&dtype) || dtype == DType::Float32);
+            self.autocast != Autocast::Off && (dtype.is_half() || dtype == DType::Float32);
         if is_cast { self.half() } else { dtype }
     }
 
@@ -97,18 +93,18 @@ impl Scenario<'_> {
             self.inputs
                 .iter()
                 .find(|(input, _)| *input == id)
-                .map(|(_, dtype)| dtype)
+                .map(|&(_, dtype)| dtype)
         };
         match *test {
-            Test::Floating(id) => of(id).is_some_and(is_floating),
+            Test::Floating(id) => of(id).is_some_and(DType::is_floating),
             Test::DtypeIn(id, ref dtypes) => of(id).is_some_and(|dtype| {
                 dtypes
                     .iter()
-                    .any(|listed| listed == dtype || is_half(listed) && is_half(dtype))
+                    .any(|&listed| listed == dtype || listed.is_half() && dtype.is_half())
             }),
             Test::SameDtype(first, second) => of(first) == of(second),
             Test::SameDtypeOrFloat32(first, second) => {
-                of(first) == of(second) || of(second) == Some(&DType::Float32)
+                of(first) == of(second) || of(second) == Some(DType::Float32)
             }
             // Only the form that Ascend's guards use sees a CPU's autocast.
             Test::NoAutocast(_) => {
@@ -124,13 +120,13 @@ impl Scenario<'_> {
         &self,
         body: &FunctionModel<'_>,
         root: ValueId,
-        dtype: &DType,
-        precision: &DType,
+        dtype: DType,
+        precision: DType,
     ) -> Option<bool> {
         let is_exact = |id| {
             matches!(
                 body.op(id),
-                Op::Index(..) | Op::Negate(_) | Op::Torch("cat" | "stack", _)
+                Op::Index(..) | Op::Negate(_) | Op::Torch(Operator::Cat | Operator::Stack, _)
             ) || body.is_view(id)
         };
         let is_cast_to_unknown =
@@ -144,9 +140,9 @@ impl Scenario<'_> {
             .filter(|&&id| !is_exact(id))
             .filter_map(|&id| self.dtype(body, id));
         let is_fine_enough = |step: DType| {
-            holds(&step, precision) || *precision == DType::Float64 && step == DType::Float32
+            step.holds(precision) || precision == DType::Float64 && step == DType::Float32
         };
-        Some(self.dtype(body, root)? == *dtype && steps.all(is_fine_enough))
+        Some(self.dtype(body, root)? == dtype && steps.all(is_fine_enough))
     }
 
     /// Whether the profile saw nothing that contradicts it.
@@ -176,10 +172,10 @@ impl Evaluation<'_> {
             .iter()
             .find(|(input, _)| body.flow.same(*input, id))
         {
-            return Some(dtype.clone());
+            return Some(*dtype);
         }
         let widened = |dtype| match scenario.autocast {
-            Autocast::Accelerator => promote(dtype, DType::Float32),
+            Autocast::Accelerator => DType::promote(dtype, DType::Float32),
             Autocast::Off | Autocast::Cpu => Some(dtype),
         };
         if self.n_visits > MAX_VISITS {
@@ -205,12 +201,15 @@ impl Evaluation<'_> {
                 widened(self.dtype(*divisor)?)
             }
             Op::Binary(_, left, right) => self.promoted(&[*left, *right]),
-            Op::Torch("cat" | "stack", arguments) => self.promoted(body.items(arguments[0]?)?),
-            Op::Torch("where", arguments) => self.promoted(&[arguments[1]?, arguments[2]?]),
-            Op::Torch(name, arguments) if lists(WIDENED, name) => {
-                widened(self.dtype(arguments[0]?)?)
-            }
-            Op::Torch(_, arguments) => self.dtype(arguments[0]?),
+            Op::Torch(operator, arguments) => match operator.promotion() {
+                Promotion::Items => self.promoted(body.items(arguments[0]?)?),
+                Promotion::Branches => self.promoted(&[arguments[1]?, arguments[2]?]),
+                Promotion::Input if operator.is_widened_by_autocast() => {
+                    widened(self.dtype(arguments[0]?)?)
+                }
+                Promotion::Input => self.dtype(arguments[0]?),
+            },
+            Op::Invert(operand) => self.promoted(&[*operand]),
             Op::Negate(base) | Op::Index(base, _) => self.dtype(*base),
             Op::Attribute(base, name) if lists("T mT values", name) => self.dtype(*base),
             // The only calls in a chain are activations and rearrangements.
@@ -238,7 +237,7 @@ impl Evaluation<'_> {
         let mut result = None;
         for &operand in operands {
             match self.dtype(operand) {
-                Some(dtype) => result = Some(promote(result.unwrap_or(dtype.clone()), dtype)?),
+                Some(dtype) => result = Some(dtype.promote(result.unwrap_or(dtype))?),
                 None if self.body.kinds.of(operand).is_tensor()
                     && self.body.rank(operand) != Some(0)
                     && self.body.constant(operand).is_none() =>
@@ -266,7 +265,7 @@ impl Evaluation<'_> {
 
     fn named_dtype(&mut self, id: ValueId) -> Option<DType> {
         match self.body.op(id) {
-            Op::Imported(path) => Some(DType::from_torch_name(path.strip_prefix("torch.")?)),
+            Op::Imported(path) => DType::from_path(path),
             Op::Attribute(tensor, name) if name == "dtype" => self.dtype(*tensor),
             _ => None,
         }
@@ -297,31 +296,9 @@ impl Evaluation<'_> {
 /// The operands of a matrix product.
 fn factors(body: &FunctionModel<'_>, id: ValueId) -> Option<Vec<ValueId>> {
     match body.op(id) {
-        Op::Torch("einsum", arguments) => body.items(arguments[1]?).map(<[_]>::to_vec),
+        Op::Torch(Operator::Einsum, arguments) => body.items(arguments[1]?).map(<[_]>::to_vec),
         _ => body
             .matrix_product(id)
             .map(|(left, right)| vec![left, right]),
-    }
-}
-
-pub(crate) fn is_floating(dtype: &DType) -> bool {
-    !matches!(dtype, DType::Other(_))
-}
-
-pub(crate) fn is_half(dtype: &DType) -> bool {
-    matches!(dtype, DType::Float16 | DType::BFloat16)
-}
-
-/// Whether `wide` holds every value of `narrow`.
-pub(crate) fn holds(wide: &DType, narrow: &DType) -> bool {
-    promote(wide.clone(), narrow.clone()).as_ref() == Some(wide)
-}
-
-fn promote(a: DType, b: DType) -> Option<DType> {
-    match (a, b) {
-        (DType::Other(_), _) | (_, DType::Other(_)) => None,
-        (a, b) if a == b => Some(a),
-        (DType::Float64, _) | (_, DType::Float64) => Some(DType::Float64),
-        _ => Some(DType::Float32),
     }
 }

@@ -101,26 +101,12 @@ impl<'a> FunctionModel<'a> {
             Op::Binary(_, left, _) if self.kinds.of(left).is_number() => (id != left).then_some(0),
             Op::Binary(_, left, _) => Some(usize::from(id != left)),
             Op::Cast(input, _) if input == id && !self.flow.is_in_place(user) => Some(0),
-            Op::Negate(_) => Some(0),
+            Op::Negate(_) | Op::Invert(_) => Some(0),
             Op::Index(base, ref indices) if base == id && self.is_one_operator(indices) => Some(0),
-            Op::Torch(name, ref slots) => {
-                let is_in_order = matches!(
-                    name,
-                    "bmm"
-                        | "gather"
-                        | "layer_norm"
-                        | "group_norm"
-                        | "masked_fill"
-                        | "masked_select"
-                        | "mm"
-                        | "rms_norm"
-                        | "where"
-                );
-                slots
-                    .iter()
-                    .position(|&slot| slot == Some(id))
-                    .filter(|&at| at == 0 || is_in_order)
-            }
+            Op::Torch(operator, ref slots) => slots
+                .iter()
+                .position(|&slot| slot == Some(id))
+                .filter(|&at| at == 0 || operator.is_recorded_in_order()),
             Op::Call {
                 arguments: ref passed,
                 ..

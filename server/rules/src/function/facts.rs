@@ -1,6 +1,7 @@
 //! What a value is: a constant, a Python number, a tensor of torch's, a mask.
 
-use hotfuse_profile::{Argument, DType, Tensor};
+use hotfuse_ops::{Arg, DType, Element, ElementRule, Operator};
+use hotfuse_profile::{Argument, Tensor};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
@@ -8,30 +9,6 @@ use super::{FunctionModel, lists};
 
 /// How far a question is followed through operands. Each step may branch in two.
 pub(super) const MAX_DEPTH: u32 = 8;
-
-/// Functions whose result has the dtype of their input.
-const KEEPS_DTYPE: &str = "chunk clone contiguous detach expand expand_as flatten flip gather narrow permute repeat \
-    reshape split squeeze t transpose tril triu unbind unflatten unsqueeze view view_as masked_fill";
-
-/// What a tensor holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Element {
-    Bool,
-    Integer,
-    Float,
-}
-
-impl Element {
-    fn of(dtype: &DType) -> Option<Self> {
-        match dtype {
-            DType::Other(name) if name == "bool" => Some(Self::Bool),
-            DType::Other(name) => {
-                (name.contains("int") || lists("long short", name)).then_some(Self::Integer)
-            }
-            _ => Some(Self::Float),
-        }
-    }
-}
 
 impl FunctionModel<'_> {
     /// Also through attributes that `__init__` sets, and through `torch.tensor(number)`.
@@ -81,7 +58,7 @@ impl FunctionModel<'_> {
             kind if kind.is_number() => {
                 // torch wraps a Python integer in an int64 tensor without dimensions.
                 let is_wrapped = |tensor: &Tensor| {
-                    tensor.shape.is_empty() && Element::of(&tensor.dtype) != Some(Element::Float)
+                    tensor.shape.is_empty() && tensor.dtype.element() != Some(Element::Float)
                 };
                 Some(self.flow.number(id).is_some() || self.seen_tensors(id).iter().all(is_wrapped))
             }
@@ -153,10 +130,18 @@ impl FunctionModel<'_> {
                 is_torch(*left) || is_torch(*right)
             }
             Op::Index(base, _) => is_torch(
-                self.input_of(*base, "chunk split unbind topk")
-                    .unwrap_or(*base),
+                self.input_of(
+                    *base,
+                    [
+                        Operator::Chunk,
+                        Operator::Split,
+                        Operator::Unbind,
+                        Operator::Topk,
+                    ],
+                )
+                .unwrap_or(*base),
             ),
-            Op::Negate(input) | Op::Cast(input, _) => is_torch(*input),
+            Op::Negate(input) | Op::Invert(input) | Op::Cast(input, _) => is_torch(*input),
             Op::Torch(_, arguments) => arguments[0].is_some_and(is_torch),
             Op::Select {
                 then, otherwise, ..
@@ -164,10 +149,7 @@ impl FunctionModel<'_> {
             Op::Call { callee, .. } => match self.op(*callee) {
                 Op::Imported(path) => kind.is_tensor() && path.starts_with("torch"),
                 Op::Attribute(receiver, name) => {
-                    let is_torchs_own = lists(
-                        "bool clone expand_as long new_empty new_full new_ones new_zeros",
-                        name,
-                    );
+                    let is_torchs_own = Operator::named(name).is_some_and(Operator::is_torch_only);
                     kind.is_tensor()
                         && (is_torchs_own
                             || self.layer_class(*callee).is_some()
@@ -217,7 +199,7 @@ impl FunctionModel<'_> {
         let mut seen = self
             .seen_tensors(id)
             .into_iter()
-            .map(|tensor| Element::of(&tensor.dtype));
+            .map(|tensor| tensor.dtype.element());
         seen.next()?
             .filter(|&first| seen.all(|other| other == Some(first)))
     }
@@ -225,9 +207,7 @@ impl FunctionModel<'_> {
     fn element_within(&self, id: ValueId, depth: u32) -> Option<Element> {
         let element = |id| self.element_within(id, depth.checked_sub(1)?);
         let named = |dtype| match self.op(dtype) {
-            Op::Imported(path) => {
-                Element::of(&DType::from_torch_name(path.strip_prefix("torch.")?))
-            }
+            Op::Imported(path) => DType::from_path(path)?.element(),
             Op::Attribute(tensor, _) => element(*tensor),
             _ => None,
         };
@@ -238,18 +218,16 @@ impl FunctionModel<'_> {
                 Comparison::In | Comparison::NotIn | Comparison::Is | Comparison::IsNot,
                 ..,
             ) => None,
-            Op::Compare(..) | Op::Torch("logical_not", _) => Some(Element::Bool),
+            Op::Compare(..) => Some(Element::Bool),
             Op::Cast(_, dtype) => named(dtype),
-            Op::Binary(BinaryOperator::Xor, operand, ones) if self.is_number(ones, -1.0) => {
-                element(operand)
-            }
+
             Op::Binary(BinaryOperator::Div, ..) => Some(Element::Float),
             Op::Binary(_, left, right) => match (element(left), element(right)) {
                 (Some(left), Some(right)) => Some(left.max(right)),
                 (left, right) => left.or(right).filter(|&only| only == Element::Float),
             },
-            Op::Negate(input) => element(input),
-            Op::Index(base, ref indices) => match self.input_of(base, "topk") {
+            Op::Negate(input) | Op::Invert(input) => element(input),
+            Op::Index(base, ref indices) => match self.input_of(base, Operator::Topk) {
                 Some(_) => self
                     .is_number(*indices.first()?, 1.0)
                     .then_some(Element::Integer),
@@ -263,12 +241,11 @@ impl FunctionModel<'_> {
             Op::Attribute(..) => self.ask_definition(id, |init, value| {
                 init.element_within(value, depth.checked_sub(1)?)
             }),
-            Op::Torch(name, ref arguments) if lists(KEEPS_DTYPE, name) => element(arguments[0]?),
-            Op::Torch(
-                "exp" | "gelu" | "layer_norm" | "log" | "mean" | "sigmoid" | "silu" | "softmax"
-                | "tanh",
-                _,
-            ) => Some(Element::Float),
+            Op::Torch(operator, ref arguments) => match operator.element()? {
+                ElementRule::Same => element(arguments[0]?),
+                ElementRule::Always(element) => Some(element),
+                ElementRule::DefaultDType => Some(Element::Float),
+            },
             Op::Call { callee, .. } => match self.called_name(id)? {
                 _ if self.flow.passed(id, "dtype", None).is_some() => {
                     named(self.flow.passed(id, "dtype", None)?)
@@ -276,29 +253,10 @@ impl FunctionModel<'_> {
                 _ if self.layer_class(callee).is_some() => {
                     self.kinds.of(id).is_tensor().then_some(Element::Float)
                 }
-                name if lists(
-                    "all any bool eq ge gt isfinite isinf isnan le logical_and logical_or lt ne",
-                    name,
-                ) =>
-                {
-                    Some(Element::Bool)
-                }
-                name if lists(
-                    "argmax argmin argsort int long multinomial nonzero randint randperm",
-                    name,
-                ) =>
-                {
-                    Some(Element::Integer)
-                }
                 "Parameter" => match self.flow.passed(id, "requires_grad", Some(1)) {
                     None => Some(Element::Float),
                     Some(_) => element(self.flow.passed(id, "data", Some(0))?),
                 },
-                name if lists("empty ones rand randn zeros", name) => self
-                    .flow
-                    .callee_path(id)
-                    .filter(|path| path.starts_with("torch."))
-                    .map(|_| Element::Float),
                 "arange" => {
                     let is_whole = |position| {
                         self.flow
@@ -307,16 +265,27 @@ impl FunctionModel<'_> {
                     };
                     (0..3).all(is_whole).then_some(Element::Integer)
                 }
-                "to" if self.is_move(id) => element(self.subject_of(id, "to")?),
-                _ => element(self.subject_of(id, "clone cuda expand_as npu")?),
+                "to" if self.is_move(id) => element(self.subject_of(id, Operator::To)?),
+                name => {
+                    let operator = Operator::named(name).filter(|found| !found.has_signature())?;
+                    match operator.element()? {
+                        ElementRule::Same => element(self.subject_of(id, operator)?),
+                        ElementRule::Always(element) => Some(element),
+                        ElementRule::DefaultDType => self
+                            .flow
+                            .callee_path(id)
+                            .filter(|path| path.starts_with("torch."))
+                            .map(|_| Element::Float),
+                    }
+                }
             },
             _ => None,
         };
         // `masked_fill` and `where` take nothing but a boolean mask.
         let by_use = || {
             let is_mask = |&user: &ValueId| {
-                self.argument(user, "mask")
-                    .or(self.argument(user, "condition"))
+                self.argument(user, Arg::Mask)
+                    .or(self.argument(user, Arg::Condition))
                     == Some(id)
                     && self.is_on_every_path(user, id)
             };
@@ -364,19 +333,19 @@ impl FunctionModel<'_> {
     }
 
     pub(crate) fn is_float64(&self, id: ValueId) -> bool {
-        self.is_cast_to(id, &DType::Float64)
+        self.is_cast_to(id, DType::Float64)
             || self.seen_to(id, |tensor| tensor.dtype != DType::Float64) == Some(false)
     }
 
-    fn is_cast_to(&self, id: ValueId, wanted: &DType) -> bool {
+    fn is_cast_to(&self, id: ValueId, wanted: DType) -> bool {
         let Op::Cast(_, dtype) = *self.op(id) else {
             return false;
         };
-        matches!(self.op(dtype), Op::Imported(path) if DType::from_torch_name(path.trim_start_matches("torch.")) == *wanted)
+        matches!(self.op(dtype), Op::Imported(path) if DType::from_path(path) == Some(wanted))
     }
 
     /// Whether `id` is a cast to float32.
     pub(crate) fn is_widened(&self, id: ValueId) -> bool {
-        self.is_cast_to(id, &DType::Float32)
+        self.is_cast_to(id, DType::Float32)
     }
 }

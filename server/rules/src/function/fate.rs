@@ -1,8 +1,9 @@
 //! What becomes of a tensor after it is computed: in this function, and in the code that it is handed to.
 
 use foldhash::HashSet;
+use hotfuse_ops::{Operator, TensorOperation};
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, TensorOperation, Use, is_whole_dtype};
+use hotfuse_semantic::{Answer, Use, is_whole_dtype};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison, Expr, ExprKind, StmtKind};
 
 use super::FunctionModel;
@@ -285,7 +286,7 @@ impl FunctionModel<'_> {
             {
                 TensorOperation::View
             }
-            Op::Binary(..) | Op::Negate(_) => TensorOperation::Elementwise,
+            Op::Binary(..) | Op::Negate(_) | Op::Invert(_) => TensorOperation::Elementwise,
             Op::Compare(Comparison::Is | Comparison::IsNot, ..) => TensorOperation::Query,
             Op::Compare(..) => TensorOperation::Rounding,
             Op::Cast(_, dtype) if self.is_whole_dtype(*dtype) => TensorOperation::Rounding,
@@ -299,16 +300,17 @@ impl FunctionModel<'_> {
             }
             Op::Select { test, .. } if *test == carrier.id => return Effect::Nothing,
             // A comprehension may do anything with the variables that it names.
-            Op::Unknown(_) if self.is_comprehension(user) => return Effect::Uses,
+            Op::Container(_) if self.is_comprehension(user) => return Effect::Uses,
             Op::Cast(..)
             | Op::Index(..)
             | Op::Item(_)
             | Op::Merge(_)
             | Op::Select { .. }
             | Op::Sequence(_)
+            | Op::Container(_)
             | Op::Starred(_)
             | Op::Unknown(_) => TensorOperation::View,
-            Op::Torch(name, arguments) => match TensorOperation::of(name) {
+            Op::Torch(operator, arguments) => match operator.operation() {
                 Some(operation @ (TensorOperation::Elementwise | TensorOperation::Rounding)) => {
                     operation
                 }
@@ -348,10 +350,12 @@ impl FunctionModel<'_> {
     fn multiplies_activations(&self, id: ValueId) -> bool {
         let is_product = matches!(
             self.op(id),
-            Op::Binary(BinaryOperator::MatMul, ..) | Op::Torch("bmm" | "einsum", _)
+            Op::Binary(BinaryOperator::MatMul, ..) | Op::Torch(Operator::Bmm | Operator::Einsum, _)
         );
         let is_weight = |operand: &ValueId| {
-            let source = self.input_of(*operand, "t transpose").unwrap_or(*operand);
+            let source = self
+                .input_of(*operand, [Operator::T, Operator::Transpose])
+                .unwrap_or(*operand);
             matches!(self.op(source), Op::Attribute(..))
         };
         is_product && !self.op(id).operands().iter().any(is_weight)

@@ -11,13 +11,14 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 use hotfuse_attribution::FileCosts;
+pub(crate) use hotfuse_ops::Element;
+use hotfuse_ops::{Arg, Operator, OperatorSet};
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Definition, Flow, Form, Kinds, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 pub(crate) use hotfuse_syntax::lists;
 use hotfuse_syntax::{Function, Module};
 
-pub(crate) use self::facts::Element;
 use crate::check::Context;
 use crate::measure::Diagnosed;
 use crate::patterns::activation::Activation;
@@ -212,19 +213,19 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// The first argument, if `id` is a call of one of these torch functions or methods.
-    pub(crate) fn input_of(&self, id: ValueId, names: &str) -> Option<ValueId> {
+    pub(crate) fn input_of(&self, id: ValueId, operators: impl OperatorSet) -> Option<ValueId> {
         match self.op(id) {
-            Op::Torch(name, arguments) if lists(names, name) => arguments[0],
+            Op::Torch(operator, arguments) if operators.has(*operator) => arguments[0],
             _ => None,
         }
     }
 
-    pub(crate) fn argument(&self, id: ValueId, parameter: &str) -> Option<ValueId> {
+    pub(crate) fn argument(&self, id: ValueId, parameter: Arg) -> Option<ValueId> {
         self.flow.argument(id, parameter)
     }
 
     /// The value of a flag such as `keepdim`; `None` if it is no literal.
-    pub(crate) fn flag(&self, id: ValueId, parameter: &str, default: bool) -> Option<bool> {
+    pub(crate) fn flag(&self, id: ValueId, parameter: Arg, default: bool) -> Option<bool> {
         match self.argument(id, parameter).map(|flag| self.op(flag)) {
             None => Some(default),
             Some(Op::Bool(truth)) => Some(*truth),
@@ -235,7 +236,7 @@ impl<'a> FunctionModel<'a> {
     /// The name of the function or method that `id` is a call of.
     pub(crate) fn called_name(&self, id: ValueId) -> Option<&'a str> {
         match self.op(id) {
-            Op::Torch(name, _) => Some(name),
+            Op::Torch(operator, _) => Some(operator.name()),
             Op::Call { callee, .. } => match self.op(*callee) {
                 Op::Imported(name) | Op::Outer(name) | Op::Attribute(_, name) => {
                     name.rsplit('.').next()
@@ -246,9 +247,18 @@ impl<'a> FunctionModel<'a> {
         }
     }
 
+    /// The operator that `id` is a call of, judging by the called name alone.
+    pub(crate) fn called_operator(&self, id: ValueId) -> Option<Operator> {
+        match *self.op(id) {
+            Op::Torch(operator, _) => Some(operator),
+            _ => Operator::named(self.called_name(id)?),
+        }
+    }
+
     /// The tensor of `tensor.name(..)` or `torch.name(tensor, ..)`, for a function without a known signature.
-    pub(crate) fn subject_of(&self, id: ValueId, names: &str) -> Option<ValueId> {
-        self.called_name(id).filter(|name| lists(names, name))?;
+    pub(crate) fn subject_of(&self, id: ValueId, operators: impl OperatorSet) -> Option<ValueId> {
+        self.called_operator(id)
+            .filter(|&called| operators.has(called))?;
         match self.flow.callee_path(id) {
             Some(path) => self
                 .flow
@@ -267,19 +277,16 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// `id`, then what it is a cast of, and so on.
-    pub(crate) fn through_casts(&self, id: ValueId) -> Vec<ValueId> {
-        let input = |id: &ValueId| {
-            if let Op::Cast(input, _) = self.op(*id) {
-                Some(*input)
-            } else {
-                None
-            }
-        };
-        std::iter::successors(Some(id), input).collect()
+    pub(crate) fn through_casts(&self, id: ValueId) -> impl Iterator<Item = ValueId> + use<'a> {
+        let flow = self.flow;
+        std::iter::successors(Some(id), move |&id| match *flow.op(id) {
+            Op::Cast(input, _) => Some(input),
+            _ => None,
+        })
     }
 
     pub(crate) fn uncast(&self, id: ValueId) -> ValueId {
-        self.through_casts(id).pop().unwrap_or(id)
+        self.through_casts(id).last().unwrap_or(id)
     }
 
     /// The arithmetic behind `x += y`, or else `id` itself.
@@ -308,7 +315,7 @@ impl<'a> FunctionModel<'a> {
     pub(crate) fn matrix_product(&self, id: ValueId) -> Option<(ValueId, ValueId)> {
         match self.op(id) {
             Op::Binary(BinaryOperator::MatMul, left, right) => Some((*left, *right)),
-            Op::Torch("mm" | "bmm", arguments) => arguments[0].zip(arguments[1]),
+            Op::Torch(Operator::Mm | Operator::Bmm, arguments) => arguments[0].zip(arguments[1]),
             _ => None,
         }
     }

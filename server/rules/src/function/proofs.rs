@@ -36,7 +36,9 @@ impl FunctionModel<'_> {
             Op::Attribute(owner, name) if self.is_self(*owner) => self
                 .class_name()
                 .is_some_and(|class| self.project.is_number_attribute(class, name)),
-            Op::Binary(..) | Op::Negate(_) => self.op(id).operands().into_iter().all(is_plain),
+            Op::Binary(..) | Op::Negate(_) | Op::Invert(_) => {
+                self.op(id).operands().into_iter().all(is_plain)
+            }
             Op::Select {
                 then, otherwise, ..
             } => is_plain(*then) && is_plain(*otherwise),
@@ -80,7 +82,6 @@ impl FunctionModel<'_> {
                 .any(|binding| binding.value == *id)
         };
         self.through_casts(id)
-            .into_iter()
             .find(is_named)
             .unwrap_or_else(|| self.uncast(id))
     }

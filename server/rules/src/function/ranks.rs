@@ -1,15 +1,12 @@
 //! How many dimensions a tensor has, and which axis a number names.
 
+use hotfuse_ops::{Arg, Operator, RankRule};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
+use super::FunctionModel;
 use super::facts::MAX_DEPTH;
-use super::{FunctionModel, lists};
-
-const KEEPS_RANK: &str = "abs bool chunk clamp clone contiguous cos cuda detach dropout erf exp flip gather gelu \
-    layer_norm log log_softmax logical_not long narrow npu ones_like relu rms_norm sigmoid silu sin softmax split t tanh \
-    to transpose tril triu zeros_like";
 
 impl FunctionModel<'_> {
     pub(crate) fn rank(&self, id: ValueId) -> Option<usize> {
@@ -24,7 +21,6 @@ impl FunctionModel<'_> {
     ) -> Option<bool> {
         let by_profile = || {
             self.through_casts(id)
-                .into_iter()
                 .find_map(|id| self.seen_to(id, |tensor| ranks.contains(&tensor.shape.len())))
         };
         let by_source = self.rank(id).map(|rank| ranks.contains(&rank));
@@ -34,7 +30,6 @@ impl FunctionModel<'_> {
     /// The rank to write code for, where a guard makes sure of it.
     pub(crate) fn likely_rank(&self, id: ValueId) -> Option<usize> {
         self.through_casts(id)
-            .into_iter()
             .find_map(|id| self.seen_rank(id))
             .or_else(|| self.rank(id))
     }
@@ -81,7 +76,7 @@ impl FunctionModel<'_> {
 
     fn is_rank_query(&self, id: ValueId) -> bool {
         matches!(self.op(id), Op::Attribute(_, name) if name == "ndim")
-            || self.subject_of(id, "dim").is_some()
+            || self.subject_of(id, Operator::Dim).is_some()
     }
 
     fn rank_within(&self, id: ValueId, depth: u32) -> Option<usize> {
@@ -97,7 +92,7 @@ impl FunctionModel<'_> {
         };
         let by_making = || match *self.op(id) {
             _ if self.kinds.of(id).is_number() => Some(0),
-            Op::Cast(input, _) | Op::Negate(input) => rank(input),
+            Op::Cast(input, _) | Op::Negate(input) | Op::Invert(input) => rank(input),
             Op::Binary(BinaryOperator::MatMul, left, right) => {
                 let ranks = [rank(left)?, rank(right)?];
                 ranks.into_iter().max().filter(|_| !ranks.contains(&1))
@@ -109,8 +104,10 @@ impl FunctionModel<'_> {
                 then, otherwise, ..
             } => rank(otherwise).filter(|&found| rank(then) == Some(found)),
             Op::Index(base, ref indices) => match self.op(base) {
-                Op::Torch("chunk" | "split" | "topk", arguments) => rank(arguments[0]?),
-                Op::Torch("unbind", arguments) => rank(arguments[0]?)?.checked_sub(1),
+                Op::Torch(Operator::Chunk | Operator::Split | Operator::Topk, arguments) => {
+                    rank(arguments[0]?)
+                }
+                Op::Torch(Operator::Unbind, arguments) => rank(arguments[0]?)?.checked_sub(1),
                 _ => indices
                     .iter()
                     .try_fold(rank(base)?, |rank, &index| match self.op(index) {
@@ -129,20 +126,18 @@ impl FunctionModel<'_> {
                     init.rank_within(value, depth.checked_sub(1)?)
                 }),
             },
-            Op::Torch(name, ref arguments) => match name {
-                "view" | "reshape" | "permute" | "expand" | "repeat" => n_sizes(arguments[1]?),
-                "mm" => Some(2),
-                "bmm" => Some(3),
-                "unsqueeze" => Some(rank(arguments[0]?)? + 1),
-                "cat" => rank(*self.items(arguments[0]?)?.first()?),
-                "flatten" | "mean" | "sum" if arguments[1].is_none() => {
-                    Some(usize::from(name == "flatten"))
+            Op::Torch(operator, ref arguments) => match operator.rank()? {
+                RankRule::Same => rank(arguments[0]?),
+                RankRule::OfSizes => n_sizes(arguments[1]?),
+                RankRule::Fixed(rank) => Some(rank),
+                RankRule::OneMore => Some(rank(arguments[0]?)? + 1),
+                RankRule::OfFirstItem => rank(*self.items(arguments[0]?)?.first()?),
+                RankRule::Flattened => arguments[1].is_none().then_some(1),
+                RankRule::Reduced if arguments[1].is_none() => Some(0),
+                RankRule::Reduced | RankRule::SameWithKeepdim => {
+                    rank(arguments[0]?).filter(|_| self.flag(id, Arg::Keepdim, false) == Some(true))
                 }
-                "mean" | "sum" | "amax" | "var" | "norm" => {
-                    rank(arguments[0]?).filter(|_| self.flag(id, "keepdim", false) == Some(true))
-                }
-                "topk" | "masked_fill" => rank(arguments[0]?),
-                _ => rank(arguments[0].filter(|_| lists(KEEPS_RANK, name))?),
+                RankRule::OneFewer | RankRule::Loss => None,
             },
             Op::Call { callee, .. } => match self.flow.callee_path(id) {
                 Some("torch.arange" | "torch.linspace" | "torch.randperm") => Some(1),
@@ -156,7 +151,12 @@ impl FunctionModel<'_> {
                 _ if self.layer_class(callee) == Some("Linear") => {
                     rank(self.flow.passed(id, "input", Some(0))?)
                 }
-                _ => rank(self.subject_of(id, KEEPS_RANK)?),
+                _ => {
+                    let operator = self.called_operator(id).filter(|found| {
+                        found.rank() == Some(RankRule::Same) && !found.returns_tuple()
+                    })?;
+                    rank(self.subject_of(id, operator)?)
+                }
             },
             _ => None,
         };

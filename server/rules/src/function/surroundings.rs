@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{EffectKind, Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator::MatMul;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 
 use super::FunctionModel;
-
-/// Functions whose result may share its input's memory.
-const VIEWS: &str = "chunk contiguous detach expand flatten narrow permute reshape reshape_as split squeeze t \
-    transpose unbind unflatten unsqueeze view view_as";
 
 impl<'a> FunctionModel<'a> {
     pub(crate) fn text(&self, range: TextRange) -> &'a str {
@@ -104,7 +101,15 @@ impl<'a> FunctionModel<'a> {
     }
 
     pub(crate) fn is_view(&self, id: ValueId) -> bool {
-        self.input_of(id, VIEWS).is_some()
+        self.viewed(id).is_some()
+    }
+
+    /// The tensor whose memory `id` may share, if `id` is a call such as `x.view(..)`.
+    fn viewed(&self, id: ValueId) -> Option<ValueId> {
+        match self.op(id) {
+            Op::Torch(operator, arguments) if operator.is_view() => arguments[0],
+            _ => None,
+        }
     }
 
     /// `id`, and the values that may be views of it.
@@ -124,16 +129,29 @@ impl<'a> FunctionModel<'a> {
                 &Op::Binary(operator, left, right) if through_arithmetic && operator != MatMul => {
                     vec![left, right]
                 }
+                Op::Invert(base) if through_arithmetic => vec![*base],
                 Op::Index(base, _) | Op::Cast(base, _) => vec![*base],
                 Op::Attribute(base, name) if matches!(name.as_str(), "T" | "mT" | "data") => {
                     vec![*base]
                 }
-                Op::Merge(_) | Op::Select { .. } | Op::Sequence(_) | Op::Unknown(_) => {
-                    self.op(later).operands()
-                }
+                Op::Merge(_)
+                | Op::Select { .. }
+                | Op::Sequence(_)
+                | Op::Container(_)
+                | Op::Unknown(_) => self.op(later).operands().to_vec(),
                 _ => self
-                    .input_of(later, VIEWS)
-                    .or(self.subject_of(later, "cpu cuda detach npu numpy to"))
+                    .viewed(later)
+                    .or(self.subject_of(
+                        later,
+                        [
+                            Operator::Cpu,
+                            Operator::Cuda,
+                            Operator::Detach,
+                            Operator::Npu,
+                            Operator::Numpy,
+                            Operator::To,
+                        ],
+                    ))
                     .into_iter()
                     .collect(),
             };
@@ -151,7 +169,7 @@ impl<'a> FunctionModel<'a> {
     pub(crate) fn is_written_to(&self, id: ValueId, since: ValueId) -> bool {
         let source = |id: &ValueId| match self.op(*id) {
             Op::Index(base, _) | Op::Cast(base, _) => Some(*base),
-            _ => self.input_of(*id, VIEWS),
+            _ => self.viewed(*id),
         };
         let aliases = self.aliases(std::iter::successors(Some(id), source).last().unwrap_or(id));
         let mut later = self
@@ -169,10 +187,14 @@ impl<'a> FunctionModel<'a> {
         let is_fresh = |alias: ValueId| {
             self.ancestry(alias)
                 .iter()
-                .any(|&step| step > id && self.input_of(step, "contiguous").is_some())
+                .any(|&step| step > id && self.input_of(step, Operator::Contiguous).is_some())
         };
         self.stride_heirs(id).into_iter().any(|alias| {
-            alias != id && self.input_of(alias, "view view_as").is_some() && !is_fresh(alias)
+            alias != id
+                && self
+                    .input_of(alias, [Operator::View, Operator::ViewAs])
+                    .is_some()
+                && !is_fresh(alias)
         })
     }
 
@@ -180,7 +202,9 @@ impl<'a> FunctionModel<'a> {
     pub(crate) fn is_viewed_transposed(&self, id: ValueId) -> bool {
         self.stride_heirs(id).into_iter().any(|alias| {
             alias != id
-                && self.input_of(alias, "permute t transpose").is_some()
+                && self
+                    .input_of(alias, [Operator::Permute, Operator::T, Operator::Transpose])
+                    .is_some()
                 && self.is_viewed(alias)
         })
     }

@@ -3,13 +3,24 @@
 use std::array;
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
+use hotfuse_ops::{Arg, Operator, scalar};
 use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::probe::{Layout, Probe, Step};
 use crate::function::FunctionModel;
 
 /// Samples cannot show that a piecewise function has no further piece, so only the hard ones may have these.
-const PIECEWISE: &str = "clamp clamp_max clamp_min hardsigmoid hardtanh maximum minimum relu relu6";
+const PIECEWISE: &[Operator] = &[
+    Operator::Clamp,
+    Operator::ClampMax,
+    Operator::ClampMin,
+    Operator::Hardsigmoid,
+    Operator::Hardtanh,
+    Operator::Maximum,
+    Operator::Minimum,
+    Operator::Relu,
+    Operator::Relu6,
+];
 
 const PROBE: Probe = Probe {
     rows: &[
@@ -18,8 +29,31 @@ const PROBE: Probe = Probe {
         [-3.06, 3.9, -4.8, 6.3, -7.7, 13.0, -17.0],
         [0.55, -0.75, 1.0, 35.0, -41.0, 1e9, -1e9],
     ],
-    triggers: "clamp clamp_max clamp_min erf erfc exp gelu hardsigmoid hardtanh logsigmoid ndtr relu6 sigmoid silu softplus tanh",
-    functions: "log log1p maximum minimum relu",
+    triggers: &[
+        Operator::Clamp,
+        Operator::ClampMax,
+        Operator::ClampMin,
+        Operator::Erf,
+        Operator::Erfc,
+        Operator::Exp,
+        Operator::Gelu,
+        Operator::Hardsigmoid,
+        Operator::Hardtanh,
+        Operator::Logsigmoid,
+        Operator::Ndtr,
+        Operator::Relu6,
+        Operator::Sigmoid,
+        Operator::Silu,
+        Operator::Softplus,
+        Operator::Tanh,
+    ],
+    functions: &[
+        Operator::Log,
+        Operator::Log1p,
+        Operator::Maximum,
+        Operator::Minimum,
+        Operator::Relu,
+    ],
     max_sides: 1,
 };
 
@@ -60,12 +94,12 @@ impl Function {
             Self::TanhGelu => {
                 x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
             }
-            Self::QuickGelu => x * Self::Sigmoid.at(1.702 * x),
-            Self::Hardsigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
-            Self::Hardswish => x * Self::Hardsigmoid.at(x),
-            Self::Mish => x * softplus(x).tanh(),
-            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-            Self::Silu => x * Self::Sigmoid.at(x),
+            Self::QuickGelu => x * scalar::sigmoid(1.702 * x),
+            Self::Hardsigmoid => scalar::hardsigmoid(x),
+            Self::Hardswish => x * scalar::hardsigmoid(x),
+            Self::Mish => x * scalar::softplus(x).tanh(),
+            Self::Sigmoid => scalar::sigmoid(x),
+            Self::Silu => scalar::silu(x),
         }
     }
 }
@@ -105,7 +139,10 @@ fn recognise(body: &FunctionModel<'_>, step: Step) -> Option<Activation> {
 
 /// Which function a call of `F.gelu` is.
 pub(crate) fn gelu_of(body: &FunctionModel<'_>, call: ValueId) -> Option<Function> {
-    match body.argument(call, "approximate").map(|name| body.op(name)) {
+    match body
+        .argument(call, Arg::Approximate)
+        .map(|name| body.op(name))
+    {
         None => Some(Function::ExactGelu),
         Some(Op::Str(Some(name))) => Some(if name == "tanh" {
             Function::TanhGelu
@@ -114,8 +151,4 @@ pub(crate) fn gelu_of(body: &FunctionModel<'_>, call: ValueId) -> Option<Functio
         }),
         Some(_) => None,
     }
-}
-
-pub(super) fn softplus(x: f64) -> f64 {
-    x.max(0.0) + (-x.abs()).exp().ln_1p()
 }

@@ -1,5 +1,6 @@
 //! The two halves of a tensor, by `chunk`, `split`, `narrow` or slices.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
@@ -148,10 +149,10 @@ pub(crate) fn halves(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Option
 }
 
 fn part(body: &FunctionModel<'_>, id: ValueId) -> Option<Part> {
-    if let Some(whole) = body.input_of(id, "narrow") {
-        let start = body.argument(id, "start")?;
-        let length = body.argument(id, "length")?;
-        let axis = Axis::of(body, body.argument(id, "dim"));
+    if let Some(whole) = body.input_of(id, Operator::Narrow) {
+        let start = body.argument(id, Arg::Start)?;
+        let length = body.argument(id, Arg::Length)?;
+        let axis = Axis::of(body, body.argument(id, Arg::Dim));
         let is_second = body.flow.same(start, length);
         return ((is_second || body.is_number(start, 0.0))
             && is_half_of(body, length, whole, axis))
@@ -167,14 +168,14 @@ fn part(body: &FunctionModel<'_>, id: ValueId) -> Option<Part> {
     let Op::Index(base, indices) = body.op(id) else {
         return None;
     };
-    let Some(whole) = body.input_of(*base, "chunk split") else {
+    let Some(whole) = body.input_of(*base, [Operator::Chunk, Operator::Split]) else {
         return slice_part(body, id);
     };
-    let axis = Axis::of(body, body.argument(*base, "dim"));
-    let cut = match body.argument(*base, "chunks") {
+    let axis = Axis::of(body, body.argument(*base, Arg::Dim));
+    let cut = match body.argument(*base, Arg::Chunks) {
         Some(count) => body.is_number(count, 2.0).then_some(None)?,
         None => match body
-            .argument(*base, "split_size")
+            .argument(*base, Arg::SplitSize)
             .map(|size| (size, body.items(size)))?
         {
             (_, Some(&[one, other])) => body.flow.same(one, other).then_some(None)?,
@@ -191,7 +192,7 @@ fn part(body: &FunctionModel<'_>, id: ValueId) -> Option<Part> {
         .flow
         .number(*indices.first()?)
         .filter(|position| [0.0, 1.0, -1.0].contains(position))?;
-    let is_exact = cut.is_none() && body.argument(*base, "chunks").is_none();
+    let is_exact = cut.is_none() && body.argument(*base, Arg::Chunks).is_none();
     Some(Part {
         whole,
         axis,

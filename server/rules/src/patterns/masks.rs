@@ -1,5 +1,6 @@
 //! Boolean masks. As an index, one lines up with the leading axes; as an operand, with the trailing ones.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Use};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
@@ -16,7 +17,7 @@ pub(crate) fn is_mask(body: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
             || matches!(body.op(id), Op::Attribute(_, name) if name.contains("mask"))
     };
     match (body.holds(id, Element::Bool), body.op(id)) {
-        (None, Op::Binary(BinaryOperator::Xor, mask, _)) => is_mask(body, *mask),
+        (None, Op::Invert(mask) | Op::Binary(BinaryOperator::Xor, mask, _)) => is_mask(body, *mask),
         (None, _) => (!is_named_so()).then_some(false),
         (known, _) => known,
     }
@@ -47,7 +48,7 @@ pub(crate) fn aligned(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> St
         _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => {
             mask.to_string()
         }
-        (None, &Op::Binary(BinaryOperator::Xor, inner, ones)) if body.is_number(ones, -1.0) => {
+        (None, &Op::Invert(inner)) => {
             format!("{}.logical_not()", aligned(body, inner, x))
         }
         (Some((rank, mask_rank)), _) if rank > mask_rank => {
@@ -63,14 +64,29 @@ pub(crate) fn is_test_of(body: &FunctionModel<'_>, id: ValueId, x: ValueId, dept
         _ if body.flow.same(id, x) => return true,
         Op::Binary(BinaryOperator::MatMul, ..) => return false,
         Op::Binary(_, left, right) | Op::Compare(_, left, right) => vec![*left, *right],
-        Op::Cast(input, _) | Op::Negate(input) => vec![*input],
+        Op::Cast(input, _) | Op::Negate(input) | Op::Invert(input) => vec![*input],
         _ => Vec::from_iter(
-            body.input_of(id, "abs detach logical_not")
-                .or(body.subject_of(id, "bool eq ge gt isfinite isinf isnan le lt ne rand_like")),
+            body.input_of(id, [Operator::Abs, Operator::Detach, Operator::LogicalNot])
+                .or(body.subject_of(
+                    id,
+                    [
+                        Operator::Bool,
+                        Operator::Eq,
+                        Operator::Ge,
+                        Operator::Gt,
+                        Operator::Isfinite,
+                        Operator::Isinf,
+                        Operator::Isnan,
+                        Operator::Le,
+                        Operator::Lt,
+                        Operator::Ne,
+                        Operator::RandLike,
+                    ],
+                )),
         ),
     };
     // `x.clone()` has the shape of `x`.
-    let original = body.subject_of(x, "clone");
+    let original = body.subject_of(x, Operator::Clone);
     depth < 6
         && (operands
             .into_iter()
@@ -101,7 +117,7 @@ impl Mask {
             Some(inner)
                 if body.holds(inner, Element::Bool) == Some(true)
                     || !matches!(body.op(value), Op::Compare(..))
-                        && body.input_of(value, "logical_not").is_none() =>
+                        && body.input_of(value, Operator::LogicalNot).is_none() =>
             {
                 inner.to_string()
             }
@@ -125,15 +141,13 @@ impl Mask {
     /// `m`, for `~m` or `m == 0`.
     fn opposite(self, body: &FunctionModel<'_>) -> Option<ValueId> {
         match *body.op(self.value) {
-            Op::Binary(BinaryOperator::Xor, inner, ones) if body.is_number(ones, -1.0) => {
-                Some(inner)
-            }
+            Op::Invert(inner) => Some(inner),
             Op::Compare(Comparison::Equal, inner, zero)
                 if body.is_number(zero, 0.0) || *body.op(zero) == Op::Bool(false) =>
             {
                 Some(inner)
             }
-            _ => body.input_of(self.value, "logical_not"),
+            _ => body.input_of(self.value, Operator::LogicalNot),
         }
     }
 
@@ -143,7 +157,7 @@ impl Mask {
         let same =
             |body: &FunctionModel<'_>, value| Self { value, ..self }.keeps_first_column(body);
         let diagonal = || {
-            body.argument(id, "diagonal")
+            body.argument(id, Arg::Diagonal)
                 .map_or(Some(0.0), |offset| body.constant(offset))
         };
         let starts_at_zero = |&index: &ValueId| match body.op(index) {
@@ -159,17 +173,19 @@ impl Mask {
                 hides: !self.hides,
             }
             .keeps_first_column(body),
-            (Op::Torch("tril", arguments), _)
+            (Op::Torch(Operator::Tril, arguments), _)
                 if !self.hides && body.called_name(arguments[0]?) == Some("ones") =>
             {
                 Some(diagonal()? >= 0.0)
             }
             // It hides the last row whole.
-            (Op::Torch("tril", _), _) if self.hides => (diagonal()? >= 0.0).then_some(false),
+            (Op::Torch(Operator::Tril, _), _) if self.hides => {
+                (diagonal()? >= 0.0).then_some(false)
+            }
             (&Op::Compare(Comparison::Equal, inner, one), _) if body.is_number(one, 1.0) => {
                 same(body, inner)
             }
-            (Op::Torch("triu", _), _) if self.hides => Some(diagonal()? >= 1.0),
+            (Op::Torch(Operator::Triu, _), _) if self.hides => Some(diagonal()? >= 1.0),
             (Op::Index(base, indices), _) => same(body, *base)
                 .filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero)),
             (Op::Cast(input, _), _) => same(body, *input),
@@ -181,8 +197,8 @@ impl Mask {
             }
             _ => same(
                 body,
-                body.input_of(id, "expand unsqueeze view")
-                    .or(body.subject_of(id, "bool to"))?,
+                body.input_of(id, [Operator::Expand, Operator::Unsqueeze, Operator::View])
+                    .or(body.subject_of(id, [Operator::Bool, Operator::To]))?,
             ),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::array;
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
 
@@ -12,8 +13,16 @@ use crate::function::FunctionModel;
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
-    triggers: "mean norm std std_mean sum var var_mean",
-    functions: "abs unsqueeze",
+    triggers: &[
+        Operator::Mean,
+        Operator::Norm,
+        Operator::Std,
+        Operator::StdMean,
+        Operator::Sum,
+        Operator::Var,
+        Operator::VarMean,
+    ],
+    functions: &[Operator::Abs, Operator::Unsqueeze],
     max_sides: 3,
 };
 
@@ -50,7 +59,7 @@ pub(crate) fn readings_with_helpers(body: &FunctionModel<'_>, is_centred: bool) 
 
 fn recognise(body: &FunctionModel<'_>, step: Step, is_centred: bool) -> Option<Norm> {
     // With its mean taken off, `x` is on its way through a LayerNorm, and belongs to that.
-    let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, "mean").is_some());
+    let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, Operator::Mean).is_some());
     if step.layout != Layout::Full || was_centred || !body.is_last_axis(step.x, step.axis?) {
         return None;
     }

@@ -1,5 +1,6 @@
 //! The quarter turn in a rotary embedding. Helpers of one name do different turns, so only their bodies count.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 
@@ -23,7 +24,14 @@ pub(crate) struct Rotation {
 pub(crate) fn rotation(body: &FunctionModel<'_>, id: ValueId) -> Option<Rotation> {
     let merged = merged_pairs(body, id);
     let joined = merged.unwrap_or(id);
-    let list = body.input_of(joined, if merged.is_some() { "stack" } else { "cat" })?;
+    let list = body.input_of(
+        joined,
+        if merged.is_some() {
+            Operator::Stack
+        } else {
+            Operator::Cat
+        },
+    )?;
     let &[left, right] = body.items(list)? else {
         return None;
     };
@@ -32,7 +40,7 @@ pub(crate) fn rotation(body: &FunctionModel<'_>, id: ValueId) -> Option<Rotation
         (None, Some(part)) => (left, part, right),
         _ => return None,
     };
-    let join_axis = Axis::of(body, body.argument(joined, "dim"));
+    let join_axis = Axis::of(body, body.argument(joined, Arg::Dim));
     let mut rotation = match merged {
         Some(_) => neighbours(body, right_part, left_part)
             .filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?,
@@ -137,8 +145,8 @@ fn unbound(
     let item = |id, position: f64| {
         let (base, index_axis, _) =
             last_index(body, id).filter(|&(.., index)| body.is_number(index, position))?;
-        match body.input_of(base, "unbind") {
-            Some(pairs) => (Axis::of(body, body.argument(base, "dim")) == Axis::Number(axis))
+        match body.input_of(base, Operator::Unbind) {
+            Some(pairs) => (Axis::of(body, body.argument(base, Arg::Dim)) == Axis::Number(axis))
                 .then_some((pairs, vec![base, id])),
             None => (index_axis == Axis::Number(axis)).then_some((base, vec![id])),
         }
@@ -166,13 +174,14 @@ fn split_last_axis(body: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option
             && after == [before, &[a.clone(), b.clone()]].concat())
         .then_some(x);
     }
-    let x = body.input_of(id, "reshape view unflatten")?;
+    let x = body.input_of(id, [Operator::Reshape, Operator::View, Operator::Unflatten])?;
     let (leading, last_two) = sizes(
         body,
-        body.argument(id, "shape").or(body.argument(id, "sizes"))?,
+        body.argument(id, Arg::Shape)
+            .or(body.argument(id, Arg::Sizes))?,
     )?
     .split_last_chunk::<2>()?;
-    let keeps_leading = match body.argument(id, "dim") {
+    let keeps_leading = match body.argument(id, Arg::Dim) {
         Some(axis) => leading.is_empty() && body.is_last_axis(x, axis),
         None => are_leading_sizes(body, leading, x),
     };
@@ -191,24 +200,29 @@ fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
             .map(|axis| body.axis_number(axis))
     };
     let merges_last_two = matches!(
-        (axis("start_dim"), axis("end_dim")),
+        (axis(Arg::StartDim), axis(Arg::EndDim)),
         (Some(Some(-2 | 3)), None | Some(Some(-1 | 4)))
     );
-    body.input_of(
-        id,
-        if merges_last_two {
-            "flatten"
-        } else {
-            "reshape reshape_as view view_as"
-        },
-    )
+    if merges_last_two {
+        body.input_of(id, Operator::Flatten)
+    } else {
+        body.input_of(
+            id,
+            [
+                Operator::Reshape,
+                Operator::ReshapeAs,
+                Operator::View,
+                Operator::ViewAs,
+            ],
+        )
+    }
 }
 
 fn restores_shape(body: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
     let is_x = |tensor| body.flow.same(tensor, x);
     let is_its_shape = |shape| matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
     match body
-        .argument(id, "shape")
+        .argument(id, Arg::Shape)
         .map(|shape| (shape, sizes(body, shape)))
     {
         Some((_, Some(&[only]))) => {
@@ -216,14 +230,14 @@ fn restores_shape(body: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
         }
         Some((_, Some([leading @ .., _]))) => are_leading_sizes(body, leading, x),
         Some((shape, _)) => is_its_shape(shape),
-        None => body.argument(id, "other").is_none_or(is_x),
+        None => body.argument(id, Arg::Other).is_none_or(is_x),
     }
 }
 
 /// The items of a tuple, also if some are starred.
 fn sizes<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a [ValueId]> {
     match body.op(id) {
-        Op::Unknown(parts) => body.items(*parts.first()?),
+        Op::Container(items) => Some(items),
         _ => body.items(id),
     }
 }

@@ -1,5 +1,6 @@
 //! What is done to scores on their way into a softmax: scaling, biases and masks.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 use hotfuse_syntax::ast::Comparison;
@@ -200,10 +201,10 @@ fn last_steps(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Option<Ste
     };
     match *body.op(id) {
         Op::Cast(input, _) => vec![(input, None, Vec::new())],
-        Op::Torch("masked_fill", ref slots) => {
+        Op::Torch(Operator::MaskedFill, ref slots) => {
             Vec::from_iter(hide(slots[0], slots[1], true, slots[2]))
         }
-        Op::Torch("where", ref slots) => hide(slots[1], slots[0], false, slots[2])
+        Op::Torch(Operator::Where, ref slots) => hide(slots[1], slots[0], false, slots[2])
             .into_iter()
             .chain(hide(slots[2], slots[0], true, slots[1]))
             .collect(),
@@ -244,16 +245,18 @@ fn last_steps(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Option<Ste
 fn row_maximum(body: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
     let inner = match body.op(id) {
         Op::Index(pair, indices)
-            if body.is_number(*indices.first()?, 0.0) && body.input_of(*pair, "max").is_some() =>
+            if body.is_number(*indices.first()?, 0.0)
+                && body.input_of(*pair, Operator::Max).is_some() =>
         {
             *pair
         }
         Op::Attribute(pair, name) if name == "values" => *pair,
-        Op::Torch("detach", arguments) => arguments[0]?,
+        Op::Torch(Operator::Detach, arguments) => arguments[0]?,
         _ => {
-            let is_of_rows = body.flag(id, "keepdim", false)?
-                && body.is_last_axis(scores, body.argument(id, "dim")?);
-            return (body.input_of(id, "amax max")? == scores && is_of_rows).then(|| vec![id]);
+            let is_of_rows = body.flag(id, Arg::Keepdim, false)?
+                && body.is_last_axis(scores, body.argument(id, Arg::Dim)?);
+            return (body.input_of(id, [Operator::Amax, Operator::Max])? == scores && is_of_rows)
+                .then(|| vec![id]);
         }
     };
     Some([row_maximum(body, inner, scores)?, vec![id]].concat())
@@ -261,9 +264,10 @@ fn row_maximum(body: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option
 
 /// Whether one of these operators hides scores by a number that real scores can reach.
 pub(crate) fn has_shallow_fill(body: &FunctionModel<'_>, chain: &[ValueId]) -> bool {
-    let fillings = chain
-        .iter()
-        .filter(|&&id| body.input_of(id, "masked_fill where").is_some());
+    let fillings = chain.iter().filter(|&&id| {
+        body.input_of(id, [Operator::MaskedFill, Operator::Where])
+            .is_some()
+    });
     let mut fills = fillings
         .flat_map(|&id| body.op(id).operands())
         .filter_map(|operand| lowest(body, operand, 0));
@@ -280,7 +284,7 @@ fn lowest(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> Option<f64> {
         _ => match body.flow.callee_path(id) {
             Some("torch.tensor") => body.flow.passed(id, "data", Some(0)),
             Some("torch.full" | "torch.full_like") => body.flow.passed(id, "fill_value", Some(1)),
-            _ => body.subject_of(id, "to"),
+            _ => body.subject_of(id, Operator::To),
         },
     };
     body.constant(id)

@@ -1,5 +1,6 @@
 //! The many ways to swap the last two axes.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
@@ -14,9 +15,9 @@ pub(crate) fn transposition(
     match body.op(id) {
         Op::Attribute(x, name) if name == "mT" => Some((*x, None)),
         Op::Attribute(x, name) if name == "T" => Some((*x, Some(2))),
-        Op::Torch("t", arguments) => Some((arguments[0]?, Some(2))),
-        Op::Torch("transpose", arguments) => {
-            match [number("dim0")?, number("dim1")?]
+        Op::Torch(Operator::T, arguments) => Some((arguments[0]?, Some(2))),
+        Op::Torch(Operator::Transpose, arguments) => {
+            match [number(Arg::Dim0)?, number(Arg::Dim1)?]
                 .into_iter()
                 .sorted()
                 .collect_tuple()?
@@ -29,7 +30,7 @@ pub(crate) fn transposition(
                 _ => None,
             }
         }
-        Op::Torch("permute", arguments) => {
+        Op::Torch(Operator::Permute, arguments) => {
             let mut order: Vec<_> = body
                 .items(arguments[1]?)?
                 .iter()

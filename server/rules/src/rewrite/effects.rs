@@ -1,5 +1,6 @@
 //! The new code reads its inputs later than the chain did, so nothing that matters may happen in between.
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Effect, EffectKind, Form, Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
@@ -162,9 +163,12 @@ impl Effects<'_> {
             Op::Call { callee, .. } => body
                 .layer_class(callee)
                 .is_some_and(|class| class == "Linear" || class.starts_with("Conv")),
-            Op::Binary(..) => true,
+            Op::Binary(..) | Op::Invert(_) => true,
             _ => body
-                .input_of(target, "group_norm layer_norm rms_norm")
+                .input_of(
+                    target,
+                    [Operator::GroupNorm, Operator::LayerNorm, Operator::RmsNorm],
+                )
                 .is_some(),
         };
         let names = flow
@@ -194,8 +198,8 @@ impl Effects<'_> {
         let body = self.body;
         // A cast or a view may be its input's own memory.
         let is_new = |id: ValueId| match *body.op(id) {
-            Op::Binary(..) | Op::Negate(_) => true,
-            Op::Torch(name, _) => name != "dropout" && !body.is_view(id),
+            Op::Binary(..) | Op::Negate(_) | Op::Invert(_) => true,
+            Op::Torch(operator, _) => !operator.is_random() && !body.is_view(id),
             _ => false,
         };
         let source = |&id: &ValueId| match *body.op(id) {
@@ -203,7 +207,7 @@ impl Effects<'_> {
             | Op::Select {
                 otherwise: input, ..
             } => Some(input),
-            _ => body.input_of(id, "dropout"),
+            _ => body.input_of(id, Operator::Dropout),
         };
         let made = std::iter::successors(Some(target), source)
             .last()

@@ -1,5 +1,6 @@
 //! Finds source text for a value, valid at the place where a chain's result is computed.
 
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Binding, Form, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use hotfuse_syntax::{Edit, TextRange, apply_edits};
@@ -196,7 +197,7 @@ impl<'a> Speller<'a> {
             Op::Index(base, ref indices) if body.size_query(id).is_some() => {
                 format!("{}[{}]", atom(base)?, body.flow.number(indices[0])?)
             }
-            Op::Torch("unsqueeze", ref arguments) => {
+            Op::Torch(Operator::Unsqueeze, ref arguments) => {
                 format!(
                     "{}.unsqueeze({})",
                     atom(arguments[0]?)?,

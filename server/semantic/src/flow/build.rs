@@ -307,8 +307,7 @@ impl<'a> Builder<'a> {
                 }
             }
             ExprKind::Starred(inner) => {
-                let list = self.implied(Op::Sequence(vec![value]));
-                let rest = self.implied(Op::Unknown(vec![list]));
+                let rest = self.implied(Op::Container(vec![value]));
                 self.assign(inner, rest, None);
             }
             _ => {

@@ -1,8 +1,11 @@
 //! Calls: the spellings of one torch operator become one [`Op`], and other calls leave an effect.
 
 use super::build::Builder;
-use super::signatures::{self, Signature};
+
 use super::{EffectKind, Op, ValueId, torch};
+use hotfuse_ops::{
+    Arg, DType, Operator, is_numpy_method, is_query_method, is_tensor_method, may_write_arguments,
+};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Argument, BinaryOperator, Expr, ExprKind};
 
@@ -70,9 +73,9 @@ impl<'a> Builder<'a> {
             },
             Op::Attribute(receiver, name)
                 if !self.is_self(*receiver)
-                    && (torch::is_tensor_method(name)
-                        || torch::is_query_method(name)
-                        || signatures::find(name).is_some_and(|found| found.name != name)) =>
+                    && (is_tensor_method(name)
+                        || is_query_method(name)
+                        || Operator::named(name).is_some_and(|found| found.name() != name)) =>
             {
                 (name.as_str(), Some(*receiver))
             }
@@ -92,7 +95,7 @@ impl<'a> Builder<'a> {
             None => self.operator(name, &all, range)?,
         };
         // Other frameworks copy torch's methods.
-        let is_common = torch::is_common_method(name)
+        let is_common = is_numpy_method(name)
             && !arguments
                 .iter()
                 .any(|(keyword, _)| matches!(keyword.as_deref(), Some("dim" | "keepdim")));
@@ -131,7 +134,7 @@ impl<'a> Builder<'a> {
 
     fn is_dtype(&self, value: ValueId) -> bool {
         match self.flow.op(value) {
-            Op::Imported(path) => torch::is_dtype(path),
+            Op::Imported(path) => DType::from_path(path).and_then(DType::element).is_some(),
             Op::Attribute(_, name) => name.ends_with("dtype"),
             Op::Parameter(position) => self.module.function(self.flow.function).parameters
                 [*position]
@@ -143,11 +146,11 @@ impl<'a> Builder<'a> {
 
     /// `None` for any argument outside the signature, such as `alpha` or `out`.
     fn operator(&mut self, name: &str, arguments: &Arguments, range: TextRange) -> Option<ValueId> {
-        let signature = signatures::find(name.strip_suffix('_').unwrap_or(name))?;
-        let slots = self.slots(signature, arguments)?;
+        let operator = Operator::named_or_in_place(name).filter(|found| found.has_signature())?;
+        let slots = self.slots(operator, arguments)?;
         let input = slots[0]?;
-        let is_in_place = match signature
-            .position("inplace")
+        let is_in_place = match operator
+            .position(Arg::Inplace)
             .and_then(|at| slots[at])
             .map(|flag| self.flow.op(flag))
         {
@@ -163,21 +166,21 @@ impl<'a> Builder<'a> {
             )
         };
         let binary = |operator| Some(Op::Binary(operator, input, slots[1]?));
-        let op = match signature.name {
-            "add" => binary(BinaryOperator::Add)?,
-            "sub" => binary(BinaryOperator::Sub)?,
-            "mul" => binary(BinaryOperator::Mul)?,
-            "div" => binary(BinaryOperator::Div)?,
-            "matmul" => binary(BinaryOperator::MatMul)?,
-            "pow" => binary(BinaryOperator::Pow)?,
-            "square" => power(2.0),
-            "sqrt" => power(0.5),
-            "rsqrt" => power(-0.5),
-            "reciprocal" => power(-1.0),
-            "neg" => Op::Negate(input),
-            name => Op::Torch(name, slots),
+        let op = match operator {
+            Operator::Add => binary(BinaryOperator::Add)?,
+            Operator::Sub => binary(BinaryOperator::Sub)?,
+            Operator::Mul => binary(BinaryOperator::Mul)?,
+            Operator::Div => binary(BinaryOperator::Div)?,
+            Operator::Matmul => binary(BinaryOperator::MatMul)?,
+            Operator::Pow => binary(BinaryOperator::Pow)?,
+            Operator::Square => power(2.0),
+            Operator::Sqrt => power(0.5),
+            Operator::Rsqrt => power(-0.5),
+            Operator::Reciprocal => power(-1.0),
+            Operator::Neg => Op::Negate(input),
+            _ => Op::Torch(operator, slots),
         };
-        if signature.name == "dropout" {
+        if operator.is_random() {
             self.effect(EffectKind::Random(ValueId(self.flow.values.len())), range);
         }
         Some(if is_in_place {
@@ -187,22 +190,18 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn slots(
-        &mut self,
-        signature: Signature,
-        arguments: &Arguments,
-    ) -> Option<Vec<Option<ValueId>>> {
-        let mut slots = vec![None; signature.n_parameters()];
+    fn slots(&mut self, operator: Operator, arguments: &Arguments) -> Option<Vec<Option<ValueId>>> {
+        let mut slots = vec![None; operator.parameters().len()];
         let mut rest = Vec::new();
         let mut accumulator = None;
         for (position, &(ref keyword, value)) in arguments.iter().enumerate() {
             match keyword.as_deref() {
-                None if signature.is_variadic() && position + 1 >= slots.len() => rest.push(value),
+                None if operator.is_variadic() && position + 1 >= slots.len() => rest.push(value),
                 _ if matches!(self.flow.op(value), Op::Starred(_)) => return None,
-                Some("dtype") if signature.takes_dtype() && self.is_dtype(value) => {
+                Some("dtype") if operator.takes_dtype() && self.is_dtype(value) => {
                     accumulator = Some(value)
                 }
-                Some(keyword) => slots[signature.position(keyword)?] = Some(value),
+                Some(keyword) => slots[operator.position(keyword.parse().ok()?)?] = Some(value),
                 None => *slots.get_mut(position)? = Some(value),
             }
         }
@@ -248,15 +247,14 @@ impl<'a> Builder<'a> {
                 if self.is_self(*receiver) {
                     self.is_stateless_layer(callee)
                 } else {
-                    torch::is_tensor_method(name) || torch::is_query_method(name)
+                    is_tensor_method(name) || is_query_method(name)
                 }
             }
             Op::Imported(path) => {
-                self.exposes_all |= path
-                    .strip_prefix("builtins.")
-                    .is_some_and(|name| torch::lists("eval exec locals vars", name));
-                let may_be_in_place =
-                    keyword("inplace").is_some() || torch::may_write(path) && arguments.len() > 1;
+                self.exposes_all |= torch::reads_all_variables(path);
+                let name = path.rsplit('.').next().unwrap_or(path);
+                let may_be_in_place = keyword("inplace").is_some()
+                    || may_write_arguments(name) && arguments.len() > 1;
                 if path.starts_with("torch.") && path.contains(".set_") {
                     return Some(EffectKind::Opaque);
                 }

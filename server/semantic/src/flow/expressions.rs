@@ -4,9 +4,7 @@ use super::build::Builder;
 use super::{EffectKind, Op, ValueId};
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::TextRange;
-use hotfuse_syntax::ast::{
-    BinaryOperator, Comparison, Expr, ExprKind, Stmt, StmtKind, UnaryOperator,
-};
+use hotfuse_syntax::ast::{BinaryOperator, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
 use hotfuse_syntax::{FunctionId, Module};
 
 impl<'a> Builder<'a> {
@@ -139,10 +137,7 @@ impl<'a> Builder<'a> {
             {
                 Op::Sequence(self.evaluate_all(items))
             }
-            ExprKind::Sequence(items) => {
-                let items = self.evaluate_all(items);
-                Op::Unknown(vec![self.implied(Op::Sequence(items))])
-            }
+            ExprKind::Sequence(items) => Op::Container(self.evaluate_all(items)),
             ExprKind::Starred(inner) => Op::Starred(self.evaluate(inner)),
             ExprKind::Other(parts) => Op::Unknown(self.evaluate_all(parts)),
             // It may be skipped by `and` or `if`, so the variable's old value may survive.
@@ -224,19 +219,13 @@ impl<'a> Builder<'a> {
             .is_some_and(|outside| outside.changes.replaces_global(name))
     }
 
-    fn unary(&mut self, operator: UnaryOperator, operand: ValueId) -> Op {
+    fn unary(&self, operator: UnaryOperator, operand: ValueId) -> Op {
         match (operator, self.flow.op(operand)) {
             (UnaryOperator::Minus, Op::Int(number)) => Op::Int(-number),
             (UnaryOperator::Minus, Op::Float(number)) => Op::Float(-number),
             (UnaryOperator::Minus, _) => Op::Negate(operand),
-            (UnaryOperator::Invert, _) => {
-                let all_ones = self.implied(Op::Int(-1.0));
-                Op::Binary(BinaryOperator::Xor, operand, all_ones)
-            }
-            (UnaryOperator::Not, _) => {
-                let falsehood = self.implied(Op::Bool(false));
-                Op::Compare(Comparison::Is, operand, falsehood)
-            }
+            (UnaryOperator::Invert, _) => Op::Invert(operand),
+            (UnaryOperator::Not, _) => Op::Not(operand),
             (UnaryOperator::Plus, _) => Op::Unknown(vec![operand]),
         }
     }
@@ -293,7 +282,7 @@ impl<'a> Builder<'a> {
             self.capture(range);
         }
         self.effect(EffectKind::Opaque, range);
-        Op::Unknown(vec![self.implied(Op::Sequence(operands))])
+        Op::Container(operands)
     }
 }
 

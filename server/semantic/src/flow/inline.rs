@@ -7,7 +7,7 @@ use super::calls::Arguments;
 use super::{Op, ValueId};
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::TextRange;
-use hotfuse_syntax::ast::{Comparison, Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Module};
 
 const MAX_STATEMENTS: usize = 12;
@@ -294,10 +294,7 @@ impl<'a> Builder<'a> {
     fn truth(&self, test: ValueId) -> Option<bool> {
         match *self.flow.op(test) {
             Op::Bool(truth) => Some(truth),
-            // That is how `not` is lowered.
-            Op::Compare(Comparison::Is, operand, no) if *self.flow.op(no) == Op::Bool(false) => {
-                self.truth(operand).map(|truth| !truth)
-            }
+            Op::Not(operand) => self.truth(operand).map(|truth| !truth),
             _ => None,
         }
     }

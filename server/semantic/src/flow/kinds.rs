@@ -2,6 +2,7 @@
 
 use super::attributes::Attributes;
 use super::{Flow, Op, Value, ValueId, torch};
+use hotfuse_ops::{Operator, is_tensor_method};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison, ExprKind};
 use hotfuse_syntax::{Module, Parameter};
 
@@ -160,11 +161,8 @@ impl Kinds {
             Op::Int(_) => Kind::Int,
             Op::Float(_) => Kind::Number,
             Op::None => Kind::None,
-            Op::Bool(_) | Op::Str(_) | Op::Ellipsis | Op::Slice(_) => Kind::Plain,
-            Op::Sequence(_) => Kind::Container,
-            Op::Unknown(parts) if matches!(parts[..], [only] if matches!(flow.op(only), Op::Sequence(_))) => {
-                Kind::Container
-            }
+            Op::Bool(_) | Op::Not(_) | Op::Str(_) | Op::Ellipsis | Op::Slice(_) => Kind::Plain,
+            Op::Sequence(_) | Op::Container(_) => Kind::Container,
             Op::Imported(path) if path.starts_with("math.") => Kind::Number,
             Op::Imported(path) if path.starts_with("torch.") || path.starts_with("builtins.") => {
                 Kind::Plain
@@ -208,6 +206,7 @@ impl Kinds {
             Op::Binary(operator, left, right) => {
                 arithmetic(*operator, self.of(*left), self.of(*right))
             }
+            Op::Invert(operand) => arithmetic(BinaryOperator::Xor, self.of(*operand), &Kind::Int),
             Op::Negate(operand) => self.of(*operand).clone(),
             Op::Compare(
                 Comparison::In | Comparison::NotIn | Comparison::Is | Comparison::IsNot,
@@ -223,9 +222,7 @@ impl Kinds {
                 self.of(*input).clone()
             }
             Op::Cast(input, _) if self.of(*input).is_tensor() => self.of(*input).clone(),
-            Op::Torch("chunk" | "split" | "unbind" | "topk" | "var_mean" | "std_mean", _) => {
-                Kind::Container
-            }
+            Op::Torch(operator, _) if operator.returns_tuple() => Kind::Container,
             Op::Cast(..) | Op::Torch(..) => Kind::TENSOR,
             Op::Call { callee, arguments } => {
                 let positional: Vec<_> = arguments
@@ -302,7 +299,7 @@ impl Kinds {
                 "dim" | "numel" => Kind::Int,
                 "item" => Kind::Number,
                 "tolist" | "split" | "chunk" | "unbind" => Kind::Container,
-                name if torch::is_tensor_method(name) => Kind::TENSOR,
+                name if is_tensor_method(name) => Kind::TENSOR,
                 _ => Kind::Unknown,
             },
             _ => Kind::Unknown,
@@ -388,11 +385,11 @@ fn used_as_tensor(module: &Module, flow: &Flow, counts: fn(&Value, &Value) -> bo
     let mut used = vec![false; flow.values.len()];
     for value in &flow.values {
         let operand = match &value.op {
-            Op::Attribute(base, name) if name == "shape" || torch::is_tensor_method(name) => *base,
+            Op::Attribute(base, name) if name == "shape" || is_tensor_method(name) => *base,
             Op::Index(base, indices) if indices.len() > 1 => *base,
             Op::Binary(BinaryOperator::Pow, base, _) if value.is_torch => *base,
-            Op::Torch("cat" | "stack" | "einsum", _) => continue,
-            Op::Torch("split", _) if !value.is_torch => continue,
+            Op::Torch(Operator::Cat | Operator::Stack | Operator::Einsum, _) => continue,
+            Op::Torch(Operator::Split, _) if !value.is_torch => continue,
             Op::Torch(_, arguments) => arguments[0].unwrap_or(ValueId(0)),
             Op::Call { callee, arguments } => match (flow.op(*callee), arguments.first()) {
                 (Op::Imported(path), Some((None, input)))

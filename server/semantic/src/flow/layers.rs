@@ -4,35 +4,8 @@ use super::build::Builder;
 use super::calls::Arguments;
 use super::inline::{Helper, Inlinee};
 use super::{Definition, Op, ValueId, torch};
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_syntax::TextRange;
-
-/// Each class of `torch.nn`, its function, and its constructor's parameters, which that function takes too.
-const ACTIVATIONS: &[(&str, &str, &[&str])] = &[
-    ("GELU", "gelu", &["approximate"]),
-    ("Hardsigmoid", "hardsigmoid", &["inplace"]),
-    ("Hardswish", "hardswish", &["inplace"]),
-    ("LogSoftmax", "log_softmax", &["dim"]),
-    ("Mish", "mish", &["inplace"]),
-    ("ReLU", "relu", &["inplace"]),
-    ("ReLU6", "relu6", &["inplace"]),
-    ("SiLU", "silu", &["inplace"]),
-    ("Sigmoid", "sigmoid", &[]),
-    ("Softmax", "softmax", &["dim"]),
-    ("Softplus", "softplus", &["beta", "threshold"]),
-    ("Tanh", "tanh", &[]),
-];
-
-fn activation(class: &str) -> Option<(&'static str, &'static [&'static str])> {
-    ACTIVATIONS
-        .iter()
-        .find(|(known, ..)| *known == class)
-        .map(|&(_, function, parameters)| (function, parameters))
-}
-
-/// Whether making a layer of this class of `torch.nn` draws no random numbers.
-pub(super) fn is_made_purely(class: &str) -> bool {
-    activation(class).is_some() || torch::lists("Dropout GroupNorm LayerNorm RMSNorm", class)
-}
 
 impl<'a> Builder<'a> {
     pub(super) fn layer_call(
@@ -45,7 +18,7 @@ impl<'a> Builder<'a> {
             .flow
             .callee_path(layer)
             .and_then(|path| path.strip_prefix("torch.nn."))
-            .and_then(activation)
+            .and_then(Operator::of_activation_layer)
         {
             return self.unnamed_layer_call(layer, function, arguments, range);
         }
@@ -70,21 +43,17 @@ impl<'a> Builder<'a> {
     fn unnamed_layer_call(
         &mut self,
         layer: ValueId,
-        (function, parameters): (&str, &[&str]),
+        function: Operator,
         arguments: &Arguments,
         range: TextRange,
     ) -> Option<ValueId> {
-        let setting = |(position, name): (usize, &&str)| {
-            Some((
-                Some((*name).to_owned()),
-                self.flow.passed(layer, name, Some(position))?,
-            ))
-        };
-        let all = arguments
-            .iter()
-            .cloned()
-            .chain(parameters.iter().enumerate().filter_map(setting))
-            .collect();
+        let mut all = arguments.clone();
+        for (position, parameter) in function.parameters()[1..].iter().enumerate() {
+            let keyword = parameter.keyword();
+            if let Some(value) = self.flow.passed(layer, keyword, Some(position)) {
+                all.push((Some(keyword.to_owned()), value));
+            }
+        }
         let value = self.torch_call(Op::Imported(format!("torch.{function}")), &all, range)?;
         self.flow.values[value.0].layer = Some(layer);
         Some(value)
@@ -123,12 +92,7 @@ impl<'a> Builder<'a> {
     pub(super) fn is_stateless_layer(&self, layer: ValueId) -> bool {
         self.definition(layer)
             .and_then(Definition::layer_class)
-            .is_some_and(|class| {
-                torch::lists(
-                    "Conv1d Conv2d Conv3d GroupNorm Identity LayerNorm Linear RMSNorm",
-                    class,
-                )
-            })
+            .is_some_and(torch::is_stateless_layer)
     }
 
     fn definition(&self, layer: ValueId) -> Option<Definition<'a>> {
@@ -140,7 +104,7 @@ impl<'a> Builder<'a> {
         &mut self,
         layer: ValueId,
         definition: Definition<'_>,
-    ) -> Option<(&'static str, Arguments)> {
+    ) -> Option<(Operator, Arguments)> {
         let Op::Call { arguments, .. } = definition.op() else {
             return None;
         };
@@ -171,7 +135,7 @@ impl<'a> Builder<'a> {
         };
         let (function, settings): (_, Vec<_>) = match definition.layer_class()? {
             "Dropout" => (
-                "dropout",
+                Operator::Dropout,
                 vec![
                     attribute("p"),
                     attribute("training"),
@@ -182,7 +146,7 @@ impl<'a> Builder<'a> {
                 let is_affine = flag("affine", 3, true)?;
                 let has_bias = is_affine && flag("bias", 6, true)?;
                 (
-                    "group_norm",
+                    Operator::GroupNorm,
                     attributes(&[
                         ("num_groups", true),
                         ("weight", is_affine),
@@ -195,7 +159,7 @@ impl<'a> Builder<'a> {
                 let is_affine = flag("elementwise_affine", 2, true)?;
                 let has_bias = is_affine && flag("bias", 3, true)?;
                 (
-                    "layer_norm",
+                    Operator::LayerNorm,
                     attributes(&[
                         ("normalized_shape", true),
                         ("weight", is_affine),
@@ -207,7 +171,7 @@ impl<'a> Builder<'a> {
             "RMSNorm" => {
                 let has_eps = passed("eps", 1).is_some_and(|eps| *eps != Op::None);
                 (
-                    "rms_norm",
+                    Operator::RmsNorm,
                     attributes(&[
                         ("normalized_shape", true),
                         ("weight", flag("elementwise_affine", 2, true)?),
@@ -216,18 +180,16 @@ impl<'a> Builder<'a> {
                 )
             }
             class => {
-                let (function, parameters) = activation(class)?;
+                let function = Operator::of_activation_layer(class)?;
+                let keywords = function.parameters()[1..].iter().copied().map(Arg::keyword);
                 let setting =
-                    |(position, name): (usize, &&'static str)| match passed(name, position)? {
+                    |(position, name): (usize, &'static str)| match passed(name, position)? {
                         literal @ (Op::Int(_) | Op::Float(_) | Op::Bool(_) | Op::Str(_)) => {
-                            Some((*name, literal.clone()))
+                            Some((name, literal.clone()))
                         }
                         _ => Some(attribute(name)),
                     };
-                (
-                    function,
-                    parameters.iter().enumerate().filter_map(setting).collect(),
-                )
+                (function, keywords.enumerate().filter_map(setting).collect())
             }
         };
         Some((

@@ -12,18 +12,19 @@ mod expressions;
 mod inline;
 mod kinds;
 mod layers;
-mod signatures;
+
 mod torch;
 
 use std::fmt;
 
 use foldhash::{HashMap, HashSet};
+use hotfuse_ops::{Arg, Operator};
+use smallvec::{SmallVec, smallvec};
 
 pub use self::attributes::Definition;
 pub use self::changes::Changes;
 pub use self::inline::{InlinedCall, Inlinee, NoSources, Sources};
 pub use self::kinds::{Kind, Kinds};
-pub use self::torch::is_tensor_method;
 
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
@@ -114,6 +115,8 @@ pub enum Op {
     Str(Option<String>),
     Attribute(ValueId, String),
     Sequence(Vec<ValueId>),
+    /// A container of unknown length, made from these values: a comprehension, or `[*a, b]`.
+    Container(Vec<ValueId>),
     /// `base[indices]`, or one item of an unpacked value. `x.size(i)` is `x.shape[i]`.
     Index(ValueId, Vec<ValueId>),
     /// Start, stop and step, or nothing for a bare `:`.
@@ -122,11 +125,15 @@ pub enum Op {
     /// Also the methods and functions that do the same. Roots, squares and reciprocals are powers.
     Binary(BinaryOperator, ValueId, ValueId),
     Negate(ValueId),
+    /// `~x`.
+    Invert(ValueId),
+    /// `not x`.
+    Not(ValueId),
     Compare(Comparison, ValueId, ValueId),
     /// `.to(dtype)`, `.float()` or `.type_as(other)`: the input, and a `torch.*` dtype or some `.dtype`.
     Cast(ValueId, ValueId),
     /// A torch function or method whose signature we know, with its arguments in that order.
-    Torch(&'static str, Vec<Option<ValueId>>),
+    Torch(Operator, Vec<Option<ValueId>>),
     Call {
         callee: ValueId,
         arguments: Vec<(Option<String>, ValueId)>,
@@ -217,11 +224,11 @@ impl Flow {
     }
 
     /// A named argument of a [`Op::Torch`].
-    pub fn argument(&self, id: ValueId, parameter: &str) -> Option<ValueId> {
-        let Op::Torch(name, arguments) = self.op(id) else {
+    pub fn argument(&self, id: ValueId, parameter: Arg) -> Option<ValueId> {
+        let Op::Torch(operator, arguments) = self.op(id) else {
             return None;
         };
-        arguments[signatures::find(name)?.position(parameter)?]
+        arguments[operator.position(parameter)?]
     }
 
     /// The full path of the imported function that `id` is a call of.
@@ -338,30 +345,34 @@ impl Flow {
 }
 
 impl Op {
-    pub fn operands(&self) -> Vec<ValueId> {
+    pub fn operands(&self) -> SmallVec<[ValueId; 4]> {
         match self {
-            Self::Parameter(_) | Self::Outer(_) | Self::Imported(_) => Vec::new(),
+            Self::Parameter(_) | Self::Outer(_) | Self::Imported(_) => SmallVec::new(),
             Self::Int(_)
             | Self::Float(_)
             | Self::Bool(_)
             | Self::None
             | Self::Ellipsis
-            | Self::Str(_) => Vec::new(),
+            | Self::Str(_) => SmallVec::new(),
             Self::Attribute(only, _)
             | Self::Negate(only)
+            | Self::Invert(only)
+            | Self::Not(only)
             | Self::Item(only)
             | Self::Starred(only) => {
-                vec![*only]
+                smallvec![*only]
             }
             Self::Binary(_, left, right)
             | Self::Compare(_, left, right)
             | Self::Cast(left, right) => {
-                vec![*left, *right]
+                smallvec![*left, *right]
             }
-            Self::Sequence(all) | Self::Slice(all) | Self::Merge(all) | Self::Unknown(all) => {
-                all.clone()
-            }
-            Self::Index(base, indices) => [&[*base], &indices[..]].concat(),
+            Self::Sequence(all)
+            | Self::Container(all)
+            | Self::Slice(all)
+            | Self::Merge(all)
+            | Self::Unknown(all) => SmallVec::from_slice(all),
+            Self::Index(base, indices) => std::iter::once(base).chain(indices).copied().collect(),
             Self::Torch(_, arguments) => arguments.iter().flatten().copied().collect(),
             Self::Call { callee, arguments } => std::iter::once(*callee)
                 .chain(arguments.iter().map(|(_, value)| *value))
@@ -370,7 +381,7 @@ impl Op {
                 test,
                 then,
                 otherwise,
-            } => vec![*test, *then, *otherwise],
+            } => smallvec![*test, *then, *otherwise],
         }
     }
 
@@ -379,13 +390,17 @@ impl Op {
         match (self, other) {
             (Self::Attribute(_, a), Self::Attribute(_, b)) => a == b,
             (Self::Binary(a, ..), Self::Binary(b, ..)) => a == b,
-            (Self::Negate(_), Self::Negate(_)) | (Self::Cast(..), Self::Cast(..)) => true,
+            (Self::Negate(_), Self::Negate(_))
+            | (Self::Invert(_), Self::Invert(_))
+            | (Self::Not(_), Self::Not(_))
+            | (Self::Cast(..), Self::Cast(..)) => true,
             (Self::Compare(a, ..), Self::Compare(b, ..)) => a == b,
             (Self::Index(_, a), Self::Index(_, b))
             | (Self::Sequence(a), Self::Sequence(b))
             | (Self::Slice(a), Self::Slice(b)) => a.len() == b.len(),
-            (Self::Torch(a, first), Self::Torch(b, second)) if *a != "dropout" => {
+            (Self::Torch(a, first), Self::Torch(b, second)) => {
                 a == b
+                    && !a.is_random()
                     && first
                         .iter()
                         .map(Option::is_some)
@@ -393,7 +408,7 @@ impl Op {
             }
             (
                 Self::Str(None)
-                | Self::Torch("dropout", _)
+                | Self::Container(_)
                 | Self::Unknown(_)
                 | Self::Merge(_)
                 | Self::Item(_)

@@ -3,12 +3,14 @@
 //! Each use that a fused operator could disturb is followed backwards, through views, returns, arguments and
 //! attributes, to every function whose result it may be made on.
 
+use hotfuse_ops::is_spatial;
+
 use foldhash::{HashMap, HashSet};
 
 use super::call_graph::{CallGraph, Targets};
 use super::objects::{Object, Resolver};
 use super::{ClassRef, Files, FunctionRef, NodeRef, Site};
-use crate::summary::tensor_api::is_spatial;
+
 use crate::summary::{Call, Name, Node, NodeId, Slot};
 
 /// Something that code does with a tensor, and that can tell a fused operator's tensor from its chain's.

@@ -1,10 +1,11 @@
 //! Calls. Those of torch and of Python's own functions are understood here; the rest wait for the whole project.
 
+use hotfuse_ops::{TensorOperation, in_place_flag};
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::ast::{Argument, Expr, ExprKind};
 
 use super::builder::Builder;
-use super::tensor_api::{TensorOperation, in_place_flag, is_whole_dtype};
+use super::tensor_api::is_whole_dtype;
 use super::{Call, Hook, Node, NodeId, Slot};
 use crate::link::Use;
 use crate::mode::Mode;

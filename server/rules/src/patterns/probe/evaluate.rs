@@ -2,12 +2,13 @@
 
 use std::array;
 
+use hotfuse_ops::{Arg, Operator, scalar};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
 use super::{Exploration, Layout, Row, Side, Step, WIDTH, length, log_sum_exp, mean, sum};
-use crate::patterns::activation::{Function, gelu_of, softplus};
+use crate::patterns::activation::gelu_of;
 use crate::patterns::optional::optional_operand;
 
 impl Exploration<'_> {
@@ -39,8 +40,8 @@ impl Exploration<'_> {
             } => self.optional(test, then, otherwise)?,
             Op::Index(base, ref indices) => self.index(base, indices)?,
             Op::Attribute(base, ref name) if name == "values" => self.pair_item(base, 0)?,
-            Op::Torch(name, ref arguments) if self.probe.allows(name) => {
-                self.function(id, name, arguments[0]?)?
+            Op::Torch(operator, ref arguments) if self.probe.allows(operator) => {
+                self.function(id, operator, arguments[0]?)?
             }
             _ => return None,
         };
@@ -64,8 +65,11 @@ impl Exploration<'_> {
 
     /// A pair of results is good for nothing but taking an item.
     fn reached(&self, id: ValueId) -> Option<Step> {
-        let is_pair = self.body.input_of(id, "var_mean std_mean max").is_some()
-            && self.body.argument(id, "dim").is_some();
+        let is_pair = self
+            .body
+            .input_of(id, [Operator::VarMean, Operator::StdMean, Operator::Max])
+            .is_some()
+            && self.body.argument(id, Arg::Dim).is_some();
         self.steps.get(&id).filter(|_| !is_pair).cloned()
     }
 
@@ -146,7 +150,7 @@ impl Exploration<'_> {
             return Some((constant, None));
         }
         if body
-            .subject_of(body.uncast(id), "ones_like")
+            .subject_of(body.uncast(id), Operator::OnesLike)
             .is_some_and(|tensor| self.steps.contains_key(&tensor))
         {
             return Some((1.0, None));
@@ -253,7 +257,11 @@ impl Exploration<'_> {
             .get(&pair)
             .filter(|_| self.reached(pair).is_none())?
             .clone();
-        match (position, self.body.input_of(pair, "var_mean std_mean")) {
+        match (
+            position,
+            self.body
+                .input_of(pair, [Operator::VarMean, Operator::StdMean]),
+        ) {
             (0, _) => Some(step),
             (1, Some(input)) => Some(Step {
                 rows: self.reached(input)?.map_rows(|row| [mean(row); WIDTH]).rows,
@@ -263,7 +271,7 @@ impl Exploration<'_> {
         }
     }
 
-    fn function(&mut self, id: ValueId, name: &str, input: ValueId) -> Option<Step> {
+    fn function(&mut self, id: ValueId, operator: Operator, input: ValueId) -> Option<Step> {
         let body = self.body;
         let setting = |parameter, default| {
             body.argument(id, parameter)
@@ -273,40 +281,51 @@ impl Exploration<'_> {
             body.argument(id, parameter)
                 .filter(|&bound| *body.op(bound) != Op::None)
         };
-        match (name, bound("min").or(bound("other")), bound("max")) {
-            ("clamp" | "clamp_min" | "maximum", Some(low), None) => {
+        match (
+            operator,
+            bound(Arg::Min).or(bound(Arg::Other)),
+            bound(Arg::Max),
+        ) {
+            (Operator::Clamp | Operator::ClampMin | Operator::Maximum, Some(low), None) => {
                 return self.combine(input, low, true, f64::max);
             }
-            ("clamp" | "clamp_max", None, Some(high)) | ("minimum", Some(high), None) => {
+            (Operator::Clamp | Operator::ClampMax, None, Some(high))
+            | (Operator::Minimum, Some(high), None) => {
                 return self.combine(input, high, false, f64::min);
             }
             _ => {}
         }
         let step = self.reached(input)?;
         let clamped = |low: f64, high: f64| Some(step.clone().map(|x| x.max(low).min(high)));
-        let elementwise: fn(f64) -> f64 = match name {
-            "clamp" => {
-                return clamped(body.constant(bound("min")?)?, body.constant(bound("max")?)?);
+        let elementwise: fn(f64) -> f64 = match operator {
+            Operator::Clamp => {
+                return clamped(
+                    body.constant(bound(Arg::Min)?)?,
+                    body.constant(bound(Arg::Max)?)?,
+                );
             }
-            "hardtanh" => return clamped(setting("min_val", -1.0)?, setting("max_val", 1.0)?),
-            "relu" => return clamped(0.0, f64::INFINITY),
-            "relu6" => return clamped(0.0, 6.0),
-            "softplus" if setting("beta", 1.0)? == 1.0 && setting("threshold", 20.0)? == 20.0 => {
-                softplus
+            Operator::Hardtanh => {
+                return clamped(setting(Arg::MinVal, -1.0)?, setting(Arg::MaxVal, 1.0)?);
             }
-            "gelu" => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
+
+            Operator::Softplus
+                if setting(Arg::Beta, 1.0)? == 1.0 && setting(Arg::Threshold, 20.0)? == 20.0 =>
+            {
+                scalar::softplus
+            }
+            Operator::Gelu => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
             // The maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its gradient cancels.
-            "detach"
+            Operator::Detach
                 if step
                     .chain
                     .iter()
                     .all(|&id| !matches!(body.op(id), Op::Binary(..)))
-                    && step.uses(body, "max amax") =>
+                    && step.uses(body, [Operator::Max, Operator::Amax]) =>
             {
                 |x| x
             }
-            "view" | "reshape" => {
-                let is_column = matches!(body.items(body.argument(id, "shape")?)?, &[_, one] if body.is_number(one, 1.0));
+            Operator::View | Operator::Reshape => {
+                let is_column = matches!(body.items(body.argument(id, Arg::Shape)?)?, &[_, one] if body.is_number(one, 1.0));
                 // With more dimensions, the view merges the leading ones.
                 let is_of_rows =
                     body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
@@ -317,29 +336,20 @@ impl Exploration<'_> {
                     },
                 );
             }
-            "abs" => f64::abs,
-            "erf" => libm::erf,
-            "erfc" => libm::erfc,
-            "exp" => f64::exp,
-            "hardsigmoid" => |x| Function::Hardsigmoid.at(x),
-            "log" => f64::ln,
-            "log1p" => f64::ln_1p,
-            "logsigmoid" => |x| -softplus(-x),
-            "ndtr" => |x| libm::erfc(-x / std::f64::consts::SQRT_2) / 2.0,
-            "sigmoid" => |x| Function::Sigmoid.at(x),
-            "silu" => |x| Function::Silu.at(x),
-            "tanh" => f64::tanh,
-            _ => return self.along_axis(id, name, step),
+            _ => match operator.scalar() {
+                Some(function) => function,
+                None => return self.along_axis(id, operator, step),
+            },
         };
         Some(step.map(elementwise))
     }
 
-    fn along_axis(&self, id: ValueId, name: &str, step: Step) -> Option<Step> {
+    fn along_axis(&self, id: ValueId, operator: Operator, step: Step) -> Option<Step> {
         let body = self.body;
         let largest = |row: &Row| row.iter().copied().fold(f64::MIN, f64::max);
-        let Some(axis) = body.argument(id, "dim") else {
+        let Some(axis) = body.argument(id, Arg::Dim) else {
             let overall = step.rows.iter().map(largest).fold(f64::MIN, f64::max);
-            return (name == "max").then(|| Step {
+            return (operator == Operator::Max).then(|| Step {
                 layout: Layout::Kept,
                 ..step.map(|_| overall)
             });
@@ -347,8 +357,8 @@ impl Exploration<'_> {
         let step = self.along(step, axis)?;
         let variance = || {
             let correction = body
-                .argument(id, "correction")
-                .map_or(body.flag(id, "unbiased", true).map(f64::from), |count| {
+                .argument(id, Arg::Correction)
+                .map_or(body.flag(id, Arg::Unbiased, true).map(f64::from), |count| {
                     body.constant(count)
                 })?;
             Some(move |row: &Row| {
@@ -356,39 +366,39 @@ impl Exploration<'_> {
             })
         };
         let is_euclidean = body
-            .argument(id, "p")
+            .argument(id, Arg::P)
             .is_none_or(|p| body.is_number(p, 2.0) || *body.op(p) == Op::None);
-        let reduce: Box<dyn Fn(&Row) -> f64> = match (name, step.layout) {
-            ("unsqueeze", Layout::Dropped) => {
+        let reduce: Box<dyn Fn(&Row) -> f64> = match (operator, step.layout) {
+            (Operator::Unsqueeze, Layout::Dropped) => {
                 return Some(Step {
                     layout: Layout::Kept,
                     ..step
                 });
             }
-            ("squeeze", Layout::Kept) => {
+            (Operator::Squeeze, Layout::Kept) => {
                 return Some(Step {
                     layout: Layout::Dropped,
                     ..step
                 });
             }
-            ("softmax", Layout::Full) => {
+            (Operator::Softmax, Layout::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| (x - log_sum_exp(row)).exp())));
             }
-            ("log_softmax", Layout::Full) => {
+            (Operator::LogSoftmax, Layout::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| x - log_sum_exp(row))));
             }
-            ("sum", Layout::Full) => Box::new(sum),
-            ("mean", Layout::Full) => Box::new(mean),
-            ("max" | "amax", Layout::Full) => Box::new(largest),
-            ("logsumexp", Layout::Full) => Box::new(log_sum_exp),
-            ("norm", Layout::Full) if is_euclidean => Box::new(length),
-            ("var" | "var_mean", Layout::Full) => Box::new(variance()?),
-            ("std" | "std_mean", Layout::Full) => {
+            (Operator::Sum, Layout::Full) => Box::new(sum),
+            (Operator::Mean, Layout::Full) => Box::new(mean),
+            (Operator::Max | Operator::Amax, Layout::Full) => Box::new(largest),
+            (Operator::Logsumexp, Layout::Full) => Box::new(log_sum_exp),
+            (Operator::Norm, Layout::Full) if is_euclidean => Box::new(length),
+            (Operator::Var | Operator::VarMean, Layout::Full) => Box::new(variance()?),
+            (Operator::Std | Operator::StdMean, Layout::Full) => {
                 Box::new(variance().map(|variance| move |row: &Row| variance(row).sqrt())?)
             }
             _ => return None,
         };
-        let layout = if body.flag(id, "keepdim", false)? {
+        let layout = if body.flag(id, Arg::Keepdim, false)? {
             Layout::Kept
         } else {
             Layout::Dropped

@@ -8,9 +8,10 @@ mod evaluate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hotfuse_ops::{Operator, OperatorSet};
 use hotfuse_semantic::flow::{Op, ValueId};
 
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
 
 pub(crate) const WIDTH: usize = 7;
 pub(crate) type Row = [f64; WIDTH];
@@ -32,9 +33,9 @@ const MAX_REACH: usize = 8;
 pub(crate) struct Probe {
     pub(crate) rows: &'static [Row],
     /// Every formula that is looked for has one of these functions.
-    pub(crate) triggers: &'static str,
+    pub(crate) triggers: &'static [Operator],
     /// The other functions that it may have, beside arithmetic.
-    pub(crate) functions: &'static str,
+    pub(crate) functions: &'static [Operator],
     pub(crate) max_sides: usize,
 }
 
@@ -111,13 +112,15 @@ impl Probe {
         match body.op(id) {
             Op::Binary(_, left, right) => vec![*left, *right],
             Op::Cast(input, _) | Op::Negate(input) => vec![*input],
-            Op::Torch(name, arguments) if self.allows(name) => arguments[0].into_iter().collect(),
+            Op::Torch(operator, arguments) if self.allows(*operator) => {
+                arguments[0].into_iter().collect()
+            }
             _ => Vec::new(),
         }
     }
 
-    fn allows(&self, function: &str) -> bool {
-        lists(self.triggers, function) || lists(self.functions, function)
+    fn allows(&self, operator: Operator) -> bool {
+        self.triggers.has(operator) || self.functions.has(operator)
     }
 
     fn explore(&self, body: &FunctionModel<'_>, x: ValueId) -> Vec<Step> {
@@ -163,7 +166,13 @@ impl Probe {
                 state.steps.insert(id, step);
             }
         }
-        let is_pair = |step: &Step| body.input_of(step.root, "var_mean std_mean max").is_some();
+        let is_pair = |step: &Step| {
+            body.input_of(
+                step.root,
+                [Operator::VarMean, Operator::StdMean, Operator::Max],
+            )
+            .is_some()
+        };
         state
             .steps
             .into_values()
@@ -200,7 +209,7 @@ impl Step {
             .count()
     }
 
-    pub(crate) fn uses(&self, body: &FunctionModel<'_>, functions: &str) -> bool {
+    pub(crate) fn uses(&self, body: &FunctionModel<'_>, functions: impl OperatorSet) -> bool {
         self.chain
             .iter()
             .any(|&id| body.input_of(id, functions).is_some())
@@ -213,21 +222,34 @@ impl Step {
             | Op::Cast(input, _)
             | Op::Index(input, _)
             | Op::Negate(input) => Some(input),
-            _ => body.input_of(*id, "detach reshape squeeze unsqueeze view"),
+            _ => body.input_of(
+                *id,
+                [
+                    Operator::Detach,
+                    Operator::Reshape,
+                    Operator::Squeeze,
+                    Operator::Unsqueeze,
+                    Operator::View,
+                ],
+            ),
         };
         let is_detached_maximum = |operand: ValueId| {
             let path: Vec<_> = std::iter::successors(Some(operand), unreduced).collect();
-            body.input_of(*path.last()?, "amax max")?;
-            Some(path.iter().any(|&id| body.input_of(id, "detach").is_some()))
+            body.input_of(*path.last()?, [Operator::Amax, Operator::Max])?;
+            Some(
+                path.iter()
+                    .any(|&id| body.input_of(id, Operator::Detach).is_some()),
+            )
         };
         let arithmetic = self.chain.iter().filter(|&&id| {
-            matches!(body.op(id), Op::Binary(..)) || body.input_of(id, "exp log").is_some()
+            matches!(body.op(id), Op::Binary(..))
+                || body.input_of(id, [Operator::Exp, Operator::Log]).is_some()
         });
         let uses: Vec<_> = arithmetic
             .flat_map(|&id| body.op(id).operands())
             .filter_map(is_detached_maximum)
             .collect();
-        !self.uses(body, "detach")
+        !self.uses(body, Operator::Detach)
             || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
     }
 

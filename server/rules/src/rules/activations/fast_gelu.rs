@@ -1,3 +1,5 @@
+use hotfuse_ops::Operator;
+
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
@@ -25,7 +27,7 @@ rule! {
 
 fn check(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let x = body.input_of(id, "gelu")?;
+        let x = body.input_of(id, Operator::Gelu)?;
         let call = FusedCall {
             operator: &operator::NPU_FAST_GELU,
             inputs: &[x],

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Mul;
 
@@ -5,7 +6,7 @@ use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::rule;
@@ -151,7 +152,7 @@ fn geglu(body: &FunctionModel<'_>) -> Vec<Match> {
             && gated
                 .chain
                 .iter()
-                .any(|&id| body.input_of(id, "gelu").is_some());
+                .any(|&id| body.input_of(id, Operator::Gelu).is_some());
         let offer = offer.require(
             (!calls_exact_gelu).then_some(true),
             Claim::ExactGeluIsWanted,
@@ -233,7 +234,7 @@ fn products(body: &FunctionModel<'_>) -> Vec<Gated> {
 fn of_halves(
     body: &FunctionModel<'_>,
     name: &str,
-    operator: &'static Operator,
+    operator: &'static FusedOperator,
     gated: &Gated,
     cut: &Halves,
     rest: String,

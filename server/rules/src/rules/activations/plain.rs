@@ -1,7 +1,7 @@
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::probe::Step;
 use crate::registry::rule;
@@ -161,7 +161,7 @@ fn hardswish(body: &FunctionModel<'_>) -> Vec<Match> {
 fn reports(
     body: &FunctionModel<'_>,
     name: &str,
-    choose: impl Fn(Function) -> Option<(&'static Operator, &'static str)>,
+    choose: impl Fn(Function) -> Option<(&'static FusedOperator, &'static str)>,
 ) -> Vec<Match> {
     let written_out = activations(body).iter().filter(|found| {
         found.gate.is_none() && found.step.is_own(body) && found.step.n_operators(body) > 1

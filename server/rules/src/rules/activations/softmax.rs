@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::ExprKind;
 
@@ -5,7 +6,7 @@ use crate::conditions::Condition;
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
 use crate::registry::rule;
 
@@ -69,8 +70,23 @@ rule! {
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
-    triggers: "exp log_softmax logsumexp softmax",
-    functions: "amax detach log max reshape squeeze sum unsqueeze view",
+    triggers: &[
+        Operator::Exp,
+        Operator::LogSoftmax,
+        Operator::Logsumexp,
+        Operator::Softmax,
+    ],
+    functions: &[
+        Operator::Amax,
+        Operator::Detach,
+        Operator::Log,
+        Operator::Max,
+        Operator::Reshape,
+        Operator::Squeeze,
+        Operator::Sum,
+        Operator::Unsqueeze,
+        Operator::View,
+    ],
     max_sides: 0,
 };
 
@@ -109,7 +125,7 @@ fn logsumexp(body: &FunctionModel<'_>) -> Vec<Match> {
                 ""
             };
             // `logsumexp(x).unsqueeze(axis)` is fused already.
-            (step.layout != Layout::Full && step.uses(body, "exp"))
+            (step.layout != Layout::Full && step.uses(body, Operator::Exp))
                 .then(|| format!("({}, dim={axis}{keepdim})", step.x))
         },
     );
@@ -122,7 +138,7 @@ fn logsumexp(body: &FunctionModel<'_>) -> Vec<Match> {
 fn reports(
     body: &FunctionModel<'_>,
     name: &str,
-    operator: &'static Operator,
+    operator: &'static FusedOperator,
     formula: impl Fn(&Row) -> Row,
     arguments: impl Fn(&Step, ValueId) -> Option<String>,
 ) -> Vec<Match> {
@@ -147,12 +163,16 @@ fn reports(
                 Verdict::uniform(body, operator, step.root, &step.chain, &[step.x], &[]),
             );
         // These take only one axis themselves.
-        if !step.uses(body, "log_softmax softmax") {
+        if !step.uses(body, [Operator::LogSoftmax, Operator::Softmax]) {
             offer = offer.needs(body, Condition::SingleAxis(axis));
         }
         // Code that has a fused operator already takes its steps apart for a reason.
-        (offer.change.is_ok() || !step.uses(body, "log_softmax logsumexp softmax"))
-            .then(|| Match::unfused(name, &step.chain).offer(offer))
+        (offer.change.is_ok()
+            || !step.uses(
+                body,
+                [Operator::LogSoftmax, Operator::Logsumexp, Operator::Softmax],
+            ))
+        .then(|| Match::unfused(name, &step.chain).offer(offer))
     };
     Match::best_readings(
         body,

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 
@@ -104,7 +105,7 @@ fn replacement(body: &FunctionModel<'_>, id: ValueId) -> Option<(TextRange, &'st
 
 fn argmin(body: &FunctionModel<'_>) -> Vec<Match> {
     let is_on_ai_cpu = |&id: &ValueId| {
-        body.subject_of(id, "argmin").is_some()
+        body.subject_of(id, Operator::Argmin).is_some()
             && body
                 .places_of(&[id], None)
                 .iter()

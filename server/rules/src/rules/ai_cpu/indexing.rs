@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Sub;
@@ -197,8 +198,8 @@ fn may_be_negative(body: &FunctionModel<'_>, index: ValueId) -> bool {
 
 fn gathered(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let x = body.input_of(id, "gather")?;
-        let index = body.argument(id, "index")?;
+        let x = body.input_of(id, Operator::Gather)?;
+        let index = body.argument(id, Arg::Index)?;
         body.rank(x)
             .or(body.rank(index))
             .filter(|&rank| rank == 1)?;
@@ -242,12 +243,16 @@ fn stored_by_index(body: &FunctionModel<'_>) -> Vec<Match> {
 fn sized_by_data(body: &FunctionModel<'_>) -> Vec<Match> {
     let is_sized_by_data = |&id: &ValueId| {
         let is_reduced = body.consumers(id).iter().any(|&user| {
-            body.input_of(user, "mean sum").is_some() && body.argument(user, "dim").is_none()
+            body.input_of(user, [Operator::Mean, Operator::Sum])
+                .is_some()
+                && body.argument(user, Arg::Dim).is_none()
         });
-        body.subject_of(id, "nonzero unique").is_some()
-            || body.input_of(id, "where").is_some() && body.argument(id, "input").is_none()
+        body.subject_of(id, [Operator::Nonzero, Operator::Unique])
+            .is_some()
+            || body.input_of(id, Operator::Where).is_some()
+                && body.argument(id, Arg::Input).is_none()
             || !is_reduced
-                && (body.input_of(id, "masked_select").is_some()
+                && (body.input_of(id, Operator::MaskedSelect).is_some()
                     || masked(body, id).is_some() && is_read(body, id))
     };
     let report = |id| {
@@ -263,16 +268,16 @@ fn sized_by_data(body: &FunctionModel<'_>) -> Vec<Match> {
 fn counted(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
         let one_hot = body
-            .input_of(root, "sum")
-            .filter(|_| body.flag(root, "keepdim", false) == Some(false))?;
-        let indices = body.input_of(one_hot, "one_hot")?;
+            .input_of(root, Operator::Sum)
+            .filter(|_| body.flag(root, Arg::Keepdim, false) == Some(false))?;
+        let indices = body.input_of(one_hot, Operator::OneHot)?;
         let n_classes = body
-            .argument(one_hot, "num_classes")
+            .argument(one_hot, Arg::NumClasses)
             .filter(|&count| !body.is_number(count, -1.0))?;
         let axis = body
-            .axis_number(body.argument(root, "dim")?)
+            .axis_number(body.argument(root, Arg::Dim)?)
             .filter(|axis| [1, -2].contains(axis))?;
-        let is_distinct = matches!(*body.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if body.input_of(pair, "topk").is_some() && body.argument(pair, "dim").is_none_or(|axis| body.is_number(axis, -1.0)));
+        let is_distinct = matches!(*body.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if body.input_of(pair, Operator::Topk).is_some() && body.argument(pair, Arg::Dim).is_none_or(|axis| body.is_number(axis, -1.0)));
         let scatter = if is_distinct {
             format!("scatter_(-1, {indices}, 1)")
         } else {
@@ -301,10 +306,10 @@ fn counted(body: &FunctionModel<'_>) -> Vec<Match> {
 
 fn interleaved(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
-        let x = body.input_of(id, "repeat_interleave")?;
+        let x = body.input_of(id, Operator::RepeatInterleave)?;
         let count = body
-            .argument(id, "repeats")
-            .filter(|_| body.argument(id, "dim").is_none())?;
+            .argument(id, Arg::Repeats)
+            .filter(|_| body.argument(id, Arg::Dim).is_none())?;
         body.is_python_number(count)
             .or_else(|| Some(body.seen_calls(id).first()?.get(1)?.may_be_number()))
             .filter(|&is_number| is_number)?;

@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{BinaryOperator, Stmt, StmtKind};
@@ -258,8 +259,18 @@ fn selections(
         }
         Op::Negate(input) => vec![input],
         _ => vec![
-            body.input_of(id, "abs gelu relu sigmoid silu tanh")
-                .or(body.subject_of(id, "cos sin"))?,
+            body.input_of(
+                id,
+                [
+                    Operator::Abs,
+                    Operator::Gelu,
+                    Operator::Relu,
+                    Operator::Sigmoid,
+                    Operator::Silu,
+                    Operator::Tanh,
+                ],
+            )
+            .or(body.subject_of(id, [Operator::Cos, Operator::Sin]))?,
         ],
     };
     let found = operands
@@ -270,13 +281,15 @@ fn selections(
 
 fn reduced_selection(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
-        let selection = body.input_of(root, "mean sum").filter(|&selection| {
-            body.argument(root, "dim").is_none() && is_read(body, selection)
-        })?;
+        let selection = body
+            .input_of(root, [Operator::Mean, Operator::Sum])
+            .filter(|&selection| {
+                body.argument(root, Arg::Dim).is_none() && is_read(body, selection)
+            })?;
         let mut chain = vec![selection, root];
-        let (x, mask, code) = match body.input_of(selection, "masked_select") {
+        let (x, mask, code) = match body.input_of(selection, Operator::MaskedSelect) {
             Some(x) => body
-                .argument(selection, "mask")
+                .argument(selection, Arg::Mask)
                 .map(|mask| (x, mask, mask.to_string()))?,
             None => {
                 let (x, mask) = masked(body, selection)
@@ -286,7 +299,7 @@ fn reduced_selection(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         let sum = format!("torch.where({code}, {x}, 0).sum()");
         let title = "Replace with torch.where";
-        let offer = match body.input_of(root, "mean") {
+        let offer = match body.input_of(root, Operator::Mean) {
             None => CandidateFix::exact(body, title, root, &chain, &sum),
             Some(_) => {
                 let count = if is_as_large(body, mask, x) == Some(true) {
@@ -335,11 +348,11 @@ fn by_positions(
         .passed(positions, "as_tuple", None)
         .is_some_and(|flag| *body.op(flag) == Op::Bool(true));
     let mask = body
-        .subject_of(positions, "nonzero")
+        .subject_of(positions, Operator::Nonzero)
         .filter(|_| is_tuple)
         .or(body
-            .input_of(positions, "where")
-            .filter(|_| body.argument(positions, "input").is_none()))?;
+            .input_of(positions, Operator::Where)
+            .filter(|_| body.argument(positions, Arg::Input).is_none()))?;
     chain.push(positions);
     (is_mask(body, mask) != Some(false)).then_some((*x, mask))
 }
@@ -347,13 +360,13 @@ fn by_positions(
 fn repeated_mask(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let repeated = body
-            .input_of(id, "where")
-            .filter(|_| body.argument(id, "other").is_some())?;
+            .input_of(id, Operator::Where)
+            .filter(|_| body.argument(id, Arg::Other).is_some())?;
         let mask = body
-            .input_of(repeated, "repeat")
+            .input_of(repeated, Operator::Repeat)
             .filter(|_| body.is_own(repeated) && body.consumers(repeated) == [id])?;
         let (_, leading) = body
-            .items(body.argument(repeated, "sizes")?)?
+            .items(body.argument(repeated, Arg::Sizes)?)?
             .split_last()?;
         let ends_in_one = match body.op(mask) {
             Op::Index(_, indices) => {
@@ -362,13 +375,13 @@ fn repeated_mask(body: &FunctionModel<'_>) -> Vec<Match> {
                     || indices.len() == leading.len() + 1 && *body.op(*indices.last()?) == Op::None
             }
             _ => body
-                .input_of(mask, "unsqueeze")
-                .and(body.argument(mask, "dim"))
+                .input_of(mask, Operator::Unsqueeze)
+                .and(body.argument(mask, Arg::Dim))
                 .is_some_and(|axis| {
                     body.is_number(axis, -1.0) || body.is_number(axis, leading.len() as f64)
                 }),
         };
-        let others = ["input", "other"].map(|name| body.argument(id, name));
+        let others = [Arg::Input, Arg::Other].map(|name| body.argument(id, name));
         let is_full = |other: ValueId| {
             if body.kinds.of(other).is_number() {
                 Some(false)

@@ -5,7 +5,7 @@ use crate::conditions::Claim;
 use crate::dtypes::Verdict;
 use crate::function::{Element, FunctionModel};
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
 use crate::registry::{Raised, rule};
@@ -279,7 +279,7 @@ fn add_alpha(body: &FunctionModel<'_>) -> Vec<Match> {
 /// A call of `operator`, whose `tensors` must all have one floating dtype.
 fn fused(
     body: &FunctionModel<'_>,
-    operator: &'static Operator,
+    operator: &'static FusedOperator,
     root: ValueId,
     chain: &[ValueId],
     tensors: &[ValueId],

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Add;
@@ -100,7 +101,7 @@ fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
         let reading = |weight: ValueId, suffix: &str, chain: &[ValueId]| {
             let is_matrix = body
                 .has_rank(weight, 2..=2)
-                .or(body.input_of(sum.product, "mm").map(|_| true));
+                .or(body.input_of(sum.product, Operator::Mm).map(|_| true));
             let is_stored = matches!(
                 body.op(weight),
                 Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_)
@@ -142,7 +143,7 @@ fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         let is_linear = sum.factor.is_none()
             && may_be_bias(body, bias)
-            && (transposed.is_some() || has_rank(body, &sum, "mm", 2) != Some(true));
+            && (transposed.is_some() || has_rank(body, &sum, Operator::Mm, 2) != Some(true));
         let direct = transposed
             .filter(|_| is_linear)
             .and_then(|weight| reading(weight, "", &[&sum.chain[..], &[sum.right]].concat()));
@@ -183,7 +184,7 @@ fn addmm(body: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
         body,
         sums(body)
-            .filter_map(|sum| report(body, &sum, "mm", 2))
+            .filter_map(|sum| report(body, &sum, Operator::Mm, 2))
             .collect(),
     )
 }
@@ -192,7 +193,7 @@ fn baddbmm(body: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
         body,
         sums(body)
-            .filter_map(|sum| report(body, &sum, "bmm", 3))
+            .filter_map(|sum| report(body, &sum, Operator::Bmm, 3))
             .collect(),
     )
 }
@@ -228,7 +229,7 @@ fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
 }
 
 /// Whether both factors have this rank, and one batch size. The function of this name takes no others.
-fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: &str, rank: usize) -> Option<bool> {
+fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<bool> {
     let pairs = body.seen_pairs(sum.product);
     let by_profile = pairs
         .iter()
@@ -246,7 +247,7 @@ fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: &str, rank: usize) ->
         .or_else(by_source)
 }
 
-fn report(body: &FunctionModel<'_>, sum: &Sum, function: &str, rank: usize) -> Option<Match> {
+fn report(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<Match> {
     let Sum {
         root,
         left,

@@ -1,4 +1,5 @@
-use hotfuse_profile::{Argument, DType};
+use hotfuse_ops::Operator;
+use hotfuse_profile::Argument;
 use hotfuse_semantic::flow::Op;
 
 use super::fused::softmaxes;
@@ -48,8 +49,8 @@ fn eager_attention(body: &FunctionModel<'_>) -> Vec<Match> {
 
 fn float_mask(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |call| {
-        body.subject_of(call, "scaled_dot_product_attention")?;
-        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if !matches!(mask.dtype, DType::Other(_)));
+        body.subject_of(call, Operator::ScaledDotProductAttention)?;
+        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if mask.dtype.is_floating());
         let seen_float = body
             .seen_calls(call)
             .iter()

@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Mode, Use};
@@ -7,7 +8,7 @@ use crate::conditions::{self, Claim, Condition};
 use crate::dtypes::Verdict;
 use crate::function::{Element, FunctionModel};
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::Mask;
 use crate::patterns::scores::{Factor, Step, Test, has_shallow_fill, product};
 use crate::registry::rule;
@@ -274,7 +275,7 @@ fn npu_offer(body: &FunctionModel<'_>, attention: &Attention) -> Option<Candidat
 fn checked_offer(
     body: &FunctionModel<'_>,
     attention: &Attention,
-    operator: &'static Operator,
+    operator: &'static FusedOperator,
     arguments: &str,
 ) -> CandidateFix {
     let Attention {
@@ -320,9 +321,14 @@ fn checked_offer(
         "the mask is larger than the scores",
     );
     // A matrix product also takes vectors. The key has been transposed, so it is none.
-    if body.input_of(*root, "bmm einsum mm").is_none()
+    if body
+        .input_of(*root, [Operator::Bmm, Operator::Einsum, Operator::Mm])
+        .is_none()
         || body
-            .input_of(attention.scores.input, "bmm einsum mm")
+            .input_of(
+                attention.scores.input,
+                [Operator::Bmm, Operator::Einsum, Operator::Mm],
+            )
             .is_none()
     {
         for operand in [query, value] {
@@ -344,7 +350,7 @@ fn checked_offer(
         }
     }
     // An einsum's result is not contiguous, so no copy restores its strides.
-    if body.input_of(*root, "einsum").is_some() {
+    if body.input_of(*root, Operator::Einsum).is_some() {
         offer = offer.needs(
             body,
             Condition::ResultUnused {
@@ -376,7 +382,7 @@ fn checked_offer(
     ];
     let einsums = summed_axes
         .into_iter()
-        .filter(|(product, _)| body.input_of(*product, "einsum").is_some());
+        .filter(|(product, _)| body.input_of(*product, Operator::Einsum).is_some());
     let tests: Vec<_> = einsums
         .map(|(_, code)| conditions::Test::Sizes(code, Vec::new()))
         .collect();
@@ -450,8 +456,8 @@ fn dropout_code(
     let (p, training) = match pattern::unseen_dropout(body, call) {
         Some((layer, _)) => (format!("{layer}.p"), Some(format!("{layer}.training"))),
         None => {
-            let p = body.argument(call, "p");
-            let training = body.argument(call, "training");
+            let p = body.argument(call, Arg::P);
+            let training = body.argument(call, Arg::Training);
             let is = |flag: &ValueId, truth| *body.op(*flag) == Op::Bool(truth);
             if p.is_some_and(|p| body.is_number(p, 0.0))
                 || training.is_some_and(|flag| is(&flag, false))
@@ -600,7 +606,7 @@ fn has_larger_mask(body: &FunctionModel<'_>, attention: &Attention) -> bool {
     };
     let is_mask_first = |id| {
         matches!(*body.op(id), Op::Binary(_, left, _) if left != attention.scores.input && !attention.scores.chain.contains(&left))
-            || body.input_of(id, "where").is_some()
+            || body.input_of(id, Operator::Where).is_some()
     };
     let pairs = |&id: &ValueId| {
         body.seen_pairs(id)

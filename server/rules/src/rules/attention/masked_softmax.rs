@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::fused::softmaxes;
@@ -59,11 +60,11 @@ fn inputs(body: &FunctionModel<'_>, softmax: ValueId) -> Vec<ValueId> {
         match *body.op(id) {
             Op::Cast(input, _) => Some(input),
             _ => body
-                .input_of(id, "masked_fill")
+                .input_of(id, Operator::MaskedFill)
                 .or(scaled.map(|(tensor, _)| tensor)),
         }
     };
-    std::iter::successors(body.input_of(softmax, "softmax"), before)
+    std::iter::successors(body.input_of(softmax, Operator::Softmax), before)
         .take(8)
         .collect()
 }
@@ -74,7 +75,9 @@ fn report(
     x: ValueId,
     is_in_attention: bool,
 ) -> Option<Match> {
-    let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &|id| id == x)?;
+    let scores = Scores::behind(body, body.input_of(softmax, Operator::Softmax)?, &|id| {
+        id == x
+    })?;
     let masks: Vec<_> = scores
         .steps
         .iter()
@@ -83,7 +86,7 @@ fn report(
     let [(Step::Hide(mask), None)] = masks[..] else {
         return None;
     };
-    let axis = body.argument(softmax, "dim")?;
+    let axis = body.argument(softmax, Arg::Dim)?;
     let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
     let fits = body
         .has_rank(x, 4..=4)

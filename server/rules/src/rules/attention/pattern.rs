@@ -1,5 +1,6 @@
 //! Recognises `dropout(softmax(scores(q @ k.T))) @ v`.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
@@ -75,7 +76,7 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
     let mut softmax = weights;
     let mut dropout = None;
     let mut test = None;
-    while body.input_of(softmax, "softmax").is_none() {
+    while body.input_of(softmax, Operator::Softmax).is_none() {
         chain.push(softmax);
         softmax = match *body.op(softmax) {
             Op::Cast(input, _) => input,
@@ -95,7 +96,11 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         };
     }
     let is_product = |id| body.matrix_product(id).is_some() || similarity(body, id).is_some();
-    let scores = Scores::behind(body, body.input_of(softmax, "softmax")?, &is_product)?;
+    let scores = Scores::behind(
+        body,
+        body.input_of(softmax, Operator::Softmax)?,
+        &is_product,
+    )?;
     let (query, key, einsum_rank) = match body.matrix_product(scores.input) {
         Some((query, key)) => (
             Operand::plain(query),
@@ -108,9 +113,9 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         None => similarity(body, scores.input)?,
     };
     let known_rank = einsum_rank
-        .or(body.input_of(root, "bmm").map(|_| 3))
+        .or(body.input_of(root, Operator::Bmm).map(|_| 3))
         .or_else(|| body.rank(scores.input));
-    let rank = match body.axis_number(body.argument(softmax, "dim")?)? {
+    let rank = match body.axis_number(body.argument(softmax, Arg::Dim)?)? {
         -1 => None,
         axis if known_rank.is_some_and(|rank| rank as i64 == axis + 1) => None,
         axis @ 2..
@@ -139,7 +144,7 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
 }
 
 fn dropped(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    body.input_of(id, "dropout")
+    body.input_of(id, Operator::Dropout)
         .or_else(|| unseen_dropout(body, id).map(|(_, input)| input))
 }
 
@@ -174,7 +179,7 @@ fn without_transposition(body: &FunctionModel<'_>, mut attention: Attention) -> 
     let (key, rank) = transposition(body, transposed)
         .filter(|_| body.matrix_product(attention.scores.input).is_some())?;
     let known_rank = body
-        .input_of(attention.scores.input, "bmm")
+        .input_of(attention.scores.input, Operator::Bmm)
         .map(|_| 3)
         .or_else(|| body.rank(key));
     match (rank, known_rank) {
@@ -209,11 +214,11 @@ fn without_scale(
 
 /// The operands of an einsum of two, and the subscripts of each and of the result. `.` stands for `...`.
 fn einsum(body: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
-    let Op::Str(Some(equation)) = body.op(body.input_of(id, "einsum")?) else {
+    let Op::Str(Some(equation)) = body.op(body.input_of(id, Operator::Einsum)?) else {
         return None;
     };
     let operands = body
-        .items(body.argument(id, "operands")?)?
+        .items(body.argument(id, Arg::Operands)?)?
         .try_into()
         .ok()?;
     let equation = equation

@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Sub};
@@ -91,7 +92,7 @@ fn rotary(body: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
                 .find_map(|(factor, sine)| {
                     Some((
                         sine,
-                        body.through_casts(factor),
+                        body.through_casts(factor).collect::<Vec<_>>(),
                         rotation(body, body.uncast(factor))
                             .filter(|rotation| rotation.is_reversed == subtracts)?,
                     ))
@@ -101,12 +102,10 @@ fn rotary(body: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
         let (x, cosine) = body.commuted(straight, Mul).into_iter().find(is_x)?;
         let is_shared = |&cast: &ValueId| {
             body.through_casts(x)
-                .iter()
-                .any(|&other| body.flow.same(cast, other))
+                .any(|other| body.flow.same(cast, other))
         };
         let own_casts: Vec<_> = body
             .through_casts(rotation.x)
-            .into_iter()
             .take_while(|cast| !is_shared(cast))
             .collect();
         let chain = [
@@ -269,8 +268,8 @@ fn layout(body: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
     let n_missing = rank.checked_sub(body.likely_rank(table).unwrap_or(rank))?;
     // `cos.unsqueeze(2)` makes room for heads that come after the positions.
     let new_axis = body
-        .input_of(body.uncast(table), "unsqueeze")
-        .and_then(|_| body.constant(body.argument(body.uncast(table), "dim")?));
+        .input_of(body.uncast(table), Operator::Unsqueeze)
+        .and_then(|_| body.constant(body.argument(body.uncast(table), Arg::Dim)?));
     let position = usize::from(rank == 4 && matches!(new_axis, Some(2.0 | -2.0)));
     let full_axes = *layouts(rank).get(position)?;
     full_axes
@@ -372,7 +371,7 @@ fn shape_tests(body: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Ve
 
 /// `cat((a * cos - b * sin, b * cos + a * sin))`, or a product of complex numbers.
 fn with_half_width_tables(body: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
-    if let Some(product) = body.subject_of(root, "view_as_real") {
+    if let Some(product) = body.subject_of(root, Operator::ViewAsReal) {
         let is_complex = |id| body.called_name(id) == Some("view_as_complex");
         return body
             .commuted(product, Mul)
@@ -380,7 +379,8 @@ fn with_half_width_tables(body: &FunctionModel<'_>, root: ValueId) -> Option<Vec
             .find(|&(x, _)| is_complex(x))
             .map(|(x, _)| vec![x, product, root]);
     }
-    let &[real, imaginary] = body.items(body.input_of(root, "cat stack")?)? else {
+    let &[real, imaginary] = body.items(body.input_of(root, [Operator::Cat, Operator::Stack])?)?
+    else {
         return None;
     };
     let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (body.op(real), body.op(imaginary))

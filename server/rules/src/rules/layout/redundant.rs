@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::DType;
 use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -76,7 +77,7 @@ const NO_KERNEL: &str = "it costs host time and no kernel";
 fn casts(body: &FunctionModel<'_>) -> Vec<Match> {
     let named = |dtype| {
         if let Op::Imported(path) = body.op(dtype) {
-            Some(DType::from_torch_name(path.trim_start_matches("torch.")))
+            DType::from_path(path)
         } else {
             None
         }
@@ -86,7 +87,7 @@ fn casts(body: &FunctionModel<'_>) -> Vec<Match> {
             Some((*input, *dtype)).filter(|_| !body.flow.is_in_place(id) && body.is_own(id))
         }
         Op::Call { arguments, .. } if arguments.len() == 1 => body
-            .subject_of(id, "to")
+            .subject_of(id, Operator::To)
             .zip(body.flow.passed(id, "", Some(0))),
         _ => None,
     };
@@ -123,10 +124,10 @@ fn casts(body: &FunctionModel<'_>) -> Vec<Match> {
 fn copies(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let inner = body
-            .input_of(id, "contiguous reshape")
+            .input_of(id, [Operator::Contiguous, Operator::Reshape])
             .filter(|&inner| body.is_own(inner))?;
-        let x = body.input_of(inner, "contiguous")?;
-        if body.input_of(id, "contiguous").is_some() {
+        let x = body.input_of(inner, Operator::Contiguous)?;
+        if body.input_of(id, Operator::Contiguous).is_some() {
             let offer = left_out(body, id, &[id], inner, "Remove the second contiguous");
             return Some(
                 Match::new("A tensor that is contiguous already", &[id])
@@ -232,15 +233,15 @@ fn reordering(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Reorder
     let number = |parameter| body.axis_number(body.argument(id, parameter)?);
     Some(match body.op(id) {
         Op::Attribute(x, name) if name == "T" => (*x, Reordering::Reverse),
-        Op::Torch("t", arguments) => (arguments[0]?, Reordering::Reverse),
-        Op::Torch("transpose", arguments) => (
+        Op::Torch(Operator::T, arguments) => (arguments[0]?, Reordering::Reverse),
+        Op::Torch(Operator::Transpose, arguments) => (
             arguments[0]?,
             Reordering::Swap(
-                number("dim0")?.min(number("dim1")?),
-                number("dim0")?.max(number("dim1")?),
+                number(Arg::Dim0)?.min(number(Arg::Dim1)?),
+                number(Arg::Dim0)?.max(number(Arg::Dim1)?),
             ),
         ),
-        Op::Torch("permute", arguments) => {
+        Op::Torch(Operator::Permute, arguments) => {
             let axes = body.items(arguments[1]?)?;
             let position = |&axis: &ValueId| {
                 Some(body.axis_number(axis)?.rem_euclid(axes.len() as i64) as usize)

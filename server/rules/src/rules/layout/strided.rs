@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
@@ -41,13 +42,13 @@ rule! {
 fn strided_inputs(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let x = body
-            .input_of(id, "permute transpose")
+            .input_of(id, [Operator::Permute, Operator::Transpose])
             .filter(|_| body.flow.value(id).is_torch || body.is_torch_tensor(id))?;
         // A matrix product reads a transposed operand as it is.
         let copies = |user: &ValueId| {
             matches!(
                 body.op(*user),
-                Op::Binary(..) | Op::Torch(..) | Op::Negate(_)
+                Op::Binary(..) | Op::Torch(..) | Op::Negate(_) | Op::Invert(_)
             ) && !body.is_view(*user)
                 && body.matrix_product(*user).is_none()
         };
@@ -83,11 +84,14 @@ fn transposed_reshapes(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |id| {
         let pair = |outer, inner| {
             let between = body.input_of(id, outer)?;
-            let first = body.input_of(between, "contiguous").unwrap_or(between);
+            let first = body
+                .input_of(between, Operator::Contiguous)
+                .unwrap_or(between);
             body.input_of(first, inner).map(|_| [first, between, id])
         };
-        let values = pair("reshape view", "permute transpose")
-            .or_else(|| pair("permute transpose", "reshape view"))?;
+        let reshapes = [Operator::Reshape, Operator::View];
+        let reorderings = [Operator::Permute, Operator::Transpose];
+        let values = pair(reshapes, reorderings).or_else(|| pair(reorderings, reshapes))?;
         Some(Match::new("A transpose next to a reshape", &values).note(
             "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
         ))

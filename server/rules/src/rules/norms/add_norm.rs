@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Add;
 use hotfuse_syntax::ast::{ExprKind, StmtKind};
@@ -65,10 +66,10 @@ fn layer_norms(body: &FunctionModel<'_>) -> Vec<Match> {
             body.argument(root, name)
                 .filter(|&value| *body.op(value) != Op::None && !body.kinds.may_be_none(value))
         };
-        let x = body.input_of(root, "layer_norm")?;
-        let weight = given("weight")?;
-        let bias = given("bias")?;
-        let eps = given("eps").map_or("1e-5".to_owned(), |eps| eps.to_string());
+        let x = body.input_of(root, Operator::LayerNorm)?;
+        let weight = given(Arg::Weight)?;
+        let bias = given(Arg::Bias)?;
+        let eps = given(Arg::Eps).map_or("1e-5".to_owned(), |eps| eps.to_string());
         Some(Fusion {
             name: "layer_norm",
             root,
@@ -107,10 +108,10 @@ fn rms_norms(body: &FunctionModel<'_>) -> Vec<Match> {
     let called = |root| {
         Some(fusion(
             root,
-            body.input_of(root, "rms_norm")?,
+            body.input_of(root, Operator::RmsNorm)?,
             vec![root],
-            body.argument(root, "weight")?,
-            body.argument(root, "eps")?.to_string(),
+            body.argument(root, Arg::Weight)?,
+            body.argument(root, Arg::Eps)?.to_string(),
         ))
     };
     // What an earlier fix made of a norm that was written out.
@@ -250,7 +251,17 @@ fn looks_residual(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
             && !body.kinds.of(id).is_number()
             && !matches!(body.op(id), Op::Attribute(..) | Op::Index(..))
             && body
-                .input_of(id, "amax expand mean sum unsqueeze view")
+                .input_of(
+                    id,
+                    [
+                        Operator::Amax,
+                        Operator::Expand,
+                        Operator::Mean,
+                        Operator::Sum,
+                        Operator::Unsqueeze,
+                        Operator::View,
+                    ],
+                )
                 .is_none()
             && body.ancestry(id).iter().any(is_input)
     };

@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::Op;
 
 use crate::conditions::{Claim, Test};
@@ -51,18 +52,22 @@ fn report(body: &FunctionModel<'_>, Activation { step, .. }: &Activation) -> Opt
     let norm = step.x;
     let root = step.root;
     let x = body
-        .input_of(norm, "group_norm")
+        .input_of(norm, Operator::GroupNorm)
         .filter(|_| body.is_own(norm))?;
-    let groups = body.argument(norm, "num_groups")?;
+    let groups = body.argument(norm, Arg::NumGroups)?;
     let given = |name| {
         body.argument(norm, name)
             .filter(|&value| *body.op(value) != Op::None)
     };
-    let [weight, bias, eps] = [("weight", "None"), ("bias", "None"), ("eps", "1e-5")]
-        .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
+    let [weight, bias, eps] = [
+        (Arg::Weight, "None"),
+        (Arg::Bias, "None"),
+        (Arg::Eps, "1e-5"),
+    ]
+    .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
     let chain = [&[norm], &step.chain[..]].concat();
     let range = body.flow.expression_of(root)?;
-    let inputs: Vec<_> = [Some(x), given("weight"), given("bias")]
+    let inputs: Vec<_> = [Some(x), given(Arg::Weight), given(Arg::Bias)]
         .into_iter()
         .flatten()
         .collect();

@@ -1,4 +1,4 @@
-use crate::dtypes::{Question, holds, is_floating};
+use crate::dtypes::Question;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
@@ -73,16 +73,16 @@ fn offer(body: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
     }
     .judge(|scenario| {
         let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(body, id)?));
-        let dtype = taken(x).filter(is_floating)?;
+        let dtype = taken(x).filter(|dtype| dtype.is_floating())?;
         // `.float()` would narrow a float64 parameter, which the chain does not.
         let agrees = |parameter| match is_widened(parameter) {
             true => scenario
                 .dtype(body, parameter)
-                .is_some_and(|own| holds(&dtype, &own)),
-            false => taken(parameter).as_ref() == Some(&dtype),
+                .is_some_and(|own| dtype.holds(own)),
+            false => taken(parameter) == Some(dtype),
         };
         let precision = scenario.dtype(body, x)?;
-        Some(parameters().all(agrees) && scenario.returns(body, norm.root, &dtype, &precision)?)
+        Some(parameters().all(agrees) && scenario.returns(body, norm.root, dtype, precision)?)
     });
     let call = FusedCall {
         operator,

@@ -1,3 +1,5 @@
+use hotfuse_ops::Operator;
+
 use crate::conditions::Claim;
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
@@ -31,8 +33,8 @@ rule! {
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
-    triggers: "norm sum",
-    functions: "clamp clamp_min unsqueeze",
+    triggers: &[Operator::Norm, Operator::Sum],
+    functions: &[Operator::Clamp, Operator::ClampMin, Operator::Unsqueeze],
     max_sides: 1,
 };
 

@@ -1,11 +1,12 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::DType;
 use hotfuse_semantic::flow::{Op, ValueId};
 
 use crate::conditions::{Claim, Condition, Test};
-use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict, holds, is_floating, is_half};
+use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, Operator};
+use crate::operator::{self, FusedOperator};
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
@@ -213,12 +214,12 @@ fn on_npu(body: &FunctionModel<'_>, norm: &Norm, rest: String) -> CandidateFix {
 
 /// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
 fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
-    let x = body.input_of(id, "rms_norm")?;
+    let x = body.input_of(id, Operator::RmsNorm)?;
     let weight = body
-        .argument(id, "weight")
+        .argument(id, Arg::Weight)
         .filter(|&weight| *body.op(weight) != Op::None)?;
     let eps = body
-        .argument(id, "eps")
+        .argument(id, Arg::Eps)
         .filter(|&eps| *body.op(eps) != Op::None);
     let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| {
         eps.to_string()
@@ -275,7 +276,7 @@ fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
     )
 }
 
-fn fused_operator(body: &FunctionModel<'_>) -> &'static Operator {
+fn fused_operator(body: &FunctionModel<'_>) -> &'static FusedOperator {
     if body.is_for_ascend() {
         &operator::NPU_RMS_NORM
     } else {
@@ -306,38 +307,36 @@ fn is_right(
     casts: Casts,
     scenario: &Scenario<'_>,
 ) -> Option<bool> {
-    let x = scenario.dtype(body, norm.x).filter(is_floating)?;
+    let x = scenario
+        .dtype(body, norm.x)
+        .filter(|dtype| dtype.is_floating())?;
     let written = norm
         .weight
-        .map_or(Some(x.clone()), |weight| scenario.dtype(body, weight))?;
+        .map_or(Some(x), |weight| scenario.dtype(body, weight))?;
     let weight = if casts.widens_weight {
         DType::Float32
     } else {
-        written.clone()
+        written
     };
     let is_supported = match body.platform.target {
         Target::Ascend => {
             x != DType::Float64
                 && (x == weight
-                    || is_half(&x)
+                    || x.is_half()
                         && weight == DType::Float32
                         && !body.platform.chip.is_first_generation())
         }
-        _ => x == weight && !(is_half(&x) && body.platform.has_torch_before(WIDENS_SINCE)),
+        _ => x == weight && !(x.is_half() && body.platform.has_torch_before(WIDENS_SINCE)),
     };
     let may_return_float32 = scenario.autocast == Autocast::Accelerator
         && !body.is_for_ascend()
         && !body.platform.has_torch_before(AUTOCAST_SINCE);
-    let returned = if may_return_float32 && is_half(&x) && !casts.restores_dtype {
+    let returned = if may_return_float32 && x.is_half() && !casts.restores_dtype {
         DType::Float32
     } else {
-        x.clone()
+        x
     };
-    Some(
-        is_supported
-            && holds(&weight, &written)
-            && scenario.returns(body, norm.root, &returned, &x)?,
-    )
+    Some(is_supported && weight.holds(written) && scenario.returns(body, norm.root, returned, x)?)
 }
 
 fn low_gain(body: &FunctionModel<'_>) -> Option<&'static str> {

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_profile::Nanos;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
@@ -163,7 +164,8 @@ fn is_made_from_list(body: &FunctionModel<'_>, id: ValueId) -> bool {
 fn is_on_host(body: &FunctionModel<'_>, tensor: ValueId) -> bool {
     let steps = body.ancestry(tensor);
     let is_host_step = |&id: &ValueId| {
-        body.subject_of(id, "cpu numpy").is_some()
+        body.subject_of(id, [Operator::Cpu, Operator::Numpy])
+            .is_some()
             || body
                 .flow
                 .callee_path(id)
@@ -238,7 +240,7 @@ fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
                 }
             })?
             .into_iter()
-            .find(|&id| body.input_of(id, "cat").is_some())?;
+            .find(|&id| body.input_of(id, Operator::Cat).is_some())?;
         let reads: Vec<_> = body
             .flow
             .reads
@@ -247,7 +249,7 @@ fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
                 outer.range.contains(read.range) && body.flow.bindings[read.binding].name == *name
             })
             .collect();
-        let pieces = body.items(body.input_of(id, "cat")?)?;
+        let pieces = body.items(body.input_of(id, Operator::Cat)?)?;
         let is_carried = |value| {
             matches!(body.op(value), Op::Merge(_))
                 && body.flow.value(value).statement == outer.range
@@ -302,9 +304,11 @@ fn parameter_loops(body: &FunctionModel<'_>) -> Vec<Match> {
                     .is_some_and(|source| matches!(body.op(source), Op::Binary(..)))
         };
         let work: Vec<_> = inside
-            .filter(|&id| is_update(id) || is_average(id) || body.input_of(id, "norm").is_some())
+            .filter(|&id| {
+                is_update(id) || is_average(id) || body.input_of(id, Operator::Norm).is_some()
+            })
             .collect();
-        let twin = if body.input_of(*work.first()?, "norm").is_some() {
+        let twin = if body.input_of(*work.first()?, Operator::Norm).is_some() {
             "torch._foreach_norm"
         } else {
             "torch._foreach_lerp_"

@@ -1,3 +1,4 @@
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::DType;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Definition, Op, ValueId};
@@ -77,9 +78,10 @@ fn cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
             arguments,
             mut chain,
             form,
-        } = called_loss(body, root, "nll_loss", "NLLLoss").or_else(|| written_loss(body, root))?;
-        let x = body.input_of(log_softmax, "log_softmax")?;
-        let axis = body.axis_number(body.argument(log_softmax, "dim")?)?;
+        } = called_loss(body, root, Operator::NllLoss, "NLLLoss")
+            .or_else(|| written_loss(body, root))?;
+        let x = body.input_of(log_softmax, Operator::LogSoftmax)?;
+        let axis = body.axis_number(body.argument(log_softmax, Arg::Dim)?)?;
         let needs_matrix = axis == -1 || form != LossForm::Called;
         let is_matrix = body
             .has_rank(x, 2..=2)
@@ -115,7 +117,7 @@ fn cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
                     format!("{target}.shape == {logits}.shape[:1]"),
                     vec![target, logits],
                 );
-                let is_long = Test::DtypeIn(target, vec![DType::Other("int64".to_owned())]);
+                let is_long = Test::DtypeIn(target, vec![DType::Int64]);
                 offer
                     .require_or_test(
                         None,
@@ -153,8 +155,8 @@ fn binary_cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
             input: sigmoid,
             arguments,
             ..
-        } = called_loss(body, root, "binary_cross_entropy", "BCELoss")?;
-        let x = body.input_of(sigmoid, "sigmoid")?;
+        } = called_loss(body, root, Operator::BinaryCrossEntropy, "BCELoss")?;
+        let x = body.input_of(sigmoid, Operator::Sigmoid)?;
         let call = FusedCall {
             operator: &operator::BCE_WITH_LOGITS,
             inputs: &[x],
@@ -195,7 +197,7 @@ enum LossForm {
 fn called_loss(
     body: &FunctionModel<'_>,
     root: ValueId,
-    function: &str,
+    function: Operator,
     class: &str,
 ) -> Option<Loss> {
     let Op::Call { callee, arguments } = body.op(root) else {
@@ -246,23 +248,23 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
         id
     };
     let is_class_axis = |id| {
-        body.argument(id, "dim")
+        body.argument(id, Arg::Dim)
             .and_then(|axis| body.axis_number(axis))
             .is_some_and(|axis| axis == 1 || axis == -1)
     };
     let mean = unsigned(root);
     let picked = unsigned(
-        body.input_of(mean, "mean")
-            .filter(|_| body.argument(mean, "dim").is_none())?,
+        body.input_of(mean, Operator::Mean)
+            .filter(|_| body.argument(mean, Arg::Dim).is_none())?,
     );
-    let squeezed = body.input_of(picked, "squeeze").unwrap_or(picked);
+    let squeezed = body.input_of(picked, Operator::Squeeze).unwrap_or(picked);
     let (log_softmax, target, last) = match body
-        .input_of(squeezed, "gather sum")
+        .input_of(squeezed, [Operator::Gather, Operator::Sum])
         .filter(|_| is_class_axis(squeezed))?
     {
-        log_softmax if body.input_of(squeezed, "gather").is_some() => {
+        log_softmax if body.input_of(squeezed, Operator::Gather).is_some() => {
             let column = body
-                .argument(squeezed, "index")
+                .argument(squeezed, Arg::Index)
                 .filter(|&column| is_class_axis(column))?;
             let n_rows = |id| {
                 body.seen_tensors(id)
@@ -274,7 +276,7 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
                 .is_none_or(|(picked, all)| picked == all);
             (
                 log_softmax,
-                body.input_of(column, "unsqueeze")
+                body.input_of(column, Operator::Unsqueeze)
                     .filter(|_| has_all_rows)?,
                 column,
             )
@@ -284,7 +286,7 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
             let (log_softmax, target) = body
                 .commuted(product, Mul)
                 .into_iter()
-                .find(|&(factor, _)| body.input_of(factor, "log_softmax").is_some())?;
+                .find(|&(factor, _)| body.input_of(factor, Operator::LogSoftmax).is_some())?;
             let is_alike = body.seen_pairs(product).iter().all(|(a, b)| a == b);
             (
                 log_softmax,
@@ -298,7 +300,7 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
         }
     };
     chain.extend([mean, picked, squeezed, last]);
-    let form = if body.input_of(squeezed, "gather").is_some() {
+    let form = if body.input_of(squeezed, Operator::Gather).is_some() {
         LossForm::Gathered(target)
     } else {
         LossForm::Soft(target)
@@ -313,12 +315,15 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
 
 fn on_npu(body: &FunctionModel<'_>) -> Vec<Match> {
     let report = |root| {
-        let x = called_loss(body, root, "cross_entropy", "CrossEntropyLoss")?.input;
+        let x = called_loss(body, root, Operator::CrossEntropy, "CrossEntropyLoss")?.input;
         let target = body.flow.passed(root, "target", Some(1))?;
         let reduction = body.flow.passed(root, "reduction", None);
         let is_plain = body.op(root).operands().len() == 3 + usize::from(reduction.is_some());
         let is_over_tokens = body
-            .input_of(body.uncast(x), "flatten reshape view")
+            .input_of(
+                body.uncast(x),
+                [Operator::Flatten, Operator::Reshape, Operator::View],
+            )
             .is_some()
             || body
                 .project

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
 
@@ -117,8 +118,8 @@ fn rebuilt_constants(body: &FunctionModel<'_>) -> Vec<Match> {
     }
     let is_table = |&id: &ValueId| {
         let input = body
-            .input_of(id, "tril triu")
-            .or(body.subject_of(id, "cos sin"));
+            .input_of(id, [Operator::Tril, Operator::Triu])
+            .or(body.subject_of(id, [Operator::Cos, Operator::Sin]));
         let is_filled = |&step: &ValueId| {
             body.called_name(step)
                 .is_some_and(|name| lists("arange full ones", name))
@@ -154,7 +155,12 @@ fn is_constant(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
                 Some(init.called_name(value) != Some("Parameter") && body.layer_class(id).is_none())
             }) == Some(true)
         }
-        Op::Parameter(_) | Op::Outer(_) | Op::Merge(_) | Op::Item(_) | Op::Unknown(_) => false,
+        Op::Parameter(_)
+        | Op::Outer(_)
+        | Op::Merge(_)
+        | Op::Item(_)
+        | Op::Container(_)
+        | Op::Unknown(_) => false,
         _ if body
             .called_name(id)
             .is_some_and(|name| name.starts_with("rand")) =>

@@ -1,3 +1,4 @@
+use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
@@ -174,7 +175,7 @@ fn blocking_copies(body: &FunctionModel<'_>) -> Vec<Match> {
 
 fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
     let joined = |id| {
-        let list = body.range(body.input_of(id, "cat stack")?);
+        let list = body.range(body.input_of(id, [Operator::Cat, Operator::Stack])?);
         let (_, comprehension) = body.module.functions().find(|(_, function)| {
             function.range == list && function.name == "<listcomp>" && body.range(id).contains(list)
         })?;
@@ -270,8 +271,10 @@ fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
             .and_then(|path| path.strip_prefix("torch."))
             .is_some_and(|name| lists(FILLED, name) || lists(RANDOM, name));
         (is_made
-            || matches!(body.op(tensor), Op::Binary(..) | Op::Torch(..))
-                && body.is_torch_tensor(tensor))
+            || matches!(
+                body.op(tensor),
+                Op::Binary(..) | Op::Invert(_) | Op::Torch(..)
+            ) && body.is_torch_tensor(tensor))
         .then(|| {
             Match::new("The result of this copy is not used", &[id]).note(format!(
                 "It leaves `{tensor}` where it is: assign the result, or remove the call."

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hotfuse_semantic::flow::{Op, ValueId, is_tensor_method};
+use hotfuse_ops::is_tensor_method;
+use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 

@@ -1,5 +1,6 @@
 //! Values for what the profile did not see as a tensor, and the source does not give.
 
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use itertools::Itertools;
 
@@ -108,7 +109,7 @@ fn is_used_as_number(body: &FunctionModel<'_>, id: ValueId) -> bool {
                     .iter()
                     .any(|&&side| body.kinds.of(side).is_number())
         }
-        Op::Torch("dropout", _) => body.argument(user, "p") == Some(id),
+        Op::Torch(Operator::Dropout, _) => body.argument(user, Arg::P) == Some(id),
         _ => body
             .flow
             .callee_path(user)

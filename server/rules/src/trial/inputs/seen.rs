@@ -1,7 +1,8 @@
 //! What the profile saw of a value.
 
+use hotfuse_ops::{Operator, is_tensor_method};
 use hotfuse_profile::{Argument, DType, Tensor};
-use hotfuse_semantic::flow::{Op, ValueId, is_tensor_method};
+use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
 use crate::function::{FunctionModel, lists};
@@ -18,7 +19,9 @@ pub(super) fn seen(body: &FunctionModel<'_>, id: ValueId) -> Vec<Tensor> {
         return tensors;
     }
     // An operator that keeps its input's shape and dtype tells of that input by its own result.
-    let keeps_shape = |&&user: &&ValueId| body.input_of(user, "contiguous dropout") == Some(id);
+    let keeps_shape = |&&user: &&ValueId| {
+        body.input_of(user, [Operator::Contiguous, Operator::Dropout]) == Some(id)
+    };
     let by_results = body
         .users(id)
         .iter()
@@ -107,7 +110,7 @@ fn as_operand_of_einsum(body: &FunctionModel<'_>, id: ValueId) -> Vec<Tensor> {
     let position_in = |call: ValueId| {
         let operands = match body.op(call) {
             Op::Call { arguments, .. } => arguments.iter().map(|&(_, value)| value).collect_vec(),
-            other => other.operands(),
+            other => other.operands().to_vec(),
         };
         let listed = operands.get(1).and_then(|&list| body.items(list));
         listed
@@ -142,9 +145,9 @@ pub(super) fn usual_dtype(body: &FunctionModel<'_>) -> DType {
     let dtypes = calls
         .flatten()
         .filter_map(as_tensor)
-        .map(|tensor| tensor.dtype.clone());
+        .map(|tensor| tensor.dtype);
     dtypes
-        .filter(|dtype| !matches!(dtype, DType::Other(_)))
+        .filter(|dtype| dtype.is_floating())
         .last()
         .unwrap_or(DType::Float32)
 }
