@@ -129,7 +129,7 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
     let manifest = &recorded.manifest;
     let processes = &recorded.manifest.processes;
     if let Some(first) = processes.first() {
-        let kind = if first.step_by.as_deref() == Some("optimizer") {
+        let kind = if first.step_by == Some(hotfuse_workspace::StepBy::Optimizer) {
             "optimizer step"
         } else {
             "forward call"

@@ -1,4 +1,4 @@
-//! Makes the script that was recorded load the patch module.
+//! Makes the recorded script import the patch module, so that the patches take effect.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,11 +15,11 @@ use crate::run::RunSummary;
 use crate::source::Source;
 use crate::walk::absolute;
 
-/// What became of the patch module's import. It displays as a message for the user.
+/// Whether the script imports the patch module. Each path is the script's, from the project's root.
 pub enum EntryImport {
     Added(PathBuf),
     AlreadyThere(PathBuf),
-    /// No script is known, or it has no place where the import is sure to do no harm.
+    /// The script is unknown, or has no place where the import is certain to be harmless.
     LeftToUser,
 }
 
@@ -41,51 +41,55 @@ impl fmt::Display for EntryImport {
 }
 
 impl Project {
-    /// The project's file that was run as a script, by its absolute path.
+    /// The absolute path of the project's file that was run as the script.
+    ///
+    /// The profile decides if it shows a file's top-level code. Otherwise the command does.
     pub fn entry_script(&self, run: &RunSummary, placed: &Placed) -> Option<PathBuf> {
-        let sources = placed.sources.iter().zip(&placed.attribution.files);
-        let ran_whole = sources.filter(|(_, costs)| {
-            costs
+        let mut candidates = Vec::new();
+        for (source, costs) in placed.sources.iter().zip(&placed.attribution.files) {
+            if costs
                 .functions
                 .iter()
                 .any(|function| function.name == "<module>")
-        });
-        let folder = self.root.join(
-            run.manifest
-                .as_ref()
-                .map_or(Path::new(""), |manifest| &manifest.working_folder),
-        );
-        let command = run
-            .manifest
-            .as_ref()
-            .map(|manifest| &manifest.command)
-            .or(self.settings.command.as_ref());
-        let named = command
-            .into_iter()
-            .flatten()
-            .filter(|word| word.ends_with(".py"))
-            .map(|word| absolute(&folder.join(word)));
-        let mut candidates = ran_whole
-            .map(|(source, _)| source.path.clone())
-            .chain(named);
-        candidates.find(|path| {
+            {
+                candidates.push(source.path.clone());
+            }
+        }
+        candidates.extend(self.scripts_in_command(run));
+        candidates.into_iter().find(|path| {
             path.starts_with(&self.root) && path.is_file() && installed_package(path).is_none()
         })
     }
 
-    /// Edits the absolute `script` on disk. `package` is the top package of the library that was patched.
+    /// The `.py` files in the recorded command, or in the `command` setting if there is none.
+    fn scripts_in_command(&self, run: &RunSummary) -> Vec<PathBuf> {
+        let (command, folder) = match (&run.manifest, &self.settings.command) {
+            (Some(manifest), _) => (&manifest.command, self.root.join(&manifest.working_folder)),
+            (None, Some(command)) => (command, self.root.clone()),
+            (None, None) => return Vec::new(),
+        };
+        command
+            .iter()
+            .filter(|word| word.ends_with(".py"))
+            .map(|word| absolute(&folder.join(word)))
+            .collect()
+    }
+
+    /// Adds the import to the file at the absolute path `script`. The import goes after that of
+    /// `package`, the top package of the patched library.
     pub fn import_patches(&self, script: &Path, package: &str) -> Result<EntryImport, Error> {
         let _lock = ProjectLock::acquire(&self.root)?;
         let source = Source::read(script)?;
-        let (import, edits) =
-            self.plan_import(script, &Module::parse(source.text.clone()), package);
+        let module = Module::parse(source.text.clone());
+        let (import, edits) = self.plan_import(script, &module, package);
         if !edits.is_empty() {
             source.replace(&apply_edits(&source.text, &edits))?;
         }
         Ok(import)
     }
 
-    /// The edits that [`Self::import_patches`] would make to `module`, the text of `script`.
+    /// The result and the edits of [`Self::import_patches`], without writing. `module` is the
+    /// script's text.
     pub fn plan_import(
         &self,
         script: &Path,
@@ -98,8 +102,8 @@ impl Project {
         if loads_patches(module) {
             return (EntryImport::AlreadyThere(relative.to_owned()), Vec::new());
         }
-        let depth = relative.iter().count().saturating_sub(1);
-        match load_patches(module, package, depth) {
+        let n_folders_below_root = relative.iter().count().saturating_sub(1);
+        match load_patches(module, package, n_folders_below_root) {
             Some(edits) => (EntryImport::Added(relative.to_owned()), edits),
             None => (EntryImport::LeftToUser, Vec::new()),
         }

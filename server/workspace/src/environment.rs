@@ -1,4 +1,4 @@
-//! The project's Python environment, found without running any of it.
+//! Finds the project's Python environment and its packages, by listing files. It runs no Python.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -6,84 +6,65 @@ use std::{env, fs};
 use hotfuse_attribution::path_components;
 use hotfuse_profile::is_environment;
 use hotfuse_rules::Library;
+use itertools::Itertools;
+
+const PACKAGE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
+/// Where an environment keeps its interpreter: on Unix, and in a Windows virtualenv or conda.
+const INTERPRETERS: [&str; 3] = ["bin/python", "Scripts/python.exe", "python.exe"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Environment {
     site_packages: Vec<PathBuf>,
 }
 
+/// An installed package, as its metadata folder describes it.
+struct Distribution {
+    metadata_folder: PathBuf,
+    name: String,
+    version: String,
+}
+
 impl Environment {
-    /// The one named, else the active one, else one in `root`, else that of the first Python on the path.
+    /// Takes the first of the [`candidate_prefixes`] that has a folder of packages.
     pub(crate) fn find(named: Option<&Path>, root: &Path) -> Self {
-        // A shell that merely has conda's base active says nothing about the project.
-        let conda = env::var_os("CONDA_PREFIX").map(PathBuf::from);
-        let (base, conda) = if env::var_os("CONDA_DEFAULT_ENV").is_some_and(|name| name == "base") {
-            (conda, None)
-        } else {
-            (None, conda)
-        };
-        let search_path = env::var_os("PATH").unwrap_or_default();
-        let on_path = env::split_paths(&search_path)
-            .find(|folder| folder.join("python3").is_file() || folder.join("python.exe").is_file());
-        let prefixes = (named
-            .into_iter()
-            .flat_map(|named| named.ancestors().take(3))
-            .map(Path::to_owned))
-        .chain(env::var_os("VIRTUAL_ENV").map(PathBuf::from))
-        .chain(conda)
-        .chain(
-            entries(root)
-                .into_iter()
-                .filter(|folder| is_environment(folder)),
-        )
-        .chain(base)
-        .chain(
-            on_path
-                .iter()
-                .flat_map(|folder| folder.ancestors().take(2))
-                .map(Path::to_owned),
-        );
-        Self {
-            site_packages: prefixes
-                .map(|prefix| site_packages(&prefix))
-                .find(|found| !found.is_empty())
-                .unwrap_or_default(),
-        }
+        let site_packages = candidate_prefixes(named, root)
+            .iter()
+            .map(|prefix| site_packages(prefix))
+            .find(|folders| !folders.is_empty())
+            .unwrap_or_default();
+        Self { site_packages }
     }
 
     pub(crate) fn version_of(&self, package: &str) -> Option<String> {
-        let mut installed = self
-            .site_packages
+        self.site_packages
             .iter()
-            .flat_map(|folder| distributions(folder));
-        installed
-            .find(|(_, name, _)| name == package)
-            .map(|(.., version)| version)
+            .flat_map(|folder| distributions(folder))
+            .find(|distribution| distribution.name == package)
+            .map(|distribution| distribution.version)
     }
 
-    /// Its interpreter, if it is a virtualenv or a conda environment.
+    /// The interpreter of a virtualenv or a conda environment. The system's Python gives `None`.
     pub(crate) fn python(&self) -> Option<PathBuf> {
-        let prefix = self
-            .site_packages
-            .first()?
-            .ancestors()
+        // The packages are in `PREFIX/lib/python3.X/site-packages`, or less deep on Windows.
+        let ancestors = self.site_packages.first()?.ancestors();
+        let prefix = ancestors
             .skip(1)
             .take(3)
             .find(|prefix| is_environment(prefix))?;
-        ["bin/python", "Scripts/python.exe", "python.exe"]
+        INTERPRETERS
+            .iter()
             .map(|name| prefix.join(name))
-            .into_iter()
             .find(|path| path.is_file())
     }
 
-    /// The installed file that a recorded path ends in.
+    /// The file in this environment that corresponds to a path in a profile from any machine.
     pub(crate) fn installed_file(&self, recorded: &str) -> Option<PathBuf> {
         let components = path_components(recorded);
-        let package = components
+        let package_idx = components
             .iter()
             .rposition(|part| part.ends_with("-packages"))
-            .map_or(0, |at| at + 1);
-        let relative: PathBuf = components[package..].iter().collect();
+            .map_or(0, |folder_idx| folder_idx + 1);
+        let relative: PathBuf = components[package_idx..].iter().collect();
         self.site_packages
             .iter()
             .map(|folder| folder.join(&relative))
@@ -91,87 +72,135 @@ impl Environment {
     }
 }
 
-/// The top-level folder or file in `site-packages` that the absolute `path` lies in.
-pub(crate) fn installed_package(path: &Path) -> Option<PathBuf> {
-    let is_top_level = |part: &&Path| {
-        part.parent().is_some_and(|folder| {
-            folder.ends_with("site-packages") || folder.ends_with("dist-packages")
-        })
-    };
-    path.ancestors().find(is_top_level).map(Path::to_owned)
+/// The folders that may be the project's environment, the likeliest first.
+fn candidate_prefixes(named: Option<&Path>, root: &Path) -> Vec<PathBuf> {
+    let conda = env::var_os("CONDA_PREFIX").map(PathBuf::from);
+    let is_conda_base = env::var_os("CONDA_DEFAULT_ENV").is_some_and(|name| name == "base");
+
+    let mut prefixes = Vec::new();
+    if let Some(named) = named {
+        // The setting names either the prefix itself, or `PREFIX/bin/python`.
+        prefixes.extend(named.ancestors().take(3).map(Path::to_owned));
+    }
+    prefixes.extend(env::var_os("VIRTUAL_ENV").map(PathBuf::from));
+    if !is_conda_base {
+        prefixes.extend(conda.clone());
+    }
+    prefixes.extend(
+        entries(root)
+            .into_iter()
+            .filter(|folder| is_environment(folder)),
+    );
+    // Many shells activate conda's base on start-up, so the project's own environment comes first.
+    if is_conda_base {
+        prefixes.extend(conda);
+    }
+    if let Some(programs) = folder_of_python_on_path() {
+        prefixes.extend(programs.ancestors().take(2).map(Path::to_owned));
+    }
+    prefixes
 }
 
-/// The package that the file at the absolute `path` was installed with.
+fn folder_of_python_on_path() -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .find(|folder| folder.join("python3").is_file() || folder.join("python.exe").is_file())
+}
+
+/// For an absolute `path` inside `site-packages`, the top-level folder or file that contains it.
+pub(crate) fn installed_package(path: &Path) -> Option<PathBuf> {
+    path.ancestors()
+        .find(|ancestor| ancestor.parent().is_some_and(is_package_folder))
+        .map(Path::to_owned)
+}
+
+/// The library that installed the Python file at the absolute `path`.
 pub(crate) fn library_of(path: &Path) -> Option<Library> {
-    let folder = path
-        .ancestors()
-        .find(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))?;
-    let parts: Vec<_> = path
-        .strip_prefix(folder)
-        .ok()?
+    let folder = path.ancestors().find(|folder| is_package_folder(folder))?;
+    let relative = path.strip_prefix(folder).ok()?;
+    let parts: Vec<&str> = relative
         .iter()
         .map(|part| part.to_str())
         .collect::<Option<_>>()?;
-    let module = parts
-        .join(".")
-        .strip_suffix(".py")?
-        .trim_end_matches(".__init__")
-        .to_owned();
-    let mut candidates = distributions(folder);
-    let record = format!("{},", parts.join("/"));
-    let top = module.split('.').next()?.to_lowercase();
-    let lists_it = |info: &Path| {
-        fs::read_to_string(info.join("RECORD"))
-            .is_ok_and(|text| text.lines().any(|line| line.starts_with(&record)))
-    };
-    let position = candidates
+    let dotted = parts.join(".");
+    let module = dotted.strip_suffix(".py")?.trim_end_matches(".__init__");
+    let top_package = module.split('.').next()?.to_lowercase();
+
+    // Most distributions are named after their package. For the others, such as scikit-learn, the
+    // lists of installed files have to be read.
+    let installed = distributions(folder);
+    let distribution = installed
         .iter()
-        .position(|(_, name, _)| name.to_lowercase() == top)
-        .or_else(|| candidates.iter().position(|(info, ..)| lists_it(info)))?;
-    let (_, distribution, version) = candidates.swap_remove(position);
+        .find(|distribution| distribution.name.to_lowercase() == top_package)
+        .or_else(|| {
+            let file = parts.join("/");
+            installed
+                .iter()
+                .find(|distribution| distribution.has_installed(&file))
+        })?;
     Some(Library {
-        distribution,
-        version,
-        module,
+        distribution: distribution.name.clone(),
+        version: distribution.version.clone(),
+        module: module.to_owned(),
     })
 }
 
-/// Each metadata folder, with the name and the version that it is named after.
-fn distributions(site_packages: &Path) -> Vec<(PathBuf, String, String)> {
-    let named = |path: PathBuf| {
-        let name = path.file_name()?.to_str()?;
-        let mut parts = name
+impl Distribution {
+    /// Reads a folder's name, such as `torch-2.6.0.dist-info`.
+    fn from_folder(metadata_folder: PathBuf) -> Option<Self> {
+        let folder_name = metadata_folder.file_name()?.to_str()?;
+        let stem = folder_name
             .strip_suffix(".dist-info")
-            .or(name.strip_suffix(".egg-info"))?
-            .split('-')
-            .map(str::to_owned);
-        Some((path.clone(), parts.next()?, parts.next()?))
-    };
+            .or(folder_name.strip_suffix(".egg-info"))?;
+        let (name, version) = stem.split('-').map(str::to_owned).next_tuple()?;
+        Some(Self {
+            metadata_folder,
+            name,
+            version,
+        })
+    }
+
+    /// `file` is a path from `site-packages`, with `/` between its parts.
+    fn has_installed(&self, file: &str) -> bool {
+        let row_start = format!("{file},");
+        fs::read_to_string(self.metadata_folder.join("RECORD"))
+            .is_ok_and(|record| record.lines().any(|row| row.starts_with(&row_start)))
+    }
+}
+
+fn distributions(site_packages: &Path) -> Vec<Distribution> {
     entries(site_packages)
         .into_iter()
-        .filter_map(named)
+        .filter_map(Distribution::from_folder)
         .collect()
 }
 
+fn is_package_folder(folder: &Path) -> bool {
+    PACKAGE_FOLDERS.iter().any(|name| folder.ends_with(name))
+}
+
+/// The folders of packages under `prefix`, in the layout of Unix or of Windows.
 fn site_packages(prefix: &Path) -> Vec<PathBuf> {
-    let parents = entries(&prefix.join("lib"))
-        .into_iter()
-        .chain([prefix.join("Lib")]);
-    let inside =
-        parents.flat_map(|parent| ["site-packages", "dist-packages"].map(|name| parent.join(name)));
-    inside
-        .chain(prefix.ends_with("site-packages").then(|| prefix.to_owned()))
-        .filter(|folder| folder.is_dir())
-        .collect()
+    let mut parents = entries(&prefix.join("lib"));
+    parents.push(prefix.join("Lib"));
+    let mut folders = Vec::new();
+    for parent in parents {
+        folders.extend(PACKAGE_FOLDERS.map(|name| parent.join(name)));
+    }
+    if prefix.ends_with("site-packages") {
+        folders.push(prefix.to_owned());
+    }
+    folders.retain(|folder| folder.is_dir());
+    folders
 }
 
+/// The sorted contents of `folder`. A folder that cannot be read counts as empty.
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    entries
         .flatten()
         .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    paths
+        .sorted()
+        .collect()
 }

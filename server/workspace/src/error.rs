@@ -1,4 +1,4 @@
-//! A failure that the user can do something about.
+//! A problem with a file or a folder, and what the user can do about it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 #[error("{}: {cause}", path.display())]
 pub struct Error {
     pub path: PathBuf,
+    /// What is wrong with `path`.
     pub cause: String,
+    /// What the user can do about it.
     pub remedy: String,
 }
 

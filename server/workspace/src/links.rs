@@ -1,17 +1,17 @@
-//! Which symbolic links a fix may be written through.
+//! Decides which symbolic links a fix may be written through.
 //!
-//! A model cache is a folder of links to shared files that are named after their content, and a fix there would
-//! reach every project that uses them.
+//! Hugging Face's model cache, for example, is a folder of links to shared files that are named
+//! after their content. A fix through such a link would change every project that uses the file.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::walk::absolute;
 
-/// Where `file` leads, if it is a link that a fix must not follow.
+/// Returns the target of `file` if `file` is a link that a fix must not follow.
 ///
-/// `file` is one of the [`python_files`](crate::python_files) of the `named` paths. That list holds a link only
-/// if the link's target is not checked under its own name.
+/// `file` is one of the [`python_files`](crate::python_files) of the `named` paths. That list only
+/// holds a link if the link's target is not in the list under its own name.
 pub fn unchecked_target(file: &Path, named: &[PathBuf]) -> Option<PathBuf> {
     if !file.is_symlink() {
         return None;

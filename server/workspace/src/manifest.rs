@@ -1,4 +1,5 @@
-//! What `hotfuse record` saves beside a profile: how it was made, and the project's sources as they were.
+//! The file that `hotfuse record` saves beside its profiles. It says how the recording was made, and
+//! which source files the recording has copies of.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -11,41 +12,44 @@ use crate::error::Error;
 use crate::source::Source;
 use crate::walk::absolute;
 
-/// Later releases must read every earlier version. Adding a field with a default needs no new one.
+/// The format's version. A release must read every earlier version. Adding a field that has a
+/// default does not need a new version.
 const VERSION: u32 = 1;
 const FILE: &str = "hotfuse-recording.json";
-/// From a trace, or from the folder of torch_npu's tables.
+/// How far above a profile its manifest can be. torch_npu's tables lie deepest.
 const MAX_LEVELS_UP: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
     pub hotfuse_version: String,
+    /// In RFC 3339 form.
     pub recorded_at: String,
     pub command: Vec<String>,
-    /// Whether secrets were taken out of `command`, so that it must not be run.
+    /// Whether secrets were taken out of `command`. If so, the command must not be run.
     pub is_command_redacted: bool,
-    /// Where the command ran, from the project's root.
+    /// Where the command ran, as a path from the project's root.
     pub working_folder: PathBuf,
+    /// The ssh host that the command ran on.
     pub remote: Option<String>,
-    /// The project's root as it was.
+    /// The project's root at the time of the recording.
     pub root: PathBuf,
-    /// From the project's root. Each has a copy at [`Manifest::saved_source`].
+    /// Paths from the project's root. Each of these files has a copy at [`Manifest::saved_source`].
     pub sources: Vec<PathBuf>,
     pub processes: Vec<Process>,
-    /// Where it was read from.
+    /// The recording's folder.
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
-/// One rank.
+/// The process that recorded one rank.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
     pub rank: u32,
+    /// How many steps were recorded.
     pub steps: u64,
-    /// `optimizer` or `forward`.
-    pub step_by: Option<String>,
+    pub step_by: Option<StepBy>,
     pub python: PathBuf,
     pub python_version: String,
     pub torch_version: Option<String>,
@@ -53,26 +57,37 @@ pub struct Process {
     pub cuda_version: Option<String>,
     pub device: String,
     pub threads: u32,
-    /// The cores that it was allowed to run on.
+    /// The cores that the process was allowed to run on.
     pub affinity: Option<Vec<u32>>,
-    /// On the fullest device, during the recorded steps.
+    /// The peak memory of the fullest device during the recorded steps.
     pub peak_memory_bytes: Option<u64>,
-    /// Likewise on each device in use, by its index.
+    /// The peak memory of each device in use, by the device's index.
     pub peak_memory_by_device: BTreeMap<String, u64>,
     /// The model of the CPU.
     pub processor: Option<String>,
-    /// The half precisions for which that has no instructions.
+    /// The half precisions for which the CPU has no instructions.
     pub emulated_on_cpu: Vec<String>,
-    /// How long its threads waited for a core, as a share of the recorded time.
+    /// How long the process's threads waited for a core, as a share of the recorded time.
     pub core_wait_share: Option<f64>,
-    /// How many elements the optimizers update, or else the model has.
+    /// How many elements the optimizers update. Without an optimizer, how many the model has.
     pub n_parameters: Option<u64>,
-    /// The library's functions in whose place the patch module's ran.
+    /// The library functions that the patch module had replaced.
     pub patched_functions: Vec<String>,
-    /// The first step is the first call of the model, so it holds the start-up too.
+    /// Whether the first step was the model's very first call, and so includes its start-up.
     pub starts_cold: bool,
 }
 
+/// What ends a step of a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StepBy {
+    /// An optimizer's update.
+    Optimizer,
+    /// A top-level call of the model.
+    Forward,
+}
+
+/// A stored JSON object, with the version of its format among its keys.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Versioned<T> {
     pub(crate) version: u32,
@@ -81,7 +96,8 @@ pub(crate) struct Versioned<T> {
 }
 
 impl<T: serde::de::DeserializeOwned> Versioned<T> {
-    /// An error is a phrase about the file.
+    /// Reads a file whose version is at most `newest`. An error is a phrase that follows the file's
+    /// name, such as "is damaged".
     pub(crate) fn read(path: &Path, newest: u32) -> Result<T, String> {
         let bytes = fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
         let damaged = |error: serde_json::Error| format!("is damaged: {error}");
@@ -97,7 +113,8 @@ impl<T: serde::de::DeserializeOwned> Versioned<T> {
 }
 
 impl Manifest {
-    /// That of the recording at `profile`; `None` if `hotfuse record` did not make it.
+    /// The manifest of the recording that `profile` belongs to. Returns `None` for a profile that
+    /// `hotfuse record` did not make.
     pub fn around(profile: &Path) -> Option<Result<Self, Error>> {
         let profile = absolute(profile);
         let folder = profile
@@ -122,7 +139,8 @@ impl Manifest {
         fs::write(self.folder.join(FILE), text + "\n")
     }
 
-    /// Not a `.py` file, which other tools would take for a part of the project.
+    /// The path of the copy of `source`. It ends in `.py.txt`, because other tools would take a
+    /// `.py` file for a part of the project.
     pub fn saved_source(&self, source: &Path) -> PathBuf {
         self.folder
             .join("sources")
@@ -130,6 +148,7 @@ impl Manifest {
             .with_extension("py.txt")
     }
 
+    /// The process of `rank`, which defaults to 0. If no process has that rank, the first one.
     pub fn process(&self, rank: Option<u32>) -> Option<&Process> {
         self.processes
             .iter()
@@ -137,58 +156,65 @@ impl Manifest {
             .or(self.processes.first())
     }
 
-    /// Fills in what the profiler left out.
+    /// Adds to `profile` the facts that the profiler left out.
     pub(crate) fn complete(&self, profile: &mut Profile) {
         let Some(process) = self.process(profile.rank) else {
             return;
         };
         let versions = &mut profile.versions;
         let signals = &mut profile.signals;
-        versions.torch = versions.torch.take().or(process.torch_version.clone());
-        versions.torch_npu = versions
-            .torch_npu
-            .take()
-            .or(process.torch_npu_version.clone());
+        if versions.torch.is_none() {
+            versions.torch.clone_from(&process.torch_version);
+        }
+        if versions.torch_npu.is_none() {
+            versions.torch_npu.clone_from(&process.torch_npu_version);
+        }
+        if signals.chip.is_none() && process.device.starts_with("Ascend") {
+            signals.chip = Some(process.device.clone());
+        }
         signals.peak_device_memory = signals.peak_device_memory.or(process.peak_memory_bytes);
         signals.n_threads = Some(process.threads).filter(|&n_threads| n_threads > 0);
-        let is_emulated = |dtype: &DType| process.emulated_on_cpu.contains(&dtype.to_string());
         signals.emulated_on_cpu = [DType::Float16, DType::BFloat16]
             .into_iter()
-            .filter(is_emulated)
+            .filter(|dtype| process.emulated_on_cpu.contains(&dtype.to_string()))
             .collect();
-        signals.chip = signals.chip.take().or(process
-            .device
-            .starts_with("Ascend")
-            .then(|| process.device.clone()));
     }
 
-    /// The saved texts, by the paths that their files may have now. The project may have moved, to `root` or
-    /// together with the recording.
+    /// The saved text of each source, by the absolute paths that the file may have now.
+    ///
+    /// The project may have moved since the recording: together with the recording, or to `root`.
     pub(crate) fn saved_texts(&self, root: &Path) -> HashMap<PathBuf, String> {
-        let is_inside = |source: &&PathBuf| {
-            source
-                .components()
-                .all(|part| matches!(part, Component::Normal(_)))
-        };
-        let moved = self
+        let root_around_recording = self
             .folder
             .ancestors()
             .find(|folder| folder.ends_with(crate::OWN_FOLDER))
             .and_then(Path::parent);
+        let possible_roots = [root_around_recording, Some(&self.root), Some(root)];
+
         let mut texts = HashMap::new();
-        for source in self.sources.iter().filter(is_inside) {
+        // A manifest can come from anyone, so a path that leaves the recording is not followed.
+        for source in self.sources.iter().filter(|source| stays_inside(source)) {
             let Ok(saved) = Source::read(&self.saved_source(source)) else {
                 continue;
             };
-            let now = moved
-                .into_iter()
-                .chain([self.root.as_path(), root])
-                .find(|root| root.join(source).is_file());
-            texts.extend(now.map(|root| (absolute(&root.join(source)), saved.text.clone())));
+            let existing = possible_roots
+                .iter()
+                .flatten()
+                .map(|root| root.join(source))
+                .find(|path| path.is_file());
+            if let Some(path) = existing {
+                texts.insert(absolute(&path), saved.text.clone());
+            }
             texts
                 .entry(absolute(&root.join(source)))
                 .or_insert(saved.text);
         }
         texts
     }
+}
+
+/// Whether `path` is relative and has no `..`.
+fn stays_inside(path: &Path) -> bool {
+    path.components()
+        .all(|part| matches!(part, Component::Normal(_)))
 }

@@ -1,4 +1,6 @@
-//! The project's patch module, which holds the fixed functions of installed libraries.
+//! Writes the project's patch module, which holds fixed copies of installed libraries' functions.
+//!
+//! An edit in `site-packages` is lost at the next upgrade, whereas the patch module is the user's.
 
 use std::path::{Path, PathBuf};
 
@@ -10,65 +12,91 @@ use crate::checker::{CheckSettings, FileChecker, with_fixes};
 use crate::environment::library_of;
 use crate::error::Error;
 use crate::lock::ProjectLock;
+use crate::project::Project;
 use crate::source::Source;
 use crate::walk::absolute;
+
+/// Every patch module that hotfuse writes defines this helper.
+const PATCH_MODULE_MARK: &str = "def _replaces(";
 
 /// A fixed function, ready to go into the patch module.
 pub struct Patch {
     pub library: Library,
     function: FunctionId,
+    /// The library's whole file, with the function fixed.
     fixed: Module,
     pub n_fixes: usize,
 }
 
 impl CheckSettings {
     pub fn patch_module(&self) -> PathBuf {
-        self.root.join(format!("{PATCH_MODULE}.py"))
+        patch_module_in(&self.root)
+    }
+}
+
+impl Project {
+    pub fn patch_module(&self) -> PathBuf {
+        patch_module_in(&self.root)
     }
 }
 
 impl FileChecker<'_> {
-    /// Whether the file is one of an installed package.
+    /// Whether the file belongs to an installed package.
     pub fn is_installed(&self) -> bool {
         self.path.and_then(library_of).is_some()
     }
 
-    /// The function of `finding` with its fix, and with those of the other `findings` that go with it.
+    /// Fixes the function of `finding`, and applies the other `findings` that belong with it.
     ///
-    /// `None` unless the file is installed, outside the project, and that function has no patch yet.
+    /// Returns `None` if the file is not installed, or the function cannot be patched or already is.
     pub fn patch(&self, module: &Module, findings: &[Finding], finding: &Finding) -> Option<Patch> {
-        let library = library_of(self.path?)
-            .filter(|_| library_of(&self.checker.patch_module()).is_none())?;
-        let goes_with_it = |other: &&Finding| {
-            let is_alike = other.rule == finding.rule
-                && other.fix().map(|fix| fix.applicability)
-                    == finding.fix().map(|fix| fix.applicability);
-            other.function == finding.function
-                && (is_alike
-                    || self.checker.would_fix(other) && !other.range.touches(finding.range))
-        };
-        let (fixed, n_fixes) = with_fixes(module, findings.iter().filter(goes_with_it))?;
-        with_patch(None, &library, module, finding.function, &fixed)?;
-        (!self.is_patched(&library, module, finding.function)).then_some(Patch {
+        let library = library_of(self.path?)?;
+        // If the project itself lies in `site-packages`, its patch module would be lost there too.
+        if library_of(&self.checker.patch_module()).is_some() {
+            return None;
+        }
+        let function = finding.function;
+        if self.is_patched(&library, module, function) {
+            return None;
+        }
+        let included = findings
+            .iter()
+            .filter(|other| self.belongs_in_patch(other, finding));
+        let (fixed, n_fixes) = with_fixes(module, included)?;
+        // A trial run shows whether the function can be taken out of its file.
+        with_patch(None, &library, module, function, &fixed)?;
+        Some(Patch {
             library,
-            function: finding.function,
+            function,
             fixed,
             n_fixes,
         })
     }
 
-    /// Adds `patch`, which was made from `module`, to the patch module. `None` unless a file was replaced.
+    /// A function is patched only once. Its patch therefore includes the fixes of the same rule and
+    /// class as the `chosen` one, and those that `--fix` would apply beside it.
+    fn belongs_in_patch(&self, other: &Finding, chosen: &Finding) -> bool {
+        if other.function != chosen.function {
+            return false;
+        }
+        let class = |finding: &Finding| finding.fix().map(|fix| fix.applicability);
+        let is_alike = other.rule == chosen.rule && class(other) == class(chosen);
+        is_alike || (self.checker.would_fix(other) && !other.range.touches(chosen.range))
+    }
+
+    /// Adds `patch`, which was made from `module`, to the patch module. Returns `None` if that file
+    /// was created, or did not have to change.
     pub fn write_patch(&self, module: &Module, patch: &Patch) -> Result<Option<Replaced>, Error> {
         let path = self.checker.patch_module();
         let _lock = ProjectLock::acquire(&self.checker.root)?;
         let existing = read_patch_module(&path, &self.checker.root)?;
-        // An empty file has nothing to lose.
+        // An empty file counts as a missing one, since overwriting it loses nothing.
         let old_text = existing
             .as_ref()
             .map(|source| source.text.as_str())
             .filter(|text| !text.is_empty());
         if let Some(old_text) = old_text {
-            if !old_text.contains("def _replaces(") {
+            if !old_text.contains(PATCH_MODULE_MARK) {
                 return Err(Error::new(
                     &path,
                     "it is not a patch module that hotfuse wrote",
@@ -99,7 +127,7 @@ impl FileChecker<'_> {
         Ok(None)
     }
 
-    /// The top package of this file's library, if the patch module has the function of one of its `findings`.
+    /// The top package of this file's library, if the function of any of the `findings` is patched.
     pub fn patched_package(&self, module: &Module, findings: &[Finding]) -> Option<String> {
         let library = library_of(self.path?)?;
         let is_patched = findings
@@ -108,6 +136,7 @@ impl FileChecker<'_> {
         is_patched.then(|| library.package().to_owned())
     }
 
+    /// Whether the function of a `finding` in an installed file has a patch.
     pub(crate) fn patch_state(
         &self,
         library: &Library,
@@ -130,14 +159,23 @@ impl FileChecker<'_> {
     }
 }
 
-/// `None` if there is none yet.
+fn patch_module_in(root: &Path) -> PathBuf {
+    root.join(format!("{PATCH_MODULE}.py"))
+}
+
+/// Returns `None` if the project has no patch module yet.
 fn read_patch_module(path: &Path, root: &Path) -> Result<Option<Source>, Error> {
-    if path.is_symlink() && !(path.exists() && absolute(path).starts_with(absolute(root))) {
+    // A cloned repository could use a link to make hotfuse write to a file outside the project.
+    let leads_into_project = path.exists() && absolute(path).starts_with(absolute(root));
+    if path.is_symlink() && !leads_into_project {
         return Err(Error::new(
             path,
             "it is a link that leads to no file in the project",
             "remove the link, or put a copy of its file in its place",
         ));
     }
-    path.exists().then(|| Source::read(path)).transpose()
+    if !path.exists() {
+        return Ok(None);
+    }
+    Source::read(path).map(Some)
 }

@@ -21,78 +21,66 @@ use crate::survey::OpenModules;
 use crate::verdicts::OWN_FOLDER;
 use crate::walk::{absolute, excluded, walk};
 
-/// A project's root may be a home folder; a search for one import is not worth reading all of that.
+/// The search for an import of torch_npu stops here, because a project's root may be a home folder.
 const MAX_SEARCHED_FILES: usize = 5000;
 
 #[derive(Debug)]
 pub struct Project {
-    /// Absolute.
+    /// The absolute folder of the settings file, or else the current folder.
     pub root: PathBuf,
     pub settings: Settings,
-    /// Where to look for an import of torch_npu.
-    scope: Vec<PathBuf>,
+    /// The paths that are searched for an import of torch_npu.
+    import_search_paths: Vec<PathBuf>,
     /// The absolute folders whose files may use the checked code.
     pub(crate) model_folders: Vec<PathBuf>,
-    /// Absolute.
+    /// The absolute paths that the command checks.
     pub(crate) checked_paths: Vec<PathBuf>,
     pub(crate) environment: Environment,
     imports_torch_npu: OnceLock<bool>,
 }
 
 impl Project {
-    /// The project of a command's paths: where their settings file is, or else the current folder's.
+    /// The project of a command's `paths`. Its settings file is the nearest one above the first
+    /// path, or else above the current folder. `overrides` win over that file.
     pub fn around(paths: &[PathBuf], overrides: Settings) -> Result<Self, Error> {
         let current = absolute(Path::new("."));
-        let first = paths.first().map_or(current.clone(), |path| absolute(path));
-        let found = match Settings::find(&first)? {
+        let mut checked_paths: Vec<_> = paths.iter().map(|path| absolute(path)).collect();
+        if checked_paths.is_empty() {
+            checked_paths.push(current.clone());
+        }
+        let first = &checked_paths[0];
+
+        let found = match Settings::find(first)? {
             Some(found) => Some(found),
             None => Settings::find(&current)?,
         };
-        let has_settings = found.is_some();
-        let (root, from_file) = match found {
-            Some((mut file, settings)) => {
-                file.pop();
-                (file, settings)
-            }
-            None => (current.clone(), Settings::default()),
-        };
-        let scope = paths
+        let (settings_file, from_file) = found.unzip();
+        let settings_folder = settings_file.as_deref().and_then(Path::parent);
+        let root = settings_folder.unwrap_or(&current).to_owned();
+        let settings = overrides.or(from_file.unwrap_or_default());
+
+        let mut import_search_paths = paths.to_vec();
+        if first.starts_with(&root) {
+            import_search_paths.push(root.clone());
+        }
+        let model_folders = checked_paths
             .iter()
-            .cloned()
-            .chain(first.starts_with(&root).then(|| root.clone()))
+            .map(|path| folder_of_users(path, settings_folder, &current))
+            .unique()
             .collect();
-        let checked_paths = if paths.is_empty() {
-            vec![current.clone()]
-        } else {
-            paths.iter().map(|path| absolute(path)).collect()
-        };
-        let folder_of = |path: &PathBuf| {
-            // An installed library is used by the project that the command runs in.
-            let user = if installed_package(path).is_some() {
-                &current
-            } else {
-                path
-            };
-            if has_settings && user.starts_with(&root) {
-                root.clone()
-            } else {
-                folder_of_project(user, &current)
-            }
-        };
-        let model_folders = checked_paths.iter().map(folder_of).unique().collect();
         Ok(Self {
-            scope,
+            import_search_paths,
             model_folders,
             checked_paths,
-            ..Self::with_settings(root, overrides.or(from_file))
+            ..Self::with_settings(root, settings)
         })
     }
 
-    /// `root` must be absolute. No settings file is read.
+    /// A project at the absolute path `root`, with exactly these settings. No settings file is read.
     pub fn with_settings(root: PathBuf, settings: Settings) -> Self {
         Self {
             environment: Environment::find(settings.environment.as_deref(), &root),
-            scope: vec![root.clone()],
+            import_search_paths: vec![root.clone()],
             model_folders: vec![root.clone()],
             checked_paths: Vec::new(),
             root,
@@ -111,7 +99,7 @@ impl Project {
         self.root.join(OWN_FOLDER).join("profiles")
     }
 
-    /// Reads the whole project first.
+    /// The settings for checking files. This reads the whole project, to build its model.
     pub fn checker(&self, run: Option<&RunSummary>) -> CheckSettings {
         let model = SharedModel::default();
         model.refresh(self, run, &OpenModules::new());
@@ -120,66 +108,78 @@ impl Project {
 
     /// The target that the settings or the profile name, or else the one that the imports suggest.
     pub fn target(&self, run: Option<&RunSummary>) -> Target {
-        let by_imports = || {
-            if self.imports_torch_npu() {
-                Target::Ascend
-            } else {
-                Target::Cuda
-            }
-        };
-        self.stated_target(run).unwrap_or_else(by_imports)
+        match self.stated_target(run) {
+            Some(target) => target,
+            None if self.imports_torch_npu() => Target::Ascend,
+            None => Target::Cuda,
+        }
     }
 
     fn stated_target(&self, run: Option<&RunSummary>) -> Option<Target> {
-        self.settings.target.or(run.map(|run| match run.device {
+        let recorded = run.map(|run| match run.device {
             Device::Ascend => Target::Ascend,
             Device::Cuda | Device::Rocm | Device::Xpu => Target::Cuda,
             Device::Cpu => Target::Cpu,
-        }))
+        });
+        self.settings.target.or(recorded)
     }
 
-    /// For a caller that keeps `model` current itself.
+    /// Like [`Self::checker`], for a caller that keeps the project's `model` up to date itself.
     pub fn checker_with(&self, run: Option<&RunSummary>, model: SharedModel) -> CheckSettings {
-        // torch_npu's version begins with torch's.
-        let recorded = run.and_then(|run| {
-            run.versions
-                .torch
-                .as_ref()
-                .or(run.versions.torch_npu.as_ref())
-        });
-        let torch = self
-            .settings
-            .torch_version
-            .or_else(|| Version::parse(recorded?))
-            .or_else(|| Version::parse(&self.environment.version_of("torch")?));
-        let recorded = run.and_then(|run| run.versions.torch_npu.clone());
-        let torch_npu = self.settings.torch_npu_version.or_else(|| {
-            NpuRelease::parse(&recorded.or_else(|| self.environment.version_of("torch_npu"))?)
-        });
         CheckSettings {
-            platform: Platform {
-                target: self.target(run),
-                is_target_stated: self.stated_target(run).is_some(),
-                torch,
-                torch_npu,
-                chip: self
-                    .settings
-                    .chip
-                    .or_else(|| Chip::recorded(run?.chip.as_ref()?))
-                    .unwrap_or_default(),
-                is_inference: self.settings.inference.unwrap_or(false),
-                declared: Declared {
-                    dtypes: self.settings.dtypes,
-                    autocast: self.settings.autocast,
-                },
-                has_scaler: run.is_some_and(|run| run.mentions(Path::new("grad_scaler.py"))),
-            },
+            platform: self.platform(run),
             rules: self.settings.rules(),
             root: self.root.clone(),
             modules: Arc::default(),
             model,
             allows_unsafe_fixes: self.settings.unsafe_fixes.unwrap_or(false),
         }
+    }
+
+    /// What fixes are written for. Each fact comes from its setting, else from the profile, and
+    /// else from the environment.
+    fn platform(&self, run: Option<&RunSummary>) -> Platform {
+        let settings = &self.settings;
+        let recorded_chip = run
+            .and_then(|run| run.chip.as_deref())
+            .and_then(Chip::recorded);
+        Platform {
+            target: self.target(run),
+            is_target_stated: self.stated_target(run).is_some(),
+            torch: settings.torch_version.or_else(|| self.detected_torch(run)),
+            torch_npu: settings
+                .torch_npu_version
+                .or_else(|| self.detected_torch_npu(run)),
+            chip: settings.chip.or(recorded_chip).unwrap_or_default(),
+            is_inference: settings.inference.unwrap_or(false),
+            declared: Declared {
+                dtypes: settings.dtypes,
+                autocast: settings.autocast,
+            },
+            has_scaler: run.is_some_and(|run| run.mentions(Path::new("grad_scaler.py"))),
+        }
+    }
+
+    fn detected_torch(&self, run: Option<&RunSummary>) -> Option<Version> {
+        // torch_npu's version begins with the version of torch that it was built for.
+        if let Some(run) = run
+            && let Some(recorded) = run
+                .versions
+                .torch
+                .as_ref()
+                .or(run.versions.torch_npu.as_ref())
+            && let Some(version) = Version::parse(recorded)
+        {
+            return Some(version);
+        }
+        Version::parse(&self.environment.version_of("torch")?)
+    }
+
+    fn detected_torch_npu(&self, run: Option<&RunSummary>) -> Option<NpuRelease> {
+        let version = run
+            .and_then(|run| run.versions.torch_npu.clone())
+            .or_else(|| self.environment.version_of("torch_npu"))?;
+        NpuRelease::parse(&version)
     }
 
     /// Whether the `exclude` setting covers the absolute `path`.
@@ -192,12 +192,13 @@ impl Project {
             })
     }
 
-    /// The file in the project's environment that a profile's path stands for.
+    /// The file in the project's environment that corresponds to a path in a profile.
     pub fn installed_file(&self, recorded: &str) -> Option<PathBuf> {
         self.environment.installed_file(recorded)
     }
 
-    /// The interpreter of the project's environment, where it has one of its own.
+    /// The interpreter that the `environment` setting names, or else that of the virtualenv or
+    /// conda environment that was found.
     pub fn python(&self) -> Option<PathBuf> {
         self.settings
             .environment
@@ -206,7 +207,7 @@ impl Project {
             .or_else(|| self.environment.python())
     }
 
-    /// The project's files that `run` may mention and its libraries' that ran, as they are on disk.
+    /// Reads from disk the project's files that `run` may mention, and the library files that ran.
     pub(crate) fn recorded_sources(&self, run: &RunSummary) -> Result<Vec<SourceFile>, Error> {
         let own = walk(&self.root, excluded(self)?).collect_vec();
         let libraries = self.libraries_that_ran(run, &own);
@@ -216,20 +217,35 @@ impl Project {
     fn imports_torch_npu(&self) -> bool {
         *self.imports_torch_npu.get_or_init(|| {
             let files = self
-                .scope
+                .import_search_paths
                 .iter()
                 .filter_map(|path| Some(walk(path, excluded(self).ok()?)))
-                .flatten();
-            files
+                .flatten()
                 .take(MAX_SEARCHED_FILES)
-                .collect_vec()
-                .par_iter()
-                .any(|path| {
-                    Source::read(path).is_ok_and(|source| {
-                        source.text.contains("torch_npu")
-                            && Module::parse(source.text).imports_package("torch_npu")
-                    })
-                })
+                .collect_vec();
+            files.par_iter().any(|path| file_imports_torch_npu(path))
         })
+    }
+}
+
+fn file_imports_torch_npu(path: &Path) -> bool {
+    let Ok(source) = Source::read(path) else {
+        return false;
+    };
+    // Searching the text first saves parsing nearly every file.
+    source.text.contains("torch_npu") && Module::parse(source.text).imports_package("torch_npu")
+}
+
+/// The folder that holds all the files that may use the code at `path`.
+fn folder_of_users(path: &Path, settings_folder: Option<&Path>, current: &Path) -> PathBuf {
+    // The user of an installed library is the project in which the command runs.
+    let user = if installed_package(path).is_some() {
+        current
+    } else {
+        path
+    };
+    match settings_folder {
+        Some(folder) if user.starts_with(folder) => folder.to_owned(),
+        _ => folder_of_project(user, current),
     }
 }

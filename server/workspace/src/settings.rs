@@ -1,4 +1,5 @@
-//! Settings, from a file, the command line or an editor. All take the same keys.
+//! Reads settings from a file, the command line or an editor. All three use the same keys, which
+//! docs/settings.md describes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use hotfuse_rules::{
     Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version,
 };
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 
 use crate::error::Error;
@@ -15,7 +16,7 @@ use crate::error::Error;
 const OWN_FILE: &str = "hotfuse.toml";
 const SHARED_FILE: &str = "pyproject.toml";
 
-/// `None` leaves a setting to the next source, and in the end to its default.
+/// The settings of one source. `None` leaves a key to the next source, and finally to its default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub profile: Option<PathBuf>,
@@ -34,31 +35,33 @@ pub struct Settings {
     pub custom_rules: Option<Vec<CustomRule>>,
     pub exclude: Option<Vec<String>>,
     pub unsafe_fixes: Option<bool>,
-    /// In percent of a step.
+    /// The percentage of a step from which code gets an inlay hint.
     pub hint_threshold: Option<f64>,
-    /// What an editor records, split into its arguments.
+    /// The command that an editor records, split into its arguments.
     pub command: Option<Vec<String>>,
     /// The host on which an editor records and verifies.
     pub remote: Option<String>,
-    /// These four are about the machine that `--remote` names, and their paths are paths there.
+    /// The folder of the project's copy on the remote host.
     pub remote_folder: Option<String>,
+    /// The scripts to source on the remote host, by their paths there.
     pub remote_setup: Option<Vec<String>>,
+    /// The names and values of environment variables to set on the remote host.
     pub remote_variables: Option<Vec<(String, String)>>,
+    /// The interpreter that `verify` runs on the remote host.
     pub remote_python: Option<String>,
-    /// What was passed over: keys that this version does not know.
+    /// A message for each key that was ignored because this version does not know it.
     pub warnings: Vec<String>,
 }
 
 impl Settings {
-    /// The nearest settings file at or above `folder`, and what it says.
+    /// The path and the content of the nearest settings file at or above `folder`.
     pub fn find(folder: &Path) -> Result<Option<(PathBuf, Self)>, Error> {
         for folder in folder.ancestors() {
-            for path in [OWN_FILE, SHARED_FILE]
-                .map(|name| folder.join(name))
-                .into_iter()
-                .filter(|path| path.is_file())
-            {
-                if let Some(settings) = Self::read(&path, folder)? {
+            for name in [OWN_FILE, SHARED_FILE] {
+                let path = folder.join(name);
+                if path.is_file()
+                    && let Some(settings) = Self::read(&path, folder)?
+                {
                     return Ok(Some((path, settings)));
                 }
             }
@@ -66,21 +69,21 @@ impl Settings {
         Ok(None)
     }
 
-    /// Relative paths start at `base`. An error is a phrase that names the key.
+    /// Reads a table of settings, whose relative paths start at `base`. An error names the key.
     pub fn from_json(value: &Value, base: &Path) -> Result<Self, String> {
         let mut settings = Self::default();
         let table = match value {
             Value::Object(table) => table,
-            // Lua has one kind of empty table, which becomes an empty list.
+            // Lua cannot tell an empty table from an empty list, so Neovim sends `[]`.
             Value::Array(items) if items.is_empty() => return Ok(settings),
             Value::Null => return Ok(settings),
             _ => return Err("the settings must be a table of keys and values".to_owned()),
         };
-        // Editors write an unset value as null or as an empty string.
-        for (key, value) in table
-            .iter()
-            .filter(|(_, value)| !value.is_null() && *value != "")
-        {
+        for (key, value) in table {
+            // Editors write an unset value as null or as an empty string.
+            if value.is_null() || value == "" {
+                continue;
+            }
             settings
                 .set(key, value, base)
                 .map_err(|error| format!("`{key}`: {error}"))?;
@@ -88,7 +91,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// These settings, with `fallback`'s where these are silent.
+    /// Fills the keys that are unset here from `fallback`.
     pub fn or(self, fallback: Self) -> Self {
         Self {
             profile: self.profile.or(fallback.profile),
@@ -126,7 +129,8 @@ impl Settings {
         }
     }
 
-    /// Its [`warnings`](Self::warnings), and the names that no rule has. Only merged settings know all rules.
+    /// The [`warnings`](Self::warnings), and one for each unknown rule name. Call this on the merged
+    /// settings, because one source may name a custom rule that another defines.
     pub fn complaints(&self) -> Vec<String> {
         let rules = self.rules();
         let unknown = rules
@@ -135,6 +139,7 @@ impl Settings {
         self.warnings.iter().cloned().chain(unknown).collect()
     }
 
+    /// Returns `None` for a `pyproject.toml` without a table for hotfuse.
     fn read(path: &Path, folder: &Path) -> Result<Option<Self>, Error> {
         let invalid = |cause: String| {
             Error::new(
@@ -146,85 +151,52 @@ impl Settings {
         let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let is_shared = path.ends_with(SHARED_FILE);
-        // Another tool's mistake is not ours to report.
+        // A syntax error in a file that only configures other tools must not stop hotfuse.
         if is_shared && !text.contains("hotfuse") {
             return Ok(None);
         }
         let document: Value = toml::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-        let Some(table) = document
-            .pointer("/tool/hotfuse")
-            .or((!is_shared).then_some(&document))
-        else {
-            return Ok(None);
+        let table = match document.pointer("/tool/hotfuse") {
+            Some(table) => table,
+            None if is_shared => return Ok(None),
+            None => &document,
         };
         let mut settings = Self::from_json(table, folder).map_err(invalid)?;
-        settings
-            .warnings
-            .iter_mut()
-            .for_each(|warning| *warning = format!("{}: {warning}", path.display()));
+        for warning in &mut settings.warnings {
+            *warning = format!("{}: {warning}", path.display());
+        }
         Ok(Some(settings))
     }
 
     fn set(&mut self, key: &str, value: &Value, base: &Path) -> serde_json::Result<()> {
-        fn parse<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
-            T::deserialize(value).map(Some)
-        }
-        fn precisions(value: &Value) -> serde_json::Result<Option<Precisions>> {
-            if value.is_string() {
-                parse(&Value::from(vec![value.clone()]))
-            } else {
-                parse(value)
-            }
-        }
-        let path = || Ok(parse(value)?.map(|path: PathBuf| base.join(expand_home(path))));
         // TOML users write `unsafe-fixes`, Lua users `unsafe_fixes`, VS Code users `unsafeFixes`.
         match key.replace(['-', '_'], "").to_lowercase().as_str() {
-            "profile" => self.profile = path()?,
+            "profile" => self.profile = path(value, base)?,
             "rank" => self.rank = parse(value)?,
             "step" => self.step = parse(value)?,
             "target" => self.target = parse(value)?,
             "torchversion" => self.torch_version = parse(value)?,
             "torchnpuversion" => self.torch_npu_version = parse(value)?,
             "inference" => self.inference = parse(value)?,
-            // An editor sends an unset list as an empty one, and no model runs in no dtype.
-            "dtypes" => self.dtypes = precisions(value)?.filter(|dtypes| !dtypes.is_empty()),
-            "autocast" if *value == false => self.autocast = Some(Precisions::default()),
-            "autocast" => self.autocast = precisions(value)?,
-            "customrules" => {
-                let rules = Vec::deserialize(value)?
-                    .into_iter()
-                    .map(|spec| custom_rule(spec, base).map_err(serde::de::Error::custom));
-                self.custom_rules = Some(rules.collect::<serde_json::Result<_>>()?);
+            // An editor sends an unset list as an empty one, and a model has at least one dtype.
+            "dtypes" => {
+                self.dtypes = one_or_many::<Precisions>(value)?.filter(|dtypes| !dtypes.is_empty())
             }
+            "autocast" if *value == false => self.autocast = Some(Precisions::default()),
+            "autocast" => self.autocast = one_or_many(value)?,
+            "customrules" => self.custom_rules = Some(custom_rules(value, base)?),
             "chip" => self.chip = parse(value)?,
-            "environment" => self.environment = path()?,
+            "environment" => self.environment = path(value, base)?,
             "select" => self.select = parse(value)?,
             "ignore" => self.ignore = parse(value)?,
             "exclude" => self.exclude = parse(value)?,
             "unsafefixes" => self.unsafe_fixes = parse(value)?,
             "hintthreshold" => self.hint_threshold = parse(value)?,
-            "command" => {
-                self.command = match value.as_str() {
-                    Some(line) => Some(split_command(line).map_err(serde::de::Error::custom)?),
-                    None => parse(value)?,
-                }
-            }
+            "command" => self.command = Some(command(value)?),
             "remote" => self.remote = parse(value)?,
             "remotefolder" => self.remote_folder = parse(value)?,
-            "remotesetup" if value.is_string() => {
-                self.remote_setup = parse(value)?.map(|only| vec![only])
-            }
-            "remotesetup" => self.remote_setup = parse(value)?,
-            "remotevariables" => {
-                let assignments = Vec::<String>::deserialize(value)?
-                    .into_iter()
-                    .map(|text| variable(&text));
-                self.remote_variables = Some(
-                    assignments
-                        .collect::<Result<_, _>>()
-                        .map_err(serde::de::Error::custom)?,
-                );
-            }
+            "remotesetup" => self.remote_setup = one_or_many(value)?,
+            "remotevariables" => self.remote_variables = Some(variables(value)?),
             "remotepython" => self.remote_python = parse(value)?,
             _ => self.warnings.push(format!("unknown setting `{key}`")),
         }
@@ -232,35 +204,83 @@ impl Settings {
     }
 }
 
-/// At spaces, minding quotes as a shell does. Nothing is expanded.
-pub fn split_command(line: &str) -> Result<Vec<String>, String> {
-    shlex::split(line).ok_or_else(|| "the command has an unclosed quote".to_owned())
+#[derive(Debug, thiserror::Error)]
+#[error("the command has an unclosed quote")]
+pub struct UnclosedQuote;
+
+/// Splits a command line into words as a shell does, but expands nothing.
+pub fn split_command(line: &str) -> Result<Vec<String>, UnclosedQuote> {
+    shlex::split(line).ok_or(UnclosedQuote)
 }
 
-/// The line that [`split_command`] makes these words of.
+/// The inverse of [`split_command`].
 pub fn join_command(words: &[String]) -> String {
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
-fn variable(assignment: &str) -> Result<(String, String), String> {
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    let parts = assignment.split_once('=').filter(|(name, _)| is_name(name));
-    parts
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or_else(|| format!("`{assignment}` is not NAME=value"))
+fn parse<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
+    T::deserialize(value).map(Some)
 }
 
-fn expand_home(path: PathBuf) -> PathBuf {
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or(path.clone(), |(rest, home)| home.join(rest))
+/// Parses a list, and takes a single string for a list of one.
+fn one_or_many<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
+    if value.is_string() {
+        parse(&Value::Array(vec![value.clone()]))
+    } else {
+        parse(value)
+    }
 }
 
-/// Its query is written in place, or in a `.scm` file.
+/// Parses a path that is absolute, starts with `~`, or is relative to `base`.
+fn path(value: &Value, base: &Path) -> serde_json::Result<Option<PathBuf>> {
+    let mut path = PathBuf::deserialize(value)?;
+    if let Ok(rest) = path.strip_prefix("~")
+        && let Some(home) = std::env::home_dir()
+    {
+        path = home.join(rest);
+    }
+    Ok(Some(base.join(path)))
+}
+
+/// Parses a command line, or a list of its words.
+fn command(value: &Value) -> serde_json::Result<Vec<String>> {
+    match value.as_str() {
+        Some(line) => split_command(line).map_err(serde_json::Error::custom),
+        None => Vec::deserialize(value),
+    }
+}
+
+/// Parses a list of `NAME=value`.
+fn variables(value: &Value) -> serde_json::Result<Vec<(String, String)>> {
+    let mut variables = Vec::new();
+    for assignment in Vec::<String>::deserialize(value)? {
+        match assignment.split_once('=') {
+            Some((name, value)) if is_variable_name(name) => {
+                variables.push((name.to_owned(), value.to_owned()));
+            }
+            _ => {
+                let message = format!("`{assignment}` is not NAME=value");
+                return Err(serde_json::Error::custom(message));
+            }
+        }
+    }
+    Ok(variables)
+}
+
+/// The name goes into shell code without quotes, so nothing else may pass.
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn custom_rules(value: &Value, base: &Path) -> serde_json::Result<Vec<CustomRule>> {
+    Vec::deserialize(value)?
+        .into_iter()
+        .map(|spec| custom_rule(spec, base).map_err(serde_json::Error::custom))
+        .collect()
+}
+
+/// Builds a custom rule. Its `query` is either the query itself, or the path of a `.scm` file.
 fn custom_rule(mut spec: CustomRuleSpec, base: &Path) -> Result<CustomRule, String> {
     if spec.query.ends_with(".scm") {
         let path = base.join(&spec.query);

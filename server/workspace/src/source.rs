@@ -3,9 +3,11 @@
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
 use hotfuse_syntax::MAX_SOURCE_MB;
+use regex::bytes::Regex;
 
 use crate::atomic::{self, Replaced};
 use crate::error::Error;
@@ -13,29 +15,21 @@ use crate::error::Error;
 const MAX_BYTES: u64 = (MAX_SOURCE_MB as u64) << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
+/// A file's text, with what is needed to write it back in the same form.
 #[derive(Debug)]
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
     encoding: &'static Encoding,
-    has_mark: bool,
+    has_byte_order_mark: bool,
 }
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::with_capacity(1 << 16);
-        let read =
-            fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| Error::reading(path, &error))? as u64 > MAX_BYTES {
-            let remedy = "if it is generated, list it under `exclude` in the settings";
-            return Err(Error::new(
-                path,
-                format!("larger than {MAX_SOURCE_MB} MB, the limit for a Python file"),
-                remedy,
-            ));
-        }
+        let bytes = read_within_limit(path)?;
         let content = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
         let encoding = declared_encoding(content).unwrap_or(UTF_8);
+        // Decoding is strict, because writing replacement characters back would damage the file.
         let text = encoding
             .decode_without_bom_handling_and_without_replacement(content)
             .filter(|text| !text.contains('\0'));
@@ -52,7 +46,7 @@ impl Source {
             path: path.to_owned(),
             text: text.into_owned(),
             encoding,
-            has_mark: content.len() < bytes.len(),
+            has_byte_order_mark: content.len() < bytes.len(),
         })
     }
 
@@ -61,7 +55,7 @@ impl Source {
         self.encode(&self.text)
     }
 
-    /// Either the whole of `text` is on disk afterwards, or the file is as it was.
+    /// Writes `text` in the file's encoding. On an error, the file is unchanged.
     pub fn replace(&self, text: &str) -> Result<Replaced, Error> {
         if fs::read(&self.path).is_ok_and(|bytes| bytes != self.bytes()) {
             return Err(Error::new(
@@ -80,48 +74,75 @@ impl Source {
     }
 
     fn encode(&self, text: &str) -> Vec<u8> {
-        [
-            if self.has_mark { BYTE_ORDER_MARK } else { b"" },
-            &self.encoding.encode(text).0,
-        ]
-        .concat()
+        let (content, ..) = self.encoding.encode(text);
+        if self.has_byte_order_mark {
+            [BYTE_ORDER_MARK, &content].concat()
+        } else {
+            content.into_owned()
+        }
     }
 }
 
-/// From a `# coding: NAME` comment on one of the first two lines.
+fn read_within_limit(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::with_capacity(1 << 16);
+    // One byte more than the limit shows that the file is too large, without reading all of it.
+    fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::reading(path, &error))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::new(
+            path,
+            format!("larger than {MAX_SOURCE_MB} MB, the limit for a Python file"),
+            "if it is generated, list it under `exclude` in the settings",
+        ));
+    }
+    Ok(bytes)
+}
+
+/// The encoding in a `# coding: NAME` comment on one of the first two lines, as PEP 263 defines it.
 fn declared_encoding(content: &[u8]) -> Option<&'static Encoding> {
-    let declared = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line);
-        let value = line
-            .trim_start()
-            .strip_prefix('#')?
-            .split_once("coding")?
-            .1
-            .strip_prefix([':', '='])?;
-        let name = value
-            .trim_start()
-            .split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_')
-            .next()?;
-        let spellings = [
-            name.to_owned(),
-            name.replace('_', "-"),
-            name.replace(['_', '-'], ""),
-            name.replace("cp936", "gbk"),
-        ];
-        spellings
-            .iter()
-            .find_map(|label| Encoding::for_label(label.as_bytes()))
-    };
-    content
-        .split(|&byte| byte == b'\n')
-        .take(2)
-        .find_map(declared)
+    static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\A(?:.*\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w]+)")
+            .expect("the pattern is a literal, and the tests compile it")
+    });
+    let captures = DECLARATION.captures(content)?;
+    let name = String::from_utf8_lossy(&captures[1]).to_lowercase();
+    // encoding_rs knows the labels of the web. Python has the same names, but is looser about their
+    // separators: `euc_kr` is `euc-kr`, and `latin-1` is `latin1`.
+    let labels = [
+        name.replace("cp936", "gbk"),
+        name.replace('_', "-"),
+        name.replace(['_', '-'], ""),
+    ];
+    labels
+        .iter()
+        .find_map(|label| Encoding::for_label(label.as_bytes()))
         .filter(|encoding| encoding.is_ascii_compatible())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_encoding_is_declared_on_the_first_or_second_line_in_pythons_spelling() {
+        let cases = [
+            ("# -*- coding: gbk -*-\r\n", Some("GBK")),
+            (
+                "#!/usr/bin/env python\n# vim: fileencoding=cp936\n",
+                Some("GBK"),
+            ),
+            ("# coding=euc_kr", Some("EUC-KR")),
+            ("# coding: Shift_JIS", Some("Shift_JIS")),
+            ("# coding: latin-1\n# coding: gbk\n", Some("windows-1252")),
+            ("\n\n# coding: gbk\n", None),
+            ("coding = gbk\n", None),
+        ];
+        for (text, expected) in cases {
+            let found = declared_encoding(text.as_bytes()).map(Encoding::name);
+            assert_eq!(found, expected, "{text}");
+        }
+    }
 
     #[test]
     fn a_file_that_changed_since_it_was_read_is_not_replaced() {

@@ -127,7 +127,7 @@ fn too_short(options: &RecordOptions, process: &Process) -> (String, String) {
     let n_steps = process.steps;
     let n_warm_up = u64::from(options.n_warm_up_steps);
     let remedy = match n_steps {
-        0 if process.step_by.as_deref() == Some("optimizer") => {
+        0 if process.step_by == Some(hotfuse_workspace::StepBy::Optimizer) => {
             "its optimizer never stepped; `--step-by forward` counts calls of the model instead"
                 .to_owned()
         }

@@ -39,7 +39,7 @@ pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Optio
     let given = text(argument, "command")
         .map(|line| split_command(&line))
         .transpose()
-        .map_err(Error::invalid_params)?;
+        .map_err(|error| Error::invalid_params(error.to_string()))?;
     let command = given
         .or_else(|| project.settings.command.clone())
         .filter(|command| !command.is_empty());
