@@ -122,7 +122,7 @@ fn the_page_keeps_text_as_text() {
         steps(1, "op aten::<img/src=\"x\">; kernel 1"),
     );
     let page = project.run("compare before after --format html").stdout;
-    assert!(page.contains("aten::&lt;img/src=&quot;x&quot;&gt;") && !page.contains("<img"));
+    assert!(page.contains("aten::&#60;img/src=&#34;x&#34;&#62;") && !page.contains("<img"));
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use hotfuse_workspace::Settings;
-use hotfuse_workspace::rules::Target;
+use hotfuse_engine::check::Mode;
+use hotfuse_engine::{Settings, Target};
 
 /// Shows what each PyTorch expression cost, and rewrites slow chains into fused operators.
 #[derive(Parser)]
@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// Run each fix's old and new code on your device: compare results, time and memory
     Verify(crate::experiment::VerifyArgs),
     /// Show what changed between two profiles
-    Compare(crate::compare::CompareArgs),
+    Compare(CompareArgs),
     /// List the runs of kernels that are worth fusing, as CSV
     Sequences(Inputs),
     /// Write one file for each operator type and shape, for the operator's owner
@@ -74,7 +74,35 @@ pub(crate) struct HotspotsArgs {
     #[arg(long, value_name = "N", default_value_t = 15)]
     pub(crate) top: usize,
     #[arg(long, default_value = "text")]
-    pub(crate) format: HotspotsFormat,
+    pub(crate) format: PageFormat,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CompareArgs {
+    /// The earlier profile [default: the second newest]
+    pub(crate) before: Option<PathBuf>,
+    /// The later profile [default: the newest]
+    pub(crate) after: Option<PathBuf>,
+    /// Python files, or folders to search for them [default: this folder, and the installed code that ran]
+    pub(crate) paths: Vec<PathBuf>,
+    /// The rank to compare [default: the first that both have]
+    #[arg(long, value_name = "N")]
+    pub(crate) rank: Option<u32>,
+    /// Exit with 1 if step time or compute time rose by more than this, and by more than its noise
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    pub(crate) fail_above: Option<f64>,
+    /// How many rows each table of the text report has
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    pub(crate) top: usize,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: PageFormat,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    match text.trim_end_matches('%').parse::<f64>() {
+        Ok(percent) if percent.is_finite() => Ok(percent),
+        _ => Err("not a number"),
+    }
 }
 
 #[derive(clap::Args)]
@@ -88,6 +116,7 @@ pub(crate) struct ShapesArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct RulesArgs {
+    /// The rule whose page to show
     pub(crate) rule: Option<String>,
     #[arg(long, default_value = "text")]
     pub(crate) format: Format,
@@ -133,8 +162,9 @@ pub(crate) enum CheckFormat {
     Github,
 }
 
+/// The formats of a report that can also be a web page.
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum HotspotsFormat {
+pub(crate) enum PageFormat {
     Text,
     Json,
     Html,
@@ -161,6 +191,18 @@ impl Inputs {
 }
 
 impl CheckArgs {
+    pub(crate) fn mode(&self) -> Mode {
+        if self.patch {
+            Mode::Patch
+        } else if self.diff {
+            Mode::Diff
+        } else if self.fix {
+            Mode::Fix
+        } else {
+            Mode::Report
+        }
+    }
+
     pub(crate) fn settings(&self) -> Settings {
         let ids = |names: &Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
         Settings {

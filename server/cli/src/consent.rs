@@ -6,7 +6,7 @@ use std::sync::mpsc::channel;
 use hotfuse_experiment::{Consent, LargeCopy};
 use hotfuse_workspace::profile::Monitor;
 
-use crate::output::tell;
+use crate::output::eprint_labelled;
 
 /// For `--yes`.
 pub(crate) fn agree(copy: &LargeCopy, _: &Monitor) -> Consent {
@@ -43,7 +43,7 @@ pub(crate) fn ask(copy: &LargeCopy, monitor: &Monitor) -> Consent {
 
 fn list(copy: &LargeCopy) {
     let lines = copy.listing().join("\n  ");
-    tell(
+    eprint_labelled(
         "note",
         format!(
             "{} is to be copied to {}:\n  {lines}",

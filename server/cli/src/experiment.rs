@@ -10,9 +10,11 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::args::{Format, Inputs};
-use crate::load::{Workspace, interruptible, with_progress};
-use crate::output::{Failure, counted, print_exact, printable, tell};
-use crate::{Outcome, consent, json};
+use crate::output::{Failure, eprint_labelled, print_exact};
+use crate::terminal::{Terminal, interruptible, with_progress};
+use crate::{Exit, consent};
+use hotfuse_engine::ProjectFiles;
+use hotfuse_report::{counted, json_document, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct RecordArgs {
@@ -76,7 +78,7 @@ pub(crate) fn with_console<T>(
     job(Console {
         monitor: &interruptible(),
         echo,
-        note: &|note| tell("note", note),
+        note: &|note| eprint_labelled("note", note),
         ask_to_copy: &consent::ask,
         is_interactive: io::stdin().is_terminal(),
     })
@@ -93,13 +95,13 @@ fn with_answer(console: Console<'_>, is_yes: bool) -> Console<'_> {
     }
 }
 
-pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
+pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
     let project = Project::around(&[], Settings::default())?;
     project
         .settings
         .complaints()
         .iter()
-        .for_each(|complaint| tell("warning", complaint));
+        .for_each(|complaint| eprint_labelled("warning", complaint));
     let options = RecordOptions {
         out: args.out,
         n_steps: args.steps,
@@ -125,7 +127,7 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
     recorded
         .warnings
         .iter()
-        .for_each(|warning| tell("warning", warning));
+        .for_each(|warning| eprint_labelled("warning", warning));
     let manifest = &recorded.manifest;
     let processes = &recorded.manifest.processes;
     if let Some(first) = processes.first() {
@@ -135,7 +137,7 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
             "forward call"
         };
         let steps = counted(first.steps as usize, kind, &format!("{kind}s"));
-        tell(
+        eprint_labelled(
             "note",
             format!(
                 "recorded {steps} on {}, in {}",
@@ -149,18 +151,19 @@ pub(crate) fn record(args: RecordArgs) -> Result<Outcome, Failure> {
         .strip_prefix(&options.working_folder)
         .unwrap_or(&manifest.folder);
     print_exact(&format!("{}\n", folder.display()))?;
-    Ok(Outcome::Done)
+    Ok(Exit::Done)
 }
 
-pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
-    let workspace = Workspace::open(
+pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {
+    let workspace = ProjectFiles::open(
         &args.inputs.paths,
         Settings {
             select: args.select,
             ..args.inputs.settings()
         },
+        &Terminal,
     )?;
-    let profiled = workspace.load_whole_profile()?;
+    let profiled = workspace.load_whole_profile(&Terminal)?;
     let checker = workspace.project.checker(Some(&profiled.run));
     let mut candidates = Vec::new();
     for path in workspace.files.iter().chain(&profiled.followed) {
@@ -181,7 +184,7 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
         script: args.save_script,
     };
     if !candidates.is_empty() {
-        tell(
+        eprint_labelled(
             "note",
             format!("checking {}", counted(candidates.len(), "fix", "fixes")),
         );
@@ -205,13 +208,13 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
         }
     })?;
     warning.iter().for_each(|error| {
-        tell(
+        eprint_labelled(
             "warning",
             format!("{error}; `check` will not know these results"),
         )
     });
     print_exact(&match args.format {
-        Format::Json => json::document(
+        Format::Json => json_document(
             &json!({ "results": outcomes.iter().map(|outcome| outcome.json()).collect::<Value>() }),
         ),
         Format::Text => verify_text(&outcomes, options.target.as_str()),
@@ -220,9 +223,9 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Outcome, Failure> {
         .iter()
         .any(|outcome| outcome.status == Status::Failed);
     Ok(if has_failed {
-        Outcome::FindingsRemain
+        Exit::FindingsRemain
     } else {
-        Outcome::Done
+        Exit::Done
     })
 }
 

@@ -3,31 +3,40 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use hotfuse_workspace::Error;
+use hotfuse_report::printable;
+use itertools::Itertools;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error(transparent)]
-    Input(#[from] Error),
-    #[error(transparent)]
-    Experiment(#[from] hotfuse_experiment::Error),
-    #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
-    UnknownRule(String),
+    Engine(#[from] hotfuse_engine::Error),
     #[error("cannot write the output: {0}")]
     Io(#[from] io::Error),
 }
 
-/// For reports that people read: colours are dropped unless a terminal shows them.
+impl From<hotfuse_workspace::Error> for Failure {
+    fn from(error: hotfuse_workspace::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<hotfuse_experiment::Error> for Failure {
+    fn from(error: hotfuse_experiment::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+/// Prints a report for people. Its colours are removed unless a terminal shows them.
 pub(crate) fn print_styled(text: &str) -> io::Result<()> {
     write(anstream::stdout().lock(), text)
 }
 
-/// For what programs read.
+/// Prints a report byte for byte.
 pub(crate) fn print_exact(text: &str) -> io::Result<()> {
     write(io::stdout().lock(), text)
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// A reader that closes the pipe because it has seen enough, such as `head`, is not a failure.
 fn write(mut out: impl Write, text: &str) -> io::Result<()> {
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -35,36 +44,25 @@ fn write(mut out: impl Write, text: &str) -> io::Result<()> {
     }
 }
 
-pub(crate) fn report(failure: &Failure) {
-    tell("error", failure);
-    if let Failure::Input(error) = failure {
-        tell("  help", &error.remedy);
-    }
-    if let Failure::Experiment(error) = failure {
-        tell("  help", &error.remedy);
-        error.output.lines().for_each(|line| tell("output", line));
+pub(crate) fn eprint_failure(failure: &Failure) {
+    match failure {
+        Failure::Engine(error) => eprint_error(error),
+        Failure::Io(_) => eprint_labelled("error", failure),
     }
 }
 
-pub(crate) fn tell(label: &str, message: impl Display) {
-    let message = message
-        .to_string()
-        .lines()
-        .map(printable)
-        .collect::<Vec<_>>()
-        .join("\n");
-    // There is nowhere left to report a failure to report.
+pub(crate) fn eprint_error(error: &hotfuse_engine::Error) {
+    eprint_labelled("error", error);
+    if let Some(remedy) = error.remedy() {
+        eprint_labelled("  help", remedy);
+    }
+    for line in error.process_output().lines() {
+        eprint_labelled("output", line);
+    }
+}
+
+pub(crate) fn eprint_labelled(label: &str, message: impl Display) {
+    let message = message.to_string().lines().map(printable).join("\n");
+    // If standard error cannot be written, there is nowhere left to say so.
     let _ = writeln!(io::stderr(), "{label}: {message}");
-}
-
-/// Names from profiles and files must not steer the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { '\u{FFFD}' } else { c })
-        .collect()
-}
-
-/// `1 finding`, `2 findings`.
-pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }

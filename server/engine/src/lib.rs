@@ -1,1 +1,20 @@
 //! The one API of the command line and the language server.
+//!
+//! The engine decides and ranks, and returns data. `hotfuse-report` puts that data into words.
+
+pub mod check;
+pub mod compare;
+mod error;
+pub mod hotspots;
+mod notice;
+pub mod overview;
+mod project_files;
+pub mod rules;
+pub mod sequences;
+pub mod shapes;
+
+pub use error::Error;
+pub use notice::{Notice, Observer};
+pub use project_files::{PlacedProfile, ProjectFiles};
+// The types that a front end needs in order to start a job.
+pub use {hotfuse_profile::Monitor, hotfuse_rules::Target, hotfuse_workspace::Settings};

@@ -1,1 +1,31 @@
 //! Words the engine's results as text, JSON, SARIF, Markdown and HTML.
+//!
+//! Scripts and editors are written against the JSON structs here. Add keys to them, but never
+//! rename or remove one.
+
+pub mod check;
+pub mod compare;
+mod finding_json;
+pub mod hotspots;
+pub mod notice;
+pub mod overview;
+pub mod rules;
+pub mod sequences;
+pub mod shapes;
+mod summary_json;
+pub mod table;
+mod words;
+
+pub use words::{abridged, bytes, counted, folded_line, printable, short_path};
+
+/// Indented JSON that ends in a newline.
+pub fn json_document(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string_pretty(value);
+    json.expect("the reports have only strings as keys, so they always serialize") + "\n"
+}
+
+fn html_document(page: &impl askama::Template) -> String {
+    page.render()
+        .expect("the pages only format strings and numbers, which cannot fail")
+        + "\n"
+}

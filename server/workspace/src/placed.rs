@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
-use hotfuse_rules::{Rule, RunFinding};
+use hotfuse_rules::{Finding, Rule, RunFinding};
 use hotfuse_syntax::Module;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -106,6 +106,7 @@ struct Placement {
 
 impl Placement {
     fn new(run: &Run, recorded: &[SourceFile]) -> Self {
+        let _span = tracing::info_span!("place", files = recorded.len()).entered();
         let lookups = RefCell::new(HashMap::new());
         let is_file = |path: &Path| {
             *lookups
@@ -154,11 +155,19 @@ impl Placed {
         checker: &CheckSettings,
         placed: &[Located<'_>],
     ) -> Vec<&RunFinding> {
+        let in_files: Vec<_> = placed.iter().map(|located| located.finding).collect();
+        self.findings_without_a_place(checker, &in_files)
+    }
+
+    /// The profile's findings that have no place in the files, the most severe first.
+    pub fn findings_without_a_place(
+        &self,
+        checker: &CheckSettings,
+        in_files: &[&Finding],
+    ) -> Vec<&RunFinding> {
         let is_told_on_source = |finding: &RunFinding| {
             Rule::with_id(finding.rule).is_some_and(Rule::tells_diagnosis_on_source)
-                && placed
-                    .iter()
-                    .any(|located| located.finding.rule == finding.rule)
+                && in_files.iter().any(|other| other.rule == finding.rule)
         };
         let wanted = self
             .run_findings

@@ -29,9 +29,9 @@ pub struct Run {
 pub struct RunSummary {
     pub path: PathBuf,
     pub device: Device,
-    pub(crate) stacks: Stacks,
+    pub stacks: Stacks,
     /// Whether a compiler or a graph launched any of its work.
-    pub(crate) is_compiled: bool,
+    pub is_compiled: bool,
     pub rank: Option<u32>,
     pub steps: Vec<Step>,
     pub scale: Totals,

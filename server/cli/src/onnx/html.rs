@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::onnx::{Report, balance, level, micros, status};
 
-const STYLES: [&str; 2] = [include_str!("../html/page.css"), include_str!("page.css")];
+const STYLES: [&str; 2] = [include_str!("base.css"), include_str!("page.css")];
 /// A browser is too slow with more.
 const MAX_DRAWN_NODES: usize = 10_000;
 

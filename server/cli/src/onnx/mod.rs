@@ -14,9 +14,9 @@ use hotfuse_workspace::{Project, Settings};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::Outcome;
-use crate::load::interruptible;
-use crate::output::{Failure, print_exact, tell};
+use crate::Exit;
+use crate::output::{Failure, eprint_labelled, print_exact};
+use crate::terminal::interruptible;
 
 const N_DEAREST: usize = 5;
 
@@ -79,7 +79,7 @@ struct Report<'a> {
     written: Option<&'a Path>,
 }
 
-pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
+pub(crate) fn run(args: OnnxArgs) -> Result<Exit, Failure> {
     if let Some(host) = &args.remote {
         return remote::run(host, &args);
     }
@@ -123,7 +123,7 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
     tuning
         .warnings
         .iter()
-        .for_each(|warning| tell("warning", warning));
+        .for_each(|warning| eprint_labelled("warning", warning));
 
     let report = Report {
         tuning,
@@ -139,7 +139,7 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
     })?;
     match &report.verification {
         Verification::Different { .. } => {
-            tell(
+            eprint_labelled(
                 "error",
                 format!("{} Nothing was written.", report.verification.sentence()),
             );
@@ -152,15 +152,15 @@ pub(crate) fn run(args: OnnxArgs) -> Result<Outcome, Failure> {
             } else {
                 "find the pass with --ignore, and report it".to_owned()
             };
-            tell("  help", remedy);
-            return Ok(Outcome::FindingsRemain);
+            eprint_labelled("  help", remedy);
+            return Ok(Exit::FindingsRemain);
         }
         Verification::NotVerified { .. } if args.verify => {
-            tell("warning", report.verification.sentence())
+            eprint_labelled("warning", report.verification.sentence())
         }
         _ => {}
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Done)
 }
 
 impl Report<'_> {

@@ -9,11 +9,11 @@ use hotfuse_experiment::{Error, Remote, Stream};
 use hotfuse_workspace::{Project, Settings};
 
 use super::{OnnxArgs, target_name};
-use crate::Outcome;
+use crate::Exit;
 use crate::experiment::with_console;
 use crate::output::{Failure, print_exact};
 
-pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Outcome, Failure> {
+pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Exit, Failure> {
     let project = Project::around(&[], Settings::default())?;
     let remote = Remote::new(host, &project)?;
     let report = RefCell::new(String::new());
@@ -29,8 +29,8 @@ pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Outcome, Failure> {
     };
     let finished = with_console(&collect, |console| remote.run(&command(args), console))?;
     let outcome = match finished.status.code() {
-        Some(0) => Outcome::Done,
-        Some(1) => Outcome::FindingsRemain,
+        Some(0) => Exit::Done,
+        Some(1) => Exit::FindingsRemain,
         _ => {
             let error = Error::new(
                 format!("hotfuse failed on {host}"),

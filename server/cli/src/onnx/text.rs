@@ -6,8 +6,8 @@ use hotfuse_workspace::absolute;
 use itertools::Itertools;
 
 use crate::onnx::{Report, balance, level, micros, status};
-use crate::output::printable;
-use crate::table::Table;
+use hotfuse_report::printable;
+use hotfuse_report::table::Table;
 
 pub(super) fn report(report: &Report<'_>) -> String {
     let mut found = Table::new(

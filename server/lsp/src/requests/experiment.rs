@@ -3,15 +3,16 @@
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
+use hotfuse_engine::compare::compare_in_project;
 use hotfuse_experiment::{
-    Candidate, Comparison, Consent, Console, LargeCopy, Outcome, RecordOptions, Redacted, Status,
-    VerifyOptions, load_pair,
+    Candidate, Consent, Console, LargeCopy, Outcome, RecordOptions, Redacted, Status, VerifyOptions,
 };
+use hotfuse_report::compare::ComparisonDocument;
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::Finding;
 use hotfuse_workspace::{
     FileDiagnostics, Manifest, Project, Selection, absolute, cached_page, join_command,
-    python_files, split_command,
+    split_command,
 };
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
@@ -268,14 +269,14 @@ pub(crate) async fn compare(state: &Arc<State>, argument: &Value) -> Result<Opti
     let named =
         ["before", "after"].map(|key| text(argument, key).map(|path| project.root.join(path)));
     let job = move |console: Console<'_>| {
-        let runs = load_pair(&project, named, console.monitor)?;
-        let own = python_files(&project, std::slice::from_ref(&project.root))?;
-        let files = runs
-            .each_ref()
-            .map(|run| [project.libraries_that_ran(run, &own), own.clone()].concat());
-        let comparison = Comparison::new(runs.each_ref(), files, &project.root);
-        let mut answer = comparison.json();
-        answer["htmlPath"] = json!(cached_page("hotfuse-comparison.html", &comparison.html()));
+        let comparison = compare_in_project(&project, named, console.monitor).map_err(|error| {
+            hotfuse_experiment::Error::new(error.to_string(), error.remedy().unwrap_or_default())
+        })?;
+        let mut answer = json!(ComparisonDocument::new(&comparison));
+        answer["htmlPath"] = json!(cached_page(
+            "hotfuse-comparison.html",
+            &hotfuse_report::compare::html(&comparison)
+        ));
         Ok(answer)
     };
     run_job(state, "Comparing", "two profiles".to_owned(), job)

@@ -1,0 +1,288 @@
+//! Checks a project's files, and fixes them if asked to.
+
+mod file;
+mod fix;
+mod tally;
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use hotfuse_rules::{Finding, Missing, RunFinding};
+use hotfuse_syntax::Text;
+use hotfuse_workspace::{CheckSettings, Source, absolute, unchecked_target};
+use itertools::Itertools;
+use rayon::prelude::*;
+use tracing::info_span;
+
+pub use self::file::Obstacle;
+use self::file::{FileResults, check_file};
+use self::fix::{FileFixer, import_patches};
+pub use self::tally::FixTally;
+use crate::error::Error;
+use crate::hotspots::finding_weight;
+use crate::notice::{Notice, Observer};
+use crate::overview::{FileFindings, Overview};
+use crate::project_files::{PlacedProfile, ProjectFiles};
+
+/// What to do with the fixes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Only mention them.
+    Report,
+    /// Work out the changes, but write nothing.
+    Diff,
+    /// Write them into the files.
+    Fix,
+    /// Like `Fix`, but write those of installed packages to the patch module.
+    Patch,
+}
+
+/// The result of [`check`], from which every output format is made.
+pub struct CheckResults {
+    pub settings: CheckSettings,
+    pub mode: Mode,
+    pub profile: Option<PlacedProfile>,
+    /// Only the files that had findings.
+    pub files: Vec<CheckedFile>,
+    /// How many files were looked at.
+    pub n_files: usize,
+    /// A file that cannot be read or written does not keep the others from being checked.
+    pub errors: Vec<Error>,
+    /// A profile that decides which files to check also decides the order of the findings.
+    is_ranked: bool,
+}
+
+pub struct CheckedFile {
+    /// The path as the user spelled it.
+    pub name: String,
+    /// The text that the findings refer to, which includes any fixes that were written.
+    pub text: Text,
+    pub findings: Vec<Finding>,
+    /// The fixes as a unified diff. Empty except in [`Mode::Diff`].
+    pub diff: String,
+    /// Whether this is an installed file that nobody named, and that is checked because it ran.
+    pub is_followed: bool,
+    /// How many fixes were written, or are in the diff.
+    n_fixes: usize,
+    /// Whether this is a link to a file that the user did not ask to check.
+    is_linked_out: bool,
+    /// The top package of the file's library, if the patch module holds some of its functions.
+    patched_package: Option<String>,
+}
+
+pub fn check(
+    project_files: &ProjectFiles,
+    mode: Mode,
+    observer: &impl Observer,
+) -> Result<CheckResults, Error> {
+    let project = &project_files.project;
+    let profile = project_files.load_profile_if_any(observer)?;
+    let run = profile.as_ref().map(|profile| &profile.run);
+    let settings = info_span!("model").in_scope(|| project.checker(run));
+    let followed = profile.iter().flat_map(|profile| &profile.followed);
+    let paths = project_files.files.iter().chain(followed).collect_vec();
+
+    let job = CheckJob {
+        named: &project_files.named,
+        settings: &settings,
+        profile: profile.as_ref(),
+        mode,
+    };
+    let mut files = Vec::new();
+    let mut errors = Vec::new();
+    for FileOutcome { notices, result } in job.run(&paths) {
+        for notice in notices {
+            observer.notice(notice);
+        }
+        match result {
+            Ok(file) => files.extend(file),
+            Err(error) => errors.push(error.into()),
+        }
+    }
+    if let Some(package) = files.iter().find_map(|file| file.patched_package.as_ref()) {
+        match import_patches(project, profile.as_ref(), package) {
+            Ok(import) => observer.notice(Notice::PatchImport(import)),
+            Err(error) => errors.push(error.into()),
+        }
+    }
+    Ok(CheckResults {
+        is_ranked: project_files.follows_libraries() && profile.is_some(),
+        n_files: paths.len(),
+        settings,
+        mode,
+        profile,
+        files,
+        errors,
+    })
+}
+
+impl CheckedFile {
+    pub fn as_file_findings(&self) -> FileFindings<'_> {
+        FileFindings {
+            name: &self.name,
+            text: &self.text,
+            findings: &self.findings,
+        }
+    }
+}
+
+impl CheckResults {
+    /// The findings in the order in which to report them.
+    pub fn findings(&self) -> Vec<(&CheckedFile, &Finding)> {
+        let mut findings = self.findings_by_file().collect_vec();
+        if self.is_ranked {
+            findings.sort_by_key(|(_, finding)| Reverse(finding.cost.as_ref().map(finding_weight)));
+        }
+        findings
+    }
+
+    pub fn findings_by_file(&self) -> impl Iterator<Item = (&CheckedFile, &Finding)> {
+        let files = self.files.iter();
+        files.flat_map(|file| file.findings.iter().map(move |finding| (file, finding)))
+    }
+
+    /// The findings of the profile that have no place in the files.
+    pub fn run_findings(&self) -> Vec<&RunFinding> {
+        self.overview()
+            .map(|overview| overview.run_findings)
+            .unwrap_or_default()
+    }
+
+    pub fn has_findings(&self) -> bool {
+        self.findings_by_file().next().is_some() || !self.run_findings().is_empty()
+    }
+
+    /// `None` without a profile.
+    pub fn overview(&self) -> Option<Overview<'_>> {
+        let profile = self.profile.as_ref()?;
+        let files = self.files.iter().map(CheckedFile::as_file_findings);
+        Some(Overview::new(
+            &profile.run,
+            &profile.placed,
+            &self.settings,
+            &files.collect_vec(),
+        ))
+    }
+
+    /// The rules that could not be checked, grouped by what the profile lacks.
+    pub fn skipped_rules(&self) -> Vec<(Missing, Vec<&'static str>)> {
+        match &self.profile {
+            Some(profile) => profile.run.diagnoses.skipped(&self.settings.rules),
+            None => Vec::new(),
+        }
+    }
+
+    pub fn tally(&self) -> FixTally {
+        FixTally::new(&self.files, &self.settings)
+    }
+}
+
+/// What the threads that check the files have in common.
+struct CheckJob<'a> {
+    named: &'a [PathBuf],
+    settings: &'a CheckSettings,
+    profile: Option<&'a PlacedProfile>,
+    mode: Mode,
+}
+
+/// A file's notices are held back until all files are done, so that they come in the files' order.
+struct FileOutcome {
+    notices: Vec<Notice>,
+    /// `None` for a file without findings.
+    result: Result<Option<CheckedFile>, hotfuse_workspace::Error>,
+}
+
+impl CheckJob<'_> {
+    fn run(&self, paths: &[&PathBuf]) -> Vec<FileOutcome> {
+        let _span = info_span!("check", files = paths.len()).entered();
+        // Files differ a thousandfold in size, so each one is a task of its own.
+        let tasks = paths.par_iter().with_max_len(1);
+        tasks
+            .map(|path| {
+                let mut notices = Vec::new();
+                let result = self.check_and_fix(path, &mut notices);
+                FileOutcome { notices, result }
+            })
+            .collect()
+    }
+
+    fn check_and_fix(
+        &self,
+        path: &Path,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Option<CheckedFile>, hotfuse_workspace::Error> {
+        let source = Source::read(path)?;
+        if !self.is_worth_parsing(&source) {
+            return Ok(None);
+        }
+        let name = path.display().to_string();
+        let absolute_path = absolute(path);
+        let file_profile = self
+            .profile
+            .map(|profile| profile.placed.measured(&profile.run, &absolute_path));
+        let FileResults {
+            mut findings,
+            obstacle,
+        } = check_file(
+            &absolute_path,
+            &source.text,
+            self.settings,
+            file_profile.as_ref(),
+        );
+        if let Some(obstacle) = obstacle {
+            notices.push(Notice::Obstacle {
+                file: name.clone(),
+                obstacle,
+            });
+        }
+        let is_followed = self
+            .profile
+            .is_some_and(|profile| profile.followed.contains(&source.path));
+        if is_followed {
+            keep_what_ran(&mut findings);
+        }
+        if findings.is_empty() {
+            return Ok(None);
+        }
+
+        let link_target = unchecked_target(path, self.named);
+        let mut file = CheckedFile {
+            name,
+            text: Text::new(source.text.clone()),
+            findings,
+            diff: String::new(),
+            is_followed,
+            n_fixes: 0,
+            is_linked_out: link_target.is_some(),
+            patched_package: None,
+        };
+        if self.mode != Mode::Report {
+            let checker = self
+                .settings
+                .file(Some(&absolute_path), file_profile.as_ref());
+            let fixer = FileFixer {
+                source: &source,
+                checker,
+                link_target,
+                notices,
+            };
+            fixer.fix(&mut file, self.mode)?;
+        }
+        Ok(Some(file))
+    }
+
+    /// Parsing takes most of a check's time, so a file in which no rule can match is skipped. A
+    /// file that the user named is always parsed, so that its syntax errors are reported.
+    fn is_worth_parsing(&self, source: &Source) -> bool {
+        self.settings.may_find_in(&source.text)
+            || self
+                .profile
+                .is_some_and(|profile| profile.run.mentions(&source.path))
+            || self.named.contains(&source.path)
+    }
+}
+
+/// A library's file holds many models, and only the code that ran concerns the user.
+pub(crate) fn keep_what_ran(findings: &mut Vec<Finding>) {
+    findings.retain(|finding| finding.cost.is_some());
+}

@@ -1,0 +1,35 @@
+//! Why a job could not be done.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file, a profile or a setting cannot be used.
+    #[error(transparent)]
+    Input(#[from] hotfuse_workspace::Error),
+    /// A process that runs the user's code failed, or could not start.
+    #[error(transparent)]
+    Experiment(#[from] hotfuse_experiment::Error),
+    #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
+    UnknownRule(String),
+    #[error("there are not two profiles to compare")]
+    NothingToCompare,
+}
+
+impl Error {
+    /// What the user can do, unless the message already says so.
+    pub fn remedy(&self) -> Option<&str> {
+        match self {
+            Self::Input(error) => Some(&error.remedy),
+            Self::Experiment(error) => Some(&error.remedy),
+            Self::UnknownRule(_) => None,
+            Self::NothingToCompare => Some("record again after a fix"),
+        }
+    }
+
+    /// The end of what a failed process printed. Empty for other errors.
+    pub fn process_output(&self) -> &str {
+        match self {
+            Self::Experiment(error) => &error.output,
+            _ => "",
+        }
+    }
+}

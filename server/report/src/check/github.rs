@@ -1,0 +1,57 @@
+//! The findings as workflow commands, which GitHub Actions shows on the changed lines.
+
+use hotfuse_engine::check::{CheckResults, CheckedFile};
+use hotfuse_rules::{Finding, Message, Severity};
+
+pub fn github(results: &CheckResults) -> String {
+    let mut commands = String::new();
+    for (file, finding) in results.findings_by_file() {
+        let message = finding.full_message(&file.findings);
+        commands += &command(
+            finding.severity,
+            &location(file, finding),
+            &finding.rule,
+            &message,
+        );
+    }
+    for finding in results.run_findings() {
+        commands += &command(finding.severity, "", finding.rule, &finding.message);
+    }
+    commands
+}
+
+fn command(severity: Severity, location: &str, rule: &str, message: &Message) -> String {
+    let level = match severity {
+        Severity::Warning => "warning",
+        Severity::Information | Severity::Hint => "notice",
+    };
+    let title = escape_property(&format!("hotfuse ({rule})"));
+    format!(
+        "::{level} {location}title={title}::{}\n",
+        escape_data(&message.to_string())
+    )
+}
+
+/// The properties that place an annotation, each followed by a comma.
+fn location(file: &CheckedFile, finding: &Finding) -> String {
+    let path = escape_property(file.name.trim_start_matches("./"));
+    let start = file.text.position(finding.range.start);
+    let end = file.text.position(finding.range.end);
+    let mut properties = format!("file={path},line={},endLine={},", start.line, end.line);
+    // GitHub drops an annotation that has columns and spans lines.
+    if start.line == end.line {
+        properties += &format!("col={},endColumn={},", start.column, end.column);
+    }
+    properties
+}
+
+/// A line end in a path or a message would otherwise start a command of its own.
+fn escape_data(text: &str) -> String {
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+}
+
+fn escape_property(text: &str) -> String {
+    escape_data(text).replace(':', "%3A").replace(',', "%2C")
+}

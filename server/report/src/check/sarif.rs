@@ -1,0 +1,271 @@
+//! The findings as a SARIF 2.1 log, for code scanning. The structs are named as in the standard.
+
+use std::path::Path;
+
+use hotfuse_engine::check::{CheckResults, CheckedFile};
+use hotfuse_rules::{Finding, RunFinding, Severity};
+use hotfuse_syntax::{Text, TextRange};
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+
+use crate::json_document;
+
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
+
+pub fn sarif(checked: &CheckResults) -> String {
+    let mut results = checked
+        .findings_by_file()
+        .map(|(file, finding)| result_in_file(file, finding))
+        .collect_vec();
+    if let Some(overview) = checked.overview() {
+        let profile = overview.run.path.display().to_string();
+        results.extend(
+            overview
+                .run_findings
+                .iter()
+                .map(|finding| result_in_run(&profile, finding)),
+        );
+    }
+    let ids = results.iter().map(|result| result.rule_id).sorted().dedup();
+    let driver = ToolComponent {
+        name: "hotfuse",
+        version: env!("CARGO_PKG_VERSION"),
+        rules: ids.map(|id| rule(checked, id)).collect(),
+    };
+    json_document(&Log {
+        schema: "https://json.schemastore.org/sarif-2.1.0.json",
+        version: "2.1.0",
+        runs: [Run {
+            tool: Tool { driver },
+            column_kind: "unicodeCodePoints",
+            results,
+        }],
+    })
+}
+
+fn rule<'a>(checked: &CheckResults, id: &'a str) -> ReportingDescriptor<'a> {
+    let (summary, page) = checked.settings.rules.documentation(id).unwrap_or_default();
+    ReportingDescriptor {
+        id,
+        short_description: PlainText { text: summary },
+        help: Help {
+            text: page.clone(),
+            markdown: page,
+        },
+    }
+}
+
+fn result_in_file<'a>(file: &CheckedFile, finding: &'a Finding) -> SarifResult<'a> {
+    let fixes = finding.fixed_by(&file.findings).fixes.iter();
+    SarifResult {
+        rule_id: &finding.rule,
+        level: level(finding.severity),
+        message: message(&finding.full_message(&file.findings).to_string()),
+        locations: [location(
+            &file.name,
+            Some(region(&file.text, finding.range)),
+        )],
+        fixes: Some(fixes.map(|found| fix(file, found)).collect()),
+        properties: Properties {
+            cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+        },
+    }
+}
+
+/// Code scanning drops a result that has no location, so this one is located in the profile.
+fn result_in_run<'a>(profile: &str, finding: &RunFinding) -> SarifResult<'a> {
+    SarifResult {
+        rule_id: finding.rule,
+        level: level(finding.severity),
+        message: message(&finding.message.to_string()),
+        locations: [location(profile, None)],
+        fixes: None,
+        properties: Properties {
+            cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+        },
+    }
+}
+
+fn fix(file: &CheckedFile, fix: &hotfuse_rules::Fix) -> Fix {
+    let replacements = fix.edits.iter().map(|edit| Replacement {
+        deleted_region: region(&file.text, edit.range),
+        inserted_content: PlainText {
+            text: edit.text.clone(),
+        },
+    });
+    Fix {
+        description: PlainText {
+            text: format!("{} ({})", fix.title, fix.applicability.as_str()),
+        },
+        artifact_changes: [ArtifactChange {
+            artifact_location: artifact(&file.name),
+            replacements: replacements.collect(),
+        }],
+    }
+}
+
+fn level(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Warning => "warning",
+        Severity::Information | Severity::Hint => "note",
+    }
+}
+
+/// SARIF reads `[text](target)` in a message as a link, so the bracket is escaped.
+fn message(text: &str) -> PlainText {
+    PlainText {
+        text: text.replace("](", "\\]("),
+    }
+}
+
+fn location(path: &str, region: Option<Region>) -> Location {
+    Location {
+        physical_location: PhysicalLocation {
+            artifact_location: artifact(path),
+            region,
+        },
+    }
+}
+
+fn region(text: &Text, range: TextRange) -> Region {
+    let start = text.position(range.start);
+    let end = text.position(range.end);
+    Region {
+        start_line: start.line,
+        start_column: start.column,
+        end_line: end.line,
+        end_column: end.column,
+    }
+}
+
+fn artifact(path: &str) -> ArtifactLocation {
+    let slashed = path.replace(std::path::MAIN_SEPARATOR, "/");
+    let bare = slashed.trim_start_matches("./").trim_start_matches('/');
+    let escaped = utf8_percent_encode(bare, ESCAPED_IN_PATHS);
+    let scheme = if Path::new(path).is_absolute() {
+        "file:///"
+    } else {
+        ""
+    };
+    ArtifactLocation {
+        uri: format!("{scheme}{escaped}"),
+    }
+}
+
+#[derive(Serialize)]
+struct Log<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    version: &'static str,
+    runs: [Run<'a>; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Run<'a> {
+    tool: Tool<'a>,
+    column_kind: &'static str,
+    results: Vec<SarifResult<'a>>,
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    driver: ToolComponent<'a>,
+}
+
+#[derive(Serialize)]
+struct ToolComponent<'a> {
+    name: &'static str,
+    version: &'static str,
+    rules: Vec<ReportingDescriptor<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ReportingDescriptor<'a> {
+    id: &'a str,
+    short_description: PlainText,
+    help: Help,
+}
+
+#[derive(Serialize)]
+struct Help {
+    text: String,
+    markdown: String,
+}
+
+#[derive(Serialize)]
+struct PlainText {
+    text: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SarifResult<'a> {
+    rule_id: &'a str,
+    level: &'static str,
+    message: PlainText,
+    locations: [Location; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fixes: Option<Vec<Fix>>,
+    properties: Properties,
+}
+
+#[derive(Serialize)]
+struct Properties {
+    cost_us: Option<f64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Location {
+    physical_location: PhysicalLocation,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PhysicalLocation {
+    artifact_location: ArtifactLocation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<Region>,
+}
+
+#[derive(Serialize)]
+struct ArtifactLocation {
+    uri: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Region {
+    start_line: u32,
+    start_column: u32,
+    end_line: u32,
+    end_column: u32,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fix {
+    description: PlainText,
+    artifact_changes: [ArtifactChange; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ArtifactChange {
+    artifact_location: ArtifactLocation,
+    replacements: Vec<Replacement>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Replacement {
+    deleted_region: Region,
+    inserted_content: PlainText,
+}

@@ -1,0 +1,100 @@
+//! A finding, in the JSON of both `check` and `hotspots`.
+
+use hotfuse_engine::overview::FileFindings;
+use hotfuse_rules::{Finding, Fix, RunFinding};
+use hotfuse_syntax::{Text, TextRange};
+use serde::Serialize;
+
+/// The path and the range are null for a finding that has no source line.
+#[derive(Serialize)]
+pub(crate) struct FindingJson<'a> {
+    rule: &'a str,
+    severity: &'static str,
+    message: String,
+    path: Option<&'a str>,
+    #[serde(flatten)]
+    range: RangeJson,
+    cost_us: Option<f64>,
+    fix: Option<FixJson<'a>>,
+    other_fixes: Vec<FixJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct FixJson<'a> {
+    title: &'a str,
+    applicability: &'static str,
+    edits: Vec<EditJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct EditJson<'a> {
+    #[serde(flatten)]
+    range: RangeJson,
+    text: &'a str,
+}
+
+/// Lines and columns count from 1, columns are in characters, and the end is exclusive.
+#[derive(Default, Serialize)]
+pub(crate) struct RangeJson {
+    line: Option<u32>,
+    column: Option<u32>,
+    end_line: Option<u32>,
+    end_column: Option<u32>,
+}
+
+impl<'a> FindingJson<'a> {
+    pub(crate) fn in_file(file: FileFindings<'a>, finding: &'a Finding) -> Self {
+        let fixes = &finding.fixed_by(file.findings).fixes;
+        let mut fixes = fixes.iter().map(|fix| FixJson::new(file.text, fix));
+        Self {
+            rule: &finding.rule,
+            severity: finding.severity.as_str(),
+            message: finding.full_message(file.findings).to_string(),
+            path: Some(file.name),
+            range: RangeJson::new(file.text, finding.range),
+            cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            fix: fixes.next(),
+            other_fixes: fixes.collect(),
+        }
+    }
+
+    pub(crate) fn in_run(finding: &RunFinding) -> Self {
+        Self {
+            rule: finding.rule,
+            severity: finding.severity.as_str(),
+            message: finding.message.to_string(),
+            path: None,
+            range: RangeJson::default(),
+            cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            fix: None,
+            other_fixes: Vec::new(),
+        }
+    }
+}
+
+impl<'a> FixJson<'a> {
+    fn new(text: &Text, fix: &'a Fix) -> Self {
+        let edits = fix.edits.iter().map(|edit| EditJson {
+            range: RangeJson::new(text, edit.range),
+            text: &edit.text,
+        });
+        Self {
+            title: &fix.title,
+            applicability: fix.applicability.as_str(),
+            edits: edits.collect(),
+        }
+    }
+}
+
+impl RangeJson {
+    pub(crate) fn new(text: &Text, range: TextRange) -> Self {
+        let start = text.position(range.start);
+        let end = text.position(range.end);
+        Self {
+            line: Some(start.line),
+            column: Some(start.column),
+            end_line: Some(end.line),
+            end_column: Some(end.column),
+        }
+    }
+}

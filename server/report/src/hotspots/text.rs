@@ -1,0 +1,215 @@
+//! The hotspots as ranked tables for a terminal.
+
+use hotfuse_attribution::{Cost, Freshness, Label, Precision, Totals};
+use hotfuse_engine::hotspots::{HotExpression, HotspotResults, Hotspots};
+use hotfuse_profile::Nanos;
+
+use super::{place_name, totals_in_words};
+use crate::table::Table;
+use crate::{abridged, overview};
+
+const CODE_WIDTH: usize = 48;
+const COST_HEADINGS: [&str; 6] = [
+    "cost",
+    "share",
+    "backward",
+    "copy",
+    "device idle",
+    "communication",
+];
+
+/// Each table has at most `n_rows` rows.
+pub fn text(results: &HotspotResults<'_>, n_rows: usize) -> String {
+    let hotspots = &results.hotspots;
+    let tables = [
+        expressions(results, n_rows),
+        layers(hotspots, n_rows),
+        functions(hotspots, n_rows),
+        findings(results, n_rows),
+        unplaced(hotspots, n_rows),
+        libraries(hotspots, n_rows),
+    ];
+    let opening = overview::text(&results.overview());
+    format!(
+        "{opening}\n{}\n{}",
+        totals_in_words(hotspots).join("\n"),
+        tables.concat()
+    )
+}
+
+fn expressions(results: &HotspotResults<'_>, n_rows: usize) -> String {
+    let totals = results.hotspots.totals();
+    let mut table = Table::new(&COST_HEADINGS, &["place", "code", "operator", "fix"]);
+    for expression in results.hotspots.expressions().into_iter().take(n_rows) {
+        let fixable = results.fixable_finding_at(expression);
+        let texts = [
+            place_name(expression.file, expression.place.range),
+            code(expression),
+            operators_at(expression),
+            fixable
+                .map(|finding| finding.rule.clone())
+                .unwrap_or_default(),
+        ];
+        table.push(
+            cost_cells(totals, &expression.place.own())
+                .into_iter()
+                .chain(texts),
+        );
+    }
+    table.render(&format!("Hottest expressions, {}", totals.period()))
+}
+
+fn layers(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
+    let mut table = Table::new(&COST_HEADINGS, &["place", "code", "layer"]);
+    for (call, layer) in hotspots.layers().into_iter().take(n_rows) {
+        let texts = [
+            place_name(call.file, call.place.range),
+            code(call),
+            layer.path.clone(),
+        ];
+        table.push(
+            cost_cells(hotspots.totals(), &layer.cost)
+                .into_iter()
+                .chain(texts),
+        );
+    }
+    table.render("Layers inside torch's containers")
+}
+
+/// Copies and idle time count in the ranking, so their columns explain the order of the rows.
+fn functions(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
+    let totals = hotspots.totals();
+    let mut table = Table::new(
+        &["inclusive", "share", "self", "copy", "device idle"],
+        &["place", "function"],
+    );
+    for hot in hotspots.functions().into_iter().take(n_rows) {
+        let function = hot.function;
+        let stale = if function.freshness == Freshness::Stale {
+            " (stale)"
+        } else {
+            ""
+        };
+        table.push([
+            totals.per_step(function.inclusive.compute()).to_string(),
+            totals.percent(&function.inclusive),
+            totals.per_step(function.own.compute()).to_string(),
+            time_if_any(totals, function.inclusive.copy),
+            time_if_any(totals, function.inclusive.idle),
+            place_name(hot.file, function.header),
+            format!("{}{stale}", function.name),
+        ]);
+    }
+    table.render("Functions, with all that they call")
+}
+
+fn findings(results: &HotspotResults<'_>, n_rows: usize) -> String {
+    let totals = results.hotspots.totals();
+    let mut table = Table::new(&["cost", "share"], &["place", "rule", "fix"]);
+    for (hot, cost) in results.measured_findings().into_iter().take(n_rows) {
+        let fix = match hot.finding.fix() {
+            Some(fix) => format!("{} ({})", fix.title, fix.applicability.as_str()),
+            None => "none".to_owned(),
+        };
+        table.push([
+            totals.per_step(cost.total()).to_string(),
+            totals.percent(&cost),
+            place_name(hot.file, hot.finding.range),
+            hot.finding.rule.clone(),
+            fix,
+        ]);
+    }
+    table.render(
+        "Findings (`hotfuse check` explains each; the cost is the most that a fix can save)",
+    )
+}
+
+fn unplaced(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
+    // Communication ranks last but is often large, so it gets rows of its own below the others.
+    let (communication, others): (Vec<_>, Vec<_>) = hotspots
+        .unplaced()
+        .into_iter()
+        .partition(|operator| operator.cost.communication > Nanos::ZERO);
+    let others = others
+        .into_iter()
+        .filter(|operator| operator.cost.weight() > Nanos::ZERO);
+    let mut table = Table::new(&COST_HEADINGS, &["operator"]);
+    for operator in others
+        .take(n_rows)
+        .chain(communication.into_iter().take(n_rows))
+    {
+        let name = operator_name(&operator.op, operator.label);
+        table.push(
+            cost_cells(hotspots.totals(), &operator.cost)
+                .into_iter()
+                .chain([name]),
+        );
+    }
+    table.render("Operators with no place in the checked paths")
+}
+
+fn libraries(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
+    let totals = hotspots.totals();
+    let mut table = Table::new(&["cost", "share"], &["file"]);
+    for library in hotspots.libraries.iter().take(n_rows) {
+        let file = match &library.installed {
+            Some(path) => path.display().to_string(),
+            None => format!("{} (not found here)", library.recorded),
+        };
+        table.push([
+            totals.per_step(library.cost.compute()).to_string(),
+            totals.percent(&library.cost),
+            file,
+        ]);
+    }
+    table.render("Hot files outside the checked paths (name one to see inside it)")
+}
+
+fn cost_cells(totals: Totals, cost: &Cost) -> [String; COST_HEADINGS.len()] {
+    [
+        totals.per_step(cost.compute()).to_string(),
+        totals.percent(cost),
+        time_if_any(totals, cost.backward.min(cost.compute())),
+        time_if_any(totals, cost.copy),
+        time_if_any(totals, cost.idle),
+        time_if_any(totals, cost.communication),
+    ]
+}
+
+fn time_if_any(totals: Totals, time: Nanos) -> String {
+    if time > Nanos::ZERO {
+        totals.per_step(time).to_string()
+    } else {
+        String::new()
+    }
+}
+
+fn code(expression: HotExpression<'_>) -> String {
+    let code = match expression.place.precision {
+        Precision::Expression => expression.code().to_owned(),
+        Precision::Line => format!("(line) {}", expression.code()),
+        Precision::Function => format!("(somewhere in {})", expression.function().name),
+    };
+    abridged(&code, CODE_WIDTH)
+}
+
+/// The most expensive operator, and how many others there are: `aten::mul +2`.
+fn operators_at(expression: HotExpression<'_>) -> String {
+    match &expression.place.sites[..] {
+        [] => String::new(),
+        [only] => operator_name(&only.op, only.label),
+        [first, others @ ..] => format!(
+            "{} +{}",
+            operator_name(&first.op, first.label),
+            others.len()
+        ),
+    }
+}
+
+fn operator_name(op: &str, label: Option<Label>) -> String {
+    let name = abridged(op, CODE_WIDTH);
+    match label {
+        Some(label) => format!("{name} [{}]", label.as_str()),
+        None => name,
+    }
+}

@@ -1,0 +1,199 @@
+//! The hotspots as the trees of an editor's side panel.
+
+use std::path::Path;
+
+use hotfuse_attribution::{Cost, Precision, Totals};
+use hotfuse_engine::hotspots::{
+    HotExpression, HotFile, HotFunction, HotModule, HotOperator, Hotspots,
+};
+use hotfuse_profile::Nanos;
+use hotfuse_syntax::{Text, TextRange};
+use hotfuse_workspace::{HotLibrary, path_in_packages};
+use serde::Serialize;
+use ts_rs::TS;
+
+use super::place_name;
+use crate::abridged;
+
+/// The most rows in a list, and the most children of a row.
+const MAX_ROWS: usize = 50;
+const CODE_WIDTH: usize = 80;
+
+/// Turns a range in the text of the file at an absolute path into the editor's kind of location.
+pub type Locator<'a, L> = &'a dyn Fn(&Path, &Text, TextRange) -> Option<L>;
+
+/// Every list is ranked, as are the children of every row.
+#[derive(Serialize, TS)]
+pub struct HotspotTrees<L> {
+    pub expressions: Vec<HotspotRow<L>>,
+    pub functions: Vec<HotspotRow<L>>,
+    pub modules: Vec<HotspotRow<L>>,
+    pub operators: Vec<HotspotRow<L>>,
+    pub libraries: Vec<HotspotRow<L>>,
+}
+
+#[derive(Serialize, TS)]
+pub struct HotspotRow<L> {
+    pub name: String,
+    /// Such as `model.py:12`. Empty or a remark for a row without a location.
+    pub place: String,
+    pub location: Option<L>,
+    pub cost: CostFigures,
+    pub children: Vec<HotspotRow<L>>,
+}
+
+/// A cost per step, ready to be shown.
+#[derive(Serialize, TS)]
+pub struct CostFigures {
+    pub time: String,
+    pub percent: String,
+    /// From 0 to 1.
+    pub heat: f64,
+}
+
+impl CostFigures {
+    pub fn new(totals: Totals, cost: &Cost) -> Self {
+        Self {
+            time: totals.per_step(cost.compute()).to_string(),
+            percent: totals.percent(cost),
+            heat: totals.heat(cost),
+        }
+    }
+}
+
+impl<L: Clone> HotspotTrees<L> {
+    pub fn new(hotspots: &Hotspots<'_>, locate: Locator<'_, L>) -> Self {
+        let rows = RowBuilder {
+            totals: hotspots.totals(),
+            locate,
+        };
+        Self {
+            expressions: top(hotspots.expressions(), |hot| {
+                rows.expression(hot, hot.place.own())
+            }),
+            functions: top(hotspots.functions(), |hot| rows.function(hot)),
+            modules: top(&hotspots.modules(), |hot| rows.module(hot)),
+            operators: top(hotspots.operators(), |hot| rows.operator(&hot)),
+            libraries: top(&hotspots.libraries, |hot| rows.library(hot)),
+        }
+    }
+}
+
+/// An expression's code on one short line.
+pub fn expression_name(expression: HotExpression<'_>) -> String {
+    match expression.place.precision {
+        Precision::Function => format!("somewhere in {}", expression.function().name),
+        Precision::Line | Precision::Expression => abridged(expression.code(), CODE_WIDTH),
+    }
+}
+
+fn top<T, L>(
+    ranked: impl IntoIterator<Item = T>,
+    row: impl Fn(T) -> Option<HotspotRow<L>>,
+) -> Vec<HotspotRow<L>> {
+    ranked.into_iter().filter_map(row).take(MAX_ROWS).collect()
+}
+
+/// Each method returns `None` for something that cost nothing but communication.
+struct RowBuilder<'a, L> {
+    totals: Totals,
+    locate: Locator<'a, L>,
+}
+
+impl<L: Clone> RowBuilder<'_, L> {
+    fn unplaced(&self, name: &str, cost: Cost) -> Option<HotspotRow<L>> {
+        (cost.weight() > Nanos::ZERO).then(|| HotspotRow {
+            name: name.to_owned(),
+            place: String::new(),
+            location: None,
+            cost: CostFigures::new(self.totals, &cost),
+            children: Vec::new(),
+        })
+    }
+
+    fn placed(
+        &self,
+        name: &str,
+        cost: Cost,
+        file: &HotFile<'_>,
+        range: TextRange,
+    ) -> Option<HotspotRow<L>> {
+        let mut row = self.unplaced(name, cost)?;
+        row.place = place_name(file, range);
+        row.location = (self.locate)(file.path, &file.module, range);
+        Some(row)
+    }
+
+    fn expression(&self, hot: HotExpression<'_>, cost: Cost) -> Option<HotspotRow<L>> {
+        let range = hot.place.range;
+        let mut row = self.placed(&expression_name(hot), cost, hot.file, range)?;
+        row.children = top(hot.layers(), |layer| {
+            self.placed(&layer.path, layer.cost, hot.file, range)
+        });
+        Some(row)
+    }
+
+    fn function(&self, hot: HotFunction<'_>) -> Option<HotspotRow<L>> {
+        let function = hot.function;
+        let mut row = self.placed(
+            &function.name,
+            function.inclusive,
+            hot.file,
+            function.header,
+        )?;
+        row.children = top(hot.expressions(), |inner| {
+            self.expression(inner, inner.place.inclusive)
+        });
+        Some(row)
+    }
+
+    fn module(&self, hot: &HotModule<'_>) -> Option<HotspotRow<L>> {
+        let mut row = match hot.call {
+            Some(call) => self.placed(
+                &module_name(hot.class, call.code()),
+                hot.cost,
+                call.file,
+                call.place.range,
+            )?,
+            None => self.unplaced(hot.class, hot.cost)?,
+        };
+        row.children = top(&hot.children, |child| self.module(child));
+        Some(row)
+    }
+
+    fn operator(&self, hot: &HotOperator<'_>) -> Option<HotspotRow<L>> {
+        let mut row = self.unplaced(hot.name, hot.cost)?;
+        row.children = top(&hot.uses, |one| match one.expression {
+            Some(expression) => self.expression(expression, one.cost),
+            None => self.unplaced("outside the project's files", one.cost),
+        });
+        row.location = row.children.iter().find_map(|child| child.location.clone());
+        Some(row)
+    }
+
+    fn library(&self, library: &HotLibrary<'_>) -> Option<HotspotRow<L>> {
+        let recorded = Path::new(library.recorded);
+        let name = path_in_packages(recorded)
+            .unwrap_or(recorded)
+            .display()
+            .to_string();
+        let mut row = self.unplaced(&name, library.cost)?;
+        match &library.installed {
+            // The row leads to the start of the file, so the file need not be read.
+            Some(path) => {
+                row.location = (self.locate)(path, &Text::new(String::new()), TextRange::empty(0))
+            }
+            None => row.place = "not found here".to_owned(),
+        }
+        Some(row)
+    }
+}
+
+/// `mlp: FeedForward` for the call `self.mlp(x)`, and only the class for any other call.
+fn module_name(class: &str, call: &str) -> String {
+    let callee = call.split('(').next().unwrap_or_default();
+    match callee.strip_prefix("self.") {
+        Some(attribute) => format!("{attribute}: {class}"),
+        None => class.to_owned(),
+    }
+}

@@ -1,0 +1,143 @@
+"use strict";
+
+const report = JSON.parse(document.currentScript.dataset.report);
+const ROW_HEIGHT = 24;
+const MIN_BOX_SHARE = 0.002;
+
+const byId = (id) => document.getElementById(id);
+const figure = (cost) => `${cost.time} (${cost.percent})`;
+
+/** Strings among `children` become text nodes, so no text is ever read as markup. */
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+function linkToLine(text, { file, line }) {
+  return element("a", { href: `#line-${file}-${line}` }, text);
+}
+
+/** Marks the line that a link leads to, and scrolls that line to the middle of the window. */
+function followLink(event) {
+  const link = event.target.closest("a");
+  if (!link) return;
+  event.preventDefault();
+  const row = byId(link.hash.slice(1));
+  document.querySelector(".line.marked")?.classList.remove("marked");
+  row?.classList.add("marked");
+  row?.scrollIntoView({ block: "center" });
+}
+
+/** Draws the last node of `path` at full width, under its ancestors. */
+function drawFlame(path) {
+  const zoomed = path.at(-1);
+  const boxes = [];
+  let nRows = 0;
+  const addBox = (trail, left, width) => {
+    const node = trail.at(-1);
+    const label = node.callee ? `${node.name} (${node.callee})` : node.name;
+    const box = element("button", { className: node.kind, title: `${label}: ${figure(node.cost)}` }, `${label} ${node.cost.percent}`);
+    box.classList.toggle("above", trail.length < path.length);
+    Object.assign(box.style, { left: `${left * 100}%`, width: `${width * 100}%`, top: `${(trail.length - 1) * ROW_HEIGHT}px` });
+    box.onclick = () => {
+      drawFlame(trail);
+      byId("flame").children[trail.length - 1].focus();
+    };
+    boxes.push(box);
+    nRows = Math.max(nRows, trail.length);
+  };
+  const addChildren = (trail, start) => {
+    let left = start;
+    for (const child of trail.at(-1).children) {
+      const width = child.cost.share / zoomed.cost.share;
+      if (width >= MIN_BOX_SHARE) {
+        addBox([...trail, child], left, width);
+        addChildren([...trail, child], left);
+      }
+      left += width;
+    }
+  };
+  path.forEach((_, depth) => addBox(path.slice(0, depth + 1), 0, 1));
+  addChildren(path, 0);
+  byId("flame").replaceChildren(...boxes);
+  byId("flame").style.height = `${nRows * ROW_HEIGHT}px`;
+
+  const { caller } = zoomed;
+  const origin = caller ? [", called at ", linkToLine(`${report.files[caller.file].path}:${caller.line}`, caller)] : [];
+  byId("zoomed").replaceChildren(`${zoomed.name}: ${figure(zoomed.cost)} ${report.period}`, ...origin);
+}
+
+function showDetail(place) {
+  const parts = [element("pre", {}, place.code.replaceAll(/\n\s+/g, "\n  ")), element("p", {}, `${figure(place.inclusive)} ${report.period}`)];
+  if (place.precision !== "expression") {
+    parts.push(element("p", { className: "quiet" }, `This cost could be narrowed only to the ${place.precision}.`));
+  }
+  for (const site of place.sites) {
+    parts.push(element("h4", {}, `${site.name}: ${figure(site.cost)}`));
+    parts.push(...site.details.map((detail) => element("p", { className: "quiet" }, detail)));
+  }
+  if (place.layers.length > 0) {
+    parts.push(element("h4", {}, "Layers inside it"));
+    parts.push(...place.layers.map((layer) => element("p", {}, `${layer.name} ${figure(layer.cost)}`)));
+  }
+  if (place.callees.length > 0) {
+    parts.push(element("h4", {}, "Beneath it"));
+    parts.push(...place.callees.map((callee) => element("p", {}, linkToLine(callee.name, callee.definition), ` ${figure(callee.cost)}`)));
+  }
+  byId("detail").replaceChildren(...parts);
+}
+
+function drawPiece(file, [text, placeIndex], hottest) {
+  const place = file.places[placeIndex];
+  if (!place) return text;
+  const span = element("span", { className: "place", tabIndex: 0 }, text);
+  span.classList.toggle("calls", place.callees.length > 0);
+  // The square root keeps moderate costs visible beside the hottest expression.
+  span.style.setProperty("--heat", Math.sqrt(place.own.weight / hottest));
+  (place.spans ??= []).push(span);
+  span.onfocus = () => {
+    document.querySelectorAll(".chosen").forEach((other) => other.classList.remove("chosen"));
+    place.spans.forEach((own) => own.classList.add("chosen"));
+    showDetail(place);
+  };
+  return span;
+}
+
+function drawLine(fileIndex, line, hottest) {
+  const isOwn = line.own.share >= line.inclusive.share;
+  const cost = line.inclusive.share > 0 ? `${isOwn ? "" : "Σ "}${line.inclusive.time} ${line.inclusive.percent.padStart(5)}` : "";
+  const row = element(
+    "div",
+    { className: "line" },
+    element("span", { className: isOwn ? "figure" : "figure quiet" }, cost),
+    element("span", { className: "number" }, String(line.number)),
+    element("span", {}, ...line.pieces.map((piece) => drawPiece(report.files[fileIndex], piece, hottest))),
+  );
+  // A lambda's line is listed twice, and links lead to the first listing.
+  const id = `line-${fileIndex}-${line.number}`;
+  if (!byId(id)) row.id = id;
+  return [row, ...line.findings.map((finding) => element("div", { className: "finding" }, finding))];
+}
+
+function drawListing(listing, hottest) {
+  const facts = [report.files[listing.file].path, `self ${figure(listing.own)}`, `inclusive ${figure(listing.inclusive)}`];
+  if (listing.isStale) facts.push("stale: the code has changed since the recording");
+  const heading = element("h3", {}, listing.name, element("span", { className: "quiet" }, facts.join(" · ")));
+  const lines = element("div", { className: "lines" }, ...listing.lines.flatMap((line) => drawLine(listing.file, line, hottest)));
+  return element("div", { className: "listing" }, heading, lines);
+}
+
+function drawSource() {
+  const places = report.files.flatMap((file) => file.places);
+  if (places.length === 0) return;
+  const hottest = places.reduce((a, b) => (b.own.weight > a.own.weight ? b : a));
+  for (const listing of report.listings) {
+    byId("source").append(drawListing(listing, hottest.own.weight || 1));
+  }
+  showDetail(hottest);
+}
+
+document.addEventListener("click", followLink);
+drawFlame([report.flame]);
+drawSource();
