@@ -15,4 +15,4 @@ pub use mode::Mode;
 pub use model::{Extent, Origin, ProjectFile, ProjectModel};
 pub use summary::Summary;
 pub use summary::tensor_api::is_whole_dtype;
-pub use view::{Answer, Location, ProjectView};
+pub use view::{Answer, Location, ProjectView, Transcript};

@@ -1,13 +1,15 @@
 //! The ways of running a model that some fused operators cannot follow, and how source code asks for each.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Mode {
     Autocast,
     /// `create_graph=True`, a Hessian, or meta-learning.
     SecondDerivative,
     /// Forward-mode derivatives, and the transforms of `torch.func`.
     Transform,
-    /// Of those, the forward-mode derivatives.
+    /// Forward-mode derivatives alone.
     ForwardDerivative,
     /// A custom backward pass calls `.view`, and so relies on the strides of gradients.
     ViewedGradients,
@@ -51,7 +53,7 @@ pub enum Mode {
     IgnoredLabels,
 }
 
-/// A path stands for itself and for everything beneath it.
+/// The modes that using an import stands for. A path also covers everything beneath it.
 const PATHS: &[(&str, &[Mode])] = &[
     ("accelerate", &[Mode::Autocast, Mode::Framework]),
     ("accelerate.dispatch_model", &[Mode::Sharding]),
@@ -166,7 +168,7 @@ impl Mode {
             .iter()
             .filter(move |(prefix, _)| is_beneath(prefix))
             .flat_map(|(_, modes)| *modes);
-        // These exist under many paths: `torch.amp`, `torch.cuda.amp`, `torch_npu.npu.amp`.
+        // The following names exist under many paths: `torch.amp`, `torch.cuda.amp`, `torch_npu.npu.amp`.
         let by_name: &[Self] = match path.rsplit('.').next() {
             Some("autocast") => &[Self::Autocast],
             Some("GradScaler" | "ShardedGradScaler") => &[Self::Scaler],

@@ -12,30 +12,30 @@ use crate::view::ProjectView;
 
 #[derive(Clone, Debug)]
 pub struct ProjectFile {
-    /// Absolute.
+    /// An absolute path.
     pub path: PathBuf,
     pub summary: Arc<Summary>,
     pub origin: Origin,
 }
 
-/// A library's file may run with any file of the project.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a file comes from. A library's file may run with any file of the project.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     Project,
-    /// The model has its library whole, or the parts of it that ran.
+    /// The model holds the file's whole library, or the parts of the library that ran.
     Library,
-    /// The model has little more of its library than this file.
+    /// The model holds little more of the library than this file.
     LargeLibrary,
 }
 
-/// How much of the project a model holds. Only a whole one can show that something does not happen.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// How much of the project a model holds. Only a whole model can show that something does not happen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Extent {
     Whole,
-    /// It is still being read.
+    /// The project is still being read.
     #[default]
     Pending,
-    /// It has more files than this, the limit.
+    /// The project has more files than this limit.
     TooLarge(usize),
     /// This file could not be read.
     Without(PathBuf),
@@ -46,16 +46,16 @@ pub enum Extent {
 /// The default is the model of a project that is still being read.
 #[derive(Debug, Default)]
 pub struct ProjectModel {
-    /// Messages give paths from here.
-    pub(crate) root: PathBuf,
     pub(crate) files: Vec<ProjectFile>,
+    /// Each file's path as messages give it.
+    pub(crate) shown_paths: Vec<PathBuf>,
     pub(crate) extent: Extent,
     pub(crate) linked: Linked,
     ids: HashMap<PathBuf, FileId>,
 }
 
 impl ProjectModel {
-    pub fn new(root: PathBuf, files: Vec<ProjectFile>, extent: Extent) -> Self {
+    pub fn new(root: &Path, files: Vec<ProjectFile>, extent: Extent) -> Self {
         let ids = files
             .iter()
             .map(|file| file.path.clone())
@@ -63,21 +63,24 @@ impl ProjectModel {
             .collect();
         Self {
             linked: Linked::new(Files(&files)),
-            root,
+            shown_paths: files
+                .iter()
+                .map(|file| shown_path(&file.path, root))
+                .collect(),
             files,
             extent,
             ids,
         }
     }
 
-    /// The model of a text that is a project by itself, at `path`.
+    /// The model of a project that consists of `module` alone, at `path`.
     pub fn of_one_file(path: &Path, module: &Module) -> Self {
         let file = ProjectFile {
             path: path.to_owned(),
             summary: Arc::new(Summary::new(module)),
             origin: Origin::Project,
         };
-        Self::new(PathBuf::new(), vec![file], Extent::Whole)
+        Self::new(Path::new(""), vec![file], Extent::Whole)
     }
 
     /// The project as the file at the absolute `path` meets it.
@@ -92,4 +95,13 @@ impl ProjectModel {
     pub fn extent(&self) -> &Extent {
         &self.extent
     }
+}
+
+/// `path` relative to its `site-packages`, or else to `root` if it lies there.
+fn shown_path(path: &Path, root: &Path) -> PathBuf {
+    let packages = path
+        .ancestors()
+        .find(|folder| folder.ends_with("site-packages"));
+    let base = packages.unwrap_or(root);
+    path.strip_prefix(base).unwrap_or(path).to_owned()
 }

@@ -1,8 +1,10 @@
 //! What each call may run.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use smallvec::SmallVec;
 
-use super::objects::{Object, Resolver, layer_class};
+use super::object::{Object, Symbols, layer_class};
+use super::resolver::{Callers, Resolver};
 use super::{FileId, Files, FunctionRef, NodeRef};
 use crate::summary::{Call, Name, Slot};
 
@@ -17,16 +19,16 @@ pub(super) struct CallGraph {
 
 #[derive(Default)]
 pub(super) struct Targets {
-    pub(super) functions: Vec<FunctionRef>,
-    /// Classes of `torch.nn`.
-    pub(super) layers: Vec<Name>,
+    pub(super) functions: SmallVec<[FunctionRef; 2]>,
+    /// The classes of `torch.nn` whose instances may be called.
+    pub(super) layers: SmallVec<[Name; 1]>,
     /// One of those layers overwrites its input.
     pub(super) is_in_place: bool,
     /// A library calls the functions, with the arguments in an order of its own: `checkpoint(block, x)`.
     pub(super) is_indirect: bool,
-    /// It makes a dataclass or a named tuple, which holds the arguments.
+    /// The call makes a dataclass or a named tuple, which holds the arguments.
     pub(super) is_record: bool,
-    /// It may run any function.
+    /// The call may run any function.
     pub(super) is_unknown: bool,
 }
 
@@ -40,22 +42,20 @@ impl Targets {
         }
     }
 
-    fn add(&mut self, resolver: &mut Resolver<'_>, callee: &Object) {
-        match *callee {
+    fn add(&mut self, resolver: &mut Resolver<'_>, callee: Object) {
+        match callee {
             Object::Function(function) => self.functions.push(function),
-            Object::Class(class) => match resolver.constructor(class) {
+            Object::Class(class) => match resolver.hierarchy.constructor(class) {
                 Some(constructor) => self.functions.push(constructor),
                 None => self.is_record = true,
             },
-            Object::Instance(class) => resolver
-                .instance_calls(class)
-                .iter()
-                .for_each(|method| self.add(resolver, method)),
-            Object::Layer {
-                ref class,
-                is_in_place,
-            } => {
-                self.layers.push(class.clone());
+            Object::Instance(class) => {
+                for method in resolver.instance_calls(class) {
+                    self.add(resolver, method);
+                }
+            }
+            Object::Layer { class, is_in_place } => {
+                self.layers.push(resolver.symbols.name(class).clone());
                 self.is_in_place |= is_in_place;
             }
             Object::Unknown => self.is_unknown = true,
@@ -68,21 +68,14 @@ pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph 
     let mut graph = CallGraph::default();
     for _ in 0..MAX_ROUNDS {
         let mut round = Round::default();
+        round.graph.targets.reserve(graph.targets.len());
         for (at, function) in files.functions() {
             for (node, call) in files.summary(at.file).calls_in(function) {
-                round.add_call(
-                    files,
-                    resolver,
-                    NodeRef {
-                        file: at.file,
-                        node,
-                    },
-                    call,
-                );
+                round.add_call(files, resolver, NodeRef::new(at.file, node), call);
             }
         }
         let is_settled = round.graph.callers == graph.callers;
-        resolver.set_callers(round.arguments, round.escaped);
+        resolver.set_callers(round.callers);
         graph = round.graph;
         if is_settled {
             break;
@@ -91,11 +84,11 @@ pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph 
     graph
 }
 
+/// One pass over all calls, with what the pass before it found out about parameters.
 #[derive(Default)]
 struct Round {
     graph: CallGraph,
-    arguments: HashMap<NodeRef, Vec<NodeRef>>,
-    escaped: HashSet<FunctionRef>,
+    callers: Callers,
 }
 
 impl Round {
@@ -106,29 +99,27 @@ impl Round {
         at: NodeRef,
         call: &Call,
     ) {
-        let callees = resolver.objects(NodeRef {
-            file: at.file,
-            node: call.callee,
-        });
+        let callees = resolver.objects(NodeRef::new(at.file, call.callee));
         let mut targets = Targets::default();
-        callees
-            .iter()
-            .for_each(|callee| targets.add(resolver, callee));
+        for &callee in &callees {
+            targets.add(resolver, callee);
+        }
         for &function in &targets.functions {
             for (slot, node) in &call.arguments {
                 for parameter in files.function(function).parameters_for(slot) {
-                    let parameter = NodeRef {
-                        file: function.file,
-                        node: parameter.node,
-                    };
-                    self.arguments.entry(parameter).or_default().push(NodeRef {
-                        file: at.file,
-                        node: *node,
-                    });
+                    let parameter = NodeRef::new(function.file, parameter.node);
+                    self.callers
+                        .arguments
+                        .entry(parameter)
+                        .or_default()
+                        .push(NodeRef::new(at.file, *node));
                 }
             }
         }
-        if callees.iter().any(may_call_its_arguments) {
+        if callees
+            .iter()
+            .any(|&callee| may_call_its_arguments(callee, &resolver.symbols))
+        {
             self.add_callbacks(resolver, at.file, call, &mut targets);
         }
         for &function in &targets.functions {
@@ -153,11 +144,10 @@ impl Round {
         targets: &mut Targets,
     ) {
         let mut callbacks = Targets::default();
-        resolver
-            .callable_arguments(file, call)
-            .iter()
-            .for_each(|callback| callbacks.add(resolver, callback));
-        self.escaped.extend(&callbacks.functions);
+        for callback in resolver.callable_arguments(file, call) {
+            callbacks.add(resolver, callback);
+        }
+        self.callers.escaped.extend(&callbacks.functions);
         if targets.functions.is_empty() && !callbacks.functions.is_empty() {
             targets.functions = callbacks.functions;
             targets.is_indirect = true;
@@ -165,9 +155,10 @@ impl Round {
     }
 }
 
-fn may_call_its_arguments(callee: &Object) -> bool {
+fn may_call_its_arguments(callee: Object, symbols: &Symbols) -> bool {
     match callee {
         Object::Library(path) => {
+            let path = symbols.name(path);
             layer_class(path).is_none()
                 && !matches!(
                     &**path,

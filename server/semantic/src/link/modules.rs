@@ -12,12 +12,16 @@ pub(crate) struct Modules {
     /// Each file's path without `.py`, or its folder if it is a package's `__init__`.
     stems: Vec<PathBuf>,
     folders: Vec<PathBuf>,
-    /// By the last part of the stem.
+    /// The files, by the last part of their stems.
     by_name: HashMap<String, Vec<FileId>>,
     packages: HashSet<PathBuf>,
     imported: Vec<Vec<FileId>>,
     importers: Vec<Vec<FileId>>,
+    /// For each file, the files that its star imports may read.
+    star_sources: Vec<Vec<FileId>>,
     star_imported: HashSet<FileId>,
+    /// Whether any file imports modules by computed names, so that the imports are incomplete.
+    has_hidden_imports: bool,
 }
 
 impl Modules {
@@ -58,16 +62,18 @@ impl Modules {
                 .flat_map(|path| modules.find(id, path))
                 .unique()
                 .collect_vec();
-            imported
-                .iter()
-                .for_each(|&other| modules.importers[other as usize].push(id));
+            for &other in &imported {
+                modules.importers[other as usize].push(id);
+            }
             modules.imported.push(imported);
             let starred = summary
                 .star_imports
                 .iter()
                 .flat_map(|path| modules.find(id, path))
                 .collect_vec();
-            modules.star_imported.extend(starred);
+            modules.star_imported.extend(&starred);
+            modules.star_sources.push(starred);
+            modules.has_hidden_imports |= summary.imports_by_name;
         }
         modules
     }
@@ -75,6 +81,11 @@ impl Modules {
     /// The files that `import dotted` may load. Python's search path is not known, so there may be several.
     pub(super) fn find(&self, importer: FileId, dotted: &str) -> Vec<FileId> {
         let names = dotted.trim_start_matches('.');
+        let last_name = names.rsplit('.').next().unwrap_or_default();
+        // Most paths lead into a library, and are ruled out here without building a file's path.
+        if !last_name.is_empty() && !self.by_name.contains_key(last_name) {
+            return Vec::new();
+        }
         let tail: PathBuf = names.split('.').collect();
         let own_folder = &self.folders[importer as usize];
         let exact = match dotted.len() - names.len() {
@@ -99,7 +110,7 @@ impl Modules {
             if let Some(exact) = &exact {
                 return stem == exact;
             }
-            // `import logging` does not mean `package/logging.py`, unless a script beside or below that says it.
+            // `import logging` does not mean `package/logging.py`, unless the importer lies in that package and so may be run from there.
             let is_on_path = |folder: &Path| {
                 !self.packages.contains(folder)
                     || own_folder.starts_with(folder) && !names.starts_with("torch")
@@ -113,6 +124,10 @@ impl Modules {
         candidates.filter(is_meant).collect()
     }
 
+    pub(super) fn star_sources(&self, importer: FileId) -> &[FileId] {
+        &self.star_sources[importer as usize]
+    }
+
     pub(crate) fn imports_directly(&self, importer: FileId, file: FileId) -> bool {
         self.imported[importer as usize].contains(&file)
     }
@@ -123,7 +138,7 @@ impl Modules {
 
     /// The files that can run in one program with `file`. `None` stands for all of them.
     pub(crate) fn companions(&self, files: Files<'_>, file: FileId) -> Option<HashSet<FileId>> {
-        if files.iter().any(|(_, summary)| summary.imports_by_name) {
+        if self.has_hidden_imports {
             return None;
         }
         let entry_points = closure(&self.importers, [file]);
@@ -138,7 +153,7 @@ impl Modules {
     }
 }
 
-/// `a.b.c`, `a.b` and `a`. For a relative path, the last is its dots.
+/// Gives `a.b.c`, `a.b` and `a` for `a.b.c`. The last prefix of a relative path is its dots.
 pub(super) fn prefixes(path: &str) -> impl Iterator<Item = &str> {
     let n_dots = path.len() - path.trim_start_matches('.').len();
     let inner = path
@@ -152,6 +167,7 @@ pub(super) fn prefixes(path: &str) -> impl Iterator<Item = &str> {
         .map(|end| &path[..end])
 }
 
+/// The files in `start`, and all that `edges` lead to from them.
 fn closure(edges: &[Vec<FileId>], start: impl IntoIterator<Item = FileId>) -> HashSet<FileId> {
     let mut pending = Vec::from_iter(start);
     let mut reached = HashSet::default();

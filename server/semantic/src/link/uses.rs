@@ -6,48 +6,50 @@
 use hotfuse_ops::is_spatial;
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::call_graph::{CallGraph, Targets};
-use super::objects::{Object, Resolver};
-use super::{ClassRef, Files, FunctionRef, NodeRef, Site};
-
+use super::object::Object;
+use super::resolver::Resolver;
+use super::{ClassRef, FileLine, Files, FunctionRef, NodeRef};
 use crate::summary::{Call, Name, Node, NodeId, Slot};
 
 /// Something that code does with a tensor, and that can tell a fused operator's tensor from its chain's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
-    /// It changes the tensor in place.
+    /// The code changes the tensor in place.
     Write,
-    /// It relies on the strides: by `.view`, or by drawing random numbers in the order of memory.
+    /// The code relies on the strides: by `.view`, or by drawing random numbers in the order of memory.
     View,
-    /// It relies on them in a way that a contiguous tensor may not suit, such as `.view` on a transposition.
+    /// The code relies on the strides in a way that a contiguous tensor may not suit, such as `.view` on a transposition.
     ReorderedView,
-    /// It rounds, compares or sorts the values, so that their last bits matter.
+    /// The code rounds, compares or sorts the values, so that their last bits matter.
     Rounding,
 }
 
+/// For each use that reaches a result, an argument or an attribute, a line that makes the use.
 #[derive(Debug, Default)]
 pub(crate) struct Fates {
-    pub(crate) of_results: HashMap<(Use, FunctionRef), Site>,
-    /// By the call and the argument's position as written.
-    pub(crate) of_arguments: HashMap<(Use, NodeRef, usize), Site>,
-    pub(crate) of_attributes: HashMap<(Use, Name), Site>,
+    pub(crate) of_results: HashMap<(Use, FunctionRef), FileLine>,
+    /// The uses of arguments, by the call and the argument's position as written.
+    pub(crate) of_arguments: HashMap<(Use, NodeRef, usize), FileLine>,
+    pub(crate) of_attributes: HashMap<(Use, Name), FileLine>,
     /// Uses of the result of a call that may run any function.
-    pub(crate) of_unknown_results: Vec<(Use, Site)>,
+    pub(crate) of_unknown_results: Vec<(Use, FileLine)>,
     /// The parameters whose tensor is changed in place after the function has returned.
-    pub(crate) overwritten_inputs: HashMap<NodeRef, Site>,
+    pub(crate) overwritten_inputs: HashMap<NodeRef, FileLine>,
     /// Writes to a tensor that was passed to a call that may run any function.
-    pub(crate) overwritten_unknown_inputs: Vec<Site>,
+    pub(crate) overwritten_unknown_inputs: Vec<FileLine>,
 }
 
 /// A use, on its way back to where its tensor came from.
 #[derive(Clone, Copy)]
-struct Trail {
+struct TracedUse {
     kind: Use,
     /// The use may come after any call before this node, in the function at hand.
     horizon: NodeId,
     direction: Direction,
-    site: Site,
+    site: FileLine,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,15 +65,15 @@ struct Search<'a, 'r> {
     calls: &'a CallGraph,
     resolver: &'a mut Resolver<'r>,
     fates: Fates,
-    pending: Vec<(NodeRef, Trail)>,
-    visited: HashMap<(Use, Direction, NodeRef), Trail>,
-    /// The calls through which a trail has entered each function.
-    entries: HashMap<FunctionRef, Vec<(NodeRef, Trail)>>,
-    /// The parameters that a trail has reached from each function's result.
+    pending: Vec<(NodeRef, TracedUse)>,
+    visited: HashMap<(Use, Direction, NodeRef), TracedUse>,
+    /// The calls through which a use has entered each function.
+    entries: HashMap<FunctionRef, Vec<(NodeRef, TracedUse)>>,
+    /// The parameters that a use has reached from each function's result.
     passed_through: HashMap<FunctionRef, Vec<(Use, NodeId)>>,
     /// The values stored in each attribute, by its name.
     fields: HashMap<&'a str, Vec<NodeRef>>,
-    /// The calls of constructors, by the keywords that they pass. `None` has the records that are filled by position.
+    /// The calls of constructors, by the keywords that they pass. The key `None` holds the calls that fill a record by position.
     constructions: HashMap<Option<&'a str>, Vec<NodeRef>>,
     followed_fields: HashSet<(Use, Name)>,
 }
@@ -104,30 +106,22 @@ impl<'a> Search<'a, '_> {
     fn start(&mut self) {
         for (file, summary) in self.files.iter() {
             for found in &summary.uses {
-                let site = Site {
-                    file,
-                    line: found.line,
-                };
-                let trail = Trail {
+                let site = FileLine::new(file, found.line);
+                let traced = TracedUse {
                     kind: found.kind,
                     horizon: found.horizon,
                     direction: Direction::Outwards,
                     site,
                 };
-                self.pending.push((
-                    NodeRef {
-                        file,
-                        node: found.tensor,
-                    },
-                    trail,
-                ));
+                self.pending
+                    .push((NodeRef::new(file, found.tensor), traced));
             }
             for store in &summary.stores {
                 if let Some(name) = &store.name {
-                    self.fields.entry(name).or_default().push(NodeRef {
-                        file,
-                        node: store.value,
-                    });
+                    self.fields
+                        .entry(name)
+                        .or_default()
+                        .push(NodeRef::new(file, store.value));
                 }
             }
             for (node, call) in summary
@@ -135,7 +129,7 @@ impl<'a> Search<'a, '_> {
                 .iter()
                 .flat_map(|function| summary.calls_in(function))
             {
-                self.start_at_call(NodeRef { file, node }, call);
+                self.start_at_call(NodeRef::new(file, node), call);
             }
         }
     }
@@ -159,44 +153,41 @@ impl<'a> Search<'a, '_> {
             (Use::ReorderedView, is_random),
         ];
         for (kind, _) in kinds.into_iter().filter(|(_, is_made)| *is_made) {
-            let site = Site {
-                file: at.file,
-                line: call.line,
-            };
-            let trail = Trail {
+            let site = FileLine::new(at.file, call.line);
+            let traced = TracedUse {
                 kind,
                 horizon: at.node,
                 direction: Direction::Outwards,
                 site,
             };
-            self.leave_through(at, trail, |_, _| true);
-            self.enter_neighbours(targets, trail);
+            self.leave_through(at, traced, |_, _| true);
+            self.enter_neighbours(targets, traced);
         }
     }
 
     fn run(&mut self) {
-        while let Some((at, trail)) = self.pending.pop() {
-            let key = (trail.kind, trail.direction, at);
-            // Only writes depend on their order.
+        while let Some((at, traced)) = self.pending.pop() {
+            let key = (traced.kind, traced.direction, at);
+            // A node is visited again only for a write that may come after more calls.
             let is_known = self
                 .visited
                 .get(&key)
-                .is_some_and(|known| trail.kind != Use::Write || known.horizon >= trail.horizon);
+                .is_some_and(|known| traced.kind != Use::Write || known.horizon >= traced.horizon);
             if !is_known && at.node != NodeId::PLAIN && at.node != NodeId::UNKNOWN {
-                self.visited.insert(key, trail);
-                self.step(at, trail);
+                self.visited.insert(key, traced);
+                self.step(at, traced);
             }
         }
     }
 
-    fn step(&mut self, at: NodeRef, mut trail: Trail) {
-        let sources = match (self.files.node(at), trail.kind) {
+    fn step(&mut self, at: NodeRef, mut traced: TracedUse) {
+        let sources = match (self.files.node(at), traced.kind) {
             (Node::Either(all) | Node::Container(all), _) => &all[..],
             (Node::View(input) | Node::Narrowed { value: input, .. }, _) => {
                 std::slice::from_ref(input)
             }
             (Node::Reordered(input), kind) => {
-                trail.kind = if kind == Use::View {
+                traced.kind = if kind == Use::View {
                     Use::ReorderedView
                 } else {
                     kind
@@ -210,52 +201,37 @@ impl<'a> Search<'a, '_> {
             }
             (Node::Gathered(all), Use::Rounding) => all,
             (Node::Attribute(owner, name), _) => {
-                return self.follow_attribute(at, *owner, name, trail);
+                return self.follow_attribute(at, *owner, name, traced);
             }
-            (Node::Call(_), _) => return self.follow_result(at, trail),
+            (Node::Call(_), _) => return self.follow_result(at, traced),
             (
                 &Node::Parameter {
                     function: index, ..
                 },
                 _,
             ) => {
-                return self.follow_parameter(
-                    FunctionRef {
-                        file: at.file,
-                        index,
-                    },
-                    at.node,
-                    trail,
-                );
+                return self.follow_parameter(FunctionRef::new(at.file, index), at.node, traced);
             }
             _ => &[],
         };
-        self.pending.extend(sources.iter().map(|&node| {
-            (
-                NodeRef {
-                    file: at.file,
-                    node,
-                },
-                trail,
-            )
-        }));
+        self.pending.extend(
+            sources
+                .iter()
+                .map(|&node| (NodeRef::new(at.file, node), traced)),
+        );
     }
 
-    fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, trail: Trail) {
-        let later = Trail {
+    fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, traced: TracedUse) {
+        let later = TracedUse {
             horizon: NodeId::END,
             direction: Direction::Outwards,
-            ..trail
+            ..traced
         };
         let values = match *self.files.summary(at.file).node(owner) {
-            Node::Receiver { class: index } => self.resolver.own_values(
-                ClassRef {
-                    file: at.file,
-                    index,
-                },
-                Some(name),
-            ),
-            _ if self.followed_fields.insert((trail.kind, name.clone())) => {
+            Node::Receiver { class: index } => self
+                .resolver
+                .own_values(ClassRef::new(at.file, index), name),
+            _ if self.followed_fields.insert((traced.kind, name.clone())) => {
                 self.follow_constructions(name, later);
                 self.fields.get(&**name).cloned().unwrap_or_default()
             }
@@ -263,32 +239,32 @@ impl<'a> Search<'a, '_> {
         };
         self.fates
             .of_attributes
-            .entry((trail.kind, name.clone()))
-            .or_insert(trail.site);
+            .entry((traced.kind, name.clone()))
+            .or_insert(traced.site);
         self.pending
             .extend(values.into_iter().map(|value| (value, later)));
     }
 
-    /// Follows `trail` to the arguments of constructors that may have become the attribute `name`.
-    fn follow_constructions(&mut self, name: &str, trail: Trail) {
+    /// Follows `traced` to the arguments of constructors that may have become the attribute `name`.
+    fn follow_constructions(&mut self, name: &str, traced: TracedUse) {
         let mut calls = self
             .constructions
             .get(&Some(name))
             .cloned()
             .unwrap_or_default();
         let n_by_keyword = calls.len();
-        if self.followed_fields.insert((trail.kind, Name::from(""))) {
+        if self.followed_fields.insert((traced.kind, Name::from(""))) {
             calls.extend(self.constructions.get(&None).into_iter().flatten());
         }
         for (index, call) in calls.into_iter().enumerate() {
-            self.leave_through(call, trail, |_, slot| match slot {
+            self.leave_through(call, traced, |_, slot| match slot {
                 Slot::Keyword(keyword) => **keyword == *name,
                 _ => index >= n_by_keyword,
             });
         }
     }
 
-    fn follow_result(&mut self, call: NodeRef, trail: Trail) {
+    fn follow_result(&mut self, call: NodeRef, traced: TracedUse) {
         let Some(targets) = self.calls.targets.get(&call) else {
             return;
         };
@@ -297,86 +273,84 @@ impl<'a> Search<'a, '_> {
             .iter()
             .any(|class| !passes(class, Use::Rounding));
         // A rounded result of unknown code, or of a stack with a linear layer, is a whole model's prediction.
-        if trail.kind == Use::Rounding && has_mixing_layer {
+        if traced.kind == Use::Rounding && has_mixing_layer {
             return;
         }
-        if targets.is_unknown && trail.kind != Use::Rounding {
-            self.fates.of_unknown_results.push((trail.kind, trail.site));
+        if targets.is_unknown && traced.kind != Use::Rounding {
+            self.fates
+                .of_unknown_results
+                .push((traced.kind, traced.site));
         }
         if targets.is_in_place
             || targets.is_record
             || targets
                 .layers
                 .iter()
-                .any(|class| passes(class, trail.kind) && !is_wrapper(class))
+                .any(|class| passes(class, traced.kind) && !is_wrapper(class))
         {
-            self.leave_through(call, trail, |_, _| true);
+            self.leave_through(call, traced, |_, _| true);
         }
         for &function in &targets.functions {
-            self.enter(function, trail);
+            self.enter(function, traced);
             self.entries
                 .entry(function)
                 .or_default()
-                .push((call, trail));
+                .push((call, traced));
             for (kind, parameter) in self
                 .passed_through
                 .get(&function)
                 .cloned()
                 .unwrap_or_default()
             {
-                self.pass_through(call, function, parameter, kind, trail);
+                self.pass_through(call, function, parameter, kind, traced);
             }
         }
     }
 
-    /// Follows `trail` to what `function` returns.
-    fn enter(&mut self, function: FunctionRef, trail: Trail) {
+    /// Follows `traced` to what `function` returns.
+    fn enter(&mut self, function: FunctionRef, traced: TracedUse) {
         self.fates
             .of_results
-            .entry((trail.kind, function))
-            .or_insert(trail.site);
-        let returned = NodeRef {
-            file: function.file,
-            node: self.files.function(function).returned,
-        };
+            .entry((traced.kind, function))
+            .or_insert(traced.site);
+        let returned = self.files.returned(function);
         self.pending.push((
             returned,
-            Trail {
+            TracedUse {
                 horizon: NodeId::END,
                 direction: Direction::Inwards,
-                ..trail
+                ..traced
             },
         ));
     }
 
     /// In an `nn.Sequential`, any member may be handed the result of any other.
-    fn enter_neighbours(&mut self, targets: &Targets, trail: Trail) {
+    fn enter_neighbours(&mut self, targets: &Targets, traced: TracedUse) {
         if targets.layers.iter().any(|class| &**class == "Sequential") {
-            targets
-                .functions
-                .iter()
-                .for_each(|&function| self.enter(function, trail));
+            for &function in &targets.functions {
+                self.enter(function, traced);
+            }
         }
     }
 
-    fn follow_parameter(&mut self, function: FunctionRef, parameter: NodeId, trail: Trail) {
-        if trail.direction == Direction::Inwards {
+    fn follow_parameter(&mut self, function: FunctionRef, parameter: NodeId, traced: TracedUse) {
+        if traced.direction == Direction::Inwards {
             self.passed_through
                 .entry(function)
                 .or_default()
-                .push((trail.kind, parameter));
+                .push((traced.kind, parameter));
             for (call, entered) in self.entries.get(&function).cloned().unwrap_or_default() {
-                self.pass_through(call, function, parameter, trail.kind, entered);
+                self.pass_through(call, function, parameter, traced.kind, entered);
             }
             return;
         }
         for &call in self.calls.callers.get(&function).into_iter().flatten() {
-            let in_caller = Trail {
+            let in_caller = TracedUse {
                 horizon: call.node,
-                ..trail
+                ..traced
             };
             self.leave_by_parameter(call, function, parameter, in_caller);
-            self.enter_neighbours(&self.calls.targets[&call], trail);
+            self.enter_neighbours(&self.calls.targets[&call], traced);
         }
     }
 
@@ -387,10 +361,10 @@ impl<'a> Search<'a, '_> {
         function: FunctionRef,
         parameter: NodeId,
         kind: Use,
-        entered: Trail,
+        entered: TracedUse,
     ) {
         if kind == entered.kind || (entered.kind, kind) == (Use::View, Use::ReorderedView) {
-            self.leave_by_parameter(call, function, parameter, Trail { kind, ..entered });
+            self.leave_by_parameter(call, function, parameter, TracedUse { kind, ..entered });
         }
     }
 
@@ -399,21 +373,21 @@ impl<'a> Search<'a, '_> {
         call: NodeRef,
         function: FunctionRef,
         parameter: NodeId,
-        trail: Trail,
+        traced: TracedUse,
     ) {
         let function = self.files.function(function);
-        self.leave_through(call, trail, |targets, slot| {
+        self.leave_through(call, traced, |targets, slot| {
             function
                 .parameters_for(targets.slot(slot))
                 .any(|filled| filled.node == parameter)
         });
     }
 
-    /// Follows `trail` to those arguments of a call that `is_wanted`.
+    /// Follows `traced` to those arguments of a call that `is_wanted`.
     fn leave_through(
         &mut self,
         at: NodeRef,
-        trail: Trail,
+        traced: TracedUse,
         is_wanted: impl Fn(&Targets, &Slot) -> bool,
     ) {
         let Node::Call(call) = self.files.node(at) else {
@@ -425,15 +399,9 @@ impl<'a> Search<'a, '_> {
             if is_wanted(targets, slot) {
                 self.fates
                     .of_arguments
-                    .entry((trail.kind, at, position))
-                    .or_insert(trail.site);
-                self.pending.push((
-                    NodeRef {
-                        file: at.file,
-                        node: *node,
-                    },
-                    trail,
-                ));
+                    .entry((traced.kind, at, position))
+                    .or_insert(traced.site);
+                self.pending.push((NodeRef::new(at.file, *node), traced));
             }
         }
     }
@@ -442,39 +410,26 @@ impl<'a> Search<'a, '_> {
     fn follow_hooks(&mut self) {
         for (file, summary) in self.files.iter() {
             for hook in &summary.hooks {
-                let callbacks = self.resolver.objects(NodeRef {
-                    file,
-                    node: hook.callback,
-                });
-                let trails: Vec<_> = callbacks
+                let callbacks = self.resolver.objects(NodeRef::new(file, hook.callback));
+                let uses: Vec<_> = callbacks
                     .iter()
                     .flat_map(|callback| self.uses_of_parameters(callback))
                     .collect();
-                for owner in self
-                    .resolver
-                    .objects(NodeRef {
-                        file,
-                        node: hook.owner,
-                    })
-                    .iter()
-                {
-                    trails
-                        .iter()
-                        .for_each(|&trail| self.enter_hooked(owner, trail));
+                for owner in self.resolver.objects(NodeRef::new(file, hook.owner)).iter() {
+                    for &traced in &uses {
+                        self.enter_hooked(owner, traced);
+                    }
                 }
             }
         }
     }
 
-    fn uses_of_parameters(&self, callback: &Object) -> Vec<Trail> {
+    fn uses_of_parameters(&self, callback: &Object) -> Vec<TracedUse> {
         let &Object::Function(function) = callback else {
             return Vec::new();
         };
         let parameters = self.files.function(function).parameters.iter();
-        let nodes = parameters.map(|parameter| NodeRef {
-            file: function.file,
-            node: parameter.node,
-        });
+        let nodes = parameters.map(|parameter| NodeRef::new(function.file, parameter.node));
         let kinds = [Use::Write, Use::View, Use::ReorderedView, Use::Rounding];
         nodes
             .flat_map(|node| {
@@ -488,17 +443,18 @@ impl<'a> Search<'a, '_> {
             .collect()
     }
 
-    fn enter_hooked(&mut self, owner: &Object, trail: Trail) {
+    fn enter_hooked(&mut self, owner: &Object, traced: TracedUse) {
         match *owner {
-            Object::Instance(class) => self
-                .resolver
-                .instance_calls(class)
-                .iter()
-                .for_each(|method| self.enter_hooked(method, trail)),
-            Object::Function(function) => self.enter(function, trail),
-            Object::Foreign | Object::Unknown => {
-                self.fates.of_unknown_results.push((trail.kind, trail.site))
+            Object::Instance(class) => {
+                for method in &self.resolver.instance_calls(class) {
+                    self.enter_hooked(method, traced);
+                }
             }
+            Object::Function(function) => self.enter(function, traced),
+            Object::Foreign | Object::Unknown => self
+                .fates
+                .of_unknown_results
+                .push((traced.kind, traced.site)),
             _ => {}
         }
     }
@@ -516,10 +472,7 @@ impl<'a> Search<'a, '_> {
                 .summary(caller.file)
                 .calls_in(self.files.function(caller))
             {
-                let at = NodeRef {
-                    file: caller.file,
-                    node,
-                };
+                let at = NodeRef::new(caller.file, node);
                 let Some(targets) = self.calls.targets.get(&at) else {
                     continue;
                 };
@@ -539,10 +492,7 @@ impl<'a> Search<'a, '_> {
                             .function(function)
                             .parameters_for(targets.slot(slot))
                         {
-                            let parameter = NodeRef {
-                                file: function.file,
-                                node: parameter.node,
-                            };
+                            let parameter = NodeRef::new(function.file, parameter.node);
                             if self
                                 .fates
                                 .overwritten_inputs
@@ -559,14 +509,11 @@ impl<'a> Search<'a, '_> {
     }
 
     /// Where the memory of `tensor` is written to after `call`.
-    fn write_after(&self, call: NodeRef, tensor: NodeId) -> Option<Site> {
+    fn write_after(&self, call: NodeRef, tensor: NodeId) -> Option<FileLine> {
         let mut pending = vec![tensor];
         let mut seen = HashSet::default();
         while let Some(node) = pending.pop() {
-            let at = NodeRef {
-                file: call.file,
-                node,
-            };
+            let at = NodeRef::new(call.file, node);
             if !seen.insert(node) {
                 continue;
             }
@@ -589,7 +536,7 @@ impl<'a> Search<'a, '_> {
                 | Node::Reordered(input)
                 | Node::Contiguous(input)
                 | Node::Narrowed { value: input, .. } => pending.push(*input),
-                // Any method may write to it, at any time.
+                // Any method may write to an attribute, at any time.
                 Node::Attribute(_, name) => {
                     if let Some(&site) = self.fates.of_attributes.get(&(Use::Write, name.clone())) {
                         return Some(site);
@@ -613,7 +560,7 @@ impl<'a> Search<'a, '_> {
     }
 }
 
-/// Classes of `torch.nn` that only hold other modules.
+/// Whether this class of `torch.nn` only holds other modules.
 fn is_wrapper(class: &str) -> bool {
     matches!(
         class,

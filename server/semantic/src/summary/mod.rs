@@ -15,13 +15,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hotfuse_syntax::Module;
+use serde::{Deserialize, Serialize};
 
 use crate::link::Use;
 use crate::mode::Mode;
 
 pub(crate) type Name = Arc<str>;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub(crate) nodes: Vec<Node>,
     /// In the order of [`Module::functions`], so the first is the file's top level.
@@ -29,24 +30,24 @@ pub struct Summary {
     pub(crate) classes: Vec<Class>,
     /// Everything that each top-level name is bound to.
     pub(crate) globals: HashMap<Name, NodeId>,
-    /// Dotted paths. A relative one starts with its dots.
+    /// The dotted paths that the file imports. A relative path starts with its dots.
     pub(crate) imports: Vec<Name>,
     pub(crate) star_imports: Vec<Name>,
     pub(crate) stores: Vec<Store>,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) uses: Vec<TensorUse>,
-    /// Each with the first line that asks for it.
+    /// The modes that the file asks for, each with the first line that does.
     pub(crate) modes: Vec<(Mode, u32)>,
     /// A line that may rebind any of the file's globals: `exec(..)` or `globals().update(..)`.
     pub(crate) rebinds_globals: Option<u32>,
-    /// It imports modules, or makes objects, by names that it computes.
+    /// Whether the file imports modules, or makes objects, by names that it computes.
     pub(crate) imports_by_name: bool,
-    /// Running it does more than define things.
+    /// Whether running the file does more than define things.
     pub(crate) is_script: bool,
 }
 
 /// Within a function, nodes are numbered in evaluation order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct NodeId(pub(crate) u32);
 
 impl NodeId {
@@ -58,7 +59,7 @@ impl NodeId {
     pub(crate) const END: Self = Self(u32::MAX);
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Node {
     Plain,
     Unknown,
@@ -90,11 +91,11 @@ pub(crate) enum Node {
         value: NodeId,
         classes: NodeId,
     },
-    /// Shares its input's memory: `x.view(..)`, `x.to(..)`, `items[0]`.
+    /// A value that shares its input's memory: `x.view(..)`, `x.to(..)`, `items[0]`.
     View(NodeId),
     /// A view whose elements lie in another order, or with gaps: `x.transpose(..)`, `x[:, :4]`.
     Reordered(NodeId),
-    /// Shares its input's memory if that is contiguous, and is contiguous itself.
+    /// A contiguous tensor, which shares its input's memory if the input is contiguous too.
     Contiguous(NodeId),
     /// Elementwise arithmetic, which keeps the order of its inputs in memory.
     Elementwise(Vec<NodeId>),
@@ -106,18 +107,18 @@ pub(crate) enum Node {
     Fresh,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(crate) callee: NodeId,
-    /// As the source spells the callee's last part, if it has a name.
+    /// The last part of the callee as the source spells it: `silu` for `F.silu(x)`.
     pub(crate) name: Option<Name>,
     pub(crate) arguments: Vec<(Slot, NodeId)>,
-    /// It passes `inplace=True`.
+    /// Whether the call passes `inplace=True`.
     pub(crate) asks_in_place: bool,
     pub(crate) line: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Slot {
     Position(u32),
     Keyword(Name),
@@ -125,11 +126,11 @@ pub(crate) enum Slot {
     Spread,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Function {
     pub(crate) name: Name,
     pub(crate) class: Option<u32>,
-    /// Whether its first parameter is filled by the object that it is called on.
+    /// Whether the first parameter is `self` or `cls`, which callers do not pass.
     pub(crate) is_bound: bool,
     pub(crate) is_property: bool,
     pub(crate) parameters: Vec<Parameter>,
@@ -138,47 +139,47 @@ pub(crate) struct Function {
     pub(crate) line: u32,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Parameter {
     pub(crate) name: Name,
     pub(crate) node: NodeId,
     pub(crate) default: Option<NodeId>,
     pub(crate) is_variadic: bool,
-    /// Its type hint says `int` or `float`.
+    /// Whether the parameter's type hint says `int` or `float`.
     pub(crate) is_hinted_number: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Class {
     pub(crate) name: Name,
     pub(crate) bases: Vec<NodeId>,
 }
 
 /// `owner.name = value`, in any spelling.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Store {
     pub(crate) owner: NodeId,
     /// `None` where the name is computed: `setattr(owner, key, value)`.
     pub(crate) name: Option<Name>,
     pub(crate) value: NodeId,
-    /// It adds to the container that the attribute holds: `owner.name.append(value)`.
+    /// Whether the store adds to the container that the attribute holds: `owner.name.append(value)`.
     pub(crate) is_addition: bool,
     pub(crate) line: u32,
 }
 
-/// `owner.register_forward_hook(callback)` and its kin.
-#[derive(Debug, PartialEq)]
+/// `owner.register_forward_hook(callback)` or any other way to register a hook.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Hook {
     pub(crate) owner: NodeId,
     pub(crate) callback: NodeId,
     pub(crate) line: u32,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TensorUse {
     pub(crate) kind: Use,
     pub(crate) tensor: NodeId,
-    /// It may happen after any call before this node. In a loop, that includes calls further down.
+    /// The use may happen after any call before this node. In a loop, that includes calls further down.
     pub(crate) horizon: NodeId,
     pub(crate) line: u32,
 }
@@ -188,7 +189,7 @@ impl Summary {
         builder::summarise(module, None)
     }
 
-    /// For a library's file, of which only the top level, the constructors and the functions that ran matter.
+    /// Summarises a library's file, of which only the top level, the constructors and the functions that ran matter.
     pub fn of_functions(module: &Module, has_run: &dyn Fn(&str) -> bool) -> Self {
         builder::summarise(module, Some(has_run))
     }

@@ -154,7 +154,7 @@ impl SharedModel {
             || old.files().len() != files.len()
             || !old.files().iter().zip(&files).all(is_same);
         let model = if has_changed {
-            Arc::new(ProjectModel::new(project.root.clone(), files, extent))
+            Arc::new(ProjectModel::new(&project.root, files, extent))
         } else {
             old
         };
