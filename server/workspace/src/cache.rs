@@ -1,7 +1,8 @@
-//! Results of reading profiles, kept in the user's cache folder so that reopening one is quick.
+//! Results that are slow to work out, kept in the user's cache folder: what was read from a
+//! profile, the summaries of a project's files, and each file's findings.
 //!
-//! Nothing here can fail a command: an entry that is missing, stale, damaged or unwritable only costs the
-//! time of working it out again.
+//! Nothing here can fail a command. An entry that is missing, stale, damaged or unwritable only
+//! costs the time of working its result out again.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,8 +12,8 @@ use std::time::SystemTime;
 
 use hotfuse_profile::Recording;
 use itertools::Itertools;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::atomic;
 use crate::walk::absolute;
@@ -26,32 +27,42 @@ const MIN_PROFILE_BYTES: u64 = 1 << 16;
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     folder: PathBuf,
+    /// The most bytes that all entries may take together.
     cap: u64,
-    /// Says what the result is of. A newer result replaces an older one of its name.
+    /// A digest of what the result is about. A newer result replaces an older one of its name.
     name: u64,
-    /// Sums up all that the result depends on.
+    /// A digest of all that the result depends on.
     state: u64,
 }
 
 impl Entry {
-    /// For these recordings as they are now. Ask before reading them, since they may still be growing.
-    pub(crate) fn of(recordings: &[Recording]) -> Option<Self> {
+    /// The entry for a result about `name` that depends on `state`. `None` if the cache is off.
+    pub(crate) fn new(name: impl Hash, state: impl Hash) -> Option<Self> {
         let cap_mb = std::env::var(CAP_VARIABLE)
             .ok()
             .and_then(|text| text.trim().parse().ok());
         let cap = cap_mb.unwrap_or(DEFAULT_CAP_MB).saturating_mul(1 << 20);
-        if cap == 0
-            || recordings
-                .iter()
-                .map(|recording| recording.n_bytes)
-                .sum::<u64>()
-                < MIN_PROFILE_BYTES
-        {
+        if cap == 0 {
             return None;
         }
-        // The layout is that of our own types, so every build of hotfuse is a version of its own.
+        // Entries hold our own types, so one build of hotfuse must never read another's.
         let program = std::env::current_exe().ok()?;
         let version = (env!("CARGO_PKG_VERSION"), stamp(&program)?);
+        Some(Self {
+            folder: dirs::cache_dir()?.join("hotfuse").join("index"),
+            cap,
+            name: digest((program, name)),
+            state: digest((version, state)),
+        })
+    }
+
+    /// The entry for these recordings as they are now. Call this before reading the recordings,
+    /// because they may still be growing.
+    pub(crate) fn of(recordings: &[Recording]) -> Option<Self> {
+        let n_bytes: u64 = recordings.iter().map(|recording| recording.n_bytes).sum();
+        if n_bytes < MIN_PROFILE_BYTES {
+            return None;
+        }
         let paths = recordings
             .iter()
             .map(|recording| (&recording.path, absolute(&recording.path)));
@@ -59,15 +70,10 @@ impl Entry {
             .iter()
             .flat_map(Recording::inputs)
             .map(|path| stamp(&path));
-        Some(Self {
-            folder: dirs::cache_dir()?.join("hotfuse").join("index"),
-            cap,
-            name: digest((program, paths.collect_vec())),
-            state: digest((version, recordings, inputs.collect_vec())),
-        })
+        Self::new(paths.collect_vec(), (recordings, inputs.collect_vec()))
     }
 
-    /// For another result, which depends on all that this one does and on `state`.
+    /// The entry for another result, which depends on `state` and on all that this entry's does.
     pub(crate) fn derived(&self, name: impl Hash, state: impl Hash) -> Self {
         Self {
             name: digest((self.name, name)),
@@ -80,8 +86,10 @@ impl Entry {
         let bytes = fs::read(self.path()).ok()?;
         let (content, checksum) = bytes.split_last_chunk()?;
         let result = content.strip_prefix(&self.state.to_le_bytes())?;
-        (crc32fast::hash(content) == u32::from_le_bytes(*checksum)).then_some(())?;
-        // The least recently used entries go first.
+        if crc32fast::hash(content) != u32::from_le_bytes(*checksum) {
+            return None;
+        }
+        // Eviction goes by the time of modification, so mark the entry as recently used.
         let _ = File::options()
             .write(true)
             .open(self.path())
@@ -137,7 +145,37 @@ impl Entry {
     }
 }
 
-/// Sums what it writes, and gives up on an entry that would not fit under the cap alone.
+/// One serialised value inside an entry. A reader decodes only the values that it needs, on as
+/// many threads as it likes, and writes the others back as they are.
+#[derive(Clone, Debug)]
+pub(crate) struct Packed(Box<[u8]>);
+
+impl Packed {
+    pub(crate) fn new(value: &impl Serialize) -> Option<Self> {
+        let bytes = postcard::to_stdvec(value).ok()?;
+        Some(Self(bytes.into()))
+    }
+
+    pub(crate) fn unpack<T: DeserializeOwned>(&self) -> Option<T> {
+        postcard::from_bytes(&self.0).ok()
+    }
+}
+
+// The derived implementations would handle each byte on its own.
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        Ok(Self(bytes.into()))
+    }
+}
+
+/// A writer that keeps a checksum, and fails once an entry alone is larger than the cap.
 struct Summed<'a> {
     file: &'a mut File,
     checksum: crc32fast::Hasher,
@@ -160,10 +198,10 @@ impl Write for Summed<'_> {
     }
 }
 
-/// Changes whenever the file does.
-fn stamp(path: &Path) -> Option<u64> {
+/// A digest of the metadata of a file, which changes whenever the file does.
+pub(crate) fn stamp(path: &Path) -> Option<u64> {
     let metadata = fs::metadata(path).ok()?;
-    // `cp -p` and rsync put the time of modification back; they cannot do so with the inode's.
+    // `cp -p` and rsync restore the time of modification, but cannot restore the inode's time.
     #[cfg(unix)]
     let inode = {
         use std::os::unix::fs::MetadataExt;
@@ -174,7 +212,7 @@ fn stamp(path: &Path) -> Option<u64> {
     Some(digest((metadata.len(), metadata.modified().ok()?, inode)))
 }
 
-fn digest(value: impl Hash) -> u64 {
+pub(crate) fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

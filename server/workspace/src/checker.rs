@@ -1,28 +1,26 @@
-//! Findings and fixes for one file.
+//! Checks one file, with its profile and the model of its project.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{FileCosts, Sequence, Totals};
-use hotfuse_profile::Nanos;
+use hotfuse_profile::{Monitor, Nanos};
 use hotfuse_rules::{
     Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Note, Platform,
-    RuleSet, Severity, Trial, Withheld, check, compatible_edits, trial,
+    RuleSet, Severity, Trial, check, trial,
 };
-use hotfuse_syntax::{Module, apply_edits};
-
-use hotfuse_semantic::ProjectModel;
+use hotfuse_semantic::{ProjectModel, Transcript};
+use hotfuse_syntax::Module;
 use itertools::Itertools;
 
 use crate::environment::library_of;
-use crate::imports::{Dependencies, Imports, ModuleCache};
+use crate::imports::{Dependencies, Imports};
 use crate::model::SharedModel;
 use crate::verdicts;
 
-/// A fix may wait for one that overlaps it, or become possible through one. More rounds mean a loop.
-const MAX_ROUNDS: usize = 10;
-/// How messages name a buffer that is no file.
+/// How messages name a buffer that has no file.
 const UNTITLED: &str = "untitled";
 
 #[derive(Clone, Debug)]
@@ -31,7 +29,6 @@ pub struct CheckSettings {
     pub rules: RuleSet,
     pub(crate) allows_unsafe_fixes: bool,
     pub(crate) root: PathBuf,
-    pub(crate) modules: Arc<ModuleCache>,
     pub model: SharedModel,
 }
 
@@ -41,7 +38,7 @@ pub struct FileProfile {
     /// `None` if the profile does not mention the file.
     pub(crate) module: Option<Arc<Module>>,
     pub(crate) costs: FileCosts,
-    /// All there is to go by, for a profile without stacks.
+    /// The run's operators in order, which stand in for costs if the profile has no stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
     pub(crate) diagnoses: Arc<Diagnoses>,
     pub(crate) is_entry: Option<bool>,
@@ -65,17 +62,13 @@ impl FileProfile {
 /// Checks the versions of one file.
 pub struct FileChecker<'a> {
     pub checker: &'a CheckSettings,
-    /// Absolute.
+    /// The absolute path. `None` for a buffer that has no file.
     pub(crate) path: Option<&'a Path>,
-    measured: Option<&'a FileProfile>,
-    imports: Imports<'a>,
-}
-
-pub struct Fixed {
-    pub module: Module,
-    pub n_fixes: usize,
-    /// The findings that remain, at their places in the new text.
-    pub findings: Vec<Finding>,
+    profile: Option<&'a FileProfile>,
+    pub(crate) imports: Imports<'a>,
+    monitor: Option<&'a Monitor>,
+    /// What each check asked the model of the project. Kept only where the results are cached.
+    pub(crate) transcripts: Option<RefCell<Vec<Transcript>>>,
 }
 
 impl CheckSettings {
@@ -83,23 +76,26 @@ impl CheckSettings {
     pub fn file<'a>(
         &'a self,
         path: Option<&'a Path>,
-        measured: Option<&'a FileProfile>,
+        profile: Option<&'a FileProfile>,
     ) -> FileChecker<'a> {
         FileChecker {
             checker: self,
             path,
-            measured,
-            imports: Imports::new(&self.modules, &self.model, &self.root, path),
+            profile,
+            imports: Imports::new(&self.model, &self.root, path),
+            monitor: None,
+            transcripts: None,
         }
     }
 
-    /// False where it is plain without parsing that no rule of the source applies.
+    /// Returns false if the text shows, without being parsed, that no rule can find anything in it.
     pub fn may_find_in(&self, text: &str) -> bool {
         hotfuse_rules::is_relevant(text) || !self.rules.custom.is_empty()
     }
 
-    /// Whether a report for people only counts this finding. `is_followed` says that its file is a library's,
-    /// which nobody asked for.
+    /// Whether a report for people only counts this finding, and does not show it.
+    ///
+    /// `is_followed` is true for a library's file that is checked only because it ran.
     pub fn folds(&self, finding: &Finding, is_followed: bool) -> bool {
         let is_minor = if finding.fix().is_some() || finding.remedy.is_some() {
             finding.severity == Severity::Hint
@@ -110,55 +106,72 @@ impl CheckSettings {
             || is_followed && is_minor && !self.rules.names(&finding.rule)
     }
 
-    /// Whether fixing everything includes this finding.
+    /// Whether `--fix` and an editor's fix-all apply this finding's fix.
     pub fn would_fix(&self, finding: &Finding) -> bool {
-        finding
-            .fix()
-            .filter(|_| finding.withheld.is_none())
-            .is_some_and(|fix| match fix.applicability {
-                Applicability::Safe => true,
-                Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
-                Applicability::ChangesResults => self.rules.names(&finding.rule),
-            })
+        let Some(fix) = finding.fix() else {
+            return false;
+        };
+        let is_allowed = match fix.applicability {
+            Applicability::Safe => true,
+            Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
+            Applicability::ChangesResults => self.rules.names(&finding.rule),
+        };
+        is_allowed && finding.withheld.is_none()
     }
 }
 
-impl FileChecker<'_> {
-    pub fn check(&self, module: &Module) -> Vec<Finding> {
-        self.check_with(
-            module,
-            self.measured
-                .map(|measured| measured.costs_in(module))
-                .as_deref(),
-        )
+impl<'a> FileChecker<'a> {
+    /// Makes checks stop early once `monitor` is cancelled. Their findings are then incomplete.
+    pub fn cancellable(self, monitor: &'a Monitor) -> Self {
+        Self {
+            monitor: Some(monitor),
+            ..self
+        }
     }
 
-    /// For a caller that has the [costs in `module`](Measured::costs_in) already.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.monitor.is_some_and(Monitor::is_cancelled)
+    }
+
+    /// Parses the file's text, unless the model of the project has just done so.
+    pub fn parse(&self, text: &str) -> Arc<Module> {
+        match self.path {
+            Some(path) => self.checker.model.parsed.parse(path, text),
+            None => Arc::new(Module::parse(text.to_owned())),
+        }
+    }
+
+    pub fn check(&self, module: &Module) -> Vec<Finding> {
+        let costs = self.profile.map(|profile| profile.costs_in(module));
+        self.check_with(module, costs.as_deref())
+    }
+
+    /// Like [`Self::check`], for a caller that has the result of [`FileProfile::costs_in`] already.
     pub fn check_with(&self, module: &Module, costs: Option<&FileCosts>) -> Vec<Finding> {
         let mut findings = self.in_context(module, costs, check);
         let has_fixes = findings.iter().any(|finding| finding.fix().is_some());
-        if let Some(path) = self.path.filter(|_| has_fixes) {
-            verdicts::apply(&self.checker.root, path, &mut findings);
-        }
-        if let Some(library) = self.path.filter(|_| has_fixes).and_then(library_of) {
-            for finding in findings
-                .iter_mut()
-                .filter(|finding| finding.fix().is_some())
-            {
-                let state = self.patch_state(&library, module, finding);
-                finding.message.notes.push(Note::Patch(state));
+        let Some(path) = self.path.filter(|_| has_fixes) else {
+            return findings;
+        };
+        verdicts::apply(&self.checker.root, path, &mut findings);
+        if let Some(library) = library_of(path) {
+            for finding in &mut findings {
+                if finding.fix().is_some() {
+                    let state = self.patch_state(&library, module, finding);
+                    finding.message.notes.push(Note::Patch(state));
+                }
             }
         }
         findings
     }
 
-    /// Each fix of the findings that are wanted, whether or not it has failed before, cut out to be run.
+    /// Cuts out each fix of the wanted findings so that it can be run, even if it has failed before.
     pub fn trials(
         &self,
         module: &Module,
         is_wanted: impl Fn(&Finding) -> bool,
     ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
-        let costs = self.measured.map(|measured| measured.costs_in(module));
+        let costs = self.profile.map(|profile| profile.costs_in(module));
         self.in_context(module, costs.as_deref(), |context| {
             trials(context, is_wanted)
         })
@@ -171,91 +184,42 @@ impl FileChecker<'_> {
         work: impl FnOnce(&Context<'_>) -> T,
     ) -> T {
         let measurements =
-            self.measured
+            self.profile
                 .zip(costs)
-                .map(|(measured, costs)| match &measured.sequence {
-                    Some(sequence) => Measurements::Sequence(sequence, measured.scale),
-                    None => Measurements::Placed(costs, measured.scale),
+                .map(|(profile, costs)| match &profile.sequence {
+                    Some(sequence) => Measurements::Sequence(sequence, profile.scale),
+                    None => Measurements::Placed(costs, profile.scale),
                 });
-        let diagnosed = self.measured.map(|measured| Diagnosed {
-            diagnoses: &measured.diagnoses,
-            is_entry: measured.is_entry,
+        let diagnosed = self.profile.map(|profile| Diagnosed {
+            diagnoses: &profile.diagnoses,
+            is_entry: profile.is_entry,
         });
-        // No other file can import a buffer that has none of its own.
+        // Nothing can import a buffer that has no file, so such a buffer is a project by itself.
         let alone = self
             .path
             .is_none()
             .then(|| ProjectModel::of_one_file(Path::new(UNTITLED), module));
         let model = alone.as_ref().unwrap_or(&self.imports.modelled.model);
         let project = model.seen_from(self.path.or(Some(Path::new(UNTITLED))));
-        let CheckSettings {
-            platform,
-            ref rules,
-            ..
-        } = *self.checker;
-        work(&Context {
+        let result = work(&Context {
             module,
             sources: &self.imports,
             project: &project,
-            platform,
-            rules,
+            platform: self.checker.platform,
+            rules: &self.checker.rules,
             measurements,
             diagnosed,
-        })
+            monitor: self.monitor,
+        });
+        if let Some(transcripts) = &self.transcripts {
+            transcripts.borrow_mut().push(project.transcript());
+        }
+        result
     }
 
     /// The other files that the checks so far have read helpers from.
     pub fn dependencies(&self) -> Dependencies {
         self.imports.dependencies.borrow().clone()
-    }
-
-    /// Applies fixes until none is left; `None` if `findings`, which are `module`'s, have none to apply.
-    pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
-        let mut fixed = self.fix_once(module, findings)?;
-        for _ in 1..MAX_ROUNDS {
-            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else {
-                return Some(fixed);
-            };
-            fixed = Fixed {
-                n_fixes: fixed.n_fixes + next.n_fixes,
-                ..next
-            };
-        }
-        // Some fix matches its own result, and has wrapped it again in every round.
-        self.fix_once(module, findings)
-    }
-
-    fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
-        let (fixed, n_fixes) = with_fixes(
-            module,
-            findings
-                .iter()
-                .filter(|finding| self.checker.would_fix(finding)),
-        )?;
-        let mut remaining = self.check(&fixed);
-        // Once a function is edited, the profile no longer shows which parts of it never ran.
-        let kind = |module: &Module, finding: &Finding| {
-            (
-                module.qualified_name(finding.function),
-                finding.rule.clone(),
-            )
-        };
-        let idle = findings
-            .iter()
-            .filter(|finding| finding.withheld == Some(Withheld::NeverRan))
-            .map(|finding| kind(module, finding))
-            .collect_vec();
-        for finding in remaining
-            .iter_mut()
-            .filter(|finding| finding.cost.is_none() && idle.contains(&kind(&fixed, finding)))
-        {
-            finding.withheld = Some(Withheld::NeverRan);
-        }
-        Some(Fixed {
-            findings: remaining,
-            module: fixed,
-            n_fixes,
-        })
     }
 }
 
@@ -279,15 +243,4 @@ fn trials(
         }
     }
     trials
-}
-
-/// The text with as many of these findings' fixes as can be made at once, and how many those are.
-pub(crate) fn with_fixes<'a>(
-    module: &Module,
-    findings: impl IntoIterator<Item = &'a Finding>,
-) -> Option<(Module, usize)> {
-    let (edits, n_fixes) = compatible_edits(findings);
-    let fixed = (n_fixes > 0).then(|| Module::parse(apply_edits(module.text(), &edits)))?;
-    // That would be a bug in a fix. The findings then remain, and the user's file is safe.
-    fixed.syntax_error().is_none().then_some((fixed, n_fixes))
 }

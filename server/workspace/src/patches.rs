@@ -8,9 +8,10 @@ use hotfuse_rules::{Finding, Library, PATCH_MODULE, PatchState, is_patched, with
 use hotfuse_syntax::{FunctionId, Module};
 
 use crate::atomic::{self, Replaced};
-use crate::checker::{CheckSettings, FileChecker, with_fixes};
+use crate::checker::{CheckSettings, FileChecker};
 use crate::environment::library_of;
 use crate::error::Error;
+use crate::fixing::with_fixes;
 use crate::lock::ProjectLock;
 use crate::project::Project;
 use crate::source::Source;

@@ -1,7 +1,7 @@
 //! A folder of Python code, with its settings and its environment.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use hotfuse_attribution::SourceFile;
 use hotfuse_profile::Device;
@@ -101,7 +101,7 @@ impl Project {
 
     /// The settings for checking files. This reads the whole project, to build its model.
     pub fn checker(&self, run: Option<&RunSummary>) -> CheckSettings {
-        let model = SharedModel::default();
+        let model = SharedModel::before_check();
         model.refresh(self, run, &OpenModules::new());
         self.checker_with(run, model)
     }
@@ -130,7 +130,6 @@ impl Project {
             platform: self.platform(run),
             rules: self.settings.rules(),
             root: self.root.clone(),
-            modules: Arc::default(),
             model,
             allows_unsafe_fixes: self.settings.unsafe_fixes.unwrap_or(false),
         }

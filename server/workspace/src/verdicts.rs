@@ -14,23 +14,23 @@ use crate::error::Error;
 use crate::lock::ProjectLock;
 use crate::manifest::Versioned;
 
-/// Under a project's root. It holds recordings and verdicts, and git ignores it.
+/// The folder under a project's root that holds recordings and verdicts. Git ignores the folder.
 pub const OWN_FOLDER: &str = ".hotfuse";
 const FILE: &str = "verdicts.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
-    /// Absolute; in the file, from the project's root where it lies inside.
+    /// An absolute path. It is stored relative to the project's root, if it lies under that.
     pub path: PathBuf,
     /// An edit to the code changes the id, and so ends the verdict.
     pub fix: FixId,
     pub has_failed: bool,
-    /// Whether both sides ran.
+    /// Whether both the old and the new code ran.
     pub was_checked: bool,
     #[serde(default)]
     pub is_slower: bool,
-    /// `1.50× faster`.
+    /// The short form of the verdict, such as `1.50× faster`.
     pub label: String,
     pub sentence: String,
 }
@@ -42,12 +42,7 @@ struct Verdicts {
 
 /// When verdicts were last stored under `root`.
 pub fn verdicts_changed_at(root: &Path) -> Option<SystemTime> {
-    root.join(OWN_FOLDER)
-        .join(FILE)
-        .metadata()
-        .ok()?
-        .modified()
-        .ok()
+    file_under(root).metadata().ok()?.modified().ok()
 }
 
 /// Makes the project's own folder if it is missing.
@@ -64,15 +59,16 @@ pub fn own_folder(root: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-/// A fix that failed stays withdrawn until it is checked again, and passes.
+/// Stores new verdicts. A fix that failed stays withdrawn until it is checked again, and passes.
 pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
-    let path = root.join(OWN_FOLDER).join(FILE);
+    let path = file_under(root);
     let failed =
         |cause: String| Error::new(&path, cause, "make its folder writable, or delete the file");
     let _lock = ProjectLock::acquire(root)?;
-    let mut stored = match path.exists() {
-        true => Versioned::read(&path, VERSION).map_err(failed)?,
-        false => Verdicts::default(),
+    let mut stored = if path.exists() {
+        Versioned::read(&path, VERSION).map_err(failed)?
+    } else {
+        Verdicts::default()
     };
     for verdict in new {
         let path = verdict
@@ -101,32 +97,42 @@ pub fn store_verdicts(root: &Path, new: Vec<Verdict>) -> Result<(), Error> {
     write().map_err(|error: io::Error| failed(format!("cannot be written: {error}")))
 }
 
-/// Adds each fix's verdict to its finding, takes away the fixes that failed, and withholds one that lost.
-pub(crate) fn apply(root: &Path, path: &Path, findings: &mut [Finding]) {
-    // An editor's root and a command's may differ.
-    let read = |root: &Path| {
-        let stored: Verdicts =
-            Versioned::read(&root.join(OWN_FOLDER).join(FILE), VERSION).unwrap_or_default();
-        stored
-            .verdicts
-            .into_iter()
-            .filter(|verdict| root.join(&verdict.path) == path)
-            .map(migrated)
-            .collect_vec()
-    };
-    let verdicts = std::iter::once(root)
+pub(crate) fn file_under(root: &Path) -> PathBuf {
+    root.join(OWN_FOLDER).join(FILE)
+}
+
+/// The folders that may hold verdicts for the file at `path`. Besides the project's root, those
+/// are all folders above the file, because an editor's root and a command's may differ.
+pub(crate) fn roots_for<'a>(root: &'a Path, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+    std::iter::once(root)
         .chain(path.ancestors().skip(1))
         .unique()
-        .flat_map(read)
-        .collect_vec();
-    if !verdicts.is_empty() {
-        findings
-            .iter_mut()
-            .for_each(|finding| apply_to(finding, &verdicts));
+}
+
+/// Adds each fix's verdict to its finding, removes the fixes that failed, and withholds a fix that
+/// was slower.
+pub(crate) fn apply(root: &Path, path: &Path, findings: &mut [Finding]) {
+    let mut verdicts = Vec::new();
+    for root in roots_for(root, path) {
+        let stored: Verdicts = Versioned::read(&file_under(root), VERSION).unwrap_or_default();
+        let is_for_path = |verdict: &Verdict| root.join(&verdict.path) == path;
+        verdicts.extend(
+            stored
+                .verdicts
+                .into_iter()
+                .filter(is_for_path)
+                .map(migrated),
+        );
+    }
+    if verdicts.is_empty() {
+        return;
+    }
+    for finding in findings {
+        apply_to(finding, &verdicts);
     }
 }
 
-/// Version 0.1.0 stored that a fix lost only in its label.
+/// In verdicts from version 0.1.0, only the label says that a fix was slower.
 fn migrated(verdict: Verdict) -> Verdict {
     Verdict {
         is_slower: verdict.is_slower || verdict.label.ends_with("× slower"),
@@ -148,7 +154,8 @@ fn apply_to(finding: &mut Finding, verdicts: &[Verdict]) {
                 .notes
                 .retain(|note| !note.describes_first_fix());
         }
-        // The finding shows the verdict of its first fix that is left, or else of its first.
+        // The finding shows the verdict of the first fix that remains. If none does, it shows why the
+        // first fix was removed.
         if position == 0 || finding.fixes.is_empty() && !has_failed {
             finding.verdict = verdict.map(|verdict| verdict.label.clone());
         }

@@ -36,7 +36,7 @@ pub(super) fn is_notebook(path: &Path) -> bool {
         .is_some_and(|extension| extension == "ipynb")
 }
 
-/// Its code cells, without magics and shell lines. `None` if it is no notebook.
+/// The notebook's code cells, without magics and shell lines. `None` if the file is no notebook.
 pub(super) fn code(path: &Path) -> Option<String> {
     let notebook: Notebook =
         serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()?;

@@ -1,4 +1,5 @@
-//! Which files make up a project. That is more than the checked ones: any file may use the code that a fix changes.
+//! Lists the files that make up a project. Those are more than the checked files, because any file
+//! may use the code that a fix changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,18 +18,19 @@ use crate::walk::absolute;
 
 /// A checked file of an installed package brings that package in whole, up to this many files.
 const MAX_LIBRARY_FILES: usize = 200;
-/// A folder with one of these is the top of a project.
+/// A folder that holds one of these names is the top of a project.
 const MARKERS: [&str; 4] = [".git", "pyproject.toml", "setup.cfg", "setup.py"];
 
+#[derive(Clone, Debug)]
 pub(super) struct Listed {
-    /// Absolute.
+    /// An absolute path.
     pub(super) path: PathBuf,
     pub(super) origin: Origin,
-    /// Of a library's file that is not checked itself, the functions that ran.
+    /// The functions that ran, for a library's file that is not checked itself. `None` stands for all.
     pub(super) functions: Option<BTreeSet<String>>,
 }
 
-/// The folder whose files may use the code at the absolute `path`, where no settings file says.
+/// The folder whose files may use the code at the absolute `path`. A settings file overrules this.
 pub(crate) fn folder_of_project(path: &Path, current: &Path) -> PathBuf {
     let home = std::env::home_dir().map(|home| absolute(&home));
     let is_too_wide = |folder: &Path| folder.parent().is_none() || home.as_deref() == Some(folder);
@@ -52,7 +54,7 @@ pub(crate) fn folder_of_project(path: &Path, current: &Path) -> PathBuf {
     marked.or_else(above_packages).unwrap_or(start).to_owned()
 }
 
-/// In the order of their paths. `None` if the project has more than `limit` files.
+/// The project's files, in the order of their paths. `None` if the project has more than `limit` files.
 pub(super) fn files<'a>(
     project: &'a Project,
     run: Option<&RunSummary>,
@@ -121,7 +123,8 @@ pub(super) fn files<'a>(
 
 /// The Python files and notebooks under `folder`, if there are no more than `limit`.
 ///
-/// A file that git ignores or the settings exclude may still run. An ignored folder holds data or build products.
+/// A file that git ignores or the settings exclude may still run, so it is listed. A folder that git
+/// ignores holds data or build products, and is skipped.
 fn walk(folder: &Path, limit: usize) -> Option<Vec<PathBuf>> {
     let mut wanted = OverrideBuilder::new(folder);
     let wanted = wanted

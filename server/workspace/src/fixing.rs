@@ -1,0 +1,86 @@
+//! Applies all the fixes of one file, in rounds.
+
+use hotfuse_rules::{Finding, Withheld, compatible_edits};
+use hotfuse_syntax::{Module, apply_edits};
+
+use crate::checker::FileChecker;
+
+/// A fix may have to wait for one that overlaps it, or become possible through one. A file that
+/// needs more rounds than this is in a loop.
+const MAX_ROUNDS: usize = 10;
+
+pub struct Fixed {
+    pub module: Module,
+    pub n_fixes: usize,
+    /// The findings that remain, at their places in the new text.
+    pub findings: Vec<Finding>,
+}
+
+impl FileChecker<'_> {
+    /// Applies fixes until none is left. `findings` must be those of `module`.
+    ///
+    /// Returns `None` if there is no fix to apply, or if the work was cancelled.
+    pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
+        let mut fixed = self.fix_once(module, findings)?;
+        for _ in 1..MAX_ROUNDS {
+            if self.is_cancelled() {
+                return None;
+            }
+            let Some(next) = self.fix_once(&fixed.module, &fixed.findings) else {
+                return Some(fixed);
+            };
+            fixed = Fixed {
+                n_fixes: fixed.n_fixes + next.n_fixes,
+                ..next
+            };
+        }
+        // Some fix matches its own result, and has wrapped that again in every round.
+        self.fix_once(module, findings)
+    }
+
+    fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
+        let wanted = findings
+            .iter()
+            .filter(|finding| self.checker.would_fix(finding));
+        let (fixed, n_fixes) = with_fixes(module, wanted)?;
+        let mut remaining = self.check(&fixed);
+        // Once a function is edited, the profile no longer shows which parts of it never ran. So a
+        // fix that was withheld for that reason stays withheld.
+        for idle in findings {
+            if idle.withheld != Some(Withheld::NeverRan) {
+                continue;
+            }
+            let function = module.qualified_name(idle.function);
+            for finding in &mut remaining {
+                if finding.cost.is_none()
+                    && finding.rule == idle.rule
+                    && fixed.qualified_name(finding.function) == function
+                {
+                    finding.withheld = Some(Withheld::NeverRan);
+                }
+            }
+        }
+        Some(Fixed {
+            findings: remaining,
+            module: fixed,
+            n_fixes,
+        })
+    }
+}
+
+/// Makes as many of the findings' fixes as do not overlap. Gives the new module and their number.
+pub(crate) fn with_fixes<'a>(
+    module: &Module,
+    findings: impl IntoIterator<Item = &'a Finding>,
+) -> Option<(Module, usize)> {
+    let (edits, n_fixes) = compatible_edits(findings);
+    if n_fixes == 0 {
+        return None;
+    }
+    let fixed = Module::parse(apply_edits(module.text(), &edits));
+    // A syntax error would be a bug in a fix. The findings then remain, and the user's file is safe.
+    if fixed.syntax_error().is_some() {
+        return None;
+    }
+    Some((fixed, n_fixes))
+}
