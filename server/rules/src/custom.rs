@@ -1,6 +1,7 @@
 //! Rules that a team writes without Rust: a tree-sitter query, a message and a replacement.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use hotfuse_semantic::flow::Flow;
@@ -21,7 +22,7 @@ use crate::rewrite::{Change, Importer, Refusal, is_atom};
 const MATCH: &str = "match";
 
 /// A rule as the settings give it.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CustomRuleSpec {
     pub id: String,
@@ -45,6 +46,12 @@ pub struct CustomRule {
 impl PartialEq for CustomRule {
     fn eq(&self, other: &Self) -> bool {
         self.spec == other.spec
+    }
+}
+
+impl Hash for CustomRule {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.spec.hash(hasher);
     }
 }
 

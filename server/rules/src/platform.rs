@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::release::NpuRelease;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Platform {
     pub target: Target,
     /// The user or the profile named the target. Otherwise it is a guess from the project's imports.
@@ -25,7 +25,7 @@ pub struct Platform {
 }
 
 /// What the settings say of the modes that the project runs in. `None` leaves every mode possible.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Declared {
     pub dtypes: Option<Precisions>,
     /// The dtypes of its autocast; none if it never uses that.
@@ -33,7 +33,7 @@ pub struct Declared {
 }
 
 /// A set of floating dtypes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct Precisions([bool; 4]);
 
@@ -76,7 +76,7 @@ impl TryFrom<Vec<String>> for Precisions {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Target {
     Ascend,
@@ -86,7 +86,7 @@ pub enum Target {
 }
 
 /// Ascend's generations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Chip {
     /// The 910A.
@@ -101,7 +101,7 @@ pub enum Chip {
 }
 
 /// Major and minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Version(pub u32, pub u32);
 

@@ -164,7 +164,7 @@ impl Rule {
 }
 
 /// The rules to run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct RuleSet {
     /// Empty for all.
     pub select: Vec<String>,

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::platform::Version;
 
 /// Only the releases that change something for a fix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub enum NpuRelease {
     Cann70,

@@ -32,6 +32,7 @@ pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<F
         rules: &rules,
         measurements: None,
         diagnosed: None,
+        monitor: None,
     })
 }
 

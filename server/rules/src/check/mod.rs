@@ -1,0 +1,165 @@
+//! Runs the rules over a file, and settles which of their matches become findings.
+
+mod repeats;
+mod rivals;
+
+use hotfuse_profile::Monitor;
+use hotfuse_semantic::ProjectView;
+use hotfuse_semantic::flow::{Flow, Sources};
+use hotfuse_syntax::{FunctionId, Module};
+
+use self::repeats::{Candidate, without_repeats};
+use self::rivals::{Earlier, Standing, Strength, matches_of};
+use crate::diagnosis::placed_findings;
+use crate::exemptions;
+use crate::finding::Finding;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
+use crate::measure::{Diagnosed, Measurements};
+use crate::platform::Platform;
+use crate::registry::{RULES, Rule, RuleSet};
+use crate::suppression::is_suppressed;
+
+/// All that a check of one file may read.
+pub struct Context<'a> {
+    pub module: &'a Module,
+    pub sources: &'a dyn Sources,
+    pub project: &'a ProjectView<'a>,
+    pub platform: Platform,
+    pub rules: &'a RuleSet,
+    pub measurements: Option<Measurements<'a>>,
+    pub diagnosed: Option<Diagnosed<'a>>,
+    /// Once this is cancelled, the check stops and returns the findings that it has so far.
+    pub monitor: Option<&'a Monitor>,
+}
+
+impl Context<'_> {
+    fn is_cancelled(&self) -> bool {
+        self.monitor.is_some_and(Monitor::is_cancelled)
+    }
+
+    fn runs(&self, rule: &Rule) -> bool {
+        self.rules.runs(rule, self.platform.target)
+    }
+}
+
+/// Whether a built-in rule of the source can match in this text. Each of those rules needs proof
+/// that the code uses torch, or CANN's `acl` package.
+pub fn is_relevant(text: &str) -> bool {
+    let imports_acl = |line: &str| {
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && c != '_');
+        line.contains("import") && words.any(|word| word == "acl")
+    };
+    text.contains("torch") || text.contains("acl") && text.lines().any(imports_acl)
+}
+
+/// The findings of one file, in source order.
+pub fn check(context: &Context<'_>) -> Vec<Finding> {
+    let module = context.module;
+    let mut findings = without_repeats(check_functions(context));
+    for rule in &context.rules.custom {
+        if context.rules.includes(rule.id()) {
+            findings.extend(rule.check(context));
+        }
+    }
+    findings.retain(|finding| !is_suppressed(module, finding));
+
+    if let Some(costs) = context.measurements.and_then(Measurements::costs)
+        && let Some(diagnosed) = context.diagnosed
+    {
+        for finding in placed_findings(module, costs, diagnosed.diagnoses, &findings) {
+            let is_selected = Rule::with_id(&finding.rule).is_some_and(|rule| context.runs(rule));
+            if is_selected && !is_suppressed(module, &finding) {
+                findings.push(finding);
+            }
+        }
+    }
+    findings.sort_by_key(|finding| finding.range);
+    findings
+}
+
+/// A rule, with its position in [`RULES`]. Of two fixes that overlap, the earlier rule's is made.
+struct RankedRule {
+    rule: &'static Rule,
+    precedence: usize,
+}
+
+fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
+    let module = context.module;
+    let mut rules = Vec::new();
+    for (precedence, rule) in RULES.iter().enumerate() {
+        if rule.reads_source() && context.runs(rule) {
+            rules.push(RankedRule { rule, precedence });
+        }
+    }
+    if rules.is_empty() || !is_relevant(module.text()) {
+        return Vec::new();
+    }
+    let compiled_names = exemptions::compiled_names(module);
+    let mut candidates = Vec::new();
+    for (id, function) in module.functions() {
+        if context.is_cancelled() {
+            break;
+        }
+        if !function.is_broken && !exemptions::is_compiled(module, id, &compiled_names) {
+            candidates.extend(check_function(context, id, &rules));
+        }
+    }
+    candidates
+}
+
+fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -> Vec<Candidate> {
+    let flow = Flow::resolved(context.module, id, context.sources, context.project);
+    let function = function_model(context, &flow);
+    // A second model takes the profile's ranks and dtypes as facts. It finds more, but only unsafe fixes.
+    let as_profiled = function
+        .freshness()
+        .map(|_| function_model(context, &flow).trusting_the_profile());
+
+    let mut candidates = Vec::new();
+    let mut earlier = Earlier::default();
+    for &RankedRule { rule, precedence } in rules {
+        if context.is_cancelled() {
+            break;
+        }
+        // The matches of one rule do not compete with each other.
+        let mut accepted = Vec::new();
+        for found in matches_of(rule, &function, as_profiled.as_ref()) {
+            let strength = Strength::of(&function, &found);
+            let is_idle = rule.is_minor && !found.offers.is_empty() && strength == Strength::NoFix;
+            if is_idle || earlier.outranks(rule, &found, strength) {
+                continue;
+            }
+            if is_fallback(&function, &found) {
+                accepted.push((found, Standing::Fallback));
+            } else if let Some(finding) =
+                Finding::of_match(context, &function, rule, &found, precedence)
+            {
+                candidates.push(Candidate::new(finding, &flow, &found.values));
+                accepted.push((found, Standing::Reported(strength)));
+            }
+        }
+        for (found, standing) in accepted {
+            earlier.add(&function, &found, standing);
+        }
+    }
+    candidates
+}
+
+fn function_model<'a>(context: &'a Context<'a>, flow: &'a Flow) -> FunctionModel<'a> {
+    let costs = context.measurements.and_then(Measurements::costs);
+    FunctionModel::new(
+        context.module,
+        context.project,
+        flow,
+        context.platform,
+        costs,
+    )
+    .in_context(context)
+}
+
+/// Whether the match is the old code that a guard keeps beside a fused call.
+fn is_fallback(function: &FunctionModel<'_>, found: &Match) -> bool {
+    let may_be_guarded = found.is_chain || found.offers.iter().any(CandidateFix::is_worth_a_guard);
+    may_be_guarded && exemptions::is_fallback(function, found)
+}

@@ -1,0 +1,102 @@
+//! Chooses between matches that cover the same operators.
+
+use std::collections::HashMap;
+
+use hotfuse_semantic::flow::ValueId;
+
+use crate::conditions::Claim;
+use crate::function::FunctionModel;
+use crate::matches::Match;
+use crate::registry::Rule;
+
+/// How good the best fix of a match is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strength {
+    NoFix,
+    Unsafe,
+    Safe,
+}
+
+impl Strength {
+    pub(super) fn of(function: &FunctionModel<'_>, found: &Match) -> Self {
+        match found.offers.iter().find(|offer| offer.change.is_ok()) {
+            None => Self::NoFix,
+            Some(offer) if offer.may_be_safe(function) => Self::Safe,
+            Some(_) => Self::Unsafe,
+        }
+    }
+}
+
+/// What became of a match. A greater standing keeps more of the later matches from being reported.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Reported(Strength),
+    /// The match is the old code beside a fused call, so no part of it is worth reporting.
+    Fallback,
+}
+
+/// The chains that earlier rules matched in one function.
+#[derive(Default)]
+pub(super) struct Earlier {
+    /// For each operator, the greatest standing among the chains that hold it.
+    standings: HashMap<ValueId, Standing>,
+}
+
+impl Earlier {
+    pub(super) fn add(&mut self, function: &FunctionModel<'_>, found: &Match, standing: Standing) {
+        if !found.is_chain {
+            return;
+        }
+        for &id in &found.values {
+            // Two chains may share a cast without competing.
+            if function.uncast(id) == id {
+                let greatest = self.standings.entry(id).or_insert(standing);
+                *greatest = standing.max(*greatest);
+            }
+        }
+    }
+
+    /// Whether an earlier chain keeps `found` from being reported. A part of a chain is reported
+    /// beside the whole only if it has a better fix, and never for a minor rule.
+    pub(super) fn outranks(&self, rule: &Rule, found: &Match, strength: Strength) -> bool {
+        let mut rivals = found.values.iter().filter_map(|id| self.standings.get(id));
+        rivals.any(|&rival| rule.is_minor || rival >= Standing::Reported(strength))
+    }
+}
+
+/// The matches that the source shows, and then those that only the profile suggests.
+///
+/// `as_profiled` is the same function, with the profile's ranks and dtypes taken as facts. The
+/// profile saw only one way of running the code, so the fixes that it suggests are all unsafe.
+pub(super) fn matches_of(
+    rule: &Rule,
+    function: &FunctionModel<'_>,
+    as_profiled: Option<&FunctionModel<'_>>,
+) -> Vec<Match> {
+    let Some(check) = rule.check else {
+        return Vec::new();
+    };
+    let mut matches = check(function);
+    for mut suggested in as_profiled.map(check).unwrap_or_default() {
+        let is_rival = |found: &Match| {
+            found.overlaps(function, &suggested)
+                || found.values == suggested.values && found.range == suggested.range
+        };
+        let rivals = matches.iter().filter(|found| is_rival(found));
+        let is_better = match rivals.map(|found| Strength::of(function, found)).max() {
+            None => true,
+            Some(Strength::NoFix) => Strength::of(function, &suggested) > Strength::NoFix,
+            Some(Strength::Unsafe | Strength::Safe) => false,
+        };
+        if is_better {
+            matches.retain(|found| !is_rival(found));
+            suggested.offers = suggested
+                .offers
+                .into_iter()
+                .map(|offer| offer.assume(Claim::AsProfiled))
+                .collect();
+            matches.push(suggested);
+        }
+    }
+    matches
+}
