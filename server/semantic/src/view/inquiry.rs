@@ -12,6 +12,7 @@ use crate::link::{
 };
 use crate::mode::Mode;
 use crate::model::{Extent, Origin, ProjectModel};
+use crate::summary::Name;
 
 /// The project, as one file meets it.
 pub(super) struct Inquiry<'a> {
@@ -22,22 +23,22 @@ pub(super) struct Inquiry<'a> {
     file: Option<FileId>,
     /// The files that can run in one program with the asking file. `None` stands for all files.
     companions: OnceCell<Option<HashSet<FileId>>>,
-    definitions: OnceCell<Definitions<'a>>,
+    definitions: OnceCell<Definitions>,
 }
 
 /// The asking file's classes and functions, by name. A file may define one name several times.
 #[derive(Default)]
-struct Definitions<'a> {
-    classes: HashMap<&'a str, Vec<ClassRef>>,
+struct Definitions {
+    classes: HashMap<Name, Vec<ClassRef>>,
     functions: HashMap<FunctionName, Vec<FunctionRef>>,
 }
 
-impl<'a> Definitions<'a> {
-    fn of(file: FileId, files: Files<'a>) -> Self {
+impl Definitions {
+    fn of(file: FileId, files: Files<'_>) -> Self {
         let summary = files.summary(file);
         let mut definitions = Self::default();
         for (index, class) in (0..).zip(&summary.classes) {
-            let namesakes = definitions.classes.entry(&class.name).or_default();
+            let namesakes = definitions.classes.entry(class.name.clone()).or_default();
             namesakes.push(ClassRef::new(file, index));
         }
         for (index, function) in (0..).zip(&summary.functions) {
@@ -401,7 +402,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn definitions(&self) -> &Definitions<'a> {
+    fn definitions(&self) -> &Definitions {
         self.definitions.get_or_init(|| match self.file {
             Some(file) => Definitions::of(file, self.files),
             None => Definitions::default(),
