@@ -1,12 +1,12 @@
-//! A small, owned syntax tree: what the analyses need of tree-sitter's, with its depth bounded.
+//! A small, owned syntax tree: what the analyses need of tree-sitter's, with a bounded depth.
 
-use crate::module::FunctionId;
+use crate::definitions::FunctionId;
 use crate::text::TextRange;
 
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
-    /// Without the expression's own parentheses, as Python counts it.
+    /// The range excludes the expression's own parentheses, as Python's does.
     pub range: TextRange,
 }
 
@@ -18,7 +18,7 @@ pub enum ExprKind {
     Bool(bool),
     None,
     Ellipsis,
-    /// With the expressions that an f-string interpolates.
+    /// A string, with the expressions that it interpolates if it is an f-string.
     Str(Vec<Expr>),
     Attribute {
         base: Box<Expr>,
@@ -32,7 +32,7 @@ pub enum ExprKind {
         base: Box<Expr>,
         indices: Vec<Expr>,
     },
-    /// Its three bounds, with `None` for one that is left out; or none at all, for a bare `:`.
+    /// The three bounds of a slice, with `None` for one that is left out. A bare `:` has no bounds.
     Slice(Vec<Expr>),
     Binary {
         operator: BinaryOperator,
@@ -65,7 +65,7 @@ pub enum ExprKind {
         value: Box<Expr>,
     },
     Lambda(FunctionId),
-    /// The function holds the loops; the outermost iterable is evaluated out here.
+    /// `function` holds the comprehension's loops. The outermost iterable is evaluated outside it.
     Comprehension {
         function: FunctionId,
         iterable: Box<Expr>,
@@ -164,7 +164,7 @@ pub enum StmtKind {
         branches: Vec<(Expr, Vec<Stmt>)>,
         otherwise: Vec<Stmt>,
     },
-    /// A `for` loop has a target and its iterable as `head`; a `while` loop, its test.
+    /// A `for` loop has a target, and its iterable as `head`. A `while` loop has its test as `head`.
     Loop {
         target: Option<Expr>,
         head: Expr,
@@ -198,13 +198,13 @@ pub enum StmtKind {
 pub struct Clause {
     /// The exception's class, or the guard.
     pub tests: Vec<Expr>,
-    /// The names it may bind.
+    /// The names that the clause may bind.
     pub names: Vec<String>,
     pub body: Vec<Stmt>,
 }
 
 impl Stmt {
-    /// The runs of statements directly inside it.
+    /// The blocks directly inside this statement.
     pub fn blocks(&self) -> Vec<&[Self]> {
         match &self.kind {
             StmtKind::If {
@@ -265,7 +265,7 @@ impl Expr {
         }
     }
 
-    /// The name itself, or the attribute's.
+    /// Gives `x` for the name `x`, and for the attribute `a.b.x`.
     pub fn last_name(&self) -> Option<&str> {
         match &self.kind {
             ExprKind::Name(name) | ExprKind::Attribute { name, .. } => Some(name),

@@ -1,13 +1,16 @@
-//! Long runs of comments, such as code that was commented out. At each comment the grammar's scanner looks
-//! past all that follow, so 2,000 lines take it two seconds. It is shown the tail of a run as one comment.
+//! Keeps long runs of comments, such as code that was commented out, from slowing the parser.
+//!
+//! At each comment the grammar's scanner looks past all the comments that follow, so a run of 2,000
+//! lines takes two seconds. The parser is therefore shown the tail of a long run as one comment.
 
 use std::borrow::Cow;
 
 use crate::text::TextRange;
 
+/// How many comments of a run the parser sees one by one.
 const MAX_RUN: usize = 16;
 
-/// The text for the parser, in which every offset is the same.
+/// The text to give the parser. Line ends inside a long run become spaces, so offsets do not change.
 pub(crate) fn joined(text: &str) -> Cow<'_, [u8]> {
     let mut joined = Cow::Borrowed(text.as_bytes());
     let mut line_start = 0;
@@ -15,7 +18,8 @@ pub(crate) fn joined(text: &str) -> Cow<'_, [u8]> {
     let mut last_end = 0;
     for line in text.split_inclusive('\n') {
         let content = line.trim_ascii();
-        // Such a line may also lie in a string, where only an escaped line end matters.
+        // A line that looks like a comment may lie in a string. Joining it changes no syntax there,
+        // unless its line end is escaped.
         if content.starts_with('#') && !content.ends_with('\\') {
             run_length += 1;
             if run_length > MAX_RUN {
@@ -30,7 +34,7 @@ pub(crate) fn joined(text: &str) -> Cow<'_, [u8]> {
     joined
 }
 
-/// The comments that the parser saw as one.
+/// Splits what the parser saw as one comment into the comments of the real text.
 pub(crate) fn separated(text: &str, comment: TextRange) -> impl Iterator<Item = TextRange> {
     let mut line_end = comment.start;
     text[comment].split_inclusive('\n').filter_map(move |line| {

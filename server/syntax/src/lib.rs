@@ -1,9 +1,10 @@
-//! Python source as syntax, resolved names and tensor dataflow. Nothing here knows about profiles.
+//! Python source as syntax and resolved names. Nothing here knows about profiles.
 //!
 //! [`Module::parse`] accepts any text: source is broken most of the time while someone types.
 
 pub mod ast;
 mod comments;
+mod definitions;
 mod edit;
 mod lower;
 mod module;
@@ -11,14 +12,15 @@ mod node;
 mod queries;
 mod scope;
 mod text;
+mod tokens;
 mod validate;
 mod words;
 
-pub use lower::{MAX_DEPTH, MAX_FUNCTION_SIZE};
-pub use module::{
-    Class, ClassId, Function, FunctionId, FunctionKind, Import, MAX_SOURCE_MB, Module, Parameter,
-    StarImport,
+pub use definitions::{
+    Class, ClassId, Function, FunctionId, FunctionKind, Import, Parameter, StarImport,
 };
+pub use lower::{MAX_DEPTH, MAX_FUNCTION_SIZE};
+pub use module::{MAX_SOURCE_MB, Module};
 pub use queries::Pattern;
 pub use scope::{Meaning, Scope};
 pub use text::{Edit, LineIndex, Position, Text, TextRange, apply_edits};

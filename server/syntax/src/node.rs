@@ -1,4 +1,5 @@
-//! A node's kind and fields by name. tree-sitter's own methods search C strings on every call.
+//! Looks up a node's kind and fields by name. These stand in for tree-sitter's own methods, which
+//! search C strings on every call.
 
 use std::sync::LazyLock;
 

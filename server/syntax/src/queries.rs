@@ -1,4 +1,4 @@
-//! The tree-sitter queries of `queries/`, compiled once, and those that users write.
+//! Runs tree-sitter queries: the built-in ones from `queries/`, and those that users write.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use tree_sitter::{Language, Node, Query, QueryCursor, StreamingIterator};
 
 use crate::comments;
+use crate::definitions::Import;
 use crate::lower::range_of;
-use crate::module::{Import, Module};
+use crate::module::Module;
 use crate::text::TextRange;
 
 static IMPORTS: LazyLock<Query> =
@@ -40,7 +41,7 @@ impl Pattern {
         self.0.capture_names()
     }
 
-    /// The captures of each match, by name. One that took several nodes covers them all.
+    /// The captures of each match, by name. A capture of several nodes covers them all.
     pub fn matches(&self, module: &Module) -> Vec<BTreeMap<&str, TextRange>> {
         let mut found = Vec::new();
         let mut cursor = QueryCursor::new();
@@ -136,8 +137,8 @@ fn captures(query: &Query, root: Node<'_>, text: &str, within: TextRange) -> Vec
     found
 }
 
-/// The largest nodes without a syntax error, in order. An error can hold any number of loose tokens, and a
-/// query over those takes quadratic time.
+/// The largest nodes without a syntax error, in order. Queries run on these alone, because an error
+/// can hold any number of loose tokens, over which a query takes quadratic time.
 fn sound_parts(root: Node<'_>, within: TextRange) -> Vec<Node<'_>> {
     let mut parts = Vec::new();
     let mut pending = vec![root];

@@ -5,18 +5,22 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use crate::ast::{Expr, ExprKind, StmtKind};
-use crate::module::{FunctionId, Module};
+use crate::definitions::FunctionId;
+use crate::module::Module;
 use crate::text::TextRange;
+
+/// How many aliases in a row are followed.
+const MAX_ALIASES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meaning {
-    /// By its full path: `torch.nn.functional`.
+    /// An import, by its full path: `torch.nn.functional`.
     Imported(String),
     Function(FunctionId),
     Class,
     /// A constant that is assigned once.
     Number(f64),
-    /// Nothing in the file binds it.
+    /// A name that nothing in the file binds.
     Builtin,
     /// A variable, or a name with several meanings.
     Variable,
@@ -26,17 +30,18 @@ pub enum Meaning {
 #[derive(Debug, Default)]
 pub struct Scope {
     binders: HashMap<String, Binder>,
-    /// Each binding's name, by the offset of its statement.
+    /// For each binding, the offset of its statement and the name that it binds.
     places: BTreeSet<(usize, String)>,
+    /// The names that are bound more than once.
     rebound: HashSet<String>,
-    /// Declared `global` or `nonlocal`.
+    /// The names that are declared `global` or `nonlocal`.
     pub shared: HashSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Binder {
     Is(Meaning),
-    /// `F = torch.nn.functional`.
+    /// Another name for a dotted path, as in `F = torch.nn.functional`.
     Alias(Vec<String>),
 }
 
@@ -60,7 +65,9 @@ impl Scope {
         match self.binders.get_mut(name) {
             Some(earlier) if *earlier != binder => *earlier = Binder::Is(Meaning::Variable),
             Some(_) => {}
-            None => drop(self.binders.insert(name.to_owned(), binder)),
+            None => {
+                self.binders.insert(name.to_owned(), binder);
+            }
         }
     }
 }
@@ -92,10 +99,12 @@ impl Module {
         self.function(function).scope.bound_within(range)
     }
 
-    /// The value of the only assignment to a global, if `name` means that inside `function`.
+    /// The value of the only assignment to a global, if `name` means that global inside `function`.
     pub fn global_value(&self, function: FunctionId, name: &str) -> Option<&Expr> {
-        let top = Some(self.function(FunctionId::MODULE))
-            .filter(|top| self.is_global(function, name) && !top.scope.rebound.contains(name))?;
+        let top = self.function(FunctionId::MODULE);
+        if !self.is_global(function, name) || top.scope.rebound.contains(name) {
+            return None;
+        }
         top.body.iter().find_map(|statement| match &statement.kind {
             StmtKind::Assign { targets, value } => {
                 matches!(&targets[..], [Expr { kind: ExprKind::Name(target), .. }] if target == name)
@@ -110,8 +119,8 @@ impl Module {
         match scopes.find_map(|id| Some((id, self.function(id).scope.binders.get(name)?))) {
             None => Meaning::Builtin,
             Some((_, Binder::Is(meaning))) => meaning.clone(),
-            // The count ends `a = b; b = a`.
-            Some((owner, Binder::Alias(path))) if n_aliases < 8 => {
+            // The limit ends a cycle such as `a = b; b = a`.
+            Some((owner, Binder::Alias(path))) if n_aliases < MAX_ALIASES => {
                 let path: Vec<_> = path.iter().map(String::as_str).collect();
                 self.follow_path(owner, &path, n_aliases + 1)
                     .map_or(Meaning::Variable, Meaning::Imported)
@@ -122,13 +131,14 @@ impl Module {
 
     fn follow_path(&self, function: FunctionId, path: &[&str], n_aliases: usize) -> Option<String> {
         let (first, rest) = path.split_first()?;
-        let Meaning::Imported(base) = self.follow(function, first, n_aliases) else {
+        let Meaning::Imported(mut full_path) = self.follow(function, first, n_aliases) else {
             return None;
         };
-        Some(
-            rest.iter()
-                .fold(base, |base, name| format!("{base}.{name}")),
-        )
+        for name in rest {
+            full_path.push('.');
+            full_path.push_str(name);
+        }
+        Some(full_path)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-/// Byte offsets; the end is exclusive.
+/// A range of byte offsets. The end is exclusive.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
@@ -47,7 +47,7 @@ impl Index<TextRange> for str {
     }
 }
 
-/// As people count: from 1, and columns in characters.
+/// A position as people count it: lines and columns start at 1, and columns count characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub line: u32,
@@ -83,7 +83,7 @@ impl LineIndex {
         self.starts[self.line(offset) as usize - 1]
     }
 
-    /// With its line end. Past the last line, the empty range at the end of the text.
+    /// The range of a line, with its line end. A line past the last is empty, at the end of the text.
     pub fn full_range(&self, line: u32, text: &str) -> TextRange {
         let start_of = |line: usize| self.starts.get(line).copied().unwrap_or(text.len());
         TextRange::new(
@@ -92,7 +92,7 @@ impl LineIndex {
         )
     }
 
-    /// Without its line end.
+    /// The range of a line, without its line end.
     pub fn range(&self, line: u32, text: &str) -> TextRange {
         let full = self.full_range(line, text);
         TextRange::new(

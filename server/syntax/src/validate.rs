@@ -1,12 +1,12 @@
 //! Finds syntax errors. tree-sitter is more lenient than Python: it joins `x =` to the next line, and
-//! accepts empty blocks and stray indentation. Those are just what half-typed code looks like.
+//! accepts empty blocks and stray indentation. Those are exactly what half-typed code looks like.
 
 use tree_sitter::{Node, Tree};
 
 use crate::node::NodeExt;
 
 pub(crate) fn first_error(tree: &Tree, text: &str) -> Option<usize> {
-    let mut checker = Checker {
+    let mut validator = Validator {
         text,
         n_open_brackets: 0,
         last_token_end: 0,
@@ -15,12 +15,12 @@ pub(crate) fn first_error(tree: &Tree, text: &str) -> Option<usize> {
     let mut cursor = tree.walk();
     loop {
         let node = cursor.node();
-        if let Some(offset) = checker.check(node) {
+        if let Some(offset) = validator.check(node) {
             return Some(offset);
         }
         let is_atom = node.kind_name() == "string" && !node.has_error();
         if is_atom || !cursor.goto_first_child() {
-            if let Some(offset) = checker.check_token(node) {
+            if let Some(offset) = validator.check_token(node) {
                 return Some(offset);
             }
             while !cursor.goto_next_sibling() {
@@ -32,7 +32,7 @@ pub(crate) fn first_error(tree: &Tree, text: &str) -> Option<usize> {
     }
 }
 
-struct Checker<'a> {
+struct Validator<'a> {
     text: &'a str,
     n_open_brackets: usize,
     last_token_end: usize,
@@ -40,7 +40,7 @@ struct Checker<'a> {
     line_opener: usize,
 }
 
-impl Checker<'_> {
+impl Validator<'_> {
     fn check(&mut self, node: Node<'_>) -> Option<usize> {
         let kind = node.kind_name();
         if node.is_error() || node.is_missing() || kind == "exec_statement" {

@@ -54,7 +54,7 @@ pub(super) struct Builder<'a> {
     pub(super) module: &'a Module,
     pub(super) summary: Summary,
     names: HashSet<Name>,
-    /// For each function, every binding of each of its names. Inner functions read those.
+    /// For each function, a node with all bindings of each of its names, which inner functions read.
     shared: Vec<HashMap<&'a str, NodeId>>,
     has_inner_code: HashSet<FunctionId>,
     pub(super) function: FunctionId,
@@ -68,9 +68,9 @@ pub(super) struct Builder<'a> {
     pub(super) line: u32,
     /// How often complex numbers have been mentioned so far.
     pub(super) n_complex: usize,
-    /// The file is a library's, of which only the functions that ran are read.
+    /// Whether the file is a library's, of which only the functions that ran are read.
     pub(super) reads_what_ran: bool,
-    /// For each loop under way that walks a mapping, that and its key, as written.
+    /// For each enclosing loop over a mapping, the source text of the mapping and of the key.
     pub(super) walked_keys: Vec<(&'a str, &'a str)>,
 }
 
@@ -138,7 +138,7 @@ impl<'a> Builder<'a> {
         });
     }
 
-    /// For a hook whose function the source does not show.
+    /// Records a hook whose function the source does not show.
     pub(super) fn note_hook(&mut self, owner: NodeId) {
         self.summary.hooks.push(Hook {
             owner,
@@ -179,7 +179,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// A name as inner functions see it: any of its bindings.
+    /// An outer function's variable. The current function may see any of its bindings.
     pub(super) fn outer_variable(&mut self, name: &'a str) -> Option<NodeId> {
         let owner = self.module.owner_of(self.function, name)?;
         Some(self.all_bindings(owner, name))
@@ -222,7 +222,9 @@ impl<'a> Builder<'a> {
             let name = self.name(&import.module);
             self.summary.star_imports.push(name);
             self.line = module.line(import.statement.start);
-            Mode::beneath(&import.module).for_each(|mode| self.note_mode(mode));
+            for mode in Mode::beneath(&import.module) {
+                self.note_mode(mode);
+            }
         }
         for (id, function) in module.functions() {
             if let (FunctionKind::Def, None, Some(parent)) =
@@ -330,7 +332,7 @@ impl<'a> Builder<'a> {
         )
     }
 
-    /// A decorator is a call that takes the function.
+    /// Records each decorator as a call that takes the function.
     fn decorate(&mut self, id: FunctionId) {
         let function = self.module.function(id);
         for decorator in &function.decorators {
@@ -387,7 +389,7 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        // The calls among these nodes need a function to belong to.
+        // Linking finds calls by their function, so the class bodies get one.
         let bodies = Function {
             name: self.name("<class>"),
             class: None,

@@ -1,4 +1,5 @@
-//! Calls. Those of torch and of Python's own functions are understood here; the rest wait for the whole project.
+//! Turns calls into nodes. Calls of torch and of Python's built-ins are understood here. Any other
+//! call is resolved later, when the summaries are linked.
 
 use hotfuse_ops::{TensorOperation, in_place_flag};
 use hotfuse_syntax::Meaning;
@@ -148,7 +149,7 @@ impl<'a> Builder<'a> {
             self.note_mode(Mode::HiddenWrites);
         }
         // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of `autograd.grad`.
-        // One that comes by `**keywords` is noted where its keyword is written.
+        // A flag that comes by `**keywords` is noted where its keyword is written.
         let has_flag_at = |position: usize| {
             let is_spread =
                 |argument: &Argument| self.module.text()[argument.value.range].starts_with("**");
@@ -160,7 +161,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `None` for a function that may keep or call its arguments.
+    /// Gives `None` for a function that may keep or call its arguments.
     fn library_call(&mut self, path: &str, arguments: &Arguments<'a>) -> Option<NodeId> {
         let (package, name) = path.rsplit_once('.')?;
         match (package, name) {
@@ -285,9 +286,9 @@ impl<'a> Builder<'a> {
         name: &'a str,
         arguments: &Arguments<'a>,
     ) -> Option<NodeId> {
-        Mode::of_method(name)
-            .iter()
-            .for_each(|&mode| self.note_mode(mode));
+        for &mode in Mode::of_method(name).iter() {
+            self.note_mode(mode);
+        }
         let is_own = matches!(
             self.summary.node(receiver),
             Node::Receiver { .. } | Node::Super { .. }
@@ -306,7 +307,7 @@ impl<'a> Builder<'a> {
                 });
                 Some(NodeId::UNKNOWN)
             }
-            // It resets a layer's settings.
+            // Calling `__init__` again resets a layer's settings.
             "__init__"
                 if !is_own
                     && arguments
@@ -419,7 +420,7 @@ impl<'a> Builder<'a> {
         let result = match operation {
             _ if rounds => self.rounded(&inputs),
             None if is_in_place => input,
-            // Of one tensor, it may be a diagonal or a transposition.
+            // An `einsum` of one tensor may be a view: a diagonal or a transposition.
             None if name == "einsum" && inputs.len() == 2 => self.push(Node::Reordered(inputs[1])),
             None => return None,
             Some(TensorOperation::Query) => NodeId::PLAIN,
@@ -459,7 +460,7 @@ impl<'a> Builder<'a> {
             .is_some_and(is_whole_dtype)
     }
 
-    /// For a call that takes a dotted path as a string, and then what to put there.
+    /// Records a call such as `mock.patch("a.b.c", value)`, which stores by a dotted path.
     fn store_by_path(&mut self, arguments: &Arguments<'a>) {
         let path = arguments
             .written
@@ -474,14 +475,15 @@ impl<'a> Builder<'a> {
         self.store(owner, name, arguments.node(1));
     }
 
-    /// `name`, for `module.__name__ + ".name"` or `f"{package}.name"`.
+    /// Gives `name` for `module.__name__ + ".name"` or `f"{package}.name"`.
     fn end_of_built_path(&self, path: &'a Expr) -> Option<&'a str> {
         let text = self.module.text()[path.range].strip_suffix(['"', '\''])?;
         let (_, name) = text.rsplit_once('.')?;
         Some(name).filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
     }
 
-    /// For a call whose arguments have an attribute's name at `position`, and its new value after that.
+    /// Records a call such as `setattr`. The attribute's name is the argument at `position`, and its
+    /// new value is the next.
     fn set_attribute(
         &mut self,
         owner: NodeId,

@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
                     .find(|import| import.name == *first)?;
                 Some(import.target.clone()).filter(|target| target.starts_with("torch"))?
             }
-            // A star import is the usual way to get these without naming them.
+            // With a star import, these unbound names most likely mean what they usually do.
             Meaning::Builtin if !self.module.star_imports().is_empty() => match *first {
                 "torch" => "torch".to_owned(),
                 "nn" => "torch.nn".to_owned(),
@@ -148,7 +148,9 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn note_path(&mut self, path: &str) {
-        Mode::of_path(path).for_each(|mode| self.note_mode(mode));
+        for mode in Mode::of_path(path) {
+            self.note_mode(mode);
+        }
     }
 
     pub(super) fn imported(&mut self, path: &str) -> NodeId {
@@ -186,7 +188,7 @@ impl<'a> Builder<'a> {
             self.note_hook(owner);
         }
         match name {
-            // A store on an object's class concerns what one on the object does.
+            // A store on an object's class affects the object too, and any other of its class.
             "__class__" => self.either(vec![owner, NodeId::UNKNOWN]),
             _ if is_own => self.attribute(owner, name),
             "shape" | "ndim" | "dtype" | "device" | "training" | "requires_grad" => NodeId::PLAIN,
@@ -242,9 +244,9 @@ impl<'a> Builder<'a> {
 
     /// The result of an operator that a last-bit difference in its operands can change by a whole step.
     pub(super) fn rounded(&mut self, operands: &[NodeId]) -> NodeId {
-        operands
-            .iter()
-            .for_each(|&operand| self.note_use(Use::Rounding, operand));
+        for &operand in operands {
+            self.note_use(Use::Rounding, operand);
+        }
         if operands.iter().all(|&operand| operand == NodeId::PLAIN) {
             NodeId::PLAIN
         } else {
@@ -285,7 +287,8 @@ impl<'a> Builder<'a> {
     pub(super) fn note_keyword(&mut self, keyword: &str, value: &Expr) {
         if !matches!(value.kind, ExprKind::Bool(false) | ExprKind::None)
             && let Some(mode) = Mode::of_keyword(keyword, self.literal_text(value))
-            // Lightning hands this on whether or not it is set. Its call of the clipping shows which.
+            // Lightning passes `gradient_clip_val` on even when it is unset. In a library, only a
+// call of the clipping itself counts.
             && !(self.reads_what_ran && mode == Mode::TrainerClipping)
         {
             self.note_mode(mode);

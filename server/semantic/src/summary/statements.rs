@@ -38,8 +38,10 @@ impl<'a> Builder<'a> {
                 let values = self.evaluate_all(value);
                 self.returned.extend(values);
             }
-            StmtKind::Raise(parts) => drop(self.evaluate_all(parts)),
-            // What an assertion compares decides no result.
+            StmtKind::Raise(parts) => {
+                self.evaluate_all(parts);
+            }
+            // A comparison in an assertion changes no result, so its rounding is ignored.
             StmtKind::Assert { test, .. } => {
                 let n_uses = self.summary.uses.len();
                 self.evaluate(test);
@@ -102,21 +104,25 @@ impl<'a> Builder<'a> {
                 finally,
             } => {
                 self.optional(body);
-                handlers
-                    .iter()
-                    .for_each(|handler| self.optional(&handler.body));
+                for handler in handlers {
+                    self.optional(&handler.body);
+                }
                 self.optional(otherwise);
                 self.statements(finally);
             }
             StmtKind::Match { subject, cases } => {
                 let subject = self.evaluate(subject);
                 for case in cases {
-                    case.names.iter().for_each(|name| self.bind(name, subject));
+                    for name in &case.names {
+                        self.bind(name, subject);
+                    }
                     self.optional(&case.body);
                 }
             }
-            // The name then stands for all its bindings, the definition among them.
-            StmtKind::Define(name) => drop(self.variables.remove(name.as_str())),
+            // Without a current binding, the name stands for all its bindings, including this one.
+            StmtKind::Define(name) => {
+                self.variables.remove(name.as_str());
+            }
             StmtKind::Break | StmtKind::Continue | StmtKind::Inert => {}
         }
     }
@@ -146,12 +152,14 @@ impl<'a> Builder<'a> {
             ExprKind::Name(name) => self.bind(name, value),
             ExprKind::Sequence(items) => {
                 let part = self.item_of(value);
-                items.iter().for_each(|item| self.assign(item, part));
+                for item in items {
+                    self.assign(item, part);
+                }
             }
             ExprKind::Starred(inner) => self.assign(inner, value),
             ExprKind::Attribute { base, name } => {
                 let owner = self.evaluate(base);
-                // Another class brings other methods.
+                // Replacing `__class__` or `__dict__` may replace any attribute.
                 let name =
                     Some(name.as_str()).filter(|name| !matches!(*name, "__class__" | "__dict__"));
                 self.store(owner, name, value);
@@ -339,7 +347,8 @@ impl<'a> Builder<'a> {
                 self.extend(top, last);
             }
         }
-        // A tensor that outlives a round is written to after the calls further down in the round before.
+        // A write to a tensor from outside the loop also follows the calls further down in the
+        // loop, because those ran in the round before.
         let end = self.next_id();
         for found in self.summary.uses[n_uses..]
             .iter_mut()
@@ -380,7 +389,7 @@ impl<'a> Builder<'a> {
         Some((name, narrowed))
     }
 
-    /// Code that may be skipped.
+    /// Walks a block that may be skipped.
     fn optional(&mut self, body: &'a [Stmt]) {
         if !body.is_empty() {
             let outcome = self.branch(None, body);

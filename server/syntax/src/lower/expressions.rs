@@ -1,10 +1,12 @@
+//! Lowers expressions.
+
 use tree_sitter::Node;
 
 use super::{Lowering, parts, range_of};
 use crate::ast::{
     Argument, BinaryOperator, Comparison, Expr, ExprKind, Stmt, StmtKind, UnaryOperator,
 };
-use crate::module::FunctionKind;
+use crate::definitions::FunctionKind;
 use crate::node::NodeExt;
 use crate::scope::{Binder, Meaning};
 use crate::text::TextRange;
@@ -224,12 +226,12 @@ impl Lowering<'_> {
         Some(nodes.into_iter().filter_map(argument).collect())
     }
 
-    /// Becomes the nested loops that it stands for.
+    /// Lowers a comprehension to a function with the nested loops that the comprehension stands for.
     fn comprehension(&mut self, node: Node<'_>, name: &str) -> Option<ExprKind> {
         let children = parts(node);
         let (&element, clauses) = children.split_first()?;
         let iterable = self.boxed(*clauses.first()?, "right")?;
-        // Inside, the outermost iterable has been evaluated already.
+        // The outermost iterable is evaluated outside that function, so its first loop gets a placeholder.
         let head = Expr {
             kind: ExprKind::Other(Vec::new()),
             range: iterable.range,
@@ -291,6 +293,7 @@ impl Lowering<'_> {
     }
 }
 
+/// The range and the header of a lambda or a comprehension.
 fn unnamed(node: Node<'_>) -> (TextRange, TextRange) {
     (
         range_of(node),

@@ -1,4 +1,4 @@
-//! From tree-sitter's tree to [`crate::ast`]. Any child may be missing, and is then left out.
+//! Turns tree-sitter's tree into [`crate::ast`]. Any child may be missing, and is then left out.
 
 mod expressions;
 mod statements;
@@ -8,16 +8,16 @@ use std::sync::OnceLock;
 use tree_sitter::Node;
 
 use crate::ast::{Expr, ExprKind, Stmt};
-use crate::module::{
+use crate::definitions::{
     Class, ClassId, Function, FunctionId, FunctionKind, Import, Parameter, StarImport,
 };
 use crate::node::NodeExt;
 use crate::scope::{Binder, Meaning, Scope};
 use crate::text::TextRange;
 
-/// Deeper than any real code nests. Every later walk relies on it to bound its recursion.
+/// The limit on nesting, which real code never reaches. It bounds the recursion of every later walk.
 pub const MAX_DEPTH: usize = 100;
-/// Statements and expressions in one function. The time that some rules take grows with its square.
+/// The limit on the number of statements and expressions in one function.
 pub const MAX_FUNCTION_SIZE: usize = 20_000;
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ struct Lowering<'a> {
     text: &'a str,
     definitions: Definitions,
     function: Option<FunctionId>,
-    /// Set directly inside a class body.
+    /// The class whose body is being lowered. `None` inside its methods.
     class: Option<ClassId>,
     statement_start: usize,
     depth: usize,
@@ -76,12 +76,13 @@ impl<'a> Lowering<'a> {
         &mut self.definitions.functions[self.function.unwrap_or(FunctionId::MODULE).0]
     }
 
-    /// Runs `lower` one level deeper, unless that is too deep.
+    /// Runs `lower` one level deeper, unless the limit on depth is reached.
     fn nested<T>(&mut self, lower: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.function_size += 1;
         if self.depth >= MAX_DEPTH || self.function_size > MAX_FUNCTION_SIZE {
             let function = self.current();
-            (function.is_broken, function.is_oversized) = (true, true);
+            function.is_broken = true;
+            function.is_oversized = true;
         }
         if self.depth >= MAX_DEPTH {
             return None;
@@ -151,7 +152,9 @@ impl<'a> Lowering<'a> {
         });
         let outer_size = std::mem::take(&mut self.function_size);
         self.current().body = lower_body(self);
-        (self.function, self.class, self.function_size) = (parent, class, outer_size);
+        self.function = parent;
+        self.class = class;
+        self.function_size = outer_size;
         id
     }
 

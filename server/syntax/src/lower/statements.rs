@@ -1,8 +1,10 @@
+//! Lowers statements, and records the names that they bind.
+
 use tree_sitter::Node;
 
 use super::{Lowering, parts, range_of};
 use crate::ast::{Clause, Expr, ExprKind, Stmt, StmtKind};
-use crate::module::StarImport;
+use crate::definitions::StarImport;
 use crate::node::NodeExt;
 use crate::queries;
 use crate::scope::{Binder, Meaning};
@@ -53,9 +55,9 @@ impl Lowering<'_> {
             }
             "delete_statement" => {
                 let targets = self.children(node);
-                targets
-                    .iter()
-                    .for_each(|target| self.bind_variables(target));
+                for target in &targets {
+                    self.bind_variables(target);
+                }
                 StmtKind::Delete(targets)
             }
             "if_statement" => self.if_statement(node)?,
@@ -143,7 +145,8 @@ impl Lowering<'_> {
                 self.current().scope.shared.extend(names);
                 StmtKind::Inert
             }
-            // The grammar takes `type(layer).forward = ..` for an alias too. It then reads as a store on `layer`.
+            // The grammar also takes `type(layer).forward = ..` for a type alias. Lowering the alias
+            // as an assignment makes that a store on `layer`.
             "type_alias_statement" => {
                 let mut side = |name| self.children(node.field(name)?).pop();
                 let target = side("left")?;
@@ -169,9 +172,9 @@ impl Lowering<'_> {
                     rest = rest.field("right")?;
                 }
                 let value = self.expression(rest)?;
-                targets
-                    .iter()
-                    .for_each(|target| self.bind_assignment(target, &value));
+                for target in &targets {
+                    self.bind_assignment(target, &value);
+                }
                 Some(StmtKind::Assign { targets, value })
             }
             "augmented_assignment" => Some(StmtKind::Update {
@@ -247,9 +250,9 @@ impl Lowering<'_> {
                 names.extend(alias.iter().flat_map(Expr::bound_names).map(str::to_owned));
             }
         }
-        names
-            .iter()
-            .for_each(|name| self.bind(name, Binder::Is(Meaning::Variable)));
+        for name in &names {
+            self.bind(name, Binder::Is(Meaning::Variable));
+        }
         Clause {
             tests,
             names,
@@ -257,7 +260,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// `value` or `value as target`.
+    /// Lowers `value` or `value as target`.
     fn aliased(&mut self, node: Node<'_>) -> Option<(Expr, Option<Expr>)> {
         if node.kind_name() != "as_pattern" {
             return Some((self.expression(node)?, None));
