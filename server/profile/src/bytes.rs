@@ -1,18 +1,25 @@
-//! A file's contents, decompressed and transcoded if its first bytes say so.
+//! Opens files, and turns their bytes into text.
 
 use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+use std::sync::Arc;
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use foldhash::HashMap;
 
 use crate::limits;
 use crate::monitor::Monitor;
 
+/// How many bytes at the start of a file are enough to tell what kind of file it is.
 pub(crate) const HEAD_LENGTH: u64 = 1 << 16;
 
-/// Without a byte order mark. Past the limit on compression, reading fails with `FileTooLarge`.
+/// Opens a plain, gzip or zstd file. A byte order mark is removed, and UTF-16 becomes UTF-8.
+///
+/// Reading fails with `FileTooLarge` once the file has expanded more than any profile does.
 pub(crate) fn open<'a>(path: &Path, monitor: &'a Monitor) -> io::Result<Box<dyn Read + Send + 'a>> {
     let file = File::open(path)?;
     let n_compressed = file.metadata()?.len();
@@ -37,29 +44,68 @@ pub(crate) fn open<'a>(path: &Path, monitor: &'a Monitor) -> io::Result<Box<dyn 
     ))
 }
 
-/// The start of a file's contents, to tell what it is.
+/// The first [`HEAD_LENGTH`] bytes of a file's contents.
 pub(crate) fn head(path: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     let outcome = open(path, &Monitor::default())?
         .take(HEAD_LENGTH)
         .read_to_end(&mut head);
-    if head.is_empty() {
-        outcome.map(|_| head)
-    } else {
-        Ok(head)
+    match outcome {
+        Err(error) if head.is_empty() => Err(error),
+        // An archive that is still being written ends in an error, but its start is good.
+        _ => Ok(head),
     }
 }
 
-/// UTF-8, or else GBK, which is what Windows saves where most Ascend users are.
-pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
-    let as_gbk = || encoding_rs::GBK.decode_without_bom_handling_and_without_replacement(bytes);
-    str::from_utf8(bytes)
-        .ok()
-        .map(Cow::from)
-        .or_else(as_gbk)
-        .unwrap_or_else(|| String::from_utf8_lossy(bytes))
+/// The whole of a small file, as text.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let mut contents = Vec::new();
+    open(path, &Monitor::default())?.read_to_end(&mut contents)?;
+    Ok(text(&contents).into_owned())
 }
 
+/// Decodes `bytes` in the encoding that chardetng finds.
+///
+/// A name is too short to tell one legacy encoding from another, so the detector is told to expect
+/// China's, where most Ascend users work.
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    let encoding = detector.guess(Some(b"cn"), Utf8Detection::Allow);
+    encoding.decode_without_bom_handling(bytes).0
+}
+
+/// Remembers the results of [`text`], since a profile repeats the same names millions of times.
+#[derive(Default)]
+pub(crate) struct TextCache {
+    texts: RefCell<HashMap<Box<[u8]>, Arc<str>>>,
+    n_bytes: Cell<usize>,
+}
+
+impl TextCache {
+    /// The cache starts afresh at this size, so that a file of unique names cannot fill memory.
+    const MAX_BYTES: usize = 16 << 20;
+    /// What an entry takes beside its two strings: its slot and two allocations.
+    const ENTRY_OVERHEAD: usize = 96;
+
+    pub(crate) fn text(&self, bytes: &[u8]) -> Arc<str> {
+        let mut texts = self.texts.borrow_mut();
+        if let Some(known) = texts.get(bytes) {
+            return Arc::clone(known);
+        }
+        if self.n_bytes.get() > Self::MAX_BYTES {
+            texts.clear();
+            self.n_bytes.set(0);
+        }
+        let decoded = Arc::<str>::from(text(bytes));
+        let entry_size = bytes.len() + decoded.len() + Self::ENTRY_OVERHEAD;
+        self.n_bytes.set(self.n_bytes.get() + entry_size);
+        texts.insert(bytes.into(), Arc::clone(&decoded));
+        decoded
+    }
+}
+
+/// A file that reports to a [`Monitor`] how much of it has been read.
 struct Monitored<'a> {
     file: File,
     monitor: &'a Monitor,
@@ -73,6 +119,7 @@ impl Read for Monitored<'_> {
     }
 }
 
+/// A decompressor that gives up on a decompression bomb.
 struct Bounded<'a> {
     decoder: Box<dyn Read + Send + 'a>,
     n_compressed: u64,
@@ -87,5 +134,34 @@ impl Read for Bounded<'_> {
         self.decoder
             .read(buffer)
             .inspect(|&n_bytes| self.n_decompressed += n_bytes as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_chinese_names_are_decoded_from_utf8_and_gbk() {
+        for name in [
+            "模型",
+            "网络",
+            "索引",
+            "矩阵",
+            "注意力",
+            "前向_0",
+            "层1",
+            "块",
+            "卷积",
+            "损失",
+            "张三",
+            "训练",
+            "数据加载",
+            "激活(x)",
+            "/home/李/项目/net.py(3): forward",
+        ] {
+            assert_eq!(text(name.as_bytes()), name);
+            assert_eq!(text(&encoding_rs::GBK.encode(name).0), name);
+        }
     }
 }

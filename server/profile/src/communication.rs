@@ -26,7 +26,8 @@ const OPERATOR_PREFIXES: [&str; 7] = [
     "symm_mem::",
 ];
 
-/// In lower case and without underscores. Template arguments and parameters say nothing of the kernel itself.
+/// A kernel's own name, in lower case and without underscores. Template arguments and parameters
+/// are cut off, because they may name a collective that the kernel does not perform.
 fn stem(name: &str) -> String {
     let name = name
         .trim_start_matches("void ")
@@ -35,7 +36,8 @@ fn stem(name: &str) -> String {
     head.to_lowercase().replace('_', "")
 }
 
-/// A matrix product that is fused with a collective counts as compute.
+/// Whether a [`stem`] names a collective. One that is fused with a matrix product counts as
+/// compute.
 fn names_an_exchange(stem: &str) -> bool {
     let multiplies = stem.contains("matmul") || stem.contains("gemm");
     !multiplies && EXCHANGES.iter().any(|exchange| stem.contains(exchange))
@@ -46,16 +48,15 @@ pub(crate) fn is_communication_kernel(name: &str) -> bool {
     LIBRARIES.iter().any(|library| stem.starts_with(library)) || names_an_exchange(&stem)
 }
 
-/// Whether all that the operator of this name does is communicate.
+/// Whether the operator called `name` does nothing but communicate.
 pub fn is_communication_operator(name: &str) -> bool {
-    let is_collective = || {
-        OPERATOR_PREFIXES
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-    };
-    !name.starts_with("aten::")
-        && !name.contains("matmul")
-        && (is_collective() || names_an_exchange(&stem(name)))
+    if name.starts_with("aten::") || name.contains("matmul") {
+        return false;
+    }
+    OPERATOR_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+        || names_an_exchange(&stem(name))
 }
 
 #[cfg(test)]

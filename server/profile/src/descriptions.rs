@@ -4,16 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use memchr::memmem;
 use serde_json::Value;
+use walkdir::{DirEntry, WalkDir};
 
+use crate::bytes;
 use crate::details::StoredTensor;
 use crate::error::{Cause, Error};
 
-/// A description is a few kilobytes. A larger file is a trace.
+/// A description takes a few kilobytes, so a file larger than this is something else, like a trace.
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 3;
+/// A file of descriptions has one of these keys near its start.
+const TELLTALE_KEYS: [&str; 3] = ["\"op_type\"", "\"input_desc\"", "\"output_desc\""];
 
-/// What it takes to run an operator again, and nothing about who ran it.
+/// All that is needed to run an operator again. It says nothing of the model that ran it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Description {
     pub op_type: String,
@@ -25,28 +30,28 @@ pub struct Description {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attribute {
     pub name: String,
-    /// In ATC's spelling: `list_int`, `string`.
+    /// The value's type as Ascend's compiler ATC spells it, such as `list_int` or `string`.
     pub kind: String,
     pub value: Value,
 }
 
-/// The distinct descriptions in a file, or at any level of a folder. Empty if there are none.
+/// Reads the distinct descriptions in a file, or in a folder and its subfolders.
 ///
-/// The warnings name files that look like dumps and cannot be read.
+/// Also returns a warning for each file that looks like a dump but is not valid JSON.
 pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>), Error> {
     fs::metadata(path).map_err(|error| Cause::from(error).at(path))?;
     let mut found = Vec::new();
     let mut warnings = Vec::new();
-    for file in json_files(path, MAX_DEPTH) {
-        let bytes = fs::read(&file).map_err(|error| Cause::from(error).at(&file))?;
-        let text = String::from_utf8_lossy(&bytes);
-        if !text.contains("\"op_type\"")
-            && !text.contains("\"input_desc\"")
-            && !text.contains("\"output_desc\"")
+    for file in candidate_files(path) {
+        let failure = |error| Cause::from(error).at(&file);
+        let head = bytes::head(&file).map_err(failure)?;
+        if !TELLTALE_KEYS
+            .iter()
+            .any(|key| memmem::find(&head, key.as_bytes()).is_some())
         {
             continue;
         }
-        match serde_json::from_str(text.trim_start_matches('\u{FEFF}')) {
+        match serde_json::from_str(&bytes::read_text(&file).map_err(failure)?) {
             Ok(Value::Array(operators)) => found.extend(operators.iter().filter_map(description)),
             Ok(operator) => found.extend(description(&operator)),
             Err(error) => warnings.push(format!(
@@ -58,70 +63,64 @@ pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>),
     Ok((found.into_iter().unique().collect(), warnings))
 }
 
-fn json_files(path: &Path, depth: usize) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(path) else {
-        let is_small =
-            fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
-        return Vec::from_iter(
-            (is_small && (depth == MAX_DEPTH || path.extension() == Some("json".as_ref())))
-                .then(|| path.to_owned()),
-        );
+/// `path` itself if it is a small file, or else the small JSON files beneath it.
+fn candidate_files(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_candidate = |entry: &DirEntry| {
+        let is_json = entry.path().extension() == Some("json".as_ref());
+        (is_json || entry.depth() == 0)
+            && entry
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES)
     };
-    entries
+    WalkDir::new(path)
+        .max_depth(MAX_DEPTH)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
         .flatten()
-        .map(|entry| entry.path())
-        .filter(|_| depth > 0)
-        .sorted()
-        .flat_map(|inner| json_files(&inner, depth - 1))
-        .collect()
+        .filter(is_candidate)
+        .map(DirEntry::into_path)
 }
 
-/// The two formats differ only in their keys.
+/// Reads one operator. The two formats differ only in their keys: a dump's key is given first in
+/// each call of [`either`], and ATC's second.
 fn description(operator: &Value) -> Option<Description> {
-    let items = |dumped, written| {
-        either(operator, dumped, written)
-            .as_array()
-            .into_iter()
-            .flatten()
-    };
-    // An item may itself be a list of tensors.
-    let tensors = |dumped, written| {
-        items(dumped, written)
-            .flat_map(|item| {
-                item.as_array()
-                    .map_or(std::slice::from_ref(item), Vec::as_slice)
-            })
-            .map(tensor)
-            .collect()
-    };
-    let attribute = |entry: &Value| {
-        let kind = either(entry, "dtype", "type").as_str()?.to_lowercase();
-        let kind = if kind.ends_with("str") {
-            format!("{kind}ing")
-        } else {
-            kind
-        };
-        Some(Attribute {
-            name: entry["name"].as_str()?.to_owned(),
-            kind,
-            value: entry["value"].clone(),
-        })
-    };
     Some(Description {
         op_type: either(operator, "op_type", "op").as_str()?.to_owned(),
-        inputs: tensors("inputs", "input_desc"),
-        outputs: tensors("outputs", "output_desc"),
-        attributes: items("attrs", "attr").filter_map(attribute).collect(),
+        inputs: tensors(either(operator, "inputs", "input_desc")),
+        outputs: tensors(either(operator, "outputs", "output_desc")),
+        attributes: items(either(operator, "attrs", "attr"))
+            .filter_map(attribute)
+            .collect(),
     })
 }
 
+fn attribute(entry: &Value) -> Option<Attribute> {
+    let mut kind = either(entry, "dtype", "type").as_str()?.to_lowercase();
+    // ATC writes `string` and `list_string` where a dump has `str` and `list_str`.
+    if kind.ends_with("str") {
+        kind.push_str("ing");
+    }
+    Some(Attribute {
+        name: entry["name"].as_str()?.to_owned(),
+        kind,
+        value: entry["value"].clone(),
+    })
+}
+
+fn tensors(list: &Value) -> Vec<StoredTensor> {
+    items(list)
+        .flat_map(|item| match item {
+            // One argument may be a whole list of tensors.
+            Value::Array(inner) => inner.as_slice(),
+            single => std::slice::from_ref(single),
+        })
+        .map(tensor)
+        .collect()
+}
+
 fn tensor(entry: &Value) -> StoredTensor {
-    let shape = entry["shape"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_i64)
-        .collect();
+    let shape = items(&entry["shape"]).filter_map(Value::as_i64).collect();
     StoredTensor::new(
         shape,
         either(entry, "dtype", "type").as_str().unwrap_or_default(),
@@ -131,4 +130,8 @@ fn tensor(entry: &Value) -> StoredTensor {
 
 fn either<'a>(object: &'a Value, first: &str, second: &str) -> &'a Value {
     object.get(first).unwrap_or(&object[second])
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

@@ -1,4 +1,5 @@
-//! What Ascend records of a kernel beside its time: its core, its tensors and its hardware counters.
+//! What Ascend records of a kernel beside its time: its core, its tensors and its hardware
+//! counters.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +9,11 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Details {
     pub core: Option<Core>,
-    /// Whether it was built for any shape, as against this one.
+    /// Whether the kernel was built for any shape, and not for just the one that it ran with.
     pub is_dynamic: Option<bool>,
-    /// How many cores it ran on.
+    /// How many blocks the kernel was split into. Each block runs on one core.
     pub block_dim: Option<u32>,
-    /// Likewise for the second kind of core, in a mixed kernel.
+    /// For a mixed kernel, the number of blocks on the second kind of core.
     pub mix_block_dim: Option<u32>,
     pub inputs: Tensors,
     pub outputs: Tensors,
@@ -35,15 +36,16 @@ impl Details {
 pub enum Core {
     Cube,
     Vector,
-    /// Both, led by the cube.
+    /// Both kinds of core, led by the cube core.
     MixedCube,
+    /// Both kinds of core, led by the vector core.
     MixedVector,
     AiCpu,
     Other,
 }
 
 impl Core {
-    /// `None` where it was not recorded.
+    /// Reads CANN's name for a kind of core. Gives `None` if none was recorded.
     pub(crate) fn named(name: &str) -> Option<Self> {
         Some(match name {
             "" | "N/A" => return None,
@@ -68,7 +70,8 @@ impl Core {
     }
 }
 
-/// A kernel's inputs or outputs, as written. Equal lists are equal here, so they can be grouped by.
+/// A kernel's inputs or outputs, as the profile's text. Equal lists compare equal, so kernels can
+/// be grouped by them. [`crate::Profile::tensors`] parses them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tensors {
     shapes: Symbol,
@@ -80,7 +83,8 @@ pub struct Tensors {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StoredTensor {
     pub shape: Vec<i64>,
-    /// In ATC's spelling: `float`, `bfloat16`. Empty for an optional input that was left out.
+    /// The dtype as Ascend's compiler ATC spells it, such as `float` or `bfloat16`. Empty for an
+    /// optional input that was left out.
     pub dtype: String,
     pub format: String,
 }
@@ -97,12 +101,9 @@ impl Tensors {
     }
 
     pub(crate) fn new([shapes, dtypes, formats]: [&str; 3], symbols: &mut Symbols) -> Self {
-        let mut intern = |text: &str| {
-            symbols.intern(
-                Some(text.trim_matches(['"', ' ']))
-                    .filter(|text| *text != "N/A")
-                    .unwrap_or_default(),
-            )
+        let mut intern = |text: &str| match text.trim_matches(['"', ' ']) {
+            "N/A" => Symbol::EMPTY,
+            list => symbols.intern(list),
         };
         Self {
             shapes: intern(shapes),
@@ -116,6 +117,9 @@ impl Tensors {
     }
 
     pub(crate) fn parse(self, symbols: &Symbols) -> Vec<StoredTensor> {
+        if !self.are_recorded() {
+            return Vec::new();
+        }
         let [shapes, dtypes, formats] = [self.shapes, self.dtypes, self.formats]
             .map(|list| symbols.text(list).split(';').collect::<Vec<_>>());
         let tensor = |index: usize| {
@@ -126,10 +130,7 @@ impl Tensors {
                 .collect();
             StoredTensor::new(shape, &item(&dtypes), &item(&formats))
         };
-        (0..shapes.len().max(dtypes.len()))
-            .filter(|_| self.are_recorded())
-            .map(tensor)
-            .collect()
+        (0..shapes.len().max(dtypes.len())).map(tensor).collect()
     }
 }
 
@@ -159,14 +160,15 @@ impl StoredTensor {
     }
 }
 
-/// `bfloat16[4096, 1024]`.
+/// Shows a tensor as `bfloat16[4096, 1024]`.
 impl std::fmt::Display for StoredTensor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)
     }
 }
 
-/// A ratio is the share of a core's cycles in which one of its pipes worked. A time is in microseconds.
+/// A hardware counter of an AI core. The variants that end in `Time` are in microseconds. The
+/// others are ratios: the share of the core's cycles in which that pipe worked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     Mac,
@@ -199,7 +201,8 @@ impl Counter {
         Self::VectorScalar,
     ];
 
-    /// Those that a column holds. Chips with one kind of core write no prefix.
+    /// The counters that the column called `name` holds. Chips with a single kind of core leave out
+    /// the prefixes `aic` (cube) and `aiv` (vector).
     pub(crate) fn in_column(name: &str) -> &'static [Self] {
         let letters = name
             .to_lowercase()
@@ -244,16 +247,18 @@ impl Counter {
 
 const N_COUNTERS: usize = Counter::Mte3Time as usize + 1;
 
-/// NaN stands for one that was not recorded, which keeps a million kernels small.
+/// One kernel's counters. A counter that was not recorded is NaN, which takes half the memory of an
+/// `Option` in each of a million kernels.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Counters([f32; N_COUNTERS]);
 
 impl Counters {
     pub(crate) const UNKNOWN: Self = Self([f32::NAN; N_COUNTERS]);
 
-    /// To six decimals, so that a recorded 0.95 is not below 0.95.
+    /// The counter's value, rounded to six decimals so that a recorded 0.95 is not below 0.95.
     pub fn get(&self, counter: Counter) -> Option<f64> {
-        Some(rounded(self.0[counter as usize].into())).filter(|value| value.is_finite())
+        let value = f64::from(self.0[counter as usize]);
+        value.is_finite().then(|| rounded(value))
     }
 
     /// Whether a kernel that took this long can have had these counters.
@@ -277,35 +282,39 @@ impl Counters {
     }
 }
 
-/// The means of many kernels' counters, each over those that recorded it.
+/// The mean of each counter over many kernels, leaving out the kernels that did not record it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct MeanCounters([(f64, u32); N_COUNTERS]);
+pub struct MeanCounters([Mean; N_COUNTERS]);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Mean {
+    sum: f64,
+    count: u32,
+}
 
 impl MeanCounters {
     pub fn add(&mut self, counters: &Counters) {
-        for (sum, &value) in self
-            .0
-            .iter_mut()
-            .zip(&counters.0)
-            .filter(|(_, value)| value.is_finite())
-        {
-            *sum = (sum.0 + f64::from(value), sum.1 + 1);
+        for (mean, value) in self.0.iter_mut().zip(counters.0) {
+            if value.is_finite() {
+                mean.sum += f64::from(value);
+                mean.count += 1;
+            }
         }
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        self.0
-            .iter_mut()
-            .zip(other.0)
-            .for_each(|(sum, other)| *sum = (sum.0 + other.0, sum.1 + other.1));
+        for (mean, other) in self.0.iter_mut().zip(other.0) {
+            mean.sum += other.sum;
+            mean.count += other.count;
+        }
     }
 
     pub fn get(&self, counter: Counter) -> Option<f64> {
-        let (sum, count) = self.0[counter as usize];
+        let Mean { sum, count } = self.0[counter as usize];
         (count > 0).then(|| rounded(sum / f64::from(count)))
     }
 
-    /// `MAC 61%, cube MTE2 88%`, for the pipes that worked.
+    /// Lists the ratios of the pipes that did any work, such as `MAC 61%, cube MTE2 88%`.
     pub fn describe(&self) -> String {
         let ratio = |counter: Counter| {
             self.get(counter)

@@ -20,6 +20,7 @@ pub enum Cause {
     Io(io::Error),
     #[error("the file is empty")]
     Empty,
+    /// The file is of another kind. The text says how that showed.
     #[error("not a profile: {0}")]
     Foreign(&'static str),
     #[error("the profile holds no operators and no kernels")]
@@ -66,6 +67,7 @@ impl Cause {
 }
 
 impl Error {
+    /// What the user can do about the error.
     pub fn remedy(&self) -> String {
         const EXPECTED: &str = "a torch.profiler trace (.json, .json.gz or .zst), torch_npu's *_ascend_pt \
                                 folder, msprof's PROF_* folder, or a table, trace or database from one";
@@ -79,7 +81,7 @@ impl Error {
             Cause::NothingRecorded => {
                 "record again with the model running inside the profiler's active steps".into()
             }
-            // A JSON string is also a Python string, whatever the path holds.
+            // The path is quoted as JSON, which is also a valid Python literal for any path.
             Cause::Unanalysed => format!(
                 "on a machine with torch_npu and CANN, run: import torch_npu; \
                  torch_npu.profiler.profiler.analyse({})",

@@ -1,10 +1,11 @@
 //! Python frames as profilers write them.
 
-/// `path(line): function`.
+/// A frame, which profilers write as `path(line): function`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
     pub path: &'a str,
-    /// Where the frame was entered, usually its `def` or first decorator. Call stacks do not say.
+    /// The line on which the function was entered, usually that of its `def` or its first
+    /// decorator. `None` for a frame that was rebuilt from call stacks.
     pub line: Option<u32>,
     pub function: &'a str,
 }
@@ -12,8 +13,8 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// Parses from the right, because paths can hold parentheses and spaces.
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
-        let (place, function) = text.rsplit_once("): ")?;
-        let (path, line) = place.rsplit_once('(')?;
+        let (location, function) = text.rsplit_once("): ")?;
+        let (path, line) = location.rsplit_once('(')?;
         let line = u32::try_from(line.parse::<i64>().ok()?)
             .ok()
             .filter(|&line| line > 0);

@@ -1,4 +1,4 @@
-//! Operator arguments. They stay as the trace spelt them until someone asks: few are ever looked at.
+//! Operators' arguments. Few are ever looked at, so they stay as the trace's text until needed.
 
 use std::fmt;
 
@@ -32,7 +32,8 @@ pub struct Tensor {
 }
 
 impl Argument {
-    /// torch wraps a Python float in a float64 tensor without dimensions.
+    /// Whether this may be a Python number. torch wraps a float in a float64 tensor without
+    /// dimensions.
     pub fn may_be_number(&self) -> bool {
         match self {
             Self::Tensor(tensor) => tensor.shape.is_empty() && tensor.dtype == DType::Float64,
@@ -42,7 +43,7 @@ impl Argument {
     }
 }
 
-/// What was not recorded is `_`.
+/// Shows a value that was not recorded as `_`.
 impl fmt::Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -59,7 +60,8 @@ impl fmt::Display for Tensor {
     }
 }
 
-/// Parallel lists: JSON arrays from Kineto, `;`-separated strings from torch_npu.
+/// Four lists with one item for each argument. Kineto writes them as JSON arrays, and torch_npu as
+/// JSON strings with `;` between the items.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RawInputs {
     pub(crate) dims: Symbol,
@@ -89,18 +91,10 @@ impl InputsTable {
         let [shapes, strides] = [raw.dims, raw.strides].map(|lists| {
             serde_json::from_str::<Vec<Vec<i64>>>(symbols.text(lists)).unwrap_or_default()
         });
-        let is_contiguous = |(shape, strides): (&Vec<i64>, &Vec<i64>)| {
-            let mut axes = shape
-                .iter()
-                .zip(strides)
-                .rev()
-                .filter(|(size, _)| **size != 1);
-            axes.try_fold(1, |step: i64, (&size, &stride)| {
-                (stride == step).then(|| step.saturating_mul(size))
-            })
-            .is_some()
-        };
-        !shapes.iter().zip(&strides).all(is_contiguous)
+        shapes
+            .iter()
+            .zip(&strides)
+            .any(|(shape, strides)| !is_contiguous(shape, strides))
     }
 
     pub(crate) fn arguments(&self, id: InputsId, symbols: &Symbols) -> Vec<Argument> {
@@ -115,31 +109,49 @@ impl InputsTable {
     }
 }
 
+fn is_contiguous(shape: &[i64], strides: &[i64]) -> bool {
+    let mut expected_stride: i64 = 1;
+    for (&size, &stride) in shape.iter().zip(strides).rev() {
+        // The stride of an axis of size one is never used, so it may be anything.
+        if size != 1 && stride != expected_stride {
+            return false;
+        }
+        expected_stride = expected_stride.saturating_mul(size);
+    }
+    true
+}
+
 fn parse(dims: &str, types: &str, values: &str) -> Vec<Argument> {
     let dims = items(dims);
     let values = items(values);
-    let argument = |(index, type_name): (usize, String)| match type_name.as_str() {
+    items(types)
+        .iter()
+        .enumerate()
+        .map(|(index, type_name)| argument(type_name, dims.get(index), values.get(index)))
+        .collect()
+}
+
+fn argument(type_name: &str, dims: Option<&String>, value: Option<&String>) -> Argument {
+    match type_name {
         "Scalar" | "ScalarList" | "Int" | "Double" | "Bool" => {
-            Argument::Scalar(values.get(index).filter(|value| !value.is_empty()).cloned())
+            Argument::Scalar(value.filter(|value| !value.is_empty()).cloned())
         }
-        "TensorList" => {
-            let shapes = dims
-                .get(index)
-                .and_then(|dims| serde_json::from_str(dims).ok());
-            shapes.map_or(Argument::Other, Argument::Tensors)
-        }
+        "TensorList" => dims
+            .and_then(|dims| serde_json::from_str(dims).ok())
+            .map_or(Argument::Other, Argument::Tensors),
         "" | "None" | "GenericList" | "String" | "Device" => Argument::Other,
-        _ => match dims.get(index).and_then(|dims| parse_shape(dims)) {
+        // Any other name is that of a tensor's element type.
+        _ => match dims.and_then(|dims| parse_shape(dims)) {
             Some(shape) => Argument::Tensor(Tensor {
                 shape,
-                dtype: DType::from_cpp_name(&type_name),
+                dtype: DType::from_cpp_name(type_name),
             }),
             None => Argument::Other,
         },
-    };
-    items(types).into_iter().enumerate().map(argument).collect()
+    }
 }
 
+/// Splits one of the lists of [`RawInputs`].
 fn items(list: &str) -> Vec<String> {
     let text = |item: Value| {
         item.as_str()

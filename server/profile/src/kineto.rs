@@ -4,32 +4,40 @@ use foldhash::HashMap;
 
 use crate::communication::is_communication_kernel;
 use crate::model::{Device, Profile, Span, SpanKind, Task, TaskKind};
+use crate::symbols::Symbols;
 use crate::time::Rounding;
-use crate::trace::{DeviceEventKind, Trace};
+use crate::trace::{DeviceEvent, DeviceEventKind, LaunchCall, Trace};
 use crate::tree::{self, Work};
 
 pub(crate) fn assemble(mut trace: Trace) -> Profile {
+    let device = device_of(&trace);
     let calls = std::mem::take(&mut trace.launches);
     let events = std::mem::take(&mut trace.device_events);
-    let device = if calls
-        .iter()
-        .any(|call| trace.symbols.text(call.name).starts_with("hip"))
-    {
+    let work = join_launches(calls, events, &trace.symbols);
+    tree::assemble(trace, work, device)
+}
+
+fn device_of(trace: &Trace) -> Device {
+    let is_hip = |call: &LaunchCall| trace.symbols.text(call.name).starts_with("hip");
+    if trace.launches.iter().any(is_hip) {
         Device::Rocm
     } else if trace.is_xpu {
         Device::Xpu
-    } else if calls.is_empty() && events.is_empty() {
+    } else if trace.launches.is_empty() && trace.device_events.is_empty() {
         Device::Cpu
     } else {
         Device::Cuda
-    };
+    }
+}
 
-    // Each call that launched something becomes a span; all the kernels of a graph replay share one.
+/// Makes a task of each device event, and ties it to the runtime call with the same correlation id.
+///
+/// Only calls that launched something become spans. All the kernels of a graph replay share one.
+fn join_launches(calls: Vec<LaunchCall>, events: Vec<DeviceEvent>, symbols: &Symbols) -> Work {
     let mut by_correlation: HashMap<_, _> = calls
         .iter()
         .map(|call| (call.correlation, (call, None)))
         .collect();
-    // Calls are numbered in order, so a lower number than any recorded one is that of an earlier call.
     let first_correlation = calls.iter().map(|call| call.correlation).min();
     let mut communicates = HashMap::default();
     let mut work = Work::default();
@@ -38,32 +46,25 @@ pub(crate) fn assemble(mut trace: Trace) -> Profile {
     for event in events {
         let is_collective = *communicates
             .entry(event.name)
-            .or_insert_with(|| is_communication_kernel(trace.symbols.text(event.name)));
-        let (kind, rounding) = match event.kind {
-            DeviceEventKind::Collective => (TaskKind::Communication, &mut kernel_rounding),
-            DeviceEventKind::Kernel if is_collective => {
-                (TaskKind::Communication, &mut kernel_rounding)
-            }
-            DeviceEventKind::Kernel => (TaskKind::Compute, &mut kernel_rounding),
-            DeviceEventKind::Copy => (TaskKind::Copy, &mut copy_rounding),
+            .or_insert_with(|| is_communication_kernel(symbols.text(event.name)));
+        let kind = match event.kind {
+            DeviceEventKind::Collective => TaskKind::Communication,
+            DeviceEventKind::Kernel if is_collective => TaskKind::Communication,
+            DeviceEventKind::Kernel => TaskKind::Compute,
+            DeviceEventKind::Copy => TaskKind::Copy,
             DeviceEventKind::NpuTask => continue,
+        };
+        let duration = if kind.is_kernel() {
+            kernel_rounding.round(event.duration)
+        } else {
+            copy_rounding.round(event.duration)
         };
         let launch = event
             .correlation
             .and_then(|id| by_correlation.get_mut(&id))
-            .map(|(call, index)| {
-                *index.get_or_insert_with(|| {
-                    work.launches.push(Span::new(
-                        SpanKind::Launch,
-                        call.name,
-                        call.thread,
-                        call.start,
-                        call.duration,
-                    ));
-                    work.launches.len() - 1
-                })
-            });
-        let duration = rounding.round(event.duration);
+            .map(|(call, launch)| *launch.get_or_insert_with(|| work.add_launch(span_of(call))));
+        // Correlation ids count upwards, so an id below the first recorded one belongs to a call
+        // that was made before recording began.
         let is_backlog = event
             .correlation
             .zip(first_correlation)
@@ -74,7 +75,15 @@ pub(crate) fn assemble(mut trace: Trace) -> Profile {
         };
         work.tasks.push((task, launch));
     }
-    drop(by_correlation);
-    drop(calls);
-    tree::assemble(trace, work, device)
+    work
+}
+
+fn span_of(call: &LaunchCall) -> Span {
+    Span::new(
+        SpanKind::Launch,
+        call.name,
+        call.thread,
+        call.start,
+        call.duration,
+    )
 }

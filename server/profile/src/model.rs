@@ -20,19 +20,23 @@ pub struct Profile {
     pub steps: Vec<Step>,
     pub tasks: Vec<Task>,
     pub signals: Signals,
-    /// False where the host's times are only lengths, and cannot be set against the device's.
+    /// Whether host and device times are on one clock. A table of operators, for example, gives
+    /// only durations.
     pub has_timeline: bool,
-    /// False where a table's start times are missing or rounded, so that only durations count.
+    /// Whether the tasks' start times are known. A spreadsheet may have rounded them away.
     pub has_start_times: bool,
-    /// Those of the first tasks, in the same order; empty unless a table or a database gave the kernels.
+    /// `details[i]` describes `tasks[i]`. Only Ascend's tables and databases give details, and only
+    /// for the tasks that they list, which come first.
     pub details: Vec<Details>,
     /// Damage that the reader worked around.
     pub warnings: Vec<String>,
     /// The trace ends early.
     pub is_partial: bool,
-    /// It ends among Python's events. Those follow the operators, so the later operators lack their frames.
+    /// The trace ends in the middle of its Python events. Those are written after all the
+    /// operators, so the later operators have lost their frames.
     pub lacks_later_calls: bool,
-    /// A file was left out for a cause that may pass, such as a lack of memory.
+    /// A file of the profile could not be read, for a reason that may pass, such as a lack of
+    /// memory.
     pub has_unread_files: bool,
     /// Each thread's call tree in preorder, one thread after another.
     pub(crate) spans: Vec<Span>,
@@ -68,8 +72,8 @@ pub enum Stacks {
     None,
     /// Every Python call is an event, whether or not it led to an operator.
     Calls,
-    /// Each operator has a call stack. Frames are rebuilt from those, so repeated calls from one line
-    /// look like one call, and calls that ran no operator are absent.
+    /// Each operator has a call stack. Frames are rebuilt from those, so repeated calls from one
+    /// line look like one call, and calls that ran no operator are absent.
     CallSites,
 }
 
@@ -79,8 +83,10 @@ pub struct Versions {
     pub torch_npu: Option<String>,
 }
 
+/// One training or inference step, as the profiler marked it on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
+    /// The profiler's own number for the step.
     pub number: u64,
     pub start: Nanos,
     pub end: Nanos,
@@ -90,14 +96,15 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Task {
     pub name: Symbol,
-    /// What to group by when no operator is known: CANN's operator type, or else the name.
+    /// The name to group this task under when its operator is unknown: CANN's operator type, or
+    /// else the task's own name.
     pub family: Symbol,
     pub kind: TaskKind,
     pub start: Nanos,
     pub duration: Nanos,
-    /// The [`SpanKind::Launch`] that started it; absent when that was not recorded.
+    /// The [`SpanKind::Launch`] that started the task, if that was recorded.
     pub launch: Option<SpanId>,
-    /// It was launched before the first step, so it is an earlier step's work.
+    /// The task was launched before the first recorded step, so it is an earlier step's work.
     pub is_backlog: bool,
 }
 
@@ -141,16 +148,17 @@ impl TaskKind {
     }
 }
 
-/// C++ templates make names of a thousand characters.
+/// Shortens a kernel's name for display. C++ templates make names of a thousand characters.
 pub fn short_kernel_name(name: &str) -> String {
     const MAX_LENGTH: usize = 100;
     let name = name
         .trim_start_matches("void ")
         .replace("at::native::", "")
         .replace("(anonymous namespace)::", "");
-    name.char_indices()
-        .nth(MAX_LENGTH)
-        .map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
+    match name.char_indices().nth(MAX_LENGTH) {
+        Some((end, _)) => format!("{}…", &name[..end]),
+        None => name,
+    }
 }
 
 /// A span's position in preorder: its descendants follow it directly.
@@ -158,18 +166,21 @@ pub fn short_kernel_name(name: &str) -> String {
 pub struct SpanId(pub(crate) u32);
 
 impl SpanId {
+    /// Stands for no span where an `Option` would make every [`Span`] larger.
     pub(crate) const NONE: Self = Self(u32::MAX);
 
     pub fn index(self) -> usize {
         self.0 as usize
     }
 
+    /// Turns [`Self::NONE`] into `None`.
     pub(crate) fn checked(self) -> Option<Self> {
         (self != Self::NONE).then_some(self)
     }
 }
 
-/// In the order in which spans of equal extent nest.
+/// The order of the variants matters: of two spans with the same start and end, the one of the
+/// earlier kind is the parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SpanKind {
     /// A call of an `nn.Module`, named by its class and a counter: `Linear_0`.
@@ -178,7 +189,8 @@ pub enum SpanKind {
     Frame,
     /// A call of a C function from Python, by its bare name: `pow`.
     Builtin,
-    /// A user's range or a vendor's marker. These straddle frames, so a finished profile has none.
+    /// A user's `record_function` or a vendor's marker. Ranges need not nest with frames, so they
+    /// are dropped before the tree is built.
     Range,
     /// Code that `torch.compile` generated.
     Compiled,
@@ -192,6 +204,18 @@ pub enum SpanKind {
     Launch,
 }
 
+impl SpanKind {
+    /// Whether this is a call that Python's tracer recorded.
+    pub fn is_python_call(self) -> bool {
+        matches!(self, Self::Module | Self::Frame | Self::Builtin)
+    }
+
+    /// Whether this is work of torch or of the device's runtime, which has a cost of its own.
+    pub fn is_work(self) -> bool {
+        !self.is_python_call() && self != Self::Range
+    }
+}
+
 /// Something that took time on a host thread.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
@@ -200,15 +224,19 @@ pub struct Span {
     pub name: Symbol,
     pub kind: SpanKind,
     pub inputs: InputsId,
-    /// A frame that began before recording did. Its line is where it stood then, not its `def`.
+    /// The frame was already running when recording began. Its line is then the one that it was
+    /// executing, and not that of its `def`.
     pub was_running: bool,
+    /// Zero if unknown; see [`Self::call_line`].
     pub(crate) call_line: u32,
     pub(crate) parent: SpanId,
+    /// The index of the first span after this one's descendants.
     pub(crate) subtree_end: u32,
     pub(crate) forward: SpanId,
     pub(crate) thread: u32,
+    /// The call stack as the profiler wrote it, for formats that give each operator one.
     pub(crate) stack: Symbol,
-    /// Pairs spans up while reading: an autograd sequence number, or a launch's index.
+    /// Used only while reading, to pair spans: an autograd sequence number, or a launch's index.
     pub(crate) link: u32,
     /// For a backward node, autograd's own number for the thread that made it.
     pub(crate) forward_thread: u8,
@@ -242,7 +270,8 @@ impl Span {
         }
     }
 
-    /// The launch of a task that Ascend ties to the start of this operator.
+    /// A launch at the start of this operator. Ascend ties tasks to operators and records no
+    /// launches, so the reader makes them up.
     pub(crate) fn launch_by(&self) -> Self {
         Self {
             stack: self.stack,
@@ -268,7 +297,7 @@ impl Span {
         self.parent.checked()
     }
 
-    /// The line of the enclosing frame that this was called from, where the profile says.
+    /// The line of the parent frame that made this call, if the profile records it.
     pub fn call_line(&self) -> Option<u32> {
         (self.call_line > 0).then_some(self.call_line)
     }
@@ -302,7 +331,7 @@ impl Profile {
         self.inputs.arguments(inputs, &self.symbols)
     }
 
-    /// Whether an argument was recorded as not contiguous.
+    /// Whether the recorded strides show that one of the arguments is not contiguous.
     pub fn has_strided_tensor(&self, inputs: InputsId) -> bool {
         self.inputs.has_strided_tensor(inputs, &self.symbols)
     }
@@ -327,7 +356,7 @@ impl Profile {
         self.siblings(id.0 + 1, self.span(id).subtree_end)
     }
 
-    /// `id` and all beneath it, in preorder.
+    /// The span `id` and all its descendants, in preorder.
     pub fn subtree(&self, id: SpanId) -> impl ExactSizeIterator<Item = SpanId> + use<> {
         (id.0..self.span(id).subtree_end).map(SpanId)
     }
@@ -337,7 +366,8 @@ impl Profile {
         (outer.0..self.span(outer).subtree_end).contains(&inner.0)
     }
 
-    /// Whether nothing on its thread was recorded after it, so that recording may have stopped inside it.
+    /// Whether nothing follows the span on its thread. Recording may have stopped inside such a
+    /// span.
     pub fn is_last_on_thread(&self, id: SpanId) -> bool {
         let span = self.span(id);
         self.spans
@@ -345,7 +375,7 @@ impl Profile {
             .is_none_or(|next| next.thread != span.thread)
     }
 
-    /// From the parent outwards.
+    /// The spans around `id`, from its parent outwards.
     pub fn ancestors(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
         std::iter::successors(self.span(id).parent(), |&id| self.span(id).parent())
     }
@@ -371,18 +401,19 @@ impl Profile {
         self.steps[..n_begun].last().filter(|step| time <= step.end)
     }
 
-    /// When the host asked for `task`, or failing that when it ran.
+    /// When the host launched `task`. If that is unknown, when the task started on the device.
     pub fn launch_time(&self, task: &Task) -> Nanos {
         task.launch
             .filter(|_| self.has_timeline)
             .map_or(task.start, |launch| self.span(launch).start)
     }
 
-    /// Whether `task` stood in the device's queue for a while, so that the host did not hold it up.
+    /// Whether `task` waited in the device's queue, which shows that the host was ahead of the
+    /// device.
     ///
-    /// On Ascend a launch only enters a queue on the host, so nothing tells.
+    /// Always false on Ascend, where a launch only enters another queue on the host.
     pub fn was_queued(&self, task: &Task) -> bool {
-        /// Well above a launch's latency, and the skew between the two clocks.
+        /// This is well above both a launch's latency and the skew between the two clocks.
         const MIN_WAIT: Nanos = Nanos(250_000);
         let launch = task.launch.filter(|_| self.device != Device::Ascend);
         launch.is_some_and(|launch| task.start - self.span(launch).end() > MIN_WAIT)

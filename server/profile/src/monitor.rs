@@ -22,7 +22,7 @@ impl Monitor {
         self.cancelled.load(Relaxed)
     }
 
-    /// Announces work to come, such as bytes on disk.
+    /// Adds `n_bytes` to the total that [`Self::percent`] is measured against.
     pub fn expect(&self, n_bytes: u64) {
         self.n_total.fetch_add(n_bytes, Relaxed);
     }
@@ -34,7 +34,7 @@ impl Monitor {
             .min(100) as u32
     }
 
-    /// Says what is being done now.
+    /// Sets the text that a progress display shows.
     pub fn describe(&self, activity: impl Into<String>) {
         *self.activity.lock().unwrap_or_else(PoisonError::into_inner) = Some(activity.into());
     }
@@ -46,6 +46,7 @@ impl Monitor {
             .clone()
     }
 
+    /// Records that `n_bytes` more have been read.
     pub fn advance(&self, n_bytes: usize) {
         self.n_read.fetch_add(n_bytes as u64, Relaxed);
     }

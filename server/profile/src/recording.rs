@@ -16,10 +16,10 @@ use crate::tree;
 /// A profile on disk. Two are equal only while its files are unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Recording {
-    /// What to call it: the trace, or torch_npu's folder.
+    /// The path to show for the profile: the trace, or torch_npu's folder.
     pub path: PathBuf,
     pub rank: Option<u32>,
-    /// How many ranks its run had, where the file says.
+    /// How many ranks the run had, if the file says.
     pub world_size: Option<u32>,
     pub modified: SystemTime,
     pub n_bytes: u64,
@@ -57,12 +57,12 @@ impl Recording {
         }
     }
 
-    /// False for what is recognisably a profile but can only give an error.
+    /// False for an Ascend profile that holds only raw data, which must be analysed first.
     pub fn is_readable(&self) -> bool {
         self.contents != Contents::Unanalysed
     }
 
-    /// Every file that loading it may read, whether or not that exists.
+    /// Every file that [`Self::load`] may read, including those that do not exist yet.
     pub fn inputs(&self) -> Vec<PathBuf> {
         match &self.contents {
             Contents::Ascend(export) => export
@@ -76,10 +76,14 @@ impl Recording {
 
     pub fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {
         let mut profile = match &self.contents {
-            Contents::Trace => match Trace::read(&self.path, monitor)? {
-                trace if trace.is_ascend => ascend::with_trace(trace, &[], monitor)?,
-                trace => kineto::assemble(trace),
-            },
+            Contents::Trace => {
+                let trace = Trace::read(&self.path, monitor)?;
+                if trace.is_ascend {
+                    ascend::with_trace(trace, &[], monitor)?
+                } else {
+                    kineto::assemble(trace)
+                }
+            }
             Contents::Ascend(export) => export.load(monitor)?,
             Contents::Unanalysed => return Err(Cause::Unanalysed.at(&self.path)),
         };

@@ -10,28 +10,28 @@ use crate::time::Nanos;
 pub struct Signals {
     /// In time order.
     pub events: Vec<HostEvent>,
-    /// The AI cores' frequency in MHz, each from its time on. In time order.
+    /// Each change of the AI cores' frequency, in time order: when, and to how many MHz.
     pub frequencies: Vec<(Nanos, f64)>,
-    /// In MHz.
+    /// The frequency in MHz that the AI cores are meant to run at.
     pub rated_frequency: Option<f64>,
     /// The pieces of collectives that left the chip by SDMA; `None` if pieces were not recorded.
     pub transfers: Option<Vec<Transfer>>,
     /// `None` without the profiler's summary of communication.
     pub collectives: Option<Vec<Collective>>,
-    /// The variables that the profiler saved; one that was unset is empty.
+    /// The environment variables that the profiler saved. An unset variable has an empty value.
     pub environment: Option<Vec<(String, String)>>,
-    /// How many cube cores the chip has, and how many vector cores if those are apart.
+    /// The number of cube cores, and that of vector cores on chips that have separate ones.
     pub n_cores: Option<(u32, Option<u32>)>,
-    /// `Ascend910B`.
+    /// The NPU's model, such as `Ascend910B`.
     pub chip: Option<String>,
     pub gpu: Option<Gpu>,
     /// How many threads torch used on the CPU.
     pub n_threads: Option<u32>,
     /// The half precisions for which the CPU has no instructions.
     pub emulated_on_cpu: Vec<DType>,
-    /// The most bytes that tensors held at a time on the host, where the profiler followed memory.
+    /// The most bytes that tensors held on the host at one time, if memory was profiled.
     pub peak_host_memory: Option<u64>,
-    /// Likewise on one device.
+    /// The most bytes that tensors held on any one device at one time, if memory was profiled.
     pub peak_device_memory: Option<u64>,
 }
 
@@ -43,7 +43,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// From an entry of a trace's `deviceProperties`.
+    /// Reads an entry of a trace's `deviceProperties`.
     pub(crate) fn described_by(properties: &serde_json::Value) -> Option<Self> {
         let name = properties["name"]
             .as_str()
@@ -87,10 +87,11 @@ pub enum HostEventKind {
 }
 
 impl HostEventKind {
-    /// For an event of CANN's: `AscendCL@aclrtFree`, `Node@launch`.
+    /// Classifies an event of CANN, such as `AscendCL@aclrtFree` or `Node@launch`.
     pub(crate) fn of_runtime_call(name: &[u8]) -> Option<Self> {
         Some(match name.strip_prefix(b"AscendCL@") {
-            None => (name == b"Node@launch").then_some(Self::Launch)?,
+            None if name == b"Node@launch" => Self::Launch,
+            None => return None,
             Some(call) if call.starts_with(b"aclopCompileAndExecute") => Self::Compile,
             Some(call) if call.starts_with(b"aclrtSynchronizeStream") => Self::StreamSync,
             Some(b"aclMallocMemInner" | b"aclrtMalloc" | b"aclrtMallocAlign32") => Self::Allocate,
@@ -99,21 +100,22 @@ impl HostEventKind {
         })
     }
 
-    /// For a range or a function that the framework recorded.
+    /// Classifies a range or an autograd function that torch recorded.
     pub(crate) fn of_range(name: &str) -> Option<Self> {
         let lower = name.to_lowercase();
         if lower.contains("dataloader") {
-            return Some(Self::Batch {
+            Some(Self::Batch {
                 has_workers: !lower.contains("singleprocess"),
-            });
+            })
+        } else if name.ends_with("(dynamo_timed)") {
+            Some(Self::GraphCompilation)
+        } else if name.starts_with("Optimizer.step#") {
+            Some(Self::OptimizerStep)
+        } else if name == "SyncBatchNorm" {
+            Some(Self::SyncBatchNorm)
+        } else {
+            None
         }
-        if name.ends_with("(dynamo_timed)") {
-            return Some(Self::GraphCompilation);
-        }
-        let is_step = name
-            .starts_with("Optimizer.step#")
-            .then_some(Self::OptimizerStep);
-        is_step.or((name == "SyncBatchNorm").then_some(Self::SyncBatchNorm))
     }
 
     pub fn is_runtime_call(self) -> bool {
@@ -124,6 +126,7 @@ impl HostEventKind {
     }
 }
 
+/// One piece of a collective's data on its way to another chip.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     pub start: Nanos,
@@ -134,13 +137,13 @@ pub struct Transfer {
 /// One communication operator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Collective {
-    /// The same on every rank that took part.
+    /// The name is the same on every rank that took part.
     pub name: String,
     pub start: Nanos,
     pub elapsed: Nanos,
-    /// Within a server.
+    /// What was sent to other chips of the same server.
     pub sdma: Option<Traffic>,
-    /// Between servers.
+    /// What was sent to other servers.
     pub rdma: Option<Traffic>,
 }
 
@@ -159,7 +162,7 @@ impl Traffic {
         })
     }
 
-    /// In GB/s.
+    /// The bandwidth in GB/s.
     pub fn bandwidth(self) -> f64 {
         self.megabytes / (self.time.as_micros() / 1000.0)
     }

@@ -3,10 +3,11 @@
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-/// A pointer, a hash, a slot in the table and the allocator's header.
+/// What a string takes beside its text: a pointer, a hash, a slot and the allocator's header.
 const ENTRY_OVERHEAD: usize = 48;
 
-/// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty string.
+/// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty
+/// string.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
@@ -48,7 +49,7 @@ impl Symbols {
             .map_or("", |text| text)
     }
 
-    /// Roughly.
+    /// An estimate of the memory that the strings hold.
     pub(crate) fn n_bytes(&self) -> usize {
         self.n_bytes
     }

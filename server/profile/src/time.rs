@@ -19,7 +19,7 @@ impl Nanos {
         self.0 as f64 / 1000.0
     }
 
-    /// This time as a fraction of `whole`; zero when `whole` is.
+    /// This time as a fraction of `whole`, or zero if `whole` is zero.
     pub fn share_of(self, whole: Self) -> f64 {
         if whole.0 == 0 {
             0.0
@@ -59,7 +59,7 @@ impl Sum for Nanos {
     }
 }
 
-/// Three significant digits in the unit that suits the size: `7.38 ms`.
+/// Shows three significant digits in a fitting unit, such as `7.38 ms`.
 impl fmt::Display for Nanos {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (value, unit) = match self.0.unsigned_abs() {
@@ -68,7 +68,11 @@ impl fmt::Display for Nanos {
             999_500..999_500_000 => (self.0 as f64 / 1e6, "ms"),
             _ => (self.0 as f64 / 1e9, "s"),
         };
-        let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
+        let decimals = match value.abs() {
+            ..9.995 => 2,
+            ..99.95 => 1,
+            _ => 0,
+        };
         f.pad(&format!("{value:.decimals$} {unit}"))
     }
 }
@@ -80,13 +84,11 @@ pub(crate) struct Picos(i128);
 impl Picos {
     pub(crate) fn parse_micros(text: &[u8]) -> Option<Self> {
         let text = text.trim_ascii();
-        let digits = text.strip_prefix(b"-").unwrap_or(text);
-        let magnitude = parse_decimal(digits).or_else(|| parse_scientific(digits))?;
-        Some(Self(if digits.len() < text.len() {
-            -magnitude
-        } else {
-            magnitude
-        }))
+        let parse = |digits| parse_decimal(digits).or_else(|| parse_scientific(digits));
+        match text.strip_prefix(b"-") {
+            Some(digits) => Some(Self(-parse(digits)?)),
+            None => Some(Self(parse(text)?)),
+        }
     }
 
     pub(crate) fn rounded(self) -> Nanos {
@@ -95,6 +97,7 @@ impl Picos {
     }
 }
 
+/// Reads microseconds such as `12.345` as picoseconds, without losing digits to a float.
 fn parse_decimal(text: &[u8]) -> Option<i128> {
     let point = text
         .iter()
@@ -118,6 +121,7 @@ fn parse_decimal(text: &[u8]) -> Option<i128> {
     )
 }
 
+/// Reads microseconds such as `1e-3` as picoseconds.
 fn parse_scientific(text: &[u8]) -> Option<i128> {
     let micros: f64 = str::from_utf8(text).ok()?.parse().ok()?;
     (0.0..1e18)

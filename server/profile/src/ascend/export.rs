@@ -1,8 +1,9 @@
-//! Which of an export's files to read. Text, database and raw data describe the same kernels, so one will do.
+//! Chooses which files of an export to read. Its text files and its database describe the same
+//! kernels, so only one of the two is read.
 
 use std::path::{Path, PathBuf};
 
-use super::info::{self, Info, starting_with};
+use super::info::{Info, SideFiles, starting_with};
 use super::{database, text};
 use crate::error::{Cause, Error};
 use crate::model::Profile;
@@ -26,8 +27,22 @@ pub(crate) struct Export {
     pub(crate) operators: Option<PathBuf>,
     pub(crate) database: Option<PathBuf>,
     pub(crate) info: Info,
-    /// The folder of the files, and that of the whole run. `None` for a file that is read alone.
-    folders: Option<(PathBuf, PathBuf)>,
+    /// `None` for a file that is read alone.
+    folders: Option<Folders>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Folders {
+    /// The folder that holds the tables, the trace or the database.
+    output: PathBuf,
+    /// The folder of the whole run, which is `output` or its parent.
+    run: PathBuf,
+}
+
+impl Folders {
+    fn side_files(&self) -> SideFiles {
+        SideFiles::new(&self.output, &self.run)
+    }
 }
 
 /// Whether a file of this name is read as part of its folder.
@@ -39,7 +54,7 @@ pub(crate) fn is_export_file(name: &str) -> bool {
 }
 
 impl Export {
-    /// What `folder` itself holds.
+    /// The export whose files lie directly in `folder`, if there is one.
     pub(crate) fn in_folder(folder: &Path) -> Option<Self> {
         let file = |name| {
             ["", ".gz", ".zst"]
@@ -64,28 +79,27 @@ impl Export {
                 newest("ascend_pytorch_profiler", "db").or_else(|| newest("msprof_", "db"));
         }
         export.trace = export.trace.or_else(|| newest("msprof_", "json"));
-        export.files().next()?;
-        Some(export.within(folder))
+        let has_files = export.files().next().is_some();
+        has_files.then(|| export.within(folder))
     }
 
     /// A table or a database that the user named, with the rest of its slices.
     pub(crate) fn of_file(path: &Path, folder: &Path, is_database: bool) -> Self {
-        let is_slice = name(path).starts_with("op_summary_slice");
-        let tables = if is_slice {
+        if is_database {
+            let export = Self {
+                database: Some(path.to_owned()),
+                ..Self::default()
+            };
+            return export.within(folder);
+        }
+        let tables = if name(path).starts_with("op_summary_slice") {
             summaries(folder, Some(timestamp(path)))
         } else {
             vec![path.to_owned()]
         };
-        match is_database {
-            true => Self {
-                database: Some(path.to_owned()),
-                ..Self::default()
-            }
-            .within(folder),
-            false => Self {
-                tables,
-                ..Self::default()
-            },
+        Self {
+            tables,
+            ..Self::default()
         }
     }
 
@@ -103,22 +117,23 @@ impl Export {
         let run = outer.unwrap_or(folder);
         Self {
             info: Info::read(run),
-            folders: Some((folder.to_owned(), run.to_owned())),
+            folders: Some(Folders {
+                output: folder.to_owned(),
+                run: run.to_owned(),
+            }),
             ..self
         }
     }
 
-    /// What to call it: the run's folder, or else its first file.
+    /// The path to show for the export: the run's folder, or else the first file.
     pub(crate) fn path(&self) -> &Path {
-        let run = self
-            .folders
-            .as_ref()
-            .filter(|(folder, run)| folder != run)
-            .map(|(_, run)| run.as_path());
-        run.or(self.files().next()).unwrap_or(Path::new(""))
+        match &self.folders {
+            Some(folders) if folders.run != folders.output => &folders.run,
+            _ => self.files().next().unwrap_or(Path::new("")),
+        }
     }
 
-    /// Those that will be read.
+    /// The files that [`Self::load`] reads.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         let host = self
             .database
@@ -128,20 +143,18 @@ impl Export {
         self.tables.iter().chain(host).map(PathBuf::as_path)
     }
 
-    /// Those that may be read beside [`Self::files`].
-    pub(crate) fn side_files(&self) -> impl Iterator<Item = PathBuf> {
-        let beside = self
-            .folders
-            .iter()
-            .flat_map(|(output, run)| info::side_files(output, run));
-        // SQLite keeps what was last written in a log.
-        beside
-            .chain(
-                self.database
-                    .iter()
-                    .map(|path| path.with_extension("db-wal")),
-            )
-            .chain(self.operators.clone())
+    /// The optional files that [`Self::load`] may read beside [`Self::files`].
+    pub(crate) fn side_files(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        if let Some(folders) = &self.folders {
+            paths.extend(folders.side_files().into_paths());
+        }
+        if let Some(database) = &self.database {
+            // SQLite keeps the latest writes in a log beside the database.
+            paths.push(database.with_extension("db-wal"));
+        }
+        paths.extend(self.operators.clone());
+        paths
     }
 
     pub(crate) fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {
@@ -153,12 +166,14 @@ impl Export {
             .versions
             .torch_npu
             .clone_from(&self.info.torch_npu_version);
-        self.folders
-            .iter()
-            .for_each(|(output, run)| info::add_signals(&mut profile.signals, output, run));
+        if let Some(folders) = &self.folders {
+            folders.side_files().add_signals(&mut profile.signals);
+        }
         Ok(profile)
     }
 
+    /// Reads the kernel table with the trace. If the trace is unreadable, the table of operators
+    /// takes its place, and if that is unreadable too, the kernels are reported alone.
     fn load_text(&self, monitor: &Monitor) -> Result<Profile, Error> {
         let may_do_without =
             |error: &Error| !self.tables.is_empty() && !matches!(error.cause, Cause::Cancelled);
@@ -172,11 +187,9 @@ impl Export {
                 Err(error) => return Err(error),
             }
         }
-        let mut profile = match self
-            .operators
-            .as_ref()
-            .map(|path| text::with_operators(path, &self.tables, monitor))
-        {
+        let operators = self.operators.as_ref();
+        let loaded = operators.map(|path| text::with_operators(path, &self.tables, monitor));
+        let mut profile = match loaded {
             Some(Err(error)) if may_do_without(&error) => {
                 warnings.push(format!("{error}; only the kernels were read"));
                 text::with_trace(Trace::default(), &self.tables, monitor)?
@@ -190,7 +203,8 @@ impl Export {
     }
 }
 
-/// The slices of msprof's table with this timestamp, or else with the latest. Exporting again leaves the old ones.
+/// The slices of msprof's kernel table that have the `wanted` timestamp, or else the latest one. A
+/// folder can hold several tables, because exporting again leaves the old files in place.
 fn summaries(folder: &Path, wanted: Option<&str>) -> Vec<PathBuf> {
     let mut paths: Vec<_> = starting_with(folder, "op_summary")
         .filter(|path| name(path).ends_with(".csv"))
@@ -201,12 +215,12 @@ fn summaries(folder: &Path, wanted: Option<&str>) -> Vec<PathBuf> {
         .max_by_key(|stamp| (stamp.len(), *stamp));
     let wanted = wanted.or(latest).map(str::to_owned);
     paths.retain(|path| Some(timestamp(path)) == wanted.as_deref());
-    // `slice_10` comes after `slice_9`.
+    // The paths are sorted as text. A stable sort by length moves `slice_10` behind `slice_9`.
     paths.sort_by_key(|path| name(path).len());
     paths
 }
 
-/// Empty for a name without one.
+/// The timestamp that ends a table's name, or the empty string if there is none.
 fn timestamp(path: &Path) -> &str {
     const MIN_DIGITS: usize = 8;
     name(path)

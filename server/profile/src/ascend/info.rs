@@ -1,16 +1,19 @@
-//! The small files beside the tables. Each is optional, so a missing or damaged one says nothing.
+//! The small files beside an export's tables. All are optional, so a missing or damaged one is no
+//! error.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::database::sql::Database;
+use super::database::sql::{Cell, Database};
+use super::sheet::{self, Columns, SheetRow};
+use crate::bytes;
 use crate::monitor::Monitor;
 use crate::signals::{Collective, Signals, Traffic};
 use crate::time::Nanos;
 
-/// From `profiler_info*.json`.
+/// What `profiler_info*.json` says about a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Info {
     pub(crate) rank: Option<u32>,
@@ -19,11 +22,8 @@ pub(crate) struct Info {
 
 impl Info {
     pub(crate) fn read(run: &Path) -> Self {
-        let json = read_json(
-            &starting_with(run, "profiler_info")
-                .next()
-                .unwrap_or_default(),
-        );
+        let path = starting_with(run, "profiler_info").next();
+        let json = read_json(&path.unwrap_or_default());
         Self {
             rank: number(&json["rank_id"]),
             torch_npu_version: json["torch_npu_version"].as_str().map(str::to_owned),
@@ -31,173 +31,196 @@ impl Info {
     }
 }
 
-/// `output` is the folder of the tables, and `run` is the one around it. Any of these may be absent.
-pub(super) fn side_files(output: &Path, run: &Path) -> [PathBuf; 5] {
-    let devices = starting_with(run, "PROF_")
-        .chain([run.to_owned()])
-        .flat_map(|raw| starting_with(&raw, "device_"));
-    let device = devices
-        .flat_map(|device| starting_with(&device, "info.json"))
-        .find(|path| path.extension() != Some("done".as_ref()));
-    [
-        run.join("profiler_metadata.json"),
-        output.join("communication.json"),
-        output.join("analysis.db"),
-        output.join("memory_record.csv"),
-        device.unwrap_or_default(),
-    ]
+/// The paths of an export's optional files, which need not exist.
+pub(super) struct SideFiles {
+    metadata: PathBuf,
+    communication: PathBuf,
+    analysis: PathBuf,
+    memory: PathBuf,
+    device: PathBuf,
 }
 
-pub(super) fn add_signals(signals: &mut Signals, output: &Path, run: &Path) {
-    let [metadata, communication, analysis, memory, device] = side_files(output, run);
-    let saved = environment(&read_json(&metadata)["ENV_VARIABLES"]);
-    signals.environment = saved.or(signals.environment.take());
-    signals.collectives =
-        collectives(&read_json(&communication)).or_else(|| analysed_collectives(&analysis));
-    signals.peak_device_memory = peak_memory(&memory);
+impl SideFiles {
+    /// `output` is the folder of the tables, and `run` is the folder around it.
+    pub(super) fn new(output: &Path, run: &Path) -> Self {
+        let device = starting_with(run, "PROF_")
+            .chain([run.to_owned()])
+            .flat_map(|raw_data| starting_with(&raw_data, "device_"))
+            .flat_map(|device| starting_with(&device, "info.json"))
+            .find(|path| path.extension() != Some("done".as_ref()));
+        Self {
+            metadata: run.join("profiler_metadata.json"),
+            communication: output.join("communication.json"),
+            analysis: output.join("analysis.db"),
+            memory: output.join("memory_record.csv"),
+            device: device.unwrap_or_default(),
+        }
+    }
 
-    let device = &read_json(&device)["DeviceInfo"][0];
-    let count = |key| number(&device[key]).filter(|&count| count > 0);
-    signals.rated_frequency = count("aic_frequency").map(f64::from);
-    signals.n_cores = count("ai_core_num").map(|n_cubes| (n_cubes, count("aiv_num")));
+    pub(super) fn into_paths(self) -> [PathBuf; 5] {
+        [
+            self.metadata,
+            self.communication,
+            self.analysis,
+            self.memory,
+            self.device,
+        ]
+    }
+
+    pub(super) fn add_signals(&self, signals: &mut Signals) {
+        if let Some(variables) = environment(&read_json(&self.metadata)["ENV_VARIABLES"]) {
+            signals.environment = Some(variables);
+        }
+        signals.collectives = collectives_in_json(&read_json(&self.communication))
+            .or_else(|| collectives_in_database(&self.analysis));
+        signals.peak_device_memory = peak_memory(&self.memory);
+
+        let device = &read_json(&self.device)["DeviceInfo"][0];
+        let count = |key| number(&device[key]).filter(|&count| count > 0);
+        signals.rated_frequency = count("aic_frequency").map(f64::from);
+        signals.n_cores = count("ai_core_num").map(|n_cubes| (n_cubes, count("aiv_num")));
+    }
 }
 
+struct MemoryColumns {
+    allocated_megabytes: usize,
+}
+
+impl Columns for MemoryColumns {
+    const COMPLAINT: &str = "it lacks a `Total Allocated(MB)` column";
+
+    fn find(header: SheetRow<'_>) -> Option<Self> {
+        Some(Self {
+            allocated_megabytes: header.column(&["Total Allocated(MB)"])?,
+        })
+    }
+}
+
+/// The most bytes that `memory_record.csv` shows as allocated.
 fn peak_memory(path: &Path) -> Option<u64> {
-    let mut table = csv::ReaderBuilder::new()
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .from_path(path)
-        .ok()?;
-    let column = table
-        .headers()
-        .ok()?
-        .iter()
-        .position(|name| name == "Total Allocated(MB)")?;
-    let megabytes = table
-        .records()
-        .map_while(Result::ok)
-        .filter_map(|row| row.get(column)?.parse::<f64>().ok());
-    megabytes
-        .map(|megabytes| (megabytes * 1024.0 * 1024.0) as u64)
-        .max()
+    let mut peak = None;
+    // If the file is damaged, the rows before the damage still count.
+    _ = sheet::read_rows(path, &Monitor::default(), |columns: &MemoryColumns, row| {
+        let megabytes = row.number(columns.allocated_megabytes);
+        peak = peak.max(megabytes.map(|megabytes| (megabytes * 1024.0 * 1024.0) as u64));
+        Ok(())
+    });
+    peak
 }
 
-pub(super) fn environment(table: &Value) -> Option<Vec<(String, String)>> {
-    let text = |value: &Value| {
-        value.as_str().map_or_else(
-            || {
-                value
-                    .as_number()
-                    .map(ToString::to_string)
-                    .unwrap_or_default()
-            },
-            str::to_owned,
-        )
+/// The names and values in a JSON object of environment variables.
+pub(super) fn environment(variables: &Value) -> Option<Vec<(String, String)>> {
+    let text = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
     };
+    let variables = variables.as_object()?.iter();
     Some(
-        table
-            .as_object()?
-            .iter()
+        variables
             .map(|(name, value)| (name.clone(), text(value)))
             .collect(),
     )
 }
 
-/// `communication.json` has them by step, then by kind, then by name.
-fn collectives(steps: &Value) -> Option<Vec<Collective>> {
-    let kinds = steps
+/// Reads `communication.json`, which lists collectives by step, then by kind, then by name.
+fn collectives_in_json(steps: &Value) -> Option<Vec<Collective>> {
+    let collectives = steps
         .as_object()?
         .values()
         .filter_map(Value::as_object)
-        .flat_map(|kinds| kinds.values());
-    let named = kinds
+        .flat_map(|kinds| kinds.values())
         .filter_map(Value::as_object)
         .flatten()
-        .filter(|(name, _)| !name.starts_with("Total"));
-    let collective = |(name, entry): (&String, &Value)| {
-        let time = |key: &str| {
-            entry["Communication Time Info"][key]
-                .as_f64()
-                .unwrap_or(0.0)
-        };
-        let traffic = |link: &str| {
-            let link = &entry["Communication Bandwidth Info"][link];
-            Traffic::new(
-                link["Transit Size(MB)"].as_f64()?,
-                link["Transit Time(ms)"].as_f64()?,
-            )
-        };
-        Collective {
-            sdma: traffic("SDMA"),
-            rdma: traffic("RDMA"),
-            ..timed(
-                name.clone(),
-                time("Start Timestamp(us)"),
-                time("Elapse Time(ms)"),
-            )
-        }
-    };
-    Some(named.map(collective).collect())
+        .filter(|(name, _)| !name.starts_with("Total"))
+        .map(|(name, entry)| collective(name, entry));
+    Some(collectives.collect())
 }
 
-fn analysed_collectives(path: &Path) -> Option<Vec<Collective>> {
+fn collective(name: &str, entry: &Value) -> Collective {
+    let time = |key: &str| {
+        entry["Communication Time Info"][key]
+            .as_f64()
+            .unwrap_or(0.0)
+    };
+    let traffic = |link: &str| {
+        let link = &entry["Communication Bandwidth Info"][link];
+        Traffic::new(
+            link["Transit Size(MB)"].as_f64()?,
+            link["Transit Time(ms)"].as_f64()?,
+        )
+    };
+    Collective {
+        sdma: traffic("SDMA"),
+        rdma: traffic("RDMA"),
+        ..without_traffic(
+            name.to_owned(),
+            time("Start Timestamp(us)"),
+            time("Elapse Time(ms)"),
+        )
+    }
+}
+
+/// Reads `analysis.db`, which a database export has in place of `communication.json`.
+fn collectives_in_database(path: &Path) -> Option<Vec<Collective>> {
     let monitor = Monitor::default();
     let database = Database::open(path, &monitor).ok()?;
-    let mut found = indexmap::IndexMap::new();
-    let times = [
+    if !database.has_table("CommAnalyzerTime").ok()? {
+        return None;
+    }
+    let full_name = |name: Cell<'_>, group: Cell<'_>| format!("{}@{}", name.text(), group.text());
+    let mut collectives = indexmap::IndexMap::new();
+
+    let columns = [
         "hccl_op_name",
         "group_name",
         "start_timestamp",
         "elapse_time",
     ];
-    let has_table = database.each(
+    let outcome = database.each(
         "CommAnalyzerTime",
-        times,
+        columns,
         |[name, group, start, elapsed]| {
-            let name = format!("{}@{}", name.text(), group.text());
-            found.insert(
-                name.clone(),
-                timed(
-                    name,
-                    start.number().unwrap_or(0.0),
-                    elapsed.number().unwrap_or(0.0),
-                ),
-            );
+            let name = full_name(name, group);
+            let start = start.number().unwrap_or(0.0);
+            let elapsed = elapsed.number().unwrap_or(0.0);
+            collectives.insert(name.clone(), without_traffic(name, start, elapsed));
         },
     );
-    let links = [
+    outcome.ok()?;
+
+    let columns = [
         "hccl_op_name",
         "group_name",
         "transport_type",
         "transit_size",
         "transit_time",
     ];
-    let filled = database.each(
+    let outcome = database.each(
         "CommAnalyzerBandwidth",
-        links,
+        columns,
         |[name, group, link, size, time]| {
+            let Some(collective) = collectives.get_mut(&full_name(name, group)) else {
+                return;
+            };
             let traffic = size
                 .number()
                 .zip(time.number())
                 .and_then(|(size, time)| Traffic::new(size, time));
-            match (
-                found.get_mut(&format!("{}@{}", name.text(), group.text())),
-                link.text().as_str(),
-            ) {
-                (Some(collective), "SDMA") => collective.sdma = traffic,
-                // Where SDMA has no row of its own, its parts do.
-                (Some(collective), "HCCS" | "PCIE" | "SIO") => {
-                    collective.sdma = collective.sdma.or(traffic)
-                }
-                (Some(collective), "RDMA") => collective.rdma = traffic,
+            match link.text().as_str() {
+                "SDMA" => collective.sdma = traffic,
+                // SDMA runs over these links. Their rows stand in if SDMA has no row of its own.
+                "HCCS" | "PCIE" | "SIO" => collective.sdma = collective.sdma.or(traffic),
+                "RDMA" => collective.rdma = traffic,
                 _ => {}
             }
         },
     );
-    (has_table.ok()? && filled.is_ok()).then(|| found.into_values().collect())
+    outcome.ok()?;
+    Some(collectives.into_values().collect())
 }
 
-fn timed(name: String, start_us: f64, elapsed_ms: f64) -> Collective {
+fn without_traffic(name: String, start_us: f64, elapsed_ms: f64) -> Collective {
     Collective {
         name,
         start: Nanos((start_us * 1e3) as i64),
@@ -207,18 +230,17 @@ fn timed(name: String, start_us: f64, elapsed_ms: f64) -> Collective {
     }
 }
 
-/// Versions differ on whether a number is quoted.
+/// Reads a number, which some versions of the profiler write in quotes.
 fn number(value: &Value) -> Option<u32> {
     value.to_string().trim_matches('"').parse().ok()
 }
 
+/// The JSON in a file, or `null` if the file is missing or damaged.
 fn read_json(path: &Path) -> Value {
-    let bytes = fs::read(path).unwrap_or_default();
-    serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes))
-        .unwrap_or_default()
+    serde_json::from_str(&bytes::read_text(path).unwrap_or_default()).unwrap_or_default()
 }
 
-/// In the order of their names.
+/// The entries of `folder` whose names start with `prefix`, sorted by name.
 pub(super) fn starting_with(folder: &Path, prefix: &str) -> std::vec::IntoIter<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries

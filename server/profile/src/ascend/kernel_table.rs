@@ -1,10 +1,10 @@
-//! `kernel_details.csv` and msprof's `op_summary`: one row per kernel. Their columns differ by version and
-//! level, so they are found by name.
+//! `kernel_details.csv` and msprof's `op_summary`: one row per kernel. Their columns differ by
+//! version and level, so they are found by name.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::sheet::{self, Columns, Row};
+use super::sheet::{self, Columns, SheetRow};
 use super::starts;
 use crate::communication::is_communication_kernel;
 use crate::details::{Core, Counter, Counters, Details, Tensors};
@@ -15,17 +15,18 @@ use crate::monitor::Monitor;
 use crate::symbols::Symbols;
 use crate::time::{Nanos, Rounding};
 
-/// No clock in microseconds has come this far, so a start without a unit is in nanoseconds from here.
+/// Some tables give start times in nanoseconds without saying so. A start at least this large must
+/// be one of those, since no clock has counted that many microseconds.
 const NANOSECOND_CLOCK: i64 = 100_000_000_000_000_000;
 
 #[derive(Default)]
 pub(super) struct KernelTable {
     pub(super) kernels: Vec<Task>,
     pub(super) details: Vec<Details>,
-    /// Each kernel's, where the table says.
+    /// Each kernel's step, if the table says.
     pub(super) step_numbers: Vec<Option<u64>>,
     pub(super) warnings: Vec<String>,
-    /// The first start that has lost digits, or is no number.
+    /// The first start time that has lost digits or is not a number, to quote in the warning.
     pub(super) rounded_start: Option<String>,
     rounding: Rounding,
 }
@@ -43,18 +44,19 @@ impl KernelTable {
         symbols: &mut Symbols,
         monitor: &Monitor,
     ) -> Result<(), Cause> {
-        let mut untimed_lines = Vec::new();
-        let mut foreign_lines = Vec::new();
+        let mut first_untimed_line = None;
+        let mut n_untimed = 0;
+        let mut first_foreign_line = None;
         sheet::read_rows(path, monitor, |columns: &KernelColumns, row| {
-            let duration = row.exact_time(columns.duration);
-            // A total or a remark that someone added, or a row that was cut.
-            if row.bytes(columns.name).is_empty()
-                || row.bytes(columns.start).is_empty() && row.bytes(columns.core).is_empty()
-            {
-                foreign_lines.extend(foreign_lines.is_empty().then(|| row.line()));
+            if !columns.is_kernel(row) {
+                first_foreign_line.get_or_insert(row.line());
                 return Ok(());
             }
-            untimed_lines.extend(duration.is_none().then(|| row.line()));
+            let duration = row.exact_time(columns.duration);
+            if duration.is_none() {
+                first_untimed_line.get_or_insert(row.line());
+                n_untimed += 1;
+            }
             let duration = self.rounding.round(duration.unwrap_or_default());
             self.add(columns, row, duration, symbols);
             let n_bytes =
@@ -62,53 +64,55 @@ impl KernelTable {
             limits::ensure_room_at_row(self.kernels.len(), n_bytes)
         })?;
         let path = path.display();
-        let n_untimed = untimed_lines.len();
-        self.warnings.extend(untimed_lines.first().map(|line| {
-            format!("{path}:{line}: the duration is not a number, so the kernel counts as taking no time (rows like it: {n_untimed})")
-        }));
-        self.warnings.extend(foreign_lines.first().map(|line| {
-            format!("{path}:{line}: a row without a name or a start time is no kernel, so it was left out")
-        }));
+        if let Some(line) = first_untimed_line {
+            self.warnings.push(format!(
+                "{path}:{line}: the duration is not a number, so the kernel counts as taking no \
+                 time (rows like it: {n_untimed})"
+            ));
+        }
+        if let Some(line) = first_foreign_line {
+            self.warnings.push(format!(
+                "{path}:{line}: a row without a name or a start time is no kernel, so it was left \
+                 out"
+            ));
+        }
         Ok(())
     }
 
     fn add(
         &mut self,
         columns: &KernelColumns,
-        row: Row<'_>,
+        row: SheetRow<'_>,
         duration: Nanos,
         symbols: &mut Symbols,
     ) {
         let name = row.text(columns.name);
         let core = row.text(columns.core).to_ascii_uppercase();
         let digits = row.digits(columns.start);
-        let in_nanos = digits
-            .parse()
-            .ok()
-            .filter(|&start| start >= NANOSECOND_CLOCK)
-            .map(Nanos);
-        let start = in_nanos.or_else(|| Nanos::parse_micros(digits.as_bytes()));
+        let start = match digits.parse() {
+            Ok(nanos) if nanos >= NANOSECOND_CLOCK => Some(Nanos(nanos)),
+            _ => Nanos::parse_micros(digits.as_bytes()),
+        };
         if self.rounded_start.is_none() && (start.is_none() || starts::has_lost_digits(&digits)) {
-            self.rounded_start = Some(row.text(columns.start).into_owned());
+            self.rounded_start = Some(row.text(columns.start).to_string());
         }
-        let names = [&*name, &row.text(columns.operator_type), &core];
+        let names = KernelNames {
+            name: &name,
+            operator_type: &row.text(columns.operator_type),
+            core: &core,
+        };
         self.kernels
-            .push(kernel(names, start.unwrap_or_default(), duration, symbols));
+            .push(names.task(start.unwrap_or_default(), duration, symbols));
 
         let mut counters = Counters::UNKNOWN;
         for &(column, counter) in &columns.counters {
-            row.number(column)
-                .into_iter()
-                .for_each(|value| counters.set(counter, value));
+            if let Some(value) = row.number(column) {
+                counters.set(counter, value);
+            }
         }
         let [inputs, outputs] = columns.tensors.map(|lists| {
-            Tensors::new(
-                lists
-                    .map(|column| row.text(column))
-                    .each_ref()
-                    .map(|text| &**text),
-                symbols,
-            )
+            let [shapes, dtypes, formats] = lists.map(|column| row.text(column));
+            Tensors::new([&shapes, &dtypes, &formats], symbols)
         });
         self.details.push(Details {
             core: Core::named(&core),
@@ -123,7 +127,8 @@ impl KernelTable {
             .push(row.number(columns.step).map(|number| number as u64));
     }
 
-    /// From each step's first kernel to its last, in device time. `tasks` begin with the table's kernels.
+    /// The steps in device time, each from the start of its first kernel to that of its last.
+    /// `tasks` must begin with this table's kernels.
     pub(super) fn steps(&self, tasks: &[Task]) -> Vec<Step> {
         let mut steps = BTreeMap::new();
         for (number, &Task { start, .. }) in self.step_numbers.iter().zip(tasks) {
@@ -133,7 +138,8 @@ impl KernelTable {
                 start,
                 end: start,
             });
-            (step.start, step.end) = (step.start.min(start), step.end.max(start));
+            step.start = step.start.min(start);
+            step.end = step.end.max(start);
         }
         let mut steps: Vec<_> = steps.into_values().collect();
         steps.sort_by_key(|step| step.start);
@@ -141,40 +147,46 @@ impl KernelTable {
     }
 }
 
-/// From its name, its operator's type and its core, as a table or a database has them.
-pub(super) fn kernel(
-    [name, family, core]: [&str; 3],
-    start: Nanos,
-    duration: Nanos,
-    symbols: &mut Symbols,
-) -> Task {
-    let family = if matches!(family, "" | "N/A") {
-        super::operator_type(name)
-    } else {
-        family
-    };
-    let kind = match core {
-        "HCCL" | "COMMUNICATION" | "HCCL_AI_CPU" => TaskKind::Communication,
-        _ if is_communication_kernel(name) || is_communication_kernel(family) => {
-            TaskKind::Communication
-        }
-        "AI_CPU" => TaskKind::AiCpu,
-        _ => TaskKind::Compute,
-    };
-    Task::new(
-        symbols.intern(name),
-        symbols.intern(family),
-        kind,
-        start,
-        duration,
-    )
+/// What a table or a database calls a kernel.
+#[derive(Clone, Copy)]
+pub(super) struct KernelNames<'a> {
+    pub(super) name: &'a str,
+    pub(super) operator_type: &'a str,
+    pub(super) core: &'a str,
+}
+
+impl KernelNames<'_> {
+    pub(super) fn task(self, start: Nanos, duration: Nanos, symbols: &mut Symbols) -> Task {
+        let family = match self.operator_type {
+            "" | "N/A" => super::operator_type(self.name),
+            recorded => recorded,
+        };
+        let kind = match self.core {
+            "HCCL" | "COMMUNICATION" | "HCCL_AI_CPU" => TaskKind::Communication,
+            _ if is_communication_kernel(self.name) || is_communication_kernel(family) => {
+                TaskKind::Communication
+            }
+            "AI_CPU" => TaskKind::AiCpu,
+            _ => TaskKind::Compute,
+        };
+        Task::new(
+            symbols.intern(self.name),
+            symbols.intern(family),
+            kind,
+            start,
+            duration,
+        )
+    }
 }
 
 pub(super) fn is_dynamic(state: &str) -> Option<bool> {
-    ["static", "dynamic"]
-        .iter()
-        .position(|known| state.eq_ignore_ascii_case(known))
-        .map(|at| at == 1)
+    if state.eq_ignore_ascii_case("dynamic") {
+        Some(true)
+    } else if state.eq_ignore_ascii_case("static") {
+        Some(false)
+    } else {
+        None
+    }
 }
 
 struct KernelColumns {
@@ -192,10 +204,18 @@ struct KernelColumns {
     counters: Vec<(usize, Counter)>,
 }
 
+impl KernelColumns {
+    /// False for a total or a remark that someone added to the table, and for a row that was cut.
+    fn is_kernel(&self, row: SheetRow<'_>) -> bool {
+        let has = |column: Option<usize>| !row.bytes(column).is_empty();
+        has(Some(self.name)) && (has(Some(self.start)) || has(self.core))
+    }
+}
+
 impl Columns for KernelColumns {
     const COMPLAINT: &str = "it lacks a `Name`, `Start Time(us)` or `Duration(us)` column";
 
-    fn find(header: Row<'_>) -> Option<Self> {
+    fn find(header: SheetRow<'_>) -> Option<Self> {
         let column = |names: &[&str]| header.column(names);
         let counters = header.cells().enumerate().flat_map(|(at, name)| {
             Counter::in_column(&name)

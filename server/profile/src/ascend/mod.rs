@@ -15,8 +15,8 @@ pub(crate) use self::kernel_table::is_kernel_table;
 pub(crate) use self::operator_table::is_operator_table;
 pub(crate) use self::text::with_trace;
 
-/// CANN's operator type, from a kernel's name: `aclnnMm_MatMulCommon_MatMulV2`, `trans_TransData_0`,
-/// `Conv2D1` or `hcom_allReduce__586_0_1`.
+/// Extracts CANN's operator type from a kernel's name, such as `aclnnMm_MatMulCommon_MatMulV2`,
+/// `trans_TransData_0`, `Conv2D1` or `hcom_allReduce__586_0_1`.
 fn operator_type(name: &str) -> &str {
     if name.starts_with("aclnn") {
         return name.rsplit('_').next().unwrap_or(name);
@@ -24,15 +24,18 @@ fn operator_type(name: &str) -> &str {
     let uncounted = name
         .trim_start_matches("trans_")
         .trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
-    // The digit after a `V` is a version, not a counter.
-    let versioned = name
-        .get(..=uncounted.len())
-        .filter(|_| uncounted.ends_with('V') && name.starts_with(uncounted));
-    versioned.unwrap_or(if uncounted.is_empty() {
+    // The digit after a `V` is a version, as in `GatherV2`, and not part of the counter.
+    if uncounted.ends_with('V')
+        && name.starts_with(uncounted)
+        && let Some(versioned) = name.get(..=uncounted.len())
+    {
+        return versioned;
+    }
+    if uncounted.is_empty() {
         name
     } else {
         uncounted
-    })
+    }
 }
 
 #[cfg(test)]

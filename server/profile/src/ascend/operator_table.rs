@@ -1,24 +1,27 @@
-//! `operator_details.csv`, for a profile that has lost its trace.
+//! Reads `operator_details.csv`, for a profile that has lost its trace.
 //!
-//! Its rows are in start order, with no time of day and no kernel names. Host durations give the nesting, and a
-//! row's device time is that of its kernels, to the nanosecond, which tells which they are.
+//! The rows are in order of their start, but have no start times and no kernel names. The host
+//! durations show how the operators nest. A row's device time is the sum of its kernels' durations
+//! to the nanosecond, which identifies those kernels in the kernel table.
 
 use std::path::Path;
 
-use super::sheet::{self, Columns, Row};
+use super::sheet::{self, Columns, SheetRow};
 use crate::error::Cause;
 use crate::limits;
 use crate::model::{Span, Task, TaskKind};
 use crate::monitor::Monitor;
 use crate::time::Nanos;
 use crate::trace::{Trace, operator_kind};
-use crate::tree::Work;
+use crate::tree::{LaunchId, Work};
 
-/// Each figure is rounded on its own.
+/// How far a sum of host durations may be off, since the table rounds each figure separately.
 const HOST_SLACK: Nanos = Nanos(500);
+/// How many nanoseconds a sum of kernel durations may be off.
 const DEVICE_SLACK: i64 = 2;
-/// How far out of the launch order a kernel is looked for, and how many one operator may have.
+/// How far ahead of the last matched kernel an operator's kernels are looked for.
 const MAX_DISTANCE: usize = 64;
+/// The most kernels that one operator is matched with.
 const MAX_KERNELS: usize = 16;
 
 pub(crate) fn is_operator_table(head: &[u8]) -> bool {
@@ -27,29 +30,43 @@ pub(crate) fn is_operator_table(head: &[u8]) -> bool {
 
 struct OperatorColumns {
     name: usize,
-    /// Its own time on the host, that with its children's, and its own on the device.
-    durations: [usize; 3],
+    host_self: usize,
+    host_total: usize,
+    device_self: usize,
     stack: Option<usize>,
 }
 
 impl Columns for OperatorColumns {
     const COMPLAINT: &str = "it lacks a column of operator_details.csv";
 
-    fn find(header: Row<'_>) -> Option<Self> {
+    fn find(header: SheetRow<'_>) -> Option<Self> {
         let duration = |kind: &str| header.column(&[&format!("{kind} Duration(us)")]);
         Some(Self {
             name: header.column(&["Name"])?,
-            durations: [
-                duration("Host Self")?,
-                duration("Host Total")?,
-                duration("Device Self")?,
-            ],
+            host_self: duration("Host Self")?,
+            host_total: duration("Host Total")?,
+            device_self: duration("Device Self")?,
             stack: header.column(&["Call Stack"]),
         })
     }
 }
 
-/// Fills `trace` with the operators, and ties `kernels` to them. Without kernels, each row's device time is one.
+/// The part of an operator's time that its children fill.
+struct Room {
+    /// Where the next child starts.
+    next: Nanos,
+    end: Nanos,
+}
+
+impl Room {
+    fn fits(&self, duration: Nanos) -> bool {
+        self.next < self.end && self.next + duration <= self.end + HOST_SLACK
+    }
+}
+
+/// Fills `trace` with the operators, and ties `kernels` to them.
+///
+/// If there are no kernels, each operator's device time becomes one kernel.
 pub(super) fn read(
     path: &Path,
     trace: &mut Trace,
@@ -57,93 +74,77 @@ pub(super) fn read(
     monitor: &Monitor,
 ) -> Result<Work, Cause> {
     let thread = trace.thread(0, 0);
-    let mut launches = Vec::new();
-    // For each open operator, where its next child starts and where its children end.
-    let mut open = vec![(Nanos::ZERO, Nanos(i64::MAX))];
-    sheet::read_rows(
-        path,
-        monitor,
-        |&OperatorColumns {
-             name,
-             durations,
-             stack,
-         },
-         row| {
-            let [own, total, device] =
-                durations.map(|column| row.time(column).unwrap_or_default().max(Nanos::ZERO));
-            while open
-                .pop_if(|(next, end)| *next + total > *end + HOST_SLACK || *next >= *end)
-                .is_some()
-            {}
-            let Some((next, _)) = open.last_mut() else {
-                return Ok(());
-            };
-            let start = std::mem::replace(next, *next + total);
-            open.push((start, start + total - own));
-            let span = Span::new(
-                operator_kind(row.bytes(name), false, false),
-                trace.symbols.intern(&row.text(name)),
-                thread,
-                start,
-                total,
-            );
-            let span = Span {
-                stack: trace.symbols.intern(&row.text(stack)),
-                ..span
-            };
-            trace.spans.push(span);
-            if device > Nanos::ZERO {
-                launches.push((span.launch_by(), device));
+    let mut work = Work::default();
+    let mut device_times = Vec::new();
+    let mut open = vec![Room {
+        next: Nanos::ZERO,
+        end: Nanos(i64::MAX),
+    }];
+    sheet::read_rows(path, monitor, |columns: &OperatorColumns, row| {
+        let duration = |column| row.time(column).unwrap_or_default().max(Nanos::ZERO);
+        let total = duration(columns.host_total);
+        while open.pop_if(|room| !room.fits(total)).is_some() {}
+        let Some(parent) = open.last_mut() else {
+            return Ok(());
+        };
+        let start = parent.next;
+        parent.next += total;
+        open.push(Room {
+            next: start,
+            end: start + total - duration(columns.host_self),
+        });
+
+        let kind = operator_kind(row.bytes(columns.name), false, false);
+        let name = trace.symbols.intern(&row.text(columns.name));
+        let span = Span {
+            stack: trace.symbols.intern(&row.text(columns.stack)),
+            ..Span::new(kind, name, thread, start, total)
+        };
+        trace.spans.push(span);
+
+        let device_time = duration(columns.device_self);
+        if device_time > Nanos::ZERO {
+            let launch = work.add_launch(span.launch_by());
+            if kernels.is_empty() {
+                let stand_in = Task::new(name, name, TaskKind::Compute, start, device_time);
+                work.tasks.push((stand_in, Some(launch)));
+            } else {
+                device_times.push((launch, device_time));
             }
-            limits::ensure_room_at_row(trace.spans.len(), trace.n_bytes())
-        },
-    )?;
-    let tasks = if kernels.is_empty() {
-        launches
-            .iter()
-            .enumerate()
-            .map(|(index, launch)| (stand_in(launch), Some(index)))
-            .collect()
-    } else {
-        join(kernels, &launches)
-    };
-    Ok(Work {
-        tasks,
-        launches: launches.into_iter().map(|(launch, _)| launch).collect(),
-    })
+        }
+        limits::ensure_room_at_row(trace.spans.len(), trace.n_bytes())
+    })?;
+    let launches = match_kernels(&kernels, &device_times);
+    work.tasks.extend(kernels.into_iter().zip(launches));
+    Ok(work)
 }
 
-fn stand_in(&(Span { name, start, .. }, duration): &(Span, Nanos)) -> Task {
-    Task::new(name, name, TaskKind::Compute, start, duration)
-}
-
-fn join(kernels: Vec<Task>, launches: &[(Span, Nanos)]) -> Vec<(Task, Option<usize>)> {
-    let mut owners = vec![None; kernels.len()];
+/// Finds each kernel's launch: the next one whose device time is the sum of a run of kernels.
+fn match_kernels(kernels: &[Task], device_times: &[(LaunchId, Nanos)]) -> Vec<Option<LaunchId>> {
+    let mut launches = vec![None; kernels.len()];
     // Communication runs on a stream of its own, and would come between one operator's kernels.
     let order: Vec<_> = (0..kernels.len())
         .filter(|&index| kernels[index].kind != TaskKind::Communication)
         .collect();
     let mut next = 0;
-    for (launch_idx, &(_, device)) in launches.iter().enumerate() {
+    for &(launch, device_time) in device_times {
         let run_from = |first: usize| {
-            let free = order[first..]
-                .iter()
-                .take(MAX_KERNELS)
-                .take_while(|&&index| owners[index].is_none());
-            let mut sums = free.scan(Nanos::ZERO, |sum, &index| {
-                *sum += kernels[index].duration;
-                Some(*sum)
-            });
-            sums.position(|sum| (sum - device).0.abs() <= DEVICE_SLACK)
-                .map(|last| first..=first + last)
+            let mut sum = Nanos::ZERO;
+            for last in (first..order.len()).take(MAX_KERNELS) {
+                sum += kernels[order[last]].duration;
+                if (sum - device_time).0.abs() <= DEVICE_SLACK {
+                    return Some(first..=last);
+                }
+            }
+            None
         };
         let Some(run) = (next..order.len()).take(MAX_DISTANCE).find_map(run_from) else {
             continue;
         };
         next = run.end() + 1;
-        order[run]
-            .iter()
-            .for_each(|&index| owners[index] = Some(launch_idx));
+        for &index in &order[run] {
+            launches[index] = Some(launch);
+        }
     }
-    kernels.into_iter().zip(owners).collect()
+    launches
 }

@@ -3,54 +3,54 @@
 use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use csv::{ByteRecord, Terminator};
 
-use crate::bytes;
+use crate::bytes::{self, TextCache};
 use crate::error::Cause;
 use crate::limits::MAX_VALUE_MB;
 use crate::monitor::Monitor;
 use crate::time::{Nanos, Picos};
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
-/// Titles and empty rows that may stand above the header.
+/// How many titles and empty rows may stand above the header.
 const MAX_TITLE_ROWS: usize = 20;
 
 /// The columns that one kind of table has.
 pub(super) trait Columns: Sized {
-    /// What to say of a file without them.
+    /// The error message for a file that lacks these columns.
     const COMPLAINT: &'static str;
 
-    fn find(header: Row<'_>) -> Option<Self>;
+    /// Finds the columns in `header`, or gives `None` if that row is not this table's header.
+    fn find(header: SheetRow<'_>) -> Option<Self>;
 }
 
 /// Whether a file that starts with `head` has these columns.
 pub(super) fn has_columns<C: Columns>(head: &[u8]) -> bool {
-    Layout::<C>::of(head).is_some()
+    Dialect::<C>::of(head).is_some()
 }
 
 /// Calls `visit` on each row below the header, except empty ones and repeats of the header.
 pub(super) fn read_rows<C: Columns>(
     path: &Path,
     monitor: &Monitor,
-    mut visit: impl FnMut(&C, Row<'_>) -> Result<(), Cause>,
+    mut visit: impl FnMut(&C, SheetRow<'_>) -> Result<(), Cause>,
 ) -> Result<(), Cause> {
     let mut file = bytes::open(path, monitor)?;
     let mut head = Vec::new();
     file.by_ref()
         .take(bytes::HEAD_LENGTH)
         .read_to_end(&mut head)?;
-    let missing = || {
-        if head.trim_ascii().is_empty() {
-            Cause::Empty
-        } else {
-            Cause::Foreign(C::COMPLAINT)
-        }
-    };
-    let layout = Layout::<C>::of(&head).ok_or_else(missing)?;
-    let mut reader = reader(layout.delimiter, &head).from_reader(head.chain(file).take(0));
+    if head.trim_ascii().is_empty() {
+        return Err(Cause::Empty);
+    }
+    let texts = TextCache::default();
+    let dialect = Dialect::<C>::of(&head).ok_or(Cause::Foreign(C::COMPLAINT))?;
+    let mut reader = reader(dialect.delimiter, &head).from_reader(head.chain(file).take(0));
     let mut record = ByteRecord::new();
     loop {
+        // The limit applies to each row anew, so that an unclosed quote cannot fill memory.
         reader.get_mut().set_limit((MAX_VALUE_MB as u64) << 20);
         let has_row =
             reader
@@ -66,21 +66,22 @@ pub(super) fn read_rows<C: Columns>(
         } else if !has_row {
             return Ok(());
         }
-        let is_below = reader.position().record() > layout.n_leading_rows;
-        if is_below && record != layout.header && !record.as_slice().trim_ascii().is_empty() {
-            visit(
-                &layout.columns,
-                Row {
-                    record: &record,
-                    decimal_mark: layout.decimal_mark,
-                },
-            )?;
+        let is_below_header = reader.position().record() > dialect.n_leading_rows;
+        let is_empty = record.as_slice().trim_ascii().is_empty();
+        if is_below_header && !is_empty && record != dialect.header {
+            let row = SheetRow {
+                record: &record,
+                decimal_mark: dialect.decimal_mark,
+                texts: &texts,
+            };
+            visit(&dialect.columns, row)?;
         }
     }
 }
 
 fn reader(delimiter: u8, head: &[u8]) -> csv::ReaderBuilder {
-    // Left to itself, the library ends a row at the CR of a CRLF, and counts its lines one short.
+    // By default the csv crate ends a row at the CR of a CRLF, and then reports line numbers that
+    // are one too low.
     let terminator = Terminator::Any(if head.contains(&b'\n') { b'\n' } else { b'\r' });
     let mut builder = csv::ReaderBuilder::new();
     builder
@@ -91,16 +92,17 @@ fn reader(delimiter: u8, head: &[u8]) -> csv::ReaderBuilder {
     builder
 }
 
-struct Layout<C> {
+/// How a table was written, as its first rows show.
+struct Dialect<C> {
     delimiter: u8,
     decimal_mark: u8,
-    /// The header, and those above it.
+    /// How many rows precede the data, the header included.
     n_leading_rows: u64,
     header: ByteRecord,
     columns: C,
 }
 
-impl<C: Columns> Layout<C> {
+impl<C: Columns> Dialect<C> {
     fn of(head: &[u8]) -> Option<Self> {
         DELIMITERS
             .into_iter()
@@ -112,61 +114,60 @@ impl<C: Columns> Layout<C> {
             .from_reader(head)
             .into_byte_records()
             .map_while(Result::ok);
-        let with_columns = |(header, count): (ByteRecord, u64)| {
-            Some((
-                C::find(Row {
-                    record: &header,
-                    decimal_mark: b'.',
-                })?,
-                header,
-                count,
-            ))
-        };
-        let (columns, header, n_leading_rows) = records
-            .by_ref()
-            .zip(1..)
-            .take(MAX_TITLE_ROWS + 1)
-            .find_map(with_columns)?;
-        // Only times and ratios are certain to be numbers: `4096,128` is a shape.
-        let names = header.iter().map(letters);
-        let is_number: Vec<_> = names
-            .map(|name| name.ends_with(b"us") || name.ends_with(b"ratio"))
-            .collect();
-        let records: Vec<_> = records.collect();
-        let cells = records
-            .iter()
-            .flat_map(|record| record.iter().zip(&is_number));
-        let decimal_mark = common_mark(
-            cells
-                .filter(|(_, is_number)| **is_number)
-                .map(|(cell, _)| cell.trim_ascii()),
-        );
-        Some(Self {
-            delimiter,
-            decimal_mark,
-            n_leading_rows,
-            header,
-            columns,
-        })
+        let texts = TextCache::default();
+        for n_leading_rows in (1..).take(MAX_TITLE_ROWS + 1) {
+            let header = records.next()?;
+            let row = SheetRow {
+                record: &header,
+                decimal_mark: b'.',
+                texts: &texts,
+            };
+            if let Some(columns) = C::find(row) {
+                return Some(Self {
+                    delimiter,
+                    decimal_mark: table_decimal_mark(&header, &records.collect::<Vec<_>>()),
+                    n_leading_rows,
+                    header,
+                    columns,
+                });
+            }
+        }
+        None
     }
 }
 
-/// The mark for those of a table's numbers that do not show theirs.
-fn common_mark<'a>(times: impl Iterator<Item = &'a [u8]> + Clone) -> u8 {
-    // A start time is kept as text, with its point, whatever the spreadsheet makes of the other columns.
+/// The decimal mark that a table uses, for those of its numbers that could be read either way.
+fn table_decimal_mark(header: &ByteRecord, rows: &[ByteRecord]) -> u8 {
+    /// A number with this many digits is a start time.
     const START_DIGITS: usize = 13;
-    let mut lengths = times
-        .filter(|time| time.iter().take_while(|byte| byte.is_ascii_digit()).count() < START_DIGITS);
-    // Profilers write three decimals, which is likelier than that every time is whole.
-    let written = |time: &[u8]| time.iter().copied().rfind(|byte| b",.".contains(byte));
-    lengths
-        .clone()
-        .find_map(decimal_mark)
-        .or_else(|| lengths.find_map(written))
+
+    // Only times and ratios are certain to be numbers. In another column, `4096,128` is a shape.
+    let is_numeric: Vec<_> = header
+        .iter()
+        .map(letters)
+        .map(|name| name.ends_with(b"us") || name.ends_with(b"ratio"))
+        .collect();
+    let numbers: Vec<_> = rows
+        .iter()
+        .flat_map(|row| row.iter().zip(&is_numeric))
+        .filter(|(_, is_numeric)| **is_numeric)
+        .map(|(cell, _)| cell.trim_ascii())
+        // A spreadsheet keeps start times as text, so they have a point even among decimal commas.
+        .filter(|cell| cell.iter().take_while(|byte| byte.is_ascii_digit()).count() < START_DIGITS)
+        .collect();
+    if let Some(mark) = numbers.iter().find_map(|number| decimal_mark(number)) {
+        return mark;
+    }
+    // Every number looks like `1,234`. Profilers write three decimals, so that is likelier to be
+    // a fraction than a thousand.
+    numbers
+        .iter()
+        .find_map(|number| number.iter().copied().rfind(|byte| b",.".contains(byte)))
         .unwrap_or(b'.')
 }
 
-/// `None` where a number does not show it: `1,234` may be read either way.
+/// The decimal mark that `number` must have. Gives `None` if it has no mark, or if it can be read
+/// either way, as `1,234` can.
 fn decimal_mark(number: &[u8]) -> Option<u8> {
     let number = number.trim_ascii();
     let at = number.iter().rposition(|byte| b",.".contains(byte))?;
@@ -176,9 +177,12 @@ fn decimal_mark(number: &[u8]) -> Option<u8> {
     let other = if mark == b',' { b'.' } else { b',' };
     let may_group = fraction.len() == 3 && whole.len() <= 3 && !whole.starts_with(b"0");
     if whole.contains(&mark) {
+        // A mark that occurs twice separates thousands.
         Some(other)
+    } else if may_group {
+        None
     } else {
-        (!may_group).then_some(mark)
+        Some(mark)
     }
 }
 
@@ -190,14 +194,16 @@ fn letters(name: &[u8]) -> Vec<u8> {
         .collect()
 }
 
+/// One row of a table. A column that the table or the row lacks reads as an empty cell.
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
+pub(super) struct SheetRow<'a> {
     record: &'a ByteRecord,
+    texts: &'a TextCache,
     decimal_mark: u8,
 }
 
-impl<'a> Row<'a> {
-    /// In a header: the first column that has one of these names.
+impl<'a> SheetRow<'a> {
+    /// If this row is the header, the column with the first of `names` that it has.
     pub(super) fn column(self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|name| {
             self.record
@@ -222,14 +228,17 @@ impl<'a> Row<'a> {
             .trim_ascii()
     }
 
-    pub(super) fn text(self, column: impl Into<Option<usize>>) -> Cow<'a, str> {
-        bytes::text(self.bytes(column))
+    pub(super) fn text(self, column: impl Into<Option<usize>>) -> Arc<str> {
+        self.texts.text(self.bytes(column))
     }
 
-    /// A number as the profiler would have written it: with a point, and without separators of thousands.
+    /// A number as the profiler wrote it: with a decimal point, and without separators of
+    /// thousands.
     pub(super) fn digits(self, column: impl Into<Option<usize>>) -> Cow<'a, str> {
+        /// Separators of thousands, and the `="..."` that makes a spreadsheet keep a number as
+        /// text.
         const DECORATIONS: &str = ",. '’\u{a0}\u{202f}=\"";
-        let text = self.text(column);
+        let text = String::from_utf8_lossy(self.bytes(column));
         if self.decimal_mark == b'.'
             && text
                 .bytes()
@@ -238,14 +247,10 @@ impl<'a> Row<'a> {
             return text;
         }
         let mark = char::from(decimal_mark(text.as_bytes()).unwrap_or(self.decimal_mark));
-        let plain = |c: char| {
-            if c == mark {
-                Some('.')
-            } else {
-                (!DECORATIONS.contains(c)).then_some(c)
-            }
-        };
-        text.chars().filter_map(plain).collect()
+        text.chars()
+            .filter(|&c| c == mark || !DECORATIONS.contains(c))
+            .map(|c| if c == mark { '.' } else { c })
+            .collect()
     }
 
     pub(super) fn number(self, column: impl Into<Option<usize>>) -> Option<f64> {

@@ -1,4 +1,5 @@
-//! Start times that a spreadsheet has rounded. It keeps 15 digits, and shows and saves as few as three.
+//! Repairs start times that a spreadsheet has rounded. A spreadsheet keeps 15 digits of a number,
+//! and may save as few as three.
 
 use std::collections::VecDeque;
 
@@ -10,32 +11,33 @@ use crate::time::Nanos;
 use crate::trace::DeviceEvent;
 
 const SPREADSHEET_DIGITS: u32 = 15;
-/// Among fewer kernels, round starts may be chance.
+/// With fewer kernels than this, start times that all end in zeros may be a coincidence.
 const MIN_ROUND_STARTS: usize = 8;
 
 /// How well the starts of a table's kernels are known.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Starts {
     Exact,
-    /// The trace had some of them.
+    /// The trace gave the starts of only some kernels.
     Partial,
     Lost,
 }
 
-/// Whether a time in microseconds has lost whole ones to an exponent, as `1.74E+15` has.
+/// Whether a time is written with an exponent that hides whole microseconds, as in `1.74E+15`.
 pub(super) fn has_lost_digits(time: &str) -> bool {
-    time.split_once(['E', 'e'])
-        .is_some_and(|(digits, exponent)| {
-            let n_decimals = digits
-                .split_once('.')
-                .map_or(0, |(_, decimals)| decimals.len());
-            exponent
-                .parse()
-                .is_ok_and(|exponent: usize| exponent > n_decimals)
-        })
+    let Some((mantissa, exponent)) = time.split_once(['E', 'e']) else {
+        return false;
+    };
+    let n_decimals = mantissa
+        .split_once('.')
+        .map_or(0, |(_, decimals)| decimals.len());
+    exponent
+        .parse()
+        .is_ok_and(|exponent: usize| exponent > n_decimals)
 }
 
-/// Takes rounded starts from the trace's `events`. Kernels that are not among those only keep their order.
+/// If the table's starts are rounded, replaces them by those of the trace's `events` with the same
+/// name and duration. A kernel that the trace lacks is put right after the previous one.
 pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts {
     let cause = match table.rounded_start.take() {
         Some(example) if has_lost_digits(&example.replace(',', ".")) => {
@@ -56,9 +58,9 @@ pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts 
             .or_default()
             .push_back(event.start);
     }
-    traced
-        .values_mut()
-        .for_each(|starts| starts.make_contiguous().sort_unstable());
+    for starts in traced.values_mut() {
+        starts.make_contiguous().sort_unstable();
+    }
 
     let mut order: Vec<_> = (0..table.kernels.len()).collect();
     order.sort_by_key(|&index| (table.step_numbers[index], table.kernels[index].start));
@@ -66,7 +68,7 @@ pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts 
     let mut n_found = 0;
     for index in order {
         let kernel = &mut table.kernels[index];
-        // The two files round durations differently.
+        // The table and the trace may round a duration to different nanoseconds.
         let mut durations = [0, 1, -1]
             .into_iter()
             .map(|slip| kernel.duration + Nanos(slip));
@@ -91,6 +93,7 @@ pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts 
     starts
 }
 
+/// Whether every start has only zeros after the digits that a spreadsheet keeps.
 fn are_round(kernels: &[Task]) -> bool {
     let is_round = |kernel: &Task| {
         let n_lost = kernel
@@ -98,7 +101,7 @@ fn are_round(kernels: &[Task]) -> bool {
             .0
             .checked_ilog10()
             .and_then(|log| (log + 1).checked_sub(SPREADSHEET_DIGITS));
-        // A clock may tick in whole microseconds.
+        // Three zeros prove nothing, because a clock may tick in whole microseconds.
         n_lost.is_some_and(|n_lost| n_lost > 3 && kernel.start.0 % 10_i64.pow(n_lost) == 0)
     };
     kernels.len() >= MIN_ROUND_STARTS && kernels.iter().all(is_round)

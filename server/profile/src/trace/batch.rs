@@ -1,5 +1,5 @@
-//! Turns one chunk of the event array into compact records. Chunks are parsed in parallel, so a batch
-//! numbers its own strings and threads; [`super::Trace::absorb`] renumbers them.
+//! Turns one chunk of the event array into compact records. Chunks are parsed in parallel, so a
+//! batch numbers its own strings and threads; [`super::Trace::absorb`] renumbers them.
 
 use memchr::{memchr_iter, memmem, memrchr};
 
@@ -14,8 +14,8 @@ use crate::time::{Nanos, Picos};
 
 #[derive(Default)]
 pub(super) struct Batch<'a> {
-    pub(super) texts: FastSet<(Spelling, &'a [u8])>,
-    /// Pairs of `pid` and `tid`.
+    pub(super) texts: FastSet<(TextKind, &'a [u8])>,
+    /// The `pid` and `tid` of each thread.
     pub(super) threads: FastSet<(&'a [u8], &'a [u8])>,
     pub(super) spans: Vec<(Span, RawInputs)>,
     pub(super) launches: Vec<LaunchCall>,
@@ -25,18 +25,21 @@ pub(super) struct Batch<'a> {
     pub(super) n_skipped: usize,
     pub(super) is_ascend: bool,
     pub(super) is_xpu: bool,
-    /// Whether the last event was one of Python's; `None` without any.
-    pub(super) ends_in_python: Option<bool>,
+    /// The category of the last event, if the chunk has any.
+    pub(super) last_category: Option<&'a [u8]>,
     pub(super) ending: Ending,
 }
 
-/// How a string is decoded.
+/// What a recorded string holds, which decides how it is decoded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Spelling {
+pub(super) enum TextKind {
+    /// The contents of a JSON string, with its escapes still to be resolved.
     Name,
+    /// A whole JSON value, which is kept as written.
     Json,
 }
 
+/// Where in the event array a chunk ends.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Ending {
     #[default]
@@ -50,7 +53,8 @@ pub(super) enum Ending {
 impl<'a> Batch<'a> {
     pub(super) fn parse(chunk: &'a [u8]) -> Self {
         let mut batch = Self::default();
-        batch.intern(Spelling::Name, b"");
+        // The empty string comes first, so that it is `Symbol::EMPTY` in every batch.
+        batch.intern(TextKind::Name, b"");
         let mut scanner = Scanner::new(chunk);
         while let Ok(byte) = scanner.peek() {
             let start = scanner.position;
@@ -76,11 +80,7 @@ impl<'a> Batch<'a> {
                 }
                 Err(Stop::Malformed) => {
                     batch.n_skipped += 1;
-                    let mut braces =
-                        memchr_iter(b'{', &chunk[start + 1..]).map(|offset| start + 1 + offset);
-                    scanner.position = braces
-                        .find(|&at| event::starts_at(chunk, at))
-                        .unwrap_or(chunk.len());
+                    scanner.position = next_event(chunk, start + 1);
                 }
             }
         }
@@ -88,17 +88,17 @@ impl<'a> Batch<'a> {
     }
 
     fn record(&mut self, event: &Event<'a>) {
-        self.ends_in_python = Some(event.category == b"python_function");
+        self.last_category = Some(event.category);
         match event.phase {
+            // Chrome's phases: `X` is an interval, `s` and `f` are the ends of an arrow, `C` is a
+            // counter, `i` is an instant, and `M` is metadata.
             b"X" => self.record_interval(event),
             b"s" | b"f" => self.record_flow(event),
             b"C" if event.name == b"AI Core Freq" => {
-                let megahertz = str::from_utf8(event.megahertz)
-                    .ok()
-                    .and_then(|text| text.parse().ok());
-                self.signals
-                    .frequencies
-                    .extend(Nanos::parse_micros(event.ts).zip(megahertz));
+                let megahertz = String::from_utf8_lossy(event.megahertz).parse();
+                if let (Some(time), Ok(megahertz)) = (Nanos::parse_micros(event.ts), megahertz) {
+                    self.signals.frequencies.push((time, megahertz));
+                }
             }
             b"i" if event.name == b"[memory]" => {
                 let peak = match event.device_type {
@@ -119,61 +119,68 @@ impl<'a> Batch<'a> {
         };
         let exact = Picos::parse_micros(event.dur).unwrap_or_default();
         let duration = exact.rounded().max(Nanos::ZERO);
-        let correlation = parse_unsigned(event.correlation);
-        let device_kind = match event.category {
-            b"cpu_op" | b"Operator" => return self.record_operator(event, start, duration),
-            b"python_function" => return self.record_python_call(event, start, duration),
-            // The autograd profiler's own traces have no categories.
-            b"" if event.pid == b"CPU functions" => {
-                return self.record_operator(event, start, duration);
-            }
+        match event.category {
+            b"cpu_op" | b"Operator" => self.record_operator(event, start, duration),
+            b"python_function" => self.record_python_call(event, start, duration),
+            // The legacy autograd profiler writes no categories.
+            b"" if event.pid == b"CPU functions" => self.record_operator(event, start, duration),
             b"user_annotation"
                 if event.name.starts_with(b"gloo:") || event.name.starts_with(b"mpi:") =>
             {
-                return self.record_host_collective(event, start, duration);
+                self.record_host_collective(event, start, duration);
             }
             b"user_annotation" => {
                 let span = self.span(SpanKind::Range, event.name, event, start, duration);
-                return self.spans.push((span, RawInputs::default()));
+                self.spans.push((span, RawInputs::default()));
             }
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"xpu_runtime" | b"xpu_driver" => {
-                self.is_xpu |= event.category.starts_with(b"xpu");
-                let Some(correlation) = correlation else {
-                    return;
-                };
-                let name = self.intern(Spelling::Name, event.name);
-                let thread = self.thread(event);
-                return self.launches.push(LaunchCall {
-                    name,
-                    thread,
-                    start,
-                    duration,
-                    correlation,
-                });
+                self.record_launch(event, start, duration);
             }
-            b"kernel" if !event.collective.is_empty() => DeviceEventKind::Collective,
-            b"kernel" | b"Kernel" => DeviceEventKind::Kernel,
-            b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => DeviceEventKind::Copy,
-            b"" if !event.task_type.is_empty() || event.name.starts_with(b"hcom_") => {
-                DeviceEventKind::NpuTask
-            }
-            _ => return self.record_signal(event, start, duration),
+            _ => match device_event_kind(event) {
+                Some(kind) => self.record_device_event(kind, event, start, exact),
+                None => self.record_signal(event, start, duration),
+            },
+        }
+    }
+
+    fn record_launch(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
+        self.is_xpu |= event.category.starts_with(b"xpu");
+        let Some(correlation) = parse_unsigned(event.correlation) else {
+            return;
         };
-        let device_event = DeviceEvent {
-            kind: device_kind,
-            name: self.intern(Spelling::Name, event.name),
-            task_type: self.intern(Spelling::Name, event.task_type),
+        let launch = LaunchCall {
+            name: self.intern(TextKind::Name, event.name),
+            thread: self.thread(event),
             start,
-            duration: exact,
+            duration,
             correlation,
+        };
+        self.launches.push(launch);
+    }
+
+    fn record_device_event(
+        &mut self,
+        kind: DeviceEventKind,
+        event: &Event<'a>,
+        start: Nanos,
+        duration: Picos,
+    ) {
+        let device_event = DeviceEvent {
+            kind,
+            name: self.intern(TextKind::Name, event.name),
+            task_type: self.intern(TextKind::Name, event.task_type),
+            start,
+            duration,
+            correlation: parse_unsigned(event.correlation),
         };
         self.device_events.push(device_event);
     }
 
-    /// It runs beside the thread that it is listed on, so it gets a thread of its own.
+    /// Records a gloo or MPI collective. It overlaps the operators of the thread that it is listed
+    /// on, so it gets a thread of its own.
     fn record_host_collective(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
         let thread = self.threads.insert_full((b"collectives", event.tid)).0 as u32;
-        let name = self.intern(Spelling::Name, event.name);
+        let name = self.intern(TextKind::Name, event.name);
         self.spans.push((
             Span::new(SpanKind::Operator, name, thread, start, duration),
             RawInputs::default(),
@@ -181,22 +188,25 @@ impl<'a> Batch<'a> {
     }
 
     fn record_signal(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
-        if let Some(n_bytes) = parse_unsigned(event.n_bytes).filter(|_| !event.transport.is_empty())
+        if !event.transport.is_empty()
+            && let Some(n_bytes) = parse_unsigned(event.n_bytes)
         {
-            let leaves_chip = event.transport == b"SDMA" && event.link != b"ON_CHIP";
-            return self
-                .signals
-                .transfers
-                .get_or_insert_default()
-                .extend(leaves_chip.then_some(Transfer {
+            let transfers = self.signals.transfers.get_or_insert_default();
+            if event.transport == b"SDMA" && event.link != b"ON_CHIP" {
+                transfers.push(Transfer {
                     start,
                     duration,
                     n_bytes,
-                }));
+                });
+            }
+            return;
         }
-        let collection = (event.category == b"GC").then_some(HostEventKind::GarbageCollection);
-        if let Some(kind) = collection.or_else(|| HostEventKind::of_runtime_call(event.name)) {
-            let name = self.intern(Spelling::Name, event.name);
+        let kind = match event.category {
+            b"GC" => Some(HostEventKind::GarbageCollection),
+            _ => HostEventKind::of_runtime_call(event.name),
+        };
+        if let Some(kind) = kind {
+            let name = self.intern(TextKind::Name, event.name);
             let thread = self.thread(event);
             self.signals.events.push(HostEvent {
                 kind,
@@ -215,23 +225,20 @@ impl<'a> Batch<'a> {
         let span = Span {
             link: sequence.map_or(Span::NO_LINK, |number| number as u32),
             forward_thread: forward_thread as u8,
-            stack: self.intern(Spelling::Name, event.stack),
+            stack: self.intern(TextKind::Name, event.stack),
             ..self.span(kind, event.name, event, start, duration)
         };
-        let [dims, types, values, strides] = [event.dims, event.types, event.values, event.strides]
-            .map(|list| self.intern(Spelling::Json, list));
-        // Only torch_npu writes lists as strings. A trace cut before its device half has no other sign.
+        let inputs = RawInputs {
+            dims: self.intern(TextKind::Json, event.dims),
+            types: self.intern(TextKind::Json, event.types),
+            values: self.intern(TextKind::Json, event.values),
+            strides: self.intern(TextKind::Json, event.strides),
+        };
+        // Only torch_npu writes its lists as strings, and its stacks with `;\r\n`. If a trace is
+        // cut before the device's events, nothing else shows that it came from Ascend.
         self.is_ascend |=
             event.types.starts_with(b"\"") || memmem::find(event.stack, br";\r\n").is_some();
-        self.spans.push((
-            span,
-            RawInputs {
-                dims,
-                types,
-                values,
-                strides,
-            },
-        ));
+        self.spans.push((span, inputs));
     }
 
     fn record_python_call(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
@@ -276,18 +283,18 @@ impl<'a> Batch<'a> {
     ) -> Span {
         Span::new(
             kind,
-            self.intern(Spelling::Name, name),
+            self.intern(TextKind::Name, name),
             self.thread(event),
             start,
             duration,
         )
     }
 
-    fn intern(&mut self, spelling: Spelling, text: &'a [u8]) -> Symbol {
+    fn intern(&mut self, kind: TextKind, text: &'a [u8]) -> Symbol {
         if text.is_empty() && !self.texts.is_empty() {
             return Symbol::EMPTY;
         }
-        Symbol(self.texts.insert_full((spelling, text)).0 as u32)
+        Symbol(self.texts.insert_full((kind, text)).0 as u32)
     }
 
     fn thread(&mut self, event: &Event<'a>) -> u32 {
@@ -297,24 +304,43 @@ impl<'a> Batch<'a> {
     }
 }
 
+/// The offset of the first event at or after `from`, or the chunk's length if there is none.
+fn next_event(chunk: &[u8], from: usize) -> usize {
+    memchr_iter(b'{', &chunk[from..])
+        .map(|offset| from + offset)
+        .find(|&brace| event::starts_at(chunk, brace))
+        .unwrap_or(chunk.len())
+}
+
+/// What `event` did on the device, or `None` if it happened on the host.
+fn device_event_kind(event: &Event<'_>) -> Option<DeviceEventKind> {
+    match event.category {
+        b"kernel" if !event.collective.is_empty() => Some(DeviceEventKind::Collective),
+        b"kernel" | b"Kernel" => Some(DeviceEventKind::Kernel),
+        b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => Some(DeviceEventKind::Copy),
+        b"" if !event.task_type.is_empty() || event.name.starts_with(b"hcom_") => {
+            Some(DeviceEventKind::NpuTask)
+        }
+        _ => None,
+    }
+}
+
 /// The kind and the bare name of a Python event.
 pub(crate) fn python_call(name: &[u8]) -> (SpanKind, &[u8]) {
     if let Some(instance) = name.strip_prefix(b"nn.Module: ") {
         (SpanKind::Module, instance)
     } else if let Some(description) = name.strip_prefix(b"<built-in ") {
-        // `method pow of Tensor object at 0x7f..>`: the address would make every name distinct.
-        (
-            SpanKind::Builtin,
-            description
-                .split(|byte| b" >".contains(byte))
-                .nth(1)
-                .unwrap_or_default(),
-        )
+        // The description reads `method pow of Tensor object at 0x7f..>`. Only `pow` is kept,
+        // because the address would make every name distinct.
+        let mut words = description.split(|byte| b" >".contains(byte));
+        (SpanKind::Builtin, words.nth(1).unwrap_or_default())
     } else {
         (SpanKind::Frame, name)
     }
 }
 
+/// Classifies an event of the operators' category, which also holds autograd nodes, compiled
+/// regions and, in some formats, users' ranges.
 pub(crate) fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
     const COMPILED: [&[u8]; 4] = [
         b"Torch-Compiled Region",

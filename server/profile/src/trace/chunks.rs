@@ -11,7 +11,7 @@ pub(super) struct Chunks<R> {
     chunk_size: usize,
     remainder: Vec<u8>,
     pub(super) is_exhausted: bool,
-    /// What ended the stream early. The bytes before it are still good.
+    /// The error that ended the stream early, if any. The bytes before it are still good.
     pub(super) failure: Option<io::Error>,
 }
 
@@ -43,8 +43,10 @@ impl<R: Read> Iterator for Chunks<R> {
             .read_to_end(&mut chunk);
         self.is_exhausted = !matches!(outcome, Ok(n_bytes) if n_bytes == self.chunk_size);
         self.failure = outcome.err();
-        let last_event = memrchr_iter(b'{', &chunk).find(|&at| event::starts_at(&chunk, at));
-        if let Some(cut) = last_event.filter(|_| !self.is_exhausted) {
+        // The chunk's last event is probably incomplete, so it starts the next chunk.
+        if !self.is_exhausted
+            && let Some(cut) = memrchr_iter(b'{', &chunk).find(|&at| event::starts_at(&chunk, at))
+        {
             self.remainder = chunk.split_off(cut);
         }
         Some(chunk)

@@ -2,7 +2,8 @@
 
 use super::scan::{Scan, Scanner, unquote};
 
-/// The members we use. An absent one is empty; strings have lost their quotes but keep their escapes.
+/// The members of an event that hotfuse uses. A missing member is empty. Strings have lost their
+/// quotes but keep their escapes.
 #[derive(Default)]
 pub(super) struct Event<'a> {
     pub(super) phase: &'a [u8],
@@ -24,14 +25,14 @@ pub(super) struct Event<'a> {
     /// `args.name`, which names a process in a metadata event.
     pub(super) label: &'a [u8],
     pub(super) megahertz: &'a [u8],
-    /// These two describe an allocation.
+    // An allocation:
     pub(super) total_allocated: &'a [u8],
     pub(super) device_type: &'a [u8],
-    /// These three describe a piece of a collective.
+    // A piece of a collective:
     pub(super) transport: &'a [u8],
     pub(super) link: &'a [u8],
     pub(super) n_bytes: &'a [u8],
-    /// These four are whole JSON values.
+    // An operator's arguments, as whole JSON values with their quotes or brackets:
     pub(super) dims: &'a [u8],
     pub(super) types: &'a [u8],
     pub(super) values: &'a [u8],

@@ -10,8 +10,8 @@ use std::path::Path;
 
 pub(crate) use self::batch::{operator_kind, python_call};
 
-use self::batch::{Batch, Spelling};
-use crate::bytes;
+use self::batch::{Batch, TextKind};
+use crate::bytes::{self, TextCache};
 use crate::error::{Cause, Error};
 use crate::inputs::{InputsTable, RawInputs};
 use crate::model::Span;
@@ -25,7 +25,7 @@ use crate::time::{Nanos, Picos};
 pub(crate) struct Trace {
     pub(crate) symbols: Symbols,
     pub(crate) inputs: InputsTable,
-    /// Pairs of `pid` and `tid`; events hold an index into this.
+    /// The `pid` and `tid` of each thread. An event's `thread` is an index into this set.
     pub(crate) threads: FastSet<(Symbol, Symbol)>,
     pub(crate) spans: Vec<Span>,
     pub(crate) launches: Vec<LaunchCall>,
@@ -37,7 +37,9 @@ pub(crate) struct Trace {
     pub(crate) is_ascend: bool,
     pub(crate) is_xpu: bool,
     pub(crate) is_cut_short: bool,
+    /// Whether the last event that was read is one of Python's.
     pub(crate) ends_in_python: bool,
+    /// How many damaged events were skipped.
     n_skipped: usize,
 }
 
@@ -47,6 +49,7 @@ pub(crate) struct LaunchCall {
     pub(crate) thread: u32,
     pub(crate) start: Nanos,
     pub(crate) duration: Nanos,
+    /// The id that the device's events carry if this call launched them.
     pub(crate) correlation: u64,
 }
 
@@ -93,17 +96,19 @@ impl Trace {
             .map_err(|cause| cause.at(path))
     }
 
-    /// The index of a thread, for a reader that fills the trace itself.
+    /// Adds a thread and returns its index, for readers that fill a trace from another format.
     pub(crate) fn thread(&mut self, process: u64, thread: u64) -> u32 {
         let [process, thread] = [process, thread].map(|id| self.symbols.intern(&id.to_string()));
         self.threads.insert_full((process, thread)).0 as u32
     }
 
-    /// glibc grows a block of under 32 MiB by copying it, and keeps the old one, which doubled the peak. A larger
-    /// block is remapped instead, and its unused pages cost nothing.
+    /// Reserves 32 MiB for each list of events, to keep the peak of memory low.
+    ///
+    /// glibc grows a smaller block by copying it and keeps the old one, which doubles the peak. It
+    /// remaps a larger block instead, and the unused pages cost nothing.
     fn prepare_to_grow(&mut self) {
         fn reserve<T>(list: &mut Vec<T>) {
-            // Without the room, it grows as usual.
+            // If this fails, the list simply grows as usual.
             let _ = list.try_reserve_exact((32 << 20) / size_of::<T>() + 1);
         }
         reserve(&mut self.spans);
@@ -112,7 +117,7 @@ impl Trace {
         reserve(&mut self.flows);
     }
 
-    /// Roughly.
+    /// An estimate of the memory that the trace holds.
     pub(crate) fn n_bytes(&self) -> usize {
         size_of_val(&self.spans[..])
             + size_of_val(&self.launches[..])
@@ -123,6 +128,7 @@ impl Trace {
             + self.symbols.n_bytes()
     }
 
+    /// A warning about what could not be read, if anything.
     pub(crate) fn damage(&self) -> Option<String> {
         let cut = "the trace ends early, so the profile is partial; every whole event was kept";
         let skipped = format!(
@@ -137,45 +143,39 @@ impl Trace {
         }
     }
 
-    fn absorb(&mut self, batch: Batch<'_>) {
-        let mut intern = |spelling, raw| match spelling {
-            Spelling::Name => self.symbols.intern(&scan::decode_name(raw)),
-            Spelling::Json => self.symbols.intern(&String::from_utf8_lossy(raw)),
+    /// Appends a batch's records, translating its own numbers for strings and threads into ours.
+    fn absorb(&mut self, batch: Batch<'_>, texts: &TextCache) {
+        let mut intern = |kind, raw| match kind {
+            TextKind::Name => self.symbols.intern(&scan::unescape(&texts.text(raw))),
+            TextKind::Json => self.symbols.intern(&texts.text(raw)),
         };
         let symbols: Vec<_> = batch
             .texts
             .iter()
-            .map(|&(spelling, raw)| intern(spelling, raw))
+            .map(|&(kind, raw)| intern(kind, raw))
             .collect();
-        let threads: Vec<_> = (batch.threads.iter())
-            .map(|&(pid, tid)| (intern(Spelling::Name, pid), intern(Spelling::Name, tid)))
+        let threads: Vec<_> = batch
+            .threads
+            .iter()
+            .map(|&(pid, tid)| (intern(TextKind::Name, pid), intern(TextKind::Name, tid)))
             .map(|thread| self.threads.insert_full(thread).0 as u32)
             .collect();
         let symbol = |local: Symbol| symbols[local.0 as usize];
         let thread = |local: u32| threads[local as usize];
 
-        self.spans.extend(batch.spans.into_iter().map(
-            |(
-                span,
-                RawInputs {
-                    dims,
-                    types,
-                    values,
-                    strides,
-                },
-            )| Span {
+        self.spans
+            .extend(batch.spans.into_iter().map(|(span, raw)| Span {
                 name: symbol(span.name),
                 stack: symbol(span.stack),
                 thread: thread(span.thread),
                 inputs: self.inputs.intern(RawInputs {
-                    dims: symbol(dims),
-                    types: symbol(types),
-                    values: symbol(values),
-                    strides: symbol(strides),
+                    dims: symbol(raw.dims),
+                    types: symbol(raw.types),
+                    values: symbol(raw.values),
+                    strides: symbol(raw.strides),
                 }),
                 ..span
-            },
-        ));
+            }));
         self.launches
             .extend(batch.launches.into_iter().map(|launch| LaunchCall {
                 name: symbol(launch.name),
@@ -192,29 +192,26 @@ impl Trace {
             thread: thread(flow.thread),
             ..flow
         }));
-        let events = batch.signals.events.into_iter();
-        self.signals.events.extend(events.map(|event| HostEvent {
-            name: symbol(event.name),
-            thread: thread(event.thread),
-            ..event
-        }));
-        self.signals.peak_host_memory = self
-            .signals
-            .peak_host_memory
-            .max(batch.signals.peak_host_memory);
-        self.signals.peak_device_memory = self
-            .signals
-            .peak_device_memory
-            .max(batch.signals.peak_device_memory);
-        self.signals.frequencies.extend(batch.signals.frequencies);
-        batch
-            .signals
-            .transfers
-            .into_iter()
-            .for_each(|more| self.signals.transfers.get_or_insert_default().extend(more));
+        let signals = &mut self.signals;
+        let more = batch.signals;
+        signals
+            .events
+            .extend(more.events.into_iter().map(|event| HostEvent {
+                name: symbol(event.name),
+                thread: thread(event.thread),
+                ..event
+            }));
+        signals.peak_host_memory = signals.peak_host_memory.max(more.peak_host_memory);
+        signals.peak_device_memory = signals.peak_device_memory.max(more.peak_device_memory);
+        signals.frequencies.extend(more.frequencies);
+        if let Some(transfers) = more.transfers {
+            signals.transfers.get_or_insert_default().extend(transfers);
+        }
         self.is_ascend |= batch.is_ascend;
         self.is_xpu |= batch.is_xpu;
-        self.ends_in_python = batch.ends_in_python.unwrap_or(self.ends_in_python);
+        if let Some(category) = batch.last_category {
+            self.ends_in_python = category == b"python_function";
+        }
         self.n_skipped += batch.n_skipped;
     }
 }

@@ -5,8 +5,6 @@
 
 use memchr::memchr;
 
-use crate::bytes;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
     /// The bytes ran out; more may complete the value.
@@ -26,7 +24,7 @@ impl<'a> Scanner<'a> {
         Self { bytes, position: 0 }
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     #[inline]
     pub(super) fn peek(&mut self) -> Scan<u8> {
         let (position, byte) = self.token_from(self.position)?;
@@ -34,6 +32,7 @@ impl<'a> Scanner<'a> {
         Ok(byte)
     }
 
+    /// Consumes the next byte if it is `expected`, and says whether it was.
     #[inline]
     pub(super) fn eat(&mut self, expected: u8) -> Scan<bool> {
         let found = self.peek()? == expected;
@@ -41,7 +40,8 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
-    /// Inside an object: the next key with its colon consumed, or `None` after the closing brace.
+    /// Consumes an object's next key and its colon. At the closing brace, consumes that and returns
+    /// `None`.
     #[inline]
     pub(super) fn key(&mut self) -> Scan<Option<&'a [u8]>> {
         self.eat(b',')?;
@@ -61,7 +61,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// A member's value as written, quotes and brackets included.
+    /// Consumes a member's value, and returns it as written, with its quotes or brackets.
     #[inline]
     pub(super) fn value(&mut self) -> Scan<&'a [u8]> {
         let first = self.peek()?;
@@ -71,11 +71,8 @@ impl<'a> Scanner<'a> {
             b'[' | b'{' => self.container_end(start)?,
             _ => {
                 let ends = |&byte: &u8| byte <= b' ' || matches!(byte, b',' | b'}' | b']');
-                start
-                    + self.bytes[start..]
-                        .iter()
-                        .position(ends)
-                        .ok_or(Stop::Incomplete)?
+                let length = self.bytes[start..].iter().position(ends);
+                start + length.ok_or(Stop::Incomplete)?
             }
         };
         if self.position == start {
@@ -85,6 +82,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// The offset and the value of the first byte from `position` on that is not white space.
     #[inline]
     fn token_from(&self, mut position: usize) -> Scan<(usize, u8)> {
         loop {
@@ -96,6 +94,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// The offset of the next quote that no backslash escapes.
     #[inline]
     fn unescaped_quote(&self, mut from: usize) -> Scan<usize> {
         loop {
@@ -112,14 +111,16 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// The offset after the quote that closes a string value, which may hold unescaped quotes.
     #[inline]
     fn member_string_end(&self, mut from: usize) -> Scan<usize> {
         loop {
             from = self.unescaped_quote(from)? + 1;
             let closes = match self.token_from(from)? {
-                (brace, b'}') => {
-                    !matches!(self.token_from(brace + 1), Ok((_, next)) if !b",]}{".contains(&next))
-                }
+                (brace, b'}') => match self.token_from(brace + 1) {
+                    Ok((_, next)) => b",]}{".contains(&next),
+                    Err(_) => true,
+                },
                 (comma, b',') => self.member_follows(comma + 1)?,
                 _ => false,
             };
@@ -138,6 +139,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
+    /// The offset after the bracket that closes the array or object which opens at `position`.
     fn container_end(&self, mut position: usize) -> Scan<usize> {
         let mut depth = 0_usize;
         loop {
@@ -168,7 +170,7 @@ pub(super) fn unquote(value: &[u8]) -> &[u8] {
     }
 }
 
-/// A tool that rewrites a trace through floats turns the id `1` into `1.0`.
+/// Strips a trailing `.0`. A tool that rewrites a trace through floats turns the id `1` into `1.0`.
 pub(super) fn whole_part(text: &[u8]) -> &[u8] {
     text.strip_suffix(b".0").unwrap_or(text)
 }
@@ -181,12 +183,13 @@ pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
     })
 }
 
-/// Decodes a name. No name holds a control character, so `\t` and `\n` are left as the parts of a
-/// Windows path that they are.
-pub(super) fn decode_name(raw: &[u8]) -> String {
-    let text = bytes::text(raw);
+/// Resolves the JSON escapes in a name.
+///
+/// No real name holds a control character, so `\t` and `\n` are left alone: they come from a
+/// Windows path that the profiler did not escape.
+pub(super) fn unescape(text: &str) -> String {
     let mut decoded = String::with_capacity(text.len());
-    let mut rest = &*text;
+    let mut rest = text;
     while let Some((plain, escape)) = rest.split_once('\\') {
         decoded.push_str(plain);
         let (character, length) = match escape.as_bytes().first() {
@@ -200,7 +203,8 @@ pub(super) fn decode_name(raw: &[u8]) -> String {
     decoded + rest
 }
 
-/// `u6a21`, or a surrogate pair `ud83d\ude00`; with the number of bytes it takes.
+/// Decodes `u6a21`, or a surrogate pair such as `ud83d\ude00`. Returns the character and the
+/// escape's length in bytes.
 fn decode_unicode(escape: &str) -> Option<(char, usize)> {
     let unit = |at: usize| u16::from_str_radix(escape.get(at..at + 4)?, 16).ok();
     let second = escape
@@ -217,12 +221,17 @@ fn decode_unicode(escape: &str) -> Option<(char, usize)> {
 mod tests {
     use super::*;
 
+    fn decode(bytes: &[u8]) -> String {
+        unescape(&crate::bytes::text(bytes))
+    }
+
     fn members(object: &str) -> Scan<Vec<(String, String)>> {
         let mut scanner = Scanner::new(object.as_bytes());
         let mut found = Vec::new();
         scanner.eat(b'{')?;
         while let Some(key) = scanner.key()? {
-            found.push((decode_name(key), decode_name(unquote(scanner.value()?))));
+            let value = unquote(scanner.value()?);
+            found.push((decode(key), decode(value)));
         }
         Ok(found)
     }
@@ -245,11 +254,11 @@ mod tests {
     #[test]
     fn windows_paths_survive_with_or_without_escaping() {
         assert_eq!(
-            decode_name(br"src\train\utils\net.py"),
+            unescape(r"src\train\utils\net.py"),
             r"src\train\utils\net.py"
         );
-        assert_eq!(decode_name(br"src\\train\\net.py"), r"src\train\net.py");
-        assert_eq!(decode_name(br"\u6a21\ud83d\ude00.py"), "模😀.py");
+        assert_eq!(unescape(r"src\\train\\net.py"), r"src\train\net.py");
+        assert_eq!(unescape(r"\u6a21\ud83d\ude00.py"), "模😀.py");
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Streams a Chrome trace through all cores in bounded memory.
 //!
-//! Chunks are cut where an event seems to start and parsed in parallel. That guess is checked: when a
-//! chunk turns out to end inside an event, the next one is parsed again, joined to the unfinished part.
+//! Chunks are cut where an event seems to start and parsed in parallel. That guess is checked: when
+//! a chunk turns out to end inside an event, the next one is parsed again, joined to the unfinished
+//! part.
 
 use std::io::Read;
 
@@ -12,6 +13,7 @@ use super::Trace;
 use super::batch::{Batch, Ending};
 use super::chunks::Chunks;
 use super::scan::{Scan, Scanner, Stop};
+use crate::bytes::TextCache;
 use crate::error::Cause;
 use crate::limits::{self, MAX_VALUE_MB};
 use crate::monitor::Monitor;
@@ -41,7 +43,7 @@ pub(super) fn read(
         limits::ensure_room(stream.trace.n_bytes())?;
         round = next_round;
     }
-    // Any other failure is a cut, and what came before it is good.
+    // After any other read error the trace counts as cut short, and its earlier events are kept.
     match chunks.failure.map(Cause::from) {
         Some(Cause::Bomb) => Err(Cause::Bomb),
         _ => Ok(stream.finish()),
@@ -51,8 +53,10 @@ pub(super) fn read(
 #[derive(Default)]
 struct Stream {
     trace: Trace,
+    texts: TextCache,
     /// The start of an unfinished event or, once the array has closed, what follows it.
     pending: Vec<u8>,
+    /// Whether the event array's closing bracket has been read.
     is_closed: bool,
 }
 
@@ -78,6 +82,7 @@ impl Stream {
         })
     }
 
+    /// Reads up to the first event, and says whether there is an event array at all.
     fn open_array(&mut self, scanner: &mut Scanner<'_>) -> Scan<bool> {
         if scanner.eat(b'[')? {
             return Ok(true);
@@ -89,7 +94,8 @@ impl Stream {
         }
     }
 
-    /// Reads top-level members; true when it stopped inside the event array.
+    /// Reads the trace's top-level members. Returns true if it stopped at the start of the event
+    /// array, and false at the end of the object.
     fn read_metadata(&mut self, scanner: &mut Scanner<'_>) -> Scan<bool> {
         while let Some(key) = scanner.key()? {
             if key == b"traceEvents" {
@@ -133,13 +139,13 @@ impl Stream {
             self.pending = chunk[offset..].to_vec();
         }
         self.is_closed = matches!(batch.ending, Ending::Closed(_));
-        self.trace.absorb(batch);
+        self.trace.absorb(batch, &self.texts);
     }
 
     fn finish(mut self) -> Trace {
         let trailer = std::mem::take(&mut self.pending);
         if self.is_closed {
-            // Damage after the last event costs at most the rank.
+            // The metadata after the events is optional, so damage there is no error.
             _ = self.read_metadata(&mut Scanner::new(&trailer));
         }
         Trace {
@@ -155,7 +161,8 @@ mod tests {
 
     use super::*;
 
-    /// Synthetic. The `args` hold what looks like the start of an event, to mislead the cutter.
+    /// A synthetic trace. Each event's `args` hold what looks like the start of another event, to
+    /// mislead the code that cuts chunks.
     fn trace_of(n_events: usize) -> String {
         let event = |index| {
             format!(

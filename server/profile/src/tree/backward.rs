@@ -1,36 +1,39 @@
-//! Finds the forward operator of each backward node: by the trace's own arrows where it has them, and
-//! by autograd's sequence numbers elsewhere.
+//! Finds the forward operator of each backward node: by the trace's own arrows where it has them,
+//! and by autograd's sequence numbers elsewhere.
 
 use foldhash::HashMap;
 
 use crate::model::{Span, SpanId, SpanKind};
+use crate::symbols::{Symbol, Symbols};
+use crate::time::Nanos;
 use crate::trace::{Flow, FlowKind, Trace};
+
+/// How many of the latest operators with a node's sequence number are considered as its maker.
+const MAX_CANDIDATES: usize = 64;
 
 pub(super) fn link(spans: &mut [Span], trace: &Trace) {
     link_by_flows(spans, &trace.flows);
     link_by_sequence(spans, trace);
-    // The engine's wrapper runs operators of its own, such as the sums that undo broadcasting.
+    link_wrappers(spans, &trace.symbols);
+}
+
+/// Gives each of the engine's wrappers the forward operator of the node inside it.
+///
+/// A wrapper is named like `autograd::engine::evaluate_function: MulBackward0`. It runs operators
+/// of its own, such as the sums that undo broadcasting.
+fn link_wrappers(spans: &mut [Span], symbols: &Symbols) {
     for index in 0..spans.len() {
-        let Span {
-            parent,
-            forward,
-            name,
-            ..
-        } = spans[index];
-        let wraps_it = |outer: &&mut Span| {
-            outer.kind == SpanKind::Backward
-                && trace
-                    .symbols
-                    .text(outer.name)
-                    .strip_suffix(trace.symbols.text(name))
-                    .is_some_and(|rest| rest.ends_with(": "))
+        let node = spans[index];
+        let (Some(forward), Some(parent)) = (node.forward(), node.parent()) else {
+            continue;
         };
-        if let Some(wrapper) = forward
-            .checked()
-            .and(spans.get_mut(parent.index()))
-            .filter(wraps_it)
+        let parent = &mut spans[parent.index()];
+        let prefix = symbols
+            .text(parent.name)
+            .strip_suffix(symbols.text(node.name));
+        if parent.kind == SpanKind::Backward && prefix.is_some_and(|prefix| prefix.ends_with(": "))
         {
-            wrapper.forward = forward;
+            parent.forward = forward;
         }
     }
 }
@@ -65,63 +68,74 @@ fn link_by_flows(spans: &mut [Span], flows: &[Flow]) {
     }
 }
 
+/// The indices of the spans that start where one end of an arrow lies.
 fn starting_at(spans: &[Span], flow: &Flow) -> std::ops::Range<usize> {
     let at = (flow.thread, flow.time);
     spans.partition_point(|span| (span.thread, span.start) < at)
         ..spans.partition_point(|span| (span.thread, span.start) <= at)
 }
 
-/// Operators that made no node leave the number unchanged, so the last to hold it made the node.
+/// A forward operator that carries a sequence number. The fields are in the order of sorting.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Holder {
+    process: Symbol,
+    sequence: u32,
+    start: Nanos,
+    id: SpanId,
+    thread: u32,
+}
+
+/// Links each remaining node to the last operator before it that has the same sequence number.
+///
+/// Autograd advances the number only when an operator makes a node. Several operators may thus
+/// carry the same number, and the last of them made the node.
 fn link_by_sequence(spans: &mut [Span], trace: &Trace) {
     let process = |span: &Span| trace.threads[span.thread as usize].0;
-    let mut holders: Vec<_> = (spans.iter().zip(0..))
+    let mut holders: Vec<_> = spans
+        .iter()
+        .zip(0..)
         .filter(|(span, _)| is_forward(span))
-        .map(|(span, id)| (process(span), span.link, span.start, SpanId(id)))
+        .map(|(span, id)| Holder {
+            process: process(span),
+            sequence: span.link,
+            start: span.start,
+            id: SpanId(id),
+            thread: span.thread,
+        })
         .collect();
     holders.sort_unstable();
     let candidates = |node: &Span| {
-        let first =
-            holders.partition_point(|holder| (holder.0, holder.1) < (process(node), node.link));
+        let key = (process(node), node.link);
+        let first = holders.partition_point(|holder| (holder.process, holder.sequence) < key);
         let end = holders.partition_point(|holder| {
-            (holder.0, holder.1, holder.2) <= (process(node), node.link, node.start)
+            ((holder.process, holder.sequence), holder.start) <= (key, node.start)
         });
-        holders[first..end].iter().map(|holder| holder.3)
+        holders[first..end].iter().rev().take(MAX_CANDIDATES)
     };
-    let nodes: Vec<_> = (0..spans.len())
-        .filter(|&at| spans[at].kind == SpanKind::Backward && spans[at].link != Span::NO_LINK)
-        .collect();
+    let is_node = |span: &Span| span.kind == SpanKind::Backward && span.link != Span::NO_LINK;
 
-    // Each thread counts for itself. A node names its thread by autograd's own number, which the trace
-    // does not explain: that is the thread that holds the most of those nodes' sequence numbers.
+    // Each thread has its own sequence. A node names its forward thread by autograd's own id, which
+    // the trace does not map to a `tid`. So the nodes with one such id vote for the threads that
+    // hold their sequence numbers.
     let mut votes: HashMap<(u8, u32), usize> = HashMap::default();
-    for node in nodes.iter().map(|&at| &spans[at]) {
-        let mut threads: Vec<_> = candidates(node)
-            .rev()
-            .take(64)
-            .map(|id| spans[id.index()].thread)
-            .collect();
+    for node in spans.iter().filter(|span| is_node(span)) {
+        let mut threads: Vec<_> = candidates(node).map(|holder| holder.thread).collect();
         threads.sort_unstable();
         threads.dedup();
         for thread in threads {
             *votes.entry((node.forward_thread, thread)).or_default() += 1;
         }
     }
-    for at in nodes {
-        let node = spans[at];
-        let support = |id: &SpanId| {
-            (
-                votes.get(&(node.forward_thread, spans[id.index()].thread)),
-                spans[id.index()].start,
-                *id,
-            )
-        };
-        if let Some(forward) = candidates(&node)
-            .rev()
-            .take(64)
-            .max_by_key(support)
-            .filter(|_| node.forward().is_none())
-        {
-            spans[at].forward = forward;
+    for node in spans {
+        if !is_node(node) || node.forward().is_some() {
+            continue;
+        }
+        let maker = candidates(node).max_by_key(|holder| {
+            let n_votes = votes.get(&(node.forward_thread, holder.thread));
+            (n_votes, holder.start, holder.id)
+        });
+        if let Some(maker) = maker {
+            node.forward = maker.id;
         }
     }
 }

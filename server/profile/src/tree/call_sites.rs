@@ -6,16 +6,16 @@ use crate::frame::Frame;
 use crate::model::{Span, SpanId, SpanKind};
 use crate::symbols::{Symbol, Symbols};
 
-/// One entry of a call stack: a function, and the line it stood on.
+/// One entry of a call stack: a function, and the line that it was executing.
 #[derive(Clone, Copy)]
 struct Entry {
     function: Symbol,
     line: u32,
-    /// Part of `nn.Module.__call__`.
+    /// Whether the function is part of `nn.Module.__call__`.
     calls_module: bool,
 }
 
-/// Takes nested spans in preorder, and returns them with a frame above each run of spans whose stacks
+/// Inserts frames into a tree of spans in preorder. Consecutive spans share a frame if their stacks
 /// agree down to that frame's call site.
 pub(super) fn insert_frames(spans: &[Span], symbols: &mut Symbols) -> Vec<Span> {
     let mut stacks: HashMap<Symbol, Vec<Entry>> = HashMap::default();
@@ -29,7 +29,7 @@ pub(super) fn insert_frames(spans: &[Span], symbols: &mut Symbols) -> Vec<Span> 
     builder.spans
 }
 
-/// Outermost first.
+/// Parses a call stack into its entries, the outermost first.
 fn parse_stack(stack: Symbol, symbols: &mut Symbols) -> Vec<Entry> {
     let text = symbols
         .text(stack)
@@ -49,19 +49,33 @@ fn parse_stack(stack: Symbol, symbols: &mut Symbols) -> Vec<Entry> {
 #[derive(Default)]
 struct Builder {
     spans: Vec<Span>,
-    /// For each span added: its new id, and how many entries of a stack lie above it.
-    moved: Vec<(SpanId, usize)>,
+    /// What became of each input span, by its old index.
+    moved: Vec<Moved>,
     /// The path from the root to the last span added.
     open: Vec<SpanId>,
 }
 
+#[derive(Clone, Copy)]
+struct Moved {
+    new_id: SpanId,
+    /// How many entries of a call stack already have a frame above the span.
+    n_frames_above: usize,
+}
+
 impl Builder {
     fn add(&mut self, mut span: Span, stack: &[Entry]) {
-        let enclosing = span.parent().map(|parent| self.moved[parent.index()]);
-        let mut level = enclosing.map_or(0, |(id, _)| {
-            self.open.iter().rposition(|&open| open == id).unwrap_or(0) + 1
-        });
-        let n_above = enclosing.map_or(0, |(_, n_above)| n_above);
+        let mut level = 0;
+        let mut n_above = 0;
+        if let Some(parent) = span.parent() {
+            let parent = self.moved[parent.index()];
+            level = self
+                .open
+                .iter()
+                .rposition(|&open| open == parent.new_id)
+                .unwrap_or(0)
+                + 1;
+            n_above = parent.n_frames_above;
+        }
         let entries = stack.get(n_above..).unwrap_or_default();
         let n_continued = self.n_continued(entries, level, span.thread);
         let mut call_line = 0;
@@ -83,12 +97,16 @@ impl Builder {
             level += 1;
         }
         span.call_line = call_line;
-        let id = self.push(span, level);
-        self.moved.push((id, n_above.max(stack.len())));
+        let new_id = self.push(span, level);
+        self.moved.push(Moved {
+            new_id,
+            n_frames_above: n_above.max(stack.len()),
+        });
     }
 
-    /// How many of `entries` are calls that are still open, from `level` on.
+    /// How many of `entries` continue the frames that are open from `level` on.
     fn n_continued(&self, entries: &[Entry], level: usize, thread: u32) -> usize {
+        // The function of the open frame at `depth`, if it was called from the same line.
         let open = |depth: usize| {
             let frame = &self.spans[self.open.get(level + depth)?.index()];
             let call_line = depth
@@ -99,16 +117,14 @@ impl Builder {
         let n_same = (0..entries.len())
             .take_while(|&depth| open(depth) == Some(entries[depth].function))
             .count();
-        // One call of a module runs one `forward`. Another from the same place is another module's.
-        if n_same < entries.len() && open(n_same).is_some() {
-            return n_same
-                - entries[..n_same]
-                    .iter()
-                    .rev()
-                    .take_while(|entry| entry.calls_module)
-                    .count();
+        let is_other_function = n_same < entries.len() && open(n_same).is_some();
+        if !is_other_function {
+            return n_same;
         }
-        n_same
+        // One call of a module runs one `forward`. If the same line now calls another function, a
+        // new module call has begun, so the frames of `nn.Module.__call__` are new as well.
+        let shared = entries[..n_same].iter().rev();
+        n_same - shared.take_while(|entry| entry.calls_module).count()
     }
 
     fn push(&mut self, span: Span, level: usize) -> SpanId {

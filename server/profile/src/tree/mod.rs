@@ -13,11 +13,23 @@ use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
 use crate::trace::Trace;
 
-/// Device tasks, each with the index of its launch among `launches`.
+/// The device's tasks and the launches that started them, before the launches are in the tree.
 #[derive(Default)]
 pub(crate) struct Work {
-    pub(crate) tasks: Vec<(Task, Option<usize>)>,
-    pub(crate) launches: Vec<Span>,
+    pub(crate) tasks: Vec<(Task, Option<LaunchId>)>,
+    launches: Vec<Span>,
+}
+
+/// A launch's position in [`Work`].
+#[derive(Clone, Copy)]
+pub(crate) struct LaunchId(u32);
+
+impl Work {
+    pub(crate) fn add_launch(&mut self, launch: Span) -> LaunchId {
+        let link = self.launches.len() as u32;
+        self.launches.push(Span { link, ..launch });
+        LaunchId(link)
+    }
 }
 
 pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile {
@@ -37,13 +49,8 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         SpanKind::Operator => stacks != Stacks::CallSites || !is_user_range(span, &trace.symbols),
         _ => true,
     });
-    let mut launch_spans = vec![None; work.launches.len()];
-    spans.extend(
-        work.launches
-            .into_iter()
-            .zip(0..)
-            .map(|(launch, link)| Span { link, ..launch }),
-    );
+    let n_launches = work.launches.len();
+    spans.extend(work.launches);
 
     sort(&mut spans);
     nest(&mut spans);
@@ -55,17 +62,7 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     measure_subtrees(&mut spans);
     backward::link(&mut spans, &trace);
 
-    for (span, id) in spans
-        .iter()
-        .zip(0..)
-        .filter(|(span, _)| span.kind == SpanKind::Launch)
-    {
-        launch_spans[span.link as usize] = Some(SpanId(id));
-    }
-    let join = |(task, launch): (Task, Option<usize>)| Task {
-        launch: launch.and_then(|at| launch_spans[at]),
-        ..task
-    };
+    let tasks = with_launches(work.tasks, n_launches, &spans);
     let mut profile = Profile {
         device,
         stacks,
@@ -83,7 +80,7 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         lacks_later_calls: trace.is_cut_short && trace.ends_in_python,
         has_unread_files: false,
         details: Vec::new(),
-        tasks: work.tasks.into_iter().map(join).collect(),
+        tasks,
         spans,
         symbols: trace.symbols,
         inputs: trace.inputs,
@@ -95,6 +92,27 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     profile
 }
 
+/// Tells each task which span its launch has become, now that sorting has moved the spans.
+fn with_launches(
+    tasks: Vec<(Task, Option<LaunchId>)>,
+    n_launches: usize,
+    spans: &[Span],
+) -> Vec<Task> {
+    let mut span_of_launch = vec![None; n_launches];
+    for (span, id) in spans.iter().zip(0..) {
+        if span.kind == SpanKind::Launch {
+            span_of_launch[span.link as usize] = Some(SpanId(id));
+        }
+    }
+    tasks
+        .into_iter()
+        .map(|(task, launch)| Task {
+            launch: launch.and_then(|LaunchId(index)| span_of_launch[index as usize]),
+            ..task
+        })
+        .collect()
+}
+
 pub(crate) fn is_too_deep(spans: &[Span]) -> bool {
     let mut open_ends = Vec::new();
     spans.iter().zip(0..).any(|(span, index)| {
@@ -104,30 +122,34 @@ pub(crate) fn is_too_deep(spans: &[Span]) -> bool {
     })
 }
 
-/// The ranges that diagnosis looks at. The tree keeps none.
+/// Copies out the ranges that diagnosis needs, since ranges are dropped from the tree.
 fn host_events(spans: &[Span], symbols: &Symbols) -> Vec<HostEvent> {
     let mut kinds = foldhash::HashMap::default();
-    let event = |span: &Span| {
-        let kind = (*kinds
+    let mut events = Vec::new();
+    for span in spans {
+        if !matches!(span.kind, SpanKind::Range | SpanKind::Function) {
+            continue;
+        }
+        let kind = *kinds
             .entry(span.name)
-            .or_insert_with(|| HostEventKind::of_range(symbols.text(span.name))))?;
-        Some(HostEvent {
-            kind,
-            name: span.name,
-            thread: span.thread,
-            start: span.start,
-            duration: span.duration,
-        })
-    };
-    spans
-        .iter()
-        .filter(|span| matches!(span.kind, SpanKind::Range | SpanKind::Function))
-        .filter_map(event)
-        .collect()
+            .or_insert_with(|| HostEventKind::of_range(symbols.text(span.name)));
+        if let Some(kind) = kind {
+            events.push(HostEvent {
+                kind,
+                name: span.name,
+                thread: span.thread,
+                start: span.start,
+                duration: span.duration,
+            });
+        }
+    }
+    events
 }
 
-/// Kineto's call stacks carry call sites only in versions that have no Python events; later ones
-/// repeat the events' `def` lines. torch_npu's always do.
+/// Chooses between Python events and call stacks, for a trace that may have both.
+///
+/// torch_npu's stacks always give the line of each call, so they are preferred. Kineto's do so only
+/// in old versions without Python events. Newer ones just repeat the events' `def` lines.
 fn stacks_of(spans: &[Span], device: Device) -> Stacks {
     let has_calls = spans.iter().any(|span| span.kind == SpanKind::Frame);
     let has_stacks = spans.iter().any(|span| span.stack != Symbol::EMPTY);
@@ -140,7 +162,10 @@ fn stacks_of(spans: &[Span], device: Device) -> Stacks {
 }
 
 fn step_of(span: &Span, symbols: &Symbols) -> Option<Step> {
-    let name = (span.kind == SpanKind::Range).then(|| symbols.text(span.name))?;
+    if span.kind != SpanKind::Range {
+        return None;
+    }
+    let name = symbols.text(span.name);
     Some(Step {
         number: name.strip_prefix("ProfilerStep#")?.parse().ok()?,
         start: span.start,
@@ -148,7 +173,10 @@ fn step_of(span: &Span, symbols: &Symbols) -> Option<Step> {
     })
 }
 
-/// Where ranges share the operators' category, one named `Model::forward` shows only by its stack.
+/// Whether a span that looks like an operator is really a user's `record_function`.
+///
+/// Some formats list both in one category. A range named like `Model::forward` then differs from an
+/// operator only in its call stack.
 fn is_user_range(span: &Span, symbols: &Symbols) -> bool {
     !symbols.text(span.name).starts_with("aten::")
         && symbols
@@ -158,12 +186,9 @@ fn is_user_range(span: &Span, symbols: &Symbols) -> bool {
             .any(|frame| frame.contains("autograd/profiler.py("))
 }
 
-/// They would dilute every figure per step.
+/// Drops the steps in which nothing ran, which would lower every figure per step.
 fn drop_idle_steps(profile: &mut Profile) {
-    let operators = profile
-        .spans
-        .iter()
-        .filter(|span| span.kind >= SpanKind::Compiled);
+    let operators = profile.spans.iter().filter(|span| span.kind.is_work());
     let tasks = profile.tasks.iter().filter(|task| !task.is_backlog);
     let times = operators
         .map(|span| span.start)
@@ -174,9 +199,14 @@ fn drop_idle_steps(profile: &mut Profile) {
     profile.steps.retain(|step| busy.contains(&step.start));
 }
 
-/// Into preorder. With whole-microsecond times a parent and its child can start together, and the
-/// longer is the parent; when they end together too, the one written first is.
+/// Sorts spans into preorder.
+///
+/// With times in whole microseconds, a parent and its child can start together. The longer one is
+/// then the parent. If they are also equally long, their kinds decide, and last their order in the
+/// file.
 fn sort(spans: &mut [Span]) {
+    // `subtree_end` is not computed yet, so it can hold the file order. That spares the memory
+    // that a stable sort would need.
     for (span, file_order) in spans.iter_mut().zip(0..) {
         span.subtree_end = file_order;
     }
@@ -191,6 +221,7 @@ fn sort(spans: &mut [Span]) {
     });
 }
 
+/// Sets the parent of each span. The spans must be in preorder.
 fn nest(spans: &mut [Span]) {
     let mut parent = SpanId::NONE;
     for index in 0..spans.len() {
@@ -205,7 +236,8 @@ fn nest(spans: &mut [Span]) {
     }
 }
 
-/// Goes by the midpoint, because operators, Python calls and launches are timed by separate clocks.
+/// Whether `inner`, which starts no earlier than `outer`, lies inside it. The midpoint decides,
+/// because operators, Python calls and launches are timed by clocks that disagree a little.
 fn contains(outer: &Span, inner: &Span) -> bool {
     let midpoint = inner.start + Nanos(inner.duration.0 / 2);
     outer.thread == inner.thread
@@ -229,15 +261,17 @@ fn measure_subtrees(spans: &mut [Span]) {
     }
 }
 
-/// The frames on the stack when recording began are the first of their thread, each inside the last.
+/// Marks the frames that were already running when recording began. They are the first spans of
+/// their thread, and each is the first child of the one before.
 fn mark_running_frames(spans: &mut [Span]) {
     for thread in spans.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut previous_parent = None;
         for span in thread
             .iter_mut()
-            .take_while(|span| span.kind <= SpanKind::Builtin)
+            .take_while(|span| span.kind.is_python_call())
         {
-            // Parents' positions rise along a chain of first children, and only along such a chain.
+            // The chain ends at the first span whose parent is not the span before it. That
+            // parent's id is no higher than the previous parent's.
             if previous_parent.is_some_and(|previous| span.parent() <= previous) {
                 break;
             }

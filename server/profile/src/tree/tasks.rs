@@ -1,4 +1,4 @@
-//! What the host's side of a profile tells of the device's tasks.
+//! Classifies the device's tasks by what the host was doing when it launched them.
 
 use foldhash::HashMap;
 
@@ -20,20 +20,19 @@ pub(super) fn mark_backlog(profile: &mut Profile) {
     }
 }
 
-/// A kernel that a collective operator launches is communication, whatever it is called.
+/// Marks each kernel that a collective operator launched as communication, whatever its name.
 pub(super) fn mark_communication(profile: &mut Profile) {
     let mut by_name = HashMap::default();
     let mut is_inside = vec![false; profile.spans.len()];
     for (id, span) in profile.spans() {
-        let mut is_collective = || {
-            *by_name
+        let is_collective = span.kind == SpanKind::Operator
+            && *by_name
                 .entry(span.name)
-                .or_insert_with(|| is_communication_operator(profile.text(span.name)))
-        };
-        is_inside[id.index()] = span
+                .or_insert_with(|| is_communication_operator(profile.text(span.name)));
+        let parent_is_inside = span
             .parent()
-            .is_some_and(|parent| is_inside[parent.index()])
-            || span.kind == SpanKind::Operator && is_collective();
+            .is_some_and(|parent| is_inside[parent.index()]);
+        is_inside[id.index()] = is_collective || parent_is_inside;
     }
     for task in profile
         .tasks

@@ -1,10 +1,13 @@
-//! Reads tables by column name. Versions differ, empty tables are left out, and the vendor's viewer adds its own.
+//! Reads a database's tables by column name. The schema cannot be relied on: versions differ, empty
+//! tables are left out, and the vendor's viewer adds tables of its own.
 
 use std::path::Path;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
+use crate::bytes;
 use crate::error::Cause;
 use crate::monitor::Monitor;
 
@@ -17,7 +20,7 @@ pub(in crate::ascend) struct Database<'a> {
 pub(in crate::ascend) struct Cell<'a>(ValueRef<'a>);
 
 impl Cell<'_> {
-    /// Some writers store integers as text.
+    /// The value as an integer, which some writers store as text or as a float.
     pub(in crate::ascend) fn integer(self) -> Option<i64> {
         self.0
             .as_i64()
@@ -35,23 +38,19 @@ impl Cell<'_> {
     }
 
     pub(in crate::ascend) fn text(self) -> String {
-        String::from_utf8_lossy(self.0.as_bytes().unwrap_or_default()).into_owned()
+        bytes::text(self.0.as_bytes().unwrap_or_default()).into_owned()
     }
 }
 
 impl<'a> Database<'a> {
     pub(in crate::ascend) fn open(path: &Path, monitor: &'a Monitor) -> Result<Self, Cause> {
-        // Even a reader makes files beside a database, unless told that nothing is writing to it.
-        let is_being_written = Path::new(&format!("{}-wal", path.display())).exists();
-        let escaped = path
-            .to_string_lossy()
-            .replace('%', "%25")
-            .replace('?', "%3F")
-            .replace('#', "%23");
+        // SQLite creates files beside a database even to read it, unless it is opened as immutable.
+        // That is only right if no write-ahead log holds part of its contents.
+        let has_log = Path::new(&format!("{}-wal", path.display())).exists();
         let uri = format!(
             "file:{}?mode=ro&immutable={}",
-            escaped.replace("//", "/"),
-            u8::from(!is_being_written)
+            percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC),
+            u8::from(!has_log)
         );
         let connection = Connection::open_with_flags(
             uri,
@@ -63,23 +62,30 @@ impl<'a> Database<'a> {
         })
     }
 
-    /// Calls `visit` on these columns of each row, and says whether the table exists.
+    pub(in crate::ascend) fn has_table(&self, table: &'static str) -> Result<bool, Cause> {
+        Ok(!self.column_names(table)?.is_empty())
+    }
+
+    fn column_names(&self, table: &'static str) -> Result<Vec<String>, Cause> {
+        let mut query = self
+            .connection
+            .prepare("SELECT name FROM pragma_table_info(?1)")?;
+        let names = query.query_map([table], |row| row.get(0))?;
+        Ok(names.collect::<Result<_, _>>()?)
+    }
+
+    /// Calls `visit` with these columns of each row. A missing table has no rows.
     ///
-    /// `a|b` is whichever of two columns there is, and one that is missing gives nulls.
+    /// `a|b` names a column that versions call differently. A missing column reads as null.
     pub(in crate::ascend) fn each<const N: usize>(
         &self,
         table: &'static str,
         columns: [&'static str; N],
         mut visit: impl FnMut([Cell<'_>; N]),
-    ) -> Result<bool, Cause> {
-        let mut listing = self
-            .connection
-            .prepare("SELECT name FROM pragma_table_info(?1)")?;
-        let present: Vec<String> = listing
-            .query_map([table], |row| row.get(0))?
-            .collect::<Result<_, _>>()?;
+    ) -> Result<(), Cause> {
+        let present = self.column_names(table)?;
         if present.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         let choose = |names: &'static str| {
             names.split('|').find(|name| {
@@ -103,7 +109,7 @@ impl<'a> Database<'a> {
                 Cell(row.get_ref(at).unwrap_or(ValueRef::Null))
             }));
         }
-        Ok(true)
+        Ok(())
     }
 }
 
