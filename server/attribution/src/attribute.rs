@@ -1,4 +1,5 @@
-//! Books each charge on the innermost checked place of its context, and adds up what lies beneath each.
+//! Books each charge on the innermost place of its context, and adds it to the inclusive cost of
+//! the places further out.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
 use crate::call_paths::CallPaths;
-use crate::contexts::{ContextId, Contexts, FunctionKey, Link};
+use crate::contexts::{ContextId, Contexts, FunctionKey, Link, PlaceKey};
 use crate::cost::Cost;
 use crate::files::{SourceFile, match_files};
 use crate::flame::Flame;
@@ -26,11 +27,11 @@ use crate::step::{StepSeries, step_index};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attribution {
-    /// One for each source file, in the order given.
+    /// The costs of each source file, in the order in which the files were given.
     pub files: Vec<FileCosts>,
-    /// What has no place in those files, dearest first.
+    /// The operators that have no place in those files, the most expensive first.
     pub unplaced: Vec<OperatorCost>,
-    /// The files that would take cost if they were checked, dearest first.
+    /// The files that would get cost if they were checked too, the most expensive first.
     pub unchecked: Vec<UncheckedFile>,
     pub flame: Flame,
     pub call_paths: CallPaths,
@@ -48,7 +49,7 @@ pub struct OperatorCost {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct UncheckedFile {
-    /// As the profile has it.
+    /// The path as the profile recorded it.
     pub path: String,
     pub cost: Cost,
 }
@@ -59,17 +60,18 @@ impl Attribution {
     }
 }
 
-/// `is_file` answers for the disk around `files`, which tells packages of one name apart.
+/// Places every charge of `ledger` on `files`.
+///
+/// `is_file` says whether a path exists on disk near `files`. It helps to tell apart files of the
+/// same name in different packages.
 pub fn attribute(
     profile: &Profile,
     ledger: &Ledger,
     files: &[SourceFile],
     is_file: &dyn Fn(&Path) -> bool,
 ) -> Attribution {
-    let contexts = Contexts::new(
-        profile,
-        Locator::new(profile, files, match_files(profile, files, is_file)),
-    );
+    let matches = match_files(profile, files, is_file);
+    let contexts = Contexts::new(profile, Locator::new(profile, files, matches));
     let keys: Vec<_> = ledger
         .charges
         .iter()
@@ -77,7 +79,7 @@ pub fn attribute(
         .collect();
     let tallies = tallies(profile, ledger, &keys);
     let mut books = Books::default();
-    for (&(context, op), tally) in &tallies {
+    for (&TallyKey { context, op }, tally) in &tallies {
         books.enter(profile, &contexts, context, op, tally);
     }
     let unplaced = books.unplaced.iter().map(|(&op, tally)| OperatorCost {
@@ -101,26 +103,36 @@ pub fn attribute(
         unchecked: unchecked
             .sorted_by_key(|file| Reverse(file.cost.weight()))
             .collect(),
-        call_paths: CallPaths::new(&contexts, files, keys.iter().map(|(context, _)| *context)),
+        call_paths: CallPaths::new(
+            &contexts,
+            files,
+            keys.iter().map(|key| key.context).collect(),
+        ),
         flame: Flame::new(
             profile,
             &contexts,
             files,
             tallies
                 .iter()
-                .map(|(&(context, op), tally)| (context, op, tally.cost)),
+                .map(|(key, tally)| (key.context, key.op, tally.cost)),
         ),
     }
 }
 
-/// The charges of one operator, added up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TallyKey {
+    context: ContextId,
+    op: Symbol,
+}
+
+/// The sum of many charges of one operator.
 #[derive(Default)]
 struct Tally {
     label: Option<Label>,
     n_calls: u64,
     cost: Cost,
     by_step: StepSeries,
-    /// Without their names.
+    /// By the kernel's name. `KernelCost::name` stays empty until [`Self::site`] fills it in.
     kernels: HashMap<Symbol, KernelCost>,
     inputs: HashMap<InputsId, u64>,
     has_mask: bool,
@@ -139,10 +151,9 @@ impl Tally {
             kernel.time += more.time;
             kernel.counters.absorb(&more.counters);
         }
-        other
-            .inputs
-            .iter()
-            .for_each(|(&inputs, count)| *self.inputs.entry(inputs).or_default() += count);
+        for (&inputs, count) in &other.inputs {
+            *self.inputs.entry(inputs).or_default() += count;
+        }
     }
 
     fn site(&self, profile: &Profile, op: Symbol) -> Site {
@@ -150,7 +161,8 @@ impl Tally {
             name: profile.text(name).to_owned(),
             ..*kernel
         });
-        // Records that differ only in what we do not read are the same arguments.
+        // Two recorded lists may differ only in what `arguments` drops, such as strides. Those
+        // merge.
         let mut inputs: IndexMap<_, u64> = IndexMap::new();
         for (&id, count) in self.inputs.iter().sorted() {
             *inputs.entry(profile.arguments(id)).or_default() += count;
@@ -173,35 +185,34 @@ impl Tally {
     }
 }
 
-/// Where a charge is booked, and under which operator.
-fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> (ContextId, Symbol) {
-    match charge.recomputed {
-        // Recomputation belongs to its own expression, if checked frames inside the node show that.
-        Some(span) if contexts.was_rerun(span) => (contexts.of(span), profile.span(span).name),
-        _ => (
-            charge
-                .owner
-                .map(|owner| contexts.of(owner))
-                .unwrap_or_default(),
-            charge.op,
-        ),
+/// The context in which a charge is booked, and the operator that it is booked under.
+fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> TallyKey {
+    // A recomputed operator is booked on its own expression, if the frames of the rerun show one.
+    if let Some(span) = charge.recomputed
+        && contexts.was_rerun(span)
+    {
+        return TallyKey {
+            context: contexts.of(span),
+            op: profile.span(span).name,
+        };
+    }
+    TallyKey {
+        context: charge
+            .owner
+            .map(|owner| contexts.of(owner))
+            .unwrap_or_default(),
+        op: charge.op,
     }
 }
 
-/// `keys` has one for each charge.
-fn tallies(
-    profile: &Profile,
-    ledger: &Ledger,
-    keys: &[(ContextId, Symbol)],
-) -> HashMap<(ContextId, Symbol), Tally> {
+/// Adds up the charges that have the same key. `keys` has one key for each charge.
+fn tallies(profile: &Profile, ledger: &Ledger, keys: &[TallyKey]) -> HashMap<TallyKey, Tally> {
     let mut tallies: HashMap<_, Tally> = HashMap::default();
     for (charge_idx, (charge, &key)) in ledger.charges.iter().zip(keys).enumerate() {
         let tally = tallies.entry(key).or_default();
-        let on_host = ledger
-            .span_of(charge_idx)
-            .filter(|_| !ledger.scale.has_kernels);
-        if let Some(step_idx) =
-            on_host.and_then(|span| step_index(profile, profile.span(span).start))
+        if !ledger.scale.has_kernels
+            && let Some(span) = ledger.span_of(charge_idx)
+            && let Some(step_idx) = step_index(profile, profile.span(span).start)
         {
             tally.by_step.add(step_idx, charge.cost.total());
         }
@@ -222,15 +233,14 @@ fn tallies(
         let kernel = tally.kernels.entry(task.name).or_default();
         kernel.n_launches += 1;
         kernel.time += task.duration;
-        profile
-            .details
-            .get(task_idx)
-            .iter()
-            .for_each(|details| kernel.counters.add(&details.counters));
+        if let Some(details) = profile.details.get(task_idx) {
+            kernel.counters.add(&details.counters);
+        }
     }
     tallies
 }
 
+/// The costs while they are being added up.
 #[derive(Default)]
 struct Books<'a> {
     functions: BTreeMap<FunctionKey, FunctionBook>,
@@ -263,47 +273,54 @@ impl<'a> Books<'a> {
         op: Symbol,
         tally: &Tally,
     ) {
-        if let Some(Link::Unchecked(frame)) = contexts
+        let innermost_frame = contexts
             .chain(context)
-            .find(|link| !matches!(link, Link::Module(..)))
+            .find(|link| !matches!(link, Link::Module(..)));
+        if let Some(Link::Unchecked(frame)) = innermost_frame
             && let Some(frame) = profile.frame(frame)
         {
             *self.unchecked.entry(frame.path).or_default() += tally.cost;
         }
         let places: Vec<_> = contexts.places(context).collect();
         let Some(&innermost) = places.first() else {
-            return self.unplaced.entry(op).or_default().absorb(tally);
+            self.unplaced.entry(op).or_default().absorb(tally);
+            return;
         };
         self.place(innermost)
             .sites
             .entry(op)
             .or_default()
             .absorb(tally);
-        self.functions.entry(innermost.0).or_default().own += tally.cost;
+        self.functions.entry(innermost.function).or_default().own += tally.cost;
         let beneath = contexts
             .chain(context)
             .take_while(|link| !matches!(link, Link::Source(..)));
         let modules = beneath.filter_map(|link| link.module_name()).collect_vec();
-        // The outermost is the module that the place itself called.
+        // The outermost module is the one that the place itself calls, so it is no submodule.
         if modules.len() > 1 {
             let path = modules.iter().rev().skip(1).join(" › ");
             *self.place(innermost).submodules.entry(path).or_default() += tally.cost;
         }
-        // Recursion must not count anything twice.
+        // A recursive call passes through a place several times, but its cost counts there only
+        // once.
         for &place in places.iter().unique() {
             let book = self.place(place);
             book.inclusive += tally.cost;
             book.operators.insert(op);
         }
-        for function in places.iter().map(|place| place.0).unique() {
+        for function in places.iter().map(|place| place.function).unique() {
             self.functions.entry(function).or_default().inclusive += tally.cost;
         }
-        for (callee, caller) in places.windows(2).map(|pair| (pair[0].0, pair[1])).unique() {
+        for (callee, caller) in places
+            .windows(2)
+            .map(|pair| (pair[0].function, pair[1]))
+            .unique()
+        {
             *self.place(caller).callees.entry(callee).or_default() += tally.cost;
         }
     }
 
-    fn place(&mut self, (function, origin): (FunctionKey, Origin)) -> &mut PlaceBook {
+    fn place(&mut self, PlaceKey { function, origin }: PlaceKey) -> &mut PlaceBook {
         self.functions
             .entry(function)
             .or_default()
@@ -320,63 +337,31 @@ impl<'a> Books<'a> {
         file_idx: usize,
     ) -> FileCosts {
         let module = &files[file_idx].module;
-        let callee = |(&(file_idx, id), &cost): (&FunctionKey, &Cost)| {
-            let module = &files[file_idx].module;
-            Callee {
-                file_idx,
-                name: function_name(module, id),
-                line: module.line(module.function(id).header.start),
-                cost,
-            }
+        let first_of = |file_idx| FunctionKey {
+            file_idx,
+            id: FunctionId::MODULE,
         };
         let mut costs = FileCosts::default();
-        for (&(_, id), book) in self
+        for (&key, book) in self
             .functions
-            .range((file_idx, FunctionId::MODULE)..(file_idx + 1, FunctionId::MODULE))
+            .range(first_of(file_idx)..first_of(file_idx + 1))
         {
             for (&origin, place) in &book.places {
-                let (range, precision) = extent(module, id, origin);
-                let sites = place
-                    .sites
-                    .iter()
-                    .map(|(&op, tally)| tally.site(profile, op));
-                costs.places.push(Place {
-                    range,
-                    precision,
-                    function_idx: costs.functions.len(),
-                    sites: sites
-                        .sorted_by_key(|site| (Reverse(site.cost.weight()), site.op.clone()))
-                        .collect(),
-                    inclusive: place.inclusive,
-                    operators: place
-                        .operators
-                        .iter()
-                        .map(|&op| profile.text(op).to_owned())
-                        .sorted()
-                        .collect(),
-                    submodules: place
-                        .submodules
-                        .iter()
-                        .map(|(path, &cost)| Submodule {
-                            path: path.clone(),
-                            cost,
-                        })
-                        .sorted_by_key(|submodule| Reverse(submodule.cost.weight()))
-                        .collect(),
-                    callees: place
-                        .callees
-                        .iter()
-                        .map(callee)
-                        .sorted_by_key(|callee| Reverse(callee.cost.weight()))
-                        .collect(),
-                });
+                let place_key = PlaceKey {
+                    function: key,
+                    origin,
+                };
+                costs
+                    .places
+                    .push(place.finish(place_key, costs.functions.len(), profile, files));
             }
+            let function = module.function(key.id);
             costs.functions.push(FunctionCost {
-                name: function_name(module, id),
-                is_def: module.function(id).kind == FunctionKind::Def,
-                header: module.function(id).header,
-                range: module.function(id).range,
-                freshness: if contexts.is_stale((file_idx, id)) {
+                name: function_name(module, key.id),
+                is_def: function.kind == FunctionKind::Def,
+                header: function.header,
+                range: function.range,
+                freshness: if contexts.is_stale(key) {
                     Freshness::Stale
                 } else {
                     Freshness::Current
@@ -392,7 +377,52 @@ impl<'a> Books<'a> {
     }
 }
 
-/// `Class.method`, or `Class.method.<lambda>`.
+impl PlaceBook {
+    fn finish(
+        &self,
+        key: PlaceKey,
+        function_idx: usize,
+        profile: &Profile,
+        files: &[SourceFile],
+    ) -> Place {
+        let sites = self
+            .sites
+            .iter()
+            .map(|(&op, tally)| tally.site(profile, op));
+        let operators = self.operators.iter().map(|&op| profile.text(op).to_owned());
+        let submodules = self.submodules.iter().map(|(path, &cost)| Submodule {
+            path: path.clone(),
+            cost,
+        });
+        let callees = self.callees.iter().map(|(callee, &cost)| {
+            let module = &files[callee.file_idx].module;
+            Callee {
+                file_idx: callee.file_idx,
+                name: function_name(module, callee.id),
+                line: module.line(module.function(callee.id).header.start),
+                cost,
+            }
+        });
+        Place {
+            range: key.range(files),
+            precision: key.precision(),
+            function_idx,
+            sites: sites
+                .sorted_by_key(|site| (Reverse(site.cost.weight()), site.op.clone()))
+                .collect(),
+            inclusive: self.inclusive,
+            operators: operators.sorted().collect(),
+            submodules: submodules
+                .sorted_by_key(|submodule| Reverse(submodule.cost.weight()))
+                .collect(),
+            callees: callees
+                .sorted_by_key(|callee| Reverse(callee.cost.weight()))
+                .collect(),
+        }
+    }
+}
+
+/// A function's name for display, such as `Class.method` or `Class.method.<lambda>`.
 pub(crate) fn function_name(module: &Module, id: FunctionId) -> String {
     let function = module.function(id);
     match (function.kind, function.parent) {
@@ -405,22 +435,27 @@ pub(crate) fn function_name(module: &Module, id: FunctionId) -> String {
     }
 }
 
-pub(crate) fn extent(
-    module: &Module,
-    function: FunctionId,
-    origin: Origin,
-) -> (TextRange, Precision) {
-    match origin {
-        Origin::Expression(range) => (range, Precision::Expression),
-        Origin::Line(line) => {
-            let range = module.lines().range(line, module.text());
-            let text = &module.text()[range];
-            let start = range.end - text.trim_start().len();
-            (
-                TextRange::new(start, start + text.trim().len()),
-                Precision::Line,
-            )
+impl PlaceKey {
+    /// The expression, the line without its indentation, or the function's header.
+    pub(crate) fn range(self, files: &[SourceFile]) -> TextRange {
+        let module = &files[self.function.file_idx].module;
+        match self.origin {
+            Origin::Expression(range) => range,
+            Origin::Line(line) => {
+                let range = module.lines().range(line, module.text());
+                let text = &module.text()[range];
+                let start = range.end - text.trim_start().len();
+                TextRange::new(start, start + text.trim().len())
+            }
+            Origin::Function => module.function(self.function.id).header,
         }
-        Origin::Function => (module.function(function).header, Precision::Function),
+    }
+
+    fn precision(self) -> Precision {
+        match self.origin {
+            Origin::Expression(_) => Precision::Expression,
+            Origin::Line(_) => Precision::Line,
+            Origin::Function => Precision::Function,
+        }
     }
 }

@@ -1,29 +1,47 @@
-//! When something was working, where overlapping stretches count once.
+//! The times at which something was busy. Overlapping intervals count once.
 
 use std::ops::Range;
 
 use hotfuse_profile::{Nanos, Task};
 
-/// Disjoint intervals, each with the busy time before it.
-pub struct BusyTimes(Vec<(Nanos, Nanos, Nanos)>);
+/// Disjoint intervals in time order.
+pub struct BusyTimes(Vec<Interval>);
+
+struct Interval {
+    start: Nanos,
+    end: Nanos,
+    /// The total length of all earlier intervals, so that a query needs only a binary search.
+    busy_before: Nanos,
+}
+
+impl Interval {
+    /// The busy time up to `time`, which must not lie before this interval or inside a later one.
+    fn busy_until(&self, time: Nanos) -> Nanos {
+        self.busy_before + (self.end.min(time) - self.start)
+    }
+}
 
 impl BusyTimes {
     pub fn new<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
-        Self::of(tasks.map(|task| (task.start, task.start + task.duration)))
+        Self::of(tasks.map(|task| (task.start, task.end())))
     }
 
-    /// From starts and ends, in any order.
+    /// Merges intervals, which are given as starts and ends in any order.
     pub fn of(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> Self {
         let mut intervals: Vec<_> = intervals.collect();
         intervals.sort_unstable();
-        let mut merged: Vec<(Nanos, Nanos, Nanos)> = Vec::new();
+        let mut merged: Vec<Interval> = Vec::new();
         for (start, end) in intervals {
             match merged.last_mut() {
-                Some(last) if start <= last.1 => last.1 = last.1.max(end),
-                Some(&mut (last_start, last_end, before)) => {
-                    merged.push((start, end, before + (last_end - last_start)))
+                Some(last) if start <= last.end => last.end = last.end.max(end),
+                last => {
+                    let busy_before = last.map_or(Nanos::ZERO, |last| last.busy_until(start));
+                    merged.push(Interval {
+                        start,
+                        end,
+                        busy_before,
+                    });
                 }
-                None => merged.push((start, end, Nanos::ZERO)),
             }
         }
         Self(merged)
@@ -33,6 +51,7 @@ impl BusyTimes {
         self.before(Nanos(i64::MAX))
     }
 
+    /// How much of the time from `start` to `end` was busy.
     pub fn between(&self, start: Nanos, end: Nanos) -> Nanos {
         self.before(end) - self.before(start)
     }
@@ -42,18 +61,18 @@ impl BusyTimes {
     }
 
     pub fn intervals(&self) -> impl Iterator<Item = Range<Nanos>> {
-        self.0.iter().map(|&(start, end, _)| start..end)
+        self.0.iter().map(|interval| interval.start..interval.end)
     }
 
-    /// The start and the end of each pause.
+    /// The start and the end of each pause between two intervals.
     pub fn gaps(&self) -> impl Iterator<Item = (Nanos, Nanos)> {
-        self.0.windows(2).map(|pair| (pair[0].1, pair[1].0))
+        self.0.windows(2).map(|pair| (pair[0].end, pair[1].start))
     }
 
     fn before(&self, time: Nanos) -> Nanos {
-        let begun = &self.0[..self.0.partition_point(|interval| interval.0 <= time)];
-        begun.last().map_or(Nanos::ZERO, |&(start, end, before)| {
-            before + (end.min(time) - start)
-        })
+        let n_begun = self.0.partition_point(|interval| interval.start <= time);
+        self.0[..n_begun]
+            .last()
+            .map_or(Nanos::ZERO, |last| last.busy_until(time))
     }
 }

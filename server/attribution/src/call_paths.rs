@@ -4,55 +4,57 @@ use foldhash::HashMap;
 use hotfuse_syntax::TextRange;
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::extent;
 use crate::contexts::{ContextId, Contexts, FunctionKey};
 use crate::files::SourceFile;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CallPaths {
     of_charge: Vec<ContextId>,
-    /// The innermost place first.
-    places: HashMap<ContextId, Vec<(FunctionKey, TextRange)>>,
+
+    /// The places of each context, the innermost first.
+    paths: HashMap<ContextId, Vec<Caller>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Caller {
+    function: FunctionKey,
+    range: TextRange,
 }
 
 impl CallPaths {
     pub(crate) fn new(
         contexts: &Contexts<'_>,
         files: &[SourceFile],
-        of_charge: impl Iterator<Item = ContextId>,
+        of_charge: Vec<ContextId>,
     ) -> Self {
-        let mut call_paths = Self {
-            of_charge: of_charge.collect(),
-            ..Self::default()
-        };
-        let place =
-            |(key, origin): (FunctionKey, _)| (key, extent(&files[key.0].module, key.1, origin).0);
-        for &context in &call_paths.of_charge {
-            call_paths
-                .places
-                .entry(context)
-                .or_insert_with(|| contexts.places(context).map(place).collect());
+        let mut paths = HashMap::default();
+        for &context in &of_charge {
+            paths.entry(context).or_insert_with(|| {
+                let callers = contexts.places(context).map(|place| Caller {
+                    function: place.function,
+                    range: place.range(files),
+                });
+                callers.collect()
+            });
         }
-        call_paths
+        Self { of_charge, paths }
     }
 
-    /// The file and the range that ran all these charges, in the innermost function that led to each.
+    /// Finds the innermost function that led to all of `charges`. Returns the index of its file,
+    /// and the range that covers its calls to them.
     pub fn locate(&self, charges: &[usize]) -> Option<(usize, TextRange)> {
-        let trail = |charge: &usize| &self.places[&self.of_charge[*charge]];
-        trail(charges.first()?)
-            .iter()
-            .find_map(|&(function, first)| {
-                let cover = |range: TextRange, charge| {
-                    Some(
-                        range.cover(
-                            trail(charge)
-                                .iter()
-                                .find(|(other, _)| *other == function)?
-                                .1,
-                        ),
-                    )
-                };
-                Some((function.0, charges.iter().try_fold(first, cover)?))
-            })
+        self.path(*charges.first()?).iter().find_map(|first| {
+            let mut range = first.range;
+            for &charge in charges {
+                let mut callers = self.path(charge).iter();
+                let caller = callers.find(|caller| caller.function == first.function)?;
+                range = range.cover(caller.range);
+            }
+            Some((first.function.file_idx, range))
+        })
+    }
+
+    fn path(&self, charge: usize) -> &[Caller] {
+        &self.paths[&self.of_charge[charge]]
     }
 }

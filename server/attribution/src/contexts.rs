@@ -1,4 +1,4 @@
-//! Gives each span its context: the chain of modules and source places that led to it.
+//! Gives each span its *context*: the chain of module calls and source places that led to it.
 
 use foldhash::HashSet;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
@@ -9,15 +9,29 @@ use serde::{Deserialize, Serialize};
 use crate::align::{Origin, module_class};
 use crate::files::is_plumbing;
 use crate::ledger::{is_unit, outermost_unit};
-use crate::locate::{Located, Locator};
+use crate::locate::{LocatedChild, Locator};
 
-pub(crate) type FunctionKey = (usize, FunctionId);
+/// A function of one of the source files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FunctionKey {
+    pub(crate) file_idx: usize,
+    pub(crate) id: FunctionId,
+}
 
+/// Where in the source files something was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PlaceKey {
+    pub(crate) function: FunctionKey,
+    pub(crate) origin: Origin,
+}
+
+/// One call in a context's chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Link<'a> {
     Root,
-    /// By its class, and its position if an `nn.Sequential` called it.
+    /// A call of a module: its class, and its position if an `nn.Sequential` called it.
     Module(&'a str, Option<usize>),
+    /// A call made by a checked function, at this origin.
     Source(FunctionKey, Origin),
     /// A frame outside the checked files, other than torch's own.
     Unchecked(Symbol),
@@ -28,24 +42,35 @@ pub(crate) enum Link<'a> {
 )]
 pub(crate) struct ContextId(u32);
 
-/// A tree of links, in which equal chains are one node.
+/// All contexts, as a tree in which equal chains share one node.
 pub(crate) struct Contexts<'a> {
-    nodes: IndexSet<(ContextId, Link<'a>), foldhash::fast::RandomState>,
+    nodes: IndexSet<Node<'a>, foldhash::fast::RandomState>,
     of_span: Vec<ContextId>,
+    /// The functions whose present body cannot have made one of the recorded calls.
     stale: HashSet<FunctionKey>,
+    /// The spans that a checkpoint ran again from a place in the source.
     rerun: HashSet<SpanId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Node<'a> {
+    parent: ContextId,
+    link: Link<'a>,
 }
 
 impl<'a> Contexts<'a> {
     pub(crate) fn new(profile: &'a Profile, mut locator: Locator<'a>) -> Self {
         let has_cost = spans_with_cost(profile);
         let mut contexts = Self {
-            nodes: IndexSet::from_iter([(ContextId::default(), Link::Root)]),
+            nodes: IndexSet::from_iter([Node {
+                parent: ContextId::default(),
+                link: Link::Root,
+            }]),
             of_span: vec![ContextId::default(); has_cost.len()],
             stale: HashSet::default(),
             rerun: HashSet::default(),
         };
-        let mut is_notable = foldhash::HashMap::default();
+        let mut is_library_frame = foldhash::HashMap::default();
         let mut positions = foldhash::HashMap::default();
         let mut pending: Vec<_> = profile.roots().collect();
         while let Some(id) = pending.pop() {
@@ -71,7 +96,7 @@ impl<'a> Contexts<'a> {
                         frame.path.ends_with(".py") && !is_plumbing(frame.path)
                     })
                 };
-                if *is_notable.entry(span.name).or_insert_with(is_library) {
+                if *is_library_frame.entry(span.name).or_insert_with(is_library) {
                     inner = contexts.extend(inner, Link::Unchecked(span.name));
                 }
             }
@@ -81,7 +106,7 @@ impl<'a> Contexts<'a> {
                 .filter(|(_, child)| has_cost[child.index()])
             {
                 contexts.of_span[child.index()] = match located.get(position) {
-                    Some(Some((call, position))) => contexts.enter(inner, call, *position),
+                    Some(Some(child)) => contexts.enter(inner, child),
                     _ => inner,
                 };
                 pending.push(child);
@@ -91,7 +116,8 @@ impl<'a> Contexts<'a> {
         contexts
     }
 
-    /// Code that a backward node runs again belongs beneath the forward call that ran it first.
+    /// Moves the code that a checkpoint runs again from the backward pass, where it was recorded,
+    /// to beneath the forward call that ran it first.
     fn move_recomputation(&mut self, profile: &Profile) {
         let mut moved = foldhash::HashMap::default();
         let mut outermost: Option<SpanId> = None;
@@ -100,19 +126,19 @@ impl<'a> Contexts<'a> {
                 outermost = span.forward().map(|_| id);
                 continue;
             };
-            let own = self.of(id);
-            let around = self.of(node);
-            let Some(forward) = profile.span(node).forward().filter(|_| own != around) else {
+            let recorded = self.of(id);
+            let of_node = self.of(node);
+            let Some(forward) = profile.span(node).forward().filter(|_| recorded != of_node) else {
                 continue;
             };
             // Spans without cost were given no context.
-            if own == ContextId::default() {
+            if recorded == ContextId::default() {
                 continue;
             }
             let first_run = self.of(outermost_unit(profile, forward));
             let (context, has_place) = *moved
-                .entry((own, around, first_run))
-                .or_insert_with(|| self.grafted(own, around, first_run));
+                .entry((recorded, of_node, first_run))
+                .or_insert_with(|| self.grafted(recorded, of_node, first_run));
             self.of_span[id.index()] = context;
             if has_place {
                 self.rerun.insert(id);
@@ -120,19 +146,22 @@ impl<'a> Contexts<'a> {
         }
     }
 
-    /// The links from `around` down to `own`, put where `first_run` has the same code, or else beneath it.
+    /// Takes the links that lead from `of_node` down to `recorded`, and attaches them to
+    /// `first_run`.
     ///
-    /// Also says whether one of those links is a place in the source.
+    /// If the chain of `first_run` passes through the same code as the first of those links, they
+    /// take over from there. Otherwise they go beneath its end. Returns the new context, and
+    /// whether any of the links is a place in the source.
     fn grafted(
         &mut self,
-        own: ContextId,
-        around: ContextId,
+        recorded: ContextId,
+        of_node: ContextId,
         first_run: ContextId,
     ) -> (ContextId, bool) {
-        let link = |id: ContextId| self.nodes[id.0 as usize].1;
+        let link = |id: ContextId| self.node(id).link;
         let mut links: Vec<_> = self
-            .lineage(own)
-            .take_while(|&id| id != around)
+            .lineage(recorded)
+            .take_while(|&id| id != of_node)
             .map(link)
             .collect();
         links.reverse();
@@ -142,17 +171,16 @@ impl<'a> Contexts<'a> {
             (rerun, other) => rerun == Some(&other),
         };
         let twin = self.lineage(first_run).find(is_same_code);
+        // The first run knows the module's position in its `nn.Sequential`, which the rerun lacks.
         if let (Some(twin), Some(first @ Link::Module(..))) = (twin, links.first_mut()) {
-            *first = self.nodes[twin.0 as usize].1;
+            *first = self.node(twin).link;
         }
-        let base = twin.map_or(first_run, |twin| self.nodes[twin.0 as usize].0);
+        let base = twin.map_or(first_run, |twin| self.node(twin).parent);
         let has_place = links.iter().any(|link| matches!(link, Link::Source(..)));
-        (
-            links
-                .into_iter()
-                .fold(base, |outer, link| self.extend(outer, link)),
-            has_place,
-        )
+        let context = links
+            .into_iter()
+            .fold(base, |outer, link| self.extend(outer, link));
+        (context, has_place)
     }
 
     /// Whether a backward node ran `span` from a place in the source.
@@ -160,33 +188,35 @@ impl<'a> Contexts<'a> {
         self.rerun.contains(&span)
     }
 
-    /// From `id` outwards.
+    fn node(&self, id: ContextId) -> Node<'a> {
+        self.nodes[id.0 as usize]
+    }
+
+    /// The context `id` and those around it, from the inside out.
     fn lineage(&self, id: ContextId) -> impl Iterator<Item = ContextId> {
-        std::iter::successors(Some(id), |id| {
-            (id.0 > 0).then(|| self.nodes[id.0 as usize].0)
-        })
+        std::iter::successors(Some(id), |&id| (id.0 > 0).then(|| self.node(id).parent))
     }
 
     pub(crate) fn of(&self, span: SpanId) -> ContextId {
         self.of_span[span.index()]
     }
 
-    /// From the innermost outwards.
+    /// The links of a context, the innermost first.
     pub(crate) fn chain(&self, id: ContextId) -> impl Iterator<Item = Link<'a>> {
-        self.lineage(id)
-            .map(|id| match self.nodes[id.0 as usize].1 {
-                // One call that does not fit casts doubt on those that happen to.
-                Link::Source(function, _) if self.is_stale(function) => {
-                    Link::Source(function, Origin::Function)
-                }
-                link => link,
-            })
+        self.lineage(id).map(|id| match self.node(id).link {
+            // Once one call shows that a function has changed, its other calls may fit only by
+            // chance. So they all count for the function as a whole.
+            Link::Source(function, _) if self.is_stale(function) => {
+                Link::Source(function, Origin::Function)
+            }
+            link => link,
+        })
     }
 
     /// The source places of [`Self::chain`].
-    pub(crate) fn places(&self, id: ContextId) -> impl Iterator<Item = (FunctionKey, Origin)> {
+    pub(crate) fn places(&self, id: ContextId) -> impl Iterator<Item = PlaceKey> {
         self.chain(id).filter_map(|link| match link {
-            Link::Source(function, origin) => Some((function, origin)),
+            Link::Source(function, origin) => Some(PlaceKey { function, origin }),
             _ => None,
         })
     }
@@ -195,24 +225,31 @@ impl<'a> Contexts<'a> {
         self.stale.contains(&function)
     }
 
-    fn enter(&mut self, outer: ContextId, located: &Located, position: usize) -> ContextId {
-        let function = (located.file_idx, located.function);
-        if located.origins.is_none() {
-            self.stale.insert(function);
-        }
-        let origin = located
-            .origins
-            .as_ref()
-            .map_or(Origin::Function, |origins| origins[position]);
+    fn enter(&mut self, outer: ContextId, child: &LocatedChild) -> ContextId {
+        let function = child.call.function;
+        let origin = match &child.call.origins {
+            Some(origins) => origins[child.position],
+            None => {
+                self.stale.insert(function);
+                Origin::Function
+            }
+        };
         self.extend(outer, Link::Source(function, origin))
     }
 
     fn extend(&mut self, outer: ContextId, link: Link<'a>) -> ContextId {
-        ContextId(self.nodes.insert_full((outer, link)).0 as u32)
+        ContextId(
+            self.nodes
+                .insert_full(Node {
+                    parent: outer,
+                    link,
+                })
+                .0 as u32,
+        )
     }
 }
 
-/// The modules that `module` called itself, in order.
+/// The modules that `module` called directly, in the order of the calls.
 fn submodules(profile: &Profile, module: SpanId) -> Vec<SpanId> {
     let mut found = Vec::new();
     let mut pending: Vec<_> = profile.children(module).collect();
@@ -228,7 +265,7 @@ fn submodules(profile: &Profile, module: SpanId) -> Vec<SpanId> {
 }
 
 impl Link<'_> {
-    /// `Linear`, or `2: Linear` in an `nn.Sequential`.
+    /// If this is a module's call, its name: `Linear`, or `2: Linear` inside an `nn.Sequential`.
     pub(crate) fn module_name(&self) -> Option<String> {
         match self {
             Self::Module(class, Some(position)) => Some(format!("{position}: {class}")),
@@ -238,13 +275,10 @@ impl Link<'_> {
     }
 }
 
-/// For each span, whether it is or holds something that can be charged.
+/// For each span, whether it or one of its descendants has a cost.
 fn spans_with_cost(profile: &Profile) -> Vec<bool> {
     let mut has_cost = vec![false; profile.spans().len()];
-    for (id, _) in profile
-        .spans()
-        .filter(|(_, span)| span.kind >= SpanKind::Compiled)
-    {
+    for (id, _) in profile.spans().filter(|(_, span)| span.kind.is_work()) {
         for outer in std::iter::once(id).chain(profile.ancestors(id)) {
             if std::mem::replace(&mut has_cost[outer.index()], true) {
                 break;

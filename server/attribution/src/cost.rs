@@ -6,20 +6,25 @@ use std::ops::AddAssign;
 use hotfuse_profile::{Nanos, Task, TaskKind};
 use serde::{Deserialize, Serialize};
 
-/// Totals over the profile. The cost proper is kernel time, or host time where there are no kernels.
+/// What something cost, summed over all steps.
+///
+/// `forward` and `backward` are kernel time. In a profile without kernels they are host time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub forward: Nanos,
     pub backward: Nanos,
-    /// The part of those two that is communication, which is mostly waiting for other ranks.
+    /// The part of `forward` and `backward` that is communication, which is mostly waiting for
+    /// other ranks.
     pub communication: Nanos,
+    /// The time that the host spent in the operators.
     pub host: Nanos,
+    /// The device's time in copies and fills, which are not kernels.
     pub copy: Nanos,
     /// The part of `host` during which the device had nothing to do.
     pub idle: Nanos,
     pub n_kernels: u64,
     pub n_ai_cpu_kernels: u64,
-    /// Forward calls of outermost operators.
+    /// How many outermost operators were called in the forward pass.
     pub n_calls: u64,
 }
 
@@ -50,11 +55,13 @@ impl Cost {
         self.forward + self.backward
     }
 
+    /// The total without communication.
     pub fn compute(&self) -> Nanos {
         self.total() - self.communication
     }
 
-    /// What to rank by: a launch-bound chain or a copy holds up a step as a kernel does.
+    /// The time to rank by. It adds copies and the device's idle time to compute, because those
+    /// hold up a step just as a kernel does.
     pub fn weight(&self) -> Nanos {
         self.compute() + self.copy + self.idle
     }
@@ -83,10 +90,10 @@ impl Sum for Cost {
     }
 }
 
-/// Turns totals into time per step and shares.
+/// The cost of a whole profile, against which times per step and shares are computed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Totals {
-    /// Without the backlog.
+    /// All cost except the backlog.
     pub whole: Cost,
     /// The tasks that were launched before the first step.
     pub backlog: Cost,
@@ -101,7 +108,7 @@ impl Totals {
         [self.whole, self.backlog].into_iter().sum()
     }
 
-    /// Of the whole file. Zero where the cost is host time.
+    /// The time of every kernel in the file, or zero if the profile has no kernels.
     pub fn kernel_time(&self) -> Nanos {
         if self.has_kernels {
             self.recorded().total()
@@ -110,7 +117,8 @@ impl Totals {
         }
     }
 
-    /// `None` where no step is marked, so that nothing is known to precede them.
+    /// The backlog in microseconds. `None` if no steps are marked, since then there is no first
+    /// step.
     pub fn backlog_micros(&self) -> Option<f64> {
         (self.n_steps > 0).then(|| self.backlog.total().as_micros())
     }
@@ -142,7 +150,8 @@ impl Totals {
         cost.compute().share_of(self.whole.compute())
     }
 
-    /// The share that decides whether something is hot: of compute time, or of all that holds up a step.
+    /// The share that decides whether `cost` is hot: the larger of its shares of compute time and
+    /// of [`Cost::weight`].
     pub fn heat(&self, cost: &Cost) -> f64 {
         self.share(cost)
             .max(cost.weight().share_of(self.whole.weight()))

@@ -1,4 +1,4 @@
-//! The files whose own code called the operators, known before any source is read.
+//! Finds the files whose code called the operators, without reading any source.
 
 use foldhash::HashMap;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
@@ -7,18 +7,20 @@ use crate::cost::Cost;
 use crate::files::is_plumbing;
 use crate::ledger::Ledger;
 
-/// By their recorded paths, the most expensive first. torch's own files pass their cost on to their callers.
+/// The recorded path and the cost of each file that called operators, the most expensive first.
+///
+/// What torch's own files call counts for the file that called them.
 pub fn emitting_files(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     let mut paths: HashMap<Symbol, Option<&str>> = HashMap::default();
     let mut path_of = |id: SpanId| {
-        let span = Some(profile.span(id)).filter(|span| span.kind == SpanKind::Frame)?;
-        let path = || {
-            profile
-                .frame(span.name)
-                .map(|frame| frame.path)
-                .filter(|path| !is_plumbing(path))
-        };
-        *paths.entry(span.name).or_insert_with(path)
+        let span = profile.span(id);
+        if span.kind != SpanKind::Frame {
+            return None;
+        }
+        *paths.entry(span.name).or_insert_with(|| {
+            let path = profile.frame(span.name)?.path;
+            (!is_plumbing(path)).then_some(path)
+        })
     };
     let mut costs: HashMap<&str, Cost> = HashMap::default();
     for charge in &ledger.charges {

@@ -1,5 +1,7 @@
-//! Tells which source file a profile's path means. Profiles come from other machines, so only the end of
-//! a path can agree, and the functions in the file have to bear it out.
+//! Decides which source file each path in a profile refers to.
+//!
+//! Profiles often come from another machine, so only the ends of two paths can be expected to
+//! agree. The functions that the profile saw in a file must therefore confirm the match.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use crate::align::module_class;
 
 #[derive(Clone, Debug)]
 pub struct SourceFile {
-    /// Absolute.
+    /// The file's absolute path.
     pub path: PathBuf,
     pub module: Arc<Module>,
 }
@@ -20,76 +22,71 @@ pub struct SourceFile {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FileMatch {
     pub(crate) file_idx: usize,
-    /// Every recorded function is still on its recorded line.
+    /// Whether every recorded function is still on its recorded line.
     pub(crate) is_in_place: bool,
 }
 
-/// The folders and the name in a recorded path, whichever system wrote it.
+/// Splits a recorded path into its folders and its file name, whether Windows or Unix wrote it.
 pub fn path_components(path: &str) -> Vec<&str> {
     path.split(['/', '\\'])
         .filter(|part| !matches!(*part, "" | "." | ".."))
         .collect()
 }
 
-/// The file of each frame name that has one. `is_file` looks at the disk around the sources.
+/// Maps the name of each frame to its source file, leaving out frames that have none.
+///
+/// `is_file` says whether a path exists on disk near the sources.
 pub(crate) fn match_files(
     profile: &Profile,
     files: &[SourceFile],
     is_file: &dyn Fn(&Path) -> bool,
 ) -> HashMap<Symbol, FileMatch> {
     let recorded = recorded_files(profile, files);
-    let mut pairs = Vec::new();
+    let mut candidates = Vec::new();
     for (path, record) in &recorded {
-        let rate = |(file_idx, file)| {
-            Some(Pair {
-                path,
-                file_idx,
-                rating: rate(path, record, file, is_file)?,
-            })
-        };
-        pairs.extend(files.iter().enumerate().filter_map(rate));
+        for (file_idx, file) in files.iter().enumerate() {
+            if let Some(rating) = rate(path, record, file, is_file) {
+                candidates.push(Candidate {
+                    path,
+                    file_idx,
+                    rating,
+                });
+            }
+        }
     }
-    // One file may be recorded under several spellings of its path.
-    let is_respelled = |a: &str, b: &str| {
-        let a = path_components(a);
-        let b = path_components(b);
-        a.ends_with(&b) || b.ends_with(&a)
-    };
-    let is_unrivalled = |pair: &&Pair<'_>| {
-        pairs.iter().all(
-            |other| match (other.path == pair.path, other.file_idx == pair.file_idx) {
-                (true, false) => other.rating < pair.rating,
-                (false, true) => {
-                    other.rating < pair.rating
-                        || pair.rating.is_in_place && is_respelled(pair.path, other.path)
-                }
-                _ => true,
-            },
-        )
-    };
     let mut matches = HashMap::default();
-    for pair in pairs.iter().filter(is_unrivalled) {
-        let found = FileMatch {
-            file_idx: pair.file_idx,
-            is_in_place: pair.rating.is_in_place,
+    for candidate in &candidates {
+        if candidates
+            .iter()
+            .any(|other| candidate.is_rivalled_by(other))
+        {
+            continue;
+        }
+        let file_match = FileMatch {
+            file_idx: candidate.file_idx,
+            is_in_place: candidate.rating.is_in_place,
         };
-        matches.extend(
-            recorded[pair.path]
-                .frames
-                .iter()
-                .map(|&frame| (frame, found)),
-        );
+        for &frame in &recorded[candidate.path].frames {
+            matches.insert(frame, file_match);
+        }
     }
     matches
 }
 
-/// The class of the module whose call led straight to this frame.
+/// If `frame` is the `forward` that a module's call ran, that module's class.
 pub(crate) fn enclosing_class(profile: &Profile, frame: SpanId) -> Option<&str> {
     let is_forward = |id: SpanId| profile.name(id).ends_with(": forward");
+    if !is_forward(frame) {
+        return None;
+    }
     let outer = profile
         .ancestors(frame)
         .find(|&id| profile.span(id).kind == SpanKind::Module || is_forward(id))?;
-    (is_forward(frame) && !is_forward(outer)).then(|| module_class(profile.name(outer)))
+    // One `forward` may call another directly, as in `super().forward(x)`.
+    if is_forward(outer) {
+        return None;
+    }
+    Some(module_class(profile.name(outer)))
 }
 
 /// Whether a frame entered at `line` can be a call of `function`.
@@ -98,32 +95,58 @@ pub(crate) fn starts_on(module: &Module, function: &Function, line: u32) -> bool
         || (module.line(function.range.start)..=module.line(function.header.start)).contains(&line)
 }
 
+/// Whether `line` is anywhere inside `function`.
 pub(crate) fn spans_line(module: &Module, function: &Function, line: u32) -> bool {
     (module.line(function.range.start)..=module.line(function.range.end)).contains(&line)
 }
 
 /// What a profile says about one path.
 #[derive(Default)]
-struct Record<'a> {
+struct RecordedFile<'a> {
     frames: HashSet<Symbol>,
     sightings: HashSet<Sighting<'a>>,
+    /// The classes of the modules whose `forward` is in this file.
     classes: HashSet<&'a str>,
 }
 
+/// A function that the profile saw at a line.
 #[derive(PartialEq, Eq, Hash)]
 struct Sighting<'a> {
     function: &'a str,
     line: u32,
-    /// Otherwise the line is somewhere inside the function.
+    /// Whether `line` is where the function starts, and not just somewhere inside it.
     is_first_line: bool,
 }
 
-struct Pair<'a> {
+/// A recorded path, and a source file that it may refer to.
+struct Candidate<'a> {
     path: &'a str,
     file_idx: usize,
     rating: Rating,
 }
 
+impl Candidate<'_> {
+    /// Whether `other` claims the same path or the same file, and fits at least as well.
+    fn is_rivalled_by(&self, other: &Self) -> bool {
+        if other.rating < self.rating {
+            return false;
+        }
+        match (self.path == other.path, self.file_idx == other.file_idx) {
+            (true, false) => true,
+            // One file may be recorded under both a relative and an absolute path.
+            (false, true) => !(self.rating.is_in_place && is_same_path(self.path, other.path)),
+            _ => false,
+        }
+    }
+}
+
+fn is_same_path(a: &str, b: &str) -> bool {
+    let a = path_components(a);
+    let b = path_components(b);
+    a.ends_with(&b) || b.ends_with(&a)
+}
+
+/// How well a source file fits a recorded path. Earlier fields matter more.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rating {
     n_shared_components: usize,
@@ -131,23 +154,27 @@ struct Rating {
     n_confirmed: usize,
 }
 
-fn recorded_files<'a>(profile: &'a Profile, files: &[SourceFile]) -> HashMap<&'a str, Record<'a>> {
+/// Collects what the profile says about each path whose file name is that of a source file.
+fn recorded_files<'a>(
+    profile: &'a Profile,
+    files: &[SourceFile],
+) -> HashMap<&'a str, RecordedFile<'a>> {
     let names: HashSet<_> = files
         .iter()
         .filter_map(|file| file.path.file_name()?.to_str())
         .collect();
     let mut frames = HashMap::default();
-    let mut recorded: HashMap<_, Record<'_>> = HashMap::default();
+    let mut recorded: HashMap<_, RecordedFile<'_>> = HashMap::default();
     for (id, span) in profile
         .spans()
         .filter(|(_, span)| span.kind == SpanKind::Frame)
     {
-        let Some(frame) = *frames.entry(span.name).or_insert_with(|| {
+        let frame = *frames.entry(span.name).or_insert_with(|| {
             let frame = profile.frame(span.name)?;
-            names
-                .contains(path_components(frame.path).last()?)
-                .then_some(frame)
-        }) else {
+            let file_name = path_components(frame.path).pop()?;
+            names.contains(file_name).then_some(frame)
+        });
+        let Some(frame) = frame else {
             continue;
         };
         let record = recorded.entry(frame.path).or_default();
@@ -171,7 +198,8 @@ fn recorded_files<'a>(profile: &'a Profile, files: &[SourceFile]) -> HashMap<&'a
                 .extend(frame.line.map(|line| sighting(line, !span.was_running)));
         }
     }
-    // Where no frame has a line, the names alone must bear the file out, as if every function had moved.
+    // If no frame of a file has a line, only the functions' names can confirm a match. Line 0 makes
+    // each function look as if it had moved.
     for record in recorded
         .values_mut()
         .filter(|record| record.sightings.is_empty())
@@ -188,94 +216,116 @@ fn recorded_files<'a>(profile: &'a Profile, files: &[SourceFile]) -> HashMap<&'a
     recorded
 }
 
+impl Sighting<'_> {
+    /// Whether `module` has this function on this line.
+    fn is_confirmed_by(&self, module: &Module) -> bool {
+        let is_there = |function: &Function| {
+            // A generator is entered again where it last yielded, which can be any line.
+            if self.is_first_line && !function.is_generator {
+                starts_on(module, function, self.line)
+            } else {
+                function.kind == FunctionKind::Module || spans_line(module, function, self.line)
+            }
+        };
+        let is_function = module
+            .functions()
+            .any(|(_, function)| function.name == self.function && is_there(function));
+        // The body of a class runs in a frame that is named after the class.
+        is_function
+            || module
+                .classes()
+                .any(|(_, class)| class.name == self.function)
+    }
+}
+
+impl RecordedFile<'_> {
+    /// Whether names alone suggest that this is `module`, although its lines have moved.
+    fn is_recognisable_in(&self, module: &Module) -> bool {
+        let known: Vec<_> = self
+            .sightings
+            .iter()
+            .map(|sighting| sighting.function)
+            .filter(|&name| {
+                module
+                    .functions()
+                    .any(|(_, function)| function.name == name)
+            })
+            .collect();
+        let is_distinctive =
+            |name: &&str| !name.starts_with(['<', '_']) && !matches!(*name, "forward" | "main");
+        let has_class = module
+            .classes()
+            .any(|(_, class)| self.classes.contains(class.name.as_str()));
+        known.len() * 2 > self.sightings.len() && (has_class || known.iter().any(is_distinctive))
+    }
+}
+
+/// Rates how well `file` fits the recorded `path`, or gives `None` if it must be another file.
 fn rate(
     path: &str,
-    record: &Record<'_>,
+    record: &RecordedFile<'_>,
     file: &SourceFile,
     is_file: &dyn Fn(&Path) -> bool,
 ) -> Option<Rating> {
     let components = path_components(path);
-    let local = file.path.iter().rev();
     let n_shared = components
         .iter()
         .rev()
-        .zip(local)
+        .zip(file.path.iter().rev())
         .take_while(|(recorded, local)| **recorded == *local)
         .count();
     if n_shared == 0 {
         return None;
     }
-    let module = &file.module;
-    let named = |name| {
-        module
-            .functions()
-            .map(|(_, function)| function)
-            .filter(move |function| function.name == name)
-    };
-    let is_confirmed = |sighting: &&Sighting<'_>| {
-        // A resumed generator is entered where it last yielded; a class body is a frame named after it.
-        module.functions().any(|(_, function)| {
-            function.name == sighting.function
-                && match sighting.is_first_line && !function.is_generator {
-                    true => starts_on(module, function, sighting.line),
-                    false => {
-                        function.kind == FunctionKind::Module
-                            || spans_line(module, function, sighting.line)
-                    }
-                }
-        }) || module
-            .classes()
-            .any(|(_, class)| class.name == sighting.function)
-    };
-    let n_sightings = record.sightings.len();
-    let n_confirmed = record.sightings.iter().filter(is_confirmed).count();
+    let sightings = &record.sightings;
+    let n_confirmed = sightings
+        .iter()
+        .filter(|sighting| sighting.is_confirmed_by(&file.module))
+        .count();
     let rating = Rating {
         n_shared_components: n_shared,
-        is_in_place: n_confirmed == n_sightings,
+        is_in_place: n_confirmed == sightings.len(),
         n_confirmed,
     };
     let Some(&recorded_folder) = components.iter().rev().nth(n_shared) else {
+        // The whole recorded path agrees.
         return Some(rating);
     };
 
-    // The paths part at this folder. If the recorded one exists beside it, that is the file meant.
-    let folder = file.path.ancestors().nth(n_shared)?;
+    // Read from the end, the paths first differ at `recorded_folder` and `local_folder`. If the
+    // recorded folder exists here too, the profile means the file in that folder.
+    let local_folder = file.path.ancestors().nth(n_shared)?;
     let recorded_tail: PathBuf = components[components.len() - n_shared - 1..]
         .iter()
         .collect();
-    if folder
+    if local_folder
         .parent()
         .is_some_and(|parent| is_file(&parent.join(recorded_tail)))
     {
         return None;
     }
+
+    // A checkout may be renamed, but a package keeps its name. So if the local folder is a package
+    // and the recorded path gives its packages by name, these are files of two different packages.
     let is_installed = components.iter().any(|part| part.ends_with("-packages"));
-    let names_packages =
-        is_installed || !(path.starts_with(['/', '\\', '.']) || path.get(1..2) == Some(":"));
-    let parts_at_package =
-        is_file(&folder.join("__init__.py")) && !recorded_folder.ends_with("-packages");
-    if parts_at_package && (names_packages || !rating.is_in_place)
-        || n_shared == 1 && is_torch(path)
-    {
+    let is_rooted = path.starts_with(['/', '\\', '.']) || path.get(1..2) == Some(":");
+    let names_packages = is_installed || !is_rooted;
+    let differs_in_package =
+        is_file(&local_folder.join("__init__.py")) && !recorded_folder.ends_with("-packages");
+    if differs_in_package && (names_packages || !rating.is_in_place) {
         return None;
     }
-    let is_known = |sighting: &&Sighting<'_>| named(sighting.function.to_owned()).next().is_some();
-    let known: Vec<_> = record.sightings.iter().filter(is_known).collect();
-    let is_distinctive =
-        |name: &str| !name.starts_with(['<', '_']) && !matches!(name, "forward" | "main");
-    let is_recognised = known
-        .iter()
-        .any(|sighting| is_distinctive(sighting.function))
-        || module
-            .classes()
-            .any(|(_, class)| record.classes.contains(class.name.as_str()));
-    (n_shared > 1
-        || n_confirmed * 2 > n_sightings
-        || known.len() * 2 > n_sightings && is_recognised)
-        .then_some(rating)
+
+    if n_shared > 1 {
+        return Some(rating);
+    }
+    // Only the file names agree, so the contents have to decide.
+    let is_mostly_confirmed = n_confirmed * 2 > sightings.len();
+    let fits = !is_torch(path) && (is_mostly_confirmed || record.is_recognisable_in(&file.module));
+    fits.then_some(rating)
 }
 
-/// Whether a recorded path lies in torch or torch_npu, whose frames are plumbing to most users.
+/// Whether a recorded path is a file of torch or torch_npu.
 pub fn is_torch(path: &str) -> bool {
     let components = path_components(path);
     let package = components
@@ -285,7 +335,8 @@ pub fn is_torch(path: &str) -> bool {
     matches!(components.get(package), Some(&"torch" | &"torch_npu"))
 }
 
-/// Likewise, or in the code that `hotfuse record` adds to a run.
+/// Whether a recorded path is code that users do not edit: torch's own, or the hooks that `hotfuse
+/// record` adds to a run.
 pub fn is_plumbing(path: &str) -> bool {
     is_torch(path) || path_components(path).contains(&"hotfuse_record")
 }

@@ -7,8 +7,8 @@ use hotfuse_syntax::TextRange;
 use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
-use crate::attribute::{extent, function_name};
-use crate::contexts::{ContextId, Contexts, Link};
+use crate::attribute::function_name;
+use crate::contexts::{ContextId, Contexts, Link, PlaceKey};
 use crate::cost::Cost;
 use crate::files::{SourceFile, path_components};
 
@@ -19,11 +19,11 @@ const MAX_DEPTH: usize = 64;
 pub struct Flame {
     pub name: String,
     pub kind: FlameKind,
-    /// The file's index and the place that made the call, where that was checked.
+    /// The index of the file and the range that made the call, if that file was checked.
     pub caller: Option<(usize, TextRange)>,
-    /// With its children's.
+    /// The cost of this node, which includes that of its children.
     pub cost: Cost,
-    /// Dearest first.
+    /// The most expensive child comes first.
     pub children: Vec<Flame>,
 }
 
@@ -46,43 +46,7 @@ impl Flame {
             .any(|(_, span)| span.kind == SpanKind::Module);
         let mut root = Self::leaf("all".to_owned(), FlameKind::Function, None);
         for (context, op, cost) in costs {
-            let mut links: Vec<_> = contexts.chain(context).collect();
-            links.reverse();
-            let mut path = Vec::new();
-            let mut caller = None;
-            for link in links {
-                match link {
-                    Link::Module(..) => path.extend(
-                        link.module_name()
-                            .map(|name| Self::leaf(name, FlameKind::Module, caller.take())),
-                    ),
-                    Link::Source((file_idx, id), origin) => {
-                        let module = &files[file_idx].module;
-                        // A module and its `forward` are one thing to a reader.
-                        if !(has_modules && module.function(id).name == "forward") {
-                            path.push(Self::leaf(
-                                function_name(module, id),
-                                FlameKind::Function,
-                                caller,
-                            ));
-                        }
-                        caller = (origin != Origin::Function)
-                            .then(|| (file_idx, extent(module, id, origin).0));
-                    }
-                    Link::Unchecked(frame) if !has_modules => {
-                        let Some(frame) = profile.frame(frame) else {
-                            continue;
-                        };
-                        let name = format!(
-                            "{} ({})",
-                            frame.function,
-                            path_components(frame.path).pop().unwrap_or_default()
-                        );
-                        path.push(Self::leaf(name, FlameKind::Function, caller.take()));
-                    }
-                    Link::Unchecked(_) | Link::Root => {}
-                }
-            }
+            let (mut path, caller) = Self::path_to(context, profile, contexts, files, has_modules);
             if path.is_empty() && has_modules {
                 path.push(Self::leaf(
                     "outside any module".to_owned(),
@@ -102,6 +66,51 @@ impl Flame {
         root
     }
 
+    /// The nodes that lead from the root to `context`, and the place that called what comes next.
+    fn path_to(
+        context: ContextId,
+        profile: &Profile,
+        contexts: &Contexts<'_>,
+        files: &[SourceFile],
+        has_modules: bool,
+    ) -> (Vec<Self>, Option<(usize, TextRange)>) {
+        let links: Vec<_> = contexts.chain(context).collect();
+        let mut path = Vec::new();
+        let mut caller = None;
+        for link in links.into_iter().rev() {
+            if let Some(name) = link.module_name() {
+                path.push(Self::leaf(name, FlameKind::Module, caller.take()));
+            }
+            match link {
+                Link::Source(function, origin) => {
+                    let module = &files[function.file_idx].module;
+                    // To a reader, a module and its `forward` are one thing, so they share a node.
+                    if !(has_modules && module.function(function.id).name == "forward") {
+                        let name = function_name(module, function.id);
+                        path.push(Self::leaf(name, FlameKind::Function, caller));
+                    }
+                    caller = match origin {
+                        Origin::Function => None,
+                        _ => Some((
+                            function.file_idx,
+                            PlaceKey { function, origin }.range(files),
+                        )),
+                    };
+                }
+                // Without modules, the frames of libraries are all that gives the tree a shape.
+                Link::Unchecked(frame) if !has_modules => {
+                    if let Some(frame) = profile.frame(frame) {
+                        let file_name = path_components(frame.path).pop().unwrap_or_default();
+                        let name = format!("{} ({file_name})", frame.function);
+                        path.push(Self::leaf(name, FlameKind::Function, caller.take()));
+                    }
+                }
+                Link::Module(..) | Link::Unchecked(_) | Link::Root => {}
+            }
+        }
+        (path, caller)
+    }
+
     fn leaf(name: String, kind: FlameKind, caller: Option<(usize, TextRange)>) -> Self {
         Self {
             name,
@@ -115,13 +124,13 @@ impl Flame {
     fn add(&mut self, path: Vec<Self>, cost: Cost) {
         let mut node = self;
         node.cost += cost;
-        for step in path {
+        for next in path {
             let known = node
                 .children
                 .iter()
-                .position(|child| child.name == step.name && child.caller == step.caller);
+                .position(|child| child.name == next.name && child.caller == next.caller);
             let index = known.unwrap_or_else(|| {
-                node.children.push(step);
+                node.children.push(next);
                 node.children.len() - 1
             });
             node = &mut node.children[index];
@@ -137,6 +146,8 @@ impl Flame {
                 child.caller,
             )
         });
-        self.children.iter_mut().for_each(Self::sort);
+        for child in &mut self.children {
+            child.sort();
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! What each outermost operator cost, and which forward operator each backward one is owed to.
+//! Lists what each outermost operator cost, and ties backward work to its forward operator.
 
 use std::ops::Range;
 
 use hotfuse_ops::DType;
 use hotfuse_profile::{
-    Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol,
+    Argument, Device, InputsId, Nanos, Profile, SpanId, SpanKind, Step, Symbol, Task,
     is_communication_operator,
 };
 use serde::{Deserialize, Serialize};
@@ -18,10 +18,30 @@ pub struct Ledger {
     pub scale: Totals,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<(usize, usize)>,
-    /// The span that each of the first charges stands for. The other charges are tasks without one.
+    /// `spans[i]` is the span of `charges[i]`. The charges after those are for tasks whose launch
+    /// was not recorded.
     spans: Vec<SpanId>,
-    /// If one step was chosen, its time on the host and its time on the device.
-    windows: Option<[Range<Nanos>; 2]>,
+    /// `None` if the ledger covers the whole profile.
+    chosen_step: Option<StepWindows>,
+}
+
+/// When one step ran. The device runs behind the host, so the two differ.
+#[derive(Debug)]
+struct StepWindows {
+    on_host: Range<Nanos>,
+    on_device: Range<Nanos>,
+}
+
+impl StepWindows {
+    fn new<'a>(step: Step, kernels: impl Iterator<Item = &'a Task>) -> Self {
+        let on_device = kernels
+            .map(|task| task.start..task.end())
+            .reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
+        Self {
+            on_host: step.start..step.end.max(step.start + Nanos(1)),
+            on_device: on_device.unwrap_or_default(),
+        }
+    }
 }
 
 /// Why an operator's cost cannot be split any further.
@@ -40,17 +60,19 @@ impl Label {
     }
 }
 
+/// The cost of one outermost operator, one backward node, or one task without a known launch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Charge {
-    /// `None` for a task whose launch was not recorded.
+    /// The span whose source gets the cost. For backward work, that is the forward operator. `None`
+    /// for a task whose launch was not recorded.
     pub(crate) owner: Option<SpanId>,
     pub(crate) op: Symbol,
     pub(crate) label: Option<Label>,
     /// The arguments, if this is a forward call.
     pub(crate) call: Option<InputsId>,
-    /// For indexing, whose arguments do not show the indices.
+    /// Whether this indexes with a boolean mask, which the operator's own arguments do not show.
     pub(crate) has_mask: bool,
-    /// For forward code that checkpointing ran again, its span.
+    /// The operator's own span, if this is forward code that checkpointing ran again.
     pub(crate) recomputed: Option<SpanId>,
     pub(crate) cost: Cost,
 }
@@ -60,32 +82,16 @@ impl Ledger {
         let in_step = |time: Nanos| step.is_none_or(|step| profile.step_at(time) == Some(&step));
         let mut entries = entries(profile);
         let has_kernels = profile.has_kernels();
-        let busy = BusyTimes::new(profile.tasks.iter());
-        for entry in &mut entries {
-            let span = profile.span(entry.span);
-            let cost = &mut entry.charge.cost;
-            if !has_kernels {
-                *(if entry.is_backward {
-                    &mut cost.backward
-                } else {
-                    &mut cost.forward
-                }) = cost.host;
-                if span.kind == SpanKind::Operator
-                    && is_communication_operator(profile.text(span.name))
-                {
-                    cost.communication = cost.host;
-                }
-            } else if span.kind != SpanKind::Backward && profile.has_timeline {
-                cost.idle = span.duration - busy.between(span.start, span.end());
-            }
+        if !has_kernels {
+            charge_host_time(profile, &mut entries);
+        } else if profile.has_timeline {
+            charge_idle_time(profile, &mut entries);
         }
         entries.retain(|entry| !profile.has_timeline || in_step(profile.span(entry.span).start));
 
-        // Collecting from the entries themselves reuses their memory.
-        let units: Vec<_> = entries
-            .iter()
-            .map(|entry| (entry.span, entry.is_backward))
-            .collect();
+        let spans: Vec<_> = entries.iter().map(|entry| entry.span).collect();
+        let in_backward: Vec<_> = entries.iter().map(|entry| entry.is_backward).collect();
+        // `into_iter` lets the charges reuse the entries' memory.
         let mut charges: Vec<_> = entries.into_iter().map(|entry| entry.charge).collect();
         let mut kernels = Vec::new();
         let mut backlog = Cost::default();
@@ -97,23 +103,26 @@ impl Ledger {
                 continue;
             }
             let launcher = task.launch.and_then(|launch| {
-                let index = units
-                    .partition_point(|&(span, _)| span <= launch)
+                let index = spans
+                    .partition_point(|&span| span <= launch)
                     .checked_sub(1)?;
-                profile.encloses(units[index].0, launch).then_some(index)
+                profile.encloses(spans[index], launch).then_some(index)
             });
             let charge_idx = launcher.unwrap_or_else(|| {
                 charges.push(Charge::new(None, task.family));
                 charges.len() - 1
             });
-            // Until here, such a charge is named after the runtime's call.
             let charge = &mut charges[charge_idx];
-            if task.launch.is_some_and(|launch| {
-                profile.device != Device::Ascend && charge.is_bare_launch(profile, launch)
-            }) {
+            // A launch outside any operator is named after the runtime's function, such as
+            // `cudaLaunchKernel`. The kernel's name says more.
+            if profile.device != Device::Ascend
+                && let Some(launch) = task.launch
+                && charge.is_bare_launch(profile, launch)
+            {
                 charge.op = task.family;
             }
-            charges[charge_idx].cost += Cost::of_task(task, launcher.is_some_and(|at| units[at].1));
+            let is_backward = launcher.is_some_and(|index| in_backward[index]);
+            charge.cost += Cost::of_task(task, is_backward);
             if task.kind.is_kernel() {
                 kernels.push((task_idx, charge_idx));
             }
@@ -124,24 +133,10 @@ impl Ledger {
         } else {
             profile.steps.len()
         };
-        let tasks = || {
-            kernels
-                .iter()
-                .map(|&(task_idx, _)| &profile.tasks[task_idx])
-        };
-        let on_device = || {
-            Some(
-                tasks().map(|task| task.start).min()?
-                    ..tasks().map(|task| task.start + task.duration).max()?,
-            )
-        };
-        let windows = step.map(|step| {
-            [
-                step.start..step.end.max(step.start + Nanos(1)),
-                on_device().unwrap_or_default(),
-            ]
-        });
-        let spans = units.into_iter().map(|(span, _)| span).collect();
+        let tasks = kernels
+            .iter()
+            .map(|&(task_idx, _)| &profile.tasks[task_idx]);
+        let chosen_step = step.map(|step| StepWindows::new(step, tasks));
         Self {
             scale: Totals {
                 whole,
@@ -152,22 +147,22 @@ impl Ledger {
             charges,
             kernels,
             spans,
-            windows,
+            chosen_step,
         }
     }
 
     /// Whether something that the host began at `time` belongs to the chosen steps.
     pub fn covers(&self, time: Nanos) -> bool {
-        self.windows
+        self.chosen_step
             .as_ref()
-            .is_none_or(|[on_host, _]| on_host.contains(&time))
+            .is_none_or(|step| step.on_host.contains(&time))
     }
 
-    /// Likewise for the device, which runs behind.
+    /// Whether something that the device began at `time` belongs to the chosen steps.
     pub fn covers_on_device(&self, time: Nanos) -> bool {
-        self.windows
+        self.chosen_step
             .as_ref()
-            .is_none_or(|[_, on_device]| on_device.contains(&time))
+            .is_none_or(|step| step.on_device.contains(&time))
     }
 
     pub fn is_backward(&self, charge_idx: usize) -> bool {
@@ -197,12 +192,13 @@ impl Ledger {
         self.spans.get(charge_idx).copied()
     }
 
-    /// The forward operator that a charge is owed to, or else its own span.
+    /// The forward operator that caused a charge of the backward pass. For any other charge, its
+    /// own span.
     pub fn owner_of(&self, charge_idx: usize) -> Option<SpanId> {
         self.charges[charge_idx].owner
     }
 
-    /// Whether it is forward code that checkpointing ran again.
+    /// Whether the charge is for forward code that checkpointing ran again.
     pub fn is_recomputed(&self, charge_idx: usize) -> bool {
         self.charges[charge_idx].recomputed.is_some()
     }
@@ -211,7 +207,7 @@ impl Ledger {
         self.charges[charge_idx].cost
     }
 
-    /// Whether a compiler or a graph launched it, so that there is nothing left to fuse.
+    /// Whether the charge is for compiled code or a graph replay, which leave nothing to fuse.
     pub fn is_compiled(&self, charge_idx: usize) -> bool {
         self.charges[charge_idx].label.is_some()
     }
@@ -230,13 +226,13 @@ impl Charge {
         }
     }
 
-    /// Whether neither an operator nor a graph stands behind this launch.
+    /// Whether this charge is for `launch` alone, with no operator, function or graph to name it.
     fn is_bare_launch(&self, profile: &Profile, launch: SpanId) -> bool {
         self.label.is_none() && self.owner == Some(launch) && self.op == profile.span(launch).name
     }
 }
 
-/// Whether a span is charged whole, whatever it holds.
+/// Whether a span of this kind makes a single charge, together with everything nested in it.
 pub(crate) fn is_unit(kind: SpanKind) -> bool {
     matches!(
         kind,
@@ -244,28 +240,56 @@ pub(crate) fn is_unit(kind: SpanKind) -> bool {
     )
 }
 
+/// A charge, with what is needed to add the device's time to it.
 struct Entry {
     span: SpanId,
     is_backward: bool,
     charge: Charge,
 }
 
-/// The backward node that is running.
+/// In a profile without kernels, makes each operator's time on the host its cost.
+fn charge_host_time(profile: &Profile, entries: &mut [Entry]) {
+    for entry in entries {
+        let span = profile.span(entry.span);
+        let cost = &mut entry.charge.cost;
+        if entry.is_backward {
+            cost.backward = cost.host;
+        } else {
+            cost.forward = cost.host;
+        }
+        if span.kind == SpanKind::Operator && is_communication_operator(profile.text(span.name)) {
+            cost.communication = cost.host;
+        }
+    }
+}
+
+/// Notes for how long the device sat idle while the host ran each operator.
+fn charge_idle_time(profile: &Profile, entries: &mut [Entry]) {
+    let busy = BusyTimes::new(profile.tasks.iter());
+    for entry in entries {
+        let span = profile.span(entry.span);
+        if span.kind != SpanKind::Backward {
+            entry.charge.cost.idle = span.duration - busy.between(span.start, span.end());
+        }
+    }
+}
+
+/// A backward node that encloses the span being visited.
 #[derive(Clone, Copy)]
 struct Node {
     span: SpanId,
     entry_idx: usize,
 }
 
-/// One entry for each outermost operator and each backward node, in span order, with host time only.
+/// One entry for each outermost operator and each backward node, in span order, with host time
+/// only.
 fn entries(profile: &Profile) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut nodes: Vec<Node> = Vec::new();
     let mut unit = None;
     for (id, span) in profile.spans() {
-        if unit.is_some_and(|unit| profile.encloses(unit, id))
-            || !is_unit(span.kind) && span.kind != SpanKind::Backward
-        {
+        let is_charged = is_unit(span.kind) || span.kind == SpanKind::Backward;
+        if !is_charged || unit.is_some_and(|unit| profile.encloses(unit, id)) {
             continue;
         }
         while nodes
@@ -295,7 +319,7 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         };
         charge.cost.host = span.duration;
         charge.cost.n_calls = charge.call.is_some().into();
-        // A node keeps the host time that nothing inside it accounts for.
+        // This span's host time is taken off the enclosing node's, so that it counts only once.
         if let Some(node) = node {
             let rest = &mut entries[node.entry_idx].charge.cost.host;
             *rest = (*rest - span.duration).max(Nanos::ZERO);
@@ -317,7 +341,10 @@ fn entries(profile: &Profile) -> Vec<Entry> {
     entries
 }
 
-/// Only the mask's dtype shows: torch has reshaped it by the time that an operator records it.
+/// Whether the indexing operator `id` took a boolean mask.
+///
+/// Indices are not among its recorded arguments, but the operators inside it record the mask. Only
+/// the dtype can be trusted, since torch has reshaped the mask by then.
 fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
     let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype == DType::Bool);
     let takes_mask = |inner| {
@@ -333,6 +360,7 @@ fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
     ) && profile.subtree(id).any(takes_mask)
 }
 
+/// The span that is charged for `id`: the outermost operator around it, or else `id` itself.
 pub(crate) fn outermost_unit(profile: &Profile, id: SpanId) -> SpanId {
     profile
         .ancestors(id)
@@ -347,7 +375,8 @@ fn own_charge(profile: &Profile, id: SpanId) -> Charge {
     let (named_after, label) = match span.kind {
         SpanKind::Compiled => (id, Some(Label::Compiled)),
         SpanKind::Launch if profile.name(id).contains("Graph") => (id, Some(Label::Graph)),
-        // A kernel launched by hand has no operator; the autograd function around it is the next best name.
+        // A kernel that Python launches directly, as Triton does, has no operator. The
+        // `autograd.Function` around the launch is the next best name.
         SpanKind::Launch => (profile.ancestors(id).find(is_function).unwrap_or(id), None),
         _ => (id, None),
     };
@@ -357,6 +386,8 @@ fn own_charge(profile: &Profile, id: SpanId) -> Charge {
     }
 }
 
+/// Whether the operator `id`, inside the backward `node`, is forward code that a checkpoint runs
+/// again.
 fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
     let in_checkpoint = |outer: SpanId| {
         let frame = profile.frame(profile.span(outer).name);
@@ -364,7 +395,8 @@ fn is_recomputed(profile: &Profile, id: SpanId, node: SpanId) -> bool {
             .and_then(|frame| frame.path.rsplit(['/', '\\']).next())
             .is_some_and(|name| name.contains("checkpoint"))
     };
-    // A reentrant checkpoint's node also runs the backward pass of what it recomputed, in nodes of its own.
+    // A reentrant checkpoint's node also runs the backward pass of what it recomputed. That pass
+    // has nodes of its own, so the operators directly in this node are all recomputation.
     profile.name(node).contains("Checkpoint")
         || profile
             .ancestors(id)

@@ -1,4 +1,5 @@
-//! Finds the function that a frame is a call of, even if it has moved, and refuses to guess.
+//! Finds the function that each frame is a call of, even if the function has moved since the
+//! recording. If several functions fit equally well, none is chosen.
 
 use std::rc::Rc;
 
@@ -7,19 +8,27 @@ use hotfuse_profile::{Nanos, Profile, SpanId, SpanKind, Stacks, Symbol};
 use hotfuse_syntax::{FunctionId, FunctionKind, Module};
 use itertools::Itertools;
 
-use crate::align::{Aligner, Alignment, Child, Cut, Events, Origin, Tracing};
+use crate::align::{Aligner, Alignment, Child, Cut, Events, MovedLine, Origin, Tracing};
+use crate::contexts::FunctionKey;
 use crate::files::{FileMatch, SourceFile, enclosing_class, spans_line, starts_on};
 
-pub(crate) struct Located {
-    pub(crate) file_idx: usize,
-    pub(crate) function: FunctionId,
-    /// One for each child; `None` if the function's body has changed since.
+/// A recorded call, matched with a function of the source.
+pub(crate) struct LocatedCall {
+    pub(crate) function: FunctionKey,
+    /// The origin of each child, or `None` if the function's body has changed since the recording.
     pub(crate) origins: Option<Vec<Origin>>,
 }
 
-/// All that is known of one call. Eighty layers times a hundred steps are one of these.
+/// A child of a frame, as the call that it belongs to and its position among that call's children.
+pub(crate) struct LocatedChild {
+    pub(crate) call: Rc<LocatedCall>,
+    pub(crate) position: usize,
+}
+
+/// Everything that decides how a call is aligned. Calls with equal keys are aligned only once, so
+/// eighty layers over a hundred steps cost one search.
 #[derive(PartialEq, Eq, Hash)]
-struct Call<'a> {
+struct CallKey<'a> {
     frame: Symbol,
     class: Option<&'a str>,
     cut: Cut,
@@ -34,8 +43,8 @@ pub(crate) struct Locator<'a> {
     /// In a partial profile, the time after which Python's events may be missing.
     horizon: Option<Nanos>,
     events: Events<'a>,
-    aligners: HashMap<(usize, FunctionId), Rc<Aligner>>,
-    located: HashMap<Call<'a>, Option<Rc<Located>>>,
+    aligners: HashMap<FunctionKey, Rc<Aligner>>,
+    located: HashMap<CallKey<'a>, Option<Rc<LocatedCall>>>,
 }
 
 impl<'a> Locator<'a> {
@@ -44,14 +53,15 @@ impl<'a> Locator<'a> {
         files: &'a [SourceFile],
         matches: HashMap<Symbol, FileMatch>,
     ) -> Self {
-        let python_events = profile
-            .spans()
-            .filter(|(_, span)| span.kind <= SpanKind::Builtin);
-        let may_lack_some = profile.lacks_later_calls && profile.stacks == Stacks::Calls;
+        let mut horizon = None;
+        if profile.lacks_later_calls && profile.stacks == Stacks::Calls {
+            let python_calls = profile
+                .spans()
+                .filter(|(_, span)| span.kind.is_python_call());
+            horizon = python_calls.map(|(_, span)| span.start).max();
+        }
         Self {
-            horizon: may_lack_some
-                .then(|| python_events.map(|(_, span)| span.start).max())
-                .flatten(),
+            horizon,
             profile,
             files,
             matches,
@@ -66,12 +76,9 @@ impl<'a> Locator<'a> {
         self.matches.contains_key(&frame)
     }
 
-    /// For each child of the frame `id`, the call that it belongs to and its position there.
-    pub(crate) fn locate(
-        &mut self,
-        id: SpanId,
-        has_cost: &[bool],
-    ) -> Vec<Option<(Rc<Located>, usize)>> {
+    /// Locates each child of the frame `id`. The result is empty if the frame's file is not
+    /// checked.
+    pub(crate) fn locate(&mut self, id: SpanId, has_cost: &[bool]) -> Vec<Option<LocatedChild>> {
         let Some(&file) = self.matches.get(&self.profile.span(id).name) else {
             return Vec::new();
         };
@@ -80,16 +87,22 @@ impl<'a> Locator<'a> {
             .children(id)
             .map(|child| self.events.child(child, has_cost))
             .collect();
-        let mut places = Vec::with_capacity(children.len());
+        let mut located = Vec::with_capacity(children.len());
         for children in self.split_calls(id, file, children) {
             let n_children = children.len();
-            let located = self.locate_call(id, file, children);
-            places.extend((0..n_children).map(|position| Some((located.clone()?, position))));
+            let call = self.locate_call(id, file, children);
+            for position in 0..n_children {
+                located.push(call.clone().map(|call| LocatedChild { call, position }));
+            }
         }
-        places
+        located
     }
 
-    /// In call stacks, `self.b(self.a(x))` shows as one `forward` if both classes are in one file.
+    /// Splits a frame's children among the calls that the frame stands for.
+    ///
+    /// A frame that was rebuilt from call stacks is known only by its file and its name. So the two
+    /// calls in `self.b(self.a(x))` look like one `forward` if both classes are in the same file.
+    /// The children's lines tell them apart.
     fn split_calls(&self, id: SpanId, file: FileMatch, children: Vec<Child>) -> Vec<Vec<Child>> {
         if self.profile.stacks != Stacks::CallSites || !file.is_in_place {
             return vec![children];
@@ -118,7 +131,7 @@ impl<'a> Locator<'a> {
         id: SpanId,
         file: FileMatch,
         children: Vec<Child>,
-    ) -> Option<Rc<Located>> {
+    ) -> Option<Rc<LocatedCall>> {
         let profile = self.profile;
         let span = self.profile.span(id);
         // Checkpointing stops a recomputation with an exception, as soon as it has what it needs.
@@ -129,7 +142,7 @@ impl<'a> Locator<'a> {
             at_start: span.was_running,
             at_end: is_in_backward || profile.is_last_on_thread(id),
         };
-        let call = Call {
+        let call = CallKey {
             frame: span.name,
             class: enclosing_class(profile, id),
             cut,
@@ -142,163 +155,224 @@ impl<'a> Locator<'a> {
                 self.located.entry(call).or_insert(located).clone()
             }
         };
-        if let Some(horizon) = self.horizon.filter(|&horizon| horizon <= span.end()) {
-            // Past the horizon a child may belong to a call that is missing, and a misfit is no sign of an edit.
-            let located = located?;
-            let origin = |(position, child): (usize, SpanId)| {
-                let origins = located
-                    .origins
-                    .as_ref()
-                    .filter(|_| profile.span(child).start <= horizon);
-                origins.map_or(Origin::Function, |origins| origins[position])
-            };
-            let origins = Some(profile.children(id).enumerate().map(origin).collect());
-            return Some(Rc::new(Located {
-                origins,
-                ..*located
-            }));
+        let located = located?;
+        if let Some(horizon) = self.horizon
+            && horizon <= span.end()
+        {
+            return Some(Rc::new(self.limit_to_horizon(&located, id, horizon)));
         }
-        // torch.compile runs rewritten code under the function's own name; the source has not changed.
-        let is_rewritten = || {
-            profile
-                .subtree(id)
-                .any(|inner| profile.span(inner).kind == SpanKind::Compiled)
-        };
-        located.filter(|located| located.origins.is_some() || !is_rewritten())
+        // torch.compile runs rewritten code under the function's own name. Such a call does not fit
+        // the source, but that is no sign of an edit.
+        let is_compiled = |inner| profile.span(inner).kind == SpanKind::Compiled;
+        if located.origins.is_none() && profile.subtree(id).any(is_compiled) {
+            return None;
+        }
+        Some(located)
     }
 
-    fn search(&mut self, call: &Call<'_>, file: FileMatch) -> Option<Located> {
+    /// Gives the children of the frame `id` that start after `horizon` to the function as a whole.
+    ///
+    /// Such a child may belong to a nested call whose event is missing. For the same reason, a call
+    /// that does not fit is not taken as a sign that the function was edited.
+    fn limit_to_horizon(&self, call: &LocatedCall, id: SpanId, horizon: Nanos) -> LocatedCall {
+        let children = self.profile.children(id).enumerate();
+        let origins = children.map(|(position, child)| match &call.origins {
+            Some(origins) if self.profile.span(child).start <= horizon => origins[position],
+            _ => Origin::Function,
+        });
+        LocatedCall {
+            function: call.function,
+            origins: Some(origins.collect()),
+        }
+    }
+
+    /// Finds the one function of `file` that can have made `call`.
+    fn search(&mut self, call: &CallKey<'_>, file: FileMatch) -> Option<LocatedCall> {
         let frame = self.profile.frame(call.frame)?;
         let module = &*self.files[file.file_idx].module;
-        let namesakes = module
+        let namesakes: Vec<_> = module
             .functions()
-            .filter(|(_, function)| function.name == frame.function);
-        let namesakes: Vec<_> = namesakes.map(|(id, _)| id).collect();
-        let line = frame
-            .line
-            .or_else(|| call.children.iter().find_map(|child| child.line));
-        let is_first_line =
-            |id| frame.line.is_some() && !call.cut.at_start && !module.function(id).is_generator;
-        let is_in_place = |id: &FunctionId| {
-            let test = if is_first_line(*id) {
-                starts_on
-            } else {
-                spans_line
-            };
-            line.is_some_and(|line| test(module, module.function(*id), line))
+            .filter(|(_, function)| function.name == frame.function)
+            .map(|(id, _)| id)
+            .collect();
+        let line = RecordedLine {
+            module,
+            number: frame
+                .line
+                .or_else(|| call.children.iter().find_map(|child| child.line)),
+            is_entry: frame.line.is_some() && !call.cut.at_start,
         };
+        let methods = methods_of(module, call.class, &namesakes);
+        let candidates = candidates(namesakes, &methods, &line, file);
 
-        let of_class = methods_of(module, call.class, &namesakes);
-        let candidates = match &of_class[..] {
-            [] if file.is_in_place && line.is_some() => {
-                namesakes.iter().copied().filter(is_in_place).collect()
-            }
-            [] => namesakes,
-            [nearest, ..] => match of_class.iter().copied().find(is_in_place) {
-                Some(method) => vec![method],
-                // The profiler names a module after a freed one at the same address, so the line may be right.
-                None => namesakes
-                    .iter()
-                    .copied()
-                    .filter(|id| file.is_in_place && is_in_place(id))
-                    .chain([*nearest])
-                    .collect(),
-            },
+        let key = |id| FunctionKey {
+            file_idx: file.file_idx,
+            id,
         };
-        // A module of a class from elsewhere may inherit this method, or be a stranger to it.
-        let is_identified = call.class.is_none() || !of_class.is_empty();
         let mut fits = Vec::new();
         for &id in &candidates {
-            let shift = if file.is_in_place || is_in_place(&id) && is_first_line(id) {
+            let shift = if file.is_in_place {
                 Some(0)
             } else {
-                let first_line = i64::from(module.line(module.function(id).range.start));
-                line.filter(|_| is_first_line(id))
-                    .map(|line| first_line - i64::from(line))
+                line.shift(id)
             };
-            fits.extend(
-                self.fit(call, file.file_idx, id, shift)
-                    .map(|alignment| (id, alignment)),
-            );
+            if let Some(alignment) = self.fit(call, key(id), shift) {
+                fits.push((id, alignment));
+            }
         }
         // Lambdas that share a line are told apart by what they do.
-        if file.is_in_place && line.is_some() {
+        if file.is_in_place && line.number.is_some() {
             fits = fits
                 .into_iter()
                 .min_set_by_key(|(_, alignment)| alignment.penalty);
         }
-        let (function, origins) = match (fits.into_iter().at_most_one().ok()?, &candidates[..]) {
-            (Some((id, alignment)), _) => (id, Some(alignment.origins)),
-            (None, &[only]) if is_identified && is_named(module, only) => (only, None),
-            (None, _) => return None,
-        };
-        Some(Located {
-            file_idx: file.file_idx,
-            function,
-            origins,
-        })
+        if let Some((id, alignment)) = fits.into_iter().at_most_one().ok()? {
+            return Some(LocatedCall {
+                function: key(id),
+                origins: Some(alignment.origins),
+            });
+        }
+
+        // Nothing fits. That means an edit only if it is certain which function was called. If the
+        // module's class is defined elsewhere, it may or may not inherit this file's method.
+        let is_class_known = call.class.is_none() || !methods.is_empty();
+        match candidates[..] {
+            [only] if is_class_known && is_named(module, only) => Some(LocatedCall {
+                function: key(only),
+                origins: None,
+            }),
+            _ => None,
+        }
     }
 
+    /// Aligns `call` with `function`, which has moved down by `shift` lines if that is known.
     fn fit(
         &mut self,
-        call: &Call<'_>,
-        file_idx: usize,
-        id: FunctionId,
+        call: &CallKey<'_>,
+        function: FunctionKey,
         shift: Option<i64>,
     ) -> Option<Alignment> {
-        let module = &self.files[file_idx].module;
-        let tracing = self.tracing;
+        let module = &self.files[function.file_idx].module;
         let aligner = self
             .aligners
-            .entry((file_idx, id))
-            .or_insert_with(|| Aligner::new(module, id, tracing).into());
+            .entry(function)
+            .or_insert_with(|| Aligner::new(module, function.id, self.tracing).into());
         let align = |shift| aligner.align(&self.events, &call.children, shift, call.cut);
-        let first_line = call.children.iter().find_map(|child| child.line);
-        let at_shift = shift.and_then(|shift| align(Some(shift)));
-        match first_line {
-            _ if at_shift.is_some() => at_shift,
-            None if shift.is_some() => None,
-            // Call stacks hold little but lines, so one distance must fit better than any other.
-            Some(first_line) if self.profile.stacks == Stacks::CallSites => {
-                let shifts = aligner
-                    .lines()
-                    .map(|line| i64::from(line) - i64::from(first_line));
-                let mut best = shifts
-                    .filter_map(|shift| align(Some(shift)))
-                    .min_set_by_key(|fit| fit.penalty);
-                let mut alignment = best.pop()?;
-                if !best.is_empty() {
-                    alignment.origins.fill(Origin::Function);
-                }
-                Some(alignment)
+        let first_child_line = call.children.iter().find_map(|child| child.line);
+        if shift.is_some() {
+            let alignment = align(shift);
+            // If no child has a line, no other shift can do better.
+            if alignment.is_some() || first_child_line.is_none() {
+                return alignment;
             }
-            _ => align(None).filter(|alignment| {
-                let first_line = module.line(module.function(id).range.start);
-                let start = shift.and_then(|shift| {
-                    Some((
-                        u32::try_from(i64::from(first_line) - shift).ok()?,
-                        first_line,
-                    ))
-                });
-                only_comments_were_added(module, alignment.lines.iter().copied().chain(start))
-            }),
         }
+
+        // Call stacks record little but lines, so every possible shift is tried. If several fit
+        // equally well, only the function as a whole is certain.
+        if self.profile.stacks == Stacks::CallSites
+            && let Some(recorded) = first_child_line
+        {
+            let mut best = aligner
+                .lines()
+                .filter_map(|line| align(Some(i64::from(line) - i64::from(recorded))))
+                .min_set_by_key(|fit| fit.penalty);
+            let mut alignment = best.pop()?;
+            if !best.is_empty() {
+                alignment.origins.fill(Origin::Function);
+            }
+            return Some(alignment);
+        }
+
+        // Otherwise the order of the events alone decides, and the lines are checked afterwards.
+        let alignment = align(None)?;
+        let mut lines = alignment.lines.clone();
+        let present = module.line(module.function(function.id).range.start);
+        if let Some(shift) = shift
+            && let Ok(recorded) = u32::try_from(i64::from(present) - shift)
+        {
+            lines.push(MovedLine { recorded, present });
+        }
+        only_comments_were_added(module, lines).then_some(alignment)
     }
 }
 
+/// The line that the profile gives for a call, compared with the functions of `module`.
+struct RecordedLine<'a> {
+    module: &'a Module,
+    number: Option<u32>,
+    /// Whether this is the line on which the frame was entered.
+    is_entry: bool,
+}
+
+impl RecordedLine<'_> {
+    /// Whether the line must be the function's first. A generator is entered where it last yielded.
+    fn is_start_of(&self, id: FunctionId) -> bool {
+        self.is_entry && !self.module.function(id).is_generator
+    }
+
+    /// Whether the function is still on the recorded line.
+    fn agrees_with(&self, id: FunctionId) -> bool {
+        let function = self.module.function(id);
+        match self.number {
+            Some(line) if self.is_start_of(id) => starts_on(self.module, function, line),
+            Some(line) => spans_line(self.module, function, line),
+            None => false,
+        }
+    }
+
+    /// How many lines the function has moved down since the recording, if this line shows that.
+    fn shift(&self, id: FunctionId) -> Option<i64> {
+        if !self.is_start_of(id) {
+            return None;
+        }
+        if self.agrees_with(id) {
+            return Some(0);
+        }
+        let present = self.module.line(self.module.function(id).range.start);
+        Some(i64::from(present) - i64::from(self.number?))
+    }
+}
+
+/// Narrows down the functions that have a frame's name, by the frame's line and by its module's
+/// class. `methods` are those of `namesakes` that this class defines or inherits, the nearest
+/// first.
+fn candidates(
+    mut namesakes: Vec<FunctionId>,
+    methods: &[FunctionId],
+    line: &RecordedLine<'_>,
+    file: FileMatch,
+) -> Vec<FunctionId> {
+    let Some(&nearest) = methods.first() else {
+        if file.is_in_place && line.number.is_some() {
+            namesakes.retain(|&id| line.agrees_with(id));
+        }
+        return namesakes;
+    };
+    if let Some(&method) = methods.iter().find(|&&id| line.agrees_with(id)) {
+        return vec![method];
+    }
+    // The class and the line disagree, and either may be right: the profiler names a module after
+    // a freed module that had the same address.
+    namesakes.retain(|&id| file.is_in_place && line.agrees_with(id));
+    namesakes.push(nearest);
+    namesakes
+}
+
 /// Whether comments and blank lines can account for each gap that has grown between recorded lines.
-fn only_comments_were_added(module: &Module, lines: impl Iterator<Item = (u32, u32)>) -> bool {
-    let is_inert = |line: &u32| {
+fn only_comments_were_added(module: &Module, lines: Vec<MovedLine>) -> bool {
+    let is_code = |line: &u32| {
         let text = module.text()[module.lines().range(*line, module.text())].trim_start();
-        text.is_empty() || text.starts_with(['#', '"', '\''])
+        !text.is_empty() && !text.starts_with(['#', '"', '\''])
     };
     lines
+        .into_iter()
         .sorted()
         .dedup()
         .tuple_windows()
-        .all(|((old_above, above), (old_below, below))| {
-            (above + 1..below).filter(|line| !is_inert(line)).count()
-                < (old_below - old_above).max(1) as usize
+        .all(|(above, below)| {
+            let n_code_lines = (above.present + 1..below.present).filter(is_code).count();
+            let n_recorded_lines = (below.recorded - above.recorded).saturating_sub(1);
+            n_code_lines <= n_recorded_lines as usize
         })
 }
 
@@ -319,7 +393,8 @@ fn methods_of(module: &Module, class: Option<&str>, functions: &[FunctionId]) ->
         .collect()
 }
 
-/// A lambda or a comprehension that does not fit is most likely another one.
+/// False for a lambda or a comprehension. If one of those does not fit a call, the call was more
+/// likely of another one than of an older version.
 fn is_named(module: &Module, function: FunctionId) -> bool {
     matches!(
         module.function(function).kind,

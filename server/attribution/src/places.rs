@@ -1,4 +1,4 @@
-//! One file's costs.
+//! The result of attribution for one source file.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::step::StepSeries;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileCosts {
-    /// In source order.
+    /// The places that cost something, in source order.
     pub places: Vec<Place>,
     pub functions: Vec<FunctionCost>,
     pub remarks: Vec<Remark>,
@@ -29,6 +29,7 @@ pub struct Remark {
     pub cost: Cost,
 }
 
+/// How exactly the profile shows where a cost came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Precision {
     Expression,
@@ -53,26 +54,28 @@ pub struct Place {
     pub precision: Precision,
     /// An index into [`FileCosts::functions`].
     pub function_idx: usize,
-    /// The operators that landed here, dearest first.
+    /// The operators that this place ran itself, the most expensive first.
     pub sites: Vec<Site>,
-    /// With all that landed in the functions it called.
+    /// The cost of the sites, plus that of the checked functions which this place called.
     pub inclusive: Cost,
-    /// The names of the operators in that.
+    /// The names of all the operators that `inclusive` covers.
     pub operators: Vec<String>,
-    /// Dearest first.
+    /// The checked functions that this place called, the most expensive first.
     pub callees: Vec<Callee>,
-    /// Where it calls a container of torch's, such as `nn.Sequential`, the layers inside. The most expensive is first.
+    /// If the place calls one of torch's containers, such as `nn.Sequential`, the layers inside it,
+    /// the most expensive first.
     pub submodules: Vec<Submodule>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submodule {
-    /// From the container inwards: `TransformerEncoderLayer › Linear`.
+    /// The modules from the container inwards, such as `TransformerEncoderLayer › Linear`.
     pub path: String,
     pub cost: Cost,
 }
 
 impl Place {
+    /// The cost of the place's own sites, without the functions that it called.
     pub fn own(&self) -> Cost {
         self.sites.iter().map(|site| site.cost).sum()
     }
@@ -83,16 +86,16 @@ impl Place {
 pub struct Site {
     pub op: String,
     pub label: Option<Label>,
-    /// Forward calls only.
+    /// How often the operator was called in the forward pass.
     pub n_calls: u64,
     pub cost: Cost,
     /// The cost's total, step by step.
     pub by_step: StepSeries,
-    /// Dearest first.
+    /// The kernels that the operator launched, the most expensive first.
     pub kernels: Vec<KernelCost>,
-    /// Each set of arguments that it ran with and how often, the most frequent first.
+    /// Each set of arguments that the operator ran with and how often, the most frequent first.
     pub inputs: Vec<(Vec<Argument>, u64)>,
-    /// For indexing, whether it was seen to index with a boolean tensor.
+    /// Whether the operator was seen to index with a boolean tensor.
     pub has_mask: bool,
 }
 
@@ -185,9 +188,9 @@ pub struct Callee {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FunctionCost {
-    /// `Class.method`.
+    /// The qualified name, such as `Class.method`.
     pub name: String,
-    /// As against a lambda, a comprehension or a file's top level.
+    /// False for a lambda, a comprehension and a file's top level.
     pub is_def: bool,
     pub header: TextRange,
     pub range: TextRange,
@@ -196,13 +199,16 @@ pub struct FunctionCost {
     pub inclusive: Cost,
 }
 
+/// Whether a function's source still agrees with the profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Freshness {
-    /// Its body explains what was recorded.
+    /// The function's body explains what was recorded.
     Current,
-    /// It did, and has been edited since. Untouched expressions keep their figures.
+    /// The function was current and has been edited since. Expressions that the edit did not touch
+    /// keep their figures.
     Edited,
-    /// Its body cannot have made the recording, so only the function as a whole has a figure.
+    /// The function's body cannot have made the recorded calls, so only the function as a whole has
+    /// a figure.
     Stale,
 }
 
@@ -214,7 +220,7 @@ pub struct LineCost {
 }
 
 impl FileCosts {
-    /// By line number. `module` must be the text that these costs stand in.
+    /// The cost of each line, by line number. `module` must be the text that these ranges refer to.
     pub fn lines(&self, module: &Module) -> BTreeMap<u32, LineCost> {
         let mut lines: BTreeMap<u32, LineCost> = BTreeMap::new();
         let by_line = self
@@ -222,7 +228,8 @@ impl FileCosts {
             .iter()
             .filter(|place| place.precision != Precision::Function);
         for (number, places) in by_line.into_group_map_by(|place| module.line(place.range.start)) {
-            // What a lambda on this line ran is already beneath the call that it was given to.
+            // A lambda's cost is already included in that of the call which it was passed to. So
+            // only the places of the outermost function add to the line's inclusive cost.
             let outermost = places.iter().map(|place| place.function_idx).min();
             let outer = places
                 .iter()

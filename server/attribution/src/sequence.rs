@@ -1,28 +1,25 @@
-//! The order of a profile's operators, which is all that ties cost to code where there are no stacks.
+//! Finds chains of operators in a profile by their order alone. In a profile without stacks,
+//! nothing else ties a cost to code.
 
 use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
-use hotfuse_profile::Profile;
+use hotfuse_ops::Operator;
+use hotfuse_profile::{Profile, SpanId};
 use hotfuse_syntax::lists;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::cost::Cost;
-use crate::ledger::Ledger;
-
-/// Views and casts. Code runs more or fewer of them by its shapes and dtypes, so they decide no match.
-const INCIDENTAL: &str = "alias as_strided chunk contiguous detach expand flatten lift_fresh mT narrow numpy_T \
-    permute reshape reshape_as select slice split split_with_sizes squeeze t to transpose type_as unbind unflatten \
-    unsqueeze view view_as";
+use crate::ledger::{Charge, Ledger};
 
 /// The outermost forward operators in order, each with the cost of its backward too.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sequence {
-    /// Without `aten::`, and without the `_` of an in-place form.
+    /// The distinct operators' names, without `aten::` and without the `_` of an in-place form.
     names: Vec<String>,
-    calls: Vec<Call>,
-    /// A library repeats the same chains in hundreds of files.
+    calls: Vec<OperatorCall>,
+    /// The results of [`Self::find`]. A library asks for the same chains in hundreds of files.
     #[serde(skip)]
     answers: Mutex<HashMap<Vec<Slot>, Option<Runs>>>,
 }
@@ -31,11 +28,11 @@ pub struct Sequence {
 type Runs = (Cost, u64);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Call {
+struct OperatorCall {
     name_idx: usize,
     charge_idx: usize,
     cost: Cost,
-    /// That of the views and casts since the last call.
+    /// The cost of the views and casts between the previous call and this one.
     lead_in: Cost,
 }
 
@@ -45,15 +42,13 @@ pub struct Slot {
     /// The names that it may have, separated by spaces.
     pub names: &'static str,
     pub is_optional: bool,
-    /// How many other operators may come before it.
+    /// How many unrelated operators may come between the previous slot and this one.
     pub n_skippable: usize,
 }
 
 impl Sequence {
     pub fn new(profile: &Profile, ledger: &Ledger) -> Self {
-        let by_owner = |&charge_idx: &usize| ledger.charges[charge_idx].owner;
-        let backward = (0..ledger.charges.len()).filter(|&at| ledger.charges[at].call.is_none());
-        let backward = backward.sorted_by_key(by_owner).collect_vec();
+        let owed = OwedCosts::new(ledger);
         let mut names = Vec::new();
         let mut calls = Vec::new();
         let mut lead_in = Cost::default();
@@ -69,19 +64,16 @@ impl Sequence {
                     .text(charge.op)
                     .trim_start_matches("aten::")
                     .trim_end_matches('_');
-                (!Self::ignores(name)).then(|| {
-                    names.push(name.to_owned());
-                    names.len() - 1
-                })
+                if Self::ignores(name) {
+                    return None;
+                }
+                names.push(name.to_owned());
+                Some(names.len() - 1)
             });
-            let owed =
-                backward[backward.partition_point(|at| by_owner(at) < charge.owner)..].iter();
-            let owed = owed
-                .take_while(|at| by_owner(at) == charge.owner)
-                .map(|&at| ledger.cost_of(at));
-            let cost = owed.chain([charge.cost]).sum();
+            let mut cost = charge.cost;
+            cost += owed.to(charge.owner);
             match name_idx {
-                Some(name_idx) => calls.push(Call {
+                Some(name_idx) => calls.push(OperatorCall {
                     name_idx,
                     charge_idx,
                     cost,
@@ -97,21 +89,58 @@ impl Sequence {
         }
     }
 
-    /// A kernel table alone names no operators.
+    /// Whether the profile has no operators, as when it is only a table of kernels.
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }
 
-    pub fn ignores(operator: &str) -> bool {
-        lists(INCIDENTAL, operator)
+    /// Whether the aten operator of this name is a view or a cast that matching ignores. How many
+    /// of those a piece of code runs depends on its shapes and dtypes.
+    pub fn ignores(name: &str) -> bool {
+        use Operator::*;
+        match Operator::named(name) {
+            Some(operator) => matches!(
+                operator,
+                AsStrided
+                    | Chunk
+                    | Contiguous
+                    | Detach
+                    | Expand
+                    | Flatten
+                    | Narrow
+                    | Permute
+                    | Reshape
+                    | ReshapeAs
+                    | Select
+                    | Split
+                    | Squeeze
+                    | T
+                    | To
+                    | Transpose
+                    | TypeAs
+                    | Unbind
+                    | Unflatten
+                    | Unsqueeze
+                    | View
+                    | ViewAs
+            ),
+            // Source never calls these by name, so the table of operators lacks them.
+            None => matches!(
+                name,
+                "alias" | "lift_fresh" | "mT" | "numpy_T" | "slice" | "split_with_sizes"
+            ),
+        }
     }
 
+    /// The total cost of the runs of `chain` and their number, or `None` if it never ran.
     pub fn find(&self, chain: &[Slot]) -> Option<Runs> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         *answers.entry(chain.to_vec()).or_insert_with(|| {
             let runs = self.runs(chain);
-            (!runs.is_empty())
-                .then(|| (runs.iter().map(|(cost, _)| *cost).sum(), runs.len() as u64))
+            if runs.is_empty() {
+                return None;
+            }
+            Some((runs.iter().map(|(cost, _)| *cost).sum(), runs.len() as u64))
         })
     }
 
@@ -138,7 +167,8 @@ impl Sequence {
         runs
     }
 
-    /// The cost and the end of a run that begins at `start`.
+    /// If a run of `chain` begins at the call `start`, its cost and the index after its last call.
+    /// `accepted[slot][name]` says whether a slot accepts the operator of that name.
     fn run_at(
         &self,
         start: usize,
@@ -150,17 +180,39 @@ impl Sequence {
         for (slot, accepted) in chain.iter().zip(accepted) {
             let mut candidates = self.calls[next..].iter().take(slot.n_skippable + 1);
             let Some(n_skipped) = candidates.position(|call| accepted[call.name_idx]) else {
-                slot.is_optional.then_some(())?;
-                continue;
+                if slot.is_optional {
+                    continue;
+                }
+                return None;
             };
             let call = self.calls[next + n_skipped];
             cost += call.cost;
-            // What comes before the run, or after another's operator, may not be the chain's.
+            // Views and casts count only between two adjacent operators of the chain. Anywhere else
+            // they may belong to other code.
             if next > start && slot.n_skippable == 0 {
                 cost += call.lead_in;
             }
             next += n_skipped + 1;
         }
         (next > start).then_some((cost, next))
+    }
+}
+
+/// The charges that are not forward calls, sorted by the forward operator that caused them.
+struct OwedCosts<'a>(Vec<&'a Charge>);
+
+impl<'a> OwedCosts<'a> {
+    fn new(ledger: &'a Ledger) -> Self {
+        let charges = ledger.charges.iter().filter(|charge| charge.call.is_none());
+        Self(charges.sorted_by_key(|charge| charge.owner).collect())
+    }
+
+    fn to(&self, owner: Option<SpanId>) -> Cost {
+        let first = self.0.partition_point(|charge| charge.owner < owner);
+        self.0[first..]
+            .iter()
+            .take_while(|charge| charge.owner == owner)
+            .map(|charge| charge.cost)
+            .sum()
     }
 }

@@ -1,18 +1,23 @@
-//! Says what kind of emitter an expression is, from what the source shows of its operands.
+//! Turns each expression into an [`Emitter`], using what the source shows about its operands.
 
 use hotfuse_ops::is_tensor_method;
 use hotfuse_semantic::flow::{Flow, Kind, Kinds};
 use hotfuse_syntax::ast::{Argument, Expr, ExprKind};
 use hotfuse_syntax::{FunctionId, Meaning, Module, TextRange};
 
-use super::emitter::{Call, Callee, Emitter, Index, Tensorness};
+use super::emitter::{Call, CalleeKind, Emitter, Index, NumberOperand, OperatorUse, Tensorness};
 use super::events::MAX_LITERAL;
+use super::names::{
+    is_builtin_class, is_builtin_function, is_container_method, is_lowercase_torch_class,
+};
 
 pub(super) struct Describer<'a> {
     module: &'a Module,
     function: FunctionId,
     flow: Flow,
+    /// What each value probably is.
     kinds: Kinds,
+    /// What each value is on every path through the function.
     certain_kinds: Kinds,
 }
 
@@ -54,27 +59,31 @@ impl<'a> Describer<'a> {
         };
         let is_sequence =
             |operand: &&Expr| matches!(self.kind(operand), Kind::Shape | Kind::Container);
-        let on = match () {
-            // `tuple + (tensor,)` and `tensor in list` hold a tensor without computing with it.
-            () if operands.iter().any(is_sequence) => Tensorness::NotTensor,
-            () if names == ["contains"]
-                || operands
-                    .iter()
-                    .any(|operand| matches!(operand.kind, ExprKind::None | ExprKind::Str(_))) =>
-            {
-                Tensorness::NotTensor
-            }
-            () if any(Tensorness::Tensor) || gives_tensor => Tensorness::Tensor,
-            () if any(Tensorness::Unknown) => Tensorness::Unknown,
-            () => Tensorness::NotTensor,
+        let is_none_or_text =
+            |operand: &&Expr| matches!(operand.kind, ExprKind::None | ExprKind::Str(_));
+        // `tuple + (tensor,)`, `tensor in list` and `tensor == None` do not compute with the
+        // tensor.
+        let only_holds_tensor = names == ["contains"]
+            || operands.iter().any(is_sequence)
+            || operands.iter().any(is_none_or_text);
+        let on = if only_holds_tensor {
+            Tensorness::NotTensor
+        } else if any(Tensorness::Tensor) || gives_tensor {
+            Tensorness::Tensor
+        } else if any(Tensorness::Unknown) {
+            Tensorness::Unknown
+        } else {
+            Tensorness::NotTensor
         };
-        let has_number = if operands
+        let number = if operands
             .iter()
             .any(|operand| self.kind(operand).is_number())
         {
-            Some(true)
+            NumberOperand::Present
+        } else if any(Tensorness::Unknown) {
+            NumberOperand::Unknown
         } else {
-            (!any(Tensorness::Unknown)).then_some(false)
+            NumberOperand::Absent
         };
         let mut values = operands
             .iter()
@@ -83,16 +92,17 @@ impl<'a> Describer<'a> {
             .filter_map(|range| self.flow.value_at(range));
         let is_certain = on == Tensorness::Tensor
             && values.any(|value| self.certain_kinds.of(value).is_tensor());
-        Emitter::Operator {
+        Emitter::Operator(OperatorUse {
             names,
             is_in_place,
             on,
             is_certain,
-            has_number,
-        }
+            number,
+        })
     }
 
-    /// `None` for `...`, which does nothing.
+    /// Classifies one index of a subscript. Gives `None` for `...` and for strings, which run no
+    /// operator.
     pub(super) fn index(&self, index: &Expr) -> Option<Index> {
         Some(match &index.kind {
             ExprKind::Ellipsis | ExprKind::Str(_) => return None,
@@ -104,7 +114,8 @@ impl<'a> Describer<'a> {
         })
     }
 
-    /// `None` for a member of an imported module.
+    /// Describes reading an attribute. Gives `None` for a member of an imported module, which
+    /// leaves no event.
     pub(super) fn attribute(&self, expr: &Expr, base: &Expr, name: &str) -> Option<Emitter> {
         // `nn.Module` serves parameters, buffers and submodules through `__getattr__`.
         let is_registered = self.is_self(base)
@@ -149,55 +160,49 @@ impl<'a> Describer<'a> {
         })
     }
 
-    fn callee(&self, callee: &Expr, name: &str, imported: Option<&str>) -> Callee {
-        const BUILTIN_CLASSES: &str = "bool bytes dict enumerate filter float frozenset int list map object range \
-                                       reversed set slice str super tuple type zip";
-        const BUILTIN_FUNCTIONS: &str = "callable getattr hasattr isinstance issubclass len";
-        const CONTAINER_METHODS: &str = "append extend get insert items keys pop update values";
-        const TORCH_CLASSES: &str =
-            "autocast device dtype enable_grad finfo iinfo inference_mode no_grad";
-        let lists = |names: &str| hotfuse_syntax::lists(names, name);
+    fn callee(&self, callee: &Expr, name: &str, imported: Option<&str>) -> CalleeKind {
         let is_class_name = name.trim_start_matches('_').starts_with(char::is_uppercase);
         let plain_function = |id| match self.module.function(id).decorators[..] {
-            _ if self.module.function(id).is_generator => Callee::Class,
-            [] => Callee::Function,
-            // A decorator can make anything of it, even a module.
-            _ => Callee::Routine,
+            _ if self.module.function(id).is_generator => CalleeKind::Class,
+            [] => CalleeKind::Function,
+            // A decorator can turn the function into anything, even a module.
+            _ => CalleeKind::Routine,
         };
         if let Kind::Instance(class) = self.kind(callee) {
-            return Callee::Instance(class.clone());
+            return CalleeKind::Instance(class.clone());
         }
         match (&callee.kind, imported) {
             (_, Some(path)) => match path.rsplit_once('.').unwrap_or_default().0 {
                 package
-                    if is_class_name || package.starts_with("torch") && lists(TORCH_CLASSES) =>
+                    if is_class_name
+                        || package.starts_with("torch") && is_lowercase_torch_class(name) =>
                 {
-                    Callee::Class
+                    CalleeKind::Class
                 }
-                "numpy" => Callee::Class,
+                "numpy" => CalleeKind::Class,
                 "torch"
                 | "torch.nn.functional"
                 | "torch.linalg"
                 | "torch.special"
                 | "torch.fft"
-                | "math" => Callee::Function,
-                _ => Callee::Routine,
+                | "math" => CalleeKind::Function,
+                _ => CalleeKind::Routine,
             },
             (ExprKind::Name(_), None) => match self.module.meaning(self.function, name) {
                 Meaning::Function(id) => plain_function(id),
-                Meaning::Class => Callee::Class,
-                Meaning::Builtin if lists(BUILTIN_FUNCTIONS) => Callee::Function,
-                Meaning::Builtin if is_class_name || lists(BUILTIN_CLASSES) => Callee::Class,
-                _ => Callee::Unknown,
+                Meaning::Class => CalleeKind::Class,
+                Meaning::Builtin if is_builtin_function(name) => CalleeKind::Function,
+                Meaning::Builtin if is_class_name || is_builtin_class(name) => CalleeKind::Class,
+                _ => CalleeKind::Unknown,
             },
             (ExprKind::Attribute { base, .. }, None) if !self.is_self(base) => {
                 match self.kind(base) {
-                    Kind::Tensor { .. } if is_tensor_method(name) => Callee::TensorMethod,
-                    _ if lists(CONTAINER_METHODS) => Callee::ContainerMethod,
-                    _ => Callee::Routine,
+                    Kind::Tensor { .. } if is_tensor_method(name) => CalleeKind::TensorMethod,
+                    _ if is_container_method(name) => CalleeKind::ContainerMethod,
+                    _ => CalleeKind::Routine,
                 }
             }
-            _ => Callee::Unknown,
+            _ => CalleeKind::Unknown,
         }
     }
 

@@ -1,5 +1,10 @@
-//! What each kind of expression leaves in a trace, as penalties: zero for the expected, more for the odd.
+//! What each kind of expression leaves in a trace.
+//!
+//! The answers are penalties: zero for the expected event, and more the less likely an event is.
+//! Only their relative sizes matter. As a guide, 1 or 2 is common, 6 to 8 is rare, and 24 is the
+//! price of leaving an operator unexplained.
 
+use hotfuse_ops::Operator;
 use hotfuse_profile::SpanKind;
 
 use super::events::{Event, Operand};
@@ -10,28 +15,21 @@ use super::names::{
 
 pub(super) type Penalty = u32;
 
-/// For what this source cannot have done. It outweighs any sum of ordinary penalties.
+/// The penalty for something that the source cannot have done. It outweighs any sum of ordinary
+/// penalties.
 pub(super) const MISFIT: Penalty = 1 << 24;
 
 /// Something in a function that may cause events.
 #[derive(Clone, Debug)]
 pub(super) enum Emitter {
     Call(Call),
-    /// An arithmetic, logical or comparison operator.
-    Operator {
-        names: &'static [&'static str],
-        is_in_place: bool,
-        on: Tensorness,
-        /// An operand is a tensor on every path.
-        is_certain: bool,
-        has_number: Option<bool>,
-    },
+    Operator(OperatorUse),
     /// One index of a subscript, which torch applies one after another.
     Index {
         index: Index,
         on: Tensorness,
     },
-    /// What follows the indices: gathering by tensors, or storing.
+    /// The last stage of a subscript, which gathers by tensor indices or stores a value.
     IndexEnd {
         is_store: bool,
         has_unknown_index: bool,
@@ -43,6 +41,8 @@ pub(super) enum Emitter {
     },
     Attribute {
         name: String,
+        /// Whether this is a parameter, a buffer or a submodule, which `nn.Module.__getattr__`
+        /// serves.
         is_registered: bool,
     },
     /// The test of an `if`, a `while`, an `and` or an `or`.
@@ -51,26 +51,46 @@ pub(super) enum Emitter {
     },
     /// A `for` loop taking its next item.
     Next,
-    /// Another step of Python's own: unpacking, formatting, entering a context.
+    /// Any other implicit call by Python, such as for unpacking, formatting or entering a context.
     Protocol,
     /// The frame of a comprehension, before Python 3.12.
     Comprehension,
+}
+
+/// An arithmetic, logical or comparison operator.
+#[derive(Clone, Debug)]
+pub(super) struct OperatorUse {
+    /// The names that the operator's event may have.
+    pub(super) names: &'static [&'static str],
+    pub(super) is_in_place: bool,
+    pub(super) on: Tensorness,
+    /// Whether an operand is a tensor on every path.
+    pub(super) is_certain: bool,
+    pub(super) number: NumberOperand,
+}
+
+/// Whether one of an operator's operands is a Python number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NumberOperand {
+    Present,
+    Absent,
+    Unknown,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Call {
     /// The last name of the callee; empty if it has none.
     pub(super) name: String,
-    pub(super) callee: Callee,
-    /// The small integers among its arguments.
+    pub(super) callee: CalleeKind,
+    /// The small integers among the call's arguments.
     pub(super) literals: Vec<i8>,
-    /// Unless some are starred.
+    /// The number of positional arguments, or `None` if some are starred.
     pub(super) n_positional: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Callee {
-    /// A function of torch, or an undecorated one of this file: the event bears its name.
+pub(super) enum CalleeKind {
+    /// A function of torch, or an undecorated function of this file. Its event has the same name.
     Function,
     TensorMethod,
     /// An object made from the class of this name.
@@ -85,6 +105,7 @@ pub(super) enum Callee {
     Unknown,
 }
 
+/// What the source shows about whether a value is a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tensorness {
     Tensor,
@@ -103,29 +124,24 @@ pub(super) enum Index {
 }
 
 impl Emitter {
-    /// For leaving no event. `traces_calls` says that every call of a function is an event.
+    /// The penalty for running without leaving any event. `traces_calls` says that the profile has
+    /// an event for every call of a function.
     pub(super) fn silence(&self, traces_calls: bool) -> Penalty {
         match self {
             Self::Call(call) => match call.callee {
-                Callee::Class => 0,
+                CalleeKind::Class => 0,
                 _ if !traces_calls => 1,
-                Callee::Function | Callee::TensorMethod | Callee::Instance(_) => MISFIT,
+                CalleeKind::Function | CalleeKind::TensorMethod | CalleeKind::Instance(_) => MISFIT,
                 // A function behind `lru_cache` leaves nothing.
-                Callee::ContainerMethod | Callee::Routine => 6,
-                Callee::Unknown => 12,
+                CalleeKind::ContainerMethod | CalleeKind::Routine => 6,
+                CalleeKind::Unknown => 12,
             },
-            Self::Operator {
-                is_certain: true, ..
-            } if traces_calls => MISFIT,
-            Self::Operator {
-                on: Tensorness::Tensor,
-                ..
-            } => 8,
-            Self::Operator {
-                on: Tensorness::Unknown,
-                has_number,
-                ..
-            } => 2 * Penalty::from(*has_number != Some(true)),
+            Self::Operator(operator) => match operator.on {
+                _ if operator.is_certain && traces_calls => MISFIT,
+                Tensorness::Tensor => 8,
+                Tensorness::Unknown if operator.number != NumberOperand::Present => 2,
+                Tensorness::Unknown | Tensorness::NotTensor => 0,
+            },
             Self::Index {
                 index: Index::NewAxis | Index::Integer,
                 on: Tensorness::Tensor,
@@ -147,60 +163,14 @@ impl Emitter {
         }
     }
 
-    /// For causing `event`; `None` if it cannot.
+    /// The penalty for causing `event` as this emitter's first event, or `None` if it cannot.
     pub(super) fn first(&self, event: &Event<'_>) -> Option<Penalty> {
         let is_frame = event.kind == SpanKind::Frame;
         let is_operator = event.kind == SpanKind::Operator;
         match self {
             Self::Call(call) => call.first(event),
-            Self::Operator {
-                names,
-                is_in_place,
-                on,
-                has_number,
-                ..
-            } if is_operator => {
-                let name = event
-                    .name
-                    .strip_suffix('_')
-                    .filter(|name| !name.ends_with('_'));
-                names.contains(&name.unwrap_or(event.name)).then_some(())?;
-                let was_in_place = name.is_some() || event.name.starts_with("__i");
-                // `number += tensor` falls back on the plain operator.
-                let form = match (*is_in_place, was_in_place) {
-                    (false, true) => return None,
-                    (true, false) => 4,
-                    _ => 0,
-                };
-                Some(form + on.doubt() + number_mismatch(*has_number, &event.operands))
-            }
-            // Tensors implement some operators in Python, behind a wrapper.
-            Self::Operator { names, on, .. } if is_frame => {
-                let dunder = event
-                    .name
-                    .strip_prefix("__")
-                    .and_then(|name| name.strip_suffix("__"));
-                let is_named = |dunder: &str| {
-                    let forms = [Some(dunder), dunder.strip_prefix(['r', 'i'])];
-                    forms
-                        .into_iter()
-                        .flatten()
-                        .any(|form| names.contains(&form))
-                };
-                match dunder {
-                    Some(dunder) if is_named(dunder) => Some(on.doubt().min(2)),
-                    _ if event.name == "wrapped" => {
-                        Some(on.doubt() + if is_wrapped(names) { 0 } else { 6 })
-                    }
-                    _ if is_hook(event.name) => {
-                        let is_named = event
-                            .wrapped
-                            .is_some_and(|inner| names.contains(&inner.trim_matches('_')));
-                        Some(on.doubt() + if is_named { 0 } else { 8 })
-                    }
-                    _ => None,
-                }
-            }
+            Self::Operator(operator) if is_operator => operator.as_aten_operator(event),
+            Self::Operator(operator) if is_frame => operator.as_python_method(event),
             Self::Index { index, on } if is_operator => {
                 let fit = match (index, event.name) {
                     (Index::Slice, "slice")
@@ -223,7 +193,7 @@ impl Emitter {
                     | ("index_put_" | "masked_fill_", true, true)
                     | ("copy_" | "fill_", true, _) => 0,
                     ("alias", true, _) => 2,
-                    // What is annotated as an integer may be a tensor of them.
+                    // An index that is annotated as an integer may really be a tensor of integers.
                     ("index", false, false) | ("index_put_", true, false) => 10,
                     (name, true, _) if is_conversion(name) => 4,
                     _ => return None,
@@ -269,23 +239,23 @@ impl Emitter {
         }
     }
 
-    /// For causing `event` after another.
+    /// The penalty for causing `event` after an earlier event, or `None` if the emitter cannot.
     pub(super) fn again(&self, event: &Event<'_>) -> Option<Penalty> {
         match self {
             Self::Call(Call {
-                callee: Callee::Class,
+                callee: CalleeKind::Class,
                 ..
             })
             | Self::Next
             | Self::Protocol => self.first(event).map(|first| first + 1),
-            // A class may hide behind any name; a call whose own event is missing shows its operators.
+            // Any name may refer to a class, whose call runs both `__new__` and `__init__`.
             Self::Call(call) if event.kind == SpanKind::Frame && is_constructor(event.name) => {
                 call.first(event).map(|first| first + 1)
             }
             Self::Call(_) if event.name == "<genexpr>" => Some(1),
-            Self::Call(call) if event.kind >= SpanKind::Compiled => {
-                call.first(event).map(|first| first + 4)
-            }
+            // If the call's own event is missing, each operator that it ran is a child of the
+            // frame.
+            Self::Call(call) if event.kind.is_work() => call.first(event).map(|first| first + 4),
             // A variable may hold a whole tuple of indices.
             Self::Index {
                 index: Index::Unknown,
@@ -298,14 +268,19 @@ impl Emitter {
     }
 }
 
-/// For an event that nothing caused: a destructor, an import, a decorator.
+/// The penalty for an event that no expression explains, such as a destructor, an import or a
+/// decorator's own work. It is [`MISFIT`] if only source that is no longer there can have caused
+/// the event.
 pub(super) fn stray(event: &Event<'_>) -> Penalty {
+    // Arithmetic and indexing run these operators. If no expression fits one, the source has
+    // changed.
     let is_syntax = |name: &str| {
-        let name = name.strip_suffix('_').unwrap_or(name);
-        matches!(
-            name,
-            "add" | "sub" | "mul" | "div" | "matmul" | "neg" | "slice" | "select" | "index"
-        )
+        use Operator::{Add, Div, Matmul, Mul, Neg, Select, Sub};
+        matches!(name, "slice" | "index")
+            || matches!(
+                Operator::named_or_in_place(name),
+                Some(Add | Sub | Mul | Div | Matmul | Neg | Select)
+            )
     };
     match event.kind {
         _ if !event.has_cost => 4,
@@ -316,6 +291,62 @@ pub(super) fn stray(event: &Event<'_>) -> Penalty {
     }
 }
 
+impl OperatorUse {
+    /// The penalty for having run the aten operator `event`.
+    fn as_aten_operator(&self, event: &Event<'_>) -> Option<Penalty> {
+        // `add_` is the in-place form of `add`, but `__and__` is a name of its own.
+        let plain_name = event
+            .name
+            .strip_suffix('_')
+            .filter(|name| !name.ends_with('_'));
+        if !self.names.contains(&plain_name.unwrap_or(event.name)) {
+            return None;
+        }
+        let ran_in_place = plain_name.is_some() || event.name.starts_with("__i");
+        let form = match (self.is_in_place, ran_in_place) {
+            (false, true) => return None,
+            // `number += tensor` falls back on the plain operator.
+            (true, false) => 4,
+            _ => 0,
+        };
+        let operands = match (self.number, &event.operands[..]) {
+            (NumberOperand::Present, [Operand::Tensor, Operand::Tensor, ..]) => 8,
+            (NumberOperand::Absent, [Operand::Number(_), ..] | [_, Operand::Number(_), ..]) => 5,
+            _ => 0,
+        };
+        Some(form + self.on.doubt() + operands)
+    }
+
+    /// The penalty for having called the Python function `event`, as tensors do for some operators.
+    fn as_python_method(&self, event: &Event<'_>) -> Option<Penalty> {
+        let doubt = self.on.doubt();
+        if self.has_special_method(event.name) {
+            Some(doubt.min(2))
+        } else if event.name == "wrapped" {
+            Some(doubt + if is_wrapped(self.names) { 0 } else { 6 })
+        } else if is_hook(event.name) {
+            let inner = event.wrapped.map(|inner| inner.trim_matches('_'));
+            let is_named = inner.is_some_and(|inner| self.names.contains(&inner));
+            Some(doubt + if is_named { 0 } else { 8 })
+        } else {
+            None
+        }
+    }
+
+    /// Whether `method` is this operator's special method, such as `__add__`, `__radd__` or
+    /// `__iadd__`.
+    fn has_special_method(&self, method: &str) -> bool {
+        let Some(name) = method
+            .strip_prefix("__")
+            .and_then(|name| name.strip_suffix("__"))
+        else {
+            return false;
+        };
+        let plain_name = name.strip_prefix(['r', 'i']);
+        self.names.contains(&name) || plain_name.is_some_and(|name| self.names.contains(&name))
+    }
+}
+
 impl Call {
     fn first(&self, event: &Event<'_>) -> Option<Penalty> {
         let is_named = [Some(event.name), event.wrapped]
@@ -323,39 +354,41 @@ impl Call {
             .flatten()
             .any(|name| names_agree(&self.name, name));
         match (event.kind, &self.callee) {
-            (SpanKind::Module, Callee::Instance(class)) => {
+            (SpanKind::Module, CalleeKind::Instance(class)) => {
                 Some(if event.name.is_empty() || event.name == class {
                     0
                 } else {
                     6
                 })
             }
-            (SpanKind::Module, Callee::Unknown) => Some(if event.name.is_empty() { 0 } else { 2 }),
-            (SpanKind::Module, Callee::Routine) => Some(6),
-            (SpanKind::Module, Callee::TensorMethod) => Some(8),
+            (SpanKind::Module, CalleeKind::Unknown) => {
+                Some(if event.name.is_empty() { 0 } else { 2 })
+            }
+            (SpanKind::Module, CalleeKind::Routine) => Some(6),
+            (SpanKind::Module, CalleeKind::TensorMethod) => Some(8),
             (SpanKind::Module, _) => None,
             (SpanKind::Builtin | SpanKind::Frame, _) if is_named => {
                 Some(self.argument_mismatch(event))
             }
             (SpanKind::Operator, callee)
-                if *callee != Callee::Class
+                if *callee != CalleeKind::Class
                     && (is_named || runs_operator(&self.name, event.name)) =>
             {
                 Some(1 + self.argument_mismatch(event))
             }
-            (SpanKind::Operator, Callee::Class)
+            (SpanKind::Operator, CalleeKind::Class)
                 if is_conversion(event.name) && event.name != "item" =>
             {
                 Some(4)
             }
-            (SpanKind::Frame, Callee::Class) if is_constructor(event.name) => Some(0),
+            (SpanKind::Frame, CalleeKind::Class) if is_constructor(event.name) => Some(0),
             (SpanKind::Frame, _) if event.name == "<genexpr>" => Some(1),
-            (SpanKind::Frame, Callee::Class) if event.name == "__next__" => Some(4),
-            (_, Callee::Class) => {
+            (SpanKind::Frame, CalleeKind::Class) if event.name == "__next__" => Some(4),
+            (_, CalleeKind::Class) => {
                 protocol(event).or((event.kind != SpanKind::Builtin).then_some(18))
             }
-            (SpanKind::Frame, Callee::Instance(_)) if event.name == "__call__" => Some(0),
-            (SpanKind::Frame, Callee::Function | Callee::TensorMethod) => {
+            (SpanKind::Frame, CalleeKind::Instance(_)) if event.name == "__call__" => Some(0),
+            (SpanKind::Frame, CalleeKind::Function | CalleeKind::TensorMethod) => {
                 let may_wrap_it = event
                     .wrapped
                     .is_none_or(|inner| inner.starts_with('_') || inner.contains(&self.name));
@@ -367,7 +400,7 @@ impl Call {
             (SpanKind::Frame, _) if matches!(event.name, "__getattr__" | "__getattribute__") => {
                 None
             }
-            (SpanKind::Frame, Callee::ContainerMethod | Callee::Routine)
+            (SpanKind::Frame, CalleeKind::ContainerMethod | CalleeKind::Routine)
                 if event.wrapped.is_some()
                     || !is_wrapper(event.name) && !is_constructor(event.name) =>
             {
@@ -378,25 +411,28 @@ impl Call {
             } else {
                 6
             }),
-            // `function(*args)` passes on whatever it is given.
+            // A call under another name cannot have run this function, unless it is a generic
+            // `function(*args)` that passes on whatever it is given.
             (SpanKind::Builtin, _)
                 if is_called_by_name(event.name) && self.n_positional.is_some() =>
             {
                 None
             }
-            (SpanKind::Builtin, Callee::Unknown) => Some(7),
-            (SpanKind::Builtin, Callee::Routine) => Some(14),
+            (SpanKind::Builtin, CalleeKind::Unknown) => Some(7),
+            (SpanKind::Builtin, CalleeKind::Routine) => Some(14),
             (SpanKind::Builtin, _) => None,
             (SpanKind::Function, _) => Some(if self.name == "apply" { 0 } else { 6 }),
-            (SpanKind::Operator, Callee::Function) if is_conversion(event.name) => Some(8),
-            (SpanKind::Operator, Callee::Function | Callee::TensorMethod | Callee::Instance(_)) => {
-                None
-            }
+            (SpanKind::Operator, CalleeKind::Function) if is_conversion(event.name) => Some(8),
+            (
+                SpanKind::Operator,
+                CalleeKind::Function | CalleeKind::TensorMethod | CalleeKind::Instance(_),
+            ) => None,
             _ => Some(10),
         }
     }
 
-    /// Tells `transpose(1, 2)` from `transpose(2, 3)`, and `view(a, b)` from `view(a, b, c)`.
+    /// The penalty for recorded arguments that contradict the call's own. It tells `transpose(1,
+    /// 2)` from `transpose(2, 3)`, and `view(a, b)` from `view(a, b, c)`.
     fn argument_mismatch(&self, event: &Event<'_>) -> Penalty {
         let mut recorded = Vec::new();
         let mut has_other_length = false;
@@ -405,10 +441,8 @@ impl Call {
                 Operand::Number(value) => recorded.push(*value),
                 Operand::List(values) => {
                     recorded.extend(values);
-                    has_other_length |= matches!(
-                        event.name,
-                        "view" | "reshape" | "permute" | "expand" | "repeat"
-                    ) && self.callee == Callee::TensorMethod
+                    has_other_length |= self.callee == CalleeKind::TensorMethod
+                        && Operator::named(event.name).is_some_and(Operator::is_variadic)
                         && self
                             .n_positional
                             .is_some_and(|count| count > 1 && count != values.len());
@@ -416,7 +450,7 @@ impl Call {
                 Operand::Tensor | Operand::Other => {}
             }
         }
-        // Keywords may come in any order, so only a permutation is compared in order.
+        // Keyword arguments may be written in any order, so order matters only for `permute`.
         let lacks_literal = match event.name {
             "permute" if recorded.len() == self.literals.len() => {
                 !recorded.iter().flatten().eq(&self.literals)
@@ -434,24 +468,18 @@ impl Call {
 }
 
 impl Tensorness {
+    /// The penalty for assuming that a value which looks like this was a tensor.
     fn doubt(self) -> Penalty {
         match self {
             Self::Tensor => 0,
             Self::Unknown => 2,
-            // Annotations and defaults can mislead.
+            // Even this is possible, because annotations and default values can mislead.
             Self::NotTensor => 14,
         }
     }
 }
 
-fn number_mismatch(has_number: Option<bool>, operands: &[Operand]) -> Penalty {
-    match (has_number, operands) {
-        (Some(true), [Operand::Tensor, Operand::Tensor, ..]) => 8,
-        (Some(false), [Operand::Number(_), ..] | [_, Operand::Number(_), ..]) => 5,
-        _ => 0,
-    }
-}
-
+/// The penalty for `event` being one of the calls that Python makes implicitly.
 fn protocol(event: &Event<'_>) -> Option<Penalty> {
     match (event.kind, event.name) {
         (SpanKind::Operator, "item" | "unbind") => Some(2),
@@ -463,7 +491,7 @@ fn protocol(event: &Event<'_>) -> Option<Penalty> {
             "__iter__" | "__next__" | "<genexpr>" | "__bool__" | "__len__" | "__enter__"
             | "__exit__" | "__format__" | "__repr__" | "__str__",
         ) => Some(1),
-        // A generator, under its own name.
+        // Resuming a generator leaves a frame with the generator's own name.
         (SpanKind::Frame, _) => Some(14),
         _ => None,
     }

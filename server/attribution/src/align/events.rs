@@ -14,18 +14,21 @@ pub(super) struct Event<'a> {
     pub(super) name: &'a str,
     /// For a decorator's wrapper, the name of the function inside it.
     pub(super) wrapped: Option<&'a str>,
-    /// Whether an operator ran in it.
+    /// Whether any operator ran during the event.
     pub(super) has_cost: bool,
-    /// Those of the operator that it is or that it directly ran; empty when not recorded.
+    /// The operator's arguments. For a C function, those of the first operator that it ran. Empty
+    /// if shapes were not recorded.
     pub(super) operands: Vec<Operand>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Operand {
     Tensor,
-    /// A Python number, which torch may have wrapped in a tensor; with its value if that is small.
+    /// A Python number, which torch may have wrapped in a tensor. Only a small integer has its
+    /// value.
     Number(Option<i8>),
-    /// A list of numbers. Large ones are sizes, which change from call to call, so they are left out.
+    /// A list of numbers. Large ones have no value here, because they are sizes that change from
+    /// call to call.
     List(Vec<Option<i8>>),
     Other,
 }
@@ -44,8 +47,18 @@ pub(crate) struct Child {
 pub(crate) struct Events<'a> {
     profile: &'a Profile,
     distinct: IndexSet<Event<'a>, foldhash::fast::RandomState>,
-    known: HashMap<(SpanKind, Symbol, InputsId, bool, Option<Symbol>), usize>,
+    known: HashMap<EventKey, usize>,
     is_wrapper: HashMap<Symbol, bool>,
+}
+
+/// What an [`Event`] is computed from. It is much cheaper to build and to hash than the event.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct EventKey {
+    kind: SpanKind,
+    name: Symbol,
+    inputs: InputsId,
+    has_cost: bool,
+    wrapped: Option<Symbol>,
 }
 
 impl<'a> Events<'a> {
@@ -58,7 +71,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// `costly` says of each span whether an operator ran in it.
+    /// Describes the span `id`. `costly` says for each span whether any operator ran in it.
     pub(crate) fn child(&mut self, id: SpanId, costly: &[bool]) -> Child {
         let has_cost = costly[id.index()];
         let wrapped = self.wrapped(id, costly);
@@ -71,16 +84,16 @@ impl<'a> Events<'a> {
                 .map(|operator| profile.span(operator).inputs),
             _ => Some(span.inputs),
         };
-        let key = (
-            span.kind,
-            span.name,
-            inputs.unwrap_or_default(),
+        let key = EventKey {
+            kind: span.kind,
+            name: span.name,
+            inputs: inputs.unwrap_or_default(),
             has_cost,
-            wrapped.map(|inner| profile.span(inner).name),
-        );
+            wrapped: wrapped.map(|inner| profile.span(inner).name),
+        };
         let event_idx = *self.known.entry(key).or_insert_with(|| {
             let (kind, name) = identity(profile, id);
-            let operands = profile.arguments(key.2).iter().map(operand).collect();
+            let operands = profile.arguments(key.inputs).iter().map(operand).collect();
             let wrapped = wrapped.map(|inner| identity(profile, inner).1);
             self.distinct
                 .insert_full(Event {
@@ -98,19 +111,14 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// The call beneath any number of wrappers, if each has just one child that ran operators.
+    /// If `id` is a decorator's wrapper, the call beneath it and any further wrappers.
+    ///
+    /// Gives `None` unless each wrapper has exactly one child that ran operators.
     fn wrapped(&mut self, id: SpanId, costly: &[bool]) -> Option<SpanId> {
-        let profile = self.profile;
         let mut inner = id;
-        let passes_on = |name| is_wrapper(name) || is_hook(name);
-        while profile.span(inner).kind == SpanKind::Frame
-            && *self
-                .is_wrapper
-                .entry(profile.span(inner).name)
-                .or_insert_with(|| passes_on(identity(profile, inner).1))
-        {
-            inner = profile
-                .children(inner)
+        while self.is_wrapper(inner) {
+            let children = self.profile.children(inner);
+            inner = children
                 .filter(|child| costly[child.index()])
                 .exactly_one()
                 .ok()?;
@@ -118,21 +126,31 @@ impl<'a> Events<'a> {
         (inner != id).then_some(inner)
     }
 
+    fn is_wrapper(&mut self, id: SpanId) -> bool {
+        let span = self.profile.span(id);
+        if span.kind != SpanKind::Frame {
+            return false;
+        }
+        *self.is_wrapper.entry(span.name).or_insert_with(|| {
+            let (_, name) = identity(self.profile, id);
+            is_wrapper(name) || is_hook(name)
+        })
+    }
+
     pub(super) fn get(&self, child: Child) -> &Event<'a> {
         &self.distinct[child.event_idx]
     }
 }
 
-/// `Linear` for `Linear_0`.
+/// The class in a module's recorded name: `Linear` for `Linear_0`.
 pub(crate) fn module_class(instance: &str) -> &str {
-    let is_counter =
-        |(_, counter): &(&str, &str)| counter.bytes().all(|byte| byte.is_ascii_digit());
-    instance
-        .rsplit_once('_')
-        .filter(is_counter)
-        .map_or(instance, |(class, _)| class)
+    match instance.rsplit_once('_') {
+        Some((class, counter)) if counter.bytes().all(|byte| byte.is_ascii_digit()) => class,
+        _ => instance,
+    }
 }
 
+/// The kind and the name that a span has as an [`Event`].
 fn identity(profile: &Profile, id: SpanId) -> (SpanKind, &str) {
     let span = profile.span(id);
     let name = profile.name(id);
@@ -159,7 +177,7 @@ fn operand(argument: &Argument) -> Operand {
     match argument {
         Argument::Tensor(tensor) => match tensor.dtype {
             DType::Float64 if tensor.shape.is_empty() => Operand::Number(None),
-            // A Python integer, or as likely a tensor that counts something.
+            // This may be a Python integer, but is just as likely a tensor that counts something.
             dtype if !dtype.is_floating() && tensor.shape.is_empty() => Operand::Other,
             _ => Operand::Tensor,
         },

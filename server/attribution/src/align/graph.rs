@@ -12,21 +12,23 @@ use super::names::{binary_names, comparison_names};
 pub(super) type State = usize;
 
 const ENTRY: State = 0;
-/// Functions that ran operators seldom end in an exception.
+/// The penalty for raising an exception, which functions that ran operators seldom do.
 const RAISING: Penalty = 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Graph {
     pub(super) n_states: usize,
-    /// Sorted by their start.
+    /// Sorted by the state that they leave.
     pub(super) jumps: Vec<Jump>,
     pub(super) has_loop: bool,
     pub(super) points: Vec<Point>,
+    /// The states in which a frame may begin: the entry, and each `yield`.
     pub(super) starts: Vec<State>,
+    /// The states in which a frame may end: the exit, and each `yield`.
     pub(super) ends: Vec<State>,
 }
 
-/// A move that leaves no event.
+/// A transition that produces no event.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Jump {
     pub(super) from: State,
@@ -34,7 +36,7 @@ pub(super) struct Jump {
     pub(super) penalty: Penalty,
 }
 
-/// A move that may leave events.
+/// A transition that may produce events: the evaluation of one expression, without its operands.
 #[derive(Debug)]
 pub(super) struct Point {
     pub(super) from: State,
@@ -83,10 +85,17 @@ struct Builder<'a> {
     graph: Graph,
     state: State,
     statement_start: usize,
-    /// Each enclosing loop's top, and the states that break out of it.
-    loops: Vec<(State, Vec<State>)>,
+    /// The loops around the current statement, the innermost last.
+    loops: Vec<OpenLoop>,
     /// The states that return or raise.
     exits: Vec<State>,
+}
+
+struct OpenLoop {
+    /// The state that `continue` leads to.
+    top: State,
+    /// The states that `break` out of the loop.
+    breaks: Vec<State>,
 }
 
 impl Builder<'_> {
@@ -104,10 +113,9 @@ impl Builder<'_> {
     /// Moves to a new state, to which the current one and `others` lead.
     fn join(&mut self, others: impl IntoIterator<Item = State>) -> State {
         let current = self.leave();
-        others
-            .into_iter()
-            .chain([current])
-            .for_each(|from| self.jump(from, self.state, 0));
+        for from in others.into_iter().chain([current]) {
+            self.jump(from, self.state, 0);
+        }
         self.state
     }
 
@@ -168,7 +176,9 @@ impl Builder<'_> {
             StmtKind::Expr(expr) => self.expression(expr),
             StmtKind::Assign { targets, value } => {
                 self.expression(value);
-                targets.iter().for_each(|target| self.store(target));
+                for target in targets {
+                    self.store(target);
+                }
             }
             StmtKind::Update {
                 target,
@@ -223,10 +233,9 @@ impl Builder<'_> {
                 self.guarded(
                     |this| this.block(body),
                     |this| {
-                        items
-                            .iter()
-                            .rev()
-                            .for_each(|(manager, _)| this.point(Emitter::Protocol, manager.range))
+                        for (manager, _) in items.iter().rev() {
+                            this.point(Emitter::Protocol, manager.range);
+                        }
                     },
                 );
             }
@@ -245,12 +254,16 @@ impl Builder<'_> {
                 self.expression(subject);
                 self.clauses(self.state, cases);
             }
-            StmtKind::Break | StmtKind::Continue => {
+            StmtKind::Break => {
                 let left = self.leave();
-                match (self.loops.last_mut(), &statement.kind) {
-                    (Some((_, breaks)), StmtKind::Break) => breaks.push(left),
-                    (Some(&mut (top, _)), _) => self.jump(left, top, 0),
-                    (None, _) => {}
+                if let Some(innermost) = self.loops.last_mut() {
+                    innermost.breaks.push(left);
+                }
+            }
+            StmtKind::Continue => {
+                let left = self.leave();
+                if let Some(innermost) = self.loops.last() {
+                    self.jump(left, innermost.top, 0);
                 }
             }
             StmtKind::Delete(_) | StmtKind::Define(_) | StmtKind::Inert => {}
@@ -265,6 +278,7 @@ impl Builder<'_> {
         self.exits.push(raised);
     }
 
+    /// Adds a `for` loop, or a `while` loop if there is no `target`.
     fn looping(&mut self, target: Option<&Expr>, head: &Expr, body: &[Stmt], otherwise: &[Stmt]) {
         if target.is_some() {
             self.expression(head);
@@ -275,20 +289,26 @@ impl Builder<'_> {
             None => self.test(head),
         }
         let fork = self.state;
-        self.loops.push((top, Vec::new()));
-        target.into_iter().for_each(|target| self.store(target));
+        self.loops.push(OpenLoop {
+            top,
+            breaks: Vec::new(),
+        });
+        if let Some(target) = target {
+            self.store(target);
+        }
         self.block(body);
         let bottom = self.branch(fork);
         self.jump(bottom, top, 0);
         let breaks = self
             .loops
             .pop()
-            .map(|(_, breaks)| breaks)
+            .map(|closed| closed.breaks)
             .unwrap_or_default();
         self.block(otherwise);
         self.join(breaks);
     }
 
+    /// Adds a `try` statement, without its `finally`.
     fn attempt(&mut self, body: &[Stmt], handlers: &[Clause], otherwise: &[Stmt]) {
         let first = self.join([]);
         self.block(body);
@@ -296,12 +316,16 @@ impl Builder<'_> {
         self.block(otherwise);
         let finished = self.leave();
         let thrown = self.state;
-        (first..=last).for_each(|from| self.jump(from, thrown, RAISING));
+        // An exception may be raised anywhere in the body.
+        for from in first..=last {
+            self.jump(from, thrown, RAISING);
+        }
         self.branch(finished);
         self.clauses(thrown, handlers);
     }
 
-    /// One of `clauses` from `fork`, or else straight on.
+    /// Adds a choice: either one of `clauses` runs, starting from `fork`, or the current state goes
+    /// on.
     fn clauses(&mut self, fork: State, clauses: &[Clause]) {
         let mut ends = Vec::new();
         for clause in clauses {
@@ -312,7 +336,7 @@ impl Builder<'_> {
         self.join(ends);
     }
 
-    /// `cleanup` runs after `body`, also when that returns.
+    /// Adds `body` and then `cleanup`, which also runs when `body` returns or raises.
     fn guarded(&mut self, body: impl FnOnce(&mut Self), cleanup: impl FnOnce(&mut Self)) {
         let n_exits = self.exits.len();
         body(self);
@@ -334,7 +358,9 @@ impl Builder<'_> {
             }
             ExprKind::Sequence(items) => {
                 self.point(Emitter::Protocol, target.range);
-                items.iter().for_each(|item| self.store(item));
+                for item in items {
+                    self.store(item);
+                }
             }
             ExprKind::Attribute { base, name } => {
                 self.expression(base);
@@ -350,6 +376,7 @@ impl Builder<'_> {
         }
     }
 
+    /// Adds an expression whose truth Python then tests.
     fn test(&mut self, test: &Expr) {
         self.expression(test);
         let is_tested_inside = matches!(
@@ -366,7 +393,9 @@ impl Builder<'_> {
     }
 
     fn expressions<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) {
-        exprs.into_iter().for_each(|expr| self.expression(expr));
+        for expr in exprs {
+            self.expression(expr);
+        }
     }
 
     fn expression(&mut self, expr: &Expr) {
@@ -415,7 +444,10 @@ impl Builder<'_> {
                 let mut left = &**first;
                 let mut forks = Vec::new();
                 for (position, (comparison, right)) in rest.iter().enumerate() {
-                    forks.extend((position > 0).then_some(self.state));
+                    // A chain like `a < b < c` stops at the first comparison that fails.
+                    if position > 0 {
+                        forks.push(self.state);
+                    }
                     self.expression(right);
                     let names = comparison_names(
                         *comparison,
@@ -454,7 +486,7 @@ impl Builder<'_> {
             ExprKind::Yield(parts) => {
                 self.expressions(parts);
                 self.point(Emitter::Protocol, expr.range);
-                // Each resumption is a frame of its own.
+                // The profiler records each resumption of a generator as a frame of its own.
                 self.graph.ends.push(self.state);
                 self.graph.starts.push(self.state);
             }
@@ -496,9 +528,9 @@ impl Builder<'_> {
             .filter_map(|index| self.describer.index(index))
             .collect();
         let fork = self.state;
-        indices
-            .iter()
-            .for_each(|&index| self.point(Emitter::Index { index, on }, range));
+        for &index in &indices {
+            self.point(Emitter::Index { index, on }, range);
+        }
         self.point(
             Emitter::IndexEnd {
                 is_store,
@@ -508,7 +540,8 @@ impl Builder<'_> {
             range,
         );
         if is_store {
-            // Storing in a tensor always ends in an operator; storing in a list leaves no event at all.
+            // Storing in a tensor always ends in an operator; storing in a list leaves no event at
+            // all.
             self.jump(
                 fork,
                 self.state,
@@ -531,7 +564,8 @@ impl Builder<'_> {
         if comprehension.is_generator {
             return;
         }
-        // Since Python 3.12 it runs in the frame around it.
+        // Before Python 3.12 a comprehension has a frame of its own. Since then it runs in the
+        // frame around it. The graph allows both.
         let fork = self.state;
         self.point(Emitter::Comprehension, range);
         let in_own_frame = self.branch(fork);

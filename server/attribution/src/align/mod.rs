@@ -1,8 +1,9 @@
 //! Works out which expression caused each child of a frame.
 //!
-//! A profile says at best which line made a call, and `a * b` leaves no Python event at all. But the
-//! children come in evaluation order, so they spell a path through the function's [`Graph`]. The best
-//! path names their expressions; where paths tie, the answer is a line or the function, not a guess.
+//! At best a profile says which line made a call, and `a * b` leaves no Python event at all. But a
+//! frame's children come in the order of evaluation, so they trace a path through the function's
+//! [`Graph`]. Each way to explain them has a penalty, and the path with the lowest total names each
+//! child's expression. Where paths tie, the answer is only a line or the whole function.
 
 mod describe;
 mod emitter;
@@ -22,9 +23,11 @@ use self::graph::{Graph, Point};
 pub(crate) use self::search::Cut;
 use self::search::{Move, Options};
 
-/// Bounds the search's memory. A longer call is aligned in pieces.
+/// The most cells, events times states, that one search may hold. A longer call is aligned in
+/// pieces.
 const MAX_CELLS: usize = 4 << 20;
-/// For a line inside the expression other than its own, as older Pythons report.
+/// The penalty for an event that is recorded on another line of a multi-line expression, as older
+/// versions of Python report it.
 const OTHER_LINE: Penalty = 3;
 
 /// What a profile's frames can be expected to show.
@@ -56,11 +59,18 @@ pub(crate) enum Origin {
 }
 
 pub(crate) struct Alignment {
-    /// One for each child.
+    /// The origin of each child.
     pub(crate) origins: Vec<Origin>,
-    /// The recorded line and the present line of each child that has both.
-    pub(crate) lines: Vec<(u32, u32)>,
+    /// The lines of the children that have both a recorded line and a single cause.
+    pub(crate) lines: Vec<MovedLine>,
     pub(crate) penalty: Penalty,
+}
+
+/// One line's number at the time of the recording, and its number now.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MovedLine {
+    pub(crate) recorded: u32,
+    pub(crate) present: u32,
 }
 
 /// Aligns calls with one function.
@@ -84,8 +94,11 @@ impl Aligner {
             .unique()
     }
 
-    /// `None` if the function cannot have made this call. `shift` is how far it has moved down since the
-    /// recording; without one, recorded lines are not used.
+    /// Finds the origin of each of a call's `children`, or gives `None` if the function cannot have
+    /// made that call.
+    ///
+    /// `shift` is how many lines the function has moved down since the recording. Without it, the
+    /// recorded lines are ignored.
     pub(crate) fn align(
         &self,
         events: &Events<'_>,
@@ -121,70 +134,51 @@ impl Aligner {
                 return None;
             }
             alignment.penalty = alignment.penalty.saturating_add(paths.penalty);
-            let origins = paths
-                .causes
-                .iter()
-                .zip(*piece)
-                .map(|(causes, child)| self.origin(causes, line_of(child)));
-            alignment.origins.extend(origins);
-            let lines =
-                paths
-                    .causes
-                    .iter()
-                    .zip(*piece)
-                    .filter_map(|(causes, child)| match causes[..] {
-                        [Some(point_idx)] => {
-                            Some((child.line?, self.graph.points[point_idx].own_line))
-                        }
-                        _ => None,
-                    });
-            alignment.lines.extend(lines);
+            for (causes, child) in paths.causes.iter().zip(*piece) {
+                alignment.origins.push(self.origin(causes, line_of(child)));
+                if let (Some(recorded), &[Some(point_idx)]) = (child.line, &causes[..]) {
+                    let present = self.graph.points[point_idx].own_line;
+                    alignment.lines.push(MovedLine { recorded, present });
+                }
+            }
         }
         Some(alignment)
     }
 
+    /// Every move of the graph that can explain `child`, whose line in today's text is `line`.
     fn options(&self, events: &Events<'_>, child: Child, line: Option<u32>) -> Options {
         let event = events.get(child);
         let mut moves = Vec::new();
+        let mut line_has_points = false;
         for (point_idx, point) in self.graph.points.iter().enumerate() {
             let Some(distance) = line_penalty(point, line) else {
                 continue;
             };
-            let step = |from, penalty| Move {
+            line_has_points = true;
+            let move_from = |from, penalty| Move {
                 point_idx,
                 from,
                 to: point.to,
                 penalty: penalty + distance,
             };
-            moves.extend(
-                point
-                    .emitter
-                    .first(event)
-                    .map(|penalty| step(point.from, penalty)),
-            );
-            moves.extend(
-                point
-                    .emitter
-                    .again(event)
-                    .map(|penalty| step(point.to, penalty)),
-            );
+            if let Some(penalty) = point.emitter.first(event) {
+                moves.push(move_from(point.from, penalty));
+            }
+            if let Some(penalty) = point.emitter.again(event) {
+                moves.push(move_from(point.to, penalty));
+            }
         }
-        let is_on_idle_line = event.has_cost
-            && self
-                .graph
-                .points
-                .iter()
-                .all(|point| line_penalty(point, line).is_none());
-        Options {
-            moves,
-            stray: if is_on_idle_line && line.is_some() {
-                MISFIT
-            } else {
-                emitter::stray(event)
-            },
-        }
+        // An operator cannot have come from a line on which nothing runs, so the source has
+        // changed.
+        let stray = if event.has_cost && line.is_some() && !line_has_points {
+            MISFIT
+        } else {
+            emitter::stray(event)
+        };
+        Options { moves, stray }
     }
 
+    /// The most exact origin that all of an event's possible `causes` have in common.
     fn origin(&self, causes: &[Option<usize>], recorded_line: Option<u32>) -> Origin {
         let points: Option<Vec<_>> = causes
             .iter()
@@ -207,6 +201,7 @@ impl Aligner {
     }
 }
 
+/// The penalty for `point` causing an event on `line`, or `None` if the point is not on that line.
 fn line_penalty(point: &Point, line: Option<u32>) -> Option<Penalty> {
     match line {
         Some(line) if line != point.own_line => (point.first_line..=point.last_line)

@@ -1,8 +1,10 @@
 //! How the names in source relate to the names in a trace.
 
+use hotfuse_ops::Operator;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
-/// The aten operators and the special methods that an operator may run.
+/// The names that an event of `operator` may have: those of aten operators, and those of special
+/// methods without their underscores.
 pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] {
     match operator {
         BinaryOperator::Add => &["add"],
@@ -21,7 +23,8 @@ pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] 
     }
 }
 
-/// With a number on the left, Python asks the tensor for the mirrored comparison.
+/// The names that an event of `comparison` may have. `may_mirror` says that the left operand may be
+/// a number, in which case Python asks the tensor for the mirrored comparison.
 pub(super) fn comparison_names(
     comparison: Comparison,
     may_mirror: bool,
@@ -39,58 +42,87 @@ pub(super) fn comparison_names(
     if may_mirror { names } else { &names[..1] }
 }
 
-/// `F.logsigmoid` runs `log_sigmoid`, and `torch.linalg.norm` runs `linalg_norm`.
+/// Whether a call `written` in the source can be the function or operator of the `recorded` name.
 pub(super) fn names_agree(written: &str, recorded: &str) -> bool {
-    let letters = |name: &str| {
-        name.bytes()
-            .filter(|&byte| byte != b'_')
-            .collect::<Vec<_>>()
-    };
+    if written.is_empty() {
+        return false;
+    }
+    // `torch.linalg.norm` runs `linalg_norm`.
     let bare = ["linalg_", "fft_", "special_"]
         .iter()
         .find_map(|package| recorded.strip_prefix(package));
-    !written.is_empty()
-        && (written == recorded
-            || bare == Some(written)
-            || written.ends_with('_') == recorded.ends_with('_')
-                && written.len() != recorded.len()
-                && letters(written) == letters(recorded))
+    if written == recorded || bare == Some(written) {
+        return true;
+    }
+    // `F.logsigmoid` runs `log_sigmoid`. A final underscore does count, as it means "in place".
+    written.ends_with('_') == recorded.ends_with('_')
+        && written.len() != recorded.len()
+        && letters(written).eq(letters(recorded))
 }
 
-/// Methods and functions whose operator has another name.
+fn letters(name: &str) -> impl Iterator<Item = u8> {
+    name.bytes().filter(|&byte| byte != b'_')
+}
+
+/// Whether the method `written` runs an `operator` of another name, as `x.float()` runs `to`.
 pub(super) fn runs_operator(written: &str, operator: &str) -> bool {
+    use Operator::*;
+    let method = || Operator::named(written);
     match operator {
         "to" => matches!(
-            written,
-            "float"
-                | "half"
-                | "bfloat16"
-                | "double"
-                | "long"
-                | "int"
-                | "bool"
-                | "byte"
-                | "type"
-                | "cpu"
-                | "cuda"
-                | "npu"
-                | "tolist"
-                | "numpy"
+            method(),
+            Some(
+                Float
+                    | Half
+                    | BFloat16
+                    | Double
+                    | Long
+                    | Int
+                    | Bool
+                    | Byte
+                    | Type
+                    | Cpu
+                    | Cuda
+                    | Npu
+                    | Tolist
+                    | Numpy
+            )
         ),
-        "detach" | "resolve_conj" | "resolve_neg" => matches!(written, "tolist" | "numpy"),
-        "clone" => written == "contiguous",
+        "detach" | "resolve_conj" | "resolve_neg" => matches!(method(), Some(Tolist | Numpy)),
+        "clone" => method() == Some(Contiguous),
         _ => false,
     }
 }
 
-/// Built-ins that nobody keeps in a variable or an attribute, as people do activations.
+/// Whether this function of torch is always called by its own name. An activation, by contrast, is
+/// often kept in a variable or an attribute.
 pub(super) fn is_called_by_name(name: &str) -> bool {
-    const NAMES: &str = "arange chunk contiguous expand flatten float masked_fill permute reshape size squeeze to \
-                         transpose type_as unsqueeze view";
-    hotfuse_syntax::lists(NAMES, name)
+    use Operator::*;
+    matches!(
+        Operator::named(name),
+        Some(
+            Arange
+                | Chunk
+                | Contiguous
+                | Expand
+                | Flatten
+                | Float
+                | MaskedFill
+                | Permute
+                | Reshape
+                | Size
+                | Squeeze
+                | To
+                | Transpose
+                | TypeAs
+                | Unsqueeze
+                | View
+        )
+    )
 }
 
-/// Operators that turn Python values into tensors, or tensors into arguments.
+/// Whether torch runs this operator to turn a Python value into a tensor, or a tensor into an
+/// argument.
 pub(super) fn is_conversion(name: &str) -> bool {
     matches!(
         name,
@@ -106,6 +138,8 @@ pub(super) fn is_conversion(name: &str) -> bool {
     )
 }
 
+/// Whether `Tensor` implements one of these special methods in Python, inside a function called
+/// `wrapped`.
 pub(super) fn is_wrapped(names: &[&str]) -> bool {
     [
         "pow", "rsub", "truediv", "floordiv", "mod", "lshift", "rshift",
@@ -114,7 +148,7 @@ pub(super) fn is_wrapped(names: &[&str]) -> bool {
     .any(|name| names.contains(name))
 }
 
-/// The names that decorators commonly give their inner functions.
+/// Whether `name` is one that decorators commonly give their inner function.
 pub(super) fn is_wrapper(name: &str) -> bool {
     matches!(name, "<lambda>" | "helper" | "__call__")
         || ["wrap", "inner", "decorat", "fn", "func"]
@@ -126,7 +160,65 @@ pub(super) fn is_constructor(name: &str) -> bool {
     matches!(name, "__init__" | "__new__" | "__post_init__" | "__call__")
 }
 
-/// Tensor subclasses and modes route every operation through Python.
+/// Whether `name` is a hook through which tensor subclasses and modes see every operation.
 pub(super) fn is_hook(name: &str) -> bool {
     matches!(name, "__torch_function__" | "__torch_dispatch__")
+}
+
+/// Whether `name` is one of Python's built-in classes. The tracer does not record calls of classes.
+pub(super) fn is_builtin_class(name: &str) -> bool {
+    matches!(
+        name,
+        "bool"
+            | "bytes"
+            | "dict"
+            | "enumerate"
+            | "filter"
+            | "float"
+            | "frozenset"
+            | "int"
+            | "list"
+            | "map"
+            | "object"
+            | "range"
+            | "reversed"
+            | "set"
+            | "slice"
+            | "str"
+            | "super"
+            | "tuple"
+            | "type"
+            | "zip"
+    )
+}
+
+/// Whether `name` is a built-in function that always leaves an event of its own name.
+pub(super) fn is_builtin_function(name: &str) -> bool {
+    matches!(
+        name,
+        "callable" | "getattr" | "hasattr" | "isinstance" | "issubclass" | "len"
+    )
+}
+
+/// Whether `name` is a method of lists or dicts.
+pub(super) fn is_container_method(name: &str) -> bool {
+    matches!(
+        name,
+        "append" | "extend" | "get" | "insert" | "items" | "keys" | "pop" | "update" | "values"
+    )
+}
+
+/// Whether `name` is one of torch's classes that are named like functions.
+pub(super) fn is_lowercase_torch_class(name: &str) -> bool {
+    matches!(
+        name,
+        "autocast"
+            | "device"
+            | "dtype"
+            | "enable_grad"
+            | "finfo"
+            | "iinfo"
+            | "inference_mode"
+            | "no_grad"
+    )
 }

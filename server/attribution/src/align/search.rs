@@ -1,19 +1,20 @@
-//! The cheapest paths through a [`Graph`] that leave a given sequence of events.
+//! Finds the paths of lowest penalty through a [`Graph`] that produce a given sequence of events.
 
 use super::emitter::Penalty;
 use super::graph::{Graph, State};
 
 const IMPOSSIBLE: Penalty = Penalty::MAX;
-/// A path must be better than every other by this much to be believed.
+/// A path counts as tied with the best one unless its penalty is at least this much higher.
 const MARGIN: Penalty = 2;
 
 /// The ways to explain one event.
 pub(super) struct Options {
     pub(super) moves: Vec<Move>,
-    /// The penalty for leaving it unexplained.
+    /// The penalty for leaving the event unexplained.
     pub(super) stray: Penalty,
 }
 
+/// A transition of the graph that produces an event.
 pub(super) struct Move {
     pub(super) point_idx: usize,
     pub(super) from: State,
@@ -21,7 +22,8 @@ pub(super) struct Move {
     pub(super) penalty: Penalty,
 }
 
-/// Whether the events may begin or end anywhere in the function.
+/// Whether the recording of a call is cut off at either end. Its events may then begin, or end,
+/// anywhere in the function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Cut {
     pub(crate) at_start: bool,
@@ -30,45 +32,31 @@ pub(crate) struct Cut {
 
 pub(super) struct Paths {
     pub(super) penalty: Penalty,
-    /// For each event, the points that cause it on the best paths; `None` where one leaves it unexplained.
+    /// For each event, the points that cause it on the best paths. `None` stands for a path that
+    /// leaves the event unexplained.
     pub(super) causes: Vec<Vec<Option<usize>>>,
 }
 
-/// Runs Viterbi's recurrence in both directions, which prices the best path through every single move.
+/// Runs Viterbi's recurrence forwards and then backwards. Together, the two passes give the penalty
+/// of the best path through every single move, which shows where other paths tie with the best.
 pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
-    let row = |is_cut: bool, states: &[State]| {
-        let mut row = vec![if is_cut { 0 } else { IMPOSSIBLE }; graph.n_states];
-        states.iter().for_each(|&state| row[state] = 0);
-        row
-    };
-    let stayed = |row: &[Penalty], stray| {
-        row.iter()
-            .map(|so_far| so_far.saturating_add(stray))
-            .collect::<Vec<_>>()
-    };
-
-    let mut before = vec![row(cut.at_start, &graph.starts)];
+    // `before[i][state]` is the lowest penalty for reaching `state` with `i` events explained.
+    let mut before = vec![initial_row(graph, &graph.starts, cut.at_start)];
     spread_forward(graph, &mut before[0]);
     for (event_idx, options) in events.iter().enumerate() {
         let last = &before[event_idx];
-        let mut next = stayed(&before[event_idx], options.stray);
-        for step in &options.moves {
-            next[step.to] = next[step.to].min(last[step.from].saturating_add(step.penalty));
+        let mut next = stayed(last, options.stray);
+        for transition in &options.moves {
+            next[transition.to] =
+                next[transition.to].min(last[transition.from].saturating_add(transition.penalty));
         }
         spread_forward(graph, &mut next);
         before.push(next);
     }
 
-    let mut after = row(cut.at_end, &graph.ends);
+    // `after[state]` is the lowest penalty for explaining the remaining events from `state` on.
+    let mut after = initial_row(graph, &graph.ends, cut.at_end);
     spread_backward(graph, &mut after);
-    let through = |before: &[Penalty], after: &[Penalty]| {
-        before
-            .iter()
-            .zip(after)
-            .map(|(before, after)| before.saturating_add(*after))
-            .min()
-            .unwrap_or(IMPOSSIBLE)
-    };
     let penalty = through(&before[events.len()], &after);
     let is_close = |total: Penalty| total < penalty.saturating_add(MARGIN);
     let mut causes = vec![Vec::new(); events.len()];
@@ -77,11 +65,11 @@ pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
         if is_close(through(&before[event_idx], &earlier)) {
             causes[event_idx].push(None);
         }
-        for step in &options.moves {
-            let rest = after[step.to].saturating_add(step.penalty);
-            earlier[step.from] = earlier[step.from].min(rest);
-            if is_close(before[event_idx][step.from].saturating_add(rest)) {
-                causes[event_idx].push(Some(step.point_idx));
+        for transition in &options.moves {
+            let rest = after[transition.to].saturating_add(transition.penalty);
+            earlier[transition.from] = earlier[transition.from].min(rest);
+            if is_close(before[event_idx][transition.from].saturating_add(rest)) {
+                causes[event_idx].push(Some(transition.point_idx));
             }
         }
         spread_backward(graph, &mut earlier);
@@ -90,30 +78,54 @@ pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
     Paths { penalty, causes }
 }
 
+/// A row in which `states` cost nothing, or in which every state does if the call is cut off.
+fn initial_row(graph: &Graph, states: &[State], is_cut: bool) -> Vec<Penalty> {
+    let mut row = vec![if is_cut { 0 } else { IMPOSSIBLE }; graph.n_states];
+    for &state in states {
+        row[state] = 0;
+    }
+    row
+}
+
+/// The next row for paths that stay in their state and leave an event unexplained.
+fn stayed(row: &[Penalty], stray: Penalty) -> Vec<Penalty> {
+    row.iter()
+        .map(|penalty| penalty.saturating_add(stray))
+        .collect()
+}
+
+/// The penalty of the best whole path, given the rows for the way to and the way from each state.
+fn through(before: &[Penalty], after: &[Penalty]) -> Penalty {
+    before
+        .iter()
+        .zip(after)
+        .map(|(before, after)| before.saturating_add(*after))
+        .min()
+        .unwrap_or(IMPOSSIBLE)
+}
+
+/// Follows the jumps, which produce no events. They are in source order, so one round is enough
+/// unless the graph has a loop.
 fn spread_forward(graph: &Graph, row: &mut [Penalty]) {
-    while relax(
-        row,
-        graph
-            .jumps
-            .iter()
-            .map(|jump| (jump.from, jump.to, jump.penalty)),
-    ) && graph.has_loop
-    {}
+    let jumps = graph
+        .jumps
+        .iter()
+        .map(|jump| (jump.from, jump.to, jump.penalty));
+    while relax(row, jumps.clone()) && graph.has_loop {}
 }
 
+/// Follows the jumps against their direction.
 fn spread_backward(graph: &Graph, row: &mut [Penalty]) {
-    while relax(
-        row,
-        graph
-            .jumps
-            .iter()
-            .rev()
-            .map(|jump| (jump.to, jump.from, jump.penalty)),
-    ) && graph.has_loop
-    {}
+    let jumps = graph
+        .jumps
+        .iter()
+        .rev()
+        .map(|jump| (jump.to, jump.from, jump.penalty));
+    while relax(row, jumps.clone()) && graph.has_loop {}
 }
 
-/// Says whether anything improved. In source order, one round settles a graph without loops.
+/// Lowers the penalty of each jump's target where the jump is a better way there. Returns whether
+/// anything improved.
 fn relax(row: &mut [Penalty], jumps: impl Iterator<Item = (State, State, Penalty)>) -> bool {
     let mut has_improved = false;
     for (source, target, penalty) in jumps {

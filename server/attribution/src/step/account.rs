@@ -5,7 +5,8 @@ use std::ops::{Index, Range};
 use hotfuse_profile::Nanos;
 use serde::{Deserialize, Serialize};
 
-/// Where several go on at once, the time counts for the earliest of these.
+/// What a step's time can go to. When several parts overlap, the time counts for the one listed
+/// first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     /// Matrix products, convolutions and attention.
@@ -13,7 +14,7 @@ pub enum Part {
     Recomputation,
     Optimizer,
     SmallOperators,
-    /// What no computation hides.
+    /// Communication that does not overlap with computation.
     Communication,
     Copies,
     DataLoading,
@@ -34,33 +35,59 @@ impl Part {
     ];
 }
 
-/// A time during which something went on.
+/// An interval in which some part was under way.
 pub(super) struct Stretch {
     pub(super) part: Part,
     pub(super) time: Range<Nanos>,
-    /// It counts only where no other stretch does.
+    /// A filler counts only while no ordinary stretch is under way.
     pub(super) is_filler: bool,
 }
 
+impl Stretch {
+    pub(super) fn work(part: Part, time: Range<Nanos>) -> Self {
+        Self {
+            part,
+            time,
+            is_filler: false,
+        }
+    }
+
+    pub(super) fn filler(part: Part, time: Range<Nanos>) -> Self {
+        Self {
+            part,
+            time,
+            is_filler: true,
+        }
+    }
+}
+
+/// The wall time that went to each [`Part`].
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Account([Nanos; Part::ALL.len()]);
 
 impl Account {
-    /// `windows` are in order, and do not overlap.
+    /// Divides the time inside `windows`, which must be in order and must not overlap.
+    ///
+    /// It sweeps through time, and counts how many intervals are open in each slot. The slots are
+    /// the parts in order of priority, then the same parts as fillers, and last the windows.
     pub(super) fn new(stretches: Vec<Stretch>, windows: &[Range<Nanos>]) -> Self {
         const N_PARTS: usize = Part::ALL.len();
         const WINDOW: usize = 2 * N_PARTS;
-        let slots = stretches.into_iter().map(|stretch| {
-            (
-                stretch.part as usize + if stretch.is_filler { N_PARTS } else { 0 },
-                stretch.time,
-            )
-        });
+
+        // Each change is a time, a slot, and +1 or -1.
         let mut changes: Vec<(Nanos, u8, i8)> = Vec::new();
-        for (slot, time) in slots.chain(windows.iter().map(|window| (WINDOW, window.clone()))) {
+        let mut add = |slot: usize, time: &Range<Nanos>| {
             if !time.is_empty() {
-                changes.extend([(time.start, slot as u8, 1), (time.end, slot as u8, -1)]);
+                changes.push((time.start, slot as u8, 1));
+                changes.push((time.end, slot as u8, -1));
             }
+        };
+        for stretch in stretches {
+            let offset = if stretch.is_filler { N_PARTS } else { 0 };
+            add(offset + stretch.part as usize, &stretch.time);
+        }
+        for window in windows {
+            add(WINDOW, window);
         }
         changes.sort_unstable_by_key(|&(time, ..)| time);
 
@@ -70,8 +97,8 @@ impl Account {
         for (time, slot, change) in changes {
             if n_open[WINDOW] > 0 {
                 let first_open = n_open[..WINDOW].iter().position(|&count| count > 0);
-                account.0[first_open.map_or(Part::Host as usize, |slot| slot % N_PARTS)] +=
-                    time - since;
+                let part = first_open.map_or(Part::Host as usize, |slot| slot % N_PARTS);
+                account.0[part] += time - since;
             }
             n_open[usize::from(slot)] += i64::from(change);
             since = time;

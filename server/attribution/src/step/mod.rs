@@ -18,22 +18,24 @@ use crate::ledger::Ledger;
 /// The steps that a ledger covers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
-    /// In time order. Empty where the run marked no steps.
+    /// The steps in time order. Empty if the run marked no steps.
     pub steps: Vec<StepTime>,
-    /// Over all the steps, or else over the whole profile. `None` without start times.
+    /// What the wall time of all those steps went to, or that of the whole profile if it has no
+    /// steps. `None` if start times are unknown.
     pub account: Option<Account>,
-    /// The steps by their kind. One phase means that all are alike.
+    /// The steps grouped by kind. A single phase means that all steps are alike.
     pub phases: Vec<Phase>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StepTime {
     pub number: u64,
-    /// Its position among all the profile's steps.
+    /// The step's position among all the profile's steps.
     pub index: usize,
-    /// Until the device has finished it. `None` without start times.
+    /// The step's wall time, until the device has finished its work. `None` if start times are
+    /// unknown.
     pub wall: Option<Nanos>,
-    /// Of what it launched.
+    /// The compute time of the work that the step launched.
     pub compute: Nanos,
 }
 
@@ -51,7 +53,7 @@ impl Timeline {
             .filter(|(_, step)| is_chosen(step))
         {
             let window = windows[index].clone();
-            let wall = Some(window.end - window.start).filter(|_| profile.has_start_times);
+            let wall = profile.has_start_times.then(|| window.end - window.start);
             steps.push(StepTime {
                 number: step.number,
                 index,
@@ -81,7 +83,10 @@ impl Timeline {
 
     /// The mean wall time of a step, in microseconds.
     pub fn step_micros(&self) -> Option<f64> {
-        let account = self.account.filter(|_| !self.steps.is_empty())?;
+        if self.steps.is_empty() {
+            return None;
+        }
+        let account = self.account?;
         Some(account.total().as_micros() / self.steps.len() as f64)
     }
 }
@@ -106,11 +111,13 @@ fn compute_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Nanos> {
             crate::Cost::of_task(task, false).compute(),
         );
     }
-    for (span, charge_idx) in ledger.spans().filter(|_| !ledger.scale.has_kernels) {
-        add(
-            profile.span(span).start,
-            ledger.cost_of(charge_idx).compute(),
-        );
+    if !ledger.scale.has_kernels {
+        for (span, charge_idx) in ledger.spans() {
+            add(
+                profile.span(span).start,
+                ledger.cost_of(charge_idx).compute(),
+            );
+        }
     }
     computes
 }

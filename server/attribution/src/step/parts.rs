@@ -1,4 +1,5 @@
-//! Which part of a step each kernel belongs to, or each operator where there are no kernels.
+//! Assigns each kernel to a [`Part`] of the step. Without kernels, the host's operators are
+//! assigned.
 
 use std::ops::Range;
 
@@ -9,6 +10,7 @@ use super::account::{Part, Stretch};
 use crate::busy::BusyTimes;
 use crate::ledger::Ledger;
 
+/// Words in the names of kernels that run a matrix product, a convolution or attention.
 const PRODUCT_KERNEL_WORDS: [&str; 19] = [
     "attention",
     "attn",
@@ -54,7 +56,7 @@ const PRODUCT_OPERATORS: [&str; 14] = [
     "_grouped_mm",
     "_scaled_mm",
 ];
-/// Kernels that a product's operator launches around the product itself.
+/// Words in the names of the kernels that a product's operator launches besides the product itself.
 const HELPER_WORDS: [&str; 9] = [
     "cast",
     "copy",
@@ -77,13 +79,13 @@ const OPTIMIZER_KERNEL_WORDS: [&str; 5] = [
 /// One call of an optimizer's `step`, without the closure that it may have run.
 #[derive(Clone, Debug)]
 pub struct OptimizerStep {
-    /// `Optimizer.step#AdamW.step`.
+    /// The name of torch's range, such as `Optimizer.step#AdamW.step`.
     pub name: Symbol,
     pub thread: u32,
     pub time: Range<Nanos>,
 }
 
-/// In time order.
+/// The optimizers' steps in time order.
 pub fn optimizer_steps(profile: &Profile) -> Vec<OptimizerStep> {
     let events = profile
         .signals
@@ -98,11 +100,12 @@ pub fn optimizer_steps(profile: &Profile) -> Vec<OptimizerStep> {
     let mut steps: Vec<OptimizerStep> = Vec::new();
     for event in events {
         let end = event.start + event.duration;
-        // Lightning runs the forward and the backward pass inside the step.
+        // Lightning runs the forward and the backward pass inside the optimizer's step, so the
+        // update begins only after the last backward node.
         let last_backward =
             backward_ends[..backward_ends.partition_point(|&time| time <= end)].last();
         let start = last_backward.map_or(event.start, |&time| time.max(event.start));
-        // A wrapper's step holds that of the optimizer which does the work.
+        // If one optimizer wraps another, only the inner one's step is kept.
         steps.pop_if(|outer| outer.thread == event.thread && outer.time.end >= end);
         steps.push(OptimizerStep {
             name: event.name,
@@ -127,15 +130,17 @@ fn has_word(name: &str, words: &[&str]) -> bool {
     words.iter().any(|word| name.contains(word))
 }
 
-struct Sorter<'a> {
+struct Classifier<'a> {
     profile: &'a Profile,
     ledger: &'a Ledger,
     optimizing: BusyTimes,
-    /// By a kernel's name and that of the operator right around its launch.
+    /// The part of each kernel seen so far, by its name and the name of the operator that launched
+    /// it.
     known: HashMap<(Symbol, Option<Symbol>), Part>,
 }
 
-/// All that the device did, or else the host's operators; and what the host was at in between.
+/// Everything that took time: the device's tasks, or the host's operators if there are no kernels.
+/// Fillers explain the pauses between those.
 pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
     let optimizer_steps = optimizer_steps(profile);
     let optimizing = BusyTimes::of(
@@ -143,7 +148,7 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
             .iter()
             .map(|step| (step.time.start, step.time.end)),
     );
-    let mut sorter = Sorter {
+    let mut classifier = Classifier {
         profile,
         ledger,
         optimizing,
@@ -155,28 +160,21 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
         .iter()
         .filter(|event| matches!(event.kind, HostEventKind::Batch { .. }));
     let loading = BusyTimes::of(batches.map(|event| (event.start, event.start + event.duration)));
-    let work = |part, time| Stretch {
-        part,
-        time,
-        is_filler: false,
-    };
-    let filler = |part, time| Stretch {
-        part,
-        time,
-        is_filler: true,
-    };
 
     let mut stretches: Vec<_> = loading
         .intervals()
-        .map(|time| filler(Part::DataLoading, time))
+        .map(|time| Stretch::filler(Part::DataLoading, time))
         .collect();
     let charges: HashMap<_, _> = ledger.kernels().iter().copied().collect();
     for (task_idx, task) in profile.tasks.iter().enumerate() {
-        let part = sorter.of_task(task_idx, task, charges.get(&task_idx).copied());
-        stretches.push(work(part, task.start..task.end()));
-        // With work in its queue, the device's pauses are its own cost of starting kernels.
-        if let Some(launch) = task.launch.filter(|_| profile.was_queued(task)) {
-            stretches.push(filler(
+        let part = classifier.of_task(task_idx, task, charges.get(&task_idx).copied());
+        stretches.push(Stretch::work(part, task.start..task.end()));
+        // While a task waits in the queue, the host is not what holds the device up. The device's
+        // pauses are then its own overhead of starting many kernels.
+        if let Some(launch) = task.launch
+            && profile.was_queued(task)
+        {
+            stretches.push(Stretch::filler(
                 Part::SmallOperators,
                 profile.span(launch).end()..task.start,
             ));
@@ -187,27 +185,30 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
         let time = span.start..span.end();
         let name = profile.text(span.name);
         if name.starts_with("gloo:") || name.starts_with("mpi:") {
-            stretches.push(work(Part::Communication, time));
+            stretches.push(Stretch::work(Part::Communication, time));
         } else if ledger.scale.has_kernels {
             continue;
         } else if span.kind == SpanKind::Backward {
-            stretches.push(filler(Part::SmallOperators, time));
+            stretches.push(Stretch::filler(Part::SmallOperators, time));
         } else if !loading.contains(span.start) {
-            stretches.push(work(sorter.of_operator(name, span.start, charge_idx), time));
+            stretches.push(Stretch::work(
+                classifier.of_operator(name, span.start, charge_idx),
+                time,
+            ));
         }
     }
     if !ledger.scale.has_kernels {
         stretches.extend(
             optimizer_steps
                 .into_iter()
-                .map(|step| filler(Part::Optimizer, step.time)),
+                .map(|step| Stretch::filler(Part::Optimizer, step.time)),
         );
     }
     stretches
 }
 
-impl Sorter<'_> {
-    /// The part that a charge has by when it ran, whatever it computes.
+impl Classifier<'_> {
+    /// The part that follows from when the work was launched, whatever it computes.
     fn by_occasion(&self, launched: Nanos, charge_idx: Option<usize>) -> Option<Part> {
         if charge_idx.is_some_and(|index| self.ledger.is_recomputed(index)) {
             Some(Part::Recomputation)
@@ -222,15 +223,11 @@ impl Sorter<'_> {
         if self.ledger.cost_of(charge_idx).communication > Nanos::ZERO {
             return Part::Communication;
         }
-        let by_name = || {
-            if is_product_operator(name) {
-                Part::Products
-            } else {
-                Part::SmallOperators
-            }
-        };
-        self.by_occasion(start, Some(charge_idx))
-            .unwrap_or_else(by_name)
+        match self.by_occasion(start, Some(charge_idx)) {
+            Some(part) => part,
+            None if is_product_operator(name) => Part::Products,
+            None => Part::SmallOperators,
+        }
     }
 
     fn of_task(&mut self, task_idx: usize, task: &Task, charge_idx: Option<usize>) -> Part {

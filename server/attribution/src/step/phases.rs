@@ -1,4 +1,4 @@
-//! Sorts steps into kinds, so that unlike ones are not taken for repeats of each other.
+//! Groups steps into phases, so that unlike steps are not taken for repetitions of each other.
 
 use foldhash::HashMap;
 use hotfuse_profile::{Argument, HostEventKind, InputsId, Nanos, Profile, SpanKind};
@@ -8,16 +8,18 @@ use super::parts::is_product_operator;
 use super::{StepTime, step_index};
 use crate::ledger::Ledger;
 
-/// Steps are of one kind while their counts of calls differ by less than this factor.
+/// Steps are alike while their numbers of calls differ by at most this factor.
 const MAX_CALL_RATIO: f64 = 1.25;
-/// Likewise for the sizes of their inputs, without a backward pass. Batches in training vary more.
+/// Steps without a backward pass must also have inputs whose sizes differ by at most this factor.
+/// Training steps are exempt, because their batches vary more.
 const MAX_SIZE_RATIO: f64 = 3.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Phase {
     pub kind: PhaseKind,
     pub steps: Vec<StepTime>,
-    /// Of operators, or else of kernels, in its first step.
+    /// How many operators the phase's first step called, or how many kernels if it has no
+    /// operators.
     pub n_calls: u64,
 }
 
@@ -25,14 +27,15 @@ pub struct Phase {
 pub enum PhaseKind {
     Compilation,
     Training,
-    /// It has a backward pass, but no update where other steps do.
+    /// A step with a backward pass but no update, in a run whose other steps do update.
     Accumulation,
-    /// It has no backward pass.
+    /// A step without a backward pass.
     Forward,
+    /// A forward pass over whole prompts, in a run that also decodes.
     Prefill,
     /// A forward pass over one position of each sequence.
     Decode,
-    /// The profile shows only its kernels.
+    /// A step of which the profile shows only the kernels.
     Unknown,
 }
 
@@ -44,13 +47,14 @@ struct Traits {
     has_backward: bool,
     has_update: bool,
     compiles: bool,
-    /// Of the first inputs of its products.
+    /// The total size of the first inputs of the step's products.
     n_elements: f64,
-    /// The most positions that a product's input had, if it has a batch, positions and a width.
+    /// The longest sequence that a linear layer was given, as an input of shape `[batch, positions,
+    /// width]`.
     n_positions: Option<i64>,
 }
 
-/// In the order in which each first occurs.
+/// Groups `steps` into phases, in the order in which each phase first occurs.
 pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Vec<Phase> {
     let all = traits_by_step(profile, ledger);
     let chosen = profile
@@ -66,27 +70,7 @@ pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Ve
     let generates = has_lengths(|length| length == 1) && has_lengths(|length| length > 1);
     let mut phases: Vec<(Traits, Phase)> = Vec::new();
     for ((_, &traits), &step) in chosen.zip(steps) {
-        let kind = match traits {
-            Traits { compiles: true, .. } => PhaseKind::Compilation,
-            Traits {
-                has_backward: true,
-                has_update: false,
-                ..
-            } if has_updates => PhaseKind::Accumulation,
-            Traits {
-                has_backward: true, ..
-            } => PhaseKind::Training,
-            Traits { n_calls: 0, .. } => PhaseKind::Unknown,
-            Traits {
-                n_positions: Some(1),
-                ..
-            } if generates => PhaseKind::Decode,
-            Traits {
-                n_positions: Some(_),
-                ..
-            } if generates => PhaseKind::Prefill,
-            _ => PhaseKind::Forward,
-        };
+        let kind = traits.kind(has_updates, generates);
         match phases
             .iter_mut()
             .find(|(first, phase)| phase.kind == kind && first.is_like(&traits))
@@ -106,6 +90,28 @@ pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Ve
 }
 
 impl Traits {
+    /// `has_updates` says that some step of the run updates weights, and `generates` that the run
+    /// has both prefill and decode steps.
+    fn kind(&self, has_updates: bool, generates: bool) -> PhaseKind {
+        if self.compiles {
+            return PhaseKind::Compilation;
+        }
+        if self.has_backward && has_updates && !self.has_update {
+            return PhaseKind::Accumulation;
+        }
+        if self.has_backward {
+            return PhaseKind::Training;
+        }
+        if self.n_calls == 0 {
+            return PhaseKind::Unknown;
+        }
+        match self.n_positions {
+            Some(1) if generates => PhaseKind::Decode,
+            Some(_) if generates => PhaseKind::Prefill,
+            _ => PhaseKind::Forward,
+        }
+    }
+
     fn amount(&self) -> u64 {
         if self.n_calls > 0 {
             self.n_calls
@@ -136,9 +142,11 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
         traits.n_calls += 1;
         let name = profile.text(span.name);
         let shape = shapes.entry((span.name, span.inputs)).or_insert_with(|| {
-            is_product_operator(name)
-                .then(|| first_shape(profile, span.inputs))
-                .flatten()
+            if is_product_operator(name) {
+                first_shape(profile, span.inputs)
+            } else {
+                None
+            }
         });
         let Some(shape) = shape else { continue };
         traits.n_elements += shape.iter().map(|&size| size as f64).product::<f64>();
@@ -152,7 +160,8 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
         }
     }
     for event in &profile.signals.events {
-        // A recording's steps end inside the optimizer's, so its start tells which step that is.
+        // `hotfuse record` ends each step inside the optimizer's call, so an event belongs to the
+        // step in which it starts.
         let Some(traits) = step_index(profile, event.start).map(|index| &mut all[index]) else {
             continue;
         };
@@ -170,7 +179,8 @@ fn first_shape(profile: &Profile, inputs: InputsId) -> Option<Vec<i64>> {
 }
 
 impl Phase {
-    /// The mean wall time of its steps, or else their compute time.
+    /// The mean wall time of the phase's steps, or their mean compute time if wall times are
+    /// unknown.
     pub fn mean_time(&self) -> Nanos {
         let total: Nanos = self
             .steps

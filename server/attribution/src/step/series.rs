@@ -1,11 +1,11 @@
-//! A time for each step, from which its spread can be told.
+//! A time for each step, which shows how much a cost varies between steps.
 
 use std::ops::AddAssign;
 
 use hotfuse_profile::Nanos;
 use serde::{Deserialize, Serialize};
 
-/// By each step's position among the profile's steps.
+/// Times indexed by each step's position among the profile's steps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepSeries(Vec<Nanos>);
 
@@ -24,6 +24,7 @@ impl StepSeries {
 
 impl AddAssign<&Self> for StepSeries {
     fn add_assign(&mut self, other: &Self) {
+        // Starting with the last step makes the list grow only once.
         for (step_idx, &time) in other.0.iter().enumerate().rev() {
             self.add(step_idx, time);
         }

@@ -1,4 +1,5 @@
-//! When each step began and ended. The device runs behind the host, so the host's marks alone do not tell.
+//! Works out when each step began and ended. The host's marks are not enough, because the device
+//! runs behind the host.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use hotfuse_profile::{Nanos, Profile, Task};
 use super::step_index;
 use crate::ledger::Ledger;
 
-/// One for each of the profile's steps, in order and without overlap.
+/// The window of each of the profile's steps. The windows are in order and do not overlap.
 pub(super) fn of_steps(profile: &Profile) -> Vec<Range<Nanos>> {
     let mut ends: Vec<_> = profile.steps.iter().map(|step| step.end).collect();
     let mut first_tasks: Vec<Option<&Task>> = vec![None; ends.len()];
@@ -32,7 +33,8 @@ pub(super) fn of_steps(profile: &Profile) -> Vec<Range<Nanos>> {
         let follows =
             index > 0 && profile.steps[index - 1].number.checked_add(1) == Some(step.number);
         let start = match (previous_end, first_tasks[index]) {
-            // A table's steps are marked only by their kernels, so the pause before one belongs to it.
+            // In a table, only a step's kernels show when it ran. The pause before its first kernel
+            // belongs to the step too.
             (Some(end), _) if follows && !has_host_marks(profile) => end,
             (Some(end), _) if follows => end.max(step.start),
             (_, Some(first)) if profile.was_queued(first) => first.start,
@@ -52,7 +54,7 @@ fn has_host_marks(profile: &Profile) -> bool {
     profile.has_timeline && profile.spans().len() > 0
 }
 
-/// For a profile without steps: from the first operator or kernel to the last.
+/// The window of a profile without steps: from its first operator or kernel to its last.
 pub(super) fn of_all_work(profile: &Profile, ledger: &Ledger) -> Option<Range<Nanos>> {
     let spans = ledger
         .spans()
@@ -63,7 +65,8 @@ pub(super) fn of_all_work(profile: &Profile, ledger: &Ledger) -> Option<Range<Na
         .map(|span| span.start..span.end())
         .chain(tasks.map(|task| task.start..task.end()));
     let all = stretches.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))?;
-    // If the first task had to queue, the device was still at work that the profile lacks.
+    // If the first task had to queue, the device was still busy with work from before the
+    // recording, so the window starts with that task.
     let first = profile
         .tasks
         .iter()
