@@ -4,6 +4,7 @@
 //! summaries, and a [`ProjectView`] answers one file's questions about the rest. Nothing here reads a file.
 
 pub mod flow;
+pub mod function;
 mod link;
 mod mode;
 mod model;

@@ -7,6 +7,7 @@ mod comments;
 mod definitions;
 mod edit;
 mod lower;
+mod members;
 mod module;
 mod node;
 mod queries;

@@ -3,11 +3,10 @@
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use foldhash::HashMap;
 use tree_sitter::{Node, Parser, Tree};
 
-use crate::ast::ExprKind;
 use crate::definitions::{Class, ClassId, Function, FunctionId, Import, StarImport};
+use crate::members::Members;
 use crate::text::{Text, TextRange};
 use crate::{comments, edit, lower, queries, validate};
 
@@ -143,39 +142,8 @@ impl Module {
             .map(|(index, class)| (ClassId(index), class))
     }
 
-    /// `class` and then those of its ancestors that this file defines.
-    pub fn lineage(&self, class: ClassId) -> Vec<ClassId> {
-        let mut lineage = vec![class];
-        let mut next = 0;
-        while let Some(&subclass) = lineage.get(next) {
-            for base in &self.class(subclass).bases {
-                let ExprKind::Name(name) = &base.kind else {
-                    continue;
-                };
-                // In `class A(A)`, the base is another class of the same name.
-                let mut namesakes = self.members().classes.get(name).into_iter().flatten();
-                lineage.extend(namesakes.find(|id| !lineage.contains(id)));
-            }
-            next += 1;
-        }
-        lineage
-    }
-
-    /// The methods in the body of `class` itself, in source order.
-    pub fn methods(&self, class: ClassId) -> &[FunctionId] {
-        &self.members().methods[class.0]
-    }
-
-    /// The method that an instance of `class` has under `name`, if this file defines it.
-    pub fn method(&self, class: ClassId, name: &str) -> Option<FunctionId> {
-        self.lineage(class).into_iter().find_map(|owner| {
-            let mut methods = self.methods(owner).iter().copied();
-            methods.rfind(|&method| self.function(method).name == name)
-        })
-    }
-
-    fn members(&self) -> &Members {
-        self.members.get_or_init(|| Members::of(self))
+    pub(crate) fn members(&self) -> &Members {
+        self.members.get_or_init(|| Members::new(self))
     }
 
     pub fn imports(&self) -> &[Import] {
@@ -191,35 +159,5 @@ impl Module {
         self.imports
             .iter()
             .any(|import| import.target.split('.').next() == Some(package))
-    }
-}
-
-/// Finds classes and methods without a search, since a generated file can have thousands.
-#[derive(Debug)]
-struct Members {
-    classes: HashMap<String, Vec<ClassId>>,
-    /// Indexed by the class.
-    methods: Vec<Vec<FunctionId>>,
-}
-
-impl Members {
-    fn of(module: &Module) -> Self {
-        let mut members = Self {
-            classes: HashMap::default(),
-            methods: vec![Vec::new(); module.classes.len()],
-        };
-        for (id, class) in module.classes() {
-            members
-                .classes
-                .entry(class.name.clone())
-                .or_default()
-                .push(id);
-        }
-        for (id, function) in module.functions() {
-            if let Some(class) = function.class {
-                members.methods[class.0].push(id);
-            }
-        }
-        members
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::ast::{Expr, ExprKind, StmtKind};
+use crate::ast::Expr;
 use crate::definitions::FunctionId;
 use crate::module::Module;
 use crate::text::TextRange;
@@ -105,13 +105,7 @@ impl Module {
         if !self.is_global(function, name) || top.scope.rebound.contains(name) {
             return None;
         }
-        top.body.iter().find_map(|statement| match &statement.kind {
-            StmtKind::Assign { targets, value } => {
-                matches!(&targets[..], [Expr { kind: ExprKind::Name(target), .. }] if target == name)
-                    .then_some(value)
-            }
-            _ => None,
-        })
+        self.top_level_value(name)
     }
 
     fn follow(&self, function: FunctionId, name: &str, n_aliases: usize) -> Meaning {

@@ -155,7 +155,7 @@ fn function_model<'a>(context: &'a Context<'a>, flow: &'a Flow) -> FunctionModel
         context.platform,
         costs,
     )
-    .in_context(context)
+    .with_settings(context.rules, context.diagnosed)
 }
 
 /// Whether the match is the old code that a guard keeps beside a fused call.

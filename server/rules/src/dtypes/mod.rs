@@ -228,10 +228,9 @@ impl<'a> Question<'a> {
         combinations
             .into_iter()
             .cartesian_product(autocasts)
-            .map(|(dtypes, &autocast)| Scenario {
-                chain: self.chain,
-                inputs: self.sources.iter().copied().zip(dtypes).collect(),
-                autocast,
+            .map(|(dtypes, &autocast)| {
+                let inputs = self.sources.iter().copied().zip(dtypes).collect();
+                Scenario::new(self.chain, inputs, autocast)
             })
     }
 

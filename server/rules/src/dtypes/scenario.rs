@@ -2,6 +2,7 @@
 
 use hotfuse_ops::{DType, Operator, Promotion};
 use hotfuse_semantic::flow::{Form, Op, ValueId};
+use hotfuse_semantic::function::Memo;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
@@ -16,6 +17,7 @@ pub(crate) struct Scenario<'a> {
     pub(crate) chain: &'a [ValueId],
     pub(crate) inputs: Vec<(ValueId, DType)>,
     pub(crate) autocast: Autocast,
+    known_dtypes: Memo<ValueId, Option<DType>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,20 +29,27 @@ pub(crate) enum Autocast {
     Accelerator,
 }
 
-/// Far more than any chain needs. It ends the search for a dtype that comes from elsewhere.
-const MAX_VISITS: u32 = 2000;
+impl<'a> Scenario<'a> {
+    pub(super) fn new(
+        chain: &'a [ValueId],
+        inputs: Vec<(ValueId, DType)>,
+        autocast: Autocast,
+    ) -> Self {
+        Self {
+            chain,
+            inputs,
+            autocast,
+            known_dtypes: Memo::default(),
+        }
+    }
 
-impl Scenario<'_> {
     /// `None` for a Python number, and for what depends on more than the inputs.
     pub(crate) fn dtype(&self, body: &FunctionModel<'_>, id: ValueId) -> Option<DType> {
-        let mut evaluation = Evaluation {
+        let evaluation = Evaluation {
             scenario: self,
             body,
-            n_visits: 0,
         };
-        evaluation
-            .dtype(id)
-            .filter(|_| evaluation.n_visits <= MAX_VISITS)
+        self.known_dtypes.get(id, |id| evaluation.infer(id))
     }
 
     pub(crate) fn dtypes(&self) -> impl Iterator<Item = DType> {
@@ -159,14 +168,17 @@ impl Scenario<'_> {
 struct Evaluation<'a> {
     scenario: &'a Scenario<'a>,
     body: &'a FunctionModel<'a>,
-    n_visits: u32,
 }
 
 impl Evaluation<'_> {
-    fn dtype(&mut self, id: ValueId) -> Option<DType> {
+    fn dtype(&self, id: ValueId) -> Option<DType> {
+        self.scenario.dtype(self.body, id)
+    }
+
+    fn infer(&self, id: ValueId) -> Option<DType> {
         let body = self.body;
         let scenario = self.scenario;
-        self.n_visits += 1;
+
         if let Some((_, dtype)) = scenario
             .inputs
             .iter()
@@ -178,9 +190,7 @@ impl Evaluation<'_> {
             Autocast::Accelerator => DType::promote(dtype, DType::Float32),
             Autocast::Off | Autocast::Cpu => Some(dtype),
         };
-        if self.n_visits > MAX_VISITS {
-            return None;
-        }
+
         if let Some(factors) = factors(body, id) {
             return self.product(&factors);
         }
@@ -233,7 +243,7 @@ impl Evaluation<'_> {
     }
 
     /// Numbers, and tensors without dimensions, do not widen a result.
-    fn promoted(&mut self, operands: &[ValueId]) -> Option<DType> {
+    fn promoted(&self, operands: &[ValueId]) -> Option<DType> {
         let mut result = None;
         for &operand in operands {
             match self.dtype(operand) {
@@ -251,7 +261,7 @@ impl Evaluation<'_> {
     }
 
     /// Autocast multiplies matrices in half precision; without it they must agree.
-    fn product(&mut self, operands: &[ValueId]) -> Option<DType> {
+    fn product(&self, operands: &[ValueId]) -> Option<DType> {
         let dtypes: Vec<_> = operands
             .iter()
             .map(|&operand| self.dtype(operand))
@@ -263,7 +273,7 @@ impl Evaluation<'_> {
             .ok()
     }
 
-    fn named_dtype(&mut self, id: ValueId) -> Option<DType> {
+    fn named_dtype(&self, id: ValueId) -> Option<DType> {
         match self.body.op(id) {
             Op::Imported(path) => DType::from_path(path),
             Op::Attribute(tensor, name) if name == "dtype" => self.dtype(*tensor),
@@ -271,7 +281,7 @@ impl Evaluation<'_> {
         }
     }
 
-    fn truth(&mut self, test: ValueId) -> Option<bool> {
+    fn truth(&self, test: ValueId) -> Option<bool> {
         let Op::Compare(comparison, left, right) = self.body.op(test) else {
             return None;
         };

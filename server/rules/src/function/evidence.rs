@@ -1,5 +1,8 @@
 //! What the profile saw of each value.
 
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 use hotfuse_attribution::{Cost, Freshness, FunctionCost, Place, Precision};
 use hotfuse_profile::{Argument, Tensor};
 use hotfuse_semantic::flow::{Form, Op, ValueId};
@@ -7,29 +10,50 @@ use hotfuse_syntax::{FunctionId, TextRange};
 
 use super::FunctionModel;
 
+/// Each `usize` here is an index into the file's places, which are in source order.
+#[derive(Default)]
+pub(super) struct PlaceIndex {
+    /// The places of this function.
+    own: Vec<usize>,
+    /// The places of this function that are lines, or the function as a whole.
+    coarse: Vec<usize>,
+    /// The places of this function's expressions, by the value that each expression gives.
+    by_value: HashMap<ValueId, Vec<usize>>,
+}
+
 impl<'a> FunctionModel<'a> {
     /// The tensors that the profile saw as `id`, where operators took it.
     pub(crate) fn seen_tensors(&self, id: ValueId) -> Vec<Tensor> {
         self.seen(id).into_iter().filter_map(tensor).collect()
     }
 
+    /// The arguments that the profile recorded where operators took `id`.
     pub(crate) fn seen(&self, id: ValueId) -> Vec<&'a Argument> {
-        let seen_by = |users: Vec<ValueId>| -> Vec<_> {
-            let argument = |user| {
-                self.seen_calls(user)
-                    .into_iter()
-                    .filter_map(move |arguments| arguments.get(self.position(id, user, arguments)?))
-            };
-            users.into_iter().flat_map(argument).collect()
-        };
-        // A helper's figures mix those of all its callers.
-        let (in_helpers, own) = self
+        if self.costs.is_none() {
+            return Vec::new();
+        }
+        let (in_helpers, own): (Vec<_>, Vec<_>) = self
             .consumers(id)
             .into_iter()
             .partition(|&user| self.is_from_helper(user));
-        Some(seen_by(own))
-            .filter(|seen| !seen.is_empty())
-            .unwrap_or_else(|| seen_by(in_helpers))
+        let seen = self.seen_by(id, &own);
+        // A helper's figures mix those of all its callers, so they are the last resort.
+        if seen.is_empty() {
+            self.seen_by(id, &in_helpers)
+        } else {
+            seen
+        }
+    }
+
+    fn seen_by(&self, id: ValueId, users: &[ValueId]) -> Vec<&'a Argument> {
+        let mut seen = Vec::new();
+        for &user in users {
+            for arguments in self.seen_calls(user) {
+                let position = self.position(id, user, arguments);
+                seen.extend(position.and_then(|position| arguments.get(position)));
+            }
+        }
+        seen
     }
 
     /// Whether the profile saw a tensor indexed with `id` as a mask.
@@ -52,12 +76,13 @@ impl<'a> FunctionModel<'a> {
         self.seen_calls(id).into_iter().filter_map(pair).collect()
     }
 
-    /// Whether every tensor that the profile saw as `id` passes, as far as [that counts](Self::by_profile).
+    /// Whether every tensor that the profile saw as `id` passes a test, as far as [the profile is
+    /// trusted](Self::by_profile).
     pub(crate) fn seen_to(&self, id: ValueId, passes: impl Fn(&Tensor) -> bool) -> Option<bool> {
         self.by_profile(self.seen_tensors(id).iter().map(passes).min())
     }
 
-    /// The operators that ran for `id`, in whatever it called too.
+    /// The operators that ran for `id`, including those in the code that it called.
     pub(crate) fn seen_operators(&self, id: ValueId) -> &'a [String] {
         self.place_of(id).map_or(&[], |place| &place.operators)
     }
@@ -74,7 +99,7 @@ impl<'a> FunctionModel<'a> {
     /// The arguments of each kind of call that the profile saw of the operator `id`.
     pub(crate) fn seen_calls(&self, id: ValueId) -> Vec<&'a [Argument]> {
         let sites = self.place_of(id).into_iter().flat_map(|place| &place.sites);
-        // `x[:, i]` runs a view for each index, on what the one before gave.
+        // `x[:, i]` runs one view for each index, and each view takes the result of the one before.
         let is_plain = !matches!(self.op(id), Op::Index(..)) || sites.clone().count() == 1;
         sites
             .filter(|_| is_plain)
@@ -83,7 +108,7 @@ impl<'a> FunctionModel<'a> {
             .collect()
     }
 
-    /// Where `id` stands among the recorded `arguments` of its `user`.
+    /// The position of `id` among the recorded `arguments` of its `user`.
     fn position(&self, id: ValueId, user: ValueId, arguments: &[Argument]) -> Option<usize> {
         match *self.op(user) {
             // The tensor comes first, whichever side it was written on.
@@ -127,10 +152,6 @@ impl<'a> FunctionModel<'a> {
         indices.iter().filter(|index| !is_idle(index)).count() == 1
     }
 
-    pub(crate) fn is_colon(&self, index: ValueId) -> bool {
-        matches!(self.op(index), Op::Slice(bounds) if bounds.is_empty())
-    }
-
     /// The figures of a function of this file, if it ran.
     pub(crate) fn function_cost(&self, function: FunctionId) -> Option<&'a FunctionCost> {
         let header = self.module.function(function).header;
@@ -140,7 +161,7 @@ impl<'a> FunctionModel<'a> {
             .find(|cost| cost.header == header)
     }
 
-    /// How the function stands to the profile, if it is in it.
+    /// Whether the function still is as it was when it was profiled. `None` if it did not run.
     pub(crate) fn freshness(&self) -> Option<Freshness> {
         self.function_cost(self.flow.function)
             .map(|cost| cost.freshness)
@@ -152,18 +173,23 @@ impl<'a> FunctionModel<'a> {
         values: &[ValueId],
         within: Option<TextRange>,
     ) -> Vec<&'a Place> {
-        let is_counted = |place: &&Place| {
-            place.precision == Precision::Expression
-                && (within.is_some_and(|within| within.contains(place.range))
-                    || self
-                        .flow
-                        .value_at(place.range)
-                        .is_some_and(|value| values.contains(&value))
-                    || values
-                        .iter()
-                        .any(|&value| self.flow.value(value).range == place.range))
-        };
-        self.places().filter(is_counted).collect()
+        let index = self.place_index();
+        let mut found: BTreeSet<usize> = within
+            .into_iter()
+            .flat_map(|range| self.places_within(range))
+            .collect();
+        for &value in values {
+            found.extend(index.by_value.get(&value).into_iter().flatten());
+            let range = self.range(value);
+            found.extend(
+                self.places_within(range)
+                    .filter(|&position| self.places()[position].range == range),
+            );
+        }
+        let places = found.into_iter().map(|position| &self.places()[position]);
+        places
+            .filter(|place| place.precision == Precision::Expression)
+            .collect()
     }
 
     /// Whether more of these values' cost may hide in figures for whole lines, or for the function.
@@ -175,16 +201,49 @@ impl<'a> FunctionModel<'a> {
                 .any(|&value| self.flow.value(value).statement.touches(place.range)),
             Precision::Function => place.inclusive != Cost::default(),
         };
-        self.freshness() != Some(Freshness::Current) || self.places().any(may_hide_some)
+        let coarse = &self.place_index().coarse;
+        self.freshness() != Some(Freshness::Current)
+            || coarse
+                .iter()
+                .any(|&position| may_hide_some(&self.places()[position]))
     }
 
-    fn places(&self) -> impl Iterator<Item = &'a Place> {
-        let header = self.function().header;
-        self.costs.into_iter().flat_map(move |costs| {
-            costs
-                .places
-                .iter()
-                .filter(move |place| costs.function_of(place).header == header)
+    /// The places of the whole file.
+    fn places(&self) -> &'a [Place] {
+        self.costs.map_or(&[], |costs| &costs.places)
+    }
+
+    /// The positions of this function's places that lie in `range`.
+    fn places_within(&self, range: TextRange) -> impl Iterator<Item = usize> {
+        let places = self.places();
+        let own = &self.place_index().own;
+        let first = own.partition_point(|&position| places[position].range.start < range.start);
+        own[first..]
+            .iter()
+            .copied()
+            .take_while(move |&position| places[position].range.start <= range.end)
+            .filter(move |&position| range.contains(places[position].range))
+    }
+
+    fn place_index(&self) -> &PlaceIndex {
+        self.places.get_or_init(|| {
+            let mut index = PlaceIndex::default();
+            let Some(costs) = self.costs else {
+                return index;
+            };
+            let header = self.function().header;
+            for (position, place) in costs.places.iter().enumerate() {
+                if costs.function_of(place).header != header {
+                    continue;
+                }
+                index.own.push(position);
+                if place.precision != Precision::Expression {
+                    index.coarse.push(position);
+                } else if let Some(value) = self.flow.value_at(place.range) {
+                    index.by_value.entry(value).or_default().push(position);
+                }
+            }
+            index
         })
     }
 
@@ -200,16 +259,21 @@ impl<'a> FunctionModel<'a> {
             Form::Inlined(helper) => {
                 self.function_cost(helper)
                     .is_some_and(|cost| cost.freshness == Freshness::Current)
-                    && self
-                        .places()
-                        .any(|place| value.statement.contains(place.range))
+                    && self.places_within(value.statement).next().is_some()
             }
             Form::Foreign | Form::Implied => false,
             Form::Expression | Form::Statement(_) => true,
         };
-        let is_here =
-            |place: &&Place| place.range == value.range && place.precision == Precision::Expression;
-        costs.places.iter().find(is_here).filter(|_| has_run_here)
+        if !has_run_here {
+            return None;
+        }
+        let first = costs
+            .places
+            .partition_point(|place| place.range.start < value.range.start);
+        costs.places[first..]
+            .iter()
+            .take_while(|place| place.range.start == value.range.start)
+            .find(|place| place.range == value.range && place.precision == Precision::Expression)
     }
 }
 

@@ -104,9 +104,9 @@ impl Function {
     }
 }
 
-/// Those in helpers too.
+/// The activations of a function, including those in its inlined helpers.
 pub(crate) fn activations<'a>(body: &'a FunctionModel<'_>) -> &'a [Activation] {
-    body.activations.get_or_init(|| {
+    body.memoised::<Vec<Activation>>(|| {
         PROBE
             .run_with_helpers(body)
             .into_iter()

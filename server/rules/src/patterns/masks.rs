@@ -11,9 +11,8 @@ use crate::function::{Element, FunctionModel};
 pub(crate) fn is_mask(body: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
     let is_named_so = || {
         body.flow
-            .bindings
-            .iter()
-            .any(|binding| binding.value == id && binding.name.contains("mask"))
+            .bindings_of(id)
+            .any(|(_, binding)| binding.name.contains("mask"))
             || matches!(body.op(id), Op::Attribute(_, name) if name.contains("mask"))
     };
     match (body.holds(id, Element::Bool), body.op(id)) {
@@ -106,13 +105,7 @@ impl Mask {
     /// Code that is true where an element is hidden, or else where it is kept.
     pub(crate) fn code(self, body: &FunctionModel<'_>, true_hides: bool) -> String {
         let value = self.value;
-        match self.opposite(body).filter(|_| {
-            !body
-                .flow
-                .bindings
-                .iter()
-                .any(|binding| binding.value == value)
-        }) {
+        match self.opposite(body).filter(|_| !body.flow.is_named(value)) {
             _ if self.hides == true_hides => value.to_string(),
             Some(inner)
                 if body.holds(inner, Element::Bool) == Some(true)
@@ -128,11 +121,7 @@ impl Mask {
 
     /// The tensor that [`Self::code`] may name in the place of this mask.
     pub(crate) fn operand(self, body: &FunctionModel<'_>) -> ValueId {
-        let is_named = body
-            .flow
-            .bindings
-            .iter()
-            .any(|binding| binding.value == self.value);
+        let is_named = body.flow.is_named(self.value);
         self.opposite(body)
             .filter(|_| !is_named)
             .unwrap_or(self.value)

@@ -39,25 +39,27 @@ pub(crate) struct Norm {
     pub(crate) chain: Vec<ValueId>,
 }
 
-/// A centred norm is a LayerNorm.
+/// Each way to read code of this function as a norm. A centred norm is a LayerNorm.
 pub(crate) fn readings(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
-    PROBE
-        .run(body)
-        .into_iter()
-        .filter_map(|step| recognise(body, step, is_centred))
+    let own = candidates(body).iter().filter(|step| step.is_own(body));
+    own.filter_map(|step| recognise(body, step, is_centred))
         .collect()
 }
 
-/// Also those that a helper or a submodule holds whole.
+/// Like [`readings`], with the norms that an inlined helper or submodule holds whole.
 pub(crate) fn readings_with_helpers(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
-    PROBE
-        .run_with_helpers(body)
-        .into_iter()
+    candidates(body)
+        .iter()
         .filter_map(|step| recognise(body, step, is_centred))
         .collect()
 }
 
-fn recognise(body: &FunctionModel<'_>, step: Step, is_centred: bool) -> Option<Norm> {
+fn candidates<'a>(body: &'a FunctionModel<'_>) -> &'a [Step] {
+    struct Candidates(Vec<Step>);
+    &body.memoised(|| Candidates(PROBE.run_with_helpers(body))).0
+}
+
+fn recognise(body: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<Norm> {
     // With its mean taken off, `x` is on its way through a LayerNorm, and belongs to that.
     let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, Operator::Mean).is_some());
     if step.layout != Layout::Full || was_centred || !body.is_last_axis(step.x, step.axis?) {
@@ -98,7 +100,7 @@ fn recognise(body: &FunctionModel<'_>, step: Step, is_centred: bool) -> Option<N
         weight,
         bias,
         has_optional: rows.iter().any(|side| side.is_optional),
-        chain: step.chain,
+        chain: step.chain.clone(),
     })
 }
 
@@ -129,11 +131,7 @@ impl Norm {
 
     /// The `normalized_shape` argument. `x.float().shape` would cast a second time.
     pub(crate) fn shape_code(&self, body: &FunctionModel<'_>) -> String {
-        let is_named = body
-            .flow
-            .bindings
-            .iter()
-            .any(|binding| binding.value == self.x);
+        let is_named = body.flow.is_named(self.x);
         format!(
             "({}.shape[-1],)",
             if is_named {

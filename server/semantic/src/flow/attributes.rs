@@ -1,18 +1,12 @@
 //! What `self.name` holds, from every assignment to it in the class and its relatives in this file.
 
+use std::sync::{Arc, OnceLock};
+
 use foldhash::HashMap;
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{ClassId, Function, FunctionId, Module};
 
 use super::{Changes, Flow, Kind, Kinds, Op, ValueId};
-use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
-use hotfuse_syntax::{ClassId, Function, Module};
-
-#[derive(Debug, Default)]
-pub(crate) struct Attributes {
-    /// Each attribute's kind, and whether it may be `None`.
-    kinds: HashMap<String, (Kind, bool)>,
-    /// The methods that assign attributes.
-    flows: Vec<Flow>,
-}
 
 /// The value of an attribute's only assignment.
 #[derive(Clone, Copy)]
@@ -37,8 +31,33 @@ impl<'a> Definition<'a> {
     }
 }
 
+/// The attributes of one class's instances.
+#[derive(Default)]
+pub(super) struct Attributes(HashMap<String, Attribute>);
+
+pub(super) struct Attribute {
+    pub(super) kind: Kind,
+    pub(super) may_be_none: bool,
+    /// The method and the value of the assignment, if this file has only one.
+    only_assignment: Option<(FunctionId, ValueId)>,
+}
+
+/// A method that assigns attributes of `self`.
+pub(crate) struct AssigningMethod {
+    pub(crate) flow: Flow,
+    /// What the method shows alone. The kinds of the attributes are worked out from these.
+    local_kinds: Kinds,
+    kinds: OnceLock<Arc<Kinds>>,
+}
+
+/// What is kept of a class for as long as its module lives.
+struct ClassAnalysis {
+    methods: HashMap<FunctionId, AssigningMethod>,
+    attributes: OnceLock<Attributes>,
+}
+
 impl Flow {
-    /// For `self.name`, where this file assigns it exactly once, and nothing else does.
+    /// What `self.name` is set to, if this file assigns it exactly once and no other code does.
     pub fn definition<'a>(
         &self,
         module: &'a Module,
@@ -48,19 +67,23 @@ impl Flow {
         let Op::Attribute(owner, name) = self.op(id) else {
             return None;
         };
-        let attributes =
-            (*self.op(*owner) == Op::Parameter(0)).then(|| Attributes::of_self(module, self))??;
-        let stores = attributes
-            .flows
-            .iter()
-            .flat_map(|flow| flow.stores.iter().map(move |store| (flow, store)));
-        let mut found = stores
-            .filter(|(_, (stored, _))| stored == name)
-            .map(|(flow, &(_, value))| Definition { flow, value });
+        if !self.is_self(module, *owner) {
+            return None;
+        }
+        let (method, value) = Attributes::of_self(module, self)?
+            .get(name)?
+            .only_assignment?;
         let class = module.class(module.function(self.function).class?);
-        found
-            .next()
-            .filter(|_| found.next().is_none() && !changes.reassigns_attribute(class, name))
+        if changes.reassigns_attribute(class, name) {
+            return None;
+        }
+        let flow = &AssigningMethod::of(module, method)?.flow;
+        Some(Definition { flow, value })
+    }
+
+    /// Whether `id` is the `self` of a method.
+    pub fn is_self(&self, module: &Module, id: ValueId) -> bool {
+        *self.op(id) == Op::Parameter(0) && module.function(self.function).has_self()
     }
 }
 
@@ -68,56 +91,99 @@ impl Attributes {
     /// `None` unless `flow` is a method's.
     pub(super) fn of_self<'a>(module: &'a Module, flow: &Flow) -> Option<&'a Self> {
         let function = module.function(flow.function);
-        function
-            .class
-            .filter(|_| function.has_self())
-            .and_then(|class| Self::of(module, class))
+        let class = function.class.filter(|_| function.has_self())?;
+        let analysis = ClassAnalysis::of(module, class)?;
+        Some(analysis.attributes.get_or_init(|| Self::new(module, class)))
     }
 
-    fn of(module: &Module, class: ClassId) -> Option<&Self> {
-        module.class(class).memoised(|| {
-            // An heir runs this class's methods on attributes of its own.
-            let heirs = module
-                .classes()
-                .map(|(id, _)| id)
-                .filter(|&id| module.lineage(id).contains(&class));
-            let relatives: Vec<_> = module.lineage(class).into_iter().chain(heirs).collect();
-            let mut attributes = Self::default();
-            for (id, method) in module.functions() {
-                if method.class.is_some_and(|owner| relatives.contains(&owner))
-                    && method.has_self()
-                    && may_store(module, method)
-                {
-                    attributes.add_stores(module, Flow::new(module, id));
-                }
+    pub(super) fn get(&self, name: &str) -> Option<&Attribute> {
+        self.0.get(name)
+    }
+
+    fn new(module: &Module, class: ClassId) -> Self {
+        // A subclass runs this class's methods on attributes of its own.
+        let relatives = module
+            .lineage(class)
+            .into_iter()
+            .chain(module.subclasses(class));
+        let mut methods: Vec<_> = relatives
+            .flat_map(|relative| module.methods(relative))
+            .collect();
+        methods.sort();
+        methods.dedup();
+        let mut attributes = Self::default();
+        for method in methods
+            .into_iter()
+            .filter_map(|&id| AssigningMethod::of(module, id))
+        {
+            for (name, value) in &method.flow.stores {
+                attributes.add(name, method, *value);
             }
-            attributes
+        }
+        attributes
+    }
+
+    fn add(&mut self, name: &str, method: &AssigningMethod, value: ValueId) {
+        let kind = method.local_kinds.of(value).clone();
+        let may_be_none = method.local_kinds.may_be_none(value);
+        let attribute = match self.0.remove(name) {
+            None => Attribute {
+                kind,
+                may_be_none,
+                only_assignment: Some((method.flow.function, value)),
+            },
+            Some(earlier) => Attribute {
+                kind: earlier.kind.or(kind),
+                may_be_none: earlier.may_be_none || may_be_none,
+                only_assignment: None,
+            },
+        };
+        self.0.insert(name.to_owned(), attribute);
+    }
+}
+
+impl AssigningMethod {
+    /// `None` unless `method` assigns an attribute.
+    pub(crate) fn of(module: &Module, method: FunctionId) -> Option<&Self> {
+        ClassAnalysis::of(module, module.function(method).class?)?
+            .methods
+            .get(&method)
+    }
+
+    pub(crate) fn kinds(&self, module: &Module) -> Arc<Kinds> {
+        Arc::clone(
+            self.kinds
+                .get_or_init(|| Arc::new(Kinds::new(module, &self.flow))),
+        )
+    }
+
+    fn new(module: &Module, id: FunctionId) -> Option<Self> {
+        let function = module.function(id);
+        if !function.has_self() || !may_store(module, function) {
+            return None;
+        }
+        let flow = Flow::new(module, id);
+        if flow.stores.is_empty() {
+            return None;
+        }
+        Some(Self {
+            local_kinds: Kinds::without_attributes(module, &flow),
+            kinds: OnceLock::new(),
+            flow,
         })
     }
+}
 
-    pub(super) fn get(&self, name: &str) -> (Kind, bool) {
-        self.kinds
-            .get(name)
-            .cloned()
-            .unwrap_or((Kind::Unknown, false))
-    }
-
-    fn add_stores(&mut self, module: &Module, flow: Flow) {
-        if flow.stores.is_empty() {
-            return;
-        }
-        let kinds = Kinds::without_attributes(module, &flow);
-        for (name, value) in &flow.stores {
-            let (kind, may_be_none) = self.kinds.remove(name).unwrap_or((Kind::None, false));
-            self.kinds.insert(
-                name.clone(),
-                (
-                    kind.or(kinds.of(*value).clone()),
-                    may_be_none || kinds.may_be_none(*value),
-                ),
-            );
-        }
-        self.flows.push(flow);
+impl ClassAnalysis {
+    fn of(module: &Module, class: ClassId) -> Option<&Self> {
+        module.class(class).memoised(|| Self {
+            methods: module
+                .methods(class)
+                .iter()
+                .filter_map(|&id| Some((id, AssigningMethod::new(module, id)?)))
+                .collect(),
+            attributes: OnceLock::new(),
+        })
     }
 }
 

@@ -1,9 +1,11 @@
 //! Walks a function's statements, keeping track of which binding each variable has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
+use super::index::Indexes;
 use super::inline::{Frame, Sources};
 use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
 use hotfuse_syntax::TextRange;
@@ -31,12 +33,14 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
         stores: Vec::new(),
         lengths: HashMap::default(),
         inlined_calls: Vec::new(),
+        indexes: Indexes::default(),
     };
     let mut builder = Builder {
         module,
         outside,
         flow,
-        variables: Variables::new(),
+        variables: HashMap::default(),
+        shadowed: Vec::new(),
         block: BlockId::default(),
         statement: function.header,
         helpers: Vec::new(),
@@ -56,15 +60,18 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
     flow
 }
 
-/// Each variable's binding. Ordered, so that equal source gives an equal graph.
-type Variables = BTreeMap<String, usize>;
+/// The variables that a block assigned, with their last bindings. They are ordered so that equal source gives an equal graph.
+type Assigned = BTreeMap<String, usize>;
 
 pub(super) struct Builder<'a> {
     pub(super) module: &'a Module,
     /// `None` leaves submodules and imported functions unresolved.
     pub(super) outside: Option<Outside<'a>>,
     pub(super) flow: Flow,
-    pub(super) variables: Variables,
+    /// The binding in force for each variable.
+    variables: HashMap<String, usize>,
+    /// For each binding, the one that it replaced. Leaving a block restores those.
+    shadowed: Vec<Option<usize>>,
     block: BlockId,
     statement: TextRange,
     /// The helpers being inlined, innermost last.
@@ -94,6 +101,7 @@ impl<'a> Builder<'a> {
             layer: None,
             globals: Vec::new(),
             n_effects_before,
+            is_in_place: false,
             is_conditional: self.is_conditional,
         });
         ValueId(self.flow.values.len() - 1)
@@ -153,9 +161,10 @@ impl<'a> Builder<'a> {
             merges: Vec::new(),
             before,
         });
-        self.variables
-            .insert(name.to_owned(), self.flow.bindings.len() - 1);
-        self.flow.bindings.len() - 1
+        let binding = self.flow.bindings.len() - 1;
+        let shadowed = self.variables.insert(name.to_owned(), binding);
+        self.shadowed.push(shadowed);
+        binding
     }
 
     pub(super) fn read(&mut self, name: &str, range: TextRange) -> Option<ValueId> {
@@ -248,8 +257,8 @@ impl<'a> Builder<'a> {
                         .iter()
                         .for_each(|target| self.assign(target, entered, None));
                 }
-                let outcome = self.branch(|this| this.statements(body));
-                self.join(vec![outcome]);
+                let assigned = self.branch(|this| this.statements(body));
+                self.join(&[assigned]);
                 self.effect(EffectKind::Opaque, statement.range);
             }
             StmtKind::Try {
@@ -372,14 +381,14 @@ impl<'a> Builder<'a> {
             return;
         }
         let statement = self.statement;
-        let mut outcomes = Vec::new();
+        let mut assigned = Vec::new();
         for (test, body) in branches {
             self.statement = statement;
             self.evaluate(test);
-            outcomes.push(self.branch(|this| this.statements(body)));
+            assigned.push(self.branch(|this| this.statements(body)));
         }
-        outcomes.push(self.branch(|this| this.statements(otherwise)));
-        self.join(outcomes);
+        assigned.push(self.branch(|this| this.statements(otherwise)));
+        self.join(&assigned);
     }
 
     /// Reads `if test: x = value` as `x = value if test else x`, for each variable that the body assigns.
@@ -396,9 +405,7 @@ impl<'a> Builder<'a> {
             return None;
         }
         let test = self.evaluate(test);
-        let first_inside = self.flow.bindings.len();
-        let mut assigned = self.branch(|this| this.statements(body));
-        assigned.retain(|_, binding| *binding >= first_inside);
+        let assigned = self.branch(|this| this.statements(body));
         self.statement = statement;
         for (name, &new) in &assigned {
             let then = self.flow.bindings[new].value;
@@ -440,13 +447,7 @@ impl<'a> Builder<'a> {
             .bound_within(range);
         let tops: Vec<_> = carried
             .into_iter()
-            .map(|name| {
-                self.merge(
-                    name,
-                    self.variables.get(name).copied().into_iter().collect(),
-                    true,
-                )
-            })
+            .map(|name| self.merge_at_loop_top(name))
             .collect();
         let first_inside = self.flow.bindings.len();
         self.optional(|this| {
@@ -459,9 +460,11 @@ impl<'a> Builder<'a> {
             }
             this.statements(body);
         });
+        let mut inside = self.bindings_since(first_inside);
         for top in tops {
-            let inside = self.leaving(&self.flow.bindings[top].name, first_inside);
-            self.flow.bindings[top].merges.extend(inside);
+            let top = &mut self.flow.bindings[top];
+            top.merges
+                .extend(inside.remove(&top.name).unwrap_or_default());
         }
     }
 
@@ -476,66 +479,86 @@ impl<'a> Builder<'a> {
         });
     }
 
-    /// Runs `body` in a block of its own, and gives the variables as it left them.
-    fn branch(&mut self, body: impl FnOnce(&mut Self)) -> Variables {
+    /// Runs `body` in a block of its own, and then restores the variables that it assigned.
+    fn branch(&mut self, body: impl FnOnce(&mut Self)) -> Assigned {
         let outer = self.block;
-        let before = self.variables.clone();
+        let first_inside = self.flow.bindings.len();
         self.block = BlockId(self.flow.blocks.len());
         self.flow.blocks.push(outer);
         body(self);
         self.block = outer;
-        std::mem::replace(&mut self.variables, before)
+
+        let mut assigned = Assigned::new();
+        for index in (first_inside..self.flow.bindings.len()).rev() {
+            let name = &self.flow.bindings[index].name;
+            // The bindings of inner blocks are undone already.
+            if self.variables.get(name) != Some(&index) {
+                continue;
+            }
+            assigned.entry(name.clone()).or_insert(index);
+            match self.shadowed[index] {
+                Some(earlier) => self.variables.insert(name.clone(), earlier),
+                None => self.variables.remove(name),
+            };
+        }
+        assigned
     }
 
-    /// Code that may be skipped, or left at any point: a loop's body, or one that can raise.
+    /// Runs code that may be skipped, or left at any point: a loop's body, or a block that can raise.
     fn optional(&mut self, body: impl FnOnce(&mut Self)) {
         let first_inside = self.flow.bindings.len();
-        let outcome = self.branch(body);
-        for name in outcome
-            .into_iter()
-            .filter(|(_, binding)| *binding >= first_inside)
-            .map(|(name, _)| name)
-        {
-            let mut sources = self.leaving(&name, first_inside);
-            sources.extend(self.variables.get(&name));
-            self.merge(&name, sources, false);
+        let assigned = self.branch(body);
+        let mut inside = self.bindings_since(first_inside);
+        for name in assigned.keys() {
+            let mut sources = inside.remove(name).unwrap_or_default();
+            sources.extend(self.variables.get(name));
+            self.merge(name, sources);
         }
     }
 
-    /// The bindings of `name` since `first`, any of which a `break` or an exception may leave in force.
-    fn leaving(&self, name: &str, first: usize) -> Vec<usize> {
-        (first..self.flow.bindings.len())
-            .filter(|&index| self.flow.bindings[index].name == name)
-            .collect()
+    /// Each variable's bindings from `first` on. A `break` or an exception may leave any of them in force.
+    fn bindings_since(&self, first: usize) -> HashMap<String, Vec<usize>> {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
+        for (index, binding) in self.flow.bindings.iter().enumerate().skip(first) {
+            by_name.entry(binding.name.clone()).or_default().push(index);
+        }
+        by_name
     }
 
-    fn join(&mut self, outcomes: Vec<Variables>) {
-        let mut sources: BTreeMap<String, Vec<usize>> = BTreeMap::new();
-        for (name, binding) in outcomes.into_iter().flatten() {
-            sources.entry(name).or_default().push(binding);
-        }
-        for (name, mut bindings) in sources {
-            bindings.dedup();
-            if bindings
+    /// Merges the variables after `branches`, of which exactly one runs.
+    fn join(&mut self, branches: &[Assigned]) {
+        let names: BTreeSet<_> = branches.iter().flat_map(Assigned::keys).collect();
+        for name in names {
+            let before = self.variables.get(name);
+            let sources = branches
                 .iter()
-                .any(|binding| self.variables.get(&name) != Some(binding))
-            {
-                self.merge(&name, bindings, false);
-            }
+                .filter_map(|assigned| assigned.get(name).or(before));
+            let sources = sources.copied().dedup().collect();
+            self.merge(name, sources);
         }
     }
 
-    fn merge(&mut self, name: &str, sources: Vec<usize>, has_more_to_come: bool) -> usize {
+    /// Binds `name` to whichever of the bindings `sources` is in force.
+    fn merge(&mut self, name: &str, sources: Vec<usize>) {
         let values: Vec<_> = sources
             .iter()
             .map(|&source| self.flow.bindings[source].value)
             .collect();
         let value = match values[..] {
-            [only] if !has_more_to_come => only,
+            [only] => only,
             _ => self.implied(Op::Merge(values)),
         };
         let binding = self.bind(name, value, None);
         self.flow.bindings[binding].merges = sources;
+    }
+
+    /// Binds a variable that a loop assigns to its value at the top of each round. The caller adds the bindings in the loop's body to the merges.
+    fn merge_at_loop_top(&mut self, name: &str) -> usize {
+        let before = self.variables.get(name).copied();
+        let first_round = before.map(|binding| self.flow.bindings[binding].value);
+        let value = self.implied(Op::Merge(Vec::from_iter(first_round)));
+        let binding = self.bind(name, value, None);
+        self.flow.bindings[binding].merges.extend(before);
         binding
     }
 }

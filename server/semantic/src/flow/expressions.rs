@@ -42,6 +42,7 @@ impl<'a> Builder<'a> {
         let computed = self.implied(arithmetic);
         let dtype = self.implied(Op::Attribute(target, "dtype".into()));
         let result = self.push(Op::Cast(computed, dtype), range);
+        self.flow.values[result.0].is_in_place = true;
         self.effect(
             EffectKind::Mutation {
                 target,

@@ -139,6 +139,7 @@ impl<'a> Builder<'a> {
         }
         let first_value = ValueId(self.flow.values.len());
         let n_effects = self.flow.effects.len();
+        let n_stores = self.flow.stores.len();
         let n_inlined_calls = self.flow.inlined_calls.len();
         self.helpers.push(Frame {
             module,
@@ -151,13 +152,16 @@ impl<'a> Builder<'a> {
         if value.is_some() && self.flow.effects.len() == n_effects {
             return value;
         }
+        for undone in first_value.0..self.flow.values.len() {
+            self.flow.lengths.remove(&ValueId(undone));
+        }
         self.flow.values.truncate(first_value.0);
         self.flow.effects.truncate(n_effects);
         self.flow.inlined_calls.truncate(n_inlined_calls);
-        self.flow.stores.retain(|(_, stored)| *stored < first_value);
-        self.flow
-            .lengths
-            .retain(|unpacked, _| *unpacked < first_value);
+        // A store of an older value still happens when the helper is called instead.
+        let mut stores = self.flow.stores.split_off(n_stores);
+        stores.retain(|(_, stored)| *stored < first_value);
+        self.flow.stores.extend(stores);
         None
     }
 
@@ -175,14 +179,10 @@ impl<'a> Builder<'a> {
                 let module = self.module;
                 let class = self.module.function(self.flow.function).class?;
                 let function = module.method(class, name)?;
-                let overrides = |(heir, _)| {
-                    module.lineage(heir).contains(&class)
-                        && module.method(heir, name) != Some(function)
-                };
                 let is_overridden = module
-                    .functions()
-                    .any(|(id, other)| id != function && other.name == *name)
-                    && module.classes().any(overrides);
+                    .subclasses(class)
+                    .into_iter()
+                    .any(|subclass| module.method(subclass, name) != Some(function));
                 let is_replaced = self.outside.is_some_and(|outside| {
                     outside.changes.overrides_method(module.class(class), name)
                 });

@@ -2,9 +2,11 @@
 
 use super::attributes::Attributes;
 use super::{Flow, Op, Value, ValueId, torch};
+use foldhash::HashMap;
 use hotfuse_ops::{Operator, is_tensor_method};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison, ExprKind};
 use hotfuse_syntax::{Module, Parameter};
+use itertools::Itertools;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -98,26 +100,36 @@ impl Kinds {
             kinds: Vec::new(),
             may_be_none: Vec::new(),
         };
+        // For each attribute, the last store of a value that is older than the current one.
+        let mut stores = flow
+            .stores
+            .iter()
+            .enumerate()
+            .sorted_by_key(|(_, (_, value))| *value)
+            .peekable();
+        let mut last_stores: HashMap<&str, (usize, ValueId)> = HashMap::default();
         for id in flow.ids() {
+            while let Some((position, (name, value))) =
+                stores.next_if(|(_, (_, value))| *value < id)
+            {
+                let last = last_stores.entry(name).or_insert((position, *value));
+                *last = (*last).max((position, *value));
+            }
             let (kind, may_be_none) = match flow.op(id) {
                 Op::Parameter(position) => parameter_kind(
                     module,
                     &module.function(flow.function).parameters[*position],
                 ),
-                Op::Attribute(base, name)
-                    if *flow.op(*base) == Op::Parameter(0)
-                        && module.function(flow.function).has_self() =>
-                {
-                    let stored = flow
-                        .stores
-                        .iter()
-                        .rfind(|(stored, value)| stored == name && *value < id);
-                    match attributes {
-                        Some(attributes) => attributes.get(name),
-                        None => stored.map_or((Kind::Unknown, false), |&(_, value)| {
-                            (kinds.of(value).clone(), kinds.may_be_none(value))
-                        }),
-                    }
+                Op::Attribute(base, name) if flow.is_self(module, *base) => {
+                    let known = match attributes {
+                        Some(attributes) => attributes
+                            .get(name)
+                            .map(|attribute| (attribute.kind.clone(), attribute.may_be_none)),
+                        None => last_stores
+                            .get(name.as_str())
+                            .map(|&(_, value)| (kinds.of(value).clone(), kinds.may_be_none(value))),
+                    };
+                    known.unwrap_or((Kind::Unknown, false))
                 }
                 Op::Merge(options) => kinds.either(options),
                 Op::Select {

@@ -69,10 +69,12 @@ impl<'a> Builder<'a> {
         let Op::Outer(name) = definition.flow.op(*callee) else {
             return None;
         };
-        let mut named = module.classes().filter(|(_, class)| class.name == *name);
-        let (class, _) = named
-            .next()
-            .filter(|(_, class)| class.decorators.is_empty() && named.next().is_none())?;
+        let &[class] = module.classes_named(name) else {
+            return None;
+        };
+        if !module.class(class).decorators.is_empty() {
+            return None;
+        }
         let function = module
             .method(class, "forward")
             .filter(|_| module.method(class, "__call__").is_none())?;

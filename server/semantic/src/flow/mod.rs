@@ -8,26 +8,30 @@ mod attributes;
 mod build;
 mod calls;
 mod changes;
+mod copies;
 mod expressions;
+mod index;
 mod inline;
 mod kinds;
 mod layers;
+mod op;
 
 mod torch;
 
 use std::fmt;
 
 use foldhash::{HashMap, HashSet};
-use hotfuse_ops::{Arg, Operator};
-use smallvec::{SmallVec, smallvec};
+use hotfuse_ops::Arg;
 
+pub(crate) use self::attributes::AssigningMethod;
 pub use self::attributes::Definition;
 pub use self::changes::Changes;
 pub use self::inline::{InlinedCall, Inlinee, NoSources, Sources};
 pub use self::kinds::{Kind, Kinds};
+pub use self::op::Op;
 
 use hotfuse_syntax::TextRange;
-use hotfuse_syntax::ast::{BinaryOperator, Comparison};
+
 use hotfuse_syntax::{FunctionId, Module};
 
 #[derive(Debug)]
@@ -48,6 +52,7 @@ pub struct Flow {
     by_range: HashMap<TextRange, ValueId>,
     /// `self.name = value`.
     stores: Vec<(String, ValueId)>,
+    indexes: index::Indexes,
 }
 
 /// Values are numbered in evaluation order.
@@ -81,6 +86,7 @@ pub struct Value {
     /// For a number, the global variables that it was worked out from.
     pub globals: Vec<String>,
     n_effects_before: usize,
+    is_in_place: bool,
     /// In an arm of a conditional expression, which its block does not show.
     pub is_conditional: bool,
 }
@@ -97,57 +103,6 @@ pub enum Form {
     Foreign,
     /// A step that has no source of its own.
     Implied,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Op {
-    /// By position.
-    Parameter(usize),
-    /// A name from outside the function that is neither an import nor a constant.
-    Outer(String),
-    Imported(String),
-    Int(f64),
-    Float(f64),
-    Bool(bool),
-    None,
-    Ellipsis,
-    /// With its text, if it is a plain literal.
-    Str(Option<String>),
-    Attribute(ValueId, String),
-    Sequence(Vec<ValueId>),
-    /// A container of unknown length, made from these values: a comprehension, or `[*a, b]`.
-    Container(Vec<ValueId>),
-    /// `base[indices]`, or one item of an unpacked value. `x.size(i)` is `x.shape[i]`.
-    Index(ValueId, Vec<ValueId>),
-    /// Start, stop and step, or nothing for a bare `:`.
-    Slice(Vec<ValueId>),
-    Starred(ValueId),
-    /// Also the methods and functions that do the same. Roots, squares and reciprocals are powers.
-    Binary(BinaryOperator, ValueId, ValueId),
-    Negate(ValueId),
-    /// `~x`.
-    Invert(ValueId),
-    /// `not x`.
-    Not(ValueId),
-    Compare(Comparison, ValueId, ValueId),
-    /// `.to(dtype)`, `.float()` or `.type_as(other)`: the input, and a `torch.*` dtype or some `.dtype`.
-    Cast(ValueId, ValueId),
-    /// A torch function or method whose signature we know, with its arguments in that order.
-    Torch(Operator, Vec<Option<ValueId>>),
-    Call {
-        callee: ValueId,
-        arguments: Vec<(Option<String>, ValueId)>,
-    },
-    Select {
-        test: ValueId,
-        then: ValueId,
-        otherwise: ValueId,
-    },
-    /// One of these, by the path taken. At the top of a loop, only the first round's is listed.
-    Merge(Vec<ValueId>),
-    /// What a loop takes from this iterable.
-    Item(ValueId),
-    Unknown(Vec<ValueId>),
 }
 
 /// One assignment to a variable.
@@ -218,9 +173,7 @@ impl Flow {
 
     /// Whether `id` is the result of arithmetic that overwrote its first operand.
     pub fn is_in_place(&self, id: ValueId) -> bool {
-        self.effects
-            .iter()
-            .any(|effect| matches!(effect.kind, EffectKind::Mutation { result, .. } if result == Some(id)))
+        self.value(id).is_in_place
     }
 
     /// A named argument of a [`Op::Torch`].
@@ -280,21 +233,18 @@ impl Flow {
         (0..self.values.len()).map(ValueId)
     }
 
+    /// The values from `first` to `last`, both included.
+    pub fn ids_between(
+        &self,
+        first: ValueId,
+        last: ValueId,
+    ) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
+        (first.0..=last.0).map(ValueId)
+    }
+
     /// The value of the expression at `range`.
     pub fn value_at(&self, range: TextRange) -> Option<ValueId> {
         self.by_range.get(&range).copied()
-    }
-
-    /// The first expression of this function that gives `id`: for an inlined result, the helper's call.
-    pub fn expression_of(&self, id: ValueId) -> Option<TextRange> {
-        let ranges = self
-            .by_range
-            .iter()
-            .filter(|(_, value)| **value == id)
-            .map(|(range, _)| *range);
-        ranges
-            .filter(|range| self.value(id).statement.contains(*range))
-            .min_by_key(|range| (range.end, range.length()))
     }
 
     pub fn number(&self, id: ValueId) -> Option<f64> {
@@ -304,118 +254,9 @@ impl Flow {
         }
     }
 
-    /// Whether two values are certain to be equal: the same computation, with no side effect between.
-    pub fn same(&self, a: ValueId, b: ValueId) -> bool {
-        let mut pairs = vec![(a, b)];
-        // Real spellings repeat a few steps at most; the budget keeps generated code cheap.
-        for _ in 0..64 {
-            let Some((a, b)) = pairs.pop() else {
-                return true;
-            };
-            let first = self.value(a);
-            let second = self.value(b);
-            let is_constant = first.op.operands().is_empty() && !matches!(first.op, Op::Outer(_));
-            if a == b {
-                continue;
-            }
-            // A global that equals a literal now may be changed later.
-            if !first.op.is_like(&second.op)
-                || first.globals != second.globals
-                || !is_constant && first.n_effects_before != second.n_effects_before
-            {
-                return false;
-            }
-            pairs.extend(first.op.operands().into_iter().zip(second.op.operands()));
-        }
-        false
-    }
-
     /// The block of `id`, and those around it.
     pub fn blocks_around(&self, id: ValueId) -> Vec<BlockId> {
         let enclosing = |block: &BlockId| (block.0 > 0).then(|| self.blocks[block.0]);
         std::iter::successors(Some(self.value(id).block), enclosing).collect()
-    }
-
-    /// The bindings that may be in force when `at` is evaluated, the latest first.
-    pub fn bindings_before(&self, at: ValueId) -> impl Iterator<Item = (usize, &Binding)> {
-        let blocks = self.blocks_around(at);
-        let bindings = self.bindings.iter().enumerate().rev();
-        bindings.filter(move |(_, binding)| binding.before <= at && blocks.contains(&binding.block))
-    }
-}
-
-impl Op {
-    pub fn operands(&self) -> SmallVec<[ValueId; 4]> {
-        match self {
-            Self::Parameter(_) | Self::Outer(_) | Self::Imported(_) => SmallVec::new(),
-            Self::Int(_)
-            | Self::Float(_)
-            | Self::Bool(_)
-            | Self::None
-            | Self::Ellipsis
-            | Self::Str(_) => SmallVec::new(),
-            Self::Attribute(only, _)
-            | Self::Negate(only)
-            | Self::Invert(only)
-            | Self::Not(only)
-            | Self::Item(only)
-            | Self::Starred(only) => {
-                smallvec![*only]
-            }
-            Self::Binary(_, left, right)
-            | Self::Compare(_, left, right)
-            | Self::Cast(left, right) => {
-                smallvec![*left, *right]
-            }
-            Self::Sequence(all)
-            | Self::Container(all)
-            | Self::Slice(all)
-            | Self::Merge(all)
-            | Self::Unknown(all) => SmallVec::from_slice(all),
-            Self::Index(base, indices) => std::iter::once(base).chain(indices).copied().collect(),
-            Self::Torch(_, arguments) => arguments.iter().flatten().copied().collect(),
-            Self::Call { callee, arguments } => std::iter::once(*callee)
-                .chain(arguments.iter().map(|(_, value)| *value))
-                .collect(),
-            Self::Select {
-                test,
-                then,
-                otherwise,
-            } => smallvec![*test, *then, *otherwise],
-        }
-    }
-
-    /// Whether equal operands would give equal results.
-    fn is_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Attribute(_, a), Self::Attribute(_, b)) => a == b,
-            (Self::Binary(a, ..), Self::Binary(b, ..)) => a == b,
-            (Self::Negate(_), Self::Negate(_))
-            | (Self::Invert(_), Self::Invert(_))
-            | (Self::Not(_), Self::Not(_))
-            | (Self::Cast(..), Self::Cast(..)) => true,
-            (Self::Compare(a, ..), Self::Compare(b, ..)) => a == b,
-            (Self::Index(_, a), Self::Index(_, b))
-            | (Self::Sequence(a), Self::Sequence(b))
-            | (Self::Slice(a), Self::Slice(b)) => a.len() == b.len(),
-            (Self::Torch(a, first), Self::Torch(b, second)) => {
-                a == b
-                    && !a.is_random()
-                    && first
-                        .iter()
-                        .map(Option::is_some)
-                        .eq(second.iter().map(Option::is_some))
-            }
-            (
-                Self::Str(None)
-                | Self::Container(_)
-                | Self::Unknown(_)
-                | Self::Merge(_)
-                | Self::Item(_)
-                | Self::Call { .. },
-                _,
-            ) => false,
-            _ => self == other,
-        }
     }
 }

@@ -134,14 +134,13 @@ impl Probe {
             rows: self.rows.to_vec(),
         };
         // `self.x` or `x[0]` may be written out each time.
-        let copies: Vec<_> = match body.op(x) {
-            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => body
-                .flow
-                .ids()
-                .filter(|&id| body.flow.same(id, x))
-                .collect(),
-            _ => vec![x],
+        let copies = match body.op(x) {
+            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => body.flow.copies(x),
+            _ => &[x],
         };
+        if copies.len() >= MAX_STEPS {
+            return Vec::new();
+        }
         let mut state = Exploration {
             probe: self,
             body,

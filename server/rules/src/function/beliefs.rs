@@ -1,0 +1,97 @@
+//! Questions that the source and the profile answer together.
+
+use foldhash::HashMap;
+use hotfuse_ops::{DType, Element};
+use hotfuse_profile::{Argument, Tensor};
+use hotfuse_semantic::flow::{Kind, ValueId};
+use hotfuse_semantic::function::Observation;
+use itertools::Itertools;
+
+use super::FunctionModel;
+
+impl FunctionModel<'_> {
+    /// Whether `id` holds this sort of number. `None` if nothing tells.
+    pub(crate) fn holds(&self, id: ValueId, element: Element) -> Option<bool> {
+        let seen = self.seen_element(id).map(|seen| seen == element);
+        self.element(id)
+            .map(|found| found == element)
+            .or(self.by_profile(seen))
+    }
+
+    fn seen_element(&self, id: ValueId) -> Option<Element> {
+        if self.is_seen_as_mask(id) {
+            return Some(Element::Bool);
+        }
+        let mut seen = self
+            .seen_tensors(id)
+            .into_iter()
+            .map(|tensor| tensor.dtype.element());
+        seen.next()?
+            .filter(|&first| seen.all(|other| other == Some(first)))
+    }
+
+    /// Whether the source or the profile suggests that `id` is a Python number. `None` if neither
+    /// tells. A type hint counts here, so use `is_never_a_tensor` for a proof.
+    pub(crate) fn is_python_number(&self, id: ValueId) -> Option<bool> {
+        match self.kinds.of(id) {
+            Kind::Unknown => self
+                .seen(id)
+                .into_iter()
+                .map(Argument::may_be_number)
+                .min()
+                .or_else(|| self.is_size_arithmetic(id).then_some(true)),
+            kind if kind.is_number() => {
+                // torch wraps a Python integer in an int64 tensor without dimensions.
+                let is_wrapped = |tensor: &Tensor| {
+                    tensor.shape.is_empty() && tensor.dtype.element() != Some(Element::Float)
+                };
+                Some(self.flow.number(id).is_some() || self.seen_tensors(id).iter().all(is_wrapped))
+            }
+            _ => Some(false),
+        }
+    }
+
+    pub(crate) fn is_float64(&self, id: ValueId) -> bool {
+        self.is_cast_to(id, DType::Float64)
+            || self.seen_to(id, |tensor| tensor.dtype != DType::Float64) == Some(false)
+    }
+
+    /// Whether the rank of `id` is one of `ranks`. `None` if nothing tells.
+    pub(crate) fn has_rank(
+        &self,
+        id: ValueId,
+        ranks: impl std::ops::RangeBounds<usize>,
+    ) -> Option<bool> {
+        let by_profile = || {
+            self.through_casts(id)
+                .find_map(|id| self.seen_to(id, |tensor| ranks.contains(&tensor.shape.len())))
+        };
+        let by_source = self.rank(id).map(|rank| ranks.contains(&rank));
+        [by_source, by_profile()].into_iter().flatten().min()
+    }
+
+    /// The rank to write code for, where a guard makes sure of that rank.
+    pub(crate) fn likely_rank(&self, id: ValueId) -> Option<usize> {
+        self.through_casts(id)
+            .find_map(|id| self.seen_rank(id))
+            .or_else(|| self.rank(id))
+    }
+
+    fn seen_rank(&self, id: ValueId) -> Option<usize> {
+        self.seen_tensors(id)
+            .into_iter()
+            .map(|tensor| tensor.shape.len())
+            .all_equal_value()
+            .ok()
+    }
+
+    /// What the profile saw of each value.
+    pub(super) fn observations(&self) -> HashMap<ValueId, Observation> {
+        let observe = |id| Observation {
+            is_tensor: !self.seen_tensors(id).is_empty(),
+            rank: self.seen_rank(id),
+            element: self.seen_element(id),
+        };
+        self.flow.ids().map(|id| (id, observe(id))).collect()
+    }
+}
