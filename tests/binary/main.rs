@@ -28,6 +28,7 @@ mod project_model;
 mod real_profiles;
 mod reports;
 mod server;
+mod server_cancelling;
 mod server_profiles;
 mod setup;
 mod soak;

@@ -122,12 +122,16 @@ impl Session {
         self.client.request("workspace/executeCommand", params)
     }
 
-    /// Each request has a result, or was cancelled.
+    /// Each request has a result, was cancelled, or was overtaken by an edit.
     fn take_answers(&mut self) {
         const CANCELLED: i32 = -32800;
+        const CONTENT_MODIFIED: i32 = -32801;
         for id in std::mem::take(&mut self.pending) {
             let error = self.client.answer(id)["error"].take();
-            assert!(error.is_null() || error["code"] == CANCELLED, "{error}");
+            assert!(
+                error.is_null() || error["code"] == CANCELLED || error["code"] == CONTENT_MODIFIED,
+                "{error}"
+            );
         }
         assert!(
             !self

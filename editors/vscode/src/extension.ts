@@ -13,7 +13,8 @@ import { Tune } from "./tune";
 let running: Server | undefined;
 
 export async function activate(context: vscode.ExtensionContext): Promise<void> {
-  const server = (running = new Server(context));
+  const server = new Server(context);
+  running = server;
   const panel = new Panel(context.extensionUri);
   const tune = new Tune(server, panel);
   const commands: Record<string, (uri?: vscode.Uri) => unknown> = {
@@ -30,6 +31,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     restart: () => server.client.restart(),
   };
   for (const [name, run] of Object.entries(commands)) {
+    // A menu passes the file that was clicked. Other callers may pass anything.
     const guarded = (argument: unknown) =>
       Promise.resolve(run(argument instanceof vscode.Uri ? argument : undefined)).catch(showError);
     context.subscriptions.push(vscode.commands.registerCommand(`hotfuse.${name}`, guarded));

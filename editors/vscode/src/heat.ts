@@ -22,16 +22,17 @@ export function showHeat(server: Server): vscode.Disposable {
   async function shade(editor: vscode.TextEditor): Promise<void> {
     const isOn = server.isRunning && vscode.workspace.getConfiguration("hotfuse").get("shading");
     const heat = isOn ? await server.run("heat", {}, editor.document.uri) : null;
+    // After an edit, a newer request is on its way.
     if (heat && heat.version !== editor.document.version) {
       return;
     }
-    styles.forEach((style, index) => {
+    for (const [index, style] of styles.entries()) {
       const shades = heat?.shades.filter((shade) => shade.level === LEVELS[index]) ?? [];
       editor.setDecorations(
         style,
         shades.map((shade) => server.client.protocol2CodeConverter.asRange(shade.range)),
       );
-    });
+    }
   }
 
   let timer: NodeJS.Timeout | undefined;
@@ -41,7 +42,7 @@ export function showHeat(server: Server): vscode.Disposable {
       const editors = vscode.window.visibleTextEditors.filter(
         (editor) => editor.document.languageId === "python",
       );
-      // A request fails only while the server restarts, after which it asks for this again.
+      // A request fails only while the server restarts, and a restart ends with another refresh.
       void Promise.allSettled(editors.map(shade));
     }, TYPING_PAUSE_MS);
   }
@@ -50,9 +51,15 @@ export function showHeat(server: Server): vscode.Disposable {
     ...styles,
     server.onDidChange(refresh),
     vscode.window.onDidChangeVisibleTextEditors(refresh),
-    vscode.workspace.onDidChangeTextDocument((event) => event.document.languageId === "python" && refresh()),
-    vscode.workspace.onDidChangeConfiguration(
-      (event) => event.affectsConfiguration("hotfuse.shading") && refresh(),
-    ),
+    vscode.workspace.onDidChangeTextDocument((event) => {
+      if (event.document.languageId === "python") {
+        refresh();
+      }
+    }),
+    vscode.workspace.onDidChangeConfiguration((event) => {
+      if (event.affectsConfiguration("hotfuse.shading")) {
+        refresh();
+      }
+    }),
   );
 }

@@ -1,18 +1,21 @@
 /** The Hotspots view. */
 
 import * as vscode from "vscode";
-import type { Hotspots, Row } from "./protocol";
+import type { HotspotRow, HotspotTrees, Location } from "./protocol";
 import type { Server } from "./server";
 
-const SECTIONS: [keyof Hotspots, string, string][] = [
+type Row = HotspotRow<Location>;
+
+const SECTIONS: [key: keyof HotspotTrees<Location>, label: string, description: string][] = [
   ["expressions", "Expressions", "by their own cost"],
   ["functions", "Functions", "with what they call"],
   ["modules", "Modules", "with their submodules"],
   ["operators", "Operators", ""],
   ["libraries", "Library files", "open one to see inside"],
 ];
-/** A section shows this many rows, and keeps the rest under one more. */
+/** A section shows this many rows, and folds the rest under a last row. */
 const N_SHOWN = 8;
+/** A row with at least this share of a step gets a flame. */
 const HOT_SHARE = 0.03;
 const TYPING_PAUSE_MS = 800;
 
@@ -49,12 +52,15 @@ export function showHotspots(server: Server): vscode.Disposable {
 
   function section(rows: Row[], label: string, description: string): Node {
     const shown = rows.slice(0, N_SHOWN).map(node);
-    // A model is one module, and what matters is inside it.
+    // A whole model is a single module, so that row is opened to show its parts.
     if (shown.length === 1 && shown[0]?.children.length) {
       shown[0].collapsibleState = vscode.TreeItemCollapsibleState.Expanded;
     }
     const rest = rows.slice(N_SHOWN).map(node);
-    const item = new Node(label, [...shown, ...(rest.length ? [new Node(`${rest.length} more`, rest)] : [])]);
+    if (rest.length > 0) {
+      shown.push(new Node(`${rest.length} more`, rest));
+    }
+    const item = new Node(label, shown);
     item.id = label;
     item.description = description;
     item.collapsibleState = vscode.TreeItemCollapsibleState.Expanded;

@@ -4,21 +4,21 @@ import * as vscode from "vscode";
 import { ResponseError } from "vscode-languageclient/node";
 import type { Changes } from "./pages";
 import type { Panel } from "./panel";
-import type { Change, CommandRequest, Commands } from "./protocol";
+import type { CommandRequest, CompareArgs, RecordAnswer, RecordArgs } from "./protocol";
 import type { Server } from "./server";
 
-const N_ROWS = 8;
 const FIRST_COMMAND = "python train.py";
 const PLACEHOLDER = "<redacted>";
 
+/** Records a run, and compares it with the loaded profile if there is one. `back` leaves the page. */
 export async function recordAndCompare(
   server: Server,
   panel: Panel,
   file: vscode.Uri | undefined,
   back: () => unknown,
-  choice: Commands["record"][0],
+  choice: RecordArgs,
 ): Promise<void> {
-  // The script runs from disk.
+  // The script runs from disk, so unsaved edits must be saved first.
   await vscode.workspace.saveAll();
   const recorded = await panel.busy("Recording", (token) => record(server, choice, file, token), back);
   if (recorded === null) {
@@ -41,13 +41,13 @@ export async function recordAndCompare(
   }
 }
 
-/** Asks for the command if the server has none that it can run. `null` if the user declines. */
+/** Records, and asks for the command if the server has none to run. Gives `null` if the user declines. */
 async function record(
   server: Server,
-  choice: Commands["record"][0],
+  choice: RecordArgs,
   file: vscode.Uri | undefined,
   token: vscode.CancellationToken,
-): Promise<Commands["record"][1] | null> {
+): Promise<RecordAnswer | null> {
   try {
     return await server.run("record", choice, file, token);
   } catch (error) {
@@ -60,11 +60,20 @@ async function record(
   }
 }
 
-/** The last command stays unnamed, so that it runs in its own folder again. `undefined` if the user declines. */
-export async function askForCommand(server: Server, file: vscode.Uri | undefined) {
+/**
+ * Asks what to record, and gives `undefined` if the user declines. If the answer is the last command,
+ * the arguments leave it out, so that the server runs it in the same folder as last time.
+ */
+export async function askForCommand(
+  server: Server,
+  file: vscode.Uri | undefined,
+): Promise<RecordArgs | undefined> {
   const { command: last, redactedCommand } = await server.run("status", {}, file);
   const command = await promptForCommand(last ?? redactedCommand ?? FIRST_COMMAND);
-  return command ? (command === last ? {} : { command }) : undefined;
+  if (!command) {
+    return undefined;
+  }
+  return command === last ? {} : { command };
 }
 
 function promptForCommand(value: string): Thenable<string | undefined> {
@@ -85,16 +94,17 @@ export async function compare(
   panel: Panel,
   file: vscode.Uri | undefined,
   back: () => unknown,
-  pair = {},
+  pair: CompareArgs = {},
 ): Promise<void> {
   const comparison = await panel.busy("Comparing", (token) => server.run("compare", pair, file, token), back);
   if (!comparison) {
     return;
   }
   const title = (what: string) => `${what} with other calls, or a time beyond noise, ${comparison.period}`;
+  const { largest, htmlPath } = comparison;
   const tables = [
-    { title: title("Functions"), rows: largest(comparison.functions, (row) => row.function) },
-    { title: title("Operators"), rows: largest(comparison.operators, (row) => row.op) },
+    { title: title("Functions"), rows: largest.functions.map((row) => changeRow(row.function, row)) },
+    { title: title("Operators"), rows: largest.operators.map((row) => changeRow(row.op, row)) },
   ];
   panel.show(
     {
@@ -111,28 +121,27 @@ export async function compare(
         { label: "Save the full report…", action: "openComparison" },
       ],
     },
-    { tune: back, openComparison: () => saveCopy(vscode.Uri.file(comparison.htmlPath)) },
+    { tune: back, openComparison: () => saveCopy(htmlPath) },
   );
 }
 
-/** Regressions first. */
-function largest<Row extends Change>(all: Row[], name: (row: Row) => string): Changes["rows"] {
-  const change = (row: Row) => row.after_us_per_step - row.before_us_per_step;
-  return all
-    .filter((row) => change(row) && !row.within_noise)
-    .sort((a, b) => Math.abs(change(b)) - Math.abs(change(a)))
-    .slice(0, N_ROWS)
-    .sort((a, b) => change(b) - change(a))
-    .map((row) => ({ name: name(row), before: row.before_us_per_step, after: row.after_us_per_step }));
+function changeRow(
+  name: string,
+  times: { before_us_per_step: number; after_us_per_step: number },
+): Changes["rows"][number] {
+  return { name, before: times.before_us_per_step, after: times.after_us_per_step };
 }
 
-/** The page may be on another machine than the browser. */
-async function saveCopy(page: vscode.Uri): Promise<void> {
+/** Saves the report where the user says. Opening it directly would fail over Remote-SSH. */
+async function saveCopy(page: string | null): Promise<void> {
+  if (page === null) {
+    throw new Error("the report cannot be written to your cache folder");
+  }
   const folder = vscode.workspace.workspaceFolders?.[0]?.uri;
   const copy = await vscode.window.showSaveDialog({
     defaultUri: folder && vscode.Uri.joinPath(folder, "comparison.html"),
   });
   if (copy) {
-    await vscode.workspace.fs.copy(page, copy, { overwrite: true });
+    await vscode.workspace.fs.copy(vscode.Uri.file(page), copy, { overwrite: true });
   }
 }

@@ -11,7 +11,9 @@ const MAX_LISTED_CHANGES = 4;
 
 export async function openOnnx(server: Server, panel: Panel, named?: vscode.Uri): Promise<void> {
   const model = named ?? modelInActiveTab() ?? (await browse("Tune", { "ONNX models": ["onnx"] }));
-  await (model && new ModelPages(server, panel, model).check());
+  if (model) {
+    await new ModelPages(server, panel, model).check();
+  }
 }
 
 class ModelPages {
@@ -27,7 +29,7 @@ class ModelPages {
     const checked = await panel.busy(
       "Checking the model",
       (token) => server.run("onnxItems", profile ? { profile } : {}, model, token),
-      // The profile may be what failed.
+      // Going back drops the chosen profile, which may be the cause of the failure.
       () => openOnnx(server, panel, model),
     );
     if (checked) {
@@ -62,7 +64,9 @@ class ModelPages {
           const chosen = await browse("Rank by this profile", {
             "onnxruntime or msprof": ["json", "csv", "db"],
           });
-          await (chosen && new ModelPages(this.server, this.panel, this.model, chosen.fsPath).check());
+          if (chosen) {
+            await new ModelPages(this.server, this.panel, this.model, chosen.fsPath).check();
+          }
         },
         apply: (ticked) =>
           this.optimise(
@@ -71,8 +75,10 @@ class ModelPages {
           ),
         goTo: async (index) => {
           const source = tunable[index]?.sources[0];
-          const start = new vscode.Position((source?.line ?? 1) - 1, 0);
-          await (source && this.panel.open(new vscode.Location(vscode.Uri.file(source.path), start)));
+          if (source) {
+            const start = new vscode.Position(source.line - 1, 0);
+            await this.panel.open(new vscode.Location(vscode.Uri.file(source.path), start));
+          }
         },
       },
     );
@@ -145,12 +151,13 @@ function listed(item: OnnxItem, { profile }: OnnxModel): Item {
     micros < 1000 ? `${micros.toFixed(0)} µs` : `${(micros / 1000).toFixed(1)} ms`;
   const opsetRisk = item.needsOpset === null ? null : `raises the opset to ${item.needsOpset}`;
   const nOthers = item.changes.length - MAX_LISTED_CHANGES;
-  const changes = [
-    ...item.changes.slice(0, MAX_LISTED_CHANGES),
-    ...(nOthers > 0 ? [counted(nOthers, "other kind")] : []),
-  ];
+  const changes = item.changes.slice(0, MAX_LISTED_CHANGES);
+  if (nOthers > 0) {
+    changes.push(counted(nOthers, "other kind"));
+  }
   return {
     title: item.summary,
+    operators: [],
     check: item.level === null ? item.id : `${item.id}, level ${item.level}`,
     place: source ? `${basename(source.path)}:${source.line}` : null,
     cost:

@@ -1,45 +1,40 @@
-/** What the extension and its panel say to each other. Text here may hold `code` in backticks, and no other markup. */
+/**
+ * What the extension and its panel say to each other.
+ * Text here may hold `code` in backticks, and no other markup.
+ */
 
-export interface Figures {
-  time: string;
-  percent: string;
-  /** Its share of a step, from 0 to 1. */
-  heat: number;
-}
+import type { CostFigures, OverviewText } from "./protocol";
 
 /** Something worth tuning. */
 export interface Item {
   title: string;
-  /** The rule or the pass. */
+  /** The operators of a chain, which follow the title in a quieter colour. */
+  operators: string[];
+  /** The id of the rule or the pass. */
   check: string;
   place: string | null;
-  cost: Figures | null;
-  /** What ticking it does; without one it is advice. */
+  cost: CostFigures | null;
+  /** What ticking the item does. An item without a remedy is advice, and has no box. */
   remedy: { title: string; risk: string | null; isTicked: boolean } | null;
   evidence: string[];
   diff: string | null;
-  /** SVG. */
+  /** A drawing of the change, as SVG. */
   drawing: string | null;
   canVerify: boolean;
-  /** What verifying it found, in a word or two. */
+  /** What verifying the fix found, in a word or two. */
   verdict?: string | null;
 }
 
 /** Where a step's time goes, and what to do first. */
-export interface Overview {
-  headline: string;
-  /** `share` is from 0 to 1. */
-  account: { key: string; name: string; time: string; percent: string; share: number }[];
-  phases: string[];
-  first: { problem: string; remedy: string; place: string | null }[];
-}
+export type Overview = OverviewText<unknown>;
 
+/** One line in a list of checks or of results. */
 export interface Check {
   name: string;
   text: string;
 }
 
-/** Times are in microseconds. */
+/** One table of a comparison. Times are in microseconds. */
 export interface Changes {
   title: string;
   rows: { name: string; before: number; after: number }[];
@@ -70,7 +65,7 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
   | { kind: "comparison"; tables: Changes[] }
 );
 
-/** Items go by their position in the page's list. */
+/** What the panel asks of the extension. Items go by their position in the page's list. */
 export type Request =
   | { action: "ready" }
   | { action: Button["action"]; ticked: number[] }

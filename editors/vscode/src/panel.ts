@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
 import type { Button, Page, Request } from "./pages";
 
-/** What a page does with its buttons, given the ticked items, and with the links of an item. */
+/** What a page's buttons and its items' links do. Items go by their positions in the page's list. */
 export type Handlers = { [Action in Button["action"]]?: (ticked: number[]) => unknown } & {
   [Action in "goTo" | "goToFirst" | "verify"]?: (item: number, ticked: number[]) => unknown;
 };
@@ -24,14 +24,18 @@ export class Panel implements vscode.Disposable {
     void this.view.webview.postMessage(page);
   }
 
-  /** Shows progress until `work` ends. If that fails or is cancelled, it says so and gives `undefined`. */
+  /**
+   * Shows progress until `work` ends, and gives its result. If the work fails or is cancelled, the panel
+   * says so and the result is `undefined`. Starting new work cancels the previous one.
+   */
   async busy<T>(
     title: string,
     work: (token: vscode.CancellationToken) => Promise<T>,
     back: () => unknown,
   ): Promise<T | undefined> {
     this.work?.cancel();
-    const source = (this.work = new vscode.CancellationTokenSource());
+    const source = new vscode.CancellationTokenSource();
+    this.work = source;
     this.show(
       { kind: "busy", title, lead: [], buttons: [{ label: "Cancel", action: "cancel" }] },
       { cancel: () => source.cancel() },
@@ -52,7 +56,7 @@ export class Panel implements vscode.Disposable {
     }
   }
 
-  /** Opens a place beside the panel. */
+  /** Opens a location in an editor beside the panel. */
   async open({ uri, range }: vscode.Location): Promise<void> {
     const other = vscode.window.visibleTextEditors.find(
       (editor) => editor.viewColumn !== this.view?.viewColumn,
@@ -79,7 +83,8 @@ export class Panel implements vscode.Disposable {
     view.webview.onDidReceiveMessage((request: Request) => this.handle(request).catch(showError));
     view.onDidDispose(() => {
       this.work?.cancel();
-      this.view = this.work = undefined;
+      this.view = undefined;
+      this.work = undefined;
     });
     return view;
   }

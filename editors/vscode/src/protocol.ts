@@ -1,142 +1,362 @@
-/** The server's commands, as docs/protocol.md describes them. */
+// The server's commands, which docs/protocol.md describes.
+// This file is generated from the server's types. To write it again:
+// UPDATE_PROTOCOL=1 cargo test -p hotfuse-lsp typescript
 
-import type * as lsp from "vscode-languageclient";
-import type { Figures, Overview } from "./pages";
+import type { WorkspaceEdit } from "vscode-languageclient";
 
-export interface Status {
-  root: string;
-  target: string;
-  isLoading: boolean;
-  error: string | null;
-  /** What `record` runs unless it is given another. */
-  command: string | null;
-  /** The loaded recording's command, if secrets were taken out of it. */
-  redactedCommand: string | null;
-  profile: {
-    path: string;
-    name: string;
-    description: string;
-    rank: number | null;
-    step: number | null;
-    steps: number[];
-    period: string;
-    computeTime: string;
-    warnings: string[];
-  } | null;
-}
-
-/** The data of the error with which `record` asks for a command. */
-export interface CommandRequest {
-  needsCommand: true;
-  redactedCommand?: string;
-}
-
-export interface Row {
-  name: string;
-  place: string;
-  location: lsp.Location | null;
-  cost: Figures;
-  children: Row[];
-}
-
-export type Hotspots = Record<"expressions" | "functions" | "modules" | "operators" | "libraries", Row[]>;
-
-export interface TuneItem {
-  rule: string;
-  severity: string;
-  title: string;
-  evidence: string | null;
-  notes: string[];
-  cost: Figures | null;
-  place: string | null;
-  location: lsp.Location | null;
-  isInstalled: boolean;
-  verdict: string | null;
-  fix: {
-    id: string;
-    title: string;
-    applicability: "safe" | "unsafe" | "changes-results";
-    diff: string;
-  } | null;
-}
-
-export interface OnnxItem {
-  id: string;
-  summary: string;
-  level: number | null;
-  matches: number;
-  /** Each kind of change with its count, such as `16 × 2 Slice → Slice`. */
-  changes: string[];
-  isLossy: boolean;
-  isDefault: boolean;
-  /** Where the model's opset is too old for it. */
-  needsOpset: number | null;
-  whyUnchecked: string | null;
-  costUs: number | null;
-  drawing: string | null;
-  sources: { path: string; line: number }[];
-}
-
-export interface OnnxModel {
-  nodes: number;
-  opset: number;
-  target: string;
-  profile: { path: string; totalUs: number; unplacedUs: number } | null;
-  warnings: string[];
-  items: OnnxItem[];
-}
-
-export interface Change {
-  before_us_per_step: number;
-  after_us_per_step: number;
-  within_noise: boolean;
-}
-
-export interface Comparison {
-  conclusion: string;
-  summary: string[];
-  warnings: string[];
-  period: string;
-  operators: (Change & { op: string })[];
-  functions: (Change & { function: string })[];
-  htmlPath: string;
-}
-
-export interface ProfileChoice {
-  profile?: string;
-  rank?: number;
-  step?: number;
-}
-
-/** Each command's argument, apart from `uri`, and its result. */
+/** Each command's arguments, apart from `uri`, and its result. */
 export interface Commands {
-  status: [object, Status];
-  profiles: [object, { path: string; name: string; rank: number | null; bytes: number; modified: number }[]];
-  heat: [object, { version: number; shades: { range: lsp.Range; level: number }[] } | null];
-  hotspots: [object, Hotspots | null];
-  goToHotspot: [{ range?: lsp.Range; step: number }, lsp.Location | null];
-  tune: [
-    object,
-    {
-      overview: (Overview & { first: { location: lsp.Location | null }[] }) | null;
-      items: TuneItem[];
-      folded: string | null;
-      others: { rule: string; summary: string; whyUnchecked: string | null }[];
-    },
-  ];
-  tuneEdit: [{ ids: string[] }, { edit: lsp.WorkspaceEdit; made: string[]; overlapping: string[] }];
-  onnxItems: [{ profile?: string }, OnnxModel];
-  tuneOnnx: [
-    { select?: string[]; ignore?: string[]; opset?: number },
-    {
-      path: string;
-      nodesBefore: number;
-      nodesAfter: number;
-      verification: string;
-      passes: { name: string; matches: number }[];
-    },
-  ];
-  record: [{ command?: string }, { path: string; previous: string | null }];
-  verify: [{ rule?: string; line?: number; all?: boolean }, { results: { verdict: string }[] }];
-  compare: [{ before?: string; after?: string }, Comparison];
+  selectProfile: { arguments: ProfileChoice; result: null };
+  reloadProfile: { arguments: NoArgs; result: null };
+  cancel: { arguments: NoArgs; result: null };
+  cancelLoad: { arguments: NoArgs; result: null };
+  status: { arguments: NoArgs; result: Status };
+  profiles: { arguments: NoArgs; result: Array<FoundProfile> };
+  heat: { arguments: NoArgs; result: Heat | null };
+  hotspots: { arguments: NoArgs; result: HotspotTrees<Location> | null };
+  goToHotspot: { arguments: GoToHotspotArgs; result: Location | null };
+  tune: { arguments: NoArgs; result: TuneView };
+  tuneEdit: { arguments: TuneEditArgs; result: TuneEdit };
+  showReport: { arguments: NoArgs; result: ShownReport | null };
+  writeShapes: { arguments: WriteShapesArgs; result: WrittenShapes | null };
+  writePatch: { arguments: WritePatchArgs; result: null };
+  compare: { arguments: CompareArgs; result: CompareAnswer };
 }
+
+export type AccountText = {
+/**
+ * The part's name for programs.
+ */
+key: string, name: string, time: string, percent: string,
+/**
+ * From 0 to 1.
+ */
+share: number, };
+
+export type ActionText<L> = { rule: string | null,
+/**
+ * What was found and what it costs, without a full stop.
+ */
+problem: string,
+/**
+ * Whole sentences.
+ */
+remedy: string,
+/**
+ * Such as `model.py:12`.
+ */
+place: string | null, location: L | null, };
+
+export type CompareAnswer = {
+/**
+ * The full report as a page, if the cache folder could take it.
+ */
+htmlPath: string | null, before: ComparedRun, after: ComparedRun, verdict: SpeedVerdict, conclusion: string,
+/**
+ * What makes the runs unfit to be compared.
+ */
+differences: Array<string>, totals: Array<ComparedTotal>, summary: Array<string>,
+/**
+ * What the figures per step cover.
+ */
+period: string, warnings: Array<string>, operators: Array<ComparedOperator>, functions: Array<ComparedFunction>, sites: Array<ComparedSite>, largest: LargestChanges, };
+
+/**
+ * The paths of two profiles, from the folder's root. By default, the two newest are compared.
+ */
+export type CompareArgs = { before?: string, after?: string, };
+
+export type ComparedFunction = { path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+
+export type ComparedOperator = { op: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+
+export type ComparedRun = { profile: string, steps: number, step_us: number | null, step_compute_us: number | null, backlog_us: number | null, rank: number | null, total_us: number, communication_us: number, kernels: number, calls: number, peak_memory_bytes: number | null, };
+
+export type ComparedSite = { op: string, code: string, path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+
+/**
+ * The change, its spread and the control's change are fractions of the earlier value.
+ */
+export type ComparedTotal = { name: string,
+/**
+ * Null where the earlier value is zero.
+ */
+change: number | null, spread: number | null, control: number | null, verdict: SpeedVerdict | null, };
+
+/**
+ * A cost per step, ready to be shown.
+ */
+export type CostFigures = { time: string, percent: string,
+/**
+ * From 0 to 1.
+ */
+heat: number, };
+
+/**
+ * Says that costs or findings may have changed in any file. Only clients that ask for it get it.
+ */
+export type DidChange = Record<string, never>;
+
+/**
+ * The flags that a client may set under `capabilities.experimental.hotfuse`.
+ */
+export type Extensions = {
+/**
+ * The client wants the `hotfuse/didChange` notification, and shows a status of its own.
+ */
+didChange: boolean,
+/**
+ * The client really shows code lenses. Many clients declare lenses, and show none.
+ */
+codeLenses: boolean, };
+
+/**
+ * A profile that the user can choose. Each rank of a run is a profile of its own.
+ */
+export type FoundProfile = { path: string, name: string, rank: number | null, bytes: number,
+/**
+ * In seconds since 1970.
+ */
+modified: number, };
+
+export type GoToHotspotArgs = {
+/**
+ * The cursor or the selection. Without one, the command goes to the hottest expression.
+ */
+range?: Range,
+/**
+ * How many places to move down the ranking. The default is 1, and 0 shows `range` itself.
+ */
+step?: number, };
+
+export type Heat = {
+/**
+ * The version of the document that the shades fit.
+ */
+version: number,
+/**
+ * The shades do not overlap, and each lies within one line, so their colours never add up.
+ */
+shades: Array<Shade>, };
+
+export type HotspotRow<L> = { name: string,
+/**
+ * Such as `model.py:12`. Empty or a remark for a row without a location.
+ */
+place: string, location: L | null, cost: CostFigures, children: Array<HotspotRow<L>>, };
+
+/**
+ * Every list is ranked, as are the children of every row.
+ */
+export type HotspotTrees<L> = { expressions: Array<HotspotRow<L>>, functions: Array<HotspotRow<L>>, modules: Array<HotspotRow<L>>, operators: Array<HotspotRow<L>>, libraries: Array<HotspotRow<L>>, };
+
+/**
+ * The rows that changed most, and by more than their noise. Regressions come first.
+ */
+export type LargestChanges = { operators: Array<ComparedOperator>, functions: Array<ComparedFunction>, sites: Array<ComparedSite>, };
+
+export type Location = { uri: string, range: Range, };
+
+/**
+ * The arguments of a command that takes nothing but a `uri`.
+ */
+export type NoArgs = Record<string, never>;
+
+/**
+ * `L` is how the front end points at source.
+ */
+export type OverviewText<L> = {
+/**
+ * How long a step takes, as a sentence.
+ */
+headline: string,
+/**
+ * The parts of a step, the largest first.
+ */
+account: Array<AccountText>,
+/**
+ * Sentences on the kinds of steps. Empty if all steps are alike.
+ */
+phases: Array<string>,
+/**
+ * What to do first.
+ */
+first: Array<ActionText<L>>, };
+
+/**
+ * A place in a text. Both numbers start at 0.
+ */
+export type Position = { line: number,
+/**
+ * The column, in the encoding that the editor and the server agreed on.
+ */
+character: number, };
+
+/**
+ * The profile that the user picked. It overrides every setting; an empty choice undoes that.
+ */
+export type ProfileChoice = { profile?: string, rank?: number, step?: number, };
+
+/**
+ * The loaded profile.
+ */
+export type ProfileStatus = { path: string, name: string,
+/**
+ * Such as `CUDA, 5 steps`.
+ */
+description: string, rank: number | null,
+/**
+ * The one step that is shown, if the user chose one.
+ */
+step: number | null, steps: Array<number>,
+/**
+ * What the times are for, such as `per step`.
+ */
+period: string, computeTime: string, warnings: Array<string>, };
+
+export type Range = { start: Position, end: Position, };
+
+export type Shade = { range: Range,
+/**
+ * From 1, the coolest, to 4.
+ */
+level: number, };
+
+export type ShownReport = {
+/**
+ * Where the page was written, if the cache folder could take it.
+ */
+path: string | null,
+/**
+ * The page as Markdown.
+ */
+text: string, };
+
+export type SpeedVerdict = "faster" | "slower" | "no-change" | "inconclusive" | "not-comparable";
+
+export type Status = { root: string,
+/**
+ * The hardware that fixes are for.
+ */
+target: string, isLoading: boolean,
+/**
+ * Why the profile could not be read.
+ */
+error: string | null, profile: ProfileStatus | null,
+/**
+ * The command that `record` runs unless it is given another.
+ */
+command: string | null,
+/**
+ * The command of the loaded recording, if secrets were taken out of it.
+ */
+redactedCommand: string | null, };
+
+export type TuneCheck = { rule: string, summary: string,
+/**
+ * Why the rule could not be checked. Without a reason, it was checked, and all is fine.
+ */
+whyUnchecked: string | null, };
+
+export type TuneEdit = {
+/**
+ * The edit for the client to apply.
+ */
+edit: WorkspaceEdit,
+/**
+ * The ids of the fixes that the edit makes.
+ */
+made: Array<string>,
+/**
+ * The ids of the fixes that were left out, because each overlaps an earlier one.
+ */
+overlapping: Array<string>, };
+
+export type TuneEditArgs = {
+/**
+ * The ids of the ticked items' fixes.
+ */
+ids: Array<string>, };
+
+export type TuneFix = {
+/**
+ * What `tuneEdit` takes. It is valid until the file changes.
+ */
+id: string, title: string, applicability: "safe" | "unsafe" | "changes-results",
+/**
+ * The change as a unified diff.
+ */
+diff: string, };
+
+export type TuneItem = { rule: string, severity: "hint" | "info" | "warning",
+/**
+ * The name and the operators together, such as `Unfused SiLU (sigmoid, mul)`.
+ */
+title: string, name: string,
+/**
+ * The operators of a chain. Other findings have none.
+ */
+operators: Array<string>,
+/**
+ * What the profile shows, without a full stop.
+ */
+evidence: string | null,
+/**
+ * Whole sentences.
+ */
+notes: Array<string>, cost: CostFigures | null,
+/**
+ * Such as `model.py:12`.
+ */
+place: string | null, location: Location | null,
+/**
+ * Whether the code is in an installed package, which `tuneEdit` does not change.
+ */
+isInstalled: boolean, fix: TuneFix | null,
+/**
+ * What `verify` found of the fix, in a word or two.
+ */
+verdict: string | null, };
+
+export type TuneView = {
+/**
+ * Where a step's time goes. There is no overview without a profile.
+ */
+overview: OverviewText<Location> | null,
+/**
+ * What is worth tuning: the warnings first, and then by cost.
+ */
+items: Array<TuneItem>,
+/**
+ * A sentence on the findings that are only counted.
+ */
+folded: string | null,
+/**
+ * The rules that have no finding.
+ */
+others: Array<TuneCheck>, };
+
+/**
+ * Names one finding in one version of a document.
+ */
+export type WritePatchArgs = { version: number, rule: string,
+/**
+ * The byte offset at which the finding ends.
+ */
+offset: number, };
+
+export type WriteShapesArgs = {
+/**
+ * The diagnosis whose kernels to report. By default, the report covers all the kernels.
+ */
+diagnosis?: number, };
+
+export type WrittenShapes = {
+/**
+ * The folder that holds the report.
+ */
+path: string,
+/**
+ * How many operators the report has.
+ */
+operators: number, };

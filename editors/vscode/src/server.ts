@@ -9,7 +9,7 @@ import {
   State,
   type StaticFeature,
 } from "vscode-languageclient/node";
-import type { Commands, ProfileChoice } from "./protocol";
+import type { Commands, Extensions, ProfileChoice } from "./protocol";
 
 /** The settings that the server knows. */
 const KEYS = [
@@ -23,12 +23,13 @@ const KEYS = [
   "target",
   "unsafeFixes",
 ];
-/** These run the project's code, or its Python. */
+/** The commands that run the project's code, or its Python interpreter. */
 const NEED_TRUST = ["hotfuse.record", "hotfuse.tuneOnnx", "hotfuse.verify"];
 
 const OWN_CAPABILITIES: StaticFeature = {
   fillClientCapabilities: (capabilities) => {
-    capabilities.experimental = { hotfuse: { didChange: true, codeLenses: true } };
+    const hotfuse: Extensions = { didChange: true, codeLenses: true };
+    capabilities.experimental = { hotfuse };
   },
   initialize: () => {},
   getState: () => ({ kind: "static" }),
@@ -38,7 +39,7 @@ const OWN_CAPABILITIES: StaticFeature = {
 export class Server implements vscode.Disposable {
   readonly client: LanguageClient;
   private readonly changed = new vscode.EventEmitter<void>();
-  /** Costs or findings may have changed, in any file. */
+  /** Fires when costs or findings may have changed in any file. */
   readonly onDidChange = this.changed.event;
   private readonly listener: vscode.Disposable;
 
@@ -57,9 +58,11 @@ export class Server implements vscode.Disposable {
           // VS Code's own padding is so thin that a cost reads as part of the code.
           provideInlayHints: async (document, range, token, next) => {
             const hints = await next(document, range, token);
-            hints?.forEach(
-              (hint) => typeof hint.label === "string" && (hint.label = `\u00a0\u00a0${hint.label}`),
-            );
+            for (const hint of hints ?? []) {
+              if (typeof hint.label === "string") {
+                hint.label = `\u00a0\u00a0${hint.label}`;
+              }
+            }
             return hints;
           },
           executeCommand: (command, args, next) => {
@@ -83,15 +86,15 @@ export class Server implements vscode.Disposable {
     return this.client.state === State.Running;
   }
 
-  /** `file` picks the workspace folder, and defaults to the one being edited. */
+  /** Runs a command. `file` picks the workspace folder, and defaults to the one being edited. */
   async run<Name extends keyof Commands>(
     name: Name,
-    argument: Commands[Name][0],
+    argument: Commands[Name]["arguments"],
     file = vscode.window.activeTextEditor?.document.uri,
     token?: vscode.CancellationToken,
-  ): Promise<Commands[Name][1]> {
+  ): Promise<Commands[Name]["result"]> {
     const uri = file && this.client.code2ProtocolConverter.asUri(file);
-    return (await this.execute(`hotfuse.${name}`, { uri, ...argument }, token)) as Commands[Name][1];
+    return (await this.execute(`hotfuse.${name}`, { uri, ...argument }, token)) as Commands[Name]["result"];
   }
 
   async selectProfile(choice: ProfileChoice): Promise<void> {
@@ -119,6 +122,7 @@ function checkTrust(command: string): void {
   }
 }
 
+/** The server to start: the one that the user chose, the bundled one, or the one on the path. */
 function binary(context: vscode.ExtensionContext): string {
   // Only the user's own settings count: a repository must not choose what is run.
   const chosen = vscode.workspace.getConfiguration("hotfuse").inspect<string>("serverPath")?.globalValue;
@@ -131,12 +135,12 @@ function binary(context: vscode.ExtensionContext): string {
   try {
     chmodSync(bundled, 0o755);
   } catch {
-    // Whoever installed it read-only has kept its mode.
+    // The extension is installed read-only, and such an installation keeps the file executable.
   }
   return bundled;
 }
 
-/** Only those that were set, so that hotfuse.toml decides the rest. */
+/** The settings that the user has set. Defaults are left out, so that hotfuse.toml decides those. */
 function settings(): Record<string, unknown> {
   const all = vscode.workspace.getConfiguration("hotfuse");
   const value = (key: string) => all.inspect(key)?.workspaceValue ?? all.inspect(key)?.globalValue;

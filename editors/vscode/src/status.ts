@@ -1,7 +1,7 @@
 /** The status bar item, and the picker that it opens. */
 
 import * as vscode from "vscode";
-import type { ProfileChoice, Status } from "./protocol";
+import type { ProfileChoice, ProfileStatus, Status } from "./protocol";
 import type { Server } from "./server";
 
 export function showStatus(server: Server): vscode.Disposable {
@@ -17,13 +17,7 @@ export function showStatus(server: Server): vscode.Disposable {
     }
     const { profile, error } = status;
     item.text = text(status);
-    item.tooltip =
-      error ??
-      (profile
-        ? [profile.path, profile.description, `Fixes are for ${status.target}.`, ...profile.warnings].join(
-            "\n",
-          )
-        : "How to get a profile");
+    item.tooltip = error ?? tooltip(status);
     item.backgroundColor = error ? new vscode.ThemeColor("statusBarItem.warningBackground") : undefined;
     item.command = profile || error ? "hotfuse.pickProfile" : "hotfuse.openFirstRun";
     item.show();
@@ -42,19 +36,30 @@ function text({ isLoading, error, profile }: Status): string {
   } else if (!profile) {
     return error ? "$(flame) Unreadable profile" : "$(flame) No profile";
   }
-  const steps =
-    profile.steps.length > 1
-      ? `${profile.steps.length} steps`
-      : profile.steps.map((step) => `step ${step}`)[0];
   const parts = [
     plain(profile.name.split(/[\\/]/).pop() ?? ""),
     profile.rank !== null && `rank ${profile.rank}`,
-    profile.step === null ? steps : `step ${profile.step}`,
+    shownSteps(profile),
   ];
   return `$(flame) ${parts.filter(Boolean).join(" · ")}`;
 }
 
-/** In a label, `$(name)` would draw an icon. */
+function shownSteps({ step, steps }: ProfileStatus): string | undefined {
+  if (step === null && steps.length > 1) {
+    return `${steps.length} steps`;
+  }
+  const only = step ?? steps[0];
+  return only === undefined ? undefined : `step ${only}`;
+}
+
+function tooltip({ profile, target }: Status): string {
+  if (!profile) {
+    return "How to get a profile";
+  }
+  return [profile.path, profile.description, `Fixes are for ${target}.`, ...profile.warnings].join("\n");
+}
+
+/** Escapes a name for a label, in which `$(name)` would draw an icon. */
 function plain(name: string): string {
   return name.replaceAll("$(", "\\$(");
 }
@@ -65,6 +70,7 @@ export async function pickProfile(server: Server): Promise<void> {
   const [{ profile }, found] = await Promise.all([server.run("status", {}), server.run("profiles", {})]);
   const heading = (label: string): Choice => ({ label, kind: vscode.QuickPickItemKind.Separator });
   const mark = (isCurrent: boolean) => (isCurrent ? "$(check)" : "$(blank)");
+  // `undefined` stands for all the steps.
   const steps = profile && profile.steps.length > 1 ? [undefined, ...profile.steps] : [];
   const choices: Choice[] = [
     heading("Profiles and ranks"),
@@ -102,7 +108,8 @@ export async function pickProfile(server: Server): Promise<void> {
 }
 
 export async function browse(server: Server): Promise<void> {
-  // Only macOS can offer both at once. Any file of an Ascend profile stands for its folder.
+  // Only macOS can offer files and folders in one dialog. Elsewhere files are enough, because any
+  // file of an Ascend profile stands for its folder.
   const canSelectFolders = process.platform === "darwin";
   const [uri] =
     (await vscode.window.showOpenDialog({

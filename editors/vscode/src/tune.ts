@@ -4,14 +4,14 @@ import * as vscode from "vscode";
 import { askForCommand, recordAndCompare } from "./loop";
 import type { Button, Check, Item } from "./pages";
 import { counted, type Panel } from "./panel";
-import type { Commands, Status, TuneItem } from "./protocol";
+import type { Location, RecordArgs, Status, TuneItem, TuneView, VerifyArgs } from "./protocol";
 import type { Server } from "./server";
 import { browse } from "./status";
 
 const RISKS = { safe: null, unsafe: "unsafe", "changes-results": "changes results" };
 
 export class Tune {
-  /** The editor loses its focus to the panel, so its folder is remembered. */
+  /** The file that was last active. It picks the workspace folder once the panel has the focus. */
   private file?: vscode.Uri;
 
   constructor(
@@ -19,36 +19,28 @@ export class Tune {
     private readonly panel: Panel,
   ) {}
 
-  /** `ticked` holds the ids of the fixes to tick. */
+  /** Checks the project, and shows the list. `ticked` holds the ids of the fixes to tick. */
   async open(ticked: string[] = []): Promise<void> {
     const { server, panel } = this;
-    const file = (this.file = vscode.window.activeTextEditor?.document.uri ?? this.file);
+    const file = this.rememberFile();
     const check = (token: vscode.CancellationToken) =>
       Promise.all([server.run("status", {}, file), server.run("tune", {}, file, token)]);
     const checked = await panel.busy("Checking the project", check, () => this.open());
-    if (!checked) {
-      return;
+    if (checked) {
+      this.list(...checked, ticked);
     }
-    const [status, { overview, items, folded, others }] = checked;
+  }
+
+  private list(status: Status, { overview, items, folded, others }: TuneView, ticked: string[]): void {
     const canVerify = status.profile !== null && vscode.workspace.isTrusted;
-    const location = (index: number) =>
-      items[index]?.location && server.client.protocol2CodeConverter.asLocation(items[index].location);
-    const verify = async (
-      what: Commands["verify"][0],
-      where: vscode.Uri | undefined,
-      positions: number[],
-    ) => {
-      const back = () => this.open(positions.flatMap((position) => items[position]?.fix?.id ?? []));
-      await ((await panel.busy("Verifying", (token) => server.run("verify", what, where, token), back)) &&
-        back());
-    };
+    const fixIds = (positions: number[]) => positions.flatMap((position) => items[position]?.fix?.id ?? []);
     const buttons: Button[] = [{ label: "Check again", action: "tune" }];
     if (!status.profile) {
       buttons.push({ label: "Get a profile", action: "choose" });
     } else if (canVerify && items.some((item) => item.fix)) {
       buttons.unshift({ label: "Verify all", action: "verifyAll" });
     }
-    panel.show(
+    this.panel.show(
       {
         kind: "list",
         title: "Tune",
@@ -69,24 +61,39 @@ export class Tune {
         tune: () => this.open(),
         choose: () => this.openFirstRun(),
         apply: (positions) => this.apply(items.filter((_, index) => positions.includes(index))),
-        goTo: async (index) => {
-          const place = location(index);
-          await (place && panel.open(place));
-        },
-        goToFirst: async (index) => {
-          const place = overview?.first[index]?.location;
-          await (place && panel.open(server.client.protocol2CodeConverter.asLocation(place)));
-        },
-        verify: (index, positions) => {
-          const place = location(index);
-          return (
-            place &&
-            verify({ rule: items[index]?.rule, line: place.range.start.line + 1 }, place.uri, positions)
-          );
-        },
-        verifyAll: (positions) => verify({ all: true }, file, positions),
+        goTo: (index) => this.goTo(items[index]?.location),
+        goToFirst: (index) => this.goTo(overview?.first[index]?.location),
+        verify: (index, positions) => this.verifyItem(items[index], fixIds(positions)),
+        verifyAll: (positions) => this.verify({ all: true }, this.file, fixIds(positions)),
       },
     );
+  }
+
+  private rememberFile(): vscode.Uri | undefined {
+    this.file = vscode.window.activeTextEditor?.document.uri ?? this.file;
+    return this.file;
+  }
+
+  private async goTo(location: Location | null | undefined): Promise<void> {
+    if (location) {
+      await this.panel.open(this.server.client.protocol2CodeConverter.asLocation(location));
+    }
+  }
+
+  private async verifyItem(item: TuneItem | undefined, ticked: string[]): Promise<void> {
+    if (item?.location) {
+      const { uri, range } = this.server.client.protocol2CodeConverter.asLocation(item.location);
+      await this.verify({ rule: item.rule, line: range.start.line + 1 }, uri, ticked);
+    }
+  }
+
+  /** Verifies fixes, and then shows the list again with the same items ticked. */
+  private async verify(what: VerifyArgs, file: vscode.Uri | undefined, ticked: string[]): Promise<void> {
+    const back = () => this.open(ticked);
+    const work = (token: vscode.CancellationToken) => this.server.run("verify", what, file, token);
+    if (await this.panel.busy("Verifying", work, back)) {
+      await back();
+    }
   }
 
   openFirstRun(): void {
@@ -106,10 +113,9 @@ export class Tune {
     );
   }
 
-  /** Asks what to record. */
+  /** Asks for a command, and records it. */
   async record(): Promise<void> {
-    this.file = vscode.window.activeTextEditor?.document.uri ?? this.file;
-    await this.recordAs(await askForCommand(this.server, this.file));
+    await this.recordAs(await askForCommand(this.server, this.rememberFile()));
   }
 
   private async recordAgain(): Promise<void> {
@@ -117,8 +123,10 @@ export class Tune {
     await this.recordAs(command ? {} : await askForCommand(this.server, this.file));
   }
 
-  private async recordAs(choice: Commands["record"][0] | undefined): Promise<void> {
-    await (choice && recordAndCompare(this.server, this.panel, this.file, () => this.open(), choice));
+  private async recordAs(choice: RecordArgs | undefined): Promise<void> {
+    if (choice) {
+      await recordAndCompare(this.server, this.panel, this.file, () => this.open(), choice);
+    }
   }
 
   private async apply(chosen: TuneItem[]): Promise<void> {
@@ -174,12 +182,16 @@ function lead({ profile, target, isLoading }: Status): string[] {
 
 function listed(item: TuneItem, canVerify: boolean, ticked: string[]): Item {
   const { fix, isInstalled } = item;
-  const patch =
-    isInstalled && fix
-      ? ["It is in an installed package. Open it, and its quick fix writes a patch module."]
-      : [];
+  const evidence = [...item.notes];
+  if (item.evidence) {
+    evidence.unshift(`${item.evidence.charAt(0).toUpperCase()}${item.evidence.slice(1)}.`);
+  }
+  if (isInstalled && fix) {
+    evidence.push("This code is in an installed package. Open it, and its quick fix writes a patch module.");
+  }
   return {
-    title: item.title,
+    title: item.name,
+    operators: item.operators,
     check: item.rule,
     place: item.place,
     cost: item.cost,
@@ -187,11 +199,7 @@ function listed(item: TuneItem, canVerify: boolean, ticked: string[]): Item {
       fix && !isInstalled
         ? { title: fix.title, risk: RISKS[fix.applicability], isTicked: ticked.includes(fix.id) }
         : null,
-    evidence: [
-      ...(item.evidence ? [`${item.evidence.charAt(0).toUpperCase()}${item.evidence.slice(1)}.`] : []),
-      ...item.notes,
-      ...patch,
-    ],
+    evidence,
     diff: fix?.diff ?? null,
     drawing: null,
     canVerify: canVerify && fix !== null,

@@ -1,4 +1,4 @@
-/** Builds elements. Text is only ever set as text. */
+/** Builds elements. Strings are always added as text, never parsed as HTML. */
 
 import type { Request } from "../src/pages";
 
@@ -9,6 +9,7 @@ export function send(request: Request): void {
   host.postMessage(request);
 }
 
+/** A falsy child is left out, so that `condition && element(..)` can stand in a list of children. */
 export type Child = Node | string | null | false | undefined;
 
 export function element<Tag extends keyof HTMLElementTagNameMap>(
@@ -28,7 +29,7 @@ export function button(label: string, className: string, onClick: () => void): H
   return made;
 }
 
-/** What stands between backticks becomes code. */
+/** Text in which each part between backticks is shown as code. */
 export function prose(text: string): Child[] {
   return text.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part));
 }

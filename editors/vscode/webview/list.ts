@@ -37,13 +37,17 @@ export function list(page: List, buttons: HTMLElement): Child[] {
   });
   const safe = [...boxes].filter(([index]) => !page.items[index]?.remedy?.risk);
   const tickSafe = button("Tick the safe ones", "", () => {
-    safe.forEach(([, box]) => (box.checked = true));
+    for (const [, box] of safe) {
+      box.checked = true;
+    }
     update();
   });
-  buttons.prepend(
-    ...(boxes.size ? [apply] : []),
-    ...(safe.some(([, box]) => !box.checked) ? [tickSafe] : []),
-  );
+  if (safe.some(([, box]) => !box.checked)) {
+    buttons.prepend(tickSafe);
+  }
+  if (boxes.size > 0) {
+    buttons.prepend(apply);
+  }
   update();
   return [
     ...(page.overview ? overview(page.overview, ticked) : []),
@@ -66,9 +70,8 @@ function count(all: unknown[]): HTMLElement {
 
 function row(item: Item, index: number, box: HTMLInputElement | null, hottest: number): HTMLElement {
   const { cost, remedy } = item;
-  // The operators of a chain come in brackets, and matter less than its name.
-  const [name = "", chain] = item.title.split(/(?= \([^()]*\)$)/);
-  const title = element("label", "title", ...prose(name), chain && element("span", "quiet", chain));
+  const chain = item.operators.length > 0 && element("span", "quiet", ` (${item.operators.join(", ")})`);
+  const title = element("label", "title", ...prose(item.title), chain);
   title.htmlFor = box?.id ?? "";
   const facts = element(
     "div",
@@ -108,19 +111,24 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
   );
 }
 
+/** The class that gives a verdict its colour. */
 function tone(verdict: string): string {
-  return /failed|slower/.test(verdict) ? "worse" : /faster/.test(verdict) ? "better" : "";
+  if (/failed|slower/.test(verdict)) {
+    return "worse";
+  }
+  return /faster/.test(verdict) ? "better" : "";
 }
 
 function diff(text: string): HTMLElement {
   const kinds: Record<string, string> = { "+": "added", "-": "removed", "@": "gap" };
+  // The first line is the header of the first hunk, which says nothing to a reader.
   const lines = text.trimEnd().split("\n").slice(1);
   const shown = element(
     "pre",
     "diff",
     ...lines.map((line) => element("span", kinds[line.charAt(0)] ?? "", line.startsWith("@") ? " ⋯" : line)),
   );
-  // It scrolls, so a keyboard must reach it.
+  // The diff can scroll, so the keyboard must be able to focus it.
   shown.tabIndex = 0;
   return shown;
 }

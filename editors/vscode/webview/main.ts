@@ -85,12 +85,16 @@ function draw(page: Page): void {
   const title = element("h1", "", page.title);
   const lead = page.lead.map((sentence) => element("p", "lead", ...prose(sentence)));
   document.body.replaceChildren(element("main", "", title, ...lead, ...content(page, buttons), buttons));
-  // A screen reader then announces the new page, and Tab starts from its top.
+  // With the focus on the title, a screen reader announces the new page, and Tab starts from its top.
   title.tabIndex = -1;
   if (document.hasFocus()) {
     title.focus();
   }
 }
 
-window.addEventListener("message", (event: MessageEvent<Page | undefined>) => event.data && draw(event.data));
+window.addEventListener("message", (event: MessageEvent<Page | undefined>) => {
+  if (event.data) {
+    draw(event.data);
+  }
+});
 send({ action: "ready" });

@@ -4,6 +4,7 @@
 
 pub mod check;
 pub mod compare;
+pub mod editor;
 mod error;
 pub mod hotspots;
 mod notice;

@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tower_lsp::jsonrpc::ErrorCode;
 use tower_lsp::lsp_types::{MessageType, Url};
+
+use hotfuse_engine::editor::Purpose;
 
 use crate::state::State;
 use crate::to_proto;
 
+/// Publishes the diagnostics of each document that comes through `outdated`.
 pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<Url>) {
     let mut batch = Vec::new();
-    // Keystrokes that arrived during one analysis share the next.
+    // All the keystrokes that arrived during one analysis share the next one.
     while outdated.recv_many(&mut batch, usize::MAX).await > 0 {
-        for uri in std::mem::take(&mut batch)
-            .into_iter()
-            .unique()
-            .collect_vec()
-        {
+        let uris = batch.drain(..).unique().collect_vec();
+        for uri in uris {
             publish_one(&state, uri).await;
         }
     }
@@ -25,37 +26,30 @@ pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<U
 
 async fn publish_one(state: &Arc<State>, uri: Url) {
     let notes = state.model_notes.clone();
-    let computed = state.with_analysis(&uri, move |analysis, features| {
-        let convert = |finding| to_proto::diagnostic(analysis, finding, features.encoding);
-        let of_models = notes.diagnostics(analysis, features.encoding);
-        Some((
-            analysis.version,
-            analysis
-                .findings
-                .iter()
-                .map(convert)
-                .chain(of_models)
-                .collect(),
-        ))
+    let computed = state.with_analysis(&uri, Purpose::Display, move |analysis, _| {
+        let mut diagnostics = analysis
+            .diagnostics()
+            .map(to_proto::diagnostic)
+            .collect_vec();
+        diagnostics.extend(notes.diagnostics(analysis, analysis.encoding));
+        Some((analysis.version, diagnostics))
     });
+    let client = &state.client;
     let (version, diagnostics) = match computed.await {
         Ok(Some((version, diagnostics))) => (Some(version), diagnostics),
+        // The document has been closed, so its diagnostics are cleared.
         Ok(None) => (None, Vec::new()),
+        // The newer version is in the queue already.
+        Err(error) if error.code == ErrorCode::ContentModified => return,
         Err(error) => {
-            state
-                .client
+            client
                 .log_message(MessageType::ERROR, format!("{uri}: {}", error.message))
                 .await;
-            return state
-                .client
-                .publish_diagnostics(uri, Vec::new(), None)
-                .await;
+            client.publish_diagnostics(uri, Vec::new(), None).await;
+            return;
         }
     };
     if state.document(&uri).map(|document| document.version) == version {
-        state
-            .client
-            .publish_diagnostics(uri, diagnostics, version)
-            .await;
+        client.publish_diagnostics(uri, diagnostics, version).await;
     }
 }

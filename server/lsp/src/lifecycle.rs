@@ -1,10 +1,11 @@
-//! Mends tower-lsp's handling of `shutdown` and `exit`.
+//! Corrects tower-lsp's handling of `shutdown` and `exit`.
 
 use std::task::{Context, Poll};
 
 use tower_lsp::jsonrpc::Request;
 use tower_service::Service;
 
+/// Wraps the service, and sees every request first.
 pub(crate) struct Lifecycle<S> {
     inner: S,
     was_shut_down: bool,

@@ -3,13 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use dashmap::DashMap;
+use hotfuse_engine::editor::{Analysis, Encoding};
 use hotfuse_workspace::absolute;
 use hotfuse_workspace::onnx::{SourceLine, Tuning};
 use itertools::Itertools;
 use tower_lsp::lsp_types::{Diagnostic, DiagnosticSeverity, NumberOrString, Position, Range};
-
-use crate::analysis::Analysis;
-use crate::features::Encoding;
 
 #[derive(Default)]
 pub(crate) struct ModelNotes(DashMap<PathBuf, Vec<Note>>);

@@ -17,6 +17,7 @@ use tower_lsp::lsp_types::{
 
 use crate::state::State;
 
+/// How often progress is reported.
 const INTERVAL: Duration = Duration::from_millis(200);
 
 /// The work under way, by its progress token.
@@ -27,26 +28,42 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    /// `None` stands for all.
-    pub(crate) fn cancel(&self, token: Option<&NumberOrString>) {
-        self.running
-            .iter()
-            .filter(|job| token.is_none_or(|token| token == job.key()))
-            .for_each(|job| job.cancel());
+    pub(crate) fn cancel(&self, token: &NumberOrString) {
+        if let Some(job) = self.running.get(token) {
+            job.cancel();
+        }
+    }
+
+    pub(crate) fn cancel_all(&self) {
+        for job in &self.running {
+            job.cancel();
+        }
     }
 }
 
-/// Shows as progress until it is dropped. A request that is cancelled drops it early, which stops the work.
+/// Stops the work of a request that shows no progress. When the client cancels a request, the
+/// request's future is dropped, and this value with it.
+#[derive(Default)]
+pub(crate) struct CancelOnDrop(pub(crate) Arc<Monitor>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+/// Long work, which the client shows as progress until the job is dropped. A cancelled request drops
+/// its job early, and that stops the work.
 pub(crate) struct Job {
     pub(crate) monitor: Arc<Monitor>,
     state: Arc<State>,
     token: NumberOrString,
-    /// Takes whether it was cancelled.
+    /// Tells the task that shows the progress that the job has ended, and whether it was cancelled.
     ending: Option<oneshot::Sender<bool>>,
 }
 
 impl Job {
-    /// The work never waits for the client's answer.
+    /// Returns at once. The work never waits for the client to set up its progress display.
     pub(crate) fn start(state: &Arc<State>, title: &str, subject: String) -> Self {
         let token = NumberOrString::String(format!(
             "hotfuse/job/{}",
@@ -82,15 +99,15 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.state.jobs.running.remove(&self.token);
-        // Nobody listens where the client shows no progress.
-        let _ = self
-            .ending
-            .take()
-            .map(|ending| ending.send(self.monitor.is_cancelled()));
+        if let Some(ending) = self.ending.take() {
+            // Sending fails if the client shows no progress, because then no task listens.
+            let _ = ending.send(self.monitor.is_cancelled());
+        }
         self.monitor.cancel();
     }
 }
 
+/// Reports a job's progress to the client until `done` says that the job has ended.
 async fn show(
     client: Client,
     token: NumberOrString,

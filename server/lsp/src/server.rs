@@ -1,25 +1,25 @@
-//! The handlers. Each stores what it was told before its first `.await`, which keeps edits in order.
+//! The handlers. Each stores what the client said before its first `.await`, which keeps edits in
+//! order.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use hotfuse_workspace::syntax::MAX_SOURCE_MB;
+use hotfuse_engine::editor::{Document, Layer, Purpose};
 use serde_json::Value;
 use tower_lsp::jsonrpc::Result;
 use tower_lsp::lsp_types::*;
 use tower_lsp::{Client, LanguageServer};
 
-use crate::diagnostics;
-use crate::document::Document;
 use crate::features::Features;
-use crate::requests::{code_action, code_lens, command, hover, inlay_hint, views};
-use crate::state::{Layer, State};
-
-const NAME: &str = "hotfuse";
+use crate::protocol::{self, Command};
+use crate::requests::{annotations, code_action};
+use crate::state::State;
+use crate::{NAME, diagnostics, from_proto, to_proto};
 
 pub(crate) struct Server {
     state: Arc<State>,
-    /// Kept until `initialized`, before which nothing may be sent.
+    /// The workspace folders. They are opened only after `initialized`, because opening one may
+    /// send messages, which the protocol forbids until then.
     roots: OnceLock<Vec<PathBuf>>,
 }
 
@@ -35,29 +35,27 @@ impl Server {
     }
 
     pub(crate) async fn cancel_progress(&self, params: WorkDoneProgressCancelParams) {
-        self.state.jobs.cancel(Some(&params.token));
+        self.state.jobs.cancel(&params.token);
     }
 
+    /// Asks the client for its settings, in the background.
     fn pull_configuration(&self) {
-        let state = self.state.clone();
-        if state.features().has_configuration {
-            tokio::spawn(async move {
-                let item = ConfigurationItem {
-                    scope_uri: None,
-                    section: Some(NAME.to_owned()),
-                };
-                let answer = state
-                    .client
-                    .configuration(vec![item])
-                    .await
-                    .ok()
-                    .and_then(|mut values| values.pop());
-                answer
-                    .into_iter()
-                    .filter(|settings| !settings.is_null())
-                    .for_each(|settings| state.set_layer(Layer::Configuration, settings));
-            });
+        if !self.state.features().has_configuration {
+            return;
         }
+        let state = self.state.clone();
+        tokio::spawn(async move {
+            let item = ConfigurationItem {
+                scope_uri: None,
+                section: Some(NAME.to_owned()),
+            };
+            if let Ok(mut answers) = state.client.configuration(vec![item]).await
+                && let Some(settings) = answers.pop()
+                && !settings.is_null()
+            {
+                state.set_layer(Layer::Configuration, settings);
+            }
+        });
     }
 }
 
@@ -72,16 +70,11 @@ impl LanguageServer for Server {
             Layer::Initialization,
             own_section(params.initialization_options.unwrap_or_default()),
         );
-        self.roots.get_or_init(
-            || match paths(&params.workspace_folders.unwrap_or_default()) {
-                roots if roots.is_empty() => params
-                    .root_uri
-                    .iter()
-                    .filter_map(|uri| uri.to_file_path().ok())
-                    .collect(),
-                roots => roots,
-            },
-        );
+        let mut roots = paths(&params.workspace_folders.unwrap_or_default());
+        if roots.is_empty() {
+            roots.extend(params.root_uri.and_then(|uri| uri.to_file_path().ok()));
+        }
+        self.roots.get_or_init(|| roots);
         let server_info = ServerInfo {
             name: NAME.to_owned(),
             version: Some(env!("CARGO_PKG_VERSION").to_owned()),
@@ -99,12 +92,13 @@ impl LanguageServer for Server {
     }
 
     async fn shutdown(&self) -> Result<()> {
-        self.state.jobs.cancel(None);
+        self.state.jobs.cancel_all();
         Ok(())
     }
 
     async fn did_change_configuration(&self, params: DidChangeConfigurationParams) {
-        // Some clients push every tool's settings; others push nothing, and expect to be asked.
+        // Some clients push the settings of every tool. Others push nothing, and expect to be
+        // asked. Only a flat table can be our own settings.
         let pushed = own_section(params.settings);
         if pushed
             .as_object()
@@ -122,10 +116,7 @@ impl LanguageServer for Server {
     }
 
     async fn did_change_watched_files(&self, _: DidChangeWatchedFilesParams) {
-        self.state
-            .folders()
-            .iter()
-            .for_each(|folder| folder.wake.notify_one());
+        self.state.wake_folders();
     }
 
     async fn did_open(&self, params: DidOpenTextDocumentParams) {
@@ -135,32 +126,31 @@ impl LanguageServer for Server {
             version,
             text,
         } = params.text_document;
-        if language_id.starts_with("python") || uri.path().ends_with(".py") {
-            if text.len() > MAX_SOURCE_MB << 20 {
-                let message = format!(
-                    "{} is larger than {MAX_SOURCE_MB} MB, so it is not checked",
-                    uri.path()
-                );
-                self.state.show(MessageType::WARNING, message);
-            }
-            let document = Document::open(uri, version, text);
-            let folder = self.state.folder_of(&document);
-            self.state.store(document);
-            folder.wake.notify_one();
+        if !language_id.starts_with("python") && !uri.path().ends_with(".py") {
+            return;
         }
+        let document = Document::open(uri, version, text, self.state.features().encoding);
+        if let Some(warning) = document.size_warning() {
+            self.state.show(MessageType::WARNING, warning);
+        }
+        let folder = self.state.folder_of(&document);
+        self.state.store(document);
+        // The watcher places the profile on files outside the project when they are opened.
+        folder.wake.notify_one();
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {
         if let Some(document) = self.state.document(&params.text_document.uri) {
-            self.state.store(document.edited(
-                params.text_document.version,
-                params.content_changes,
-                self.state.features().encoding,
-            ));
+            let changes = params
+                .content_changes
+                .into_iter()
+                .map(from_proto::text_change);
+            self.state
+                .store(document.edited(params.text_document.version, changes));
         }
     }
 
-    /// The saved file may hold helpers of the others.
+    /// Other open files may call functions of the saved one, so all are checked again.
     async fn did_save(&self, _: DidSaveTextDocumentParams) {
         self.state.mark_all_outdated();
     }
@@ -171,31 +161,33 @@ impl LanguageServer for Server {
 
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
         let uri = params.text_document.uri.clone();
+        let features = self.state.features();
         self.state
-            .with_current_analysis(&uri, move |analysis, features| {
-                Some(code_action::actions(analysis, &params, features))
+            .with_analysis(&uri, Purpose::Editing, move |analysis, monitor| {
+                Some(code_action::actions(analysis, &params, features, monitor))
             })
             .await
     }
 
     async fn inlay_hint(&self, params: InlayHintParams) -> Result<Option<Vec<InlayHint>>> {
-        let InlayHintParams {
-            text_document,
-            range,
-            ..
-        } = params;
+        let range = params.range;
+        let features = self.state.features();
         self.state
-            .with_analysis(&text_document.uri, move |analysis, features| {
-                Some(inlay_hint::hints(analysis, range, features))
-            })
+            .with_analysis(
+                &params.text_document.uri,
+                Purpose::Display,
+                move |analysis, _| Some(annotations::hints(analysis, range, features)),
+            )
             .await
     }
 
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         self.state
-            .with_analysis(&params.text_document.uri, |analysis, features| {
-                Some(code_lens::lenses(analysis, features))
-            })
+            .with_analysis(
+                &params.text_document.uri,
+                Purpose::Display,
+                |analysis, _| Some(annotations::lenses(analysis)),
+            )
             .await
     }
 
@@ -204,15 +196,16 @@ impl LanguageServer for Server {
             text_document,
             position,
         } = params.text_document_position_params;
+        let format = self.state.features().hover_format;
         self.state
-            .with_analysis(&text_document.uri, move |analysis, features| {
-                hover::hover(analysis, position, features)
+            .with_analysis(&text_document.uri, Purpose::Display, move |analysis, _| {
+                annotations::hover(analysis, position, format)
             })
             .await
     }
 
     async fn execute_command(&self, params: ExecuteCommandParams) -> Result<Option<Value>> {
-        command::execute(&self.state, params).await
+        protocol::execute(&self.state, params).await.map(Some)
     }
 }
 
@@ -232,7 +225,7 @@ fn capabilities(features: Features) -> ServerCapabilities {
         change_notifications: Some(OneOf::Left(true)),
     };
     ServerCapabilities {
-        position_encoding: Some(features.encoding.kind()),
+        position_encoding: Some(to_proto::encoding(features.encoding)),
         text_document_sync: Some(sync.into()),
         code_action_provider: Some(actions.into()),
         inlay_hint_provider: Some(OneOf::Left(true)),
@@ -241,10 +234,11 @@ fn capabilities(features: Features) -> ServerCapabilities {
         }),
         hover_provider: Some(true.into()),
         execute_command_provider: Some(ExecuteCommandOptions {
-            commands: command::ALL
+            commands: Command::ALL
                 .iter()
-                .chain(views::ALL)
-                .map(|&name| name.to_owned())
+                .map(|command| command.name())
+                .chain(crate::requests::UNTYPED.iter().copied())
+                .map(str::to_owned)
                 .collect(),
             ..Default::default()
         }),
@@ -256,7 +250,7 @@ fn capabilities(features: Features) -> ServerCapabilities {
     }
 }
 
-/// Clients send the settings bare, or under the server's name.
+/// Our part of a client's settings. Clients send the settings bare, or under the server's name.
 fn own_section(settings: Value) -> Value {
     settings.get(NAME).cloned().unwrap_or(settings)
 }

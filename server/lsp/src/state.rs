@@ -4,23 +4,23 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use dashmap::DashMap;
-use hotfuse_workspace::profile::is_environment;
-use hotfuse_workspace::{Settings, absolute};
+use hotfuse_engine::editor::{
+    Analysis, Document, EditorSettings, Layer, ProfileChoice, Purpose, Snapshot, View, resolve,
+    resolve_uri,
+};
+use hotfuse_profile::{Monitor, is_environment};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 use tower_lsp::Client;
 use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{MessageType, Range, ShowDocumentParams, Url};
+use tower_lsp::lsp_types::Url;
 
-use crate::analysis::Analysis;
-use crate::document::Document;
 use crate::features::Features;
-use crate::folder::{Folder, Snapshot};
+use crate::folder::Folder;
 use crate::from_proto::{DocumentKey, document_key};
 use crate::model_notes::ModelNotes;
-use crate::modelling::open_modules;
-use crate::progress::Jobs;
-use crate::views::status::DidChange;
+use crate::progress::{CancelOnDrop, Jobs};
+use crate::to_proto::failure;
 use crate::watch;
 
 pub(crate) struct State {
@@ -28,41 +28,28 @@ pub(crate) struct State {
     pub(crate) features: OnceLock<Features>,
     pub(crate) jobs: Jobs,
     pub(crate) model_notes: Arc<ModelNotes>,
-    /// The editor's settings, by [`Layer`].
-    layers: Mutex<[Value; 3]>,
+    settings: Mutex<EditorSettings>,
     documents: DashMap<DocumentKey, Arc<Document>>,
     folders: Mutex<Folders>,
-    /// The documents whose diagnostics are due.
+    /// The queue of the documents whose diagnostics are due.
     outdated: UnboundedSender<Url>,
-}
-
-/// Where settings come from, the strongest first. All come before the settings file.
-#[derive(Clone, Copy)]
-pub(crate) enum Layer {
-    Command,
-    Configuration,
-    Initialization,
-}
-
-/// What an analysis is for, which decides how current the model of the project must be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
-    /// The model of a large project may lag by a moment.
-    Display,
-    /// An edit must hold for the project as it is now. Before the first reading ends, no such edit is safe.
-    Editing,
 }
 
 #[derive(Default)]
 struct Folders {
     all: Vec<Arc<Folder>>,
-    /// Otherwise each is the folder of some open file.
+    /// Whether the client named any workspace folder. If not, each is the folder of an open file.
     are_declared: bool,
 }
 
-/// The data behind these locks is replaced whole, so a panic cannot leave it half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+impl Folders {
+    fn innermost_around(&self, path: &Path) -> Option<&Arc<Folder>> {
+        let around = self
+            .all
+            .iter()
+            .filter(|folder| path.starts_with(&folder.root));
+        around.max_by_key(|folder| &folder.root)
+    }
 }
 
 impl State {
@@ -72,7 +59,7 @@ impl State {
             features: OnceLock::new(),
             jobs: Jobs::default(),
             model_notes: Arc::default(),
-            layers: Mutex::default(),
+            settings: Mutex::default(),
             documents: DashMap::new(),
             folders: Mutex::default(),
             outdated,
@@ -83,228 +70,173 @@ impl State {
         self.features.get().copied().unwrap_or_default()
     }
 
-    pub(crate) fn show(&self, kind: MessageType, message: String) {
-        let client = self.client.clone();
-        tokio::spawn(async move {
-            client
-                .show_message(kind, format!("hotfuse: {message}"))
-                .await
-        });
-    }
-
-    pub(crate) fn open(&self, path: &Path, what: &str) {
-        Url::from_file_path(path)
-            .into_iter()
-            .for_each(|uri| self.reveal(uri, None, what));
-    }
-
-    /// Has the editor show a place, or else tells the user where `what` is.
-    pub(crate) fn reveal(&self, uri: Url, selection: Option<Range>, what: &str) {
-        if !self.features().has_show_document {
-            let line = selection
-                .map(|range| format!(":{}", range.start.line + 1))
-                .unwrap_or_default();
-            let path = uri
-                .to_file_path()
-                .map_or(uri.to_string(), |path| path.display().to_string());
-            return self.show(MessageType::INFO, format!("{what} is in {path}{line}"));
-        }
-        let client = self.client.clone();
-        let params = ShowDocumentParams {
-            uri,
-            external: None,
-            take_focus: Some(true),
-            selection,
-        };
-        tokio::spawn(async move { client.show_document(params).await });
-    }
-
-    /// Tells the client to ask again for all that it shows of costs.
-    pub(crate) fn refresh_views(&self) {
-        let client = self.client.clone();
-        let features = self.features();
-        tokio::spawn(async move {
-            if features.wants_changes {
-                client
-                    .send_notification::<DidChange>(serde_json::json!({}))
-                    .await;
-            }
-            let hints =
-                async { features.has_hint_refresh && client.inlay_hint_refresh().await.is_ok() };
-            let lenses =
-                async { features.has_lens_refresh && client.code_lens_refresh().await.is_ok() };
-            tokio::join!(hints, lenses)
-        });
+    pub(crate) fn settings(&self) -> EditorSettings {
+        lock(&self.settings).clone()
     }
 
     pub(crate) fn set_layer(&self, layer: Layer, settings: Value) {
-        lock(&self.layers)[layer as usize] = settings;
-        self.folders()
-            .iter()
-            .for_each(|folder| folder.wake.notify_one());
+        lock(&self.settings).set(layer, settings);
+        self.wake_folders();
     }
 
-    /// A layer with a mistake in it counts only as a warning.
-    pub(crate) fn editor_settings(&self, root: &Path) -> Settings {
-        let parse = |layer: &Value| {
-            Settings::from_json(layer, root).unwrap_or_else(|error| Settings {
-                warnings: vec![format!("the editor's settings were ignored: {error}")],
-                ..Settings::default()
-            })
-        };
-        lock(&self.layers)
-            .iter()
-            .map(parse)
-            .fold(Settings::default(), Settings::or)
+    pub(crate) fn select_profile(&self, choice: ProfileChoice) {
+        lock(&self.settings).choose(choice);
+        self.wake_folders();
     }
 
     pub(crate) fn document(&self, uri: &Url) -> Option<Arc<Document>> {
-        self.documents
-            .get(&document_key(uri))
-            .map(|entry| entry.clone())
-    }
-
-    pub(crate) fn store(&self, document: Document) {
-        let uri = document.uri.clone();
-        self.documents
-            .insert(document_key(&uri), Arc::new(document));
-        self.mark_outdated(uri);
-    }
-
-    pub(crate) fn close(&self, uri: &Url) {
-        if let Some((_, document)) = self.documents.remove(&document_key(uri)) {
-            self.mark_outdated(document.uri.clone());
-        }
-    }
-
-    pub(crate) fn mark_outdated(&self, uri: Url) {
-        // The receiver goes only when the server does.
-        let _ = self.outdated.send(uri);
-    }
-
-    pub(crate) fn mark_all_outdated(&self) {
-        self.documents
-            .iter()
-            .for_each(|document| self.mark_outdated(document.uri.clone()));
-    }
-
-    /// Has the diagnostics of a folder's documents worked out again.
-    pub(crate) fn reconsider(self: &Arc<Self>, folder: &Arc<Folder>) {
-        self.documents_in(folder)
-            .iter()
-            .for_each(|document| self.mark_outdated(document.uri.clone()));
-    }
-
-    /// Analyses a document again, although it has not changed.
-    pub(crate) fn refresh(&self, uri: &Url) {
-        self.document(uri)
-            .iter()
-            .for_each(|document| document.forget_analysis());
-        self.mark_outdated(uri.clone());
-    }
-
-    pub(crate) fn documents_in(self: &Arc<Self>, folder: &Arc<Folder>) -> Vec<Arc<Document>> {
-        self.documents()
-            .into_iter()
-            .filter(|document| Arc::ptr_eq(&self.folder_of(document), folder))
-            .collect()
+        Some(self.documents.get(&document_key(uri))?.clone())
     }
 
     pub(crate) fn documents(&self) -> Vec<Arc<Document>> {
         self.documents.iter().map(|entry| entry.clone()).collect()
     }
 
+    pub(crate) fn documents_in(self: &Arc<Self>, folder: &Arc<Folder>) -> Vec<Arc<Document>> {
+        let mut documents = self.documents();
+        documents.retain(|document| Arc::ptr_eq(&self.folder_of(document), folder));
+        documents
+    }
+
+    /// Makes `document` the current version, and stops all work on the previous one.
+    pub(crate) fn store(&self, document: Document) {
+        let uri = document.uri.clone();
+        if let Some(previous) = self
+            .documents
+            .insert(document_key(&uri), Arc::new(document))
+        {
+            previous.supersede();
+        }
+        self.mark_outdated(uri);
+    }
+
+    pub(crate) fn close(&self, uri: &Url) {
+        if let Some((_, document)) = self.documents.remove(&document_key(uri)) {
+            document.supersede();
+            self.mark_outdated(document.uri.clone());
+        }
+    }
+
+    /// Queues a document to have its diagnostics published again.
+    pub(crate) fn mark_outdated(&self, uri: Url) {
+        // Sending fails only once the server is shutting down.
+        let _ = self.outdated.send(uri);
+    }
+
+    pub(crate) fn mark_all_outdated(&self) {
+        for document in self.documents() {
+            self.mark_outdated(document.uri.clone());
+        }
+    }
+
+    pub(crate) fn mark_folder_outdated(self: &Arc<Self>, folder: &Arc<Folder>) {
+        for document in self.documents_in(folder) {
+            self.mark_outdated(document.uri.clone());
+        }
+    }
+
+    /// Analyses a document again, although its text has not changed.
+    pub(crate) fn reanalyse(&self, uri: &Url) {
+        if let Some(document) = self.document(uri) {
+            document.forget_analysis();
+        }
+        self.mark_outdated(uri.clone());
+    }
+
     pub(crate) fn folders(&self) -> Vec<Arc<Folder>> {
         lock(&self.folders).all.clone()
     }
 
-    /// The snapshot of the folder around `uri`, or else of the first that has a profile.
-    pub(crate) async fn snapshot_for(&self, uri: Option<&Url>) -> Option<Arc<Snapshot>> {
-        let folders = self.folders();
-        let path = uri
-            .and_then(|uri| uri.to_file_path().ok())
-            .map(|path| absolute(&path));
-        let around = folders.iter().filter(|folder| {
-            path.as_ref()
-                .is_some_and(|path| path.starts_with(&folder.root))
-        });
-        let profiled = || {
-            folders.iter().find(|folder| {
-                folder
-                    .current()
-                    .is_some_and(|snapshot| snapshot.costs.is_some())
-            })
-        };
-        around
-            .max_by_key(|folder| &folder.root)
-            .or_else(profiled)
-            .or(folders.first())?
-            .ready()
-            .await
+    pub(crate) fn is_open(&self, folder: &Arc<Folder>) -> bool {
+        self.folders().iter().any(|open| Arc::ptr_eq(open, folder))
+    }
+
+    /// Makes every folder look for changes now.
+    pub(crate) fn wake_folders(&self) {
+        for folder in self.folders() {
+            folder.wake.notify_one();
+        }
     }
 
     pub(crate) fn change_folders(self: &Arc<Self>, added: &[PathBuf], removed: &[PathBuf]) {
         let mut folders = lock(&self.folders);
         folders.are_declared |= !added.is_empty();
-        let is_removed =
-            |folder: &mut Arc<Folder>| removed.iter().any(|root| absolute(root) == folder.root);
-        folders
-            .all
-            .extract_if(.., is_removed)
-            .for_each(|folder| folder.cancel_load());
-        folders
-            .all
-            .extend(added.iter().map(|root| watch::start(self, absolute(root))));
+        for root in removed.iter().map(|root| resolve(root)) {
+            for folder in folders.all.extract_if(.., |folder| folder.root == root) {
+                folder.cancel_load();
+            }
+        }
+        for root in added {
+            folders.all.push(watch::start(self, resolve(root)));
+        }
         self.mark_all_outdated();
     }
 
-    /// The innermost folder around it. A library's file takes the first folder's profile.
+    /// The folder whose settings and profile apply to a document: the innermost one around it.
+    ///
+    /// A file outside all folders, such as a library's, takes the first folder. If the client named
+    /// no folder, a file that is not a library's gets its own directory as a new one.
     pub(crate) fn folder_of(self: &Arc<Self>, document: &Document) -> Arc<Folder> {
         let mut folders = lock(&self.folders);
         let path = document.path.as_deref();
-        let around = folders
-            .all
-            .iter()
-            .filter(|folder| path.is_some_and(|path| path.starts_with(&folder.root)));
-        let borrows =
-            || folders.are_declared || path.is_none_or(|path| path.ancestors().any(is_environment));
-        let found = around
-            .max_by_key(|folder| &folder.root)
-            .or_else(|| folders.all.first().filter(|_| borrows()));
-        found.cloned().unwrap_or_else(|| {
-            let folder = watch::start(
-                self,
-                path.and_then(Path::parent)
-                    .map_or_else(|| absolute(Path::new(".")), Path::to_owned),
-            );
-            folders.all.push(folder.clone());
+        if let Some(folder) = path.and_then(|path| folders.innermost_around(path)) {
+            return folder.clone();
+        }
+        if let Some(first) = folders.all.first()
+            && (folders.are_declared
+                || path.is_none_or(|path| path.ancestors().any(is_environment)))
+        {
+            return first.clone();
+        }
+        let root = match path.and_then(Path::parent) {
+            Some(parent) => parent.to_owned(),
+            None => resolve(Path::new(".")),
+        };
+        let folder = watch::start(self, root);
+        folders.all.push(folder.clone());
+        folder
+    }
+
+    /// The folder that a command is about: the one around `uri`, or else the first that has a
+    /// profile, or else the first.
+    pub(crate) fn folder_for(&self, uri: Option<&Url>) -> Option<Arc<Folder>> {
+        let path = uri.and_then(resolve_uri);
+        let folders = lock(&self.folders);
+        let has_profile = |folder: &&Arc<Folder>| {
             folder
+                .current()
+                .is_some_and(|snapshot| snapshot.has_profile())
+        };
+        path.and_then(|path| folders.innermost_around(&path))
+            .or_else(|| folders.all.iter().find(has_profile))
+            .or(folders.all.first())
+            .cloned()
+    }
+
+    /// The latest snapshot of the [folder for](Self::folder_for) `uri`.
+    pub(crate) async fn snapshot_for(&self, uri: Option<&Url>) -> Option<Arc<Snapshot>> {
+        self.folder_for(uri)?.ready().await
+    }
+
+    /// The [folder for](Self::folder_for) `uri` as it is now, with the open documents.
+    pub(crate) async fn view(&self, uri: Option<&Url>) -> Result<View> {
+        let snapshot = self.snapshot_for(uri).await;
+        Ok(View {
+            snapshot: snapshot.ok_or_else(|| failure("no folder is open"))?,
+            documents: self.documents(),
+            encoding: self.features().encoding,
         })
     }
 
-    /// Runs `answer` on a blocking thread, where a panic costs one request. `None` if `uri` is not open.
+    /// Runs `answer` on a blocking thread, with the analysis of the document's current version.
+    ///
+    /// Gives `None` if `uri` is not open, and the error `ContentModified` if the document changes
+    /// before its analysis ends. The monitor that `answer` gets is cancelled with the request.
     pub(crate) async fn with_analysis<T: Send + 'static>(
         self: &Arc<Self>,
         uri: &Url,
-        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
-    ) -> Result<Option<T>> {
-        self.analyse(uri, Purpose::Display, answer).await
-    }
-
-    /// Likewise for an answer that holds edits.
-    pub(crate) async fn with_current_analysis<T: Send + 'static>(
-        self: &Arc<Self>,
-        uri: &Url,
-        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
-    ) -> Result<Option<T>> {
-        self.analyse(uri, Purpose::Editing, answer).await
-    }
-
-    async fn analyse<T: Send + 'static>(
-        self: &Arc<Self>,
-        uri: &Url,
         purpose: Purpose,
-        answer: impl FnOnce(&Analysis, Features) -> Option<T> + Send + 'static,
+        answer: impl FnOnce(&Analysis, &Monitor) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let Some(document) = self.document(uri) else {
             return Ok(None);
@@ -313,47 +245,48 @@ impl State {
         let Some(snapshot) = folder.ready().await else {
             return Ok(None);
         };
-        let features = self.features();
-        let documents = self.documents_in(&folder);
-        let own_uri = document.uri.clone();
-        let (has_changed, answer) = blocking(move || {
-            let open = open_modules(&documents);
-            let has_fixes = || {
-                document
-                    .analysis(&snapshot)
-                    .findings
-                    .iter()
-                    .any(|finding| finding.fix().is_some())
-            };
-            let is_due = folder.model.lags_behind(&open)
-                || purpose == Purpose::Editing && folder.model.is_ready() && has_fixes();
-            let has_changed = is_due && snapshot.refresh_model(&open);
-            (
-                has_changed.then_some(folder),
-                answer(&document.analysis(&snapshot), features),
-            )
-        })
-        .await?;
-        // The publishing of this document's own diagnostics is under way, or due, already.
-        for other in has_changed
-            .iter()
-            .flat_map(|folder| self.documents_in(folder))
-        {
-            if other.uri != own_uri || purpose == Purpose::Editing {
-                self.mark_outdated(other.uri.clone());
+        let state = self.clone();
+        let open = self.documents_in(&folder);
+        let request = CancelOnDrop::default();
+        let monitor = request.0.clone();
+        blocking(move || {
+            let _span =
+                tracing::debug_span!("analysis", uri = %document.uri, document.version).entered();
+            if snapshot.catch_up(&document, &open, purpose) {
+                // A keystroke has queued the diagnostics of its own document already.
+                let is_queued =
+                    |other: &Document| purpose == Purpose::Display && other.uri == document.uri;
+                for other in open.iter().filter(|other| !is_queued(other)) {
+                    state.mark_outdated(other.uri.clone());
+                }
             }
-        }
-        Ok(answer)
+            let analysis = document
+                .analysis(&snapshot)
+                .ok_or_else(Error::content_modified)?;
+            if monitor.is_cancelled() {
+                return Err(Error::request_cancelled());
+            }
+            Ok(answer(&analysis, &monitor))
+        })
+        .await?
     }
 }
 
+/// Locks a mutex even after a panic. The data behind these locks is replaced whole, so a panic
+/// cannot leave it half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` on a blocking thread, where a panic costs one request and not the server.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|panic| Error {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| {
+        tracing::error!(%panic, "a task failed");
+        Error {
             message: format!("a bug in hotfuse: {panic}").into(),
             ..Error::internal_error()
-        })
+        }
+    })
 }

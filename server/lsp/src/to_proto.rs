@@ -1,92 +1,89 @@
-//! From our types to the protocol's.
+//! Converts the engine's types to the protocol's.
 
-use hotfuse_workspace::rules::{Finding, Severity};
-use hotfuse_workspace::syntax::{Edit, Module, TextRange};
-use tower_lsp::lsp_types::{
-    CodeDescription, Diagnostic, DiagnosticSeverity, DocumentChanges, NumberOrString, OneOf,
-    OptionalVersionedTextDocumentIdentifier, Position, Range, TextDocumentEdit, TextEdit, Url,
-    WorkspaceEdit,
-};
+use hotfuse_engine::editor::{Diagnostic, Encoding, FileEdit, Position, Range, TextEdit};
+use hotfuse_rules::Severity;
+use tower_lsp::jsonrpc::{Error, ErrorCode};
+use tower_lsp::lsp_types::{self as lsp, DiagnosticSeverity, PositionEncodingKind};
 
-use crate::analysis::Analysis;
-use crate::features::{Encoding, Features};
+use crate::features::Features;
 
-pub(crate) fn position(module: &Module, offset: usize, encoding: Encoding) -> Position {
-    let before = &module.text()[module.lines().line_start(offset)..offset];
-    let column: usize = before
-        .chars()
-        .map(|character| encoding.width(character))
-        .sum();
-    Position::new(module.line(offset) - 1, column as u32)
+/// The protocol's code for a request that was understood, and could not be done.
+const REQUEST_FAILED: i64 = -32803;
+
+pub(crate) fn encoding(encoding: Encoding) -> PositionEncodingKind {
+    match encoding {
+        Encoding::Utf8 => PositionEncodingKind::UTF8,
+        Encoding::Utf16 => PositionEncodingKind::UTF16,
+    }
 }
 
-pub(crate) fn range(module: &Module, range: TextRange, encoding: Encoding) -> Range {
-    Range::new(
-        position(module, range.start, encoding),
-        position(module, range.end, encoding),
-    )
+pub(crate) fn position(position: Position) -> lsp::Position {
+    lsp::Position::new(position.line, position.character)
 }
 
-pub(crate) fn diagnostic(analysis: &Analysis, finding: &Finding, encoding: Encoding) -> Diagnostic {
-    let page = analysis
-        .snapshot
-        .checker
-        .page_file(&finding.rule)
-        .and_then(|path| Url::from_file_path(path).ok());
-    Diagnostic {
-        range: range(&analysis.module, finding.range, encoding),
-        code_description: page.map(|href| CodeDescription { href }),
-        severity: Some(match finding.severity {
+pub(crate) fn range(range: Range) -> lsp::Range {
+    lsp::Range::new(position(range.start), position(range.end))
+}
+
+pub(crate) fn diagnostic(diagnostic: Diagnostic) -> lsp::Diagnostic {
+    lsp::Diagnostic {
+        range: range(diagnostic.range),
+        code_description: diagnostic.page.map(|href| lsp::CodeDescription { href }),
+        severity: Some(match diagnostic.severity {
             Severity::Warning => DiagnosticSeverity::WARNING,
             Severity::Information => DiagnosticSeverity::INFORMATION,
             Severity::Hint => DiagnosticSeverity::HINT,
         }),
-        code: Some(NumberOrString::String(finding.rule.clone())),
-        source: Some("hotfuse".to_owned()),
-        message: finding.full_message(&analysis.findings).to_string(),
-        ..Diagnostic::default()
+        code: Some(lsp::NumberOrString::String(diagnostic.rule)),
+        source: Some(crate::NAME.to_owned()),
+        message: diagnostic.message,
+        ..lsp::Diagnostic::default()
     }
 }
 
+/// The edit has each open document's version if the client takes versions, so that the client can
+/// refuse an outdated edit.
 pub(crate) fn workspace_edit(
-    analysis: &Analysis,
-    edits: &[Edit],
+    files: impl IntoIterator<Item = FileEdit>,
     features: Features,
-) -> WorkspaceEdit {
-    edit_of_files(
-        vec![(
-            analysis.uri.clone(),
-            Some(analysis.version),
-            &analysis.module,
-            edits.to_vec(),
-        )],
-        features,
-    )
+) -> lsp::WorkspaceEdit {
+    let files = files.into_iter();
+    if !features.has_document_changes {
+        let changes = files.map(|file| (file.uri, text_edits(file.edits).collect()));
+        return lsp::WorkspaceEdit::new(changes.collect());
+    }
+    let edits = files.map(|file| lsp::TextDocumentEdit {
+        text_document: lsp::OptionalVersionedTextDocumentIdentifier {
+            uri: file.uri,
+            version: file.version,
+        },
+        edits: text_edits(file.edits).map(lsp::OneOf::Left).collect(),
+    });
+    lsp::WorkspaceEdit {
+        document_changes: Some(lsp::DocumentChanges::Edits(edits.collect())),
+        ..lsp::WorkspaceEdit::default()
+    }
 }
 
-/// With each open document's version where the client takes one, so that it can refuse an outdated edit.
-pub(crate) fn edit_of_files(
-    files: Vec<(Url, Option<i32>, &Module, Vec<Edit>)>,
-    features: Features,
-) -> WorkspaceEdit {
-    let converted = files.into_iter().map(|(uri, version, module, edits)| {
-        let convert =
-            |edit: Edit| TextEdit::new(range(module, edit.range, features.encoding), edit.text);
-        (
-            uri,
-            version,
-            edits.into_iter().map(convert).collect::<Vec<_>>(),
-        )
-    });
-    if !features.has_document_changes {
-        return WorkspaceEdit::new(converted.map(|(uri, _, edits)| (uri, edits)).collect());
+fn text_edits(edits: Vec<TextEdit>) -> impl Iterator<Item = lsp::TextEdit> {
+    edits
+        .into_iter()
+        .map(|edit| lsp::TextEdit::new(range(edit.range), edit.text))
+}
+
+/// The error for a request that was understood, and could not be done.
+pub(crate) fn failure(message: impl Into<String>) -> Error {
+    Error {
+        code: ErrorCode::ServerError(REQUEST_FAILED),
+        message: message.into().into(),
+        data: None,
     }
-    let edits = converted.map(|(uri, version, edits)| TextDocumentEdit {
-        text_document: OptionalVersionedTextDocumentIdentifier { uri, version },
-        edits: edits.into_iter().map(OneOf::Left).collect(),
-    });
-    WorkspaceEdit {
-        document_changes: Some(DocumentChanges::Edits(edits.collect())),
-        ..WorkspaceEdit::default()
+}
+
+/// An error of the engine in one line, with what to do about it.
+pub(crate) fn error_message(error: &hotfuse_engine::Error) -> String {
+    match error.remedy() {
+        Some(remedy) => format!("{error}; {remedy}"),
+        None => error.to_string(),
     }
 }

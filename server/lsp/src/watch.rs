@@ -1,331 +1,231 @@
-//! Keeps a folder's snapshot current: rereads its settings, finds its newest profile, and loads it.
-//!
-//! It polls. Not every client watches files for a server, and profiles often arrive on network mounts,
-//! where the kernel sends no events.
+//! The two background tasks of a folder. One follows its settings and its profile, and the other
+//! follows its sources. The engine decides what has changed, and how often to look.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
 
-use hotfuse_workspace::profile::Finder;
-use hotfuse_workspace::rules::{RunFinding, Severity};
-use hotfuse_workspace::{
-    Error, OpenCosts, OpenModules, Project, Selection, Settings, SharedModel, verdicts_changed_at,
+use hotfuse_engine::editor::{
+    ChosenProfile, Discovery, Loading, MIN_PAUSE, ModelWatch, ProfileSearch, Snapshot, VerdictWatch,
 };
-use tokio::task::spawn_blocking;
+use hotfuse_report::editor::announcement;
+use tokio::time::{sleep, timeout};
 use tower_lsp::lsp_types::MessageType;
 
-use crate::folder::{Folder, Loading, Snapshot};
-use crate::modelling;
+use crate::folder::Folder;
 use crate::progress::Job;
-use crate::state::{State, lock};
+use crate::state::{State, blocking, lock};
+use crate::to_proto;
 
-pub(crate) const MIN_INTERVAL: Duration = Duration::from_millis(700);
-/// Searching takes at most this fraction of the time, however large the folder.
-pub(crate) const IDLE_FACTOR: u32 = 20;
-
-/// `None` where no profile was named and there is none.
-type Found = Option<Result<Selection, Error>>;
-
+/// Starts to watch a folder. The tasks end once the folder is no longer open.
 pub(crate) fn start(state: &Arc<State>, root: PathBuf) -> Arc<Folder> {
+    tracing::info!(root = %root.display(), "watching a folder");
     let folder = Arc::new(Folder::new(root));
     let watcher = Watcher {
         state: state.clone(),
         folder: folder.clone(),
-        finder: Finder::default(),
-        seen: None,
-        handled: None,
+        search: ProfileSearch::default(),
+        verdicts: VerdictWatch::default(),
         complaints: Vec::new(),
-        verdicts_changed_at: None,
     };
     tokio::spawn(watcher.run());
-    tokio::spawn(modelling::follow(state.clone(), folder.clone()));
+    tokio::spawn(follow_sources(state.clone(), folder.clone()));
     folder
 }
 
+async fn follow_sources(state: Arc<State>, folder: Arc<Folder>) {
+    let mut watch = ModelWatch::default();
+    while let Some(snapshot) = folder.ready().await {
+        let documents = state.documents_in(&folder);
+        let has_changed = lend(&mut watch, move |watch| watch.poll(&snapshot, &documents));
+        if has_changed.await {
+            tracing::debug!("the model of the project changed");
+            state.mark_folder_outdated(&folder);
+            state.refresh_views();
+        }
+        sleep(watch.pause()).await;
+        if !state.is_open(&folder) {
+            return;
+        }
+    }
+}
+
+/// Runs `work` with `value` on a blocking thread. After a panic, the value starts afresh.
+async fn lend<V, T>(value: &mut V, work: impl FnOnce(&mut V) -> T + Send + 'static) -> T
+where
+    V: Default + Send + 'static,
+    T: Default + Send + 'static,
+{
+    let mut lent = std::mem::take(value);
+    let done = blocking(move || (work(&mut lent), lent)).await;
+    let (result, returned) = done.unwrap_or_default();
+    *value = returned;
+    result
+}
+
+/// Makes every snapshot of one folder, so that no two changes can race.
 struct Watcher {
     state: Arc<State>,
     folder: Arc<Folder>,
-    finder: Finder,
-    /// What the last search found; `None` before the first, or since the settings changed.
-    seen: Option<Found>,
-    /// What was last loaded, refused or cancelled.
-    handled: Option<Found>,
+    search: ProfileSearch,
+    verdicts: VerdictWatch,
     /// The problems with the settings that the user has been told of.
     complaints: Vec<String>,
-    verdicts_changed_at: Option<SystemTime>,
 }
 
 impl Watcher {
     async fn run(mut self) {
         loop {
             self.read_settings().await;
-            let started = Instant::now();
-            let due = self.search().await;
-            let interval = MIN_INTERVAL.max(started.elapsed() * IDLE_FACTOR);
-            if let Some(found) = due {
-                self.handle(found).await;
-            }
-            self.place_documents().await;
-            self.notice_verdicts().await;
-            let _ = tokio::time::timeout(interval, self.folder.wake.notified()).await;
-            if !self
-                .state
-                .folders()
-                .iter()
-                .any(|folder| Arc::ptr_eq(folder, &self.folder))
-            {
+            self.follow_profile().await;
+            let documents = self.state.documents_in(&self.folder);
+            self.update(move |snapshot| snapshot.with_documents(&documents))
+                .await;
+            self.follow_verdicts().await;
+            // A timeout is the usual end of the pause, and no error.
+            let _ = timeout(self.search.pause(), self.folder.wake.notified()).await;
+            if !self.state.is_open(&self.folder) {
                 return;
             }
         }
     }
 
-    /// Says whether they now name another profile.
-    async fn read_settings(&mut self) -> bool {
+    async fn read_settings(&mut self) {
+        let editor = self.state.settings();
         let root = self.folder.root.clone();
         let old = self.folder.current();
-        let model = self.folder.model.clone();
-        let from_editor = self.state.editor_settings(&root);
-        let read = spawn_blocking(move || {
-            let from_file = match Settings::find(&root) {
-                Ok(found) => found.map(|(_, settings)| settings).unwrap_or_default(),
-                Err(error) => Settings {
-                    warnings: vec![format!("{error}; the file was ignored")],
-                    ..Settings::default()
-                },
-            };
-            let settings = from_editor.or(from_file);
-            if old
-                .as_ref()
-                .is_some_and(|old| old.project.settings == settings)
-            {
-                return None;
-            }
-            let choice =
-                |settings: &Settings| (settings.profile.clone(), settings.rank, settings.step);
-            let is_other_profile = old
-                .as_ref()
-                .is_none_or(|old| choice(&old.project.settings) != choice(&settings));
-            let costs = old.and_then(|old| old.costs.clone());
-            let project = Arc::new(Project::with_settings(root, settings));
-            // A large project gets its first findings before it is read, with fixes that are unsafe until then.
-            if !model.is_ready() {
-                model.refresh_if_small(&project, None, &OpenModules::new());
-            }
-            Some((snapshot(project, costs, model), is_other_profile))
+        let read = blocking(move || match old {
+            Some(old) => old.with_settings(&editor),
+            None => Some(Snapshot::first(&root, &editor)),
         });
-        let Ok(Some((snapshot, is_other_profile))) = read.await else {
-            return false;
+        let Ok(Some(snapshot)) = read.await else {
+            return;
         };
-        let complaints = snapshot.project.settings.complaints();
-        for complaint in complaints
-            .iter()
-            .filter(|complaint| !self.complaints.contains(complaint))
-        {
-            self.state.show(MessageType::WARNING, complaint.clone());
+        let complaints = snapshot.complaints();
+        for complaint in &complaints {
+            if !self.complaints.contains(complaint) {
+                self.state.show(MessageType::WARNING, complaint.clone());
+            }
         }
         self.complaints = complaints;
-        self.seen = None;
+        self.search.note_new_settings();
         self.publish(snapshot);
-        is_other_profile
     }
 
-    /// What was found, if it is new and has stopped changing: a profiler takes a while to write its files.
-    async fn search(&mut self) -> Option<Found> {
-        let project = self.folder.current()?.project.clone();
-        let mut finder = std::mem::take(&mut self.finder);
-        let search = spawn_blocking(move || (Selection::discover(&mut finder, &project), finder));
-        let found;
-        (found, self.finder) = search.await.ok()?;
-        let is_settled = self
-            .seen
-            .replace(found.clone())
-            .is_none_or(|before| before == found);
-        let is_due = self.folder.take_reload_request()
-            || is_settled && self.handled.as_ref() != Some(&found);
-        is_due.then_some(found)
-    }
-
-    async fn handle(&mut self, found: Found) {
-        self.handled = Some(found.clone());
-        let loaded = match found {
-            Some(Ok(selection)) => match self.load(selection).await {
-                None => return self.set_loading(Loading::Done),
-                loaded => loaded,
-            },
-            Some(Err(error)) => Some(Err(error)),
-            None => None,
+    async fn follow_profile(&mut self) {
+        let Some(snapshot) = self.folder.current() else {
+            return;
         };
-        let (costs, loading) = match loaded.transpose() {
-            Ok(costs) => (costs.inspect(|costs| self.announce(costs)), Loading::Done),
-            Err(error) => {
-                let path = error
-                    .path
-                    .strip_prefix(&self.folder.root)
-                    .ok()
-                    .filter(|path| path.iter().next().is_some());
-                let message = format!(
-                    "{}: {}; {}",
-                    path.unwrap_or(&error.path).display(),
-                    error.cause,
-                    error.remedy
-                );
-                self.state.show(MessageType::ERROR, message.clone());
-                (None, Loading::Failed(message))
-            }
-        };
-        if let Some(old) = self
-            .folder
-            .current()
-            .filter(|old| old.costs.is_some() || costs.is_some())
-            && let Ok(snapshot) = spawn_blocking(move || {
-                snapshot(old.project.clone(), costs, old.checker.model.clone())
-            })
-            .await
-        {
-            self.publish(snapshot);
+        if self.folder.take_reload_request() {
+            self.search.start_over();
         }
-        self.set_loading(loading);
+        let searched = snapshot.clone();
+        let found = lend(&mut self.search, move |search| search.poll(&searched));
+        if let Some(discovery) = found.await {
+            let loading = self.adopt(discovery, snapshot).await;
+            self.set_loading(loading);
+        }
     }
 
-    /// `None` if it was cancelled.
-    async fn load(&mut self, selection: Selection) -> Option<Result<OpenCosts, Error>> {
-        let project = self.folder.current()?.project.clone();
-        let path = selection.path().to_owned();
-        let job = Job::start(
-            &self.state,
-            "Reading the profile",
-            path.file_name()?.to_string_lossy().into_owned(),
-        );
-        let monitor = job.monitor.clone();
-        self.set_loading(Loading::UnderWay);
-        *lock(&self.folder.monitor) = monitor.clone();
-        let watched = monitor.clone();
-        let mut loading =
-            spawn_blocking(move || OpenCosts::new(&project, selection.load(&watched)?));
-        let loaded = loop {
-            if let Ok(loaded) = tokio::time::timeout(MIN_INTERVAL, &mut loading).await {
-                break loaded;
+    /// Replaces the folder's profile by what was found. A load that is cancelled changes nothing.
+    async fn adopt(&mut self, discovery: Discovery, snapshot: Arc<Snapshot>) -> Loading {
+        let loaded = match discovery {
+            Discovery::Nothing => Ok(None),
+            Discovery::Unusable(error) => Err(to_proto::error_message(&error)),
+            Discovery::Profile(profile) => {
+                let job = Job::start(&self.state, "Reading the profile", profile.name());
+                *lock(&self.folder.load_monitor) = job.monitor.clone();
+                self.set_loading(Loading::UnderWay);
+                let loaded = self.load(profile, snapshot, &job).await;
+                if job.monitor.is_cancelled() {
+                    return Loading::Done;
+                }
+                loaded.map(Some)
             }
-            if self.read_settings().await {
-                monitor.cancel();
+        };
+        let loading = match loaded {
+            Ok(Some(loaded)) => {
+                self.announce(&loaded);
+                self.update(move |latest| Some(latest.with_profile_of(&loaded)))
+                    .await;
+                return Loading::Done;
+            }
+            Ok(None) => Loading::Done,
+            Err(message) => {
+                self.state.show(MessageType::ERROR, message.clone());
+                Loading::Failed(message)
+            }
+        };
+        self.update(Snapshot::without_profile).await;
+        loading
+    }
+
+    /// Goes on reading the settings during the load, and cancels it if they name another profile.
+    async fn load(
+        &mut self,
+        profile: ChosenProfile,
+        snapshot: Arc<Snapshot>,
+        job: &Job,
+    ) -> Result<Snapshot, String> {
+        let monitor = job.monitor.clone();
+        let base = snapshot.clone();
+        let mut load = pin!(blocking(move || profile.load(&base, &monitor)));
+        loop {
+            match timeout(MIN_PAUSE, &mut load).await {
+                Ok(Ok(loaded)) => return loaded.map_err(|error| to_proto::error_message(&error)),
+                Ok(Err(panic)) => return Err(format!("{}; please report it", panic.message)),
+                Err(_still_loading) => self.read_settings().await,
+            }
+            let latest = self.folder.current();
+            if latest.is_some_and(|latest| !latest.wants_same_profile(&snapshot)) {
+                job.monitor.cancel();
                 self.folder.request_reload();
             }
-        };
-        let crashed = |panic| {
-            Err(Error::new(
-                &path,
-                format!("a bug in hotfuse stopped the load: {panic}"),
-                "please report it",
-            ))
-        };
-        (!monitor.is_cancelled()).then(|| loaded.unwrap_or_else(crashed))
-    }
-
-    fn announce(&self, costs: &OpenCosts) {
-        let run = costs.run();
-        let warnings = costs.run().warnings.clone();
-        let path = run
-            .path
-            .strip_prefix(&self.folder.root)
-            .unwrap_or(&run.path);
-        let kind = if warnings.is_empty() {
-            MessageType::INFO
-        } else {
-            MessageType::WARNING
-        };
-        let news = format!(
-            "using the profile {} ({})",
-            path.display(),
-            run.description()
-        );
-        let is_grave = |finding: &&RunFinding| finding.severity == Severity::Warning;
-        let n_grave = self.folder.current().map_or(0, |old| {
-            costs
-                .placed()
-                .run_findings(&old.checker, &[])
-                .into_iter()
-                .filter(is_grave)
-                .count()
-        });
-        let pointer = (n_grave > 0)
-            .then(|| format!("its report has warnings without a source line ({n_grave})"));
-        // A client with a status display needs no message for good news.
-        if kind == MessageType::INFO && pointer.is_none() && self.state.features().wants_changes {
-            return;
-        }
-        self.state.show(
-            kind,
-            [vec![news], Vec::from_iter(pointer), warnings]
-                .concat()
-                .join("; "),
-        );
-    }
-
-    async fn place_documents(&self) {
-        let (Some(old), documents) = (self.folder.current(), self.state.documents_in(&self.folder))
-        else {
-            return;
-        };
-        let place = move || {
-            let mut costs = old.costs.clone()?;
-            let mut has_changed = false;
-            for document in &documents {
-                has_changed |= document
-                    .path
-                    .as_ref()
-                    .is_some_and(|path| costs.include(path, &|| document.module()));
-            }
-            has_changed.then(|| Snapshot {
-                costs: Some(costs),
-                ..Snapshot::clone(&old)
-            })
-        };
-        if let Ok(Some(snapshot)) = spawn_blocking(place).await {
-            self.publish(snapshot);
         }
     }
 
-    /// `verify` may have run in a terminal.
-    async fn notice_verdicts(&mut self) {
+    fn announce(&self, snapshot: &Snapshot) {
+        let Some(profile) = snapshot.loaded_profile() else {
+            return;
+        };
+        tracing::info!(path = %profile.path.display(), "loaded a profile");
+        let has_status_display = self.state.features().extensions.did_change;
+        if !profile.warnings.is_empty() {
+            self.state
+                .show(MessageType::WARNING, announcement(&profile));
+        } else if profile.n_unplaced_warnings > 0 || !has_status_display {
+            self.state.show(MessageType::INFO, announcement(&profile));
+        }
+    }
+
+    async fn follow_verdicts(&mut self) {
         let root = self.folder.root.clone();
-        let changed_at = spawn_blocking(move || verdicts_changed_at(&root))
-            .await
-            .ok()
-            .flatten();
-        if std::mem::replace(&mut self.verdicts_changed_at, changed_at) != changed_at {
-            self.folder
-                .current()
-                .into_iter()
-                .for_each(|old| self.publish(Snapshot::clone(&old)));
+        if lend(&mut self.verdicts, move |verdicts| verdicts.poll(&root)).await {
+            // Any new snapshot makes the documents be analysed again, which reads the verdicts.
+            self.update(|snapshot| Some(snapshot.clone())).await;
+        }
+    }
+
+    /// Publishes the snapshot that `change` makes of the latest one, if it makes any.
+    async fn update(&self, change: impl FnOnce(&Snapshot) -> Option<Snapshot> + Send + 'static) {
+        if let Some(latest) = self.folder.current()
+            && let Ok(Some(changed)) = blocking(move || change(&latest)).await
+        {
+            self.publish(changed);
         }
     }
 
     fn publish(&self, snapshot: Snapshot) {
-        let is_first = self
-            .folder
-            .snapshot
-            .send_replace(Some(Arc::new(snapshot)))
-            .is_none();
-        // Whatever came earlier is still waiting for this one.
-        if is_first {
-            return;
+        let previous = self.folder.snapshot.send_replace(Some(Arc::new(snapshot)));
+        // Requests that came before the first snapshot are still waiting for it, so none is outdated.
+        if previous.is_some() {
+            self.state.mark_folder_outdated(&self.folder);
+            self.state.refresh_views();
         }
-        self.state.reconsider(&self.folder);
-        self.state.refresh_views();
     }
 
     fn set_loading(&self, loading: Loading) {
         *lock(&self.folder.loading) = loading;
         self.state.refresh_views();
-    }
-}
-
-/// May search the project for its target, so call it from a blocking thread.
-fn snapshot(project: Arc<Project>, costs: Option<OpenCosts>, model: SharedModel) -> Snapshot {
-    Snapshot {
-        checker: project.checker_with(costs.as_ref().map(|costs| &costs.run().outline), model),
-        project,
-        costs,
     }
 }

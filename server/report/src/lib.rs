@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod compare;
+pub mod editor;
 mod finding_json;
 pub mod hotspots;
 pub mod notice;

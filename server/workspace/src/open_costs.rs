@@ -13,20 +13,20 @@ use crate::placed::Placed;
 use crate::project::Project;
 use crate::run::Run;
 
-/// Cheap to clone.
+/// A run, placed on the project and on any other file that the user has opened. Cheap to clone.
 #[derive(Clone)]
 pub struct OpenCosts {
     run: Arc<Run>,
     project: Arc<Placed>,
-    /// Each of these was placed together with the project's files but apart from the others, so that
-    /// opening one more file does not take the cost off the lines that call it.
+    /// The files that were placed later. Each was placed together with the project's files, but
+    /// apart from the others, so that opening a file does not take the cost off its callers.
     separate: HashMap<PathBuf, Separate>,
 }
 
 #[derive(Clone)]
 struct Separate {
-    measured: Option<FileProfile>,
-    /// The last text that was tried.
+    profile: FileProfile,
+    /// The last text that the run was placed on, even if an earlier one matched better.
     module: Arc<Module>,
 }
 
@@ -40,7 +40,8 @@ impl OpenCosts {
         })
     }
 
-    /// On the project's files and the libraries that ran, as they were on disk when the profile was loaded.
+    /// The costs on the project's files and on the libraries that ran, as those files were on disk
+    /// when the profile was loaded.
     pub fn placed(&self) -> &Placed {
         &self.project
     }
@@ -49,17 +50,18 @@ impl OpenCosts {
         &self.run
     }
 
-    /// `None` until a file outside the project has been [included](Self::include).
+    /// The costs of one file. For a file outside the project that the run mentions, this is `None`
+    /// until the file has been [included](Self::include).
     pub fn measured(&self, path: &Path) -> Option<FileProfile> {
         match self.separate.get(path) {
-            Some(separate) => separate.measured.clone(),
+            Some(separate) => Some(separate.profile.clone()),
             None => Some(self.project.measured(&self.run, path))
-                .filter(|measured| measured.module.is_some() || !self.run.mentions(path)),
+                .filter(|profile| profile.module.is_some() || !self.run.mentions(path)),
         }
     }
 
-    /// Places an open file if it has no figures yet, or tries its new text if the old one was stale.
-    /// Says whether anything changed.
+    /// Places the run on an open file that has no costs yet. If some functions of the file are
+    /// stale, tries the file's new text instead. Says whether anything changed.
     pub fn include(&mut self, path: &Path, module: &dyn Fn() -> Arc<Module>) -> bool {
         let old = self.measured(path);
         if !self.run.mentions(path) || old.as_ref().is_some_and(|old| n_stale(old) == 0) {
@@ -85,28 +87,23 @@ impl OpenCosts {
             path: path.to_owned(),
             module: module.clone(),
         });
-        let new = Some(self.run.place(sources).measured(&self.run, path));
-        let is_better = old
-            .as_ref()
-            .zip(new.as_ref())
-            .is_none_or(|(old, new)| n_current(new) > n_current(old));
-        self.separate.insert(
-            path.to_owned(),
-            Separate {
-                measured: if is_better { new } else { old },
-                module,
-            },
-        );
+        let new = self.run.place(sources).measured(&self.run, path);
+        let profile = match old {
+            Some(old) if n_current(&old) >= n_current(&new) => old,
+            _ => new,
+        };
+        self.separate
+            .insert(path.to_owned(), Separate { profile, module });
         true
     }
 }
 
-fn n_stale(measured: &FileProfile) -> usize {
-    measured.costs.functions.len() - n_current(measured)
+fn n_stale(profile: &FileProfile) -> usize {
+    profile.costs.functions.len() - n_current(profile)
 }
 
-fn n_current(measured: &FileProfile) -> usize {
-    measured
+fn n_current(profile: &FileProfile) -> usize {
+    profile
         .costs
         .functions
         .iter()

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Entry;
 use crate::checker::{CheckSettings, FileProfile};
-use crate::overview::Located;
 use crate::run::{Run, RunSummary};
 use crate::source::Source;
 use crate::walk::absolute;
@@ -149,16 +148,6 @@ impl Placement {
 }
 
 impl Placed {
-    /// The findings that have no place in these files, the gravest first. `placed` are those that have.
-    pub fn run_findings(
-        &self,
-        checker: &CheckSettings,
-        placed: &[Located<'_>],
-    ) -> Vec<&RunFinding> {
-        let in_files: Vec<_> = placed.iter().map(|located| located.finding).collect();
-        self.findings_without_a_place(checker, &in_files)
-    }
-
     /// The profile's findings that have no place in the files, the most severe first.
     pub fn findings_without_a_place(
         &self,

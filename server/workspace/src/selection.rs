@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hotfuse_attribution::Ledger;
-use hotfuse_profile::{Cause, Finder, Monitor, Profile, Recording};
+use hotfuse_profile::{Cause, Finder, Monitor, Profile, Recording, Step};
 use hotfuse_rules::RankSummary;
 use itertools::Itertools;
 
@@ -15,13 +15,15 @@ use crate::project::Project;
 use crate::ranks;
 use crate::run::{Run, RunSummary};
 
-/// The newest run at a path: one recording for each of its ranks. Equal only while their files are unchanged.
+/// One run, with one recording for each of its ranks. Two selections are equal only while their
+/// files are unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selection {
     recordings: Vec<Recording>,
     step: Option<u64>,
+    /// How many older recordings were passed over.
     n_older: usize,
-    /// The project's.
+    /// The root of the project.
     root: PathBuf,
 }
 
@@ -31,7 +33,7 @@ impl Selection {
         Self::among(&finder.find(project.profile_path())?, project)
     }
 
-    /// Likewise, but a project without any profile is `None` rather than an error.
+    /// Like [`Self::find`], but gives `None` for a project that names no profile and has none.
     pub fn discover(finder: &mut Finder, project: &Project) -> Option<Result<Self, Error>> {
         match finder.find(project.profile_path()) {
             Ok(found) => Some(Self::among(&found, project)),
@@ -102,7 +104,7 @@ impl Selection {
         Some(Self::among(&found, project))
     }
 
-    /// In ascending order.
+    /// The ranks that the run has, in ascending order.
     pub fn ranks(&self) -> Vec<u32> {
         self.recordings
             .iter()
@@ -110,7 +112,7 @@ impl Selection {
             .collect()
     }
 
-    /// Without the other ranks. Unchanged if it has no such rank.
+    /// Drops all other ranks. A run that lacks this rank stays as it is.
     pub fn only_rank(mut self, rank: u32) -> Self {
         if self.ranks().contains(&rank) {
             self.recordings
@@ -119,16 +121,17 @@ impl Selection {
         self
     }
 
-    /// The first of its recordings.
+    /// The path of the first rank's recording.
     pub fn path(&self) -> &Path {
         &self.recordings[0].path
     }
 
-    /// Loads the rank with the most compute time: the others spend the difference waiting for it.
+    /// Reads every rank, and keeps the one with the most compute time. The other ranks spend the
+    /// difference waiting for that one.
     pub fn load(&self, monitor: &Monitor) -> Result<Run, Error> {
-        self.recordings
-            .iter()
-            .for_each(|recording| monitor.expect(recording.n_bytes));
+        for recording in &self.recordings {
+            monitor.expect(recording.n_bytes);
+        }
         let (manifest, entry) = self.manifest_and_entry();
         let mut slowest = None::<(&Recording, Profile, Ledger)>;
         let mut ranks = Vec::new();
@@ -162,23 +165,24 @@ impl Selection {
                 .push(format!("{error}; the sources saved with it are not used"));
             None
         });
-        manifest
-            .iter()
-            .for_each(|manifest| manifest.complete(&mut profile));
-        let outline = RunSummary {
+        if let Some(manifest) = &manifest {
+            manifest.complete(&mut profile);
+        }
+        let summary = RunSummary {
             step: self.step,
             n_older: self.n_older,
             ..RunSummary::new(recording.path.clone(), &profile, &ledger, &ranks)
         };
         let entry = entry.filter(|_| !profile.has_unread_files);
         Ok(Run {
-            outline: outline.with(manifest, entry, &self.root),
+            outline: summary.with(manifest, entry, &self.root),
             profile,
             ledger,
         })
     }
 
-    /// Places the run on the files that `files_for` gives. Where that has been done before, the profile itself is not read.
+    /// Places the run on the files that `files_for` gives. If the cache has that result already, the
+    /// profile itself is not read.
     pub fn place(
         &self,
         files_for: &dyn Fn(&RunSummary) -> Vec<PathBuf>,
@@ -187,23 +191,27 @@ impl Selection {
         let (manifest, entry) = self.manifest_and_entry();
         let known = entry.as_ref().and_then(Entry::read::<RunSummary>);
         let known =
-            known.map(|outline| outline.with(manifest.and_then(Result::ok), entry, &self.root));
+            known.map(|summary| summary.with(manifest.and_then(Result::ok), entry, &self.root));
         let sources = known
             .as_ref()
-            .map(|outline| outline.sources_among(&files_for(outline)));
-        if let Some((outline, sources)) = known.zip(sources.as_ref())
-            && let Some(placed) = outline.recall(sources.clone())
+            .map(|summary| summary.sources_among(&files_for(summary)));
+        if let Some((summary, sources)) = known.zip(sources.as_ref())
+            && let Some(placed) = summary.recall(sources.clone())
         {
-            return Ok((outline, placed));
+            return Ok((summary, placed));
         }
         let run = self.load(monitor)?;
-        let store = || run.entry.iter().for_each(|entry| entry.write(&run.outline));
+        let store = || {
+            if let Some(entry) = &run.entry {
+                entry.write(&run.outline);
+            }
+        };
         let sources = sources.unwrap_or_else(|| run.sources_among(&files_for(&run)));
         let (placed, ()) = rayon::join(|| run.place_and_store(sources), store);
         Ok((run.outline, placed))
     }
 
-    /// The entry is that of the run's outline.
+    /// The run's manifest, if it has one, and the cache entry for the run's summary.
     fn manifest_and_entry(&self) -> (Option<Result<Manifest, Error>>, Option<Entry>) {
         let manifest = Manifest::around(self.path());
         let state = (self.n_older, format!("{manifest:?}"));
@@ -226,34 +234,36 @@ impl Selection {
             }
             None => (recording.load(monitor)?, entry),
         };
-        let step = |number| {
-            profile
-                .steps
-                .iter()
-                .find(|step| step.number == number)
-                .copied()
-                .ok_or_else(|| {
-                    let remedy = match profile.steps.iter().map(|step| step.number).join(", ") {
-                        numbers if numbers.is_empty() => {
-                            "it marks no steps, so leave the step unset".to_owned()
-                        }
-                        numbers => format!("choose one of: {numbers}"),
-                    };
-                    Error::new(
-                        &recording.path,
-                        format!("the profile has no step {number}"),
-                        remedy,
-                    )
-                })
-        };
-        let step = self.step.map(step).transpose()?;
+        let step = self
+            .step
+            .map(|number| find_step(&profile, number, &recording.path))
+            .transpose()?;
         let store = || {
-            entry
-                .filter(|_| !profile.has_unread_files)
-                .iter()
-                .for_each(|entry| entry.write(&profile))
+            if let Some(entry) = entry
+                && !profile.has_unread_files
+            {
+                entry.write(&profile);
+            }
         };
         let (ledger, ()) = rayon::join(|| Ledger::new(&profile, step), store);
         Ok((profile, ledger))
     }
+}
+
+/// The step with this number, or an error that lists the steps of the profile at `path`.
+fn find_step(profile: &Profile, number: u64, path: &Path) -> Result<Step, Error> {
+    if let Some(step) = profile.steps.iter().find(|step| step.number == number) {
+        return Ok(*step);
+    }
+    let remedy = if profile.steps.is_empty() {
+        "it marks no steps, so leave the step unset".to_owned()
+    } else {
+        let numbers = profile.steps.iter().map(|step| step.number).join(", ");
+        format!("choose one of: {numbers}")
+    };
+    Err(Error::new(
+        path,
+        format!("the profile has no step {number}"),
+        remedy,
+    ))
 }

@@ -1,4 +1,4 @@
--- :checkhealth hotfuse
+-- The checks of `:checkhealth hotfuse`.
 local M = {}
 
 local function check_profile(client)
@@ -10,8 +10,11 @@ local function check_profile(client)
   elseif given(status.error) then
     vim.health.error(status.error)
   elseif given(status.profile) then
-    vim.health.ok(("profile: %s (%s); fixes are for %s"):format(status.profile.name, status.profile.description, status.target))
-    vim.tbl_map(vim.health.warn, status.profile.warnings)
+    local profile = ("%s (%s)"):format(status.profile.name, status.profile.description)
+    vim.health.ok(("profile: %s; fixes are for %s"):format(profile, status.target))
+    for _, warning in ipairs(status.profile.warnings) do
+      vim.health.warn(warning)
+    end
   else
     vim.health.warn("no profile in " .. status.root, "record one with :Hotfuse record python train.py")
   end
@@ -20,11 +23,11 @@ end
 function M.check()
   vim.health.start("hotfuse")
   if vim.fn.has("nvim-0.11") == 0 then
-    return vim.health.error("it needs Neovim 0.11 or later")
+    return vim.health.error("hotfuse needs Neovim 0.11 or later")
   end
   local command = (vim.lsp.config.hotfuse or {}).cmd
   if not command then
-    return vim.health.error("it is not set up", 'call require("hotfuse").setup()')
+    return vim.health.error("the plugin is not set up", 'call require("hotfuse").setup()')
   elseif vim.fn.executable(command[1]) == 0 then
     return vim.health.error(command[1] .. " is not on the path", "install it, or pass `cmd` to setup()")
   end
@@ -33,7 +36,9 @@ function M.check()
   if #clients == 0 then
     vim.health.info("the server starts when you open a Python file")
   end
-  vim.tbl_map(check_profile, clients)
+  for _, client in ipairs(clients) do
+    check_profile(client)
+  end
 end
 
 return M

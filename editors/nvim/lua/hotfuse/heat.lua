@@ -5,17 +5,20 @@ local M = {}
 
 local namespace = vim.api.nvim_create_namespace("hotfuse.heat")
 local group = vim.api.nvim_create_augroup("hotfuse.heat", {})
+--- The set of the buffers that are shaded.
 local shaded = {}
 
-local HOT = 0xff6a28
---- How much of that goes into the background at each level.
+local HOT_COLOR = 0xff6a28
+--- How much of the hot colour is mixed into the background at each level.
 local STRENGTHS = { 0.1, 0.18, 0.3, 0.45 }
 local TERMINAL_COLORS = { dark = { 236, 58, 94, 88 }, light = { 230, 223, 216, 210 } }
 
+--- Mixes the hot colour into `base`, one channel at a time.
 local function blend(base, strength)
   local mixed = 0
   for _, unit in ipairs({ 0x10000, 0x100, 1 }) do
-    local from, to = math.floor(base / unit) % 256, math.floor(HOT / unit) % 256
+    local from = math.floor(base / unit) % 256
+    local to = math.floor(HOT_COLOR / unit) % 256
     mixed = mixed + math.floor(from + (to - from) * strength) * unit
   end
   return mixed
@@ -32,7 +35,11 @@ end
 
 local function refresh(client, buffer)
   server.send(client, "heat", { uri = vim.uri_from_bufnr(buffer) }, function(heat)
-    if not heat or not vim.api.nvim_buf_is_loaded(buffer) or heat.version ~= vim.lsp.util.buf_versions[buffer] then
+    if not heat or not vim.api.nvim_buf_is_loaded(buffer) then
+      return
+    end
+    -- After an edit, a newer request is on its way.
+    if heat.version ~= vim.lsp.util.buf_versions[buffer] then
       return
     end
     vim.api.nvim_buf_clear_namespace(buffer, namespace, 0, -1)

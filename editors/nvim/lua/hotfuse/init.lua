@@ -7,12 +7,16 @@ local M = {}
 ---@field heat? boolean
 ---@field hints? boolean
 
+local DEFAULTS = { cmd = { "hotfuse", "server" }, heat = true, hints = true }
+
+--- A function that loads its module only when it is called, which keeps startup quick.
 local function lazily(module, name)
   return function(argument)
     require("hotfuse." .. module)[name](argument)
   end
 end
 
+--- A function that runs a command of the server, and ignores the result.
 local function on_server(command)
   return function()
     require("hotfuse.server").run(command, {})
@@ -24,15 +28,16 @@ local subcommands = {
   compare = lazily("loop", "compare"),
   hotspots = lazily("hotspots", "list"),
   next = lazily("hotspots", "next"),
-  onnx = lazily("tune", "onnx"),
+  onnx = lazily("onnx", "open"),
   previous = lazily("hotspots", "previous"),
   profile = lazily("profile", "pick"),
   record = lazily("loop", "record"),
   report = on_server("showReport"),
-  tune = lazily("tune", "source"),
+  tune = lazily("tune", "open"),
   verify = lazily("loop", "verify"),
 }
 
+--- Completes the name of a subcommand, and then its argument.
 local function complete(lead, line)
   local name = line:match("^%s*%S+%s+(%S+)%s")
   if name and name ~= "hotspots" then
@@ -46,15 +51,18 @@ end
 
 local function dispatch(command)
   local name, argument = command.args:match("^(%S*)%s*(.-)%s*$")
-  local run = subcommands[name] or function()
-    require("hotfuse.server").tell(("no subcommand %q; see :help :Hotfuse"):format(name), vim.log.levels.ERROR)
+  local run = subcommands[name]
+  if not run then
+    local message = ("no subcommand %q; see :help :Hotfuse"):format(name)
+    require("hotfuse.server").tell(message, vim.log.levels.ERROR)
+    return
   end
   run(argument ~= "" and argument or nil)
 end
 
 ---@param options? hotfuse.Options
 function M.setup(options)
-  options = vim.tbl_extend("keep", options or {}, { cmd = { "hotfuse", "server" }, heat = true, hints = true })
+  options = vim.tbl_extend("keep", options or {}, DEFAULTS)
   local heat = require("hotfuse.heat")
   vim.lsp.config("hotfuse", {
     cmd = options.cmd,
@@ -83,7 +91,7 @@ function M.setup(options)
   vim.api.nvim_create_user_command("Hotfuse", dispatch, { nargs = "+", complete = complete })
 end
 
---- The loaded profile, for a status line. Empty without one.
+--- The name of the loaded profile, for a status line. Without a profile, the empty string.
 function M.status()
   return require("hotfuse.profile").label
 end

@@ -1,14 +1,16 @@
--- Which profile is shown.
+-- Says which profile is shown, and lets the user choose another.
 local server = require("hotfuse.server")
 
 local M = { label = "" }
 
+--- Updates the label for status lines, and tells the user if the profile is a new one.
 function M.announce(client_id)
   local client = vim.lsp.get_client_by_id(client_id)
   server.send(client, "status", vim.empty_dict(), function(status)
-    local profile, before = server.given(status.profile), M.label
+    local profile = server.given(status.profile)
+    local old_label = M.label
     M.label = profile and ("%s (%s)"):format(profile.name, profile.description) or ""
-    if profile and M.label ~= before then
+    if profile and M.label ~= old_label then
       server.tell("using " .. M.label)
     end
   end)
@@ -18,28 +20,42 @@ local function choose(choice)
   server.send(server.client(0), "selectProfile", choice)
 end
 
+--- The menu's entries: every profile that was found, and each step of the loaded one.
+local function entries(found, loaded)
+  local all = { { label = "The newest, and its slowest rank", choice = vim.empty_dict() } }
+  for _, profile in ipairs(found) do
+    local rank = server.given(profile.rank) and (", rank %d"):format(profile.rank) or ""
+    local label = ("%s (%s%s)"):format(profile.name, os.date("%Y-%m-%d %H:%M", profile.modified), rank)
+    table.insert(all, { label = label, choice = { profile = profile.path } })
+  end
+  if loaded and #loaded.steps > 1 then
+    for _, step in ipairs(loaded.steps) do
+      local choice = { profile = loaded.path, step = step }
+      table.insert(all, { label = ("Only step %d"):format(step), choice = choice })
+    end
+  end
+  return all
+end
+
+local function show_menu(all)
+  local function label(entry)
+    return entry.label
+  end
+  vim.ui.select(all, { prompt = "Profile", format_item = label }, function(picked)
+    if picked then
+      choose(picked.choice)
+    end
+  end)
+end
+
 function M.pick(path)
   if path then
-    return choose({ profile = vim.fs.abspath(path) })
+    choose({ profile = vim.fs.abspath(path) })
+    return
   end
   server.run("profiles", {}, function(found)
     server.run("status", {}, function(status)
-      local profile = server.given(status.profile)
-      local choices = { { label = "The newest, and its slowest rank", choice = vim.empty_dict() } }
-      for _, other in ipairs(found) do
-        local rank = server.given(other.rank) and (", rank %d"):format(other.rank) or ""
-        local label = ("%s (%s%s)"):format(other.name, os.date("%Y-%m-%d %H:%M", other.modified), rank)
-        table.insert(choices, { label = label, choice = { profile = other.path } })
-      end
-      for _, step in ipairs(profile and #profile.steps > 1 and profile.steps or {}) do
-        table.insert(choices, { label = ("Only step %d"):format(step), choice = { profile = profile.path, step = step } })
-      end
-      local function label(item)
-        return item.label
-      end
-      vim.ui.select(choices, { prompt = "Profile", format_item = label }, function(picked)
-        return picked and choose(picked.choice)
-      end)
+      show_menu(entries(found, server.given(status.profile)))
     end)
   end)
 end

@@ -1,47 +1,61 @@
 -- Runs the server's commands, which docs/protocol.md describes.
 local M = {}
 
+local START_TIMEOUT_MS = 5000
+
 function M.tell(message, level)
   vim.notify("hotfuse: " .. message, level)
 end
 
---- The buffer's own client, or any, or a new one for the current folder.
-function M.client(buffer)
-  local client = vim.lsp.get_clients({ name = "hotfuse", bufnr = buffer })[1]
-    or vim.lsp.get_clients({ name = "hotfuse" })[1]
-  if client then
-    return client
-  end
+--- Starts a server for the current folder, and waits until it is ready.
+local function start()
   local config = vim.tbl_extend("force", vim.lsp.config.hotfuse, { root_dir = vim.fn.getcwd() })
-  client = vim.lsp.get_client_by_id(vim.lsp.start(config, { attach = false }) or 0)
-  return client and vim.wait(5000, function()
+  local id = vim.lsp.start(config, { attach = false })
+  local client = id and vim.lsp.get_client_by_id(id)
+  if not client then
+    return nil
+  end
+  local is_ready = vim.wait(START_TIMEOUT_MS, function()
     return client.initialized
-  end) and client or nil
+  end)
+  return is_ready and client or nil
 end
 
+--- The buffer's own client. Failing that, any of hotfuse's clients, or a new one.
+function M.client(buffer)
+  return vim.lsp.get_clients({ name = "hotfuse", bufnr = buffer })[1]
+    or vim.lsp.get_clients({ name = "hotfuse" })[1]
+    or start()
+end
+
+--- Sends a command to one client's server. An error is shown unless `on_error` deals with it.
 ---@param on_result? fun(result: any, client: vim.lsp.Client)
----@param on_error? fun(error: table): boolean true if it dealt with the error
+---@param on_error? fun(error: table): boolean true if the error has been dealt with
 function M.send(client, command, argument, on_result, on_error)
   local params = { command = "hotfuse." .. command, arguments = { argument } }
   client:request("workspace/executeCommand", params, function(error, result)
-    if error and not (on_error and on_error(error)) then
-      M.tell(error.message, vim.log.levels.ERROR)
-    elseif not error and on_result then
-      on_result(result ~= vim.NIL and result or nil, client)
+    if error then
+      if not (on_error and on_error(error)) then
+        M.tell(error.message, vim.log.levels.ERROR)
+      end
+    elseif on_result then
+      on_result(M.given(result), client)
     end
   end)
 end
 
---- For the folder of the current buffer, unless `argument` has a `uri`.
+--- Runs a command for the folder of the current buffer, unless `argument` has a `uri`.
 function M.run(command, argument, on_result, on_error)
   local client = M.client(0)
   if not client then
-    return M.tell("the server does not start; see :checkhealth hotfuse", vim.log.levels.ERROR)
+    M.tell("the server does not start; see :checkhealth hotfuse", vim.log.levels.ERROR)
+    return
   end
-  M.send(client, command, vim.tbl_extend("keep", argument, { uri = vim.uri_from_bufnr(0) }), on_result, on_error)
+  local with_uri = vim.tbl_extend("keep", argument, { uri = vim.uri_from_bufnr(0) })
+  M.send(client, command, with_uri, on_result, on_error)
 end
 
---- JSON's null is `vim.NIL` in some versions, and that counts as true.
+--- Turns JSON's null into nil. Some versions of Neovim decode null as `vim.NIL`, which is true.
 function M.given(value)
   return value ~= vim.NIL and value or nil
 end

@@ -3,35 +3,30 @@
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
-use hotfuse_engine::compare::compare_in_project;
+use hotfuse_engine::editor::{Analysis, ProfileChoice, Snapshot};
 use hotfuse_experiment::{
     Candidate, Consent, Console, LargeCopy, Outcome, RecordOptions, Redacted, Status, VerifyOptions,
 };
-use hotfuse_report::compare::ComparisonDocument;
 use hotfuse_workspace::profile::Monitor;
 use hotfuse_workspace::rules::Finding;
 use hotfuse_workspace::{
-    FileDiagnostics, Manifest, Project, Selection, absolute, cached_page, join_command,
-    split_command,
+    FileDiagnostics, Manifest, Project, Selection, absolute, join_command, split_command,
 };
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Command, MessageActionItem, MessageType};
 
-use crate::analysis::Analysis;
-use crate::folder::Snapshot;
 use crate::progress::Job;
-use crate::state::{Layer, State, blocking};
-use crate::views::{View, failure, uri_in};
+use crate::state::{State, blocking};
+use crate::to_proto::failure;
 
 pub(crate) const RECORD: &str = "hotfuse.record";
 pub(crate) const VERIFY: &str = "hotfuse.verify";
-pub(crate) const COMPARE: &str = "hotfuse.compare";
 
 type Failure = hotfuse_experiment::Error;
 
 pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
-    let snapshot = View::new(state, argument).await?.snapshot;
+    let snapshot = state.view(uri_in(argument).as_ref()).await?.snapshot;
     let project = snapshot.project.clone();
     let loaded = snapshot
         .costs
@@ -69,10 +64,10 @@ pub(crate) async fn record(state: &Arc<State>, argument: &Value) -> Result<Optio
     let folder = recorded.manifest.folder;
     // A profile that was chosen by name would stay loaded.
     if !folder.starts_with(absolute(snapshot.project.profile_path())) {
-        state.set_layer(
-            Layer::Command,
-            json!({ "profile": snapshot.project.recordings_folder() }),
-        );
+        state.select_profile(ProfileChoice {
+            profile: Some(snapshot.project.recordings_folder()),
+            ..ProfileChoice::default()
+        });
     }
     state
         .folders()
@@ -151,7 +146,7 @@ pub(crate) fn verify_command(analysis: &Analysis, finding: &Finding) -> Option<C
 
 /// One file's fixes, or with `all` those that the `tune` command lists.
 pub(crate) async fn verify(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
-    let view = View::new(state, argument).await?;
+    let view = state.view(uri_in(argument).as_ref()).await?;
     let path = uri_in(argument)
         .and_then(|uri| uri.to_file_path().ok())
         .map(|path| absolute(&path));
@@ -264,24 +259,8 @@ pub(crate) async fn verify(state: &Arc<State>, argument: &Value) -> Result<Optio
     ))
 }
 
-pub(crate) async fn compare(state: &Arc<State>, argument: &Value) -> Result<Option<Value>> {
-    let project = View::new(state, argument).await?.snapshot.project.clone();
-    let named =
-        ["before", "after"].map(|key| text(argument, key).map(|path| project.root.join(path)));
-    let job = move |console: Console<'_>| {
-        let comparison = compare_in_project(&project, named, console.monitor).map_err(|error| {
-            hotfuse_experiment::Error::new(error.to_string(), error.remedy().unwrap_or_default())
-        })?;
-        let mut answer = json!(ComparisonDocument::new(&comparison));
-        answer["htmlPath"] = json!(cached_page(
-            "hotfuse-comparison.html",
-            &hotfuse_report::compare::html(&comparison)
-        ));
-        Ok(answer)
-    };
-    run_job(state, "Comparing", "two profiles".to_owned(), job)
-        .await
-        .map(Some)
+fn uri_in(argument: &Value) -> Option<tower_lsp::lsp_types::Url> {
+    argument["uri"].as_str()?.parse().ok()
 }
 
 /// Cancelling the progress or the request ends the job's processes.

@@ -1,10 +1,35 @@
-//! One file for each request.
+//! The answers to requests and commands. Each converts between the protocol and the engine.
 
+pub(crate) mod annotations;
 pub(crate) mod code_action;
-pub(crate) mod code_lens;
-pub(crate) mod command;
+pub(crate) mod compare;
+pub(crate) mod control;
 pub(crate) mod experiment;
-pub(crate) mod hover;
-pub(crate) mod inlay_hint;
 pub(crate) mod onnx;
 pub(crate) mod views;
+pub(crate) mod writing;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tower_lsp::jsonrpc::{Error, Result};
+
+use crate::state::State;
+
+/// The commands that have no row in [`crate::protocol`].
+pub(crate) const UNTYPED: &[&str] = &[
+    experiment::RECORD,
+    experiment::VERIFY,
+    onnx::ITEMS,
+    onnx::TUNE,
+];
+
+pub(crate) async fn untyped(state: &Arc<State>, name: &str, argument: &Value) -> Result<Value> {
+    match name {
+        experiment::RECORD => Ok(experiment::record(state, argument).await?.into()),
+        experiment::VERIFY => Ok(experiment::verify(state, argument).await?.into()),
+        onnx::ITEMS => onnx::items(state, argument).await,
+        onnx::TUNE => onnx::tune(state, argument).await,
+        _ => Err(Error::invalid_params(format!("unknown command `{name}`"))),
+    }
+}

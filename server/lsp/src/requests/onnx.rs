@@ -173,7 +173,7 @@ async fn serve(
         .snapshot_for(uri.as_ref())
         .await
         .map(|snapshot| snapshot.project.clone());
-    let settings = state.editor_settings(model.parent().unwrap_or(&model));
+    let settings = state.settings().merged(model.parent().unwrap_or(&model));
     let job = Job::start(
         state,
         title,

@@ -1,102 +1,109 @@
-//! The commands that give the [views](crate::views), and the one that moves among hotspots.
+//! The commands that give what the editors' plugins display.
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{Command, Location, MessageType, Url};
+use hotfuse_engine::editor::{
+    FoundProfile, GoToHotspotArgs, Heat, Location, Purpose, Status, Survey, TuneEditArgs,
+};
+use hotfuse_report::editor::{TuneView, hotspot_trees};
+use hotfuse_report::hotspots::HotspotTrees;
+use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
+use tower_lsp::lsp_types::{MessageType, Url};
 
 use crate::progress::Job;
+use crate::protocol::{NoArgs, TuneEdit};
 use crate::state::{State, blocking, lock};
-use crate::views::hotspots::Hotspots;
-use crate::views::{View, heat, status, tune, uri_in};
+use crate::to_proto::{self, error_message, failure};
 
-const STATUS: &str = "hotfuse.status";
-const PROFILES: &str = "hotfuse.profiles";
-const HEAT: &str = "hotfuse.heat";
-const HOTSPOTS: &str = "hotfuse.hotspots";
-const GO_TO_HOTSPOT: &str = "hotfuse.goToHotspot";
-const TUNE: &str = "hotfuse.tune";
-const TUNE_EDIT: &str = "hotfuse.tuneEdit";
-pub(crate) const ALL: &[&str] = &[
-    STATUS,
-    PROFILES,
-    HEAT,
-    HOTSPOTS,
-    GO_TO_HOTSPOT,
-    TUNE,
-    TUNE_EDIT,
-];
-
-/// To the hottest expression of all, or to the one at `location`.
-pub(crate) fn go_to_hotspot(title: String, uri: &Url, location: Option<Location>) -> Command {
-    let argument =
-        json!({ "uri": uri, "range": location.map(|location| location.range), "step": 0 });
-    Command::new(title, GO_TO_HOTSPOT.to_owned(), Some(vec![argument]))
+pub(crate) async fn status(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> Result<Status> {
+    // The watcher publishes a snapshot before it says that loading is done. Reading them in the
+    // opposite order means that "done" never comes with the snapshot from before the load.
+    let folder = state.folder_for(uri.as_ref());
+    let loading = folder.map(|folder| lock(&folder.loading).clone());
+    let view = state.view(uri.as_ref()).await?;
+    Ok(view.status(loading.unwrap_or_default()))
 }
 
-/// `name` must be one of [`ALL`].
-pub(crate) async fn execute(
+pub(crate) async fn profiles(
     state: &Arc<State>,
-    name: &str,
-    argument: Value,
-) -> Result<Option<Value>> {
-    if name == HEAT {
-        let uri = uri_in(&argument).ok_or_else(|| Error::invalid_params("it needs a `uri`"))?;
-        return state
-            .with_analysis(&uri, |analysis, features| {
-                Some(heat::shades(analysis, features))
-            })
-            .await;
+    uri: Option<Url>,
+    _: NoArgs,
+) -> Result<Vec<FoundProfile>> {
+    let view = state.view(uri.as_ref()).await?;
+    blocking(move || view.profiles()).await
+}
+
+pub(crate) async fn heat(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> Result<Option<Heat>> {
+    let uri = uri.ok_or_else(|| Error::invalid_params("the command needs a `uri`"))?;
+    loop {
+        let heat = state.with_analysis(&uri, Purpose::Display, |analysis, _| Some(analysis.heat()));
+        match heat.await {
+            // The result names its version, so it can just as well be for the newer one.
+            Err(error) if error.code == ErrorCode::ContentModified => {}
+            result => return result,
+        }
     }
-    let view = View::new(state, &argument).await?;
-    Ok(Some(match name {
-        STATUS => {
-            let folder = state
-                .folders()
-                .into_iter()
-                .find(|folder| folder.root == view.snapshot.project.root);
-            status::status(
-                &view,
-                &folder
-                    .map(|folder| lock(&folder.loading).clone())
-                    .unwrap_or_default(),
-            )
+}
+
+pub(crate) async fn hotspots(
+    state: &Arc<State>,
+    uri: Option<Url>,
+    _: NoArgs,
+) -> Result<Option<HotspotTrees<Location>>> {
+    let view = state.view(uri.as_ref()).await?;
+    blocking(move || hotspot_trees(&view)).await
+}
+
+pub(crate) async fn go_to_hotspot(
+    state: &Arc<State>,
+    uri: Option<Url>,
+    arguments: GoToHotspotArgs,
+) -> Result<Option<Location>> {
+    let view = state.view(uri.as_ref()).await?;
+    let found = blocking(move || view.go_to_hotspot(uri, &arguments)).await?;
+    if let Some(Location { uri, range }) = &found {
+        state.reveal(uri.clone(), Some(to_proto::range(*range)), "the hotspot");
+    } else {
+        let message = "no expression in this project has a measured cost";
+        state.show(MessageType::INFO, message.to_owned());
+    }
+    Ok(found)
+}
+
+pub(crate) async fn tune(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> Result<TuneView> {
+    with_survey(state, uri, TuneView::new).await
+}
+
+pub(crate) async fn tune_edit(
+    state: &Arc<State>,
+    uri: Option<Url>,
+    arguments: TuneEditArgs,
+) -> Result<TuneEdit> {
+    let ticked = with_survey(state, uri, move |survey| survey.ticked_edit(&arguments.ids)).await?;
+    let ticked = ticked.map_err(|error| failure(error.to_string()))?;
+    Ok(TuneEdit {
+        edit: to_proto::workspace_edit(ticked.files, state.features()),
+        made: ticked.made,
+        overlapping: ticked.overlapping,
+    })
+}
+
+/// Checks the whole folder, with progress and a way to cancel, and gives the findings to `answer`.
+pub(super) async fn with_survey<T: Send + 'static>(
+    state: &Arc<State>,
+    uri: Option<Url>,
+    answer: impl FnOnce(&Survey<'_>) -> T + Send + 'static,
+) -> Result<T> {
+    let view = state.view(uri.as_ref()).await?;
+    let job = Job::start(state, "Checking the project", String::new());
+    let monitor = job.monitor.clone();
+    blocking(move || {
+        let survey =
+            Survey::new(&view, &monitor).map_err(|error| failure(error_message(&error)))?;
+        if monitor.is_cancelled() {
+            return Err(Error::request_cancelled());
         }
-        PROFILES => blocking(move || status::profiles(&view)).await?,
-        HOTSPOTS => {
-            json!(blocking(move || Hotspots::new(&view).map(|hotspots| hotspots.to_json())).await?)
-        }
-        GO_TO_HOTSPOT => {
-            let from = uri_in(&argument)
-                .zip(serde_json::from_value(argument["range"].clone()).ok())
-                .map(|(uri, range)| Location::new(uri, range));
-            let step = argument["step"].as_i64().unwrap_or(1);
-            let found = blocking(move || match from {
-                Some(from) if step == 0 => Some(from),
-                _ => Hotspots::new(&view)?.neighbour(from.as_ref(), step),
-            });
-            let found = found.await?;
-            match &found {
-                Some(location) => {
-                    state.reveal(location.uri.clone(), Some(location.range), "the hotspot")
-                }
-                None => state.show(
-                    MessageType::INFO,
-                    "no expression in this project has a measured cost".to_owned(),
-                ),
-            }
-            json!(found)
-        }
-        TUNE => {
-            let job = Job::start(state, "Checking the project", String::new());
-            let monitor = job.monitor.clone();
-            blocking(move || tune::checks(&view, &monitor)).await??
-        }
-        _ => {
-            let ids: Vec<String> = serde_json::from_value(argument["ids"].clone())
-                .map_err(|error| Error::invalid_params(format!("`ids`: {error}")))?;
-            blocking(move || tune::edit(&view, &ids)).await??
-        }
-    }))
+        Ok(answer(&survey))
+    })
+    .await?
 }

@@ -1,0 +1,280 @@
+//! Every check of a project, as fine or worth tuning, and the edit for the items that are ticked.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use hotfuse_attribution::{Cost, Totals};
+use hotfuse_rules::{Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_edits};
+use hotfuse_syntax::apply_edits;
+use hotfuse_workspace::{FileDiagnostics, python_files, unchecked_target};
+use itertools::Itertools;
+use serde::Deserialize;
+use similar::TextDiff;
+use ts_rs::TS;
+
+use super::{FileEdit, Location, Survey};
+
+pub struct Checklist<'a> {
+    /// What is worth tuning: the warnings first, and then by cost.
+    pub items: Vec<ChecklistItem<'a>>,
+    /// The rules that have no finding.
+    pub others: Vec<OtherCheck<'a>>,
+    /// The totals that the items' costs are a share of. `None` without a profile.
+    pub totals: Option<Totals>,
+}
+
+pub struct ChecklistItem<'a> {
+    pub rule: &'a str,
+    pub severity: Severity,
+    pub message: Message,
+    pub cost: Option<Cost>,
+    /// `None` for a finding without a source line.
+    pub place: Option<ChecklistPlace<'a>>,
+    pub fix: Option<ChecklistFix<'a>>,
+}
+
+pub struct ChecklistPlace<'a> {
+    pub file_name: &'a str,
+    pub line: u32,
+    pub location: Option<Location>,
+    pub is_installed: bool,
+    /// The finding whose fix and verdict apply here.
+    pub remedy: &'a Finding,
+}
+
+pub struct ChecklistFix<'a> {
+    /// What [`Survey::ticked_edit`] takes.
+    pub id: String,
+    pub fix: &'a Fix,
+    /// The change as a unified diff.
+    pub diff: String,
+}
+
+pub struct OtherCheck<'a> {
+    pub rule: &'a str,
+    pub summary: String,
+    /// `None` if the rule was checked, and all is fine.
+    pub why_unchecked: Option<Unchecked>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Unchecked {
+    NoProfile,
+    ProfileLacks(Missing),
+}
+
+#[derive(Deserialize, TS)]
+pub struct TuneEditArgs {
+    /// The ids of the ticked items' fixes.
+    pub ids: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct TickedEdit {
+    pub files: Vec<FileEdit>,
+    /// The ids of the fixes that the edit makes.
+    pub made: Vec<String>,
+    /// The ids of the fixes that were left out, because each overlaps an earlier one.
+    pub overlapping: Vec<String>,
+}
+
+/// Why there is no edit for the ticked items.
+#[derive(Debug, thiserror::Error)]
+pub enum TickedEditError {
+    #[error(
+        "the code or the profile has changed since the list was made, so nothing was applied; \
+         check again"
+    )]
+    Outdated,
+    /// The editor would save the edit to the link's target. Other projects may share that file, as
+    /// they do in a cache of models.
+    #[error(
+        "{} is a link to {}, which is not among the project's files, so nothing was applied; \
+         leave its items out",
+        link.display(),
+        target.display()
+    )]
+    LinkedFile { link: PathBuf, target: PathBuf },
+    #[error("{}; {}", .0, .0.remedy)]
+    Unlisted(#[from] hotfuse_workspace::Error),
+}
+
+impl<'a> Checklist<'a> {
+    pub fn new(survey: &'a Survey<'_>) -> Self {
+        let mut items = Vec::new();
+        for (file_idx, file) in survey.files.iter().enumerate() {
+            let listed = file
+                .findings
+                .iter()
+                .filter(|finding| !survey.is_folded(file, finding));
+            items.extend(listed.map(|finding| placed_item(survey, file_idx, finding)));
+        }
+        items.extend(survey.listed_run_findings().into_iter().map(unplaced_item));
+        // Warnings lead whatever their cost: a slow data loader has no kernel time, yet matters.
+        items.sort_by_key(|item| {
+            let is_warning = item.severity == Severity::Warning;
+            Reverse((
+                is_warning,
+                item.cost.map(|cost| cost.weight()),
+                item.severity,
+            ))
+        });
+
+        let mut with_findings: HashSet<_> = items.iter().map(|item| item.rule).collect();
+        with_findings.extend(survey.folded_rules());
+        let others = other_checks(survey, &with_findings);
+        let totals = survey
+            .view
+            .snapshot
+            .costs
+            .as_ref()
+            .map(|costs| costs.run().scale);
+        Self {
+            items,
+            others,
+            totals,
+        }
+    }
+}
+
+fn placed_item<'a>(
+    survey: &'a Survey<'_>,
+    file_idx: usize,
+    finding: &'a Finding,
+) -> ChecklistItem<'a> {
+    let file = &survey.files[file_idx];
+    let remedy = finding.fixed_by(&file.findings);
+    let fix = remedy.fix().map(|fix| {
+        let old = file.module.text();
+        let new = apply_edits(old, &fix.edits);
+        let diff = TextDiff::from_lines(old, &new)
+            .unified_diff()
+            .context_radius(1)
+            .to_string();
+        let id = tick_id(file, remedy, fix);
+        ChecklistFix { id, fix, diff }
+    });
+    ChecklistItem {
+        rule: &finding.rule,
+        severity: finding.severity,
+        message: finding.full_message(&file.findings),
+        cost: finding.cost,
+        place: Some(ChecklistPlace {
+            file_name: &survey.names[file_idx],
+            line: file.module.line(finding.range.start),
+            location: survey.location(file_idx, finding.range),
+            is_installed: file.is_installed,
+            remedy,
+        }),
+        fix,
+    }
+}
+
+fn unplaced_item(finding: &RunFinding) -> ChecklistItem<'_> {
+    ChecklistItem {
+        rule: finding.rule,
+        severity: finding.severity,
+        message: finding.message.clone(),
+        cost: finding.cost,
+        place: None,
+        fix: None,
+    }
+}
+
+/// The rules that apply to this project and have no finding.
+fn other_checks<'a>(survey: &'a Survey<'_>, with_findings: &HashSet<&str>) -> Vec<OtherCheck<'a>> {
+    let snapshot = &survey.view.snapshot;
+    let rules = &snapshot.checker.rules;
+    let device = snapshot.costs.as_ref().map(|costs| costs.run().device);
+    let skipped = survey.skipped_rules();
+
+    let mut others = Vec::new();
+    for id in rules.ids().filter(|id| !with_findings.contains(id)) {
+        let lacking = skipped.iter().find(|(_, ids)| ids.contains(&id));
+        let mut why_unchecked = lacking.map(|&(missing, _)| Unchecked::ProfileLacks(missing));
+        // A user's own rule is not in the registry, and always applies.
+        if let Some(rule) = Rule::with_id(id) {
+            let applies = rules.reports(rule, snapshot.checker.platform.target)
+                && device.is_none_or(|device| rule.suits(device));
+            if !applies {
+                continue;
+            }
+            if device.is_none() && rule.needs_profile() {
+                why_unchecked = Some(Unchecked::NoProfile);
+            }
+        }
+        if let Some((summary, _)) = rules.documentation(id) {
+            others.push(OtherCheck {
+                rule: id,
+                summary: summary.to_string(),
+                why_unchecked,
+            });
+        }
+    }
+    others
+}
+
+/// Names one fix at one place in one text. Any change of the file or of the edits changes the id,
+/// so only a change that the user has seen is ever made.
+fn tick_id(file: &FileDiagnostics, finding: &Finding, fix: &Fix) -> String {
+    let mut hasher = DefaultHasher::new();
+    (&file.path, file.module.text(), &fix.id, finding.range.start).hash(&mut hasher);
+    for edit in &fix.edits {
+        (edit.range.start, edit.range.end, &edit.text).hash(&mut hasher);
+    }
+    format!("{:016x}", hasher.finish())
+}
+
+impl Survey<'_> {
+    /// One edit for the fixes with these ids. A fix that overlaps an earlier one is left out.
+    pub fn ticked_edit(&self, ids: &[String]) -> Result<TickedEdit, TickedEditError> {
+        let ids = ids.iter().unique().collect_vec();
+        let mut edit = TickedEdit::default();
+        let mut edited_files = Vec::new();
+        for file in self.files.iter().filter(|file| !file.is_installed) {
+            let by_id: HashMap<_, _> = file
+                .findings
+                .iter()
+                .filter_map(|finding| Some((tick_id(file, finding, finding.fix()?), finding)))
+                .collect();
+            let mut chosen = Vec::new();
+            for &id in &ids {
+                let Some(&finding) = by_id.get(id) else {
+                    continue;
+                };
+                let (_, n_compatible) = compatible_edits(chosen.iter().copied().chain([finding]));
+                if n_compatible > chosen.len() {
+                    chosen.push(finding);
+                    edit.made.push(id.clone());
+                } else {
+                    edit.overlapping.push(id.clone());
+                }
+            }
+            if !chosen.is_empty() {
+                let (edits, _) = compatible_edits(chosen);
+                edit.files
+                    .extend(self.view.file_edit(&file.path, &file.module, &edits));
+                edited_files.push(file);
+            }
+        }
+        self.refuse_linked_files(&edited_files)?;
+        if edit.made.len() + edit.overlapping.len() < ids.len() {
+            return Err(TickedEditError::Outdated);
+        }
+        Ok(edit)
+    }
+
+    fn refuse_linked_files(&self, files: &[&FileDiagnostics]) -> Result<(), TickedEditError> {
+        let project = &self.view.snapshot.project;
+        for link in python_files(project, std::slice::from_ref(&project.root))? {
+            if let Some(target) = unchecked_target(&link, &[])
+                && files.iter().any(|file| file.path == target)
+            {
+                return Err(TickedEditError::LinkedFile { link, target });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! The settings that come from the editor. They take precedence over the settings file.
+
+use std::path::{Path, PathBuf};
+
+use hotfuse_workspace::Settings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use ts_rs::TS;
+
+/// The editor's settings, as it sent them. Each folder resolves their paths against its own root.
+#[derive(Clone, Default)]
+pub struct EditorSettings {
+    choice: ProfileChoice,
+    configuration: Value,
+    initialization: Value,
+}
+
+/// The ways in which an editor sends settings.
+#[derive(Clone, Copy)]
+pub enum Layer {
+    /// Sent at any time. These settings override those of `Initialization`.
+    Configuration,
+    /// Sent once, at the start.
+    Initialization,
+}
+
+/// The profile that the user picked. It overrides every setting; an empty choice undoes that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
+#[ts(optional_fields)]
+pub struct ProfileChoice {
+    pub profile: Option<PathBuf>,
+    pub rank: Option<u32>,
+    pub step: Option<u64>,
+}
+
+impl EditorSettings {
+    /// `settings` is a table with the keys of the settings file.
+    pub fn set(&mut self, layer: Layer, settings: Value) {
+        match layer {
+            Layer::Configuration => self.configuration = settings,
+            Layer::Initialization => self.initialization = settings,
+        }
+    }
+
+    pub fn choose(&mut self, choice: ProfileChoice) {
+        self.choice = choice;
+    }
+
+    /// All the layers as one. A layer with a mistake in it contributes only a warning.
+    pub fn merged(&self, root: &Path) -> Settings {
+        // The choice is read like any other layer, so that its path is resolved in the same way.
+        let choice = serde_json::to_value(&self.choice).unwrap_or_default();
+        let mut merged = Settings::default();
+        for layer in [&choice, &self.configuration, &self.initialization] {
+            let settings = Settings::from_json(layer, root).unwrap_or_else(|error| {
+                only_warning(format!("the editor's settings were ignored: {error}"))
+            });
+            merged = merged.or(settings);
+        }
+        merged
+    }
+
+    /// The editor's settings, and those of the folder's settings file where the editor is silent.
+    pub(super) fn with_file(&self, root: &Path) -> Settings {
+        let from_file = match Settings::find(root) {
+            Ok(Some((_, settings))) => settings,
+            Ok(None) => Settings::default(),
+            Err(error) => only_warning(format!("{error}; the file was ignored")),
+        };
+        self.merged(root).or(from_file)
+    }
+}
+
+fn only_warning(warning: String) -> Settings {
+    Settings {
+        warnings: vec![warning],
+        ..Settings::default()
+    }
+}

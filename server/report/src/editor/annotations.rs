@@ -1,0 +1,72 @@
+//! The short texts in the editor: inlay hints, code lenses and the titles of quick fixes.
+
+use hotfuse_attribution::{Cost, Freshness, Totals};
+use hotfuse_engine::editor::{FixAction, HotFunction, LineCost, LineScope, QuickFix};
+use hotfuse_rules::{Applicability, PATCH_MODULE};
+
+/// The text at the end of a hot line. `Σ` marks a cost that includes what the code calls.
+pub fn hint_label(line: &LineCost) -> String {
+    let figure = figure(line.totals, &line.cost);
+    match line.scope {
+        LineScope::Line => figure,
+        LineScope::Function(Freshness::Stale) => format!("Σ {figure} (stale)"),
+        LineScope::LineAndCallees | LineScope::Function(_) => format!("Σ {figure}"),
+    }
+}
+
+pub fn hint_tooltip(line: &LineCost) -> String {
+    let scope = match line.scope {
+        LineScope::Line => "This line",
+        LineScope::LineAndCallees => "This line and what it calls",
+        LineScope::Function(_) => "This function and what it calls",
+    };
+    format!("{scope}: {}", line.totals.describe(&line.cost))
+}
+
+/// Compute time and its share. Copies and an idle device are named where they outweigh the kernels.
+fn figure(totals: Totals, cost: &Cost) -> String {
+    let mut figure = format!(
+        "{} · {}",
+        totals.per_step(cost.compute()),
+        totals.percent(cost)
+    );
+    for (name, time) in [("copying", cost.copy), ("idle", cost.idle)] {
+        if time > cost.compute() {
+            figure += &format!(" + {} {name}", totals.per_step(time));
+        }
+    }
+    figure
+}
+
+/// Such as `7.45 ms per step · 7.5% · 1 fix`.
+pub fn lens_title(function: &HotFunction) -> String {
+    let totals = function.totals;
+    let time = totals.per_step(function.cost.compute());
+    let percent = totals.percent(&function.cost);
+    let remark = match function.freshness {
+        Freshness::Current => "",
+        Freshness::Edited => " before your edit",
+        Freshness::Stale => " (stale)",
+    };
+    let fixes = match function.n_fixes {
+        0 => String::new(),
+        1 => " · 1 fix".to_owned(),
+        n_fixes => format!(" · {n_fixes} fixes"),
+    };
+    format!("{time} {} · {percent}{remark}{fixes}", totals.period())
+}
+
+/// What the fix does, where it is made if that is not obvious, and its risk.
+pub fn quick_fix_title(fix: &QuickFix) -> String {
+    let place = match fix.action {
+        FixAction::Edit(_) => String::new(),
+        FixAction::EditInstalled(_) => ", in the installed file, until its next upgrade".to_owned(),
+        FixAction::WritePatch(_) => format!(", in {PATCH_MODULE}.py"),
+    };
+    let risk = match fix.applicability {
+        Applicability::Safe => "",
+        Applicability::Unsafe => " (unsafe: see what to check)",
+        Applicability::ChangesResults => " (changes results)",
+    };
+    format!("{}{place}{risk}", fix.title)
+}
