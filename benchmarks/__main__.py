@@ -6,17 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import editor, profiles
-from benchmarks.measure import HOTFUSE, ROOT, RUFF, TRANSFORMERS, Row, best_of, run
+from benchmarks import editor, profiles, source
+from benchmarks.measure import ROOT, Row
 
 PARTS = ["profiles", "peers", "growth", "source", "typing"]
 EXAMPLE = (ROOT / "examples" / "llama" / "profile" / "trace.json.gz", 100)
-
-
-def source_rows(scratch: Path) -> Iterator[Row]:
-    ruff = best_of(lambda: run([RUFF, "check", "--no-cache", "--isolated", TRANSFORMERS], scratch))
-    ours = best_of(lambda: run([HOTFUSE, "check", TRANSFORMERS], scratch))
-    yield Row.cost("`check` on transformers", ours.seconds, "`ruff check --no-cache`", ruff.seconds)
 
 
 def main() -> None:
@@ -36,7 +30,7 @@ def main() -> None:
         for profile, times in inputs:
             yield from profiles.rows(profile, times, arguments.only, scratch)
         if "source" in arguments.only:
-            yield from source_rows(scratch)
+            yield from source.rows(scratch)
         if "typing" in arguments.only:
             yield from editor.rows(*inputs[-1], scratch)
 

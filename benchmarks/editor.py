@@ -1,5 +1,6 @@
 """From a keystroke to its diagnostics, and answers during a load."""
 
+import ast
 import json
 import os
 import shutil
@@ -82,13 +83,17 @@ class Client:
         self.wait(lambda message: message.get("params", {}).get("version") == self.version)
         return time.perf_counter() - began
 
-    def keystrokes(self) -> Iterator[float]:
+    def keystrokes(self) -> dict[bool, float]:
+        """The median seconds to diagnostics, by whether the line parses after the keystroke."""
         line = line_of(TYPED_ABOVE)
+        seconds: dict[bool, list[float]] = {True: [], False: []}
         for _ in range(N_ROUNDS):
             self.edit((line, 0), (line, 0), "\n")
             for column, character in enumerate(TYPED):
-                yield self.edit((line, column), (line, column), character)
+                taken = self.edit((line, column), (line, column), character)
+                seconds[parses(TYPED[: column + 1])].append(taken)
             self.edit((line, 0), (line + 1, 0), "")
+        return {kind: statistics.median(values) for kind, values in seconds.items()}
 
     def hover_and_fixes(self) -> float:
         at, document = position(line_of("torch.rsqrt("), 44), {"uri": self.uri}
@@ -108,6 +113,14 @@ def position(line: int, character: int) -> Message:
     return {"line": line, "character": character}
 
 
+def parses(line: str) -> bool:
+    try:
+        ast.parse(line.strip())
+    except SyntaxError:
+        return False
+    return True
+
+
 def line_of(text: str) -> int:
     return next(at for at, line in enumerate(MODEL.read_text().splitlines()) if text in line)
 
@@ -119,14 +132,14 @@ def rows(short: Path, times: int, scratch: Path) -> Iterator[Row]:
     subprocess.run([sys.executable, "-c", RECORD], cwd=folder, check=True, capture_output=True)
 
     ruff = Client(RUFF, folder)
-    theirs = statistics.median(ruff.keystrokes())
+    theirs = ruff.keystrokes()
     ruff.close()
     ours = Client(HOTFUSE, folder)
     while not (small := ours.profile()):
         time.sleep(0.1)
-    yield Row.cost(
-        "keystroke to diagnostics, median", statistics.median(ours.keystrokes()), "`ruff server`", theirs
-    )
+    for is_valid, seconds in ours.keystrokes().items():
+        work = f"keystroke to diagnostics, on a line that {'parses' if is_valid else 'does not parse'}"
+        yield Row.cost(work, seconds, "`ruff server`", theirs[is_valid])
 
     with repeated(short, times, scratch) as large:
         began, answers = time.perf_counter(), []

@@ -27,6 +27,7 @@ mod matching;
 mod project_model;
 mod real_profiles;
 mod reports;
+mod results;
 mod server;
 mod server_cancelling;
 mod server_profiles;

@@ -1,6 +1,7 @@
 //! The commands that only read a project, or fix its source. Each passes its arguments to the
 //! engine, and prints the report that the user asked for.
 
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use hotfuse_engine::check::Mode;
@@ -23,7 +24,12 @@ use crate::terminal::Terminal;
 
 pub(crate) fn check(args: &CheckArgs) -> Result<Exit, Failure> {
     let files = ProjectFiles::open(&args.inputs.paths, args.settings(), &Terminal)?;
-    let results = hotfuse_engine::check::check(&files, args.mode(), &Terminal)?;
+    // The process ends next, and freeing the syntax trees of a large project would take a second.
+    let results = ManuallyDrop::new(hotfuse_engine::check::check(
+        &files,
+        args.mode(),
+        &Terminal,
+    )?);
     for error in &results.errors {
         eprint_error(error);
     }

@@ -96,13 +96,12 @@ impl Project {
                 .flatten()
                 .map(|job| job.stored?.result.unpack());
             if let Some(results) = results.collect::<Option<Vec<T>>>() {
-                tracing::debug!(n_reused = results.len(), n_checked = 0, "results");
+                tracing::info!(n_reused = results.len(), n_checked = 0, "results");
                 return with_sources(jobs, results);
             }
         }
 
         settings.model.refresh(self, None, &OpenModules::new());
-        let _span = tracing::debug_span!("files").entered();
         // Files differ a thousandfold in size, so each is a job of its own.
         let jobs = jobs.into_par_iter().with_max_len(1);
         let finish = |job: Job<'_>| job.finish(settings, entry.is_some(), &check);
@@ -113,7 +112,7 @@ impl Project {
             files: HashMap::new(),
         };
         let n_checked = done.iter().flatten().filter(|done| done.is_new).count();
-        tracing::debug!(n_reused = done.len() - n_checked, n_checked, "results");
+        tracing::info!(n_reused = done.len() - n_checked, n_checked, "results");
         let mut keep = |done: Done<T>| {
             if let Some(stored) = done.stored {
                 fresh.files.insert(done.source.path.clone(), stored);
@@ -132,7 +131,7 @@ impl Project {
             return None;
         }
         Entry::new(
-            ("results", &self.root, &self.checked_paths),
+            ("results", &self.root, &self.checked_paths, &paths[0]),
             (settings.platform, &settings.rules, &self.settings.exclude),
         )
     }

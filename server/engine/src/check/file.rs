@@ -1,13 +1,12 @@
 //! Runs the rules on one file.
 
-use std::path::Path;
-
 use hotfuse_rules::Finding;
 use hotfuse_syntax::Module;
-use hotfuse_workspace::{CheckSettings, FileProfile};
+use hotfuse_workspace::FileChecker;
 use serde::{Deserialize, Serialize};
 
 /// All that checking a file yields. A report needs only this and the file's text.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct FileResults {
     pub(super) findings: Vec<Finding>,
     pub(super) obstacle: Option<Obstacle>,
@@ -22,15 +21,9 @@ pub enum Obstacle {
     OversizedFunction { line: u32, name: String },
 }
 
-/// `path` must be absolute.
-pub(super) fn check_file(
-    path: &Path,
-    text: &str,
-    settings: &CheckSettings,
-    profile: Option<&FileProfile>,
-) -> FileResults {
-    let module = Module::parse(text.to_owned());
-    let findings = settings.file(Some(path), profile).check(&module);
+pub(super) fn check_file(checker: &FileChecker<'_>, text: &str) -> FileResults {
+    let module = checker.parse(text);
+    let findings = checker.check(&module);
     FileResults {
         obstacle: obstacle(&module, &findings),
         findings,

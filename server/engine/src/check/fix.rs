@@ -22,7 +22,7 @@ pub(super) struct FileFixer<'a> {
 
 impl FileFixer<'_> {
     pub(super) fn fix(mut self, file: &mut CheckedFile, mode: Mode) -> Result<(), Error> {
-        let module = Module::parse(self.source.text.clone());
+        let module = self.checker.parse(&self.source.text);
         if mode == Mode::Patch && self.checker.is_installed() {
             return self.write_patches(&module, file);
         }

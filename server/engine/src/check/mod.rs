@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 
 use hotfuse_rules::{Finding, Missing, RunFinding};
 use hotfuse_syntax::Text;
-use hotfuse_workspace::{CheckSettings, Source, absolute, unchecked_target};
+use hotfuse_workspace::{
+    CheckSettings, FileChecker, OpenModules, Project, SharedModel, Source, absolute,
+    unchecked_target,
+};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tracing::info_span;
@@ -78,9 +81,14 @@ pub fn check(
     let project = &project_files.project;
     let profile = project_files.load_profile_if_any(observer)?;
     let run = profile.as_ref().map(|profile| &profile.run);
-    let settings = info_span!("model").in_scope(|| project.checker(run));
+    let settings = project.checker_with(run, SharedModel::before_check());
     let followed = profile.iter().flat_map(|profile| &profile.followed);
-    let paths = project_files.files.iter().chain(followed).collect_vec();
+    let paths = project_files
+        .files
+        .iter()
+        .chain(followed)
+        .cloned()
+        .collect_vec();
 
     let job = CheckJob {
         named: &project_files.named,
@@ -90,7 +98,14 @@ pub fn check(
     };
     let mut files = Vec::new();
     let mut errors = Vec::new();
-    for FileOutcome { notices, result } in job.run(&paths) {
+    // Fixes are always worked out afresh, and costs change with every new profile.
+    let outcomes = if mode == Mode::Report && profile.is_none() {
+        job.run_with_cache(project, &paths)
+    } else {
+        settings.model.refresh(project, run, &OpenModules::new());
+        job.run(&paths)
+    };
+    for FileOutcome { notices, result } in outcomes {
         for notice in notices {
             observer.notice(notice);
         }
@@ -192,18 +207,37 @@ struct FileOutcome {
     result: Result<Option<CheckedFile>, hotfuse_workspace::Error>,
 }
 
+impl FileOutcome {
+    fn of(
+        work: impl FnOnce(&mut Vec<Notice>) -> Result<Option<CheckedFile>, hotfuse_workspace::Error>,
+    ) -> Self {
+        let mut notices = Vec::new();
+        let result = work(&mut notices);
+        Self { notices, result }
+    }
+}
+
 impl CheckJob<'_> {
-    fn run(&self, paths: &[&PathBuf]) -> Vec<FileOutcome> {
+    fn run(&self, paths: &[PathBuf]) -> Vec<FileOutcome> {
         let _span = info_span!("check", files = paths.len()).entered();
         // Files differ a thousandfold in size, so each one is a task of its own.
         let tasks = paths.par_iter().with_max_len(1);
         tasks
-            .map(|path| {
-                let mut notices = Vec::new();
-                let result = self.check_and_fix(path, &mut notices);
-                FileOutcome { notices, result }
-            })
+            .map(|path| FileOutcome::of(|notices| self.check_and_fix(path, notices)))
             .collect()
+    }
+
+    fn run_with_cache(&self, project: &Project, paths: &[PathBuf]) -> Vec<FileOutcome> {
+        let _span = info_span!("check", files = paths.len()).entered();
+        let check = |checker: &FileChecker<'_>, source: &Source| self.check(checker, source);
+        let checked = project.check_with_cache(self.settings, paths, check);
+        let outcome = |checked: Result<(Source, FileResults), _>| {
+            FileOutcome::of(|notices| {
+                let (source, results) = checked?;
+                Ok(self.checked_file(&source, results, notices))
+            })
+        };
+        checked.into_par_iter().map(outcome).collect()
     }
 
     fn check_and_fix(
@@ -212,23 +246,48 @@ impl CheckJob<'_> {
         notices: &mut Vec<Notice>,
     ) -> Result<Option<CheckedFile>, hotfuse_workspace::Error> {
         let source = Source::read(path)?;
-        if !self.is_worth_parsing(&source) {
-            return Ok(None);
-        }
-        let name = path.display().to_string();
         let absolute_path = absolute(path);
         let file_profile = self
             .profile
             .map(|profile| profile.placed.measured(&profile.run, &absolute_path));
-        let FileResults {
+        let checker = self
+            .settings
+            .file(Some(&absolute_path), file_profile.as_ref());
+        let results = self.check(&checker, &source);
+        let Some(mut file) = self.checked_file(&source, results, notices) else {
+            return Ok(None);
+        };
+        if self.mode != Mode::Report {
+            let fixer = FileFixer {
+                source: &source,
+                checker,
+                link_target: unchecked_target(path, self.named),
+                notices,
+            };
+            fixer.fix(&mut file, self.mode)?;
+        }
+        Ok(Some(file))
+    }
+
+    fn check(&self, checker: &FileChecker<'_>, source: &Source) -> FileResults {
+        if self.is_worth_parsing(source) {
+            check_file(checker, &source.text)
+        } else {
+            FileResults::default()
+        }
+    }
+
+    /// `None` for a file without findings.
+    fn checked_file(
+        &self,
+        source: &Source,
+        FileResults {
             mut findings,
             obstacle,
-        } = check_file(
-            &absolute_path,
-            &source.text,
-            self.settings,
-            file_profile.as_ref(),
-        );
+        }: FileResults,
+        notices: &mut Vec<Notice>,
+    ) -> Option<CheckedFile> {
+        let name = source.path.display().to_string();
         if let Some(obstacle) = obstacle {
             notices.push(Notice::Obstacle {
                 file: name.clone(),
@@ -242,33 +301,18 @@ impl CheckJob<'_> {
             keep_what_ran(&mut findings);
         }
         if findings.is_empty() {
-            return Ok(None);
+            return None;
         }
-
-        let link_target = unchecked_target(path, self.named);
-        let mut file = CheckedFile {
+        Some(CheckedFile {
             name,
             text: Text::new(source.text.clone()),
             findings,
             diff: String::new(),
             is_followed,
             n_fixes: 0,
-            is_linked_out: link_target.is_some(),
+            is_linked_out: unchecked_target(&source.path, self.named).is_some(),
             patched_package: None,
-        };
-        if self.mode != Mode::Report {
-            let checker = self
-                .settings
-                .file(Some(&absolute_path), file_profile.as_ref());
-            let fixer = FileFixer {
-                source: &source,
-                checker,
-                link_target,
-                notices,
-            };
-            fixer.fix(&mut file, self.mode)?;
-        }
-        Ok(Some(file))
+        })
     }
 
     /// Parsing takes most of a check's time, so a file in which no rule can match is skipped. A

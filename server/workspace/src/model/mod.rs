@@ -144,6 +144,7 @@ impl SharedModel {
     }
 
     fn update(&self, project: &Project, listed: Vec<Listed>, open: &OpenModules) -> bool {
+        let _span = tracing::info_span!("model", files = listed.len()).entered();
         let mut known = self.lock_known();
         let fresh = self.read_all(project, &listed, open, &known.files);
 
@@ -220,7 +221,7 @@ impl SharedModel {
             || old.files().len() != files.len()
             || !old.files().iter().zip(&files).all(is_same);
         let model = if has_changed {
-            let _span = tracing::debug_span!("link").entered();
+            let _span = tracing::info_span!("link").entered();
             Arc::new(ProjectModel::new(&project.root, files, extent))
         } else {
             old
