@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::timeline::Timeline;
-use crate::support::{Project, list, text};
+use crate::support::trace::trace;
+use crate::support::{Project, list, number, text};
 
 const OPERATORS: [(&str, f64); 3] = [
     ("aten::softmax", 2000.0),
@@ -301,4 +302,27 @@ fn the_same_rank_is_compared_whichever_is_slowest() {
         ]
     };
     assert_eq!([ranks(""), ranks(" --rank 1")], [[0, 0], [1, 1]]);
+}
+
+#[test]
+fn the_largest_changes_are_twelve_with_regressions_first() {
+    // Of 20 operators, the even ones are new and the odd ones are gone. A higher number costs more.
+    let calls = |parity: u32| {
+        let numbers = (1..=20).filter(|number| number % 2 == parity);
+        let lines = numbers.map(|number| format!("op aten::op{number}; kernel {number}\n"));
+        trace(&lines.collect::<String>())
+    };
+    let project = Project::new()
+        .with("before/trace.json", calls(1))
+        .with("after/trace.json", calls(0));
+    let report = project.json("compare before after");
+    let largest = list(&report["largest"]["operators"]);
+    let changes: Vec<_> = largest
+        .iter()
+        .map(|row| number(&row["change_us_per_step"]) as i32)
+        .collect();
+    assert_eq!(
+        changes,
+        [20, 18, 16, 14, 12, 10, -9, -11, -13, -15, -17, -19]
+    );
 }

@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 
 use crate::support::trace::{trace, trace_of_rank};
-use crate::support::{Project, assert_nothing_is_lost};
+use crate::support::{Project, assert_nothing_is_lost, hotfuse, output};
 
 #[test]
 fn the_example_shows_its_hotspots_and_its_fix() {
@@ -86,4 +86,65 @@ fn names_cannot_steer_the_terminal() {
         output.stdout.contains("[2Jmm") && !output.stdout.contains('\u{1b}'),
         "{output:?}"
     );
+}
+
+#[test]
+fn copies_count_in_the_ranking_of_functions_in_every_format() {
+    let source = "def compute(x):\n    return x.exp()\ndef fetch(x):\n    return x.cpu()\n";
+    let tree = "frame m.py(1): compute\n  op aten::exp; kernel 50\n\
+                frame m.py(3): fetch\n  op aten::to; copy 5000";
+    let project = Project::new()
+        .with("m.py", source)
+        .with("p/trace.json", trace(tree));
+
+    let report = project.json("hotspots --profile p");
+    assert_eq!(report["functions"][0]["function"], "fetch");
+
+    let text = project.run("hotspots --profile p").stdout;
+    let (_, table) = text
+        .split_once("Functions, with all that they call\n")
+        .unwrap();
+    let lines: Vec<_> = table.lines().collect();
+    assert!(
+        lines[0].contains("copy") && lines[1].ends_with("fetch"),
+        "{table}"
+    );
+
+    let page = project.run("hotspots --profile p --format html").stdout;
+    let (_, listings) = page.split_once("listings").unwrap();
+    assert!(listings.find("fetch").unwrap() < listings.find("compute").unwrap());
+}
+
+#[test]
+fn the_log_times_each_phase_but_only_if_a_level_is_named() {
+    let project = Project::example();
+    let run_with_log = |level: &str| {
+        let mut command = hotfuse(&project.root);
+        command.args(["hotspots", "--profile", "profile"]);
+        output(
+            command
+                .env("HOTFUSE_LOG", level)
+                .env("HOTFUSE_INDEX_MB", "0"),
+        )
+    };
+    let silent = run_with_log("");
+    assert_eq!(silent.stderr, "");
+
+    let logged = run_with_log("info");
+    assert_eq!(logged.stdout, silent.stdout);
+    for phase in [
+        "choose profile",
+        "load",
+        "place",
+        "model",
+        "check",
+        "report",
+    ] {
+        let is_timed = |line: &str| line.contains(phase) && line.contains("time.busy");
+        assert!(logged.stderr.lines().any(is_timed), "{phase}: {logged:?}");
+    }
+
+    let mistyped = run_with_log("loud");
+    assert_eq!((mistyped.code, mistyped.stderr.lines().count()), (0, 1));
+    assert!(mistyped.stderr.contains("HOTFUSE_LOG must be"));
 }

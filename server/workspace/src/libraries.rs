@@ -16,8 +16,9 @@ const MIN_LIBRARY_HEAT: f64 = 0.01;
 
 /// A hot file outside the checked paths.
 pub struct HotLibrary<'a> {
+    /// The path as the profile has it.
     pub recorded: &'a str,
-    /// Its path in the project's environment.
+    /// The file's path in the project's environment, if it is installed there.
     pub installed: Option<PathBuf>,
     pub cost: Cost,
 }
@@ -25,14 +26,14 @@ pub struct HotLibrary<'a> {
 /// Finds the installed files that a run's paths stand for.
 pub(crate) struct InstalledFiles<'a> {
     project: &'a Project,
-    /// That of the Python which made the recording, unless the settings name one.
+    /// The environment of the Python that made the recording, unless the settings name another.
     recorded_in: Option<Environment>,
 }
 
 impl Project {
     /// The installed files whose own code called operators in `run`, the most expensive first.
     ///
-    /// `own` are the checked files. A recorded path that one of those could stand for is left to it.
+    /// `own` are the checked files. A recorded path that could be one of those is not looked up.
     pub fn libraries_that_ran(&self, run: &RunSummary, own: &[PathBuf]) -> Vec<PathBuf> {
         let installed = InstalledFiles::new(self, run);
         let is_own = |recorded: &str| {
@@ -50,7 +51,7 @@ impl Project {
             .collect()
     }
 
-    /// The most expensive first.
+    /// The unchecked files that have a noticeable cost, the most expensive first.
     pub fn hot_libraries<'a>(&self, run: &RunSummary, placed: &'a Placed) -> Vec<HotLibrary<'a>> {
         let installed = InstalledFiles::new(self, run);
         let hot = placed
@@ -69,35 +70,35 @@ impl Project {
 
 impl<'a> InstalledFiles<'a> {
     pub(crate) fn new(project: &'a Project, run: &RunSummary) -> Self {
-        let manifest = run
+        let is_local = run
             .manifest
             .as_ref()
-            .filter(|manifest| manifest.remote.is_none());
-        let python = manifest
-            .and_then(|manifest| manifest.process(run.rank))
-            .map(|process| &process.python);
-        let python =
-            python.filter(|python| project.settings.environment.is_none() && python.is_file());
+            .is_some_and(|manifest| manifest.remote.is_none());
+        let python = run
+            .process()
+            .map(|process| &process.python)
+            .filter(|python| {
+                is_local && project.settings.environment.is_none() && python.is_file()
+            });
         Self {
             project,
             recorded_in: python.map(|python| Environment::find(Some(python), &project.root)),
         }
     }
 
-    /// An absolute path.
+    /// The absolute path of the installed file that a `recorded` path stands for.
     pub(crate) fn find(&self, recorded: &str) -> Option<PathBuf> {
-        let as_recorded = Some(Path::new(recorded)).filter(|path| {
-            path.is_absolute() && path.is_file() && installed_package(path).is_some()
-        });
+        let path = Path::new(recorded);
+        if path.is_absolute() && path.is_file() && installed_package(path).is_some() {
+            return Some(absolute(path));
+        }
         let mut environments = self.recorded_in.iter().chain([&self.project.environment]);
-        let found = as_recorded
-            .map(Path::to_owned)
-            .or_else(|| environments.find_map(|environment| environment.installed_file(recorded)));
-        found.map(|path| absolute(&path))
+        let found = environments.find_map(|environment| environment.installed_file(recorded))?;
+        Some(absolute(&found))
     }
 }
 
-/// `transformers/activations.py`, for a path in a folder of packages.
+/// The path of an installed file from its package onwards, such as `transformers/activations.py`.
 pub fn path_in_packages(path: &Path) -> Option<&Path> {
     path.strip_prefix(installed_package(path)?.parent()?).ok()
 }

@@ -1,4 +1,5 @@
-//! Refuses a named file that is not Python. Much else parses as Python, has no findings, and would pass as clean.
+//! Refuses a named file that is not Python. Many other formats parse as Python, have no findings,
+//! and would be reported as clean.
 
 use std::path::Path;
 
@@ -34,12 +35,14 @@ pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
     }
 }
 
-/// Whether a file with another name than `*.py` shows by its content that it is Python.
+/// Whether the content of a file without a Python extension shows that the file is Python.
 fn is_python_script(path: &Path) -> Result<bool, Error> {
     // Reading a pipe here would leave nothing to check.
     if !path.is_file() {
         return Ok(false);
     }
+    // A file that cannot be opened gets an error that says so. One that cannot be decoded is not
+    // Python.
     std::fs::File::open(path).map_err(|error| Error::reading(path, &error))?;
     let Ok(source) = Source::read(path) else {
         return Ok(false);

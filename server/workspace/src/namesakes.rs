@@ -1,5 +1,5 @@
-//! Tells the file that ran from another of its name. torch cuts a script's folder off the paths that it records,
-//! so `baseline/model.py` and `tuned/model.py` both appear as `model.py`.
+//! Tells the file that ran from another file with the same name. torch cuts a script's folder off
+//! the paths that it records, so `baseline/model.py` and `tuned/model.py` both appear as `model.py`.
 
 use std::path::{Path, PathBuf};
 
@@ -10,11 +10,11 @@ use crate::environment::installed_package;
 use crate::run::RunSummary;
 use crate::walk::absolute;
 
-/// How far above a profile the folder of its script may be.
+/// How many folders above a profile are searched for the script that made the profile.
 const MAX_LEVELS_UP: usize = 5;
 
 impl RunSummary {
-    /// Whether the profile's one file of this name is known to be another than that at `path`.
+    /// Whether the profile has one file with the name of `path`, and that is known to be another file.
     pub(crate) fn ran_namesake_of(&self, path: &Path) -> bool {
         let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
             return false;
@@ -27,25 +27,30 @@ impl RunSummary {
         if self.saved_texts.contains_key(&path) || installed_package(&path).is_some() {
             return false;
         }
-        let mut saved = self.saved_texts.keys();
-        saved.any(|saved| saved.ends_with(name) && saved.is_file())
-            || self.lies_with_sibling_of(&path, recorded)
+        let saved_another = self
+            .saved_texts
+            .keys()
+            .any(|saved| saved.ends_with(name) && saved.is_file());
+        saved_another || self.lies_with_sibling_of(&path, recorded)
     }
 
-    /// Whether the profile lies in a folder that has the `recorded` file, and `path` in a folder beside that.
+    /// Whether the profile lies in one folder that has the `recorded` file, such as `baseline`, and
+    /// `path` is that file in a sibling folder, such as `tuned`.
     fn lies_with_sibling_of(&self, path: &Path, recorded: &str) -> bool {
         let relative: PathBuf = path_components(recorded).into_iter().collect();
         if Path::new(recorded).is_absolute() || !path.ends_with(&relative) {
             return false;
         }
         let profile = absolute(&self.path);
-        let home = profile
-            .ancestors()
-            .take(MAX_LEVELS_UP)
-            .find(|folder| folder.join(&relative).is_file());
-        let own = path.ancestors().nth(relative.iter().count());
-        home.zip(own).is_some_and(|(home, own)| {
-            home.parent() == own.parent() && absolute(&home.join(&relative)) != path
-        })
+        let mut above_profile = profile.ancestors().take(MAX_LEVELS_UP);
+        let Some(profile_folder) = above_profile.find(|folder| folder.join(&relative).is_file())
+        else {
+            return false;
+        };
+        let Some(own_folder) = path.ancestors().nth(relative.iter().count()) else {
+            return false;
+        };
+        profile_folder.parent() == own_folder.parent()
+            && absolute(&profile_folder.join(&relative)) != path
     }
 }

@@ -19,17 +19,23 @@ use crate::walk::absolute;
 
 /// A run's cost on a set of files.
 pub struct Placed {
-    /// Those of the files that the profile may mention, in the order of [`Attribution::files`].
+    /// The files that the profile may mention, in the order of [`Attribution::files`].
     pub sources: Vec<SourceFile>,
     pub attribution: Attribution,
-    /// By every rule.
+    /// The findings without a place in the files, also those of rules that are switched off.
     run_findings: Vec<RunFinding>,
-    /// For each file that has changed since the recording saved it, that text and the costs on it.
-    originals: HashMap<PathBuf, (Arc<Module>, FileCosts)>,
+    /// The files that have changed since the recording saved them, by their absolute paths.
+    originals: HashMap<PathBuf, Original>,
+}
+
+/// A file's text as it ran, and the costs on that text.
+struct Original {
+    module: Arc<Module>,
+    costs: FileCosts,
 }
 
 impl RunSummary {
-    /// Reads those of `paths` whose names occur in the profile. One that cannot be read is left out.
+    /// Reads and parses the files whose names occur in the profile. Unreadable ones are left out.
     pub fn sources_among(&self, paths: &[PathBuf]) -> Vec<SourceFile> {
         let read = |path: &PathBuf| {
             Some(SourceFile {
@@ -56,15 +62,16 @@ impl RunSummary {
         sources.iter().map(recorded).collect()
     }
 
-    /// What [`Run::place_and_store`] gave for these sources, if they and the disk around them are as they were.
+    /// The cached result of [`Run::place_and_store`] for these sources, unless they have changed, or
+    /// a file that the attribution looked for has appeared or gone.
     pub(crate) fn recall(&self, sources: Vec<SourceFile>) -> Option<Placed> {
         let recorded = self.as_recorded(&sources);
-        let placement: Placement = self.entry_for(&recorded)?.read()?;
-        let holds = placement
+        let cached: CachedAttribution = self.entry_for(&recorded)?.read()?;
+        let is_valid = cached
             .lookups
             .iter()
             .all(|(path, was_file)| path.is_file() == *was_file);
-        holds.then(|| placement.carried(recorded, sources))
+        is_valid.then(|| cached.into_placed(recorded, sources))
     }
 
     fn entry_for(&self, recorded: &[SourceFile]) -> Option<Entry> {
@@ -80,30 +87,30 @@ impl Run {
     /// Costs are placed on the text that ran, where it was saved, and carried over the edits since.
     pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
-        Placement::new(self, &recorded).carried(recorded, sources)
+        CachedAttribution::new(self, &recorded).into_placed(recorded, sources)
     }
 
-    /// Likewise, and keeps the result in the index.
+    /// Like [`Self::place`], but also writes the result to the cache.
     pub(crate) fn place_and_store(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
-        let placement = Placement::new(self, &recorded);
-        self.entry_for(&recorded)
-            .iter()
-            .for_each(|entry| entry.write(&placement));
-        placement.carried(recorded, sources)
+        let cached = CachedAttribution::new(self, &recorded);
+        if let Some(entry) = self.entry_for(&recorded) {
+            entry.write(&cached);
+        }
+        cached.into_placed(recorded, sources)
     }
 }
 
 /// A run's cost on the texts that ran.
 #[derive(Serialize, Deserialize)]
-struct Placement {
+struct CachedAttribution {
     attribution: Attribution,
     run_findings: Vec<RunFinding>,
-    /// The paths that were asked about, and whether each was a file.
+    /// The paths that the attribution looked for on disk, and whether each was a file.
     lookups: Vec<(PathBuf, bool)>,
 }
 
-impl Placement {
+impl CachedAttribution {
     fn new(run: &Run, recorded: &[SourceFile]) -> Self {
         let _span = tracing::info_span!("place", files = recorded.len()).entered();
         let lookups = RefCell::new(HashMap::new());
@@ -122,7 +129,8 @@ impl Placement {
         }
     }
 
-    fn carried(self, recorded: Vec<SourceFile>, sources: Vec<SourceFile>) -> Placed {
+    /// Carries the costs from the `recorded` texts over to the current `sources`.
+    fn into_placed(self, recorded: Vec<SourceFile>, sources: Vec<SourceFile>) -> Placed {
         let Self {
             mut attribution,
             run_findings,
@@ -133,7 +141,10 @@ impl Placement {
             if !Arc::ptr_eq(&old.module, &new.module) {
                 originals.insert(
                     old.path,
-                    (old.module.clone(), attribution.files[file_idx].clone()),
+                    Original {
+                        module: old.module.clone(),
+                        costs: attribution.files[file_idx].clone(),
+                    },
                 );
                 attribution.follow(file_idx, &old.module, &new.module);
             }
@@ -154,7 +165,8 @@ impl Placed {
         checker: &CheckSettings,
         in_files: &[&Finding],
     ) -> Vec<&RunFinding> {
-        let is_told_on_source = |finding: &RunFinding| {
+        // Some source rules report a diagnosis on the line that can fix it, and once is enough.
+        let is_reported_on_source = |finding: &RunFinding| {
             Rule::with_id(finding.rule).is_some_and(Rule::tells_diagnosis_on_source)
                 && in_files.iter().any(|other| other.rule == finding.rule)
         };
@@ -163,35 +175,19 @@ impl Placed {
             .iter()
             .filter(|finding| finding.is_wanted(&checker.rules, checker.platform.target));
         wanted
-            .filter(|finding| !is_told_on_source(finding))
+            .filter(|finding| !is_reported_on_source(finding))
             .collect()
     }
 
     /// The figures of the file at the absolute `path`.
     pub fn measured(&self, run: &RunSummary, path: &Path) -> FileProfile {
-        let found = self
-            .sources
-            .iter()
-            .zip(&self.attribution.files)
-            .find(|(source, _)| source.path == path);
-        let found = match self.originals.get(path) {
-            Some((module, costs)) => Some((module, costs)),
-            None => found.map(|(source, costs)| (&source.module, costs)),
-        };
-        let ran_as_script = |costs: &FileCosts| {
-            costs
-                .functions
-                .iter()
-                .any(|function| function.name == "<module>")
-        };
+        let found = self.as_attributed(path);
+        // If no file's top level is in the profile, nothing shows which script was started.
+        let knows_entry = self.attribution.files.iter().any(ran_as_script);
+        let is_entry = found.is_some_and(|(_, costs)| ran_as_script(costs));
         FileProfile {
             diagnoses: run.diagnoses.clone(),
-            is_entry: self
-                .attribution
-                .files
-                .iter()
-                .any(ran_as_script)
-                .then(|| found.is_some_and(|(_, costs)| ran_as_script(costs))),
+            is_entry: knows_entry.then_some(is_entry),
             sequence: run.sequence.clone(),
             module: found.map(|(module, _)| module.clone()),
             costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),
@@ -203,4 +199,23 @@ impl Placed {
             scale: run.scale,
         }
     }
+
+    /// The text of a file that the costs were first placed on, and those costs.
+    fn as_attributed(&self, path: &Path) -> Option<(&Arc<Module>, &FileCosts)> {
+        if let Some(original) = self.originals.get(path) {
+            return Some((&original.module, &original.costs));
+        }
+        let file_idx = self.sources.iter().position(|source| source.path == path)?;
+        Some((
+            &self.sources[file_idx].module,
+            &self.attribution.files[file_idx],
+        ))
+    }
+}
+
+fn ran_as_script(costs: &FileCosts) -> bool {
+    costs
+        .functions
+        .iter()
+        .any(|function| function.name == "<module>")
 }

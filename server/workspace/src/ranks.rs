@@ -1,31 +1,33 @@
 //! Tells which recordings are the ranks of one run.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hotfuse_profile::Recording;
 use itertools::Itertools;
 
-/// Between one rank's files and the next's. Analysing a large Ascend profile takes minutes.
+/// The longest time between the files of one rank and those of the next. It is generous because
+/// torch_npu takes minutes to analyse a large profile.
 const MAX_GAP: Duration = Duration::from_secs(30 * 60);
-/// Files that are written, or copied, within this time say nothing by their order.
+/// Files that were written or copied within this time of each other may be in any order.
 const SAME_MOMENT: Duration = Duration::from_secs(20);
 
-/// One for each rank, in their order. `found` has the newest first.
+/// Words that, followed by a number, name the folder of one rank.
+const RANK_WORDS: [&str; 4] = ["rank", "worker", "node", "device"];
+
+/// The newest run's recording of each rank, ordered by rank. `found` must have the newest first.
 pub(crate) fn of_newest_run(found: &[Recording]) -> Vec<Recording> {
     let Some(newest) = found.first() else {
         return Vec::new();
     };
-    let may_belong = |other: &&Recording| {
-        let sizes = newest.world_size.zip(other.world_size);
-        other.is_readable()
-            && other.rank.and(newest.rank).is_some()
-            && sizes.is_none_or(|(one, other)| one == other)
-            && run_folder(other) == run_folder(newest)
-    };
     let mut ranks = vec![newest];
     let mut superseded = Vec::new();
-    for other in found.iter().skip(1).filter(may_belong) {
+    for other in found
+        .iter()
+        .skip(1)
+        .filter(|other| may_be_same_run(newest, other))
+    {
         if ranks.iter().any(|taken| taken.rank == other.rank) {
             superseded.push(other);
         } else if ranks
@@ -35,7 +37,8 @@ pub(crate) fn of_newest_run(found: &[Recording]) -> Vec<Recording> {
             ranks.push(other);
         }
     }
-    // An older run with more ranks has some that the newest did not supersede.
+    // If an older run had more ranks, its extra ones are still in the list. They are closer in time
+    // to that run's superseded recordings than to the newest one.
     ranks.retain(|rank| {
         let age = time_between(newest, rank);
         age <= SAME_MOMENT || superseded.iter().all(|old| age < time_between(old, rank))
@@ -47,28 +50,39 @@ pub(crate) fn of_newest_run(found: &[Recording]) -> Vec<Recording> {
         .collect()
 }
 
+fn may_be_same_run(newest: &Recording, other: &Recording) -> bool {
+    let world_sizes = newest.world_size.zip(other.world_size);
+    other.is_readable()
+        && newest.rank.is_some()
+        && other.rank.is_some()
+        && world_sizes.is_none_or(|(one, other)| one == other)
+        && run_folder(other) == run_folder(newest)
+}
+
 fn time_between(one: &Recording, other: &Recording) -> Duration {
     one.modified
         .duration_since(other.modified)
         .unwrap_or_else(|later| later.duration())
 }
 
-/// Ranks lie side by side, or in folders whose names differ only in a number, such as `rank_3`.
+/// A path that is the same for all ranks of a run. They lie side by side, or in folders whose names
+/// differ only in a number, such as `rank_3`.
 fn run_folder(recording: &Recording) -> Option<PathBuf> {
-    let without_rank = |name: &std::ffi::OsStr| {
-        let name = name.to_string_lossy().to_lowercase();
-        let is_numbered = |word: &&str| {
-            let mut rests = name.split(word).skip(1);
-            rests.any(|rest| {
-                rest.trim_start_matches(['_', '-'])
-                    .starts_with(|c: char| c.is_ascii_digit())
-            })
-        };
-        if ["rank", "worker", "node", "device"].iter().any(is_numbered) {
-            name.replace(|c: char| c.is_ascii_digit(), "")
-        } else {
-            name
-        }
-    };
     Some(recording.path.parent()?.iter().map(without_rank).collect())
+}
+
+fn without_rank(folder_name: &OsStr) -> String {
+    let name = folder_name.to_string_lossy().to_lowercase();
+    if RANK_WORDS.iter().any(|word| has_number_after(&name, word)) {
+        name.replace(|letter: char| letter.is_ascii_digit(), "")
+    } else {
+        name
+    }
+}
+
+fn has_number_after(name: &str, word: &str) -> bool {
+    name.split(word).skip(1).any(|rest| {
+        rest.trim_start_matches(['_', '-'])
+            .starts_with(|letter: char| letter.is_ascii_digit())
+    })
 }

@@ -24,44 +24,45 @@ pub struct Run {
     pub ledger: Ledger,
 }
 
-/// All of a run that a report needs once its cost is placed: a small part, which is quick to read back.
+/// The small part of a run that a report needs once the cost is placed. The cache holds only this.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunSummary {
     pub path: PathBuf,
     pub device: Device,
     pub stacks: Stacks,
-    /// Whether a compiler or a graph launched any of its work.
+    /// Whether a compiler or a graph launched any of the run's work.
     pub is_compiled: bool,
     pub rank: Option<u32>,
     pub steps: Vec<Step>,
     pub scale: Totals,
     pub diagnoses: Arc<Diagnoses>,
+    /// The one step that the user chose, if any.
     pub step: Option<u64>,
-    /// How many ranks it was the slowest of.
+    /// How many ranks this one was chosen from, as the slowest.
     pub n_ranks: usize,
-    /// How many other recordings it was the newest of.
+    /// How many older profiles were passed over for this one.
     pub n_older: usize,
     pub(crate) versions: Versions,
     pub(crate) chip: Option<String>,
     /// Damage that was worked around, and how to record what is missing.
     pub warnings: Vec<String>,
-    /// Only for a profile without stacks.
+    /// The order of the operators. Rules match against it if the profile has no stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
-    /// The names of the files that its frames lie in.
+    /// The names of the files that the profile's frames lie in.
     pub(crate) file_names: HashSet<String>,
     /// The functions that ran, by their files' recorded paths. torch's own are left out.
     pub(crate) functions_by_file: BTreeMap<String, BTreeSet<String>>,
-    /// The files whose own code called operators, by their recorded paths. The most expensive is first.
+    /// The recorded paths of the files whose own code called operators, the most expensive first.
     pub(crate) emitting_files: Vec<(String, Cost)>,
     /// The most bytes that tensors held on one device, or on the host in a run without one.
     pub peak_memory: Option<u64>,
-    /// Only for a profile that `hotfuse record` made.
+    /// What `hotfuse record` noted, if it made this profile.
     #[serde(skip)]
     pub manifest: Option<Manifest>,
-    /// The sources that it saved, by their absolute paths.
+    /// The sources that the recording saved, by their absolute paths.
     #[serde(skip)]
     pub(crate) saved_texts: HashMap<PathBuf, String>,
-    /// Its own place in the index, if it is worth one.
+    /// The run's entry in the cache. `None` for a profile that is not worth caching.
     #[serde(skip)]
     pub(crate) entry: Option<Entry>,
 }
@@ -81,16 +82,18 @@ impl RunSummary {
         ledger: &Ledger,
         ranks: &[RankSummary],
     ) -> Self {
-        let sequence =
-            || (profile.stacks == Stacks::None).then(|| Arc::new(Sequence::new(profile, ledger)));
-        let (diagnoses, (sequence, mut functions_by_file, emitting_files)) = rayon::join(
+        let mut sequence = None;
+        let mut functions_by_file = BTreeMap::new();
+        let mut emitters = Vec::new();
+        // Diagnosing takes longest, so the other passes over the profile run beside it.
+        let (diagnoses, ()) = rayon::join(
             || Diagnoses::new(profile, ledger, ranks),
             || {
-                (
-                    sequence(),
-                    functions_by_file(profile),
-                    emitting_files(profile, ledger),
-                )
+                if profile.stacks == Stacks::None {
+                    sequence = Some(Arc::new(Sequence::new(profile, ledger)));
+                }
+                functions_by_file = recorded_functions(profile);
+                emitters = emitting_files(profile, ledger);
             },
         );
         let file_names = functions_by_file
@@ -122,7 +125,7 @@ impl RunSummary {
             sequence,
             file_names,
             functions_by_file,
-            emitting_files,
+            emitting_files: emitters,
             peak_memory: profile.signals.peak_device_memory.or(host_peak),
             manifest: None,
             saved_texts: HashMap::new(),
@@ -130,7 +133,7 @@ impl RunSummary {
         }
     }
 
-    /// Adds what the index does not keep. `root` is the project's.
+    /// Adds the fields that the cache does not hold. `root` is the project's folder.
     pub(crate) fn with(
         self,
         manifest: Option<Manifest>,
@@ -149,13 +152,13 @@ impl RunSummary {
         }
     }
 
-    /// Whether any frame lies in a file of this one's name, which is not known to be another file.
+    /// Whether the file may have run: a frame has its name, and is not known to be of another file.
     pub fn mentions(&self, path: &Path) -> bool {
         let name = path.file_name().and_then(|name| name.to_str());
         name.is_some_and(|name| self.file_names.contains(name)) && !self.ran_namesake_of(path)
     }
 
-    /// Whether both are recordings, and saved the same sources.
+    /// Whether both runs are recordings, and saved the same sources.
     pub fn saved_the_sources_of(&self, other: &Self) -> bool {
         !self.saved_texts.is_empty() && self.saved_texts == other.saved_texts
     }
@@ -165,7 +168,7 @@ impl RunSummary {
         self.manifest.as_ref()?.process(self.rank)
     }
 
-    /// Whether a function of the patch module stood in for a library's while it was recorded.
+    /// Whether a function of the patch module stood in for a library's during the recording.
     pub fn has_patches_in_effect(&self) -> bool {
         let patch_file = format!("{PATCH_MODULE}.py");
         self.process()
@@ -173,7 +176,7 @@ impl RunSummary {
             || self.file_names.contains(&patch_file)
     }
 
-    /// `CUDA, 5 steps, rank 3 (the slowest of 8)`.
+    /// Such as `CUDA, 5 steps, rank 3 (the slowest of 8)`.
     pub fn description(&self) -> String {
         let steps = match (self.step, self.steps.len()) {
             (Some(number), _) => format!("step {number}"),
@@ -181,43 +184,44 @@ impl RunSummary {
             (None, 1) => "1 step".to_owned(),
             (None, n_steps) => format!("{n_steps} steps"),
         };
-        let rank = self.rank.map(|rank| match self.n_ranks {
-            1 => format!("rank {rank}"),
-            n_ranks => format!("rank {rank} (the slowest of {n_ranks})"),
-        });
-        let age =
-            (self.n_older > 0).then(|| format!("the newest of {} profiles", self.n_older + 1));
-        let patches = self
-            .has_patches_in_effect()
-            .then(|| "with the patches".to_owned());
-        [self.device.name().to_owned(), steps]
-            .into_iter()
-            .chain(rank)
-            .chain(patches)
-            .chain(age)
-            .join(", ")
+        let mut parts = vec![self.device.name().to_owned(), steps];
+        match (self.rank, self.n_ranks) {
+            (None, _) => {}
+            (Some(rank), 1) => parts.push(format!("rank {rank}")),
+            (Some(rank), n_ranks) => parts.push(format!("rank {rank} (the slowest of {n_ranks})")),
+        }
+        if self.has_patches_in_effect() {
+            parts.push("with the patches".to_owned());
+        }
+        if self.n_older > 0 {
+            parts.push(format!("the newest of {} profiles", self.n_older + 1));
+        }
+        parts.join(", ")
     }
 }
 
 fn warnings(profile: &Profile) -> Vec<String> {
     const STACKLESS: &str = "the profile has no Python stacks, so no cost can be placed on source";
+    let mut warnings = profile.warnings.clone();
+    if profile.stacks != Stacks::None {
+        return warnings;
+    }
     let profiler = match profile.device {
         Device::Ascend => {
             "torch_npu.profiler.profile(with_stack=True, record_shapes=True), and keep its trace_view.json"
         }
         _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
     };
-    let mut warnings = profile.warnings.clone();
     match warnings.first_mut().filter(|_| profile.is_partial) {
-        _ if profile.stacks != Stacks::None => {}
-        // They may have been recorded, and lost with the end.
+        // The stacks may have been lost with the end of the file, so recording differently is no cure.
         Some(cut) => *cut = format!("{cut}; {STACKLESS}"),
         None => warnings.push(format!("{STACKLESS}; record with {profiler}")),
     }
     warnings
 }
 
-fn functions_by_file(profile: &Profile) -> BTreeMap<String, BTreeSet<String>> {
+/// The functions that ran, by their files' recorded paths.
+fn recorded_functions(profile: &Profile) -> BTreeMap<String, BTreeSet<String>> {
     let names = profile
         .spans()
         .filter(|(_, span)| span.kind == SpanKind::Frame)

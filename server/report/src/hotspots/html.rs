@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use hotfuse_attribution::{Cost, Flame, FlameKind, Freshness, LineCost, Place, Totals};
-use hotfuse_engine::hotspots::{HotFile, HotFunction, HotspotResults, Hotspots};
+use hotfuse_engine::hotspots::{HotFile, HotFunction, HotspotResults, Hotspots, ranked};
 use hotfuse_profile::Nanos;
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
@@ -280,14 +280,15 @@ struct LineData<'a> {
 #[derive(Serialize)]
 struct Piece<'a>(&'a str, Option<usize>);
 
-/// Only the functions that ran are listed, since a library's file has thousands of other lines.
+/// Only the functions that ran are listed, since a library's file has thousands of other lines. The
+/// listings shade each expression's own cost, so they are ranked by their own cost too.
 fn listings<'a>(results: &'a HotspotResults<'_>) -> Vec<Listing<'a>> {
     let hotspots = &results.hotspots;
     let files = hotspots.files.iter();
     let line_costs = files
         .map(|file| file.costs.lines(&file.module))
         .collect_vec();
-    let functions = hotspots.functions().into_iter();
+    let functions = ranked(hotspots.functions(), |hot| hot.function.own).into_iter();
     functions
         .map(|hot| listing(results, hot, &line_costs[hot.file.idx]))
         .collect()
