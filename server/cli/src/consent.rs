@@ -1,54 +1,42 @@
-//! Asks on the terminal before a large copy.
+//! Asks on the terminal before a large copy to another machine.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::channel;
 
-use hotfuse_experiment::{Consent, LargeCopy};
-use hotfuse_workspace::profile::Monitor;
+use hotfuse_engine::Monitor;
+use hotfuse_engine::job::{Consent, LargeCopy};
+use hotfuse_report::job::copy_listing;
 
 use crate::output::eprint_labelled;
 
-/// For `--yes`.
+/// Lists the copy and agrees to it, as `--yes` asks.
 pub(crate) fn agree(copy: &LargeCopy, _: &Monitor) -> Consent {
-    list(copy);
+    eprint_labelled("note", copy_listing(copy));
     Consent::Given
 }
 
-/// Without a terminal, nobody can agree.
+/// Lists the copy and asks the user. Without a terminal, the answer is no.
 pub(crate) fn ask(copy: &LargeCopy, monitor: &Monitor) -> Consent {
-    list(copy);
+    eprint_labelled("note", copy_listing(copy));
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Consent::Refused;
     }
     if write!(io::stderr(), "Copy it? [y/N] ").is_err() {
         return Consent::Refused;
     }
-    // Ctrl-C only cancels the monitor, and would not end a read on this thread.
+    // Ctrl-C only cancels the monitor, and does not interrupt a read. The answer is therefore read
+    // on another thread, while this one watches the monitor.
     let (sender, answer) = channel();
-    std::thread::spawn(move || {
-        let line = io::stdin()
-            .lines()
-            .next()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-        let is_yes = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-        sender.send(if is_yes {
-            Consent::Given
-        } else {
-            Consent::Refused
-        })
-    });
+    std::thread::spawn(move || sender.send(read_answer()));
     Consent::wait_for(&answer, monitor)
 }
 
-fn list(copy: &LargeCopy) {
-    let lines = copy.listing().join("\n  ");
-    eprint_labelled(
-        "note",
-        format!(
-            "{} is to be copied to {}:\n  {lines}",
-            copy.size(),
-            copy.destination
-        ),
-    );
+fn read_answer() -> Consent {
+    let Some(Ok(line)) = io::stdin().lines().next() else {
+        return Consent::Refused;
+    };
+    match line.trim().to_lowercase().as_str() {
+        "y" | "yes" => Consent::Given,
+        _ => Consent::Refused,
+    }
 }

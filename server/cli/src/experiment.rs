@@ -1,20 +1,19 @@
 //! `hotfuse record` and `hotfuse verify`.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use hotfuse_experiment::{Candidate, Console, RecordOptions, Status, Stream, VerifyOptions};
-use hotfuse_workspace::syntax::Module;
-use hotfuse_workspace::{Project, Settings, Source, absolute};
-use itertools::Itertools;
-use serde_json::{Value, json};
+use hotfuse_engine::job::{Console, Stream};
+use hotfuse_engine::record::{RecordOptions, RecordPlan, StepBy};
+use hotfuse_engine::verify::{FixStatus, VerifyOptions, VerifyPlan};
+use hotfuse_engine::{Error, ProjectFiles, Settings};
+use hotfuse_report as report;
 
 use crate::args::{Format, Inputs};
 use crate::output::{Failure, eprint_labelled, print_exact};
 use crate::terminal::{Terminal, interruptible, with_progress};
 use crate::{Exit, consent};
-use hotfuse_engine::ProjectFiles;
-use hotfuse_report::{counted, json_document, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct RecordArgs {
@@ -22,26 +21,24 @@ pub(crate) struct RecordArgs {
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// How many steps to record
-    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_STEPS, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_STEPS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     steps: u32,
     /// How many steps to skip first
-    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_WARM_UP_STEPS, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = RecordOptions::N_WARM_UP_STEPS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     warm_up: u32,
     /// What ends a step [default: an optimizer's step if the script makes one, else a call of the model]
-    #[arg(long, value_parser = ["optimizer", "forward"])]
-    step_by: Option<String>,
+    #[arg(long)]
+    step_by: Option<StepByArg>,
     /// Let the script run on after the recording
     #[arg(long)]
     keep_running: bool,
     /// On an NPU, also collect a file for each operator and shape
     #[arg(long)]
     dump_args: bool,
-    /// Copy the project to this ssh host, and run there
-    #[arg(long, value_name = "HOST")]
-    remote: Option<String>,
-    /// With --remote, copy more than 1 GB without asking
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    remote: RemoteArgs,
     /// The command, such as `python train.py` or `torchrun --nproc-per-node 8 train.py`
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -57,12 +54,8 @@ pub(crate) struct VerifyArgs {
     /// The Python to run [default: the one that made the recording, else the environment's]
     #[arg(long, value_name = "EXE")]
     python: Option<PathBuf>,
-    /// Copy the project to this ssh host, and run there
-    #[arg(long, value_name = "HOST")]
-    remote: Option<String>,
-    /// With --remote, copy more than 1 GB without asking
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    remote: RemoteArgs,
     /// Keep a copy of the script that is run
     #[arg(long, value_name = "FILE")]
     save_script: Option<PathBuf>,
@@ -70,7 +63,105 @@ pub(crate) struct VerifyArgs {
     format: Format,
 }
 
-/// Runs `job` so that Ctrl-C cancels it, and it can clean up here and on the other machine.
+#[derive(clap::Args)]
+struct RemoteArgs {
+    /// Copy the project to this ssh host, and run there
+    #[arg(long = "remote", value_name = "HOST")]
+    host: Option<String>,
+    /// With --remote, copy more than 1 GB without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StepByArg {
+    Optimizer,
+    Forward,
+}
+
+pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
+    let mut plan = RecordPlan::in_current_folder(args.command, &Terminal)?;
+    plan.options = RecordOptions {
+        out: args.out,
+        n_steps: args.steps,
+        n_warm_up_steps: args.warm_up,
+        step_by: args.step_by.map(|step_by| match step_by {
+            StepByArg::Optimizer => StepBy::Optimizer,
+            StepByArg::Forward => StepBy::Forward,
+        }),
+        keeps_running: args.keep_running,
+        dumps_arguments: args.dump_args,
+        remote: args.remote.host.clone(),
+        ..plan.options
+    };
+
+    // The script's output goes to standard error, so that standard output is only the path.
+    let has_echoed = Cell::new(false);
+    let echo = |_, line: &str| has_echoed.set(io::stderr().write_all(line.as_bytes()).is_ok());
+    let mut result = with_console(&echo, |console| plan.run(args.remote.answering(console)));
+    if has_echoed.get()
+        && let Err(Error::Experiment(error)) = &mut result
+    {
+        // The user has just seen this output.
+        error.output.clear();
+    }
+    let recorded = result?;
+
+    for warning in &recorded.warnings {
+        eprint_labelled("warning", report::record::warning(warning));
+    }
+    if let Some(summary) = report::record::summary(&recorded) {
+        eprint_labelled("note", summary);
+    }
+    let folder = &recorded.manifest.folder;
+    let folder = folder
+        .strip_prefix(&plan.options.working_folder)
+        .unwrap_or(folder);
+    print_exact(&format!("{}\n", folder.display()))?;
+    Ok(Exit::Done)
+}
+
+pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {
+    let settings = Settings {
+        select: args.select,
+        ..args.inputs.settings()
+    };
+    let files = ProjectFiles::open(&args.inputs.paths, settings, &Terminal)?;
+    let profile = files.load_whole_profile(&Terminal)?;
+    let options = VerifyOptions {
+        python: args.python,
+        remote: args.remote.host.clone(),
+        save_script: args.save_script,
+    };
+    let plan = VerifyPlan::for_files(&files, &profile, options)?;
+    if plan.n_fixes() > 0 {
+        eprint_labelled("note", report::verify::announcement(&plan));
+    }
+
+    let verification = with_console(&|_, _| {}, |console| {
+        let run = || plan.run(report::verify::verdict, args.remote.answering(console));
+        // A progress bar would draw over ssh's question for a password.
+        if args.remote.host.is_some() {
+            run()
+        } else {
+            with_progress("verifying", console.monitor, run)
+        }
+    })?;
+    if let Some(warning) = report::verify::storing_warning(&verification) {
+        eprint_labelled("warning", warning);
+    }
+    print_exact(&match args.format {
+        Format::Json => report::json_document(&verification),
+        Format::Text => report::verify::text(&verification),
+    })?;
+    if verification.has(FixStatus::Failed) {
+        return Ok(Exit::FindingsRemain);
+    }
+    Ok(Exit::Done)
+}
+
+/// Runs `job` with a console on the terminal. Ctrl-C cancels the job instead of ending hotfuse, so
+/// that the job can clean up, here and on another machine.
 pub(crate) fn with_console<T>(
     echo: &dyn Fn(Stream, &str),
     job: impl FnOnce(Console<'_>) -> T,
@@ -78,180 +169,20 @@ pub(crate) fn with_console<T>(
     job(Console {
         monitor: &interruptible(),
         echo,
-        note: &|note| eprint_labelled("note", note),
+        note_credentials: &|skipped| {
+            eprint_labelled("note", report::job::skipped_credentials(skipped));
+        },
         ask_to_copy: &consent::ask,
         is_interactive: io::stdin().is_terminal(),
     })
 }
 
-fn with_answer(console: Console<'_>, is_yes: bool) -> Console<'_> {
-    if is_yes {
-        Console {
-            ask_to_copy: &consent::agree,
-            ..console
+impl RemoteArgs {
+    /// With `--yes`, makes `console` agree to a large copy without asking.
+    fn answering<'a>(&self, mut console: Console<'a>) -> Console<'a> {
+        if self.yes {
+            console.ask_to_copy = &consent::agree;
         }
-    } else {
         console
     }
-}
-
-pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
-    let project = Project::around(&[], Settings::default())?;
-    project
-        .settings
-        .complaints()
-        .iter()
-        .for_each(|complaint| eprint_labelled("warning", complaint));
-    let options = RecordOptions {
-        out: args.out,
-        n_steps: args.steps,
-        n_warm_up_steps: args.warm_up,
-        step_by: args.step_by,
-        keeps_running: args.keep_running,
-        dumps_arguments: args.dump_args,
-        remote: args.remote,
-        ..RecordOptions::new(args.command, absolute(Path::new(".")))
-    };
-    // Standard output is for the recording's path.
-    let has_echoed = std::cell::Cell::new(false);
-    let echo = |_, line: &str| has_echoed.set(io::stderr().write_all(line.as_bytes()).is_ok());
-    let recorded = with_console(&echo, |console| {
-        hotfuse_experiment::record(&project, &options, with_answer(console, args.yes))
-    })
-    .map_err(|mut error| {
-        if has_echoed.get() {
-            error.output.clear();
-        }
-        error
-    })?;
-    recorded
-        .warnings
-        .iter()
-        .for_each(|warning| eprint_labelled("warning", warning));
-    let manifest = &recorded.manifest;
-    let processes = &recorded.manifest.processes;
-    if let Some(first) = processes.first() {
-        let kind = if first.step_by == Some(hotfuse_workspace::StepBy::Optimizer) {
-            "optimizer step"
-        } else {
-            "forward call"
-        };
-        let steps = counted(first.steps as usize, kind, &format!("{kind}s"));
-        eprint_labelled(
-            "note",
-            format!(
-                "recorded {steps} on {}, in {}",
-                first.device,
-                counted(processes.len(), "process", "processes")
-            ),
-        );
-    }
-    let folder = manifest
-        .folder
-        .strip_prefix(&options.working_folder)
-        .unwrap_or(&manifest.folder);
-    print_exact(&format!("{}\n", folder.display()))?;
-    Ok(Exit::Done)
-}
-
-pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {
-    let workspace = ProjectFiles::open(
-        &args.inputs.paths,
-        Settings {
-            select: args.select,
-            ..args.inputs.settings()
-        },
-        &Terminal,
-    )?;
-    let profiled = workspace.load_whole_profile(&Terminal)?;
-    let checker = workspace.project.checker(Some(&profiled.run));
-    let mut candidates = Vec::new();
-    for path in workspace.files.iter().chain(&profiled.followed) {
-        let module = Module::parse(Source::read(path)?.text);
-        let location = absolute(path);
-        let measured = profiled.placed.measured(&profiled.run, &location);
-        candidates.extend(Candidate::all_in(
-            path,
-            &checker.file(Some(&location), Some(&measured)),
-            &module,
-            |finding| finding.cost.is_some() || !profiled.followed.contains(path),
-        ));
-    }
-    let options = VerifyOptions {
-        target: checker.platform.target,
-        python: args.python,
-        remote: args.remote,
-        script: args.save_script,
-    };
-    if !candidates.is_empty() {
-        eprint_labelled(
-            "note",
-            format!("checking {}", counted(candidates.len(), "fix", "fixes")),
-        );
-    }
-    let (outcomes, warning) = with_console(&|_, _| {}, |console| {
-        let console = with_answer(console, args.yes);
-        let verify = || {
-            hotfuse_experiment::verify(
-                &workspace.project,
-                &profiled.run,
-                candidates,
-                &options,
-                console,
-            )
-        };
-        // A bar would draw over ssh's question for a password.
-        if options.remote.is_some() {
-            verify()
-        } else {
-            with_progress("verifying", console.monitor, verify)
-        }
-    })?;
-    warning.iter().for_each(|error| {
-        eprint_labelled(
-            "warning",
-            format!("{error}; `check` will not know these results"),
-        )
-    });
-    print_exact(&match args.format {
-        Format::Json => json_document(
-            &json!({ "results": outcomes.iter().map(|outcome| outcome.json()).collect::<Value>() }),
-        ),
-        Format::Text => verify_text(&outcomes, options.target.as_str()),
-    })?;
-    let has_failed = outcomes
-        .iter()
-        .any(|outcome| outcome.status == Status::Failed);
-    Ok(if has_failed {
-        Exit::FindingsRemain
-    } else {
-        Exit::Done
-    })
-}
-
-fn verify_text(outcomes: &[hotfuse_experiment::Outcome], target: &str) -> String {
-    let paragraphs = outcomes.iter().map(|outcome| {
-        let Candidate {
-            path,
-            line,
-            rule,
-            title,
-            ..
-        } = &outcome.candidate;
-        let lines = [outcome.verdict()].into_iter().chain(outcome.details());
-        let head = printable(&format!("{}:{line}: {rule}: {title}", path.display()));
-        format!(
-            "{head}\n{}\n",
-            lines
-                .map(|line| format!("  {}\n", printable(&line)))
-                .format("")
-        )
-    });
-    let tally = hotfuse_experiment::Outcome::tally(outcomes);
-    let separator = if tally.is_empty() { "" } else { ": " };
-    format!(
-        "{}{} (target: {target}){separator}{tally}.\n",
-        paragraphs.format(""),
-        counted(outcomes.len(), "fix", "fixes")
-    )
 }

@@ -7,12 +7,15 @@ pub mod compare;
 pub mod editor;
 mod error;
 pub mod hotspots;
+pub mod job;
 mod notice;
 pub mod overview;
 mod project_files;
+pub mod record;
 pub mod rules;
 pub mod sequences;
 pub mod shapes;
+pub mod verify;
 
 pub use error::Error;
 pub use notice::{Notice, Observer};

@@ -9,12 +9,13 @@ import hotfuse_record
 
 
 def run_the_hidden_sitecustomize() -> None:
-    """The environment may have one of its own, which this file stands in front of."""
+    """Runs the environment's own `sitecustomize`, if any, which this file would otherwise hide."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:
-        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules["sitecustomize"] = module
         spec.loader.exec_module(module)
 
 

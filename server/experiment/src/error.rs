@@ -1,4 +1,4 @@
-//! A job that could not be done.
+//! Why a job could not be done.
 
 use std::io;
 use std::path::Path;
@@ -6,9 +6,11 @@ use std::path::Path;
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
+    /// What went wrong.
     pub cause: String,
+    /// What the user can do about it.
     pub remedy: String,
-    /// The end of what the process printed.
+    /// The last lines that the failed process printed, if there was one.
     pub output: String,
 }
 
@@ -21,7 +23,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn with_output(self, output: &str) -> Self {
+    pub fn with_output(self, output: &str) -> Self {
         Self {
             output: output.trim_end().to_owned(),
             ..self
@@ -32,6 +34,7 @@ impl Error {
         Self::new("cancelled", "nothing was saved")
     }
 
+    /// Converts the I/O errors of writing to `path`. Pass the result to `map_err`.
     pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| {
             Self::new(

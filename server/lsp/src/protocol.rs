@@ -13,6 +13,8 @@ use hotfuse_engine::editor::{
     FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, Status, TuneEditArgs,
     WritePatchArgs, WriteShapesArgs, WrittenShapes,
 };
+use hotfuse_engine::record::{RecordAnswer, RecordArgs};
+use hotfuse_engine::verify::{Verification, VerifyArgs};
 use hotfuse_report::editor::TuneView;
 use hotfuse_report::hotspots::HotspotTrees;
 use serde::de::DeserializeOwned;
@@ -24,7 +26,7 @@ use tower_lsp::lsp_types::{self as lsp, Url, WorkspaceEdit};
 use ts_rs::TS;
 
 use crate::requests::compare::{self, CompareAnswer, CompareArgs};
-use crate::requests::{control, views, writing};
+use crate::requests::{control, experiment, views, writing};
 use crate::state::State;
 
 /// Declares the commands. A row has the variant, the name, the handler, the type of the arguments
@@ -83,6 +85,8 @@ commands! {
     WriteShapes "writeShapes": writing::write_shapes, WriteShapesArgs => Option<WrittenShapes>;
     WritePatch "writePatch": writing::write_patch, WritePatchArgs => ();
 
+    Record "record": experiment::record, RecordArgs => RecordAnswer;
+    Verify "verify": experiment::verify, VerifyArgs => Verification;
     Compare "compare": compare::compare, CompareArgs => CompareAnswer;
 }
 

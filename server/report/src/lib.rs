@@ -8,13 +8,16 @@ pub mod compare;
 pub mod editor;
 mod finding_json;
 pub mod hotspots;
+pub mod job;
 pub mod notice;
 pub mod overview;
+pub mod record;
 pub mod rules;
 pub mod sequences;
 pub mod shapes;
 mod summary_json;
 pub mod table;
+pub mod verify;
 mod words;
 
 pub use words::{abridged, bytes, counted, folded_line, printable, short_path};

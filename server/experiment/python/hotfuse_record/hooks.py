@@ -1,4 +1,4 @@
-"""Two ways into code that is not ours."""
+"""Runs our code after a module is imported, or before a method is called."""
 
 from __future__ import annotations
 
@@ -9,10 +9,14 @@ from typing import Any
 
 
 class AfterImport:
-    """Calls a function with a module once that is imported. Importing torch first would change the script."""
+    """A finder for `sys.meta_path` that passes a module to a callback once the module is imported.
+
+    The recorder cannot import torch itself: a script may set environment variables before it does.
+    """
 
     def __init__(self, callbacks: dict[str, Callable[[Any], None]]) -> None:
         self.callbacks = callbacks
+        # `find_spec` asks all the finders, this one too. These names end that recursion.
         self.searching: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -26,17 +30,17 @@ class AfterImport:
         if spec is not None and hasattr(spec.loader, "exec_module"):
             execute = spec.loader.exec_module
 
-            def execute_and_tell(module: Any) -> None:
+            def execute_and_call_back(module: Any) -> None:
                 execute(module)
                 if module.__name__ in self.callbacks:
                     self.callbacks.pop(module.__name__)(module)
 
-            spec.loader.exec_module = execute_and_tell
+            spec.loader.exec_module = execute_and_call_back
         return spec
 
 
 def before(owner: Any, name: str, action: Callable[[Any], None]) -> None:
-    """Calls `action` with the instance, before each call of a method."""
+    """Wraps the method `name` of the class `owner`, so that `action` gets the instance first."""
     original = getattr(owner, name)
 
     @functools.wraps(original)

@@ -1,4 +1,4 @@
-"""Finds the steps of a script."""
+"""Finds where the steps of a script end."""
 
 from __future__ import annotations
 
@@ -9,110 +9,140 @@ from collections.abc import Callable
 from typing import Any
 
 from .hooks import before
-from .updates import Updates
+from .updates import Effect, Updates
+
+# Losses and data transforms are modules too, but a script may call them many times in one step.
+NEVER_THE_MODEL = ("torch.nn.modules.loss", "torchaudio.transforms", "torchvision.transforms")
 
 
 class Steps:
-    """Tells when a step ends: with an optimizer's step, or else with a top-level call of a module.
+    """Calls `on_step` at the end of each step, with the number of steps so far.
 
-    `on_new_kind` is told when the steps from here on are better ones to record than those so far.
+    If the script makes an optimizer, a step ends with the optimizer's update, and `kind` is
+    "optimizer". Otherwise it ends with a top-level call of the model, and `kind` is "forward".
+
+    `on_better_steps` is called when the steps from here on deserve recording more than those so far.
     """
 
     def __init__(
-        self, torch: Any, kind: str | None, on_step: Callable[[int], None], on_new_kind: Callable[[], None]
+        self,
+        torch: Any,
+        kind: str | None,
+        on_step: Callable[[int], None],
+        on_better_steps: Callable[[], None],
     ) -> None:
-        self.torch, self.kind, self.on_step, self.on_new_kind = torch, kind, on_step, on_new_kind
+        self.torch = torch
+        self.kind = kind
+        self.on_step = on_step
+        self.on_better_steps = on_better_steps
         self.count = 0
-        self.is_settled = False
-        self.leader: Any = None
+        # While the profiler runs, a new optimizer must not change what a step is.
+        self.is_kind_fixed = False
+        self.model: Any = None
         self.updates: Updates | None = None
         self.n_generations = 0
+        # How often each module was called from outside any other module, by the module's `id`.
         self.n_calls: dict[int, int] = {}
         self.nesting = threading.local()
-        self.plain_call = torch.nn.Module.__call__
+        self.original_call = torch.nn.Module.__call__
         if kind != "forward":
             before(torch.optim.Optimizer, "__init__", self.expect_optimizer)
         if kind != "optimizer":
             self.watch_modules()
 
     def watch_modules(self) -> None:
+        """Wraps the calls of all modules, until one of them turns out to be the model."""
+        compiler = getattr(self.torch, "compiler", None)
+        is_compiling = getattr(compiler, "is_compiling", lambda: False)
+
         def call(module: Any, *arguments: Any, **keywords: Any) -> Any:
             if is_compiling():
-                return self.plain_call(module, *arguments, **keywords)
+                return self.original_call(module, *arguments, **keywords)
             depth = getattr(self.nesting, "depth", 0)
             self.nesting.depth = depth + 1
-            was_leader = module is self.leader
+            is_model = module is self.model
             try:
-                result = self.plain_call(module, *arguments, **keywords)
+                result = self.original_call(module, *arguments, **keywords)
             finally:
                 self.nesting.depth = depth
             if depth == 0 and self.torch.nn.Module.__call__ is call:
                 self.after_top_level_call(module)
-            elif was_leader:
-                # The script kept `model.__call__` from before the model was followed.
+            elif is_model:
+                # This wrapper has been removed, but the script holds on to an old `model.__call__`.
                 self.step()
             return result
 
-        is_compiling = getattr(getattr(self.torch, "compiler", None), "is_compiling", lambda: False)
         self.torch.nn.Module.__call__ = call
 
     def after_top_level_call(self, module: Any) -> None:
-        if self.torch.utils.data.get_worker_info() is not None:
+        is_data_loader_worker = self.torch.utils.data.get_worker_info() is not None
+        if is_data_loader_worker:
             return
-        n_calls = self.n_calls[id(module)] = self.n_calls.get(id(module), 0) + 1
+        n_calls = self.n_calls.get(id(module), 0) + 1
+        self.n_calls[id(module)] = n_calls
         self.count = max(self.count, 1)
-        if n_calls == 2 and has_parameters(module) or n_calls == 3 and self.is_all_there_is(module):
+        if self.is_the_model(module, n_calls):
             self.count = n_calls - 1
             self.follow(module)
             self.step()
 
-    def is_all_there_is(self, module: Any) -> bool:
-        """A loss or an image's transform is a module too, and may be called many times in a step."""
-        origin = type(module).__module__
-        is_stock = origin.startswith(
-            ("torch.nn.modules.loss", "torchaudio.transforms", "torchvision.transforms")
-        )
-        modules = (found for found in gc.get_objects() if issubclass(type(found), self.torch.nn.Module))
-        return not is_stock and not any(map(has_parameters, modules))
+    def is_the_model(self, module: Any, n_calls: int) -> bool:
+        """The model is the first module with parameters that is called twice.
 
-    def follow(self, leader: Any) -> None:
-        """Watches one module only, so that the profile holds no trace of us in the others' calls."""
-        self.torch.nn.Module.__call__ = self.plain_call
-        owner = type(leader)
-        plain_call = owner.__call__
+        If no module in the process has parameters, one that is called three times counts instead.
+        """
+        if n_calls == 2:
+            return has_parameters(module)
+        if n_calls != 3 or type(module).__module__.startswith(NEVER_THE_MODEL):
+            return False
+        modules = (found for found in gc.get_objects() if issubclass(type(found), self.torch.nn.Module))
+        return not any(map(has_parameters, modules))
+
+    def follow(self, model: Any) -> None:
+        """Wraps only the model's class from now on, so that the profile has few frames of ours."""
+        self.torch.nn.Module.__call__ = self.original_call
+        model_class = type(model)
+        original_call = model_class.__call__
 
         def call(module: Any, *arguments: Any, **keywords: Any) -> Any:
-            result = plain_call(module, *arguments, **keywords)
-            if module is self.leader:
+            result = original_call(module, *arguments, **keywords)
+            if module is self.model:
                 self.step()
             return result
 
-        self.kind, self.leader, owner.__call__ = "forward", leader, call
+        self.kind = "forward"
+        self.model = model
+        model_class.__call__ = call
 
     def expect_generation(self, model: Any) -> None:
-        """Only the first call of the model in `generate` is a prefill, so the steps must begin here."""
-        if self.kind == "optimizer" or self.leader not in (None, model) or self.n_generations >= 2:
+        """Begins the steps at the start of `generate`, since only its first step is a prefill."""
+        if self.kind == "optimizer" or self.model not in (None, model) or self.n_generations >= 2:
             return
-        if self.leader is None:
+        if self.model is None:
             self.follow(model)
         self.n_generations += 1
-        self.on_new_kind()
+        self.on_better_steps()
 
     def expect_optimizer(self, optimizer: Any) -> None:
-        if self.updates is None and not self.is_settled:
-            self.torch.nn.Module.__call__ = self.plain_call
-            self.kind, self.leader, self.count = "optimizer", None, 0
+        """Counts optimizer updates instead of model calls, from the script's first optimizer on."""
+        if self.updates is None and not self.is_kind_fixed:
+            self.torch.nn.Module.__call__ = self.original_call
+            self.kind = "optimizer"
+            self.model = None
+            self.count = 0
             self.updates = Updates(self.torch)
-            hooks = importlib.import_module("torch.optim.optimizer")
-            hooks.register_optimizer_step_post_hook(self.after_optimizer_step)
+            optimizers = importlib.import_module("torch.optim.optimizer")
+            optimizers.register_optimizer_step_post_hook(self.after_optimizer_step)
         if self.updates is not None:
             self.updates.optimizers.add(optimizer)
 
     def after_optimizer_step(self, optimizer: Any, *_: Any) -> None:
-        ends_step, is_new_leader = self.updates.note(optimizer) if self.updates else (False, False)
-        if is_new_leader:
-            self.on_new_kind()
-        elif ends_step:
+        if self.updates is None:
+            return
+        effect = self.updates.note(optimizer)
+        if effect is Effect.CHANGES_LEADER:
+            self.on_better_steps()
+        elif effect is Effect.ENDS_STEP:
             self.step()
 
     def step(self) -> None:
@@ -123,7 +153,7 @@ class Steps:
         return self.updates is None or self.updates.are_alike(n_steps)
 
     def may_get_better(self, n_steps: int) -> bool:
-        """Whether `on_new_kind` may yet be told: of a rarer optimizer, or of a `generate` that is warm."""
+        """Whether a rarer optimizer or a second `generate` may still bring better steps."""
         if self.updates is not None:
             return self.updates.has_idle_optimizer(n_steps)
         return self.n_generations == 1
@@ -131,16 +161,14 @@ class Steps:
     def n_parameters(self) -> int | None:
         if self.updates is not None:
             return self.updates.n_parameters()
-        return (
-            sum(parameter.numel() for parameter in self.leader.parameters())
-            if self.leader is not None
-            else None
-        )
+        if self.model is not None:
+            return sum(parameter.numel() for parameter in self.model.parameters())
+        return None
 
 
 def has_parameters(module: Any) -> bool:
     try:
         return any(True for _ in module.parameters())
     except AttributeError:
-        # Its `__init__` has not run.
+        # The module's `__init__` has not run yet.
         return False

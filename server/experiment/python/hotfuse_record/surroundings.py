@@ -1,4 +1,4 @@
-"""Facts about the process and its machine, by which two recordings are known to be comparable."""
+"""Facts about the process and its machine. They show whether two recordings are comparable."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import time
 import types
 from typing import Any
 
-# The CPU's flags that mean instructions for a half precision, on x86 and on Arm.
+# A CPU has instructions for a half precision if it has one of these flags, of x86 or of Arm.
 NATIVE_FLAGS = {
     "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
     "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
@@ -21,12 +21,14 @@ PATCH_FILE = "hotfuse_patches.py"
 
 
 class CoreWait:
-    """How long this process's threads stood ready while other work had the cores. Only Linux tells."""
+    """Measures how long this process's threads wait for a free core. Only Linux reports that."""
 
     def __init__(self) -> None:
-        self.started, self.waited = time.monotonic_ns(), waited_ns()
+        self.started = time.monotonic_ns()
+        self.waited = waited_ns()
 
     def share(self) -> float | None:
+        """The wait since this object was made, as a share of the time since then."""
         waited = waited_ns()
         if waited is None or self.waited is None:
             return None
@@ -34,6 +36,7 @@ class CoreWait:
 
 
 def waited_ns() -> int | None:
+    """The total wait of all threads so far, which is the second number of each `schedstat`."""
     waits = []
     for path in glob.glob("/proc/self/task/*/schedstat"):
         with contextlib.suppress(OSError), open(path) as file:
@@ -42,7 +45,7 @@ def waited_ns() -> int | None:
 
 
 def of_process(torch: Any, folder: str) -> dict[str, Any]:
-    """`folder` is where the command was started."""
+    """Keys for the process's report. `folder` is where the command was started."""
     cpu = cpu_facts()
     flags = set(cpu.get("flags", cpu.get("Features", "")).split())
     affinity = getattr(os, "sched_getaffinity", None)
@@ -56,7 +59,7 @@ def of_process(torch: Any, folder: str) -> dict[str, Any]:
         "processor": cpu.get("model name") or platform.machine(),
         "emulated_on_cpu": [name for name, native in NATIVE_FLAGS.items() if flags and not flags & native],
         "patched_functions": patched_functions(),
-        "files": imported_files(folder),
+        "imported_files": imported_files(folder),
     }
 
 
@@ -68,22 +71,29 @@ def cpu_facts() -> dict[str, str]:
 
 
 def imported_files(folder: str) -> list[str]:
-    """From `folder`, where they can be reached from there."""
+    """The script and all imported modules, as paths from `folder`."""
     files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     found = set()
     for file in [*files, os.path.join(folder, sys.argv[0])]:
         if isinstance(file, str):
+            # On Windows, a file on another drive has no relative path.
             with contextlib.suppress(ValueError):
                 found.add(os.path.relpath(file, folder))
     return sorted(found)
 
 
 def patched_functions() -> list[str]:
-    """A patched function has the patch module's code, and its own module's globals."""
+    """The names of the library functions that the patch module has replaced.
+
+    Such a function has code from the patch module, but the globals of the library's module.
+    """
     found = set()
     for function in gc.get_objects():
-        if type(function) is not types.FunctionType or not function.__code__.co_filename.endswith(PATCH_FILE):
+        if type(function) is not types.FunctionType:
             continue
-        if not str(function.__globals__.get("__file__", PATCH_FILE)).endswith(PATCH_FILE):
+        has_patched_code = function.__code__.co_filename.endswith(PATCH_FILE)
+        if has_patched_code and not str(function.__globals__.get("__file__", PATCH_FILE)).endswith(
+            PATCH_FILE
+        ):
             found.add(f"{function.__module__}.{function.__qualname__}")
     return sorted(found)

@@ -1,4 +1,4 @@
-"""Runs the cases, and prints what became of each."""
+"""Runs the cases, and prints the measurements of each."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .case import Case, Differs, Unchecked, brief
+from .inputs import InputMaker
 from .judge import Judge
 from .modes import try_modes
 from .timing import accelerator, peak_bytes, timings
@@ -20,51 +21,90 @@ from .trial import Trial
 
 
 def check(case: Case, device: str) -> dict[str, Any]:
+    """Compares and times one case. The keys are those of `FixMeasurements` in hotfuse's source."""
     found: dict[str, Any] = {}
     try:
         trial = Trial(case, device)
-        makers, judge = trial.makers(), Judge(trial)
-        found.update(inputs=makers[0].describe(), assumed=list(makers[0].assumed.values()))
-        try:
-            judge.examine(makers)
-            coverage = try_modes(judge, makers[0])
-            found.update(equal=True, caveats=judge.caveats, modes=vars(coverage))
-        except Differs as difference:
-            found.update(equal=False, reason=str(difference))
+        makers = trial.makers()
+        found["inputs"] = makers[0].describe()
+        found["assumed"] = list(makers[0].assumed.values())
+        judge = Judge(trial)
+        found.update(equality(judge, makers))
     except Unchecked as reason:
         return {**found, "reason": str(reason)}
     except Exception as error:
         return {**found, "reason": f"its inputs could not be made ({brief(error)})"}
-    errors = {"max_abs_error": judge.max_error, "max_gradient_error": judge.max_gradient_error}
-    found.update(
-        {name: error for name, error in errors.items() if error is not None and math.isfinite(error)}
-    )
-    has_gradients = found["checked_gradients"] = judge.max_gradient_error is not None
-    # Code that raises has no time, and its failure is told already.
+    found.update(errors(judge))
+    # New code that raises cannot be timed. The comparison has already reported that failure.
     with contextlib.suppress(Exception):
-        runs = [trial.runner(side, makers[0], judge.overwrites) for side in ("old", "new")]
-        passes = "forward and backward" if case.times_backward and has_gradients else "forward"
-        found.update(timings(runs, device), timed="a step" if makers[0].parameter_summary else passes)
-        found["inputs"] = makers[0].describe()
-        found["before_peak_bytes"], found["after_peak_bytes"] = (peak_bytes(run, device) for run in runs)
+        add_performance(found, judge, makers[0])
     return found
 
 
+def equality(judge: Judge, makers: list[InputMaker]) -> dict[str, Any]:
+    try:
+        judge.examine(makers)
+        coverage = try_modes(judge, makers[0])
+    except Differs as difference:
+        return {"equal": False, "reason": str(difference)}
+    return {"equal": True, "caveats": judge.caveats, "modes": vars(coverage)}
+
+
+def errors(judge: Judge) -> dict[str, Any]:
+    """Infinite errors are left out, because JSON has no way to write them."""
+    found: dict[str, Any] = {"checked_gradients": judge.max_gradient_error is not None}
+    if math.isfinite(judge.max_error):
+        found["max_abs_error"] = judge.max_error
+    if judge.max_gradient_error is not None and math.isfinite(judge.max_gradient_error):
+        found["max_gradient_error"] = judge.max_gradient_error
+    return found
+
+
+def add_performance(found: dict[str, Any], judge: Judge, maker: InputMaker) -> None:
+    """Adds the times first, so that they are kept even if measuring the memory raises."""
+    trial = judge.trial
+    old = trial.runner("old", maker, judge.overwrites)
+    new = trial.runner("new", maker, judge.overwrites)
+    found.update(timings(old, new, trial.device))
+    if maker.parameter_summary:
+        found["timed"] = "a step"
+    elif trial.case.times_backward and found["checked_gradients"]:
+        found["timed"] = "forward and backward"
+    else:
+        found["timed"] = "forward"
+    # An optimizer is timed on more parameters than it is compared on.
+    found["inputs"] = maker.describe()
+    found.update(
+        before_peak_bytes=peak_bytes(old, trial.device), after_peak_bytes=peak_bytes(new, trial.device)
+    )
+
+
 def find_device(target: str) -> str:
+    """The target's kind of device if this Python has one, and otherwise the CPU."""
     if target == "ascend":
+        # Importing torch_npu adds `torch.npu`.
         with contextlib.suppress(Exception):
             importlib.import_module("torch_npu")
-    kind = {"ascend": "npu", "cuda": "cuda"}.get(target, "cpu")
-    return kind if kind != "cpu" and hasattr(torch, kind) and accelerator(kind).is_available() else "cpu"
+    kind = {"ascend": "npu", "cuda": "cuda"}.get(target)
+    if kind is not None and hasattr(torch, kind) and accelerator(kind).is_available():
+        return kind
+    return "cpu"
+
+
+def send_to_hotfuse(message: dict[str, Any]) -> None:
+    print("@hotfuse", json.dumps(message), flush=True)
 
 
 def main(target: str, cases: list[Case]) -> None:
     warnings.simplefilter("ignore")
-    device, search_path = find_device(target), list(sys.path)
-    name = accelerator(device).get_device_name(0) if accelerator(device) else "CPU"
-    for number in [int(argument) for argument in sys.argv[1:]] or range(1, len(cases) + 1):
+    device = find_device(target)
+    device_name = "CPU" if device == "cpu" else accelerator(device).get_device_name(0)
+    search_path = list(sys.path)
+    chosen_numbers = [int(argument) for argument in sys.argv[1:]]
+    for number in chosen_numbers or range(1, len(cases) + 1):
         case = cases[number - 1]
-        print("@hotfuse", json.dumps({"activity": case.title, "starting": number}), flush=True)
-        found = {"case": number, "device": name, "torch_version": str(torch.__version__)}
-        print("@hotfuse", json.dumps({**found, **check(case, device)}), flush=True)
+        send_to_hotfuse({"activity": case.title, "starting": number})
+        header = {"case": number, "device": device_name, "torch_version": str(torch.__version__)}
+        send_to_hotfuse({**header, **check(case, device)})
+        # Each case adds its own folders to the search path, and must not see another's.
         sys.path[:] = search_path

@@ -7,34 +7,37 @@ import inspect
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from .case import Differs, brief
-from .inputs import Maker
-from .judge import Judge, tolerance_of
-from .tensors import TOLERANCE, is_close, size, tensors_in
+from .inputs import InputMaker
+from .judge import Judge
+from .tensors import TOLERANCE, is_close, scale_of, tensors_in, tolerance_of
 from .trial import Trial, projections
 
-Function = Callable[..., "list[Tensor]"]
-# It runs a function of these tensors in some mode, and gives what that computes.
-Transform = Callable[[Function, "list[Tensor]"], "list[Tensor]"]
-# Each further derivative rounds more.
+# Python 3.8 cannot evaluate these aliases, so only the type checker sees them.
+if TYPE_CHECKING:
+    Function = Callable[..., list[Tensor]]
+    # A transform runs a function on some tensors in one mode, and returns the tensors to compare.
+    Transform = Callable[[Function, list[Tensor]], list[Tensor]]
+
+# Derivatives round more than values do, so transforms get this many times the usual tolerance.
 DERIVATIVE_SLACK = 10
 
 
 @dataclass
 class Coverage:
-    """The modes by what became of each, as phrases such as "under bfloat16 autocast"."""
+    """The modes, sorted by their outcome. Each is a phrase such as "under bfloat16 autocast"."""
 
     tried: list[str] = field(default_factory=list)
     guarded: list[str] = field(default_factory=list)
     untried: list[str] = field(default_factory=list)
 
 
-def try_modes(judge: Judge, maker: Maker) -> Coverage:
+def try_modes(judge: Judge, maker: InputMaker) -> Coverage:
     """Raises `Differs` if the old code works in a mode, and the new code does not work alike."""
     coverage = Coverage()
     for mode in judge.trial.case.modes:
@@ -55,19 +58,19 @@ def try_modes(judge: Judge, maker: Maker) -> Coverage:
     return coverage
 
 
-def other_inputs(mode: dict[str, str], maker: Maker) -> tuple[str, Maker, float]:
-    """A mode's phrase, its inputs, and the least tolerance that it needs."""
+def other_inputs(mode: dict[str, str], maker: InputMaker) -> tuple[str, InputMaker, float]:
+    """For a mode that changes the inputs, returns its phrase, inputs and least tolerance."""
     if mode["kind"] == "scaler":
-        return "with a GradScaler", maker.but(is_scaled=True), 0.0
+        return "with a GradScaler", maker.variant(is_scaled=True), 0.0
     dtype = getattr(torch, mode["dtype"])
     if mode["kind"] == "autocast":
-        return f"under {mode['dtype']} autocast", maker.but(autocast=dtype), TOLERANCE[dtype]
-    # Code that computes in float32 for a while is no more exact for float64 inputs.
-    return f"in {mode['dtype']}", maker.but(precision=dtype, autocast=None), TOLERANCE[torch.float32]
+        return f"under {mode['dtype']} autocast", maker.variant(autocast=dtype), TOLERANCE[dtype]
+    # Code may cast to float32 internally, so even float64 inputs only get float32's tolerance.
+    return f"in {mode['dtype']}", maker.variant(precision=dtype, autocast=None), TOLERANCE[torch.float32]
 
 
-def compare_transformed(trial: Trial, maker: Maker, transform: Transform, where: str) -> bool:
-    """False if the old code does not run so."""
+def compare_transformed(trial: Trial, maker: InputMaker, transform: Transform, where: str) -> bool:
+    """Compares both sides under `transform`. Returns False if the old code does not work there."""
     try:
         old = transform(*as_function(trial, "old", maker))
     except Exception:
@@ -79,19 +82,18 @@ def compare_transformed(trial: Trial, maker: Maker, transform: Transform, where:
     except Exception as error:
         raise Differs(f"the new code raises {brief(error)}, {where}") from error
     tolerance = max(map(tolerance_of, maker.leaves.values())) * DERIVATIVE_SLACK
-    largest = max(map(size, old), default=0.0)
+    largest_scale = max(map(scale_of, old), default=0.0)
     for before, after in zip(old, new):
-        if before.shape != after.shape or not is_close(before, after, tolerance, largest):
+        if before.shape != after.shape or not is_close(before, after, tolerance, largest_scale):
             raise Differs(f"the results differ {where}")
     return True
 
 
-def as_function(trial: Trial, side: str, maker: Maker) -> tuple[Function, list[Tensor]]:
-    """One side as a function of its floating arguments alone, and those."""
-    maker.copies = {}
-    arguments = trial.names["inputs"](maker)
+def as_function(trial: Trial, side: str, maker: InputMaker) -> tuple[Function, list[Tensor]]:
+    """Returns one side as a function of only its floating-point arguments, and those arguments."""
+    arguments = trial.fresh_arguments(maker)
     for value in arguments.values():
-        # A tracer refuses constants that need a gradient.
+        # A tracer takes `self.weight` for a constant, and refuses constants that need a gradient.
         for name, attribute in list(getattr(value, "__dict__", {}).items()):
             if isinstance(attribute, Tensor):
                 setattr(value, name, attribute.detach())
@@ -110,7 +112,7 @@ def as_function(trial: Trial, side: str, maker: Maker) -> tuple[Function, list[T
 
 
 def derivatives(outputs: list[Tensor], leaves: list[Tensor]) -> list[Tensor]:
-    """Those of a function of the outputs that is not linear, so that it has a second derivative."""
+    """The gradients of a quadratic loss. A linear one may have no second derivative."""
     weights = projections({str(index): output for index, output in enumerate(outputs)}).values()
     total = sum((output.square() * weight).sum() for output, weight in zip(outputs, weights))
     found = torch.autograd.grad(torch.as_tensor(total), leaves, create_graph=True, allow_unused=True)
@@ -128,7 +130,7 @@ def forward_mode(function: Function, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def compiled(function: Function, tensors: list[Tensor]) -> list[Tensor]:
-    """Traced as for any backend. No kernel is generated, since that takes long and needs a compiler."""
+    """Traces as every backend does, but generates no kernel: that is slow, and needs a compiler."""
     torch.compiler.reset()
     return torch.compile(function, backend="aot_eager")(*tensors)
 
@@ -152,7 +154,7 @@ def traced(function: Function, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def exported_to_onnx(function: Function, tensors: list[Tensor]) -> list[Tensor]:
-    """By the tracing exporter, which takes the fewest operators. The model is not run."""
+    """Uses the tracing exporter, since it supports the fewest operators. The model is not run."""
     options: dict[str, Any] = {}
     if "dynamo" in inspect.signature(torch.onnx.export).parameters:
         options["dynamo"] = False
@@ -162,7 +164,8 @@ def exported_to_onnx(function: Function, tensors: list[Tensor]) -> list[Tensor]:
     return []
 
 
-# The last two need the code in its class, so an excerpt cannot be tried in them.
+# Each mode's phrase and transform. Scripting and torch.fx have no transform, because they need the
+# code inside its class, and a case has only an excerpt.
 TRANSFORMS: dict[str, tuple[str, Transform | None]] = {
     "second-derivative": ("in second derivatives", second_derivative),
     "forward-mode": ("in forward mode", forward_mode),

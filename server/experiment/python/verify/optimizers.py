@@ -1,4 +1,4 @@
-"""Code that gives an optimizer is judged by the updates that this makes, and timed by its steps."""
+"""Steps an optimizer, so that two optimizers can be compared by their updates."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ N_STEPS = 3
 
 
 def updates(optimizer: torch.optim.Optimizer, n_steps: int = N_STEPS, is_scaled: bool = False) -> Tensor:
-    """What a few steps with random gradients add to the parameters."""
+    """Makes a few steps with random gradients, and returns the change of all parameters."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     starts = [parameter.detach().clone() for parameter in parameters]
     generator = torch.Generator().manual_seed(0)
@@ -17,7 +17,8 @@ def updates(optimizer: torch.optim.Optimizer, n_steps: int = N_STEPS, is_scaled:
     for _ in range(n_steps):
         optimizer.zero_grad()
         gradients = [torch.randn(start.shape, generator=generator).to(start) for start in starts]
-        # Through autograd, as in training: Ascend's optimizers hold on to the gradients' memory.
+        # The gradients arrive through autograd, as in training. Assigning `.grad` would not work,
+        # because Ascend's fused optimizers keep reading the memory of the first gradients.
         with torch.enable_grad():
             torch.autograd.backward(scaler.scale(parameters) if scaler else parameters, gradients)
         if scaler:

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Of an element's own size plus the largest element's: the two sides round at different points.
+# The error allowed in an element, as a share of its own magnitude plus the largest element's. The
+# second term is needed because the old and the new code round at different points.
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 HALVES = {torch.float16, torch.bfloat16}
-# Values this large are a mask's, and say nothing of how large the rest is.
-SENTINEL = 1e4
+# Values from this magnitude on come from a mask, and say nothing about the scale of the others.
+MASK_MAGNITUDE = 1e4
 
 
 def tensors_in(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor or number inside `value`, with a name for messages that extends `name`."""
     if isinstance(value, Tensor):
         yield name, value
     elif isinstance(value, (bool, int, float)):
@@ -27,12 +29,19 @@ def tensors_in(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).double()
+    """The tensor in float64. A complex number becomes a pair of real ones."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.double()
 
 
 def distance(old: Tensor, new: Tensor) -> Tensor:
-    """Zero between equal infinities and between NaNs, and infinite from those to anything else."""
-    old, new = widened(old), widened(new)
+    """The absolute difference at each element.
+
+    Two NaNs or two equal infinities differ by 0. A NaN differs infinitely from anything else.
+    """
+    old = widened(old)
+    new = widened(new)
     gap = (old - new).abs().nan_to_num(nan=math.inf, posinf=math.inf)
     return gap.masked_fill((old == new) | (old.isnan() & new.isnan()), 0)
 
@@ -41,23 +50,42 @@ def largest(tensor: Tensor) -> float:
     return tensor.max().item() if tensor.numel() else 0.0
 
 
-def size(tensor: Tensor) -> float:
-    sizes = widened(tensor).abs().nan_to_num(nan=0, posinf=0)
-    return largest(sizes[sizes < SENTINEL]) or largest(sizes)
+def magnitudes(tensor: Tensor) -> Tensor:
+    """The absolute values, with 0 in the place of infinities and NaNs."""
+    return widened(tensor).abs().nan_to_num(nan=0, posinf=0)
 
 
-def is_close(old: Tensor, new: Tensor, tolerance: float, floor: float = 0.0) -> bool:
-    gap, sizes = distance(old, new), widened(old).abs().nan_to_num(nan=0, posinf=0)
-    if not (gap <= tolerance * (sizes + max(size(old), floor))).all():
+def scale_of(tensor: Tensor) -> float:
+    """The largest magnitude. A mask's values only count if the tensor has no others."""
+    values = magnitudes(tensor)
+    return largest(values[values < MASK_MAGNITUDE]) or largest(values)
+
+
+def root_mean_square(tensor: Tensor) -> float:
+    return tensor.square().mean().sqrt().item()
+
+
+def is_close(old: Tensor, new: Tensor, tolerance: float, least_scale: float = 0.0) -> bool:
+    """Whether the tensors differ by no more than rounding, in each element and on average."""
+    gap = distance(old, new)
+    values = magnitudes(old)
+    if not (gap <= tolerance * (values + max(scale_of(old), least_scale))).all():
         return False
-    # Rounding is large at a few elements only; a wrong formula is off at most of them.
-    ordinary = sizes < SENTINEL
-    typical_gap, typical = (values[ordinary].square().mean().sqrt().item() for values in (gap, sizes))
-    return not typical_gap > tolerance / 2 * max(typical, floor)
+    # Rounding errors are large at only a few elements, whereas a wrong formula is off at most.
+    ordinary = values < MASK_MAGNITUDE
+    typical_gap = root_mean_square(gap[ordinary])
+    typical_value = root_mean_square(values[ordinary])
+    # With no ordinary element, both are NaN. The comparison is then false, and the tensors close.
+    return not typical_gap > tolerance / 2 * max(typical_value, least_scale)
+
+
+def tolerance_of(tensor: Tensor) -> float:
+    """Integers and booleans get 0, since they must be equal."""
+    return TOLERANCE.get(tensor.real.dtype if tensor.is_complex() else tensor.dtype, 0.0)
 
 
 def all_finite(results: dict[str, Tensor | None]) -> bool:
-    """Minus infinity is how masks hide."""
+    """Whether there is no NaN and no positive infinity. Masks use negative infinity on purpose."""
     values = (widened(tensor) for tensor in results.values() if tensor is not None)
     return not any((tensor.isnan() | tensor.isposinf()).any() for tensor in values)
 

@@ -1,6 +1,7 @@
-//! Keeps a recording to its owner, and the command's secrets out of its files.
+//! Keeps a recording private: only its owner can read it, and its files hold no secrets.
 //!
-//! A script can put its arguments into a trace, as the name of a range or as metadata.
+//! Redacting the stored command is not enough, because a script can put its arguments into a trace,
+//! as the name of a range or as metadata.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -10,13 +11,14 @@ use aho_corasick::AhoCorasick;
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use hotfuse_workspace::atomic;
 use itertools::Itertools;
-use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
-/// Overwrites each secret in every file beneath `folder`. Lengths stay, so that binary files keep their layout.
+/// Overwrites each secret with as many `x`, in every file beneath `folder`. Keeping the length
+/// keeps the layout of a binary file intact.
 pub(super) fn mask_secrets(folder: &Path, secrets: &[String]) -> io::Result<()> {
-    // The longest goes first, since one secret may be a part of another.
+    // The longest secret is masked first, because a shorter one may be a part of it.
     let spellings = secrets
         .iter()
         .filter(|secret| is_distinctive(secret))
@@ -60,13 +62,14 @@ pub(super) fn restrict_to_owner(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Windows has no modes, and a recording has the access of the folder that it is in.
+/// Windows has no modes. There, a recording inherits the access rights of its parent folder.
 #[cfg(not(unix))]
 pub(super) fn restrict_to_owner(_: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A short word or number, such as `admin` or `1234`, occurs in any trace by chance, and masking it would damage that.
+/// Whether `secret` is safe to search for. A short word or number, such as `admin` or `1234`, occurs
+/// in any trace by chance, and masking those matches would damage the trace.
 fn is_distinctive(secret: &str) -> bool {
     let is_number = secret.chars().all(|c| c.is_ascii_digit() || c == '.');
     let is_word = secret.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
@@ -80,6 +83,7 @@ fn is_distinctive(secret: &str) -> bool {
     secret.len() >= min_length
 }
 
+/// `text` as it appears inside a JSON string.
 fn escaped_for_json(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
@@ -101,16 +105,16 @@ fn open(path: &Path) -> io::Result<Box<dyn Read>> {
 fn mask_in_file(path: &Path, secret: &str) -> io::Result<()> {
     let searcher = AhoCorasick::new([secret]).map_err(io::Error::other)?;
     let mask = ["x".repeat(secret.len())];
-    let masked = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    if is_compressed(path) {
-        let mut encoder = GzEncoder::new(masked.as_file(), Compression::default());
-        searcher.try_stream_replace_all(open(path)?, &mut encoder, &mask)?;
-        encoder.finish()?;
-    } else {
-        let mut writer = BufWriter::new(masked.as_file());
-        searcher.try_stream_replace_all(open(path)?, &mut writer, &mask)?;
-        writer.flush()?;
-    }
-    masked.persist(path)?;
-    Ok(())
+    atomic::write_private(path, |masked| {
+        let original = open(path)?;
+        if is_compressed(path) {
+            let mut encoder = GzEncoder::new(masked, Compression::default());
+            searcher.try_stream_replace_all(original, &mut encoder, &mask)?;
+            encoder.try_finish()
+        } else {
+            let mut writer = BufWriter::new(masked);
+            searcher.try_stream_replace_all(original, &mut writer, &mask)?;
+            writer.flush()
+        }
+    })
 }

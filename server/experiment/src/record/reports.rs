@@ -1,197 +1,190 @@
-//! What the Python processes of a recording told, and what that means for the user.
+//! Reads the report that each Python process leaves, and decides whether the recording worked.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use hotfuse_workspace::profile::Finder;
-use hotfuse_workspace::{Manifest, Process};
-use itertools::Itertools;
+use hotfuse_workspace::{Process, StepBy};
 use serde::Deserialize;
 
 use super::RecordOptions;
 use crate::error::Error;
-use crate::process::Finished;
 
-/// What one Python process left.
+/// A `<pid>.report` file, as `hotfuse_record/recorder.py` writes it.
 #[derive(Deserialize)]
-pub(super) struct Report {
-    pub(super) outcome: String,
+pub(super) struct ProcessReport {
+    outcome: RecorderOutcome,
+    /// Each outcome says what its detail is.
     #[serde(default)]
     detail: String,
-    /// The modules that it had imported, from the folder that the command ran in.
+    /// The modules that the process had imported, as paths from the command's working folder.
     #[serde(default)]
-    pub(super) files: Vec<PathBuf>,
+    pub(super) imported_files: Vec<PathBuf>,
     #[serde(flatten)]
     pub(super) process: Process,
 }
 
-/// Leaves only the profiles in the folder.
-pub(super) fn take_reports(folder: &Path) -> Vec<Report> {
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum RecorderOutcome {
+    Recorded,
+    /// The script runs a profiler of its own. The detail is the file and line that starts it.
+    OtherProfiler,
+    /// The detail is the profiler's exception.
+    ProfilerFailed,
+    /// The detail is torch's version.
+    OldTorch,
+    /// torch is not installed. The detail is the interpreter's path.
+    NoTorch,
+    /// torch is installed, but the process never imported it.
+    TorchUnused,
+    /// The process ended before a whole step was recorded.
+    TooShort,
+}
+
+/// The reports of the processes that wrote a profile to `folder`, in the order of their ranks.
+/// Afterwards, the folder holds only the profiles.
+pub(super) fn of_recorded_ranks(
+    folder: &Path,
+    options: &RecordOptions,
+    status: ExitStatus,
+) -> Result<Vec<ProcessReport>, Error> {
+    let mut reports = take_reports(folder);
+    require_working_profiler(&reports)?;
+    if furthest(&reports, RecorderOutcome::Recorded).is_none() {
+        return Err(why_nothing_was_recorded(&reports, options, status));
+    }
+    let found = Finder::default().find(folder).unwrap_or_default();
+    if !found.first().is_some_and(|profile| profile.is_readable()) {
+        return Err(Error::new(
+            "the profiler wrote no readable profile",
+            "see the script's output for its warnings",
+        ));
+    }
+    // The other reports come from launchers and helpers, which have nothing to record.
+    reports.retain(|report| report.outcome == RecorderOutcome::Recorded);
+    reports.sort_by_key(|report| report.process.rank);
+    Ok(reports)
+}
+
+/// Reads the reports, and removes them and the files with which processes claimed their ranks.
+fn take_reports(folder: &Path) -> Vec<ProcessReport> {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
     let mut reports = Vec::new();
-    for path in fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-    {
+    for entry in entries.flatten() {
+        let path = entry.path();
         let extension = path.extension().unwrap_or_default();
-        if extension == "report" {
-            reports.extend(
-                fs::read(&path)
-                    .ok()
-                    .and_then(|bytes| serde_json::from_slice::<Report>(&bytes).ok()),
-            );
+        if extension == "report"
+            && let Ok(bytes) = fs::read(&path)
+            && let Ok(report) = serde_json::from_slice(&bytes)
+        {
+            reports.push(report);
         }
         if extension == "report" || extension == "claim" {
-            // One that stays does no harm.
+            // A file that cannot be removed does no harm.
             let _ = fs::remove_file(&path);
         }
     }
     reports
 }
 
-/// A command may be many processes, of which launchers and helpers have nothing to record.
-pub(super) fn failure(
-    options: &RecordOptions,
-    finished: &Finished,
-    reports: &[Report],
-    folder: &Path,
-) -> Option<Error> {
-    let with = |outcome: &str| {
-        reports
-            .iter()
-            .filter(|report| report.outcome == outcome)
-            .max_by_key(|report| report.process.steps)
-    };
-    let (cause, remedy) = if let Some(report) = with("profiling") {
-        (
-            format!(
-                "the script runs a profiler of its own, at {}",
-                report.detail
-            ),
-            "turn that off, or let it write its profile and give that to --profile".to_owned(),
-        )
-    } else if let Some(report) = with("failed") {
-        (
-            format!("the profiler failed: {}", report.detail),
-            "see the script's output".to_owned(),
-        )
-    } else if let Some(report) = with("old-torch") {
-        (
-            format!(
-                "recording needs torch 2.0 or later, and this is {}",
-                report.detail
-            ),
-            "profile by hand, as docs/profiles.md shows".to_owned(),
-        )
-    } else if with("recorded").is_some() {
-        let error = Finder::default()
-            .find(folder)
-            .map_or(true, |found| !found[0].is_readable());
-        return error.then(|| {
-            Error::new(
-                "the profiler wrote no readable profile",
-                "see the script's output for its warnings",
-            )
-        });
-    } else if let Some(report) = with("no-torch").filter(|_| with("too-short").is_none()) {
-        (
-            format!("{} has no torch", report.detail),
-            "use the Python of the environment that has it".to_owned(),
-        )
-    } else if !finished.status.success() {
-        (
-            format!(
-                "the script crashed before the recording was complete ({})",
-                finished.status
-            ),
-            "see its output; it must run without hotfuse first".to_owned(),
-        )
-    } else if let Some(report) = with("too-short") {
-        too_short(options, &report.process)
-    } else if with("torch-unused").is_some() {
-        (
-            "the script ended without importing torch".to_owned(),
-            "record the command that runs the model".to_owned(),
-        )
-    } else {
-        (
-            "no Python process of the command loaded hotfuse's recorder".to_owned(),
-            "the command must run Python, without -I, -E or -S, and keep PYTHONPATH".to_owned(),
-        )
-    };
-    Some(Error::new(cause, remedy))
+/// Among the processes with this outcome, the report of the one that ran the most steps.
+fn furthest(reports: &[ProcessReport], outcome: RecorderOutcome) -> Option<&ProcessReport> {
+    reports
+        .iter()
+        .filter(|report| report.outcome == outcome)
+        .max_by_key(|report| report.process.steps)
 }
 
-fn too_short(options: &RecordOptions, process: &Process) -> (String, String) {
+/// A profiler that could not run in one process fails the recording, whatever the others wrote.
+fn require_working_profiler(reports: &[ProcessReport]) -> Result<(), Error> {
+    if let Some(ProcessReport { detail, .. }) = furthest(reports, RecorderOutcome::OtherProfiler) {
+        return Err(Error::new(
+            format!("the script runs a profiler of its own, at {detail}"),
+            "turn that off, or let it write its profile and give that to --profile",
+        ));
+    }
+    if let Some(ProcessReport { detail, .. }) = furthest(reports, RecorderOutcome::ProfilerFailed) {
+        return Err(Error::new(
+            format!("the profiler failed: {detail}"),
+            "see the script's output",
+        ));
+    }
+    if let Some(ProcessReport { detail, .. }) = furthest(reports, RecorderOutcome::OldTorch) {
+        return Err(Error::new(
+            format!("recording needs torch 2.0 or later, and this is {detail}"),
+            "profile by hand, as docs/profiles.md shows",
+        ));
+    }
+    Ok(())
+}
+
+fn why_nothing_was_recorded(
+    reports: &[ProcessReport],
+    options: &RecordOptions,
+    status: ExitStatus,
+) -> Error {
+    let too_short = furthest(reports, RecorderOutcome::TooShort);
+    // If some process got as far as importing torch, the one without torch is only a launcher.
+    if too_short.is_none()
+        && let Some(report) = furthest(reports, RecorderOutcome::NoTorch)
+    {
+        return Error::new(
+            format!("{} has no torch", report.detail),
+            "use the Python of the environment that has it",
+        );
+    }
+    if !status.success() {
+        return Error::new(
+            format!("the script crashed before the recording was complete ({status})"),
+            "see its output; it must run without hotfuse first",
+        );
+    }
+    if let Some(report) = too_short {
+        return ended_too_soon(&report.process, options);
+    }
+    if furthest(reports, RecorderOutcome::TorchUnused).is_some() {
+        return Error::new(
+            "the script ended without importing torch",
+            "record the command that runs the model",
+        );
+    }
+    Error::new(
+        "no Python process of the command loaded hotfuse's recorder",
+        "the command must run Python, without -I, -E or -S, and keep PYTHONPATH",
+    )
+}
+
+fn ended_too_soon(process: &Process, options: &RecordOptions) -> Error {
     let n_steps = process.steps;
+    if n_steps == 0 {
+        let remedy = match process.step_by {
+            Some(StepBy::Optimizer) => {
+                "its optimizer never stepped; `--step-by forward` counts calls of the model instead"
+            }
+            _ => "a step is an optimizer's step, or else a top-level call of an nn.Module",
+        };
+        return Error::new("the script ended before any step", remedy);
+    }
     let n_warm_up = u64::from(options.n_warm_up_steps);
-    let remedy = match n_steps {
-        0 if process.step_by == Some(hotfuse_workspace::StepBy::Optimizer) => {
-            "its optimizer never stepped; `--step-by forward` counts calls of the model instead"
-                .to_owned()
-        }
-        0 => "a step is an optimizer's step, or else a top-level call of an nn.Module".to_owned(),
-        _ if n_steps > n_warm_up => format!(
+    let n_needed = n_warm_up + u64::from(options.n_steps);
+    let remedy = if n_steps > n_warm_up {
+        format!(
             "let it run longer, or give `--steps {}`",
             n_steps - n_warm_up
-        ),
-        1 => "let it run at least 2".to_owned(),
-        _ => "let it run longer, or lower --warm-up".to_owned(),
+        )
+    } else if n_steps == 1 {
+        "let it run at least 2".to_owned()
+    } else {
+        "let it run longer, or lower --warm-up".to_owned()
     };
-    match n_steps {
-        0 => ("the script ended before any step".to_owned(), remedy),
-        _ => (
-            format!(
-                "the script ended after {n_steps} of the {} steps needed, warm-up included",
-                n_warm_up + u64::from(options.n_steps)
-            ),
-            remedy,
+    Error::new(
+        format!(
+            "the script ended after {n_steps} of the {n_needed} steps needed, warm-up included"
         ),
-    }
-}
-
-pub(super) fn warnings(
-    options: &RecordOptions,
-    finished: &Finished,
-    manifest: &Manifest,
-) -> Vec<String> {
-    let n_steps = manifest
-        .processes
-        .iter()
-        .map(|process| process.steps)
-        .min()
-        .unwrap_or(0);
-    let is_on_npu = manifest
-        .processes
-        .iter()
-        .any(|process| process.torch_npu_version.is_some() && process.device != "cpu");
-    let ranks = manifest
-        .processes
-        .iter()
-        .map(|process| process.rank)
-        .join(", ");
-    let all = [
-        (
-            n_steps < options.n_steps.into(),
-            format!(
-                "the script ended early, so only {n_steps} of {} steps were recorded",
-                options.n_steps
-            ),
-        ),
-        (
-            !finished.status.success(),
-            format!(
-                "the command failed ({}) after the recording of rank {ranks}",
-                finished.status
-            ),
-        ),
-        (
-            options.dumps_arguments && !is_on_npu,
-            "--dump-args did nothing: the script did not run on an NPU".to_owned(),
-        ),
-    ];
-    all.into_iter()
-        .filter_map(|(applies, warning)| applies.then_some(warning))
-        .collect()
+        remedy,
+    )
 }

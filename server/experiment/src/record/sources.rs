@@ -1,6 +1,8 @@
-//! Chooses the source files that a recording keeps a copy of.
+//! Chooses the source files of which a recording keeps a copy: those that were imported and have a
+//! cost. The copies let hotfuse place costs exactly after the user has edited the originals.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,21 +13,21 @@ use hotfuse_workspace::{Project, Source, absolute, project_files};
 
 use crate::error::Error;
 
-/// A project's root may be a home folder.
+/// These limits keep memory in bounds when a project's root is something like a home folder.
 const MAX_SOURCES: usize = 20_000;
 const MAX_SOURCE_BYTES: u64 = 2 << 20;
 
-/// By their paths from the project's root.
+/// Source files, by their paths from the project's root.
 pub(super) type Sources = BTreeMap<PathBuf, Source>;
 
-/// To be called before the run, since the user may edit while it lasts.
+/// Reads all the project's sources. Call this before the run, during which the user may edit them.
 pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
     let mut sources = Sources::new();
     for path in project_files(project)?
         .filter(|path| is_source(path))
         .take(MAX_SOURCES)
     {
-        // No cost can be placed on a file that cannot be read.
+        // An unreadable file is skipped, since no cost could be placed on it anyway.
         if let Ok(relative) = path.strip_prefix(&project.root)
             && let Ok(source) = Source::read(&path)
         {
@@ -35,29 +37,31 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
     Ok(sources)
 }
 
-/// Leaves those that were imported. `imported` are paths from the project's root, which may hold `..`.
+/// Keeps the `sources` that were imported. `imported` are paths from the project's root, and may
+/// lead out of it.
 ///
-/// A project's package may have been installed by a copy, so a name counts unless a file of the project explains it.
+/// After `pip install .`, Python imports a copy of the project's file from `site-packages`. A source
+/// is therefore also kept if a file of its name was imported from outside the project, unless a file
+/// of that name was imported from inside too.
 pub(super) fn keep_imported(sources: &mut Sources, imported: impl Iterator<Item = PathBuf>) {
-    let imported: BTreeSet<_> = imported.map(|path| without_dots(&path)).collect();
-    let (own, others): (Vec<_>, Vec<_>) = imported
-        .iter()
-        .partition(|path| sources.contains_key(*path));
-    let names = |paths: Vec<&PathBuf>| {
-        paths
-            .into_iter()
-            .filter_map(|path| Some(path.file_name()?.to_owned()))
-            .collect::<BTreeSet<_>>()
-    };
-    let unexplained = &names(others) - &names(own);
+    let imported: BTreeSet<PathBuf> = imported.map(|path| without_dots(&path)).collect();
+    let mut names_inside: BTreeSet<&OsStr> = BTreeSet::new();
+    let mut names_outside: BTreeSet<&OsStr> = BTreeSet::new();
+    for path in &imported {
+        if sources.contains_key(path) {
+            names_inside.extend(path.file_name());
+        } else {
+            names_outside.extend(path.file_name());
+        }
+    }
     sources.retain(|path, _| {
-        imported.contains(path)
-            || path
-                .file_name()
-                .is_some_and(|name| unexplained.contains(name))
+        let name = path.file_name().unwrap_or_default();
+        let may_be_installed = names_outside.contains(name) && !names_inside.contains(name);
+        imported.contains(path) || may_be_installed
     });
 }
 
+/// Resolves `.` and `..` without looking at the disk, since the path may be another machine's.
 fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
@@ -70,7 +74,7 @@ fn without_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// Those of the `sources` on which any rank's profile in `folder` places a cost.
+/// Keeps the `sources` on which the profile of at least one rank in `folder` places a cost.
 pub(super) fn with_cost(
     sources: Sources,
     folder: &Path,
@@ -78,15 +82,16 @@ pub(super) fn with_cost(
 ) -> Result<Sources, Error> {
     let files: Vec<_> = sources.values().map(parsed).collect();
     let mut has_cost = vec![false; files.len()];
-    for recording in Finder::default()
+    let recordings = Finder::default()
         .find(folder)
-        .map_err(hotfuse_workspace::Error::from)?
-    {
+        .map_err(hotfuse_workspace::Error::from)?;
+    for recording in recordings {
         let loaded = recording.load(monitor);
         if monitor.is_cancelled() {
             return Err(Error::cancelled());
         }
-        // The other ranks are worth keeping, and each command that reads the recording reports this one.
+        // One damaged rank does not fail the recording. The other ranks are worth keeping, and each
+        // command that reads the damaged one reports it.
         let Ok(profile) = loaded else { continue };
         let attribution = attribute(
             &profile,

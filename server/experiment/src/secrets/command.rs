@@ -6,24 +6,24 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::names::{Secrecy, secrecy};
+use super::patterns::{KNOWN_TOKEN, SECRETS_IN_CONTEXT, looks_random};
 use super::regex;
-use super::shapes::{KNOWN_TOKEN, SECRETS_IN_CONTEXT, looks_random};
 
-/// What stands for a secret in a stored command.
+/// Replaces each secret in a stored command.
 pub(crate) const PLACEHOLDER: &str = "<redacted>";
 
-/// A command that can be stored and shown.
+/// A command without its secrets, which is safe to store and to show.
 pub struct Redacted {
     pub words: Vec<String>,
-    /// What was taken out, as the script would see it.
+    /// The secrets that were removed, in each form in which the script may receive them.
     pub(crate) secrets: Vec<String>,
 }
 
 /// How a program reads one word of its command.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reading {
+enum WordKind {
     Literal,
-    /// As after `sh -c`, where `$NAME` only refers to a secret.
+    /// The word is shell code, as after `sh -c`. There, `$NAME` refers to a secret but is not one.
     Script,
 }
 
@@ -33,16 +33,16 @@ impl Redacted {
         let mut secrets = Vec::new();
         let mut previous = "";
         for word in command {
-            let reading = if is_script_flag(previous) {
-                Reading::Script
+            let kind = if is_script_flag(previous) {
+                WordKind::Script
             } else {
-                Reading::Literal
+                WordKind::Literal
             };
-            let mut ranges = ranges_inside(word, reading);
+            let mut ranges = ranges_inside(word, kind);
             for range in &ranges {
                 secrets.extend(unquoted_forms(&word[range.clone()]));
             }
-            if let Some(range) = whole_value(previous, word, reading) {
+            if let Some(range) = whole_value(previous, word, kind) {
                 secrets.push(word[range.clone()].to_owned());
                 ranges.push(range);
             }
@@ -53,41 +53,42 @@ impl Redacted {
     }
 }
 
-/// The value of an environment variable, if that is surely a secret.
+/// The secret in an environment variable, if the variable certainly holds one.
 pub(crate) fn secret_of_variable(name: &str, value: &str) -> Option<String> {
     if let Some(token) = KNOWN_TOKEN.find(value) {
         return Some(token.as_str().to_owned());
     }
-    // `PWD` has a secret's name, and a temporary folder's name is random.
+    // Paths are exempt: `PWD` is named like a password, and a temporary folder's name looks random.
     let is_secret =
         secrecy(name) == Secrecy::Secret && looks_random(value) && !value.starts_with('/');
     is_secret.then(|| value.to_owned())
 }
 
-/// `-c`, alone or last in a group such as `-lc`.
+/// Whether `word` is `-c`, or a group of flags that ends with it, such as `-lc`.
 fn is_script_flag(word: &str) -> bool {
     word.starts_with('-') && word.ends_with('c') && word.len() <= 5 && !word.starts_with("--")
 }
 
-/// The value in `--name VALUE` or `name=VALUE`, which runs to the end of its word whatever it holds.
-fn whole_value(previous: &str, word: &str, reading: Reading) -> Option<Range<usize>> {
+/// Finds the secret value in `--name VALUE`, `name=VALUE` or `--user name:VALUE`. Such a value runs
+/// to the end of `word`, whatever characters it holds.
+fn whole_value(previous: &str, word: &str, kind: WordKind) -> Option<Range<usize>> {
     let follows_flag = previous.starts_with('-') && !previous.contains('=');
     if follows_flag && !is_flag(word) && is_secret(previous, word) {
         return Some(0..word.len());
     }
     let follows_user_flag = matches!(previous, "-u" | "--user");
     if follows_user_flag && let Some((user, password)) = word.split_once(':') {
-        // `docker run -u 1000:1000` names a group.
+        // In `docker run -u 1000:1000`, the part after the colon is a group and not a password.
         let is_group = password.chars().all(|c| c.is_ascii_digit()) || password == user;
         return (!is_group).then(|| user.len() + 1..word.len());
     }
     let (name, value) = word.split_once('=')?;
-    let is_assignment = reading == Reading::Literal && !name.contains(char::is_whitespace);
+    let is_assignment = kind == WordKind::Literal && !name.contains(char::is_whitespace);
     (is_assignment && is_secret(name, value)).then(|| name.len() + 1..word.len())
 }
 
-/// The secrets within one word, which may be a script, a URL, a header or some JSON.
-fn ranges_inside(word: &str, reading: Reading) -> Vec<Range<usize>> {
+/// Finds the secrets inside one word, which may be a script, a URL, a header or some JSON.
+fn ranges_inside(word: &str, kind: WordKind) -> Vec<Range<usize>> {
     static ASSIGNMENT: LazyLock<Regex> =
         LazyLock::new(|| regex(r#"([A-Za-z][\w.-]*)(?:\\?["']\]?)?(?:=|\s+=\s+|:\s*)"#));
     static FLAG: LazyLock<Regex> =
@@ -117,7 +118,7 @@ fn ranges_inside(word: &str, reading: Reading) -> Vec<Range<usize>> {
                 .map(|secret| secret.range()),
         );
     }
-    if reading == Reading::Script {
+    if kind == WordKind::Script {
         ranges.retain(|range| !is_reference(&word[range.clone()]));
     }
     ranges.extend(KNOWN_TOKEN.find_iter(word).map(|token| token.range()));
@@ -136,19 +137,20 @@ fn is_secret(name: &str, value: &str) -> bool {
     }
 }
 
-/// A random secret may begin with one dash, so only `--long` and `-x` count.
+/// Only `--long` and `-x` count as flags, because a random secret may begin with one dash.
 fn is_flag(word: &str) -> bool {
     word.starts_with("--") || word.starts_with('-') && word.len() <= 2
 }
 
-/// `$NAME`, `${NAME}` or `$(command)`, bare or in double quotes.
+/// Whether `value` is `$NAME`, `${NAME}` or `$(command)`, bare or in double quotes.
 fn is_reference(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> =
         LazyLock::new(|| regex(r#"\A"?\$(?:[A-Za-z_]\w*|\{\w+\}|\([^)]*\))"?\z"#));
     REFERENCE.is_match(value)
 }
 
-/// What a script may receive for `value`. The quoting may be a shell's, JSON's or Python's, or several of them.
+/// The forms in which a script may receive `value`. Its quoting may be a shell's, JSON's or
+/// Python's, or several of them nested, so each reading is kept.
 fn unquoted_forms(value: &str) -> Vec<String> {
     let mut forms = shlex::split(value).unwrap_or_default();
     let first_piece = value
@@ -159,7 +161,7 @@ fn unquoted_forms(value: &str) -> Vec<String> {
     forms
 }
 
-/// Ranges that overlap share one placeholder.
+/// Replaces the `ranges` of `word`. Ranges that overlap share one placeholder.
 fn with_placeholders(word: &str, mut ranges: Vec<Range<usize>>) -> String {
     ranges.sort_by_key(|range| range.start);
     let mut text = String::new();
@@ -262,7 +264,7 @@ mod tests {
 
     #[test]
     fn a_well_known_token_needs_no_name() {
-        // Put together here, so that no scanner takes this file for a leak.
+        // The tokens are assembled at run time, so that no secret scanner reports this file.
         let body = "A1B2C3D4E5F6G7H8I9J0K1L2M3N4O5P6Q7R8";
         for prefix in [
             "hf_",

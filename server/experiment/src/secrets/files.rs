@@ -1,4 +1,4 @@
-//! Whether a file of a project is a key or holds credentials.
+//! Recognises the files of a project that are keys or hold credentials.
 
 use std::fs;
 use std::path::Path;
@@ -7,16 +7,16 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::names::{Secrecy, secrecy};
+use super::patterns::KNOWN_TOKEN;
 use super::regex;
-use super::shapes::KNOWN_TOKEN;
 
-/// A larger file is data, and reading all of a project's data would take long.
+/// A larger file is taken for data and is not searched, since reading a data set would take long.
 const MAX_CREDENTIAL_BYTES: u64 = 64 << 10;
-/// The run needs its code, whatever that is called or holds.
+/// Source code never counts as a credential, because the run needs it whatever it holds.
 const CODE_EXTENSIONS: &[&str] = &[
     "py", "pyi", "pyx", "sh", "bash", "c", "cc", "cpp", "cu", "h",
 ];
-/// A file such as `hf_token.txt` is named after what it holds.
+/// With these extensions, a name such as `hf_token.txt` is enough to mark a file as a credential.
 const TEXT_EXTENSIONS: &[&str] = &[
     "",
     "cfg",
@@ -32,7 +32,8 @@ const TEXT_EXTENSIONS: &[&str] = &[
     "yml",
 ];
 
-/// `path` is from the project's `root`. `n_bytes` is the file's size.
+/// Judges a file by its name, and then by its content. `path` is relative to the project's `root`,
+/// and `n_bytes` is the file's size.
 pub(crate) fn is_credential_file(root: &Path, path: &Path, n_bytes: u64) -> bool {
     static KNOWN_PATH: LazyLock<Regex> = LazyLock::new(|| {
         regex(
@@ -72,7 +73,8 @@ pub(crate) fn is_credential_file(root: &Path, path: &Path, n_bytes: u64) -> bool
     if TEXT_EXTENSIONS.contains(&extension.as_str()) && secrecy(&stem) == Secrecy::Secret {
         return true;
     }
-    // rsync reports a file that cannot be read, and a binary file is no list of credentials.
+    // Reading fails for a binary file, which is no list of credentials, and for a file without
+    // permission, which rsync cannot copy either.
     let Ok(text) = fs::read_to_string(root.join(path)) else {
         return false;
     };

@@ -3,7 +3,7 @@
 mod command;
 mod files;
 mod names;
-mod shapes;
+mod patterns;
 
 pub use command::Redacted;
 pub(crate) use command::{PLACEHOLDER, secret_of_variable};

@@ -1,16 +1,16 @@
-//! Whether the name of a flag, a variable or a file says that it holds a secret.
+//! Recognises the names of flags, variables and files that hold secrets.
 
 use heck::ToSnakeCase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Secrecy {
     Public,
-    /// The name is used for other things too, as in `--key`, so the value decides.
+    /// The name has harmless uses too, as `--key` has. Its value is a secret if it looks random.
     IfRandom,
     Secret,
 }
 
-/// These also end names that are written as one word, such as `PGPASSWORD`.
+/// These words mark a secret even at the end of a longer word, as in `PGPASSWORD`.
 const SECRET_ENDINGS: &[&str] = &[
     "password",
     "passwd",
@@ -21,6 +21,7 @@ const SECRET_ENDINGS: &[&str] = &[
     "accesskey",
     "secretkey",
 ];
+/// These words mark a secret only if they stand alone.
 const SECRET_WORDS: &[&str] = &[
     "auth",
     "authorization",
@@ -38,7 +39,7 @@ const SECRET_WORDS: &[&str] = &[
     "secrets",
 ];
 const AMBIGUOUS_WORDS: &[&str] = &["ak", "key", "keys", "sas", "sig", "signature", "sk"];
-/// A `key` after one of these is a credential.
+/// After one of these words, `key` means a credential.
 const KEY_KINDS: &[&str] = &[
     "access",
     "account",
@@ -57,7 +58,7 @@ const KEY_KINDS: &[&str] = &[
     "subscription",
     "wandb",
 ];
-/// A `token` or a `pass` after one of these is a term of machine learning.
+/// After one of these words, `token` and `pass` are terms of machine learning, as in `--eos-token`.
 const MODEL_TERMS: &[&str] = &[
     "audio",
     "backward",
@@ -96,9 +97,10 @@ const MODEL_TERMS: &[&str] = &[
     "video",
 ];
 
+/// Judges `name` mainly by its last word, and by the word before it.
 pub(super) fn secrecy(name: &str) -> Secrecy {
     let snake_case = name.to_snake_case();
-    // A number only tells several apart, as in `TOKEN_2`.
+    // A trailing number is ignored, so that `TOKEN_2` counts as `TOKEN`.
     let mut words = snake_case
         .rsplit('_')
         .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()))
@@ -112,7 +114,7 @@ pub(super) fn secrecy(name: &str) -> Secrecy {
     if is_secret_word(last) || last == "key" && KEY_KINDS.contains(&qualifier) {
         return Secrecy::Secret;
     }
-    // As in `HF_TOKEN_WRITE`, but also `--token-type`.
+    // A secret word before the end is ambiguous: `HF_TOKEN_WRITE` is a secret, `--token-type` is not.
     let has_secret_word =
         is_secret_word(qualifier) || qualifier == "key" || words.any(is_secret_word);
     if has_secret_word || AMBIGUOUS_WORDS.contains(&last) {

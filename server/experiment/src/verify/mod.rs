@@ -1,234 +1,213 @@
-//! `verify`: runs each fix's old and new code in the user's Python, and keeps the verdicts.
+//! Runs the old and the new code of each fix in the user's Python, to compare results and times.
+//!
+//! Each fix that can be run becomes a numbered case of one generated [`script`]. The script prints
+//! a message when it starts a case, and another with the case's [measurements](FixMeasurements).
 
-mod outcome;
 mod parameters;
+mod result;
 mod script;
 
+use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use hotfuse_workspace::rules::{Applicability, Finding, FixId, Target, Trial};
-use hotfuse_workspace::syntax::Module;
-use hotfuse_workspace::{FileChecker, Project, Run, Verdict, absolute, store_verdicts};
-use serde_json::Value;
+use hotfuse_workspace::rules::{Applicability, FixId, Target, Trial};
+use hotfuse_workspace::{Project, Run};
+use serde::Deserialize;
 
-pub use self::outcome::{Outcome, Status};
+pub use self::result::{FixMeasurements, FixResult, FixStatus, ModeCoverage, Speed, TimedWork};
+use crate::console::Console;
 use crate::error::Error;
-use crate::process::{self, Console, Finished, KillMode};
-use crate::remote::Remote;
+use crate::process::{self, Finished, KillMode};
+use crate::python::{self, PythonFile};
+use crate::remote::{Remote, RemoteJob};
 
-const SCRIPT: &str = "hotfuse_verify.py";
+const SCRIPT_NAME: &str = "hotfuse_verify.py";
+const DEFAULT_PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
-/// One fix, ready to be run.
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct FixToVerify {
+    pub id: FixId,
     pub rule: String,
-    /// As the user spelled it.
+    /// The file's path, as the user spelled it.
     pub path: PathBuf,
     pub line: u32,
     pub title: String,
     pub applicability: Applicability,
-    fix_id: FixId,
-    /// Or why it cannot be run.
-    trial: Result<Trial, String>,
+    /// The code to run, or the reason why the fix cannot be run.
+    pub trial: Result<Trial, String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct VerifyOptions {
-    pub target: Target,
+    /// The interpreter to run, instead of the one that made the recording.
     pub python: Option<PathBuf>,
+    /// The ssh host to run on.
     pub remote: Option<String>,
-    /// Where to keep a copy of the script.
-    pub script: Option<PathBuf>,
+    /// Where to keep a copy of the generated script.
+    pub save_script: Option<PathBuf>,
 }
 
-impl Candidate {
-    /// The fixes of the findings in one file that are wanted.
-    pub fn all_in(
-        path: &Path,
-        checker: &FileChecker<'_>,
-        module: &Module,
-        is_wanted: impl Fn(&Finding) -> bool,
-    ) -> Vec<Self> {
-        let trials = checker.trials(module, is_wanted).into_iter();
-        let candidates = trials.map(|(finding, fix, trial)| Self {
-            path: path.to_owned(),
-            line: module.line(finding.range.start),
-            fix_id: fix.id.clone(),
-            rule: finding.rule,
-            title: fix.title,
-            applicability: fix.applicability,
-            trial,
-        });
-        candidates.collect()
-    }
-
-    fn add_parameters(&mut self, run: &Run) {
-        let Some(trial) = self
-            .trial
-            .as_mut()
-            .ok()
-            .filter(|trial| trial.needs_parameters)
-        else {
-            return;
-        };
-        match parameters::listed(&run.profile, trial.updated_shapes.as_deref()) {
-            Some(list) => trial.context.push(format!("PARAMETERS = {list}")),
-            None => self.trial = Err("the profile does not show the parameters' shapes".to_owned()),
-        }
-    }
-}
-
-/// One outcome for each candidate, and a warning if the verdicts could not be stored.
+/// Returns one result for each of the `fixes`, in their order.
 pub fn verify(
     project: &Project,
     run: &Run,
-    mut candidates: Vec<Candidate>,
+    target: Target,
+    mut fixes: Vec<FixToVerify>,
     options: &VerifyOptions,
     console: Console<'_>,
-) -> Result<(Vec<Outcome>, Option<Error>), Error> {
-    let remote = options
-        .remote
-        .as_deref()
-        .map(|host| Remote::new(host, project))
-        .transpose()?;
-    candidates
-        .iter_mut()
-        .for_each(|candidate| candidate.add_parameters(run));
-    let n_cases = candidates
-        .iter()
-        .filter(|candidate| candidate.trial.is_ok())
-        .count();
-    let text = script::text(project, options.target, &candidates, remote.is_some());
-    if let Some(path) = &options.script {
-        fs::write(path, &text).map_err(Error::writing(path))?;
+) -> Result<Vec<FixResult>, Error> {
+    let remote = Remote::if_named(options.remote.as_deref(), project)?;
+    for fix in &mut fixes {
+        parameters::add_if_needed(&mut fix.trial, &run.profile);
     }
-    let temporary = env::temp_dir();
-    let tools = tempfile::Builder::new()
-        .prefix("hotfuse-")
-        .tempdir()
-        .map_err(Error::writing(&temporary))?;
-    fs::write(tools.path().join(SCRIPT), &text).map_err(Error::writing(&temporary))?;
+    let script = script::text(project, target, &fixes, options);
+    if let Some(path) = &options.save_script {
+        fs::write(path, &script).map_err(Error::writing(path))?;
+    }
 
-    let python = python(project, run, options);
-    let job = remote
-        .as_ref()
-        .filter(|_| n_cases > 0)
-        .map(|remote| remote.start_job(tools.path(), console))
-        .transpose()?;
-    console.monitor.expect(n_cases as u64);
-    console.monitor.describe("starting Python");
-    let mut results = run_cases(n_cases, &python, |numbers| match &job {
-        Some(job) => {
-            let command = [
-                vec![python.display().to_string(), job.file(SCRIPT)],
-                numbers,
-            ]
-            .concat();
-            job.run(Path::new(""), &[], &command, console)
-        }
-        None => {
-            let mut command = Command::new(&python);
-            command.arg(tools.path().join(SCRIPT)).args(numbers);
-            process::run(command, KillMode::Group, console)
-        }
-    })?
-    .into_iter();
+    let n_cases = fixes.iter().filter(|fix| fix.trial.is_ok()).count();
+    let mut measurements = Vec::new();
+    if n_cases > 0 {
+        let tools = python::unpack(&[PythonFile {
+            name: SCRIPT_NAME,
+            text: &script,
+        }])?;
+        let job = match &remote {
+            Some(remote) => Some(remote.start_job(tools.path(), console)?),
+            None => None,
+        };
+        let runner = CaseRunner {
+            python: choose_python(project, run, options),
+            tools: tools.path(),
+            job,
+            console,
+        };
+        measurements = runner.run_all(n_cases)?;
+    }
 
-    let outcome = |candidate: Candidate| {
-        let result = candidate.trial.is_ok().then(|| results.next()).flatten();
-        Outcome::new(candidate, result.unwrap_or_default())
-    };
-    let outcomes: Vec<_> = candidates.into_iter().map(outcome).collect();
-    let verdicts = outcomes.iter().map(|outcome| Verdict {
-        path: absolute(&outcome.candidate.path),
-        fix: outcome.candidate.fix_id.clone(),
-        has_failed: outcome.status == Status::Failed,
-        was_checked: outcome.status != Status::Unchecked,
-        is_slower: outcome.is_slower(),
-        label: outcome.label(),
-        sentence: outcome.verdict(),
-    });
-    let stored = if outcomes.is_empty() {
-        Ok(())
-    } else {
-        store_verdicts(&project.root, verdicts.collect())
-    };
-    Ok((outcomes, stored.err().map(Error::from)))
-}
-
-/// The one named, else the one that made the recording, else the environment's.
-fn python(project: &Project, run: &Run, options: &VerifyOptions) -> PathBuf {
-    let manifest = run
-        .manifest
-        .as_ref()
-        .filter(|manifest| manifest.remote == options.remote);
-    let recorded = manifest.and_then(|manifest| Some(manifest.process(None)?.python.clone()));
-    let found = match options.remote {
-        Some(_) => project
-            .settings
-            .remote_python
-            .clone()
-            .map(PathBuf::from)
-            .or(recorded),
-        None if project.settings.environment.is_some() => project.python(),
-        None => recorded
-            .filter(|python| python.is_file())
-            .or_else(|| project.python()),
-    };
-    options
-        .python
-        .clone()
-        .or(found)
-        .unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
-}
-
-/// The result of each case. One that takes Python down with it costs no other its turn.
-fn run_cases(
-    n_cases: usize,
-    python: &Path,
-    start: impl Fn(Vec<String>) -> Result<Finished, Error>,
-) -> Result<Vec<Value>, Error> {
+    let mut measurements = measurements.into_iter();
     let mut results = Vec::new();
-    while results.len() < n_cases {
-        let finished = start(
-            (results.len() + 1..=n_cases)
-                .map(|number| number.to_string())
-                .collect(),
-        )?;
-        let n_started = finished
-            .messages
-            .iter()
-            .filter(|message| message.get("starting").is_some())
-            .count();
-        if n_started == 0 {
-            let error = match finished.tail.contains("No module named 'torch'") {
-                true => Error::new(
-                    format!("{} has no torch", python.display()),
-                    "name the Python that has it, with --python or the `environment` setting",
-                ),
-                false => Error::new(
-                    format!(
-                        "{} did not start the checks ({})",
-                        python.display(),
-                        finished.status
-                    ),
-                    "check that it is Python 3.8 or later, and that it can import torch",
-                ),
-            };
-            return Err(error.with_output(&finished.tail));
-        }
-        let n_expected = results.len() + n_started;
-        results.extend(
-            finished
-                .messages
-                .into_iter()
-                .filter(|message| message.get("case").is_some()),
-        );
-        if results.len() < n_expected {
-            results.push(serde_json::json!({ "reason": format!("Python crashed while running it ({})", finished.status) }));
-        }
+    for fix in fixes {
+        let measured = match &fix.trial {
+            Ok(_) => measurements.next().unwrap_or_default(),
+            Err(reason) => FixMeasurements::unchecked(reason.clone()),
+        };
+        results.push(FixResult::new(fix, measured));
     }
     Ok(results)
+}
+
+/// A flag comes first, then a setting, then the interpreter that made the recording on this same
+/// machine, and then the project's environment.
+fn choose_python(project: &Project, run: &Run, options: &VerifyOptions) -> PathBuf {
+    if let Some(python) = &options.python {
+        return python.clone();
+    }
+    let recorded = run
+        .manifest
+        .as_ref()
+        .filter(|manifest| manifest.remote == options.remote)
+        .and_then(|manifest| manifest.process(None))
+        .map(|process| process.python.clone());
+    let settings = &project.settings;
+    let python = if options.remote.is_some() {
+        settings
+            .remote_python
+            .as_ref()
+            .map(PathBuf::from)
+            .or(recorded)
+    } else if settings.environment.is_some() {
+        project.python()
+    } else {
+        recorded
+            .filter(|python| python.is_file())
+            .or_else(|| project.python())
+    };
+    python.unwrap_or_else(|| DEFAULT_PYTHON.into())
+}
+
+/// The script's message before it runs the case of this number.
+#[derive(Deserialize)]
+struct CaseStarted {
+    starting: usize,
+}
+
+/// The script's message after it has run the case of this number.
+#[derive(Deserialize)]
+struct CaseFinished {
+    case: usize,
+    #[serde(flatten)]
+    measurements: FixMeasurements,
+}
+
+struct CaseRunner<'a> {
+    python: PathBuf,
+    /// The local folder that holds the script.
+    tools: &'a Path,
+    /// The job that holds the script on another machine, if the cases run there.
+    job: Option<RemoteJob<'a>>,
+    console: Console<'a>,
+}
+
+impl CaseRunner<'_> {
+    /// Runs the cases, which are numbered from 1. If a case crashes Python, the script is started
+    /// again for the cases after that one.
+    fn run_all(&self, n_cases: usize) -> Result<Vec<FixMeasurements>, Error> {
+        self.console.monitor.expect(n_cases as u64);
+        self.console.monitor.describe("starting Python");
+        let mut all = Vec::new();
+        while all.len() < n_cases {
+            let first = all.len() + 1;
+            let finished = self.run_script(first, n_cases)?;
+            let last_started = finished
+                .messages()
+                .map(|message: CaseStarted| message.starting)
+                .filter(|number| (first..=n_cases).contains(number))
+                .max();
+            let Some(last_started) = last_started else {
+                return Err(self.did_not_start(&finished).with_output(&finished.tail));
+            };
+            let mut by_number: HashMap<_, _> = finished
+                .messages()
+                .map(|message: CaseFinished| (message.case, message.measurements))
+                .collect();
+            for number in first..=last_started {
+                all.push(by_number.remove(&number).unwrap_or_else(|| {
+                    let status = finished.status;
+                    FixMeasurements::unchecked(format!(
+                        "Python crashed while running it ({status})"
+                    ))
+                }));
+            }
+        }
+        Ok(all)
+    }
+
+    fn run_script(&self, first_case: usize, last_case: usize) -> Result<Finished, Error> {
+        let numbers = (first_case..=last_case).map(|number| number.to_string());
+        if let Some(job) = &self.job {
+            let mut command = vec![self.python.display().to_string(), job.file(SCRIPT_NAME)];
+            command.extend(numbers);
+            return job.run(Path::new(""), &[], &command, self.console);
+        }
+        let mut command = Command::new(&self.python);
+        command.arg(self.tools.join(SCRIPT_NAME)).args(numbers);
+        process::run(command, KillMode::Group, self.console)
+    }
+
+    fn did_not_start(&self, finished: &Finished) -> Error {
+        let python = self.python.display();
+        if finished.tail.contains("No module named 'torch'") {
+            return Error::new(
+                format!("{python} has no torch"),
+                "name the Python that has it, with --python or the `environment` setting",
+            );
+        }
+        Error::new(
+            format!("{python} did not start the checks ({})", finished.status),
+            "check that it is Python 3.8 or later, and that it can import torch",
+        )
+    }
 }

@@ -1,15 +1,21 @@
-//! The script that `verify` runs: our modules in one file, with the cases at its end.
+//! Writes the script that `verify` runs: the modules of `python/verify`, followed by the cases.
+//!
+//! The script is a single file, so that a user can save it, read it and run it alone.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use hotfuse_workspace::rules::{Target, Trial};
 use hotfuse_workspace::{Project, absolute};
 use itertools::Itertools;
+use serde::Serialize;
 
-use super::Candidate;
+use super::{FixToVerify, VerifyOptions};
+use crate::python::{PythonFile, embedded};
 
-/// Each uses only those before it.
-const MODULES: [(&str, &str); 10] = embedded![
+/// The first file becomes the script's docstring. Each other module uses only those before it, and
+/// all of them share one namespace in the script.
+const MODULES: [PythonFile<'_>; 10] = embedded![
     "verify/__init__.py",
     "verify/case.py",
     "verify/tensors.py",
@@ -22,141 +28,135 @@ const MODULES: [(&str, &str); 10] = embedded![
     "verify/main.py",
 ];
 
-/// On another machine it runs in the root of the project's copy.
 pub(super) fn text(
     project: &Project,
     target: Target,
-    candidates: &[Candidate],
-    is_remote: bool,
+    fixes: &[FixToVerify],
+    options: &VerifyOptions,
 ) -> String {
-    let runnable = candidates
-        .iter()
-        .filter_map(|candidate| Some((candidate, candidate.trial.as_ref().ok()?)));
-    let cases: String = runnable
-        .map(|(candidate, trial)| case(project, candidate, trial, is_remote))
-        .collect();
-    format!(
-        "{}\n\n\nCASES = [\n{cases}]\n\nif __name__ == \"__main__\":\n    main({}, CASES)\n",
-        runtime(),
-        string(target.as_str())
-    )
-}
-
-/// The modules as one file, with their imports at its top.
-fn runtime() -> String {
-    let [(_, introduction), modules @ ..] = MODULES;
-    let is_import = |line: &&str| line.starts_with("import ") || line.starts_with("from ");
-    let imports = modules
-        .iter()
-        .flat_map(|(_, text)| text.lines().filter(is_import));
-    let imports = imports
-        .filter(|line| !line.starts_with("from ."))
-        .sorted_by_key(|line| {
-            (
-                !line.contains("__future__"),
-                line.starts_with("from"),
-                *line,
-            )
-        })
-        .dedup();
-    let sections = modules.iter().map(|(_, text)| {
-        let (title, code) = text.split_once('\n').unwrap_or_default();
-        let code = code.lines().filter(|line| !is_import(line)).join("\n");
-        format!("# ---- {}\n\n{}", title.trim_matches('"'), code.trim())
-    });
-    format!(
-        "{introduction}\n{}\n\n{}",
-        imports.format("\n"),
-        sections.format("\n\n\n")
-    )
-}
-
-fn case(project: &Project, candidate: &Candidate, trial: &Trial, is_remote: bool) -> String {
-    let path = absolute(&candidate.path);
-    let packages = path
-        .ancestors()
-        .skip(1)
-        .take_while(|folder| folder.join("__init__.py").is_file())
-        .collect_vec();
-    let package = packages
-        .iter()
-        .rev()
-        .filter_map(|folder| folder.file_name()?.to_str())
-        .join(".");
-    let top = packages
-        .last()
-        .copied()
-        .unwrap_or(&path)
-        .parent()
-        .unwrap_or(&project.root);
-    let folders = [top, &project.root]
-        .into_iter()
-        .unique()
-        .filter_map(|folder| match is_remote {
-            true => Some(Path::new(".").join(folder.strip_prefix(&project.root).ok()?)),
-            false => Some(folder.to_owned()),
-        });
-    let truth = |truth: bool| if truth { "True" } else { "False" };
-    let fields = [
-        (
-            "title",
-            string(&format!(
-                "{}:{} {}",
-                candidate.path.display(),
-                candidate.line,
-                candidate.rule
-            )),
-        ),
-        (
-            "context",
-            format!(
-                "[{}]",
-                trial
-                    .context
-                    .iter()
-                    .map(|statement| block(statement))
-                    .join(", ")
-            ),
-        ),
-        ("code", block(&trial.code)),
-        (
-            "import_from",
-            format!(
-                "[{}]",
-                folders
-                    .map(|folder| string(&folder.to_string_lossy()))
-                    .join(", ")
-            ),
-        ),
-        ("package", string(&package)),
-        ("checks_gradients", truth(trial.checks_gradients).to_owned()),
-        ("modes", serde_json::json!(trial.modes).to_string()),
-        ("may_broadcast", truth(trial.may_broadcast).to_owned()),
-        ("times_backward", truth(trial.times_backward).to_owned()),
-    ];
-    format!(
-        "    Case(\n{}    ),\n",
-        fields
-            .iter()
-            .map(|(name, value)| format!("        {name}={value},\n"))
-            .join("")
-    )
-}
-
-/// Python reads a JSON string as JSON does, while it has no escaped surrogates, and serde writes none.
-fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// Code stays readable: its lines are lines of the script.
-fn block(code: &str) -> String {
-    match code.contains('\n') {
-        true => format!(
-            "'''\\\n{}\n'''",
-            code.trim_end()
-                .replace('\\', "\\\\")
-                .replace("'''", "\\'\\'\\'")
-        ),
-        false => string(code),
+    let mut cases = String::new();
+    for fix in fixes {
+        if let Ok(trial) = &fix.trial {
+            cases += &case(fix, trial, &ImportContext::of(&fix.path, project, options));
+        }
     }
+    let modules = merged_modules();
+    let target = literal(target.as_str());
+    format!(
+        "{modules}\n\n\nCASES = [\n{cases}]\n\nif __name__ == \"__main__\":\n    main({target}, CASES)\n"
+    )
+}
+
+/// Joins the modules. Their imports of each other are dropped, and their other imports move to the
+/// top. Each import must therefore stand on one line, and so must each module's docstring.
+fn merged_modules() -> String {
+    let [introduction, modules @ ..] = MODULES;
+    let mut imports = BTreeSet::new();
+    let mut sections = Vec::new();
+    for module in modules {
+        let (docstring, body) = module.text.split_once('\n').unwrap_or_default();
+        let (own_imports, code): (Vec<_>, Vec<_>) = body
+            .lines()
+            .partition(|line| line.starts_with("import ") || line.starts_with("from "));
+        imports.extend(own_imports);
+        let title = docstring.trim_matches('"');
+        sections.push(format!("# ---- {title}\n\n{}", code.join("\n").trim()));
+    }
+    // Python requires a `__future__` import to come first.
+    let imports = imports
+        .into_iter()
+        .filter(|line| !line.starts_with("from ."))
+        .sorted_by_key(|line| (!line.contains("__future__"), line.starts_with("from")))
+        .join("\n");
+    format!(
+        "{}\n{imports}\n\n{}",
+        introduction.text,
+        sections.join("\n\n\n")
+    )
+}
+
+/// What Python needs to resolve the imports of the file that a fix is in.
+struct ImportContext {
+    /// The folders to put on `sys.path`.
+    folders: Vec<PathBuf>,
+    /// The dotted name of the file's package, for its relative imports.
+    package: String,
+}
+
+impl ImportContext {
+    fn of(file: &Path, project: &Project, options: &VerifyOptions) -> Self {
+        let file = absolute(file);
+        let packages: Vec<&Path> = file
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.join("__init__.py").is_file())
+            .collect();
+        let package = packages
+            .iter()
+            .rev()
+            .filter_map(|folder| folder.file_name()?.to_str())
+            .join(".");
+
+        let outermost = packages.last().copied().unwrap_or(&file);
+        let import_root = outermost.parent().unwrap_or(&project.root);
+        let mut folders = Vec::new();
+        for folder in [import_root, &project.root].into_iter().unique() {
+            if options.remote.is_none() {
+                folders.push(folder.to_owned());
+            } else if let Ok(relative) = folder.strip_prefix(&project.root) {
+                // On another machine, the script runs in the root of the project's copy.
+                folders.push(Path::new(".").join(relative));
+            }
+        }
+        Self { folders, package }
+    }
+}
+
+/// A call of `Case`, which `python/verify/case.py` defines.
+fn case(fix: &FixToVerify, trial: &Trial, imports: &ImportContext) -> String {
+    let title = format!("{}:{} {}", fix.path.display(), fix.line, fix.rule);
+    let context = trial
+        .context
+        .iter()
+        .map(|code| code_literal(code))
+        .join(", ");
+    let folders = imports
+        .folders
+        .iter()
+        .map(|folder| folder.to_string_lossy());
+    let fields = [
+        ("title", literal(title)),
+        ("context", format!("[{context}]")),
+        ("code", code_literal(&trial.code)),
+        ("import_from", literal(folders.collect_vec())),
+        ("package", literal(&imports.package)),
+        ("checks_gradients", bool_literal(trial.checks_gradients)),
+        ("modes", literal(&trial.modes)),
+        ("may_broadcast", bool_literal(trial.may_broadcast)),
+        ("times_backward", bool_literal(trial.times_backward)),
+    ];
+    let lines = fields.map(|(name, value)| format!("        {name}={value},\n"));
+    format!("    Case(\n{}    ),\n", lines.concat())
+}
+
+/// A Python literal of a string, or of lists and maps of strings. JSON and Python only disagree
+/// about these in escaped surrogate pairs, which serde never writes.
+fn literal(value: impl Serialize) -> String {
+    serde_json::to_string(&value).expect("strings, and lists and maps of them, always serialise")
+}
+
+fn bool_literal(value: bool) -> String {
+    String::from(if value { "True" } else { "False" })
+}
+
+/// A string literal in which several lines of `code` stay readable as lines of the script.
+fn code_literal(code: &str) -> String {
+    if !code.contains('\n') {
+        return literal(code);
+    }
+    let escaped = code
+        .trim_end()
+        .replace('\\', "\\\\")
+        .replace("'''", "\\'\\'\\'");
+    format!("'''\\\n{escaped}\n'''")
 }

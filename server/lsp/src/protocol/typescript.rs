@@ -6,6 +6,7 @@ use std::any::TypeId;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use hotfuse_engine::record::CommandRequest;
 use ts_rs::{TS, TypeVisitor};
 
 use super::{Command, DidChange, Extensions};
@@ -75,6 +76,7 @@ impl TypeVisitor for File {
 fn the_extensions_types_are_current() {
     let mut file = File::default();
     Command::declare_all(&mut file);
+    file.visit::<CommandRequest>();
     file.visit::<DidChange>();
     file.visit::<Extensions>();
     let generated = file.text();

@@ -1,6 +1,7 @@
 //! `textDocument/codeAction`.
 
 use hotfuse_engine::editor::{Analysis, FileEdit, FixAction, GoToHotspotArgs, QuickFix, Range};
+use hotfuse_engine::verify::VerifyArgs;
 use hotfuse_profile::Monitor;
 use hotfuse_report::editor::quick_fix_title;
 use hotfuse_rules::Finding;
@@ -8,7 +9,6 @@ use tower_lsp::lsp_types::{
     self as lsp, CodeAction, CodeActionKind, CodeActionOrCommand, CodeActionParams,
 };
 
-use super::experiment;
 use crate::features::Features;
 use crate::protocol::{Command, NoArgs};
 use crate::{from_proto, to_proto};
@@ -94,7 +94,9 @@ impl Builder<'_> {
         let fixes = self.analysis.quick_fixes(&findings);
         let mut actions: Vec<_> = fixes.into_iter().map(|fix| self.quick_fix(fix)).collect();
         for finding in &findings {
-            if let Some(command) = experiment::verify_command(self.analysis, finding) {
+            if let Some(arguments) = VerifyArgs::for_finding(self.analysis, finding) {
+                let title = format!("Verify the fix for {}", finding.rule);
+                let command = Command::Verify.link(title, &self.analysis.uri, arguments);
                 actions.push(running(command, CodeActionKind::QUICKFIX));
             }
         }

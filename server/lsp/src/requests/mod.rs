@@ -17,17 +17,10 @@ use tower_lsp::jsonrpc::{Error, Result};
 use crate::state::State;
 
 /// The commands that have no row in [`crate::protocol`].
-pub(crate) const UNTYPED: &[&str] = &[
-    experiment::RECORD,
-    experiment::VERIFY,
-    onnx::ITEMS,
-    onnx::TUNE,
-];
+pub(crate) const UNTYPED: &[&str] = &[onnx::ITEMS, onnx::TUNE];
 
 pub(crate) async fn untyped(state: &Arc<State>, name: &str, argument: &Value) -> Result<Value> {
     match name {
-        experiment::RECORD => Ok(experiment::record(state, argument).await?.into()),
-        experiment::VERIFY => Ok(experiment::verify(state, argument).await?.into()),
         onnx::ITEMS => onnx::items(state, argument).await,
         onnx::TUNE => onnx::tune(state, argument).await,
         _ => Err(Error::invalid_params(format!("unknown command `{name}`"))),

@@ -29,6 +29,7 @@ pub(super) struct Guarded {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Applicability {
     /// The fix computes the same. Each of its conditions is proved by the source, the project or a
     /// setting, or is tested by a guard.

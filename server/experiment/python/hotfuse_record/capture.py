@@ -1,4 +1,4 @@
-"""One run of the profiler. A recording may take several, and keeps the last."""
+"""One run of the profiler. A recording may make several captures, and keeps the last."""
 
 from __future__ import annotations
 
@@ -9,24 +9,29 @@ import shutil
 from typing import Any
 
 from . import devices
+from .options import Options
 from .surroundings import CoreWait
 from .trimming import drop_last_step
 
 
-class Take:
-    def __init__(self, torch: Any, npu: Any, options: dict[str, Any], stem: str, n_warm_up: int) -> None:
-        """`stem` is the path of its files, without a suffix. The profiler skips `n_warm_up` steps."""
-        self.torch, self.options, self.stem = torch, options, stem
+class Capture:
+    def __init__(self, torch: Any, torch_npu: Any, options: Options, stem: str, n_warm_up: int) -> None:
+        """Starts the profiler. It skips `n_warm_up` steps, and its paths begin with `stem`."""
+        self.torch = torch
+        self.options = options
+        self.stem = stem
         self.device = devices.accelerator(torch)
-        self.is_on_npu = npu is not None and self.device is getattr(torch, "npu", False)
+        self.is_on_npu = torch_npu is not None and self.device is getattr(torch, "npu", False)
         self.trace = f"{stem}.pt.trace.json.gz"
         self.earlier_folders = self.npu_folders()
-        self.is_wanted = True
+        self.is_discarded = False
+        # How many recorded steps have ended. The count is negative during the warm-up.
         self.n_ended = -n_warm_up
         self.core_wait = CoreWait()
+
         module = importlib.import_module("torch_npu.profiler" if self.is_on_npu else "torch.profiler")
         settings = self.npu_settings(module) if self.is_on_npu else self.kineto_settings(module)
-        schedule = module.schedule(wait=0, warmup=n_warm_up, active=options["steps"], repeat=1)
+        schedule = module.schedule(wait=0, warmup=n_warm_up, active=options.steps, repeat=1)
         self.profiler = module.profile(with_stack=True, record_shapes=True, schedule=schedule, **settings)
         if n_warm_up == 0:
             self.begin_steps()
@@ -39,19 +44,28 @@ class Take:
             activities.append(module.ProfilerActivity.XPU if is_intel else module.ProfilerActivity.CUDA)
         return {
             "activities": activities,
-            # A device keeps count of its own peak; the CPU's is known only from its allocations.
+            # An accelerator tracks its own peak memory. On a CPU, only the allocations show it.
             "profile_memory": self.device is None,
-            "on_trace_ready": lambda profiler: self.is_wanted and profiler.export_chrome_trace(self.trace),
+            "on_trace_ready": self.export_trace,
         }
+
+    def export_trace(self, profiler: Any) -> None:
+        if not self.is_discarded:
+            profiler.export_chrome_trace(self.trace)
 
     def npu_settings(self, module: Any) -> dict[str, Any]:
         folder, name = os.path.split(self.stem)
-        # Older releases have no `analyse_flag`, and all analyse by default.
+        # `analyse_flag` is left out: older releases lack it, and every release analyses by default.
         analyse = module.tensorboard_trace_handler(folder, worker_name=name)
-        dump = {"record_op_args": True} if self.options["dump_args"] else {}
+
+        def analyse_unless_discarded(profiler: Any) -> None:
+            if not self.is_discarded:
+                analyse(profiler)
+
+        dump = {"record_op_args": True} if self.options.dump_args else {}
         return {
             "activities": [module.ProfilerActivity.CPU, module.ProfilerActivity.NPU],
-            "on_trace_ready": lambda profiler: self.is_wanted and analyse(profiler),
+            "on_trace_ready": analyse_unless_discarded,
             "experimental_config": module._ExperimentalConfig(
                 profiler_level=module.ProfilerLevel.Level1,
                 aic_metrics=module.AiCMetrics.PipeUtilization,
@@ -60,6 +74,7 @@ class Take:
         }
 
     def npu_folders(self) -> set[str]:
+        """torch_npu writes each capture to a new folder, instead of overwriting the last."""
         return set(glob.glob(f"{glob.escape(self.stem)}_*_ascend_pt*"))
 
     def begin_steps(self) -> None:
@@ -68,23 +83,23 @@ class Take:
         self.core_wait = CoreWait()
 
     def end_step(self) -> bool:
-        """Says whether that was the last."""
+        """Ends a step, and returns whether it was the last one to record."""
         self.n_ended += 1
         if self.n_ended == 0:
             self.begin_steps()
-        if self.n_ended < self.options["steps"]:
+        if self.n_ended < self.options.steps:
             self.profiler.step()
-        return bool(self.n_ended == self.options["steps"])
+        return self.n_ended == self.options.steps
 
-    def keep(self) -> dict[str, Any]:
-        """Writes the steps that have ended, in the place of an earlier take's. Gives facts for the report."""
+    def save(self) -> dict[str, Any]:
+        """Writes the profile in the place of any earlier one, and returns keys for the report."""
         peaks = devices.end_steps(self.device) if self.device is not None else {}
         core_wait_share = self.core_wait.share()
-        is_whole = self.n_ended == self.options["steps"]
-        if is_whole:
+        has_all_steps = self.n_ended == self.options.steps
+        if has_all_steps:
             self.profiler.step()
         self.profiler.stop()
-        if not is_whole:
+        if not has_all_steps:
             drop_last_step(self.trace)
         for folder in self.earlier_folders:
             shutil.rmtree(folder, ignore_errors=True)
@@ -98,7 +113,7 @@ class Take:
         }
 
     def discard(self) -> None:
-        self.is_wanted = False
+        self.is_discarded = True
         self.profiler.stop()
         for folder in self.npu_folders() - self.earlier_folders:
             shutil.rmtree(folder, ignore_errors=True)

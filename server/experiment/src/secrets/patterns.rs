@@ -1,4 +1,4 @@
-//! Secrets that can be told by their look alone.
+//! Recognises secrets by their text alone, without the name of a flag or a variable.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::regex;
 
-/// The tokens of services that mark them with a prefix, and private keys.
+/// Matches a private key, or a token of a service that gives its tokens a known prefix.
 pub(super) static KNOWN_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"(?x)
@@ -26,22 +26,26 @@ pub(super) static KNOWN_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Each has the secret as its first group.
+/// Patterns in which the surrounding text marks a secret. The first group captures the secret.
 pub(super) static SECRETS_IN_CONTEXT: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     [
         // A URL's password.
         r#"://[^\s/:'"]*:([^\s/]+)@"#,
-        // A token in the place of a web address's user.
+        // A token in the place of a URL's user name.
         r#"https?://([^\s/:@'"]+):?@"#,
+        // HTTP headers.
         r#"(?i)authorization["']?\s*[:=]\s*["']?(?:bearer|basic|token)\s+([^\s'"\\]+)"#,
         r#"Bearer\s+([^\s'"\\]+)"#,
+        // The password in `curl -u user:password`.
         r#"(?:curl|wget)\s(?:[^;&|]*\s)?(?:-u|--user)[\s=]*["']?[^\s:'"]+:([^\s'"]+)"#,
+        // `sshpass -p`, `docker login -p` and `wandb login`.
         r#"(?:sshpass\s+-p|login\s(?:[^;&|]*\s)?-p|wandb\s+login\s(?:\s*--[a-z]+\s)*)\s*["']?([^\s'";&|-][^\s'";&|]*)"#,
     ]
     .map(regex)
 });
 
-/// Whether `value` has a long run of mixed letters and digits, or is a UUID, as no word or usual path is.
+/// Whether `value` holds a UUID or a long run of mixed letters and digits. Words and ordinary paths
+/// hold neither.
 pub(super) fn looks_random(value: &str) -> bool {
     static RUN: LazyLock<Regex> = LazyLock::new(|| {
         regex(r"[A-Za-z0-9+]{16,}|[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}")

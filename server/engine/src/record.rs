@@ -1,0 +1,170 @@
+//! Records a run of the user's command: the one given, or for an editor the last one again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hotfuse_experiment::Redacted;
+pub use hotfuse_experiment::{RecordOptions, RecordWarning, Recorded};
+pub use hotfuse_workspace::StepBy;
+use hotfuse_workspace::{
+    Manifest, Project, Selection, Settings, UnclosedQuote, absolute, join_command, split_command,
+};
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+use crate::editor::Snapshot;
+use crate::error::Error;
+use crate::job::{Console, unless_blank};
+use crate::notice::{Observer, notice_problems};
+
+/// The arguments of an editor's `hotfuse.record`.
+#[derive(Debug, Default, Deserialize, TS)]
+#[ts(optional_fields)]
+pub struct RecordArgs {
+    /// A command line. The default is the `command` setting, and then the last recording's command.
+    pub command: Option<String>,
+    /// An ssh host. The default is the `remote` setting, and then the last recording's host.
+    pub remote: Option<String>,
+}
+
+/// The result of an editor's `hotfuse.record`.
+#[derive(Debug, Serialize, TS)]
+pub struct RecordAnswer {
+    /// The new recording's folder.
+    pub path: PathBuf,
+    /// The profile that was loaded before, to compare with.
+    pub previous: Option<PathBuf>,
+}
+
+impl RecordAnswer {
+    /// `before` is the folder's snapshot from before the recording.
+    pub fn new(recorded: &Recorded, before: &Snapshot) -> Self {
+        Self {
+            path: recorded.manifest.folder.clone(),
+            previous: before.costs.as_ref().map(|costs| costs.run().path.clone()),
+        }
+    }
+}
+
+/// The data of the error with which `hotfuse.record` asks for a command.
+#[derive(Debug, Serialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandRequest {
+    #[ts(type = "true")]
+    needs_command: bool,
+    /// The last recording's command, if that cannot be run because secrets were taken out of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub redacted_command: Option<String>,
+}
+
+/// Why an editor has no command to record.
+#[derive(Debug)]
+pub enum NoCommand {
+    Malformed(UnclosedQuote),
+    /// The editor has to ask the user.
+    Unknown(CommandRequest),
+}
+
+/// What to record, and in which project.
+pub struct RecordPlan {
+    project: Arc<Project>,
+    pub options: RecordOptions,
+}
+
+impl RecordPlan {
+    /// Records `command` in the current folder.
+    pub fn in_current_folder(
+        command: Vec<String>,
+        observer: &impl Observer,
+    ) -> Result<Self, Error> {
+        let project = Project::around(&[], Settings::default())?;
+        notice_problems(observer, &project.settings.complaints());
+        Ok(Self {
+            project: Arc::new(project),
+            options: RecordOptions::new(command, absolute(Path::new("."))),
+        })
+    }
+
+    /// Fills in what `args` leave out from the settings, and then from the last recording.
+    pub fn for_editor(project: Arc<Project>, args: RecordArgs) -> Result<Self, NoCommand> {
+        let command = match unless_blank(args.command) {
+            Some(line) => Some(split_command(&line).map_err(NoCommand::Malformed)?),
+            None => project.settings.command.clone(),
+        };
+        let command = command.filter(|command| !command.is_empty());
+        let mut options = choose_command(&project, command).map_err(NoCommand::Unknown)?;
+        options.remote = unless_blank(args.remote)
+            .or_else(|| project.settings.remote.clone())
+            .or(options.remote);
+        options.activates_environment = true;
+        Ok(Self { project, options })
+    }
+
+    /// The command without its secrets, for display.
+    pub fn redacted_command(&self) -> String {
+        Redacted::new(&self.options.command).words.join(" ")
+    }
+
+    pub fn run(&self, console: Console<'_>) -> Result<Recorded, Error> {
+        Ok(hotfuse_experiment::record(
+            &self.project,
+            &self.options,
+            console,
+        )?)
+    }
+}
+
+/// The folder that an editor has to load its profiles from, in order to show the recording in
+/// `folder`. Returns `None` if the editor already searches a folder that holds the recording.
+pub fn folder_to_select(project: &Project, folder: &Path) -> Option<PathBuf> {
+    if folder.starts_with(absolute(project.profile_path())) {
+        return None;
+    }
+    Some(project.recordings_folder())
+}
+
+fn choose_command(
+    project: &Project,
+    given: Option<Vec<String>>,
+) -> Result<RecordOptions, CommandRequest> {
+    let ask = |redacted_command| CommandRequest {
+        needs_command: true,
+        redacted_command,
+    };
+    match (given, newest_manifest(project)) {
+        // The user has typed the last command again, with its secrets.
+        (Some(command), Some(last))
+            if last.is_command_redacted && Redacted::new(&command).words == last.command =>
+        {
+            Ok(in_same_place(project, command, &last))
+        }
+        (Some(command), _) => Ok(RecordOptions::new(command, project.root.clone())),
+        (None, Some(last)) if last.is_command_redacted => {
+            Err(ask(Some(join_command(&last.command))))
+        }
+        (None, Some(last)) => Ok(in_same_place(project, last.command.clone(), &last)),
+        (None, None) => Err(ask(None)),
+    }
+}
+
+fn newest_manifest(project: &Project) -> Option<Manifest> {
+    let selections = Selection::all_at(&project.root, project).ok()?;
+    selections
+        .iter()
+        .find_map(|selection| Manifest::around(selection.path())?.ok())
+}
+
+/// Runs `command` in the folder and on the host of the `last` recording.
+fn in_same_place(project: &Project, command: Vec<String>, last: &Manifest) -> RecordOptions {
+    // The project may have moved since the recording, so its present root is tried too.
+    let folder = [&last.root, &project.root]
+        .into_iter()
+        .map(|root| root.join(&last.working_folder))
+        .find(|folder| folder.starts_with(&project.root) && folder.is_dir())
+        .unwrap_or_else(|| project.root.clone());
+    RecordOptions {
+        remote: last.remote.clone(),
+        ..RecordOptions::new(command, folder)
+    }
+}

@@ -1,0 +1,58 @@
+//! Words what came of a recording.
+
+use hotfuse_engine::record::{CommandRequest, RecordWarning, Recorded, StepBy};
+use itertools::Itertools;
+
+use crate::counted;
+
+/// For example, "recorded 3 optimizer steps on cpu, in 1 process".
+pub fn summary(recorded: &Recorded) -> Option<String> {
+    let processes = &recorded.manifest.processes;
+    let first = processes.first()?;
+    let n_steps = first.steps as usize;
+    let steps = match first.step_by {
+        Some(StepBy::Optimizer) => counted(n_steps, "optimizer step", "optimizer steps"),
+        Some(StepBy::Forward) | None => counted(n_steps, "forward call", "forward calls"),
+    };
+    let processes = counted(processes.len(), "process", "processes");
+    Some(format!(
+        "recorded {steps} on {}, in {processes}",
+        first.device
+    ))
+}
+
+pub fn warning(warning: &RecordWarning) -> String {
+    match warning {
+        RecordWarning::EndedEarly {
+            n_recorded,
+            n_wanted,
+        } => {
+            format!(
+                "the script ended early, so only {n_recorded} of {n_wanted} steps were recorded"
+            )
+        }
+        RecordWarning::CommandFailed { status, ranks } => {
+            let ranks = ranks.iter().join(", ");
+            format!("the command failed ({status}) after the recording of rank {ranks}")
+        }
+        RecordWarning::NoArgumentDump => {
+            "--dump-args did nothing: the script did not run on an NPU".to_owned()
+        }
+        RecordWarning::NoPatchInEffect { module } => format!(
+            "no patch was in effect: the script must import {}, under the library's same version",
+            module.file_stem().unwrap_or_default().display()
+        ),
+        RecordWarning::NotPrivate(error) => {
+            format!("others may be able to read the recording: its mode cannot be set: {error}")
+        }
+    }
+}
+
+/// Says why an editor has to ask for the command.
+pub fn command_request(request: &CommandRequest) -> &'static str {
+    if request.redacted_command.is_some() {
+        "the last command held a secret, which its recording does not keep; give the command again"
+    } else {
+        "there is no command to record; give one, such as `python train.py`, or set `command`"
+    }
+}
