@@ -16,11 +16,11 @@ pub enum RankRule {
     OfFirstItem,
     /// One, if no axis is given.
     Flattened,
-    /// None if no axis is given, and as many as the input with `keepdim=True`.
+    /// Zero if no axis is given, and as many as the input with `keepdim=True`.
     Reduced,
     /// As many as the input with `keepdim=True`.
     SameWithKeepdim,
-    /// None, unless `reduction=` is given.
+    /// Zero, unless `reduction=` is given.
     Loss,
 }
 

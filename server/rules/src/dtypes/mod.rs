@@ -1,4 +1,5 @@
-//! Decides for which dtypes a fused call returns the chain's dtype and rounds no more than it, and how to test for those.
+//! Decides for which dtypes a fused call is right, and how a guard can test for those. A call is
+//! right if it returns the chain's dtype and rounds no more than the chain does.
 
 mod scenario;
 
@@ -18,7 +19,8 @@ use crate::platform::{Target, Version};
 /// From this version on, `torch.is_autocast_enabled` can be asked about another device than CUDA.
 const AUTOCAST_BY_DEVICE_SINCE: Version = Version(2, 4);
 
-/// For which of the dtypes that models are trained in the call is right, from the fewest to the most.
+/// For which of the dtypes that models are trained in a call is right. A greater variant covers
+/// more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Coverage {
     Nothing,
@@ -31,11 +33,13 @@ pub(crate) enum Coverage {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Verdict {
     pub(crate) coverage: Coverage,
-    /// Whether it is right for the dtypes that the profile saw; `None` if it saw too little.
+    /// Whether the call is right for the dtypes that the profile saw. `None` if the profile saw too
+    /// little.
     pub(crate) fits_profile: Option<bool>,
-    /// It is right for every dtype that the source and the settings leave possible.
+    /// Whether the call is right for every dtype that the source and the settings leave possible.
     is_proved: bool,
-    /// It is right wherever all of these pass. Empty if it is proved, or if no tests can tell.
+    /// The call is right wherever all of these tests pass. There are none if the call is proved
+    /// right, or if no tests can tell.
     pub(crate) tests: Vec<Test>,
     sources: Vec<ValueId>,
 }
@@ -49,7 +53,8 @@ pub(crate) struct Question<'a> {
 }
 
 impl Verdict {
-    /// For a call whose `inputs` and result all have one dtype. Those in `widened` are passed as `.float()`.
+    /// Judges a call whose `inputs` and result all have one dtype. The tensors in `widened` are
+    /// passed as `.float()`.
     pub(crate) fn uniform(
         body: &FunctionModel<'_>,
         operator: &'static FusedOperator,
@@ -78,14 +83,15 @@ impl Verdict {
                 .ok()??;
             let is_supported =
                 dtype.is_floating() && !(operator.is_for_npu() && dtype == DType::Float64);
-            // A call that autocast widens is no worse than a chain that stays in its input's dtype for a while.
+            // A call that autocast widens is no worse than a chain that stays in its input's dtype
+            // for a while.
             let given = scenario.dtype(body, *inputs.first()?)?;
             let precision = if dtype.holds(given) { given } else { dtype };
             Some(is_supported && scenario.returns(body, root, dtype, precision)?)
         })
     }
 
-    /// `None` if that depends on dtypes that nothing proves.
+    /// Whether the call is right. `None` if the answer depends on dtypes that nothing proves.
     pub(crate) fn is_right(&self) -> Option<bool> {
         if self.coverage == Coverage::Nothing || self.fits_profile == Some(false) {
             Some(false)
@@ -103,7 +109,7 @@ impl Verdict {
     }
 }
 
-/// What must hold, as a clause.
+/// Prints what must hold for the call to be right, as a clause.
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clause = |test: &Test| match test {
@@ -129,26 +135,31 @@ impl fmt::Display for Verdict {
 }
 
 /// A scenario, and whether the call is right in it.
-type Outcome<'a> = (Scenario<'a>, bool);
+struct Judged<'a> {
+    scenario: Scenario<'a>,
+    is_right: bool,
+}
 
 impl<'a> Question<'a> {
+    /// Tries the call in each scenario. `is_right` gives `None` where it cannot tell, which counts as
+    /// wrong.
     pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> Verdict {
         let body = self.body;
-        let mut sources: Vec<ValueId> = Vec::new();
-        for &source in &self.sources {
-            if !sources.iter().any(|&known| body.flow.same(known, source)) {
-                sources.push(source);
-            }
-        }
-        self.sources = sources;
-        let outcome = |scenario: Scenario<'a>| {
+        self.sources = self
+            .sources
+            .iter()
+            .copied()
+            .unique_by(|&source| body.flow.copies(source)[0])
+            .collect();
+        let judge = |scenario: Scenario<'a>| {
             // Where the old code raises, the new code may do anything.
             let is_right = scenario.raises(body) || is_right(&scenario) == Some(true);
-            (scenario, is_right)
+            Judged { scenario, is_right }
         };
+
         let mut outcomes = self
             .with_autocasts(self.combinations())
-            .map(outcome)
+            .map(judge)
             .collect_vec();
         let coverage = coverage(&outcomes);
         let has_floats_only = self
@@ -156,36 +167,40 @@ impl<'a> Question<'a> {
             .iter()
             .map(|&source| body.is_floating(source))
             .collect_vec();
-        outcomes.retain(|(scenario, _)| self.is_possible(scenario, &has_floats_only));
-        let is_proved = outcomes.iter().all(|(_, is_right)| *is_right);
+        outcomes.retain(|outcome| self.is_possible(&outcome.scenario, &has_floats_only));
+        let is_proved = outcomes.iter().all(|outcome| outcome.is_right);
         let tests = if is_proved {
             Vec::new()
         } else {
             self.weakest_tests(&outcomes)
         };
+        Verdict {
+            coverage,
+            fits_profile: self.fits_profile(judge),
+            is_proved,
+            tests,
+            sources: self.sources,
+        }
+    }
 
+    /// Whether the call is right for all the dtypes that the profile saw. `None` if it saw too little.
+    fn fits_profile(&self, judge: impl Fn(Scenario<'a>) -> Judged<'a>) -> Option<bool> {
         let seen = self
             .sources
             .iter()
             .map(|&source| self.seen_dtypes(source))
             .multi_cartesian_product();
-        let recorded = self
+        let by_dtypes = self
             .with_autocasts(seen.collect())
-            .filter(|scenario| scenario.fits_profile(body))
-            .map(outcome);
-        // A profile does not show autocast, so its dtypes refute the call only if no reading of them is right.
-        let by_dtypes = recorded.into_group_map_by(|(scenario, _)| scenario.inputs.clone());
-        let fits_profile = by_dtypes
+            .filter(|scenario| scenario.fits_profile(self.body))
+            .map(judge)
+            .into_group_map_by(|outcome| outcome.scenario.inputs.clone());
+        // A profile does not show autocast, so its dtypes refute the call only if the call is wrong both
+        // with and without autocast.
+        by_dtypes
             .values()
-            .map(|readings| readings.iter().any(|(_, is_right)| *is_right))
-            .min();
-        Verdict {
-            coverage,
-            fits_profile,
-            is_proved,
-            tests,
-            sources: self.sources.clone(),
-        }
+            .map(|outcomes| outcomes.iter().any(|outcome| outcome.is_right))
+            .min()
     }
 
     fn seen_dtypes(&self, source: ValueId) -> Vec<DType> {
@@ -197,7 +212,8 @@ impl<'a> Question<'a> {
             .collect()
     }
 
-    /// One dtype for all sources, or for all but one. bfloat16 stands for both halves, and int64 for all that is not floating.
+    /// The dtypes to try: one for all sources, or for all but one. bfloat16 stands for both half
+    /// dtypes, and int64 for every dtype that is not floating.
     fn combinations(&self) -> Vec<Vec<DType>> {
         let kinds = [
             DType::Float32,
@@ -237,7 +253,7 @@ impl<'a> Question<'a> {
     /// Whether the source and the settings leave the scenario possible.
     fn is_possible(&self, scenario: &Scenario<'_>, has_floats_only: &[bool]) -> bool {
         let declared = self.body.platform.declared;
-        // A project that visibly turns autocast on has outgrown its setting.
+        // The setting is out of date if the project visibly turns autocast on.
         let is_visible = || matches!(self.body.project.runs_in(Mode::Autocast), Answer::Yes(_));
         let may_autocast = declared
             .autocast
@@ -260,16 +276,19 @@ impl<'a> Question<'a> {
             })
     }
 
-    /// Starts from tests that only float32 without autocast passes, and leaves out each that is not needed.
-    fn weakest_tests(&self, outcomes: &[Outcome<'_>]) -> Vec<Test> {
+    /// Starts from tests that only float32 without autocast passes, and leaves out each that is not
+    /// needed.
+    fn weakest_tests(&self, outcomes: &[Judged<'_>]) -> Vec<Test> {
         let mut tests = self.strictest_tests();
         let is_sound = |tests: &[Test]| {
-            outcomes.iter().all(|(scenario, is_right)| {
-                *is_right
-                    || !tests
-                        .iter()
-                        .all(|test| scenario.passes(test, self.body.platform.target))
-            })
+            let passes = |scenario: &Scenario<'_>| {
+                tests
+                    .iter()
+                    .all(|test| scenario.passes(test, self.body.platform.target))
+            };
+            outcomes
+                .iter()
+                .all(|outcome| outcome.is_right || !passes(&outcome.scenario))
         };
         if !is_sound(&tests) {
             return Vec::new();
@@ -285,7 +304,7 @@ impl<'a> Question<'a> {
         tests
     }
 
-    /// Those that exclude the most come first.
+    /// Every test that a guard could make. The tests that exclude the most come first.
     fn strictest_tests(&self) -> Vec<Test> {
         let platform = self.body.platform;
         let Some((&first, others)) = self.sources.split_first() else {
@@ -318,16 +337,17 @@ impl<'a> Question<'a> {
     }
 }
 
-fn coverage(outcomes: &[Outcome<'_>]) -> Coverage {
+fn coverage(outcomes: &[Judged<'_>]) -> Coverage {
+    let is_usual = |scenario: &Scenario<'_>| {
+        scenario
+            .dtypes()
+            .all(|dtype| dtype.is_half() || dtype == DType::Float32)
+    };
     let holds_where = |applies: &dyn Fn(&Scenario<'_>) -> bool| {
-        let usual = outcomes.iter().filter(|(scenario, _)| {
-            scenario
-                .dtypes()
-                .all(|dtype| dtype.is_half() || dtype == DType::Float32)
-        });
-        usual
-            .filter(|(scenario, _)| applies(scenario))
-            .all(|(_, is_right)| *is_right)
+        outcomes
+            .iter()
+            .filter(|outcome| is_usual(&outcome.scenario) && applies(&outcome.scenario))
+            .all(|outcome| outcome.is_right)
     };
     let is_uniform = |scenario: &Scenario<'_>| {
         scenario.autocast == Autocast::Off && scenario.dtypes().all_equal()

@@ -1,4 +1,5 @@
-//! Runs a chain on dtypes instead of tensors, to see what it returns and where it rounds.
+//! Runs a chain on dtypes instead of tensors, to see which dtype the chain returns and where it
+//! rounds.
 
 use hotfuse_ops::{DType, Operator, Promotion};
 use hotfuse_semantic::flow::{Form, Op, ValueId};
@@ -7,11 +8,11 @@ use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
 use crate::conditions::Test;
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
 use crate::operator::{AutocastPolicy, FusedOperator};
 use crate::platform::Target;
 
-/// One assumption about a chain's inputs.
+/// One assumption about the dtypes of a chain's inputs, and about autocast.
 #[derive(Clone, Debug)]
 pub(crate) struct Scenario<'a> {
     pub(crate) chain: &'a [ValueId],
@@ -23,9 +24,9 @@ pub(crate) struct Scenario<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Autocast {
     Off,
-    /// It runs matrix products in half precision.
+    /// A CPU's autocast runs matrix products in half precision.
     Cpu,
-    /// On CUDA and Ascend it also runs powers and sums in float32.
+    /// On CUDA and Ascend, autocast also runs powers and sums in float32.
     Accelerator,
 }
 
@@ -43,7 +44,8 @@ impl<'a> Scenario<'a> {
         }
     }
 
-    /// `None` for a Python number, and for what depends on more than the inputs.
+    /// The dtype of `id`. `None` for a Python number, and for a tensor whose dtype depends on more
+    /// than the inputs.
     pub(crate) fn dtype(&self, body: &FunctionModel<'_>, id: ValueId) -> Option<DType> {
         let evaluation = Evaluation {
             scenario: self,
@@ -82,7 +84,7 @@ impl<'a> Scenario<'a> {
         if is_cast { self.half() } else { dtype }
     }
 
-    /// Whether the chain multiplies matrices of different dtypes.
+    /// Whether the chain raises an error, because it multiplies matrices of different dtypes.
     pub(crate) fn raises(&self, body: &FunctionModel<'_>) -> bool {
         let is_mixed = |factors: Vec<ValueId>| {
             let dtypes = factors
@@ -154,7 +156,7 @@ impl<'a> Scenario<'a> {
         Some(self.dtype(body, root)? == dtype && steps.all(is_fine_enough))
     }
 
-    /// Whether the profile saw nothing that contradicts it.
+    /// Whether the profile saw no dtype that contradicts this scenario.
     pub(crate) fn fits_profile(&self, body: &FunctionModel<'_>) -> bool {
         self.chain.iter().all(|&value| {
             let seen = body.seen_tensors(value);
@@ -221,10 +223,13 @@ impl Evaluation<'_> {
             },
             Op::Invert(operand) => self.promoted(&[*operand]),
             Op::Negate(base) | Op::Index(base, _) => self.dtype(*base),
-            Op::Attribute(base, name) if lists("T mT values", name) => self.dtype(*base),
+            Op::Attribute(base, name) if matches!(name.as_str(), "T" | "mT" | "values") => {
+                self.dtype(*base)
+            }
             // The only calls in a chain are activations and rearrangements.
             Op::Call { .. }
-                if scenario.chain.contains(&id) || body.called_name(id) == Some("ones_like") =>
+                if scenario.chain.contains(&id)
+                    || body.called_operator(id) == Some(Operator::OnesLike) =>
             {
                 self.dtype(body.flow.passed(id, "input", Some(0))?)
             }
@@ -242,7 +247,8 @@ impl Evaluation<'_> {
         }
     }
 
-    /// Numbers, and tensors without dimensions, do not widen a result.
+    /// The dtype of arithmetic on `operands`. Numbers, and tensors without dimensions, do not widen
+    /// the result.
     fn promoted(&self, operands: &[ValueId]) -> Option<DType> {
         let mut result = None;
         for &operand in operands {
@@ -260,7 +266,8 @@ impl Evaluation<'_> {
         result
     }
 
-    /// Autocast multiplies matrices in half precision; without it they must agree.
+    /// The dtype of a matrix product. Autocast casts the factors to half precision; without
+    /// autocast their dtypes must agree.
     fn product(&self, operands: &[ValueId]) -> Option<DType> {
         let dtypes: Vec<_> = operands
             .iter()
@@ -274,25 +281,24 @@ impl Evaluation<'_> {
     }
 
     fn named_dtype(&self, id: ValueId) -> Option<DType> {
-        match self.body.op(id) {
-            Op::Imported(path) => DType::from_path(path),
-            Op::Attribute(tensor, name) if name == "dtype" => self.dtype(*tensor),
-            _ => None,
+        match self.body.owner_of(id, "dtype") {
+            Some(tensor) => self.dtype(tensor),
+            None => self.body.named_dtype(id),
         }
     }
 
+    /// The result of a test such as `x.dtype == torch.float16`.
     fn truth(&self, test: ValueId) -> Option<bool> {
         let Op::Compare(comparison, left, right) = self.body.op(test) else {
             return None;
         };
-        let options = if let Op::Sequence(options) = self.body.op(*right) {
-            options.clone()
-        } else {
-            vec![*right]
-        };
+        let options = self
+            .body
+            .items(*right)
+            .unwrap_or(std::slice::from_ref(right));
         let options: Vec<_> = options
-            .into_iter()
-            .map(|option| self.named_dtype(option))
+            .iter()
+            .map(|&option| self.named_dtype(option))
             .collect::<Option<_>>()?;
         let is_among = options.contains(&self.named_dtype(*left)?);
         match comparison {

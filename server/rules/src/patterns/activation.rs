@@ -9,7 +9,8 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use super::probe::{Layout, Probe, Step};
 use crate::function::FunctionModel;
 
-/// Samples cannot show that a piecewise function has no further piece, so only the hard ones may have these.
+/// Samples cannot show that a piecewise function has no further piece, so only the hard activations
+/// may use these operators.
 const PIECEWISE: &[Operator] = &[
     Operator::Clamp,
     Operator::ClampMax,
@@ -71,7 +72,7 @@ pub(crate) enum Function {
 
 pub(crate) struct Activation {
     pub(crate) function: Function,
-    /// What its result is multiplied by.
+    /// The value that the activation's result is multiplied by.
     pub(crate) gate: Option<ValueId>,
     pub(crate) step: Step,
 }

@@ -6,7 +6,7 @@ use hotfuse_syntax::ast::Comparison;
 
 use crate::function::FunctionModel;
 
-/// `b`, if the arms of a choice are `y + b` or `y * b`, and `y`, and its test is `b is not None`.
+/// Finds `b` in `y + b if b is not None else y`, or in the same choice with `y * b`.
 pub(crate) fn optional_operand(
     body: &FunctionModel<'_>,
     test: ValueId,

@@ -1,4 +1,5 @@
-//! The quarter turn in a rotary embedding. Helpers of one name do different turns, so only their bodies count.
+//! The quarter turn in a rotary embedding. Helpers named `rotate_half` do different turns, so only
+//! what a helper computes counts.
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -10,13 +11,13 @@ use crate::function::FunctionModel;
 
 pub(crate) struct Rotation {
     pub(crate) x: ValueId,
-    /// It pairs neighbours, as against the two halves.
+    /// Whether the turn pairs neighbouring elements, and not the two halves.
     pub(crate) is_interleaved: bool,
-    /// It is `(x2, -x1)`, as against `(-x2, x1)`.
+    /// Whether the result is `(x2, -x1)`, and not `(-x2, x1)`.
     pub(crate) is_reversed: bool,
-    /// Whether it takes two equal parts of the last axis; `None` if nothing tells.
+    /// Whether the turn takes two equal parts of the last axis. `None` if nothing tells.
     pub(crate) is_exact: Option<bool>,
-    /// What a guard can test to be sure of that.
+    /// The tests by which a guard makes sure that the turn is exact.
     pub(crate) tests: Vec<Test>,
     pub(crate) chain: Vec<ValueId>,
 }
@@ -101,14 +102,13 @@ fn both_halves(
     })
 }
 
-/// The operator takes at most four axes, so a fourth is the last.
+/// Whether `axis` is the last of `x`. The fused operator takes at most four axes, so a fourth axis
+/// is the last.
 fn is_last(body: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Option<bool> {
-    axis.is_last_of(body, x)
-        .or(if let Axis::Number(number) = axis {
-            Some(number == 3)
-        } else {
-            None
-        })
+    match axis {
+        Axis::Number(number) => axis.is_last_of(body, x).or(Some(number == 3)),
+        Axis::Value(_) => None,
+    }
 }
 
 fn neighbours(body: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
@@ -135,7 +135,8 @@ fn neighbours(body: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<R
     })
 }
 
-/// `x`, if the two values are the items along `axis` of a view that splits its last axis, with 2 at `axis`.
+/// Finds `x` and the chain from it, if `first` and `second` are the two items along `axis` of a
+/// view that splits the last axis of `x`.
 fn unbound(
     body: &FunctionModel<'_>,
     first: ValueId,
@@ -160,6 +161,7 @@ fn unbound(
     ))
 }
 
+/// Finds `x`, if `id` splits the last axis of `x` in two, and the new axis `two_at` has size 2.
 fn split_last_axis(body: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
     if let Some((x, left, right)) = rearrangement(body, id) {
         let ([before @ .., open, a, b, close], after) = (&left[..], &right[..]) else {
@@ -188,7 +190,7 @@ fn split_last_axis(body: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option
     (keeps_leading && body.is_number(last_two[(two_at + 2) as usize], 2.0)).then_some(x)
 }
 
-/// The stack behind `.flatten(-2)` and its like.
+/// The tensor of pairs, if `id` merges its last two axes as `.flatten(-2)` does.
 fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     if let Some((pairs, left, right)) = rearrangement(body, id) {
         let (before, last_two) = left.split_last_chunk::<2>()?;
@@ -218,9 +220,10 @@ fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     }
 }
 
+/// Whether `id`, which merges the pairs, has the shape of `x`.
 fn restores_shape(body: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
     let is_x = |tensor| body.flow.same(tensor, x);
-    let is_its_shape = |shape| matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
+    let is_its_shape = |shape| body.owner_of(shape, "shape").is_some_and(is_x);
     match body
         .argument(id, Arg::Shape)
         .map(|shape| (shape, sizes(body, shape)))
@@ -251,8 +254,7 @@ fn are_leading_sizes(body: &FunctionModel<'_>, sizes: &[ValueId], x: ValueId) ->
         let Some((shape, _, [None, Some(stop), None])) = slice(body, part) else {
             return false;
         };
-        return body.is_number(stop, -1.0)
-            && matches!(body.op(shape), Op::Attribute(tensor, name) if name == "shape" && is_x(*tensor));
+        return body.is_number(stop, -1.0) && body.owner_of(shape, "shape").is_some_and(is_x);
     }
     let is_size = |(axis, &size)| {
         body.size_query(size)

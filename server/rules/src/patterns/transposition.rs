@@ -2,11 +2,11 @@
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
-use itertools::Itertools;
 
 use crate::function::FunctionModel;
 
-/// `x`, for a swap of its last two axes, with the rank that it must have for those to be the last.
+/// Finds `x`, if `id` swaps two axes of `x` that may be its last two. If the axes are the last only
+/// for one rank, that rank comes with `x`.
 pub(crate) fn transposition(
     body: &FunctionModel<'_>,
     id: ValueId,
@@ -17,11 +17,9 @@ pub(crate) fn transposition(
         Op::Attribute(x, name) if name == "T" => Some((*x, Some(2))),
         Op::Torch(Operator::T, arguments) => Some((arguments[0]?, Some(2))),
         Op::Torch(Operator::Transpose, arguments) => {
-            match [number(Arg::Dim0)?, number(Arg::Dim1)?]
-                .into_iter()
-                .sorted()
-                .collect_tuple()?
-            {
+            let one = number(Arg::Dim0)?;
+            let other = number(Arg::Dim1)?;
+            match (one.min(other), one.max(other)) {
                 (-2, -1) => Some((arguments[0]?, None)),
                 (-1, axis @ 0..) => Some((arguments[0]?, Some(axis as usize + 2))),
                 (first @ 0.., second) if second == first + 1 => {

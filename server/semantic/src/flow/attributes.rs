@@ -11,7 +11,7 @@ use super::{Changes, Flow, Kind, Kinds, Op, ValueId};
 /// The value of an attribute's only assignment.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
-    /// That of the assigning method.
+    /// The flow of the assigning method.
     pub flow: &'a Flow,
     pub value: ValueId,
 }
@@ -21,7 +21,7 @@ impl<'a> Definition<'a> {
         self.flow.op(self.value)
     }
 
-    /// `Linear`, for `nn.Linear(..)`.
+    /// The class of `torch.nn` that is assigned: `Linear` for `nn.Linear(..)`.
     pub fn layer_class(self) -> Option<&'a str> {
         self.flow
             .callee_path(self.value)?
@@ -187,7 +187,8 @@ impl ClassAnalysis {
     }
 }
 
-/// Most methods store nothing, and that shows without following their dataflow.
+/// Whether `method` may assign an attribute. Most methods do not, and their syntax shows that more
+/// cheaply than their dataflow.
 fn may_store(module: &Module, method: &Function) -> bool {
     fn has_attribute(target: &Expr) -> bool {
         match &target.kind {

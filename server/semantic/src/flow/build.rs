@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::index::Indexes;
-use super::inline::{Frame, Sources};
-use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{BinaryOperator, Clause, Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, FunctionKind, Module};
+
+use super::index::Indexes;
+use super::inline::{Frame, Sources};
+use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
 
 /// The project beyond one file.
 #[derive(Clone, Copy)]
@@ -60,7 +61,8 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
     flow
 }
 
-/// The variables that a block assigned, with their last bindings. They are ordered so that equal source gives an equal graph.
+/// The variables that a block assigned, with their last bindings. They are ordered so that equal
+/// source gives an equal graph.
 type Assigned = BTreeMap<String, usize>;
 
 pub(super) struct Builder<'a> {
@@ -76,7 +78,7 @@ pub(super) struct Builder<'a> {
     statement: TextRange,
     /// The helpers being inlined, innermost last.
     pub(super) helpers: Vec<Frame<'a>>,
-    /// `locals()` or `eval` can read any variable.
+    /// Whether the function calls `locals()` or `eval`, which can read any variable.
     pub(super) exposes_all: bool,
     is_conditional: bool,
 }
@@ -107,7 +109,7 @@ impl<'a> Builder<'a> {
         ValueId(self.flow.values.len() - 1)
     }
 
-    /// Pushes `op`. If that is a number, it was folded from `operands`, and inherits their globals.
+    /// Pushes `op`. If `op` is a number, it was folded from `operands`, and inherits their globals.
     pub(super) fn push_folded(
         &mut self,
         op: Op,
@@ -124,6 +126,7 @@ impl<'a> Builder<'a> {
         id
     }
 
+    /// Pushes a step that has no source of its own.
     pub(super) fn implied(&mut self, op: Op) -> ValueId {
         let id = self.push(op, TextRange::empty(self.statement.start));
         self.flow.values[id.0].form = Form::Implied;
@@ -173,7 +176,8 @@ impl<'a> Builder<'a> {
         Some(self.flow.bindings[binding].value)
     }
 
-    /// Code in `range` may run at any later time, and read whatever it names.
+    /// Notes that the code in `range` may run at any later time, and read every variable that it
+    /// names.
     pub(super) fn capture(&mut self, range: TextRange) {
         if self.flow.function != FunctionId::MODULE && self.helpers.is_empty() {
             self.flow
@@ -191,23 +195,7 @@ impl<'a> Builder<'a> {
 
     fn statement_kind(&mut self, statement: &'a Stmt) {
         match &statement.kind {
-            StmtKind::Expr(expr) => {
-                let n_effects = self.flow.effects.len();
-                let value = self.evaluate(expr);
-                if let Some(name) =
-                    changed_in_place(expr).filter(|name| self.variables.contains_key(*name))
-                    && matches!(self.flow.op(value), Op::Cast(..))
-                {
-                    self.flow.values[value.0].form = Form::Statement(name.to_owned());
-                    self.bind(name, value, Some(statement.range));
-                }
-                if self.flow.effects[n_effects..]
-                    .iter()
-                    .any(|effect| matches!(effect.kind, EffectKind::Call(_)))
-                {
-                    self.effect(EffectKind::Opaque, expr.range);
-                }
-            }
+            StmtKind::Expr(expr) => self.expression_statement(expr),
             StmtKind::Assign { targets, value } => {
                 let value = self.evaluate(value);
                 for target in targets {
@@ -223,17 +211,21 @@ impl<'a> Builder<'a> {
                 operator,
                 value,
             } => self.update(target, *operator, value),
-            StmtKind::Return(value) => drop(self.evaluate_all(value)),
-            StmtKind::Raise(parts) => drop(self.evaluate_all(parts)),
+            StmtKind::Return(value) => {
+                self.evaluate_all(value);
+            }
+            StmtKind::Raise(parts) => {
+                self.evaluate_all(parts);
+            }
             StmtKind::Assert { test, message } => {
-                drop(self.evaluate_all(std::iter::once(test).chain(message)))
+                self.evaluate_all(std::iter::once(test).chain(message));
             }
             StmtKind::Delete(targets) => {
                 self.evaluate_all(targets);
                 let unbound = self.implied(Op::Unknown(Vec::new()));
-                targets
-                    .iter()
-                    .for_each(|target| self.assign(target, unbound, None));
+                for target in targets {
+                    self.assign(target, unbound, None);
+                }
             }
             StmtKind::If {
                 branches,
@@ -253,9 +245,9 @@ impl<'a> Builder<'a> {
                     let manager_value = self.evaluate(manager);
                     let entered = self.implied(Op::Unknown(vec![manager_value]));
                     self.effect(EffectKind::Opaque, manager.range);
-                    target
-                        .iter()
-                        .for_each(|target| self.assign(target, entered, None));
+                    if let Some(target) = target {
+                        self.assign(target, entered, None);
+                    }
                 }
                 let assigned = self.branch(|this| this.statements(body));
                 self.join(&[assigned]);
@@ -268,29 +260,47 @@ impl<'a> Builder<'a> {
                 finally,
             } => {
                 self.optional(|this| this.statements(body));
-                handlers.iter().for_each(|handler| self.clause(handler));
+                for handler in handlers {
+                    self.clause(handler);
+                }
                 self.optional(|this| this.statements(otherwise));
                 self.statements(finally);
             }
             StmtKind::Match { subject, cases } => {
                 self.evaluate(subject);
-                cases.iter().for_each(|case| self.clause(case));
+                for case in cases {
+                    self.clause(case);
+                }
             }
             StmtKind::Define(name) => {
                 self.capture(statement.range);
                 self.rebind_if_variable(name);
             }
             StmtKind::Inert => {
-                let imported = self
-                    .module
-                    .function(self.flow.function)
-                    .scope
-                    .bound_within(statement.range);
-                imported
-                    .into_iter()
-                    .for_each(|name| self.rebind_if_variable(name));
+                let scope = &self.module.function(self.flow.function).scope;
+                // An import binds names.
+                for name in scope.bound_within(statement.range) {
+                    self.rebind_if_variable(name);
+                }
             }
             StmtKind::Break | StmtKind::Continue => {}
+        }
+    }
+
+    fn expression_statement(&mut self, expr: &'a Expr) {
+        let n_effects = self.flow.effects.len();
+        let value = self.evaluate(expr);
+        if let Some(name) = changed_in_place(expr)
+            && self.variables.contains_key(name)
+            && matches!(self.flow.op(value), Op::Cast(..))
+        {
+            self.flow.values[value.0].form = Form::Statement(name.to_owned());
+            self.bind(name, value, Some(self.statement));
+        }
+        // A call whose result is dropped is made for its effect, which may be anything.
+        let is_call = |effect: &Effect| matches!(effect.kind, EffectKind::Call(_));
+        if self.flow.effects[n_effects..].iter().any(is_call) {
+            self.effect(EffectKind::Opaque, expr.range);
         }
     }
 
@@ -308,7 +318,9 @@ impl<'a> Builder<'a> {
 
     fn assign(&mut self, target: &'a Expr, value: ValueId, statement: Option<TextRange>) {
         match &target.kind {
-            ExprKind::Name(name) => drop(self.bind(name, value, statement)),
+            ExprKind::Name(name) => {
+                self.bind(name, value, statement);
+            }
             ExprKind::Sequence(items) => {
                 let statement = statement.filter(|_| is_variables(target));
                 for (item, part) in items.iter().zip(self.unpack(value, items)) {
@@ -357,9 +369,9 @@ impl<'a> Builder<'a> {
             }
         };
         let parts = (0..targets.len()).map(&mut part).collect();
-        self.flow
-            .lengths
-            .extend((!is_starred).then_some((value, targets.len())));
+        if !is_starred {
+            self.flow.lengths.insert(value, targets.len());
+        }
         parts
     }
 
@@ -377,8 +389,14 @@ impl<'a> Builder<'a> {
     }
 
     fn if_statement(&mut self, branches: &'a [(Expr, Vec<Stmt>)], otherwise: &'a [Stmt]) {
-        if self.conditional_assignment(branches, otherwise).is_some() {
-            return;
+        if let ([(test, body)], []) = (branches, otherwise)
+            && let Some(last) = body.last()
+            && body.iter().all(only_assigns)
+        {
+            let statement = TextRange::new(self.statement.start, last.range.end);
+            if !self.module.text()[statement].contains(":=") {
+                return self.conditional_assignment(test, body, statement);
+            }
         }
         let statement = self.statement;
         let mut assigned = Vec::new();
@@ -391,45 +409,34 @@ impl<'a> Builder<'a> {
         self.join(&assigned);
     }
 
-    /// Reads `if test: x = value` as `x = value if test else x`, for each variable that the body assigns.
-    fn conditional_assignment(
-        &mut self,
-        branches: &'a [(Expr, Vec<Stmt>)],
-        otherwise: &[Stmt],
-    ) -> Option<()> {
-        let ([(test, body)], []) = (branches, otherwise) else {
-            return None;
-        };
-        let statement = TextRange::new(self.statement.start, body.last()?.range.end);
-        if !body.iter().all(only_assigns) || self.module.text()[statement].contains(":=") {
-            return None;
-        }
+    /// Reads `if test: x = value` as `x = value if test else x`, for each variable that the body
+    /// assigns.
+    fn conditional_assignment(&mut self, test: &'a Expr, body: &'a [Stmt], statement: TextRange) {
         let test = self.evaluate(test);
         let assigned = self.branch(|this| this.statements(body));
         self.statement = statement;
         for (name, &new) in &assigned {
-            let then = self.flow.bindings[new].value;
             let old = self.variables.get(name).copied();
-            let value = old.map_or(then, |old| {
-                let selected = self.push(
+            let mut value = self.flow.bindings[new].value;
+            if let Some(old) = old {
+                let otherwise = self.flow.bindings[old].value;
+                value = self.push(
                     Op::Select {
                         test,
-                        then,
-                        otherwise: self.flow.bindings[old].value,
+                        then: value,
+                        otherwise,
                     },
                     statement,
                 );
-                self.flow.values[selected.0].form = if assigned.len() == 1 {
+                self.flow.values[value.0].form = if assigned.len() == 1 {
                     Form::Statement(name.clone())
                 } else {
                     Form::Implied
                 };
-                selected
-            });
+            }
             let binding = self.bind(name, value, Some(statement));
             self.flow.bindings[binding].merges = old.into_iter().chain([new]).collect();
         }
-        Some(())
     }
 
     fn loop_statement(
@@ -456,7 +463,9 @@ impl<'a> Builder<'a> {
                     let item = this.implied(Op::Item(iterable));
                     this.assign(target, item, None);
                 }
-                None => drop(this.evaluate(head)),
+                None => {
+                    this.evaluate(head);
+                }
             }
             this.statements(body);
         });
@@ -504,7 +513,8 @@ impl<'a> Builder<'a> {
         assigned
     }
 
-    /// Runs code that may be skipped, or left at any point: a loop's body, or a block that can raise.
+    /// Runs code that may be skipped, or left at any point: a loop's body, or a block that can
+    /// raise.
     fn optional(&mut self, body: impl FnOnce(&mut Self)) {
         let first_inside = self.flow.bindings.len();
         let assigned = self.branch(body);
@@ -516,7 +526,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Each variable's bindings from `first` on. A `break` or an exception may leave any of them in force.
+    /// Each variable's bindings from `first` on. A `break` or an exception may leave any of them in
+    /// force.
     fn bindings_since(&self, first: usize) -> HashMap<String, Vec<usize>> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
         for (index, binding) in self.flow.bindings.iter().enumerate().skip(first) {
@@ -552,7 +563,8 @@ impl<'a> Builder<'a> {
         self.flow.bindings[binding].merges = sources;
     }
 
-    /// Binds a variable that a loop assigns to its value at the top of each round. The caller adds the bindings in the loop's body to the merges.
+    /// Binds a variable that a loop assigns to its value at the top of each round. The caller adds
+    /// the bindings in the loop's body to the merges.
     fn merge_at_loop_top(&mut self, name: &str) -> usize {
         let before = self.variables.get(name).copied();
         let first_round = before.map(|binding| self.flow.bindings[binding].value);
@@ -579,7 +591,7 @@ fn is_variables(target: &Expr) -> bool {
     }
 }
 
-/// `x`, for `x.mul_(a).add_(b)`.
+/// The variable that a chain of in-place methods changes: `x` for `x.mul_(a).add_(b)`.
 fn changed_in_place(call: &Expr) -> Option<&str> {
     let ExprKind::Call { callee, .. } = &call.kind else {
         return None;

@@ -9,6 +9,7 @@ use hotfuse_ops::{
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Argument, BinaryOperator, Expr, ExprKind};
 
+/// The arguments of a call, each with its keyword if it has one.
 pub(super) type Arguments = Vec<(Option<String>, ValueId)>;
 
 impl<'a> Builder<'a> {
@@ -37,22 +38,25 @@ impl<'a> Builder<'a> {
         };
         let understood =
             resolved.or_else(|| self.torch_call(self.flow.op(callee).clone(), &arguments, range));
-        understood.unwrap_or_else(|| {
-            self.note_store(callee, &arguments);
-            let call = self.push(
-                Op::Call {
-                    callee,
-                    arguments: arguments.clone(),
-                },
-                range,
-            );
-            if let Some(effect) = self.effect_of(call, callee, &arguments, is_spread) {
-                self.effect(effect, range);
-            }
-            call
-        })
+        if let Some(value) = understood {
+            return value;
+        }
+        self.note_store(callee, &arguments);
+        let call = self.push(
+            Op::Call {
+                callee,
+                arguments: arguments.clone(),
+            },
+            range,
+        );
+        if let Some(effect) = self.effect_of(call, callee, &arguments, is_spread) {
+            self.effect(effect, range);
+        }
+        call
     }
 
+    /// Pushes the operation that a call of a torch function or method stands for. `None` if
+    /// `callee` is something else.
     pub(super) fn torch_call(
         &mut self,
         callee: Op,
@@ -94,7 +98,7 @@ impl<'a> Builder<'a> {
             Some(op) => self.push(op, range),
             None => self.operator(name, &all, range)?,
         };
-        // Other frameworks copy torch's methods.
+        // Other libraries have methods of the same names, but not torch's keywords.
         let is_common = is_numpy_method(name)
             && !arguments
                 .iter()
@@ -104,6 +108,7 @@ impl<'a> Builder<'a> {
         Some(value)
     }
 
+    /// The operation for a method that is a cast or asks for a size.
     fn method(&mut self, receiver: ValueId, name: &str, arguments: &Arguments) -> Option<Op> {
         let only = match &arguments[..] {
             [(keyword, value)]
@@ -132,6 +137,7 @@ impl<'a> Builder<'a> {
         Some(Op::Cast(receiver, dtype))
     }
 
+    /// Whether `value` is one of torch's dtypes, or is named like a dtype.
     fn is_dtype(&self, value: ValueId) -> bool {
         match self.flow.op(value) {
             Op::Imported(path) => DType::from_path(path).and_then(DType::element).is_some(),
@@ -144,7 +150,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `None` for any argument outside the signature, such as `alpha` or `out`.
+    /// Pushes an operator that has a signature. `None` if an argument is outside the signature,
+    /// such as `alpha` or `out`.
     fn operator(&mut self, name: &str, arguments: &Arguments, range: TextRange) -> Option<ValueId> {
         let operator = Operator::named_or_in_place(name).filter(|found| found.has_signature())?;
         let slots = self.slots(operator, arguments)?;
@@ -190,6 +197,7 @@ impl<'a> Builder<'a> {
         })
     }
 
+    /// Sorts the arguments into the order of the signature.
     fn slots(&mut self, operator: Operator, arguments: &Arguments) -> Option<Vec<Option<ValueId>>> {
         let mut slots = vec![None; operator.parameters().len()];
         let mut rest = Vec::new();
@@ -217,6 +225,7 @@ impl<'a> Builder<'a> {
         Some(slots)
     }
 
+    /// The side effect of a call that stays opaque. `None` if the call is known to have none.
     fn effect_of(
         &mut self,
         call: ValueId,
@@ -278,7 +287,6 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn is_self(&self, value: ValueId) -> bool {
-        *self.flow.op(value) == Op::Parameter(0)
-            && self.module.function(self.flow.function).has_self()
+        self.flow.is_self(self.module, value)
     }
 }

@@ -2,7 +2,8 @@
 
 use hotfuse_syntax::Class;
 
-/// The project's answers, for the file whose flow is being built. Each is true only where a change is certain.
+/// What the rest of the project does to the file whose flow is being built. Each answer is true
+/// only if the change is certain.
 pub trait Changes {
     /// Whether `name` is stored more than once on instances of `class`.
     fn reassigns_attribute(&self, class: &Class, name: &str) -> bool;

@@ -1,11 +1,12 @@
 //! Turns expressions into values, folding constants on the way.
 
-use super::build::Builder;
-use super::{EffectKind, Op, ValueId};
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{BinaryOperator, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
 use hotfuse_syntax::{FunctionId, Module};
+
+use super::build::Builder;
+use super::{EffectKind, Op, ValueId};
 
 impl<'a> Builder<'a> {
     pub(super) fn evaluate(&mut self, expr: &'a Expr) -> ValueId {
@@ -32,7 +33,8 @@ impl<'a> Builder<'a> {
             })
     }
 
-    /// Arithmetic that overwrites `target`, and so keeps its dtype.
+    /// Pushes arithmetic that overwrites `target`. The result keeps the dtype of `target`, so it is
+    /// a cast.
     pub(super) fn in_place(
         &mut self,
         arithmetic: Op,
@@ -141,7 +143,8 @@ impl<'a> Builder<'a> {
             ExprKind::Sequence(items) => Op::Container(self.evaluate_all(items)),
             ExprKind::Starred(inner) => Op::Starred(self.evaluate(inner)),
             ExprKind::Other(parts) => Op::Unknown(self.evaluate_all(parts)),
-            // It may be skipped by `and` or `if`, so the variable's old value may survive.
+            // An `and` or an `if` may skip this assignment, so the variable's old value may
+            // survive.
             ExprKind::Walrus { name, value } => {
                 let mut candidates = vec![self.evaluate(value)];
                 candidates.extend(self.read(name, expr.range));
@@ -165,7 +168,8 @@ impl<'a> Builder<'a> {
         self.push(op, expr.range)
     }
 
-    /// Whether two readings of `self.name` may differ: it is a property that draws numbers or updates state.
+    /// Whether two readings of `self.name` may differ, because `name` is a property that draws
+    /// random numbers or updates state.
     fn is_changing_property(&self, name: &str) -> bool {
         let class = self.module.function(self.flow.function).class;
         let method = class
@@ -247,7 +251,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// `math.sqrt(2)` or `float("-inf")`.
+    /// The number that a call such as `math.sqrt(2)` or `float("-inf")` gives.
     pub(super) fn fold_call(
         &self,
         callee: ValueId,
@@ -264,7 +268,8 @@ impl<'a> Builder<'a> {
         }))
     }
 
-    /// Its body is a function of its own; here it only reads, and perhaps binds, what it names.
+    /// A comprehension's body is a function of its own. In this flow, the comprehension only reads
+    /// the variables that it names, and with `:=` may bind them.
     fn comprehension(&mut self, function: FunctionId, iterable: &'a Expr, range: TextRange) -> Op {
         let mut operands = vec![self.evaluate(iterable)];
         if !self.helpers.is_empty() {

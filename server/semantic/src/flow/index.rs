@@ -52,7 +52,8 @@ impl Flow {
         &users[id.0]
     }
 
-    /// The first expression of this function that gives `id`. For the result of an inlined helper, that is the helper's call.
+    /// The first expression of this function that gives `id`. For the result of an inlined helper,
+    /// that is the helper's call.
     pub fn expression_of(&self, id: ValueId) -> Option<TextRange> {
         let expressions = self.indexes.expressions.get_or_init(|| {
             let order = |range: TextRange| (range.end, range.length());

@@ -2,17 +2,20 @@
 
 use foldhash::HashMap;
 
-use super::build::Builder;
-use super::calls::Arguments;
-use super::{Op, ValueId};
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Module};
 
+use super::build::Builder;
+use super::calls::Arguments;
+use super::{Op, ValueId};
+
+/// A longer helper stays a call.
 const MAX_STATEMENTS: usize = 12;
+/// How deeply helpers are inlined into one another. The limit also ends recursion.
 const MAX_DEPTH: usize = 3;
-/// Through a package's `__init__`, and the like.
+/// How many re-exports, such as those in a package's `__init__`, an import is followed through.
 const MAX_REEXPORTS: usize = 4;
 
 /// The project's other files.
@@ -21,7 +24,7 @@ pub trait Sources {
     fn module(&self, importer: &Module, name: &str) -> Option<&Module>;
 }
 
-/// For a text that stands alone.
+/// The sources of a text that belongs to no project.
 pub struct NoSources;
 
 impl Sources for NoSources {
@@ -45,7 +48,14 @@ pub(super) struct Helper<'a> {
     pub(super) inlinee: Inlinee,
 }
 
-/// A call that the flow sees through. Code that replaces its values no longer makes that call.
+/// How a block of a helper ends.
+enum Ending {
+    Returns(ValueId),
+    FallsThrough,
+}
+
+/// A call that the flow sees through. A fix that replaces the helper's values no longer makes this
+/// call.
 #[derive(Clone, Debug)]
 pub struct InlinedCall {
     pub inlinee: Inlinee,
@@ -96,7 +106,10 @@ impl<'a> Builder<'a> {
         let first_value = ValueId(self.flow.values.len());
         let result = self.attempt(module, function, |this| {
             this.pass(helper, receiver.filter(|_| helper.has_self()), arguments)?;
-            this.run(&helper.body)?
+            match this.run(&helper.body)? {
+                Ending::Returns(result) => Some(result),
+                Ending::FallsThrough => None,
+            }
         })?;
         let returns_its_input = result < first_value;
         self.flow.inlined_calls.push(InlinedCall {
@@ -108,7 +121,8 @@ impl<'a> Builder<'a> {
         Some(result)
     }
 
-    /// The number that a global such as `SCALE = math.sqrt(2 / math.pi)` holds, and the globals behind it.
+    /// The number that a global such as `SCALE = math.sqrt(2 / math.pi)` holds, and the globals
+    /// behind it.
     pub(super) fn global_constant(&mut self, name: &str) -> Option<(Op, Vec<String>)> {
         let (module, function) = self.scope();
         let definition = module
@@ -127,7 +141,8 @@ impl<'a> Builder<'a> {
         number
     }
 
-    /// Evaluates code of another scope, and undoes that if it gives nothing or has an effect.
+    /// Evaluates code of another scope, and undoes the evaluation if it gives no value or has an
+    /// effect.
     fn attempt(
         &mut self,
         module: &'a Module,
@@ -225,6 +240,7 @@ impl<'a> Builder<'a> {
         None
     }
 
+    /// Binds the helper's parameters to the arguments. `None` if the two do not fit.
     fn pass(
         &mut self,
         helper: &'a Function,
@@ -258,16 +274,15 @@ impl<'a> Builder<'a> {
         positional.next().is_none().then_some(())
     }
 
-    /// What the statements return, if they do; `None` if they do anything but compute.
-    fn run(&mut self, statements: &'a [Stmt]) -> Option<Option<ValueId>> {
+    /// Evaluates statements of a helper. `None` if they do anything but compute.
+    fn run(&mut self, statements: &'a [Stmt]) -> Option<Ending> {
         for statement in statements {
             match &statement.kind {
-                StmtKind::Return(Some(result)) => return Some(Some(self.evaluate(result))),
-                StmtKind::Expr(Expr {
-                    kind: ExprKind::Str(_),
-                    ..
-                })
-                | StmtKind::Assert { .. } => {}
+                StmtKind::Return(Some(result)) => {
+                    return Some(Ending::Returns(self.evaluate(result)));
+                }
+                StmtKind::Expr(docstring) if matches!(docstring.kind, ExprKind::Str(_)) => {}
+                StmtKind::Assert { .. } => {}
                 StmtKind::Assign { targets, value } if targets.len() == 1 => {
                     let value = self.evaluate(value);
                     self.define_in_helper(&targets[0], value)?;
@@ -276,19 +291,17 @@ impl<'a> Builder<'a> {
                     branches,
                     otherwise,
                 } if branches.len() == 1 => {
-                    let test = self.evaluate(&branches[0].0);
-                    if let Some(result) = self.run(if self.truth(test)? {
-                        &branches[0].1
-                    } else {
-                        otherwise
-                    })? {
-                        return Some(Some(result));
+                    let (test, body) = &branches[0];
+                    let test = self.evaluate(test);
+                    let taken = if self.truth(test)? { body } else { otherwise };
+                    if let ending @ Ending::Returns(_) = self.run(taken)? {
+                        return Some(ending);
                     }
                 }
                 _ => return None,
             }
         }
-        Some(None)
+        Some(Ending::FallsThrough)
     }
 
     fn truth(&self, test: ValueId) -> Option<bool> {
@@ -301,7 +314,9 @@ impl<'a> Builder<'a> {
 
     fn define_in_helper(&mut self, target: &'a Expr, value: ValueId) -> Option<()> {
         match &target.kind {
-            ExprKind::Name(name) => drop(self.helpers.last_mut()?.variables.insert(name, value)),
+            ExprKind::Name(name) => {
+                self.helpers.last_mut()?.variables.insert(name, value);
+            }
             ExprKind::Sequence(items) => {
                 for (item, part) in items.iter().zip(self.unpack(value, items)) {
                     self.define_in_helper(item, part)?;
@@ -313,7 +328,8 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A nested function could read its parent's variables, which inlining does not see.
+/// Only a top-level function is inlined. A nested one could read its parent's variables, which
+/// inlining does not see.
 fn top_level_function(module: &Module, meaning: Meaning) -> Option<Helper<'_>> {
     let Meaning::Function(function) = meaning else {
         return None;

@@ -1,11 +1,12 @@
 //! Calls of submodules: with `self.act = nn.SiLU()` in `__init__`, `self.act(x)` is `F.silu(x)`.
 
+use hotfuse_ops::{Arg, Operator};
+use hotfuse_syntax::TextRange;
+
 use super::build::Builder;
 use super::calls::Arguments;
 use super::inline::{Helper, Inlinee};
 use super::{Definition, Op, ValueId, torch};
-use hotfuse_ops::{Arg, Operator};
-use hotfuse_syntax::TextRange;
 
 impl<'a> Builder<'a> {
     pub(super) fn layer_call(
@@ -24,22 +25,30 @@ impl<'a> Builder<'a> {
         }
         let definition = self.definition(layer)?;
         if let function @ Op::Imported(_) = definition.op() {
-            let value = self.torch_call(function.clone(), arguments, range)?;
-            self.flow.values[value.0].layer = Some(layer);
-            return Some(value);
+            return self.call_through_layer(layer, function.clone(), arguments, range);
         }
         let [(None, input)] = arguments[..] else {
             return None;
         };
         let (function, settings) = self.layer_settings(layer, definition)?;
         let arguments = std::iter::once((None, input)).chain(settings).collect();
-        let value =
-            self.torch_call(Op::Imported(format!("torch.{function}")), &arguments, range)?;
+        let function = Op::Imported(format!("torch.{function}"));
+        self.call_through_layer(layer, function, &arguments, range)
+    }
+
+    fn call_through_layer(
+        &mut self,
+        layer: ValueId,
+        function: Op,
+        arguments: &Arguments,
+        range: TextRange,
+    ) -> Option<ValueId> {
+        let value = self.torch_call(function, arguments, range)?;
         self.flow.values[value.0].layer = Some(layer);
         Some(value)
     }
 
-    /// `nn.Softmax(dim=-1)(x)`.
+    /// A call of a layer that is made on the spot: `nn.Softmax(dim=-1)(x)`.
     fn unnamed_layer_call(
         &mut self,
         layer: ValueId,
@@ -54,9 +63,8 @@ impl<'a> Builder<'a> {
                 all.push((Some(keyword.to_owned()), value));
             }
         }
-        let value = self.torch_call(Op::Imported(format!("torch.{function}")), &all, range)?;
-        self.flow.values[value.0].layer = Some(layer);
-        Some(value)
+        let function = Op::Imported(format!("torch.{function}"));
+        self.call_through_layer(layer, function, &all, range)
     }
 
     /// The `forward` of a submodule whose class is in this file.
@@ -90,7 +98,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Whether calling it changes nothing and draws no random numbers.
+    /// Whether calling `layer` changes nothing and draws no random numbers.
     pub(super) fn is_stateless_layer(&self, layer: ValueId) -> bool {
         self.definition(layer)
             .and_then(Definition::layer_class)
@@ -102,6 +110,8 @@ impl<'a> Builder<'a> {
             .definition(self.module, self.outside?.changes, layer)
     }
 
+    /// The operator that a layer of `torch.nn` calls, and the arguments that the layer adds to its
+    /// input.
     fn layer_settings(
         &mut self,
         layer: ValueId,

@@ -16,6 +16,8 @@ mod kinds;
 mod layers;
 mod op;
 
+#[cfg(test)]
+mod tests;
 mod torch;
 
 use std::fmt;
@@ -34,6 +36,7 @@ use hotfuse_syntax::TextRange;
 
 use hotfuse_syntax::{FunctionId, Module};
 
+/// The dataflow of one function.
 #[derive(Debug)]
 pub struct Flow {
     pub function: FunctionId,
@@ -45,21 +48,23 @@ pub struct Flow {
     pub escaping: HashSet<String>,
     /// How many items each unpacked value has.
     pub lengths: HashMap<ValueId, usize>,
-    /// The calls whose helper's values stand in their place.
+    /// The calls that are replaced by the values of their helpers.
     pub inlined_calls: Vec<InlinedCall>,
     /// The parent of each block; block 0 is the function's body.
     blocks: Vec<BlockId>,
     by_range: HashMap<TextRange, ValueId>,
-    /// `self.name = value`.
+    /// The name and the value of each `self.name = value`.
     stores: Vec<(String, ValueId)>,
     indexes: index::Indexes,
 }
 
-/// Values are numbered in evaluation order.
+/// Identifies a value of one [`Flow`]. Values are numbered in evaluation order, so a value's
+/// operands have lower numbers than the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(usize);
 
-/// `$7`: how a value stands in text that is completed later, when its spelling is known.
+/// Prints `$7`. That is the value's placeholder in text that is completed later, when the value's
+/// spelling is known.
 impl fmt::Display for ValueId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "${}", self.0)
@@ -73,21 +78,22 @@ pub struct BlockId(usize);
 #[derive(Debug)]
 pub struct Value {
     pub op: Op,
-    /// The source that computed it; inside the helper, if it was inlined.
+    /// The source that computed this value. For an inlined value, the range lies in the helper.
     pub range: TextRange,
     pub form: Form,
     pub block: BlockId,
     /// The statement of this function that was running.
     pub statement: TextRange,
-    /// Whether its spelling exists only in torch, which proves its operands to be tensors.
+    /// Whether the operation is spelled as only torch spells it, which proves that the operands are
+    /// tensors.
     pub is_torch: bool,
-    /// The submodule whose call it is: `self.norm`.
+    /// The submodule whose call computed this value: `self.norm`.
     pub layer: Option<ValueId>,
-    /// For a number, the global variables that it was worked out from.
+    /// For a number, the global variables that the number was worked out from.
     pub globals: Vec<String>,
     n_effects_before: usize,
     is_in_place: bool,
-    /// In an arm of a conditional expression, which its block does not show.
+    /// Whether the value is in an arm of a conditional expression, which `block` does not show.
     pub is_conditional: bool,
 }
 
@@ -111,14 +117,15 @@ pub struct Binding {
     pub name: String,
     pub value: ValueId,
     pub block: BlockId,
-    /// The statement, if it does nothing but assign variables.
+    /// The assigning statement, if that does nothing but assign variables.
     pub statement: Option<TextRange>,
     /// Where paths join, the bindings that may still be in force.
     pub merges: Vec<usize>,
-    /// The first value evaluated after it.
+    /// The first value that is evaluated after this assignment.
     pub before: ValueId,
 }
 
+/// One use of a variable.
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
     /// An index into [`Flow::bindings`].
@@ -126,22 +133,24 @@ pub struct Read {
     pub range: TextRange,
 }
 
+/// Something that code cannot be moved across.
 #[derive(Clone, Copy, Debug)]
 pub struct Effect {
     pub kind: EffectKind,
     pub range: TextRange,
-    /// The first value evaluated after it.
+    /// The first value that is evaluated after this effect.
     pub before: ValueId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EffectKind {
-    /// `target` is changed in place; `result` is the arithmetic that did it, if it was that.
+    /// `target` is changed in place. If arithmetic such as `x += y` did that, `result` is its
+    /// value.
     Mutation {
         target: ValueId,
         result: Option<ValueId>,
     },
-    /// Code that we cannot see runs, and is handed this call's operands.
+    /// This call runs code that the flow cannot see, and hands its operands to that code.
     Call(ValueId),
     /// This value draws random numbers.
     Random(ValueId),
@@ -150,13 +159,14 @@ pub enum EffectKind {
 }
 
 impl Flow {
-    /// From the function's own file, with `self.name(..)` left as the call that it is.
+    /// Builds the flow from the function's own file, and leaves calls of submodules as calls.
     pub fn new(module: &Module, function: FunctionId) -> Self {
         build::flow(module, function, None)
     }
 
-    /// Also sees through submodules that `__init__` defines, and through helpers in `sources`.
-    /// What other code `changes` stays opaque.
+    /// Like [`Self::new`], but also sees through the submodules that `__init__` defines, and
+    /// through the helpers in `sources`.
+    /// Whatever other code `changes` stays opaque.
     pub fn resolved(
         module: &Module,
         function: FunctionId,
@@ -254,7 +264,7 @@ impl Flow {
         }
     }
 
-    /// The block of `id`, and those around it.
+    /// The block of `id` and the blocks around it, the innermost first.
     pub fn blocks_around(&self, id: ValueId) -> Vec<BlockId> {
         let enclosing = |block: &BlockId| (block.0 > 0).then(|| self.blocks[block.0]);
         std::iter::successors(Some(self.value(id).block), enclosing).collect()

@@ -9,17 +9,19 @@ use super::ValueId;
 /// How one value is computed from earlier ones.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
-    /// By position.
+    /// A parameter of the function, by its position.
     Parameter(usize),
     /// A name from outside the function that is neither an import nor a constant.
     Outer(String),
+    /// An imported name or a built-in, by its full path: `torch.nn.functional.silu`,
+    /// `builtins.len`.
     Imported(String),
     Int(f64),
     Float(f64),
     Bool(bool),
     None,
     Ellipsis,
-    /// With its text, if it is a plain literal.
+    /// A string, with its text if it is a plain literal.
     Str(Option<String>),
     Attribute(ValueId, String),
     Sequence(Vec<ValueId>),
@@ -30,7 +32,8 @@ pub enum Op {
     /// Start, stop and step, or nothing for a bare `:`.
     Slice(Vec<ValueId>),
     Starred(ValueId),
-    /// Also the methods and functions that do the same. Roots, squares and reciprocals are powers.
+    /// Arithmetic, whether written with a sign, a method or a function. Roots, squares and
+    /// reciprocals become powers.
     Binary(BinaryOperator, ValueId, ValueId),
     Negate(ValueId),
     /// `~x`.
@@ -38,23 +41,29 @@ pub enum Op {
     /// `not x`.
     Not(ValueId),
     Compare(Comparison, ValueId, ValueId),
-    /// `.to(dtype)`, `.float()` or `.type_as(other)`: the input, and a `torch.*` dtype or some `.dtype`.
+    /// `.to(dtype)`, `.float()` or `.type_as(other)`: the input, and a `torch.*` dtype or some
+    /// `.dtype`.
     Cast(ValueId, ValueId),
-    /// A torch function or method whose signature we know, with its arguments in that order.
+    /// A torch function or method that has a signature, with its arguments in the signature's
+    /// order.
     Torch(Operator, Vec<Option<ValueId>>),
+    /// Any other call, with the keyword of each argument that has one.
     Call {
         callee: ValueId,
         arguments: Vec<(Option<String>, ValueId)>,
     },
+    /// `then if test else otherwise`, or an `if` statement that only assigns variables.
     Select {
         test: ValueId,
         then: ValueId,
         otherwise: ValueId,
     },
-    /// One of these, by the path taken. At the top of a loop, only the first round's is listed.
+    /// One of these values, depending on the path taken. At the top of a loop, only the value of
+    /// the first round is listed.
     Merge(Vec<ValueId>),
     /// What a loop takes from this iterable.
     Item(ValueId),
+    /// Anything else, with the values that it reads.
     Unknown(Vec<ValueId>),
 }
 

@@ -48,7 +48,8 @@ impl FunctionFacts<'_> {
             .is_some_and(|last_contiguous| last_contiguous <= Some(id))
     }
 
-    /// Whether `.view` is called on a transposition of `id`, which works only if `id` is transposed itself.
+    /// Whether `.view` is called on a transposition of `id`, which works only if `id` is transposed
+    /// itself.
     pub fn is_viewed_transposed(&self, id: ValueId) -> bool {
         const TRANSPOSITIONS: [Operator; 3] = [Operator::Permute, Operator::T, Operator::Transpose];
         self.recall(&self.memos.is_viewed_transposed, id, |this, id| {
@@ -59,7 +60,8 @@ impl FunctionFacts<'_> {
         })
     }
 
-    /// Whether `id`, or a view of it, is returned, stored or handed to code that the flow cannot see.
+    /// Whether `id`, or a view of it, is returned, stored or handed to code that the flow cannot
+    /// see.
     pub fn escapes(&self, id: ValueId) -> bool {
         self.recall(&self.memos.escapes, id, |this, id| {
             this.exits(id)
@@ -81,7 +83,8 @@ impl FunctionFacts<'_> {
         })
     }
 
-    /// The least [`Self::last_contiguous`] among the calls of `.view` on values with the strides of `id`. `None` if there is no such call.
+    /// The least [`Self::last_contiguous`] among the calls of `.view` on values with the strides of
+    /// `id`. `None` if there is no such call.
     fn stalest_view(&self, id: ValueId) -> Option<Option<ValueId>> {
         self.recall(&self.memos.stalest_view, id, |this, id| {
             let through = |user| match this.input_of(user, [Operator::View, Operator::ViewAs]) {
@@ -113,7 +116,8 @@ impl FunctionFacts<'_> {
             .filter(move |&user| self.may_alias(user, id))
     }
 
-    /// The [aliases](Self::aliases) of `id`, and elementwise arithmetic on it, which keeps its order in memory.
+    /// The [aliases](Self::aliases) of `id`, and elementwise arithmetic on it, which keeps its
+    /// order in memory.
     fn stride_sharers(&self, id: ValueId) -> impl Iterator<Item = ValueId> {
         self.consumers(id)
             .into_iter()
@@ -124,7 +128,8 @@ impl FunctionFacts<'_> {
             })
     }
 
-    /// Whether `user`, which is one of the [consumers](Self::consumers) of `id`, may share its memory.
+    /// Whether `user`, which is one of the [consumers](Self::consumers) of `id`, may share its
+    /// memory.
     fn may_alias(&self, user: ValueId, id: ValueId) -> bool {
         match *self.op(user) {
             Op::Index(base, _) | Op::Cast(base, _) => base == id,

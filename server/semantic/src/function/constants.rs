@@ -5,7 +5,8 @@ use crate::Answer;
 use crate::flow::{Kind, Op, ValueId};
 
 impl FunctionFacts<'_> {
-    /// The number that `id` is. This sees through attributes that `__init__` sets, and through `torch.tensor(number)`.
+    /// The number that `id` is. This sees through attributes that `__init__` sets, and through
+    /// `torch.tensor(number)`.
     pub fn constant(&self, id: ValueId) -> Option<f64> {
         self.recall(&self.memos.constant, id, Self::infer_constant)
     }
@@ -39,7 +40,8 @@ impl FunctionFacts<'_> {
         }
     }
 
-    /// Whether `id` is no tensor in any call of the function. A type hint or a default does not show that, since callers pass tensors in spite of both.
+    /// Whether `id` is no tensor in any call of the function. A type hint or a default does not
+    /// show that, since callers pass tensors in spite of both.
     pub fn is_never_a_tensor(&self, id: ValueId) -> bool {
         self.recall(
             &self.memos.is_never_a_tensor,
@@ -72,7 +74,8 @@ impl FunctionFacts<'_> {
                 ..
             } => self.is_never_a_tensor(a) && self.is_never_a_tensor(b),
             Op::Index(shape, _) => *self.kinds.of(shape) == Kind::Shape,
-            // `float(..)`, `math.sqrt(..)` and `len(..)` give numbers, but these built-ins give a tensor for a tensor.
+            // `float(..)`, `math.sqrt(..)` and `len(..)` give numbers, but these built-ins give a
+            // tensor for a tensor.
             Op::Call { .. } => {
                 self.kinds.of(id).is_number()
                     && !matches!(self.called_name(id), Some("abs" | "max" | "min" | "round"))
@@ -83,7 +86,8 @@ impl FunctionFacts<'_> {
         }
     }
 
-    /// Whether `id` is an attribute such as `head_dim ** -0.5`, which `__init__` works out from its arguments without torch.
+    /// Whether `id` is an attribute such as `head_dim ** -0.5`, which `__init__` works out from its
+    /// arguments without torch.
     pub fn is_size_arithmetic(&self, id: ValueId) -> bool {
         let Some((init, value)) = self.assignment(id) else {
             return false;

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 /// The answers to one question, whose rule asks the same question about other keys.
 ///
 /// The rule is written as plain recursion through [`Memo::get`], but the call stack does not grow.
-/// An inner call for a key without an answer notes the key and returns `T::default()`. The outermost
-/// call then answers the noted keys, and runs the rule again.
+/// An inner call for a key without an answer notes the key and returns `T::default()`. The
+/// outermost call then answers the noted keys, and runs the rule again.
 ///
 /// A key that depends on itself sees the default, which must therefore mean "nothing is known".
 /// A rule may use another memo, as long as that memo's rule does not use this one.

@@ -1,10 +1,12 @@
-//! What the source and the project show of one function's values. Nothing here knows of rules or profiles.
+//! What the source and the project show of one function's values. Nothing here knows of rules or
+//! profiles.
 
 mod aliases;
 mod constants;
 mod elements;
 mod exits;
 mod fate;
+mod handling;
 mod memo;
 mod operations;
 mod ranks;
@@ -39,7 +41,7 @@ pub struct FunctionFacts<'a> {
     memos: Rc<Memos>,
     certain_kinds: OnceCell<Kinds>,
     exits: OnceCell<exits::Exits>,
-    later_uses: RefCell<HashMap<fate::Carrier, Answer>>,
+    later_uses: RefCell<HashMap<handling::Carrier, Answer>>,
 }
 
 /// What a recorded run showed of one value.
@@ -78,7 +80,8 @@ impl<'a> FunctionFacts<'a> {
         Self::from_parts(module, project, flow, kinds, Rc::default())
     }
 
-    /// The same function, with these observations taken for facts. What follows from them holds only for runs like the observed one.
+    /// The same function, with these observations taken for facts. What follows from them holds
+    /// only for runs like the observed one.
     pub fn assuming(&self, observations: HashMap<ValueId, Observation>) -> Self {
         Self {
             observations,
@@ -113,7 +116,8 @@ impl<'a> FunctionFacts<'a> {
         }
     }
 
-    /// The method that assigns the attribute `id`, and the value that it assigns, if the whole project has just that one assignment.
+    /// The method that assigns the attribute `id`, and the value that it assigns, if the whole
+    /// project has just that one assignment.
     pub fn assignment(&self, id: ValueId) -> Option<(Self, ValueId)> {
         let Definition { flow, value } = self.definition(id)?;
         Some((self.look_into(flow.function)?, value))

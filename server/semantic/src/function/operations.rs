@@ -197,7 +197,8 @@ impl<'a> FunctionFacts<'a> {
         }
     }
 
-    /// A value with the shape and the device of `id` that a guard can name without computing a cast.
+    /// A value with the shape and the device of `id` that a guard can name without computing a
+    /// cast.
     pub fn with_same_shape(&self, id: ValueId) -> ValueId {
         self.through_casts(id)
             .find(|&step| self.flow.is_named(step))

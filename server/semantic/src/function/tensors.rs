@@ -6,7 +6,8 @@ use super::FunctionFacts;
 use crate::flow::{Kind, Kinds, Op, ValueId};
 
 impl FunctionFacts<'_> {
-    /// Whether `id` is certain to be a tensor of torch's. Its kind does not show that, since NumPy's arithmetic looks the same.
+    /// Whether `id` is certain to be a tensor of torch's. Its kind does not show that, since
+    /// NumPy's arithmetic looks the same.
     pub fn is_torch_tensor(&self, id: ValueId) -> bool {
         self.recall(&self.memos.is_torch_tensor, id, Self::infer_is_torch_tensor)
     }

@@ -12,7 +12,7 @@ use crate::patterns::activation::gelu_of;
 use crate::patterns::optional::optional_operand;
 
 impl Exploration<'_> {
-    /// `None` for anything that is not understood.
+    /// Evaluates `id` from the steps so far. `None` if `id` is not understood.
     pub(super) fn evaluate(&mut self, id: ValueId) -> Option<Step> {
         let body = self.body;
         let mut step = match *body.op(id) {
@@ -25,7 +25,7 @@ impl Exploration<'_> {
                     operator.apply(a, b).unwrap_or(f64::NAN)
                 })?
             }
-            // A cast that depends on the dtypes.
+            // Both arms are casts of one value, chosen by its dtype.
             Op::Select {
                 then, otherwise, ..
             } if body.uncast(then) == body.uncast(otherwise) => {
@@ -50,7 +50,7 @@ impl Exploration<'_> {
         Some(step)
     }
 
-    /// `if weight is not None: y = y * weight`.
+    /// Evaluates a step such as `if weight is not None: y = y * weight`.
     fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Step> {
         let parameter = optional_operand(self.body, test, then, otherwise)?;
         let mut step = self
@@ -63,7 +63,8 @@ impl Exploration<'_> {
         Some(step)
     }
 
-    /// A pair of results is good for nothing but taking an item.
+    /// The step for `id`, unless `id` is a pair of results, which only [`Self::pair_item`] can
+    /// take.
     fn reached(&self, id: ValueId) -> Option<Step> {
         let is_pair = self
             .body
@@ -89,10 +90,11 @@ impl Exploration<'_> {
         self.join(left, right, operation)
     }
 
-    /// An operand that is no function of `x`, as it stands beside `other`.
+    /// Gives numbers to an operand that is no function of `x`. `other` is the operand beside it.
     fn partner(&mut self, id: ValueId, other: &Step, may_be_eps: bool) -> Option<Step> {
         let number = self.number(id);
-        // A real eps is too small to show where it stands, so it gets a stand-in as an unknown one does.
+        // A real eps is too small to show where in the formula it stands, so a larger number stands
+        // in for it.
         let is_eps =
             may_be_eps && number.is_some_and(|(number, _)| number != 0.0 && number.abs() < 0.5);
         let is_scalar = is_eps || may_be_eps && other.layout != Layout::Full;
@@ -143,7 +145,7 @@ impl Exploration<'_> {
         ))
     }
 
-    /// A constant, or arithmetic on the size of one of `x`'s axes, with that axis.
+    /// The value of a constant, or of arithmetic on the size of one of `x`'s axes, with that axis.
     fn number(&self, id: ValueId) -> Option<(f64, Option<ValueId>)> {
         let body = self.body;
         if let Some(constant) = body.constant(id) {
@@ -210,11 +212,13 @@ impl Exploration<'_> {
                 .collect(),
             ..left
         };
-        right
-            .axis
-            .map_or(Some(step.clone()), |axis| self.along(step, axis))
+        match right.axis {
+            Some(axis) => self.along(step, axis),
+            None => Some(step),
+        }
     }
 
+    /// Notes that `step` reduces along `axis`. `None` if it has reduced along another axis before.
     fn along(&self, step: Step, axis: ValueId) -> Option<Step> {
         let body = self.body;
         let is_same = |known| {
@@ -245,12 +249,10 @@ impl Exploration<'_> {
             .map(|&index| body.op(index))
             .eq(&[Op::Ellipsis, Op::None])
             && body.is_last_axis(self.x, step.axis?);
-        restores_last.then_some(Step {
-            layout: Layout::Kept,
-            ..step
-        })
+        restores_last.then_some(step.with_layout(Layout::Kept))
     }
 
+    /// Evaluates one item of the result of `max`, `var_mean` or `std_mean`.
     fn pair_item(&self, pair: ValueId, position: usize) -> Option<Step> {
         let step = self
             .steps
@@ -314,7 +316,8 @@ impl Exploration<'_> {
                 scalar::softplus
             }
             Operator::Gelu => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
-            // The maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its gradient cancels.
+            // A detached maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its
+            // gradient cancels.
             Operator::Detach
                 if step
                     .chain
@@ -325,16 +328,13 @@ impl Exploration<'_> {
                 |x| x
             }
             Operator::View | Operator::Reshape => {
-                let is_column = matches!(body.items(body.argument(id, Arg::Shape)?)?, &[_, one] if body.is_number(one, 1.0));
+                let sizes = body.items(body.argument(id, Arg::Shape)?)?;
+                let is_column = matches!(sizes, &[_, one] if body.is_number(one, 1.0));
                 // With more dimensions, the view merges the leading ones.
                 let is_of_rows =
                     body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
-                return (step.layout == Layout::Dropped && is_column && is_of_rows).then_some(
-                    Step {
-                        layout: Layout::Kept,
-                        ..step
-                    },
-                );
+                return (step.layout == Layout::Dropped && is_column && is_of_rows)
+                    .then_some(step.with_layout(Layout::Kept));
             }
             _ => match operator.scalar() {
                 Some(function) => function,
@@ -370,16 +370,10 @@ impl Exploration<'_> {
             .is_none_or(|p| body.is_number(p, 2.0) || *body.op(p) == Op::None);
         let reduce: Box<dyn Fn(&Row) -> f64> = match (operator, step.layout) {
             (Operator::Unsqueeze, Layout::Dropped) => {
-                return Some(Step {
-                    layout: Layout::Kept,
-                    ..step
-                });
+                return Some(step.with_layout(Layout::Kept));
             }
             (Operator::Squeeze, Layout::Kept) => {
-                return Some(Step {
-                    layout: Layout::Dropped,
-                    ..step
-                });
+                return Some(step.with_layout(Layout::Dropped));
             }
             (Operator::Softmax, Layout::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| (x - log_sum_exp(row)).exp())));
@@ -411,6 +405,10 @@ impl Exploration<'_> {
 }
 
 impl Step {
+    fn with_layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
     fn map(self, function: impl Fn(f64) -> f64) -> Self {
         self.map_rows(|row| row.map(&function))
     }

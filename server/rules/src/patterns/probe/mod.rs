@@ -1,8 +1,8 @@
 //! Recognises a formula by what it computes, however it is spelled.
 //!
-//! A probe gives some value `x` a few rows of numbers, and evaluates all that the code derives from it. A rule
-//! then compares each step with its own formula. Two different formulas do not agree on dozens of
-//! arbitrary numbers, so a wrong constant or a misplaced `eps` cannot match.
+//! A probe gives some value `x` a few rows of numbers, and evaluates all that the code derives from
+//! it. A rule then compares each step with its own formula. Two different formulas do not agree on
+//! dozens of arbitrary numbers, so a wrong constant or a misplaced `eps` cannot match.
 
 mod evaluate;
 
@@ -23,19 +23,23 @@ pub(crate) const ORDINARY_ROWS: &[Row] = &[
     [0.021, -0.083, 0.057, 0.112, -0.034, 0.069, 0.008],
 ];
 
-/// It lets `1.41421` pass for the root of two, and not `0.0447` for `0.044715`.
+/// This relative error lets `1.41421` pass for the root of two, but not `0.0447` for `0.044715`.
 const TOLERANCE: f64 = 1.5e-6;
 
-/// Real formulas are far smaller; these bounds keep generated code cheap.
+/// The most steps that are evaluated from one `x`. Real formulas have far fewer, so the limit only
+/// keeps generated code cheap.
 const MAX_STEPS: usize = 48;
+/// How many operators before a trigger `x` may lie.
 const MAX_REACH: usize = 8;
 
+/// What to look for, and with which numbers.
 pub(crate) struct Probe {
     pub(crate) rows: &'static [Row],
-    /// Every formula that is looked for has one of these functions.
+    /// Every formula that is looked for has one of these operators.
     pub(crate) triggers: &'static [Operator],
-    /// The other functions that it may have, beside arithmetic.
+    /// The other operators that a formula may have, beside arithmetic.
     pub(crate) functions: &'static [Operator],
+    /// How many inputs other than `x` a formula may have.
     pub(crate) max_sides: usize,
 }
 
@@ -46,22 +50,22 @@ pub(crate) struct Step {
     pub(crate) x: ValueId,
     /// Every operator from `x` to `root`.
     pub(crate) chain: Vec<ValueId>,
-    /// The axis of its reductions, which is the same for all.
+    /// The one axis that all reductions in the chain are along.
     pub(crate) axis: Option<ValueId>,
     pub(crate) layout: Layout,
     pub(crate) sides: Vec<Side>,
-    /// A reduced row repeats its one number.
+    /// The value for each of the probe's rows. A reduced row repeats its one number.
     rows: Vec<Row>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Layout {
     Number,
-    /// Reduced, with `keepdim`.
+    /// The value is reduced with `keepdim`.
     Kept,
-    /// Like `x`.
+    /// The value has the shape of `x`.
     Full,
-    /// Reduced without `keepdim`, so that it no longer lines up with `x`.
+    /// The value is reduced without `keepdim`, so it no longer lines up with `x`.
     Dropped,
 }
 
@@ -70,9 +74,9 @@ pub(crate) enum Layout {
 pub(crate) struct Side {
     pub(crate) id: ValueId,
     pub(crate) row: Row,
-    /// It is a small number, or meets only reduced values, as `eps` does.
+    /// Whether the input is a small number, or meets only reduced values, as `eps` does.
     pub(crate) is_scalar: bool,
-    /// The code leaves it out where it is `None`.
+    /// Whether the code leaves the input out when it is `None`.
     pub(crate) is_optional: bool,
 }
 
@@ -84,6 +88,7 @@ impl Probe {
         steps
     }
 
+    /// Like [`Self::run`], with the steps that end in an inlined helper.
     pub(crate) fn run_with_helpers(&self, body: &FunctionModel<'_>) -> Vec<Step> {
         self.inputs(body)
             .into_iter()
@@ -91,6 +96,7 @@ impl Probe {
             .collect()
     }
 
+    /// The values that are worth trying as `x`.
     fn inputs(&self, body: &FunctionModel<'_>) -> BTreeSet<ValueId> {
         let mut front: Vec<_> = body
             .flow
@@ -153,13 +159,12 @@ impl Probe {
             .flat_map(|&id| body.users(id))
             .copied()
             .collect();
-        while let Some(id) = pending
-            .pop_first()
-            .filter(|_| state.steps.len() < MAX_STEPS)
+        while state.steps.len() < MAX_STEPS
+            && let Some(id) = pending.pop_first()
         {
-            if let Some(step) = state
-                .evaluate(id)
-                .filter(|step| step.sides.len() <= self.max_sides && !copies.contains(&id))
+            if let Some(step) = state.evaluate(id)
+                && step.sides.len() <= self.max_sides
+                && !copies.contains(&id)
             {
                 pending.extend(body.users(id));
                 state.steps.insert(id, step);
@@ -180,6 +185,7 @@ impl Probe {
     }
 }
 
+/// The evaluation of all that is derived from one `x`.
 struct Exploration<'a> {
     probe: &'a Probe,
     body: &'a FunctionModel<'a>,
@@ -200,7 +206,7 @@ impl Step {
         })
     }
 
-    /// Its operators, without casts.
+    /// How many operators the chain has, not counting casts.
     pub(crate) fn n_operators(&self, body: &FunctionModel<'_>) -> usize {
         self.chain
             .iter()
@@ -214,7 +220,8 @@ impl Step {
             .any(|&id| body.input_of(id, functions).is_some())
     }
 
-    /// A maximum that is subtracted and added back has no gradient in all, whether every use is detached or none.
+    /// Whether the chain's calls of `detach` leave its gradient as it is. That holds for a maximum
+    /// that is subtracted and added back, if every use of the maximum is detached.
     pub(crate) fn keeps_gradients(&self, body: &FunctionModel<'_>) -> bool {
         let unreduced = |id: &ValueId| match *body.op(*id) {
             Op::Attribute(input, _)
@@ -252,7 +259,8 @@ impl Step {
             || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
     }
 
-    /// A formula whose last operator is inside a helper is the helper's own.
+    /// Whether the formula ends in this function. One whose last operator is in an inlined helper
+    /// belongs to the helper.
     pub(crate) fn is_own(&self, body: &FunctionModel<'_>) -> bool {
         let last = self
             .chain
