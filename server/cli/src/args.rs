@@ -83,7 +83,8 @@ pub(crate) struct CompareArgs {
     pub(crate) before: Option<PathBuf>,
     /// The later profile [default: the newest]
     pub(crate) after: Option<PathBuf>,
-    /// Python files, or folders to search for them [default: this folder, and the installed code that ran]
+    /// Python files, or folders to search for them [default: this folder, and the installed code
+    /// that ran]
     pub(crate) paths: Vec<PathBuf>,
     /// The rank to compare [default: the first that both have]
     #[arg(long, value_name = "N")]
@@ -124,7 +125,8 @@ pub(crate) struct RulesArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct Inputs {
-    /// Python files, or folders to search for them [default: this folder, and the installed code that ran]
+    /// Python files, or folders to search for them [default: this folder, and the installed code
+    /// that ran]
     pub(crate) paths: Vec<PathBuf>,
     #[command(flatten)]
     choice: ProfileChoice,

@@ -1,5 +1,6 @@
 //! Tells the file that ran from another file with the same name. torch cuts a script's folder off
-//! the paths that it records, so `baseline/model.py` and `tuned/model.py` both appear as `model.py`.
+//! the paths that it records, so `baseline/model.py` and `tuned/model.py` both appear as
+//! `model.py`.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,8 @@ use crate::walk::absolute;
 const MAX_LEVELS_UP: usize = 5;
 
 impl RunSummary {
-    /// Whether the profile has one file with the name of `path`, and that is known to be another file.
+    /// Whether the profile has one file with the name of `path`, and that is known to be another
+    /// file.
     pub(crate) fn ran_namesake_of(&self, path: &Path) -> bool {
         let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
             return false;

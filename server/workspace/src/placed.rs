@@ -62,8 +62,8 @@ impl RunSummary {
         sources.iter().map(recorded).collect()
     }
 
-    /// The cached result of [`Run::place_and_store`] for these sources, unless they have changed, or
-    /// a file that the attribution looked for has appeared or gone.
+    /// The cached result of [`Run::place_and_store`] for these sources, unless they have changed,
+    /// or a file that the attribution looked for has appeared or gone.
     pub(crate) fn recall(&self, sources: Vec<SourceFile>) -> Option<Placed> {
         let recorded = self.as_recorded(&sources);
         let cached: CachedAttribution = self.entry_for(&recorded)?.read()?;

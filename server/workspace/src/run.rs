@@ -213,7 +213,8 @@ fn warnings(profile: &Profile) -> Vec<String> {
         _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
     };
     match warnings.first_mut().filter(|_| profile.is_partial) {
-        // The stacks may have been lost with the end of the file, so recording differently is no cure.
+        // The stacks may have been lost with the end of the file, so recording differently is no
+        // cure.
         Some(cut) => *cut = format!("{cut}; {STACKLESS}"),
         None => warnings.push(format!("{STACKLESS}; record with {profiler}")),
     }

@@ -21,7 +21,8 @@ pub struct CostChanges {
     pub all: Vec<CostChange>,
 }
 
-/// An operator, a function, or a site: one operator at one place. Texts that do not apply are empty.
+/// An operator, a function, or a site: one operator at one place. Texts that do not apply are
+/// empty.
 #[derive(Default)]
 pub struct CostChange {
     pub op: String,
@@ -137,7 +138,8 @@ impl CostChange {
     }
 }
 
-/// What makes something the same in both profiles. A line number does not: lines move with every fix.
+/// What makes something the same in both profiles. A line number does not: lines move with every
+/// fix.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct ChangeKey {
     op: String,
@@ -253,7 +255,8 @@ impl<'a> ChangeCollector<'a> {
     }
 
     /// A fix to the arguments of `self.down(..)` changes its code, but it is still the same site.
-    /// So sites that are gone are paired with new ones of the same callee, if there are equally many.
+    /// So sites that are gone are paired with new ones of the same callee, if there are equally
+    /// many.
     pub(super) fn join_edited_sites(&mut self) {
         let by_callee = self
             .sites

@@ -69,9 +69,10 @@ impl Control {
             kinds.iter().map(|[old, _]| mean(old)).sum::<f64>() >= whole * MIN_SHARE
         };
 
-        // If a good part of the work kept its time, then so did the machine, and the rest has really
-        // changed. But a busy host also slows only some operators. So on the host this reasoning
-        // needs an edit that could explain the change, and runs that had their cores to themselves.
+        // If a good part of the work kept its time, then so did the machine, and the rest has
+        // really changed. But a busy host also slows only some operators. So on the host this
+        // reasoning needs an edit that could explain the change, and runs that had their cores to
+        // themselves.
         let steady = untouched
             .iter()
             .filter(|times| is_steady(times))

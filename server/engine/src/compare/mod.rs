@@ -89,7 +89,8 @@ impl Comparison {
     fn new(runs: [&Run; 2], files: &[Vec<PathBuf>; 2], base: &Path) -> Self {
         let mut collector = ChangeCollector::new(base);
         for side in SIDES {
-            // Each run is placed on the text that it saved, since the files have changed in between.
+            // Each run is placed on the text that it saved, since the files have changed in
+            // between.
             let run = runs[side];
             let sources = run.sources_among(&files[side]);
             collector.add(side, &run.place(run.as_recorded(&sources)));
@@ -135,7 +136,8 @@ impl Comparison {
         }
     }
 
-    /// The total that the verdict rests on: step time if its change has bounds, or else compute time.
+    /// The total that the verdict rests on: step time if its change has bounds, or else compute
+    /// time.
     pub fn deciding_total(&self) -> Option<(&TotalChange, Judgement)> {
         self.judged_totals()
             .find(|(_, judgement)| judgement.bounds.is_some())

@@ -30,7 +30,8 @@ pub struct TotalChange {
     pub metric: Metric,
     /// In nanoseconds or as a count, per step. Peak memory is in bytes.
     pub values: [f64; 2],
-    /// Half the width of the change's 95% interval across steps, as a fraction of the earlier value.
+    /// Half the width of the change's 95% interval across steps, as a fraction of the earlier
+    /// value.
     pub spread: Option<f64>,
     /// Only step time and compute time are judged.
     pub judgement: Option<Judgement>,

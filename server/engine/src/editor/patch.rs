@@ -6,12 +6,13 @@
 use std::path::PathBuf;
 
 use hotfuse_rules::{DiagnosisId, Finding};
-use hotfuse_workspace::{EntryImport, Shapes};
+use hotfuse_workspace::EntryImport;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
 use super::{Analysis, FileEdit, Snapshot, View};
 use crate::Error;
+use crate::shapes::Shapes;
 
 /// The folder under the project's root that the report of shapes goes to.
 const SHAPES_FOLDER: &str = "hotfuse-shapes";

@@ -44,7 +44,8 @@ impl Hotspots<'_> {
         ranked(modules, |module| module.cost)
     }
 
-    /// The flame graph's ranges do not follow edits, so this takes the nearest call with the same code.
+    /// The flame graph's ranges do not follow edits, so this takes the nearest call with the same
+    /// code.
     fn call_of(&self, node: &Flame) -> Option<HotExpression<'_>> {
         let (file_idx, range) = node.caller?;
         let file = &self.files[file_idx];

@@ -348,7 +348,8 @@ fn listing<'a>(
     }
 }
 
-/// Cuts a line wherever one of the numbered `places` begins or ends. The indentation is in no place.
+/// Cuts a line wherever one of the numbered `places` begins or ends. The indentation is in no
+/// place.
 fn pieces<'a>(text: &'a str, line: TextRange, places: &[(usize, &Place)]) -> Vec<Piece<'a>> {
     let places = places
         .iter()

@@ -1,9 +1,13 @@
 //! Writes the files for an operator's owner.
 
+mod collect;
+mod files;
+
 use std::path::Path;
 
-use hotfuse_workspace::{Project, Settings, Shapes};
+use hotfuse_workspace::{Project, Settings};
 
+pub use self::collect::Shapes;
 use crate::error::Error;
 use crate::notice::{Notice, Observer, notice_problems};
 use crate::project_files::load_run;
