@@ -11,6 +11,7 @@ use crate::dtypes::{Coverage, Verdict};
 use crate::function::FunctionModel;
 use crate::operator::{Derivatives, FusedOperator, Origin, ResultLayout, Saved};
 use crate::platform::{Chip, Version};
+use crate::rewrite::code::{Argument, Build, Code};
 use crate::rewrite::{Change, Refusal, Replacement};
 
 pub(crate) struct CandidateFix {
@@ -30,12 +31,44 @@ pub(crate) struct CandidateFix {
 }
 
 /// A call of a fused operator.
-pub(crate) struct FusedCall<'a> {
-    pub(crate) operator: &'static FusedOperator,
+pub(crate) struct FusedCall {
+    operator: &'static FusedOperator,
     /// Its tensors, the main one first. Weights that the chain's backward needs too may be left out.
-    pub(crate) inputs: &'a [ValueId],
-    /// The template that follows the operator's name: `($3, dim=-1)[0]`.
-    pub(crate) rest: String,
+    inputs: Vec<ValueId>,
+    /// The expression that gives the result.
+    code: Code,
+}
+
+impl FusedCall {
+    pub(crate) fn new(
+        operator: &'static FusedOperator,
+        inputs: &[ValueId],
+        arguments: Vec<Argument>,
+    ) -> Self {
+        let call = operator.callee.call(arguments);
+        Self {
+            operator,
+            inputs: inputs.to_vec(),
+            code: if operator.returns_tuple {
+                call.at(0)
+            } else {
+                call
+            },
+        }
+    }
+
+    /// Calls a method on the result, such as `.contiguous()`.
+    pub(crate) fn method(self, name: &str, arguments: Vec<Argument>) -> Self {
+        self.map(|result| result.method(name, arguments))
+    }
+
+    /// Builds more code around the result.
+    pub(crate) fn map(self, build: impl FnOnce(Code) -> Code) -> Self {
+        Self {
+            code: build(self.code),
+            ..self
+        }
+    }
 }
 
 impl CandidateFix {
@@ -54,41 +87,52 @@ impl CandidateFix {
 
     /// Puts `code` in the place of `root`, which is the last operator of `chain`. Both must round alike.
     pub(crate) fn exact(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         title: &str,
         root: ValueId,
         chain: &[ValueId],
-        code: &str,
+        code: Code,
     ) -> Self {
-        Self::replacing(body, title, Replacement::of(body, root, chain, code))
+        Self::replacing(model, title, Replacement::of(model, root, chain, code))
     }
 
     pub(crate) fn replacing(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         title: &str,
         replacement: Replacement,
     ) -> Self {
-        let offer = Self::of(title, replacement.change(body)).dropping(body, &replacement);
+        let change = replacement.change(model);
+        Self::with_replacement(model, title, replacement, change)
+    }
+
+    /// `change` is what `replacement` has already given.
+    pub(crate) fn with_replacement(
+        model: &FunctionModel<'_>,
+        title: &str,
+        replacement: Replacement,
+        change: Result<Change, Refusal>,
+    ) -> Self {
+        let candidate = Self::of(title, change).dropping(model, &replacement);
         Self {
             replacement: Some(replacement),
-            ..offer
+            ..candidate
         }
     }
 
     /// Adds a condition for each constant, helper and submodule that `replacement` leaves out.
-    pub(crate) fn dropping(mut self, body: &FunctionModel<'_>, replacement: &Replacement) -> Self {
+    pub(crate) fn dropping(mut self, model: &FunctionModel<'_>, replacement: &Replacement) -> Self {
         if self.change.is_err() {
             return self;
         }
-        for dropped in dropped_by(body, &replacement.chain, &replacement.named_values(body)) {
+        for dropped in dropped_by(model, replacement.chain(), &replacement.inputs()) {
             let condition = Condition::Unchanged(dropped);
             self.drops_a_constant |= condition.is_about_a_constant();
-            self = self.needs(body, condition);
+            self = self.needs(model, condition);
         }
         match replacement
-            .chain
+            .chain()
             .iter()
-            .find_map(|&id| other_layer(body, id))
+            .find_map(|&id| other_layer(model, id))
         {
             Some(layer) => self.refuse_if(
                 true,
@@ -102,69 +146,64 @@ impl CandidateFix {
 
     /// Puts `call` in the place of `root`, which is the last operator of `chain`.
     pub(crate) fn fused(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         root: ValueId,
         chain: &[ValueId],
-        call: FusedCall<'_>,
+        call: FusedCall,
     ) -> Self {
-        Self::fusing(
-            body,
-            Replacement::of(body, root, chain, &call.code()),
-            &call,
+        let replacement = Replacement::of(model, root, chain, call.code);
+        Self::replacing(model, &call.operator.title(), replacement).calling(
+            model,
+            root,
+            chain,
+            call.operator,
+            &call.inputs,
         )
     }
 
     /// Likewise in the place of `range`, which ends with `root` and may be a helper's call.
     pub(crate) fn fused_at(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         root: ValueId,
         range: TextRange,
         chain: &[ValueId],
-        call: FusedCall<'_>,
+        call: FusedCall,
     ) -> Self {
-        Self::fusing(
-            body,
-            Replacement::at(root, range, chain, &call.code()),
-            &call,
+        let replacement = Replacement::at(root, range, chain, call.code);
+        Self::replacing(model, &call.operator.title(), replacement).calling(
+            model,
+            root,
+            chain,
+            call.operator,
+            &call.inputs,
         )
-    }
-
-    fn fusing(body: &FunctionModel<'_>, replacement: Replacement, call: &FusedCall<'_>) -> Self {
-        let root = replacement.root;
-        let chain = replacement.chain.clone();
-        let offer = Self::replacing(
-            body,
-            &format!("Replace with {}", call.operator.path),
-            replacement,
-        );
-        offer.calling(body, root, &chain, call.operator, call.inputs)
     }
 
     /// Adds all that follows from calling `operator` on `inputs` in the place of `chain`.
     pub(crate) fn calling(
         self,
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         root: ValueId,
         chain: &[ValueId],
         operator: &'static FusedOperator,
         inputs: &[ValueId],
     ) -> Self {
         let input = inputs.first().copied();
-        let mut offer = Self {
+        let mut candidate = Self {
             operator: Some(operator),
             input,
             ..self
         }
-        .on_its_platform(body, operator);
-        offer = offer.needs(
-            body,
+        .on_its_platform(model, operator);
+        candidate = candidate.needs(
+            model,
             Condition::Unchanged(Dropped::TorchFunction(operator.name())),
         );
-        offer = offer.in_every_mode(body, operator);
-        if !body.is_without_gradients(body.flow.value(root).statement) {
+        candidate = candidate.in_every_mode(model, operator);
+        if !model.is_without_gradients(model.flow.value(root).statement) {
             if matches!(operator.saves, Saved::Result | Saved::InputsAndResult) {
-                offer = offer.needs(
-                    body,
+                candidate = candidate.needs(
+                    model,
                     Condition::ResultUnused {
                         root,
                         kind: Use::Write,
@@ -175,24 +214,24 @@ impl CandidateFix {
             if matches!(operator.saves, Saved::Inputs | Saved::InputsAndResult) {
                 for &input in inputs
                     .iter()
-                    .filter(|&&input| !is_saved_by(body, chain, input))
+                    .filter(|&&input| !is_saved_by(model, chain, input))
                 {
-                    offer = offer.needs(body, Condition::InputUnwritten { input, root });
+                    candidate = candidate.needs(model, Condition::InputUnwritten { input, root });
                 }
             }
         }
-        offer = match operator.layout {
-            ResultLayout::Same => offer,
-            ResultLayout::Contiguous => offer.needs(
-                body,
+        candidate = match operator.layout {
+            ResultLayout::Same => candidate,
+            ResultLayout::Contiguous => candidate.needs(
+                model,
                 Condition::ResultUnused {
                     root,
                     kind: Use::ReorderedView,
                     input,
                 },
             ),
-            ResultLayout::Other => offer.needs(
-                body,
+            ResultLayout::Other => candidate.needs(
+                model,
                 Condition::ResultUnused {
                     root,
                     kind: Use::View,
@@ -200,34 +239,34 @@ impl CandidateFix {
                 },
             ),
         };
-        offer.rounding_otherwise(body, root)
+        candidate.rounding_otherwise(model, root)
     }
 
-    fn on_its_platform(self, body: &FunctionModel<'_>, operator: &'static FusedOperator) -> Self {
+    fn on_its_platform(self, model: &FunctionModel<'_>, operator: &'static FusedOperator) -> Self {
         match operator.origin {
             Origin::Torch { since } if operator.differs_on_npu => {
-                self.since_torch(body, since).off_the_npu(body)
+                self.since_torch(model, since).off_the_npu(model)
             }
-            Origin::Torch { since } => self.since_torch(body, since),
+            Origin::Torch { since } => self.since_torch(model, since),
             Origin::Npu { since, .. } => {
                 let input = self.input;
                 self.needs(
-                    body,
-                    Condition::OnNpu(input.map(|input| body.with_same_shape(input))),
+                    model,
+                    Condition::OnNpu(input.map(|input| model.with_same_shape(input))),
                 )
                 .needs(
-                    body,
+                    model,
                     Condition::NpuSince {
                         release: since,
                         operator: Some(operator.witness()),
                     },
                 )
                 .refuse_if(
-                    body.platform.chip == Chip::Edge,
+                    model.platform.chip == Chip::Edge,
                     "the 310B has none of torch_npu's fused operators",
                 )
                 .refuse_if(
-                    input.is_some_and(|input| body.is_float64(input)),
+                    input.is_some_and(|input| model.is_float64(input)),
                     "its input is float64",
                 )
             }
@@ -235,15 +274,15 @@ impl CandidateFix {
     }
 
     /// For a fix that is written for another target, in a project that may run on an NPU too.
-    fn off_the_npu(self, body: &FunctionModel<'_>) -> Self {
-        let input = self.input.map(|input| body.with_same_shape(input));
+    fn off_the_npu(self, model: &FunctionModel<'_>) -> Self {
+        let input = self.input.map(|input| model.with_same_shape(input));
         match input {
-            Some(input) if !body.is_for_ascend() => self.needs(body, Condition::OffNpu(input)),
+            Some(input) if !model.is_for_ascend() => self.needs(model, Condition::OffNpu(input)),
             _ => self,
         }
     }
 
-    fn in_every_mode(self, body: &FunctionModel<'_>, operator: &FusedOperator) -> Self {
+    fn in_every_mode(self, model: &FunctionModel<'_>, operator: &FusedOperator) -> Self {
         let mut modes = Vec::new();
         match operator.derivatives {
             Derivatives::FirstBackward => modes.extend([Mode::SecondDerivative, Mode::Transform]),
@@ -255,26 +294,26 @@ impl CandidateFix {
         }
         if let Origin::Npu { compiles_since, .. } = operator.origin {
             modes.extend([Mode::Script, Mode::Export]);
-            if !compiles_since.is_some_and(|release| body.platform.has_npu_since(release)) {
+            if !compiles_since.is_some_and(|release| model.platform.has_npu_since(release)) {
                 modes.push(Mode::Compilation);
             }
         }
-        let offer = modes.into_iter().fold(self, |offer, mode| {
-            offer.needs(body, Condition::Avoids(mode))
+        let candidate = modes.into_iter().fold(self, |candidate, mode| {
+            candidate.needs(model, Condition::Avoids(mode))
         });
         // TorchScript has autocast rules of its own, by which a chain may have another dtype than its call.
-        let is_used = |mode| body.project.runs_in(mode).location().is_some();
+        let is_used = |mode| model.project.runs_in(mode).location().is_some();
         if is_used(Mode::Script) && is_used(Mode::Autocast) {
-            offer.assume(Claim::NotScriptedUnderAutocast)
+            candidate.assume(Claim::NotScriptedUnderAutocast)
         } else {
-            offer
+            candidate
         }
     }
 
     /// For code whose result may differ from the chain's in its last bit.
-    pub(crate) fn rounding_otherwise(self, body: &FunctionModel<'_>, root: ValueId) -> Self {
+    pub(crate) fn rounding_otherwise(self, model: &FunctionModel<'_>, root: ValueId) -> Self {
         self.needs(
-            body,
+            model,
             Condition::ResultUnused {
                 root,
                 kind: Use::Rounding,
@@ -283,12 +322,12 @@ impl CandidateFix {
         )
     }
 
-    pub(crate) fn needs(self, body: &FunctionModel<'_>, condition: Condition) -> Self {
+    pub(crate) fn needs(self, model: &FunctionModel<'_>, condition: Condition) -> Self {
         // A refused offer has no use for further answers, and some take a search.
         if self.change.is_err() {
             return self;
         }
-        let status = condition.status(body);
+        let status = condition.status(model);
         self.with(condition, status)
     }
 
@@ -340,8 +379,13 @@ impl CandidateFix {
     }
 
     /// For a mode that concerns the whole run, wherever the project asks for it. `consequence` completes "and ...".
-    pub(crate) fn refuse_in(self, body: &FunctionModel<'_>, mode: Mode, consequence: &str) -> Self {
-        match body.project.runs_in(mode) {
+    pub(crate) fn refuse_in(
+        self,
+        model: &FunctionModel<'_>,
+        mode: Mode,
+        consequence: &str,
+    ) -> Self {
+        match model.project.runs_in(mode) {
             Answer::Yes(location) | Answer::Perhaps(location) => self.refuse_if(
                 true,
                 format!(
@@ -353,46 +397,46 @@ impl CandidateFix {
         }
     }
 
-    pub(crate) fn dtypes(self, body: &FunctionModel<'_>, verdict: Verdict) -> Self {
+    pub(crate) fn dtypes(self, model: &FunctionModel<'_>, verdict: Verdict) -> Self {
         // Code that casts was written for half precision, where such a fix would never run.
         let is_doubtful = verdict.coverage == Coverage::Float32
             && verdict.is_right().is_none()
             && verdict.fits_profile.is_none();
         // The test for autocast asks about CUDA's alone.
-        let offer = if verdict.depends_on_autocast() {
-            self.off_the_npu(body)
+        let candidate = if verdict.depends_on_autocast() {
+            self.off_the_npu(model)
         } else {
             self
         };
         Self {
             coverage: verdict.coverage,
-            ..offer
+            ..candidate
         }
         .refuse_if(
             is_doubtful,
             format!("it would be right only if {verdict}, which no profile shows"),
         )
-        .needs(body, Condition::Dtypes(verdict))
+        .needs(model, Condition::Dtypes(verdict))
     }
 
     /// Each of these must be a Python number.
     pub(crate) fn numbers(
         self,
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         values: impl IntoIterator<Item = ValueId>,
     ) -> Self {
-        values.into_iter().fold(self, |offer, value| {
-            offer.needs(body, Condition::Number(value))
+        values.into_iter().fold(self, |candidate, value| {
+            candidate.needs(model, Condition::Number(value))
         })
     }
 
-    pub(crate) fn since_torch(self, body: &FunctionModel<'_>, since: Version) -> Self {
-        match body.platform.torch {
+    pub(crate) fn since_torch(self, model: &FunctionModel<'_>, since: Version) -> Self {
+        match model.platform.torch {
             Some(torch) => self.refuse_if(
                 torch < since,
                 format!("it needs torch {since}, and this is {torch}"),
             ),
-            None => self.needs(body, Condition::TorchSince(since)),
+            None => self.needs(model, Condition::TorchSince(since)),
         }
     }
 
@@ -403,21 +447,21 @@ impl CandidateFix {
         self
     }
 
-    pub(crate) fn since_a2(self, body: &FunctionModel<'_>) -> Self {
+    pub(crate) fn since_a2(self, model: &FunctionModel<'_>) -> Self {
         self.refuse_if(
-            body.platform.chip.is_first_generation(),
+            model.platform.chip.is_first_generation(),
             "it needs an A2 chip or later",
         )
     }
 
     /// Whether it is safe as it is, or can be made so by a guard.
-    pub(crate) fn may_be_safe(&self, body: &FunctionModel<'_>) -> bool {
+    pub(crate) fn may_be_safe(&self, model: &FunctionModel<'_>) -> bool {
         self.open.is_empty()
             || self.is_worth_a_guard()
                 && self
                     .open
                     .iter()
-                    .all(|(condition, _)| !condition.tests(body).is_empty())
+                    .all(|(condition, _)| !condition.tests(model).is_empty())
     }
 
     pub(crate) fn is_worth_a_guard(&self) -> bool {
@@ -427,29 +471,24 @@ impl CandidateFix {
     }
 }
 
-impl FusedCall<'_> {
-    fn code(&self) -> String {
-        format!("{}{}", self.operator.path, self.rest)
-    }
-}
-
 /// Whether the backward pass of `chain` needs `input` itself, so that changing it in place already raises.
-fn is_saved_by(body: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> bool {
+fn is_saved_by(model: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> bool {
     // A part of a tensor shares its count of changes.
     let is_input = |id: ValueId| {
-        let whole = |id: &ValueId| match *body.op(*id) {
+        let whole = |id: &ValueId| match *model.op(*id) {
             Op::Index(base, _) => Some(base),
-            _ => body.input_of(*id, [Operator::Chunk, Operator::Narrow, Operator::Split]),
+            _ => model.input_of(*id, [Operator::Chunk, Operator::Narrow, Operator::Split]),
         };
-        std::iter::successors(Some(id), whole).any(|id| body.flow.same(id, input))
+        std::iter::successors(Some(id), whole).any(|id| model.flow.same(id, input))
     };
     let needs_gradient = |id: ValueId| {
-        body.ancestry(id)
+        model
+            .ancestry(id)
             .into_iter()
-            .any(|source| body.flow.same(source, input))
+            .any(|source| model.flow.same(source, input))
     };
-    let saves_it = |&step: &ValueId| match *body.op(step) {
-        Op::Binary(BinaryOperator::Mul, ..) => body
+    let saves_it = |&step: &ValueId| match *model.op(step) {
+        Op::Binary(BinaryOperator::Mul, ..) => model
             .commuted(step, BinaryOperator::Mul)
             .into_iter()
             .any(|(factor, other)| is_input(factor) && needs_gradient(other)),
@@ -457,7 +496,7 @@ fn is_saved_by(body: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> b
             is_input(dividend) && needs_gradient(divisor)
         }
         Op::Binary(BinaryOperator::Pow, base, exponent) => {
-            is_input(base) && body.flow.number(exponent).is_some_and(|power| power > 1.0)
+            is_input(base) && model.flow.number(exponent).is_some_and(|power| power > 1.0)
         }
         Op::Torch(operator, ref arguments) => {
             operator.saves_input() && arguments[0].is_some_and(is_input)
@@ -468,23 +507,24 @@ fn is_saved_by(body: &FunctionModel<'_>, chain: &[ValueId], input: ValueId) -> b
 }
 
 /// The submodule of the call `id`, if the profile shows that it was swapped for another, or lost a parameter.
-fn other_layer(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    let (layer, Op::Torch(name, _)) = (body.flow.value(id).layer?, body.op(body.computed(id)))
+fn other_layer(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    let (layer, Op::Torch(name, _)) = (model.flow.value(id).layer?, model.op(model.computed(id)))
     else {
         return None;
     };
-    let operators = body.seen_operators(id);
+    let operators = model.seen_operators(id);
     let is_other = !operators.is_empty()
         && !operators
             .iter()
             .any(|seen| seen.contains(name.name()) || *name == Operator::Relu6);
-    let has_run = body
+    let has_run = model
         .seen_calls(id)
         .iter()
         .any(|arguments| !arguments.is_empty());
     let is_gone = |parameter| {
-        body.argument(id, parameter)
-            .is_some_and(|value| has_run && body.seen_tensors(value).is_empty())
+        model
+            .argument(id, parameter)
+            .is_some_and(|value| has_run && model.seen_tensors(value).is_empty())
     };
     (is_other || is_gone(Arg::Weight) || is_gone(Arg::Bias)).then_some(layer)
 }

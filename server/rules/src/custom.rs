@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use hotfuse_semantic::flow::Flow;
-use hotfuse_syntax::{Edit, Module, Pattern, TextRange, apply_edits};
+use hotfuse_syntax::{Edit, Module, Pattern, Precedence, TextRange, apply_edits};
 use itertools::Itertools;
 use serde::Deserialize;
 
@@ -16,7 +16,7 @@ use crate::matches::Match;
 use crate::measure::measure;
 use crate::platform::Target;
 use crate::registry::{RULES, Rule};
-use crate::rewrite::{Change, Importer, Refusal, is_atom};
+use crate::rewrite::{Change, Importer, Refusal};
 
 /// The capture that is reported and replaced.
 const MATCH: &str = "match";
@@ -242,6 +242,12 @@ impl CustomRule {
     }
 }
 
+/// Whether the expression `code` binds as tightly as a name does.
+fn is_atom(code: &str) -> bool {
+    let range = TextRange::new(0, code.len());
+    Module::parse(code.to_owned()).precedence(range) == Precedence::Atom
+}
+
 fn leading_name(text: &str) -> &str {
     &text[..text
         .find(|character: char| !character.is_alphanumeric() && character != '_')
@@ -259,14 +265,14 @@ fn fill(
     let mut filled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (name, after) = part.split_at(leading_name(part).len());
-        let text = captures
-            .get(name)
-            .map_or(if name.is_empty() { "$" } else { "" }, |&range| {
-                &module.text()[range]
-            });
+        let range = captures.get(name).copied();
+        let text = range.map_or(if name.is_empty() { "$" } else { "" }, |range| {
+            &module.text()[range]
+        });
+        let is_compound = range.is_some_and(|range| module.precedence(range) < Precedence::Atom);
         let is_alone = (filled.is_empty() || filled.trim_end().ends_with(['(', ',', '[', '=']))
             && (after.is_empty() || after.starts_with([')', ',', ']']));
-        filled += &if is_code && !name.is_empty() && !is_alone && !is_atom(text) {
+        filled += &if is_code && is_compound && !is_alone {
             format!("({text}){after}")
         } else {
             format!("{text}{after}")

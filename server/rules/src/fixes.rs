@@ -8,7 +8,8 @@ use itertools::Itertools;
 use crate::candidate::CandidateFix;
 use crate::conditions::{Condition, Doubt, Test, guard_code};
 use crate::function::FunctionModel;
-use crate::rewrite::Change;
+use crate::rewrite::code::Code;
+use crate::rewrite::{self, Change};
 
 /// One way to make an offer's change.
 pub(crate) struct Variant {
@@ -26,47 +27,55 @@ pub(crate) struct Guard {
 
 /// The better first. `plain` is the offer's own change.
 pub(crate) fn variants(
-    body: &FunctionModel<'_>,
-    offer: &CandidateFix,
+    model: &FunctionModel<'_>,
+    candidate: &CandidateFix,
     plain: &Change,
 ) -> Vec<Variant> {
     let mut variants = vec![Variant {
         change: plain.clone(),
-        open: offer.open.clone(),
+        open: candidate.open.clone(),
         guard: None,
     }];
-    if !offer.is_worth_a_guard() {
+    if !candidate.is_worth_a_guard() {
         return variants;
     }
-    let may_run_elsewhere = offer
+    let may_run_elsewhere = candidate
         .open
         .iter()
         .any(|(condition, _)| matches!(condition, Condition::OnNpu(_)));
-    let covering = if offer.open.is_empty() {
+    let covering = if candidate.open.is_empty() {
         None
     } else {
-        guarded(body, offer, None)
+        guarded(model, candidate, None)
     };
     // A guard that leaves a fix unsafe is only worth its lines where it keeps torch_npu optional.
     if let Some(variant) = covering.filter(|variant| variant.open.is_empty() || may_run_elsewhere) {
         variants.insert(0, variant);
     }
-    if offer.operator.is_some_and(|operator| operator.is_for_npu()) && !may_run_elsewhere {
-        let device = offer
+    if candidate
+        .operator
+        .is_some_and(|operator| operator.is_for_npu())
+        && !may_run_elsewhere
+    {
+        let device = candidate
             .input
-            .map(|input| Test::OnNpu(body.with_same_shape(input)));
-        variants.extend(device.and_then(|device| guarded(body, offer, Some(device))));
+            .map(|input| Test::OnNpu(model.with_same_shape(input)));
+        variants.extend(device.and_then(|device| guarded(model, candidate, Some(device))));
     }
     variants
 }
 
 /// The offer under a guard with every test that covers an open condition, and with `extra`.
-fn guarded(body: &FunctionModel<'_>, offer: &CandidateFix, extra: Option<Test>) -> Option<Variant> {
-    let replacement = offer.replacement.as_ref()?;
+fn guarded(
+    model: &FunctionModel<'_>,
+    candidate: &CandidateFix,
+    extra: Option<Test>,
+) -> Option<Variant> {
+    let replacement = candidate.replacement.as_ref()?;
     let mut tests = Vec::from_iter(extra);
     let mut open = Vec::new();
-    for (condition, doubt) in &offer.open {
-        match condition.tests(body) {
+    for (condition, doubt) in &candidate.open {
+        match condition.tests(model) {
             covering if covering.is_empty() => open.push((condition.clone(), doubt.clone())),
             covering => tests.extend(covering),
         }
@@ -75,8 +84,9 @@ fn guarded(body: &FunctionModel<'_>, offer: &CandidateFix, extra: Option<Test>) 
         return None;
     }
     // A weight or a table may be a Python number, which has no shape to test.
-    let main = offer.input.map(|input| body.uncast(input));
-    let is_doubtful = |&id: &ValueId| Some(body.uncast(id)) != main && !body.is_always_a_tensor(id);
+    let main = candidate.input.map(|input| model.uncast(input));
+    let is_doubtful =
+        |&id: &ValueId| Some(model.uncast(id)) != main && !model.is_always_a_tensor(id);
     let doubtful = tests
         .iter()
         .flat_map(Test::tensors)
@@ -85,10 +95,10 @@ fn guarded(body: &FunctionModel<'_>, offer: &CandidateFix, extra: Option<Test>) 
         .collect_vec();
     tests.extend(doubtful.into_iter().map(Test::Tensor));
     // `torch.fx` cannot branch on a proxy, and a proxy is no tensor.
-    if body.project.runs_in(Mode::SymbolicTrace) != Answer::No {
-        tests.insert(0, Test::Tensor(body.with_same_shape(offer.input?)));
+    if model.project.runs_in(Mode::SymbolicTrace) != Answer::No {
+        tests.insert(0, Test::Tensor(model.with_same_shape(candidate.input?)));
     }
-    let scripting = body.project.runs_in(Mode::Script);
+    let scripting = model.project.runs_in(Mode::Script);
     if scripting != Answer::No && !tests.iter().all(Test::is_scriptable) {
         let doubt = scripting
             .location()
@@ -99,17 +109,17 @@ fn guarded(body: &FunctionModel<'_>, offer: &CandidateFix, extra: Option<Test>) 
             open.push((condition, doubt));
         }
     }
-    let optional = optional_values(body, &replacement.chain);
+    let optional = optional_values(model, replacement.chain());
     let tests_the_device = tests.iter().any(|test| matches!(test, Test::OnNpu(_)));
-    let change = replacement.guarded(
-        body,
-        &guard_code(body, &tests, &optional),
-        &optional,
-        tests_the_device,
-    )?;
+    let guard = rewrite::Guard {
+        clauses: &guard_code(model, &tests, &optional),
+        optional: &optional,
+        is_portable: tests_the_device,
+    };
+    let change = replacement.guarded(model, &guard)?;
     tests.retain(|test| !test.is_about_the_platform());
     let argument_tests =
-        replacement.spelled(body, &guard_code(body, &tests, &optional).join(" and "));
+        replacement.print_beside(model, &Code::And(guard_code(model, &tests, &optional)));
     let guard = Guard {
         tests_the_device,
         argument_tests: argument_tests.filter(|code| !code.is_empty()),
@@ -122,15 +132,15 @@ fn guarded(body: &FunctionModel<'_>, offer: &CandidateFix, extra: Option<Test>) 
 }
 
 /// The values that the chain uses only if they are not `None`.
-fn optional_values(body: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<ValueId> {
+fn optional_values(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<ValueId> {
     let tested = |&id: &ValueId| {
-        let Op::Select { test, .. } = *body.op(id) else {
+        let Op::Select { test, .. } = *model.op(id) else {
             return None;
         };
-        let Op::Compare(Comparison::Is | Comparison::IsNot, value, none) = *body.op(test) else {
+        let Op::Compare(Comparison::Is | Comparison::IsNot, value, none) = *model.op(test) else {
             return None;
         };
-        Some(value).filter(|_| *body.op(none) == Op::None)
+        Some(value).filter(|_| *model.op(none) == Op::None)
     };
     chain.iter().filter_map(tested).collect()
 }

@@ -1,7 +1,6 @@
 //! What a rule returns: the code that it matched, and the replacements that it can offer.
 //!
-//! Text here is a template. `$7` stands for a value, and is how a [`ValueId`] formats. In code, `F.`, `torch.`
-//! and `torch_npu.` stand for those modules, however the file imports them.
+//! In the sentences here, `$7` stands for a value. That is how a [`ValueId`] formats.
 
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::TextRange;
@@ -73,45 +72,48 @@ impl Match {
         }
     }
 
-    pub(crate) fn offer(mut self, offer: impl Into<Option<CandidateFix>>) -> Self {
-        self.offers.extend(offer.into());
+    pub(crate) fn with_fix(mut self, candidate: impl Into<Option<CandidateFix>>) -> Self {
+        self.offers.extend(candidate.into());
         self
     }
 
     /// Of the readings that share an operator, keeps the one with the best fix, or else the widest.
-    pub(crate) fn best_readings(body: &FunctionModel<'_>, mut readings: Vec<Self>) -> Vec<Self> {
-        let n_operators = |report: &Self| {
-            report
+    pub(crate) fn best_readings(model: &FunctionModel<'_>, mut readings: Vec<Self>) -> Vec<Self> {
+        let n_operators = |matched: &Self| {
+            matched
                 .values
                 .iter()
-                .filter(|&&id| body.uncast(id) == id)
+                .filter(|&&id| model.uncast(id) == id)
                 .count()
         };
-        readings.sort_by_cached_key(|report| {
-            let best = report.offers.iter().find(|offer| offer.change.is_ok());
-            let coverage = best.map(|offer| offer.coverage.min(Coverage::Uniform));
+        readings.sort_by_cached_key(|matched| {
+            let best = matched
+                .offers
+                .iter()
+                .find(|candidate| candidate.change.is_ok());
+            let coverage = best.map(|candidate| candidate.coverage.min(Coverage::Uniform));
             // A fix that goes on reading `self.temperature` is right whatever that becomes.
-            let keeps_constants = best.is_some_and(|offer| !offer.drops_a_constant);
+            let keeps_constants = best.is_some_and(|candidate| !candidate.drops_a_constant);
             std::cmp::Reverse((
                 best.is_some(),
                 keeps_constants,
-                n_operators(report),
+                n_operators(matched),
                 coverage,
-                report.values.len(),
+                matched.values.len(),
             ))
         });
         let mut kept: Vec<Self> = Vec::new();
         for reading in readings {
-            if !kept.iter().any(|better| better.overlaps(body, &reading)) {
+            if !kept.iter().any(|better| better.overlaps(model, &reading)) {
                 kept.push(reading);
             }
         }
         kept
     }
 
-    pub(crate) fn overlaps(&self, body: &FunctionModel<'_>, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, model: &FunctionModel<'_>, other: &Self) -> bool {
         self.values
             .iter()
-            .any(|&id| body.uncast(id) == id && other.values.contains(&id))
+            .any(|&id| model.uncast(id) == id && other.values.contains(&id))
     }
 }

@@ -2,11 +2,13 @@
 
 use crate::platform::Version;
 use crate::release::NpuRelease;
+use crate::rewrite::code::{Member, functional, torch, torch_npu};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FusedOperator {
-    /// As a template names it.
-    pub(crate) path: &'static str,
+    pub(crate) callee: Member,
+    /// Whether it returns a tuple, whose first item is the result.
+    pub(crate) returns_tuple: bool,
     pub(crate) saves: Saved,
     pub(crate) layout: ResultLayout,
     pub(crate) autocast: AutocastPolicy,
@@ -74,7 +76,12 @@ pub(crate) enum Origin {
 impl FusedOperator {
     /// `silu`, for `F.silu`.
     pub(crate) fn name(&self) -> &'static str {
-        self.path.rsplit('.').next().unwrap_or(self.path)
+        self.callee.path
+    }
+
+    /// The title of a fix that calls it.
+    pub(crate) fn title(&self) -> String {
+        format!("Replace with {}", self.callee)
     }
 
     /// An operator whose presence shows that torch_npu is recent enough for this call.
@@ -106,7 +113,8 @@ const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
 }
 
 const ACTIVATION: FusedOperator = FusedOperator {
-    path: "",
+    callee: torch(""),
+    returns_tuple: false,
     saves: Saved::Inputs,
     layout: ResultLayout::Same,
     autocast: AutocastPolicy::Ignored,
@@ -117,25 +125,25 @@ const ACTIVATION: FusedOperator = FusedOperator {
     origin: since_torch(1, 0),
 };
 pub(crate) const SILU: FusedOperator = FusedOperator {
-    path: "F.silu",
+    callee: functional("silu"),
     derivatives: Derivatives::Unmixed,
     origin: since_torch(1, 7),
     ..ACTIVATION
 };
 pub(crate) const GELU: FusedOperator = FusedOperator {
-    path: "F.gelu",
+    callee: functional("gelu"),
     differs_on_npu: true,
     ..ACTIVATION
 };
 // ONNX Runtime has no float64 kernels for what this, Mish and the hard activations export to.
 pub(crate) const TANH_GELU: FusedOperator = FusedOperator {
-    path: "F.gelu",
+    callee: functional("gelu"),
     exports_to_onnx: false,
     origin: since_torch(1, 12),
     ..ACTIVATION
 };
 pub(crate) const MISH: FusedOperator = FusedOperator {
-    path: "F.mish",
+    callee: functional("mish"),
     exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
     origin: since_torch(1, 9),
@@ -143,19 +151,19 @@ pub(crate) const MISH: FusedOperator = FusedOperator {
 };
 // Its forward derivative lacks half precision on a CPU.
 pub(crate) const GLU: FusedOperator = FusedOperator {
-    path: "F.glu",
+    callee: functional("glu"),
     derivatives: Derivatives::Unmixed,
     ..ACTIVATION
 };
 pub(crate) const HARDSWISH: FusedOperator = FusedOperator {
-    path: "F.hardswish",
+    callee: functional("hardswish"),
     exports_to_onnx: false,
     derivatives: Derivatives::FirstBackward,
     origin: since_torch(1, 6),
     ..ACTIVATION
 };
 pub(crate) const HARDSIGMOID: FusedOperator = FusedOperator {
-    path: "F.hardsigmoid",
+    callee: functional("hardsigmoid"),
     ..HARDSWISH
 };
 
@@ -165,41 +173,41 @@ const ALONG_AN_AXIS: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 pub(crate) const SOFTMAX: FusedOperator = FusedOperator {
-    path: "F.softmax",
+    callee: functional("softmax"),
     saves: Saved::Result,
     ..ALONG_AN_AXIS
 };
 pub(crate) const LOG_SOFTMAX: FusedOperator = FusedOperator {
-    path: "F.log_softmax",
+    callee: functional("log_softmax"),
     ..SOFTMAX
 };
 pub(crate) const LOGSUMEXP: FusedOperator = FusedOperator {
-    path: "torch.logsumexp",
+    callee: torch("logsumexp"),
     saves: Saved::InputsAndResult,
     ..ALONG_AN_AXIS
 };
 pub(crate) const NORMALIZE: FusedOperator = FusedOperator {
-    path: "F.normalize",
+    callee: functional("normalize"),
     layout: ResultLayout::Same,
     is_worth_a_guard: false,
     ..ALONG_AN_AXIS
 };
 // The tracing exporter refuses a `normalized_shape` that is read from the input.
 pub(crate) const LAYER_NORM: FusedOperator = FusedOperator {
-    path: "F.layer_norm",
+    callee: functional("layer_norm"),
     derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
     ..ALONG_AN_AXIS
 };
 pub(crate) const RMS_NORM: FusedOperator = FusedOperator {
-    path: "F.rms_norm",
+    callee: functional("rms_norm"),
     origin: since_torch(2, 4),
     ..LAYER_NORM
 };
 
 // Where the strides matter, the rule adds `.contiguous()`.
 pub(crate) const ATTENTION: FusedOperator = FusedOperator {
-    path: "F.scaled_dot_product_attention",
+    callee: functional("scaled_dot_product_attention"),
     saves: Saved::InputsAndResult,
     autocast: AutocastPolicy::Half,
     derivatives: Derivatives::FirstBackward,
@@ -211,7 +219,7 @@ pub(crate) const ATTENTION: FusedOperator = FusedOperator {
 
 // ONNX has it only from opset 12.
 pub(crate) const CROSS_ENTROPY: FusedOperator = FusedOperator {
-    path: "F.cross_entropy",
+    callee: functional("cross_entropy"),
     exports_to_onnx: false,
     saves: Saved::Nothing,
     autocast: AutocastPolicy::Float32,
@@ -222,7 +230,7 @@ pub(crate) const SOFT_CROSS_ENTROPY: FusedOperator = FusedOperator {
     ..CROSS_ENTROPY
 };
 pub(crate) const BCE_WITH_LOGITS: FusedOperator = FusedOperator {
-    path: "F.binary_cross_entropy_with_logits",
+    callee: functional("binary_cross_entropy_with_logits"),
     is_worth_a_guard: false,
     ..ACTIVATION
 };
@@ -235,15 +243,15 @@ const PRODUCT: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 pub(crate) const LINEAR: FusedOperator = FusedOperator {
-    path: "F.linear",
+    callee: functional("linear"),
     ..PRODUCT
 };
 pub(crate) const ADDMM: FusedOperator = FusedOperator {
-    path: "torch.addmm",
+    callee: torch("addmm"),
     ..PRODUCT
 };
 pub(crate) const BADDBMM: FusedOperator = FusedOperator {
-    path: "torch.baddbmm",
+    callee: torch("baddbmm"),
     ..PRODUCT
 };
 
@@ -253,24 +261,24 @@ const SUM: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 pub(crate) const ADD: FusedOperator = FusedOperator {
-    path: "torch.add",
+    callee: torch("add"),
     saves: Saved::Nothing,
     ..SUM
 };
 pub(crate) const SUB: FusedOperator = FusedOperator {
-    path: "torch.sub",
+    callee: torch("sub"),
     ..ADD
 };
 pub(crate) const LERP: FusedOperator = FusedOperator {
-    path: "torch.lerp",
+    callee: torch("lerp"),
     ..SUM
 };
 pub(crate) const ADDCMUL: FusedOperator = FusedOperator {
-    path: "torch.addcmul",
+    callee: torch("addcmul"),
     ..SUM
 };
 pub(crate) const ADDCDIV: FusedOperator = FusedOperator {
-    path: "torch.addcdiv",
+    callee: torch("addcdiv"),
     exports_to_onnx: false,
     ..SUM
 };
@@ -283,11 +291,12 @@ const NPU: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 pub(crate) const NPU_RMS_NORM: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_rms_norm",
+    callee: torch_npu("npu_rms_norm"),
+    returns_tuple: true,
     ..NPU
 };
 pub(crate) const NPU_ROTARY: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_rotary_mul",
+    callee: torch_npu("npu_rotary_mul"),
     ..NPU
 };
 pub(crate) const NPU_INTERLEAVED_ROTARY: FusedOperator = FusedOperator {
@@ -296,49 +305,54 @@ pub(crate) const NPU_INTERLEAVED_ROTARY: FusedOperator = FusedOperator {
 };
 // `npu_fast_gelu` runs the same kernel, and has no derivative before CANN 8.5.
 pub(crate) const NPU_FAST_GELU: FusedOperator = FusedOperator {
-    path: "torch_npu.fast_gelu",
+    callee: torch_npu("fast_gelu"),
     ..NPU
 };
 pub(crate) const NPU_GELU: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_gelu",
+    callee: torch_npu("npu_gelu"),
     origin: since_npu(NpuRelease::Cann80, NpuRelease::Cann80),
     ..NPU
 };
 pub(crate) const NPU_SWIGLU: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_swiglu",
+    callee: torch_npu("npu_swiglu"),
     origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann80),
     ..NPU
 };
 pub(crate) const NPU_GEGLU: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_geglu",
+    callee: torch_npu("npu_geglu"),
+    returns_tuple: true,
     origin: since_npu(NpuRelease::Cann80Rc1, NpuRelease::Cann81),
     ..NPU
 };
 pub(crate) const NPU_ATTENTION: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_fusion_attention",
+    callee: torch_npu("npu_fusion_attention"),
+    returns_tuple: true,
     saves: Saved::InputsAndResult,
     layout: ResultLayout::Same,
     ..NPU
 };
 pub(crate) const NPU_MASKED_SOFTMAX: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_scaled_masked_softmax",
+    callee: torch_npu("npu_scaled_masked_softmax"),
     saves: Saved::Result,
     origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann90),
     ..NPU
 };
 pub(crate) const NPU_GROUP_NORM_SWISH: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_group_norm_swish",
+    callee: torch_npu("npu_group_norm_swish"),
+    returns_tuple: true,
     origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann90),
     ..NPU
 };
 pub(crate) const NPU_CROSS_ENTROPY: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_cross_entropy_loss",
+    callee: torch_npu("npu_cross_entropy_loss"),
+    returns_tuple: true,
     saves: Saved::Nothing,
     origin: since_npu(NpuRelease::Cann81, NpuRelease::Cann85),
     ..NPU
 };
 pub(crate) const NPU_ADD_LAYER_NORM: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_add_layer_norm",
+    callee: torch_npu("npu_add_layer_norm"),
+    returns_tuple: true,
     origin: Origin::Npu {
         since: NpuRelease::Cann80Rc1,
         compiles_since: None,
@@ -347,11 +361,11 @@ pub(crate) const NPU_ADD_LAYER_NORM: FusedOperator = FusedOperator {
 };
 // These two have no backward.
 pub(crate) const NPU_ADD_RMS_NORM: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_add_rms_norm",
+    callee: torch_npu("npu_add_rms_norm"),
     saves: Saved::Nothing,
     ..NPU_ADD_LAYER_NORM
 };
 pub(crate) const NPU_GROUP_NORM_SILU: FusedOperator = FusedOperator {
-    path: "torch_npu.npu_group_norm_silu",
+    callee: torch_npu("npu_group_norm_silu"),
     ..NPU_ADD_RMS_NORM
 };

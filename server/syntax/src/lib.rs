@@ -10,6 +10,7 @@ mod lower;
 mod members;
 mod module;
 mod node;
+mod precedence;
 mod queries;
 mod scope;
 mod text;
@@ -22,6 +23,7 @@ pub use definitions::{
 };
 pub use lower::{MAX_DEPTH, MAX_FUNCTION_SIZE};
 pub use module::{MAX_SOURCE_MB, Module};
+pub use precedence::Precedence;
 pub use queries::Pattern;
 pub use scope::{Meaning, Scope};
 pub use text::{Edit, LineIndex, Position, Text, TextRange, apply_edits};

@@ -26,20 +26,20 @@ pub(crate) enum Dropped {
 
 /// What replacing `chain` by code that names only the `kept` values leaves out.
 pub(crate) fn dropped_by(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     chain: &[ValueId],
     kept: &[ValueId],
 ) -> Vec<Dropped> {
-    let is_named = |id: ValueId| kept.iter().any(|&other| body.flow.same(id, other));
+    let is_named = |id: ValueId| kept.iter().any(|&other| model.flow.same(id, other));
     // The tensors behind a named value are still computed.
-    let behind: BTreeSet<_> = kept.iter().flat_map(|&id| body.ancestry(id)).collect();
+    let behind: BTreeSet<_> = kept.iter().flat_map(|&id| model.ancestry(id)).collect();
     let is_kept =
-        |id: ValueId| is_named(id) || behind.contains(&id) && !body.kinds.of(id).is_number();
+        |id: ValueId| is_named(id) || behind.contains(&id) && !model.kinds.of(id).is_number();
     // An operand that the new code names in another place, such as `m` of `~m`, ends the search too.
     let mut lost = chain.to_vec();
     let mut next = 0;
     while let Some(&id) = lost.get(next) {
-        let operands = body
+        let operands = model
             .op(id)
             .operands()
             .into_iter()
@@ -52,9 +52,9 @@ pub(crate) fn dropped_by(
     }
     let mut dropped = Vec::new();
     for &id in &lost {
-        dropped.extend(of_value(body, id));
+        dropped.extend(of_value(model, id));
     }
-    for call in &body.flow.inlined_calls {
+    for call in &model.flow.inlined_calls {
         // A helper that returns its argument leaves no value of its own to be lost.
         if lost.contains(&call.result) || call.returns_its_input && is_named(call.result) {
             dropped.push(match &call.inlinee {
@@ -62,7 +62,7 @@ pub(crate) fn dropped_by(
                 Inlinee::Method(name) => Dropped::Method(name.clone()),
                 Inlinee::Submodule { class, layer } => Dropped::Submodule {
                     class: class.clone(),
-                    attribute: attribute_name(body, *layer),
+                    attribute: attribute_name(model, *layer),
                 },
             });
         }
@@ -70,8 +70,8 @@ pub(crate) fn dropped_by(
     dropped.into_iter().unique().collect()
 }
 
-fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
-    let value = body.flow.value(id);
+fn of_value(model: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
+    let value = model.flow.value(id);
     let mut dropped: Vec<_> = value.globals.iter().cloned().map(Dropped::Global).collect();
     if let Op::Torch(operator, _) = value.op {
         dropped.push(Dropped::TorchFunction(operator.name()));
@@ -82,13 +82,13 @@ fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
         None
     };
     if let Some(layer) = value.layer.or(callee) {
-        let made_here = body
+        let made_here = model
             .flow
             .callee_path(layer)
             .and_then(|path| path.strip_prefix("torch.nn."));
         match (
-            body.layer_class(layer).or(made_here),
-            attribute_name(body, layer),
+            model.layer_class(layer).or(made_here),
+            attribute_name(model, layer),
         ) {
             (Some(class), attribute) => dropped.push(Dropped::Submodule {
                 class: class.to_owned(),
@@ -99,7 +99,7 @@ fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
             (None, _) => {}
         }
     }
-    if let Some((name, definition)) = attribute_name(body, id).zip(body.definition(id))
+    if let Some((name, definition)) = attribute_name(model, id).zip(model.definition(id))
         && definition.layer_class().is_none()
     {
         dropped.push(Dropped::Constant(name));
@@ -117,31 +117,32 @@ fn of_value(body: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
 }
 
 /// `name`, for `self.name`.
-fn attribute_name(body: &FunctionModel<'_>, id: ValueId) -> Option<String> {
-    match body.op(id) {
-        Op::Attribute(owner, name) if body.is_self(*owner) => Some(name.clone()),
+fn attribute_name(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
+    match model.op(id) {
+        Op::Attribute(owner, name) if model.is_self(*owner) => Some(name.clone()),
         _ => None,
     }
 }
 
 impl Dropped {
     /// Whether the project makes it something else than this function's source shows.
-    pub(super) fn changes(&self, body: &FunctionModel<'_>) -> Answer {
-        let own_class = body.class_name().unwrap_or_default();
+    pub(super) fn changes(&self, model: &FunctionModel<'_>) -> Answer {
+        let own_class = model.class_name().unwrap_or_default();
         match self {
-            Self::Constant(name) => body.project.reassigns(own_class, name),
-            Self::Global(name) | Self::Function(name) => body.project.replaces(name),
-            Self::TorchFunction(name) => body.project.patches_torch(name),
-            Self::Method(name) => body.project.overrides(own_class, name),
+            Self::Constant(name) => model.project.reassigns(own_class, name),
+            Self::Global(name) | Self::Function(name) => model.project.replaces(name),
+            Self::TorchFunction(name) => model.project.patches_torch(name),
+            Self::Method(name) => model.project.overrides(own_class, name),
             Self::Submodule { class, attribute } => {
                 let altered =
-                    body.project
+                    model
+                        .project
                         .alters_layers(class, attribute.as_deref(), settings_of(class));
                 let replaced = attribute
                     .as_ref()
-                    .map_or(Answer::No, |name| body.project.reassigns(own_class, name));
+                    .map_or(Answer::No, |name| model.project.reassigns(own_class, name));
                 let gathered = if has_parameters(class) {
-                    body.project.runs_in(Mode::Sharding)
+                    model.project.runs_in(Mode::Sharding)
                 } else {
                     Answer::No
                 };

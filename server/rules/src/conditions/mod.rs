@@ -112,67 +112,69 @@ impl From<Answer> for Status {
 }
 
 impl Condition {
-    pub(crate) fn status(&self, body: &FunctionModel<'_>) -> Status {
+    pub(crate) fn status(&self, model: &FunctionModel<'_>) -> Status {
         match *self {
-            Self::OnNpu(tensor) => body.is_on_npu(tensor).into(),
-            Self::OffNpu(_) => match body.project.runs_in(Mode::Npu) {
+            Self::OnNpu(tensor) => model.is_on_npu(tensor).into(),
+            Self::OffNpu(_) => match model.project.runs_in(Mode::Npu) {
                 Answer::Yes(location) => Status::Open(Doubt::At(location)),
                 answer => answer.into(),
             },
-            Self::TorchSince(since) => match body.platform.torch {
+            Self::TorchSince(since) => match model.platform.torch {
                 Some(torch) => Some(torch >= since).into(),
                 None => proved_if(since <= OLDEST_TORCH_IN_USE),
             },
-            Self::NpuSince { release, .. } => match body.platform.torch_npu {
+            Self::NpuSince { release, .. } => match model.platform.torch_npu {
                 Some(installed) => Some(installed >= release).into(),
                 None => proved_if(release <= NpuRelease::OLDEST_IN_USE),
             },
             Self::Dtypes(ref verdict) => verdict.is_right().into(),
-            Self::Number(id) | Self::SingleAxis(id) if body.is_python_number(id) == Some(false) => {
+            Self::Number(id) | Self::SingleAxis(id)
+                if model.is_python_number(id) == Some(false) =>
+            {
                 Status::Refuted(None)
             }
-            Self::Number(id) => proved_if(body.is_never_a_tensor(id)),
-            Self::SingleAxis(axis) => proved_if(body.axis_number(axis).is_some()),
-            Self::Rank(id, ref ranks) => body.has_rank(id, ranks.clone()).into(),
+            Self::Number(id) => proved_if(model.is_never_a_tensor(id)),
+            Self::SingleAxis(axis) => proved_if(model.axis_number(axis).is_some()),
+            Self::Rank(id, ref ranks) => model.has_rank(id, ranks.clone()).into(),
             // A weight of one element broadcasts, so its rank alone proves nothing.
             Self::ChannelWeight { weight, x } => {
-                crate::patterns::norm::weight_fits(body, weight, Some(x))
+                crate::patterns::norm::weight_fits(model, weight, Some(x))
                     .filter(|fits| !fits)
                     .into()
             }
-            Self::NotEmpty(id) => body
+            Self::NotEmpty(id) => model
                 .seen_to(id, |tensor| !tensor.shape.contains(&0))
                 .filter(|is_filled| !is_filled)
                 .into(),
-            Self::Avoids(mode) => match body.project.runs_in(mode) {
+            Self::Avoids(mode) => match model.project.runs_in(mode) {
                 // A guard can keep these from reaching the call.
-                Answer::Yes(location) if !self.tests(body).is_empty() => {
+                Answer::Yes(location) if !self.tests(model).is_empty() => {
                     Status::Open(Doubt::At(location))
                 }
                 answer => answer.into(),
             },
-            Self::Unchanged(ref dropped) => dropped.changes(body).into(),
-            Self::InputUnwritten { input, root } if body.is_written_to(input, root) => {
+            Self::Unchanged(ref dropped) => dropped.changes(model).into(),
+            Self::InputUnwritten { input, root } if model.is_written_to(input, root) => {
                 Status::Refuted(None)
             }
-            Self::InputUnwritten { input, .. } => body.later_write(input).into(),
+            Self::InputUnwritten { input, .. } => model.later_write(input).into(),
             Self::ResultUnused {
                 root,
                 kind: Use::Write,
                 ..
-            } if body.is_written_to(root, root) => Status::Refuted(None),
+            } if model.is_written_to(root, root) => Status::Refuted(None),
             Self::ResultUnused {
                 root,
                 kind: Use::ReorderedView,
                 ..
-            } if body.is_viewed_transposed(root) => Status::Refuted(None),
-            Self::ResultUnused { root, kind, .. } => body.later_use(root, kind).into(),
+            } if model.is_viewed_transposed(root) => Status::Refuted(None),
+            Self::ResultUnused { root, kind, .. } => model.later_use(root, kind).into(),
             Self::Shapes { .. } | Self::Claim(_) => Status::Open(Doubt::NothingTells),
         }
     }
 
     /// What fixed code can test to be sure of it. Empty if there is no such test.
-    pub(crate) fn tests(&self, body: &FunctionModel<'_>) -> Vec<Test> {
+    pub(crate) fn tests(&self, model: &FunctionModel<'_>) -> Vec<Test> {
         match *self {
             Self::OnNpu(tensor) => Vec::from_iter(tensor.map(Test::OnNpu)),
             Self::OffNpu(tensor) => vec![Test::OffNpu(tensor)],
@@ -181,23 +183,26 @@ impl Condition {
             Self::Dtypes(ref verdict) => verdict.tests.clone(),
             Self::Number(id) => vec![Test::Number(id)],
             Self::SingleAxis(axis) => vec![Test::Integer(axis)],
-            Self::Rank(id, ref ranks) => vec![Test::Rank(body.with_same_shape(id), ranks.clone())],
+            Self::Rank(id, ref ranks) => vec![Test::Rank(model.with_same_shape(id), ranks.clone())],
             Self::ChannelWeight { weight, x } => {
-                let weight = crate::patterns::norm::weight_source(body, weight);
+                let weight = crate::patterns::norm::weight_source(model, weight);
                 vec![Test::ChannelWeight {
                     weight,
-                    x: body.with_same_shape(x),
+                    x: model.with_same_shape(x),
                 }]
             }
-            Self::NotEmpty(id) => vec![Test::NotEmpty(body.with_same_shape(id))],
+            Self::NotEmpty(id) => vec![Test::NotEmpty(model.with_same_shape(id))],
             Self::Shapes { ref tests, .. } => tests.clone(),
             Self::Avoids(Mode::OnnxExport) => vec![Test::NotExportingOnnx],
             Self::Avoids(Mode::Trace) => vec![Test::NotTracing],
             // The test would hardly ever pass.
             Self::ResultUnused {
                 input: Some(input), ..
-            } if body
-                .input_of(body.uncast(input), [Operator::Permute, Operator::Transpose])
+            } if model
+                .input_of(
+                    model.uncast(input),
+                    [Operator::Permute, Operator::Transpose],
+                )
                 .is_some() =>
             {
                 Vec::new()
@@ -205,7 +210,7 @@ impl Condition {
             Self::ResultUnused {
                 input: Some(input), ..
             } => {
-                vec![Test::Contiguous(body.with_same_shape(input))]
+                vec![Test::Contiguous(model.with_same_shape(input))]
             }
             _ => Vec::new(),
         }

@@ -4,10 +4,12 @@ use std::ops::RangeInclusive;
 
 use hotfuse_profile::DType;
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_syntax::ast::Comparison::{Equal, Greater, GreaterEqual, In, Is, NotEqual};
 use itertools::Itertools;
 
 use crate::function::FunctionModel;
 use crate::platform::{Target, Version};
+use crate::rewrite::code::{Build, Code, args, not, torch, tuple};
 
 /// In the order in which a guard makes them: each may rely on those before it.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +38,8 @@ pub(crate) enum Test {
         weight: ValueId,
         x: ValueId,
     },
-    /// A comparison of sizes, as a template, and the tensors that it measures.
-    Sizes(String, Vec<ValueId>),
+    /// A comparison of sizes, and the tensors that it measures.
+    Sizes(Code, Vec<ValueId>),
 }
 
 impl Test {
@@ -108,80 +110,90 @@ impl Test {
         }
     }
 
-    fn code(&self, body: &FunctionModel<'_>) -> String {
-        match self {
-            Self::Tensor(id) => format!("isinstance({id}, torch.Tensor)"),
-            Self::OnNpu(id) => format!("{id}.device.type == \"npu\""),
-            Self::OffNpu(id) => format!("{id}.device.type != \"npu\""),
-            Self::TorchSince(version) => format!("torch.__version__ >= \"{version}\""),
-            Self::HasNpuOperator(name) => format!("hasattr(torch.ops.npu, \"{name}\")"),
-            Self::NotExportingOnnx => "not torch.onnx.is_in_onnx_export()".to_owned(),
-            Self::NotTracing => "not torch.jit.is_tracing()".to_owned(),
-            Self::Floating(id) => format!("{id}.is_floating_point()"),
-            Self::DtypeIn(id, dtypes) => match &dtypes[..] {
-                [only] => format!("{id}.dtype == torch.{only}"),
-                _ => format!(
-                    "{id}.dtype in ({})",
-                    dtypes
-                        .iter()
-                        .map(|dtype| format!("torch.{dtype}"))
-                        .join(", ")
-                ),
-            },
-            Self::SameDtype(first, second) => format!("{second}.dtype == {first}.dtype"),
-            Self::SameDtypeOrFloat32(first, second) => {
-                format!("{second}.dtype in ({first}.dtype, torch.float32)")
+    fn code(&self, model: &FunctionModel<'_>) -> Code {
+        let is_instance =
+            |id: ValueId, class: Code| Code::Builtin("isinstance").call(args![id, class]);
+        let device = |id: ValueId| id.attribute("device").attribute("type");
+        let dtype = |&dtype: &DType| Code::from(torch(dtype.into()));
+        match *self {
+            Self::Tensor(id) => is_instance(id, torch("Tensor").into()),
+            Self::OnNpu(id) => device(id).equals("npu"),
+            Self::OffNpu(id) => device(id).compare(NotEqual, "npu"),
+            Self::TorchSince(version) => {
+                torch("__version__").compare(GreaterEqual, Code::Str(version.to_string()))
             }
-            Self::NoAutocast(id) if body.platform.target == Target::Ascend => {
-                format!("not torch.is_autocast_enabled({id}.device.type)")
+            Self::HasNpuOperator(name) => {
+                Code::Builtin("hasattr").call(args![torch("ops.npu"), name])
             }
-            Self::NoAutocast(_) => "not torch.is_autocast_enabled()".to_owned(),
-            Self::Number(id) => format!("isinstance({id}, (int, float))"),
-            Self::Integer(id) => format!("isinstance({id}, int)"),
-            Self::Rank(id, ranks) => match (*ranks.start(), *ranks.end()) {
-                (least, usize::MAX) => format!("{id}.dim() >= {least}"),
-                (least, most) if least == most => format!("{id}.dim() == {least}"),
-                (least, most) => format!("{least} <= {id}.dim() <= {most}"),
+            Self::NotExportingOnnx => not(torch("onnx.is_in_onnx_export").call(args![])),
+            Self::NotTracing => not(torch("jit.is_tracing").call(args![])),
+            Self::Floating(id) => id.method("is_floating_point", args![]),
+            Self::DtypeIn(id, ref dtypes) => match &dtypes[..] {
+                [only] => id.dtype().equals(dtype(only)),
+                _ => id
+                    .dtype()
+                    .compare(In, Code::Tuple(dtypes.iter().map(dtype).collect())),
             },
-            Self::NotEmpty(id) => format!("{id}.numel() > 0"),
-            Self::Contiguous(id) => format!("{id}.is_contiguous()"),
-            Self::WithoutGradient(id) => format!("not {id}.requires_grad"),
-            Self::ChannelWeight { weight, x } => format!("{weight}.shape == {x}.shape[-1:]"),
-            Self::Sizes(code, _) => code.clone(),
+            Self::SameDtype(first, second) => second.dtype().equals(first.dtype()),
+            Self::SameDtypeOrFloat32(first, second) => second
+                .dtype()
+                .compare(In, tuple![first.dtype(), torch("float32")]),
+            Self::NoAutocast(id) if model.platform.target == Target::Ascend => {
+                not(torch("is_autocast_enabled").call(args![device(id)]))
+            }
+            Self::NoAutocast(_) => not(torch("is_autocast_enabled").call(args![])),
+            Self::Number(id) => {
+                is_instance(id, tuple![Code::Builtin("int"), Code::Builtin("float")])
+            }
+            Self::Integer(id) => is_instance(id, Code::Builtin("int")),
+            Self::Rank(id, ref ranks) => match (*ranks.start(), *ranks.end()) {
+                (least, usize::MAX) => id.dim().compare(GreaterEqual, least),
+                (least, most) if least == most => id.dim().equals(least),
+                (least, most) => id.dim().between(least, most),
+            },
+            Self::NotEmpty(id) => id.method("numel", args![]).compare(Greater, 0),
+            Self::Contiguous(id) => id.method("is_contiguous", args![]),
+            Self::WithoutGradient(id) => not(id.attribute("requires_grad")),
+            Self::ChannelWeight { weight, x } => weight.shape().equals(x.shape().at(-1..)),
+            Self::Sizes(ref code, _) => code.clone(),
         }
+    }
+
+    /// The test as a clause of a guard. It passes where an `optional` value that it reads is `None`.
+    fn clause(&self, model: &FunctionModel<'_>, optional: &[ValueId]) -> Code {
+        let mut subjects = self.tensors();
+        if let Self::Tensor(id) = self {
+            subjects.push(*id);
+        }
+        subjects.retain(|&id| optional.iter().any(|&other| model.flow.same(id, other)));
+        if subjects.is_empty() {
+            return self.code(model);
+        }
+        let are_absent = subjects.into_iter().map(|id| id.compare(Is, Code::None));
+        Code::Or(are_absent.chain([self.code(model)]).collect())
+    }
+
+    /// Whether it compares something with itself, as attention over a single tensor would.
+    fn is_trivial(&self) -> bool {
+        let Self::Sizes(Code::Compare(left, rest), _) = self else {
+            return false;
+        };
+        matches!(&rest[..], [(Equal, right)] if **left == *right)
     }
 }
 
-/// The clauses of a guard, as templates, in order. A test of an `optional` value passes where that is `None`.
+/// The clauses of a guard that makes these tests, in order and without repeats.
 pub(crate) fn guard_code(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     tests: &[Test],
     optional: &[ValueId],
-) -> Vec<String> {
-    let clause = |test: &Test| {
-        let mut subjects = test.tensors();
-        if let Test::Tensor(id) = test {
-            subjects.push(*id);
+) -> Vec<Code> {
+    let mut clauses = Vec::new();
+    for test in tests.iter().sorted_by_key(|test| test.stage()) {
+        let clause = test.clause(model, optional);
+        if !test.is_trivial() && !clauses.contains(&clause) {
+            clauses.push(clause);
         }
-        let is_optional = |id: &&ValueId| optional.iter().any(|&other| body.flow.same(**id, other));
-        let excuses: String = subjects
-            .iter()
-            .filter(is_optional)
-            .map(|id| format!("{id} is None or "))
-            .collect();
-        if excuses.is_empty() {
-            test.code(body)
-        } else {
-            format!("({excuses}{})", test.code(body))
-        }
-    };
-    // Attention over one tensor compares its shape with itself.
-    let is_idle = |test: &&Test| matches!(test, Test::Sizes(code, _) if code.split(" == ").collect_tuple().is_some_and(|(left, right)| left == right));
-    tests
-        .iter()
-        .filter(|test| !is_idle(test))
-        .sorted_by_key(|test| test.stage())
-        .map(clause)
-        .unique()
-        .collect()
+    }
+    clauses
 }

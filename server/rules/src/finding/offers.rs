@@ -33,7 +33,7 @@ pub(super) fn notes_and_fixes(
     if found.is_chain
         && let Some(operator) = first.and_then(|offer| offer.operator)
     {
-        notes.push(Note::FusedOperator(operator.path.to_owned()));
+        notes.push(Note::FusedOperator(operator.callee.to_string()));
     }
     for sentence in &found.notes {
         notes.push(Note::Explanation(fill(model, found, sentence)));
@@ -59,7 +59,7 @@ pub(super) fn notes_and_fixes(
         let which = if is_first {
             WhichFix::First
         } else {
-            let operator = offer.operator.map(|operator| operator.path.to_owned());
+            let operator = offer.operator.map(|operator| operator.callee.to_string());
             WhichFix::Other { operator }
         };
         let applicability = applicability(rule, &best);

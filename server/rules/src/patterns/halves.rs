@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::conditions::Test;
 use crate::function::FunctionModel;
+use crate::rewrite::code::{Build, Code};
 
 pub(crate) struct Halves {
     pub(crate) whole: ValueId,
@@ -71,12 +72,11 @@ impl Axis {
     }
 }
 
-/// As it stands in a template.
-impl std::fmt::Display for Axis {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Value(value) => value.fmt(f),
+impl From<Axis> for Code {
+    fn from(axis: Axis) -> Self {
+        match axis {
+            Axis::Number(number) => Self::Int(number),
+            Axis::Value(value) => Self::Value(value),
         }
     }
 }
@@ -131,9 +131,10 @@ pub(crate) fn halves(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Option
     let is_proved = is_half && (first.is_exact || has_even_width(body, first.whole, first.axis));
     let whole = first.whole.min(second.whole);
     let measured = body.with_same_shape(whole);
+    let size = measured.shape().at(first.axis);
     let equality = match cut.filter(|_| !is_half) {
-        Some(cut) => format!("{measured}.shape[{}] == 2 * {cut}", first.axis),
-        None => format!("{measured}.shape[{}] % 2 == 0", first.axis),
+        Some(cut) => size.equals(Code::Int(2).times(cut)),
+        None => size.binary(BinaryOperator::Mod, 2).equals(0),
     };
     Some(Halves {
         whole,

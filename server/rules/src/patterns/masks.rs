@@ -6,6 +6,7 @@ use hotfuse_semantic::{Answer, Use};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 use crate::function::{Element, FunctionModel};
+use crate::rewrite::code::{Build, Code, args, tuple};
 
 /// Whether `id` is a boolean tensor; `None` if only its name says so.
 pub(crate) fn is_mask(body: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
@@ -42,18 +43,18 @@ pub(crate) fn is_as_large(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -
 }
 
 /// Code for a mask that indexes `x`, with the trailing axes that make it broadcast in the same way.
-pub(crate) fn aligned(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> String {
+pub(crate) fn aligned(body: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Code {
     match (body.rank(x).zip(body.rank(mask)), body.op(mask)) {
-        _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => {
-            mask.to_string()
-        }
-        (None, &Op::Invert(inner)) => {
-            format!("{}.logical_not()", aligned(body, inner, x))
-        }
+        _ if is_as_large(body, mask, x) == Some(true) || body.rank(x) == Some(1) => mask.into(),
+        (None, &Op::Invert(inner)) => aligned(body, inner, x).method("logical_not", args![]),
         (Some((rank, mask_rank)), _) if rank > mask_rank => {
-            format!("{mask}[...{}]", ", None".repeat(rank - mask_rank))
+            let new_axes = vec![Code::None; rank - mask_rank];
+            mask.indexed([vec![Code::Ellipsis], new_axes].concat())
         }
-        _ => format!("{mask}.reshape({mask}.shape + (1,) * ({x}.dim() - {mask}.dim()))"),
+        _ => {
+            let new_axes = tuple![1].times(x.dim().minus(mask.dim()));
+            mask.method("reshape", args![mask.shape().plus(new_axes)])
+        }
     }
 }
 
@@ -103,19 +104,19 @@ pub(crate) struct Mask {
 
 impl Mask {
     /// Code that is true where an element is hidden, or else where it is kept.
-    pub(crate) fn code(self, body: &FunctionModel<'_>, true_hides: bool) -> String {
+    pub(crate) fn code(self, body: &FunctionModel<'_>, true_hides: bool) -> Code {
         let value = self.value;
         match self.opposite(body).filter(|_| !body.flow.is_named(value)) {
-            _ if self.hides == true_hides => value.to_string(),
+            _ if self.hides == true_hides => value.into(),
             Some(inner)
                 if body.holds(inner, Element::Bool) == Some(true)
                     || !matches!(body.op(value), Op::Compare(..))
                         && body.input_of(value, Operator::LogicalNot).is_none() =>
             {
-                inner.to_string()
+                inner.into()
             }
-            Some(inner) => format!("{inner} != 0"),
-            None => format!("~{value}"),
+            Some(inner) => inner.compare(Comparison::NotEqual, 0),
+            None => value.inverted(),
         }
     }
 

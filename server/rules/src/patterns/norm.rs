@@ -10,6 +10,7 @@ use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
 use crate::candidate::CandidateFix;
 use crate::conditions::Condition;
 use crate::function::FunctionModel;
+use crate::rewrite::code::{Build, Code, tuple};
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
@@ -105,8 +106,8 @@ fn recognise(body: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<
 }
 
 impl Norm {
-    pub(crate) fn eps_code(&self) -> String {
-        self.eps.map_or("0.0".to_owned(), |eps| eps.to_string())
+    pub(crate) fn eps_code(&self) -> Code {
+        Code::value_or(self.eps, 0.0)
     }
 
     /// Adds what a fused norm needs of its weight, its bias and its eps.
@@ -130,16 +131,13 @@ impl Norm {
     }
 
     /// The `normalized_shape` argument. `x.float().shape` would cast a second time.
-    pub(crate) fn shape_code(&self, body: &FunctionModel<'_>) -> String {
-        let is_named = body.flow.is_named(self.x);
-        format!(
-            "({}.shape[-1],)",
-            if is_named {
-                self.x
-            } else {
-                body.uncast(self.x)
-            }
-        )
+    pub(crate) fn shape_code(&self, body: &FunctionModel<'_>) -> Code {
+        let measured = if body.flow.is_named(self.x) {
+            self.x
+        } else {
+            body.uncast(self.x)
+        };
+        tuple![measured.shape().at(-1)]
     }
 }
 

@@ -4,10 +4,10 @@ use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 use hotfuse_syntax::ast::Comparison;
-use itertools::Itertools;
 
 use super::masks::Mask;
 use crate::function::FunctionModel;
+use crate::rewrite::code::{Build, Code};
 
 /// A fill this low is meant to leave nothing after a softmax.
 const HIDING: f64 = -1e4;
@@ -45,13 +45,12 @@ pub(crate) struct Test {
 
 impl Test {
     /// Code that is `then` under this condition.
-    pub(crate) fn choose(self, then: &str, otherwise: &str) -> String {
-        let (first, second) = if self.is_negated {
-            (otherwise, then)
+    pub(crate) fn choose(self, then: Code, otherwise: Code) -> Code {
+        if self.is_negated {
+            otherwise.if_else(self.value, then)
         } else {
-            (then, otherwise)
-        };
-        format!("{first} if {} else {second}", self.value)
+            then.if_else(self.value, otherwise)
+        }
     }
 
     /// `x`, if it is `x is not None`.
@@ -95,25 +94,31 @@ impl Factor {
         }
     }
 
-    /// ` * factor`.
-    pub(crate) fn suffix(self, test: Option<Test>) -> String {
-        let value = self.value.to_string();
-        let value = test.map_or(value.clone(), |test| {
-            format!("({})", test.choose(&value, "1.0"))
-        });
-        format!(" {} {value}", if self.divides { "/" } else { "*" })
+    /// `scaled * factor` or `scaled / factor`.
+    pub(crate) fn applied_to(self, scaled: Code, test: Option<Test>) -> Code {
+        scaled.binary(if self.divides { Div } else { Mul }, self.code(test))
+    }
+
+    /// The factor, which is 1.0 where its `test` fails.
+    fn code(self, test: Option<Test>) -> Code {
+        match test {
+            Some(test) => test.choose(self.value.into(), Code::Float(1.0)).grouped(),
+            None => self.value.into(),
+        }
     }
 }
 
 /// Code for the product of these factors, as a float.
-pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Test>)>) -> String {
-    let suffixes = factors
-        .into_iter()
-        .map(|(factor, test)| factor.suffix(test))
-        .join("");
-    suffixes
-        .strip_prefix(" * ")
-        .map_or_else(|| format!("1.0{suffixes}"), str::to_owned)
+pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Test>)>) -> Code {
+    let mut factors = factors.into_iter().peekable();
+    let mut product = match factors.next_if(|(factor, _)| !factor.divides) {
+        Some((factor, test)) => factor.code(test),
+        None => Code::Float(1.0),
+    };
+    for (factor, test) in factors {
+        product = factor.applied_to(product, test);
+    }
+    product
 }
 
 impl Scores {

@@ -2,11 +2,25 @@
 
 use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 
+use super::change::{Change, Refusal};
+use super::code::Code;
 use super::importer::Importer;
-use super::layout::{Layout, deeper};
-use super::{Change, Refusal};
+pub(crate) use super::layout::whole_lines;
+use super::layout::{indent_step, indentation};
+use super::printer::{Slot, print};
 
-/// Writes lines of code at the indentation of one statement.
+/// A new line of code. Its expressions may name modules, but no values of the dataflow.
+pub(crate) enum Statement {
+    Expression(Code),
+    Assign {
+        target: Code,
+        value: Code,
+    },
+    /// The head of an `if`.
+    If(Code),
+}
+
+/// Collects lines of code at the indentation of an existing statement.
 pub(crate) struct Lines<'a> {
     module: &'a Module,
     indentation: &'a str,
@@ -15,61 +29,73 @@ pub(crate) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    /// Names in the new lines mean what they do at the end of `statement`.
-    pub(crate) fn beside(
-        module: &'a Module,
-        function: FunctionId,
-        statement: TextRange,
-    ) -> Result<Self, Refusal> {
-        whole_lines(module, statement)?;
-        Ok(Self {
-            module,
-            indentation: Layout::new(module, false).indentation(statement.start),
-            importer: Importer::outside_project(module, function, statement.end),
-            text: String::new(),
-        })
-    }
-
-    /// For lines that go before `statement`.
+    /// For lines that run before `statement`.
     pub(crate) fn before(
         module: &'a Module,
         function: FunctionId,
         statement: TextRange,
     ) -> Result<Self, Refusal> {
+        Self::new(module, function, statement, statement.start)
+    }
+
+    /// For lines that run after `statement`, and so may use what it imports.
+    pub(crate) fn after(
+        module: &'a Module,
+        function: FunctionId,
+        statement: TextRange,
+    ) -> Result<Self, Refusal> {
+        Self::new(module, function, statement, statement.end)
+    }
+
+    fn new(
+        module: &'a Module,
+        function: FunctionId,
+        statement: TextRange,
+        offset: usize,
+    ) -> Result<Self, Refusal> {
+        whole_lines(module, statement)?;
         Ok(Self {
-            importer: Importer::outside_project(module, function, statement.start),
-            ..Self::beside(module, function, statement)?
+            module,
+            indentation: indentation(module, statement.start),
+            importer: Importer::outside_project(module, function, offset),
+            text: String::new(),
         })
     }
 
-    /// `code` may name modules as a template does.
-    pub(crate) fn code(mut self, depth: usize, code: &str) -> Self {
-        let code = self.importer.qualify(code);
-        self.source(depth, &code)
+    /// Prints an expression that names no values of the dataflow, and notes the imports it needs.
+    pub(crate) fn print(&mut self, code: &Code) -> String {
+        debug_assert!(code.values().is_empty());
+        print(code, Slot::Free, &mut self.importer).unwrap_or_default()
     }
 
-    /// `code`, with its modules named as this file can.
-    pub(crate) fn qualified(&mut self, code: &str) -> String {
-        self.importer.qualify(code)
+    /// Adds a statement, `depth` levels deeper than the existing one.
+    pub(crate) fn statement(mut self, depth: usize, statement: &Statement) -> Self {
+        let line = match statement {
+            Statement::Expression(code) => self.print(code),
+            Statement::Assign { target, value } => {
+                format!("{} = {}", self.print(target), self.print(value))
+            }
+            Statement::If(test) => format!("if {}:", self.print(test)),
+        };
+        self.source(depth, &line)
     }
 
+    /// Adds a line of text as it is, `depth` levels deeper than the existing statement.
     pub(crate) fn source(mut self, depth: usize, line: &str) -> Self {
-        self.text += &[
-            self.indentation,
-            &deeper(self.indentation).repeat(depth),
-            line,
-            self.module.newline(),
-        ]
-        .concat();
+        let steps = indent_step(self.indentation).repeat(depth);
+        self.text
+            .extend([self.indentation, &steps, line, self.module.newline()]);
         self
     }
 
-    /// The file's own `lines`, one level deeper. Strings that span lines stay as they are.
+    /// Adds the file's own `lines`, one level deeper. Strings that span lines stay as they are.
     pub(crate) fn indented(mut self, lines: TextRange) -> Self {
         let mut offset = lines.start;
         for line in self.module.text()[lines].split_inclusive('\n') {
-            let stays = line.trim().is_empty() || self.module.is_in_string(offset);
-            self.text += &[if stays { "" } else { deeper(self.indentation) }, line].concat();
+            if !line.trim().is_empty() && !self.module.is_in_string(offset) {
+                self.text += indent_step(self.indentation);
+            }
+            self.text += line;
             offset += line.len();
         }
         if !self.text.ends_with('\n') {
@@ -78,30 +104,16 @@ impl<'a> Lines<'a> {
         self
     }
 
-    /// Puts them in the place of whole `lines`, or at a line's start.
-    pub(crate) fn replacing(self, lines: TextRange) -> Change {
-        let is_unended = lines.start > 0 && !self.module.text()[..lines.start].ends_with('\n');
-        let text = if is_unended {
-            [self.module.newline(), &self.text].concat()
-        } else {
-            self.text
+    /// Puts the new lines in the place of whole `lines`, which may be an empty range between two.
+    pub(crate) fn replacing(mut self, lines: TextRange) -> Change {
+        // The file's last line may lack its line end.
+        if lines.start > 0 && !self.module.text()[..lines.start].ends_with('\n') {
+            self.text.insert_str(0, self.module.newline());
+        }
+        let edit = Edit {
+            range: lines,
+            text: self.text,
         };
-        Change::new(vec![Edit { range: lines, text }], self.importer.edits)
-    }
-}
-
-/// The lines of some statements, unless they share one with other code.
-pub(crate) fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, Refusal> {
-    let text = module.text();
-    let lines = module.full_lines(statements);
-    let after = text[statements.end..lines.end].trim();
-    match text[lines.start..statements.start].trim().is_empty()
-        && (after.is_empty() || after.starts_with('#'))
-    {
-        true => Ok(lines),
-        false => Err(format!(
-            "line {} holds more than one statement",
-            module.line(statements.start)
-        )),
+        Change::new(vec![edit], self.importer.edits)
     }
 }

@@ -1,17 +1,20 @@
 //! The edits of one fix, with what it takes to tell whether two fixes can be made together.
 
-use hotfuse_syntax::{Edit, TextRange};
-use itertools::Itertools;
+use hotfuse_syntax::{Edit, Module, TextRange, apply_edits};
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
+
+/// Why there is no fix, as a clause that completes "no fix: ...".
+pub(crate) type Refusal = String;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Change {
     pub(crate) edits: Vec<Edit>,
-    /// Two fixes may need the same one.
+    /// New imports. They are kept apart because two fixes may need the same one.
     pub(crate) imports: Vec<Edit>,
-    /// The statements that go.
+    /// The statements that this change removes.
     pub(super) removed: Vec<TextRange>,
-    /// The statements that must stay.
+    /// The statements that no other change may remove.
     pub(super) relies_on: Vec<TextRange>,
 }
 
@@ -24,6 +27,10 @@ impl Change {
         }
     }
 
+    pub(super) fn of_edit(edit: Edit) -> Self {
+        Self::new(vec![edit], Vec::new())
+    }
+
     /// Keeps any other change that claims `range` from being made together with this one.
     pub(crate) fn claiming(mut self, range: TextRange) -> Self {
         self.removed.push(range);
@@ -31,6 +38,7 @@ impl Change {
         self
     }
 
+    /// Every range in the change, so that a caller can move it to another offset.
     pub(crate) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut TextRange> {
         let edits = self.edits.iter_mut().chain(&mut self.imports);
         edits
@@ -41,21 +49,17 @@ impl Change {
 
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         let overlap = |a: TextRange, b: TextRange| a == b || a.start < b.end && b.start < a.end;
-        let undermines = |a: &Self, b: &Self| {
-            a.removed
-                .iter()
-                .cartesian_product(&b.relies_on)
-                .any(|(gone, needed)| gone.contains(*needed))
-        };
-        self.edits
-            .iter()
-            .cartesian_product(&other.edits)
-            .any(|(a, b)| overlap(a.range, b.range))
-            || undermines(self, other)
-            || undermines(other, self)
+        iproduct!(&self.edits, &other.edits).any(|(a, b)| overlap(a.range, b.range))
+            || self.undermines(other)
+            || other.undermines(self)
     }
 
-    /// Sorted, and with edits that meet joined, since clients differ on the order of those.
+    /// Whether this change removes a statement that `other` relies on.
+    fn undermines(&self, other: &Self) -> bool {
+        iproduct!(&self.removed, &other.relies_on).any(|(gone, needed)| gone.contains(*needed))
+    }
+
+    /// The sorted edits of all these changes, with each import once.
     pub(crate) fn edits_of<'a>(changes: impl IntoIterator<Item = &'a Self> + Clone) -> Vec<Edit> {
         let imports = changes
             .clone()
@@ -68,6 +72,7 @@ impl Change {
     }
 }
 
+/// Sorts edits, and joins those that touch, because editors differ on the order of such edits.
 pub(super) fn joined(mut edits: Vec<Edit>) -> Vec<Edit> {
     edits.sort_by_key(|edit| edit.range);
     let mut joined: Vec<Edit> = Vec::new();
@@ -81,4 +86,13 @@ pub(super) fn joined(mut edits: Vec<Edit>) -> Vec<Edit> {
         }
     }
     joined
+}
+
+/// The text of `range` after these edits, whose offsets count from the start of the file.
+pub(super) fn edited(module: &Module, range: TextRange, mut edits: Vec<Edit>) -> String {
+    for edit in &mut edits {
+        edit.range = TextRange::new(edit.range.start - range.start, edit.range.end - range.start);
+    }
+    edits.sort();
+    apply_edits(&module.text()[range], &edits)
 }

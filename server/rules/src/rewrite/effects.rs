@@ -5,22 +5,23 @@ use hotfuse_semantic::flow::{Effect, EffectKind, Form, Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
-use super::Refusal;
+use super::change::Refusal;
+use super::spelling::Moved;
 use crate::function::FunctionModel;
 
 pub(super) struct Effects<'a> {
-    pub(super) body: &'a FunctionModel<'a>,
+    pub(super) model: &'a FunctionModel<'a>,
     pub(super) root: ValueId,
     pub(super) chain: &'a [ValueId],
     /// The inputs whose text goes into the new code, in the order in which it evaluates them.
-    pub(super) moved: &'a [(ValueId, TextRange)],
+    pub(super) moved: &'a [Moved],
 }
 
 impl Effects<'_> {
     /// Whether all that the statement does is done by the new code too.
     pub(super) fn is_removable(&self, statement: TextRange) -> bool {
         let mut effects = self
-            .body
+            .model
             .flow
             .effects
             .iter()
@@ -35,8 +36,8 @@ impl Effects<'_> {
         removed: &[TextRange],
         replaced: TextRange,
     ) -> Result<(), Refusal> {
-        let flow = self.body.flow;
-        let moved = self.moved.iter().map(|(id, _)| id);
+        let flow = self.model.flow;
+        let moved = self.moved.iter().map(|moved| &moved.id);
         let first = self
             .chain
             .iter()
@@ -61,7 +62,7 @@ impl Effects<'_> {
             .filter(is_between)
             .find(|effect| !is_harmless(effect))
         {
-            let line = self.body.module.line(effect.range.start);
+            let line = self.model.module.line(effect.range.start);
             return Err(match effect.kind {
                 EffectKind::Mutation { .. } => format!("line {line} changes a value in place"),
                 _ => format!(
@@ -78,8 +79,8 @@ impl Effects<'_> {
         removed: &[TextRange],
         replaced: TextRange,
     ) -> Result<(), Refusal> {
-        let flow = self.body.flow;
-        let root = self.body.flow.value(self.root);
+        let flow = self.model.flow;
+        let root = self.model.flow.value(self.root);
         let effects_in = |range: TextRange| {
             flow.effects
                 .iter()
@@ -88,10 +89,10 @@ impl Effects<'_> {
         let active = self
             .moved
             .iter()
-            .filter(|(_, range)| effects_in(*range).next().is_some())
+            .filter(|moved| effects_in(moved.range).next().is_some())
             .collect_vec();
         let is_gone = |range| removed.iter().any(|statement| statement.contains(range));
-        let keeps_its_turn = |&&(id, range): &&(ValueId, TextRange)| {
+        let keeps_its_turn = |&&Moved { id, range }: &&Moved| {
             let mut overtaken = flow
                 .ids()
                 .filter(|&later| id < later && later < self.root)
@@ -108,7 +109,7 @@ impl Effects<'_> {
         let is_in_order = active
             .iter()
             .tuple_windows()
-            .all(|(earlier, later)| earlier.0 < later.0);
+            .all(|(earlier, later)| earlier.id < later.id);
         if is_in_order && active.iter().all(keeps_its_turn) {
             return Ok(());
         }
@@ -123,7 +124,7 @@ impl Effects<'_> {
             && self
                 .moved
                 .iter()
-                .any(|(_, range)| range.contains(effect.range))
+                .any(|moved| moved.range.contains(effect.range))
     }
 
     /// Whether a call could change, in place, something that the chain has read before it.
@@ -132,9 +133,9 @@ impl Effects<'_> {
             .chain
             .iter()
             .filter(|&&id| id < call)
-            .flat_map(|&id| self.body.op(id).operands())
+            .flat_map(|&id| self.model.op(id).operands())
             .collect_vec();
-        self.body
+        self.model
             .op(call)
             .operands()
             .iter()
@@ -157,14 +158,14 @@ impl Effects<'_> {
 
     /// Whether `x *= ..` ends the chain, and nothing but the variable that it assigns can see the change.
     fn is_private(&self, target: ValueId, result: ValueId) -> bool {
-        let body = self.body;
-        let flow = self.body.flow;
-        let is_fresh = match *body.op(target) {
-            Op::Call { callee, .. } => body
+        let model = self.model;
+        let flow = self.model.flow;
+        let is_fresh = match *model.op(target) {
+            Op::Call { callee, .. } => model
                 .layer_class(callee)
                 .is_some_and(|class| class == "Linear" || class.starts_with("Conv")),
             Op::Binary(..) | Op::Invert(_) => true,
-            _ => body
+            _ => model
                 .input_of(
                     target,
                     [Operator::GroupNorm, Operator::LayerNorm, Operator::RmsNorm],
@@ -180,7 +181,7 @@ impl Effects<'_> {
         let is_in_chain = |range| {
             self.chain
                 .iter()
-                .any(|&id| body.is_own(id) && body.range(id).contains(range))
+                .any(|&id| model.is_own(id) && model.range(id).contains(range))
         };
         result == self.root
             && is_fresh
@@ -195,27 +196,27 @@ impl Effects<'_> {
 
     /// Whether the chain made `target` itself, and reads it no more once `result` has overwritten it.
     fn is_scratch(&self, target: ValueId, result: ValueId) -> bool {
-        let body = self.body;
+        let model = self.model;
         // A cast or a view may be its input's own memory.
-        let is_new = |id: ValueId| match *body.op(id) {
+        let is_new = |id: ValueId| match *model.op(id) {
             Op::Binary(..) | Op::Negate(_) | Op::Invert(_) => true,
-            Op::Torch(operator, _) => !operator.is_random() && !body.is_view(id),
+            Op::Torch(operator, _) => !operator.is_random() && !model.is_view(id),
             _ => false,
         };
-        let source = |&id: &ValueId| match *body.op(id) {
+        let source = |&id: &ValueId| match *model.op(id) {
             Op::Cast(input, _)
             | Op::Select {
                 otherwise: input, ..
             } => Some(input),
-            _ => body.input_of(id, Operator::Dropout),
+            _ => model.input_of(id, Operator::Dropout),
         };
         let made = std::iter::successors(Some(target), source)
             .last()
             .unwrap_or(target);
         let reads_it_later = |&id: &ValueId| {
             id > result
-                && !matches!(body.op(id), Op::Select { .. })
-                && body.op(id).operands().contains(&target)
+                && !matches!(model.op(id), Op::Select { .. })
+                && model.op(id).operands().contains(&target)
         };
         self.chain.contains(&made) && is_new(made) && !self.chain.iter().any(reads_it_later)
     }

@@ -2,335 +2,366 @@
 
 use hotfuse_semantic::flow::{EffectKind, Form, Op, ValueId};
 use hotfuse_syntax::ast::StmtKind;
-use hotfuse_syntax::{Edit, FunctionKind, Meaning, TextRange, apply_edits};
+use hotfuse_syntax::{Edit, FunctionKind, Meaning, Module, Precedence, TextRange};
 use itertools::Itertools;
 
-use super::importer::Importer;
-use super::layout::{Layout, deeper};
+use super::change::{Change, edited, joined};
+use super::code::Code;
+use super::layout::{LineWidth, indent_step, indentation, whole_lines, with_parentheses};
 use super::liveness::Dead;
-use super::spelling::{Hoisted, Speller};
-use super::{Change, Replacement, blocks, template};
+use super::printer::Slot;
+use super::replacement::{OldCode, Replacement};
+use super::spelling::Hoisted;
 use crate::function::FunctionModel;
 
-/// The parts of a guarded fix, as source.
-struct Parts {
-    /// Assignments that go before the test, since both it and the two branches read their values.
-    hoisted: Vec<Hoisted>,
-    clauses: Vec<String>,
-    code: String,
-    dead: Dead,
+/// What fixed code tests before it takes the new branch.
+pub(crate) struct Guard<'a> {
+    /// All of these must be true. They are evaluated in this order.
+    pub(crate) clauses: &'a [Code],
+    /// The values that the chain reads only if they are not `None`. The clauses may test these too.
+    pub(crate) optional: &'a [ValueId],
+    /// Whether the fixed file must still run where torch_npu is not installed.
+    pub(crate) is_portable: bool,
 }
 
 impl Replacement {
-    /// `clauses` are templates. They may test `optional` values, which the chain reads only under a condition.
-    pub(crate) fn guarded(
-        &self,
-        body: &FunctionModel<'_>,
-        clauses: &[String],
-        optional: &[ValueId],
-        is_portable: bool,
-    ) -> Option<Change> {
-        let tested = clauses
+    /// Returns `None` if the guard could raise or change results where the old code did not.
+    pub(crate) fn guarded(&self, model: &FunctionModel<'_>, guard: &Guard<'_>) -> Option<Change> {
+        let tested = guard
+            .clauses
             .iter()
-            .flat_map(|clause| template::values(body, clause))
+            .flat_map(Code::values)
             .sorted()
             .dedup()
             .collect_vec();
-        let is_optional = |id: ValueId| optional.iter().any(|&other| body.flow.same(id, other));
-        if !tested
-            .iter()
-            .all(|&id| self.is_always_computed(body, id) || is_optional(id))
-        {
-            return None;
-        }
-        let is_hidden =
-            |name: &&str| body.module.meaning(body.flow.function, name) != Meaning::Builtin;
-        let mut hidden = ["float", "hasattr", "int", "isinstance"]
-            .into_iter()
-            .filter(is_hidden);
-        if hidden.any(|name| {
-            clauses
+        let is_optional = |id| {
+            guard
+                .optional
                 .iter()
-                .any(|clause| clause.split(['(', ')', ',', ' ']).contains(&name))
-        }) {
+                .any(|&other| model.flow.same(id, other))
+        };
+        let can_be_tested =
+            |&id: &ValueId| is_always_computed(model, id, self.old.root) || is_optional(id);
+        let needs_hidden_builtin = guard
+            .clauses
+            .iter()
+            .any(|clause| uses_hidden_builtin(model, clause));
+        if needs_hidden_builtin || !tested.iter().all(can_be_tested) {
             return None;
         }
-        let mut speller = Speller::new(body, self.root);
-        let mut importer = Importer::new(body, self.range.start);
-        for &id in tested.iter().filter(|&&id| !is_cheap(body, id)) {
-            speller.hoist(id)?;
+
+        let mut writer = self.writer(model);
+        writer.importer.avoids_torch_npu = guard.is_portable;
+        for &id in tested.iter().filter(|&&id| !is_cheap(model, id)) {
+            writer.speller.hoist(id)?;
         }
-        // torch_npu registers its operators with torch, so a file that must run without it need not import it.
-        let code = match self.code.strip_prefix("torch_npu.") {
-            Some(call) if is_portable => format!("torch.ops.npu.{call}"),
-            _ => self.code.clone(),
-        };
-        let code = template::expand(&code, false, &mut speller, &mut importer).ok()?;
-        // The test repeats what the code names. That is harmless, since all of it is cheap or hoisted.
-        let n_moved = speller.moved.len();
-        let clauses = clauses
-            .iter()
-            .map(|clause| template::expand(clause, false, &mut speller, &mut importer).ok());
-        let clauses = clauses
-            .collect::<Option<Vec<_>>>()?
-            .into_iter()
-            .unique()
-            .collect();
-        speller.moved.truncate(n_moved);
-        let dead = self.dead_statements(body, &speller).ok()?;
-        let relies_on = speller.needed_statements();
-        let parts = Parts {
-            hoisted: speller.hoisted,
+        let code = writer
+            .print(&self.code, Slot::TighterThan(Precedence::Conditional))
+            .ok()?;
+        // The clauses repeat inputs of the code. Those are all cheap or hoisted, so the repeats do
+        // not count as moves.
+        let n_moved = writer.speller.moved.len();
+        let mut clauses = Vec::new();
+        for clause in guard.clauses {
+            let clause = writer.print(clause, Slot::Operand(Precedence::And)).ok()?;
+            if !clauses.contains(&clause) {
+                clauses.push(clause);
+            }
+        }
+        writer.speller.moved.truncate(n_moved);
+
+        let dead = self.old.dead_statements(model, &writer.speller).ok()?;
+        let relies_on = writer.speller.needed_statements();
+        let branches = Branches {
+            model,
+            replacement: self,
+            hoisted: writer.speller.hoisted,
             clauses,
             code,
             dead,
         };
-
-        let in_line = self.as_expression(body, &parts);
-        let edits = match in_line {
-            Some(edit) if Layout::new(body.module, false).fits(edit.range, &edit.text) => {
-                vec![edit]
-            }
-            _ => self
-                .as_statement(body, &parts)
-                .or(in_line.map(|edit| vec![edit]))?,
-        };
         Some(Change {
-            edits,
-            imports: importer.finish().ok()?,
-            removed: parts.dead.statements,
+            edits: branches.edits()?,
+            imports: writer.importer.finish().ok()?,
+            removed: branches.dead.statements,
             relies_on,
         })
     }
+}
 
-    /// Whether evaluating `id` where the root is computed cannot raise where the old code did not.
-    fn is_always_computed(&self, body: &FunctionModel<'_>, id: ValueId) -> bool {
-        let value = body.flow.value(id);
-        body.flow.blocks_around(self.root).contains(&value.block)
-            && (!value.is_conditional || body.flow.value(self.root).is_conditional)
+/// The printed parts of a guarded fix, which can be laid out as an expression or as a statement.
+struct Branches<'a> {
+    model: &'a FunctionModel<'a>,
+    replacement: &'a Replacement,
+    /// Assignments that go before the test, because both the test and the branches read them.
+    hoisted: Vec<Hoisted>,
+    clauses: Vec<String>,
+    code: String,
+    /// The statements that move into the old branch.
+    dead: Dead,
+}
+
+impl Branches<'_> {
+    /// Prefers an expression that fits its line, then a statement, then a long expression.
+    fn edits(&self) -> Option<Vec<Edit>> {
+        let width = LineWidth::of(self.model.module);
+        match self.as_expression() {
+            Some(edit) if width.fits(edit.range, &edit.text) => Some(vec![edit]),
+            Some(edit) => Some(self.as_statement(&width).unwrap_or_else(|| vec![edit])),
+            None => self.as_statement(&width),
+        }
+    }
+
+    fn old(&self) -> &OldCode {
+        &self.replacement.old
+    }
+
+    /// The statement that computes the chain's result.
+    fn statement(&self) -> TextRange {
+        self.model.flow.value(self.old().root).statement
     }
 
     /// `new if test else old`.
-    fn as_expression(&self, body: &FunctionModel<'_>, parts: &Parts) -> Option<Edit> {
-        let is_statement =
-            !self.prefix.is_empty() || self.range == body.flow.value(self.root).statement;
-        if is_statement || !parts.hoisted.is_empty() || !parts.dead.statements.is_empty() {
+    fn as_expression(&self) -> Option<Edit> {
+        let range = self.old().range;
+        let is_statement = self.replacement.target.is_some() || range == self.statement();
+        if is_statement || !self.hoisted.is_empty() || !self.dead.statements.is_empty() {
             return None;
         }
-        let text = format!(
-            "{} if {} else {}",
-            parts.code,
-            parts.clauses.join(" and "),
-            body.text(self.range)
-        );
-        let is_whole_value = body
-            .statements_around(self.range)
-            .last()
-            .is_some_and(|statement| match &statement.kind {
-                StmtKind::Return(Some(value))
-                | StmtKind::Assign { value, .. }
-                | StmtKind::Update { value, .. } => value.range == self.range,
-                _ => false,
-            });
-        let is_bare = is_whole_value && body.function().kind == FunctionKind::Def
-            || body.module.parentheses_around(self.range).is_some();
-        Some(Edit {
-            range: self.range,
-            text: if is_bare { text } else { format!("({text})") },
-        })
+        let test = self.clauses.join(" and ");
+        let mut text = format!("{} if {test} else {}", self.code, self.model.text(range));
+        if !is_delimited(self.model, range) {
+            text = format!("({text})");
+        }
+        Some(Edit { range, text })
     }
 
-    /// An `if` whose `else` holds the root's statement and, before it, those that only the old code needs.
-    fn as_statement(&self, body: &FunctionModel<'_>, parts: &Parts) -> Option<Vec<Edit>> {
-        let module = body.module;
-        let root = body.flow.value(self.root);
-        let statement = root.statement;
-        let is_simple = statement == self.range
-            || body
-                .statements_around(self.range)
-                .last()
-                .is_some_and(|inner| inner.range == statement && inner.blocks().is_empty());
-        let has_statements = matches!(
-            body.function().kind,
-            FunctionKind::Def | FunctionKind::Module
-        );
-        let is_in_turn = self.can_hoist(body, parts) && self.can_move_down(body, &parts.dead);
-        if !is_simple || !has_statements || root.is_conditional || !is_in_turn {
+    /// An `if` whose `else` holds the dead statements, and then the statement of the result.
+    fn as_statement(&self, width: &LineWidth<'_>) -> Option<Vec<Edit>> {
+        if !self.has_room_for_statement() || !self.can_hoist() || !self.can_move_dead_down() {
             return None;
         }
-        let old_statements = parts
-            .dead
-            .statements
-            .iter()
-            .copied()
-            .sorted()
-            .chain([statement]);
-        let old_lines: Vec<_> = old_statements
-            .map(|statement| blocks::whole_lines(module, statement).ok())
-            .collect::<Option<_>>()?;
-        let own_lines = *old_lines.last()?;
-        // Indenting would change a string that spans lines.
-        if old_lines
-            .iter()
-            .any(|&lines| has_line_start_in_string(body, lines))
-        {
-            return None;
-        }
-        let layout = Layout::new(module, true);
-        let indentation = layout.indentation(statement.start);
+        let module = self.model.module;
         let newline = module.newline();
+        let statement = self.statement();
+        let indentation = indentation(module, statement.start);
+        let old_lines = self.old_lines()?;
+        let own_lines = *old_lines.last()?;
+
+        let call = width.indented().fitted(
+            with_parentheses(module, self.old().range),
+            &self.replacement.assigned(&self.code),
+        );
+        let new_branch = edited(
+            module,
+            TextRange::new(own_lines.start, statement.end),
+            vec![call],
+        );
+        let old_branch: String = old_lines
+            .iter()
+            .map(|&lines| self.with_hoisted_names(lines))
+            .collect();
 
         let mut text = String::new();
-        for hoisted in &parts.hoisted {
+        for hoisted in &self.hoisted {
             text += &format!("{indentation}{} = {}{newline}", hoisted.name, hoisted.text);
         }
-        text += &layout.condition(&parts.clauses, indentation);
-        let call = layout.fitted(
-            layout.with_parentheses(self.range),
-            &format!("{}{}", self.prefix, parts.code),
-        );
-        text += &indented(
-            body,
-            &edited(
-                body,
-                TextRange::new(own_lines.start, statement.end),
-                vec![call],
-            ),
-            indentation,
-        );
+        text += &width.if_header(&self.clauses, indentation);
+        text += &indented(&new_branch, indentation, newline);
         text += &format!("{indentation}else:{newline}");
-        let mut edits = Vec::new();
-        let mut old = String::new();
-        for (position, &lines) in old_lines.iter().enumerate() {
-            // A comment between two of the old statements goes with them.
-            let above = position
-                .checked_sub(1)
-                .map(|before| TextRange::new(old_lines[before].end, lines.start));
-            let lines = above
-                .filter(|&gap| has_no_code(body.text(gap)))
-                .map_or(lines, |gap| gap.cover(lines));
-            let names = parts
-                .hoisted
-                .iter()
-                .filter(|hoisted| lines.contains(hoisted.range));
-            old += &edited(
-                body,
-                lines,
-                names
-                    .map(|hoisted| Edit {
-                        range: hoisted.range,
-                        text: hoisted.name.clone(),
-                    })
-                    .collect(),
-            );
-            edits.push(Edit {
-                range: lines,
-                text: String::new(),
-            });
-        }
-        text += &indented(body, &old, indentation);
-        if !body.text(own_lines).ends_with('\n') {
+        text += &indented(&old_branch, indentation, newline);
+        // The file's last line may lack its line end.
+        if !module.text()[own_lines].ends_with('\n') {
             text.truncate(text.len() - newline.len());
         }
+
+        let mut edits = old_lines
+            .into_iter()
+            .map(|range| Edit {
+                range,
+                text: String::new(),
+            })
+            .collect_vec();
         edits.last_mut()?.text = text;
-        Some(super::change::joined(edits))
+        Some(joined(edits))
     }
 
-    /// Whether the hoisted expressions can run first: nothing else with an effect comes before them.
-    fn can_hoist(&self, body: &FunctionModel<'_>, parts: &Parts) -> bool {
-        let Some(last) = parts.hoisted.iter().map(|hoisted| hoisted.range.end).max() else {
+    /// Whether the result is always computed by a simple statement, which an `if` can enclose.
+    fn has_room_for_statement(&self) -> bool {
+        let model = self.model;
+        let OldCode { root, range, .. } = *self.old();
+        let statement = self.statement();
+        let innermost = model.statements_around(range).pop();
+        let is_simple = statement == range
+            || innermost.is_some_and(|inner| inner.range == statement && inner.blocks().is_empty());
+        let has_statements = matches!(
+            model.function().kind,
+            FunctionKind::Def | FunctionKind::Module
+        );
+        is_simple && has_statements && !model.flow.value(root).is_conditional
+    }
+
+    /// The lines of each statement of the old branch, in order. Comments between two of these
+    /// statements go with the later one.
+    fn old_lines(&self) -> Option<Vec<TextRange>> {
+        let module = self.model.module;
+        let dead = self.dead.statements.iter().copied().sorted();
+        let mut all: Vec<TextRange> = Vec::new();
+        for statement in dead.chain([self.statement()]) {
+            let mut lines = whole_lines(module, statement).ok()?;
+            // Indenting would change a string that spans lines.
+            if has_line_start_in_string(module, lines) {
+                return None;
+            }
+            if let Some(previous) = all.last()
+                && has_no_code(&module.text()[previous.end..lines.start])
+            {
+                lines.start = previous.end;
+            }
+            all.push(lines);
+        }
+        Some(all)
+    }
+
+    /// The text of `lines`, with each hoisted expression replaced by its variable.
+    fn with_hoisted_names(&self, lines: TextRange) -> String {
+        let inside = self
+            .hoisted
+            .iter()
+            .filter(|hoisted| lines.contains(hoisted.range));
+        edited(
+            self.model.module,
+            lines,
+            inside.map(Hoisted::edit).collect(),
+        )
+    }
+
+    /// Whether the hoisted expressions can run first, which needs that no other call of the old
+    /// branch comes before them.
+    fn can_hoist(&self) -> bool {
+        let Some(last_end) = self.hoisted.iter().map(|hoisted| hoisted.range.end).max() else {
             return true;
         };
-        let statement = body.flow.value(self.root).statement;
-        let is_old = |range: TextRange| {
-            statement.contains(range)
-                || parts
-                    .dead
-                    .statements
-                    .iter()
-                    .any(|dead| dead.contains(range))
-        };
-        let is_hoisted = |range: TextRange| {
-            parts
-                .hoisted
+        let old_statements = [&self.dead.statements[..], &[self.statement()]].concat();
+        let is_old = |range| old_statements.iter().any(|old| old.contains(range));
+        let is_hoisted = |range| {
+            self.hoisted
                 .iter()
                 .any(|hoisted| hoisted.range.contains(range))
         };
-        let mut effects = body
+        let mut overtaken = self
+            .model
             .flow
             .effects
             .iter()
-            .filter(|effect| is_old(effect.range) && effect.range.end <= last);
-        parts.hoisted.iter().all(|hoisted| is_old(hoisted.range))
-            && effects.all(|effect| {
+            .filter(|effect| is_old(effect.range) && effect.range.end <= last_end);
+        self.hoisted.iter().all(|hoisted| is_old(hoisted.range))
+            && overtaken.all(|effect| {
                 is_hoisted(effect.range) || matches!(effect.kind, EffectKind::Mutation { .. })
             })
     }
 
-    /// Whether the dead statements can run after the live ones among them: none of those assigns a name that they use.
-    fn can_move_down(&self, body: &FunctionModel<'_>, dead: &Dead) -> bool {
-        let flow = body.flow;
-        dead.statements.iter().all(|&moved| {
-            let used = body.module.names(moved).collect_vec();
-            let last_own = flow
-                .bindings
-                .iter()
-                .rposition(|binding| binding.statement.is_some_and(|own| moved.contains(own)));
-            let later = flow
-                .bindings
-                .iter()
-                .enumerate()
-                .skip(last_own.map_or(0, |index| index + 1));
-            let mut overtaken = later.filter(|(index, binding)| {
-                binding.before <= self.root && !dead.bindings.contains(index)
-            });
-            overtaken.all(|(_, binding)| {
-                !used.contains(&binding.name.as_str())
-                    || self.range.contains(flow.value(binding.value).statement)
-            })
-        })
+    /// Whether the dead statements can run after the live ones between them, which needs that no
+    /// live one assigns a name that they use.
+    fn can_move_dead_down(&self) -> bool {
+        self.dead
+            .statements
+            .iter()
+            .all(|&statement| self.can_move_down(statement))
+    }
+
+    fn can_move_down(&self, moved: TextRange) -> bool {
+        let flow = self.model.flow;
+        let used = self.model.module.names(moved).collect_vec();
+        let own = self.dead.bindings.iter().filter(|&&index| {
+            flow.bindings[index]
+                .statement
+                .is_some_and(|own| moved.contains(own))
+        });
+        let first_later = own.max().map_or(0, |index| index + 1);
+        let later = flow.bindings.iter().enumerate().skip(first_later);
+        for (index, binding) in later.take_while(|(_, binding)| binding.before <= self.old().root) {
+            let is_replaced = self
+                .old()
+                .range
+                .contains(flow.value(binding.value).statement);
+            let stays = !is_replaced && !self.dead.bindings.contains(&index);
+            if stays && used.contains(&binding.name.as_str()) {
+                return false;
+            }
+        }
+        true
     }
 }
 
-/// Whether naming `id` once more costs nothing and calls nothing.
-fn is_cheap(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_named = body.flow.bindings.iter().any(|binding| binding.value == id);
-    let is_written_anew = !matches!(body.flow.value(id).form, Form::Expression)
-        && body.flow.expression_of(id).is_none();
-    is_named
-        || is_written_anew
-        || match body.op(id) {
-            Op::Attribute(owner, _) => is_cheap(body, *owner),
-            Op::Int(_) | Op::Float(_) | Op::Outer(_) | Op::Imported(_) => true,
-            op => {
-                body.kinds.of(id).is_number()
-                    && op.operands().into_iter().all(|operand| {
-                        is_cheap(body, operand) || !body.kinds.of(operand).is_tensor()
-                    })
-            }
-        }
+/// Whether the old code has computed `id` whenever it computes `root`. If so, a test that reads
+/// `id` there cannot raise where the old code did not.
+fn is_always_computed(model: &FunctionModel<'_>, id: ValueId, root: ValueId) -> bool {
+    let value = model.flow.value(id);
+    model.flow.blocks_around(root).contains(&value.block)
+        && (!value.is_conditional || model.flow.value(root).is_conditional)
 }
 
-/// The text of `range` with these edits, which are in the file's offsets.
-fn edited(body: &FunctionModel<'_>, range: TextRange, edits: Vec<Edit>) -> String {
-    let shifted = edits.into_iter().map(|edit| Edit {
-        range: TextRange::new(edit.range.start - range.start, edit.range.end - range.start),
-        ..edit
+/// Whether `code` needs a built-in name, such as `float`, that means something else here.
+fn uses_hidden_builtin(model: &FunctionModel<'_>, code: &Code) -> bool {
+    let mut is_hidden = false;
+    code.visit(&mut |part| {
+        if let Code::Builtin(name) = part {
+            is_hidden |= model.module.meaning(model.flow.function, name) != Meaning::Builtin;
+        }
     });
-    apply_edits(body.text(range), &shifted.sorted().collect_vec())
+    is_hidden
+}
+
+/// Whether naming `id` once more costs nothing and calls nothing.
+fn is_cheap(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let flow = model.flow;
+    let is_named = flow.bindings.iter().any(|binding| binding.value == id);
+    let is_written_anew =
+        !matches!(flow.value(id).form, Form::Expression) && flow.expression_of(id).is_none();
+    if is_named || is_written_anew {
+        return true;
+    }
+    match model.op(id) {
+        Op::Attribute(owner, _) => is_cheap(model, *owner),
+        Op::Int(_) | Op::Float(_) | Op::Outer(_) | Op::Imported(_) => true,
+        op => {
+            let is_costly = |&operand: &ValueId| {
+                model.kinds.of(operand).is_tensor() && !is_cheap(model, operand)
+            };
+            model.kinds.of(id).is_number() && !op.operands().iter().any(is_costly)
+        }
+    }
+}
+
+/// Whether a conditional can stand at `range` without new parentheses.
+fn is_delimited(model: &FunctionModel<'_>, range: TextRange) -> bool {
+    let is_whole_value = match model
+        .statements_around(range)
+        .pop()
+        .map(|inner| &inner.kind)
+    {
+        Some(
+            StmtKind::Return(Some(value))
+            | StmtKind::Assign { value, .. }
+            | StmtKind::Update { value, .. },
+        ) => value.range == range,
+        _ => false,
+    };
+    is_whole_value && model.function().kind == FunctionKind::Def
+        || model.module.parentheses_around(range).is_some()
 }
 
 /// `code`, one level deeper than `indentation`, with every line ended.
-fn indented(body: &FunctionModel<'_>, code: &str, indentation: &str) -> String {
-    let line = |line: &str| {
-        let step = if line.trim().is_empty() {
-            ""
-        } else {
-            deeper(indentation)
-        };
-        format!("{step}{line}{}", body.module.newline())
-    };
-    code.lines().map(line).collect()
+fn indented(code: &str, indentation: &str, newline: &str) -> String {
+    let mut text = String::new();
+    for line in code.lines() {
+        if !line.trim().is_empty() {
+            text += indent_step(indentation);
+        }
+        text.extend([line, newline]);
+    }
+    text
 }
 
 fn has_no_code(lines: &str) -> bool {
@@ -340,10 +371,8 @@ fn has_no_code(lines: &str) -> bool {
         .all(|line| line.is_empty() || line.starts_with('#'))
 }
 
-fn has_line_start_in_string(body: &FunctionModel<'_>, lines: TextRange) -> bool {
-    let mut starts = body
-        .text(lines)
-        .match_indices('\n')
-        .map(|(at, _)| lines.start + at + 1);
-    starts.any(|start| start < lines.end && body.module.is_in_string(start))
+fn has_line_start_in_string(module: &Module, lines: TextRange) -> bool {
+    let breaks = module.text()[lines].match_indices('\n');
+    let mut starts = breaks.map(|(offset, _)| lines.start + offset + 1);
+    starts.any(|start| start < lines.end && module.is_in_string(start))
 }

@@ -1,60 +1,68 @@
-//! Finds a name for a function at some place in a file, adding an import if none serves.
+//! Finds a name for a module's member at some place in a file, and adds an import if it must.
 
 use hotfuse_semantic::ProjectView;
+use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
-use super::Refusal;
+use super::change::Refusal;
+use super::code::{Member, Package};
+use super::printer::{Names, Source};
 use crate::function::FunctionModel;
-
-/// How templates name a module, and the module's path.
-const MODULES: [(&str, &str); 7] = [
-    ("F", "torch.nn.functional"),
-    ("acl", "acl"),
-    ("contextlib", "contextlib"),
-    ("math", "math"),
-    ("os", "os"),
-    ("torch", "torch"),
-    ("torch_npu", "torch_npu"),
-];
 
 pub(crate) struct Importer<'a> {
     module: &'a Module,
     function: FunctionId,
-    at: usize,
+    /// The offset of the code that needs the names.
+    offset: usize,
     /// Set if a star import can carry a new name out of this file, or replace it inside.
     shared_with: Option<&'a ProjectView<'a>>,
+    /// Whether to reach torch_npu's operators through `torch.ops.npu`, where it registers them. A
+    /// file that must also run without torch_npu then need not import it.
+    pub(super) avoids_torch_npu: bool,
     /// The imports that the names given so far need.
     pub(crate) edits: Vec<Edit>,
-    /// A name was asked for that only a new, unconditional import of torch could give.
+    /// Whether a name was asked for that only a new, unconditional import of torch could give.
     lacks_torch: bool,
 }
 
-impl<'a> Importer<'a> {
-    /// For code at offset `at`.
-    pub(crate) fn new(body: &FunctionModel<'a>, at: usize) -> Self {
-        let shares_names =
-            body.project.is_star_imported() || !body.module.star_imports().is_empty();
-        let shared_with = shares_names.then_some(body.project);
-        Self {
-            shared_with,
-            ..Self::outside_project(body.module, body.flow.function, at)
-        }
+impl Names for Importer<'_> {
+    fn value(&mut self, _: ValueId) -> Option<Source> {
+        None
     }
 
-    /// For code that names only whole packages, or imports that the user chose.
-    pub(crate) fn outside_project(module: &'a Module, function: FunctionId, at: usize) -> Self {
+    fn member(&mut self, Member { package, path }: Member) -> Option<String> {
+        if package == Package::TorchNpu && self.avoids_torch_npu {
+            return Some(self.name_for(Package::Torch, &format!("ops.npu.{path}")));
+        }
+        Some(self.name_for(package, path))
+    }
+}
+
+impl<'a> Importer<'a> {
+    pub(super) fn new(model: &FunctionModel<'a>, offset: usize) -> Self {
+        let mut importer = Self::outside_project(model.module, model.flow.function, offset);
+        if model.project.is_star_imported() || !model.module.star_imports().is_empty() {
+            importer.shared_with = Some(model.project);
+        }
+        importer
+    }
+
+    /// For code that names only whole packages, or imports that the user chose. Such names cannot
+    /// collide with those of other files.
+    pub(crate) fn outside_project(module: &'a Module, function: FunctionId, offset: usize) -> Self {
         Self {
             module,
             function,
-            at,
+            offset,
             shared_with: None,
+            avoids_torch_npu: false,
             edits: Vec::new(),
             lacks_torch: false,
         }
     }
 
     /// The imports to add.
-    pub(crate) fn finish(self) -> Result<Vec<Edit>, Refusal> {
+    pub(super) fn finish(self) -> Result<Vec<Edit>, Refusal> {
         if self.lacks_torch {
             return Err(
                 "it would need an import of torch, which this file can do without".to_owned(),
@@ -63,210 +71,211 @@ impl<'a> Importer<'a> {
         Ok(self.edits)
     }
 
-    /// `code`, with each dotted name that starts at one of the [`MODULES`] written as this file can.
-    pub(crate) fn qualify(&mut self, code: &str) -> String {
-        let is_in_name = |character: char| character.is_alphanumeric() || "_.".contains(character);
-        let mut qualified = String::new();
-        for token in code.split_inclusive(|character| !is_in_name(character)) {
-            let name = token.trim_end_matches(|character| !is_in_name(character));
-            let known = name.split_once('.').and_then(|(first, rest)| {
-                Some((MODULES.iter().find(|(usual, _)| *usual == first)?, rest))
-            });
-            qualified += &known.map_or(name.to_owned(), |(&(usual, package), rest)| {
-                self.name_for(usual, package, rest)
-            });
-            qualified += &token[name.len()..];
-        }
-        qualified
-    }
-
-    /// Makes sure that `name` stands for `package`; fails if the file uses it for something else.
+    /// Makes `name` stand for `package`. Returns `false` if the file uses it for something else.
     pub(crate) fn bind(&mut self, name: &str, package: &str) -> bool {
-        let is_imported = self.means(name, package)
-            && preceding(self.module, self.at).any(|import| import.name == name);
-        if !is_imported && self.is_free(name, package) {
+        if !self.is_free(name, package) {
+            return false;
+        }
+        let is_imported =
+            self.means(name, package) && self.preceding().any(|import| import.name == name);
+        if !is_imported {
             self.import(name, package);
         }
-        self.is_free(name, package)
+        true
     }
 
-    /// How to write `package.name`, where people usually call the package `usual`.
-    fn name_for(&mut self, usual: &str, package: &str, name: &str) -> String {
-        let path = format!("{package}.{name}");
-        let through = |import: &Import| {
-            let rest = path
-                .strip_prefix(&import.target)
-                .filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
-            self.means(&import.name, &import.target)
-                .then(|| format!("{}{rest}", import.name))
+    /// How to write the `member` of a `package`.
+    fn name_for(&mut self, package: Package, member: &str) -> String {
+        let full_path = format!("{}.{member}", package.path());
+        let existing = self.shortest_spelling(&full_path);
+        if let Some(spelling) = &existing
+            && n_dots(spelling) <= n_dots(member) + 1
+        {
+            return spelling.clone();
+        }
+        let may_import = !package.needs_torch() || self.imports_torch_already();
+        let alias = if may_import && self.may_use_usual_name(package) {
+            package.usual_name().to_owned()
+        } else if let Some(spelling) = existing {
+            return spelling;
+        } else if may_import {
+            self.private_alias(package)
+        } else {
+            self.lacks_torch = true;
+            return full_path;
         };
-        let n_dots = |text: &str| text.matches('.').count();
-        let existing = self
-            .usable_imports()
+        self.import(&alias, package.path());
+        format!("{alias}.{member}")
+    }
+
+    /// The shortest way to write `full_path` with the imports that the file has.
+    fn shortest_spelling(&self, full_path: &str) -> Option<String> {
+        let through = |import: &Import| {
+            let rest = full_path.strip_prefix(&import.target)?;
+            let is_prefix = rest.is_empty() || rest.starts_with('.');
+            (is_prefix && self.is_reliable(import)).then(|| format!("{}{rest}", import.name))
+        };
+        let mut spellings: Vec<_> = self.preceding().filter_map(through).collect();
+        // An import under `try` or `if` has succeeded wherever the function has used it already.
+        if !self.imports_torch_already() {
+            let nested = self
+                .module
+                .imports()
+                .iter()
+                .filter(|import| !import.is_top_level && import.statement.end <= self.offset);
+            spellings.extend(
+                nested.filter_map(|import| through(import).filter(|_| self.has_used(&import.name))),
+            );
+        }
+        spellings
             .into_iter()
-            .filter_map(through)
-            .min_by_key(|text| n_dots(text));
-        let may_import = !package.starts_with("torch") || self.needs_torch_already();
+            .min_by_key(|spelling| n_dots(spelling))
+    }
+
+    /// Whether the name of `import` still stands for its target when the new code runs.
+    fn is_reliable(&self, import: &Import) -> bool {
+        let mut star_imports = self.module.star_imports().iter();
+        let may_be_replaced = import.name != import.loaded
+            && import.name != "torch"
+            && star_imports.any(|star| star.statement > import.statement);
+        // A function that imports a name itself hides the file's, even before its import has run.
+        let is_imported_later = self
+            .own_import(&import.name)
+            .is_some_and(|own| own.statement.end > self.offset);
+        !may_be_replaced && !is_imported_later && self.means(&import.name, &import.target)
+    }
+
+    /// Whether the function names `name` in the statement of the new code, or in an earlier one.
+    fn has_used(&self, name: &str) -> bool {
+        let statements = self.module.function(self.function).body.iter();
+        statements
+            .take_while(|statement| statement.range.start <= self.offset)
+            .any(|statement| self.module.names(statement.range).any(|used| used == name))
+    }
+
+    fn may_use_usual_name(&self, package: Package) -> bool {
+        let is_alias = package.usual_name() != package.path();
         let may_collide = self
             .shared_with
-            .is_some_and(|project| usual != package || project.reuses_name_of(package));
-        let may_add_alias = may_import && self.is_free(usual, package) && !may_collide;
-        let alias = match existing {
-            Some(text) if n_dots(&text) <= n_dots(name) + 1 || !may_add_alias => return text,
-            _ if may_add_alias => usual.to_owned(),
-            _ if !may_import => {
-                self.lacks_torch = true;
-                return path;
-            }
-            // A star import leaves out names with an underscore.
-            _ => {
-                let stem = package.rsplit('.').next().unwrap_or(package);
-                (1..)
-                    .map(|count| format!("{}{stem}", "_".repeat(count)))
-                    .find(|alias| self.is_free(alias, package))
-                    .unwrap_or_default()
-            }
-        };
-        self.import(&alias, package);
-        format!("{alias}.{name}")
+            .is_some_and(|project| is_alias || project.reuses_name_of(package.path()));
+        !may_collide && self.is_free(package.usual_name(), package.path())
     }
 
-    /// The imports whose names are certain to stand for their targets when the code runs.
-    fn usable_imports(&self) -> Vec<&'a Import> {
-        let module = self.module;
-        let is_shadowed = |import: &Import| {
-            import.name != import.loaded
-                && import.name != "torch"
-                && module
-                    .star_imports()
-                    .iter()
-                    .any(|star| star.statement > import.statement)
-        };
-        let mut imports: Vec<_> = preceding(module, self.at).collect();
-        // An import under `try` or `if` has succeeded wherever the function gets as far as running torch's operators.
-        if !self.needs_torch_already() {
-            let statements = module
-                .function(self.function)
-                .body
-                .iter()
-                .filter(|statement| statement.range.start <= self.at);
-            let used: Vec<_> = statements
-                .flat_map(|statement| module.names(statement.range))
-                .collect();
-            let is_used = |import: &&Import| {
-                !import.is_top_level
-                    && import.statement.end <= self.at
-                    && used.contains(&import.name.as_str())
-            };
-            imports.extend(module.imports().iter().filter(is_used));
+    /// A free name that starts with an underscore, which keeps it out of star imports.
+    fn private_alias(&self, package: Package) -> String {
+        let mut alias = package
+            .path()
+            .rsplit('.')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        loop {
+            alias.insert(0, '_');
+            if self.is_free(&alias, package.path()) {
+                return alias;
+            }
         }
-        imports.retain(|import| !is_shadowed(import) && !self.is_imported_later(&import.name));
-        imports
     }
 
-    fn needs_torch_already(&self) -> bool {
-        preceding(self.module, self.at)
-            .any(|import| matches!(import.target.split('.').next(), Some("torch" | "torch_npu")))
+    /// The imports that have certainly run before the new code does.
+    fn preceding(&self) -> impl Iterator<Item = &'a Import> {
+        let imports = self.module.imports().iter();
+        imports.filter(|import| import.is_top_level && import.statement.end <= self.offset)
     }
 
-    fn import(&mut self, alias: &str, package: &str) {
-        let statement = if alias == package {
-            format!("import {package}")
-        } else {
-            format!("import {package} as {alias}")
-        };
-        self.edits
-            .push(insertion(self.module, &statement, package, self.at));
+    fn imports_torch_already(&self) -> bool {
+        self.preceding()
+            .any(|import| matches!(top_package(import), "torch" | "torch_npu"))
+    }
+
+    /// The first import of `name` inside the function.
+    fn own_import(&self, name: &str) -> Option<&'a Import> {
+        if self.function == FunctionId::MODULE {
+            return None;
+        }
+        let function = self.module.function(self.function).range;
+        let mut imports = self.module.imports().iter();
+        imports.find(|import| import.name == name && function.contains(import.statement))
     }
 
     fn means(&self, name: &str, target: &str) -> bool {
-        self.module.meaning(self.function, name) == Meaning::Imported(target.to_owned())
+        matches!(self.module.meaning(self.function, name), Meaning::Imported(path) if path == target)
     }
 
-    /// `from torch import nn` mentions `torch` without using it.
+    /// Whether importing `package` as `alias` at the top of the file changes no other code.
+    fn is_free(&self, alias: &str, package: &str) -> bool {
+        self.means(alias, package) && self.own_import(alias).is_none() || self.is_unused(alias)
+    }
+
+    /// Whether nothing binds or reads `name`. `from torch import nn` does neither to `torch`.
     fn is_unused(&self, name: &str) -> bool {
-        let is_in_path = |mention| {
-            self.module
-                .imports()
+        let imports = self.module.imports();
+        let is_in_import = |mention| {
+            imports
                 .iter()
                 .any(|import| import.statement.contains(mention))
         };
         self.module.meaning(self.function, name) == Meaning::Builtin
-            && self.module.mentions(name).all(is_in_path)
+            && self.module.mentions(name).all(is_in_import)
     }
 
-    /// A function that imports a name itself hides the file's, even before that import has run.
-    fn is_imported_later(&self, name: &str) -> bool {
-        let own = self.module.function(self.function).range;
-        let mut inside = self
-            .module
-            .imports()
-            .iter()
-            .filter(|import| import.name == name && own.contains(import.statement));
-        self.function != FunctionId::MODULE
-            && inside
-                .next()
-                .is_some_and(|first| first.statement.end > self.at)
-    }
-
-    fn is_free(&self, alias: &str, package: &str) -> bool {
-        let own = self.module.function(self.function).range;
-        let is_own = |import: &Import| {
-            self.function != FunctionId::MODULE
-                && import.name == alias
-                && own.contains(import.statement)
+    fn import(&mut self, alias: &str, package: &str) {
+        let newline = self.module.newline();
+        let line = if alias == package {
+            format!("import {package}{newline}")
+        } else {
+            format!("import {package} as {alias}{newline}")
         };
-        self.means(alias, package) && !self.module.imports().iter().any(is_own)
-            || self.is_unused(alias)
+        let (offset, text) = match self.import_to_follow(package) {
+            Some(import) => (self.module.full_lines(import).end, line),
+            None => (self.start_of_top_level_statement(), line + newline),
+        };
+        self.edits.push(Edit {
+            range: TextRange::empty(offset),
+            text,
+        });
+    }
+
+    /// The import after which a new one of `package` goes: among torch's, where an import sorter
+    /// would put it. That also puts torch_npu after torch, as it must be.
+    fn import_to_follow(&self, package: &str) -> Option<TextRange> {
+        let sorts_before = |import: &Import| {
+            self.module.text()[import.statement].starts_with("import")
+                && import.target.as_str() < package
+        };
+        let best = self
+            .preceding()
+            .filter(|import| self.ends_its_line(import))
+            .max_by_key(|import| {
+                let is_torch = top_package(import) == "torch";
+                (is_torch, is_torch && sorts_before(import), import.statement)
+            });
+        best.map(|import| import.statement)
+    }
+
+    fn ends_its_line(&self, import: &Import) -> bool {
+        let line_end = self.module.full_lines(import.statement).end;
+        let rest = &self.module.text()[import.statement.end..line_end];
+        rest.ends_with(['\n', '\r'])
+            && (rest.trim().is_empty() || rest.trim_start().starts_with('#'))
+    }
+
+    /// The start of the line of the top-level statement that holds the new code.
+    fn start_of_top_level_statement(&self) -> usize {
+        let top_level = &self.module.function(FunctionId::MODULE).body;
+        let n_started = top_level.partition_point(|statement| statement.range.start <= self.offset);
+        let enclosing = top_level[..n_started].last();
+        enclosing.map_or(0, |statement| {
+            self.module.lines().line_start(statement.range.start)
+        })
     }
 }
 
-/// The imports that have certainly run before the code at `at` does.
-fn preceding(module: &Module, at: usize) -> impl Iterator<Item = &Import> {
-    module
-        .imports()
-        .iter()
-        .filter(move |import| import.is_top_level && import.statement.end <= at)
+/// `torch`, for an import of `torch.nn.functional`.
+fn top_package(import: &Import) -> &str {
+    import.target.split('.').next().unwrap_or_default()
 }
 
-/// With torch's imports, where an import sorter would put it. torch_npu must come after torch.
-fn insertion(module: &Module, statement: &str, package: &str, at: usize) -> Edit {
-    let text = module.text();
-    let newline = module.newline();
-    let last = |is_wanted: &dyn Fn(&Import) -> bool| {
-        let ends_line = |import: &&Import| {
-            let rest = &text[import.statement.end..module.full_lines(import.statement).end];
-            rest.ends_with(['\n', '\r'])
-                && (rest.trim().is_empty() || rest.trim_start().starts_with('#'))
-        };
-        preceding(module, at)
-            .filter(ends_line)
-            .filter(|import| is_wanted(import))
-            .map(|import| import.statement)
-            .max()
-    };
-    let is_torch = |import: &Import| import.target.split('.').next() == Some("torch");
-    let sorts_before = |import: &Import| {
-        text[import.statement].starts_with("import") && import.target.as_str() < package
-    };
-    let after = last(&|import| is_torch(import) && sorts_before(import))
-        .or_else(|| last(&is_torch))
-        .or_else(|| last(&|_| true));
-    let (offset, gap) = match after {
-        Some(import) => (module.full_lines(import).end, ""),
-        None => {
-            let mut top_level = module.function(FunctionId::MODULE).body.iter();
-            let enclosing = top_level.rfind(|statement| statement.range.start <= at);
-            (
-                enclosing.map_or(0, |statement| {
-                    module.lines().line_start(statement.range.start)
-                }),
-                newline,
-            )
-        }
-    };
-    Edit {
-        range: TextRange::empty(offset),
-        text: format!("{statement}{newline}{gap}"),
-    }
+fn n_dots(path: &str) -> usize {
+    path.matches('.').count()
 }

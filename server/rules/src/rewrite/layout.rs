@@ -1,205 +1,237 @@
-//! Turns removals and a replacement into edits that keep comments, indentation and line ends.
+//! Turns removals and new text into edits that keep the file's comments, indentation and line ends.
 
 use hotfuse_syntax::{Edit, Module, TextRange};
 use itertools::Itertools;
 
-use super::Refusal;
-use super::change::joined;
-use super::template::outside_brackets;
+use super::change::{Refusal, joined};
 
-/// Calls are wrapped at the file's own longest line, within these bounds.
+/// New code is wrapped at the length of the file's longest line, but within these bounds.
 const MIN_WIDTH: usize = 88;
 const MAX_WIDTH: usize = 120;
 const INDENT: &str = "    ";
 
-pub(super) struct Layout<'a> {
+/// How long a line of new code may be in one file.
+pub(super) struct LineWidth<'a> {
     module: &'a Module,
-    text: &'a str,
-    width: usize,
+    columns: usize,
 }
 
-impl<'a> Layout<'a> {
-    /// `is_indented` leaves room for the code to move one level in.
-    pub(super) fn new(module: &'a Module, is_indented: bool) -> Self {
+impl<'a> LineWidth<'a> {
+    pub(super) fn of(module: &'a Module) -> Self {
         let longest = module.text().lines().map(str::len).max().unwrap_or(0);
         Self {
             module,
-            text: module.text(),
-            width: longest.clamp(MIN_WIDTH, MAX_WIDTH) - usize::from(is_indented) * INDENT.len(),
+            columns: longest.clamp(MIN_WIDTH, MAX_WIDTH),
         }
     }
 
-    pub(super) fn remove_statements(&self, statements: &[TextRange]) -> Result<Vec<Edit>, Refusal> {
-        let mut edits = Vec::new();
-        for &statement in statements {
-            let lines = self.module.full_lines(statement);
-            let after = self.text[statement.end..lines.end].trim();
-            if lines.start + self.indentation(statement.start).len() != statement.start
-                || !after.is_empty() && !after.starts_with('#')
-            {
-                return Err(format!(
-                    "line {} holds more than one statement",
-                    self.module.line(statement.start)
-                ));
-            }
-            edits.push(Edit {
-                range: lines,
-                text: self.comment_lines(lines, statement.start),
-            });
+    /// The width for code that will be indented by one more level afterwards.
+    pub(super) fn indented(&self) -> Self {
+        Self {
+            module: self.module,
+            columns: self.columns - INDENT.len(),
         }
-        let mut edits = joined(edits);
-        // A paragraph that goes whole takes its blank line with it.
-        for edit in edits.iter_mut().filter(|edit| edit.text.is_empty()) {
-            let line_at = |offset| self.module.full_lines(TextRange::empty(offset));
-            let above = line_at(edit.range.start.saturating_sub(1));
-            let below = line_at(edit.range.end);
-            let above = self.text[above].trim();
-            if (above.is_empty() || above.ends_with(':')) && self.text[below].trim().is_empty() {
-                edit.range.end = below.end;
-            }
-        }
-        Ok(edits)
     }
 
-    /// Puts `code` where `old` is. Comments inside `old` move above its statement.
-    pub(super) fn replace(&self, old: TextRange, statement: TextRange, code: &str) -> Vec<Edit> {
-        let old = self.with_parentheses(old);
-        let above = TextRange::empty(self.module.lines().line_start(statement.start));
-        let comments = Edit {
-            range: above,
-            text: self.comment_lines(old, statement.start),
-        };
-        [comments, self.fitted(old, code)]
-            .into_iter()
-            .filter(|edit| !edit.text.is_empty())
-            .collect()
-    }
-
-    /// Puts `code` where `old` is, wrapped if its line would be too long.
+    /// Puts `code` in the place of `old`, wrapped if its line would be too long.
     pub(super) fn fitted(&self, old: TextRange, code: &str) -> Edit {
-        let wrapped = if self.fits(old, code) {
-            None
-        } else {
-            self.wrapped(code, self.indentation(old.start))
-        };
-        Edit {
-            range: old,
-            text: wrapped.unwrap_or_else(|| code.to_owned()),
+        let mut text = code.to_owned();
+        if !self.fits(old, code)
+            && let Some(wrapped) = self.wrapped(code, indentation(self.module, old.start))
+        {
+            text = wrapped;
         }
+        Edit { range: old, text }
     }
 
-    /// Whether the line stays short enough with `code` in the place of `old`.
+    /// Whether the line stays short enough with `code` in the place of `old`. A comment at its end
+    /// does not count.
     pub(super) fn fits(&self, old: TextRange, code: &str) -> bool {
+        let text = self.module.text();
         let lines = self.module.full_lines(old);
-        let around = [
-            &self.text[lines.start..old.start],
-            self.text[old.end..lines.end]
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .trim_end(),
-        ];
-        around
-            .into_iter()
-            .chain([code])
-            .map(|part| part.chars().count())
-            .sum::<usize>()
-            <= self.width
+        let before = &text[lines.start..old.start];
+        let after = text[old.end..lines.end]
+            .split('#')
+            .next()
+            .unwrap_or_default();
+        n_columns(before) + n_columns(code) + n_columns(after.trim_end()) <= self.columns
     }
 
-    /// The `if` line of these clauses, or a line for each clause if one is too long.
-    pub(super) fn condition(&self, clauses: &[String], indentation: &str) -> String {
+    /// The head of an `if` that tests all of `clauses`: on one line, or with a line for each.
+    pub(super) fn if_header(&self, clauses: &[String], indentation: &str) -> String {
         let newline = self.module.newline();
         let line = format!("{indentation}if {}:", clauses.join(" and "));
-        if line.chars().count() <= self.width + INDENT.len() {
+        if n_columns(&line) <= self.columns {
             return line + newline;
         }
-        let start = format!("{newline}{indentation}{}", deeper(indentation));
-        format!(
-            "{indentation}if ({start}{}{newline}{indentation}):{newline}",
-            clauses.join(&format!("{start}and "))
-        )
+        let line_start = format!("{newline}{indentation}{}", indent_step(indentation));
+        let tests = clauses.join(&format!("{line_start}and "));
+        format!("{indentation}if ({line_start}{tests}{newline}{indentation}):{newline}")
     }
 
-    /// The longest argument list on a line of its own, or else each of its arguments.
+    /// Puts the longest argument list of `code` on a line of its own, or else each of its arguments.
+    ///
+    /// This works on text, as a formatter does, because the list may be in the user's own source.
     fn wrapped(&self, code: &str, indentation: &str) -> Option<String> {
-        let lists = outside_brackets(code)
-            .tuple_windows()
-            .filter(|((_, open), (_, close))| (*open, *close) == ('(', ')'));
-        let (open, close) = lists
-            .map(|((open, _), (close, _))| (open + 1, close))
-            .max_by_key(|(open, close)| close - open)
-            .filter(|(open, close)| open < close)?;
-        let arguments = &code[open..close];
-        let start = format!(
-            "{}{indentation}{}",
-            self.module.newline(),
-            deeper(indentation)
-        );
-        let inside = if indentation.len() + INDENT.len() + arguments.chars().count() <= self.width {
-            format!("{start}{arguments}")
+        let list = longest_argument_list(code)?;
+        let arguments = &code[list];
+        let newline = self.module.newline();
+        let line_start = format!("{newline}{indentation}{}", indent_step(indentation));
+
+        let mut wrapped = code[..list.start].to_owned();
+        if indentation.len() + INDENT.len() + n_columns(arguments) <= self.columns {
+            wrapped.extend([&line_start, arguments]);
         } else {
-            let commas = outside_brackets(arguments)
-                .filter(|(_, character)| *character == ',')
-                .map(|(at, _)| at + 1);
-            let bounds = [0]
-                .into_iter()
-                .chain(commas)
-                .chain([arguments.len()])
-                .tuple_windows();
-            bounds
-                .map(|(from, to)| format!("{start}{}", arguments[from..to].trim()))
-                .collect::<String>()
-                + ","
-        };
-        Some(format!(
-            "{}{inside}{}{indentation}{}",
-            &code[..open],
-            self.module.newline(),
-            &code[close..]
-        ))
-    }
-
-    /// A call needs none of the parentheses that arithmetic did.
-    pub(super) fn with_parentheses(&self, range: TextRange) -> TextRange {
-        let follows_word = |outer: &TextRange| {
-            self.text[..outer.start].ends_with(|c: char| c.is_alphanumeric() || c == '_')
-        };
-        self.module
-            .parentheses_around(range)
-            .filter(|outer| !follows_word(outer))
-            .unwrap_or(range)
-    }
-
-    /// The comments in `range`, each on a line of its own, indented as the line at `offset` is.
-    fn comment_lines(&self, range: TextRange, offset: usize) -> String {
-        let comments = self
-            .module
-            .comments(range)
-            .into_iter()
-            .filter(|comment| range.contains(*comment));
-        comments
-            .flat_map(|comment| {
-                [
-                    self.indentation(offset),
-                    self.text[comment].trim_end(),
-                    self.module.newline(),
-                ]
-            })
-            .collect()
-    }
-
-    pub(super) fn indentation(&self, offset: usize) -> &'a str {
-        let line = &self.text[self.module.lines().line_start(offset)..];
-        &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
+            let mut start = 0;
+            let commas = outside_brackets(arguments).filter(|&(_, character)| character == ',');
+            for end in commas.map(|(offset, _)| offset).chain([arguments.len()]) {
+                wrapped.extend([&line_start, arguments[start..end].trim(), ","]);
+                start = end + 1;
+            }
+        }
+        wrapped.extend([newline, indentation, &code[list.end..]]);
+        Some(wrapped)
     }
 }
 
-/// One more level, in the style of `indentation`.
-pub(super) fn deeper(indentation: &str) -> &'static str {
+/// Puts `code` in the place of `old`. Comments inside `old` move above its `statement`.
+pub(super) fn replace(
+    width: &LineWidth<'_>,
+    old: TextRange,
+    statement: TextRange,
+    code: &str,
+) -> Vec<Edit> {
+    let module = width.module;
+    let old = with_parentheses(module, old);
+    let comments = Edit {
+        range: TextRange::empty(module.lines().line_start(statement.start)),
+        text: comment_lines(module, old, indentation(module, statement.start)),
+    };
+    let mut edits = vec![comments, width.fitted(old, code)];
+    edits.retain(|edit| !edit.text.is_empty());
+    edits
+}
+
+/// Removes the lines of these statements, and keeps the comments on them.
+pub(super) fn remove_statements(
+    module: &Module,
+    statements: &[TextRange],
+) -> Result<Vec<Edit>, Refusal> {
+    let mut edits = Vec::new();
+    for &statement in statements {
+        let lines = whole_lines(module, statement)?;
+        let text = comment_lines(module, lines, indentation(module, statement.start));
+        edits.push(Edit { range: lines, text });
+    }
+    let mut edits = joined(edits);
+    // A paragraph that is removed whole takes the blank line below it along.
+    let line_at = |offset| module.full_lines(TextRange::empty(offset));
+    for edit in edits.iter_mut().filter(|edit| edit.text.is_empty()) {
+        let above = module.text()[line_at(edit.range.start.saturating_sub(1))].trim();
+        let below = line_at(edit.range.end);
+        let starts_paragraph = above.is_empty() || above.ends_with(':');
+        if starts_paragraph && module.text()[below].trim().is_empty() {
+            edit.range.end = below.end;
+        }
+    }
+    Ok(edits)
+}
+
+/// The lines of some statements. Refuses if other code shares the first or the last of them.
+pub(crate) fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, Refusal> {
+    let text = module.text();
+    let lines = module.full_lines(statements);
+    let before = text[lines.start..statements.start].trim();
+    let after = text[statements.end..lines.end].trim();
+    if before.is_empty() && (after.is_empty() || after.starts_with('#')) {
+        return Ok(lines);
+    }
+    let line = module.line(statements.start);
+    Err(format!("line {line} holds more than one statement"))
+}
+
+/// `range` with the parentheses that group it, since a call needs none of those that arithmetic did.
+/// They stay where they separate the expression from a keyword, as in `return(a * b)`.
+pub(super) fn with_parentheses(module: &Module, range: TextRange) -> TextRange {
+    let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+    match module.parentheses_around(range) {
+        Some(outer) if !module.text()[..outer.start].ends_with(is_in_word) => outer,
+        _ => range,
+    }
+}
+
+/// The comments that lie wholly in `range`.
+pub(super) fn comments_in(module: &Module, range: TextRange) -> Vec<TextRange> {
+    if !module.text()[range].contains('#') {
+        return Vec::new();
+    }
+    let mut comments = module.comments(range);
+    comments.retain(|&comment| range.contains(comment));
+    comments
+}
+
+/// The comments in `range`, each on a line of its own.
+fn comment_lines(module: &Module, range: TextRange, indentation: &str) -> String {
+    let mut lines = String::new();
+    for comment in comments_in(module, range) {
+        lines.extend([
+            indentation,
+            module.text()[comment].trim_end(),
+            module.newline(),
+        ]);
+    }
+    lines
+}
+
+/// The spaces and tabs at the start of the line that holds `offset`.
+pub(super) fn indentation(module: &Module, offset: usize) -> &str {
+    let line = &module.text()[module.lines().line_start(offset)..];
+    &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
+}
+
+/// One more level of indentation, in the style of `indentation`.
+pub(super) fn indent_step(indentation: &str) -> &'static str {
     if indentation.contains('\t') {
         "\t"
     } else {
         INDENT
     }
+}
+
+/// Whether `text` spans lines in a way that only brackets around it allow.
+pub(super) fn has_bare_line_break(text: &str) -> bool {
+    outside_brackets(text).any(|(_, character)| character == '\n')
+}
+
+fn n_columns(text: &str) -> usize {
+    text.chars().count()
+}
+
+/// The inside of the longest outermost pair of parentheses, unless that is empty.
+fn longest_argument_list(code: &str) -> Option<TextRange> {
+    outside_brackets(code)
+        .tuple_windows()
+        .filter(|&((_, open), (_, close))| open == '(' && close == ')')
+        .map(|((open, _), (close, _))| TextRange::new(open + 1, close))
+        .max_by_key(|list| list.length())
+        .filter(|list| list.length() > 0)
+}
+
+/// The characters that no bracket and no quote encloses, each with its offset. The outermost
+/// brackets and quotes are among them.
+fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut depth = 0_i32;
+    let mut quote = None;
+    text.char_indices().filter(move |&(_, character)| {
+        let was_outside = depth == 0 && quote.is_none();
+        match character {
+            _ if quote == Some(character) => quote = None,
+            _ if quote.is_some() => {}
+            '"' | '\'' => quote = Some(character),
+            '(' | '[' | '{' => depth += 1,
+            ')' | ']' | '}' => depth -= 1,
+            _ => {}
+        }
+        was_outside || depth == 0 && quote.is_none()
+    })
 }

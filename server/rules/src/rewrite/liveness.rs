@@ -4,7 +4,7 @@ use hotfuse_semantic::flow::{Form, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
-use super::spelling::Speller;
+use super::effects::Effects;
 use crate::function::FunctionModel;
 
 #[derive(Default)]
@@ -16,13 +16,13 @@ pub(super) struct Dead {
 
 /// `replaced` is the text that goes, and `speller` knows what the new text reads.
 pub(super) fn dead_statements(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     root: ValueId,
     replaced: TextRange,
-    speller: &Speller<'_>,
-    is_removable: impl Fn(TextRange) -> bool,
+    needed: &[usize],
+    effects: &Effects<'_>,
 ) -> Dead {
-    let flow = body.flow;
+    let flow = model.flow;
     let in_block = flow
         .bindings_before(root)
         .filter(|(_, binding)| binding.block == flow.value(root).block);
@@ -50,18 +50,18 @@ pub(super) fn dead_statements(
             continue;
         }
         let is_unread = |heir: usize| {
-            !speller.needed.contains(&heir)
+            !needed.contains(&heir)
                 && !flow.escaping.contains(&flow.bindings[heir].name)
                 && flow.reads.iter().all(|read| {
                     read.binding != heir || is_gone(read.range) || statement.contains(read.range)
                 })
         };
         let is_dead = |&binding: &usize| {
-            heirs(body, binding, root)
+            heirs(model, binding, root)
                 .into_iter()
                 .all(|heir| dead.bindings.contains(&heir) || is_unread(heir))
         };
-        if is_removable(statement) && bindings.iter().all(is_dead) {
+        if effects.is_removable(statement) && bindings.iter().all(is_dead) {
             dead.statements.push(statement);
             dead.bindings.extend(bindings);
         }
@@ -70,14 +70,14 @@ pub(super) fn dead_statements(
 }
 
 /// `binding`, and the joins of paths through which it may be read. One that is `root` itself goes.
-fn heirs(body: &FunctionModel<'_>, binding: usize, root: ValueId) -> Vec<usize> {
+fn heirs(model: &FunctionModel<'_>, binding: usize, root: ValueId) -> Vec<usize> {
     let mut heirs = vec![binding];
     let mut next = 0;
     while let Some(&source) = heirs.get(next) {
-        for (index, merge) in body.flow.bindings.iter().enumerate() {
+        for (index, merge) in model.flow.bindings.iter().enumerate() {
             let is_replaced = merge.value == root
-                && matches!(body.flow.value(root).form, Form::Statement(_))
-                && merge.statement == Some(body.range(root));
+                && matches!(model.flow.value(root).form, Form::Statement(_))
+                && merge.statement == Some(model.range(root));
             if merge.merges.contains(&source) && !is_replaced && !heirs.contains(&index) {
                 heirs.push(index);
             }

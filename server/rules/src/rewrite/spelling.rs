@@ -1,38 +1,94 @@
-//! Finds source text for a value, valid at the place where a chain's result is computed.
+//! Finds source text for a value, which must be valid where a chain's result is computed.
 
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Binding, Form, Op, ValueId};
-use hotfuse_syntax::ast::BinaryOperator;
-use hotfuse_syntax::{Edit, TextRange, apply_edits};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Pow};
+use hotfuse_syntax::{Edit, Precedence, TextRange};
 
-use super::template::as_atom;
+use super::change::edited;
+use super::code::{Build, Code, Member, args};
+use super::layout::{comments_in, has_bare_line_break};
+use super::printer::{Names, Slot, Source, precedence, print};
 use crate::function::FunctionModel;
 
+/// The flow holds integers as floats, which are exact only below this.
+const MAX_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
+/// The text that stands for the value `id` where `at` is computed.
+pub(crate) fn source_of(model: &FunctionModel<'_>, at: ValueId, id: ValueId) -> Option<String> {
+    Speller::new(model, at).value(id).map(|source| source.text)
+}
+
+/// Spells a value as its variable if it has one, else as its own source, else as new code. It
+/// remembers what each spelling relies on.
 pub(super) struct Speller<'a> {
-    pub(super) body: &'a FunctionModel<'a>,
+    model: &'a FunctionModel<'a>,
+    /// The spellings are valid where this value is computed.
     root: ValueId,
-    /// The bindings that the texts read.
+    /// The bindings that the spellings read, as indices into the flow's.
     pub(super) needed: Vec<usize>,
-    /// The values whose own text is used.
-    pub(super) moved: Vec<(ValueId, TextRange)>,
-    /// The values that are written out anew.
+    pub(super) moved: Vec<Moved>,
+    /// The values that are spelled as new code.
     pub(super) recomputed: Vec<ValueId>,
     pub(super) hoisted: Vec<Hoisted>,
+}
+
+/// A value whose own source is copied into the new code.
+#[derive(Clone, Copy)]
+pub(super) struct Moved {
+    pub(super) id: ValueId,
+    pub(super) range: TextRange,
 }
 
 /// An expression that gets a variable of its own.
 pub(super) struct Hoisted {
     id: ValueId,
-    /// Where the old code has it.
+    /// Where the old code has the expression.
     pub(super) range: TextRange,
     pub(super) name: String,
     pub(super) text: String,
 }
 
+impl Hoisted {
+    /// Puts the variable in the place of the expression.
+    pub(super) fn edit(&self) -> Edit {
+        Edit {
+            range: self.range,
+            text: self.name.clone(),
+        }
+    }
+}
+
+impl Names for Speller<'_> {
+    fn value(&mut self, id: ValueId) -> Option<Source> {
+        let flow = self.model.flow;
+        if let Some(hoisted) = self.hoisted.iter().find(|hoisted| hoisted.id == id) {
+            return Some(Source::name(&hoisted.name));
+        }
+        if let Some(index) = self.best_binding(id) {
+            self.needed.push(index);
+            return Some(Source::name(&flow.bindings[index].name));
+        }
+        let range = match flow.value(id).form {
+            Form::Expression => Some(flow.value(id).range),
+            Form::Inlined(_) | Form::Foreign => flow.expression_of(id),
+            _ => None,
+        };
+        match range {
+            Some(range) => self.moved_source(id, range),
+            None => self.written_anew(id),
+        }
+    }
+
+    fn member(&mut self, _: Member) -> Option<String> {
+        None
+    }
+}
+
 impl<'a> Speller<'a> {
-    pub(super) fn new(body: &'a FunctionModel<'a>, root: ValueId) -> Self {
+    pub(super) fn new(model: &'a FunctionModel<'a>, root: ValueId) -> Self {
         Self {
-            body,
+            model,
             root,
             needed: Vec::new(),
             moved: Vec::new(),
@@ -41,36 +97,22 @@ impl<'a> Speller<'a> {
         }
     }
 
-    /// From now on, spells `id` as a new variable. Earlier values must be hoisted first.
+    /// Spells `id` as a new variable from now on. Earlier values must be hoisted first.
     pub(super) fn hoist(&mut self, id: ValueId) -> Option<()> {
-        let body = self.body;
-        let range = if body.is_own(id) {
-            body.range(id)
+        let model = self.model;
+        let range = if model.is_own(id) {
+            model.range(id)
         } else {
-            body.flow.expression_of(id)?
+            model.flow.expression_of(id)?
         };
         if self.hoisted.iter().any(|inner| range.contains(inner.range)) {
             return None;
         }
-        let text = self.moved_text(id, range)?;
-        let text = if text.contains('\n') {
-            format!("({text})")
-        } else {
-            text
-        };
-        // `self.proj(x)` becomes `proj_out`.
-        let stem = match body.op(id) {
-            Op::Call { .. } => body.called_name(id).map(|name| format!("{name}_out")),
-            _ => None,
-        };
-        let stem = stem.unwrap_or_else(|| "operand".to_owned());
-        let taken: Vec<_> = body.module.names(body.function().range).collect();
-        let is_free = |name: &String| {
-            !taken.contains(&name.as_str()) && self.hoisted.iter().all(|other| other.name != *name)
-        };
-        let name = std::iter::once(stem.clone())
-            .chain((2..).map(|count| format!("{stem}_{count}")))
-            .find(is_free)?;
+        let mut text = self.moved_source(id, range)?.text;
+        if text.contains('\n') {
+            text = format!("({text})");
+        }
+        let name = self.new_name(id)?;
         self.hoisted.push(Hoisted {
             id,
             range,
@@ -80,78 +122,84 @@ impl<'a> Speller<'a> {
         Some(())
     }
 
-    /// The statements that must stay, for the texts to mean what they should.
+    /// A name that the function does not use yet, such as `proj_out` for `self.proj(x)`.
+    fn new_name(&self, id: ValueId) -> Option<String> {
+        let model = self.model;
+        let stem = match (model.op(id), model.called_name(id)) {
+            (Op::Call { .. }, Some(callee)) => format!("{callee}_out"),
+            _ => "operand".to_owned(),
+        };
+        let function = model.function().range;
+        let is_free = |name: &String| {
+            !model.module.names(function).any(|used| used == name)
+                && self.hoisted.iter().all(|other| other.name != *name)
+        };
+        let numbered = (2..).map(|count| format!("{stem}_{count}"));
+        std::iter::once(stem.clone()).chain(numbered).find(is_free)
+    }
+
+    /// The statements that must stay for the spellings to keep their meaning.
     pub(super) fn needed_statements(&self) -> Vec<TextRange> {
+        let bindings = &self.model.flow.bindings;
         self.needed
             .iter()
-            .filter_map(|&binding| self.body.flow.bindings[binding].statement)
+            .filter_map(|&index| bindings[index].statement)
             .collect()
     }
 
-    pub(super) fn spell(&mut self, id: ValueId) -> Option<String> {
-        let flow = self.body.flow;
-        if let Some(hoisted) = self.hoisted.iter().find(|hoisted| hoisted.id == id) {
-            return Some(hoisted.name.clone());
-        }
-        // The earliest name lets later aliases of it die, but only one still in force will do.
+    /// A needed variable that is assigned again before the root, by other bindings than the `dead`.
+    pub(super) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
+        let is_shadowed = |&&index: &&usize| {
+            self.later_bindings(index)
+                .any(|later| !dead.contains(&later))
+        };
+        let &index = self.needed.iter().find(is_shadowed)?;
+        Some(&self.model.flow.bindings[index].name)
+    }
+
+    /// The binding by which to name `id`. That is the latest which is read and still in force, or
+    /// else the latest of all.
+    fn best_binding(&self, id: ValueId) -> Option<usize> {
+        let flow = self.model.flow;
         let named: Vec<_> = flow
             .bindings_before(self.root)
-            .filter(|(_, binding)| binding.value == id && self.is_settled(binding))
+            .filter(|(_, binding)| binding.value == id && is_settled(binding))
+            .map(|(index, _)| index)
             .collect();
-        let is_read = |index: usize| flow.reads.iter().any(|read| read.binding == index);
-        let in_force = named
-            .iter()
-            .find(|(index, _)| is_read(*index) && self.later_bindings(*index).next().is_none());
-        if let Some((index, binding)) = in_force.or(named.first()) {
-            self.needed.push(*index);
-            return Some(binding.name.clone());
-        }
-        match flow.value(id).form {
-            Form::Expression => self.moved_text(id, flow.value(id).range),
-            Form::Inlined(_) | Form::Foreign => match flow.expression_of(id) {
-                Some(call) => self.moved_text(id, call),
-                None => self.written_anew(id),
-            },
-            _ => self.written_anew(id),
-        }
-    }
-
-    /// A variable that only one arm of an `if` assigns is no name for its value outside that arm.
-    fn is_settled(&self, binding: &Binding) -> bool {
-        binding.statement.is_none() || binding.merges.len() != 1
-    }
-
-    /// The text of an expression, with the variables of an arm that it leaves replaced by their values.
-    fn moved_text(&mut self, id: ValueId, range: TextRange) -> Option<String> {
-        let flow = self.body.flow;
-        let text = self.body.text(range);
-        // Moving or repeating a random draw would change the stream.
-        let is_random = |name: &str| {
-            name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial")
+        let is_in_force = |&&index: &&usize| {
+            let is_read = flow.reads.iter().any(|read| read.binding == index);
+            is_read && self.later_bindings(index).next().is_none()
         };
-        if text.contains(":=")
-            || text.contains('#') && !self.body.module.comments(range).is_empty()
-            || self.body.module.names(range).any(is_random)
-        {
+        named.iter().find(is_in_force).or(named.first()).copied()
+    }
+
+    /// The bindings of the same name that come after the one at `index`, and before the root.
+    fn later_bindings(&self, index: usize) -> impl Iterator<Item = usize> {
+        let name = &self.model.flow.bindings[index].name;
+        let bindings = self.model.flow.bindings_before(self.root);
+        bindings
+            .filter(move |(later, binding)| *later > index && binding.name == *name)
+            .map(|(later, _)| later)
+    }
+
+    /// The source at `range`, for use at the root. A variable that does not reach the root, since
+    /// an arm of an `if` assigns it, is replaced by its value.
+    fn moved_source(&mut self, id: ValueId, range: TextRange) -> Option<Source> {
+        let flow = self.model.flow;
+        let module = self.model.module;
+        if !self.is_movable(range) {
             return None;
         }
-        let within =
-            |inner: TextRange| TextRange::new(inner.start - range.start, inner.end - range.start);
         let hoisted = self
             .hoisted
             .iter()
             .filter(|hoisted| range.contains(hoisted.range));
-        let mut edits: Vec<_> = hoisted
-            .map(|hoisted| Edit {
-                range: within(hoisted.range),
-                text: hoisted.name.clone(),
-            })
-            .collect();
+        let mut edits: Vec<_> = hoisted.map(Hoisted::edit).collect();
         let n_hoisted = edits.len();
         for read in flow.reads.iter().filter(|read| range.contains(read.range)) {
             if edits[..n_hoisted]
                 .iter()
-                .any(|edit| edit.range.contains(within(read.range)))
+                .any(|edit| edit.range.contains(read.range))
             {
                 continue;
             }
@@ -161,70 +209,69 @@ impl<'a> Speller<'a> {
             {
                 self.needed.push(read.binding);
             } else {
+                let text = self.value(flow.bindings[read.binding].value)?.into_atom();
                 edits.push(Edit {
-                    range: within(read.range),
-                    text: as_atom(self.spell(flow.bindings[read.binding].value)?),
+                    range: read.range,
+                    text,
                 });
             }
         }
         if n_hoisted == 0 {
-            self.moved.push((id, range));
+            self.moved.push(Moved { id, range });
         }
-        edits.sort();
-        Some(apply_edits(text, &edits))
+        let text = edited(module, range, edits);
+        let mut precedence = module.precedence(range);
+        // A chain of methods over several lines needs the parentheses that it had around it.
+        if has_bare_line_break(&text) {
+            precedence = precedence.min(Precedence::Await);
+        }
+        Some(Source { text, precedence })
     }
 
-    fn written_anew(&mut self, id: ValueId) -> Option<String> {
-        let body = self.body;
+    /// Whether the source at `range` can be copied. It must assign nothing and hold no comment. It
+    /// must draw no random numbers either, since moving or repeating a draw changes the stream.
+    fn is_movable(&self, range: TextRange) -> bool {
+        let module = self.model.module;
+        let is_random = |name: &str| {
+            name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial")
+        };
+        !module.text()[range].contains(":=")
+            && comments_in(module, range).is_empty()
+            && !module.names(range).any(is_random)
+    }
+
+    /// Spells a value that has no source in this function, such as a constant of a helper.
+    fn written_anew(&mut self, id: ValueId) -> Option<Source> {
+        let code = code_for(self.model, id)?;
         self.recomputed.push(id);
-        let mut atom = |id| self.spell(id).map(as_atom);
-        Some(match *body.op(id) {
-            Op::Attribute(base, ref name) => format!("{}.{name}", atom(base)?),
-            Op::Int(number) => number.to_string(),
-            Op::Float(number) if number.is_finite() => format!("{number:?}"),
-            Op::Bool(truth) => if truth { "True" } else { "False" }.to_owned(),
-            Op::None => "None".to_owned(),
-            Op::Cast(input, _) if body.is_widened(id) => format!("{}.float()", atom(input)?),
-            Op::Binary(operator, left, right) => {
-                let sign = match operator {
-                    BinaryOperator::Add => "+",
-                    BinaryOperator::Mul => "*",
-                    BinaryOperator::Pow => "**",
-                    _ => return None,
-                };
-                format!("{} {sign} {}", atom(left)?, atom(right)?)
-            }
-            Op::Index(base, ref indices) if body.size_query(id).is_some() => {
-                format!("{}[{}]", atom(base)?, body.flow.number(indices[0])?)
-            }
-            Op::Torch(Operator::Unsqueeze, ref arguments) => {
-                format!(
-                    "{}.unsqueeze({})",
-                    atom(arguments[0]?)?,
-                    self.spell(arguments[1]?)?
-                )
-            }
-            _ => return None,
+        Some(Source {
+            text: print(&code, Slot::Free, self)?,
+            precedence: precedence(&code),
         })
     }
+}
 
-    /// A needed variable that an assignment other than the `dead` ones would hide.
-    pub(super) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
-        let is_shadowed = |index: &&usize| {
-            self.later_bindings(**index)
-                .any(|later| !dead.contains(&later))
-        };
-        self.needed
-            .iter()
-            .find(is_shadowed)
-            .map(|&index| self.body.flow.bindings[index].name.as_str())
-    }
+/// Code that computes `id` from its operands, for the few operators that are cheap to repeat.
+fn code_for(model: &FunctionModel<'_>, id: ValueId) -> Option<Code> {
+    Some(match *model.op(id) {
+        Op::Attribute(base, ref name) => base.attribute(name),
+        Op::Int(number) if number.abs() < MAX_EXACT_INTEGER => Code::Int(number as i64),
+        Op::Float(number) if number.is_finite() => Code::Float(number),
+        Op::Bool(truth) => Code::Bool(truth),
+        Op::None => Code::None,
+        Op::Cast(input, _) if model.is_widened(id) => input.float(),
+        Op::Binary(operator @ (Add | Mul | Pow), left, right) => left.binary(operator, right),
+        Op::Index(shape, ref indices) if model.size_query(id).is_some() => {
+            shape.at(model.flow.number(indices[0])? as i64)
+        }
+        Op::Torch(Operator::Unsqueeze, ref arguments) => {
+            arguments[0]?.method("unsqueeze", args![arguments[1]?])
+        }
+        _ => return None,
+    })
+}
 
-    fn later_bindings(&self, index: usize) -> impl Iterator<Item = usize> {
-        let name = &self.body.flow.bindings[index].name;
-        let bindings = self.body.flow.bindings_before(self.root);
-        bindings
-            .filter(move |(later, binding)| *later > index && binding.name == *name)
-            .map(|(later, _)| later)
-    }
+/// A variable that only one arm of an `if` assigns is no name for its value outside that arm.
+fn is_settled(binding: &Binding) -> bool {
+    binding.statement.is_none() || binding.merges.len() != 1
 }

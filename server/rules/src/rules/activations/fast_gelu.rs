@@ -4,6 +4,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::registry::rule;
+use crate::rewrite::code::args;
 
 rule! {
     /// A GELU that Ascend's faster approximation could stand in for.
@@ -25,18 +26,14 @@ rule! {
     NPU_FAST_GELU { id: "npu-fast-gelu", is_for_ascend: true, changes_results: true, check: check }
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let x = body.input_of(id, Operator::Gelu)?;
-        let call = FusedCall {
-            operator: &operator::NPU_FAST_GELU,
-            inputs: &[x],
-            rest: format!("({x})"),
-        };
-        let offer = CandidateFix::fused(body, id, &[id], call);
-        let report =
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let x = model.input_of(id, Operator::Gelu)?;
+        let call = FusedCall::new(&operator::NPU_FAST_GELU, &[x], args![x]);
+        let candidate = CandidateFix::fused(model, id, &[id], call);
+        let matched =
             Match::new("GELU", &[id]).note("`torch_npu.fast_gelu` approximates it to within 0.02.");
-        Some(report.low_gain("both are one kernel").offer(offer))
+        Some(matched.low_gain("both are one kernel").with_fix(candidate))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -10,6 +10,7 @@ use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::rule;
+use crate::rewrite::code::{Argument, Build, args, torch, tuple};
 
 rule! {
     /// SiLU of one half of a tensor times the other half.
@@ -96,105 +97,118 @@ struct Gated {
     configured: Option<ValueId>,
 }
 
-fn swiglu(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |gated: Gated| {
-        let cut = halves(body, gated.activated, gated.other);
-        let (report, offer) = match cut {
+fn swiglu(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |gated: Gated| {
+        let cut = halves(model, gated.activated, gated.other);
+        let (matched, candidate) = match cut {
             Some(Halves {
                 are_swapped: true, ..
             }) => return None,
             Some(cut) => {
-                let code = format!(
-                    "({}{}, dim={})",
-                    cut.whole,
-                    if is_contiguous(body, cut.whole) {
-                        ""
-                    } else {
-                        ".contiguous()"
-                    },
-                    cut.axis
+                let whole = if is_contiguous(model, cut.whole) {
+                    cut.whole.into()
+                } else {
+                    cut.whole.method("contiguous", args![])
+                };
+                let arguments = args![whole, dim = cut.axis];
+                let (matched, candidate) = of_halves(
+                    model,
+                    "SwiGLU",
+                    &operator::NPU_SWIGLU,
+                    &gated,
+                    &cut,
+                    arguments,
                 );
-                let (report, offer) =
-                    of_halves(body, "SwiGLU", &operator::NPU_SWIGLU, &gated, &cut, code);
-                (report, offer.needs(body, Condition::NotEmpty(cut.whole)))
+                (
+                    matched,
+                    candidate.needs(model, Condition::NotEmpty(cut.whole)),
+                )
             }
-            None => of_two_tensors(body, &gated)?,
+            None => of_two_tensors(model, &gated)?,
         };
-        let offer = offer.since_a2(body);
-        Some(report.offer(match gated.configured {
-            Some(callee) => offer.assume(Claim::AlwaysSilu(callee)),
-            None => offer,
+        let candidate = candidate.since_a2(model);
+        Some(matched.with_fix(match gated.configured {
+            Some(callee) => candidate.assume(Claim::AlwaysSilu(callee)),
+            None => candidate,
         }))
     };
     Match::best_readings(
-        body,
-        products(body)
+        model,
+        products(model)
             .into_iter()
             .filter(|gated| gated.function == Function::Silu)
-            .filter_map(report)
+            .filter_map(to_match)
             .collect(),
     )
 }
 
-fn geglu(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |gated: Gated| {
+fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |gated: Gated| {
         let approximate = [Function::ExactGelu, Function::TanhGelu]
             .iter()
             .position(|&gelu| gelu == gated.function)?;
-        let cut = halves(body, gated.activated, gated.other)?;
-        let is_left = if cut.are_swapped { "False" } else { "True" };
-        let code = format!(
-            "({}, dim={}, approximate={approximate}, activate_left={is_left})[0]",
-            cut.whole, cut.axis
+        let cut = halves(model, gated.activated, gated.other)?;
+        let arguments = args![
+            cut.whole,
+            dim = cut.axis,
+            approximate = approximate,
+            activate_left = !cut.are_swapped
+        ];
+        let (matched, candidate) = of_halves(
+            model,
+            "GeGLU",
+            &operator::NPU_GEGLU,
+            &gated,
+            &cut,
+            arguments,
         );
-        let (report, offer) = of_halves(body, "GeGLU", &operator::NPU_GEGLU, &gated, &cut, code);
         let calls_exact_gelu = gated.function == Function::ExactGelu
             && gated
                 .chain
                 .iter()
-                .any(|&id| body.input_of(id, Operator::Gelu).is_some());
-        let offer = offer.require(
+                .any(|&id| model.input_of(id, Operator::Gelu).is_some());
+        let candidate = candidate.require(
             (!calls_exact_gelu).then_some(true),
             Claim::ExactGeluIsWanted,
         );
         Some(
-            report.offer(
-                offer
-                    .needs(body, Condition::NotEmpty(cut.whole))
-                    .since_a2(body),
+            matched.with_fix(
+                candidate
+                    .needs(model, Condition::NotEmpty(cut.whole))
+                    .since_a2(model),
             ),
         )
     };
     Match::best_readings(
-        body,
-        products(body).into_iter().filter_map(report).collect(),
+        model,
+        products(model).into_iter().filter_map(to_match).collect(),
     )
 }
 
-fn glu(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |gated: Gated| {
-        let cut = halves(body, gated.activated, gated.other)
+fn glu(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |gated: Gated| {
+        let cut = halves(model, gated.activated, gated.other)
             .filter(|cut| cut.are_swapped && gated.function == Function::Sigmoid)?;
-        let (report, offer) = of_halves(
-            body,
+        let (matched, candidate) = of_halves(
+            model,
             "GLU",
             &operator::GLU,
             &gated,
             &cut,
-            format!("({}, dim={})", cut.whole, cut.axis),
+            args![cut.whole, dim = cut.axis],
         );
-        Some(report.offer(offer))
+        Some(matched.with_fix(candidate))
     };
     Match::best_readings(
-        body,
-        products(body).into_iter().filter_map(report).collect(),
+        model,
+        products(model).into_iter().filter_map(to_match).collect(),
     )
 }
 
-fn products(body: &FunctionModel<'_>) -> Vec<Gated> {
-    let written = activations(body)
+fn products(model: &FunctionModel<'_>) -> Vec<Gated> {
+    let written = activations(model)
         .iter()
-        .filter(|found| found.step.is_own(body))
+        .filter(|found| found.step.is_own(model))
         .filter_map(|found| {
             let step = &found.step;
             let other = found.gate?;
@@ -208,16 +222,17 @@ fn products(body: &FunctionModel<'_>) -> Vec<Gated> {
             })
         });
     let seen = |root| {
-        body.commuted(root, Mul)
+        model
+            .commuted(root, Mul)
             .into_iter()
             .find_map(|(call, other)| {
-                let Op::Call { callee, arguments } = body.op(call) else {
+                let Op::Call { callee, arguments } = model.op(call) else {
                     return None;
                 };
                 let &[(None, activated)] = &arguments[..] else {
                     return None;
                 };
-                (body.seen_operators(call) == ["aten::silu"]).then(|| Gated {
+                (model.seen_operators(call) == ["aten::silu"]).then(|| Gated {
                     function: Function::Silu,
                     root,
                     activated,
@@ -227,28 +242,23 @@ fn products(body: &FunctionModel<'_>) -> Vec<Gated> {
                 })
             })
     };
-    written.chain(body.own_values().filter_map(seen)).collect()
+    written.chain(model.own_values().filter_map(seen)).collect()
 }
 
-/// `rest` is the call after the operator's name.
 fn of_halves(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     name: &str,
     operator: &'static FusedOperator,
     gated: &Gated,
     cut: &Halves,
-    rest: String,
+    arguments: Vec<Argument>,
 ) -> (Match, CandidateFix) {
     let chain = [&cut.chain[..], &gated.chain].concat();
-    let offer = CandidateFix::fused(
-        body,
+    let candidate = CandidateFix::fused(
+        model,
         gated.root,
         &chain,
-        FusedCall {
-            operator,
-            inputs: &[cut.whole],
-            rest,
-        },
+        FusedCall::new(operator, &[cut.whole], arguments),
     )
     .require_or_test(
         cut.are_equal,
@@ -256,14 +266,14 @@ fn of_halves(
         vec![cut.equality_test.clone()],
     )
     .dtypes(
-        body,
-        Verdict::uniform(body, operator, gated.root, &chain, &[cut.whole], &[]),
+        model,
+        Verdict::uniform(model, operator, gated.root, &chain, &[cut.whole], &[]),
     );
-    (Match::unfused(name, &chain), offer)
+    (Match::unfused(name, &chain), candidate)
 }
 
 fn of_two_tensors(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     Gated {
         root,
         activated,
@@ -274,66 +284,59 @@ fn of_two_tensors(
 ) -> Option<(Match, CandidateFix)> {
     let last_product = chain
         .iter()
-        .rfind(|&&id| matches!(body.op(id), Op::Binary(Mul, ..)))?;
-    let by_profile = body
+        .rfind(|&&id| matches!(model.op(id), Op::Binary(Mul, ..)))?;
+    let by_profile = model
         .seen_pairs(*last_product)
         .iter()
         .map(|(a, b)| a.shape == b.shape)
         .min();
-    if !by_profile.unwrap_or_else(|| are_twins(body, *activated, *other)) {
+    if !by_profile.unwrap_or_else(|| are_twins(model, *activated, *other)) {
         return None;
     }
     let operator = &operator::NPU_SWIGLU;
     let inputs = [*activated, *other];
-    let rest = format!("(torch.cat(({activated}, {other}), dim=-1), dim=-1)");
-    let [first, second] = inputs.map(|input| body.with_same_shape(input));
-    let are_alike = Test::Sizes(
-        format!("{first}.shape == {second}.shape"),
-        vec![first, second],
-    );
+    let joined = torch("cat").call(args![tuple![*activated, *other], dim = -1]);
+    let [first, second] = inputs.map(|input| model.with_same_shape(input));
+    let are_alike = Test::Sizes(first.shape().equals(second.shape()), vec![first, second]);
     // The call saves the copy, and not its two parts.
-    let offer = CandidateFix::fused(
-        body,
+    let candidate = CandidateFix::fused(
+        model,
         *root,
         chain,
-        FusedCall {
-            operator,
-            inputs: &inputs[..1],
-            rest,
-        },
+        FusedCall::new(operator, &inputs[..1], args![joined, dim = -1]),
     )
     .require_or_test(
-        body.by_profile(by_profile),
+        model.by_profile(by_profile),
         Claim::SameShape(*activated, *other),
         vec![are_alike],
     )
-    .needs(body, Condition::NotEmpty(*activated))
+    .needs(model, Condition::NotEmpty(*activated))
     .dtypes(
-        body,
-        Verdict::uniform(body, operator, *root, chain, &inputs, &[]),
+        model,
+        Verdict::uniform(model, operator, *root, chain, &inputs, &[]),
     )
     .assume(Claim::CopyPays);
     Some((
         Match::unfused("SwiGLU", chain)
             .low_gain("the two inputs must be concatenated, unless you merge their projections"),
-        offer,
+        candidate,
     ))
 }
 
 /// Whether both are results of layers on the same input.
-fn are_twins(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
-    let input = |id| match body.op(id) {
-        Op::Call { .. } => body.flow.passed(id, "input", Some(0)),
-        _ => body.matrix_product(id).map(|(input, _)| input),
+fn are_twins(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
+    let input = |id| match model.op(id) {
+        Op::Call { .. } => model.flow.passed(id, "input", Some(0)),
+        _ => model.matrix_product(id).map(|(input, _)| input),
     };
     input(a)
         .zip(input(b))
-        .is_some_and(|(a, b)| body.flow.same(a, b))
+        .is_some_and(|(a, b)| model.flow.same(a, b))
 }
 
-fn is_contiguous(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    matches!(*body.op(id), Op::Call { callee, .. } if body.layer_class(callee) == Some("Linear"))
-        || body
+fn is_contiguous(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    matches!(*model.op(id), Op::Call { callee, .. } if model.layer_class(callee) == Some("Linear"))
+        || model
             .called_name(id)
             .is_some_and(|name| name == "contiguous" || name == "linear")
 }

@@ -5,6 +5,7 @@ use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::probe::Step;
 use crate::registry::rule;
+use crate::rewrite::code::{Argument, args};
 
 rule! {
     /// GELU written out, in its exact form or with tanh.
@@ -112,75 +113,71 @@ rule! {
     HARDSWISH { id: "unfused-hardswish", aliases: &["hardswish"], check: hardswish }
 }
 
-fn gelu(body: &FunctionModel<'_>) -> Vec<Match> {
-    reports(body, "GELU", |function| match function {
-        Function::ExactGelu if body.is_for_ascend() => {
-            Some((&operator::NPU_GELU, ", approximate=\"none\""))
+fn gelu(model: &FunctionModel<'_>) -> Vec<Match> {
+    matches(model, "GELU", |function| match function {
+        Function::ExactGelu if model.is_for_ascend() => {
+            Some((&operator::NPU_GELU, args![approximate = "none"]))
         }
-        Function::ExactGelu => Some((&operator::GELU, "")),
-        Function::TanhGelu => Some((&operator::TANH_GELU, ", approximate=\"tanh\"")),
+        Function::ExactGelu => Some((&operator::GELU, args![])),
+        Function::TanhGelu => Some((&operator::TANH_GELU, args![approximate = "tanh"])),
         _ => None,
     })
 }
 
-fn quick_gelu(body: &FunctionModel<'_>) -> Vec<Match> {
-    let mut found = reports(body, "QuickGELU", |function| {
-        (function == Function::QuickGelu).then_some((&operator::NPU_FAST_GELU, ""))
+fn quick_gelu(model: &FunctionModel<'_>) -> Vec<Match> {
+    let mut found = matches(model, "QuickGELU", |function| {
+        (function == Function::QuickGelu).then_some((&operator::NPU_FAST_GELU, args![]))
     });
-    for report in &mut found {
-        report.offers = report
+    for matched in &mut found {
+        matched.offers = matched
             .offers
             .drain(..)
-            .map(|offer| offer.since_a2(body))
+            .map(|candidate| candidate.since_a2(model))
             .collect();
     }
     found
 }
 
-fn silu(body: &FunctionModel<'_>) -> Vec<Match> {
-    reports(body, "SiLU", |function| {
-        (function == Function::Silu).then_some((&operator::SILU, ""))
+fn silu(model: &FunctionModel<'_>) -> Vec<Match> {
+    matches(model, "SiLU", |function| {
+        (function == Function::Silu).then_some((&operator::SILU, args![]))
     })
 }
 
-fn mish(body: &FunctionModel<'_>) -> Vec<Match> {
-    reports(body, "Mish", |function| {
-        (function == Function::Mish).then_some((&operator::MISH, ""))
+fn mish(model: &FunctionModel<'_>) -> Vec<Match> {
+    matches(model, "Mish", |function| {
+        (function == Function::Mish).then_some((&operator::MISH, args![]))
     })
 }
 
-fn hardswish(body: &FunctionModel<'_>) -> Vec<Match> {
-    reports(body, "hard activation", |function| match function {
-        Function::Hardswish => Some((&operator::HARDSWISH, "")),
-        Function::Hardsigmoid => Some((&operator::HARDSIGMOID, "")),
+fn hardswish(model: &FunctionModel<'_>) -> Vec<Match> {
+    matches(model, "hard activation", |function| match function {
+        Function::Hardswish => Some((&operator::HARDSWISH, args![])),
+        Function::Hardsigmoid => Some((&operator::HARDSIGMOID, args![])),
         _ => None,
     })
 }
 
 /// `choose` gives the operator for an activation that is written out, and its arguments after the input.
-fn reports(
-    body: &FunctionModel<'_>,
+fn matches(
+    model: &FunctionModel<'_>,
     name: &str,
-    choose: impl Fn(Function) -> Option<(&'static FusedOperator, &'static str)>,
+    choose: impl Fn(Function) -> Option<(&'static FusedOperator, Vec<Argument>)>,
 ) -> Vec<Match> {
-    let written_out = activations(body).iter().filter(|found| {
-        found.gate.is_none() && found.step.is_own(body) && found.step.n_operators(body) > 1
+    let written_out = activations(model).iter().filter(|found| {
+        found.gate.is_none() && found.step.is_own(model) && found.step.n_operators(model) > 1
     });
     let readings = written_out.filter_map(|found| {
         let (operator, options) = choose(found.function)?;
         let Step {
             root, x, ref chain, ..
         } = found.step;
-        let call = FusedCall {
-            operator,
-            inputs: &[x],
-            rest: format!("({x}{options})"),
-        };
-        let verdict = Verdict::uniform(body, operator, root, chain, &[x], &[]);
+        let call = FusedCall::new(operator, &[x], [args![x], options].concat());
+        let verdict = Verdict::uniform(model, operator, root, chain, &[x], &[]);
         Some(
             Match::unfused(name, chain)
-                .offer(CandidateFix::fused(body, root, chain, call).dtypes(body, verdict)),
+                .with_fix(CandidateFix::fused(model, root, chain, call).dtypes(model, verdict)),
         )
     });
-    Match::best_readings(body, readings.collect())
+    Match::best_readings(model, readings.collect())
 }

@@ -9,6 +9,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
 use crate::registry::rule;
+use crate::rewrite::code::{Argument, args};
 
 rule! {
     /// Softmax written out, with or without subtracting the maximum.
@@ -90,92 +91,87 @@ const PROBE: Probe = Probe {
     max_sides: 0,
 };
 
-fn softmax(body: &FunctionModel<'_>) -> Vec<Match> {
+fn softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
-    reports(
-        body,
+    matches(
+        model,
         "softmax",
         &operator::SOFTMAX,
         formula,
-        |step, axis| (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x)),
+        |step, axis| (step.layout == Layout::Full).then(|| args![step.x, dim = axis]),
     )
 }
 
-fn log_softmax(body: &FunctionModel<'_>) -> Vec<Match> {
+fn log_softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
-    reports(
-        body,
+    matches(
+        model,
         "log-softmax",
         &operator::LOG_SOFTMAX,
         formula,
-        |step, axis| (step.layout == Layout::Full).then(|| format!("({}, dim={axis})", step.x)),
+        |step, axis| (step.layout == Layout::Full).then(|| args![step.x, dim = axis]),
     )
 }
 
-fn logsumexp(body: &FunctionModel<'_>) -> Vec<Match> {
-    let found = reports(
-        body,
+fn logsumexp(model: &FunctionModel<'_>) -> Vec<Match> {
+    let found = matches(
+        model,
         "logsumexp",
         &operator::LOGSUMEXP,
         |row| row.map(|_| log_sum_exp(row)),
         |step, axis| {
-            let keepdim = if step.layout == Layout::Kept {
-                ", keepdim=True"
-            } else {
-                ""
-            };
-            // `logsumexp(x).unsqueeze(axis)` is fused already.
-            (step.layout != Layout::Full && step.uses(body, Operator::Exp))
-                .then(|| format!("({}, dim={axis}{keepdim})", step.x))
+            match step.layout {
+                // `logsumexp(x).unsqueeze(axis)` is fused already.
+                _ if !step.uses(model, Operator::Exp) => None,
+                Layout::Full => None,
+                Layout::Kept => Some(args![step.x, dim = axis, keepdim = true]),
+                _ => Some(args![step.x, dim = axis]),
+            }
         },
     );
     found
         .into_iter()
-        .map(|report| report.low_gain("it runs several kernels itself"))
+        .map(|matched| matched.low_gain("it runs several kernels itself"))
         .collect()
 }
 
-fn reports(
-    body: &FunctionModel<'_>,
+fn matches(
+    model: &FunctionModel<'_>,
     name: &str,
     operator: &'static FusedOperator,
     formula: impl Fn(&Row) -> Row,
-    arguments: impl Fn(&Step, ValueId) -> Option<String>,
+    arguments: impl Fn(&Step, ValueId) -> Option<Vec<Argument>>,
 ) -> Vec<Match> {
-    let report = |step: Step| {
+    let to_match = |step: Step| {
         let axis = step.axis.filter(|_| {
-            step.n_operators(body) > 1
+            step.n_operators(model) > 1
                 && step.computes(&PROBE, &formula)
-                && step.keeps_gradients(body)
-                && body.is_torch_chain(&step.chain)
+                && step.keeps_gradients(model)
+                && model.is_torch_chain(&step.chain)
         })?;
-        let axis = body.items(axis).map_or(axis, |axes| axes[0]);
-        let defaults_to_several = matches!(*body.op(axis), Op::Parameter(position) if body.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
-        let call = FusedCall {
-            operator,
-            inputs: &[step.x],
-            rest: arguments(&step, axis)?,
-        };
-        let mut offer = CandidateFix::fused(body, step.root, &step.chain, call)
+        let axis = model.items(axis).map_or(axis, |axes| axes[0]);
+        let defaults_to_several = matches!(*model.op(axis), Op::Parameter(position) if model.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
+        let call = FusedCall::new(operator, &[step.x], arguments(&step, axis)?);
+        let mut candidate = CandidateFix::fused(model, step.root, &step.chain, call)
             .refuse_if(defaults_to_several, format!("`{axis}` may be several axes"))
             .dtypes(
-                body,
-                Verdict::uniform(body, operator, step.root, &step.chain, &[step.x], &[]),
+                model,
+                Verdict::uniform(model, operator, step.root, &step.chain, &[step.x], &[]),
             );
         // These take only one axis themselves.
-        if !step.uses(body, [Operator::LogSoftmax, Operator::Softmax]) {
-            offer = offer.needs(body, Condition::SingleAxis(axis));
+        if !step.uses(model, [Operator::LogSoftmax, Operator::Softmax]) {
+            candidate = candidate.needs(model, Condition::SingleAxis(axis));
         }
         // Code that has a fused operator already takes its steps apart for a reason.
-        (offer.change.is_ok()
+        (candidate.change.is_ok()
             || !step.uses(
-                body,
+                model,
                 [Operator::LogSoftmax, Operator::Logsumexp, Operator::Softmax],
             ))
-        .then(|| Match::unfused(name, &step.chain).offer(offer))
+        .then(|| Match::unfused(name, &step.chain).with_fix(candidate))
     };
     Match::best_readings(
-        body,
-        PROBE.run(body).into_iter().filter_map(report).collect(),
+        model,
+        PROBE.run(model).into_iter().filter_map(to_match).collect(),
     )
 }

@@ -5,7 +5,8 @@ use hotfuse_syntax::TextRange;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::small;
+use crate::rewrite::code::torch;
+use crate::rewrite::{Change, Refusal, edits};
 
 rule! {
     /// A dtype that Ascend's vector cores do not have.
@@ -41,79 +42,76 @@ rule! {
     AICPU_ARGMIN { id: "aicpu-argmin", is_for_ascend: true, check: argmin }
 }
 
-fn wide_dtypes(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let (range, code) = replacement(body, id)?;
-        let values = [vec![id], body.consumers(id)].concat();
-        let offer = CandidateFix::of(
-            "Use a dtype that the vector cores have",
-            small::overwrite(body, id, range, code),
-        );
+fn wide_dtypes(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let change = narrowing(model, id)?;
+        let values = [vec![id], model.consumers(id)].concat();
+        let candidate = CandidateFix::of("Use a dtype that the vector cores have", change);
         Some(
             Match::new("A dtype for the AI CPU", &values)
-                .at(body.range(id))
+                .at(model.range(id))
                 .note("Operators on it do not run on the vector cores.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-/// What to write, and where, for `id` to have a dtype that the vector cores have.
-fn replacement(body: &FunctionModel<'_>, id: ValueId) -> Option<(TextRange, &'static str)> {
-    let range = body.range(id);
-    if let Some(before) = body
+/// The edit that gives `id` a dtype that the vector cores have, if it has another one.
+fn narrowing(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Refusal>> {
+    let range = model.range(id);
+    if let Some(before) = model
         .text(range)
         .strip_suffix(".double()")
-        .filter(|_| matches!(body.op(id), Op::Cast(..)))
+        .filter(|_| matches!(model.op(id), Op::Cast(..)))
     {
-        return Some((
-            TextRange::new(range.start + before.len(), range.end),
-            ".float()",
-        ));
+        let cast = TextRange::new(range.start + before.len(), range.end);
+        return Some(edits::overwrite_text(model, cast, ".float()"));
     }
-    if body.flow.callee_path(id) == Some("torch.from_numpy")
-        && body.is_float64(id)
-        && !body
+    if model.flow.callee_path(id) == Some("torch.from_numpy")
+        && model.is_float64(id)
+        && !model
             .users(id)
             .iter()
-            .any(|&user| matches!(body.op(user), Op::Cast(..)))
+            .any(|&user| matches!(model.op(user), Op::Cast(..)))
     {
-        return Some((TextRange::empty(range.end), ".float()"));
+        return Some(Ok(edits::insert(range.end, ".float()")));
     }
-    let dtype = match *body.op(id) {
+    let dtype = match *model.op(id) {
         Op::Cast(_, dtype) => dtype,
-        _ => body
+        _ => model
             .flow
             .passed(id, "dtype", None)
-            .filter(|_| body.is_torch_tensor(id))?,
+            .filter(|_| model.is_torch_tensor(id))?,
     };
-    let Op::Imported(path) = body.op(dtype) else {
+    let Op::Imported(path) = model.op(dtype) else {
         return None;
     };
-    let code = match path.as_str() {
-        "torch.float64" | "torch.double" | "builtins.float" => "torch.float32",
-        "torch.int16" | "torch.short" => "torch.int32",
-        "torch.complex128" | "torch.cdouble" => "torch.complex64",
+    let narrower = match path.as_str() {
+        "torch.float64" | "torch.double" | "builtins.float" => torch("float32"),
+        "torch.int16" | "torch.short" => torch("int32"),
+        "torch.complex128" | "torch.cdouble" => torch("complex64"),
         _ => return None,
     };
-    range
-        .contains(body.range(dtype))
-        .then(|| (body.range(dtype), code))
-        .filter(|_| body.is_own(dtype))
+    let is_written_here = model.is_own(dtype) && range.contains(model.range(dtype));
+    is_written_here.then(|| edits::overwrite(model, id, model.range(dtype), narrower))
 }
 
-fn argmin(body: &FunctionModel<'_>) -> Vec<Match> {
+fn argmin(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_on_ai_cpu = |&id: &ValueId| {
-        body.subject_of(id, Operator::Argmin).is_some()
-            && body
+        model.subject_of(id, Operator::Argmin).is_some()
+            && model
                 .places_of(&[id], None)
                 .iter()
                 .any(|place| place.inclusive.n_ai_cpu_kernels > 0)
     };
-    let report = |id| {
+    let to_match = |id| {
         Match::new("`argmin` on the AI CPU", &[id])
             .note("From CANN 7.0.RC1 it runs on the AI Core; upgrade.")
     };
-    body.own_values().filter(is_on_ai_cpu).map(report).collect()
+    model
+        .own_values()
+        .filter(is_on_ai_cpu)
+        .map(to_match)
+        .collect()
 }

@@ -10,6 +10,7 @@ use crate::matches::{CandidateFix, Match};
 use crate::patterns::halves::last_index;
 use crate::patterns::masks::{is_mask, masked};
 use crate::registry::{Raised, rule};
+use crate::rewrite::code::{Build, args, torch};
 
 rule! {
     /// Indexing of one axis with a tensor of integers.
@@ -113,224 +114,239 @@ rule! {
 }
 
 /// Whether `index` is a tensor of integers; `None` if only its name, or the operator that ran, suggests so.
-fn holds_indices(body: &FunctionModel<'_>, index: ValueId, user: ValueId) -> Option<bool> {
-    let is_named_so = body.flow.bindings.iter().any(|binding| {
+fn holds_indices(model: &FunctionModel<'_>, index: ValueId, user: ValueId) -> Option<bool> {
+    let is_named_so = model.flow.bindings.iter().any(|binding| {
         binding.value == index
             && ["idx", "index", "indices"]
                 .iter()
                 .any(|word| binding.name.contains(word))
     });
-    let is_tensor = body.kinds.of(index).is_tensor()
-        || *body.kinds.of(index) == Kind::Unknown
-            && body
+    let is_tensor = model.kinds.of(index).is_tensor()
+        || *model.kinds.of(index) == Kind::Unknown
+            && model
                 .seen_operators(user)
                 .iter()
                 .any(|name| name.starts_with("aten::index"));
-    match body.holds(index, Element::Integer) {
-        _ if !is_tensor || is_mask(body, index) != Some(false) || body.rank(index) == Some(0) => {
+    match model.holds(index, Element::Integer) {
+        _ if !is_tensor || is_mask(model, index) != Some(false) || model.rank(index) == Some(0) => {
             Some(false)
         }
         None => {
             // A list as an index is first made into a tensor.
-            let is_seen = body
+            let is_seen = model
                 .seen_operators(user)
                 .iter()
                 .filter(|name| *name != "aten::slice")
                 .eq(["aten::index"]);
-            (!is_named_so && !is_seen || !matches!(body.op(index), Op::Parameter(_)))
+            (!is_named_so && !is_seen || !matches!(model.op(index), Op::Parameter(_)))
                 .then_some(false)
         }
         known => known,
     }
 }
 
-fn indexed(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let (x, axis, index) = last_index(body, id).filter(|_| is_read(body, id))?;
-        let are_integers = holds_indices(body, index, id);
-        let is_tensor = body.is_torch_tensor(x)
-            || body
+fn indexed(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let (x, axis, index) = last_index(model, id).filter(|_| is_read(model, id))?;
+        let are_integers = holds_indices(model, index, id);
+        let is_tensor = model.is_torch_tensor(x)
+            || model
                 .seen_operators(id)
                 .iter()
                 .any(|name| name == "aten::index");
         if are_integers == Some(false)
             || !is_tensor
-            || body.called_name(index) == Some("nonzero")
-                && body.flow.passed(index, "as_tuple", None).is_some()
+            || model.called_name(index) == Some("nonzero")
+                && model.flow.passed(index, "as_tuple", None).is_some()
         {
             return None;
         }
-        let code = match body.rank(index) {
-            Some(1) => format!("{x}.index_select({axis}, {index})"),
-            _ => format!(
-                "{x}.index_select({axis}, {index}.flatten()).unflatten({axis}, {index}.shape)"
-            ),
+        let code = match model.rank(index) {
+            Some(1) => x.method("index_select", args![axis, index]),
+            _ => x
+                .method(
+                    "index_select",
+                    args![axis, index.method("flatten", args![])],
+                )
+                .method("unflatten", args![axis, index.shape()]),
         };
-        let offer = CandidateFix::exact(body, "Replace with index_select", id, &[id], &code)
+        let candidate = CandidateFix::exact(model, "Replace with index_select", id, &[id], code)
             .require(are_integers, Claim::Indices(index))
             .refuse_if(
-                may_be_negative(body, index),
+                may_be_negative(model, index),
                 format!("`{index}` may hold negative numbers"),
             )
             .assume(Claim::NoNegativeIndex { index, tensor: x });
         Some(
             Match::new("Indexing with a tensor", &[id])
                 .note("`index_select` runs a faster kernel.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
 /// Whether the source writes a negative number or a difference into the index.
-fn may_be_negative(body: &FunctionModel<'_>, index: ValueId) -> bool {
-    let literals = body
+fn may_be_negative(model: &FunctionModel<'_>, index: ValueId) -> bool {
+    let literals = model
         .flow
         .passed(index, "data", Some(0))
-        .filter(|_| body.called_name(index) == Some("tensor"))
-        .and_then(|list| body.items(list));
-    matches!(body.op(index), Op::Negate(_) | Op::Binary(Sub, ..))
-        || literals.is_some_and(|items| items.iter().any(|&item| body.constant(item) < Some(0.0)))
-        || body.function().name != "__init__"
-            && body.ask_definition(index, |init, value| Some(may_be_negative(init, value)))
+        .filter(|_| model.called_name(index) == Some("tensor"))
+        .and_then(|list| model.items(list));
+    matches!(model.op(index), Op::Negate(_) | Op::Binary(Sub, ..))
+        || literals.is_some_and(|items| items.iter().any(|&item| model.constant(item) < Some(0.0)))
+        || model.function().name != "__init__"
+            && model.ask_definition(index, |init, value| Some(may_be_negative(init, value)))
                 == Some(true)
 }
 
-fn gathered(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let x = body.input_of(id, Operator::Gather)?;
-        let index = body.argument(id, Arg::Index)?;
-        body.rank(x)
-            .or(body.rank(index))
+fn gathered(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let x = model.input_of(id, Operator::Gather)?;
+        let index = model.argument(id, Arg::Index)?;
+        model
+            .rank(x)
+            .or(model.rank(index))
             .filter(|&rank| rank == 1)?;
-        let offer = CandidateFix::exact(
-            body,
+        let candidate = CandidateFix::exact(
+            model,
             "Replace with index_select",
             id,
             &[id],
-            &format!("{x}.index_select(0, {index})"),
+            x.method("index_select", args![0, index]),
         );
         Some(
             Match::new("A gather over one dimension", &[id])
                 .note("`index_select` runs a faster kernel.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn stored_by_index(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let Op::Index(_, indices) = body.op(id) else {
+fn stored_by_index(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let Op::Index(_, indices) = model.op(id) else {
             return None;
         };
-        let is_seen = body
+        let is_seen = model
             .seen_operators(id)
             .iter()
             .any(|name| name.starts_with("aten::index_put"));
         let has_indices = indices
             .iter()
-            .any(|&index| holds_indices(body, index, id) != Some(false));
-        (!is_read(body, id) && masked(body, id).is_none() && (is_seen || has_indices)).then(|| {
-            Match::new("Assignment through indices", &[id]).note(
+            .any(|&index| holds_indices(model, index, id) != Some(false));
+        (!is_read(model, id) && masked(model, id).is_none() && (is_seen || has_indices)).then(
+            || {
+                Match::new("Assignment through indices", &[id]).note(
                 "With many indices, try a mask with `torch.where`, or `scatter_`, and time both.",
             )
-        })
+            },
+        )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn sized_by_data(body: &FunctionModel<'_>) -> Vec<Match> {
+fn sized_by_data(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_sized_by_data = |&id: &ValueId| {
-        let is_reduced = body.consumers(id).iter().any(|&user| {
-            body.input_of(user, [Operator::Mean, Operator::Sum])
+        let is_reduced = model.consumers(id).iter().any(|&user| {
+            model
+                .input_of(user, [Operator::Mean, Operator::Sum])
                 .is_some()
-                && body.argument(user, Arg::Dim).is_none()
+                && model.argument(user, Arg::Dim).is_none()
         });
-        body.subject_of(id, [Operator::Nonzero, Operator::Unique])
+        model
+            .subject_of(id, [Operator::Nonzero, Operator::Unique])
             .is_some()
-            || body.input_of(id, Operator::Where).is_some()
-                && body.argument(id, Arg::Input).is_none()
+            || model.input_of(id, Operator::Where).is_some()
+                && model.argument(id, Arg::Input).is_none()
             || !is_reduced
-                && (body.input_of(id, Operator::MaskedSelect).is_some()
-                    || masked(body, id).is_some() && is_read(body, id))
+                && (model.input_of(id, Operator::MaskedSelect).is_some()
+                    || masked(model, id).is_some() && is_read(model, id))
     };
-    let report = |id| {
+    let to_match = |id| {
         Match::new("The result's size depends on the data", &[id])
             .note("The host waits for it. Keep the mask, and extract once at the end.")
     };
-    body.own_values()
+    model
+        .own_values()
         .filter(is_sized_by_data)
-        .map(report)
+        .map(to_match)
         .collect()
 }
 
-fn counted(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
-        let one_hot = body
+fn counted(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
+        let one_hot = model
             .input_of(root, Operator::Sum)
-            .filter(|_| body.flag(root, Arg::Keepdim, false) == Some(false))?;
-        let indices = body.input_of(one_hot, Operator::OneHot)?;
-        let n_classes = body
+            .filter(|_| model.flag(root, Arg::Keepdim, false) == Some(false))?;
+        let indices = model.input_of(one_hot, Operator::OneHot)?;
+        let n_classes = model
             .argument(one_hot, Arg::NumClasses)
-            .filter(|&count| !body.is_number(count, -1.0))?;
-        let axis = body
-            .axis_number(body.argument(root, Arg::Dim)?)
+            .filter(|&count| !model.is_number(count, -1.0))?;
+        let axis = model
+            .axis_number(model.argument(root, Arg::Dim)?)
             .filter(|axis| [1, -2].contains(axis))?;
-        let is_distinct = matches!(*body.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if body.input_of(pair, Operator::Topk).is_some() && body.argument(pair, Arg::Dim).is_none_or(|axis| body.is_number(axis, -1.0)));
-        let scatter = if is_distinct {
-            format!("scatter_(-1, {indices}, 1)")
+        let is_distinct = matches!(*model.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if model.input_of(pair, Operator::Topk).is_some() && model.argument(pair, Arg::Dim).is_none_or(|axis| model.is_number(axis, -1.0)));
+        let leading = indices.shape().at(..-1);
+        let zeros = indices.method("new_zeros", args![leading.starred(), n_classes]);
+        let code = if is_distinct {
+            zeros.method("scatter_", args![-1, indices, 1])
         } else {
-            format!("scatter_add_(-1, {indices}, torch.ones_like({indices}))")
+            let ones = torch("ones_like").call(args![indices]);
+            zeros.method("scatter_add_", args![-1, indices, ones])
         };
-        let code = format!("{indices}.new_zeros(*{indices}.shape[:-1], {n_classes}).{scatter}");
-        let mut offer = CandidateFix::exact(
-            body,
+        let mut candidate = CandidateFix::exact(
+            model,
             "Replace with a scatter",
             root,
             &[one_hot, root],
-            &code,
+            code,
         );
         if axis == 1 {
-            offer = offer.needs(body, Condition::Rank(indices, 2..=2));
+            candidate = candidate.needs(model, Condition::Rank(indices, 2..=2));
         }
-        let offer = offer.assume(Claim::ValidClasses);
+        let candidate = candidate.assume(Claim::ValidClasses);
         Some(
             Match::new("A sum of one-hot vectors", &[one_hot, root])
                 .note("A scatter gives the same without the large tensor.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn interleaved(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let x = body.input_of(id, Operator::RepeatInterleave)?;
-        let count = body
+fn interleaved(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let x = model.input_of(id, Operator::RepeatInterleave)?;
+        let count = model
             .argument(id, Arg::Repeats)
-            .filter(|_| body.argument(id, Arg::Dim).is_none())?;
-        body.is_python_number(count)
-            .or_else(|| Some(body.seen_calls(id).first()?.get(1)?.may_be_number()))
+            .filter(|_| model.argument(id, Arg::Dim).is_none())?;
+        model
+            .is_python_number(count)
+            .or_else(|| Some(model.seen_calls(id).first()?.get(1)?.may_be_number()))
             .filter(|&is_number| is_number)?;
-        let code = format!("{x}.reshape(-1, 1).expand(-1, {count}).reshape(-1)");
+        let code = x
+            .method("reshape", args![-1, 1])
+            .method("expand", args![-1, count])
+            .method("reshape", args![-1]);
         // For a count of one, or a single element, the result is a view of the input.
-        let offer = CandidateFix::exact(body, "Replace with expand", id, &[id], &code)
-            .numbers(body, [count])
+        let candidate = CandidateFix::exact(model, "Replace with expand", id, &[id], code)
+            .numbers(model, [count])
             .needs(
-                body,
+                model,
                 Condition::ResultUnused {
                     root: id,
                     kind: Use::Write,
                     input: None,
                 },
             )
-            .needs(body, Condition::InputUnwritten { input: x, root: id });
+            .needs(model, Condition::InputUnwritten { input: x, root: id });
         Some(
             Match::new("`repeat_interleave` by a fixed count", &[id])
                 .note("Expanding a view needs no index kernel.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -9,7 +9,8 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
 use crate::registry::{Raised, rule};
-use crate::rewrite::{Replacement, small};
+use crate::rewrite::code::{Build, Code, args, torch};
+use crate::rewrite::{Replacement, edits};
 
 rule! {
     /// A number that is assigned through a mask.
@@ -123,66 +124,65 @@ struct Store {
     value_range: TextRange,
 }
 
-fn stores(body: &FunctionModel<'_>) -> Vec<Store> {
+fn stores(model: &FunctionModel<'_>) -> Vec<Store> {
     let store = |statement: &Stmt| {
         let StmtKind::Assign { targets, value } = &statement.kind else {
             return None;
         };
         let [target] = &targets[..] else { return None };
-        let place = body
+        let place = model
             .value_of(target)
             .filter(|_| target.bound_names().is_empty())?;
-        let (x, mask) = masked(body, place)?;
+        let (x, mask) = masked(model, place)?;
         Some(Store {
             statement: statement.range,
             place,
             x,
             mask,
-            value: body.value_of(value)?,
+            value: model.value_of(value)?,
             value_range: value.range,
         })
     };
-    body.statements().into_iter().filter_map(store).collect()
+    model.statements().into_iter().filter_map(store).collect()
 }
 
-fn filled_by_mask(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |Store {
-                      statement,
-                      place,
-                      x,
-                      mask,
-                      value,
-                      ..
-                  }| {
-        let code = format!("{x}.masked_fill_({}, {value})", aligned(body, mask, x));
-        let offer = CandidateFix::replacing(
-            body,
+fn filled_by_mask(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |Store {
+                        statement,
+                        place,
+                        x,
+                        mask,
+                        value,
+                        ..
+                    }| {
+        let code = x.method("masked_fill_", args![aligned(model, mask, x), value]);
+        let candidate = CandidateFix::replacing(
+            model,
             "Replace with masked_fill_",
-            Replacement::at(place, statement, &[place], &code),
+            Replacement::at(place, statement, &[place], code),
         )
-        .require(is_mask(body, mask), Claim::Boolean(mask))
+        .require(is_mask(model, mask), Claim::Boolean(mask))
         .numbers(
-            body,
-            Some(value).filter(|&value| !matches!(body.op(value), Op::Bool(_))),
+            model,
+            Some(value).filter(|&value| !matches!(model.op(value), Op::Bool(_))),
         );
-        (body.is_python_number(value) == Some(true) || matches!(body.op(value), Op::Bool(_))).then(
-            || {
+        (model.is_python_number(value) == Some(true) || matches!(model.op(value), Op::Bool(_)))
+            .then(|| {
                 Match::new("Assignment through a mask", &[place])
                     .at(statement)
                     .note("`masked_fill_` does it on the vector cores.")
                     .low_gain(
-                        (body.seen_operators(place) == ["aten::masked_fill_"])
+                        (model.seen_operators(place) == ["aten::masked_fill_"])
                             .then_some("this torch ran it as `masked_fill_` already"),
                     )
-                    .offer(offer)
-            },
-        )
+                    .with_fix(candidate)
+            })
     };
-    stores(body).into_iter().filter_map(report).collect()
+    stores(model).into_iter().filter_map(to_match).collect()
 }
 
-fn copied_by_mask(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |store: Store| {
+fn copied_by_mask(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |store: Store| {
         let Store {
             statement,
             place,
@@ -191,56 +191,50 @@ fn copied_by_mask(body: &FunctionModel<'_>) -> Vec<Match> {
             value_range,
             ..
         } = store;
-        let selections = selections(body, store.value, mask, 0).filter(|found| {
+        let selections = selections(model, store.value, mask, 0).filter(|found| {
             !found.is_empty()
                 && found
                     .iter()
-                    .all(|&(id, _)| value_range.contains(body.range(id)))
+                    .all(|&(id, _)| value_range.contains(model.range(id)))
         })?;
-        let around = [
-            small::overwrite(
-                body,
-                place,
-                TextRange::new(statement.start, value_range.start),
-                &format!("{x}.copy_(torch.where({}, ", aligned(body, mask, x)),
-            ),
-            small::overwrite(
-                body,
-                place,
-                TextRange::new(value_range.end, statement.end),
-                &format!(", {x}))"),
-            ),
-        ];
+        let chosen = torch("where").call(args![aligned(model, mask, x), Code::Kept, x]);
+        let around = edits::surround(
+            model,
+            place,
+            statement,
+            value_range,
+            &x.method("copy_", args![chosen]),
+        );
         let wholes = selections
             .iter()
-            .map(|&(id, y)| small::overwrite(body, id, body.range(id), &y.to_string()));
-        let offer = CandidateFix::of(
+            .map(|&(id, y)| edits::overwrite(model, id, model.range(id), y));
+        let candidate = CandidateFix::of(
             "Replace with torch.where",
-            small::together(around.into_iter().chain(wholes)),
+            edits::together(std::iter::once(around).chain(wholes)),
         )
-        .require(is_mask(body, mask), Claim::Boolean(mask))
+        .require(is_mask(model, mask), Claim::Boolean(mask))
         .assume(Claim::FiniteWhereHidden(x));
         Some(
             Match::new("Selection and assignment through a mask", &[place])
                 .at(statement)
                 .note("`torch.where` needs no wait for the mask's count.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    stores(body).into_iter().filter_map(report).collect()
+    stores(model).into_iter().filter_map(to_match).collect()
 }
 
 /// Each `y[mask]` and its `y`, if `id` is worked out from those element by element and is finite everywhere.
 fn selections(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     id: ValueId,
     mask: ValueId,
     depth: usize,
 ) -> Option<Vec<(ValueId, ValueId)>> {
-    let operands = match *body.op(id) {
-        _ if body.kinds.of(id).is_number() => return Some(Vec::new()),
+    let operands = match *model.op(id) {
+        _ if model.kinds.of(id).is_number() => return Some(Vec::new()),
         Op::Index(y, ref indices) => {
-            return matches!(indices[..], [index] if body.flow.same(index, mask))
+            return matches!(indices[..], [index] if model.flow.same(index, mask))
                 .then(|| vec![(id, y)]);
         }
         Op::Binary(
@@ -251,144 +245,153 @@ fn selections(
             vec![left, right]
         }
         // A mask that guards a root, a logarithm or a division is there to keep NaN out.
-        Op::Binary(BinaryOperator::Div, left, right) if body.kinds.of(right).is_number() => {
+        Op::Binary(BinaryOperator::Div, left, right) if model.kinds.of(right).is_number() => {
             vec![left]
         }
-        Op::Binary(BinaryOperator::Pow, base, exponent) if body.is_number(exponent, 2.0) => {
+        Op::Binary(BinaryOperator::Pow, base, exponent) if model.is_number(exponent, 2.0) => {
             vec![base]
         }
         Op::Negate(input) => vec![input],
         _ => vec![
-            body.input_of(
-                id,
-                [
-                    Operator::Abs,
-                    Operator::Gelu,
-                    Operator::Relu,
-                    Operator::Sigmoid,
-                    Operator::Silu,
-                    Operator::Tanh,
-                ],
-            )
-            .or(body.subject_of(id, [Operator::Cos, Operator::Sin]))?,
+            model
+                .input_of(
+                    id,
+                    [
+                        Operator::Abs,
+                        Operator::Gelu,
+                        Operator::Relu,
+                        Operator::Sigmoid,
+                        Operator::Silu,
+                        Operator::Tanh,
+                    ],
+                )
+                .or(model.subject_of(id, [Operator::Cos, Operator::Sin]))?,
         ],
     };
     let found = operands
         .into_iter()
-        .map(|operand| selections(body, operand, mask, depth + 1).filter(|_| depth < 8));
+        .map(|operand| selections(model, operand, mask, depth + 1).filter(|_| depth < 8));
     Some(found.collect::<Option<Vec<_>>>()?.concat())
 }
 
-fn reduced_selection(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
-        let selection = body
+fn reduced_selection(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
+        let selection = model
             .input_of(root, [Operator::Mean, Operator::Sum])
             .filter(|&selection| {
-                body.argument(root, Arg::Dim).is_none() && is_read(body, selection)
+                model.argument(root, Arg::Dim).is_none() && is_read(model, selection)
             })?;
         let mut chain = vec![selection, root];
-        let (x, mask, code) = match body.input_of(selection, Operator::MaskedSelect) {
-            Some(x) => body
+        let (x, mask, code) = match model.input_of(selection, Operator::MaskedSelect) {
+            Some(x) => model
                 .argument(selection, Arg::Mask)
-                .map(|mask| (x, mask, mask.to_string()))?,
+                .map(|mask| (x, mask, Code::Value(mask)))?,
             None => {
-                let (x, mask) = masked(body, selection)
-                    .or_else(|| by_positions(body, selection, &mut chain))?;
-                (x, mask, aligned(body, mask, x))
+                let (x, mask) = masked(model, selection)
+                    .or_else(|| by_positions(model, selection, &mut chain))?;
+                (x, mask, aligned(model, mask, x))
             }
         };
-        let sum = format!("torch.where({code}, {x}, 0).sum()");
+        let sum = torch("where")
+            .call(args![&code, x, 0])
+            .method("sum", args![]);
         let title = "Replace with torch.where";
-        let offer = match body.input_of(root, Operator::Mean) {
-            None => CandidateFix::exact(body, title, root, &chain, &sum),
+        let candidate = match model.input_of(root, Operator::Mean) {
+            None => CandidateFix::exact(model, title, root, &chain, sum),
             Some(_) => {
-                let count = if is_as_large(body, mask, x) == Some(true) {
-                    format!("{mask}.sum()")
+                let full_mask = if is_as_large(model, mask, x) == Some(true) {
+                    mask.into()
                 } else {
-                    format!("{code}.expand_as({x}).sum()")
+                    code.method("expand_as", args![x])
                 };
-                CandidateFix::exact(body, title, root, &chain, &format!("{sum}.div({count})"))
-                    .require(body.is_widened(x).then_some(true), Claim::NoFloat16Overflow)
+                let mean = sum.method("div", args![full_mask.method("sum", args![])]);
+                CandidateFix::exact(model, title, root, &chain, mean).require(
+                    model.is_widened(x).then_some(true),
+                    Claim::NoFloat16Overflow,
+                )
             }
         };
         // Positions index a larger tensor too, where the mask itself would be refused or broadcast.
-        let may_be_smaller = chain.len() > 2 && !is_test_of(body, mask, x, 0);
-        let offer = if may_be_smaller {
-            offer.assume(Claim::SameShape(mask, x))
+        let may_be_smaller = chain.len() > 2 && !is_test_of(model, mask, x, 0);
+        let candidate = if may_be_smaller {
+            candidate.assume(Claim::SameShape(mask, x))
         } else {
-            offer
+            candidate
         };
-        let report = Match::new("Reduction of a masked selection", &chain)
+        let matched = Match::new("Reduction of a masked selection", &chain)
             .note("With `torch.where`, no size depends on the data.");
         Some(
-            report.offer(
-                offer
-                    .require(is_mask(body, mask), Claim::Boolean(mask))
-                    .rounding_otherwise(body, root),
+            matched.with_fix(
+                candidate
+                    .require(is_mask(model, mask), Claim::Boolean(mask))
+                    .rounding_otherwise(model, root),
             ),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
 /// The tensor and the mask of `x[mask.nonzero(as_tuple=True)]` or `x[torch.where(mask)]`.
 fn by_positions(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     id: ValueId,
     chain: &mut Vec<ValueId>,
 ) -> Option<(ValueId, ValueId)> {
-    let Op::Index(x, indices) = body.op(id) else {
+    let Op::Index(x, indices) = model.op(id) else {
         return None;
     };
     let &[positions] = &indices[..] else {
         return None;
     };
-    let is_tuple = body
+    let is_tuple = model
         .flow
         .passed(positions, "as_tuple", None)
-        .is_some_and(|flag| *body.op(flag) == Op::Bool(true));
-    let mask = body
+        .is_some_and(|flag| *model.op(flag) == Op::Bool(true));
+    let mask = model
         .subject_of(positions, Operator::Nonzero)
         .filter(|_| is_tuple)
-        .or(body
+        .or(model
             .input_of(positions, Operator::Where)
-            .filter(|_| body.argument(positions, Arg::Input).is_none()))?;
+            .filter(|_| model.argument(positions, Arg::Input).is_none()))?;
     chain.push(positions);
-    (is_mask(body, mask) != Some(false)).then_some((*x, mask))
+    (is_mask(model, mask) != Some(false)).then_some((*x, mask))
 }
 
-fn repeated_mask(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let repeated = body
+fn repeated_mask(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let repeated = model
             .input_of(id, Operator::Where)
-            .filter(|_| body.argument(id, Arg::Other).is_some())?;
-        let mask = body
+            .filter(|_| model.argument(id, Arg::Other).is_some())?;
+        let mask = model
             .input_of(repeated, Operator::Repeat)
-            .filter(|_| body.is_own(repeated) && body.consumers(repeated) == [id])?;
-        let (_, leading) = body
-            .items(body.argument(repeated, Arg::Sizes)?)?
+            .filter(|_| model.is_own(repeated) && model.consumers(repeated) == [id])?;
+        let (_, leading) = model
+            .items(model.argument(repeated, Arg::Sizes)?)?
             .split_last()?;
-        let ends_in_one = match body.op(mask) {
+        let ends_in_one = match model.op(mask) {
             Op::Index(_, indices) => {
-                *body.op(*indices.last()?) == Op::None
-                    && indices.iter().any(|&index| *body.op(index) == Op::Ellipsis)
-                    || indices.len() == leading.len() + 1 && *body.op(*indices.last()?) == Op::None
+                *model.op(*indices.last()?) == Op::None
+                    && indices
+                        .iter()
+                        .any(|&index| *model.op(index) == Op::Ellipsis)
+                    || indices.len() == leading.len() + 1 && *model.op(*indices.last()?) == Op::None
             }
-            _ => body
+            _ => model
                 .input_of(mask, Operator::Unsqueeze)
-                .and(body.argument(mask, Arg::Dim))
+                .and(model.argument(mask, Arg::Dim))
                 .is_some_and(|axis| {
-                    body.is_number(axis, -1.0) || body.is_number(axis, leading.len() as f64)
+                    model.is_number(axis, -1.0) || model.is_number(axis, leading.len() as f64)
                 }),
         };
-        let others = [Arg::Input, Arg::Other].map(|name| body.argument(id, name));
+        let others = [Arg::Input, Arg::Other].map(|name| model.argument(id, name));
         let is_full = |other: ValueId| {
-            if body.kinds.of(other).is_number() {
+            if model.kinds.of(other).is_number() {
                 Some(false)
             } else {
-                body.seen_tensors(repeated)
+                model
+                    .seen_tensors(repeated)
                     .first()
-                    .and_then(|full| body.seen_to(other, |other| other.shape == full.shape))
+                    .and_then(|full| model.seen_to(other, |other| other.shape == full.shape))
             }
         };
         let verdicts = others.map(|other| other.and_then(is_full));
@@ -397,19 +400,19 @@ fn repeated_mask(body: &FunctionModel<'_>) -> Vec<Match> {
         } else {
             verdicts[0].and(verdicts[1])
         };
-        let offer = CandidateFix::exact(
-            body,
+        let candidate = CandidateFix::exact(
+            model,
             "Remove the repeat",
             repeated,
             &[repeated],
-            &mask.to_string(),
+            mask.into(),
         )
         .require(has_full, Claim::FullShapeBesideMask);
-        (ends_in_one && leading.iter().all(|&count| body.is_number(count, 1.0))).then(|| {
+        (ends_in_one && leading.iter().all(|&count| model.is_number(count, 1.0))).then(|| {
             Match::new("A mask is repeated for `torch.where`", &[repeated])
                 .note("It broadcasts without that copy.")
-                .offer(offer)
+                .with_fix(candidate)
         })
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -10,9 +10,9 @@ use hotfuse_syntax::ast::{ExprKind, StmtKind};
 use crate::function::FunctionModel;
 
 /// Whether the subscript `id` is read, as against assigned to.
-fn is_read(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    let range = body.range(id);
-    let targets = match body
+fn is_read(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let range = model.range(id);
+    let targets = match model
         .statements_around(range)
         .last()
         .map(|statement| &statement.kind)

@@ -9,6 +9,7 @@ use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
 use crate::registry::{Raised, rule};
+use crate::rewrite::code::{Argument, Build, args};
 
 rule! {
     /// A linear interpolation written out.
@@ -84,14 +85,14 @@ rule! {
 
 const SMALL_GAIN: &str = "it saves one elementwise kernel";
 
-fn lerp(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
-        let (start, end, weight, chain) = body
-            .commuted(root, Add)
-            .into_iter()
-            .find_map(|terms| by_difference(body, terms).or_else(|| by_complement(body, terms)))?;
+fn lerp(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
+        let (start, end, weight, chain) =
+            model.commuted(root, Add).into_iter().find_map(|terms| {
+                by_difference(model, terms).or_else(|| by_complement(model, terms))
+            })?;
         let chain = [chain, vec![root]].concat();
-        let is_number = body.is_python_number(weight) == Some(true);
+        let is_number = model.is_python_number(weight) == Some(true);
         let tensors = [
             &[start, end][..],
             if is_number {
@@ -103,27 +104,27 @@ fn lerp(body: &FunctionModel<'_>) -> Vec<Match> {
         .concat();
         let is_floating = tensors
             .iter()
-            .all(|&id| body.holds(id, Element::Float) != Some(false));
+            .all(|&id| model.holds(id, Element::Float) != Some(false));
         // A mask of zeros and ones selects, and may well be an integer.
-        if !is_array(body, start)
-            || !is_array(body, end)
+        if !is_array(model, start)
+            || !is_array(model, end)
             || !is_floating
-            || is_mask(body, weight).is_none()
+            || is_mask(model, weight).is_none()
         {
             return None;
         }
-        let offer = fused(
-            body,
+        let candidate = fused(
+            model,
             &operator::LERP,
             root,
             &chain,
             &tensors,
-            format!("({start}, {end}, {weight})"),
+            args![start, end, weight],
         );
-        let offer = offer.numbers(body, is_number.then_some(weight));
-        Some(Match::unfused("interpolation", &chain).offer(offer))
+        let candidate = candidate.numbers(model, is_number.then_some(weight));
+        Some(Match::unfused("interpolation", &chain).with_fix(candidate))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
 /// The two ends, the weight of the second, and the operators.
@@ -131,13 +132,13 @@ type Interpolation = (ValueId, ValueId, ValueId, Vec<ValueId>);
 
 /// `a + w * (b - a)`.
 fn by_difference(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     (start, term): (ValueId, ValueId),
 ) -> Option<Interpolation> {
-    factors(body, term)
+    factors(model, term)
         .into_iter()
-        .find_map(|(weight, difference)| match *body.op(difference) {
-            Op::Binary(Sub, end, again) if body.flow.same(start, again) => {
+        .find_map(|(weight, difference)| match *model.op(difference) {
+            Op::Binary(Sub, end, again) if model.flow.same(start, again) => {
                 Some((start, end, weight, vec![difference, term]))
             }
             _ => None,
@@ -146,22 +147,22 @@ fn by_difference(
 
 /// `(1 - w) * a + w * b`.
 fn by_complement(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     (first, second): (ValueId, ValueId),
 ) -> Option<Interpolation> {
-    itertools::iproduct!(factors(body, first), factors(body, second)).find_map(
+    itertools::iproduct!(factors(model, first), factors(model, second)).find_map(
         |((rest, start), (weight, end))| {
-            let is_complement = match *body.op(rest) {
+            let is_complement = match *model.op(rest) {
                 Op::Binary(Sub, one, again) => {
-                    body.is_number(one, 1.0) && body.flow.same(weight, again)
+                    model.is_number(one, 1.0) && model.flow.same(weight, again)
                 }
-                _ => body
+                _ => model
                     .flow
                     .number(rest)
-                    .zip(body.flow.number(weight))
+                    .zip(model.flow.number(weight))
                     .is_some_and(|(rest, weight)| (rest + weight - 1.0).abs() < 1e-12),
             };
-            let computed = (!body.kinds.of(rest).is_number()).then_some(rest);
+            let computed = (!model.kinds.of(rest).is_number()).then_some(rest);
             is_complement.then(|| {
                 (
                     start,
@@ -174,11 +175,11 @@ fn by_complement(
     )
 }
 
-fn addcmul(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |(root, a, term, is_subtracted)| {
+fn addcmul(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |(root, a, term, is_subtracted)| {
         let mut chain = vec![term, root];
         let mut number = None;
-        let mut unscaled = |id| match scaled(body, id).filter(|_| number.is_none()) {
+        let mut unscaled = |id| match scaled(model, id).filter(|_| number.is_none()) {
             Some((factor, tensor)) => {
                 number = Some(factor);
                 chain.push(id);
@@ -187,70 +188,62 @@ fn addcmul(body: &FunctionModel<'_>) -> Vec<Match> {
             None => id,
         };
         let product = unscaled(term);
-        let Op::Binary(operator @ (Mul | Div), b, c) = *body.op(product) else {
+        let Op::Binary(operator @ (Mul | Div), b, c) = *model.op(product) else {
             return None;
         };
         let b = unscaled(b);
         let c = if operator == Mul { unscaled(c) } else { c };
         chain.push(product);
         // As a sum of two products, a rotary embedding can still be fused for Ascend.
-        let mut steps = body
+        let mut steps = model
             .ancestry(root)
             .into_iter()
-            .filter(|&id| body.flow.value(id).statement == body.flow.value(root).statement)
+            .filter(|&id| model.flow.value(id).statement == model.flow.value(root).statement)
             .chain([b, c]);
-        let is_rotary = steps.any(|id| rotation(body, body.uncast(id)).is_some());
+        let is_rotary = steps.any(|id| rotation(model, model.uncast(id)).is_some());
         if is_rotary
-            || !body.is_own(product)
+            || !model.is_own(product)
             || ![a, b, c]
                 .iter()
-                .all(|&id| is_array(body, id) && body.holds(id, Element::Float) != Some(false))
+                .all(|&id| is_array(model, id) && model.holds(id, Element::Float) != Some(false))
         {
             return None;
         }
-        let value = match (number, is_subtracted) {
-            (None, false) => String::new(),
-            (None, true) => ", value=-1".to_owned(),
-            (Some(number), _) => {
-                format!(", value={}{number}", if is_subtracted { "-" } else { "" })
-            }
+        let arguments = match (number, is_subtracted) {
+            (None, false) => args![a, b, c],
+            (None, true) => args![a, b, c, value = -1],
+            (Some(number), false) => args![a, b, c, value = number],
+            (Some(number), true) => args![a, b, c, value = number.negated()],
         };
         let called = if operator == Mul {
             &operator::ADDCMUL
         } else {
             &operator::ADDCDIV
         };
-        let offer = fused(
-            body,
-            called,
-            root,
-            &chain,
-            &[a, b, c],
-            format!("({a}, {b}, {c}{value})"),
-        )
-        .numbers(body, number);
+        let candidate =
+            fused(model, called, root, &chain, &[a, b, c], arguments).numbers(model, number);
         Some(
             Match::unfused("product and sum", &chain)
                 .low_gain(SMALL_GAIN)
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    Match::best_readings(body, sums(body).filter_map(report).collect())
+    Match::best_readings(model, sums(model).filter_map(to_match).collect())
 }
 
-fn add_alpha(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |(root, a, term, is_subtracted)| {
+fn add_alpha(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |(root, a, term, is_subtracted)| {
         let (factor, b) =
-            scaled(body, term).filter(|&(_, b)| is_array(body, a) && is_array(body, b))?;
-        let elements = [a, b].map(|id| body.holds(id, Element::Float));
+            scaled(model, term).filter(|&(_, b)| is_array(model, a) && is_array(model, b))?;
+        let elements = [a, b].map(|id| model.holds(id, Element::Float));
         let is_on_indices = elements.contains(&Some(false))
-            || *body.kinds.of(factor) == Kind::Int && !elements.contains(&Some(true));
+            || *model.kinds.of(factor) == Kind::Int && !elements.contains(&Some(true));
         // A factor that turns a mask into a bias would overflow as the `alpha` of half tensors.
-        let is_huge = body.ancestry(factor).iter().any(|&id| {
-            body.called_name(id) == Some("finfo")
-                || body.constant(id).is_some_and(|number| number.abs() >= 1e4)
+        let is_huge = model.ancestry(factor).iter().any(|&id| {
+            model.called_name(id) == Some("finfo")
+                || model.constant(id).is_some_and(|number| number.abs() >= 1e4)
         });
-        if is_on_indices || is_huge || body.consumers(term).len() > 1 {
+        if is_on_indices || is_huge || model.consumers(term).len() > 1 {
             return None;
         }
         let operator = if is_subtracted {
@@ -258,61 +251,57 @@ fn add_alpha(body: &FunctionModel<'_>) -> Vec<Match> {
         } else {
             &operator::ADD
         };
-        let offer = fused(
-            body,
+        let candidate = fused(
+            model,
             operator,
             root,
             &[term, root],
             &[a, b],
-            format!("({a}, {b}, alpha={factor})"),
+            args![a, b, alpha = factor],
         )
-        .numbers(body, [factor]);
+        .numbers(model, [factor]);
         Some(
             Match::unfused("scaled sum", &[term, root])
                 .low_gain(SMALL_GAIN)
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    Match::best_readings(body, sums(body).filter_map(report).collect())
+    Match::best_readings(model, sums(model).filter_map(to_match).collect())
 }
 
 /// A call of `operator`, whose `tensors` must all have one floating dtype.
 fn fused(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     operator: &'static FusedOperator,
     root: ValueId,
     chain: &[ValueId],
     tensors: &[ValueId],
-    rest: String,
+    arguments: Vec<Argument>,
 ) -> CandidateFix {
-    let offer = CandidateFix::fused(
-        body,
+    let candidate = CandidateFix::fused(
+        model,
         root,
         chain,
-        FusedCall {
-            operator,
-            inputs: tensors,
-            rest,
-        },
+        FusedCall::new(operator, tensors, arguments),
     )
     .dtypes(
-        body,
-        Verdict::uniform(body, operator, root, chain, tensors, &[]),
+        model,
+        Verdict::uniform(model, operator, root, chain, tensors, &[]),
     );
     // Masks and counts take part in such sums, and the `dtypes` setting says nothing of those.
-    tensors.iter().fold(offer, |offer, &tensor| {
-        offer.require(
-            body.is_floating(tensor).then_some(true),
+    tensors.iter().fold(candidate, |candidate, &tensor| {
+        candidate.require(
+            model.is_floating(tensor).then_some(true),
             Claim::Floating(tensor),
         )
     })
 }
 
 /// Each sum or difference, one term, the other, and whether that is subtracted.
-fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = (ValueId, ValueId, ValueId, bool)> {
-    body.own_values().flat_map(|root| match *body.op(root) {
+fn sums(model: &FunctionModel<'_>) -> impl Iterator<Item = (ValueId, ValueId, ValueId, bool)> {
+    model.own_values().flat_map(|root| match *model.op(root) {
         Op::Binary(Sub, a, term) => vec![(root, a, term, true)],
-        _ => body
+        _ => model
             .commuted(root, Add)
             .into_iter()
             .map(|(a, term)| (root, a, term, false))
@@ -320,28 +309,29 @@ fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = (ValueId, ValueId, Val
     })
 }
 
-fn factors(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
-    if body.is_own(id) {
-        body.commuted(id, Mul)
+fn factors(model: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
+    if model.is_own(id) {
+        model.commuted(id, Mul)
     } else {
         Vec::new()
     }
 }
 
 /// The Python number and the other factor of a product.
-fn scaled(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    factors(body, id)
+fn scaled(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    factors(model, id)
         .into_iter()
-        .find(|&(factor, _)| body.is_python_number(factor) == Some(true))
+        .find(|&(factor, _)| model.is_python_number(factor) == Some(true))
 }
 
 /// A tensor of torch's that is not known to be a single number, as a loss is.
-fn is_array(body: &FunctionModel<'_>, id: ValueId) -> bool {
+fn is_array(model: &FunctionModel<'_>, id: ValueId) -> bool {
     let is_loss = || {
-        body.flow
+        model
+            .flow
             .bindings
             .iter()
             .any(|binding| binding.value == id && binding.name.contains("loss"))
     };
-    body.is_torch_tensor(id) && body.rank(id).map_or_else(|| !is_loss(), |rank| rank > 0)
+    model.is_torch_tensor(id) && model.rank(id).map_or_else(|| !is_loss(), |rank| rank > 0)
 }

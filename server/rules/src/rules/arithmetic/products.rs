@@ -13,6 +13,7 @@ use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
 use crate::registry::rule;
+use crate::rewrite::code::{Build, args};
 
 rule! {
     /// A matrix product plus a bias.
@@ -91,43 +92,44 @@ struct Sum {
     chain: Vec<ValueId>,
 }
 
-fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
+fn linear(model: &FunctionModel<'_>) -> Vec<Match> {
     let readings = |sum: Sum| {
-        let transposed = transposition(body, sum.right)
+        let transposed = transposition(model, sum.right)
             .filter(|(_, rank)| rank.is_none_or(|rank| rank == 2))
             .map(|(weight, _)| weight);
         let x = sum.left;
         let bias = sum.addend;
-        let reading = |weight: ValueId, suffix: &str, chain: &[ValueId]| {
-            let is_matrix = body
+        let reading = |weight: ValueId, needs_transposing: bool, chain: &[ValueId]| {
+            let is_matrix = model
                 .has_rank(weight, 2..=2)
-                .or(body.input_of(sum.product, Operator::Mm).map(|_| true));
+                .or(model.input_of(sum.product, Operator::Mm).map(|_| true));
             let is_stored = matches!(
-                body.op(weight),
+                model.op(weight),
                 Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_)
             );
-            let is_likely_matrix = is_matrix.or(body.likely_rank(weight).map(|rank| rank == 2));
+            let is_likely_matrix = is_matrix.or(model.likely_rank(weight).map(|rank| rank == 2));
             is_likely_matrix
-                .unwrap_or(is_stored && suffix.is_empty() && !body.depends_on(x, weight))
+                .unwrap_or(is_stored && !needs_transposing && !model.depends_on(x, weight))
                 .then(|| {
                     let operator = &operator::LINEAR;
-                    let call = FusedCall {
-                        operator,
-                        inputs: &[x],
-                        rest: format!("({x}, {weight}{suffix}, {bias})"),
+                    let stored = if needs_transposing {
+                        weight.attribute("T")
+                    } else {
+                        weight.into()
                     };
-                    let mut offer = CandidateFix::fused(body, sum.root, chain, call)
+                    let call = FusedCall::new(operator, &[x], args![x, stored, bias]);
+                    let mut candidate = CandidateFix::fused(model, sum.root, chain, call)
                         .require(
-                            weight_fits(body, bias, None)
+                            weight_fits(model, bias, None)
                                 .filter(|&fits| !fits)
                                 .or(Some(true)),
                             Claim::BroadcastsToProduct(bias),
                         )
-                        .needs(body, Condition::Rank(bias, 1..=1))
+                        .needs(model, Condition::Rank(bias, 1..=1))
                         .dtypes(
-                            body,
+                            model,
                             Verdict::uniform(
-                                body,
+                                model,
                                 operator,
                                 sum.root,
                                 chain,
@@ -136,31 +138,31 @@ fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
                             ),
                         );
                     if is_matrix != Some(true) {
-                        offer = offer.needs(body, Condition::Rank(weight, 2..=2));
+                        candidate = candidate.needs(model, Condition::Rank(weight, 2..=2));
                     }
-                    Match::unfused("linear layer", chain).offer(offer)
+                    Match::unfused("linear layer", chain).with_fix(candidate)
                 })
         };
         let is_linear = sum.factor.is_none()
-            && may_be_bias(body, bias)
-            && (transposed.is_some() || has_rank(body, &sum, Operator::Mm, 2) != Some(true));
+            && may_be_bias(model, bias)
+            && (transposed.is_some() || has_rank(model, &sum, Operator::Mm, 2) != Some(true));
         let direct = transposed
             .filter(|_| is_linear)
-            .and_then(|weight| reading(weight, "", &[&sum.chain[..], &[sum.right]].concat()));
+            .and_then(|weight| reading(weight, false, &[&sum.chain[..], &[sum.right]].concat()));
         direct.into_iter().chain(
             is_linear
-                .then(|| reading(sum.right, ".T", &sum.chain))
+                .then(|| reading(sum.right, true, &sum.chain))
                 .flatten(),
         )
     };
     // `F.linear` takes `None` for a bias.
     let with_optional_bias = |sum: Sum| {
-        let is_choice = |&id: &ValueId| matches!(*body.op(id), Op::Select { test, then, otherwise } if optional_operand(body, test, then, otherwise) == Some(sum.addend));
-        match body
+        let is_choice = |&id: &ValueId| matches!(*model.op(id), Op::Select { test, then, otherwise } if optional_operand(model, test, then, otherwise) == Some(sum.addend));
+        match model
             .users(sum.root)
             .iter()
             .copied()
-            .filter(|&id| body.is_own(id))
+            .filter(|&id| model.is_own(id))
             .find(is_choice)
         {
             Some(root) => Sum {
@@ -172,45 +174,45 @@ fn linear(body: &FunctionModel<'_>) -> Vec<Match> {
         }
     };
     Match::best_readings(
-        body,
-        sums(body)
+        model,
+        sums(model)
             .map(with_optional_bias)
             .flat_map(readings)
             .collect(),
     )
 }
 
-fn addmm(body: &FunctionModel<'_>) -> Vec<Match> {
+fn addmm(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
-        body,
-        sums(body)
-            .filter_map(|sum| report(body, &sum, Operator::Mm, 2))
+        model,
+        sums(model)
+            .filter_map(|sum| to_match(model, &sum, Operator::Mm, 2))
             .collect(),
     )
 }
 
-fn baddbmm(body: &FunctionModel<'_>) -> Vec<Match> {
+fn baddbmm(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
-        body,
-        sums(body)
-            .filter_map(|sum| report(body, &sum, Operator::Bmm, 3))
+        model,
+        sums(model)
+            .filter_map(|sum| to_match(model, &sum, Operator::Bmm, 3))
             .collect(),
     )
 }
 
-fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
+fn sums(model: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
     let sum = |root, term, addend| {
-        let scaled = Factor::readings(body, term)
+        let scaled = Factor::readings(model, term)
             .into_iter()
-            .find(|(_, factor)| body.is_python_number(factor.value) == Some(true));
+            .find(|(_, factor)| model.is_python_number(factor.value) == Some(true));
         let product = scaled.map_or(term, |(product, _)| product);
-        let (left, right) = body
+        let (left, right) = model
             .matrix_product(product)
-            .filter(|_| body.is_own(product) && !body.kinds.of(addend).is_number())?;
-        let is_torch = body.flow.value(product).is_torch
+            .filter(|_| model.is_own(product) && !model.kinds.of(addend).is_number())?;
+        let is_torch = model.flow.value(product).is_torch
             || [left, right, addend]
                 .iter()
-                .any(|&id| body.is_torch_tensor(id));
+                .any(|&id| model.is_torch_tensor(id));
         is_torch.then(|| Sum {
             root,
             product,
@@ -218,19 +220,20 @@ fn sums(body: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
             right,
             factor: scaled.map(|(_, factor)| factor),
             addend,
-            chain: vec![product, term, body.computed(root), root],
+            chain: vec![product, term, model.computed(root), root],
         })
     };
-    body.own_values().flat_map(move |root| {
-        body.commuted(body.computed(root), Add)
+    model.own_values().flat_map(move |root| {
+        model
+            .commuted(model.computed(root), Add)
             .into_iter()
             .filter_map(move |(term, addend)| sum(root, term, addend))
     })
 }
 
 /// Whether both factors have this rank, and one batch size. The function of this name takes no others.
-fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<bool> {
-    let pairs = body.seen_pairs(sum.product);
+fn has_rank(model: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<bool> {
+    let pairs = model.seen_pairs(sum.product);
     let by_profile = pairs
         .iter()
         .map(|(a, b)| {
@@ -240,14 +243,20 @@ fn has_rank(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize
         })
         .min();
     let by_source =
-        || (rank == 2).then(|| Some(body.rank(sum.left)? == 2 && body.rank(sum.right)? == 2))?;
-    body.input_of(sum.product, function)
+        || (rank == 2).then(|| Some(model.rank(sum.left)? == 2 && model.rank(sum.right)? == 2))?;
+    model
+        .input_of(sum.product, function)
         .map(|_| true)
-        .or(body.by_profile(by_profile))
+        .or(model.by_profile(by_profile))
         .or_else(by_source)
 }
 
-fn report(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<Match> {
+fn to_match(
+    model: &FunctionModel<'_>,
+    sum: &Sum,
+    function: Operator,
+    rank: usize,
+) -> Option<Match> {
     let Sum {
         root,
         left,
@@ -257,9 +266,9 @@ fn report(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) 
         ..
     } = *sum;
     let is_addend_first =
-        matches!(*body.op(body.computed(root)), Op::Binary(_, first, _) if first == addend);
-    let pairs = body
-        .seen_pairs(body.computed(root))
+        matches!(*model.op(model.computed(root)), Op::Binary(_, first, _) if first == addend);
+    let pairs = model
+        .seen_pairs(model.computed(root))
         .into_iter()
         .map(|(a, b)| if is_addend_first { (a, b) } else { (b, a) });
     let broadcasts = |(addend, product): (Tensor, Tensor)| {
@@ -272,33 +281,29 @@ fn report(body: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) 
                 .all(|(size, full)| size == full || *size == 1)
     };
     // Even a vector can widen a product that has one column.
-    let fits = body.by_profile(pairs.map(broadcasts).min()).or(body
+    let fits = model.by_profile(pairs.map(broadcasts).min()).or(model
         .rank(addend)
         .filter(|&found| found > rank)
         .map(|_| false));
-    if has_rank(body, sum, function, rank) != Some(true) || fits == Some(false) {
+    if has_rank(model, sum, function, rank) != Some(true) || fits == Some(false) {
         return None;
     }
-    let alpha = sum
-        .factor
-        .map(|factor| format!(", alpha={}", scores::product([(factor, None)])))
-        .unwrap_or_default();
+    let mut arguments = args![addend, left, right];
+    if let Some(factor) = sum.factor {
+        arguments.extend(args![alpha = scores::product([(factor, None)])]);
+    }
     let operator = if rank == 2 {
         &operator::ADDMM
     } else {
         &operator::BADDBMM
     };
-    let call = FusedCall {
-        operator,
-        inputs: &[left, right],
-        rest: format!("({addend}, {left}, {right}{alpha})"),
-    };
-    let offer = CandidateFix::fused(body, root, chain, call)
+    let call = FusedCall::new(operator, &[left, right], arguments);
+    let candidate = CandidateFix::fused(model, root, chain, call)
         .require(fits, Claim::BroadcastsToProduct(addend))
-        .numbers(body, sum.factor.map(|factor| factor.value))
+        .numbers(model, sum.factor.map(|factor| factor.value))
         .dtypes(
-            body,
-            Verdict::uniform(body, operator, root, chain, &[left, right, addend], &[]),
+            model,
+            Verdict::uniform(model, operator, root, chain, &[left, right, addend], &[]),
         );
-    Some(Match::unfused("matrix product and sum", chain).offer(offer))
+    Some(Match::unfused("matrix product and sum", chain).with_fix(candidate))
 }

@@ -27,16 +27,16 @@ rule! {
     NPU_SDPA_FLOAT_MASK { id: "npu-sdpa-float-mask", is_for_ascend: true, check: float_mask }
 }
 
-fn eager_attention(body: &FunctionModel<'_>) -> Vec<Match> {
+fn eager_attention(model: &FunctionModel<'_>) -> Vec<Match> {
     let advice = "Unless you need the attention weights, load the model with `attn_implementation=\"sdpa\"`.";
-    let is_eager = |name| matches!(body.op(name), Op::Str(Some(name)) if name == "eager");
-    let requests = body
+    let is_eager = |name| matches!(model.op(name), Op::Str(Some(name)) if name == "eager");
+    let requests = model
         .own_values()
-        .filter_map(|call| body.flow.passed(call, "attn_implementation", None))
-        .filter(|&name| is_eager(name) && body.is_own(name));
-    let has_run = body.function().name.contains("eager") && body.freshness().is_some();
+        .filter_map(|call| model.flow.passed(call, "attn_implementation", None))
+        .filter(|&name| is_eager(name) && model.is_own(name));
+    let has_run = model.function().name.contains("eager") && model.freshness().is_some();
     let chains = has_run
-        .then(|| softmaxes(body))
+        .then(|| softmaxes(model))
         .into_iter()
         .flatten()
         .map(|(_, chain)| chain);
@@ -47,19 +47,19 @@ fn eager_attention(body: &FunctionModel<'_>) -> Vec<Match> {
         .collect()
 }
 
-fn float_mask(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |call| {
-        body.subject_of(call, Operator::ScaledDotProductAttention)?;
+fn float_mask(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |call| {
+        model.subject_of(call, Operator::ScaledDotProductAttention)?;
         let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if mask.dtype.is_floating());
-        let seen_float = body
+        let seen_float = model
             .seen_calls(call)
             .iter()
             .any(|arguments| arguments.get(3).is_some_and(is_float));
-        let mask = body
+        let mask = model
             .flow
             .passed(call, "attn_mask", Some(3))
-            .filter(|&mask| seen_float || body.holds(mask, Element::Float) == Some(true));
-        let kernels = body.seen_kernels(call);
+            .filter(|&mask| seen_float || model.holds(mask, Element::Float) == Some(true));
+        let kernels = model.seen_kernels(call);
         let is_unfused = kernels.iter().any(|name| name.starts_with("aclnn"))
             && !kernels.iter().any(|name| name.contains("Attention"));
         let note = match mask {
@@ -68,5 +68,5 @@ fn float_mask(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         Some(Match::new("Attention without the fused kernel", &[call]).note(note))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -2,8 +2,9 @@ use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Mode, Use};
+use hotfuse_syntax::ast::BinaryOperator;
 
-use super::pattern::{self, Attention};
+use super::pattern::{self, Attention, AxisOrder};
 use crate::conditions::{self, Claim, Condition};
 use crate::dtypes::Verdict;
 use crate::function::{Element, FunctionModel};
@@ -14,6 +15,7 @@ use crate::patterns::scores::{Factor, Step, Test, has_shallow_fill, product};
 use crate::registry::rule;
 use crate::release::NpuRelease;
 use crate::rewrite::Refusal;
+use crate::rewrite::code::{Argument, Build, Code, args, tuple};
 
 rule! {
     /// Attention written as two matrix products around a softmax.
@@ -59,60 +61,57 @@ rule! {
 const MAX_HEADS: i64 = 256;
 const MAX_WIDTH: i64 = 768;
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     // A library's eager attention exists to return its weights.
-    if body.function().name.contains("eager") {
+    if model.function().name.contains("eager") {
         return Vec::new();
     }
-    let report = |attention: Attention| {
-        let on_npu = body
+    let to_match = |attention: Attention| {
+        let on_npu = model
             .is_for_ascend()
-            .then(|| npu_offer(body, &attention))
+            .then(|| npu_candidate(model, &attention))
             .flatten();
-        let report = Match::unfused("attention", &attention.chain)
-            .offer(portable_offer(body, &attention))
-            .offer(on_npu);
+        let matched = Match::unfused("attention", &attention.chain)
+            .with_fix(portable_candidate(model, &attention))
+            .with_fix(on_npu);
         let weights = attention
             .dropout
             .map_or(attention.softmax, |(dropout, _)| dropout);
-        let keeps_weights = report.offers[0].change.is_err()
-            && (body.escapes(weights) || body.escapes(attention.softmax));
+        let keeps_weights = matched.offers[0].change.is_err()
+            && (model.escapes(weights) || model.escapes(attention.softmax));
         if keeps_weights {
-            report.note("It gives no weights, so take this path only when those are asked for.")
+            matched.note("It gives no weights, so take this path only when those are asked for.")
         } else {
-            report
+            matched
         }
     };
-    let readings = body
+    let readings = model
         .own_values()
-        .flat_map(|root| pattern::readings(body, root))
-        .filter(|attention| body.is_torch_chain(&attention.chain));
-    Match::best_readings(body, readings.map(report).collect())
+        .flat_map(|root| pattern::readings(model, root))
+        .filter(|attention| model.is_torch_chain(&attention.chain));
+    Match::best_readings(model, readings.map(to_match).collect())
 }
 
-fn portable_offer(body: &FunctionModel<'_>, attention: &Attention) -> CandidateFix {
-    let mask = mask_code(body, attention);
-    let mask_argument = mask
-        .iter()
-        .flatten()
-        .map(|mask| format!(", attn_mask={mask}"))
-        .collect::<String>();
-    let dropout = dropout_code(body, attention, |p| p, "0.0")
-        .map(|p| format!(", dropout_p={p}"))
-        .unwrap_or_default();
-    let (query, scale) = query_and_scale(body, attention);
-    let call = format!(
-        "({query}, {}, {}{mask_argument}{dropout}, scale={scale})",
-        attention.key, attention.value
-    );
-    let mut offer = checked_offer(body, attention, &operator::ATTENTION, &call)
+fn portable_candidate(model: &FunctionModel<'_>, attention: &Attention) -> CandidateFix {
+    let (query, scale) = query_and_scale(model, attention);
+    let mut arguments = args![query, attention.key.code(), attention.value.code()];
+    let mask = mask_code(model, attention);
+    if let Ok(Some(mask)) = &mask {
+        arguments.extend(args![attn_mask = mask]);
+    }
+    if let Some(dropout) = Dropout::of(model, attention) {
+        arguments.extend(args![dropout_p = dropout.drop_probability()]);
+    }
+    arguments.extend(args![scale = scale]);
+    let mut candidate = checked_candidate(model, attention, &operator::ATTENTION, arguments)
         .refuse_if(mask.is_err(), mask.err().unwrap_or_default());
     for (step, _) in &attention.scores.steps {
         let (mask, keeps_rows) = match *step {
             // A row that is hidden whole keeps its result here, but a fused backward rounds its gradients away.
             Step::Bias(bias) => {
-                offer = offer.require(
-                    body.holds(bias, Element::Float)
+                candidate = candidate.require(
+                    model
+                        .holds(bias, Element::Float)
                         .filter(|&holds| !holds)
                         .or(Some(true)),
                     Claim::Floating(bias),
@@ -120,7 +119,7 @@ fn portable_offer(body: &FunctionModel<'_>, attention: &Attention) -> CandidateF
                 (
                     bias,
                     keeps_every_row(
-                        body,
+                        model,
                         attention,
                         Mask {
                             value: bias,
@@ -130,47 +129,47 @@ fn portable_offer(body: &FunctionModel<'_>, attention: &Attention) -> CandidateF
                     .filter(|&keeps| keeps),
                 )
             }
-            Step::Hide(mask) => (mask.value, keeps_every_row(body, attention, mask)),
+            Step::Hide(mask) => (mask.value, keeps_every_row(model, attention, mask)),
             Step::Totals(_) => continue,
         };
-        offer = offer
+        candidate = candidate
             .require(keeps_rows, Claim::NoHiddenRow)
             .require_or_test(
-                body.has_rank(mask, 2..).filter(|&fits| !fits),
+                model.has_rank(mask, 2..).filter(|&fits| !fits),
                 Claim::MaskFitsScores,
-                mask_tests(body, attention, mask),
+                mask_tests(model, attention, mask),
             );
     }
-    if body.is_for_ascend() {
-        let fits = have_one_shape(body, attention).filter(|&fits| !fits);
-        offer = offer.require_or_test(fits, Claim::HeadsOfOneShape, head_tests(body, attention));
+    if model.is_for_ascend() {
+        let fits = have_one_shape(model, attention).filter(|&fits| !fits);
+        candidate =
+            candidate.require_or_test(fits, Claim::HeadsOfOneShape, head_tests(model, attention));
     }
-    offer
+    candidate
 }
 
 /// Tests that a mask is one matrix, with no more dimensions than the query.
 fn mask_tests(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     attention: &Attention,
     mask: ValueId,
 ) -> Vec<conditions::Test> {
-    let query = body.with_same_shape(attention.query.id);
+    let query = model.with_same_shape(attention.query.id);
     // `~m` and `m == 0` have the shape of `m`, which the new code reads anyway.
-    let mask = body.with_same_shape(
+    let mask = model.with_same_shape(
         Mask {
             value: mask,
             hides: true,
         }
-        .operand(body),
+        .operand(model),
     );
-    let key = &attention.key;
+    let rows = attention.query.code().shape().at(-2);
+    let columns = attention.key.code().shape().at(-2);
+    let last_matrix = mask.shape().at(-2).times(mask.shape().at(-1));
     let tests = [
-        format!("2 <= {mask}.dim() <= {query}.dim()"),
-        format!("{mask}.numel() == {mask}.shape[-2] * {mask}.shape[-1]"),
-        format!(
-            "{mask}.shape[-2:] == ({}.shape[-2], {key}.shape[-2])",
-            attention.query
-        ),
+        mask.dim().between(2, query.dim()),
+        mask.method("numel", args![]).equals(last_matrix),
+        mask.shape().at(-2..).equals(tuple![rows, columns]),
     ];
     tests
         .into_iter()
@@ -179,26 +178,33 @@ fn mask_tests(
 }
 
 /// Ascend's kernel neither broadcasts nor takes wider values, and torch_npu hands it such inputs all the same.
-fn head_tests(body: &FunctionModel<'_>, attention: &Attention) -> Vec<conditions::Test> {
+fn head_tests(model: &FunctionModel<'_>, attention: &Attention) -> Vec<conditions::Test> {
     let Attention {
         query, key, value, ..
     } = attention;
     let tests = [
-        format!("{query}.shape[:-2] == {key}.shape[:-2]"),
-        format!("{key}.shape == {value}.shape"),
+        query
+            .code()
+            .shape()
+            .at(..-2)
+            .equals(key.code().shape().at(..-2)),
+        key.code().shape().equals(value.code().shape()),
     ];
     let sizes = tests
         .into_iter()
         .map(|code| conditions::Test::Sizes(code, Vec::new()));
     let not_empty =
-        [query, key].map(|operand| conditions::Test::NotEmpty(body.with_same_shape(operand.id)));
+        [query, key].map(|operand| conditions::Test::NotEmpty(model.with_same_shape(operand.id)));
     sizes.chain(not_empty).collect()
 }
 
 /// What the profile saw of that.
-fn have_one_shape(body: &FunctionModel<'_>, attention: &Attention) -> Option<bool> {
-    let (query, key) = body.seen_pairs(attention.scores.input).into_iter().next()?;
-    let (_, value) = body.seen_pairs(attention.root).into_iter().next()?;
+fn have_one_shape(model: &FunctionModel<'_>, attention: &Attention) -> Option<bool> {
+    let (query, key) = model
+        .seen_pairs(attention.scores.input)
+        .into_iter()
+        .next()?;
+    let (_, value) = model.seen_pairs(attention.root).into_iter().next()?;
     let (
         [batch, heads, _, width],
         [key_batch, key_heads, ..],
@@ -211,7 +217,7 @@ fn have_one_shape(body: &FunctionModel<'_>, attention: &Attention) -> Option<boo
     Some(batch == key_batch && batch == value_batch && takes_heads && value_width <= width)
 }
 
-fn npu_offer(body: &FunctionModel<'_>, attention: &Attention) -> Option<CandidateFix> {
+fn npu_candidate(model: &FunctionModel<'_>, attention: &Attention) -> Option<CandidateFix> {
     let masks: Vec<_> = attention
         .scores
         .steps
@@ -223,76 +229,82 @@ fn npu_offer(body: &FunctionModel<'_>, attention: &Attention) -> Option<Candidat
         [(Step::Hide(mask), test)] => Some((mask, test)),
         _ => return None,
     };
-    let mask_argument = mask.map(|(mask, test)| {
-        let code = mask.code(body, true);
-        format!(
-            ", atten_mask={}",
-            test.map_or(code.clone(), |test| test.choose(&code, "None"))
-        )
-    });
-    let keep = dropout_code(body, attention, |p| format!("1 - {p}"), "1.0")
-        .map(|keep| format!(", keep_prob={keep}"));
-    let (query, scale) = query_and_scale(body, attention);
-    let Attention {
-        query: heads,
-        key,
-        value,
-        ..
-    } = attention;
-    let call = format!(
-        "({query}, {key}, {value}, {heads}.shape[1], \"BNSD\"{}, scale={scale}{})[0]",
-        mask_argument.unwrap_or_default(),
-        keep.unwrap_or_default()
-    );
-    let pairs = body.seen_pairs(attention.scores.input);
+    let (query, scale) = query_and_scale(model, attention);
+    let heads = &attention.query;
+    let n_heads = heads.code().shape().at(1);
+    let mut arguments = args![
+        query,
+        attention.key.code(),
+        attention.value.code(),
+        n_heads,
+        "BNSD"
+    ];
+    if let Some((mask, test)) = mask {
+        let hidden = mask.code(model, true);
+        arguments.extend(match test {
+            Some(test) => args![atten_mask = test.choose(hidden, Code::None)],
+            None => args![atten_mask = hidden],
+        });
+    }
+    arguments.extend(args![scale = scale]);
+    if let Some(dropout) = Dropout::of(model, attention) {
+        arguments.extend(args![keep_prob = dropout.keep_probability()]);
+    }
+    let pairs = model.seen_pairs(attention.scores.input);
     let fits = pairs.iter().map(|(q, k)| matches!((&q.shape[..], &k.shape[..]), ([b, n, _, d], [kb, kn, ..]) if (b, n) == (kb, kn) && *n <= MAX_HEADS && *d <= MAX_WIDTH)).min();
-    let offer = checked_offer(body, attention, &operator::NPU_ATTENTION, &call)
+    let candidate = checked_candidate(model, attention, &operator::NPU_ATTENTION, arguments)
         .require(
-            body.has_rank(heads.id, 4..=4)
+            model
+                .has_rank(heads.id, 4..=4)
                 .filter(|&is_right| !is_right)
-                .or(body.by_profile(fits)),
+                .or(model.by_profile(fits)),
             Claim::FusedAttentionLayout,
         )
         .require(
-            have_one_shape(body, attention).filter(|&fits| !fits),
+            have_one_shape(model, attention).filter(|&fits| !fits),
             Claim::HeadsOfOneShape,
         )
-        .since_a2(body);
+        .since_a2(model);
     let Some((&mask, _)) = mask else {
-        return Some(offer);
+        return Some(candidate);
     };
-    let has_all_rows = body.seen_to(
+    let has_all_rows = model.seen_to(
         mask.value,
         |mask| matches!(mask.shape[..], [rows, _] | [_, _, rows, _] if rows > 1),
     );
-    Some(offer.require(has_all_rows, Claim::MaskHasEveryRow).require(
-        keeps_every_row(body, attention, mask).filter(|&keeps| !keeps),
-        Claim::NoHiddenRow,
-    ))
+    Some(
+        candidate
+            .require(has_all_rows, Claim::MaskHasEveryRow)
+            .require(
+                keeps_every_row(model, attention, mask).filter(|&keeps| !keeps),
+                Claim::NoHiddenRow,
+            ),
+    )
 }
 
-/// What both calls need. `arguments` is the call after the operator's name.
-fn checked_offer(
-    body: &FunctionModel<'_>,
+/// A call of `operator`, with the conditions that both fused kernels have.
+fn checked_candidate(
+    model: &FunctionModel<'_>,
     attention: &Attention,
     operator: &'static FusedOperator,
-    arguments: &str,
+    arguments: Vec<Argument>,
 ) -> CandidateFix {
     let Attention {
         root,
         query,
         key,
         value,
-        suffix,
+        result_order,
         chain,
         ..
     } = attention;
+    let operands = [query.id, key.id, value.id];
+    let mut call = FusedCall::new(operator, &operands, arguments)
+        .map(|result| result_order.applied_to(result));
     // The fused kernels return another memory layout than a matrix product does.
-    let is_viewed = body.later_use(*root, Use::View) != Answer::No;
-    let rest = format!(
-        "{arguments}{suffix}{}",
-        if is_viewed { ".contiguous()" } else { "" }
-    );
+    if model.later_use(*root, Use::View) != Answer::No {
+        call = call.method("contiguous", args![]);
+    }
     let biases = attention.scores.steps.iter().filter_map(|(step, _)| {
         if let Step::Bias(bias) = step {
             Some(*bias)
@@ -300,31 +312,21 @@ fn checked_offer(
             None
         }
     });
-    let operands = [query.id, key.id, value.id];
     let inputs: Vec<_> = operands.into_iter().chain(biases.take(2)).collect();
-    let mut offer = CandidateFix::fused(
-        body,
-        *root,
-        chain,
-        FusedCall {
-            operator,
-            inputs: &operands,
-            rest,
-        },
-    )
-    .dtypes(
-        body,
-        Verdict::uniform(body, operator, *root, chain, &inputs, &[]),
-    )
-    .refuse_if(
-        has_larger_mask(body, attention),
-        "the mask is larger than the scores",
-    );
+    let mut candidate = CandidateFix::fused(model, *root, chain, call)
+        .dtypes(
+            model,
+            Verdict::uniform(model, operator, *root, chain, &inputs, &[]),
+        )
+        .refuse_if(
+            has_larger_mask(model, attention),
+            "the mask is larger than the scores",
+        );
     // A matrix product also takes vectors. The key has been transposed, so it is none.
-    if body
+    if model
         .input_of(*root, [Operator::Bmm, Operator::Einsum, Operator::Mm])
         .is_none()
-        || body
+        || model
             .input_of(
                 attention.scores.input,
                 [Operator::Bmm, Operator::Einsum, Operator::Mm],
@@ -332,7 +334,7 @@ fn checked_offer(
             .is_none()
     {
         for operand in [query, value] {
-            offer = offer.needs(body, Condition::Rank(operand.id, 2..=usize::MAX));
+            candidate = candidate.needs(model, Condition::Rank(operand.id, 2..=usize::MAX));
         }
     }
     // A tensor can be divided by a width of zero, and the number in `scale` cannot.
@@ -341,18 +343,18 @@ fn checked_offer(
         .iter()
         .copied()
         .chain(attention.scores.factors().map(|(factor, _)| factor));
-    for factor in factors.filter(|factor| factor.divides && !is_tensor(body, *factor)) {
+    for factor in factors.filter(|factor| factor.divides && !is_tensor(model, *factor)) {
         if let Some(measured) = [query, key]
             .into_iter()
-            .find(|operand| body.depends_on(factor.value, operand.id))
+            .find(|operand| model.depends_on(factor.value, operand.id))
         {
-            offer = offer.needs(body, Condition::NotEmpty(measured.id));
+            candidate = candidate.needs(model, Condition::NotEmpty(measured.id));
         }
     }
     // An einsum's result is not contiguous, so no copy restores its strides.
-    if body.input_of(*root, Operator::Einsum).is_some() {
-        offer = offer.needs(
-            body,
+    if model.input_of(*root, Operator::Einsum).is_some() {
+        candidate = candidate.needs(
+            model,
             Condition::ResultUnused {
                 root: *root,
                 kind: Use::View,
@@ -361,47 +363,57 @@ fn checked_offer(
         );
     }
     // Its gradients have other strides too.
-    if body
+    if model
         .project
         .runs_in(Mode::ViewedGradients)
         .location()
         .is_some()
     {
-        offer = offer.assume(Claim::GradientsAreNotViewed);
+        candidate = candidate.assume(Claim::GradientsAreNotViewed);
     }
-    if has_shallow_fill(body, chain) {
-        offer = offer.assume(Claim::ScoresAboveFill);
+    if has_shallow_fill(model, chain) {
+        candidate = candidate.assume(Claim::ScoresAboveFill);
     }
     // An einsum also broadcasts the axis that it sums over.
     let summed_axes = [
         (
             attention.scores.input,
-            format!("{query}.shape[-1] == {key}.shape[-1]"),
+            query
+                .code()
+                .shape()
+                .at(-1)
+                .equals(key.code().shape().at(-1)),
         ),
-        (*root, format!("{key}.shape[-2] == {value}.shape[-2]")),
+        (
+            *root,
+            key.code()
+                .shape()
+                .at(-2)
+                .equals(value.code().shape().at(-2)),
+        ),
     ];
     let einsums = summed_axes
         .into_iter()
-        .filter(|(product, _)| body.input_of(*product, Operator::Einsum).is_some());
+        .filter(|(product, _)| model.input_of(*product, Operator::Einsum).is_some());
     let tests: Vec<_> = einsums
         .map(|(_, code)| conditions::Test::Sizes(code, Vec::new()))
         .collect();
     if !tests.is_empty() {
-        offer = offer.require_or_test(None, Claim::SummedAxesMatch, tests);
+        candidate = candidate.require_or_test(None, Claim::SummedAxesMatch, tests);
     }
-    if !key.suffix.is_empty() && body.matrix_product(attention.scores.input).is_some() {
-        offer = offer.needs(body, Condition::Rank(key.id, 2..=usize::MAX));
+    if key.order != AxisOrder::Same && model.matrix_product(attention.scores.input).is_some() {
+        candidate = candidate.needs(model, Condition::Rank(key.id, 2..=usize::MAX));
     }
     if let Some((layer, _)) = attention
         .dropout
-        .and_then(|(call, _)| pattern::unseen_dropout(body, call))
+        .and_then(|(call, _)| pattern::unseen_dropout(model, call))
     {
-        offer = offer.assume(Claim::IsDropout(layer));
+        candidate = candidate.assume(Claim::IsDropout(layer));
     }
     if let Some(rank) = attention.rank {
-        offer = offer.needs(body, Condition::Rank(key.id, rank..=rank));
+        candidate = candidate.needs(model, Condition::Rank(key.id, rank..=rank));
         // A positive axis of the softmax counts from the scores' first axis.
-        offer = offer.needs(body, Condition::Rank(query.id, rank..=rank));
+        candidate = candidate.needs(model, Condition::Rank(query.id, rank..=rank));
     }
     for factor in attention
         .early_factors
@@ -409,131 +421,157 @@ fn checked_offer(
         .copied()
         .chain(attention.scores.factors().map(|(factor, _)| factor))
     {
-        offer = match is_tensor(body, factor) {
+        candidate = match is_tensor(model, factor) {
             // A tensor with a dimension can widen the query's dtype.
-            true => offer.require_or_test(
+            true => candidate.require_or_test(
                 None,
                 Claim::ScalarFactor(factor.value),
                 vec![conditions::Test::Rank(factor.value, 0..=0)],
             ),
-            false => offer.needs(body, Condition::Number(factor.value)),
+            false => candidate.needs(model, Condition::Number(factor.value)),
         };
     }
-    match dropout_code(body, attention, |p| p, "0.0") {
-        Some(_) => offer.assume(Claim::OtherRandomNumbers),
-        None => offer,
+    match Dropout::of(model, attention) {
+        Some(_) => candidate.assume(Claim::OtherRandomNumbers),
+        None => candidate,
     }
 }
 
-fn is_tensor(body: &FunctionModel<'_>, factor: Factor) -> bool {
-    body.is_python_number(factor.value) == Some(false)
+fn is_tensor(model: &FunctionModel<'_>, factor: Factor) -> bool {
+    model.is_python_number(factor.value) == Some(false)
 }
 
 /// A factor that is a tensor, such as a learned temperature, stays on the query and keeps its gradient.
-fn query_and_scale(body: &FunctionModel<'_>, attention: &Attention) -> (String, String) {
+fn query_and_scale(model: &FunctionModel<'_>, attention: &Attention) -> (Code, Code) {
     let factors = attention
         .early_factors
         .iter()
         .map(|&factor| (factor, None))
         .chain(attention.scores.factors());
     let (tensors, numbers): (Vec<_>, Vec<_>) =
-        factors.partition(|(factor, _)| is_tensor(body, *factor));
-    let on_query: String = tensors
-        .into_iter()
-        .map(|(factor, test)| factor.suffix(test))
-        .collect();
-    (format!("{}{on_query}", attention.query), product(numbers))
+        factors.partition(|(factor, _)| is_tensor(model, *factor));
+    let mut query = attention.query.code();
+    for (factor, test) in tensors {
+        query = factor.applied_to(query, test);
+    }
+    (query, product(numbers))
 }
 
-/// `active` turns the probability into the argument, which is `inactive` in evaluation.
-fn dropout_code(
-    body: &FunctionModel<'_>,
-    attention: &Attention,
-    active: fn(String) -> String,
-    inactive: &str,
-) -> Option<String> {
-    let (call, test) = attention.dropout?;
-    let (p, training) = match pattern::unseen_dropout(body, call) {
-        Some((layer, _)) => (format!("{layer}.p"), Some(format!("{layer}.training"))),
-        None => {
-            let p = body.argument(call, Arg::P);
-            let training = body.argument(call, Arg::Training);
-            let is = |flag: &ValueId, truth| *body.op(*flag) == Op::Bool(truth);
-            if p.is_some_and(|p| body.is_number(p, 0.0))
-                || training.is_some_and(|flag| is(&flag, false))
-            {
-                return None;
-            }
-            (
-                p.map_or("0.5".to_owned(), |p| p.to_string()),
-                training
-                    .filter(|flag| !is(flag, true))
-                    .map(|flag| flag.to_string()),
-            )
+/// The dropout on the attention weights, as code.
+struct Dropout {
+    probability: Code,
+    /// It is applied only if all of these are true.
+    switches: Vec<Code>,
+}
+
+impl Dropout {
+    /// Returns `None` if the source has no dropout, or turns it off.
+    fn of(model: &FunctionModel<'_>, attention: &Attention) -> Option<Self> {
+        let (call, test) = attention.dropout?;
+        let mut switches = Vec::from_iter(test.map(Code::Value));
+        if let Some((layer, _)) = pattern::unseen_dropout(model, call) {
+            switches.push(layer.attribute("training"));
+            return Some(Self {
+                probability: layer.attribute("p"),
+                switches,
+            });
         }
-    };
-    let (code, tests): (_, Vec<_>) = (
-        active(p),
-        test.map(|test| test.to_string())
-            .into_iter()
-            .chain(training)
-            .collect(),
-    );
-    Some(if tests.is_empty() {
-        code
-    } else {
-        format!("{code} if {} else {inactive}", tests.join(" and "))
-    })
+        let probability = model.argument(call, Arg::P);
+        if probability.is_some_and(|p| model.is_number(p, 0.0)) {
+            return None;
+        }
+        if let Some(training) = model.argument(call, Arg::Training) {
+            match model.op(training) {
+                Op::Bool(false) => return None,
+                Op::Bool(true) => {}
+                _ => switches.push(training.into()),
+            }
+        }
+        Some(Self {
+            probability: Code::value_or(probability, 0.5),
+            switches,
+        })
+    }
+
+    fn drop_probability(&self) -> Code {
+        self.switched(self.probability.clone(), 0.0)
+    }
+
+    fn keep_probability(&self) -> Code {
+        self.switched(Code::Int(1).minus(&self.probability), 1.0)
+    }
+
+    fn switched(&self, active: Code, inactive: f64) -> Code {
+        match &self.switches[..] {
+            [] => active,
+            [only] => active.if_else(only, inactive),
+            all => active.if_else(Code::And(all.to_vec()), inactive),
+        }
+    }
 }
 
-/// The masks and biases so far, as code.
-#[derive(Clone)]
-enum Combined {
+/// Several masks and biases as one `attn_mask` argument.
+enum CombinedMask {
     Nothing,
-    Kept(String),
-    Added(String),
+    /// A boolean mask that is true where a score is kept.
+    Kept(Code),
+    /// A bias that is added to the scores.
+    Added(Code),
 }
 
-impl Combined {
-    fn with(self, body: &FunctionModel<'_>, step: Step) -> Self {
-        let hidden = |bias: &str, mask: &str| {
-            Self::Added(format!("{bias}.masked_fill({mask}, float(\"-inf\"))"))
+impl CombinedMask {
+    fn of(
+        model: &FunctionModel<'_>,
+        attention: &Attention,
+        steps: impl Iterator<Item = Step>,
+    ) -> Self {
+        let combined = steps.fold(Self::Nothing, |all, step| all.with(model, step));
+        // Before CANN 9.1, Ascend's kernel does not broadcast a boolean mask.
+        let broadcasts = !model.is_for_ascend() || model.platform.has_npu_since(NpuRelease::Cann91);
+        match combined {
+            Self::Kept(kept) if !broadcasts => {
+                let leading = attention.query.code().shape().at(..-1);
+                let columns = attention.key.code().shape().at(-2);
+                Self::Kept(kept.method("expand", args![leading.starred(), columns]))
+            }
+            _ => combined,
+        }
+    }
+
+    fn with(self, model: &FunctionModel<'_>, step: Step) -> Self {
+        let hide = |bias: Code, hidden: Code| {
+            let lowest = Code::Builtin("float").call(args!["-inf"]);
+            Self::Added(bias.method("masked_fill", args![hidden, lowest]))
         };
         match (self, step) {
             (Self::Added(bias), Step::Totals(factor)) => {
-                Self::Added(format!("({bias}{})", factor.suffix(None)))
+                Self::Added(factor.applied_to(bias.grouped(), None))
             }
             (unchanged, Step::Totals(_)) => unchanged,
-            (Self::Nothing, Step::Bias(bias)) => Self::Added(bias.to_string()),
-            (Self::Added(earlier), Step::Bias(bias)) => {
-                Self::Added(format!("({earlier} + {bias})"))
-            }
+            (Self::Nothing, Step::Bias(bias)) => Self::Added(bias.into()),
+            (Self::Added(earlier), Step::Bias(bias)) => Self::Added(earlier.grouped().plus(bias)),
             (Self::Kept(kept), Step::Bias(bias)) => {
-                hidden(&bias.to_string(), &format!("~({kept})"))
+                hide(bias.into(), kept.parenthesized().inverted())
             }
-            (Self::Nothing, Step::Hide(mask)) => Self::Kept(mask.code(body, false)),
-            (Self::Kept(kept), Step::Hide(mask)) => {
-                Self::Kept(format!("({kept}) & ({})", mask.code(body, false)))
+            (Self::Nothing, Step::Hide(mask)) => Self::Kept(mask.code(model, false)),
+            (Self::Kept(earlier), Step::Hide(mask)) => {
+                let kept = mask.code(model, false).parenthesized();
+                Self::Kept(earlier.parenthesized().binary(BinaryOperator::And, kept))
             }
-            (Self::Added(bias), Step::Hide(mask)) => hidden(&bias, &mask.code(body, true)),
+            (Self::Added(bias), Step::Hide(mask)) => hide(bias, mask.code(model, true)),
         }
     }
 
-    fn code(&self) -> &str {
+    fn into_code(self) -> Code {
         match self {
-            Self::Nothing => "None",
-            Self::Kept(code) => code,
-            Self::Added(code) => code
-                .strip_prefix('(')
-                .and_then(|inner| inner.strip_suffix(')'))
-                .filter(|_| !code.ends_with("\"))"))
-                .unwrap_or(code),
+            Self::Nothing => Code::None,
+            Self::Kept(code) | Self::Added(code) => code,
         }
     }
 }
 
-/// The `attn_mask` argument. It can depend on one test.
-fn mask_code(body: &FunctionModel<'_>, attention: &Attention) -> Result<Option<String>, Refusal> {
+/// The `attn_mask` argument, if one is needed. It can depend on one test.
+fn mask_code(model: &FunctionModel<'_>, attention: &Attention) -> Result<Option<Code>, Refusal> {
     let steps = attention
         .scores
         .steps
@@ -545,56 +583,42 @@ fn mask_code(body: &FunctionModel<'_>, attention: &Attention) -> Result<Option<S
             "its masks depend on several conditions; combine them into one first".to_owned(),
         );
     }
-    let combine = |is_true: bool| {
-        steps
-            .clone()
-            .filter(|(_, test)| is_true || test.is_none())
-            .fold(Combined::Nothing, |all, (step, _)| all.with(body, *step))
+    let all_steps = steps.clone().map(|&(step, _)| step);
+    let with_test = CombinedMask::of(model, attention, all_steps).into_code();
+    if with_test == Code::None {
+        return Ok(None);
+    }
+    let Some(test) = tests.first() else {
+        return Ok(Some(with_test));
     };
-    let [with, without] = [true, false].map(|is_true| match combine(is_true) {
-        Combined::Kept(kept)
-            if body.is_for_ascend() && !body.platform.has_npu_since(NpuRelease::Cann91) =>
-        {
-            let Attention { query, key, .. } = attention;
-            let kept = if kept.contains([' ', '~']) {
-                format!("({kept})")
-            } else {
-                kept
-            };
-            Combined::Kept(format!(
-                "{kept}.expand(*{query}.shape[:-1], {key}.shape[-2])"
-            ))
-        }
-        combined => combined,
-    });
-    let is_just_optional = |test: &Test| {
-        without.code() == "None"
-            && test
-                .tested_for_none(body)
-                .is_some_and(|mask| mask.to_string() == with.code())
-    };
-    Ok(match tests.first() {
-        _ if matches!(with, Combined::Nothing) => None,
-        Some(test) if !is_just_optional(test) && with.code() != without.code() => {
-            Some(test.choose(with.code(), without.code()))
-        }
-        _ => Some(with.code().to_owned()),
-    })
+    let certain_steps = steps
+        .filter(|(_, test)| test.is_none())
+        .map(|&(step, _)| step);
+    let without_test = CombinedMask::of(model, attention, certain_steps).into_code();
+    // `mask if mask is not None else None` is just `mask`.
+    let is_just_optional = without_test == Code::None
+        && test
+            .tested_for_none(model)
+            .is_some_and(|mask| with_test == Code::Value(mask));
+    if is_just_optional || with_test == without_test {
+        return Ok(Some(with_test));
+    }
+    Ok(Some(test.choose(with_test, without_test)))
 }
 
 /// Whether every query keeps a key. Only a mask that stands alone can show that.
-fn keeps_every_row(body: &FunctionModel<'_>, attention: &Attention, mask: Mask) -> Option<bool> {
+fn keeps_every_row(model: &FunctionModel<'_>, attention: &Attention, mask: Mask) -> Option<bool> {
     let masks = attention
         .scores
         .steps
         .iter()
         .filter(|(step, _)| !matches!(step, Step::Totals(_)));
-    mask.keeps_first_column(body)
+    mask.keeps_first_column(model)
         .filter(|&keeps| !keeps || masks.count() == 1)
 }
 
 /// Whether the profile shows a mask with more elements than the scores, which the call does not take.
-fn has_larger_mask(body: &FunctionModel<'_>, attention: &Attention) -> bool {
+fn has_larger_mask(model: &FunctionModel<'_>, attention: &Attention) -> bool {
     let is_larger = |(scores, mask): (Tensor, Tensor)| {
         mask.shape.len() > scores.shape.len()
             || mask
@@ -605,11 +629,12 @@ fn has_larger_mask(body: &FunctionModel<'_>, attention: &Attention) -> bool {
                 .any(|(mask, scores)| mask > scores)
     };
     let is_mask_first = |id| {
-        matches!(*body.op(id), Op::Binary(_, left, _) if left != attention.scores.input && !attention.scores.chain.contains(&left))
-            || body.input_of(id, Operator::Where).is_some()
+        matches!(*model.op(id), Op::Binary(_, left, _) if left != attention.scores.input && !attention.scores.chain.contains(&left))
+            || model.input_of(id, Operator::Where).is_some()
     };
     let pairs = |&id: &ValueId| {
-        body.seen_pairs(id)
+        model
+            .seen_pairs(id)
             .into_iter()
             .map(move |(a, b)| if is_mask_first(id) { (b, a) } else { (a, b) })
     };
@@ -617,9 +642,10 @@ fn has_larger_mask(body: &FunctionModel<'_>, attention: &Attention) -> bool {
 }
 
 /// The softmax and the chain of each attention in the function.
-pub(super) fn softmaxes(body: &FunctionModel<'_>) -> Vec<(ValueId, Vec<ValueId>)> {
-    let narrowest = |root| pattern::readings(body, root).into_iter().next();
-    body.own_values()
+pub(super) fn softmaxes(model: &FunctionModel<'_>) -> Vec<(ValueId, Vec<ValueId>)> {
+    let narrowest = |root| pattern::readings(model, root).into_iter().next();
+    model
+        .own_values()
         .filter_map(narrowest)
         .map(|attention| (attention.softmax, attention.chain))
         .collect()

@@ -9,6 +9,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::scores::{Factor, Scores, Step, product};
 use crate::registry::rule;
+use crate::rewrite::code::args;
 
 rule! {
     /// A softmax over scaled and masked scores.
@@ -40,42 +41,42 @@ rule! {
     }
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let in_attention = softmaxes(body);
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let in_attention = softmaxes(model);
     let readings = |softmax| {
         let is_in_attention = in_attention.iter().any(|(found, _)| *found == softmax);
-        inputs(body, softmax)
+        inputs(model, softmax)
             .into_iter()
-            .filter_map(move |x| report(body, softmax, x, is_in_attention))
+            .filter_map(move |x| to_match(model, softmax, x, is_in_attention))
     };
-    Match::best_readings(body, body.own_values().flat_map(readings).collect())
+    Match::best_readings(model, model.own_values().flat_map(readings).collect())
 }
 
 /// The values on the way into a softmax.
-fn inputs(body: &FunctionModel<'_>, softmax: ValueId) -> Vec<ValueId> {
+fn inputs(model: &FunctionModel<'_>, softmax: ValueId) -> Vec<ValueId> {
     let before = |&id: &ValueId| {
-        let scaled = Factor::readings(body, id)
+        let scaled = Factor::readings(model, id)
             .into_iter()
-            .find(|(_, factor)| body.is_python_number(factor.value) == Some(true));
-        match *body.op(id) {
+            .find(|(_, factor)| model.is_python_number(factor.value) == Some(true));
+        match *model.op(id) {
             Op::Cast(input, _) => Some(input),
-            _ => body
+            _ => model
                 .input_of(id, Operator::MaskedFill)
                 .or(scaled.map(|(tensor, _)| tensor)),
         }
     };
-    std::iter::successors(body.input_of(softmax, Operator::Softmax), before)
+    std::iter::successors(model.input_of(softmax, Operator::Softmax), before)
         .take(8)
         .collect()
 }
 
-fn report(
-    body: &FunctionModel<'_>,
+fn to_match(
+    model: &FunctionModel<'_>,
     softmax: ValueId,
     x: ValueId,
     is_in_attention: bool,
 ) -> Option<Match> {
-    let scores = Scores::behind(body, body.input_of(softmax, Operator::Softmax)?, &|id| {
+    let scores = Scores::behind(model, model.input_of(softmax, Operator::Softmax)?, &|id| {
         id == x
     })?;
     let masks: Vec<_> = scores
@@ -86,42 +87,34 @@ fn report(
     let [(Step::Hide(mask), None)] = masks[..] else {
         return None;
     };
-    let axis = body.argument(softmax, Arg::Dim)?;
+    let axis = model.argument(softmax, Arg::Dim)?;
     let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
-    let fits = body
+    let fits = model
         .has_rank(x, 4..=4)
         .filter(|&is_right| !is_right)
-        .or(body.seen_to(x, |x| {
+        .or(model.seen_to(x, |x| {
             x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)
         }));
-    if !body.is_last_axis(x, axis) && !body.is_number(axis, 3.0)
+    if !model.is_last_axis(x, axis) && !model.is_number(axis, 3.0)
         || is_in_attention && fits != Some(true)
     {
         return None;
     }
     let chain = [&scores.chain[..], &[softmax]].concat();
     let operator = &operator::NPU_MASKED_SOFTMAX;
-    let rest = format!(
-        "({x}, {}, {})",
-        mask.code(body, true),
-        product(scores.factors())
-    );
-    let offer = CandidateFix::fused(
-        body,
+    let arguments = args![x, mask.code(model, true), product(scores.factors())];
+    let candidate = CandidateFix::fused(
+        model,
         softmax,
         &chain,
-        FusedCall {
-            operator,
-            inputs: &[x],
-            rest,
-        },
+        FusedCall::new(operator, &[x], arguments),
     )
     .require(fits, Claim::AlignedScores(x))
     .assume(Claim::AlignedLengthsAndNoHiddenRow)
-    .numbers(body, scores.factors().map(|(factor, _)| factor.value))
+    .numbers(model, scores.factors().map(|(factor, _)| factor.value))
     .dtypes(
-        body,
-        Verdict::uniform(body, operator, softmax, &chain, &[x], &[]),
+        model,
+        Verdict::uniform(model, operator, softmax, &chain, &[x], &[]),
     );
-    Some(Match::unfused("masked softmax", &chain).offer(offer))
+    Some(Match::unfused("masked softmax", &chain).with_fix(candidate))
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use crate::function::FunctionModel;
 use crate::patterns::scores::{Factor, Scores};
 use crate::patterns::transposition::transposition;
+use crate::rewrite::code::{Argument, Build, Code, args};
 
 #[derive(Clone)]
 pub(super) struct Attention {
@@ -15,7 +16,7 @@ pub(super) struct Attention {
     pub(super) key: Operand,
     pub(super) value: Operand,
     /// What brings the result into the layout that the source has.
-    pub(super) suffix: String,
+    pub(super) result_order: AxisOrder,
     /// Factors on the query or the key.
     pub(super) early_factors: Vec<Factor>,
     pub(super) scores: Scores,
@@ -31,96 +32,115 @@ pub(super) struct Attention {
 #[derive(Clone)]
 pub(super) struct Operand {
     pub(super) id: ValueId,
-    pub(super) suffix: String,
+    pub(super) order: AxisOrder,
 }
 
 impl Operand {
     fn plain(id: ValueId) -> Self {
         Self {
             id,
-            suffix: String::new(),
+            order: AxisOrder::Same,
+        }
+    }
+
+    pub(super) fn code(&self) -> Code {
+        self.order.applied_to(self.id.into())
+    }
+}
+
+/// A change in the order of a tensor's axes.
+#[derive(Clone, PartialEq)]
+pub(super) enum AxisOrder {
+    Same,
+    Transposed(i64, i64),
+    Permuted(Vec<usize>),
+}
+
+impl AxisOrder {
+    pub(super) fn applied_to(&self, tensor: Code) -> Code {
+        match self {
+            Self::Same => tensor,
+            &Self::Transposed(first, second) => tensor.method("transpose", args![first, second]),
+            Self::Permuted(axes) => tensor.method(
+                "permute",
+                axes.iter().copied().map(Argument::positional).collect(),
+            ),
         }
     }
 }
 
-impl std::fmt::Display for Operand {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", self.id, self.suffix)
-    }
-}
-
 /// The readings that end at `root`, with more or fewer of the steps before the first product.
-pub(super) fn readings(body: &FunctionModel<'_>, root: ValueId) -> Vec<Attention> {
-    let Some(narrow) = narrowest(body, root) else {
+pub(super) fn readings(model: &FunctionModel<'_>, root: ValueId) -> Vec<Attention> {
+    let Some(narrow) = narrowest(model, root) else {
         return Vec::new();
     };
     let mut readings = vec![narrow.clone()];
-    readings.extend(without_transposition(body, narrow));
+    readings.extend(without_transposition(model, narrow));
     for side in [0, 1] {
         readings.extend(
             readings
                 .clone()
                 .into_iter()
-                .filter_map(|reading| without_scale(body, reading, side)),
+                .filter_map(|reading| without_scale(model, reading, side)),
         );
     }
     readings
 }
 
-fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
-    let (weights, value, suffix) = match body.matrix_product(root) {
-        Some((weights, value)) => (weights, Operand::plain(value), String::new()),
-        None => weighted_sum(body, root)?,
+fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
+    let (weights, value, result_order) = match model.matrix_product(root) {
+        Some((weights, value)) => (weights, Operand::plain(value), AxisOrder::Same),
+        None => weighted_sum(model, root)?,
     };
     let mut chain = vec![root];
     let mut softmax = weights;
     let mut dropout = None;
     let mut test = None;
-    while body.input_of(softmax, Operator::Softmax).is_none() {
+    while model.input_of(softmax, Operator::Softmax).is_none() {
         chain.push(softmax);
-        softmax = match *body.op(softmax) {
+        softmax = match *model.op(softmax) {
             Op::Cast(input, _) => input,
             Op::Select {
                 test: condition,
                 then,
                 otherwise,
-            } if dropped(body, then).unwrap_or(body.uncast(then)) == otherwise => {
-                test = dropped(body, then).map(|_| condition);
+            } if dropped(model, then).unwrap_or(model.uncast(then)) == otherwise => {
+                test = dropped(model, then).map(|_| condition);
                 then
             }
             _ if dropout.is_none() => {
                 dropout = Some((softmax, test));
-                dropped(body, softmax)?
+                dropped(model, softmax)?
             }
             _ => return None,
         };
     }
-    let is_product = |id| body.matrix_product(id).is_some() || similarity(body, id).is_some();
+    let is_product = |id| model.matrix_product(id).is_some() || similarity(model, id).is_some();
     let scores = Scores::behind(
-        body,
-        body.input_of(softmax, Operator::Softmax)?,
+        model,
+        model.input_of(softmax, Operator::Softmax)?,
         &is_product,
     )?;
-    let (query, key, einsum_rank) = match body.matrix_product(scores.input) {
+    let (query, key, einsum_rank) = match model.matrix_product(scores.input) {
         Some((query, key)) => (
             Operand::plain(query),
             Operand {
                 id: key,
-                suffix: ".transpose(-2, -1)".to_owned(),
+                order: AxisOrder::Transposed(-2, -1),
             },
             None,
         ),
-        None => similarity(body, scores.input)?,
+        None => similarity(model, scores.input)?,
     };
     let known_rank = einsum_rank
-        .or(body.input_of(root, Operator::Bmm).map(|_| 3))
-        .or_else(|| body.rank(scores.input));
-    let rank = match body.axis_number(body.argument(softmax, Arg::Dim)?)? {
+        .or(model.input_of(root, Operator::Bmm).map(|_| 3))
+        .or_else(|| model.rank(scores.input));
+    let rank = match model.axis_number(model.argument(softmax, Arg::Dim)?)? {
         -1 => None,
         axis if known_rank.is_some_and(|rank| rank as i64 == axis + 1) => None,
         axis @ 2..
             if known_rank.is_none()
-                && transposition(body, key.id)
+                && transposition(model, key.id)
                     .is_some_and(|(_, rank)| rank == Some(axis as usize + 1)) =>
         {
             Some(axis as usize + 1)
@@ -133,7 +153,7 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         query,
         key,
         value,
-        suffix,
+        result_order,
         early_factors: Vec::new(),
         scores,
         softmax,
@@ -143,23 +163,24 @@ fn narrowest(body: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
     })
 }
 
-fn dropped(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    body.input_of(id, Operator::Dropout)
-        .or_else(|| unseen_dropout(body, id).map(|(_, input)| input))
+fn dropped(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    model
+        .input_of(id, Operator::Dropout)
+        .or_else(|| unseen_dropout(model, id).map(|(_, input)| input))
 }
 
 /// The callee and the input of what is a dropout by its name, where its making is out of sight.
-pub(super) fn unseen_dropout(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    let Op::Call { callee, arguments } = body.op(id) else {
+pub(super) fn unseen_dropout(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let Op::Call { callee, arguments } = model.op(id) else {
         return None;
     };
     let &[(None, input)] = &arguments[..] else {
         return None;
     };
-    let name = match body.op(*callee) {
-        Op::Parameter(position) => &body.function().parameters[*position].name,
+    let name = match model.op(*callee) {
+        Op::Parameter(position) => &model.function().parameters[*position].name,
         Op::Attribute(_, name)
-            if body
+            if model
                 .definition(*callee)
                 .is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
         {
@@ -167,21 +188,21 @@ pub(super) fn unseen_dropout(body: &FunctionModel<'_>, id: ValueId) -> Option<(V
         }
         _ => return None,
     };
-    let is_plain = body
+    let is_plain = model
         .seen_operators(id)
         .iter()
         .all(|operator| operator == "aten::dropout");
     (is_plain && (name.contains("dropout") || name.ends_with("drop"))).then_some((*callee, input))
 }
 
-fn without_transposition(body: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
+fn without_transposition(model: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
     let transposed = attention.key.id;
-    let (key, rank) = transposition(body, transposed)
-        .filter(|_| body.matrix_product(attention.scores.input).is_some())?;
-    let known_rank = body
+    let (key, rank) = transposition(model, transposed)
+        .filter(|_| model.matrix_product(attention.scores.input).is_some())?;
+    let known_rank = model
         .input_of(attention.scores.input, Operator::Bmm)
         .map(|_| 3)
-        .or_else(|| body.rank(key));
+        .or_else(|| model.rank(key));
     match (rank, known_rank) {
         (Some(rank), Some(known)) if rank != known => return None,
         (Some(_), None) => attention.rank = rank,
@@ -193,7 +214,7 @@ fn without_transposition(body: &FunctionModel<'_>, mut attention: Attention) -> 
 }
 
 fn without_scale(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     mut attention: Attention,
     side: usize,
 ) -> Option<Attention> {
@@ -203,9 +224,9 @@ fn without_scale(
         &mut attention.key
     };
     let scaled = operand.id;
-    let (tensor, factor) = Factor::readings(body, scaled)
+    let (tensor, factor) = Factor::readings(model, scaled)
         .into_iter()
-        .find(|(_, factor)| body.is_python_number(factor.value) == Some(true))?;
+        .find(|(_, factor)| model.is_python_number(factor.value) == Some(true))?;
     operand.id = tensor;
     attention.early_factors.push(factor);
     attention.chain.push(scaled);
@@ -213,12 +234,12 @@ fn without_scale(
 }
 
 /// The operands of an einsum of two, and the subscripts of each and of the result. `.` stands for `...`.
-fn einsum(body: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
-    let Op::Str(Some(equation)) = body.op(body.input_of(id, Operator::Einsum)?) else {
+fn einsum(model: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
+    let Op::Str(Some(equation)) = model.op(model.input_of(id, Operator::Einsum)?) else {
         return None;
     };
-    let operands = body
-        .items(body.argument(id, Arg::Operands)?)?
+    let operands = model
+        .items(model.argument(id, Arg::Operands)?)?
         .try_into()
         .ok()?;
     let equation = equation
@@ -235,8 +256,8 @@ fn einsum(body: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<c
 }
 
 /// The query and the key of `einsum("bhid,bhjd->bhij", q, k)` in any layout, and the result's rank.
-fn similarity(body: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
-    let ([a, b], [first, second, result]) = einsum(body, id)?;
+fn similarity(model: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
+    let ([a, b], [first, second, result]) = einsum(model, id)?;
     let (leading, &[row, column]) = result.split_last_chunk()?;
     let width = *first.iter().find(|axis| !result.contains(axis))?;
     let ((query, of_query), (key, of_key)) = if first.contains(&row) {
@@ -247,7 +268,7 @@ fn similarity(body: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand
     let operand = |id, axes: &[char], position| {
         Some(Operand {
             id,
-            suffix: reordering(axes, &[leading, &[position, width]].concat())?,
+            order: reordering(axes, &[leading, &[position, width]].concat())?,
         })
     };
     Some((
@@ -257,14 +278,14 @@ fn similarity(body: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand
     ))
 }
 
-/// The weights and the value of `einsum("bhij,bhjd->bhid", p, v)` in any layout, and the result's suffix.
-fn weighted_sum(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Operand, String)> {
-    let ([weights, value], [of_weights, of_value, result]) = einsum(body, id)?;
+/// The weights and the value of `einsum("bhij,bhjd->bhid", p, v)` in any layout, and the result's order.
+fn weighted_sum(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Operand, AxisOrder)> {
+    let ([weights, value], [of_weights, of_value, result]) = einsum(model, id)?;
     let (leading, &[row, column]) = of_weights.split_last_chunk()?;
     let width = *of_value.iter().find(|axis| !of_weights.contains(axis))?;
     let value = Operand {
         id: value,
-        suffix: reordering(&of_value, &[leading, &[column, width]].concat())?,
+        order: reordering(&of_value, &[leading, &[column, width]].concat())?,
     };
     Some((
         weights,
@@ -274,7 +295,7 @@ fn weighted_sum(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Opera
 }
 
 /// The call that brings axes from one order into another.
-fn reordering(from: &[char], to: &[char]) -> Option<String> {
+fn reordering(from: &[char], to: &[char]) -> Option<AxisOrder> {
     let order: Vec<_> = to
         .iter()
         .map(|axis| from.iter().position(|other| other == axis))
@@ -288,14 +309,18 @@ fn reordering(from: &[char], to: &[char]) -> Option<String> {
         .collect_vec();
     match moved[..] {
         _ if from.len() != to.len() || !order.iter().all_unique() => None,
-        [] => Some(String::new()),
+        [] => Some(AxisOrder::Same),
         [a, _] if from[a..].contains(&'.') => None,
-        [a, b] if from.contains(&'.') => Some(format!(
-            ".transpose(-{}, -{})",
-            from.len() - a,
-            from.len() - b
-        )),
-        [a, b] => Some(format!(".transpose({a}, {b})")),
-        _ => (!from.contains(&'.')).then(|| format!(".permute({})", order.iter().join(", "))),
+        [a, b] => {
+            // After an ellipsis, axes can only be counted from the end.
+            let origin = if from.contains(&'.') {
+                from.len() as i64
+            } else {
+                0
+            };
+            Some(AxisOrder::Transposed(a as i64 - origin, b as i64 - origin))
+        }
+        _ if from.contains(&'.') => None,
+        _ => Some(AxisOrder::Permuted(order)),
     }
 }

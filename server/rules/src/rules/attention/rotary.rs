@@ -2,6 +2,7 @@ use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Sub};
+use hotfuse_syntax::ast::Comparison::{In, Less};
 
 use crate::conditions::{Claim, Condition, Test};
 use crate::dtypes::Verdict;
@@ -12,6 +13,7 @@ use crate::patterns::rotation::{Rotation, rotation};
 use crate::platform::Platform;
 use crate::registry::rule;
 use crate::release::NpuRelease;
+use crate::rewrite::code::{Build, Code, args, tuple};
 
 rule! {
     /// A rotary position embedding written out.
@@ -67,44 +69,47 @@ struct Rotary {
     chain: Vec<ValueId>,
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
-        match rotary(body, root) {
-        Some(rotary) => Some(Match::unfused("rotary embedding", &rotary.chain).offer(offer(body, &rotary))),
-        None => with_half_width_tables(body, root).map(|chain| {
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
+        match rotary(model, root) {
+        Some(rotary) => Some(Match::unfused("rotary embedding", &rotary.chain).with_fix(candidate(model, &rotary))),
+        None => with_half_width_tables(model, root).map(|chain| {
             Match::unfused("rotary embedding", &chain).note("`torch_npu.npu_rotary_mul` computes it in one call, from real tables as wide as the input. Build those once, by repeating each angle.")
         }),
     }
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn rotary(body: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
-    let sum = body.computed(root);
-    let (terms, subtracts) = match *body.op(sum) {
+fn rotary(model: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
+    let sum = model.computed(root);
+    let (terms, subtracts) = match *model.op(sum) {
         Op::Binary(Sub, left, right) => (vec![(left, right)], true),
-        _ => (body.commuted(sum, Add), false),
+        _ => (model.commuted(sum, Add), false),
     };
     terms.into_iter().find_map(|(straight, turned)| {
         let (sine, casts, rotation) =
-            body.commuted(turned, Mul)
+            model
+                .commuted(turned, Mul)
                 .into_iter()
                 .find_map(|(factor, sine)| {
                     Some((
                         sine,
-                        body.through_casts(factor).collect::<Vec<_>>(),
-                        rotation(body, body.uncast(factor))
+                        model.through_casts(factor).collect::<Vec<_>>(),
+                        rotation(model, model.uncast(factor))
                             .filter(|rotation| rotation.is_reversed == subtracts)?,
                     ))
                 })?;
-        let is_x =
-            |&(x, _): &(ValueId, ValueId)| body.flow.same(body.uncast(x), body.uncast(rotation.x));
-        let (x, cosine) = body.commuted(straight, Mul).into_iter().find(is_x)?;
-        let is_shared = |&cast: &ValueId| {
-            body.through_casts(x)
-                .any(|other| body.flow.same(cast, other))
+        let is_x = |&(x, _): &(ValueId, ValueId)| {
+            model.flow.same(model.uncast(x), model.uncast(rotation.x))
         };
-        let own_casts: Vec<_> = body
+        let (x, cosine) = model.commuted(straight, Mul).into_iter().find(is_x)?;
+        let is_shared = |&cast: &ValueId| {
+            model
+                .through_casts(x)
+                .any(|other| model.flow.same(cast, other))
+        };
+        let own_casts: Vec<_> = model
             .through_casts(rotation.x)
             .take_while(|cast| !is_shared(cast))
             .collect();
@@ -115,7 +120,7 @@ fn rotary(body: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
             &[straight, turned, sum, root],
         ]
         .concat();
-        body.is_torch_chain(&chain).then_some(Rotary {
+        model.is_torch_chain(&chain).then_some(Rotary {
             root,
             x,
             tables: [(cosine, straight), (sine, turned)],
@@ -134,7 +139,7 @@ struct Layout {
     full_axes: &'static [usize],
 }
 
-fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
+fn candidate(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
     let Rotary {
         root,
         x,
@@ -142,39 +147,36 @@ fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
         ref chain,
         ..
     } = *rotary;
-    let layout = layout(body, rotary);
+    let layout = layout(model, rotary);
     let tables = rotary.tables.map(|(table, _)| table);
     // A chain that works in float32 promotes its tables; the call needs that spelled out.
-    let is_widened = |table: &ValueId| body.is_widened(x) && !body.is_widened(*table);
+    let is_widened = |table: &ValueId| model.is_widened(x) && !model.is_widened(*table);
+    let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
     let [cosine, sine] = tables.map(|table| {
-        let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
-        let axes = if n_missing > 0 {
-            format!("[{}]", vec!["None"; n_missing].join(", "))
+        let mut code = Code::Value(table);
+        if n_missing > 0 {
+            code = code.indexed(vec![Code::None; n_missing]);
+        }
+        if is_widened(&table) {
+            code.float()
         } else {
-            String::new()
-        };
-        format!(
-            "{table}{axes}{}",
-            if is_widened(&table) { ".float()" } else { "" }
-        )
+            code
+        }
     });
-    let (operator, mode) = match rotation.is_interleaved {
-        true => (
+    let (operator, arguments) = if rotation.is_interleaved {
+        (
             &operator::NPU_INTERLEAVED_ROTARY,
-            ", rotary_mode=\"interleave\"",
-        ),
-        false => (&operator::NPU_ROTARY, ""),
+            args![x, cosine, sine, rotary_mode = "interleave"],
+        )
+    } else {
+        (&operator::NPU_ROTARY, args![x, cosine, sine])
     };
     let (widened, plain): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_widened);
-    let call = FusedCall {
-        operator,
-        inputs: &[x],
-        rest: format!("({x}, {cosine}, {sine}{mode})"),
-    };
+    let call = FusedCall::new(operator, &[x], arguments);
     let shape_tests = layout
         .as_ref()
-        .map(|layout| shape_tests(body, rotary, layout));
-    let mut offer = CandidateFix::fused(body, root, chain, call)
+        .map(|layout| shape_tests(model, rotary, layout));
+    let mut candidate = CandidateFix::fused(model, root, chain, call)
         .require_or_test(
             rotation.is_exact,
             Claim::CutInTheMiddle(x),
@@ -185,11 +187,11 @@ fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
             Claim::RotaryShapes(x),
             shape_tests.unwrap_or_default(),
         )
-        .needs(body, Condition::NotEmpty(x))
+        .needs(model, Condition::NotEmpty(x))
         .dtypes(
-            body,
+            model,
             Verdict::uniform(
-                body,
+                model,
                 operator,
                 root,
                 chain,
@@ -197,10 +199,11 @@ fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
                 &widened,
             ),
         );
-    if !body.platform.has_npu_since(NpuRelease::Cann80) || body.platform.chip.is_first_generation()
+    if !model.platform.has_npu_since(NpuRelease::Cann80)
+        || model.platform.chip.is_first_generation()
     {
-        for table in tables.map(|table| body.with_same_shape(table)) {
-            offer = offer.require_or_test(
+        for table in tables.map(|table| model.with_same_shape(table)) {
+            candidate = candidate.require_or_test(
                 None,
                 Claim::WithoutGradient(table),
                 vec![Test::WithoutGradient(table)],
@@ -208,9 +211,9 @@ fn offer(body: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
         }
     }
     if rotation.is_interleaved {
-        offer.since_a2(body)
+        candidate.since_a2(model)
     } else {
-        offer
+        candidate
     }
 }
 
@@ -232,11 +235,11 @@ fn known_layouts(
 }
 
 /// The layout that the profile saw, or else the one that the source suggests. `None` if the operator lacks it.
-fn layout(body: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
-    let layouts = |rank| known_layouts(rank, rotary.rotation.is_interleaved, &body.platform);
+fn layout(model: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
+    let layouts = |rank| known_layouts(rank, rotary.rotation.is_interleaved, &model.platform);
     let seen = rotary.tables.map(|(table, product)| {
-        let is_table_first = matches!(*body.op(product), Op::Binary(_, left, _) if left == table);
-        let pairs = body.seen_pairs(product).into_iter();
+        let is_table_first = matches!(*model.op(product), Op::Binary(_, left, _) if left == table);
+        let pairs = model.seen_pairs(product).into_iter();
         pairs
             .map(|(a, b)| if is_table_first { (b, a) } else { (a, b) })
             .collect::<Vec<_>>()
@@ -249,7 +252,7 @@ fn layout(body: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
             layouts(x.shape.len())
                 .iter()
                 .copied()
-                .find(|full| is_supported(x, table, full, &body.platform))
+                .find(|full| is_supported(x, table, full, &model.platform))
         };
         let full_axes = seen
             .iter()
@@ -264,12 +267,12 @@ fn layout(body: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
         });
     }
     let table = rotary.tables[0].0;
-    let rank = body.likely_rank(rotary.x).unwrap_or(4);
-    let n_missing = rank.checked_sub(body.likely_rank(table).unwrap_or(rank))?;
+    let rank = model.likely_rank(rotary.x).unwrap_or(4);
+    let n_missing = rank.checked_sub(model.likely_rank(table).unwrap_or(rank))?;
     // `cos.unsqueeze(2)` makes room for heads that come after the positions.
-    let new_axis = body
-        .input_of(body.uncast(table), Operator::Unsqueeze)
-        .and_then(|_| body.constant(body.argument(body.uncast(table), Arg::Dim)?));
+    let new_axis = model
+        .input_of(model.uncast(table), Operator::Unsqueeze)
+        .and_then(|_| model.constant(model.argument(model.uncast(table), Arg::Dim)?));
     let position = usize::from(rank == 4 && matches!(new_axis, Some(2.0 | -2.0)));
     let full_axes = *layouts(rank).get(position)?;
     full_axes
@@ -303,25 +306,11 @@ fn is_supported(x: &Tensor, table: &Tensor, full_axes: &[usize], platform: &Plat
         && broadcast.all(|axis| table[axis] == 1)
 }
 
-fn shape_tests(body: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
-    let x = body.with_same_shape(rotary.x);
-    let [cosine, sine] = rotary.tables.map(|(table, _)| body.with_same_shape(table));
+fn shape_tests(model: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
+    let x = model.with_same_shape(rotary.x);
+    let [cosine, sine] = rotary.tables.map(|(table, _)| model.with_same_shape(table));
     let last = layout.rank - 1;
-    let shape = |full_axes: &[usize]| {
-        let size = |axis| {
-            if axis == last || full_axes.contains(&axis) {
-                format!("{x}.shape[{axis}]")
-            } else {
-                "1".to_owned()
-            }
-        };
-        let sizes: Vec<_> = (layout.n_missing..layout.rank).map(size).collect();
-        if sizes.len() == 1 {
-            format!("({},)", sizes[0])
-        } else {
-            format!("({})", sizes.join(", "))
-        }
-    };
+    let size = |axis: usize| x.shape().at(axis);
     // One model passes tables for one sequence in training, and for each of a batch in generation.
     let position_axis = layout
         .full_axes
@@ -333,32 +322,38 @@ fn shape_tests(body: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Ve
     {
         Some(axis) => {
             let rest = if axis == 2 {
-                format!("(1, *{x}.shape[2:])")
+                tuple![1, x.shape().at(2..).starred()]
             } else {
-                format!("({x}.shape[1], 1, {x}.shape[3])")
+                tuple![size(1), 1, size(3)]
             };
             vec![
-                format!("{cosine}.shape[1:] == {rest}"),
-                format!("{cosine}.shape[0] in (1, {x}.shape[0])"),
+                cosine.shape().at(1..).equals(rest),
+                cosine.shape().at(0).compare(In, tuple![1, size(0)]),
             ]
         }
-        None => vec![format!("{cosine}.shape == {}", shape(layout.full_axes))],
+        None => {
+            let table_size = |axis| {
+                let is_full = axis == last || layout.full_axes.contains(&axis);
+                if is_full { size(axis) } else { Code::Int(1) }
+            };
+            let sizes = (layout.n_missing..layout.rank).map(table_size);
+            vec![cosine.shape().equals(Code::Tuple(sizes.collect()))]
+        }
     };
     let batch_and_heads = (0..last)
-        .filter(|&axis| Some(&axis) != layout.full_axes.last())
-        .map(|axis| format!("{x}.shape[{axis}]"));
-    let width = if body.platform.chip.is_first_generation() {
-        "== 128".to_owned()
-    } else {
-        format!("< {MAX_WIDTH}")
-    };
+        .filter(|axis| Some(axis) != layout.full_axes.last())
+        .map(size)
+        .reduce(Build::times)
+        .unwrap_or(Code::Int(1));
+    let width = x.shape().at(-1);
     let limits = [
-        format!("{cosine}.shape == {sine}.shape"),
-        format!(
-            "{} < {MAX_BROADCAST}",
-            batch_and_heads.collect::<Vec<_>>().join(" * ")
-        ),
-        format!("{x}.shape[-1] {width}"),
+        cosine.shape().equals(sine.shape()),
+        batch_and_heads.compare(Less, MAX_BROADCAST),
+        if model.platform.chip.is_first_generation() {
+            width.equals(128)
+        } else {
+            width.compare(Less, MAX_WIDTH)
+        },
     ];
     let sizes = fits
         .into_iter()
@@ -370,35 +365,36 @@ fn shape_tests(body: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Ve
 }
 
 /// `cat((a * cos - b * sin, b * cos + a * sin))`, or a product of complex numbers.
-fn with_half_width_tables(body: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
-    if let Some(product) = body.subject_of(root, Operator::ViewAsReal) {
-        let is_complex = |id| body.called_name(id) == Some("view_as_complex");
-        return body
+fn with_half_width_tables(model: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
+    if let Some(product) = model.subject_of(root, Operator::ViewAsReal) {
+        let is_complex = |id| model.called_name(id) == Some("view_as_complex");
+        return model
             .commuted(product, Mul)
             .into_iter()
             .find(|&(x, _)| is_complex(x))
             .map(|(x, _)| vec![x, product, root]);
     }
-    let &[real, imaginary] = body.items(body.input_of(root, [Operator::Cat, Operator::Stack])?)?
+    let &[real, imaginary] =
+        model.items(model.input_of(root, [Operator::Cat, Operator::Stack])?)?
     else {
         return None;
     };
-    let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (body.op(real), body.op(imaginary))
+    let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (model.op(real), model.op(imaginary))
     else {
         return None;
     };
     let factors = |products: [ValueId; 2]| {
         products
             .into_iter()
-            .flat_map(|id| body.commuted(id, Mul))
+            .flat_map(|id| model.commuted(id, Mul))
             .map(|(factor, _)| factor)
             .collect::<Vec<_>>()
     };
     let first = factors([a, b]);
     let second = factors([c, d]);
     let is_shared = |&factor: &ValueId| {
-        !body.kinds.of(factor).is_number()
-            && second.iter().any(|&other| body.flow.same(factor, other))
+        !model.kinds.of(factor).is_number()
+            && second.iter().any(|&other| model.flow.same(factor, other))
     };
     (first.len() == 4 && first.iter().all(is_shared))
         .then(|| vec![a, b, c, d, real, imaginary, root])

@@ -6,7 +6,7 @@ use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::small;
+use crate::rewrite::edits;
 
 rule! {
     /// A transposed tensor that several operators read.
@@ -39,31 +39,31 @@ rule! {
     }
 }
 
-fn strided_inputs(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let x = body
+fn strided_inputs(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let x = model
             .input_of(id, [Operator::Permute, Operator::Transpose])
-            .filter(|_| body.flow.value(id).is_torch || body.is_torch_tensor(id))?;
+            .filter(|_| model.flow.value(id).is_torch || model.is_torch_tensor(id))?;
         // A matrix product reads a transposed operand as it is.
         let copies = |user: &ValueId| {
             matches!(
-                body.op(*user),
+                model.op(*user),
                 Op::Binary(..) | Op::Torch(..) | Op::Negate(_) | Op::Invert(_)
-            ) && !body.is_view(*user)
-                && body.matrix_product(*user).is_none()
+            ) && !model.is_view(*user)
+                && model.matrix_product(*user).is_none()
         };
-        let readers: Vec<_> = body
+        let readers: Vec<_> = model
             .consumers(id)
             .into_iter()
             .filter(copies)
             .dedup()
             .collect();
-        if readers.len() < 2 || body.is_written_to(x, id) {
+        if readers.len() < 2 || model.is_written_to(x, id) {
             return None;
         }
-        let offer = CandidateFix::of(
+        let candidate = CandidateFix::of(
             "Make it contiguous once",
-            small::insert(body.range(id).end, ".contiguous()".to_owned()),
+            Ok(edits::insert(model.range(id).end, ".contiguous()")),
         )
         .assume(Claim::NotReliedOnAsView(x));
         let note = format!("Each of its {} readers copies it first.", readers.len());
@@ -72,22 +72,22 @@ fn strided_inputs(body: &FunctionModel<'_>) -> Vec<Match> {
                 "A strided tensor with several readers",
                 &[readers, vec![id]].concat(),
             )
-            .at(body.range(id))
+            .at(model.range(id))
             .note(note)
-            .offer(offer),
+            .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn transposed_reshapes(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
+fn transposed_reshapes(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
         let pair = |outer, inner| {
-            let between = body.input_of(id, outer)?;
-            let first = body
+            let between = model.input_of(id, outer)?;
+            let first = model
                 .input_of(between, Operator::Contiguous)
                 .unwrap_or(between);
-            body.input_of(first, inner).map(|_| [first, between, id])
+            model.input_of(first, inner).map(|_| [first, between, id])
         };
         let reshapes = [Operator::Reshape, Operator::View];
         let reorderings = [Operator::Permute, Operator::Transpose];
@@ -96,5 +96,5 @@ fn transposed_reshapes(body: &FunctionModel<'_>) -> Vec<Match> {
             "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
         ))
     };
-    Match::best_readings(body, body.own_values().filter_map(report).collect())
+    Match::best_readings(model, model.own_values().filter_map(to_match).collect())
 }

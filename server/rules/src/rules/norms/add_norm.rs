@@ -6,10 +6,11 @@ use hotfuse_syntax::ast::{ExprKind, StmtKind};
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::operator;
+use crate::operator::{self, FusedOperator};
 use crate::patterns::norm;
 use crate::registry::rule;
-use crate::rewrite::{Change, Refusal, Replacement, small};
+use crate::rewrite::code::{Argument, Build, Code, args};
+use crate::rewrite::{Change, Refusal, Replacement, edits};
 
 rule! {
     /// A residual sum followed by a LayerNorm.
@@ -51,97 +52,123 @@ rule! {
 
 /// A norm, and the operator that can take the sum before it in too.
 struct Fusion {
-    name: &'static str,
+    kind: NormKind,
     root: ValueId,
     x: ValueId,
     chain: Vec<ValueId>,
     weight: ValueId,
     /// The arguments after the two terms.
-    arguments: String,
+    arguments: Vec<Argument>,
 }
 
-fn layer_norms(body: &FunctionModel<'_>) -> Vec<Match> {
+#[derive(Clone, Copy, PartialEq)]
+enum NormKind {
+    Layer,
+    Rms,
+}
+
+impl NormKind {
+    fn operator(self) -> &'static FusedOperator {
+        match self {
+            Self::Layer => &operator::NPU_ADD_LAYER_NORM,
+            Self::Rms => &operator::NPU_ADD_RMS_NORM,
+        }
+    }
+
+    /// What the finding calls the chain.
+    fn chain_name(self) -> &'static str {
+        match self {
+            Self::Layer => "sum and LayerNorm",
+            Self::Rms => "sum and RMSNorm",
+        }
+    }
+}
+
+fn layer_norms(model: &FunctionModel<'_>) -> Vec<Match> {
     let fusion = |root| {
         let given = |name| {
-            body.argument(root, name)
-                .filter(|&value| *body.op(value) != Op::None && !body.kinds.may_be_none(value))
+            model
+                .argument(root, name)
+                .filter(|&value| *model.op(value) != Op::None && !model.kinds.may_be_none(value))
         };
-        let x = body.input_of(root, Operator::LayerNorm)?;
+        let x = model.input_of(root, Operator::LayerNorm)?;
         let weight = given(Arg::Weight)?;
         let bias = given(Arg::Bias)?;
-        let eps = given(Arg::Eps).map_or("1e-5".to_owned(), |eps| eps.to_string());
+        let eps = Code::value_or(given(Arg::Eps), 1e-5);
         Some(Fusion {
-            name: "layer_norm",
+            kind: NormKind::Layer,
             root,
             x,
             chain: vec![root],
             weight,
-            arguments: format!("{weight}, {bias}, {eps}"),
+            arguments: args![weight, bias, eps],
         })
     };
-    body.own_values()
+    model
+        .own_values()
         .filter_map(fusion)
-        .filter_map(|fusion| report(body, &fusion))
+        .filter_map(|fusion| to_match(model, &fusion))
         .collect()
 }
 
-fn rms_norms(body: &FunctionModel<'_>) -> Vec<Match> {
+fn rms_norms(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_inference = |id| {
-        body.flow
+        model
+            .flow
             .expression_of(id)
-            .is_some_and(|range| body.is_without_gradients(range))
+            .is_some_and(|range| model.is_without_gradients(range))
     };
-    if !body
+    if !model
         .own_values()
-        .any(|id| matches!(body.op(id), Op::Binary(Add, ..)) && is_inference(id))
+        .any(|id| matches!(model.op(id), Op::Binary(Add, ..)) && is_inference(id))
     {
         return Vec::new();
     }
-    let fusion = |root, x, chain, weight, eps: String| Fusion {
-        name: "rms_norm",
+    let fusion = |root, x, chain, weight, eps: Code| Fusion {
+        kind: NormKind::Rms,
         root,
         x,
         chain,
         weight,
-        arguments: format!("{weight}, {eps}"),
+        arguments: args![weight, eps],
     };
     let called = |root| {
         Some(fusion(
             root,
-            body.input_of(root, Operator::RmsNorm)?,
+            model.input_of(root, Operator::RmsNorm)?,
             vec![root],
-            body.argument(root, Arg::Weight)?,
-            body.argument(root, Arg::Eps)?.to_string(),
+            model.argument(root, Arg::Weight)?,
+            model.argument(root, Arg::Eps)?.into(),
         ))
     };
     // What an earlier fix made of a norm that was written out.
     let fused = |root| {
-        let Op::Index(call, first) = body.op(root) else {
+        let Op::Index(call, first) = model.op(root) else {
             return None;
         };
-        let x = body.flow.passed(*call, "self", Some(0)).filter(|_| {
-            body.flow.callee_path(*call) == Some(operator::NPU_RMS_NORM.path)
-                && body.is_number(first[0], 0.0)
+        let x = model.flow.passed(*call, "self", Some(0)).filter(|_| {
+            model
+                .flow
+                .callee_path(*call)
+                .is_some_and(|path| operator::NPU_RMS_NORM.callee.is_at(path))
+                && model.is_number(first[0], 0.0)
         })?;
-        let eps = body
-            .flow
-            .passed(*call, "epsilon", Some(2))
-            .map_or("1e-6".to_owned(), |eps| eps.to_string());
+        let eps = Code::value_or(model.flow.passed(*call, "epsilon", Some(2)), 1e-6);
         Some(fusion(
             root,
             x,
             vec![*call, root],
-            body.flow.passed(*call, "gamma", Some(1))?,
+            model.flow.passed(*call, "gamma", Some(1))?,
             eps,
         ))
     };
-    let written = norm::readings_with_helpers(body, false)
+    let written = norm::readings_with_helpers(model, false)
         .into_iter()
         .filter(|norm| {
             !norm.has_optional
                 && norm
                     .weight
-                    .is_some_and(|weight| norm::weight_source(body, weight) == weight)
+                    .is_some_and(|weight| norm::weight_source(model, weight) == weight)
         });
     let written = written.filter_map(|norm| {
         Some(fusion(
@@ -152,90 +179,79 @@ fn rms_norms(body: &FunctionModel<'_>) -> Vec<Match> {
             norm.eps_code(),
         ))
     });
-    let fusions = body
+    let fusions = model
         .own_values()
         .filter_map(|root| called(root).or_else(|| fused(root)))
         .chain(written)
         .filter(|fusion| is_inference(fusion.root));
     Match::best_readings(
-        body,
-        fusions.filter_map(|fusion| report(body, &fusion)).collect(),
+        model,
+        fusions
+            .filter_map(|fusion| to_match(model, &fusion))
+            .collect(),
     )
 }
 
-fn report(body: &FunctionModel<'_>, fusion: &Fusion) -> Option<Match> {
+fn to_match(model: &FunctionModel<'_>, fusion: &Fusion) -> Option<Match> {
     let Fusion {
-        name,
+        kind,
         root,
         x: sum,
         weight,
         ..
     } = *fusion;
-    let Op::Binary(Add, a, b) = *body.op(sum) else {
+    let Op::Binary(Add, a, b) = *model.op(sum) else {
         return None;
     };
-    let pairs = body.seen_pairs(sum);
+    let pairs = model.seen_pairs(sum);
     let are_alike = pairs.iter().map(|(a, b)| a == b).min();
-    if !body.is_own(sum) || !are_alike.unwrap_or_else(|| looks_residual(body, a, b)) {
+    if !model.is_own(sum) || !are_alike.unwrap_or_else(|| looks_residual(model, a, b)) {
         return None;
     }
-    if norm::weight_fits(body, weight, None) == Some(false) && name == "rms_norm" {
+    if norm::weight_fits(model, weight, None) == Some(false) && kind == NormKind::Rms {
         return None;
     }
     let chain = [&[sum], &fusion.chain[..]].concat();
-    let operator = if name == "rms_norm" {
-        &operator::NPU_ADD_RMS_NORM
-    } else {
-        &operator::NPU_ADD_LAYER_NORM
-    };
-    let call = format!("{}({a}, {b}, {}", operator.path, fusion.arguments);
-    let range = body.flow.expression_of(root)?;
-    let replacement = Replacement::at(root, range, &chain, &format!("{call})[0]"));
-    let title = format!("Replace with {}", operator.path);
-    let offer = if replacement.change(body).is_ok() {
-        CandidateFix::replacing(body, &title, replacement)
+    let operator = kind.operator();
+    let arguments = [args![a, b], fusion.arguments.clone()].concat();
+    let range = model.flow.expression_of(root)?;
+    let normed = operator.callee.call(arguments.clone()).at(0);
+    let replacement = Replacement::at(root, range, &chain, normed);
+    let title = operator.title();
+    let candidate = if let Ok(change) = replacement.change(model) {
+        CandidateFix::with_replacement(model, &title, replacement, Ok(change))
     } else if fusion
         .chain
         .iter()
-        .all(|&id| range.contains(body.range(id)) || body.is_from_helper(id))
+        .all(|&id| range.contains(model.range(id)) || model.is_from_helper(id))
     {
-        CandidateFix::of(title, Ok(with_the_sum(body, fusion, &call).ok()?))
-            .dropping(body, &replacement)
+        CandidateFix::of(title, Ok(with_the_sum(model, fusion, arguments).ok()?))
+            .dropping(model, &replacement)
     } else {
         // A norm that is apart from the sum is no chain with it.
         return None;
     };
     let same_dtype = pairs
         .iter()
-        .filter_map(|(a, _)| body.seen_to(weight, |weight| weight.dtype == a.dtype))
+        .filter_map(|(a, _)| model.seen_to(weight, |weight| weight.dtype == a.dtype))
         .min();
-    let offer = offer
-        .calling(body, root, &chain, operator, &[a, b])
-        .require(body.by_profile(are_alike), Claim::SameShapeAndDtype(a, b))
+    let candidate = candidate
+        .calling(model, root, &chain, operator, &[a, b])
+        .require(model.by_profile(are_alike), Claim::SameShapeAndDtype(a, b))
         .require(same_dtype, Claim::HasTheirDtype(weight))
         .assume(Claim::UnhookedNorm)
-        .since_a2(body);
-    Some(
-        Match::unfused(
-            if name == "rms_norm" {
-                "sum and RMSNorm"
-            } else {
-                "sum and LayerNorm"
-            },
-            &chain,
-        )
-        .offer(offer),
-    )
+        .since_a2(model);
+    Some(Match::unfused(kind.chain_name(), &chain).with_fix(candidate))
 }
 
 /// Whether both terms are activations, as against a table or a bias that broadcasts.
-fn looks_residual(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
+fn looks_residual(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
     let is_activation = |id: ValueId| {
-        let text = body
+        let text = model
             .flow
             .expression_of(id)
-            .map_or("", |range| body.text(range));
-        let names = body
+            .map_or("", |range| model.text(range));
+        let names = model
             .flow
             .bindings
             .iter()
@@ -246,11 +262,11 @@ fn looks_residual(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
                 .iter()
                 .any(|word| name.contains(word))
         });
-        let is_input = |&source: &ValueId| matches!(body.op(source), Op::Parameter(position) if *position > 0 || !body.function().has_self());
+        let is_input = |&source: &ValueId| matches!(model.op(source), Op::Parameter(position) if *position > 0 || !model.function().has_self());
         !is_table
-            && !body.kinds.of(id).is_number()
-            && !matches!(body.op(id), Op::Attribute(..) | Op::Index(..))
-            && body
+            && !model.kinds.of(id).is_number()
+            && !matches!(model.op(id), Op::Attribute(..) | Op::Index(..))
+            && model
                 .input_of(
                     id,
                     [
@@ -263,18 +279,22 @@ fn looks_residual(body: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
                     ],
                 )
                 .is_none()
-            && body.ancestry(id).iter().any(is_input)
+            && model.ancestry(id).iter().any(is_input)
     };
     is_activation(a)
         && is_activation(b)
-        && body.rank(a).zip(body.rank(b)).is_none_or(|(a, b)| a == b)
+        && model.rank(a).zip(model.rank(b)).is_none_or(|(a, b)| a == b)
 }
 
 /// Turns `h = a + b` into an assignment of the norm and the sum, and the norm's call into that name.
-fn with_the_sum(body: &FunctionModel<'_>, fusion: &Fusion, call: &str) -> Result<Change, Refusal> {
-    let flow = body.flow;
-    let sum = body.flow.value(fusion.x);
-    let target = body
+fn with_the_sum(
+    model: &FunctionModel<'_>,
+    fusion: &Fusion,
+    mut arguments: Vec<Argument>,
+) -> Result<Change, Refusal> {
+    let flow = model.flow;
+    let sum = model.flow.value(fusion.x);
+    let target = model
         .statements_around(sum.range)
         .last()
         .and_then(|statement| match &statement.kind {
@@ -294,24 +314,27 @@ fn with_the_sum(body: &FunctionModel<'_>, fusion: &Fusion, call: &str) -> Result
     ) else {
         return Err("the sum is used again, and the norm does not follow it directly".to_owned());
     };
-    let used: Vec<_> = body.module.names(body.function().range).collect();
-    let name = format!("normed_{}", body.text(target));
+    let used: Vec<_> = model.module.names(model.function().range).collect();
+    let name = format!("normed_{}", model.text(target));
     if used.contains(&name.as_str())
-        || flow.reads.iter().any(|read| body.text(read.range) == "_")
-        || body.module.is_global(flow.function, "_")
+        || flow.reads.iter().any(|read| model.text(read.range) == "_")
+        || model.module.is_global(flow.function, "_")
     {
         return Err(format!(
             "it needs the names `{name}` and `_`, and one is in use"
         ));
     }
-    let (unused, flag) = if fusion.name == "rms_norm" {
-        ("_", "")
-    } else {
-        ("_, _", ", additional_output=True")
+    let unused = match fusion.kind {
+        NormKind::Rms => "_",
+        NormKind::Layer => {
+            arguments.extend(args![additional_output = true]);
+            "_, _"
+        }
     };
-    small::together([
-        small::insert(target.start, format!("{name}, {unused}, ")),
-        small::overwrite(body, fusion.x, sum.range, &format!("{call}{flag})")),
-        small::overwrite(body, fusion.root, norm, &name),
+    let call = fusion.kind.operator().callee.call(arguments);
+    edits::together([
+        Ok(edits::insert(target.start, &format!("{name}, {unused}, "))),
+        edits::overwrite(model, fusion.x, sum.range, call),
+        edits::overwrite_text(model, norm, &name),
     ])
 }

@@ -1,5 +1,6 @@
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::Op;
+use hotfuse_syntax::ast::Comparison::LessEqual;
 
 use crate::conditions::{Claim, Test};
 use crate::dtypes::Verdict;
@@ -8,6 +9,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::activation::{Activation, Function, activations};
 use crate::registry::rule;
+use crate::rewrite::code::{Build, Code, args};
 
 rule! {
     /// GroupNorm followed directly by SiLU.
@@ -41,85 +43,82 @@ rule! {
 
 const MAX_GROUP: i64 = 4000;
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let silus = activations(body)
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let silus = activations(model)
         .iter()
         .filter(|found| found.function == Function::Silu && found.gate.is_none());
-    Match::best_readings(body, silus.filter_map(|silu| report(body, silu)).collect())
+    Match::best_readings(
+        model,
+        silus.filter_map(|silu| to_match(model, silu)).collect(),
+    )
 }
 
-fn report(body: &FunctionModel<'_>, Activation { step, .. }: &Activation) -> Option<Match> {
+fn to_match(model: &FunctionModel<'_>, Activation { step, .. }: &Activation) -> Option<Match> {
     let norm = step.x;
     let root = step.root;
-    let x = body
+    let x = model
         .input_of(norm, Operator::GroupNorm)
-        .filter(|_| body.is_own(norm))?;
-    let groups = body.argument(norm, Arg::NumGroups)?;
+        .filter(|_| model.is_own(norm))?;
+    let groups = model.argument(norm, Arg::NumGroups)?;
     let given = |name| {
-        body.argument(norm, name)
-            .filter(|&value| *body.op(value) != Op::None)
+        model
+            .argument(norm, name)
+            .filter(|&value| *model.op(value) != Op::None)
     };
-    let [weight, bias, eps] = [
-        (Arg::Weight, "None"),
-        (Arg::Bias, "None"),
-        (Arg::Eps, "1e-5"),
-    ]
-    .map(|(name, default)| given(name).map_or(default.to_owned(), |value| value.to_string()));
+    let weight = &Code::value_or(given(Arg::Weight), Code::None);
+    let bias = &Code::value_or(given(Arg::Bias), Code::None);
+    let eps = &Code::value_or(given(Arg::Eps), 1e-5);
     let chain = [&[norm], &step.chain[..]].concat();
-    let range = body.flow.expression_of(root)?;
+    let range = model.flow.expression_of(root)?;
     let inputs: Vec<_> = [Some(x), given(Arg::Weight), given(Arg::Bias)]
         .into_iter()
         .flatten()
         .collect();
-    let measured = body.with_same_shape(x);
+    let measured = model.with_same_shape(x);
     let is_small = Test::Sizes(
-        format!("{measured}.shape[1] <= {MAX_GROUP} * {groups}"),
+        measured
+            .shape()
+            .at(1)
+            .compare(LessEqual, Code::Int(MAX_GROUP).times(groups)),
         vec![measured],
     );
-    let offer = |operator, rest| {
+    let candidate = |operator, arguments| {
         CandidateFix::fused_at(
-            body,
+            model,
             root,
             range,
             &chain,
-            FusedCall {
-                operator,
-                inputs: &[x],
-                rest,
-            },
+            FusedCall::new(operator, &[x], arguments),
         )
-        .since_a2(body)
+        .since_a2(model)
     };
     let swish = &operator::NPU_GROUP_NORM_SWISH;
-    let trained = offer(
-        swish,
-        format!("({x}, {groups}, {weight}, {bias}, {eps})[0]"),
-    )
-    .refuse_if(
-        inputs.len() < 3,
-        "`npu_group_norm_swish` needs a weight and a bias",
-    )
-    .dtypes(
-        body,
-        Verdict::uniform(body, swish, root, &chain, &inputs, &[]),
-    )
-    .require_or_test(
-        None,
-        Claim::SmallGroups {
-            max_channels: MAX_GROUP,
-        },
-        vec![is_small],
-    );
-    let untrained = body.is_without_gradients(range).then(|| {
-        offer(
+    let trained = candidate(swish, args![x, groups, weight, bias, eps])
+        .refuse_if(
+            inputs.len() < 3,
+            "`npu_group_norm_swish` needs a weight and a bias",
+        )
+        .dtypes(
+            model,
+            Verdict::uniform(model, swish, root, &chain, &inputs, &[]),
+        )
+        .require_or_test(
+            None,
+            Claim::SmallGroups {
+                max_channels: MAX_GROUP,
+            },
+            vec![is_small],
+        );
+    let untrained = model.is_without_gradients(range).then(|| {
+        candidate(
             &operator::NPU_GROUP_NORM_SILU,
-            format!("({x}, {weight}, {bias}, {groups}, {eps})[0]"),
+            args![x, weight, bias, groups, eps],
         )
         .assume(Claim::NoGradientsOrAutocast)
     });
     Some(
         Match::unfused("GroupNorm and SiLU", &chain)
-            .offer(trained)
-            .offer(untrained),
+            .with_fix(trained)
+            .with_fix(untrained),
     )
 }

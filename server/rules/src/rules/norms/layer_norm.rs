@@ -1,9 +1,12 @@
+use hotfuse_semantic::flow::ValueId;
+
 use crate::dtypes::Question;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::registry::rule;
+use crate::rewrite::code::{Build, args};
 
 rule! {
     /// LayerNorm written as a chain of elementwise operators.
@@ -32,65 +35,63 @@ rule! {
     LAYER_NORM { id: "unfused-layer-norm", aliases: &["layer-norm"], check: check }
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |norm: &Norm| Match::unfused("LayerNorm", &norm.chain).offer(offer(body, norm));
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match =
+        |norm: &Norm| Match::unfused("LayerNorm", &norm.chain).with_fix(candidate(model, norm));
     Match::best_readings(
-        body,
-        norm::readings(body, true).iter().map(report).collect(),
+        model,
+        norm::readings(model, true).iter().map(to_match).collect(),
     )
 }
 
-fn offer(body: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
+fn candidate(model: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
     let x = norm.x;
     let eps = norm.eps_code();
     // A chain that works in float32 promotes its parameters; the call needs that spelled out.
     let is_widened =
-        |parameter| body.is_widened(x) && !body.is_widened(parameter) && !norm.has_optional;
-    let code = |parameter| {
+        |parameter| model.is_widened(x) && !model.is_widened(parameter) && !norm.has_optional;
+    let code = |parameter: ValueId| {
         if is_widened(parameter) {
-            format!("{parameter}.float()")
+            parameter.float()
         } else {
-            parameter.to_string()
+            parameter.into()
         }
     };
-    let rest = match (norm.weight.map(code), norm.bias.map(code)) {
-        (Some(weight), Some(bias)) => format!("{weight}, {bias}, {eps}"),
-        (Some(weight), None) => format!("{weight}, eps={eps}"),
-        (None, Some(bias)) => format!("bias={bias}, eps={eps}"),
-        (None, None) => format!("eps={eps}"),
+    let shape = norm.shape_code(model);
+    let arguments = match (norm.weight.map(code), norm.bias.map(code)) {
+        (Some(weight), Some(bias)) => args![x, shape, weight, bias, eps],
+        (Some(weight), None) => args![x, shape, weight, eps = eps],
+        (None, Some(bias)) => args![x, shape, bias = bias, eps = eps],
+        (None, None) => args![x, shape, eps = eps],
     };
     let parameters = || norm.weight.into_iter().chain(norm.bias);
-    let sources = [body.uncast(x)]
+    let sources = [model.uncast(x)]
         .into_iter()
-        .chain(parameters().map(|parameter| weight_source(body, parameter)))
+        .chain(parameters().map(|parameter| weight_source(model, parameter)))
         .collect();
     let operator = &operator::LAYER_NORM;
     let verdict = Question {
-        body,
+        body: model,
         operator,
         chain: &norm.chain,
         sources,
     }
     .judge(|scenario| {
-        let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(body, id)?));
+        let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(model, id)?));
         let dtype = taken(x).filter(|dtype| dtype.is_floating())?;
         // `.float()` would narrow a float64 parameter, which the chain does not.
         let agrees = |parameter| match is_widened(parameter) {
             true => scenario
-                .dtype(body, parameter)
+                .dtype(model, parameter)
                 .is_some_and(|own| dtype.holds(own)),
             false => taken(parameter) == Some(dtype),
         };
-        let precision = scenario.dtype(body, x)?;
-        Some(parameters().all(agrees) && scenario.returns(body, norm.root, dtype, precision)?)
+        let precision = scenario.dtype(model, x)?;
+        Some(parameters().all(agrees) && scenario.returns(model, norm.root, dtype, precision)?)
     });
-    let call = FusedCall {
-        operator,
-        inputs: &[x],
-        rest: format!("({x}, {}, {rest})", norm.shape_code(body)),
-    };
+    let call = FusedCall::new(operator, &[x], arguments);
     norm.with_parameters(
-        body,
-        CandidateFix::fused(body, norm.root, &norm.chain, call).dtypes(body, verdict),
+        model,
+        CandidateFix::fused(model, norm.root, &norm.chain, call).dtypes(model, verdict),
     )
 }

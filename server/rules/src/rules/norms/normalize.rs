@@ -7,6 +7,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
 use crate::registry::rule;
+use crate::rewrite::code::args;
 
 rule! {
     /// Division by the Euclidean norm, written out.
@@ -41,18 +42,18 @@ const PROBE: Probe = Probe {
 /// An added `eps` above this shows in ordinary rows too.
 const NEGLIGIBLE: f64 = 1e-6;
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
-        body,
+        model,
         PROBE
-            .run(body)
+            .run(model)
             .iter()
-            .filter_map(|step| report(body, step))
+            .filter_map(|step| to_match(model, step))
             .collect(),
     )
 }
 
-fn report(body: &FunctionModel<'_>, step: &Step) -> Option<Match> {
+fn to_match(model: &FunctionModel<'_>, step: &Step) -> Option<Match> {
     let x = step.x;
     let axis = step.axis.filter(|_| step.layout == Layout::Full)?;
     let eps = step.sides.first();
@@ -63,32 +64,29 @@ fn report(body: &FunctionModel<'_>, step: &Step) -> Option<Match> {
     };
     let is_clamped = eps.is_some() && divides_by(f64::max);
     let is_close = divides_by(|norm, eps| norm + eps)
-        && eps.is_none_or(|eps| body.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
+        && eps.is_none_or(|eps| model.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
     if !is_clamped && !is_close
         || eps.is_some_and(|eps| eps.is_optional)
-        || !body.is_torch_chain(&step.chain)
+        || !model.is_torch_chain(&step.chain)
     {
         return None;
     }
-    let rest = eps
-        .map(|eps| format!(", eps={}", eps.id))
-        .unwrap_or_default();
-    let operator = &operator::NORMALIZE;
-    let call = FusedCall {
-        operator,
-        inputs: &[x],
-        rest: format!("({x}, dim={axis}{rest})"),
+    let arguments = match eps {
+        Some(eps) => args![x, dim = axis, eps = eps.id],
+        None => args![x, dim = axis],
     };
-    let offer = CandidateFix::fused(body, step.root, &step.chain, call)
+    let operator = &operator::NORMALIZE;
+    let call = FusedCall::new(operator, &[x], arguments);
+    let candidate = CandidateFix::fused(model, step.root, &step.chain, call)
         .dtypes(
-            body,
-            Verdict::uniform(body, operator, step.root, &step.chain, &[x], &[]),
+            model,
+            Verdict::uniform(model, operator, step.root, &step.chain, &[x], &[]),
         )
-        .numbers(body, eps.map(|eps| eps.id))
+        .numbers(model, eps.map(|eps| eps.id))
         .require(is_clamped.then_some(true), Claim::NoTinyRow(x));
     Some(
         Match::unfused("normalisation", &step.chain)
             .low_gain("it is not a fused kernel")
-            .offer(offer),
+            .with_fix(candidate),
     )
 }

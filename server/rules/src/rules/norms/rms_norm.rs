@@ -10,7 +10,8 @@ use crate::operator::{self, FusedOperator};
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
-use crate::rewrite::Replacement;
+use crate::rewrite::can_replace;
+use crate::rewrite::code::{Build, Code, args, torch};
 
 rule! {
     /// RMSNorm written as a chain of elementwise operators.
@@ -68,12 +69,12 @@ struct Casts {
     restores_dtype: bool,
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let norms = norm::readings(body, false);
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let norms = norm::readings(model, false);
     let mut readings = Vec::new();
     for norm in norms
         .iter()
-        .filter(|norm| norm.weight.is_some() || !is_only_a_part(body, norm, &norms))
+        .filter(|norm| norm.weight.is_some() || !is_only_a_part(model, norm, &norms))
     {
         // A chain that works in float32 promotes its weight; the call needs that spelled out.
         let widened = Casts {
@@ -82,47 +83,44 @@ fn check(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         let may_widen = norm.weight.is_some()
             && !norm.has_optional
-            && matches!(body.op(norm.x), Op::Cast(..))
-            && judge(body, norm, widened).coverage > Coverage::Float32;
+            && matches!(model.op(norm.x), Op::Cast(..))
+            && judge(model, norm, widened).coverage > Coverage::Float32;
         for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
             readings.push(
                 Match::unfused("RMSNorm", &norm.chain)
-                    .low_gain(low_gain(body))
-                    .offer(offer(body, norm, widens_weight)),
+                    .low_gain(low_gain(model))
+                    .with_fix(candidate(model, norm, widens_weight)),
             );
         }
     }
     readings.extend(
-        body.own_values()
-            .filter(|_| body.is_for_ascend())
-            .filter_map(|id| built_in(body, id)),
+        model
+            .own_values()
+            .filter(|_| model.is_for_ascend())
+            .filter_map(|id| built_in(model, id)),
     );
-    Match::best_readings(body, readings)
+    Match::best_readings(model, readings)
 }
 
 /// Whether a reading without a weight should leave the field to one with, or is what a fix left behind.
-fn is_only_a_part(body: &FunctionModel<'_>, norm: &Norm, all: &[Norm]) -> bool {
+fn is_only_a_part(model: &FunctionModel<'_>, norm: &Norm, all: &[Norm]) -> bool {
     let can_be_written = |whole: &Norm| {
-        let code = whole
+        whole
             .weight
-            .map(|weight| format!("f({}, {weight})", whole.x));
-        code.is_some_and(|code| {
-            Replacement::of(body, whole.root, &whole.chain, &code)
-                .change(body)
-                .is_ok()
-        }) && judge(
-            body,
-            whole,
-            Casts {
-                widens_weight: false,
-                restores_dtype: false,
-            },
-        )
-        .coverage
-            > Coverage::Float32
+            .is_some_and(|weight| can_replace(model, whole.root, &whole.chain, &[whole.x, weight]))
+            && judge(
+                model,
+                whole,
+                Casts {
+                    widens_weight: false,
+                    restores_dtype: false,
+                },
+            )
+            .coverage
+                > Coverage::Float32
     };
-    let function = body.function();
-    let n_definitions = body
+    let function = model.function();
+    let n_definitions = model
         .module
         .functions()
         .filter(|(_, other)| other.name == function.name)
@@ -132,42 +130,43 @@ fn is_only_a_part(body: &FunctionModel<'_>, norm: &Norm, all: &[Norm]) -> bool {
         && function.class.is_some();
     all.iter()
         .any(|whole| whole.chain.contains(&norm.root) && can_be_written(whole))
-        || is_private && body.module.mentions(&function.name).count() == n_definitions
+        || is_private && model.module.mentions(&function.name).count() == n_definitions
 }
 
-fn offer(body: &FunctionModel<'_>, norm: &Norm, widens_weight: bool) -> CandidateFix {
+fn candidate(model: &FunctionModel<'_>, norm: &Norm, widens_weight: bool) -> CandidateFix {
     let x = norm.x;
     let eps = norm.eps_code();
     let weight = norm.weight.map(|weight| {
         if widens_weight {
-            format!("{weight}.float()")
+            weight.float()
         } else {
-            weight.to_string()
+            weight.into()
         }
     });
     let mut verdict = judge(
-        body,
+        model,
         norm,
         Casts {
             widens_weight,
             restores_dtype: false,
         },
     );
-    let offer = if body.is_for_ascend() {
-        let rest = format!(
-            "({x}, {}, epsilon={eps})[0]",
-            weight.as_deref().unwrap_or("None")
-        );
-        on_npu(body, norm, rest).refuse_if(
-            weight.is_none() || norm.has_optional,
+    let candidate = if model.is_for_ascend() {
+        on_npu(model, norm, weight.unwrap_or(Code::None), eps).refuse_if(
+            norm.weight.is_none() || norm.has_optional,
             "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
         )
     } else {
-        let mut suffix = String::new();
+        let shape = norm.shape_code(model);
+        let arguments = match weight {
+            Some(weight) => args![x, shape, weight, eps],
+            None => args![x, shape, eps = eps],
+        };
+        let mut call = FusedCall::new(&operator::RMS_NORM, &[x], arguments);
         // A cast of the result is added only where it spares the guard its test for autocast.
-        if verdict.depends_on_autocast() && body.platform.target == Target::Cuda {
+        if verdict.depends_on_autocast() && model.platform.target == Target::Cuda {
             let restoring = judge(
-                body,
+                model,
                 norm,
                 Casts {
                     widens_weight,
@@ -176,54 +175,42 @@ fn offer(body: &FunctionModel<'_>, norm: &Norm, widens_weight: bool) -> Candidat
             );
             if !restoring.depends_on_autocast() && restoring.coverage >= verdict.coverage {
                 verdict = restoring;
-                suffix = format!(".type_as({x})");
+                call = call.method("type_as", args![x]);
             }
         }
-        let parameters =
-            weight.map_or_else(|| format!("eps={eps}"), |weight| format!("{weight}, {eps}"));
-        let rest = format!("({x}, {}, {parameters}){suffix}", norm.shape_code(body));
-        let offer = CandidateFix::fused(
-            body,
-            norm.root,
-            &norm.chain,
-            FusedCall {
-                operator: &operator::RMS_NORM,
-                inputs: &[x],
-                rest,
-            },
-        );
+        let candidate = CandidateFix::fused(model, norm.root, &norm.chain, call);
         // Where the version is unknown, the guard also rules out the ones that overflow.
-        if body.platform.torch.is_none() {
-            offer.without_version().since_torch(body, WIDENS_SINCE)
+        if model.platform.torch.is_none() {
+            candidate.without_version().since_torch(model, WIDENS_SINCE)
         } else {
-            offer
+            candidate
         }
     };
-    norm.with_parameters(body, offer.dtypes(body, verdict))
+    norm.with_parameters(model, candidate.dtypes(model, verdict))
 }
 
-fn on_npu(body: &FunctionModel<'_>, norm: &Norm, rest: String) -> CandidateFix {
-    let call = FusedCall {
-        operator: &operator::NPU_RMS_NORM,
-        inputs: &[norm.x],
-        rest,
-    };
-    CandidateFix::fused(body, norm.root, &norm.chain, call)
-        .needs(body, Condition::Rank(norm.x, 2..=8))
+fn on_npu(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> CandidateFix {
+    let call = FusedCall::new(
+        &operator::NPU_RMS_NORM,
+        &[norm.x],
+        args![norm.x, weight, epsilon = eps],
+    );
+    CandidateFix::fused(model, norm.root, &norm.chain, call)
+        .needs(model, Condition::Rank(norm.x, 2..=8))
 }
 
 /// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
-fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
-    let x = body.input_of(id, Operator::RmsNorm)?;
-    let weight = body
+fn built_in(model: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
+    let x = model.input_of(id, Operator::RmsNorm)?;
+    let weight = model
         .argument(id, Arg::Weight)
-        .filter(|&weight| *body.op(weight) != Op::None)?;
-    let eps = body
+        .filter(|&weight| *model.op(weight) != Op::None)?;
+    let eps = model
         .argument(id, Arg::Eps)
-        .filter(|&eps| *body.op(eps) != Op::None);
-    let epsilon = eps.map_or("torch.finfo(torch.float32).eps".to_owned(), |eps| {
-        eps.to_string()
-    });
+        .filter(|&eps| *model.op(eps) != Op::None);
+    let default_eps = torch("finfo")
+        .call(args![torch("float32")])
+        .attribute("eps");
     let norm = Norm {
         root: id,
         x,
@@ -233,13 +220,14 @@ fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
         has_optional: false,
         chain: vec![id],
     };
-    let offer = on_npu(
-        body,
+    let candidate = on_npu(
+        model,
         &norm,
-        format!("({x}, {weight}, epsilon={epsilon})[0]"),
+        weight.into(),
+        Code::value_or(eps, default_eps),
     )
     .refuse_if(
-        body.kinds.may_be_none(weight) || eps.is_some_and(|eps| body.kinds.may_be_none(eps)),
+        model.kinds.may_be_none(weight) || eps.is_some_and(|eps| model.kinds.may_be_none(eps)),
         "its weight or its eps may be `None`",
     )
     .require_or_test(
@@ -248,20 +236,20 @@ fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
         vec![Test::DtypeIn(x, vec![DType::Float32])],
     )
     .require_or_test(
-        body.is_always_a_tensor(weight).then_some(true),
+        model.is_always_a_tensor(weight).then_some(true),
         Claim::Floating(weight),
         vec![Test::Tensor(weight)],
     )
     .require_or_test(
-        eps.is_none_or(|eps| body.constant(eps).is_some())
+        eps.is_none_or(|eps| model.constant(eps).is_some())
             .then_some(true),
         Claim::EpsIsGiven,
         Vec::from_iter(eps.map(Test::Number)),
     )
     .dtypes(
-        body,
+        model,
         judge(
-            body,
+            model,
             &norm,
             Casts {
                 widens_weight: false,
@@ -272,77 +260,77 @@ fn built_in(body: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
     Some(
         Match::unfused("RMSNorm", &norm.chain)
             .note("On an NPU, torch's own RMSNorm runs as a chain of kernels.")
-            .offer(offer),
+            .with_fix(candidate),
     )
 }
 
-fn fused_operator(body: &FunctionModel<'_>) -> &'static FusedOperator {
-    if body.is_for_ascend() {
+fn fused_operator(model: &FunctionModel<'_>) -> &'static FusedOperator {
+    if model.is_for_ascend() {
         &operator::NPU_RMS_NORM
     } else {
         &operator::RMS_NORM
     }
 }
 
-fn judge(body: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
+fn judge(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
     let sources = [
-        Some(body.uncast(norm.x)),
-        norm.weight.map(|weight| weight_source(body, weight)),
+        Some(model.uncast(norm.x)),
+        norm.weight.map(|weight| weight_source(model, weight)),
     ]
     .into_iter()
     .flatten()
     .collect();
     Question {
-        body,
-        operator: fused_operator(body),
+        body: model,
+        operator: fused_operator(model),
         chain: &norm.chain,
         sources,
     }
-    .judge(|scenario| is_right(body, norm, casts, scenario))
+    .judge(|scenario| is_right(model, norm, casts, scenario))
 }
 
 fn is_right(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     norm: &Norm,
     casts: Casts,
     scenario: &Scenario<'_>,
 ) -> Option<bool> {
     let x = scenario
-        .dtype(body, norm.x)
+        .dtype(model, norm.x)
         .filter(|dtype| dtype.is_floating())?;
     let written = norm
         .weight
-        .map_or(Some(x), |weight| scenario.dtype(body, weight))?;
+        .map_or(Some(x), |weight| scenario.dtype(model, weight))?;
     let weight = if casts.widens_weight {
         DType::Float32
     } else {
         written
     };
-    let is_supported = match body.platform.target {
+    let is_supported = match model.platform.target {
         Target::Ascend => {
             x != DType::Float64
                 && (x == weight
                     || x.is_half()
                         && weight == DType::Float32
-                        && !body.platform.chip.is_first_generation())
+                        && !model.platform.chip.is_first_generation())
         }
-        _ => x == weight && !(x.is_half() && body.platform.has_torch_before(WIDENS_SINCE)),
+        _ => x == weight && !(x.is_half() && model.platform.has_torch_before(WIDENS_SINCE)),
     };
     let may_return_float32 = scenario.autocast == Autocast::Accelerator
-        && !body.is_for_ascend()
-        && !body.platform.has_torch_before(AUTOCAST_SINCE);
+        && !model.is_for_ascend()
+        && !model.platform.has_torch_before(AUTOCAST_SINCE);
     let returned = if may_return_float32 && x.is_half() && !casts.restores_dtype {
         DType::Float32
     } else {
         x
     };
-    Some(is_supported && weight.holds(written) && scenario.returns(body, norm.root, returned, x)?)
+    Some(is_supported && weight.holds(written) && scenario.returns(model, norm.root, returned, x)?)
 }
 
-fn low_gain(body: &FunctionModel<'_>) -> Option<&'static str> {
-    match body.platform.target {
+fn low_gain(model: &FunctionModel<'_>) -> Option<&'static str> {
+    match model.platform.target {
         Target::Cpu => Some("on CPU it is not a fused kernel"),
-        Target::Cuda if body.platform.has_torch_before(FUSED_SINCE) => {
+        Target::Cuda if model.platform.has_torch_before(FUSED_SINCE) => {
             Some("it is a fused kernel only from torch 2.9")
         }
         _ => None,

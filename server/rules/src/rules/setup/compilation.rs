@@ -2,12 +2,14 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 
-use super::{insert_after, is_entry, last_import};
+use super::{insert_after, is_entry, is_optional, last_import};
 use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::small;
+use crate::rewrite::blocks::Statement;
+use crate::rewrite::code::{Build, Package, args};
+use crate::rewrite::edits;
 
 rule! {
     /// A script that lets CANN compile operators while the model runs.
@@ -40,98 +42,126 @@ rule! {
     }
 }
 
-const NO_JIT: &str = "torch_npu.npu.set_compile_mode(jit_compile=False)";
-const NO_FORMATS: &str = "torch_npu.npu.config.allow_internal_format = False";
 const FORMAT_FLAG: &str = "allow_internal_format";
 
-fn compile_mode(body: &FunctionModel<'_>) -> Vec<Match> {
-    let checked = |offer: CandidateFix| {
-        offer.require(
-            (!body.platform.chip.is_first_generation()).then_some(true),
+/// A setting of torch_npu that a fix turns off.
+#[derive(Clone, Copy)]
+enum Setting {
+    JitCompile,
+    InternalFormats,
+}
+
+impl Setting {
+    fn turned_off(self, package: Package) -> Statement {
+        match self {
+            Self::JitCompile => Statement::Expression(
+                package
+                    .member("npu.set_compile_mode")
+                    .call(args![jit_compile = false]),
+            ),
+            Self::InternalFormats => Statement::Assign {
+                target: package.member("npu.config.allow_internal_format").into(),
+                value: false.into(),
+            },
+        }
+    }
+}
+
+fn compile_mode(model: &FunctionModel<'_>) -> Vec<Match> {
+    let checked = |candidate: CandidateFix| {
+        candidate.require(
+            (!model.platform.chip.is_first_generation()).then_some(true),
             Claim::PrebuiltKernels,
         )
     };
     let contrary = |id: ValueId| {
-        body.flow
+        model
+            .flow
             .callee_path(id)
             .filter(|path| path.starts_with("torch") && path.ends_with(".set_compile_mode"))?;
-        let flag = body
+        let flag = model
             .flow
             .passed(id, "jit_compile", Some(0))
-            .filter(|&flag| *body.op(flag) == Op::Bool(true))?;
-        let written = *body.module.arguments(body.range(id)).first()?;
-        let range = if written.contains(body.range(flag)) {
-            body.range(flag)
+            .filter(|&flag| *model.op(flag) == Op::Bool(true))?;
+        let written = *model.module.arguments(model.range(id)).first()?;
+        let range = if written.contains(model.range(flag)) {
+            model.range(flag)
         } else {
             written
         };
-        let offer = CandidateFix::of(
+        let candidate = CandidateFix::of(
             "Set jit_compile=False",
-            small::overwrite(body, id, range, "False"),
+            edits::overwrite(model, id, range, false),
         );
         Some(
             Match::new("Compilation on the fly is turned on", &[])
-                .at(body.range(id))
-                .offer(checked(offer)),
+                .at(model.range(id))
+                .with_fix(checked(candidate)),
         )
     };
-    let missing = unset(body, "set_compile_mode").map(|import| {
-        let is_compiling = body.is_diagnosed("op-compile");
-        let has_both =
-            is_compiling && body.runs("internal-format-off") && unset(body, FORMAT_FLAG).is_some();
-        let (title, statements) = match has_both {
+    let missing = unset(model, "set_compile_mode").map(|import| {
+        let is_compiling = model.is_diagnosed("op-compile");
+        let has_both = is_compiling
+            && model.runs("internal-format-off")
+            && unset(model, FORMAT_FLAG).is_some();
+        let (title, settings) = match has_both {
             true => (
                 "Turn off compilation on the fly, and private formats",
-                &[NO_JIT, NO_FORMATS][..],
+                &[Setting::JitCompile, Setting::InternalFormats][..],
             ),
-            false => ("Turn off compilation on the fly", &[NO_JIT][..]),
+            false => (
+                "Turn off compilation on the fly",
+                &[Setting::JitCompile][..],
+            ),
         };
-        let is_default = !is_compiling && !body.platform.chip.is_first_generation();
+        let is_default = !is_compiling && !model.platform.chip.is_first_generation();
         Match::new("The compile mode is not set", &[])
             .at(import)
             .low_gain(is_default.then_some("`jit_compile=False` is the default on this chip"))
-            .offer(checked(insertion(body, import, title, statements)))
+            .with_fix(checked(insertion(model, import, title, settings)))
     });
-    body.own_values()
+    model
+        .own_values()
         .filter_map(contrary)
         .chain(missing)
         .collect()
 }
 
-fn internal_formats(body: &FunctionModel<'_>) -> Vec<Match> {
+fn internal_formats(model: &FunctionModel<'_>) -> Vec<Match> {
     let contrary = |statement: &Stmt| {
         let StmtKind::Assign { targets, value } = &statement.kind else {
             return None;
         };
-        let flag = body
+        let flag = model
             .value_of(value)
-            .filter(|&flag| *body.op(flag) == Op::Bool(true))?;
-        let path = body
+            .filter(|&flag| *model.op(flag) == Op::Bool(true))?;
+        let path = model
             .module
-            .imported_path(body.flow.function, targets.first()?)?;
+            .imported_path(model.flow.function, targets.first()?)?;
         (targets.len() == 1 && path.starts_with("torch") && path.ends_with(FORMAT_FLAG)).then(
             || {
-                let offer = CandidateFix::of(
+                let candidate = CandidateFix::of(
                     "Set allow_internal_format = False",
-                    small::overwrite(body, flag, value.range, "False"),
+                    edits::overwrite(model, flag, value.range, false),
                 );
                 Match::new("Private formats are turned on", &[])
                     .at(statement.range)
-                    .offer(offer)
+                    .with_fix(candidate)
             },
         )
     };
-    let missing = unset(body, FORMAT_FLAG).map(|import| {
+    let missing = unset(model, FORMAT_FLAG).map(|import| {
         Match::new("Private formats are not turned off", &[])
             .at(import)
-            .offer(insertion(
-                body,
+            .with_fix(insertion(
+                model,
                 import,
                 "Turn off private formats",
-                &[NO_FORMATS],
+                &[Setting::InternalFormats],
             ))
     });
-    body.statements()
+    model
+        .statements()
         .into_iter()
         .filter_map(contrary)
         .chain(missing)
@@ -139,27 +169,37 @@ fn internal_formats(body: &FunctionModel<'_>) -> Vec<Match> {
 }
 
 /// Where to add the setting of this name, if this is an entry script that lacks it.
-fn unset(body: &FunctionModel<'_>, name: &str) -> Option<TextRange> {
-    (is_entry(body) && body.module.mentions(name).next().is_none())
-        .then(|| last_import(body, "torch_npu"))?
+fn unset(model: &FunctionModel<'_>, name: &str) -> Option<TextRange> {
+    (is_entry(model) && model.module.mentions(name).next().is_none())
+        .then(|| last_import(model, "torch_npu"))?
 }
 
 fn insertion(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     import: TextRange,
     title: &str,
-    statements: &[&str],
+    settings: &[Setting],
 ) -> CandidateFix {
-    let offer = CandidateFix::of(title, insert_after(body, import, statements));
+    // An optional import has added `torch.npu`. Naming torch_npu would import it again, unguarded.
+    let package = if is_optional(model, import) {
+        Package::Torch
+    } else {
+        Package::TorchNpu
+    };
+    let statements: Vec<_> = settings
+        .iter()
+        .map(|setting| setting.turned_off(package))
+        .collect();
+    let candidate = CandidateFix::of(title, insert_after(model, import, &statements));
     // Lines that follow an optional import of torch_npu share its fate.
-    let is_after_optional_import = body
+    let is_after_optional_import = model
         .module
         .imports()
         .iter()
         .any(|other| other.statement == import && other.name == "torch_npu");
     if is_after_optional_import {
-        offer
+        candidate
     } else {
-        offer.needs(body, Condition::OnNpu(None))
+        candidate.needs(model, Condition::OnNpu(None))
     }
 }

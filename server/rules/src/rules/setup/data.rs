@@ -8,7 +8,8 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::{Raised, rule};
-use crate::rewrite::small;
+use crate::rewrite::code::args;
+use crate::rewrite::edits;
 
 rule! {
     /// A `DataLoader` that loads its batches in the training process.
@@ -39,79 +40,83 @@ rule! {
 const WORKERS_POSITION: usize = 5;
 const PIN_POSITION: usize = 7;
 
-fn loaders(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id: ValueId| {
-        body.flow.callee_path(id).filter(|path| {
+fn loaders(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id: ValueId| {
+        model.flow.callee_path(id).filter(|path| {
             path.starts_with("torch.utils.data.") && path.ends_with(".DataLoader")
         })?;
-        let workers = body.flow.passed(id, "num_workers", Some(WORKERS_POSITION));
-        let lacks = |keyword, position| body.flow.passed(id, keyword, position).is_none();
-        let pin = (body.platform.target != Target::Cpu && lacks("pin_memory", Some(PIN_POSITION)))
-            .then_some("pin_memory=True");
-        let persist = (lacks("persistent_workers", None)
-            && !body.platform.has_torch_before(Version(1, 7)))
-        .then_some("persistent_workers=True");
-        let added: Vec<_> = [workers.is_none().then_some("num_workers=4"), pin, persist]
-            .into_iter()
-            .flatten()
-            .collect();
-        let addition =
-            (!added.is_empty()).then(|| small::add_argument(body, id, id, &added.join(", ")));
+        let workers = model.flow.passed(id, "num_workers", Some(WORKERS_POSITION));
+        let lacks = |keyword, position| model.flow.passed(id, keyword, position).is_none();
+        let can_pin =
+            model.platform.target != Target::Cpu && lacks("pin_memory", Some(PIN_POSITION));
+        let mut added = Vec::new();
+        if workers.is_none() {
+            added.extend(args![num_workers = 4]);
+        }
+        if can_pin {
+            added.extend(args![pin_memory = true]);
+        }
+        if lacks("persistent_workers", None) && !model.platform.has_torch_before(Version(1, 7)) {
+            added.extend(args![persistent_workers = true]);
+        }
+        let addition = (!added.is_empty()).then(|| edits::add_arguments(model, id, id, added));
         let correction = match workers {
             Some(count)
-                if *body.op(count) == Op::Int(0.0)
-                    && body.range(id).contains(body.range(count)) =>
+                if *model.op(count) == Op::Int(0.0)
+                    && model.range(id).contains(model.range(count)) =>
             {
-                Some(small::overwrite(body, id, body.range(count), "4"))
+                Some(edits::overwrite(model, id, model.range(count), 4))
             }
             Some(_) => return None,
             None => None,
         };
-        let is_guarded = body.flow.function != FunctionId::MODULE
-            || body
-                .tests_around(body.range(id))
+        let is_guarded = model.flow.function != FunctionId::MODULE
+            || model
+                .tests_around(model.range(id))
                 .iter()
                 .any(|test| test.contains("__name__"));
         let with_workers = CandidateFix::of(
             "Load batches in four workers",
-            small::together(correction.into_iter().chain(addition)),
+            edits::together(correction.into_iter().chain(addition)),
         )
         .refuse_in(
-            body,
+            model,
             Mode::IterableDataset,
             "each worker would read all of one that does not shard itself",
         )
         .assume(Claim::MapStyleDataset)
         .require(is_guarded.then_some(true), Claim::SafeToFork);
-        let pinned = pin.map(|pin| {
+        let pinned = can_pin.then(|| {
             CandidateFix::of(
                 "Pin the batches' memory",
-                small::add_argument(body, id, id, pin),
+                edits::add_arguments(model, id, id, args![pin_memory = true]),
             )
         });
         Some(
             Match::new("A loader without workers", &[])
-                .at(body.range(id))
-                .offer(with_workers)
-                .offer(pinned),
+                .at(model.range(id))
+                .with_fix(with_workers)
+                .with_fix(pinned),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn conversions(body: &FunctionModel<'_>) -> Vec<Match> {
+fn conversions(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_conversion = |&id: &ValueId| {
-        body.flow
+        model
+            .flow
             .callee_path(id)
             .is_some_and(|path| path.starts_with("torch.nn.") && path.contains("SyncBatchNorm"))
     };
-    let report = |id| {
+    let to_match = |id| {
         Match::new("Batch norm across ranks", &[])
-            .at(body.range(id))
+            .at(model.range(id))
             .note("Plain batch norm does not wait, and has statistics per device, which changes training.")
     };
-    body.own_values()
+    model
+        .own_values()
         .filter(is_conversion)
-        .map(report)
+        .map(to_match)
         .collect()
 }

@@ -8,32 +8,33 @@ use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, Import, TextRange};
 
 use crate::function::{FunctionModel, lists};
-use crate::rewrite::blocks::Lines;
+use crate::rewrite::blocks::{Lines, Statement};
 use crate::rewrite::{Change, Refusal};
 
 /// Whether this is the top level of the script that is run.
-fn is_entry(body: &FunctionModel<'_>) -> bool {
+fn is_entry(model: &FunctionModel<'_>) -> bool {
     let trains = |statement: &Stmt| {
         !matches!(statement.kind, StmtKind::Define(_) | StmtKind::Inert)
-            && body
+            && model
                 .module
                 .names(statement.range)
                 .any(|name| lists("__name__ backward fit main npu profile to train", name))
-            && !body.text(statement.range).contains("getLogger")
+            && !model.text(statement.range).contains("getLogger")
     };
-    let by_profile = body.diagnosed().and_then(|diagnosed| diagnosed.is_entry);
-    body.flow.function == FunctionId::MODULE
-        && by_profile.unwrap_or_else(|| body.function().body.iter().any(trains))
+    let by_profile = model.diagnosed().and_then(|diagnosed| diagnosed.is_entry);
+    model.flow.function == FunctionId::MODULE
+        && by_profile.unwrap_or_else(|| model.function().body.iter().any(trains))
 }
 
 /// The import after which a setting of `package` should go: before any other code can use torch.
-fn last_import(body: &FunctionModel<'_>, package: &str) -> Option<TextRange> {
+fn last_import(model: &FunctionModel<'_>, package: &str) -> Option<TextRange> {
     let is_of = |import: &&Import, package: &str| {
         import.target.split('.').next() == Some(package)
-            && body.module.function_at(import.statement) == FunctionId::MODULE
+            && model.module.function_at(import.statement) == FunctionId::MODULE
     };
     let first = |package| {
-        body.module
+        model
+            .module
             .imports()
             .iter()
             .filter(|import| is_of(import, package))
@@ -44,7 +45,7 @@ fn last_import(body: &FunctionModel<'_>, package: &str) -> Option<TextRange> {
     if !import.is_top_level {
         return Some(import.statement);
     }
-    let following = body
+    let following = model
         .function()
         .body
         .iter()
@@ -55,29 +56,22 @@ fn last_import(body: &FunctionModel<'_>, package: &str) -> Option<TextRange> {
         .map(|statement| statement.range)
 }
 
+/// Whether an import is under a `try` or an `if`, and so may not run.
+fn is_optional(model: &FunctionModel<'_>, import: TextRange) -> bool {
+    model.module.position(import.start).column > 1
+}
+
 fn insert_after(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     import: TextRange,
-    statements: &[&str],
+    statements: &[Statement],
 ) -> Result<Change, Refusal> {
-    let lines = Lines::beside(body.module, FunctionId::MODULE, import)?;
-    let is_nested = body.module.position(import.start).column > 1;
-    let lines = if is_nested {
-        lines
-    } else {
-        lines.source(0, "")
-    };
-    let end = TextRange::empty(body.module.full_lines(import).end);
-    // That import has added `torch.npu`; naming torch_npu would import it a second time, unguarded.
-    let spelled = |statement: &str| {
-        if is_nested {
-            statement.replace("torch_npu.npu.", "torch.npu.")
-        } else {
-            statement.to_owned()
-        }
-    };
-    Ok(statements
-        .iter()
-        .fold(lines, |lines, statement| lines.code(0, &spelled(statement)))
-        .replacing(end))
+    let mut lines = Lines::after(model.module, FunctionId::MODULE, import)?;
+    if !is_optional(model, import) {
+        lines = lines.source(0, "");
+    }
+    for statement in statements {
+        lines = lines.statement(0, statement);
+    }
+    Ok(lines.replacing(TextRange::empty(model.module.full_lines(import).end)))
 }

@@ -8,7 +8,9 @@ use crate::diagnosis::checks::environment::core_binding;
 use crate::function::{FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::small;
+use crate::rewrite::blocks::Statement;
+use crate::rewrite::code::{Build, Code, Package, args, torch};
+use crate::rewrite::edits;
 use crate::variables;
 
 rule! {
@@ -34,23 +36,26 @@ rule! {
     CORE_BINDING { id: "core-binding", is_mistake: true, check: conflicting_variables, diagnose: core_binding }
 }
 
-const USABLE_CORES: &str = "len(os.sched_getaffinity(0))";
 const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND";
 
-fn thread_count(body: &FunctionModel<'_>) -> Vec<Match> {
-    let share = body
+fn thread_count(model: &FunctionModel<'_>) -> Vec<Match> {
+    let share = model
         .diagnosed()
         .and_then(|diagnosed| diagnosed.diagnoses.share_of("thread-overhead"));
+    let usable_cores = Package::Os.member("sched_getaffinity").call(args![0]);
     let mut counts = [
-        ("1", "Use one thread"),
-        (USABLE_CORES, "Use one thread for each usable core (Linux)"),
+        (Code::Int(1), "Use one thread"),
+        (
+            Code::Builtin("len").call(args![usable_cores]),
+            "Use one thread for each usable core (Linux)",
+        ),
     ];
     counts.rotate_left(usize::from(share.is_some_and(|share| share < 0.5)));
-    let report = |subject: &str, range, change: &dyn Fn(&str) -> _| {
-        counts.into_iter().fold(
+    let to_match = |subject: &str, range, change: &dyn Fn(&Code) -> _| {
+        counts.iter().fold(
             Match::new(subject, &[]).at(range),
-            |report, (count, title)| {
-                report.offer(
+            |matched, (count, title)| {
+                matched.with_fix(
                     CandidateFix::of(format!("{title}: torch.set_num_threads"), change(count))
                         .assume(Claim::FasterStep),
                 )
@@ -58,27 +63,30 @@ fn thread_count(body: &FunctionModel<'_>) -> Vec<Match> {
         )
     };
     let too_many = |id: ValueId| {
-        body.flow
+        model
+            .flow
             .callee_path(id)
             .filter(|path| *path == "torch.set_num_threads")?;
-        let written = *body.module.arguments(body.range(id)).first()?;
+        let written = *model.module.arguments(model.range(id)).first()?;
         let is_mended =
-            body.text(written) == "1" || body.text(written).contains("sched_getaffinity");
+            model.text(written) == "1" || model.text(written).contains("sched_getaffinity");
         (!is_mended).then(|| {
-            report("Too many threads", body.range(id), &|count| {
-                small::overwrite(body, id, written, count)
+            to_match("Too many threads", model.range(id), &|count| {
+                edits::overwrite(model, id, written, count)
             })
         })
     };
-    let is_unset = is_entry(body) && body.module.mentions("set_num_threads").next().is_none();
-    let missing = last_import(body, "torch")
+    let is_unset = is_entry(model) && model.module.mentions("set_num_threads").next().is_none();
+    let missing = last_import(model, "torch")
         .filter(|_| is_unset)
         .map(|import| {
-            report("The number of threads is not set", import, &|count| {
-                insert_after(body, import, &[&format!("torch.set_num_threads({count})")])
+            to_match("The number of threads is not set", import, &|count| {
+                let call = torch("set_num_threads").call(args![count]);
+                insert_after(model, import, &[Statement::Expression(call)])
             })
         });
-    body.own_values()
+    model
+        .own_values()
         .filter_map(too_many)
         .chain(missing)
         .collect()
@@ -86,7 +94,7 @@ fn thread_count(body: &FunctionModel<'_>) -> Vec<Match> {
 
 /// The name, the value and the statement of `os.environ["NAME"] = "value"`.
 fn assignment<'a>(
-    body: &FunctionModel<'a>,
+    model: &FunctionModel<'a>,
     statement: &Stmt,
 ) -> Option<(&'a str, &'a str, TextRange)> {
     let StmtKind::Assign { targets, value } = &statement.kind else {
@@ -95,11 +103,12 @@ fn assignment<'a>(
     let ExprKind::Subscript { base, indices } = &targets.first()?.kind else {
         return None;
     };
-    body.module
-        .imported_path(body.flow.function, base)
+    model
+        .module
+        .imported_path(model.flow.function, base)
         .filter(|path| path == "os.environ")?;
     let text = |expr| {
-        if let Op::Str(text) = body.op(body.value_of(expr)?) {
+        if let Op::Str(text) = model.op(model.value_of(expr)?) {
             text.as_deref()
         } else {
             None
@@ -108,13 +117,13 @@ fn assignment<'a>(
     Some((text(indices.first()?)?, text(value)?, statement.range))
 }
 
-fn conflicting_variables(body: &FunctionModel<'_>) -> Vec<Match> {
+fn conflicting_variables(model: &FunctionModel<'_>) -> Vec<Match> {
     // Those under a test may exclude each other.
-    let assignments: Vec<_> = body
+    let assignments: Vec<_> = model
         .function()
         .body
         .iter()
-        .filter_map(|statement| assignment(body, statement))
+        .filter_map(|statement| assignment(model, statement))
         .collect();
     let last = |wanted: &str| assignments.iter().rfind(|(name, ..)| *name == wanted);
     let conflicts = variables::conflicts(&|name| last(name).map(|(_, value, _)| *value));
@@ -125,13 +134,13 @@ fn conflicting_variables(body: &FunctionModel<'_>) -> Vec<Match> {
                 .note(conflict.advice),
         )
     });
-    let torch = body
+    let torch = model
         .module
         .imports()
         .iter()
         .find(|import| import.is_top_level && import.target.split('.').next() == Some("torch"));
     let is_late = |(name, _, range): &&(&str, &str, TextRange)| {
-        body.flow.function == FunctionId::MODULE
+        model.flow.function == FunctionId::MODULE
             && lists(READ_AT_IMPORT, name)
             && torch.is_some_and(|import| import.statement < *range)
     };

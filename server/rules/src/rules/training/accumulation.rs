@@ -8,6 +8,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
 use crate::rewrite::blocks::{Lines, whole_lines};
+use crate::rewrite::code::{Build, Package, args};
 use crate::rewrite::{Change, Refusal};
 
 rule! {
@@ -34,41 +35,42 @@ rule! {
 /// One forward and backward pass in a loop.
 struct Pass<'a> {
     /// The model's name in the source.
-    model: &'a str,
+    network: &'a str,
     backward: ValueId,
     /// The loop's own statements, from the model's call to the backward pass.
     statements: TextRange,
 }
 
-fn check(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |backward: ValueId| {
-        let outer = body.loop_around(body.range(backward))?;
-        let pass = pass_in(body, outer, backward).filter(|_| !controls_syncing(body))?;
-        let is_last = test_for_last_pass(body, outer, &pass)?;
-        let offer = CandidateFix::of(
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |backward: ValueId| {
+        let outer = model.loop_around(model.range(backward))?;
+        let pass = pass_in(model, outer, backward).filter(|_| !controls_syncing(model))?;
+        let is_last = test_for_last_pass(model, outer, &pass)?;
+        let candidate = CandidateFix::of(
             "Sync only in the last pass",
-            under_no_sync(body, &pass, &is_last),
+            under_no_sync(model, &pass, &is_last),
         )
         .assume(Claim::GradientsUnreadBetweenPasses);
-        let report = Match::new(
+        let matched = Match::new(
             "Gradients are averaged across ranks in every pass",
             &[pass.backward],
         );
         Some(
-            report
+            matched
                 .note("Under `no_sync()`, a pass only adds to this rank's gradients.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values()
-        .filter(|&id| body.called_name(id) == Some("backward"))
-        .filter_map(report)
+    model
+        .own_values()
+        .filter(|&id| model.called_name(id) == Some("backward"))
+        .filter_map(to_match)
         .collect()
 }
 
 /// Whether the function decides for itself when gradients are averaged.
-fn controls_syncing(body: &FunctionModel<'_>) -> bool {
-    let is_switch = |id| matches!(body.op(id), Op::Attribute(_, name) if name == "no_sync" || name == "require_backward_grad_sync");
+fn controls_syncing(model: &FunctionModel<'_>) -> bool {
+    let is_switch = |id| matches!(model.op(id), Op::Attribute(_, name) if name == "no_sync" || name == "require_backward_grad_sync");
     let assigns = |statement: &&Stmt| {
         let StmtKind::Assign { targets, .. } = &statement.kind else {
             return false;
@@ -77,48 +79,48 @@ fn controls_syncing(body: &FunctionModel<'_>) -> bool {
             .iter()
             .any(|target| target.last_name() == Some("require_backward_grad_sync"))
     };
-    body.own_values().any(is_switch) || body.statements().iter().any(assigns)
+    model.own_values().any(is_switch) || model.statements().iter().any(assigns)
 }
 
-fn pass_in<'a>(body: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Option<Pass<'a>> {
+fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Option<Pass<'a>> {
     let StmtKind::Loop {
         body: statements, ..
     } = &outer.kind
     else {
         return None;
     };
-    let is_diagnosed = body.is_diagnosed("missing-no-sync");
-    let is_wrapped = |id: ValueId| body.called_name(id) == Some("DistributedDataParallel");
+    let is_diagnosed = model.is_diagnosed("missing-no-sync");
+    let is_wrapped = |id: ValueId| model.called_name(id) == Some("DistributedDataParallel");
     let model_of = |call: ValueId| {
-        let Op::Call { callee, .. } = *body.op(call) else {
+        let Op::Call { callee, .. } = *model.op(call) else {
             return None;
         };
-        let name = body.text(body.range(call)).split('(').next()?.trim();
+        let name = model.text(model.range(call)).split('(').next()?.trim();
         // A model that is passed in is known only by the profile.
         let is_passed_in =
-            is_diagnosed && matches!(body.op(callee), Op::Parameter(_)) && name.contains("model");
+            is_diagnosed && matches!(model.op(callee), Op::Parameter(_)) && name.contains("model");
         (is_wrapped(callee) || is_passed_in).then_some((call, name))
     };
-    let mut calls = body
+    let mut calls = model
         .own_values()
-        .filter(|&id| id < backward && outer.range.contains(body.range(id)));
-    let (call, model) = calls
+        .filter(|&id| id < backward && outer.range.contains(model.range(id)));
+    let (call, network) = calls
         .find_map(model_of)
         .filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
     let around = |id| {
         statements
             .iter()
-            .find(|statement| statement.range.contains(body.range(id)))
+            .find(|statement| statement.range.contains(model.range(id)))
     };
     Some(Pass {
-        model,
+        network,
         backward,
         statements: around(call)?.range.cover(around(backward)?.range),
     })
 }
 
 /// Source that is true in the pass after which the optimizer steps. `None` if it steps after each.
-fn test_for_last_pass(body: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
+fn test_for_last_pass(model: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::Loop {
         target,
         head,
@@ -129,27 +131,28 @@ fn test_for_last_pass(body: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -
         return None;
     };
     let steps = |range: TextRange| {
-        body.own_values()
-            .any(|id| body.called_name(id) == Some("step") && range.contains(body.range(id)))
+        model
+            .own_values()
+            .any(|id| model.called_name(id) == Some("step") && range.contains(model.range(id)))
     };
     let mut later = statements
         .iter()
         .filter(|statement| statement.range.start >= pass.statements.end);
     match later.find(|statement| steps(statement.range)) {
-        Some(update) => test_of_update(body, update, pass),
+        Some(update) => test_of_update(model, update, pass),
         None if steps(outer.range) => None,
         None => {
             let after = TextRange::new(
                 outer.range.end,
-                body.function().range.end.max(outer.range.end),
+                model.function().range.end.max(outer.range.end),
             );
-            test_of_count(body, target.as_ref()?, head).filter(|_| steps(after))
+            test_of_count(model, target.as_ref()?, head).filter(|_| steps(after))
         }
     }
 }
 
 /// The test of `if (index + 1) % n == 0: optimizer.step()`, if it would give the same before the pass.
-fn test_of_update(body: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
+fn test_of_update(model: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::If { branches, .. } = &update.kind else {
         return None;
     };
@@ -157,9 +160,11 @@ fn test_of_update(body: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> O
         return None;
     };
     let between = TextRange::new(pass.statements.start, update.range.start);
-    let changed = body.module.names_bound_within(body.flow.function, between);
-    let text = body.text(test.range);
-    let is_settled = body
+    let changed = model
+        .module
+        .names_bound_within(model.flow.function, between);
+    let text = model.text(test.range);
+    let is_settled = model
         .module
         .names(test.range)
         .all(|name| !changed.contains(&name) && name != "self");
@@ -167,30 +172,33 @@ fn test_of_update(body: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> O
 }
 
 /// `index == n - 1`, for a loop over `range(n)`.
-fn test_of_count(body: &FunctionModel<'_>, target: &Expr, head: &Expr) -> Option<String> {
+fn test_of_count(model: &FunctionModel<'_>, target: &Expr, head: &Expr) -> Option<String> {
     let (ExprKind::Name(index), ExprKind::Call { callee, arguments }) = (&target.kind, &head.kind)
     else {
         return None;
     };
     let [count] = &arguments[..] else { return None };
     match &count.value.kind {
-        _ if body.text(callee.range) != "range" => None,
+        _ if model.text(callee.range) != "range" => None,
         ExprKind::Int(number) => Some(format!("{index} == {}", number - 1.0)),
         _ => count
             .value
             .dotted_path()
-            .map(|_| format!("{index} == {} - 1", body.text(count.value.range))),
+            .map(|_| format!("{index} == {} - 1", model.text(count.value.range))),
     }
 }
 
 fn under_no_sync(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     pass: &Pass<'_>,
     is_last: &str,
 ) -> Result<Change, Refusal> {
-    let lines = whole_lines(body.module, pass.statements)?;
-    let mut writer = Lines::before(body.module, body.flow.function, pass.statements)?;
-    let nothing = writer.qualified("contextlib.nullcontext()");
-    let opening = format!("with {nothing} if {is_last} else {}.no_sync():", pass.model);
+    let lines = whole_lines(model.module, pass.statements)?;
+    let mut writer = Lines::before(model.module, model.flow.function, pass.statements)?;
+    let nothing = writer.print(&Package::Contextlib.member("nullcontext").call(args![]));
+    let opening = format!(
+        "with {nothing} if {is_last} else {}.no_sync():",
+        pass.network
+    );
     Ok(writer.source(0, &opening).indented(lines).replacing(lines))
 }

@@ -9,7 +9,7 @@ use crate::function::{FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::rule;
-use crate::rewrite::small;
+use crate::rewrite::edits;
 
 rule! {
     /// A read of a tensor's value on every step, which makes the host wait for the device.
@@ -50,8 +50,8 @@ rule! {
     FOREACH_LOOP { id: "foreach-loop", check: parameter_loops }
 }
 
-fn host_syncs(body: &FunctionModel<'_>) -> Vec<Match> {
-    let tests = body
+fn host_syncs(model: &FunctionModel<'_>) -> Vec<Match> {
+    let tests = model
         .statements()
         .into_iter()
         .flat_map(|statement| match &statement.kind {
@@ -62,28 +62,29 @@ fn host_syncs(body: &FunctionModel<'_>) -> Vec<Match> {
             _ => Vec::new(),
         });
     let tested = tests.filter_map(|test| {
-        body.value_of(test)
+        model
+            .value_of(test)
             .filter(|&id| {
-                body.kinds.of(id).is_tensor()
-                    && !body.kinds.may_be_none(id)
-                    && body.is_torch_tensor(id)
-                    && !is_on_host(body, id)
+                model.kinds.of(id).is_tensor()
+                    && !model.kinds.may_be_none(id)
+                    && model.is_torch_tensor(id)
+                    && !is_on_host(model, id)
             })
             .map(|id| (id, test.range))
     });
-    let reads = body
+    let reads = model
         .own_values()
-        .filter(|&id| waits(body, id))
-        .map(|id| (id, body.range(id)));
+        .filter(|&id| waits(model, id))
+        .map(|id| (id, model.range(id)));
     let is_frequent = |&(id, range): &(ValueId, _)| {
         let is_hot_loop =
-            |outer: &Stmt| body.function().name == "forward" || is_training(body, outer);
-        let is_seen_often = body
+            |outer: &Stmt| model.function().name == "forward" || is_training(model, outer);
+        let is_seen_often = model
             .places_of(&[id], None)
             .iter()
             .flat_map(|place| &place.sites)
             .any(|site| {
-                let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(body, id);
+                let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(model, id);
                 has_copied
                     || site.n_calls > 1
                         && lists(
@@ -91,23 +92,23 @@ fn host_syncs(body: &FunctionModel<'_>) -> Vec<Match> {
                             &site.op,
                         )
             });
-        !body
+        !model
             .tests_around(range)
             .iter()
             .any(|test| test.contains('%'))
-            && (body.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
+            && (model.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
     };
-    let report = |(id, range)| {
+    let to_match = |(id, range)| {
         Match::new("The host waits for the device here, each time round", &[id])
             .at(range)
-            .note(if is_made_from_list(body, id) {
+            .note(if is_made_from_list(model, id) {
                 "Make it once, or copy it from pinned memory with `non_blocking=True`."
             } else {
                 "Keep the value on the device, detached, and read it every so many steps."
             })
             .note("The wait is mostly for earlier kernels, so it is not all a saving.")
             .low_gain(
-                (body.platform.target == Target::Cpu)
+                (model.platform.target == Target::Cpu)
                     .then_some("on CPU there is no device to wait for"),
             )
     };
@@ -117,25 +118,31 @@ fn host_syncs(body: &FunctionModel<'_>) -> Vec<Match> {
             .iter()
             .any(|(other, inner)| other != id && range.contains(*inner))
     };
-    found.iter().copied().filter(is_first).map(report).collect()
+    found
+        .iter()
+        .copied()
+        .filter(is_first)
+        .map(to_match)
+        .collect()
 }
 
-fn waits(body: &FunctionModel<'_>, id: ValueId) -> bool {
+fn waits(model: &FunctionModel<'_>, id: ValueId) -> bool {
     let is_loss = |tensor| {
-        body.consumers(tensor)
+        model
+            .consumers(tensor)
             .iter()
-            .any(|&call| body.called_name(call) == Some("backward"))
+            .any(|&call| model.called_name(call) == Some("backward"))
     };
     let is_tensor = |tensor| {
-        is_loss(tensor) || body.is_torch_tensor(tensor) && body.kinds.of(tensor).is_tensor()
+        is_loss(tensor) || model.is_torch_tensor(tensor) && model.kinds.of(tensor).is_tensor()
     };
-    match (body.flow.method_call(id), body.flow.callee_path(id)) {
-        (Some((tensor, "cpu" | "item")), _) => !is_on_host(body, tensor),
-        (Some((tensor, "numpy" | "tolist")), _) => is_tensor(tensor) && !is_on_host(body, tensor),
+    match (model.flow.method_call(id), model.flow.callee_path(id)) {
+        (Some((tensor, "cpu" | "item")), _) => !is_on_host(model, tensor),
+        (Some((tensor, "numpy" | "tolist")), _) => is_tensor(tensor) && !is_on_host(model, tensor),
         (_, Some("builtins.bool" | "builtins.float" | "builtins.int" | "builtins.print")) => {
-            body.op(id).operands().into_iter().skip(1).any(is_tensor)
+            model.op(id).operands().into_iter().skip(1).any(is_tensor)
         }
-        _ if is_made_from_list(body, id) => true,
+        _ if is_made_from_list(model, id) => true,
         (_, path) => {
             path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize"))
         }
@@ -143,96 +150,105 @@ fn waits(body: &FunctionModel<'_>, id: ValueId) -> bool {
 }
 
 /// Whether `id` is `torch.tensor(values, device=..)`, which copies from memory that is not pinned.
-fn is_made_from_list(body: &FunctionModel<'_>, id: ValueId) -> bool {
+fn is_made_from_list(model: &FunctionModel<'_>, id: ValueId) -> bool {
     let is_factory = matches!(
-        body.flow.callee_path(id),
+        model.flow.callee_path(id),
         Some("torch.as_tensor" | "torch.tensor")
     );
-    let is_for_device = |device: ValueId| *body.op(device) != Op::Str(Some("cpu".to_owned()));
+    let is_for_device = |device: ValueId| *model.op(device) != Op::Str(Some("cpu".to_owned()));
     is_factory
-        && body
+        && model
             .flow
             .passed(id, "device", None)
             .is_some_and(is_for_device)
-        && body
+        && model
             .flow
             .passed(id, "data", Some(0))
-            .is_some_and(|data| !body.kinds.of(data).is_tensor())
+            .is_some_and(|data| !model.kinds.of(data).is_tensor())
 }
 
 /// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.
-fn is_on_host(body: &FunctionModel<'_>, tensor: ValueId) -> bool {
-    let steps = body.ancestry(tensor);
+fn is_on_host(model: &FunctionModel<'_>, tensor: ValueId) -> bool {
+    let steps = model.ancestry(tensor);
     let is_host_step = |&id: &ValueId| {
-        body.subject_of(id, [Operator::Cpu, Operator::Numpy])
+        model
+            .subject_of(id, [Operator::Cpu, Operator::Numpy])
             .is_some()
-            || body
+            || model
                 .flow
                 .callee_path(id)
                 .is_some_and(|path| path.starts_with("numpy"))
     };
     let is_made = |&id: &ValueId| {
-        body.flow
+        model
+            .flow
             .callee_path(id)
             .is_some_and(|path| lists("torch.rand torch.randint torch.randperm torch.tensor", path))
     };
-    let may_be_on_device = |&id: &ValueId| match body.op(id) {
-        Op::Parameter(position) => *position > 0 || !body.function().has_self(),
-        Op::Call { .. } => body.flow.passed(id, "device", None).is_some() || !is_made(&id),
+    let may_be_on_device = |&id: &ValueId| match model.op(id) {
+        Op::Parameter(position) => *position > 0 || !model.function().has_self(),
+        Op::Call { .. } => model.flow.passed(id, "device", None).is_some() || !is_made(&id),
         _ => false,
     };
     steps.iter().any(is_host_step)
         || steps.iter().any(is_made) && !steps.iter().any(may_be_on_device)
 }
 
-pub(super) fn is_training(body: &FunctionModel<'_>, outer: &Stmt) -> bool {
-    body.module
+pub(super) fn is_training(model: &FunctionModel<'_>, outer: &Stmt) -> bool {
+    model
+        .module
         .names(outer.range)
         .any(|name| lists("backward train_step training_step zero_grad", name))
 }
 
-fn emptied_caches(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |statement: &Stmt| {
+fn emptied_caches(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |statement: &Stmt| {
         let StmtKind::Expr(call) = &statement.kind else {
             return None;
         };
-        let id = body
+        let id = model
             .value_of(call)
-            .filter(|_| body.loop_around(call.range).is_some())?;
-        body.flow
+            .filter(|_| model.loop_around(call.range).is_some())?;
+        model
+            .flow
             .callee_path(id)
             .filter(|path| path.starts_with("torch") && path.ends_with(".empty_cache"))?;
         // One that follows an error is there to make room.
-        if body.statements_around(call.range).iter().any(|outer| matches!(&outer.kind, StmtKind::Try { handlers, .. } if handlers.iter().flat_map(|handler| &handler.body).any(|inner| inner.range.contains(call.range)))) {
+        if model.statements_around(call.range).iter().any(|outer| matches!(&outer.kind, StmtKind::Try { handlers, .. } if handlers.iter().flat_map(|handler| &handler.body).any(|inner| inner.range.contains(call.range)))) {
             return None;
         }
-        let offer = CandidateFix::of("Remove the call", small::remove_statement(body, statement))
-            .assume(Claim::NoFragmentation);
+        let candidate =
+            CandidateFix::of("Remove the call", edits::remove_statement(model, statement))
+                .assume(Claim::NoFragmentation);
         Some(
             Match::new("The memory cache is emptied in a loop", &[id])
                 .note("The next round must allocate it all again.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.statements().into_iter().filter_map(report).collect()
+    model
+        .statements()
+        .into_iter()
+        .filter_map(to_match)
+        .collect()
 }
 
-fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |statement: &Stmt| {
+fn growing_tensors(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |statement: &Stmt| {
         let StmtKind::Assign { targets, value } = &statement.kind else {
             return None;
         };
         let (ExprKind::Name(name), outer) =
-            (&targets.first()?.kind, body.loop_around(statement.range)?)
+            (&targets.first()?.kind, model.loop_around(statement.range)?)
         else {
             return None;
         };
-        let id = body
+        let id = model
             .value_of(value)
             .map(|id| {
                 if let Op::Select {
                     then, otherwise, ..
-                } = *body.op(id)
+                } = *model.op(id)
                 {
                     [then, otherwise]
                 } else {
@@ -240,25 +256,25 @@ fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
                 }
             })?
             .into_iter()
-            .find(|&id| body.input_of(id, Operator::Cat).is_some())?;
-        let reads: Vec<_> = body
+            .find(|&id| model.input_of(id, Operator::Cat).is_some())?;
+        let reads: Vec<_> = model
             .flow
             .reads
             .iter()
             .filter(|read| {
-                outer.range.contains(read.range) && body.flow.bindings[read.binding].name == *name
+                outer.range.contains(read.range) && model.flow.bindings[read.binding].name == *name
             })
             .collect();
-        let pieces = body.items(body.input_of(id, Operator::Cat)?)?;
+        let pieces = model.items(model.input_of(id, Operator::Cat)?)?;
         let is_carried = |value| {
-            matches!(body.op(value), Op::Merge(_))
-                && body.flow.value(value).statement == outer.range
+            matches!(model.op(value), Op::Merge(_))
+                && model.flow.value(value).statement == outer.range
         };
         let grows = reads.iter().any(|read| {
-            let value = body.flow.bindings[read.binding].value;
+            let value = model.flow.bindings[read.binding].value;
             pieces.contains(&value) && is_carried(value)
         });
-        let is_none_test = |range: TextRange| body.module.text()[range.end..].starts_with(" is ");
+        let is_none_test = |range: TextRange| model.module.text()[range.end..].starts_with(" is ");
         (grows
             && reads
                 .iter()
@@ -268,11 +284,15 @@ fn growing_tensors(body: &FunctionModel<'_>) -> Vec<Match> {
                 .note("Collect the pieces in a list, and concatenate once after the loop.")
         })
     };
-    body.statements().into_iter().filter_map(report).collect()
+    model
+        .statements()
+        .into_iter()
+        .filter_map(to_match)
+        .collect()
 }
 
-fn parameter_loops(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |statement: &Stmt| {
+fn parameter_loops(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |statement: &Stmt| {
         let StmtKind::Loop {
             target: Some(_),
             head,
@@ -283,32 +303,33 @@ fn parameter_loops(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         let is_setup = ["init", "load", "reset"]
             .iter()
-            .any(|word| body.function().name.contains(word));
-        body.module
+            .any(|word| model.function().name.contains(word));
+        model
+            .module
             .names(head.range)
             .find(|name| lists("named_parameters parameters", name) && !is_setup)?;
-        let inside = body
+        let inside = model
             .own_values()
-            .filter(|&id| statement.range.contains(body.range(id)));
+            .filter(|&id| statement.range.contains(model.range(id)));
         let is_update = |id| {
-            body.flow.is_in_place(id)
-                && matches!(body.op(body.computed(id)), Op::Binary(..))
-                && body.flow.value(id).is_torch
-                || body.called_name(id) == Some("lerp_")
+            model.flow.is_in_place(id)
+                && matches!(model.op(model.computed(id)), Op::Binary(..))
+                && model.flow.value(id).is_torch
+                || model.called_name(id) == Some("lerp_")
         };
         let is_average = |id| {
-            body.called_name(id) == Some("copy_")
-                && body
+            model.called_name(id) == Some("copy_")
+                && model
                     .flow
                     .passed(id, "src", Some(0))
-                    .is_some_and(|source| matches!(body.op(source), Op::Binary(..)))
+                    .is_some_and(|source| matches!(model.op(source), Op::Binary(..)))
         };
         let work: Vec<_> = inside
             .filter(|&id| {
-                is_update(id) || is_average(id) || body.input_of(id, Operator::Norm).is_some()
+                is_update(id) || is_average(id) || model.input_of(id, Operator::Norm).is_some()
             })
             .collect();
-        let twin = if body.input_of(*work.first()?, Operator::Norm).is_some() {
+        let twin = if model.input_of(*work.first()?, Operator::Norm).is_some() {
             "torch._foreach_norm"
         } else {
             "torch._foreach_lerp_"
@@ -319,5 +340,9 @@ fn parameter_loops(body: &FunctionModel<'_>) -> Vec<Match> {
             )),
         )
     };
-    body.statements().into_iter().filter_map(report).collect()
+    model
+        .statements()
+        .into_iter()
+        .filter_map(to_match)
+        .collect()
 }

@@ -10,6 +10,7 @@ use crate::function::{Element, FunctionModel};
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::registry::rule;
+use crate::rewrite::code::{Argument, Build, Code, args};
 
 rule! {
     /// A negative log-likelihood of a log-softmax.
@@ -71,21 +72,21 @@ rule! {
 
 const MAX_ROWS: i64 = 200_000;
 
-fn cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
+fn cross_entropy(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
         let Loss {
             input: log_softmax,
             arguments,
             mut chain,
             form,
-        } = called_loss(body, root, Operator::NllLoss, "NLLLoss")
-            .or_else(|| written_loss(body, root))?;
-        let x = body.input_of(log_softmax, Operator::LogSoftmax)?;
-        let axis = body.axis_number(body.argument(log_softmax, Arg::Dim)?)?;
+        } = called_loss(model, root, Operator::NllLoss, "NLLLoss")
+            .or_else(|| written_loss(model, root))?;
+        let x = model.input_of(log_softmax, Operator::LogSoftmax)?;
+        let axis = model.axis_number(model.argument(log_softmax, Arg::Dim)?)?;
         let needs_matrix = axis == -1 || form != LossForm::Called;
-        let is_matrix = body
+        let is_matrix = model
             .has_rank(x, 2..=2)
-            .or(body.has_rank(log_softmax, 2..=2));
+            .or(model.has_rank(log_softmax, 2..=2));
         if axis != 1 && axis != -1 || is_matrix == Some(false) && needs_matrix {
             return None;
         }
@@ -95,92 +96,88 @@ fn cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
         } else {
             &operator::CROSS_ENTROPY
         };
-        let mut offer = CandidateFix::fused(
-            body,
+        let mut candidate = CandidateFix::fused(
+            model,
             root,
             &chain,
-            FusedCall {
-                operator,
-                inputs: &[x],
-                rest: format!("({x}, {arguments})"),
-            },
+            FusedCall::new(operator, &[x], [args![x], arguments].concat()),
         );
         if needs_matrix {
-            offer = offer.needs(body, Condition::Rank(x, 2..=2));
+            candidate = candidate.needs(model, Condition::Rank(x, 2..=2));
         }
-        let logits = body.with_same_shape(x);
-        offer = match form {
-            LossForm::Called => offer,
+        let logits = model.with_same_shape(x);
+        candidate = match form {
+            LossForm::Called => candidate,
             // `gather` also takes fewer targets than rows, and int32.
             LossForm::Gathered(target) => {
                 let test = Test::Sizes(
-                    format!("{target}.shape == {logits}.shape[:1]"),
+                    target.shape().equals(logits.shape().at(..1)),
                     vec![target, logits],
                 );
                 let is_long = Test::DtypeIn(target, vec![DType::Int64]);
-                offer
+                candidate
                     .require_or_test(
                         None,
                         Claim::OneTargetPerRow { target, logits },
                         vec![test, is_long],
                     )
                     .dtypes(
-                        body,
-                        Verdict::uniform(body, operator, root, &chain, &[x], &[]),
+                        model,
+                        Verdict::uniform(model, operator, root, &chain, &[x], &[]),
                     )
             }
             LossForm::Soft(target) => {
-                let test = Test::Sizes(
-                    format!("{target}.shape == {logits}.shape"),
-                    vec![target, logits],
-                );
-                offer
+                let test = Test::Sizes(target.shape().equals(logits.shape()), vec![target, logits]);
+                candidate
                     .require_or_test(None, Claim::SameShape(target, logits), vec![test])
                     .dtypes(
-                        body,
-                        Verdict::uniform(body, operator, root, &chain, &[x, target], &[]),
+                        model,
+                        Verdict::uniform(model, operator, root, &chain, &[x, target], &[]),
                     )
             }
         };
-        let report = Match::unfused("cross entropy", &chain)
+        let matched = Match::unfused("cross entropy", &chain)
             .low_gain((form == LossForm::Called).then_some("it runs the same kernels"));
-        offer.change.is_ok().then(|| report.offer(offer))
+        candidate
+            .change
+            .is_ok()
+            .then(|| matched.with_fix(candidate))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn binary_cross_entropy(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
+fn binary_cross_entropy(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
         let Loss {
             input: sigmoid,
             arguments,
             ..
-        } = called_loss(body, root, Operator::BinaryCrossEntropy, "BCELoss")?;
-        let x = body.input_of(sigmoid, Operator::Sigmoid)?;
-        let call = FusedCall {
-            operator: &operator::BCE_WITH_LOGITS,
-            inputs: &[x],
-            rest: format!("({x}, {arguments})"),
-        };
-        let mut offer = CandidateFix::fused(body, root, &[sigmoid, root], call);
-        if let Some(target) = body
+        } = called_loss(model, root, Operator::BinaryCrossEntropy, "BCELoss")?;
+        let x = model.input_of(sigmoid, Operator::Sigmoid)?;
+        let call = FusedCall::new(
+            &operator::BCE_WITH_LOGITS,
+            &[x],
+            [args![x], arguments].concat(),
+        );
+        let mut candidate = CandidateFix::fused(model, root, &[sigmoid, root], call);
+        if let Some(target) = model
             .flow
             .passed(root, "target", Some(1))
-            .filter(|_| body.is_for_ascend())
+            .filter(|_| model.is_for_ascend())
         {
-            offer = offer.assume(Claim::WithoutGradient(target));
+            candidate = candidate.assume(Claim::WithoutGradient(target));
         }
-        let report = Match::unfused("binary cross entropy", &[sigmoid, root])
+        let matched = Match::unfused("binary cross entropy", &[sigmoid, root])
             .note("The two differ once the sigmoid saturates.");
-        Some(report.offer(offer))
+        Some(matched.with_fix(candidate))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
 struct Loss {
     input: ValueId,
-    /// The code for its other arguments.
-    arguments: String,
+    /// The arguments after the input.
+    arguments: Vec<Argument>,
     chain: Vec<ValueId>,
     form: LossForm,
 }
@@ -195,12 +192,12 @@ enum LossForm {
 
 /// A call of the `function`, or of a `class` that was made without arguments.
 fn called_loss(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     root: ValueId,
     function: Operator,
     class: &str,
 ) -> Option<Loss> {
-    let Op::Call { callee, arguments } = body.op(root) else {
+    let Op::Call { callee, arguments } = model.op(root) else {
         return None;
     };
     let is_plain = |Definition { flow, value }| {
@@ -209,25 +206,24 @@ fn called_loss(
                 && flow.op(value).operands().len() == 1,
         )
     };
-    let is_loss = body.subject_of(root, function).is_some()
+    let is_loss = model.subject_of(root, function).is_some()
         || is_plain(Definition {
-            flow: body.flow,
+            flow: model.flow,
             value: *callee,
         })
-        .or_else(|| is_plain(body.definition(*callee)?))
+        .or_else(|| is_plain(model.definition(*callee)?))
             == Some(true);
     let ((None, input), rest) = arguments.split_first().filter(|_| is_loss)? else {
         return None;
     };
-    let code = |(keyword, value): &(Option<String>, ValueId)| {
-        keyword
-            .as_ref()
-            .map_or(value.to_string(), |keyword| format!("{keyword}={value}"))
+    let argument = |(keyword, value): &(Option<String>, ValueId)| Argument {
+        keyword: keyword.clone(),
+        value: Code::Value(*value),
     };
     let is_spread = rest
         .iter()
-        .any(|(_, value)| matches!(body.op(*value), Op::Starred(_)));
-    let arguments = rest.iter().map(code).collect::<Vec<_>>().join(", ");
+        .any(|(_, value)| matches!(model.op(*value), Op::Starred(_)));
+    let arguments = rest.iter().map(argument).collect();
     (!is_spread).then(|| Loss {
         input: *input,
         arguments,
@@ -237,37 +233,40 @@ fn called_loss(
 }
 
 /// `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`, with the sign anywhere.
-fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
+fn written_loss(model: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
     let mut chain = Vec::new();
     let mut n_signs = 0;
     let mut unsigned = |mut id| {
-        while let Op::Negate(inner) = *body.op(id) {
+        while let Op::Negate(inner) = *model.op(id) {
             chain.push(std::mem::replace(&mut id, inner));
             n_signs += 1;
         }
         id
     };
     let is_class_axis = |id| {
-        body.argument(id, Arg::Dim)
-            .and_then(|axis| body.axis_number(axis))
+        model
+            .argument(id, Arg::Dim)
+            .and_then(|axis| model.axis_number(axis))
             .is_some_and(|axis| axis == 1 || axis == -1)
     };
     let mean = unsigned(root);
     let picked = unsigned(
-        body.input_of(mean, Operator::Mean)
-            .filter(|_| body.argument(mean, Arg::Dim).is_none())?,
+        model
+            .input_of(mean, Operator::Mean)
+            .filter(|_| model.argument(mean, Arg::Dim).is_none())?,
     );
-    let squeezed = body.input_of(picked, Operator::Squeeze).unwrap_or(picked);
-    let (log_softmax, target, last) = match body
+    let squeezed = model.input_of(picked, Operator::Squeeze).unwrap_or(picked);
+    let (log_softmax, target, last) = match model
         .input_of(squeezed, [Operator::Gather, Operator::Sum])
         .filter(|_| is_class_axis(squeezed))?
     {
-        log_softmax if body.input_of(squeezed, Operator::Gather).is_some() => {
-            let column = body
+        log_softmax if model.input_of(squeezed, Operator::Gather).is_some() => {
+            let column = model
                 .argument(squeezed, Arg::Index)
                 .filter(|&column| is_class_axis(column))?;
             let n_rows = |id| {
-                body.seen_tensors(id)
+                model
+                    .seen_tensors(id)
                     .first()
                     .and_then(|tensor| tensor.shape.first().copied())
             };
@@ -276,97 +275,98 @@ fn written_loss(body: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
                 .is_none_or(|(picked, all)| picked == all);
             (
                 log_softmax,
-                body.input_of(column, Operator::Unsqueeze)
+                model
+                    .input_of(column, Operator::Unsqueeze)
                     .filter(|_| has_all_rows)?,
                 column,
             )
         }
         terms => {
             let product = unsigned(terms);
-            let (log_softmax, target) = body
+            let (log_softmax, target) = model
                 .commuted(product, Mul)
                 .into_iter()
-                .find(|&(factor, _)| body.input_of(factor, Operator::LogSoftmax).is_some())?;
-            let is_alike = body.seen_pairs(product).iter().all(|(a, b)| a == b);
+                .find(|&(factor, _)| model.input_of(factor, Operator::LogSoftmax).is_some())?;
+            let is_alike = model.seen_pairs(product).iter().all(|(a, b)| a == b);
             (
                 log_softmax,
                 Some(unsigned(target)).filter(|&target| {
                     is_alike
-                        && body.holds(target, Element::Float) != Some(false)
-                        && body.has_rank(target, 2..=2) != Some(false)
+                        && model.holds(target, Element::Float) != Some(false)
+                        && model.has_rank(target, 2..=2) != Some(false)
                 })?,
                 product,
             )
         }
     };
     chain.extend([mean, picked, squeezed, last]);
-    let form = if body.input_of(squeezed, Operator::Gather).is_some() {
+    let form = if model.input_of(squeezed, Operator::Gather).is_some() {
         LossForm::Gathered(target)
     } else {
         LossForm::Soft(target)
     };
     (n_signs == 1).then(|| Loss {
         input: log_softmax,
-        arguments: target.to_string(),
+        arguments: args![target],
         chain,
         form,
     })
 }
 
-fn on_npu(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |root| {
-        let x = called_loss(body, root, Operator::CrossEntropy, "CrossEntropyLoss")?.input;
-        let target = body.flow.passed(root, "target", Some(1))?;
-        let reduction = body.flow.passed(root, "reduction", None);
-        let is_plain = body.op(root).operands().len() == 3 + usize::from(reduction.is_some());
-        let is_over_tokens = body
+fn on_npu(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |root| {
+        let x = called_loss(model, root, Operator::CrossEntropy, "CrossEntropyLoss")?.input;
+        let target = model.flow.passed(root, "target", Some(1))?;
+        let reduction = model.flow.passed(root, "reduction", None);
+        let is_plain = model.op(root).operands().len() == 3 + usize::from(reduction.is_some());
+        let is_over_tokens = model
             .input_of(
-                body.uncast(x),
+                model.uncast(x),
                 [Operator::Flatten, Operator::Reshape, Operator::View],
             )
             .is_some()
-            || body
+            || model
                 .project
                 .runs_in(Mode::IgnoredLabels)
                 .location()
                 .is_some()
-            || body
+            || model
                 .module
-                .names(body.function().range)
+                .names(model.function().range)
                 .any(|name| name.contains("vocab"));
         let facts = [
-            body.has_rank(x, 2..=2),
-            body.holds(target, Element::Integer),
-            body.seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS))
+            model.has_rank(x, 2..=2),
+            model.holds(target, Element::Integer),
+            model
+                .seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS))
                 .or(Some(true)),
         ];
         if !is_plain || is_over_tokens || facts.contains(&Some(false)) {
             return None;
         }
-        let rest = match reduction.map(|name| (name, body.op(name))) {
-            None => ")[0].squeeze(0)".to_owned(),
-            Some((name, Op::Str(Some(text)))) => {
-                format!(
-                    ", reduction={name})[0]{}",
-                    if text == "none" { "" } else { ".squeeze(0)" }
-                )
-            }
-            Some(_) => return None,
-        };
-        let call = FusedCall {
-            operator: &operator::NPU_CROSS_ENTROPY,
-            inputs: &[x],
-            rest: format!("({x}, {target}{rest}"),
-        };
-        let offer = CandidateFix::fused(body, root, &[root], call)
+        let mut arguments = args![x, target];
+        let mut is_reduced = true;
+        if let Some(reduction) = reduction {
+            let Op::Str(Some(name)) = model.op(reduction) else {
+                return None;
+            };
+            arguments.extend(args![reduction = reduction]);
+            is_reduced = name != "none";
+        }
+        let mut call = FusedCall::new(&operator::NPU_CROSS_ENTROPY, &[x], arguments);
+        // The operator gives a reduced loss one dimension, where torch gives it none.
+        if is_reduced {
+            call = call.method("squeeze", args![0]);
+        }
+        let candidate = CandidateFix::fused(model, root, &[root], call)
             .refuse_if(facts.contains(&None), "nothing shows that the logits have two dimensions and the targets are classes; record a profile with shapes")
             .assume(Claim::NoIgnoredLabel(target))
-            .since_a2(body);
+            .since_a2(model);
         Some(
             Match::new("Cross entropy in two kernels", &[root])
                 .note("`torch_npu.npu_cross_entropy_loss` is one.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -27,11 +27,14 @@ rule! {
     CONSTANT_IN_FORWARD { id: "constant-in-forward", check: rebuilt_constants }
 }
 
-fn debug_modes(body: &FunctionModel<'_>) -> Vec<Match> {
+fn debug_modes(model: &FunctionModel<'_>) -> Vec<Match> {
     let anomaly = |id| {
-        let name = body.flow.callee_path(id)?.strip_prefix("torch.autograd.")?;
+        let name = model
+            .flow
+            .callee_path(id)?
+            .strip_prefix("torch.autograd.")?;
         let is_on = name.ends_with("set_detect_anomaly")
-            && *body.op(body.flow.passed(id, "mode", Some(0))?) == Op::Bool(true)
+            && *model.op(model.flow.passed(id, "mode", Some(0))?) == Op::Bool(true)
             || name == "detect_anomaly";
         is_on.then(|| {
             Match::new("Anomaly detection is on", &[id])
@@ -46,7 +49,7 @@ fn debug_modes(body: &FunctionModel<'_>) -> Vec<Match> {
             return None;
         };
         let text = |expr| {
-            if let Op::Str(text) = body.op(body.value_of(expr)?) {
+            if let Op::Str(text) = model.op(model.value_of(expr)?) {
                 text.as_deref()
             } else {
                 None
@@ -62,97 +65,108 @@ fn debug_modes(body: &FunctionModel<'_>) -> Vec<Match> {
                     .note("The host waits for every kernel; set this only to debug.")
             })
     };
-    let is_always_on = |report: &Match| {
-        body.tests_around(report.range.unwrap_or_else(|| body.range(report.values[0])))
+    let is_always_on = |matched: &Match| {
+        model
+            .tests_around(
+                matched
+                    .range
+                    .unwrap_or_else(|| model.range(matched.values[0])),
+            )
             .iter()
             .all(|test| test.contains("__name__"))
     };
-    let switches = body
+    let switches = model
         .own_values()
         .filter_map(anomaly)
-        .chain(body.statements().into_iter().filter_map(blocking));
+        .chain(model.statements().into_iter().filter_map(blocking));
     switches
         .filter(is_always_on)
         .chain(
-            body.own_values()
-                .filter_map(|id| recorded_evaluation(body, id)),
+            model
+                .own_values()
+                .filter_map(|id| recorded_evaluation(model, id)),
         )
         .collect()
 }
 
 /// A call, in a loop, of a model that this function has put into evaluation mode.
-fn recorded_evaluation(body: &FunctionModel<'_>, eval: ValueId) -> Option<Match> {
-    let (model, _) = body
+fn recorded_evaluation(model: &FunctionModel<'_>, eval: ValueId) -> Option<Match> {
+    let (network, _) = model
         .flow
         .method_call(eval)
         .filter(|(_, name)| *name == "eval")?;
     let is_model = |callee| {
-        body.flow.same(callee, model)
-            || matches!(body.op(model), Op::Attribute(..) | Op::Outer(_))
-                && body.text(body.range(callee)) == body.text(body.range(model))
+        model.flow.same(callee, network)
+            || matches!(model.op(network), Op::Attribute(..) | Op::Outer(_))
+                && model.text(model.range(callee)) == model.text(model.range(network))
     };
-    let later = body
+    let later = model
         .own_values()
         .filter(|&id| id > eval)
-        .take_while(|&id| body.called_name(id) != Some("train"));
+        .take_while(|&id| model.called_name(id) != Some("train"));
     let call = later
-        .filter(|&id| matches!(*body.op(id), Op::Call { callee, .. } if is_model(callee)))
-        .find(|&id| body.loop_around(body.range(id)).is_some())?;
-    let may_want_gradients = body
+        .filter(|&id| matches!(*model.op(id), Op::Call { callee, .. } if is_model(callee)))
+        .find(|&id| model.loop_around(model.range(id)).is_some())?;
+    let may_want_gradients = model
         .module
-        .names(body.loop_around(body.range(call))?.range)
+        .names(model.loop_around(model.range(call))?.range)
         .any(|name| lists("backward grad", name))
-        || body.module.mentions("set_grad_enabled").next().is_some();
-    (!body.is_without_gradients(body.range(call))
+        || model.module.mentions("set_grad_enabled").next().is_some();
+    (!model.is_without_gradients(model.range(call))
         && !may_want_gradients
-        && body.function().decorators.is_empty())
+        && model.function().decorators.is_empty())
     .then(|| {
         Match::new("Evaluation records autograd graphs", &[call])
             .note("Unless its caller does so, run it under `torch.no_grad()`.")
     })
 }
 
-fn rebuilt_constants(body: &FunctionModel<'_>) -> Vec<Match> {
-    if body.function().name != "forward" {
+fn rebuilt_constants(model: &FunctionModel<'_>) -> Vec<Match> {
+    if model.function().name != "forward" {
         return Vec::new();
     }
     let is_table = |&id: &ValueId| {
-        let input = body
+        let input = model
             .input_of(id, [Operator::Tril, Operator::Triu])
-            .or(body.subject_of(id, [Operator::Cos, Operator::Sin]));
+            .or(model.subject_of(id, [Operator::Cos, Operator::Sin]));
         let is_filled = |&step: &ValueId| {
-            body.called_name(step)
+            model
+                .called_name(step)
                 .is_some_and(|name| lists("arange full ones", name))
         };
         input.is_some_and(|input| {
-            is_constant(body, input, 0) && body.ancestry(input).iter().any(is_filled)
-        }) && body.tests_around(body.range(id)).is_empty()
+            is_constant(model, input, 0) && model.ancestry(input).iter().any(is_filled)
+        }) && model.tests_around(model.range(id)).is_empty()
     };
-    let tables: Vec<_> = body.own_values().filter(is_table).collect();
+    let tables: Vec<_> = model.own_values().filter(is_table).collect();
     let Some(&last) = tables.last() else {
         return Vec::new();
     };
     let steps: Vec<_> = tables
         .iter()
-        .flat_map(|&table| body.ancestry(table))
-        .filter(|&id| body.is_own(id) && body.kinds.of(id).is_tensor() && is_constant(body, id, 0))
+        .flat_map(|&table| model.ancestry(table))
+        .filter(|&id| {
+            model.is_own(id) && model.kinds.of(id).is_tensor() && is_constant(model, id, 0)
+        })
         .collect();
-    let report = Match::new("A table is built again on every call", &steps).at(body.range(last));
+    let matched = Match::new("A table is built again on every call", &steps).at(model.range(last));
     vec![
-        report.note(
+        matched.note(
             "Build it once, keep it with `register_buffer(.., persistent=False)`, and slice it.",
         ),
     ]
 }
 
 /// Whether `id` depends on the inputs' sizes at most, and on nothing that is learned.
-fn is_constant(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
-    match body.op(id) {
-        _ if body.kinds.of(id).is_number() => true,
+fn is_constant(model: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
+    match model.op(id) {
+        _ if model.kinds.of(id).is_number() => true,
         Op::Attribute(_, name) if lists("device dtype shape", name) => true,
-        Op::Attribute(owner, _) if *body.op(*owner) == Op::Parameter(0) => {
-            body.ask_definition(id, |init, value| {
-                Some(init.called_name(value) != Some("Parameter") && body.layer_class(id).is_none())
+        Op::Attribute(owner, _) if *model.op(*owner) == Op::Parameter(0) => {
+            model.ask_definition(id, |init, value| {
+                Some(
+                    init.called_name(value) != Some("Parameter") && model.layer_class(id).is_none(),
+                )
             }) == Some(true)
         }
         Op::Parameter(_)
@@ -161,7 +175,7 @@ fn is_constant(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
         | Op::Item(_)
         | Op::Container(_)
         | Op::Unknown(_) => false,
-        _ if body
+        _ if model
             .called_name(id)
             .is_some_and(|name| name.starts_with("rand")) =>
         {
@@ -172,7 +186,7 @@ fn is_constant(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
                 && op
                     .operands()
                     .into_iter()
-                    .all(|operand| is_constant(body, operand, depth + 1))
+                    .all(|operand| is_constant(model, operand, depth + 1))
         }
     }
 }

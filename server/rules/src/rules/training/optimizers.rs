@@ -8,7 +8,8 @@ use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
 use crate::release::NpuRelease;
-use crate::rewrite::small;
+use crate::rewrite::code::{Build, Member, args, torch_npu};
+use crate::rewrite::edits;
 
 rule! {
     /// An optimizer that could update all its parameters in one kernel.
@@ -114,8 +115,9 @@ rule! {
 const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
 
 /// `AdamW`, for a call of `torch.optim.AdamW`.
-fn optimizer_class<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a str> {
-    body.flow
+fn optimizer_class<'a>(model: &FunctionModel<'a>, id: ValueId) -> Option<&'a str> {
+    model
+        .flow
         .callee_path(id)?
         .strip_prefix("torch.optim.")
         .filter(|name| !name.contains("scheduler"))?
@@ -124,28 +126,29 @@ fn optimizer_class<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a str>
 }
 
 /// What an optimizer costs is in its steps.
-fn optimizer_report(body: &FunctionModel<'_>, id: ValueId) -> Match {
-    let is_step = |&call: &ValueId| body.called_name(call) == Some("step");
-    let steps: Vec<_> = body.consumers(id).into_iter().filter(is_step).collect();
-    let idle_optimizer = optimizer_class(body, id)
+fn optimizer_match(model: &FunctionModel<'_>, id: ValueId) -> Match {
+    let is_step = |&call: &ValueId| model.called_name(call) == Some("step");
+    let steps: Vec<_> = model.consumers(id).into_iter().filter(is_step).collect();
+    let idle_optimizer = optimizer_class(model, id)
         .filter(|_| steps.is_empty())
         .map(str::to_owned);
     Match {
         idle_optimizer,
-        ..Match::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(body.range(id))
+        ..Match::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(model.range(id))
     }
 }
 
-fn is_set(body: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
-    body.flow
+fn is_set(model: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
+    model
+        .flow
         .passed(call, keyword, None)
-        .is_some_and(|flag| !matches!(body.op(flag), Op::Bool(false) | Op::None))
+        .is_some_and(|flag| !matches!(model.op(flag), Op::Bool(false) | Op::None))
 }
 
-fn fused_flag(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let class =
-            optimizer_class(body, id).filter(|_| body.flow.passed(id, "fused", None).is_none())?;
+fn fused_flag(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let class = optimizer_class(model, id)
+            .filter(|_| model.flow.passed(id, "fused", None).is_none())?;
         let (_, since) = [
             ("Adam", Version(1, 13)),
             ("AdamW", Version(2, 0)),
@@ -153,60 +156,64 @@ fn fused_flag(body: &FunctionModel<'_>) -> Vec<Match> {
         ]
         .into_iter()
         .find(|(name, _)| *name == class)?;
-        let change = small::add_argument(body, id, id, "fused=True")
-            .map(|change| change.claiming(body.range(id)));
-        let mut offer = CandidateFix::of("Add fused=True", change)
+        let change = edits::add_arguments(model, id, id, args![fused = true])
+            .map(|change| change.claiming(model.range(id)));
+        let mut candidate = CandidateFix::of("Add fused=True", change)
             .refuse_if(
-                is_set(body, id, "foreach") || is_set(body, id, "differentiable"),
+                is_set(model, id, "foreach") || is_set(model, id, "differentiable"),
                 "`fused` cannot go with `foreach` or `differentiable`",
             )
-            .refuse_in(body, Mode::SparseGradients, "the fused kernel takes none")
-            .refuse_in(body, Mode::ComplexParameters, "the fused kernel takes none")
+            .refuse_in(model, Mode::SparseGradients, "the fused kernel takes none")
             .refuse_in(
-                body,
+                model,
+                Mode::ComplexParameters,
+                "the fused kernel takes none",
+            )
+            .refuse_in(
+                model,
                 Mode::TrainerClipping,
                 "Lightning refuses that for a fused optimizer in mixed precision",
             )
             .assume(Claim::FloatingParametersOnDevice)
             .since_torch(
-                body,
-                if body.platform.target == Target::Cpu {
+                model,
+                if model.platform.target == Target::Cpu {
                     Version(2, 4)
                 } else {
                     since
                 },
             );
-        if body.is_for_ascend() || body.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
-            offer = offer
+        if model.is_for_ascend() || model.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
+            candidate = candidate
                 .refuse_if(
-                    body.platform.has_scaler,
+                    model.platform.has_scaler,
                     "the profile shows a `GradScaler`, which this fused kernel cannot go with",
                 )
-                .refuse_in(body, Mode::Scaler, "this fused kernel cannot go with one");
+                .refuse_in(model, Mode::Scaler, "this fused kernel cannot go with one");
             // A library makes a scaler for float16, and none for bfloat16.
-            if body.project.runs_in(Mode::BFloat16).location().is_none() {
-                offer = offer.refuse_in(
-                    body,
+            if model.project.runs_in(Mode::BFloat16).location().is_none() {
+                candidate = candidate.refuse_in(
+                    model,
                     Mode::Framework,
                     "that may make a `GradScaler`, which this fused kernel cannot go with",
                 );
             }
         }
-        if body.is_for_ascend() {
-            offer = with_npu_kernel(body, offer, id, class);
+        if model.is_for_ascend() {
+            candidate = with_npu_kernel(model, candidate, id, class);
         }
         Some(
-            optimizer_report(body, id)
+            optimizer_match(model, id)
                 .note("With `fused=True` it updates all parameters in one kernel.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
 fn with_npu_kernel(
-    body: &FunctionModel<'_>,
-    offer: CandidateFix,
+    model: &FunctionModel<'_>,
+    candidate: CandidateFix,
     call: ValueId,
     class: &str,
 ) -> CandidateFix {
@@ -216,53 +223,65 @@ fn with_npu_kernel(
     } else {
         NpuRelease::After91
     };
-    let offer = offer.needs(
-        body,
+    let candidate = candidate.needs(
+        model,
         Condition::NpuSince {
             release,
             operator: None,
         },
     );
     if class != "SGD" {
-        return offer;
+        return candidate;
     }
-    let has_momentum = match body.flow.passed(call, "momentum", Some(2)) {
-        Some(momentum) => body.constant(momentum).map(|momentum| momentum > 0.0),
+    let has_momentum = match model.flow.passed(call, "momentum", Some(2)) {
+        Some(momentum) => model.constant(momentum).map(|momentum| momentum > 0.0),
         None => Some(false),
     };
-    offer.require(has_momentum, Claim::Momentum)
+    candidate.require(has_momentum, Claim::Momentum)
 }
 
-fn has_npu_optimizer(body: &FunctionModel<'_>) -> bool {
-    body.project
+fn has_npu_optimizer(model: &FunctionModel<'_>) -> bool {
+    model
+        .project
         .runs_in(Mode::NpuOptimizer)
         .location()
         .is_some()
 }
 
-fn fused_class(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let Some(class) = optimizer_class(body, id)
-            .filter(|class| lists("Adadelta Adam AdamW RMSprop SGD", class))
-        else {
-            let class = body
+/// The fused twin of one of torch's optimizers.
+fn npu_twin(class: &str) -> Option<Member> {
+    Some(torch_npu(match class {
+        "Adadelta" => "optim.NpuFusedAdadelta",
+        "Adam" => "optim.NpuFusedAdam",
+        "AdamW" => "optim.NpuFusedAdamW",
+        "RMSprop" => "optim.NpuFusedRMSprop",
+        "SGD" => "optim.NpuFusedSGD",
+        _ => return None,
+    }))
+}
+
+fn fused_class(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let class = optimizer_class(model, id);
+        let Some(twin) = class.and_then(npu_twin) else {
+            let class = model
                 .called_name(id)
                 .filter(|name| lists("AdamP BertAdam Lamb RMSpropTF", name))?;
-            return Some(optimizer_report(body, id).note(format!(
+            return Some(optimizer_match(model, id).note(format!(
                 "`torch_npu.optim.NpuFused{class}` is a fused twin; compare its formula with yours first."
             )));
         };
-        let Op::Call { callee, arguments } = body.op(id) else {
+        let Op::Call { callee, arguments } = model.op(id) else {
             return None;
         };
-        let twin = format!("torch_npu.optim.NpuFused{class}");
-        let name = TextRange::new(body.range(id).start, body.range(*callee).end);
-        let change = small::together([
-            small::overwrite(body, id, name, &twin),
-            small::remove_keywords(body, id, &["foreach", "fused"]),
+
+        let name = TextRange::new(model.range(id).start, model.range(*callee).end);
+        let change = edits::together([
+            edits::overwrite(model, id, name, twin),
+            edits::remove_keywords(model, id, &["foreach", "fused"]),
         ]);
         let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
-            matches!(body.op(*value), Op::Starred(_))
+            matches!(model.op(*value), Op::Starred(_))
                 || keyword.as_deref().is_some_and(|name| {
                     lists(
                         "capturable decoupled_weight_decay differentiable maximize",
@@ -270,132 +289,135 @@ fn fused_class(body: &FunctionModel<'_>) -> Vec<Match> {
                     )
                 })
         };
-        let offer = CandidateFix::of(
+        let candidate = CandidateFix::of(
             format!("Replace with {twin}"),
-            change.map(|change| change.claiming(body.range(id))),
+            change.map(|change| change.claiming(model.range(id))),
         )
-        .needs(body, Condition::OnNpu(None))
+        .needs(model, Condition::OnNpu(None))
         .refuse_in(
-            body,
+            model,
             Mode::DroppedGradients,
             "the fused class would then apply stale gradients",
         )
-        .refuse_in(body, Mode::Framework, "the fused class cannot go with one")
-        .refuse_in(body, Mode::Sharding, "the fused class cannot go with that")
+        .refuse_in(model, Mode::Framework, "the fused class cannot go with one")
+        .refuse_in(model, Mode::Sharding, "the fused class cannot go with that")
         .refuse_in(
-            body,
+            model,
             Mode::BFloat16,
             "the fused class takes no such parameters",
         )
-        .refuse_in(body, Mode::SecondDerivative, "the fused class has none")
+        .refuse_in(model, Mode::SecondDerivative, "the fused class has none")
         .refuse_if(
             arguments.iter().any(is_unknown)
-                || body.flow.passed(id, "lr", Some(1)).is_none() && class == "SGD",
+                || model.flow.passed(id, "lr", Some(1)).is_none() && class == Some("SGD"),
             "the fused class takes other arguments",
         )
         .assume(Claim::OnlyOptimizerClears)
         .assume(Claim::GradientsAtFirstStep);
         Some(
-            optimizer_report(body, id)
+            optimizer_match(model, id)
                 .note(format!("`{twin}` updates all parameters in flat buffers."))
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn fused_clipping(body: &FunctionModel<'_>) -> Vec<Match> {
+fn fused_clipping(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_fused =
-        |body: &FunctionModel<'_>, made| Some(body.called_name(made)?.starts_with("NpuFused"));
+        |model: &FunctionModel<'_>, made| Some(model.called_name(made)?.starts_with("NpuFused"));
     let stepped = || {
-        body.own_values()
+        model
+            .own_values()
             .filter_map(|call| {
-                body.flow
+                model
+                    .flow
                     .method_call(call)
                     .filter(|(_, name)| *name == "step")
             })
             .map(|(receiver, _)| receiver)
     };
     let is_optimizer = |&id: &ValueId| {
-        let is_named_so = body
+        let is_named_so = model
             .flow
             .expression_of(id)
-            .is_some_and(|range| body.text(range).contains("opt"))
-            || body
+            .is_some_and(|range| model.text(range).contains("opt"))
+            || model
                 .flow
                 .bindings
                 .iter()
                 .any(|binding| binding.value == id && binding.name.contains("opt"));
-        is_fused(body, id) == Some(true) || optimizer_class(body, id).is_some() || is_named_so
+        is_fused(model, id) == Some(true) || optimizer_class(model, id).is_some() || is_named_so
     };
-    let report = |call| {
-        body.flow.callee_path(call).filter(|path| {
+    let to_match = |call| {
+        model.flow.callee_path(call).filter(|path| {
             path.starts_with("torch.nn.utils.") && path.ends_with(".clip_grad_norm_")
         })?;
         let optimizer = stepped().find(is_optimizer)?;
-        let parameters = body.flow.passed(call, "parameters", Some(0))?;
-        let limit = body.flow.passed(call, "max_norm", Some(1))?;
-        let norm = body
-            .flow
-            .passed(call, "norm_type", Some(2))
-            .map(|norm| format!(", {norm}"))
-            .unwrap_or_default();
-        let held = body.flow.passed(optimizer, "params", Some(0)).map(|held| {
-            held == parameters || body.text(body.range(held)) == body.text(body.range(parameters))
+        let parameters = model.flow.passed(call, "parameters", Some(0))?;
+        let limit = model.flow.passed(call, "max_norm", Some(1))?;
+        let mut arguments = args![limit];
+        if let Some(norm_type) = model.flow.passed(call, "norm_type", Some(2)) {
+            arguments.extend(args![norm_type]);
+        }
+        let held = model.flow.passed(optimizer, "params", Some(0)).map(|held| {
+            held == parameters
+                || model.text(model.range(held)) == model.text(model.range(parameters))
         });
-        let is_right_class = is_fused(body, optimizer)
-            .or_else(|| body.ask_definition(optimizer, is_fused))
-            .or((!has_npu_optimizer(body)).then_some(false));
-        let change = small::overwrite(
-            body,
+        let is_right_class = is_fused(model, optimizer)
+            .or_else(|| model.ask_definition(optimizer, is_fused))
+            .or((!has_npu_optimizer(model)).then_some(false));
+        let change = edits::overwrite(
+            model,
             call,
-            body.range(call),
-            &format!("{optimizer}.clip_grad_norm_fused_({limit}{norm})"),
+            model.range(call),
+            optimizer.method("clip_grad_norm_fused_", arguments),
         );
-        let offer = CandidateFix::of("Replace with clip_grad_norm_fused_", change)
+        let candidate = CandidateFix::of("Replace with clip_grad_norm_fused_", change)
             .require(is_right_class, Claim::FusedOptimizer(optimizer))
             .require(held, Claim::HoldsTheseParameters)
             .refuse_if(
-                is_set(body, call, "error_if_nonfinite"),
+                is_set(model, call, "error_if_nonfinite"),
                 "the method has no `error_if_nonfinite`",
             );
         Some(
             Match::new("Unfused gradient clipping", &[call])
                 .note("A fused optimizer clips its flat buffer in a few kernels.")
-                .offer(offer),
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn zeroed_gradients(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |call| {
-        body.called_name(call)
-            .filter(|name| *name == "zero_grad" && !has_npu_optimizer(body))?;
-        let is_default = !body.platform.has_torch_before(Version(2, 0));
+fn zeroed_gradients(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |call| {
+        model
+            .called_name(call)
+            .filter(|name| *name == "zero_grad" && !has_npu_optimizer(model))?;
+        let is_default = !model.platform.has_torch_before(Version(2, 0));
         let change = match (
-            body.flow
+            model
+                .flow
                 .passed(call, "set_to_none", Some(0))
-                .map(|flag| body.op(flag)),
-            body.module.arguments(body.range(call)).first(),
+                .map(|flag| model.op(flag)),
+            model.module.arguments(model.range(call)).first(),
         ) {
-            (Some(Op::Bool(false)), Some(&flag)) => small::overwrite(
-                body,
-                call,
+            (Some(Op::Bool(false)), Some(&flag)) => edits::overwrite_text(
+                model,
                 flag,
                 if is_default { "" } else { "set_to_none=True" },
             ),
             (None, None) if !is_default => {
-                small::add_argument(body, call, call, "set_to_none=True")
+                edits::add_arguments(model, call, call, args![set_to_none = true])
             }
             _ => return None,
         };
-        let report = Match::new("Gradients filled with zeros", &[call]).note(
+        let matched = Match::new("Gradients filled with zeros", &[call]).note(
             "Dropping them saves a kernel for each, and unused parameters then skip their decay.",
         );
-        Some(report.offer(
-            CandidateFix::of("Set the gradients to None", change).since_torch(body, Version(1, 7)),
+        Some(matched.with_fix(
+            CandidateFix::of("Set the gradients to None", change).since_torch(model, Version(1, 7)),
         ))
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }

@@ -9,7 +9,8 @@ use crate::function::{Element, FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::rule;
-use crate::rewrite::small;
+use crate::rewrite::code::{Build, Code, args};
+use crate::rewrite::edits;
 
 rule! {
     /// A tensor that is made on the host and then copied to the device.
@@ -72,58 +73,54 @@ const FILLED: &str = "arange empty eye full ones tensor zeros";
 const RANDOM: &str = "rand randint randn randperm";
 
 /// The tensor that a move takes, and code for where it goes.
-fn moved(body: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, String)> {
-    let (tensor, method) = body.flow.method_call(id).filter(|_| body.is_move(id))?;
-    let device = body.destination(id);
+fn moved(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Code)> {
+    let (tensor, method) = model.flow.method_call(id).filter(|_| model.is_move(id))?;
+    let device = model.destination(id);
     let is_to_host =
-        device.is_some_and(|device| *body.op(device) == Op::Str(Some("cpu".to_owned())));
-    (!is_to_host).then(|| {
-        (
-            tensor,
-            device.map_or(format!("\"{method}\""), |device| device.to_string()),
-        )
-    })
+        device.is_some_and(|device| *model.op(device) == Op::Str(Some("cpu".to_owned())));
+    (!is_to_host).then(|| (tensor, Code::value_or(device, method)))
 }
 
-fn on_cpu(body: &FunctionModel<'_>) -> Option<&'static str> {
-    (body.platform.target == Target::Cpu).then_some("on CPU nothing is copied")
+fn on_cpu(model: &FunctionModel<'_>) -> Option<&'static str> {
+    (model.platform.target == Target::Cpu).then_some("on CPU nothing is copied")
 }
 
-fn made_on_host(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let (made, device) =
-            moved(body, id).filter(|&(made, _)| body.range(made).start == body.range(id).start)?;
-        let factory = body
+fn made_on_host(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let (made, device) = moved(model, id)
+            .filter(|&(made, _)| model.range(made).start == model.range(id).start)?;
+        let factory = model
             .flow
             .callee_path(made)?
             .strip_prefix("torch.")
             .filter(|name| lists(FILLED, name) || lists(RANDOM, name))?;
         if ["device", "generator", "out", "pin_memory"]
             .iter()
-            .any(|keyword| body.flow.passed(made, keyword, None).is_some())
+            .any(|keyword| model.flow.passed(made, keyword, None).is_some())
         {
             return None;
         }
-        let suffix = TextRange::new(body.range(made).end, body.range(id).end);
-        let change = small::together([
-            small::add_argument(body, made, id, &format!("device={device}")),
-            small::overwrite(body, id, suffix, ""),
+        let suffix = TextRange::new(model.range(made).end, model.range(id).end);
+        let change = edits::together([
+            edits::add_arguments(model, made, id, args![device = device.grouped()]),
+            edits::delete(model, suffix),
         ]);
-        let is_exact = factory != "arange" || body.holds(made, Element::Integer) == Some(true);
+        let is_exact = factory != "arange" || model.holds(made, Element::Integer) == Some(true);
         // Projects replace `Tensor.cuda` to run without a GPU.
         let method = ["cuda", "npu"]
             .into_iter()
-            .find(|&name| body.called_name(id) == Some(name))
+            .find(|&name| model.called_name(id) == Some(name))
             .unwrap_or("to");
-        let offer = CandidateFix::of("Make it on the device", change)
-            .needs(body, Condition::Unchanged(Dropped::TorchFunction(method)))
+        let candidate = CandidateFix::of("Make it on the device", change)
+            .needs(model, Condition::Unchanged(Dropped::TorchFunction(method)))
             .require(
                 (!lists(RANDOM, factory)).then_some(true),
                 Claim::OtherRandomNumbers,
             )
             .require(is_exact.then_some(true), Claim::WholeBounds)
             .require(
-                body.flow
+                model
+                    .flow
                     .passed(made, "requires_grad", None)
                     .is_none()
                     .then_some(true),
@@ -132,52 +129,53 @@ fn made_on_host(body: &FunctionModel<'_>) -> Vec<Match> {
         Some(
             Match::new("A tensor is made on the host and copied", &[made, id])
                 .note("With `device=` it is made where it is needed.")
-                .low_gain(on_cpu(body))
-                .offer(offer),
+                .low_gain(on_cpu(model))
+                .with_fix(candidate),
         )
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn blocking_copies(body: &FunctionModel<'_>) -> Vec<Match> {
-    let report = |id| {
-        let (tensor, _) = moved(body, id)?;
+fn blocking_copies(model: &FunctionModel<'_>) -> Vec<Match> {
+    let to_match = |id| {
+        let (tensor, _) = moved(model, id)?;
         let part_of = |&id: &ValueId| {
-            if let Op::Index(whole, _) = *body.op(id) {
+            if let Op::Index(whole, _) = *model.op(id) {
                 Some(whole)
             } else {
                 None
             }
         };
-        let Op::Item(_) = body.op(std::iter::successors(Some(tensor), part_of).last()?) else {
+        let Op::Item(_) = model.op(std::iter::successors(Some(tensor), part_of).last()?) else {
             return None;
         };
-        let outer = body.loop_around(body.range(id))?;
+        let outer = model.loop_around(model.range(id))?;
         let StmtKind::Loop { head, .. } = &outer.kind else {
             return None;
         };
-        (is_training(body, outer) || body.text(head.range).to_lowercase().contains("loader")).then(
-            || {
-                let offer = CandidateFix::of(
+        (is_training(model, outer) || model.text(head.range).to_lowercase().contains("loader"))
+            .then(|| {
+                let candidate = CandidateFix::of(
                     "Add non_blocking=True",
-                    small::add_argument(body, id, id, "non_blocking=True"),
+                    edits::add_arguments(model, id, id, args![non_blocking = true]),
                 )
                 .assume(Claim::PinnedAndUnwritten(tensor));
                 Match::new("The host waits for this copy", &[id])
                     .note("With `non_blocking=True` it goes on launching kernels.")
-                    .low_gain(on_cpu(body))
-                    .offer(offer)
-            },
-        )
+                    .low_gain(on_cpu(model))
+                    .with_fix(candidate)
+            })
     };
-    body.own_values().filter_map(report).collect()
+    model.own_values().filter_map(to_match).collect()
 }
 
-fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
+fn piecewise_copies(model: &FunctionModel<'_>) -> Vec<Match> {
     let joined = |id| {
-        let list = body.range(body.input_of(id, [Operator::Cat, Operator::Stack])?);
-        let (_, comprehension) = body.module.functions().find(|(_, function)| {
-            function.range == list && function.name == "<listcomp>" && body.range(id).contains(list)
+        let list = model.range(model.input_of(id, [Operator::Cat, Operator::Stack])?);
+        let (_, comprehension) = model.module.functions().find(|(_, function)| {
+            function.range == list
+                && function.name == "<listcomp>"
+                && model.range(id).contains(list)
         })?;
         let statements = Stmt::walk(&comprehension.body);
         let StmtKind::Expr(Expr {
@@ -223,12 +221,12 @@ fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
         };
         // Results that go to another tensor's device are being gathered from several devices.
         let is_of_a_tensor = |path: Vec<&str>| {
-            let named = body
+            let named = model
                 .flow
                 .bindings_before(id)
                 .find(|(_, binding)| path == [binding.name.as_str()]);
             named.map_or(path.len() > 1 && path[0] != "self", |(_, binding)| {
-                matches!(body.op(binding.value), Op::Attribute(..))
+                matches!(model.op(binding.value), Op::Attribute(..))
             })
         };
         if matches!(base.kind, ExprKind::Name(_))
@@ -239,50 +237,54 @@ fn piecewise_copies(body: &FunctionModel<'_>) -> Vec<Match> {
         {
             return None;
         }
-        let piece = body
+        let piece = model
             .module
             .parentheses_around(base.range)
             .unwrap_or(base.range);
         let suffix = Some(TextRange::new(piece.end, element[0].range.end))
-            .filter(|&suffix| is_move && !body.text(suffix).contains("cpu"))?;
-        let change = small::together([
-            small::overwrite(body, id, suffix, ""),
-            small::insert(body.range(id).end, body.text(suffix).trim().to_owned()),
+            .filter(|&suffix| is_move && !model.text(suffix).contains("cpu"))?;
+        let change = edits::together([
+            edits::delete(model, suffix),
+            Ok(edits::insert(
+                model.range(id).end,
+                model.text(suffix).trim(),
+            )),
         ]);
-        let offer =
+        let candidate =
             CandidateFix::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
         Some(
             Match::new("Each piece is copied to the device by itself", &[id])
-                .at(body.range(id))
-                .low_gain(on_cpu(body))
-                .offer(offer),
+                .at(model.range(id))
+                .low_gain(on_cpu(model))
+                .with_fix(candidate),
         )
     };
     let unused = |statement: &Stmt| {
         let StmtKind::Expr(call) = &statement.kind else {
             return None;
         };
-        let id = body.value_of(call)?;
-        let (tensor, _) = moved(body, id)?;
+        let id = model.value_of(call)?;
+        let (tensor, _) = moved(model, id)?;
         // A module does move itself.
-        let is_made = body
+        let is_made = model
             .flow
             .callee_path(tensor)
             .and_then(|path| path.strip_prefix("torch."))
             .is_some_and(|name| lists(FILLED, name) || lists(RANDOM, name));
         (is_made
             || matches!(
-                body.op(tensor),
+                model.op(tensor),
                 Op::Binary(..) | Op::Invert(_) | Op::Torch(..)
-            ) && body.is_torch_tensor(tensor))
+            ) && model.is_torch_tensor(tensor))
         .then(|| {
             Match::new("The result of this copy is not used", &[id]).note(format!(
                 "It leaves `{tensor}` where it is: assign the result, or remove the call."
             ))
         })
     };
-    body.own_values()
+    model
+        .own_values()
         .filter_map(joined)
-        .chain(body.statements().into_iter().filter_map(unused))
+        .chain(model.statements().into_iter().filter_map(unused))
         .collect()
 }
