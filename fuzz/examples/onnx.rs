@@ -1,7 +1,7 @@
 //! ONNX models: loading, shape inference, every pass, drawing and saving.
 #![no_main]
 
-use hotfuse_workspace::onnx::graph::{Choice, Model, PASSES, Unwatched};
+use hotfuse_onnx::{Choice, Model, PASSES, Unwatched};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(mut model) = Model::from_bytes(bytes) else {

@@ -5,12 +5,13 @@ import sys
 
 import onnx
 import pytest
-from onnx_support import assert_same_outputs, record_profile, transformer_block
+from onnx_support import Builder, assert_same_outputs, record_profile, transformer_block
 from playwright.sync_api import expect
 from support import ROOT, wait_until
 from test_loop import Editor
 from test_neovim import in_neovim
 from test_onnx_reports import NORM, export
+from test_onnx_sizes import python_with
 from vscode import opened
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -111,3 +112,33 @@ def test_the_server_keeps_an_exact_result_and_a_file_that_is_no_model(tmp_path):
         editor.send(id=2, method="workspace/executeCommand", params=command)
         error = editor.wait(lambda message: "error" in message)["error"]
         assert "only an ONNX model is replaced" in error["message"] and exact.read_text() == "notes"
+
+
+def test_the_server_writes_a_differing_result_only_if_its_lossy_passes_are_the_cause(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    g = Builder()
+    onnx.save(g.model(g.Resize(g.input(1, 1, 4, 4), "", [1.0, 1, 2, 2], mode="linear")), folder / "model.onnx")
+    (folder / "hotfuse.toml").write_text(f'environment = "{python_with(tmp_path, "pass")}"\n')
+    arguments = {"uri": (folder / "model.onnx").as_uri(), "select": ["resize-mode-to-nearest"], "ignore": {}}
+    editor = Editor(folder)
+    with editor.server:
+        result = editor.execute("hotfuse.tuneOnnx", **arguments)
+        assert "expected of resize-mode-to-nearest. Without: Verified" in result["verification"]
+        (folder / "model.lossy.onnx").unlink()
+
+        python_with(tmp_path, "assert not is_tuned")
+        command = {"command": "hotfuse.tuneOnnx", "arguments": [arguments]}
+        editor.send(id=2, method="workspace/executeCommand", params=command)
+        assert "nothing was written" in editor.wait(lambda message: "error" in message)["error"]["message"]
+    assert [path.name for path in folder.glob("*.onnx")] == ["model.onnx"]
+
+
+def test_the_server_says_why_a_pass_could_not_be_tried(tmp_path):
+    model = transformer_block()
+    model.graph.node[0].op_type = "VendorTranspose"
+    onnx.save(model, tmp_path / "net.onnx")
+    editor = Editor(tmp_path)
+    with editor.server:
+        items = editor.execute("hotfuse.onnxItems", uri=(tmp_path / "net.onnx").as_uri())["items"]
+    why_unchecked = {item["id"]: item["whyUnchecked"] for item in items}
+    assert "no rule for the VendorTranspose" in why_unchecked["fuse-gelu"] and not why_unchecked["fuse-gemm"]

@@ -1,5 +1,6 @@
 """Sizes that are unequal, empty or too large for their type, in tuning and in verifying."""
 
+import json
 import sys
 
 import numpy as np
@@ -181,6 +182,22 @@ def test_verify_stops_a_result_that_fails_only_at_odd_sizes(tmp_path, condition,
     python = python_with(tmp_path, f"assert not (is_tuned and {condition})")
     done = command("model.onnx", "--verify", "--python", python, "-o", "out.onnx", folder=tmp_path)
     assert done.returncode == 1 and where in done.stderr and not (tmp_path / "out.onnx").exists()
+
+
+def test_verify_does_not_blame_a_lossy_pass_for_the_fault_of_an_exact_one(tmp_path):
+    g = Builder()
+    onnx.save(g.model(g.MatMul(g.input("batch", 4), g.weight(4, 4))), tmp_path / "model.onnx")
+    python = python_with(tmp_path, "assert not is_tuned")
+    done = command("model.onnx", "--select", "float16", "--verify", "--python", python, folder=tmp_path)
+    assert done.returncode == 1 and "It also differs without float16" in done.stderr
+    assert "leave out --verify" not in done.stderr
+
+
+def test_verify_lists_every_size_of_a_model_with_many_inputs(tmp_path):
+    g = Builder()
+    model = g.model(g.Sum(*(g.input(f"axis_{'x' * index}") for index in range(120))))
+    report = tune(tmp_path, model, *VERIFY, tolerance=None).report
+    assert report["verified"] and len(json.dumps(report["sizes"])) > 2**16
 
 
 def test_verify_goes_on_after_sizes_that_crash_the_runtime(tmp_path):

@@ -20,6 +20,8 @@ export interface Commands {
   showReport: { arguments: NoArgs; result: ShownReport | null };
   writeShapes: { arguments: WriteShapesArgs; result: WrittenShapes | null };
   writePatch: { arguments: WritePatchArgs; result: null };
+  onnxItems: { arguments: OnnxItemsArgs; result: OnnxModel };
+  tuneOnnx: { arguments: TuneOnnxArgs; result: OnnxResult };
   compare: { arguments: CompareArgs; result: CompareAnswer };
 }
 
@@ -161,6 +163,72 @@ export type Location = { uri: string, range: Range, };
  * The arguments of a command that takes nothing but a `uri`.
  */
 export type NoArgs = Record<string, never>;
+
+/**
+ * What one pass would change.
+ */
+export type OnnxItem = { id: string, summary: string, level: number | null, matches: number,
+/**
+ * Each kind of change with its count, such as `In 16 places: 2 Slice → Slice`.
+ */
+changes: Array<string>, isLossy: boolean,
+/**
+ * Whether the pass runs at the default level.
+ */
+isDefault: boolean,
+/**
+ * The opset that the pass needs, if the model's is too old.
+ */
+needsOpset: number | null,
+/**
+ * Why the pass could not be tried.
+ */
+whyUnchecked: string | null, costUs: number | null,
+/**
+ * One change before and after, as SVG.
+ */
+drawing: string | null, sources: Array<OnnxSource>, };
+
+export type OnnxItemsArgs = {
+/**
+ * The profile to rank by, absolute or relative to the project's root.
+ */
+profile?: string, };
+
+/**
+ * What can be tuned in a model.
+ */
+export type OnnxModel = { nodes: number, opset: number, target: string, profile: OnnxProfile | null, warnings: Array<string>,
+/**
+ * Every pass for the target, the most expensive first.
+ */
+items: Array<OnnxItem>, };
+
+export type OnnxPassResult = { name: string, matches: number, };
+
+export type OnnxProfile = { path: string, totalUs: number, unplacedUs: number, };
+
+/**
+ * A model that has been tuned and written.
+ */
+export type OnnxResult = { path: string, nodesBefore: number, nodesAfter: number,
+/**
+ * The outcome of comparing the outputs, in sentences.
+ */
+verification: string,
+/**
+ * The passes that ran.
+ */
+passes: Array<OnnxPassResult>, };
+
+/**
+ * A line of Python that made a node.
+ */
+export type OnnxSource = { path: string,
+/**
+ * Counted from 1.
+ */
+line: number, };
 
 /**
  * `L` is how the front end points at source.
@@ -317,6 +385,11 @@ isInstalled: boolean, fix: TuneFix | null,
  * What `verify` found of the fix, in a word or two.
  */
 verdict: string | null, };
+
+/**
+ * These mean what they do on the command line, at the default level.
+ */
+export type TuneOnnxArgs = { select?: Array<string>, ignore?: Array<string>, opset?: number, };
 
 export type TuneView = {
 /**

@@ -9,6 +9,7 @@ mod error;
 pub mod hotspots;
 pub mod job;
 mod notice;
+pub mod onnx;
 pub mod overview;
 mod project_files;
 pub mod record;

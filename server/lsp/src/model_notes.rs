@@ -1,82 +1,54 @@
-//! What can be tuned in the ONNX models that were last checked, as diagnostics on the Python lines that made them.
+//! Shows what can be tuned in the ONNX models that were last checked, as diagnostics on the lines
+//! of Python that made the nodes.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dashmap::DashMap;
 use hotfuse_engine::editor::{Analysis, Encoding};
-use hotfuse_workspace::absolute;
-use hotfuse_workspace::onnx::{SourceLine, Tuning};
-use itertools::Itertools;
+use hotfuse_engine::onnx::{LineNote, notes_in_file};
+use hotfuse_report::onnx::note_message;
 use tower_lsp::lsp_types::{Diagnostic, DiagnosticSeverity, NumberOrString, Position, Range};
 
+/// The notes of each model, by the model's path.
 #[derive(Default)]
-pub(crate) struct ModelNotes(DashMap<PathBuf, Vec<Note>>);
-
-struct Note {
-    source: SourceLine,
-    pass: &'static str,
-    message: String,
-}
+pub(crate) struct ModelNotes(DashMap<PathBuf, Vec<LineNote>>);
 
 impl ModelNotes {
-    /// Replaces the model's earlier notes. Tidying that no line is to blame for gets none, nor does a lossy pass.
-    pub(crate) fn set(&self, tuning: &Tuning) {
-        let model = tuning.path.file_name().unwrap_or_default().display();
-        let items = tuning
-            .items
-            .iter()
-            .filter(|item| item.pass.level != Some(0) && !item.pass.is_lossy);
-        let notes = items
-            .flat_map(|item| item.sources.iter().map(move |source| (item, source)))
-            .map(|(item, source)| Note {
-                source: source.clone(),
-                pass: item.pass.name,
-                message: format!("{model} can be tuned here: {}", item.pass.summary),
-            });
-        self.0.insert(tuning.path.clone(), notes.collect());
+    /// Replaces the model's earlier notes.
+    pub(crate) fn set(&self, model: PathBuf, notes: Vec<LineNote>) {
+        self.0.insert(model, notes);
     }
 
     pub(crate) fn diagnostics(&self, analysis: &Analysis, encoding: Encoding) -> Vec<Diagnostic> {
-        let path = (!self.0.is_empty())
-            .then(|| analysis.uri.to_file_path().ok())
-            .flatten();
-        let Some(path) = path.map(|path| absolute(&path)) else {
+        let Ok(path) = analysis.uri.to_file_path() else {
             return Vec::new();
         };
-        let of_model = |notes: &[Note]| {
-            notes
-                .iter()
-                .filter_map(|note| note.diagnostic(&path, analysis.module.text(), encoding))
-                .collect_vec()
-        };
-        self.0.iter().flat_map(|notes| of_model(&notes)).collect()
+        let text = analysis.module.text();
+        let mut diagnostics = Vec::new();
+        for model in &self.0 {
+            for (line, note) in notes_in_file(model.value(), &path, text) {
+                diagnostics.push(Diagnostic {
+                    range: range_of_line(text, line, encoding),
+                    severity: Some(DiagnosticSeverity::INFORMATION),
+                    code: Some(NumberOrString::String(note.pass.to_owned())),
+                    source: Some("hotfuse".to_owned()),
+                    message: note_message(model.key(), note),
+                    ..Diagnostic::default()
+                });
+            }
+        }
+        diagnostics
     }
 }
 
-impl Note {
-    /// `None` in another file, or once its line has been rewritten.
-    fn diagnostic(&self, path: &Path, text: &str, encoding: Encoding) -> Option<Diagnostic> {
-        let index = Some(&self.source)
-            .filter(|source| source.path == path)?
-            .line_in(text)?
-            - 1;
-        let line = text.lines().nth(index)?.trim_end();
-        let position = |before: &str| {
-            Position::new(
-                index as u32,
-                before.chars().map(|c| encoding.width(c) as u32).sum(),
-            )
-        };
-        Some(Diagnostic {
-            range: Range::new(
-                position(&line[..line.len() - line.trim_start().len()]),
-                position(line),
-            ),
-            severity: Some(DiagnosticSeverity::INFORMATION),
-            code: Some(NumberOrString::String(self.pass.to_owned())),
-            source: Some("hotfuse".to_owned()),
-            message: self.message.clone(),
-            ..Diagnostic::default()
-        })
-    }
+/// The range of a line, counted from 1, without the whitespace around it.
+fn range_of_line(text: &str, number: usize, encoding: Encoding) -> Range {
+    let index = number - 1;
+    let line = text.lines().nth(index).unwrap_or_default().trim_end();
+    let indentation = &line[..line.len() - line.trim_start().len()];
+    let after = |prefix: &str| {
+        let width = prefix.chars().map(|c| encoding.width(c) as u32).sum();
+        Position::new(index as u32, width)
+    };
+    Range::new(after(indentation), after(line))
 }

@@ -13,6 +13,7 @@ use hotfuse_engine::editor::{
     FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, Status, TuneEditArgs,
     WritePatchArgs, WriteShapesArgs, WrittenShapes,
 };
+use hotfuse_engine::onnx::{OnnxItemsArgs, OnnxModel, OnnxResult, TuneOnnxArgs};
 use hotfuse_engine::record::{RecordAnswer, RecordArgs};
 use hotfuse_engine::verify::{Verification, VerifyArgs};
 use hotfuse_report::editor::TuneView;
@@ -26,7 +27,7 @@ use tower_lsp::lsp_types::{self as lsp, Url, WorkspaceEdit};
 use ts_rs::TS;
 
 use crate::requests::compare::{self, CompareAnswer, CompareArgs};
-use crate::requests::{control, experiment, views, writing};
+use crate::requests::{control, experiment, onnx, views, writing};
 use crate::state::State;
 
 /// Declares the commands. A row has the variant, the name, the handler, the type of the arguments
@@ -87,6 +88,9 @@ commands! {
 
     Record "record": experiment::record, RecordArgs => RecordAnswer;
     Verify "verify": experiment::verify, VerifyArgs => Verification;
+    OnnxItems "onnxItems": onnx::items, OnnxItemsArgs => OnnxModel;
+    TuneOnnx "tuneOnnx": onnx::tune, TuneOnnxArgs => OnnxResult;
+
     Compare "compare": compare::compare, CompareArgs => CompareAnswer;
 }
 
@@ -168,7 +172,7 @@ pub(crate) async fn execute(
     let name = params.command;
     tracing::debug!(name, "running a command");
     let Some(command) = Command::ALL.iter().find(|command| command.name() == name) else {
-        return crate::requests::untyped(state, &name, &argument).await;
+        return Err(Error::invalid_params(format!("unknown command `{name}`")));
     };
     command.run(state, &argument).await
 }

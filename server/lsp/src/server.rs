@@ -237,7 +237,6 @@ fn capabilities(features: Features) -> ServerCapabilities {
             commands: Command::ALL
                 .iter()
                 .map(|command| command.name())
-                .chain(crate::requests::UNTYPED.iter().copied())
                 .map(str::to_owned)
                 .collect(),
             ..Default::default()

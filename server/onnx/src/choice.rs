@@ -116,6 +116,12 @@ impl Choice {
         }
     }
 
+    /// Whether the knowledge base asks to count this pass's matches, and `--ignore` does not name
+    /// the pass.
+    pub fn evaluates(&self, pass: &'static Pass) -> bool {
+        self.evaluated.contains(&pass) && !self.ignore.contains(&pass)
+    }
+
     /// Whether `--select` or the knowledge base names this pass, and `--ignore` does not.
     pub(crate) fn asks_for(&self, name: &str) -> bool {
         self.select

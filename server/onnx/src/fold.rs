@@ -28,6 +28,7 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
         .zip(&inputs)
         .unique_by(|(value, _)| *value)
         .map(|(_, input)| input.n_bytes());
+    // The result may be as large as the inputs together, plus a bounded growth.
     let budget = sizes.fold(MAX_GROWTH_BYTES, usize::saturating_add);
     if node.is(Op::Range) {
         return Some(vec![range(
@@ -42,17 +43,7 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
         return None;
     }
     if node.is(Op::Split) {
-        let axis = graph.axis(node, 0)?;
-        let mut end = 0;
-        let part = |&output| {
-            let len = *graph.sizes(output)?.get(axis)?;
-            end = len.saturating_add(end);
-            if end > first.dims[axis] {
-                return None;
-            }
-            first.sliced(axis, end - len, len, 1)
-        };
-        return node.outputs.iter().map(part).collect();
+        return split(graph, node, first);
     }
     let result = match node.op() {
         _ if node.is(RESHAPES) => first.reshaped(dims.clone()),
@@ -64,34 +55,9 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
             &inputs.iter().copied().cloned().collect_vec(),
             graph.axis(node, 0)?,
         ),
-        Op::Slice => graph
-            .cuts(node)?
-            .iter()
-            .try_fold(first.clone(), |tensor, cut| {
-                let (start, len) = cut.span(tensor.dims[cut.axis as usize])?;
-                tensor.sliced(cut.axis as usize, start, len, cut.step)
-            }),
-        Op::Gather => {
-            let axis = graph.axis(node, 0)?;
-            let indices = inputs
-                .get(1)?
-                .ints()?
-                .into_iter()
-                .map(|index| axis_in(index, first.dims[axis]));
-            first
-                .taken(axis, &indices.collect::<Option<Vec<_>>>()?)?
-                .reshaped(dims.clone())
-        }
-        Op::Tile if n_elements(&dims)? > 0 => {
-            (0..dims.len()).try_fold(first.clone(), |tensor, axis| {
-                tensor.taken(
-                    axis,
-                    &(0..dims[axis])
-                        .map(|index| index % first.dims[axis])
-                        .collect_vec(),
-                )
-            })
-        }
+        Op::Slice => slice(graph, node, first),
+        Op::Gather => gather(first, inputs.get(1)?, graph.axis(node, 0)?)?.reshaped(dims.clone()),
+        Op::Tile if n_elements(&dims)? > 0 => tile(first, &dims),
         Op::Where => select(
             &inputs.first()?.expanded(&dims)?.ints()?,
             &inputs.get(1)?.expanded(&dims)?,
@@ -115,9 +81,12 @@ pub(crate) fn evaluate(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
             _ => None,
         },
     };
-    result
-        .filter(|result| node.outputs.len() == 1 && result.dims == dims && result.dtype == dtype)
-        .map(|result| vec![result])
+    let result = result?;
+    // A malformed node can evaluate to something other than what inference expects.
+    if node.outputs.len() != 1 || result.dims != dims || result.dtype != dtype {
+        return None;
+    }
+    Some(vec![result])
 }
 
 /// The one element that a ConstantOfShape repeats.
@@ -126,6 +95,50 @@ pub(crate) fn filling(graph: &Graph, node: &Node) -> Option<Tensor> {
         Some(value) => Some(Tensor::read(value.tensor.as_ref()?.clone(), &graph.folder)),
         None => Tensor::of_floats(DType::FLOAT, vec![1], &[0.0]),
     }
+}
+
+fn split(graph: &Graph, node: &Node, x: &Tensor) -> Option<Vec<Tensor>> {
+    let axis = graph.axis(node, 0)?;
+    let mut start = 0;
+    let mut parts = Vec::new();
+    for &output in &node.outputs {
+        let len = *graph.sizes(output)?.get(axis)?;
+        if len.saturating_add(start) > x.dims[axis] {
+            return None;
+        }
+        parts.push(x.sliced(axis, start, len, 1)?);
+        start += len;
+    }
+    Some(parts)
+}
+
+fn slice(graph: &Graph, node: &Node, x: &Tensor) -> Option<Tensor> {
+    let mut sliced = x.clone();
+    for cut in graph.cuts(node)? {
+        let axis = cut.axis as usize;
+        let (start, len) = cut.span(sliced.dims[axis])?;
+        sliced = sliced.sliced(axis, start, len, cut.step)?;
+    }
+    Some(sliced)
+}
+
+/// Evaluates Gather as if `indices` were a vector.
+fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Option<Tensor> {
+    let indices: Vec<_> = indices
+        .ints()?
+        .into_iter()
+        .map(|index| axis_in(index, x.dims[axis]))
+        .collect::<Option<_>>()?;
+    x.taken(axis, &indices)
+}
+
+fn tile(x: &Tensor, dims: &[usize]) -> Option<Tensor> {
+    let mut tiled = x.clone();
+    for (axis, &size) in dims.iter().enumerate() {
+        let indices = (0..size).map(|index| index % x.dims[axis]).collect_vec();
+        tiled = tiled.taken(axis, &indices)?;
+    }
+    Some(tiled)
 }
 
 fn range(inputs: &[&Tensor], max_len: usize) -> Option<Tensor> {
@@ -153,6 +166,7 @@ fn range(inputs: &[&Tensor], max_len: usize) -> Option<Tensor> {
 /// Evaluates Where. `yes` must already have the shape of the result.
 fn select(conditions: &[i64], yes: &Tensor, no: &Tensor) -> Option<Tensor> {
     let flat = |tensor: &Tensor| tensor.expanded(&yes.dims)?.reshaped(vec![conditions.len()]);
+    // Put `no` after `yes`, and gather each element from the half that its condition chooses.
     let indices = conditions
         .iter()
         .enumerate()

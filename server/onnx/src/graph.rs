@@ -220,6 +220,8 @@ impl Graph {
     /// Sorts the nodes so that producers come before their users, and otherwise as in the file.
     /// Fails on a cycle.
     pub(crate) fn order(&self) -> Result<Vec<NodeId>, Error> {
+        // A depth-first search with a stack of its own, because a long chain would overflow the
+        // call stack. A node is open from when it is first visited until it is done.
         let mut order = Vec::new();
         let mut is_done = vec![false; self.slots.len()];
         let mut is_open = vec![false; self.slots.len()];

@@ -13,14 +13,14 @@ use crate::proto::{self, Entry};
 const LOSSY: &str = "hotfuse.lossy";
 
 /// Unlike a [`Model`], a header can be read even if the graph is invalid or its data is missing.
-pub struct Header {
-    pub is_lossy: bool,
+pub(crate) struct Header {
+    pub(crate) is_lossy: bool,
     /// The paths of the external data files that the model names. The files need not exist.
-    pub data_files: Vec<PathBuf>,
+    pub(crate) data_files: Vec<PathBuf>,
 }
 
 impl Header {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn read(path: &Path) -> Result<Self, Error> {
         let mut message = parse_message(&read_file(path)?)?;
         let folder = path.parent().unwrap_or(path);
         let mut data_files = Vec::new();

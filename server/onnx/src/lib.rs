@@ -1,13 +1,14 @@
 //! ONNX models, the passes that tune them, and drawings of both. Nothing here knows Python syntax
 //! or a profile.
 //!
-//! Load a [`Model`], let a [`Choice`] decide which of the [`PASSES`] run, [`Model::tune`] it, and
-//! save it.
+//! Load a [`Model`], and let [`Tuning::run`] apply those of the [`PASSES`] that a [`Choice`]
+//! selects. Then save the tuned model.
 
 mod bodies;
 mod change;
 mod choice;
 mod declare;
+mod destination;
 mod dim;
 mod draw;
 mod dtype;
@@ -18,6 +19,8 @@ mod fold;
 mod graph;
 mod header;
 mod infer;
+mod kernel_names;
+mod knowledge_base;
 mod limits;
 mod model;
 mod node;
@@ -25,17 +28,22 @@ mod op;
 mod opset;
 mod origin;
 mod passes;
+mod pipeline;
 mod proto;
 mod query;
+mod stack;
 mod tensor;
-mod tune;
+mod tuning;
 
 pub use change::Change;
 pub use choice::{Choice, Decision};
-pub use draw::{Sketch, escaped};
+pub use draw::Sketch;
 pub use error::Error;
-pub use header::Header;
+pub use kernel_names::KernelNames;
+pub use knowledge_base::KnowledgeBase;
 pub use model::Model;
 pub use origin::Origin;
 pub use passes::{PASSES, Pass};
-pub use tune::{Unwatched, Watcher};
+pub use pipeline::{Unwatched, Watcher};
+pub use stack::StackFrame;
+pub use tuning::{PassResult, Tuning};

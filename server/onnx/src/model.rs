@@ -15,8 +15,8 @@ use crate::graph::Graph;
 use crate::limits::{MAX_MESSAGE_BYTES, allowance};
 use crate::op::Op;
 use crate::origin::Origin;
+use crate::pipeline::Watcher;
 use crate::proto;
-use crate::tune::Watcher;
 
 /// Smaller tensors stay in the model file, where runtimes expect to find shapes.
 const MIN_EXTERNAL_BYTES: usize = 1024;

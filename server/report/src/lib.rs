@@ -10,6 +10,7 @@ mod finding_json;
 pub mod hotspots;
 pub mod job;
 pub mod notice;
+pub mod onnx;
 pub mod overview;
 pub mod record;
 pub mod rules;

@@ -22,7 +22,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn reading(path: &Path, error: &io::Error) -> Self {
+    pub fn reading(path: &Path, error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::new(path, "no such file or folder", "check the path"),
             _ => Self::new(

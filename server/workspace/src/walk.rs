@@ -56,6 +56,15 @@ pub fn project_files(project: &Project) -> Result<impl Iterator<Item = PathBuf> 
         .filter(|path| path.is_symlink() || path.is_file()))
 }
 
+/// At most `limit` of the Python files under `folder`, without those that the project excludes.
+pub fn python_files_in(
+    project: &Project,
+    folder: &Path,
+    limit: usize,
+) -> Result<Vec<PathBuf>, Error> {
+    Ok(walk(folder, excluded(project)?).take(limit).collect())
+}
+
 /// The Python files under `folder`.
 pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder, excluded).filter(|path| {

@@ -1,55 +1,48 @@
-//! `hotfuse onnx --remote`: the same command, given to the hotfuse on another machine.
+//! `hotfuse onnx --remote`: gives the same command to the hotfuse on another machine.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::Path;
 
 use clap::ValueEnum;
-use hotfuse_experiment::{Error, Remote, Stream};
-use hotfuse_workspace::{Project, Settings};
+use hotfuse_engine::job::{JobError, Stream, run_on_host};
 
-use super::{OnnxArgs, target_name};
+use super::OnnxArgs;
 use crate::Exit;
 use crate::experiment::with_console;
 use crate::output::{Failure, print_exact};
 
 pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Exit, Failure> {
-    let project = Project::around(&[], Settings::default())?;
-    let remote = Remote::new(host, &project)?;
+    // The output is held back, so that a failure there prints no part of a report here.
     let report = RefCell::new(String::new());
     let remarks = RefCell::new(String::new());
-    let collect = |stream, text: &str| {
-        if stream == Stream::Output {
-            &report
-        } else {
-            &remarks
-        }
-        .borrow_mut()
-        .push_str(text);
+    let collect = |stream, text: &str| match stream {
+        Stream::Output => report.borrow_mut().push_str(text),
+        Stream::Errors => remarks.borrow_mut().push_str(text),
     };
-    let finished = with_console(&collect, |console| remote.run(&command(args), console))?;
-    let outcome = match finished.status.code() {
+    let finished = with_console(&collect, |console| {
+        run_on_host(host, &command(args), console)
+    })?;
+    let exit = match finished.status.code() {
         Some(0) => Exit::Done,
         Some(1) => Exit::FindingsRemain,
         _ => {
-            let error = Error::new(
-                format!("hotfuse failed on {host}"),
-                "paths are of that machine's files",
-            );
-            return Err(Error {
+            let error = JobError {
+                cause: format!("hotfuse failed on {host}"),
+                remedy: "paths are of that machine's files".to_owned(),
                 output: finished.tail.trim_end().to_owned(),
-                ..error
-            }
-            .into());
+            };
+            return Err(hotfuse_engine::Error::from(error).into());
         }
     };
-    // Nothing can be said of a closed standard error.
+    // If standard error is closed, there is nowhere left to say so.
     let _ = io::stderr().write_all(remarks.borrow().as_bytes());
     print_exact(&report.borrow())?;
-    Ok(outcome)
+    Ok(exit)
 }
 
 fn command(args: &OnnxArgs) -> Vec<String> {
+    // Naming every field makes the compiler reject a new flag that is not passed on.
     let OnnxArgs {
         model,
         target,
@@ -66,8 +59,9 @@ fn command(args: &OnnxArgs) -> Vec<String> {
         format,
     } = args;
     let list = |names: &[String]| Some(names.join(",")).filter(|list| !list.is_empty());
-    let flags = [
-        ("target", target.map(target_name)),
+    let format = format.to_possible_value();
+    let options = [
+        ("target", target.map(|target| target.as_str().to_owned())),
         ("opt-level", Some(opt_level.to_string())),
         ("select", list(select)),
         ("ignore", list(ignore)),
@@ -76,23 +70,22 @@ fn command(args: &OnnxArgs) -> Vec<String> {
         ("profile", profile.as_deref().map(from_home)),
         ("python", python.as_deref().map(from_home)),
         ("output", output.as_deref().map(from_home)),
-        (
-            "format",
-            format
-                .to_possible_value()
-                .map(|value| value.get_name().to_owned()),
-        ),
+        ("format", format.map(|format| format.get_name().to_owned())),
     ];
-    let flags = flags
-        .into_iter()
-        .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     let mut command = vec!["hotfuse".to_owned(), "onnx".to_owned()];
-    command.extend(flags.chain(verify.then(|| "--verify".to_owned())));
+    for (name, value) in options {
+        if let Some(value) = value {
+            command.push(format!("--{name}={value}"));
+        }
+    }
+    if *verify {
+        command.push("--verify".to_owned());
+    }
     command.extend(["--".to_owned(), from_home(model)]);
     command
 }
 
-/// The command runs in the home folder, and no shell expands its arguments.
+/// Drops a leading `~`. No shell expands the arguments, but the command runs in the home folder.
 fn from_home(path: &Path) -> String {
     path.strip_prefix("~")
         .unwrap_or(path)

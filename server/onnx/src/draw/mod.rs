@@ -13,8 +13,6 @@ use crate::model::Model;
 use crate::node::{Node, ValueId};
 use crate::op::Op;
 
-pub use svg::escaped;
-
 /// The boxes and arrows of a picture, before they are arranged.
 #[derive(Clone, Default)]
 pub struct Sketch {
@@ -65,9 +63,11 @@ impl Sketch {
     /// they are results.
     pub(crate) fn of(graph: &Graph, nodes: &[Arc<Node>], results: &[ValueId]) -> Self {
         let mut sketch = Self::default();
+        // The item that each value comes from.
         let mut sources = HashMap::default();
         let made: HashSet<_> = nodes.iter().flat_map(|node| &node.outputs).collect();
         let mut pending = nodes.iter().collect_vec();
+        // Take the nodes in an order in which every input is already drawn.
         while let Some(ready) = pending.iter().position(|node| {
             node.reads()
                 .all(|id| !made.contains(&id) || sources.contains_key(&id))

@@ -21,7 +21,7 @@ struct Drawing {
 }
 
 /// Escapes text for use in an SVG element.
-pub fn escaped(text: &str) -> String {
+fn escaped(text: &str) -> String {
     let entities = [
         ('&', "&amp;"),
         ('<', "&lt;"),

@@ -10,7 +10,7 @@ use crate::graph::Graph;
 use crate::limits::MAX_RANK;
 use crate::node::Node;
 use crate::op::Op;
-use crate::query::{Cut, axes_in, axis_in};
+use crate::query::{Cut, Window, axes_in, axis_in};
 
 /// Operators that work on their first input element by element. Any other inputs are scalars.
 pub(crate) const UNARY: &[Op] = &[
@@ -116,23 +116,7 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
                 .or_else(|| graph.contents(node.input(1)?)?.first().cloned());
             with_size(input(0)?, graph.axis(node, -1)?, count)
         }
-        (Op::LSTM | Op::GRU | Op::RNN, _) if !node.flag("layout") => {
-            let n_directions = Dim::Known(if node.text("direction") == Some("bidirectional") {
-                2
-            } else {
-                1
-            });
-            let [length, batch, _] = input(0)? else {
-                return None;
-            };
-            let all = [
-                length.clone(),
-                n_directions,
-                batch.clone(),
-                Dim::Known(node.int("hidden_size")?),
-            ];
-            same(&all[index.min(1)..])
-        }
+        (Op::LSTM | Op::GRU | Op::RNN, _) if !node.flag("layout") => recurrent(graph, node, index),
         (Op::DynamicQuantizeLinear, 1..) | (Op::Size, _) => Some(Vec::new()),
         (_, 1..) => None,
         (Op::Shape, _) => {
@@ -140,40 +124,9 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
             same(&[Dim::Known(n_axes as i64)])
         }
         (Op::Reshape, _) => reshape(graph, node),
-        (Op::Flatten, _) => {
-            let dims = input(0)?;
-            let axis = node.int("axis").unwrap_or(1);
-            let (front, back) = dims.split_at_checked(if axis < 0 {
-                axis_in(axis, dims.len())?
-            } else {
-                axis as usize
-            })?;
-            Some(vec![Dim::product(front), Dim::product(back)])
-        }
-        (Op::Squeeze, _) => {
-            let dims = input(0)?;
-            let listed = graph.list(node, "axes", 1)?;
-            let axes = if !listed.is_empty() {
-                axes_in(&listed, dims.len())?
-            } else if node.input(1).is_none() {
-                graph
-                    .sizes(node.input(0)?)?
-                    .into_iter()
-                    .positions(|size| size == 1)
-                    .collect()
-            } else {
-                return None;
-            };
-            reduced(dims, &axes, false)
-        }
-        (Op::Unsqueeze, _) => {
-            let mut dims = same(input(0)?)?;
-            let axes = graph.list(node, "axes", 1)?;
-            for axis in axes_in(&axes, dims.len() + axes.len())? {
-                dims.insert(axis, Some(Dim::ONE));
-            }
-            Some(dims)
-        }
+        (Op::Flatten, _) => flatten(graph, node),
+        (Op::Squeeze, _) => squeeze(graph, node),
+        (Op::Unsqueeze, _) => unsqueeze(graph, node),
         (Op::Transpose, _) => graph
             .perm(node)?
             .into_iter()
@@ -196,36 +149,14 @@ pub(super) fn of(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
         }
         (Op::ConstantOfShape, _) => listed(graph, node, 0),
         (Op::Expand, _) => Some(broadcast(same(input(0)?)?, listed(graph, node, 1)?)),
-        (Op::Tile, _) => {
-            let repeats = listed(graph, node, 1)
-                .filter(|repeats| Some(repeats.len()) == input(0).map(<[Dim]>::len))?;
-            Some(
-                input(0)?
-                    .iter()
-                    .zip(repeats)
-                    .map(|(dim, count)| dim.times(&count?))
-                    .collect(),
-            )
-        }
+        (Op::Tile, _) => tile(graph, node),
         (Op::Range, _) => Some(vec![range(graph, node)]),
         (Op::NonZero, _) => Some(vec![
             input(0).map(|dims| Dim::Known(dims.len().max(1) as i64)),
             None,
         ]),
         (Op::Pad, _) => pad(graph, node),
-        (Op::MatMul | Op::MatMulInteger, _) => {
-            let a = input(0)?;
-            let b = input(1)?;
-            let mut dims = broadcast(
-                same(&a[..a.len().saturating_sub(2)])?,
-                same(&b[..b.len().saturating_sub(2)])?,
-            );
-            dims.extend(a.len().checked_sub(2).map(|row| Some(a[row].clone())));
-            if b.len() > 1 {
-                dims.push(b.last().cloned());
-            }
-            Some(dims)
-        }
+        (Op::MatMul | Op::MatMulInteger, _) => matmul(input(0)?, input(1)?),
         (Op::Gemm, _) => {
             let side = |index, axis: bool| input(index)?.get(usize::from(axis)).cloned();
             Some(vec![
@@ -348,6 +279,82 @@ fn broadcast(a: Shape, b: Shape) -> Shape {
         .map(merged)
         .rev()
         .collect()
+}
+
+/// The first output holds the state after every step, and the others only the last state.
+fn recurrent(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
+    let [length, batch, _] = graph.shape(node.input(0)?)? else {
+        return None;
+    };
+    let is_bidirectional = node.text("direction") == Some("bidirectional");
+    let n_directions = Dim::Known(if is_bidirectional { 2 } else { 1 });
+    let hidden_size = Dim::Known(node.int("hidden_size")?);
+    let all_states = [length.clone(), n_directions, batch.clone(), hidden_size];
+    same(&all_states[index.min(1)..])
+}
+
+fn flatten(graph: &Graph, node: &Node) -> Option<Shape> {
+    let dims = graph.shape(node.input(0)?)?;
+    // Unlike other axes, this one may equal the rank.
+    let axis = match node.int("axis").unwrap_or(1) {
+        axis @ 0.. => axis as usize,
+        axis => axis_in(axis, dims.len())?,
+    };
+    let (front, back) = dims.split_at_checked(axis)?;
+    Some(vec![Dim::product(front), Dim::product(back)])
+}
+
+fn squeeze(graph: &Graph, node: &Node) -> Option<Shape> {
+    let x = node.input(0)?;
+    let dims = graph.shape(x)?;
+    let listed = graph.list(node, "axes", 1)?;
+    let axes = if !listed.is_empty() {
+        axes_in(&listed, dims.len())?
+    } else if node.input(1).is_none() {
+        graph
+            .sizes(x)?
+            .into_iter()
+            .positions(|size| size == 1)
+            .collect()
+    } else {
+        return None;
+    };
+    reduced(dims, &axes, false)
+}
+
+fn unsqueeze(graph: &Graph, node: &Node) -> Option<Shape> {
+    let mut dims = same(graph.shape(node.input(0)?)?)?;
+    let axes = graph.list(node, "axes", 1)?;
+    for axis in axes_in(&axes, dims.len() + axes.len())? {
+        dims.insert(axis, Some(Dim::ONE));
+    }
+    Some(dims)
+}
+
+fn tile(graph: &Graph, node: &Node) -> Option<Shape> {
+    let dims = graph.shape(node.input(0)?)?;
+    let repeats = listed(graph, node, 1)?;
+    if repeats.len() != dims.len() {
+        return None;
+    }
+    let repeated = dims
+        .iter()
+        .zip(repeats)
+        .map(|(dim, count)| dim.times(&count?));
+    Some(repeated.collect())
+}
+
+/// An operand that is a vector contributes no axis to the result.
+fn matmul(left: &[Dim], right: &[Dim]) -> Option<Shape> {
+    let batch = |dims: &[Dim]| same(&dims[..dims.len().saturating_sub(2)]);
+    let mut dims = broadcast(batch(left)?, batch(right)?);
+    if let [.., n_rows, _] = left {
+        dims.push(Some(n_rows.clone()));
+    }
+    if let [.., _, n_columns] = right {
+        dims.push(Some(n_columns.clone()));
+    }
+    Some(dims)
 }
 
 fn concat(graph: &Graph, node: &Node) -> Option<Shape> {
@@ -529,52 +536,73 @@ fn windowed(graph: &Graph, node: &Node) -> Option<Shape> {
     let window = graph
         .window(node)
         .filter(|window| window.kernel.len() == space.len());
-    let size = |(axis, dim): (usize, &Dim)| {
-        let window = window.as_ref()?;
-        let stride = window.strides[axis];
-        let reach = (window.kernel[axis] - 1) * window.dilations[axis] + 1;
-        let pads = window
-            .pads
-            .as_ref()
-            .map(|pads| (pads[axis], pads[space.len() + axis]));
-        if node.is(Op::ConvTranspose) {
-            let extra = node
-                .ints("output_padding")
-                .map_or(Some(0), |extra| extra.get(axis).copied())?;
-            let (before, after) = pads.filter(|_| node.attribute("output_shape").is_none())?;
-            return dim.times(&Dim::Known(stride))?.plus(&Dim::Known(
-                extra.checked_add(reach - stride - before - after)?,
-            ));
+    let mut shape = vec![Some(batch.clone()), channels];
+    for (axis, dim) in space.iter().enumerate() {
+        shape.push(
+            window
+                .as_ref()
+                .and_then(|window| windowed_size(node, window, axis, dim)),
+        );
+    }
+    Some(shape)
+}
+
+/// What a convolution or a pool makes of the spatial `axis`, whose input size is `dim`.
+fn windowed_size(node: &Node, window: &Window, axis: usize, dim: &Dim) -> Option<Dim> {
+    let stride = window.strides[axis];
+    let reach = (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+    let pads = window
+        .pads
+        .as_ref()
+        .map(|pads| (pads[axis], pads[window.kernel.len() + axis]));
+    if node.is(Op::ConvTranspose) {
+        if node.attribute("output_shape").is_some() {
+            return None;
         }
-        let rounds_up = node.flag("ceil_mode");
-        match (dim.known().filter(|&size| size < 1 << 40), pads) {
-            (Some(size), None) if !rounds_up && window.dilations[axis] == 1 => {
-                Some(Dim::Known((size + stride - 1) / stride))
-            }
-            (Some(size), Some((before, after))) => {
-                let slack = Some(size + before + after - reach).filter(|&slack| slack >= 0)?;
-                let last = (slack + if rounds_up { stride - 1 } else { 0 }) / stride;
-                // Runtimes disagree on a last window that starts in the padding.
-                (!rounds_up || last * stride < size + before).then_some(Dim::Known(last + 1))
-            }
-            (None, Some((before, after)))
-                if stride == 1 && before + after + 1 == reach && !rounds_up =>
-            {
-                Some(dim.clone())
-            }
-            (None, Some((before, after))) if !rounds_up => Some(Dim::derived(
-                ("window", before + after - reach, stride),
-                &[dim],
-            )),
-            _ => None,
+        let extra = match node.ints("output_padding") {
+            Some(extra) => *extra.get(axis)?,
+            None => 0,
+        };
+        let (before, after) = pads?;
+        let offset = extra.checked_add(reach - stride - before - after)?;
+        return dim.times(&Dim::Known(stride))?.plus(&Dim::Known(offset));
+    }
+
+    let rounds_up = node.flag("ceil_mode");
+    // A size beyond this bound could overflow the arithmetic below.
+    let fixed_size = dim.known().filter(|&size| size < 1 << 40);
+    let Some((before, after)) = pads else {
+        // With `auto_pad`, the result is the size divided by the stride, rounded up.
+        if rounds_up || window.dilations[axis] != 1 {
+            return None;
         }
+        return Some(Dim::Known((fixed_size? + stride - 1) / stride));
     };
-    Some(
-        [Some(batch.clone()), channels]
-            .into_iter()
-            .chain(space.iter().enumerate().map(size))
-            .collect(),
-    )
+    let Some(size) = fixed_size else {
+        if rounds_up {
+            return None;
+        }
+        if stride == 1 && before + after + 1 == reach {
+            return Some(dim.clone());
+        }
+        return Some(Dim::derived(
+            ("window", before + after - reach, stride),
+            &[dim],
+        ));
+    };
+    let slack = size + before + after - reach;
+    if slack < 0 {
+        return None;
+    }
+    if !rounds_up {
+        return Some(Dim::Known(slack / stride + 1));
+    }
+    let last = (slack + stride - 1) / stride;
+    // Runtimes disagree on a last window that starts in the padding.
+    if last * stride >= size + before {
+        return None;
+    }
+    Some(Dim::Known(last + 1))
 }
 
 fn resize(graph: &Graph, node: &Node) -> Option<Shape> {

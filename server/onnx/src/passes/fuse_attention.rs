@@ -59,6 +59,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         return None;
     }
 
+    // The pattern matches. Bring the operands into the form that Attention takes.
     let lengths = [of_q[2].clone(), of_keys[3].clone()];
     let k = graph.emit_transpose(keys, &[0, 1, 3, 2]);
     if mask != ABSENT {

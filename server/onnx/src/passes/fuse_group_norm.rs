@@ -56,6 +56,8 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let by_channel = (0..dims.len())
         .map(|axis| if axis == 1 { n_channels } else { 1 })
         .collect_vec();
+    // Matches a Mul or an Add of one constant for each channel, and gives its output and that
+    // constant.
     let parameter = |value: ValueId, op| -> Option<(ValueId, Tensor)> {
         let user = graph.sole_user(value, op)?;
         let tensor = graph

@@ -35,7 +35,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
         .and_then(|body| body.write())
         .ok()?;
 
-    // Another body may use the same names, so every value gets a new one.
+    // Another body may use the same names, so every value of the branch gets a new name. The maps
+    // below lead from old names to values, from old names to new names, and from new names to
+    // values.
     let mut ids: HashMap<_, _> = node
         .captures
         .iter()

@@ -134,7 +134,11 @@ impl Pass {
             .find(|pass| plain(pass.name) == name || pass.knowledge.is_some_and(is_knowledge))
     }
 
-    pub fn can_run(&self, opset: i64) -> bool {
+    pub fn knowledge_name(&self) -> Option<&'static str> {
+        self.knowledge.map(|(_, name)| name)
+    }
+
+    pub(crate) fn can_run(&self, opset: i64) -> bool {
         opset >= self.min_opset
     }
 

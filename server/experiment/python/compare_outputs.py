@@ -1,7 +1,8 @@
-"""Runs two ONNX models on the same random inputs at many sizes, and prints the outcome as a line of JSON.
+"""Runs two ONNX models on the same random inputs at many sizes, and reports whether their outputs agree.
 
-A later line overrides an earlier one, so that there is an outcome even if the runtime crashes. The original's
-outputs are kept in files beside this script, so that a second start goes on after the sizes that crashed it.
+Each message is a line of JSON, and a later outcome overrides an earlier one. So there is an outcome even if
+the runtime crashes. The original's outputs are kept in files beside this script, so that a second start can
+continue after the sizes that caused the crash.
 """
 
 from __future__ import annotations
@@ -20,13 +21,13 @@ import numpy as np
 import onnxruntime
 
 BATCHES = [1, 3]
-# For the other dynamic axes. Models refuse some, so they are tried in turn.
+# The sizes for the other dynamic axes. A model may refuse some of them, so they are tried in turn.
 LENGTHS = [7, 12, 64, 96, 224, 256, 1, 3, 16000, 8000]
 PAST_LENGTH = 4
-# By how much an axis is made longer than its namesakes.
+# How much longer an axis is made than the other axes of the same name.
 SURPLUS = 2
 MAX_VARIATIONS = 150
-# Of more inputs than this that differ only in a number, as a cache's layers do, only the first varies alone.
+# If more inputs than this differ only in a number, as a cache's layers do, only the first is varied alone.
 MAX_SIBLINGS = 3
 N_USUAL_SEEDS = 2
 MAX_ELEMENTS = 2**27
@@ -50,7 +51,7 @@ class Trial:
     sizes: dict[Axis, int]
     # The trial whose sizes this one varies.
     base: Trial | None = None
-    # As `Trial::outcome` in verify.rs. Empty until the trial has one.
+    # A `SizeOutcome` of onnx.rs. Empty until the trial has one.
     outcome: str = ""
 
     def seeds(self) -> range:
@@ -80,7 +81,7 @@ class Trial:
 
 
 def say(outcome: str, **details: object) -> None:
-    print(json.dumps({"outcome": outcome, **details}), flush=True)
+    print("@hotfuse", json.dumps({"outcome": outcome, **details}), flush=True)
 
 
 def brief(error: Exception) -> str:
@@ -156,7 +157,10 @@ def groups_of(axes: list[Axis]) -> list[tuple[Axis, ...]]:
 
 
 def variations(usual: dict[Axis, int]) -> Iterator[list[dict[Axis, int]]]:
-    """Each group of axes at 0, at 1, and longer than the rest. Each list holds ways to try that, in turn."""
+    """Sizes with each group of axes at 0, at 1, and longer than the rest.
+
+    Each list holds the ways to make one such change, to be tried in turn until the model accepts one.
+    """
     longest = max(usual.values(), default=0)
     for group in groups_of(list(usual)):
         own = usual[group[0]]
@@ -187,7 +191,7 @@ def made_up(session: Any, trial: Trial, seed: int) -> dict[str, Any]:
             raise ValueError(f"`{wanted.name}` is too large")
         name = wanted.type[len("tensor(") : -1]
         dtype = np.dtype(TYPES.get(name, name))
-        # Zeros and ones are in range as a mask and as an index; only tokens are known to go further.
+        # Zeros and ones are valid both as a mask and as indices. Only token ids are known to allow more.
         limit = 50 if "input_ids" in wanted.name else 2
         values = random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, limit, shape)
         inputs[wanted.name] = np.asarray(values).astype(dtype)
@@ -195,7 +199,7 @@ def made_up(session: Any, trial: Trial, seed: int) -> dict[str, Any]:
 
 
 def outputs_of(session: Any, trial: Trial) -> list[dict[str, Any]]:
-    """For each seed, by name."""
+    """The model's outputs for each seed, by their names."""
     names = [output.name for output in session.get_outputs()]
     runs = [session.run(names, made_up(session, trial, seed)) for seed in trial.seeds()]
     return [{name: run[index] for index, name in enumerate(names)} for run in runs]
@@ -270,7 +274,7 @@ def largest_difference(before: Any, after: Any) -> float:
     if not expected.size:
         return 0.0
     errors, sizes = np.abs(found - expected), np.abs(expected)
-    # A mask's huge values must not excuse the errors of the others.
+    # A mask's huge values must not widen the tolerance for the other elements.
     typical = sizes[sizes < 1e4].max(initial=0.0)
     share = 1e-2 if before.dtype == np.float16 else 1e-4
     if not np.all(errors <= share * (np.maximum(sizes, typical) + 0.01)):
@@ -323,17 +327,17 @@ def compare(before_path: str, after_path: str, trials: list[Trial]) -> None:
             if not has_empty_input or is_repeatable(load(before_path, reuses_memory=False), trial):
                 return None
             trial.outcome = "undefined"
-    listed = [
-        {
+    # One message for each trial keeps the lines short enough for hotfuse, even with hundreds of inputs.
+    for trial in trials:
+        listed = {
             "label": trial.label(trial.base),
             "is_variation": trial.base is not None,
             "shapes": shapes_of(tuned, trial),
             "outcome": trial.outcome,
         }
-        for trial in trials
-    ]
+        say("trial", trial=listed)
     n_runs = sum(len(trial.seeds()) for trial in trials if trial.outcome == "equal")
-    say("equal", runtime=onnxruntime.__version__, n_runs=n_runs, max_abs_error=largest, trials=listed)
+    say("equal", runtime=onnxruntime.__version__, n_runs=n_runs, max_abs_error=largest)
 
 
 def main(before_path: str, after_path: str) -> None:

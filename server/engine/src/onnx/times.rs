@@ -1,4 +1,4 @@
-//! The time of each kernel, by name, in an onnxruntime or msprof profile.
+//! Reads the time of each kernel from an onnxruntime profile or from msprof's output.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -7,27 +7,30 @@ use std::path::{Path, PathBuf};
 
 use hotfuse_profile::{Device, Finder, Monitor};
 use hotfuse_rules::Target;
+use hotfuse_workspace::{Error, Project, Selection, Settings};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::error::Error;
-use crate::project::Project;
-use crate::selection::Selection;
-use crate::settings::Settings;
-
-/// From a `PROF_*` folder's parent down to its tables.
+/// How deep msprof's tables lie below the parent of a `PROF_*` folder.
 const MAX_SEARCH_DEPTH: usize = 3;
 
-pub(super) struct Times {
-    /// In microseconds.
-    pub(super) kernels: BTreeMap<String, f64>,
+/// What the times of a profile are for.
+#[derive(Clone, Copy)]
+pub enum TimeBasis {
+    PerRun,
+    WholeProfile,
+}
+
+pub(super) struct KernelTimes {
+    /// The time of each kernel, in microseconds.
+    pub(super) by_name: BTreeMap<String, f64>,
     /// The nodes of a fused kernel, where the compiler has listed them.
     pub(super) fusions: HashMap<String, Vec<String>>,
-    /// What the times are for, as a phrase.
-    pub(super) period: &'static str,
+    pub(super) basis: TimeBasis,
     pub(super) target: Target,
 }
 
+/// One event of an onnxruntime profile.
 #[derive(Deserialize)]
 struct Event {
     #[serde(default)]
@@ -43,20 +46,19 @@ struct Arguments {
     provider: Option<String>,
 }
 
-impl Times {
+impl KernelTimes {
     pub(super) fn read(path: &Path, project: &Project, monitor: &Monitor) -> Result<Self, Error> {
-        let in_folder = || onnxruntime_profiles(path).into_iter().next();
-        match Some(path.to_owned())
-            .filter(|path| is_of_onnxruntime(path))
-            .or_else(in_folder)
-        {
-            Some(file) => of_onnxruntime(&file),
+        if is_of_onnxruntime(path) {
+            return of_onnxruntime(path);
+        }
+        match onnxruntime_profiles(path).first() {
+            Some(newest) => of_onnxruntime(newest),
             None => of_device(path, project, monitor),
         }
     }
 }
 
-/// The newest first.
+/// The onnxruntime profiles in a folder, the newest first.
 pub(super) fn onnxruntime_profiles(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder)
         .into_iter()
@@ -90,8 +92,9 @@ fn is_of_onnxruntime(path: &Path) -> bool {
             .any(|mark| String::from_utf8_lossy(&head).contains(mark))
 }
 
-/// The mean of the runs. The first warms up, and counts only if it is alone.
-fn of_onnxruntime(path: &Path) -> Result<Times, Error> {
+/// Reads the mean time of each kernel over the runs. The first run warms up, so it counts only if
+/// there is no other.
+fn of_onnxruntime(path: &Path) -> Result<KernelTimes, Error> {
     let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
     let events: Vec<Event> = serde_json::from_slice(&bytes).map_err(|error| {
         Error::new(
@@ -115,29 +118,27 @@ fn of_onnxruntime(path: &Path) -> Result<Times, Error> {
     {
         *kernels.entry(name.to_owned()).or_default() += time / n_runs as f64;
     }
-    let uses = |names: &[&str]| {
-        events
-            .iter()
-            .flat_map(|event| &event.args.provider)
-            .any(|used| names.iter().any(|name| used.starts_with(name)))
+    let uses = |prefixes: &[&str]| {
+        let mut providers = events.iter().flat_map(|event| &event.args.provider);
+        providers.any(|provider| prefixes.iter().any(|prefix| provider.starts_with(prefix)))
     };
-    let providers = [
-        (Target::Ascend, &["CANN"][..]),
-        (Target::Cuda, &["CUDA", "Tensorrt", "ROCM", "MIGraphX"]),
-    ];
-    let target = providers
-        .into_iter()
-        .find(|(_, names)| uses(names))
-        .map_or(Target::Cpu, |(target, _)| target);
-    Ok(Times {
-        kernels,
+    let target = if uses(&["CANN"]) {
+        Target::Ascend
+    } else if uses(&["CUDA", "Tensorrt", "ROCM", "MIGraphX"]) {
+        Target::Cuda
+    } else {
+        Target::Cpu
+    };
+    Ok(KernelTimes {
+        by_name: kernels,
         fusions: HashMap::new(),
-        period: "per run",
+        basis: TimeBasis::PerRun,
         target,
     })
 }
 
-fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<Times, Error> {
+/// Reads any other profile, and the tables of fusions that msprof writes beside it.
+fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<KernelTimes, Error> {
     let settings = Settings {
         profile: Some(path.to_owned()),
         ..Settings::default()
@@ -162,13 +163,13 @@ fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<Times,
     let tables = files
         .flatten()
         .filter(|file| file.file_name().to_string_lossy().starts_with("fusion_op"));
-    Ok(Times {
-        kernels,
+    Ok(KernelTimes {
+        by_name: kernels,
         fusions: tables
             .filter_map(|table| fusions(table.path()))
             .flatten()
             .collect(),
-        period: "in the whole profile",
+        basis: TimeBasis::WholeProfile,
         target: if run.device == Device::Ascend {
             Target::Ascend
         } else {
@@ -177,6 +178,7 @@ fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<Times,
     })
 }
 
+/// Reads a `fusion_op*.csv`, which names the original nodes of each fused kernel.
 fn fusions(table: &Path) -> Option<Vec<(String, Vec<String>)>> {
     let mut reader = csv::ReaderBuilder::new()
         .flexible(true)

@@ -1,10 +1,11 @@
-//! From a module's path, such as `blocks.fc`, to the line that calls it, by reading the classes as text.
+//! Finds the line that calls the module at a path such as `blocks.fc`, by reading the project's
+//! classes as text.
 
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::onnx::SourceLine;
+use crate::onnx::sources::SourceLine;
 
 #[derive(Default)]
 pub(super) struct Classes(Vec<Class>);
@@ -12,11 +13,12 @@ pub(super) struct Classes(Vec<Class>);
 struct Class {
     name: String,
     path: PathBuf,
-    /// Numbered from 1.
+    /// The lines of the class's body, each with its number counted from 1.
     lines: Vec<(usize, String)>,
 }
 
 impl Classes {
+    /// Adds the classes that a file defines.
     pub(super) fn add(&mut self, path: &Path, text: &str) {
         let indentation = |line: &str| line.len() - line.trim_start().len();
         let lines = (1..)
@@ -46,32 +48,23 @@ impl Classes {
         }
     }
 
-    /// The call of the innermost module on the path that the classes single out.
+    /// The line that calls the innermost module of `scope` that the classes identify. `None` if
+    /// several classes fit and disagree on the line.
     pub(super) fn call_of(&self, scope: &str) -> Option<SourceLine> {
         let attributes = scope.split('.').collect_vec();
-        // Each chain is the classes that hold the attributes so far. The longest is the model's.
-        let holders = self
+        let first = attributes.first()?;
+        // A chain has one class for each attribute so far: a class that holds that attribute, and
+        // that the previous class in the chain builds. The longest chains describe the model best.
+        let mut chains = self
             .0
             .iter()
-            .filter(|class| attributes.first().is_some_and(|first| class.holds(first)));
-        let mut chains = holders.map(|class| vec![class]).collect_vec();
+            .filter(|class| class.holds(first))
+            .map(|class| vec![class])
+            .collect_vec();
         for (outer, inner) in attributes.iter().tuple_windows() {
-            let extended = |chain: &Vec<_>| {
-                let built = chain
-                    .last()
-                    .map(|last: &&Class| last.assignments(outer).join("\n"))
-                    .unwrap_or_default();
-                let fits =
-                    |class: &&Class| words(&built).contains(&&*class.name) && class.holds(inner);
-                self.0
-                    .iter()
-                    .filter(fits)
-                    .map(|class| [chain.clone(), vec![class]].concat())
-                    .collect_vec()
-            };
             let longer = chains
                 .iter()
-                .flat_map(extended)
+                .flat_map(|chain| self.extensions(chain, outer, inner))
                 .take(self.0.len())
                 .collect_vec();
             if longer.is_empty() {
@@ -79,14 +72,33 @@ impl Classes {
             }
             chains = longer;
         }
-        let call = |chain: &Vec<&Class>| {
+        let innermost_call = |chain: &Vec<&Class>| {
             chain
                 .iter()
                 .zip(&attributes)
                 .rev()
                 .find_map(|(class, name)| class.call(name))
         };
-        chains.iter().map(call).all_equal_value().ok()?
+        chains.iter().map(innermost_call).all_equal_value().ok()?
+    }
+
+    /// Extends `chain` by each class that its last class builds for the attribute `outer`, and
+    /// that holds the attribute `inner`.
+    fn extensions<'a>(
+        &'a self,
+        chain: &[&'a Class],
+        outer: &str,
+        inner: &str,
+    ) -> Vec<Vec<&'a Class>> {
+        let Some(last) = chain.last() else {
+            return Vec::new();
+        };
+        let statements = last.assignments(outer).join("\n");
+        self.0
+            .iter()
+            .filter(|class| words(&statements).contains(&class.name.as_str()) && class.holds(inner))
+            .map(|class| [chain, &[class]].concat())
+            .collect()
     }
 }
 
@@ -114,7 +126,7 @@ impl Class {
         found
     }
 
-    /// Its only call, or else the only loop over it.
+    /// The only line that calls the attribute, or else the only loop over it.
     fn call(&self, attribute: &str) -> Option<SourceLine> {
         let is_called =
             |rest: &str| rest.starts_with('(') || rest.starts_with('[') && rest.contains("](");
@@ -136,6 +148,7 @@ impl Class {
     }
 }
 
+/// The line without its comment.
 fn code(line: &str) -> &str {
     line.split('#').next().unwrap_or(line)
 }

@@ -1,51 +1,48 @@
-//! The Python line that made a node, from the stack or the scope that the exporter recorded.
+//! Finds the line of Python that made a node, from the stack or the scope that the exporter
+//! recorded.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hotfuse_attribution::path_components;
-use hotfuse_onnx::Origin;
+use hotfuse_onnx::{Origin, StackFrame};
+use hotfuse_workspace::{Project, Source, absolute, python_files_in};
 use itertools::Itertools;
 
 use crate::onnx::scopes::Classes;
-use crate::project::Project;
-use crate::source::Source;
-use crate::walk::{absolute, excluded, walk};
 
-/// In a larger project, a scope's few words cannot single out a line.
+/// In a larger project, the few names in a scope cannot identify a line.
 const MAX_FILES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SourceLine {
-    /// Absolute.
-    pub path: PathBuf,
-    pub line: usize,
-    /// Without its indentation. It lets an editor follow the line through edits.
-    pub text: String,
+pub(super) struct SourceLine {
+    /// An absolute path, with links resolved.
+    pub(super) path: PathBuf,
+    pub(super) line: usize,
+    /// The line without its indentation, by which an editor follows the line through edits.
+    pub(super) text: String,
 }
 
-struct Frame<'a> {
-    path: &'a str,
-    line: usize,
-    /// The line as it was at the export.
-    text: Option<&'a str>,
-}
-
-/// Reads nothing until a node has a stack or a scope.
-pub(super) struct Finder<'a> {
+/// Reads no file until a node has a stack or a scope, and remembers every answer.
+pub(super) struct SourceFinder<'a> {
     project: &'a Project,
+    /// The folder that is searched: the project's root, or the model's folder if that is outside.
     root: PathBuf,
     files: Option<Vec<PathBuf>>,
+    /// The local file for each path that the exporter recorded.
     resolved: HashMap<String, Option<PathBuf>>,
     texts: HashMap<PathBuf, String>,
+    /// The answer for each stack and scope.
     lines: HashMap<(String, Option<String>), Option<SourceLine>>,
     classes: Option<Classes>,
+    /// The answer for each scope without its layer numbers.
     calls: HashMap<String, Option<SourceLine>>,
 }
 
 impl SourceLine {
-    /// Where it is in `source` now: at its old place, or else at the only line with its text.
-    pub fn line_in(&self, source: &str) -> Option<usize> {
+    /// The line's number in the current `source`: the only line with its text, or else its old
+    /// number if that line still has the text.
+    pub(super) fn line_in(&self, source: &str) -> Option<usize> {
         let lines = (1..)
             .zip(source.lines())
             .filter(|(_, line)| line.trim() == self.text);
@@ -56,14 +53,13 @@ impl SourceLine {
     }
 }
 
-impl<'a> Finder<'a> {
+impl<'a> SourceFinder<'a> {
     pub(super) fn new(project: &'a Project, model: &Path) -> Self {
         let model = absolute(model);
-        let root = model
-            .parent()
-            .filter(|_| !model.starts_with(&project.root))
-            .unwrap_or(&project.root)
-            .to_owned();
+        let root = match model.parent() {
+            Some(folder) if !model.starts_with(&project.root) => folder.to_owned(),
+            _ => project.root.clone(),
+        };
         Self {
             project,
             root,
@@ -76,7 +72,8 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// The innermost line in the project, or else in an installed package other than torch.
+    /// The innermost line that made the node: in the project, or else in an installed package other
+    /// than torch.
     pub(super) fn line_of(&mut self, origin: &Origin) -> Option<SourceLine> {
         let key = (origin.stack.clone(), origin.scope.clone());
         if !self.lines.contains_key(&key) {
@@ -87,24 +84,24 @@ impl<'a> Finder<'a> {
     }
 
     fn search(&mut self, origin: &Origin) -> Option<SourceLine> {
-        let frames = frames(&origin.stack);
+        let frames = origin.frames();
         if frames.is_empty() {
             return self.by_scope(origin.scope.as_deref().filter(|scope| !scope.is_empty())?);
         }
-        let is_in = |frame: &Frame<'_>, folders: &[&str]| {
-            package_path(frame.path).is_some_and(|path| path.starts_with(folders))
-        };
-        // Beyond the tracer lies only the script that called the exporter.
-        let traced = frames.iter().take_while(|frame| {
-            !is_in(frame, &["torch", "jit"]) && !is_in(frame, &["torch", "onnx"])
-        });
-        let ranked = traced
-            .filter(|frame| !is_in(frame, &["torch"]))
-            .sorted_by_key(|frame| is_in(frame, &[]));
-        ranked.into_iter().find_map(|frame| self.locate(frame))
+        frames
+            .iter()
+            // The frames outside torch's tracer belong to the script that called the exporter.
+            .take_while(|frame| {
+                !is_in_package(frame, &["torch", "jit"])
+                    && !is_in_package(frame, &["torch", "onnx"])
+            })
+            .filter(|frame| !is_in_package(frame, &["torch"]))
+            // The project's frames come before those of installed packages.
+            .sorted_by_key(|frame| package_path(frame.path).is_some())
+            .find_map(|frame| self.locate(frame))
     }
 
-    fn locate(&mut self, frame: &Frame<'_>) -> Option<SourceLine> {
+    fn locate(&mut self, frame: &StackFrame<'_>) -> Option<SourceLine> {
         if !self.resolved.contains_key(frame.path) {
             let found = self.resolve(frame.path);
             self.resolved.insert(frame.path.to_owned(), found);
@@ -127,7 +124,8 @@ impl<'a> Finder<'a> {
         })
     }
 
-    /// The paths are the exporting machine's, so the file with the longest common ending wins.
+    /// Finds the local file for a recorded path. That path is of the exporting machine, so the file
+    /// whose path has the longest ending in common with it wins.
     fn resolve(&mut self, recorded: &str) -> Option<PathBuf> {
         if package_path(recorded).is_some() {
             return self.project.installed_file(recorded);
@@ -156,15 +154,15 @@ impl<'a> Finder<'a> {
     fn by_scope(&mut self, scope: &str) -> Option<SourceLine> {
         if self.classes.is_none() {
             let mut classes = Classes::default();
-            for path in Some(self.files().to_vec())
-                .filter(|files| files.len() < MAX_FILES)
-                .unwrap_or_default()
-            {
-                classes.add(&path, self.text(&path));
+            let files = self.files().to_vec();
+            if files.len() < MAX_FILES {
+                for path in files {
+                    classes.add(&path, self.text(&path));
+                }
             }
             self.classes = Some(classes);
         }
-        // Every layer of a stack is called by the same line.
+        // One line calls every layer of a list, so the layers' numbers are dropped.
         let scope = scope
             .split('.')
             .filter(|part| part.parse::<usize>().is_err())
@@ -177,11 +175,9 @@ impl<'a> Finder<'a> {
     }
 
     fn files(&mut self) -> &[PathBuf] {
-        let list = || {
-            excluded(self.project)
-                .map(|excluded| walk(&self.root, excluded).take(MAX_FILES).collect())
-        };
-        self.files.get_or_insert_with(|| list().unwrap_or_default())
+        self.files.get_or_insert_with(|| {
+            python_files_in(self.project, &self.root, MAX_FILES).unwrap_or_default()
+        })
     }
 
     fn text(&mut self, path: &Path) -> &str {
@@ -199,34 +195,7 @@ fn package_path(path: &str) -> Option<Vec<&str>> {
     Some(parts[parts.iter().rposition(|part| part.ends_with("-packages"))? + 1..].to_vec())
 }
 
-/// Innermost first.
-fn frames(stack: &str) -> Vec<Frame<'_>> {
-    let lines = stack.lines().map(str::trim).collect_vec();
-    let of_traceback = |index: usize| {
-        let (path, rest) = lines[index]
-            .strip_prefix("File \"")?
-            .rsplit_once("\", line ")?;
-        let text = lines
-            .get(index + 1)
-            .copied()
-            .filter(|text| !text.is_empty() && !text.starts_with("File \""));
-        Some(Frame {
-            path,
-            line: rest.split(',').next()?.parse().ok()?,
-            text,
-        })
-    };
-    let of_doc_string = |index: usize| {
-        let (path, line) = lines[index].rsplit_once("): ")?.0.rsplit_once('(')?;
-        path.ends_with(".py").then_some(Frame {
-            path,
-            line: line.parse().ok()?,
-            text: None,
-        })
-    };
-    (0..lines.len())
-        .rev()
-        .filter_map(of_traceback)
-        .chain((0..lines.len()).filter_map(of_doc_string))
-        .collect()
+/// Whether the frame's file is below `folders` in site-packages.
+fn is_in_package(frame: &StackFrame<'_>, folders: &[&str]) -> bool {
+    package_path(frame.path).is_some_and(|path| path.starts_with(folders))
 }
