@@ -1,11 +1,20 @@
 //! Carries costs over to edited text. An expression that was edited loses its figure.
 
-use hotfuse_syntax::Module;
+use hotfuse_syntax::{Module, TextRange};
 
 use crate::attribute::{Attribution, OperatorCost, function_name};
 use crate::flame::Flame;
-use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision, Remark, Site};
+use crate::places::{FileCosts, Freshness, FunctionCost, Place, Precision, Site};
 use crate::text_map::TextMap;
+
+/// Returns a function that tells where a range of `old` stands in `new`, unless an edit touched it.
+pub fn follow_ranges<'a>(
+    old: &'a str,
+    new: &'a str,
+) -> impl Fn(TextRange) -> Option<TextRange> + 'a {
+    let map = TextMap::new(old, new);
+    move |range| map.range(range)
+}
 
 impl Attribution {
     /// Moves one file's costs from the text `old` to the text `new`.
@@ -154,13 +163,6 @@ impl FileCosts {
                 }),
             }
         }
-        let followed = |remark: &Remark| {
-            Some(Remark {
-                range: map.range(remark.range)?,
-                ..*remark
-            })
-        };
-        costs.remarks = self.remarks.iter().filter_map(followed).collect();
         (costs, edited)
     }
 }

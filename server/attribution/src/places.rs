@@ -16,20 +16,8 @@ pub struct FileCosts {
     /// The places that cost something, in source order.
     pub places: Vec<Place>,
     pub functions: Vec<FunctionCost>,
-    pub remarks: Vec<Remark>,
 }
 
-/// A stretch of the file that something said of the profile is about.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Remark {
-    pub range: TextRange,
-    /// Which of the things said; whoever said them keeps the list.
-    pub subject_idx: usize,
-    /// The part of its cost that lies here.
-    pub cost: Cost,
-}
-
-/// How exactly the profile shows where a cost came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Precision {
     Expression,

@@ -1,14 +1,19 @@
-//! Code that gets no finding: what a compiler fuses, and what stands in for a fused call on purpose.
+//! Code that gets no finding: functions that a compiler fuses anyway, and chains that are the
+//! deliberate fallback of a fused call.
 
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Module, TextRange};
 
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
 use crate::matches::Match;
 
-const COMPILERS: &str = "torch.compile torch.jit.script torch.jit.script_method";
+const COMPILERS: [&str; 3] = [
+    "torch.compile",
+    "torch.jit.script",
+    "torch.jit.script_method",
+];
 
 /// Words of a test that chooses between a fused call and its fallback.
 const SWITCHES: [&str; 7] = [
@@ -21,10 +26,10 @@ const SWITCHES: [&str; 7] = [
     "sdpa",
 ];
 
-/// Each `name` of `torch.compile(name)`.
+/// The names of the functions that the file passes to a compiler, as in `torch.compile(name)`.
 pub(crate) fn compiled_names(module: &Module) -> Vec<&str> {
     let text = module.text();
-    let ends = COMPILERS.split(' ').flat_map(|compiler| {
+    let ends = COMPILERS.into_iter().flat_map(|compiler| {
         text.match_indices(compiler)
             .map(|(at, found)| at + found.len())
     });
@@ -40,6 +45,7 @@ pub(crate) fn compiled_names(module: &Module) -> Vec<&str> {
     ends.filter_map(name).collect()
 }
 
+/// Whether the function is compiled, alone or as part of its class or of a function around it.
 pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&str]) -> bool {
     let compiles = |decorator: &Expr| {
         let callee = if let ExprKind::Call { callee, .. } = &decorator.kind {
@@ -49,7 +55,7 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
         };
         module
             .imported_path(FunctionId::MODULE, callee)
-            .is_some_and(|path| lists(COMPILERS, &path))
+            .is_some_and(|path| COMPILERS.contains(&path.as_str()))
     };
     let is_wrapped =
         |function: &Function| function.class.is_none() && compiled_names.contains(&&*function.name);
@@ -65,13 +71,14 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
     })
 }
 
-/// Whether another path through the function calls what the report offers.
-pub(crate) fn is_fallback(body: &FunctionModel<'_>, report: &Match) -> bool {
-    let Some(&root) = report.values.last() else {
+/// Whether another path through the function already calls the operator that the match offers. The
+/// author then knows that operator, and keeps the chain for where it is not available.
+pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
+    let Some(&root) = found.values.last() else {
         return false;
     };
     let offered = || {
-        report
+        found
             .offers
             .iter()
             .filter_map(|offer| Some(offer.operator?.name()))
@@ -83,47 +90,51 @@ pub(crate) fn is_fallback(body: &FunctionModel<'_>, report: &Match) -> bool {
                 || offered.ends_with("attention") && name.contains("flash")
         })
     };
-    let operands = report.values.iter().flat_map(|&id| body.op(id).operands());
+    let operands = found.values.iter().flat_map(|&id| model.op(id).operands());
     // `einsum` and `cat` take their tensors in a list.
     let unpacked = operands.flat_map(|operand| {
-        body.items(operand)
+        model
+            .items(operand)
             .map_or_else(|| vec![operand], <[_]>::to_vec)
     });
-    let inputs: Vec<_> = unpacked.map(|input| body.uncast(input)).collect();
+    let inputs: Vec<_> = unpacked.map(|input| model.uncast(input)).collect();
     let is_input = |operand: &ValueId| {
         // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
-        let source = |id: &ValueId| match *body.op(*id) {
+        let source = |id: &ValueId| match *model.op(*id) {
             Op::Cast(input, _) | Op::Index(input, _) => Some(input),
-            _ => body.input_of(
+            _ => model.input_of(
                 *id,
                 [Operator::Contiguous, Operator::Permute, Operator::Transpose],
             ),
         };
         let mut sources = std::iter::successors(Some(*operand), source)
-            .filter(|&id| !body.kinds.of(id).is_number());
-        sources.any(|source| inputs.iter().any(|&input| body.flow.same(input, source)))
+            .filter(|&id| !model.kinds.of(id).is_number());
+        sources.any(|source| inputs.iter().any(|&input| model.flow.same(input, source)))
     };
     let is_switched = |call: ValueId| {
-        body.tests_around(body.range(call))
+        model
+            .tests_around(model.range(call))
             .iter()
             .any(|test| SWITCHES.iter().any(|word| test.contains(word)))
     };
-    body.own_values().any(|id| {
-        body.called_name(id).is_some_and(is_fused)
-            && !report.values.contains(&id)
-            && excludes(body, id, root)
-            && (body.op(id).operands().iter().any(is_input) || is_switched(id))
+    model.own_values().any(|id| {
+        model.called_name(id).is_some_and(is_fused)
+            && !found.values.contains(&id)
+            && excludes(model, id, root)
+            && (model.op(id).operands().iter().any(is_input) || is_switched(id))
     })
 }
 
-/// Whether `root` does not run if `call` does: they are on two sides of a choice, or `call` returns.
-fn excludes(body: &FunctionModel<'_>, call: ValueId, root: ValueId) -> bool {
-    let first = body.flow.value(call);
-    let second = body.flow.value(root);
+/// Whether `root` cannot run if `call` does: they are on two sides of a choice, or the block of
+/// `call` returns.
+fn excludes(model: &FunctionModel<'_>, call: ValueId, root: ValueId) -> bool {
+    let first = model.flow.value(call);
+    let second = model.flow.value(root);
     if first.is_conditional && second.is_conditional {
         return first.statement == second.statement;
     }
-    body.statements_around(first.range)
+    model
+        .statements_around(first.range)
         .into_iter()
         .any(|outer| {
             let holds = |block: &[Stmt], range| {

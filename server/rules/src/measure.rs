@@ -1,21 +1,24 @@
-//! What a report's code cost, in figures and in words.
+//! Finds out what the code of a match cost.
+
+use std::cmp::Reverse;
 
 use hotfuse_attribution::{Cost, FileCosts, Sequence, Slot, Totals};
+use hotfuse_diagnosis::{Diagnoses, PlacedDiagnosis, Severity};
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator;
 
-use crate::diagnosis::Diagnoses;
-use crate::finding::{Measurement, Severity, Share};
+use crate::finding::{Measurement, RunFinding, Share};
 use crate::function::FunctionModel;
 use crate::matches::Match;
+use crate::registry::Rule;
 
 #[derive(Clone, Copy)]
 pub enum Measurements<'a> {
-    /// From a profile with stacks.
+    /// A profile with stacks gives the cost of each expression.
     Placed(&'a FileCosts, Totals),
-    /// From one without.
+    /// A profile without stacks gives only the order in which operators ran.
     Sequence(&'a Sequence, Totals),
 }
 
@@ -33,7 +36,10 @@ impl<'a> Measurements<'a> {
 #[derive(Clone, Copy)]
 pub struct Diagnosed<'a> {
     pub diagnoses: &'a Diagnoses,
-    /// Whether this file is the script that was run; `None` if the profile shows that of no checked file.
+    /// The parts of the diagnoses that fall in this file.
+    pub in_file: &'a [PlacedDiagnosis],
+    /// Whether this file is the script that was run. `None` if no checked file is known to be that
+    /// script.
     pub is_entry: Option<bool>,
 }
 
@@ -84,20 +90,25 @@ pub(crate) fn measure(
     }
 }
 
-/// Measures code that can remedy what one of `rules` found in the profile. The cost is not
-/// repeated here, so that it counts once.
-pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rules: &[&str]) -> Option<Measured> {
-    let gravest = diagnosed?.diagnoses.gravest_of(rules)?;
+/// Measures code that can remedy what one of the rule's causes found in the profile. The cost is
+/// not repeated here, so that it counts once.
+pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &Rule) -> Option<Measured> {
+    let diagnoses = diagnosed?.diagnoses;
+    let most_severe = diagnoses
+        .iter()
+        .filter(|(_, diagnosis)| rule.causes().any(|check| check.id == diagnosis.rule))
+        .filter_map(|(id, diagnosis)| RunFinding::new(diagnoses, id, diagnosis.cost()))
+        .min_by_key(|finding| Reverse(finding.severity))?;
     let measurement = Measurement::RemedyFor {
-        rule: gravest.rule.to_owned(),
-        headline: gravest.message.headline(),
+        rule: most_severe.rule.to_owned(),
+        headline: most_severe.message.headline(),
     };
-    Some(Measured::without_cost(measurement, gravest.severity))
+    Some(Measured::without_cost(measurement, most_severe.severity))
 }
 
 /// Measures code that is the cause of what its own rule found in the profile.
-pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &str) -> Option<Measured> {
-    let diagnosis = diagnosed?.diagnoses.by(rule)?;
+pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &Rule) -> Option<Measured> {
+    let diagnosis = diagnosed?.diagnoses.by(rule.profile_check?).next()?;
     Some(Measured {
         measurement: Measurement::Diagnosed(diagnosis.subject.clone()),
         severity: diagnosis.severity,
@@ -110,7 +121,11 @@ pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &str) -> 
 pub(crate) fn by_optimizer(diagnosed: Option<Diagnosed<'_>>, class: &str) -> Option<Measured> {
     let diagnoses = diagnosed?.diagnoses;
     let cost = diagnoses.optimizer_cost(class)?;
-    Some(Measured::costing(cost, diagnoses.scale, Measurement::Exact))
+    Some(Measured::costing(
+        cost,
+        diagnoses.totals,
+        Measurement::Exact,
+    ))
 }
 
 fn by_place(model: &FunctionModel<'_>, found: &Match, totals: Totals) -> Measured {
@@ -164,84 +179,59 @@ fn by_sequence(
     })
 }
 
-pub(crate) fn describe(cost: &Cost, scale: Totals) -> String {
-    let (count, noun) = if cost.n_kernels > 0 {
-        (cost.n_kernels, "kernel")
-    } else {
-        (cost.n_calls, "operator call")
-    };
-    let launches = match scale.count_per_step(count).as_str() {
-        "0" => String::new(),
-        "1" => format!(", in 1 {noun}"),
-        count => format!(", in {count} {noun}s"),
-    };
-    // A wait or a copy has no kernel of its own to show for its time.
-    let waits = match scale.has_kernels && cost.n_kernels == 0 {
-        true => {
-            format!(
-                "; {} on the host and {} in copies",
-                scale.per_step(cost.host),
-                scale.per_step(cost.copy)
-            )
-        }
-        false => String::new(),
-    };
-    format!("{}{launches}{waits}", scale.describe(cost))
-}
-
-/// The chain as a profile would list it. What else the function computes in between may be skipped.
-fn slots(body: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
+/// The chain's operators as a profile would list them. Each slot also counts the function's other
+/// operators that may have run just before it.
+fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
     let (Some(&first), Some(&root)) = (chain.first(), chain.last()) else {
         return Vec::new();
     };
     let mut slots = Vec::new();
     let mut n_skippable = 0;
-    for id in body.flow.ids().filter(|id| (first..=root).contains(id)) {
-        let names = operator_names(body, id).filter(|names| !Sequence::ignores(names));
+    for id in model.flow.ids().filter(|id| (first..=root).contains(id)) {
+        let names = operator_names(model, id).filter(|names| !Sequence::ignores(names));
         let Some(names) = names.filter(|_| chain.contains(&id)) else {
             let may_compute = names.is_some()
-                || matches!(body.op(id), Op::Call { .. }) && !body.kinds.of(id).is_number();
+                || matches!(model.op(id), Op::Call { .. }) && !model.kinds.of(id).is_number();
             n_skippable += usize::from(may_compute);
             continue;
         };
-        let value = body.flow.value(id);
+        let value = model.flow.value(id);
         let n_skippable = std::mem::take(&mut n_skippable);
-        let is_optional = value.is_conditional || value.block != body.flow.value(root).block;
-        if matches!(*body.op(id), Op::Binary(BinaryOperator::Div, number, _) if body.kinds.of(number).is_number())
+        let is_optional = value.is_conditional || value.block != model.flow.value(root).block;
+        let slot = |names| Slot {
+            names,
+            is_optional,
+            n_skippable,
+        };
+        // torch computes `1 / x` as `x.reciprocal() * 1`.
+        if let Op::Binary(BinaryOperator::Div, dividend, _) = *model.op(id)
+            && model.kinds.of(dividend).is_number()
         {
-            slots.extend(["reciprocal", "mul"].map(|names| Slot {
-                names,
-                is_optional,
-                n_skippable,
-            }));
+            slots.extend([slot("reciprocal"), slot("mul")]);
         } else {
-            slots.push(Slot {
-                names,
-                is_optional,
-                n_skippable,
-            });
+            slots.push(slot(names));
         }
     }
     slots
 }
 
 /// The names that torch may record for `id`, the usual one first. `None` if it runs no operator.
-pub(crate) fn operator_names(body: &FunctionModel<'_>, id: ValueId) -> Option<&'static str> {
-    let is_method = body.flow.value(id).is_torch;
-    Some(match *body.op(id) {
-        _ if body.kinds.of(id).is_number() || body.flow.is_in_place(id) => return None,
+pub(crate) fn operator_names(model: &FunctionModel<'_>, id: ValueId) -> Option<&'static str> {
+    let is_method = model.flow.value(id).is_torch;
+    Some(match *model.op(id) {
+        _ if model.kinds.of(id).is_number() || model.flow.is_in_place(id) => return None,
         Op::Binary(BinaryOperator::Add, ..) => "add",
         Op::Binary(BinaryOperator::Sub, ..) => "sub rsub subtract",
         Op::Binary(BinaryOperator::Mul, ..) => "mul multiply",
         Op::Binary(BinaryOperator::Div, ..) => "div divide true_divide",
         Op::Binary(BinaryOperator::MatMul, ..) => "matmul",
-        Op::Binary(BinaryOperator::Pow, _, exponent) => match body.flow.number(exponent) {
+        Op::Binary(BinaryOperator::Pow, _, exponent) => match model.flow.number(exponent) {
             Some(0.5) if is_method => "sqrt pow",
             Some(-0.5) if is_method => "rsqrt pow",
             _ => "pow square reciprocal",
         },
         Op::Invert(_) | Op::Binary(BinaryOperator::Xor, ..) => "bitwise_not",
-        Op::Compare(..) if body.kinds.of(id).is_tensor() => "eq ne lt le gt ge",
+        Op::Compare(..) if model.kinds.of(id).is_tensor() => "eq ne lt le gt ge",
         Op::Negate(_) => "neg",
         Op::Cast(..) => "to",
         Op::Torch(Operator::Norm, _) => "norm linalg_vector_norm linalg_norm",

@@ -11,9 +11,10 @@ use crate::release::NpuRelease;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Platform {
     pub target: Target,
-    /// The user or the profile named the target. Otherwise it is a guess from the project's imports.
+    /// Whether the user or the profile named the target. Otherwise the target is a guess from the
+    /// project's imports.
     pub is_target_stated: bool,
-    /// Where a version is unknown, a safe fix must hold on all that are in use.
+    /// Where a version is unknown, a safe fix must work on every version that is still in use.
     pub torch: Option<Version>,
     pub torch_npu: Option<NpuRelease>,
     pub chip: Chip,
@@ -28,7 +29,7 @@ pub struct Platform {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Declared {
     pub dtypes: Option<Precisions>,
-    /// The dtypes of its autocast; none if it never uses that.
+    /// The dtypes that the project autocasts to. The set is empty if it never uses autocast.
     pub autocast: Option<Precisions>,
 }
 
@@ -80,7 +81,7 @@ impl TryFrom<Vec<String>> for Precisions {
 #[serde(try_from = "String")]
 pub enum Target {
     Ascend,
-    /// ROCm too.
+    /// NVIDIA's GPUs, and AMD's under ROCm.
     Cuda,
     Cpu,
 }
@@ -100,13 +101,13 @@ pub enum Chip {
     A3,
 }
 
-/// Major and minor.
+/// A major and a minor version number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Version(pub u32, pub u32);
 
 impl Platform {
-    /// The newest releases, on an A2.
+    /// The newest releases of torch and torch_npu, on an A2 chip.
     pub fn current(target: Target) -> Self {
         Self {
             target,
@@ -162,9 +163,10 @@ impl TryFrom<String> for Target {
 }
 
 impl Chip {
-    /// From a profile's name for it: `Ascend310P3`.
+    /// Reads the name that a profile gives the chip, such as `Ascend310P3`.
     pub fn recorded(name: &str) -> Option<Self> {
-        // The A2 starts at `Ascend910B1`.
+        // A plain `Ascend910B` is of the first generation. The names of the A2 have a digit after
+        // the B.
         if name.ends_with("910B") {
             return Some(Self::First);
         }
@@ -205,7 +207,7 @@ impl TryFrom<String> for Chip {
 }
 
 impl Version {
-    /// From `2.6.0+cu124` and the like.
+    /// Reads a version such as `2.6.0+cu124`.
     pub fn parse(text: &str) -> Option<Self> {
         let mut numbers = text
             .trim()

@@ -1,10 +1,12 @@
-//! The releases of torch_npu, and which wheel belongs to which. docs/ascend-releases.md has the sources.
+//! The releases of torch_npu, and which wheel belongs to which. docs/ascend-releases.md has the
+//! sources.
 
 use serde::Deserialize;
 
 use crate::platform::Version;
 
-/// Only the releases that change something for a fix.
+/// A release of torch_npu, named after the CANN that it goes with. Only the releases that change
+/// something for a fix are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub enum NpuRelease {
@@ -21,7 +23,8 @@ pub enum NpuRelease {
 impl NpuRelease {
     pub(crate) const OLDEST_IN_USE: Self = Self::Cann80Rc1;
 
-    /// From the package's version, which follows torch's: `2.1.0.post10` is newer than `2.2.0`.
+    /// Reads the version of a wheel. That number follows torch's and not torch_npu's own releases,
+    /// so `2.1.0.post10` is newer than `2.2.0`.
     pub fn parse(text: &str) -> Option<Self> {
         let Version(major, minor) = Version::parse(text)?;
         let number_after = |mark: &str| {
@@ -31,7 +34,8 @@ impl NpuRelease {
                 .parse::<i32>()
                 .ok()
         };
-        // A release candidate comes before the plain wheel, and that before its `post` wheels.
+        // A release candidate comes before the plain wheel, and the plain wheel before its `post`
+        // wheels.
         let post = number_after("post").unwrap_or(if text.contains("rc") { -1 } else { 0 });
         Some(match (major, minor, post) {
             (3.., ..) | (2, 14.., _) | (2, 13, 0..) => Self::After91,

@@ -1,11 +1,12 @@
-//! `# hotfuse: ignore[rule]`.
+//! The comment `# hotfuse: ignore[rule]`, which silences a finding.
 
 use hotfuse_syntax::{Module, TextRange};
 
 use crate::finding::Finding;
-use crate::registry::is_name_of;
+use crate::rule_set::is_name_of;
 
-/// The comment counts on any line of the finding, alone on the line above, or on its function's `def`.
+/// The comment counts on any line of the finding, alone on the line above, or on its function's
+/// `def`.
 pub(crate) fn is_suppressed(module: &Module, finding: &Finding) -> bool {
     let lines = module.full_lines(finding.range);
     let above = module.full_lines(TextRange::empty(lines.start.saturating_sub(1)));
@@ -25,20 +26,22 @@ pub(crate) fn is_suppressed(module: &Module, finding: &Finding) -> bool {
     comments.any(|comment| silences(&module.text()[comment], &finding.rule))
 }
 
+/// One comment may hold the directives of several tools, each after its own `#`.
 fn silences(comment: &str, rule_id: &str) -> bool {
-    comment.split('#').any(|part| {
-        let directive = part
-            .trim()
-            .strip_prefix("hotfuse:")
-            .and_then(|rest| rest.trim_start().strip_prefix("ignore"));
-        directive.is_some_and(|rest| match rest.trim_start().strip_prefix('[') {
-            Some(list) => list
-                .split(']')
-                .next()
-                .unwrap_or_default()
-                .split(',')
-                .any(|id| is_name_of(id.trim(), rule_id)),
-            None => rest.is_empty() || rest.starts_with(' '),
-        })
+    comment.split('#').filter_map(after_directive).any(|rest| {
+        let Some(list) = rest.trim_start().strip_prefix('[') else {
+            // Without a list, the directive silences every rule, and may be followed by a reason.
+            return rest.is_empty() || rest.starts_with(' ');
+        };
+        let names = list.split(']').next().unwrap_or_default();
+        names
+            .split(',')
+            .any(|name| is_name_of(name.trim(), rule_id))
     })
+}
+
+/// The text after `hotfuse: ignore`, if `part` begins with that.
+fn after_directive(part: &str) -> Option<&str> {
+    let command = part.trim().strip_prefix("hotfuse:")?;
+    command.trim_start().strip_prefix("ignore")
 }

@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_attribution::{FileCosts, Sequence, Totals};
+use hotfuse_attribution::{FileCosts, Sequence, Totals, follow_ranges};
+use hotfuse_diagnosis::PlacedDiagnosis;
 use hotfuse_profile::{Monitor, Nanos};
 use hotfuse_rules::{
     Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Note, Platform,
@@ -41,6 +42,7 @@ pub struct FileProfile {
     /// The run's operators in order, which stand in for costs if the profile has no stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
     pub(crate) diagnoses: Arc<Diagnoses>,
+    pub(crate) placed_diagnoses: Vec<PlacedDiagnosis>,
     pub(crate) is_entry: Option<bool>,
     /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
     pub paths: Vec<PathBuf>,
@@ -56,6 +58,22 @@ impl FileProfile {
             }
             _ => Cow::Borrowed(&self.costs),
         }
+    }
+
+    /// The diagnoses where they stand in `module`. One whose code has been edited is left out.
+    fn diagnoses_in(&self, module: &Module) -> Vec<PlacedDiagnosis> {
+        let Some(original) = &self.module else {
+            return Vec::new();
+        };
+        if self.placed_diagnoses.is_empty() || original.text() == module.text() {
+            return self.placed_diagnoses.clone();
+        }
+        let moved = follow_ranges(original.text(), module.text());
+        let follow = |placed: &PlacedDiagnosis| {
+            let range = moved(placed.range)?;
+            Some(PlacedDiagnosis { range, ..*placed })
+        };
+        self.placed_diagnoses.iter().filter_map(follow).collect()
     }
 }
 
@@ -190,8 +208,12 @@ impl<'a> FileChecker<'a> {
                     Some(sequence) => Measurements::Sequence(sequence, profile.scale),
                     None => Measurements::Placed(costs, profile.scale),
                 });
+        let in_file = self
+            .profile
+            .map_or_else(Vec::new, |profile| profile.diagnoses_in(module));
         let diagnosed = self.profile.map(|profile| Diagnosed {
             diagnoses: &profile.diagnoses,
+            in_file: &in_file,
             is_entry: profile.is_entry,
         });
         // Nothing can import a buffer that has no file, so such a buffer is a project by itself.

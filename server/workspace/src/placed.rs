@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
+use hotfuse_diagnosis::{Diagnoses, PlacedDiagnosis, Placement};
 use hotfuse_rules::{Finding, Rule, RunFinding};
 use hotfuse_syntax::Module;
 use rayon::prelude::*;
@@ -24,6 +25,8 @@ pub struct Placed {
     pub attribution: Attribution,
     /// The findings without a place in the files, also those of rules that are switched off.
     run_findings: Vec<RunFinding>,
+    /// The diagnoses in each of `sources`, with their ranges in the text that ran.
+    diagnoses: Vec<Vec<PlacedDiagnosis>>,
     /// The files that have changed since the recording saved them, by their absolute paths.
     originals: HashMap<PathBuf, Original>,
 }
@@ -71,7 +74,7 @@ impl RunSummary {
             .lookups
             .iter()
             .all(|(path, was_file)| path.is_file() == *was_file);
-        is_valid.then(|| cached.into_placed(recorded, sources))
+        is_valid.then(|| cached.into_placed(&self.diagnoses, recorded, sources))
     }
 
     fn entry_for(&self, recorded: &[SourceFile]) -> Option<Entry> {
@@ -87,7 +90,7 @@ impl Run {
     /// Costs are placed on the text that ran, where it was saved, and carried over the edits since.
     pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
-        CachedAttribution::new(self, &recorded).into_placed(recorded, sources)
+        CachedAttribution::new(self, &recorded).into_placed(&self.diagnoses, recorded, sources)
     }
 
     /// Like [`Self::place`], but also writes the result to the cache.
@@ -97,7 +100,7 @@ impl Run {
         if let Some(entry) = self.entry_for(&recorded) {
             entry.write(&cached);
         }
-        cached.into_placed(recorded, sources)
+        cached.into_placed(&self.diagnoses, recorded, sources)
     }
 }
 
@@ -105,7 +108,7 @@ impl Run {
 #[derive(Serialize, Deserialize)]
 struct CachedAttribution {
     attribution: Attribution,
-    run_findings: Vec<RunFinding>,
+    placement: Placement,
     /// The paths that the attribution looked for on disk, and whether each was a file.
     lookups: Vec<(PathBuf, bool)>,
 }
@@ -120,20 +123,24 @@ impl CachedAttribution {
                 .entry(path.to_owned())
                 .or_insert_with(|| path.is_file())
         };
-        let mut attribution = attribute(&run.profile, &run.ledger, recorded, &is_file);
-        let run_findings = run.diagnoses.place(&mut attribution);
+        let attribution = attribute(&run.profile, &run.ledger, recorded, &is_file);
         Self {
+            placement: run.diagnoses.place(&attribution),
             attribution,
-            run_findings,
             lookups: lookups.take().into_iter().collect(),
         }
     }
 
     /// Carries the costs from the `recorded` texts over to the current `sources`.
-    fn into_placed(self, recorded: Vec<SourceFile>, sources: Vec<SourceFile>) -> Placed {
+    fn into_placed(
+        self,
+        diagnoses: &Diagnoses,
+        recorded: Vec<SourceFile>,
+        sources: Vec<SourceFile>,
+    ) -> Placed {
         let Self {
             mut attribution,
-            run_findings,
+            placement,
             ..
         } = self;
         let mut originals = HashMap::new();
@@ -150,7 +157,8 @@ impl CachedAttribution {
             }
         }
         Placed {
-            run_findings,
+            run_findings: RunFinding::all(diagnoses, &placement),
+            diagnoses: placement.in_files,
             attribution,
             sources,
             originals,
@@ -185,8 +193,11 @@ impl Placed {
         // If no file's top level is in the profile, nothing shows which script was started.
         let knows_entry = self.attribution.files.iter().any(ran_as_script);
         let is_entry = found.is_some_and(|(_, costs)| ran_as_script(costs));
+        let file_idx = self.sources.iter().position(|source| source.path == path);
         FileProfile {
             diagnoses: run.diagnoses.clone(),
+            placed_diagnoses: file_idx
+                .map_or_else(Vec::new, |file_idx| self.diagnoses[file_idx].clone()),
             is_entry: knows_entry.then_some(is_entry),
             sequence: run.sequence.clone(),
             module: found.map(|(module, _)| module.clone()),

@@ -182,7 +182,7 @@ impl CheckResults {
     /// The rules that could not be checked, grouped by what the profile lacks.
     pub fn skipped_rules(&self) -> Vec<(Missing, Vec<&'static str>)> {
         match &self.profile {
-            Some(profile) => profile.run.diagnoses.skipped(&self.settings.rules),
+            Some(profile) => self.settings.rules.skipped_checks(&profile.run.diagnoses),
             None => Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use hotfuse_syntax::{FunctionId, Module};
 
 use self::repeats::{Candidate, without_repeats};
 use self::rivals::{Earlier, Standing, Strength, matches_of};
-use crate::diagnosis::placed_findings;
+
 use crate::exemptions;
 use crate::finding::Finding;
 use crate::function::FunctionModel;
@@ -64,10 +64,17 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     }
     findings.retain(|finding| !is_suppressed(module, finding));
 
-    if let Some(costs) = context.measurements.and_then(Measurements::costs)
+    if context.measurements.and_then(Measurements::costs).is_some()
         && let Some(diagnosed) = context.diagnosed
     {
-        for finding in placed_findings(module, costs, diagnosed.diagnoses, &findings) {
+        let from_profile: Vec<_> = diagnosed
+            .in_file
+            .iter()
+            .filter_map(|placed| {
+                Finding::of_diagnosis(module, diagnosed.diagnoses, placed, &findings)
+            })
+            .collect();
+        for finding in from_profile {
             let is_selected = Rule::with_id(&finding.rule).is_some_and(|rule| context.runs(rule));
             if is_selected && !is_suppressed(module, &finding) {
                 findings.push(finding);

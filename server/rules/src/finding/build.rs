@@ -1,4 +1,5 @@
-//! Makes a finding of a rule's match: measures it, decides whether to report it, and adds its fixes.
+//! Makes a finding of a rule's match: measures it, decides whether to report it, and adds its
+//! fixes.
 
 use hotfuse_attribution::Freshness;
 use hotfuse_semantic::flow::{Form, ValueId};
@@ -24,8 +25,8 @@ impl Finding {
     ) -> Option<Self> {
         let range = found.range.or_else(|| source_range(model, &found.values))?;
         let diagnosed = match rule.raised {
-            Raised::WhereDiagnosed(ids) => measure::by_diagnosis(context.diagnosed, ids),
-            Raised::WithDiagnosis => measure::by_own_diagnosis(context.diagnosed, rule.id),
+            Raised::WhereDiagnosed => measure::by_diagnosis(context.diagnosed, rule),
+            Raised::WithDiagnosis => measure::by_own_diagnosis(context.diagnosed, rule),
             _ => None,
         };
         let is_diagnosed = diagnosed.is_some();
@@ -34,7 +35,7 @@ impl Finding {
             Raised::Always | Raised::WithDiagnosis => true,
             Raised::WhereMeasured => measured.cost.is_some(),
             Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
-            Raised::WhereDiagnosed(_) => is_diagnosed,
+            Raised::WhereDiagnosed => is_diagnosed,
             Raised::OnRequest => false,
         };
         if !is_raised && !context.rules.names(rule.id) {

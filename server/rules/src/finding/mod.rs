@@ -1,20 +1,23 @@
 //! Findings and their fixes, as plain data.
 
 mod build;
+mod diagnosed;
 mod fix;
 mod message;
 mod offers;
 mod wording;
 
 use hotfuse_attribution::Cost;
+use hotfuse_diagnosis::{DiagnosisId, Severity};
 use hotfuse_profile::Nanos;
 use hotfuse_syntax::{Edit, FunctionId, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use self::diagnosed::RunFinding;
 pub use self::fix::{Applicability, Fix, FixId};
 pub use self::message::{Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
-use crate::diagnosis::DiagnosisId;
+
 use crate::rewrite::Change;
 
 /// What a rule reports about a range of one file.
@@ -102,40 +105,6 @@ impl Finding {
             .chain(self.fixes.iter_mut().flat_map(Fix::ranges_mut));
         for range in ranges {
             *range = moved(*range);
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Severity {
-    Hint,
-    Information,
-    Warning,
-}
-
-impl Severity {
-    /// For code that has this share of a step.
-    pub(crate) fn of_heat(heat: f64) -> Self {
-        match heat {
-            0.01.. => Self::Warning,
-            0.001.. => Self::Information,
-            _ => Self::Hint,
-        }
-    }
-
-    pub(crate) fn lowered(self) -> Self {
-        if self == Self::Warning {
-            Self::Information
-        } else {
-            Self::Hint
-        }
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hint => "hint",
-            Self::Information => "info",
-            Self::Warning => "warning",
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use hotfuse_diagnosis::describe_cost;
+
 use super::{Applicability, Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
-use crate::measure::describe;
 
 impl Message {
     /// What was found, for example `Unfused SiLU (sigmoid, mul)`.
@@ -61,7 +62,7 @@ impl fmt::Display for Subject {
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(&self.cost, self.totals))
+        f.write_str(&describe_cost(&self.cost, self.totals))
     }
 }
 

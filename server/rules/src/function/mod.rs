@@ -9,6 +9,7 @@ use std::ops::Deref;
 
 use elsa::FrozenMap;
 use hotfuse_attribution::FileCosts;
+use hotfuse_diagnosis::Check;
 pub(crate) use hotfuse_ops::Element;
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, ValueId};
@@ -136,14 +137,9 @@ impl<'a> FunctionModel<'a> {
         self.diagnosed
     }
 
-    pub(crate) fn is_diagnosed(&self, rule: &str) -> bool {
-        self.diagnosed().is_some_and(|diagnosed| {
-            diagnosed
-                .diagnoses
-                .all
-                .iter()
-                .any(|diagnosis| diagnosis.rule == rule)
-        })
+    pub(crate) fn is_diagnosed(&self, check: &Check) -> bool {
+        self.diagnosed()
+            .is_some_and(|diagnosed| diagnosed.diagnoses.by(check).next().is_some())
     }
 
     /// Whether the settings let this rule run.

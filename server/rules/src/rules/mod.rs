@@ -10,11 +10,10 @@ mod setup;
 mod training;
 pub(crate) mod vendor;
 
-use crate::diagnosis::checks;
 use crate::registry::Rule;
 
 /// Where two rules match the same code, the earlier is reported, so a chain comes before its parts.
-pub const RULES: &[Rule] = &[
+pub(crate) const SOURCE_RULES: &[Rule] = &[
     attention::fused::ATTENTION,
     attention::rotary::ROTARY,
     norms::add_norm::ADD_RMS_NORM,
@@ -93,39 +92,4 @@ pub const RULES: &[Rule] = &[
     setup::data::SYNC_BATCHNORM,
     setup::threads::SET_NUM_THREADS,
     setup::threads::CORE_BINDING,
-    checks::waiting::PIPELINE_BUBBLE,
-    checks::waiting::UNCOVERED_COMMUNICATION,
-    checks::slow_paths::ATTENTION_FALLBACK,
-    checks::slow_paths::EMULATED_HALF,
-    checks::slow_paths::LAYOUT_CONVERSION,
-    checks::slow_paths::REBUILT_TABLE,
-    checks::ranks::STEP_BREAKDOWN,
-    checks::ranks::SLOW_RANK,
-    checks::ranks::SLOW_LINK,
-    checks::ranks::RETRANSMISSION,
-    checks::kernels::AICPU_OPERATOR,
-    checks::kernels::TRANSDATA_SHARE,
-    checks::kernels::BLOCK_DIM,
-    checks::kernels::AICORE_FREQUENCY,
-    checks::dispatch::OP_COMPILE,
-    checks::dispatch::DYNAMIC_SHAPE,
-    checks::dispatch::SYNCHRONIZE_STREAM,
-    checks::dispatch::MEMORY_OPS,
-    checks::alignment::CUBE_ALIGNMENT,
-    checks::alignment::ATTENTION_ALIGNMENT,
-    checks::efficiency::CUBE_EFFICIENCY,
-    checks::efficiency::ATTENTION_EFFICIENCY,
-    checks::efficiency::VECTOR_EFFICIENCY,
-    checks::efficiency::NO_BOUND,
-    checks::fusible::HOST_BOUND,
-    checks::fusible::MTE_BOUND,
-    checks::affinity::AFFINITY_API,
-    checks::host::SLOW_DATALOADER,
-    checks::host::GC_PAUSE,
-    checks::host::GC_SUSPECTED,
-    checks::threads::THREAD_OVERHEAD,
-    checks::communication::SMALL_PACKETS,
-    checks::communication::BANDWIDTH_CONTENTION,
-    checks::communication::BYTE_ALIGNMENT,
-    checks::environment::ENV_VAR,
 ];

@@ -17,13 +17,8 @@ pub use self::modes::TrialMode;
 pub use self::optimizer::UpdatedShape;
 use crate::check::Context;
 use crate::finding::{Finding, Fix};
-use crate::function::{FunctionModel, lists};
-use crate::registry::Rule;
-
-/// Their fixes compute nothing.
-const SETUP_RULES: &str = "dataloader-config empty-cache-in-loop internal-format-off jit-compile-off \
-     npu-clip-grad-norm-fused set-num-threads zero-grad-set-to-none";
-const OPTIMIZER_RULES: &str = "npu-fused-optimizer optimizer-fused";
+use crate::function::FunctionModel;
+use crate::registry::{Rule, TrialKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trial {
@@ -52,7 +47,9 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     let costs = context.measurements.and_then(|found| found.costs());
     let flow = Flow::resolved(module, finding.function, context.sources, context.project);
     let body = FunctionModel::new(module, context.project, &flow, context.platform, costs);
-    if lists(SETUP_RULES, &finding.rule) {
+    let rule = Rule::with_id(&finding.rule);
+    let kind = rule.map_or(TrialKind::Computation, |rule| rule.trial);
+    if kind == TrialKind::Setup {
         return Err(
             "it changes how the run is set up; record again and compare to see its effect"
                 .to_owned(),
@@ -62,7 +59,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
     let mut excerpt = Excerpt::new(&body, fix.unguarded_edits())?;
     excerpt.guard = fix.argument_tests().map(str::to_owned);
-    if lists(OPTIMIZER_RULES, &finding.rule) {
+    if kind == TrialKind::Optimizer {
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
         let updated_shapes = costs.and_then(|costs| optimizer::updated_shapes(costs, finding));
         return Ok(Trial {
@@ -95,7 +92,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     if Module::parse(code.clone()).syntax_error().is_some() {
         return Err("the code cannot be taken out of its function".to_owned());
     }
-    let is_built_in = Rule::with_id(&finding.rule).is_some();
+    let is_built_in = rule.is_some();
     Ok(Trial {
         context: context::statements(&fixed, inputs.globals()),
         code,
@@ -105,7 +102,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
             && !body.is_without_gradients(finding.range),
         modes: modes::of_computation(&body),
         times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),
-        may_broadcast: finding.rule == "where-repeat-mask",
+        may_broadcast: kind == TrialKind::Broadcast,
         doubtful_inputs: if is_built_in {
             inputs.doubtful(&excerpt)
         } else {

@@ -27,9 +27,7 @@ fn source_rules() -> impl Iterator<Item = &'static Rule> {
 fn targets(rule: &Rule) -> Vec<Target> {
     TARGETS
         .into_iter()
-        .filter(|&target| {
-            target == Target::Ascend || !rule.page().contains("only to the `ascend` target")
-        })
+        .filter(|&target| target == Target::Ascend || !rule.is_for_ascend)
         .collect()
 }
 
@@ -69,10 +67,13 @@ fn every_case_gets_what_its_name_promises() {
                     .map(|finding| finding.message.to_string())
                     .collect::<Vec<_>>()
             };
-            broken.extend(
-                (!is_as_promised)
-                    .then(|| format!("{} on {target:?}, {name}: {:?}", rule.id, messages())),
-            );
+            if !is_as_promised {
+                broken.push(format!(
+                    "{} on {target:?}, {name}: {:?}",
+                    rule.id,
+                    messages()
+                ));
+            }
         }
     }
     assert!(broken.is_empty(), "{}", broken.join("\n"));
@@ -101,31 +102,29 @@ class Example(torch.nn.Module):
     def forward(self, x: torch.Tensor, y, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, q, k, v, d, cos, sin, mask, device):
 ";
 
+fn in_example_class(code: &str) -> String {
+    let indented = format!("\n{code}").replace('\n', "\n        ");
+    format!("{EXAMPLE_CLASS}{indented}")
+}
+
 #[test]
 fn the_pages_show_what_the_fixes_do() {
     let without_layout = |text: &str| text.split_whitespace().collect::<String>();
     let mut broken = Vec::new();
-    for rule in RULES {
-        let page = rule.page();
-        let parts: Vec<_> = page.split("```").collect();
-        for (introduction, after) in parts.iter().skip(2).zip(parts.iter().skip(3)).step_by(2) {
-            let target = if introduction.contains("Ascend") {
+    for rule in RULES.iter() {
+        let examples = rule.examples();
+        for example in examples.iter().skip(1) {
+            let target = if rule.is_for_ascend || example.contains("torch_npu.") {
                 Target::Ascend
             } else {
                 Target::Cuda
             };
-            let [before, after] = [parts[1], after].map(|code| {
-                format!(
-                    "{EXAMPLE_CLASS}{}",
-                    code.trim_start_matches("python")
-                        .replace('\n', "\n        ")
-                )
-            });
+            let before = in_example_class(&examples[0]);
+            let after = in_example_class(example);
             let fixed = fixed_without_guards(&before, rule.id, Platform::current(target));
-            broken.extend(
-                (without_layout(&fixed) != without_layout(&after))
-                    .then(|| format!("{}: {}", rule.id, &fixed[EXAMPLE_CLASS.len()..])),
-            );
+            if without_layout(&fixed) != without_layout(&after) {
+                broken.push(format!("{}: {}", rule.id, &fixed[EXAMPLE_CLASS.len()..]));
+            }
         }
     }
     assert!(broken.is_empty(), "{}", broken.join("\n"));

@@ -1,3 +1,4 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
@@ -25,6 +26,7 @@ rule! {
         id: "index-to-index-select",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: indexed,
     }
 }
@@ -41,6 +43,7 @@ rule! {
         id: "gather-to-index-select",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: gathered,
     }
 }
@@ -83,7 +86,13 @@ rule! {
     ///
     /// The fix is always unsafe: the indices must have two dimensions, and a wrong one no longer raises the
     /// same error.
-    ONE_HOT_SUM { id: "one-hot-sum", is_for_ascend: true, raised: Raised::WhereMeasured, check: counted }
+    ONE_HOT_SUM {
+        id: "one-hot-sum",
+        is_for_ascend: true,
+        raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
+        check: counted,
+    }
 }
 
 rule! {
@@ -109,6 +118,7 @@ rule! {
         id: "repeat-interleave-expand",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: interleaved,
     }
 }

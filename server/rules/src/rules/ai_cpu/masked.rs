@@ -1,3 +1,4 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
@@ -8,7 +9,7 @@ use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, TrialKind, rule};
 use crate::rewrite::code::{Build, Code, args, torch};
 use crate::rewrite::{Replacement, edits};
 
@@ -38,6 +39,7 @@ rule! {
         id: "index-put-mask",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: filled_by_mask,
     }
 }
@@ -55,6 +57,7 @@ rule! {
         id: "index-put-mask-copy",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: copied_by_mask,
     }
 }
@@ -84,6 +87,7 @@ rule! {
         id: "masked-select-reduce",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
         check: reduced_selection,
     }
 }
@@ -110,6 +114,8 @@ rule! {
         id: "where-repeat-mask",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        remedy_for: &[&checks::AICPU_OPERATOR],
+        trial: TrialKind::Broadcast,
         check: repeated_mask,
     }
 }

@@ -1,3 +1,4 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
@@ -6,7 +7,7 @@ use super::{insert_after, is_entry, is_optional, last_import};
 use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, TrialKind, rule};
 use crate::rewrite::blocks::Statement;
 use crate::rewrite::code::{Build, Package, args};
 use crate::rewrite::edits;
@@ -24,7 +25,9 @@ rule! {
     JIT_COMPILE_OFF {
         id: "jit-compile-off",
         is_for_ascend: true,
-        raised: Raised::WhereDiagnosed(&["op-compile", "dynamic-shape"]),
+        raised: Raised::WhereDiagnosed,
+        remedy_for: &[&checks::OP_COMPILE, &checks::DYNAMIC_SHAPE],
+        trial: TrialKind::Setup,
         check: compile_mode,
     }
 }
@@ -37,7 +40,9 @@ rule! {
     INTERNAL_FORMAT_OFF {
         id: "internal-format-off",
         is_for_ascend: true,
-        raised: Raised::WhereDiagnosed(&["op-compile", "transdata-share"]),
+        raised: Raised::WhereDiagnosed,
+        remedy_for: &[&checks::OP_COMPILE, &checks::TRANSDATA_SHARE],
+        trial: TrialKind::Setup,
         check: internal_formats,
     }
 }
@@ -100,9 +105,9 @@ fn compile_mode(model: &FunctionModel<'_>) -> Vec<Match> {
         )
     };
     let missing = unset(model, "set_compile_mode").map(|import| {
-        let is_compiling = model.is_diagnosed("op-compile");
+        let is_compiling = model.is_diagnosed(&checks::OP_COMPILE);
         let has_both = is_compiling
-            && model.runs("internal-format-off")
+            && model.runs(INTERNAL_FORMAT_OFF.id)
             && unset(model, FORMAT_FLAG).is_some();
         let (title, settings) = match has_both {
             true => (

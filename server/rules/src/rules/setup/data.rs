@@ -1,13 +1,13 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::FunctionId;
 
 use crate::conditions::Claim;
-use crate::diagnosis::checks::host::synced_norms;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, TrialKind, rule};
 use crate::rewrite::code::args;
 use crate::rewrite::edits;
 
@@ -19,8 +19,10 @@ rule! {
     /// so there is no fix in a project that has one. The second fix only pins memory.
     DATALOADER_CONFIG {
         id: "dataloader-config",
-        raised: Raised::WhereDiagnosed(&["slow-dataloader"]),
+        raised: Raised::WhereDiagnosed,
         changes_results: true,
+        remedy_for: &[&checks::SLOW_DATALOADER],
+        trial: TrialKind::Setup,
         check: loaders,
     }
 }
@@ -31,9 +33,9 @@ rule! {
     /// Without `convert_sync_batchnorm`, statistics are per device. That changes training, so there is no fix.
     SYNC_BATCHNORM {
         id: "sync-batchnorm",
-        raised: Raised::WhereDiagnosed(&["sync-batchnorm"]),
+        raised: Raised::WhereDiagnosed,
         check: conversions,
-        diagnose: synced_norms,
+        profile_check: &checks::SYNC_BATCHNORM,
     }
 }
 

@@ -1,17 +1,16 @@
+use hotfuse_diagnosis::{checks, variables};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, TextRange};
 
 use super::{insert_after, is_entry, last_import};
 use crate::conditions::Claim;
-use crate::diagnosis::checks::environment::core_binding;
 use crate::function::{FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, TrialKind, rule};
 use crate::rewrite::blocks::Statement;
 use crate::rewrite::code::{Build, Code, Package, args, torch};
 use crate::rewrite::edits;
-use crate::variables;
 
 rule! {
     /// A script with more threads than its small operators can use.
@@ -21,7 +20,13 @@ rule! {
     /// where the small operators take half of the time. With several processes, divide the cores among them.
     ///
     /// The fix is unsafe: large operators may get slower, and sums may round differently.
-    SET_NUM_THREADS { id: "set-num-threads", raised: Raised::WhereDiagnosed(&["thread-overhead"]), check: thread_count }
+    SET_NUM_THREADS {
+        id: "set-num-threads",
+        raised: Raised::WhereDiagnosed,
+        remedy_for: &[&checks::THREAD_OVERHEAD],
+        trial: TrialKind::Setup,
+        check: thread_count,
+    }
 }
 
 rule! {
@@ -33,7 +38,12 @@ rule! {
     ///
     /// In the profile's environment and in a script's `os.environ`, it finds variables that override each
     /// other. In a script it also finds OpenMP's variables set after `import torch`, where they do nothing.
-    CORE_BINDING { id: "core-binding", is_mistake: true, check: conflicting_variables, diagnose: core_binding }
+    CORE_BINDING {
+        id: "core-binding",
+        is_mistake: true,
+        check: conflicting_variables,
+        profile_check: &checks::CORE_BINDING,
+    }
 }
 
 const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND";
@@ -41,7 +51,7 @@ const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_P
 fn thread_count(model: &FunctionModel<'_>) -> Vec<Match> {
     let share = model
         .diagnosed()
-        .and_then(|diagnosed| diagnosed.diagnoses.share_of("thread-overhead"));
+        .and_then(|diagnosed| diagnosed.diagnoses.share_of(&checks::THREAD_OVERHEAD));
     let usable_cores = Package::Os.member("sched_getaffinity").call(args![0]);
     let mut counts = [
         (Code::Int(1), "Use one thread"),

@@ -1,9 +1,9 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 
 use crate::conditions::Claim;
-use crate::diagnosis::checks::waiting;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
@@ -28,7 +28,7 @@ rule! {
         id: "missing-no-sync",
         raised: Raised::WithDiagnosis,
         check: check,
-        diagnose: waiting::unsynced_accumulation,
+        profile_check: &checks::MISSING_NO_SYNC,
     }
 }
 
@@ -89,7 +89,7 @@ fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Op
     else {
         return None;
     };
-    let is_diagnosed = model.is_diagnosed("missing-no-sync");
+    let is_diagnosed = model.is_diagnosed(&checks::MISSING_NO_SYNC);
     let is_wrapped = |id: ValueId| model.called_name(id) == Some("DistributedDataParallel");
     let model_of = |call: ValueId| {
         let Op::Call { callee, .. } = *model.op(call) else {

@@ -1,3 +1,4 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_ops::Operator;
 use hotfuse_profile::Nanos;
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -8,7 +9,7 @@ use crate::conditions::Claim;
 use crate::function::{FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
-use crate::registry::rule;
+use crate::registry::{TrialKind, rule};
 use crate::rewrite::edits;
 
 rule! {
@@ -30,7 +31,12 @@ rule! {
     /// It hands memory back to the driver, and the next round must ask for it again. The fix removes the
     /// call. It is unsafe, because the call may be hiding fragmentation; try `expandable_segments:True` in
     /// the allocator's settings then.
-    EMPTY_CACHE_IN_LOOP { id: "empty-cache-in-loop", check: emptied_caches }
+    EMPTY_CACHE_IN_LOOP {
+        id: "empty-cache-in-loop",
+        remedy_for: &[&checks::MEMORY_OPS],
+        trial: TrialKind::Setup,
+        check: emptied_caches,
+    }
 }
 
 rule! {

@@ -1,3 +1,4 @@
+use hotfuse_diagnosis::checks;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
@@ -6,7 +7,7 @@ use crate::conditions::{Claim, Condition};
 use crate::function::{FunctionModel, lists};
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
-use crate::registry::rule;
+use crate::registry::{TrialKind, rule};
 use crate::release::NpuRelease;
 use crate::rewrite::code::{Build, Member, args, torch_npu};
 use crate::rewrite::edits;
@@ -34,7 +35,11 @@ rule! {
     ///
     /// On Ascend, and before torch 2.1, it cannot go with a `GradScaler`, or with a library that may make one.
     /// On Ascend, AdamW needs CANN 8.0.0. Adam and SGD need the release after CANN 9.1, and SGD needs momentum.
-    OPTIMIZER_FUSED { id: "optimizer-fused", check: fused_flag }
+    OPTIMIZER_FUSED {
+        id: "optimizer-fused",
+        trial: TrialKind::Optimizer,
+        check: fused_flag,
+    }
 }
 
 rule! {
@@ -69,6 +74,8 @@ rule! {
         id: "npu-fused-optimizer",
         is_for_ascend: true,
         changes_results: true,
+        remedy_for: &[&checks::AFFINITY_API],
+        trial: TrialKind::Optimizer,
         check: fused_class,
     }
 }
@@ -87,6 +94,7 @@ rule! {
         id: "npu-clip-grad-norm-fused",
         is_for_ascend: true,
         changes_results: true,
+        trial: TrialKind::Setup,
         check: fused_clipping,
     }
 }
@@ -108,7 +116,12 @@ rule! {
     /// ```python
     /// optimizer.zero_grad()
     /// ```
-    ZERO_GRAD_SET_TO_NONE { id: "zero-grad-set-to-none", changes_results: true, check: zeroed_gradients }
+    ZERO_GRAD_SET_TO_NONE {
+        id: "zero-grad-set-to-none",
+        changes_results: true,
+        trial: TrialKind::Setup,
+        check: zeroed_gradients,
+    }
 }
 
 /// Before this, a fused optimizer mishandles the steps that a `GradScaler` skips.

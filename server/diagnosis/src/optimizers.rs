@@ -1,11 +1,13 @@
-//! What optimizers cost, for code that makes one and leaves its steps to another function or to a library.
+//! What optimizers cost. A rule needs this for code that makes an optimizer, and leaves its steps
+//! to another function or to a library.
 
 use std::collections::BTreeMap;
 
 use hotfuse_attribution::{Cost, Ledger, optimizer_steps};
 use hotfuse_profile::Profile;
 
-/// By class. A class with several optimizers is left out, since nothing tells which of them some code made.
+/// The cost of each class of optimizer. A class with several optimizers is left out, since nothing
+/// tells which of them a given line made.
 pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     let steps = optimizer_steps(profile);
     let mut work = vec![Cost::default(); steps.len()];

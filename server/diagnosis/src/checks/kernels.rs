@@ -1,69 +1,57 @@
+//! Kernels that run on the wrong core, in the wrong format, or below full speed.
+
 use hotfuse_profile::{Core, Nanos, TaskKind};
 use itertools::Itertools;
 
-use crate::diagnosis::evidence::{Group, Kernel, percent};
-use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
-use crate::finding::Severity;
-use crate::function::lists;
-use crate::registry::rule;
+use crate::check::{CheckResult, check};
+use crate::evidence::{Evidence, Group, Kernel};
+use crate::wording::percent;
+use crate::{Diagnosis, Missing, Severity};
 
-rule! {
+check! {
     /// An operator that ran on the AI CPU, which is far slower than the AI Core.
     ///
-    /// Each type and shape is reported, and as a hint only if no call took 20 µs. The message names an input
-    /// whose dtype the AI Core lacks, by the tables of CANN 7.0 and 8.0.RC1. Where another rule can write the
-    /// same logic with other operators, this finding has that fix too.
-    AICPU_OPERATOR {
-        id: "aicpu-operator",
-        remedies: &[
-            "gather-to-index-select",
-            "index-put-mask",
-            "index-put-mask-copy",
-            "index-to-index-select",
-            "masked-select-reduce",
-            "one-hot-sum",
-            "repeat-interleave-expand",
-            "where-repeat-mask",
-        ],
-        diagnose: on_ai_cpu,
-    }
+    /// Each type and shape is reported, and as a hint only if no call took 20 µs. The message names
+    /// an input whose dtype the AI Core lacks, by the tables of CANN 7.0 and 8.0.RC1. Where another
+    /// rule can write the same logic with other operators, this finding has that fix too.
+    AICPU_OPERATOR { id: "aicpu-operator", diagnose: on_ai_cpu }
 }
 
-rule! {
+check! {
     /// Time that goes into `TransData`, which converts tensors to and from Ascend's private formats.
     ///
     /// It is reported from 5% of compute time, and is a warning from 20%.
-    TRANSDATA_SHARE { id: "transdata-share", remedies: &["internal-format-off"], diagnose: conversions }
+    TRANSDATA_SHARE { id: "transdata-share", diagnose: conversions }
 }
 
-rule! {
+check! {
     /// A kernel whose blocks do not divide evenly among the cores, so that some idle in the last round.
     ///
-    /// The ten dearest shapes are reported, as information: only the kernel's owner can change its tiling.
-    /// Kernels that were built for any shape are not checked.
+    /// The ten most expensive shapes are reported, as information: only the kernel's owner can
+    /// change its tiling. Kernels that were built for any shape are not checked.
     BLOCK_DIM { id: "block-dim", is_background: true, diagnose: uneven_blocks }
 }
 
-rule! {
+check! {
     /// Operators that ran while the AI Core was 5% or more below its rated frequency.
     ///
-    /// The chip slows down when it is too hot or draws too much power. Where the profile does not give the
-    /// rated frequency, the highest that it shows counts.
+    /// The chip slows down when it is too hot or draws too much power. Where the profile does not
+    /// give the rated frequency, the highest that it shows counts.
     AICORE_FREQUENCY { id: "aicore-frequency", diagnose: throttling }
 }
 
 const MIN_AI_CPU_TIME: Nanos = Nanos(20_000);
 const MIN_CONVERSION_SHARE: f64 = 0.05;
-const GRAVE_CONVERSION_SHARE: f64 = 0.2;
+const WARNING_CONVERSION_SHARE: f64 = 0.2;
 const N_UNEVEN: usize = 10;
 const MIN_SLOWDOWN: f64 = 0.05;
 
-fn on_ai_cpu(evidence: &Evidence<'_>) -> Outcome {
+fn on_ai_cpu(evidence: &Evidence<'_>) -> CheckResult {
     let groups = evidence.groups_by(
         |kernel| kernel.task.kind == TaskKind::AiCpu,
         |kernel| (kernel.task.family, kernel.details.inputs),
     );
-    // A trace alone shows the AI CPU too.
+    // A trace shows which kernels ran on the AI CPU. Only a table of kernels can lack that.
     if groups.is_empty() && !evidence.profile.details.is_empty() {
         evidence.needs_cores()?;
     }
@@ -77,18 +65,10 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> Outcome {
         let dtypes = tensors.iter().map(|tensor| tensor.dtype.as_str()).unique();
         let unsupported = dtypes
             .filter(|dtype| {
-                *dtype == "double" || !dtype.is_empty() && !is_on_ai_core(family, dtype)
+                *dtype == "double" || (!dtype.is_empty() && !is_on_ai_core(family, dtype))
             })
-            .join(" or ");
-        let advice = match family {
-            _ if unsupported.contains("double") => "Its tensors are float64; use float32 if the precision will do.".to_owned(),
-            _ if !unsupported.is_empty() => format!("The AI Core has no `{family}` for {unsupported}; use another dtype."),
-            "Index" => "`index_select` runs on the AI Core.".to_owned(),
-            "IndexPut" | "IndexPutV2" => "`masked_fill_`, `torch.where` and `scatter_` run on the AI Core.".to_owned(),
-            "NonZero" => "Keep the mask, and use `torch.where` on the whole tensor.".to_owned(),
-            "ArgMin" => "From CANN 7.0.RC1 it runs on the AI Core.".to_owned(),
-            _ => "Look for the same logic in other operators; else `hotfuse shapes` writes a report for its owner.".to_owned(),
-        };
+            .collect_vec();
+        let advice = ai_cpu_advice(family, &unsupported);
         let is_long = group
             .kernels
             .iter()
@@ -109,43 +89,79 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> Outcome {
     Ok(groups.iter().map(diagnosis).collect())
 }
 
+/// `unsupported` are the dtypes of the kernel's tensors that keep it off the AI Core.
+fn ai_cpu_advice(family: &str, unsupported: &[&str]) -> String {
+    if unsupported.contains(&"double") {
+        return "Its tensors are float64; use float32 if the precision will do.".to_owned();
+    }
+    if !unsupported.is_empty() {
+        let dtypes = unsupported.join(" or ");
+        return format!("The AI Core has no `{family}` for {dtypes}; use another dtype.");
+    }
+    let advice = match family {
+        "Index" => "`index_select` runs on the AI Core.",
+        "IndexPut" | "IndexPutV2" => {
+            "`masked_fill_`, `torch.where` and `scatter_` run on the AI Core."
+        }
+        "NonZero" => "Keep the mask, and use `torch.where` on the whole tensor.",
+        "ArgMin" => "From CANN 7.0.RC1 it runs on the AI Core.",
+        _ => {
+            "Look for the same logic in other operators; else `hotfuse shapes` writes a report \
+             for its owner."
+        }
+    };
+    advice.to_owned()
+}
+
+/// Whether the AI Core has a kernel of this type for `dtype`, which is CANN's name for it.
 fn is_on_ai_core(family: &str, dtype: &str) -> bool {
-    let more = match family {
-        "Cast" => "int64 uint32 uint64",
-        "Mul" => "int8 int64 double complex64",
-        "Equal" => "int8 int64 double",
-        "TensorEqual" => "int8 double",
-        _ => "int8 int16 int64 double complex64 complex128",
+    const FOR_ALL: [&str; 6] = ["float", "float16", "bfloat16", "bool", "int32", "uint8"];
+    let more: &[&str] = match family {
+        "Cast" => &["int64", "uint32", "uint64"],
+        "Mul" => &["int8", "int64", "double", "complex64"],
+        "Equal" => &["int8", "int64", "double"],
+        "TensorEqual" => &["int8", "double"],
+        _ => &[
+            "int8",
+            "int16",
+            "int64",
+            "double",
+            "complex64",
+            "complex128",
+        ],
     };
-    lists("float float16 bfloat16 bool int32 uint8", dtype) || lists(more, dtype)
+    FOR_ALL.contains(&dtype) || more.contains(&dtype)
 }
 
-fn conversions(evidence: &Evidence<'_>) -> Outcome {
-    let diagnosis = |group: Group<'_>| {
-        let share = group.time.share_of(evidence.ledger.scale.whole.compute());
-        let severity = if share >= GRAVE_CONVERSION_SHARE {
-            Severity::Warning
-        } else {
-            Severity::Information
-        };
-        (share >= MIN_CONVERSION_SHARE).then(|| {
-            evidence
-                .diagnosis(&group, severity, "`TransData` converts between formats".to_owned())
-                .note(format!("Over the whole run, that is {} of compute time.", percent(share)))
-                .advise("`torch_npu.npu.config.allow_internal_format = False` keeps tensors in their plain formats; convolutions convert all the same.")
-        })
+fn conversions(evidence: &Evidence<'_>) -> CheckResult {
+    let is_conversion = |kernel: &Kernel<'_>| evidence.family(kernel).starts_with("TransData");
+    let Some(group) = evidence.groups_by(is_conversion, |_| ()).pop() else {
+        return Ok(Vec::new());
     };
-    Ok(evidence
-        .groups_by(
-            |kernel| evidence.family(kernel).starts_with("TransData"),
-            |_| (),
-        )
-        .into_iter()
-        .filter_map(diagnosis)
-        .collect())
+    let share = group.time.share_of(evidence.ledger.scale.whole.compute());
+    let severity = if share >= WARNING_CONVERSION_SHARE {
+        Severity::Warning
+    } else if share >= MIN_CONVERSION_SHARE {
+        Severity::Information
+    } else {
+        return Ok(Vec::new());
+    };
+    let subject = "`TransData` converts between formats".to_owned();
+    let note = format!(
+        "Over the whole run, that is {} of compute time.",
+        percent(share)
+    );
+    let advice = "`torch_npu.npu.config.allow_internal_format = False` keeps tensors in their \
+        plain formats; convolutions convert all the same.";
+    Ok(vec![
+        evidence
+            .diagnosis(&group, severity, subject)
+            .note(note)
+            .advise(advice),
+    ])
 }
 
-fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
+fn uneven_blocks(evidence: &Evidence<'_>) -> CheckResult {
     if !evidence.is_ascend() {
         return Ok(Vec::new());
     }
@@ -196,7 +212,7 @@ fn uneven_blocks(evidence: &Evidence<'_>) -> Outcome {
         .collect())
 }
 
-fn throttling(evidence: &Evidence<'_>) -> Outcome {
+fn throttling(evidence: &Evidence<'_>) -> CheckResult {
     let signals = &evidence.profile.signals;
     let samples = &evidence.profile.signals.frequencies;
     Missing::Frequencies.unless(!evidence.is_ascend() || !samples.is_empty())?;
@@ -222,7 +238,7 @@ fn throttling(evidence: &Evidence<'_>) -> Outcome {
         .iter()
         .filter(|group| (rated - mean(group)) / rated >= MIN_SLOWDOWN)
         .collect_vec();
-    let Some(dearest) = slowed.first() else {
+    let Some(most_expensive) = slowed.first() else {
         return Ok(Vec::new());
     };
     let time: Nanos = slowed.iter().map(|group| group.time).sum();
@@ -233,9 +249,9 @@ fn throttling(evidence: &Evidence<'_>) -> Outcome {
             format!("The AI Core ran below its {rated:.0} MHz during kernels that took {words}"),
         )
         .note(format!(
-            "The dearest is `{}`, at {:.0} MHz on average.",
-            evidence.family(&dearest.first),
-            mean(dearest)
+            "The most expensive is `{}`, at {:.0} MHz on average.",
+            evidence.family(&most_expensive.first),
+            mean(most_expensive)
         ))
         .advise("Check the chip's temperature and power with `npu-smi info`."),
     ])

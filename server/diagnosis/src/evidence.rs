@@ -1,4 +1,4 @@
-//! A profile as a check sees it: the chosen step's kernels and events, or the reason why it has none.
+//! A profile as a check sees it: the kernels and events of the chosen steps.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -10,12 +10,10 @@ use hotfuse_profile::{
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use super::breakdown::{Breakdown, RankSummary};
-use super::sequences::{self, FusibleSequence};
-use super::{Diagnosis, Occurrence};
-use crate::finding::Severity;
+use crate::diagnosis::Occurrence;
+use crate::wording::percent;
+use crate::{Breakdown, Diagnosis, FusibleSequence, Missing, RankSummary, Severity, sequences};
 
 pub(crate) struct Evidence<'a> {
     pub(crate) profile: &'a Profile,
@@ -42,79 +40,6 @@ pub(crate) struct Group<'a> {
     pub(crate) kernels: Vec<Kernel<'a>>,
     pub(crate) time: Nanos,
     pub(crate) counters: MeanCounters,
-}
-
-/// Why a check cannot be made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Missing {
-    Cores,
-    Shapes,
-    Counters,
-    States,
-    StaticShapes,
-    CoreCounts,
-    Trace,
-    RuntimeCalls,
-    Collections,
-    Frequencies,
-    Environment,
-    Collectives,
-    Transfers,
-    Ranks,
-    StartTimes,
-}
-
-impl Missing {
-    /// The cause, and how to record what is missing.
-    pub fn explanation(self) -> &'static str {
-        match self {
-            Self::Cores => {
-                "the profile does not say which core ran each kernel; record with `profiler_level=ProfilerLevel.Level1`, and keep kernel_details.csv"
-            }
-            Self::Shapes => {
-                "the profile has no shapes; record with `record_shapes=True`, and on Ascend with `profiler_level=ProfilerLevel.Level1`"
-            }
-            Self::Counters => {
-                "the profile lacks their pipe counters; record with `profiler_level=ProfilerLevel.Level1` and `aic_metrics=AiCMetrics.PipeUtilization`"
-            }
-            Self::States => {
-                "the profile has no `OP State` column; record with CANN 8 or later and `profiler_level=ProfilerLevel.Level1`"
-            }
-            Self::StaticShapes => {
-                "the kernels were built for any shape, and these apply only to those that were compiled for one"
-            }
-            Self::CoreCounts => {
-                "the profile lacks block dims or the chip's core counts; record with `profiler_level=ProfilerLevel.Level1`, and keep the `PROF_*` folder"
-            }
-            Self::Trace => "the profile has no host events; keep trace_view.json beside the tables",
-            Self::RuntimeCalls => {
-                "the profile has no calls into CANN; record with `profiler_level=ProfilerLevel.Level1`, and keep trace_view.json"
-            }
-            Self::Collections => {
-                "the profile has no garbage collections; they are recorded only with `gc_detect_threshold=1`"
-            }
-            Self::Frequencies => {
-                "the profile has no AI Core frequency; an A2 chip or later records it, in trace_view.json"
-            }
-            Self::Environment => "the profile has no environment; keep profiler_metadata.json",
-            Self::Collectives => {
-                "the profile has no summary of communication; record with `profiler_level=ProfilerLevel.Level1`, and keep communication.json"
-            }
-            Self::Transfers => {
-                "the profile has no HCCL tasks; record with `profiler_level=ProfilerLevel.Level1`, and keep trace_view.json"
-            }
-            Self::Ranks => {
-                "only one rank was read; name the folder that holds them all, and leave `rank` unset"
-            }
-            Self::StartTimes => {
-                "the kernels' start times are rounded or missing, as when a spreadsheet has saved the table; use the profiler's own file"
-            }
-        }
-    }
-
-    pub(crate) fn unless(self, is_recorded: bool) -> Result<(), Self> {
-        is_recorded.then_some(()).ok_or(self)
-    }
 }
 
 impl<'a> Evidence<'a> {
@@ -148,6 +73,7 @@ impl<'a> Evidence<'a> {
         self.profile.device == Device::Ascend
     }
 
+    /// The kernel's type, such as `MatMulV2`.
     pub(crate) fn family(&self, kernel: &Kernel<'_>) -> &'a str {
         self.profile.text(kernel.task.family)
     }
@@ -164,7 +90,7 @@ impl<'a> Evidence<'a> {
         self.profile.tensors(kernel.details.outputs)
     }
 
-    /// `MatMulV2 on float[32, 4096], float[1000, 4096]`.
+    /// Names a kernel and its inputs: `MatMulV2 on float[32, 4096], float[1000, 4096]`.
     pub(crate) fn title(&self, kernel: &Kernel<'_>) -> String {
         const MAX_LISTED: usize = 4;
         let inputs = self
@@ -180,7 +106,8 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Those of Ascend's kernels that pass, by name and tensors. The dearest group is first.
+    /// Groups the kernels that pass the test by name and tensors, the most expensive group first.
+    /// Only Ascend's profiles have these details, so other devices give no groups.
     pub(crate) fn groups(&self, passes: impl Fn(&Kernel<'a>) -> bool) -> Vec<Group<'a>> {
         self.groups_by(passes, |kernel| {
             (
@@ -191,6 +118,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
+    /// The same as [`Self::groups`], but by any key.
     pub(crate) fn groups_by<K: Hash + Eq>(
         &self,
         passes: impl Fn(&Kernel<'a>) -> bool,
@@ -218,6 +146,7 @@ impl<'a> Evidence<'a> {
             .collect()
     }
 
+    /// A diagnosis with one occurrence for each kernel of the group.
     pub(crate) fn diagnosis(
         &self,
         group: &Group<'_>,
@@ -255,7 +184,7 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Fails if an Ascend profile has this of no kernel.
+    /// Fails if the profile is from Ascend, and none of its kernels has the detail.
     pub(crate) fn needs(
         &self,
         missing: Missing,
@@ -304,13 +233,13 @@ impl<'a> Evidence<'a> {
         Missing::StartTimes.unless(self.profile.has_start_times)
     }
 
-    /// Whether kernels say how they were built, and none was for one shape.
+    /// Whether the profile says how its kernels were built, and all were built for any shape.
     pub(crate) fn is_dynamic(&self) -> bool {
-        self.kernels
+        let states = self
+            .kernels
             .iter()
-            .filter_map(|kernel| kernel.details.is_dynamic)
-            .min()
-            == Some(true)
+            .filter_map(|kernel| kernel.details.is_dynamic);
+        states.reduce(|all, one| all && one).unwrap_or(false)
     }
 
     pub(crate) fn communicates(&self) -> bool {
@@ -335,7 +264,7 @@ impl<'a> Evidence<'a> {
             .collect()
     }
 
-    /// From the first thing that the chosen steps did to the last.
+    /// The time from the first thing that the chosen steps did to the last.
     pub(crate) fn wall_time(&self) -> Nanos {
         if let Some(account) = self
             .timeline
@@ -365,7 +294,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// Zero where the profile has no account.
+    /// The wall time of one part of the steps. Zero if the profile has no account of them.
     pub(crate) fn time_in(&self, part: Part) -> Nanos {
         self.timeline
             .account
@@ -373,25 +302,24 @@ impl<'a> Evidence<'a> {
             .unwrap_or_default()
     }
 
-    /// For what held up the host this long: how grave that is, and `12.0 ms per step, 8% of the run`.
+    /// Judges a problem that held the run up for `time`. Returns its severity, and words such as
+    /// `12.0 ms per step, 8% of the run`.
     pub(crate) fn delay(&self, time: Nanos) -> (Severity, String) {
-        const GRAVE_SHARE: f64 = 0.05;
-        let scale = self.ledger.scale;
+        const WARNING_SHARE: f64 = 0.05;
+        let totals = self.ledger.scale;
         let share = time.share_of(self.wall_time().max(time));
+        let severity = if share >= WARNING_SHARE {
+            Severity::Warning
+        } else {
+            Severity::Information
+        };
         let words = format!(
             "{} {}, {} of the run",
-            scale.per_step(time),
-            scale.period(),
+            totals.per_step(time),
+            totals.period(),
             percent(share)
         );
-        (
-            if share >= GRAVE_SHARE {
-                Severity::Warning
-            } else {
-                Severity::Information
-            },
-            words,
-        )
+        (severity, words)
     }
 }
 
@@ -402,13 +330,5 @@ impl Kernel<'_> {
 
     pub(crate) fn end(&self) -> Nanos {
         self.task.end()
-    }
-}
-
-pub(crate) fn percent(share: f64) -> String {
-    if share < 0.1 {
-        format!("{:.1}%", share * 100.0)
-    } else {
-        format!("{:.0}%", share * 100.0)
     }
 }

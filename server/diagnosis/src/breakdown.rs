@@ -4,11 +4,11 @@ use hotfuse_attribution::{BusyTimes, Ledger};
 use hotfuse_profile::{Collective, Nanos, Profile, Task, TaskKind};
 use serde::{Deserialize, Serialize};
 
-/// Totals from the first kernel to the last. Kernels that overlap count once.
+/// The device's time from the first kernel to the last. Kernels that overlap count once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breakdown {
     pub compute: Nanos,
-    /// The part that no computation hides.
+    /// The communication that no computation hides.
     pub communication: Nanos,
     pub free: Nanos,
 }

@@ -1,5 +1,7 @@
 //! Rules that a team writes without Rust: a tree-sitter query, a message and a replacement.
 
+mod template;
+
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use hotfuse_syntax::{Edit, Module, Pattern, Precedence, TextRange, apply_edits};
 use itertools::Itertools;
 use serde::Deserialize;
 
+use self::template::Template;
 use crate::check::Context;
 use crate::finding::{Applicability, Finding, Fix, FixId, Message, Note, Subject, WhichFix};
 use crate::function::FunctionModel;
@@ -20,6 +23,9 @@ use crate::rewrite::{Change, Importer, Refusal};
 
 /// The capture that is reported and replaced.
 const MATCH: &str = "match";
+
+/// The range of each capture of one match, by the capture's name.
+type Captures<'a> = BTreeMap<&'a str, TextRange>;
 
 /// A rule as the settings give it.
 #[derive(Clone, Debug, PartialEq, Hash, Deserialize)]
@@ -67,23 +73,17 @@ impl CustomRule {
             ));
         }
         let pattern = Pattern::new(&spec.query).map_err(invalid)?;
-        let used = spec
-            .replacement
-            .iter()
-            .chain([&spec.message])
-            .flat_map(|template| template.split('$').skip(1))
-            .map(leading_name);
-        let missing = used
-            .filter(|name| !name.is_empty())
-            .chain([MATCH])
-            .find(|name| !pattern.capture_names().contains(name));
-        match missing {
-            Some(name) => Err(invalid(format!("the query captures no `@{name}`"))),
-            None => Ok(Self {
-                pattern: Arc::new(pattern),
-                spec,
-            }),
+        let templates = spec.replacement.iter().chain([&spec.message]);
+        let used = templates.flat_map(|template| Template(template).placeholders());
+        for name in used.map(|(name, _)| name).chain([MATCH]) {
+            if !pattern.capture_names().contains(&name) {
+                return Err(invalid(format!("the query captures no `@{name}`")));
+            }
         }
+        Ok(Self {
+            pattern: Arc::new(pattern),
+            spec,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -94,7 +94,7 @@ impl CustomRule {
         self.spec.message.lines().next().unwrap_or_default()
     }
 
-    /// In Markdown.
+    /// The rule's page, in Markdown.
     pub fn page(&self) -> String {
         let block = |title: &str, text: &str| {
             text.trim()
@@ -136,19 +136,19 @@ impl CustomRule {
             .collect()
     }
 
-    fn finding(&self, context: &Context<'_>, captures: &BTreeMap<&str, TextRange>) -> Finding {
+    fn finding(&self, context: &Context<'_>, captures: &Captures<'_>) -> Finding {
         let module = context.module;
         let range = captures[MATCH];
         let function = module.function_at(range);
         let flow = Flow::new(module, function);
-        let body = FunctionModel::new(
+        let model = FunctionModel::new(
             module,
             context.project,
             &flow,
             context.platform,
             context.measurements.and_then(|found| found.costs()),
         );
-        let measured = measure(context.measurements, &body, &Match::new("", &[]).at(range));
+        let measured = measure(context.measurements, &model, &Match::new("", &[]).at(range));
         let change = self
             .spec
             .replacement
@@ -168,7 +168,7 @@ impl CustomRule {
             }),
             _ => None,
         };
-        let message = fill(&self.spec.message, module, captures, false);
+        let message = Template(&self.spec.message).text(module, captures);
         Finding {
             rule: self.spec.id.clone(),
             range,
@@ -199,11 +199,13 @@ impl CustomRule {
         }
     }
 
+    /// The edit that replaces one match. It is refused if fixing again would never end, or if the
+    /// result would not parse.
     fn change(
         &self,
         module: &Module,
         template: &str,
-        captures: &BTreeMap<&str, TextRange>,
+        captures: &Captures<'_>,
     ) -> Result<Change, Refusal> {
         let range = captures[MATCH];
         let mut importer =
@@ -215,8 +217,8 @@ impl CustomRule {
                 return Err(format!("`{name}` means something else here"));
             }
         }
-        let code = fill(template.trim(), module, captures, true);
-        // The code around it may bind more tightly than the replacement does.
+        let code = Template(template.trim()).code(module, captures);
+        // The code around the match may bind more tightly than the replacement does.
         let text = if module.is_operand(range) && !is_atom(&code) {
             format!("({code})")
         } else {
@@ -225,7 +227,7 @@ impl CustomRule {
         let change = Change::new(vec![Edit { range, text }], importer.edits);
         let fixed = Module::parse(apply_edits(module.text(), &change.edits));
         let start = range.start;
-        let matches_again = |again: &BTreeMap<&str, TextRange>| {
+        let matches_again = |again: &Captures<'_>| {
             again.get(MATCH).is_some_and(|again| {
                 again.start >= start
                     && again.end <= start + change.edits[0].text.len()
@@ -246,37 +248,4 @@ impl CustomRule {
 fn is_atom(code: &str) -> bool {
     let range = TextRange::new(0, code.len());
     Module::parse(code.to_owned()).precedence(range) == Precedence::Atom
-}
-
-fn leading_name(text: &str) -> &str {
-    &text[..text
-        .find(|character: char| !character.is_alphanumeric() && character != '_')
-        .unwrap_or(text.len())]
-}
-
-/// Puts each capture's text for its `$name`. In code, one that is not a whole argument keeps its precedence.
-fn fill(
-    template: &str,
-    module: &Module,
-    captures: &BTreeMap<&str, TextRange>,
-    is_code: bool,
-) -> String {
-    let mut parts = template.split('$');
-    let mut filled = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (name, after) = part.split_at(leading_name(part).len());
-        let range = captures.get(name).copied();
-        let text = range.map_or(if name.is_empty() { "$" } else { "" }, |range| {
-            &module.text()[range]
-        });
-        let is_compound = range.is_some_and(|range| module.precedence(range) < Precedence::Atom);
-        let is_alone = (filled.is_empty() || filled.trim_end().ends_with(['(', ',', '[', '=']))
-            && (after.is_empty() || after.starts_with([')', ',', ']']));
-        filled += &if is_code && is_compound && !is_alone {
-            format!("({text}){after}")
-        } else {
-            format!("{text}{after}")
-        };
-    }
-    filled
 }

@@ -6,43 +6,49 @@ use hotfuse_profile::{Argument, DType, Device, SpanId, Tensor};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::diagnosis::evidence::Kernel;
-use crate::diagnosis::{Diagnosis, Evidence, Occurrence, Outcome};
-use crate::finding::Severity;
-use crate::measure;
-use crate::registry::rule;
+use crate::check::{CheckResult, Devices, check};
+use crate::diagnosis::Occurrence;
+use crate::evidence::{Evidence, Kernel};
+use crate::wording::describe_cost;
+use crate::{Diagnosis, Severity};
 
-rule! {
+check! {
     /// A `scaled_dot_product_attention` that ran its math path, which stores a score for each pair of positions.
     ///
-    /// torch falls back to it when no fused kernel takes the arguments. The finding names the argument that
-    /// rules them out, as far as the recorded shapes show. For Ascend, see
+    /// torch falls back to it when no fused kernel takes the arguments. The finding names the
+    /// argument that rules them out, as far as the recorded shapes show. For Ascend, see
     /// [npu-sdpa-float-mask](npu-sdpa-float-mask.md).
-    ATTENTION_FALLBACK { id: "attention-fallback", diagnose: math_attention }
+    ATTENTION_FALLBACK { id: "attention-fallback", devices: Devices::Any, diagnose: math_attention }
 }
 
-rule! {
+check! {
     /// Matrix products in a half precision for which the device has no instructions.
     ///
-    /// They then run slower than in float32. That is so for bfloat16 on NVIDIA's GPUs before Ampere. For a CPU
-    /// it is known only from a recording by `hotfuse record` on Linux.
-    EMULATED_HALF { id: "emulated-half", diagnose: emulated_halves }
+    /// They then run slower than in float32. That is so for bfloat16 on NVIDIA's GPUs before
+    /// Ampere. For a CPU it is known only from a recording by `hotfuse record` on Linux.
+    EMULATED_HALF { id: "emulated-half", devices: Devices::Any, diagnose: emulated_halves }
 }
 
-rule! {
+check! {
     /// Kernels that convert images to channels-last and back around convolutions, for 2% of compute time or more.
     ///
-    /// Tensor cores want the channels last. With `model.to(memory_format=torch.channels_last)`, and the same
-    /// for its input, the tensors stay so. A `.view` of such a tensor must become `.reshape`.
-    LAYOUT_CONVERSION { id: "layout-conversion", diagnose: conversions }
+    /// Tensor cores want the channels last. With `model.to(memory_format=torch.channels_last)`, and
+    /// the same for its input, the tensors stay so. A `.view` of such a tensor must become
+    /// `.reshape`.
+    LAYOUT_CONVERSION {
+        id: "layout-conversion",
+        devices: Devices::Accelerators,
+        diagnose: conversions,
+    }
 }
 
-rule! {
+check! {
     /// Tables of sines and cosines, or triangular masks, that are built four times or more in a step.
     ///
-    /// It looks for such calls with one shape and no gradient. A profile holds no values, so check that the
-    /// tables are equal. Then build them once for each forward pass, or keep them in a buffer.
-    REBUILT_TABLE { id: "rebuilt-table", diagnose: rebuilt_tables }
+    /// It looks for such calls with one shape and no gradient. A profile holds no values, so check
+    /// that the tables are equal. Then build them once for each forward pass, or keep them in a
+    /// buffer.
+    REBUILT_TABLE { id: "rebuilt-table", devices: Devices::Any, diagnose: rebuilt_tables }
 }
 
 const MATH_PATH: &str = "aten::_scaled_dot_product_attention_math";
@@ -59,7 +65,10 @@ fn costs_with_backward(
 ) -> HashMap<SpanId, Cost> {
     let ledger = evidence.ledger;
     let mut costs: HashMap<_, _> = calls.iter().map(|&(id, _)| (id, Cost::default())).collect();
-    for (_, charge_idx) in ledger.spans().filter(|_| !calls.is_empty()) {
+    if calls.is_empty() {
+        return costs;
+    }
+    for (_, charge_idx) in ledger.spans() {
         if let Some(cost) = ledger
             .owner_of(charge_idx)
             .and_then(|owner| costs.get_mut(&owner))
@@ -70,9 +79,9 @@ fn costs_with_backward(
     costs
 }
 
-/// One finding for all these calls, at the place of the most expensive.
+/// One diagnosis for all these occurrences, which is shown where the most expensive one happened.
 fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) -> Option<Diagnosis> {
-    let scale = evidence.ledger.scale;
+    let totals = evidence.ledger.scale;
     let cost: Cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
     let charges = occurrences
         .iter()
@@ -80,10 +89,10 @@ fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) ->
         .charges
         .clone();
 
-    let diagnosis = Diagnosis::new(Severity::of_heat(scale.share(&cost)), subject);
+    let diagnosis = Diagnosis::new(Severity::of_heat(totals.share(&cost)), subject);
     Some(
         diagnosis
-            .with_figures(measure::describe(&cost, scale))
+            .with_figures(describe_cost(&cost, totals))
             .at_stake(cost.compute())
             .occurring([Occurrence { charges, cost }]),
     )
@@ -100,10 +109,13 @@ fn occurrences(evidence: &Evidence<'_>, calls: &[(SpanId, usize)]) -> Vec<Occurr
         .collect()
 }
 
-fn math_attention(evidence: &Evidence<'_>) -> Outcome {
+fn math_attention(evidence: &Evidence<'_>) -> CheckResult {
     let profile = evidence.profile;
+    if evidence.is_ascend() {
+        return Ok(Vec::new());
+    }
     let mut by_reason = IndexMap::<_, Vec<_>>::new();
-    for (id, charge_idx) in evidence.ledger.calls().filter(|_| !evidence.is_ascend()) {
+    for (id, charge_idx) in evidence.ledger.calls() {
         if let Some(math) = profile
             .subtree(id)
             .find(|&inner| profile.name(inner) == MATH_PATH)
@@ -126,7 +138,8 @@ fn math_attention(evidence: &Evidence<'_>) -> Outcome {
     Ok(by_reason.into_iter().map(diagnosis).collect())
 }
 
-/// The cause as the end of a headline, and the remedy. `arguments` are the query, the key, the value, the mask and the dropout.
+/// Returns the cause, as the end of a headline, and the advice. `arguments` are the query, the key,
+/// the value, the mask and the dropout rate.
 fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'static str) {
     let [
         Argument::Tensor(query),
@@ -138,7 +151,10 @@ fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'sta
         return ("", "Record with `record_shapes=True` to learn why.");
     };
     let has_mask = matches!(rest.first(), Some(Argument::Tensor(_)));
-    let drops = matches!(rest.get(1), Some(Argument::Scalar(Some(rate))) if rate.parse().is_ok_and(|rate: f64| rate > 0.0));
+    let drops = match rest.get(1) {
+        Some(Argument::Scalar(Some(rate))) => rate.parse().is_ok_and(|rate: f64| rate > 0.0),
+        _ => false,
+    };
     let width = |tensor: &Tensor| tensor.shape.last().copied().unwrap_or(0);
     let is_on_cpu = device == Device::Cpu;
     if [query, key, value]
@@ -182,17 +198,19 @@ fn why_not_fused(device: Device, arguments: &[Argument]) -> (&'static str, &'sta
     } else if has_mask {
         (
             " with a mask",
-            "Check that the mask needs no gradient, that each input's last axis is contiguous, and that no `sdpa_kernel` asks for that path.",
+            "Check that the mask needs no gradient, that each input's last axis is contiguous, \
+             and that no `sdpa_kernel` asks for that path.",
         )
     } else {
         (
             ", although its shapes suit a fused kernel",
-            "Check that each input's last axis is contiguous, and that no `sdpa_kernel` asks for that path.",
+            "Check that each input's last axis is contiguous, and that no `sdpa_kernel` asks for \
+             that path.",
         )
     }
 }
 
-fn emulated_halves(evidence: &Evidence<'_>) -> Outcome {
+fn emulated_halves(evidence: &Evidence<'_>) -> CheckResult {
     let profile = evidence.profile;
     let signals = &evidence.profile.signals;
     let capability = signals.gpu.as_ref().and_then(|gpu| gpu.capability);
@@ -205,13 +223,17 @@ fn emulated_halves(evidence: &Evidence<'_>) -> Outcome {
         _ => return Ok(Vec::new()),
     };
     let diagnosis = |dtype: &DType| {
+        let has_dtype = |argument: &Argument| match argument {
+            Argument::Tensor(tensor) => tensor.dtype == *dtype,
+            _ => false,
+        };
         let mut is_known = HashMap::default();
         // Under autocast only the inner call has the half precision.
         let mut multiplies_in_it = |id: SpanId| {
             let span = profile.span(id);
             *is_known.entry((span.name, span.inputs)).or_insert_with(|| {
-                let has_dtype = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype == *dtype);
-                is_product_operator(profile.name(id)) && profile.arguments(span.inputs).iter().any(has_dtype)
+                is_product_operator(profile.name(id))
+                    && profile.arguments(span.inputs).iter().any(has_dtype)
             })
         };
         let calls = evidence
@@ -225,7 +247,7 @@ fn emulated_halves(evidence: &Evidence<'_>) -> Outcome {
     Ok(emulated.iter().filter_map(diagnosis).collect())
 }
 
-fn conversions(evidence: &Evidence<'_>) -> Outcome {
+fn conversions(evidence: &Evidence<'_>) -> CheckResult {
     let profile = evidence.profile;
     let is_in_convolution = |kernel: &Kernel<'_>| {
         let mut around = kernel
@@ -246,19 +268,19 @@ fn conversions(evidence: &Evidence<'_>) -> Outcome {
         .map(|kernel| evidence.occurrence(std::slice::from_ref(kernel)))
         .collect_vec();
     let cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
+    if evidence.ledger.scale.share(&cost) < MIN_CONVERSION_SHARE {
+        return Ok(Vec::new());
+    }
     let advice = "Move the model and its input with `.to(memory_format=torch.channels_last)`.";
     let found = summed(
         evidence,
         "Images are converted to channels-last and back around convolutions",
         &occurrences,
     );
-    let is_large = evidence.ledger.scale.share(&cost) >= MIN_CONVERSION_SHARE;
-    Ok(Vec::from_iter(
-        found.filter(|_| is_large).map(|found| found.advise(advice)),
-    ))
+    Ok(Vec::from_iter(found.map(|found| found.advise(advice))))
 }
 
-fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
+fn rebuilt_tables(evidence: &Evidence<'_>) -> CheckResult {
     let profile = evidence.profile;
     let ledger = evidence.ledger;
     let backward = ledger
@@ -267,7 +289,7 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
     let with_gradient: HashSet<_> = backward
         .filter_map(|(_, charge_idx)| ledger.owner_of(charge_idx))
         .collect();
-    // By the operator's bare name, and its input.
+    // The key is the operator's name without `aten::`, and its input's dtype and shape.
     let mut builds = IndexMap::<(String, String), Vec<Occurrence>>::new();
     let builds_table = |name: &str| matches!(name, "cos" | "sin" | "tril" | "triu");
     for (id, charge_idx) in ledger.calls().filter(|(id, _)| !with_gradient.contains(id)) {
@@ -302,7 +324,7 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> Outcome {
     }
     let n_steps = ledger.scale.n_steps.max(1);
     let diagnosis = |((name, input), found): (&(String, String), &Vec<Occurrence>)| {
-        // A sine alone is an activation.
+        // A table has cosines and sines of the same angles. A sine alone is an activation.
         let (what, all) = match name.as_str() {
             "cos" => (
                 "Cosines and sines",

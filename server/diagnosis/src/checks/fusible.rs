@@ -1,78 +1,79 @@
+//! Repeated runs of small kernels that one fused kernel could replace.
+
 use hotfuse_profile::{Counter, short_kernel_name};
 use itertools::Itertools;
 
 use super::N_REPORTED;
-use crate::diagnosis::evidence::percent;
-use crate::diagnosis::{Bound, Diagnosis, Evidence, FusibleSequence, Outcome};
-use crate::finding::Severity;
-use crate::registry::rule;
+use crate::check::{CheckResult, Devices, check};
+use crate::evidence::Evidence;
+use crate::wording::percent;
+use crate::{Bound, Diagnosis, FusibleSequence, Severity};
 
-rule! {
+check! {
     /// A repeated run of small kernels that the host cannot launch fast enough.
     ///
-    /// A run has 3 to 10 kernels with the same names and shapes, and holds no communication, no AI CPU
-    /// kernel and nothing compiled. It is host-bound if its kernels take less than 40% of its wall time. It
-    /// is reported if it is so more than five times, which take over 1% of the run. On CUDA this is called
-    /// launch-bound. Recording stacks slows the host, so confirm it with a profile that has none.
+    /// A run has 3 to 10 kernels with the same names and shapes, and holds no communication, no AI
+    /// CPU kernel and nothing compiled. It is host-bound if its kernels take less than 40% of its
+    /// wall time. It is reported if it is so more than five times, which take over 1% of the run.
+    /// On CUDA this is called launch-bound. Recording stacks slows the host, so confirm it with a
+    /// profile that has none.
     ///
     /// No kernel counts in two sequences: the one that takes longest keeps it. The five longest are
     /// reported, and `hotfuse sequences` lists them all.
-    HOST_BOUND { id: "fusible-sequence-host", diagnose: host_bound }
+    HOST_BOUND { id: "fusible-sequence-host", devices: Devices::Accelerators, diagnose: host_bound }
 }
 
-rule! {
+check! {
     /// A repeated run of kernels that spend over 80% of their time moving data.
     ///
     /// One fused kernel would keep the intermediate results on the chip. Runs are found as for
-    /// [fusible-sequence-host](fusible-sequence-host.md), and one that is bound by both counts there. A matrix
-    /// product or attention ends a run.
+    /// [fusible-sequence-host](fusible-sequence-host.md), and one that is bound by both counts
+    /// there. A matrix product or attention ends a run.
     MTE_BOUND { id: "fusible-sequence-mte", diagnose: mte_bound }
 }
 
-/// Of the run, from which one host-bound sequence is a warning.
-const GRAVE_SHARE: f64 = 0.3;
+/// A host-bound sequence that takes this share of the run is a warning.
+const WARNING_SHARE: f64 = 0.3;
 
-fn host_bound(evidence: &Evidence<'_>) -> Outcome {
+fn host_bound(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_start_times()?;
     let diagnosis = |sequence: &FusibleSequence| {
         let (_, wall_time) = evidence.delay(sequence.wall_time);
-        let is_grave = sequence.wall_time.share_of(evidence.wall_time()) >= GRAVE_SHARE;
-        let mut found = described(
-            evidence,
-            sequence,
-            "Host-bound",
-            if is_grave {
-                Severity::Warning
-            } else {
-                Severity::Information
-            },
-        );
-        // The waits make it hot, whatever its kernels cost.
+        let share = sequence.wall_time.share_of(evidence.wall_time());
+        let severity = if share >= WARNING_SHARE {
+            Severity::Warning
+        } else {
+            Severity::Information
+        };
+        let mut found = described(evidence, sequence, "Host-bound", severity);
+        // The waits between the kernels count as cost, so that cheap kernels do not make it a hint.
         let n_runs = sequence.n_runs() as i64;
-        found.occurrences.iter_mut().for_each(|run| {
-            run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs
-        });
+        for run in &mut found.occurrences {
+            run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs;
+        }
+        let advice =
+            "Compile the function or capture a graph, or fuse those that are no matrix products.";
         found
             .note(format!(
                 "With their waits its runs take {wall_time}, and the device works for {} of that.",
                 percent(sequence.kernel_time.share_of(sequence.wall_time))
             ))
-            .advise("Compile the function or capture a graph, or fuse those that are no matrix products.")
+            .advise(advice)
     };
     Ok(longest(evidence, Bound::Host).map(diagnosis).collect())
 }
 
-fn mte_bound(evidence: &Evidence<'_>) -> Outcome {
+fn mte_bound(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_start_times()?;
     evidence.needs_counters(&[Counter::CubeMte2Time, Counter::Mte3Time, Counter::CubeTime])?;
-    let scale = evidence.ledger.scale;
+    let totals = evidence.ledger.scale;
     let diagnosis = |sequence: &FusibleSequence| {
         described(evidence, sequence, "MTE-bound", Severity::Information)
             .note(sequence.mte_time.map(|time| {
                 format!(
                     "Its runs read and write memory for {} {}, which may overlap.",
-                    scale.per_step(time),
-                    scale.period()
+                    totals.per_step(time),
+                    totals.period()
                 )
             }))
             .advise("One fused kernel would keep the intermediate results on the chip.")
@@ -98,7 +99,7 @@ fn described(
     severity: Severity,
 ) -> Diagnosis {
     let profile = evidence.profile;
-    let scale = evidence.ledger.scale;
+    let totals = evidence.ledger.scale;
     // A CUDA kernel's name says less than that of the operator around its launch.
     let name = |&task_idx: &usize| {
         let task = &profile.tasks[task_idx];
@@ -122,8 +123,8 @@ fn described(
     );
     let count = format!(
         "Runs {}: {}.",
-        scale.period(),
-        scale.count_per_step(sequence.n_runs() as u64)
+        totals.period(),
+        totals.count_per_step(sequence.n_runs() as u64)
     );
     Diagnosis {
         kernels: sequence.tasks.clone(),

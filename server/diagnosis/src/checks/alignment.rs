@@ -1,29 +1,31 @@
+//! Matrix products and attention whose sizes do not suit the cube unit.
+
 use hotfuse_profile::{Core, Counter, StoredTensor};
 use itertools::Itertools;
 
 use super::N_REPORTED;
-use crate::diagnosis::evidence::Group;
-use crate::diagnosis::{Evidence, Outcome};
-use crate::finding::Severity;
-use crate::registry::rule;
+use crate::Severity;
+use crate::check::{CheckResult, check};
+use crate::evidence::{Evidence, Group};
 
-rule! {
+check! {
     /// A large matrix product whose last axes are not multiples of 256.
     ///
-    /// The cube unit reads whole 512-byte lines. Pad the hidden, vocabulary or sequence size to the one in
-    /// the message. That changes the shapes in checkpoints, so there is no fix.
+    /// The cube unit reads whole 512-byte lines. Pad the hidden, vocabulary or sequence size to the
+    /// one in the message. That changes the shapes in checkpoints, so there is no fix.
     ///
-    /// It covers `AI_CORE` kernels whose type contains `matmul`, by name and shapes, that move 100 MiB or
-    /// more over all their calls. For the NZ format, the second and third axes count together. The five
-    /// dearest are reported, as information where the cube is 80% busy in spite of it.
+    /// It covers `AI_CORE` kernels whose type contains `matmul`, by name and shapes, that move 100
+    /// MiB or more over all their calls. For the NZ format, the second and third axes count
+    /// together. The five most expensive are reported, as information where the cube is 80% busy in
+    /// spite of it.
     CUBE_ALIGNMENT { id: "cube-alignment", aliases: &["shape-alignment"], diagnose: cube }
 }
 
-rule! {
+check! {
     /// Flash attention whose head width or sequence length is not a multiple of 128.
     ///
-    /// It covers `FlashAttentionScore` and `FlashAttentionScoreGrad`. Only the width counts for sequences of
-    /// varying length. The five dearest shapes are reported.
+    /// It covers `FlashAttentionScore` and `FlashAttentionScoreGrad`. Only the width counts for
+    /// sequences of varying length. The five most expensive shapes are reported.
     ATTENTION_ALIGNMENT { id: "flash-attention-alignment", diagnose: attention }
 }
 
@@ -37,9 +39,12 @@ pub(super) fn large_products<'a>(evidence: &Evidence<'a>) -> Vec<Group<'a>> {
         kernel.ran_on(&[Core::Cube]) && evidence.family(kernel).to_lowercase().contains("matmul")
     });
     groups.retain(|group| {
-        // At two bytes each, and four for a bias.
-        let n_bytes = |tensor: &StoredTensor| {
-            tensor.n_elements() * [0.0, 4.0, 2.0][tensor.shape.len().min(2)]
+        // The profile's dtypes are not read here: a matrix is taken to be in half precision, and a
+        // bias in float32.
+        let n_bytes = |tensor: &StoredTensor| match tensor.shape.len() {
+            0 => 0.0,
+            1 => tensor.n_elements() * 4.0,
+            _ => tensor.n_elements() * 2.0,
         };
         let tensors = [
             evidence.inputs(&group.first),
@@ -60,7 +65,7 @@ pub(super) fn attentions<'a>(evidence: &Evidence<'a>) -> Vec<Group<'a>> {
     })
 }
 
-/// What to pad in a product, as phrases.
+/// The sizes of a product that need padding, each as a phrase such as `the inner size 100 to 256`.
 pub(super) fn product_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> Vec<String> {
     let inner_size = |tensor: &StoredTensor| match tensor.shape[..] {
         [.., rows, lines, _]
@@ -85,6 +90,7 @@ pub(super) fn product_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> Vec
         .collect()
 }
 
+/// The sizes of an attention kernel that need padding, each as a phrase.
 pub(super) fn attention_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> Vec<String> {
     let [query, output] = [
         evidence.inputs(&group.first),
@@ -96,7 +102,8 @@ pub(super) fn attention_padding(evidence: &Evidence<'_>, group: &Group<'_>) -> V
         .text(group.first.task.name)
         .to_lowercase()
         .contains("varlen");
-    // The forward's first output is `[batch, heads, positions, 8]`. The backward's is shaped like the query.
+    // The softmax statistics, `[batch, heads, positions, 8]`, give the heads and the length. They
+    // are the forward kernel's first output, and one of the backward kernel's inputs.
     let statistics = || {
         let is_statistic = |tensor: &StoredTensor| matches!(tensor.shape[..], [_, _, _, 8]);
         evidence
@@ -132,12 +139,12 @@ fn padding(name: &str, size: i64, multiple: i64) -> Option<String> {
     })
 }
 
-fn cube(evidence: &Evidence<'_>) -> Outcome {
+fn cube(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_cores()?;
     misaligned(evidence, &large_products(evidence), product_padding)
 }
 
-fn attention(evidence: &Evidence<'_>) -> Outcome {
+fn attention(evidence: &Evidence<'_>) -> CheckResult {
     misaligned(evidence, &attentions(evidence), attention_padding)
 }
 
@@ -145,10 +152,13 @@ fn misaligned(
     evidence: &Evidence<'_>,
     groups: &[Group<'_>],
     padding: fn(&Evidence<'_>, &Group<'_>) -> Vec<String>,
-) -> Outcome {
+) -> CheckResult {
     evidence.needs_shapes()?;
     let diagnosis = |group: &Group<'_>| {
-        let padding = Some(padding(evidence, group)).filter(|sizes| !sizes.is_empty())?;
+        let padding = padding(evidence, group);
+        if padding.is_empty() {
+            return None;
+        }
         let is_busy = group
             .counters
             .get(Counter::Mac)

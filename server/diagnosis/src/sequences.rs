@@ -1,4 +1,5 @@
-//! Runs of kernels that repeat, and that wait for the host or for memory. No kernel is in two of them.
+//! Finds runs of kernels that repeat, and that wait for the host or for memory. One fused kernel
+//! could replace such a sequence. No kernel belongs to two sequences.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,16 +11,16 @@ use hotfuse_profile::{Counter, Nanos, TaskKind};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::Occurrence;
-use super::evidence::{Evidence, Kernel};
+use crate::diagnosis::Occurrence;
+use crate::evidence::{Evidence, Kernel};
 
 const MIN_LENGTH: usize = 3;
 const MAX_LENGTH: usize = 10;
 const MIN_RUNS: usize = 6;
-/// Of a run's wall time, the kernels take less than this if the host holds them up.
+/// A run is host-bound if its kernels take less than this share of its wall time.
 const MAX_BUSY_SHARE: f64 = 0.4;
 const MIN_MTE_SHARE: f64 = 0.8;
-/// Of the time from the profile's first kernel to its last, for a host-bound sequence.
+/// A host-bound sequence must take this share of the time from the first kernel to the last.
 const MIN_WALL_SHARE: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub struct FusibleSequence {
     pub tasks: Vec<usize>,
     pub wall_time: Nanos,
     pub kernel_time: Nanos,
-    /// `None` without counters.
+    /// `None` if the profile has no pipe counters.
     pub mte_time: Option<Nanos>,
     pub(crate) runs: Vec<Occurrence>,
 }
@@ -64,7 +65,8 @@ impl FusibleSequence {
 /// Equal runs of kernels, which may overlap each other and other candidates.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    /// What fusing works on: wall time where the host is the bound, and else kernel time.
+    /// The time that fusing would shorten: wall time if the host is the bound, and else kernel
+    /// time.
     time: Nanos,
     length: usize,
     starts: Reverse<Vec<usize>>,
@@ -73,21 +75,32 @@ struct Candidate {
 
 struct Search<'a> {
     kernels: &'a [Kernel<'a>],
-    /// For each kernel, its time in transfers and its time on a core, in microseconds.
-    pipes: Vec<Option<(f64, f64)>>,
+    /// This and the following lists have one entry for each kernel.
+    pipes: Vec<Option<PipeTimes>>,
+    /// The kernel is in a sequence already, or can be in none.
     is_taken: Vec<bool>,
     /// No fused kernel takes in a matrix product or attention.
     is_product: Vec<bool>,
-    /// It stood in the device's queue, so the host did not hold it up.
+    /// The kernel stood in the device's queue, so the host did not hold it up.
     was_queued: Vec<bool>,
+    /// The time from the first kernel to the last.
     span: Nanos,
 }
 
-/// The one that takes longest gets its kernels first, and the others make do with what is left.
+/// A kernel's times by its pipe counters, in microseconds.
+#[derive(Clone, Copy)]
+struct PipeTimes {
+    in_transfers: f64,
+    on_core: f64,
+}
+
+/// The candidate that takes longest gets its kernels first. Each of the others is then measured
+/// again with the runs that are left to it.
 pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
-    let (Some(breakdown), kernels) = (evidence.breakdown, &evidence.kernels[..]) else {
+    let Some(breakdown) = evidence.breakdown else {
         return Vec::new();
     };
+    let kernels = &evidence.kernels[..];
     let is_barrier = |kernel: &Kernel<'_>| {
         kernel.task.kind != TaskKind::Compute || evidence.ledger.is_compiled(kernel.charge_idx)
     };
@@ -121,13 +134,13 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
             .iter()
             .map(|&start| start..start + new.length)
             .collect_vec();
-        ranges
-            .iter()
-            .for_each(|range| search.is_taken[range.clone()].fill(true));
+        for range in &ranges {
+            search.is_taken[range.clone()].fill(true);
+        }
         let mte_time: Option<f64> = ranges
             .iter()
             .flat_map(|range| &search.pipes[range.clone()])
-            .map(|pipes| pipes.map(|(mte, _)| mte))
+            .map(|pipes| pipes.map(|pipes| pipes.in_transfers))
             .sum();
         let runs = || ranges.iter().map(|range| &kernels[range.clone()]);
         found.push(FusibleSequence {
@@ -176,8 +189,10 @@ impl Search<'_> {
     /// Faster transfers do not help kernels that wait for the host, so that bound comes first.
     fn bound(&self, start: usize, length: usize) -> Option<Bound> {
         let range = start..start + length;
-        let run = Some(&self.kernels[range.clone()])
-            .filter(|_| !self.is_taken[range.clone()].contains(&true))?;
+        if self.is_taken[range.clone()].contains(&true) {
+            return None;
+        }
+        let run = &self.kernels[range.clone()];
         let wall_time = wall_time(run);
         let is_idle =
             wall_time > Nanos::ZERO && kernel_time(run).share_of(wall_time) < MAX_BUSY_SHARE;
@@ -187,19 +202,24 @@ impl Search<'_> {
         if self.is_product[range.clone()].contains(&true) {
             return None;
         }
-        let add = |(mte, core): (f64, f64), pipes: &Option<(f64, f64)>| {
-            pipes.map(|pipes| (mte + pipes.0, core + pipes.1))
-        };
-        let (mte, core) = self.pipes[range].iter().try_fold((0.0, 0.0), add)?;
-        (core > 0.0 && mte / core > MIN_MTE_SHARE).then_some(Bound::Mte)
+        let mut in_transfers = 0.0;
+        let mut on_core = 0.0;
+        for &pipes in &self.pipes[range] {
+            let pipes = pipes?;
+            in_transfers += pipes.in_transfers;
+            on_core += pipes.on_core;
+        }
+        (on_core > 0.0 && in_transfers / on_core > MIN_MTE_SHARE).then_some(Bound::Mte)
     }
 
-    /// Those of the runs that are free and do not overlap, if they are enough.
+    /// Keeps the runs that are still free and do not overlap. `None` if too few are left.
     fn candidate(&self, bound: Bound, length: usize, mut starts: Vec<usize>) -> Option<Candidate> {
         let mut end = 0;
         starts.retain(|&start| {
             let is_free = start >= end && !self.is_taken[start..start + length].contains(&true);
-            end = if is_free { start + length } else { end };
+            if is_free {
+                end = start + length;
+            }
             is_free
         });
         let measure = if bound == Bound::Host {
@@ -211,14 +231,16 @@ impl Search<'_> {
             .iter()
             .map(|&start| measure(&self.kernels[start..start + length]))
             .sum();
-        (starts.len() >= MIN_RUNS
-            && (bound == Bound::Mte || time.share_of(self.span) > MIN_WALL_SHARE))
-            .then_some(Candidate {
-                time,
-                length,
-                starts: Reverse(starts),
-                bound,
-            })
+        let is_long_enough = bound == Bound::Mte || time.share_of(self.span) > MIN_WALL_SHARE;
+        if starts.len() < MIN_RUNS || !is_long_enough {
+            return None;
+        }
+        Some(Candidate {
+            time,
+            length,
+            starts: Reverse(starts),
+            bound,
+        })
     }
 }
 
@@ -230,8 +252,8 @@ fn kernel_time(run: &[Kernel<'_>]) -> Nanos {
     run.iter().map(|kernel| kernel.task.duration).sum()
 }
 
-/// The two kinds of core work at once, so the longer counts.
-fn pipe_times(kernel: &Kernel<'_>) -> Option<(f64, f64)> {
+/// The cube and the vector cores work at the same time, so the longer of their times counts.
+fn pipe_times(kernel: &Kernel<'_>) -> Option<PipeTimes> {
     let longer = |pair: [Counter; 2]| {
         pair.into_iter()
             .filter_map(|counter| kernel.details.counters.get(counter))
@@ -239,8 +261,8 @@ fn pipe_times(kernel: &Kernel<'_>) -> Option<(f64, f64)> {
     };
     let reading = longer([Counter::CubeMte2Time, Counter::VectorMte2Time])?;
     let writing = longer([Counter::FixpipeTime, Counter::Mte3Time])?;
-    Some((
-        reading + writing,
-        longer([Counter::CubeTime, Counter::VectorTime])?,
-    ))
+    Some(PipeTimes {
+        in_transfers: reading + writing,
+        on_core: longer([Counter::CubeTime, Counter::VectorTime])?,
+    })
 }

@@ -1,27 +1,31 @@
+//! Transfers between chips that use their link badly.
+
 use hotfuse_attribution::BusyTimes;
 use hotfuse_profile::{Collective, Nanos, Traffic};
 use itertools::Itertools;
 
-use crate::diagnosis::evidence::percent;
-use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
-use crate::registry::rule;
+use crate::check::{CheckResult, check};
+use crate::evidence::Evidence;
+use crate::wording::percent;
+use crate::{Diagnosis, Missing};
 
-rule! {
+check! {
     /// Collectives too small to fill their link.
     ///
-    /// It is reported where over 20% of those within a server (SDMA) carry less than 16 MB, or over 20% of
-    /// those between servers (RDMA) less than 1 MB. Larger buckets, batches or gradient accumulation help.
+    /// It is reported where over 20% of those within a server (SDMA) carry less than 16 MB, or over
+    /// 20% of those between servers (RDMA) less than 1 MB. Larger buckets, batches or gradient
+    /// accumulation help.
     SMALL_PACKETS { id: "small-packets", diagnose: small_packets }
 }
 
-rule! {
+check! {
     /// Transfers within a server that ran below 14.4 GB/s while a matrix product ran.
     ///
     /// Both read the same memory. Time the step with and without that overlap.
     BANDWIDTH_CONTENTION { id: "bandwidth-contention", diagnose: contention }
 }
 
-rule! {
+check! {
     /// Transfers between chips, of more than 512 bytes, whose size is not a multiple of 512.
     ///
     /// SDMA is slower on those. Pad the buffers that the collectives carry.
@@ -29,6 +33,7 @@ rule! {
 }
 
 const MAX_SMALL_SHARE: f64 = 0.2;
+/// In GB/s.
 const MIN_BANDWIDTH: f64 = 14.4;
 const LINE_BYTES: u64 = 512;
 
@@ -51,40 +56,39 @@ pub(super) const LINKS: [Link; 2] = [
     },
 ];
 
-fn small_packets(evidence: &Evidence<'_>) -> Outcome {
+fn small_packets(evidence: &Evidence<'_>) -> CheckResult {
     let collectives = evidence.collectives()?;
-    let diagnosis = |Link {
-                         name,
-                         traffic,
-                         min_megabytes,
-                     }| {
+    let mut found = Vec::new();
+    for link in &LINKS {
         let all = collectives
             .iter()
-            .filter_map(|collective| traffic(collective))
+            .copied()
+            .filter_map(link.traffic)
             .collect_vec();
         let small = all
             .iter()
-            .filter(|traffic| traffic.megabytes < min_megabytes)
+            .filter(|traffic| traffic.megabytes < link.min_megabytes)
             .collect_vec();
         let share = small.len() as f64 / all.len().max(1) as f64;
+        if share <= MAX_SMALL_SHARE {
+            continue;
+        }
         let (severity, time) = evidence.delay(small.iter().map(|traffic| traffic.time).sum());
-        (share > MAX_SMALL_SHARE).then(|| {
-            Diagnosis::new(
-                severity,
-                format!(
-                    "{} of {} {name} transfers ({}) carry less than {min_megabytes} MB, and took {time}",
-                    small.len(),
-                    all.len(),
-                    percent(share)
-                ),
-            )
-            .advise("Use larger buckets or batches, or accumulate gradients.")
-        })
-    };
-    Ok(LINKS.into_iter().filter_map(diagnosis).collect())
+        let subject = format!(
+            "{} of {} {} transfers ({}) carry less than {} MB, and took {time}",
+            small.len(),
+            all.len(),
+            link.name,
+            percent(share),
+            link.min_megabytes
+        );
+        let advice = "Use larger buckets or batches, or accumulate gradients.";
+        found.push(Diagnosis::new(severity, subject).advise(advice));
+    }
+    Ok(found)
 }
 
-fn contention(evidence: &Evidence<'_>) -> Outcome {
+fn contention(evidence: &Evidence<'_>) -> CheckResult {
     let collectives = evidence.collectives()?;
     Missing::StartTimes.unless(collectives.is_empty() || evidence.profile.has_start_times)?;
     let products = evidence.kernels.iter().filter(|kernel| {
@@ -99,19 +103,23 @@ fn contention(evidence: &Evidence<'_>) -> Outcome {
         .filter(|traffic| traffic.bandwidth() < MIN_BANDWIDTH)
         .collect_vec();
     let (severity, time) = evidence.delay(slow.iter().map(|traffic| traffic.time).sum());
-    let diagnosis = |slowest: f64| {
-        Diagnosis::new(severity, format!("SDMA transfers beside a matrix product ran at as little as {slowest:.1} GB/s, and took {time}"))
-            .note(format!("They should reach {MIN_BANDWIDTH} GB/s (transfers that did not: {}). Time the step without that overlap.", slow.len()))
+    let bandwidths = slow.iter().map(|traffic| traffic.bandwidth());
+    let Some(slowest) = bandwidths.reduce(f64::min) else {
+        return Ok(Vec::new());
     };
-    Ok(Vec::from_iter(
-        slow.iter()
-            .map(|traffic| traffic.bandwidth())
-            .reduce(f64::min)
-            .map(diagnosis),
-    ))
+    let subject = format!(
+        "SDMA transfers beside a matrix product ran at as little as {slowest:.1} GB/s, and took \
+         {time}"
+    );
+    let note = format!(
+        "They should reach {MIN_BANDWIDTH} GB/s (transfers that did not: {}). Time the step \
+         without that overlap.",
+        slow.len()
+    );
+    Ok(vec![Diagnosis::new(severity, subject).note(note)])
 }
 
-fn unaligned_transfers(evidence: &Evidence<'_>) -> Outcome {
+fn unaligned_transfers(evidence: &Evidence<'_>) -> CheckResult {
     let recorded = evidence.profile.signals.transfers.as_ref();
     Missing::Transfers
         .unless(recorded.is_some() || !evidence.is_ascend() || !evidence.communicates())?;
@@ -123,21 +131,14 @@ fn unaligned_transfers(evidence: &Evidence<'_>) -> Outcome {
         .filter(|transfer| transfer.n_bytes > LINE_BYTES && transfer.n_bytes % LINE_BYTES != 0)
         .collect_vec();
     let (severity, time) = evidence.delay(unaligned.iter().map(|transfer| transfer.duration).sum());
-    let diagnosis = |n_bytes: u64| {
-        Diagnosis::new(
-            severity,
-            format!("SDMA transfers whose size is no multiple of {LINE_BYTES} bytes took {time}"),
-        )
-        .note(format!(
-            "Of {} such, the largest has {n_bytes} bytes. Pad the buffers that the collectives carry.",
-            unaligned.len()
-        ))
+    let Some(largest) = unaligned.iter().map(|transfer| transfer.n_bytes).max() else {
+        return Ok(Vec::new());
     };
-    Ok(Vec::from_iter(
-        unaligned
-            .iter()
-            .map(|transfer| transfer.n_bytes)
-            .max()
-            .map(diagnosis),
-    ))
+    let subject =
+        format!("SDMA transfers whose size is no multiple of {LINE_BYTES} bytes took {time}");
+    let note = format!(
+        "Of {} such, the largest has {largest} bytes. Pad the buffers that the collectives carry.",
+        unaligned.len()
+    );
+    Ok(vec![Diagnosis::new(severity, subject).note(note)])
 }

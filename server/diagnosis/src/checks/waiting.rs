@@ -6,32 +6,49 @@ use hotfuse_attribution::{BusyTimes, Cost, Part, is_product_operator};
 use hotfuse_profile::{HostEventKind, Nanos, SpanId, SpanKind, TaskKind};
 use itertools::Itertools;
 
-use crate::diagnosis::{Diagnosis, Evidence, Occurrence, Outcome};
-use crate::finding::Severity;
-use crate::registry::rule;
+use crate::check::{CheckResult, Devices, check};
+use crate::diagnosis::Occurrence;
+use crate::evidence::Evidence;
+use crate::{Diagnosis, Severity};
 
-rule! {
+check! {
     /// A pipeline stage that waits in its sends and receives for 5% of a step or more.
     ///
-    /// A receive lasts until the other stage has a micro-batch ready, so most of this time is the pipeline's
-    /// bubble and not the transfer. With `p` stages and `m` micro-batches it is at least `(p - 1) / (m + p - 1)`
-    /// of a step. More micro-batches, an interleaved schedule, and stages of equal cost all shrink it.
-    PIPELINE_BUBBLE { id: "pipeline-bubble", diagnose: bubbles }
+    /// A receive lasts until the other stage has a micro-batch ready, so most of this time is the
+    /// pipeline's bubble and not the transfer. With `p` stages and `m` micro-batches it is at least
+    /// `(p - 1) / (m + p - 1)` of a step. More micro-batches, an interleaved schedule, and stages
+    /// of equal cost all shrink it.
+    PIPELINE_BUBBLE { id: "pipeline-bubble", devices: Devices::Any, diagnose: bubbles }
 }
 
-rule! {
+check! {
     /// Collectives that no computation hides, for 5% of a step or more.
     ///
-    /// The advice depends on the kind that takes longest. A collective also lasts until the slowest rank has
-    /// joined it, so see [slow-rank](slow-rank.md) too. What [missing-no-sync](missing-no-sync.md) could save
-    /// is not counted again.
-    UNCOVERED_COMMUNICATION { id: "uncovered-communication", diagnose: uncovered }
+    /// The advice depends on the kind that takes longest. A collective also lasts until the slowest
+    /// rank has joined it, so see [slow-rank](slow-rank.md) too. What
+    /// [missing-no-sync](missing-no-sync.md) could save is not counted again.
+    UNCOVERED_COMMUNICATION {
+        id: "uncovered-communication",
+        devices: Devices::Any,
+        diagnose: uncovered,
+    }
+}
+
+check! {
+    /// Gradients that are averaged across ranks more often than the optimizer steps.
+    ///
+    /// The source rule with the same id has the page in the manual.
+    MISSING_NO_SYNC {
+        id: "missing-no-sync",
+        devices: Devices::Any,
+        diagnose: unsynced_accumulation,
+    }
 }
 
 const MIN_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum ExchangeKind {
     PointToPoint,
     AllReduce,
     /// All-gather and reduce-scatter.
@@ -41,53 +58,60 @@ enum Kind {
 }
 
 struct Exchange {
-    kind: Kind,
+    kind: ExchangeKind,
     time: Range<Nanos>,
     charge_idx: usize,
 }
 
-fn bubbles(evidence: &Evidence<'_>) -> Outcome {
+fn bubbles(evidence: &Evidence<'_>) -> CheckResult {
     let exchanges = exchanges(evidence);
-    let time = uncovered_time(evidence, &exchanges, |kind| kind == Kind::PointToPoint);
+    let time = uncovered_time(evidence, &exchanges, |kind| {
+        kind == ExchangeKind::PointToPoint
+    });
     let found = diagnosis(
         evidence,
         &exchanges,
-        Kind::PointToPoint,
+        ExchangeKind::PointToPoint,
         time,
         "A pipeline's sends and receives, with no compute beside them,",
     );
-    let advice = "That is mostly this stage waiting for the others. Use more micro-batches or an interleaved schedule, and balance the stages.";
+    let advice = "That is mostly this stage waiting for the others. Use more micro-batches or an \
+        interleaved schedule, and balance the stages.";
     Ok(Vec::from_iter(found.map(|found| found.advise(advice))))
 }
 
-fn uncovered(evidence: &Evidence<'_>) -> Outcome {
+fn uncovered(evidence: &Evidence<'_>) -> CheckResult {
     let exchanges = exchanges(evidence);
     let time_of =
-        |is_wanted: &dyn Fn(Kind) -> bool| uncovered_time(evidence, &exchanges, is_wanted);
+        |is_wanted: &dyn Fn(ExchangeKind) -> bool| uncovered_time(evidence, &exchanges, is_wanted);
     let repeated = repeated_reductions(evidence)
         .map(|repeats| repeats.time)
         .unwrap_or_default();
-    let time = time_of(&|_| true) - time_of(&|kind| kind == Kind::PointToPoint) - repeated;
+    let time = time_of(&|_| true) - time_of(&|kind| kind == ExchangeKind::PointToPoint) - repeated;
     let kinds = [
         (
-            Kind::Other,
+            ExchangeKind::Other,
             "Collectives",
             "Start them with `async_op=True`, and wait only where their results are needed.",
         ),
         (
-            Kind::AllToAll,
+            ExchangeKind::AllToAll,
             "Exchanges between all ranks",
-            "Balance the load across ranks, keep the group within a server, or compute beside them.",
+            "Balance the load across ranks, keep the group within a server, or compute beside \
+             them.",
         ),
         (
-            Kind::Sharded,
+            ExchangeKind::Sharded,
             "All-gathers and reduce-scatters",
-            "Turn on prefetching or overlap for the sharded parameters, shard within a server only, or raise the batch size.",
+            "Turn on prefetching or overlap for the sharded parameters, shard within a server \
+             only, or raise the batch size.",
         ),
         (
-            Kind::AllReduce,
+            ExchangeKind::AllReduce,
             "All-reduces",
-            "For gradients, let the backward pass hide them by a smaller `bucket_cap_mb`, send them in half precision, or raise the batch size. For tensor parallelism, use fewer ranks.",
+            "For gradients, let the backward pass hide them by a smaller `bucket_cap_mb`, send \
+             them in half precision, or raise the batch size. For tensor parallelism, use fewer \
+             ranks.",
         ),
     ];
     let Some((kind, name, advice)) = kinds
@@ -98,8 +122,8 @@ fn uncovered(evidence: &Evidence<'_>) -> Outcome {
     };
     let is_alone = exchanges
         .iter()
-        .all(|exchange| exchange.kind == kind || exchange.kind == Kind::PointToPoint);
-    let subject = if is_alone || kind == Kind::Other {
+        .all(|exchange| exchange.kind == kind || exchange.kind == ExchangeKind::PointToPoint);
+    let subject = if is_alone || kind == ExchangeKind::Other {
         format!("{name} that no compute hides")
     } else {
         format!(
@@ -111,11 +135,11 @@ fn uncovered(evidence: &Evidence<'_>) -> Outcome {
     Ok(Vec::from_iter(found.map(|found| found.advise(advice))))
 }
 
-/// It is placed where the longest exchange of its `kind` was started.
+/// The diagnosis is shown on the line that started the longest exchange of this `kind`.
 fn diagnosis(
     evidence: &Evidence<'_>,
     exchanges: &[Exchange],
-    kind: Kind,
+    kind: ExchangeKind,
     time: Nanos,
     subject: &str,
 ) -> Option<Diagnosis> {
@@ -147,7 +171,8 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
             .span_of(charge_idx)
             .map_or("", |span| profile.name(span))
     };
-    // NCCL also runs an all-to-all as sends and receives.
+    // NCCL also runs an all-to-all as sends and receives, so only the host's calls prove a
+    // pipeline.
     let mut operators = ledger.spans().map(|(span, _)| profile.name(span));
     let is_pipeline =
         evidence.is_ascend() || operators.any(|name| matches!(name, "c10d::send" | "c10d::recv_"));
@@ -157,10 +182,14 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
         .iter()
         .filter(|kernel| kernel.task.kind == TaskKind::Communication)
     {
-        let kind = match [operator_name(kernel.charge_idx), evidence.family(kernel)].map(kind_of) {
-            [Kind::Other, Kind::PointToPoint] if !is_pipeline => Kind::AllToAll,
-            [Kind::Other, by_kernel] => by_kernel,
-            [by_operator, _] => by_operator,
+        let by_operator = kind_of(operator_name(kernel.charge_idx));
+        let by_kernel = kind_of(evidence.family(kernel));
+        let kind = if by_operator != ExchangeKind::Other {
+            by_operator
+        } else if by_kernel == ExchangeKind::PointToPoint && !is_pipeline {
+            ExchangeKind::AllToAll
+        } else {
+            by_kernel
         };
         exchanges.push(Exchange {
             kind,
@@ -182,19 +211,19 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
     exchanges
 }
 
-fn kind_of(name: &str) -> Kind {
+fn kind_of(name: &str) -> ExchangeKind {
     let name = name.to_lowercase().replace('_', "");
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     if has(&["allreduce", "crossdevicereduce"]) {
-        Kind::AllReduce
+        ExchangeKind::AllReduce
     } else if has(&["allgather", "reducescatter"]) {
-        Kind::Sharded
+        ExchangeKind::Sharded
     } else if has(&["alltoall", "dispatch", "combine"]) {
-        Kind::AllToAll
+        ExchangeKind::AllToAll
     } else if has(&["send", "recv", "receive"]) {
-        Kind::PointToPoint
+        ExchangeKind::PointToPoint
     } else {
-        Kind::Other
+        ExchangeKind::Other
     }
 }
 
@@ -202,7 +231,7 @@ fn kind_of(name: &str) -> Kind {
 fn uncovered_time(
     evidence: &Evidence<'_>,
     exchanges: &[Exchange],
-    is_wanted: impl Fn(Kind) -> bool,
+    is_wanted: impl Fn(ExchangeKind) -> bool,
 ) -> Nanos {
     let wanted = exchanges.iter().filter(|exchange| is_wanted(exchange.kind));
     let exchanging = BusyTimes::of(wanted.map(|exchange| (exchange.time.start, exchange.time.end)));
@@ -259,7 +288,7 @@ fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
         .map(|id| profile.span(id).start)
         .sorted()
         .collect_vec();
-    // DistributedDataParallel starts them from the hooks of `AccumulateGrad`.
+    // DistributedDataParallel starts the gradients' all-reduces from the hooks of `AccumulateGrad`.
     let is_for_gradients = |id: SpanId| {
         profile.name(id).starts_with("c10d::allreduce")
             && profile
@@ -271,7 +300,8 @@ fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
         .map(|(id, _)| id)
         .filter(|&id| is_for_gradients(id))
         .map(|id| profile.span(id).start);
-    // Those of one backward pass have the same forward calls before them, and the same updates.
+    // Two all-reduces belong to one backward pass if no update and no forward call lies between
+    // them.
     let passes = starts.map(|start| {
         (
             updates.partition_point(|update| update.start < start),
@@ -287,7 +317,7 @@ fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
         return None;
     }
     let uncovered = uncovered_time(evidence, &exchanges(evidence), |kind| {
-        matches!(kind, Kind::AllReduce | Kind::Other)
+        matches!(kind, ExchangeKind::AllReduce | ExchangeKind::Other)
     });
     let time = Nanos(uncovered.0 / passes.len() as i64 * (passes.len() - n_updates) as i64);
     Some(Repeats {
@@ -297,7 +327,7 @@ fn repeated_reductions(evidence: &Evidence<'_>) -> Option<Repeats> {
     })
 }
 
-pub(crate) fn unsynced_accumulation(evidence: &Evidence<'_>) -> Outcome {
+fn unsynced_accumulation(evidence: &Evidence<'_>) -> CheckResult {
     let Some(Repeats {
         n_passes,
         n_updates,
@@ -311,7 +341,8 @@ pub(crate) fn unsynced_accumulation(evidence: &Evidence<'_>) -> Outcome {
         "{} all-reduces of the gradients where one would do, and the others take {words}",
         n_passes.div_ceil(n_updates)
     );
-    let advice = "Run all but the last forward and backward pass of an update under the model's `no_sync()`.";
+    let advice = "Run all but the last forward and backward pass of an update under the model's \
+        `no_sync()`.";
     Ok(vec![
         Diagnosis::new(severity, subject)
             .at_stake(time)

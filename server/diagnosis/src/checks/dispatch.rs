@@ -1,41 +1,43 @@
+//! Calls into CANN that hold up the host: compiling, waiting and allocating.
+
 use hotfuse_attribution::Part;
 use hotfuse_profile::{HostEvent, HostEventKind, Nanos};
 use itertools::Itertools;
 
-use crate::diagnosis::evidence::percent;
-use crate::diagnosis::{Diagnosis, Evidence, Missing, Outcome};
-use crate::finding::Severity;
-use crate::registry::rule;
+use crate::check::{CheckResult, check};
+use crate::evidence::Evidence;
+use crate::wording::percent;
+use crate::{Diagnosis, Missing, Severity};
 
-rule! {
+check! {
     /// Twenty or more operators that went through CANN's compiler while the model ran.
     ///
     /// Each new shape is compiled again. The fixes of [jit-compile-off](jit-compile-off.md) and
     /// [internal-format-off](internal-format-off.md) switch to kernels that are built already.
-    OP_COMPILE { id: "op-compile", remedies: &["jit-compile-off", "internal-format-off"], diagnose: compilations }
+    OP_COMPILE { id: "op-compile", diagnose: compilations }
 }
 
-rule! {
+check! {
     /// A run in which no kernel was built for a fixed shape.
     ///
-    /// That is usual in eager mode, so it is a hint. It costs time only while operators are compiled on the
-    /// fly, which [jit-compile-off](jit-compile-off.md) ends.
-    DYNAMIC_SHAPE { id: "dynamic-shape", is_background: true, remedies: &["jit-compile-off"], diagnose: dynamic_shapes }
+    /// That is usual in eager mode, so it is a hint. It costs time only while operators are
+    /// compiled on the fly, which [jit-compile-off](jit-compile-off.md) ends.
+    DYNAMIC_SHAPE { id: "dynamic-shape", is_background: true, diagnose: dynamic_shapes }
 }
 
-rule! {
+check! {
     /// A wait for the stream after more than half of all launches.
     ///
     /// That is what `ASCEND_LAUNCH_BLOCKING=1` does. Host and device then take turns.
     SYNCHRONIZE_STREAM { id: "synchronize-stream", diagnose: blocking_launches }
 }
 
-rule! {
+check! {
     /// Calls that allocate or free device memory, and take 10 ms or more in all.
     ///
-    /// Slow allocation points to fragmentation. Slow freeing means that memory is nearly full, or that
-    /// `empty_cache` is called.
-    MEMORY_OPS { id: "memory-ops", remedies: &["empty-cache-in-loop"], diagnose: memory_calls }
+    /// Slow allocation points to fragmentation. Slow freeing means that memory is nearly full, or
+    /// that `empty_cache` is called.
+    MEMORY_OPS { id: "memory-ops", diagnose: memory_calls }
 }
 
 const MIN_COMPILATIONS: usize = 20;
@@ -46,26 +48,39 @@ pub(super) fn total(events: &[&HostEvent]) -> Nanos {
     events.iter().map(|event| event.duration).sum()
 }
 
-fn compilations(evidence: &Evidence<'_>) -> Outcome {
+fn compilations(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_runtime_calls()?;
     let events = evidence.events(|kind| kind == HostEventKind::Compile);
+    if events.len() < MIN_COMPILATIONS {
+        return Ok(Vec::new());
+    }
     let (severity, time) = evidence.delay(total(&events));
-    let diagnosis = Diagnosis::new(severity, format!("{} operators went through the compiler, which took {time}", events.len()))
-        .at_stake(total(&events))
-        .advise("Before the model is built, call `torch_npu.npu.set_compile_mode(jit_compile=False)` and set `torch_npu.npu.config.allow_internal_format = False`.");
-    Ok(Vec::from_iter(
-        (events.len() >= MIN_COMPILATIONS).then_some(diagnosis),
-    ))
+    let subject = format!(
+        "{} operators went through the compiler, which took {time}",
+        events.len()
+    );
+    let advice = "Before the model is built, call \
+        `torch_npu.npu.set_compile_mode(jit_compile=False)` and set \
+        `torch_npu.npu.config.allow_internal_format = False`.";
+    Ok(vec![
+        Diagnosis::new(severity, subject)
+            .at_stake(total(&events))
+            .advise(advice),
+    ])
 }
 
-fn dynamic_shapes(evidence: &Evidence<'_>) -> Outcome {
+fn dynamic_shapes(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs(Missing::States, |details| details.is_dynamic.is_some())?;
-    let diagnosis = Diagnosis::new(Severity::Hint, "Every kernel was built for dynamic shapes")
-        .advise("That is usual in eager mode, and harmless with `jit_compile=False`, the default from the A2 chip on.");
-    Ok(Vec::from_iter(evidence.is_dynamic().then_some(diagnosis)))
+    if !evidence.is_dynamic() {
+        return Ok(Vec::new());
+    }
+    let subject = "Every kernel was built for dynamic shapes";
+    let advice = "That is usual in eager mode, and harmless with `jit_compile=False`, the default \
+        from the A2 chip on.";
+    Ok(vec![Diagnosis::new(Severity::Hint, subject).advise(advice)])
 }
 
-fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
+fn blocking_launches(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_runtime_calls()?;
     let events =
         evidence.events(|kind| matches!(kind, HostEventKind::Launch | HostEventKind::StreamSync));
@@ -83,6 +98,9 @@ fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
         .map(|(_, wait)| wait)
         .collect_vec();
     let share = waits.len() as f64 / n_launches.max(1) as f64;
+    if share <= MAX_BLOCKING_SHARE {
+        return Ok(Vec::new());
+    }
     let (_, time) = evidence.delay(total(&waits));
     let diagnosis = Diagnosis::new(
         Severity::Warning,
@@ -93,12 +111,10 @@ fn blocking_launches(evidence: &Evidence<'_>) -> Outcome {
     )
     .at_stake(evidence.time_in(Part::Host))
     .advise("Unset `ASCEND_LAUNCH_BLOCKING`.");
-    Ok(Vec::from_iter(
-        (share > MAX_BLOCKING_SHARE).then_some(diagnosis),
-    ))
+    Ok(vec![diagnosis])
 }
 
-fn memory_calls(evidence: &Evidence<'_>) -> Outcome {
+fn memory_calls(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_runtime_calls()?;
     let events =
         evidence.events(|kind| matches!(kind, HostEventKind::Allocate | HostEventKind::Free));
@@ -107,12 +123,14 @@ fn memory_calls(evidence: &Evidence<'_>) -> Outcome {
         .into_group_map_by(|event| evidence.profile.text(event.name));
     let diagnosis = |(name, events): (&str, Vec<&HostEvent>)| {
         let (severity, time) = evidence.delay(total(&events));
-        Diagnosis::new(severity, format!("`{name}` took {time}")).at_stake(total(&events)).advise(
-            match events[0].kind {
-                HostEventKind::Allocate => "Set `PYTORCH_NPU_ALLOC_CONF=expandable_segments:True`.",
-                _ => "Memory is nearly full, or `empty_cache` is called; make room, or remove that call.",
-            },
-        )
+        let advice = if events[0].kind == HostEventKind::Allocate {
+            "Set `PYTORCH_NPU_ALLOC_CONF=expandable_segments:True`."
+        } else {
+            "Memory is nearly full, or `empty_cache` is called; make room, or remove that call."
+        };
+        Diagnosis::new(severity, format!("`{name}` took {time}"))
+            .at_stake(total(&events))
+            .advise(advice)
     };
     Ok(by_name
         .into_iter()

@@ -1,0 +1,29 @@
+//! Checks that read only the profile. Nothing here reads a file, or looks at source code.
+//!
+//! A [`Check`] is one `check!` block in [`checks`], and one line in [`checks::ALL`]. It reads the
+//! profile's kernels and events, and returns a [`Diagnosis`] for each problem that it finds.
+//! [`Diagnoses::place`] then tells which lines of the source ran into each problem.
+
+mod breakdown;
+mod check;
+pub mod checks;
+mod diagnoses;
+mod diagnosis;
+mod evidence;
+mod missing;
+mod optimizers;
+mod placement;
+mod sequences;
+mod severity;
+pub mod variables;
+mod wording;
+
+pub use breakdown::{Breakdown, RankSummary};
+pub use check::Check;
+pub use diagnoses::{Diagnoses, DiagnosisId};
+pub use diagnosis::{Diagnosis, Sentence};
+pub use missing::Missing;
+pub use placement::{PlacedDiagnosis, Placement};
+pub use sequences::{Bound, FusibleSequence};
+pub use severity::Severity;
+pub use wording::describe_cost;
