@@ -23,7 +23,8 @@ pub enum Measurements<'a> {
 }
 
 impl<'a> Measurements<'a> {
-    pub(crate) fn costs(self) -> Option<&'a FileCosts> {
+    /// The cost of each expression, if the profile has stacks.
+    pub fn costs(self) -> Option<&'a FileCosts> {
         if let Self::Placed(costs, _) = self {
             Some(costs)
         } else {

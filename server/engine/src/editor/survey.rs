@@ -92,7 +92,10 @@ impl<'a> Survey<'a> {
     pub fn skipped_rules(&self) -> Vec<(Missing, Vec<&'static str>)> {
         let snapshot = &self.view.snapshot;
         match &snapshot.costs {
-            Some(costs) => snapshot.checker.rules.skipped_checks(&costs.run().diagnoses),
+            Some(costs) => snapshot
+                .checker
+                .rules
+                .skipped_checks(&costs.run().diagnoses),
             None => Vec::new(),
         }
     }

@@ -28,7 +28,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// The arguments that the profile recorded where operators took `id`.
-    pub(crate) fn seen(&self, id: ValueId) -> Vec<&'a Argument> {
+    pub fn seen(&self, id: ValueId) -> Vec<&'a Argument> {
         if self.costs.is_none() {
             return Vec::new();
         }
@@ -57,7 +57,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// Whether the profile saw a tensor indexed with `id` as a mask.
-    pub(crate) fn is_seen_as_mask(&self, id: ValueId) -> bool {
+    pub fn is_seen_as_mask(&self, id: ValueId) -> bool {
         let is_indexed_with = |user: &&ValueId| matches!(self.op(**user), Op::Index(_, indices) if indices[..] == [id]);
         let indexings = self
             .users(id)
@@ -83,7 +83,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// The operators that ran for `id`, including those in the code that it called.
-    pub(crate) fn seen_operators(&self, id: ValueId) -> &'a [String] {
+    pub fn seen_operators(&self, id: ValueId) -> &'a [String] {
         self.place_of(id).map_or(&[], |place| &place.operators)
     }
 
@@ -97,7 +97,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// The arguments of each kind of call that the profile saw of the operator `id`.
-    pub(crate) fn seen_calls(&self, id: ValueId) -> Vec<&'a [Argument]> {
+    pub fn seen_calls(&self, id: ValueId) -> Vec<&'a [Argument]> {
         let sites = self.place_of(id).into_iter().flat_map(|place| &place.sites);
         // `x[:, i]` runs one view for each index, and each view takes the result of the one before.
         let is_plain = !matches!(self.op(id), Op::Index(..)) || sites.clone().count() == 1;
@@ -162,7 +162,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// Whether the function still is as it was when it was profiled. `None` if it did not run.
-    pub(crate) fn freshness(&self) -> Option<Freshness> {
+    pub fn freshness(&self) -> Option<Freshness> {
         self.function_cost(self.flow.function)
             .map(|cost| cost.freshness)
     }

@@ -22,9 +22,9 @@ use crate::platform::{Platform, Target};
 use crate::registry::RuleSet;
 
 /// Adds the platform and the profile to [`FunctionFacts`], to which it dereferences.
-pub(crate) struct FunctionModel<'a> {
+pub struct FunctionModel<'a> {
     facts: FunctionFacts<'a>,
-    pub(crate) platform: Platform,
+    pub platform: Platform,
     costs: Option<&'a FileCosts>,
     /// `None` for a function that is only looked into.
     rules: Option<&'a RuleSet>,
@@ -53,7 +53,7 @@ impl<'a> Deref for FunctionModel<'a> {
 }
 
 impl<'a> FunctionModel<'a> {
-    pub(crate) fn new(
+    pub fn new(
         module: &'a Module,
         project: &'a ProjectView<'a>,
         flow: &'a Flow,
@@ -158,7 +158,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// Whether `range` is under a visible `no_grad` or `inference_mode`, or the settings say that all code is.
-    pub(crate) fn is_without_gradients(&self, range: TextRange) -> bool {
+    pub fn is_without_gradients(&self, range: TextRange) -> bool {
         self.platform.is_inference || self.is_under_no_grad(range)
     }
 }

@@ -1,14 +1,17 @@
-//! The top-level statements that a piece of code needs. Importing the file instead might start its training.
+//! Copies the top-level statements that a piece of code needs. A trial cannot import the file
+//! instead, because importing a script might start its training.
 
 use std::collections::BTreeSet;
 
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, Module, TextRange};
 
-use super::references::{references, statement_text};
+use crate::trial::indentation::statement_text;
+use crate::trial::references::{Reference, References};
 
-/// Those that bind `names`, and those that they need in turn.
-pub(super) fn statements(module: &Module, names: &BTreeSet<String>) -> Vec<String> {
+/// The statements that bind `names`, and the statements that those need in turn.
+pub(crate) fn statements(module: &Module, names: &BTreeSet<String>) -> Vec<String> {
+    let references = References::of(module);
     let mut pending = Vec::from_iter(names.iter().cloned());
     let mut seen = BTreeSet::new();
     let mut needed = BTreeSet::new();
@@ -25,7 +28,7 @@ pub(super) fn statements(module: &Module, names: &BTreeSet<String>) -> Vec<Strin
         );
         for range in definitions(module, &name) {
             needed.insert(range);
-            pending.extend(globals_in(module, range));
+            pending.extend(globals_in(module, &references, range));
         }
     }
     needed
@@ -34,18 +37,20 @@ pub(super) fn statements(module: &Module, names: &BTreeSet<String>) -> Vec<Strin
         .collect()
 }
 
-/// The names in `range` that mean something of the top level, or an import.
-pub(super) fn globals_in(module: &Module, range: TextRange) -> Vec<String> {
-    let found = references(&module.text()[range])
-        .into_iter()
-        .filter(|reference| {
-            let at = TextRange::empty(range.start + reference.range.start);
-            let name = reference.path[0];
-            module.is_global(module.function_at(at), name)
-                || module.imports().iter().any(|import| import.name == name)
-        });
-    found
-        .map(|reference| reference.path[0].to_owned())
+/// The names in `range` that refer to a global or an import. `references` are those of `module`.
+pub(crate) fn globals_in(
+    module: &Module,
+    references: &References,
+    range: TextRange,
+) -> Vec<String> {
+    let is_global = |Reference { name, range, .. }: &&Reference| {
+        module.is_global(module.function_at(*range), name)
+            || module.imports().iter().any(|import| import.name == *name)
+    };
+    references
+        .within(range)
+        .filter(is_global)
+        .map(|reference| reference.name.clone())
         .collect()
 }
 
@@ -53,7 +58,8 @@ fn definitions(module: &Module, name: &str) -> Vec<TextRange> {
     let top = &module.function(FunctionId::MODULE).body;
     let defines =
         |statement: &&Stmt| matches!(&statement.kind, StmtKind::Define(defined) if defined == name);
-    // An assignment under an `if` is most often the script's own work.
+    // Only assignments at the very top count. One under an `if` usually belongs to the script's
+    // main program, which must not run.
     let assigns = |statement: &&Stmt| match &statement.kind {
         StmtKind::Assign { targets, .. } => targets
             .iter()

@@ -1,10 +1,10 @@
-//! The modes of the project in which a fix is tried too, beside the one that the profile saw.
+//! The modes in which a fix is tried, beside the one that the profile saw.
 
 use hotfuse_profile::DType;
 use hotfuse_semantic::Mode;
 use serde::Serialize;
 
-use crate::function::FunctionModel;
+use crate::FunctionModel;
 
 /// The script that runs a trial reads these as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,19 +23,19 @@ pub enum TrialMode {
     Scaler,
 }
 
-/// Those that the settings declare, and those that any file of the project asks for.
-pub(super) fn of_computation(body: &FunctionModel<'_>) -> Vec<TrialMode> {
-    let declared = body.platform.declared;
+/// The modes that the settings declare, and those that any file of the project uses.
+pub(crate) fn of_computation(model: &FunctionModel<'_>) -> Vec<TrialMode> {
+    let declared = model.platform.declared;
     let dtypes: Vec<_> = match declared.dtypes {
         Some(dtypes) => dtypes.iter().collect(),
-        None if is_used(body, Mode::BFloat16) && !is_used(body, Mode::Autocast) => {
+        None if is_used(model, Mode::BFloat16) && !is_used(model, Mode::Autocast) => {
             vec![DType::BFloat16]
         }
         None => Vec::new(),
     };
     let autocasts: Vec<_> = match declared.autocast {
         Some(dtypes) if !dtypes.is_empty() => dtypes.iter().collect(),
-        _ if is_used(body, Mode::Autocast) => vec![DType::BFloat16, DType::Float16],
+        _ if is_used(model, Mode::Autocast) => vec![DType::BFloat16, DType::Float16],
         _ => Vec::new(),
     };
     let others = [
@@ -62,20 +62,20 @@ pub(super) fn of_computation(body: &FunctionModel<'_>) -> Vec<TrialMode> {
     modes.extend(
         others
             .into_iter()
-            .filter(|(mode, _)| is_used(body, *mode))
+            .filter(|(mode, _)| is_used(model, *mode))
             .map(|(_, tried)| tried),
     );
     modes
 }
 
-pub(super) fn of_optimizer(body: &FunctionModel<'_>) -> Vec<TrialMode> {
-    if body.platform.has_scaler || is_used(body, Mode::Scaler) {
+pub(crate) fn of_optimizer(model: &FunctionModel<'_>) -> Vec<TrialMode> {
+    if model.platform.has_scaler || is_used(model, Mode::Scaler) {
         vec![TrialMode::Scaler]
     } else {
         Vec::new()
     }
 }
 
-fn is_used(body: &FunctionModel<'_>, mode: Mode) -> bool {
-    body.project.runs_in(mode).location().is_some()
+fn is_used(model: &FunctionModel<'_>, mode: Mode) -> bool {
+    model.project.runs_in(mode).location().is_some()
 }

@@ -1,28 +1,29 @@
-//! A fix that changes how an optimizer is made. Both sides make theirs, on made-up parameters.
+//! The trial of a fix that changes how an optimizer is made. The old and the new code each make an
+//! optimizer for made-up parameters.
 
 use std::collections::BTreeMap;
 
 use hotfuse_attribution::FileCosts;
 use hotfuse_profile::Argument as Recorded;
-use hotfuse_syntax::ast::{Argument, Expr, ExprKind, StmtKind};
+use hotfuse_syntax::ast::{Argument, ExprKind, StmtKind};
 use hotfuse_syntax::{FunctionId, Module};
 use itertools::Itertools;
 
-use super::excerpt::Excerpt;
-use super::references::references;
-use super::{Trial, context};
-use crate::finding::Finding;
-use crate::function::lists;
+use crate::Finding;
+use crate::trial::excerpt::Excerpt;
+use crate::trial::references::{References, references};
+use crate::trial::{Trial, context};
 
 #[derive(Clone, Debug)]
 pub struct UpdatedShape {
     pub shape: Vec<i64>,
-    /// Over the whole profile. `None` where no operator runs just once for each update.
+    /// The number of updates in the whole profile. `None` if no operator runs exactly once for
+    /// each.
     pub n_updates: Option<u64>,
 }
 
-/// `None` if the finding has no place with shapes.
-pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec<UpdatedShape>> {
+/// The shapes of the parameters that the optimizer updated. `None` if the profile shows none.
+pub(crate) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec<UpdatedShape>> {
     let places = costs
         .places
         .iter()
@@ -37,7 +38,7 @@ pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec
             };
             for shape in shapes {
                 let count = n_updates.entry(shape).or_default();
-                // Adam's last operator.
+                // Adam ends each update with this operator.
                 if site.op.ends_with("addcdiv_") {
                     *count.get_or_insert(0) += n_calls;
                 }
@@ -47,15 +48,25 @@ pub(super) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec
     let shapes = n_updates
         .into_iter()
         .map(|(shape, n_updates)| UpdatedShape { shape, n_updates });
-    Some(shapes.collect_vec()).filter(|shapes| !shapes.is_empty())
+    let shapes = shapes.collect_vec();
+    if shapes.is_empty() {
+        None
+    } else {
+        Some(shapes)
+    }
 }
 
-pub(super) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
+pub(crate) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
     let old = standalone(&excerpt.old)?;
     let new = standalone(&excerpt.new)?;
-    let globals = [&old, &new].map(|call| call.split(['.', '(']).take(1).collect());
+    // The first name of each call is the module or the class of its optimizer.
+    let globals = [&old, &new]
+        .into_iter()
+        .filter_map(|call| references(call).into_iter().next())
+        .map(|callee| callee.name)
+        .collect();
     Some(Trial {
-        context: context::statements(fixed, &globals.into()),
+        context: context::statements(fixed, &globals),
         code: format!(
             "def inputs(make):\n    return {{\"make\": make}}\n\n\n\
              def old(make):\n    return {old}\n\n\ndef new(make):\n    return {new}\n"
@@ -67,20 +78,18 @@ pub(super) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
 
 /// The call that `code` returns, with a guess for each argument that is no literal.
 fn standalone(code: &str) -> Option<String> {
-    let module = Module::parse(code.strip_prefix("return ")?.to_owned());
+    let module = Module::parse(code.to_owned());
     let statement = module.function(FunctionId::MODULE).body.first()?;
-    let StmtKind::Expr(Expr {
-        kind: ExprKind::Call { callee, arguments },
-        ..
-    }) = &statement.kind
-    else {
+    let StmtKind::Return(Some(returned)) = &statement.kind else {
         return None;
     };
+    let ExprKind::Call { callee, arguments } = &returned.kind else {
+        return None;
+    };
+    let references = References::of(&module);
     let argument = |(position, Argument { keyword, value }): (usize, &Argument)| {
         let text = &module.text()[value.range];
-        let is_literal = references(text)
-            .iter()
-            .all(|found| lists("False None True", found.path[0]));
+        let is_literal = references.within(value.range).next().is_none();
         let prefix = keyword
             .as_ref()
             .map(|keyword| format!("{keyword}="))
@@ -88,13 +97,13 @@ fn standalone(code: &str) -> Option<String> {
         let value = match (keyword.as_deref(), position) {
             (Some("params"), _) | (None, 0) => "make.parameters(PARAMETERS)".to_owned(),
             _ if is_literal => text.to_owned(),
-            (Some(keyword), _) if lists("eps lr momentum weight_decay", keyword) => {
+            (Some(keyword @ ("eps" | "lr" | "momentum" | "weight_decay")), _) => {
                 format!("make.number({keyword:?})")
             }
             (None, 1) if !matches!(value.kind, ExprKind::Starred(_)) => {
                 "make.number(\"lr\")".to_owned()
             }
-            // Both sides take the default.
+            // Any other argument is left out, so that both optimizers take its default.
             _ => return None,
         };
         Some(prefix + &value)

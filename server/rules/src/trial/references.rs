@@ -1,136 +1,139 @@
-//! Reads and reshapes pieces of Python that no longer stand in a file.
+//! The names that a piece of Python uses.
 
-use hotfuse_syntax::{Module, TextRange};
-use itertools::Itertools;
+use std::sync::LazyLock;
+
+use foldhash::{HashMap, HashSet};
+use hotfuse_syntax::ast::{Stmt, StmtKind};
+use hotfuse_syntax::{Edit, FunctionId, Module, Pattern, TextRange, apply_edits};
+
+static NAMES: LazyLock<Pattern> = LazyLock::new(|| {
+    let query = "
+        (identifier) @name
+        (attribute object: (_) @object attribute: (identifier) @member) @attribute
+        (keyword_argument name: (identifier) @keyword)
+        (call function: (_) @callee)";
+    Pattern::new(query).expect("the query suits the grammar")
+});
 
 /// A name, with the attributes that follow it: `self.norm.weight`.
-pub(super) struct Reference<'a> {
-    pub(super) path: Vec<&'a str>,
-    pub(super) range: TextRange,
-    pub(super) is_called: bool,
+#[derive(Clone, Debug)]
+pub(crate) struct Reference {
+    pub(crate) name: String,
+    pub(crate) attributes: Vec<String>,
+    /// The range of the name alone.
+    pub(crate) range: TextRange,
+    pub(crate) is_called: bool,
 }
 
-/// Keywords count as names; the names of keyword arguments do not.
-pub(super) fn references(code: &str) -> Vec<Reference<'_>> {
-    let mut found = Vec::new();
-    let mut at = 0;
-    let mut depth = 0_i32;
-    while let Some(first) = code[at..].chars().next() {
-        let rest = &code[at..];
-        let length = match first {
-            '#' => rest.find('\n').unwrap_or(rest.len()),
-            '"' | '\'' => string_length(rest),
-            _ if is_word(first) => rest.find(|c| !is_word(c) && c != '.').unwrap_or(rest.len()),
-            _ => first.len_utf8(),
+/// Every reference in a module, in source order. The names of keyword arguments are no references.
+pub(crate) struct References(Vec<Reference>);
+
+impl References {
+    pub(crate) fn of(module: &Module) -> Self {
+        let mut names = Vec::new();
+        let mut labels = HashSet::default();
+        let mut callees = HashSet::default();
+        // For the range of an object, its attribute's name and the range of both together.
+        let mut attribute_of = HashMap::default();
+        for captures in NAMES.matches(module) {
+            let capture = |name| captures.get(name).copied();
+            names.extend(capture("name"));
+            labels.extend(capture("keyword").or(capture("member")));
+            callees.extend(capture("callee"));
+            if let Some(object) = capture("object") {
+                attribute_of.insert(object, (captures["member"], captures["attribute"]));
+            }
+        }
+        names.retain(|name| !labels.contains(name));
+        names.sort();
+
+        let reference = |range: TextRange| {
+            let mut attributes = Vec::new();
+            let mut whole = range;
+            while let Some(&(member, longer)) = attribute_of.get(&whole) {
+                attributes.push(module.text()[member].to_owned());
+                whole = longer;
+            }
+            Reference {
+                name: module.text()[range].to_owned(),
+                attributes,
+                range,
+                is_called: callees.contains(&whole),
+            }
         };
-        depth += i32::from(first == '(') - i32::from(first == ')');
-        let after = rest[length..].trim_start_matches(' ');
-        let is_keyword_argument = depth > 0 && after.starts_with('=') && !after.starts_with("==");
-        if is_word(first)
-            && !first.is_ascii_digit()
-            && !is_keyword_argument
-            && !code[..at].ends_with('.')
-        {
-            found.push(Reference {
-                path: rest[..length]
-                    .split('.')
-                    .filter(|part| !part.is_empty())
-                    .collect(),
-                range: TextRange::new(at, at + length),
-                is_called: after.starts_with('('),
-            });
-        }
-        at += length;
+        Self(names.into_iter().map(reference).collect())
     }
-    found
+
+    pub(crate) fn within(&self, range: TextRange) -> impl Iterator<Item = &Reference> {
+        self.0
+            .iter()
+            .filter(move |reference| range.contains(reference.range))
+    }
 }
 
-fn string_length(text: &str) -> usize {
-    let quote = if text.starts_with("\"\"\"") || text.starts_with("'''") {
-        &text[..3]
-    } else {
-        &text[..1]
+/// The references in statements or an expression that stand in no file.
+pub(crate) fn references(code: &str) -> Vec<Reference> {
+    References::of(&Module::parse(code.to_owned())).0
+}
+
+/// Whether `code` assigns to the variable `name`, or to some of its items.
+pub(crate) fn assigns(code: &str, name: &str) -> bool {
+    let module = Module::parse(code.to_owned());
+    let references = References::of(&module);
+    let is_variable = |found: &Reference| found.name == name && found.attributes.is_empty();
+    let statements = Stmt::walk(&module.function(FunctionId::MODULE).body);
+    statements
+        .into_iter()
+        .any(|statement| match &statement.kind {
+            StmtKind::Assign { targets, .. } => targets
+                .iter()
+                .any(|target| references.within(target.range).any(is_variable)),
+            _ => false,
+        })
+}
+
+/// The places where `expression` is a whole expression of `code`.
+pub(crate) fn occurrences(code: &str, expression: &str) -> Vec<TextRange> {
+    let module = Module::parse(code.to_owned());
+    code.match_indices(expression)
+        .map(|(start, _)| TextRange::new(start, start + expression.len()))
+        .filter(|&range| module.is_node(range))
+        .collect()
+}
+
+/// `code` with `name` in place of each occurrence of `expression`.
+pub(crate) fn substituted(code: &str, expression: &str, name: &str) -> String {
+    let replace = |range| Edit {
+        range,
+        text: name.to_owned(),
     };
-    let mut characters = text.char_indices().skip(quote.len());
-    while let Some((at, character)) = characters.next() {
-        if character == '\\' {
-            characters.next();
-        } else if text[at..].starts_with(quote) {
-            return at + quote.len();
-        }
-    }
-    text.len()
-}
-
-pub(super) fn is_word(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
-/// `code` with `name` for each occurrence of `expression` that is no part of a longer name.
-pub(super) fn substituted(code: &str, expression: &str, name: &str) -> String {
-    let mut result = String::new();
-    let mut done = 0;
-    for (at, _) in code.match_indices(expression) {
-        let end = at + expression.len();
-        if !code[..at].ends_with(|c| is_word(c) || c == '.') && !code[end..].starts_with(is_word) {
-            result += &code[done..at];
-            result += name;
-            done = end;
-        }
-    }
-    result + &code[done..]
-}
-
-/// Without blank lines at its ends, and without the indentation of its first line.
-pub(super) fn dedented(lines: &str) -> String {
-    let lines = lines
-        .lines()
-        .skip_while(|line| line.trim().is_empty())
-        .collect_vec();
-    let indentation = lines
-        .first()
-        .map_or("", |line| &line[..line.len() - line.trim_start().len()]);
-    lines
-        .iter()
-        .map(|line| line.strip_prefix(indentation).unwrap_or(line))
-        .join("\n")
-        .trim_end()
-        .to_owned()
-}
-
-/// A statement as it would stand at the top level.
-pub(super) fn statement_text(module: &Module, range: TextRange) -> String {
-    let line = &module.text()[module.lines().line_start(range.start)..];
-    dedented(&format!(
-        "{}{}",
-        &line[..line.len() - line.trim_start().len()],
-        &module.text()[range]
-    ))
-}
-
-pub(super) fn indented(code: &str) -> String {
-    code.lines().map(|line| format!("    {line}")).join("\n")
+    let edits: Vec<_> = occurrences(code, expression)
+        .into_iter()
+        .map(replace)
+        .collect();
+    apply_edits(code, &edits)
 }
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
 
     #[test]
-    fn only_names_that_are_read_count() {
-        let code = "h = F.norm(x.float().abs(), dim=n == 1e-6, s='a.b\\'')  # y";
-        let found = references(code)
-            .iter()
-            .map(|reference| reference.path.join("."))
-            .join(" ");
-        assert_eq!(found, "h F.norm x.float n");
+    fn keywords_strings_and_comments_are_no_references() {
+        let code = "h = F.norm(x.float().abs(), dim=n == 1e-6, s='a.b\\'', t=f'{u}')  # y";
+        let dotted =
+            |found: &Reference| [&found.name].into_iter().chain(&found.attributes).join(".");
+        let found = references(code).iter().map(dotted).join(" ");
+        assert_eq!(found, "h F.norm x.float n u");
     }
 
     #[test]
-    fn a_longer_name_is_left_alone() {
+    fn only_whole_expressions_are_substituted() {
         assert_eq!(
-            substituted("up(x) + self.up(x) + setup(x)", "up(x)", "u"),
-            "u + self.up(x) + setup(x)"
+            substituted("up(x) + self.up(x) + setup(x) + 'up(x)'", "up(x)", "u"),
+            "u + self.up(x) + setup(x) + 'up(x)'"
         );
     }
 }

@@ -6,13 +6,15 @@ use itertools::Itertools;
 
 use super::Inputs;
 use super::guesses::guess;
+use super::input::{Input, InputKind};
 use super::seen::{as_tensor, literal, seen};
-use crate::function::{FunctionModel, lists};
+use crate::FunctionModel;
 use crate::trial::context::globals_in;
-use crate::trial::references::{Reference, references, statement_text};
+use crate::trial::indentation::statement_text;
+use crate::trial::references::Reference;
 
-/// Those that are one operator, and have no setting that a profile leaves out.
-const ACTIVATIONS: &str = "hardswish mish relu sigmoid silu tanh";
+/// The activations that are one operator, and have no setting that a profile leaves out.
+const ACTIVATIONS: [&str; 6] = ["hardswish", "mish", "relu", "sigmoid", "silu", "tanh"];
 
 impl Inputs<'_> {
     /// Gives the stand-in for the object `owner` the attribute that `reference` reads.
@@ -20,38 +22,40 @@ impl Inputs<'_> {
         &mut self,
         owner: ValueId,
         variable: &str,
-        reference: &Reference<'_>,
+        reference: &Reference,
     ) -> Result<(), String> {
-        const HOLDER: &str = "make.holder()";
-        let body = self.body;
+        let model = self.model;
         let mut target = variable.to_owned();
         let mut values = vec![owner];
-        for (position, &name) in reference.path.iter().enumerate().skip(1) {
-            if self
+        for (position, name) in reference.attributes.iter().enumerate() {
+            let parent = self
                 .lines
                 .entry(target.clone())
-                .or_insert_with(|| HOLDER.to_owned())
-                != HOLDER
-                || name == "training"
-            {
+                .or_insert_with(Input::holder);
+            // A real object has its attributes already, and every holder has `training`.
+            if parent.kind != InputKind::Holder || name == "training" {
                 return Ok(());
             }
             target = format!("{target}.{name}");
-            let is_it = |&id: &ValueId| matches!(body.op(id), Op::Attribute(base, found) if found == name && values.contains(base));
-            values = body.flow.ids().filter(is_it).collect();
+            let reads_it = |&id: &ValueId| match model.op(id) {
+                Op::Attribute(base, found) => found == name && values.contains(base),
+                _ => false,
+            };
+            values = model.flow.ids().filter(reads_it).collect();
             let tensors = values
                 .iter()
-                .flat_map(|&id| seen(body, id))
+                .flat_map(|&id| seen(model, id))
                 .unique()
                 .collect_vec();
-            let is_of_self =
-                position == 1 && *body.op(owner) == Op::Parameter(0) && body.function().has_self();
-            let method = body
+            let is_of_self = position == 0
+                && *model.op(owner) == Op::Parameter(0)
+                && model.function().has_self();
+            let method = model
                 .function()
                 .class
                 .filter(|_| is_of_self)
-                .and_then(|class| body.module.method(class, name));
-            let is_last = position + 1 == reference.path.len();
+                .and_then(|class| model.module.method(class, name));
+            let is_last = position + 1 == reference.attributes.len();
             if self.lines.contains_key(&target) {
                 continue;
             } else if let Some(method) = method {
@@ -60,24 +64,25 @@ impl Inputs<'_> {
                 self.tensor(&target, &tensors);
             } else if let Some(code) = self
                 .by_definition(&values, &target)
-                .or_else(|| seen_activation(body, &values))
+                .or_else(|| seen_activation(model, &values))
             {
-                self.lines.insert(target.clone(), code);
-            } else if name.contains("drop") && !calls_of(body, &values).is_empty() {
+                self.lines.insert(target.clone(), Input::derived(code));
+            } else if name.contains("drop") && !calls_of(model, &values).is_empty() {
                 self.lines
-                    .insert(target.clone(), "make.dropout()".to_owned());
+                    .insert(target.clone(), Input::derived("make.dropout()"));
             } else if is_last && reference.is_called {
                 return Err(format!(
                     "`{target}` cannot be rebuilt from the source and the profile"
                 ));
             } else if is_last {
-                let code = guess(body, &values, &target)?;
+                let code = guess(model, &values, &target)?;
                 self.lines.insert(target.clone(), code);
             }
         }
         Ok(())
     }
 
+    /// Copies the method `id` of `self` into the trial, with the attributes that it reads in turn.
     fn method(
         &mut self,
         owner: ValueId,
@@ -85,7 +90,7 @@ impl Inputs<'_> {
         target: &str,
         id: FunctionId,
     ) -> Result<(), String> {
-        let module = self.body.module;
+        let module = self.model.module;
         let function = module.function(id);
         let range = TextRange::new(function.header.start, function.range.end);
         let name = format!("method_{}", function.name);
@@ -99,7 +104,7 @@ impl Inputs<'_> {
             Some("staticmethod") => name.clone(),
             Some(other) => return Err(format!("`{target}` is decorated with `{other}`")),
         };
-        self.lines.insert(target.to_owned(), code);
+        self.lines.insert(target.to_owned(), Input::derived(code));
         self.methods.insert(
             target.to_owned(),
             statement_text(module, range).replacen(
@@ -108,27 +113,29 @@ impl Inputs<'_> {
                 1,
             ),
         );
-        self.globals.extend(globals_in(module, range));
+        self.globals
+            .extend(globals_in(module, self.references, range));
         let own_name = function
             .parameters
             .first()
             .filter(|_| function.has_self())
             .map(|first| first.name.as_str());
-        let uses = references(&module.text()[range])
-            .into_iter()
-            .filter(|found| Some(found.path[0]) == own_name);
-        uses.into_iter()
-            .try_for_each(|reference| self.attribute(owner, variable, &reference))
+        for reference in self.references.within(range) {
+            if Some(reference.name.as_str()) == own_name {
+                self.attribute(owner, variable, reference)?;
+            }
+        }
+        Ok(())
     }
 
-    /// From the one assignment to an attribute: a constant, or a layer of `torch.nn`.
+    /// Rebuilds a constant or a layer of `torch.nn` from the only assignment to its attribute.
     fn by_definition(&mut self, values: &[ValueId], target: &str) -> Option<String> {
-        let body = self.body;
+        let model = self.model;
         let &id = values.first()?;
-        let definition = body.definition(id)?;
-        let seen_call = calls_of(body, values)
+        let definition = model.definition(id)?;
+        let seen_call = calls_of(model, values)
             .into_iter()
-            .flat_map(|call| body.seen_calls(call))
+            .flat_map(|call| model.seen_calls(call))
             .next();
         let weights = seen_call
             .unwrap_or_default()
@@ -181,13 +188,14 @@ impl Inputs<'_> {
                     .iter()
                     .any(|read| value.range.contains(read.range));
                 if value.form != Form::Expression || is_local || class == Some("Parameter") {
-                    return body
+                    return model
                         .constant(id)
                         .filter(|number| number.is_finite())
                         .map(|number| format!("{number:?}"));
                 }
-                self.globals.extend(globals_in(body.module, value.range));
-                let code = format!("({})", body.text(value.range));
+                self.globals
+                    .extend(globals_in(model.module, self.references, value.range));
+                let code = format!("({})", model.text(value.range));
                 let is_call = matches!(value.op, Op::Call { .. });
                 return Some(if is_call {
                     format!("make.layer({target:?}, {code})")
@@ -201,26 +209,29 @@ impl Inputs<'_> {
 }
 
 /// The calls of these attributes.
-fn calls_of(body: &FunctionModel<'_>, values: &[ValueId]) -> Vec<ValueId> {
-    let callee = |call: ValueId| match body.op(call) {
-        Op::Call { callee, .. } => body.flow.value(call).layer.or(Some(*callee)),
-        _ => body.flow.value(call).layer,
+fn calls_of(model: &FunctionModel<'_>, values: &[ValueId]) -> Vec<ValueId> {
+    let callee = |call: ValueId| match model.op(call) {
+        Op::Call { callee, .. } => model.flow.value(call).layer.or(Some(*callee)),
+        _ => model.flow.value(call).layer,
     };
-    body.flow
+    model
+        .flow
         .ids()
         .filter(|&call| callee(call).is_some_and(|callee| values.contains(&callee)))
         .collect()
 }
 
 /// For an activation that a configuration chose, the function that the profile saw it run.
-fn seen_activation(body: &FunctionModel<'_>, values: &[ValueId]) -> Option<String> {
-    let operators = calls_of(body, values)
+fn seen_activation(model: &FunctionModel<'_>, values: &[ValueId]) -> Option<String> {
+    let operators = calls_of(model, values)
         .into_iter()
-        .flat_map(|call| body.seen_operators(call));
+        .flat_map(|call| model.seen_operators(call));
     let name = operators
         .unique()
         .exactly_one()
         .ok()?
         .strip_prefix("aten::")?;
-    lists(ACTIVATIONS, name).then(|| format!("make.nn.functional.{name}"))
+    ACTIVATIONS
+        .contains(&name)
+        .then(|| format!("make.nn.functional.{name}"))
 }

@@ -7,18 +7,19 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
-use crate::function::{FunctionModel, lists};
+use crate::FunctionModel;
 use crate::trial::excerpt::Excerpt;
 
-/// What the variable `name` holds as the excerpt begins, and whether the old code reads that.
+/// The value that the variable `name` holds when the excerpt begins, and whether the old code reads
+/// it. `cuts` are the calls that have been replaced by inputs.
 pub(super) fn entry_value(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     excerpt: &Excerpt,
     cuts: &[TextRange],
     name: &str,
     is_in_new: bool,
 ) -> Result<Option<(ValueId, bool)>, String> {
-    let flow = body.flow;
+    let flow = model.flow;
     let is_live =
         |range: TextRange| excerpt.holds(range) && !cuts.iter().any(|cut| cut.contains(range));
     let reads = flow
@@ -29,20 +30,20 @@ pub(super) fn entry_value(
     let mut visited = BTreeSet::new();
     let mut outside = BTreeSet::new();
     while let Some(binding) = pending.pop() {
-        if !is_internal(body, excerpt, binding) {
+        if !is_internal(model, excerpt, binding) {
             outside.insert(flow.bindings[binding].value);
         } else if visited.insert(binding) {
             pending.extend(&flow.bindings[binding].merges);
         }
     }
     let last = excerpt
-        .values(body)
+        .values(model)
         .into_iter()
-        .rfind(|&id| body.is_own(id))
-        .or(excerpt.values(body).pop());
+        .rfind(|&id| model.is_own(id))
+        .or(excerpt.values(model).pop());
     let mut in_force = last.into_iter().flat_map(|last| flow.bindings_before(last));
     let for_new = in_force.find(|&(index, binding)| {
-        is_in_new && binding.name == name && !is_internal(body, excerpt, index)
+        is_in_new && binding.name == name && !is_internal(model, excerpt, index)
     });
     let is_read_by_old = !outside.is_empty();
     outside.extend(for_new.map(|(_, binding)| binding.value));
@@ -54,41 +55,47 @@ pub(super) fn entry_value(
 }
 
 /// Whether the excerpt itself makes this assignment.
-pub(super) fn is_internal(body: &FunctionModel<'_>, excerpt: &Excerpt, binding_idx: usize) -> bool {
-    let binding = &body.flow.bindings[binding_idx];
+pub(super) fn is_internal(
+    model: &FunctionModel<'_>,
+    excerpt: &Excerpt,
+    binding_idx: usize,
+) -> bool {
+    let binding = &model.flow.bindings[binding_idx];
     match binding.statement {
         Some(statement) => excerpt.holds(statement),
-        // Where paths join, or where a method has changed the variable in place.
+        // A binding has no statement where two paths join, or where a method changed it in place.
         None => {
             let is_inside =
-                |&merged: &usize| merged < binding_idx && is_internal(body, excerpt, merged);
-            excerpt.holds(body.flow.value(binding.value).statement)
+                |&merged: &usize| merged < binding_idx && is_internal(model, excerpt, merged);
+            excerpt.holds(model.flow.value(binding.value).statement)
                 || binding.merges.iter().any(is_inside)
         }
     }
 }
 
-/// Whether `range` calls a submodule, or anything else that is not torch's, Python's or a helper seen through.
-pub(super) fn has_opaque_call(body: &FunctionModel<'_>, range: TextRange) -> bool {
+/// Whether `range` has a call that cannot run in a trial: of a submodule, or of anything else than
+/// torch, Python's own functions and helpers whose source is known.
+pub(super) fn has_opaque_call(model: &FunctionModel<'_>, range: TextRange) -> bool {
     let is_opaque = |id: ValueId| match (
-        body.op(id),
-        body.flow.callee_path(id),
-        body.flow.method_call(id),
+        model.op(id),
+        model.flow.callee_path(id),
+        model.flow.method_call(id),
     ) {
-        _ if body.flow.value(id).layer.is_some() => true,
-        (_, Some(path), _) => !lists(
-            "builtins einops math numpy torch",
-            path.split('.').next().unwrap_or_default(),
-        ),
-        (_, _, Some((receiver, name))) => {
-            !is_tensor_method(name) && !body.kinds.of(receiver).is_tensor()
+        _ if model.flow.value(id).layer.is_some() => true,
+        (_, Some(path), _) => {
+            let package = path.split('.').next().unwrap_or_default();
+            !matches!(package, "builtins" | "einops" | "math" | "numpy" | "torch")
         }
-        (Op::Call { .. }, ..) => !body
+        (_, _, Some((receiver, name))) => {
+            !is_tensor_method(name) && !model.kinds.of(receiver).is_tensor()
+        }
+        (Op::Call { .. }, ..) => !model
             .called_name(id)
-            .is_some_and(|name| lists("abs float int len max min", name)),
+            .is_some_and(|name| matches!(name, "abs" | "float" | "int" | "len" | "max" | "min")),
         _ => false,
     };
-    body.own_values()
-        .filter(|&id| range.contains(body.range(id)))
+    model
+        .own_values()
+        .filter(|&id| range.contains(model.range(id)))
         .any(is_opaque)
 }

@@ -1,116 +1,137 @@
-//! Values for what the profile did not see as a tensor, and the source does not give.
+//! Guesses an input that the profile did not see as a tensor, and that the source does not compute.
 
-use hotfuse_ops::{Arg, Operator};
+use hotfuse_ops::{Arg, Element, Operator};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use itertools::Itertools;
 
+use super::input::{Input, InputKind};
 use super::seen::{literal, seen, seen_arguments, usual_dtype};
-use crate::function::{Element, FunctionModel, lists};
+use crate::FunctionModel;
 
-/// Python for the variable `target`, which holds any of `values`.
+/// A value for the variable `target`, which holds one of `values`.
 pub(super) fn guess(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     values: &[ValueId],
     target: &str,
-) -> Result<String, String> {
+) -> Result<Input, String> {
     let unknown = format!("neither the source nor the profile shows what `{target}` is");
     let &id = values.first().ok_or(&unknown)?;
     let arguments = values
         .iter()
-        .flat_map(|&id| seen_arguments(body, id))
+        .flat_map(|&id| seen_arguments(model, id))
         .collect_vec();
-    let default = match *body.op(id) {
-        Op::Parameter(position) => body.function().parameters[position].default.as_ref(),
+    let default = match *model.op(id) {
+        Op::Parameter(position) => model.function().parameters[position].default.as_ref(),
         _ => None,
     };
-    let default = default.map(|default| body.text(default.range));
+    let default = default.map(|default| model.text(default.range));
     let is_number = arguments.iter().any(|argument| argument.may_be_number())
         || values
             .iter()
-            .any(|&id| body.kinds.of(id).is_number() || is_used_as_number(body, id));
-    if let Some(index) = values.iter().find_map(|&id| as_index(body, id)) {
-        return Ok(format!("make.guessed({target:?}, {index})"));
+            .any(|&id| model.kinds.of(id).is_number() || is_used_as_number(model, id));
+    if let Some(index) = values.iter().find_map(|&id| as_index(model, id)) {
+        let code = format!("make.guessed({target:?}, {index})");
+        return Ok(Input::new(InputKind::GuessedTensor, code));
     }
-    match arguments.iter().copied().find_map(literal) {
-        _ if target.ends_with("device") => Ok("make.device".to_owned()),
-        // It is recorded as a number, which `.to` would take for a GPU's.
-        code if target.ends_with("dtype") => Ok(format!(
-            "make.dtype({}, \"{}\")",
-            code.as_deref().unwrap_or("None"),
-            usual_dtype(body)
-        )),
-        Some(value) => Ok(value),
-        None if values.iter().all(|&id| lends_only_its_type(body, id)) => Ok(format!(
-            "make.tensor({target:?}, [(\"{}\", [])], is_trained=False)",
-            usual_dtype(body)
-        )),
-        None if is_number => Ok(format!("make.number({target:?})")),
-        // An optional tensor that no operator saw was not given.
-        None if default == Some("None") || body.kinds.may_be_none(id) => Ok("None".to_owned()),
-        None if matches!(body.kinds.of(id), Kind::Tensor { .. }) => {
-            Err(format!("the profile does not show the shape of `{target}`"))
-        }
-        None => default
-            .filter(|text| lists("True False", text))
-            .map(str::to_owned)
-            .ok_or(unknown),
+    let recorded = arguments.iter().copied().find_map(literal);
+    if target.ends_with("device") {
+        return Ok(Input::derived("make.device"));
+    }
+    // A profile records a dtype as a number, which `.to` would take for the index of a GPU.
+    if target.ends_with("dtype") {
+        let number = recorded.as_deref().unwrap_or("None");
+        return Ok(Input::derived(format!(
+            "make.dtype({number}, \"{}\")",
+            usual_dtype(model)
+        )));
+    }
+    if let Some(recorded) = recorded {
+        return Ok(Input::derived(recorded));
+    }
+    if values.iter().all(|&id| lends_only_its_type(model, id)) {
+        let dtype = usual_dtype(model);
+        let code = format!("make.tensor({target:?}, [(\"{dtype}\", [])], is_trained=False)");
+        return Ok(Input::new(InputKind::Tensor, code));
+    }
+    if is_number {
+        return Ok(Input::new(
+            InputKind::Number,
+            format!("make.number({target:?})"),
+        ));
+    }
+    // An optional tensor that no operator saw was not given.
+    if default == Some("None") || model.kinds.may_be_none(id) {
+        return Ok(Input::derived("None"));
+    }
+    if matches!(model.kinds.of(id), Kind::Tensor { .. }) {
+        return Err(format!("the profile does not show the shape of `{target}`"));
+    }
+    match default {
+        Some(flag @ ("True" | "False")) => Ok(Input::derived(flag)),
+        _ => Err(unknown),
     }
 }
 
-/// Its only use is `x.device` or `x.dtype`.
-fn lends_only_its_type(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_type = |&user: &ValueId| matches!(body.op(user), Op::Attribute(_, name) if lists("device dtype", name));
-    !body.users(id).is_empty() && body.users(id).iter().all(is_type)
+/// Whether the value is only ever used as `x.device` or `x.dtype`.
+fn lends_only_its_type(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_type = |&user: &ValueId| match model.op(user) {
+        Op::Attribute(_, name) => name == "device" || name == "dtype",
+        _ => false,
+    };
+    !model.users(id).is_empty() && model.users(id).iter().all(is_type)
 }
 
-/// No profile has the shape of the index in `x[index]`, but the shape of `x` allows only some.
-fn as_index(body: &FunctionModel<'_>, id: ValueId) -> Option<String> {
-    let (base, axis) = body
+/// Guesses the dtype and the shape of the index in `x[index]`, as a Python tuple. No profile
+/// records them, but the shape of `x` limits the choice.
+fn as_index(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
+    let (base, axis) = model
         .users(id)
         .iter()
-        .find_map(|&user| match body.op(user) {
+        .find_map(|&user| match model.op(user) {
             Op::Index(base, indices) => {
                 Some((*base, indices.iter().position(|&index| index == id)?))
             }
             _ => None,
         })?;
-    let axes = seen(body, base)
+    let axes = seen(model, base)
         .first()?
         .shape
         .get(axis..)
         .filter(|axes| !axes.is_empty())?
         .to_vec();
-    if body.is_seen_as_mask(id) || body.holds(id, Element::Bool) == Some(true) {
+    if model.is_seen_as_mask(id) || model.holds(id, Element::Bool) == Some(true) {
         return Some(format!(
             "(\"bool\", {:?})",
-            axes.get(..body.rank(id).unwrap_or(1))?
+            axes.get(..model.rank(id).unwrap_or(1))?
         ));
     }
-    let is_tensor = body.kinds.of(id).is_tensor()
-        || body.users(id).iter().any(|&user| {
-            body.seen_operators(user)
+    let is_tensor = model.kinds.of(id).is_tensor()
+        || model.users(id).iter().any(|&user| {
+            model
+                .seen_operators(user)
                 .iter()
                 .any(|op| op.starts_with("aten::index"))
         });
     is_tensor.then(|| {
         format!(
             "(\"int64\", {:?})",
-            vec![axes[0]; body.rank(id).unwrap_or(1).min(2)]
+            vec![axes[0]; model.rank(id).unwrap_or(1).min(2)]
         )
     })
 }
 
-/// Arithmetic that ran no operator, or `math.sqrt(id)`.
-fn is_used_as_number(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    body.users(id).iter().any(|&user| match body.op(user) {
+/// Whether the value goes into arithmetic that ran no operator, a dropout rate, or `math.sqrt`
+/// and the like.
+fn is_used_as_number(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    model.users(id).iter().any(|&user| match model.op(user) {
         Op::Binary(_, left, right) => {
-            body.seen_calls(user).is_empty()
+            model.seen_calls(user).is_empty()
                 && [left, right]
                     .iter()
-                    .any(|&&side| body.kinds.of(side).is_number())
+                    .any(|&&side| model.kinds.of(side).is_number())
         }
-        Op::Torch(Operator::Dropout, _) => body.argument(user, Arg::P) == Some(id),
-        _ => body
+        Op::Torch(Operator::Dropout, _) => model.argument(user, Arg::P) == Some(id),
+        _ => model
             .flow
             .callee_path(user)
             .is_some_and(|path| path.starts_with("math.")),

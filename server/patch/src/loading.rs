@@ -2,8 +2,7 @@
 
 use hotfuse_syntax::{Edit, FunctionId, Import, Module, TextRange};
 
-use super::PATCH_MODULE;
-use crate::rewrite::blocks::whole_lines;
+use crate::PATCH_MODULE;
 
 /// Whether `script` has the lines that [`load_patches`] writes.
 pub fn loads_patches(script: &Module) -> bool {
@@ -13,17 +12,19 @@ pub fn loads_patches(script: &Module) -> bool {
     script.imports_package(PATCH_MODULE) || script.text().lines().any(runs_it)
 }
 
-/// The edits that make `script` load it. That lies `depth` folders below the patch module, which imports `package`.
+/// The edits that make `script` load the patch module, which patches `package`. The script lies
+/// `depth` folders below the patch module.
 ///
-/// `None` if there is no place for them.
+/// Returns `None` if the script has no safe place for the new lines.
 pub fn load_patches(script: &Module, package: &str, depth: usize) -> Option<Vec<Edit>> {
     let anchor = anchor(script, package).filter(|_| script.syntax_error().is_none())?;
-    let lines = whole_lines(script, anchor).ok()?;
+    let lines = lines_of_its_own(script, anchor)?;
     let indentation = &script.text()[lines.start..anchor.start];
     let statements = if depth == 0 {
         vec![format!("import {PATCH_MODULE}  # noqa: F401")]
     } else {
-        // A new entry in `sys.path` could change what the script's other imports find.
+        // The module is run by its path, because a new entry in `sys.path` could change what the
+        // script's other imports find.
         let is_taken =
             |name: &&str| !script.imports_package(name) && script.mentions(name).next().is_some();
         if ["pathlib", "runpy"].iter().any(is_taken) {
@@ -50,8 +51,17 @@ pub fn load_patches(script: &Module, package: &str, depth: usize) -> Option<Vec<
     }])
 }
 
-/// The import to follow. The patch module imports the library, which must not happen sooner than it did:
-/// a script may set environment variables first.
+/// The lines of `statement`, unless other code shares them.
+fn lines_of_its_own(script: &Module, statement: TextRange) -> Option<TextRange> {
+    let lines = script.full_lines(statement);
+    let before = script.text()[lines.start..statement.start].trim();
+    let after = script.text()[statement.end..lines.end].trim();
+    let is_alone = before.is_empty() && (after.is_empty() || after.starts_with('#'));
+    is_alone.then_some(lines)
+}
+
+/// The import after which to load the patch module. That module imports the library, which must not
+/// happen sooner than it did before, because a script may set environment variables first.
 fn anchor(script: &Module, package: &str) -> Option<TextRange> {
     let imports = script.imports();
     let is_of_package = |import: &&Import| import.loaded.split('.').next() == Some(package);
@@ -71,7 +81,8 @@ fn anchor(script: &Module, package: &str) -> Option<TextRange> {
         return Some(first.statement);
     }
     let later = TextRange::new(last_at_top?.end, script.text().len());
-    // The library may then be imported only after that, by a function or by another file.
+    // The script does not import the library itself. If it sets up its environment and imports more
+    // after that, one of those later imports may be the first to load the library.
     let is_deferred = imports
         .iter()
         .any(|import| later.contains(import.statement));

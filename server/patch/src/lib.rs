@@ -1,90 +1,42 @@
-//! Writes a fixed function of an installed library into a module of the user's, where an upgrade cannot lose it.
+//! Writes a fixed function of an installed library into the project's patch module, where an
+//! upgrade of the library cannot lose it. Nothing here reads or writes a file.
 
+mod contents;
 mod loading;
 
 use hotfuse_syntax::ast::StmtKind;
-use hotfuse_syntax::{FunctionId, FunctionKind, Import, Meaning, Module, TextRange};
+use hotfuse_syntax::{Function, FunctionId, FunctionKind, Import, Meaning, Module, TextRange};
 use itertools::Itertools;
 
+pub use self::contents::{PatchedFunction, is_patched, patched_functions};
 pub use self::loading::{load_patches, loads_patches};
 
-/// What the user imports.
+/// The name of the patch module, which the user's scripts import.
 pub const PATCH_MODULE: &str = "hotfuse_patches";
 
+/// The top of every patch module: the functions that its sections call.
 const RUNTIME: &str = include_str!("runtime.py");
-/// How a section names its library's version. Stored modules of 0.1.0 have the second.
-const SECTION_HEADS: [&str; 2] = ["_is_installed(\"", "_require(\""];
 
 /// Where an installed file comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
     pub distribution: String,
     pub version: String,
-    /// `transformers.models.llama.modeling_llama`.
+    /// The file's module, such as `transformers.models.llama.modeling_llama`.
     pub module: String,
 }
 
 impl Library {
-    /// `transformers`.
+    /// The top package, such as `transformers`.
     pub fn package(&self) -> &str {
         self.module.split('.').next().unwrap_or_default()
     }
 }
 
-/// A function of the patch module.
-pub struct PatchedFunction {
-    /// The module of the function that it replaces.
-    pub module: String,
-    /// Its qualified name, there and here.
-    pub name: String,
-    /// The library's version that its section is for.
-    version: String,
-}
-
-/// Those in `patches`, the text of the patch module.
-pub fn patched_functions(patches: &str) -> Vec<PatchedFunction> {
-    // A formatter may have changed the layout and the quotes.
-    let text = patches
-        .split_whitespace()
-        .collect::<String>()
-        .replace('\'', "\"");
-    let two_strings = |call: &str| {
-        call.split('"')
-            .skip(1)
-            .step_by(2)
-            .map(str::to_owned)
-            .next_tuple::<(_, _)>()
-    };
-    let function = |(offset, _)| {
-        let (module, name) = two_strings(&text[offset..])?;
-        let head = SECTION_HEADS
-            .iter()
-            .filter_map(|head| text[..offset].rfind(head))
-            .max()?;
-        Some(PatchedFunction {
-            module,
-            name,
-            version: two_strings(&text[head..])?.1,
-        })
-    };
-    text.match_indices("@_replaces(\"")
-        .filter_map(function)
-        .collect()
-}
-
-/// Whether `patches` replaces `function` already, in this version of its library.
-pub fn is_patched(patches: &str, library: &Library, module: &Module, function: FunctionId) -> bool {
-    let name = module.qualified_name(outermost(module, function));
-    patched_functions(patches).iter().any(|patched| {
-        patched.module == library.module
-            && patched.name == name
-            && patched.version == library.version
-    })
-}
-
-/// The patch module with one more function: `function` of `original`, as it is in `fixed`.
+/// The text of the patch module `patches`, with a new section that replaces `function` of
+/// `original` by its version in `fixed`.
 ///
-/// `None` for code that has no name to be reached by.
+/// Returns `None` unless the function can be reached by one name, from the top level of its module.
 pub fn with_patch(
     patches: Option<&str>,
     library: &Library,
@@ -93,20 +45,8 @@ pub fn with_patch(
     fixed: &Module,
 ) -> Option<String> {
     let name = original.qualified_name(outermost(original, function));
-    let is_it = |&(id, found): &(FunctionId, &hotfuse_syntax::Function)| {
-        found.kind == FunctionKind::Def
-            && found.parent == Some(FunctionId::MODULE)
-            && fixed.qualified_name(id) == name
-    };
-    let (id, function) = fixed.functions().filter(is_it).exactly_one().ok()?;
+    let (id, function) = top_level_function(fixed, &name)?;
     let class = function.class.map(|class| fixed.class(class));
-    let top = class.map_or(function.range, |class| class.range);
-    fixed
-        .function(FunctionId::MODULE)
-        .body
-        .iter()
-        .find(|statement| statement.range == top)?;
-
     let definition = TextRange::new(function.header.start, function.range.end);
     let indentation = &fixed.text()[fixed.lines().line_start(definition.start)..definition.start];
     let own_name = class.map_or(&function.name, |class| &class.name);
@@ -116,27 +56,13 @@ pub fn with_patch(
         .filter(|name| name != own_name && fixed.is_global(id, name))
         .sorted()
         .collect_vec();
-    let absolute = |name: &str| {
-        fixed.imports().iter().find(|import| {
-            import.name == name && import.is_top_level && !import.target.starts_with('.')
-        })
-    };
+    let mut lines = imports_of(fixed, library, &globals);
+    lines.push(String::new());
+    lines.extend(class.map(|class| format!("class {}:", class.name)));
+    // The library's module lacks the names that the fix imports, so the patch must add them to it.
     let added = globals
         .iter()
         .filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin);
-
-    let mut lines = globals
-        .iter()
-        .filter_map(|name| absolute(name))
-        .map(|import| import_statement(fixed, import))
-        .collect_vec();
-    let own = globals
-        .iter()
-        .filter(|name| absolute(name).is_none() && is_always_bound(fixed, name))
-        .join(", ");
-    lines.extend((!own.is_empty()).then(|| format!("from {} import {own}", library.module)));
-    lines.push(String::new());
-    lines.extend(class.map(|class| format!("class {}:", class.name)));
     let imports: String = added.map(|name| format!(", {name}={name}")).collect();
     lines.push(format!(
         "{indentation}@_replaces({:?}, {name:?}{imports})",
@@ -157,7 +83,49 @@ pub fn with_patch(
     ))
 }
 
-/// A stored module of 0.1.0 lacks the test that new sections stand under. Its own sections stay as they are.
+/// The only function with this qualified name, if it or its class is a statement of the top level.
+fn top_level_function<'a>(module: &'a Module, name: &str) -> Option<(FunctionId, &'a Function)> {
+    let has_name = |&(id, function): &(FunctionId, &Function)| {
+        function.kind == FunctionKind::Def
+            && function.parent == Some(FunctionId::MODULE)
+            && module.qualified_name(id) == name
+    };
+    let (id, function) = module.functions().filter(has_name).exactly_one().ok()?;
+    let outer = function
+        .class
+        .map_or(function.range, |class| module.class(class).range);
+    let mut top_level = module.function(FunctionId::MODULE).body.iter();
+    top_level
+        .any(|statement| statement.range == outer)
+        .then_some((id, function))
+}
+
+/// The statements that import these globals of `module` into the patch module.
+fn imports_of(module: &Module, library: &Library, globals: &[&str]) -> Vec<String> {
+    let mut statements = Vec::new();
+    let mut from_library = Vec::new();
+    for &name in globals {
+        let is_absolute = |import: &&Import| {
+            import.name == name && import.is_top_level && !import.target.starts_with('.')
+        };
+        if let Some(import) = module.imports().iter().find(is_absolute) {
+            statements.push(import_statement(module, import));
+        } else if is_always_bound(module, name) {
+            from_library.push(name);
+        }
+    }
+    if !from_library.is_empty() {
+        statements.push(format!(
+            "from {} import {}",
+            library.module,
+            from_library.join(", ")
+        ));
+    }
+    statements
+}
+
+/// Makes sure that the patch module defines what a new section calls. One that hotfuse 0.1.0 wrote
+/// lacks `_is_installed`.
 fn with_runtime(patches: Option<&str>) -> String {
     const TEST: &str = "def _is_installed(";
     match patches {
@@ -173,7 +141,7 @@ fn with_runtime(patches: Option<&str>) -> String {
     }
 }
 
-/// One level deeper. Strings that span lines stay as they are.
+/// Indents code by one level. The lines inside a string stay as they are.
 fn indented(code: &str) -> String {
     let module = Module::parse(code.to_owned());
     let mut text = String::new();
@@ -188,7 +156,7 @@ fn indented(code: &str) -> String {
     text
 }
 
-/// A nested function's code is part of that of the function around it.
+/// The outermost function around `function`. A nested function can only be patched as a part of it.
 fn outermost(module: &Module, function: FunctionId) -> FunctionId {
     let around = std::iter::successors(Some(function), |&id| module.function(id).parent);
     around
@@ -210,7 +178,8 @@ fn import_statement(module: &Module, import: &Import) -> String {
     }
 }
 
-/// What only an `if` or a `try` binds may be missing, and is left to the library's own globals.
+/// Whether importing `name` from the module cannot fail. A name that only an `if` or a `try` binds
+/// may be missing. The patched code then finds it among the library's globals, as the original did.
 fn is_always_bound(module: &Module, name: &str) -> bool {
     module
         .imports()
