@@ -11,7 +11,7 @@ use super::FunctionModel;
 
 impl FunctionModel<'_> {
     /// Whether `id` holds this sort of number. `None` if nothing tells.
-    pub(crate) fn holds(&self, id: ValueId, element: Element) -> Option<bool> {
+    pub fn holds(&self, id: ValueId, element: Element) -> Option<bool> {
         let seen = self.seen_element(id).map(|seen| seen == element);
         self.element(id)
             .map(|found| found == element)
