@@ -10,10 +10,11 @@ use hotfuse_diagnosis::PlacedDiagnosis;
 use hotfuse_profile::{Monitor, Nanos};
 use hotfuse_rules::{
     Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Note, Platform,
-    RuleSet, Severity, Trial, check, trial,
+    RuleSet, Severity, check,
 };
 use hotfuse_semantic::{ProjectModel, Transcript};
 use hotfuse_syntax::Module;
+use hotfuse_trial::{Trial, trial};
 use itertools::Itertools;
 
 use crate::environment::library_of;

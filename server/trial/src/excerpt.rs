@@ -5,9 +5,9 @@ use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Edit, TextRange, apply_edits};
 use itertools::Itertools;
 
-use crate::FunctionModel;
-use crate::trial::indentation::{dedented, statement_text};
-use crate::trial::references::assigns;
+use crate::indentation::{dedented, statement_text};
+use crate::references::assigns;
+use hotfuse_rules::FunctionModel;
 
 pub(crate) struct Excerpt {
     pub(crate) old: String,

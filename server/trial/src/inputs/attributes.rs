@@ -8,10 +8,10 @@ use super::Inputs;
 use super::guesses::guess;
 use super::input::{Input, InputKind};
 use super::seen::{as_tensor, literal, seen};
-use crate::FunctionModel;
-use crate::trial::context::globals_in;
-use crate::trial::indentation::statement_text;
-use crate::trial::references::Reference;
+use crate::context::globals_in;
+use crate::indentation::statement_text;
+use crate::references::Reference;
+use hotfuse_rules::FunctionModel;
 
 /// The activations that are one operator, and have no setting that a profile leaves out.
 const ACTIVATIONS: [&str; 6] = ["hardswish", "mish", "relu", "sigmoid", "silu", "tanh"];

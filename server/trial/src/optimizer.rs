@@ -9,10 +9,10 @@ use hotfuse_syntax::ast::{Argument, ExprKind, StmtKind};
 use hotfuse_syntax::{FunctionId, Module};
 use itertools::Itertools;
 
-use crate::Finding;
-use crate::trial::excerpt::Excerpt;
-use crate::trial::references::{References, references};
-use crate::trial::{Trial, context};
+use crate::excerpt::Excerpt;
+use crate::references::{References, references};
+use crate::{Trial, context};
+use hotfuse_rules::Finding;
 
 #[derive(Clone, Debug)]
 pub struct UpdatedShape {

@@ -4,7 +4,7 @@ use hotfuse_profile::DType;
 use hotfuse_semantic::Mode;
 use serde::Serialize;
 
-use crate::FunctionModel;
+use hotfuse_rules::FunctionModel;
 
 /// The script that runs a trial reads these as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

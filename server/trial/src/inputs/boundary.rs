@@ -7,8 +7,8 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
-use crate::FunctionModel;
-use crate::trial::excerpt::Excerpt;
+use crate::excerpt::Excerpt;
+use hotfuse_rules::FunctionModel;
 
 /// The value that the variable `name` holds when the excerpt begins, and whether the old code reads
 /// it. `cuts` are the calls that have been replaced by inputs.

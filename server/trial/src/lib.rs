@@ -11,8 +11,8 @@ mod modes;
 mod optimizer;
 mod references;
 
-use crate::{Context, Finding, Fix, FunctionModel, Rule, TrialKind};
 use hotfuse_profile::Nanos;
+use hotfuse_rules::{Context, Finding, Fix, FunctionModel, Rule, TrialKind};
 use hotfuse_semantic::flow::Flow;
 use hotfuse_syntax::{Module, apply_edits};
 

@@ -5,7 +5,7 @@ use hotfuse_profile::{Argument, DType, Tensor};
 use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
 
-use crate::FunctionModel;
+use hotfuse_rules::FunctionModel;
 
 /// The dtypes and shapes that the value had, the most frequent first.
 pub(super) fn seen(model: &FunctionModel<'_>, id: ValueId) -> Vec<Tensor> {

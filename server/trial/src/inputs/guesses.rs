@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::input::{Input, InputKind};
 use super::seen::{literal, seen, seen_arguments, usual_dtype};
-use crate::FunctionModel;
+use hotfuse_rules::FunctionModel;
 
 /// A value for the variable `target`, which holds one of `values`.
 pub(super) fn guess(

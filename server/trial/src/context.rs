@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, Module, TextRange};
 
-use crate::trial::indentation::statement_text;
-use crate::trial::references::{Reference, References};
+use crate::indentation::statement_text;
+use crate::references::{Reference, References};
 
 /// The statements that bind `names`, and the statements that those need in turn.
 pub(crate) fn statements(module: &Module, names: &BTreeSet<String>) -> Vec<String> {

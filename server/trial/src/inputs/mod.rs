@@ -24,11 +24,9 @@ use self::boundary::{entry_value, has_opaque_call, is_internal};
 use self::guesses::guess;
 use self::input::{Input, InputKind};
 use self::seen::seen;
-use crate::FunctionModel;
-use crate::trial::excerpt::Excerpt;
-use crate::trial::references::{
-    Reference, References, assigns, occurrences, references, substituted,
-};
+use crate::excerpt::Excerpt;
+use crate::references::{Reference, References, assigns, occurrences, references, substituted};
+use hotfuse_rules::FunctionModel;
 
 /// How many assignments back a value is followed.
 const MAX_DEPTH: usize = 12;
