@@ -17,7 +17,8 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::measure::{Diagnosed, Measurements};
 use crate::platform::Platform;
-use crate::registry::{RULES, Rule, RuleSet};
+use crate::registry::{RULES, Rule};
+use crate::rule_set::RuleSet;
 use crate::suppression::is_suppressed;
 
 /// All that a check of one file may read.

@@ -4,11 +4,12 @@ use hotfuse_syntax::{Edit, Module, Precedence, TextRange, apply_edits};
 
 use super::Captures;
 
+#[derive(Clone, Copy)]
 pub(super) struct Template<'a>(pub(super) &'a str);
 
 impl<'a> Template<'a> {
     /// Each `$name`, with its range. A dollar sign without a name is plain text.
-    pub(super) fn placeholders(&self) -> impl Iterator<Item = (&'a str, TextRange)> {
+    pub(super) fn placeholders(self) -> impl Iterator<Item = (&'a str, TextRange)> {
         let template = self.0;
         template.match_indices('$').filter_map(move |(start, _)| {
             let mut words = template[start + 1..].split(|c: char| !c.is_alphanumeric() && c != '_');
@@ -18,7 +19,7 @@ impl<'a> Template<'a> {
     }
 
     /// Fills a message.
-    pub(super) fn text(&self, module: &Module, captures: &Captures<'_>) -> String {
+    pub(super) fn text(self, module: &Module, captures: &Captures<'_>) -> String {
         self.filled(|name, _| match captures.get(name) {
             Some(&range) => module.text()[range].to_owned(),
             None => String::new(),
@@ -27,7 +28,7 @@ impl<'a> Template<'a> {
 
     /// Fills a replacement. A captured expression gets parentheses wherever it could lose its
     /// meaning.
-    pub(super) fn code(&self, module: &Module, captures: &Captures<'_>) -> String {
+    pub(super) fn code(self, module: &Module, captures: &Captures<'_>) -> String {
         self.filled(|name, placeholder| {
             let Some(&range) = captures.get(name) else {
                 return String::new();
@@ -45,7 +46,7 @@ impl<'a> Template<'a> {
 
     /// Whether `code`, in the place of `placeholder`, stays whole and is no operand. The parser
     /// decides, on the template with plain names for its other placeholders.
-    fn stands_alone(&self, placeholder: TextRange, code: &str) -> bool {
+    fn stands_alone(self, placeholder: TextRange, code: &str) -> bool {
         // The name is as long as its placeholder, so the place of `code` does not move.
         let trial = Module::parse(self.filled(|name, range| {
             if range == placeholder {
@@ -58,7 +59,7 @@ impl<'a> Template<'a> {
         trial.is_node(range) && !trial.is_operand(range)
     }
 
-    fn filled(&self, fill: impl Fn(&str, TextRange) -> String) -> String {
+    fn filled(self, fill: impl Fn(&str, TextRange) -> String) -> String {
         let edit = |(name, range)| Edit {
             range,
             text: fill(name, range),

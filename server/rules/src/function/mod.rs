@@ -19,7 +19,7 @@ use hotfuse_syntax::{Module, TextRange};
 
 use crate::measure::Diagnosed;
 use crate::platform::{Platform, Target};
-use crate::registry::RuleSet;
+use crate::rule_set::RuleSet;
 
 /// Adds the platform and the profile to [`FunctionFacts`], to which it dereferences.
 pub struct FunctionModel<'a> {
