@@ -1,5 +1,6 @@
 //! The code that a fix touches, before and after, as the bodies of two functions.
 
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Edit, TextRange, apply_edits};
@@ -7,7 +8,6 @@ use itertools::Itertools;
 
 use crate::indentation::{dedented, statement_text};
 use crate::references::assigns;
-use hotfuse_rules::FunctionModel;
 
 pub(crate) struct Excerpt {
     pub(crate) old: String,

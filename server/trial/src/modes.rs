@@ -1,10 +1,9 @@
 //! The modes in which a fix is tried, beside the one that the profile saw.
 
 use hotfuse_profile::DType;
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::Mode;
 use serde::Serialize;
-
-use hotfuse_rules::FunctionModel;
 
 /// The script that runs a trial reads these as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use hotfuse_attribution::FileCosts;
 use hotfuse_profile::Argument as Recorded;
+use hotfuse_rules::Finding;
 use hotfuse_syntax::ast::{Argument, ExprKind, StmtKind};
 use hotfuse_syntax::{FunctionId, Module};
 use itertools::Itertools;
@@ -12,7 +13,6 @@ use itertools::Itertools;
 use crate::excerpt::Excerpt;
 use crate::references::{References, references};
 use crate::{Trial, context};
-use hotfuse_rules::Finding;
 
 #[derive(Clone, Debug)]
 pub struct UpdatedShape {

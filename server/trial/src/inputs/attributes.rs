@@ -1,5 +1,6 @@
 //! Stands in for `self` and for other objects: their tensors, layers and methods.
 
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_syntax::{FunctionId, TextRange};
 use itertools::Itertools;
@@ -11,7 +12,6 @@ use super::seen::{as_tensor, literal, seen};
 use crate::context::globals_in;
 use crate::indentation::statement_text;
 use crate::references::Reference;
-use hotfuse_rules::FunctionModel;
 
 /// The activations that are one operator, and have no setting that a profile leaves out.
 const ACTIVATIONS: [&str; 6] = ["hardswish", "mish", "relu", "sigmoid", "silu", "tanh"];

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use hotfuse_ops::is_tensor_method;
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
 use crate::excerpt::Excerpt;
-use hotfuse_rules::FunctionModel;
 
 /// The value that the variable `name` holds when the excerpt begins, and whether the old code reads
 /// it. `cuts` are the calls that have been replaced by inputs.

@@ -1,12 +1,12 @@
 //! Guesses an input that the profile did not see as a tensor, and that the source does not compute.
 
 use hotfuse_ops::{Arg, Element, Operator};
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use itertools::Itertools;
 
 use super::input::{Input, InputKind};
 use super::seen::{literal, seen, seen_arguments, usual_dtype};
-use hotfuse_rules::FunctionModel;
 
 /// A value for the variable `target`, which holds one of `values`.
 pub(super) fn guess(

@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use hotfuse_profile::Tensor;
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_syntax::{Edit, Meaning, TextRange, apply_edits};
 use indexmap::IndexMap;
@@ -26,7 +27,6 @@ use self::input::{Input, InputKind};
 use self::seen::seen;
 use crate::excerpt::Excerpt;
 use crate::references::{Reference, References, assigns, occurrences, references, substituted};
-use hotfuse_rules::FunctionModel;
 
 /// How many assignments back a value is followed.
 const MAX_DEPTH: usize = 12;

@@ -2,10 +2,9 @@
 
 use hotfuse_ops::{Operator, is_tensor_method};
 use hotfuse_profile::{Argument, DType, Tensor};
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::flow::{Op, ValueId};
 use itertools::Itertools;
-
-use hotfuse_rules::FunctionModel;
 
 /// The dtypes and shapes that the value had, the most frequent first.
 pub(super) fn seen(model: &FunctionModel<'_>, id: ValueId) -> Vec<Tensor> {
