@@ -9,8 +9,7 @@ pub use hotfuse_experiment::{
 use hotfuse_rules::{Finding, Target};
 use hotfuse_syntax::Module;
 use hotfuse_workspace::{
-    CheckSettings, FileChecker, FileDiagnostics, Project, Run, Source, Verdict, absolute,
-    store_verdicts,
+    CheckSettings, FileChecker, Project, Run, Source, Verdict, absolute, store_verdicts,
 };
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
@@ -142,8 +141,10 @@ impl<'a> VerifyPlan<'a> {
 
         let open = view.open_modules();
         let files = match file {
-            Some(path) => Vec::from_iter(FileDiagnostics::new(path, settings, Some(costs), &open)),
-            None => project.survey(settings, Some(costs), &open, &Monitor::default())?,
+            Some(path) => {
+                Vec::from_iter(view.snapshot.check_file(path, &open, &Monitor::default()))
+            }
+            None => view.snapshot.check_project(&open, &Monitor::default())?,
         };
         let rule = unless_blank(args.rule);
         for file in &files {

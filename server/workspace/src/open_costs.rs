@@ -13,6 +13,9 @@ use crate::placed::Placed;
 use crate::project::Project;
 use crate::run::Run;
 
+/// The texts that an editor has open, by their absolute paths. They count instead of those on disk.
+pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
+
 /// A run, placed on the project and on any other file that the user has opened. Cheap to clone.
 #[derive(Clone)]
 pub struct OpenCosts {
@@ -58,6 +61,15 @@ impl OpenCosts {
             None => Some(self.project.measured(&self.run, path))
                 .filter(|profile| profile.module.is_some() || !self.run.mentions(path)),
         }
+    }
+
+    /// The costs of one file, even of a library's file that has not been included.
+    pub fn measured_anywhere(&self, path: &Path, module: &Arc<Module>) -> Option<FileProfile> {
+        self.measured(path).or_else(|| {
+            let mut with_file = self.clone();
+            with_file.include(path, &|| module.clone());
+            with_file.measured(path)
+        })
     }
 
     /// Places the run on an open file that has no costs yet. If some functions of the file are

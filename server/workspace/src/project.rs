@@ -10,6 +10,7 @@ use hotfuse_syntax::Module;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::OpenModules;
 use crate::checker::CheckSettings;
 use crate::environment::{Environment, installed_package};
 use crate::error::Error;
@@ -17,7 +18,6 @@ use crate::model::{SharedModel, folder_of_project};
 use crate::run::RunSummary;
 use crate::settings::Settings;
 use crate::source::Source;
-use crate::survey::OpenModules;
 use crate::verdicts::OWN_FOLDER;
 use crate::walk::{absolute, excluded, walk};
 

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::OpenModules;
 use crate::cache::{Entry, Packed, digest};
 use crate::checker::{CheckSettings, FileChecker};
 use crate::error::Error;
@@ -20,7 +21,6 @@ use crate::imports::find_import;
 use crate::model::{SMALL_PROJECT, fingerprint_on_disk};
 use crate::project::Project;
 use crate::source::Source;
-use crate::survey::OpenModules;
 use crate::verdicts;
 use crate::walk::absolute;
 

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use hotfuse_attribution::{Cost, Totals};
 use hotfuse_rules::{Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_edits};
 use hotfuse_syntax::apply_edits;
-use hotfuse_workspace::{FileDiagnostics, python_files, unchecked_target};
+use hotfuse_workspace::{python_files, unchecked_target};
 use itertools::Itertools;
 use serde::Deserialize;
 use similar::TextDiff;
 use ts_rs::TS;
 
+use super::files::FileDiagnostics;
 use super::{FileEdit, Location, Survey};
 
 pub struct Checklist<'a> {

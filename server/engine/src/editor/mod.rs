@@ -11,6 +11,7 @@ mod analysis;
 mod annotations;
 mod checklist;
 mod document;
+mod files;
 mod heat;
 mod navigation;
 mod patch;

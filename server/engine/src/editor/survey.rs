@@ -3,9 +3,9 @@
 use hotfuse_profile::Monitor;
 use hotfuse_rules::{Finding, Missing, RunFinding};
 use hotfuse_syntax::TextRange;
-use hotfuse_workspace::FileDiagnostics;
 use itertools::Itertools;
 
+use super::files::FileDiagnostics;
 use super::{Location, View};
 use crate::Error;
 use crate::overview::{FileFindings, Overview};
@@ -26,10 +26,7 @@ impl<'a> Survey<'a> {
         let snapshot = &view.snapshot;
         let open = view.open_modules();
         snapshot.refresh_model(&open);
-        let files =
-            snapshot
-                .project
-                .survey(&snapshot.checker, snapshot.costs.as_ref(), &open, monitor)?;
+        let files = snapshot.check_project(&open, monitor)?;
         let names = files
             .iter()
             .map(|file| view.short_path(&file.path))

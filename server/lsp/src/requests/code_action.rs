@@ -121,7 +121,7 @@ impl Builder<'_> {
         };
         CodeAction {
             diagnostics: Some(vec![to_proto::diagnostic(fix.diagnostic)]),
-            is_preferred: Some(fix.is_preferred),
+            is_preferred: fix.is_preferred.then_some(true),
             ..action
         }
     }

@@ -15,11 +15,11 @@ use rayon::prelude::*;
 use self::reading::{Content, Reader, Reading};
 use self::scope::Listed;
 pub(crate) use self::scope::folder_of_project;
+use crate::OpenModules;
 use crate::cache::{Entry, digest, stamp};
 use crate::parsed::ParsedFiles;
 use crate::project::Project;
 use crate::run::RunSummary;
-use crate::survey::OpenModules;
 
 /// A project with more files is not read, and no fix that depends on the rest of it is safe.
 const MAX_FILES: usize = 20_000;
