@@ -20,6 +20,8 @@ export interface Commands {
   showReport: { arguments: NoArgs; result: ShownReport | null };
   writeShapes: { arguments: WriteShapesArgs; result: WrittenShapes | null };
   writePatch: { arguments: WritePatchArgs; result: null };
+  record: { arguments: RecordArgs; result: RecordAnswer };
+  verify: { arguments: VerifyArgs; result: Verification };
   onnxItems: { arguments: OnnxItemsArgs; result: OnnxModel };
   tuneOnnx: { arguments: TuneOnnxArgs; result: OnnxResult };
   compare: { arguments: CompareArgs; result: CompareAnswer };
@@ -48,6 +50,15 @@ remedy: string,
  * Such as `model.py:12`.
  */
 place: string | null, location: L | null, };
+
+/**
+ * The data of the error with which `hotfuse.record` asks for a command.
+ */
+export type CommandRequest = { needsCommand: true,
+/**
+ * The last recording's command, if that cannot be run because secrets were taken out of it.
+ */
+redactedCommand?: string, };
 
 export type CompareAnswer = {
 /**
@@ -112,6 +123,8 @@ didChange: boolean,
  */
 codeLenses: boolean, };
 
+export type FixStatus = "faster" | "within-noise" | "slower" | "equal" | "differs" | "failed" | "unchecked";
+
 /**
  * A profile that the user can choose. Each rank of a run is a profile of its own.
  */
@@ -158,6 +171,23 @@ export type HotspotTrees<L> = { expressions: Array<HotspotRow<L>>, functions: Ar
 export type LargestChanges = { operators: Array<ComparedOperator>, functions: Array<ComparedFunction>, sites: Array<ComparedSite>, };
 
 export type Location = { uri: string, range: Range, };
+
+/**
+ * The project's other ways of running, each as a phrase such as "under bfloat16 autocast".
+ */
+export type ModeCoverage = {
+/**
+ * In these modes, both sides ran and agreed.
+ */
+tried: Array<string>,
+/**
+ * In these modes, the fix's guard keeps the old code.
+ */
+guarded: Array<string>,
+/**
+ * These modes could not be tried.
+ */
+untried: Array<string>, };
 
 /**
  * The arguments of a command that takes nothing but a `uri`.
@@ -284,6 +314,32 @@ period: string, computeTime: string, warnings: Array<string>, };
 
 export type Range = { start: Position, end: Position, };
 
+/**
+ * The result of an editor's `hotfuse.record`.
+ */
+export type RecordAnswer = {
+/**
+ * The new recording's folder.
+ */
+path: string,
+/**
+ * The profile that was loaded before, to compare with.
+ */
+previous: string | null, };
+
+/**
+ * The arguments of an editor's `hotfuse.record`.
+ */
+export type RecordArgs = {
+/**
+ * A command line. The default is the `command` setting, and then the last recording's command.
+ */
+command?: string,
+/**
+ * An ssh host. The default is the `remote` setting, and then the last recording's host.
+ */
+remote?: string, };
+
 export type Shade = { range: Range,
 /**
  * From 1, the coolest, to 4.
@@ -299,6 +355,11 @@ path: string | null,
  * The page as Markdown.
  */
 text: string, };
+
+/**
+ * The new code's time, compared with the old code's.
+ */
+export type Speed = "faster" | "within-noise" | "slower";
 
 export type SpeedVerdict = "faster" | "slower" | "no-change" | "inconclusive" | "not-comparable";
 
@@ -319,6 +380,11 @@ command: string | null,
  * The command of the loaded recording, if secrets were taken out of it.
  */
 redactedCommand: string | null, };
+
+/**
+ * What each timed run consisted of.
+ */
+export type TimedWork = "forward" | "forward and backward" | "a step";
 
 export type TuneCheck = { rule: string, summary: string,
 /**
@@ -408,6 +474,66 @@ folded: string | null,
  * The rules that have no finding.
  */
 others: Array<TuneCheck>, };
+
+/**
+ * The JSON report of `verify`, for the command line and for editors.
+ */
+export type Verification = { results: Array<VerifiedFix>, };
+
+export type VerifiedFix = {
+/**
+ * The result in a few sentences.
+ */
+verdict: string, rule: string,
+/**
+ * The file's path as the user spelled it, for display.
+ */
+path: string, line: number,
+/**
+ * The fix's title.
+ */
+fix: string, applicability: "safe" | "unsafe" | "changes-results", status: FixStatus,
+/**
+ * Whether both sides gave the same results. Null if they could not be compared.
+ */
+equal: boolean | null, max_abs_error: number | null, before_us: number | null, after_us: number | null,
+/**
+ * How the results differ, or why they could not be compared.
+ */
+reason: string | null, max_gradient_error: number | null, checked_gradients: boolean, timed: TimedWork | null, speed: Speed | null, before_peak_bytes: number | null, after_peak_bytes: number | null, device: string | null, torch_version: string | null,
+/**
+ * The name, dtype and shape of each input.
+ */
+inputs: Array<string>,
+/**
+ * The values that had to be guessed, because neither the source nor the profile has them.
+ */
+assumed: Array<string>,
+/**
+ * Differences that are not in the values, such as a result that shares an input's memory.
+ */
+caveats: Array<string>, modes: ModeCoverage, };
+
+/**
+ * The arguments of an editor's `hotfuse.verify`.
+ */
+export type VerifyArgs = {
+/**
+ * Verify only the fixes of this rule.
+ */
+rule?: string,
+/**
+ * Verify only the fixes of the findings that cover this line, which counts from 1.
+ */
+line?: number,
+/**
+ * Verify the fixes of the whole project, instead of one file's.
+ */
+all?: boolean,
+/**
+ * An ssh host. The default is the `remote` setting, and then the host of the recording.
+ */
+remote?: string, };
 
 /**
  * Names one finding in one version of a document.

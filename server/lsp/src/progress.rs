@@ -52,8 +52,8 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Long work, which the client shows as progress until the job is dropped. A cancelled request drops
-/// its job early, and that stops the work.
+/// Long work, which the client shows as progress until the job is dropped. A cancelled request
+/// drops its job early, and that stops the work.
 pub(crate) struct Job {
     pub(crate) monitor: Arc<Monitor>,
     state: Arc<State>,

@@ -217,7 +217,7 @@ impl Watcher {
 
     fn publish(&self, snapshot: Snapshot) {
         let previous = self.folder.snapshot.send_replace(Some(Arc::new(snapshot)));
-        // Requests that came before the first snapshot are still waiting for it, so none is outdated.
+        // Requests that came before the first snapshot are still waiting, so none is outdated.
         if previous.is_some() {
             self.state.mark_folder_outdated(&self.folder);
             self.state.refresh_views();

@@ -347,7 +347,8 @@ fn may_be_trace(path: &Path) -> bool {
         && !is_export_file(name)
 }
 
-/// Whether `path` is torch_npu's `FRAMEWORK` folder, or a `PROF_*` folder beside its `profiler_info.json`.
+/// Whether `path` is torch_npu's `FRAMEWORK` folder, or a `PROF_*` folder beside its
+/// `profiler_info.json`.
 fn is_raw_data(path: &Path) -> bool {
     let in_run = || {
         path.parent().is_some_and(|run| {

@@ -181,8 +181,8 @@ impl Selection {
         })
     }
 
-    /// Places the run on the files that `files_for` gives. If the cache has that result already, the
-    /// profile itself is not read.
+    /// Places the run on the files that `files_for` gives. If the cache has that result already,
+    /// the profile itself is not read.
     pub fn place(
         &self,
         files_for: &dyn Fn(&RunSummary) -> Vec<PathBuf>,

@@ -38,8 +38,9 @@ end
 local function to_list(name, model)
   local profile = given(model.profile)
   local costs = profile and "costs from " .. vim.fs.basename(profile.path) or "costs not measured"
+  local size = ("%d nodes, opset %d"):format(model.nodes, model.opset)
   local list = {
-    title = ("%s: %d nodes, opset %d, for %s; %s"):format(name, model.nodes, model.opset, model.target, costs),
+    title = ("%s: %s, for %s; %s"):format(name, size, model.target, costs),
     keys = "<CR> go there   a optimise",
     items = {},
     footer = {},

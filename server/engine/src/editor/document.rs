@@ -135,6 +135,7 @@ pub(super) fn open_modules(documents: &[Arc<Document>]) -> OpenModules {
 
 #[cfg(test)]
 mod tests {
+    use hotfuse_syntax::TextRange;
     use proptest::prelude::*;
     use proptest::sample::Index;
 
@@ -209,7 +210,7 @@ mod tests {
                     .filter(|&at| !text[..at].ends_with('\r'))
                     .collect();
                 let first = index.index(offsets.len() - length);
-                let replaced = hotfuse_syntax::TextRange::new(offsets[first], offsets[first + length]);
+                let replaced = TextRange::new(offsets[first], offsets[first + length]);
                 let range = Some(encoding.range(&document.module(), replaced));
                 text.replace_range(replaced.start..replaced.end, &piece);
                 document = document.edited(0, [TextChange { range, text: piece }]);
