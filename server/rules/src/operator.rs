@@ -7,55 +7,57 @@ use crate::rewrite::code::{Member, functional, torch, torch_npu};
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FusedOperator {
     pub(crate) callee: Member,
-    /// Whether it returns a tuple, whose first item is the result.
+    /// Whether the operator returns a tuple, whose first item is the result.
     pub(crate) returns_tuple: bool,
     pub(crate) saves: Saved,
     pub(crate) layout: ResultLayout,
     pub(crate) autocast: AutocastPolicy,
     pub(crate) derivatives: Derivatives,
-    /// The ONNX exporters take it, at every opset in use, and the result runs in every dtype.
+    /// Whether the ONNX exporters take the operator at every opset in use, and the export runs in
+    /// every dtype.
     pub(crate) exports_to_onnx: bool,
-    /// On an NPU it computes something else, or takes fewer inputs.
+    /// Whether the operator computes something else on an NPU, or takes fewer inputs there.
     pub(crate) differs_on_npu: bool,
-    /// Its gain pays for the lines of a guard, with the old code on the other branch.
+    /// Whether the gain pays for the lines of a guard, which keeps the old code on its other
+    /// branch.
     pub(crate) is_worth_a_guard: bool,
     pub(crate) origin: Origin,
 }
 
-/// Those that it has on every device.
+/// The derivatives that an operator has on every device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Derivatives {
-    /// Of every order, forward and backward.
+    /// Forward and backward derivatives of every order.
     All,
-    /// Likewise, but for the forward derivative of a backward one.
+    /// All derivatives except the forward derivative of a backward one.
     Unmixed,
     FirstBackward,
 }
 
-/// What its backward pass needs to find unchanged.
+/// The tensors that an operator's backward pass needs to find unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Saved {
-    /// Nothing that its chain does not need too.
+    /// No tensor that the replaced chain does not need too.
     Nothing,
     Inputs,
     Result,
     InputsAndResult,
 }
 
-/// How the strides of its result compare with those of its chain's.
+/// How the strides of an operator's result compare with those of the replaced chain's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ResultLayout {
     Same,
-    /// It is contiguous, where the chain keeps the order of its input.
+    /// The result is contiguous, while the chain keeps the order of its input.
     Contiguous,
-    /// It follows another of its inputs.
+    /// The result has the order of another input than the chain's result has.
     Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AutocastPolicy {
     Ignored,
-    /// On CUDA and Ascend it runs in float32.
+    /// On CUDA and Ascend, autocast runs the operator in float32.
     Float32OnAccelerators,
     Float32,
     Half,
@@ -66,7 +68,8 @@ pub(crate) enum Origin {
     Torch {
         since: Version,
     },
-    /// `compiles_since` is the first release in which `torch.compile` can trace it.
+    /// An operator of torch_npu. `compiles_since` is the first release in which `torch.compile` can
+    /// trace the operator.
     Npu {
         since: NpuRelease,
         compiles_since: Option<NpuRelease>,
@@ -74,19 +77,20 @@ pub(crate) enum Origin {
 }
 
 impl FusedOperator {
-    /// `silu`, for `F.silu`.
+    /// The last name of the path: `silu` for `F.silu`.
     pub(crate) fn name(&self) -> &'static str {
         self.callee.path
     }
 
-    /// The title of a fix that calls it.
+    /// The title of a fix that calls this operator.
     pub(crate) fn title(&self) -> String {
         format!("Replace with {}", self.callee)
     }
 
     /// An operator whose presence shows that torch_npu is recent enough for this call.
     pub(crate) fn witness(&self) -> &'static str {
-        // `rotary_mode` came later than its operator, and in one release with this one.
+        // `rotary_mode` came later than the rotary operator, in the same release as
+        // `npu_group_norm_swish`.
         if *self == NPU_INTERLEAVED_ROTARY {
             NPU_GROUP_NORM_SWISH.name()
         } else {
@@ -135,7 +139,8 @@ pub(crate) const GELU: FusedOperator = FusedOperator {
     differs_on_npu: true,
     ..ACTIVATION
 };
-// ONNX Runtime has no float64 kernels for what this, Mish and the hard activations export to.
+// ONNX Runtime has no float64 kernels for the exports of the tanh GELU, Mish and the hard
+// activations.
 pub(crate) const TANH_GELU: FusedOperator = FusedOperator {
     callee: functional("gelu"),
     exports_to_onnx: false,
@@ -149,7 +154,7 @@ pub(crate) const MISH: FusedOperator = FusedOperator {
     origin: since_torch(1, 9),
     ..ACTIVATION
 };
-// Its forward derivative lacks half precision on a CPU.
+// The forward derivative of `glu` lacks half precision on a CPU.
 pub(crate) const GLU: FusedOperator = FusedOperator {
     callee: functional("glu"),
     derivatives: Derivatives::Unmixed,
@@ -217,7 +222,7 @@ pub(crate) const ATTENTION: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 
-// ONNX has it only from opset 12.
+// ONNX has cross entropy only from opset 12.
 pub(crate) const CROSS_ENTROPY: FusedOperator = FusedOperator {
     callee: functional("cross_entropy"),
     exports_to_onnx: false,
@@ -359,7 +364,7 @@ pub(crate) const NPU_ADD_LAYER_NORM: FusedOperator = FusedOperator {
     },
     ..NPU
 };
-// These two have no backward.
+// The next two operators have no backward pass.
 pub(crate) const NPU_ADD_RMS_NORM: FusedOperator = FusedOperator {
     callee: torch_npu("npu_add_rms_norm"),
     saves: Saved::Nothing,

@@ -141,8 +141,8 @@ struct Judged<'a> {
 }
 
 impl<'a> Question<'a> {
-    /// Tries the call in each scenario. `is_right` gives `None` where it cannot tell, which counts as
-    /// wrong.
+    /// Tries the call in each scenario. `is_right` gives `None` where it cannot tell, which counts
+    /// as wrong.
     pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> Verdict {
         let body = self.body;
         self.sources = self
@@ -183,7 +183,8 @@ impl<'a> Question<'a> {
         }
     }
 
-    /// Whether the call is right for all the dtypes that the profile saw. `None` if it saw too little.
+    /// Whether the call is right for all the dtypes that the profile saw. `None` if it saw too
+    /// little.
     fn fits_profile(&self, judge: impl Fn(Scenario<'a>) -> Judged<'a>) -> Option<bool> {
         let seen = self
             .sources
@@ -195,8 +196,8 @@ impl<'a> Question<'a> {
             .filter(|scenario| scenario.fits_profile(self.body))
             .map(judge)
             .into_group_map_by(|outcome| outcome.scenario.inputs.clone());
-        // A profile does not show autocast, so its dtypes refute the call only if the call is wrong both
-        // with and without autocast.
+        // A profile does not show autocast, so its dtypes refute the call only if the call is wrong
+        // both with and without autocast.
         by_dtypes
             .values()
             .map(|outcomes| outcomes.iter().any(|outcome| outcome.is_right))

@@ -46,10 +46,10 @@ impl<'a> Scenario<'a> {
 
     /// The dtype of `id`. `None` for a Python number, and for a tensor whose dtype depends on more
     /// than the inputs.
-    pub(crate) fn dtype(&self, body: &FunctionModel<'_>, id: ValueId) -> Option<DType> {
+    pub(crate) fn dtype(&self, model: &FunctionModel<'_>, id: ValueId) -> Option<DType> {
         let evaluation = Evaluation {
             scenario: self,
-            body,
+            model,
         };
         self.known_dtypes.get(id, |id| evaluation.infer(id))
     }
@@ -85,16 +85,16 @@ impl<'a> Scenario<'a> {
     }
 
     /// Whether the chain raises an error, because it multiplies matrices of different dtypes.
-    pub(crate) fn raises(&self, body: &FunctionModel<'_>) -> bool {
+    pub(crate) fn raises(&self, model: &FunctionModel<'_>) -> bool {
         let is_mixed = |factors: Vec<ValueId>| {
             let dtypes = factors
                 .into_iter()
-                .filter_map(|factor| self.dtype(body, factor));
+                .filter_map(|factor| self.dtype(model, factor));
             !dtypes.map(|dtype| self.as_factor(dtype)).all_equal()
         };
         self.chain
             .iter()
-            .filter_map(|&id| factors(body, id))
+            .filter_map(|&id| factors(model, id))
             .any(is_mixed)
     }
 
@@ -129,19 +129,19 @@ impl<'a> Scenario<'a> {
     /// Whether the chain returns `dtype`, and no step of it is coarser than `precision`.
     pub(crate) fn returns(
         &self,
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         root: ValueId,
         dtype: DType,
         precision: DType,
     ) -> Option<bool> {
         let is_exact = |id| {
             matches!(
-                body.op(id),
+                model.op(id),
                 Op::Index(..) | Op::Negate(_) | Op::Torch(Operator::Cat | Operator::Stack, _)
-            ) || body.is_view(id)
+            ) || model.is_view(id)
         };
         let is_cast_to_unknown =
-            |&id: &ValueId| matches!(body.op(id), Op::Cast(..)) && self.dtype(body, id).is_none();
+            |&id: &ValueId| matches!(model.op(id), Op::Cast(..)) && self.dtype(model, id).is_none();
         if self.chain.iter().any(is_cast_to_unknown) {
             return None;
         }
@@ -149,18 +149,18 @@ impl<'a> Scenario<'a> {
             .chain
             .iter()
             .filter(|&&id| !is_exact(id))
-            .filter_map(|&id| self.dtype(body, id));
+            .filter_map(|&id| self.dtype(model, id));
         let is_fine_enough = |step: DType| {
             step.holds(precision) || precision == DType::Float64 && step == DType::Float32
         };
-        Some(self.dtype(body, root)? == dtype && steps.all(is_fine_enough))
+        Some(self.dtype(model, root)? == dtype && steps.all(is_fine_enough))
     }
 
     /// Whether the profile saw no dtype that contradicts this scenario.
-    pub(crate) fn fits_profile(&self, body: &FunctionModel<'_>) -> bool {
+    pub(crate) fn fits_profile(&self, model: &FunctionModel<'_>) -> bool {
         self.chain.iter().all(|&value| {
-            let seen = body.seen_tensors(value);
-            self.dtype(body, value).is_none_or(|dtype| {
+            let seen = model.seen_tensors(value);
+            self.dtype(model, value).is_none_or(|dtype| {
                 seen.is_empty() || seen.iter().any(|tensor| tensor.dtype == dtype)
             })
         })
@@ -169,22 +169,22 @@ impl<'a> Scenario<'a> {
 
 struct Evaluation<'a> {
     scenario: &'a Scenario<'a>,
-    body: &'a FunctionModel<'a>,
+    model: &'a FunctionModel<'a>,
 }
 
 impl Evaluation<'_> {
     fn dtype(&self, id: ValueId) -> Option<DType> {
-        self.scenario.dtype(self.body, id)
+        self.scenario.dtype(self.model, id)
     }
 
     fn infer(&self, id: ValueId) -> Option<DType> {
-        let body = self.body;
+        let model = self.model;
         let scenario = self.scenario;
 
         if let Some((_, dtype)) = scenario
             .inputs
             .iter()
-            .find(|(input, _)| body.flow.same(*input, id))
+            .find(|(input, _)| model.flow.same(*input, id))
         {
             return Some(*dtype);
         }
@@ -193,14 +193,14 @@ impl Evaluation<'_> {
             Autocast::Off | Autocast::Cpu => Some(dtype),
         };
 
-        if let Some(factors) = factors(body, id) {
+        if let Some(factors) = factors(model, id) {
             return self.product(&factors);
         }
-        match body.op(id) {
+        match model.op(id) {
             // `torch.sqrt` is the one power that autocast leaves alone.
             Op::Binary(BinaryOperator::Pow, base, exponent)
-                if body.flow.value(*exponent).form == Form::Implied
-                    && body.is_number(*exponent, 0.5) =>
+                if model.flow.value(*exponent).form == Form::Implied
+                    && model.is_number(*exponent, 0.5) =>
             {
                 self.dtype(*base)
             }
@@ -208,13 +208,13 @@ impl Evaluation<'_> {
             Op::Binary(BinaryOperator::Pow, base, _) => widened(self.dtype(*base)?),
             // `1 / tensor` is a reciprocal.
             Op::Binary(BinaryOperator::Div, number, divisor)
-                if body.kinds.of(*number).is_number() =>
+                if model.kinds.of(*number).is_number() =>
             {
                 widened(self.dtype(*divisor)?)
             }
             Op::Binary(_, left, right) => self.promoted(&[*left, *right]),
             Op::Torch(operator, arguments) => match operator.promotion() {
-                Promotion::Items => self.promoted(body.items(arguments[0]?)?),
+                Promotion::Items => self.promoted(model.items(arguments[0]?)?),
                 Promotion::Branches => self.promoted(&[arguments[1]?, arguments[2]?]),
                 Promotion::Input if operator.is_widened_by_autocast() => {
                     widened(self.dtype(arguments[0]?)?)
@@ -229,9 +229,9 @@ impl Evaluation<'_> {
             // The only calls in a chain are activations and rearrangements.
             Op::Call { .. }
                 if scenario.chain.contains(&id)
-                    || body.called_operator(id) == Some(Operator::OnesLike) =>
+                    || model.called_operator(id) == Some(Operator::OnesLike) =>
             {
-                self.dtype(body.flow.passed(id, "input", Some(0))?)
+                self.dtype(model.flow.passed(id, "input", Some(0))?)
             }
             Op::Select {
                 test,
@@ -254,9 +254,9 @@ impl Evaluation<'_> {
         for &operand in operands {
             match self.dtype(operand) {
                 Some(dtype) => result = Some(dtype.promote(result.unwrap_or(dtype))?),
-                None if self.body.kinds.of(operand).is_tensor()
-                    && self.body.rank(operand) != Some(0)
-                    && self.body.constant(operand).is_none() =>
+                None if self.model.kinds.of(operand).is_tensor()
+                    && self.model.rank(operand) != Some(0)
+                    && self.model.constant(operand).is_none() =>
                 {
                     return None;
                 }
@@ -281,19 +281,19 @@ impl Evaluation<'_> {
     }
 
     fn named_dtype(&self, id: ValueId) -> Option<DType> {
-        match self.body.owner_of(id, "dtype") {
+        match self.model.owner_of(id, "dtype") {
             Some(tensor) => self.dtype(tensor),
-            None => self.body.named_dtype(id),
+            None => self.model.named_dtype(id),
         }
     }
 
     /// The result of a test such as `x.dtype == torch.float16`.
     fn truth(&self, test: ValueId) -> Option<bool> {
-        let Op::Compare(comparison, left, right) = self.body.op(test) else {
+        let Op::Compare(comparison, left, right) = self.model.op(test) else {
             return None;
         };
         let options = self
-            .body
+            .model
             .items(*right)
             .unwrap_or(std::slice::from_ref(right));
         let options: Vec<_> = options
@@ -310,10 +310,10 @@ impl Evaluation<'_> {
 }
 
 /// The operands of a matrix product.
-fn factors(body: &FunctionModel<'_>, id: ValueId) -> Option<Vec<ValueId>> {
-    match body.op(id) {
-        Op::Torch(Operator::Einsum, arguments) => body.items(arguments[1]?).map(<[_]>::to_vec),
-        _ => body
+fn factors(model: &FunctionModel<'_>, id: ValueId) -> Option<Vec<ValueId>> {
+    match model.op(id) {
+        Op::Torch(Operator::Einsum, arguments) => model.items(arguments[1]?).map(<[_]>::to_vec),
+        _ => model
             .matrix_product(id)
             .map(|(left, right)| vec![left, right]),
     }

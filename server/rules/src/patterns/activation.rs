@@ -106,17 +106,17 @@ impl Function {
 }
 
 /// The activations of a function, including those in its inlined helpers.
-pub(crate) fn activations<'a>(body: &'a FunctionModel<'_>) -> &'a [Activation] {
-    body.memoised::<Vec<Activation>>(|| {
+pub(crate) fn activations<'a>(model: &'a FunctionModel<'_>) -> &'a [Activation] {
+    model.memoised::<Vec<Activation>>(|| {
         PROBE
-            .run_with_helpers(body)
+            .run_with_helpers(model)
             .into_iter()
-            .filter_map(|step| recognise(body, step))
+            .filter_map(|step| recognise(model, step))
             .collect()
     })
 }
 
-fn recognise(body: &FunctionModel<'_>, step: Step) -> Option<Activation> {
+fn recognise(model: &FunctionModel<'_>, step: Step) -> Option<Activation> {
     let gate = step.sides.first().copied();
     if gate.is_some_and(|gate| gate.is_optional || gate.is_scalar) {
         return None;
@@ -125,13 +125,13 @@ fn recognise(body: &FunctionModel<'_>, step: Step) -> Option<Activation> {
         step.computes(&PROBE, |row| {
             array::from_fn(|at| function.at(row[at]) * gate.map_or(1.0, |gate| gate.row[at]))
         }) && (matches!(function, Function::Hardsigmoid | Function::Hardswish)
-            || !step.uses(body, PIECEWISE))
+            || !step.uses(model, PIECEWISE))
     };
     let function = Function::ALL
         .into_iter()
         .find(fits)
         .filter(|_| step.layout == Layout::Full && step.axis.is_none())?;
-    body.is_torch_chain(&step.chain).then_some(Activation {
+    model.is_torch_chain(&step.chain).then_some(Activation {
         function,
         gate: gate.map(|gate| gate.id),
         step,
@@ -139,10 +139,10 @@ fn recognise(body: &FunctionModel<'_>, step: Step) -> Option<Activation> {
 }
 
 /// Which function a call of `F.gelu` is.
-pub(crate) fn gelu_of(body: &FunctionModel<'_>, call: ValueId) -> Option<Function> {
-    match body
+pub(crate) fn gelu_of(model: &FunctionModel<'_>, call: ValueId) -> Option<Function> {
+    match model
         .argument(call, Arg::Approximate)
-        .map(|name| body.op(name))
+        .map(|name| model.op(name))
     {
         None => Some(Function::ExactGelu),
         Some(Op::Str(Some(name))) => Some(if name == "tanh" {

@@ -41,36 +41,42 @@ pub(crate) struct Norm {
 }
 
 /// Each way to read code of this function as a norm. A centred norm is a LayerNorm.
-pub(crate) fn readings(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
-    let own = candidates(body).iter().filter(|step| step.is_own(body));
-    own.filter_map(|step| recognise(body, step, is_centred))
+pub(crate) fn readings(model: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
+    let own = candidates(model).iter().filter(|step| step.is_own(model));
+    own.filter_map(|step| recognise(model, step, is_centred))
         .collect()
 }
 
 /// Like [`readings`], with the norms that an inlined helper or submodule holds whole.
-pub(crate) fn readings_with_helpers(body: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
-    candidates(body)
+pub(crate) fn readings_with_helpers(model: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
+    candidates(model)
         .iter()
-        .filter_map(|step| recognise(body, step, is_centred))
+        .filter_map(|step| recognise(model, step, is_centred))
         .collect()
 }
 
-fn candidates<'a>(body: &'a FunctionModel<'_>) -> &'a [Step] {
+fn candidates<'a>(model: &'a FunctionModel<'_>) -> &'a [Step] {
     struct Candidates(Vec<Step>);
-    &body.memoised(|| Candidates(PROBE.run_with_helpers(body))).0
+    &model
+        .memoised(|| Candidates(PROBE.run_with_helpers(model)))
+        .0
 }
 
-fn recognise(body: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<Norm> {
-    // With its mean taken off, `x` is on its way through a LayerNorm, and belongs to that.
-    let was_centred = matches!(*body.op(body.uncast(step.x)), Op::Binary(Sub, _, mean) if body.input_of(mean, Operator::Mean).is_some());
-    if step.layout != Layout::Full || was_centred || !body.is_last_axis(step.x, step.axis?) {
+fn recognise(model: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<Norm> {
+    // An `x` whose mean has been subtracted is a step inside a LayerNorm, not the input of an
+    // RMSNorm.
+    let was_centred = match *model.op(model.uncast(step.x)) {
+        Op::Binary(Sub, _, mean) => model.input_of(mean, Operator::Mean).is_some(),
+        _ => false,
+    };
+    if step.layout != Layout::Full || was_centred || !model.is_last_axis(step.x, step.axis?) {
         return None;
     }
     let (scalars, rows): (Vec<Side>, Vec<Side>) =
         step.sides.iter().partition(|side| side.is_scalar);
     let eps = match scalars[..] {
         [] => None,
-        [eps] if is_setting(body, eps.id) && !eps.is_optional => Some(eps),
+        [eps] if is_setting(model, eps.id) && !eps.is_optional => Some(eps),
         _ => return None,
     };
     let roles = match rows[..] {
@@ -91,10 +97,12 @@ fn recognise(body: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<
         (is_centred || bias.is_none()) && step.computes(&PROBE, |row| formula(row, weight, bias))
     })?;
     let [eps, weight, bias] = [eps, weight, bias].map(|side| side.map(|side| side.id));
-    (weight.is_none_or(|weight| may_be_weight(body, weight))
-        && bias.is_none_or(|bias| may_be_bias(body, bias))
-        && body.is_torch_chain(&step.chain))
-    .then_some(Norm {
+    let is_plausible = weight.is_none_or(|weight| may_be_weight(model, weight))
+        && bias.is_none_or(|bias| may_be_bias(model, bias));
+    if !is_plausible || !model.is_torch_chain(&step.chain) {
+        return None;
+    }
+    Some(Norm {
         root: step.root,
         x: step.x,
         eps,
@@ -113,66 +121,68 @@ impl Norm {
     /// Adds what a fused norm needs of its weight, its bias and its eps.
     pub(crate) fn with_parameters(
         &self,
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         offer: CandidateFix,
     ) -> CandidateFix {
         let parameters = self.weight.into_iter().chain(self.bias);
         let offer = parameters.fold(offer, |offer, weight| {
-            offer.needs(body, Condition::ChannelWeight { weight, x: self.x })
+            offer.needs(model, Condition::ChannelWeight { weight, x: self.x })
         });
-        // A tensor without dimensions has no last size to name. A weight's shape rules that out.
+        // The fix names the last size of `x`, so `x` needs a dimension. A weight's shape already
+        // implies that.
         let has_parameters = self.weight.or(self.bias).is_some() && !self.has_optional;
         let offer = if has_parameters {
             offer
         } else {
-            offer.needs(body, Condition::Rank(self.x, 1..=usize::MAX))
+            offer.needs(model, Condition::Rank(self.x, 1..=usize::MAX))
         };
-        offer.numbers(body, self.eps)
+        offer.numbers(model, self.eps)
     }
 
-    /// The `normalized_shape` argument. `x.float().shape` would cast a second time.
-    pub(crate) fn shape_code(&self, body: &FunctionModel<'_>) -> Code {
-        let measured = if body.flow.is_named(self.x) {
+    /// Code for the `normalized_shape` argument. It avoids `x.float().shape`, which would cast a
+    /// second time.
+    pub(crate) fn shape_code(&self, model: &FunctionModel<'_>) -> Code {
+        let measured = if model.flow.is_named(self.x) {
             self.x
         } else {
-            body.uncast(self.x)
+            model.uncast(self.x)
         };
         tuple![measured.shape().at(-1)]
     }
 }
 
 /// Whether `id` is a constant, a parameter or an attribute, as against a tensor computed here.
-fn is_setting(body: &FunctionModel<'_>, id: ValueId) -> bool {
-    !body.kinds.of(id).is_tensor() || matches!(body.op(id), Op::Attribute(..))
+fn is_setting(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    !model.kinds.of(id).is_tensor() || matches!(model.op(id), Op::Attribute(..))
 }
 
 /// The tensor behind `weight.float()` or `1 + weight`.
-pub(crate) fn weight_source(body: &FunctionModel<'_>, weight: ValueId) -> ValueId {
-    let uncast = body.uncast(weight);
-    let offset = body
+pub(crate) fn weight_source(model: &FunctionModel<'_>, weight: ValueId) -> ValueId {
+    let uncast = model.uncast(weight);
+    let offset = model
         .commuted(uncast, Add)
         .into_iter()
-        .find(|&(number, _)| body.kinds.of(number).is_number());
-    offset.map_or(uncast, |(_, tensor)| body.uncast(tensor))
+        .find(|&(number, _)| model.kinds.of(number).is_number());
+    offset.map_or(uncast, |(_, tensor)| model.uncast(tensor))
 }
 
 /// Whether the weight is one value for each channel of `x`; `None` if nothing tells.
 pub(crate) fn weight_fits(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     weight: ValueId,
     x: Option<ValueId>,
 ) -> Option<bool> {
-    let source = weight_source(body, weight);
-    let seen = [body.seen_tensors(weight), body.seen_tensors(source)].concat();
+    let source = weight_source(model, weight);
+    let seen = [model.seen_tensors(weight), model.seen_tensors(source)].concat();
     if seen.is_empty() {
-        return match body.kinds.of(source) {
-            Kind::Tensor { .. } | Kind::Unknown => body.has_rank(source, 1..=1),
+        return match model.kinds.of(source) {
+            Kind::Tensor { .. } | Kind::Unknown => model.has_rank(source, 1..=1),
             _ => Some(false),
         };
     }
     let widths: Vec<_> = x
         .iter()
-        .flat_map(|&x| body.seen_tensors(x))
+        .flat_map(|&x| model.seen_tensors(x))
         .filter_map(|x| x.shape.last().copied())
         .collect();
     Some(
@@ -182,32 +192,35 @@ pub(crate) fn weight_fits(
     )
 }
 
-/// A gate or a mask multiplies a norm just as a weight does. Without proof, only what looks stored will do.
-fn may_be_weight(body: &FunctionModel<'_>, factor: ValueId) -> bool {
+/// Whether `factor` may be a norm's weight. A gate or a mask multiplies a norm just as a weight
+/// does, so without proof the factor must look like a stored parameter.
+fn may_be_weight(model: &FunctionModel<'_>, factor: ValueId) -> bool {
     looks_stored(
-        body,
+        model,
         factor,
         &["alpha", "g", "gain", "gamma", "scale", "w", "weight"],
     )
 }
 
-/// Likewise, a residual is added just as a bias is.
-pub(crate) fn may_be_bias(body: &FunctionModel<'_>, term: ValueId) -> bool {
-    looks_stored(body, term, &["b", "beta", "bias"])
+/// Whether `term` may be a bias. A residual is added just as a bias is, so without proof the term
+/// must look like a stored parameter.
+pub(crate) fn may_be_bias(model: &FunctionModel<'_>, term: ValueId) -> bool {
+    looks_stored(model, term, &["b", "beta", "bias"])
 }
 
-fn looks_stored(body: &FunctionModel<'_>, id: ValueId, names: &[&str]) -> bool {
-    weight_fits(body, id, None).unwrap_or_else(|| match body.op(weight_source(body, id)) {
+fn looks_stored(model: &FunctionModel<'_>, id: ValueId, names: &[&str]) -> bool {
+    weight_fits(model, id, None).unwrap_or_else(|| match model.op(weight_source(model, id)) {
         Op::Attribute(..) | Op::Outer(_) => true,
         Op::Parameter(position) => {
-            let name = body.function().parameters[*position].name.to_lowercase();
+            let name = model.function().parameters[*position].name.to_lowercase();
             let word = name
                 .trim_end_matches(|character: char| character.is_ascii_digit())
                 .rsplit('_')
                 .next()
                 .unwrap_or_default();
-            // A module's own scale is an attribute; one that is passed to it is computed from a condition.
-            names.contains(&word) && !(word == "scale" && body.function().name == "forward")
+            // A module's own scale is an attribute. A scale that is passed to `forward` is computed
+            // from a conditioning input.
+            names.contains(&word) && !(word == "scale" && model.function().name == "forward")
         }
         _ => false,
     })

@@ -8,18 +8,18 @@ use crate::function::FunctionModel;
 
 /// Finds `b` in `y + b if b is not None else y`, or in the same choice with `y * b`.
 pub(crate) fn optional_operand(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     test: ValueId,
     then: ValueId,
     otherwise: ValueId,
 ) -> Option<ValueId> {
-    let Op::Compare(Comparison::IsNot, tested, none) = *body.op(test) else {
+    let Op::Compare(Comparison::IsNot, tested, none) = *model.op(test) else {
         return None;
     };
     let mut operands = [Add, Mul]
         .into_iter()
-        .flat_map(|operator| body.commuted(body.computed(then), operator));
+        .flat_map(|operator| model.commuted(model.computed(then), operator));
     let (_, operand) = operands
-        .find(|&(before, operand)| before == otherwise && body.flow.same(operand, tested))?;
-    (*body.op(none) == Op::None).then_some(operand)
+        .find(|&(before, operand)| before == otherwise && model.flow.same(operand, tested))?;
+    (*model.op(none) == Op::None).then_some(operand)
 }

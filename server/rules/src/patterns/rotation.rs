@@ -22,10 +22,10 @@ pub(crate) struct Rotation {
     pub(crate) chain: Vec<ValueId>,
 }
 
-pub(crate) fn rotation(body: &FunctionModel<'_>, id: ValueId) -> Option<Rotation> {
-    let merged = merged_pairs(body, id);
+pub(crate) fn rotation(model: &FunctionModel<'_>, id: ValueId) -> Option<Rotation> {
+    let merged = merged_pairs(model, id);
     let joined = merged.unwrap_or(id);
-    let list = body.input_of(
+    let list = model.input_of(
         joined,
         if merged.is_some() {
             Operator::Stack
@@ -33,38 +33,38 @@ pub(crate) fn rotation(body: &FunctionModel<'_>, id: ValueId) -> Option<Rotation
             Operator::Cat
         },
     )?;
-    let &[left, right] = body.items(list)? else {
+    let &[left, right] = model.items(list)? else {
         return None;
     };
-    let (left_part, right_part, negation) = match (negated(body, left), negated(body, right)) {
+    let (left_part, right_part, negation) = match (negated(model, left), negated(model, right)) {
         (Some(part), None) => (part, right, left),
         (None, Some(part)) => (left, part, right),
         _ => return None,
     };
-    let join_axis = Axis::of(body, body.argument(joined, Arg::Dim));
+    let join_axis = Axis::of(model, model.argument(joined, Arg::Dim));
     let mut rotation = match merged {
-        Some(_) => neighbours(body, right_part, left_part)
+        Some(_) => neighbours(model, right_part, left_part)
             .filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?,
-        None => both_halves(body, right_part, left_part, join_axis)?,
+        None => both_halves(model, right_part, left_part, join_axis)?,
     };
     rotation.is_reversed = negation == right;
     rotation.chain.extend([negation, joined, id]);
-    (merged.is_none() || restores_shape(body, id, rotation.x)).then_some(rotation)
+    (merged.is_none() || restores_shape(model, id, rotation.x)).then_some(rotation)
 }
 
-fn negated(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    match *body.op(id) {
+fn negated(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    match *model.op(id) {
         Op::Negate(operand) => Some(operand),
-        _ => body
+        _ => model
             .commuted(id, BinaryOperator::Mul)
             .into_iter()
-            .find(|&(_, factor)| body.is_number(factor, -1.0))
+            .find(|&(_, factor)| model.is_number(factor, -1.0))
             .map(|(operand, _)| operand),
     }
 }
 
 fn both_halves(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     first: ValueId,
     second: ValueId,
     join_axis: Axis,
@@ -77,14 +77,14 @@ fn both_halves(
         tests,
         chain,
     };
-    if let Some((x, chain)) = unbound(body, first, second, -2) {
+    if let Some((x, chain)) = unbound(model, first, second, -2) {
         return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), Vec::new(), chain));
     }
-    let cut = halves(body, first, second).filter(|cut| !cut.are_swapped)?;
+    let cut = halves(model, first, second).filter(|cut| !cut.are_swapped)?;
     let facts = [
         cut.are_equal,
-        is_last(body, cut.axis, cut.whole),
-        is_last(body, join_axis, cut.whole),
+        is_last(model, cut.axis, cut.whole),
+        is_last(model, join_axis, cut.whole),
     ];
     // An axis that is given by a variable cannot be tested for being the last.
     let tests = if facts[1..].contains(&None) {
@@ -104,27 +104,27 @@ fn both_halves(
 
 /// Whether `axis` is the last of `x`. The fused operator takes at most four axes, so a fourth axis
 /// is the last.
-fn is_last(body: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Option<bool> {
+fn is_last(model: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Option<bool> {
     match axis {
-        Axis::Number(number) => axis.is_last_of(body, x).or(Some(number == 3)),
+        Axis::Number(number) => axis.is_last_of(model, x).or(Some(number == 3)),
         Axis::Value(_) => None,
     }
 }
 
-fn neighbours(body: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
+fn neighbours(model: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<Rotation> {
     let every_other = |id, offset: f64| {
-        let (x, axis, [start, None, Some(step)]) = slice(body, id)? else {
+        let (x, axis, [start, None, Some(step)]) = slice(model, id)? else {
             return None;
         };
-        let starts_right = start.map_or(offset == 0.0, |start| body.is_number(start, offset));
-        (starts_right && body.is_number(step, 2.0) && is_last(body, axis, x) == Some(true))
+        let starts_right = start.map_or(offset == 0.0, |start| model.is_number(start, offset));
+        (starts_right && model.is_number(step, 2.0) && is_last(model, axis, x) == Some(true))
             .then_some(x)
     };
     let sliced = every_other(even, 0.0)
         .zip(every_other(odd, 1.0))
-        .filter(|&(a, b)| body.flow.same(a, b))
+        .filter(|&(a, b)| model.flow.same(a, b))
         .map(|(a, b)| (a.min(b), vec![even, odd]));
-    let (x, chain) = sliced.or_else(|| unbound(body, even, odd, -1))?;
+    let (x, chain) = sliced.or_else(|| unbound(model, even, odd, -1))?;
     Some(Rotation {
         x,
         is_interleaved: true,
@@ -138,16 +138,16 @@ fn neighbours(body: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<R
 /// Finds `x` and the chain from it, if `first` and `second` are the two items along `axis` of a
 /// view that splits the last axis of `x`.
 fn unbound(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     first: ValueId,
     second: ValueId,
     axis: i64,
 ) -> Option<(ValueId, Vec<ValueId>)> {
     let item = |id, position: f64| {
         let (base, index_axis, _) =
-            last_index(body, id).filter(|&(.., index)| body.is_number(index, position))?;
-        match body.input_of(base, Operator::Unbind) {
-            Some(pairs) => (Axis::of(body, body.argument(base, Arg::Dim)) == Axis::Number(axis))
+            last_index(model, id).filter(|&(.., index)| model.is_number(index, position))?;
+        match model.input_of(base, Operator::Unbind) {
+            Some(pairs) => (Axis::of(model, model.argument(base, Arg::Dim)) == Axis::Number(axis))
                 .then_some((pairs, vec![base, id])),
             None => (index_axis == Axis::Number(axis)).then_some((base, vec![id])),
         }
@@ -156,59 +156,61 @@ fn unbound(
     let (other, rest) = item(second, 1.0)?;
     chain.extend(rest.into_iter().chain([pairs]));
     Some((
-        split_last_axis(body, pairs, axis).filter(|_| pairs == other)?,
+        split_last_axis(model, pairs, axis).filter(|_| pairs == other)?,
         chain,
     ))
 }
 
 /// Finds `x`, if `id` splits the last axis of `x` in two, and the new axis `two_at` has size 2.
-fn split_last_axis(body: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
-    if let Some((x, left, right)) = rearrangement(body, id) {
+fn split_last_axis(model: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Option<ValueId> {
+    if let Some((x, left, right)) = rearrangement(model, id) {
         let ([before @ .., open, a, b, close], after) = (&left[..], &right[..]) else {
             return None;
         };
-        let is_two = body
+        let is_two = model
             .flow
             .passed(id, if two_at == -1 { b } else { a }, None)
-            .is_some_and(|size| body.is_number(size, 2.0));
+            .is_some_and(|size| model.is_number(size, 2.0));
         return (is_two
             && (open.as_str(), close.as_str()) == ("(", ")")
             && after == [before, &[a.clone(), b.clone()]].concat())
         .then_some(x);
     }
-    let x = body.input_of(id, [Operator::Reshape, Operator::View, Operator::Unflatten])?;
+    let x = model.input_of(id, [Operator::Reshape, Operator::View, Operator::Unflatten])?;
     let (leading, last_two) = sizes(
-        body,
-        body.argument(id, Arg::Shape)
-            .or(body.argument(id, Arg::Sizes))?,
+        model,
+        model
+            .argument(id, Arg::Shape)
+            .or(model.argument(id, Arg::Sizes))?,
     )?
     .split_last_chunk::<2>()?;
-    let keeps_leading = match body.argument(id, Arg::Dim) {
-        Some(axis) => leading.is_empty() && body.is_last_axis(x, axis),
-        None => are_leading_sizes(body, leading, x),
+    let keeps_leading = match model.argument(id, Arg::Dim) {
+        Some(axis) => leading.is_empty() && model.is_last_axis(x, axis),
+        None => are_leading_sizes(model, leading, x),
     };
-    (keeps_leading && body.is_number(last_two[(two_at + 2) as usize], 2.0)).then_some(x)
+    (keeps_leading && model.is_number(last_two[(two_at + 2) as usize], 2.0)).then_some(x)
 }
 
 /// The tensor of pairs, if `id` merges its last two axes as `.flatten(-2)` does.
-fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    if let Some((pairs, left, right)) = rearrangement(body, id) {
+fn merged_pairs(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    if let Some((pairs, left, right)) = rearrangement(model, id) {
         let (before, last_two) = left.split_last_chunk::<2>()?;
         return (right == [before, &["(".to_owned()], last_two, &[")".to_owned()]].concat())
             .then_some(pairs);
     }
     let axis = |parameter| {
-        body.argument(id, parameter)
-            .map(|axis| body.axis_number(axis))
+        model
+            .argument(id, parameter)
+            .map(|axis| model.axis_number(axis))
     };
     let merges_last_two = matches!(
         (axis(Arg::StartDim), axis(Arg::EndDim)),
         (Some(Some(-2 | 3)), None | Some(Some(-1 | 4)))
     );
     if merges_last_two {
-        body.input_of(id, Operator::Flatten)
+        model.input_of(id, Operator::Flatten)
     } else {
-        body.input_of(
+        model.input_of(
             id,
             [
                 Operator::Reshape,
@@ -221,57 +223,59 @@ fn merged_pairs(body: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
 }
 
 /// Whether `id`, which merges the pairs, has the shape of `x`.
-fn restores_shape(body: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
-    let is_x = |tensor| body.flow.same(tensor, x);
-    let is_its_shape = |shape| body.owner_of(shape, "shape").is_some_and(is_x);
-    match body
+fn restores_shape(model: &FunctionModel<'_>, id: ValueId, x: ValueId) -> bool {
+    let is_x = |tensor| model.flow.same(tensor, x);
+    let is_its_shape = |shape| model.owner_of(shape, "shape").is_some_and(is_x);
+    match model
         .argument(id, Arg::Shape)
-        .map(|shape| (shape, sizes(body, shape)))
+        .map(|shape| (shape, sizes(model, shape)))
     {
         Some((_, Some(&[only]))) => {
-            matches!(*body.op(only), Op::Starred(shape) if is_its_shape(shape))
+            matches!(*model.op(only), Op::Starred(shape) if is_its_shape(shape))
         }
-        Some((_, Some([leading @ .., _]))) => are_leading_sizes(body, leading, x),
+        Some((_, Some([leading @ .., _]))) => are_leading_sizes(model, leading, x),
         Some((shape, _)) => is_its_shape(shape),
-        None => body.argument(id, Arg::Other).is_none_or(is_x),
+        None => model.argument(id, Arg::Other).is_none_or(is_x),
     }
 }
 
 /// The items of a tuple, also if some are starred.
-fn sizes<'a>(body: &FunctionModel<'a>, id: ValueId) -> Option<&'a [ValueId]> {
-    match body.op(id) {
+fn sizes<'a>(model: &FunctionModel<'a>, id: ValueId) -> Option<&'a [ValueId]> {
+    match model.op(id) {
         Op::Container(items) => Some(items),
-        _ => body.items(id),
+        _ => model.items(id),
     }
 }
 
 /// Whether these are `*x.shape[:-1]`, or the three leading sizes of `x` one by one.
-fn are_leading_sizes(body: &FunctionModel<'_>, sizes: &[ValueId], x: ValueId) -> bool {
-    let is_x = |tensor| body.flow.same(body.uncast(tensor), body.uncast(x));
+fn are_leading_sizes(model: &FunctionModel<'_>, sizes: &[ValueId], x: ValueId) -> bool {
+    let is_x = |tensor| model.flow.same(model.uncast(tensor), model.uncast(x));
     if let &[only] = sizes
-        && let Op::Starred(part) = *body.op(only)
+        && let Op::Starred(part) = *model.op(only)
     {
-        let Some((shape, _, [None, Some(stop), None])) = slice(body, part) else {
+        let Some((shape, _, [None, Some(stop), None])) = slice(model, part) else {
             return false;
         };
-        return body.is_number(stop, -1.0) && body.owner_of(shape, "shape").is_some_and(is_x);
+        return model.is_number(stop, -1.0) && model.owner_of(shape, "shape").is_some_and(is_x);
     }
     let is_size = |(axis, &size)| {
-        body.size_query(size)
-            .is_some_and(|(tensor, found)| is_x(tensor) && body.is_number(found, axis as f64))
+        model
+            .size_query(size)
+            .is_some_and(|(tensor, found)| is_x(tensor) && model.is_number(found, axis as f64))
     };
     sizes.len() == 3 && sizes.iter().enumerate().all(is_size)
 }
 
 /// The input of `einops.rearrange`, and the words on each side of its pattern.
 fn rearrangement(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     id: ValueId,
 ) -> Option<(ValueId, Vec<String>, Vec<String>)> {
-    body.flow
+    model
+        .flow
         .callee_path(id)
         .filter(|path| *path == "einops.rearrange")?;
-    let Op::Str(Some(pattern)) = body.op(body.flow.passed(id, "pattern", Some(1))?) else {
+    let Op::Str(Some(pattern)) = model.op(model.flow.passed(id, "pattern", Some(1))?) else {
         return None;
     };
     let words = |side: &str| {
@@ -283,7 +287,7 @@ fn rearrangement(
     };
     let (left, right) = pattern.split_once("->")?;
     Some((
-        body.flow.passed(id, "tensor", Some(0))?,
+        model.flow.passed(id, "tensor", Some(0))?,
         words(left),
         words(right),
     ))

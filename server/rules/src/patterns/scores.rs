@@ -13,12 +13,14 @@ use crate::rewrite::code::{Build, Code};
 const HIDING: f64 = -1e4;
 /// No score comes near a fill this low, however it is scaled.
 const DEEP: f64 = -1e8;
+/// The most operators between a product and its softmax. Each may have several readings, which are
+/// all tried.
 const MAX_STEPS: usize = 12;
 
 #[derive(Clone)]
 pub(crate) struct Scores {
     pub(crate) input: ValueId,
-    /// In the order in which they are done.
+    /// What is done to the input, in order, each with the condition under which it is done.
     pub(crate) steps: Vec<(Step, Option<Test>)>,
     pub(crate) chain: Vec<ValueId>,
 }
@@ -44,7 +46,7 @@ pub(crate) struct Test {
 }
 
 impl Test {
-    /// Code that is `then` under this condition.
+    /// Code for a conditional expression that is `then` under this condition.
     pub(crate) fn choose(self, then: Code, otherwise: Code) -> Code {
         if self.is_negated {
             otherwise.if_else(self.value, then)
@@ -53,45 +55,31 @@ impl Test {
         }
     }
 
-    /// `x`, if it is `x is not None`.
-    pub(crate) fn tested_for_none(self, body: &FunctionModel<'_>) -> Option<ValueId> {
+    /// Finds `x`, if this condition is `x is not None`.
+    pub(crate) fn tested_for_none(self, model: &FunctionModel<'_>) -> Option<ValueId> {
         let wanted = if self.is_negated {
             Comparison::Is
         } else {
             Comparison::IsNot
         };
-        let Op::Compare(comparison, tested, none) = *body.op(self.value) else {
+        let Op::Compare(comparison, tested, none) = *model.op(self.value) else {
             return None;
         };
-        (comparison == wanted && *body.op(none) == Op::None).then_some(tested)
+        (comparison == wanted && *model.op(none) == Op::None).then_some(tested)
     }
 }
 
 impl Factor {
     /// Each way to read `id` as a tensor that is scaled.
-    pub(crate) fn readings(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Self)> {
-        match *body.op(id) {
-            Op::Binary(Div, tensor, value) => vec![(
-                tensor,
-                Self {
-                    value,
-                    divides: true,
-                },
-            )],
-            _ => body
-                .commuted(id, Mul)
-                .into_iter()
-                .map(|(tensor, value)| {
-                    (
-                        tensor,
-                        Self {
-                            value,
-                            divides: false,
-                        },
-                    )
-                })
-                .collect(),
-        }
+    pub(crate) fn readings(model: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Self)> {
+        let (operands, divides) = match *model.op(id) {
+            Op::Binary(Div, tensor, value) => (vec![(tensor, value)], true),
+            _ => (model.commuted(id, Mul), false),
+        };
+        operands
+            .into_iter()
+            .map(|(tensor, value)| (tensor, Self { value, divides }))
+            .collect()
     }
 
     /// `scaled * factor` or `scaled / factor`.
@@ -124,15 +112,15 @@ pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Test>)>)
 impl Scores {
     /// Follows `id` back to a value that `is_input`.
     pub(crate) fn behind(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         id: ValueId,
         is_input: &dyn Fn(ValueId) -> bool,
     ) -> Option<Self> {
-        Self::within(body, id, is_input, MAX_STEPS)
+        Self::within(model, id, is_input, MAX_STEPS)
     }
 
     fn within(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         id: ValueId,
         is_input: &dyn Fn(ValueId) -> bool,
         n_steps: usize,
@@ -149,35 +137,35 @@ impl Scores {
             test,
             then,
             otherwise,
-        } = *body.op(id)
+        } = *model.op(id)
         {
-            return [(then, otherwise, false), (otherwise, then, true)]
-                .into_iter()
-                .find_map(|(longer, shorter, is_negated)| {
-                    let arm = Self::within(body, longer, &|id| id == shorter, n_steps)
-                        .filter(|arm| arm.steps.iter().all(|(_, test)| test.is_none()))?;
-                    let mut scores = Self::within(body, shorter, is_input, n_steps)?;
-                    scores.steps.extend(arm.steps.into_iter().map(|(step, _)| {
-                        (
-                            step,
-                            Some(Test {
-                                value: test,
-                                is_negated,
-                            }),
-                        )
-                    }));
-                    scores.chain.extend(arm.chain.into_iter().chain([id]));
-                    Some(scores)
+            // One arm does further steps on the other, under the condition.
+            let with_arm = |longer, shorter, is_negated| {
+                let arm = Self::within(model, longer, &|id| id == shorter, n_steps)?;
+                if arm.steps.iter().any(|(_, test)| test.is_some()) {
+                    return None;
+                }
+                let test = Some(Test {
+                    value: test,
+                    is_negated,
                 });
-        }
-        last_steps(body, id)
-            .into_iter()
-            .find_map(|(before, step, extra)| {
-                let mut scores = Self::within(body, before, is_input, n_steps)?;
-                scores.steps.extend(step.map(|step| (step, None)));
-                scores.chain.extend(extra.into_iter().chain([id]));
+                let mut scores = Self::within(model, shorter, is_input, n_steps)?;
+                scores
+                    .steps
+                    .extend(arm.steps.into_iter().map(|(step, _)| (step, test)));
+                scores.chain.extend(arm.chain.into_iter().chain([id]));
                 Some(scores)
-            })
+            };
+            return with_arm(then, otherwise, false).or_else(|| with_arm(otherwise, then, true));
+        }
+        last_steps(model, id).into_iter().find_map(|last| {
+            let mut scores = Self::within(model, last.before, is_input, n_steps)?;
+            scores.steps.extend(last.step.map(|step| (step, None)));
+            scores
+                .chain
+                .extend(last.own_operators.into_iter().chain([id]));
+            Some(scores)
+        })
     }
 
     pub(crate) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Test>)> {
@@ -191,21 +179,46 @@ impl Scores {
     }
 }
 
-/// Each way to read `id`: the scores before it, what it does to them, and the operators that only it needs.
-fn last_steps(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Option<Step>, Vec<ValueId>)> {
+/// One reading of the operator that scores came out of.
+struct LastStep {
+    /// The scores before the operator.
+    before: ValueId,
+    /// `None` for an operator that a softmax does not notice.
+    step: Option<Step>,
+    /// The operators that are computed only for this one.
+    own_operators: Vec<ValueId>,
+}
+
+impl LastStep {
+    fn new(before: ValueId, step: Step) -> Self {
+        Self {
+            before,
+            step: Some(step),
+            own_operators: Vec::new(),
+        }
+    }
+
+    fn unnoticed(before: ValueId, own_operators: Vec<ValueId>) -> Self {
+        Self {
+            before,
+            step: None,
+            own_operators,
+        }
+    }
+}
+
+/// Each way to read `id` as one step on earlier scores.
+fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
     let hide = |scores: Option<ValueId>, mask: Option<ValueId>, hides, fill: Option<ValueId>| {
-        lowest(body, fill?, 0).filter(|&fill| fill <= HIDING)?;
-        Some((
-            scores?,
-            Some(Step::Hide(Mask {
-                value: mask?,
-                hides,
-            })),
-            Vec::new(),
-        ))
+        lowest(model, fill?).filter(|&fill| fill <= HIDING)?;
+        let mask = Mask {
+            value: mask?,
+            hides,
+        };
+        Some(LastStep::new(scores?, Step::Hide(mask)))
     };
-    match *body.op(id) {
-        Op::Cast(input, _) => vec![(input, None, Vec::new())],
+    match *model.op(id) {
+        Op::Cast(input, _) => vec![LastStep::unnoticed(input, Vec::new())],
         Op::Torch(Operator::MaskedFill, ref slots) => {
             Vec::from_iter(hide(slots[0], slots[1], true, slots[2]))
         }
@@ -213,85 +226,90 @@ fn last_steps(body: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, Option<Ste
             .into_iter()
             .chain(hide(slots[2], slots[0], true, slots[1]))
             .collect(),
-        Op::Binary(Sub, scores, shift) => {
-            Vec::from_iter(row_maximum(body, shift, scores).map(|chain| (scores, None, chain)))
-        }
+        Op::Binary(Sub, scores, shift) => Vec::from_iter(
+            row_maximum(model, shift, scores).map(|chain| LastStep::unnoticed(scores, chain)),
+        ),
         Op::Binary(Add, ..) => {
-            let biased = body
+            let biased = model
                 .commuted(id, Add)
                 .into_iter()
-                .filter(|&(_, bias)| !body.kinds.of(bias).is_number());
+                .filter(|&(_, bias)| !model.kinds.of(bias).is_number());
             biased
-                .map(|(scores, bias)| (scores, Some(Step::Bias(bias)), Vec::new()))
+                .map(|(scores, bias)| LastStep::new(scores, Step::Bias(bias)))
                 .collect()
         }
         _ => {
             let is_scalar = |factor: &Factor| {
-                body.is_python_number(factor.value) != Some(false)
-                    || body.rank(factor.value) == Some(0)
-                    || body.seen_to(factor.value, |tensor| tensor.shape == [1]) == Some(true)
-                    || body.constant(factor.value).is_some()
+                model.is_python_number(factor.value) != Some(false)
+                    || model.rank(factor.value) == Some(0)
+                    || model.seen_to(factor.value, |tensor| tensor.shape == [1]) == Some(true)
+                    || model.constant(factor.value).is_some()
             };
             let is_positive = |factor: &Factor| {
-                body.constant(factor.value)
+                model
+                    .constant(factor.value)
                     .is_none_or(|number| number > 0.0)
             };
-            let scaled = Factor::readings(body, id)
+            let scaled = Factor::readings(model, id)
                 .into_iter()
                 .filter(|(_, factor)| is_scalar(factor) && is_positive(factor));
             scaled
-                .map(|(scores, factor)| (scores, Some(Step::Totals(factor)), Vec::new()))
+                .map(|(scores, factor)| LastStep::new(scores, Step::Totals(factor)))
                 .collect()
         }
     }
 }
 
-/// The operators of `scores.amax(-1, keepdim=True)` and its like, which a softmax does not notice.
-fn row_maximum(body: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
-    let inner = match body.op(id) {
+/// The operators of `id`, if it is the maximum of each row of `scores`. Subtracting that does not
+/// change a softmax.
+fn row_maximum(model: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
+    let inner = match model.op(id) {
         Op::Index(pair, indices)
-            if body.is_number(*indices.first()?, 0.0)
-                && body.input_of(*pair, Operator::Max).is_some() =>
+            if model.is_number(*indices.first()?, 0.0)
+                && model.input_of(*pair, Operator::Max).is_some() =>
         {
             *pair
         }
         Op::Attribute(pair, name) if name == "values" => *pair,
         Op::Torch(Operator::Detach, arguments) => arguments[0]?,
         _ => {
-            let is_of_rows = body.flag(id, Arg::Keepdim, false)?
-                && body.is_last_axis(scores, body.argument(id, Arg::Dim)?);
-            return (body.input_of(id, [Operator::Amax, Operator::Max])? == scores && is_of_rows)
+            let is_of_rows = model.flag(id, Arg::Keepdim, false)?
+                && model.is_last_axis(scores, model.argument(id, Arg::Dim)?);
+            return (model.input_of(id, [Operator::Amax, Operator::Max])? == scores && is_of_rows)
                 .then(|| vec![id]);
         }
     };
-    Some([row_maximum(body, inner, scores)?, vec![id]].concat())
+    Some([row_maximum(model, inner, scores)?, vec![id]].concat())
 }
 
 /// Whether one of these operators hides scores by a number that real scores can reach.
-pub(crate) fn has_shallow_fill(body: &FunctionModel<'_>, chain: &[ValueId]) -> bool {
+pub(crate) fn has_shallow_fill(model: &FunctionModel<'_>, chain: &[ValueId]) -> bool {
     let fillings = chain.iter().filter(|&&id| {
-        body.input_of(id, [Operator::MaskedFill, Operator::Where])
+        model
+            .input_of(id, [Operator::MaskedFill, Operator::Where])
             .is_some()
     });
     let mut fills = fillings
-        .flat_map(|&id| body.op(id).operands())
-        .filter_map(|operand| lowest(body, operand, 0));
+        .flat_map(|&id| model.op(id).operands())
+        .filter_map(|operand| lowest(model, operand));
     fills.any(|fill| DEEP < fill && fill <= HIDING)
 }
 
-/// The number that a fill is, or one that it is at most.
-fn lowest(body: &FunctionModel<'_>, id: ValueId, depth: usize) -> Option<f64> {
-    let is_limit = |id, wanted| matches!(body.op(id), Op::Attribute(info, name) if name == wanted && body.flow.callee_path(*info) == Some("torch.finfo"));
-    let inner = match *body.op(id) {
-        _ if is_limit(id, "min") => return Some(f64::MIN),
-        Op::Negate(largest) if is_limit(largest, "max") => return Some(f64::MIN),
-        Op::Cast(input, _) => Some(input),
-        _ => match body.flow.callee_path(id) {
-            Some("torch.tensor") => body.flow.passed(id, "data", Some(0)),
-            Some("torch.full" | "torch.full_like") => body.flow.passed(id, "fill_value", Some(1)),
-            _ => body.subject_of(id, Operator::To),
-        },
+/// The number that the fill `id` is, or an upper bound of it.
+fn lowest(model: &FunctionModel<'_>, id: ValueId) -> Option<f64> {
+    let is_limit = |id, name| {
+        let info = model.owner_of(id, name);
+        info.is_some_and(|info| model.flow.callee_path(info) == Some("torch.finfo"))
     };
-    body.constant(id)
-        .or_else(|| lowest(body, inner.filter(|_| depth < 4)?, depth + 1))
+    let wrapped = |&id: &ValueId| match (model.op(id), model.flow.callee_path(id)) {
+        (Op::Cast(input, _), _) => Some(*input),
+        (_, Some("torch.tensor")) => model.flow.passed(id, "data", Some(0)),
+        (_, Some("torch.full" | "torch.full_like")) => model.flow.passed(id, "fill_value", Some(1)),
+        _ => model.subject_of(id, Operator::To),
+    };
+    std::iter::successors(Some(id), wrapped).find_map(|id| match *model.op(id) {
+        _ if is_limit(id, "min") => Some(f64::MIN),
+        Op::Negate(largest) if is_limit(largest, "max") => Some(f64::MIN),
+        _ => model.constant(id),
+    })
 }

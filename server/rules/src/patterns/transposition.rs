@@ -8,11 +8,11 @@ use crate::function::FunctionModel;
 /// Finds `x`, if `id` swaps two axes of `x` that may be its last two. If the axes are the last only
 /// for one rank, that rank comes with `x`.
 pub(crate) fn transposition(
-    body: &FunctionModel<'_>,
+    model: &FunctionModel<'_>,
     id: ValueId,
 ) -> Option<(ValueId, Option<usize>)> {
-    let number = |parameter| body.axis_number(body.argument(id, parameter)?);
-    match body.op(id) {
+    let number = |parameter| model.axis_number(model.argument(id, parameter)?);
+    match model.op(id) {
         Op::Attribute(x, name) if name == "mT" => Some((*x, None)),
         Op::Attribute(x, name) if name == "T" => Some((*x, Some(2))),
         Op::Torch(Operator::T, arguments) => Some((arguments[0]?, Some(2))),
@@ -29,10 +29,10 @@ pub(crate) fn transposition(
             }
         }
         Op::Torch(Operator::Permute, arguments) => {
-            let mut order: Vec<_> = body
+            let mut order: Vec<_> = model
                 .items(arguments[1]?)?
                 .iter()
-                .map(|&axis| body.axis_number(axis))
+                .map(|&axis| model.axis_number(axis))
                 .collect::<Option<_>>()?;
             let rank = order.len();
             order.swap(rank.checked_sub(2)?, rank - 1);

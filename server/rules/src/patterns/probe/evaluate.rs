@@ -14,8 +14,8 @@ use crate::patterns::optional::optional_operand;
 impl Exploration<'_> {
     /// Evaluates `id` from the steps so far. `None` if `id` is not understood.
     pub(super) fn evaluate(&mut self, id: ValueId) -> Option<Step> {
-        let body = self.body;
-        let mut step = match *body.op(id) {
+        let model = self.model;
+        let mut step = match *model.op(id) {
             Op::Cast(input, _) => self.reached(input)?,
             Op::Negate(input) => self.reached(input)?.map(|x| -x),
             Op::Binary(operator, left, right) => {
@@ -28,7 +28,7 @@ impl Exploration<'_> {
             // Both arms are casts of one value, chosen by its dtype.
             Op::Select {
                 then, otherwise, ..
-            } if body.uncast(then) == body.uncast(otherwise) => {
+            } if model.uncast(then) == model.uncast(otherwise) => {
                 self.join(self.reached(then)?, self.reached(otherwise)?, |then, _| {
                     then
                 })?
@@ -52,7 +52,7 @@ impl Exploration<'_> {
 
     /// Evaluates a step such as `if weight is not None: y = y * weight`.
     fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Step> {
-        let parameter = optional_operand(self.body, test, then, otherwise)?;
+        let parameter = optional_operand(self.model, test, then, otherwise)?;
         let mut step = self
             .reached(then)
             .filter(|_| self.reached(otherwise).is_some())?;
@@ -67,10 +67,10 @@ impl Exploration<'_> {
     /// take.
     fn reached(&self, id: ValueId) -> Option<Step> {
         let is_pair = self
-            .body
+            .model
             .input_of(id, [Operator::VarMean, Operator::StdMean, Operator::Max])
             .is_some()
-            && self.body.argument(id, Arg::Dim).is_some();
+            && self.model.argument(id, Arg::Dim).is_some();
         self.steps.get(&id).filter(|_| !is_pair).cloned()
     }
 
@@ -113,7 +113,7 @@ impl Exploration<'_> {
         let known = self
             .sides
             .iter()
-            .find(|side| self.body.flow.same(side.id, id))
+            .find(|side| self.model.flow.same(side.id, id))
             .copied();
         let side = known.unwrap_or_else(|| {
             let seed = self.sides.len() as f64;
@@ -147,35 +147,39 @@ impl Exploration<'_> {
 
     /// The value of a constant, or of arithmetic on the size of one of `x`'s axes, with that axis.
     fn number(&self, id: ValueId) -> Option<(f64, Option<ValueId>)> {
-        let body = self.body;
-        if let Some(constant) = body.constant(id) {
+        let model = self.model;
+        if let Some(constant) = model.constant(id) {
             return Some((constant, None));
         }
-        if body
-            .subject_of(body.uncast(id), Operator::OnesLike)
+        if model
+            .subject_of(model.uncast(id), Operator::OnesLike)
             .is_some_and(|tensor| self.steps.contains_key(&tensor))
         {
             return Some((1.0, None));
         }
-        if let Some((tensor, axis)) = body.size_query(id) {
-            let is_like_x = body.flow.same(body.uncast(tensor), body.uncast(self.x))
+        if let Some((tensor, axis)) = model.size_query(id) {
+            let is_like_x = model.flow.same(model.uncast(tensor), model.uncast(self.x))
                 || self
                     .steps
                     .get(&tensor)
                     .is_some_and(|step| step.layout == Layout::Full);
             return is_like_x.then_some((WIDTH as f64, Some(axis)));
         }
-        match *body.op(id) {
+        match *model.op(id) {
             Op::Binary(operator, left, right)
-                if body.kinds.of(id).is_number()
-                    && body.flow.number(left).or(body.flow.number(right)).is_some() =>
+                if model.kinds.of(id).is_number()
+                    && model
+                        .flow
+                        .number(left)
+                        .or(model.flow.number(right))
+                        .is_some() =>
             {
                 let left = self.number(left)?;
                 let right = self.number(right)?;
                 Some((operator.apply(left.0, right.0)?, left.1.or(right.1)))
             }
-            _ if body.flow.callee_path(id) == Some("math.sqrt") => self
-                .number(body.flow.passed(id, "", Some(0))?)
+            _ if model.flow.callee_path(id) == Some("math.sqrt") => self
+                .number(model.flow.passed(id, "", Some(0))?)
                 .map(|(size, axis)| (size.sqrt(), axis)),
             _ => None,
         }
@@ -220,15 +224,15 @@ impl Exploration<'_> {
 
     /// Notes that `step` reduces along `axis`. `None` if it has reduced along another axis before.
     fn along(&self, step: Step, axis: ValueId) -> Option<Step> {
-        let body = self.body;
+        let model = self.model;
         let is_same = |known| {
-            body.is_same_axis(known, axis)
-                || body
+            model.is_same_axis(known, axis)
+                || model
                     .axis_of(self.x, known)
-                    .is_some_and(|known| body.axis_of(self.x, axis) == Some(known))
+                    .is_some_and(|known| model.axis_of(self.x, axis) == Some(known))
         };
-        let is_single = body.items(axis).is_none_or(|axes| axes.len() == 1)
-            && !matches!(body.op(axis), Op::None | Op::Bool(_));
+        let is_single = model.items(axis).is_none_or(|axes| axes.len() == 1)
+            && !matches!(model.op(axis), Op::None | Op::Bool(_));
         let known = step.axis;
         (is_single && known.is_none_or(is_same)).then_some(Step {
             axis: known.or(Some(axis)),
@@ -237,18 +241,18 @@ impl Exploration<'_> {
     }
 
     fn index(&self, base: ValueId, indices: &[ValueId]) -> Option<Step> {
-        let body = self.body;
+        let model = self.model;
         if let [position] = indices {
-            return self.pair_item(base, body.flow.number(*position)? as usize);
+            return self.pair_item(base, model.flow.number(*position)? as usize);
         }
         let step = self
             .reached(base)
             .filter(|step| step.layout == Layout::Dropped)?;
         let restores_last = indices
             .iter()
-            .map(|&index| body.op(index))
+            .map(|&index| model.op(index))
             .eq(&[Op::Ellipsis, Op::None])
-            && body.is_last_axis(self.x, step.axis?);
+            && model.is_last_axis(self.x, step.axis?);
         restores_last.then_some(step.with_layout(Layout::Kept))
     }
 
@@ -261,7 +265,7 @@ impl Exploration<'_> {
             .clone();
         match (
             position,
-            self.body
+            self.model
                 .input_of(pair, [Operator::VarMean, Operator::StdMean]),
         ) {
             (0, _) => Some(step),
@@ -274,14 +278,16 @@ impl Exploration<'_> {
     }
 
     fn function(&mut self, id: ValueId, operator: Operator, input: ValueId) -> Option<Step> {
-        let body = self.body;
+        let model = self.model;
         let setting = |parameter, default| {
-            body.argument(id, parameter)
-                .map_or(Some(default), |value| body.constant(value))
+            model
+                .argument(id, parameter)
+                .map_or(Some(default), |value| model.constant(value))
         };
         let bound = |parameter| {
-            body.argument(id, parameter)
-                .filter(|&bound| *body.op(bound) != Op::None)
+            model
+                .argument(id, parameter)
+                .filter(|&bound| *model.op(bound) != Op::None)
         };
         match (
             operator,
@@ -302,8 +308,8 @@ impl Exploration<'_> {
         let elementwise: fn(f64) -> f64 = match operator {
             Operator::Clamp => {
                 return clamped(
-                    body.constant(bound(Arg::Min)?)?,
-                    body.constant(bound(Arg::Max)?)?,
+                    model.constant(bound(Arg::Min)?)?,
+                    model.constant(bound(Arg::Max)?)?,
                 );
             }
             Operator::Hardtanh => {
@@ -315,24 +321,24 @@ impl Exploration<'_> {
             {
                 scalar::softplus
             }
-            Operator::Gelu => return gelu_of(body, id).map(|gelu| step.map(|x| gelu.at(x))),
+            Operator::Gelu => return gelu_of(model, id).map(|gelu| step.map(|x| gelu.at(x))),
             // A detached maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its
             // gradient cancels.
             Operator::Detach
                 if step
                     .chain
                     .iter()
-                    .all(|&id| !matches!(body.op(id), Op::Binary(..)))
-                    && step.uses(body, [Operator::Max, Operator::Amax]) =>
+                    .all(|&id| !matches!(model.op(id), Op::Binary(..)))
+                    && step.uses(model, [Operator::Max, Operator::Amax]) =>
             {
                 |x| x
             }
             Operator::View | Operator::Reshape => {
-                let sizes = body.items(body.argument(id, Arg::Shape)?)?;
-                let is_column = matches!(sizes, &[_, one] if body.is_number(one, 1.0));
+                let sizes = model.items(model.argument(id, Arg::Shape)?)?;
+                let is_column = matches!(sizes, &[_, one] if model.is_number(one, 1.0));
                 // With more dimensions, the view merges the leading ones.
                 let is_of_rows =
-                    body.rank(self.x) == Some(2) && body.is_last_axis(self.x, step.axis?);
+                    model.rank(self.x) == Some(2) && model.is_last_axis(self.x, step.axis?);
                 return (step.layout == Layout::Dropped && is_column && is_of_rows)
                     .then_some(step.with_layout(Layout::Kept));
             }
@@ -345,9 +351,9 @@ impl Exploration<'_> {
     }
 
     fn along_axis(&self, id: ValueId, operator: Operator, step: Step) -> Option<Step> {
-        let body = self.body;
+        let model = self.model;
         let largest = |row: &Row| row.iter().copied().fold(f64::MIN, f64::max);
-        let Some(axis) = body.argument(id, Arg::Dim) else {
+        let Some(axis) = model.argument(id, Arg::Dim) else {
             let overall = step.rows.iter().map(largest).fold(f64::MIN, f64::max);
             return (operator == Operator::Max).then(|| Step {
                 layout: Layout::Kept,
@@ -356,18 +362,17 @@ impl Exploration<'_> {
         };
         let step = self.along(step, axis)?;
         let variance = || {
-            let correction = body
-                .argument(id, Arg::Correction)
-                .map_or(body.flag(id, Arg::Unbiased, true).map(f64::from), |count| {
-                    body.constant(count)
-                })?;
+            let correction = model.argument(id, Arg::Correction).map_or(
+                model.flag(id, Arg::Unbiased, true).map(f64::from),
+                |count| model.constant(count),
+            )?;
             Some(move |row: &Row| {
                 sum(&row.map(|x| (x - mean(row)).powi(2))) / (WIDTH as f64 - correction)
             })
         };
-        let is_euclidean = body
+        let is_euclidean = model
             .argument(id, Arg::P)
-            .is_none_or(|p| body.is_number(p, 2.0) || *body.op(p) == Op::None);
+            .is_none_or(|p| model.is_number(p, 2.0) || *model.op(p) == Op::None);
         let reduce: Box<dyn Fn(&Row) -> f64> = match (operator, step.layout) {
             (Operator::Unsqueeze, Layout::Dropped) => {
                 return Some(step.with_layout(Layout::Kept));
@@ -392,7 +397,7 @@ impl Exploration<'_> {
             }
             _ => return None,
         };
-        let layout = if body.flag(id, Arg::Keepdim, false)? {
+        let layout = if model.flag(id, Arg::Keepdim, false)? {
             Layout::Kept
         } else {
             Layout::Dropped

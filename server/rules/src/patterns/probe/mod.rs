@@ -82,40 +82,40 @@ pub(crate) struct Side {
 
 impl Probe {
     /// The steps that end in this function, from every `x` that leads to a trigger.
-    pub(crate) fn run(&self, body: &FunctionModel<'_>) -> Vec<Step> {
-        let mut steps = self.run_with_helpers(body);
-        steps.retain(|step| step.is_own(body));
+    pub(crate) fn run(&self, model: &FunctionModel<'_>) -> Vec<Step> {
+        let mut steps = self.run_with_helpers(model);
+        steps.retain(|step| step.is_own(model));
         steps
     }
 
     /// Like [`Self::run`], with the steps that end in an inlined helper.
-    pub(crate) fn run_with_helpers(&self, body: &FunctionModel<'_>) -> Vec<Step> {
-        self.inputs(body)
+    pub(crate) fn run_with_helpers(&self, model: &FunctionModel<'_>) -> Vec<Step> {
+        self.inputs(model)
             .into_iter()
-            .flat_map(|x| self.explore(body, x))
+            .flat_map(|x| self.explore(model, x))
             .collect()
     }
 
     /// The values that are worth trying as `x`.
-    fn inputs(&self, body: &FunctionModel<'_>) -> BTreeSet<ValueId> {
-        let mut front: Vec<_> = body
+    fn inputs(&self, model: &FunctionModel<'_>) -> BTreeSet<ValueId> {
+        let mut front: Vec<_> = model
             .flow
             .ids()
-            .filter_map(|id| body.input_of(id, self.triggers))
+            .filter_map(|id| model.input_of(id, self.triggers))
             .collect();
         let mut inputs = BTreeSet::new();
         for _ in 0..MAX_REACH {
-            front.retain(|&id| !body.kinds.of(id).is_number() && inputs.insert(id));
+            front.retain(|&id| !model.kinds.of(id).is_number() && inputs.insert(id));
             front = front
                 .into_iter()
-                .flat_map(|id| self.operands(body, id))
+                .flat_map(|id| self.operands(model, id))
                 .collect();
         }
         inputs
     }
 
-    fn operands(&self, body: &FunctionModel<'_>, id: ValueId) -> Vec<ValueId> {
-        match body.op(id) {
+    fn operands(&self, model: &FunctionModel<'_>, id: ValueId) -> Vec<ValueId> {
+        match model.op(id) {
             Op::Binary(_, left, right) => vec![*left, *right],
             Op::Cast(input, _) | Op::Negate(input) => vec![*input],
             Op::Torch(operator, arguments) if self.allows(*operator) => {
@@ -129,7 +129,7 @@ impl Probe {
         self.triggers.has(operator) || self.functions.has(operator)
     }
 
-    fn explore(&self, body: &FunctionModel<'_>, x: ValueId) -> Vec<Step> {
+    fn explore(&self, model: &FunctionModel<'_>, x: ValueId) -> Vec<Step> {
         let start = Step {
             root: x,
             x,
@@ -140,8 +140,8 @@ impl Probe {
             rows: self.rows.to_vec(),
         };
         // `self.x` or `x[0]` may be written out each time.
-        let copies = match body.op(x) {
-            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => body.flow.copies(x),
+        let copies = match model.op(x) {
+            Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => model.flow.copies(x),
             _ => &[x],
         };
         if copies.len() >= MAX_STEPS {
@@ -149,14 +149,14 @@ impl Probe {
         }
         let mut state = Exploration {
             probe: self,
-            body,
+            model,
             x,
             steps: copies.iter().map(|&id| (id, start.clone())).collect(),
             sides: Vec::new(),
         };
         let mut pending: BTreeSet<_> = copies
             .iter()
-            .flat_map(|&id| body.users(id))
+            .flat_map(|&id| model.users(id))
             .copied()
             .collect();
         while state.steps.len() < MAX_STEPS
@@ -166,16 +166,17 @@ impl Probe {
                 && step.sides.len() <= self.max_sides
                 && !copies.contains(&id)
             {
-                pending.extend(body.users(id));
+                pending.extend(model.users(id));
                 state.steps.insert(id, step);
             }
         }
         let is_pair = |step: &Step| {
-            body.input_of(
-                step.root,
-                [Operator::VarMean, Operator::StdMean, Operator::Max],
-            )
-            .is_some()
+            model
+                .input_of(
+                    step.root,
+                    [Operator::VarMean, Operator::StdMean, Operator::Max],
+                )
+                .is_some()
         };
         state
             .steps
@@ -188,7 +189,7 @@ impl Probe {
 /// The evaluation of all that is derived from one `x`.
 struct Exploration<'a> {
     probe: &'a Probe,
-    body: &'a FunctionModel<'a>,
+    model: &'a FunctionModel<'a>,
     x: ValueId,
     steps: BTreeMap<ValueId, Step>,
     sides: Vec<Side>,
@@ -207,28 +208,28 @@ impl Step {
     }
 
     /// How many operators the chain has, not counting casts.
-    pub(crate) fn n_operators(&self, body: &FunctionModel<'_>) -> usize {
+    pub(crate) fn n_operators(&self, model: &FunctionModel<'_>) -> usize {
         self.chain
             .iter()
-            .filter(|&&id| matches!(body.op(id), Op::Binary(..) | Op::Torch(..) | Op::Negate(_)))
+            .filter(|&&id| matches!(model.op(id), Op::Binary(..) | Op::Torch(..) | Op::Negate(_)))
             .count()
     }
 
-    pub(crate) fn uses(&self, body: &FunctionModel<'_>, functions: impl OperatorSet) -> bool {
+    pub(crate) fn uses(&self, model: &FunctionModel<'_>, functions: impl OperatorSet) -> bool {
         self.chain
             .iter()
-            .any(|&id| body.input_of(id, functions).is_some())
+            .any(|&id| model.input_of(id, functions).is_some())
     }
 
     /// Whether the chain's calls of `detach` leave its gradient as it is. That holds for a maximum
     /// that is subtracted and added back, if every use of the maximum is detached.
-    pub(crate) fn keeps_gradients(&self, body: &FunctionModel<'_>) -> bool {
-        let unreduced = |id: &ValueId| match *body.op(*id) {
+    pub(crate) fn keeps_gradients(&self, model: &FunctionModel<'_>) -> bool {
+        let unreduced = |id: &ValueId| match *model.op(*id) {
             Op::Attribute(input, _)
             | Op::Cast(input, _)
             | Op::Index(input, _)
             | Op::Negate(input) => Some(input),
-            _ => body.input_of(
+            _ => model.input_of(
                 *id,
                 [
                     Operator::Detach,
@@ -241,32 +242,32 @@ impl Step {
         };
         let is_detached_maximum = |operand: ValueId| {
             let path: Vec<_> = std::iter::successors(Some(operand), unreduced).collect();
-            body.input_of(*path.last()?, [Operator::Amax, Operator::Max])?;
+            model.input_of(*path.last()?, [Operator::Amax, Operator::Max])?;
             Some(
                 path.iter()
-                    .any(|&id| body.input_of(id, Operator::Detach).is_some()),
+                    .any(|&id| model.input_of(id, Operator::Detach).is_some()),
             )
         };
         let arithmetic = self.chain.iter().filter(|&&id| {
-            matches!(body.op(id), Op::Binary(..))
-                || body.input_of(id, [Operator::Exp, Operator::Log]).is_some()
+            matches!(model.op(id), Op::Binary(..))
+                || model.input_of(id, [Operator::Exp, Operator::Log]).is_some()
         });
         let uses: Vec<_> = arithmetic
-            .flat_map(|&id| body.op(id).operands())
+            .flat_map(|&id| model.op(id).operands())
             .filter_map(is_detached_maximum)
             .collect();
-        !self.uses(body, Operator::Detach)
+        !self.uses(model, Operator::Detach)
             || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
     }
 
     /// Whether the formula ends in this function. One whose last operator is in an inlined helper
     /// belongs to the helper.
-    pub(crate) fn is_own(&self, body: &FunctionModel<'_>) -> bool {
+    pub(crate) fn is_own(&self, model: &FunctionModel<'_>) -> bool {
         let last = self
             .chain
             .iter()
-            .rfind(|&&id| !matches!(body.op(id), Op::Cast(..) | Op::Select { .. }));
-        body.is_own(self.root) && last.is_some_and(|&id| !body.is_from_helper(id))
+            .rfind(|&&id| !matches!(model.op(id), Op::Cast(..) | Op::Select { .. }));
+        model.is_own(self.root) && last.is_some_and(|&id| !model.is_from_helper(id))
     }
 }
 
