@@ -43,6 +43,7 @@ def test_cost_lands_on_the_true_expression(name, tmp_path):
     recorded = truth.record(forward, paths, tmp_path)
     for trace, min_placed in [("lines.json", 0.98), ("no_lines.json", 0.95), ("call_stacks.json", 0.95)]:
         score = truth.score(recorded, paths, tmp_path / trace)
+        print(f"{name} {trace}: {score.placed=:.1%} {score.wrong=:.1%} {score.backward=:.1%}")
         assert score.placed >= min_placed and score.wrong <= 0.01 and score.backward >= 0.95, (trace, score)
 
 
