@@ -1,4 +1,5 @@
-//! What is said first, and the advice that rests on a whole step. The traces are synthetic.
+//! The overview's "Do first" list, and the advice that is based on a whole step. The traces are
+//! synthetic.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Which profiles are one run, and which file a profile means.
+//! Which profiles belong to one run, and which source file a profile refers to.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};
@@ -32,7 +32,7 @@ fn write_rank(
         .unwrap();
 }
 
-/// How many ranks were read, and the slowest one's time.
+/// The number of ranks that were read, and the time of the slowest.
 fn chosen(project: &Project) -> [f64; 2] {
     let summary = project.json("hotspots")["summary"].take();
     [number(&summary["ranks"]), number(&summary["total_us"])]

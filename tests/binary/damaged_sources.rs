@@ -1,4 +1,4 @@
-//! A fix leaves a file as its author saved it, but for the fix.
+//! A fix changes nothing else about a file, such as its encoding or its line ends.
 
 use std::fs;
 

@@ -90,7 +90,8 @@ const CASES: [fn(&str) -> String; 3] = [str::to_owned, str::to_uppercase, str::t
 const TITLES: [&str; 3] = ["", "内核, 2025; run 1\n\n", "[draft]\n"];
 const EMPTY_ROWS: [&str; 3] = ["", "\n", ",,,,,,,,,\n"];
 
-/// The report with the kernels' shapes and counters, and the warnings beside that about stacks.
+/// The report for `table`, with the kernels' shapes and counters added, and every warning except
+/// the one about missing stacks.
 fn read(table: Vec<u8>) -> (Value, Vec<String>) {
     let project = Project::new().with("k.csv", table);
     let output = project.run("check --profile k.csv --format json");

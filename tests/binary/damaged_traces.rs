@@ -1,4 +1,4 @@
-//! Traces as people really have them give the clean file's result, with at most one warning.
+//! Damaged and re-saved traces give the clean file's result, with at most one warning.
 
 use std::io::Write;
 
@@ -15,7 +15,7 @@ const TREE: &str = "
         op aten::sigmoid; kernel 2
       op aten::mul; kernel 3";
 
-/// The sites, and the warnings.
+/// The sites and the warnings that `hotspots` gives for a trace with this content.
 fn read(name: &str, content: &[u8]) -> (Value, Vec<String>) {
     let project = Project::new()
         .with("src/train/net.py", SOURCE)

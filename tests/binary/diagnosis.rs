@@ -1,5 +1,5 @@
-//! Where a profile's findings land, what is said of missing data, and the files that are exported.
-//! All profiles here are synthetic.
+//! Where a profile's findings are placed, how missing data is reported, and which files are
+//! exported. All profiles here are synthetic.
 
 use std::fs;
 

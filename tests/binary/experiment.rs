@@ -22,7 +22,7 @@ fn steps(n_steps: usize, step: &str) -> String {
     )
 }
 
-/// `before` has the old source saved with it, as version 1 of the format has it.
+/// The recording `before` holds a copy of the old source, in version 1 of the recordings' format.
 fn project() -> Project {
     Project::new()
         .with("m.py", NEW)

@@ -22,7 +22,7 @@ fn link(project: &Project, path: &str, destination: &str) {
     symlink(destination, path).unwrap();
 }
 
-/// Laid out as Hugging Face's is.
+/// A project with a model cache like Hugging Face's, whose files are links to shared blobs.
 fn with_model_cache() -> Project {
     let project = Project::new().with("cache/blobs/5f3a", SILU);
     link(

@@ -1,4 +1,4 @@
-//! The index changes nothing but the time that a command takes.
+//! The cache of profiles changes nothing but the time that a command takes.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use crate::support::ascend::Ascend;
 use crate::support::trace::trace;
 use crate::support::{EXAMPLE_MODEL, Project, hotfuse, output};
 
-/// Both streams, with an index of this many megabytes in the project's own cache folder.
+/// A command's stdout and stderr, with a cache of this many megabytes inside the project.
 fn run(project: &Project, cap_mb: u32, arguments: &str) -> String {
     let mut command = hotfuse(&project.root);
     command
@@ -18,7 +18,8 @@ fn run(project: &Project, cap_mb: u32, arguments: &str) -> String {
     done.stdout + &done.stderr
 }
 
-/// What the command prints, which is the same without an index, while filling it, and from it.
+/// What a command prints. Asserts that it is the same without the cache, while filling the cache,
+/// and when reading from it.
 fn report(project: &Project, arguments: &str) -> String {
     let expected = run(project, 0, arguments);
     assert_eq!(
@@ -38,7 +39,7 @@ fn entries(project: &Project) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Synthetic, and large enough to be indexed.
+/// A synthetic profile that is large enough to be cached.
 fn long_trace(kernel_us: u32, n_calls: usize) -> String {
     let call = format!("\n frame pkg/m.py(2): f\n  op aten::relu; kernel {kernel_us}");
     trace(&call.repeat(n_calls))

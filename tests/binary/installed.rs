@@ -119,7 +119,7 @@ fn concurrent_runs_lose_no_patch_and_repeat_none() {
 #[test]
 fn a_full_disk_leaves_no_module_and_the_next_run_works() {
     let project = project();
-    // No room at all, and room for a part of the module.
+    // The write fails either at once or partway through the module.
     for limit in ["-f 0", "-f 1"] {
         let output = project.run_limited(limit, &format!("check {PATH} --patch"));
         assert!(

@@ -1,4 +1,5 @@
-//! Past a limit, hotfuse refuses with the cause. All of these run with 2 GB of address space.
+//! hotfuse refuses a file that exceeds a limit, and says why. All these tests run with 2 GB of
+//! address space.
 #![cfg(target_os = "linux")]
 
 use serde_json::json;
@@ -22,7 +23,7 @@ fn assert_refused(output: &Output, cause: &str) {
     );
 }
 
-/// gzip members may follow each other, so the piece is compressed only once.
+/// A gzip file may consist of many members, so the repeated piece is compressed only once.
 fn repeated(start: &str, piece: &str, count: usize) -> Vec<u8> {
     [gzip(start.as_bytes()), gzip(piece.as_bytes()).repeat(count)].concat()
 }

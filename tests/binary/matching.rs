@@ -1,4 +1,4 @@
-//! Which file and which function a frame means, in synthetic traces.
+//! Which source file and which function a frame refers to. The traces are synthetic.
 
 use insta::assert_snapshot;
 

@@ -1,4 +1,5 @@
-//! What the rest of a project does decides whether a fix is safe. `tests/python/differential` runs such projects.
+//! Code elsewhere in a project decides whether a fix is safe. `tests/python/differential` also runs
+//! such projects.
 
 use serde_json::{Value, json};
 
@@ -26,7 +27,7 @@ class Weights(nn.Module):
 const OPENING: &str = "import torch\nimport torch.nn.functional as F\nfrom model import Gate, Weights\n\
                        gate, weights, x = Gate(), Weights(), torch.randn(3)\n";
 
-/// The class of the rule's fix in [`MODEL`], beside a script with this code.
+/// How safe the rule's fix in [`MODEL`] is, when the project also has a script with this code.
 fn class_beside(rule: &str, script: &str) -> String {
     let project = Project::new()
         .with("model.py", MODEL)

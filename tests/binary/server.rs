@@ -8,7 +8,7 @@ use crate::support::client::{Client, apply, range};
 use crate::support::trace::trace;
 use crate::support::{EXAMPLE_MODEL, Project, list, text};
 
-/// A server that has measured the example's `model.py`, which is open.
+/// A server that has loaded the example's profile, with `model.py` open.
 fn on_example(project: &Project, params: Value) -> (Client, Value) {
     let mut client = Client::start(project, params);
     client.open("model.py", EXAMPLE_MODEL);

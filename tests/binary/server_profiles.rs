@@ -148,7 +148,8 @@ fn a_bad_profile_gets_one_message_and_the_server_lives_on() {
 
 #[test]
 fn requests_are_answered_during_a_load_which_can_be_cancelled() {
-    // Events that cost time to read and no memory to keep, so that the load outlasts the exchange below.
+    // These events take time to read but no memory to keep. They make the load last longer than the
+    // exchange below.
     let filler = r#"{"ph":"i","name":"marker","pid":1,"tid":1,"ts":1},"#.repeat(3_000_000);
     let big = trace("op aten::mm; kernel 5").replacen('[', &format!("[{filler}"), 1);
     let project = Project::new().with("big.pt.trace.json", big);

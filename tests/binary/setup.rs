@@ -18,7 +18,8 @@ fn compiling() -> Ascend {
         .times(20, |it| it.host("", "AscendCL@aclopCompileAndExecute", 0.5))
 }
 
-/// What `--fix` adds to and takes from `train.py`. A second run must change nothing.
+/// The lines that `--fix` adds to and removes from `train.py`. Asserts that a second run changes
+/// nothing.
 fn fixed(project: Project, script: &str, flags: &str) -> String {
     let project = project.with("train.py", script);
     let command = format!("check --fix {flags}");

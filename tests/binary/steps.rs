@@ -58,7 +58,7 @@ fn each_moment_counts_for_one_part() {
             100.0,
         )
         .kernel("aten::mm", 100.0, "gemm", 110.0, 300.0)
-        // Another stream, partly beside the product.
+        // This runs on another stream, and partly overlaps the matrix product.
         .kernel("aten::relu", 110.0, "elementwise", 310.0, 150.0)
         .kernel("c10d::allreduce_", 300.0, "any_name", 400.0, 200.0)
         .host("user_annotation", "Optimizer.step#SGD.step", 700.0, 100.0)

@@ -1,4 +1,5 @@
-//! What an earlier hotfuse stored still opens whole. `tests/stored/README.md` says how the files were made.
+//! Files that an earlier version of hotfuse stored still open, with all their contents.
+//! `tests/stored/README.md` says how they were made.
 
 use std::fs;
 use std::path::Path;

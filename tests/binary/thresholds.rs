@@ -6,7 +6,8 @@ use crate::support::ascend::{Ascend, project_of};
 use crate::support::trace::trace;
 use crate::support::{Project, text};
 
-/// A finding of `rule` says `words` for the profile made from `above`, and none does for `below`.
+/// Asserts that `rule` reports `words` for the profile made from `above`, and does not for the one
+/// made from `below`.
 #[track_caller]
 fn check_ranks(
     rule: &str,

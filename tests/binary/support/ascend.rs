@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Project, list, text};
 
-/// Times are in microseconds.
+/// Builds a profile event by event. Times are in microseconds.
 #[derive(Clone, Default)]
 pub(crate) struct Ascend {
     rows: Vec<BTreeMap<String, String>>,
@@ -16,7 +16,8 @@ pub(crate) struct Ascend {
 }
 
 impl Ascend {
-    /// Starts when the last one ends. `cells` are `column=value`, separated by `|`.
+    /// Adds a kernel that starts when the previous one ends. `cells` are `column=value` pairs,
+    /// separated by `|`.
     pub(crate) fn kernel(mut self, op_type: &str, core: &str, duration: f64, cells: &str) -> Self {
         let all = format!(
             "Name={op_type}|Type={op_type}|Accelerator Core={core}|Start Time(us)={:.3}|Duration(us)={duration}|{cells}",
@@ -31,7 +32,7 @@ impl Ascend {
         self.pause(duration)
     }
 
-    /// A vector kernel of which nothing else is recorded.
+    /// Adds a vector kernel without shapes or counters.
     pub(crate) fn filler(self, duration: f64) -> Self {
         self.kernel("Filler", "AI_VECTOR_CORE", duration, "")
     }
@@ -47,13 +48,13 @@ impl Ascend {
         (0..count).fold(self, |profile, _| add(profile))
     }
 
-    /// A host event that starts now, and moves the clock on by one.
+    /// Adds a host event that starts now, and advances the clock by one microsecond.
     pub(crate) fn host(self, category: &str, name: &str, duration: f64) -> Self {
         self.event(json!({ "cat": category, "name": name, "dur": duration }))
             .pause(1.0)
     }
 
-    /// `fields` are laid over those of a host event that starts now.
+    /// Adds a host event that starts now. `fields` override its defaults.
     pub(crate) fn event(mut self, fields: Value) -> Self {
         let mut event =
             json!({ "ph": "X", "pid": 1, "tid": 1, "ts": format!("{:.3}", self.clock) });
@@ -65,7 +66,8 @@ impl Ascend {
         self
     }
 
-    /// An operator that launches the next kernel, called from `stack`: frames, the innermost first.
+    /// Adds an operator that launches the next kernel. `stack` lists its frames, the innermost
+    /// first.
     pub(crate) fn operator(self, name: &str, stack: &str) -> Self {
         let id = ((self.clock + 1.0) * 1000.0).round() as u64;
         let args = json!({ "Call stack": stack.replace('|', ";\r\n") });
@@ -79,7 +81,8 @@ impl Ascend {
         self
     }
 
-    /// Each is its start, how many milliseconds it took, and its link's megabytes and milliseconds.
+    /// Adds collectives. Each tuple holds the start, the elapsed milliseconds, and the megabytes
+    /// and milliseconds of its traffic over `link`.
     pub(crate) fn collectives(self, link: &str, all: &[(f64, f64, f64, f64)]) -> Self {
         let entry = |(index, &(start, elapsed, size, time)): (usize, &(f64, f64, f64, f64))| {
             let times = json!({ "Start Timestamp(us)": start, "Elapse Time(ms)": elapsed });

@@ -10,23 +10,23 @@ use url::Url;
 
 use super::{Project, hotfuse, list, number, text};
 
-/// Only a bound on how long a broken test hangs.
+/// How long a broken test may hang. No passing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Client {
     pub(crate) process: Child,
     pub(crate) root: Url,
     pub(crate) capabilities: Value,
-    /// What `workspace/configuration` is answered with.
+    /// The settings with which this client answers `workspace/configuration`.
     pub(crate) configuration: Value,
-    /// Everything received that no wait has taken yet.
+    /// The messages that have arrived, but that no test has waited for yet.
     pub(crate) inbox: Vec<Value>,
     incoming: Receiver<Value>,
     n_requests: u64,
 }
 
 impl Client {
-    /// `params` are laid over those of a client that declares nothing.
+    /// Starts a server as a client that declares no capabilities. `params` override those defaults.
     pub(crate) fn start(project: &Project, params: Value) -> Self {
         let mut command = hotfuse(project.root.parent().unwrap());
         let mut process = command
@@ -70,7 +70,7 @@ impl Client {
         response["result"].take()
     }
 
-    /// Gives the request's id, without waiting.
+    /// Sends a request and returns its id, without waiting for the answer.
     pub(crate) fn ask(&mut self, method: &str, params: Value) -> u64 {
         self.n_requests += 1;
         self.send(json!({ "id": self.n_requests, "method": method, "params": params }));
@@ -122,7 +122,7 @@ impl Client {
         );
     }
 
-    /// The first publication whose parameters pass `is_wanted`.
+    /// Waits for the first published diagnostics whose parameters satisfy `is_wanted`.
     pub(crate) fn published(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         self.wait(|message| {
             message["method"] == "textDocument/publishDiagnostics" && is_wanted(&message["params"])
@@ -152,7 +152,7 @@ impl Client {
         list(&self.request("textDocument/codeAction", params)).to_vec()
     }
 
-    /// Each hinted line's number, from 1, and its label.
+    /// The line number, counted from 1, and the label of each inlay hint.
     pub(crate) fn hints(&mut self, path: &str) -> Vec<(usize, String)> {
         let params =
             json!({ "textDocument": self.document(path), "range": range((0, 0), (9999, 0)) });
@@ -168,7 +168,7 @@ impl Client {
             .collect()
     }
 
-    /// At the first occurrence of `needle` in `source`, which must be ASCII.
+    /// The position of the first `needle` in `source`, which must be ASCII.
     pub(crate) fn hover(&mut self, path: &str, source: &str, needle: &str) -> Option<String> {
         let (line, character) = source
             .lines()

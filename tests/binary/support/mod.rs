@@ -17,7 +17,7 @@ pub(crate) const EXAMPLE_TRACE: &[u8] =
     include_bytes!("../../../examples/llama/profile/trace.json.gz");
 
 pub(crate) struct Project {
-    /// Its name needs escaping in a URI.
+    /// The project's folder. Its name has characters that must be escaped in a URI.
     pub(crate) root: PathBuf,
     _folder: TempDir,
 }
@@ -62,12 +62,12 @@ impl Project {
         fs::read_to_string(self.root.join(path)).unwrap()
     }
 
-    /// `arguments` are split at spaces.
+    /// Runs hotfuse in the project. `arguments` are split at spaces.
     pub(crate) fn run(&self, arguments: &str) -> Output {
         output(hotfuse(&self.root).args(arguments.split(' ')))
     }
 
-    /// Likewise, under `ulimit LIMIT`.
+    /// Runs hotfuse in the project, under `ulimit LIMIT`.
     pub(crate) fn run_limited(&self, limit: &str, arguments: &str) -> Output {
         let script = format!("trap '' XFSZ; ulimit {limit}; exec \"$0\" {arguments}");
         output(isolated("/bin/sh", &self.root).args(["-c", &script, env!("CARGO_BIN_EXE_hotfuse")]))
@@ -145,7 +145,8 @@ pub(crate) fn hotfuse(folder: &Path) -> Command {
     isolated(env!("CARGO_BIN_EXE_hotfuse"), folder)
 }
 
-/// Kept from the machine's own Python, whose torch would gate the fixes.
+/// The command must not find the machine's own Python, because the version of its torch would
+/// decide which fixes are offered.
 fn isolated(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command
@@ -230,7 +231,7 @@ pub(crate) fn gzip(content: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// With a byte order mark, as Windows writes it.
+/// Encodes `text` as UTF-16 with a byte order mark, as Windows does.
 pub(crate) fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}")
         .encode_utf16()

@@ -23,7 +23,7 @@ impl Timeline {
         self.event(json!({ "cat": category, "name": name, "ts": start, "dur": duration }))
     }
 
-    /// `inputs` are shapes of tensors of one dtype.
+    /// Adds an operator. `inputs` are the shapes of its tensors, which all have one dtype.
     pub(crate) fn operator(
         self,
         name: &str,
@@ -38,7 +38,7 @@ impl Timeline {
         )
     }
 
-    /// An operator at `launched`, and its kernel.
+    /// Adds an operator at the time `launched`, and the kernel that it launches.
     pub(crate) fn kernel(
         self,
         operator: &str,
@@ -57,7 +57,7 @@ impl Timeline {
             .event(json!({ "cat": "kernel", "name": name, "pid": 0, "tid": 7, "ts": start, "dur": duration, "args": args }))
     }
 
-    /// `fields` are laid over those of an event on the host's main thread.
+    /// Adds an event on the host's main thread. `fields` override its defaults.
     pub(crate) fn event(mut self, fields: Value) -> Self {
         let mut event = json!({ "ph": "X", "pid": 1, "tid": 1, "args": {} });
         event
@@ -68,7 +68,7 @@ impl Timeline {
         self
     }
 
-    /// With these keys beside its events.
+    /// The trace, with these top-level keys beside its events.
     pub(crate) fn text_with(&self, mut head: Value) -> String {
         head["traceEvents"] = json!(self.events);
         head.to_string()
@@ -78,7 +78,7 @@ impl Timeline {
         self.text_with(json!({}))
     }
 
-    /// It is in `profile/`.
+    /// A project that has this trace in `profile/`.
     pub(crate) fn project(&self) -> Project {
         Project::new().with("profile/trace.json", self.text())
     }

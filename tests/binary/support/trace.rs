@@ -32,7 +32,8 @@ fn document(tree: &str) -> Value {
         events: Vec::new(),
         time: 100,
     };
-    // A thread's first and last frames may have been cut, so real traces' are the profiler's own.
+    // hotfuse treats a thread's first and last frames as possibly cut off. In a real trace those
+    // are the profiler's own frames, so the same are added here.
     let edge: &[_] = if tree.contains("frame ") {
         &["frame profiler.py(1): toggle"]
     } else {
@@ -111,7 +112,7 @@ impl Writer {
         self.events.push(json!({ "ph": "X", "cat": category, "name": name, "pid": 1, "tid": thread, "ts": start, "dur": duration, "args": args }));
     }
 
-    /// Gives its correlation id.
+    /// Adds a task on the device, and returns its correlation id.
     fn task(&mut self, kind: &str, duration: &str) -> Value {
         let (category, name) = match kind {
             "kernel" => ("kernel", "some_kernel"),
