@@ -18,7 +18,7 @@ use crate::contexts::{ContextId, Contexts, FunctionKey, Link, PlaceKey};
 use crate::cost::Cost;
 use crate::files::{SourceFile, match_files};
 use crate::flame::Flame;
-use crate::ledger::{Charge, Label, Ledger};
+use crate::ledger::{Charge, KernelCharge, Label, Ledger};
 use crate::locate::Locator;
 use crate::places::{
     Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site, Submodule,
@@ -208,10 +208,10 @@ fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> TallyK
 /// Adds up the charges that have the same key. `keys` has one key for each charge.
 fn tallies(profile: &Profile, ledger: &Ledger, keys: &[TallyKey]) -> HashMap<TallyKey, Tally> {
     let mut tallies: HashMap<_, Tally> = HashMap::default();
-    for (charge_idx, (charge, &key)) in ledger.charges.iter().zip(keys).enumerate() {
+    for ((charge_id, charge), &key) in ledger.charges().zip(keys) {
         let tally = tallies.entry(key).or_default();
         if !ledger.scale.has_kernels
-            && let Some(span) = ledger.span_of(charge_idx)
+            && let Some(span) = ledger.span_of(charge_id)
             && let Some(step_idx) = step_index(profile, profile.span(span).start)
         {
             tally.by_step.add(step_idx, charge.cost.total());
@@ -224,9 +224,9 @@ fn tallies(profile: &Profile, ledger: &Ledger, keys: &[TallyKey]) -> HashMap<Tal
             *tally.inputs.entry(inputs).or_default() += 1;
         }
     }
-    for &(task_idx, charge_idx) in ledger.kernels() {
+    for &KernelCharge { task_idx, charge } in ledger.kernels() {
         let task = &profile.tasks[task_idx];
-        let tally = tallies.entry(keys[charge_idx]).or_default();
+        let tally = tallies.entry(keys[charge.index()]).or_default();
         if let Some(step_idx) = step_index(profile, profile.launch_time(task)) {
             tally.by_step.add(step_idx, task.duration);
         }

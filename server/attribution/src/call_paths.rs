@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::contexts::{ContextId, Contexts, FunctionKey};
 use crate::files::SourceFile;
+use crate::ledger::ChargeId;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CallPaths {
@@ -42,7 +43,7 @@ impl CallPaths {
 
     /// Finds the innermost function that led to all of `charges`. Returns the index of its file,
     /// and the range that covers its calls to them.
-    pub fn locate(&self, charges: &[usize]) -> Option<(usize, TextRange)> {
+    pub fn locate(&self, charges: &[ChargeId]) -> Option<(usize, TextRange)> {
         self.path(*charges.first()?).iter().find_map(|first| {
             let mut range = first.range;
             for &charge in charges {
@@ -54,7 +55,7 @@ impl CallPaths {
         })
     }
 
-    fn path(&self, charge: usize) -> &[Caller] {
-        &self.paths[&self.of_charge[charge]]
+    fn path(&self, charge: ChargeId) -> &[Caller] {
+        &self.paths[&self.of_charge[charge.index()]]
     }
 }

@@ -17,6 +17,7 @@ const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Flame {
+    /// Empty for [`FlameKind::Root`] and [`FlameKind::OutsideModules`].
     pub name: String,
     pub kind: FlameKind,
     /// The index of the file and the range that made the call, if that file was checked.
@@ -29,6 +30,10 @@ pub struct Flame {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FlameKind {
+    /// The whole profile.
+    Root,
+    /// The work that no module's call covers, in a profile that records modules.
+    OutsideModules,
     Module,
     Function,
     Operator,
@@ -44,15 +49,11 @@ impl Flame {
         let has_modules = profile
             .spans()
             .any(|(_, span)| span.kind == SpanKind::Module);
-        let mut root = Self::leaf("all".to_owned(), FlameKind::Function, None);
+        let mut root = Self::leaf(String::new(), FlameKind::Root, None);
         for (context, op, cost) in costs {
             let (mut path, caller) = Self::path_to(context, profile, contexts, files, has_modules);
             if path.is_empty() && has_modules {
-                path.push(Self::leaf(
-                    "outside any module".to_owned(),
-                    FlameKind::Function,
-                    None,
-                ));
+                path.push(Self::leaf(String::new(), FlameKind::OutsideModules, None));
             }
             path.truncate(MAX_DEPTH);
             path.push(Self::leaf(

@@ -17,12 +17,34 @@ use crate::cost::{Cost, Totals};
 pub struct Ledger {
     pub scale: Totals,
     pub(crate) charges: Vec<Charge>,
-    kernels: Vec<(usize, usize)>,
+    kernels: Vec<KernelCharge>,
     /// `spans[i]` is the span of `charges[i]`. The charges after those are for tasks whose launch
     /// was not recorded.
     spans: Vec<SpanId>,
     /// `None` if the ledger covers the whole profile.
     chosen_step: Option<StepWindows>,
+}
+
+/// Identifies one charge of a [`Ledger`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ChargeId(u32);
+
+impl ChargeId {
+    fn new(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A kernel, and the charge that its time is part of.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCharge {
+    /// An index into [`Profile::tasks`].
+    pub task_idx: usize,
+    pub charge: ChargeId,
 }
 
 /// When one step ran. The device runs behind the host, so the two differ.
@@ -124,7 +146,10 @@ impl Ledger {
             let is_backward = launcher.is_some_and(|index| in_backward[index]);
             charge.cost += Cost::of_task(task, is_backward);
             if task.kind.is_kernel() {
-                kernels.push((task_idx, charge_idx));
+                kernels.push(KernelCharge {
+                    task_idx,
+                    charge: ChargeId::new(charge_idx),
+                });
             }
         }
         let whole = charges.iter().map(|charge| charge.cost).sum();
@@ -133,9 +158,7 @@ impl Ledger {
         } else {
             profile.steps.len()
         };
-        let tasks = kernels
-            .iter()
-            .map(|&(task_idx, _)| &profile.tasks[task_idx]);
+        let tasks = kernels.iter().map(|kernel| &profile.tasks[kernel.task_idx]);
         let chosen_step = step.map(|step| StepWindows::new(step, tasks));
         Self {
             scale: Totals {
@@ -165,51 +188,54 @@ impl Ledger {
             .is_none_or(|step| step.on_device.contains(&time))
     }
 
-    pub fn is_backward(&self, charge_idx: usize) -> bool {
-        self.charges[charge_idx].cost.backward > Nanos::ZERO
+    pub fn is_backward(&self, charge: ChargeId) -> bool {
+        self.charges[charge.index()].cost.backward > Nanos::ZERO
     }
 
-    /// Each kernel's index among the profile's tasks, with the index of its charge.
-    pub fn kernels(&self) -> &[(usize, usize)] {
+    /// The kernels of the chosen steps, in the order of the profile's tasks.
+    pub fn kernels(&self) -> &[KernelCharge] {
         &self.kernels
     }
 
-    /// Each forward call of an outermost operator, with the index of its charge.
-    pub fn calls(&self) -> impl Iterator<Item = (SpanId, usize)> {
-        self.charges
-            .iter()
-            .enumerate()
-            .filter_map(|(index, charge)| Some((charge.call.and(charge.owner)?, index)))
+    /// Each forward call of an outermost operator, with its charge.
+    pub fn calls(&self) -> impl Iterator<Item = (SpanId, ChargeId)> {
+        self.charges()
+            .filter(|(_, charge)| charge.call.is_some())
+            .filter_map(|(id, charge)| Some((charge.owner?, id)))
     }
 
-    /// Each outermost operator and each backward node, in span order, with the index of its charge.
-    pub fn spans(&self) -> impl Iterator<Item = (SpanId, usize)> {
-        self.spans.iter().copied().zip(0..)
+    pub(crate) fn charges(&self) -> impl Iterator<Item = (ChargeId, &Charge)> {
+        (0..).map(ChargeId).zip(&self.charges)
+    }
+
+    /// Each outermost operator and each backward node, in span order, with its charge.
+    pub fn spans(&self) -> impl Iterator<Item = (SpanId, ChargeId)> {
+        self.spans.iter().copied().zip((0..).map(ChargeId))
     }
 
     /// The outermost operator or backward node that a charge stands for.
-    pub fn span_of(&self, charge_idx: usize) -> Option<SpanId> {
-        self.spans.get(charge_idx).copied()
+    pub fn span_of(&self, charge: ChargeId) -> Option<SpanId> {
+        self.spans.get(charge.index()).copied()
     }
 
     /// The forward operator that caused a charge of the backward pass. For any other charge, its
     /// own span.
-    pub fn owner_of(&self, charge_idx: usize) -> Option<SpanId> {
-        self.charges[charge_idx].owner
+    pub fn owner_of(&self, charge: ChargeId) -> Option<SpanId> {
+        self.charges[charge.index()].owner
     }
 
     /// Whether the charge is for forward code that checkpointing ran again.
-    pub fn is_recomputed(&self, charge_idx: usize) -> bool {
-        self.charges[charge_idx].recomputed.is_some()
+    pub fn is_recomputed(&self, charge: ChargeId) -> bool {
+        self.charges[charge.index()].recomputed.is_some()
     }
 
-    pub fn cost_of(&self, charge_idx: usize) -> Cost {
-        self.charges[charge_idx].cost
+    pub fn cost_of(&self, charge: ChargeId) -> Cost {
+        self.charges[charge.index()].cost
     }
 
     /// Whether the charge is for compiled code or a graph replay, which leave nothing to fuse.
-    pub fn is_compiled(&self, charge_idx: usize) -> bool {
-        self.charges[charge_idx].label.is_some()
+    pub fn is_compiled(&self, charge: ChargeId) -> bool {
+        self.charges[charge.index()].label.is_some()
     }
 }
 

@@ -6,12 +6,11 @@ use std::sync::{Mutex, PoisonError};
 use foldhash::HashMap;
 use hotfuse_ops::Operator;
 use hotfuse_profile::{Profile, SpanId};
-use hotfuse_syntax::lists;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::cost::Cost;
-use crate::ledger::{Charge, Ledger};
+use crate::ledger::{Charge, ChargeId, Ledger};
 
 /// The outermost forward operators in order, each with the cost of its backward too.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,7 +29,7 @@ type Runs = (Cost, u64);
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct OperatorCall {
     name_idx: usize,
-    charge_idx: usize,
+    charge: ChargeId,
     cost: Cost,
     /// The cost of the views and casts between the previous call and this one.
     lead_in: Cost,
@@ -39,8 +38,8 @@ struct OperatorCall {
 /// One operator of a chain to look for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
-    /// The names that it may have, separated by spaces.
-    pub names: &'static str,
+    /// The aten operators that may fill this slot, without `aten::`.
+    pub names: &'static [&'static str],
     pub is_optional: bool,
     /// How many unrelated operators may come between the previous slot and this one.
     pub n_skippable: usize,
@@ -53,12 +52,7 @@ impl Sequence {
         let mut calls = Vec::new();
         let mut lead_in = Cost::default();
         let mut indices = HashMap::default();
-        for (charge_idx, charge) in ledger
-            .charges
-            .iter()
-            .enumerate()
-            .filter(|(_, charge)| charge.call.is_some())
-        {
+        for (id, charge) in ledger.charges().filter(|(_, charge)| charge.call.is_some()) {
             let name_idx = *indices.entry(charge.op).or_insert_with(|| {
                 let name = profile
                     .text(charge.op)
@@ -75,7 +69,7 @@ impl Sequence {
             match name_idx {
                 Some(name_idx) => calls.push(OperatorCall {
                     name_idx,
-                    charge_idx,
+                    charge: id,
                     cost,
                     lead_in: std::mem::take(&mut lead_in),
                 }),
@@ -144,12 +138,12 @@ impl Sequence {
         })
     }
 
-    /// The cost of each run, and the index of its first charge.
-    pub fn runs(&self, chain: &[Slot]) -> Vec<(Cost, usize)> {
+    /// The cost and the first charge of each run of `chain`.
+    pub fn runs(&self, chain: &[Slot]) -> Vec<(Cost, ChargeId)> {
         let accepted = |slot: &Slot| {
             self.names
                 .iter()
-                .map(|name| lists(slot.names, name))
+                .map(|name| slot.names.contains(&name.as_str()))
                 .collect()
         };
         let accepted: Vec<Vec<bool>> = chain.iter().map(accepted).collect();
@@ -158,7 +152,7 @@ impl Sequence {
         while start < self.calls.len() {
             match self.run_at(start, chain, &accepted) {
                 Some((cost, end)) => {
-                    runs.push((cost, self.calls[start].charge_idx));
+                    runs.push((cost, self.calls[start].charge));
                     start = end;
                 }
                 None => start += 1,

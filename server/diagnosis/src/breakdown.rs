@@ -26,7 +26,7 @@ impl Breakdown {
             ledger
                 .kernels()
                 .iter()
-                .map(|&(task_idx, _)| &profile.tasks[task_idx])
+                .map(|kernel| &profile.tasks[kernel.task_idx])
         };
         let start = kernels()
             .map(|task| task.start)

@@ -1,6 +1,6 @@
 //! One problem that a check found.
 
-use hotfuse_attribution::Cost;
+use hotfuse_attribution::{ChargeId, Cost};
 use hotfuse_profile::Nanos;
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,7 @@ pub enum Sentence {
 /// One time that the problem happened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Occurrence {
-    /// Indices of the ledger's charges.
-    pub(crate) charges: Vec<usize>,
+    pub(crate) charges: Vec<ChargeId>,
     pub(crate) cost: Cost,
 }
 

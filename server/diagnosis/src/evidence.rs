@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use hotfuse_attribution::{Cost, Ledger, Part, Timeline, is_product_kernel};
+use hotfuse_attribution::{
+    ChargeId, Cost, KernelCharge, Ledger, Part, Timeline, is_product_kernel,
+};
 use hotfuse_profile::{
-    Collective, Core, Counter, Details, Device, HostEvent, HostEventKind, MeanCounters, Nanos,
-    Profile, StoredTensor, Task,
+    BuiltFor, Collective, Core, Counter, Details, Device, HostEvent, HostEventKind, MeanCounters,
+    Nanos, Profile, StoredTensor, Task,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -31,7 +33,7 @@ pub(crate) struct Kernel<'a> {
     pub(crate) task: &'a Task,
     pub(crate) details: &'a Details,
     pub(crate) task_idx: usize,
-    pub(crate) charge_idx: usize,
+    pub(crate) charge: ChargeId,
 }
 
 /// Kernels that a check treats as one.
@@ -44,11 +46,11 @@ pub(crate) struct Group<'a> {
 
 impl<'a> Evidence<'a> {
     pub(super) fn new(profile: &'a Profile, ledger: &'a Ledger, ranks: &'a [RankSummary]) -> Self {
-        let kernel = |&(task_idx, charge_idx): &(usize, usize)| Kernel {
+        let kernel = |&KernelCharge { task_idx, charge }| Kernel {
             task: &profile.tasks[task_idx],
             details: profile.details.get(task_idx).unwrap_or(&Details::UNKNOWN),
             task_idx,
-            charge_idx,
+            charge,
         };
         let kernels = ledger
             .kernels()
@@ -172,14 +174,10 @@ impl<'a> Evidence<'a> {
 
     pub(crate) fn occurrence(&self, kernels: &[Kernel<'_>]) -> Occurrence {
         let cost = |kernel: &Kernel<'_>| {
-            Cost::of_task(kernel.task, self.ledger.is_backward(kernel.charge_idx))
+            Cost::of_task(kernel.task, self.ledger.is_backward(kernel.charge))
         };
         Occurrence {
-            charges: kernels
-                .iter()
-                .map(|kernel| kernel.charge_idx)
-                .dedup()
-                .collect(),
+            charges: kernels.iter().map(|kernel| kernel.charge).dedup().collect(),
             cost: kernels.iter().map(cost).sum(),
         }
     }
@@ -235,11 +233,11 @@ impl<'a> Evidence<'a> {
 
     /// Whether the profile says how its kernels were built, and all were built for any shape.
     pub(crate) fn is_dynamic(&self) -> bool {
-        let states = self
+        let mut recorded = self
             .kernels
             .iter()
-            .filter_map(|kernel| kernel.details.is_dynamic);
-        states.reduce(|all, one| all && one).unwrap_or(false)
+            .filter_map(|kernel| kernel.details.built_for);
+        recorded.all_equal_value() == Ok(BuiltFor::AnyShape)
     }
 
     pub(crate) fn communicates(&self) -> bool {

@@ -11,7 +11,7 @@ use hotfuse_profile::Profile;
 pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     let steps = optimizer_steps(profile);
     let mut work = vec![Cost::default(); steps.len()];
-    for (id, charge_idx) in ledger.calls() {
+    for (id, charge) in ledger.calls() {
         let span = profile.span(id);
         let Some(index) = steps
             .partition_point(|step| step.time.start <= span.start)
@@ -20,7 +20,7 @@ pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
             continue;
         };
         if steps[index].time.contains(&span.start) && steps[index].thread == span.thread() {
-            work[index] += ledger.cost_of(charge_idx);
+            work[index] += ledger.cost_of(charge);
         }
     }
     let mut by_class: BTreeMap<&str, (Cost, usize)> = BTreeMap::new();

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
+use hotfuse_attribution::ChargeId;
 use hotfuse_profile::{Counter, Nanos, TaskKind};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -57,7 +58,7 @@ impl FusibleSequence {
     }
 
     /// The ledger's charges for each run.
-    pub fn charges(&self) -> impl Iterator<Item = &[usize]> {
+    pub fn charges(&self) -> impl Iterator<Item = &[ChargeId]> {
         self.runs.iter().map(|run| &run.charges[..])
     }
 }
@@ -102,7 +103,7 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
     };
     let kernels = &evidence.kernels[..];
     let is_barrier = |kernel: &Kernel<'_>| {
-        kernel.task.kind != TaskKind::Compute || evidence.ledger.is_compiled(kernel.charge_idx)
+        kernel.task.kind != TaskKind::Compute || evidence.ledger.is_compiled(kernel.charge)
     };
     let mut search = Search {
         kernels,

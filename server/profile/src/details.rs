@@ -9,8 +9,7 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Details {
     pub core: Option<Core>,
-    /// Whether the kernel was built for any shape, and not for just the one that it ran with.
-    pub is_dynamic: Option<bool>,
+    pub built_for: Option<BuiltFor>,
     /// How many blocks the kernel was split into. Each block runs on one core.
     pub block_dim: Option<u32>,
     /// For a mixed kernel, the number of blocks on the second kind of core.
@@ -23,13 +22,33 @@ pub struct Details {
 impl Details {
     pub const UNKNOWN: Self = Self {
         core: None,
-        is_dynamic: None,
+        built_for: None,
         block_dim: None,
         mix_block_dim: None,
         inputs: Tensors::UNKNOWN,
         outputs: Tensors::UNKNOWN,
         counters: Counters::UNKNOWN,
     };
+}
+
+/// Which shapes a kernel was compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BuiltFor {
+    OneShape,
+    AnyShape,
+}
+
+impl BuiltFor {
+    /// Reads CANN's "OP State". Gives `None` if none was recorded.
+    pub(crate) fn named(state: &str) -> Option<Self> {
+        if state.eq_ignore_ascii_case("static") {
+            Some(Self::OneShape)
+        } else if state.eq_ignore_ascii_case("dynamic") {
+            Some(Self::AnyShape)
+        } else {
+            None
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

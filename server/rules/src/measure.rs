@@ -189,7 +189,8 @@ fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
     let mut slots = Vec::new();
     let mut n_skippable = 0;
     for id in model.flow.ids().filter(|id| (first..=root).contains(id)) {
-        let names = operator_names(model, id).filter(|names| !Sequence::ignores(names));
+        let names = operator_names(model, id)
+            .filter(|names| !names.iter().all(|name| Sequence::ignores(name)));
         let Some(names) = names.filter(|_| chain.contains(&id)) else {
             let may_compute = names.is_some()
                 || matches!(model.op(id), Op::Call { .. }) && !model.kinds.of(id).is_number();
@@ -208,7 +209,7 @@ fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
         if let Op::Binary(BinaryOperator::Div, dividend, _) = *model.op(id)
             && model.kinds.of(dividend).is_number()
         {
-            slots.extend([slot("reciprocal"), slot("mul")]);
+            slots.extend([slot(&["reciprocal"]), slot(&["mul"])]);
         } else {
             slots.push(slot(names));
         }
@@ -217,27 +218,28 @@ fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
 }
 
 /// The names that torch may record for `id`, the usual one first. `None` if it runs no operator.
-pub(crate) fn operator_names(model: &FunctionModel<'_>, id: ValueId) -> Option<&'static str> {
+pub(crate) fn operator_names(
+    model: &FunctionModel<'_>,
+    id: ValueId,
+) -> Option<&'static [&'static str]> {
     let is_method = model.flow.value(id).is_torch;
     Some(match *model.op(id) {
         _ if model.kinds.of(id).is_number() || model.flow.is_in_place(id) => return None,
-        Op::Binary(BinaryOperator::Add, ..) => "add",
-        Op::Binary(BinaryOperator::Sub, ..) => "sub rsub subtract",
-        Op::Binary(BinaryOperator::Mul, ..) => "mul multiply",
-        Op::Binary(BinaryOperator::Div, ..) => "div divide true_divide",
-        Op::Binary(BinaryOperator::MatMul, ..) => "matmul",
+        Op::Binary(BinaryOperator::Add, ..) => Operator::Add.aten_names(),
+        Op::Binary(BinaryOperator::Sub, ..) => Operator::Sub.aten_names(),
+        Op::Binary(BinaryOperator::Mul, ..) => Operator::Mul.aten_names(),
+        Op::Binary(BinaryOperator::Div, ..) => Operator::Div.aten_names(),
+        Op::Binary(BinaryOperator::MatMul, ..) => &["matmul"],
         Op::Binary(BinaryOperator::Pow, _, exponent) => match model.flow.number(exponent) {
-            Some(0.5) if is_method => "sqrt pow",
-            Some(-0.5) if is_method => "rsqrt pow",
-            _ => "pow square reciprocal",
+            Some(0.5) if is_method => &["sqrt", "pow"],
+            Some(-0.5) if is_method => &["rsqrt", "pow"],
+            _ => &["pow", "square", "reciprocal"],
         },
-        Op::Invert(_) | Op::Binary(BinaryOperator::Xor, ..) => "bitwise_not",
-        Op::Compare(..) if model.kinds.of(id).is_tensor() => "eq ne lt le gt ge",
-        Op::Negate(_) => "neg",
-        Op::Cast(..) => "to",
-        Op::Torch(Operator::Norm, _) => "norm linalg_vector_norm linalg_norm",
-        Op::Torch(Operator::Cat, _) => "cat concat concatenate",
-        Op::Torch(operator, _) => operator.name(),
+        Op::Invert(_) | Op::Binary(BinaryOperator::Xor, ..) => &["bitwise_not"],
+        Op::Compare(..) if model.kinds.of(id).is_tensor() => &["eq", "ne", "lt", "le", "gt", "ge"],
+        Op::Negate(_) => &["neg"],
+        Op::Cast(..) => &["to"],
+        Op::Torch(operator, _) => operator.aten_names(),
         _ => return None,
     })
 }

@@ -104,19 +104,16 @@ fn compute_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Nanos> {
             computes[index] += compute;
         }
     };
-    for &(task_idx, _) in ledger.kernels() {
-        let task = &profile.tasks[task_idx];
+    for kernel in ledger.kernels() {
+        let task = &profile.tasks[kernel.task_idx];
         add(
             profile.launch_time(task),
             crate::Cost::of_task(task, false).compute(),
         );
     }
     if !ledger.scale.has_kernels {
-        for (span, charge_idx) in ledger.spans() {
-            add(
-                profile.span(span).start,
-                ledger.cost_of(charge_idx).compute(),
-            );
+        for (span, charge) in ledger.spans() {
+            add(profile.span(span).start, ledger.cost_of(charge).compute());
         }
     }
     computes

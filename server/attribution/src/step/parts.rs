@@ -8,7 +8,7 @@ use hotfuse_profile::{Core, HostEventKind, Nanos, Profile, SpanKind, Symbol, Tas
 
 use super::account::{Part, Stretch};
 use crate::busy::BusyTimes;
-use crate::ledger::Ledger;
+use crate::ledger::{ChargeId, Ledger};
 
 /// Words in the names of kernels that run a matrix product, a convolution or attention.
 const PRODUCT_KERNEL_WORDS: [&str; 19] = [
@@ -165,7 +165,11 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
         .intervals()
         .map(|time| Stretch::filler(Part::DataLoading, time))
         .collect();
-    let charges: HashMap<_, _> = ledger.kernels().iter().copied().collect();
+    let charges: HashMap<_, _> = ledger
+        .kernels()
+        .iter()
+        .map(|kernel| (kernel.task_idx, kernel.charge))
+        .collect();
     for (task_idx, task) in profile.tasks.iter().enumerate() {
         let part = classifier.of_task(task_idx, task, charges.get(&task_idx).copied());
         stretches.push(Stretch::work(part, task.start..task.end()));
@@ -180,7 +184,7 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
             ));
         }
     }
-    for (id, charge_idx) in ledger.spans().filter(|_| profile.has_timeline) {
+    for (id, charge) in ledger.spans().filter(|_| profile.has_timeline) {
         let span = profile.span(id);
         let time = span.start..span.end();
         let name = profile.text(span.name);
@@ -192,7 +196,7 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
             stretches.push(Stretch::filler(Part::SmallOperators, time));
         } else if !loading.contains(span.start) {
             stretches.push(Stretch::work(
-                classifier.of_operator(name, span.start, charge_idx),
+                classifier.of_operator(name, span.start, charge),
                 time,
             ));
         }
@@ -209,8 +213,8 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
 
 impl Classifier<'_> {
     /// The part that follows from when the work was launched, whatever it computes.
-    fn by_occasion(&self, launched: Nanos, charge_idx: Option<usize>) -> Option<Part> {
-        if charge_idx.is_some_and(|index| self.ledger.is_recomputed(index)) {
+    fn by_occasion(&self, launched: Nanos, charge: Option<ChargeId>) -> Option<Part> {
+        if charge.is_some_and(|charge| self.ledger.is_recomputed(charge)) {
             Some(Part::Recomputation)
         } else if self.optimizing.contains(launched) {
             Some(Part::Optimizer)
@@ -219,18 +223,18 @@ impl Classifier<'_> {
         }
     }
 
-    fn of_operator(&self, name: &str, start: Nanos, charge_idx: usize) -> Part {
-        if self.ledger.cost_of(charge_idx).communication > Nanos::ZERO {
+    fn of_operator(&self, name: &str, start: Nanos, charge: ChargeId) -> Part {
+        if self.ledger.cost_of(charge).communication > Nanos::ZERO {
             return Part::Communication;
         }
-        match self.by_occasion(start, Some(charge_idx)) {
+        match self.by_occasion(start, Some(charge)) {
             Some(part) => part,
             None if is_product_operator(name) => Part::Products,
             None => Part::SmallOperators,
         }
     }
 
-    fn of_task(&mut self, task_idx: usize, task: &Task, charge_idx: Option<usize>) -> Part {
+    fn of_task(&mut self, task_idx: usize, task: &Task, charge: Option<ChargeId>) -> Part {
         let profile = self.profile;
         match task.kind {
             TaskKind::Communication => return Part::Communication,
@@ -241,7 +245,7 @@ impl Classifier<'_> {
             .launch
             .filter(|_| profile.has_timeline)
             .map(|launch| profile.span(launch));
-        if let Some(part) = launch.and_then(|launch| self.by_occasion(launch.start, charge_idx)) {
+        if let Some(part) = launch.and_then(|launch| self.by_occasion(launch.start, charge)) {
             return part;
         }
         if profile

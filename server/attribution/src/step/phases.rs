@@ -130,13 +130,13 @@ impl Traits {
 fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
     let mut all = vec![Traits::default(); profile.steps.len()];
     let mut shapes: HashMap<_, Option<Vec<i64>>> = HashMap::default();
-    for (id, charge_idx) in ledger.spans().filter(|_| profile.has_timeline) {
+    for (id, charge) in ledger.spans().filter(|_| profile.has_timeline) {
         let span = profile.span(id);
         let Some(traits) = step_index(profile, span.start).map(|index| &mut all[index]) else {
             continue;
         };
         traits.has_backward |= span.kind == SpanKind::Backward;
-        if ledger.cost_of(charge_idx).n_calls == 0 {
+        if ledger.cost_of(charge).n_calls == 0 {
             continue;
         }
         traits.n_calls += 1;
@@ -154,8 +154,9 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
             traits.n_positions = traits.n_positions.max(Some(*n_positions));
         }
     }
-    for &(task_idx, _) in ledger.kernels() {
-        if let Some(index) = step_index(profile, profile.launch_time(&profile.tasks[task_idx])) {
+    for kernel in ledger.kernels() {
+        let task = &profile.tasks[kernel.task_idx];
+        if let Some(index) = step_index(profile, profile.launch_time(task)) {
             all[index].n_kernels += 1;
         }
     }

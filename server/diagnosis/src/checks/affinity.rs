@@ -32,52 +32,52 @@ const CHAINS: [Chain; 6] = [
         api: "npu_fusion_attention",
         rule: "unfused-attention",
         slots: &[
-            required("matmul bmm"),
-            optional("mul div"),
-            optional("add masked_fill"),
-            required("softmax"),
-            optional("dropout"),
-            required("matmul bmm"),
+            required(&["matmul", "bmm"]),
+            optional(&["mul", "div"]),
+            optional(&["add", "masked_fill"]),
+            required(&["softmax"]),
+            optional(&["dropout"]),
+            required(&["matmul", "bmm"]),
         ],
     },
     Chain {
         api: "npu_rms_norm",
         rule: "unfused-rms-norm",
         slots: &[
-            required("pow square"),
-            required("mean"),
-            required("add"),
-            required("rsqrt"),
-            required("mul"),
-            optional("mul"),
+            required(&["pow", "square"]),
+            required(&["mean"]),
+            required(&["add"]),
+            required(&["rsqrt"]),
+            required(&["mul"]),
+            optional(&["mul"]),
         ],
     },
     Chain {
         api: "npu_rotary_mul",
         rule: "unfused-rotary",
         slots: &[
-            optional("mul"),
-            required("neg"),
-            required("cat"),
-            required("mul"),
-            optional("mul"),
-            required("add"),
+            optional(&["mul"]),
+            required(&["neg"]),
+            required(&["cat"]),
+            required(&["mul"]),
+            optional(&["mul"]),
+            required(&["add"]),
         ],
     },
     Chain {
         api: "npu_swiglu",
         rule: "unfused-swiglu",
-        slots: &[required("silu"), required("mul")],
+        slots: &[required(&["silu"]), required(&["mul"])],
     },
     Chain {
         api: "npu_group_norm_swish",
         rule: "unfused-group-norm-silu",
-        slots: &[required("group_norm"), required("silu")],
+        slots: &[required(&["group_norm"]), required(&["silu"])],
     },
     Chain {
         api: "npu_add_layer_norm",
         rule: "unfused-add-layer-norm",
-        slots: &[required("add"), required("layer_norm")],
+        slots: &[required(&["add"]), required(&["layer_norm"])],
     },
 ];
 
@@ -94,7 +94,7 @@ const OPTIMIZERS: [&str; 9] = [
     "SGD",
 ];
 
-const fn required(names: &'static str) -> Slot {
+const fn required(names: &'static [&'static str]) -> Slot {
     Slot {
         names,
         is_optional: false,
@@ -102,7 +102,7 @@ const fn required(names: &'static str) -> Slot {
     }
 }
 
-const fn optional(names: &'static str) -> Slot {
+const fn optional(names: &'static [&'static str]) -> Slot {
     Slot {
         names,
         is_optional: true,
@@ -121,8 +121,8 @@ fn leads(evidence: &Evidence<'_>) -> CheckResult {
         if runs.is_empty() {
             continue;
         }
-        let occurrences = runs.into_iter().map(|(cost, charge_idx)| Occurrence {
-            charges: vec![charge_idx],
+        let occurrences = runs.into_iter().map(|(cost, charge)| Occurrence {
+            charges: vec![charge],
             cost,
         });
         let subject = format!("Operators that `torch_npu.{api}` may replace");
@@ -151,7 +151,7 @@ fn optimizers(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
     let profile = evidence.profile;
     let steps = evidence.events(|kind| kind == HostEventKind::OptimizerStep);
     let mut by_class = BTreeMap::<&str, OptimizerCalls>::new();
-    for (id, charge_idx) in evidence.ledger.calls() {
+    for (id, charge) in evidence.ledger.calls() {
         let start = profile.span(id).start;
         let around = steps[..steps.partition_point(|step| step.start <= start)]
             .last()
@@ -169,8 +169,8 @@ fn optimizers(evidence: &Evidence<'_>) -> Vec<Diagnosis> {
             let calls = by_class.entry(class).or_default();
             calls.has_fused_operator |= profile.name(id).contains("fused");
             calls.occurrences.push(Occurrence {
-                charges: vec![charge_idx],
-                cost: evidence.ledger.cost_of(charge_idx),
+                charges: vec![charge],
+                cost: evidence.ledger.cost_of(charge),
             });
         }
     }

@@ -70,7 +70,7 @@ fn compilations(evidence: &Evidence<'_>) -> CheckResult {
 }
 
 fn dynamic_shapes(evidence: &Evidence<'_>) -> CheckResult {
-    evidence.needs(Missing::States, |details| details.is_dynamic.is_some())?;
+    evidence.needs(Missing::States, |details| details.built_for.is_some())?;
     if !evidence.is_dynamic() {
         return Ok(Vec::new());
     }

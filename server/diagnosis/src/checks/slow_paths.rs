@@ -1,7 +1,7 @@
 //! Work that takes a slow path without a word, or that is done more often than it need be.
 
 use foldhash::{HashMap, HashSet};
-use hotfuse_attribution::{Cost, is_product_operator};
+use hotfuse_attribution::{ChargeId, Cost, is_product_operator};
 use hotfuse_profile::{Argument, DType, Device, SpanId, Tensor};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -61,19 +61,19 @@ const MIN_TABLE_SHARE: f64 = 0.001;
 /// The cost of each of these forward calls, with that of its backward pass.
 fn costs_with_backward(
     evidence: &Evidence<'_>,
-    calls: &[(SpanId, usize)],
+    calls: &[(SpanId, ChargeId)],
 ) -> HashMap<SpanId, Cost> {
     let ledger = evidence.ledger;
     let mut costs: HashMap<_, _> = calls.iter().map(|&(id, _)| (id, Cost::default())).collect();
     if calls.is_empty() {
         return costs;
     }
-    for (_, charge_idx) in ledger.spans() {
+    for (_, charge) in ledger.spans() {
         if let Some(cost) = ledger
-            .owner_of(charge_idx)
+            .owner_of(charge)
             .and_then(|owner| costs.get_mut(&owner))
         {
-            *cost += ledger.cost_of(charge_idx);
+            *cost += ledger.cost_of(charge);
         }
     }
     costs
@@ -98,12 +98,12 @@ fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) ->
     )
 }
 
-fn occurrences(evidence: &Evidence<'_>, calls: &[(SpanId, usize)]) -> Vec<Occurrence> {
+fn occurrences(evidence: &Evidence<'_>, calls: &[(SpanId, ChargeId)]) -> Vec<Occurrence> {
     let costs = costs_with_backward(evidence, calls);
     calls
         .iter()
-        .map(|(id, charge_idx)| Occurrence {
-            charges: vec![*charge_idx],
+        .map(|(id, charge)| Occurrence {
+            charges: vec![*charge],
             cost: costs[id],
         })
         .collect()
@@ -115,7 +115,7 @@ fn math_attention(evidence: &Evidence<'_>) -> CheckResult {
         return Ok(Vec::new());
     }
     let mut by_reason = IndexMap::<_, Vec<_>>::new();
-    for (id, charge_idx) in evidence.ledger.calls() {
+    for (id, charge) in evidence.ledger.calls() {
         if let Some(math) = profile
             .subtree(id)
             .find(|&inner| profile.name(inner) == MATH_PATH)
@@ -124,7 +124,7 @@ fn math_attention(evidence: &Evidence<'_>) -> CheckResult {
             by_reason
                 .entry(why_not_fused(profile.device, &arguments))
                 .or_default()
-                .push((id, charge_idx));
+                .push((id, charge));
         }
     }
     let diagnosis = |((cause, remedy), calls): ((&str, &str), Vec<_>)| {
@@ -285,21 +285,21 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> CheckResult {
     let ledger = evidence.ledger;
     let backward = ledger
         .spans()
-        .filter(|&(_, charge_idx)| ledger.is_backward(charge_idx));
+        .filter(|&(_, charge)| ledger.is_backward(charge));
     let with_gradient: HashSet<_> = backward
-        .filter_map(|(_, charge_idx)| ledger.owner_of(charge_idx))
+        .filter_map(|(_, charge)| ledger.owner_of(charge))
         .collect();
     // The key is the operator's name without `aten::`, and its input's dtype and shape.
     let mut builds = IndexMap::<(String, String), Vec<Occurrence>>::new();
     let builds_table = |name: &str| matches!(name, "cos" | "sin" | "tril" | "triu");
-    for (id, charge_idx) in ledger.calls().filter(|(id, _)| !with_gradient.contains(id)) {
+    for (id, charge) in ledger.calls().filter(|(id, _)| !with_gradient.contains(id)) {
         let name = profile.name(id).trim_start_matches("aten::");
         if builds_table(name)
             && let Some(input) = profile.arguments(profile.span(id).inputs).first()
         {
             let occurrence = Occurrence {
-                charges: vec![charge_idx],
-                cost: ledger.cost_of(charge_idx),
+                charges: vec![charge],
+                cost: ledger.cost_of(charge),
             };
             builds
                 .entry((name.to_owned(), input.to_string()))
@@ -310,7 +310,7 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> CheckResult {
     for kernel in evidence
         .kernels
         .iter()
-        .filter(|kernel| evidence.is_ascend() && ledger.span_of(kernel.charge_idx).is_none())
+        .filter(|kernel| evidence.is_ascend() && ledger.span_of(kernel.charge).is_none())
     {
         let name = evidence.family(kernel).to_lowercase();
         if builds_table(&name)

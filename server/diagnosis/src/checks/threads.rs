@@ -88,7 +88,7 @@ fn overhead(evidence: &Evidence<'_>) -> CheckResult {
     }
     let cost = slow
         .iter()
-        .map(|&(_, charge_idx)| evidence.ledger.cost_of(charge_idx))
+        .map(|&(_, charge)| evidence.ledger.cost_of(charge))
         .sum();
     // Most calls must be slow, because cold caches also slow a small operator after a large one.
     if slow.len() * 2 <= n_judged || evidence.ledger.scale.share(&cost) < MIN_SHARE {
@@ -100,9 +100,9 @@ fn overhead(evidence: &Evidence<'_>) -> CheckResult {
         .sorted()
         .nth(slow.len() / 2)
         .unwrap_or_default();
-    let occurrences = slow.iter().map(|&(_, charge_idx)| Occurrence {
-        charges: vec![charge_idx],
-        cost: evidence.ledger.cost_of(charge_idx),
+    let occurrences = slow.iter().map(|&(_, charge)| Occurrence {
+        charges: vec![charge],
+        cost: evidence.ledger.cost_of(charge),
     });
     let subject = "Small operators seem to wait for OpenMP threads";
     let note = format!("A typical call takes {median}, several times what one thread should need.");

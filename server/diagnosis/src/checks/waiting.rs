@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hotfuse_attribution::{BusyTimes, Cost, Part, is_product_operator};
+use hotfuse_attribution::{BusyTimes, ChargeId, Cost, Part, is_product_operator};
 use hotfuse_profile::{HostEventKind, Nanos, SpanId, SpanKind, TaskKind};
 use itertools::Itertools;
 
@@ -60,7 +60,7 @@ enum ExchangeKind {
 struct Exchange {
     kind: ExchangeKind,
     time: Range<Nanos>,
-    charge_idx: usize,
+    charge: ChargeId,
 }
 
 fn bubbles(evidence: &Evidence<'_>) -> CheckResult {
@@ -149,7 +149,7 @@ fn diagnosis(
     let of_kind = exchanges.iter().filter(|exchange| exchange.kind == kind);
     let longest = of_kind.max_by_key(|exchange| exchange.time.end - exchange.time.start)?;
     let occurrence = Occurrence {
-        charges: vec![longest.charge_idx],
+        charges: vec![longest.charge],
         cost: Cost::of_communication(time),
     };
     let (_, words) = evidence.delay(time);
@@ -166,11 +166,7 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
     if !profile.has_start_times {
         return Vec::new();
     }
-    let operator_name = |charge_idx| {
-        ledger
-            .span_of(charge_idx)
-            .map_or("", |span| profile.name(span))
-    };
+    let operator_name = |charge| ledger.span_of(charge).map_or("", |span| profile.name(span));
     // NCCL also runs an all-to-all as sends and receives, so only the host's calls prove a
     // pipeline.
     let mut operators = ledger.spans().map(|(span, _)| profile.name(span));
@@ -182,7 +178,7 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
         .iter()
         .filter(|kernel| kernel.task.kind == TaskKind::Communication)
     {
-        let by_operator = kind_of(operator_name(kernel.charge_idx));
+        let by_operator = kind_of(operator_name(kernel.charge));
         let by_kernel = kind_of(evidence.family(kernel));
         let kind = if by_operator != ExchangeKind::Other {
             by_operator
@@ -194,17 +190,17 @@ fn exchanges(evidence: &Evidence<'_>) -> Vec<Exchange> {
         exchanges.push(Exchange {
             kind,
             time: kernel.task.start..kernel.end(),
-            charge_idx: kernel.charge_idx,
+            charge: kernel.charge,
         });
     }
-    for (id, charge_idx) in ledger.spans() {
+    for (id, charge) in ledger.spans() {
         let span = profile.span(id);
         let name = profile.name(id);
         if name.starts_with("gloo:") || name.starts_with("mpi:") {
             exchanges.push(Exchange {
                 kind: kind_of(name),
                 time: span.start..span.end(),
-                charge_idx,
+                charge,
             });
         }
     }
@@ -247,9 +243,9 @@ fn uncovered_time(
                 .filter(|task| task.kind != TaskKind::Communication),
         )
     } else {
-        let computes = |&(id, charge_idx): &(SpanId, usize)| {
+        let computes = |&(id, charge): &(SpanId, ChargeId)| {
             profile.span(id).kind != SpanKind::Backward
-                && ledger.cost_of(charge_idx).communication == Nanos::ZERO
+                && ledger.cost_of(charge).communication == Nanos::ZERO
         };
         BusyTimes::of(
             ledger

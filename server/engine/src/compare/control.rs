@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use hotfuse_attribution::{StepSeries, step_index};
+use hotfuse_attribution::{KernelCharge, StepSeries, step_index};
 use hotfuse_profile::{Argument, InputsId, Nanos, SpanId, Symbol, TaskKind};
 use hotfuse_workspace::Run;
 use itertools::Itertools;
@@ -148,12 +148,12 @@ fn work_of(run: &Run, side: &Side, clock: Clock) -> HashMap<String, Work> {
     };
     match clock {
         Clock::Device => {
-            for &(task_idx, charge_idx) in ledger.kernels() {
+            for &KernelCharge { task_idx, charge } in ledger.kernels() {
                 let task = &profile.tasks[task_idx];
                 if task.kind != TaskKind::Communication {
                     add(
                         task.name,
-                        ledger.owner_of(charge_idx),
+                        ledger.owner_of(charge),
                         profile.launch_time(task),
                         task.duration,
                     );
@@ -161,16 +161,11 @@ fn work_of(run: &Run, side: &Side, clock: Clock) -> HashMap<String, Work> {
             }
         }
         Clock::Host => {
-            for (id, charge_idx) in ledger.spans() {
+            for (id, charge) in ledger.spans() {
                 let span = profile.span(id);
-                let cost = ledger.cost_of(charge_idx);
+                let cost = ledger.cost_of(charge);
                 if cost.communication == Nanos::ZERO {
-                    add(
-                        span.name,
-                        ledger.owner_of(charge_idx),
-                        span.start,
-                        cost.host,
-                    );
+                    add(span.name, ledger.owner_of(charge), span.start, cost.host);
                 }
             }
         }

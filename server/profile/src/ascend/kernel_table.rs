@@ -7,7 +7,7 @@ use std::path::Path;
 use super::sheet::{self, Columns, SheetRow};
 use super::starts;
 use crate::communication::is_communication_kernel;
-use crate::details::{Core, Counter, Counters, Details, Tensors};
+use crate::details::{BuiltFor, Core, Counter, Counters, Details, Tensors};
 use crate::error::Cause;
 use crate::limits;
 use crate::model::{Step, Task, TaskKind};
@@ -116,7 +116,7 @@ impl KernelTable {
         });
         self.details.push(Details {
             core: Core::named(&core),
-            is_dynamic: is_dynamic(&row.text(columns.state)),
+            built_for: BuiltFor::named(&row.text(columns.state)),
             block_dim: row.number(columns.block_dim).map(|count| count as u32),
             mix_block_dim: row.number(columns.mix_block_dim).map(|count| count as u32),
             inputs,
@@ -176,16 +176,6 @@ impl KernelNames<'_> {
             start,
             duration,
         )
-    }
-}
-
-pub(super) fn is_dynamic(state: &str) -> Option<bool> {
-    if state.eq_ignore_ascii_case("dynamic") {
-        Some(true)
-    } else if state.eq_ignore_ascii_case("static") {
-        Some(false)
-    } else {
-        None
     }
 }
 

@@ -174,10 +174,14 @@ fn flame<'a>(hotspots: &'a Hotspots<'_>, node: &'a Flame) -> FlameBox<'a> {
         .iter()
         .filter(|child| totals.share(&child.cost) >= MIN_FLAME_SHARE);
     FlameBox {
-        name: &node.name,
+        name: match node.kind {
+            FlameKind::Root => "all",
+            FlameKind::OutsideModules => "outside any module",
+            _ => &node.name,
+        },
         kind: match node.kind {
             FlameKind::Module => "module",
-            FlameKind::Function => "function",
+            FlameKind::Root | FlameKind::OutsideModules | FlameKind::Function => "function",
             FlameKind::Operator => "operator",
         },
         cost: cost(totals, &node.cost),

@@ -108,7 +108,7 @@ fn subject(model: &FunctionModel<'_>, found: &Match) -> Subject {
     let mut subject = Subject::named(&found.subject);
     if found.is_chain {
         for &id in &found.values {
-            let recorded = operator_names(model, id).and_then(|names| names.split(' ').next());
+            let recorded = operator_names(model, id).and_then(|names| names.first().copied());
             let name = recorded.or(model.called_name(id));
             subject.operators.extend(name.map(str::to_owned));
         }

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::sql::Cell;
 use super::{DeviceTask, Reader, Timing};
-use crate::ascend::kernel_table::{KernelNames, is_dynamic};
-use crate::details::{Core, Counter, Counters, Details, Tensors};
+use crate::ascend::kernel_table::KernelNames;
+use crate::details::{BuiltFor, Core, Counter, Counters, Details, Tensors};
 use crate::error::Cause;
 use crate::model::TaskKind;
 use crate::signals::{Signals, Transfer};
@@ -142,7 +142,7 @@ impl Reader<'_> {
             };
             let details = Details {
                 core: Core::named(names.core),
-                is_dynamic: is_dynamic(self.strings.get(state)),
+                built_for: BuiltFor::named(self.strings.get(state)),
                 block_dim: block_dim.integer().map(|count| count as u32),
                 mix_block_dim: mix_block_dim.integer().map(|count| count as u32),
                 inputs: Tensors::new([shapes, dtypes, formats], symbols),
