@@ -210,7 +210,7 @@ fn tallies(profile: &Profile, ledger: &Ledger, keys: &[TallyKey]) -> HashMap<Tal
     let mut tallies: HashMap<_, Tally> = HashMap::default();
     for ((charge_id, charge), &key) in ledger.charges().zip(keys) {
         let tally = tallies.entry(key).or_default();
-        if !ledger.scale.has_kernels
+        if !ledger.totals.has_kernels
             && let Some(span) = ledger.span_of(charge_id)
             && let Some(step_idx) = step_index(profile, profile.span(span).start)
         {

@@ -1,4 +1,4 @@
-//! Measured time, and how it is shown to people.
+//! Measured time, and its shares of a whole profile.
 
 use std::iter::Sum;
 use std::ops::AddAssign;
@@ -127,24 +127,6 @@ impl Totals {
         Nanos(time.0 / self.n_steps.max(1) as i64)
     }
 
-    /// `12`, or `12.5` where steps differ.
-    pub fn count_per_step(&self, count: u64) -> String {
-        let n_steps = self.n_steps.max(1) as u64;
-        match count % n_steps {
-            0 => (count / n_steps).to_string(),
-            _ => format!("{:.1}", count as f64 / n_steps as f64),
-        }
-    }
-
-    /// What a figure from [`Self::per_step`] covers.
-    pub fn period(&self) -> &'static str {
-        if self.n_steps == 0 {
-            "in the profile"
-        } else {
-            "per step"
-        }
-    }
-
     /// The share of compute time, from 0 to 1.
     pub fn share(&self, cost: &Cost) -> f64 {
         cost.compute().share_of(self.whole.compute())
@@ -155,24 +137,5 @@ impl Totals {
     pub fn heat(&self, cost: &Cost) -> f64 {
         self.share(cost)
             .max(cost.weight().share_of(self.whole.weight()))
-    }
-
-    /// `8.4%`.
-    pub fn percent(&self, cost: &Cost) -> String {
-        match self.share(cost) * 100.0 {
-            0.0 => "0%".to_owned(),
-            percent if percent < 0.05 => "<0.1%".to_owned(),
-            percent => format!("{percent:.1}%"),
-        }
-    }
-
-    /// `1.20 ms per step, 8.4% of compute time`.
-    pub fn describe(&self, cost: &Cost) -> String {
-        format!(
-            "{} {}, {} of compute time",
-            self.per_step(cost.compute()),
-            self.period(),
-            self.percent(cost)
-        )
     }
 }

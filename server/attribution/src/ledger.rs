@@ -15,7 +15,7 @@ use crate::cost::{Cost, Totals};
 /// Every nanosecond of a profile, or of one step, in exactly one [`Charge`].
 #[derive(Debug)]
 pub struct Ledger {
-    pub scale: Totals,
+    pub totals: Totals,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<KernelCharge>,
     /// `spans[i]` is the span of `charges[i]`. The charges after those are for tasks whose launch
@@ -71,15 +71,6 @@ impl StepWindows {
 pub enum Label {
     Compiled,
     Graph,
-}
-
-impl Label {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Compiled => "torch.compile",
-            Self::Graph => "graph replay",
-        }
-    }
 }
 
 /// The cost of one outermost operator, one backward node, or one task without a known launch.
@@ -161,7 +152,7 @@ impl Ledger {
         let tasks = kernels.iter().map(|kernel| &profile.tasks[kernel.task_idx]);
         let chosen_step = step.map(|step| StepWindows::new(step, tasks));
         Self {
-            scale: Totals {
+            totals: Totals {
                 whole,
                 backlog,
                 n_steps,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_profile::{Argument, MeanCounters, Nanos, short_kernel_name};
+use hotfuse_profile::{Argument, MeanCounters, Nanos};
 use hotfuse_syntax::{Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::cost::{Cost, Totals};
+use crate::cost::Cost;
 use crate::ledger::Label;
 use crate::step::StepSeries;
 
@@ -85,75 +85,6 @@ pub struct Site {
     pub inputs: Vec<(Vec<Argument>, u64)>,
     /// Whether the operator was seen to index with a boolean tensor.
     pub has_mask: bool,
-}
-
-impl Site {
-    /// The operator's name, and why its cost cannot be split.
-    pub fn title(&self) -> String {
-        self.label.map_or(self.op.clone(), |label| {
-            format!("{} [{}]", self.op, label.as_str())
-        })
-    }
-
-    /// Lines of plain text: its times, what it ran with, and its kernels.
-    pub fn details(&self, scale: Totals) -> Vec<String> {
-        const MAX_LISTED: usize = 4;
-        let cost = &self.cost;
-        let host = if scale.has_kernels {
-            cost.host
-        } else {
-            Nanos::ZERO
-        };
-        let times = [
-            ("forward", cost.forward),
-            ("backward", cost.backward),
-            ("communication", cost.communication),
-            ("copies", cost.copy),
-            ("host", host),
-            ("device idle", cost.idle),
-        ];
-        let times = times
-            .iter()
-            .filter(|(_, time)| *time > Nanos::ZERO)
-            .map(|(name, time)| format!("{name} {}", scale.per_step(*time)));
-        let calls =
-            (self.n_calls > 0).then(|| format!("{}× called", scale.count_per_step(self.n_calls)));
-        let inputs = self
-            .inputs
-            .iter()
-            .filter(|(arguments, _)| !arguments.is_empty())
-            .map(|(arguments, count)| {
-                format!(
-                    "{}× with ({})",
-                    scale.count_per_step(*count),
-                    arguments.iter().join(", ")
-                )
-            });
-        let kernels = self.kernels.iter().map(|kernel| {
-            let ratios = Some(kernel.counters.describe())
-                .filter(|ratios| !ratios.is_empty())
-                .map(|ratios| format!(" ({ratios})"));
-            format!(
-                "{}× kernel, {}: {}{}",
-                scale.count_per_step(kernel.n_launches),
-                scale.per_step(kernel.time),
-                short_kernel_name(&kernel.name),
-                ratios.unwrap_or_default()
-            )
-        });
-        let mut lines = vec![calls.into_iter().chain(times).join(", ")];
-        for (mut listed, plural) in [
-            (inputs.collect_vec(), "sets of arguments"),
-            (kernels.collect_vec(), "kernels"),
-        ] {
-            if listed.len() > MAX_LISTED + 1 {
-                let n_more = listed.split_off(MAX_LISTED).len();
-                listed.push(format!("{n_more} more {plural}"));
-            }
-            lines.extend(listed);
-        }
-        lines
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -59,7 +59,7 @@ impl Diagnoses {
             sequences: evidence.sequences,
             breakdown: evidence.breakdown,
             timeline: evidence.timeline,
-            totals: ledger.scale,
+            totals: ledger.totals,
             optimizers: optimizers::costs(profile, ledger),
             skipped,
         }

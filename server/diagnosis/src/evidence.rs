@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::diagnosis::Occurrence;
-use crate::wording::percent;
+use crate::wording::{TotalsWording, percent};
 use crate::{Breakdown, Diagnosis, FusibleSequence, Missing, RankSummary, Severity, sequences};
 
 pub(crate) struct Evidence<'a> {
@@ -241,7 +241,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub(crate) fn communicates(&self) -> bool {
-        self.ledger.scale.whole.communication > Nanos::ZERO
+        self.ledger.totals.whole.communication > Nanos::ZERO
     }
 
     pub(crate) fn collectives(&self) -> Result<Vec<&'a Collective>, Missing> {
@@ -304,7 +304,7 @@ impl<'a> Evidence<'a> {
     /// `12.0 ms per step, 8% of the run`.
     pub(crate) fn delay(&self, time: Nanos) -> (Severity, String) {
         const WARNING_SHARE: f64 = 0.05;
-        let totals = self.ledger.scale;
+        let totals = self.ledger.totals;
         let share = time.share_of(self.wall_time().max(time));
         let severity = if share >= WARNING_SHARE {
             Severity::Warning

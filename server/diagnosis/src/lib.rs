@@ -26,4 +26,4 @@ pub use missing::Missing;
 pub use placement::{PlacedDiagnosis, Placement};
 pub use sequences::{Bound, FusibleSequence};
 pub use severity::Severity;
-pub use wording::describe_cost;
+pub use wording::{TotalsWording, describe_cost};

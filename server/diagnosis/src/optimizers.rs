@@ -34,7 +34,7 @@ pub(super) fn costs(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
         *n_steps += 1;
     }
     let steps_once =
-        |(_, (_, n_steps)): &(&str, (Cost, usize))| *n_steps <= ledger.scale.n_steps.max(1);
+        |(_, (_, n_steps)): &(&str, (Cost, usize))| *n_steps <= ledger.totals.n_steps.max(1);
     by_class
         .into_iter()
         .filter(steps_once)

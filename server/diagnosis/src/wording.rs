@@ -2,6 +2,54 @@
 
 use hotfuse_attribution::{Cost, Totals};
 
+/// Puts costs into words, relative to a profile's [`Totals`].
+pub trait TotalsWording {
+    /// A count per step: `12`, or `12.5` if the steps differ.
+    fn count_per_step(&self, count: u64) -> String;
+
+    /// What a figure from [`Totals::per_step`] covers: `per step` or `in the profile`.
+    fn period(&self) -> &'static str;
+
+    /// The share of compute time, such as `8.4%`.
+    fn percent(&self, cost: &Cost) -> String;
+
+    /// For example `1.20 ms per step, 8.4% of compute time`.
+    fn describe(&self, cost: &Cost) -> String;
+}
+
+impl TotalsWording for Totals {
+    fn count_per_step(&self, count: u64) -> String {
+        let n_steps = self.n_steps.max(1) as u64;
+        match count % n_steps {
+            0 => (count / n_steps).to_string(),
+            _ => format!("{:.1}", count as f64 / n_steps as f64),
+        }
+    }
+
+    fn period(&self) -> &'static str {
+        if self.n_steps == 0 {
+            "in the profile"
+        } else {
+            "per step"
+        }
+    }
+
+    fn percent(&self, cost: &Cost) -> String {
+        match self.share(cost) * 100.0 {
+            0.0 => "0%".to_owned(),
+            percent if percent < 0.05 => "<0.1%".to_owned(),
+            percent => format!("{percent:.1}%"),
+        }
+    }
+
+    fn describe(&self, cost: &Cost) -> String {
+        let time = self.per_step(cost.compute());
+        let period = self.period();
+        let percent = self.percent(cost);
+        format!("{time} {period}, {percent} of compute time")
+    }
+}
+
 /// For example `1.2 ms per step, 3.4% of compute time, in 6 kernels`.
 pub fn describe_cost(cost: &Cost, totals: Totals) -> String {
     let mut words = totals.describe(cost);

@@ -16,6 +16,7 @@ pub mod record;
 pub mod rules;
 pub mod sequences;
 pub mod shapes;
+mod site;
 mod summary_json;
 pub mod table;
 pub mod verify;

@@ -1,6 +1,7 @@
 //! The overview in words: how long a step takes, where that time goes, and what to do first.
 
 use hotfuse_attribution::{Part, Phase, PhaseKind};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::overview::{AccountRow, Action, ActionPlace, Overview, Problem, Remedy};
 use hotfuse_profile::Stacks;
 use hotfuse_workspace::RunSummary;

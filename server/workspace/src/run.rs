@@ -103,18 +103,16 @@ impl RunSummary {
         let host_peak = profile
             .signals
             .peak_host_memory
-            .filter(|_| !ledger.scale.has_kernels);
+            .filter(|_| !ledger.totals.has_kernels);
         functions_by_file.retain(|path, _| !is_torch(path));
         Self {
             path,
             device: profile.device,
             stacks: profile.stacks,
-            is_compiled: ledger
-                .spans()
-                .any(|(_, charge_idx)| ledger.is_compiled(charge_idx)),
+            is_compiled: ledger.spans().any(|(_, charge)| ledger.is_compiled(charge)),
             rank: profile.rank,
             steps: profile.steps.clone(),
-            scale: ledger.scale,
+            scale: ledger.totals,
             diagnoses: Arc::new(diagnoses),
             step: None,
             n_ranks: ranks.len(),

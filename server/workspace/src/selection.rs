@@ -141,7 +141,7 @@ impl Selection {
                 Ok((profile, ledger)) => {
                     ranks.push(RankSummary::new(&profile, &ledger));
                     if slowest.as_ref().is_none_or(|(.., slowest)| {
-                        ledger.scale.whole.compute() > slowest.scale.whole.compute()
+                        ledger.totals.whole.compute() > slowest.totals.whole.compute()
                     }) {
                         slowest = Some((recording, profile, ledger));
                     }

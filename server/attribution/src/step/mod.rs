@@ -111,7 +111,7 @@ fn compute_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Nanos> {
             crate::Cost::of_task(task, false).compute(),
         );
     }
-    if !ledger.scale.has_kernels {
+    if !ledger.totals.has_kernels {
         for (span, charge) in ledger.spans() {
             add(profile.span(span).start, ledger.cost_of(charge).compute());
         }

@@ -190,7 +190,7 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
         let name = profile.text(span.name);
         if name.starts_with("gloo:") || name.starts_with("mpi:") {
             stretches.push(Stretch::work(Part::Communication, time));
-        } else if ledger.scale.has_kernels {
+        } else if ledger.totals.has_kernels {
             continue;
         } else if span.kind == SpanKind::Backward {
             stretches.push(Stretch::filler(Part::SmallOperators, time));
@@ -201,7 +201,7 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
             ));
         }
     }
-    if !ledger.scale.has_kernels {
+    if !ledger.totals.has_kernels {
         stretches.extend(
             optimizer_steps
                 .into_iter()

@@ -215,7 +215,7 @@ fn vector(evidence: &Evidence<'_>) -> CheckResult {
     let matters = |group: &&Group<'_>| {
         let total = totals[&group.first.task.family];
         total >= MIN_VECTOR_TIME
-            || total.share_of(evidence.ledger.scale.whole.compute()) >= MIN_VECTOR_SHARE
+            || total.share_of(evidence.ledger.totals.whole.compute()) >= MIN_VECTOR_SHARE
     };
     let limits = groups
         .iter()

@@ -159,7 +159,7 @@ fn free_share(evidence: &Evidence<'_>) -> f64 {
         return breakdown.free.share_of(breakdown.total());
     }
     match evidence.timeline.account {
-        Some(account) if evidence.ledger.scale.has_kernels => account.share_of(Part::Host),
+        Some(account) if evidence.ledger.totals.has_kernels => account.share_of(Part::Host),
         _ => 0.0,
     }
 }

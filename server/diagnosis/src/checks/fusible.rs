@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::N_REPORTED;
 use crate::check::{CheckResult, Devices, check};
 use crate::evidence::Evidence;
-use crate::wording::percent;
+use crate::wording::{TotalsWording, percent};
 use crate::{Bound, Diagnosis, FusibleSequence, Severity};
 
 check! {
@@ -66,7 +66,7 @@ fn host_bound(evidence: &Evidence<'_>) -> CheckResult {
 fn mte_bound(evidence: &Evidence<'_>) -> CheckResult {
     evidence.needs_start_times()?;
     evidence.needs_counters(&[Counter::CubeMte2Time, Counter::Mte3Time, Counter::CubeTime])?;
-    let totals = evidence.ledger.scale;
+    let totals = evidence.ledger.totals;
     let diagnosis = |sequence: &FusibleSequence| {
         described(evidence, sequence, "MTE-bound", Severity::Information)
             .note(sequence.mte_time.map(|time| {
@@ -99,7 +99,7 @@ fn described(
     severity: Severity,
 ) -> Diagnosis {
     let profile = evidence.profile;
-    let totals = evidence.ledger.scale;
+    let totals = evidence.ledger.totals;
     // A CUDA kernel's name says less than that of the operator around its launch.
     let name = |&task_idx: &usize| {
         let task = &profile.tasks[task_idx];

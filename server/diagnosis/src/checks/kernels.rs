@@ -138,7 +138,7 @@ fn conversions(evidence: &Evidence<'_>) -> CheckResult {
     let Some(group) = evidence.groups_by(is_conversion, |_| ()).pop() else {
         return Ok(Vec::new());
     };
-    let share = group.time.share_of(evidence.ledger.scale.whole.compute());
+    let share = group.time.share_of(evidence.ledger.totals.whole.compute());
     let severity = if share >= WARNING_CONVERSION_SHARE {
         Severity::Warning
     } else if share >= MIN_CONVERSION_SHARE {

@@ -8,7 +8,7 @@ use super::communication::{LINKS, Link};
 use super::environment::MAX_FREE_SHARE;
 use crate::check::{CheckResult, Devices, check};
 use crate::evidence::Evidence;
-use crate::wording::percent;
+use crate::wording::{TotalsWording, percent};
 use crate::{Diagnosis, Missing, RankSummary, Severity};
 
 check! {
@@ -54,7 +54,7 @@ fn breakdown(evidence: &Evidence<'_>) -> CheckResult {
     let Some(breakdown) = evidence.breakdown else {
         return Ok(Vec::new());
     };
-    let totals = evidence.ledger.scale;
+    let totals = evidence.ledger.totals;
     let share = |time: Nanos| time.share_of(breakdown.total());
     let parts = breakdown.parts().map(|(name, time)| {
         format!(
@@ -136,7 +136,7 @@ fn slow_rank(evidence: &Evidence<'_>) -> CheckResult {
         return Ok(Vec::new());
     };
     let describe = |figure: RankFigure| {
-        let time = evidence.ledger.scale.per_step(Nanos(figure.value as i64));
+        let time = evidence.ledger.totals.per_step(Nanos(figure.value as i64));
         format!("{time} on rank {}", figure.rank)
     };
     let mut found = Vec::new();

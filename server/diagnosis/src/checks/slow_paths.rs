@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::check::{CheckResult, Devices, check};
 use crate::diagnosis::Occurrence;
 use crate::evidence::{Evidence, Kernel};
-use crate::wording::describe_cost;
+use crate::wording::{TotalsWording, describe_cost};
 use crate::{Diagnosis, Severity};
 
 check! {
@@ -81,7 +81,7 @@ fn costs_with_backward(
 
 /// One diagnosis for all these occurrences, which is shown where the most expensive one happened.
 fn summed(evidence: &Evidence<'_>, subject: &str, occurrences: &[Occurrence]) -> Option<Diagnosis> {
-    let totals = evidence.ledger.scale;
+    let totals = evidence.ledger.totals;
     let cost: Cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
     let charges = occurrences
         .iter()
@@ -268,7 +268,7 @@ fn conversions(evidence: &Evidence<'_>) -> CheckResult {
         .map(|kernel| evidence.occurrence(std::slice::from_ref(kernel)))
         .collect_vec();
     let cost = occurrences.iter().map(|occurrence| occurrence.cost).sum();
-    if evidence.ledger.scale.share(&cost) < MIN_CONVERSION_SHARE {
+    if evidence.ledger.totals.share(&cost) < MIN_CONVERSION_SHARE {
         return Ok(Vec::new());
     }
     let advice = "Move the model and its input with `.to(memory_format=torch.channels_last)`.";
@@ -322,7 +322,7 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> CheckResult {
                 .push(evidence.occurrence(std::slice::from_ref(kernel)));
         }
     }
-    let n_steps = ledger.scale.n_steps.max(1);
+    let n_steps = ledger.totals.n_steps.max(1);
     let diagnosis = |((name, input), found): (&(String, String), &Vec<Occurrence>)| {
         // A table has cosines and sines of the same angles. A sine alone is an activation.
         let (what, all) = match name.as_str() {
@@ -335,12 +335,12 @@ fn rebuilt_tables(evidence: &Evidence<'_>) -> CheckResult {
         };
         let count = found.len() / n_steps;
         let cost = all.iter().map(|occurrence| occurrence.cost).sum();
-        if count < MIN_REBUILDS || ledger.scale.heat(&cost) < MIN_TABLE_SHARE {
+        if count < MIN_REBUILDS || ledger.totals.heat(&cost) < MIN_TABLE_SHARE {
             return None;
         }
         let subject = format!(
             "{what} of {input} are built {count} times {}",
-            ledger.scale.period()
+            ledger.totals.period()
         );
         Some(
             summed(evidence, &subject, &all)?

@@ -91,7 +91,7 @@ fn overhead(evidence: &Evidence<'_>) -> CheckResult {
         .map(|&(_, charge)| evidence.ledger.cost_of(charge))
         .sum();
     // Most calls must be slow, because cold caches also slow a small operator after a large one.
-    if slow.len() * 2 <= n_judged || evidence.ledger.scale.share(&cost) < MIN_SHARE {
+    if slow.len() * 2 <= n_judged || evidence.ledger.totals.share(&cost) < MIN_SHARE {
         return Ok(Vec::new());
     }
     let median = slow

@@ -236,7 +236,7 @@ fn uncovered_time(
     }
     let profile = evidence.profile;
     let ledger = evidence.ledger;
-    let computing = if ledger.scale.has_kernels {
+    let computing = if ledger.totals.has_kernels {
         BusyTimes::new(
             profile
                 .kernels()

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_profile::{Finder, Recording};
 use hotfuse_workspace::{Run, join_command};
 use serde::Serialize;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use hotfuse_attribution::KernelCharge;
 use hotfuse_profile::{
     Argument, Attribute, Description, Details, InputsId, MeanCounters, Nanos, Profile, SpanId,
     StoredTensor, Symbol, TaskKind, Tensors, read_descriptions,
@@ -110,7 +111,7 @@ impl Shapes {
                 .collect()
         });
         let mut groups = IndexMap::<KernelKey, Vec<usize>>::new();
-        for &(task_idx, _) in run.ledger.kernels() {
+        for &KernelCharge { task_idx, .. } in run.ledger.kernels() {
             if let Some(key) = KernelKey::new(profile, task_idx)
                 && wanted.as_ref().is_none_or(|wanted| wanted.contains(&key))
             {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::compare::{
     Aspect, Comparison, CostChange, Judgement, Metric, Mismatch, Presence, SpeedVerdict,
     TotalChange,

@@ -1,6 +1,7 @@
 //! The short texts in the editor: inlay hints, code lenses and the titles of quick fixes.
 
 use hotfuse_attribution::{Cost, Freshness, Totals};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::{FixAction, HotFunction, LineCost, LineScope, QuickFix};
 use hotfuse_rules::{Applicability, PATCH_MODULE};
 

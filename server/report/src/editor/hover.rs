@@ -1,10 +1,12 @@
 //! The hover: what an expression or a function ran, and what that cost.
 
 use hotfuse_attribution::{Cost, Freshness, FunctionCost, Place, Precision, Totals};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::Hovered;
 use url::Url;
 
 use super::markup::{Format, Markup};
+use crate::site::{site_details, site_title};
 
 /// The most operators, layers or callees to list.
 const MAX_LISTED: usize = 8;
@@ -65,9 +67,9 @@ fn write_operators(text: &mut Markup, totals: Totals, place: &Place) {
         ));
     }
     for site in place.sites.iter().take(MAX_LISTED) {
-        let name = text.code(&site.title());
+        let name = text.code(&site_title(site));
         text.paragraph(format!("{name}: {}", figure(totals, &site.cost)));
-        text.verbatim(&site.details(totals));
+        text.verbatim(&site_details(site, totals));
     }
     if place.sites.len() > MAX_LISTED {
         let n_unlisted = place.sites.len() - MAX_LISTED;

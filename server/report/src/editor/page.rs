@@ -1,6 +1,7 @@
 //! The report as a Markdown page, which any editor can open. It has the overview, the hotspots, and
 //! the findings that no source file can show.
 
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::{Location, Survey, View};
 use hotfuse_engine::hotspots::Hotspots;
 use hotfuse_rules::Severity;

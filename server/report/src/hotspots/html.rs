@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use hotfuse_attribution::{Cost, Flame, FlameKind, Freshness, LineCost, Place, Totals};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotFile, HotFunction, HotspotResults, Hotspots, ranked};
 use hotfuse_profile::Nanos;
 use hotfuse_syntax::TextRange;
@@ -15,6 +16,7 @@ use serde::Serialize;
 
 use super::totals_in_words;
 use crate::overview::{NOTHING_TO_DO, OverviewText};
+use crate::site::{site_details, site_title};
 use crate::{html_document, short_path};
 
 /// A narrower box of the flame graph could not be seen at any zoom that a reader would reach.
@@ -227,9 +229,9 @@ fn file_data<'a>(totals: Totals, file: &'a HotFile<'_>) -> FileData<'a> {
     let places = file.expressions().map(|expression| {
         let place = expression.place;
         let sites = place.sites.iter().map(|site| SiteData {
-            name: site.title(),
+            name: site_title(site),
             cost: cost(totals, &site.cost),
-            details: site.details(totals),
+            details: site_details(site, totals),
         });
         let layers = expression
             .layers()

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::finding_json::{FindingJson, RangeJson};
 use crate::json_document;
+use crate::site::label_name;
 use crate::summary_json::SummaryJson;
 
 pub fn json(results: &HotspotResults<'_>) -> String {
@@ -98,7 +99,7 @@ fn operator<'a>(op: &'a str, calls: u64, label: Option<Label>, cost: &Cost) -> O
         copy_us: cost.copy.as_micros(),
         idle_us: cost.idle.as_micros(),
         kernels: cost.n_kernels,
-        label: label.map(Label::as_str),
+        label: label.map(label_name),
     }
 }
 

@@ -5,6 +5,7 @@ mod json;
 mod text;
 mod trees;
 
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotFile, Hotspots};
 use hotfuse_profile::Nanos;
 use hotfuse_syntax::TextRange;

@@ -1,10 +1,12 @@
 //! The hotspots as ranked tables for a terminal.
 
 use hotfuse_attribution::{Cost, Freshness, Label, Precision, Totals};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotExpression, HotspotResults, Hotspots};
 use hotfuse_profile::Nanos;
 
 use super::{place_name, totals_in_words};
+use crate::site::label_name;
 use crate::table::Table;
 use crate::{abridged, overview};
 
@@ -209,7 +211,7 @@ fn operators_at(expression: HotExpression<'_>) -> String {
 fn operator_name(op: &str, label: Option<Label>) -> String {
     let name = abridged(op, CODE_WIDTH);
     match label {
-        Some(label) => format!("{name} [{}]", label.as_str()),
+        Some(label) => format!("{name} [{}]", label_name(label)),
         None => name,
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hotfuse_attribution::{Cost, Precision, Totals};
+use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{
     HotExpression, HotFile, HotFunction, HotModule, HotOperator, Hotspots,
 };

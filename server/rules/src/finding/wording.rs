@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hotfuse_diagnosis::describe_cost;
+use hotfuse_diagnosis::{TotalsWording, describe_cost};
 
 use super::{Applicability, Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
 
