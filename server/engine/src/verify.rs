@@ -63,8 +63,8 @@ pub struct VerdictText {
 }
 
 impl VerifyArgs {
-    /// The arguments that verify the fixes of one `finding` of the `analysis`. Returns `None` if the
-    /// finding has no fix, or if no profile is loaded to take the shapes from.
+    /// The arguments that verify the fixes of one `finding` of the `analysis`. Returns `None` if
+    /// the finding has no fix, or if no profile is loaded to take the shapes from.
     pub fn for_finding(analysis: &Analysis, finding: &Finding) -> Option<Self> {
         if finding.fix().is_none() || !analysis.snapshot.has_profile() {
             return None;

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use hotfuse_workspace::profile::Monitor;
+use hotfuse_profile::Monitor;
 
 use crate::remote::{LargeCopy, SkippedCredentials};
 

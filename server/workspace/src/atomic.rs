@@ -153,7 +153,8 @@ mod unix {
             let Some(value) = xattr::get(old, &name)? else {
                 continue;
             };
-            // Setting an SELinux label can be forbidden even if the new file already has that label.
+            // Setting an SELinux label can be forbidden even if the new file already has that
+            // label.
             if xattr::get(new, &name)?.as_ref() == Some(&value) {
                 continue;
             }

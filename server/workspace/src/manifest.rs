@@ -1,5 +1,5 @@
-//! The file that `hotfuse record` saves beside its profiles. It says how the recording was made, and
-//! which source files the recording has copies of.
+//! The file that `hotfuse record` saves beside its profiles. It says how the recording was made,
+//! and which source files the recording has copies of.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;

@@ -49,7 +49,8 @@ impl FileChecker<'_> {
 
     /// Fixes the function of `finding`, and applies the other `findings` that belong with it.
     ///
-    /// Returns `None` if the file is not installed, or the function cannot be patched or already is.
+    /// Returns `None` if the file is not installed, or the function cannot be patched or already
+    /// is.
     pub fn patch(&self, module: &Module, findings: &[Finding], finding: &Finding) -> Option<Patch> {
         let library = library_of(self.path?)?;
         // If the project itself lies in `site-packages`, its patch module would be lost there too.

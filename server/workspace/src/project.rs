@@ -76,7 +76,8 @@ impl Project {
         })
     }
 
-    /// A project at the absolute path `root`, with exactly these settings. No settings file is read.
+    /// A project at the absolute path `root`, with exactly these settings. No settings file is
+    /// read.
     pub fn with_settings(root: PathBuf, settings: Settings) -> Self {
         Self {
             environment: Environment::find(settings.environment.as_deref(), &root),

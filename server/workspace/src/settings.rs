@@ -129,8 +129,8 @@ impl Settings {
         }
     }
 
-    /// The [`warnings`](Self::warnings), and one for each unknown rule name. Call this on the merged
-    /// settings, because one source may name a custom rule that another defines.
+    /// The [`warnings`](Self::warnings), and one for each unknown rule name. Call this on the
+    /// merged settings, because one source may name a custom rule that another defines.
     pub fn complaints(&self) -> Vec<String> {
         let rules = self.rules();
         let unknown = rules

@@ -68,8 +68,8 @@ pub(super) fn restrict_to_owner(_: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether `secret` is safe to search for. A short word or number, such as `admin` or `1234`, occurs
-/// in any trace by chance, and masking those matches would damage the trace.
+/// Whether `secret` is safe to search for. A short word or number, such as `admin` or `1234`,
+/// occurs in any trace by chance, and masking those matches would damage the trace.
 fn is_distinctive(secret: &str) -> bool {
     let is_number = secret.chars().all(|c| c.is_ascii_digit() || c == '.');
     let is_word = secret.chars().all(|c| c.is_ascii_alphabetic() || c == '_');

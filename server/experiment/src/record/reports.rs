@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use hotfuse_workspace::profile::Finder;
+use hotfuse_profile::Finder;
 use hotfuse_workspace::{Process, StepBy};
 use serde::Deserialize;
 

@@ -6,9 +6,9 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_workspace::attribution::{Cost, Ledger, SourceFile, attribute};
-use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::syntax::Module;
+use hotfuse_attribution::{Cost, Ledger, SourceFile, attribute};
+use hotfuse_profile::{Finder, Monitor};
+use hotfuse_syntax::Module;
 use hotfuse_workspace::{Project, Source, absolute, project_files};
 
 use crate::error::Error;
@@ -40,9 +40,9 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
 /// Keeps the `sources` that were imported. `imported` are paths from the project's root, and may
 /// lead out of it.
 ///
-/// After `pip install .`, Python imports a copy of the project's file from `site-packages`. A source
-/// is therefore also kept if a file of its name was imported from outside the project, unless a file
-/// of that name was imported from inside too.
+/// After `pip install .`, Python imports a copy of the project's file from `site-packages`. A
+/// source is therefore also kept if a file of its name was imported from outside the project,
+/// unless a file of that name was imported from inside too.
 pub(super) fn keep_imported(sources: &mut Sources, imported: impl Iterator<Item = PathBuf>) {
     let imported: BTreeSet<PathBuf> = imported.map(|path| without_dots(&path)).collect();
     let mut names_inside: BTreeSet<&OsStr> = BTreeSet::new();

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use hotfuse_profile::Monitor;
 use hotfuse_workspace::OWN_FOLDER;
-use hotfuse_workspace::profile::Monitor;
 
 use super::shell::{self, FOREIGN_FOLDER, quote};
 use super::{Remote, SSH_FAILED, Transfer};

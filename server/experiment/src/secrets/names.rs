@@ -114,7 +114,8 @@ pub(super) fn secrecy(name: &str) -> Secrecy {
     if is_secret_word(last) || last == "key" && KEY_KINDS.contains(&qualifier) {
         return Secrecy::Secret;
     }
-    // A secret word before the end is ambiguous: `HF_TOKEN_WRITE` is a secret, `--token-type` is not.
+    // A secret word before the end is ambiguous: `HF_TOKEN_WRITE` is a secret, `--token-type` is
+    // not.
     let has_secret_word =
         is_secret_word(qualifier) || qualifier == "key" || words.any(is_secret_word);
     if has_secret_word || AMBIGUOUS_WORDS.contains(&last) {

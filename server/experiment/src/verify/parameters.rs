@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hotfuse_workspace::profile::{Argument, Profile};
-use hotfuse_workspace::rules::{Trial, UpdatedShape};
+use hotfuse_profile::{Argument, Profile};
+use hotfuse_rules::{Trial, UpdatedShape};
 use itertools::Itertools;
 
 /// autograd runs this operator once for each parameter in each backward pass.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hotfuse_workspace::rules::{Applicability, FixId};
+use hotfuse_rules::{Applicability, FixId};
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 

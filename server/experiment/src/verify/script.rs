@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hotfuse_workspace::rules::{Target, Trial};
+use hotfuse_rules::{Target, Trial};
 use hotfuse_workspace::{Project, absolute};
 use itertools::Itertools;
 use serde::Serialize;
