@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hotfuse_profile::Monitor;
 use hotfuse_workspace::Project;
-use hotfuse_workspace::profile::Monitor;
 use serde::{Deserialize, Serialize};
 
 use crate::console::Console;
