@@ -3,9 +3,9 @@
 
 use std::sync::LazyLock;
 
+use hotfuse_rules::Target;
+use hotfuse_syntax::{Module, apply_edits};
 use hotfuse_workspace::CheckSettings;
-use hotfuse_workspace::rules::Target;
-use hotfuse_workspace::syntax::{Module, apply_edits};
 
 static CHECKERS: LazyLock<[CheckSettings; 2]> = LazyLock::new(|| {
     [Target::Ascend, Target::Cuda].map(|target| hotfuse_fuzz::project(target).checker(None))

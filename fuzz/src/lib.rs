@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use hotfuse_workspace::profile::{Finder, Monitor};
-use hotfuse_workspace::rules::Target;
-use hotfuse_workspace::syntax::Module;
+use hotfuse_profile::{Finder, Monitor};
+use hotfuse_rules::Target;
+use hotfuse_syntax::Module;
 use hotfuse_workspace::{Project, Selection, Settings, absolute};
 use tempfile::TempDir;
 
@@ -35,7 +35,7 @@ pub fn check_profile(files: &[(&str, &[u8])]) {
         return;
     };
     let path = PROJECT.root.join("model.py");
-    let placed = run.place(vec![hotfuse_workspace::attribution::SourceFile {
+    let placed = run.place(vec![hotfuse_attribution::SourceFile {
         path: path.clone(),
         module: SOURCE.clone(),
     }]);

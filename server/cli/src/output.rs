@@ -14,18 +14,6 @@ pub(crate) enum Failure {
     Io(#[from] io::Error),
 }
 
-impl From<hotfuse_workspace::Error> for Failure {
-    fn from(error: hotfuse_workspace::Error) -> Self {
-        Self::Engine(error.into())
-    }
-}
-
-impl From<hotfuse_experiment::Error> for Failure {
-    fn from(error: hotfuse_experiment::Error) -> Self {
-        Self::Engine(error.into())
-    }
-}
-
 /// Prints a report for people. Its colours are removed unless a terminal shows them.
 pub(crate) fn print_styled(text: &str) -> io::Result<()> {
     write(anstream::stdout().lock(), text)
