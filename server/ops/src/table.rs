@@ -354,6 +354,7 @@ operators! {
         Scatter "scatter": method;
         ScatterAdd "scatter_add": method;
         StdMean "std_mean" (Input, Dim, Unbiased, Keepdim, Correction): returns_tuple;
+        Tensor "tensor";
         VarMean "var_mean" (Input, Dim, Unbiased, Keepdim, Correction): returns_tuple, saves_input;
         Zero "zero": method;
         Zeros "zeros": default_dtype;

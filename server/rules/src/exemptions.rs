@@ -79,7 +79,7 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
     };
     let offered = || {
         found
-            .offers
+            .candidates
             .iter()
             .filter_map(|offer| Some(offer.operator?.name()))
     };

@@ -1,7 +1,10 @@
-//! What a rule returns: the code that it matched, and the replacements that it can offer.
+//! What a rule returns: the code that it matched, and the fixes that it proposes.
 //!
-//! In the sentences here, `$7` stands for a value. That is how a [`ValueId`] formats.
+//! In the sentences of a match, `$7` stands for a value. That is how a [`ValueId`] formats.
 
+use std::cmp::Reverse;
+
+use foldhash::HashSet;
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
@@ -11,21 +14,34 @@ use crate::dtypes::Coverage;
 use crate::function::FunctionModel;
 
 pub(crate) struct Match {
-    /// What was found: `Unfused RMSNorm`.
+    /// What was found, such as `Unfused RMSNorm`.
     pub(crate) subject: String,
-    /// The operators that it is about.
+    /// The values that the match is about, in evaluation order.
     pub(crate) values: Vec<ValueId>,
-    /// Whether they are a chain that one operator can replace.
+    /// Whether the values are a chain that one operator can replace.
     pub(crate) is_chain: bool,
-    /// Where to show it, and to count cost, if not at the values.
+    /// Where to show the match and to count its cost, if not at its values.
     pub(crate) range: Option<TextRange>,
-    /// Sentences.
+    /// Whole sentences for the finding's message.
     pub(crate) notes: Vec<String>,
     pub(crate) has_low_gain: bool,
-    /// The class of the optimizer that it is about, if the function makes that and does not step it.
+    /// The class of an optimizer that the function makes but does not step. The cost of such a
+    /// match is looked up by this class.
     pub(crate) idle_optimizer: Option<String>,
-    /// The better first.
-    pub(crate) offers: Vec<CandidateFix>,
+    /// The best comes first.
+    pub(crate) candidates: Vec<CandidateFix>,
+}
+
+/// How good one reading of a chain is. An earlier field counts for more than all later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    has_fix: bool,
+    /// A fix that goes on reading `self.temperature` stays right when that value changes.
+    keeps_constants: bool,
+    n_operators: usize,
+    coverage: Option<Coverage>,
+    /// Counts casts too.
+    n_values: usize,
 }
 
 impl Match {
@@ -38,10 +54,11 @@ impl Match {
             notes: Vec::new(),
             has_low_gain: false,
             idle_optimizer: None,
-            offers: Vec::new(),
+            candidates: Vec::new(),
         }
     }
 
+    /// A chain that computes what one operator, called `name` in the message, can.
     pub(crate) fn unfused(name: &str, chain: &[ValueId]) -> Self {
         Self {
             is_chain: true,
@@ -49,11 +66,9 @@ impl Match {
         }
     }
 
-    pub(crate) fn at(self, range: TextRange) -> Self {
-        Self {
-            range: Some(range),
-            ..self
-        }
+    pub(crate) fn at(mut self, range: TextRange) -> Self {
+        self.range = Some(range);
+        self
     }
 
     pub(crate) fn note(mut self, sentence: impl Into<String>) -> Self {
@@ -61,59 +76,64 @@ impl Match {
         self
     }
 
-    /// `reason` completes "Expect little gain: ...".
-    pub(crate) fn low_gain<'a>(self, reason: impl Into<Option<&'a str>>) -> Self {
-        match reason.into() {
-            Some(reason) => Self {
-                has_low_gain: true,
-                ..self.note(format!("Expect little gain: {reason}."))
-            },
-            None => self,
-        }
+    /// Lowers the severity. `reason` completes "Expect little gain: ...".
+    pub(crate) fn low_gain(mut self, reason: &str) -> Self {
+        self.has_low_gain = true;
+        self.note(format!("Expect little gain: {reason}."))
+    }
+
+    pub(crate) fn low_gain_if(self, applies: bool, reason: &str) -> Self {
+        if applies { self.low_gain(reason) } else { self }
     }
 
     pub(crate) fn with_fix(mut self, candidate: impl Into<Option<CandidateFix>>) -> Self {
-        self.offers.extend(candidate.into());
+        self.candidates.extend(candidate.into());
         self
     }
 
     /// Of the readings that share an operator, keeps the one with the best fix, or else the widest.
-    pub(crate) fn best_readings(model: &FunctionModel<'_>, mut readings: Vec<Self>) -> Vec<Self> {
-        let n_operators = |matched: &Self| {
-            matched
-                .values
-                .iter()
-                .filter(|&&id| model.uncast(id) == id)
-                .count()
-        };
-        readings.sort_by_cached_key(|matched| {
-            let best = matched
-                .offers
-                .iter()
-                .find(|candidate| candidate.change.is_ok());
-            let coverage = best.map(|candidate| candidate.coverage.min(Coverage::Uniform));
-            // A fix that goes on reading `self.temperature` is right whatever that becomes.
-            let keeps_constants = best.is_some_and(|candidate| !candidate.drops_a_constant);
-            std::cmp::Reverse((
-                best.is_some(),
-                keeps_constants,
-                n_operators(matched),
-                coverage,
-                matched.values.len(),
-            ))
-        });
-        let mut kept: Vec<Self> = Vec::new();
-        for reading in readings {
-            if !kept.iter().any(|better| better.overlaps(model, &reading)) {
-                kept.push(reading);
+    ///
+    /// A reading is one way to delimit a chain: an RMSNorm can be read with or without its weight.
+    pub(crate) fn best_readings(
+        model: &FunctionModel<'_>,
+        readings: impl IntoIterator<Item = Self>,
+    ) -> Vec<Self> {
+        let mut readings = Vec::from_iter(readings);
+        readings.sort_by_cached_key(|reading| Reverse(reading.merit(model)));
+        let mut taken = HashSet::default();
+        readings.retain(|reading| {
+            let is_free = !reading.values.iter().any(|id| taken.contains(id));
+            if is_free {
+                taken.extend(reading.operators(model));
             }
-        }
-        kept
+            is_free
+        });
+        readings
     }
 
     pub(crate) fn overlaps(&self, model: &FunctionModel<'_>, other: &Self) -> bool {
+        self.operators(model).any(|id| other.values.contains(&id))
+    }
+
+    /// The values other than casts. Two chains may share a cast without overlapping.
+    fn operators(&self, model: &FunctionModel<'_>) -> impl Iterator<Item = ValueId> {
         self.values
             .iter()
-            .any(|&id| model.uncast(id) == id && other.values.contains(&id))
+            .copied()
+            .filter(|&id| model.uncast(id) == id)
+    }
+
+    fn merit(&self, model: &FunctionModel<'_>) -> Merit {
+        let best = self
+            .candidates
+            .iter()
+            .find(|candidate| !candidate.is_refused());
+        Merit {
+            has_fix: best.is_some(),
+            keeps_constants: best.is_some_and(|candidate| !candidate.drops_a_constant),
+            n_operators: self.operators(model).count(),
+            coverage: best.map(|candidate| candidate.coverage.min(Coverage::Uniform)),
+            n_values: self.values.len(),
+        }
     }
 }

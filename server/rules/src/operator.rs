@@ -1,8 +1,9 @@
 //! The fused operators that fixes call, and how each differs from a chain that computes the same.
 
+use hotfuse_rewrite::code::{Member, functional, torch, torch_npu};
+
 use crate::platform::Version;
 use crate::release::NpuRelease;
-use crate::rewrite::code::{Member, functional, torch, torch_npu};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FusedOperator {

@@ -1,8 +1,9 @@
 //! One parsed file, with its functions, classes and imports.
 
 use std::ops::Deref;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
+use foldhash::HashMap;
 use tree_sitter::{Node, Parser, Tree};
 
 use crate::definitions::{Class, ClassId, Function, FunctionId, Import, StarImport};
@@ -24,6 +25,9 @@ pub struct Module {
     star_imports: Vec<StarImport>,
     syntax_error: OnceLock<Option<usize>>,
     members: OnceLock<Members>,
+    longest_line: OnceLock<usize>,
+    /// The answers of [`Self::mentions`] so far. Each fix of a file asks about the same few names.
+    pub(crate) mentions: Mutex<HashMap<String, Arc<[TextRange]>>>,
 }
 
 impl Deref for Module {
@@ -79,12 +83,21 @@ impl Module {
             star_imports,
             syntax_error: OnceLock::new(),
             members: OnceLock::new(),
+            longest_line: OnceLock::new(),
+            mentions: Mutex::default(),
         }
     }
 
     /// Whether the text is past [`MAX_SOURCE_MB`], and so counts as empty.
     pub fn is_too_large(&self) -> bool {
         self.text().len() > MAX_SOURCE_MB << 20
+    }
+
+    /// The length of the longest line, in bytes.
+    pub fn longest_line(&self) -> usize {
+        *self
+            .longest_line
+            .get_or_init(|| self.text().lines().map(str::len).max().unwrap_or(0))
     }
 
     pub(crate) fn root(&self) -> Node<'_> {

@@ -1,5 +1,7 @@
 //! Questions about the exact text of a file, which only tree-sitter's tree can answer.
 
+use std::sync::{Arc, PoisonError};
+
 use tree_sitter::Node;
 
 use crate::lower::range_of;
@@ -69,13 +71,41 @@ impl Module {
     }
 
     /// Where `name` occurs as an identifier, anywhere in the file.
-    pub fn mentions(&self, name: &str) -> impl Iterator<Item = TextRange> {
-        let starts = memchr::memmem::find_iter(self.text().as_bytes(), name);
-        let ranges = starts.map(|start| TextRange::new(start, start + name.len()));
-        ranges.filter(|&range| {
-            self.node_around(range)
-                .is_some_and(|node| node.kind_name() == "identifier" && range_of(node) == range)
-        })
+    pub fn mentions(&self, name: &str) -> impl Iterator<Item = TextRange> + use<> {
+        let ranges = self.all_mentions(name);
+        (0..ranges.len()).map(move |position| ranges[position])
+    }
+
+    /// Whether `name` occurs as an identifier in a range.
+    pub fn is_mentioned(&self, name: &str, within: TextRange) -> bool {
+        let ranges = self.all_mentions(name);
+        let first = ranges.partition_point(|range| range.start < within.start);
+        ranges
+            .get(first)
+            .is_some_and(|&range| within.contains(range))
+    }
+
+    fn all_mentions(&self, name: &str) -> Arc<[TextRange]> {
+        let mut known = self.mentions.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(ranges) = known.get(name) {
+            return Arc::clone(ranges);
+        }
+        let ranges: Arc<[_]> = memchr::memmem::find_iter(self.text().as_bytes(), name)
+            .map(|start| TextRange::new(start, start + name.len()))
+            .filter(|&range| self.is_identifier(range))
+            .collect();
+        known.insert(name.to_owned(), Arc::clone(&ranges));
+        ranges
+    }
+
+    fn is_identifier(&self, range: TextRange) -> bool {
+        // Most matches of a short name are parts of longer words, which need no look at the tree.
+        let is_in_word = |character: char| character.is_ascii_alphabetic() || character == '_';
+        if self.text()[range.end..].starts_with(is_in_word) {
+            return false;
+        }
+        self.node_around(range)
+            .is_some_and(|node| node.kind_name() == "identifier" && range_of(node) == range)
     }
 
     /// The smallest named node that covers `range`.

@@ -12,7 +12,7 @@ use self::repeats::{Candidate, without_repeats};
 use self::rivals::{Earlier, Standing, Strength, matches_of};
 
 use crate::exemptions;
-use crate::finding::Finding;
+use crate::finding::{Finding, may_be_raised};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::measure::{Diagnosed, Measurements};
@@ -130,11 +130,15 @@ fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -
         if context.is_cancelled() {
             break;
         }
+        if !may_be_raised(context, &function, rule) {
+            continue;
+        }
         // The matches of one rule do not compete with each other.
         let mut accepted = Vec::new();
         for found in matches_of(rule, &function, as_profiled.as_ref()) {
             let strength = Strength::of(&function, &found);
-            let is_idle = rule.is_minor && !found.offers.is_empty() && strength == Strength::NoFix;
+            let is_idle =
+                rule.is_minor && !found.candidates.is_empty() && strength == Strength::NoFix;
             if is_idle || earlier.outranks(rule, &found, strength) {
                 continue;
             }
@@ -168,6 +172,7 @@ fn function_model<'a>(context: &'a Context<'a>, flow: &'a Flow) -> FunctionModel
 
 /// Whether the match is the old code that a guard keeps beside a fused call.
 fn is_fallback(function: &FunctionModel<'_>, found: &Match) -> bool {
-    let may_be_guarded = found.is_chain || found.offers.iter().any(CandidateFix::is_worth_a_guard);
+    let may_be_guarded =
+        found.is_chain || found.candidates.iter().any(CandidateFix::is_worth_a_guard);
     may_be_guarded && exemptions::is_fallback(function, found)
 }

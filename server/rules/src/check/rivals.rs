@@ -19,7 +19,7 @@ pub(super) enum Strength {
 
 impl Strength {
     pub(super) fn of(function: &FunctionModel<'_>, found: &Match) -> Self {
-        match found.offers.iter().find(|offer| offer.change.is_ok()) {
+        match found.candidates.iter().find(|offer| offer.change.is_ok()) {
             None => Self::NoFix,
             Some(offer) if offer.may_be_safe(function) => Self::Safe,
             Some(_) => Self::Unsafe,
@@ -90,8 +90,8 @@ pub(super) fn matches_of(
         };
         if is_better {
             matches.retain(|found| !is_rival(found));
-            suggested.offers = suggested
-                .offers
+            suggested.candidates = suggested
+                .candidates
                 .into_iter()
                 .map(|offer| offer.assume(Claim::AsProfiled))
                 .collect();

@@ -4,6 +4,7 @@ use std::fmt;
 
 use hotfuse_semantic::flow::ValueId;
 
+/// The `Display` implementation below says in words what each claim is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Claim {
     /// Only the profile's shapes and dtypes made the rule match.

@@ -1,8 +1,7 @@
 //! What the old code reads or calls and the new code does not: constants, helpers and submodules.
 
-use std::collections::BTreeSet;
-
-use hotfuse_semantic::flow::{Inlinee, Op, ValueId};
+use foldhash::HashMap;
+use hotfuse_semantic::flow::{InlinedCall, Inlinee, Op, ValueId};
 use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
@@ -12,12 +11,16 @@ use crate::function::FunctionModel;
 pub(crate) enum Dropped {
     /// An attribute of `self` whose value the rule relied on.
     Constant(String),
+    /// A global whose value the rule relied on.
     Global(String),
-    /// A top-level helper.
+    /// A top-level helper function.
     Function(String),
+    /// A function of torch, which a project may patch.
     TorchFunction(&'static str),
+    /// A helper method, which a subclass may override.
     Method(String),
-    /// A submodule that is no longer called. `attribute` is `None` for one that is made on the spot.
+    /// A submodule that is no longer called. `attribute` is `None` if it is made where it is
+    /// called.
     Submodule {
         class: String,
         attribute: Option<String>,
@@ -30,90 +33,121 @@ pub(crate) fn dropped_by(
     chain: &[ValueId],
     kept: &[ValueId],
 ) -> Vec<Dropped> {
-    let is_named = |id: ValueId| kept.iter().any(|&other| model.flow.same(id, other));
-    // The tensors behind a named value are still computed.
-    let behind: BTreeSet<_> = kept.iter().flat_map(|&id| model.ancestry(id)).collect();
-    let is_kept =
-        |id: ValueId| is_named(id) || behind.contains(&id) && !model.kinds.of(id).is_number();
-    // An operand that the new code names in another place, such as `m` of `~m`, ends the search too.
-    let mut lost = chain.to_vec();
-    let mut next = 0;
-    while let Some(&id) = lost.get(next) {
-        let operands = model
-            .op(id)
-            .operands()
-            .into_iter()
-            .filter(|operand| !is_kept(*operand));
-        let new = operands
-            .filter(|operand| !lost.contains(operand))
-            .collect_vec();
-        lost.extend(new);
-        next += 1;
-    }
+    let lost = lost_values(model, chain, kept);
     let mut dropped = Vec::new();
     for &id in &lost {
-        dropped.extend(of_value(model, id));
+        dropped.extend(dropped_with(model, id));
     }
-    for call in &model.flow.inlined_calls {
-        // A helper that returns its argument leaves no value of its own to be lost.
-        if lost.contains(&call.result) || call.returns_its_input && is_named(call.result) {
-            dropped.push(match &call.inlinee {
-                Inlinee::Function(name) => Dropped::Function(name.clone()),
-                Inlinee::Method(name) => Dropped::Method(name.clone()),
-                Inlinee::Submodule { class, layer } => Dropped::Submodule {
-                    class: class.clone(),
-                    attribute: attribute_name(model, *layer),
-                },
-            });
-        }
+    for call in lost_calls(model, &lost, kept) {
+        dropped.push(match &call.inlinee {
+            Inlinee::Function(name) => Dropped::Function(name.clone()),
+            Inlinee::Method(name) => Dropped::Method(name.clone()),
+            Inlinee::Submodule { class, layer } => Dropped::Submodule {
+                class: class.clone(),
+                attribute: attribute_name(model, *layer),
+            },
+        });
     }
     dropped.into_iter().unique().collect()
 }
 
-fn of_value(model: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
+/// `chain`, and every value that it is computed from and that the new code no longer needs.
+fn lost_values(model: &FunctionModel<'_>, chain: &[ValueId], kept: &[ValueId]) -> Vec<ValueId> {
+    // The tensors behind a kept value are still computed. A number behind one may have been folded
+    // into the pattern elsewhere, so it counts as lost.
+    let is_kept = |id: ValueId| {
+        kept.iter().any(|&other| model.flow.same(id, other))
+            || !model.kinds.of(id).is_number()
+                && kept.iter().any(|&other| model.depends_on(other, id))
+    };
+    let mut lost = chain.to_vec();
+    let mut next = 0;
+    while let Some(&id) = lost.get(next) {
+        for operand in model.op(id).operands() {
+            if !lost.contains(&operand) && !is_kept(operand) {
+                lost.push(operand);
+            }
+        }
+        next += 1;
+    }
+    lost
+}
+
+/// The inlined calls of helpers that the new code no longer makes, in evaluation order.
+fn lost_calls<'a>(
+    model: &FunctionModel<'a>,
+    lost: &[ValueId],
+    kept: &[ValueId],
+) -> Vec<&'a InlinedCall> {
+    /// Positions in the flow's list of inlined calls.
+    struct CallsByResult(HashMap<ValueId, Vec<usize>>);
+
+    let calls = &model.flow.inlined_calls;
+    if calls.is_empty() {
+        return Vec::new();
+    }
+    let CallsByResult(by_result) = model.memoised(|| {
+        let mut by_result: HashMap<_, Vec<_>> = HashMap::default();
+        for (position, call) in calls.iter().enumerate() {
+            by_result.entry(call.result).or_default().push(position);
+        }
+        CallsByResult(by_result)
+    });
+    let giving = |result: &ValueId| by_result.get(result).into_iter().flatten().copied();
+    // A helper that returns its argument has no value of its own that could be lost.
+    let passed_through = kept
+        .iter()
+        .flat_map(|&id| model.flow.copies(id))
+        .flat_map(giving)
+        .filter(|&position| calls[position].returns_its_input);
+    lost.iter()
+        .flat_map(giving)
+        .chain(passed_through)
+        .sorted()
+        .map(|position| &calls[position])
+        .collect()
+}
+
+/// The globals, the function, the submodule and the attribute that the lost value `id` relied on.
+fn dropped_with(model: &FunctionModel<'_>, id: ValueId) -> Vec<Dropped> {
     let value = model.flow.value(id);
     let mut dropped: Vec<_> = value.globals.iter().cloned().map(Dropped::Global).collect();
     if let Op::Torch(operator, _) = value.op {
         dropped.push(Dropped::TorchFunction(operator.name()));
     }
-    let callee = if let Op::Call { callee, .. } = value.op {
-        Some(callee)
-    } else {
-        None
-    };
-    if let Some(layer) = value.layer.or(callee) {
-        let made_here = model
-            .flow
-            .callee_path(layer)
-            .and_then(|path| path.strip_prefix("torch.nn."));
-        match (
-            model.layer_class(layer).or(made_here),
-            attribute_name(model, layer),
-        ) {
-            (Some(class), attribute) => dropped.push(Dropped::Submodule {
-                class: class.to_owned(),
-                attribute,
-            }),
-            // `self.act = F.silu`.
-            (None, Some(name)) if value.layer.is_some() => dropped.push(Dropped::Constant(name)),
-            (None, _) => {}
-        }
-    }
-    if let Some((name, definition)) = attribute_name(model, id).zip(model.definition(id))
+    dropped.extend(dropped_layer(model, id));
+    if let Some(name) = attribute_name(model, id)
+        && let Some(definition) = model.definition(id)
         && definition.layer_class().is_none()
     {
         dropped.push(Dropped::Constant(name));
-        dropped.extend(
-            definition
-                .flow
-                .value(definition.value)
-                .globals
-                .iter()
-                .cloned()
-                .map(Dropped::Global),
-        );
+        let assigned = definition.flow.value(definition.value);
+        dropped.extend(assigned.globals.iter().cloned().map(Dropped::Global));
     }
     dropped
+}
+
+/// The submodule, or the attribute that holds a function, which `call` calls.
+fn dropped_layer(model: &FunctionModel<'_>, call: ValueId) -> Option<Dropped> {
+    let value = model.flow.value(call);
+    let layer = match value.op {
+        Op::Call { callee, .. } => value.layer.unwrap_or(callee),
+        _ => value.layer?,
+    };
+    let made_here = model
+        .flow
+        .callee_path(layer)
+        .and_then(|path| path.strip_prefix("torch.nn."));
+    let attribute = attribute_name(model, layer);
+    match model.layer_class(layer).or(made_here) {
+        Some(class) => Some(Dropped::Submodule {
+            class: class.to_owned(),
+            attribute,
+        }),
+        // The attribute holds a function, as after `self.act = F.silu`.
+        None if value.layer.is_some() => attribute.map(Dropped::Constant),
+        None => None,
+    }
 }
 
 /// `name`, for `self.name`.
@@ -125,7 +159,7 @@ fn attribute_name(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
 }
 
 impl Dropped {
-    /// Whether the project makes it something else than this function's source shows.
+    /// Whether the project makes the dropped thing differ from what this function's source shows.
     pub(super) fn changes(&self, model: &FunctionModel<'_>) -> Answer {
         let own_class = model.class_name().unwrap_or_default();
         match self {
@@ -141,6 +175,8 @@ impl Dropped {
                 let replaced = attribute
                     .as_ref()
                     .map_or(Answer::No, |name| model.project.reassigns(own_class, name));
+                // FSDP gathers a sharded parameter in a hook of its module, which the fix would
+                // bypass.
                 let gathered = if has_parameters(class) {
                     model.project.runs_in(Mode::Sharding)
                 } else {

@@ -1,46 +1,52 @@
 //! What must hold for a fix to compute the same as the code that it replaces.
 //!
-//! A condition is proved by the function's source, by the model of the project or by a setting. One that stays open
-//! can often be [tested](Test) in the fixed code, with the old code on the other branch. A profile only refutes.
+//! The function's source, the model of the project or a setting can prove a condition. A profile
+//! can only refute one, because it saw just one way of running the code. A condition that stays
+//! open can often be [tested](Test) by the fixed code, with the old code on the other branch.
 
 mod claim;
 mod dropped;
-mod test;
+mod status;
 mod wording;
 
 use std::ops::RangeInclusive;
 
+use foldhash::HashSet;
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, Location, Mode, Use};
+use hotfuse_semantic::{Answer, Mode, Use};
 
 pub(crate) use self::claim::Claim;
 pub(crate) use self::dropped::{Dropped, dropped_by};
-pub(crate) use self::test::{Test, guard_code};
+pub(crate) use self::status::{Doubt, Status};
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
+use crate::guards::Test;
+use crate::lineage::descendants;
+use crate::patterns::norm::{weight_fits, weight_source};
 use crate::platform::Version;
 use crate::release::NpuRelease;
 
-/// No fix is held back for the sake of a torch that is older than this.
+/// Where the version of torch is unknown, it is taken to be at least this.
 const OLDEST_TORCH_IN_USE: Version = Version(2, 0);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Condition {
-    /// The code runs on an NPU, and so does this tensor, if one is named.
+    /// The code runs on an NPU. If a tensor is named, that tensor is on the NPU too.
     OnNpu(Option<ValueId>),
-    /// This tensor is on no NPU.
+    /// This tensor is not on an NPU.
     OffNpu(ValueId),
     TorchSince(Version),
-    /// `operator` is the name by which fixed code can look for it, if having it is all that matters.
     NpuSince {
         release: NpuRelease,
+        /// An operator whose presence shows that torch_npu is recent enough, if there is one.
         operator: Option<&'static str>,
     },
+    /// The call returns the chain's dtype for the dtypes that the inputs have.
     Dtypes(Verdict),
-    /// It is no tensor.
+    /// This value is a Python number, and never a tensor.
     Number(ValueId),
-    /// It names one axis, and not several.
+    /// This value names one axis, and not several.
     SingleAxis(ValueId),
     Rank(ValueId, RangeInclusive<usize>),
     /// The weight has one value for each element of the last axis of `x`.
@@ -49,105 +55,70 @@ pub(crate) enum Condition {
         x: ValueId,
     },
     NotEmpty(ValueId),
-    /// The tensors have the shapes that `test` checks, which a rule has judged itself.
-    Shapes {
+    /// A claim that the rule judges itself, and that a guard can make sure of by these tests.
+    Testable {
         claim: Claim,
         tests: Vec<Test>,
     },
     /// The code never runs in this mode.
     Avoids(Mode),
-    /// The fix no longer reads or calls something, so that must be what the source shows.
+    /// Something that the fix no longer reads or calls is always what the source shows.
     Unchanged(Dropped),
-    /// Nothing changes this input in place after `root` is computed.
+    /// Nothing changes `input` in place after `root` is computed.
     InputUnwritten {
         input: ValueId,
         root: ValueId,
     },
-    /// Nothing makes this use of the result. For a contiguous `input`, chain and call have the same strides.
+    /// Nothing makes this kind of use of the result.
     ResultUnused {
         root: ValueId,
         kind: Use,
+    },
+    /// Nothing relies on the result having its axes in the memory order of the input. That cannot
+    /// matter if `input` is contiguous, which a guard can test.
+    OrderUnused {
+        root: ValueId,
         input: Option<ValueId>,
     },
+    /// A claim that the rule judges itself, or leaves to the user.
     Claim(Claim),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Status {
-    Proved,
-    Open(Doubt),
-    Refuted(Option<Location>),
-}
-
-/// Why a condition is open.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Doubt {
-    NothingTells,
-    /// The model lacks part of the project.
-    Unread,
-    /// The code there may break it.
-    At(Location),
-}
-
-impl From<Option<bool>> for Status {
-    fn from(holds: Option<bool>) -> Self {
-        match holds {
-            Some(true) => Self::Proved,
-            Some(false) => Self::Refuted(None),
-            None => Self::Open(Doubt::NothingTells),
-        }
-    }
-}
-
-/// From the answer to whether the project breaks the condition.
-impl From<Answer> for Status {
-    fn from(breaks_it: Answer) -> Self {
-        match breaks_it {
-            Answer::No => Self::Proved,
-            Answer::Unread => Self::Open(Doubt::Unread),
-            Answer::Perhaps(location) => Self::Open(Doubt::At(location)),
-            Answer::Yes(location) => Self::Refuted(Some(location)),
-        }
-    }
 }
 
 impl Condition {
     pub(crate) fn status(&self, model: &FunctionModel<'_>) -> Status {
         match *self {
-            Self::OnNpu(tensor) => model.is_on_npu(tensor).into(),
+            Self::OnNpu(tensor) => Status::proved_if(is_on_npu(model, tensor)),
             Self::OffNpu(_) => match model.project.runs_in(Mode::Npu) {
                 Answer::Yes(location) => Status::Open(Doubt::At(location)),
                 answer => answer.into(),
             },
             Self::TorchSince(since) => match model.platform.torch {
-                Some(torch) => Some(torch >= since).into(),
-                None => proved_if(since <= OLDEST_TORCH_IN_USE),
+                Some(torch) => Status::decided(torch >= since),
+                None => Status::proved_if(since <= OLDEST_TORCH_IN_USE),
             },
             Self::NpuSince { release, .. } => match model.platform.torch_npu {
-                Some(installed) => Some(installed >= release).into(),
-                None => proved_if(release <= NpuRelease::OLDEST_IN_USE),
+                Some(installed) => Status::decided(installed >= release),
+                None => Status::proved_if(release <= NpuRelease::OLDEST_IN_USE),
             },
             Self::Dtypes(ref verdict) => verdict.is_right().into(),
             Self::Number(id) | Self::SingleAxis(id)
                 if model.is_python_number(id) == Some(false) =>
             {
-                Status::Refuted(None)
+                Status::REFUTED
             }
-            Self::Number(id) => proved_if(model.is_never_a_tensor(id)),
-            Self::SingleAxis(axis) => proved_if(model.axis_number(axis).is_some()),
+            Self::Number(id) => Status::proved_if(model.is_never_a_tensor(id)),
+            Self::SingleAxis(axis) => Status::proved_if(model.axis_number(axis).is_some()),
             Self::Rank(id, ref ranks) => model.has_rank(id, ranks.clone()).into(),
             // A weight of one element broadcasts, so its rank alone proves nothing.
             Self::ChannelWeight { weight, x } => {
-                crate::patterns::norm::weight_fits(model, weight, Some(x))
-                    .filter(|fits| !fits)
-                    .into()
+                Status::refuted_if(weight_fits(model, weight, Some(x)) == Some(false))
             }
-            Self::NotEmpty(id) => model
-                .seen_to(id, |tensor| !tensor.shape.contains(&0))
-                .filter(|is_filled| !is_filled)
-                .into(),
+            Self::NotEmpty(id) => {
+                let is_filled = model.seen_to(id, |tensor| !tensor.shape.contains(&0));
+                Status::refuted_if(is_filled == Some(false))
+            }
             Self::Avoids(mode) => match model.project.runs_in(mode) {
-                // A guard can keep these from reaching the call.
+                // A guard can keep such a run from reaching the call.
                 Answer::Yes(location) if !self.tests(model).is_empty() => {
                     Status::Open(Doubt::At(location))
                 }
@@ -155,68 +126,54 @@ impl Condition {
             },
             Self::Unchanged(ref dropped) => dropped.changes(model).into(),
             Self::InputUnwritten { input, root } if model.is_written_to(input, root) => {
-                Status::Refuted(None)
+                Status::REFUTED
             }
             Self::InputUnwritten { input, .. } => model.later_write(input).into(),
-            Self::ResultUnused {
-                root,
-                kind: Use::Write,
-                ..
-            } if model.is_written_to(root, root) => Status::Refuted(None),
-            Self::ResultUnused {
-                root,
-                kind: Use::ReorderedView,
-                ..
-            } if model.is_viewed_transposed(root) => Status::Refuted(None),
-            Self::ResultUnused { root, kind, .. } => model.later_use(root, kind).into(),
-            Self::Shapes { .. } | Self::Claim(_) => Status::Open(Doubt::NothingTells),
-        }
-    }
-
-    /// What fixed code can test to be sure of it. Empty if there is no such test.
-    pub(crate) fn tests(&self, model: &FunctionModel<'_>) -> Vec<Test> {
-        match *self {
-            Self::OnNpu(tensor) => Vec::from_iter(tensor.map(Test::OnNpu)),
-            Self::OffNpu(tensor) => vec![Test::OffNpu(tensor)],
-            Self::TorchSince(since) => vec![Test::TorchSince(since)],
-            Self::NpuSince { operator, .. } => Vec::from_iter(operator.map(Test::HasNpuOperator)),
-            Self::Dtypes(ref verdict) => verdict.tests.clone(),
-            Self::Number(id) => vec![Test::Number(id)],
-            Self::SingleAxis(axis) => vec![Test::Integer(axis)],
-            Self::Rank(id, ref ranks) => vec![Test::Rank(model.with_same_shape(id), ranks.clone())],
-            Self::ChannelWeight { weight, x } => {
-                let weight = crate::patterns::norm::weight_source(model, weight);
-                vec![Test::ChannelWeight {
-                    weight,
-                    x: model.with_same_shape(x),
-                }]
-            }
-            Self::NotEmpty(id) => vec![Test::NotEmpty(model.with_same_shape(id))],
-            Self::Shapes { ref tests, .. } => tests.clone(),
-            Self::Avoids(Mode::OnnxExport) => vec![Test::NotExportingOnnx],
-            Self::Avoids(Mode::Trace) => vec![Test::NotTracing],
-            // The test would hardly ever pass.
-            Self::ResultUnused {
-                input: Some(input), ..
-            } if model
-                .input_of(
-                    model.uncast(input),
-                    [Operator::Permute, Operator::Transpose],
-                )
-                .is_some() =>
+            Self::ResultUnused { root, kind }
+                if kind == Use::Write && model.is_written_to(root, root) =>
             {
-                Vec::new()
+                Status::REFUTED
             }
-            Self::ResultUnused {
-                input: Some(input), ..
-            } => {
-                vec![Test::Contiguous(model.with_same_shape(input))]
-            }
-            _ => Vec::new(),
+            Self::ResultUnused { root, kind } => model.later_use(root, kind).into(),
+            Self::OrderUnused { root, .. } if model.is_viewed_transposed(root) => Status::REFUTED,
+            Self::OrderUnused { root, .. } => model.later_use(root, Use::ReorderedView).into(),
+            Self::Testable { .. } | Self::Claim(_) => Status::OPEN,
         }
     }
 
-    /// Whether it is about a setting of the user's that the fix would bake in.
+    /// What fixed code can test to make sure of the condition. Empty if there is no such test.
+    pub(crate) fn tests(&self, model: &FunctionModel<'_>) -> Vec<Test> {
+        let test = match *self {
+            Self::Dtypes(ref verdict) => return verdict.tests.clone(),
+            Self::Testable { ref tests, .. } => return tests.clone(),
+            Self::OnNpu(Some(tensor)) => Test::OnNpu(tensor),
+            Self::OffNpu(tensor) => Test::OffNpu(tensor),
+            Self::TorchSince(since) => Test::TorchSince(since),
+            Self::NpuSince {
+                operator: Some(name),
+                ..
+            } => Test::HasNpuOperator(name),
+            Self::Number(id) => Test::Number(id),
+            Self::SingleAxis(axis) => Test::Integer(axis),
+            Self::Rank(id, ref ranks) => Test::Rank(model.with_same_shape(id), ranks.clone()),
+            Self::ChannelWeight { weight, x } => Test::ChannelWeight {
+                weight: weight_source(model, weight),
+                x: model.with_same_shape(x),
+            },
+            Self::NotEmpty(id) => Test::NotEmpty(model.with_same_shape(id)),
+            Self::Avoids(Mode::OnnxExport) => Test::NotExportingOnnx,
+            Self::Avoids(Mode::Trace) => Test::NotTracing,
+            // A tensor that has just been transposed would hardly ever pass this test.
+            Self::OrderUnused {
+                input: Some(input), ..
+            } if !is_transposed(model, input) => Test::Contiguous(model.with_same_shape(input)),
+            _ => return Vec::new(),
+        };
+        vec![test]
+    }
+
+    /// Whether the condition is about a setting of the user's whose value the fix would fix for
+    /// good.
     pub(crate) fn is_about_a_constant(&self) -> bool {
         matches!(
             self,
@@ -225,34 +182,35 @@ impl Condition {
     }
 }
 
-fn proved_if(is_proved: bool) -> Status {
-    if is_proved {
-        Status::Proved
-    } else {
-        Status::Open(Doubt::NothingTells)
-    }
+fn is_transposed(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    model
+        .input_of(model.uncast(id), [Operator::Permute, Operator::Transpose])
+        .is_some()
 }
 
-impl FunctionModel<'_> {
-    /// `None` where the target is only a guess, or the tensor may be one that stays on the host.
-    fn is_on_npu(&self, tensor: Option<ValueId>) -> Option<bool> {
-        let needs_torch_npu = self.module.imports().iter().any(|import| {
+/// Whether the code is certain to run on an NPU, with `tensor` on that NPU. A target that is only
+/// guessed proves nothing.
+fn is_on_npu(model: &FunctionModel<'_>, tensor: Option<ValueId>) -> bool {
+    let needs_torch_npu =
+        model.module.imports().iter().any(|import| {
             import.is_top_level && import.loaded.split('.').next() == Some("torch_npu")
         });
-        let is_host_step = |id: &ValueId| {
-            matches!(self.called_name(*id), Some("cpu" | "from_numpy"))
-                || *self.op(*id) == Op::Str(Some("cpu".to_owned()))
-        };
-        let loads_data = matches!(
-            self.function().name.as_str(),
-            "__getitem__" | "__iter__" | "__init__" | "collate_fn"
-        );
-        let may_be_on_host = tensor
-            .is_some_and(|tensor| loads_data || self.ancestry(tensor).iter().any(is_host_step));
-        if (self.platform.is_target_stated || needs_torch_npu) && !may_be_on_host {
-            Some(true)
-        } else {
-            None
-        }
-    }
+    let is_npu_code = model.platform.is_target_stated || needs_torch_npu;
+    is_npu_code && !tensor.is_some_and(|tensor| may_be_on_host(model, tensor))
+}
+
+/// Whether `tensor` is in a function that loads data, or comes from a step that names the host.
+fn may_be_on_host(model: &FunctionModel<'_>, tensor: ValueId) -> bool {
+    struct FromHost(HashSet<ValueId>);
+
+    let loads_data = matches!(
+        model.function().name.as_str(),
+        "__getitem__" | "__iter__" | "__init__" | "collate_fn"
+    );
+    let is_host_step = |id| {
+        matches!(model.called_name(id), Some("cpu" | "from_numpy"))
+            || matches!(model.op(id), Op::Str(Some(device)) if device == "cpu")
+    };
+    let FromHost(from_host) = model.memoised(|| FromHost(descendants(model.flow, is_host_step)));
+    loads_data || from_host.contains(&tensor)
 }

@@ -1,4 +1,4 @@
-//! Conditions as clauses that complete "check that ...". `$7` stands for a value, as in any template.
+//! Conditions as clauses that complete "check that ...". `$7` stands for a value in them.
 
 use std::fmt;
 
@@ -43,7 +43,8 @@ impl fmt::Display for Condition {
             Self::ResultUnused {
                 kind: Use::View | Use::ReorderedView,
                 ..
-            } => {
+            }
+            | Self::OrderUnused { .. } => {
                 write!(f, "no `.view` or dropout relies on the result's strides")
             }
             Self::ResultUnused {
@@ -55,7 +56,7 @@ impl fmt::Display for Condition {
                     "nothing rounds, compares or sorts the result, whose last bits and overflows may differ"
                 )
             }
-            Self::Shapes { claim, .. } | Self::Claim(claim) => claim.fmt(f),
+            Self::Testable { claim, .. } | Self::Claim(claim) => claim.fmt(f),
         }
     }
 }

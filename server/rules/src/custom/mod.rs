@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use hotfuse_rewrite::{Change, Importer, Refusal};
 use hotfuse_semantic::flow::Flow;
 use hotfuse_syntax::{Edit, Module, Pattern, Precedence, TextRange, apply_edits};
 use itertools::Itertools;
@@ -19,7 +20,6 @@ use crate::matches::Match;
 use crate::measure::measure;
 use crate::platform::Target;
 use crate::registry::{RULES, Rule};
-use crate::rewrite::{Change, Importer, Refusal};
 
 /// The capture that is reported and replaced.
 const MATCH: &str = "match";

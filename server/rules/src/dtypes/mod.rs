@@ -11,8 +11,8 @@ use hotfuse_semantic::{Answer, Mode};
 use itertools::Itertools;
 
 pub(crate) use self::scenario::{Autocast, Scenario};
-use crate::conditions::Test;
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::operator::{AutocastPolicy, FusedOperator};
 use crate::platform::{Target, Version};
 

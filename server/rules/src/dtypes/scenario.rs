@@ -7,8 +7,8 @@ use hotfuse_semantic::function::Memo;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 use itertools::Itertools;
 
-use crate::conditions::Test;
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::operator::{AutocastPolicy, FusedOperator};
 use crate::platform::Target;
 

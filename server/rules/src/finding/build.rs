@@ -10,7 +10,7 @@ use super::{Finding, Measurement, Message, Severity, Subject, Withheld};
 use crate::check::Context;
 use crate::function::FunctionModel;
 use crate::matches::Match;
-use crate::measure::{self, Measured, operator_names};
+use crate::measure::{self, Measured, Measurements, operator_names};
 use crate::registry::{Raised, Rule};
 
 impl Finding {
@@ -44,7 +44,8 @@ impl Finding {
 
         let (notes, fixes) = notes_and_fixes(model, rule, found);
         // A rule that offers no fix gives advice instead, which the user can act on too.
-        let can_be_mended = found.offers.is_empty() || (!fixes.is_empty() && !rule.changes_results);
+        let can_be_mended =
+            found.candidates.is_empty() || (!fixes.is_empty() && !rule.changes_results);
         let stake = match measured.cost {
             Some(cost) if can_be_mended && !found.has_low_gain => {
                 cost.weight() + cost.communication
@@ -61,7 +62,10 @@ impl Finding {
             .is_some_and(|freshness| freshness != Freshness::Current);
         // Only a fix that replaces operators is withheld, because code that sets a run up may have
         // run before the recording began.
-        let replaces_operators = found.offers.iter().any(|offer| offer.replacement.is_some());
+        let replaces_operators = found
+            .candidates
+            .iter()
+            .any(|offer| offer.replacement.is_some());
         let never_ran = matches!(measured.measurement, Measurement::NeverRan);
         Some(Self {
             rule: rule.id.to_owned(),
@@ -85,6 +89,22 @@ impl Finding {
             precedence,
         })
     }
+}
+
+/// Whether any match of `rule` in this function could be reported. If not, the rule need not run,
+/// and builds no fixes in vain.
+pub(crate) fn may_be_raised(context: &Context<'_>, model: &FunctionModel<'_>, rule: &Rule) -> bool {
+    let is_possible = match rule.raised {
+        Raised::Always | Raised::WithDiagnosis => true,
+        Raised::WhereMeasured | Raised::WhereHot => match context.measurements {
+            Some(Measurements::Placed(..)) => model.freshness().is_some(),
+            Some(Measurements::Sequence(..)) => true,
+            None => false,
+        },
+        Raised::WhereDiagnosed => rule.causes().any(|check| model.is_diagnosed(check)),
+        Raised::OnRequest => false,
+    };
+    is_possible || context.rules.names(rule.id)
 }
 
 fn measure_code(

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
+use hotfuse_rewrite::Change;
 use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-
-use crate::rewrite::Change;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fix {

@@ -10,15 +10,15 @@ mod wording;
 use hotfuse_attribution::Cost;
 use hotfuse_diagnosis::{DiagnosisId, Severity};
 use hotfuse_profile::Nanos;
+use hotfuse_rewrite::ChangeSet;
 use hotfuse_syntax::{Edit, FunctionId, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::build::may_be_raised;
 pub use self::diagnosed::RunFinding;
 pub use self::fix::{Applicability, Fix, FixId};
 pub use self::message::{Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
-
-use crate::rewrite::Change;
 
 /// What a rule reports about a range of one file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,15 +112,13 @@ impl Finding {
 /// Chooses as many of the findings' first fixes as can be made at once. Returns their edits, and
 /// the number of fixes.
 pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
-    let mut changes: Vec<&Change> = Vec::new();
+    let mut changes = ChangeSet::default();
     for fix in findings
         .into_iter()
         .sorted_by_key(|finding| finding.precedence)
         .filter_map(Finding::fix)
     {
-        if !changes.iter().any(|made| made.conflicts_with(&fix.change)) {
-            changes.push(&fix.change);
-        }
+        changes.add_if_compatible(&fix.change);
     }
-    (Change::edits_of(changes.iter().copied()), changes.len())
+    (changes.edits(), changes.n_changes())
 }

@@ -1,5 +1,6 @@
 //! Turns the candidate fixes of a match into fixes, and into notes that say how far to trust them.
 
+use hotfuse_rewrite::{Change, describe};
 use hotfuse_semantic::Extent;
 use itertools::Itertools;
 
@@ -10,7 +11,6 @@ use crate::fixes::{Variant, variants};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::Rule;
-use crate::rewrite::{Change, describe};
 
 pub(super) fn notes_and_fixes(
     model: &FunctionModel<'_>,
@@ -19,7 +19,7 @@ pub(super) fn notes_and_fixes(
 ) -> (Vec<Note>, Vec<Fix>) {
     let syntax_error = model.module.syntax_error();
     let feasible = found
-        .offers
+        .candidates
         .iter()
         .filter(|_| syntax_error.is_none())
         .filter_map(|offer| Some((offer, offer.change.as_ref().ok()?)))
@@ -27,7 +27,7 @@ pub(super) fn notes_and_fixes(
     let first = feasible
         .first()
         .map(|(offer, _)| *offer)
-        .or(found.offers.first());
+        .or(found.candidates.first());
 
     let mut notes = Vec::new();
     if found.is_chain

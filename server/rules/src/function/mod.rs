@@ -14,7 +14,6 @@ pub(crate) use hotfuse_ops::Element;
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, ValueId};
 use hotfuse_semantic::function::FunctionFacts;
-pub(crate) use hotfuse_syntax::lists;
 use hotfuse_syntax::{Module, TextRange};
 
 use crate::measure::Diagnosed;

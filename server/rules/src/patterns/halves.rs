@@ -2,13 +2,13 @@
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
+use hotfuse_rewrite::code::{Build, Code};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
-use crate::conditions::Test;
 use crate::function::FunctionModel;
-use crate::rewrite::code::{Build, Code};
+use crate::guards::Test;
 
 const CUTS: [Operator; 2] = [Operator::Chunk, Operator::Split];
 

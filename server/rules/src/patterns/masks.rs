@@ -2,12 +2,12 @@
 //! its trailing axes.
 
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_rewrite::code::{Build, Code, args, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Use};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 use crate::function::{Element, FunctionModel};
-use crate::rewrite::code::{Build, Code, args, tuple};
 
 /// The opaque calls through which a mask is worked out from a tensor, keeping its shape.
 const ELEMENT_TESTS: &[Operator] = &[

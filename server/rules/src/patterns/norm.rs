@@ -3,14 +3,13 @@
 use std::array;
 
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::{Build, Code, tuple};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
 
 use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
-use crate::candidate::CandidateFix;
-use crate::conditions::Condition;
+
 use crate::function::FunctionModel;
-use crate::rewrite::code::{Build, Code, tuple};
 
 const PROBE: Probe = Probe {
     rows: ORDINARY_ROWS,
@@ -116,27 +115,6 @@ fn recognise(model: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option
 impl Norm {
     pub(crate) fn eps_code(&self) -> Code {
         Code::value_or(self.eps, 0.0)
-    }
-
-    /// Adds what a fused norm needs of its weight, its bias and its eps.
-    pub(crate) fn with_parameters(
-        &self,
-        model: &FunctionModel<'_>,
-        offer: CandidateFix,
-    ) -> CandidateFix {
-        let parameters = self.weight.into_iter().chain(self.bias);
-        let offer = parameters.fold(offer, |offer, weight| {
-            offer.needs(model, Condition::ChannelWeight { weight, x: self.x })
-        });
-        // The fix names the last size of `x`, so `x` needs a dimension. A weight's shape already
-        // implies that.
-        let has_parameters = self.weight.or(self.bias).is_some() && !self.has_optional;
-        let offer = if has_parameters {
-            offer
-        } else {
-            offer.needs(model, Condition::Rank(self.x, 1..=usize::MAX))
-        };
-        offer.numbers(model, self.eps)
     }
 
     /// Code for the `normalized_shape` argument. It avoids `x.float().shape`, which would cast a

@@ -6,8 +6,8 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 
 use super::halves::{Axis, halves, last_index, slice};
-use crate::conditions::Test;
 use crate::function::FunctionModel;
+use crate::guards::Test;
 
 pub(crate) struct Rotation {
     pub(crate) x: ValueId,

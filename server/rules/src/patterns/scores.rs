@@ -1,13 +1,13 @@
 //! What is done to scores on their way into a softmax: scaling, biases and masks.
 
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_rewrite::code::{Build, Code};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 use hotfuse_syntax::ast::Comparison;
 
 use super::masks::Mask;
 use crate::function::FunctionModel;
-use crate::rewrite::code::{Build, Code};
 
 /// A fill this low is meant to leave nothing after a softmax.
 const HIDING: f64 = -1e4;

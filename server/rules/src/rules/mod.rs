@@ -6,6 +6,7 @@ mod arithmetic;
 mod attention;
 mod layout;
 mod norms;
+mod search;
 mod setup;
 mod training;
 pub(crate) mod vendor;

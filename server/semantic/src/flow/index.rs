@@ -35,6 +35,8 @@ struct Effects {
     /// The first value evaluated after the last in-place change of each target.
     last_mutations: HashMap<ValueId, ValueId>,
     unseen_calls: HashSet<ValueId>,
+    /// Indices into [`Flow::effects`], sorted by where each effect starts.
+    in_source_order: Vec<usize>,
 }
 
 impl Flow {
@@ -137,6 +139,17 @@ impl Flow {
         &self.effects[start..end.max(start)]
     }
 
+    /// The effects that lie in `range`, in source order.
+    pub fn effects_within(&self, range: TextRange) -> impl Iterator<Item = &Effect> {
+        let order = &self.effect_index().in_source_order;
+        let first = order.partition_point(|&index| self.effects[index].range.start < range.start);
+        order[first..]
+            .iter()
+            .map(|&index| &self.effects[index])
+            .take_while(move |effect| effect.range.start <= range.end)
+            .filter(move |effect| range.contains(effect.range))
+    }
+
     /// The effect that happened last before `id` was evaluated.
     pub fn effect_before(&self, id: ValueId) -> Option<&Effect> {
         self.effects[..self.value(id).n_effects_before].last()
@@ -208,6 +221,10 @@ impl Variables {
 impl Effects {
     fn new(flow: &Flow) -> Self {
         let mut effects = Self::default();
+        effects.in_source_order.extend(0..flow.effects.len());
+        effects
+            .in_source_order
+            .sort_by_key(|&index| flow.effects[index].range.start);
         for effect in &flow.effects {
             match effect.kind {
                 EffectKind::Mutation { target, .. } => {

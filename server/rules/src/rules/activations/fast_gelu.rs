@@ -1,10 +1,12 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::args;
+use hotfuse_semantic::flow::ValueId;
 
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::registry::rule;
-use crate::rewrite::code::args;
+use crate::rules::search::each_value;
 
 rule! {
     /// A GELU that Ascend's faster approximation could stand in for.
@@ -27,13 +29,15 @@ rule! {
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let x = model.input_of(id, Operator::Gelu)?;
-        let call = FusedCall::new(&operator::NPU_FAST_GELU, &[x], args![x]);
-        let candidate = CandidateFix::fused(model, id, &[id], call);
-        let matched =
-            Match::new("GELU", &[id]).note("`torch_npu.fast_gelu` approximates it to within 0.02.");
-        Some(matched.low_gain("both are one kernel").with_fix(candidate))
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, gelu)
+}
+
+fn gelu(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let x = model.input_of(root, Operator::Gelu)?;
+    let call = FusedCall::new(&operator::NPU_FAST_GELU, &[x], args![x]);
+    let matched = Match::new("GELU", &[root])
+        .note("`torch_npu.fast_gelu` approximates it to within 0.02.")
+        .low_gain("both are one kernel")
+        .with_fix(CandidateFix::fused(model, root, &[root], call));
+    Some(matched)
 }

@@ -1,16 +1,16 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::{Argument, Build, Code, args, torch, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Mul;
 
-use crate::conditions::{Claim, Condition, Test};
-use crate::dtypes::Verdict;
+use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::activation::{Function, activations};
+use crate::patterns::activation::{Activation, Function, activations};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::rule;
-use crate::rewrite::code::{Argument, Build, args, torch, tuple};
 
 rule! {
     /// SiLU of one half of a tensor times the other half.
@@ -97,56 +97,101 @@ struct Gated {
     configured: Option<ValueId>,
 }
 
+impl Gated {
+    /// The chain, from the cut into halves on.
+    fn chain_from(&self, cut: &Halves) -> Vec<ValueId> {
+        [&cut.chain[..], &self.chain].concat()
+    }
+}
+
 fn swiglu(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |gated: Gated| {
-        let cut = halves(model, gated.activated, gated.other);
-        let (matched, candidate) = match cut {
-            Some(Halves {
-                are_swapped: true, ..
-            }) => return None,
-            Some(cut) => {
-                let whole = if is_contiguous(model, cut.whole) {
-                    cut.whole.into()
-                } else {
-                    cut.whole.method("contiguous", args![])
-                };
-                let arguments = args![whole, dim = cut.axis];
-                let (matched, candidate) = of_halves(
-                    model,
-                    "SwiGLU",
-                    &operator::NPU_SWIGLU,
-                    &gated,
-                    &cut,
-                    arguments,
-                );
+    each_product(model, |gated| {
+        if gated.function != Function::Silu {
+            return None;
+        }
+        let (matched, mut candidate) = match halves(model, gated.activated, gated.other) {
+            Some(cut) if cut.are_swapped => return None,
+            Some(cut) => (
+                Match::unfused("SwiGLU", &gated.chain_from(&cut)),
+                swiglu_of_halves(model, gated, &cut),
+            ),
+            None => {
+                let candidate = swiglu_of_two_tensors(model, gated)?;
+                let reason =
+                    "the two inputs must be concatenated, unless you merge their projections";
                 (
-                    matched,
-                    candidate.needs(model, Condition::NotEmpty(cut.whole)),
+                    Match::unfused("SwiGLU", &gated.chain).low_gain(reason),
+                    candidate,
                 )
             }
-            None => of_two_tensors(model, &gated)?,
         };
-        let candidate = candidate.since_a2(model);
-        Some(matched.with_fix(match gated.configured {
-            Some(callee) => candidate.assume(Claim::AlwaysSilu(callee)),
-            None => candidate,
-        }))
-    };
-    Match::best_readings(
+        if let Some(callee) = gated.configured {
+            candidate = candidate.assume(Claim::AlwaysSilu(callee));
+        }
+        Some(matched.with_fix(candidate.since_a2(model)))
+    })
+}
+
+fn swiglu_of_halves(model: &FunctionModel<'_>, gated: &Gated, cut: &Halves) -> CandidateFix {
+    let mut whole = Code::Value(cut.whole);
+    if !is_contiguous(model, cut.whole) {
+        whole = whole.method("contiguous", args![]);
+    }
+    of_halves(
         model,
-        products(model)
-            .into_iter()
-            .filter(|gated| gated.function == Function::Silu)
-            .filter_map(to_match)
-            .collect(),
+        gated,
+        cut,
+        &operator::NPU_SWIGLU,
+        args![whole, dim = cut.axis],
     )
+    .needs(model, Condition::NotEmpty(cut.whole))
+}
+
+/// Concatenates the gate and the value first. Returns `None` unless they seem to have one shape.
+fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<CandidateFix> {
+    let Gated {
+        root,
+        activated,
+        other,
+        ref chain,
+        ..
+    } = *gated;
+    let &last_product = chain
+        .iter()
+        .rfind(|&&id| matches!(model.op(id), Op::Binary(Mul, ..)))?;
+    let were_alike = model
+        .seen_pairs(last_product)
+        .iter()
+        .map(|(a, b)| a.shape == b.shape)
+        .min();
+    if !were_alike.unwrap_or_else(|| are_twins(model, activated, other)) {
+        return None;
+    }
+    let joined = torch("cat").call(args![tuple![activated, other], dim = -1]);
+    // The backward pass needs the copy and not its parts, so `other` is no input of the call.
+    let call = FusedCall::new(&operator::NPU_SWIGLU, &[activated], args![joined, dim = -1]);
+    let first = model.with_same_shape(activated);
+    let second = model.with_same_shape(other);
+    let are_alike = Test::Sizes(first.shape().equals(second.shape()), vec![first, second]);
+    let candidate = CandidateFix::fused(model, root, chain, call)
+        .require_or_test(
+            model.by_profile(were_alike),
+            Claim::SameShape(activated, other),
+            vec![are_alike],
+        )
+        .needs(model, Condition::NotEmpty(activated))
+        .needs_one_dtype(model, &[activated, other])
+        .assume(Claim::CopyPays);
+    Some(candidate)
 }
 
 fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |gated: Gated| {
-        let approximate = [Function::ExactGelu, Function::TanhGelu]
-            .iter()
-            .position(|&gelu| gelu == gated.function)?;
+    each_product(model, |gated| {
+        let approximate = match gated.function {
+            Function::ExactGelu => 0,
+            Function::TanhGelu => 1,
+            _ => return None,
+        };
         let cut = halves(model, gated.activated, gated.other)?;
         let arguments = args![
             cut.whole,
@@ -154,176 +199,108 @@ fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
             approximate = approximate,
             activate_left = !cut.are_swapped
         ];
-        let (matched, candidate) = of_halves(
-            model,
-            "GeGLU",
-            &operator::NPU_GEGLU,
-            &gated,
-            &cut,
-            arguments,
-        );
-        let calls_exact_gelu = gated.function == Function::ExactGelu
-            && gated
-                .chain
-                .iter()
-                .any(|&id| model.input_of(id, Operator::Gelu).is_some());
-        let candidate = candidate.require(
-            (!calls_exact_gelu).then_some(true),
-            Claim::ExactGeluIsWanted,
-        );
-        Some(
-            matched.with_fix(
-                candidate
-                    .needs(model, Condition::NotEmpty(cut.whole))
-                    .since_a2(model),
-            ),
-        )
-    };
-    Match::best_readings(
-        model,
-        products(model).into_iter().filter_map(to_match).collect(),
-    )
+        let calls_gelu = gated
+            .chain
+            .iter()
+            .any(|&id| model.input_of(id, Operator::Gelu).is_some());
+        let candidate = of_halves(model, gated, &cut, &operator::NPU_GEGLU, arguments)
+            .assume_if(
+                calls_gelu && gated.function == Function::ExactGelu,
+                Claim::ExactGeluIsWanted,
+            )
+            .needs(model, Condition::NotEmpty(cut.whole))
+            .since_a2(model);
+        Some(Match::unfused("GeGLU", &gated.chain_from(&cut)).with_fix(candidate))
+    })
 }
 
 fn glu(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |gated: Gated| {
-        let cut = halves(model, gated.activated, gated.other)
-            .filter(|cut| cut.are_swapped && gated.function == Function::Sigmoid)?;
-        let (matched, candidate) = of_halves(
+    each_product(model, |gated| {
+        if gated.function != Function::Sigmoid {
+            return None;
+        }
+        // `F.glu` activates the second half.
+        let cut = halves(model, gated.activated, gated.other).filter(|cut| cut.are_swapped)?;
+        let candidate = of_halves(
             model,
-            "GLU",
-            &operator::GLU,
-            &gated,
+            gated,
             &cut,
+            &operator::GLU,
             args![cut.whole, dim = cut.axis],
         );
-        Some(matched.with_fix(candidate))
-    };
-    Match::best_readings(
-        model,
-        products(model).into_iter().filter_map(to_match).collect(),
-    )
+        Some(Match::unfused("GLU", &gated.chain_from(&cut)).with_fix(candidate))
+    })
 }
 
-fn products(model: &FunctionModel<'_>) -> Vec<Gated> {
-    let written = activations(model)
-        .iter()
-        .filter(|found| found.step.is_own(model))
-        .filter_map(|found| {
-            let step = &found.step;
-            let other = found.gate?;
-            Some(Gated {
-                function: found.function,
-                root: step.root,
-                activated: step.x,
-                other,
-                chain: step.chain.clone(),
-                configured: None,
-            })
-        });
-    let seen = |root| {
-        model
-            .commuted(root, Mul)
-            .into_iter()
-            .find_map(|(call, other)| {
-                let Op::Call { callee, arguments } = model.op(call) else {
-                    return None;
-                };
-                let &[(None, activated)] = &arguments[..] else {
-                    return None;
-                };
-                (model.seen_operators(call) == ["aten::silu"]).then(|| Gated {
-                    function: Function::Silu,
-                    root,
-                    activated,
-                    other,
-                    chain: vec![call, root],
-                    configured: Some(*callee),
-                })
-            })
-    };
-    written.chain(model.own_values().filter_map(seen)).collect()
-}
-
+/// A call of an `operator` that cuts its input into halves itself.
 fn of_halves(
     model: &FunctionModel<'_>,
-    name: &str,
-    operator: &'static FusedOperator,
     gated: &Gated,
     cut: &Halves,
+    operator: &'static FusedOperator,
     arguments: Vec<Argument>,
-) -> (Match, CandidateFix) {
-    let chain = [&cut.chain[..], &gated.chain].concat();
-    let candidate = CandidateFix::fused(
-        model,
-        gated.root,
-        &chain,
-        FusedCall::new(operator, &[cut.whole], arguments),
-    )
-    .require_or_test(
-        cut.are_equal,
-        Claim::CutInTheMiddle(cut.whole),
-        vec![cut.equality_test.clone()],
-    )
-    .dtypes(
-        model,
-        Verdict::uniform(model, operator, gated.root, &chain, &[cut.whole], &[]),
-    );
-    (Match::unfused(name, &chain), candidate)
+) -> CandidateFix {
+    let call = FusedCall::new(operator, &[cut.whole], arguments);
+    CandidateFix::fused(model, gated.root, &gated.chain_from(cut), call)
+        .require_or_test(
+            cut.are_equal,
+            Claim::CutInTheMiddle(cut.whole),
+            vec![cut.equality_test.clone()],
+        )
+        .needs_one_dtype(model, &[cut.whole])
 }
 
-fn of_two_tensors(
-    model: &FunctionModel<'_>,
-    Gated {
-        root,
-        activated,
-        other,
-        chain,
-        ..
-    }: &Gated,
-) -> Option<(Match, CandidateFix)> {
-    let last_product = chain
+/// The best readings that `read` gives for the function's gated products.
+fn each_product(model: &FunctionModel<'_>, read: impl Fn(&Gated) -> Option<Match>) -> Vec<Match> {
+    let written = activations(model)
         .iter()
-        .rfind(|&&id| matches!(model.op(id), Op::Binary(Mul, ..)))?;
-    let by_profile = model
-        .seen_pairs(*last_product)
-        .iter()
-        .map(|(a, b)| a.shape == b.shape)
-        .min();
-    if !by_profile.unwrap_or_else(|| are_twins(model, *activated, *other)) {
+        .filter_map(|activation| written_product(model, activation));
+    let configured = model
+        .own_values()
+        .filter_map(|root| configured_product(model, root));
+    Match::best_readings(
+        model,
+        written.chain(configured).filter_map(|gated| read(&gated)),
+    )
+}
+
+fn written_product(model: &FunctionModel<'_>, activation: &Activation) -> Option<Gated> {
+    let other = activation.gate?;
+    let step = &activation.step;
+    if !step.is_own(model) {
         return None;
     }
-    let operator = &operator::NPU_SWIGLU;
-    let inputs = [*activated, *other];
-    let joined = torch("cat").call(args![tuple![*activated, *other], dim = -1]);
-    let [first, second] = inputs.map(|input| model.with_same_shape(input));
-    let are_alike = Test::Sizes(first.shape().equals(second.shape()), vec![first, second]);
-    // The call saves the copy, and not its two parts.
-    let candidate = CandidateFix::fused(
-        model,
-        *root,
-        chain,
-        FusedCall::new(operator, &inputs[..1], args![joined, dim = -1]),
-    )
-    .require_or_test(
-        model.by_profile(by_profile),
-        Claim::SameShape(*activated, *other),
-        vec![are_alike],
-    )
-    .needs(model, Condition::NotEmpty(*activated))
-    .dtypes(
-        model,
-        Verdict::uniform(model, operator, *root, chain, &inputs, &[]),
-    )
-    .assume(Claim::CopyPays);
-    Some((
-        Match::unfused("SwiGLU", chain)
-            .low_gain("the two inputs must be concatenated, unless you merge their projections"),
-        candidate,
-    ))
+    Some(Gated {
+        function: activation.function,
+        root: step.root,
+        activated: step.x,
+        other,
+        chain: step.chain.clone(),
+        configured: None,
+    })
 }
 
-/// Whether both are results of layers on the same input.
+/// `self.act(activated) * other`, where only the profile shows that `self.act` is SiLU.
+fn configured_product(model: &FunctionModel<'_>, root: ValueId) -> Option<Gated> {
+    for (call, other) in model.commuted(root, Mul) {
+        if let Op::Call { callee, arguments } = model.op(call)
+            && let [(None, activated)] = arguments[..]
+            && model.seen_operators(call) == ["aten::silu"]
+        {
+            return Some(Gated {
+                function: Function::Silu,
+                root,
+                activated,
+                other,
+                chain: vec![call, root],
+                configured: Some(*callee),
+            });
+        }
+    }
+    None
+}
+
+/// Whether both values are results of layers on the same input.
 fn are_twins(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
     let input = |id| match model.op(id) {
         Op::Call { .. } => model.flow.passed(id, "input", Some(0)),
@@ -336,7 +313,5 @@ fn are_twins(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
 
 fn is_contiguous(model: &FunctionModel<'_>, id: ValueId) -> bool {
     matches!(*model.op(id), Op::Call { callee, .. } if model.layer_class(callee) == Some("Linear"))
-        || model
-            .called_name(id)
-            .is_some_and(|name| name == "contiguous" || name == "linear")
+        || matches!(model.called_name(id), Some("contiguous" | "linear"))
 }

@@ -1,11 +1,11 @@
-use crate::dtypes::Verdict;
+use hotfuse_rewrite::code::{Argument, args};
+
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Function, activations};
 use crate::patterns::probe::Step;
 use crate::registry::rule;
-use crate::rewrite::code::{Argument, args};
 
 rule! {
     /// GELU written out, in its exact form or with tanh.
@@ -114,70 +114,84 @@ rule! {
 }
 
 fn gelu(model: &FunctionModel<'_>) -> Vec<Match> {
-    matches(model, "GELU", |function| match function {
-        Function::ExactGelu if model.is_for_ascend() => {
-            Some((&operator::NPU_GELU, args![approximate = "none"]))
-        }
-        Function::ExactGelu => Some((&operator::GELU, args![])),
-        Function::TanhGelu => Some((&operator::TANH_GELU, args![approximate = "tanh"])),
-        _ => None,
+    written_out(model, "GELU", |function, step| {
+        let x = step.x;
+        Some(match function {
+            Function::ExactGelu if model.is_for_ascend() => fix(
+                model,
+                step,
+                &operator::NPU_GELU,
+                args![x, approximate = "none"],
+            ),
+            Function::ExactGelu => fix(model, step, &operator::GELU, args![x]),
+            Function::TanhGelu => fix(
+                model,
+                step,
+                &operator::TANH_GELU,
+                args![x, approximate = "tanh"],
+            ),
+            _ => return None,
+        })
     })
 }
 
 fn quick_gelu(model: &FunctionModel<'_>) -> Vec<Match> {
-    let mut found = matches(model, "QuickGELU", |function| {
-        (function == Function::QuickGelu).then_some((&operator::NPU_FAST_GELU, args![]))
-    });
-    for matched in &mut found {
-        matched.offers = matched
-            .offers
-            .drain(..)
-            .map(|candidate| candidate.since_a2(model))
-            .collect();
-    }
-    found
-}
-
-fn silu(model: &FunctionModel<'_>) -> Vec<Match> {
-    matches(model, "SiLU", |function| {
-        (function == Function::Silu).then_some((&operator::SILU, args![]))
-    })
-}
-
-fn mish(model: &FunctionModel<'_>) -> Vec<Match> {
-    matches(model, "Mish", |function| {
-        (function == Function::Mish).then_some((&operator::MISH, args![]))
-    })
-}
-
-fn hardswish(model: &FunctionModel<'_>) -> Vec<Match> {
-    matches(model, "hard activation", |function| match function {
-        Function::Hardswish => Some((&operator::HARDSWISH, args![])),
-        Function::Hardsigmoid => Some((&operator::HARDSIGMOID, args![])),
+    written_out(model, "QuickGELU", |function, step| match function {
+        Function::QuickGelu => {
+            Some(fix(model, step, &operator::NPU_FAST_GELU, args![step.x]).since_a2(model))
+        }
         _ => None,
     })
 }
 
-/// `choose` gives the operator for an activation that is written out, and its arguments after the input.
-fn matches(
+fn silu(model: &FunctionModel<'_>) -> Vec<Match> {
+    written_out(model, "SiLU", |function, step| match function {
+        Function::Silu => Some(fix(model, step, &operator::SILU, args![step.x])),
+        _ => None,
+    })
+}
+
+fn mish(model: &FunctionModel<'_>) -> Vec<Match> {
+    written_out(model, "Mish", |function, step| match function {
+        Function::Mish => Some(fix(model, step, &operator::MISH, args![step.x])),
+        _ => None,
+    })
+}
+
+fn hardswish(model: &FunctionModel<'_>) -> Vec<Match> {
+    written_out(model, "hard activation", |function, step| match function {
+        Function::Hardswish => Some(fix(model, step, &operator::HARDSWISH, args![step.x])),
+        Function::Hardsigmoid => Some(fix(model, step, &operator::HARDSIGMOID, args![step.x])),
+        _ => None,
+    })
+}
+
+/// Matches each activation that takes several operators, and for which `propose` has a fix.
+fn written_out(
     model: &FunctionModel<'_>,
     name: &str,
-    choose: impl Fn(Function) -> Option<(&'static FusedOperator, Vec<Argument>)>,
+    propose: impl Fn(Function, &Step) -> Option<CandidateFix>,
 ) -> Vec<Match> {
-    let written_out = activations(model).iter().filter(|found| {
-        found.gate.is_none() && found.step.is_own(model) && found.step.n_operators(model) > 1
-    });
-    let readings = written_out.filter_map(|found| {
-        let (operator, options) = choose(found.function)?;
-        let Step {
-            root, x, ref chain, ..
-        } = found.step;
-        let call = FusedCall::new(operator, &[x], [args![x], options].concat());
-        let verdict = Verdict::uniform(model, operator, root, chain, &[x], &[]);
-        Some(
-            Match::unfused(name, chain)
-                .with_fix(CandidateFix::fused(model, root, chain, call).dtypes(model, verdict)),
-        )
-    });
-    Match::best_readings(model, readings.collect())
+    let mut readings = Vec::new();
+    for activation in activations(model) {
+        let step = &activation.step;
+        if activation.gate.is_none()
+            && step.is_own(model)
+            && step.n_operators(model) > 1
+            && let Some(candidate) = propose(activation.function, step)
+        {
+            readings.push(Match::unfused(name, &step.chain).with_fix(candidate));
+        }
+    }
+    Match::best_readings(model, readings)
+}
+
+fn fix(
+    model: &FunctionModel<'_>,
+    step: &Step,
+    operator: &'static FusedOperator,
+    arguments: Vec<Argument>,
+) -> CandidateFix {
+    let call = FusedCall::new(operator, &[step.x], arguments);
+    CandidateFix::fused(model, step.root, &step.chain, call).needs_one_dtype(model, &[step.x])
 }

@@ -1,15 +1,14 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::args;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::ExprKind;
 
 use crate::conditions::Condition;
-use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
 use crate::registry::rule;
-use crate::rewrite::code::{Argument, args};
 
 rule! {
     /// Softmax written out, with or without subtracting the maximum.
@@ -93,85 +92,89 @@ const PROBE: Probe = Probe {
 
 fn softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
-    matches(
+    let steps = steps_computing(model, formula).filter(|step| step.layout == Layout::Full);
+    Match::best_readings(
         model,
-        "softmax",
-        &operator::SOFTMAX,
-        formula,
-        |step, axis| (step.layout == Layout::Full).then(|| args![step.x, dim = axis]),
+        steps.filter_map(|step| reading(model, step, "softmax", &operator::SOFTMAX)),
     )
 }
 
 fn log_softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
-    matches(
+    let steps = steps_computing(model, formula).filter(|step| step.layout == Layout::Full);
+    Match::best_readings(
         model,
-        "log-softmax",
-        &operator::LOG_SOFTMAX,
-        formula,
-        |step, axis| (step.layout == Layout::Full).then(|| args![step.x, dim = axis]),
+        steps.filter_map(|step| reading(model, step, "log-softmax", &operator::LOG_SOFTMAX)),
     )
 }
 
 fn logsumexp(model: &FunctionModel<'_>) -> Vec<Match> {
-    let found = matches(
-        model,
-        "logsumexp",
-        &operator::LOGSUMEXP,
-        |row| row.map(|_| log_sum_exp(row)),
-        |step, axis| {
-            match step.layout {
-                // `logsumexp(x).unsqueeze(axis)` is fused already.
-                _ if !step.uses(model, Operator::Exp) => None,
-                Layout::Full => None,
-                Layout::Kept => Some(args![step.x, dim = axis, keepdim = true]),
-                _ => Some(args![step.x, dim = axis]),
-            }
-        },
-    );
-    found
-        .into_iter()
-        .map(|matched| matched.low_gain("it runs several kernels itself"))
-        .collect()
+    let formula = |row: &Row| row.map(|_| log_sum_exp(row));
+    // A chain without an `exp`, such as `logsumexp(x).unsqueeze(axis)`, is fused already.
+    let readings = steps_computing(model, formula)
+        .filter(|step| step.layout != Layout::Full && step.uses(model, Operator::Exp))
+        .filter_map(|step| reading(model, step, "logsumexp", &operator::LOGSUMEXP))
+        .map(|matched| matched.low_gain("it runs several kernels itself"));
+    Match::best_readings(model, readings)
 }
 
-fn matches(
+/// The chains of several operators that compute `formula` of each row, with the same gradients.
+fn steps_computing<'a>(
+    model: &'a FunctionModel<'_>,
+    formula: impl Fn(&Row) -> Row,
+) -> impl Iterator<Item = &'a Step> {
+    /// The three rules share one run of the probe.
+    struct Probed(Vec<Step>);
+
+    let Probed(steps) = model.memoised(|| Probed(PROBE.run(model)));
+    steps.iter().filter(move |step| {
+        step.axis.is_some()
+            && step.n_operators(model) > 1
+            && step.computes(&PROBE, &formula)
+            && step.keeps_gradients(model)
+            && model.is_torch_chain(&step.chain)
+    })
+}
+
+fn reading(
     model: &FunctionModel<'_>,
+    step: &Step,
     name: &str,
     operator: &'static FusedOperator,
-    formula: impl Fn(&Row) -> Row,
-    arguments: impl Fn(&Step, ValueId) -> Option<Vec<Argument>>,
-) -> Vec<Match> {
-    let to_match = |step: Step| {
-        let axis = step.axis.filter(|_| {
-            step.n_operators(model) > 1
-                && step.computes(&PROBE, &formula)
-                && step.keeps_gradients(model)
-                && model.is_torch_chain(&step.chain)
-        })?;
-        let axis = model.items(axis).map_or(axis, |axes| axes[0]);
-        let defaults_to_several = matches!(*model.op(axis), Op::Parameter(position) if model.function().parameters[position].default.as_ref().is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_))));
-        let call = FusedCall::new(operator, &[step.x], arguments(&step, axis)?);
-        let mut candidate = CandidateFix::fused(model, step.root, &step.chain, call)
-            .refuse_if(defaults_to_several, format!("`{axis}` may be several axes"))
-            .dtypes(
-                model,
-                Verdict::uniform(model, operator, step.root, &step.chain, &[step.x], &[]),
-            );
-        // These take only one axis themselves.
-        if !step.uses(model, [Operator::LogSoftmax, Operator::Softmax]) {
-            candidate = candidate.needs(model, Condition::SingleAxis(axis));
-        }
-        // Code that has a fused operator already takes its steps apart for a reason.
-        (candidate.change.is_ok()
-            || !step.uses(
-                model,
-                [Operator::LogSoftmax, Operator::Logsumexp, Operator::Softmax],
-            ))
-        .then(|| Match::unfused(name, &step.chain).with_fix(candidate))
+) -> Option<Match> {
+    let written_axis = step.axis?;
+    let axis = model
+        .items(written_axis)
+        .map_or(written_axis, |axes| axes[0]);
+    let arguments = match step.layout {
+        Layout::Kept => args![step.x, dim = axis, keepdim = true],
+        _ => args![step.x, dim = axis],
     };
-    Match::best_readings(
-        model,
-        PROBE.run(model).into_iter().filter_map(to_match).collect(),
-    )
+    let call = FusedCall::new(operator, &[step.x], arguments);
+    let mut candidate = CandidateFix::fused(model, step.root, &step.chain, call)
+        .refuse_if(
+            defaults_to_a_tuple(model, axis),
+            format!("`{axis}` may be several axes"),
+        )
+        .needs_one_dtype(model, &[step.x]);
+    // A softmax in the old code proves a single axis, since it takes no more.
+    let has_softmax = step.uses(model, [Operator::LogSoftmax, Operator::Softmax]);
+    if !has_softmax {
+        candidate = candidate.needs(model, Condition::SingleAxis(axis));
+    }
+    // Code that calls a fused operator already, and cannot be fixed, has its steps apart for a
+    // reason.
+    if candidate.is_refused() && (has_softmax || step.uses(model, Operator::Logsumexp)) {
+        return None;
+    }
+    Some(Match::unfused(name, &step.chain).with_fix(candidate))
+}
+
+/// Whether `id` is a parameter of the function whose default is a tuple or a list.
+fn defaults_to_a_tuple(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let Op::Parameter(position) = *model.op(id) else {
+        return false;
+    };
+    let default = model.function().parameters[position].default.as_ref();
+    default.is_some_and(|default| matches!(default.kind, ExprKind::Sequence(_)))
 }

@@ -1,12 +1,13 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::torch;
+use hotfuse_rewrite::{Change, Refusal, edits};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::code::torch;
-use crate::rewrite::{Change, Refusal, edits};
+use crate::rules::search::each_value;
 
 rule! {
     /// A dtype that Ascend's vector cores do not have.
@@ -43,40 +44,45 @@ rule! {
 }
 
 fn wide_dtypes(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let change = narrowing(model, id)?;
-        let values = [vec![id], model.consumers(id)].concat();
-        let candidate = CandidateFix::of("Use a dtype that the vector cores have", change);
-        Some(
-            Match::new("A dtype for the AI CPU", &values)
-                .at(model.range(id))
-                .note("Operators on it do not run on the vector cores.")
-                .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, wide_tensor)
 }
 
-/// The edit that gives `id` a dtype that the vector cores have, if it has another one.
-fn narrowing(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Refusal>> {
+fn wide_tensor(model: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
+    let change = of_double_call(model, id)
+        .or_else(|| of_numpy_array(model, id))
+        .or_else(|| of_dtype_argument(model, id))?;
+    let values = [vec![id], model.consumers(id)].concat();
+    let matched = Match::new("A dtype for the AI CPU", &values)
+        .at(model.range(id))
+        .note("Operators on it do not run on the vector cores.");
+    Some(matched.with_fix(CandidateFix::of(
+        "Use a dtype that the vector cores have",
+        change,
+    )))
+}
+
+/// Turns `x.double()` into `x.float()`.
+fn of_double_call(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Refusal>> {
+    let Op::Cast(..) = model.op(id) else {
+        return None;
+    };
     let range = model.range(id);
-    if let Some(before) = model
-        .text(range)
-        .strip_suffix(".double()")
-        .filter(|_| matches!(model.op(id), Op::Cast(..)))
-    {
-        let cast = TextRange::new(range.start + before.len(), range.end);
-        return Some(edits::overwrite_text(model, cast, ".float()"));
-    }
-    if model.flow.callee_path(id) == Some("torch.from_numpy")
+    let receiver = model.text(range).strip_suffix(".double()")?;
+    let call = TextRange::new(range.start + receiver.len(), range.end);
+    Some(edits::overwrite_text(model, call, ".float()"))
+}
+
+/// Casts the result of `torch.from_numpy`, if the profile saw float64 and the source has no cast.
+fn of_numpy_array(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Refusal>> {
+    let is_cast = |&user: &ValueId| matches!(model.op(user), Op::Cast(..));
+    let stays_float64 = model.flow.callee_path(id)? == "torch.from_numpy"
         && model.is_float64(id)
-        && !model
-            .users(id)
-            .iter()
-            .any(|&user| matches!(model.op(user), Op::Cast(..)))
-    {
-        return Some(Ok(edits::insert(range.end, ".float()")));
-    }
+        && !model.users(id).iter().any(is_cast);
+    stays_float64.then(|| Ok(edits::insert(model.range(id).end, ".float()")))
+}
+
+/// Changes the dtype in `x.to(dtype)`, or in a `dtype=` argument.
+fn of_dtype_argument(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Refusal>> {
     let dtype = match *model.op(id) {
         Op::Cast(_, dtype) => dtype,
         _ => model
@@ -87,31 +93,29 @@ fn narrowing(model: &FunctionModel<'_>, id: ValueId) -> Option<Result<Change, Re
     let Op::Imported(path) = model.op(dtype) else {
         return None;
     };
-    let narrower = match path.as_str() {
+    let supported = match path.as_str() {
         "torch.float64" | "torch.double" | "builtins.float" => torch("float32"),
         "torch.int16" | "torch.short" => torch("int32"),
         "torch.complex128" | "torch.cdouble" => torch("complex64"),
         _ => return None,
     };
-    let is_written_here = model.is_own(dtype) && range.contains(model.range(dtype));
-    is_written_here.then(|| edits::overwrite(model, id, model.range(dtype), narrower))
+    let is_written_here = model.is_own(dtype) && model.range(id).contains(model.range(dtype));
+    is_written_here.then(|| edits::overwrite(model, id, model.range(dtype), supported))
 }
 
 fn argmin(model: &FunctionModel<'_>) -> Vec<Match> {
-    let is_on_ai_cpu = |&id: &ValueId| {
-        model.subject_of(id, Operator::Argmin).is_some()
-            && model
-                .places_of(&[id], None)
-                .iter()
-                .any(|place| place.inclusive.n_ai_cpu_kernels > 0)
-    };
-    let to_match = |id| {
-        Match::new("`argmin` on the AI CPU", &[id])
-            .note("From CANN 7.0.RC1 it runs on the AI Core; upgrade.")
-    };
-    model
-        .own_values()
-        .filter(is_on_ai_cpu)
-        .map(to_match)
-        .collect()
+    each_value(model, |model, call| {
+        model.subject_of(call, Operator::Argmin)?;
+        let places = model.places_of(&[call], None);
+        if places
+            .iter()
+            .all(|place| place.inclusive.n_ai_cpu_kernels == 0)
+        {
+            return None;
+        }
+        Some(
+            Match::new("`argmin` on the AI CPU", &[call])
+                .note("From CANN 7.0.RC1 it runs on the AI Core; upgrade."),
+        )
+    })
 }

@@ -1,17 +1,18 @@
 use hotfuse_diagnosis::checks;
-use hotfuse_ops::{Arg, Operator};
+use hotfuse_ops::{Arg, Element, Operator};
+use hotfuse_rewrite::code::{Build, args, torch};
 use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Sub;
 
-use super::is_read;
-use crate::conditions::{Claim, Condition};
-use crate::function::{Element, FunctionModel};
+use super::{is_read, whole_reduction_of};
+use crate::conditions::{Claim, Condition, Status};
+use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::halves::last_index;
 use crate::patterns::masks::{is_mask, masked};
 use crate::registry::{Raised, rule};
-use crate::rewrite::code::{Build, args, torch};
+use crate::rules::search::{each_value, finds_positions, has_name_with};
 
 rule! {
     /// Indexing of one axis with a tensor of integers.
@@ -123,240 +124,238 @@ rule! {
     }
 }
 
-/// Whether `index` is a tensor of integers; `None` if only its name, or the operator that ran, suggests so.
-fn holds_indices(model: &FunctionModel<'_>, index: ValueId, user: ValueId) -> Option<bool> {
-    let is_named_so = model.flow.bindings.iter().any(|binding| {
-        binding.value == index
-            && ["idx", "index", "indices"]
-                .iter()
-                .any(|word| binding.name.contains(word))
-    });
-    let is_tensor = model.kinds.of(index).is_tensor()
-        || *model.kinds.of(index) == Kind::Unknown
-            && model
-                .seen_operators(user)
-                .iter()
-                .any(|name| name.starts_with("aten::index"));
-    match model.holds(index, Element::Integer) {
-        _ if !is_tensor || is_mask(model, index) != Some(false) || model.rank(index) == Some(0) => {
-            Some(false)
-        }
-        None => {
-            // A list as an index is first made into a tensor.
-            let is_seen = model
-                .seen_operators(user)
-                .iter()
-                .filter(|name| *name != "aten::slice")
-                .eq(["aten::index"]);
-            (!is_named_so && !is_seen || !matches!(model.op(index), Op::Parameter(_)))
-                .then_some(false)
-        }
-        known => known,
-    }
-}
+const FASTER_KERNEL: &str = "`index_select` runs a faster kernel.";
 
 fn indexed(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let (x, axis, index) = last_index(model, id).filter(|_| is_read(model, id))?;
-        let are_integers = holds_indices(model, index, id);
-        let is_tensor = model.is_torch_tensor(x)
-            || model
-                .seen_operators(id)
-                .iter()
-                .any(|name| name == "aten::index");
-        if are_integers == Some(false)
-            || !is_tensor
-            || model.called_name(index) == Some("nonzero")
-                && model.flow.passed(index, "as_tuple", None).is_some()
-        {
-            return None;
-        }
-        let code = match model.rank(index) {
-            Some(1) => x.method("index_select", args![axis, index]),
-            _ => x
-                .method(
-                    "index_select",
-                    args![axis, index.method("flatten", args![])],
-                )
-                .method("unflatten", args![axis, index.shape()]),
-        };
-        let candidate = CandidateFix::exact(model, "Replace with index_select", id, &[id], code)
-            .require(are_integers, Claim::Indices(index))
-            .refuse_if(
-                may_be_negative(model, index),
-                format!("`{index}` may hold negative numbers"),
+    each_value(model, indexed_by_tensor)
+}
+
+fn indexed_by_tensor(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let (x, axis, index) = last_index(model, root)?;
+    let are_integers = holds_indices(model, index, root);
+    let is_tensor = model.is_torch_tensor(x)
+        || model
+            .seen_operators(root)
+            .iter()
+            .any(|name| name == "aten::index");
+    let is_tuple = model.called_operator(index) == Some(Operator::Nonzero)
+        && model.flow.passed(index, "as_tuple", None).is_some();
+    if are_integers.is_refuted() || !is_tensor || is_tuple || !is_read(model, root) {
+        return None;
+    }
+    let code = match model.rank(index) {
+        Some(1) => x.method("index_select", args![axis, index]),
+        _ => x
+            .method(
+                "index_select",
+                args![axis, index.method("flatten", args![])],
             )
-            .assume(Claim::NoNegativeIndex { index, tensor: x });
-        Some(
-            Match::new("Indexing with a tensor", &[id])
-                .note("`index_select` runs a faster kernel.")
-                .with_fix(candidate),
-        )
+            .method("unflatten", args![axis, index.shape()]),
     };
-    model.own_values().filter_map(to_match).collect()
+    let candidate = CandidateFix::exact(model, "Replace with index_select", root, &[root], code)
+        .require(are_integers, Claim::Indices(index))
+        .refuse_if(
+            may_be_negative(model, index),
+            format!("`{index}` may hold negative numbers"),
+        )
+        .assume(Claim::NoNegativeIndex { index, tensor: x });
+    Some(
+        Match::new("Indexing with a tensor", &[root])
+            .note(FASTER_KERNEL)
+            .with_fix(candidate),
+    )
+}
+
+/// Whether `index`, which `subscript` uses, is a tensor of integers. That stays open for a
+/// parameter if only its name, or the operator that ran, suggests so.
+fn holds_indices(model: &FunctionModel<'_>, index: ValueId, subscript: ValueId) -> Status {
+    let seen = model.seen_operators(subscript);
+    let kind = model.kinds.of(index);
+    let is_tensor = kind.is_tensor()
+        || *kind == Kind::Unknown && seen.iter().any(|name| name.starts_with("aten::index"));
+    if !is_tensor || is_mask(model, index) != Some(false) || model.rank(index) == Some(0) {
+        return Status::REFUTED;
+    }
+    if let Some(holds_integers) = model.holds(index, Element::Integer) {
+        return Status::decided(holds_integers);
+    }
+    let is_named_so = ["idx", "index", "indices"]
+        .iter()
+        .any(|word| has_name_with(model, index, word));
+    // A list as an index would show more operators, since it is made into a tensor first.
+    let was_tensor = seen
+        .iter()
+        .filter(|name| *name != "aten::slice")
+        .eq(["aten::index"]);
+    let is_likely = matches!(model.op(index), Op::Parameter(_)) && (is_named_so || was_tensor);
+    Status::refuted_if(!is_likely)
 }
 
 /// Whether the source writes a negative number or a difference into the index.
 fn may_be_negative(model: &FunctionModel<'_>, index: ValueId) -> bool {
-    let literals = model
-        .flow
-        .passed(index, "data", Some(0))
-        .filter(|_| model.called_name(index) == Some("tensor"))
-        .and_then(|list| model.items(list));
-    matches!(model.op(index), Op::Negate(_) | Op::Binary(Sub, ..))
-        || literals.is_some_and(|items| items.iter().any(|&item| model.constant(item) < Some(0.0)))
-        || model.function().name != "__init__"
-            && model.ask_definition(index, |init, value| Some(may_be_negative(init, value)))
-                == Some(true)
+    if matches!(model.op(index), Op::Negate(_) | Op::Binary(Sub, ..)) {
+        return true;
+    }
+    if model.called_operator(index) == Some(Operator::Tensor)
+        && let Some(data) = model.flow.passed(index, "data", Some(0))
+        && let Some(items) = model.items(data)
+    {
+        return items
+            .iter()
+            .any(|&item| model.constant(item).is_none_or(|number| number < 0.0));
+    }
+    model.function().name != "__init__"
+        && model.ask_definition(index, |init, value| Some(may_be_negative(init, value)))
+            == Some(true)
 }
 
 fn gathered(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let x = model.input_of(id, Operator::Gather)?;
-        let index = model.argument(id, Arg::Index)?;
-        model
-            .rank(x)
-            .or(model.rank(index))
-            .filter(|&rank| rank == 1)?;
-        let candidate = CandidateFix::exact(
-            model,
-            "Replace with index_select",
-            id,
-            &[id],
-            x.method("index_select", args![0, index]),
-        );
-        Some(
-            Match::new("A gather over one dimension", &[id])
-                .note("`index_select` runs a faster kernel.")
-                .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, gather_of_vector)
+}
+
+fn gather_of_vector(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let x = model.input_of(root, Operator::Gather)?;
+    let index = model.argument(root, Arg::Index)?;
+    // `gather` raises unless both have the same rank, so knowing one is enough.
+    if model.rank(x).or(model.rank(index)) != Some(1) {
+        return None;
+    }
+    let code = x.method("index_select", args![0, index]);
+    let candidate = CandidateFix::exact(model, "Replace with index_select", root, &[root], code);
+    Some(
+        Match::new("A gather over one dimension", &[root])
+            .note(FASTER_KERNEL)
+            .with_fix(candidate),
+    )
 }
 
 fn stored_by_index(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let Op::Index(_, indices) = model.op(id) else {
-            return None;
-        };
-        let is_seen = model
-            .seen_operators(id)
-            .iter()
-            .any(|name| name.starts_with("aten::index_put"));
-        let has_indices = indices
-            .iter()
-            .any(|&index| holds_indices(model, index, id) != Some(false));
-        (!is_read(model, id) && masked(model, id).is_none() && (is_seen || has_indices)).then(
-            || {
-                Match::new("Assignment through indices", &[id]).note(
-                "With many indices, try a mask with `torch.where`, or `scatter_`, and time both.",
-            )
-            },
-        )
+    each_value(model, store_through_indices)
+}
+
+fn store_through_indices(model: &FunctionModel<'_>, place: ValueId) -> Option<Match> {
+    let Op::Index(_, indices) = model.op(place) else {
+        return None;
     };
-    model.own_values().filter_map(to_match).collect()
+    if is_read(model, place) || masked(model, place).is_some() {
+        return None;
+    }
+    let was_seen = model
+        .seen_operators(place)
+        .iter()
+        .any(|name| name.starts_with("aten::index_put"));
+    if !was_seen
+        && indices
+            .iter()
+            .all(|&index| holds_indices(model, index, place).is_refuted())
+    {
+        return None;
+    }
+    Some(
+        Match::new("Assignment through indices", &[place]).note(
+            "With many indices, try a mask with `torch.where`, or `scatter_`, and time both.",
+        ),
+    )
 }
 
 fn sized_by_data(model: &FunctionModel<'_>) -> Vec<Match> {
-    let is_sized_by_data = |&id: &ValueId| {
-        let is_reduced = model.consumers(id).iter().any(|&user| {
-            model
-                .input_of(user, [Operator::Mean, Operator::Sum])
-                .is_some()
-                && model.argument(user, Arg::Dim).is_none()
-        });
-        model
-            .subject_of(id, [Operator::Nonzero, Operator::Unique])
-            .is_some()
-            || model.input_of(id, Operator::Where).is_some()
-                && model.argument(id, Arg::Input).is_none()
-            || !is_reduced
-                && (model.input_of(id, Operator::MaskedSelect).is_some()
-                    || masked(model, id).is_some() && is_read(model, id))
-    };
-    let to_match = |id| {
+    let matched = |id| {
         Match::new("The result's size depends on the data", &[id])
             .note("The host waits for it. Keep the mask, and extract once at the end.")
     };
     model
         .own_values()
-        .filter(is_sized_by_data)
-        .map(to_match)
+        .filter(|&id| is_sized_by_data(model, id))
+        .map(matched)
         .collect()
 }
 
+fn is_sized_by_data(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    if finds_positions(model, id) || model.subject_of(id, Operator::Unique).is_some() {
+        return true;
+    }
+    let is_selection = model.input_of(id, Operator::MaskedSelect).is_some()
+        || masked(model, id).is_some() && is_read(model, id);
+    // A selection that is summed up is left to `masked-select-reduce`, which has a fix.
+    is_selection
+        && !model
+            .consumers(id)
+            .iter()
+            .any(|&user| whole_reduction_of(model, user).is_some())
+}
+
 fn counted(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |root| {
-        let one_hot = model
-            .input_of(root, Operator::Sum)
-            .filter(|_| model.flag(root, Arg::Keepdim, false) == Some(false))?;
-        let indices = model.input_of(one_hot, Operator::OneHot)?;
-        let n_classes = model
-            .argument(one_hot, Arg::NumClasses)
-            .filter(|&count| !model.is_number(count, -1.0))?;
-        let axis = model
-            .axis_number(model.argument(root, Arg::Dim)?)
-            .filter(|axis| [1, -2].contains(axis))?;
-        let is_distinct = matches!(*model.op(indices), Op::Index(pair, _) | Op::Attribute(pair, _) if model.input_of(pair, Operator::Topk).is_some() && model.argument(pair, Arg::Dim).is_none_or(|axis| model.is_number(axis, -1.0)));
-        let leading = indices.shape().at(..-1);
-        let zeros = indices.method("new_zeros", args![leading.starred(), n_classes]);
-        let code = if is_distinct {
-            zeros.method("scatter_", args![-1, indices, 1])
-        } else {
-            let ones = torch("ones_like").call(args![indices]);
-            zeros.method("scatter_add_", args![-1, indices, ones])
-        };
-        let mut candidate = CandidateFix::exact(
-            model,
-            "Replace with a scatter",
-            root,
-            &[one_hot, root],
-            code,
-        );
-        if axis == 1 {
-            candidate = candidate.needs(model, Condition::Rank(indices, 2..=2));
-        }
-        let candidate = candidate.assume(Claim::ValidClasses);
-        Some(
-            Match::new("A sum of one-hot vectors", &[one_hot, root])
-                .note("A scatter gives the same without the large tensor.")
-                .with_fix(candidate),
-        )
+    each_value(model, sum_of_one_hot)
+}
+
+fn sum_of_one_hot(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let one_hot = model.input_of(root, Operator::Sum)?;
+    let indices = model.input_of(one_hot, Operator::OneHot)?;
+    let n_classes = model.argument(one_hot, Arg::NumClasses)?;
+    let axis = model.axis_number(model.argument(root, Arg::Dim)?)?;
+    // With -1 classes, `one_hot` takes their number from the data.
+    if !matches!(axis, 1 | -2)
+        || model.is_number(n_classes, -1.0)
+        || model.flag(root, Arg::Keepdim, false) != Some(false)
+    {
+        return None;
+    }
+    let leading = indices.shape().at(..-1);
+    let zeros = indices.method("new_zeros", args![leading.starred(), n_classes]);
+    let code = if is_from_topk(model, indices) {
+        zeros.method("scatter_", args![-1, indices, 1])
+    } else {
+        let ones = torch("ones_like").call(args![indices]);
+        zeros.method("scatter_add_", args![-1, indices, ones])
     };
-    model.own_values().filter_map(to_match).collect()
+    let chain = [one_hot, root];
+    let mut candidate = CandidateFix::exact(model, "Replace with a scatter", root, &chain, code);
+    if axis == 1 {
+        candidate = candidate.needs(model, Condition::Rank(indices, 2..=2));
+    }
+    Some(
+        Match::new("A sum of one-hot vectors", &chain)
+            .note("A scatter gives the same without the large tensor.")
+            .with_fix(candidate.assume(Claim::ValidClasses)),
+    )
+}
+
+/// Whether `indices` come from a `topk` over the last axis, so that no row repeats an index.
+fn is_from_topk(model: &FunctionModel<'_>, indices: ValueId) -> bool {
+    let (Op::Index(pair, _) | Op::Attribute(pair, _)) = *model.op(indices) else {
+        return false;
+    };
+    model.input_of(pair, Operator::Topk).is_some()
+        && model
+            .argument(pair, Arg::Dim)
+            .is_none_or(|axis| model.is_number(axis, -1.0))
 }
 
 fn interleaved(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let x = model.input_of(id, Operator::RepeatInterleave)?;
-        let count = model
-            .argument(id, Arg::Repeats)
-            .filter(|_| model.argument(id, Arg::Dim).is_none())?;
-        model
-            .is_python_number(count)
-            .or_else(|| Some(model.seen_calls(id).first()?.get(1)?.may_be_number()))
-            .filter(|&is_number| is_number)?;
-        let code = x
-            .method("reshape", args![-1, 1])
-            .method("expand", args![-1, count])
-            .method("reshape", args![-1]);
-        // For a count of one, or a single element, the result is a view of the input.
-        let candidate = CandidateFix::exact(model, "Replace with expand", id, &[id], code)
-            .numbers(model, [count])
-            .needs(
-                model,
-                Condition::ResultUnused {
-                    root: id,
-                    kind: Use::Write,
-                    input: None,
-                },
-            )
-            .needs(model, Condition::InputUnwritten { input: x, root: id });
-        Some(
-            Match::new("`repeat_interleave` by a fixed count", &[id])
-                .note("Expanding a view needs no index kernel.")
-                .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, repeat_by_fixed_count)
+}
+
+fn repeat_by_fixed_count(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let x = model.input_of(root, Operator::RepeatInterleave)?;
+    let count = model.argument(root, Arg::Repeats)?;
+    let was_number = || Some(model.seen_calls(root).first()?.get(1)?.may_be_number());
+    if model.argument(root, Arg::Dim).is_some()
+        || model.is_python_number(count).or_else(was_number) != Some(true)
+    {
+        return None;
+    }
+    let code = x
+        .method("reshape", args![-1, 1])
+        .method("expand", args![-1, count])
+        .method("reshape", args![-1]);
+    // For a count of one, or a single element, the result is a view of the input.
+    let candidate = CandidateFix::exact(model, "Replace with expand", root, &[root], code)
+        .needs_numbers(model, [count])
+        .needs_unused(model, root, Use::Write)
+        .needs(model, Condition::InputUnwritten { input: x, root });
+    Some(
+        Match::new("`repeat_interleave` by a fixed count", &[root])
+            .note("Expanding a view needs no index kernel.")
+            .with_fix(candidate),
+    )
 }

@@ -1,17 +1,20 @@
 use hotfuse_diagnosis::checks;
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_rewrite::code::{Build, Code, args, torch};
+use hotfuse_rewrite::{Replacement, edits};
+use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
-use hotfuse_syntax::ast::{BinaryOperator, Stmt, StmtKind};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Pow, Sub};
+use hotfuse_syntax::ast::{Stmt, StmtKind};
 
-use super::is_read;
-use crate::conditions::Claim;
+use super::{is_read, whole_reduction_of};
+use crate::conditions::{Claim, Condition, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
 use crate::registry::{Raised, TrialKind, rule};
-use crate::rewrite::code::{Build, Code, args, torch};
-use crate::rewrite::{Replacement, edits};
+use crate::rules::search::{each_statement, each_value, finds_positions};
 
 rule! {
     /// A number that is assigned through a mask.
@@ -120,9 +123,11 @@ rule! {
     }
 }
 
+const WHERE_TITLE: &str = "Replace with torch.where";
+
 /// A statement `x[mask] = value`.
 struct Store {
-    statement: TextRange,
+    /// The subscript `x[mask]`.
     place: ValueId,
     x: ValueId,
     mask: ValueId,
@@ -130,295 +135,285 @@ struct Store {
     value_range: TextRange,
 }
 
-fn stores(model: &FunctionModel<'_>) -> Vec<Store> {
-    let store = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else {
-            return None;
-        };
-        let [target] = &targets[..] else { return None };
-        let place = model
-            .value_of(target)
-            .filter(|_| target.bound_names().is_empty())?;
-        let (x, mask) = masked(model, place)?;
-        Some(Store {
-            statement: statement.range,
-            place,
-            x,
-            mask,
-            value: model.value_of(value)?,
-            value_range: value.range,
-        })
+/// A subscript `whole[mask]`.
+struct Selection {
+    subscript: ValueId,
+    whole: ValueId,
+}
+
+fn store(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Store> {
+    let StmtKind::Assign { targets, value } = &statement.kind else {
+        return None;
     };
-    model.statements().into_iter().filter_map(store).collect()
+    let [target] = &targets[..] else { return None };
+    // A name on the left may hold a subscript's value, but stores nothing through it.
+    if !target.bound_names().is_empty() {
+        return None;
+    }
+    let place = model.value_of(target)?;
+    let (x, mask) = masked(model, place)?;
+    Some(Store {
+        place,
+        x,
+        mask,
+        value: model.value_of(value)?,
+        value_range: value.range,
+    })
 }
 
 fn filled_by_mask(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |Store {
-                        statement,
-                        place,
-                        x,
-                        mask,
-                        value,
-                        ..
-                    }| {
-        let code = x.method("masked_fill_", args![aligned(model, mask, x), value]);
-        let candidate = CandidateFix::replacing(
-            model,
-            "Replace with masked_fill_",
-            Replacement::at(place, statement, &[place], code),
-        )
-        .require(is_mask(model, mask), Claim::Boolean(mask))
-        .numbers(
-            model,
-            Some(value).filter(|&value| !matches!(model.op(value), Op::Bool(_))),
-        );
-        (model.is_python_number(value) == Some(true) || matches!(model.op(value), Op::Bool(_)))
-            .then(|| {
-                Match::new("Assignment through a mask", &[place])
-                    .at(statement)
-                    .note("`masked_fill_` does it on the vector cores.")
-                    .low_gain(
-                        (model.seen_operators(place) == ["aten::masked_fill_"])
-                            .then_some("this torch ran it as `masked_fill_` already"),
-                    )
-                    .with_fix(candidate)
-            })
-    };
-    stores(model).into_iter().filter_map(to_match).collect()
+    each_statement(model, store_of_number)
+}
+
+fn store_of_number(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let Store {
+        place,
+        x,
+        mask,
+        value,
+        ..
+    } = store(model, statement)?;
+    let is_bool = matches!(model.op(value), Op::Bool(_));
+    if !is_bool && model.is_python_number(value) != Some(true) {
+        return None;
+    }
+    let code = x.method("masked_fill_", args![aligned(model, mask, x), value]);
+    let replacement = Replacement::at(place, statement.range, &[place], code);
+    let mut candidate = CandidateFix::replacing(model, "Replace with masked_fill_", replacement)
+        .require(is_mask(model, mask), Claim::Boolean(mask));
+    if !is_bool {
+        candidate = candidate.needs(model, Condition::Number(value));
+    }
+    let ran_as_fill = model.seen_operators(place) == ["aten::masked_fill_"];
+    let matched = Match::new("Assignment through a mask", &[place])
+        .at(statement.range)
+        .note("`masked_fill_` does it on the vector cores.")
+        .low_gain_if(ran_as_fill, "this torch ran it as `masked_fill_` already");
+    Some(matched.with_fix(candidate))
 }
 
 fn copied_by_mask(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |store: Store| {
-        let Store {
-            statement,
-            place,
-            x,
-            mask,
-            value_range,
-            ..
-        } = store;
-        let selections = selections(model, store.value, mask, 0).filter(|found| {
-            !found.is_empty()
-                && found
-                    .iter()
-                    .all(|&(id, _)| value_range.contains(model.range(id)))
-        })?;
-        let chosen = torch("where").call(args![aligned(model, mask, x), Code::Kept, x]);
-        let around = edits::surround(
-            model,
-            place,
-            statement,
-            value_range,
-            &x.method("copy_", args![chosen]),
-        );
-        let wholes = selections
-            .iter()
-            .map(|&(id, y)| edits::overwrite(model, id, model.range(id), y));
-        let candidate = CandidateFix::of(
-            "Replace with torch.where",
-            edits::together(std::iter::once(around).chain(wholes)),
-        )
-        .require(is_mask(model, mask), Claim::Boolean(mask))
-        .assume(Claim::FiniteWhereHidden(x));
-        Some(
-            Match::new("Selection and assignment through a mask", &[place])
-                .at(statement)
-                .note("`torch.where` needs no wait for the mask's count.")
-                .with_fix(candidate),
-        )
-    };
-    stores(model).into_iter().filter_map(to_match).collect()
+    each_statement(model, store_of_selection)
 }
 
-/// Each `y[mask]` and its `y`, if `id` is worked out from those element by element and is finite everywhere.
+fn store_of_selection(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let Store {
+        place,
+        x,
+        mask,
+        value,
+        value_range,
+    } = store(model, statement)?;
+    let selections = selections(model, value, mask, 0)?;
+    let is_written_here =
+        |selection: &Selection| value_range.contains(model.range(selection.subscript));
+    if selections.is_empty() || !selections.iter().all(is_written_here) {
+        return None;
+    }
+    let chosen = torch("where").call(args![aligned(model, mask, x), Code::Kept, x]);
+    let code = x.method("copy_", args![chosen]);
+    let mut changes = vec![edits::surround(
+        model,
+        place,
+        statement.range,
+        value_range,
+        &code,
+    )];
+    for Selection { subscript, whole } in selections {
+        changes.push(edits::overwrite(
+            model,
+            subscript,
+            model.range(subscript),
+            whole,
+        ));
+    }
+    let candidate = CandidateFix::of(WHERE_TITLE, edits::together(changes))
+        .require(is_mask(model, mask), Claim::Boolean(mask))
+        .assume(Claim::FiniteWhereHidden(x));
+    let matched = Match::new("Selection and assignment through a mask", &[place])
+        .at(statement.range)
+        .note("`torch.where` needs no wait for the mask's count.");
+    Some(matched.with_fix(candidate))
+}
+
+/// The selections by `mask` from which `id` is computed, element by element. Returns `None` if
+/// anything else goes into `id`, or if a step could turn a hidden element into NaN.
 fn selections(
     model: &FunctionModel<'_>,
     id: ValueId,
     mask: ValueId,
     depth: usize,
-) -> Option<Vec<(ValueId, ValueId)>> {
+) -> Option<Vec<Selection>> {
+    const MAX_DEPTH: usize = 8;
+    const ALWAYS_FINITE: [Operator; 6] = [
+        Operator::Abs,
+        Operator::Gelu,
+        Operator::Relu,
+        Operator::Sigmoid,
+        Operator::Silu,
+        Operator::Tanh,
+    ];
+
     let operands = match *model.op(id) {
-        _ if model.kinds.of(id).is_number() => return Some(Vec::new()),
-        Op::Index(y, ref indices) => {
-            return matches!(indices[..], [index] if model.flow.same(index, mask))
-                .then(|| vec![(id, y)]);
+        _ if depth > MAX_DEPTH => return None,
+        _ if model.kinds.of(id).is_number() => Vec::new(),
+        Op::Index(whole, ref indices) => {
+            let is_by_mask = matches!(indices[..], [index] if model.flow.same(index, mask));
+            return is_by_mask.then(|| {
+                vec![Selection {
+                    subscript: id,
+                    whole,
+                }]
+            });
         }
-        Op::Binary(
-            BinaryOperator::Add | BinaryOperator::Sub | BinaryOperator::Mul,
-            left,
-            right,
-        ) => {
-            vec![left, right]
-        }
-        // A mask that guards a root, a logarithm or a division is there to keep NaN out.
-        Op::Binary(BinaryOperator::Div, left, right) if model.kinds.of(right).is_number() => {
-            vec![left]
-        }
-        Op::Binary(BinaryOperator::Pow, base, exponent) if model.is_number(exponent, 2.0) => {
-            vec![base]
-        }
+        Op::Binary(Add | Sub | Mul, left, right) => vec![left, right],
+        // A mask around a root, a logarithm or a division by a tensor is there to keep NaN out.
+        Op::Binary(Div, left, right) if model.kinds.of(right).is_number() => vec![left],
+        Op::Binary(Pow, base, exponent) if model.is_number(exponent, 2.0) => vec![base],
         Op::Negate(input) => vec![input],
         _ => vec![
             model
-                .input_of(
-                    id,
-                    [
-                        Operator::Abs,
-                        Operator::Gelu,
-                        Operator::Relu,
-                        Operator::Sigmoid,
-                        Operator::Silu,
-                        Operator::Tanh,
-                    ],
-                )
+                .input_of(id, ALWAYS_FINITE)
                 .or(model.subject_of(id, [Operator::Cos, Operator::Sin]))?,
         ],
     };
-    let found = operands
-        .into_iter()
-        .map(|operand| selections(model, operand, mask, depth + 1).filter(|_| depth < 8));
-    Some(found.collect::<Option<Vec<_>>>()?.concat())
+    let mut found = Vec::new();
+    for operand in operands {
+        found.extend(selections(model, operand, mask, depth + 1)?);
+    }
+    Some(found)
 }
 
 fn reduced_selection(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |root| {
-        let selection = model
-            .input_of(root, [Operator::Mean, Operator::Sum])
-            .filter(|&selection| {
-                model.argument(root, Arg::Dim).is_none() && is_read(model, selection)
-            })?;
-        let mut chain = vec![selection, root];
-        let (x, mask, code) = match model.input_of(selection, Operator::MaskedSelect) {
-            Some(x) => model
-                .argument(selection, Arg::Mask)
-                .map(|mask| (x, mask, Code::Value(mask)))?,
-            None => {
-                let (x, mask) = masked(model, selection)
-                    .or_else(|| by_positions(model, selection, &mut chain))?;
-                (x, mask, aligned(model, mask, x))
-            }
-        };
-        let sum = torch("where")
-            .call(args![&code, x, 0])
-            .method("sum", args![]);
-        let title = "Replace with torch.where";
-        let candidate = match model.input_of(root, Operator::Mean) {
-            None => CandidateFix::exact(model, title, root, &chain, sum),
-            Some(_) => {
-                let full_mask = if is_as_large(model, mask, x) == Some(true) {
-                    mask.into()
-                } else {
-                    code.method("expand_as", args![x])
-                };
-                let mean = sum.method("div", args![full_mask.method("sum", args![])]);
-                CandidateFix::exact(model, title, root, &chain, mean).require(
-                    model.is_widened(x).then_some(true),
-                    Claim::NoFloat16Overflow,
-                )
-            }
-        };
-        // Positions index a larger tensor too, where the mask itself would be refused or broadcast.
-        let may_be_smaller = chain.len() > 2 && !is_test_of(model, mask, x, 0);
-        let candidate = if may_be_smaller {
-            candidate.assume(Claim::SameShape(mask, x))
-        } else {
-            candidate
-        };
-        let matched = Match::new("Reduction of a masked selection", &chain)
-            .note("With `torch.where`, no size depends on the data.");
-        Some(
-            matched.with_fix(
-                candidate
-                    .require(is_mask(model, mask), Claim::Boolean(mask))
-                    .rounding_otherwise(model, root),
-            ),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, reduction_of_selection)
 }
 
-/// The tensor and the mask of `x[mask.nonzero(as_tuple=True)]` or `x[torch.where(mask)]`.
-fn by_positions(
-    model: &FunctionModel<'_>,
-    id: ValueId,
-    chain: &mut Vec<ValueId>,
-) -> Option<(ValueId, ValueId)> {
-    let Op::Index(x, indices) = model.op(id) else {
-        return None;
+fn reduction_of_selection(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let selection =
+        whole_reduction_of(model, root).filter(|&selection| is_read(model, selection))?;
+    let mut chain = vec![selection, root];
+    let mut may_be_smaller = false;
+    let (x, mask, condition) = if let Some(x) = model.input_of(selection, Operator::MaskedSelect) {
+        let mask = model.argument(selection, Arg::Mask)?;
+        (x, mask, Code::Value(mask))
+    } else if let Some((x, mask)) = masked(model, selection) {
+        (x, mask, aligned(model, mask, x))
+    } else {
+        let Op::Index(x, ref indices) = *model.op(selection) else {
+            return None;
+        };
+        let [positions] = indices[..] else {
+            return None;
+        };
+        let mask = mask_of_positions(model, positions)?;
+        chain.push(positions);
+        // Positions also index a larger tensor, where the mask itself would raise or broadcast.
+        may_be_smaller = !is_test_of(model, mask, x, 0);
+        (x, mask, aligned(model, mask, x))
     };
-    let &[positions] = &indices[..] else {
-        return None;
+
+    let mut code = torch("where")
+        .call(args![&condition, x, 0])
+        .method("sum", args![]);
+    let is_mean = model.input_of(root, Operator::Mean).is_some();
+    if is_mean {
+        let full_mask = if is_as_large(model, mask, x) == Some(true) {
+            mask.into()
+        } else {
+            condition.method("expand_as", args![x])
+        };
+        code = code.method("div", args![full_mask.method("sum", args![])]);
+    }
+    let candidate = CandidateFix::exact(model, WHERE_TITLE, root, &chain, code)
+        .assume_if(is_mean && !model.is_widened(x), Claim::NoFloat16Overflow)
+        .assume_if(may_be_smaller, Claim::SameShape(mask, x))
+        .require(is_mask(model, mask), Claim::Boolean(mask))
+        // The sum is taken in another order, so its last bit may differ.
+        .needs_unused(model, root, Use::Rounding);
+    Some(
+        Match::new("Reduction of a masked selection", &chain)
+            .note("With `torch.where`, no size depends on the data.")
+            .with_fix(candidate),
+    )
+}
+
+/// The mask of `mask.nonzero(as_tuple=True)` or `torch.where(mask)`.
+fn mask_of_positions(model: &FunctionModel<'_>, positions: ValueId) -> Option<ValueId> {
+    let as_tuple = model.flow.passed(positions, "as_tuple", None);
+    let mask = match as_tuple.map(|flag| model.op(flag)) {
+        Some(Op::Bool(true)) => model.subject_of(positions, Operator::Nonzero)?,
+        _ if finds_positions(model, positions) => model.input_of(positions, Operator::Where)?,
+        _ => return None,
     };
-    let is_tuple = model
-        .flow
-        .passed(positions, "as_tuple", None)
-        .is_some_and(|flag| *model.op(flag) == Op::Bool(true));
-    let mask = model
-        .subject_of(positions, Operator::Nonzero)
-        .filter(|_| is_tuple)
-        .or(model
-            .input_of(positions, Operator::Where)
-            .filter(|_| model.argument(positions, Arg::Input).is_none()))?;
-    chain.push(positions);
-    (is_mask(model, mask) != Some(false)).then_some((*x, mask))
+    (is_mask(model, mask) != Some(false)).then_some(mask)
 }
 
 fn repeated_mask(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let repeated = model
-            .input_of(id, Operator::Where)
-            .filter(|_| model.argument(id, Arg::Other).is_some())?;
-        let mask = model
-            .input_of(repeated, Operator::Repeat)
-            .filter(|_| model.is_own(repeated) && model.consumers(repeated) == [id])?;
-        let (_, leading) = model
-            .items(model.argument(repeated, Arg::Sizes)?)?
-            .split_last()?;
-        let ends_in_one = match model.op(mask) {
-            Op::Index(_, indices) => {
-                *model.op(*indices.last()?) == Op::None
-                    && indices
-                        .iter()
-                        .any(|&index| *model.op(index) == Op::Ellipsis)
-                    || indices.len() == leading.len() + 1 && *model.op(*indices.last()?) == Op::None
-            }
-            _ => model
-                .input_of(mask, Operator::Unsqueeze)
-                .and(model.argument(mask, Arg::Dim))
-                .is_some_and(|axis| {
-                    model.is_number(axis, -1.0) || model.is_number(axis, leading.len() as f64)
-                }),
-        };
-        let others = [Arg::Input, Arg::Other].map(|name| model.argument(id, name));
-        let is_full = |other: ValueId| {
-            if model.kinds.of(other).is_number() {
-                Some(false)
-            } else {
-                model
-                    .seen_tensors(repeated)
-                    .first()
-                    .and_then(|full| model.seen_to(other, |other| other.shape == full.shape))
-            }
-        };
-        let verdicts = others.map(|other| other.and_then(is_full));
-        let has_full = if verdicts.contains(&Some(true)) {
-            Some(true)
-        } else {
-            verdicts[0].and(verdicts[1])
-        };
-        let candidate = CandidateFix::exact(
-            model,
-            "Remove the repeat",
-            repeated,
-            &[repeated],
-            mask.into(),
-        )
-        .require(has_full, Claim::FullShapeBesideMask);
-        (ends_in_one && leading.iter().all(|&count| model.is_number(count, 1.0))).then(|| {
-            Match::new("A mask is repeated for `torch.where`", &[repeated])
-                .note("It broadcasts without that copy.")
-                .with_fix(candidate)
-        })
+    each_value(model, where_with_repeat)
+}
+
+/// `torch.where(mask[..., None].repeat(1, 1, n), a, b)`.
+fn where_with_repeat(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let repeated = model.input_of(call, Operator::Where)?;
+    let otherwise = model.argument(call, Arg::Other)?;
+    let mask = model.input_of(repeated, Operator::Repeat)?;
+    let counts = model.items(model.argument(repeated, Arg::Sizes)?)?;
+    let (_, leading) = counts.split_last()?;
+    let repeats_only_new_axis = ends_in_new_axis(model, mask, counts.len())
+        && leading.iter().all(|&count| model.is_number(count, 1.0));
+    if !repeats_only_new_axis || !model.is_own(repeated) || model.consumers(repeated) != [call] {
+        return None;
+    }
+    let choices = [model.argument(call, Arg::Input), Some(otherwise)].map(|choice| match choice {
+        Some(choice) => has_shape_of(model, choice, repeated),
+        None => Status::OPEN,
+    });
+    let has_full_shape = if choices.iter().any(Status::is_proved) {
+        Status::Proved
+    } else {
+        Status::refuted_if(choices.iter().all(Status::is_refuted))
     };
-    model.own_values().filter_map(to_match).collect()
+    let candidate = CandidateFix::exact(
+        model,
+        "Remove the repeat",
+        repeated,
+        &[repeated],
+        mask.into(),
+    )
+    .require(has_full_shape, Claim::FullShapeBesideMask);
+    Some(
+        Match::new("A mask is repeated for `torch.where`", &[repeated])
+            .note("It broadcasts without that copy.")
+            .with_fix(candidate),
+    )
+}
+
+/// Whether the last of the `rank` axes of `mask` has just been added, and so has size one.
+fn ends_in_new_axis(model: &FunctionModel<'_>, mask: ValueId, rank: usize) -> bool {
+    if let Op::Index(_, indices) = model.op(mask) {
+        let ends_in_none = indices
+            .last()
+            .is_some_and(|&last| *model.op(last) == Op::None);
+        let covers_all_axes = indices.len() == rank
+            || indices
+                .iter()
+                .any(|&index| *model.op(index) == Op::Ellipsis);
+        return ends_in_none && covers_all_axes;
+    }
+    let is_last = |axis| model.is_number(axis, -1.0) || model.is_number(axis, (rank - 1) as f64);
+    model.input_of(mask, Operator::Unsqueeze).is_some()
+        && model.argument(mask, Arg::Dim).is_some_and(is_last)
+}
+
+/// Whether the profile saw `id` with the shape of `full`.
+fn has_shape_of(model: &FunctionModel<'_>, id: ValueId, full: ValueId) -> Status {
+    if model.kinds.of(id).is_number() {
+        return Status::REFUTED;
+    }
+    match model.seen_tensors(full).first() {
+        Some(full) => model
+            .seen_to(id, |tensor| tensor.shape == full.shape)
+            .into(),
+        None => Status::OPEN,
+    }
 }

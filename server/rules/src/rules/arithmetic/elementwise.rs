@@ -1,15 +1,18 @@
+use foldhash::HashSet;
+use hotfuse_ops::Element;
+use hotfuse_rewrite::code::{Argument, Build, args};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 
-use crate::conditions::Claim;
-use crate::dtypes::Verdict;
-use crate::function::{Element, FunctionModel};
+use crate::conditions::{Claim, Condition, Status};
+use crate::function::FunctionModel;
+use crate::lineage::descendants;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
 use crate::registry::{Raised, rule};
-use crate::rewrite::code::{Argument, Build, args};
+use crate::rules::search::{each_value, has_name_with};
 
 rule! {
     /// A linear interpolation written out.
@@ -85,188 +88,247 @@ rule! {
 
 const SMALL_GAIN: &str = "it saves one elementwise kernel";
 
-fn lerp(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |root| {
-        let (start, end, weight, chain) =
-            model.commuted(root, Add).into_iter().find_map(|terms| {
-                by_difference(model, terms).or_else(|| by_complement(model, terms))
-            })?;
-        let chain = [chain, vec![root]].concat();
-        let is_number = model.is_python_number(weight) == Some(true);
-        let tensors = [
-            &[start, end][..],
-            if is_number {
-                &[]
-            } else {
-                std::slice::from_ref(&weight)
-            },
-        ]
-        .concat();
-        let is_floating = tensors
-            .iter()
-            .all(|&id| model.holds(id, Element::Float) != Some(false));
-        // A mask of zeros and ones selects, and may well be an integer.
-        if !is_array(model, start)
-            || !is_array(model, end)
-            || !is_floating
-            || is_mask(model, weight).is_none()
-        {
-            return None;
-        }
-        let candidate = fused(
-            model,
-            &operator::LERP,
-            root,
-            &chain,
-            &tensors,
-            args![start, end, weight],
-        );
-        let candidate = candidate.numbers(model, is_number.then_some(weight));
-        Some(Match::unfused("interpolation", &chain).with_fix(candidate))
-    };
-    model.own_values().filter_map(to_match).collect()
+/// `start + weight * (end - start)`, however it is written.
+struct Interpolation {
+    start: ValueId,
+    end: ValueId,
+    weight: ValueId,
+    /// The operators before the final sum.
+    steps: Vec<ValueId>,
 }
 
-/// The two ends, the weight of the second, and the operators.
-type Interpolation = (ValueId, ValueId, ValueId, Vec<ValueId>);
+/// `base + term` or `base - term`.
+struct Sum {
+    root: ValueId,
+    base: ValueId,
+    term: ValueId,
+    is_difference: bool,
+}
 
-/// `a + w * (b - a)`.
+fn lerp(model: &FunctionModel<'_>) -> Vec<Match> {
+    each_value(model, interpolation)
+}
+
+fn interpolation(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let read = |(first, second)| {
+        by_difference(model, first, second).or_else(|| by_complement(model, first, second))
+    };
+    let Interpolation {
+        start,
+        end,
+        weight,
+        steps,
+    } = model.commuted(root, Add).into_iter().find_map(read)?;
+    let is_number = model.is_python_number(weight) == Some(true);
+    let tensors = if is_number {
+        vec![start, end]
+    } else {
+        vec![start, end, weight]
+    };
+    // A weight that is named as a mask selects by zeros and ones, and may well be an integer.
+    let may_be_mask = is_mask(model, weight).is_none();
+    if may_be_mask
+        || !is_array(model, start)
+        || !is_array(model, end)
+        || !tensors.iter().all(|&id| may_be_floating(model, id))
+    {
+        return None;
+    }
+    let chain = [steps, vec![root]].concat();
+    let mut candidate = fused(
+        model,
+        &operator::LERP,
+        root,
+        &chain,
+        &tensors,
+        args![start, end, weight],
+    );
+    if is_number {
+        candidate = candidate.needs(model, Condition::Number(weight));
+    }
+    Some(Match::unfused("interpolation", &chain).with_fix(candidate))
+}
+
+/// `start + term`, where `term` is `weight * (end - start)`.
 fn by_difference(
     model: &FunctionModel<'_>,
-    (start, term): (ValueId, ValueId),
+    start: ValueId,
+    term: ValueId,
 ) -> Option<Interpolation> {
-    factors(model, term)
-        .into_iter()
-        .find_map(|(weight, difference)| match *model.op(difference) {
-            Op::Binary(Sub, end, again) if model.flow.same(start, again) => {
-                Some((start, end, weight, vec![difference, term]))
-            }
-            _ => None,
-        })
+    for (weight, difference) in factors(model, term) {
+        if let Op::Binary(Sub, end, again) = *model.op(difference)
+            && model.flow.same(start, again)
+        {
+            return Some(Interpolation {
+                start,
+                end,
+                weight,
+                steps: vec![difference, term],
+            });
+        }
+    }
+    None
 }
 
-/// `(1 - w) * a + w * b`.
+/// `first + second`, where `first` is `(1 - weight) * start` and `second` is `weight * end`.
 fn by_complement(
     model: &FunctionModel<'_>,
-    (first, second): (ValueId, ValueId),
+    first: ValueId,
+    second: ValueId,
 ) -> Option<Interpolation> {
-    itertools::iproduct!(factors(model, first), factors(model, second)).find_map(
-        |((rest, start), (weight, end))| {
-            let is_complement = match *model.op(rest) {
-                Op::Binary(Sub, one, again) => {
-                    model.is_number(one, 1.0) && model.flow.same(weight, again)
-                }
-                _ => model
-                    .flow
-                    .number(rest)
-                    .zip(model.flow.number(weight))
-                    .is_some_and(|(rest, weight)| (rest + weight - 1.0).abs() < 1e-12),
-            };
-            let computed = (!model.kinds.of(rest).is_number()).then_some(rest);
-            is_complement.then(|| {
-                (
-                    start,
-                    end,
-                    weight,
-                    [first, second].into_iter().chain(computed).collect(),
-                )
-            })
-        },
-    )
+    for (complement, start) in factors(model, first) {
+        for (weight, end) in factors(model, second) {
+            if !add_up_to_one(model, complement, weight) {
+                continue;
+            }
+            let mut steps = vec![first, second];
+            if !model.kinds.of(complement).is_number() {
+                steps.push(complement);
+            }
+            return Some(Interpolation {
+                start,
+                end,
+                weight,
+                steps,
+            });
+        }
+    }
+    None
+}
+
+fn add_up_to_one(model: &FunctionModel<'_>, complement: ValueId, weight: ValueId) -> bool {
+    if let Op::Binary(Sub, one, again) = *model.op(complement) {
+        return model.is_number(one, 1.0) && model.flow.same(weight, again);
+    }
+    let numbers = model.flow.number(complement).zip(model.flow.number(weight));
+    numbers.is_some_and(|(complement, weight)| (complement + weight - 1.0).abs() < 1e-12)
 }
 
 fn addcmul(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |(root, a, term, is_subtracted)| {
-        let mut chain = vec![term, root];
-        let mut number = None;
-        let mut unscaled = |id| match scaled(model, id).filter(|_| number.is_none()) {
-            Some((factor, tensor)) => {
-                number = Some(factor);
-                chain.push(id);
-                tensor
-            }
-            None => id,
-        };
-        let product = unscaled(term);
-        let Op::Binary(operator @ (Mul | Div), b, c) = *model.op(product) else {
-            return None;
-        };
-        let b = unscaled(b);
-        let c = if operator == Mul { unscaled(c) } else { c };
-        chain.push(product);
-        // As a sum of two products, a rotary embedding can still be fused for Ascend.
-        let mut steps = model
-            .ancestry(root)
-            .into_iter()
-            .filter(|&id| model.flow.value(id).statement == model.flow.value(root).statement)
-            .chain([b, c]);
-        let is_rotary = steps.any(|id| rotation(model, model.uncast(id)).is_some());
-        if is_rotary
-            || !model.is_own(product)
-            || ![a, b, c]
-                .iter()
-                .all(|&id| is_array(model, id) && model.holds(id, Element::Float) != Some(false))
-        {
-            return None;
+    Match::best_readings(
+        model,
+        sums(model)
+            .iter()
+            .filter_map(|sum| sum_with_product(model, sum)),
+    )
+}
+
+/// `a + number * b * c` or `a + number * b / c`. The number is optional, and may be anywhere.
+fn sum_with_product(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
+    let mut chain = vec![sum.term, sum.root];
+    let mut number = None;
+    let mut unscaled = |id| match scaled(model, id) {
+        Some((factor, tensor)) if number.is_none() => {
+            number = Some(factor);
+            chain.push(id);
+            tensor
         }
-        let arguments = match (number, is_subtracted) {
-            (None, false) => args![a, b, c],
-            (None, true) => args![a, b, c, value = -1],
-            (Some(number), false) => args![a, b, c, value = number],
-            (Some(number), true) => args![a, b, c, value = number.negated()],
-        };
-        let called = if operator == Mul {
-            &operator::ADDCMUL
-        } else {
-            &operator::ADDCDIV
-        };
-        let candidate =
-            fused(model, called, root, &chain, &[a, b, c], arguments).numbers(model, number);
-        Some(
-            Match::unfused("product and sum", &chain)
-                .low_gain(SMALL_GAIN)
-                .with_fix(candidate),
-        )
+        _ => id,
     };
-    Match::best_readings(model, sums(model).filter_map(to_match).collect())
+    let product = unscaled(sum.term);
+    let (operator, b, c) = match *model.op(product) {
+        Op::Binary(Mul, b, c) => (&operator::ADDCMUL, unscaled(b), unscaled(c)),
+        Op::Binary(Div, b, c) => (&operator::ADDCDIV, unscaled(b), c),
+        _ => return None,
+    };
+    chain.push(product);
+    let a = sum.base;
+    let are_tensors = [a, b, c]
+        .iter()
+        .all(|&id| is_array(model, id) && may_be_floating(model, id));
+    // Left as a sum of two products, a rotary embedding can still be fused for Ascend.
+    if !model.is_own(product) || !are_tensors || has_rotation(model, sum.root, [b, c]) {
+        return None;
+    }
+    let arguments = match number {
+        Some(number) if sum.is_difference => args![a, b, c, value = number.negated()],
+        Some(number) => args![a, b, c, value = number],
+        None if sum.is_difference => args![a, b, c, value = -1],
+        None => args![a, b, c],
+    };
+    let candidate = fused(model, operator, sum.root, &chain, &[a, b, c], arguments)
+        .needs_numbers(model, number);
+    Some(
+        Match::unfused("product and sum", &chain)
+            .low_gain(SMALL_GAIN)
+            .with_fix(candidate),
+    )
+}
+
+/// Whether one of the `factors`, or a step towards `root` in its own statement, turns a tensor as
+/// a rotary embedding does.
+fn has_rotation(model: &FunctionModel<'_>, root: ValueId, factors: [ValueId; 2]) -> bool {
+    let statement = model.flow.value(root).statement;
+    let mut steps = vec![root];
+    let mut next = 0;
+    while let Some(&step) = steps.get(next) {
+        for operand in model.op(step).operands() {
+            if model.flow.value(operand).statement == statement && !steps.contains(&operand) {
+                steps.push(operand);
+            }
+        }
+        next += 1;
+    }
+    steps
+        .into_iter()
+        .chain(factors)
+        .any(|id| rotation(model, model.uncast(id)).is_some())
 }
 
 fn add_alpha(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |(root, a, term, is_subtracted)| {
-        let (factor, b) =
-            scaled(model, term).filter(|&(_, b)| is_array(model, a) && is_array(model, b))?;
-        let elements = [a, b].map(|id| model.holds(id, Element::Float));
-        let is_on_indices = elements.contains(&Some(false))
-            || *model.kinds.of(factor) == Kind::Int && !elements.contains(&Some(true));
-        // A factor that turns a mask into a bias would overflow as the `alpha` of half tensors.
-        let is_huge = model.ancestry(factor).iter().any(|&id| {
-            model.called_name(id) == Some("finfo")
-                || model.constant(id).is_some_and(|number| number.abs() >= 1e4)
-        });
-        if is_on_indices || is_huge || model.consumers(term).len() > 1 {
-            return None;
-        }
-        let operator = if is_subtracted {
-            &operator::SUB
-        } else {
-            &operator::ADD
-        };
-        let candidate = fused(
-            model,
-            operator,
-            root,
-            &[term, root],
-            &[a, b],
-            args![a, b, alpha = factor],
-        )
-        .numbers(model, [factor]);
-        Some(
-            Match::unfused("scaled sum", &[term, root])
-                .low_gain(SMALL_GAIN)
-                .with_fix(candidate),
-        )
+    Match::best_readings(
+        model,
+        sums(model)
+            .iter()
+            .filter_map(|sum| sum_with_multiple(model, sum)),
+    )
+}
+
+/// `a + factor * b`.
+fn sum_with_multiple(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
+    let a = sum.base;
+    let (factor, b) = scaled(model, sum.term)?;
+    if !is_array(model, a) || !is_array(model, b) || model.consumers(sum.term).len() > 1 {
+        return None;
+    }
+    let are_floating = [a, b].map(|id| Status::from(model.holds(id, Element::Float)));
+    let is_on_indices = are_floating.iter().any(Status::is_refuted)
+        || *model.kinds.of(factor) == Kind::Int && !are_floating.iter().any(Status::is_proved);
+    if is_on_indices || may_be_huge(model, factor) {
+        return None;
+    }
+    let operator = if sum.is_difference {
+        &operator::SUB
+    } else {
+        &operator::ADD
     };
-    Match::best_readings(model, sums(model).filter_map(to_match).collect())
+    let chain = [sum.term, sum.root];
+    let candidate = fused(
+        model,
+        operator,
+        sum.root,
+        &chain,
+        &[a, b],
+        args![a, b, alpha = factor],
+    )
+    .needs_numbers(model, [factor]);
+    Some(
+        Match::unfused("scaled sum", &chain)
+            .low_gain(SMALL_GAIN)
+            .with_fix(candidate),
+    )
+}
+
+/// A factor that turns a mask into a bias would overflow as the `alpha` of half tensors.
+fn may_be_huge(model: &FunctionModel<'_>, factor: ValueId) -> bool {
+    struct FromHuge(HashSet<ValueId>);
+
+    let is_huge = |id| {
+        model.called_name(id) == Some("finfo")
+            || model.constant(id).is_some_and(|number| number.abs() >= 1e4)
+    };
+    let FromHuge(from_huge) = model.memoised(|| FromHuge(descendants(model.flow, is_huge)));
+    from_huge.contains(&factor)
 }
 
 /// A call of `operator`, whose `tensors` must all have one floating dtype.
@@ -278,37 +340,41 @@ fn fused(
     tensors: &[ValueId],
     arguments: Vec<Argument>,
 ) -> CandidateFix {
-    let candidate = CandidateFix::fused(
-        model,
-        root,
-        chain,
-        FusedCall::new(operator, tensors, arguments),
-    )
-    .dtypes(
-        model,
-        Verdict::uniform(model, operator, root, chain, tensors, &[]),
-    );
+    let call = FusedCall::new(operator, tensors, arguments);
+    let mut candidate =
+        CandidateFix::fused(model, root, chain, call).needs_one_dtype(model, tensors);
     // Masks and counts take part in such sums, and the `dtypes` setting says nothing of those.
-    tensors.iter().fold(candidate, |candidate, &tensor| {
-        candidate.require(
-            model.is_floating(tensor).then_some(true),
-            Claim::Floating(tensor),
-        )
-    })
+    for &tensor in tensors {
+        candidate = candidate.assume_if(!model.is_floating(tensor), Claim::Floating(tensor));
+    }
+    candidate
 }
 
-/// Each sum or difference, one term, the other, and whether that is subtracted.
-fn sums(model: &FunctionModel<'_>) -> impl Iterator<Item = (ValueId, ValueId, ValueId, bool)> {
-    model.own_values().flat_map(|root| match *model.op(root) {
-        Op::Binary(Sub, a, term) => vec![(root, a, term, true)],
-        _ => model
-            .commuted(root, Add)
-            .into_iter()
-            .map(|(a, term)| (root, a, term, false))
-            .collect(),
-    })
+/// Each difference, and each sum with its terms in both orders.
+fn sums(model: &FunctionModel<'_>) -> Vec<Sum> {
+    let mut sums = Vec::new();
+    for root in model.own_values() {
+        if let Op::Binary(Sub, base, term) = *model.op(root) {
+            sums.push(Sum {
+                root,
+                base,
+                term,
+                is_difference: true,
+            });
+        }
+        for (base, term) in model.commuted(root, Add) {
+            sums.push(Sum {
+                root,
+                base,
+                term,
+                is_difference: false,
+            });
+        }
+    }
+    sums
 }
 
+/// The factors of a product that this function writes itself, in both orders.
 fn factors(model: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
     if model.is_own(id) {
         model.commuted(id, Mul)
@@ -317,21 +383,21 @@ fn factors(model: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
     }
 }
 
-/// The Python number and the other factor of a product.
+/// The Python number of a product, and its other factor.
 fn scaled(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
     factors(model, id)
         .into_iter()
         .find(|&(factor, _)| model.is_python_number(factor) == Some(true))
 }
 
-/// A tensor of torch's that is not known to be a single number, as a loss is.
+fn may_be_floating(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    model.holds(id, Element::Float) != Some(false)
+}
+
+/// Whether `id` is a tensor of torch's that does not seem to be a single number, as a loss is.
 fn is_array(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_loss = || {
-        model
-            .flow
-            .bindings
-            .iter()
-            .any(|binding| binding.value == id && binding.name.contains("loss"))
-    };
-    model.is_torch_tensor(id) && model.rank(id).map_or_else(|| !is_loss(), |rank| rank > 0)
+    model.is_torch_tensor(id)
+        && model
+            .rank(id)
+            .map_or_else(|| !has_name_with(model, id, "loss"), |rank| rank > 0)
 }

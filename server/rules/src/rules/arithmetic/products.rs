@@ -1,19 +1,19 @@
 use hotfuse_ops::Operator;
 use hotfuse_profile::Tensor;
+use hotfuse_rewrite::code::{Build, args};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Add;
 
-use crate::conditions::{Claim, Condition};
-use crate::dtypes::Verdict;
+use crate::conditions::{Claim, Condition, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator;
+use crate::operator::{self, FusedOperator};
 use crate::patterns::norm::{may_be_bias, weight_fits};
 use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
 use crate::registry::rule;
-use crate::rewrite::code::{Build, args};
+use crate::rules::search::scaled_by_number;
 
 rule! {
     /// A matrix product plus a bias.
@@ -92,102 +92,124 @@ struct Sum {
     chain: Vec<ValueId>,
 }
 
+/// A matrix product whose factors have a fixed rank, and the operator that also adds to it.
+struct ProductKind {
+    /// The function that takes only factors of this rank.
+    function: Operator,
+    rank: usize,
+    fused: &'static FusedOperator,
+}
+
+const MATRICES: ProductKind = ProductKind {
+    function: Operator::Mm,
+    rank: 2,
+    fused: &operator::ADDMM,
+};
+const BATCHES: ProductKind = ProductKind {
+    function: Operator::Bmm,
+    rank: 3,
+    fused: &operator::BADDBMM,
+};
+
+/// How the weight of a linear layer is stored.
+#[derive(Clone, Copy, PartialEq)]
+enum Weight {
+    /// As `F.linear` takes it. The source transposes it for the product.
+    OutputsFirst(ValueId),
+    /// As the product takes it, so the fix must transpose it.
+    InputsFirst(ValueId),
+}
+
 fn linear(model: &FunctionModel<'_>) -> Vec<Match> {
-    let readings = |sum: Sum| {
-        let transposed = transposition(model, sum.right)
-            .filter(|(_, rank)| rank.is_none_or(|rank| rank == 2))
-            .map(|(weight, _)| weight);
-        let x = sum.left;
-        let bias = sum.addend;
-        let reading = |weight: ValueId, needs_transposing: bool, chain: &[ValueId]| {
-            let is_matrix = model
-                .has_rank(weight, 2..=2)
-                .or(model.input_of(sum.product, Operator::Mm).map(|_| true));
-            let is_stored = matches!(
-                model.op(weight),
-                Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_)
-            );
-            let is_likely_matrix = is_matrix.or(model.likely_rank(weight).map(|rank| rank == 2));
-            is_likely_matrix
-                .unwrap_or(is_stored && !needs_transposing && !model.depends_on(x, weight))
-                .then(|| {
-                    let operator = &operator::LINEAR;
-                    let stored = if needs_transposing {
-                        weight.attribute("T")
-                    } else {
-                        weight.into()
-                    };
-                    let call = FusedCall::new(operator, &[x], args![x, stored, bias]);
-                    let mut candidate = CandidateFix::fused(model, sum.root, chain, call)
-                        .require(
-                            weight_fits(model, bias, None)
-                                .filter(|&fits| !fits)
-                                .or(Some(true)),
-                            Claim::BroadcastsToProduct(bias),
-                        )
-                        .needs(model, Condition::Rank(bias, 1..=1))
-                        .dtypes(
-                            model,
-                            Verdict::uniform(
-                                model,
-                                operator,
-                                sum.root,
-                                chain,
-                                &[x, weight, bias],
-                                &[],
-                            ),
-                        );
-                    if is_matrix != Some(true) {
-                        candidate = candidate.needs(model, Condition::Rank(weight, 2..=2));
-                    }
-                    Match::unfused("linear layer", chain).with_fix(candidate)
-                })
-        };
-        let is_linear = sum.factor.is_none()
-            && may_be_bias(model, bias)
-            && (transposed.is_some() || has_rank(model, &sum, Operator::Mm, 2) != Some(true));
-        let direct = transposed
-            .filter(|_| is_linear)
-            .and_then(|weight| reading(weight, false, &[&sum.chain[..], &[sum.right]].concat()));
-        direct.into_iter().chain(
-            is_linear
-                .then(|| reading(sum.right, true, &sum.chain))
-                .flatten(),
-        )
-    };
-    // `F.linear` takes `None` for a bias.
-    let with_optional_bias = |sum: Sum| {
-        let is_choice = |&id: &ValueId| matches!(*model.op(id), Op::Select { test, then, otherwise } if optional_operand(model, test, then, otherwise) == Some(sum.addend));
-        match model
-            .users(sum.root)
-            .iter()
-            .copied()
-            .filter(|&id| model.is_own(id))
-            .find(is_choice)
-        {
-            Some(root) => Sum {
-                root,
-                chain: [&sum.chain[..], &[root]].concat(),
-                ..sum
-            },
-            None => sum,
+    let mut readings = Vec::new();
+    for mut sum in sums(model) {
+        if sum.factor.is_some() || !may_be_bias(model, sum.addend) {
+            continue;
         }
+        // `F.linear` takes `None` for a bias, so it also replaces an `if bias is not None`.
+        if let Some(choice) = choice_of_bias(model, &sum) {
+            sum.root = choice;
+            sum.chain.push(choice);
+        }
+        if let Some((weight, None | Some(2))) = transposition(model, sum.right) {
+            readings.extend(linear_layer(model, &sum, Weight::OutputsFirst(weight)));
+        } else if has_factors_of(model, &sum, &MATRICES) {
+            // `unfused-addmm` fixes this without a transposition.
+            continue;
+        }
+        readings.extend(linear_layer(model, &sum, Weight::InputsFirst(sum.right)));
+    }
+    Match::best_readings(model, readings)
+}
+
+/// The value that is `sum` if its addend is not `None`, and else the product alone.
+fn choice_of_bias(model: &FunctionModel<'_>, sum: &Sum) -> Option<ValueId> {
+    model.users(sum.root).iter().copied().find(|&user| {
+        let Op::Select {
+            test,
+            then,
+            otherwise,
+        } = *model.op(user)
+        else {
+            return false;
+        };
+        model.is_own(user) && optional_operand(model, test, then, otherwise) == Some(sum.addend)
+    })
+}
+
+fn linear_layer(model: &FunctionModel<'_>, sum: &Sum, stored: Weight) -> Option<Match> {
+    let x = sum.left;
+    let bias = sum.addend;
+    let mut chain = sum.chain.clone();
+    let (weight, argument) = match stored {
+        Weight::OutputsFirst(weight) => {
+            chain.push(sum.right);
+            (weight, weight.into())
+        }
+        Weight::InputsFirst(weight) => (weight, weight.attribute("T")),
     };
-    Match::best_readings(
-        model,
-        sums(model)
-            .map(with_optional_bias)
-            .flat_map(readings)
-            .collect(),
-    )
+    let is_matrix = match Status::from(model.has_rank(weight, 2..=2)) {
+        Status::Open(_) => Status::proved_if(model.input_of(sum.product, Operator::Mm).is_some()),
+        decided => decided,
+    };
+    if is_matrix.is_refuted() || !is_matrix.is_proved() && !seems_a_weight(model, stored, x) {
+        return None;
+    }
+    let call = FusedCall::new(&operator::LINEAR, &[x], args![x, argument, bias]);
+    let may_broadcast = weight_fits(model, bias, None) != Some(false);
+    let mut candidate = CandidateFix::fused(model, sum.root, &chain, call)
+        .require(
+            Status::decided(may_broadcast),
+            Claim::BroadcastsToProduct(bias),
+        )
+        .needs(model, Condition::Rank(bias, 1..=1))
+        .needs_one_dtype(model, &[x, weight, bias]);
+    if !is_matrix.is_proved() {
+        candidate = candidate.needs(model, Condition::Rank(weight, 2..=2));
+    }
+    Some(Match::unfused("linear layer", &chain).with_fix(candidate))
+}
+
+/// Whether a factor whose rank nothing proves is likely to be a layer's matrix.
+fn seems_a_weight(model: &FunctionModel<'_>, stored: Weight, x: ValueId) -> bool {
+    let (Weight::OutputsFirst(weight) | Weight::InputsFirst(weight)) = stored;
+    if let Some(rank) = model.likely_rank(weight) {
+        return rank == 2;
+    }
+    matches!(stored, Weight::OutputsFirst(_))
+        && matches!(
+            model.op(weight),
+            Op::Attribute(..) | Op::Outer(_) | Op::Parameter(_)
+        )
+        && !model.depends_on(x, weight)
 }
 
 fn addmm(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
         model,
         sums(model)
-            .filter_map(|sum| to_match(model, &sum, Operator::Mm, 2))
-            .collect(),
+            .iter()
+            .filter_map(|sum| product_and_sum(model, sum, &MATRICES)),
     )
 }
 
@@ -195,115 +217,108 @@ fn baddbmm(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
         model,
         sums(model)
-            .filter_map(|sum| to_match(model, &sum, Operator::Bmm, 3))
-            .collect(),
+            .iter()
+            .filter_map(|sum| product_and_sum(model, sum, &BATCHES)),
     )
 }
 
-fn sums(model: &FunctionModel<'_>) -> impl Iterator<Item = Sum> {
-    let sum = |root, term, addend| {
-        let scaled = Factor::readings(model, term)
-            .into_iter()
-            .find(|(_, factor)| model.is_python_number(factor.value) == Some(true));
-        let product = scaled.map_or(term, |(product, _)| product);
-        let (left, right) = model
-            .matrix_product(product)
-            .filter(|_| model.is_own(product) && !model.kinds.of(addend).is_number())?;
-        let is_torch = model.flow.value(product).is_torch
-            || [left, right, addend]
-                .iter()
-                .any(|&id| model.is_torch_tensor(id));
-        is_torch.then(|| Sum {
-            root,
-            product,
-            left,
-            right,
-            factor: scaled.map(|(_, factor)| factor),
-            addend,
-            chain: vec![product, term, model.computed(root), root],
-        })
-    };
-    model.own_values().flat_map(move |root| {
-        model
-            .commuted(model.computed(root), Add)
-            .into_iter()
-            .filter_map(move |(term, addend)| sum(root, term, addend))
-    })
-}
-
-/// Whether both factors have this rank, and one batch size. The function of this name takes no others.
-fn has_rank(model: &FunctionModel<'_>, sum: &Sum, function: Operator, rank: usize) -> Option<bool> {
-    let pairs = model.seen_pairs(sum.product);
-    let by_profile = pairs
-        .iter()
-        .map(|(a, b)| {
-            a.shape.len() == rank
-                && b.shape.len() == rank
-                && a.shape[..rank - 2] == b.shape[..rank - 2]
-        })
-        .min();
-    let by_source =
-        || (rank == 2).then(|| Some(model.rank(sum.left)? == 2 && model.rank(sum.right)? == 2))?;
-    model
-        .input_of(sum.product, function)
-        .map(|_| true)
-        .or(model.by_profile(by_profile))
-        .or_else(by_source)
-}
-
-fn to_match(
-    model: &FunctionModel<'_>,
-    sum: &Sum,
-    function: Operator,
-    rank: usize,
-) -> Option<Match> {
+fn product_and_sum(model: &FunctionModel<'_>, sum: &Sum, kind: &ProductKind) -> Option<Match> {
     let Sum {
         root,
         left,
         right,
         addend,
-        ref chain,
         ..
     } = *sum;
-    let is_addend_first =
-        matches!(*model.op(model.computed(root)), Op::Binary(_, first, _) if first == addend);
-    let pairs = model
-        .seen_pairs(model.computed(root))
-        .into_iter()
-        .map(|(a, b)| if is_addend_first { (a, b) } else { (b, a) });
-    let broadcasts = |(addend, product): (Tensor, Tensor)| {
-        addend.shape.len() <= rank
-            && addend
-                .shape
-                .iter()
-                .rev()
-                .zip(product.shape.iter().rev())
-                .all(|(size, full)| size == full || *size == 1)
-    };
-    // Even a vector can widen a product that has one column.
-    let fits = model.by_profile(pairs.map(broadcasts).min()).or(model
-        .rank(addend)
-        .filter(|&found| found > rank)
-        .map(|_| false));
-    if has_rank(model, sum, function, rank) != Some(true) || fits == Some(false) {
+    let broadcasts = addend_broadcasts(model, sum, kind.rank);
+    if broadcasts.is_refuted() || !has_factors_of(model, sum, kind) {
         return None;
     }
     let mut arguments = args![addend, left, right];
     if let Some(factor) = sum.factor {
         arguments.extend(args![alpha = scores::product([(factor, None)])]);
     }
-    let operator = if rank == 2 {
-        &operator::ADDMM
-    } else {
-        &operator::BADDBMM
+    let call = FusedCall::new(kind.fused, &[left, right], arguments);
+    let candidate = CandidateFix::fused(model, root, &sum.chain, call)
+        .require(broadcasts, Claim::BroadcastsToProduct(addend))
+        .needs_numbers(model, sum.factor.map(|factor| factor.value))
+        .needs_one_dtype(model, &[left, right, addend]);
+    Some(Match::unfused("matrix product and sum", &sum.chain).with_fix(candidate))
+}
+
+/// Whether the addend broadcasts to the product. A low rank does not prove that, because even a
+/// vector widens a product that has one column.
+fn addend_broadcasts(model: &FunctionModel<'_>, sum: &Sum, rank: usize) -> Status {
+    let addition = model.computed(sum.root);
+    let is_addend_first =
+        matches!(*model.op(addition), Op::Binary(_, first, _) if first == sum.addend);
+    let broadcasts = |(first, second): (Tensor, Tensor)| {
+        let (addend, product) = if is_addend_first {
+            (first, second)
+        } else {
+            (second, first)
+        };
+        let mut sizes = addend.shape.iter().rev().zip(product.shape.iter().rev());
+        addend.shape.len() <= rank && sizes.all(|(size, full)| size == full || *size == 1)
     };
-    let call = FusedCall::new(operator, &[left, right], arguments);
-    let candidate = CandidateFix::fused(model, root, chain, call)
-        .require(fits, Claim::BroadcastsToProduct(addend))
-        .numbers(model, sum.factor.map(|factor| factor.value))
-        .dtypes(
-            model,
-            Verdict::uniform(model, operator, root, chain, &[left, right, addend], &[]),
-        );
-    Some(Match::unfused("matrix product and sum", chain).with_fix(candidate))
+    match model.by_profile(model.seen_pairs(addition).into_iter().map(broadcasts).min()) {
+        Some(always_did) => Status::decided(always_did),
+        None => Status::refuted_if(model.rank(sum.addend).is_some_and(|own| own > rank)),
+    }
+}
+
+/// Whether both factors are known to have the rank of this `kind`, and one batch size.
+fn has_factors_of(model: &FunctionModel<'_>, sum: &Sum, kind: &ProductKind) -> bool {
+    if model.input_of(sum.product, kind.function).is_some() {
+        return true;
+    }
+    let rank = kind.rank;
+    let fit = |(a, b): &(Tensor, Tensor)| {
+        a.shape.len() == rank && b.shape.len() == rank && a.shape[..rank - 2] == b.shape[..rank - 2]
+    };
+    let by_profile = model.by_profile(model.seen_pairs(sum.product).iter().map(fit).min());
+    // The source can show ranks, but not that two batch sizes are equal.
+    by_profile.unwrap_or_else(|| {
+        rank == 2 && model.rank(sum.left) == Some(2) && model.rank(sum.right) == Some(2)
+    })
+}
+
+fn sums(model: &FunctionModel<'_>) -> Vec<Sum> {
+    let mut sums = Vec::new();
+    for root in model.own_values() {
+        for (term, addend) in model.commuted(model.computed(root), Add) {
+            sums.extend(sum_with_product(model, root, term, addend));
+        }
+    }
+    sums
+}
+
+/// `term + addend`, if `term` is a matrix product or a multiple of one.
+fn sum_with_product(
+    model: &FunctionModel<'_>,
+    root: ValueId,
+    term: ValueId,
+    addend: ValueId,
+) -> Option<Sum> {
+    let (product, factor) = match scaled_by_number(model, term) {
+        Some((product, factor)) => (product, Some(factor)),
+        None => (term, None),
+    };
+    let (left, right) = model.matrix_product(product)?;
+    let is_torch = model.flow.value(product).is_torch
+        || [left, right, addend]
+            .iter()
+            .any(|&id| model.is_torch_tensor(id));
+    if !is_torch || !model.is_own(product) || model.kinds.of(addend).is_number() {
+        return None;
+    }
+    Some(Sum {
+        root,
+        product,
+        left,
+        right,
+        factor,
+        addend,
+        chain: vec![product, term, model.computed(root), root],
+    })
 }

@@ -1,11 +1,12 @@
-use hotfuse_ops::Operator;
+use hotfuse_ops::{Element, Operator};
 use hotfuse_profile::Argument;
-use hotfuse_semantic::flow::Op;
+use hotfuse_semantic::flow::{Op, ValueId};
 
-use super::fused::softmaxes;
-use crate::function::{Element, FunctionModel};
+use super::pattern;
+use crate::function::FunctionModel;
 use crate::matches::Match;
 use crate::registry::rule;
+use crate::rules::search::each_value;
 
 rule! {
     /// A transformers model that runs its eager attention.
@@ -29,44 +30,54 @@ rule! {
 
 fn eager_attention(model: &FunctionModel<'_>) -> Vec<Match> {
     let advice = "Unless you need the attention weights, load the model with `attn_implementation=\"sdpa\"`.";
-    let is_eager = |name| matches!(model.op(name), Op::Str(Some(name)) if name == "eager");
-    let requests = model
-        .own_values()
-        .filter_map(|call| model.flow.passed(call, "attn_implementation", None))
-        .filter(|&name| is_eager(name) && model.is_own(name));
-    let has_run = model.function().name.contains("eager") && model.freshness().is_some();
-    let chains = has_run
-        .then(|| softmaxes(model))
-        .into_iter()
-        .flatten()
-        .map(|(_, chain)| chain);
-    requests
-        .map(|name| vec![name])
-        .chain(chains)
-        .map(|values| Match::new("Eager attention", &values).note(advice))
-        .collect()
+    let eager = |values: &[ValueId]| Match::new("Eager attention", values).note(advice);
+    let mut matches = Vec::new();
+    for call in model.own_values() {
+        if let Some(name) = model.flow.passed(call, "attn_implementation", None)
+            && matches!(model.op(name), Op::Str(Some(text)) if text == "eager")
+            && model.is_own(name)
+        {
+            matches.push(eager(&[name]));
+        }
+    }
+    let has_run = model.freshness().is_some();
+    if has_run && model.function().name.contains("eager") {
+        matches.extend(pattern::all(model).map(|attention| eager(&attention.chain)));
+    }
+    matches
 }
 
 fn float_mask(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |call| {
-        model.subject_of(call, Operator::ScaledDotProductAttention)?;
-        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(mask) if mask.dtype.is_floating());
-        let seen_float = model
-            .seen_calls(call)
-            .iter()
-            .any(|arguments| arguments.get(3).is_some_and(is_float));
-        let mask = model
-            .flow
-            .passed(call, "attn_mask", Some(3))
-            .filter(|&mask| seen_float || model.holds(mask, Element::Float) == Some(true));
-        let kernels = model.seen_kernels(call);
-        let is_unfused = kernels.iter().any(|name| name.starts_with("aclnn"))
-            && !kernels.iter().any(|name| name.contains("Attention"));
-        let note = match mask {
-            Some(mask) => format!("On an NPU a floating mask rules out the fused kernel. If `{mask}` holds only zeros and very negative numbers, pass `{mask} == 0`."),
-            None => is_unfused.then(|| "The profile shows no fused kernel here. It needs 4 dimensions, a head width up to 512, and a boolean mask or none.".to_owned())?,
-        };
-        Some(Match::new("Attention without the fused kernel", &[call]).note(note))
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, unfused_call)
+}
+
+fn unfused_call(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    model.subject_of(call, Operator::ScaledDotProductAttention)?;
+    let matched = Match::new("Attention without the fused kernel", &[call]);
+    if let Some(mask) = floating_mask(model, call) {
+        return Some(matched.note(format!(
+            "On an NPU a floating mask rules out the fused kernel. If `{mask}` holds only zeros \
+             and very negative numbers, pass `{mask} == 0`."
+        )));
+    }
+    let kernels = model.seen_kernels(call);
+    let ran_on_npu = kernels.iter().any(|name| name.starts_with("aclnn"));
+    if !ran_on_npu || kernels.iter().any(|name| name.contains("Attention")) {
+        return None;
+    }
+    Some(matched.note(
+        "The profile shows no fused kernel here. It needs 4 dimensions, a head width up to 512, \
+         and a boolean mask or none.",
+    ))
+}
+
+/// The mask of the `call`, if the source or the profile shows it to be floating.
+fn floating_mask(model: &FunctionModel<'_>, call: ValueId) -> Option<ValueId> {
+    const MASK_POSITION: usize = 3;
+
+    let mask = model.flow.passed(call, "attn_mask", Some(MASK_POSITION))?;
+    let was_floating = model.seen_calls(call).iter().any(|arguments| {
+        matches!(arguments.get(MASK_POSITION), Some(Argument::Tensor(mask)) if mask.dtype.is_floating())
+    });
+    (was_floating || model.holds(mask, Element::Float) == Some(true)).then_some(mask)
 }

@@ -1,15 +1,16 @@
+use foldhash::HashSet;
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_rewrite::code::args;
 use hotfuse_semantic::flow::{Op, ValueId};
 
-use super::fused::softmaxes;
-use crate::conditions::Claim;
-use crate::dtypes::Verdict;
+use super::pattern;
+use crate::conditions::{Claim, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::patterns::scores::{Factor, Scores, Step, product};
+use crate::patterns::scores::{Scores, Step, product};
 use crate::registry::rule;
-use crate::rewrite::code::args;
+use crate::rules::search::scaled_by_number;
 
 rule! {
     /// A softmax over scaled and masked scores.
@@ -41,80 +42,69 @@ rule! {
     }
 }
 
+/// How many steps before the softmax a reading may start.
+const MAX_STEPS: usize = 8;
+
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    let in_attention = softmaxes(model);
-    let readings = |softmax| {
-        let is_in_attention = in_attention.iter().any(|(found, _)| *found == softmax);
-        inputs(model, softmax)
-            .into_iter()
-            .filter_map(move |x| to_match(model, softmax, x, is_in_attention))
-    };
-    Match::best_readings(model, model.own_values().flat_map(readings).collect())
-}
-
-/// The values on the way into a softmax.
-fn inputs(model: &FunctionModel<'_>, softmax: ValueId) -> Vec<ValueId> {
-    let before = |&id: &ValueId| {
-        let scaled = Factor::readings(model, id)
-            .into_iter()
-            .find(|(_, factor)| model.is_python_number(factor.value) == Some(true));
-        match *model.op(id) {
-            Op::Cast(input, _) => Some(input),
-            _ => model
-                .input_of(id, Operator::MaskedFill)
-                .or(scaled.map(|(tensor, _)| tensor)),
-        }
-    };
-    std::iter::successors(model.input_of(softmax, Operator::Softmax), before)
-        .take(8)
-        .collect()
-}
-
-fn to_match(
-    model: &FunctionModel<'_>,
-    softmax: ValueId,
-    x: ValueId,
-    is_in_attention: bool,
-) -> Option<Match> {
-    let scores = Scores::behind(model, model.input_of(softmax, Operator::Softmax)?, &|id| {
-        id == x
-    })?;
-    let masks: Vec<_> = scores
-        .steps
-        .iter()
-        .filter(|(step, _)| !matches!(step, Step::Totals(_)))
+    let in_attention: HashSet<_> = pattern::all(model)
+        .map(|attention| attention.softmax)
         .collect();
-    let [(Step::Hide(mask), None)] = masks[..] else {
+    let mut readings = Vec::new();
+    for softmax in model.own_values() {
+        let first = model.input_of(softmax, Operator::Softmax);
+        for x in std::iter::successors(first, |&id| step_before(model, id)).take(MAX_STEPS) {
+            // Fusing the whole attention is better, unless the profile shows shapes that suit this
+            // call.
+            let fits = has_aligned_shape(model, x);
+            if fits.is_proved() || !in_attention.contains(&softmax) {
+                readings.extend(reading(model, softmax, x, fits));
+            }
+        }
+    }
+    Match::best_readings(model, readings)
+}
+
+/// The tensor that `id` casts, masks or scales.
+fn step_before(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    if let Op::Cast(input, _) = *model.op(id) {
+        return Some(input);
+    }
+    model
+        .input_of(id, Operator::MaskedFill)
+        .or_else(|| Some(scaled_by_number(model, id)?.0))
+}
+
+/// Whether `x` has four dimensions, of which the last two are multiples of 32 up to 4096.
+fn has_aligned_shape(model: &FunctionModel<'_>, x: ValueId) -> Status {
+    if model.has_rank(x, 4..=4) == Some(false) {
+        return Status::REFUTED;
+    }
+    let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
+    model
+        .seen_to(x, |x| {
+            x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)
+        })
+        .into()
+}
+
+/// The chain from `x` to the `softmax`, if that has exactly one mask.
+fn reading(model: &FunctionModel<'_>, softmax: ValueId, x: ValueId, fits: Status) -> Option<Match> {
+    let input = model.input_of(softmax, Operator::Softmax)?;
+    let scores = Scores::behind(model, input, &|id| id == x)?;
+    let [(Step::Hide(mask), None)] = pattern::masks(&scores)[..] else {
         return None;
     };
     let axis = model.argument(softmax, Arg::Dim)?;
-    let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);
-    let fits = model
-        .has_rank(x, 4..=4)
-        .filter(|&is_right| !is_right)
-        .or(model.seen_to(x, |x| {
-            x.shape.len() == 4 && x.shape[2..].iter().all(is_aligned)
-        }));
-    if !model.is_last_axis(x, axis) && !model.is_number(axis, 3.0)
-        || is_in_attention && fits != Some(true)
-    {
+    if !model.is_last_axis(x, axis) && !model.is_number(axis, 3.0) {
         return None;
     }
     let chain = [&scores.chain[..], &[softmax]].concat();
-    let operator = &operator::NPU_MASKED_SOFTMAX;
     let arguments = args![x, mask.code(model, true), product(scores.factors())];
-    let candidate = CandidateFix::fused(
-        model,
-        softmax,
-        &chain,
-        FusedCall::new(operator, &[x], arguments),
-    )
-    .require(fits, Claim::AlignedScores(x))
-    .assume(Claim::AlignedLengthsAndNoHiddenRow)
-    .numbers(model, scores.factors().map(|(factor, _)| factor.value))
-    .dtypes(
-        model,
-        Verdict::uniform(model, operator, softmax, &chain, &[x], &[]),
-    );
+    let call = FusedCall::new(&operator::NPU_MASKED_SOFTMAX, &[x], arguments);
+    let candidate = CandidateFix::fused(model, softmax, &chain, call)
+        .require(fits, Claim::AlignedScores(x))
+        .assume(Claim::AlignedLengthsAndNoHiddenRow)
+        .needs_numbers(model, scores.factors().map(|(factor, _)| factor.value))
+        .needs_one_dtype(model, &[x]);
     Some(Match::unfused("masked softmax", &chain).with_fix(candidate))
 }

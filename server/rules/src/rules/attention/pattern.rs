@@ -2,153 +2,159 @@
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
-use itertools::Itertools;
 
+use super::einsum::{self, AxisOrder, Operand, Similarity, WeightedSum};
 use crate::function::FunctionModel;
-use crate::patterns::scores::{Factor, Scores};
+use crate::patterns::scores::{Factor, Scores, Step, Test};
 use crate::patterns::transposition::transposition;
-use crate::rewrite::code::{Argument, Build, Code, args};
+use crate::rules::search::scaled_by_number;
 
 #[derive(Clone)]
 pub(super) struct Attention {
+    /// The product of the weights and the value.
     pub(super) root: ValueId,
     pub(super) query: Operand,
     pub(super) key: Operand,
     pub(super) value: Operand,
-    /// What brings the result into the layout that the source has.
+    /// Brings a fused kernel's result into the order of axes that the source has.
     pub(super) result_order: AxisOrder,
-    /// Factors on the query or the key.
-    pub(super) early_factors: Vec<Factor>,
+    /// The factors on the query or the key, before their product.
+    early_factors: Vec<Factor>,
     pub(super) scores: Scores,
     pub(super) softmax: ValueId,
-    /// The call, and the test that it is done under.
-    pub(super) dropout: Option<(ValueId, Option<ValueId>)>,
-    /// The rank that the source's positive axes imply.
+    pub(super) dropout: Option<DropoutCall>,
+    /// The rank that the source's positive axes imply, where nothing else proves it.
     pub(super) rank: Option<usize>,
     pub(super) chain: Vec<ValueId>,
 }
 
-/// A tensor, and what brings it into the layout of `[.., position, width]`.
-#[derive(Clone)]
-pub(super) struct Operand {
-    pub(super) id: ValueId,
-    pub(super) order: AxisOrder,
+#[derive(Clone, Copy)]
+pub(super) struct DropoutCall {
+    pub(super) call: ValueId,
+    /// The test of the `if` that the call is under.
+    pub(super) test: Option<ValueId>,
 }
 
-impl Operand {
-    fn plain(id: ValueId) -> Self {
-        Self {
-            id,
-            order: AxisOrder::Same,
-        }
+/// A call that is a dropout by its name only, because the layer is made out of sight.
+pub(super) struct UnseenDropout {
+    pub(super) layer: ValueId,
+    input: ValueId,
+}
+
+/// The steps from the softmax to the product with the value.
+struct Weights {
+    softmax: ValueId,
+    dropout: Option<DropoutCall>,
+    /// The steps after the softmax, the last first.
+    chain: Vec<ValueId>,
+}
+
+impl Attention {
+    /// Every factor that scales the scores, with the test that it is applied under.
+    pub(super) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Test>)> {
+        let early = self.early_factors.iter().map(|&factor| (factor, None));
+        early.chain(self.scores.factors())
     }
 
-    pub(super) fn code(&self) -> Code {
-        self.order.applied_to(self.id.into())
+    pub(super) fn masks(&self) -> Vec<(Step, Option<Test>)> {
+        masks(&self.scores)
+    }
+
+    pub(super) fn biases(&self) -> impl Iterator<Item = ValueId> {
+        self.scores
+            .steps
+            .iter()
+            .filter_map(|&(step, _)| match step {
+                Step::Bias(bias) => Some(bias),
+                _ => None,
+            })
     }
 }
 
-/// A change in the order of a tensor's axes.
-#[derive(Clone, PartialEq)]
-pub(super) enum AxisOrder {
-    Same,
-    Transposed(i64, i64),
-    Permuted(Vec<usize>),
+/// The steps that hide scores or add a bias, each with the test that it is done under.
+pub(super) fn masks(scores: &Scores) -> Vec<(Step, Option<Test>)> {
+    let mut steps = scores.steps.clone();
+    steps.retain(|(step, _)| !matches!(step, Step::Totals(_)));
+    steps
 }
 
-impl AxisOrder {
-    pub(super) fn applied_to(&self, tensor: Code) -> Code {
-        match self {
-            Self::Same => tensor,
-            &Self::Transposed(first, second) => tensor.method("transpose", args![first, second]),
-            Self::Permuted(axes) => tensor.method(
-                "permute",
-                axes.iter().copied().map(Argument::positional).collect(),
-            ),
-        }
-    }
+/// The narrowest reading of each attention in the function.
+pub(super) fn all(model: &FunctionModel<'_>) -> impl Iterator<Item = Attention> {
+    model.own_values().filter_map(|root| narrowest(model, root))
 }
 
-/// The readings that end at `root`, with more or fewer of the steps before the first product.
+/// The readings that end at `root`. They take in more or fewer of the steps before the first
+/// product: the transposition of the key, and a factor on the query or the key.
 pub(super) fn readings(model: &FunctionModel<'_>, root: ValueId) -> Vec<Attention> {
     let Some(narrow) = narrowest(model, root) else {
         return Vec::new();
     };
     let mut readings = vec![narrow.clone()];
-    readings.extend(without_transposition(model, narrow));
-    for side in [0, 1] {
-        readings.extend(
-            readings
-                .clone()
-                .into_iter()
-                .filter_map(|reading| without_scale(model, reading, side)),
-        );
+    readings.extend(with_transposition(model, narrow));
+    let sides: [fn(&mut Attention) -> &mut Operand; 2] =
+        [|reading| &mut reading.query, |reading| &mut reading.key];
+    for side in sides {
+        for reading in readings.clone() {
+            readings.extend(with_factor(model, reading, side));
+        }
     }
     readings
 }
 
 fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
-    let (weights, value, result_order) = match model.matrix_product(root) {
-        Some((weights, value)) => (weights, Operand::plain(value), AxisOrder::Same),
-        None => weighted_sum(model, root)?,
+    let WeightedSum {
+        weights,
+        value,
+        result_order,
+    } = match model.matrix_product(root) {
+        Some((weights, value)) => WeightedSum {
+            weights,
+            value: Operand::plain(value),
+            result_order: AxisOrder::Same,
+        },
+        None => einsum::weighted_sum(model, root)?,
     };
-    let mut chain = vec![root];
-    let mut softmax = weights;
-    let mut dropout = None;
-    let mut test = None;
-    while model.input_of(softmax, Operator::Softmax).is_none() {
-        chain.push(softmax);
-        softmax = match *model.op(softmax) {
-            Op::Cast(input, _) => input,
-            Op::Select {
-                test: condition,
-                then,
-                otherwise,
-            } if dropped(model, then).unwrap_or(model.uncast(then)) == otherwise => {
-                test = dropped(model, then).map(|_| condition);
-                then
-            }
-            _ if dropout.is_none() => {
-                dropout = Some((softmax, test));
-                dropped(model, softmax)?
-            }
-            _ => return None,
-        };
-    }
-    let is_product = |id| model.matrix_product(id).is_some() || similarity(model, id).is_some();
+    let Weights {
+        softmax,
+        dropout,
+        chain,
+    } = back_to_softmax(model, weights)?;
+    let is_product =
+        |id| model.matrix_product(id).is_some() || einsum::similarity(model, id).is_some();
     let scores = Scores::behind(
         model,
         model.input_of(softmax, Operator::Softmax)?,
         &is_product,
     )?;
-    let (query, key, einsum_rank) = match model.matrix_product(scores.input) {
-        Some((query, key)) => (
-            Operand::plain(query),
-            Operand {
+    let Similarity { query, key, rank } = match model.matrix_product(scores.input) {
+        Some((query, key)) => Similarity {
+            query: Operand::plain(query),
+            key: Operand {
                 id: key,
                 order: AxisOrder::Transposed(-2, -1),
             },
-            None,
-        ),
-        None => similarity(model, scores.input)?,
+            rank: None,
+        },
+        None => einsum::similarity(model, scores.input)?,
     };
-    let known_rank = einsum_rank
+
+    // The softmax must be over the last axis. A positive axis is that only for one rank.
+    let known_rank = rank
         .or(model.input_of(root, Operator::Bmm).map(|_| 3))
         .or_else(|| model.rank(scores.input));
-    let rank = match model.axis_number(model.argument(softmax, Arg::Dim)?)? {
-        -1 => None,
-        axis if known_rank.is_some_and(|rank| rank as i64 == axis + 1) => None,
-        axis @ 2..
-            if known_rank.is_none()
-                && transposition(model, key.id)
-                    .is_some_and(|(_, rank)| rank == Some(axis as usize + 1)) =>
-        {
-            Some(axis as usize + 1)
+    let axis = model.axis_number(model.argument(softmax, Arg::Dim)?)?;
+    let mut implied_rank = None;
+    if axis != -1 {
+        let needed = usize::try_from(axis + 1).ok()?;
+        if known_rank.is_none() && needed > 2 {
+            implied_rank = transposition(model, key.id)?.1;
         }
-        _ => return None,
-    };
-    chain.extend([softmax, scores.input].iter().chain(&scores.chain));
+        if known_rank.or(implied_rank) != Some(needed) {
+            return None;
+        }
+    }
     Some(Attention {
+        chain: [&[root], &chain[..], &[softmax, scores.input], &scores.chain].concat(),
         root,
         query,
         key,
@@ -158,54 +164,93 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         scores,
         softmax,
         dropout,
-        rank,
+        rank: implied_rank,
+    })
+}
+
+/// Follows the attention weights back through casts and at most one dropout.
+fn back_to_softmax(model: &FunctionModel<'_>, weights: ValueId) -> Option<Weights> {
+    let mut chain = Vec::new();
+    let mut dropout = None;
+    let mut dropout_test = None;
+    let mut step = weights;
+    while model.input_of(step, Operator::Softmax).is_none() {
+        chain.push(step);
+        step = match *model.op(step) {
+            Op::Cast(input, _) => input,
+            // A dropout or a cast under an `if`.
+            Op::Select {
+                test,
+                then,
+                otherwise,
+            } if dropout_input(model, then).unwrap_or(model.uncast(then)) == otherwise => {
+                dropout_test = dropout_input(model, then).map(|_| test);
+                then
+            }
+            _ if dropout.is_none() => {
+                dropout = Some(DropoutCall {
+                    call: step,
+                    test: dropout_test,
+                });
+                dropout_input(model, step)?
+            }
+            _ => return None,
+        };
+    }
+    Some(Weights {
+        softmax: step,
+        dropout,
         chain,
     })
 }
 
-fn dropped(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+fn dropout_input(model: &FunctionModel<'_>, call: ValueId) -> Option<ValueId> {
     model
-        .input_of(id, Operator::Dropout)
-        .or_else(|| unseen_dropout(model, id).map(|(_, input)| input))
+        .input_of(call, Operator::Dropout)
+        .or_else(|| Some(unseen_dropout(model, call)?.input))
 }
 
-/// The callee and the input of what is a dropout by its name, where its making is out of sight.
-pub(super) fn unseen_dropout(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
-    let Op::Call { callee, arguments } = model.op(id) else {
+pub(super) fn unseen_dropout(model: &FunctionModel<'_>, call: ValueId) -> Option<UnseenDropout> {
+    let Op::Call {
+        callee: layer,
+        ref arguments,
+    } = *model.op(call)
+    else {
         return None;
     };
-    let &[(None, input)] = &arguments[..] else {
+    let [(None, input)] = arguments[..] else {
         return None;
     };
-    let name = match model.op(*callee) {
+    let is_passed_in = || {
+        model
+            .definition(layer)
+            .is_none_or(|made| matches!(made.op(), Op::Parameter(_)))
+    };
+    let name = match model.op(layer) {
         Op::Parameter(position) => &model.function().parameters[*position].name,
-        Op::Attribute(_, name)
-            if model
-                .definition(*callee)
-                .is_none_or(|made| matches!(made.op(), Op::Parameter(_))) =>
-        {
-            name
-        }
+        Op::Attribute(_, name) if is_passed_in() => name,
         _ => return None,
     };
-    let is_plain = model
-        .seen_operators(id)
+    let is_named_so = name.contains("dropout") || name.ends_with("drop");
+    let ran_nothing_else = model
+        .seen_operators(call)
         .iter()
         .all(|operator| operator == "aten::dropout");
-    (is_plain && (name.contains("dropout") || name.ends_with("drop"))).then_some((*callee, input))
+    (is_named_so && ran_nothing_else).then_some(UnseenDropout { layer, input })
 }
 
-fn without_transposition(model: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
+/// Takes the transposition of the key into the chain, so that the kernel gets the key itself.
+fn with_transposition(model: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
+    model.matrix_product(attention.scores.input)?;
     let transposed = attention.key.id;
-    let (key, rank) = transposition(model, transposed)
-        .filter(|_| model.matrix_product(attention.scores.input).is_some())?;
+    let (key, implied_rank) = transposition(model, transposed)?;
     let known_rank = model
         .input_of(attention.scores.input, Operator::Bmm)
         .map(|_| 3)
         .or_else(|| model.rank(key));
-    match (rank, known_rank) {
-        (Some(rank), Some(known)) if rank != known => return None,
-        (Some(_), None) => attention.rank = rank,
+    match (implied_rank, known_rank) {
+        (Some(implied), Some(known)) if implied != known => return None,
+        (Some(_), None) => attention.rank = implied_rank,
         _ => {}
     }
     attention.key = Operand::plain(key);
@@ -213,114 +258,16 @@ fn without_transposition(model: &FunctionModel<'_>, mut attention: Attention) ->
     Some(attention)
 }
 
-fn without_scale(
+/// Takes a Python number that scales the query or the key into the chain.
+fn with_factor(
     model: &FunctionModel<'_>,
     mut attention: Attention,
-    side: usize,
+    side: fn(&mut Attention) -> &mut Operand,
 ) -> Option<Attention> {
-    let operand = if side == 0 {
-        &mut attention.query
-    } else {
-        &mut attention.key
-    };
-    let scaled = operand.id;
-    let (tensor, factor) = Factor::readings(model, scaled)
-        .into_iter()
-        .find(|(_, factor)| model.is_python_number(factor.value) == Some(true))?;
-    operand.id = tensor;
+    let scaled = side(&mut attention).id;
+    let (tensor, factor) = scaled_by_number(model, scaled)?;
+    side(&mut attention).id = tensor;
     attention.early_factors.push(factor);
     attention.chain.push(scaled);
     Some(attention)
-}
-
-/// The operands of an einsum of two, and the subscripts of each and of the result. `.` stands for `...`.
-fn einsum(model: &FunctionModel<'_>, id: ValueId) -> Option<([ValueId; 2], [Vec<char>; 3])> {
-    let Op::Str(Some(equation)) = model.op(model.input_of(id, Operator::Einsum)?) else {
-        return None;
-    };
-    let operands = model
-        .items(model.argument(id, Arg::Operands)?)?
-        .try_into()
-        .ok()?;
-    let equation = equation
-        .replace("->", ",")
-        .replace("...", ".")
-        .replace(' ', "");
-    Some((
-        operands,
-        equation
-            .split(',')
-            .map(|part| part.chars().collect())
-            .collect_array()?,
-    ))
-}
-
-/// The query and the key of `einsum("bhid,bhjd->bhij", q, k)` in any layout, and the result's rank.
-fn similarity(model: &FunctionModel<'_>, id: ValueId) -> Option<(Operand, Operand, Option<usize>)> {
-    let ([a, b], [first, second, result]) = einsum(model, id)?;
-    let (leading, &[row, column]) = result.split_last_chunk()?;
-    let width = *first.iter().find(|axis| !result.contains(axis))?;
-    let ((query, of_query), (key, of_key)) = if first.contains(&row) {
-        ((a, first), (b, second))
-    } else {
-        ((b, second), (a, first))
-    };
-    let operand = |id, axes: &[char], position| {
-        Some(Operand {
-            id,
-            order: reordering(axes, &[leading, &[position, width]].concat())?,
-        })
-    };
-    Some((
-        operand(query, &of_query, row)?,
-        operand(key, &of_key, column)?,
-        (!result.contains(&'.')).then_some(result.len()),
-    ))
-}
-
-/// The weights and the value of `einsum("bhij,bhjd->bhid", p, v)` in any layout, and the result's order.
-fn weighted_sum(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Operand, AxisOrder)> {
-    let ([weights, value], [of_weights, of_value, result]) = einsum(model, id)?;
-    let (leading, &[row, column]) = of_weights.split_last_chunk()?;
-    let width = *of_value.iter().find(|axis| !of_weights.contains(axis))?;
-    let value = Operand {
-        id: value,
-        order: reordering(&of_value, &[leading, &[column, width]].concat())?,
-    };
-    Some((
-        weights,
-        value,
-        reordering(&[leading, &[row, width]].concat(), &result)?,
-    ))
-}
-
-/// The call that brings axes from one order into another.
-fn reordering(from: &[char], to: &[char]) -> Option<AxisOrder> {
-    let order: Vec<_> = to
-        .iter()
-        .map(|axis| from.iter().position(|other| other == axis))
-        .collect::<Option<_>>()?;
-    let moved = order
-        .iter()
-        .enumerate()
-        .filter(|(to, from)| to != *from)
-        .map(|(_, &axis)| axis)
-        .sorted()
-        .collect_vec();
-    match moved[..] {
-        _ if from.len() != to.len() || !order.iter().all_unique() => None,
-        [] => Some(AxisOrder::Same),
-        [a, _] if from[a..].contains(&'.') => None,
-        [a, b] => {
-            // After an ellipsis, axes can only be counted from the end.
-            let origin = if from.contains(&'.') {
-                from.len() as i64
-            } else {
-                0
-            };
-            Some(AxisOrder::Transposed(a as i64 - origin, b as i64 - origin))
-        }
-        _ if from.contains(&'.') => None,
-        _ => Some(AxisOrder::Permuted(order)),
-    }
 }

@@ -1,19 +1,21 @@
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
+use hotfuse_rewrite::code::{Build, Code, args, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Sub};
 use hotfuse_syntax::ast::Comparison::{In, Less};
 
-use crate::conditions::{Claim, Condition, Test};
+use crate::conditions::{Claim, Condition, Status};
 use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::rotation::{Rotation, rotation};
 use crate::platform::Platform;
 use crate::registry::rule;
 use crate::release::NpuRelease;
-use crate::rewrite::code::{Build, Code, args, tuple};
+use crate::rules::search::each_value;
 
 rule! {
     /// A rotary position embedding written out.
@@ -56,90 +58,132 @@ rule! {
     }
 }
 
+/// The operator takes only widths below this.
 const MAX_WIDTH: i64 = 896;
+/// The only width that it takes on the first generation of chips.
+const FIRST_GENERATION_WIDTH: i64 = 128;
+/// The axes over which the tables broadcast must have fewer elements than this together.
 const MAX_BROADCAST: i64 = 1000;
 
 /// `x * cos + turned * sin`.
 struct Rotary {
     root: ValueId,
     x: ValueId,
-    /// Each table, with the product that it is in.
-    tables: [(ValueId, ValueId); 2],
+    cosine: Table,
+    sine: Table,
     rotation: Rotation,
     chain: Vec<ValueId>,
 }
 
-fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |root| {
-        match rotary(model, root) {
-        Some(rotary) => Some(Match::unfused("rotary embedding", &rotary.chain).with_fix(candidate(model, &rotary))),
-        None => with_half_width_tables(model, root).map(|chain| {
-            Match::unfused("rotary embedding", &chain).note("`torch_npu.npu_rotary_mul` computes it in one call, from real tables as wide as the input. Build those once, by repeating each angle.")
-        }),
-    }
-    };
-    model.own_values().filter_map(to_match).collect()
-}
-
-fn rotary(model: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
-    let sum = model.computed(root);
-    let (terms, subtracts) = match *model.op(sum) {
-        Op::Binary(Sub, left, right) => (vec![(left, right)], true),
-        _ => (model.commuted(sum, Add), false),
-    };
-    terms.into_iter().find_map(|(straight, turned)| {
-        let (sine, casts, rotation) =
-            model
-                .commuted(turned, Mul)
-                .into_iter()
-                .find_map(|(factor, sine)| {
-                    Some((
-                        sine,
-                        model.through_casts(factor).collect::<Vec<_>>(),
-                        rotation(model, model.uncast(factor))
-                            .filter(|rotation| rotation.is_reversed == subtracts)?,
-                    ))
-                })?;
-        let is_x = |&(x, _): &(ValueId, ValueId)| {
-            model.flow.same(model.uncast(x), model.uncast(rotation.x))
-        };
-        let (x, cosine) = model.commuted(straight, Mul).into_iter().find(is_x)?;
-        let is_shared = |&cast: &ValueId| {
-            model
-                .through_casts(x)
-                .any(|other| model.flow.same(cast, other))
-        };
-        let own_casts: Vec<_> = model
-            .through_casts(rotation.x)
-            .take_while(|cast| !is_shared(cast))
-            .collect();
-        let chain = [
-            &rotation.chain[..],
-            &own_casts,
-            &casts,
-            &[straight, turned, sum, root],
-        ]
-        .concat();
-        model.is_torch_chain(&chain).then_some(Rotary {
-            root,
-            x,
-            tables: [(cosine, straight), (sine, turned)],
-            rotation,
-            chain,
-        })
-    })
+/// The cosines or the sines.
+#[derive(Clone, Copy)]
+struct Table {
+    id: ValueId,
+    /// The product that the table is a factor of.
+    product: ValueId,
 }
 
 /// The shapes that a fix is written for.
-struct Layout {
+struct TableLayout {
+    /// The rank of the input.
     rank: usize,
-    /// How many leading axes the tables lack.
+    /// How many of the input's leading axes the tables lack.
     n_missing: usize,
     /// The leading axes that the tables have in full. They have size one in the others.
     full_axes: &'static [usize],
 }
 
-fn candidate(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
+/// The operands that the profile saw in one product of the input and a table.
+struct SeenProduct {
+    x: Tensor,
+    table: Tensor,
+}
+
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    each_value(model, |model, root| {
+        if let Some(rotary) = rotary(model, root) {
+            return Some(
+                Match::unfused("rotary embedding", &rotary.chain).with_fix(fix(model, &rotary)),
+            );
+        }
+        let chain =
+            with_complex_numbers(model, root).or_else(|| with_half_width_tables(model, root))?;
+        Some(Match::unfused("rotary embedding", &chain).note(
+            "`torch_npu.npu_rotary_mul` computes it in one call, from real tables as wide as the \
+             input. Build those once, by repeating each angle.",
+        ))
+    })
+}
+
+fn rotary(model: &FunctionModel<'_>, root: ValueId) -> Option<Rotary> {
+    let sum = model.computed(root);
+    let terms = match *model.op(sum) {
+        Op::Binary(Sub, left, right) => vec![(left, right)],
+        _ => model.commuted(sum, Add),
+    };
+    terms
+        .into_iter()
+        .find_map(|(straight, turned)| with_terms(model, root, straight, turned))
+}
+
+/// Reads `straight` as `x * cos`, and `turned` as the rotation of `x` times `sin`.
+fn with_terms(
+    model: &FunctionModel<'_>,
+    root: ValueId,
+    straight: ValueId,
+    turned: ValueId,
+) -> Option<Rotary> {
+    let sum = model.computed(root);
+    // Subtracting the opposite rotation computes the same as adding the usual one.
+    let subtracts = matches!(model.op(sum), Op::Binary(Sub, ..));
+    let (rotated, sine, rotation) =
+        model
+            .commuted(turned, Mul)
+            .into_iter()
+            .find_map(|(rotated, sine)| {
+                let rotation = rotation(model, model.uncast(rotated))?;
+                (rotation.is_reversed == subtracts).then_some((rotated, sine, rotation))
+            })?;
+    let is_input = |id| model.flow.same(model.uncast(id), model.uncast(rotation.x));
+    let (x, cosine) = model
+        .commuted(straight, Mul)
+        .into_iter()
+        .find(|&(x, _)| is_input(x))?;
+
+    // A cast of the input that both terms use stays, as the call's argument.
+    let is_shared = |cast| {
+        model
+            .through_casts(x)
+            .any(|other| model.flow.same(cast, other))
+    };
+    let mut chain = rotation.chain.clone();
+    chain.extend(
+        model
+            .through_casts(rotation.x)
+            .take_while(|&cast| !is_shared(cast)),
+    );
+    chain.extend(model.through_casts(rotated));
+    chain.extend([straight, turned, sum, root]);
+    if !model.is_torch_chain(&chain) {
+        return None;
+    }
+    Some(Rotary {
+        root,
+        x,
+        cosine: Table {
+            id: cosine,
+            product: straight,
+        },
+        sine: Table {
+            id: sine,
+            product: turned,
+        },
+        rotation,
+        chain,
+    })
+}
+
+fn fix(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
     let Rotary {
         root,
         x,
@@ -147,17 +191,17 @@ fn candidate(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
         ref chain,
         ..
     } = *rotary;
-    let layout = layout(model, rotary);
-    let tables = rotary.tables.map(|(table, _)| table);
-    // A chain that works in float32 promotes its tables; the call needs that spelled out.
-    let is_widened = |table: &ValueId| model.is_widened(x) && !model.is_widened(*table);
+    let layout = table_layout(model, rotary);
     let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
+    let tables = [rotary.cosine.id, rotary.sine.id];
+    // A chain that works in float32 promotes its tables. The call needs a cast for that.
+    let needs_cast = |table: &ValueId| model.is_widened(x) && !model.is_widened(*table);
     let [cosine, sine] = tables.map(|table| {
         let mut code = Code::Value(table);
         if n_missing > 0 {
             code = code.indexed(vec![Code::None; n_missing]);
         }
-        if is_widened(&table) {
+        if needs_cast(&table) {
             code.float()
         } else {
             code
@@ -171,231 +215,254 @@ fn candidate(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
     } else {
         (&operator::NPU_ROTARY, args![x, cosine, sine])
     };
-    let (widened, plain): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_widened);
-    let call = FusedCall::new(operator, &[x], arguments);
-    let shape_tests = layout
-        .as_ref()
-        .map(|layout| shape_tests(model, rotary, layout));
-    let mut candidate = CandidateFix::fused(model, root, chain, call)
-        .require_or_test(
-            rotation.is_exact,
-            Claim::CutInTheMiddle(x),
-            rotation.tests.clone(),
-        )
-        .require_or_test(
-            layout.is_none().then_some(false),
-            Claim::RotaryShapes(x),
-            shape_tests.unwrap_or_default(),
-        )
-        .needs(model, Condition::NotEmpty(x))
-        .dtypes(
-            model,
-            Verdict::uniform(
-                model,
-                operator,
-                root,
-                chain,
-                &[&[x], &plain[..]].concat(),
-                &widened,
-            ),
-        );
-    if !model.platform.has_npu_since(NpuRelease::Cann80)
-        || model.platform.chip.is_first_generation()
-    {
+    let (cast, uncast): (Vec<_>, Vec<_>) = tables.into_iter().partition(needs_cast);
+    let dtypes = Verdict::uniform(
+        model,
+        operator,
+        root,
+        chain,
+        &[&[x], &uncast[..]].concat(),
+        &cast,
+    );
+    let has_layout = Status::refuted_if(layout.is_none());
+    let shape_tests = layout.map(|layout| shape_tests(model, rotary, &layout));
+
+    let mut candidate = CandidateFix::fused(
+        model,
+        root,
+        chain,
+        FusedCall::new(operator, &[x], arguments),
+    )
+    .require_or_test(
+        rotation.is_exact,
+        Claim::CutInTheMiddle(x),
+        rotation.tests.clone(),
+    )
+    .require_or_test(
+        has_layout,
+        Claim::RotaryShapes(x),
+        shape_tests.unwrap_or_default(),
+    )
+    .needs(model, Condition::NotEmpty(x))
+    .needs_dtypes(model, dtypes);
+    let trains_tables = model.platform.has_npu_since(NpuRelease::Cann80)
+        && !model.platform.chip.is_first_generation();
+    if !trains_tables {
         for table in tables.map(|table| model.with_same_shape(table)) {
-            candidate = candidate.require_or_test(
-                None,
-                Claim::WithoutGradient(table),
-                vec![Test::WithoutGradient(table)],
-            );
+            let tests = vec![Test::WithoutGradient(table)];
+            candidate =
+                candidate.require_or_test(Status::OPEN, Claim::WithoutGradient(table), tests);
         }
     }
     if rotation.is_interleaved {
-        candidate.since_a2(model)
-    } else {
-        candidate
+        candidate = candidate.since_a2(model);
     }
+    candidate
 }
 
-/// For each layout that the operator knows, the leading axes that the tables have in full. The usual one is first.
-fn known_layouts(
-    rank: usize,
-    is_interleaved: bool,
-    platform: &Platform,
-) -> &'static [&'static [usize]] {
-    let has_three =
+/// For each layout that the operator knows, the leading axes that the tables have in full. The
+/// most usual layout comes first.
+fn known_layouts(platform: &Platform, rotary: &Rotary, rank: usize) -> &'static [&'static [usize]] {
+    let takes_rank_three =
         platform.has_npu_since(NpuRelease::Cann85) && !platform.chip.is_first_generation();
-    match (rank, is_interleaved) {
+    match (rank, rotary.rotation.is_interleaved) {
         (4, false) => &[&[2], &[1], &[0], &[0, 2], &[0, 1], &[0, 1, 2]],
         (4, true) => &[&[2], &[1], &[0]],
-        (3, false) if has_three => &[&[0], &[0, 1]],
-        (3, true) if has_three => &[&[0]],
+        (3, false) if takes_rank_three => &[&[0], &[0, 1]],
+        (3, true) if takes_rank_three => &[&[0]],
         _ => &[],
     }
 }
 
-/// The layout that the profile saw, or else the one that the source suggests. `None` if the operator lacks it.
-fn layout(model: &FunctionModel<'_>, rotary: &Rotary) -> Option<Layout> {
-    let layouts = |rank| known_layouts(rank, rotary.rotation.is_interleaved, &model.platform);
-    let seen = rotary.tables.map(|(table, product)| {
-        let is_table_first = matches!(*model.op(product), Op::Binary(_, left, _) if left == table);
-        let pairs = model.seen_pairs(product).into_iter();
-        pairs
-            .map(|(a, b)| if is_table_first { (b, a) } else { (a, b) })
-            .collect::<Vec<_>>()
-    });
-    if let Some((x, table)) = seen[0].first() {
-        let are_alike = seen[1]
+/// The layout that the profile saw, or else the one that the source suggests. Returns `None` if the
+/// operator does not take that layout.
+fn table_layout(model: &FunctionModel<'_>, rotary: &Rotary) -> Option<TableLayout> {
+    let with_cosine = seen_products(model, rotary.cosine);
+    let with_sine = seen_products(model, rotary.sine);
+    let Some(first) = with_cosine.first() else {
+        return likely_layout(model, rotary);
+    };
+    let full_axes = |seen: &SeenProduct| {
+        let mut layouts = known_layouts(&model.platform, rotary, seen.x.shape.len())
             .iter()
-            .all(|(_, sine)| seen[0].iter().any(|(_, cosine)| cosine.shape == sine.shape));
-        let fits = |(x, table): &(Tensor, Tensor)| {
-            layouts(x.shape.len())
-                .iter()
-                .copied()
-                .find(|full| is_supported(x, table, full, &model.platform))
-        };
-        let full_axes = seen
+            .copied();
+        layouts.find(|full_axes| is_supported(seen, full_axes, &model.platform))
+    };
+    let has_twin = |sine: &SeenProduct| {
+        with_cosine
             .iter()
-            .flatten()
-            .map(fits)
-            .collect::<Option<Vec<_>>>()
-            .filter(|_| are_alike)?[0];
-        return Some(Layout {
-            rank: x.shape.len(),
-            n_missing: x.shape.len() - table.shape.len(),
-            full_axes,
-        });
-    }
-    let table = rotary.tables[0].0;
-    let rank = model.likely_rank(rotary.x).unwrap_or(4);
-    let n_missing = rank.checked_sub(model.likely_rank(table).unwrap_or(rank))?;
-    // `cos.unsqueeze(2)` makes room for heads that come after the positions.
-    let new_axis = model
-        .input_of(model.uncast(table), Operator::Unsqueeze)
-        .and_then(|_| model.constant(model.argument(model.uncast(table), Arg::Dim)?));
-    let position = usize::from(rank == 4 && matches!(new_axis, Some(2.0 | -2.0)));
-    let full_axes = *layouts(rank).get(position)?;
-    full_axes
+            .any(|cosine| cosine.table.shape == sine.table.shape)
+    };
+    let are_all_supported = with_cosine
         .iter()
-        .all(|&axis| axis >= n_missing)
-        .then_some(Layout {
-            rank,
-            n_missing,
-            full_axes,
-        })
+        .chain(&with_sine)
+        .all(|seen| full_axes(seen).is_some());
+    if !are_all_supported || !with_sine.iter().all(has_twin) {
+        return None;
+    }
+    let rank = first.x.shape.len();
+    Some(TableLayout {
+        rank,
+        n_missing: rank - first.table.shape.len(),
+        full_axes: full_axes(first)?,
+    })
 }
 
-fn is_supported(x: &Tensor, table: &Tensor, full_axes: &[usize], platform: &Platform) -> bool {
-    let (Some((&width, leading)), Some(n_missing)) = (
-        x.shape.split_last(),
-        x.shape.len().checked_sub(table.shape.len()),
-    ) else {
+fn seen_products(model: &FunctionModel<'_>, table: Table) -> Vec<SeenProduct> {
+    let is_table_first =
+        matches!(*model.op(table.product), Op::Binary(_, left, _) if left == table.id);
+    let in_order = |(left, right)| {
+        let (table, x) = if is_table_first {
+            (left, right)
+        } else {
+            (right, left)
+        };
+        SeenProduct { x, table }
+    };
+    model
+        .seen_pairs(table.product)
+        .into_iter()
+        .map(in_order)
+        .collect()
+}
+
+/// The layout that the source suggests: batch, heads, positions and width, unless it shows another.
+fn likely_layout(model: &FunctionModel<'_>, rotary: &Rotary) -> Option<TableLayout> {
+    let rank = model.likely_rank(rotary.x).unwrap_or(4);
+    let n_missing = rank.checked_sub(model.likely_rank(rotary.cosine.id).unwrap_or(rank))?;
+    // `cos.unsqueeze(2)` makes room for heads that come after the positions.
+    let table = model.uncast(rotary.cosine.id);
+    let new_axis = model
+        .input_of(table, Operator::Unsqueeze)
+        .and_then(|_| model.constant(model.argument(table, Arg::Dim)?));
+    let has_heads_last = rank == 4 && matches!(new_axis, Some(2.0 | -2.0));
+    let layouts = known_layouts(&model.platform, rotary, rank);
+    let full_axes = *layouts.get(if has_heads_last { 1 } else { 0 })?;
+    if full_axes.iter().any(|&axis| axis < n_missing) {
+        return None;
+    }
+    Some(TableLayout {
+        rank,
+        n_missing,
+        full_axes,
+    })
+}
+
+/// Whether the operator takes these shapes, as the layout in which the tables have `full_axes`.
+fn is_supported(seen: &SeenProduct, full_axes: &[usize], platform: &Platform) -> bool {
+    let Some((&width, leading)) = seen.x.shape.split_last() else {
         return false;
     };
-    let table = [&vec![1; n_missing][..], &table.shape].concat();
+    let Some(n_missing) = seen.x.shape.len().checked_sub(seen.table.shape.len()) else {
+        return false;
+    };
+    let table = [&vec![1; n_missing][..], &seen.table.shape].concat();
     let mut broadcast = (0..leading.len()).filter(|axis| !full_axes.contains(axis));
-    let is_narrow = if platform.chip.is_first_generation() {
-        width == 128
+    let takes_width = if platform.chip.is_first_generation() {
+        width == FIRST_GENERATION_WIDTH
     } else {
         width % 2 == 0 && width < MAX_WIDTH
     };
-    is_narrow
+    takes_width
         && table.last() == Some(&width)
         && full_axes.iter().all(|&axis| table[axis] == leading[axis])
         && broadcast.clone().map(|axis| leading[axis]).product::<i64>() < MAX_BROADCAST
         && broadcast.all(|axis| table[axis] == 1)
 }
 
-fn shape_tests(model: &FunctionModel<'_>, rotary: &Rotary, layout: &Layout) -> Vec<Test> {
-    let x = model.with_same_shape(rotary.x);
-    let [cosine, sine] = rotary.tables.map(|(table, _)| model.with_same_shape(table));
-    let last = layout.rank - 1;
-    let size = |axis: usize| x.shape().at(axis);
-    // One model passes tables for one sequence in training, and for each of a batch in generation.
-    let position_axis = layout
-        .full_axes
-        .last()
-        .copied()
-        .filter(|&axis| axis > 0 && layout.full_axes.len() < 3);
-    let fits = match position_axis
-        .filter(|_| layout.rank == 4 && layout.n_missing == 0 && !rotary.rotation.is_interleaved)
-    {
-        Some(axis) => {
-            let rest = if axis == 2 {
-                tuple![1, x.shape().at(2..).starred()]
-            } else {
-                tuple![size(1), 1, size(3)]
-            };
-            vec![
-                cosine.shape().at(1..).equals(rest),
-                cosine.shape().at(0).compare(In, tuple![1, size(0)]),
-            ]
-        }
-        None => {
-            let table_size = |axis| {
-                let is_full = axis == last || layout.full_axes.contains(&axis);
-                if is_full { size(axis) } else { Code::Int(1) }
-            };
-            let sizes = (layout.n_missing..layout.rank).map(table_size);
-            vec![cosine.shape().equals(Code::Tuple(sizes.collect()))]
-        }
-    };
-    let batch_and_heads = (0..last)
+/// What a guard tests to make sure that the operands have `layout`.
+fn shape_tests(model: &FunctionModel<'_>, rotary: &Rotary, layout: &TableLayout) -> Vec<Test> {
+    let operands = [rotary.x, rotary.cosine.id, rotary.sine.id].map(|id| model.with_same_shape(id));
+    let [x, cosine, sine] = operands;
+    let batch_and_heads = (0..layout.rank - 1)
         .filter(|axis| Some(axis) != layout.full_axes.last())
-        .map(size)
+        .map(|axis| x.shape().at(axis))
         .reduce(Build::times)
         .unwrap_or(Code::Int(1));
     let width = x.shape().at(-1);
-    let limits = [
-        cosine.shape().equals(sine.shape()),
-        batch_and_heads.compare(Less, MAX_BROADCAST),
-        if model.platform.chip.is_first_generation() {
-            width.equals(128)
-        } else {
-            width.compare(Less, MAX_WIDTH)
-        },
-    ];
-    let sizes = fits
-        .into_iter()
-        .chain(limits)
-        .map(|code| Test::Sizes(code, vec![x, cosine, sine]));
-    std::iter::once(Test::Rank(x, layout.rank..=layout.rank))
-        .chain(sizes)
-        .collect()
+
+    let mut comparisons = table_comparisons(rotary, layout, x, cosine);
+    comparisons.push(cosine.shape().equals(sine.shape()));
+    comparisons.push(batch_and_heads.compare(Less, MAX_BROADCAST));
+    comparisons.push(if model.platform.chip.is_first_generation() {
+        width.equals(FIRST_GENERATION_WIDTH)
+    } else {
+        width.compare(Less, MAX_WIDTH)
+    });
+
+    let mut tests = vec![Test::Rank(x, layout.rank..=layout.rank)];
+    tests.extend(
+        comparisons
+            .into_iter()
+            .map(|code| Test::Sizes(code, operands.into())),
+    );
+    tests
 }
 
-/// `cat((a * cos - b * sin, b * cos + a * sin))`, or a product of complex numbers.
+/// Compares the shape of a `table` with that of the input `x`.
+fn table_comparisons(
+    rotary: &Rotary,
+    layout: &TableLayout,
+    x: ValueId,
+    table: ValueId,
+) -> Vec<Code> {
+    let size = |axis: usize| x.shape().at(axis);
+    // A model may pass tables for one sequence in training, and for each of a batch in generation.
+    let takes_either_batch =
+        layout.rank == 4 && layout.n_missing == 0 && !rotary.rotation.is_interleaved;
+    let after_batch = match layout.full_axes {
+        [2] | [0, 2] if takes_either_batch => tuple![1, x.shape().at(2..).starred()],
+        [1] | [0, 1] if takes_either_batch => tuple![size(1), 1, size(3)],
+        full_axes => {
+            let table_size = |axis| {
+                let is_full = axis == layout.rank - 1 || full_axes.contains(&axis);
+                if is_full { size(axis) } else { Code::Int(1) }
+            };
+            let sizes = (layout.n_missing..layout.rank).map(table_size);
+            return vec![table.shape().equals(Code::Tuple(sizes.collect()))];
+        }
+    };
+    vec![
+        table.shape().at(1..).equals(after_batch),
+        table.shape().at(0).compare(In, tuple![1, size(0)]),
+    ]
+}
+
+/// The chain of `view_as_real(view_as_complex(x) * table)`.
+fn with_complex_numbers(model: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
+    let product = model.subject_of(root, Operator::ViewAsReal)?;
+    let is_complex = |id| model.called_name(id) == Some("view_as_complex");
+    let (x, _) = model
+        .commuted(product, Mul)
+        .into_iter()
+        .find(|&(x, _)| is_complex(x))?;
+    Some(vec![x, product, root])
+}
+
+/// The chain of `cat((a * cos - b * sin, b * cos + a * sin))`.
 fn with_half_width_tables(model: &FunctionModel<'_>, root: ValueId) -> Option<Vec<ValueId>> {
-    if let Some(product) = model.subject_of(root, Operator::ViewAsReal) {
-        let is_complex = |id| model.called_name(id) == Some("view_as_complex");
-        return model
-            .commuted(product, Mul)
-            .into_iter()
-            .find(|&(x, _)| is_complex(x))
-            .map(|(x, _)| vec![x, product, root]);
-    }
-    let &[real, imaginary] =
-        model.items(model.input_of(root, [Operator::Cat, Operator::Stack])?)?
-    else {
+    let parts = model.input_of(root, [Operator::Cat, Operator::Stack])?;
+    let &[real, imaginary] = model.items(parts)? else {
         return None;
     };
     let (&Op::Binary(Sub, a, b), &Op::Binary(Add, c, d)) = (model.op(real), model.op(imaginary))
     else {
         return None;
     };
-    let factors = |products: [ValueId; 2]| {
-        products
+    let factors = |products: [ValueId; 2]| -> Vec<ValueId> {
+        let pairs = products
             .into_iter()
-            .flat_map(|id| model.commuted(id, Mul))
-            .map(|(factor, _)| factor)
-            .collect::<Vec<_>>()
+            .flat_map(|product| model.commuted(product, Mul));
+        pairs.map(|(factor, _)| factor).collect()
     };
-    let first = factors([a, b]);
-    let second = factors([c, d]);
+    let of_real = factors([a, b]);
+    let of_imaginary = factors([c, d]);
     let is_shared = |&factor: &ValueId| {
         !model.kinds.of(factor).is_number()
-            && second.iter().any(|&other| model.flow.same(factor, other))
+            && of_imaginary
+                .iter()
+                .any(|&other| model.flow.same(factor, other))
     };
-    (first.len() == 4 && first.iter().all(is_shared))
+    (of_real.len() == 4 && of_real.iter().all(is_shared))
         .then(|| vec![a, b, c, d, real, imaginary, root])
 }

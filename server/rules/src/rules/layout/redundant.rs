@@ -1,15 +1,15 @@
-use hotfuse_ops::{Arg, Operator};
-use hotfuse_profile::DType;
+use hotfuse_ops::{Arg, DType, Operator};
+use hotfuse_rewrite::code::{Argument, Build};
+use hotfuse_rewrite::{Replacement, edits, source_of};
 use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 
 use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::rule;
-use crate::rewrite::code::{Argument, Build, Code};
-use crate::rewrite::{Replacement, edits, source_of};
+use crate::rules::search::each_value;
 
 rule! {
     /// A cast to the dtype that the tensor was just cast to.
@@ -74,148 +74,175 @@ rule! {
 
 const NO_KERNEL: &str = "it costs host time and no kernel";
 
+/// `input.to(dtype)`, in any spelling.
+struct Cast {
+    input: ValueId,
+    dtype: ValueId,
+}
+
+/// A change in the order of a tensor's axes.
+#[derive(PartialEq)]
+enum Reordering {
+    /// A `transpose`, with the lower axis first.
+    Swap(i64, i64),
+    /// `.T` or `.t()`.
+    Reverse,
+    Permute(Vec<usize>),
+}
+
 fn casts(model: &FunctionModel<'_>) -> Vec<Match> {
-    let named = |dtype| {
-        if let Op::Imported(path) = model.op(dtype) {
-            DType::from_path(path)
-        } else {
-            None
-        }
-    };
-    let cast = |id| match model.op(id) {
-        Op::Cast(input, dtype) => {
-            Some((*input, *dtype)).filter(|_| !model.flow.is_in_place(id) && model.is_own(id))
-        }
-        Op::Call { arguments, .. } if arguments.len() == 1 => model
-            .subject_of(id, Operator::To)
-            .zip(model.flow.passed(id, "", Some(0))),
+    each_value(model, second_cast)
+}
+
+fn second_cast(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let Cast {
+        input: inner,
+        dtype,
+    } = cast(model, root)?;
+    let earlier_dtype = cast(model, inner)?.dtype;
+    let named = |dtype| match model.op(dtype) {
+        Op::Imported(path) => DType::from_path(path),
         _ => None,
     };
-    let to_match = |id| {
-        let (inner, dtype) = cast(id)?;
-        let (_, earlier) =
-            cast(inner).filter(|_| model.is_torch_tensor(id) || model.is_torch_tensor(inner))?;
-        // `type_as` also moves a tensor to the other's device.
-        let moves = |cast: ValueId| {
-            model
-                .text(model.range(cast))
-                .rsplit('.')
-                .next()
-                .is_some_and(|call| call.starts_with("type_as"))
-        };
-        // A statement in between, such as `self.half()`, may change either dtype.
-        let [first, second] = [inner, id].map(|cast| model.flow.value(cast).statement);
-        let is_between = |statement: &&Stmt| {
-            first.end <= statement.range.start && statement.range.end <= second.start
-        };
-        if moves(id) && !moves(inner) || model.statements().iter().any(is_between) {
-            return None;
+    let is_same = model.flow.same(dtype, earlier_dtype)
+        || named(dtype).is_some() && named(dtype) == named(earlier_dtype);
+    let is_torch = model.is_torch_tensor(root) || model.is_torch_tensor(inner);
+    // `type_as` also moves a tensor to the other's device.
+    let moves = is_type_as(model, root) && !is_type_as(model, inner);
+    // A statement between the casts, such as `self.half()`, may change either dtype.
+    if !is_same || !is_torch || moves || has_statement_between(model, inner, root) {
+        return None;
+    }
+    let candidate = leaving_out(model, "Remove the second cast", root, &[root], inner);
+    Some(
+        Match::new("A cast that changes nothing", &[root])
+            .low_gain(NO_KERNEL)
+            .with_fix(candidate),
+    )
+}
+
+fn cast(model: &FunctionModel<'_>, id: ValueId) -> Option<Cast> {
+    match *model.op(id) {
+        Op::Cast(input, dtype) if model.is_own(id) && !model.flow.is_in_place(id) => {
+            Some(Cast { input, dtype })
         }
-        (model.flow.same(dtype, earlier)
-            || named(dtype).is_some_and(|dtype| named(earlier) == Some(dtype)))
-        .then(|| {
-            Match::new("A cast that changes nothing", &[id])
-                .low_gain(NO_KERNEL)
-                .with_fix(left_out(model, id, &[id], inner, "Remove the second cast"))
-        })
-    };
-    model.own_values().filter_map(to_match).collect()
+        // The flow leaves `x.to(target)` a call where it cannot tell a dtype from a device.
+        Op::Call { ref arguments, .. } if arguments.len() == 1 => Some(Cast {
+            input: model.subject_of(id, Operator::To)?,
+            dtype: model.flow.passed(id, "", Some(0))?,
+        }),
+        _ => None,
+    }
+}
+
+fn is_type_as(model: &FunctionModel<'_>, cast: ValueId) -> bool {
+    let last_part = model.text(model.range(cast)).rsplit('.').next();
+    last_part.is_some_and(|call| call.starts_with("type_as"))
+}
+
+fn has_statement_between(model: &FunctionModel<'_>, first: ValueId, second: ValueId) -> bool {
+    let start = model.flow.value(first).statement.end;
+    let end = model.flow.value(second).statement.start;
+    let is_between =
+        |statement: &&Stmt| start <= statement.range.start && statement.range.end <= end;
+    start < end
+        && !model.module.text()[start..end].trim().is_empty()
+        && model.statements().iter().any(is_between)
 }
 
 fn copies(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let inner = model
-            .input_of(id, [Operator::Contiguous, Operator::Reshape])
-            .filter(|&inner| model.is_own(inner))?;
-        let x = model.input_of(inner, Operator::Contiguous)?;
-        if model.input_of(id, Operator::Contiguous).is_some() {
-            let candidate = left_out(model, id, &[id], inner, "Remove the second contiguous");
-            return Some(
-                Match::new("A tensor that is contiguous already", &[id])
-                    .low_gain(NO_KERNEL)
-                    .with_fix(candidate),
-            );
-        }
-        // Its other readers may need it, and so may a `view` further on.
-        if model.consumers(inner) != [id]
-            || model
-                .flow
-                .reads
-                .iter()
-                .filter(|read| model.flow.bindings[read.binding].value == inner)
-                .count()
-                > 1
-            || model.is_viewed(id)
-            || model.is_written_to(id, inner)
-            || model.is_written_to(x, inner)
-        {
-            return None;
-        }
-        let candidate = left_out(model, inner, &[inner], x, "Remove the contiguous")
-            .require((!model.escapes(id)).then_some(true), Claim::ResultStaysHere)
-            .needs(
-                model,
-                Condition::InputUnwritten {
-                    input: x,
-                    root: inner,
-                },
-            )
-            .needs(
-                model,
-                Condition::ResultUnused {
-                    root: id,
-                    kind: Use::View,
-                    input: None,
-                },
-            );
-        Some(
-            Match::new("A copy before `reshape`", &[inner])
-                .low_gain("`reshape` makes the same copy, unless a view will do")
-                .with_fix(candidate),
+    each_value(model, |model, root| {
+        second_contiguous(model, root).or_else(|| copy_before_reshape(model, root))
+    })
+}
+
+fn second_contiguous(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let inner = model
+        .input_of(root, Operator::Contiguous)
+        .filter(|&inner| model.is_own(inner))?;
+    model.input_of(inner, Operator::Contiguous)?;
+    let candidate = leaving_out(model, "Remove the second contiguous", root, &[root], inner);
+    Some(
+        Match::new("A tensor that is contiguous already", &[root])
+            .low_gain(NO_KERNEL)
+            .with_fix(candidate),
+    )
+}
+
+fn copy_before_reshape(model: &FunctionModel<'_>, reshape: ValueId) -> Option<Match> {
+    let flow = model.flow;
+    let copy = model
+        .input_of(reshape, Operator::Reshape)
+        .filter(|&copy| model.is_own(copy))?;
+    let x = model.input_of(copy, Operator::Contiguous)?;
+    // Other readers of the copy may need it to be contiguous, and so may a `view` further on.
+    let n_reads: usize = flow
+        .bindings_of(copy)
+        .map(|(index, _)| flow.reads_of(index).len())
+        .sum();
+    let is_needed = model.consumers(copy) != [reshape] || n_reads > 1 || model.is_viewed(reshape);
+    // Without the copy, a write to either tensor could show in the other.
+    if is_needed || model.is_written_to(reshape, copy) || model.is_written_to(x, copy) {
+        return None;
+    }
+    let candidate = leaving_out(model, "Remove the contiguous", copy, &[copy], x)
+        .assume_if(model.escapes(reshape), Claim::ResultStaysHere)
+        .needs(
+            model,
+            Condition::InputUnwritten {
+                input: x,
+                root: copy,
+            },
         )
-    };
-    model.own_values().filter_map(to_match).collect()
+        .needs_unused(model, reshape, Use::View);
+    Some(
+        Match::new("A copy before `reshape`", &[copy])
+            .low_gain("`reshape` makes the same copy, unless a view will do")
+            .with_fix(candidate),
+    )
 }
 
 fn transposes(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let (inner, second) = reordering(model, id)?;
-        let (x, first) = reordering(model, inner).filter(|_| {
-            model.is_own(inner)
-                && model.consumers(inner) == [id]
-                && model.is_torch_chain(&[inner, id])
-        })?;
-        let candidate = match (first, second) {
-            (Reordering::Permute(first), Reordering::Permute(second))
-                if first.len() == second.len() =>
-            {
-                let order: Vec<_> = second.iter().map(|&axis| first[axis]).collect();
-                match order.iter().copied().eq(0..order.len()) {
-                    true => without_both(model, [inner, id], x),
-                    false => CandidateFix::exact(
-                        model,
-                        "Permute once",
-                        id,
-                        &[inner, id],
-                        x.method(
-                            "permute",
-                            order.into_iter().map(Argument::positional).collect(),
-                        ),
-                    ),
-                }
-            }
-            (first, second) => (first == second).then(|| without_both(model, [inner, id], x))?,
-        };
-        candidate.change.is_ok().then(|| {
-            Match::new("Axes that are reordered twice", &[inner, id])
-                .low_gain(NO_KERNEL)
-                .with_fix(candidate)
-        })
-    };
-    Match::best_readings(model, model.own_values().filter_map(to_match).collect())
+    Match::best_readings(model, each_value(model, second_reordering))
 }
 
-/// The result is then `x` itself and no view of it, which shows if it is a parameter or a leaf, or is reshaped in place.
+fn second_reordering(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let (inner, second) = reordering(model, root)?;
+    let (x, first) = reordering(model, inner)?;
+    let chain = [inner, root];
+    if !model.is_own(inner) || model.consumers(inner) != [root] || !model.is_torch_chain(&chain) {
+        return None;
+    }
+    let candidate = match (first, second) {
+        (Reordering::Permute(first), Reordering::Permute(second))
+            if first.len() == second.len() =>
+        {
+            let order: Vec<_> = second.iter().map(|&axis| first[axis]).collect();
+            if order.iter().copied().eq(0..order.len()) {
+                without_both(model, chain, x)
+            } else {
+                let code = x.method(
+                    "permute",
+                    order.into_iter().map(Argument::positional).collect(),
+                );
+                CandidateFix::exact(model, "Permute once", root, &chain, code)
+            }
+        }
+        (first, second) if first == second => without_both(model, chain, x),
+        _ => return None,
+    };
+    if candidate.is_refused() {
+        return None;
+    }
+    Some(
+        Match::new("Axes that are reordered twice", &chain)
+            .low_gain(NO_KERNEL)
+            .with_fix(candidate),
+    )
+}
+
+/// Removes two reorderings that cancel. The result is then `x` itself and no view of it. That
+/// shows if `x` is a parameter or a leaf, or if the result is reshaped in place.
 fn without_both(model: &FunctionModel<'_>, chain: [ValueId; 2], x: ValueId) -> CandidateFix {
     let [_, root] = chain;
     let is_in_place = |&user: &ValueId| {
@@ -223,65 +250,63 @@ fn without_both(model: &FunctionModel<'_>, chain: [ValueId; 2], x: ValueId) -> C
             .called_name(user)
             .is_some_and(|name| name.ends_with('_'))
     };
-    let stays_here = !model.escapes(root) && !model.consumers(root).iter().any(is_in_place);
-    left_out(model, root, &chain, x, "Remove both")
-        .require(stays_here.then_some(true), Claim::NotReliedOnAsView(x))
+    let may_show = model.escapes(root) || model.consumers(root).iter().any(is_in_place);
+    leaving_out(model, "Remove both", root, &chain, x)
+        .assume_if(may_show, Claim::NotReliedOnAsView(x))
 }
 
-#[derive(PartialEq)]
-enum Reordering {
-    Swap(i64, i64),
-    /// `.T` or `.t()`.
-    Reverse,
-    Permute(Vec<usize>),
-}
-
+/// The tensor whose axes `id` reorders, and how.
 fn reordering(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Reordering)> {
-    let number = |parameter| model.axis_number(model.argument(id, parameter)?);
-    Some(match model.op(id) {
-        Op::Attribute(x, name) if name == "T" => (*x, Reordering::Reverse),
-        Op::Torch(Operator::T, arguments) => (arguments[0]?, Reordering::Reverse),
-        Op::Torch(Operator::Transpose, arguments) => (
-            arguments[0]?,
-            Reordering::Swap(
-                number(Arg::Dim0)?.min(number(Arg::Dim1)?),
-                number(Arg::Dim0)?.max(number(Arg::Dim1)?),
-            ),
-        ),
-        Op::Torch(Operator::Permute, arguments) => {
+    let (operator, arguments) = match model.op(id) {
+        Op::Attribute(x, name) if name == "T" => return Some((*x, Reordering::Reverse)),
+        Op::Torch(operator, arguments) => (operator, arguments),
+        _ => return None,
+    };
+    let reordering = match operator {
+        Operator::T => Reordering::Reverse,
+        Operator::Transpose => {
+            let first = model.axis_number(model.argument(id, Arg::Dim0)?)?;
+            let second = model.axis_number(model.argument(id, Arg::Dim1)?)?;
+            Reordering::Swap(first.min(second), first.max(second))
+        }
+        Operator::Permute => {
             let axes = model.items(arguments[1]?)?;
-            let position = |&axis: &ValueId| {
+            let from_start = |&axis: &ValueId| {
                 Some(model.axis_number(axis)?.rem_euclid(axes.len() as i64) as usize)
             };
-            (
-                arguments[0]?,
-                Reordering::Permute(axes.iter().map(position).collect::<Option<_>>()?),
-            )
+            Reordering::Permute(axes.iter().map(from_start).collect::<Option<_>>()?)
         }
         _ => return None,
-    })
+    };
+    Some((arguments[0]?, reordering))
 }
 
-/// Puts `input` in the place of the chain. What would become `x = x` goes altogether.
-fn left_out(
+/// Puts `input` in the place of `chain`, which ends with `root`. A statement that would
+/// become `x = x` is removed instead.
+fn leaving_out(
     model: &FunctionModel<'_>,
+    title: &str,
     root: ValueId,
     chain: &[ValueId],
     input: ValueId,
-    title: &str,
 ) -> CandidateFix {
     let range = model.range(root);
-    let code = Code::Value(input);
-    let statement = model.statements_around(range).pop().filter(|statement| match &statement.kind {
-        StmtKind::Assign { targets, value } => {
-            let is_input = |name: &String| source_of(model, root, input).as_ref() == Some(name) && model.flow.value(input).statement != statement.range;
-            value.range == range && chain.iter().all(|&id| range.contains(model.range(id))) && matches!(&targets[..], [only] if matches!(&only.kind, ExprKind::Name(name) if is_input(name)))
-        }
-        _ => false,
-    });
-    match statement {
-        Some(statement) => CandidateFix::of(title, edits::remove_statement(model, statement))
-            .dropping(model, &Replacement::of(model, root, chain, code)),
-        None => CandidateFix::exact(model, title, root, chain, code),
+    let replacement = Replacement::of(model, root, chain, input.into());
+    if let Some(statement) = model.statements_around(range).pop()
+        && let StmtKind::Assign { targets, value } = &statement.kind
+        && let [
+            Expr {
+                kind: ExprKind::Name(name),
+                ..
+            },
+        ] = &targets[..]
+        && value.range == range
+        && chain.iter().all(|&step| range.contains(model.range(step)))
+        && model.flow.value(input).statement != statement.range
+        && source_of(model, root, input).as_ref() == Some(name)
+    {
+        return CandidateFix::of(title, edits::remove_statement(model, statement))
+            .dropping(model, &replacement);
     }
+    CandidateFix::replacing(model, title, replacement)
 }

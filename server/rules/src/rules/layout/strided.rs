@@ -1,12 +1,12 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::flow::{Op, ValueId};
-use itertools::Itertools;
 
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::edits;
+use crate::rules::search::each_value;
 
 rule! {
     /// A transposed tensor that several operators read.
@@ -39,62 +39,60 @@ rule! {
     }
 }
 
+const RESHAPES: [Operator; 2] = [Operator::Reshape, Operator::View];
+const REORDERINGS: [Operator; 2] = [Operator::Permute, Operator::Transpose];
+
 fn strided_inputs(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let x = model
-            .input_of(id, [Operator::Permute, Operator::Transpose])
-            .filter(|_| model.flow.value(id).is_torch || model.is_torch_tensor(id))?;
-        // A matrix product reads a transposed operand as it is.
-        let copies = |user: &ValueId| {
-            matches!(
-                model.op(*user),
-                Op::Binary(..) | Op::Torch(..) | Op::Negate(_) | Op::Invert(_)
-            ) && !model.is_view(*user)
-                && model.matrix_product(*user).is_none()
-        };
-        let readers: Vec<_> = model
-            .consumers(id)
-            .into_iter()
-            .filter(copies)
-            .dedup()
-            .collect();
-        if readers.len() < 2 || model.is_written_to(x, id) {
-            return None;
-        }
-        let candidate = CandidateFix::of(
-            "Make it contiguous once",
-            Ok(edits::insert(model.range(id).end, ".contiguous()")),
-        )
-        .assume(Claim::NotReliedOnAsView(x));
-        let note = format!("Each of its {} readers copies it first.", readers.len());
-        Some(
-            Match::new(
-                "A strided tensor with several readers",
-                &[readers, vec![id]].concat(),
-            )
-            .at(model.range(id))
-            .note(note)
-            .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, copied_by_each_reader)
+}
+
+fn copied_by_each_reader(model: &FunctionModel<'_>, strided: ValueId) -> Option<Match> {
+    let x = model.input_of(strided, REORDERINGS)?;
+    let mut readers = model.consumers(strided);
+    readers.retain(|&reader| copies_strided_input(model, reader));
+    readers.dedup();
+    let is_torch = model.flow.value(strided).is_torch || model.is_torch_tensor(strided);
+    if !is_torch || readers.len() < 2 || model.is_written_to(x, strided) {
+        return None;
+    }
+    let range = model.range(strided);
+    let change = edits::insert(range.end, ".contiguous()");
+    let candidate =
+        CandidateFix::of("Make it contiguous once", Ok(change)).assume(Claim::NotReliedOnAsView(x));
+    let matched = Match::new(
+        "A strided tensor with several readers",
+        &[&readers[..], &[strided]].concat(),
+    )
+    .at(range)
+    .note(format!(
+        "Each of its {} readers copies it first.",
+        readers.len()
+    ));
+    Some(matched.with_fix(candidate))
+}
+
+/// A view reads no elements, and a matrix product reads a transposed operand as it is.
+fn copies_strided_input(model: &FunctionModel<'_>, reader: ValueId) -> bool {
+    matches!(
+        model.op(reader),
+        Op::Binary(..) | Op::Torch(..) | Op::Negate(_) | Op::Invert(_)
+    ) && !model.is_view(reader)
+        && model.matrix_product(reader).is_none()
 }
 
 fn transposed_reshapes(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let pair = |outer, inner| {
-            let between = model.input_of(id, outer)?;
-            let first = model
-                .input_of(between, Operator::Contiguous)
-                .unwrap_or(between);
-            model.input_of(first, inner).map(|_| [first, between, id])
-        };
-        let reshapes = [Operator::Reshape, Operator::View];
-        let reorderings = [Operator::Permute, Operator::Transpose];
-        let values = pair(reshapes, reorderings).or_else(|| pair(reorderings, reshapes))?;
-        Some(Match::new("A transpose next to a reshape", &values).note(
-            "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
-        ))
+    Match::best_readings(model, each_value(model, transposed_reshape))
+}
+
+/// A transpose and a reshape in either order, perhaps with a `.contiguous()` between them.
+fn transposed_reshape(model: &FunctionModel<'_>, last: ValueId) -> Option<Match> {
+    let (input, first_kinds) = match model.input_of(last, RESHAPES) {
+        Some(input) => (input, REORDERINGS),
+        None => (model.input_of(last, REORDERINGS)?, RESHAPES),
     };
-    Match::best_readings(model, model.own_values().filter_map(to_match).collect())
+    let first = model.input_of(input, Operator::Contiguous).unwrap_or(input);
+    model.input_of(first, first_kinds)?;
+    Some(Match::new("A transpose next to a reshape", &[first, input, last]).note(
+        "`torch_npu.npu_confusion_transpose` does both, and is slated for removal; keep this code.",
+    ))
 }

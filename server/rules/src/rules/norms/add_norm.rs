@@ -1,16 +1,20 @@
+use foldhash::HashSet;
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_rewrite::code::{Argument, Build, Code, args};
+use hotfuse_rewrite::{Change, Replacement, edits};
 use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator::Add;
 use hotfuse_syntax::ast::{ExprKind, StmtKind};
 
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
+use crate::lineage::descendants;
 use crate::matches::{CandidateFix, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::norm;
+use crate::patterns::norm::{self, Norm};
 use crate::registry::rule;
-use crate::rewrite::code::{Argument, Build, Code, args};
-use crate::rewrite::{Change, Refusal, Replacement, edits};
+use crate::rules::search::{each_value, given_argument, has_name_with};
 
 rule! {
     /// A residual sum followed by a LayerNorm.
@@ -50,14 +54,14 @@ rule! {
     ADD_RMS_NORM { id: "unfused-add-rms-norm", aliases: &["npu-add-rms-norm"], is_for_ascend: true, check: rms_norms }
 }
 
-/// A norm, and the operator that can take the sum before it in too.
-struct Fusion {
+/// A norm whose input may be a sum.
+struct CalledNorm {
     kind: NormKind,
     root: ValueId,
     x: ValueId,
     chain: Vec<ValueId>,
     weight: ValueId,
-    /// The arguments after the two terms.
+    /// The fused operator's arguments after the two terms.
     arguments: Vec<Argument>,
 }
 
@@ -84,31 +88,44 @@ impl NormKind {
     }
 }
 
-fn layer_norms(model: &FunctionModel<'_>) -> Vec<Match> {
-    let fusion = |root| {
-        let given = |name| {
-            model
-                .argument(root, name)
-                .filter(|&value| *model.op(value) != Op::None && !model.kinds.may_be_none(value))
-        };
-        let x = model.input_of(root, Operator::LayerNorm)?;
-        let weight = given(Arg::Weight)?;
-        let bias = given(Arg::Bias)?;
-        let eps = Code::value_or(given(Arg::Eps), 1e-5);
-        Some(Fusion {
-            kind: NormKind::Layer,
+impl CalledNorm {
+    fn rms(root: ValueId, x: ValueId, chain: Vec<ValueId>, weight: ValueId, eps: Code) -> Self {
+        Self {
+            kind: NormKind::Rms,
             root,
             x,
-            chain: vec![root],
+            chain,
             weight,
-            arguments: args![weight, bias, eps],
-        })
+            arguments: args![weight, eps],
+        }
+    }
+}
+
+fn layer_norms(model: &FunctionModel<'_>) -> Vec<Match> {
+    each_value(model, |model, root| {
+        with_sum(model, &layer_norm(model, root)?)
+    })
+}
+
+fn layer_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
+    let x = model.input_of(root, Operator::LayerNorm)?;
+    let given = |parameter| {
+        given_argument(model, root, parameter).filter(|&value| !model.kinds.may_be_none(value))
     };
-    model
-        .own_values()
-        .filter_map(fusion)
-        .filter_map(|fusion| to_match(model, &fusion))
-        .collect()
+    let weight = given(Arg::Weight)?;
+    let arguments = args![
+        weight,
+        given(Arg::Bias)?,
+        Code::value_or(given(Arg::Eps), 1e-5)
+    ];
+    Some(CalledNorm {
+        kind: NormKind::Layer,
+        root,
+        x,
+        chain: vec![root],
+        weight,
+        arguments,
+    })
 }
 
 fn rms_norms(model: &FunctionModel<'_>) -> Vec<Match> {
@@ -118,223 +135,211 @@ fn rms_norms(model: &FunctionModel<'_>) -> Vec<Match> {
             .expression_of(id)
             .is_some_and(|range| model.is_without_gradients(range))
     };
-    if !model
-        .own_values()
-        .any(|id| matches!(model.op(id), Op::Binary(Add, ..)) && is_inference(id))
-    {
+    // Looking for written norms takes time, and most functions have no sum without gradients.
+    let is_untrained_sum = |id| matches!(model.op(id), Op::Binary(Add, ..)) && is_inference(id);
+    if !model.own_values().any(is_untrained_sum) {
         return Vec::new();
     }
-    let fusion = |root, x, chain, weight, eps: Code| Fusion {
-        kind: NormKind::Rms,
-        root,
-        x,
-        chain,
-        weight,
-        arguments: args![weight, eps],
-    };
-    let called = |root| {
-        Some(fusion(
-            root,
-            model.input_of(root, Operator::RmsNorm)?,
-            vec![root],
-            model.argument(root, Arg::Weight)?,
-            model.argument(root, Arg::Eps)?.into(),
-        ))
-    };
-    // What an earlier fix made of a norm that was written out.
-    let fused = |root| {
-        let Op::Index(call, first) = model.op(root) else {
-            return None;
-        };
-        let x = model.flow.passed(*call, "self", Some(0)).filter(|_| {
-            model
-                .flow
-                .callee_path(*call)
-                .is_some_and(|path| operator::NPU_RMS_NORM.callee.is_at(path))
-                && model.is_number(first[0], 0.0)
-        })?;
-        let eps = Code::value_or(model.flow.passed(*call, "epsilon", Some(2)), 1e-6);
-        Some(fusion(
-            root,
-            x,
-            vec![*call, root],
-            model.flow.passed(*call, "gamma", Some(1))?,
-            eps,
-        ))
-    };
+    let called = model
+        .own_values()
+        .filter_map(|root| torch_rms_norm(model, root).or_else(|| npu_rms_norm(model, root)));
     let written = norm::readings_with_helpers(model, false)
         .into_iter()
-        .filter(|norm| {
-            !norm.has_optional
-                && norm
-                    .weight
-                    .is_some_and(|weight| norm::weight_source(model, weight) == weight)
-        });
-    let written = written.filter_map(|norm| {
-        Some(fusion(
-            norm.root,
-            norm.x,
-            norm.chain.clone(),
-            norm.weight?,
-            norm.eps_code(),
-        ))
-    });
-    let fusions = model
-        .own_values()
-        .filter_map(|root| called(root).or_else(|| fused(root)))
-        .chain(written)
-        .filter(|fusion| is_inference(fusion.root));
-    Match::best_readings(
-        model,
-        fusions
-            .filter_map(|fusion| to_match(model, &fusion))
-            .collect(),
-    )
+        .filter_map(|norm| written_rms_norm(model, norm));
+    let norms = called.chain(written).filter(|norm| is_inference(norm.root));
+    Match::best_readings(model, norms.filter_map(|norm| with_sum(model, &norm)))
 }
 
-fn to_match(model: &FunctionModel<'_>, fusion: &Fusion) -> Option<Match> {
-    let Fusion {
+fn torch_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
+    let x = model.input_of(root, Operator::RmsNorm)?;
+    let weight = model.argument(root, Arg::Weight)?;
+    let eps = model.argument(root, Arg::Eps)?;
+    Some(CalledNorm::rms(root, x, vec![root], weight, eps.into()))
+}
+
+/// `torch_npu.npu_rms_norm(..)[0]`, which an earlier fix may have written.
+fn npu_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
+    let flow = model.flow;
+    let Op::Index(call, ref indices) = *model.op(root) else {
+        return None;
+    };
+    if !operator::NPU_RMS_NORM.callee.is_at(flow.callee_path(call)?)
+        || !model.is_number(*indices.first()?, 0.0)
+    {
+        return None;
+    }
+    let x = flow.passed(call, "self", Some(0))?;
+    let weight = flow.passed(call, "gamma", Some(1))?;
+    let eps = Code::value_or(flow.passed(call, "epsilon", Some(2)), 1e-6);
+    Some(CalledNorm::rms(root, x, vec![call, root], weight, eps))
+}
+
+/// A norm that is written out, and that always applies its weight as that is stored.
+fn written_rms_norm(model: &FunctionModel<'_>, norm: Norm) -> Option<CalledNorm> {
+    let weight = norm.weight?;
+    if norm.has_optional || norm::weight_source(model, weight) != weight {
+        return None;
+    }
+    let eps = norm.eps_code();
+    Some(CalledNorm::rms(norm.root, norm.x, norm.chain, weight, eps))
+}
+
+/// Matches `norm` together with its input, if that is a residual sum.
+fn with_sum(model: &FunctionModel<'_>, norm: &CalledNorm) -> Option<Match> {
+    let CalledNorm {
         kind,
         root,
         x: sum,
         weight,
         ..
-    } = *fusion;
+    } = *norm;
     let Op::Binary(Add, a, b) = *model.op(sum) else {
         return None;
     };
-    let pairs = model.seen_pairs(sum);
-    let are_alike = pairs.iter().map(|(a, b)| a == b).min();
-    if !model.is_own(sum) || !are_alike.unwrap_or_else(|| looks_residual(model, a, b)) {
+    let seen_terms = model.seen_pairs(sum);
+    let were_alike = seen_terms.iter().map(|(a, b)| a == b).min();
+    if !model.is_own(sum) || !were_alike.unwrap_or_else(|| looks_residual(model, a, b)) {
         return None;
     }
-    if norm::weight_fits(model, weight, None) == Some(false) && kind == NormKind::Rms {
+    if kind == NormKind::Rms && norm::weight_fits(model, weight, None) == Some(false) {
         return None;
     }
-    let chain = [&[sum], &fusion.chain[..]].concat();
-    let operator = kind.operator();
-    let arguments = [args![a, b], fusion.arguments.clone()].concat();
-    let range = model.flow.expression_of(root)?;
-    let normed = operator.callee.call(arguments.clone()).at(0);
-    let replacement = Replacement::at(root, range, &chain, normed);
-    let title = operator.title();
-    let candidate = if let Ok(change) = replacement.change(model) {
-        CandidateFix::with_replacement(model, &title, replacement, Ok(change))
-    } else if fusion
-        .chain
-        .iter()
-        .all(|&id| range.contains(model.range(id)) || model.is_from_helper(id))
-    {
-        CandidateFix::of(title, Ok(with_the_sum(model, fusion, arguments).ok()?))
-            .dropping(model, &replacement)
-    } else {
-        // A norm that is apart from the sum is no chain with it.
-        return None;
-    };
-    let same_dtype = pairs
+    let chain = [&[sum], &norm.chain[..]].concat();
+    let arguments = [args![a, b], norm.arguments.clone()].concat();
+    let had_their_dtype = seen_terms
         .iter()
         .filter_map(|(a, _)| model.seen_to(weight, |weight| weight.dtype == a.dtype))
         .min();
-    let candidate = candidate
-        .calling(model, root, &chain, operator, &[a, b])
-        .require(model.by_profile(are_alike), Claim::SameShapeAndDtype(a, b))
-        .require(same_dtype, Claim::HasTheirDtype(weight))
+    let candidate = replace(model, norm, &chain, arguments)?
+        .calling(model, root, &chain, kind.operator(), &[a, b])
+        .require(model.by_profile(were_alike), Claim::SameShapeAndDtype(a, b))
+        .require(had_their_dtype, Claim::HasTheirDtype(weight))
         .assume(Claim::UnhookedNorm)
         .since_a2(model);
     Some(Match::unfused(kind.chain_name(), &chain).with_fix(candidate))
 }
 
-/// Whether both terms are activations, as against a table or a bias that broadcasts.
-fn looks_residual(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
-    let is_activation = |id: ValueId| {
-        let text = model
-            .flow
-            .expression_of(id)
-            .map_or("", |range| model.text(range));
-        let names = model
-            .flow
-            .bindings
-            .iter()
-            .filter(|binding| binding.value == id)
-            .map(|binding| binding.name.as_str());
-        let is_table = names.chain([text]).any(|name| {
-            ["pos", "emb", "bias", "cond"]
-                .iter()
-                .any(|word| name.contains(word))
-        });
-        let is_input = |&source: &ValueId| matches!(model.op(source), Op::Parameter(position) if *position > 0 || !model.function().has_self());
-        !is_table
-            && !model.kinds.of(id).is_number()
-            && !matches!(model.op(id), Op::Attribute(..) | Op::Index(..))
-            && model
-                .input_of(
-                    id,
-                    [
-                        Operator::Amax,
-                        Operator::Expand,
-                        Operator::Mean,
-                        Operator::Sum,
-                        Operator::Unsqueeze,
-                        Operator::View,
-                    ],
-                )
-                .is_none()
-            && model.ancestry(id).iter().any(is_input)
-    };
-    is_activation(a)
-        && is_activation(b)
-        && model.rank(a).zip(model.rank(b)).is_none_or(|(a, b)| a == b)
-}
-
-/// Turns `h = a + b` into an assignment of the norm and the sum, and the norm's call into that name.
-fn with_the_sum(
+/// Replaces the whole chain, or else has the call give the sum too. Returns `None` if neither is
+/// possible, since a norm that is apart from the sum forms no chain with it.
+fn replace(
     model: &FunctionModel<'_>,
-    fusion: &Fusion,
-    mut arguments: Vec<Argument>,
-) -> Result<Change, Refusal> {
-    let flow = model.flow;
-    let sum = model.flow.value(fusion.x);
-    let target = model
-        .statements_around(sum.range)
-        .last()
-        .and_then(|statement| match &statement.kind {
-            StmtKind::Assign { targets, value } if value.range == sum.range => match &targets[..] {
-                [only] if matches!(only.kind, ExprKind::Name(_)) => Some(only.range),
-                _ => None,
-            },
-            _ => None,
-        });
-    let is_quiet = flow
-        .effects
-        .iter()
-        .all(|effect| effect.before <= fusion.x || effect.before > fusion.root);
-    let (Some(target), Some(norm)) = (
-        target.filter(|_| is_quiet && flow.value(fusion.root).block == sum.block),
-        flow.expression_of(fusion.root),
-    ) else {
-        return Err("the sum is used again, and the norm does not follow it directly".to_owned());
-    };
-    let used: Vec<_> = model.module.names(model.function().range).collect();
-    let name = format!("normed_{}", model.text(target));
-    if used.contains(&name.as_str())
-        || flow.reads.iter().any(|read| model.text(read.range) == "_")
-        || model.module.is_global(flow.function, "_")
-    {
-        return Err(format!(
-            "it needs the names `{name}` and `_`, and one is in use"
+    norm: &CalledNorm,
+    chain: &[ValueId],
+    arguments: Vec<Argument>,
+) -> Option<CandidateFix> {
+    let operator = norm.kind.operator();
+    let range = model.flow.expression_of(norm.root)?;
+    let normed = operator.callee.call(arguments.clone()).at(0);
+    let replacement = Replacement::at(norm.root, range, chain, normed);
+    if let Ok(change) = replacement.change(model) {
+        return Some(CandidateFix::with_replacement(
+            model,
+            &operator.title(),
+            replacement,
+            Ok(change),
         ));
     }
-    let unused = match fusion.kind {
+    let is_in_call =
+        |&step: &ValueId| range.contains(model.range(step)) || model.is_from_helper(step);
+    if !norm.chain.iter().all(is_in_call) {
+        return None;
+    }
+    let change = keeping_the_sum(model, norm, range, arguments)?;
+    Some(CandidateFix::of(operator.title(), Ok(change)).dropping(model, &replacement))
+}
+
+/// Turns `h = a + b` into `normed_h, _, h = fused(a, b, ..)`, and the norm at `range` into
+/// `normed_h`.
+fn keeping_the_sum(
+    model: &FunctionModel<'_>,
+    norm: &CalledNorm,
+    range: TextRange,
+    mut arguments: Vec<Argument>,
+) -> Option<Change> {
+    let flow = model.flow;
+    let sum = flow.value(norm.x);
+    let target = assigned_variable(model, sum.range)?;
+    // The norm moves up to the sum, so nothing that could affect the norm may lie between them.
+    if flow.value(norm.root).block != sum.block
+        || !flow.effects_between(norm.x, norm.root).is_empty()
+    {
+        return None;
+    }
+    let name = format!("normed_{}", model.text(target));
+    let reads_underscore = flow
+        .bindings_named("_")
+        .any(|(index, _)| !flow.reads_of(index).is_empty());
+    if model.module.is_mentioned(&name, model.function().range)
+        || reads_underscore
+        || model.module.is_global(flow.function, "_")
+    {
+        return None;
+    }
+    let statistics = match norm.kind {
         NormKind::Rms => "_",
         NormKind::Layer => {
             arguments.extend(args![additional_output = true]);
             "_, _"
         }
     };
-    let call = fusion.kind.operator().callee.call(arguments);
-    edits::together([
-        Ok(edits::insert(target.start, &format!("{name}, {unused}, "))),
-        edits::overwrite(model, fusion.x, sum.range, call),
-        edits::overwrite_text(model, norm, &name),
-    ])
+    let call = norm.kind.operator().callee.call(arguments);
+    let changes = [
+        Ok(edits::insert(
+            target.start,
+            &format!("{name}, {statistics}, "),
+        )),
+        edits::overwrite(model, norm.x, sum.range, call),
+        edits::overwrite_text(model, range, &name),
+    ];
+    edits::together(changes).ok()
+}
+
+/// The name in `name = expression`, if `expression` is the whole value of such a statement.
+fn assigned_variable(model: &FunctionModel<'_>, expression: TextRange) -> Option<TextRange> {
+    let StmtKind::Assign { targets, value } = &model.statements_around(expression).pop()?.kind
+    else {
+        return None;
+    };
+    match &targets[..] {
+        [only] if value.range == expression && matches!(only.kind, ExprKind::Name(_)) => {
+            Some(only.range)
+        }
+        _ => None,
+    }
+}
+
+/// Whether both terms seem to be activations, and neither a table or a bias that broadcasts.
+fn looks_residual(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
+    let ranks = model.rank(a).zip(model.rank(b));
+    is_activation(model, a) && is_activation(model, b) && ranks.is_none_or(|(a, b)| a == b)
+}
+
+fn is_activation(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    /// Words in the names of position embeddings, biases and conditioning vectors.
+    const TABLE_WORDS: [&str; 4] = ["pos", "emb", "bias", "cond"];
+    /// Their results tend to broadcast.
+    const RESHAPING: [Operator; 6] = [
+        Operator::Amax,
+        Operator::Expand,
+        Operator::Mean,
+        Operator::Sum,
+        Operator::Unsqueeze,
+        Operator::View,
+    ];
+    struct FromInputs(HashSet<ValueId>);
+
+    let source = model
+        .flow
+        .expression_of(id)
+        .map_or("", |range| model.text(range));
+    let is_table = TABLE_WORDS
+        .iter()
+        .any(|word| source.contains(word) || has_name_with(model, id, word));
+    let is_input = |id| matches!(model.op(id), Op::Parameter(_)) && !model.is_self(id);
+    let FromInputs(from_inputs) = model.memoised(|| FromInputs(descendants(model.flow, is_input)));
+    !is_table
+        && !model.kinds.of(id).is_number()
+        && !matches!(model.op(id), Op::Attribute(..) | Op::Index(..))
+        && model.input_of(id, RESHAPING).is_none()
+        && from_inputs.contains(&id)
 }

@@ -1,15 +1,16 @@
 use hotfuse_ops::{Arg, Operator};
-use hotfuse_semantic::flow::Op;
+use hotfuse_rewrite::code::{Build, Code, args};
 use hotfuse_syntax::ast::Comparison::LessEqual;
 
-use crate::conditions::{Claim, Test};
-use crate::dtypes::Verdict;
+use crate::conditions::{Claim, Status};
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::patterns::activation::{Activation, Function, activations};
+use crate::patterns::activation::{Function, activations};
+use crate::patterns::probe::Step;
 use crate::registry::rule;
-use crate::rewrite::code::{Build, Code, args};
+use crate::rules::search::given_argument;
 
 rule! {
     /// GroupNorm followed directly by SiLU.
@@ -41,84 +42,66 @@ rule! {
     }
 }
 
-const MAX_GROUP: i64 = 4000;
+/// The most channels that a group may have in `npu_group_norm_swish`.
+const MAX_CHANNELS: i64 = 4000;
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     let silus = activations(model)
         .iter()
         .filter(|found| found.function == Function::Silu && found.gate.is_none());
-    Match::best_readings(
-        model,
-        silus.filter_map(|silu| to_match(model, silu)).collect(),
-    )
+    Match::best_readings(model, silus.filter_map(|silu| with_norm(model, &silu.step)))
 }
 
-fn to_match(model: &FunctionModel<'_>, Activation { step, .. }: &Activation) -> Option<Match> {
-    let norm = step.x;
-    let root = step.root;
-    let x = model
-        .input_of(norm, Operator::GroupNorm)
-        .filter(|_| model.is_own(norm))?;
+/// Matches the `silu` together with its input, if that is a GroupNorm.
+fn with_norm(model: &FunctionModel<'_>, silu: &Step) -> Option<Match> {
+    let norm = silu.x;
+    let x = model.input_of(norm, Operator::GroupNorm)?;
+    if !model.is_own(norm) {
+        return None;
+    }
     let groups = model.argument(norm, Arg::NumGroups)?;
-    let given = |name| {
-        model
-            .argument(norm, name)
-            .filter(|&value| *model.op(value) != Op::None)
+    let range = model.flow.expression_of(silu.root)?;
+    let chain = [&[norm], &silu.chain[..]].concat();
+    let parameters =
+        [Arg::Weight, Arg::Bias].map(|parameter| given_argument(model, norm, parameter));
+    let [weight, bias] = &parameters.map(|parameter| Code::value_or(parameter, Code::None));
+    let eps = &Code::value_or(given_argument(model, norm, Arg::Eps), 1e-5);
+    let fused = |operator, arguments| {
+        let call = FusedCall::new(operator, &[x], arguments);
+        CandidateFix::fused_at(model, silu.root, range, &chain, call).since_a2(model)
     };
-    let weight = &Code::value_or(given(Arg::Weight), Code::None);
-    let bias = &Code::value_or(given(Arg::Bias), Code::None);
-    let eps = &Code::value_or(given(Arg::Eps), 1e-5);
-    let chain = [&[norm], &step.chain[..]].concat();
-    let range = model.flow.expression_of(root)?;
-    let inputs: Vec<_> = [Some(x), given(Arg::Weight), given(Arg::Bias)]
-        .into_iter()
-        .flatten()
+
+    let tensors: Vec<_> = std::iter::once(x)
+        .chain(parameters.into_iter().flatten())
         .collect();
     let measured = model.with_same_shape(x);
-    let is_small = Test::Sizes(
-        measured
-            .shape()
-            .at(1)
-            .compare(LessEqual, Code::Int(MAX_GROUP).times(groups)),
-        vec![measured],
+    let has_small_groups = measured
+        .shape()
+        .at(1)
+        .compare(LessEqual, Code::Int(MAX_CHANNELS).times(groups));
+    let trainable = fused(
+        &operator::NPU_GROUP_NORM_SWISH,
+        args![x, groups, weight, bias, eps],
+    )
+    .refuse_if(
+        parameters.contains(&None),
+        "`npu_group_norm_swish` needs a weight and a bias",
+    )
+    .needs_one_dtype(model, &tensors)
+    .require_or_test(
+        Status::OPEN,
+        Claim::SmallGroups {
+            max_channels: MAX_CHANNELS,
+        },
+        vec![Test::Sizes(has_small_groups, vec![measured])],
     );
-    let candidate = |operator, arguments| {
-        CandidateFix::fused_at(
-            model,
-            root,
-            range,
-            &chain,
-            FusedCall::new(operator, &[x], arguments),
-        )
-        .since_a2(model)
-    };
-    let swish = &operator::NPU_GROUP_NORM_SWISH;
-    let trained = candidate(swish, args![x, groups, weight, bias, eps])
-        .refuse_if(
-            inputs.len() < 3,
-            "`npu_group_norm_swish` needs a weight and a bias",
-        )
-        .dtypes(
-            model,
-            Verdict::uniform(model, swish, root, &chain, &inputs, &[]),
-        )
-        .require_or_test(
-            None,
-            Claim::SmallGroups {
-                max_channels: MAX_GROUP,
-            },
-            vec![is_small],
-        );
-    let untrained = model.is_without_gradients(range).then(|| {
-        candidate(
+    let mut matched = Match::unfused("GroupNorm and SiLU", &chain).with_fix(trainable);
+    if model.is_without_gradients(range) {
+        let for_inference = fused(
             &operator::NPU_GROUP_NORM_SILU,
             args![x, weight, bias, groups, eps],
-        )
-        .assume(Claim::NoGradientsOrAutocast)
-    });
-    Some(
-        Match::unfused("GroupNorm and SiLU", &chain)
-            .with_fix(trained)
-            .with_fix(untrained),
-    )
+        );
+        matched = matched.with_fix(for_inference.assume(Claim::NoGradientsOrAutocast));
+    }
+    Some(matched)
 }

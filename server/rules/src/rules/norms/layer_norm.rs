@@ -1,12 +1,13 @@
+use hotfuse_rewrite::code::{Build, args};
 use hotfuse_semantic::flow::ValueId;
 
-use crate::dtypes::Question;
+use super::with_parameter_conditions;
+use crate::dtypes::{Question, Verdict};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::registry::rule;
-use crate::rewrite::code::{Build, args};
 
 rule! {
     /// LayerNorm written as a chain of elementwise operators.
@@ -36,62 +37,64 @@ rule! {
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match =
-        |norm: &Norm| Match::unfused("LayerNorm", &norm.chain).with_fix(candidate(model, norm));
-    Match::best_readings(
-        model,
-        norm::readings(model, true).iter().map(to_match).collect(),
-    )
+    let unfused = |norm: &Norm| Match::unfused("LayerNorm", &norm.chain).with_fix(fix(model, norm));
+    Match::best_readings(model, norm::readings(model, true).iter().map(unfused))
 }
 
-fn candidate(model: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
+fn fix(model: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
     let x = norm.x;
+    let shape = norm.shape_code(model);
     let eps = norm.eps_code();
-    // A chain that works in float32 promotes its parameters; the call needs that spelled out.
-    let is_widened =
-        |parameter| model.is_widened(x) && !model.is_widened(parameter) && !norm.has_optional;
     let code = |parameter: ValueId| {
-        if is_widened(parameter) {
+        if needs_cast(model, norm, parameter) {
             parameter.float()
         } else {
             parameter.into()
         }
     };
-    let shape = norm.shape_code(model);
     let arguments = match (norm.weight.map(code), norm.bias.map(code)) {
         (Some(weight), Some(bias)) => args![x, shape, weight, bias, eps],
         (Some(weight), None) => args![x, shape, weight, eps = eps],
         (None, Some(bias)) => args![x, shape, bias = bias, eps = eps],
         (None, None) => args![x, shape, eps = eps],
     };
-    let parameters = || norm.weight.into_iter().chain(norm.bias);
-    let sources = [model.uncast(x)]
-        .into_iter()
-        .chain(parameters().map(|parameter| weight_source(model, parameter)))
-        .collect();
+    let call = FusedCall::new(&operator::LAYER_NORM, &[x], arguments);
+    let candidate = CandidateFix::fused(model, norm.root, &norm.chain, call)
+        .needs_dtypes(model, judge_dtypes(model, norm));
+    with_parameter_conditions(candidate, model, norm)
+}
+
+/// A chain that works in float32 promotes its weight and its bias. The call needs a cast for that.
+fn needs_cast(model: &FunctionModel<'_>, norm: &Norm, parameter: ValueId) -> bool {
+    model.is_widened(norm.x) && !model.is_widened(parameter) && !norm.has_optional
+}
+
+/// For which dtypes of the input and the parameters the call returns what the chain does.
+fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm) -> Verdict {
     let operator = &operator::LAYER_NORM;
-    let verdict = Question {
+    let parameters: Vec<_> = norm.weight.into_iter().chain(norm.bias).collect();
+    let mut sources = vec![model.uncast(norm.x)];
+    sources.extend(
+        parameters
+            .iter()
+            .map(|&parameter| weight_source(model, parameter)),
+    );
+    let question = Question {
         body: model,
         operator,
         chain: &norm.chain,
         sources,
-    }
-    .judge(|scenario| {
-        let taken = |id| Some(scenario.as_taken_by(operator, scenario.dtype(model, id)?));
-        let dtype = taken(x).filter(|dtype| dtype.is_floating())?;
-        // `.float()` would narrow a float64 parameter, which the chain does not.
-        let agrees = |parameter| match is_widened(parameter) {
-            true => scenario
-                .dtype(model, parameter)
-                .is_some_and(|own| dtype.holds(own)),
-            false => taken(parameter) == Some(dtype),
+    };
+    question.judge(|scenario| {
+        let input = scenario.dtype(model, norm.x)?;
+        let dtype =
+            Some(scenario.as_taken_by(operator, input)).filter(|dtype| dtype.is_floating())?;
+        let agrees = |&parameter: &ValueId| match scenario.dtype(model, parameter) {
+            // `.float()` would narrow a float64 parameter, which the chain does not do.
+            Some(own) if needs_cast(model, norm, parameter) => dtype.holds(own),
+            Some(own) => scenario.as_taken_by(operator, own) == dtype,
+            None => false,
         };
-        let precision = scenario.dtype(model, x)?;
-        Some(parameters().all(agrees) && scenario.returns(model, norm.root, dtype, precision)?)
-    });
-    let call = FusedCall::new(operator, &[x], arguments);
-    norm.with_parameters(
-        model,
-        CandidateFix::fused(model, norm.root, &norm.chain, call).dtypes(model, verdict),
-    )
+        Some(parameters.iter().all(agrees) && scenario.returns(model, norm.root, dtype, input)?)
+    })
 }

@@ -5,3 +5,26 @@ pub(super) mod group_norm_silu;
 pub(super) mod layer_norm;
 pub(super) mod normalize;
 pub(super) mod rms_norm;
+
+use crate::conditions::Condition;
+use crate::function::FunctionModel;
+use crate::matches::CandidateFix;
+use crate::patterns::norm::Norm;
+
+/// Adds what a fused norm needs of its weight, its bias and its eps.
+fn with_parameter_conditions(
+    mut candidate: CandidateFix,
+    model: &FunctionModel<'_>,
+    norm: &Norm,
+) -> CandidateFix {
+    for weight in norm.weight.into_iter().chain(norm.bias) {
+        candidate = candidate.needs(model, Condition::ChannelWeight { weight, x: norm.x });
+    }
+    // A tensor without dimensions has no `shape[-1]`. A parameter that fits rules such a tensor
+    // out.
+    let has_parameters = norm.weight.or(norm.bias).is_some() && !norm.has_optional;
+    if !has_parameters {
+        candidate = candidate.needs(model, Condition::Rank(norm.x, 1..=usize::MAX));
+    }
+    candidate.needs_numbers(model, norm.eps)
+}

@@ -1,13 +1,12 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::code::args;
 
 use crate::conditions::Claim;
-use crate::dtypes::Verdict;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
 use crate::registry::rule;
-use crate::rewrite::code::args;
 
 rule! {
     /// Division by the Euclidean norm, written out.
@@ -39,8 +38,8 @@ const PROBE: Probe = Probe {
     max_sides: 1,
 };
 
-/// An added `eps` above this shows in ordinary rows too.
-const NEGLIGIBLE: f64 = 1e-6;
+/// An added `eps` above this changes ordinary rows too, so such a chain is another function.
+const NEGLIGIBLE_EPS: f64 = 1e-6;
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(
@@ -48,42 +47,41 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
         PROBE
             .run(model)
             .iter()
-            .filter_map(|step| to_match(model, step))
-            .collect(),
+            .filter_map(|step| reading(model, step)),
     )
 }
 
-fn to_match(model: &FunctionModel<'_>, step: &Step) -> Option<Match> {
+fn reading(model: &FunctionModel<'_>, step: &Step) -> Option<Match> {
     let x = step.x;
-    let axis = step.axis.filter(|_| step.layout == Layout::Full)?;
+    let axis = step.axis?;
     let eps = step.sides.first();
+    if step.layout != Layout::Full || eps.is_some_and(|eps| eps.is_optional) {
+        return None;
+    }
+    let probed_eps = eps.map_or(0.0, |eps| eps.row[0]);
     let divides_by = |divisor: fn(f64, f64) -> f64| {
         step.computes(&PROBE, |row| {
-            row.map(|x| x / divisor(length(row), eps.map_or(0.0, |eps| eps.row[0])))
+            row.map(|x| x / divisor(length(row), probed_eps))
         })
     };
-    let is_clamped = eps.is_some() && divides_by(f64::max);
-    let is_close = divides_by(|norm, eps| norm + eps)
-        && eps.is_none_or(|eps| model.constant(eps.id).is_some_and(|eps| eps <= NEGLIGIBLE));
-    if !is_clamped && !is_close
-        || eps.is_some_and(|eps| eps.is_optional)
-        || !model.is_torch_chain(&step.chain)
-    {
+    let is_negligible = |id| model.constant(id).is_some_and(|eps| eps <= NEGLIGIBLE_EPS);
+    // `F.normalize` divides by `max(norm, eps)`. Dividing by `norm + eps` differs only for tiny
+    // rows.
+    let is_exact = eps.is_some() && divides_by(f64::max);
+    let is_close =
+        divides_by(|norm, eps| norm + eps) && eps.is_none_or(|eps| is_negligible(eps.id));
+    if !is_exact && !is_close || !model.is_torch_chain(&step.chain) {
         return None;
     }
     let arguments = match eps {
         Some(eps) => args![x, dim = axis, eps = eps.id],
         None => args![x, dim = axis],
     };
-    let operator = &operator::NORMALIZE;
-    let call = FusedCall::new(operator, &[x], arguments);
+    let call = FusedCall::new(&operator::NORMALIZE, &[x], arguments);
     let candidate = CandidateFix::fused(model, step.root, &step.chain, call)
-        .dtypes(
-            model,
-            Verdict::uniform(model, operator, step.root, &step.chain, &[x], &[]),
-        )
-        .numbers(model, eps.map(|eps| eps.id))
-        .require(is_clamped.then_some(true), Claim::NoTinyRow(x));
+        .needs_one_dtype(model, &[x])
+        .needs_numbers(model, eps.map(|eps| eps.id))
+        .assume_if(!is_exact, Claim::NoTinyRow(x));
     Some(
         Match::unfused("normalisation", &step.chain)
             .low_gain("it is not a fused kernel")

@@ -1,17 +1,21 @@
-use hotfuse_ops::{Arg, Operator};
-use hotfuse_profile::DType;
+use foldhash::HashMap;
+use hotfuse_ops::{Arg, DType, Operator};
+use hotfuse_rewrite::can_replace;
+use hotfuse_rewrite::code::{Build, Code, args, torch};
 use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_syntax::TextRange;
 
-use crate::conditions::{Claim, Condition, Test};
+use super::with_parameter_conditions;
+use crate::conditions::{Claim, Condition, Status};
 use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict};
 use crate::function::FunctionModel;
+use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator::{self, FusedOperator};
+use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
 use crate::registry::rule;
-use crate::rewrite::can_replace;
-use crate::rewrite::code::{Build, Code, args, torch};
+use crate::rules::search::{each_value, given_argument};
 
 rule! {
     /// RMSNorm written as a chain of elementwise operators.
@@ -56,11 +60,12 @@ rule! {
 
 /// Before this, `F.rms_norm` squared half tensors without widening them, and overflowed in float16.
 const WIDENS_SINCE: Version = Version(2, 6);
+/// From this version, `F.rms_norm` is one kernel on CUDA.
 const FUSED_SINCE: Version = Version(2, 9);
-/// From this on, CUDA's autocast makes `F.rms_norm` return float32.
+/// From this version, CUDA's autocast makes `F.rms_norm` return float32.
 const AUTOCAST_SINCE: Version = Version(2, 12);
 
-/// The casts that are written around the call.
+/// The casts that a fix writes around the call.
 #[derive(Clone, Copy)]
 struct Casts {
     /// `weight.float()`.
@@ -69,127 +74,141 @@ struct Casts {
     restores_dtype: bool,
 }
 
+impl Casts {
+    const NONE: Self = Self {
+        widens_weight: false,
+        restores_dtype: false,
+    };
+    const OF_WEIGHT: Self = Self {
+        widens_weight: true,
+        restores_dtype: false,
+    };
+}
+
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     let norms = norm::readings(model, false);
-    let mut readings = Vec::new();
-    for norm in norms
-        .iter()
-        .filter(|norm| norm.weight.is_some() || !is_only_a_part(model, norm, &norms))
-    {
-        // A chain that works in float32 promotes its weight; the call needs that spelled out.
-        let widened = Casts {
-            widens_weight: true,
-            restores_dtype: false,
-        };
-        let may_widen = norm.weight.is_some()
-            && !norm.has_optional
-            && matches!(model.op(norm.x), Op::Cast(..))
-            && judge(model, norm, widened).coverage > Coverage::Float32;
-        for widens_weight in [false, true].into_iter().take(1 + usize::from(may_widen)) {
-            readings.push(
-                Match::unfused("RMSNorm", &norm.chain)
-                    .low_gain(low_gain(model))
-                    .with_fix(candidate(model, norm, widens_weight)),
-            );
+    let mut with_weight: HashMap<ValueId, Vec<&Norm>> = HashMap::default();
+    for norm in norms.iter().filter(|norm| norm.weight.is_some()) {
+        for &step in &norm.chain {
+            with_weight.entry(step).or_default().push(norm);
         }
     }
-    readings.extend(
-        model
-            .own_values()
-            .filter(|_| model.is_for_ascend())
-            .filter_map(|id| built_in(model, id)),
-    );
+
+    let mut readings = Vec::new();
+    for norm in &norms {
+        // A reading without the weight gives way to one with it, if that can be fixed.
+        let mut wider = with_weight.get(&norm.root).into_iter().flatten();
+        if norm.weight.is_none()
+            && (wider.any(|wider| is_fixable(model, wider)) || is_unused_helper(model))
+        {
+            continue;
+        }
+        readings.push(unfused(model, norm, Casts::NONE));
+        // A chain that works in float32 promotes its weight. The call needs a cast for that.
+        if norm.weight.is_some()
+            && !norm.has_optional
+            && matches!(model.op(norm.x), Op::Cast(..))
+            && judge_dtypes(model, norm, Casts::OF_WEIGHT).coverage > Coverage::Float32
+        {
+            readings.push(unfused(model, norm, Casts::OF_WEIGHT));
+        }
+    }
+    if model.is_for_ascend() {
+        readings.extend(each_value(model, built_in));
+    }
     Match::best_readings(model, readings)
 }
 
-/// Whether a reading without a weight should leave the field to one with, or is what a fix left behind.
-fn is_only_a_part(model: &FunctionModel<'_>, norm: &Norm, all: &[Norm]) -> bool {
-    let can_be_written = |whole: &Norm| {
-        whole
-            .weight
-            .is_some_and(|weight| can_replace(model, whole.root, &whole.chain, &[whole.x, weight]))
-            && judge(
-                model,
-                whole,
-                Casts {
-                    widens_weight: false,
-                    restores_dtype: false,
-                },
-            )
-            .coverage
-                > Coverage::Float32
-    };
-    let function = model.function();
-    let n_definitions = model
-        .module
-        .functions()
-        .filter(|(_, other)| other.name == function.name)
-        .count();
-    let is_private = function.name.starts_with('_')
-        && !function.name.ends_with("__")
-        && function.class.is_some();
-    all.iter()
-        .any(|whole| whole.chain.contains(&norm.root) && can_be_written(whole))
-        || is_private && model.module.mentions(&function.name).count() == n_definitions
+/// Whether a call can replace `norm`, and is right for more dtypes than float32.
+fn is_fixable(model: &FunctionModel<'_>, norm: &Norm) -> bool {
+    let inputs: Vec<_> = std::iter::once(norm.x).chain(norm.weight).collect();
+    can_replace(model, norm.root, &norm.chain, &inputs)
+        && judge_dtypes(model, norm, Casts::NONE).coverage > Coverage::Float32
 }
 
-fn candidate(model: &FunctionModel<'_>, norm: &Norm, widens_weight: bool) -> CandidateFix {
-    let x = norm.x;
-    let eps = norm.eps_code();
+/// Whether this is a private method that nothing calls, such as the `_norm` that a fix left behind.
+fn is_unused_helper(model: &FunctionModel<'_>) -> bool {
+    let function = model.function();
+    let name = &function.name;
+    let is_private = function.class.is_some() && name.starts_with('_') && !name.ends_with("__");
+    let is_definition = |mention: TextRange| {
+        model.module.text()[..mention.start]
+            .trim_end()
+            .ends_with("def")
+    };
+    is_private && model.module.mentions(name).all(is_definition)
+}
+
+fn unfused(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Match {
     let weight = norm.weight.map(|weight| {
-        if widens_weight {
+        if casts.widens_weight {
             weight.float()
         } else {
             weight.into()
         }
     });
-    let mut verdict = judge(
-        model,
-        norm,
-        Casts {
-            widens_weight,
-            restores_dtype: false,
-        },
-    );
     let candidate = if model.is_for_ascend() {
-        on_npu(model, norm, weight.unwrap_or(Code::None), eps).refuse_if(
-            norm.weight.is_none() || norm.has_optional,
-            "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
-        )
+        let lacks_weight = weight.is_none() || norm.has_optional;
+        npu_fix(model, norm, weight.unwrap_or(Code::None), norm.eps_code())
+            .refuse_if(
+                lacks_weight,
+                "`npu_rms_norm` needs a weight with one value per channel, applied to every call",
+            )
+            .needs_dtypes(model, judge_dtypes(model, norm, casts))
     } else {
-        let shape = norm.shape_code(model);
-        let arguments = match weight {
-            Some(weight) => args![x, shape, weight, eps],
-            None => args![x, shape, eps = eps],
-        };
-        let mut call = FusedCall::new(&operator::RMS_NORM, &[x], arguments);
-        // A cast of the result is added only where it spares the guard its test for autocast.
-        if verdict.depends_on_autocast() && model.platform.target == Target::Cuda {
-            let restoring = judge(
-                model,
-                norm,
-                Casts {
-                    widens_weight,
-                    restores_dtype: true,
-                },
-            );
-            if !restoring.depends_on_autocast() && restoring.coverage >= verdict.coverage {
-                verdict = restoring;
-                call = call.method("type_as", args![x]);
-            }
-        }
-        let candidate = CandidateFix::fused(model, norm.root, &norm.chain, call);
-        // Where the version is unknown, the guard also rules out the ones that overflow.
-        if model.platform.torch.is_none() {
-            candidate.without_version().since_torch(model, WIDENS_SINCE)
-        } else {
-            candidate
-        }
+        portable_fix(model, norm, weight, casts)
     };
-    norm.with_parameters(model, candidate.dtypes(model, verdict))
+    let platform = &model.platform;
+    let is_old_cuda = platform.target == Target::Cuda && platform.has_torch_before(FUSED_SINCE);
+    Match::unfused("RMSNorm", &norm.chain)
+        .low_gain_if(
+            platform.target == Target::Cpu,
+            "on CPU it is not a fused kernel",
+        )
+        .low_gain_if(is_old_cuda, "it is a fused kernel only from torch 2.9")
+        .with_fix(with_parameter_conditions(candidate, model, norm))
 }
 
-fn on_npu(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> CandidateFix {
+/// A call of `F.rms_norm`.
+fn portable_fix(
+    model: &FunctionModel<'_>,
+    norm: &Norm,
+    weight: Option<Code>,
+    casts: Casts,
+) -> CandidateFix {
+    let x = norm.x;
+    let shape = norm.shape_code(model);
+    let arguments = match weight {
+        Some(weight) => args![x, shape, weight, norm.eps_code()],
+        None => args![x, shape, eps = norm.eps_code()],
+    };
+    let mut call = FusedCall::new(&operator::RMS_NORM, &[x], arguments);
+    let mut dtypes = judge_dtypes(model, norm, casts);
+    // A cast of the result is added only where it spares the guard its test for autocast.
+    if dtypes.depends_on_autocast() && model.platform.target == Target::Cuda {
+        let with_cast = judge_dtypes(
+            model,
+            norm,
+            Casts {
+                restores_dtype: true,
+                ..casts
+            },
+        );
+        if !with_cast.depends_on_autocast() && with_cast.coverage >= dtypes.coverage {
+            dtypes = with_cast;
+            call = call.method("type_as", args![x]);
+        }
+    }
+    let mut candidate = CandidateFix::fused(model, norm.root, &norm.chain, call);
+    // Where the version is unknown, the guard must also rule out the versions that overflow.
+    if model.platform.torch.is_none() {
+        candidate = candidate.without_version().since_torch(model, WIDENS_SINCE);
+    }
+    candidate.needs_dtypes(model, dtypes)
+}
+
+/// A call of `torch_npu.npu_rms_norm`.
+fn npu_fix(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> CandidateFix {
     let call = FusedCall::new(
         &operator::NPU_RMS_NORM,
         &[norm.x],
@@ -200,63 +219,49 @@ fn on_npu(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> Ca
 }
 
 /// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
-fn built_in(model: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
-    let x = model.input_of(id, Operator::RmsNorm)?;
-    let weight = model
-        .argument(id, Arg::Weight)
-        .filter(|&weight| *model.op(weight) != Op::None)?;
-    let eps = model
-        .argument(id, Arg::Eps)
-        .filter(|&eps| *model.op(eps) != Op::None);
-    let default_eps = torch("finfo")
-        .call(args![torch("float32")])
-        .attribute("eps");
+fn built_in(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
+    let x = model.input_of(root, Operator::RmsNorm)?;
+    let weight = given_argument(model, root, Arg::Weight)?;
+    let eps = given_argument(model, root, Arg::Eps);
     let norm = Norm {
-        root: id,
+        root,
         x,
         eps,
         weight: Some(weight),
         bias: None,
         has_optional: false,
-        chain: vec![id],
+        chain: vec![root],
     };
-    let candidate = on_npu(
+    let default_eps = torch("finfo")
+        .call(args![torch("float32")])
+        .attribute("eps");
+    let may_be_none =
+        model.kinds.may_be_none(weight) || eps.is_some_and(|eps| model.kinds.may_be_none(eps));
+
+    let mut candidate = npu_fix(
         model,
         &norm,
         weight.into(),
         Code::value_or(eps, default_eps),
     )
-    .refuse_if(
-        model.kinds.may_be_none(weight) || eps.is_some_and(|eps| model.kinds.may_be_none(eps)),
-        "its weight or its eps may be `None`",
-    )
-    .require_or_test(
-        eps.map(|_| true),
-        Claim::DefaultEpsOfFloat32,
-        vec![Test::DtypeIn(x, vec![DType::Float32])],
-    )
-    .require_or_test(
-        model.is_always_a_tensor(weight).then_some(true),
+    .refuse_if(may_be_none, "its weight or its eps may be `None`");
+    if eps.is_none() {
+        let is_float32 = Test::DtypeIn(x, vec![DType::Float32]);
+        candidate =
+            candidate.require_or_test(Status::OPEN, Claim::DefaultEpsOfFloat32, vec![is_float32]);
+    }
+    let is_tensor = Status::proved_if(model.is_always_a_tensor(weight));
+    candidate = candidate.require_or_test(
+        is_tensor,
         Claim::Floating(weight),
         vec![Test::Tensor(weight)],
-    )
-    .require_or_test(
-        eps.is_none_or(|eps| model.constant(eps).is_some())
-            .then_some(true),
-        Claim::EpsIsGiven,
-        Vec::from_iter(eps.map(Test::Number)),
-    )
-    .dtypes(
-        model,
-        judge(
-            model,
-            &norm,
-            Casts {
-                widens_weight: false,
-                restores_dtype: false,
-            },
-        ),
     );
+    if let Some(eps) = eps {
+        let is_number = Status::proved_if(model.constant(eps).is_some());
+        candidate =
+            candidate.require_or_test(is_number, Claim::EpsIsGiven, vec![Test::Number(eps)]);
+    }
+    candidate = candidate.needs_dtypes(model, judge_dtypes(model, &norm, Casts::NONE));
     Some(
         Match::unfused("RMSNorm", &norm.chain)
             .note("On an NPU, torch's own RMSNorm runs as a chain of kernels.")
@@ -264,75 +269,62 @@ fn built_in(model: &FunctionModel<'_>, id: ValueId) -> Option<Match> {
     )
 }
 
-fn fused_operator(model: &FunctionModel<'_>) -> &'static FusedOperator {
-    if model.is_for_ascend() {
+/// For which dtypes of the input and the weight the call returns what the chain does.
+fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
+    let mut sources = vec![model.uncast(norm.x)];
+    sources.extend(norm.weight.map(|weight| weight_source(model, weight)));
+    let operator = if model.is_for_ascend() {
         &operator::NPU_RMS_NORM
     } else {
         &operator::RMS_NORM
-    }
-}
-
-fn judge(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
-    let sources = [
-        Some(model.uncast(norm.x)),
-        norm.weight.map(|weight| weight_source(model, weight)),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    Question {
+    };
+    let question = Question {
         body: model,
-        operator: fused_operator(model),
+        operator,
         chain: &norm.chain,
         sources,
-    }
-    .judge(|scenario| is_right(model, norm, casts, scenario))
+    };
+    question.judge(|scenario| is_right(model, norm, casts, scenario))
 }
 
+/// Whether the call is right in one scenario. `None` if the dtype of an operand is unknown there.
 fn is_right(
     model: &FunctionModel<'_>,
     norm: &Norm,
     casts: Casts,
     scenario: &Scenario<'_>,
 ) -> Option<bool> {
+    let platform = &model.platform;
     let x = scenario
         .dtype(model, norm.x)
         .filter(|dtype| dtype.is_floating())?;
-    let written = norm
-        .weight
-        .map_or(Some(x), |weight| scenario.dtype(model, weight))?;
+    let stored_weight = match norm.weight {
+        Some(weight) => scenario.dtype(model, weight)?,
+        None => x,
+    };
     let weight = if casts.widens_weight {
         DType::Float32
     } else {
-        written
+        stored_weight
     };
-    let is_supported = match model.platform.target {
-        Target::Ascend => {
-            x != DType::Float64
-                && (x == weight
-                    || x.is_half()
-                        && weight == DType::Float32
-                        && !model.platform.chip.is_first_generation())
-        }
-        _ => x == weight && !(x.is_half() && model.platform.has_torch_before(WIDENS_SINCE)),
+    let is_supported = if model.is_for_ascend() {
+        let is_mixed = x.is_half() && weight == DType::Float32;
+        x != DType::Float64 && (x == weight || is_mixed && !platform.chip.is_first_generation())
+    } else {
+        let overflows = x.is_half() && platform.has_torch_before(WIDENS_SINCE);
+        x == weight && !overflows
     };
-    let may_return_float32 = scenario.autocast == Autocast::Accelerator
+    let is_widened_by_autocast = scenario.autocast == Autocast::Accelerator
         && !model.is_for_ascend()
-        && !model.platform.has_torch_before(AUTOCAST_SINCE);
-    let returned = if may_return_float32 && x.is_half() && !casts.restores_dtype {
+        && !platform.has_torch_before(AUTOCAST_SINCE);
+    let returned = if is_widened_by_autocast && x.is_half() && !casts.restores_dtype {
         DType::Float32
     } else {
         x
     };
-    Some(is_supported && weight.holds(written) && scenario.returns(model, norm.root, returned, x)?)
-}
-
-fn low_gain(model: &FunctionModel<'_>) -> Option<&'static str> {
-    match model.platform.target {
-        Target::Cpu => Some("on CPU it is not a fused kernel"),
-        Target::Cuda if model.platform.has_torch_before(FUSED_SINCE) => {
-            Some("it is a fused kernel only from torch 2.9")
-        }
-        _ => None,
-    }
+    Some(
+        is_supported
+            && weight.holds(stored_weight)
+            && scenario.returns(model, norm.root, returned, x)?,
+    )
 }

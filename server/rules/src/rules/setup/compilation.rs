@@ -1,16 +1,17 @@
 use hotfuse_diagnosis::checks;
+use hotfuse_rewrite::blocks::Statement;
+use hotfuse_rewrite::code::{Build, Package, args};
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 
-use super::{insert_after, is_entry, is_optional, last_import};
+use super::{insert_after, is_optional, place_for_setting};
 use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, TrialKind, rule};
-use crate::rewrite::blocks::Statement;
-use crate::rewrite::code::{Build, Package, args};
-use crate::rewrite::edits;
+use crate::rules::search::{calls_torch, each_statement, each_value};
 
 rule! {
     /// A script that lets CANN compile operators while the model runs.
@@ -47,6 +48,7 @@ rule! {
     }
 }
 
+const MODE_FUNCTION: &str = "set_compile_mode";
 const FORMAT_FLAG: &str = "allow_internal_format";
 
 /// A setting of torch_npu that a fix turns off.
@@ -57,6 +59,7 @@ enum Setting {
 }
 
 impl Setting {
+    /// The statement that turns the setting off, through the `npu` module of `package`.
     fn turned_off(self, package: Package) -> Statement {
         match self {
             Self::JitCompile => Statement::Expression(
@@ -73,113 +76,111 @@ impl Setting {
 }
 
 fn compile_mode(model: &FunctionModel<'_>) -> Vec<Match> {
-    let checked = |candidate: CandidateFix| {
-        candidate.require(
-            (!model.platform.chip.is_first_generation()).then_some(true),
-            Claim::PrebuiltKernels,
+    let mut matches = each_value(model, compilation_turned_on);
+    matches.extend(compile_mode_unset(model));
+    matches
+}
+
+fn compilation_turned_on(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let flag = model.flow.passed(call, "jit_compile", Some(0))?;
+    if *model.op(flag) != Op::Bool(true) || !calls_torch(model, call, MODE_FUNCTION) {
+        return None;
+    }
+    // The argument may be a variable that was set to `True` elsewhere.
+    let written = *model.module.arguments(model.range(call)).first()?;
+    let range = if written.contains(model.range(flag)) {
+        model.range(flag)
+    } else {
+        written
+    };
+    let candidate = CandidateFix::of(
+        "Set jit_compile=False",
+        edits::overwrite(model, call, range, false),
+    )
+    .assume_if(
+        model.platform.chip.is_first_generation(),
+        Claim::PrebuiltKernels,
+    );
+    Some(
+        Match::new("Compilation on the fly is turned on", &[])
+            .at(model.range(call))
+            .with_fix(candidate),
+    )
+}
+
+fn compile_mode_unset(model: &FunctionModel<'_>) -> Option<Match> {
+    let import = place_for_setting(model, MODE_FUNCTION, "torch_npu")?;
+    let is_compiling = model.is_diagnosed(&checks::OP_COMPILE);
+    let lacks_formats_too = model.runs(INTERNAL_FORMAT_OFF.id)
+        && place_for_setting(model, FORMAT_FLAG, "torch_npu").is_some();
+    let candidate = if is_compiling && lacks_formats_too {
+        turning_off(
+            model,
+            import,
+            "Turn off compilation on the fly, and private formats",
+            &[Setting::JitCompile, Setting::InternalFormats],
+        )
+    } else {
+        turning_off(
+            model,
+            import,
+            "Turn off compilation on the fly",
+            &[Setting::JitCompile],
         )
     };
-    let contrary = |id: ValueId| {
-        model
-            .flow
-            .callee_path(id)
-            .filter(|path| path.starts_with("torch") && path.ends_with(".set_compile_mode"))?;
-        let flag = model
-            .flow
-            .passed(id, "jit_compile", Some(0))
-            .filter(|&flag| *model.op(flag) == Op::Bool(true))?;
-        let written = *model.module.arguments(model.range(id)).first()?;
-        let range = if written.contains(model.range(flag)) {
-            model.range(flag)
-        } else {
-            written
-        };
-        let candidate = CandidateFix::of(
-            "Set jit_compile=False",
-            edits::overwrite(model, id, range, false),
+    let is_old_chip = model.platform.chip.is_first_generation();
+    let matched = Match::new("The compile mode is not set", &[])
+        .at(import)
+        .low_gain_if(
+            !is_compiling && !is_old_chip,
+            "`jit_compile=False` is the default on this chip",
         );
-        Some(
-            Match::new("Compilation on the fly is turned on", &[])
-                .at(model.range(id))
-                .with_fix(checked(candidate)),
-        )
-    };
-    let missing = unset(model, "set_compile_mode").map(|import| {
-        let is_compiling = model.is_diagnosed(&checks::OP_COMPILE);
-        let has_both = is_compiling
-            && model.runs(INTERNAL_FORMAT_OFF.id)
-            && unset(model, FORMAT_FLAG).is_some();
-        let (title, settings) = match has_both {
-            true => (
-                "Turn off compilation on the fly, and private formats",
-                &[Setting::JitCompile, Setting::InternalFormats][..],
-            ),
-            false => (
-                "Turn off compilation on the fly",
-                &[Setting::JitCompile][..],
-            ),
-        };
-        let is_default = !is_compiling && !model.platform.chip.is_first_generation();
-        Match::new("The compile mode is not set", &[])
-            .at(import)
-            .low_gain(is_default.then_some("`jit_compile=False` is the default on this chip"))
-            .with_fix(checked(insertion(model, import, title, settings)))
-    });
-    model
-        .own_values()
-        .filter_map(contrary)
-        .chain(missing)
-        .collect()
+    Some(matched.with_fix(candidate.assume_if(is_old_chip, Claim::PrebuiltKernels)))
 }
 
 fn internal_formats(model: &FunctionModel<'_>) -> Vec<Match> {
-    let contrary = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else {
-            return None;
-        };
-        let flag = model
-            .value_of(value)
-            .filter(|&flag| *model.op(flag) == Op::Bool(true))?;
-        let path = model
-            .module
-            .imported_path(model.flow.function, targets.first()?)?;
-        (targets.len() == 1 && path.starts_with("torch") && path.ends_with(FORMAT_FLAG)).then(
-            || {
-                let candidate = CandidateFix::of(
-                    "Set allow_internal_format = False",
-                    edits::overwrite(model, flag, value.range, false),
-                );
-                Match::new("Private formats are turned on", &[])
-                    .at(statement.range)
-                    .with_fix(candidate)
-            },
-        )
+    let mut matches = each_statement(model, formats_turned_on);
+    if let Some(import) = place_for_setting(model, FORMAT_FLAG, "torch_npu") {
+        let candidate = turning_off(
+            model,
+            import,
+            "Turn off private formats",
+            &[Setting::InternalFormats],
+        );
+        matches.push(
+            Match::new("Private formats are not turned off", &[])
+                .at(import)
+                .with_fix(candidate),
+        );
+    }
+    matches
+}
+
+fn formats_turned_on(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let StmtKind::Assign { targets, value } = &statement.kind else {
+        return None;
     };
-    let missing = unset(model, FORMAT_FLAG).map(|import| {
-        Match::new("Private formats are not turned off", &[])
-            .at(import)
-            .with_fix(insertion(
-                model,
-                import,
-                "Turn off private formats",
-                &[Setting::InternalFormats],
-            ))
-    });
-    model
-        .statements()
-        .into_iter()
-        .filter_map(contrary)
-        .chain(missing)
-        .collect()
+    let [target] = &targets[..] else { return None };
+    let flag = model
+        .value_of(value)
+        .filter(|&flag| *model.op(flag) == Op::Bool(true))?;
+    let path = model.module.imported_path(model.flow.function, target)?;
+    if !path.starts_with("torch") || !path.ends_with(FORMAT_FLAG) {
+        return None;
+    }
+    let candidate = CandidateFix::of(
+        "Set allow_internal_format = False",
+        edits::overwrite(model, flag, value.range, false),
+    );
+    Some(
+        Match::new("Private formats are turned on", &[])
+            .at(statement.range)
+            .with_fix(candidate),
+    )
 }
 
-/// Where to add the setting of this name, if this is an entry script that lacks it.
-fn unset(model: &FunctionModel<'_>, name: &str) -> Option<TextRange> {
-    (is_entry(model) && model.module.mentions(name).next().is_none())
-        .then(|| last_import(model, "torch_npu"))?
-}
-
-fn insertion(
+/// Adds a line for each of these `settings` after `import`.
+fn turning_off(
     model: &FunctionModel<'_>,
     import: TextRange,
     title: &str,
@@ -196,15 +197,10 @@ fn insertion(
         .map(|setting| setting.turned_off(package))
         .collect();
     let candidate = CandidateFix::of(title, insert_after(model, import, &statements));
-    // Lines that follow an optional import of torch_npu share its fate.
-    let is_after_optional_import = model
-        .module
-        .imports()
-        .iter()
-        .any(|other| other.statement == import && other.name == "torch_npu");
-    if is_after_optional_import {
-        candidate
-    } else {
-        candidate.needs(model, Condition::OnNpu(None))
+    // Lines right after an import of torch_npu run only where that import has succeeded.
+    let mut imports = model.module.imports().iter();
+    if imports.any(|other| other.statement == import && other.name == "torch_npu") {
+        return candidate;
     }
+    candidate.needs(model, Condition::OnNpu(None))
 }

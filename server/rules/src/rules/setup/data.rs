@@ -1,4 +1,6 @@
 use hotfuse_diagnosis::checks;
+use hotfuse_rewrite::code::args;
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::FunctionId;
@@ -8,8 +10,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::{Raised, TrialKind, rule};
-use crate::rewrite::code::args;
-use crate::rewrite::edits;
+use crate::rules::search::each_value;
 
 rule! {
     /// A `DataLoader` that loads its batches in the training process.
@@ -39,86 +40,80 @@ rule! {
     }
 }
 
+/// Where `DataLoader` takes these arguments if they have no keyword.
 const WORKERS_POSITION: usize = 5;
 const PIN_POSITION: usize = 7;
+const N_WORKERS: usize = 4;
+const PERSISTENT_WORKERS_SINCE: Version = Version(1, 7);
 
 fn loaders(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id: ValueId| {
-        model.flow.callee_path(id).filter(|path| {
-            path.starts_with("torch.utils.data.") && path.ends_with(".DataLoader")
-        })?;
-        let workers = model.flow.passed(id, "num_workers", Some(WORKERS_POSITION));
-        let lacks = |keyword, position| model.flow.passed(id, keyword, position).is_none();
-        let can_pin =
-            model.platform.target != Target::Cpu && lacks("pin_memory", Some(PIN_POSITION));
-        let mut added = Vec::new();
-        if workers.is_none() {
-            added.extend(args![num_workers = 4]);
+    each_value(model, loader_without_workers)
+}
+
+fn loader_without_workers(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let flow = model.flow;
+    let path = flow.callee_path(call)?;
+    if !path.starts_with("torch.utils.data.") || !path.ends_with(".DataLoader") {
+        return None;
+    }
+    let range = model.range(call);
+    let mut changes = Vec::new();
+    let mut added = Vec::new();
+    match flow.passed(call, "num_workers", Some(WORKERS_POSITION)) {
+        None => added.extend(args![num_workers = N_WORKERS]),
+        Some(count) if *model.op(count) == Op::Int(0.0) && range.contains(model.range(count)) => {
+            changes.push(edits::overwrite(model, call, model.range(count), N_WORKERS));
         }
-        if can_pin {
-            added.extend(args![pin_memory = true]);
-        }
-        if lacks("persistent_workers", None) && !model.platform.has_torch_before(Version(1, 7)) {
-            added.extend(args![persistent_workers = true]);
-        }
-        let addition = (!added.is_empty()).then(|| edits::add_arguments(model, id, id, added));
-        let correction = match workers {
-            Some(count)
-                if *model.op(count) == Op::Int(0.0)
-                    && model.range(id).contains(model.range(count)) =>
-            {
-                Some(edits::overwrite(model, id, model.range(count), 4))
-            }
-            Some(_) => return None,
-            None => None,
-        };
-        let is_guarded = model.flow.function != FunctionId::MODULE
-            || model
-                .tests_around(model.range(id))
-                .iter()
-                .any(|test| test.contains("__name__"));
-        let with_workers = CandidateFix::of(
-            "Load batches in four workers",
-            edits::together(correction.into_iter().chain(addition)),
-        )
+        Some(_) => return None,
+    }
+    let can_pin = model.platform.target != Target::Cpu
+        && flow
+            .passed(call, "pin_memory", Some(PIN_POSITION))
+            .is_none();
+    if can_pin {
+        added.extend(args![pin_memory = true]);
+    }
+    if flow.passed(call, "persistent_workers", None).is_none()
+        && !model.platform.has_torch_before(PERSISTENT_WORKERS_SINCE)
+    {
+        added.extend(args![persistent_workers = true]);
+    }
+    if !added.is_empty() {
+        changes.push(edits::add_arguments(model, call, call, added));
+    }
+
+    // A worker that is spawned imports the script, and so runs its top level again.
+    let runs_on_import = flow.function == FunctionId::MODULE
+        && !model
+            .tests_around(range)
+            .iter()
+            .any(|test| test.contains("__name__"));
+    let with_workers = CandidateFix::of("Load batches in four workers", edits::together(changes))
         .refuse_in(
             model,
             Mode::IterableDataset,
             "each worker would read all of one that does not shard itself",
         )
         .assume(Claim::MapStyleDataset)
-        .require(is_guarded.then_some(true), Claim::SafeToFork);
-        let pinned = can_pin.then(|| {
-            CandidateFix::of(
-                "Pin the batches' memory",
-                edits::add_arguments(model, id, id, args![pin_memory = true]),
-            )
-        });
-        Some(
-            Match::new("A loader without workers", &[])
-                .at(model.range(id))
-                .with_fix(with_workers)
-                .with_fix(pinned),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+        .assume_if(runs_on_import, Claim::SafeToFork);
+    let mut matched = Match::new("A loader without workers", &[])
+        .at(range)
+        .with_fix(with_workers);
+    if can_pin {
+        let change = edits::add_arguments(model, call, call, args![pin_memory = true]);
+        matched = matched.with_fix(CandidateFix::of("Pin the batches' memory", change));
+    }
+    Some(matched)
 }
 
 fn conversions(model: &FunctionModel<'_>) -> Vec<Match> {
-    let is_conversion = |&id: &ValueId| {
-        model
-            .flow
-            .callee_path(id)
-            .is_some_and(|path| path.starts_with("torch.nn.") && path.contains("SyncBatchNorm"))
-    };
-    let to_match = |id| {
-        Match::new("Batch norm across ranks", &[])
-            .at(model.range(id))
-            .note("Plain batch norm does not wait, and has statistics per device, which changes training.")
-    };
-    model
-        .own_values()
-        .filter(is_conversion)
-        .map(to_match)
-        .collect()
+    each_value(model, |model, call| {
+        let path = model.flow.callee_path(call)?;
+        if !path.starts_with("torch.nn.") || !path.contains("SyncBatchNorm") {
+            return None;
+        }
+        Some(Match::new("Batch norm across ranks", &[]).at(model.range(call)).note(
+            "Plain batch norm does not wait, and has statistics per device, which changes training.",
+        ))
+    })
 }

@@ -4,56 +4,75 @@ pub(super) mod compilation;
 pub(super) mod data;
 pub(super) mod threads;
 
+use hotfuse_rewrite::blocks::{Lines, Statement};
+use hotfuse_rewrite::{Change, Refusal};
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, Import, TextRange};
 
-use crate::function::{FunctionModel, lists};
-use crate::rewrite::blocks::{Lines, Statement};
-use crate::rewrite::{Change, Refusal};
+use crate::function::FunctionModel;
 
-/// Whether this is the top level of the script that is run.
-fn is_entry(model: &FunctionModel<'_>) -> bool {
-    let trains = |statement: &Stmt| {
-        !matches!(statement.kind, StmtKind::Define(_) | StmtKind::Inert)
-            && model
-                .module
-                .names(statement.range)
-                .any(|name| lists("__name__ backward fit main npu profile to train", name))
-            && !model.text(statement.range).contains("getLogger")
-    };
-    let by_profile = model.diagnosed().and_then(|diagnosed| diagnosed.is_entry);
-    model.flow.function == FunctionId::MODULE
-        && by_profile.unwrap_or_else(|| model.function().body.iter().any(trains))
-}
-
-/// The import after which a setting of `package` should go: before any other code can use torch.
-fn last_import(model: &FunctionModel<'_>, package: &str) -> Option<TextRange> {
-    let is_of = |import: &&Import, package: &str| {
-        import.target.split('.').next() == Some(package)
-            && model.module.function_at(import.statement) == FunctionId::MODULE
-    };
-    let first = |package| {
-        model
-            .module
-            .imports()
-            .iter()
-            .filter(|import| is_of(import, package))
-            .min_by_key(|import| (import.name != package, import.statement))
-    };
-    let import = first(package).or_else(|| first("torch"))?;
-    // An import under `try` or `if` may not run, and the setting must share its fate.
+/// The import after which to add the setting `name` of `package`, if this is the top level of the
+/// entry script, and the file does not mention that setting.
+fn place_for_setting(model: &FunctionModel<'_>, name: &str, package: &str) -> Option<TextRange> {
+    if !is_entry(model) || model.module.mentions(name).next().is_some() {
+        return None;
+    }
+    let import = first_import(model, package).or_else(|| first_import(model, "torch"))?;
+    // An import under `try` or `if` may not run, and then the setting must not run either.
     if !import.is_top_level {
         return Some(import.statement);
     }
-    let following = model
+    // The setting goes after the imports that follow, but before any code that could use torch.
+    let from_import = model
         .function()
         .body
         .iter()
         .skip_while(|statement| statement.range != import.statement);
-    following
+    let last = from_import
         .take_while(|statement| matches!(statement.kind, StmtKind::Inert))
-        .last()
-        .map(|statement| statement.range)
+        .last()?;
+    Some(last.range)
+}
+
+/// Whether this is the top level of the script that is run. Without a profile that tells, any top
+/// level that seems to run a model counts.
+fn is_entry(model: &FunctionModel<'_>) -> bool {
+    const SIGNS_OF_A_RUN: [&str; 8] = [
+        "__name__", "backward", "fit", "main", "npu", "profile", "to", "train",
+    ];
+
+    if model.flow.function != FunctionId::MODULE {
+        return false;
+    }
+    let runs_a_model = |statement: &Stmt| {
+        // `logging.getLogger(__name__)` is in many files that are only imported.
+        !matches!(statement.kind, StmtKind::Define(_) | StmtKind::Inert)
+            && !model.text(statement.range).contains("getLogger")
+            && model
+                .module
+                .names(statement.range)
+                .any(|name| SIGNS_OF_A_RUN.contains(&name))
+    };
+    let by_profile = model.diagnosed().and_then(|diagnosed| diagnosed.is_entry);
+    by_profile.unwrap_or_else(|| model.function().body.iter().any(runs_a_model))
+}
+
+/// The first import of `package` outside any function. One that binds the package's own name is
+/// preferred to one of a submodule.
+fn first_import<'a>(model: &FunctionModel<'a>, package: &str) -> Option<&'a Import> {
+    let module = model.module;
+    let is_outside_functions = |import: &Import| {
+        import.is_top_level || module.function_at(import.statement) == FunctionId::MODULE
+    };
+    module
+        .imports()
+        .iter()
+        .filter(|import| is_of_package(import, package) && is_outside_functions(import))
+        .min_by_key(|import| (import.name != package, import.statement))
+}
+
+fn is_of_package(import: &Import, package: &str) -> bool {
+    import.target.split('.').next() == Some(package)
 }
 
 /// Whether an import is under a `try` or an `if`, and so may not run.

@@ -1,16 +1,16 @@
 use hotfuse_diagnosis::{checks, variables};
-use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
-use hotfuse_syntax::{FunctionId, TextRange};
+use hotfuse_rewrite::blocks::Statement;
+use hotfuse_rewrite::code::{Build, Code, Package, args, torch};
+use hotfuse_rewrite::{Change, Refusal, edits};
+use hotfuse_semantic::flow::ValueId;
+use hotfuse_syntax::FunctionId;
 
-use super::{insert_after, is_entry, last_import};
+use super::{insert_after, is_of_package, place_for_setting};
 use crate::conditions::Claim;
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, TrialKind, rule};
-use crate::rewrite::blocks::Statement;
-use crate::rewrite::code::{Build, Code, Package, args, torch};
-use crate::rewrite::edits;
+use crate::rules::search::{StringEntry, each_value, string_entry};
 
 rule! {
     /// A script with more threads than its small operators can use.
@@ -46,118 +46,118 @@ rule! {
     }
 }
 
-const READ_AT_IMPORT: &str = "GOMP_CPU_AFFINITY OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND";
+/// OpenMP reads these variables once, when torch is imported.
+const READ_AT_IMPORT: [&str; 4] = [
+    "GOMP_CPU_AFFINITY",
+    "OMP_NUM_THREADS",
+    "OMP_PLACES",
+    "OMP_PROC_BIND",
+];
 
 fn thread_count(model: &FunctionModel<'_>) -> Vec<Match> {
+    let mut matches = each_value(model, too_many_threads);
+    if let Some(import) = place_for_setting(model, "set_num_threads", "torch") {
+        let matched = Match::new("The number of threads is not set", &[]).at(import);
+        matches.push(with_thread_counts(model, matched, |count| {
+            let call = torch("set_num_threads").call(args![count]);
+            insert_after(model, import, &[Statement::Expression(call)])
+        }));
+    }
+    matches
+}
+
+fn too_many_threads(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    if model.flow.callee_path(call)? != "torch.set_num_threads" {
+        return None;
+    }
+    let written = *model.module.arguments(model.range(call)).first()?;
+    let is_fixed_already =
+        model.text(written) == "1" || model.text(written).contains("sched_getaffinity");
+    if is_fixed_already {
+        return None;
+    }
+    let matched = Match::new("Too many threads", &[]).at(model.range(call));
+    Some(with_thread_counts(model, matched, |count| {
+        edits::overwrite(model, call, written, count)
+    }))
+}
+
+/// Adds a fix for each number of threads that is worth trying. `set` makes the edit for one number.
+fn with_thread_counts(
+    model: &FunctionModel<'_>,
+    mut matched: Match,
+    set: impl Fn(Code) -> Result<Change, Refusal>,
+) -> Match {
+    let usable_cores = Package::Os.member("sched_getaffinity").call(args![0]);
+    let mut counts = [
+        ("Use one thread", Code::Int(1)),
+        (
+            "Use one thread for each usable core (Linux)",
+            Code::Builtin("len").call(args![usable_cores]),
+        ),
+    ];
+    // One thread is the better guess only where the small operators take half of the time.
     let share = model
         .diagnosed()
         .and_then(|diagnosed| diagnosed.diagnoses.share_of(&checks::THREAD_OVERHEAD));
-    let usable_cores = Package::Os.member("sched_getaffinity").call(args![0]);
-    let mut counts = [
-        (Code::Int(1), "Use one thread"),
-        (
-            Code::Builtin("len").call(args![usable_cores]),
-            "Use one thread for each usable core (Linux)",
-        ),
-    ];
-    counts.rotate_left(usize::from(share.is_some_and(|share| share < 0.5)));
-    let to_match = |subject: &str, range, change: &dyn Fn(&Code) -> _| {
-        counts.iter().fold(
-            Match::new(subject, &[]).at(range),
-            |matched, (count, title)| {
-                matched.with_fix(
-                    CandidateFix::of(format!("{title}: torch.set_num_threads"), change(count))
-                        .assume(Claim::FasterStep),
-                )
-            },
-        )
-    };
-    let too_many = |id: ValueId| {
-        model
-            .flow
-            .callee_path(id)
-            .filter(|path| *path == "torch.set_num_threads")?;
-        let written = *model.module.arguments(model.range(id)).first()?;
-        let is_mended =
-            model.text(written) == "1" || model.text(written).contains("sched_getaffinity");
-        (!is_mended).then(|| {
-            to_match("Too many threads", model.range(id), &|count| {
-                edits::overwrite(model, id, written, count)
-            })
-        })
-    };
-    let is_unset = is_entry(model) && model.module.mentions("set_num_threads").next().is_none();
-    let missing = last_import(model, "torch")
-        .filter(|_| is_unset)
-        .map(|import| {
-            to_match("The number of threads is not set", import, &|count| {
-                let call = torch("set_num_threads").call(args![count]);
-                insert_after(model, import, &[Statement::Expression(call)])
-            })
-        });
-    model
-        .own_values()
-        .filter_map(too_many)
-        .chain(missing)
-        .collect()
-}
-
-/// The name, the value and the statement of `os.environ["NAME"] = "value"`.
-fn assignment<'a>(
-    model: &FunctionModel<'a>,
-    statement: &Stmt,
-) -> Option<(&'a str, &'a str, TextRange)> {
-    let StmtKind::Assign { targets, value } = &statement.kind else {
-        return None;
-    };
-    let ExprKind::Subscript { base, indices } = &targets.first()?.kind else {
-        return None;
-    };
-    model
-        .module
-        .imported_path(model.flow.function, base)
-        .filter(|path| path == "os.environ")?;
-    let text = |expr| {
-        if let Op::Str(text) = model.op(model.value_of(expr)?) {
-            text.as_deref()
-        } else {
-            None
-        }
-    };
-    Some((text(indices.first()?)?, text(value)?, statement.range))
+    if share.is_some_and(|share| share < 0.5) {
+        counts.reverse();
+    }
+    for (title, count) in counts {
+        let candidate = CandidateFix::of(format!("{title}: torch.set_num_threads"), set(count));
+        matched = matched.with_fix(candidate.assume(Claim::FasterStep));
+    }
+    matched
 }
 
 fn conflicting_variables(model: &FunctionModel<'_>) -> Vec<Match> {
-    // Those under a test may exclude each other.
-    let assignments: Vec<_> = model
-        .function()
-        .body
-        .iter()
-        .filter_map(|statement| assignment(model, statement))
-        .collect();
-    let last = |wanted: &str| assignments.iter().rfind(|(name, ..)| *name == wanted);
-    let conflicts = variables::conflicts(&|name| last(name).map(|(_, value, _)| *value));
-    let overridden = conflicts.into_iter().filter_map(|conflict| {
-        Some(
-            Match::new(conflict.subject, &[])
-                .at(last(conflict.variable)?.2)
-                .note(conflict.advice),
-        )
-    });
-    let torch = model
-        .module
-        .imports()
-        .iter()
-        .find(|import| import.is_top_level && import.target.split('.').next() == Some("torch"));
-    let is_late = |(name, _, range): &&(&str, &str, TextRange)| {
-        model.flow.function == FunctionId::MODULE
-            && lists(READ_AT_IMPORT, name)
-            && torch.is_some_and(|import| import.statement < *range)
+    // Only statements outside any block count, since those under a test may exclude each other.
+    let is_variable = |entry: &StringEntry<'_>| {
+        model
+            .module
+            .imported_path(model.flow.function, entry.container)
+            .as_deref()
+            == Some("os.environ")
     };
-    let late = assignments.iter().filter(is_late).map(|(name, _, range)| {
-        Match::new(format!("`{name}` is set after torch has read it"), &[])
-            .at(*range)
-            .note("Only child processes see it; set it before `import torch`.")
-    });
-    overridden.chain(late).collect()
+    let statements = model.function().body.iter();
+    let entries: Vec<_> = statements
+        .filter_map(|statement| string_entry(model, statement))
+        .filter(is_variable)
+        .collect();
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    let last = |name: &str| entries.iter().rfind(|entry| entry.key == name);
+
+    let mut matches = Vec::new();
+    for conflict in variables::conflicts(&|name| last(name).map(|entry| entry.value)) {
+        if let Some(entry) = last(conflict.variable) {
+            matches.push(
+                Match::new(conflict.subject, &[])
+                    .at(entry.statement)
+                    .note(conflict.advice),
+            );
+        }
+    }
+    for entry in entries.iter().filter(|entry| is_too_late(model, entry)) {
+        let subject = format!("`{}` is set after torch has read it", entry.key);
+        matches.push(
+            Match::new(subject, &[])
+                .at(entry.statement)
+                .note("Only child processes see it; set it before `import torch`."),
+        );
+    }
+    matches
+}
+
+/// Whether a script sets one of OpenMP's variables after it has imported torch.
+fn is_too_late(model: &FunctionModel<'_>, entry: &StringEntry<'_>) -> bool {
+    let mut imports = model.module.imports().iter();
+    model.flow.function == FunctionId::MODULE
+        && READ_AT_IMPORT.contains(&entry.key)
+        && imports.any(|import| {
+            import.is_top_level
+                && is_of_package(import, "torch")
+                && import.statement < entry.statement
+        })
 }

@@ -1,4 +1,7 @@
 use hotfuse_diagnosis::checks;
+use hotfuse_rewrite::blocks::{Lines, whole_lines};
+use hotfuse_rewrite::code::{Build, Package, args};
+use hotfuse_rewrite::{Change, Refusal};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
@@ -7,9 +10,7 @@ use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::registry::{Raised, rule};
-use crate::rewrite::blocks::{Lines, whole_lines};
-use crate::rewrite::code::{Build, Package, args};
-use crate::rewrite::{Change, Refusal};
+use crate::rules::search::{each_value, values_within};
 
 rule! {
     /// Gradient accumulation in which every backward pass averages the gradients across ranks.
@@ -34,124 +35,126 @@ rule! {
 
 /// One forward and backward pass in a loop.
 struct Pass<'a> {
-    /// The model's name in the source.
+    /// The variable that holds the `DistributedDataParallel`.
     network: &'a str,
-    backward: ValueId,
-    /// The loop's own statements, from the model's call to the backward pass.
+    /// The loop's own statements, from the network's call to the backward pass.
     statements: TextRange,
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |backward: ValueId| {
-        let outer = model.loop_around(model.range(backward))?;
-        let pass = pass_in(model, outer, backward).filter(|_| !controls_syncing(model))?;
-        let is_last = test_for_last_pass(model, outer, &pass)?;
-        let candidate = CandidateFix::of(
-            "Sync only in the last pass",
-            under_no_sync(model, &pass, &is_last),
-        )
-        .assume(Claim::GradientsUnreadBetweenPasses);
-        let matched = Match::new(
-            "Gradients are averaged across ranks in every pass",
-            &[pass.backward],
-        );
-        Some(
-            matched
-                .note("Under `no_sync()`, a pass only adds to this rank's gradients.")
-                .with_fix(candidate),
-        )
-    };
-    model
-        .own_values()
-        .filter(|&id| model.called_name(id) == Some("backward"))
-        .filter_map(to_match)
-        .collect()
+    each_value(model, synced_pass)
+}
+
+fn synced_pass(model: &FunctionModel<'_>, backward: ValueId) -> Option<Match> {
+    if model.called_name(backward)? != "backward" {
+        return None;
+    }
+    let outer = model.loop_around(model.range(backward))?;
+    let pass = pass_in(model, outer, backward)?;
+    if controls_syncing(model) {
+        return None;
+    }
+    let is_last = test_for_last_pass(model, outer, &pass)?;
+    let candidate = CandidateFix::of(
+        "Sync only in the last pass",
+        under_no_sync(model, &pass, &is_last),
+    )
+    .assume(Claim::GradientsUnreadBetweenPasses);
+    let matched = Match::new(
+        "Gradients are averaged across ranks in every pass",
+        &[backward],
+    )
+    .note("Under `no_sync()`, a pass only adds to this rank's gradients.");
+    Some(matched.with_fix(candidate))
 }
 
 /// Whether the function decides for itself when gradients are averaged.
 fn controls_syncing(model: &FunctionModel<'_>) -> bool {
-    let is_switch = |id| matches!(model.op(id), Op::Attribute(_, name) if name == "no_sync" || name == "require_backward_grad_sync");
-    let assigns = |statement: &&Stmt| {
-        let StmtKind::Assign { targets, .. } = &statement.kind else {
-            return false;
-        };
-        targets
+    const FLAG: &str = "require_backward_grad_sync";
+
+    let reads_switch =
+        |id| matches!(model.op(id), Op::Attribute(_, name) if name == "no_sync" || name == FLAG);
+    let assigns_flag = |statement: &&Stmt| match &statement.kind {
+        StmtKind::Assign { targets, .. } => targets
             .iter()
-            .any(|target| target.last_name() == Some("require_backward_grad_sync"))
+            .any(|target| target.last_name() == Some(FLAG)),
+        _ => false,
     };
-    model.own_values().any(is_switch) || model.statements().iter().any(assigns)
+    model.own_values().any(reads_switch) || model.statements().iter().any(assigns_flag)
 }
 
+/// The pass in the loop `outer` that ends with the call `backward`.
 fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Option<Pass<'a>> {
-    let StmtKind::Loop {
-        body: statements, ..
-    } = &outer.kind
-    else {
+    let StmtKind::Loop { body, .. } = &outer.kind else {
         return None;
     };
-    let is_diagnosed = model.is_diagnosed(&checks::MISSING_NO_SYNC);
-    let is_wrapped = |id: ValueId| model.called_name(id) == Some("DistributedDataParallel");
-    let model_of = |call: ValueId| {
-        let Op::Call { callee, .. } = *model.op(call) else {
-            return None;
-        };
-        let name = model.text(model.range(call)).split('(').next()?.trim();
-        // A model that is passed in is known only by the profile.
-        let is_passed_in =
-            is_diagnosed && matches!(model.op(callee), Op::Parameter(_)) && name.contains("model");
-        (is_wrapped(callee) || is_passed_in).then_some((call, name))
-    };
-    let mut calls = model
-        .own_values()
-        .filter(|&id| id < backward && outer.range.contains(model.range(id)));
-    let (call, network) = calls
-        .find_map(model_of)
-        .filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || c == '_'))?;
-    let around = |id| {
-        statements
-            .iter()
-            .find(|statement| statement.range.contains(model.range(id)))
+    let mut earlier = values_within(model, outer.range)
+        .into_iter()
+        .filter(|&id| id < backward);
+    let (forward, network) =
+        earlier.find_map(|call| Some((call, distributed_callee(model, call)?)))?;
+    if !network
+        .chars()
+        .all(|character| character.is_alphanumeric() || character == '_')
+    {
+        return None;
+    }
+    let statement_of = |id| {
+        body.iter()
+            .map(|statement| statement.range)
+            .find(|range| range.contains(model.range(id)))
     };
     Some(Pass {
         network,
-        backward,
-        statements: around(call)?.range.cover(around(backward)?.range),
+        statements: statement_of(forward)?.cover(statement_of(backward)?),
     })
 }
 
-/// Source that is true in the pass after which the optimizer steps. `None` if it steps after each.
+/// The source of what `call` calls, if that is a network wrapped in `DistributedDataParallel`.
+fn distributed_callee<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
+    let Op::Call { callee, .. } = *model.op(call) else {
+        return None;
+    };
+    let source = model.text(model.range(call)).split('(').next()?.trim();
+    let is_wrapped_here = model.called_name(callee) == Some("DistributedDataParallel");
+    // Only the profile can show that a network which is passed in is wrapped.
+    let is_passed_in = matches!(model.op(callee), Op::Parameter(_)) && source.contains("model");
+    (is_wrapped_here || is_passed_in && model.is_diagnosed(&checks::MISSING_NO_SYNC))
+        .then_some(source)
+}
+
+/// Source that is true in the pass after which the optimizer steps. Returns `None` if the
+/// optimizer steps after every pass, or if the source does not show when it does.
 fn test_for_last_pass(model: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::Loop {
-        target,
-        head,
-        body: statements,
-        ..
+        target, head, body, ..
     } = &outer.kind
     else {
         return None;
     };
-    let steps = |range: TextRange| {
-        model
-            .own_values()
-            .any(|id| model.called_name(id) == Some("step") && range.contains(model.range(id)))
+    let has_step = |range| {
+        values_within(model, range)
+            .into_iter()
+            .any(|id| model.called_name(id) == Some("step"))
     };
-    let mut later = statements
+    let mut later = body
         .iter()
         .filter(|statement| statement.range.start >= pass.statements.end);
-    match later.find(|statement| steps(statement.range)) {
-        Some(update) => test_of_update(model, update, pass),
-        None if steps(outer.range) => None,
-        None => {
-            let after = TextRange::new(
-                outer.range.end,
-                model.function().range.end.max(outer.range.end),
-            );
-            test_of_count(model, target.as_ref()?, head).filter(|_| steps(after))
-        }
+    if let Some(update) = later.find(|statement| has_step(statement.range)) {
+        return test_of_update(model, update, pass);
     }
+    let after_loop = TextRange::new(
+        outer.range.end,
+        model.function().range.end.max(outer.range.end),
+    );
+    if has_step(outer.range) || !has_step(after_loop) {
+        return None;
+    }
+    test_of_count(model, target.as_ref()?, head)
 }
 
-/// The test of `if (index + 1) % n == 0: optimizer.step()`, if it would give the same before the pass.
+/// The test of `if (index + 1) % n == 0: optimizer.step()`, if it would give the same before the
+/// pass.
 fn test_of_update(model: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::If { branches, .. } = &update.kind else {
         return None;
@@ -163,42 +166,43 @@ fn test_of_update(model: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> 
     let changed = model
         .module
         .names_bound_within(model.flow.function, between);
-    let text = model.text(test.range);
     let is_settled = model
         .module
         .names(test.range)
         .all(|name| !changed.contains(&name) && name != "self");
-    (is_settled && text.contains('%') && !text.contains('\n')).then(|| text.to_owned())
+    let source = model.text(test.range);
+    (is_settled && source.contains('%') && !source.contains('\n')).then(|| source.to_owned())
 }
 
-/// `index == n - 1`, for a loop over `range(n)`.
+/// `index == n - 1`, for a loop `for index in range(n)`.
 fn test_of_count(model: &FunctionModel<'_>, target: &Expr, head: &Expr) -> Option<String> {
     let (ExprKind::Name(index), ExprKind::Call { callee, arguments }) = (&target.kind, &head.kind)
     else {
         return None;
     };
-    let [count] = &arguments[..] else { return None };
-    match &count.value.kind {
-        _ if model.text(callee.range) != "range" => None,
-        ExprKind::Int(number) => Some(format!("{index} == {}", number - 1.0)),
-        _ => count
-            .value
-            .dotted_path()
-            .map(|_| format!("{index} == {} - 1", model.text(count.value.range))),
+    let ("range", [count]) = (model.text(callee.range), &arguments[..]) else {
+        return None;
+    };
+    if let ExprKind::Int(number) = count.value.kind {
+        return Some(format!("{index} == {}", number - 1.0));
     }
+    // Only a plain name or attribute can be evaluated again on every pass.
+    count.value.dotted_path()?;
+    Some(format!("{index} == {} - 1", model.text(count.value.range)))
 }
 
+/// Indents the pass under `with nullcontext() if is_last else network.no_sync():`.
 fn under_no_sync(
     model: &FunctionModel<'_>,
     pass: &Pass<'_>,
     is_last: &str,
 ) -> Result<Change, Refusal> {
-    let lines = whole_lines(model.module, pass.statements)?;
-    let mut writer = Lines::before(model.module, model.flow.function, pass.statements)?;
-    let nothing = writer.print(&Package::Contextlib.member("nullcontext").call(args![]));
-    let opening = format!(
-        "with {nothing} if {is_last} else {}.no_sync():",
+    let old = whole_lines(model.module, pass.statements)?;
+    let mut lines = Lines::before(model.module, model.flow.function, pass.statements)?;
+    let syncing = lines.print(&Package::Contextlib.member("nullcontext").call(args![]));
+    let header = format!(
+        "with {syncing} if {is_last} else {}.no_sync():",
         pass.network
     );
-    Ok(writer.source(0, &opening).indented(lines).replacing(lines))
+    Ok(lines.source(0, &header).indented(old).replacing(old))
 }

@@ -1,16 +1,20 @@
+use foldhash::HashSet;
 use hotfuse_diagnosis::checks;
 use hotfuse_ops::Operator;
 use hotfuse_profile::Nanos;
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
+use itertools::Itertools;
 
 use crate::conditions::Claim;
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
+use crate::lineage::descendants;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::{TrialKind, rule};
-use crate::rewrite::edits;
+use crate::rules::search::{calls_torch, each_statement, string_value, values_within};
 
 rule! {
     /// A read of a tensor's value on every step, which makes the host wait for the device.
@@ -56,299 +60,342 @@ rule! {
     FOREACH_LOOP { id: "foreach-loop", check: parameter_loops }
 }
 
+/// Code that makes the host wait for the device.
+#[derive(Clone, Copy)]
+struct Wait {
+    value: ValueId,
+    range: TextRange,
+}
+
 fn host_syncs(model: &FunctionModel<'_>) -> Vec<Match> {
-    let tests = model
-        .statements()
-        .into_iter()
-        .flat_map(|statement| match &statement.kind {
-            StmtKind::If { branches, .. } => branches.iter().map(|(test, _)| test).collect(),
-            StmtKind::Loop {
-                target: None, head, ..
-            } => vec![head],
-            _ => Vec::new(),
-        });
-    let tested = tests.filter_map(|test| {
-        model
-            .value_of(test)
-            .filter(|&id| {
-                model.kinds.of(id).is_tensor()
-                    && !model.kinds.may_be_none(id)
-                    && model.is_torch_tensor(id)
-                    && !is_on_host(model, id)
-            })
-            .map(|id| (id, test.range))
-    });
-    let reads = model
-        .own_values()
-        .filter(|&id| waits(model, id))
-        .map(|id| (id, model.range(id)));
-    let is_frequent = |&(id, range): &(ValueId, _)| {
-        let is_hot_loop =
-            |outer: &Stmt| model.function().name == "forward" || is_training(model, outer);
-        let is_seen_often = model
-            .places_of(&[id], None)
-            .iter()
-            .flat_map(|place| &place.sites)
-            .any(|site| {
-                let has_copied = site.cost.copy > Nanos::ZERO && is_made_from_list(model, id);
-                has_copied
-                    || site.n_calls > 1
-                        && lists(
-                            "aten::item aten::is_nonzero aten::_local_scalar_dense",
-                            &site.op,
-                        )
-            });
-        !model
-            .tests_around(range)
-            .iter()
-            .any(|test| test.contains('%'))
-            && (model.loop_around(range).is_some_and(is_hot_loop) || is_seen_often)
-    };
-    let to_match = |(id, range)| {
-        Match::new("The host waits for the device here, each time round", &[id])
-            .at(range)
-            .note(if is_made_from_list(model, id) {
-                "Make it once, or copy it from pinned memory with `non_blocking=True`."
-            } else {
-                "Keep the value on the device, detached, and read it every so many steps."
-            })
-            .note("The wait is mostly for earlier kernels, so it is not all a saving.")
-            .low_gain(
-                (model.platform.target == Target::Cpu)
-                    .then_some("on CPU there is no device to wait for"),
-            )
-    };
-    let found: Vec<_> = reads.chain(tested).filter(is_frequent).collect();
-    let is_first = |(id, range): &(ValueId, TextRange)| {
-        !found
-            .iter()
-            .any(|(other, inner)| other != id && range.contains(*inner))
-    };
-    found
+    let calls = model.own_values().filter(|&id| waits(model, id));
+    let mut frequent: Vec<_> = calls
+        .map(|value| Wait {
+            value,
+            range: model.range(value),
+        })
+        .collect();
+    frequent.extend(tested_tensors(model));
+    frequent.retain(|&wait| is_frequent(model, wait));
+
+    // In `float(x.item())` only the inner call waits.
+    let by_start = frequent
         .iter()
-        .copied()
-        .filter(is_first)
-        .map(to_match)
+        .sorted_by_key(|wait| wait.range.start)
+        .collect_vec();
+    let holds_another = |outer: &Wait| {
+        let first = by_start.partition_point(|wait| wait.range.start < outer.range.start);
+        let mut starting_inside = by_start[first..]
+            .iter()
+            .take_while(|wait| wait.range.start < outer.range.end);
+        starting_inside.any(|inner| inner.value != outer.value && outer.range.contains(inner.range))
+    };
+    frequent
+        .iter()
+        .filter(|wait| !holds_another(wait))
+        .map(|&wait| host_sync(model, wait))
         .collect()
 }
 
+fn host_sync(model: &FunctionModel<'_>, wait: Wait) -> Match {
+    let advice = if is_made_from_list(model, wait.value) {
+        "Make it once, or copy it from pinned memory with `non_blocking=True`."
+    } else {
+        "Keep the value on the device, detached, and read it every so many steps."
+    };
+    Match::new(
+        "The host waits for the device here, each time round",
+        &[wait.value],
+    )
+    .at(wait.range)
+    .note(advice)
+    .note("The wait is mostly for earlier kernels, so it is not all a saving.")
+    .low_gain_if(
+        model.platform.target == Target::Cpu,
+        "on CPU there is no device to wait for",
+    )
+}
+
+/// The tests of `if` and `while` statements that are tensors on the device.
+fn tested_tensors(model: &FunctionModel<'_>) -> Vec<Wait> {
+    let mut tests = Vec::new();
+    for statement in model.statements() {
+        match &statement.kind {
+            StmtKind::If { branches, .. } => tests.extend(branches.iter().map(|(test, _)| test)),
+            StmtKind::Loop {
+                target: None, head, ..
+            } => tests.push(head),
+            _ => {}
+        }
+    }
+    let mut waits = Vec::new();
+    for test in tests {
+        // A test of an optional tensor is usually meant as `is not None`.
+        if let Some(value) = model.value_of(test)
+            && is_tensor(model, value)
+            && !model.kinds.may_be_none(value)
+            && !is_on_host(model, value)
+        {
+            waits.push(Wait {
+                value,
+                range: test.range,
+            });
+        }
+    }
+    waits
+}
+
+/// Whether the wait happens on every step, judging by the loop around it or by the profile.
+fn is_frequent(model: &FunctionModel<'_>, wait: Wait) -> bool {
+    let is_occasional = model
+        .tests_around(wait.range)
+        .iter()
+        .any(|test| test.contains('%'));
+    let is_hot = |outer: &Stmt| model.function().name == "forward" || is_training(model, outer);
+    !is_occasional
+        && (model.loop_around(wait.range).is_some_and(is_hot) || was_repeated(model, wait.value))
+}
+
+/// Whether the profile shows `id` reading a value several times, or copying a list to the device.
+fn was_repeated(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let places = model.places_of(&[id], None);
+    places.iter().flat_map(|place| &place.sites).any(|site| {
+        let reads_a_value = matches!(
+            &*site.op,
+            "aten::item" | "aten::is_nonzero" | "aten::_local_scalar_dense"
+        );
+        reads_a_value && site.n_calls > 1
+            || site.cost.copy > Nanos::ZERO && is_made_from_list(model, id)
+    })
+}
+
+/// Whether the call `id` makes the host wait for the device.
 fn waits(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_loss = |tensor| {
+    let is_loss = |value| {
         model
-            .consumers(tensor)
+            .consumers(value)
             .iter()
             .any(|&call| model.called_name(call) == Some("backward"))
     };
-    let is_tensor = |tensor| {
-        is_loss(tensor) || model.is_torch_tensor(tensor) && model.kinds.of(tensor).is_tensor()
-    };
+    let may_be_tensor = |value| is_tensor(model, value) || is_loss(value);
     match (model.flow.method_call(id), model.flow.callee_path(id)) {
         (Some((tensor, "cpu" | "item")), _) => !is_on_host(model, tensor),
-        (Some((tensor, "numpy" | "tolist")), _) => is_tensor(tensor) && !is_on_host(model, tensor),
+        (Some((tensor, "numpy" | "tolist")), _) => {
+            may_be_tensor(tensor) && !is_on_host(model, tensor)
+        }
         (_, Some("builtins.bool" | "builtins.float" | "builtins.int" | "builtins.print")) => {
-            model.op(id).operands().into_iter().skip(1).any(is_tensor)
+            // The first operand of a call is its callee.
+            model
+                .op(id)
+                .operands()
+                .into_iter()
+                .skip(1)
+                .any(may_be_tensor)
         }
-        _ if is_made_from_list(model, id) => true,
-        (_, path) => {
-            path.is_some_and(|path| path.starts_with("torch") && path.ends_with(".synchronize"))
-        }
+        _ => is_made_from_list(model, id) || calls_torch(model, id, "synchronize"),
     }
+}
+
+fn is_tensor(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    model.kinds.of(id).is_tensor() && model.is_torch_tensor(id)
 }
 
 /// Whether `id` is `torch.tensor(values, device=..)`, which copies from memory that is not pinned.
 fn is_made_from_list(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_factory = matches!(
-        model.flow.callee_path(id),
+    let flow = model.flow;
+    matches!(
+        flow.callee_path(id),
         Some("torch.as_tensor" | "torch.tensor")
-    );
-    let is_for_device = |device: ValueId| *model.op(device) != Op::Str(Some("cpu".to_owned()));
-    is_factory
-        && model
-            .flow
-            .passed(id, "device", None)
-            .is_some_and(is_for_device)
-        && model
-            .flow
+    ) && flow
+        .passed(id, "device", None)
+        .is_some_and(|device| string_value(model, device) != Some("cpu"))
+        && flow
             .passed(id, "data", Some(0))
             .is_some_and(|data| !model.kinds.of(data).is_tensor())
 }
 
 /// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.
 fn is_on_host(model: &FunctionModel<'_>, tensor: ValueId) -> bool {
-    let steps = model.ancestry(tensor);
-    let is_host_step = |&id: &ValueId| {
+    /// The values that are computed from each sort of step.
+    struct Origins {
+        moved_to_host: HashSet<ValueId>,
+        made_here: HashSet<ValueId>,
+        maybe_on_device: HashSet<ValueId>,
+    }
+
+    let flow = model.flow;
+    let moves_to_host = |id| {
         model
             .subject_of(id, [Operator::Cpu, Operator::Numpy])
             .is_some()
-            || model
-                .flow
+            || flow
                 .callee_path(id)
                 .is_some_and(|path| path.starts_with("numpy"))
     };
-    let is_made = |&id: &ValueId| {
-        model
-            .flow
-            .callee_path(id)
-            .is_some_and(|path| lists("torch.rand torch.randint torch.randperm torch.tensor", path))
+    let is_factory = |id| {
+        matches!(
+            flow.callee_path(id),
+            Some("torch.rand" | "torch.randint" | "torch.randperm" | "torch.tensor")
+        )
     };
-    let may_be_on_device = |&id: &ValueId| match model.op(id) {
-        Op::Parameter(position) => *position > 0 || !model.function().has_self(),
-        Op::Call { .. } => model.flow.passed(id, "device", None).is_some() || !is_made(&id),
+    let may_be_on_device = |id| match model.op(id) {
+        Op::Parameter(_) => !model.is_self(id),
+        Op::Call { .. } => flow.passed(id, "device", None).is_some() || !is_factory(id),
         _ => false,
     };
-    steps.iter().any(is_host_step)
-        || steps.iter().any(is_made) && !steps.iter().any(may_be_on_device)
+    let origins = model.memoised(|| Origins {
+        moved_to_host: descendants(flow, moves_to_host),
+        made_here: descendants(flow, is_factory),
+        maybe_on_device: descendants(flow, may_be_on_device),
+    });
+    origins.moved_to_host.contains(&tensor)
+        || origins.made_here.contains(&tensor) && !origins.maybe_on_device.contains(&tensor)
 }
 
+/// Whether the loop `outer` trains a model, judging by the names in it.
 pub(super) fn is_training(model: &FunctionModel<'_>, outer: &Stmt) -> bool {
-    model
-        .module
-        .names(outer.range)
-        .any(|name| lists("backward train_step training_step zero_grad", name))
+    ["backward", "train_step", "training_step", "zero_grad"]
+        .iter()
+        .any(|name| model.module.is_mentioned(name, outer.range))
 }
 
 fn emptied_caches(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |statement: &Stmt| {
-        let StmtKind::Expr(call) = &statement.kind else {
-            return None;
-        };
-        let id = model
-            .value_of(call)
-            .filter(|_| model.loop_around(call.range).is_some())?;
-        model
-            .flow
-            .callee_path(id)
-            .filter(|path| path.starts_with("torch") && path.ends_with(".empty_cache"))?;
-        // One that follows an error is there to make room.
-        if model.statements_around(call.range).iter().any(|outer| matches!(&outer.kind, StmtKind::Try { handlers, .. } if handlers.iter().flat_map(|handler| &handler.body).any(|inner| inner.range.contains(call.range)))) {
-            return None;
-        }
-        let candidate =
-            CandidateFix::of("Remove the call", edits::remove_statement(model, statement))
-                .assume(Claim::NoFragmentation);
-        Some(
-            Match::new("The memory cache is emptied in a loop", &[id])
-                .note("The next round must allocate it all again.")
-                .with_fix(candidate),
-        )
+    each_statement(model, emptied_cache)
+}
+
+fn emptied_cache(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let StmtKind::Expr(expression) = &statement.kind else {
+        return None;
     };
-    model
-        .statements()
-        .into_iter()
-        .filter_map(to_match)
-        .collect()
+    let call = model.value_of(expression)?;
+    // A call that follows an error is there to make room.
+    if !calls_torch(model, call, "empty_cache")
+        || model.loop_around(expression.range).is_none()
+        || is_in_handler(model, expression.range)
+    {
+        return None;
+    }
+    let candidate = CandidateFix::of("Remove the call", edits::remove_statement(model, statement))
+        .assume(Claim::NoFragmentation);
+    Some(
+        Match::new("The memory cache is emptied in a loop", &[call])
+            .note("The next round must allocate it all again.")
+            .with_fix(candidate),
+    )
+}
+
+/// Whether `range` is in the body of an `except`.
+fn is_in_handler(model: &FunctionModel<'_>, range: TextRange) -> bool {
+    model.statements_around(range).iter().any(|outer| {
+        let StmtKind::Try { handlers, .. } = &outer.kind else {
+            return false;
+        };
+        let mut handled = handlers.iter().flat_map(|handler| &handler.body);
+        handled.any(|inner| inner.range.contains(range))
+    })
 }
 
 fn growing_tensors(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else {
-            return None;
-        };
-        let (ExprKind::Name(name), outer) =
-            (&targets.first()?.kind, model.loop_around(statement.range)?)
-        else {
-            return None;
-        };
-        let id = model
-            .value_of(value)
-            .map(|id| {
-                if let Op::Select {
-                    then, otherwise, ..
-                } = *model.op(id)
-                {
-                    [then, otherwise]
-                } else {
-                    [id, id]
-                }
-            })?
-            .into_iter()
-            .find(|&id| model.input_of(id, Operator::Cat).is_some())?;
-        let reads: Vec<_> = model
-            .flow
-            .reads
-            .iter()
-            .filter(|read| {
-                outer.range.contains(read.range) && model.flow.bindings[read.binding].name == *name
-            })
-            .collect();
-        let pieces = model.items(model.input_of(id, Operator::Cat)?)?;
-        let is_carried = |value| {
-            matches!(model.op(value), Op::Merge(_))
-                && model.flow.value(value).statement == outer.range
-        };
-        let grows = reads.iter().any(|read| {
-            let value = model.flow.bindings[read.binding].value;
-            pieces.contains(&value) && is_carried(value)
-        });
-        let is_none_test = |range: TextRange| model.module.text()[range.end..].starts_with(" is ");
-        (grows
-            && reads
-                .iter()
-                .all(|read| statement.range.contains(read.range) || is_none_test(read.range)))
-        .then(|| {
-            Match::new("A tensor is copied whole each time that it grows", &[id])
-                .note("Collect the pieces in a list, and concatenate once after the loop.")
-        })
+    each_statement(model, growing_tensor)
+}
+
+/// `name = torch.cat((name, ..))` in a loop that does not read `name` otherwise.
+fn growing_tensor(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let flow = model.flow;
+    let StmtKind::Assign { targets, value } = &statement.kind else {
+        return None;
     };
-    model
-        .statements()
+    let ExprKind::Name(name) = &targets.first()?.kind else {
+        return None;
+    };
+    // The first round often differs: `out = x if out is None else torch.cat((out, x))`.
+    let assigned = model.value_of(value)?;
+    let choices = match *model.op(assigned) {
+        Op::Select {
+            then, otherwise, ..
+        } => vec![then, otherwise],
+        _ => vec![assigned],
+    };
+    let cat = choices
         .into_iter()
-        .filter_map(to_match)
-        .collect()
+        .find(|&id| model.input_of(id, Operator::Cat).is_some())?;
+    let pieces = model.items(model.input_of(cat, Operator::Cat)?)?;
+    let outer = model.loop_around(statement.range)?;
+    let is_carried = |piece| {
+        matches!(model.op(piece), Op::Merge(_)) && flow.value(piece).statement == outer.range
+    };
+
+    let mut grows = false;
+    for (index, binding) in flow.bindings_named(name) {
+        for read in flow
+            .reads_of(index)
+            .iter()
+            .filter(|read| outer.range.contains(read.range))
+        {
+            let is_none_test = model.module.text()[read.range.end..].starts_with(" is ");
+            if !statement.range.contains(read.range) && !is_none_test {
+                return None;
+            }
+            grows |= pieces.contains(&binding.value) && is_carried(binding.value);
+        }
+    }
+    if !grows {
+        return None;
+    }
+    Some(
+        Match::new("A tensor is copied whole each time that it grows", &[cat])
+            .note("Collect the pieces in a list, and concatenate once after the loop."),
+    )
 }
 
 fn parameter_loops(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |statement: &Stmt| {
-        let StmtKind::Loop {
-            target: Some(_),
-            head,
-            ..
-        } = &statement.kind
-        else {
-            return None;
-        };
-        let is_setup = ["init", "load", "reset"]
-            .iter()
-            .any(|word| model.function().name.contains(word));
-        model
-            .module
-            .names(head.range)
-            .find(|name| lists("named_parameters parameters", name) && !is_setup)?;
-        let inside = model
-            .own_values()
-            .filter(|&id| statement.range.contains(model.range(id)));
-        let is_update = |id| {
-            model.flow.is_in_place(id)
-                && matches!(model.op(model.computed(id)), Op::Binary(..))
-                && model.flow.value(id).is_torch
-                || model.called_name(id) == Some("lerp_")
-        };
-        let is_average = |id| {
-            model.called_name(id) == Some("copy_")
-                && model
-                    .flow
-                    .passed(id, "src", Some(0))
-                    .is_some_and(|source| matches!(model.op(source), Op::Binary(..)))
-        };
-        let work: Vec<_> = inside
-            .filter(|&id| {
-                is_update(id) || is_average(id) || model.input_of(id, Operator::Norm).is_some()
-            })
-            .collect();
-        let twin = if model.input_of(*work.first()?, Operator::Norm).is_some() {
-            "torch._foreach_norm"
-        } else {
-            "torch._foreach_lerp_"
-        };
-        Some(
-            Match::new("Kernels are launched for each parameter in turn", &work).note(format!(
-                "`{twin}` and its kin take whole lists of one device and dtype."
-            )),
-        )
+    let name = &model.function().name;
+    let runs_once = ["init", "load", "reset"]
+        .iter()
+        .any(|word| name.contains(word));
+    if runs_once {
+        return Vec::new();
+    }
+    each_statement(model, parameter_loop)
+}
+
+fn parameter_loop(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let StmtKind::Loop {
+        target: Some(_),
+        head,
+        ..
+    } = &statement.kind
+    else {
+        return None;
     };
-    model
-        .statements()
-        .into_iter()
-        .filter_map(to_match)
-        .collect()
+    if !["named_parameters", "parameters"]
+        .iter()
+        .any(|name| model.module.is_mentioned(name, head.range))
+    {
+        return None;
+    }
+    let is_norm = |id| model.input_of(id, Operator::Norm).is_some();
+    let mut work = values_within(model, statement.range);
+    work.retain(|&id| is_norm(id) || is_update(model, id));
+    let twin = if is_norm(*work.first()?) {
+        "torch._foreach_norm"
+    } else {
+        "torch._foreach_lerp_"
+    };
+    Some(
+        Match::new("Kernels are launched for each parameter in turn", &work).note(format!(
+            "`{twin}` and its kin take whole lists of one device and dtype."
+        )),
+    )
+}
+
+/// Whether `id` changes a tensor in place by arithmetic, as a moving average does.
+fn is_update(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let flow = model.flow;
+    let is_arithmetic = |id| matches!(model.op(id), Op::Binary(..));
+    match model.called_name(id) {
+        Some("lerp_") => true,
+        Some("copy_") => flow.passed(id, "src", Some(0)).is_some_and(is_arithmetic),
+        _ => flow.is_in_place(id) && flow.value(id).is_torch && is_arithmetic(model.computed(id)),
+    }
 }

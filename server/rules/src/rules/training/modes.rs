@@ -1,10 +1,12 @@
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_syntax::ast::{ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::TextRange;
+use hotfuse_syntax::ast::Stmt;
 
-use crate::function::{FunctionModel, lists};
+use crate::function::FunctionModel;
 use crate::matches::Match;
 use crate::registry::rule;
+use crate::rules::search::{each_statement, each_value, string_entry};
 
 rule! {
     /// A debugging aid that is always on, or an evaluation that builds autograd graphs.
@@ -28,117 +30,98 @@ rule! {
 }
 
 fn debug_modes(model: &FunctionModel<'_>) -> Vec<Match> {
-    let anomaly = |id| {
-        let name = model
-            .flow
-            .callee_path(id)?
-            .strip_prefix("torch.autograd.")?;
-        let is_on = name.ends_with("set_detect_anomaly")
-            && *model.op(model.flow.passed(id, "mode", Some(0))?) == Op::Bool(true)
-            || name == "detect_anomaly";
-        is_on.then(|| {
-            Match::new("Anomaly detection is on", &[id])
-                .note("It checks every gradient on the host; turn it on only to debug.")
-        })
-    };
-    let blocking = |statement: &Stmt| {
-        let StmtKind::Assign { targets, value } = &statement.kind else {
-            return None;
-        };
-        let ExprKind::Subscript { indices, .. } = &targets.first()?.kind else {
-            return None;
-        };
-        let text = |expr| {
-            if let Op::Str(text) = model.op(model.value_of(expr)?) {
-                text.as_deref()
-            } else {
-                None
-            }
-        };
-        (lists(
-            "ASCEND_LAUNCH_BLOCKING CUDA_LAUNCH_BLOCKING",
-            text(indices.first()?)?,
-        ) && text(value)? == "1")
-            .then(|| {
-                Match::new("Launches are blocking", &[])
-                    .at(statement.range)
-                    .note("The host waits for every kernel; set this only to debug.")
-            })
-    };
-    let is_always_on = |matched: &Match| {
-        model
-            .tests_around(
-                matched
-                    .range
-                    .unwrap_or_else(|| model.range(matched.values[0])),
-            )
-            .iter()
-            .all(|test| test.contains("__name__"))
-    };
-    let switches = model
-        .own_values()
-        .filter_map(anomaly)
-        .chain(model.statements().into_iter().filter_map(blocking));
-    switches
-        .filter(is_always_on)
-        .chain(
-            model
-                .own_values()
-                .filter_map(|id| recorded_evaluation(model, id)),
-        )
-        .collect()
+    let mut matches = each_value(model, anomaly_detection);
+    matches.extend(each_statement(model, blocking_launches));
+    matches.extend(each_value(model, recorded_evaluation));
+    matches
 }
 
-/// A call, in a loop, of a model that this function has put into evaluation mode.
-fn recorded_evaluation(model: &FunctionModel<'_>, eval: ValueId) -> Option<Match> {
-    let (network, _) = model
+fn anomaly_detection(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let name = model
         .flow
-        .method_call(eval)
-        .filter(|(_, name)| *name == "eval")?;
-    let is_model = |callee| {
+        .callee_path(call)?
+        .strip_prefix("torch.autograd.")?;
+    let mode = model
+        .flow
+        .passed(call, "mode", Some(0))
+        .map(|mode| model.op(mode));
+    let is_on = name == "detect_anomaly"
+        || name.ends_with("set_detect_anomaly") && mode == Some(&Op::Bool(true));
+    if !is_on || is_behind_a_switch(model, model.range(call)) {
+        return None;
+    }
+    Some(
+        Match::new("Anomaly detection is on", &[call])
+            .note("It checks every gradient on the host; turn it on only to debug."),
+    )
+}
+
+fn blocking_launches(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let entry = string_entry(model, statement)?;
+    let is_on = matches!(entry.key, "ASCEND_LAUNCH_BLOCKING" | "CUDA_LAUNCH_BLOCKING")
+        && entry.value == "1";
+    if !is_on || is_behind_a_switch(model, statement.range) {
+        return None;
+    }
+    Some(
+        Match::new("Launches are blocking", &[])
+            .at(statement.range)
+            .note("The host waits for every kernel; set this only to debug."),
+    )
+}
+
+/// Whether `range` is under an `if`, other than `if __name__ == "__main__"`.
+fn is_behind_a_switch(model: &FunctionModel<'_>, range: TextRange) -> bool {
+    model
+        .tests_around(range)
+        .iter()
+        .any(|test| !test.contains("__name__"))
+}
+
+/// A call, in a loop, of a network that the call `eval` has put into evaluation mode.
+fn recorded_evaluation(model: &FunctionModel<'_>, eval: ValueId) -> Option<Match> {
+    let (network, "eval") = model.flow.method_call(eval)? else {
+        return None;
+    };
+    // A decorator, or a call anywhere in the file, may turn gradients off.
+    if !model.function().decorators.is_empty()
+        || model.module.mentions("set_grad_enabled").next().is_some()
+    {
+        return None;
+    }
+    let source = |id| model.text(model.range(id));
+    let is_network = |callee| {
         model.flow.same(callee, network)
             || matches!(model.op(network), Op::Attribute(..) | Op::Outer(_))
-                && model.text(model.range(callee)) == model.text(model.range(network))
+                && source(callee) == source(network)
     };
-    let later = model
+    let (call, outer) = model
         .own_values()
         .filter(|&id| id > eval)
-        .take_while(|&id| model.called_name(id) != Some("train"));
-    let call = later
-        .filter(|&id| matches!(*model.op(id), Op::Call { callee, .. } if is_model(callee)))
-        .find(|&id| model.loop_around(model.range(id)).is_some())?;
-    let may_want_gradients = model
-        .module
-        .names(model.loop_around(model.range(call))?.range)
-        .any(|name| lists("backward grad", name))
-        || model.module.mentions("set_grad_enabled").next().is_some();
-    (!model.is_without_gradients(model.range(call))
-        && !may_want_gradients
-        && model.function().decorators.is_empty())
-    .then(|| {
+        .take_while(|&id| model.called_name(id) != Some("train"))
+        .filter(|&id| matches!(*model.op(id), Op::Call { callee, .. } if is_network(callee)))
+        .find_map(|call| Some((call, model.loop_around(model.range(call))?)))?;
+    let wants_gradients = ["backward", "grad"]
+        .iter()
+        .any(|name| model.module.is_mentioned(name, outer.range));
+    if wants_gradients || model.is_without_gradients(model.range(call)) {
+        return None;
+    }
+    Some(
         Match::new("Evaluation records autograd graphs", &[call])
-            .note("Unless its caller does so, run it under `torch.no_grad()`.")
-    })
+            .note("Unless its caller does so, run it under `torch.no_grad()`."),
+    )
 }
 
+/// All the tables of a `forward` make one match, which is shown at the last.
 fn rebuilt_constants(model: &FunctionModel<'_>) -> Vec<Match> {
     if model.function().name != "forward" {
         return Vec::new();
     }
-    let is_table = |&id: &ValueId| {
-        let input = model
-            .input_of(id, [Operator::Tril, Operator::Triu])
-            .or(model.subject_of(id, [Operator::Cos, Operator::Sin]));
-        let is_filled = |&step: &ValueId| {
-            model
-                .called_name(step)
-                .is_some_and(|name| lists("arange full ones", name))
-        };
-        input.is_some_and(|input| {
-            is_constant(model, input, 0) && model.ancestry(input).iter().any(is_filled)
-        }) && model.tests_around(model.range(id)).is_empty()
-    };
-    let tables: Vec<_> = model.own_values().filter(is_table).collect();
+    let tables: Vec<_> = model
+        .own_values()
+        .filter(|&id| is_table(model, id))
+        .collect();
     let Some(&last) = tables.last() else {
         return Vec::new();
     };
@@ -149,25 +132,41 @@ fn rebuilt_constants(model: &FunctionModel<'_>) -> Vec<Match> {
             model.is_own(id) && model.kinds.of(id).is_tensor() && is_constant(model, id, 0)
         })
         .collect();
-    let matched = Match::new("A table is built again on every call", &steps).at(model.range(last));
-    vec![
-        matched.note(
-            "Build it once, keep it with `register_buffer(.., persistent=False)`, and slice it.",
-        ),
-    ]
+    let matched = Match::new("A table is built again on every call", &steps)
+        .at(model.range(last))
+        .note("Build it once, keep it with `register_buffer(.., persistent=False)`, and slice it.");
+    vec![matched]
+}
+
+/// Whether `id` is a triangular mask, or a table of sines or cosines, that every call builds anew.
+fn is_table(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let of_mask = model.input_of(id, [Operator::Tril, Operator::Triu]);
+    let Some(input) = of_mask.or(model.subject_of(id, [Operator::Cos, Operator::Sin])) else {
+        return false;
+    };
+    let is_factory = |&step: &ValueId| {
+        matches!(
+            model.called_operator(step),
+            Some(Operator::Arange | Operator::Full | Operator::Ones)
+        )
+    };
+    is_constant(model, input, 0)
+        && model.ancestry(input).iter().any(is_factory)
+        && model.tests_around(model.range(id)).is_empty()
 }
 
 /// Whether `id` depends on the inputs' sizes at most, and on nothing that is learned.
 fn is_constant(model: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
+    const MAX_DEPTH: usize = 10;
+
     match model.op(id) {
         _ if model.kinds.of(id).is_number() => true,
-        Op::Attribute(_, name) if lists("device dtype shape", name) => true,
+        Op::Attribute(_, name) if matches!(name.as_str(), "device" | "dtype" | "shape") => true,
         Op::Attribute(owner, _) if *model.op(*owner) == Op::Parameter(0) => {
-            model.ask_definition(id, |init, value| {
-                Some(
-                    init.called_name(value) != Some("Parameter") && model.layer_class(id).is_none(),
-                )
-            }) == Some(true)
+            let is_parameter = model.ask_definition(id, |init, value| {
+                Some(init.called_name(value) == Some("Parameter"))
+            });
+            is_parameter == Some(false) && model.layer_class(id).is_none()
         }
         Op::Parameter(_)
         | Op::Outer(_)
@@ -182,7 +181,7 @@ fn is_constant(model: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
             false
         }
         op => {
-            depth < 10
+            depth < MAX_DEPTH
                 && op
                     .operands()
                     .into_iter()

@@ -1,16 +1,17 @@
 use hotfuse_diagnosis::checks;
+use hotfuse_rewrite::code::{Build, args, torch_npu};
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 
-use crate::conditions::{Claim, Condition};
-use crate::function::{FunctionModel, lists};
+use crate::conditions::{Claim, Condition, Status};
+use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::{TrialKind, rule};
 use crate::release::NpuRelease;
-use crate::rewrite::code::{Build, Member, args, torch_npu};
-use crate::rewrite::edits;
+use crate::rules::search::{each_value, has_name_with};
 
 rule! {
     /// An optimizer that could update all its parameters in one kernel.
@@ -126,117 +127,95 @@ rule! {
 
 /// Before this, a fused optimizer mishandles the steps that a `GradScaler` skips.
 const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
-
-/// `AdamW`, for a call of `torch.optim.AdamW`.
-fn optimizer_class<'a>(model: &FunctionModel<'a>, id: ValueId) -> Option<&'a str> {
-    model
-        .flow
-        .callee_path(id)?
-        .strip_prefix("torch.optim.")
-        .filter(|name| !name.contains("scheduler"))?
-        .rsplit('.')
-        .next()
-}
-
-/// What an optimizer costs is in its steps.
-fn optimizer_match(model: &FunctionModel<'_>, id: ValueId) -> Match {
-    let is_step = |&call: &ValueId| model.called_name(call) == Some("step");
-    let steps: Vec<_> = model.consumers(id).into_iter().filter(is_step).collect();
-    let idle_optimizer = optimizer_class(model, id)
-        .filter(|_| steps.is_empty())
-        .map(str::to_owned);
-    Match {
-        idle_optimizer,
-        ..Match::new("Unfused optimizer", &[&steps[..], &[id]].concat()).at(model.range(id))
-    }
-}
-
-fn is_set(model: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
-    model
-        .flow
-        .passed(call, keyword, None)
-        .is_some_and(|flag| !matches!(model.op(flag), Op::Bool(false) | Op::None))
-}
+/// From this version, the fused optimizers also run on a CPU.
+const FUSED_ON_CPU_SINCE: Version = Version(2, 4);
 
 fn fused_flag(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let class = optimizer_class(model, id)
-            .filter(|_| model.flow.passed(id, "fused", None).is_none())?;
-        let (_, since) = [
-            ("Adam", Version(1, 13)),
-            ("AdamW", Version(2, 0)),
-            ("SGD", Version(2, 3)),
-        ]
-        .into_iter()
-        .find(|(name, _)| *name == class)?;
-        let change = edits::add_arguments(model, id, id, args![fused = true])
-            .map(|change| change.claiming(model.range(id)));
-        let mut candidate = CandidateFix::of("Add fused=True", change)
-            .refuse_if(
-                is_set(model, id, "foreach") || is_set(model, id, "differentiable"),
-                "`fused` cannot go with `foreach` or `differentiable`",
-            )
-            .refuse_in(model, Mode::SparseGradients, "the fused kernel takes none")
-            .refuse_in(
-                model,
-                Mode::ComplexParameters,
-                "the fused kernel takes none",
-            )
-            .refuse_in(
-                model,
-                Mode::TrainerClipping,
-                "Lightning refuses that for a fused optimizer in mixed precision",
-            )
-            .assume(Claim::FloatingParametersOnDevice)
-            .since_torch(
-                model,
-                if model.platform.target == Target::Cpu {
-                    Version(2, 4)
-                } else {
-                    since
-                },
-            );
-        if model.is_for_ascend() || model.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
-            candidate = candidate
-                .refuse_if(
-                    model.platform.has_scaler,
-                    "the profile shows a `GradScaler`, which this fused kernel cannot go with",
-                )
-                .refuse_in(model, Mode::Scaler, "this fused kernel cannot go with one");
-            // A library makes a scaler for float16, and none for bfloat16.
-            if model.project.runs_in(Mode::BFloat16).location().is_none() {
-                candidate = candidate.refuse_in(
-                    model,
-                    Mode::Framework,
-                    "that may make a `GradScaler`, which this fused kernel cannot go with",
-                );
-            }
-        }
-        if model.is_for_ascend() {
-            candidate = with_npu_kernel(model, candidate, id, class);
-        }
-        Some(
-            optimizer_match(model, id)
-                .note("With `fused=True` it updates all parameters in one kernel.")
-                .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    each_value(model, without_fused_flag)
 }
 
+fn without_fused_flag(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let class = optimizer_class(model, call)?;
+    let mut since = match class {
+        "Adam" => Version(1, 13),
+        "AdamW" => Version(2, 0),
+        "SGD" => Version(2, 3),
+        _ => return None,
+    };
+    if model.platform.target == Target::Cpu {
+        since = FUSED_ON_CPU_SINCE;
+    }
+    if model.flow.passed(call, "fused", None).is_some() {
+        return None;
+    }
+    // The claim keeps this fix from being made together with that of `npu-fused-optimizer`.
+    let change = edits::add_arguments(model, call, call, args![fused = true])
+        .map(|change| change.claiming(model.range(call)));
+    let has_rival_flag = is_set(model, call, "foreach") || is_set(model, call, "differentiable");
+    let mut candidate = CandidateFix::of("Add fused=True", change)
+        .refuse_if(
+            has_rival_flag,
+            "`fused` cannot go with `foreach` or `differentiable`",
+        )
+        .refuse_in(model, Mode::SparseGradients, "the fused kernel takes none")
+        .refuse_in(
+            model,
+            Mode::ComplexParameters,
+            "the fused kernel takes none",
+        )
+        .refuse_in(
+            model,
+            Mode::TrainerClipping,
+            "Lightning refuses that for a fused optimizer in mixed precision",
+        )
+        .assume(Claim::FloatingParametersOnDevice)
+        .since_torch(model, since);
+    if model.is_for_ascend() || model.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
+        candidate = without_scaler(candidate, model);
+    }
+    if model.is_for_ascend() {
+        candidate = with_npu_kernel(candidate, model, call, class);
+    }
+    Some(
+        unfused_optimizer(model, call)
+            .note("With `fused=True` it updates all parameters in one kernel.")
+            .with_fix(candidate),
+    )
+}
+
+/// Withdraws the fix where a `GradScaler` may be in use.
+fn without_scaler(mut candidate: CandidateFix, model: &FunctionModel<'_>) -> CandidateFix {
+    candidate = candidate
+        .refuse_if(
+            model.platform.has_scaler,
+            "the profile shows a `GradScaler`, which this fused kernel cannot go with",
+        )
+        .refuse_in(model, Mode::Scaler, "this fused kernel cannot go with one");
+    // A training library makes a scaler for float16, but none for bfloat16.
+    if model.project.runs_in(Mode::BFloat16).location().is_some() {
+        return candidate;
+    }
+    candidate.refuse_in(
+        model,
+        Mode::Framework,
+        "that may make a `GradScaler`, which this fused kernel cannot go with",
+    )
+}
+
+/// Adds what torch_npu's fused kernel for this `class` of optimizer needs.
 fn with_npu_kernel(
+    mut candidate: CandidateFix,
     model: &FunctionModel<'_>,
-    candidate: CandidateFix,
     call: ValueId,
     class: &str,
 ) -> CandidateFix {
-    // AdamW's first kernels counted one step too many.
+    // Before CANN 8.0, the kernel of AdamW counted one step too many.
     let release = if class == "AdamW" {
         NpuRelease::Cann80
     } else {
         NpuRelease::After91
     };
-    let candidate = candidate.needs(
+    candidate = candidate.needs(
         model,
         Condition::NpuSince {
             release,
@@ -247,190 +226,234 @@ fn with_npu_kernel(
         return candidate;
     }
     let has_momentum = match model.flow.passed(call, "momentum", Some(2)) {
-        Some(momentum) => model.constant(momentum).map(|momentum| momentum > 0.0),
-        None => Some(false),
+        Some(momentum) => model
+            .constant(momentum)
+            .map(|momentum| momentum > 0.0)
+            .into(),
+        None => Status::REFUTED,
     };
     candidate.require(has_momentum, Claim::Momentum)
 }
 
-fn has_npu_optimizer(model: &FunctionModel<'_>) -> bool {
-    model
-        .project
-        .runs_in(Mode::NpuOptimizer)
-        .location()
-        .is_some()
+fn fused_class(model: &FunctionModel<'_>) -> Vec<Match> {
+    each_value(model, |model, call| {
+        with_npu_twin(model, call).or_else(|| third_party_optimizer(model, call))
+    })
 }
 
-/// The fused twin of one of torch's optimizers.
-fn npu_twin(class: &str) -> Option<Member> {
-    Some(torch_npu(match class {
+fn with_npu_twin(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let class = optimizer_class(model, call)?;
+    let twin = torch_npu(match class {
         "Adadelta" => "optim.NpuFusedAdadelta",
         "Adam" => "optim.NpuFusedAdam",
         "AdamW" => "optim.NpuFusedAdamW",
         "RMSprop" => "optim.NpuFusedRMSprop",
         "SGD" => "optim.NpuFusedSGD",
         _ => return None,
-    }))
+    });
+    let Op::Call { callee, arguments } = model.op(call) else {
+        return None;
+    };
+    let name = TextRange::new(model.range(call).start, model.range(*callee).end);
+    let change = edits::together([
+        edits::overwrite(model, call, name, twin),
+        edits::remove_keywords(model, call, &["foreach", "fused"]),
+    ]);
+    let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
+        matches!(model.op(*value), Op::Starred(_))
+            || matches!(
+                keyword.as_deref(),
+                Some("capturable" | "decoupled_weight_decay" | "differentiable" | "maximize")
+            )
+    };
+    // Unlike torch's SGD, its twin has no default learning rate.
+    let lacks_rate = class == "SGD" && model.flow.passed(call, "lr", Some(1)).is_none();
+    let candidate = CandidateFix::of(
+        format!("Replace with {twin}"),
+        change.map(|change| change.claiming(model.range(call))),
+    )
+    .needs(model, Condition::OnNpu(None))
+    .refuse_in(
+        model,
+        Mode::DroppedGradients,
+        "the fused class would then apply stale gradients",
+    )
+    .refuse_in(model, Mode::Framework, "the fused class cannot go with one")
+    .refuse_in(model, Mode::Sharding, "the fused class cannot go with that")
+    .refuse_in(
+        model,
+        Mode::BFloat16,
+        "the fused class takes no such parameters",
+    )
+    .refuse_in(model, Mode::SecondDerivative, "the fused class has none")
+    .refuse_if(
+        lacks_rate || arguments.iter().any(is_unknown),
+        "the fused class takes other arguments",
+    )
+    .assume(Claim::OnlyOptimizerClears)
+    .assume(Claim::GradientsAtFirstStep);
+    Some(
+        unfused_optimizer(model, call)
+            .note(format!("`{twin}` updates all parameters in flat buffers."))
+            .with_fix(candidate),
+    )
 }
 
-fn fused_class(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let class = optimizer_class(model, id);
-        let Some(twin) = class.and_then(npu_twin) else {
-            let class = model
-                .called_name(id)
-                .filter(|name| lists("AdamP BertAdam Lamb RMSpropTF", name))?;
-            return Some(optimizer_match(model, id).note(format!(
-                "`torch_npu.optim.NpuFused{class}` is a fused twin; compare its formula with yours first."
-            )));
-        };
-        let Op::Call { callee, arguments } = model.op(id) else {
-            return None;
-        };
-
-        let name = TextRange::new(model.range(id).start, model.range(*callee).end);
-        let change = edits::together([
-            edits::overwrite(model, id, name, twin),
-            edits::remove_keywords(model, id, &["foreach", "fused"]),
-        ]);
-        let is_unknown = |(keyword, value): &(Option<String>, ValueId)| {
-            matches!(model.op(*value), Op::Starred(_))
-                || keyword.as_deref().is_some_and(|name| {
-                    lists(
-                        "capturable decoupled_weight_decay differentiable maximize",
-                        name,
-                    )
-                })
-        };
-        let candidate = CandidateFix::of(
-            format!("Replace with {twin}"),
-            change.map(|change| change.claiming(model.range(id))),
-        )
-        .needs(model, Condition::OnNpu(None))
-        .refuse_in(
-            model,
-            Mode::DroppedGradients,
-            "the fused class would then apply stale gradients",
-        )
-        .refuse_in(model, Mode::Framework, "the fused class cannot go with one")
-        .refuse_in(model, Mode::Sharding, "the fused class cannot go with that")
-        .refuse_in(
-            model,
-            Mode::BFloat16,
-            "the fused class takes no such parameters",
-        )
-        .refuse_in(model, Mode::SecondDerivative, "the fused class has none")
-        .refuse_if(
-            arguments.iter().any(is_unknown)
-                || model.flow.passed(id, "lr", Some(1)).is_none() && class == Some("SGD"),
-            "the fused class takes other arguments",
-        )
-        .assume(Claim::OnlyOptimizerClears)
-        .assume(Claim::GradientsAtFirstStep);
-        Some(
-            optimizer_match(model, id)
-                .note(format!("`{twin}` updates all parameters in flat buffers."))
-                .with_fix(candidate),
-        )
+/// An optimizer of another library, whose twin may follow another variant of its formula.
+fn third_party_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let class @ ("AdamP" | "BertAdam" | "Lamb" | "RMSpropTF") = model.called_name(call)? else {
+        return None;
     };
-    model.own_values().filter_map(to_match).collect()
+    Some(unfused_optimizer(model, call).note(format!(
+        "`torch_npu.optim.NpuFused{class}` is a fused twin; compare its formula with yours first."
+    )))
 }
 
 fn fused_clipping(model: &FunctionModel<'_>) -> Vec<Match> {
-    let is_fused =
-        |model: &FunctionModel<'_>, made| Some(model.called_name(made)?.starts_with("NpuFused"));
-    let stepped = || {
-        model
-            .own_values()
-            .filter_map(|call| {
-                model
-                    .flow
-                    .method_call(call)
-                    .filter(|(_, name)| *name == "step")
-            })
-            .map(|(receiver, _)| receiver)
-    };
-    let is_optimizer = |&id: &ValueId| {
-        let is_named_so = model
+    each_value(model, unfused_clipping)
+}
+
+fn unfused_clipping(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let flow = model.flow;
+    let path = flow.callee_path(call)?;
+    if !path.starts_with("torch.nn.utils.") || !path.ends_with(".clip_grad_norm_") {
+        return None;
+    }
+    let optimizer = stepped_optimizer(model)?;
+    let parameters = flow.passed(call, "parameters", Some(0))?;
+    let mut arguments = args![flow.passed(call, "max_norm", Some(1))?];
+    if let Some(norm_type) = flow.passed(call, "norm_type", Some(2)) {
+        arguments.extend(args![norm_type]);
+    }
+    let source = |id| model.text(model.range(id));
+    let holds_them = flow
+        .passed(optimizer, "params", Some(0))
+        .map(|held| held == parameters || source(held) == source(parameters));
+
+    let change = edits::overwrite(
+        model,
+        call,
+        model.range(call),
+        optimizer.method("clip_grad_norm_fused_", arguments),
+    );
+    let candidate = CandidateFix::of("Replace with clip_grad_norm_fused_", change)
+        .require(
+            is_fused_class(model, optimizer),
+            Claim::FusedOptimizer(optimizer),
+        )
+        .require(holds_them, Claim::HoldsTheseParameters)
+        .refuse_if(
+            is_set(model, call, "error_if_nonfinite"),
+            "the method has no `error_if_nonfinite`",
+        );
+    Some(
+        Match::new("Unfused gradient clipping", &[call])
+            .note("A fused optimizer clips its flat buffer in a few kernels.")
+            .with_fix(candidate),
+    )
+}
+
+/// The first value whose `step` the function calls, and that is made or named as an optimizer.
+fn stepped_optimizer(model: &FunctionModel<'_>) -> Option<ValueId> {
+    let is_optimizer = |id| {
+        let source = model
             .flow
             .expression_of(id)
-            .is_some_and(|range| model.text(range).contains("opt"))
-            || model
-                .flow
-                .bindings
-                .iter()
-                .any(|binding| binding.value == id && binding.name.contains("opt"));
-        is_fused(model, id) == Some(true) || optimizer_class(model, id).is_some() || is_named_so
+            .map_or("", |range| model.text(range));
+        model.called_name(id).is_some_and(is_npu_fused)
+            || optimizer_class(model, id).is_some()
+            || source.contains("opt")
+            || has_name_with(model, id, "opt")
     };
-    let to_match = |call| {
-        model.flow.callee_path(call).filter(|path| {
-            path.starts_with("torch.nn.utils.") && path.ends_with(".clip_grad_norm_")
-        })?;
-        let optimizer = stepped().find(is_optimizer)?;
-        let parameters = model.flow.passed(call, "parameters", Some(0))?;
-        let limit = model.flow.passed(call, "max_norm", Some(1))?;
-        let mut arguments = args![limit];
-        if let Some(norm_type) = model.flow.passed(call, "norm_type", Some(2)) {
-            arguments.extend(args![norm_type]);
-        }
-        let held = model.flow.passed(optimizer, "params", Some(0)).map(|held| {
-            held == parameters
-                || model.text(model.range(held)) == model.text(model.range(parameters))
-        });
-        let is_right_class = is_fused(model, optimizer)
-            .or_else(|| model.ask_definition(optimizer, is_fused))
-            .or((!has_npu_optimizer(model)).then_some(false));
-        let change = edits::overwrite(
-            model,
-            call,
-            model.range(call),
-            optimizer.method("clip_grad_norm_fused_", arguments),
-        );
-        let candidate = CandidateFix::of("Replace with clip_grad_norm_fused_", change)
-            .require(is_right_class, Claim::FusedOptimizer(optimizer))
-            .require(held, Claim::HoldsTheseParameters)
-            .refuse_if(
-                is_set(model, call, "error_if_nonfinite"),
-                "the method has no `error_if_nonfinite`",
-            );
-        Some(
-            Match::new("Unfused gradient clipping", &[call])
-                .note("A fused optimizer clips its flat buffer in a few kernels.")
-                .with_fix(candidate),
-        )
-    };
-    model.own_values().filter_map(to_match).collect()
+    model
+        .own_values()
+        .find_map(|call| match model.flow.method_call(call) {
+            Some((receiver, "step")) if is_optimizer(receiver) => Some(receiver),
+            _ => None,
+        })
+}
+
+/// Whether `optimizer` is of one of torch_npu's fused classes.
+fn is_fused_class(model: &FunctionModel<'_>, optimizer: ValueId) -> Status {
+    let by_class = |model: &FunctionModel<'_>, made| model.called_name(made).map(is_npu_fused);
+    match by_class(model, optimizer).or_else(|| model.ask_definition(optimizer, by_class)) {
+        Some(is_fused) => Status::decided(is_fused),
+        None => Status::refuted_if(!has_npu_optimizer(model)),
+    }
 }
 
 fn zeroed_gradients(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |call| {
-        model
-            .called_name(call)
-            .filter(|name| *name == "zero_grad" && !has_npu_optimizer(model))?;
-        let is_default = !model.platform.has_torch_before(Version(2, 0));
-        let change = match (
-            model
-                .flow
-                .passed(call, "set_to_none", Some(0))
-                .map(|flag| model.op(flag)),
-            model.module.arguments(model.range(call)).first(),
-        ) {
-            (Some(Op::Bool(false)), Some(&flag)) => edits::overwrite_text(
-                model,
-                flag,
-                if is_default { "" } else { "set_to_none=True" },
-            ),
-            (None, None) if !is_default => {
-                edits::add_arguments(model, call, call, args![set_to_none = true])
-            }
-            _ => return None,
-        };
-        let matched = Match::new("Gradients filled with zeros", &[call]).note(
-            "Dropping them saves a kernel for each, and unused parameters then skip their decay.",
-        );
-        Some(matched.with_fix(
-            CandidateFix::of("Set the gradients to None", change).since_torch(model, Version(1, 7)),
-        ))
+    each_value(model, filling_with_zeros)
+}
+
+fn filling_with_zeros(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    if model.called_name(call)? != "zero_grad" || has_npu_optimizer(model) {
+        return None;
+    }
+    let drops_by_default = !model.platform.has_torch_before(Version(2, 0));
+    let flag = model
+        .flow
+        .passed(call, "set_to_none", Some(0))
+        .map(|flag| model.op(flag));
+    let change = match (flag, model.module.arguments(model.range(call)).first()) {
+        (Some(Op::Bool(false)), Some(&written)) if drops_by_default => {
+            edits::delete(model, written)
+        }
+        (Some(Op::Bool(false)), Some(&written)) => {
+            edits::overwrite_text(model, written, "set_to_none=True")
+        }
+        (None, None) if !drops_by_default => {
+            edits::add_arguments(model, call, call, args![set_to_none = true])
+        }
+        _ => return None,
     };
-    model.own_values().filter_map(to_match).collect()
+    let candidate =
+        CandidateFix::of("Set the gradients to None", change).since_torch(model, Version(1, 7));
+    let advice =
+        "Dropping them saves a kernel for each, and unused parameters then skip their decay.";
+    Some(
+        Match::new("Gradients filled with zeros", &[call])
+            .note(advice)
+            .with_fix(candidate),
+    )
+}
+
+/// `AdamW`, for a call of `torch.optim.AdamW`.
+fn optimizer_class<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
+    let path = model.flow.callee_path(call)?.strip_prefix("torch.optim.")?;
+    if path.contains("scheduler") {
+        return None;
+    }
+    path.rsplit('.').next()
+}
+
+/// A match at the `call` that makes an optimizer. Its cost is that of the optimizer's steps.
+fn unfused_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Match {
+    let mut steps = model.consumers(call);
+    steps.retain(|&step| model.called_name(step) == Some("step"));
+    let mut matched =
+        Match::new("Unfused optimizer", &[&steps[..], &[call]].concat()).at(model.range(call));
+    if steps.is_empty() {
+        matched.idle_optimizer = optimizer_class(model, call).map(str::to_owned);
+    }
+    matched
+}
+
+/// Whether the `call` has this keyword, with a value that may be true.
+fn is_set(model: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
+    let flag = model.flow.passed(call, keyword, None);
+    flag.is_some_and(|flag| !matches!(model.op(flag), Op::Bool(false) | Op::None))
+}
+
+fn is_npu_fused(class: &str) -> bool {
+    class.starts_with("NpuFused")
+}
+
+/// Whether any file of the project makes one of torch_npu's fused optimizers.
+fn has_npu_optimizer(model: &FunctionModel<'_>) -> bool {
+    model
+        .project
+        .runs_in(Mode::NpuOptimizer)
+        .location()
+        .is_some()
 }

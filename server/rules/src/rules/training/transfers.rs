@@ -1,16 +1,17 @@
-use hotfuse_ops::Operator;
+use hotfuse_ops::{Element, Operator};
+use hotfuse_rewrite::code::{Build, Code, args};
+use hotfuse_rewrite::edits;
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::{Function, TextRange};
 
 use super::loops::is_training;
 use crate::conditions::{Claim, Condition, Dropped};
-use crate::function::{Element, FunctionModel, lists};
+use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::rule;
-use crate::rewrite::code::{Build, Code, args};
-use crate::rewrite::edits;
+use crate::rules::search::{each_statement, each_value, string_value};
 
 rule! {
     /// A tensor that is made on the host and then copied to the device.
@@ -69,222 +70,258 @@ rule! {
     BATCH_HOST_TRANSFER { id: "batch-host-transfer", check: piecewise_copies }
 }
 
-const FILLED: &str = "arange empty eye full ones tensor zeros";
-const RANDOM: &str = "rand randint randn randperm";
-
-/// The tensor that a move takes, and code for where it goes.
-fn moved(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, Code)> {
-    let (tensor, method) = model.flow.method_call(id).filter(|_| model.is_move(id))?;
-    let device = model.destination(id);
-    let is_to_host =
-        device.is_some_and(|device| *model.op(device) == Op::Str(Some("cpu".to_owned())));
-    (!is_to_host).then(|| (tensor, Code::value_or(device, method)))
+/// A copy of a tensor to a device, such as `tensor.to(device)` or `tensor.cuda()`.
+struct Transfer<'a> {
+    tensor: ValueId,
+    method: &'a str,
+    /// The device, as a `device=` argument would name it.
+    device: Code,
 }
 
-fn on_cpu(model: &FunctionModel<'_>) -> Option<&'static str> {
-    (model.platform.target == Target::Cpu).then_some("on CPU nothing is copied")
+/// Returns `None` for a copy towards the host too.
+fn transfer<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<Transfer<'a>> {
+    let (tensor, method) = model.flow.method_call(call)?;
+    if !model.is_move(call) {
+        return None;
+    }
+    let device = model.destination(call);
+    if device.is_some_and(|device| string_value(model, device) == Some("cpu")) {
+        return None;
+    }
+    Some(Transfer {
+        tensor,
+        method,
+        device: Code::value_or(device, method),
+    })
+}
+
+/// The function of torch that `id` calls, if that makes a tensor from nothing and takes a `device`.
+fn factory(model: &FunctionModel<'_>, id: ValueId) -> Option<Operator> {
+    const FILLING: [Operator; 7] = [
+        Operator::Arange,
+        Operator::Empty,
+        Operator::Eye,
+        Operator::Full,
+        Operator::Ones,
+        Operator::Tensor,
+        Operator::Zeros,
+    ];
+
+    let called = Operator::named(model.flow.callee_path(id)?.strip_prefix("torch.")?)?;
+    (FILLING.contains(&called) || RANDOM_FACTORIES.contains(&called)).then_some(called)
+}
+
+const RANDOM_FACTORIES: [Operator; 4] = [
+    Operator::Rand,
+    Operator::Randint,
+    Operator::Randn,
+    Operator::Randperm,
+];
+
+/// A match about copies, which gains nothing where the target is the CPU.
+fn with_fix_off_cpu(model: &FunctionModel<'_>, matched: Match, candidate: CandidateFix) -> Match {
+    matched
+        .low_gain_if(
+            model.platform.target == Target::Cpu,
+            "on CPU nothing is copied",
+        )
+        .with_fix(candidate)
 }
 
 fn made_on_host(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let (made, device) = moved(model, id)
-            .filter(|&(made, _)| model.range(made).start == model.range(id).start)?;
-        let factory = model
-            .flow
-            .callee_path(made)?
-            .strip_prefix("torch.")
-            .filter(|name| lists(FILLED, name) || lists(RANDOM, name))?;
-        if ["device", "generator", "out", "pin_memory"]
-            .iter()
-            .any(|keyword| model.flow.passed(made, keyword, None).is_some())
-        {
-            return None;
-        }
-        let suffix = TextRange::new(model.range(made).end, model.range(id).end);
-        let change = edits::together([
-            edits::add_arguments(model, made, id, args![device = device.grouped()]),
-            edits::delete(model, suffix),
-        ]);
-        let is_exact = factory != "arange" || model.holds(made, Element::Integer) == Some(true);
-        // Projects replace `Tensor.cuda` to run without a GPU.
-        let method = ["cuda", "npu"]
+    each_value(model, copy_of_new_tensor)
+}
+
+fn copy_of_new_tensor(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let Transfer {
+        tensor: made,
+        method,
+        device,
+    } = transfer(model, call)?;
+    let factory = factory(model, made)?;
+    let has_keyword = |keyword| model.flow.passed(made, keyword, None).is_some();
+    let is_one_expression = model.range(made).start == model.range(call).start;
+    if !is_one_expression
+        || ["device", "generator", "out", "pin_memory"]
             .into_iter()
-            .find(|&name| model.called_name(id) == Some(name))
-            .unwrap_or("to");
-        let candidate = CandidateFix::of("Make it on the device", change)
-            .needs(model, Condition::Unchanged(Dropped::TorchFunction(method)))
-            .require(
-                (!lists(RANDOM, factory)).then_some(true),
-                Claim::OtherRandomNumbers,
-            )
-            .require(is_exact.then_some(true), Claim::WholeBounds)
-            .require(
-                model
-                    .flow
-                    .passed(made, "requires_grad", None)
-                    .is_none()
-                    .then_some(true),
-                Claim::HostTensorIsNoLeaf,
-            );
-        Some(
-            Match::new("A tensor is made on the host and copied", &[made, id])
-                .note("With `device=` it is made where it is needed.")
-                .low_gain(on_cpu(model))
-                .with_fix(candidate),
+            .any(has_keyword)
+    {
+        return None;
+    }
+    let change = edits::together([
+        edits::add_arguments(model, made, call, args![device = device.grouped()]),
+        edits::delete(
+            model,
+            TextRange::new(model.range(made).end, model.range(call).end),
+        ),
+    ]);
+    // Some projects replace `Tensor.cuda` in order to run without a GPU.
+    let dropped = ["cuda", "npu"]
+        .into_iter()
+        .find(|&name| name == method)
+        .unwrap_or("to");
+    // A range of floats is rounded differently on a device.
+    let may_round =
+        factory == Operator::Arange && model.holds(made, Element::Integer) != Some(true);
+    let candidate = CandidateFix::of("Make it on the device", change)
+        .needs(model, Condition::Unchanged(Dropped::TorchFunction(dropped)))
+        .assume_if(
+            RANDOM_FACTORIES.contains(&factory),
+            Claim::OtherRandomNumbers,
         )
-    };
-    model.own_values().filter_map(to_match).collect()
+        .assume_if(may_round, Claim::WholeBounds)
+        .assume_if(has_keyword("requires_grad"), Claim::HostTensorIsNoLeaf);
+    let matched = Match::new("A tensor is made on the host and copied", &[made, call])
+        .note("With `device=` it is made where it is needed.");
+    Some(with_fix_off_cpu(model, matched, candidate))
 }
 
 fn blocking_copies(model: &FunctionModel<'_>) -> Vec<Match> {
-    let to_match = |id| {
-        let (tensor, _) = moved(model, id)?;
-        let part_of = |&id: &ValueId| {
-            if let Op::Index(whole, _) = *model.op(id) {
-                Some(whole)
-            } else {
-                None
-            }
-        };
-        let Op::Item(_) = model.op(std::iter::successors(Some(tensor), part_of).last()?) else {
-            return None;
-        };
-        let outer = model.loop_around(model.range(id))?;
-        let StmtKind::Loop { head, .. } = &outer.kind else {
-            return None;
-        };
-        (is_training(model, outer) || model.text(head.range).to_lowercase().contains("loader"))
-            .then(|| {
-                let candidate = CandidateFix::of(
-                    "Add non_blocking=True",
-                    edits::add_arguments(model, id, id, args![non_blocking = true]),
-                )
-                .assume(Claim::PinnedAndUnwritten(tensor));
-                Match::new("The host waits for this copy", &[id])
-                    .note("With `non_blocking=True` it goes on launching kernels.")
-                    .low_gain(on_cpu(model))
-                    .with_fix(candidate)
-            })
+    each_value(model, copy_of_batch)
+}
+
+/// A copy of what a loop over batches iterates over, or of a part of that.
+fn copy_of_batch(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
+    let tensor = transfer(model, call)?.tensor;
+    let mut batch = tensor;
+    while let Op::Index(whole, _) = *model.op(batch) {
+        batch = whole;
+    }
+    let outer = model.loop_around(model.range(call))?;
+    let (Op::Item(_), StmtKind::Loop { head, .. }) = (model.op(batch), &outer.kind) else {
+        return None;
     };
-    model.own_values().filter_map(to_match).collect()
+    if !is_training(model, outer) && !model.text(head.range).to_lowercase().contains("loader") {
+        return None;
+    }
+    let change = edits::add_arguments(model, call, call, args![non_blocking = true]);
+    let candidate =
+        CandidateFix::of("Add non_blocking=True", change).assume(Claim::PinnedAndUnwritten(tensor));
+    let matched = Match::new("The host waits for this copy", &[call])
+        .note("With `non_blocking=True` it goes on launching kernels.");
+    Some(with_fix_off_cpu(model, matched, candidate))
 }
 
 fn piecewise_copies(model: &FunctionModel<'_>) -> Vec<Match> {
-    let joined = |id| {
-        let list = model.range(model.input_of(id, [Operator::Cat, Operator::Stack])?);
-        let (_, comprehension) = model.module.functions().find(|(_, function)| {
-            function.range == list
-                && function.name == "<listcomp>"
-                && model.range(id).contains(list)
-        })?;
-        let statements = Stmt::walk(&comprehension.body);
-        let StmtKind::Expr(Expr {
-            kind: ExprKind::Other(element),
-            ..
-        }) = &statements.last()?.kind
-        else {
-            return None;
-        };
-        let ExprKind::Call { callee, arguments } = &element.first()?.kind else {
-            return None;
-        };
-        let ExprKind::Attribute { base, name } = &callee.kind else {
-            return None;
-        };
-        let variables: Vec<_> = statements
-            .iter()
-            .flat_map(|statement| {
-                if let StmtKind::Loop {
-                    target: Some(target),
-                    ..
-                } = &statement.kind
-                {
-                    target.bound_names()
-                } else {
-                    Vec::new()
-                }
-            })
-            .collect();
-        let is_fixed_device = |path: Vec<&str>| {
-            path.last()
-                .is_some_and(|name| name.starts_with("dev") || name.ends_with("device"))
-                && !variables.contains(&path[0])
-        };
-        let is_move = match &arguments[..] {
-            [] => lists("cuda npu", name),
-            [device] => {
-                name == "to"
-                    && (matches!(device.value.kind, ExprKind::Str(_))
-                        || device.value.dotted_path().is_some_and(is_fixed_device))
+    let mut matches = each_value(model, join_of_copies);
+    matches.extend(each_statement(model, unused_copy));
+    matches
+}
+
+/// `torch.cat([piece.to(device) for piece in pieces])`.
+fn join_of_copies(model: &FunctionModel<'_>, join: ValueId) -> Option<Match> {
+    let list = model.range(model.input_of(join, [Operator::Cat, Operator::Stack])?);
+    // This spares the search through the file's functions for a list that is no comprehension.
+    if !model.range(join).contains(list) || !model.text(list).contains("for") {
+        return None;
+    }
+    let (_, comprehension) = model
+        .module
+        .functions()
+        .find(|(_, function)| function.range == list && function.name == "<listcomp>")?;
+    let copy = copy_of_each_piece(model, join, comprehension)?;
+    let change = edits::together([
+        edits::delete(model, copy),
+        Ok(edits::insert(
+            model.range(join).end,
+            model.text(copy).trim(),
+        )),
+    ]);
+    let candidate =
+        CandidateFix::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
+    let matched =
+        Match::new("Each piece is copied to the device by itself", &[join]).at(model.range(join));
+    Some(with_fix_off_cpu(model, matched, candidate))
+}
+
+/// The source `.to(device)` that ends the element of a `comprehension`, if it moves all pieces
+/// to one device. A comprehension is a function of its own, so this reads its syntax.
+fn copy_of_each_piece(
+    model: &FunctionModel<'_>,
+    join: ValueId,
+    comprehension: &Function,
+) -> Option<TextRange> {
+    let statements = Stmt::walk(&comprehension.body);
+    let StmtKind::Expr(Expr {
+        kind: ExprKind::Other(parts),
+        ..
+    }) = &statements.last()?.kind
+    else {
+        return None;
+    };
+    let element = parts.first()?;
+    let ExprKind::Call { callee, arguments } = &element.kind else {
+        return None;
+    };
+    let ExprKind::Attribute { base: piece, name } = &callee.kind else {
+        return None;
+    };
+    match (name.as_str(), &arguments[..]) {
+        ("cuda" | "npu", []) => {}
+        ("to", [device]) if matches!(device.value.kind, ExprKind::Str(_)) => {}
+        ("to", [device]) => {
+            let path = device.value.dotted_path()?;
+            // Results that go to another tensor's device are being gathered from several devices.
+            let gathers =
+                matches!(piece.kind, ExprKind::Name(_)) && is_device_of_tensor(model, join, &path);
+            if gathers || !is_fixed_device(&path, &statements) {
+                return None;
             }
-            _ => false,
-        };
-        // Results that go to another tensor's device are being gathered from several devices.
-        let is_of_a_tensor = |path: Vec<&str>| {
-            let named = model
-                .flow
-                .bindings_before(id)
-                .find(|(_, binding)| path == [binding.name.as_str()]);
-            named.map_or(path.len() > 1 && path[0] != "self", |(_, binding)| {
-                matches!(model.op(binding.value), Op::Attribute(..))
-            })
-        };
-        if matches!(base.kind, ExprKind::Name(_))
-            && arguments
-                .first()
-                .and_then(|device| device.value.dotted_path())
-                .is_some_and(is_of_a_tensor)
-        {
-            return None;
         }
-        let piece = model
-            .module
-            .parentheses_around(base.range)
-            .unwrap_or(base.range);
-        let suffix = Some(TextRange::new(piece.end, element[0].range.end))
-            .filter(|&suffix| is_move && !model.text(suffix).contains("cpu"))?;
-        let change = edits::together([
-            edits::delete(model, suffix),
-            Ok(edits::insert(
-                model.range(id).end,
-                model.text(suffix).trim(),
-            )),
-        ]);
-        let candidate =
-            CandidateFix::of("Join the pieces, then copy once", change).assume(Claim::PiecesOnHost);
-        Some(
-            Match::new("Each piece is copied to the device by itself", &[id])
-                .at(model.range(id))
-                .low_gain(on_cpu(model))
-                .with_fix(candidate),
-        )
+        _ => return None,
+    }
+    let piece = model
+        .module
+        .parentheses_around(piece.range)
+        .unwrap_or(piece.range);
+    let copy = TextRange::new(piece.end, element.range.end);
+    (!model.text(copy).contains("cpu")).then_some(copy)
+}
+
+/// Whether a dotted `path` is named as a device, and depends on no variable of these `loops`.
+fn is_fixed_device(path: &[&str], loops: &[&Stmt]) -> bool {
+    let binds_it = |statement: &&Stmt| match &statement.kind {
+        StmtKind::Loop {
+            target: Some(target),
+            ..
+        } => target.bound_names().contains(&path[0]),
+        _ => false,
     };
-    let unused = |statement: &Stmt| {
-        let StmtKind::Expr(call) = &statement.kind else {
-            return None;
-        };
-        let id = model.value_of(call)?;
-        let (tensor, _) = moved(model, id)?;
-        // A module does move itself.
-        let is_made = model
+    let is_device = path
+        .last()
+        .is_some_and(|name| name.starts_with("dev") || name.ends_with("device"));
+    is_device && !loops.iter().any(binds_it)
+}
+
+/// Whether a dotted `path` is `x.device`, or a variable that holds such an attribute at `at`.
+fn is_device_of_tensor(model: &FunctionModel<'_>, at: ValueId, path: &[&str]) -> bool {
+    match path {
+        [name] => model
             .flow
-            .callee_path(tensor)
-            .and_then(|path| path.strip_prefix("torch."))
-            .is_some_and(|name| lists(FILLED, name) || lists(RANDOM, name));
-        (is_made
-            || matches!(
-                model.op(tensor),
-                Op::Binary(..) | Op::Invert(_) | Op::Torch(..)
-            ) && model.is_torch_tensor(tensor))
-        .then(|| {
-            Match::new("The result of this copy is not used", &[id]).note(format!(
-                "It leaves `{tensor}` where it is: assign the result, or remove the call."
-            ))
-        })
+            .binding_in_force(name, at)
+            .is_some_and(|(_, binding)| matches!(model.op(binding.value), Op::Attribute(..))),
+        _ => path[0] != "self",
+    }
+}
+
+/// A statement `x.to(device)`, which leaves a tensor where it is.
+fn unused_copy(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
+    let StmtKind::Expr(expression) = &statement.kind else {
+        return None;
     };
-    model
-        .own_values()
-        .filter_map(joined)
-        .chain(model.statements().into_iter().filter_map(unused))
-        .collect()
+    let call = model.value_of(expression)?;
+    let tensor = transfer(model, call)?.tensor;
+    // The same call does move a module, so the receiver must be certain to be a tensor.
+    let is_computed = matches!(
+        model.op(tensor),
+        Op::Binary(..) | Op::Invert(_) | Op::Torch(..)
+    ) && model.is_torch_tensor(tensor);
+    if !is_computed && factory(model, tensor).is_none() {
+        return None;
+    }
+    Some(
+        Match::new("The result of this copy is not used", &[call]).note(format!(
+            "It leaves `{tensor}` where it is: assign the result, or remove the call."
+        )),
+    )
 }

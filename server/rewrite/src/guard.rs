@@ -1,32 +1,32 @@
 //! Puts new code under a test, and keeps the old code on the other branch.
 
 use hotfuse_semantic::flow::{EffectKind, Form, Op, ValueId};
+use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::ast::StmtKind;
 use hotfuse_syntax::{Edit, FunctionKind, Meaning, Module, Precedence, TextRange};
 use itertools::Itertools;
 
-use super::change::{Change, edited, joined};
-use super::code::Code;
-use super::layout::{LineWidth, indent_step, indentation, whole_lines, with_parentheses};
-use super::liveness::Dead;
-use super::printer::Slot;
-use super::replacement::{OldCode, Replacement};
-use super::spelling::Hoisted;
-use crate::function::FunctionModel;
+use crate::change::{Change, edited, joined};
+use crate::code::Code;
+use crate::layout::{LineWidth, indent_step, indentation, whole_lines, with_parentheses};
+use crate::liveness::Dead;
+use crate::printer::Slot;
+use crate::replacement::{OldCode, Replacement};
+use crate::spelling::Hoisted;
 
 /// What fixed code tests before it takes the new branch.
-pub(crate) struct Guard<'a> {
+pub struct Guard<'a> {
     /// All of these must be true. They are evaluated in this order.
-    pub(crate) clauses: &'a [Code],
+    pub clauses: &'a [Code],
     /// The values that the chain reads only if they are not `None`. The clauses may test these too.
-    pub(crate) optional: &'a [ValueId],
+    pub optional: &'a [ValueId],
     /// Whether the fixed file must still run where torch_npu is not installed.
-    pub(crate) is_portable: bool,
+    pub is_portable: bool,
 }
 
 impl Replacement {
     /// Returns `None` if the guard could raise or change results where the old code did not.
-    pub(crate) fn guarded(&self, model: &FunctionModel<'_>, guard: &Guard<'_>) -> Option<Change> {
+    pub fn guarded(&self, facts: &FunctionFacts<'_>, guard: &Guard<'_>) -> Option<Change> {
         let tested = guard
             .clauses
             .iter()
@@ -38,21 +38,21 @@ impl Replacement {
             guard
                 .optional
                 .iter()
-                .any(|&other| model.flow.same(id, other))
+                .any(|&other| facts.flow.same(id, other))
         };
         let can_be_tested =
-            |&id: &ValueId| is_always_computed(model, id, self.old.root) || is_optional(id);
+            |&id: &ValueId| is_always_computed(facts, id, self.old.root) || is_optional(id);
         let needs_hidden_builtin = guard
             .clauses
             .iter()
-            .any(|clause| uses_hidden_builtin(model, clause));
+            .any(|clause| uses_hidden_builtin(facts, clause));
         if needs_hidden_builtin || !tested.iter().all(can_be_tested) {
             return None;
         }
 
-        let mut writer = self.writer(model);
+        let mut writer = self.writer(facts);
         writer.importer.avoids_torch_npu = guard.is_portable;
-        for &id in tested.iter().filter(|&&id| !is_cheap(model, id)) {
+        for &id in tested.iter().filter(|&&id| !is_cheap(facts, id)) {
             writer.speller.hoist(id)?;
         }
         let code = writer
@@ -70,10 +70,10 @@ impl Replacement {
         }
         writer.speller.moved.truncate(n_moved);
 
-        let dead = self.old.dead_statements(model, &writer.speller).ok()?;
+        let dead = self.old.dead_statements(facts, &writer.speller).ok()?;
         let relies_on = writer.speller.needed_statements();
         let branches = Branches {
-            model,
+            facts,
             replacement: self,
             hoisted: writer.speller.hoisted,
             clauses,
@@ -91,7 +91,7 @@ impl Replacement {
 
 /// The printed parts of a guarded fix, which can be laid out as an expression or as a statement.
 struct Branches<'a> {
-    model: &'a FunctionModel<'a>,
+    facts: &'a FunctionFacts<'a>,
     replacement: &'a Replacement,
     /// Assignments that go before the test, because both the test and the branches read them.
     hoisted: Vec<Hoisted>,
@@ -104,7 +104,7 @@ struct Branches<'a> {
 impl Branches<'_> {
     /// Prefers an expression that fits its line, then a statement, then a long expression.
     fn edits(&self) -> Option<Vec<Edit>> {
-        let width = LineWidth::of(self.model.module);
+        let width = LineWidth::of(self.facts.module);
         match self.as_expression() {
             Some(edit) if width.fits(edit.range, &edit.text) => Some(vec![edit]),
             Some(edit) => Some(self.as_statement(&width).unwrap_or_else(|| vec![edit])),
@@ -118,7 +118,7 @@ impl Branches<'_> {
 
     /// The statement that computes the chain's result.
     fn statement(&self) -> TextRange {
-        self.model.flow.value(self.old().root).statement
+        self.facts.flow.value(self.old().root).statement
     }
 
     /// `new if test else old`.
@@ -129,8 +129,8 @@ impl Branches<'_> {
             return None;
         }
         let test = self.clauses.join(" and ");
-        let mut text = format!("{} if {test} else {}", self.code, self.model.text(range));
-        if !is_delimited(self.model, range) {
+        let mut text = format!("{} if {test} else {}", self.code, self.facts.text(range));
+        if !is_delimited(self.facts, range) {
             text = format!("({text})");
         }
         Some(Edit { range, text })
@@ -141,7 +141,7 @@ impl Branches<'_> {
         if !self.has_room_for_statement() || !self.can_hoist() || !self.can_move_dead_down() {
             return None;
         }
-        let module = self.model.module;
+        let module = self.facts.module;
         let newline = module.newline();
         let statement = self.statement();
         let indentation = indentation(module, statement.start);
@@ -188,23 +188,23 @@ impl Branches<'_> {
 
     /// Whether the result is always computed by a simple statement, which an `if` can enclose.
     fn has_room_for_statement(&self) -> bool {
-        let model = self.model;
+        let facts = self.facts;
         let OldCode { root, range, .. } = *self.old();
         let statement = self.statement();
-        let innermost = model.statements_around(range).pop();
+        let innermost = facts.statements_around(range).pop();
         let is_simple = statement == range
             || innermost.is_some_and(|inner| inner.range == statement && inner.blocks().is_empty());
         let has_statements = matches!(
-            model.function().kind,
+            facts.function().kind,
             FunctionKind::Def | FunctionKind::Module
         );
-        is_simple && has_statements && !model.flow.value(root).is_conditional
+        is_simple && has_statements && !facts.flow.value(root).is_conditional
     }
 
     /// The lines of each statement of the old branch, in order. Comments between two of these
     /// statements go with the later one.
     fn old_lines(&self) -> Option<Vec<TextRange>> {
-        let module = self.model.module;
+        let module = self.facts.module;
         let dead = self.dead.statements.iter().copied().sorted();
         let mut all: Vec<TextRange> = Vec::new();
         for statement in dead.chain([self.statement()]) {
@@ -230,7 +230,7 @@ impl Branches<'_> {
             .iter()
             .filter(|hoisted| lines.contains(hoisted.range));
         edited(
-            self.model.module,
+            self.facts.module,
             lines,
             inside.map(Hoisted::edit).collect(),
         )
@@ -249,12 +249,10 @@ impl Branches<'_> {
                 .iter()
                 .any(|hoisted| hoisted.range.contains(range))
         };
-        let mut overtaken = self
-            .model
-            .flow
-            .effects
+        let old_effects = old_statements
             .iter()
-            .filter(|effect| is_old(effect.range) && effect.range.end <= last_end);
+            .flat_map(|&old| self.facts.flow.effects_within(old));
+        let mut overtaken = old_effects.filter(|effect| effect.range.end <= last_end);
         self.hoisted.iter().all(|hoisted| is_old(hoisted.range))
             && overtaken.all(|effect| {
                 is_hoisted(effect.range) || matches!(effect.kind, EffectKind::Mutation { .. })
@@ -271,15 +269,15 @@ impl Branches<'_> {
     }
 
     fn can_move_down(&self, moved: TextRange) -> bool {
-        let flow = self.model.flow;
-        let used = self.model.module.names(moved).collect_vec();
+        let flow = self.facts.flow;
+        let used = self.facts.module.names(moved).collect_vec();
         let own = self.dead.bindings.iter().filter(|&&index| {
             flow.bindings[index]
                 .statement
                 .is_some_and(|own| moved.contains(own))
         });
         let first_later = own.max().map_or(0, |index| index + 1);
-        let later = flow.bindings.iter().enumerate().skip(first_later);
+        let later = (first_later..).zip(&flow.bindings[first_later..]);
         for (index, binding) in later.take_while(|(_, binding)| binding.before <= self.old().root) {
             let is_replaced = self
                 .old()
@@ -296,47 +294,47 @@ impl Branches<'_> {
 
 /// Whether the old code has computed `id` whenever it computes `root`. If so, a test that reads
 /// `id` there cannot raise where the old code did not.
-fn is_always_computed(model: &FunctionModel<'_>, id: ValueId, root: ValueId) -> bool {
-    let value = model.flow.value(id);
-    model.flow.blocks_around(root).contains(&value.block)
-        && (!value.is_conditional || model.flow.value(root).is_conditional)
+fn is_always_computed(facts: &FunctionFacts<'_>, id: ValueId, root: ValueId) -> bool {
+    let value = facts.flow.value(id);
+    facts.flow.blocks_around(root).contains(&value.block)
+        && (!value.is_conditional || facts.flow.value(root).is_conditional)
 }
 
 /// Whether `code` needs a built-in name, such as `float`, that means something else here.
-fn uses_hidden_builtin(model: &FunctionModel<'_>, code: &Code) -> bool {
+fn uses_hidden_builtin(facts: &FunctionFacts<'_>, code: &Code) -> bool {
     let mut is_hidden = false;
     code.visit(&mut |part| {
         if let Code::Builtin(name) = part {
-            is_hidden |= model.module.meaning(model.flow.function, name) != Meaning::Builtin;
+            is_hidden |= facts.module.meaning(facts.flow.function, name) != Meaning::Builtin;
         }
     });
     is_hidden
 }
 
 /// Whether naming `id` once more costs nothing and calls nothing.
-fn is_cheap(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let flow = model.flow;
-    let is_named = flow.bindings.iter().any(|binding| binding.value == id);
+fn is_cheap(facts: &FunctionFacts<'_>, id: ValueId) -> bool {
+    let flow = facts.flow;
+
     let is_written_anew =
         !matches!(flow.value(id).form, Form::Expression) && flow.expression_of(id).is_none();
-    if is_named || is_written_anew {
+    if flow.is_named(id) || is_written_anew {
         return true;
     }
-    match model.op(id) {
-        Op::Attribute(owner, _) => is_cheap(model, *owner),
+    match facts.op(id) {
+        Op::Attribute(owner, _) => is_cheap(facts, *owner),
         Op::Int(_) | Op::Float(_) | Op::Outer(_) | Op::Imported(_) => true,
         op => {
             let is_costly = |&operand: &ValueId| {
-                model.kinds.of(operand).is_tensor() && !is_cheap(model, operand)
+                facts.kinds.of(operand).is_tensor() && !is_cheap(facts, operand)
             };
-            model.kinds.of(id).is_number() && !op.operands().iter().any(is_costly)
+            facts.kinds.of(id).is_number() && !op.operands().iter().any(is_costly)
         }
     }
 }
 
 /// Whether a conditional can stand at `range` without new parentheses.
-fn is_delimited(model: &FunctionModel<'_>, range: TextRange) -> bool {
-    let is_whole_value = match model
+fn is_delimited(facts: &FunctionFacts<'_>, range: TextRange) -> bool {
+    let is_whole_value = match facts
         .statements_around(range)
         .pop()
         .map(|inner| &inner.kind)
@@ -348,8 +346,8 @@ fn is_delimited(model: &FunctionModel<'_>, range: TextRange) -> bool {
         ) => value.range == range,
         _ => false,
     };
-    is_whole_value && model.function().kind == FunctionKind::Def
-        || model.module.parentheses_around(range).is_some()
+    is_whole_value && facts.function().kind == FunctionKind::Def
+        || facts.module.parentheses_around(range).is_some()
 }
 
 /// `code`, one level deeper than `indentation`, with every line ended.

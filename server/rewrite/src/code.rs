@@ -10,8 +10,10 @@ use std::ops::{RangeFrom, RangeTo};
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
+pub use crate::{args, tuple};
+
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Code {
+pub enum Code {
     /// A value of the function's dataflow. It is printed as its variable, or as its own source.
     Value(ValueId),
     Int(i64),
@@ -56,46 +58,46 @@ pub(crate) enum Code {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Argument {
-    pub(crate) keyword: Option<String>,
-    pub(crate) value: Code,
+pub struct Argument {
+    pub keyword: Option<String>,
+    pub value: Code,
 }
 
 /// The arguments of a call, written as in Python: `args![x, dim = -1]`.
+#[macro_export]
 macro_rules! args {
     (@[$($done:expr),*]) => { vec![$($done),*] };
     (@[$($done:expr),*] $keyword:ident = $value:expr $(, $($rest:tt)*)?) => {
-        $crate::rewrite::code::args!(
-            @[$($done,)* $crate::rewrite::code::Argument::keyword(stringify!($keyword), $value)]
+        $crate::args!(
+            @[$($done,)* $crate::code::Argument::keyword(stringify!($keyword), $value)]
             $($($rest)*)?
         )
     };
     (@[$($done:expr),*] $value:expr $(, $($rest:tt)*)?) => {
-        $crate::rewrite::code::args!(
-            @[$($done,)* $crate::rewrite::code::Argument::positional($value)] $($($rest)*)?
+        $crate::args!(
+            @[$($done,)* $crate::code::Argument::positional($value)] $($($rest)*)?
         )
     };
-    ($($arguments:tt)*) => { $crate::rewrite::code::args!(@[] $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::args!(@[] $($arguments)*) };
 }
-pub(crate) use args;
 
 /// A Python tuple: `tuple![1, x.shape().at(0)]`.
+#[macro_export]
 macro_rules! tuple {
     ($($item:expr),* $(,)?) => {
-        $crate::rewrite::code::Code::Tuple(vec![$($crate::rewrite::code::Code::from($item)),*])
+        $crate::code::Code::Tuple(vec![$($crate::code::Code::from($item)),*])
     };
 }
-pub(crate) use tuple;
 
 impl Argument {
-    pub(crate) fn positional(value: impl Into<Code>) -> Self {
+    pub fn positional(value: impl Into<Code>) -> Self {
         Self {
             keyword: None,
             value: value.into(),
         }
     }
 
-    pub(crate) fn keyword(keyword: &str, value: impl Into<Code>) -> Self {
+    pub fn keyword(keyword: &str, value: impl Into<Code>) -> Self {
         Self {
             keyword: Some(keyword.to_owned()),
             value: value.into(),
@@ -105,7 +107,7 @@ impl Argument {
 
 /// A module that new code may use, whether or not the file imports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Package {
+pub enum Package {
     Acl,
     Contextlib,
     Functional,
@@ -115,7 +117,7 @@ pub(crate) enum Package {
 }
 
 impl Package {
-    pub(crate) const fn member(self, path: &'static str) -> Member {
+    pub const fn member(self, path: &'static str) -> Member {
         Member {
             package: self,
             path,
@@ -123,7 +125,7 @@ impl Package {
     }
 
     /// The path by which it is imported.
-    pub(crate) fn path(self) -> &'static str {
+    pub fn path(self) -> &'static str {
         match self {
             Self::Acl => "acl",
             Self::Contextlib => "contextlib",
@@ -135,7 +137,7 @@ impl Package {
     }
 
     /// The name under which people usually import it.
-    pub(crate) fn usual_name(self) -> &'static str {
+    pub fn usual_name(self) -> &'static str {
         match self {
             Self::Functional => "F",
             _ => self.path(),
@@ -143,22 +145,22 @@ impl Package {
     }
 
     /// Whether importing it fails without torch.
-    pub(crate) fn needs_torch(self) -> bool {
+    pub fn needs_torch(self) -> bool {
         matches!(self, Self::Functional | Self::Torch | Self::TorchNpu)
     }
 }
 
 /// A function, a class or a constant of a known module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Member {
-    pub(crate) package: Package,
+pub struct Member {
+    pub package: Package,
     /// Its path below the module: `silu`, or `jit.is_tracing`.
-    pub(crate) path: &'static str,
+    pub path: &'static str,
 }
 
 impl Member {
     /// Whether this is what a dotted path resolves to, such as `torch.nn.functional.silu`.
-    pub(crate) fn is_at(self, resolved: &str) -> bool {
+    pub fn is_at(self, resolved: &str) -> bool {
         let below = resolved.strip_prefix(self.package.path());
         below.and_then(|below| below.strip_prefix('.')) == Some(self.path)
     }
@@ -171,20 +173,20 @@ impl fmt::Display for Member {
     }
 }
 
-pub(crate) const fn torch(path: &'static str) -> Member {
+pub const fn torch(path: &'static str) -> Member {
     Package::Torch.member(path)
 }
 
-pub(crate) const fn functional(path: &'static str) -> Member {
+pub const fn functional(path: &'static str) -> Member {
     Package::Functional.member(path)
 }
 
-pub(crate) const fn torch_npu(path: &'static str) -> Member {
+pub const fn torch_npu(path: &'static str) -> Member {
     Package::TorchNpu.member(path)
 }
 
 /// Builds a larger expression around `self`.
-pub(crate) trait Build: Into<Code> {
+pub trait Build: Into<Code> {
     fn attribute(self, name: &str) -> Code {
         Code::Attribute(boxed(self), name.to_owned())
     }
@@ -291,7 +293,7 @@ impl Build for ValueId {}
 impl Build for Member {}
 
 /// `not test`.
-pub(crate) fn not(test: impl Into<Code>) -> Code {
+pub fn not(test: impl Into<Code>) -> Code {
     Code::Not(boxed(test))
 }
 
@@ -301,12 +303,12 @@ fn boxed(code: impl Into<Code>) -> Box<Code> {
 
 impl Code {
     /// `value` if the old code gives one, and else the `default`.
-    pub(crate) fn value_or(value: Option<ValueId>, default: impl Into<Self>) -> Self {
+    pub fn value_or(value: Option<ValueId>, default: impl Into<Self>) -> Self {
         value.map_or_else(|| default.into(), Self::Value)
     }
 
     /// The values of the dataflow that the code reads, from left to right.
-    pub(crate) fn values(&self) -> Vec<ValueId> {
+    pub fn values(&self) -> Vec<ValueId> {
         let mut values = Vec::new();
         self.visit(&mut |part| {
             if let Self::Value(id) = part {
@@ -317,7 +319,7 @@ impl Code {
     }
 
     /// Calls `visitor` with this expression and with each one inside it, from left to right.
-    pub(crate) fn visit(&self, visitor: &mut impl FnMut(&Self)) {
+    pub fn visit(&self, visitor: &mut impl FnMut(&Self)) {
         visitor(self);
         for part in self.parts() {
             part.visit(visitor);

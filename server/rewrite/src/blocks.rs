@@ -2,15 +2,15 @@
 
 use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 
-use super::change::{Change, Refusal};
-use super::code::Code;
-use super::importer::Importer;
-pub(crate) use super::layout::whole_lines;
-use super::layout::{indent_step, indentation};
-use super::printer::{Slot, print};
+pub use super::layout::whole_lines;
+use crate::change::{Change, Refusal};
+use crate::code::Code;
+use crate::importer::Importer;
+use crate::layout::{indent_step, indentation};
+use crate::printer::{Slot, print};
 
 /// A new line of code. Its expressions may name modules, but no values of the dataflow.
-pub(crate) enum Statement {
+pub enum Statement {
     Expression(Code),
     Assign {
         target: Code,
@@ -21,7 +21,7 @@ pub(crate) enum Statement {
 }
 
 /// Collects lines of code at the indentation of an existing statement.
-pub(crate) struct Lines<'a> {
+pub struct Lines<'a> {
     module: &'a Module,
     indentation: &'a str,
     importer: Importer<'a>,
@@ -30,7 +30,7 @@ pub(crate) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     /// For lines that run before `statement`.
-    pub(crate) fn before(
+    pub fn before(
         module: &'a Module,
         function: FunctionId,
         statement: TextRange,
@@ -39,7 +39,7 @@ impl<'a> Lines<'a> {
     }
 
     /// For lines that run after `statement`, and so may use what it imports.
-    pub(crate) fn after(
+    pub fn after(
         module: &'a Module,
         function: FunctionId,
         statement: TextRange,
@@ -63,13 +63,13 @@ impl<'a> Lines<'a> {
     }
 
     /// Prints an expression that names no values of the dataflow, and notes the imports it needs.
-    pub(crate) fn print(&mut self, code: &Code) -> String {
+    pub fn print(&mut self, code: &Code) -> String {
         debug_assert!(code.values().is_empty());
         print(code, Slot::Free, &mut self.importer).unwrap_or_default()
     }
 
     /// Adds a statement, `depth` levels deeper than the existing one.
-    pub(crate) fn statement(mut self, depth: usize, statement: &Statement) -> Self {
+    pub fn statement(mut self, depth: usize, statement: &Statement) -> Self {
         let line = match statement {
             Statement::Expression(code) => self.print(code),
             Statement::Assign { target, value } => {
@@ -81,7 +81,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Adds a line of text as it is, `depth` levels deeper than the existing statement.
-    pub(crate) fn source(mut self, depth: usize, line: &str) -> Self {
+    pub fn source(mut self, depth: usize, line: &str) -> Self {
         let steps = indent_step(self.indentation).repeat(depth);
         self.text
             .extend([self.indentation, &steps, line, self.module.newline()]);
@@ -89,7 +89,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Adds the file's own `lines`, one level deeper. Strings that span lines stay as they are.
-    pub(crate) fn indented(mut self, lines: TextRange) -> Self {
+    pub fn indented(mut self, lines: TextRange) -> Self {
         let mut offset = lines.start;
         for line in self.module.text()[lines].split_inclusive('\n') {
             if !line.trim().is_empty() && !self.module.is_in_string(offset) {
@@ -105,7 +105,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Puts the new lines in the place of whole `lines`, which may be an empty range between two.
-    pub(crate) fn replacing(mut self, lines: TextRange) -> Change {
+    pub fn replacing(mut self, lines: TextRange) -> Change {
         // The file's last line may lack its line end.
         if lines.start > 0 && !self.module.text()[..lines.start].ends_with('\n') {
             self.text.insert_str(0, self.module.newline());

@@ -4,10 +4,10 @@ use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::Precedence;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
-use super::code::{Argument, Code, Member};
+use crate::code::{Argument, Code, Member};
 
 /// Says how the values and the modules in new code are written at some place in a file.
-pub(super) trait Names {
+pub(crate) trait Names {
     /// Returns `None` if the value has no name there, and its source cannot be moved there.
     fn value(&mut self, id: ValueId) -> Option<Source>;
 
@@ -15,13 +15,13 @@ pub(super) trait Names {
 }
 
 /// The text of an expression.
-pub(super) struct Source {
-    pub(super) text: String,
-    pub(super) precedence: Precedence,
+pub(crate) struct Source {
+    pub(crate) text: String,
+    pub(crate) precedence: Precedence,
 }
 
 impl Source {
-    pub(super) fn name(name: &str) -> Self {
+    pub(crate) fn name(name: &str) -> Self {
         Self {
             text: name.to_owned(),
             precedence: Precedence::Atom,
@@ -29,7 +29,7 @@ impl Source {
     }
 
     /// The text for a place of the user's code where only an atom is sure to keep its meaning.
-    pub(super) fn into_atom(self) -> String {
+    pub(crate) fn into_atom(self) -> String {
         if self.precedence == Precedence::Atom {
             self.text
         } else {
@@ -40,7 +40,7 @@ impl Source {
 
 /// What surrounds an expression.
 #[derive(Clone, Copy)]
-pub(super) enum Slot {
+pub(crate) enum Slot {
     /// Nothing binds to it: it is the whole value of a statement, for example.
     Free,
     /// It is a whole argument, index or item in brackets, or the test of a conditional.
@@ -52,7 +52,7 @@ pub(super) enum Slot {
 }
 
 impl Slot {
-    pub(super) const ATOM: Self = Self::Operand(Precedence::Atom);
+    pub(crate) const ATOM: Self = Self::Operand(Precedence::Atom);
 
     fn takes(self, precedence: Precedence) -> bool {
         match self {
@@ -76,28 +76,28 @@ impl Slot {
 }
 
 /// Returns `None` if `names` cannot write one of the values.
-pub(super) fn print(code: &Code, slot: Slot, names: &mut dyn Names) -> Option<String> {
+pub(crate) fn print(code: &Code, slot: Slot, names: &mut dyn Names) -> Option<String> {
     let mut printer = Printer::new(names);
     printer.write(code, slot)?;
     Some(printer.text)
 }
 
 /// Prints arguments without the parentheses of their call.
-pub(super) fn print_arguments(arguments: &[Argument], names: &mut dyn Names) -> Option<String> {
+pub(crate) fn print_arguments(arguments: &[Argument], names: &mut dyn Names) -> Option<String> {
     let mut printer = Printer::new(names);
     printer.write_arguments(arguments)?;
     Some(printer.text)
 }
 
 /// Prints what comes before the [`Code::Kept`] in `code`, and what comes after it.
-pub(super) fn print_around(code: &Code, names: &mut dyn Names) -> Option<[String; 2]> {
+pub(crate) fn print_around(code: &Code, names: &mut dyn Names) -> Option<[String; 2]> {
     let mut printer = Printer::new(names);
     printer.write(code, Slot::Free)?;
     let after = printer.text.split_off(printer.kept_at?);
     Some([printer.text, after])
 }
 
-pub(super) fn precedence(code: &Code) -> Precedence {
+pub(crate) fn precedence(code: &Code) -> Precedence {
     match code {
         Code::Conditional { .. } => Precedence::Conditional,
         Code::Or(_) => Precedence::Or,
@@ -280,8 +280,8 @@ fn symbol(comparison: Comparison) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use super::super::code::{Build, args, not, torch, tuple};
     use super::*;
+    use crate::code::{Build, args, not, torch, tuple};
 
     struct UsualNames;
 

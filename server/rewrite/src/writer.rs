@@ -1,30 +1,30 @@
 //! Prints new code for one place in a function.
 
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::function::FunctionFacts;
 
-use super::change::Refusal;
-use super::code::{Code, Member};
-use super::importer::Importer;
-use super::printer::{Names, Slot, Source, print};
-use super::spelling::Speller;
-use crate::function::FunctionModel;
+use crate::change::Refusal;
+use crate::code::{Code, Member};
+use crate::importer::Importer;
+use crate::printer::{Names, Slot, Source, print};
+use crate::spelling::Speller;
 
 /// Names both the values and the modules of new code, and remembers what those names rely on.
-pub(super) struct Writer<'a> {
-    pub(super) speller: Speller<'a>,
-    pub(super) importer: Importer<'a>,
+pub(crate) struct Writer<'a> {
+    pub(crate) speller: Speller<'a>,
+    pub(crate) importer: Importer<'a>,
 }
 
 impl<'a> Writer<'a> {
     /// Values are named as they are where `at` is computed, and modules as they are at `offset`.
-    pub(super) fn new(model: &'a FunctionModel<'a>, at: ValueId, offset: usize) -> Self {
+    pub(crate) fn new(facts: &'a FunctionFacts<'a>, at: ValueId, offset: usize) -> Self {
         Self {
-            speller: Speller::new(model, at),
-            importer: Importer::new(model, offset),
+            speller: Speller::new(facts, at),
+            importer: Importer::new(facts, offset),
         }
     }
 
-    pub(super) fn print(&mut self, code: &Code, slot: Slot) -> Result<String, Refusal> {
+    pub(crate) fn print(&mut self, code: &Code, slot: Slot) -> Result<String, Refusal> {
         print(code, slot, self).ok_or_else(unnamed_input)
     }
 }
@@ -39,6 +39,6 @@ impl Names for Writer<'_> {
     }
 }
 
-pub(super) fn unnamed_input() -> Refusal {
+pub(crate) fn unnamed_input() -> Refusal {
     "one of its inputs has no name where the result is computed".to_owned()
 }

@@ -1,25 +1,26 @@
 //! The edits of one fix, with what it takes to tell whether two fixes can be made together.
 
+use foldhash::HashMap;
 use hotfuse_syntax::{Edit, Module, TextRange, apply_edits};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 /// Why there is no fix, as a clause that completes "no fix: ...".
-pub(crate) type Refusal = String;
+pub type Refusal = String;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Change {
-    pub(crate) edits: Vec<Edit>,
+pub struct Change {
+    pub edits: Vec<Edit>,
     /// New imports. They are kept apart because two fixes may need the same one.
-    pub(crate) imports: Vec<Edit>,
+    pub imports: Vec<Edit>,
     /// The statements that this change removes.
-    pub(super) removed: Vec<TextRange>,
+    pub(crate) removed: Vec<TextRange>,
     /// The statements that no other change may remove.
-    pub(super) relies_on: Vec<TextRange>,
+    pub(crate) relies_on: Vec<TextRange>,
 }
 
 impl Change {
-    pub(crate) fn new(edits: Vec<Edit>, imports: Vec<Edit>) -> Self {
+    pub fn new(edits: Vec<Edit>, imports: Vec<Edit>) -> Self {
         Self {
             edits,
             imports,
@@ -27,19 +28,19 @@ impl Change {
         }
     }
 
-    pub(super) fn of_edit(edit: Edit) -> Self {
+    pub(crate) fn of_edit(edit: Edit) -> Self {
         Self::new(vec![edit], Vec::new())
     }
 
     /// Keeps any other change that claims `range` from being made together with this one.
-    pub(crate) fn claiming(mut self, range: TextRange) -> Self {
+    pub fn claiming(mut self, range: TextRange) -> Self {
         self.removed.push(range);
         self.relies_on.push(range);
         self
     }
 
     /// Every range in the change, so that a caller can move it to another offset.
-    pub(crate) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut TextRange> {
+    pub fn ranges_mut(&mut self) -> impl Iterator<Item = &mut TextRange> {
         let edits = self.edits.iter_mut().chain(&mut self.imports);
         edits
             .map(|edit| &mut edit.range)
@@ -47,11 +48,23 @@ impl Change {
             .chain(&mut self.relies_on)
     }
 
-    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
         let overlap = |a: TextRange, b: TextRange| a == b || a.start < b.end && b.start < a.end;
         iproduct!(&self.edits, &other.edits).any(|(a, b)| overlap(a.range, b.range))
             || self.undermines(other)
             || other.undermines(self)
+    }
+
+    /// The stretches of the file, numbered from its start, that the change edits or relies on.
+    fn pages(&self) -> Vec<usize> {
+        const PAGE_BYTES: usize = 1024;
+
+        let edited = self.edits.iter().map(|edit| &edit.range);
+        let ranges = edited.chain(&self.removed).chain(&self.relies_on);
+        ranges
+            .flat_map(|range| range.start / PAGE_BYTES..=range.end / PAGE_BYTES)
+            .unique()
+            .collect()
     }
 
     /// Whether this change removes a statement that `other` relies on.
@@ -60,7 +73,7 @@ impl Change {
     }
 
     /// The sorted edits of all these changes, with each import once.
-    pub(crate) fn edits_of<'a>(changes: impl IntoIterator<Item = &'a Self> + Clone) -> Vec<Edit> {
+    pub fn edits_of<'a>(changes: impl IntoIterator<Item = &'a Self> + Clone) -> Vec<Edit> {
         let imports = changes
             .clone()
             .into_iter()
@@ -72,8 +85,42 @@ impl Change {
     }
 }
 
+/// Changes that can all be made together.
+#[derive(Default)]
+pub struct ChangeSet<'a> {
+    changes: Vec<&'a Change>,
+    /// The changes that touch each page of the file. Only those can conflict with another there.
+    by_page: HashMap<usize, Vec<&'a Change>>,
+}
+
+impl<'a> ChangeSet<'a> {
+    /// Adds `change`, unless it conflicts with one that was added before.
+    pub fn add_if_compatible(&mut self, change: &'a Change) {
+        let pages = change.pages();
+        let mut neighbours = pages
+            .iter()
+            .filter_map(|page| self.by_page.get(page))
+            .flatten();
+        if neighbours.any(|earlier| earlier.conflicts_with(change)) {
+            return;
+        }
+        self.changes.push(change);
+        for page in pages {
+            self.by_page.entry(page).or_default().push(change);
+        }
+    }
+
+    pub fn n_changes(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn edits(&self) -> Vec<Edit> {
+        Change::edits_of(self.changes.iter().copied())
+    }
+}
+
 /// Sorts edits, and joins those that touch, because editors differ on the order of such edits.
-pub(super) fn joined(mut edits: Vec<Edit>) -> Vec<Edit> {
+pub(crate) fn joined(mut edits: Vec<Edit>) -> Vec<Edit> {
     edits.sort_by_key(|edit| edit.range);
     let mut joined: Vec<Edit> = Vec::new();
     for edit in edits {
@@ -89,7 +136,7 @@ pub(super) fn joined(mut edits: Vec<Edit>) -> Vec<Edit> {
 }
 
 /// The text of `range` after these edits, whose offsets count from the start of the file.
-pub(super) fn edited(module: &Module, range: TextRange, mut edits: Vec<Edit>) -> String {
+pub(crate) fn edited(module: &Module, range: TextRange, mut edits: Vec<Edit>) -> String {
     for edit in &mut edits {
         edit.range = TextRange::new(edit.range.start - range.start, edit.range.end - range.start);
     }

@@ -2,14 +2,14 @@
 
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::{Edit, FunctionId, Import, Meaning, Module, TextRange};
 
-use super::change::Refusal;
-use super::code::{Member, Package};
-use super::printer::{Names, Source};
-use crate::function::FunctionModel;
+use crate::change::Refusal;
+use crate::code::{Member, Package};
+use crate::printer::{Names, Source};
 
-pub(crate) struct Importer<'a> {
+pub struct Importer<'a> {
     module: &'a Module,
     function: FunctionId,
     /// The offset of the code that needs the names.
@@ -18,9 +18,9 @@ pub(crate) struct Importer<'a> {
     shared_with: Option<&'a ProjectView<'a>>,
     /// Whether to reach torch_npu's operators through `torch.ops.npu`, where it registers them. A
     /// file that must also run without torch_npu then need not import it.
-    pub(super) avoids_torch_npu: bool,
+    pub(crate) avoids_torch_npu: bool,
     /// The imports that the names given so far need.
-    pub(crate) edits: Vec<Edit>,
+    pub edits: Vec<Edit>,
     /// Whether a name was asked for that only a new, unconditional import of torch could give.
     lacks_torch: bool,
 }
@@ -39,17 +39,17 @@ impl Names for Importer<'_> {
 }
 
 impl<'a> Importer<'a> {
-    pub(super) fn new(model: &FunctionModel<'a>, offset: usize) -> Self {
-        let mut importer = Self::outside_project(model.module, model.flow.function, offset);
-        if model.project.is_star_imported() || !model.module.star_imports().is_empty() {
-            importer.shared_with = Some(model.project);
+    pub(crate) fn new(facts: &FunctionFacts<'a>, offset: usize) -> Self {
+        let mut importer = Self::outside_project(facts.module, facts.flow.function, offset);
+        if facts.project.is_star_imported() || !facts.module.star_imports().is_empty() {
+            importer.shared_with = Some(facts.project);
         }
         importer
     }
 
     /// For code that names only whole packages, or imports that the user chose. Such names cannot
     /// collide with those of other files.
-    pub(crate) fn outside_project(module: &'a Module, function: FunctionId, offset: usize) -> Self {
+    pub fn outside_project(module: &'a Module, function: FunctionId, offset: usize) -> Self {
         Self {
             module,
             function,
@@ -62,7 +62,7 @@ impl<'a> Importer<'a> {
     }
 
     /// The imports to add.
-    pub(super) fn finish(self) -> Result<Vec<Edit>, Refusal> {
+    pub(crate) fn finish(self) -> Result<Vec<Edit>, Refusal> {
         if self.lacks_torch {
             return Err(
                 "it would need an import of torch, which this file can do without".to_owned(),
@@ -72,7 +72,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Makes `name` stand for `package`. Returns `false` if the file uses it for something else.
-    pub(crate) fn bind(&mut self, name: &str, package: &str) -> bool {
+    pub fn bind(&mut self, name: &str, package: &str) -> bool {
         if !self.is_free(name, package) {
             return false;
         }
@@ -147,10 +147,14 @@ impl<'a> Importer<'a> {
 
     /// Whether the function names `name` in the statement of the new code, or in an earlier one.
     fn has_used(&self, name: &str) -> bool {
-        let statements = self.module.function(self.function).body.iter();
-        statements
-            .take_while(|statement| statement.range.start <= self.offset)
-            .any(|statement| self.module.names(statement.range).any(|used| used == name))
+        let statements = &self.module.function(self.function).body;
+        let n_started =
+            statements.partition_point(|statement| statement.range.start <= self.offset);
+        let Some(last) = statements[..n_started].last() else {
+            return false;
+        };
+        self.module
+            .is_mentioned(name, statements[0].range.cover(last.range))
     }
 
     fn may_use_usual_name(&self, package: Package) -> bool {

@@ -4,10 +4,10 @@
 //! tree, adds the imports that it needs, and removes the statements that only the old code read.
 //! It can also put the new code under a guard. When in doubt it gives a [`Refusal`] instead.
 
-pub(crate) mod blocks;
+pub mod blocks;
 mod change;
-pub(crate) mod code;
-pub(crate) mod edits;
+pub mod code;
+pub mod edits;
 mod effects;
 mod guard;
 mod importer;
@@ -19,9 +19,9 @@ mod sentence;
 mod spelling;
 mod writer;
 
-pub(crate) use self::change::{Change, Refusal};
-pub(crate) use self::guard::Guard;
-pub(crate) use self::importer::Importer;
-pub(crate) use self::replacement::{Replacement, can_replace};
-pub(crate) use self::sentence::describe;
-pub(crate) use self::spelling::source_of;
+pub use crate::change::{Change, ChangeSet, Refusal};
+pub use crate::guard::Guard;
+pub use crate::importer::Importer;
+pub use crate::replacement::{Replacement, can_replace};
+pub use crate::sentence::describe;
+pub use crate::spelling::source_of;

@@ -1,69 +1,64 @@
 //! Replaces a chain of operators with new code, and removes the statements that are then dead.
 
 use hotfuse_semantic::flow::{Form, ValueId};
+use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::TextRange;
 
-use super::change::{Change, Refusal};
-use super::code::Code;
-use super::effects::Effects;
-use super::layout::{LineWidth, remove_statements, replace, whole_lines};
-use super::liveness::{self, Dead};
-use super::printer::{Names, Slot};
-use super::spelling::Speller;
-use super::writer::Writer;
-use crate::function::FunctionModel;
+use crate::change::{Change, Refusal};
+use crate::code::Code;
+use crate::effects::Effects;
+use crate::layout::{LineWidth, remove_statements, replace, whole_lines};
+use crate::liveness::{self, Dead};
+use crate::printer::{Names, Slot};
+use crate::spelling::Speller;
+use crate::writer::Writer;
 
 /// New code for a chain of operators.
 #[derive(Clone)]
-pub(crate) struct Replacement {
-    pub(super) old: OldCode,
+pub struct Replacement {
+    pub(crate) old: OldCode,
     /// The variable that the new code is assigned to, if it replaces a whole statement such as
     /// `x *= y`.
-    pub(super) target: Option<String>,
-    pub(super) code: Code,
+    pub(crate) target: Option<String>,
+    pub(crate) code: Code,
 }
 
 /// The code that a replacement makes unnecessary.
 #[derive(Clone)]
-pub(super) struct OldCode {
+pub(crate) struct OldCode {
     /// The chain's last operator.
-    pub(super) root: ValueId,
+    pub(crate) root: ValueId,
     /// The source that is overwritten. It ends with `root`.
-    pub(super) range: TextRange,
+    pub(crate) range: TextRange,
     /// Every operator that the new code computes, `root` included.
-    pub(super) chain: Vec<ValueId>,
+    pub(crate) chain: Vec<ValueId>,
 }
 
 /// Whether a call that reads `inputs`, in this order, could take the place of `chain`.
-pub(crate) fn can_replace(
-    model: &FunctionModel<'_>,
+pub fn can_replace(
+    facts: &FunctionFacts<'_>,
     root: ValueId,
     chain: &[ValueId],
     inputs: &[ValueId],
 ) -> bool {
-    let mut speller = Speller::new(model, root);
+    let mut speller = Speller::new(facts, root);
     if !inputs.iter().all(|&input| speller.value(input).is_some()) {
         return false;
     }
     let old = OldCode {
         root,
-        range: model.range(root),
+        range: facts.range(root),
         chain: chain.to_vec(),
     };
-    let has_own_lines = |&statement: &TextRange| whole_lines(model.module, statement).is_ok();
-    old.dead_statements(model, &speller)
+    let has_own_lines = |&statement: &TextRange| whole_lines(facts.module, statement).is_ok();
+    old.dead_statements(facts, &speller)
         .is_ok_and(|dead| dead.statements.iter().all(has_own_lines))
 }
 
 impl Replacement {
     /// Puts `code` in the place of `root`, which is the last operator of `chain`.
-    pub(crate) fn of(
-        model: &FunctionModel<'_>,
-        root: ValueId,
-        chain: &[ValueId],
-        code: Code,
-    ) -> Self {
-        let value = model.flow.value(root);
+    pub fn of(facts: &FunctionFacts<'_>, root: ValueId, chain: &[ValueId], code: Code) -> Self {
+        let value = facts.flow.value(root);
         let mut replacement = Self::at(root, value.range, chain, code);
         if let Form::Statement(name) = &value.form {
             replacement.target = Some(name.clone());
@@ -72,7 +67,7 @@ impl Replacement {
     }
 
     /// Puts `code` in the place of `range`, which is a helper's call or a whole statement.
-    pub(crate) fn at(root: ValueId, range: TextRange, chain: &[ValueId], code: Code) -> Self {
+    pub fn at(root: ValueId, range: TextRange, chain: &[ValueId], code: Code) -> Self {
         let old = OldCode {
             root,
             range,
@@ -85,33 +80,38 @@ impl Replacement {
         }
     }
 
+    /// The chain's last operator.
+    pub fn root(&self) -> ValueId {
+        self.old.root
+    }
+
     /// Every operator that the new code computes.
-    pub(crate) fn chain(&self) -> &[ValueId] {
+    pub fn chain(&self) -> &[ValueId] {
         &self.old.chain
     }
 
     /// The values that the new code reads.
-    pub(crate) fn inputs(&self) -> Vec<ValueId> {
+    pub fn inputs(&self) -> Vec<ValueId> {
         self.code.values()
     }
 
     /// Prints other code with the names that hold at the place of the replacement.
-    pub(crate) fn print_beside(&self, model: &FunctionModel<'_>, code: &Code) -> Option<String> {
-        self.writer(model).print(code, Slot::Free).ok()
+    pub fn print_beside(&self, facts: &FunctionFacts<'_>, code: &Code) -> Option<String> {
+        self.writer(facts).print(code, Slot::Free).ok()
     }
 
-    pub(crate) fn change(&self, model: &FunctionModel<'_>) -> Result<Change, Refusal> {
-        let module = model.module;
+    pub fn change(&self, facts: &FunctionFacts<'_>) -> Result<Change, Refusal> {
+        let module = facts.module;
         let slot = if module.is_operand(self.old.range) {
             Slot::ATOM
         } else {
             Slot::Free
         };
-        let mut writer = self.writer(model);
+        let mut writer = self.writer(facts);
         let text = self.assigned(&writer.print(&self.code, slot)?);
-        let dead = self.old.dead_statements(model, &writer.speller)?;
+        let dead = self.old.dead_statements(facts, &writer.speller)?;
 
-        let statement = model.flow.value(self.old.root).statement;
+        let statement = facts.flow.value(self.old.root).statement;
         let mut edits = remove_statements(module, &dead.statements)?;
         edits.extend(replace(
             &LineWidth::of(module),
@@ -127,12 +127,12 @@ impl Replacement {
         })
     }
 
-    pub(super) fn writer<'a>(&self, model: &'a FunctionModel<'a>) -> Writer<'a> {
-        Writer::new(model, self.old.root, self.old.range.start)
+    pub(crate) fn writer<'a>(&self, facts: &'a FunctionFacts<'a>) -> Writer<'a> {
+        Writer::new(facts, self.old.root, self.old.range.start)
     }
 
     /// The printed code, after `target = ` if there is a target.
-    pub(super) fn assigned(&self, text: &str) -> String {
+    pub(crate) fn assigned(&self, text: &str) -> String {
         match &self.target {
             Some(target) => format!("{target} = {text}"),
             None => text.to_owned(),
@@ -143,25 +143,25 @@ impl Replacement {
 impl OldCode {
     /// The statements that only the old code needs. `speller` must have named all the inputs of
     /// the new code.
-    pub(super) fn dead_statements(
+    pub(crate) fn dead_statements(
         &self,
-        model: &FunctionModel<'_>,
+        facts: &FunctionFacts<'_>,
         speller: &Speller<'_>,
     ) -> Result<Dead, Refusal> {
         let effects = Effects {
-            model,
+            facts,
             root: self.root,
             chain: &self.chain,
             moved: &speller.moved,
         };
         let dead =
-            liveness::dead_statements(model, self.root, self.range, &speller.needed, &effects);
-        let assigns = |&range: &TextRange| model.text(range).contains(":=");
+            liveness::dead_statements(facts.flow, self.root, self.range, &speller.needed, &effects);
+        let assigns = |&range: &TextRange| facts.text(range).contains(":=");
         if assigns(&self.range) || dead.statements.iter().any(assigns) {
             return Err("the chain assigns a variable with `:=`".to_owned());
         }
         effects.check(&speller.recomputed, &dead.statements, self.range)?;
-        self.check_chain_dies(model, &dead.statements)?;
+        self.check_chain_dies(facts, &dead.statements)?;
         match speller.shadowed_name(&dead.bindings) {
             Some(name) => Err(format!(
                 "`{name}` is assigned again before the result is computed"
@@ -173,43 +173,39 @@ impl OldCode {
     /// Refuses if a step of the chain would still run, and so be computed twice.
     fn check_chain_dies(
         &self,
-        model: &FunctionModel<'_>,
+        facts: &FunctionFacts<'_>,
         removed: &[TextRange],
     ) -> Result<(), Refusal> {
-        let flow = model.flow;
+        let flow = facts.flow;
         let survivors = self
             .chain
             .iter()
-            .filter(|&&id| self.survives(model, id, removed));
+            .filter(|&&id| self.survives(facts, id, removed));
         let Some(&survivor) = survivors.max() else {
             return Ok(());
         };
         if flow.value(survivor).block != flow.value(self.root).block {
             return Err("the chain crosses a branch, a loop or a `with`".to_owned());
         }
-        match flow
-            .bindings
-            .iter()
-            .find(|binding| binding.value == survivor)
-        {
-            Some(binding) => Err(format!("`{}` is also used outside the chain", binding.name)),
+        match flow.bindings_of(survivor).next() {
+            Some((_, binding)) => Err(format!("`{}` is also used outside the chain", binding.name)),
             None => Err("one of its steps is also used outside the chain".to_owned()),
         }
     }
 
-    fn survives(&self, model: &FunctionModel<'_>, step: ValueId, removed: &[TextRange]) -> bool {
-        let value = model.flow.value(step);
+    fn survives(&self, facts: &FunctionFacts<'_>, step: ValueId, removed: &[TextRange]) -> bool {
+        let value = facts.flow.value(step);
         let start = TextRange::new(value.statement.start, value.statement.start + 1);
         let is_overwritten = match value.form {
             Form::Expression => self.range.contains(value.range),
             _ => {
-                value.statement == model.flow.value(self.root).statement
+                value.statement == facts.flow.value(self.root).statement
                     || self.range.contains(start)
             }
         };
         let is_removed = removed.iter().any(|statement| statement.contains(start));
         // A cast of an input may stay for its other readers, since the new code does not repeat it.
-        let is_cast_of_input = !self.chain.contains(&model.uncast(step));
+        let is_cast_of_input = !self.chain.contains(&facts.uncast(step));
         !is_overwritten && !is_removed && !is_cast_of_input
     }
 }

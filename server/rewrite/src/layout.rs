@@ -3,7 +3,7 @@
 use hotfuse_syntax::{Edit, Module, TextRange};
 use itertools::Itertools;
 
-use super::change::{Refusal, joined};
+use crate::change::{Refusal, joined};
 
 /// New code is wrapped at the length of the file's longest line, but within these bounds.
 const MIN_WIDTH: usize = 88;
@@ -11,22 +11,21 @@ const MAX_WIDTH: usize = 120;
 const INDENT: &str = "    ";
 
 /// How long a line of new code may be in one file.
-pub(super) struct LineWidth<'a> {
+pub(crate) struct LineWidth<'a> {
     module: &'a Module,
     columns: usize,
 }
 
 impl<'a> LineWidth<'a> {
-    pub(super) fn of(module: &'a Module) -> Self {
-        let longest = module.text().lines().map(str::len).max().unwrap_or(0);
+    pub(crate) fn of(module: &'a Module) -> Self {
         Self {
             module,
-            columns: longest.clamp(MIN_WIDTH, MAX_WIDTH),
+            columns: module.longest_line().clamp(MIN_WIDTH, MAX_WIDTH),
         }
     }
 
     /// The width for code that will be indented by one more level afterwards.
-    pub(super) fn indented(&self) -> Self {
+    pub(crate) fn indented(&self) -> Self {
         Self {
             module: self.module,
             columns: self.columns - INDENT.len(),
@@ -34,7 +33,7 @@ impl<'a> LineWidth<'a> {
     }
 
     /// Puts `code` in the place of `old`, wrapped if its line would be too long.
-    pub(super) fn fitted(&self, old: TextRange, code: &str) -> Edit {
+    pub(crate) fn fitted(&self, old: TextRange, code: &str) -> Edit {
         let mut text = code.to_owned();
         if !self.fits(old, code)
             && let Some(wrapped) = self.wrapped(code, indentation(self.module, old.start))
@@ -46,7 +45,7 @@ impl<'a> LineWidth<'a> {
 
     /// Whether the line stays short enough with `code` in the place of `old`. A comment at its end
     /// does not count.
-    pub(super) fn fits(&self, old: TextRange, code: &str) -> bool {
+    pub(crate) fn fits(&self, old: TextRange, code: &str) -> bool {
         let text = self.module.text();
         let lines = self.module.full_lines(old);
         let before = &text[lines.start..old.start];
@@ -58,7 +57,7 @@ impl<'a> LineWidth<'a> {
     }
 
     /// The head of an `if` that tests all of `clauses`: on one line, or with a line for each.
-    pub(super) fn if_header(&self, clauses: &[String], indentation: &str) -> String {
+    pub(crate) fn if_header(&self, clauses: &[String], indentation: &str) -> String {
         let newline = self.module.newline();
         let line = format!("{indentation}if {}:", clauses.join(" and "));
         if n_columns(&line) <= self.columns {
@@ -69,7 +68,8 @@ impl<'a> LineWidth<'a> {
         format!("{indentation}if ({line_start}{tests}{newline}{indentation}):{newline}")
     }
 
-    /// Puts the longest argument list of `code` on a line of its own, or else each of its arguments.
+    /// Puts the longest argument list of `code` on a line of its own, or else each of its
+    /// arguments.
     ///
     /// This works on text, as a formatter does, because the list may be in the user's own source.
     fn wrapped(&self, code: &str, indentation: &str) -> Option<String> {
@@ -95,7 +95,7 @@ impl<'a> LineWidth<'a> {
 }
 
 /// Puts `code` in the place of `old`. Comments inside `old` move above its `statement`.
-pub(super) fn replace(
+pub(crate) fn replace(
     width: &LineWidth<'_>,
     old: TextRange,
     statement: TextRange,
@@ -113,7 +113,7 @@ pub(super) fn replace(
 }
 
 /// Removes the lines of these statements, and keeps the comments on them.
-pub(super) fn remove_statements(
+pub(crate) fn remove_statements(
     module: &Module,
     statements: &[TextRange],
 ) -> Result<Vec<Edit>, Refusal> {
@@ -138,7 +138,7 @@ pub(super) fn remove_statements(
 }
 
 /// The lines of some statements. Refuses if other code shares the first or the last of them.
-pub(crate) fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, Refusal> {
+pub fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, Refusal> {
     let text = module.text();
     let lines = module.full_lines(statements);
     let before = text[lines.start..statements.start].trim();
@@ -150,9 +150,9 @@ pub(crate) fn whole_lines(module: &Module, statements: TextRange) -> Result<Text
     Err(format!("line {line} holds more than one statement"))
 }
 
-/// `range` with the parentheses that group it, since a call needs none of those that arithmetic did.
-/// They stay where they separate the expression from a keyword, as in `return(a * b)`.
-pub(super) fn with_parentheses(module: &Module, range: TextRange) -> TextRange {
+/// `range` with the parentheses that group it, since a call needs none of those that arithmetic
+/// did. They stay where they separate the expression from a keyword, as in `return(a * b)`.
+pub(crate) fn with_parentheses(module: &Module, range: TextRange) -> TextRange {
     let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
     match module.parentheses_around(range) {
         Some(outer) if !module.text()[..outer.start].ends_with(is_in_word) => outer,
@@ -161,7 +161,7 @@ pub(super) fn with_parentheses(module: &Module, range: TextRange) -> TextRange {
 }
 
 /// The comments that lie wholly in `range`.
-pub(super) fn comments_in(module: &Module, range: TextRange) -> Vec<TextRange> {
+pub(crate) fn comments_in(module: &Module, range: TextRange) -> Vec<TextRange> {
     if !module.text()[range].contains('#') {
         return Vec::new();
     }
@@ -184,13 +184,13 @@ fn comment_lines(module: &Module, range: TextRange, indentation: &str) -> String
 }
 
 /// The spaces and tabs at the start of the line that holds `offset`.
-pub(super) fn indentation(module: &Module, offset: usize) -> &str {
+pub(crate) fn indentation(module: &Module, offset: usize) -> &str {
     let line = &module.text()[module.lines().line_start(offset)..];
     &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
 }
 
 /// One more level of indentation, in the style of `indentation`.
-pub(super) fn indent_step(indentation: &str) -> &'static str {
+pub(crate) fn indent_step(indentation: &str) -> &'static str {
     if indentation.contains('\t') {
         "\t"
     } else {
@@ -199,7 +199,7 @@ pub(super) fn indent_step(indentation: &str) -> &'static str {
 }
 
 /// Whether `text` spans lines in a way that only brackets around it allow.
-pub(super) fn has_bare_line_break(text: &str) -> bool {
+pub(crate) fn has_bare_line_break(text: &str) -> bool {
     outside_brackets(text).any(|(_, character)| character == '\n')
 }
 

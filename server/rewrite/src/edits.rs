@@ -4,38 +4,38 @@
 //! computed.
 
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{Edit, TextRange};
 
-use super::change::{Change, Refusal};
-use super::code::{Argument, Code};
-use super::layout::{LineWidth, comments_in, remove_statements};
-use super::printer::{Slot, print_arguments, print_around};
-use super::writer::{Writer, unnamed_input};
-use crate::function::FunctionModel;
+use crate::change::{Change, Refusal};
+use crate::code::{Argument, Code};
+use crate::layout::{LineWidth, comments_in, remove_statements};
+use crate::printer::{Slot, print_arguments, print_around};
+use crate::writer::{Writer, unnamed_input};
 
 /// Puts `code` in the place of the expression at `range`.
-pub(crate) fn overwrite(
-    model: &FunctionModel<'_>,
+pub fn overwrite(
+    facts: &FunctionFacts<'_>,
     at: ValueId,
     range: TextRange,
     code: impl Into<Code>,
 ) -> Result<Change, Refusal> {
-    let mut writer = Writer::new(model, at, range.start);
+    let mut writer = Writer::new(facts, at, range.start);
     let text = writer.print(&code.into(), Slot::ATOM)?;
-    finish(model, writer, [Edit { range, text }])
+    finish(facts, writer, [Edit { range, text }])
 }
 
 /// Puts `code` in the place of `outer`, but keeps the source of `inner` where `code` has its
 /// [`Code::Kept`]. Other edits may then change `inner`.
-pub(crate) fn surround(
-    model: &FunctionModel<'_>,
+pub fn surround(
+    facts: &FunctionFacts<'_>,
     at: ValueId,
     outer: TextRange,
     inner: TextRange,
     code: &Code,
 ) -> Result<Change, Refusal> {
-    let mut writer = Writer::new(model, at, outer.start);
+    let mut writer = Writer::new(facts, at, outer.start);
     let [before, after] = print_around(code, &mut writer).ok_or_else(unnamed_input)?;
     let edits = [
         Edit {
@@ -47,17 +47,17 @@ pub(crate) fn surround(
             text: after,
         },
     ];
-    finish(model, writer, edits)
+    finish(facts, writer, edits)
 }
 
 /// Puts `text`, which names no value and no module, in the place of `range`.
-pub(crate) fn overwrite_text(
-    model: &FunctionModel<'_>,
+pub fn overwrite_text(
+    facts: &FunctionFacts<'_>,
     range: TextRange,
     text: &str,
 ) -> Result<Change, Refusal> {
     let edit = checked(
-        model,
+        facts,
         Edit {
             range,
             text: text.to_owned(),
@@ -66,11 +66,11 @@ pub(crate) fn overwrite_text(
     Ok(Change::of_edit(edit))
 }
 
-pub(crate) fn delete(model: &FunctionModel<'_>, range: TextRange) -> Result<Change, Refusal> {
-    overwrite_text(model, range, "")
+pub fn delete(facts: &FunctionFacts<'_>, range: TextRange) -> Result<Change, Refusal> {
+    overwrite_text(facts, range, "")
 }
 
-pub(crate) fn insert(offset: usize, text: &str) -> Change {
+pub fn insert(offset: usize, text: &str) -> Change {
     Change::of_edit(Edit {
         range: TextRange::empty(offset),
         text: text.to_owned(),
@@ -78,7 +78,7 @@ pub(crate) fn insert(offset: usize, text: &str) -> Change {
 }
 
 /// Joins changes into one, or gives the first refusal among them.
-pub(crate) fn together(
+pub fn together(
     changes: impl IntoIterator<Item = Result<Change, Refusal>>,
 ) -> Result<Change, Refusal> {
     let mut all = Change::default();
@@ -91,17 +91,17 @@ pub(crate) fn together(
 }
 
 /// Adds arguments at the end of a `call`.
-pub(crate) fn add_arguments(
-    model: &FunctionModel<'_>,
+pub fn add_arguments(
+    facts: &FunctionFacts<'_>,
     call: ValueId,
     at: ValueId,
     arguments: Vec<Argument>,
 ) -> Result<Change, Refusal> {
-    let call = model.range(call);
-    let written = model.module.arguments(call);
+    let call = facts.range(call);
+    let written = facts.module.arguments(call);
     if written
         .iter()
-        .any(|&argument| model.text(argument).starts_with("**"))
+        .any(|&argument| facts.text(argument).starts_with("**"))
     {
         return Err("the call's `**` may hold that argument already".to_owned());
     }
@@ -110,26 +110,26 @@ pub(crate) fn add_arguments(
         Some(_) => return Err("the call's only argument is a generator".to_owned()),
         None => (call.end - 1, ""),
     };
-    let mut writer = Writer::new(model, at, offset);
+    let mut writer = Writer::new(facts, at, offset);
     let added = print_arguments(&arguments, &mut writer).ok_or_else(unnamed_input)?;
     let edit = Edit {
         range: TextRange::empty(offset),
         text: format!("{separator}{added}"),
     };
-    finish(model, writer, [edit])
+    finish(facts, writer, [edit])
 }
 
 /// Removes every argument of the `call` that has one of these keywords.
-pub(crate) fn remove_keywords(
-    model: &FunctionModel<'_>,
+pub fn remove_keywords(
+    facts: &FunctionFacts<'_>,
     call: ValueId,
     keywords: &[&str],
 ) -> Result<Change, Refusal> {
-    let call = model.range(call);
-    let arguments = model.module.arguments(call);
+    let call = facts.range(call);
+    let arguments = facts.module.arguments(call);
     let mut removals = Vec::new();
     for (position, &argument) in arguments.iter().enumerate() {
-        let keyword = model
+        let keyword = facts
             .text(argument)
             .split_once('=')
             .map(|(name, _)| name.trim());
@@ -143,23 +143,20 @@ pub(crate) fn remove_keywords(
             let end = arguments.get(1).map_or(call.end - 1, |next| next.start);
             TextRange::new(argument.start, end)
         };
-        removals.push(delete(model, range));
+        removals.push(delete(facts, range));
     }
     together(removals)
 }
 
 /// Removes a statement. One that is alone in its block becomes `pass`.
-pub(crate) fn remove_statement(
-    model: &FunctionModel<'_>,
-    statement: &Stmt,
-) -> Result<Change, Refusal> {
+pub fn remove_statement(facts: &FunctionFacts<'_>, statement: &Stmt) -> Result<Change, Refusal> {
     let range = statement.range;
-    let inner_blocks = model
+    let inner_blocks = facts
         .statements_around(range)
         .into_iter()
         .flat_map(Stmt::blocks);
     let block = inner_blocks
-        .chain([&model.function().body[..]])
+        .chain([&facts.function().body[..]])
         .find(|block| {
             block
                 .binary_search_by_key(&range, |sibling| sibling.range)
@@ -174,7 +171,7 @@ pub(crate) fn remove_statement(
         }));
     };
     Ok(Change {
-        edits: remove_statements(model.module, &[range])?,
+        edits: remove_statements(facts.module, &[range])?,
         imports: Vec::new(),
         removed: vec![range],
         // The block would be empty if another fix removed the sibling too.
@@ -184,14 +181,14 @@ pub(crate) fn remove_statement(
 
 /// Makes a change of `edits`, whose text `writer` has printed.
 fn finish(
-    model: &FunctionModel<'_>,
+    facts: &FunctionFacts<'_>,
     writer: Writer<'_>,
     edits: impl IntoIterator<Item = Edit>,
 ) -> Result<Change, Refusal> {
     if let Some(name) = writer.speller.shadowed_name(&[]) {
         return Err(format!("`{name}` is assigned again in between"));
     }
-    let edits = edits.into_iter().map(|edit| checked(model, edit));
+    let edits = edits.into_iter().map(|edit| checked(facts, edit));
     Ok(Change::new(
         edits.collect::<Result<_, _>>()?,
         writer.importer.finish()?,
@@ -199,12 +196,12 @@ fn finish(
 }
 
 /// Refuses an edit that would lose a comment, and wraps one that would make its line too long.
-fn checked(model: &FunctionModel<'_>, edit: Edit) -> Result<Edit, Refusal> {
-    if !comments_in(model.module, edit.range).is_empty() {
+fn checked(facts: &FunctionFacts<'_>, edit: Edit) -> Result<Edit, Refusal> {
+    if !comments_in(facts.module, edit.range).is_empty() {
         return Err("it would lose a comment".to_owned());
     }
     if edit.range.length() == 0 || edit.text.is_empty() {
         return Ok(edit);
     }
-    Ok(LineWidth::of(model.module).fitted(edit.range, &edit.text))
+    Ok(LineWidth::of(facts.module).fitted(edit.range, &edit.text))
 }

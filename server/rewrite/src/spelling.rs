@@ -1,57 +1,59 @@
 //! Finds source text for a value, which must be valid where a chain's result is computed.
 
 use hotfuse_ops::Operator;
-use hotfuse_semantic::flow::{Binding, Form, Op, ValueId};
+use hotfuse_semantic::flow::{Binding, BlockId, Form, Op, ValueId};
+use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Pow};
 use hotfuse_syntax::{Edit, Precedence, TextRange};
 
-use super::change::edited;
-use super::code::{Build, Code, Member, args};
-use super::layout::{comments_in, has_bare_line_break};
-use super::printer::{Names, Slot, Source, precedence, print};
-use crate::function::FunctionModel;
+use crate::change::edited;
+use crate::code::{Build, Code, Member, args};
+use crate::layout::{comments_in, has_bare_line_break};
+use crate::printer::{Names, Slot, Source, precedence, print};
 
 /// The flow holds integers as floats, which are exact only below this.
 const MAX_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// The text that stands for the value `id` where `at` is computed.
-pub(crate) fn source_of(model: &FunctionModel<'_>, at: ValueId, id: ValueId) -> Option<String> {
-    Speller::new(model, at).value(id).map(|source| source.text)
+pub fn source_of(facts: &FunctionFacts<'_>, at: ValueId, id: ValueId) -> Option<String> {
+    Speller::new(facts, at).value(id).map(|source| source.text)
 }
 
 /// Spells a value as its variable if it has one, else as its own source, else as new code. It
 /// remembers what each spelling relies on.
-pub(super) struct Speller<'a> {
-    model: &'a FunctionModel<'a>,
+pub(crate) struct Speller<'a> {
+    facts: &'a FunctionFacts<'a>,
     /// The spellings are valid where this value is computed.
     root: ValueId,
+    /// The root's block, and those around it.
+    blocks: Vec<BlockId>,
     /// The bindings that the spellings read, as indices into the flow's.
-    pub(super) needed: Vec<usize>,
-    pub(super) moved: Vec<Moved>,
+    pub(crate) needed: Vec<usize>,
+    pub(crate) moved: Vec<Moved>,
     /// The values that are spelled as new code.
-    pub(super) recomputed: Vec<ValueId>,
-    pub(super) hoisted: Vec<Hoisted>,
+    pub(crate) recomputed: Vec<ValueId>,
+    pub(crate) hoisted: Vec<Hoisted>,
 }
 
 /// A value whose own source is copied into the new code.
 #[derive(Clone, Copy)]
-pub(super) struct Moved {
-    pub(super) id: ValueId,
-    pub(super) range: TextRange,
+pub(crate) struct Moved {
+    pub(crate) id: ValueId,
+    pub(crate) range: TextRange,
 }
 
 /// An expression that gets a variable of its own.
-pub(super) struct Hoisted {
+pub(crate) struct Hoisted {
     id: ValueId,
     /// Where the old code has the expression.
-    pub(super) range: TextRange,
-    pub(super) name: String,
-    pub(super) text: String,
+    pub(crate) range: TextRange,
+    pub(crate) name: String,
+    pub(crate) text: String,
 }
 
 impl Hoisted {
     /// Puts the variable in the place of the expression.
-    pub(super) fn edit(&self) -> Edit {
+    pub(crate) fn edit(&self) -> Edit {
         Edit {
             range: self.range,
             text: self.name.clone(),
@@ -61,7 +63,7 @@ impl Hoisted {
 
 impl Names for Speller<'_> {
     fn value(&mut self, id: ValueId) -> Option<Source> {
-        let flow = self.model.flow;
+        let flow = self.facts.flow;
         if let Some(hoisted) = self.hoisted.iter().find(|hoisted| hoisted.id == id) {
             return Some(Source::name(&hoisted.name));
         }
@@ -86,10 +88,11 @@ impl Names for Speller<'_> {
 }
 
 impl<'a> Speller<'a> {
-    pub(super) fn new(model: &'a FunctionModel<'a>, root: ValueId) -> Self {
+    pub(crate) fn new(facts: &'a FunctionFacts<'a>, root: ValueId) -> Self {
         Self {
-            model,
+            facts,
             root,
+            blocks: facts.flow.blocks_around(root),
             needed: Vec::new(),
             moved: Vec::new(),
             recomputed: Vec::new(),
@@ -98,12 +101,12 @@ impl<'a> Speller<'a> {
     }
 
     /// Spells `id` as a new variable from now on. Earlier values must be hoisted first.
-    pub(super) fn hoist(&mut self, id: ValueId) -> Option<()> {
-        let model = self.model;
-        let range = if model.is_own(id) {
-            model.range(id)
+    pub(crate) fn hoist(&mut self, id: ValueId) -> Option<()> {
+        let facts = self.facts;
+        let range = if facts.is_own(id) {
+            facts.range(id)
         } else {
-            model.flow.expression_of(id)?
+            facts.flow.expression_of(id)?
         };
         if self.hoisted.iter().any(|inner| range.contains(inner.range)) {
             return None;
@@ -124,14 +127,14 @@ impl<'a> Speller<'a> {
 
     /// A name that the function does not use yet, such as `proj_out` for `self.proj(x)`.
     fn new_name(&self, id: ValueId) -> Option<String> {
-        let model = self.model;
-        let stem = match (model.op(id), model.called_name(id)) {
+        let facts = self.facts;
+        let stem = match (facts.op(id), facts.called_name(id)) {
             (Op::Call { .. }, Some(callee)) => format!("{callee}_out"),
             _ => "operand".to_owned(),
         };
-        let function = model.function().range;
+        let function = facts.function().range;
         let is_free = |name: &String| {
-            !model.module.names(function).any(|used| used == name)
+            !facts.module.is_mentioned(name, function)
                 && self.hoisted.iter().all(|other| other.name != *name)
         };
         let numbered = (2..).map(|count| format!("{stem}_{count}"));
@@ -139,8 +142,8 @@ impl<'a> Speller<'a> {
     }
 
     /// The statements that must stay for the spellings to keep their meaning.
-    pub(super) fn needed_statements(&self) -> Vec<TextRange> {
-        let bindings = &self.model.flow.bindings;
+    pub(crate) fn needed_statements(&self) -> Vec<TextRange> {
+        let bindings = &self.facts.flow.bindings;
         self.needed
             .iter()
             .filter_map(|&index| bindings[index].statement)
@@ -148,45 +151,60 @@ impl<'a> Speller<'a> {
     }
 
     /// A needed variable that is assigned again before the root, by other bindings than the `dead`.
-    pub(super) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
-        let is_shadowed = |&&index: &&usize| {
-            self.later_bindings(index)
-                .any(|later| !dead.contains(&later))
-        };
-        let &index = self.needed.iter().find(is_shadowed)?;
-        Some(&self.model.flow.bindings[index].name)
+    pub(crate) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
+        let &index = self
+            .needed
+            .iter()
+            .find(|&&index| self.is_shadowed(index, dead))?;
+        Some(&self.facts.flow.bindings[index].name)
+    }
+
+    fn is_shadowed(&self, index: usize, dead: &[usize]) -> bool {
+        let flow = self.facts.flow;
+        let name = &flow.bindings[index].name;
+        if self.is_in_force(index) {
+            return false;
+        }
+        let mut later = flow
+            .bindings_before(self.root)
+            .take_while(|&(later, _)| later > index);
+        later.any(|(later, binding)| binding.name == *name && !dead.contains(&later))
     }
 
     /// The binding by which to name `id`. That is the latest which is read and still in force, or
     /// else the latest of all.
     fn best_binding(&self, id: ValueId) -> Option<usize> {
-        let flow = self.model.flow;
-        let named: Vec<_> = flow
-            .bindings_before(self.root)
-            .filter(|(_, binding)| binding.value == id && is_settled(binding))
-            .map(|(index, _)| index)
-            .collect();
-        let is_in_force = |&&index: &&usize| {
-            let is_read = flow.reads.iter().any(|read| read.binding == index);
-            is_read && self.later_bindings(index).next().is_none()
-        };
-        named.iter().find(is_in_force).or(named.first()).copied()
+        let flow = self.facts.flow;
+        let mut latest = None;
+        for (index, binding) in flow.bindings_of(id).rev() {
+            if !self.reaches_root(binding) || !is_settled(binding) {
+                continue;
+            }
+            if !flow.reads_of(index).is_empty() && self.is_in_force(index) {
+                return Some(index);
+            }
+            latest = latest.or(Some(index));
+        }
+        latest
     }
 
-    /// The bindings of the same name that come after the one at `index`, and before the root.
-    fn later_bindings(&self, index: usize) -> impl Iterator<Item = usize> {
-        let name = &self.model.flow.bindings[index].name;
-        let bindings = self.model.flow.bindings_before(self.root);
-        bindings
-            .filter(move |(later, binding)| *later > index && binding.name == *name)
-            .map(|(later, _)| later)
+    /// Whether `binding` is made before the root, in the root's block or in one around it.
+    fn reaches_root(&self, binding: &Binding) -> bool {
+        binding.before <= self.root && self.blocks.contains(&binding.block)
+    }
+
+    /// Whether the binding at `index` is the last of its name to reach the root.
+    fn is_in_force(&self, index: usize) -> bool {
+        let flow = self.facts.flow;
+        let in_force = flow.binding_in_force(&flow.bindings[index].name, self.root);
+        in_force.is_some_and(|(latest, _)| latest == index)
     }
 
     /// The source at `range`, for use at the root. A variable that does not reach the root, since
     /// an arm of an `if` assigns it, is replaced by its value.
     fn moved_source(&mut self, id: ValueId, range: TextRange) -> Option<Source> {
-        let flow = self.model.flow;
-        let module = self.model.module;
+        let flow = self.facts.flow;
+        let module = self.facts.module;
         if !self.is_movable(range) {
             return None;
         }
@@ -196,17 +214,14 @@ impl<'a> Speller<'a> {
             .filter(|hoisted| range.contains(hoisted.range));
         let mut edits: Vec<_> = hoisted.map(Hoisted::edit).collect();
         let n_hoisted = edits.len();
-        for read in flow.reads.iter().filter(|read| range.contains(read.range)) {
+        for read in flow.reads_within(range) {
             if edits[..n_hoisted]
                 .iter()
                 .any(|edit| edit.range.contains(read.range))
             {
                 continue;
             }
-            if flow
-                .bindings_before(self.root)
-                .any(|(index, _)| index == read.binding)
-            {
+            if self.reaches_root(&flow.bindings[read.binding]) {
                 self.needed.push(read.binding);
             } else {
                 let text = self.value(flow.bindings[read.binding].value)?.into_atom();
@@ -231,7 +246,7 @@ impl<'a> Speller<'a> {
     /// Whether the source at `range` can be copied. It must assign nothing and hold no comment. It
     /// must draw no random numbers either, since moving or repeating a draw changes the stream.
     fn is_movable(&self, range: TextRange) -> bool {
-        let module = self.model.module;
+        let module = self.facts.module;
         let is_random = |name: &str| {
             name.starts_with("rand") || matches!(name, "bernoulli" | "normal" | "multinomial")
         };
@@ -242,7 +257,7 @@ impl<'a> Speller<'a> {
 
     /// Spells a value that has no source in this function, such as a constant of a helper.
     fn written_anew(&mut self, id: ValueId) -> Option<Source> {
-        let code = code_for(self.model, id)?;
+        let code = code_for(self.facts, id)?;
         self.recomputed.push(id);
         Some(Source {
             text: print(&code, Slot::Free, self)?,
@@ -252,17 +267,17 @@ impl<'a> Speller<'a> {
 }
 
 /// Code that computes `id` from its operands, for the few operators that are cheap to repeat.
-fn code_for(model: &FunctionModel<'_>, id: ValueId) -> Option<Code> {
-    Some(match *model.op(id) {
+fn code_for(facts: &FunctionFacts<'_>, id: ValueId) -> Option<Code> {
+    Some(match *facts.op(id) {
         Op::Attribute(base, ref name) => base.attribute(name),
         Op::Int(number) if number.abs() < MAX_EXACT_INTEGER => Code::Int(number as i64),
         Op::Float(number) if number.is_finite() => Code::Float(number),
         Op::Bool(truth) => Code::Bool(truth),
         Op::None => Code::None,
-        Op::Cast(input, _) if model.is_widened(id) => input.float(),
+        Op::Cast(input, _) if facts.is_widened(id) => input.float(),
         Op::Binary(operator @ (Add | Mul | Pow), left, right) => left.binary(operator, right),
-        Op::Index(shape, ref indices) if model.size_query(id).is_some() => {
-            shape.at(model.flow.number(indices[0])? as i64)
+        Op::Index(shape, ref indices) if facts.size_query(id).is_some() => {
+            shape.at(facts.flow.number(indices[0])? as i64)
         }
         Op::Torch(Operator::Unsqueeze, ref arguments) => {
             arguments[0]?.method("unsqueeze", args![arguments[1]?])

@@ -1,20 +1,21 @@
-//! What a guard in fixed code can test. No test reads a tensor's elements, so none makes the host wait.
+//! What a guard in fixed code can test. No test reads a tensor's elements, because that would make
+//! the host wait for the device.
 
 use std::ops::RangeInclusive;
 
 use hotfuse_profile::DType;
+use hotfuse_rewrite::code::{Build, Code, args, not, torch, tuple};
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::ast::Comparison::{Equal, Greater, GreaterEqual, In, Is, NotEqual};
 use itertools::Itertools;
 
 use crate::function::FunctionModel;
 use crate::platform::{Target, Version};
-use crate::rewrite::code::{Build, Code, args, not, torch, tuple};
 
-/// In the order in which a guard makes them: each may rely on those before it.
+/// One test of a guard. A guard sorts its tests by [`Stage`].
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Test {
-    /// False for a Python number, and for a proxy of `torch.fx`.
+    /// The value is a tensor. This is false for a Python number, and for a proxy of `torch.fx`.
     Tensor(ValueId),
     OnNpu(ValueId),
     OffNpu(ValueId),
@@ -42,8 +43,21 @@ pub(crate) enum Test {
     Sizes(Code, Vec<ValueId>),
 }
 
+/// The order in which a guard makes its tests. Each stage may rely on those before it: a size,
+/// for example, can only be read once the rank is known.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    IsTensor,
+    Device,
+    Software,
+    Dtype,
+    IsNumber,
+    Tensor,
+    Sizes,
+}
+
 impl Test {
-    /// The values that it takes for tensors.
+    /// The values that the test takes to be tensors.
     pub(crate) fn tensors(&self) -> Vec<ValueId> {
         match *self {
             Self::OnNpu(id)
@@ -67,7 +81,7 @@ impl Test {
         }
     }
 
-    /// Whether TorchScript compiles it.
+    /// Whether TorchScript can compile the test.
     pub(crate) fn is_scriptable(&self) -> bool {
         matches!(
             self,
@@ -81,7 +95,7 @@ impl Test {
         )
     }
 
-    /// Whether it is about the machine, and not about the call's arguments.
+    /// Whether the test is about the machine, and not about the call's arguments.
     pub(crate) fn is_about_the_platform(&self) -> bool {
         matches!(
             self,
@@ -89,24 +103,24 @@ impl Test {
         )
     }
 
-    fn stage(&self) -> u8 {
+    fn stage(&self) -> Stage {
         match self {
-            Self::Tensor(_) => 0,
-            Self::OnNpu(_) | Self::OffNpu(_) => 1,
+            Self::Tensor(_) => Stage::IsTensor,
+            Self::OnNpu(_) | Self::OffNpu(_) => Stage::Device,
             Self::TorchSince(_)
             | Self::HasNpuOperator(_)
             | Self::NotExportingOnnx
-            | Self::NotTracing => 2,
+            | Self::NotTracing => Stage::Software,
             Self::Floating(_)
             | Self::DtypeIn(..)
             | Self::SameDtype(..)
             | Self::SameDtypeOrFloat32(..)
-            | Self::NoAutocast(_) => 3,
-            Self::Number(_) | Self::Integer(_) => 4,
+            | Self::NoAutocast(_) => Stage::Dtype,
+            Self::Number(_) | Self::Integer(_) => Stage::IsNumber,
             Self::Rank(..) | Self::NotEmpty(_) | Self::Contiguous(_) | Self::WithoutGradient(_) => {
-                5
+                Stage::Tensor
             }
-            Self::ChannelWeight { .. } | Self::Sizes(..) => 6,
+            Self::ChannelWeight { .. } | Self::Sizes(..) => Stage::Sizes,
         }
     }
 
@@ -159,7 +173,8 @@ impl Test {
         }
     }
 
-    /// The test as a clause of a guard. It passes where an `optional` value that it reads is `None`.
+    /// The test as a clause of a guard. It passes where an `optional` value that it reads is
+    /// `None`.
     fn clause(&self, model: &FunctionModel<'_>, optional: &[ValueId]) -> Code {
         let mut subjects = self.tensors();
         if let Self::Tensor(id) = self {
@@ -173,7 +188,7 @@ impl Test {
         Code::Or(are_absent.chain([self.code(model)]).collect())
     }
 
-    /// Whether it compares something with itself, as attention over a single tensor would.
+    /// Whether the test compares something with itself, as attention over a single tensor would.
     fn is_trivial(&self) -> bool {
         let Self::Sizes(Code::Compare(left, rest), _) = self else {
             return false;

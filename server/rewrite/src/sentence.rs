@@ -1,10 +1,10 @@
 //! Completes the sentences of notes and conditions, in which `$7` stands for a value.
 
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::function::FunctionFacts;
 use itertools::Itertools;
 
-use super::source_of;
-use crate::function::FunctionModel;
+use crate::source_of;
 
 /// The source of a value is cut short after this many characters.
 const MAX_QUOTED: usize = 48;
@@ -12,21 +12,21 @@ const MAX_QUOTED: usize = 48;
 /// Puts the source of each value into `sentence`, as it reads where `at` is computed.
 ///
 /// A [`ValueId`] formats as `$7`. A dollar sign of the sentence's own, as in a path, is doubled.
-pub(crate) fn describe(model: &FunctionModel<'_>, at: Option<ValueId>, sentence: &str) -> String {
+pub fn describe(facts: &FunctionFacts<'_>, at: Option<ValueId>, sentence: &str) -> String {
     sentence
         .split("$$")
-        .map(|part| with_sources(model, at, part))
+        .map(|part| with_sources(facts, at, part))
         .join("$")
 }
 
-fn with_sources(model: &FunctionModel<'_>, at: Option<ValueId>, text: &str) -> String {
+fn with_sources(facts: &FunctionFacts<'_>, at: Option<ValueId>, text: &str) -> String {
     let mut parts = text.split('$');
     let mut completed = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let after = part.trim_start_matches(|character: char| character.is_ascii_digit());
         if let Ok(number) = part[..part.len() - after.len()].parse() {
-            let id = model.flow.id(number);
-            let source = id.and_then(|id| source_of(model, at.unwrap_or(id), id));
+            let id = facts.flow.id(number);
+            let source = id.and_then(|id| source_of(facts, at.unwrap_or(id), id));
             completed += &source.map_or_else(|| "…".to_owned(), |source| abridged(&source));
         }
         completed += after;
