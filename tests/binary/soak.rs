@@ -1,4 +1,5 @@
-//! A long session: after 10,000 random events the server answers as a new one does, in the same memory.
+//! A long session: after 10,000 random events, the server gives the same answers as a fresh one,
+//! and its memory has not grown.
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -56,7 +57,7 @@ impl Session {
         self.random.next_u32() as usize % limit
     }
 
-    /// A few characters of one line.
+    /// A random range of a few characters within one line.
     fn somewhere(&mut self) -> Value {
         let line = self.below(self.text.lines().count());
         let characters: Vec<_> = self.text.lines().nth(line).unwrap().chars().collect();
@@ -77,7 +78,8 @@ impl Session {
         );
     }
 
-    /// Sends only the lines that differ, so the server gets `wanted` only if its text has stayed the same as ours.
+    /// Edits the document into `wanted` by sending only the lines that differ. The server therefore
+    /// ends up with `wanted` only if its text has stayed the same as ours.
     fn edit_into(&mut self, wanted: &str) {
         let [old, new] =
             [&self.text, wanted].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
@@ -122,7 +124,7 @@ impl Session {
         self.client.request("workspace/executeCommand", params)
     }
 
-    /// Each request has a result, was cancelled, or was overtaken by an edit.
+    /// Asserts that each request has a result, was cancelled, or was overtaken by an edit.
     fn take_answers(&mut self) {
         const CANCELLED: i32 = -32800;
         const CONTENT_MODIFIED: i32 = -32801;
@@ -143,7 +145,7 @@ impl Session {
         self.client.inbox.clear();
     }
 
-    /// With the example's profile: the diagnostics, the hints and the fixes.
+    /// The diagnostics, the hints and the fixes that the server gives with the example's profile.
     fn answers(&mut self) -> (Value, Vec<(usize, String)>, Vec<Value>) {
         self.command("selectProfile", json!({ "profile": "profile" }));
         self.command("reloadProfile", json!({}));
@@ -166,7 +168,7 @@ impl Session {
         }
     }
 
-    /// `None` where there is no `/proc`.
+    /// The memory that the server holds, or `None` on a system without `/proc`.
     fn resident_kilobytes(&self) -> Option<u64> {
         let status =
             std::fs::read_to_string(format!("/proc/{}/status", self.client.process.id())).ok()?;
