@@ -1,7 +1,7 @@
 //! The runs of kernels that are worth fusing, each with the source that launched it.
 
+use hotfuse_diagnosis::FusibleSequence;
 use hotfuse_profile::Nanos;
-use hotfuse_rules::FusibleSequence;
 use hotfuse_workspace::Run;
 use itertools::Itertools;
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use hotfuse_engine::Notice;
 use hotfuse_engine::check::Obstacle;
-use hotfuse_rules::PATCH_MODULE;
+use hotfuse_patch::PATCH_MODULE;
 use hotfuse_syntax::{MAX_DEPTH, MAX_FUNCTION_SIZE};
 use itertools::Itertools;
 

@@ -188,7 +188,7 @@ fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
     };
     let mut slots = Vec::new();
     let mut n_skippable = 0;
-    for id in model.flow.ids().filter(|id| (first..=root).contains(id)) {
+    for id in model.flow.ids_between(first, root) {
         let names = operator_names(model, id)
             .filter(|names| !names.iter().all(|name| Sequence::ignores(name)));
         let Some(names) = names.filter(|_| chain.contains(&id)) else {

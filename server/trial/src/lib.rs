@@ -12,15 +12,37 @@ mod optimizer;
 mod references;
 
 use hotfuse_profile::Nanos;
-pub use hotfuse_rules::Trial;
 use hotfuse_rules::{Context, Finding, Fix, FunctionModel, Rule, TrialKind};
 use hotfuse_semantic::flow::Flow;
 use hotfuse_syntax::{Module, apply_edits};
 
 use self::excerpt::Excerpt;
 use self::inputs::Inputs;
-
+pub use self::modes::TrialMode;
+pub use self::optimizer::UpdatedShape;
 use self::references::References;
+
+#[derive(Clone, Debug, Default)]
+pub struct Trial {
+    /// The file's imports, constants and helpers that `code` needs, in their order.
+    pub context: Vec<String>,
+    /// Defines the functions `old`, `new` and perhaps `guard`, and `inputs(make)`, which returns
+    /// their keyword arguments.
+    pub code: String,
+    /// Whether `code` reads `PARAMETERS`, the dtypes and shapes of all that the model trains.
+    pub needs_parameters: bool,
+    /// The shapes that an optimizer's steps worked on, if the profile shows them.
+    pub updated_shapes: Option<Vec<UpdatedShape>>,
+    pub checks_gradients: bool,
+    pub modes: Vec<TrialMode>,
+    /// Whether the profile has a backward pass of this code.
+    pub times_backward: bool,
+    /// Whether the new result may have another shape, as long as it broadcasts to the old one.
+    pub may_broadcast: bool,
+    /// Made-up inputs that only the old or only the new code reads. The fix may rely on their true
+    /// values, so a difference between the results then proves nothing.
+    pub doubtful_inputs: Vec<String>,
+}
 
 /// Cuts out one fix of `finding`. An error completes the sentence "could not check, because".
 pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Trial, String> {

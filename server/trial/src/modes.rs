@@ -1,8 +1,26 @@
 //! The modes in which a fix is tried, beside the one that the profile saw.
 
 use hotfuse_profile::DType;
-use hotfuse_rules::{FunctionModel, TrialMode};
+use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::Mode;
+use serde::Serialize;
+
+/// The script that runs a trial reads these as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", content = "dtype", rename_all = "kebab-case")]
+pub enum TrialMode {
+    Dtype(String),
+    Autocast(String),
+    SecondDerivative,
+    ForwardMode,
+    Compilation,
+    Export,
+    OnnxExport,
+    Trace,
+    Script,
+    SymbolicTrace,
+    Scaler,
+}
 
 /// The modes that the settings declare, and those that any file of the project uses.
 pub(crate) fn of_computation(model: &FunctionModel<'_>) -> Vec<TrialMode> {

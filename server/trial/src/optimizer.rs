@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hotfuse_attribution::FileCosts;
 use hotfuse_profile::Argument as Recorded;
-use hotfuse_rules::{Finding, UpdatedShape};
+use hotfuse_rules::Finding;
 use hotfuse_syntax::ast::{Argument, ExprKind, StmtKind};
 use hotfuse_syntax::{FunctionId, Module};
 use itertools::Itertools;
@@ -13,6 +13,14 @@ use itertools::Itertools;
 use crate::excerpt::Excerpt;
 use crate::references::{References, references};
 use crate::{Trial, context};
+
+#[derive(Clone, Debug)]
+pub struct UpdatedShape {
+    pub shape: Vec<i64>,
+    /// The number of updates in the whole profile. `None` if no operator runs exactly once for
+    /// each.
+    pub n_updates: Option<u64>,
+}
 
 /// The shapes of the parameters that the optimizer updated. `None` if the profile shows none.
 pub(crate) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec<UpdatedShape>> {

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{FileCosts, Sequence, Totals, follow_ranges};
+use hotfuse_diagnosis::Diagnoses;
 use hotfuse_diagnosis::PlacedDiagnosis;
 use hotfuse_profile::{Monitor, Nanos};
 use hotfuse_rules::{
-    Applicability, Context, Diagnosed, Diagnoses, Finding, Fix, Measurements, Note, Platform,
-    RuleSet, Severity, check,
+    Applicability, Context, Diagnosed, Finding, Fix, Measurements, Note, Platform, RuleSet,
+    Severity, check,
 };
 use hotfuse_semantic::{ProjectModel, Transcript};
 use hotfuse_syntax::Module;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{PATCH_MODULE, load_patches, loads_patches};
+use hotfuse_patch::{PATCH_MODULE, load_patches, loads_patches};
 use hotfuse_syntax::{Edit, Module, apply_edits};
 
 use crate::environment::installed_package;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use hotfuse_attribution::path_components;
+use hotfuse_patch::Library;
 use hotfuse_profile::is_environment;
-use hotfuse_rules::Library;
 use itertools::Itertools;
 
 const PACKAGE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];

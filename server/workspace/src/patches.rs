@@ -4,7 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Finding, Library, PATCH_MODULE, PatchState, is_patched, with_patch};
+use hotfuse_patch::{Library, PATCH_MODULE, is_patched, with_patch};
+use hotfuse_rules::{Finding, PatchState};
 use hotfuse_syntax::{FunctionId, Module};
 
 use crate::atomic::{self, Replaced};

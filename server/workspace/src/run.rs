@@ -8,8 +8,9 @@ use std::sync::Arc;
 use hotfuse_attribution::{
     Cost, Ledger, Sequence, Totals, emitting_files, is_torch, path_components,
 };
+use hotfuse_diagnosis::{Diagnoses, RankSummary};
+use hotfuse_patch::PATCH_MODULE;
 use hotfuse_profile::{Device, Profile, SpanKind, Stacks, Step, Versions};
-use hotfuse_rules::{Diagnoses, PATCH_MODULE, RankSummary};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use hotfuse_attribution::Ledger;
+use hotfuse_diagnosis::RankSummary;
 use hotfuse_profile::{Cause, Finder, Monitor, Profile, Recording, Step};
-use hotfuse_rules::RankSummary;
 use itertools::Itertools;
 
 use crate::cache::Entry;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use hotfuse_attribution::{Cost, FileCosts, Precision, Site, SourceFile, StepSeries};
+use hotfuse_patch::{PATCH_MODULE, patched_functions};
 use hotfuse_profile::Nanos;
-use hotfuse_rules::{PATCH_MODULE, patched_functions};
 use hotfuse_workspace::{Placed, path_in_packages};
 use indexmap::IndexMap;
 use itertools::Itertools;

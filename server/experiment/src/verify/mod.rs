@@ -12,7 +12,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hotfuse_rules::{Applicability, FixId, Target, Trial};
+use hotfuse_rules::{Applicability, FixId, Target};
+use hotfuse_trial::Trial;
 use hotfuse_workspace::{Project, Run};
 use serde::Deserialize;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hotfuse_profile::{Argument, Profile};
-use hotfuse_rules::{Trial, UpdatedShape};
+use hotfuse_trial::{Trial, UpdatedShape};
 use itertools::Itertools;
 
 /// autograd runs this operator once for each parameter in each backward pass.

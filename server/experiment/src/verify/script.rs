@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hotfuse_rules::{Target, Trial};
+use hotfuse_rules::Target;
+use hotfuse_trial::Trial;
 use hotfuse_workspace::{Project, absolute};
 use itertools::Itertools;
 use serde::Serialize;

@@ -3,7 +3,8 @@
 use hotfuse_attribution::{Cost, Freshness, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::{FixAction, HotFunction, LineCost, LineScope, QuickFix};
-use hotfuse_rules::{Applicability, PATCH_MODULE};
+use hotfuse_patch::PATCH_MODULE;
+use hotfuse_rules::Applicability;
 
 /// The text at the end of a hot line. `Σ` marks a cost that includes what the code calls.
 pub fn hint_label(line: &LineCost) -> String {

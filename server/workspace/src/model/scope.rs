@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use hotfuse_patch::PATCH_MODULE;
 use hotfuse_profile::is_environment;
-use hotfuse_rules::PATCH_MODULE;
 use hotfuse_semantic::Origin;
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
