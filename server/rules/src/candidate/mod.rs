@@ -10,7 +10,7 @@ use hotfuse_semantic::{Answer, Mode, Use};
 
 pub(crate) use self::fused::FusedCall;
 use crate::conditions::{Claim, Condition, Doubt, Status, dropped_by};
-use crate::dtypes::{Coverage, Verdict};
+use crate::dtypes::{Coverage, DtypeFit};
 use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::operator::FusedOperator;
@@ -138,7 +138,7 @@ impl CandidateFix {
     }
 
     /// The fused call must return the dtype that the chain does. `verdict` says when that is so.
-    pub(crate) fn needs_dtypes(mut self, model: &FunctionModel<'_>, verdict: Verdict) -> Self {
+    pub(crate) fn needs_dtypes(mut self, model: &FunctionModel<'_>, verdict: DtypeFit) -> Self {
         // The guard's test for autocast asks only about CUDA's.
         if verdict.depends_on_autocast() {
             self = self.off_the_npu(model);
@@ -162,7 +162,7 @@ impl CandidateFix {
         else {
             return self;
         };
-        let verdict = Verdict::uniform(model, operator, old.root(), old.chain(), tensors, &[]);
+        let verdict = DtypeFit::uniform(model, operator, old.root(), old.chain(), tensors, &[]);
         self.needs_dtypes(model, verdict)
     }
 

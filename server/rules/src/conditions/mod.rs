@@ -19,7 +19,7 @@ use hotfuse_semantic::{Answer, Mode, Use};
 pub(crate) use self::claim::Claim;
 pub(crate) use self::dropped::{Dropped, dropped_by};
 pub(crate) use self::status::{Doubt, Status};
-use crate::dtypes::Verdict;
+use crate::dtypes::DtypeFit;
 use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::lineage::descendants;
@@ -43,7 +43,7 @@ pub(crate) enum Condition {
         operator: Option<&'static str>,
     },
     /// The call returns the chain's dtype for the dtypes that the inputs have.
-    Dtypes(Verdict),
+    Dtypes(DtypeFit),
     /// This value is a Python number, and never a tensor.
     Number(ValueId),
     /// This value names one axis, and not several.

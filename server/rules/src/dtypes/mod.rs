@@ -30,8 +30,9 @@ pub(crate) enum Coverage {
     Everything,
 }
 
+/// For which dtypes a fused call may replace its chain.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct DtypeFit {
     pub(crate) coverage: Coverage,
     /// Whether the call is right for the dtypes that the profile saw. `None` if the profile saw too
     /// little.
@@ -45,18 +46,18 @@ pub(crate) struct Verdict {
 }
 
 /// A chain, and the tensors whose dtypes decide those of all its steps.
-pub(crate) struct Question<'a> {
-    pub(crate) body: &'a FunctionModel<'a>,
+pub(crate) struct DtypeQuestion<'a> {
+    pub(crate) model: &'a FunctionModel<'a>,
     pub(crate) operator: &'static FusedOperator,
     pub(crate) chain: &'a [ValueId],
     pub(crate) sources: Vec<ValueId>,
 }
 
-impl Verdict {
+impl DtypeFit {
     /// Judges a call whose `inputs` and result all have one dtype. The tensors in `widened` are
     /// passed as `.float()`.
     pub(crate) fn uniform(
-        body: &FunctionModel<'_>,
+        model: &FunctionModel<'_>,
         operator: &'static FusedOperator,
         root: ValueId,
         chain: &[ValueId],
@@ -66,16 +67,16 @@ impl Verdict {
         let sources = inputs
             .iter()
             .chain(widened)
-            .map(|&input| body.uncast(input))
+            .map(|&input| model.uncast(input))
             .collect();
-        Question {
-            body,
+        DtypeQuestion {
+            model,
             operator,
             chain,
             sources,
         }
         .judge(|scenario| {
-            let passed = inputs.iter().map(|&input| scenario.dtype(body, input));
+            let passed = inputs.iter().map(|&input| scenario.dtype(model, input));
             let passed = passed.chain(widened.iter().map(|_| Some(DType::Float32)));
             let dtype = passed
                 .map(|dtype| Some(scenario.as_taken_by(operator, dtype?)))
@@ -85,9 +86,9 @@ impl Verdict {
                 dtype.is_floating() && !(operator.is_for_npu() && dtype == DType::Float64);
             // A call that autocast widens is no worse than a chain that stays in its input's dtype
             // for a while.
-            let given = scenario.dtype(body, *inputs.first()?)?;
+            let given = scenario.dtype(model, *inputs.first()?)?;
             let precision = if dtype.holds(given) { given } else { dtype };
-            Some(is_supported && scenario.returns(body, root, dtype, precision)?)
+            Some(is_supported && scenario.returns(model, root, dtype, precision)?)
         })
     }
 
@@ -110,7 +111,7 @@ impl Verdict {
 }
 
 /// Prints what must hold for the call to be right, as a clause.
-impl fmt::Display for Verdict {
+impl fmt::Display for DtypeFit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clause = |test: &Test| match test {
             Test::DtypeIn(id, dtypes) => format!("`{id}` is {}", dtypes.iter().join(" or ")),
@@ -140,20 +141,20 @@ struct Judged<'a> {
     is_right: bool,
 }
 
-impl<'a> Question<'a> {
+impl<'a> DtypeQuestion<'a> {
     /// Tries the call in each scenario. `is_right` gives `None` where it cannot tell, which counts
     /// as wrong.
-    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> Verdict {
-        let body = self.body;
+    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> DtypeFit {
+        let model = self.model;
         self.sources = self
             .sources
             .iter()
             .copied()
-            .unique_by(|&source| body.flow.copies(source)[0])
+            .unique_by(|&source| model.flow.copies(source)[0])
             .collect();
         let judge = |scenario: Scenario<'a>| {
             // Where the old code raises, the new code may do anything.
-            let is_right = scenario.raises(body) || is_right(&scenario) == Some(true);
+            let is_right = scenario.raises(model) || is_right(&scenario) == Some(true);
             Judged { scenario, is_right }
         };
 
@@ -165,7 +166,7 @@ impl<'a> Question<'a> {
         let has_floats_only = self
             .sources
             .iter()
-            .map(|&source| body.is_floating(source))
+            .map(|&source| model.is_floating(source))
             .collect_vec();
         outcomes.retain(|outcome| self.is_possible(&outcome.scenario, &has_floats_only));
         let is_proved = outcomes.iter().all(|outcome| outcome.is_right);
@@ -174,7 +175,7 @@ impl<'a> Question<'a> {
         } else {
             self.weakest_tests(&outcomes)
         };
-        Verdict {
+        DtypeFit {
             coverage,
             fits_profile: self.fits_profile(judge),
             is_proved,
@@ -193,7 +194,7 @@ impl<'a> Question<'a> {
             .multi_cartesian_product();
         let by_dtypes = self
             .with_autocasts(seen.collect())
-            .filter(|scenario| scenario.fits_profile(self.body))
+            .filter(|scenario| scenario.fits_profile(self.model))
             .map(judge)
             .into_group_map_by(|outcome| outcome.scenario.inputs.clone());
         // A profile does not show autocast, so its dtypes refute the call only if the call is wrong
@@ -205,7 +206,7 @@ impl<'a> Question<'a> {
     }
 
     fn seen_dtypes(&self, source: ValueId) -> Vec<DType> {
-        self.body
+        self.model
             .seen_tensors(source)
             .into_iter()
             .map(|tensor| tensor.dtype)
@@ -253,9 +254,9 @@ impl<'a> Question<'a> {
 
     /// Whether the source and the settings leave the scenario possible.
     fn is_possible(&self, scenario: &Scenario<'_>, has_floats_only: &[bool]) -> bool {
-        let declared = self.body.platform.declared;
+        let declared = self.model.platform.declared;
         // The setting is out of date if the project visibly turns autocast on.
-        let is_visible = || matches!(self.body.project.runs_in(Mode::Autocast), Answer::Yes(_));
+        let is_visible = || matches!(self.model.project.runs_in(Mode::Autocast), Answer::Yes(_));
         let may_autocast = declared
             .autocast
             .is_none_or(|dtypes| !dtypes.is_empty() || is_visible());
@@ -285,7 +286,7 @@ impl<'a> Question<'a> {
             let passes = |scenario: &Scenario<'_>| {
                 tests
                     .iter()
-                    .all(|test| scenario.passes(test, self.body.platform.target))
+                    .all(|test| scenario.passes(test, self.model.platform.target))
             };
             outcomes
                 .iter()
@@ -307,7 +308,7 @@ impl<'a> Question<'a> {
 
     /// Every test that a guard could make. The tests that exclude the most come first.
     fn strictest_tests(&self) -> Vec<Test> {
-        let platform = self.body.platform;
+        let platform = self.model.platform;
         let Some((&first, others)) = self.sources.split_first() else {
             return Vec::new();
         };

@@ -58,7 +58,10 @@ impl<'a> FunctionModel<'a> {
 
     /// Whether the profile saw a tensor indexed with `id` as a mask.
     pub fn is_seen_as_mask(&self, id: ValueId) -> bool {
-        let is_indexed_with = |user: &&ValueId| matches!(self.op(**user), Op::Index(_, indices) if indices[..] == [id]);
+        let is_indexed_with = |&&user: &&ValueId| match self.op(user) {
+            Op::Index(_, indices) => indices[..] == [id],
+            _ => false,
+        };
         let indexings = self
             .users(id)
             .iter()
@@ -167,7 +170,8 @@ impl<'a> FunctionModel<'a> {
             .map(|cost| cost.freshness)
     }
 
-    /// The places of this function that hold the cost of these values, or that lie `within` a range.
+    /// The places of this function that hold the cost of these values, or that lie `within` a
+    /// range.
     pub(crate) fn places_of(
         &self,
         values: &[ValueId],

@@ -39,7 +39,8 @@ pub struct FunctionModel<'a> {
 enum Trust {
     /// The profile may only show that something does not hold.
     Refutes,
-    /// The profile may also show that something holds. Every fix that is found in this way is unsafe.
+    /// The profile may also show that something holds. Every fix that is found in this way is
+    /// unsafe.
     Suggests,
 }
 
@@ -156,7 +157,8 @@ impl<'a> FunctionModel<'a> {
         ask(&Self::of_facts(init, self.platform, None), value)
     }
 
-    /// Whether `range` is under a visible `no_grad` or `inference_mode`, or the settings say that all code is.
+    /// Whether `range` is under a visible `no_grad` or `inference_mode`, or the settings say that
+    /// all code is.
     pub fn is_without_gradients(&self, range: TextRange) -> bool {
         self.platform.is_inference || self.is_under_no_grad(range)
     }

@@ -6,7 +6,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 use hotfuse_ops::{Arg, Operator, scalar};
 use hotfuse_semantic::flow::{Op, ValueId};
 
-use super::probe::{Layout, Probe, Step};
+use super::probe::{Formula, Probe, RowShape};
 use crate::function::FunctionModel;
 
 /// Samples cannot show that a piecewise function has no further piece, so only the hard activations
@@ -59,7 +59,7 @@ const PROBE: Probe = Probe {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Function {
+pub(crate) enum ActivationKind {
     ExactGelu,
     TanhGelu,
     QuickGelu,
@@ -71,13 +71,13 @@ pub(crate) enum Function {
 }
 
 pub(crate) struct Activation {
-    pub(crate) function: Function,
+    pub(crate) function: ActivationKind,
     /// The value that the activation's result is multiplied by.
     pub(crate) gate: Option<ValueId>,
-    pub(crate) step: Step,
+    pub(crate) step: Formula,
 }
 
-impl Function {
+impl ActivationKind {
     const ALL: [Self; 8] = [
         Self::ExactGelu,
         Self::TanhGelu,
@@ -116,21 +116,23 @@ pub(crate) fn activations<'a>(model: &'a FunctionModel<'_>) -> &'a [Activation] 
     })
 }
 
-fn recognise(model: &FunctionModel<'_>, step: Step) -> Option<Activation> {
+fn recognise(model: &FunctionModel<'_>, step: Formula) -> Option<Activation> {
     let gate = step.sides.first().copied();
     if gate.is_some_and(|gate| gate.is_optional || gate.is_scalar) {
         return None;
     }
-    let fits = |function: &Function| {
+    let fits = |function: &ActivationKind| {
         step.computes(&PROBE, |row| {
             array::from_fn(|at| function.at(row[at]) * gate.map_or(1.0, |gate| gate.row[at]))
-        }) && (matches!(function, Function::Hardsigmoid | Function::Hardswish)
-            || !step.uses(model, PIECEWISE))
+        }) && (matches!(
+            function,
+            ActivationKind::Hardsigmoid | ActivationKind::Hardswish
+        ) || !step.uses(model, PIECEWISE))
     };
-    let function = Function::ALL
+    let function = ActivationKind::ALL
         .into_iter()
         .find(fits)
-        .filter(|_| step.layout == Layout::Full && step.axis.is_none())?;
+        .filter(|_| step.layout == RowShape::Full && step.axis.is_none())?;
     model.is_torch_chain(&step.chain).then_some(Activation {
         function,
         gate: gate.map(|gate| gate.id),
@@ -139,16 +141,16 @@ fn recognise(model: &FunctionModel<'_>, step: Step) -> Option<Activation> {
 }
 
 /// Which function a call of `F.gelu` is.
-pub(crate) fn gelu_of(model: &FunctionModel<'_>, call: ValueId) -> Option<Function> {
+pub(crate) fn gelu_of(model: &FunctionModel<'_>, call: ValueId) -> Option<ActivationKind> {
     match model
         .argument(call, Arg::Approximate)
         .map(|name| model.op(name))
     {
-        None => Some(Function::ExactGelu),
+        None => Some(ActivationKind::ExactGelu),
         Some(Op::Str(Some(name))) => Some(if name == "tanh" {
-            Function::TanhGelu
+            ActivationKind::TanhGelu
         } else {
-            Function::ExactGelu
+            ActivationKind::ExactGelu
         }),
         Some(_) => None,
     }

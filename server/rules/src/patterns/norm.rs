@@ -7,7 +7,7 @@ use hotfuse_rewrite::code::{Build, Code, tuple};
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
 
-use super::probe::{Layout, ORDINARY_ROWS, Probe, Row, Side, Step, mean};
+use super::probe::{Formula, ORDINARY_ROWS, Probe, Row, RowShape, Side, mean};
 
 use crate::function::FunctionModel;
 
@@ -54,21 +54,21 @@ pub(crate) fn readings_with_helpers(model: &FunctionModel<'_>, is_centred: bool)
         .collect()
 }
 
-fn candidates<'a>(model: &'a FunctionModel<'_>) -> &'a [Step] {
-    struct Candidates(Vec<Step>);
+fn candidates<'a>(model: &'a FunctionModel<'_>) -> &'a [Formula] {
+    struct Candidates(Vec<Formula>);
     &model
         .memoised(|| Candidates(PROBE.run_with_helpers(model)))
         .0
 }
 
-fn recognise(model: &FunctionModel<'_>, step: &Step, is_centred: bool) -> Option<Norm> {
+fn recognise(model: &FunctionModel<'_>, step: &Formula, is_centred: bool) -> Option<Norm> {
     // An `x` whose mean has been subtracted is a step inside a LayerNorm, not the input of an
     // RMSNorm.
     let was_centred = match *model.op(model.uncast(step.x)) {
         Op::Binary(Sub, _, mean) => model.input_of(mean, Operator::Mean).is_some(),
         _ => false,
     };
-    if step.layout != Layout::Full || was_centred || !model.is_last_axis(step.x, step.axis?) {
+    if step.layout != RowShape::Full || was_centred || !model.is_last_axis(step.x, step.axis?) {
         return None;
     }
     let (scalars, rows): (Vec<Side>, Vec<Side>) =

@@ -21,13 +21,13 @@ const MAX_STEPS: usize = 12;
 pub(crate) struct Scores {
     pub(crate) input: ValueId,
     /// What is done to the input, in order, each with the condition under which it is done.
-    pub(crate) steps: Vec<(Step, Option<Test>)>,
+    pub(crate) steps: Vec<(Adjustment, Option<Switch>)>,
     pub(crate) chain: Vec<ValueId>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Step {
-    Totals(Factor),
+pub(crate) enum Adjustment {
+    Scale(Factor),
     Bias(ValueId),
     Hide(Mask),
 }
@@ -40,12 +40,12 @@ pub(crate) struct Factor {
 
 /// The condition under which a step is done.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Test {
+pub(crate) struct Switch {
     value: ValueId,
     is_negated: bool,
 }
 
-impl Test {
+impl Switch {
     /// Code for a conditional expression that is `then` under this condition.
     pub(crate) fn choose(self, then: Code, otherwise: Code) -> Code {
         if self.is_negated {
@@ -83,12 +83,12 @@ impl Factor {
     }
 
     /// `scaled * factor` or `scaled / factor`.
-    pub(crate) fn applied_to(self, scaled: Code, test: Option<Test>) -> Code {
+    pub(crate) fn applied_to(self, scaled: Code, test: Option<Switch>) -> Code {
         scaled.binary(if self.divides { Div } else { Mul }, self.code(test))
     }
 
     /// The factor, which is 1.0 where its `test` fails.
-    fn code(self, test: Option<Test>) -> Code {
+    fn code(self, test: Option<Switch>) -> Code {
         match test {
             Some(test) => test.choose(self.value.into(), Code::Float(1.0)).grouped(),
             None => self.value.into(),
@@ -97,7 +97,7 @@ impl Factor {
 }
 
 /// Code for the product of these factors, as a float.
-pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Test>)>) -> Code {
+pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Switch>)>) -> Code {
     let mut factors = factors.into_iter().peekable();
     let mut product = match factors.next_if(|(factor, _)| !factor.divides) {
         Some((factor, test)) => factor.code(test),
@@ -145,7 +145,7 @@ impl Scores {
                 if arm.steps.iter().any(|(_, test)| test.is_some()) {
                     return None;
                 }
-                let test = Some(Test {
+                let test = Some(Switch {
                     value: test,
                     is_negated,
                 });
@@ -168,9 +168,9 @@ impl Scores {
         })
     }
 
-    pub(crate) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Test>)> {
+    pub(crate) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Switch>)> {
         self.steps.iter().filter_map(|&(step, test)| {
-            if let Step::Totals(factor) = step {
+            if let Adjustment::Scale(factor) = step {
                 Some((factor, test))
             } else {
                 None
@@ -184,13 +184,13 @@ struct LastStep {
     /// The scores before the operator.
     before: ValueId,
     /// `None` for an operator that a softmax does not notice.
-    step: Option<Step>,
+    step: Option<Adjustment>,
     /// The operators that are computed only for this one.
     own_operators: Vec<ValueId>,
 }
 
 impl LastStep {
-    fn new(before: ValueId, step: Step) -> Self {
+    fn new(before: ValueId, step: Adjustment) -> Self {
         Self {
             before,
             step: Some(step),
@@ -215,7 +215,7 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
             value: mask?,
             hides,
         };
-        Some(LastStep::new(scores?, Step::Hide(mask)))
+        Some(LastStep::new(scores?, Adjustment::Hide(mask)))
     };
     match *model.op(id) {
         Op::Cast(input, _) => vec![LastStep::unnoticed(input, Vec::new())],
@@ -235,7 +235,7 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
                 .into_iter()
                 .filter(|&(_, bias)| !model.kinds.of(bias).is_number());
             biased
-                .map(|(scores, bias)| LastStep::new(scores, Step::Bias(bias)))
+                .map(|(scores, bias)| LastStep::new(scores, Adjustment::Bias(bias)))
                 .collect()
         }
         _ => {
@@ -254,7 +254,7 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
                 .into_iter()
                 .filter(|(_, factor)| is_scalar(factor) && is_positive(factor));
             scaled
-                .map(|(scores, factor)| LastStep::new(scores, Step::Totals(factor)))
+                .map(|(scores, factor)| LastStep::new(scores, Adjustment::Scale(factor)))
                 .collect()
         }
     }

@@ -7,13 +7,13 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
 
-use super::{Exploration, Layout, Row, Side, Step, WIDTH, length, log_sum_exp, mean, sum};
+use super::{Exploration, Formula, Row, RowShape, Side, WIDTH, length, log_sum_exp, mean, sum};
 use crate::patterns::activation::gelu_of;
 use crate::patterns::optional::optional_operand;
 
 impl Exploration<'_> {
     /// Evaluates `id` from the steps so far. `None` if `id` is not understood.
-    pub(super) fn evaluate(&mut self, id: ValueId) -> Option<Step> {
+    pub(super) fn evaluate(&mut self, id: ValueId) -> Option<Formula> {
         let model = self.model;
         let mut step = match *model.op(id) {
             Op::Cast(input, _) => self.reached(input)?,
@@ -51,7 +51,7 @@ impl Exploration<'_> {
     }
 
     /// Evaluates a step such as `if weight is not None: y = y * weight`.
-    fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Step> {
+    fn optional(&self, test: ValueId, then: ValueId, otherwise: ValueId) -> Option<Formula> {
         let parameter = optional_operand(self.model, test, then, otherwise)?;
         let mut step = self
             .reached(then)
@@ -65,7 +65,7 @@ impl Exploration<'_> {
 
     /// The step for `id`, unless `id` is a pair of results, which only [`Self::pair_item`] can
     /// take.
-    fn reached(&self, id: ValueId) -> Option<Step> {
+    fn reached(&self, id: ValueId) -> Option<Formula> {
         let is_pair = self
             .model
             .input_of(id, [Operator::VarMean, Operator::StdMean, Operator::Max])
@@ -80,7 +80,7 @@ impl Exploration<'_> {
         right: ValueId,
         may_be_eps: bool,
         operation: impl Fn(f64, f64) -> f64,
-    ) -> Option<Step> {
+    ) -> Option<Formula> {
         let (left, right) = match (self.reached(left), self.reached(right)) {
             (Some(left), Some(right)) => (left, right),
             (Some(left), None) => (left.clone(), self.partner(right, &left, may_be_eps)?),
@@ -91,14 +91,14 @@ impl Exploration<'_> {
     }
 
     /// Gives numbers to an operand that is no function of `x`. `other` is the operand beside it.
-    fn partner(&mut self, id: ValueId, other: &Step, may_be_eps: bool) -> Option<Step> {
+    fn partner(&mut self, id: ValueId, other: &Formula, may_be_eps: bool) -> Option<Formula> {
         let number = self.number(id);
         // A real eps is too small to show where in the formula it stands, so a larger number stands
         // in for it.
         let is_eps =
             may_be_eps && number.is_some_and(|(number, _)| number != 0.0 && number.abs() < 0.5);
-        let is_scalar = is_eps || may_be_eps && other.layout != Layout::Full;
-        let filled = |row: Row, layout, axis, sides| Step {
+        let is_scalar = is_eps || may_be_eps && other.layout != RowShape::Full;
+        let filled = |row: Row, layout, axis, sides| Formula {
             root: id,
             x: other.x,
             chain: Vec::new(),
@@ -108,7 +108,7 @@ impl Exploration<'_> {
             rows: vec![row; other.rows.len()],
         };
         if let Some((number, axis)) = number.filter(|_| !is_eps) {
-            return Some(filled([number; WIDTH], Layout::Number, axis, Vec::new()));
+            return Some(filled([number; WIDTH], RowShape::Number, axis, Vec::new()));
         }
         let known = self
             .sides
@@ -136,9 +136,9 @@ impl Exploration<'_> {
         Some(filled(
             side.row,
             if side.is_scalar {
-                Layout::Number
+                RowShape::Number
             } else {
-                Layout::Full
+                RowShape::Full
             },
             None,
             vec![side],
@@ -162,7 +162,7 @@ impl Exploration<'_> {
                 || self
                     .steps
                     .get(&tensor)
-                    .is_some_and(|step| step.layout == Layout::Full);
+                    .is_some_and(|step| step.layout == RowShape::Full);
             return is_like_x.then_some((WIDTH as f64, Some(axis)));
         }
         match *model.op(id) {
@@ -185,10 +185,15 @@ impl Exploration<'_> {
         }
     }
 
-    fn join(&self, left: Step, right: Step, operation: impl Fn(f64, f64) -> f64) -> Option<Step> {
+    fn join(
+        &self,
+        left: Formula,
+        right: Formula,
+        operation: impl Fn(f64, f64) -> f64,
+    ) -> Option<Formula> {
         let narrow = left.layout.min(right.layout);
         let wide = left.layout.max(right.layout);
-        if wide == Layout::Dropped && !matches!(narrow, Layout::Number | Layout::Dropped) {
+        if wide == RowShape::Dropped && !matches!(narrow, RowShape::Number | RowShape::Dropped) {
             return None;
         }
         let rows = left
@@ -197,7 +202,7 @@ impl Exploration<'_> {
             .zip(&right.rows)
             .map(|(a, b)| array::from_fn(|at| operation(a[at], b[at])))
             .collect();
-        let step = Step {
+        let step = Formula {
             rows,
             layout: wide,
             chain: left
@@ -223,7 +228,7 @@ impl Exploration<'_> {
     }
 
     /// Notes that `step` reduces along `axis`. `None` if it has reduced along another axis before.
-    fn along(&self, step: Step, axis: ValueId) -> Option<Step> {
+    fn along(&self, step: Formula, axis: ValueId) -> Option<Formula> {
         let model = self.model;
         let is_same = |known| {
             model.is_same_axis(known, axis)
@@ -234,30 +239,30 @@ impl Exploration<'_> {
         let is_single = model.items(axis).is_none_or(|axes| axes.len() == 1)
             && !matches!(model.op(axis), Op::None | Op::Bool(_));
         let known = step.axis;
-        (is_single && known.is_none_or(is_same)).then_some(Step {
+        (is_single && known.is_none_or(is_same)).then_some(Formula {
             axis: known.or(Some(axis)),
             ..step
         })
     }
 
-    fn index(&self, base: ValueId, indices: &[ValueId]) -> Option<Step> {
+    fn index(&self, base: ValueId, indices: &[ValueId]) -> Option<Formula> {
         let model = self.model;
         if let [position] = indices {
             return self.pair_item(base, model.flow.number(*position)? as usize);
         }
         let step = self
             .reached(base)
-            .filter(|step| step.layout == Layout::Dropped)?;
+            .filter(|step| step.layout == RowShape::Dropped)?;
         let restores_last = indices
             .iter()
             .map(|&index| model.op(index))
             .eq(&[Op::Ellipsis, Op::None])
             && model.is_last_axis(self.x, step.axis?);
-        restores_last.then_some(step.with_layout(Layout::Kept))
+        restores_last.then_some(step.with_layout(RowShape::Kept))
     }
 
     /// Evaluates one item of the result of `max`, `var_mean` or `std_mean`.
-    fn pair_item(&self, pair: ValueId, position: usize) -> Option<Step> {
+    fn pair_item(&self, pair: ValueId, position: usize) -> Option<Formula> {
         let step = self
             .steps
             .get(&pair)
@@ -269,7 +274,7 @@ impl Exploration<'_> {
                 .input_of(pair, [Operator::VarMean, Operator::StdMean]),
         ) {
             (0, _) => Some(step),
-            (1, Some(input)) => Some(Step {
+            (1, Some(input)) => Some(Formula {
                 rows: self.reached(input)?.map_rows(|row| [mean(row); WIDTH]).rows,
                 ..step
             }),
@@ -277,7 +282,7 @@ impl Exploration<'_> {
         }
     }
 
-    fn function(&mut self, id: ValueId, operator: Operator, input: ValueId) -> Option<Step> {
+    fn function(&mut self, id: ValueId, operator: Operator, input: ValueId) -> Option<Formula> {
         let model = self.model;
         let setting = |parameter, default| {
             model
@@ -322,8 +327,8 @@ impl Exploration<'_> {
                 scalar::softplus
             }
             Operator::Gelu => return gelu_of(model, id).map(|gelu| step.map(|x| gelu.at(x))),
-            // A detached maximum only keeps `exp` in range. `Step::keeps_gradients` checks that its
-            // gradient cancels.
+            // A detached maximum only keeps `exp` in range. `Formula::keeps_gradients` checks that
+            // its gradient cancels.
             Operator::Detach
                 if step
                     .chain
@@ -339,8 +344,8 @@ impl Exploration<'_> {
                 // With more dimensions, the view merges the leading ones.
                 let is_of_rows =
                     model.rank(self.x) == Some(2) && model.is_last_axis(self.x, step.axis?);
-                return (step.layout == Layout::Dropped && is_column && is_of_rows)
-                    .then_some(step.with_layout(Layout::Kept));
+                return (step.layout == RowShape::Dropped && is_column && is_of_rows)
+                    .then_some(step.with_layout(RowShape::Kept));
             }
             _ => match operator.scalar() {
                 Some(function) => function,
@@ -350,13 +355,13 @@ impl Exploration<'_> {
         Some(step.map(elementwise))
     }
 
-    fn along_axis(&self, id: ValueId, operator: Operator, step: Step) -> Option<Step> {
+    fn along_axis(&self, id: ValueId, operator: Operator, step: Formula) -> Option<Formula> {
         let model = self.model;
         let largest = |row: &Row| row.iter().copied().fold(f64::MIN, f64::max);
         let Some(axis) = model.argument(id, Arg::Dim) else {
             let overall = step.rows.iter().map(largest).fold(f64::MIN, f64::max);
-            return (operator == Operator::Max).then(|| Step {
-                layout: Layout::Kept,
+            return (operator == Operator::Max).then(|| Formula {
+                layout: RowShape::Kept,
                 ..step.map(|_| overall)
             });
         };
@@ -374,43 +379,43 @@ impl Exploration<'_> {
             .argument(id, Arg::P)
             .is_none_or(|p| model.is_number(p, 2.0) || *model.op(p) == Op::None);
         let reduce: Box<dyn Fn(&Row) -> f64> = match (operator, step.layout) {
-            (Operator::Unsqueeze, Layout::Dropped) => {
-                return Some(step.with_layout(Layout::Kept));
+            (Operator::Unsqueeze, RowShape::Dropped) => {
+                return Some(step.with_layout(RowShape::Kept));
             }
-            (Operator::Squeeze, Layout::Kept) => {
-                return Some(step.with_layout(Layout::Dropped));
+            (Operator::Squeeze, RowShape::Kept) => {
+                return Some(step.with_layout(RowShape::Dropped));
             }
-            (Operator::Softmax, Layout::Full) => {
+            (Operator::Softmax, RowShape::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| (x - log_sum_exp(row)).exp())));
             }
-            (Operator::LogSoftmax, Layout::Full) => {
+            (Operator::LogSoftmax, RowShape::Full) => {
                 return Some(step.map_rows(|row| row.map(|x| x - log_sum_exp(row))));
             }
-            (Operator::Sum, Layout::Full) => Box::new(sum),
-            (Operator::Mean, Layout::Full) => Box::new(mean),
-            (Operator::Max | Operator::Amax, Layout::Full) => Box::new(largest),
-            (Operator::Logsumexp, Layout::Full) => Box::new(log_sum_exp),
-            (Operator::Norm, Layout::Full) if is_euclidean => Box::new(length),
-            (Operator::Var | Operator::VarMean, Layout::Full) => Box::new(variance()?),
-            (Operator::Std | Operator::StdMean, Layout::Full) => {
+            (Operator::Sum, RowShape::Full) => Box::new(sum),
+            (Operator::Mean, RowShape::Full) => Box::new(mean),
+            (Operator::Max | Operator::Amax, RowShape::Full) => Box::new(largest),
+            (Operator::Logsumexp, RowShape::Full) => Box::new(log_sum_exp),
+            (Operator::Norm, RowShape::Full) if is_euclidean => Box::new(length),
+            (Operator::Var | Operator::VarMean, RowShape::Full) => Box::new(variance()?),
+            (Operator::Std | Operator::StdMean, RowShape::Full) => {
                 Box::new(variance().map(|variance| move |row: &Row| variance(row).sqrt())?)
             }
             _ => return None,
         };
         let layout = if model.flag(id, Arg::Keepdim, false)? {
-            Layout::Kept
+            RowShape::Kept
         } else {
-            Layout::Dropped
+            RowShape::Dropped
         };
-        Some(Step {
+        Some(Formula {
             layout,
             ..step.map_rows(|row| [reduce(row); WIDTH])
         })
     }
 }
 
-impl Step {
-    fn with_layout(self, layout: Layout) -> Self {
+impl Formula {
+    fn with_layout(self, layout: RowShape) -> Self {
         Self { layout, ..self }
     }
 

@@ -45,21 +45,21 @@ pub(crate) struct Probe {
 
 /// A value that is a function of `x`.
 #[derive(Clone)]
-pub(crate) struct Step {
+pub(crate) struct Formula {
     pub(crate) root: ValueId,
     pub(crate) x: ValueId,
     /// Every operator from `x` to `root`.
     pub(crate) chain: Vec<ValueId>,
     /// The one axis that all reductions in the chain are along.
     pub(crate) axis: Option<ValueId>,
-    pub(crate) layout: Layout,
+    pub(crate) layout: RowShape,
     pub(crate) sides: Vec<Side>,
     /// The value for each of the probe's rows. A reduced row repeats its one number.
     rows: Vec<Row>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Layout {
+pub(crate) enum RowShape {
     Number,
     /// The value is reduced with `keepdim`.
     Kept,
@@ -82,14 +82,14 @@ pub(crate) struct Side {
 
 impl Probe {
     /// The steps that end in this function, from every `x` that leads to a trigger.
-    pub(crate) fn run(&self, model: &FunctionModel<'_>) -> Vec<Step> {
+    pub(crate) fn run(&self, model: &FunctionModel<'_>) -> Vec<Formula> {
         let mut steps = self.run_with_helpers(model);
         steps.retain(|step| step.is_own(model));
         steps
     }
 
     /// Like [`Self::run`], with the steps that end in an inlined helper.
-    pub(crate) fn run_with_helpers(&self, model: &FunctionModel<'_>) -> Vec<Step> {
+    pub(crate) fn run_with_helpers(&self, model: &FunctionModel<'_>) -> Vec<Formula> {
         self.inputs(model)
             .into_iter()
             .flat_map(|x| self.explore(model, x))
@@ -129,13 +129,13 @@ impl Probe {
         self.triggers.has(operator) || self.functions.has(operator)
     }
 
-    fn explore(&self, model: &FunctionModel<'_>, x: ValueId) -> Vec<Step> {
-        let start = Step {
+    fn explore(&self, model: &FunctionModel<'_>, x: ValueId) -> Vec<Formula> {
+        let start = Formula {
             root: x,
             x,
             chain: Vec::new(),
             axis: None,
-            layout: Layout::Full,
+            layout: RowShape::Full,
             sides: Vec::new(),
             rows: self.rows.to_vec(),
         };
@@ -170,7 +170,7 @@ impl Probe {
                 state.steps.insert(id, step);
             }
         }
-        let is_pair = |step: &Step| {
+        let is_pair = |step: &Formula| {
             model
                 .input_of(
                     step.root,
@@ -191,11 +191,11 @@ struct Exploration<'a> {
     probe: &'a Probe,
     model: &'a FunctionModel<'a>,
     x: ValueId,
-    steps: BTreeMap<ValueId, Step>,
+    steps: BTreeMap<ValueId, Formula>,
     sides: Vec<Side>,
 }
 
-impl Step {
+impl Formula {
     /// Whether `formula` gives this step for each of the probe's rows.
     pub(crate) fn computes(&self, probe: &Probe, formula: impl Fn(&Row) -> Row) -> bool {
         probe.rows.iter().zip(&self.rows).all(|(x, found)| {

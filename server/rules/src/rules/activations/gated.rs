@@ -8,7 +8,7 @@ use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::activation::{Activation, Function, activations};
+use crate::patterns::activation::{Activation, ActivationKind, activations};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::rule;
 
@@ -88,7 +88,7 @@ rule! {
 
 /// `function(activated) * other`.
 struct Gated {
-    function: Function,
+    function: ActivationKind,
     root: ValueId,
     activated: ValueId,
     other: ValueId,
@@ -106,7 +106,7 @@ impl Gated {
 
 fn swiglu(model: &FunctionModel<'_>) -> Vec<Match> {
     each_product(model, |gated| {
-        if gated.function != Function::Silu {
+        if gated.function != ActivationKind::Silu {
             return None;
         }
         let (matched, mut candidate) = match halves(model, gated.activated, gated.other) {
@@ -188,8 +188,8 @@ fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<Can
 fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
     each_product(model, |gated| {
         let approximate = match gated.function {
-            Function::ExactGelu => 0,
-            Function::TanhGelu => 1,
+            ActivationKind::ExactGelu => 0,
+            ActivationKind::TanhGelu => 1,
             _ => return None,
         };
         let cut = halves(model, gated.activated, gated.other)?;
@@ -205,7 +205,7 @@ fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
             .any(|&id| model.input_of(id, Operator::Gelu).is_some());
         let candidate = of_halves(model, gated, &cut, &operator::NPU_GEGLU, arguments)
             .assume_if(
-                calls_gelu && gated.function == Function::ExactGelu,
+                calls_gelu && gated.function == ActivationKind::ExactGelu,
                 Claim::ExactGeluIsWanted,
             )
             .needs(model, Condition::NotEmpty(cut.whole))
@@ -216,7 +216,7 @@ fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
 
 fn glu(model: &FunctionModel<'_>) -> Vec<Match> {
     each_product(model, |gated| {
-        if gated.function != Function::Sigmoid {
+        if gated.function != ActivationKind::Sigmoid {
             return None;
         }
         // `F.glu` activates the second half.
@@ -288,7 +288,7 @@ fn configured_product(model: &FunctionModel<'_>, root: ValueId) -> Option<Gated>
             && model.seen_operators(call) == ["aten::silu"]
         {
             return Some(Gated {
-                function: Function::Silu,
+                function: ActivationKind::Silu,
                 root,
                 activated,
                 other,

@@ -3,8 +3,8 @@ use hotfuse_rewrite::code::{Argument, args};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::activation::{Function, activations};
-use crate::patterns::probe::Step;
+use crate::patterns::activation::{ActivationKind, activations};
+use crate::patterns::probe::Formula;
 use crate::registry::rule;
 
 rule! {
@@ -117,14 +117,14 @@ fn gelu(model: &FunctionModel<'_>) -> Vec<Match> {
     written_out(model, "GELU", |function, step| {
         let x = step.x;
         Some(match function {
-            Function::ExactGelu if model.is_for_ascend() => fix(
+            ActivationKind::ExactGelu if model.is_for_ascend() => fix(
                 model,
                 step,
                 &operator::NPU_GELU,
                 args![x, approximate = "none"],
             ),
-            Function::ExactGelu => fix(model, step, &operator::GELU, args![x]),
-            Function::TanhGelu => fix(
+            ActivationKind::ExactGelu => fix(model, step, &operator::GELU, args![x]),
+            ActivationKind::TanhGelu => fix(
                 model,
                 step,
                 &operator::TANH_GELU,
@@ -137,7 +137,7 @@ fn gelu(model: &FunctionModel<'_>) -> Vec<Match> {
 
 fn quick_gelu(model: &FunctionModel<'_>) -> Vec<Match> {
     written_out(model, "QuickGELU", |function, step| match function {
-        Function::QuickGelu => {
+        ActivationKind::QuickGelu => {
             Some(fix(model, step, &operator::NPU_FAST_GELU, args![step.x]).since_a2(model))
         }
         _ => None,
@@ -146,22 +146,24 @@ fn quick_gelu(model: &FunctionModel<'_>) -> Vec<Match> {
 
 fn silu(model: &FunctionModel<'_>) -> Vec<Match> {
     written_out(model, "SiLU", |function, step| match function {
-        Function::Silu => Some(fix(model, step, &operator::SILU, args![step.x])),
+        ActivationKind::Silu => Some(fix(model, step, &operator::SILU, args![step.x])),
         _ => None,
     })
 }
 
 fn mish(model: &FunctionModel<'_>) -> Vec<Match> {
     written_out(model, "Mish", |function, step| match function {
-        Function::Mish => Some(fix(model, step, &operator::MISH, args![step.x])),
+        ActivationKind::Mish => Some(fix(model, step, &operator::MISH, args![step.x])),
         _ => None,
     })
 }
 
 fn hardswish(model: &FunctionModel<'_>) -> Vec<Match> {
     written_out(model, "hard activation", |function, step| match function {
-        Function::Hardswish => Some(fix(model, step, &operator::HARDSWISH, args![step.x])),
-        Function::Hardsigmoid => Some(fix(model, step, &operator::HARDSIGMOID, args![step.x])),
+        ActivationKind::Hardswish => Some(fix(model, step, &operator::HARDSWISH, args![step.x])),
+        ActivationKind::Hardsigmoid => {
+            Some(fix(model, step, &operator::HARDSIGMOID, args![step.x]))
+        }
         _ => None,
     })
 }
@@ -170,7 +172,7 @@ fn hardswish(model: &FunctionModel<'_>) -> Vec<Match> {
 fn written_out(
     model: &FunctionModel<'_>,
     name: &str,
-    propose: impl Fn(Function, &Step) -> Option<CandidateFix>,
+    propose: impl Fn(ActivationKind, &Formula) -> Option<CandidateFix>,
 ) -> Vec<Match> {
     let mut readings = Vec::new();
     for activation in activations(model) {
@@ -188,7 +190,7 @@ fn written_out(
 
 fn fix(
     model: &FunctionModel<'_>,
-    step: &Step,
+    step: &Formula,
     operator: &'static FusedOperator,
     arguments: Vec<Argument>,
 ) -> CandidateFix {

@@ -7,7 +7,7 @@ use crate::conditions::Condition;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Row, Step, log_sum_exp};
+use crate::patterns::probe::{Formula, ORDINARY_ROWS, Probe, Row, RowShape, log_sum_exp};
 use crate::registry::rule;
 
 rule! {
@@ -92,7 +92,7 @@ const PROBE: Probe = Probe {
 
 fn softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| (x - log_sum_exp(row)).exp());
-    let steps = steps_computing(model, formula).filter(|step| step.layout == Layout::Full);
+    let steps = steps_computing(model, formula).filter(|step| step.layout == RowShape::Full);
     Match::best_readings(
         model,
         steps.filter_map(|step| reading(model, step, "softmax", &operator::SOFTMAX)),
@@ -101,7 +101,7 @@ fn softmax(model: &FunctionModel<'_>) -> Vec<Match> {
 
 fn log_softmax(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|x| x - log_sum_exp(row));
-    let steps = steps_computing(model, formula).filter(|step| step.layout == Layout::Full);
+    let steps = steps_computing(model, formula).filter(|step| step.layout == RowShape::Full);
     Match::best_readings(
         model,
         steps.filter_map(|step| reading(model, step, "log-softmax", &operator::LOG_SOFTMAX)),
@@ -112,7 +112,7 @@ fn logsumexp(model: &FunctionModel<'_>) -> Vec<Match> {
     let formula = |row: &Row| row.map(|_| log_sum_exp(row));
     // A chain without an `exp`, such as `logsumexp(x).unsqueeze(axis)`, is fused already.
     let readings = steps_computing(model, formula)
-        .filter(|step| step.layout != Layout::Full && step.uses(model, Operator::Exp))
+        .filter(|step| step.layout != RowShape::Full && step.uses(model, Operator::Exp))
         .filter_map(|step| reading(model, step, "logsumexp", &operator::LOGSUMEXP))
         .map(|matched| matched.low_gain("it runs several kernels itself"));
     Match::best_readings(model, readings)
@@ -122,9 +122,9 @@ fn logsumexp(model: &FunctionModel<'_>) -> Vec<Match> {
 fn steps_computing<'a>(
     model: &'a FunctionModel<'_>,
     formula: impl Fn(&Row) -> Row,
-) -> impl Iterator<Item = &'a Step> {
+) -> impl Iterator<Item = &'a Formula> {
     /// The three rules share one run of the probe.
-    struct Probed(Vec<Step>);
+    struct Probed(Vec<Formula>);
 
     let Probed(steps) = model.memoised(|| Probed(PROBE.run(model)));
     steps.iter().filter(move |step| {
@@ -138,7 +138,7 @@ fn steps_computing<'a>(
 
 fn reading(
     model: &FunctionModel<'_>,
-    step: &Step,
+    step: &Formula,
     name: &str,
     operator: &'static FusedOperator,
 ) -> Option<Match> {
@@ -147,7 +147,7 @@ fn reading(
         .items(written_axis)
         .map_or(written_axis, |axes| axes[0]);
     let arguments = match step.layout {
-        Layout::Kept => args![step.x, dim = axis, keepdim = true],
+        RowShape::Kept => args![step.x, dim = axis, keepdim = true],
         _ => args![step.x, dim = axis],
     };
     let call = FusedCall::new(operator, &[step.x], arguments);

@@ -8,7 +8,7 @@ use hotfuse_syntax::ast::BinaryOperator;
 
 use super::pattern::{self, Attention, DropoutCall, UnseenDropout};
 use crate::function::FunctionModel;
-use crate::patterns::scores::{Factor, Step, product};
+use crate::patterns::scores::{Adjustment, Factor, product};
 use crate::release::NpuRelease;
 
 pub(super) fn is_tensor(model: &FunctionModel<'_>, factor: Factor) -> bool {
@@ -102,7 +102,7 @@ impl CombinedMask {
     fn of(
         model: &FunctionModel<'_>,
         attention: &Attention,
-        steps: impl Iterator<Item = Step>,
+        steps: impl Iterator<Item = Adjustment>,
     ) -> Self {
         let combined = steps.fold(Self::Nothing, |all, step| all.with(model, step));
         // Before CANN 9.1, Ascend's kernel does not broadcast a boolean mask.
@@ -117,27 +117,29 @@ impl CombinedMask {
         }
     }
 
-    fn with(self, model: &FunctionModel<'_>, step: Step) -> Self {
+    fn with(self, model: &FunctionModel<'_>, step: Adjustment) -> Self {
         let hide = |bias: Code, hidden: Code| {
             let lowest = Code::Builtin("float").call(args!["-inf"]);
             Self::Added(bias.method("masked_fill", args![hidden, lowest]))
         };
         match (self, step) {
-            (Self::Added(bias), Step::Totals(factor)) => {
+            (Self::Added(bias), Adjustment::Scale(factor)) => {
                 Self::Added(factor.applied_to(bias.grouped(), None))
             }
-            (unchanged, Step::Totals(_)) => unchanged,
-            (Self::Nothing, Step::Bias(bias)) => Self::Added(bias.into()),
-            (Self::Added(earlier), Step::Bias(bias)) => Self::Added(earlier.grouped().plus(bias)),
-            (Self::Kept(kept), Step::Bias(bias)) => {
+            (unchanged, Adjustment::Scale(_)) => unchanged,
+            (Self::Nothing, Adjustment::Bias(bias)) => Self::Added(bias.into()),
+            (Self::Added(earlier), Adjustment::Bias(bias)) => {
+                Self::Added(earlier.grouped().plus(bias))
+            }
+            (Self::Kept(kept), Adjustment::Bias(bias)) => {
                 hide(bias.into(), kept.parenthesized().inverted())
             }
-            (Self::Nothing, Step::Hide(mask)) => Self::Kept(mask.code(model, false)),
-            (Self::Kept(earlier), Step::Hide(mask)) => {
+            (Self::Nothing, Adjustment::Hide(mask)) => Self::Kept(mask.code(model, false)),
+            (Self::Kept(earlier), Adjustment::Hide(mask)) => {
                 let kept = mask.code(model, false).parenthesized();
                 Self::Kept(earlier.parenthesized().binary(BinaryOperator::And, kept))
             }
-            (Self::Added(bias), Step::Hide(mask)) => hide(bias, mask.code(model, true)),
+            (Self::Added(bias), Adjustment::Hide(mask)) => hide(bias, mask.code(model, true)),
         }
     }
 
@@ -158,7 +160,7 @@ pub(super) fn mask_code(
         .scores
         .steps
         .iter()
-        .skip_while(|(step, _)| matches!(step, Step::Totals(_)));
+        .skip_while(|(step, _)| matches!(step, Adjustment::Scale(_)));
     let tests: Vec<_> = steps.clone().filter_map(|(_, test)| *test).collect();
     if tests.iter().any(|test| *test != tests[0]) {
         return Err(

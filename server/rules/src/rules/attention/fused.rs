@@ -13,7 +13,7 @@ use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::Mask;
-use crate::patterns::scores::{Step, has_shallow_fill};
+use crate::patterns::scores::{Adjustment, has_shallow_fill};
 use crate::registry::rule;
 
 rule! {
@@ -124,10 +124,10 @@ fn with_mask_conditions(
     mut candidate: CandidateFix,
     model: &FunctionModel<'_>,
     attention: &Attention,
-    step: Step,
+    step: Adjustment,
 ) -> CandidateFix {
     let mask = match step {
-        Step::Bias(bias) => {
+        Adjustment::Bias(bias) => {
             let may_be_floating = model.holds(bias, Element::Float) != Some(false);
             // A row that a bias hides whole keeps its result, so that refutes nothing. The fix is
             // still unsafe then, because a fused backward pass rounds that row's gradients away.
@@ -144,12 +144,12 @@ fn with_mask_conditions(
                 .assume_if(!rows.is_proved(), Claim::NoHiddenRow);
             bias
         }
-        Step::Hide(mask) => {
+        Adjustment::Hide(mask) => {
             candidate =
                 candidate.require(keeps_every_row(model, attention, mask), Claim::NoHiddenRow);
             mask.value
         }
-        Step::Totals(_) => return candidate,
+        Adjustment::Scale(_) => return candidate,
     };
     let status = Status::refuted_if(model.has_rank(mask, 2..) == Some(false));
     candidate.require_or_test(
@@ -215,7 +215,7 @@ fn has_unlike_heads(model: &FunctionModel<'_>, attention: &Attention) -> bool {
 fn npu_fix(model: &FunctionModel<'_>, attention: &Attention) -> Option<CandidateFix> {
     let mask = match attention.masks()[..] {
         [] => None,
-        [(Step::Hide(mask), test)] => Some((mask, test)),
+        [(Adjustment::Hide(mask), test)] => Some((mask, test)),
         _ => return None,
     };
     let n_heads = attention.query.code().shape().at(1);

@@ -8,7 +8,7 @@ use crate::conditions::{Claim, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::patterns::scores::{Scores, Step, product};
+use crate::patterns::scores::{Adjustment, Scores, product};
 use crate::registry::rule;
 use crate::rules::search::scaled_by_number;
 
@@ -91,7 +91,7 @@ fn has_aligned_shape(model: &FunctionModel<'_>, x: ValueId) -> Status {
 fn reading(model: &FunctionModel<'_>, softmax: ValueId, x: ValueId, fits: Status) -> Option<Match> {
     let input = model.input_of(softmax, Operator::Softmax)?;
     let scores = Scores::behind(model, input, &|id| id == x)?;
-    let [(Step::Hide(mask), None)] = pattern::masks(&scores)[..] else {
+    let [(Adjustment::Hide(mask), None)] = pattern::masks(&scores)[..] else {
         return None;
     };
     let axis = model.argument(softmax, Arg::Dim)?;

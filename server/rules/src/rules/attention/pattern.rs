@@ -5,7 +5,7 @@ use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::einsum::{self, AxisOrder, Operand, Similarity, WeightedSum};
 use crate::function::FunctionModel;
-use crate::patterns::scores::{Factor, Scores, Step, Test};
+use crate::patterns::scores::{Adjustment, Factor, Scores, Switch};
 use crate::patterns::transposition::transposition;
 use crate::rules::search::scaled_by_number;
 
@@ -51,12 +51,12 @@ struct Weights {
 
 impl Attention {
     /// Every factor that scales the scores, with the test that it is applied under.
-    pub(super) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Test>)> {
+    pub(super) fn factors(&self) -> impl Iterator<Item = (Factor, Option<Switch>)> {
         let early = self.early_factors.iter().map(|&factor| (factor, None));
         early.chain(self.scores.factors())
     }
 
-    pub(super) fn masks(&self) -> Vec<(Step, Option<Test>)> {
+    pub(super) fn masks(&self) -> Vec<(Adjustment, Option<Switch>)> {
         masks(&self.scores)
     }
 
@@ -65,16 +65,16 @@ impl Attention {
             .steps
             .iter()
             .filter_map(|&(step, _)| match step {
-                Step::Bias(bias) => Some(bias),
+                Adjustment::Bias(bias) => Some(bias),
                 _ => None,
             })
     }
 }
 
 /// The steps that hide scores or add a bias, each with the test that it is done under.
-pub(super) fn masks(scores: &Scores) -> Vec<(Step, Option<Test>)> {
+pub(super) fn masks(scores: &Scores) -> Vec<(Adjustment, Option<Switch>)> {
     let mut steps = scores.steps.clone();
-    steps.retain(|(step, _)| !matches!(step, Step::Totals(_)));
+    steps.retain(|(step, _)| !matches!(step, Adjustment::Scale(_)));
     steps
 }
 

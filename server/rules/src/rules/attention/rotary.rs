@@ -6,7 +6,7 @@ use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Sub};
 use hotfuse_syntax::ast::Comparison::{In, Less};
 
 use crate::conditions::{Claim, Condition, Status};
-use crate::dtypes::Verdict;
+use crate::dtypes::DtypeFit;
 use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
@@ -216,7 +216,7 @@ fn fix(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
         (&operator::NPU_ROTARY, args![x, cosine, sine])
     };
     let (cast, uncast): (Vec<_>, Vec<_>) = tables.into_iter().partition(needs_cast);
-    let dtypes = Verdict::uniform(
+    let dtypes = DtypeFit::uniform(
         model,
         operator,
         root,

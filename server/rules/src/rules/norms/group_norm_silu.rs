@@ -7,8 +7,8 @@ use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::patterns::activation::{Function, activations};
-use crate::patterns::probe::Step;
+use crate::patterns::activation::{ActivationKind, activations};
+use crate::patterns::probe::Formula;
 use crate::registry::rule;
 use crate::rules::search::given_argument;
 
@@ -48,12 +48,12 @@ const MAX_CHANNELS: i64 = 4000;
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     let silus = activations(model)
         .iter()
-        .filter(|found| found.function == Function::Silu && found.gate.is_none());
+        .filter(|found| found.function == ActivationKind::Silu && found.gate.is_none());
     Match::best_readings(model, silus.filter_map(|silu| with_norm(model, &silu.step)))
 }
 
 /// Matches the `silu` together with its input, if that is a GroupNorm.
-fn with_norm(model: &FunctionModel<'_>, silu: &Step) -> Option<Match> {
+fn with_norm(model: &FunctionModel<'_>, silu: &Formula) -> Option<Match> {
     let norm = silu.x;
     let x = model.input_of(norm, Operator::GroupNorm)?;
     if !model.is_own(norm) {

@@ -2,7 +2,7 @@ use hotfuse_rewrite::code::{Build, args};
 use hotfuse_semantic::flow::ValueId;
 
 use super::with_parameter_conditions;
-use crate::dtypes::{Question, Verdict};
+use crate::dtypes::{DtypeFit, DtypeQuestion};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
@@ -70,7 +70,7 @@ fn needs_cast(model: &FunctionModel<'_>, norm: &Norm, parameter: ValueId) -> boo
 }
 
 /// For which dtypes of the input and the parameters the call returns what the chain does.
-fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm) -> Verdict {
+fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm) -> DtypeFit {
     let operator = &operator::LAYER_NORM;
     let parameters: Vec<_> = norm.weight.into_iter().chain(norm.bias).collect();
     let mut sources = vec![model.uncast(norm.x)];
@@ -79,8 +79,8 @@ fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm) -> Verdict {
             .iter()
             .map(|&parameter| weight_source(model, parameter)),
     );
-    let question = Question {
-        body: model,
+    let question = DtypeQuestion {
+        model,
         operator,
         chain: &norm.chain,
         sources,

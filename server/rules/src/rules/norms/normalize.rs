@@ -5,7 +5,7 @@ use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::patterns::probe::{Layout, ORDINARY_ROWS, Probe, Step, length};
+use crate::patterns::probe::{Formula, ORDINARY_ROWS, Probe, RowShape, length};
 use crate::registry::rule;
 
 rule! {
@@ -51,11 +51,11 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     )
 }
 
-fn reading(model: &FunctionModel<'_>, step: &Step) -> Option<Match> {
+fn reading(model: &FunctionModel<'_>, step: &Formula) -> Option<Match> {
     let x = step.x;
     let axis = step.axis?;
     let eps = step.sides.first();
-    if step.layout != Layout::Full || eps.is_some_and(|eps| eps.is_optional) {
+    if step.layout != RowShape::Full || eps.is_some_and(|eps| eps.is_optional) {
         return None;
     }
     let probed_eps = eps.map_or(0.0, |eps| eps.row[0]);

@@ -7,7 +7,7 @@ use hotfuse_syntax::TextRange;
 
 use super::with_parameter_conditions;
 use crate::conditions::{Claim, Condition, Status};
-use crate::dtypes::{Autocast, Coverage, Question, Scenario, Verdict};
+use crate::dtypes::{Autocast, Coverage, DtypeFit, DtypeQuestion, Scenario};
 use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
@@ -270,7 +270,7 @@ fn built_in(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
 }
 
 /// For which dtypes of the input and the weight the call returns what the chain does.
-fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict {
+fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> DtypeFit {
     let mut sources = vec![model.uncast(norm.x)];
     sources.extend(norm.weight.map(|weight| weight_source(model, weight)));
     let operator = if model.is_for_ascend() {
@@ -278,8 +278,8 @@ fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> Verdict
     } else {
         &operator::RMS_NORM
     };
-    let question = Question {
-        body: model,
+    let question = DtypeQuestion {
+        model,
         operator,
         chain: &norm.chain,
         sources,
