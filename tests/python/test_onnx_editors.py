@@ -117,7 +117,9 @@ def test_the_server_keeps_an_exact_result_and_a_file_that_is_no_model(tmp_path):
 def test_the_server_writes_a_differing_result_only_if_its_lossy_passes_are_the_cause(tmp_path):
     (folder := tmp_path / "project").mkdir()
     g = Builder()
-    onnx.save(g.model(g.Resize(g.input(1, 1, 4, 4), "", [1.0, 1, 2, 2], mode="linear")), folder / "model.onnx")
+    onnx.save(
+        g.model(g.Resize(g.input(1, 1, 4, 4), "", [1.0, 1, 2, 2], mode="linear")), folder / "model.onnx"
+    )
     (folder / "hotfuse.toml").write_text(f'environment = "{python_with(tmp_path, "pass")}"\n')
     arguments = {"uri": (folder / "model.onnx").as_uri(), "select": ["resize-mode-to-nearest"], "ignore": {}}
     editor = Editor(folder)
