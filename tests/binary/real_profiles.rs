@@ -1,19 +1,12 @@
 //! Third-party profiles from real devices. They are not in this repository; set `HOTFUSE_PROFILES` to a
 //! folder of them, with a `SOURCES.md` above it that lists their figures.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Project, assert_nothing_is_lost, hotfuse, number, output, to_nanos};
 
-fn profiles() -> Option<PathBuf> {
-    let folder = std::env::var_os("HOTFUSE_PROFILES").map(PathBuf::from);
-    if folder.is_none() {
-        // Unlike `eprintln!`, this is not captured.
-        let notice = b"NOT RUN: the tests on third-party profiles; HOTFUSE_PROFILES is not set\n";
-        std::io::stderr().write_all(notice).unwrap();
-    }
-    folder
+fn profiles() -> PathBuf {
+    std::env::var_os("HOTFUSE_PROFILES").unwrap().into()
 }
 
 /// Each profile's name, with its kernels, their time and those on the AI CPU.
@@ -33,8 +26,9 @@ fn listed_figures(folder: &Path) -> Vec<(String, [String; 3])> {
 }
 
 #[test]
+#[ignore = "needs HOTFUSE_PROFILES; scripts/test runs it when that is set"]
 fn each_gives_its_listed_figures() {
-    let Some(folder) = profiles() else { return };
+    let folder = profiles();
     let project = Project::new();
     let listed = listed_figures(&folder);
     assert!(!listed.is_empty());
@@ -66,8 +60,9 @@ fn each_gives_its_listed_figures() {
 }
 
 #[test]
+#[ignore = "needs HOTFUSE_PROFILES; scripts/test runs it when that is set"]
 fn a_backlog_stays_out_of_their_steps_and_the_largest_stake_comes_first() {
-    let Some(folder) = profiles() else { return };
+    let folder = profiles();
     let project = Project::new();
     let summary = |name: &str| {
         let mut command = hotfuse(&project.root);

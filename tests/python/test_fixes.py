@@ -27,6 +27,7 @@ def run_fixture(module, input_dtype, weight_dtype):
 def compare_fixture(fixture, folder, flags, dtype_pairs):
     copy = folder / shutil.copy(fixture, folder)
     hotfuse("check", copy, "--fix", *flags)
+    assert copy.read_bytes() != fixture.read_bytes()
     original, fixed = import_file(fixture), import_file(copy)
     for dtypes in dtype_pairs:
         before, after = run_fixture(original, *dtypes), run_fixture(fixed, *dtypes)
