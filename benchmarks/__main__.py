@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import editor, profiles, source
+from benchmarks import editor, profiles, server, source
 from benchmarks.measure import ROOT, Row
 
-PARTS = ["profiles", "peers", "growth", "source", "typing"]
+PARTS = ["profiles", "peers", "growth", "source", "typing", "server"]
 EXAMPLE = (ROOT / "examples" / "llama" / "profile" / "trace.json.gz", 100)
 
 
@@ -33,6 +33,8 @@ def main() -> None:
             yield from source.rows(scratch)
         if "typing" in arguments.only:
             yield from editor.rows(*inputs[-1], scratch)
+        if "server" in arguments.only:
+            yield from server.rows(scratch)
 
     print("| Work | hotfuse | Compared with | Its figure | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
