@@ -1,7 +1,9 @@
-//! A model of a whole project: what its files import, store, hook and call, and the modes that they run in.
+//! A model of a whole project: what its files import, store, hook and call, and the modes that they
+//! run in.
 //!
-//! Each file is reduced to a [`Summary`], which knows nothing of other files. A [`ProjectModel`] joins the
-//! summaries, and a [`ProjectView`] answers one file's questions about the rest. Nothing here reads a file.
+//! Each file is reduced to a [`Summary`], which knows nothing of other files. A [`ProjectModel`]
+//! joins the summaries, and a [`ProjectView`] answers one file's questions about the rest. Nothing
+//! here reads a file.
 
 pub mod flow;
 pub mod function;

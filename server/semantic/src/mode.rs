@@ -1,4 +1,5 @@
-//! The ways of running a model that some fused operators cannot follow, and how source code asks for each.
+//! The ways of running a model that some fused operators cannot follow, and how source code asks
+//! for each.
 
 use serde::{Deserialize, Serialize};
 
@@ -168,7 +169,8 @@ impl Mode {
             .iter()
             .filter(move |(prefix, _)| is_beneath(prefix))
             .flat_map(|(_, modes)| *modes);
-        // The following names exist under many paths: `torch.amp`, `torch.cuda.amp`, `torch_npu.npu.amp`.
+        // The following names exist under many paths: `torch.amp`, `torch.cuda.amp`,
+        // `torch_npu.npu.amp`.
         let by_name: &[Self] = match path.rsplit('.').next() {
             Some("autocast") => &[Self::Autocast],
             Some("GradScaler" | "ShardedGradScaler") => &[Self::Scaler],
@@ -178,7 +180,8 @@ impl Mode {
         listed.chain(by_name).copied()
     }
 
-    /// The modes that a star import from `module` may bring in, under names that the file does not show.
+    /// The modes that a star import from `module` may bring in, under names that the file does not
+    /// show.
     pub(crate) fn beneath(module: &str) -> impl Iterator<Item = Self> {
         let is_member = move |path: &str| {
             module != "torch"

@@ -28,7 +28,8 @@ pub enum Origin {
     LargeLibrary,
 }
 
-/// How much of the project a model holds. Only a whole model can show that something does not happen.
+/// How much of the project a model holds. Only a whole model can show that something does not
+/// happen.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Extent {
     Whole,
@@ -39,7 +40,8 @@ pub enum Extent {
     TooLarge(usize),
     /// This file could not be read.
     Without(PathBuf),
-    /// The file at hand belongs to a large library, and no profile shows which of its other files matter.
+    /// The file at hand belongs to a large library, and no profile shows which of its other files
+    /// matter.
     WithoutLibrary,
 }
 

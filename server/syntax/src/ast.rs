@@ -164,7 +164,8 @@ pub enum StmtKind {
         branches: Vec<(Expr, Vec<Stmt>)>,
         otherwise: Vec<Stmt>,
     },
-    /// A `for` loop has a target, and its iterable as `head`. A `while` loop has its test as `head`.
+    /// A `for` loop has a target, and its iterable as `head`. A `while` loop has its test as
+    /// `head`.
     Loop {
         target: Option<Expr>,
         head: Expr,

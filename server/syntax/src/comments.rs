@@ -10,7 +10,8 @@ use crate::text::TextRange;
 /// How many comments of a run the parser sees one by one.
 const MAX_RUN: usize = 16;
 
-/// The text to give the parser. Line ends inside a long run become spaces, so offsets do not change.
+/// The text to give the parser. Line ends inside a long run become spaces, so offsets do not
+/// change.
 pub(crate) fn joined(text: &str) -> Cow<'_, [u8]> {
     let mut joined = Cow::Borrowed(text.as_bytes());
     let mut line_start = 0;

@@ -51,7 +51,8 @@ pub struct Function {
     pub is_generator: bool,
     /// Whether the function has a syntax error or is oversized, so that `body` may lack parts.
     pub is_broken: bool,
-    /// Whether the function is past [`MAX_DEPTH`](crate::MAX_DEPTH) or [`MAX_FUNCTION_SIZE`](crate::MAX_FUNCTION_SIZE).
+    /// Whether the function is past [`MAX_DEPTH`](crate::MAX_DEPTH) or
+    /// [`MAX_FUNCTION_SIZE`](crate::MAX_FUNCTION_SIZE).
     pub is_oversized: bool,
     pub scope: Scope,
 }
@@ -98,7 +99,8 @@ pub struct Class {
 }
 
 impl Class {
-    /// Keeps one analysis of this class for as long as its module lives. `analyse` runs at most once.
+    /// Keeps one analysis of this class for as long as its module lives. `analyse` runs at most
+    /// once.
     ///
     /// Returns `None` if the class already holds an analysis of another type.
     pub fn memoised<T: Any + Send + Sync>(&self, analyse: impl FnOnce() -> T) -> Option<&T> {

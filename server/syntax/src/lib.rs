@@ -16,7 +16,6 @@ mod scope;
 mod text;
 mod tokens;
 mod validate;
-mod words;
 
 pub use definitions::{
     Class, ClassId, Function, FunctionId, FunctionKind, Import, Parameter, StarImport,
@@ -27,4 +26,3 @@ pub use precedence::Precedence;
 pub use queries::Pattern;
 pub use scope::{Meaning, Scope};
 pub use text::{Edit, LineIndex, Position, Text, TextRange, apply_edits};
-pub use words::lists;

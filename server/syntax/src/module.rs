@@ -11,8 +11,8 @@ use crate::members::Members;
 use crate::text::{Text, TextRange};
 use crate::{comments, edit, lower, queries, validate};
 
-/// The limit on a Python file's size, because a syntax tree can take a hundred times the size of its
-/// text. The largest file of torch has 1.2 MB.
+/// The limit on a Python file's size, because a syntax tree can take a hundred times the size of
+/// its text. The largest file of torch has 1.2 MB.
 pub const MAX_SOURCE_MB: usize = 5;
 
 #[derive(Debug)]
@@ -104,7 +104,8 @@ impl Module {
         self.tree.root_node()
     }
 
-    /// Whether tree-sitter itself saw an error. [`Self::syntax_error`] finds more errors, but takes longer.
+    /// Whether tree-sitter itself saw an error. [`Self::syntax_error`] finds more errors, but takes
+    /// longer.
     pub fn is_broken(&self) -> bool {
         self.root().has_error()
     }

@@ -88,7 +88,8 @@ impl Module {
         self.owner_of(function, name) == Some(FunctionId::MODULE)
     }
 
-    /// The function whose variable `name` is, as seen from `function`. `None` if nothing in the file binds it.
+    /// The function whose variable `name` is, as seen from `function`. `None` if nothing in the
+    /// file binds it.
     pub fn owner_of(&self, function: FunctionId, name: &str) -> Option<FunctionId> {
         let mut scopes = std::iter::successors(Some(function), |&id| self.function(id).parent);
         scopes.find(|&id| self.function(id).scope.binders.contains_key(name))

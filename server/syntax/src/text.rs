@@ -83,7 +83,8 @@ impl LineIndex {
         self.starts[self.line(offset) as usize - 1]
     }
 
-    /// The range of a line, with its line end. A line past the last is empty, at the end of the text.
+    /// The range of a line, with its line end. A line past the last is empty, at the end of the
+    /// text.
     pub fn full_range(&self, line: u32, text: &str) -> TextRange {
         let start_of = |line: usize| self.starts.get(line).copied().unwrap_or(text.len());
         TextRange::new(
@@ -102,7 +103,8 @@ impl LineIndex {
     }
 }
 
-/// A file's text and its lines: all that a report needs, at a thirtieth of the memory of its syntax.
+/// A file's text and its lines: all that a report needs, at a thirtieth of the memory of its
+/// syntax.
 #[derive(Clone, Debug)]
 pub struct Text {
     text: String,

@@ -1,5 +1,6 @@
-//! Finds syntax errors. tree-sitter is more lenient than Python: it joins `x =` to the next line, and
-//! accepts empty blocks and stray indentation. Those are exactly what half-typed code looks like.
+//! Finds syntax errors. tree-sitter is more lenient than Python: it joins `x =` to the next line,
+//! and accepts empty blocks and stray indentation. Those are exactly what half-typed code looks
+//! like.
 
 use tree_sitter::{Node, Tree};
 

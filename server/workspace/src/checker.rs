@@ -185,7 +185,8 @@ impl<'a> FileChecker<'a> {
         findings
     }
 
-    /// Cuts out each fix of the wanted findings so that it can be run, even if it has failed before.
+    /// Cuts out each fix of the wanted findings so that it can be run, even if it has failed
+    /// before.
     pub fn trials(
         &self,
         module: &Module,

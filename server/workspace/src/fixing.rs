@@ -78,7 +78,8 @@ pub(crate) fn with_fixes<'a>(
         return None;
     }
     let fixed = Module::parse(apply_edits(module.text(), &edits));
-    // A syntax error would be a bug in a fix. The findings then remain, and the user's file is safe.
+    // A syntax error would be a bug in a fix. The findings then remain, and the user's file is
+    // safe.
     if fixed.syntax_error().is_some() {
         return None;
     }

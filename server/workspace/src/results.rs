@@ -34,7 +34,8 @@ struct StoredResults {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct StoredResult {
-    /// A digest of the file's text, its absolute path, and the verdicts and patches that apply to it.
+    /// A digest of the file's text, its absolute path, and the verdicts and patches that apply to
+    /// it.
     inputs: u64,
     imports: Vec<StoredImport>,
     /// The [`Transcript`]s of what the check asked the model.

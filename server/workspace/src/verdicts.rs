@@ -154,8 +154,8 @@ fn apply_to(finding: &mut Finding, verdicts: &[Verdict]) {
                 .notes
                 .retain(|note| !note.describes_first_fix());
         }
-        // The finding shows the verdict of the first fix that remains. If none does, it shows why the
-        // first fix was removed.
+        // The finding shows the verdict of the first fix that remains. If none does, it shows why
+        // the first fix was removed.
         if position == 0 || finding.fixes.is_empty() && !has_failed {
             finding.verdict = verdict.map(|verdict| verdict.label.clone());
         }

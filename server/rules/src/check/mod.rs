@@ -119,7 +119,8 @@ fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
 fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -> Vec<Candidate> {
     let flow = Flow::resolved(context.module, id, context.sources, context.project);
     let function = function_model(context, &flow);
-    // A second model takes the profile's ranks and dtypes as facts. It finds more, but only unsafe fixes.
+    // A second model takes the profile's ranks and dtypes as facts. It finds more, but only unsafe
+    // fixes.
     let as_profiled = function
         .freshness()
         .map(|_| function_model(context, &flow).trusting_the_profile());

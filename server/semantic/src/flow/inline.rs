@@ -271,7 +271,10 @@ impl<'a> Builder<'a> {
                 .variables
                 .insert(&parameter.name, value);
         }
-        positional.next().is_none().then_some(())
+        if positional.next().is_some() {
+            return None;
+        }
+        Some(())
     }
 
     /// Evaluates statements of a helper. `None` if they do anything but compute.

@@ -24,7 +24,8 @@ pub(super) struct Targets {
     pub(super) layers: SmallVec<[Name; 1]>,
     /// One of those layers overwrites its input.
     pub(super) is_in_place: bool,
-    /// A library calls the functions, with the arguments in an order of its own: `checkpoint(block, x)`.
+    /// A library calls the functions, with the arguments in an order of its own:
+    /// `checkpoint(block, x)`.
     pub(super) is_indirect: bool,
     /// The call makes a dataclass or a named tuple, which holds the arguments.
     pub(super) is_record: bool,

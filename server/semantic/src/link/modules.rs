@@ -51,7 +51,8 @@ impl Modules {
             modules.folders.push(folder);
         }
         for (id, summary) in files.iter() {
-            // Importing `a.b.c` runs `a` and `a.b` too, and `c` may be a module or a name inside one.
+            // Importing `a.b.c` runs `a` and `a.b` too, and `c` may be a module or a name inside
+            // one.
             let paths = summary
                 .imports
                 .iter()
@@ -78,7 +79,8 @@ impl Modules {
         modules
     }
 
-    /// The files that `import dotted` may load. Python's search path is not known, so there may be several.
+    /// The files that `import dotted` may load. Python's search path is not known, so there may be
+    /// several.
     pub(super) fn find(&self, importer: FileId, dotted: &str) -> Vec<FileId> {
         let names = dotted.trim_start_matches('.');
         let last_name = names.rsplit('.').next().unwrap_or_default();
@@ -110,7 +112,8 @@ impl Modules {
             if let Some(exact) = &exact {
                 return stem == exact;
             }
-            // `import logging` does not mean `package/logging.py`, unless the importer lies in that package and so may be run from there.
+            // `import logging` does not mean `package/logging.py`, unless the importer lies in that
+            // package and so may be run from there.
             let is_on_path = |folder: &Path| {
                 !self.packages.contains(folder)
                     || own_folder.starts_with(folder) && !names.starts_with("torch")

@@ -1,7 +1,7 @@
 //! What becomes of tensors after they leave a function.
 //!
-//! Each use that a fused operator could disturb is followed backwards, through views, returns, arguments and
-//! attributes, to every function whose result it may be made on.
+//! Each use that a fused operator could disturb is followed backwards, through views, returns,
+//! arguments and attributes, to every function whose result it may be made on.
 
 use hotfuse_ops::is_spatial;
 
@@ -14,14 +14,17 @@ use super::resolver::Resolver;
 use super::{ClassRef, FileLine, Files, FunctionRef, NodeRef};
 use crate::summary::{Call, Name, Node, NodeId, Slot};
 
-/// Something that code does with a tensor, and that can tell a fused operator's tensor from its chain's.
+/// Something that code does with a tensor, and that can tell a fused operator's tensor from its
+/// chain's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
     /// The code changes the tensor in place.
     Write,
-    /// The code relies on the strides: by `.view`, or by drawing random numbers in the order of memory.
+    /// The code relies on the strides: by `.view`, or by drawing random numbers in the order of
+    /// memory.
     View,
-    /// The code relies on the strides in a way that a contiguous tensor may not suit, such as `.view` on a transposition.
+    /// The code relies on the strides in a way that a contiguous tensor may not suit, such as
+    /// `.view` on a transposition.
     ReorderedView,
     /// The code rounds, compares or sorts the values, so that their last bits matter.
     Rounding,
@@ -54,7 +57,8 @@ struct TracedUse {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Direction {
-    /// The use is in this function or in one that it calls, so it concerns the arguments of every caller.
+    /// The use is in this function or in one that it calls, so it concerns the arguments of every
+    /// caller.
     Outwards,
     /// The use is in a caller, so it concerns the arguments of that caller alone.
     Inwards,
@@ -73,7 +77,8 @@ struct Search<'a, 'r> {
     passed_through: HashMap<FunctionRef, Vec<(Use, NodeId)>>,
     /// The values stored in each attribute, by its name.
     fields: HashMap<&'a str, Vec<NodeRef>>,
-    /// The calls of constructors, by the keywords that they pass. The key `None` holds the calls that fill a record by position.
+    /// The calls of constructors, by the keywords that they pass. The key `None` holds the calls
+    /// that fill a record by position.
     constructions: HashMap<Option<&'a str>, Vec<NodeRef>>,
     followed_fields: HashSet<(Use, Name)>,
 }
@@ -272,7 +277,8 @@ impl<'a> Search<'a, '_> {
             .layers
             .iter()
             .any(|class| !passes(class, Use::Rounding));
-        // A rounded result of unknown code, or of a stack with a linear layer, is a whole model's prediction.
+        // A rounded result of unknown code, or of a stack with a linear layer, is a whole model's
+        // prediction.
         if traced.kind == Use::Rounding && has_mixing_layer {
             return;
         }
@@ -354,7 +360,8 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// Continues `entered`, a use of the result of `call`, where that result comes from a parameter as a use of `kind`.
+    /// Continues `entered`, a use of the result of `call`, where that result comes from a parameter
+    /// as a use of `kind`.
     fn pass_through(
         &mut self,
         call: NodeRef,
@@ -406,7 +413,8 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// A hook is handed its module's inputs and result, and what it does with either concerns that module.
+    /// A hook is handed its module's inputs and result, and what it does with either concerns that
+    /// module.
     fn follow_hooks(&mut self) {
         for (file, summary) in self.files.iter() {
             for hook in &summary.hooks {

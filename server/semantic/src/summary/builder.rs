@@ -54,13 +54,15 @@ pub(super) struct Builder<'a> {
     pub(super) module: &'a Module,
     pub(super) summary: Summary,
     names: HashSet<Name>,
-    /// For each function, a node with all bindings of each of its names, which inner functions read.
+    /// For each function, a node with all bindings of each of its names, which inner functions
+    /// read.
     shared: Vec<HashMap<&'a str, NodeId>>,
     has_inner_code: HashSet<FunctionId>,
     pub(super) function: FunctionId,
     /// The current function's variables, at the statement being read.
     pub(super) variables: HashMap<&'a str, NodeId>,
-    /// Two readings of one attribute in a function are one node, so that a write to either reaches both.
+    /// Two readings of one attribute in a function are one node, so that a write to either reaches
+    /// both.
     attributes: HashMap<(NodeId, Name), NodeId>,
     pub(super) returned: Vec<NodeId>,
     /// What each comprehension loops over.
@@ -199,7 +201,8 @@ impl<'a> Builder<'a> {
         self.extend(all, value);
     }
 
-    /// Binds imports, functions and classes, which code may name before their statements are reached.
+    /// Binds imports, functions and classes, which code may name before their statements are
+    /// reached.
     fn declare(&mut self) {
         let module = self.module;
         for import in module.imports() {

@@ -148,8 +148,8 @@ impl<'a> Builder<'a> {
         {
             self.note_mode(Mode::HiddenWrites);
         }
-        // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of `autograd.grad`.
-        // A flag that comes by `**keywords` is noted where its keyword is written.
+        // `create_graph` is the third parameter of `Tensor.backward`, and the fifth of
+        // `autograd.grad`. A flag that comes by `**keywords` is noted where its keyword is written.
         let has_flag_at = |position: usize| {
             let is_spread =
                 |argument: &Argument| self.module.text()[argument.value.range].starts_with("**");
@@ -321,7 +321,8 @@ impl<'a> Builder<'a> {
             "add_module" | "register_buffer" | "register_module" | "register_parameter" => {
                 Some(self.set_attribute(receiver, arguments, 0))
             }
-            // `object.__setattr__(owner, name, value)`, or pytest's `monkeypatch.setattr(owner, name, value)`.
+            // `object.__setattr__(owner, name, value)`, or pytest's
+            // `monkeypatch.setattr(owner, name, value)`.
             "__setattr__" | "setattr" if arguments.nodes.len() >= 3 => {
                 Some(self.set_attribute(arguments.node(0), arguments, 1))
             }
@@ -395,7 +396,8 @@ impl<'a> Builder<'a> {
         Some(self.either(vec![as_tensor, as_submodule]))
     }
 
-    /// `inputs` are the receiver, if there is one, and the arguments. `None` if torch has no such function.
+    /// `inputs` are the receiver, if there is one, and the arguments. `None` if torch has no such
+    /// function.
     fn tensor_call(
         &mut self,
         name: &str,
@@ -482,8 +484,8 @@ impl<'a> Builder<'a> {
         Some(name).filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
     }
 
-    /// Records a call such as `setattr`. The attribute's name is the argument at `position`, and its
-    /// new value is the next.
+    /// Records a call such as `setattr`. The attribute's name is the argument at `position`, and
+    /// its new value is the next.
     fn set_attribute(
         &mut self,
         owner: NodeId,

@@ -242,7 +242,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The result of an operator that a last-bit difference in its operands can change by a whole step.
+    /// The result of an operator that a last-bit difference in its operands can change by a whole
+    /// step.
     pub(super) fn rounded(&mut self, operands: &[NodeId]) -> NodeId {
         for &operand in operands {
             self.note_use(Use::Rounding, operand);
@@ -260,7 +261,8 @@ impl<'a> Builder<'a> {
         self.push(Node::Container(items))
     }
 
-    /// A comprehension is a call of its own function, whose first loop takes the iterable from here.
+    /// A comprehension is a call of its own function, whose first loop takes the iterable from
+    /// here.
     fn comprehension(&mut self, function: FunctionId, iterable: &'a Expr) -> NodeId {
         let iterable = self.evaluate(iterable);
         self.iterables.insert(function, iterable);

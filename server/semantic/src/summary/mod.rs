@@ -1,8 +1,8 @@
 //! All that other files need to know of one file.
 //!
-//! A summary is a graph of [`Node`]s, one for each expression that can hold an object of the project or a tensor.
-//! It is far coarser than a function's dataflow: it keeps who is called with what, what is stored where, and which
-//! results may share memory with which inputs.
+//! A summary is a graph of [`Node`]s, one for each expression that can hold an object of the
+//! project or a tensor. It is far coarser than a function's dataflow: it keeps who is called with
+//! what, what is stored where, and which results may share memory with which inputs.
 
 mod builder;
 mod calls;
@@ -99,11 +99,13 @@ pub(crate) enum Node {
     Contiguous(NodeId),
     /// Elementwise arithmetic, which keeps the order of its inputs in memory.
     Elementwise(Vec<NodeId>),
-    /// A new tensor that keeps the order of its input in memory, and little of its values: a convolution's.
+    /// A new tensor that keeps the order of its input in memory, and little of its values: a
+    /// convolution's.
     LaidOutLike(NodeId),
     /// A new tensor that holds its inputs' values, or some of them: `cat`, `amax`.
     Gathered(Vec<NodeId>),
-    /// A new tensor in which the last bits of its inputs are lost: a matrix product, or a factory's result.
+    /// A new tensor in which the last bits of its inputs are lost: a matrix product, or a factory's
+    /// result.
     Fresh,
 }
 
@@ -162,7 +164,8 @@ pub(crate) struct Store {
     /// `None` where the name is computed: `setattr(owner, key, value)`.
     pub(crate) name: Option<Name>,
     pub(crate) value: NodeId,
-    /// Whether the store adds to the container that the attribute holds: `owner.name.append(value)`.
+    /// Whether the store adds to the container that the attribute holds:
+    /// `owner.name.append(value)`.
     pub(crate) is_addition: bool,
     pub(crate) line: u32,
 }
@@ -179,7 +182,8 @@ pub(crate) struct Hook {
 pub(crate) struct TensorUse {
     pub(crate) kind: Use,
     pub(crate) tensor: NodeId,
-    /// The use may happen after any call before this node. In a loop, that includes calls further down.
+    /// The use may happen after any call before this node. In a loop, that includes calls further
+    /// down.
     pub(crate) horizon: NodeId,
     pub(crate) line: u32,
 }
@@ -189,7 +193,8 @@ impl Summary {
         builder::summarise(module, None)
     }
 
-    /// Summarises a library's file, of which only the top level, the constructors and the functions that ran matter.
+    /// Summarises a library's file, of which only the top level, the constructors and the functions
+    /// that ran matter.
     pub fn of_functions(module: &Module, has_run: &dyn Fn(&str) -> bool) -> Self {
         builder::summarise(module, Some(has_run))
     }

@@ -229,7 +229,8 @@ impl<'a> Builder<'a> {
         self.add_to(base, container, value);
     }
 
-    /// Handles a store into `vars(owner)`, `owner.__dict__`, `owner._modules` or `globals()`, if `namespace` is one.
+    /// Handles a store into `vars(owner)`, `owner.__dict__`, `owner._modules` or `globals()`, if
+    /// `namespace` is one.
     pub(super) fn store_in_namespace(
         &mut self,
         namespace: &'a Expr,

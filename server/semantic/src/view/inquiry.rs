@@ -302,7 +302,8 @@ impl<'a> Inquiry<'a> {
             .max(self.uses_any_tensor(kind))
     }
 
-    /// The line of a property or a special method. Python calls those where the source shows no call.
+    /// The line of a property or a special method. Python calls those where the source shows no
+    /// call.
     fn implicit_call_of(&self, function: FunctionRef) -> Option<FileLine> {
         let found = self.files.function(function);
         let name = &*found.name;
@@ -355,7 +356,8 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// "Perhaps" if one of the lines can run with the asking file. Otherwise "no", for a whole model.
+    /// "Perhaps" if one of the lines can run with the asking file. Otherwise "no", for a whole
+    /// model.
     fn perhaps(&self, possible: impl IntoIterator<Item = FileLine>) -> Answer {
         match possible.into_iter().find(|&site| self.can_meet(site)) {
             Some(site) => Answer::Perhaps(self.location(site)),

@@ -226,12 +226,14 @@ impl Lowering<'_> {
         Some(nodes.into_iter().filter_map(argument).collect())
     }
 
-    /// Lowers a comprehension to a function with the nested loops that the comprehension stands for.
+    /// Lowers a comprehension to a function with the nested loops that the comprehension stands
+    /// for.
     fn comprehension(&mut self, node: Node<'_>, name: &str) -> Option<ExprKind> {
         let children = parts(node);
         let (&element, clauses) = children.split_first()?;
         let iterable = self.boxed(*clauses.first()?, "right")?;
-        // The outermost iterable is evaluated outside that function, so its first loop gets a placeholder.
+        // The outermost iterable is evaluated outside that function, so its first loop gets a
+        // placeholder.
         let head = Expr {
             kind: ExprKind::Other(Vec::new()),
             range: iterable.range,

@@ -15,7 +15,8 @@ use crate::node::NodeExt;
 use crate::scope::{Binder, Meaning, Scope};
 use crate::text::TextRange;
 
-/// The limit on nesting, which real code never reaches. It bounds the recursion of every later walk.
+/// The limit on nesting, which real code never reaches. It bounds the recursion of every later
+/// walk.
 pub const MAX_DEPTH: usize = 100;
 /// The limit on the number of statements and expressions in one function.
 pub const MAX_FUNCTION_SIZE: usize = 20_000;

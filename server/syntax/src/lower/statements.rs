@@ -145,8 +145,8 @@ impl Lowering<'_> {
                 self.current().scope.shared.extend(names);
                 StmtKind::Inert
             }
-            // The grammar also takes `type(layer).forward = ..` for a type alias. Lowering the alias
-            // as an assignment makes that a store on `layer`.
+            // The grammar also takes `type(layer).forward = ..` for a type alias. Lowering the
+            // alias as an assignment makes that a store on `layer`.
             "type_alias_statement" => {
                 let mut side = |name| self.children(node.field(name)?).pop();
                 let target = side("left")?;

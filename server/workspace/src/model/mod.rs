@@ -1,4 +1,5 @@
-//! Keeps the model of a project current: its files, an editor's buffers, and the libraries that ran.
+//! Keeps the model of a project current: its files, an editor's buffers, and the libraries that
+//! ran.
 
 mod notebook;
 mod reading;
@@ -91,7 +92,8 @@ impl SharedModel {
         *self.current().model.extent() != Extent::Pending
     }
 
-    /// Lists the project's files, and reads those that have changed. Returns whether the model changed.
+    /// Lists the project's files, and reads those that have changed. Returns whether the model
+    /// changed.
     pub fn refresh(&self, project: &Project, run: Option<&RunSummary>, open: &OpenModules) -> bool {
         match scope::files(project, run, open.keys(), MAX_FILES) {
             Some(listed) => self.update(project, listed, open),
@@ -128,7 +130,8 @@ impl SharedModel {
         }
     }
 
-    /// Whether the buffers have changed, in a project that is small enough to follow each keystroke.
+    /// Whether the buffers have changed, in a project that is small enough to follow each
+    /// keystroke.
     pub fn lags_behind(&self, open: &OpenModules) -> bool {
         let current = self.current();
         let is_known = |(path, module)| {
@@ -192,7 +195,8 @@ impl SharedModel {
             KnownFile::of(file, open.get(&file.path), known.get(&file.path), &reader)
         };
         let fresh: Vec<_> = if listed.len() <= SMALL_PROJECT && !known.is_empty() {
-            // After a keystroke one file has changed, and waking other threads would only take time.
+            // After a keystroke one file has changed, and waking other threads would only take
+            // time.
             listed.iter().map(read).collect()
         } else {
             // Files differ a thousandfold in size, so each is a job of its own.

@@ -26,7 +26,8 @@ pub(super) struct Listed {
     /// An absolute path.
     pub(super) path: PathBuf,
     pub(super) origin: Origin,
-    /// The functions that ran, for a library's file that is not checked itself. `None` stands for all.
+    /// The functions that ran, for a library's file that is not checked itself. `None` stands for
+    /// all.
     pub(super) functions: Option<BTreeSet<String>>,
 }
 
@@ -54,7 +55,8 @@ pub(crate) fn folder_of_project(path: &Path, current: &Path) -> PathBuf {
     marked.or_else(above_packages).unwrap_or(start).to_owned()
 }
 
-/// The project's files, in the order of their paths. `None` if the project has more than `limit` files.
+/// The project's files, in the order of their paths. `None` if the project has more than `limit`
+/// files.
 pub(super) fn files<'a>(
     project: &'a Project,
     run: Option<&RunSummary>,
@@ -123,8 +125,8 @@ pub(super) fn files<'a>(
 
 /// The Python files and notebooks under `folder`, if there are no more than `limit`.
 ///
-/// A file that git ignores or the settings exclude may still run, so it is listed. A folder that git
-/// ignores holds data or build products, and is skipped.
+/// A file that git ignores or the settings exclude may still run, so it is listed. A folder that
+/// git ignores holds data or build products, and is skipped.
 fn walk(folder: &Path, limit: usize) -> Option<Vec<PathBuf>> {
     let mut wanted = OverrideBuilder::new(folder);
     let wanted = wanted
