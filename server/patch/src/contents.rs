@@ -7,15 +7,10 @@ use itertools::Itertools;
 
 use crate::{Library, outermost};
 
-/// A call of a plain name whose first two arguments are strings.
+/// A call of a plain name.
 static CALLS: LazyLock<Pattern> = LazyLock::new(|| {
-    let query = "
-        (call
-          function: (identifier) @callee
-          arguments: (argument_list
-            . (comment)* . (string (string_content) @first)
-            . (comment)* . (string (string_content) @second)))";
-    Pattern::new(query).expect("the query suits the grammar")
+    Pattern::new("(call function: (identifier) @callee) @call")
+        .expect("the query suits the grammar")
 });
 
 /// A function of the patch module.
@@ -38,19 +33,30 @@ pub fn patched_functions(patches: &str) -> Vec<PatchedFunction> {
     let mut section_version = None;
     let mut functions = Vec::new();
     for call in calls {
-        let text = |capture: &str| &patches[call[capture]];
-        match text("callee") {
+        let arguments = module.arguments(call["call"]);
+        let mut strings = arguments
+            .into_iter()
+            .map_while(|range| unquoted(&patches[range]));
+        let Some((first, second)) = strings.next_tuple() else {
+            continue;
+        };
+        match &patches[call["callee"]] {
             // A section begins by naming its library and version. hotfuse 0.1.0 wrote `_require`.
-            "_is_installed" | "_require" => section_version = Some(text("second")),
+            "_is_installed" | "_require" => section_version = Some(second),
             "_replaces" => functions.extend(section_version.map(|version| PatchedFunction {
-                module: text("first").to_owned(),
-                name: text("second").to_owned(),
+                module: first.to_owned(),
+                name: second.to_owned(),
                 version: version.to_owned(),
             })),
             _ => {}
         }
     }
     functions
+}
+
+/// The content of a string literal. A formatter may have changed its quotes.
+fn unquoted(literal: &str) -> Option<&str> {
+    literal.strip_prefix(['"', '\''])?.strip_suffix(['"', '\''])
 }
 
 /// Whether `patches` replaces `function` already, in this version of its library.

@@ -10,6 +10,9 @@ use itertools::Itertools;
 use crate::change::Refusal;
 use crate::spelling::Moved;
 
+const RUNS_TWICE: &str =
+    "an input is a call that would run twice or out of turn; assign it to a variable first";
+
 pub(crate) struct Effects<'a> {
     pub(crate) facts: &'a FunctionFacts<'a>,
     pub(crate) root: ValueId,
@@ -56,7 +59,50 @@ impl Effects<'_> {
                 ),
             });
         }
-        self.check_moved_effects(removed, replaced)
+        self.check_moved_effects(removed, replaced)?;
+        self.check_repeated_calls(removed, replaced)
+    }
+
+    /// Refuses if the new code would call a submodule or a helper more often than the old code did.
+    /// Even a layer without effects of its own can have hooks, and it costs time.
+    fn check_repeated_calls(
+        &self,
+        removed: &[TextRange],
+        replaced: TextRange,
+    ) -> Result<(), Refusal> {
+        for (position, input) in self.moved.iter().enumerate() {
+            let mut others = self
+                .moved
+                .iter()
+                .enumerate()
+                .filter(|&(other, _)| other != position);
+            let is_spelled_twice = others.any(|(_, other)| other.range.contains(input.range));
+            let mut gone = removed.iter().chain([&replaced]);
+            let old_place_stays = !gone.any(|range| range.contains(input.range));
+            if (is_spelled_twice || old_place_stays) && self.calls_own_code(input) {
+                return Err(RUNS_TWICE.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the source of `input` calls a submodule, a method of `self` or an inlined helper.
+    fn calls_own_code(&self, input: &Moved) -> bool {
+        let flow = self.facts.flow;
+        let is_own_call = |id: ValueId| {
+            let receiver = flow.method_call(id).map(|(receiver, _)| receiver);
+            flow.value(id).layer.is_some()
+                || receiver.is_some_and(|receiver| self.facts.is_self(receiver))
+        };
+        // The values of one statement are numbered in a row.
+        let statement = flow.value(input.id).statement;
+        let mut parts = flow
+            .ids_up_to(input.id)
+            .rev()
+            .take_while(|&id| flow.value(id).statement == statement)
+            .filter(|&id| input.range.contains(flow.value(id).range));
+        let mut inlined = flow.inlined_calls.iter();
+        parts.any(is_own_call) || inlined.any(|call| input.range.contains(call.range))
     }
 
     /// The change in place, if the chain ends in an update such as `x *= y`.
@@ -98,10 +144,7 @@ impl Effects<'_> {
         {
             return Ok(());
         }
-        Err(
-            "an input is a call that would run twice or out of turn; assign it to a variable first"
-                .to_owned(),
-        )
+        Err(RUNS_TWICE.to_owned())
     }
 
     /// Whether the old place of `input` goes, and nothing that stays runs between there and the

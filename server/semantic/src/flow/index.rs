@@ -139,6 +139,11 @@ impl Flow {
         &self.effects[start..end.max(start)]
     }
 
+    /// Every value from the function's first to `last`.
+    pub fn ids_up_to(&self, last: ValueId) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
+        (0..=last.0).map(ValueId)
+    }
+
     /// The effects that lie in `range`, in source order.
     pub fn effects_within(&self, range: TextRange) -> impl Iterator<Item = &Effect> {
         let order = &self.effect_index().in_source_order;
