@@ -93,9 +93,11 @@ impl Module {
             .field("operator")
             .map(|operator| &self.text()[range_of(operator)]);
         match node.kind_name() {
-            "expression_list" | "tuple_expression" | "named_expression" | "yield" => {
-                Precedence::Loosest
-            }
+            "expression_list"
+            | "expression_statement"
+            | "tuple_expression"
+            | "named_expression"
+            | "yield" => Precedence::Loosest,
             "conditional_expression" | "lambda" => Precedence::Conditional,
             "boolean_operator" if symbol == Some("or") => Precedence::Or,
             "boolean_operator" => Precedence::And,
