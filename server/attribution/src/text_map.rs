@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hotfuse_syntax::TextRange;
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
-/// After this long a diff settles for fewer matches, so that typing never waits for it.
+/// A diff that runs this long settles for fewer matches, so that typing is never held up.
 const DIFF_TIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct TextMap<'a> {

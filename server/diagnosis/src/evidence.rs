@@ -108,8 +108,8 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Groups the kernels that pass the test by name and tensors, the most expensive group first.
-    /// Only Ascend's profiles have these details, so other devices give no groups.
+    /// Groups the kernels for which `passes` holds, by name and tensors, the most expensive group
+    /// first. Only Ascend's profiles record a kernel's tensors, so other devices give no groups.
     pub(crate) fn groups(&self, passes: impl Fn(&Kernel<'a>) -> bool) -> Vec<Group<'a>> {
         self.groups_by(passes, |kernel| {
             (
@@ -182,7 +182,8 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Fails if the profile is from Ascend, and none of its kernels has the detail.
+    /// Fails with `missing` if the profile is from Ascend and has kernels, but `has_it` holds for
+    /// none of them.
     pub(crate) fn needs(
         &self,
         missing: Missing,

@@ -1,4 +1,4 @@
-//! One operator at one place, in words. The HTML page and the editors' hover both show these.
+//! The wording of a site (one operator at one place), for the HTML page and the editors' hover.
 
 use hotfuse_attribution::{KernelCost, Label, Site, Totals};
 use hotfuse_diagnosis::TotalsWording;

@@ -23,7 +23,7 @@ pub(crate) struct Variant {
 /// What the guard of a variant tests.
 pub(crate) struct GuardSummary {
     pub(crate) tests_the_device: bool,
-    /// The source of its tests of the call's arguments, if it has any.
+    /// The Python source of the guard's tests on the call's arguments, if there are such tests.
     pub(crate) argument_tests: Option<String>,
 }
 
@@ -45,7 +45,8 @@ pub(crate) fn variants(
         .open
         .iter()
         .any(|(condition, _)| matches!(condition, Condition::OnNpu(_)));
-    // A guard that leaves the fix unsafe is worth its lines only where it keeps torch_npu optional.
+    // A guard that leaves the fix unsafe is offered only if the code may run without an NPU, where
+    // the guard keeps torch_npu optional.
     if let Some(variant) = guarded(model, candidate, Vec::new())
         && (variant.open.is_empty() || may_run_elsewhere)
     {
@@ -121,8 +122,8 @@ fn guarded(
     })
 }
 
-/// Tests that the values which `tests` take for tensors are tensors. A weight or a table may also
-/// be a Python number, which has no shape.
+/// Returns an is-a-tensor test for each value that `tests` treat as a tensor, but that may be a
+/// Python number, which has no shape. A weight or a table can be such a value.
 fn tensor_tests(model: &FunctionModel<'_>, candidate: &CandidateFix, tests: &[Test]) -> Vec<Test> {
     let main_input = candidate.input.map(|input| model.uncast(input));
     let may_be_number =
@@ -136,8 +137,8 @@ fn tensor_tests(model: &FunctionModel<'_>, candidate: &CandidateFix, tests: &[Te
         .collect()
 }
 
-/// Why the guard itself may break the code: TorchScript may compile it, and cannot compile one of
-/// these tests.
+/// The doubt that a guard itself raises, if TorchScript may compile the function and cannot compile
+/// one of `tests`.
 fn doubt_about_scripting(model: &FunctionModel<'_>, tests: &[Test]) -> Option<Doubt> {
     let scripting = model.project.runs_in(Mode::Script);
     if scripting == Answer::No || tests.iter().all(Test::is_scriptable) {

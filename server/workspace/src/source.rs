@@ -107,8 +107,8 @@ fn declared_encoding(content: &[u8]) -> Option<&'static Encoding> {
     });
     let captures = DECLARATION.captures(content)?;
     let name = String::from_utf8_lossy(&captures[1]).to_lowercase();
-    // encoding_rs knows the labels of the web. Python has the same names, but is looser about their
-    // separators: `euc_kr` is `euc-kr`, and `latin-1` is `latin1`.
+    // encoding_rs knows encodings by their WHATWG labels. Python has the same names, but is looser
+    // about separators: `euc_kr` is `euc-kr`, and `latin-1` is `latin1`.
     let labels = [
         name.replace("cp936", "gbk"),
         name.replace('_', "-"),

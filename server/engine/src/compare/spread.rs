@@ -4,10 +4,11 @@
 const T_VALUES: [f64; 12] = [
     12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18,
 ];
-/// Student's t for more degrees of freedom than the table has, a little above its limit of 1.96.
+/// Student's t for more degrees of freedom than `T_VALUES` covers. The true value falls towards
+/// 1.96 as the degrees grow.
 const T_OF_MANY: f64 = 2.1;
 
-/// The mean of the later values, less that of the earlier.
+/// The mean of the values after a change, minus the mean of the values before.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Difference {
     pub(super) value: f64,
@@ -19,7 +20,7 @@ impl Difference {
     pub(super) fn between([before, after]: [&[f64]; 2]) -> Self {
         let margin = (before.len() > 1 && after.len() > 1).then(|| {
             let error = (variance_of_mean(before) + variance_of_mean(after)).sqrt();
-            // The smaller sample limits what is known.
+            // To be cautious, take the degrees of freedom from the smaller sample.
             let degrees = 2 * (before.len().min(after.len()) - 1);
             error * T_VALUES.get(degrees - 1).unwrap_or(&T_OF_MANY)
         });

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ts_rs::TS;
 
-/// The editor's settings, as it sent them. Each folder resolves their paths against its own root.
+/// The settings as the editor sent them. Each workspace folder resolves the paths in them against
+/// its own root.
 #[derive(Clone, Default)]
 pub struct EditorSettings {
     choice: ProfileChoice,
@@ -24,7 +25,8 @@ pub enum Layer {
     Initialization,
 }
 
-/// The profile that the user picked. It overrides every setting; an empty choice undoes that.
+/// The profile that the user picked, which overrides every setting. With an empty choice, the
+/// settings apply again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 #[ts(optional_fields)]
 pub struct ProfileChoice {

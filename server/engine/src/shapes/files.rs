@@ -1,4 +1,5 @@
-//! The two JSON files of each operator: one for its owner to read, and one for `atc --singleop`.
+//! Writes two JSON files for each operator: one for the operator's owner to read, and one for
+//! `atc --singleop`.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -179,7 +180,7 @@ struct AtcEntry<'a> {
     attr: Vec<AttributeJson<'a>>,
 }
 
-/// One entry for each set of attributes, or a single one without any.
+/// One entry for each set of attributes seen. An operator with no such set gets a single entry.
 fn atc_entries<'a>(description: &'a Description, seen: &'a Observations) -> Vec<AtcEntry<'a>> {
     let entry = |attr| AtcEntry {
         op: &description.op_type,

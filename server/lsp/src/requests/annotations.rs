@@ -10,7 +10,7 @@ use crate::features::Features;
 use crate::protocol::Command;
 use crate::{from_proto, to_proto};
 
-/// What the expression or the function under the pointer ran, and what that cost.
+/// A hover for the expression or function under the pointer: the operators run, and their cost.
 pub(crate) fn hover(analysis: &Analysis, position: Position, format: Format) -> Option<Hover> {
     let hovered = analysis.hovered(from_proto::position(position))?;
     let content = MarkupContent {
@@ -53,7 +53,7 @@ fn hint(line: &LineCost) -> InlayHint {
     }
 }
 
-/// One lens for each hot function. A click on it leads to the function's hottest expression.
+/// One lens for each hot function. Clicking a lens leads to the function's hottest expression.
 pub(crate) fn lenses(analysis: &Analysis) -> Vec<CodeLens> {
     let lens = |function: &HotFunction| {
         let arguments = GoToHotspotArgs {

@@ -28,7 +28,7 @@ const DISTINCT: &[Op] = &[
 ];
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
-    // An equal node reads the same values, so search among the users of the value with the fewest.
+    // An equal node reads the same inputs, so search only the users of the least used input.
     let rarest = node
         .reads()
         .min_by_key(|&value| (graph.constant(value).is_some(), graph[value].users.len()))?;

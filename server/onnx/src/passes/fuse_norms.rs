@@ -96,8 +96,8 @@ impl Norm {
         ]
     }
 
-    /// The scaled `value` and its scale. The fused operators need a scale, so ones stand in for a
-    /// missing one.
+    /// Returns `value` after scaling, and the scale. The fused operators need a scale, so a tensor
+    /// of ones stands in if the graph has none.
     fn scale(&self, graph: &mut Graph, value: ValueId) -> Option<(ValueId, ValueId)> {
         self.parameter(graph, value, Op::Mul).or_else(|| {
             let ones =

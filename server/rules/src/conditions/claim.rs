@@ -1,4 +1,4 @@
-//! The conditions that belong to one rule, which judges them itself or leaves them to the user.
+//! Conditions that only one rule has. The rule judges each claim, or leaves it to the user.
 
 use std::fmt;
 

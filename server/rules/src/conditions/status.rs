@@ -6,7 +6,7 @@ use hotfuse_semantic::{Answer, Location};
 pub(crate) enum Status {
     Proved,
     Open(Doubt),
-    /// The condition is false. The code that shows this is at the location, or else at the match.
+    /// The condition is false. The location is the code that refutes it; `None` means the match.
     Refuted(Option<Location>),
 }
 
@@ -54,7 +54,7 @@ impl Status {
     }
 }
 
-/// From the answer of a question to the function's model, which is `None` where nothing tells.
+/// Converts an answer from the function's model. `None` means unknown, and leaves the status open.
 impl From<Option<bool>> for Status {
     fn from(holds: Option<bool>) -> Self {
         holds.map_or(Self::OPEN, Self::decided)

@@ -77,7 +77,7 @@ impl<'a> Files<'a> {
         &self.summary(function.file).functions[function.index as usize]
     }
 
-    /// The node of all that `function` returns.
+    /// The node that stands for every value that `function` may return.
     pub(crate) fn returned(self, function: FunctionRef) -> NodeRef {
         NodeRef::new(function.file, self.function(function).returned)
     }

@@ -59,7 +59,7 @@ pub(super) fn guess(
             format!("make.number({target:?})"),
         ));
     }
-    // An optional tensor that no operator saw was not given.
+    // The profile shows no operator reading this optional tensor, so assume that it was `None`.
     if default == Some("None") || model.kinds.may_be_none(id) {
         return Ok(Input::derived("None"));
     }
@@ -120,8 +120,8 @@ fn as_index(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
     })
 }
 
-/// Whether the value goes into arithmetic that ran no operator, a dropout rate, or `math.sqrt`
-/// and the like.
+/// Whether the value is used as a Python number: in arithmetic that ran no torch operator, as a
+/// dropout rate, or in a call such as `math.sqrt`.
 fn is_used_as_number(model: &FunctionModel<'_>, id: ValueId) -> bool {
     model.users(id).iter().any(|&user| match model.op(user) {
         Op::Binary(_, left, right) => {
