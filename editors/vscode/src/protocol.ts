@@ -291,7 +291,7 @@ export type Position = { line: number,
 character: number, };
 
 /**
- * The profile that the user picked. It overrides every setting; an empty choice undoes that.
+ * The profile that the user picked, which overrides every setting unless the choice is empty.
  */
 export type ProfileChoice = { profile?: string, rank?: number, step?: number, };
 

@@ -25,8 +25,7 @@ pub enum Layer {
     Initialization,
 }
 
-/// The profile that the user picked, which overrides every setting. With an empty choice, the
-/// settings apply again.
+/// The profile that the user picked, which overrides every setting unless the choice is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
 #[ts(optional_fields)]
 pub struct ProfileChoice {
