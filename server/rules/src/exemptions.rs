@@ -15,7 +15,8 @@ const COMPILERS: [&str; 3] = [
     "torch.jit.script_method",
 ];
 
-/// Words of a test that chooses between a fused call and its fallback.
+/// A test that contains one of these words is taken to choose between a fused call and its
+/// fallback.
 const SWITCHES: [&str; 7] = [
     "available",
     "cuda",
@@ -72,7 +73,8 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
 }
 
 /// Whether another path through the function already calls the operator that the match offers. The
-/// author then knows that operator, and keeps the chain for where it is not available.
+/// author then knows that operator, and keeps the chain for machines on which the operator is not
+/// available.
 pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
     let Some(&root) = found.values.last() else {
         return false;
@@ -125,8 +127,8 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
     })
 }
 
-/// Whether `root` cannot run if `call` does: they are on two sides of a choice, or the block of
-/// `call` returns.
+/// Whether `root` cannot run if `call` runs. That is so if the two are on different branches of a
+/// choice, or if the block that holds `call` returns.
 fn excludes(model: &FunctionModel<'_>, call: ValueId, root: ValueId) -> bool {
     let first = model.flow.value(call);
     let second = model.flow.value(root);

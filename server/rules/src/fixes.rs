@@ -1,4 +1,5 @@
-//! Gives a candidate fix its variants: the plain replacement, and the same under a guard.
+//! Gives a candidate fix its variants: the plain replacement, and the same replacement under a
+//! guard.
 
 use hotfuse_rewrite::code::Code;
 use hotfuse_rewrite::{Change, Guard};

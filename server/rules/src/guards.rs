@@ -26,7 +26,7 @@ pub(crate) enum Test {
     Floating(ValueId),
     DtypeIn(ValueId, Vec<DType>),
     SameDtype(ValueId, ValueId),
-    /// The second has the dtype of the first, or float32.
+    /// The second tensor has either the dtype of the first tensor or float32.
     SameDtypeOrFloat32(ValueId, ValueId),
     NoAutocast(ValueId),
     Number(ValueId),
@@ -43,7 +43,7 @@ pub(crate) enum Test {
     Sizes(Code, Vec<ValueId>),
 }
 
-/// The order in which a guard makes its tests. Each stage may rely on those before it: a size,
+/// The order in which a guard makes its tests. Each stage may rely on the earlier stages. A size,
 /// for example, can only be read once the rank is known.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -173,8 +173,8 @@ impl Test {
         }
     }
 
-    /// The test as a clause of a guard. It passes where an `optional` value that it reads is
-    /// `None`.
+    /// The test as a clause of a guard. If the test reads a value in `optional`, the clause also
+    /// passes when that value is `None`.
     fn clause(&self, model: &FunctionModel<'_>, optional: &[ValueId]) -> Code {
         let mut subjects = self.tensors();
         if let Self::Tensor(id) = self {

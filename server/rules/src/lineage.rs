@@ -1,4 +1,4 @@
-//! Finds the values that are computed from values of some sort, in one pass over a function.
+//! Finds the values that are computed from a chosen kind of value, in one pass over a function.
 //!
 //! A rule keeps such a set with
 //! [`FunctionModel::memoised`](crate::function::FunctionModel::memoised). Walking back from each
@@ -7,7 +7,7 @@
 use foldhash::HashSet;
 use hotfuse_semantic::flow::{Flow, ValueId};
 
-/// Every value that `is_source`, or is computed from one that is.
+/// Every value for which `is_source` is true, and every value that is computed from such a value.
 pub(crate) fn descendants(flow: &Flow, is_source: impl Fn(ValueId) -> bool) -> HashSet<ValueId> {
     let mut found = HashSet::default();
     for id in flow.ids() {

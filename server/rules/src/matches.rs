@@ -1,6 +1,7 @@
 //! What a rule returns: the code that it matched, and the fixes that it proposes.
 //!
-//! In the sentences of a match, `$7` stands for a value. That is how a [`ValueId`] formats.
+//! In the sentences of a match, a placeholder such as `$7` stands for the source text of a value.
+//! Formatting a [`ValueId`] writes its placeholder.
 
 use std::cmp::Reverse;
 
@@ -28,7 +29,7 @@ pub(crate) struct Match {
     /// The class of an optimizer that the function makes but does not step. The cost of such a
     /// match is looked up by this class.
     pub(crate) idle_optimizer: Option<String>,
-    /// The best comes first.
+    /// The fixes that the rule proposes, with the best one first.
     pub(crate) candidates: Vec<CandidateFix>,
 }
 
@@ -36,11 +37,12 @@ pub(crate) struct Match {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
     has_fix: bool,
-    /// A fix that goes on reading `self.temperature` stays right when that value changes.
+    /// Whether the best fix keeps reading every attribute and global that the chain reads. A fix
+    /// that keeps reading `self.temperature`, for example, stays right when that value changes.
     keeps_constants: bool,
     n_operators: usize,
     coverage: Option<Coverage>,
-    /// Counts casts too.
+    /// The number of matched values. Unlike `n_operators`, this number includes casts.
     n_values: usize,
 }
 
@@ -58,7 +60,8 @@ impl Match {
         }
     }
 
-    /// A chain that computes what one operator, called `name` in the message, can.
+    /// Makes a match for a chain that one operator can replace. The message calls that operator
+    /// `name`.
     pub(crate) fn unfused(name: &str, chain: &[ValueId]) -> Self {
         Self {
             is_chain: true,
@@ -91,7 +94,8 @@ impl Match {
         self
     }
 
-    /// Of the readings that share an operator, keeps the one with the best fix, or else the widest.
+    /// Where several readings share an operator, keeps only the reading with the best fix. If the
+    /// fixes do not decide, keeps the reading with the most operators.
     ///
     /// A reading is one way to delimit a chain: an RMSNorm can be read with or without its weight.
     pub(crate) fn best_readings(

@@ -44,7 +44,7 @@ pub struct Diagnosed<'a> {
     pub is_entry: Option<bool>,
 }
 
-/// What the profile shows of a match, and how severe that makes it.
+/// What the profile shows of a match, and the severity that follows from the measurement.
 pub(crate) struct Measured {
     pub(crate) measurement: Measurement,
     pub(crate) severity: Severity,
@@ -91,8 +91,8 @@ pub(crate) fn measure(
     }
 }
 
-/// Measures code that can remedy what one of the rule's causes found in the profile. The cost is
-/// not repeated here, so that it counts once.
+/// Measures code that can remedy what one of the rule's causes found in the profile. The result has
+/// no cost, because the cause's own finding reports the cost, which must count only once.
 pub(crate) fn by_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &Rule) -> Option<Measured> {
     let diagnoses = diagnosed?.diagnoses;
     let most_severe = diagnoses
@@ -217,7 +217,7 @@ fn slots(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Slot> {
     slots
 }
 
-/// The names that torch may record for `id`, the usual one first. `None` if it runs no operator.
+/// The names that torch may record for `id`, the usual one first. `None` if `id` runs no operator.
 pub(crate) fn operator_names(
     model: &FunctionModel<'_>,
     id: ValueId,

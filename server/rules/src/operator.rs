@@ -19,8 +19,8 @@ pub(crate) struct FusedOperator {
     pub(crate) exports_to_onnx: bool,
     /// Whether the operator computes something else on an NPU, or takes fewer inputs there.
     pub(crate) differs_on_npu: bool,
-    /// Whether the gain pays for the lines of a guard, which keeps the old code on its other
-    /// branch.
+    /// Whether the operator gains enough to justify the extra lines of a guard, which keeps the old
+    /// code on its other branch.
     pub(crate) is_worth_a_guard: bool,
     pub(crate) origin: Origin,
 }
@@ -30,7 +30,7 @@ pub(crate) struct FusedOperator {
 pub(crate) enum Derivatives {
     /// Forward and backward derivatives of every order.
     All,
-    /// All derivatives except the forward derivative of a backward one.
+    /// All derivatives except the forward-mode derivative of a backward pass.
     Unmixed,
     FirstBackward,
 }
@@ -38,7 +38,7 @@ pub(crate) enum Derivatives {
 /// The tensors that an operator's backward pass needs to find unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Saved {
-    /// No tensor that the replaced chain does not need too.
+    /// The operator needs only tensors that the replaced chain needs too.
     Nothing,
     Inputs,
     Result,
@@ -51,7 +51,7 @@ pub(crate) enum ResultLayout {
     Same,
     /// The result is contiguous, while the chain keeps the order of its input.
     Contiguous,
-    /// The result has the order of another input than the chain's result has.
+    /// The operator's result and the chain's result take their memory order from different inputs.
     Other,
 }
 

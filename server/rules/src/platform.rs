@@ -18,7 +18,7 @@ pub struct Platform {
     pub torch: Option<Version>,
     pub torch_npu: Option<NpuRelease>,
     pub chip: Chip,
-    /// The code is never trained, so operators without a backward will do.
+    /// The code is never trained, so a fix may use operators that have no backward pass.
     pub is_inference: bool,
     pub declared: Declared,
     /// The profile shows a `GradScaler` at work.

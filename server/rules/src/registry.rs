@@ -37,9 +37,11 @@ pub struct Rule {
     pub(crate) is_minor: bool,
     /// The fix computes another function, or alters training.
     pub(crate) changes_results: bool,
-    /// The matched code does not do what its author meant, so it is a warning whatever it costs.
+    /// The matched code does not do what its author meant, so the finding is a warning whatever the
+    /// code costs.
     pub(crate) is_mistake: bool,
-    /// The user has nothing to change, so reports for people only count the rule's findings.
+    /// The user has nothing to change, so human-readable reports show only the number of the rule's
+    /// findings.
     pub is_background: bool,
     /// The checks of the profile whose findings this rule's fix mends. Selecting one of them runs
     /// this rule too.
@@ -55,13 +57,16 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Raised {
     Always,
-    /// Where the profile shows a cost. This suits code that is slow only on some devices or shapes.
+    /// A match is reported where the profile shows a cost. This suits code that is slow only on
+    /// some devices or shapes.
     WhereMeasured,
-    /// Where the profile shows a cost of at least 0.1% of a step.
+    /// A match is reported where the profile shows a cost of at least 0.1% of a step.
     WhereHot,
-    /// Where one of the rule's [causes](Rule::causes) found something in the profile.
+    /// A match is reported where one of the rule's [causes](Rule::causes) found something in the
+    /// profile.
     WhereDiagnosed,
-    /// Always, and with the figures of the rule's own check of the profile if that found something.
+    /// A match is always reported. If the rule's own check of the profile found something, the
+    /// finding carries the figures of that check.
     WithDiagnosis,
     OnRequest,
 }
@@ -80,7 +85,7 @@ pub enum TrialKind {
 }
 
 impl Rule {
-    /// The fields that a `rule!` block leaves out.
+    /// The default values for the fields that a `rule!` block leaves out.
     pub(crate) const DEFAULTS: Self = Self {
         id: "",
         aliases: &[],
@@ -118,7 +123,8 @@ impl Rule {
         self.id == name || self.aliases.contains(&name)
     }
 
-    /// False for a rule that reads only the profile.
+    /// Whether the rule looks for matches in the source. This is false for a rule that reads only
+    /// the profile.
     pub fn reads_source(&self) -> bool {
         self.check.is_some()
     }

@@ -12,7 +12,7 @@ use crate::registry::{RULES, Raised, Rule};
 /// The rules to run.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct RuleSet {
-    /// Ids and aliases. An empty list selects every rule.
+    /// The ids and aliases of the selected rules. An empty list selects every rule.
     pub select: Vec<String>,
     pub ignore: Vec<String>,
     pub custom: Vec<CustomRule>,
@@ -24,7 +24,8 @@ impl RuleSet {
         self.select.iter().any(|name| is_name_of(name, id))
     }
 
-    /// Whether a report for people only counts this rule's findings.
+    /// Whether a human-readable report shows only the number of this rule's findings, and does not
+    /// list them.
     pub fn folds(&self, id: &str) -> bool {
         Rule::with_id(id).is_some_and(|rule| rule.is_background) && !self.names(id)
     }
@@ -60,7 +61,8 @@ impl RuleSet {
         by_reason.into_iter().collect()
     }
 
-    /// The built-in rules in alphabetical order, then the project's own.
+    /// The ids of the built-in rules in alphabetical order, followed by the ids of the project's
+    /// custom rules.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         RULES
             .iter()

@@ -5,8 +5,8 @@ use hotfuse_syntax::{Module, TextRange};
 use crate::finding::Finding;
 use crate::rule_set::is_name_of;
 
-/// The comment counts on any line of the finding, alone on the line above, or on its function's
-/// `def`.
+/// Whether an `ignore` comment silences `finding`. The comment may stand on any line of the
+/// finding, alone on the line above the finding, or on the `def` of the finding's function.
 pub(crate) fn is_suppressed(module: &Module, finding: &Finding) -> bool {
     let lines = module.full_lines(finding.range);
     let above = module.full_lines(TextRange::empty(lines.start.saturating_sub(1)));

@@ -23,8 +23,8 @@ pub(crate) struct FusedCall {
 }
 
 impl FusedCall {
-    /// `inputs` are the tensors among the `arguments`, the main one first. A weight may be left
-    /// out of them if the chain's backward pass needs it too.
+    /// `inputs` are the tensors among the `arguments`, the main one first. A weight may be left out
+    /// of `inputs` if the chain's backward pass needs that weight too.
     pub(crate) fn new(
         operator: &'static FusedOperator,
         inputs: &[ValueId],
@@ -158,7 +158,7 @@ impl CandidateFix {
         }
     }
 
-    /// The code must not run in a mode that `operator` does not support.
+    /// Adds the conditions that the code never runs in a mode that `operator` does not support.
     fn in_its_modes(mut self, model: &FunctionModel<'_>, operator: &FusedOperator) -> Self {
         for mode in unsupported_modes(model, operator) {
             self = self.needs(model, Condition::Avoids(mode));
@@ -217,7 +217,8 @@ fn saves(model: &FunctionModel<'_>, step: ValueId, input: ValueId) -> bool {
     }
 }
 
-/// Whether `id` is `tensor` or a slice of it. Autograd counts the changes of both together.
+/// Whether `id` is `tensor` or a slice of it. Autograd treats an in-place change of either as a
+/// change of both.
 fn is_part_of(model: &FunctionModel<'_>, id: ValueId, tensor: ValueId) -> bool {
     let whole = |&id: &ValueId| match *model.op(id) {
         Op::Index(base, _) => Some(base),

@@ -17,7 +17,7 @@ use crate::operator::FusedOperator;
 use crate::platform::Version;
 
 /// A rule makes a candidate, and then states each of its conditions. A proved condition is
-/// forgotten, an open one is kept, and a refuted one turns the change into a refusal.
+/// forgotten, an open condition is kept, and a refuted condition turns the change into a refusal.
 pub(crate) struct CandidateFix {
     pub(crate) title: String,
     /// The fused operator that the new code calls.
@@ -72,7 +72,8 @@ impl CandidateFix {
         Self::with_replacement(model, title, replacement, change)
     }
 
-    /// For a `replacement` whose `change` has been built already.
+    /// Like [`Self::replacing`], but takes a `change` that has already been built from
+    /// `replacement`.
     pub(crate) fn with_replacement(
         model: &FunctionModel<'_>,
         title: &str,
@@ -112,7 +113,8 @@ impl CandidateFix {
 
     /// Adds a condition that the function's model can judge.
     pub(crate) fn needs(self, model: &FunctionModel<'_>, condition: Condition) -> Self {
-        // A refused fix has no use for more answers, and some of them take a search.
+        // The conditions of a refused fix no longer matter, and judging some conditions takes a
+        // search.
         if self.is_refused() {
             return self;
         }
@@ -120,7 +122,7 @@ impl CandidateFix {
         self.with(condition, status)
     }
 
-    /// Each of these values must be a Python number.
+    /// Adds the condition that each of `values` is a Python number.
     pub(crate) fn needs_numbers(
         mut self,
         model: &FunctionModel<'_>,
@@ -132,14 +134,16 @@ impl CandidateFix {
         self
     }
 
-    /// Nothing may make this kind of use of the result `root`.
+    /// Adds the condition that no code uses the result `root` in the way that `kind` names.
     pub(crate) fn needs_unused(self, model: &FunctionModel<'_>, root: ValueId, kind: Use) -> Self {
         self.needs(model, Condition::ResultUnused { root, kind })
     }
 
-    /// The fused call must return the dtype that the chain does. `verdict` says when that is so.
+    /// Adds the condition that the fused call returns the same dtype as the chain. `verdict` says
+    /// for which dtypes the condition holds.
     pub(crate) fn needs_dtypes(mut self, model: &FunctionModel<'_>, verdict: DtypeFit) -> Self {
-        // The guard's test for autocast asks only about CUDA's.
+        // Unless the target is Ascend, the guard's autocast test sees only CUDA's autocast, and
+        // would miss autocast on an NPU.
         if verdict.depends_on_autocast() {
             self = self.off_the_npu(model);
         }
@@ -156,7 +160,8 @@ impl CandidateFix {
         self.needs(model, Condition::Dtypes(verdict))
     }
 
-    /// For a fused call that is right where all of `tensors` have one dtype.
+    /// Adds the dtype condition of a fused call that is right when all of `tensors` have the same
+    /// dtype.
     pub(crate) fn needs_one_dtype(self, model: &FunctionModel<'_>, tensors: &[ValueId]) -> Self {
         let (Ok(_), Some(operator), Some(old)) = (&self.change, self.operator, &self.replacement)
         else {
@@ -263,7 +268,8 @@ impl CandidateFix {
         )
     }
 
-    /// Keeps a fix that is written for another target off the NPU, where the project may run too.
+    /// Adds the condition that the input is not on an NPU, unless the target is Ascend. A project
+    /// with another target may still run on an NPU too.
     fn off_the_npu(self, model: &FunctionModel<'_>) -> Self {
         match self.input {
             Some(input) if !model.is_for_ascend() => {

@@ -30,7 +30,7 @@ pub struct Context<'a> {
     pub rules: &'a RuleSet,
     pub measurements: Option<Measurements<'a>>,
     pub diagnosed: Option<Diagnosed<'a>>,
-    /// Once this is cancelled, the check stops and returns the findings that it has so far.
+    /// Once this monitor is cancelled, the check stops and returns the findings that it has so far.
     pub monitor: Option<&'a Monitor>,
 }
 
@@ -86,7 +86,8 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     findings
 }
 
-/// A rule, with its position in [`RULES`]. Of two fixes that overlap, the earlier rule's is made.
+/// A rule, with its position in [`RULES`]. When two fixes overlap, the fix of the earlier rule is
+/// applied.
 struct RankedRule {
     rule: &'static Rule,
     precedence: usize,
@@ -119,8 +120,8 @@ fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
 fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -> Vec<Candidate> {
     let flow = Flow::resolved(context.module, id, context.sources, context.project);
     let function = function_model(context, &flow);
-    // A second model takes the profile's ranks and dtypes as facts. It finds more, but only unsafe
-    // fixes.
+    // A second model takes the profile's ranks and dtypes as facts. That model finds more matches,
+    // but their fixes are all unsafe.
     let as_profiled = function
         .freshness()
         .map(|_| function_model(context, &flow).trusting_the_profile());

@@ -1,4 +1,5 @@
-//! A chain that runs through a helper matches twice: in the helper, and in the helper's caller.
+//! Removes repeated findings. A chain that runs through a helper matches twice: in the helper, and
+//! in the helper's caller.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use crate::finding::Finding;
 /// A finding that may repeat another.
 pub(super) struct Candidate {
     finding: Finding,
-    /// Where each of its operators ends that lies in a helper of the same file.
+    /// The end offsets of those operators of the finding that lie in a helper of the same file.
     ends_in_helpers: Vec<usize>,
 }
 
@@ -24,7 +25,8 @@ impl Candidate {
     }
 }
 
-/// Keeps the caller's finding, where the chain ends, unless only the helper's finding has a fix.
+/// Keeps one finding of each repeated pair. The caller's finding is kept, because the chain ends in
+/// the caller. The exception is a pair in which only the helper's finding has a fix.
 pub(super) fn without_repeats(candidates: Vec<Candidate>) -> Vec<Finding> {
     let mut by_end = HashMap::<usize, Vec<usize>>::new();
     for (position, candidate) in candidates.iter().enumerate() {

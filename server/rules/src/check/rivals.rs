@@ -56,8 +56,9 @@ impl Earlier {
         }
     }
 
-    /// Whether an earlier chain keeps `found` from being reported. A part of a chain is reported
-    /// beside the whole only if it has a better fix, and never for a minor rule.
+    /// Whether an earlier chain keeps `found` from being reported. A match that overlaps an earlier
+    /// chain is reported only if its fix is better than the fix of that chain. A minor rule never
+    /// reports such a match.
     pub(super) fn outranks(&self, rule: &Rule, found: &Match, strength: Strength) -> bool {
         let mut rivals = found.values.iter().filter_map(|id| self.standings.get(id));
         rivals.any(|&rival| rule.is_minor || rival >= Standing::Reported(strength))

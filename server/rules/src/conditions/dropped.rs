@@ -19,15 +19,16 @@ pub(crate) enum Dropped {
     TorchFunction(&'static str),
     /// A helper method, which a subclass may override.
     Method(String),
-    /// A submodule that is no longer called. `attribute` is `None` if it is made where it is
-    /// called.
+    /// A submodule that is no longer called. `attribute` is `None` if the code constructs the
+    /// submodule in the place where it calls the submodule.
     Submodule {
         class: String,
         attribute: Option<String>,
     },
 }
 
-/// What replacing `chain` by code that names only the `kept` values leaves out.
+/// The constants, helpers and submodules that are no longer used once `chain` is replaced by code
+/// that names only the `kept` values.
 pub(crate) fn dropped_by(
     model: &FunctionModel<'_>,
     chain: &[ValueId],
@@ -53,8 +54,9 @@ pub(crate) fn dropped_by(
 
 /// `chain`, and every value that it is computed from and that the new code no longer needs.
 fn lost_values(model: &FunctionModel<'_>, chain: &[ValueId], kept: &[ValueId]) -> Vec<ValueId> {
-    // The tensors behind a kept value are still computed. A number behind one may have been folded
-    // into the pattern elsewhere, so it counts as lost.
+    // The tensors that a kept value depends on are still computed. A number that a kept value
+    // depends on may also have been folded into the pattern elsewhere, so such a number counts as
+    // lost.
     let is_kept = |id: ValueId| {
         kept.iter().any(|&other| model.flow.same(id, other))
             || !model.kinds.of(id).is_number()
@@ -150,7 +152,7 @@ fn dropped_layer(model: &FunctionModel<'_>, call: ValueId) -> Option<Dropped> {
     }
 }
 
-/// `name`, for `self.name`.
+/// Returns `name` if `id` is `self.name`.
 fn attribute_name(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
     match model.op(id) {
         Op::Attribute(owner, name) if model.is_self(*owner) => Some(name.clone()),

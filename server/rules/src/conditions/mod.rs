@@ -1,8 +1,9 @@
 //! What must hold for a fix to compute the same as the code that it replaces.
 //!
 //! The function's source, the model of the project or a setting can prove a condition. A profile
-//! can only refute one, because it saw just one way of running the code. A condition that stays
-//! open can often be [tested](Test) by the fixed code, with the old code on the other branch.
+//! can only refute a condition, because the profile saw just one way of running the code. A
+//! condition that stays open can often be [tested](Test) by the fixed code, with the old code on
+//! the other branch.
 
 mod claim;
 mod dropped;
@@ -27,7 +28,7 @@ use crate::patterns::norm::{weight_fits, weight_source};
 use crate::platform::Version;
 use crate::release::NpuRelease;
 
-/// Where the version of torch is unknown, it is taken to be at least this.
+/// The oldest version of torch that is assumed when the installed version is unknown.
 const OLDEST_TORCH_IN_USE: Version = Version(2, 0);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -172,8 +173,8 @@ impl Condition {
         vec![test]
     }
 
-    /// Whether the condition is about a setting of the user's whose value the fix would fix for
-    /// good.
+    /// Whether the condition is about an attribute or a global whose current value the fix would
+    /// hard-code.
     pub(crate) fn is_about_a_constant(&self) -> bool {
         matches!(
             self,

@@ -6,7 +6,8 @@ use hotfuse_semantic::{Answer, Location};
 pub(crate) enum Status {
     Proved,
     Open(Doubt),
-    /// The condition is false. The location is the code that refutes it; `None` means the match.
+    /// The condition is false. The location points to the code that refutes the condition. `None`
+    /// means that the matched code itself refutes it.
     Refuted(Option<Location>),
 }
 
@@ -26,12 +27,12 @@ impl Status {
     /// The matched code, or its profile, refutes the condition.
     pub(crate) const REFUTED: Self = Self::Refuted(None);
 
-    /// Proved, or else open.
+    /// The status is proved if `is_proved` is true, and open otherwise.
     pub(crate) fn proved_if(is_proved: bool) -> Self {
         if is_proved { Self::Proved } else { Self::OPEN }
     }
 
-    /// Refuted, or else open.
+    /// The status is refuted if `is_refuted` is true, and open otherwise.
     pub(crate) fn refuted_if(is_refuted: bool) -> Self {
         if is_refuted {
             Self::REFUTED
@@ -40,7 +41,7 @@ impl Status {
         }
     }
 
-    /// Proved, or else refuted.
+    /// The status is proved if `holds` is true, and refuted otherwise.
     pub(crate) fn decided(holds: bool) -> Self {
         if holds { Self::Proved } else { Self::REFUTED }
     }
@@ -61,7 +62,7 @@ impl From<Option<bool>> for Status {
     }
 }
 
-/// From the answer to whether the project breaks the condition.
+/// Converts the answer to the question "does the project break the condition?".
 impl From<Answer> for Status {
     fn from(breaks_it: Answer) -> Self {
         match breaks_it {

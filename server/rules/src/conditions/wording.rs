@@ -1,4 +1,5 @@
-//! Conditions as clauses that complete "check that ...". `$7` stands for a value in them.
+//! Words each condition as a clause that completes "check that ...". In a clause, a placeholder
+//! such as `$7` stands for a value.
 
 use std::fmt;
 

@@ -199,8 +199,8 @@ impl CustomRule {
         }
     }
 
-    /// The edit that replaces one match. It is refused if fixing again would never end, or if the
-    /// result would not parse.
+    /// The edit that replaces one match. The edit is refused if the query would match the same code
+    /// again, so that fixing would never end, or if the result would not parse.
     fn change(
         &self,
         module: &Module,

@@ -18,7 +18,7 @@ impl<'a> Template<'a> {
         })
     }
 
-    /// Fills a message.
+    /// Fills the placeholders of a message with the captured source text.
     pub(super) fn text(self, module: &Module, captures: &Captures<'_>) -> String {
         self.filled(|name, _| match captures.get(name) {
             Some(&range) => module.text()[range].to_owned(),
@@ -26,15 +26,16 @@ impl<'a> Template<'a> {
         })
     }
 
-    /// Fills a replacement. A captured expression gets parentheses wherever it could lose its
-    /// meaning.
+    /// Fills the placeholders of a replacement. A captured expression gets parentheses wherever the
+    /// code around it could change how it parses.
     pub(super) fn code(self, module: &Module, captures: &Captures<'_>) -> String {
         self.filled(|name, placeholder| {
             let Some(&range) = captures.get(name) else {
                 return String::new();
             };
             let code = &module.text()[range];
-            // A capture of several nodes, such as some arguments, is no expression to protect.
+            // A capture of several nodes, such as some arguments, is not one expression, so it gets
+            // no parentheses.
             let is_compound = module.is_node(range) && module.precedence(range) < Precedence::Atom;
             if is_compound && !self.stands_alone(placeholder, code) {
                 format!("({code})")
@@ -44,10 +45,11 @@ impl<'a> Template<'a> {
         })
     }
 
-    /// Whether `code`, in the place of `placeholder`, stays whole and is no operand. The parser
-    /// decides, on the template with plain names for its other placeholders.
+    /// Whether `code`, in the place of `placeholder`, stays whole and is no operand. To find out,
+    /// the template is parsed with plain names in the place of its other placeholders.
     fn stands_alone(self, placeholder: TextRange, code: &str) -> bool {
-        // The name is as long as its placeholder, so the place of `code` does not move.
+        // `_name` is as long as the `$name` that it replaces, so `code` still starts where
+        // `placeholder` starts.
         let trial = Module::parse(self.filled(|name, range| {
             if range == placeholder {
                 code.to_owned()

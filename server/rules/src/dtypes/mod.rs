@@ -1,5 +1,5 @@
-//! Decides for which dtypes a fused call is right, and how a guard can test for those. A call is
-//! right if it returns the chain's dtype and rounds no more than the chain does.
+//! Decides for which dtypes a fused call is right, and how a guard can test for those dtypes. A
+//! call is right if it returns the chain's dtype and rounds no more than the chain does.
 
 mod scenario;
 
@@ -19,13 +19,12 @@ use crate::platform::{Target, Version};
 /// From this version on, `torch.is_autocast_enabled` can be asked about another device than CUDA.
 const AUTOCAST_BY_DEVICE_SINCE: Version = Version(2, 4);
 
-/// For which of the dtypes that models are trained in a call is right. A greater variant covers
-/// more.
+/// The usual training dtypes for which a call is right. A greater variant covers more dtypes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Coverage {
     Nothing,
     Float32,
-    /// Any one dtype for the whole model, without autocast.
+    /// The call is right whenever all inputs have the same dtype and autocast is off.
     Uniform,
     Everything,
 }
@@ -39,13 +38,13 @@ pub(crate) struct DtypeFit {
     pub(crate) fits_profile: Option<bool>,
     /// Whether the call is right for every dtype that the source and the settings leave possible.
     is_proved: bool,
-    /// The call is right wherever all of these tests pass. There are none if the call is proved
+    /// The call is right wherever all of these tests pass. The list is empty if the call is proved
     /// right, or if no tests can tell.
     pub(crate) tests: Vec<Test>,
     sources: Vec<ValueId>,
 }
 
-/// A chain, and the tensors whose dtypes decide those of all its steps.
+/// A chain, and the tensors whose dtypes decide the dtype of every step in the chain.
 pub(crate) struct DtypeQuestion<'a> {
     pub(crate) model: &'a FunctionModel<'a>,
     pub(crate) operator: &'static FusedOperator,
@@ -184,8 +183,8 @@ impl<'a> DtypeQuestion<'a> {
         }
     }
 
-    /// Whether the call is right for all the dtypes that the profile saw. `None` if it saw too
-    /// little.
+    /// Whether the call is right for all the dtypes that the profile saw. `None` if the profile saw
+    /// too little.
     fn fits_profile(&self, judge: impl Fn(Scenario<'a>) -> Judged<'a>) -> Option<bool> {
         let seen = self
             .sources
@@ -214,8 +213,9 @@ impl<'a> DtypeQuestion<'a> {
             .collect()
     }
 
-    /// The dtypes to try: one for all sources, or for all but one. bfloat16 stands for both half
-    /// dtypes, and int64 for every dtype that is not floating.
+    /// The combinations of dtypes to try. In each combination, at most one source differs in dtype
+    /// from the other sources. bfloat16 stands for both half dtypes, and int64 for every dtype that
+    /// is not floating.
     fn combinations(&self) -> Vec<Vec<DType>> {
         let kinds = [
             DType::Float32,
@@ -236,7 +236,7 @@ impl<'a> DtypeQuestion<'a> {
     }
 
     fn with_autocasts(&self, combinations: Vec<Vec<DType>>) -> impl Iterator<Item = Scenario<'a>> {
-        // On a CPU, autocast leaves everything alone but matrix products and losses.
+        // On a CPU, autocast changes only matrix products and losses.
         let autocasts: &[Autocast] = match self.operator.autocast {
             AutocastPolicy::Half | AutocastPolicy::Float32 => {
                 &[Autocast::Off, Autocast::Accelerator, Autocast::Cpu]
@@ -278,8 +278,8 @@ impl<'a> DtypeQuestion<'a> {
             })
     }
 
-    /// Starts from tests that only float32 without autocast passes, and leaves out each that is not
-    /// needed.
+    /// Finds the tests that a guard needs. Starts from the strictest tests, which only float32
+    /// without autocast passes, and removes each test that is not needed.
     fn weakest_tests(&self, outcomes: &[Judged<'_>]) -> Vec<Test> {
         let mut tests = self.strictest_tests();
         let is_sound = |tests: &[Test]| {

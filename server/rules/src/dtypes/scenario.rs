@@ -58,7 +58,7 @@ impl<'a> Scenario<'a> {
         self.inputs.iter().map(|&(_, dtype)| dtype)
     }
 
-    /// What autocast makes of an argument of `operator`.
+    /// The dtype that an argument of `operator` has after autocast, if it was passed as `dtype`.
     pub(crate) fn as_taken_by(&self, operator: &FusedOperator, dtype: DType) -> DType {
         match (self.autocast, operator.autocast, dtype) {
             (Autocast::Off, ..) | (_, _, DType::Float64) => dtype,
@@ -77,7 +77,7 @@ impl<'a> Scenario<'a> {
             .unwrap_or(DType::BFloat16)
     }
 
-    /// What autocast makes of a factor of a matrix product.
+    /// The dtype that a factor of a matrix product has after autocast, if it was passed as `dtype`.
     fn as_factor(&self, dtype: DType) -> DType {
         let is_cast =
             self.autocast != Autocast::Off && (dtype.is_half() || dtype == DType::Float32);
@@ -117,7 +117,8 @@ impl<'a> Scenario<'a> {
             Test::SameDtypeOrFloat32(first, second) => {
                 of(first) == of(second) || of(second) == Some(DType::Float32)
             }
-            // Only the form that Ascend's guards use sees a CPU's autocast.
+            // Only a guard for Ascend passes the tensor's device to `is_autocast_enabled`, so only
+            // such a guard notices a CPU's autocast.
             Test::NoAutocast(_) => {
                 self.autocast == Autocast::Off
                     || self.autocast == Autocast::Cpu && target != Target::Ascend
@@ -126,7 +127,8 @@ impl<'a> Scenario<'a> {
         }
     }
 
-    /// Whether the chain returns `dtype`, and no step of it is coarser than `precision`.
+    /// Whether the chain returns `dtype`, and no step of the chain is less precise than
+    /// `precision`.
     pub(crate) fn returns(
         &self,
         model: &FunctionModel<'_>,
@@ -266,8 +268,8 @@ impl Evaluation<'_> {
         result
     }
 
-    /// The dtype of a matrix product. Autocast casts the factors to half precision; without
-    /// autocast their dtypes must agree.
+    /// The dtype of a matrix product. Autocast casts the factors to half precision. Without
+    /// autocast, their dtypes must agree.
     fn product(&self, operands: &[ValueId]) -> Option<DType> {
         let dtypes: Vec<_> = operands
             .iter()

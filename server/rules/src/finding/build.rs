@@ -1,5 +1,5 @@
-//! Makes a finding of a rule's match: measures it, decides whether to report it, and adds its
-//! fixes.
+//! Turns a rule's match into a finding. This module measures the match, decides whether to report
+//! it, and adds the fixes.
 
 use hotfuse_attribution::Freshness;
 use hotfuse_semantic::flow::{Form, ValueId};
@@ -14,8 +14,9 @@ use crate::measure::{self, Measured, Measurements, operator_names};
 use crate::registry::{Raised, Rule};
 
 impl Finding {
-    /// Returns `None` if the rule does not report such a match, for example one in cold code.
-    /// `precedence` is the rule's position in [`RULES`](crate::RULES).
+    /// Makes the finding for a match. Returns `None` if the rule does not report such a match, for
+    /// example because the code costs too little. `precedence` is the rule's position in
+    /// [`RULES`](crate::RULES).
     pub(crate) fn of_match(
         context: &Context<'_>,
         model: &FunctionModel<'_>,
@@ -91,8 +92,8 @@ impl Finding {
     }
 }
 
-/// Whether any match of `rule` in this function could be reported. If not, the rule need not run,
-/// and builds no fixes in vain.
+/// Whether any match of `rule` in this function could be reported. If none could, the rule is
+/// skipped, which saves building its fixes.
 pub(crate) fn may_be_raised(context: &Context<'_>, model: &FunctionModel<'_>, rule: &Rule) -> bool {
     let is_possible = match rule.raised {
         Raised::Always | Raised::WithDiagnosis => true,

@@ -1,4 +1,4 @@
-//! Makes findings of what the checks of the profile found.
+//! Turns the diagnoses from the checks of the profile into findings.
 
 use std::cmp::Reverse;
 
@@ -27,8 +27,8 @@ pub struct RunFinding {
 }
 
 impl RunFinding {
-    /// The findings of every rule that have no place in the files, the most severe first, and then
-    /// the most expensive.
+    /// All findings that have no place in the checked files, whatever their rule. They are sorted
+    /// by severity and then by expense, the highest first.
     pub fn all(diagnoses: &Diagnoses, placement: &Placement) -> Vec<Self> {
         let mut findings: Vec<_> = placement
             .elsewhere
@@ -42,7 +42,7 @@ impl RunFinding {
         findings
     }
 
-    /// Reports the part of a diagnosis that has this cost.
+    /// Makes a finding for one part of a diagnosis. `cost` is the cost of that part.
     pub(crate) fn new(diagnoses: &Diagnoses, id: DiagnosisId, cost: Option<Cost>) -> Option<Self> {
         let diagnosis = diagnoses.get(id)?;
         let mut severity = diagnosis.severity;
@@ -81,8 +81,9 @@ impl RunFinding {
 }
 
 impl Finding {
-    /// Reports a diagnosis on the code that ran into it. The finding's remedy is chosen among
-    /// `source_findings`, which the rules of the source found in the same file.
+    /// Makes a finding for a diagnosis, located at the code where the diagnosed problem occurred.
+    /// The finding's remedy is chosen among `source_findings`, which the rules of the source found
+    /// in the same file.
     pub(crate) fn of_diagnosis(
         module: &Module,
         diagnoses: &Diagnoses,

@@ -12,7 +12,7 @@ pub struct Fix {
     pub id: FixId,
     pub title: String,
     pub applicability: Applicability,
-    /// Sorted and disjoint, with the imports that the fix needs.
+    /// The edits are sorted and do not overlap. They include the imports that the fix needs.
     pub edits: Vec<Edit>,
     pub(super) change: Change,
     pub(super) guard: Option<Guarded>,
@@ -41,8 +41,8 @@ pub enum Applicability {
 
 /// Names a fix by its function, the code that it replaces and the code that it writes.
 ///
-/// The id survives changes of layout and comments, and moves of the function within its file. A
-/// fix with a guard has the id of the same fix without one. Verdicts are stored under this id, so
+/// The id survives changes of layout and comments, and moves of the function within its file. A fix
+/// with a guard has the same id as that fix without a guard. Verdicts are stored under this id, so
 /// its spelling must not change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]

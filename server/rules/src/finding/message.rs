@@ -24,7 +24,7 @@ pub struct Subject {
 /// What the profile shows of the subject.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Measurement {
-    /// The subject needs no figure, or has its own.
+    /// The subject needs no figure, or already states a figure itself.
     NotNeeded,
     NoProfile,
     /// The profile has stacks, and none of them leads to this code.

@@ -30,9 +30,9 @@ pub struct Finding {
     pub severity: Severity,
     /// To show a finding, use [`Finding::full_message`], which adds the notes of its remedy.
     pub message: Message,
-    /// `None` where the code was not measured.
+    /// What the code cost in the profile. `None` if the code was not measured.
     pub cost: Option<Cost>,
-    /// The best fix comes first. A finding from the profile has none, but may have a remedy.
+    /// The best fix comes first. A finding from the profile has no fixes, but may have a remedy.
     pub fixes: Vec<Fix>,
     /// The most that acting on the finding could save. Zero where there is nothing to do, or little
     /// to gain.
@@ -42,7 +42,8 @@ pub struct Finding {
     /// The function has been edited since it was profiled, so its fixes cannot be checked against
     /// the recorded shapes.
     pub is_outdated: bool,
-    /// Why fixing everything leaves this finding out, even if its fix is safe.
+    /// The reason why this finding is skipped when all fixes are applied at once, even if its fix
+    /// is safe.
     pub withheld: Option<Withheld>,
     /// The diagnosis that this finding reports, if it comes from a check of the profile.
     pub diagnosis: Option<DiagnosisId>,
@@ -50,7 +51,8 @@ pub struct Finding {
     pub remedy: Option<Remedy>,
     /// What `verify` found of the first fix, in a word or two. A note has the whole sentence.
     pub verdict: Option<String>,
-    /// Of two fixes for the same code, the one with the lower number is made.
+    /// When two findings have fixes for the same code, the fix of the finding with the lower
+    /// `precedence` is applied.
     pub(crate) precedence: usize,
 }
 
@@ -75,13 +77,14 @@ impl Finding {
         self.fixes.first()
     }
 
-    /// The finding whose fixes mend this one: its remedy among the file's `findings`, or itself.
+    /// The finding that holds the fixes for this finding. That is the remedy if the file's
+    /// `findings` include it, and otherwise `self`.
     pub fn fixed_by<'a>(&'a self, findings: impl IntoIterator<Item = &'a Self>) -> &'a Self {
         self.remedy_in(findings).unwrap_or(self)
     }
 
-    /// The message, followed by the notes of the remedy among the file's `findings`. Those say what
-    /// to check before applying the remedy's fix.
+    /// The message, followed by the notes of the remedy among the file's `findings`. Those notes
+    /// say what to check before applying the remedy's fix.
     pub fn full_message<'a>(&self, findings: impl IntoIterator<Item = &'a Self>) -> Message {
         let mut message = self.message.clone();
         if let Some(remedy) = self.remedy_in(findings) {

@@ -88,7 +88,7 @@ pub(super) fn notes_and_fixes(
     (notes, best_fixes)
 }
 
-/// Puts the source text of each value in place of its `$7` in `template`.
+/// Replaces each placeholder in `template`, such as `$7`, with the source text of its value.
 fn fill(model: &FunctionModel<'_>, found: &Match, template: &str) -> String {
     describe(model, found.values.last().copied(), template)
 }
@@ -151,8 +151,8 @@ fn guard_notes(
     notes
 }
 
-/// Words each open condition. Those that are open only because a part of the project was not read
-/// count as one.
+/// Writes a clause for each open condition. The conditions that are open only because a part of the
+/// project was not read share one clause.
 fn clauses(model: &FunctionModel<'_>, found: &Match, open: &[(Condition, Doubt)]) -> Vec<String> {
     let mut clauses = Vec::new();
     for (condition, doubt) in open {

@@ -31,7 +31,7 @@ impl FunctionModel<'_> {
     }
 
     /// Whether the source or the profile suggests that `id` is a Python number. `None` if neither
-    /// tells. A type hint counts here, so use `is_never_a_tensor` for a proof.
+    /// tells. This method accepts a type hint as evidence, so use `is_never_a_tensor` for a proof.
     pub(crate) fn is_python_number(&self, id: ValueId) -> Option<bool> {
         match self.kinds.of(id) {
             Kind::Unknown => self
@@ -70,7 +70,8 @@ impl FunctionModel<'_> {
         [by_source, by_profile()].into_iter().flatten().min()
     }
 
-    /// The rank to write code for, where a guard makes sure of that rank.
+    /// The rank of `id` that the profile saw, or else the rank that the source shows. A fix may
+    /// rely on this rank only if a guard tests for it.
     pub(crate) fn likely_rank(&self, id: ValueId) -> Option<usize> {
         self.through_casts(id)
             .find_map(|id| self.seen_rank(id))

@@ -10,7 +10,8 @@ use hotfuse_syntax::{FunctionId, TextRange};
 
 use super::FunctionModel;
 
-/// Each `usize` here is an index into the file's places, which are in source order.
+/// Finds the places of one function. Each `usize` in this struct is an index into the file's
+/// places, which are in source order.
 #[derive(Default)]
 pub(super) struct PlaceIndex {
     /// The places of this function.
@@ -22,7 +23,7 @@ pub(super) struct PlaceIndex {
 }
 
 impl<'a> FunctionModel<'a> {
-    /// The tensors that the profile saw as `id`, where operators took it.
+    /// The tensors that the profile recorded where operators took `id` as an argument.
     pub(crate) fn seen_tensors(&self, id: ValueId) -> Vec<Tensor> {
         self.seen(id).into_iter().filter_map(tensor).collect()
     }
@@ -37,7 +38,8 @@ impl<'a> FunctionModel<'a> {
             .into_iter()
             .partition(|&user| self.is_from_helper(user));
         let seen = self.seen_by(id, &own);
-        // A helper's figures mix those of all its callers, so they are the last resort.
+        // The arguments that were recorded in a helper come from all of the helper's callers, so
+        // they are used only if this function's own operators recorded none.
         if seen.is_empty() {
             self.seen_by(id, &in_helpers)
         } else {
@@ -114,7 +116,8 @@ impl<'a> FunctionModel<'a> {
     /// The position of `id` among the recorded `arguments` of its `user`.
     fn position(&self, id: ValueId, user: ValueId, arguments: &[Argument]) -> Option<usize> {
         match *self.op(user) {
-            // The tensor comes first, whichever side it was written on.
+            // The profile records the tensor before the number, whichever side of the operator the
+            // tensor was written on.
             Op::Binary(_, left, right) if arguments.get(1).is_some_and(Argument::may_be_number) => {
                 let is_tensor = |side, other| {
                     self.kinds.of(side).is_tensor() || self.kinds.of(other).is_number()
@@ -149,7 +152,7 @@ impl<'a> FunctionModel<'a> {
         }
     }
 
-    /// Whether indexing with these hands the whole tensor to a single operator.
+    /// Whether indexing with `indices` passes the whole tensor to a single operator.
     fn is_one_operator(&self, indices: &[ValueId]) -> bool {
         let is_idle = |&&index: &&ValueId| *self.op(index) == Op::Ellipsis || self.is_colon(index);
         indices.iter().filter(|index| !is_idle(index)).count() == 1

@@ -25,16 +25,18 @@ pub struct FunctionModel<'a> {
     facts: FunctionFacts<'a>,
     pub platform: Platform,
     costs: Option<&'a FileCosts>,
-    /// `None` for a function that is only looked into.
+    /// The rules that run. `None` if the function is only inspected, and the built-in rules do not
+    /// run on this model.
     rules: Option<&'a RuleSet>,
     diagnosed: Option<Diagnosed<'a>>,
     trust: Trust,
     places: OnceCell<evidence::PlaceIndex>,
-    /// What [`Self::memoised`] keeps, by its type.
+    /// The results that [`Self::memoised`] has cached, keyed by the type of each result.
     analyses: FrozenMap<TypeId, Box<dyn Any>>,
 }
 
-/// What the profile may say of a value. A profile saw one mode of the code, so it proves nothing.
+/// What the profile may say of a value. A profile saw only one way of running the code, so it
+/// proves nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     /// The profile may only show that something does not hold.
@@ -93,7 +95,7 @@ impl<'a> FunctionModel<'a> {
         }
     }
 
-    /// Takes the ranks and dtypes in the profile for facts.
+    /// Returns a model that treats the ranks and dtypes in the profile as facts.
     pub(crate) fn trusting_the_profile(self) -> Self {
         Self {
             facts: self.facts.assuming(self.observations()),
@@ -103,7 +105,8 @@ impl<'a> FunctionModel<'a> {
         }
     }
 
-    /// Runs an analysis that several rules build on, once. The type `T` identifies the analysis.
+    /// Runs an analysis once and caches the result, so that several rules can share it. The type
+    /// `T` identifies the analysis.
     pub(crate) fn memoised<T: Any>(&self, analyse: impl FnOnce() -> T) -> &T {
         let key = TypeId::of::<T>();
         let analysis = match self.analyses.get(&key) {
@@ -115,7 +118,8 @@ impl<'a> FunctionModel<'a> {
             .expect("an analysis is kept under its own type")
     }
 
-    /// Drops the profile's answer to whether something holds, unless this model trusts that answer.
+    /// Filters the profile's answer to whether something holds. A "no" is always kept. A "yes" is
+    /// kept only if this model trusts the profile.
     pub(crate) fn by_profile(&self, holds: Option<bool>) -> Option<bool> {
         holds.filter(|&holds| !holds || self.trust == Trust::Suggests)
     }
@@ -158,7 +162,7 @@ impl<'a> FunctionModel<'a> {
     }
 
     /// Whether `range` is under a visible `no_grad` or `inference_mode`, or the settings say that
-    /// all code is.
+    /// all code runs only for inference.
     pub fn is_without_gradients(&self, range: TextRange) -> bool {
         self.platform.is_inference || self.is_under_no_grad(range)
     }

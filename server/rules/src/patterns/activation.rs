@@ -9,8 +9,8 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use super::probe::{Formula, Probe, RowShape};
 use crate::function::FunctionModel;
 
-/// Samples cannot show that a piecewise function has no further piece, so only the hard activations
-/// may use these operators.
+/// Operators that make a function piecewise. Sample numbers cannot show that such a function has no
+/// further piece, so only a match of Hardsigmoid or Hardswish may use these operators.
 const PIECEWISE: &[Operator] = &[
     Operator::Clamp,
     Operator::ClampMax,

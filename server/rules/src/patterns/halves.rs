@@ -14,11 +14,11 @@ const CUTS: [Operator; 2] = [Operator::Chunk, Operator::Split];
 
 pub(crate) struct Halves {
     pub(crate) whole: ValueId,
-    /// The axis of the cut, as the source counts it.
+    /// The axis of the cut, as written in the source.
     pub(crate) axis: Axis,
     /// Whether the first of the two values is the second half.
     pub(crate) are_swapped: bool,
-    /// Whether the cut is in the middle; `None` if nothing proves or refutes that.
+    /// Whether the cut is in the middle. `None` if the source and the profile do not tell.
     pub(crate) are_equal: Option<bool>,
     /// The test by which a guard makes sure that the cut is in the middle.
     pub(crate) equality_test: Test,
@@ -129,7 +129,8 @@ pub(crate) fn halves(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Optio
         .is_some_and(|size| size.abs() == 1.0);
     let is_other_fraction =
         !is_half && cut.is_some_and(|cut| is_visibly_not_half(model, cut, &first));
-    // An odd size leaves one part longer, and a part of size one broadcasts.
+    // A cut at half the size is no proof by itself. An odd size leaves one part longer, and the
+    // code may still run, because a part of size one broadcasts.
     let is_proved = is_half && (first.is_exact || has_even_width(model, first.whole, first.axis));
     let whole = first.whole.min(second.whole);
     let measured = model.with_same_shape(whole);
@@ -270,8 +271,8 @@ pub(crate) fn last_index(
         .then_some((*whole, Axis::Number(axis), last))
 }
 
-/// Whether `whole` comes from an `nn.Linear` with an even number of outputs, and is cut along
-/// those.
+/// Whether `whole` comes from an `nn.Linear` with an even number of outputs, and is cut along the
+/// axis of those outputs.
 fn has_even_width(model: &FunctionModel<'_>, whole: ValueId, axis: Axis) -> bool {
     let Op::Call { callee, .. } = *model.op(model.uncast(whole)) else {
         return false;

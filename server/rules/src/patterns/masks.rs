@@ -1,5 +1,5 @@
-//! Boolean masks. As an index, a mask lines up with a tensor's leading axes; as an operand, with
-//! its trailing axes.
+//! Boolean masks. A mask that is used as an index lines up with a tensor's leading axes. A mask
+//! that is used as an operand lines up with the trailing axes.
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_rewrite::code::{Build, Code, args, tuple};
@@ -9,7 +9,8 @@ use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 use crate::function::{Element, FunctionModel};
 
-/// The opaque calls through which a mask is worked out from a tensor, keeping its shape.
+/// The calls that code uses to compute a mask from a tensor. The result of each call has the shape
+/// of the tensor.
 const ELEMENT_TESTS: &[Operator] = &[
     Operator::Bool,
     Operator::Eq,
@@ -24,7 +25,7 @@ const ELEMENT_TESTS: &[Operator] = &[
     Operator::RandLike,
 ];
 
-/// Whether `id` is a boolean tensor. `None` if only its name suggests that.
+/// Whether `id` is a boolean tensor. `None` if the only evidence is a name that contains "mask".
 pub(crate) fn is_mask(model: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
     let is_named_so = || {
         model
@@ -56,14 +57,15 @@ pub(crate) fn masked(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId,
     (is_torch && is_mask(model, mask) != Some(false)).then_some((*x, mask))
 }
 
-/// Whether a mask that indexes `x` has all of its axes.
+/// Whether `mask`, which indexes `x`, has as many axes as `x` has.
 pub(crate) fn is_as_large(model: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Option<bool> {
     is_test_of(model, mask, x, 0)
         .then_some(true)
         .or_else(|| Some(model.rank(mask)? == model.rank(x)?))
 }
 
-/// Code for a mask that indexes `x`, with the trailing axes that make it broadcast in the same way.
+/// Code for `mask` with trailing axes added, so that the mask broadcasts over the same elements
+/// that it selects as an index of `x`.
 pub(crate) fn aligned(model: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Code {
     match (model.rank(x).zip(model.rank(mask)), model.op(mask)) {
         _ if is_as_large(model, mask, x) == Some(true) || model.rank(x) == Some(1) => mask.into(),
@@ -105,13 +107,13 @@ pub(crate) fn is_test_of(model: &FunctionModel<'_>, id: ValueId, x: ValueId, dep
 #[derive(Clone, Copy)]
 pub(crate) struct Mask {
     pub(crate) value: ValueId,
-    /// Whether true in `value` means hidden.
+    /// Whether an element is hidden where `value` is true.
     pub(crate) hides: bool,
 }
 
 impl Mask {
-    /// Code for a mask that is true where an element is hidden if `true_hides`, and otherwise true
-    /// where it is kept.
+    /// Code for this mask. If `true_hides` is set, the code is true for the hidden elements.
+    /// Otherwise the code is true for the kept elements.
     pub(crate) fn code(self, model: &FunctionModel<'_>, true_hides: bool) -> Code {
         let value = self.value;
         match self.opposite(model).filter(|_| !model.flow.is_named(value)) {
@@ -149,7 +151,8 @@ impl Mask {
         }
     }
 
-    /// Whether no row is hidden whole, as far as a visible `tril` or `triu` shows.
+    /// Whether the mask keeps the first column, so that no row is hidden completely. The answer is
+    /// known only if the source builds the mask with `tril` or `triu`.
     pub(crate) fn keeps_first_column(self, model: &FunctionModel<'_>) -> Option<bool> {
         let id = self.value;
         let same =

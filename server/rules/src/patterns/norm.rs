@@ -46,7 +46,8 @@ pub(crate) fn readings(model: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm>
         .collect()
 }
 
-/// Like [`readings`], with the norms that an inlined helper or submodule holds whole.
+/// Like [`readings`], but also returns the norms that lie entirely in an inlined helper or
+/// submodule.
 pub(crate) fn readings_with_helpers(model: &FunctionModel<'_>, is_centred: bool) -> Vec<Norm> {
     candidates(model)
         .iter()
@@ -117,8 +118,8 @@ impl Norm {
         Code::value_or(self.eps, 0.0)
     }
 
-    /// Code for the `normalized_shape` argument. It avoids `x.float().shape`, which would cast a
-    /// second time.
+    /// Code for the `normalized_shape` argument. The code avoids `x.float().shape`, which would
+    /// cast a second time.
     pub(crate) fn shape_code(&self, model: &FunctionModel<'_>) -> Code {
         let measured = if model.flow.is_named(self.x) {
             self.x
@@ -129,12 +130,13 @@ impl Norm {
     }
 }
 
-/// Whether `id` is a constant, a parameter or an attribute, as against a tensor computed here.
+/// Whether `id` is a constant, a parameter or an attribute, and not a tensor that this function
+/// computes.
 fn is_setting(model: &FunctionModel<'_>, id: ValueId) -> bool {
     !model.kinds.of(id).is_tensor() || matches!(model.op(id), Op::Attribute(..))
 }
 
-/// The tensor behind `weight.float()` or `1 + weight`.
+/// Finds `weight` in `weight.float()` or `1 + weight`.
 pub(crate) fn weight_source(model: &FunctionModel<'_>, weight: ValueId) -> ValueId {
     let uncast = model.uncast(weight);
     let offset = model
@@ -144,7 +146,7 @@ pub(crate) fn weight_source(model: &FunctionModel<'_>, weight: ValueId) -> Value
     offset.map_or(uncast, |(_, tensor)| model.uncast(tensor))
 }
 
-/// Whether the weight is one value for each channel of `x`; `None` if nothing tells.
+/// Whether the weight is one value for each channel of `x`. `None` if nothing tells.
 pub(crate) fn weight_fits(
     model: &FunctionModel<'_>,
     weight: ValueId,

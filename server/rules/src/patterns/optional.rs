@@ -1,4 +1,4 @@
-//! A weight or a bias that is applied only if there is one.
+//! Recognises a weight or a bias that the code applies only if it is not `None`.
 
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul};

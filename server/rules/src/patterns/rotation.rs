@@ -1,5 +1,6 @@
-//! The quarter turn in a rotary embedding. Helpers named `rotate_half` do different turns, so only
-//! what a helper computes counts.
+//! Recognises the quarter turn in a rotary embedding, which maps `(x1, x2)` to `(-x2, x1)`. Helpers
+//! named `rotate_half` differ in the turn that they compute, so a helper is judged by its code and
+//! not by its name.
 
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -247,7 +248,7 @@ fn sizes<'a>(model: &FunctionModel<'a>, id: ValueId) -> Option<&'a [ValueId]> {
     }
 }
 
-/// Whether these are `*x.shape[:-1]`, or the three leading sizes of `x` one by one.
+/// Whether `sizes` are `*x.shape[:-1]`, or the three leading sizes of `x` one by one.
 fn are_leading_sizes(model: &FunctionModel<'_>, sizes: &[ValueId], x: ValueId) -> bool {
     let is_x = |tensor| model.flow.same(model.uncast(tensor), model.uncast(x));
     if let &[only] = sizes

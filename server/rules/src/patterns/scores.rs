@@ -9,18 +9,20 @@ use hotfuse_syntax::ast::Comparison;
 use super::masks::Mask;
 use crate::function::FunctionModel;
 
-/// A fill this low is meant to leave nothing after a softmax.
+/// A fill value at or below this number is meant to hide a score, so that the softmax gives the
+/// score a weight of zero.
 const HIDING: f64 = -1e4;
-/// No score comes near a fill this low, however it is scaled.
+/// No real score comes near a fill value at or below this number, however the score is scaled.
 const DEEP: f64 = -1e8;
-/// The most operators between a product and its softmax. Each may have several readings, which are
-/// all tried.
+/// The most operators between a product and its softmax. Each operator may have several readings,
+/// and all of them are tried.
 const MAX_STEPS: usize = 12;
 
 #[derive(Clone)]
 pub(crate) struct Scores {
     pub(crate) input: ValueId,
-    /// What is done to the input, in order, each with the condition under which it is done.
+    /// The adjustments of the input, in order. An adjustment that is conditional comes with its
+    /// condition.
     pub(crate) steps: Vec<(Adjustment, Option<Switch>)>,
     pub(crate) chain: Vec<ValueId>,
 }
@@ -110,7 +112,8 @@ pub(crate) fn product(factors: impl IntoIterator<Item = (Factor, Option<Switch>)
 }
 
 impl Scores {
-    /// Follows `id` back to a value that `is_input`.
+    /// Follows `id` back to a value for which `is_input` is true, and collects the steps between
+    /// the two.
     pub(crate) fn behind(
         model: &FunctionModel<'_>,
         id: ValueId,
@@ -139,7 +142,8 @@ impl Scores {
             otherwise,
         } = *model.op(id)
         {
-            // One arm does further steps on the other, under the condition.
+            // One arm of the choice applies further steps to the value of the other arm. Those
+            // steps depend on the choice's condition.
             let with_arm = |longer, shorter, is_negated| {
                 let arm = Self::within(model, longer, &|id| id == shorter, n_steps)?;
                 if arm.steps.iter().any(|(_, test)| test.is_some()) {
@@ -183,9 +187,11 @@ impl Scores {
 struct LastStep {
     /// The scores before the operator.
     before: ValueId,
-    /// `None` for an operator that a softmax does not notice.
+    /// How the operator adjusts the scores. `None` if the operator does not change the result of a
+    /// softmax.
     step: Option<Adjustment>,
-    /// The operators that are computed only for this one.
+    /// The operators that run only to serve this step, such as the row maximum that the step
+    /// subtracts.
     own_operators: Vec<ValueId>,
 }
 
@@ -260,8 +266,8 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
     }
 }
 
-/// The operators of `id`, if it is the maximum of each row of `scores`. Subtracting that does not
-/// change a softmax.
+/// The operators that compute `id`, if `id` is the maximum of each row of `scores`. Subtracting
+/// that maximum does not change a softmax.
 fn row_maximum(model: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Option<Vec<ValueId>> {
     let inner = match model.op(id) {
         Op::Index(pair, indices)
@@ -295,7 +301,8 @@ pub(crate) fn has_shallow_fill(model: &FunctionModel<'_>, chain: &[ValueId]) -> 
     fills.any(|fill| DEEP < fill && fill <= HIDING)
 }
 
-/// The number that the fill `id` is, or an upper bound of it.
+/// The value of the fill `id`, if it is a constant. The lowest number of a dtype, as `torch.finfo`
+/// gives it, counts as `f64::MIN`.
 fn lowest(model: &FunctionModel<'_>, id: ValueId) -> Option<f64> {
     let is_limit = |id, name| {
         let info = model.owner_of(id, name);

@@ -5,8 +5,8 @@ use hotfuse_semantic::flow::{Op, ValueId};
 
 use crate::function::FunctionModel;
 
-/// Finds `x`, if `id` swaps two axes of `x` that may be its last two. If the axes are the last only
-/// for one rank, that rank comes with `x`.
+/// Finds `x`, if `id` swaps two axes of `x` that may be its last two. If the swapped axes are the
+/// last two only when `x` has a certain rank, that rank is returned too.
 pub(crate) fn transposition(
     model: &FunctionModel<'_>,
     id: ValueId,

@@ -90,11 +90,12 @@ impl Exploration<'_> {
         self.join(left, right, operation)
     }
 
-    /// Gives numbers to an operand that is no function of `x`. `other` is the operand beside it.
+    /// Chooses sample numbers for the operand `id`, which is not a function of `x`. `other` is the
+    /// other operand of the same operator.
     fn partner(&mut self, id: ValueId, other: &Formula, may_be_eps: bool) -> Option<Formula> {
         let number = self.number(id);
-        // A real eps is too small to show where in the formula it stands, so a larger number stands
-        // in for it.
+        // A real eps is so small that a formula with a misplaced eps would still match. The probe
+        // therefore uses a larger number as the eps.
         let is_eps =
             may_be_eps && number.is_some_and(|(number, _)| number != 0.0 && number.abs() < 0.5);
         let is_scalar = is_eps || may_be_eps && other.layout != RowShape::Full;
@@ -145,7 +146,8 @@ impl Exploration<'_> {
         ))
     }
 
-    /// The value of a constant, or of arithmetic on the size of one of `x`'s axes, with that axis.
+    /// The value of a constant, or of arithmetic on the size of one of `x`'s axes. In the second
+    /// case, the axis is returned too.
     fn number(&self, id: ValueId) -> Option<(f64, Option<ValueId>)> {
         let model = self.model;
         if let Some(constant) = model.constant(id) {
@@ -341,7 +343,8 @@ impl Exploration<'_> {
             Operator::View | Operator::Reshape => {
                 let sizes = model.items(model.argument(id, Arg::Shape)?)?;
                 let is_column = matches!(sizes, &[_, one] if model.is_number(one, 1.0));
-                // With more dimensions, the view merges the leading ones.
+                // `x` must have two dimensions. If `x` had more, the view would merge the leading
+                // dimensions.
                 let is_of_rows =
                     model.rank(self.x) == Some(2) && model.is_last_axis(self.x, step.axis?);
                 return (step.layout == RowShape::Dropped && is_column && is_of_rows)

@@ -1,8 +1,8 @@
 //! Recognises a formula by what it computes, however it is spelled.
 //!
-//! A probe gives some value `x` a few rows of numbers, and evaluates all that the code derives from
-//! it. A rule then compares each step with its own formula. Two different formulas do not agree on
-//! dozens of arbitrary numbers, so a wrong constant or a misplaced `eps` cannot match.
+//! A probe gives some value `x` a few rows of numbers, and evaluates every value that the code
+//! derives from `x`. A rule then compares each step with its own formula. Two different formulas do
+//! not agree on dozens of arbitrary numbers, so a wrong constant or a misplaced `eps` cannot match.
 
 mod evaluate;
 
@@ -16,7 +16,8 @@ use crate::function::FunctionModel;
 pub(crate) const WIDTH: usize = 7;
 pub(crate) type Row = [f64; WIDTH];
 
-/// Rows with means, spreads and lengths both above and below the value that stands for `eps`.
+/// Sample rows whose means, spreads and lengths lie both above and below the number that a probe
+/// uses as `eps`.
 pub(crate) const ORDINARY_ROWS: &[Row] = &[
     [0.31, -1.27, 2.09, 0.83, -0.46, 1.58, -2.71],
     [4.13, 2.87, 5.29, 3.61, 6.02, 1.94, 3.17],
@@ -29,10 +30,10 @@ const TOLERANCE: f64 = 1.5e-6;
 /// The most steps that are evaluated from one `x`. Real formulas have far fewer, so the limit only
 /// keeps generated code cheap.
 const MAX_STEPS: usize = 48;
-/// How many operators before a trigger `x` may lie.
+/// How many operators a probe walks back from one of its `triggers` in search of `x`.
 const MAX_REACH: usize = 8;
 
-/// What to look for, and with which numbers.
+/// Describes the formulas to look for, and holds the sample numbers to evaluate them on.
 pub(crate) struct Probe {
     pub(crate) rows: &'static [Row],
     /// Every formula that is looked for has one of these operators.
@@ -69,12 +70,12 @@ pub(crate) enum RowShape {
     Dropped,
 }
 
-/// An input other than `x`, with the numbers that stand for it.
+/// An input other than `x`, with the sample numbers that the probe gives that input.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Side {
     pub(crate) id: ValueId,
     pub(crate) row: Row,
-    /// Whether the input is a small number, or meets only reduced values, as `eps` does.
+    /// Whether the input is a small number, or is combined only with reduced values, as `eps` is.
     pub(crate) is_scalar: bool,
     /// Whether the code leaves the input out when it is `None`.
     pub(crate) is_optional: bool,
@@ -88,7 +89,7 @@ impl Probe {
         steps
     }
 
-    /// Like [`Self::run`], with the steps that end in an inlined helper.
+    /// Like [`Self::run`], but also returns the steps that end in an inlined helper.
     pub(crate) fn run_with_helpers(&self, model: &FunctionModel<'_>) -> Vec<Formula> {
         self.inputs(model)
             .into_iter()
@@ -139,7 +140,8 @@ impl Probe {
             sides: Vec::new(),
             rows: self.rows.to_vec(),
         };
-        // `self.x` or `x[0]` may be written out each time.
+        // The source may repeat an expression such as `self.x` or `x[0]`. Every repetition counts
+        // as the same `x`.
         let copies = match model.op(x) {
             Op::Attribute(..) | Op::Index(..) | Op::Cast(..) | Op::Outer(_) => model.flow.copies(x),
             _ => &[x],
@@ -200,7 +202,8 @@ impl Formula {
     pub(crate) fn computes(&self, probe: &Probe, formula: impl Fn(&Row) -> Row) -> bool {
         probe.rows.iter().zip(&self.rows).all(|(x, found)| {
             itertools::izip!(x, found, formula(x)).all(|(x, found, wanted)| {
-                // A naive spelling overflows where the fused operator does not.
+                // A naively written formula can overflow on large inputs where the fused operator
+                // does not. Such an overflow is no mismatch.
                 !found.is_finite() && x.abs() > 100.0
                     || (found - wanted).abs() <= TOLERANCE * wanted.abs().max(x.abs()).max(1.0)
             })
@@ -260,8 +263,8 @@ impl Formula {
             || !uses.is_empty() && uses.iter().all(|&is_detached| is_detached)
     }
 
-    /// Whether the formula ends in this function. One whose last operator is in an inlined helper
-    /// belongs to the helper.
+    /// Whether the formula ends in this function. A formula whose last operator is in an inlined
+    /// helper belongs to the helper.
     pub(crate) fn is_own(&self, model: &FunctionModel<'_>) -> bool {
         let last = self
             .chain
