@@ -13,7 +13,8 @@ pub(crate) mod vendor;
 
 use crate::registry::Rule;
 
-/// Where two rules match the same code, the earlier is reported, so a chain comes before its parts.
+/// The rules that read source code. Where two rules match the same code, the earlier rule is
+/// reported. So the rule for a chain comes before the rules for its parts.
 pub(crate) const SOURCE_RULES: &[Rule] = &[
     attention::fused::ATTENTION,
     attention::rotary::ROTARY,

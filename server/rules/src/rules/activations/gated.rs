@@ -86,19 +86,19 @@ rule! {
     GLU { id: "unfused-glu", aliases: &["glu"], check: glu }
 }
 
-/// `function(activated) * other`.
+/// A gated product, which has the form `function(activated) * other`.
 struct Gated {
     function: ActivationKind,
     root: ValueId,
     activated: ValueId,
     other: ValueId,
     chain: Vec<ValueId>,
-    /// The callee, where only the profile says which function it is.
+    /// The callee of the activation. It is set if only the profile says which function is called.
     configured: Option<ValueId>,
 }
 
 impl Gated {
-    /// The chain, from the cut into halves on.
+    /// The whole chain: the steps that `cut` the input into halves, and then the gated product.
     fn chain_from(&self, cut: &Halves) -> Vec<ValueId> {
         [&cut.chain[..], &self.chain].concat()
     }
@@ -147,7 +147,8 @@ fn swiglu_of_halves(model: &FunctionModel<'_>, gated: &Gated, cut: &Halves) -> C
     .needs(model, Condition::NotEmpty(cut.whole))
 }
 
-/// Concatenates the gate and the value first. Returns `None` unless they seem to have one shape.
+/// A fix that concatenates the gate and the value, and then calls `npu_swiglu`. Returns `None`
+/// unless the two tensors seem to have the same shape.
 fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<CandidateFix> {
     let Gated {
         root,
@@ -168,7 +169,8 @@ fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<Can
         return None;
     }
     let joined = torch("cat").call(args![tuple![activated, other], dim = -1]);
-    // The backward pass needs the copy and not its parts, so `other` is no input of the call.
+    // The backward pass needs only the concatenated copy, and not the two tensors that were joined.
+    // So `other` is not listed as an input of the call.
     let call = FusedCall::new(&operator::NPU_SWIGLU, &[activated], args![joined, dim = -1]);
     let first = model.with_same_shape(activated);
     let second = model.with_same_shape(other);
@@ -280,7 +282,7 @@ fn written_product(model: &FunctionModel<'_>, activation: &Activation) -> Option
     })
 }
 
-/// `self.act(activated) * other`, where only the profile shows that `self.act` is SiLU.
+/// Matches `self.act(activated) * other`, where only the profile shows that `self.act` is SiLU.
 fn configured_product(model: &FunctionModel<'_>, root: ValueId) -> Option<Gated> {
     for (call, other) in model.commuted(root, Mul) {
         if let Op::Call { callee, arguments } = model.op(call)

@@ -157,13 +157,14 @@ fn reading(
             format!("`{axis}` may be several axes"),
         )
         .needs_one_dtype(model, &[step.x]);
-    // A softmax in the old code proves a single axis, since it takes no more.
+    // A softmax takes only one axis, so a softmax in the old code proves that `axis` is a single
+    // axis.
     let has_softmax = step.uses(model, [Operator::LogSoftmax, Operator::Softmax]);
     if !has_softmax {
         candidate = candidate.needs(model, Condition::SingleAxis(axis));
     }
-    // Code that calls a fused operator already, and cannot be fixed, has its steps apart for a
-    // reason.
+    // If the code already calls a fused operator and cannot be fixed, its author probably kept the
+    // steps separate on purpose. Such code is not reported.
     if candidate.is_refused() && (has_softmax || step.uses(model, Operator::Logsumexp)) {
         return None;
     }

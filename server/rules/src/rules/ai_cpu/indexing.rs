@@ -166,8 +166,8 @@ fn indexed_by_tensor(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> 
     )
 }
 
-/// Whether `index`, which `subscript` uses, is a tensor of integers. That stays open for a
-/// parameter if only its name, or the operator that ran, suggests so.
+/// Whether `index`, which `subscript` uses, is a tensor of integers. The status is open for a
+/// parameter that only looks like such a tensor, by its name or by the operator that ran.
 fn holds_indices(model: &FunctionModel<'_>, index: ValueId, subscript: ValueId) -> Status {
     let seen = model.seen_operators(subscript);
     let kind = model.kinds.of(index);
@@ -216,7 +216,7 @@ fn gathered(model: &FunctionModel<'_>) -> Vec<Match> {
 fn gather_of_vector(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     let x = model.input_of(root, Operator::Gather)?;
     let index = model.argument(root, Arg::Index)?;
-    // `gather` raises unless both have the same rank, so knowing one is enough.
+    // `gather` raises unless `x` and `index` have the same rank, so knowing either rank is enough.
     if model.rank(x).or(model.rank(index)) != Some(1) {
         return None;
     }
@@ -348,7 +348,7 @@ fn repeat_by_fixed_count(model: &FunctionModel<'_>, root: ValueId) -> Option<Mat
         .method("reshape", args![-1, 1])
         .method("expand", args![-1, count])
         .method("reshape", args![-1]);
-    // For a count of one, or a single element, the result is a view of the input.
+    // If the count is one, or the input has a single element, the result is a view of the input.
     let candidate = CandidateFix::exact(model, "Replace with expand", root, &[root], code)
         .needs_numbers(model, [count])
         .needs_unused(model, root, Use::Write)

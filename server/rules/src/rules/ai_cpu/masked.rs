@@ -146,7 +146,8 @@ fn store(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Store> {
         return None;
     };
     let [target] = &targets[..] else { return None };
-    // A name on the left may hold a subscript's value, but stores nothing through it.
+    // Assigning to a plain name stores nothing into a tensor, even if that name holds the value of
+    // a subscript.
     if !target.bound_names().is_empty() {
         return None;
     }
@@ -267,7 +268,8 @@ fn selections(
             });
         }
         Op::Binary(Add | Sub | Mul, left, right) => vec![left, right],
-        // A mask around a root, a logarithm or a division by a tensor is there to keep NaN out.
+        // Code masks the input of a root, a logarithm or a division by a tensor in order to avoid
+        // NaN.
         Op::Binary(Div, left, right) if model.kinds.of(right).is_number() => vec![left],
         Op::Binary(Pow, base, exponent) if model.is_number(exponent, 2.0) => vec![base],
         Op::Negate(input) => vec![input],
@@ -307,7 +309,8 @@ fn reduction_of_selection(model: &FunctionModel<'_>, root: ValueId) -> Option<Ma
         };
         let mask = mask_of_positions(model, positions)?;
         chain.push(positions);
-        // Positions also index a larger tensor, where the mask itself would raise or broadcast.
+        // The positions can also index a tensor that is larger than the mask. With such a tensor,
+        // using the mask itself would raise or broadcast.
         may_be_smaller = !is_test_of(model, mask, x, 0);
         (x, mask, aligned(model, mask, x))
     };
@@ -352,7 +355,7 @@ fn repeated_mask(model: &FunctionModel<'_>) -> Vec<Match> {
     each_value(model, where_with_repeat)
 }
 
-/// `torch.where(mask[..., None].repeat(1, 1, n), a, b)`.
+/// Matches `torch.where(mask[..., None].repeat(1, 1, n), a, b)`.
 fn where_with_repeat(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
     let repeated = model.input_of(call, Operator::Where)?;
     let otherwise = model.argument(call, Arg::Other)?;

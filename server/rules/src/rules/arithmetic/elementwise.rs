@@ -88,7 +88,7 @@ rule! {
 
 const SMALL_GAIN: &str = "it saves one elementwise kernel";
 
-/// `start + weight * (end - start)`, however it is written.
+/// A linear interpolation, `start + weight * (end - start)`, however it is written.
 struct Interpolation {
     start: ValueId,
     end: ValueId,
@@ -97,7 +97,7 @@ struct Interpolation {
     steps: Vec<ValueId>,
 }
 
-/// `base + term` or `base - term`.
+/// A sum or a difference: `base + term` or `base - term`.
 struct Sum {
     root: ValueId,
     base: ValueId,
@@ -149,7 +149,7 @@ fn interpolation(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     Some(Match::unfused("interpolation", &chain).with_fix(candidate))
 }
 
-/// `start + term`, where `term` is `weight * (end - start)`.
+/// Matches `start + term`, where `term` is `weight * (end - start)`.
 fn by_difference(
     model: &FunctionModel<'_>,
     start: ValueId,
@@ -170,7 +170,8 @@ fn by_difference(
     None
 }
 
-/// `first + second`, where `first` is `(1 - weight) * start` and `second` is `weight * end`.
+/// Matches `first + second`, where `first` is `(1 - weight) * start` and `second` is
+/// `weight * end`.
 fn by_complement(
     model: &FunctionModel<'_>,
     first: ValueId,
@@ -213,7 +214,8 @@ fn addcmul(model: &FunctionModel<'_>) -> Vec<Match> {
     )
 }
 
-/// `a + number * b * c` or `a + number * b / c`. The number is optional, and may be anywhere.
+/// Matches `a + number * b * c` or `a + number * b / c`. The number is optional, and may stand
+/// anywhere in the product.
 fn sum_with_product(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
     let mut chain = vec![sum.term, sum.root];
     let mut number = None;
@@ -236,7 +238,8 @@ fn sum_with_product(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
     let are_tensors = [a, b, c]
         .iter()
         .all(|&id| is_array(model, id) && may_be_floating(model, id));
-    // Left as a sum of two products, a rotary embedding can still be fused for Ascend.
+    // A rotary embedding is left as a sum of two products, so that it can still be fused for
+    // Ascend.
     if !model.is_own(product) || !are_tensors || has_rotation(model, sum.root, [b, c]) {
         return None;
     }
@@ -255,8 +258,8 @@ fn sum_with_product(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
     )
 }
 
-/// Whether one of the `factors`, or a step towards `root` in its own statement, turns a tensor as
-/// a rotary embedding does.
+/// Whether one of the `factors`, or a step towards `root` in the same statement, rotates a tensor
+/// as a rotary embedding does.
 fn has_rotation(model: &FunctionModel<'_>, root: ValueId, factors: [ValueId; 2]) -> bool {
     let statement = model.flow.value(root).statement;
     let mut steps = vec![root];
@@ -284,7 +287,7 @@ fn add_alpha(model: &FunctionModel<'_>) -> Vec<Match> {
     )
 }
 
-/// `a + factor * b`.
+/// Matches `a + factor * b`.
 fn sum_with_multiple(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
     let a = sum.base;
     let (factor, b) = scaled(model, sum.term)?;
@@ -319,7 +322,8 @@ fn sum_with_multiple(model: &FunctionModel<'_>, sum: &Sum) -> Option<Match> {
     )
 }
 
-/// A factor that turns a mask into a bias would overflow as the `alpha` of half tensors.
+/// Whether `factor` is computed from `finfo` or from a constant of magnitude 1e4 or more. Such a
+/// factor turns a mask into a bias, and would overflow as the `alpha` of half-precision tensors.
 fn may_be_huge(model: &FunctionModel<'_>, factor: ValueId) -> bool {
     struct FromHuge(HashSet<ValueId>);
 
@@ -343,7 +347,8 @@ fn fused(
     let call = FusedCall::new(operator, tensors, arguments);
     let mut candidate =
         CandidateFix::fused(model, root, chain, call).needs_one_dtype(model, tensors);
-    // Masks and counts take part in such sums, and the `dtypes` setting says nothing of those.
+    // A term of the sum may be a mask or a count, and the `dtypes` setting says nothing about the
+    // dtypes of masks and counts.
     for &tensor in tensors {
         candidate = candidate.assume_if(!model.is_floating(tensor), Claim::Floating(tensor));
     }

@@ -81,7 +81,7 @@ rule! {
     BADDBMM { id: "unfused-baddbmm", aliases: &["baddbmm"], is_minor: true, check: baddbmm }
 }
 
-/// `left @ right * factor + addend`.
+/// A matrix product with a term added to it: `left @ right * factor + addend`.
 struct Sum {
     root: ValueId,
     product: ValueId,
@@ -114,9 +114,9 @@ const BATCHES: ProductKind = ProductKind {
 /// How the weight of a linear layer is stored.
 #[derive(Clone, Copy, PartialEq)]
 enum Weight {
-    /// As `F.linear` takes it. The source transposes it for the product.
+    /// The weight is stored as `F.linear` takes it. The source transposes it for the product.
     OutputsFirst(ValueId),
-    /// As the product takes it, so the fix must transpose it.
+    /// The weight is stored as the matrix product takes it, so the fix must transpose it.
     InputsFirst(ValueId),
 }
 
@@ -134,7 +134,7 @@ fn linear(model: &FunctionModel<'_>) -> Vec<Match> {
         if let Some((weight, None | Some(2))) = transposition(model, sum.right) {
             readings.extend(linear_layer(model, &sum, Weight::OutputsFirst(weight)));
         } else if has_factors_of(model, &sum, &MATRICES) {
-            // `unfused-addmm` fixes this without a transposition.
+            // The rule `unfused-addmm` fixes this sum without a transposition.
             continue;
         }
         readings.extend(linear_layer(model, &sum, Weight::InputsFirst(sum.right)));
@@ -190,7 +190,7 @@ fn linear_layer(model: &FunctionModel<'_>, sum: &Sum, stored: Weight) -> Option<
     Some(Match::unfused("linear layer", &chain).with_fix(candidate))
 }
 
-/// Whether a factor whose rank nothing proves is likely to be a layer's matrix.
+/// Whether a factor of unproved rank is likely to be the weight matrix of a layer.
 fn seems_a_weight(model: &FunctionModel<'_>, stored: Weight, x: ValueId) -> bool {
     let (Weight::OutputsFirst(weight) | Weight::InputsFirst(weight)) = stored;
     if let Some(rank) = model.likely_rank(weight) {
@@ -293,7 +293,7 @@ fn sums(model: &FunctionModel<'_>) -> Vec<Sum> {
     sums
 }
 
-/// `term + addend`, if `term` is a matrix product or a multiple of one.
+/// Matches `term + addend`, if `term` is a matrix product or a multiple of a matrix product.
 fn sum_with_product(
     model: &FunctionModel<'_>,
     root: ValueId,

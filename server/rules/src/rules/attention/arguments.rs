@@ -15,8 +15,8 @@ pub(super) fn is_tensor(model: &FunctionModel<'_>, factor: Factor) -> bool {
     model.is_python_number(factor.value) == Some(false)
 }
 
-/// The query, times the factors that are tensors. A learned temperature keeps its gradient this
-/// way.
+/// The query, multiplied by the factors that are tensors. Scaling the query lets a learned
+/// temperature keep its gradient.
 pub(super) fn scaled_query(model: &FunctionModel<'_>, attention: &Attention) -> Code {
     let mut query = attention.query.code();
     for (factor, test) in attention.factors() {
@@ -39,7 +39,7 @@ pub(super) fn scale(model: &FunctionModel<'_>, attention: &Attention) -> Code {
 /// The dropout on the attention weights, as code.
 pub(super) struct Dropout {
     probability: Code,
-    /// It is applied only if all of these are true.
+    /// The dropout is applied only if all of these expressions are true.
     switches: Vec<Code>,
 }
 
@@ -151,7 +151,7 @@ impl CombinedMask {
     }
 }
 
-/// The `attn_mask` argument, if one is needed. It can depend on one test.
+/// The `attn_mask` argument, if the call needs a mask. The masks may depend on one test at most.
 pub(super) fn mask_code(
     model: &FunctionModel<'_>,
     attention: &Attention,

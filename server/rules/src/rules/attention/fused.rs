@@ -119,7 +119,7 @@ fn portable_fix(model: &FunctionModel<'_>, attention: &Attention) -> CandidateFi
     candidate
 }
 
-/// Adds the conditions of one step of the scores, if that is a mask or a bias.
+/// Adds the conditions for one `step` that adjusts the scores, if that step is a mask or a bias.
 fn with_mask_conditions(
     mut candidate: CandidateFix,
     model: &FunctionModel<'_>,
@@ -129,8 +129,9 @@ fn with_mask_conditions(
     let mask = match step {
         Adjustment::Bias(bias) => {
             let may_be_floating = model.holds(bias, Element::Float) != Some(false);
-            // A row that a bias hides whole keeps its result, so that refutes nothing. The fix is
-            // still unsafe then, because a fused backward pass rounds that row's gradients away.
+            // If a bias hides a whole row, the row's result stays the same, so such a row does not
+            // refute the fix. The fix is still unsafe, because a fused backward pass rounds that
+            // row's gradients away.
             let rows = keeps_every_row(
                 model,
                 attention,
@@ -181,8 +182,9 @@ fn mask_tests(model: &FunctionModel<'_>, attention: &Attention, mask: ValueId) -
     comparisons.map(|code| Test::Sizes(code, vec![mask])).into()
 }
 
-/// Ascend's kernel does not broadcast, and takes no values that are wider than the keys. torch_npu
-/// hands it such inputs all the same.
+/// The tests of the shapes of the query, the key and the value. Ascend's kernel does not broadcast,
+/// and takes no values that are wider than the keys. torch_npu passes such inputs to the kernel
+/// anyway.
 fn head_tests(model: &FunctionModel<'_>, attention: &Attention) -> Vec<Test> {
     let query = &attention.query.code().shape();
     let key = &attention.key.code().shape();
@@ -261,7 +263,8 @@ fn npu_fix(model: &FunctionModel<'_>, attention: &Attention) -> Option<Candidate
     Some(candidate)
 }
 
-/// Whether the query and the key are batch, heads, positions and width, within the kernel's limits.
+/// Whether the query and the key have the axes batch, heads, positions and width, with sizes within
+/// the kernel's limits.
 fn has_npu_layout(model: &FunctionModel<'_>, attention: &Attention) -> Status {
     const MAX_HEADS: i64 = 256;
     const MAX_WIDTH: i64 = 768;
@@ -420,8 +423,8 @@ fn keeps_every_row(model: &FunctionModel<'_>, attention: &Attention, mask: Mask)
     }
 }
 
-/// Whether the profile shows a mask with more elements than the scores. The call takes no such
-/// mask.
+/// Whether the profile shows a mask with more elements than the scores. The fused call does not
+/// accept such a mask.
 fn has_larger_mask(model: &FunctionModel<'_>, attention: &Attention) -> bool {
     let steps = &attention.scores.chain;
     let is_scores = |id| id == attention.scores.input || steps.contains(&id);

@@ -53,8 +53,8 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     for softmax in model.own_values() {
         let first = model.input_of(softmax, Operator::Softmax);
         for x in std::iter::successors(first, |&id| step_before(model, id)).take(MAX_STEPS) {
-            // Fusing the whole attention is better, unless the profile shows shapes that suit this
-            // call.
+            // Fusing the whole attention is better than fusing only its softmax, unless the profile
+            // shows shapes that suit the fused softmax.
             let fits = has_aligned_shape(model, x);
             if fits.is_proved() || !in_attention.contains(&softmax) {
                 readings.extend(reading(model, softmax, x, fits));
@@ -87,7 +87,7 @@ fn has_aligned_shape(model: &FunctionModel<'_>, x: ValueId) -> Status {
         .into()
 }
 
-/// The chain from `x` to the `softmax`, if that has exactly one mask.
+/// The chain from `x` to the `softmax`, if that chain has exactly one mask.
 fn reading(model: &FunctionModel<'_>, softmax: ValueId, x: ValueId, fits: Status) -> Option<Match> {
     let input = model.input_of(softmax, Operator::Softmax)?;
     let scores = Scores::behind(model, input, &|id| id == x)?;

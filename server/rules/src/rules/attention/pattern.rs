@@ -35,7 +35,8 @@ pub(super) struct DropoutCall {
     pub(super) test: Option<ValueId>,
 }
 
-/// A call that is a dropout by its name only, because the layer is made out of sight.
+/// A call that is taken for a dropout only because of its name, since the code that makes the layer
+/// cannot be seen.
 pub(super) struct UnseenDropout {
     pub(super) layer: ValueId,
     input: ValueId,
@@ -138,7 +139,7 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         None => einsum::similarity(model, scores.input)?,
     };
 
-    // The softmax must be over the last axis. A positive axis is that only for one rank.
+    // The softmax must be over the last axis. A positive axis is the last axis for only one rank.
     let known_rank = rank
         .or(model.input_of(root, Operator::Bmm).map(|_| 3))
         .or_else(|| model.rank(scores.input));
@@ -178,7 +179,7 @@ fn back_to_softmax(model: &FunctionModel<'_>, weights: ValueId) -> Option<Weight
         chain.push(step);
         step = match *model.op(step) {
             Op::Cast(input, _) => input,
-            // A dropout or a cast under an `if`.
+            // This arm matches a dropout or a cast under an `if`.
             Op::Select {
                 test,
                 then,

@@ -58,14 +58,14 @@ rule! {
     }
 }
 
-/// The operator takes only widths below this.
+/// The operator takes only widths below this limit.
 const MAX_WIDTH: i64 = 896;
-/// The only width that it takes on the first generation of chips.
+/// The only width that the operator takes on the first generation of chips.
 const FIRST_GENERATION_WIDTH: i64 = 128;
-/// The axes over which the tables broadcast must have fewer elements than this together.
+/// The product of the sizes of the axes over which the tables broadcast must be below this limit.
 const MAX_BROADCAST: i64 = 1000;
 
-/// `x * cos + turned * sin`.
+/// A rotary embedding, which has the form `x * cos + turned * sin`.
 struct Rotary {
     root: ValueId,
     x: ValueId,
@@ -89,7 +89,8 @@ struct TableLayout {
     rank: usize,
     /// How many of the input's leading axes the tables lack.
     n_missing: usize,
-    /// The leading axes that the tables have in full. They have size one in the others.
+    /// The leading axes in which the tables have the input's full size. The tables have size one in
+    /// the other leading axes.
     full_axes: &'static [usize],
 }
 
@@ -150,7 +151,8 @@ fn with_terms(
         .into_iter()
         .find(|&(x, _)| is_input(x))?;
 
-    // A cast of the input that both terms use stays, as the call's argument.
+    // If both terms use the same cast of the input, that cast stays and becomes the call's
+    // argument.
     let is_shared = |cast| {
         model
             .through_casts(x)
@@ -194,7 +196,8 @@ fn fix(model: &FunctionModel<'_>, rotary: &Rotary) -> CandidateFix {
     let layout = table_layout(model, rotary);
     let n_missing = layout.as_ref().map_or(0, |layout| layout.n_missing);
     let tables = [rotary.cosine.id, rotary.sine.id];
-    // A chain that works in float32 promotes its tables. The call needs a cast for that.
+    // A chain that works in float32 promotes its tables implicitly. The fused call needs an
+    // explicit cast to do the same.
     let needs_cast = |table: &ValueId| model.is_widened(x) && !model.is_widened(*table);
     let [cosine, sine] = tables.map(|table| {
         let mut code = Code::Value(table);
@@ -326,7 +329,7 @@ fn seen_products(model: &FunctionModel<'_>, table: Table) -> Vec<SeenProduct> {
         .collect()
 }
 
-/// The layout that the source suggests: batch, heads, positions and width, unless it shows another.
+/// The layout that the source suggests. The default is batch, heads, positions and width.
 fn likely_layout(model: &FunctionModel<'_>, rotary: &Rotary) -> Option<TableLayout> {
     let rank = model.likely_rank(rotary.x).unwrap_or(4);
     let n_missing = rank.checked_sub(model.likely_rank(rotary.cosine.id).unwrap_or(rank))?;
@@ -407,7 +410,8 @@ fn table_comparisons(
     table: ValueId,
 ) -> Vec<Code> {
     let size = |axis: usize| x.shape().at(axis);
-    // A model may pass tables for one sequence in training, and for each of a batch in generation.
+    // A model may pass the tables of a single sequence in training, but tables for each sequence of
+    // the batch in generation.
     let takes_either_batch =
         layout.rank == 4 && layout.n_missing == 0 && !rotary.rotation.is_interleaved;
     let after_batch = match layout.full_axes {

@@ -74,7 +74,7 @@ rule! {
 
 const NO_KERNEL: &str = "it costs host time and no kernel";
 
-/// `input.to(dtype)`, in any spelling.
+/// A cast such as `input.to(dtype)`, in any spelling.
 struct Cast {
     input: ValueId,
     dtype: ValueId,
@@ -107,7 +107,7 @@ fn second_cast(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     let is_same = model.flow.same(dtype, earlier_dtype)
         || named(dtype).is_some() && named(dtype) == named(earlier_dtype);
     let is_torch = model.is_torch_tensor(root) || model.is_torch_tensor(inner);
-    // `type_as` also moves a tensor to the other's device.
+    // `type_as` also moves a tensor to the device of its argument.
     let moves = is_type_as(model, root) && !is_type_as(model, inner);
     // A statement between the casts, such as `self.half()`, may change either dtype.
     if !is_same || !is_torch || moves || has_statement_between(model, inner, root) {
@@ -126,7 +126,8 @@ fn cast(model: &FunctionModel<'_>, id: ValueId) -> Option<Cast> {
         Op::Cast(input, dtype) if model.is_own(id) && !model.flow.is_in_place(id) => {
             Some(Cast { input, dtype })
         }
-        // The flow leaves `x.to(target)` a call where it cannot tell a dtype from a device.
+        // The flow keeps `x.to(target)` as a plain call if it cannot tell whether `target` is a
+        // dtype or a device.
         Op::Call { ref arguments, .. } if arguments.len() == 1 => Some(Cast {
             input: model.subject_of(id, Operator::To)?,
             dtype: model.flow.passed(id, "", Some(0))?,
@@ -241,8 +242,8 @@ fn second_reordering(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> 
     )
 }
 
-/// Removes two reorderings that cancel. The result is then `x` itself and no view of it. That
-/// shows if `x` is a parameter or a leaf, or if the result is reshaped in place.
+/// Removes two reorderings that cancel. The result is then `x` itself instead of a view of `x`. The
+/// difference matters if `x` is a parameter or a leaf, or if the result is reshaped in place.
 fn without_both(model: &FunctionModel<'_>, chain: [ValueId; 2], x: ValueId) -> CandidateFix {
     let [_, root] = chain;
     let is_in_place = |&user: &ValueId| {

@@ -71,7 +71,8 @@ fn copied_by_each_reader(model: &FunctionModel<'_>, strided: ValueId) -> Option<
     Some(matched.with_fix(candidate))
 }
 
-/// A view reads no elements, and a matrix product reads a transposed operand as it is.
+/// Whether `reader` is an operator that copies a strided input. A view does not, because it reads
+/// no elements. Nor does a matrix product, which reads a transposed operand as it is.
 fn copies_strided_input(model: &FunctionModel<'_>, reader: ValueId) -> bool {
     matches!(
         model.op(reader),

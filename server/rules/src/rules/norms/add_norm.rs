@@ -157,7 +157,7 @@ fn torch_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm
     Some(CalledNorm::rms(root, x, vec![root], weight, eps.into()))
 }
 
-/// `torch_npu.npu_rms_norm(..)[0]`, which an earlier fix may have written.
+/// Matches `torch_npu.npu_rms_norm(..)[0]`, which an earlier fix may have written.
 fn npu_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
     let flow = model.flow;
     let Op::Index(call, ref indices) = *model.op(root) else {
@@ -174,7 +174,7 @@ fn npu_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> 
     Some(CalledNorm::rms(root, x, vec![call, root], weight, eps))
 }
 
-/// A norm that is written out, and that always applies its weight as that is stored.
+/// Accepts a written-out norm only if it always applies its weight, and uses the weight as stored.
 fn written_rms_norm(model: &FunctionModel<'_>, norm: Norm) -> Option<CalledNorm> {
     let weight = norm.weight?;
     if norm.has_optional || norm::weight_source(model, weight) != weight {
@@ -184,7 +184,7 @@ fn written_rms_norm(model: &FunctionModel<'_>, norm: Norm) -> Option<CalledNorm>
     Some(CalledNorm::rms(norm.root, norm.x, norm.chain, weight, eps))
 }
 
-/// Matches `norm` together with its input, if that is a residual sum.
+/// Matches `norm` together with its input, if the input is a residual sum.
 fn with_sum(model: &FunctionModel<'_>, norm: &CalledNorm) -> Option<Match> {
     let CalledNorm {
         kind,
@@ -219,8 +219,9 @@ fn with_sum(model: &FunctionModel<'_>, norm: &CalledNorm) -> Option<Match> {
     Some(Match::unfused(kind.chain_name(), &chain).with_fix(candidate))
 }
 
-/// Replaces the whole chain, or else has the call give the sum too. Returns `None` if neither is
-/// possible, since a norm that is apart from the sum forms no chain with it.
+/// Replaces the whole chain with the fused call. If that fails, writes a fused call whose result
+/// also provides the sum. Returns `None` if neither is possible, because the norm is then too
+/// separate from the sum to form a chain with it.
 fn replace(
     model: &FunctionModel<'_>,
     norm: &CalledNorm,
@@ -317,7 +318,7 @@ fn looks_residual(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> bool {
 fn is_activation(model: &FunctionModel<'_>, id: ValueId) -> bool {
     /// Words in the names of position embeddings, biases and conditioning vectors.
     const TABLE_WORDS: [&str; 4] = ["pos", "emb", "bias", "cond"];
-    /// Their results tend to broadcast.
+    /// Operators whose results tend to broadcast.
     const RESHAPING: [Operator; 6] = [
         Operator::Amax,
         Operator::Expand,

@@ -52,7 +52,7 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     Match::best_readings(model, silus.filter_map(|silu| with_norm(model, &silu.step)))
 }
 
-/// Matches the `silu` together with its input, if that is a GroupNorm.
+/// Matches the `silu` together with its input, if the input is a GroupNorm.
 fn with_norm(model: &FunctionModel<'_>, silu: &Formula) -> Option<Match> {
     let norm = silu.x;
     let x = model.input_of(norm, Operator::GroupNorm)?;

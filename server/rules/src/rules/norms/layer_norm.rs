@@ -64,7 +64,8 @@ fn fix(model: &FunctionModel<'_>, norm: &Norm) -> CandidateFix {
     with_parameter_conditions(candidate, model, norm)
 }
 
-/// A chain that works in float32 promotes its weight and its bias. The call needs a cast for that.
+/// Whether the fused call needs a cast of `parameter`. A chain that works in float32 promotes its
+/// weight and its bias implicitly, but the call does not.
 fn needs_cast(model: &FunctionModel<'_>, norm: &Norm, parameter: ValueId) -> bool {
     model.is_widened(norm.x) && !model.is_widened(parameter) && !norm.has_optional
 }

@@ -20,8 +20,8 @@ fn with_parameter_conditions(
     for weight in norm.weight.into_iter().chain(norm.bias) {
         candidate = candidate.needs(model, Condition::ChannelWeight { weight, x: norm.x });
     }
-    // A tensor without dimensions has no `shape[-1]`. A parameter that fits rules such a tensor
-    // out.
+    // An input without dimensions has no `shape[-1]`. A weight or a bias that fits the input
+    // already proves that the input has a dimension.
     let has_parameters = norm.weight.or(norm.bias).is_some() && !norm.has_optional;
     if !has_parameters {
         candidate = candidate.needs(model, Condition::Rank(norm.x, 1..=usize::MAX));

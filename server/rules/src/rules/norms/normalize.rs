@@ -38,7 +38,8 @@ const PROBE: Probe = Probe {
     max_sides: 1,
 };
 
-/// An added `eps` above this changes ordinary rows too, so such a chain is another function.
+/// An added `eps` above this value changes ordinary rows too, so a chain with such an `eps`
+/// computes a different function from `F.normalize`.
 const NEGLIGIBLE_EPS: f64 = 1e-6;
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -58,7 +58,8 @@ rule! {
     RMS_NORM { id: "unfused-rms-norm", aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"], check: check }
 }
 
-/// Before this, `F.rms_norm` squared half tensors without widening them, and overflowed in float16.
+/// Before this version of torch, `F.rms_norm` squared half tensors without widening them, and
+/// overflowed in float16.
 const WIDENS_SINCE: Version = Version(2, 6);
 /// From this version, `F.rms_norm` is one kernel on CUDA.
 const FUSED_SINCE: Version = Version(2, 9);
@@ -68,9 +69,9 @@ const AUTOCAST_SINCE: Version = Version(2, 12);
 /// The casts that a fix writes around the call.
 #[derive(Clone, Copy)]
 struct Casts {
-    /// `weight.float()`.
+    /// Whether the fix writes `weight.float()`.
     widens_weight: bool,
-    /// `.type_as(x)`.
+    /// Whether the fix adds `.type_as(x)` to the result.
     restores_dtype: bool,
 }
 
@@ -96,7 +97,7 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
 
     let mut readings = Vec::new();
     for norm in &norms {
-        // A reading without the weight gives way to one with it, if that can be fixed.
+        // A reading without the weight is dropped if a reading with the weight can be fixed.
         let mut wider = with_weight.get(&norm.root).into_iter().flatten();
         if norm.weight.is_none()
             && (wider.any(|wider| is_fixable(model, wider)) || is_unused_helper(model))
@@ -104,7 +105,8 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
             continue;
         }
         readings.push(unfused(model, norm, Casts::NONE));
-        // A chain that works in float32 promotes its weight. The call needs a cast for that.
+        // A chain that works in float32 promotes its weight implicitly. The fused call needs an
+        // explicit cast to do the same.
         if norm.weight.is_some()
             && !norm.has_optional
             && matches!(model.op(norm.x), Op::Cast(..))
@@ -126,7 +128,8 @@ fn is_fixable(model: &FunctionModel<'_>, norm: &Norm) -> bool {
         && judge_dtypes(model, norm, Casts::NONE).coverage > Coverage::Float32
 }
 
-/// Whether this is a private method that nothing calls, such as the `_norm` that a fix left behind.
+/// Whether the function is a private method that nothing calls, such as the `_norm` that a fix left
+/// behind.
 fn is_unused_helper(model: &FunctionModel<'_>) -> bool {
     let function = model.function();
     let name = &function.name;
@@ -184,7 +187,7 @@ fn portable_fix(
     };
     let mut call = FusedCall::new(&operator::RMS_NORM, &[x], arguments);
     let mut dtypes = judge_dtypes(model, norm, casts);
-    // A cast of the result is added only where it spares the guard its test for autocast.
+    // The result is cast only if the cast lets the guard do without a test for autocast.
     if dtypes.depends_on_autocast() && model.platform.target == Target::Cuda {
         let with_cast = judge_dtypes(
             model,
@@ -218,7 +221,7 @@ fn npu_fix(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> C
         .needs(model, Condition::Rank(norm.x, 2..=8))
 }
 
-/// `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
+/// Matches a call of `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
 fn built_in(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     let x = model.input_of(root, Operator::RmsNorm)?;
     let weight = given_argument(model, root, Arg::Weight)?;

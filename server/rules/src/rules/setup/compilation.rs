@@ -186,7 +186,8 @@ fn turning_off(
     title: &str,
     settings: &[Setting],
 ) -> CandidateFix {
-    // An optional import has added `torch.npu`. Naming torch_npu would import it again, unguarded.
+    // If torch_npu is imported under a `try` or an `if`, the fix uses `torch.npu`, which that
+    // import has added. Naming torch_npu would add a second, unconditional import.
     let package = if is_optional(model, import) {
         Package::Torch
     } else {

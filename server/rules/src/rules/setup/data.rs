@@ -40,7 +40,7 @@ rule! {
     }
 }
 
-/// Where `DataLoader` takes these arguments if they have no keyword.
+/// The positions at which `DataLoader` takes these arguments, if they are passed without a keyword.
 const WORKERS_POSITION: usize = 5;
 const PIN_POSITION: usize = 7;
 const N_WORKERS: usize = 4;

@@ -11,8 +11,8 @@ use hotfuse_syntax::{FunctionId, Import, TextRange};
 
 use crate::function::FunctionModel;
 
-/// The import after which to add the setting `name` of `package`, if this is the top level of the
-/// entry script, and the file does not mention that setting.
+/// The import after which to add the setting `name` of `package`. Returns `None` unless `model` is
+/// the top level of the entry script and the file does not mention that setting.
 fn place_for_setting(model: &FunctionModel<'_>, name: &str, package: &str) -> Option<TextRange> {
     if !is_entry(model) || model.module.mentions(name).next().is_some() {
         return None;
@@ -34,8 +34,8 @@ fn place_for_setting(model: &FunctionModel<'_>, name: &str, package: &str) -> Op
     Some(last.range)
 }
 
-/// Whether this is the top level of the script that is run. Without a profile that tells, any top
-/// level that seems to run a model counts.
+/// Whether `model` is the top level of the script that is run. If no profile names that script, any
+/// top level that seems to run a network counts.
 fn is_entry(model: &FunctionModel<'_>) -> bool {
     const SIGNS_OF_A_RUN: [&str; 8] = [
         "__name__", "backward", "fit", "main", "npu", "profile", "to", "train",
@@ -57,8 +57,8 @@ fn is_entry(model: &FunctionModel<'_>) -> bool {
     by_profile.unwrap_or_else(|| model.function().body.iter().any(runs_a_model))
 }
 
-/// The first import of `package` outside any function. One that binds the package's own name is
-/// preferred to one of a submodule.
+/// The first import of `package` outside any function. An import that binds the package's own name
+/// is preferred to an import of a submodule.
 fn first_import<'a>(model: &FunctionModel<'a>, package: &str) -> Option<&'a Import> {
     let module = model.module;
     let is_outside_functions = |import: &Import| {

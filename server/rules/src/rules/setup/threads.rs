@@ -111,7 +111,8 @@ fn with_thread_counts(
 }
 
 fn conflicting_variables(model: &FunctionModel<'_>) -> Vec<Match> {
-    // Only statements outside any block count, since those under a test may exclude each other.
+    // Only statements outside any block count, because statements in the branches of an `if` may
+    // exclude each other.
     let is_variable = |entry: &StringEntry<'_>| {
         model
             .module

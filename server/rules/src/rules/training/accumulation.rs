@@ -110,7 +110,8 @@ fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Op
     })
 }
 
-/// The source of what `call` calls, if that is a network wrapped in `DistributedDataParallel`.
+/// The source of the callee of `call`, if the callee is a network wrapped in
+/// `DistributedDataParallel`.
 fn distributed_callee<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
     let Op::Call { callee, .. } = *model.op(call) else {
         return None;
@@ -123,8 +124,8 @@ fn distributed_callee<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'
         .then_some(source)
 }
 
-/// Source that is true in the pass after which the optimizer steps. Returns `None` if the
-/// optimizer steps after every pass, or if the source does not show when it does.
+/// A Python expression that is true in the pass after which the optimizer steps. Returns `None` if
+/// the optimizer steps after every pass, or if the source does not show when it steps.
 fn test_for_last_pass(model: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::Loop {
         target, head, body, ..
@@ -153,8 +154,8 @@ fn test_for_last_pass(model: &FunctionModel<'_>, outer: &Stmt, pass: &Pass<'_>) 
     test_of_count(model, target.as_ref()?, head)
 }
 
-/// The test of `if (index + 1) % n == 0: optimizer.step()`, if it would give the same before the
-/// pass.
+/// The test of `if (index + 1) % n == 0: optimizer.step()`, if that test would have the same value
+/// when evaluated before the pass.
 fn test_of_update(model: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> Option<String> {
     let StmtKind::If { branches, .. } = &update.kind else {
         return None;
@@ -174,7 +175,7 @@ fn test_of_update(model: &FunctionModel<'_>, update: &Stmt, pass: &Pass<'_>) -> 
     (is_settled && source.contains('%') && !source.contains('\n')).then(|| source.to_owned())
 }
 
-/// `index == n - 1`, for a loop `for index in range(n)`.
+/// Builds the test `index == n - 1` for a loop `for index in range(n)`.
 fn test_of_count(model: &FunctionModel<'_>, target: &Expr, head: &Expr) -> Option<String> {
     let (ExprKind::Name(index), ExprKind::Call { callee, arguments }) = (&target.kind, &head.kind)
     else {

@@ -216,7 +216,7 @@ fn is_made_from_list(model: &FunctionModel<'_>, id: ValueId) -> bool {
 
 /// Whether `tensor` was moved to the host, or was made there from no input, as `torch.rand([])` is.
 fn is_on_host(model: &FunctionModel<'_>, tensor: ValueId) -> bool {
-    /// The values that are computed from each sort of step.
+    /// The function's values, grouped by the kind of step that they are computed from.
     struct Origins {
         moved_to_host: HashSet<ValueId>,
         made_here: HashSet<ValueId>,
@@ -268,7 +268,8 @@ fn emptied_cache(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
         return None;
     };
     let call = model.value_of(expression)?;
-    // A call that follows an error is there to make room.
+    // An `empty_cache` in an `except` block is meant to free memory after an error, so it is not
+    // reported.
     if !calls_torch(model, call, "empty_cache")
         || model.loop_around(expression.range).is_none()
         || is_in_handler(model, expression.range)
@@ -299,7 +300,7 @@ fn growing_tensors(model: &FunctionModel<'_>) -> Vec<Match> {
     each_statement(model, growing_tensor)
 }
 
-/// `name = torch.cat((name, ..))` in a loop that does not read `name` otherwise.
+/// Matches `name = torch.cat((name, ..))` in a loop that does not read `name` otherwise.
 fn growing_tensor(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
     let flow = model.flow;
     let StmtKind::Assign { targets, value } = &statement.kind else {

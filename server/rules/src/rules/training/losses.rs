@@ -128,7 +128,8 @@ fn of_log_softmax(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     )
 }
 
-/// A loss that is written out takes targets that `F.cross_entropy` does not.
+/// Adds the conditions on the targets. A loss that is written out accepts targets that
+/// `F.cross_entropy` does not.
 fn with_target_conditions(
     candidate: CandidateFix,
     model: &FunctionModel<'_>,
@@ -138,7 +139,7 @@ fn with_target_conditions(
     let logits = model.with_same_shape(x);
     match form {
         LossForm::Called => candidate,
-        // `gather` also takes fewer targets than rows, and int32.
+        // Unlike `F.cross_entropy`, `gather` accepts int32 targets, and fewer targets than rows.
         LossForm::Gathered(target) => {
             let has_every_row = target.shape().equals(logits.shape().at(..1));
             let tests = vec![
@@ -153,7 +154,7 @@ fn with_target_conditions(
                 )
                 .needs_one_dtype(model, &[x])
         }
-        // A product also broadcasts.
+        // Unlike `F.cross_entropy`, a product broadcasts the targets.
         LossForm::Soft(target) => {
             let are_alike =
                 Test::Sizes(target.shape().equals(logits.shape()), vec![target, logits]);
@@ -226,7 +227,8 @@ fn in_two_kernels(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
         return None;
     }
     let mut call = FusedCall::new(&operator::NPU_CROSS_ENTROPY, &[x], arguments);
-    // The operator gives a reduced loss one dimension, where torch gives it none.
+    // The fused operator returns a reduced loss with one dimension, whereas torch returns it with
+    // no dimensions.
     if is_reduced {
         call = call.method("squeeze", args![0]);
     }
@@ -294,7 +296,7 @@ fn called_loss(
     })
 }
 
-/// Whether `id` is `torch.nn.<class>()`, made here or assigned to an attribute.
+/// Whether `id` is `torch.nn.<class>()`, either made in this function or assigned to an attribute.
 fn is_plain_instance(model: &FunctionModel<'_>, id: ValueId, class: &str) -> bool {
     let here = Definition {
         flow: model.flow,
@@ -308,8 +310,8 @@ fn is_plain_instance(model: &FunctionModel<'_>, id: ValueId, class: &str) -> boo
         && matches!(flow.op(value), Op::Call { arguments, .. } if arguments.is_empty())
 }
 
-/// `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`. The minus
-/// sign may be on any step.
+/// Matches `-(target * log_p).sum(-1).mean()` or `-log_p.gather(1, target.unsqueeze(1)).mean()`.
+/// The minus sign may be on any step.
 fn written_loss(model: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
     let mut signs = Vec::new();
     let mut unsigned = |mut id| {
@@ -361,7 +363,8 @@ fn written_loss(model: &FunctionModel<'_>, root: ValueId) -> Option<Loss> {
     })
 }
 
-/// `target`, if `column` is `target.unsqueeze(1)` and may have a row for each of `log_softmax`.
+/// Returns `target`, if `column` is `target.unsqueeze(1)` and may have as many rows as
+/// `log_softmax`.
 fn gathered_target(
     model: &FunctionModel<'_>,
     log_softmax: ValueId,
@@ -385,7 +388,7 @@ fn may_be_soft_target(model: &FunctionModel<'_>, target: ValueId, product: Value
         && model.has_rank(target, 2..=2) != Some(false)
 }
 
-/// The `dim` of a `call`, if that is 1 or -1, and so may be the axis of the classes.
+/// The `dim` of a `call`, if `dim` is 1 or -1 and so may be the axis of the classes.
 fn class_axis(model: &FunctionModel<'_>, call: ValueId) -> Option<i64> {
     let axis = model.axis_number(model.argument(call, Arg::Dim)?)?;
     matches!(axis, 1 | -1).then_some(axis)

@@ -113,7 +113,8 @@ fn recorded_evaluation(model: &FunctionModel<'_>, eval: ValueId) -> Option<Match
     )
 }
 
-/// All the tables of a `forward` make one match, which is shown at the last.
+/// Finds the tables that a `forward` builds again on every call. They make one match together,
+/// which is shown at the last table.
 fn rebuilt_constants(model: &FunctionModel<'_>) -> Vec<Match> {
     if model.function().name != "forward" {
         return Vec::new();
@@ -155,7 +156,7 @@ fn is_table(model: &FunctionModel<'_>, id: ValueId) -> bool {
         && model.tests_around(model.range(id)).is_empty()
 }
 
-/// Whether `id` depends on the inputs' sizes at most, and on nothing that is learned.
+/// Whether `id` depends on nothing that is learned, and on nothing of the inputs but their sizes.
 fn is_constant(model: &FunctionModel<'_>, id: ValueId, depth: usize) -> bool {
     const MAX_DEPTH: usize = 10;
 

@@ -125,7 +125,7 @@ rule! {
     }
 }
 
-/// Before this, a fused optimizer mishandles the steps that a `GradScaler` skips.
+/// Before this version of torch, a fused optimizer mishandles the steps that a `GradScaler` skips.
 const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
 /// From this version, the fused optimizers also run on a CPU.
 const FUSED_ON_CPU_SINCE: Version = Version(2, 4);
@@ -148,7 +148,8 @@ fn without_fused_flag(model: &FunctionModel<'_>, call: ValueId) -> Option<Match>
     if model.flow.passed(call, "fused", None).is_some() {
         return None;
     }
-    // The claim keeps this fix from being made together with that of `npu-fused-optimizer`.
+    // Claiming the call keeps this fix from being applied together with the fix of
+    // `npu-fused-optimizer`.
     let change = edits::add_arguments(model, call, call, args![fused = true])
         .map(|change| change.claiming(model.range(call)));
     let has_rival_flag = is_set(model, call, "foreach") || is_set(model, call, "differentiable");
@@ -266,7 +267,7 @@ fn with_npu_twin(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
                 Some("capturable" | "decoupled_weight_decay" | "differentiable" | "maximize")
             )
     };
-    // Unlike torch's SGD, its twin has no default learning rate.
+    // Unlike torch's SGD, the fused SGD of torch_npu has no default learning rate.
     let lacks_rate = class == "SGD" && model.flow.passed(call, "lr", Some(1)).is_none();
     let candidate = CandidateFix::of(
         format!("Replace with {twin}"),
@@ -299,7 +300,8 @@ fn with_npu_twin(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
     )
 }
 
-/// An optimizer of another library, whose twin may follow another variant of its formula.
+/// Matches an optimizer of another library. Its fused counterpart in torch_npu may use a different
+/// variant of the formula.
 fn third_party_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
     let class @ ("AdamP" | "BertAdam" | "Lamb" | "RMSpropTF") = model.called_name(call)? else {
         return None;
@@ -418,7 +420,7 @@ fn filling_with_zeros(model: &FunctionModel<'_>, call: ValueId) -> Option<Match>
     )
 }
 
-/// `AdamW`, for a call of `torch.optim.AdamW`.
+/// The name of the optimizer's class, such as `AdamW` for a call of `torch.optim.AdamW`.
 fn optimizer_class<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
     let path = model.flow.callee_path(call)?.strip_prefix("torch.optim.")?;
     if path.contains("scheduler") {

@@ -78,7 +78,8 @@ struct Transfer<'a> {
     device: Code,
 }
 
-/// Returns `None` for a copy towards the host too.
+/// Reads `call` as a copy to a device. Returns `None` if the call is no such copy, or if it copies
+/// to the host.
 fn transfer<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<Transfer<'a>> {
     let (tensor, method) = model.flow.method_call(call)?;
     if !model.is_move(call) {
@@ -95,7 +96,8 @@ fn transfer<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<Transfer<'a>
     })
 }
 
-/// The function of torch that `id` calls, if that makes a tensor from nothing and takes a `device`.
+/// The function of torch that `id` calls, if that function makes a tensor from nothing and takes a
+/// `device`.
 fn factory(model: &FunctionModel<'_>, id: ValueId) -> Option<Operator> {
     const FILLING: [Operator; 7] = [
         Operator::Arange,
@@ -118,7 +120,8 @@ const RANDOM_FACTORIES: [Operator; 4] = [
     Operator::Randperm,
 ];
 
-/// A match about copies, which gains nothing where the target is the CPU.
+/// Adds the fix to a match about copies. If the target is the CPU, the match is marked as a low
+/// gain, because nothing is copied.
 fn with_fix_off_cpu(model: &FunctionModel<'_>, matched: Match, candidate: CandidateFix) -> Match {
     matched
         .low_gain_if(
@@ -180,7 +183,7 @@ fn blocking_copies(model: &FunctionModel<'_>) -> Vec<Match> {
     each_value(model, copy_of_batch)
 }
 
-/// A copy of what a loop over batches iterates over, or of a part of that.
+/// Matches a copy of the batch that a loop iterates over, or of a part of that batch.
 fn copy_of_batch(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
     let tensor = transfer(model, call)?.tensor;
     let mut batch = tensor;
@@ -208,10 +211,10 @@ fn piecewise_copies(model: &FunctionModel<'_>) -> Vec<Match> {
     matches
 }
 
-/// `torch.cat([piece.to(device) for piece in pieces])`.
+/// Matches `torch.cat([piece.to(device) for piece in pieces])`.
 fn join_of_copies(model: &FunctionModel<'_>, join: ValueId) -> Option<Match> {
     let list = model.range(model.input_of(join, [Operator::Cat, Operator::Stack])?);
-    // This spares the search through the file's functions for a list that is no comprehension.
+    // This cheap test avoids searching the file's functions when the list is not a comprehension.
     if !model.range(join).contains(list) || !model.text(list).contains("for") {
         return None;
     }
@@ -304,14 +307,15 @@ fn is_device_of_tensor(model: &FunctionModel<'_>, at: ValueId, path: &[&str]) ->
     }
 }
 
-/// A statement `x.to(device)`, which leaves a tensor where it is.
+/// Matches a statement `x.to(device)` whose result is unused, so that the tensor stays on its old
+/// device.
 fn unused_copy(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
     let StmtKind::Expr(expression) = &statement.kind else {
         return None;
     };
     let call = model.value_of(expression)?;
     let tensor = transfer(model, call)?.tensor;
-    // The same call does move a module, so the receiver must be certain to be a tensor.
+    // On a module, `.to(device)` works in place. So the receiver must be known to be a tensor.
     let is_computed = matches!(
         model.op(tensor),
         Op::Binary(..) | Op::Invert(_) | Op::Torch(..)
