@@ -1,4 +1,4 @@
-//! Where the device's time went, and what is kept of a rank to compare it with the others.
+//! Divides the device's time into parts, and summarises a rank for comparison with the other ranks.
 
 use hotfuse_attribution::{BusyTimes, Ledger};
 use hotfuse_profile::{Collective, Nanos, Profile, Task, TaskKind};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breakdown {
     pub compute: Nanos,
-    /// The communication that no computation hides.
+    /// The time of communication that does not overlap with computation.
     pub communication: Nanos,
     pub free: Nanos,
 }

@@ -6,10 +6,12 @@ use serde::de::{Deserialize, Deserializer, Error};
 use crate::evidence::Evidence;
 use crate::{Diagnosis, Missing, checks};
 
-/// What a check found, or what the profile lacks for it. A check for another device finds nothing.
+/// The diagnoses that a check found, or the data that the check needs and the profile lacks. A
+/// check for another device finds nothing.
 pub(crate) type CheckResult = Result<Vec<Diagnosis>, Missing>;
 
-/// An alias, because serde would try to borrow a field that is spelt `&str` from its input.
+/// The id of a check. It is an alias because serde would try to borrow a field that is spelt `&str`
+/// from its input.
 pub(crate) type CheckId = &'static str;
 
 /// A rule that reads only the profile.
@@ -22,8 +24,8 @@ pub struct Check {
     pub documentation: &'static [&'static str],
     /// The check advises an API of torch_npu, so it applies only where the target is Ascend.
     pub is_for_ascend: bool,
-    /// The check finds facts to know, or matters for a kernel's owner. The user has nothing to
-    /// change, so reports for people only count its findings.
+    /// Whether the check's findings are only informative, or concern the owner of a kernel. The
+    /// user has nothing to change, so reports for people only count these findings.
     pub is_background: bool,
     pub(crate) devices: Devices,
     pub(crate) diagnose: fn(&Evidence<'_>) -> CheckResult,
@@ -39,7 +41,7 @@ pub(crate) enum Devices {
 }
 
 impl Check {
-    /// The fields that a `check!` block leaves out.
+    /// The values of the fields that a `check!` block leaves out.
     pub(crate) const DEFAULTS: Self = Self {
         id: "",
         aliases: &[],

@@ -40,7 +40,7 @@ struct Skipped {
 }
 
 impl Diagnoses {
-    /// `ranks` has every rank that was read, including that of `profile`.
+    /// Runs every check. `ranks` has every rank that was read, including the rank of `profile`.
     pub fn new(profile: &Profile, ledger: &Ledger, ranks: &[RankSummary]) -> Self {
         let evidence = Evidence::new(profile, ledger, ranks);
         let mut all = Vec::new();

@@ -14,10 +14,12 @@ pub struct Diagnosis {
     pub rule: CheckId,
     /// What was found.
     pub subject: String,
-    /// The figures that follow the subject in the headline, unless the subject has its own.
+    /// The figures that follow the subject in the headline, unless the subject contains its own
+    /// figures.
     pub figures: Option<String>,
     pub sentences: Vec<Sentence>,
-    /// Where the occurrences have a cost, a small cost lowers this severity.
+    /// How much the problem matters. If the occurrences have a cost, a small cost lowers this
+    /// severity.
     pub severity: Severity,
     /// The wall time that mending the problem could save. A diagnosis with a stake states its own
     /// figures, and its occurrences only say where to show it.
@@ -25,8 +27,8 @@ pub struct Diagnosis {
     /// Indices of the profile's tasks that a report for the kernels' owner should describe.
     pub kernels: Vec<usize>,
     pub(crate) occurrences: Vec<Occurrence>,
-    /// The diagnosis is a guess from operator names. In checked files, the source rules know
-    /// better.
+    /// Whether the diagnosis is only a guess from operator names. In files that were checked, the
+    /// source rules are more reliable than such a guess.
     pub(crate) is_for_unchecked_code: bool,
 }
 
@@ -34,7 +36,7 @@ pub struct Diagnosis {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Sentence {
     Explanation(String),
-    /// Says what to do.
+    /// A note that says what to do.
     Advice(String),
 }
 
@@ -46,7 +48,8 @@ pub(crate) struct Occurrence {
 }
 
 impl Diagnosis {
-    /// [`Diagnoses::new`](crate::Diagnoses::new) fills in the check's id.
+    /// Makes a diagnosis without the id of its check. [`Diagnoses::new`](crate::Diagnoses::new)
+    /// fills in the id.
     pub(crate) fn new(severity: Severity, subject: impl Into<String>) -> Self {
         Self {
             rule: "",

@@ -21,7 +21,7 @@ pub(crate) struct Evidence<'a> {
     pub(crate) profile: &'a Profile,
     pub(crate) ledger: &'a Ledger,
     pub(crate) ranks: &'a [RankSummary],
-    /// In the order in which they started.
+    /// The kernels of the chosen steps, in the order in which they started.
     pub(crate) kernels: Vec<Kernel<'a>>,
     pub(crate) breakdown: Option<Breakdown>,
     pub(crate) timeline: Timeline,
@@ -120,7 +120,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    /// The same as [`Self::groups`], but by any key.
+    /// Groups kernels as [`Self::groups`] does, but by a key that the caller chooses.
     pub(crate) fn groups_by<K: Hash + Eq>(
         &self,
         passes: impl Fn(&Kernel<'a>) -> bool,

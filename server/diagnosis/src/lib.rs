@@ -1,4 +1,4 @@
-//! Checks that read only the profile. Nothing here reads a file, or looks at source code.
+//! Checks that read only the profile. This crate reads no file, and does not look at source code.
 //!
 //! A [`Check`] is one `check!` block in [`checks`], and one line in [`checks::ALL`]. It reads the
 //! profile's kernels and events, and returns a [`Diagnosis`] for each problem that it finds.

@@ -1,5 +1,5 @@
-//! What optimizers cost. A rule needs this for code that makes an optimizer, and leaves its steps
-//! to another function or to a library.
+//! Measures what optimizers cost. A rule needs that cost for code that makes an optimizer but
+//! leaves its steps to another function or to a library.
 
 use std::collections::BTreeMap;
 

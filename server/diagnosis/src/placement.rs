@@ -10,10 +10,10 @@ use crate::{Diagnoses, DiagnosisId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
-    /// One list for each of [`Attribution::files`].
+    /// The diagnoses placed in the source, as one list for each of [`Attribution::files`].
     pub in_files: Vec<Vec<PlacedDiagnosis>>,
-    /// The diagnoses that happened outside those files, with the cost that they had there. One
-    /// about the run as a whole has no cost.
+    /// The diagnoses that happened outside [`Attribution::files`], each with the part of its cost
+    /// that arose outside them. A diagnosis about the run as a whole has no cost.
     pub elsewhere: Vec<(DiagnosisId, Option<Cost>)>,
 }
 

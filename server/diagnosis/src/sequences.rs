@@ -38,7 +38,7 @@ pub struct FusibleSequence {
     pub tasks: Vec<usize>,
     pub wall_time: Nanos,
     pub kernel_time: Nanos,
-    /// `None` if the profile has no pipe counters.
+    /// The time spent in memory transfers. `None` if the profile has no pipe counters.
     pub mte_time: Option<Nanos>,
     pub(crate) runs: Vec<Occurrence>,
 }
@@ -76,13 +76,13 @@ struct Candidate {
 
 struct Search<'a> {
     kernels: &'a [Kernel<'a>],
-    /// This and the following lists have one entry for each kernel.
+    /// Each kernel's pipe times. This list and the following lists have one entry for each kernel.
     pipes: Vec<Option<PipeTimes>>,
-    /// The kernel is in a sequence already, or can be in none.
+    /// Whether the kernel is in a sequence already, or cannot be part of any sequence.
     is_taken: Vec<bool>,
-    /// No fused kernel takes in a matrix product or attention.
+    /// Whether the kernel is a matrix product or attention, which no fused kernel can include.
     is_product: Vec<bool>,
-    /// The kernel stood in the device's queue, so the host did not hold it up.
+    /// Whether the kernel waited in the device's queue, which shows that the host did not delay it.
     was_queued: Vec<bool>,
     /// The time from the first kernel to the last.
     span: Nanos,
@@ -95,8 +95,8 @@ struct PipeTimes {
     on_core: f64,
 }
 
-/// The candidate that takes longest gets its kernels first. Each of the others is then measured
-/// again with the runs that are left to it.
+/// Finds the fusible sequences. The candidate that takes longest gets its kernels first. Each other
+/// candidate is then measured again with the runs that are left to it.
 pub(super) fn find(evidence: &Evidence<'_>) -> Vec<FusibleSequence> {
     let Some(breakdown) = evidence.breakdown else {
         return Vec::new();
@@ -187,7 +187,8 @@ impl Search<'_> {
         candidates
     }
 
-    /// Faster transfers do not help kernels that wait for the host, so that bound comes first.
+    /// What limits the run of `length` kernels at `start`. The host is tested first, because faster
+    /// transfers do not help kernels that wait for the host.
     fn bound(&self, start: usize, length: usize) -> Option<Bound> {
         let range = start..start + length;
         if self.is_taken[range.clone()].contains(&true) {
@@ -253,7 +254,8 @@ fn kernel_time(run: &[Kernel<'_>]) -> Nanos {
     run.iter().map(|kernel| kernel.task.duration).sum()
 }
 
-/// The cube and the vector cores work at the same time, so the longer of their times counts.
+/// Reads a kernel's times from its counters. The cube and the vector cores work at the same time,
+/// so the longer of their times counts.
 fn pipe_times(kernel: &Kernel<'_>) -> Option<PipeTimes> {
     let longer = |pair: [Counter; 2]| {
         pair.into_iter()

@@ -7,7 +7,8 @@ pub struct Conflict {
     pub advice: &'static str,
 }
 
-/// `value` gives `None` for a variable that is unset, or whose value is unknown.
+/// Finds the variables that conflict. `value` looks up a variable, and gives `None` if the variable
+/// is unset or its value is unknown.
 pub fn conflicts<'a>(value: &dyn Fn(&str) -> Option<&'a str>) -> Vec<Conflict> {
     let is_on = |name| {
         value(name)

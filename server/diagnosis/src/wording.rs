@@ -1,4 +1,4 @@
-//! Figures as they stand in messages.
+//! Formats figures for messages.
 
 use hotfuse_attribution::{Cost, Totals};
 
@@ -13,7 +13,7 @@ pub trait TotalsWording {
     /// The share of compute time, such as `8.4%`.
     fn percent(&self, cost: &Cost) -> String;
 
-    /// For example `1.20 ms per step, 8.4% of compute time`.
+    /// Describes a cost, for example as `1.20 ms per step, 8.4% of compute time`.
     fn describe(&self, cost: &Cost) -> String;
 }
 
@@ -50,7 +50,8 @@ impl TotalsWording for Totals {
     }
 }
 
-/// For example `1.2 ms per step, 3.4% of compute time, in 6 kernels`.
+/// Describes a cost with its number of kernels or operator calls, for example as
+/// `1.2 ms per step, 3.4% of compute time, in 6 kernels`.
 pub fn describe_cost(cost: &Cost, totals: Totals) -> String {
     let mut words = totals.describe(cost);
     let (count, noun) = if cost.n_kernels > 0 {

@@ -15,7 +15,7 @@ static CALLS: LazyLock<Pattern> = LazyLock::new(|| {
 
 /// A function of the patch module.
 pub struct PatchedFunction {
-    /// The module of the function that it replaces.
+    /// The library's module that holds the original function.
     pub module: String,
     /// The qualified name, which is the same in the library and in the patch module.
     pub name: String,

@@ -59,7 +59,8 @@ pub fn with_patch(
     let mut lines = imports_of(fixed, library, &globals);
     lines.push(String::new());
     lines.extend(class.map(|class| format!("class {}:", class.name)));
-    // The library's module lacks the names that the fix imports, so the patch must add them to it.
+    // The library's module lacks the names that the fix imports, so the patch must add those names
+    // to that module.
     let added = globals
         .iter()
         .filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin);
@@ -83,7 +84,8 @@ pub fn with_patch(
     ))
 }
 
-/// The only function with this qualified name, if it or its class is a statement of the top level.
+/// The only function with this qualified name, if the function or its class is defined at the top
+/// level.
 fn top_level_function<'a>(module: &'a Module, name: &str) -> Option<(FunctionId, &'a Function)> {
     let has_name = |&(id, function): &(FunctionId, &Function)| {
         function.kind == FunctionKind::Def
@@ -124,8 +126,8 @@ fn imports_of(module: &Module, library: &Library, globals: &[&str]) -> Vec<Strin
     statements
 }
 
-/// Makes sure that the patch module defines what a new section calls. One that hotfuse 0.1.0 wrote
-/// lacks `_is_installed`.
+/// Makes sure that the patch module defines what a new section calls. A patch module that was
+/// written by hotfuse 0.1.0 lacks `_is_installed`.
 fn with_runtime(patches: Option<&str>) -> String {
     const TEST: &str = "def _is_installed(";
     match patches {

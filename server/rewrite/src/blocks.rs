@@ -29,7 +29,7 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    /// For lines that run before `statement`.
+    /// Starts collecting lines that run before `statement`.
     pub fn before(
         module: &'a Module,
         function: FunctionId,
@@ -38,7 +38,8 @@ impl<'a> Lines<'a> {
         Self::new(module, function, statement, statement.start)
     }
 
-    /// For lines that run after `statement`, and so may use what it imports.
+    /// Starts collecting lines that run after `statement`, and so may use what that statement
+    /// imports.
     pub fn after(
         module: &'a Module,
         function: FunctionId,
@@ -68,7 +69,7 @@ impl<'a> Lines<'a> {
         print(code, Slot::Free, &mut self.importer).unwrap_or_default()
     }
 
-    /// Adds a statement, `depth` levels deeper than the existing one.
+    /// Adds a statement, `depth` levels deeper than the existing statement.
     pub fn statement(mut self, depth: usize, statement: &Statement) -> Self {
         let line = match statement {
             Statement::Expression(code) => self.print(code),
@@ -104,7 +105,8 @@ impl<'a> Lines<'a> {
         self
     }
 
-    /// Puts the new lines in the place of whole `lines`, which may be an empty range between two.
+    /// Puts the new lines in the place of whole `lines`. An empty range between two lines inserts
+    /// the new lines at that position.
     pub fn replacing(mut self, lines: TextRange) -> Change {
         // The file's last line may lack its line end.
         if lines.start > 0 && !self.module.text()[..lines.start].ends_with('\n') {

@@ -11,7 +11,8 @@ pub type Refusal = String;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
     pub edits: Vec<Edit>,
-    /// New imports. They are kept apart because two fixes may need the same one.
+    /// The new imports. They are kept apart from the other edits because two fixes may need the
+    /// same import.
     pub imports: Vec<Edit>,
     /// The statements that this change removes.
     pub(crate) removed: Vec<TextRange>,
@@ -55,7 +56,8 @@ impl Change {
             || other.undermines(self)
     }
 
-    /// The stretches of the file, numbered from its start, that the change edits or relies on.
+    /// The numbers of the pages that the change edits or relies on. A page is a stretch of
+    /// `PAGE_BYTES` bytes, and pages are numbered from the start of the file.
     fn pages(&self) -> Vec<usize> {
         const PAGE_BYTES: usize = 1024;
 
@@ -89,12 +91,13 @@ impl Change {
 #[derive(Default)]
 pub struct ChangeSet<'a> {
     changes: Vec<&'a Change>,
-    /// The changes that touch each page of the file. Only those can conflict with another there.
+    /// The changes that touch each page of the file. Two changes can conflict only if they share a
+    /// page.
     by_page: HashMap<usize, Vec<&'a Change>>,
 }
 
 impl<'a> ChangeSet<'a> {
-    /// Adds `change`, unless it conflicts with one that was added before.
+    /// Adds `change`, unless it conflicts with a change that was added before.
     pub fn add_if_compatible(&mut self, change: &'a Change) {
         let pages = change.pages();
         let mut neighbours = pages

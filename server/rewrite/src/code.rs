@@ -53,7 +53,7 @@ pub enum Code {
     Parenthesized(Box<Code>),
     /// An expression that is in parentheses unless it is an atom, for the reader's sake.
     Grouped(Box<Code>),
-    /// The place of old source that new code is written around.
+    /// A placeholder for old source that stays, and that the new code is written around.
     Kept,
 }
 
@@ -124,7 +124,7 @@ impl Package {
         }
     }
 
-    /// The path by which it is imported.
+    /// The path by which the module is imported.
     pub fn path(self) -> &'static str {
         match self {
             Self::Acl => "acl",
@@ -136,7 +136,7 @@ impl Package {
         }
     }
 
-    /// The name under which people usually import it.
+    /// The name under which people usually import the module.
     pub fn usual_name(self) -> &'static str {
         match self {
             Self::Functional => "F",
@@ -144,7 +144,7 @@ impl Package {
         }
     }
 
-    /// Whether importing it fails without torch.
+    /// Whether importing the module fails without torch.
     pub fn needs_torch(self) -> bool {
         matches!(self, Self::Functional | Self::Torch | Self::TorchNpu)
     }
@@ -154,12 +154,13 @@ impl Package {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub package: Package,
-    /// Its path below the module: `silu`, or `jit.is_tracing`.
+    /// The member's path below its module, such as `silu` or `jit.is_tracing`.
     pub path: &'static str,
 }
 
 impl Member {
-    /// Whether this is what a dotted path resolves to, such as `torch.nn.functional.silu`.
+    /// Whether `resolved`, a full dotted path such as `torch.nn.functional.silu`, names this
+    /// member.
     pub fn is_at(self, resolved: &str) -> bool {
         let below = resolved.strip_prefix(self.package.path());
         below.and_then(|below| below.strip_prefix('.')) == Some(self.path)
@@ -199,12 +200,12 @@ pub trait Build: Into<Code> {
         self.attribute(name).call(arguments)
     }
 
-    /// `self[index]`. A range such as `..-2` is a slice.
+    /// Builds `self[index]`. A range such as `..-2` is a slice.
     fn at(self, index: impl Into<Code>) -> Code {
         self.indexed(vec![index.into()])
     }
 
-    /// `self[a, b]`.
+    /// Builds `self[a, b]`.
     fn indexed(self, indices: Vec<Code>) -> Code {
         Code::Index(boxed(self), indices)
     }
@@ -229,12 +230,12 @@ pub trait Build: Into<Code> {
         Code::Starred(boxed(self))
     }
 
-    /// `-self`.
+    /// Builds `-self`.
     fn negated(self) -> Code {
         Code::Negate(boxed(self))
     }
 
-    /// `~self`.
+    /// Builds `~self`.
     fn inverted(self) -> Code {
         Code::Invert(boxed(self))
     }
@@ -263,13 +264,13 @@ pub trait Build: Into<Code> {
         self.compare(Comparison::Equal, right)
     }
 
-    /// `least <= self <= most`.
+    /// Builds `least <= self <= most`.
     fn between(self, least: impl Into<Code>, most: impl Into<Code>) -> Code {
         let bounds = [self.into(), most.into()].map(|right| (Comparison::LessEqual, right));
         Code::Compare(boxed(least), bounds.into())
     }
 
-    /// `self if test else otherwise`.
+    /// Builds `self if test else otherwise`.
     fn if_else(self, test: impl Into<Code>, otherwise: impl Into<Code>) -> Code {
         Code::Conditional {
             then: boxed(self),
@@ -292,7 +293,7 @@ impl Build for &Code {}
 impl Build for ValueId {}
 impl Build for Member {}
 
-/// `not test`.
+/// Builds `not test`.
 pub fn not(test: impl Into<Code>) -> Code {
     Code::Not(boxed(test))
 }

@@ -136,7 +136,8 @@ pub fn remove_keywords(
         if !keyword.is_some_and(|keyword| keywords.contains(&keyword)) {
             continue;
         }
-        // An argument takes the comma before it along. The first takes the one after it.
+        // An argument is removed with the comma before it. The first argument is removed with the
+        // comma after it.
         let range = if position > 0 {
             TextRange::new(arguments[position - 1].end, argument.end)
         } else {
@@ -148,7 +149,7 @@ pub fn remove_keywords(
     together(removals)
 }
 
-/// Removes a statement. One that is alone in its block becomes `pass`.
+/// Removes a statement. A statement that is alone in its block becomes `pass`.
 pub fn remove_statement(facts: &FunctionFacts<'_>, statement: &Stmt) -> Result<Change, Refusal> {
     let range = statement.range;
     let inner_blocks = facts

@@ -17,7 +17,8 @@ pub(crate) struct Effects<'a> {
     pub(crate) facts: &'a FunctionFacts<'a>,
     pub(crate) root: ValueId,
     pub(crate) chain: &'a [ValueId],
-    /// The inputs whose source goes into the new code, in the order in which it evaluates them.
+    /// The inputs whose source is copied into the new code, in the order in which the new code
+    /// evaluates them.
     pub(crate) moved: &'a [Moved],
 }
 
@@ -124,7 +125,8 @@ impl Effects<'_> {
         }
     }
 
-    /// An input with an effect of its own must still run exactly once, and in its turn.
+    /// Refuses unless each moved input that has an effect still runs exactly once, and in the same
+    /// order as before.
     fn check_moved_effects(
         &self,
         removed: &[TextRange],
@@ -147,8 +149,8 @@ impl Effects<'_> {
         Err(RUNS_TWICE.to_owned())
     }
 
-    /// Whether the old place of `input` goes, and nothing that stays runs between there and the
-    /// root.
+    /// Whether the old source of `input` is removed, and no remaining code runs between that source
+    /// and the root.
     fn keeps_its_turn(&self, input: &Moved, removed: &[TextRange], replaced: TextRange) -> bool {
         let flow = self.facts.flow;
         let root = flow.value(self.root);
@@ -184,8 +186,8 @@ impl Effects<'_> {
                 .any(|moved| moved.range.contains(effect.range))
     }
 
-    /// Whether `call` is given a value that the chain has read before. It could change that in
-    /// place.
+    /// Whether `call` is given a value that the chain has read before. The call could change that
+    /// value in place.
     fn is_handed_an_input(&self, call: ValueId) -> bool {
         let handed = self.facts.op(call).operands();
         let earlier_steps = self.chain.iter().filter(|&&step| step < call);
@@ -235,8 +237,8 @@ impl Effects<'_> {
                 .all(|read| is_in_chain(read.range))
     }
 
-    /// Whether the chain made `target` itself, and does not read it after `result` has overwritten
-    /// it.
+    /// Whether the chain made `target` itself, and does not read `target` after `result` has
+    /// overwritten it.
     fn is_scratch(&self, target: ValueId, result: ValueId) -> bool {
         let facts = self.facts;
         let made = memory_origin(facts, target);

@@ -16,7 +16,7 @@ use crate::spelling::Hoisted;
 
 /// What fixed code tests before it takes the new branch.
 pub struct Guard<'a> {
-    /// All of these must be true. They are evaluated in this order.
+    /// The tests that must all be true. They are evaluated in this order.
     pub clauses: &'a [Code],
     /// The values that the chain reads only if they are not `None`. The clauses may test these too.
     pub optional: &'a [ValueId],
@@ -25,7 +25,8 @@ pub struct Guard<'a> {
 }
 
 impl Replacement {
-    /// Returns `None` if the guard could raise or change results where the old code did not.
+    /// Makes the change that puts the new code under `guard`. Returns `None` if the guard could
+    /// raise or change results where the old code did not.
     pub fn guarded(&self, facts: &FunctionFacts<'_>, guard: &Guard<'_>) -> Option<Change> {
         let tested = guard
             .clauses
@@ -58,8 +59,8 @@ impl Replacement {
         let code = writer
             .print(&self.code, Slot::TighterThan(Precedence::Conditional))
             .ok()?;
-        // The clauses repeat inputs of the code. Those are all cheap or hoisted, so the repeats do
-        // not count as moves.
+        // The clauses repeat inputs of the new code. Those inputs are all cheap or hoisted into
+        // variables, so the repeats do not count as moved source.
         let n_moved = writer.speller.moved.len();
         let mut clauses = Vec::new();
         for clause in guard.clauses {
@@ -121,7 +122,7 @@ impl Branches<'_> {
         self.facts.flow.value(self.old().root).statement
     }
 
-    /// `new if test else old`.
+    /// Writes the fix as the expression `new if test else old`.
     fn as_expression(&self) -> Option<Edit> {
         let range = self.old().range;
         let is_statement = self.replacement.target.is_some() || range == self.statement();
@@ -236,7 +237,7 @@ impl Branches<'_> {
         )
     }
 
-    /// Whether the hoisted expressions can run first, which needs that no other call of the old
+    /// Whether the hoisted expressions can run first. They can only if no other call of the old
     /// branch comes before them.
     fn can_hoist(&self) -> bool {
         let Some(last_end) = self.hoisted.iter().map(|hoisted| hoisted.range.end).max() else {
@@ -259,8 +260,8 @@ impl Branches<'_> {
             })
     }
 
-    /// Whether the dead statements can run after the live ones between them, which needs that no
-    /// live one assigns a name that they use.
+    /// Whether the dead statements can be moved below the live statements between them. They can
+    /// only if no live statement assigns a name that they use.
     fn can_move_dead_down(&self) -> bool {
         self.dead
             .statements
@@ -293,14 +294,15 @@ impl Branches<'_> {
 }
 
 /// Whether the old code has computed `id` whenever it computes `root`. If so, a test that reads
-/// `id` there cannot raise where the old code did not.
+/// `id` at the root cannot raise where the old code did not.
 fn is_always_computed(facts: &FunctionFacts<'_>, id: ValueId, root: ValueId) -> bool {
     let value = facts.flow.value(id);
     facts.flow.blocks_around(root).contains(&value.block)
         && (!value.is_conditional || facts.flow.value(root).is_conditional)
 }
 
-/// Whether `code` needs a built-in name, such as `float`, that means something else here.
+/// Whether `code` needs a built-in name, such as `float`, that the user's code has bound to
+/// something else.
 fn uses_hidden_builtin(facts: &FunctionFacts<'_>, code: &Code) -> bool {
     let mut is_hidden = false;
     code.visit(&mut |part| {

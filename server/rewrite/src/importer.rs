@@ -14,10 +14,11 @@ pub struct Importer<'a> {
     function: FunctionId,
     /// The offset of the code that needs the names.
     offset: usize,
-    /// Set if a star import can carry a new name out of this file, or replace it inside.
+    /// The project, if a star import can carry a new name out of this file, or can replace that
+    /// name inside this file.
     shared_with: Option<&'a ProjectView<'a>>,
-    /// Whether to reach torch_npu's operators through `torch.ops.npu`, where it registers them. A
-    /// file that must also run without torch_npu then need not import it.
+    /// Whether to call torch_npu's operators through `torch.ops.npu`, where torch_npu registers
+    /// them. A file that must also run without torch_npu then need not import torch_npu.
     pub(crate) avoids_torch_npu: bool,
     /// The imports that the names given so far need.
     pub edits: Vec<Edit>,
@@ -47,8 +48,8 @@ impl<'a> Importer<'a> {
         importer
     }
 
-    /// For code that names only whole packages, or imports that the user chose. Such names cannot
-    /// collide with those of other files.
+    /// Makes an importer for code that names only whole packages, or imports that the user chose.
+    /// Such names cannot collide with the names of other files.
     pub fn outside_project(module: &'a Module, function: FunctionId, offset: usize) -> Self {
         Self {
             module,
@@ -71,7 +72,8 @@ impl<'a> Importer<'a> {
         Ok(self.edits)
     }
 
-    /// Makes `name` stand for `package`. Returns `false` if the file uses it for something else.
+    /// Makes `name` stand for `package`. Returns `false` if the file uses `name` for something
+    /// else.
     pub fn bind(&mut self, name: &str, package: &str) -> bool {
         if !self.is_free(name, package) {
             return false;
@@ -116,7 +118,8 @@ impl<'a> Importer<'a> {
             (is_prefix && self.is_reliable(import)).then(|| format!("{}{rest}", import.name))
         };
         let mut spellings: Vec<_> = self.preceding().filter_map(through).collect();
-        // An import under `try` or `if` has succeeded wherever the function has used it already.
+        // An import under `try` or `if` is known to have succeeded if the function has already used
+        // the imported name.
         if !self.imports_torch_already() {
             let nested = self
                 .module
@@ -138,7 +141,8 @@ impl<'a> Importer<'a> {
         let may_be_replaced = import.name != import.loaded
             && import.name != "torch"
             && star_imports.any(|star| star.statement > import.statement);
-        // A function that imports a name itself hides the file's, even before its import has run.
+        // A function's own import of a name hides the file's import of that name, even before the
+        // function's import has run.
         let is_imported_later = self
             .own_import(&import.name)
             .is_some_and(|own| own.statement.end > self.offset);
@@ -211,7 +215,8 @@ impl<'a> Importer<'a> {
         self.means(alias, package) && self.own_import(alias).is_none() || self.is_unused(alias)
     }
 
-    /// Whether nothing binds or reads `name`. `from torch import nn` does neither to `torch`.
+    /// Whether nothing binds or reads `name`. For example, `from torch import nn` neither binds nor
+    /// reads `torch`.
     fn is_unused(&self, name: &str) -> bool {
         let imports = self.module.imports();
         let is_in_import = |mention| {
@@ -240,8 +245,9 @@ impl<'a> Importer<'a> {
         });
     }
 
-    /// The import after which a new one of `package` goes: among torch's, where an import sorter
-    /// would put it. That also puts torch_npu after torch, as it must be.
+    /// The existing import after which a new import of `package` goes. The place is among torch's
+    /// imports, where an import sorter would put it. This order also puts torch_npu after torch, as
+    /// is required.
     fn import_to_follow(&self, package: &str) -> Option<TextRange> {
         let sorts_before = |import: &Import| {
             self.module.text()[import.statement].starts_with("import")
@@ -275,7 +281,7 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// `torch`, for an import of `torch.nn.functional`.
+/// The top package of an import, such as `torch` for an import of `torch.nn.functional`.
 fn top_package(import: &Import) -> &str {
     import.target.split('.').next().unwrap_or_default()
 }

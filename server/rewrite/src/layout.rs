@@ -124,7 +124,7 @@ pub(crate) fn remove_statements(
         edits.push(Edit { range: lines, text });
     }
     let mut edits = joined(edits);
-    // A paragraph that is removed whole takes the blank line below it along.
+    // If a whole paragraph of code is removed, the blank line below it is removed too.
     let line_at = |offset| module.full_lines(TextRange::empty(offset));
     for edit in edits.iter_mut().filter(|edit| edit.text.is_empty()) {
         let above = module.text()[line_at(edit.range.start.saturating_sub(1))].trim();
@@ -150,8 +150,9 @@ pub fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, 
     Err(format!("line {line} holds more than one statement"))
 }
 
-/// `range` with the parentheses that group it, since a call needs none of those that arithmetic
-/// did. They stay where they separate the expression from a keyword, as in `return(a * b)`.
+/// Extends `range` over the parentheses that group it, because a call does not need the parentheses
+/// that arithmetic needed. Parentheses are kept if they separate the expression from a keyword, as
+/// in `return(a * b)`.
 pub(crate) fn with_parentheses(module: &Module, range: TextRange) -> TextRange {
     let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
     match module.parentheses_around(range) {
@@ -207,7 +208,7 @@ fn n_columns(text: &str) -> usize {
     text.chars().count()
 }
 
-/// The inside of the longest outermost pair of parentheses, unless that is empty.
+/// The range inside the longest outermost pair of parentheses, unless that range is empty.
 fn longest_argument_list(code: &str) -> Option<TextRange> {
     outside_brackets(code)
         .tuple_windows()

@@ -10,13 +10,14 @@ use crate::effects::Effects;
 
 #[derive(Default)]
 pub(crate) struct Dead {
-    /// The latest comes first.
+    /// The dead statements, with the latest first.
     pub(crate) statements: Vec<TextRange>,
-    /// The bindings that those statements make, as indices into the flow's.
+    /// The bindings that the dead statements make, as indices into the flow's bindings.
     pub(crate) bindings: Vec<usize>,
 }
 
-/// `replaced` is the source that goes, and `needed` are the bindings that the new code reads.
+/// Finds the statements that only the old code needs. `replaced` is the source that is overwritten,
+/// and `needed` are the bindings that the new code reads.
 pub(crate) fn dead_statements(
     flow: &Flow,
     root: ValueId,
@@ -33,7 +34,8 @@ pub(crate) fn dead_statements(
         pending: BTreeMap::new(),
     };
     search.add_statements_read_in(replaced);
-    // Only later statements read a statement, so each is settled once all the later ones are.
+    // A statement's bindings are read only by later statements. So the search goes backwards, and
+    // decides on a statement after all the later statements.
     while let Some((statement, binding)) = search.pending.pop_last() {
         let bindings = bindings_in(flow, statement, binding);
         if bindings

@@ -8,7 +8,8 @@ use crate::code::{Argument, Code, Member};
 
 /// Says how the values and the modules in new code are written at some place in a file.
 pub(crate) trait Names {
-    /// Returns `None` if the value has no name there, and its source cannot be moved there.
+    /// The source for a value. Returns `None` if the value has no name at the place of the new
+    /// code, and its source cannot be moved to that place.
     fn value(&mut self, id: ValueId) -> Option<Source>;
 
     fn member(&mut self, member: Member) -> Option<String>;
@@ -41,13 +42,13 @@ impl Source {
 /// What surrounds an expression.
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {
-    /// Nothing binds to it: it is the whole value of a statement, for example.
+    /// No operator binds to the expression. For example, it is the whole value of a statement.
     Free,
-    /// It is a whole argument, index or item in brackets, or the test of a conditional.
+    /// The expression is a whole argument, index or item in brackets, or the test of a conditional.
     Item,
-    /// It is an operand, and must bind at least this tightly.
+    /// The expression is an operand, and must bind at least as tightly as this precedence.
     Operand(Precedence),
-    /// It is an operand, and must bind more tightly than this.
+    /// The expression is an operand, and must bind more tightly than this precedence.
     TighterThan(Precedence),
 }
 
@@ -62,8 +63,8 @@ impl Slot {
         }
     }
 
-    /// The user's own expressions get more parentheses than Python needs, so that a reader can
-    /// still tell where each of them ends.
+    /// Whether `source` can stand in this slot without parentheses. The user's own expressions get
+    /// more parentheses than Python needs, so that a reader can still tell where each of them ends.
     fn takes_source(self, source: &Source) -> bool {
         let is_delimited = match self {
             Self::Free => !source.text.contains('\n'),
@@ -231,7 +232,8 @@ impl<'a> Printer<'a> {
         let operand = Slot::TighterThan(Precedence::Conditional);
         self.write(then, operand)?;
         self.text += " if ";
-        // The keywords on both sides delimit a test of the user's as well as brackets would.
+        // A test from the user's source stands between `if` and `else`, which delimit it as clearly
+        // as brackets would.
         let is_users = matches!(test, Code::Value(_));
         self.write(test, if is_users { Slot::Item } else { operand })?;
         self.text += " else ";

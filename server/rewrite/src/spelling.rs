@@ -11,7 +11,7 @@ use crate::code::{Build, Code, Member, args};
 use crate::layout::{comments_in, has_bare_line_break};
 use crate::printer::{Names, Slot, Source, precedence, print};
 
-/// The flow holds integers as floats, which are exact only below this.
+/// The flow holds integers as floats, which are exact only below this limit.
 const MAX_EXACT_INTEGER: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// The text that stands for the value `id` where `at` is computed.
@@ -27,7 +27,7 @@ pub(crate) struct Speller<'a> {
     root: ValueId,
     /// The root's block, and those around it.
     blocks: Vec<BlockId>,
-    /// The bindings that the spellings read, as indices into the flow's.
+    /// The bindings that the spellings read, as indices into the flow's bindings.
     pub(crate) needed: Vec<usize>,
     pub(crate) moved: Vec<Moved>,
     /// The values that are spelled as new code.
@@ -150,7 +150,8 @@ impl<'a> Speller<'a> {
             .collect()
     }
 
-    /// A needed variable that is assigned again before the root, by other bindings than the `dead`.
+    /// The name of a needed variable that is assigned again before the root. Assignments by the
+    /// `dead` bindings do not count.
     pub(crate) fn shadowed_name(&self, dead: &[usize]) -> Option<&str> {
         let &index = self
             .needed
@@ -171,8 +172,8 @@ impl<'a> Speller<'a> {
         later.any(|(later, binding)| binding.name == *name && !dead.contains(&later))
     }
 
-    /// The binding by which to name `id`. That is the latest which is read and still in force, or
-    /// else the latest of all.
+    /// The binding by which to name `id`. The latest binding that is read and still in force is
+    /// preferred. If there is none, the latest binding that reaches the root is taken.
     fn best_binding(&self, id: ValueId) -> Option<usize> {
         let flow = self.facts.flow;
         let mut latest = None;
@@ -286,7 +287,8 @@ fn code_for(facts: &FunctionFacts<'_>, id: ValueId) -> Option<Code> {
     })
 }
 
-/// A variable that only one arm of an `if` assigns is no name for its value outside that arm.
+/// Whether `binding` may be used to name its value. A variable that only one arm of an `if` assigns
+/// does not name its value outside that arm.
 fn is_settled(binding: &Binding) -> bool {
     binding.statement.is_none() || binding.merges.len() != 1
 }

@@ -58,8 +58,8 @@ fn definitions(module: &Module, name: &str) -> Vec<TextRange> {
     let top = &module.function(FunctionId::MODULE).body;
     let defines =
         |statement: &&Stmt| matches!(&statement.kind, StmtKind::Define(defined) if defined == name);
-    // Only assignments at the very top count. One under an `if` usually belongs to the script's
-    // main program, which must not run.
+    // Only assignments directly at the top level count. An assignment under an `if` usually belongs
+    // to the script's main program, which must not run.
     let assigns = |statement: &&Stmt| match &statement.kind {
         StmtKind::Assign { targets, .. } => targets
             .iter()

@@ -36,8 +36,9 @@ impl Excerpt {
         }
     }
 
-    /// For a fix that replaces one expression, and perhaps removes statements that led up to it.
-    /// The rest of that expression's statement is left out, since it may not be able to run alone.
+    /// Makes the excerpt for a fix that replaces one expression, and perhaps removes statements
+    /// that led up to it. The rest of that expression's statement is left out, since it may not be
+    /// able to run alone.
     fn of_expression(
         model: &FunctionModel<'_>,
         removals: &[Edit],
@@ -62,8 +63,8 @@ impl Excerpt {
         }
     }
 
-    /// For a fix that replaces statements. The old and the new code both end by returning the
-    /// variables that they set.
+    /// Makes the excerpt for a fix that replaces statements. The old and the new code both end by
+    /// returning the variables that they set.
     fn of_statements(model: &FunctionModel<'_>, edits: &[Edit]) -> Result<Self, String> {
         let mut groups: Vec<TextRange> = Vec::new();
         for edit in edits.iter().sorted() {
@@ -201,9 +202,10 @@ fn changed_expression(model: &FunctionModel<'_>, edits: &[Edit]) -> Option<TextR
         .filter(|_| !is_statement)
 }
 
-/// The text of `range`, after those of the edits that fall inside it.
+/// The text of `range`, after applying the edits that fall inside `range`.
 fn edited(model: &FunctionModel<'_>, range: TextRange, edits: &[Edit]) -> String {
-    // A whole line that is inserted at the edge of `range` belongs to an empty range of its own.
+    // An edit that inserts whole lines at the edge of `range` does not count as inside it, unless
+    // `range` is the edit's own empty range.
     let is_inside = |edit: &&Edit| {
         range.contains(edit.range)
             && (edit.range == range || edit.range.length() > 0 || !is_on_whole_lines(model, edit))

@@ -44,7 +44,8 @@ pub struct Trial {
     pub doubtful_inputs: Vec<String>,
 }
 
-/// Cuts out one fix of `finding`. An error completes the sentence "could not check, because".
+/// Makes the trial for one fix of `finding`. An error completes the sentence "could not check,
+/// because".
 pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Trial, String> {
     let module = context.module;
     let costs = context.measurements.and_then(|found| found.costs());

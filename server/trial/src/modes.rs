@@ -1,11 +1,11 @@
-//! The modes in which a fix is tried, beside the one that the profile saw.
+//! The modes in which a fix is tried, in addition to the mode that the profile saw.
 
 use hotfuse_profile::DType;
 use hotfuse_rules::FunctionModel;
 use hotfuse_semantic::Mode;
 use serde::Serialize;
 
-/// The script that runs a trial reads these as JSON.
+/// A mode in which to try a fix. The script that runs a trial reads the modes as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", content = "dtype", rename_all = "kebab-case")]
 pub enum TrialMode {

@@ -17,8 +17,8 @@ use crate::{Trial, context};
 #[derive(Clone, Debug)]
 pub struct UpdatedShape {
     pub shape: Vec<i64>,
-    /// The number of updates in the whole profile. `None` if no operator runs exactly once for
-    /// each.
+    /// The number of updates in the whole profile. `None` if no operator runs exactly once for each
+    /// update.
     pub n_updates: Option<u64>,
 }
 

@@ -33,7 +33,8 @@ impl References {
         let mut names = Vec::new();
         let mut labels = HashSet::default();
         let mut callees = HashSet::default();
-        // For the range of an object, its attribute's name and the range of both together.
+        // This map takes the range of an object to two ranges: the name of its attribute, and the
+        // whole `object.attribute`.
         let mut attribute_of = HashMap::default();
         for captures in NAMES.matches(module) {
             let capture = |name| captures.get(name).copied();
@@ -71,7 +72,7 @@ impl References {
     }
 }
 
-/// The references in statements or an expression that stand in no file.
+/// The references in `code`, which holds statements or an expression and is not part of a file.
 pub(crate) fn references(code: &str) -> Vec<Reference> {
     References::of(&Module::parse(code.to_owned())).0
 }

@@ -81,7 +81,7 @@ const CHAINS: [Chain; 6] = [
     },
 ];
 
-/// The optimizers that have a fused twin in `torch_npu.optim`.
+/// The optimizers that have a fused counterpart in `torch_npu.optim`.
 const OPTIMIZERS: [&str; 9] = [
     "Adadelta",
     "Adam",

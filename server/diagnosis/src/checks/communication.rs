@@ -33,7 +33,7 @@ check! {
 }
 
 const MAX_SMALL_SHARE: f64 = 0.2;
-/// In GB/s.
+/// The lowest acceptable bandwidth, in GB/s.
 const MIN_BANDWIDTH: f64 = 14.4;
 const LINE_BYTES: u64 = 512;
 

@@ -59,14 +59,15 @@ check! {
 const MIN_VECTOR_SHARE: f64 = 0.01;
 const MIN_VECTOR_TIME: Nanos = Nanos(1_000_000_000);
 const JOINT_LIMIT: f64 = 0.9;
-/// A pipe that works for less than this share of the cycles has no part in a joint bound.
+/// A pipe that works for less than this share of the cycles is not counted among the pipes that
+/// together limit a kernel.
 const MIN_JOINT_RATIO: f64 = 0.2;
 const VECTOR_LIMITS: [(Counter, f64); 3] = [
     (Counter::VectorMte2, 0.7),
     (Counter::Mte3, 0.7),
     (Counter::Vec, 0.7),
 ];
-/// If every pipe's ratio is below this, the counters did not run.
+/// If every pipe's ratio is below this value, the counters did not run.
 const MIN_COUNTED_RATIO: f64 = 0.005;
 const PIPE_LIMIT: f64 = 0.8;
 const MIN_UNBOUND_TIME: Nanos = Nanos(20_000);
@@ -79,12 +80,13 @@ enum Limit {
         pipes: String,
         includes_memory: bool,
     },
-    /// No pipe works at its limit. The one that is furthest from it falls short by this share.
+    /// No pipe works at its limit. The number is the largest gap between a pipe's ratio and its
+    /// limit.
     Headroom(f64),
 }
 
-/// Compares each pipe's ratio with the ratio from which that pipe is a bound. `None` if a ratio was
-/// not recorded.
+/// Compares each pipe's ratio with the threshold at which that pipe limits the kernel. Returns
+/// `None` if a ratio was not recorded.
 fn limit(group: &Group<'_>, thresholds: &[(Counter, f64)]) -> Option<Limit> {
     let mut bounds = Vec::new();
     let mut headroom: f64 = 0.0;
@@ -224,7 +226,8 @@ fn vector(evidence: &Evidence<'_>) -> CheckResult {
     Ok(diagnoses(evidence, limits))
 }
 
-/// A vector kernel's pipes take turns, so together they can be a bound although none is alone.
+/// What limits a vector kernel. Its pipes take turns, so together they can limit the kernel
+/// although no single pipe does.
 fn vector_limit(group: &Group<'_>) -> Option<Limit> {
     let alone = limit(group, &VECTOR_LIMITS)?;
     let ratio = |counter| group.counters.get(counter).unwrap_or(0.0);

@@ -46,7 +46,8 @@ fn host_bound(evidence: &Evidence<'_>) -> CheckResult {
             Severity::Information
         };
         let mut found = described(evidence, sequence, "Host-bound", severity);
-        // The waits between the kernels count as cost, so that cheap kernels do not make it a hint.
+        // The waits between the kernels count as cost. Otherwise cheap kernels would lower the
+        // diagnosis to a hint.
         let n_runs = sequence.n_runs() as i64;
         for run in &mut found.occurrences {
             run.cost.idle.0 = (sequence.wall_time - sequence.kernel_time).0 / n_runs;
@@ -100,7 +101,7 @@ fn described(
 ) -> Diagnosis {
     let profile = evidence.profile;
     let totals = evidence.ledger.totals;
-    // A CUDA kernel's name says less than that of the operator around its launch.
+    // The name of a CUDA kernel says less than the name of the operator that launched it.
     let name = |&task_idx: &usize| {
         let task = &profile.tasks[task_idx];
         let operator = task

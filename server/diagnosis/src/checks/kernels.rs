@@ -51,7 +51,8 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> CheckResult {
         |kernel| kernel.task.kind == TaskKind::AiCpu,
         |kernel| (kernel.task.family, kernel.details.inputs),
     );
-    // A trace shows which kernels ran on the AI CPU. Only a table of kernels can lack that.
+    // A trace always shows which kernels ran on the AI CPU. Only a table of kernels can lack that
+    // information.
     if groups.is_empty() && !evidence.profile.details.is_empty() {
         evidence.needs_cores()?;
     }
@@ -89,7 +90,8 @@ fn on_ai_cpu(evidence: &Evidence<'_>) -> CheckResult {
     Ok(groups.iter().map(diagnosis).collect())
 }
 
-/// `unsupported` are the dtypes of the kernel's tensors that keep it off the AI Core.
+/// The advice for a kernel that ran on the AI CPU. `unsupported` are the dtypes of the kernel's
+/// tensors that keep it off the AI Core.
 fn ai_cpu_advice(family: &str, unsupported: &[&str]) -> String {
     if unsupported.contains(&"double") {
         return "Its tensors are float64; use float32 if the precision will do.".to_owned();
@@ -113,7 +115,8 @@ fn ai_cpu_advice(family: &str, unsupported: &[&str]) -> String {
     advice.to_owned()
 }
 
-/// Whether the AI Core has a kernel of this type for `dtype`, which is CANN's name for it.
+/// Whether the AI Core has a kernel of this `family` for `dtype`. The dtype is given by its name in
+/// CANN.
 fn is_on_ai_core(family: &str, dtype: &str) -> bool {
     const FOR_ALL: [&str; 6] = ["float", "float16", "bfloat16", "bool", "int32", "uint8"];
     let more: &[&str] = match family {

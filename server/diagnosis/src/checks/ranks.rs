@@ -93,7 +93,8 @@ struct Spread {
 }
 
 impl Spread {
-    /// `figure` gives `None` for a rank whose profile lacks the figure.
+    /// Compares one figure across the `ranks`. `figure` gives `None` for a rank whose profile lacks
+    /// the figure.
     fn of(ranks: &[RankSummary], figure: impl Fn(&RankSummary) -> Option<f64>) -> Option<Self> {
         let figures = ranks
             .iter()
@@ -123,7 +124,8 @@ impl Spread {
 }
 
 fn slow_rank(evidence: &Evidence<'_>) -> CheckResult {
-    /// In the order of [`Breakdown::parts`](crate::Breakdown::parts).
+    /// The advice for each part of a step's time, in the order of
+    /// [`Breakdown::parts`](crate::Breakdown::parts).
     const ADVICE: [&str; 3] = [
         "The others wait for the rank with the most; look at its inputs and its chip.",
         "The rank with the least is the one that the others wait for.",

@@ -1,4 +1,4 @@
-//! Work that takes a slow path without a word, or that is done more often than it need be.
+//! Work that silently takes a slow path, or that is done more often than necessary.
 
 use foldhash::{HashMap, HashSet};
 use hotfuse_attribution::{ChargeId, Cost, is_product_operator};
@@ -228,7 +228,7 @@ fn emulated_halves(evidence: &Evidence<'_>) -> CheckResult {
             _ => false,
         };
         let mut is_known = HashMap::default();
-        // Under autocast only the inner call has the half precision.
+        // Under autocast, only the inner call of a product has half-precision arguments.
         let mut multiplies_in_it = |id: SpanId| {
             let span = profile.span(id);
             *is_known.entry((span.name, span.inputs)).or_insert_with(|| {

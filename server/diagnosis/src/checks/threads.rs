@@ -27,7 +27,7 @@ struct Family {
     operators: &'static [&'static str],
     /// The most elements that torch gives to one thread.
     grain: f64,
-    /// Well above what one thread takes for an element of float32.
+    /// A generous upper bound on the time that one thread takes for one float32 element.
     nanos_per_element: f64,
 }
 
@@ -45,7 +45,8 @@ const FAMILIES: [Family; 2] = [
         nanos_per_element: 2.0,
     },
 ];
-/// A tensor of more grains than this is not judged, because caches then decide its time.
+/// A tensor with more elements than this many times `Family::grain` is not judged, because caches
+/// then decide its time.
 const MAX_GRAINS: f64 = 4.0;
 const MIN_SHARE: f64 = 0.03;
 const MIN_CALLS: usize = 10;
@@ -81,7 +82,8 @@ fn overhead(evidence: &Evidence<'_>) -> CheckResult {
             .sorted()
             .collect_vec();
         n_judged += calls.len();
-        // The lower quartile counts, because a busy machine slows many calls but not nearly all.
+        // The lower quartile of the durations is compared, because a busy machine slows many calls
+        // but rarely almost all of them.
         if durations[durations.len() / 4] > limit {
             slow.extend(calls);
         }

@@ -1,4 +1,4 @@
-//! Communication that no computation hides.
+//! Communication that does not overlap with computation.
 
 use std::ops::Range;
 
@@ -51,7 +51,7 @@ const MIN_SHARE: f64 = 0.05;
 enum ExchangeKind {
     PointToPoint,
     AllReduce,
-    /// All-gather and reduce-scatter.
+    /// An all-gather or a reduce-scatter.
     Sharded,
     AllToAll,
     Other,
@@ -135,7 +135,8 @@ fn uncovered(evidence: &Evidence<'_>) -> CheckResult {
     Ok(Vec::from_iter(found.map(|found| found.advise(advice))))
 }
 
-/// The diagnosis is shown on the line that started the longest exchange of this `kind`.
+/// Makes the diagnosis for one `kind` of exchange. It is shown on the line that started the longest
+/// exchange of that kind.
 fn diagnosis(
     evidence: &Evidence<'_>,
     exchanges: &[Exchange],

@@ -32,7 +32,8 @@ impl Inputs<'_> {
                 .lines
                 .entry(target.clone())
                 .or_insert_with(Input::holder);
-            // A real object has its attributes already, and every holder has `training`.
+            // A real object has its attributes already, and every stand-in object (a holder) has
+            // `training`.
             if parent.kind != InputKind::Holder || name == "training" {
                 return Ok(());
             }
@@ -221,7 +222,7 @@ fn calls_of(model: &FunctionModel<'_>, values: &[ValueId]) -> Vec<ValueId> {
         .collect()
 }
 
-/// For an activation that a configuration chose, the function that the profile saw it run.
+/// The function that the profile saw running, for an activation that a configuration chose.
 fn seen_activation(model: &FunctionModel<'_>, values: &[ValueId]) -> Option<String> {
     let operators = calls_of(model, values)
         .into_iter()

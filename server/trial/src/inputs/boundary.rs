@@ -63,7 +63,8 @@ pub(super) fn is_internal(
     let binding = &model.flow.bindings[binding_idx];
     match binding.statement {
         Some(statement) => excerpt.holds(statement),
-        // A binding has no statement where two paths join, or where a method changed it in place.
+        // A binding has no statement if it comes from two paths that join, or from a method that
+        // changed the value in place.
         None => {
             let is_inside =
                 |&merged: &usize| merged < binding_idx && is_internal(model, excerpt, merged);
@@ -73,8 +74,8 @@ pub(super) fn is_internal(
     }
 }
 
-/// Whether `range` has a call that cannot run in a trial: of a submodule, or of anything else than
-/// torch, Python's own functions and helpers whose source is known.
+/// Whether `range` has a call that cannot run in a trial. A trial can call only torch, Python's own
+/// functions and helpers whose source is known. It cannot call a submodule.
 pub(super) fn has_opaque_call(model: &FunctionModel<'_>, range: TextRange) -> bool {
     let is_opaque = |id: ValueId| match (
         model.op(id),

@@ -33,7 +33,8 @@ impl Input {
         Self::new(InputKind::Holder, "make.holder()")
     }
 
-    /// The variable `target` takes the dtype and the shape of each of `tensors` in turn.
+    /// Makes an input in which the variable `target` takes the dtype and the shape of each of
+    /// `tensors` in turn.
     pub(super) fn tensor(target: &str, tensors: &[Tensor]) -> Self {
         let seen = tensors
             .iter()
@@ -65,8 +66,8 @@ impl Input {
         }
     }
 
-    /// Inputs are made in this order. Holders must exist before their attributes are set, and a
-    /// guess at a size looks at the tensors that have been made.
+    /// The stage at which this input is made, with lower stages first. Holders must exist before
+    /// their attributes are set, and a guess at a size looks at the tensors that have been made.
     pub(super) fn stage(&self) -> u8 {
         match self.kind {
             InputKind::Holder => 0,

@@ -36,7 +36,8 @@ pub(super) struct Inputs<'a> {
     model: &'a FunctionModel<'a>,
     /// The references of the whole file.
     references: &'a References,
-    /// Each variable or attribute to set, with its value. Each comes after those that it reads.
+    /// Each variable or attribute to set, with its value. An entry comes after the entries that it
+    /// reads.
     lines: IndexMap<String, Input>,
     /// The variable of each value that has been made, or that the excerpt reads.
     names: HashMap<ValueId, String>,
@@ -52,8 +53,8 @@ pub(super) struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    /// A call that cannot run alone, and that both the old and the new code make, becomes an input
-    /// too. `excerpt` is changed to read that input.
+    /// Works out the inputs of `excerpt`. A call that cannot run alone, and that both the old and
+    /// the new code make, becomes an input too. `excerpt` is changed to read that input.
     pub(super) fn of(
         model: &'a FunctionModel<'a>,
         in_file: &'a References,
@@ -313,7 +314,7 @@ impl<'a> Inputs<'a> {
             (_, Op::Float(number)) if number.is_finite() => return Some(Ok(format!("{number:?}"))),
             (Form::Expression, _) => model.range(id),
             (Form::Inlined(_) | Form::Foreign, _) => model.flow.expression_of(id)?,
-            // One of the variables of `batch, length, width = x.shape`.
+            // This arm matches one of the variables of `batch, length, width = x.shape`.
             (Form::Implied, &Op::Index(whole, ref indices)) => {
                 let position = model.flow.number(*indices.first()?)?;
                 let name = self.name_of(whole, "parts");
@@ -389,7 +390,8 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// A readable variable for the result of `call`: `up_x_0` for the first cut, `self.up(x)`.
+/// A readable variable name for the result of a `call` that is replaced by an input. For example,
+/// `self.up(x)` gives `up_x_0` if it is the first call to be replaced.
 fn name_of_cut(call: &str, cut_idx: usize) -> String {
     let words = call
         .split(|character| !is_word(character))

@@ -58,7 +58,7 @@ pub(super) fn seen_arguments<'a>(model: &FunctionModel<'a>, id: ValueId) -> Vec<
             Op::Attribute(_, name) if name == "T" || name == "mT" => Some(0),
             _ => None,
         };
-        // If several operators ran there, nothing tells which of them took the value.
+        // If several operators ran at `user`, nothing tells which of them took the value.
         if model.seen_operators(user).len() > 1 {
             return Vec::new();
         }
@@ -66,8 +66,8 @@ pub(super) fn seen_arguments<'a>(model: &FunctionModel<'a>, id: ValueId) -> Vec<
         let arguments = calls
             .iter()
             .filter_map(|arguments| arguments.get(position?));
-        // `mask[:, None, None]` runs each view on what the one before gave. Only the first saw
-        // `mask`.
+        // `mask[:, None, None]` runs several views, each on the result of the previous view. Only
+        // the first view saw `mask` itself.
         let rank = |argument: &&Argument| as_tensor(argument).map(|tensor| tensor.shape.len());
         match (
             model.op(user),
@@ -93,7 +93,7 @@ pub(super) fn as_tensor(argument: &Argument) -> Option<&Tensor> {
 }
 
 /// A recorded bool, number or list of numbers, as Python. A profile may come from anywhere, so no
-/// other text of it is ever copied into a script.
+/// other text from a profile is ever copied into a script.
 pub(super) fn literal(argument: &Argument) -> Option<String> {
     let Argument::Scalar(Some(value)) = argument else {
         return None;
