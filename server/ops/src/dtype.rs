@@ -101,7 +101,8 @@ impl DType {
         }
     }
 
-    /// `None` for the complex, quantised and 8-bit floating dtypes, about which no rule reasons.
+    /// The sort of number that this dtype holds. Returns `None` for the complex, quantised and
+    /// 8-bit floating dtypes, about which no rule reasons.
     pub fn element(self) -> Option<Element> {
         match self {
             Self::Bool => Some(Element::Bool),

@@ -2,39 +2,41 @@
 
 use crate::{Arg, Element, TensorOperation};
 
-/// How many dimensions an operator's result has. For a tuple, the rule is that of each item.
+/// How many dimensions an operator's result has. If the result is a tuple, the rule applies to each
+/// item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RankRule {
-    /// As many as the input.
+    /// The result has as many dimensions as the input.
     Same,
     OneMore,
     OneFewer,
     Fixed(usize),
-    /// One for each of the sizes or axes in the second argument.
+    /// The result has one dimension for each of the sizes or axes in the second argument.
     OfSizes,
-    /// As many as the first tensor in the input, which is a list.
+    /// The input is a list, and the result has as many dimensions as the list's first tensor.
     OfFirstItem,
-    /// One, if no axis is given.
+    /// The result has one dimension if no axis is given.
     Flattened,
-    /// Zero if no axis is given, and as many as the input with `keepdim=True`.
+    /// The result has no dimensions if no axis is given. With an axis and `keepdim=True`, the
+    /// result has as many dimensions as the input.
     Reduced,
-    /// As many as the input with `keepdim=True`.
+    /// With `keepdim=True`, the result has as many dimensions as the input.
     SameWithKeepdim,
-    /// Zero, unless `reduction=` is given.
+    /// The result has no dimensions, unless `reduction=` is given.
     Loss,
 }
 
 /// What sort of number an operator's result holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElementRule {
-    /// That of the input.
+    /// The result holds the same sort of number as the input.
     Same,
     Always(Element),
-    /// Floating numbers, unless `dtype=` is given.
+    /// The result holds floating numbers, unless `dtype=` is given.
     DefaultDType,
 }
 
-/// The arguments whose dtypes are promoted to give a floating result's.
+/// The arguments whose dtypes are promoted to give the dtype of a floating result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promotion {
     Input,
@@ -44,7 +46,7 @@ pub enum Promotion {
     Branches,
 }
 
-/// One row of the table. The method that sets a field explains it.
+/// One row of the table of operators. Each field is explained at the method that sets the field.
 pub(crate) struct Facts {
     pub(crate) name: &'static str,
     pub(crate) aliases: [Option<&'static str>; 2],
@@ -73,7 +75,7 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
-    /// `names` holds the operator's one usual name.
+    /// Starts a row of the table. `names` holds a single name, which is the operator's usual name.
     pub(crate) const fn new(
         names: &'static [&'static str; 1],
         parameters: &'static [Arg],
@@ -239,7 +241,7 @@ impl Facts {
         self
     }
 
-    /// The backward pass keeps the input, and fails if that has been changed in place.
+    /// The backward pass keeps the input, and fails if the input has been changed in place.
     pub(crate) const fn saves_input(mut self) -> Self {
         self.saves_input = true;
         self

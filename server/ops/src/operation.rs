@@ -1,4 +1,5 @@
-//! What torch's functions and methods do with their input's memory and with its last bits.
+//! Classifies torch's functions and methods by what they do with their input's memory, and by how
+//! small rounding differences in the input affect the result.
 
 use crate::Operator;
 
@@ -13,10 +14,11 @@ pub enum TensorOperation {
     StrictView,
     /// The result shares the input's memory, in another order or with gaps.
     Reordering,
-    /// The result is the input itself if that is contiguous, and otherwise a copy.
+    /// The result is the input itself if the input is contiguous, and otherwise a copy.
     Contiguous,
     Elementwise,
-    /// The result is a new tensor whose axes lie in memory as the input's do, as a convolution's.
+    /// The result is a new tensor whose axes lie in memory in the same order as the input's axes. A
+    /// convolution is an example.
     KeepsLayout,
     /// The call draws random numbers in the order of the input's memory, or hands that memory out.
     FollowsMemory,
@@ -25,7 +27,7 @@ pub enum TensorOperation {
     /// A last-bit difference in the input, or an overflow that no longer happens, can change the
     /// result by a whole step.
     Rounding,
-    /// The result sums many elements, so the last bits of each are lost.
+    /// The result sums many elements, so the last bits of each element are lost.
     Mixing,
 }
 
@@ -35,7 +37,8 @@ impl TensorOperation {
         if let Some(operator) = Operator::named(name) {
             return operator.operation();
         }
-        // These families have too many members for a row each.
+        // The families of functions below have too many members to give each member a row in the
+        // table.
         if name.contains("dropout") {
             Some(Self::FollowsMemory)
         } else if is_spatial(name) || name.ends_with("_like") {
@@ -46,7 +49,7 @@ impl TensorOperation {
     }
 }
 
-/// Whether `name` is that of a function or a layer such as `conv2d`, `max_pool1d` or `Conv3d`.
+/// Whether `name` names a function or a layer such as `conv2d`, `max_pool1d` or `Conv3d`.
 pub fn is_spatial(name: &str) -> bool {
     ["1d", "2d", "3d"]
         .iter()

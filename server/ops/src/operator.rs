@@ -1,4 +1,4 @@
-//! Questions to the table of operators.
+//! Looks up operators and their properties in the table of operators.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -129,7 +129,7 @@ impl Operator {
         self.facts().is_random
     }
 
-    /// Whether the backward pass keeps the input, and fails if that has been changed in place.
+    /// Whether the backward pass keeps the input, and fails if the input has been changed in place.
     pub fn saves_input(self) -> bool {
         self.facts().saves_input
     }
@@ -173,8 +173,9 @@ impl fmt::Display for Operator {
     }
 }
 
-/// Whether a method of this name most likely belongs to a tensor, and returns one. Most aliases
-/// do not count, since other types have them too: `Counter.subtract`.
+/// Whether a method of this name most likely belongs to a tensor, and returns a tensor. Most
+/// aliases do not count, since other types have methods of the same names, such as
+/// `Counter.subtract`.
 pub fn is_tensor_method(name: &str) -> bool {
     has_method(name.strip_suffix('_').unwrap_or(name), |facts| {
         facts.is_method

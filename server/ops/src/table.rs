@@ -27,7 +27,7 @@ macro_rules! operators {
             pub const ALL: &[Self] = &[$($(Self::$variant,)+)+];
         }
 
-        /// In the order of the variants of [`Operator`].
+        /// The rows of the table, in the order of the variants of [`Operator`].
         pub(crate) static TABLE: &[Facts] = &[$($(
             Facts::new(&[$name], &[$($(Arg::$parameter),+)?], $operation)
                 $($(.$property($($value)?))+)?,
@@ -301,7 +301,7 @@ operators! {
         Size "size": query_method, numpy_method;
     }
 
-    // The analyses of memory and rounding assume the worst of these.
+    // The analyses of memory and rounding assume the worst of the operators in this group.
     None => {
         Addmm "addmm": method;
         All "all": method, gives(Bool);

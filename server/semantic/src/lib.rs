@@ -2,8 +2,8 @@
 //! run in.
 //!
 //! Each file is reduced to a [`Summary`], which knows nothing of other files. A [`ProjectModel`]
-//! joins the summaries, and a [`ProjectView`] answers one file's questions about the rest. Nothing
-//! here reads a file.
+//! joins the summaries, and a [`ProjectView`] answers one file's questions about the rest. This
+//! crate reads no files itself.
 
 pub mod flow;
 pub mod function;

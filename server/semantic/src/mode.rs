@@ -45,12 +45,12 @@ pub enum Mode {
     /// Gradients are set to `None`, or cleared through the model.
     DroppedGradients,
     BFloat16,
-    /// torch_npu is imported, if only where it is installed.
+    /// The project imports torch_npu, even if only on machines where torch_npu is installed.
     Npu,
-    /// One of `torch_npu.optim`'s classes.
+    /// The project uses a class of `torch_npu.optim`.
     NpuOptimizer,
     IterableDataset,
-    /// A label that a cross entropy skips.
+    /// The source contains `-100`, the label that a cross entropy skips by default.
     IgnoredLabels,
 }
 
@@ -159,7 +159,7 @@ const PATHS: &[(&str, &[Mode])] = &[
 ];
 
 impl Mode {
-    /// The modes that naming this imported thing stands for: `torch.func.jvp`.
+    /// The modes that a file asks for by naming an imported path, such as `torch.func.jvp`.
     pub(crate) fn of_path(path: &str) -> impl Iterator<Item = Self> {
         let is_beneath = move |prefix: &str| {
             path.strip_prefix(prefix)
@@ -206,7 +206,8 @@ impl Mode {
         }
     }
 
-    /// The mode that a keyword argument asks for. `text` is its value, if that is a string literal.
+    /// The mode that a keyword argument asks for. `text` is the argument's value, if the value is a
+    /// string literal.
     pub(crate) fn of_keyword(keyword: &str, text: Option<&str>) -> Option<Self> {
         Some(match (keyword, text) {
             ("create_graph", _) => Self::SecondDerivative,
@@ -227,7 +228,7 @@ impl Mode {
         })
     }
 
-    /// Completes "the project ...".
+    /// Describes the mode in words that complete the sentence "the project ...".
     pub fn description(self) -> &'static str {
         match self {
             Self::Autocast => "runs under autocast",

@@ -45,7 +45,8 @@ pub enum Extent {
     WithoutLibrary,
 }
 
-/// The default is the model of a project that is still being read.
+/// The joined summaries of a project's files. The default value is the model of a project that is
+/// still being read.
 #[derive(Debug, Default)]
 pub struct ProjectModel {
     pub(crate) files: Vec<ProjectFile>,
@@ -85,7 +86,7 @@ impl ProjectModel {
         Self::new(Path::new(""), vec![file], Extent::Whole)
     }
 
-    /// The project as the file at the absolute `path` meets it.
+    /// A view of the project for the file at the absolute `path`.
     pub fn seen_from(&self, path: Option<&Path>) -> ProjectView<'_> {
         ProjectView::new(self, path.and_then(|path| self.ids.get(path)).copied())
     }
@@ -99,7 +100,7 @@ impl ProjectModel {
     }
 }
 
-/// `path` relative to its `site-packages`, or else to `root` if it lies there.
+/// Makes `path` relative to its `site-packages`, or else to `root` if `path` lies under `root`.
 fn shown_path(path: &Path, root: &Path) -> PathBuf {
     let packages = path
         .ancestors()

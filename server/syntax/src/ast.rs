@@ -1,4 +1,5 @@
-//! A small, owned syntax tree: what the analyses need of tree-sitter's, with a bounded depth.
+//! A small, owned syntax tree with a bounded depth. It keeps the parts of tree-sitter's tree that
+//! the analyses need.
 
 use crate::definitions::FunctionId;
 use crate::text::TextRange;
@@ -6,7 +7,8 @@ use crate::text::TextRange;
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
-    /// The range excludes the expression's own parentheses, as Python's does.
+    /// The range excludes the expression's own parentheses, as the ranges in Python's syntax tree
+    /// do.
     pub range: TextRange,
 }
 
@@ -65,7 +67,8 @@ pub enum ExprKind {
         value: Box<Expr>,
     },
     Lambda(FunctionId),
-    /// `function` holds the comprehension's loops. The outermost iterable is evaluated outside it.
+    /// A comprehension. `function` holds the comprehension's loops, but the outermost iterable is
+    /// evaluated outside that function.
     Comprehension {
         function: FunctionId,
         iterable: Box<Expr>,
@@ -99,7 +102,8 @@ pub enum BinaryOperator {
 }
 
 impl BinaryOperator {
-    /// `None` for an operator that is not plain arithmetic.
+    /// Applies the operator to two numbers. Returns `None` for an operator that is not plain
+    /// arithmetic.
     pub fn apply(self, a: f64, b: f64) -> Option<f64> {
         match self {
             Self::Add => Some(a + b),
@@ -190,14 +194,14 @@ pub enum StmtKind {
     Continue,
     /// A `def` or a `class`.
     Define(String),
-    /// `pass`, an import or a declaration: nothing that computes.
+    /// A statement that computes nothing: `pass`, an import or a declaration.
     Inert,
 }
 
 /// An `except` or a `case`.
 #[derive(Clone, Debug)]
 pub struct Clause {
-    /// The exception's class, or the guard.
+    /// The exception class of an `except`, or the guard of a `case`.
     pub tests: Vec<Expr>,
     /// The names that the clause may bind.
     pub names: Vec<String>,
@@ -253,7 +257,7 @@ impl Stmt {
 }
 
 impl Expr {
-    /// `["torch", "nn", "Linear"]` for `torch.nn.Linear`.
+    /// The names in a dotted path: `["torch", "nn", "Linear"]` for `torch.nn.Linear`.
     pub fn dotted_path(&self) -> Option<Vec<&str>> {
         match &self.kind {
             ExprKind::Name(name) => Some(vec![name]),

@@ -19,8 +19,8 @@ pub(crate) fn joined(text: &str) -> Cow<'_, [u8]> {
     let mut last_end = 0;
     for line in text.split_inclusive('\n') {
         let content = line.trim_ascii();
-        // A line that looks like a comment may lie in a string. Joining it changes no syntax there,
-        // unless its line end is escaped.
+        // A line that looks like a comment may lie in a string. Joining such a line to the next
+        // changes no syntax, unless the line end is escaped.
         if content.starts_with('#') && !content.ends_with('\\') {
             run_length += 1;
             if run_length > MAX_RUN {

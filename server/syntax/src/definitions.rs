@@ -38,12 +38,13 @@ pub struct Function {
     /// The name as a traceback gives it: `forward`, `<lambda>`, `<listcomp>`, `<module>`.
     pub name: String,
     pub kind: FunctionKind,
-    /// For a method, its class.
+    /// The class that defines this function, if the function is a method.
     pub class: Option<ClassId>,
     pub parent: Option<FunctionId>,
     /// The whole definition, from its first decorator.
     pub range: TextRange,
-    /// The text `def forward`. For a lambda or a comprehension, its first character.
+    /// The range of the text `def forward`. The header of a lambda or a comprehension is its first
+    /// character.
     pub header: TextRange,
     pub parameters: Vec<Parameter>,
     pub decorators: Vec<Expr>,

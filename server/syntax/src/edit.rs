@@ -1,4 +1,5 @@
-//! The one edit that turns a text into its next version, as tree-sitter wants it.
+//! Describes the change between two versions of a text as a single edit, in the form that
+//! tree-sitter takes.
 
 use tree_sitter::{InputEdit, Point};
 
@@ -22,7 +23,7 @@ pub(crate) fn between(old: &[u8], new: &[u8]) -> InputEdit {
     }
 }
 
-/// For tree-sitter, only `\n` ends a line.
+/// The row and the column at which `text` ends. For tree-sitter, only `\n` ends a line.
 fn end_of(text: &[u8]) -> Point {
     let line_start = memchr::memrchr(b'\n', text).map_or(0, |at| at + 1);
     Point::new(

@@ -1,6 +1,7 @@
-//! Python source as syntax and resolved names. Nothing here knows about profiles.
+//! Python source as syntax and resolved names. This crate knows nothing about profiles.
 //!
-//! [`Module::parse`] accepts any text: source is broken most of the time while someone types.
+//! [`Module::parse`] accepts any text, because source is broken most of the time while someone
+//! types.
 
 pub mod ast;
 mod comments;

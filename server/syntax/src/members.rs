@@ -1,4 +1,4 @@
-//! Finds a file's classes, methods and globals by name, without a scan of the file for each.
+//! Finds a file's classes, methods and globals by name, without scanning the file for each look-up.
 
 use foldhash::{HashMap, HashSet};
 

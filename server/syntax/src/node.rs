@@ -1,5 +1,5 @@
-//! Looks up a node's kind and fields by name. These stand in for tree-sitter's own methods, which
-//! search C strings on every call.
+//! Looks up a node's kind and fields by name. These look-ups replace tree-sitter's own methods,
+//! which search C strings on every call.
 
 use std::sync::LazyLock;
 

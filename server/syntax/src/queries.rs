@@ -137,8 +137,8 @@ fn captures(query: &Query, root: Node<'_>, text: &str, within: TextRange) -> Vec
     found
 }
 
-/// The largest nodes without a syntax error, in order. Queries run on these alone, because an error
-/// can hold any number of loose tokens, over which a query takes quadratic time.
+/// The largest nodes without a syntax error, in order. Queries run only on these nodes, because an
+/// error node can hold any number of loose tokens, over which a query takes quadratic time.
 fn sound_parts(root: Node<'_>, within: TextRange) -> Vec<Node<'_>> {
     let mut parts = Vec::new();
     let mut pending = vec![root];

@@ -83,13 +83,13 @@ impl Module {
         self.follow_path(function, &expr.dotted_path()?, 0)
     }
 
-    /// Whether `name` is one that the top level of the file binds, as seen from `function`.
+    /// Whether `name`, as seen from `function`, is bound by the top level of the file.
     pub fn is_global(&self, function: FunctionId, name: &str) -> bool {
         self.owner_of(function, name) == Some(FunctionId::MODULE)
     }
 
-    /// The function whose variable `name` is, as seen from `function`. `None` if nothing in the
-    /// file binds it.
+    /// The function that owns the variable `name`, as seen from `function`. Returns `None` if
+    /// nothing in the file binds the name.
     pub fn owner_of(&self, function: FunctionId, name: &str) -> Option<FunctionId> {
         let mut scopes = std::iter::successors(Some(function), |&id| self.function(id).parent);
         scopes.find(|&id| self.function(id).scope.binders.contains_key(name))

@@ -30,7 +30,7 @@ impl TextRange {
         self.start <= other.start && other.end <= self.end
     }
 
-    /// Whether the two overlap or meet.
+    /// Whether the two ranges overlap or meet.
     pub fn touches(self, other: Self) -> bool {
         self.start <= other.end && other.start <= self.end
     }
@@ -103,8 +103,8 @@ impl LineIndex {
     }
 }
 
-/// A file's text and its lines: all that a report needs, at a thirtieth of the memory of its
-/// syntax.
+/// A file's text and its lines, which are all that a report needs. They take a thirtieth of the
+/// memory of the file's syntax.
 #[derive(Clone, Debug)]
 pub struct Text {
     text: String,
@@ -139,7 +139,7 @@ impl Text {
         }
     }
 
-    /// The whole lines that `range` touches, with the last one's line end.
+    /// The whole lines that `range` touches, including the line end of the last line.
     pub fn full_lines(&self, range: TextRange) -> TextRange {
         let end = self.lines.full_range(self.line(range.end), &self.text).end;
         TextRange::new(self.lines.line_start(range.start), end)
@@ -161,7 +161,7 @@ pub struct Edit {
     pub text: String,
 }
 
-/// `edits` must be sorted, and must not overlap.
+/// Returns `text` with `edits` applied. `edits` must be sorted, and must not overlap.
 pub fn apply_edits(text: &str, edits: &[Edit]) -> String {
     let mut edited = String::with_capacity(text.len());
     let mut copied = 0;

@@ -60,7 +60,8 @@ impl Module {
         else {
             return Vec::new();
         };
-        // A generator that is the only argument takes the place of the list.
+        // When a generator is the only argument, tree-sitter puts the generator in the place of the
+        // argument list.
         if list.kind_name() != "argument_list" {
             return vec![range_of(list)];
         }

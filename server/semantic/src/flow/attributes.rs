@@ -1,4 +1,5 @@
-//! What `self.name` holds, from every assignment to it in the class and its relatives in this file.
+//! Works out what `self.name` holds, from every assignment to that attribute in the class and in
+//! the class's relatives in this file.
 
 use std::sync::{Arc, OnceLock};
 
@@ -38,19 +39,20 @@ pub(super) struct Attributes(HashMap<String, Attribute>);
 pub(super) struct Attribute {
     pub(super) kind: Kind,
     pub(super) may_be_none: bool,
-    /// The method and the value of the assignment, if this file has only one.
+    /// The method and the value of the assignment, if this file assigns the attribute only once.
     only_assignment: Option<(FunctionId, ValueId)>,
 }
 
 /// A method that assigns attributes of `self`.
 pub(crate) struct AssigningMethod {
     pub(crate) flow: Flow,
-    /// What the method shows alone. The kinds of the attributes are worked out from these.
+    /// The kinds of the method's values, inferred from the method alone. The kinds of the
+    /// attributes are worked out from these local kinds.
     local_kinds: Kinds,
     kinds: OnceLock<Arc<Kinds>>,
 }
 
-/// What is kept of a class for as long as its module lives.
+/// The analysis of a class, which is kept for as long as the class's module lives.
 struct ClassAnalysis {
     methods: HashMap<FunctionId, AssigningMethod>,
     attributes: OnceLock<Attributes>,
@@ -88,7 +90,8 @@ impl Flow {
 }
 
 impl Attributes {
-    /// `None` unless `flow` is a method's.
+    /// The attributes of `self` in the function of `flow`. Returns `None` unless that function is a
+    /// method.
     pub(super) fn of_self<'a>(module: &'a Module, flow: &Flow) -> Option<&'a Self> {
         let function = module.function(flow.function);
         let class = function.class.filter(|_| function.has_self())?;
@@ -101,7 +104,8 @@ impl Attributes {
     }
 
     fn new(module: &Module, class: ClassId) -> Self {
-        // A subclass runs this class's methods on attributes of its own.
+        // Subclasses count too, because a subclass runs this class's methods on attributes that the
+        // subclass assigns.
         let relatives = module
             .lineage(class)
             .into_iter()
@@ -143,7 +147,7 @@ impl Attributes {
 }
 
 impl AssigningMethod {
-    /// `None` unless `method` assigns an attribute.
+    /// The analysis of `method`. Returns `None` unless `method` assigns an attribute.
     pub(crate) fn of(module: &Module, method: FunctionId) -> Option<&Self> {
         ClassAnalysis::of(module, module.function(method).class?)?
             .methods
@@ -187,8 +191,8 @@ impl ClassAnalysis {
     }
 }
 
-/// Whether `method` may assign an attribute. Most methods do not, and their syntax shows that more
-/// cheaply than their dataflow.
+/// Whether `method` may assign an attribute. Most methods assign none, and checking their syntax is
+/// cheaper than building their dataflow.
 fn may_store(module: &Module, method: &Function) -> bool {
     fn has_attribute(target: &Expr) -> bool {
         match &target.kind {

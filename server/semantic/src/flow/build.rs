@@ -13,7 +13,7 @@ use super::index::Indexes;
 use super::inline::{Frame, Sources};
 use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
 
-/// The project beyond one file.
+/// Gives access to the rest of the project: the other files, and what they change in this file.
 #[derive(Clone, Copy)]
 pub(super) struct Outside<'a> {
     pub(super) sources: &'a dyn Sources,
@@ -61,18 +61,20 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
     flow
 }
 
-/// The variables that a block assigned, with their last bindings. They are ordered so that equal
-/// source gives an equal graph.
+/// The variables that a block assigned, with their last bindings. The variables are ordered so that
+/// equal source gives an equal graph.
 type Assigned = BTreeMap<String, usize>;
 
 pub(super) struct Builder<'a> {
     pub(super) module: &'a Module,
-    /// `None` leaves submodules and imported functions unresolved.
+    /// The rest of the project. If this is `None`, submodules and imported functions stay
+    /// unresolved.
     pub(super) outside: Option<Outside<'a>>,
     pub(super) flow: Flow,
     /// The binding in force for each variable.
     variables: HashMap<String, usize>,
-    /// For each binding, the one that it replaced. Leaving a block restores those.
+    /// For each binding, the earlier binding that it replaced. Leaving a block restores the
+    /// replaced bindings.
     shadowed: Vec<Option<usize>>,
     block: BlockId,
     statement: TextRange,
@@ -133,7 +135,7 @@ impl<'a> Builder<'a> {
         id
     }
 
-    /// Evaluates what a condition may skip.
+    /// Evaluates an expression that a condition may skip, and marks its values as conditional.
     pub(super) fn evaluate_arm(&mut self, expr: &'a Expr) -> ValueId {
         let outer = std::mem::replace(&mut self.is_conditional, true);
         let value = self.evaluate(expr);
@@ -304,7 +306,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Definitions and imports resolve through the scope, unless they replace a variable.
+    /// Binds `name` to an unknown value if `name` is already a variable. Other definitions and
+    /// imports need no binding, because they resolve through the scope.
     fn rebind_if_variable(&mut self, name: &str) {
         if self.variables.contains_key(name) {
             self.bind_unknown(name);
@@ -500,7 +503,7 @@ impl<'a> Builder<'a> {
         let mut assigned = Assigned::new();
         for index in (first_inside..self.flow.bindings.len()).rev() {
             let name = &self.flow.bindings[index].name;
-            // The bindings of inner blocks are undone already.
+            // The bindings of inner blocks are undone already, so this loop skips them.
             if self.variables.get(name) != Some(&index) {
                 continue;
             }
@@ -526,8 +529,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Each variable's bindings from `first` on. A `break` or an exception may leave any of them in
-    /// force.
+    /// Each variable's bindings from index `first` on. A `break` or an exception may leave any of
+    /// these bindings in force.
     fn bindings_since(&self, first: usize) -> HashMap<String, Vec<usize>> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
         for (index, binding) in self.flow.bindings.iter().enumerate().skip(first) {

@@ -1,4 +1,5 @@
-//! What a function's own text cannot show: that other code replaces something that it reads.
+//! Tells whether other code replaces something that a function reads. The function's own text
+//! cannot show such a change.
 
 use hotfuse_syntax::Class;
 
@@ -8,7 +9,8 @@ pub trait Changes {
     /// Whether `name` is stored more than once on instances of `class`.
     fn reassigns_attribute(&self, class: &Class, name: &str) -> bool;
 
-    /// Whether some instance of `class` has another method of this name than `class` does.
+    /// Whether some instance of `class` has a different method under `name` than `class` itself
+    /// has.
     fn overrides_method(&self, class: &Class, name: &str) -> bool;
 
     /// Whether a top-level constant or function of this name is replaced after its definition.

@@ -23,9 +23,11 @@ struct Recipe<'a> {
     op: Discriminant<Op>,
     detail: Detail<'a>,
     operand_groups: SmallVec<[usize; 4]>,
-    /// A global that equals a literal now may be changed later, so it is no copy of the literal.
+    /// The globals that the value was worked out from. A global that equals a literal now may be
+    /// changed later, so the global does not count as a copy of the literal.
     globals: &'a [String],
-    /// `None` for a constant, which no side effect changes.
+    /// How many side effects come before the value. This is `None` for a constant, which no side
+    /// effect changes.
     n_effects_before: Option<usize>,
 }
 
@@ -48,7 +50,8 @@ impl Flow {
         if a == b {
             return true;
         }
-        // This test spares many functions the numbering of all their values.
+        // This cheap test comes first, so that many functions never need to sort all their values
+        // into groups.
         if discriminant(self.op(a)) != discriminant(self.op(b)) {
             return false;
         }
@@ -86,7 +89,7 @@ impl Copies {
         copies
     }
 
-    /// `None` if equal operands need not give equal results.
+    /// The recipe of `value`. Returns `None` if equal operands need not give equal results.
     fn recipe<'a>(&self, value: &'a Value) -> Option<Recipe<'a>> {
         let detail = Detail::of(&value.op)?;
         let operands = value.op.operands();

@@ -33,8 +33,8 @@ impl<'a> Builder<'a> {
             })
     }
 
-    /// Pushes arithmetic that overwrites `target`. The result keeps the dtype of `target`, so it is
-    /// a cast.
+    /// Pushes arithmetic that overwrites `target`. The result keeps the dtype of `target`, so the
+    /// result is pushed as a cast.
     pub(super) fn in_place(
         &mut self,
         arithmetic: Op,

@@ -1,6 +1,7 @@
 //! Looks up the users, bindings, reads and effects of a value without a scan of the function.
 //!
-//! Each index is built on first use, so the [`Builder`](super::build::Builder) must not use any.
+//! Each index is built on first use, so the [`Builder`](super::build::Builder) must not use an
+//! index while the flow is incomplete.
 
 use std::sync::OnceLock;
 
@@ -20,7 +21,7 @@ pub(super) struct Indexes {
     effects: OnceLock<Effects>,
 }
 
-/// Each `usize` here is an index into [`Flow::bindings`].
+/// Each `usize` in this struct is an index into [`Flow::bindings`].
 #[derive(Debug, Default)]
 struct Variables {
     by_value: HashMap<ValueId, Vec<usize>>,
@@ -54,8 +55,8 @@ impl Flow {
         &users[id.0]
     }
 
-    /// The first expression of this function that gives `id`. For the result of an inlined helper,
-    /// that is the helper's call.
+    /// The first expression of this function that gives `id`. If `id` is the result of an inlined
+    /// helper, the expression is the call of the helper.
     pub fn expression_of(&self, id: ValueId) -> Option<TextRange> {
         let expressions = self.indexes.expressions.get_or_init(|| {
             let order = |range: TextRange| (range.end, range.length());

@@ -11,7 +11,7 @@ use super::build::Builder;
 use super::calls::Arguments;
 use super::{Op, ValueId};
 
-/// A longer helper stays a call.
+/// A helper with more statements than this is not inlined, and stays a call.
 const MAX_STATEMENTS: usize = 12;
 /// How deeply helpers are inlined into one another. The limit also ends recursion.
 const MAX_DEPTH: usize = 3;
@@ -54,8 +54,8 @@ enum Ending {
     FallsThrough,
 }
 
-/// A call that the flow sees through. A fix that replaces the helper's values no longer makes this
-/// call.
+/// A call whose helper is inlined into the flow. After a fix replaces the helper's values, the code
+/// no longer makes this call.
 #[derive(Clone, Debug)]
 pub struct InlinedCall {
     pub inlinee: Inlinee,
@@ -122,7 +122,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The number that a global such as `SCALE = math.sqrt(2 / math.pi)` holds, and the globals
-    /// behind it.
+    /// that the number was worked out from.
     pub(super) fn global_constant(&mut self, name: &str) -> Option<(Op, Vec<String>)> {
         let (module, function) = self.scope();
         let definition = module
@@ -173,7 +173,8 @@ impl<'a> Builder<'a> {
         self.flow.values.truncate(first_value.0);
         self.flow.effects.truncate(n_effects);
         self.flow.inlined_calls.truncate(n_inlined_calls);
-        // A store of an older value still happens when the helper is called instead.
+        // The store of a value from before the attempt is kept, because the store still happens
+        // when the helper is called instead of inlined.
         let mut stores = self.flow.stores.split_off(n_stores);
         stores.retain(|(_, stored)| *stored < first_value);
         self.flow.stores.extend(stores);
@@ -182,7 +183,7 @@ impl<'a> Builder<'a> {
 
     fn helper_named_by(&self, callee: ValueId) -> Option<Helper<'a>> {
         let (module, scope) = self.scope();
-        // A name that was passed in belongs to the caller's file.
+        // A name that was passed to a helper as an argument belongs to the caller's file.
         let is_own = self
             .helpers
             .last()
@@ -240,7 +241,8 @@ impl<'a> Builder<'a> {
         None
     }
 
-    /// Binds the helper's parameters to the arguments. `None` if the two do not fit.
+    /// Binds the helper's parameters to the arguments. Returns `None` if the arguments do not fit
+    /// the parameters.
     fn pass(
         &mut self,
         helper: &'a Function,
@@ -277,7 +279,7 @@ impl<'a> Builder<'a> {
         Some(())
     }
 
-    /// Evaluates statements of a helper. `None` if they do anything but compute.
+    /// Evaluates statements of a helper. Returns `None` if a statement does anything but compute.
     fn run(&mut self, statements: &'a [Stmt]) -> Option<Ending> {
         for statement in statements {
             match &statement.kind {
@@ -331,8 +333,8 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Only a top-level function is inlined. A nested one could read its parent's variables, which
-/// inlining does not see.
+/// The helper that `meaning` stands for, if it is a top-level function. A nested function is not
+/// inlined, because it could read its parent's variables, which inlining does not see.
 fn top_level_function(module: &Module, meaning: Meaning) -> Option<Helper<'_>> {
     let Meaning::Function(function) = meaning else {
         return None;

@@ -63,8 +63,8 @@ pub struct Flow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(usize);
 
-/// Prints `$7`. That is the value's placeholder in text that is completed later, when the value's
-/// spelling is known.
+/// Prints a placeholder such as `$7`. The placeholder stands for the value in text that is
+/// completed later, when the value's spelling is known.
 impl fmt::Display for ValueId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "${}", self.0)
@@ -82,7 +82,7 @@ pub struct Value {
     pub range: TextRange,
     pub form: Form,
     pub block: BlockId,
-    /// The statement of this function that was running.
+    /// The statement of this function that was running when the value was computed.
     pub statement: TextRange,
     /// Whether the operation is spelled as only torch spells it, which proves that the operands are
     /// tensors.
@@ -117,9 +117,9 @@ pub struct Binding {
     pub name: String,
     pub value: ValueId,
     pub block: BlockId,
-    /// The assigning statement, if that does nothing but assign variables.
+    /// The assigning statement, if the statement does nothing but assign variables.
     pub statement: Option<TextRange>,
-    /// Where paths join, the bindings that may still be in force.
+    /// If this binding joins several paths, the earlier bindings that may still be in force.
     pub merges: Vec<usize>,
     /// The first value that is evaluated after this assignment.
     pub before: ValueId,
@@ -144,8 +144,8 @@ pub struct Effect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EffectKind {
-    /// `target` is changed in place. If arithmetic such as `x += y` did that, `result` is its
-    /// value.
+    /// `target` is changed in place. If arithmetic such as `x += y` made the change, `result` is
+    /// the value of that arithmetic.
     Mutation {
         target: ValueId,
         result: Option<ValueId>,
@@ -165,8 +165,8 @@ impl Flow {
     }
 
     /// Like [`Self::new`], but also sees through the submodules that `__init__` defines, and
-    /// through the helpers in `sources`.
-    /// Whatever other code `changes` stays opaque.
+    /// through the helpers in `sources`. Anything that other code replaces, according to `changes`,
+    /// stays opaque.
     pub fn resolved(
         module: &Module,
         function: FunctionId,
@@ -176,7 +176,7 @@ impl Flow {
         build::flow(module, function, Some(build::Outside { sources, changes }))
     }
 
-    /// The value that is written `$number`.
+    /// The value whose placeholder is `$number`.
     pub fn id(&self, number: usize) -> Option<ValueId> {
         (number < self.values.len()).then_some(ValueId(number))
     }

@@ -1,4 +1,5 @@
-//! Which values share a tensor's memory or its strides, and what this function does with those.
+//! Which values share a tensor's memory or its strides, and what this function does with those
+//! values.
 
 use hotfuse_ops::Operator;
 use hotfuse_syntax::ast::BinaryOperator;
@@ -83,8 +84,8 @@ impl FunctionFacts<'_> {
         })
     }
 
-    /// The least [`Self::last_contiguous`] among the calls of `.view` on values with the strides of
-    /// `id`. `None` if there is no such call.
+    /// Finds the calls of `.view` on values with the strides of `id`, and returns the earliest
+    /// [`Self::last_contiguous`] among them. Returns `None` if there is no such call.
     fn stalest_view(&self, id: ValueId) -> Option<Option<ValueId>> {
         self.recall(&self.memos.stalest_view, id, |this, id| {
             let through = |user| match this.input_of(user, [Operator::View, Operator::ViewAs]) {
@@ -116,8 +117,8 @@ impl FunctionFacts<'_> {
             .filter(move |&user| self.may_alias(user, id))
     }
 
-    /// The [aliases](Self::aliases) of `id`, and elementwise arithmetic on it, which keeps its
-    /// order in memory.
+    /// The values that share the strides of `id`. They are its [aliases](Self::aliases), and the
+    /// results of elementwise arithmetic on `id`, which keeps the order in memory.
     fn stride_sharers(&self, id: ValueId) -> impl Iterator<Item = ValueId> {
         self.consumers(id)
             .into_iter()
@@ -128,8 +129,8 @@ impl FunctionFacts<'_> {
             })
     }
 
-    /// Whether `user`, which is one of the [consumers](Self::consumers) of `id`, may share its
-    /// memory.
+    /// Whether `user` may share the memory of `id`. `user` is one of the
+    /// [consumers](Self::consumers) of `id`.
     fn may_alias(&self, user: ValueId, id: ValueId) -> bool {
         match *self.op(user) {
             Op::Index(base, _) | Op::Cast(base, _) => base == id,

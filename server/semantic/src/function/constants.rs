@@ -40,8 +40,8 @@ impl FunctionFacts<'_> {
         }
     }
 
-    /// Whether `id` is no tensor in any call of the function. A type hint or a default does not
-    /// show that, since callers pass tensors in spite of both.
+    /// Whether `id` is never a tensor, in any call of the function. A type hint or a default is no
+    /// proof, since callers pass tensors in spite of both.
     pub fn is_never_a_tensor(&self, id: ValueId) -> bool {
         self.recall(
             &self.memos.is_never_a_tensor,

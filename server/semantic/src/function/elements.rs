@@ -8,7 +8,7 @@ use crate::flow::{Kind, Op, ValueId};
 use crate::{Answer, Mode};
 
 impl FunctionFacts<'_> {
-    /// What sort of number `id` holds. `None` if nothing tells.
+    /// What sort of number `id` holds. Returns `None` if the sort is unknown.
     pub fn element(&self, id: ValueId) -> Option<Element> {
         self.recall(&self.memos.element, id, |this, id| {
             this.element_by_making(id)
@@ -19,7 +19,8 @@ impl FunctionFacts<'_> {
 
     /// Whether `id` is certain to hold real floating numbers.
     pub fn is_floating(&self, id: ValueId) -> bool {
-        // A layer, or a quotient, may as well be complex.
+        // The result of a layer or of a division counts as floating, but may be complex if the
+        // project uses complex tensors.
         self.element(id) == Some(Element::Float)
             && (self.is_widened(id) || self.project.runs_in(Mode::Complex) == Answer::No)
     }
@@ -36,7 +37,7 @@ impl FunctionFacts<'_> {
             Op::Cast(_, dtype) => self.element_of_dtype(dtype),
             Op::Binary(_, left, right) => match (self.element(left), self.element(right)) {
                 (Some(left), Some(right)) => Some(left.max(right)),
-                // One floating operand makes the result floating, whatever the other holds.
+                // One floating operand makes the result floating, whatever the other operand holds.
                 (left, right) => left.or(right).filter(|&only| only == Element::Float),
             },
             Op::Negate(input) | Op::Invert(input) => self.element(input),
@@ -103,7 +104,7 @@ impl FunctionFacts<'_> {
         }
     }
 
-    /// For `torch.float32` or `x.dtype`.
+    /// The sort of number that a dtype such as `torch.float32` or `x.dtype` stands for.
     fn element_of_dtype(&self, dtype: ValueId) -> Option<Element> {
         match *self.op(dtype) {
             Op::Attribute(tensor, _) => self.element(tensor),
@@ -111,7 +112,8 @@ impl FunctionFacts<'_> {
         }
     }
 
-    /// `masked_fill` and `where` take nothing but a boolean mask.
+    /// Infers that `id` holds truth values if every path uses `id` as a mask. `masked_fill` and
+    /// `where` take nothing but a boolean mask.
     fn element_by_use(&self, id: ValueId) -> Option<Element> {
         let takes_it_as_mask = |&user: &ValueId| {
             let mask = self

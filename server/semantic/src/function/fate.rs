@@ -10,8 +10,8 @@ use crate::flow::{Op, ValueId};
 use crate::{Answer, Use};
 
 impl FunctionFacts<'_> {
-    /// Whether any code makes this use of `id`. [`Self::is_written_to`] finds the writes to `id`
-    /// inside this function.
+    /// Whether any code uses `id` in the way that `kind` names. For the writes to `id` inside this
+    /// function, see [`Self::is_written_to`].
     pub fn later_use(&self, id: ValueId, kind: Use) -> Answer {
         let start = Carrier {
             id,
@@ -20,7 +20,8 @@ impl FunctionFacts<'_> {
         };
         let mut known = self.later_uses.borrow_mut();
 
-        // Loops make cycles among the carriers, so this first finds all that `start` reaches.
+        // Loops make cycles among the carriers, so the first pass finds every carrier that `start`
+        // reaches.
         let mut own_answers = Vec::new();
         let mut sources: HashMap<Carrier, Vec<Carrier>> = HashMap::default();
         let mut unanswered = HashSet::default();
@@ -54,8 +55,8 @@ impl FunctionFacts<'_> {
         known[&start].clone()
     }
 
-    /// Whether `carrier` itself is used in the way that is looked for, and which values carry it
-    /// on.
+    /// Whether `carrier` itself is used in the way that is looked for, and which values are the
+    /// next carriers.
     fn follow(&self, carrier: Carrier) -> (Answer, Vec<Carrier>) {
         let mut answer = Answer::No;
         let mut onward = Vec::new();
@@ -169,8 +170,8 @@ impl FunctionFacts<'_> {
             .collect()
     }
 
-    /// Whether `container` is a caller's or a global one, from which any code may take what is put
-    /// in.
+    /// Whether `container` belongs to a caller or is a global. Any code may take items out of such
+    /// a container.
     fn is_from_outside(&self, container: ValueId) -> bool {
         self.recall(&self.memos.is_from_outside, container, |this, id| {
             matches!(
@@ -190,8 +191,8 @@ impl FunctionFacts<'_> {
         )
     }
 
-    /// Whether other code makes this use of `id`, after `id` leaves the function by a return,
-    /// through an attribute or into a closure.
+    /// Whether other code uses `id` in the way that `kind` names, after `id` leaves the function by
+    /// a return, through an attribute or into a closure.
     fn use_outside(&self, id: ValueId, kind: Use) -> Answer {
         let by_callers = || {
             self.project

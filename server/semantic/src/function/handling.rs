@@ -14,7 +14,8 @@ pub(super) struct Carrier {
     pub(super) id: ValueId,
     /// The use that is looked for.
     pub(super) kind: Use,
-    /// Whether any `.view` of this value counts, or only one after a further reordering.
+    /// If true, any `.view` of this value counts as a use. If false, a `.view` counts only after a
+    /// further reordering.
     pub(super) is_reordered: bool,
 }
 
@@ -43,7 +44,7 @@ impl FunctionFacts<'_> {
             Op::Binary(BinaryOperator::FloorDiv | BinaryOperator::Mod, ..) => {
                 TensorOperation::Rounding
             }
-            // In-place arithmetic gives its target back.
+            // The result of in-place arithmetic is the tensor that it overwrites.
             Op::Binary(_, target, _)
                 if *target == carrier.id
                     && self
@@ -90,7 +91,8 @@ impl FunctionFacts<'_> {
         carrier.through(operation)
     }
 
-    /// Whether `id` is a matrix product without a layer's weight, as those of attention are.
+    /// Whether `id` is a matrix product that involves no layer's weight, such as the products in
+    /// attention.
     fn multiplies_activations(&self, id: ValueId) -> bool {
         let is_product = matches!(
             self.op(id),
@@ -169,7 +171,8 @@ impl FunctionFacts<'_> {
         matches!(self.op(id), Op::Imported(path) if is_whole_dtype(path))
     }
 
-    /// Whether the container `id` is a comprehension, which unlike `[*a, b]` leaves an effect.
+    /// Whether the container `id` is a comprehension. Unlike `[*a, b]`, a comprehension leaves an
+    /// effect in the flow.
     fn is_comprehension(&self, id: ValueId) -> bool {
         self.is_own(id)
             && self

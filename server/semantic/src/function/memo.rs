@@ -17,7 +17,7 @@ use foldhash::HashMap;
 pub struct Memo<K, T> {
     /// `None` marks a key whose answer is being worked out.
     answers: RefCell<HashMap<K, Option<T>>>,
-    /// While the rule runs, the keys that it lacked.
+    /// The keys that the running rule has asked for and that have no answer yet.
     missing: RefCell<Option<Vec<K>>>,
 }
 

@@ -1,5 +1,5 @@
-//! What the source and the project show of one function's values. Nothing here knows of rules or
-//! profiles.
+//! What the source and the project show of one function's values. This module knows nothing of
+//! rules or profiles.
 
 mod aliases;
 mod constants;
@@ -34,10 +34,12 @@ pub struct FunctionFacts<'a> {
     pub project: &'a ProjectView<'a>,
     pub flow: &'a Flow,
     pub kinds: Arc<Kinds>,
-    /// Set if this is a method that is only looked into, for an attribute that it assigns.
+    /// The method that these facts describe, if the method is analysed only to learn about an
+    /// attribute that it assigns.
     assigning_method: Option<FunctionId>,
     observations: HashMap<ValueId, Observation>,
-    /// Shared with the methods that are looked into.
+    /// The remembered answers, which are shared with the facts of the methods that assign
+    /// attributes.
     memos: Rc<Memos>,
     certain_kinds: OnceCell<Kinds>,
     exits: OnceCell<exits::Exits>,
@@ -52,10 +54,11 @@ pub struct Observation {
     pub element: Option<Element>,
 }
 
-/// A value of the function itself (`None`), or of a method that is looked into.
+/// Identifies a value of the function itself (`None`), or of a method that assigns an attribute.
 type Key = (Option<FunctionId>, ValueId);
 
-/// The function that reads a memo explains it.
+/// The remembered answers to each question. Each memo is explained at the function that reads the
+/// memo.
 #[derive(Default)]
 struct Memos {
     constant: Memo<Key, Option<f64>>,
@@ -80,8 +83,8 @@ impl<'a> FunctionFacts<'a> {
         Self::from_parts(module, project, flow, kinds, Rc::default())
     }
 
-    /// The same function, with these observations taken for facts. What follows from them holds
-    /// only for runs like the observed one.
+    /// The facts of the same function, with `observations` assumed to be true. Conclusions from the
+    /// observations hold only for runs like the observed run.
     pub fn assuming(&self, observations: HashMap<ValueId, Observation>) -> Self {
         Self {
             observations,
@@ -195,7 +198,7 @@ impl<'a> FunctionFacts<'a> {
         self.flow.definition(self.module, self.project, id)
     }
 
-    /// The class whose method this is.
+    /// The name of the class that this function is a method of.
     pub fn class_name(&self) -> Option<&'a str> {
         Some(&self.module.class(self.function().class?).name)
     }
@@ -224,8 +227,8 @@ impl<'a> FunctionFacts<'a> {
         matches!(self.flow.value(id).form, Form::Inlined(_) | Form::Foreign)
     }
 
-    /// The users of `id` that read its elements. `x.shape` is none, and for a method it is the call
-    /// that counts, not the look-up.
+    /// The users of `id` that read its elements, which `x.shape` does not. For a method call, the
+    /// consumer is the call and not the look-up of the method.
     pub fn consumers(&self, id: ValueId) -> Vec<ValueId> {
         let consumer = |&user: &ValueId| match self.op(user) {
             Op::Attribute(_, name) if !matches!(name.as_str(), "T" | "mT" | "data") => {

@@ -55,7 +55,7 @@ impl<'a> FunctionFacts<'a> {
     }
 
     /// The tensor of `tensor.name(..)` or `torch.name(tensor, ..)`, if `id` is an [`Op::Call`] of
-    /// one of these operators. That is the form of every operator without a signature.
+    /// one of these operators. Every operator without a signature appears as an [`Op::Call`].
     pub fn subject_of(&self, id: ValueId, operators: impl OperatorSet) -> Option<ValueId> {
         self.called_operator(id)
             .filter(|&called| operators.has(called))?;
@@ -144,7 +144,7 @@ impl<'a> FunctionFacts<'a> {
         }
     }
 
-    /// The owner, if `id` is its attribute `name`: `x` for `x.shape`.
+    /// The object whose attribute `name` is read by `id`: `x` for `x.shape`.
     pub fn owner_of(&self, id: ValueId, name: &str) -> Option<ValueId> {
         match self.op(id) {
             Op::Attribute(owner, found) if found == name => Some(*owner),

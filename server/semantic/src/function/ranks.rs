@@ -8,7 +8,8 @@ use super::FunctionFacts;
 use crate::flow::{Kind, Op, ValueId};
 
 impl FunctionFacts<'_> {
-    /// How many dimensions `id` has; a Python number has none. `None` if nothing tells.
+    /// How many dimensions `id` has, or `None` if the rank is unknown. A Python number has zero
+    /// dimensions.
     pub fn rank(&self, id: ValueId) -> Option<usize> {
         self.recall(&self.memos.rank, id, |this, id| {
             this.observation(id)
@@ -19,7 +20,8 @@ impl FunctionFacts<'_> {
         })
     }
 
-    /// The number that `axis` is, alone or in a tuple of one. `x.dim() - 1` counts as -1.
+    /// The number that `axis` stands for, written alone or as the only item of a tuple.
+    /// `x.dim() - 1` counts as -1.
     pub fn axis_number(&self, axis: ValueId) -> Option<i64> {
         match *self.op(axis) {
             Op::Sequence(ref axes) => self.axis_number(*axes.iter().exactly_one().ok()?),
@@ -63,6 +65,7 @@ impl FunctionFacts<'_> {
         }
     }
 
+    /// Infers the rank of `id` from an unpacking of its shape. For example,
     /// `batch, length, width = x.shape` raises unless `x` has three dimensions.
     fn rank_by_unpacking(&self, id: ValueId) -> Option<usize> {
         self.users(id)
@@ -111,7 +114,7 @@ impl FunctionFacts<'_> {
 
     fn rank_of_index(&self, base: ValueId, indices: &[ValueId]) -> Option<usize> {
         let mut rank = self.rank(base)?;
-        // The rank that a tuple is given is that of each of its items.
+        // The rank of a tuple of tensors stands for the rank of each item.
         if matches!(self.op(base), Op::Torch(operator, _) if operator.returns_tuple()) {
             return Some(rank);
         }

@@ -6,19 +6,19 @@ use super::FunctionFacts;
 use crate::flow::{Kind, Kinds, Op, ValueId};
 
 impl FunctionFacts<'_> {
-    /// Whether `id` is certain to be a tensor of torch's. Its kind does not show that, since
-    /// NumPy's arithmetic looks the same.
+    /// Whether `id` is certain to be a torch tensor. The value's kind is no proof, since NumPy's
+    /// arithmetic looks the same.
     pub fn is_torch_tensor(&self, id: ValueId) -> bool {
         self.recall(&self.memos.is_torch_tensor, id, Self::infer_is_torch_tensor)
     }
 
-    /// Whether any step of a chain is certain to be torch's.
+    /// Whether any step of a chain is certain to be a torch operation.
     pub fn is_torch_chain(&self, chain: &[ValueId]) -> bool {
         chain.iter().any(|&id| self.flow.value(id).is_torch)
             || chain.iter().any(|&id| self.is_torch_tensor(id))
     }
 
-    /// Whether every path through the function treats `id` as only a tensor allows.
+    /// Whether every path through the function uses `id` in a way that only a tensor allows.
     pub fn is_always_a_tensor(&self, id: ValueId) -> bool {
         let kinds = self
             .certain_kinds

@@ -16,7 +16,8 @@ pub(crate) struct Alteration {
     pub(crate) site: FileLine,
 }
 
-/// Thousands of classes store `self.weight`, so a question about one class must not visit them all.
+/// Stores or hooks, indexed by class. Thousands of classes store `self.weight`, so a question about
+/// one class must not visit every store.
 #[derive(Debug, Default)]
 pub(crate) struct Alterations {
     all: Vec<Alteration>,
@@ -45,8 +46,8 @@ impl Alterations {
         self.all.iter()
     }
 
-    /// The alterations that may be made on one of the classes or its instances, in the order of
-    /// the files. One whose owner is unknown counts only if `can_meet` accepts its line.
+    /// The alterations that may be made on a class in `family` or on its instances, in the order of
+    /// the files. An alteration whose owner is unknown counts only if `can_meet` accepts its line.
     pub(crate) fn on(
         &self,
         family: &HashSet<ClassRef>,

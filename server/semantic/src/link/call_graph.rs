@@ -8,7 +8,8 @@ use super::resolver::{Callers, Resolver};
 use super::{FileId, Files, FunctionRef, NodeRef};
 use crate::summary::{Call, Name, Slot};
 
-/// A function that is passed as an argument is found one round after the call that passes it.
+/// The limit on the passes over all calls. Several passes are needed, because a function that is
+/// passed as an argument is found one round after the call that passes it.
 const MAX_ROUNDS: usize = 4;
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub(super) struct Targets {
     pub(super) functions: SmallVec<[FunctionRef; 2]>,
     /// The classes of `torch.nn` whose instances may be called.
     pub(super) layers: SmallVec<[Name; 1]>,
-    /// One of those layers overwrites its input.
+    /// Whether any layer in `layers` overwrites its input.
     pub(super) is_in_place: bool,
     /// A library calls the functions, with the arguments in an order of its own:
     /// `checkpoint(block, x)`.
@@ -85,7 +86,7 @@ pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph 
     graph
 }
 
-/// One pass over all calls, with what the pass before it found out about parameters.
+/// One pass over all calls, which uses what the previous pass found out about parameters.
 #[derive(Default)]
 struct Round {
     graph: CallGraph,

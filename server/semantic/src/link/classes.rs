@@ -12,14 +12,15 @@ pub(crate) struct Hierarchy {
     methods: PerClass<Vec<(Name, FunctionRef)>>,
     bases: HashMap<ClassRef, Vec<ClassRef>>,
     subclasses: HashMap<ClassRef, Vec<ClassRef>>,
-    /// Emptied whenever a base is added.
+    /// A cache of each class's relatives, which is emptied whenever a base is added.
     relatives: OnceLock<PerClass<Relatives>>,
 }
 
-/// Indexed by the file, and then by the class's position in the file.
+/// One value for each class, indexed by the file and then by the class's position in the file.
 type PerClass<T> = Vec<Vec<T>>;
 
-/// Each list is worked out on first use. A library's base class can have thousands of descendants.
+/// The classes that are related to one class. Each list is worked out on first use, because a
+/// library's base class can have thousands of descendants.
 #[derive(Clone, Debug, Default)]
 struct Relatives {
     lineage: OnceLock<Vec<ClassRef>>,
@@ -82,7 +83,7 @@ impl Hierarchy {
             .map(|(_, method)| *method)
     }
 
-    /// The method of this name in the first of `classes` that has one.
+    /// The method called `name` in the first of `classes` that defines such a method.
     pub(super) fn first_method(&self, classes: &[ClassRef], name: &str) -> Option<FunctionRef> {
         classes
             .iter()
@@ -102,7 +103,8 @@ impl Hierarchy {
     }
 }
 
-/// `classes`, followed by all that `edges` lead to from them, in breadth-first order.
+/// `classes`, followed by every class that is reachable from them along `edges`, in breadth-first
+/// order.
 fn reachable(
     edges: &HashMap<ClassRef, Vec<ClassRef>>,
     mut classes: Vec<ClassRef>,

@@ -20,7 +20,7 @@ pub(super) enum Member {
 /// The definitions of one attribute of one class.
 #[derive(Clone)]
 pub(super) struct ClassMembers {
-    /// `None` if there are more than [`MAX_DEFINITIONS`].
+    /// The definitions, or `None` if there are more than [`MAX_DEFINITIONS`].
     pub(super) definitions: Option<Rc<[Member]>>,
     /// Whether code outside the project may set the attribute too.
     pub(super) may_be_foreign: bool,

@@ -84,7 +84,7 @@ impl Modules {
     pub(super) fn find(&self, importer: FileId, dotted: &str) -> Vec<FileId> {
         let names = dotted.trim_start_matches('.');
         let last_name = names.rsplit('.').next().unwrap_or_default();
-        // Most paths lead into a library, and are ruled out here without building a file's path.
+        // Most imports name a library. This test rules them out without building a file's path.
         if !last_name.is_empty() && !self.by_name.contains_key(last_name) {
             return Vec::new();
         }
@@ -113,7 +113,7 @@ impl Modules {
                 return stem == exact;
             }
             // `import logging` does not mean `package/logging.py`, unless the importer lies in that
-            // package and so may be run from there.
+            // package and so may be run from the package's folder.
             let is_on_path = |folder: &Path| {
                 !self.packages.contains(folder)
                     || own_folder.starts_with(folder) && !names.starts_with("torch")
@@ -139,7 +139,8 @@ impl Modules {
         self.star_imported.contains(&file)
     }
 
-    /// The files that can run in one program with `file`. `None` stands for all of them.
+    /// The files that can run in one program with `file`. `None` stands for all files of the
+    /// project.
     pub(crate) fn companions(&self, files: Files<'_>, file: FileId) -> Option<HashSet<FileId>> {
         if self.has_hidden_imports {
             return None;
@@ -170,7 +171,7 @@ pub(super) fn prefixes(path: &str) -> impl Iterator<Item = &str> {
         .map(|end| &path[..end])
 }
 
-/// The files in `start`, and all that `edges` lead to from them.
+/// The files in `start`, and every file that is reachable from them along `edges`.
 fn closure(edges: &[Vec<FileId>], start: impl IntoIterator<Item = FileId>) -> HashSet<FileId> {
     let mut pending = Vec::from_iter(start);
     let mut reached = HashSet::default();

@@ -55,7 +55,8 @@ impl Object {
     }
 }
 
-/// A name in [`Symbols`]. With these in place of strings, an [`Object`] is cheap to copy.
+/// A name in [`Symbols`]. An [`Object`] holds symbols in place of strings, so that it is cheap to
+/// copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Symbol(u32);
 
@@ -85,7 +86,8 @@ pub(crate) fn layer_class(path: &str) -> Option<&str> {
         .then_some(class)
 }
 
-/// Sorts the objects and drops repeats. More than [`MAX_OBJECTS`] become one unknown object.
+/// Sorts the objects and drops repeats. A list of more than [`MAX_OBJECTS`] objects becomes one
+/// unknown object.
 pub(super) fn normalised(mut objects: Objects) -> Objects {
     objects.sort_unstable();
     objects.dedup();

@@ -91,7 +91,8 @@ impl<'a> Files<'a> {
     }
 }
 
-/// One value for each node of the project. Linking looks up millions, too many for a hash map.
+/// One value for each node of the project. Linking makes millions of look-ups, which is too many
+/// for a hash map.
 pub(super) struct NodeTable<T>(Vec<Vec<T>>);
 
 impl<T: Clone + Default> NodeTable<T> {

@@ -12,7 +12,8 @@ use super::object::{MAX_OBJECTS, Object, Objects, Symbols, layer_class, normalis
 use super::{ClassRef, FileId, Files, FunctionRef, Hierarchy, Modules, NodeRef, NodeTable};
 use crate::summary::{Call, Node, NodeId};
 
-/// A node at the end of a longer chain of nodes counts as unknown. This bounds the recursion.
+/// A node at the end of a chain of more nodes than this counts as unknown. The limit bounds the
+/// recursion.
 const MAX_DEPTH: usize = 64;
 /// How many star imports in a row are followed. Star imports may form a cycle.
 const MAX_STAR_IMPORTS: usize = 4;
@@ -79,7 +80,8 @@ impl<'a> Resolver<'a> {
         self.set_callers(Callers::default());
     }
 
-    /// Also forgets every evaluated node, because parameters may now hold more objects.
+    /// Replaces what is known of the callers. This also forgets every evaluated node, because
+    /// parameters may now hold more objects.
     pub(super) fn set_callers(&mut self, callers: Callers) {
         self.callers = callers;
         self.known.reset();
@@ -261,7 +263,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// `None` if no star import of `importer` gives this name.
+    /// The objects that the star imports of `importer` bind to `name`. Returns `None` if no star
+    /// import gives this name.
     fn star_imported(
         &mut self,
         importer: FileId,
@@ -372,7 +375,7 @@ impl<'a> Resolver<'a> {
         objects
     }
 
-    /// What `call` returns where it calls `callee`.
+    /// The objects that `call` may return if the called object is `callee`.
     fn result(&mut self, file: FileId, callee: Object, call: &Call) -> Objects {
         match callee {
             Object::Plain | Object::Data | Object::Instance(_) | Object::Layer { .. } => {

@@ -1,7 +1,7 @@
 //! What becomes of tensors after they leave a function.
 //!
 //! Each use that a fused operator could disturb is followed backwards, through views, returns,
-//! arguments and attributes, to every function whose result it may be made on.
+//! arguments and attributes, to every function that may have returned the used tensor.
 
 use hotfuse_ops::is_spatial;
 
@@ -14,8 +14,8 @@ use super::resolver::Resolver;
 use super::{ClassRef, FileLine, Files, FunctionRef, NodeRef};
 use crate::summary::{Call, Name, Node, NodeId, Slot};
 
-/// Something that code does with a tensor, and that can tell a fused operator's tensor from its
-/// chain's.
+/// A use of a tensor that may behave differently for the result of a fused operator than for the
+/// result of the chain that the operator replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
     /// The code changes the tensor in place.
@@ -45,7 +45,7 @@ pub(crate) struct Fates {
     pub(crate) overwritten_unknown_inputs: Vec<FileLine>,
 }
 
-/// A use, on its way back to where its tensor came from.
+/// A use that is being followed backwards to the origin of its tensor.
 #[derive(Clone, Copy)]
 struct TracedUse {
     kind: Use,
@@ -57,8 +57,8 @@ struct TracedUse {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Direction {
-    /// The use is in this function or in one that it calls, so it concerns the arguments of every
-    /// caller.
+    /// The use is in this function or in a function that it calls, so the use concerns the
+    /// arguments of every caller.
     Outwards,
     /// The use is in a caller, so it concerns the arguments of that caller alone.
     Inwards,
@@ -277,8 +277,8 @@ impl<'a> Search<'a, '_> {
             .layers
             .iter()
             .any(|class| !passes(class, Use::Rounding));
-        // A rounded result of unknown code, or of a stack with a linear layer, is a whole model's
-        // prediction.
+        // Rounding is not followed into unknown code, or into a stack with a linear layer. The
+        // rounded result of such a call is taken to be a whole model's prediction.
         if traced.kind == Use::Rounding && has_mixing_layer {
             return;
         }
@@ -330,7 +330,8 @@ impl<'a> Search<'a, '_> {
         ));
     }
 
-    /// In an `nn.Sequential`, any member may be handed the result of any other.
+    /// Follows `traced` to the results of all members, if the call may run an `nn.Sequential`. Any
+    /// member of such a stack may be handed the result of any other member.
     fn enter_neighbours(&mut self, targets: &Targets, traced: TracedUse) {
         if targets.layers.iter().any(|class| &**class == "Sequential") {
             for &function in &targets.functions {
@@ -360,8 +361,9 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// Continues `entered`, a use of the result of `call`, where that result comes from a parameter
-    /// as a use of `kind`.
+    /// Follows `entered`, a use of the result of `call`, back to the argument that fills
+    /// `parameter`. The result comes from that parameter, and the use has reached the parameter as
+    /// a use of `kind`.
     fn pass_through(
         &mut self,
         call: NodeRef,
@@ -390,7 +392,7 @@ impl<'a> Search<'a, '_> {
         });
     }
 
-    /// Follows `traced` to those arguments of a call that `is_wanted`.
+    /// Follows `traced` to the arguments of a call that `is_wanted` accepts.
     fn leave_through(
         &mut self,
         at: NodeRef,
@@ -413,8 +415,8 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// A hook is handed its module's inputs and result, and what it does with either concerns that
-    /// module.
+    /// Follows the uses that hooks make. A hook is handed its module's inputs and result, so the
+    /// hook's uses of its parameters concern that module.
     fn follow_hooks(&mut self) {
         for (file, summary) in self.files.iter() {
             for hook in &summary.hooks {
@@ -576,7 +578,7 @@ fn is_wrapper(class: &str) -> bool {
     )
 }
 
-/// Whether a use of the result of this class of `torch.nn` concerns its input too.
+/// Whether a use of the result of this class of `torch.nn` also concerns the layer's input.
 fn passes(class: &str, kind: Use) -> bool {
     let may_return_input = is_wrapper(class)
         || class.contains("Dropout")

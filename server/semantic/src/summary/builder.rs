@@ -8,7 +8,8 @@ use super::{Class, Function, Hook, Name, Node, NodeId, Parameter, Store, Summary
 use crate::link::Use;
 use crate::mode::Mode;
 
-/// With `has_run`, only the top level, the constructors and the functions that ran are read.
+/// Builds the summary of `module`. If `has_run` is given, only the top level, the constructors and
+/// the functions that ran are read.
 pub(super) fn summarise(module: &Module, has_run: Option<&dyn Fn(&str) -> bool>) -> Summary {
     let mut builder = Builder {
         module,
@@ -54,15 +55,15 @@ pub(super) struct Builder<'a> {
     pub(super) module: &'a Module,
     pub(super) summary: Summary,
     names: HashSet<Name>,
-    /// For each function, a node with all bindings of each of its names, which inner functions
-    /// read.
+    /// For each function and each of its names, a node with all bindings of the name. Inner
+    /// functions read these nodes.
     shared: Vec<HashMap<&'a str, NodeId>>,
     has_inner_code: HashSet<FunctionId>,
     pub(super) function: FunctionId,
     /// The current function's variables, at the statement being read.
     pub(super) variables: HashMap<&'a str, NodeId>,
-    /// Two readings of one attribute in a function are one node, so that a write to either reaches
-    /// both.
+    /// The node of each attribute that has been read. Two readings of one attribute in a function
+    /// share a node, so that a write to either reading reaches both.
     attributes: HashMap<(NodeId, Name), NodeId>,
     pub(super) returned: Vec<NodeId>,
     /// What each comprehension loops over.
@@ -70,7 +71,7 @@ pub(super) struct Builder<'a> {
     pub(super) line: u32,
     /// How often complex numbers have been mentioned so far.
     pub(super) n_complex: usize,
-    /// Whether the file is a library's, of which only the functions that ran are read.
+    /// Whether the file belongs to a library, so that only the functions that ran are read.
     pub(super) reads_what_ran: bool,
     /// For each enclosing loop over a mapping, the source text of the mapping and of the key.
     pub(super) walked_keys: Vec<(&'a str, &'a str)>,
@@ -260,7 +261,7 @@ impl<'a> Builder<'a> {
         let function = self.module.function(id);
         let first_node = self.next_id().0;
         self.line = self.module.line(function.header.start);
-        // Defaults and decorators are evaluated around the function.
+        // Defaults and decorators are evaluated in the scope that encloses the function.
         self.enter(function.parent.unwrap_or(id));
         let defaults: Vec<_> = function
             .parameters
@@ -392,7 +393,8 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        // Linking finds calls by their function, so the class bodies get one.
+        // Linking finds calls through the function that contains them, so the class bodies get a
+        // function of their own.
         let bodies = Function {
             name: self.name("<class>"),
             class: None,

@@ -1,4 +1,4 @@
-//! Turns calls into nodes. Calls of torch and of Python's built-ins are understood here. Any other
+//! Turns calls into nodes. This module handles calls of torch and of Python's built-ins. Any other
 //! call is resolved later, when the summaries are linked.
 
 use hotfuse_ops::{TensorOperation, in_place_flag};
@@ -95,7 +95,8 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// A call that the source does not spell out: a decorator's, or a comprehension's.
+    /// Pushes a call that the source does not spell out, such as the call of a decorator or of a
+    /// comprehension's function.
     pub(super) fn plain_call(&mut self, callee: NodeId, arguments: &[NodeId]) -> NodeId {
         let arguments = (0..)
             .map(Slot::Position)
@@ -161,7 +162,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Gives `None` for a function that may keep or call its arguments.
+    /// The node for a call of the library function at `path`. Returns `None` for a function that
+    /// may keep or call its arguments.
     fn library_call(&mut self, path: &str, arguments: &Arguments<'a>) -> Option<NodeId> {
         let (package, name) = path.rsplit_once('.')?;
         match (package, name) {
@@ -278,7 +280,8 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// `place` is the source of `receiver`.
+    /// Handles a call of the method `name` on `receiver`. `place` is the expression that gives
+    /// `receiver`.
     fn method_call(
         &mut self,
         place: &'a Expr,
@@ -396,8 +399,8 @@ impl<'a> Builder<'a> {
         Some(self.either(vec![as_tensor, as_submodule]))
     }
 
-    /// `inputs` are the receiver, if there is one, and the arguments. `None` if torch has no such
-    /// function.
+    /// The node for a call of torch's function or method `name`. `inputs` are the receiver, if
+    /// there is one, and the arguments. Returns `None` if torch has no such function.
     fn tensor_call(
         &mut self,
         name: &str,
@@ -438,7 +441,7 @@ impl<'a> Builder<'a> {
             Some(TensorOperation::Contiguous) => self.push(Node::Contiguous(input)),
             Some(TensorOperation::Elementwise) => self.elementwise(inputs),
             Some(TensorOperation::KeepsLayout) => self.push(Node::LaidOutLike(input)),
-            // Dropout returns its input in evaluation.
+            // In evaluation mode, dropout returns its input.
             Some(TensorOperation::FollowsMemory) => {
                 self.note_use(Use::View, input);
                 self.note_use(Use::ReorderedView, input);
@@ -485,7 +488,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Records a call such as `setattr`. The attribute's name is the argument at `position`, and
-    /// its new value is the next.
+    /// the new value is the next argument.
     fn set_attribute(
         &mut self,
         owner: NodeId,

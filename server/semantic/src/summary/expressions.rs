@@ -188,7 +188,8 @@ impl<'a> Builder<'a> {
             self.note_hook(owner);
         }
         match name {
-            // A store on an object's class affects the object too, and any other of its class.
+            // A store on an object's class affects the object too, and every other instance of that
+            // class.
             "__class__" => self.either(vec![owner, NodeId::UNKNOWN]),
             _ if is_own => self.attribute(owner, name),
             "shape" | "ndim" | "dtype" | "device" | "training" | "requires_grad" => NodeId::PLAIN,
@@ -261,8 +262,8 @@ impl<'a> Builder<'a> {
         self.push(Node::Container(items))
     }
 
-    /// A comprehension is a call of its own function, whose first loop takes the iterable from
-    /// here.
+    /// Treats a comprehension as a call of its own function. The outermost iterable is evaluated in
+    /// the enclosing function, and saved for the comprehension's first loop.
     fn comprehension(&mut self, function: FunctionId, iterable: &'a Expr) -> NodeId {
         let iterable = self.evaluate(iterable);
         self.iterables.insert(function, iterable);

@@ -1,8 +1,8 @@
 //! All that other files need to know of one file.
 //!
 //! A summary is a graph of [`Node`]s, one for each expression that can hold an object of the
-//! project or a tensor. It is far coarser than a function's dataflow: it keeps who is called with
-//! what, what is stored where, and which results may share memory with which inputs.
+//! project or a tensor. A summary is far coarser than a function's dataflow. It keeps who is called
+//! with what, what is stored where, and which results may share memory with which inputs.
 
 mod builder;
 mod calls;
@@ -25,7 +25,8 @@ pub(crate) type Name = Arc<str>;
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub(crate) nodes: Vec<Node>,
-    /// In the order of [`Module::functions`], so the first is the file's top level.
+    /// The file's functions, in the order of [`Module::functions`]. The first is the file's top
+    /// level.
     pub(crate) functions: Vec<Function>,
     pub(crate) classes: Vec<Class>,
     /// Everything that each top-level name is bound to.
@@ -36,7 +37,7 @@ pub struct Summary {
     pub(crate) stores: Vec<Store>,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) uses: Vec<TensorUse>,
-    /// The modes that the file asks for, each with the first line that does.
+    /// The modes that the file asks for, each with the first line that asks for it.
     pub(crate) modes: Vec<(Mode, u32)>,
     /// A line that may rebind any of the file's globals: `exec(..)` or `globals().update(..)`.
     pub(crate) rebinds_globals: Option<u32>,
@@ -46,7 +47,7 @@ pub struct Summary {
     pub(crate) is_script: bool,
 }
 
-/// Within a function, nodes are numbered in evaluation order.
+/// Identifies a node of one summary. Within a function, nodes are numbered in evaluation order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct NodeId(pub(crate) u32);
 
@@ -55,7 +56,7 @@ impl NodeId {
     pub(crate) const PLAIN: Self = Self(0);
     /// A value that the summary does not follow.
     pub(crate) const UNKNOWN: Self = Self(1);
-    /// Later than every node.
+    /// An id that sorts after the id of every node.
     pub(crate) const END: Self = Self(u32::MAX);
 }
 
@@ -82,9 +83,9 @@ pub(crate) enum Node {
     StarImported(Name),
     Attribute(NodeId, Name),
     Call(Box<Call>),
-    /// One of these: a variable with several bindings.
+    /// Any one of these nodes, as for a variable with several bindings.
     Either(Vec<NodeId>),
-    /// A tuple, list or dict of these.
+    /// A tuple, list or dict that holds these nodes.
     Container(Vec<NodeId>),
     /// Something that passed an `isinstance` test for these classes.
     Narrowed {
@@ -99,8 +100,8 @@ pub(crate) enum Node {
     Contiguous(NodeId),
     /// Elementwise arithmetic, which keeps the order of its inputs in memory.
     Elementwise(Vec<NodeId>),
-    /// A new tensor that keeps the order of its input in memory, and little of its values: a
-    /// convolution's.
+    /// A new tensor, such as the result of a convolution, that keeps its input's order in memory
+    /// but little of its input's values.
     LaidOutLike(NodeId),
     /// A new tensor that holds its inputs' values, or some of them: `cat`, `amax`.
     Gathered(Vec<NodeId>),
@@ -161,7 +162,7 @@ pub(crate) struct Class {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Store {
     pub(crate) owner: NodeId,
-    /// `None` where the name is computed: `setattr(owner, key, value)`.
+    /// The attribute's name, or `None` if the name is computed as in `setattr(owner, key, value)`.
     pub(crate) name: Option<Name>,
     pub(crate) value: NodeId,
     /// Whether the store adds to the container that the attribute holds:
@@ -182,8 +183,8 @@ pub(crate) struct Hook {
 pub(crate) struct TensorUse {
     pub(crate) kind: Use,
     pub(crate) tensor: NodeId,
-    /// The use may happen after any call before this node. In a loop, that includes calls further
-    /// down.
+    /// The use may happen after any call before this node. In a loop, those calls include the calls
+    /// further down in the loop's body.
     pub(crate) horizon: NodeId,
     pub(crate) line: u32,
 }
@@ -210,7 +211,8 @@ impl Summary {
         &self.nodes[id.0 as usize]
     }
 
-    /// Whether a name with this value holds `package`, or `None` where importing that failed.
+    /// Whether a name with this value holds `package`. The name may also hold `None` for the case
+    /// that the import failed.
     pub(crate) fn is_import_of(&self, value: NodeId, package: &str) -> bool {
         let is_it = |&option: &NodeId| match self.node(option) {
             Node::Imported(path) => **path == *package,

@@ -119,7 +119,8 @@ impl<'a> Builder<'a> {
                     self.optional(&case.body);
                 }
             }
-            // Without a current binding, the name stands for all its bindings, including this one.
+            // Without a current binding, the name stands for all its bindings, including this
+            // definition.
             StmtKind::Define(name) => {
                 self.variables.remove(name.as_str());
             }
@@ -229,8 +230,8 @@ impl<'a> Builder<'a> {
         self.add_to(base, container, value);
     }
 
-    /// Handles a store into `vars(owner)`, `owner.__dict__`, `owner._modules` or `globals()`, if
-    /// `namespace` is one.
+    /// Handles a store into `namespace`, if `namespace` is `vars(owner)`, `owner.__dict__`,
+    /// `owner._modules` or `globals()`.
     pub(super) fn store_in_namespace(
         &mut self,
         namespace: &'a Expr,
@@ -324,7 +325,7 @@ impl<'a> Builder<'a> {
         range: TextRange,
     ) {
         let iterable = match &head.kind {
-            // A comprehension's outermost iterable is evaluated around it.
+            // A comprehension's outermost iterable is evaluated in the enclosing function.
             ExprKind::Other(parts) if parts.is_empty() => self.comprehension_iterable(),
             _ => self.evaluate(head),
         };
@@ -348,8 +349,8 @@ impl<'a> Builder<'a> {
                 self.extend(top, last);
             }
         }
-        // A write to a tensor from outside the loop also follows the calls further down in the
-        // loop, because those ran in the round before.
+        // A write to a tensor from outside the loop also comes after the calls further down in the
+        // loop, because those calls ran in the round before.
         let end = self.next_id();
         for found in self.summary.uses[n_uses..]
             .iter_mut()
@@ -403,7 +404,7 @@ impl<'a> Builder<'a> {
             .iter()
             .flatten()
             .filter(|(name, node)| self.variables.get(*name) != Some(node));
-        // Sorted, so that equal source gives an equal summary.
+        // The names are sorted, so that equal source gives an equal summary.
         for name in changed
             .map(|(name, _)| *name)
             .sorted()

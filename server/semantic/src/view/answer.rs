@@ -11,15 +11,16 @@ pub enum Answer {
     No,
     /// The model lacks part of the project.
     Unread,
-    /// The code at this location may do it.
+    /// The code at this location may do what the question asks about.
     Perhaps(Location),
-    /// The code at this location does it.
+    /// The code at this location does what the question asks about.
     Yes(Location),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
-    /// Relative to `site-packages` or to the project's root, if the file lies in either.
+    /// The file's path, relative to `site-packages` or to the project's root if the file lies in
+    /// either.
     pub path: PathBuf,
     pub line: u32,
 }

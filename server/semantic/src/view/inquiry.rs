@@ -14,12 +14,12 @@ use crate::mode::Mode;
 use crate::model::{Extent, Origin, ProjectModel};
 use crate::summary::Name;
 
-/// The project, as one file meets it.
+/// Answers the questions that one file asks about the project.
 pub(super) struct Inquiry<'a> {
     model: &'a ProjectModel,
     linked: &'a Linked,
     files: Files<'a>,
-    /// `None` if the model lacks the asking file.
+    /// The asking file, or `None` if the model lacks that file.
     file: Option<FileId>,
     /// The files that can run in one program with the asking file. `None` stands for all files.
     companions: OnceCell<Option<HashSet<FileId>>>,
@@ -133,7 +133,7 @@ impl<'a> Inquiry<'a> {
         self.yes_or_perhaps(certain, sites.iter().copied())
     }
 
-    /// Like [`Self::runs_in`], for a mode that casts doubt on a fix but never refutes one.
+    /// Like [`Self::runs_in`], for a mode that casts doubt on a fix but never refutes the fix.
     fn may_run_in(&self, mode: Mode) -> Answer {
         match self.runs_in(mode) {
             Answer::Perhaps(location) | Answer::Yes(location) => Answer::Perhaps(location),
@@ -160,8 +160,8 @@ impl<'a> Inquiry<'a> {
         let family = self.family(class);
         let mut rivals = family.clone();
         for &own in self.classes(class) {
-            // A method of the class itself hides those of all its ancestors. An inherited method
-            // may itself be hidden by any ancestor in another file.
+            // A method of the class itself hides the methods of that name in all ancestors. An
+            // inherited method may itself be hidden by any ancestor in another file.
             let is_own_method = hierarchy.own_methods(own, name).next().is_some();
             for ancestor in hierarchy.lineage(own) {
                 if is_own_method || Some(ancestor.file) == self.file {
@@ -302,8 +302,8 @@ impl<'a> Inquiry<'a> {
             .max(self.uses_any_tensor(kind))
     }
 
-    /// The line of a property or a special method. Python calls those where the source shows no
-    /// call.
+    /// The line of `function`, if it is a property or a special method. Python calls such functions
+    /// where the source shows no call.
     fn implicit_call_of(&self, function: FunctionRef) -> Option<FileLine> {
         let found = self.files.function(function);
         let name = &*found.name;
@@ -327,7 +327,8 @@ impl<'a> Inquiry<'a> {
             .max(self.uses_any_tensor(kind))
     }
 
-    /// Whether the project may make this use of any tensor at all that other code is handed.
+    /// Whether the project may make a use of this `kind` on every tensor that is handed to other
+    /// code.
     fn uses_any_tensor(&self, kind: Use) -> Answer {
         match kind {
             Use::Write => self.may_run_in(Mode::HiddenWrites),
@@ -356,8 +357,8 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// "Perhaps" if one of the lines can run with the asking file. Otherwise "no", for a whole
-    /// model.
+    /// Answers `Perhaps` if one of the `possible` lines can run with the asking file. Otherwise the
+    /// answer is `No` if the model holds the whole project, and `Unread` if it does not.
     fn perhaps(&self, possible: impl IntoIterator<Item = FileLine>) -> Answer {
         match possible.into_iter().find(|&site| self.can_meet(site)) {
             Some(site) => Answer::Perhaps(self.location(site)),
@@ -366,8 +367,8 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// Like [`Self::perhaps`], for a question about `subjects`. The model has none of them if the
-    /// user typed the function after the model was made.
+    /// Like [`Self::perhaps`], but answers `Unread` if `subjects` is empty. The model lacks a
+    /// question's subjects if the user typed the function after the model was made.
     fn perhaps_about<T>(
         &self,
         subjects: &[T],

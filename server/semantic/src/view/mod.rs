@@ -19,7 +19,8 @@ use crate::link::{FileId, Use};
 use crate::mode::Mode;
 use crate::model::{Extent, ProjectModel};
 
-/// Answers each question once, and remembers what it was asked.
+/// One file's view of the project. The view answers each question once, and remembers the
+/// questions.
 pub struct ProjectView<'a> {
     inquiry: Inquiry<'a>,
     answers: RefCell<HashMap<Question, Answer>>,
@@ -40,7 +41,7 @@ impl<'a> ProjectView<'a> {
         self.inquiry.extent()
     }
 
-    /// Whether another file may import all names of this one, with `from .. import *`.
+    /// Whether another file may import all names of this file, with `from .. import *`.
     pub fn is_star_imported(&self) -> bool {
         self.inquiry.is_star_imported()
     }
@@ -50,8 +51,8 @@ impl<'a> ProjectView<'a> {
         self.inquiry.own_line(line)
     }
 
-    /// Whether the project runs in `mode`. The answer is certain only if this file asks for the
-    /// mode, or a file that imports this one does.
+    /// Whether the project runs in `mode`. The answer is certain only if this file, or a file that
+    /// imports this file, asks for the mode.
     pub fn runs_in(&self, mode: Mode) -> Answer {
         self.answer(Question::RunsIn(mode))
     }
@@ -66,7 +67,8 @@ impl<'a> ProjectView<'a> {
         self.answer(Question::Reassigns(Member::new(class, name)))
     }
 
-    /// Whether some instance of `class` has another method of this name than `class` has.
+    /// Whether some instance of `class` has a different method under `name` than `class` itself
+    /// has.
     pub fn overrides(&self, class: &str, name: &str) -> Answer {
         self.answer(Question::Overrides(Member::new(class, name)))
     }
@@ -166,7 +168,8 @@ impl<'a> ProjectView<'a> {
 
     fn digest_replies(&self, questions: &[Question], predicates: &[Predicate]) -> u64 {
         let mut hasher = DefaultHasher::new();
-        // These three take no argument, so they always count as asked.
+        // These three queries do not depend on a question, so their replies are always part of the
+        // digest.
         (self.extent(), self.is_star_imported(), self.own_line(0)).hash(&mut hasher);
         for question in questions {
             self.answer(question.clone()).hash(&mut hasher);

@@ -1,7 +1,7 @@
 //! The questions that a file's rules ask about the project, as data.
 //!
-//! A file's findings depend on the rest of the project only through these. So findings that were
-//! cached stay valid for as long as the same questions get the same replies.
+//! A file's findings depend on the rest of the project only through these questions. Cached
+//! findings therefore stay valid for as long as the same questions get the same replies.
 
 use hotfuse_syntax::{FunctionId, Module};
 use serde::{Deserialize, Serialize};

@@ -232,8 +232,8 @@ impl Lowering<'_> {
         let children = parts(node);
         let (&element, clauses) = children.split_first()?;
         let iterable = self.boxed(*clauses.first()?, "right")?;
-        // The outermost iterable is evaluated outside that function, so its first loop gets a
-        // placeholder.
+        // The outermost iterable is evaluated outside the comprehension's function, so the
+        // function's first loop gets a placeholder as its iterable.
         let head = Expr {
             kind: ExprKind::Other(Vec::new()),
             range: iterable.range,

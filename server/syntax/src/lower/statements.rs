@@ -16,7 +16,8 @@ impl Lowering<'_> {
         for child in node.map(parts).unwrap_or_default() {
             self.statement_start = child.start_byte();
             if child.is_error() {
-                // Whole definitions survive inside an error, and can still show their costs.
+                // An error node can contain whole definitions. They are lowered too, so that their
+                // costs can still be shown.
                 statements.extend(
                     self.nested(|this| Some(this.block(Some(child))))
                         .unwrap_or_default(),
@@ -145,8 +146,8 @@ impl Lowering<'_> {
                 self.current().scope.shared.extend(names);
                 StmtKind::Inert
             }
-            // The grammar also takes `type(layer).forward = ..` for a type alias. Lowering the
-            // alias as an assignment makes that a store on `layer`.
+            // The grammar also parses `type(layer).forward = ..` as a type alias. Lowering an alias
+            // as an assignment turns such a statement into a store on `layer`.
             "type_alias_statement" => {
                 let mut side = |name| self.children(node.field(name)?).pop();
                 let target = side("left")?;

@@ -67,7 +67,8 @@ impl Kinds {
         })
     }
 
-    /// The result of `torch.name(..)`, where more is known than that it is a tensor.
+    /// The kind of the result of `torch.name(..)`, in the cases where more is known than that the
+    /// result is a tensor.
     fn torch_result(&self, flow: &Flow, name: &str, arguments: &[ValueId]) -> Option<Kind> {
         let takes_sizes = name == "Tensor"
             || Operator::named(name).and_then(Operator::element) == Some(ElementRule::DefaultDType);
@@ -76,7 +77,7 @@ impl Kinds {
             ("Size", _) => return Some(Kind::Shape),
             _ if takes_sizes => self.rank_of_sizes(flow, arguments),
             ("full", &[sizes, ..]) => self.rank_of_sizes(flow, &[sizes]),
-            // One element broadcasts as a scalar does.
+            // A tensor of one element counts as rank 0, since it broadcasts as a scalar does.
             ("FloatTensor", &[data]) if flow.op(data).operands().len() == 1 => Some(0),
             ("BoolTensor" | "FloatTensor" | "LongTensor", _) => None,
             ("tensor", &[data, ..]) if self.of(data).is_number() => Some(0),
@@ -85,8 +86,8 @@ impl Kinds {
         Some(Kind::Tensor { rank })
     }
 
-    /// The rank of a tensor made with these sizes. One element counts as rank 0, since it
-    /// broadcasts as a scalar does.
+    /// The rank of a tensor made with these sizes. A tensor of one element counts as rank 0, since
+    /// it broadcasts as a scalar does.
     fn rank_of_sizes(&self, flow: &Flow, sizes: &[ValueId]) -> Option<usize> {
         let is_one = |size| *flow.op(size) == Op::Int(1.0);
         let is_starred = |&size: &ValueId| matches!(flow.op(size), Op::Starred(_));

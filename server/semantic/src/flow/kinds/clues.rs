@@ -41,8 +41,8 @@ pub(super) fn parameter_kind(module: &Module, parameter: &Parameter) -> (Kind, b
     (kind, may_be_none)
 }
 
-/// For each value, whether the function does something with it that only a tensor allows. `counts`
-/// takes a user and its operand, and says whether that use counts.
+/// For each value, whether the function uses the value in a way that only a tensor allows. `counts`
+/// takes a using value and its operand, and says whether that use counts.
 pub(super) fn used_as_tensor(
     module: &Module,
     flow: &Flow,

@@ -56,15 +56,16 @@ impl Kind {
     }
 }
 
-/// The kinds of one [`Flow`]'s values. A value that may also be `None` has the kind of its other
-/// case.
+/// The kinds of one [`Flow`]'s values. A value that may also be `None` has the kind that it has
+/// when it is not `None`.
 pub struct Kinds {
     kinds: Vec<Kind>,
     may_be_none: Vec<bool>,
 }
 
 impl Kinds {
-    /// Takes a value for a tensor if the function uses it as one anywhere.
+    /// Infers the kinds of the values. A value counts as a tensor if the function uses it as a
+    /// tensor anywhere.
     pub fn new(module: &Module, flow: &Flow) -> Self {
         Self::infer(
             module,
@@ -88,7 +89,7 @@ impl Kinds {
     }
 
     /// Infers kinds from the method alone. The kinds of the class's attributes are worked out from
-    /// these.
+    /// the result.
     pub(super) fn without_attributes(module: &Module, flow: &Flow) -> Self {
         Self::infer(
             module,
@@ -108,7 +109,8 @@ impl Kinds {
             kinds: Vec::new(),
             may_be_none: Vec::new(),
         };
-        // For each attribute, the last store of a value that is older than the current one.
+        // `last_stores` holds each attribute's last store, among the stores of values that are
+        // older than `id`.
         let mut stores = flow
             .stores
             .iter()
@@ -231,8 +233,8 @@ impl Kinds {
                 (Kind::Unknown, _) | (_, Kind::Unknown) => Kind::Unknown,
                 _ => Kind::Plain,
             },
-            // In-place arithmetic is a cast of an implied value, also for a Python number: `n +=
-            // 1`.
+            // The flow represents in-place arithmetic as a cast of an implied value, even for a
+            // Python number as in `n += 1`.
             Op::Cast(input, _) if flow.value(*input).form == Form::Implied => {
                 self.of(*input).clone()
             }
