@@ -25,7 +25,7 @@ pub(crate) fn ask(copy: &LargeCopy, monitor: &Monitor) -> Consent {
         return Consent::Refused;
     }
     // Ctrl-C only cancels the monitor, and does not interrupt a read. The answer is therefore read
-    // on another thread, while this one watches the monitor.
+    // on another thread, while this thread watches the monitor.
     let (sender, answer) = channel();
     std::thread::spawn(move || sender.send(read_answer()));
     Consent::wait_for(&answer, monitor)

@@ -102,7 +102,8 @@ pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
     if has_echoed.get()
         && let Err(Error::Experiment(error)) = &mut result
     {
-        // The user has just seen this output.
+        // The script's output was just echoed to the user, so the error need not repeat that
+        // output.
         error.output.clear();
     }
     let recorded = result?;
@@ -161,7 +162,7 @@ pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {
 }
 
 /// Runs `job` with a console on the terminal. Ctrl-C cancels the job instead of ending hotfuse, so
-/// that the job can clean up, here and on another machine.
+/// that the job can clean up on this machine and on any remote host.
 pub(crate) fn with_console<T>(
     echo: &dyn Fn(Stream, &str),
     job: impl FnOnce(Console<'_>) -> T,

@@ -8,7 +8,8 @@ use crate::output::eprint_labelled;
 
 const VARIABLE: &str = "HOTFUSE_LOG";
 
-/// The log goes to standard error, because standard output carries reports and the protocol.
+/// Starts logging. The log goes to standard error, because standard output carries reports and the
+/// protocol.
 pub(crate) fn start() {
     let value = std::env::var(VARIABLE).unwrap_or_default();
     if value.is_empty() {

@@ -1,4 +1,4 @@
-//! Results go to standard output; everything else goes to standard error.
+//! Prints results to standard output, and everything else to standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -24,7 +24,8 @@ pub(crate) fn print_exact(text: &str) -> io::Result<()> {
     write(io::stdout().lock(), text)
 }
 
-/// A reader that closes the pipe because it has seen enough, such as `head`, is not a failure.
+/// Writes and flushes `text`. A broken pipe is not a failure, because a reader such as `head`
+/// closes the pipe once it has seen enough.
 fn write(mut out: impl Write, text: &str) -> io::Result<()> {
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -51,6 +52,7 @@ pub(crate) fn eprint_error(error: &hotfuse_engine::Error) {
 
 pub(crate) fn eprint_labelled(label: &str, message: impl Display) {
     let message = message.to_string().lines().map(printable).join("\n");
-    // If standard error cannot be written, there is nowhere left to say so.
+    // A failed write is ignored, because there is nowhere to report that standard error is
+    // unwritable.
     let _ = writeln!(io::stderr(), "{label}: {message}");
 }

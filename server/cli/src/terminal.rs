@@ -1,4 +1,4 @@
-//! Shows a running job on the terminal: its notices and its progress. Ctrl-C can cancel it.
+//! Shows a running job's notices and progress on the terminal, and lets Ctrl-C cancel the job.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -25,7 +25,8 @@ impl Observer for Terminal {
     }
 }
 
-/// The bar shows only on a terminal, and only once the work has taken a moment.
+/// Runs `work` with a progress bar. The bar shows only on a terminal, and only once the work has
+/// taken a moment.
 pub(crate) fn with_progress<T>(label: &str, monitor: &Monitor, work: impl FnOnce() -> T) -> T {
     let (sender, receiver) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

@@ -1,4 +1,4 @@
-//! What a front end needs to follow a job that runs the user's code, here or on another machine.
+//! What a front end needs to follow a job that runs the user's code, on this machine or on another.
 
 use hotfuse_experiment::Remote;
 pub use hotfuse_experiment::{
@@ -19,7 +19,8 @@ pub fn run_on_host(
     Ok(Remote::new(host, &project)?.run(command, console)?)
 }
 
-/// An editor sends an empty string for a field that the user left blank.
+/// Trims `text`, and returns `None` if nothing is left. An editor sends an empty string for a field
+/// that the user left blank.
 pub(crate) fn unless_blank(text: Option<String>) -> Option<String> {
     let text = text?.trim().to_owned();
     if text.is_empty() { None } else { Some(text) }

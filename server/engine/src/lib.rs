@@ -1,4 +1,4 @@
-//! The one API of the command line and the language server.
+//! The API that the command line and the language server share.
 //!
 //! The engine decides and ranks, and returns data. `hotfuse-report` puts that data into words.
 

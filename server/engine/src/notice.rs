@@ -37,7 +37,8 @@ pub enum Notice {
     WrotePatches { file: String },
     /// Whether the user's script now imports the patch module.
     PatchImport(EntryImport),
-    /// Some of the files for ATC lack attributes, because only an argument dump has those.
+    /// Some of the files for ATC lack the operators' attributes, because only an argument dump
+    /// records attributes.
     ShapesLackAttributes,
 }
 

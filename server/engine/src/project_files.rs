@@ -18,7 +18,7 @@ pub struct ProjectFiles {
     pub project: Project,
     /// The Python files under the named paths, as the user spelled them.
     pub files: Vec<PathBuf>,
-    /// The paths that the user named. Empty means the current folder.
+    /// The paths that the user named. An empty list stands for the current folder.
     pub(crate) named: Vec<PathBuf>,
 }
 
@@ -33,7 +33,8 @@ pub struct PlacedProfile<R = RunSummary> {
 }
 
 impl ProjectFiles {
-    /// `overrides` are the command line's flags, which win over the settings files.
+    /// Opens the project and finds its files. `overrides` are the command line's flags, which take
+    /// precedence over the settings files.
     pub fn open(
         named: &[PathBuf],
         overrides: Settings,
@@ -55,7 +56,7 @@ impl ProjectFiles {
         let project = Project::around(paths, overrides)?;
 
         // An unknown rule in a settings file may be meant for a later version, so it only gets a
-        // warning. In a flag it is a typing mistake.
+        // warning. An unknown rule in a flag is taken for a typing mistake.
         let rules = project.settings.rules();
         if let Some(name) = rules
             .unknown_names()
@@ -71,7 +72,8 @@ impl ProjectFiles {
         })
     }
 
-    /// Whether a profile brings in the installed code that ran. It does unless paths are named.
+    /// Whether the installed code that ran in a profile is checked too. That is the case unless the
+    /// user named paths.
     pub(crate) fn follows_libraries(&self) -> bool {
         self.named.is_empty()
     }

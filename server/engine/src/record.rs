@@ -1,4 +1,5 @@
-//! Records a run of the user's command: the one given, or for an editor the last one again.
+//! Records a run of the user's command. An editor may leave the command out, to run the last
+//! command again.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,7 +38,8 @@ pub struct RecordAnswer {
 }
 
 impl RecordAnswer {
-    /// `before` is the folder's snapshot from before the recording.
+    /// The answer for a finished recording. `before` is the folder's snapshot from before the
+    /// recording.
     pub fn new(recorded: &Recorded, before: &Snapshot) -> Self {
         Self {
             path: recorded.manifest.folder.clone(),

@@ -9,7 +9,7 @@ use crate::error::Error;
 #[derive(Debug, Serialize)]
 pub struct RulePage {
     pub id: String,
-    /// One line.
+    /// A one-line summary of the rule.
     pub summary: String,
     /// The whole page, in Markdown.
     pub page: String,

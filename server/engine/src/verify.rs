@@ -115,8 +115,9 @@ impl<'a> VerifyPlan<'a> {
         Ok(plan)
     }
 
-    /// Chooses among the fixes of the file at the absolute path `file`, or with `None` among those
-    /// of the whole folder. The texts of open documents count instead of those on disk.
+    /// Chooses among the fixes of the file at the absolute path `file`. If `file` is `None`, this
+    /// chooses among the fixes of the whole folder. The text of an open document is used instead of
+    /// the file on disk.
     pub fn for_editor(
         view: &'a View,
         file: Option<&Path>,
@@ -240,8 +241,8 @@ impl<'a> VerifyPlan<'a> {
 struct FixFilter<'a> {
     rule: Option<&'a str>,
     line: Option<u32>,
-    /// A library's file holds much code that did not run. Only the code that ran is verified,
-    /// unless the user points at a line.
+    /// Whether the file belongs to a library. Such a file holds much code that did not run, so only
+    /// the code that ran is verified, unless the user points at a line.
     is_library: bool,
 }
 

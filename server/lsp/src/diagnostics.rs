@@ -1,4 +1,5 @@
-//! Publishes diagnostics. One task does it all, so an older version can never overtake a newer one.
+//! Publishes diagnostics. A single task publishes them all, so the diagnostics of an older version
+//! never arrive after those of a newer version.
 
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use crate::to_proto;
 /// Publishes the diagnostics of each document that comes through `outdated`.
 pub(crate) async fn publish(state: Arc<State>, mut outdated: UnboundedReceiver<Url>) {
     let mut batch = Vec::new();
-    // All the keystrokes that arrived during one analysis share the next one.
+    // All the keystrokes that arrived during one analysis are handled together by the next
+    // analysis.
     while outdated.recv_many(&mut batch, usize::MAX).await > 0 {
         let uris = batch.drain(..).unique().collect_vec();
         for uri in uris {
@@ -39,7 +41,7 @@ async fn publish_one(state: &Arc<State>, uri: Url) {
         Ok(Some((version, diagnostics))) => (Some(version), diagnostics),
         // The document has been closed, so its diagnostics are cleared.
         Ok(None) => (None, Vec::new()),
-        // The newer version is in the queue already.
+        // The document changed during the analysis, and its newer version is already in the queue.
         Err(error) if error.code == ErrorCode::ContentModified => return,
         Err(error) => {
             client

@@ -12,9 +12,9 @@ use crate::state::lock;
 
 pub(crate) struct Folder {
     pub(crate) root: PathBuf,
-    /// Holds `None` until the settings have been read.
+    /// The folder's latest snapshot, which is `None` until the settings have been read.
     pub(crate) snapshot: watch::Sender<Option<Arc<Snapshot>>>,
-    /// Cuts the watcher's pause short.
+    /// Wakes the folder's watcher before its pause has ended.
     pub(crate) wake: Notify,
     /// The monitor of the latest load of a profile.
     pub(crate) load_monitor: Mutex<Arc<Monitor>>,

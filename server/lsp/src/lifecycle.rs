@@ -31,7 +31,8 @@ impl<S: Service<Request>> Service<Request> for Lifecycle<S> {
 
     fn call(&mut self, request: Request) -> S::Future {
         match (request.method(), request.id()) {
-            // tower-lsp would live on for as long as standard input stays open.
+            // The process exits at once, because tower-lsp would keep running for as long as
+            // standard input stays open.
             ("exit", _) => std::process::exit(i32::from(!self.was_shut_down)),
             // Eglot sends `"params": null`, which tower-lsp refuses.
             ("shutdown", Some(id)) => {

@@ -44,7 +44,7 @@ impl State {
         tokio::spawn(async move { client.show_document(params).await });
     }
 
-    /// Tells the client to ask again for all that it shows of costs.
+    /// Tells the client to request every view that shows costs again.
     pub(crate) fn refresh_views(&self) {
         let features = self.features();
         if features.extensions.did_change {

@@ -63,7 +63,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Returns at once. The work never waits for the client to set up its progress display.
+    /// Starts a job and returns at once. The work never waits for the client to set up its progress
+    /// display.
     pub(crate) fn start(state: &Arc<State>, title: &str, subject: String) -> Self {
         let token = NumberOrString::String(format!(
             "hotfuse/job/{}",

@@ -98,7 +98,8 @@ commands! {
 #[derive(Serialize, Deserialize, TS)]
 pub(crate) struct NoArgs {}
 
-/// The key that every command takes beside its own. It picks the file or the workspace folder.
+/// The key that every command takes in addition to its own arguments. This key picks the file or
+/// the workspace folder.
 #[derive(Deserialize)]
 struct Subject {
     uri: Option<Url>,
@@ -181,7 +182,7 @@ fn parse<T: DeserializeOwned>(argument: &Value) -> Result<T> {
     T::deserialize(argument).map_err(|error| Error::invalid_params(error.to_string()))
 }
 
-/// Fails only for a path that is not valid Unicode.
+/// Converts `value` to JSON. The conversion fails only for a path that is not valid Unicode.
 fn to_json(value: impl Serialize) -> Result<Value> {
     serde_json::to_value(value).map_err(|error| crate::to_proto::failure(error.to_string()))
 }

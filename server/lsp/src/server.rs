@@ -98,7 +98,7 @@ impl LanguageServer for Server {
 
     async fn did_change_configuration(&self, params: DidChangeConfigurationParams) {
         // Some clients push the settings of every tool. Others push nothing, and expect to be
-        // asked. Only a flat table can be our own settings.
+        // asked. Only a table without nested tables can be hotfuse's own settings.
         let pushed = own_section(params.settings);
         if pushed
             .as_object()
@@ -150,7 +150,7 @@ impl LanguageServer for Server {
         }
     }
 
-    /// Other open files may call functions of the saved one, so all are checked again.
+    /// Checks all open files again, because they may call functions of the saved file.
     async fn did_save(&self, _: DidSaveTextDocumentParams) {
         self.state.mark_all_outdated();
     }
@@ -249,7 +249,8 @@ fn capabilities(features: Features) -> ServerCapabilities {
     }
 }
 
-/// Our part of a client's settings. Clients send the settings bare, or under the server's name.
+/// Extracts hotfuse's part of a client's settings. Clients send the settings either bare or under
+/// the server's name.
 fn own_section(settings: Value) -> Value {
     settings.get(NAME).cloned().unwrap_or(settings)
 }

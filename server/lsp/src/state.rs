@@ -1,4 +1,5 @@
-//! What handlers and background tasks share. No method here holds a lock when it returns.
+//! The state that handlers and background tasks share. No method in this module holds a lock when
+//! it returns.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -38,7 +39,8 @@ pub(crate) struct State {
 #[derive(Default)]
 struct Folders {
     all: Vec<Arc<Folder>>,
-    /// Whether the client named any workspace folder. If not, each is the folder of an open file.
+    /// Whether the client named any workspace folder. If it named none, the folders of the open
+    /// files serve as workspace folders.
     are_declared: bool,
 }
 
@@ -172,10 +174,10 @@ impl State {
         self.mark_all_outdated();
     }
 
-    /// The folder whose settings and profile apply to a document: the innermost one around it.
+    /// The innermost folder around a document, whose settings and profile apply to the document.
     ///
     /// A file outside all folders, such as a library's, takes the first folder. If the client named
-    /// no folder, a file that is not a library's gets its own directory as a new one.
+    /// no folder, the directory of a file that is not a library's becomes a new workspace folder.
     pub(crate) fn folder_of(self: &Arc<Self>, document: &Document) -> Arc<Folder> {
         let mut folders = lock(&self.folders);
         let path = document.path.as_deref();
@@ -197,8 +199,8 @@ impl State {
         folder
     }
 
-    /// The folder that a command is about: the one around `uri`, or else the first that has a
-    /// profile, or else the first.
+    /// The folder that a command is about. This is the folder around `uri`, or else the first
+    /// folder that has a profile, or else the first folder.
     pub(crate) fn folder_for(&self, uri: Option<&Url>) -> Option<Arc<Folder>> {
         let path = uri.and_then(resolve_uri);
         let folders = lock(&self.folders);
@@ -253,7 +255,8 @@ impl State {
             let _span =
                 tracing::debug_span!("analysis", uri = %document.uri, document.version).entered();
             if snapshot.catch_up(&document, &open, purpose) {
-                // A keystroke has queued the diagnostics of its own document already.
+                // The model has changed, so the open documents need new diagnostics. A keystroke
+                // has already queued the document that was typed in.
                 let is_queued =
                     |other: &Document| purpose == Purpose::Display && other.uri == document.uri;
                 for other in open.iter().filter(|other| !is_queued(other)) {
@@ -278,7 +281,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `work` on a blocking thread, where a panic costs one request and not the server.
+/// Runs `work` on a blocking thread, where a panic fails one request and does not end the server.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {

@@ -41,8 +41,8 @@ pub(crate) fn diagnostic(diagnostic: Diagnostic) -> lsp::Diagnostic {
     }
 }
 
-/// The edit has each open document's version if the client takes versions, so that the client can
-/// refuse an outdated edit.
+/// Converts edits to a workspace edit. If the client accepts versions, the edit has each open
+/// document's version, so that the client can refuse an outdated edit.
 pub(crate) fn workspace_edit(
     files: impl IntoIterator<Item = FileEdit>,
     features: Features,

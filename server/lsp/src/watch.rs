@@ -160,7 +160,8 @@ impl Watcher {
         loading
     }
 
-    /// Goes on reading the settings during the load, and cancels it if they name another profile.
+    /// Loads a profile, and keeps reading the settings meanwhile. The load is cancelled if the
+    /// settings come to name another profile.
     async fn load(
         &mut self,
         profile: ChosenProfile,
@@ -201,12 +202,14 @@ impl Watcher {
     async fn follow_verdicts(&mut self) {
         let root = self.folder.root.clone();
         if lend(&mut self.verdicts, move |verdicts| verdicts.poll(&root)).await {
-            // Any new snapshot makes the documents be analysed again, which reads the verdicts.
+            // Publishing any new snapshot has the documents analysed again, and an analysis reads
+            // the verdicts.
             self.update(|snapshot| Some(snapshot.clone())).await;
         }
     }
 
-    /// Publishes the snapshot that `change` makes of the latest one, if it makes any.
+    /// Calls `change` with the latest snapshot, and publishes the snapshot that `change` returns,
+    /// if any.
     async fn update(&self, change: impl FnOnce(&Snapshot) -> Option<Snapshot> + Send + 'static) {
         if let Some(latest) = self.folder.current()
             && let Ok(Some(changed)) = blocking(move || change(&latest)).await
@@ -217,7 +220,8 @@ impl Watcher {
 
     fn publish(&self, snapshot: Snapshot) {
         let previous = self.folder.snapshot.send_replace(Some(Arc::new(snapshot)));
-        // Requests that came before the first snapshot are still waiting, so none is outdated.
+        // The first snapshot makes nothing outdated, because the requests that came before it are
+        // still waiting for it.
         if previous.is_some() {
             self.state.mark_folder_outdated(&self.folder);
             self.state.refresh_views();

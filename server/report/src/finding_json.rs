@@ -5,7 +5,7 @@ use hotfuse_rules::{Finding, Fix, RunFinding};
 use hotfuse_syntax::{Text, TextRange};
 use serde::Serialize;
 
-/// The path and the range are null for a finding that has no source line.
+/// One finding as JSON. The path and the range are null for a finding that has no source line.
 #[derive(Serialize)]
 pub(crate) struct FindingJson<'a> {
     rule: &'a str,
@@ -33,7 +33,8 @@ struct EditJson<'a> {
     text: &'a str,
 }
 
-/// Lines and columns count from 1, columns are in characters, and the end is exclusive.
+/// A range in a file. Lines and columns count from 1, columns are in characters, and the end is
+/// exclusive.
 #[derive(Default, Serialize)]
 pub(crate) struct RangeJson {
     line: Option<u32>,

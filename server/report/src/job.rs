@@ -1,4 +1,4 @@
-//! Words what a job says about copying a project to another machine.
+//! The messages of a job about copying a project to another machine.
 
 use hotfuse_engine::job::{CopyPart, LargeCopy, SkippedCredentials};
 use itertools::Itertools;
@@ -24,14 +24,15 @@ pub fn skipped_credentials(skipped: &SkippedCredentials) -> String {
     )
 }
 
-/// For a terminal: the size of the copy, and a line for each of its largest parts.
+/// Lists a copy for a terminal. The text has the copy's size, and a line for each of its largest
+/// parts.
 pub fn copy_listing(copy: &LargeCopy) -> String {
     let size = bytes(copy.n_bytes as f64);
     let parts = largest_parts(copy).join("\n  ");
     format!("{size} is to be copied to {}:\n  {parts}", copy.destination)
 }
 
-/// For an editor's dialog, which has only one line.
+/// The question about a copy for an editor's dialog, which has only one line.
 pub fn copy_question(copy: &LargeCopy) -> String {
     let size = bytes(copy.n_bytes as f64);
     let parts = largest_parts(copy).join("; ");

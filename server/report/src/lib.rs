@@ -1,7 +1,7 @@
-//! Words the engine's results as text, JSON, SARIF, Markdown and HTML.
+//! Formats the engine's results as text, JSON, SARIF, Markdown and HTML.
 //!
-//! Scripts and editors are written against the JSON structs here. Add keys to them, but never
-//! rename or remove one.
+//! Scripts and editors are written against this crate's JSON structs. Add keys to those structs,
+//! but never rename or remove a key.
 
 pub mod check;
 pub mod compare;

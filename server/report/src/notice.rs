@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::short_path;
 
-/// `note` for what went as planned, and `warning` for the rest.
+/// A notice's label, which is `note` if the job went as planned, and otherwise `warning`.
 pub fn label(notice: &Notice) -> &'static str {
     match notice {
         Notice::ChoseProfile { .. }

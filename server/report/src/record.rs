@@ -1,11 +1,11 @@
-//! Words what came of a recording.
+//! The messages about the outcome of a recording.
 
 use hotfuse_engine::record::{CommandRequest, RecordWarning, Recorded, StepBy};
 use itertools::Itertools;
 
 use crate::counted;
 
-/// For example, "recorded 3 optimizer steps on cpu, in 1 process".
+/// A summary of the recording, such as "recorded 3 optimizer steps on cpu, in 1 process".
 pub fn summary(recorded: &Recorded) -> Option<String> {
     let processes = &recorded.manifest.processes;
     let first = processes.first()?;

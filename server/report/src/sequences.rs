@@ -54,7 +54,8 @@ fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// A spreadsheet would run a cell that looks like a formula. A leading quote makes it text.
+/// Puts a quote before a cell that looks like a formula, so that a spreadsheet reads the cell as
+/// text instead of running it.
 fn defuse_formula(cell: String) -> String {
     if cell
         .trim_start_matches(' ')

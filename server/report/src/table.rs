@@ -50,7 +50,7 @@ impl Table {
         )
     }
 
-    /// Only the rows.
+    /// Renders only the rows, without a title or headings.
     pub fn body(&self) -> String {
         let columns = self.columns();
         self.rows

@@ -1,4 +1,4 @@
-//! Words the results of verifying fixes.
+//! The reports and messages about the results of verifying fixes.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::{bytes, counted, printable};
 
-/// For example, "checking 3 fixes".
+/// Announces the work of a plan, such as "checking 3 fixes".
 pub fn announcement(plan: &VerifyPlan<'_>) -> String {
     format!("checking {}", counted(plan.n_fixes(), "fix", "fixes"))
 }
@@ -72,7 +72,7 @@ pub fn verdict(result: &FixResult) -> VerdictText {
     }
 }
 
-/// For example, "2 faster, 1 failed".
+/// Counts the results by outcome, such as "2 faster, 1 failed".
 fn tally(verification: &Verification) -> String {
     let mut counts: BTreeMap<FixStatus, usize> = BTreeMap::new();
     for fix in &verification.results {
@@ -174,7 +174,8 @@ fn speed(measured: &FixMeasurements) -> String {
     }
 }
 
-/// For example, "1.50× faster (300 µs → 200 µs, forward), peak memory 2.00 MiB → 1.00 MiB".
+/// Describes a fix's speed and memory use, such as "1.50× faster (300 µs → 200 µs, forward), peak
+/// memory 2.00 MiB → 1.00 MiB".
 fn performance(measured: &FixMeasurements) -> String {
     let (Some(before), Some(after), Some(timed)) =
         (measured.before_us, measured.after_us, measured.timed)

@@ -6,12 +6,13 @@ use hotfuse_workspace::path_in_packages;
 use itertools::Itertools;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Replaces control characters, so that a name from a profile or a file cannot steer the terminal.
+/// Replaces control characters, so that a name from a profile or a file cannot send commands to the
+/// terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
 
-/// `1 finding`, or `2 findings`.
+/// A count with its noun, such as `1 finding` or `2 findings`.
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }

@@ -13,7 +13,7 @@ use crate::experiment::with_console;
 use crate::output::{Failure, print_exact};
 
 pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Exit, Failure> {
-    // The output is held back, so that a failure there prints no part of a report here.
+    // The output is held back, so that no partial report is printed if the remote hotfuse fails.
     let report = RefCell::new(String::new());
     let remarks = RefCell::new(String::new());
     let collect = |stream, text: &str| match stream {
@@ -35,7 +35,7 @@ pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Exit, Failure> {
             return Err(hotfuse_engine::Error::from(error).into());
         }
     };
-    // If standard error is closed, there is nowhere left to say so.
+    // A failed write is ignored, because there is nowhere to report that standard error is closed.
     let _ = io::stderr().write_all(remarks.borrow().as_bytes());
     print_exact(&report.borrow())?;
     Ok(exit)

@@ -31,7 +31,8 @@ pub(super) fn check_file(checker: &FileChecker<'_>, text: &str) -> FileResults {
 }
 
 fn obstacle(module: &Module, findings: &[Finding]) -> Option<Obstacle> {
-    // The full search for syntax errors walks the tree again, so a file without findings is spared.
+    // The full search for syntax errors walks the tree again, so the search is skipped for a file
+    // that has no findings and is not already known to be broken.
     if (!findings.is_empty() || module.is_broken())
         && let Some(offset) = module.syntax_error()
     {

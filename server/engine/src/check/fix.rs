@@ -15,7 +15,7 @@ use crate::project_files::PlacedProfile;
 pub(super) struct FileFixer<'a> {
     pub(super) source: &'a Source,
     pub(super) checker: FileChecker<'a>,
-    /// Where the file leads, if it is a link to a file that the user did not ask to check.
+    /// The link's target, if the file is a link to a file that the user did not ask to check.
     pub(super) link_target: Option<PathBuf>,
     pub(super) notices: &'a mut Vec<Notice>,
 }

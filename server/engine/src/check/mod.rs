@@ -30,13 +30,13 @@ use crate::project_files::{PlacedProfile, ProjectFiles};
 /// What to do with the fixes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// Only mention them.
+    /// Only mention the fixes.
     Report,
     /// Work out the changes, but write nothing.
     Diff,
-    /// Write them into the files.
+    /// Write the fixes into the files.
     Fix,
-    /// Like `Fix`, but write those of installed packages to the patch module.
+    /// Like `Fix`, but write the fixes for installed packages to the patch module.
     Patch,
 }
 
@@ -45,13 +45,15 @@ pub struct CheckResults {
     pub settings: CheckSettings,
     pub mode: Mode,
     pub profile: Option<PlacedProfile>,
-    /// Only the files that had findings.
+    /// The files that had findings. Files without findings are left out.
     pub files: Vec<CheckedFile>,
     /// How many files were looked at.
     pub n_files: usize,
-    /// A file that cannot be read or written does not keep the others from being checked.
+    /// The errors of the files that could not be read or written. Such an error does not keep the
+    /// other files from being checked.
     pub errors: Vec<Error>,
-    /// A profile that decides which files to check also decides the order of the findings.
+    /// Whether the findings are ranked by cost. A profile that decides which files to check also
+    /// decides the order of the findings.
     is_ranked: bool,
 }
 
@@ -98,7 +100,8 @@ pub fn check(
     };
     let mut files = Vec::new();
     let mut errors = Vec::new();
-    // Fixes are always worked out afresh, and costs change with every new profile.
+    // The cache is used only for a report without a profile, because fixes are always worked out
+    // afresh, and costs change with every new profile.
     let outcomes = if mode == Mode::Report && profile.is_none() {
         job.run_with_cache(project, &paths)
     } else {
@@ -167,7 +170,7 @@ impl CheckResults {
         self.findings_by_file().next().is_some() || !self.run_findings().is_empty()
     }
 
-    /// `None` without a profile.
+    /// The overview of the profile and the findings. Returns `None` without a profile.
     pub fn overview(&self) -> Option<Overview<'_>> {
         let profile = self.profile.as_ref()?;
         let files = self.files.iter().map(CheckedFile::as_file_findings);
@@ -200,10 +203,11 @@ struct CheckJob<'a> {
     mode: Mode,
 }
 
-/// A file's notices are held back until all files are done, so that they come in the files' order.
+/// The notices and the result of checking one file. The notices are held back until all files are
+/// done, so that the user gets them in the order of the files.
 struct FileOutcome {
     notices: Vec<Notice>,
-    /// `None` for a file without findings.
+    /// The checked file, or `None` if the file has no findings.
     result: Result<Option<CheckedFile>, hotfuse_workspace::Error>,
 }
 
@@ -220,7 +224,7 @@ impl FileOutcome {
 impl CheckJob<'_> {
     fn run(&self, paths: &[PathBuf]) -> Vec<FileOutcome> {
         let _span = info_span!("check", files = paths.len()).entered();
-        // Files differ a thousandfold in size, so each one is a task of its own.
+        // Files differ a thousandfold in size, so each file is a separate task.
         let tasks = paths.par_iter().with_max_len(1);
         tasks
             .map(|path| FileOutcome::of(|notices| self.check_and_fix(path, notices)))
@@ -277,7 +281,8 @@ impl CheckJob<'_> {
         }
     }
 
-    /// `None` for a file without findings.
+    /// Turns the results for one file into a [`CheckedFile`], and adds any obstacle to `notices`.
+    /// Returns `None` for a file without findings.
     fn checked_file(
         &self,
         source: &Source,
@@ -326,7 +331,8 @@ impl CheckJob<'_> {
     }
 }
 
-/// A library's file holds many models, and only the code that ran concerns the user.
+/// Drops the findings whose code did not run. A library's file holds many models, and only the code
+/// that ran concerns the user.
 pub(crate) fn keep_what_ran(findings: &mut Vec<Finding>) {
     findings.retain(|finding| finding.cost.is_some());
 }

@@ -12,19 +12,21 @@ pub struct FixTally {
     pub n_fixed: usize,
     /// The findings that remain in the files.
     pub n_findings: usize,
-    /// `--fix` would fix these.
+    /// The findings that `--fix` would fix.
     pub n_fixable: usize,
-    /// These are in installed packages, where `--patch` would fix them.
+    /// The findings in installed packages that `--patch` would fix.
     pub n_patchable: usize,
-    /// These need `--unsafe-fixes`.
+    /// The findings whose fixes need `--unsafe-fixes`.
     pub n_unsafe: usize,
-    /// These are unsafe too, and their code has changed since the profile that could refute them.
+    /// The findings whose fixes are unsafe, and whose code has changed since the recording of the
+    /// profile that could refute those fixes. `n_unsafe` does not count these findings.
     pub n_unsafe_and_outdated: usize,
-    /// These change results, so their rule must be selected by name.
+    /// The findings whose fixes change results. Such a fix is applied only if its rule is selected
+    /// by name.
     pub n_changing_results: usize,
-    /// These are left out because their code never ran.
+    /// The findings whose fixes are left out because the code never ran.
     pub n_never_ran: usize,
-    /// These are left out because `verify` found them slower.
+    /// The findings whose fixes are left out because `verify` found the new code slower.
     pub n_slower: usize,
 }
 

@@ -17,7 +17,7 @@ use super::{AFTER, BEFORE, SIDES, Side};
 
 /// The changes of all operators, of all functions, or of all sites.
 pub struct CostChanges {
-    /// The largest regression is first, and the largest gain last.
+    /// Every change, with the largest regression first and the largest gain last.
     pub all: Vec<CostChange>,
 }
 
@@ -32,21 +32,23 @@ pub struct CostChange {
     pub path: String,
     /// The file in the earlier profile. It differs from `path` for a patched function.
     pub before_path: Option<String>,
-    /// The line in the source that each profile ran. `None` where that has no such place.
+    /// The line in the source that each profile ran. A line is `None` if its profile has no such
+    /// place.
     pub lines: [Option<u32>; 2],
-    /// Totals over each profile.
+    /// The number of calls in the whole of each profile. `times` also holds totals per profile.
     pub calls: [u64; 2],
     pub times: [Nanos; 2],
     pub calls_per_step: [f64; 2],
     pub times_per_step: [Nanos; 2],
     /// Half the width of the change's 95% interval across steps.
     pub spread: Option<Nanos>,
-    /// The calls are the same, and the time changed no more than the steps and the machine explain.
+    /// Whether the calls are the same, and the time changed by no more than the variation between
+    /// steps and the machine's speed explain.
     pub is_within_noise: bool,
     by_step: [StepSeries; 2],
 }
 
-/// Which of the two runs something occurs in.
+/// Which of the two runs an operator, a function or a site occurs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Both,
@@ -79,7 +81,7 @@ impl CostChanges {
 }
 
 impl CostChange {
-    /// The change of the time per step. A positive one is a regression.
+    /// The change of the time per step. A positive change is a regression.
     pub fn per_step(&self) -> Nanos {
         self.times_per_step[AFTER] - self.times_per_step[BEFORE]
     }
@@ -138,8 +140,8 @@ impl CostChange {
     }
 }
 
-/// What makes something the same in both profiles. A line number does not: lines move with every
-/// fix.
+/// Identifies an operator, a function or a site in both profiles. The key has no line number,
+/// because lines move with every fix.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct ChangeKey {
     op: String,
@@ -254,9 +256,9 @@ impl<'a> ChangeCollector<'a> {
         entry(&mut self.sites, key)
     }
 
-    /// A fix to the arguments of `self.down(..)` changes its code, but it is still the same site.
-    /// So sites that are gone are paired with new ones of the same callee, if there are equally
-    /// many.
+    /// Pairs sites that are gone with new sites of the same callee, if there are equally many of
+    /// each. A fix to the arguments of `self.down(..)` changes the call's code, but the call is
+    /// still the same site.
     pub(super) fn join_edited_sites(&mut self) {
         let by_callee = self
             .sites

@@ -7,7 +7,8 @@ use hotfuse_workspace::{Project, Run, Selection, absolute};
 
 use crate::error::Error;
 
-/// A run that is not named is the newest of the others.
+/// Chooses the runs `before` and `after`. Where the user named no path, this takes the project's
+/// newest run that is not already chosen.
 pub(super) fn choose(
     project: &Project,
     [before, after]: [Option<PathBuf>; 2],

@@ -17,10 +17,11 @@ const MIN_KINDS: usize = 3;
 const MIN_SHARE: f64 = 0.1;
 /// Work counts as steady if its time changed by at most this fraction.
 const MAX_STEADY_CHANGE: f64 = 0.03;
-/// A run whose threads waited longer for a core shared the machine with other work.
+/// If a run's threads waited for a core for more than this share of the time, the run shared the
+/// machine with other work.
 const MAX_CORE_WAIT_SHARE: f64 = 0.05;
 
-/// Whose clock a time is taken by.
+/// Whether a time is measured on the host or on the device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Clock {
     Host,
@@ -31,7 +32,9 @@ pub(super) struct Control {
     pub(super) clock: Clock,
     /// Whether both runs made the same calls with the same shapes.
     pub(super) is_same_work: bool,
-    /// The control's time in each compared step of either run. `None` if it is too small.
+    /// The control's time in each compared step of either run. `None` if the control is unusable,
+    /// because it covers too little work or because the runs differ in a way that affects every
+    /// operator.
     pub(super) times: Option<[Vec<f64>; 2]>,
 }
 
@@ -69,10 +72,10 @@ impl Control {
             kinds.iter().map(|[old, _]| mean(old)).sum::<f64>() >= whole * MIN_SHARE
         };
 
-        // If a good part of the work kept its time, then so did the machine, and the rest has
-        // really changed. But a busy host also slows only some operators. So on the host this
-        // reasoning needs an edit that could explain the change, and runs that had their cores to
-        // themselves.
+        // If enough of the work kept its time, then the machine kept its speed, and the rest of the
+        // work has really changed. But a busy host can also slow only some operators. So on the
+        // host, steady work is trusted only if an edit could explain the change, and neither run
+        // shared its cores with other work.
         let steady = untouched
             .iter()
             .filter(|times| is_steady(times))
@@ -117,8 +120,9 @@ fn shared_its_cores(run: &Run) -> bool {
         .is_some_and(|share| share > MAX_CORE_WAIT_SHARE)
 }
 
-/// Another thread count or version of torch affects every operator. That effect is what the user
-/// set out to measure, so it must not be put down to the machine.
+/// Whether the runs differ in thread count or in the version of torch, either of which affects
+/// every operator. The user set out to measure that effect, so it must not be put down to the
+/// machine.
 fn changes_every_operator(runs: [&Run; 2]) -> bool {
     let threads = runs.map(|run| run.profile.signals.n_threads);
     let versions = runs.map(|run| run.profile.versions.torch.as_ref());

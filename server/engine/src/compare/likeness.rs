@@ -40,7 +40,7 @@ pub enum Aspect {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ShapedCall {
     pub operator: String,
-    /// Each like `[16, 64]`.
+    /// The shape of each tensor, written like `[16, 64]`.
     pub shapes: Vec<String>,
 }
 
@@ -104,7 +104,8 @@ fn mismatch<T: PartialEq + ToString>(
     ))
 }
 
-/// A run names its device in up to four places. The first in which the runs differ is reported.
+/// Finds a difference between the runs' devices. A run names its device in up to four places, and
+/// the first place in which the runs differ is reported.
 fn other_devices(runs: [&Run; 2]) -> Option<Mismatch> {
     let names: [fn(&Run) -> Option<String>; 4] = [
         |run| Some(run.device.name().to_owned()),
@@ -141,7 +142,8 @@ fn command(run: &Run) -> Option<String> {
 
 type TimeByCall = HashMap<ShapedCall, Nanos>;
 
-/// A fix changes the shapes of a few products. Another batch size or model changes nearly all.
+/// Reports a mismatch if the runs have few shapes in common. A fix changes the shapes of only a few
+/// matrix products, whereas another batch size or model changes nearly all shapes.
 fn other_shapes(runs: [&Run; 2]) -> Option<Mismatch> {
     let mut times = runs.map(|run| time_by_call(run, is_product_operator));
     if times.iter().any(HashMap::is_empty) {

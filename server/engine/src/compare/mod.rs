@@ -54,8 +54,8 @@ pub struct Comparison {
     pub base: PathBuf,
 }
 
-/// Compares two profiles. One that is not `named` is the newest of the project's others.
-/// The paths in the result are relative to `base`.
+/// Compares two profiles. Where `named` has no path, the newest of the project's other profiles is
+/// used. The paths in the result are relative to `base`.
 pub fn compare(
     project_files: &ProjectFiles,
     named: [Option<PathBuf>; 2],
@@ -89,8 +89,8 @@ impl Comparison {
     fn new(runs: [&Run; 2], files: &[Vec<PathBuf>; 2], base: &Path) -> Self {
         let mut collector = ChangeCollector::new(base);
         for side in SIDES {
-            // Each run is placed on the text that it saved, since the files have changed in
-            // between.
+            // Each run is placed on the source text that was saved with the run, since the files
+            // have changed between the two runs.
             let run = runs[side];
             let sources = run.sources_among(&files[side]);
             collector.add(side, &run.place(run.as_recorded(&sources)));

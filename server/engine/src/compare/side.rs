@@ -8,7 +8,8 @@ use hotfuse_workspace::Run;
 
 use super::spread::mean;
 
-/// A step that waits for the host for at most this share takes as long as the device needs.
+/// If a step waits for the host for at most this share of its time, the device decides how long the
+/// step takes.
 const MAX_DEVICE_BOUND_HOST_SHARE: f64 = 0.25;
 
 pub struct Side {
@@ -25,7 +26,8 @@ pub struct Side {
     pub peak_memory: Option<u64>,
 }
 
-/// Where the steps are of several kinds, the kind to compare: the one that both runs repeat most.
+/// The kind of step to compare, if the steps are of several kinds. This is the kind that both runs
+/// repeat most.
 pub(super) fn compared_kind(runs: [&Run; 2]) -> Option<PhaseKind> {
     let kinds = || {
         runs.iter()
@@ -57,7 +59,7 @@ fn steps_of(run: &Run, kind: Option<PhaseKind>) -> Vec<StepTime> {
 }
 
 impl Side {
-    /// A run without a step of that `kind` keeps all its steps.
+    /// Selects the run's steps of the given `kind`. A run without such a step keeps all its steps.
     pub(super) fn new(run: &Run, kind: Option<PhaseKind>) -> Self {
         let steps = Some(steps_of(run, kind)).filter(|steps| !steps.is_empty());
         Self {
@@ -106,7 +108,8 @@ impl Side {
         times.filter(|times| mean(times) > 0.0)
     }
 
-    /// The compute time of each compared step, in nanoseconds. A run without steps counts as one.
+    /// The compute time of each compared step, in nanoseconds. A run without steps counts as a
+    /// single step.
     pub(super) fn compute_times(&self) -> Vec<f64> {
         if self.steps.is_empty() {
             return vec![self.totals.whole.compute().0 as f64];

@@ -28,17 +28,18 @@ impl Metric {
 
 pub struct TotalChange {
     pub metric: Metric,
-    /// In nanoseconds or as a count, per step. Peak memory is in bytes.
+    /// The metric's value in each run. Peak memory is in bytes, and the other metrics are
+    /// nanoseconds or counts per step.
     pub values: [f64; 2],
     /// Half the width of the change's 95% interval across steps, as a fraction of the earlier
     /// value.
     pub spread: Option<f64>,
-    /// Only step time and compute time are judged.
+    /// Whether the time has really changed. Only step time and compute time are judged.
     pub judgement: Option<Judgement>,
 }
 
 impl TotalChange {
-    /// `None` if the metric is zero in both runs.
+    /// A change without a spread or a judgement. Returns `None` if the metric is zero in both runs.
     fn new(metric: Metric, values: [f64; 2]) -> Option<Self> {
         (values != [0.0; 2]).then_some(Self {
             metric,
@@ -48,7 +49,8 @@ impl TotalChange {
         })
     }
 
-    /// `times` has a value for each compared step of either run.
+    /// The change of a time, with its spread and its judgement. `times` has a value for each
+    /// compared step of either run.
     fn judged(metric: Metric, times: [Vec<f64>; 2], control: &Control) -> Option<Self> {
         let times = times.each_ref().map(Vec::as_slice);
         let mut total = Self::new(metric, times.map(mean))?;
@@ -106,7 +108,8 @@ pub(super) fn changes(runs: [&Run; 2], sides: &[Side; 2], control: &Control) -> 
 
 fn step_time(runs: [&Run; 2], sides: &[Side; 2], control: &Control) -> Option<TotalChange> {
     let times = [sides[BEFORE].wall_times()?, sides[AFTER].wall_times()?];
-    // Steady kernels do not vouch for the length of a step that mostly waits for the host.
+    // Steady kernel times say nothing about the length of a step that mostly waits for the host.
+    // Such steps are therefore judged against a control on the host.
     if control.clock == Clock::Device && !sides.iter().all(Side::is_bound_by_device) {
         let host_control = Control::new(runs, sides, Clock::Host);
         return TotalChange::judged(Metric::StepTime, times, &host_control);

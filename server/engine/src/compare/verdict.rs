@@ -7,11 +7,12 @@ use super::SIDES;
 use super::control::{Clock, Control};
 use super::spread::Difference;
 
-// Two runs of the same code differ by more than the steps within one run do. So a change below a
-// floor is never reported, however steady the steps are.
+// A floor is the smallest change that is reported, however steady the steps are. Floors are needed
+// because two runs of the same code differ by more than the steps within one run do.
 const DEVICE_FLOOR: f64 = 0.02;
 const HOST_FLOOR: f64 = 0.05;
-/// The host's floor where both runs did the same work, or no control vouches for the machine.
+/// The host's floor where both runs did the same work, or where no control shows how the machine's
+/// speed changed.
 const DOUBTFUL_HOST_FLOOR: f64 = 0.15;
 /// The device's floor where a run has only one step.
 const SINGLE_STEP_FLOOR: f64 = 0.05;
@@ -44,7 +45,7 @@ pub struct Judgement {
 }
 
 impl Judgement {
-    /// `times` has a value for each compared step of either run.
+    /// Judges whether a time has changed. `times` has a value for each compared step of either run.
     pub(super) fn new(times: [&[f64]; 2], control: &Control) -> Option<Self> {
         let measured = Difference::of_ratio(times)?;
         let controlled = relative_to_control(times, control);
@@ -55,7 +56,8 @@ impl Judgement {
             Clock::Host if control.is_same_work || controlled.is_none() => DOUBTFUL_HOST_FLOOR,
             Clock::Host => HOST_FLOOR,
         };
-        // A kernel's time hardly varies, so on a device even a single step says something.
+        // A kernel's time hardly varies, so on a device even a single step can be judged. The floor
+        // then serves as the margin.
         let margin = match control.clock {
             Clock::Device => corrected.margin.or(Some(floor)),
             Clock::Host => corrected.margin,

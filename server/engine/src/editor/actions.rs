@@ -35,8 +35,9 @@ pub struct FixAll {
 }
 
 impl Analysis {
-    /// The findings on the lines of `range`, with those that touch the range itself first. Anywhere
-    /// on a finding's lines counts, because few people aim the cursor.
+    /// The findings on the lines of `range`, beginning with the findings that touch the range
+    /// itself. Any position on a finding's lines counts, because few people place the cursor
+    /// exactly.
     pub fn findings_near(&self, range: Range) -> Vec<&Finding> {
         let range = self.text_range(range);
         let line = |offset| self.module.line(offset);
@@ -58,7 +59,8 @@ impl Analysis {
             .collect()
     }
 
-    /// `remedy` is the finding that holds the fixes for `finding`. Mostly the two are the same.
+    /// The quick fixes to offer for `finding`. `remedy` is the finding that holds the fixes, and is
+    /// usually `finding` itself.
     fn fixes_of(&self, finding: &Finding, remedy: &Finding) -> Vec<QuickFix> {
         let Some(best) = remedy.fix() else {
             return Vec::new();
@@ -104,10 +106,11 @@ impl Analysis {
             .count()
     }
 
-    /// `None` if there is nothing to fix, or if `monitor` is cancelled.
+    /// One edit that makes all the fixes of the file. Returns `None` if there is nothing to fix, if
+    /// the file is in an installed package, or if `monitor` is cancelled.
     pub fn fix_all(&self, monitor: &Monitor) -> Option<FixAll> {
         let checker = self.checker().cancellable(monitor);
-        // Editors run this on save, and saving must not rewrite a library.
+        // Editors run "fix all" on save, and saving must not rewrite a library.
         if checker.is_installed() || monitor.is_cancelled() {
             return None;
         }
@@ -132,7 +135,8 @@ impl Analysis {
         Some(self.file_edit(&wrap_in_dump(&self.module, selection)?))
     }
 
-    /// How to ask for the report for an operator's owner, if the finding is about certain kernels.
+    /// The arguments that request the report of shapes for an operator's owner, if the finding is
+    /// about certain kernels.
     pub fn shapes_arguments(&self, finding: &Finding) -> Option<WriteShapesArgs> {
         let run = self.snapshot.costs.as_ref()?.run();
         let diagnosis = run.diagnoses.get(finding.diagnosis?)?;

@@ -44,10 +44,10 @@ pub struct Diagnostic {
 /// What an analysis is for, which decides how current the model of the project must be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// For showing. The model of a large project may lag by a moment.
+    /// The analysis is only displayed, so the model of a large project may lag by a moment.
     Display,
-    /// For making edits, which must hold for the project as it is now. Until the project has been
-    /// read once, no fix that depends on other files is safe.
+    /// The analysis is used to make edits, which must hold for the project as it is now. Until the
+    /// project has been read once, no fix that depends on other files is safe.
     Editing,
 }
 
@@ -84,7 +84,8 @@ impl Snapshot {
 }
 
 impl Analysis {
-    /// `None` if the document is superseded before the analysis ends.
+    /// Analyses `document` under `snapshot`. Returns `None` if the document is superseded before
+    /// the analysis ends.
     pub(super) fn new(document: &Document, snapshot: &Arc<Snapshot>) -> Option<Self> {
         if document.is_superseded() {
             return None;

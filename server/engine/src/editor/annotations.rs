@@ -13,7 +13,7 @@ pub struct Hovered<'a> {
     /// The range to highlight.
     pub range: Option<Range>,
     pub totals: Totals,
-    /// Set if the figures are for a whole function, and not for one expression.
+    /// The function, if the figures are for a whole function and not for one expression.
     pub function: Option<&'a FunctionCost>,
     pub place: Option<&'a Place>,
     /// The files that the place's callees refer to by index.
@@ -70,7 +70,8 @@ impl Analysis {
 
         let is_at =
             |range: TextRange| range.length() > 0 && range.contains(TextRange::empty(offset));
-        // The expressions of a stale function have no figures, so its whole body explains why.
+        // The expressions of a stale function have no figures. Hovering anywhere in such a
+        // function's body therefore shows the function's hover, which explains why.
         let function = costs.functions.iter().rfind(|function| {
             let is_in_stale_body = function.freshness == Freshness::Stale && is_at(function.range);
             function.is_def && (is_at(function.header) || is_in_stale_body)
@@ -92,7 +93,8 @@ impl Analysis {
     pub fn line_and_function_costs(&self) -> Vec<LineCost> {
         let mut lines = self.hot_lines();
         for (_, function) in self.hot_definitions() {
-            // The old total of an edited function would pass for the cost of the new code.
+            // An edited function shows no total, because the user would mistake the old total for
+            // the cost of the new code.
             if function.freshness != Freshness::Edited {
                 let scope = LineScope::Function(function.freshness);
                 lines.insert(

@@ -31,7 +31,7 @@ pub struct ChecklistItem<'a> {
     pub severity: Severity,
     pub message: Message,
     pub cost: Option<Cost>,
-    /// `None` for a finding without a source line.
+    /// The finding's place in the source, or `None` for a finding without a source line.
     pub place: Option<ChecklistPlace<'a>>,
     pub fix: Option<ChecklistFix<'a>>,
 }
@@ -41,12 +41,12 @@ pub struct ChecklistPlace<'a> {
     pub line: u32,
     pub location: Option<Location>,
     pub is_installed: bool,
-    /// The finding whose fix and verdict apply here.
+    /// The finding whose fix and verdict apply to this place.
     pub remedy: &'a Finding,
 }
 
 pub struct ChecklistFix<'a> {
-    /// What [`Survey::ticked_edit`] takes.
+    /// The id that selects this fix in [`Survey::ticked_edit`].
     pub id: String,
     pub fix: &'a Fix,
     /// The change as a unified diff.
@@ -56,7 +56,7 @@ pub struct ChecklistFix<'a> {
 pub struct OtherCheck<'a> {
     pub rule: &'a str,
     pub summary: String,
-    /// `None` if the rule was checked, and all is fine.
+    /// Why the rule could not be checked. `None` if the rule was checked and found nothing.
     pub why_unchecked: Option<Unchecked>,
 }
 
@@ -89,8 +89,8 @@ pub enum TickedEditError {
          check again"
     )]
     Outdated,
-    /// The editor would save the edit to the link's target. Other projects may share that file, as
-    /// they do in a cache of models.
+    /// A file to edit is a link to a file outside the project's files. The editor would save the
+    /// edit to the link's target, which other projects may share, as they do in a cache of models.
     #[error(
         "{} is a link to {}, which is not among the project's files, so nothing was applied; \
          leave its items out",
@@ -113,7 +113,8 @@ impl<'a> Checklist<'a> {
             items.extend(listed.map(|finding| placed_item(survey, file_idx, finding)));
         }
         items.extend(survey.listed_run_findings().into_iter().map(unplaced_item));
-        // Warnings lead whatever their cost: a slow data loader has no kernel time, yet matters.
+        // Warnings come first whatever their cost. For example, a slow data loader matters although
+        // it has no kernel time.
         items.sort_by_key(|item| {
             let is_warning = item.severity == Severity::Warning;
             Reverse((

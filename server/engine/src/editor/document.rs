@@ -22,9 +22,11 @@ pub struct Document {
     module: OnceLock<Arc<Module>>,
     /// The latest earlier version that parsed. The next parse starts from its tree.
     earlier: Option<Arc<Module>>,
-    /// Locked while the analysis runs, so that a second request waits and shares the result.
+    /// The cached analysis. The mutex is locked while the analysis runs, so that a second request
+    /// waits and shares the result.
     analysis: Mutex<Option<Arc<Analysis>>>,
-    /// Cancelled once this version has been replaced or closed, which stops its analysis.
+    /// This monitor is cancelled once the version has been replaced or closed, which stops the
+    /// version's analysis.
     pub(super) monitor: Monitor,
 }
 
@@ -97,8 +99,8 @@ impl Document {
         ))
     }
 
-    /// Makes the next request analyse this version again. Never waits: an analysis that is running
-    /// now is left alone.
+    /// Makes the next request analyse this version again. This method never waits, so an analysis
+    /// that is running now is left alone.
     pub fn forget_analysis(&self) {
         if let Ok(mut cached) = self.analysis.try_lock() {
             *cached = None;
@@ -113,8 +115,9 @@ impl Document {
         self.module.get_or_init(|| Arc::new(parse())).clone()
     }
 
-    /// The analysis under `snapshot`, or `None` if this version was superseded before there was
-    /// one. It is made again only for a new snapshot, or when a file that it read has changed.
+    /// The analysis under `snapshot`, or `None` if this version was superseded before it had been
+    /// analysed. The analysis is made again only for a new snapshot, or when a file that the
+    /// analysis read has changed.
     pub fn analysis(&self, snapshot: &Arc<Snapshot>) -> Option<Arc<Analysis>> {
         let mut cached = self.analysis.lock().unwrap_or_else(PoisonError::into_inner);
         cached.take_if(|analysis| !analysis.is_current(snapshot));

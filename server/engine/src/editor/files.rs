@@ -1,4 +1,5 @@
-//! Checks files for an editor, in which an open text counts instead of the one on disk.
+//! Checks files for an editor. If a file is open, the editor's text is checked instead of the text
+//! on disk.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -47,7 +48,8 @@ impl Snapshot {
         Ok(checked.collect())
     }
 
-    /// `None` for a file that has no findings or cannot be read, and once `monitor` is cancelled.
+    /// Checks one file. Returns `None` if the file has no findings or cannot be read, or if
+    /// `monitor` is cancelled.
     pub(crate) fn check_file(
         &self,
         path: &Path,

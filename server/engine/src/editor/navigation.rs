@@ -9,7 +9,8 @@ use url::Url;
 use super::{Location, Range, View};
 use crate::hotspots::Hotspots;
 
-/// The user steps through this many expressions, which are those that the list of hotspots shows.
+/// The user can step through this many expressions. They are the same expressions that the list of
+/// hotspots shows.
 const MAX_STOPS: usize = 50;
 
 #[derive(Default, Serialize, Deserialize, TS)]
@@ -22,7 +23,7 @@ pub struct GoToHotspotArgs {
 }
 
 impl View {
-    /// `None` without a profile.
+    /// The hotspots at their places in the open texts. Returns `None` without a profile.
     pub fn hotspots(&self) -> Option<Hotspots<'_>> {
         let snapshot = &self.snapshot;
         let costs = snapshot.costs.as_ref()?;
@@ -63,7 +64,8 @@ impl View {
     }
 }
 
-/// Several expressions may start at the cursor, so one that is selected exactly comes first.
+/// The rank of the hotspot at the cursor. Several expressions may start at the cursor, so an
+/// expression that is selected exactly is preferred to an expression that only contains the cursor.
 fn rank_at(stops: &[Location], cursor: &Location) -> Option<usize> {
     let is_around = |stop: &Location| stop.uri == cursor.uri && stop.range.contains(cursor.range);
     let selected = stops.iter().position(|stop| stop == cursor);

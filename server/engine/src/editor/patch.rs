@@ -37,7 +37,7 @@ pub struct WrittenPatch {
 
 /// How the recorded script comes to import the patch module.
 pub struct ImportPlan {
-    /// What holds once `edit` has been applied, as a phrase.
+    /// A phrase for the user that describes the outcome once `edit` has been applied.
     pub outcome: String,
     /// The edit for the editor to apply, if the script is open and lacks the import.
     pub edit: Option<FileEdit>,
@@ -67,7 +67,8 @@ impl Analysis {
         }
     }
 
-    /// Writes the fixed function to the patch module. `None` if the finding is no longer there.
+    /// Writes the fixed function to the patch module. Returns `None` if the finding no longer
+    /// exists.
     pub fn write_patch(&self, wanted: &WritePatchArgs) -> Option<Result<WrittenPatch, Error>> {
         let mut findings = self.findings.iter();
         let finding = findings.find(|finding| self.patch_arguments(finding) == *wanted)?;

@@ -19,9 +19,9 @@ pub struct EditorSettings {
 /// The ways in which an editor sends settings.
 #[derive(Clone, Copy)]
 pub enum Layer {
-    /// Sent at any time. These settings override those of `Initialization`.
+    /// Settings that the editor may send at any time. They override the `Initialization` settings.
     Configuration,
-    /// Sent once, at the start.
+    /// Settings that the editor sends once, at the start.
     Initialization,
 }
 
@@ -35,7 +35,8 @@ pub struct ProfileChoice {
 }
 
 impl EditorSettings {
-    /// `settings` is a table with the keys of the settings file.
+    /// Replaces the settings of one layer. `settings` is a table with the keys of the settings
+    /// file.
     pub fn set(&mut self, layer: Layer, settings: Value) {
         match layer {
             Layer::Configuration => self.configuration = settings,
@@ -47,7 +48,7 @@ impl EditorSettings {
         self.choice = choice;
     }
 
-    /// All the layers as one. A layer with a mistake in it contributes only a warning.
+    /// Merges all the layers. A layer that has a mistake contributes only a warning.
     pub fn merged(&self, root: &Path) -> Settings {
         // The choice is read like any other layer, so that its path is resolved in the same way.
         let choice = serde_json::to_value(&self.choice).unwrap_or_default();
@@ -61,7 +62,8 @@ impl EditorSettings {
         merged
     }
 
-    /// The editor's settings, and those of the folder's settings file where the editor is silent.
+    /// The editor's settings, with the folder's settings file supplying whatever the editor did not
+    /// set.
     pub(super) fn with_file(&self, root: &Path) -> Settings {
         let from_file = match Settings::find(root) {
             Ok(Some((_, settings))) => settings,

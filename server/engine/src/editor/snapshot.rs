@@ -9,8 +9,9 @@ use url::Url;
 
 use super::{Document, EditorSettings};
 
-/// A snapshot never changes, so a request can take its time with one. All the snapshots of a folder
-/// share one model of the project, which is replaced whole when sources change.
+/// The settings and the profile of a folder. A snapshot never changes, so a slow request can keep
+/// using the same snapshot. All the snapshots of a folder share one model of the project, which is
+/// replaced whole when sources change.
 #[derive(Clone)]
 pub struct Snapshot {
     pub project: Arc<Project>,
@@ -22,7 +23,7 @@ pub struct Snapshot {
 pub struct LoadedProfile<'a> {
     /// The path from the folder's root, if the profile lies under it.
     pub path: &'a Path,
-    /// Such as `CUDA, 5 steps`.
+    /// A short description of the profile, such as `CUDA, 5 steps`.
     pub description: String,
     /// Problems with the profile's files.
     pub warnings: &'a [String],
@@ -56,12 +57,13 @@ impl Snapshot {
         ))
     }
 
-    /// These settings, without a profile. `None` if this snapshot has no profile to begin with.
+    /// A snapshot with the same settings and no profile. Returns `None` if this snapshot has no
+    /// profile to begin with.
     pub fn without_profile(&self) -> Option<Self> {
         self.has_profile().then(|| self.with_costs(None))
     }
 
-    /// These settings, with the profile that `other` has.
+    /// A snapshot with the same settings, and with the profile that `other` has.
     pub fn with_profile_of(&self, other: &Self) -> Self {
         self.with_costs(other.costs.clone())
     }
@@ -91,7 +93,7 @@ impl Snapshot {
         self.project.settings.complaints()
     }
 
-    /// Whether the settings of both ask for the same profile, rank and step.
+    /// Whether the settings of both snapshots ask for the same profile, rank and step.
     pub fn wants_same_profile(&self, other: &Self) -> bool {
         let ours = &self.project.settings;
         let theirs = &other.project.settings;

@@ -14,11 +14,11 @@ use super::View;
 /// How far the loading of a folder's profile has come.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub enum Loading {
-    /// A profile is being read, or the first search for one has not ended.
+    /// A profile is being read, or the first search for a profile has not ended.
     #[default]
     UnderWay,
     Done,
-    /// Holds the message for the user.
+    /// The profile could not be loaded. The string is the message for the user.
     Failed(String),
 }
 
@@ -92,7 +92,8 @@ impl View {
     }
 
     fn profile_status(&self, run: &Run) -> ProfileStatus {
-        // The traces of all recordings have the same name, so a recording goes by its folder.
+        // The traces of all recordings have the same name, so a recording is named after its
+        // folder.
         let named = run
             .manifest
             .as_ref()
@@ -110,7 +111,8 @@ impl View {
         }
     }
 
-    /// The profiles in the folder, the newest first, and then those where the settings point.
+    /// The profiles in the folder, the newest first, followed by the profiles at the path that the
+    /// settings name.
     pub fn profiles(&self) -> Vec<FoundProfile> {
         let project = &self.snapshot.project;
         let outside = Some(project.profile_path()).filter(|path| !path.starts_with(&project.root));

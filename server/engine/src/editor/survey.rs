@@ -13,7 +13,7 @@ use crate::overview::{FileFindings, Overview};
 /// The findings in the project's own files, and in the library code that ran.
 pub struct Survey<'a> {
     pub view: &'a View,
-    /// Only the files that have findings.
+    /// The files that have findings. Files without findings are left out.
     pub(super) files: Vec<FileDiagnostics>,
     /// The short path of each of `files`.
     pub(super) names: Vec<String>,
@@ -34,7 +34,7 @@ impl<'a> Survey<'a> {
         Ok(Self { view, files, names })
     }
 
-    /// `None` without a profile.
+    /// The overview of the profile and the findings. Returns `None` without a profile.
     pub fn overview(&self) -> Option<Overview<'_>> {
         let snapshot = &self.view.snapshot;
         let costs = snapshot.costs.as_ref()?;

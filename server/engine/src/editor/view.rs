@@ -10,7 +10,8 @@ use url::Url;
 use super::document::open_modules;
 use super::{Document, Encoding, FileEdit, Location, Snapshot};
 
-/// A snapshot of a folder, with the open documents, whose texts count instead of those on disk.
+/// A snapshot of a folder, together with the open documents. The text of an open document is used
+/// instead of the file on disk.
 pub struct View {
     pub snapshot: Arc<Snapshot>,
     pub documents: Vec<Arc<Document>>,

@@ -36,7 +36,7 @@ pub struct ProfileSearch {
     reported: Option<SearchResult>,
 }
 
-/// Two results are equal only while the profile's files are unchanged.
+/// The outcome of one search. Two results are equal only while the profile's files are unchanged.
 type SearchResult = Result<Option<Selection>, hotfuse_workspace::Error>;
 
 /// What a search found.
@@ -52,8 +52,8 @@ pub enum Discovery {
 pub struct ChosenProfile(Selection);
 
 impl ProfileSearch {
-    /// What to load, if that is new and has stopped changing. A profiler takes a while to write its
-    /// files, so two polls in a row must agree.
+    /// Returns what the search found, if the result is new and has stopped changing. A profiler
+    /// takes a while to write its files, so two polls in a row must agree.
     pub fn poll(&mut self, snapshot: &Snapshot) -> Option<Discovery> {
         let is_sweep = self.pace.is_sweep_due();
         if is_sweep {
@@ -79,7 +79,7 @@ impl ProfileSearch {
         })
     }
 
-    /// Makes the next poll trust what it finds without waiting for a second one.
+    /// Makes the next poll trust its result, without waiting for a second poll to agree.
     pub fn note_new_settings(&mut self) {
         self.seen = None;
     }
@@ -112,7 +112,7 @@ impl ChosenProfile {
             .to_string()
     }
 
-    /// Reads the profile, and gives `snapshot` with it.
+    /// Reads the profile, and returns a copy of `snapshot` that has this profile.
     pub fn load(&self, snapshot: &Snapshot, monitor: &Monitor) -> Result<Snapshot, Error> {
         let run = self.0.load(monitor);
         match run.and_then(|run| OpenCosts::new(&snapshot.project, run)) {
@@ -122,7 +122,7 @@ impl ChosenProfile {
     }
 }
 
-/// The error with its path given from `root`, if the path lies under it.
+/// Makes the error's path relative to `root`, if the path lies under `root`.
 fn with_short_path(mut error: hotfuse_workspace::Error, root: &Path) -> Error {
     if error.path != root
         && let Ok(short) = error.path.strip_prefix(root)
@@ -136,7 +136,8 @@ fn with_short_path(mut error: hotfuse_workspace::Error, root: &Path) -> Error {
 #[derive(Default)]
 pub struct ModelWatch {
     pace: Pace,
-    /// What the model was last read from. `None` if the next poll must read it again.
+    /// The inputs that the model was last read from. `None` if the next poll must read the sources
+    /// again.
     inputs: Option<ModelInputs>,
     /// How long the last poll spent on reading the sources again.
     refresh_time: Duration,
@@ -168,7 +169,8 @@ impl ModelWatch {
             return false;
         }
 
-        // The stamps come first, so that a change during the refresh shows in the next poll.
+        // The sources' stamps are taken before the refresh, so that the next poll notices a file
+        // that changes during the refresh.
         let started = Instant::now();
         let stamps = match unchanged {
             Some(inputs) => inputs.stamps,
@@ -178,11 +180,13 @@ impl ModelWatch {
         if is_sweep {
             self.pace.note_sweep(started.elapsed());
         }
-        // The first reading parses every file, and says nothing of what later ones will take.
+        // The first refresh parses every file, so its duration does not predict the duration of
+        // later refreshes.
         if !is_first {
             self.refresh_time = started.elapsed();
         }
-        // A changed model may have library files that the stamps do not cover yet.
+        // A changed model may have library files that the stamps do not cover yet, so the inputs
+        // are remembered only if the model is unchanged.
         if !has_changed {
             self.inputs = Some(ModelInputs {
                 snapshot: Arc::downgrade(snapshot),
@@ -241,8 +245,8 @@ impl Pace {
         self.next_sweep.is_none_or(|due| due <= Instant::now())
     }
 
-    /// The quickest recent poll counts. A single slow one, which had folders to list, must not
-    /// delay the next.
+    /// How long to wait before the next poll. The pause is based on the quickest recent poll, so
+    /// that a single slow poll, which had folders to list, does not delay the next poll.
     fn pause(&self) -> Duration {
         let quickest = self.recent_polls.into_iter().min().unwrap_or_default();
         MIN_PAUSE.max(quickest * POLL_FACTOR)

@@ -18,7 +18,7 @@ pub struct HotspotResults<'a> {
     pub hotspots: Hotspots<'a>,
     profile: &'a PlacedProfile,
     settings: CheckSettings,
-    /// One list for each of [`Hotspots::files`].
+    /// One list of findings for each of [`Hotspots::files`].
     findings: Vec<Vec<Finding>>,
 }
 
@@ -91,7 +91,7 @@ impl<'a> HotspotResults<'a> {
         })
     }
 
-    /// Those of [`Self::findings`] that were measured, ranked.
+    /// The [findings](Self::findings) that have a measured cost, ranked.
     pub fn measured_findings(&self) -> Vec<(HotFinding<'_>, Cost)> {
         self.findings()
             .filter_map(|hot| Some((hot, hot.finding.cost?)))

@@ -24,7 +24,8 @@ use crate::project_files::PlacedProfile;
 pub struct Hotspots<'a> {
     pub run: &'a RunSummary,
     pub attribution: &'a Attribution,
-    /// In the order of [`Attribution::files`], so that its file indices apply here too.
+    /// The files that the profile mentions. They are in the order of [`Attribution::files`], so the
+    /// attribution's file indices also apply to this list.
     pub files: Vec<HotFile<'a>>,
     /// The hot files outside the checked paths, ranked.
     pub libraries: Vec<HotLibrary<'a>>,
@@ -45,7 +46,8 @@ pub struct HotFile<'a> {
     attributed: &'a Module,
 }
 
-/// An expression that has a cost. Where the profile is less precise, a line or a whole function.
+/// An expression that has a cost. Where the profile is less precise, this stands for a line or a
+/// whole function.
 #[derive(Clone, Copy)]
 pub struct HotExpression<'a> {
     pub file: &'a HotFile<'a>,
@@ -64,12 +66,13 @@ pub struct HotFunction<'a> {
 pub struct HotOperator<'a> {
     pub name: &'a str,
     pub cost: Cost,
-    /// Ranked.
+    /// The places that call the operator, ranked.
     pub uses: Vec<OperatorUse<'a>>,
 }
 
 pub struct OperatorUse<'a> {
-    /// `None` for the calls that have no place in the files.
+    /// The expression that calls the operator, or `None` for the calls that have no place in the
+    /// files.
     pub expression: Option<HotExpression<'a>>,
     pub cost: Cost,
 }
@@ -141,7 +144,7 @@ impl<'a> Hotspots<'a> {
         self.run.scale
     }
 
-    /// The expressions that called operators themselves, ranked by the cost of those.
+    /// The expressions that called operators directly, ranked by the cost of those operators.
     pub fn expressions(&self) -> Vec<HotExpression<'_>> {
         let costly = self.all_expressions().filter(|expression| {
             let cost = expression.place.own();
@@ -223,7 +226,7 @@ impl<'a> Hotspots<'a> {
 }
 
 impl HotFile<'_> {
-    /// In source order.
+    /// The file's expressions that have a cost, in source order.
     pub fn expressions(&self) -> impl Iterator<Item = HotExpression<'_>> {
         self.costs
             .places
@@ -250,7 +253,7 @@ impl<'a> HotExpression<'a> {
         self.file.costs.function_of(self.place)
     }
 
-    /// Where this calls one of torch's containers, the layers inside, ranked.
+    /// The ranked layers inside the container, if this expression calls one of torch's containers.
     pub fn layers(&self) -> Vec<&'a Submodule> {
         ranked(&self.place.submodules, |layer| layer.cost)
     }
@@ -265,8 +268,9 @@ impl<'a> HotFunction<'a> {
     }
 }
 
-/// The one ranking of hotspots: by [`Cost::weight`], which adds copies and the device's idle time
-/// to compute time, and leaves communication out. Equal items keep their order.
+/// Ranks items by [`Cost::weight`], as every list of hotspots is ranked. The weight adds copies and
+/// the device's idle time to compute time, and leaves communication out. Equal items keep their
+/// order.
 pub fn ranked<T>(items: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> Cost) -> Vec<T> {
     items
         .into_iter()
@@ -274,7 +278,8 @@ pub fn ranked<T>(items: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> Cost) 
         .collect()
 }
 
-/// What findings are ranked by. Communication counts here, because a fix can save it.
+/// The time by which findings are ranked. This time includes communication, because a fix can save
+/// communication.
 pub(crate) fn finding_weight(cost: &Cost) -> Nanos {
     cost.weight() + cost.communication
 }

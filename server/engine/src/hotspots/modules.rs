@@ -4,16 +4,16 @@ use hotfuse_attribution::{Cost, Flame, FlameKind};
 
 use super::{HotExpression, Hotspots, ranked};
 
-/// A module is listed from this share of compute time.
+/// A module is listed only if it takes at least this share of compute time.
 const MIN_MODULE_SHARE: f64 = 0.001;
 
 pub struct HotModule<'a> {
     pub class: &'a str,
-    /// With the cost of the modules inside.
+    /// The module's cost, including the cost of the modules inside it.
     pub cost: Cost,
-    /// `None` where the call is not in the checked files.
+    /// The expression that calls the module, or `None` if the call is not in the checked files.
     pub call: Option<HotExpression<'a>>,
-    /// Ranked.
+    /// The modules inside this module, ranked.
     pub children: Vec<HotModule<'a>>,
 }
 
@@ -44,8 +44,8 @@ impl Hotspots<'_> {
         ranked(modules, |module| module.cost)
     }
 
-    /// The flame graph's ranges do not follow edits, so this takes the nearest call with the same
-    /// code.
+    /// The expression that calls the module of `node`. The flame graph's ranges do not follow
+    /// edits, so this takes the nearest call with the same code.
     fn call_of(&self, node: &Flame) -> Option<HotExpression<'_>> {
         let (file_idx, range) = node.caller?;
         let file = &self.files[file_idx];

@@ -32,7 +32,8 @@ pub struct NodeCosts {
     pub(super) target: Target,
 }
 
-/// A fused kernel has several nodes, and its time is not divided among them.
+/// The cost of one kernel. A fused kernel has several nodes, and its time is not divided among
+/// them.
 #[derive(Serialize)]
 pub struct KernelCost {
     pub nodes: Vec<String>,

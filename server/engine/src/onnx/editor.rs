@@ -228,7 +228,9 @@ pub fn notes_in_file<'a>(
         .collect()
 }
 
-/// Level 0 only tidies up after the exporter, and a lossy pass is no advice, so neither gets notes.
+/// A note for each line of Python that a pass can tune. Passes of level 0 get no notes, because
+/// they only tidy up after the exporter. Lossy passes get none either, because hotfuse does not
+/// recommend them.
 fn line_notes(passes: &[PassReport]) -> Vec<LineNote> {
     let mut notes = Vec::new();
     for pass in passes

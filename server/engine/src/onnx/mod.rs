@@ -69,7 +69,8 @@ impl Default for TuneOptions {
     }
 }
 
-/// A model that has been tuned in memory, with what was read for that.
+/// A model that has been tuned in memory, with the target, the costs and the knowledge base that
+/// were used to tune it.
 struct Tuned {
     tuning: Tuning,
     target: Target,
@@ -79,7 +80,7 @@ struct Tuned {
 }
 
 impl ModelFile {
-    /// A model in the project that is found around it. `overrides` take precedence over that
+    /// Finds the project around the model at `path`. `overrides` take precedence over that
     /// project's settings.
     pub fn open(path: PathBuf, overrides: Settings) -> Result<Self, crate::Error> {
         let project = Project::around(std::slice::from_ref(&path), overrides)?;
@@ -192,7 +193,8 @@ fn in_file(path: &Path) -> impl Fn(hotfuse_onnx::Error) -> Error {
     |error| Error::new(path, error.cause, error.remedy)
 }
 
-/// Lets the passes report to a monitor, which `hotfuse-onnx` does not know.
+/// Adapts a [`Monitor`] so that the passes can report to it. `hotfuse-onnx` does not know that
+/// type.
 struct Watching<'a>(&'a Monitor);
 
 impl Watcher for Watching<'_> {

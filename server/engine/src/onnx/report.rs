@@ -12,10 +12,11 @@ use crate::onnx::sources::{SourceFinder, SourceLine};
 use crate::onnx::write::Delivery;
 use crate::onnx::{ModelFile, NodeCosts, Tuned, Verification};
 
-/// A browser is too slow to show a drawing of more nodes.
+/// The most nodes that a drawing may have. A browser is too slow to show a larger drawing.
 const MAX_DRAWN_NODES: usize = 10_000;
 
-/// The serialised fields are those of `hotfuse onnx --format json`.
+/// The result of tuning a model. The serialised fields make up the output of
+/// `hotfuse onnx --format json`.
 #[derive(Serialize)]
 pub struct TuningReport {
     pub nodes_before: usize,
@@ -80,9 +81,9 @@ pub struct OnnxSource {
 }
 
 pub struct ChangeKind {
-    /// Such as `In 3 places: 2 Slice → Slice`.
+    /// A caption for this kind of change, such as `In 3 places: 2 Slice → Slice`.
     pub caption: String,
-    /// One such change before and after, as SVG.
+    /// An SVG drawing of one change of this kind, before and after.
     pub drawing: Option<String>,
 }
 

@@ -53,8 +53,8 @@ impl Classes {
     pub(super) fn call_of(&self, scope: &str) -> Option<SourceLine> {
         let attributes = scope.split('.').collect_vec();
         let first = attributes.first()?;
-        // A chain has one class for each attribute so far: a class that holds that attribute, and
-        // that the previous class in the chain builds. The longest chains describe the model best.
+        // A chain has one class for each attribute so far. Each class holds its attribute, and is
+        // built by the previous class in the chain. The longest chains describe the model best.
         let mut chains = self
             .0
             .iter()

@@ -11,7 +11,8 @@ use itertools::Itertools;
 
 use crate::onnx::scopes::Classes;
 
-/// In a larger project, the few names in a scope cannot identify a line.
+/// Scopes are looked up only in a project with fewer files than this. In a larger project, the few
+/// names in a scope cannot identify a line.
 const MAX_FILES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +24,8 @@ pub(super) struct SourceLine {
     pub(super) text: String,
 }
 
-/// Reads no file until a node has a stack or a scope, and remembers every answer.
+/// Finds the source lines of nodes. The finder reads no file until a node has a stack or a scope,
+/// and remembers every answer.
 pub(super) struct SourceFinder<'a> {
     project: &'a Project,
     /// The folder that is searched: the project's root, or the model's folder if that is outside.
@@ -32,16 +34,17 @@ pub(super) struct SourceFinder<'a> {
     /// The local file for each path that the exporter recorded.
     resolved: HashMap<String, Option<PathBuf>>,
     texts: HashMap<PathBuf, String>,
-    /// The answer for each stack and scope.
+    /// The source line that was found for each stack and scope.
     lines: HashMap<(String, Option<String>), Option<SourceLine>>,
     classes: Option<Classes>,
-    /// The answer for each scope without its layer numbers.
+    /// The source line that was found for each scope, keyed by the scope without its layer numbers.
     calls: HashMap<String, Option<SourceLine>>,
 }
 
 impl SourceLine {
-    /// The line's number in the current `source`: the only line with its text, or else its old
-    /// number if that line still has the text.
+    /// The line's number in the current `source`. If exactly one line has the same text, that line
+    /// is taken. Otherwise the old number is kept, provided that the line with that number still
+    /// has the text.
     pub(super) fn line_in(&self, source: &str) -> Option<usize> {
         let lines = (1..)
             .zip(source.lines())
@@ -124,8 +127,9 @@ impl<'a> SourceFinder<'a> {
         })
     }
 
-    /// Finds the local file for a recorded path. That path is of the exporting machine, so the file
-    /// whose path has the longest ending in common with it wins.
+    /// Finds the local file for a recorded path. The recorded path comes from the machine that
+    /// exported the model, so this picks the local file whose path shares the longest ending with
+    /// the recorded path.
     fn resolve(&mut self, recorded: &str) -> Option<PathBuf> {
         if package_path(recorded).is_some() {
             return self.project.installed_file(recorded);

@@ -92,8 +92,8 @@ fn is_of_onnxruntime(path: &Path) -> bool {
             .any(|mark| String::from_utf8_lossy(&head).contains(mark))
 }
 
-/// Reads the mean time of each kernel over the runs. The first run warms up, so it counts only if
-/// there is no other.
+/// Reads the mean time of each kernel over the runs. The first run is a warm-up, so it counts only
+/// if it is the only run.
 fn of_onnxruntime(path: &Path) -> Result<KernelTimes, Error> {
     let bytes = fs::read(path).map_err(|error| Error::reading(path, &error))?;
     let events: Vec<Event> = serde_json::from_slice(&bytes).map_err(|error| {
@@ -137,7 +137,8 @@ fn of_onnxruntime(path: &Path) -> Result<KernelTimes, Error> {
     })
 }
 
-/// Reads any other profile, and the tables of fusions that msprof writes beside it.
+/// Reads a profile that does not come from onnxruntime, and the tables of fusions that msprof
+/// writes beside the profile.
 fn of_device(path: &Path, project: &Project, monitor: &Monitor) -> Result<KernelTimes, Error> {
     let settings = Settings {
         profile: Some(path.to_owned()),

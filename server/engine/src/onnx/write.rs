@@ -13,7 +13,7 @@ use crate::onnx::{ModelFile, TuneOptions, Watching, in_file};
 
 /// Where the tuned model goes.
 pub enum Destination {
-    /// A dry run.
+    /// The model is not written, because this is a dry run.
     Nowhere,
     At(PathBuf),
     /// `NAME.tuned.onnx` beside the model, or `NAME.lossy.onnx` if the result is lossy.
@@ -25,8 +25,8 @@ pub enum Verification {
     NotRequested,
     /// The two models were compared, and no lossy pass can be the cause of a difference.
     Compared(OutputComparison),
-    /// The outputs differ after lossy passes, so the model was tuned and compared again without
-    /// those. That tells whether they are the only cause.
+    /// The outputs differ after lossy passes, so the model was tuned and compared again without the
+    /// lossy passes. The second comparison tells whether the lossy passes are the only cause.
     DiffersAfterLossyPasses {
         reason: String,
         passes: Vec<&'static str>,

@@ -1,4 +1,5 @@
-//! Chooses the few things to do first. Each rule's findings count together, by the time at stake.
+//! Chooses the few things to do first. The findings of one rule count together, and are weighed by
+//! the time that fixing them could save.
 
 use std::cmp::Reverse;
 
@@ -13,7 +14,7 @@ use itertools::Itertools;
 use super::FileFindings;
 
 const MAX_ACTIONS: usize = 3;
-/// A rule's findings are worth an action from this share of the steps' wall time.
+/// A rule's findings become an action only if they reach this share of the steps' wall time.
 const MIN_FINDINGS_SHARE: f64 = 0.01;
 const MIN_RECOMPUTATION_SHARE: f64 = 0.1;
 const MIN_SMALL_OPERATOR_SHARE: f64 = 0.4;
@@ -29,7 +30,7 @@ pub struct Action<'a> {
 }
 
 pub enum Problem<'a> {
-    /// One rule's findings. The message and the remedy are those of the most expensive one.
+    /// One rule's findings. The message and the remedy come from the most expensive finding.
     Findings {
         rule: &'a str,
         count: usize,
@@ -59,7 +60,8 @@ pub struct ActionPlace<'a> {
 }
 
 impl<'a> Action<'a> {
-    /// `None` for advice that rests on the step's account alone.
+    /// The rule that the action comes from. Returns `None` for advice that rests only on how a
+    /// step's time is divided.
     pub fn rule(&self) -> Option<&'a str> {
         match self.problem {
             Problem::Findings { rule, .. } => Some(rule),
@@ -235,7 +237,8 @@ fn small_operators<'a>(run: &RunSummary) -> Option<Action<'a>> {
     let account = timeline.account?;
     let mut stake = account[Part::SmallOperators];
     if !run.scale.has_kernels {
-        // On a CPU the Python between the operators goes away with them.
+        // On a CPU, compiling the small operators also saves the time that Python spends between
+        // them.
         stake += account[Part::Host];
     }
     let share = stake.share_of(account.total());

@@ -15,7 +15,8 @@ use itertools::Itertools;
 /// What an operator's owner needs in order to tune it. It holds nothing about who ran the operator.
 #[derive(Default)]
 pub struct Shapes {
-    /// The keys have no attributes, because one operator may have run with several sets of them.
+    /// What was observed of each operator. The keys have no attributes, because one operator may
+    /// have run with several sets of attributes.
     pub(super) operators: IndexMap<Description, Observations>,
     /// The dumps that could not be read.
     pub warnings: Vec<String>,
@@ -29,14 +30,15 @@ pub(super) struct Observations {
     /// The duration of each call.
     pub(super) times: Vec<Nanos>,
     pub(super) counters: MeanCounters,
-    /// Those of the first kernel.
+    /// The details of the first kernel with this type and these shapes.
     pub(super) details: Option<Details>,
     /// The scalar arguments of a PyTorch operator. `None` for a kernel.
     pub(super) scalars: Option<Vec<Option<String>>>,
 }
 
 impl Observations {
-    /// ATC compiles the device's kernels, and does not know PyTorch's operators.
+    /// Whether ATC can compile this operator. ATC compiles the device's kernels, and does not know
+    /// PyTorch's operators.
     pub(super) fn is_known_to_atc(&self) -> bool {
         self.scalars.is_none()
     }
@@ -134,7 +136,8 @@ impl Shapes {
         }
     }
 
-    /// Where the kernels have no shapes, PyTorch's operators may have them.
+    /// Adds the shapes of PyTorch's operators, which may be recorded where the kernels' shapes are
+    /// not.
     fn add_operators(&mut self, run: &Run, like: Option<&[usize]>) {
         let profile = &run.profile;
         let wanted = like.map(|tasks| launching_calls(profile, tasks));
@@ -200,7 +203,8 @@ struct KernelKey {
 }
 
 impl KernelKey {
-    /// `None` for communication, and for a kernel without recorded tensors.
+    /// The key of a task's kernel. Returns `None` for communication, and for a kernel without
+    /// recorded tensors.
     fn new(profile: &Profile, task_idx: usize) -> Option<Self> {
         let task = &profile.tasks[task_idx];
         let Details {
@@ -271,7 +275,7 @@ fn tensor(argument: &Argument) -> Option<StoredTensor> {
     })
 }
 
-/// A scalar whose value was not recorded is `None`.
+/// The values of the scalar arguments. A value that was not recorded is `None`.
 fn scalars(arguments: &[Argument]) -> Vec<Option<String>> {
     let mut scalars = Vec::new();
     for argument in arguments {

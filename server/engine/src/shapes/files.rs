@@ -17,7 +17,8 @@ const ATC_FOLDER: &str = "atc";
 const MAX_STEM_LENGTH: usize = 100;
 
 impl Shapes {
-    /// Returns how many operators were written. Other files in `folder` stay.
+    /// Writes each operator's files to `folder`, and returns how many operators were written. Other
+    /// files in `folder` are left alone.
     pub fn write(&self, folder: &Path) -> Result<usize, Error> {
         let mut taken_names = HashSet::new();
         for (description, seen) in &self.operators {
@@ -50,8 +51,8 @@ fn save(folder: &Path, name: &str, document: &impl Serialize) -> Result<(), Erro
     })
 }
 
-/// Such as `MatMulV2_float_32x4096_1000x4096`. Only letters and digits are kept, so that a name
-/// from a profile cannot reach outside the folder.
+/// The stem of an operator's file names, such as `MatMulV2_float_32x4096_1000x4096`. Only letters
+/// and digits are kept, so that a name from a profile cannot reach outside the folder.
 fn file_stem(description: &Description) -> String {
     let mut parts = vec![description.op_type.replace("::", "_")];
     parts.extend(
@@ -74,7 +75,8 @@ fn file_stem(description: &Description) -> String {
     stem
 }
 
-/// Names that differ only in case count as the same, as they do on Windows and macOS.
+/// A file name that is based on `stem` and is not yet `taken`. Names that differ only in case count
+/// as the same, as they do on Windows and macOS.
 fn unused_name(stem: &str, taken: &mut HashSet<String>) -> String {
     let mut name = format!("{stem}.json");
     let mut number = 1;
@@ -142,7 +144,7 @@ struct TensorJson<'a> {
 }
 
 impl<'a> TensorJson<'a> {
-    /// `None` for an optional input that was not given.
+    /// Describes a tensor. Returns `None` for an optional input that was not given.
     fn new(tensor: &'a StoredTensor) -> Option<Self> {
         if tensor.dtype.is_empty() && tensor.shape.is_empty() {
             return None;

@@ -40,7 +40,8 @@ pub(crate) fn actions(
         actions.extend(builder.for_findings(range));
     }
 
-    // Some clients cannot ask for a kind. They see "fix all" beside a quick fix, if it does more.
+    // Some clients cannot ask for a kind of action. They are offered "fix all" beside a quick fix,
+    // if the file has more than one fixable finding.
     let fix_all_kind = if is_unfiltered && !actions.is_empty() && analysis.n_fixable() > 1 {
         Some(CodeActionKind::SOURCE_FIX_ALL)
     } else {
@@ -65,7 +66,8 @@ pub(crate) fn actions(
         actions.push(builder.editing(title, CodeActionKind::REFACTOR_REWRITE, edit));
     }
 
-    // Unless asked for, the overviews show only on the first line, or every line would get a bulb.
+    // Unless the client asks for the overviews, they are offered only on the first line. Otherwise
+    // the editor would show its light bulb for code actions on every line.
     let wants_overviews = is_asked_for(&REPORT) || is_unfiltered && range.end.line == 0;
     if wants_overviews && analysis.snapshot.has_profile() {
         actions.extend(builder.overviews());
@@ -76,7 +78,8 @@ pub(crate) fn actions(
         .collect()
 }
 
-/// Kinds form a hierarchy with dots: `source` includes `source.fixAll`.
+/// Whether `wider` includes `kind`. Dots arrange the kinds in a hierarchy, so `source` includes
+/// `source.fixAll`.
 fn includes(wider: &CodeActionKind, kind: &CodeActionKind) -> bool {
     let rest = kind.as_str().strip_prefix(wider.as_str());
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

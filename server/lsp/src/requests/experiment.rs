@@ -49,7 +49,8 @@ pub(crate) async fn record(
     Ok(RecordAnswer::new(&recorded, &snapshot))
 }
 
-/// The error's data tells the editor to ask the user for a command.
+/// The error for a request without a usable command. If no command is known, the error's data tells
+/// the editor to ask the user for a command.
 fn no_command(reason: NoCommand) -> Error {
     match reason {
         NoCommand::Malformed(error) => Error::invalid_params(error.to_string()),
@@ -130,7 +131,8 @@ async fn run_job<T: Send + 'static>(
     }
 }
 
-/// Asks in a dialog. If the user dismisses it, or the client cannot show it, the answer is no.
+/// Asks in a dialog whether to make a large copy. If the user dismisses the dialog, or the client
+/// cannot show it, the answer is no.
 fn ask_to_copy(state: &State, copy: &LargeCopy, monitor: &Monitor) -> Consent {
     const AGREE: &str = "Copy";
     let question = without_links(&format!("hotfuse: {}", report::job::copy_question(copy)));
@@ -152,7 +154,8 @@ fn ask_to_copy(state: &State, copy: &LargeCopy, monitor: &Monitor) -> Consent {
     Consent::wait_for(&answer, monitor)
 }
 
-/// VS Code turns `[text](command:..)` in a message into a link, even inside a file's name.
+/// Breaks up Markdown links in `message`. VS Code turns `[text](command:..)` in a message into a
+/// link, even inside a file's name.
 fn without_links(message: &str) -> String {
     message.replace("](", "] (")
 }

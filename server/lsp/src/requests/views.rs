@@ -1,4 +1,4 @@
-//! The commands that give what the editors' plugins display.
+//! The commands that return the data which the editors' plugins display.
 
 use std::sync::Arc;
 
@@ -16,8 +16,9 @@ use crate::state::{State, blocking, lock};
 use crate::to_proto::{self, error_message, failure};
 
 pub(crate) async fn status(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> Result<Status> {
-    // The watcher publishes a snapshot before it says that loading is done. Reading them in the
-    // opposite order means that "done" never comes with the snapshot from before the load.
+    // The watcher publishes a snapshot before it says that loading is done. The loading state is
+    // therefore read before the snapshot, so that "done" never comes with the snapshot from before
+    // the load.
     let folder = state.folder_for(uri.as_ref());
     let loading = folder.map(|folder| lock(&folder.loading).clone());
     let view = state.view(uri.as_ref()).await?;
@@ -38,7 +39,8 @@ pub(crate) async fn heat(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> Res
     loop {
         let heat = state.with_analysis(&uri, Purpose::Display, |analysis, _| Some(analysis.heat()));
         match heat.await {
-            // The result names its version, so it can just as well be for the newer one.
+            // The document has changed, so the loop tries again with the newer version. That is
+            // harmless, because the result says which version it fits.
             Err(error) if error.code == ErrorCode::ContentModified => {}
             result => return result,
         }

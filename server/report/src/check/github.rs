@@ -45,7 +45,8 @@ fn location(file: &CheckedFile, finding: &Finding) -> String {
     properties
 }
 
-/// A line end in a path or a message would otherwise start a command of its own.
+/// Escapes text for a workflow command. An unescaped line end in a path or a message would start
+/// another command.
 fn escape_data(text: &str) -> String {
     text.replace('%', "%25")
         .replace('\r', "%0D")

@@ -77,7 +77,8 @@ fn result_in_file<'a>(file: &CheckedFile, finding: &'a Finding) -> SarifResult<'
     }
 }
 
-/// Code scanning drops a result that has no location, so this one is located in the profile.
+/// The result for a finding without a source line. Code scanning drops a result that has no
+/// location, so the profile's file serves as the location.
 fn result_in_run<'a>(profile: &str, finding: &RunFinding) -> SarifResult<'a> {
     SarifResult {
         rule_id: finding.rule,

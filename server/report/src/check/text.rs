@@ -7,10 +7,11 @@ use hotfuse_rules::{Finding, Message, RunFinding, Severity};
 use super::summary;
 use crate::{folded_line, overview, printable};
 
-/// Only the ends of a finding with more lines are shown.
+/// If a finding has more lines than this, only its first and last lines are shown.
 const MAX_LINES: usize = 12;
 
-/// The text has colour codes, which the caller removes unless it writes to a terminal.
+/// The findings as text. The text has colour codes, which the caller removes unless it writes to a
+/// terminal.
 pub fn text(results: &CheckResults) -> String {
     let mut text = String::new();
     if let Some(overview) = results.overview() {

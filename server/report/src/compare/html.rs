@@ -47,8 +47,8 @@ struct ComparisonPage<'a> {
     charts: Vec<Chart<'a>>,
 }
 
-/// A page gets passed around, and a whole path would tell of the user's machine. So only the
-/// path's last two names are shown.
+/// The last two components of the run's path. Pages get shared, and a whole path would reveal
+/// details of the user's machine.
 fn run_name(side: &Side) -> String {
     let path: PathBuf = side.name.iter().tail(2).collect();
     format!("{} ({})", path.display(), side.description)
@@ -64,7 +64,7 @@ struct TotalCard {
 struct TotalBar {
     class: &'static str,
     value: String,
-    /// In percent of the card's width.
+    /// The bar's width, in percent of the card's width.
     width: f64,
 }
 
@@ -103,12 +103,12 @@ struct ChartRow<'a> {
     tooltip: String,
     cells: ChangeCells,
     class: &'static str,
-    /// In percent of the cell's width.
+    /// The bar's width, in percent of the cell's width.
     width: f64,
 }
 
 impl<'a> Chart<'a> {
-    /// `None` if nothing changed by more than its noise.
+    /// A chart of the largest changes. Returns `None` if nothing changed by more than its noise.
     fn new(
         title: &'static str,
         changes: &'a CostChanges,

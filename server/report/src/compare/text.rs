@@ -8,7 +8,7 @@ use crate::{abridged, printable};
 
 const CODE_WIDTH: usize = 56;
 
-/// Each table has at most `n_rows` rows.
+/// The comparison as text. Each table has at most `n_rows` rows.
 pub fn text(comparison: &Comparison, n_rows: usize) -> String {
     let mut text = String::new();
     for (title, side) in ["Before:", "After: "].iter().zip(&comparison.sides) {

@@ -14,9 +14,9 @@ use itertools::Itertools;
 use crate::bytes;
 use crate::overview::phase_name;
 
-/// A smaller change of the machine's speed is not worth a mention.
+/// A change of the machine's speed is mentioned only if it is at least this fraction.
 const MIN_MENTIONED_MACHINE_CHANGE: f64 = 0.03;
-/// A smaller fraction would be written as `0.0%`.
+/// The smallest fraction that is not written as `0.0%`.
 const MIN_VISIBLE_FRACTION: f64 = 0.0005;
 
 /// Everything that makes the runs hard or unfit to compare, each as a clause.
@@ -93,7 +93,7 @@ fn mismatch(mismatch: &Mismatch) -> String {
     }
 }
 
-/// `Verdict: faster.`, followed by the reason.
+/// The verdict, such as `Verdict: faster.`, followed by the reason.
 pub(super) fn conclusion(comparison: &Comparison) -> String {
     let reason = reason(comparison);
     let mut letters = reason.chars();
@@ -217,7 +217,7 @@ pub(super) fn values(total: &TotalChange) -> [String; 2] {
     })
 }
 
-/// Such as `+3.1%`, or `+3.1% ± 0.4%`.
+/// The change of a total in percent, such as `+3.1%` or `+3.1% ± 0.4%`.
 pub(super) fn percent_change(total: &TotalChange) -> String {
     let percent = total.percent();
     if percent.is_infinite() {
@@ -240,9 +240,9 @@ pub(super) struct ChangeCells {
     pub(super) before: String,
     pub(super) after: String,
     pub(super) calls: String,
-    /// `new`, `gone`, or empty.
+    /// `new` or `gone` for a row that occurs in only one run, and otherwise empty.
     pub(super) presence: &'static str,
-    /// Such as `model.py:12`. Empty for an operator.
+    /// The file and the line, such as `model.py:12`. The cell is empty for an operator.
     pub(super) place: String,
 }
 

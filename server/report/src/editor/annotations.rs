@@ -25,7 +25,8 @@ pub fn hint_tooltip(line: &LineCost) -> String {
     format!("{scope}: {}", line.totals.describe(&line.cost))
 }
 
-/// Compute time and its share. Copies and an idle device are named where they outweigh the kernels.
+/// Formats the compute time and its share. Copying time and the device's idle time are each added
+/// if they exceed the compute time.
 fn figure(totals: Totals, cost: &Cost) -> String {
     let mut figure = format!(
         "{} · {}",
@@ -40,7 +41,7 @@ fn figure(totals: Totals, cost: &Cost) -> String {
     figure
 }
 
-/// Such as `7.45 ms per step · 7.5% · 1 fix`.
+/// The title of a function's code lens, such as `7.45 ms per step · 7.5% · 1 fix`.
 pub fn lens_title(function: &HotFunction) -> String {
     let totals = function.totals;
     let time = totals.per_step(function.cost.compute());

@@ -1,4 +1,5 @@
-//! Builds a text as Markdown or as plain text. In both, names from source and profiles stay text.
+//! Builds a text as Markdown or as plain text. In both formats, names from source code and profiles
+//! are never read as markup.
 
 use url::Url;
 

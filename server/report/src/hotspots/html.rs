@@ -19,7 +19,8 @@ use crate::overview::{NOTHING_TO_DO, OverviewText};
 use crate::site::{site_details, site_title};
 use crate::{html_document, short_path};
 
-/// A narrower box of the flame graph could not be seen at any zoom that a reader would reach.
+/// The smallest share that gets a box in the flame graph. A narrower box could not be seen at any
+/// zoom that a reader would reach.
 const MIN_FLAME_SHARE: f64 = 1e-5;
 const MAX_TABLE_ROWS: usize = 30;
 
@@ -37,7 +38,8 @@ pub fn html(results: &HotspotResults<'_>) -> String {
         listings: listings(results),
     };
     html_document(&HotspotsPage {
-        // A page gets passed around, and a whole path would tell of the user's machine.
+        // The title leaves out the whole path, because pages get shared and the path would reveal
+        // details of the user's machine.
         title: run
             .path
             .file_name()
@@ -95,9 +97,9 @@ struct LineRef {
 struct CostData {
     time: String,
     percent: String,
-    /// Of compute time, which sets the width of a box.
+    /// The share of compute time, which sets the width of a box.
     share: f64,
-    /// What the hotspots are ranked by, which sets the shading.
+    /// The weight by which hotspots are ranked, which sets the shading.
     weight: i64,
 }
 
@@ -152,7 +154,7 @@ struct FlameBox<'a> {
     kind: &'static str,
     cost: CostData,
     caller: Option<LineRef>,
-    /// For a module, what the caller calls it, such as `self.mlp`.
+    /// The name by which the caller refers to a module, such as `self.mlp`.
     callee: Option<&'a str>,
     children: Vec<FlameBox<'a>>,
 }
@@ -354,8 +356,8 @@ fn listing<'a>(
     }
 }
 
-/// Cuts a line wherever one of the numbered `places` begins or ends. The indentation is in no
-/// place.
+/// Cuts a line wherever one of the numbered `places` begins or ends. The line's indentation belongs
+/// to none of the places.
 fn pieces<'a>(text: &'a str, line: TextRange, places: &[(usize, &Place)]) -> Vec<Piece<'a>> {
     let places = places
         .iter()

@@ -16,7 +16,7 @@ pub use self::text::text;
 pub use self::trees::{CostFigures, HotspotRow, HotspotTrees, Locator, expression_name};
 use crate::short_path;
 
-/// Such as `model.py:12`.
+/// The file and the line of a range, such as `model.py:12`.
 pub fn place_name(file: &HotFile<'_>, range: TextRange) -> String {
     format!(
         "{}:{}",

@@ -20,7 +20,7 @@ const COST_HEADINGS: [&str; 6] = [
     "communication",
 ];
 
-/// Each table has at most `n_rows` rows.
+/// The hotspots as text. Each table has at most `n_rows` rows.
 pub fn text(results: &HotspotResults<'_>, n_rows: usize) -> String {
     let hotspots = &results.hotspots;
     let tables = [
@@ -78,7 +78,8 @@ fn layers(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
     table.render("Layers inside torch's containers")
 }
 
-/// Copies and idle time count in the ranking, so their columns explain the order of the rows.
+/// The table of functions. Copies and idle time count in the ranking, so the table has columns for
+/// both, to explain the order of the rows.
 fn functions(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
     let totals = hotspots.totals();
     let mut table = Table::new(

@@ -95,7 +95,8 @@ fn top<T, L>(
     ranked.into_iter().filter_map(row).take(MAX_ROWS).collect()
 }
 
-/// Each method returns `None` for something that cost nothing but communication.
+/// Builds the rows of the trees. Each method returns `None` for an item that has no cost apart from
+/// communication.
 struct RowBuilder<'a, L> {
     totals: Totals,
     locate: Locator<'a, L>,

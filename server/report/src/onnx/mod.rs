@@ -1,4 +1,4 @@
-//! Words the tuning of an ONNX model.
+//! The reports on the tuning of an ONNX model.
 
 mod advisor;
 mod html;
@@ -19,7 +19,7 @@ pub use self::text::text;
 pub use self::verification::{difference_remedy, verification_sentence};
 use crate::{json_document, printable};
 
-/// The report's own fields, and the verification in words.
+/// The report as JSON, with an added field that describes the verification in words.
 pub fn json(report: &TuningReport) -> String {
     #[derive(Serialize)]
     struct Json<'a> {

@@ -9,8 +9,8 @@ use crate::onnx::{cost, kernel_rows, level, node_balance, overview, status};
 use crate::printable;
 use crate::table::Table;
 
-/// The most useful part comes last, where a terminal leaves it in view. Paths of source files are
-/// shown relative to `current_folder`.
+/// The report as text. The most useful part comes last, so that it stays in view on a terminal.
+/// Paths of source files are shown relative to `current_folder`.
 pub fn text(report: &TuningReport, current_folder: &Path) -> String {
     let tables = [
         unmatched_table(report).render("Passes that changed nothing"),
