@@ -29,7 +29,7 @@ use crate::step::{StepSeries, step_index};
 pub struct Attribution {
     /// The costs of each source file, in the order in which the files were given.
     pub files: Vec<FileCosts>,
-    /// The operators that have no place in those files, the most expensive first.
+    /// The operators that have no place in the given source files, the most expensive first.
     pub unplaced: Vec<OperatorCost>,
     /// The files that would get cost if they were checked too, the most expensive first.
     pub unchecked: Vec<UncheckedFile>,
@@ -132,7 +132,8 @@ struct Tally {
     n_calls: u64,
     cost: Cost,
     by_step: StepSeries,
-    /// By the kernel's name. `KernelCost::name` stays empty until [`Self::site`] fills it in.
+    /// The cost of each kernel, keyed by the kernel's name. `KernelCost::name` stays empty until
+    /// [`Self::site`] fills it in.
     kernels: HashMap<Symbol, KernelCost>,
     inputs: HashMap<InputsId, u64>,
     has_mask: bool,
@@ -161,8 +162,8 @@ impl Tally {
             name: profile.text(name).to_owned(),
             ..*kernel
         });
-        // Two recorded lists may differ only in what `arguments` drops, such as strides. Those
-        // merge.
+        // Two recorded lists may differ only in what `arguments` drops, such as strides. The counts
+        // of such lists are merged.
         let mut inputs: IndexMap<_, u64> = IndexMap::new();
         for (&id, count) in self.inputs.iter().sorted() {
             *inputs.entry(profile.arguments(id)).or_default() += count;
@@ -187,7 +188,8 @@ impl Tally {
 
 /// The context in which a charge is booked, and the operator that it is booked under.
 fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> TallyKey {
-    // A recomputed operator is booked on its own expression, if the frames of the rerun show one.
+    // A recomputed operator is booked on its own expression, if the frames of the rerun show a
+    // place in the source.
     if let Some(span) = charge.recomputed
         && contexts.was_rerun(span)
     {
@@ -296,7 +298,7 @@ impl<'a> Books<'a> {
             .chain(context)
             .take_while(|link| !matches!(link, Link::Source(..)));
         let modules = beneath.filter_map(|link| link.module_name()).collect_vec();
-        // The outermost module is the one that the place itself calls, so it is no submodule.
+        // The place itself calls the outermost module, so that module is not listed as a submodule.
         if modules.len() > 1 {
             let path = modules.iter().rev().skip(1).join(" › ");
             *self.place(innermost).submodules.entry(path).or_default() += tally.cost;
@@ -436,7 +438,8 @@ pub(crate) fn function_name(module: &Module, id: FunctionId) -> String {
 }
 
 impl PlaceKey {
-    /// The expression, the line without its indentation, or the function's header.
+    /// The source range of this place, which is the expression, the line without its indentation,
+    /// or the function's header.
     pub(crate) fn range(self, files: &[SourceFile]) -> TextRange {
         let module = &files[self.function.file_idx].module;
         match self.origin {

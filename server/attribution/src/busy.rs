@@ -15,7 +15,8 @@ struct Interval {
 }
 
 impl Interval {
-    /// The busy time up to `time`, which must not lie before this interval or inside a later one.
+    /// The busy time up to `time`, which must not lie before this interval or inside a later
+    /// interval.
     fn busy_until(&self, time: Nanos) -> Nanos {
         self.busy_before + (self.end.min(time) - self.start)
     }

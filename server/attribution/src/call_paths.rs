@@ -1,4 +1,4 @@
-//! For each charge, the places in the checked files that led to it.
+//! Records, for each charge, the places in the checked files that led to the charge.
 
 use foldhash::HashMap;
 use hotfuse_syntax::TextRange;
@@ -41,8 +41,8 @@ impl CallPaths {
         Self { of_charge, paths }
     }
 
-    /// Finds the innermost function that led to all of `charges`. Returns the index of its file,
-    /// and the range that covers its calls to them.
+    /// Finds the innermost function that led to all of `charges`. Returns the index of the
+    /// function's file, and a range that covers the function's calls that led to the charges.
     pub fn locate(&self, charges: &[ChargeId]) -> Option<(usize, TextRange)> {
         self.path(*charges.first()?).iter().find_map(|first| {
             let mut range = first.range;

@@ -33,7 +33,7 @@ pub(crate) enum Link<'a> {
     Module(&'a str, Option<usize>),
     /// A call made by a checked function, at this origin.
     Source(FunctionKey, Origin),
-    /// A frame outside the checked files, other than torch's own.
+    /// A frame outside the checked files, other than the frames of torch and of `hotfuse record`.
     Unchecked(Symbol),
 }
 
@@ -116,8 +116,8 @@ impl<'a> Contexts<'a> {
         contexts
     }
 
-    /// Moves the code that a checkpoint runs again from the backward pass, where it was recorded,
-    /// to beneath the forward call that ran it first.
+    /// Gives new contexts to the code that a checkpoint runs again. The profile records that code
+    /// in the backward pass, and this function moves it beneath the forward call that ran it first.
     fn move_recomputation(&mut self, profile: &Profile) {
         let mut moved = foldhash::HashMap::default();
         let mut outermost: Option<SpanId> = None;
@@ -149,9 +149,9 @@ impl<'a> Contexts<'a> {
     /// Takes the links that lead from `of_node` down to `recorded`, and attaches them to
     /// `first_run`.
     ///
-    /// If the chain of `first_run` passes through the same code as the first of those links, they
-    /// take over from there. Otherwise they go beneath its end. Returns the new context, and
-    /// whether any of the links is a place in the source.
+    /// If the chain of `first_run` passes through the same code as the first of those links, the
+    /// links replace the rest of that chain. Otherwise the links are appended to the chain. Returns
+    /// the new context, and whether any of the links is a place in the source.
     fn grafted(
         &mut self,
         recorded: ContextId,
@@ -192,7 +192,7 @@ impl<'a> Contexts<'a> {
         self.nodes[id.0 as usize]
     }
 
-    /// The context `id` and those around it, from the inside out.
+    /// The context `id` and the contexts that enclose it, from the inside out.
     fn lineage(&self, id: ContextId) -> impl Iterator<Item = ContextId> {
         std::iter::successors(Some(id), |&id| (id.0 > 0).then(|| self.node(id).parent))
     }
@@ -205,7 +205,7 @@ impl<'a> Contexts<'a> {
     pub(crate) fn chain(&self, id: ContextId) -> impl Iterator<Item = Link<'a>> {
         self.lineage(id).map(|id| match self.node(id).link {
             // Once one call shows that a function has changed, its other calls may fit only by
-            // chance. So they all count for the function as a whole.
+            // chance. So all calls of a changed function count for the function as a whole.
             Link::Source(function, _) if self.is_stale(function) => {
                 Link::Source(function, Origin::Function)
             }
@@ -265,7 +265,8 @@ fn submodules(profile: &Profile, module: SpanId) -> Vec<SpanId> {
 }
 
 impl Link<'_> {
-    /// If this is a module's call, its name: `Linear`, or `2: Linear` inside an `nn.Sequential`.
+    /// Returns the module's name if this link is a module's call. The name looks like `Linear`, or
+    /// like `2: Linear` inside an `nn.Sequential`.
     pub(crate) fn module_name(&self) -> Option<String> {
         match self {
             Self::Module(class, Some(position)) => Some(format!("{position}: {class}")),
@@ -275,7 +276,7 @@ impl Link<'_> {
     }
 }
 
-/// For each span, whether it or one of its descendants has a cost.
+/// Says for each span whether the span or one of its descendants has a cost.
 fn spans_with_cost(profile: &Profile) -> Vec<bool> {
     let mut has_cost = vec![false; profile.spans().len()];
     for (id, _) in profile.spans().filter(|(_, span)| span.kind.is_work()) {

@@ -60,8 +60,8 @@ impl Cost {
         self.total() - self.communication
     }
 
-    /// The time to rank by. It adds copies and the device's idle time to compute, because those
-    /// hold up a step just as a kernel does.
+    /// The time to rank by. This time is the sum of compute time, copies and the device's idle
+    /// time, because copies and idle time delay a step just as a kernel does.
     pub fn weight(&self) -> Nanos {
         self.compute() + self.copy + self.idle
     }
@@ -97,13 +97,13 @@ pub struct Totals {
     pub whole: Cost,
     /// The tasks that were launched before the first step.
     pub backlog: Cost,
-    /// Zero when the run did not mark steps.
+    /// The number of steps, which is zero when the run did not mark steps.
     pub n_steps: usize,
     pub has_kernels: bool,
 }
 
 impl Totals {
-    /// All that the file holds, the backlog included.
+    /// The cost of everything in the profile, including the backlog.
     pub fn recorded(&self) -> Cost {
         [self.whole, self.backlog].into_iter().sum()
     }

@@ -9,7 +9,8 @@ use crate::ledger::Ledger;
 
 /// The recorded path and the cost of each file that called operators, the most expensive first.
 ///
-/// What torch's own files call counts for the file that called them.
+/// An operator that is called from one of torch's own files counts for the file that called into
+/// torch.
 pub fn emitting_files(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)> {
     let mut paths: HashMap<Symbol, Option<&str>> = HashMap::default();
     let mut path_of = |id: SpanId| {

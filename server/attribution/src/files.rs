@@ -73,7 +73,7 @@ pub(crate) fn match_files(
     matches
 }
 
-/// If `frame` is the `forward` that a module's call ran, that module's class.
+/// Returns the module's class if `frame` is the `forward` that a module's call ran.
 pub(crate) fn enclosing_class(profile: &Profile, frame: SpanId) -> Option<&str> {
     let is_forward = |id: SpanId| profile.name(id).ends_with(": forward");
     if !is_forward(frame) {
@@ -239,7 +239,8 @@ impl Sighting<'_> {
 }
 
 impl RecordedFile<'_> {
-    /// Whether names alone suggest that this is `module`, although its lines have moved.
+    /// Whether names alone suggest that this recorded file is `module`, although the file's lines
+    /// have moved.
     fn is_recognisable_in(&self, module: &Module) -> bool {
         let known: Vec<_> = self
             .sightings
@@ -288,12 +289,12 @@ fn rate(
         n_confirmed,
     };
     let Some(&recorded_folder) = components.iter().rev().nth(n_shared) else {
-        // The whole recorded path agrees.
+        // The whole recorded path matches the end of the local path.
         return Some(rating);
     };
 
     // Read from the end, the paths first differ at `recorded_folder` and `local_folder`. If the
-    // recorded folder exists here too, the profile means the file in that folder.
+    // recorded folder exists on this machine too, the profile means the file in that folder.
     let local_folder = file.path.ancestors().nth(n_shared)?;
     let recorded_tail: PathBuf = components[components.len() - n_shared - 1..]
         .iter()
@@ -306,7 +307,8 @@ fn rate(
     }
 
     // A checkout may be renamed, but a package keeps its name. So if the local folder is a package
-    // and the recorded path gives its packages by name, these are files of two different packages.
+    // and the recorded path gives its packages by name, the two paths are files of two different
+    // packages.
     let is_installed = components.iter().any(|part| part.ends_with("-packages"));
     let is_rooted = path.starts_with(['/', '\\', '.']) || path.get(1..2) == Some(":");
     let names_packages = is_installed || !is_rooted;

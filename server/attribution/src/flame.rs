@@ -17,14 +17,14 @@ const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Flame {
-    /// Empty for [`FlameKind::Root`] and [`FlameKind::OutsideModules`].
+    /// The node's name, which is empty for [`FlameKind::Root`] and [`FlameKind::OutsideModules`].
     pub name: String,
     pub kind: FlameKind,
     /// The index of the file and the range that made the call, if that file was checked.
     pub caller: Option<(usize, TextRange)>,
-    /// The cost of this node, which includes that of its children.
+    /// The cost of this node, including the cost of its children.
     pub cost: Cost,
-    /// The most expensive child comes first.
+    /// The node's children, the most expensive first.
     pub children: Vec<Flame>,
 }
 
@@ -67,7 +67,8 @@ impl Flame {
         root
     }
 
-    /// The nodes that lead from the root to `context`, and the place that called what comes next.
+    /// The nodes that lead from the root to `context`, and the place that called the operator
+    /// beneath those nodes.
     fn path_to(
         context: ContextId,
         profile: &Profile,
@@ -98,7 +99,8 @@ impl Flame {
                         )),
                     };
                 }
-                // Without modules, the frames of libraries are all that gives the tree a shape.
+                // A profile without modules would give a flat tree, so the frames of libraries
+                // become nodes too.
                 Link::Unchecked(frame) if !has_modules => {
                     if let Some(frame) = profile.frame(frame) {
                         let file_name = path_components(frame.path).pop().unwrap_or_default();

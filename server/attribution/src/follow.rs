@@ -1,4 +1,4 @@
-//! Carries costs over to edited text. An expression that was edited loses its figure.
+//! Carries costs over to edited text. An expression that was edited loses its measured cost.
 
 use hotfuse_syntax::{Module, TextRange};
 
@@ -80,12 +80,13 @@ impl Attribution {
 /// A place whose text has changed.
 struct EditedPlace<'a> {
     place: &'a Place,
-    /// The new index of the place's function, or `None` if that is gone.
+    /// The new index of the place's function, or `None` if the function is gone.
     function_idx: Option<usize>,
 }
 
 impl FileCosts {
-    /// These costs, which were placed on `old`, at their positions in `new`.
+    /// Returns a copy of these costs, moved from their positions in `old` to their positions in
+    /// `new`.
     pub fn follow(&self, old: &Module, new: &Module) -> Self {
         self.followed(&TextMap::new(old.text(), new.text()), new).0
     }
@@ -123,7 +124,8 @@ impl FileCosts {
             .sort_by_key(|site| std::cmp::Reverse(site.cost.weight()));
     }
 
-    /// The costs at their new positions, and the places that have none because they were edited.
+    /// Returns the costs at their new positions, and the places that have no new position because
+    /// they were edited.
     fn followed(&self, map: &TextMap<'_>, new: &Module) -> (Self, Vec<EditedPlace<'_>>) {
         let mut costs = Self::default();
         let mut edited = Vec::new();
@@ -168,7 +170,8 @@ impl FileCosts {
 }
 
 impl FunctionCost {
-    /// This function in the edited `module`, or `None` if its header or its name has changed.
+    /// Finds this function in the edited `module`. Gives `None` if its header or its name has
+    /// changed.
     fn followed(&self, map: &TextMap<'_>, module: &Module) -> Option<Self> {
         // A file's top level has an empty header, which stays where it is.
         let header = if self.header.length() == 0 {

@@ -12,16 +12,17 @@ use serde::{Deserialize, Serialize};
 use crate::busy::BusyTimes;
 use crate::cost::{Cost, Totals};
 
-/// Every nanosecond of a profile, or of one step, in exactly one [`Charge`].
+/// The charges of a profile, or of one step. Each nanosecond of cost belongs to exactly one
+/// [`Charge`].
 #[derive(Debug)]
 pub struct Ledger {
     pub totals: Totals,
     pub(crate) charges: Vec<Charge>,
     kernels: Vec<KernelCharge>,
-    /// `spans[i]` is the span of `charges[i]`. The charges after those are for tasks whose launch
-    /// was not recorded.
+    /// `spans[i]` is the span of `charges[i]`. The charges beyond the end of `spans` are for tasks
+    /// whose launch was not recorded.
     spans: Vec<SpanId>,
-    /// `None` if the ledger covers the whole profile.
+    /// The step that the ledger is limited to, or `None` if the ledger covers the whole profile.
     chosen_step: Option<StepWindows>,
 }
 
@@ -47,7 +48,8 @@ pub struct KernelCharge {
     pub charge: ChargeId,
 }
 
-/// When one step ran. The device runs behind the host, so the two differ.
+/// When one step ran. The device runs behind the host, so the step has a different time range on
+/// each.
 #[derive(Debug)]
 struct StepWindows {
     on_host: Range<Nanos>,
@@ -81,11 +83,12 @@ pub(crate) struct Charge {
     pub(crate) owner: Option<SpanId>,
     pub(crate) op: Symbol,
     pub(crate) label: Option<Label>,
-    /// The arguments, if this is a forward call.
+    /// The operator's arguments, if the charge is for a forward call.
     pub(crate) call: Option<InputsId>,
-    /// Whether this indexes with a boolean mask, which the operator's own arguments do not show.
+    /// Whether the operator indexes with a boolean mask, which the operator's own arguments do not
+    /// show.
     pub(crate) has_mask: bool,
-    /// The operator's own span, if this is forward code that checkpointing ran again.
+    /// The operator's own span, if the charge is for forward code that checkpointing ran again.
     pub(crate) recomputed: Option<SpanId>,
     pub(crate) cost: Cost,
 }
@@ -209,8 +212,8 @@ impl Ledger {
         self.spans.get(charge.index()).copied()
     }
 
-    /// The forward operator that caused a charge of the backward pass. For any other charge, its
-    /// own span.
+    /// The forward operator that caused a charge of the backward pass. For any other charge,
+    /// returns the charge's own span.
     pub fn owner_of(&self, charge: ChargeId) -> Option<SpanId> {
         self.charges[charge.index()].owner
     }
@@ -336,7 +339,8 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         };
         charge.cost.host = span.duration;
         charge.cost.n_calls = charge.call.is_some().into();
-        // This span's host time is taken off the enclosing node's, so that it counts only once.
+        // This span's host time is taken off the host time of the enclosing backward node, so that
+        // it counts only once.
         if let Some(node) = node {
             let rest = &mut entries[node.entry_idx].charge.cost.host;
             *rest = (*rest - span.duration).max(Nanos::ZERO);
@@ -360,8 +364,8 @@ fn entries(profile: &Profile) -> Vec<Entry> {
 
 /// Whether the indexing operator `id` took a boolean mask.
 ///
-/// Indices are not among its recorded arguments, but the operators inside it record the mask. Only
-/// the dtype can be trusted, since torch has reshaped the mask by then.
+/// Indices are not among the operator's recorded arguments, but the operators nested in it record
+/// the mask. Only the dtype can be trusted, since torch has reshaped the mask by then.
 fn indexes_with_mask(profile: &Profile, id: SpanId) -> bool {
     let is_bool = |argument: &Argument| matches!(argument, Argument::Tensor(tensor) if tensor.dtype == DType::Bool);
     let takes_mask = |inner| {

@@ -19,7 +19,8 @@ pub(crate) struct LocatedCall {
     pub(crate) origins: Option<Vec<Origin>>,
 }
 
-/// A child of a frame, as the call that it belongs to and its position among that call's children.
+/// A child of a frame, identified by the call that it belongs to and its position among that call's
+/// children.
 pub(crate) struct LocatedChild {
     pub(crate) call: Rc<LocatedCall>,
     pub(crate) position: usize,
@@ -102,7 +103,7 @@ impl<'a> Locator<'a> {
     ///
     /// A frame that was rebuilt from call stacks is known only by its file and its name. So the two
     /// calls in `self.b(self.a(x))` look like one `forward` if both classes are in the same file.
-    /// The children's lines tell them apart.
+    /// The children's lines tell the two calls apart.
     fn split_calls(&self, id: SpanId, file: FileMatch, children: Vec<Child>) -> Vec<Vec<Child>> {
         if self.profile.stacks != Stacks::CallSites || !file.is_in_place {
             return vec![children];
@@ -233,8 +234,9 @@ impl<'a> Locator<'a> {
             });
         }
 
-        // Nothing fits. That means an edit only if it is certain which function was called. If the
-        // module's class is defined elsewhere, it may or may not inherit this file's method.
+        // No function fits the call. That shows that the source was edited only if it is certain
+        // which function was called. If the module's class is defined elsewhere, it may or may not
+        // inherit this file's method.
         let is_class_known = call.class.is_none() || !methods.is_empty();
         match candidates[..] {
             [only] if is_class_known && is_named(module, only) => Some(LocatedCall {
@@ -300,12 +302,13 @@ impl<'a> Locator<'a> {
 struct RecordedLine<'a> {
     module: &'a Module,
     number: Option<u32>,
-    /// Whether this is the line on which the frame was entered.
+    /// Whether `number` is the line on which the frame was entered.
     is_entry: bool,
 }
 
 impl RecordedLine<'_> {
-    /// Whether the line must be the function's first. A generator is entered where it last yielded.
+    /// Whether the line must be the function's first line. That does not hold for a generator,
+    /// which is entered where it last yielded.
     fn is_start_of(&self, id: FunctionId) -> bool {
         self.is_entry && !self.module.function(id).is_generator
     }
@@ -334,8 +337,8 @@ impl RecordedLine<'_> {
 }
 
 /// Narrows down the functions that have a frame's name, by the frame's line and by its module's
-/// class. `methods` are those of `namesakes` that this class defines or inherits, the nearest
-/// first.
+/// class. `methods` are the functions among `namesakes` that this class defines or inherits, the
+/// nearest first.
 fn candidates(
     mut namesakes: Vec<FunctionId>,
     methods: &[FunctionId],
@@ -351,8 +354,8 @@ fn candidates(
     if let Some(&method) = methods.iter().find(|&&id| line.agrees_with(id)) {
         return vec![method];
     }
-    // The class and the line disagree, and either may be right: the profiler names a module after
-    // a freed module that had the same address.
+    // The class and the line disagree, and either may be right. The class can be wrong because the
+    // profiler gives a module the name of a freed module that had the same address.
     namesakes.retain(|&id| file.is_in_place && line.agrees_with(id));
     namesakes.push(nearest);
     namesakes
@@ -376,7 +379,7 @@ fn only_comments_were_added(module: &Module, lines: Vec<MovedLine>) -> bool {
         })
 }
 
-/// Those of `functions` that `class` defines or inherits, the nearest first.
+/// The members of `functions` that `class` defines or inherits, the nearest first.
 fn methods_of(module: &Module, class: Option<&str>, functions: &[FunctionId]) -> Vec<FunctionId> {
     let classes = module
         .classes()
@@ -393,8 +396,9 @@ fn methods_of(module: &Module, class: Option<&str>, functions: &[FunctionId]) ->
         .collect()
 }
 
-/// False for a lambda or a comprehension. If one of those does not fit a call, the call was more
-/// likely of another one than of an older version.
+/// Whether `function` is a `def` or a file's top level, and not a lambda or a comprehension. If a
+/// lambda or a comprehension does not fit a call, the profile more likely recorded a different
+/// lambda or comprehension than an older version of the same code.
 fn is_named(module: &Module, function: FunctionId) -> bool {
     matches!(
         module.function(function).kind,

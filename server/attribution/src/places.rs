@@ -44,14 +44,14 @@ pub struct Place {
     pub function_idx: usize,
     /// The operators that this place ran itself, the most expensive first.
     pub sites: Vec<Site>,
-    /// The cost of the sites, plus that of the checked functions which this place called.
+    /// The cost of the sites, plus the cost of the checked functions which this place called.
     pub inclusive: Cost,
     /// The names of all the operators that `inclusive` covers.
     pub operators: Vec<String>,
     /// The checked functions that this place called, the most expensive first.
     pub callees: Vec<Callee>,
-    /// If the place calls one of torch's containers, such as `nn.Sequential`, the layers inside it,
-    /// the most expensive first.
+    /// The layers inside the torch container that the place calls, such as an `nn.Sequential`, the
+    /// most expensive first. The list is empty if the place calls no container.
     pub submodules: Vec<Submodule>,
 }
 
@@ -109,7 +109,7 @@ pub struct Callee {
 pub struct FunctionCost {
     /// The qualified name, such as `Class.method`.
     pub name: String,
-    /// False for a lambda, a comprehension and a file's top level.
+    /// Whether the function is a `def`, and not a lambda, a comprehension or a file's top level.
     pub is_def: bool,
     pub header: TextRange,
     pub range: TextRange,
@@ -124,10 +124,10 @@ pub enum Freshness {
     /// The function's body explains what was recorded.
     Current,
     /// The function was current and has been edited since. Expressions that the edit did not touch
-    /// keep their figures.
+    /// keep their measured costs.
     Edited,
     /// The function's body cannot have made the recorded calls, so only the function as a whole has
-    /// a figure.
+    /// a measured cost.
     Stale,
 }
 
@@ -147,8 +147,8 @@ impl FileCosts {
             .iter()
             .filter(|place| place.precision != Precision::Function);
         for (number, places) in by_line.into_group_map_by(|place| module.line(place.range.start)) {
-            // A lambda's cost is already included in that of the call which it was passed to. So
-            // only the places of the outermost function add to the line's inclusive cost.
+            // A lambda's cost is already included in the cost of the call which it was passed to.
+            // So only the places of the outermost function add to the line's inclusive cost.
             let outermost = places.iter().map(|place| place.function_idx).min();
             let outer = places
                 .iter()

@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 use crate::cost::Cost;
 use crate::ledger::{Charge, ChargeId, Ledger};
 
-/// The outermost forward operators in order, each with the cost of its backward too.
+/// The outermost forward operators in order, each with a cost that includes its backward pass.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sequence {
     /// The distinct operators' names, without `aten::` and without the `_` of an in-place form.
     names: Vec<String>,
     calls: Vec<OperatorCall>,
-    /// The results of [`Self::find`]. A library asks for the same chains in hundreds of files.
+    /// The cached results of [`Self::find`]. Checking a library looks up the same chains for
+    /// hundreds of files.
     #[serde(skip)]
     answers: Mutex<HashMap<Vec<Slot>, Option<Runs>>>,
 }
@@ -89,7 +90,7 @@ impl Sequence {
     }
 
     /// Whether the aten operator of this name is a view or a cast that matching ignores. How many
-    /// of those a piece of code runs depends on its shapes and dtypes.
+    /// views and casts a piece of code runs depends on its shapes and dtypes.
     pub fn ignores(name: &str) -> bool {
         use Operator::*;
         match Operator::named(name) {
@@ -118,7 +119,7 @@ impl Sequence {
                     | View
                     | ViewAs
             ),
-            // Source never calls these by name, so the table of operators lacks them.
+            // Source never calls these operators by name, so the table of operators lacks them.
             None => matches!(
                 name,
                 "alias" | "lift_fresh" | "mT" | "numpy_T" | "slice" | "split_with_sizes"
@@ -161,8 +162,8 @@ impl Sequence {
         runs
     }
 
-    /// If a run of `chain` begins at the call `start`, its cost and the index after its last call.
-    /// `accepted[slot][name]` says whether a slot accepts the operator of that name.
+    /// If a run of `chain` begins at the call `start`, returns the run's cost and the index after
+    /// its last call. `accepted[slot][name]` says whether a slot accepts the operator of that name.
     fn run_at(
         &self,
         start: usize,

@@ -58,7 +58,7 @@ impl<'a> TextMap<'a> {
         self.is_same_code(range, moved).then_some(moved)
     }
 
-    /// Whether a range of the old text and a range of the new one differ only in white space.
+    /// Whether a range of the old text and a range of the new text differ only in white space.
     pub(crate) fn is_same_code(&self, old: TextRange, new: TextRange) -> bool {
         let old = &self.old[old];
         let Some(new) = self.new.get(new.start..new.end) else {
@@ -72,7 +72,8 @@ impl<'a> TextMap<'a> {
                 .eq(new.chars().filter(is_visible))
     }
 
-    /// Diffs two ranges, piece by piece. Notes what is unchanged, and returns what was replaced.
+    /// Diffs two ranges, piece by piece. Notes what is unchanged, and returns the pairs of ranges
+    /// that were replaced.
     fn compare(&mut self, ranges: RangePair, split: fn(&str) -> Vec<&str>) -> Vec<RangePair> {
         let old_pieces = split(&self.old[ranges.old]);
         let new_pieces = split(&self.new[ranges.new]);
@@ -98,7 +99,7 @@ impl<'a> TextMap<'a> {
     }
 }
 
-/// The offset of each of `pieces`, which begin at `start`, followed by the end of the last.
+/// The offset of each of `pieces`, which begin at `start`, followed by the end of the last piece.
 fn boundaries(pieces: &[&str], start: usize) -> Vec<usize> {
     let mut offsets = vec![start];
     let mut end = start;

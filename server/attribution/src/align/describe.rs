@@ -114,8 +114,8 @@ impl<'a> Describer<'a> {
         })
     }
 
-    /// Describes reading an attribute. Gives `None` for a member of an imported module, which
-    /// leaves no event.
+    /// Describes reading an attribute. Gives `None` for a member of an imported module, because
+    /// reading such a member leaves no event.
     pub(super) fn attribute(&self, expr: &Expr, base: &Expr, name: &str) -> Option<Emitter> {
         // `nn.Module` serves parameters, buffers and submodules through `__getattr__`.
         let is_registered = self.is_self(base)

@@ -1,8 +1,8 @@
 //! What each kind of expression leaves in a trace.
 //!
-//! The answers are penalties: zero for the expected event, and more the less likely an event is.
-//! Only their relative sizes matter. As a guide, 1 or 2 is common, 6 to 8 is rare, and 24 is the
-//! price of leaving an operator unexplained.
+//! This module rates each possible event with a penalty, which is zero for the expected event and
+//! grows as an event becomes less likely. Only the relative sizes of penalties matter. As a guide,
+//! 1 or 2 is common, 6 to 8 is rare, and 24 is the penalty for leaving an operator unexplained.
 
 use hotfuse_ops::Operator;
 use hotfuse_profile::SpanKind;
@@ -24,7 +24,7 @@ pub(super) const MISFIT: Penalty = 1 << 24;
 pub(super) enum Emitter {
     Call(Call),
     Operator(OperatorUse),
-    /// One index of a subscript, which torch applies one after another.
+    /// One index of a subscript. torch applies a subscript's indices one after another.
     Index {
         index: Index,
         on: Tensorness,
@@ -41,8 +41,8 @@ pub(super) enum Emitter {
     },
     Attribute {
         name: String,
-        /// Whether this is a parameter, a buffer or a submodule, which `nn.Module.__getattr__`
-        /// serves.
+        /// Whether the attribute is a parameter, a buffer or a submodule, which
+        /// `nn.Module.__getattr__` serves.
         is_registered: bool,
     },
     /// The test of an `if`, a `while`, an `and` or an `or`.
@@ -79,7 +79,7 @@ pub(super) enum NumberOperand {
 
 #[derive(Clone, Debug)]
 pub(super) struct Call {
-    /// The last name of the callee; empty if it has none.
+    /// The last part of the callee's name, or the empty string if the callee has no name.
     pub(super) name: String,
     pub(super) callee: CalleeKind,
     /// The small integers among the call's arguments.
@@ -97,9 +97,9 @@ pub(super) enum CalleeKind {
     Instance(String),
     /// A class, a generator function or one of NumPy's ufuncs, whose call need not leave an event.
     Class,
-    /// `update`, `append` and the like, which are never modules.
+    /// A container's method, such as `update` or `append`. Such a callee is never a module.
     ContainerMethod,
-    /// An imported function, or a method of another object: seldom a module.
+    /// An imported function, or a method of another object. Such a callee is seldom a module.
     Routine,
     /// A variable, or an attribute of `self`.
     Unknown,
@@ -115,7 +115,7 @@ pub(super) enum Tensorness {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Index {
-    /// `:`, which some versions of torch apply and some skip.
+    /// The full slice `:`, which some versions of torch apply and some skip.
     Everything,
     Slice,
     NewAxis,
@@ -132,7 +132,7 @@ impl Emitter {
                 CalleeKind::Class => 0,
                 _ if !traces_calls => 1,
                 CalleeKind::Function | CalleeKind::TensorMethod | CalleeKind::Instance(_) => MISFIT,
-                // A function behind `lru_cache` leaves nothing.
+                // A call leaves no event if `lru_cache` answers it from the cache.
                 CalleeKind::ContainerMethod | CalleeKind::Routine => 6,
                 CalleeKind::Unknown => 12,
             },
@@ -272,8 +272,8 @@ impl Emitter {
 /// decorator's own work. It is [`MISFIT`] if only source that is no longer there can have caused
 /// the event.
 pub(super) fn stray(event: &Event<'_>) -> Penalty {
-    // Arithmetic and indexing run these operators. If no expression fits one, the source has
-    // changed.
+    // Arithmetic and indexing run these operators. If no expression fits such an operator, the
+    // source has changed.
     let is_syntax = |name: &str| {
         use Operator::{Add, Div, Matmul, Mul, Neg, Select, Sub};
         matches!(name, "slice" | "index")
@@ -411,8 +411,9 @@ impl Call {
             } else {
                 6
             }),
-            // A call under another name cannot have run this function, unless it is a generic
-            // `function(*args)` that passes on whatever it is given.
+            // The recorded function is always called by its own name, so a call under another name
+            // cannot have run it. The exception is a generic `function(*args)`, which may call any
+            // function.
             (SpanKind::Builtin, _)
                 if is_called_by_name(event.name) && self.n_positional.is_some() =>
             {
@@ -431,8 +432,8 @@ impl Call {
         }
     }
 
-    /// The penalty for recorded arguments that contradict the call's own. It tells `transpose(1,
-    /// 2)` from `transpose(2, 3)`, and `view(a, b)` from `view(a, b, c)`.
+    /// The penalty for recorded arguments that contradict the arguments in the source. This penalty
+    /// tells `transpose(1, 2)` from `transpose(2, 3)`, and `view(a, b)` from `view(a, b, c)`.
     fn argument_mismatch(&self, event: &Event<'_>) -> Penalty {
         let mut recorded = Vec::new();
         let mut has_other_length = false;
@@ -468,12 +469,14 @@ impl Call {
 }
 
 impl Tensorness {
-    /// The penalty for assuming that a value which looks like this was a tensor.
+    /// The penalty for assuming that a value was a tensor, given what the source shows about the
+    /// value.
     fn doubt(self) -> Penalty {
         match self {
             Self::Tensor => 0,
             Self::Unknown => 2,
-            // Even this is possible, because annotations and default values can mislead.
+            // A value that looks like no tensor may still be a tensor, because annotations and
+            // default values can mislead.
             Self::NotTensor => 14,
         }
     }

@@ -16,19 +16,19 @@ pub(super) struct Event<'a> {
     pub(super) wrapped: Option<&'a str>,
     /// Whether any operator ran during the event.
     pub(super) has_cost: bool,
-    /// The operator's arguments. For a C function, those of the first operator that it ran. Empty
-    /// if shapes were not recorded.
+    /// The operator's arguments. A C function gets the arguments of the first operator that it ran.
+    /// The list is empty if shapes were not recorded.
     pub(super) operands: Vec<Operand>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Operand {
     Tensor,
-    /// A Python number, which torch may have wrapped in a tensor. Only a small integer has its
-    /// value.
+    /// A Python number, which torch may have wrapped in a tensor. The value is kept only for a
+    /// small integer.
     Number(Option<i8>),
-    /// A list of numbers. Large ones have no value here, because they are sizes that change from
-    /// call to call.
+    /// A list of numbers. A large number is stored as `None`, because large numbers are sizes that
+    /// change from call to call.
     List(Vec<Option<i8>>),
     Other,
 }
@@ -51,7 +51,8 @@ pub(crate) struct Events<'a> {
     is_wrapper: HashMap<Symbol, bool>,
 }
 
-/// What an [`Event`] is computed from. It is much cheaper to build and to hash than the event.
+/// The data that an [`Event`] is computed from. This key is much cheaper to build and to hash than
+/// the event.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct EventKey {
     kind: SpanKind,
@@ -111,7 +112,8 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// If `id` is a decorator's wrapper, the call beneath it and any further wrappers.
+    /// If `id` is a decorator's wrapper, returns the call that it wraps, skipping any further
+    /// wrappers in between.
     ///
     /// Gives `None` unless each wrapper has exactly one child that ran operators.
     fn wrapped(&mut self, id: SpanId, costly: &[bool]) -> Option<SpanId> {
@@ -160,7 +162,8 @@ fn identity(profile: &Profile, id: SpanId) -> (SpanKind, &str) {
             .frame(span.name)
             .map_or(name, |frame| frame.function)
         {
-            // A module's call in a profile that does not name its class.
+            // These frames stand for a module's call in a profile that does not name the module's
+            // class.
             "_call_impl" | "_wrapped_call_impl" => (SpanKind::Module, ""),
             function => (span.kind, function),
         },
@@ -177,7 +180,8 @@ fn operand(argument: &Argument) -> Operand {
     match argument {
         Argument::Tensor(tensor) => match tensor.dtype {
             DType::Float64 if tensor.shape.is_empty() => Operand::Number(None),
-            // This may be a Python integer, but is just as likely a tensor that counts something.
+            // This argument may be a Python integer, but is just as likely a tensor that counts
+            // something.
             dtype if !dtype.is_floating() && tensor.shape.is_empty() => Operand::Other,
             _ => Operand::Tensor,
         },

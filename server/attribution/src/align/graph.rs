@@ -8,7 +8,8 @@ use super::describe::Describer;
 use super::emitter::{Emitter, Index, Penalty, Tensorness};
 use super::names::{binary_names, comparison_names};
 
-/// States are numbered in source order, so only a loop leads to a lower one.
+/// A state of the graph. States are numbered in source order, so only a loop leads to a state with
+/// a lower number.
 pub(super) type State = usize;
 
 const ENTRY: State = 0;
@@ -18,7 +19,7 @@ const RAISING: Penalty = 10;
 #[derive(Debug, Default)]
 pub(super) struct Graph {
     pub(super) n_states: usize,
-    /// Sorted by the state that they leave.
+    /// The jumps, sorted by the state that they leave.
     pub(super) jumps: Vec<Jump>,
     pub(super) has_loop: bool,
     pub(super) points: Vec<Point>,
@@ -45,7 +46,8 @@ pub(super) struct Point {
     pub(super) range: TextRange,
     pub(super) first_line: u32,
     pub(super) last_line: u32,
-    /// The line that Python 3.11 reports: for a method call, that of the method's name.
+    /// The line that Python 3.11 reports for the expression. For a method call, Python reports the
+    /// line of the method's name.
     pub(super) own_line: u32,
 }
 
@@ -99,7 +101,7 @@ struct OpenLoop {
 }
 
 impl Builder<'_> {
-    /// Moves to a new state, to which nothing leads yet, and gives the old one.
+    /// Moves to a new state, to which nothing leads yet, and returns the previous state.
     fn leave(&mut self) -> State {
         self.graph.n_states += 1;
         std::mem::replace(&mut self.state, self.graph.n_states - 1)
@@ -110,7 +112,7 @@ impl Builder<'_> {
         self.graph.jumps.push(Jump { from, to, penalty });
     }
 
-    /// Moves to a new state, to which the current one and `others` lead.
+    /// Moves to a new state, to which the current state and `others` lead.
     fn join(&mut self, others: impl IntoIterator<Item = State>) -> State {
         let current = self.leave();
         for from in others.into_iter().chain([current]) {
@@ -119,7 +121,7 @@ impl Builder<'_> {
         self.state
     }
 
-    /// Starts a branch at `fork`, and gives the state where the last one ended.
+    /// Starts a branch at `fork`, and gives the state where the previous branch ended.
     fn branch(&mut self, fork: State) -> State {
         let ended = self.leave();
         self.jump(fork, self.state, 0);
@@ -324,8 +326,8 @@ impl Builder<'_> {
         self.clauses(thrown, handlers);
     }
 
-    /// Adds a choice: either one of `clauses` runs, starting from `fork`, or the current state goes
-    /// on.
+    /// Adds a choice between paths. Either one of `clauses` runs, starting from `fork`, or
+    /// execution continues from the current state.
     fn clauses(&mut self, fork: State, clauses: &[Clause]) {
         let mut ends = Vec::new();
         for clause in clauses {
@@ -540,8 +542,8 @@ impl Builder<'_> {
             range,
         );
         if is_store {
-            // Storing in a tensor always ends in an operator; storing in a list leaves no event at
-            // all.
+            // Storing in a tensor always ends in an operator, whereas storing in a list leaves no
+            // event at all.
             self.jump(
                 fork,
                 self.state,

@@ -2,8 +2,8 @@
 //!
 //! At best a profile says which line made a call, and `a * b` leaves no Python event at all. But a
 //! frame's children come in the order of evaluation, so they trace a path through the function's
-//! [`Graph`]. Each way to explain them has a penalty, and the path with the lowest total names each
-//! child's expression. Where paths tie, the answer is only a line or the whole function.
+//! [`Graph`]. Each way to explain the children has a penalty, and the path with the lowest total
+//! names each child's expression. Where paths tie, the answer is only a line or the whole function.
 
 mod describe;
 mod emitter;
@@ -23,8 +23,8 @@ use self::graph::{Graph, Point};
 pub(crate) use self::search::Cut;
 use self::search::{Move, Options};
 
-/// The most cells, events times states, that one search may hold. A longer call is aligned in
-/// pieces.
+/// The most cells that one search may hold. A search needs one cell for each pair of an event and a
+/// state. A call that needs more cells is aligned in pieces.
 const MAX_CELLS: usize = 4 << 20;
 /// The penalty for an event that is recorded on another line of a multi-line expression, as older
 /// versions of Python report it.
@@ -33,9 +33,9 @@ const OTHER_LINE: Penalty = 3;
 /// What a profile's frames can be expected to show.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tracing {
-    /// Every call, of a Python or a C function, is an event.
+    /// Whether every call of a Python or a C function is recorded as an event.
     traces_calls: bool,
-    /// One frame may stand for several calls in a row.
+    /// Whether one frame may stand for several calls in a row.
     merges_calls: bool,
 }
 
@@ -85,7 +85,7 @@ impl Aligner {
         }
     }
 
-    /// The lines on which something can happen.
+    /// The lines of the function that can cause an event.
     pub(crate) fn lines(&self) -> impl Iterator<Item = u32> {
         self.graph
             .points
@@ -97,8 +97,8 @@ impl Aligner {
     /// Finds the origin of each of a call's `children`, or gives `None` if the function cannot have
     /// made that call.
     ///
-    /// `shift` is how many lines the function has moved down since the recording. Without it, the
-    /// recorded lines are ignored.
+    /// `shift` is how many lines the function has moved down since the recording. If `shift` is
+    /// `None`, the recorded lines are ignored.
     pub(crate) fn align(
         &self,
         events: &Events<'_>,
@@ -145,7 +145,8 @@ impl Aligner {
         Some(alignment)
     }
 
-    /// Every move of the graph that can explain `child`, whose line in today's text is `line`.
+    /// Every move of the graph that can explain `child`, whose line in the present source is
+    /// `line`.
     fn options(&self, events: &Events<'_>, child: Child, line: Option<u32>) -> Options {
         let event = events.get(child);
         let mut moves = Vec::new();

@@ -3,8 +3,8 @@
 use hotfuse_ops::Operator;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
-/// The names that an event of `operator` may have: those of aten operators, and those of special
-/// methods without their underscores.
+/// The names that an event of `operator` may have: the names of aten operators, and the names of
+/// special methods without their underscores.
 pub(super) fn binary_names(operator: BinaryOperator) -> &'static [&'static str] {
     match operator {
         BinaryOperator::Add => &["add"],
@@ -54,7 +54,8 @@ pub(super) fn names_agree(written: &str, recorded: &str) -> bool {
     if written == recorded || bare == Some(written) {
         return true;
     }
-    // `F.logsigmoid` runs `log_sigmoid`. A final underscore does count, as it means "in place".
+    // `F.logsigmoid` runs `log_sigmoid`. Names are therefore compared without underscores, except
+    // for a final underscore, which means "in place".
     written.ends_with('_') == recorded.ends_with('_')
         && written.len() != recorded.len()
         && letters(written).eq(letters(recorded))
@@ -94,8 +95,8 @@ pub(super) fn runs_operator(written: &str, operator: &str) -> bool {
     }
 }
 
-/// Whether this function of torch is always called by its own name. An activation, by contrast, is
-/// often kept in a variable or an attribute.
+/// Whether the torch function `name` is always called by its own name. An activation, by contrast,
+/// is often kept in a variable or an attribute.
 pub(super) fn is_called_by_name(name: &str) -> bool {
     use Operator::*;
     matches!(
@@ -121,7 +122,7 @@ pub(super) fn is_called_by_name(name: &str) -> bool {
     )
 }
 
-/// Whether torch runs this operator to turn a Python value into a tensor, or a tensor into an
+/// Whether torch runs the operator `name` to turn a Python value into a tensor, or a tensor into an
 /// argument.
 pub(super) fn is_conversion(name: &str) -> bool {
     matches!(
@@ -138,8 +139,8 @@ pub(super) fn is_conversion(name: &str) -> bool {
     )
 }
 
-/// Whether `Tensor` implements one of these special methods in Python, inside a function called
-/// `wrapped`.
+/// Whether `Tensor` implements one of the special methods in `names` in Python, inside a function
+/// called `wrapped`.
 pub(super) fn is_wrapped(names: &[&str]) -> bool {
     [
         "pow", "rsub", "truediv", "floordiv", "mod", "lshift", "rshift",
@@ -148,7 +149,7 @@ pub(super) fn is_wrapped(names: &[&str]) -> bool {
     .any(|name| names.contains(name))
 }
 
-/// Whether `name` is one that decorators commonly give their inner function.
+/// Whether `name` is a name that decorators commonly give their inner function.
 pub(super) fn is_wrapper(name: &str) -> bool {
     matches!(name, "<lambda>" | "helper" | "__call__")
         || ["wrap", "inner", "decorat", "fn", "func"]

@@ -4,7 +4,7 @@ use super::emitter::Penalty;
 use super::graph::{Graph, State};
 
 const IMPOSSIBLE: Penalty = Penalty::MAX;
-/// A path counts as tied with the best one unless its penalty is at least this much higher.
+/// A path counts as tied with the best path unless its penalty is at least this much higher.
 const MARGIN: Penalty = 2;
 
 /// The ways to explain one event.
@@ -22,8 +22,8 @@ pub(super) struct Move {
     pub(super) penalty: Penalty,
 }
 
-/// Whether the recording of a call is cut off at either end. Its events may then begin, or end,
-/// anywhere in the function.
+/// Whether the recording of a call is cut off at either end. The events of such a call may begin,
+/// or end, anywhere in the function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Cut {
     pub(crate) at_start: bool,
@@ -78,7 +78,8 @@ pub(super) fn search(graph: &Graph, events: &[&Options], cut: Cut) -> Paths {
     Paths { penalty, causes }
 }
 
-/// A row in which `states` cost nothing, or in which every state does if the call is cut off.
+/// Builds a row of penalties in which only `states` are possible, each with penalty zero. If the
+/// call is cut off, every state has penalty zero.
 fn initial_row(graph: &Graph, states: &[State], is_cut: bool) -> Vec<Penalty> {
     let mut row = vec![if is_cut { 0 } else { IMPOSSIBLE }; graph.n_states];
     for &state in states {
@@ -94,7 +95,8 @@ fn stayed(row: &[Penalty], stray: Penalty) -> Vec<Penalty> {
         .collect()
 }
 
-/// The penalty of the best whole path, given the rows for the way to and the way from each state.
+/// The penalty of the best whole path, given the penalties for reaching each state (`before`) and
+/// for finishing from each state (`after`).
 fn through(before: &[Penalty], after: &[Penalty]) -> Penalty {
     before
         .iter()
@@ -104,8 +106,8 @@ fn through(before: &[Penalty], after: &[Penalty]) -> Penalty {
         .unwrap_or(IMPOSSIBLE)
 }
 
-/// Follows the jumps, which produce no events. They are in source order, so one round is enough
-/// unless the graph has a loop.
+/// Follows the jumps, which produce no events. The jumps are in source order, so one round is
+/// enough unless the graph has a loop.
 fn spread_forward(graph: &Graph, row: &mut [Penalty]) {
     let jumps = graph
         .jumps
@@ -124,8 +126,8 @@ fn spread_backward(graph: &Graph, row: &mut [Penalty]) {
     while relax(row, jumps.clone()) && graph.has_loop {}
 }
 
-/// Lowers the penalty of each jump's target where the jump is a better way there. Returns whether
-/// anything improved.
+/// Lowers the penalty of each jump's target if the jump reaches that target with a lower penalty.
+/// Returns whether anything improved.
 fn relax(row: &mut [Penalty], jumps: impl Iterator<Item = (State, State, Penalty)>) -> bool {
     let mut has_improved = false;
     for (source, target, penalty) in jumps {

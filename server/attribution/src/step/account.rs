@@ -1,12 +1,13 @@
-//! Divides wall time among the things that were going on, so that the parts add up to it.
+//! Divides wall time among the things that were going on, so that the parts add up to the wall
+//! time.
 
 use std::ops::{Index, Range};
 
 use hotfuse_profile::Nanos;
 use serde::{Deserialize, Serialize};
 
-/// What a step's time can go to. When several parts overlap, the time counts for the one listed
-/// first.
+/// What a step's time can go to. When several parts overlap, the time counts for the part that is
+/// listed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     /// Matrix products, convolutions and attention.
@@ -39,7 +40,7 @@ impl Part {
 pub(super) struct Stretch {
     pub(super) part: Part,
     pub(super) time: Range<Nanos>,
-    /// A filler counts only while no ordinary stretch is under way.
+    /// Whether the stretch is a filler, which counts only while no ordinary stretch is under way.
     pub(super) is_filler: bool,
 }
 
@@ -68,8 +69,9 @@ pub struct Account([Nanos; Part::ALL.len()]);
 impl Account {
     /// Divides the time inside `windows`, which must be in order and must not overlap.
     ///
-    /// It sweeps through time, and counts how many intervals are open in each slot. The slots are
-    /// the parts in order of priority, then the same parts as fillers, and last the windows.
+    /// The function sweeps through time, and counts how many intervals are open in each slot. The
+    /// slots are the parts in order of priority, then the same parts as fillers, and last the
+    /// windows.
     pub(super) fn new(stretches: Vec<Stretch>, windows: &[Range<Nanos>]) -> Self {
         const N_PARTS: usize = Part::ALL.len();
         const WINDOW: usize = 2 * N_PARTS;

@@ -20,8 +20,8 @@ use crate::ledger::Ledger;
 pub struct Timeline {
     /// The steps in time order. Empty if the run marked no steps.
     pub steps: Vec<StepTime>,
-    /// What the wall time of all those steps went to, or that of the whole profile if it has no
-    /// steps. `None` if start times are unknown.
+    /// How the wall time of all `steps` divides into parts. A profile without steps is divided as a
+    /// whole. The account is `None` if start times are unknown.
     pub account: Option<Account>,
     /// The steps grouped by kind. A single phase means that all steps are alike.
     pub phases: Vec<Phase>,
@@ -75,7 +75,7 @@ impl Timeline {
         }
     }
 
-    /// The mean of the compute that a step launched, in microseconds.
+    /// The mean compute time of the work that a step launched, in microseconds.
     pub fn compute_micros(&self) -> Option<f64> {
         let total: Nanos = self.steps.iter().map(|step| step.compute).sum();
         (!self.steps.is_empty()).then(|| total.as_micros() / self.steps.len() as f64)
@@ -91,7 +91,8 @@ impl Timeline {
     }
 }
 
-/// The position among the profile's steps of the one that was under way on the host at `time`.
+/// Finds the step that was under way on the host at `time`, and returns its position among the
+/// profile's steps.
 pub fn step_index(profile: &Profile, time: Nanos) -> Option<usize> {
     profile.step_at(time)?;
     Some(profile.steps.partition_point(|step| step.start <= time) - 1)

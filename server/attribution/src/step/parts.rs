@@ -1,5 +1,5 @@
-//! Assigns each kernel to a [`Part`] of the step. Without kernels, the host's operators are
-//! assigned.
+//! Assigns each kernel to a [`Part`] of the step. In a profile without kernels, the host's
+//! operators are assigned instead.
 
 use std::ops::Range;
 
@@ -105,7 +105,7 @@ pub fn optimizer_steps(profile: &Profile) -> Vec<OptimizerStep> {
         let last_backward =
             backward_ends[..backward_ends.partition_point(|&time| time <= end)].last();
         let start = last_backward.map_or(event.start, |&time| time.max(event.start));
-        // If one optimizer wraps another, only the inner one's step is kept.
+        // If one optimizer wraps another, only the inner optimizer's step is kept.
         steps.pop_if(|outer| outer.thread == event.thread && outer.time.end >= end);
         steps.push(OptimizerStep {
             name: event.name,
@@ -139,8 +139,8 @@ struct Classifier<'a> {
     known: HashMap<(Symbol, Option<Symbol>), Part>,
 }
 
-/// Everything that took time: the device's tasks, or the host's operators if there are no kernels.
-/// Fillers explain the pauses between those.
+/// Lists a stretch for each of the device's tasks, or for each of the host's operators if there are
+/// no kernels. Filler stretches explain the pauses between the tasks or operators.
 pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
     let optimizer_steps = optimizer_steps(profile);
     let optimizing = BusyTimes::of(
@@ -173,8 +173,8 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
     for (task_idx, task) in profile.tasks.iter().enumerate() {
         let part = classifier.of_task(task_idx, task, charges.get(&task_idx).copied());
         stretches.push(Stretch::work(part, task.start..task.end()));
-        // While a task waits in the queue, the host is not what holds the device up. The device's
-        // pauses are then its own overhead of starting many kernels.
+        // While a task waits in the queue, the host is not what holds the device up. A pause of the
+        // device then counts as the device's own overhead of starting many kernels.
         if let Some(launch) = task.launch
             && profile.was_queued(task)
         {
@@ -212,7 +212,8 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
 }
 
 impl Classifier<'_> {
-    /// The part that follows from when the work was launched, whatever it computes.
+    /// Returns the part for work that was launched during recomputation or during an optimizer's
+    /// step, whatever the work computes. Gives `None` for all other work.
     fn by_occasion(&self, launched: Nanos, charge: Option<ChargeId>) -> Option<Part> {
         if charge.is_some_and(|charge| self.ledger.is_recomputed(charge)) {
             Some(Part::Recomputation)

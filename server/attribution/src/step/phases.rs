@@ -90,8 +90,8 @@ pub(super) fn find(profile: &Profile, ledger: &Ledger, steps: &[StepTime]) -> Ve
 }
 
 impl Traits {
-    /// `has_updates` says that some step of the run updates weights, and `generates` that the run
-    /// has both prefill and decode steps.
+    /// `has_updates` says that some step of the run updates weights, and `generates` says that the
+    /// run has both prefill and decode steps.
     fn kind(&self, has_updates: bool, generates: bool) -> PhaseKind {
         if self.compiles {
             return PhaseKind::Compilation;

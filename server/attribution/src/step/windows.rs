@@ -33,8 +33,8 @@ pub(super) fn of_steps(profile: &Profile) -> Vec<Range<Nanos>> {
         let follows =
             index > 0 && profile.steps[index - 1].number.checked_add(1) == Some(step.number);
         let start = match (previous_end, first_tasks[index]) {
-            // In a table, only a step's kernels show when it ran. The pause before its first kernel
-            // belongs to the step too.
+            // In a profile that is read from a table, only a step's kernels show when it ran. The
+            // pause before its first kernel belongs to the step too.
             (Some(end), _) if follows && !has_host_marks(profile) => end,
             (Some(end), _) if follows => end.max(step.start),
             (_, Some(first)) if profile.was_queued(first) => first.start,
@@ -54,7 +54,8 @@ fn has_host_marks(profile: &Profile) -> bool {
     profile.has_timeline && profile.spans().len() > 0
 }
 
-/// The window of a profile without steps: from its first operator or kernel to its last.
+/// The time window of a profile without steps. The window runs from the profile's first operator or
+/// kernel to its last.
 pub(super) fn of_all_work(profile: &Profile, ledger: &Ledger) -> Option<Range<Nanos>> {
     let spans = ledger
         .spans()
