@@ -67,7 +67,7 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
 /// Decodes `bytes` in the encoding that chardetng finds.
 ///
 /// A name is too short to tell one legacy encoding from another, so the detector is told to expect
-/// China's, where most Ascend users work.
+/// a Chinese encoding, because most Ascend users work in China.
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, true);
@@ -85,7 +85,7 @@ pub(crate) struct TextCache {
 impl TextCache {
     /// The cache starts afresh at this size, so that a file of unique names cannot fill memory.
     const MAX_BYTES: usize = 16 << 20;
-    /// What an entry takes beside its two strings: its slot and two allocations.
+    /// The bytes that a cache entry takes beside its two strings, for its slot and two allocations.
     const ENTRY_OVERHEAD: usize = 96;
 
     pub(crate) fn text(&self, bytes: &[u8]) -> Arc<str> {

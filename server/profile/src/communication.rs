@@ -36,8 +36,8 @@ fn stem(name: &str) -> String {
     head.to_lowercase().replace('_', "")
 }
 
-/// Whether a [`stem`] names a collective. One that is fused with a matrix product counts as
-/// compute.
+/// Whether a [`stem`] names a collective. A collective that is fused with a matrix product counts
+/// as compute.
 fn names_an_exchange(stem: &str) -> bool {
     let multiplies = stem.contains("matmul") || stem.contains("gemm");
     !multiplies && EXCHANGES.iter().any(|exchange| stem.contains(exchange))

@@ -18,7 +18,8 @@ const MAX_DEPTH: usize = 3;
 /// A file of descriptions has one of these keys near its start.
 const TELLTALE_KEYS: [&str; 3] = ["\"op_type\"", "\"input_desc\"", "\"output_desc\""];
 
-/// All that is needed to run an operator again. It says nothing of the model that ran it.
+/// All that is needed to run an operator again. A description says nothing about the model that ran
+/// the operator.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Description {
     pub op_type: String,
@@ -63,7 +64,7 @@ pub fn read_descriptions(path: &Path) -> Result<(Vec<Description>, Vec<String>),
     Ok((found.into_iter().unique().collect(), warnings))
 }
 
-/// `path` itself if it is a small file, or else the small JSON files beneath it.
+/// Returns `path` itself if it is a small file, or else the small JSON files beneath it.
 fn candidate_files(path: &Path) -> impl Iterator<Item = PathBuf> {
     let is_candidate = |entry: &DirEntry| {
         let is_json = entry.path().extension() == Some("json".as_ref());
@@ -82,8 +83,8 @@ fn candidate_files(path: &Path) -> impl Iterator<Item = PathBuf> {
         .map(DirEntry::into_path)
 }
 
-/// Reads one operator. The two formats differ only in their keys: a dump's key is given first in
-/// each call of [`either`], and ATC's second.
+/// Reads one operator. The two formats differ only in their keys. Each call of [`either`] gives the
+/// key of an argument dump first, and ATC's key second.
 fn description(operator: &Value) -> Option<Description> {
     Some(Description {
         op_type: either(operator, "op_type", "op").as_str()?.to_owned(),

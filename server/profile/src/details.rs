@@ -55,9 +55,9 @@ impl BuiltFor {
 pub enum Core {
     Cube,
     Vector,
-    /// Both kinds of core, led by the cube core.
+    /// The kernel runs on both kinds of core, and the cube core is the main core.
     MixedCube,
-    /// Both kinds of core, led by the vector core.
+    /// The kernel runs on both kinds of core, and the vector core is the main core.
     MixedVector,
     AiCpu,
     Other,
@@ -90,7 +90,7 @@ impl Core {
 }
 
 /// A kernel's inputs or outputs, as the profile's text. Equal lists compare equal, so kernels can
-/// be grouped by them. [`crate::Profile::tensors`] parses them.
+/// be grouped by their tensors. [`crate::Profile::tensors`] parses the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tensors {
     shapes: Symbol,
@@ -186,8 +186,9 @@ impl std::fmt::Display for StoredTensor {
     }
 }
 
-/// A hardware counter of an AI core. The variants that end in `Time` are in microseconds. The
-/// others are ratios: the share of the core's cycles in which that pipe worked.
+/// A hardware counter of an AI core. The variants that end in `Time` are in microseconds. Each
+/// other variant is a ratio, which gives the share of the core's cycles in which the named pipe (a
+/// unit of the core) worked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     Mac,
@@ -266,8 +267,8 @@ impl Counter {
 
 const N_COUNTERS: usize = Counter::Mte3Time as usize + 1;
 
-/// One kernel's counters. A counter that was not recorded is NaN, which takes half the memory of an
-/// `Option` in each of a million kernels.
+/// One kernel's counters. A counter that was not recorded is NaN. A plain `f32` takes half the
+/// memory of an `Option`, which matters in a profile with a million kernels.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Counters([f32; N_COUNTERS]);
 
@@ -280,9 +281,9 @@ impl Counters {
         value.is_finite().then(|| rounded(value))
     }
 
-    /// Whether a kernel that took this long can have had these counters.
+    /// Whether a kernel that took `duration` can have had these counters.
     pub(crate) fn are_possible(&self, duration: Nanos) -> bool {
-        // The cores' clock and the task's disagree a little, and a core's time is rounded up.
+        // The cores' clock and the task's clock disagree a little, and a core's time is rounded up.
         let longest = duration.as_micros() * 2.0 + 10.0;
         let is_at_most = |counter: Counter, most: f64| {
             self.get(counter)

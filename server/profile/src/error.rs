@@ -20,7 +20,7 @@ pub enum Cause {
     Io(io::Error),
     #[error("the file is empty")]
     Empty,
-    /// The file is of another kind. The text says how that showed.
+    /// The file is not a profile. The text gives the reason for that conclusion.
     #[error("not a profile: {0}")]
     Foreign(&'static str),
     #[error("the profile holds no operators and no kernels")]

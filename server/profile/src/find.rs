@@ -15,23 +15,25 @@ use crate::error::{Cause, Error};
 use crate::recording::{Contents, Recording};
 
 const MAX_DEPTH: usize = 10;
-/// A link counts as this many levels. Output folders are often links to a larger disk, so links are
-/// followed, and the limit on depth ends any cycle.
+/// A symbolic link counts as this many levels of depth. Output folders are often links to a larger
+/// disk, so links are followed, and the limit on depth ends any cycle.
 const LINK_DEPTH: usize = MAX_DEPTH / 2;
-/// The most entries to look at in one folder. In a data set's folder, the entries that are named
-/// like profiles come first, and then the newest.
+/// The most entries to look at in one folder. In a folder with more entries, such as a data set's
+/// folder, the search prefers entries that are named like profiles, and then the newest entries.
 const MAX_ENTRIES: usize = 5000;
-/// How many of the newest files that are not traces to keep an eye on. A profiler may have created
-/// one of them, and not yet written enough for us to recognise it.
+/// How many files that did not look like traces are checked again in each search. The newest such
+/// files are chosen, because a profiler may have created a trace and not yet written enough to make
+/// it recognisable.
 const MAX_YOUNG_FILES: usize = 64;
-/// The coarsest modification times that file systems keep.
+/// The coarsest resolution with which file systems store modification times.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 const SUFFIXES: [&str; 6] = [".csv", ".db", ".gz", ".json", ".trace", ".zst"];
 
 /// Searches for recordings, and remembers what it saw, so that searching again is cheap.
 ///
 /// A repeated search reads each folder's modification time, and lists only the folders in which
-/// that time has changed. Its cost grows with the number of folders, and not of files.
+/// that time has changed. The cost of a repeated search grows with the number of folders, and not
+/// with the number of files.
 #[derive(Default)]
 pub struct Finder {
     listings: HashMap<PathBuf, Listing>,
@@ -43,7 +45,8 @@ pub struct Finder {
 /// What a folder held when it was last listed.
 #[derive(Default)]
 struct Listing {
-    /// The folder's modification time, or `None` if that time cannot vouch for this listing.
+    /// The folder's modification time, or `None` if that time is unknown or too recent to show
+    /// whether the folder has changed since this listing.
     modified: Option<SystemTime>,
     subfolders: Vec<Subfolder>,
     traces: Vec<PathBuf>,
@@ -53,7 +56,7 @@ struct Listing {
 
 struct Subfolder {
     path: PathBuf,
-    /// How many levels entering it counts as.
+    /// How many levels the subfolder adds to the depth of the search.
     depth: usize,
 }
 
@@ -61,13 +64,13 @@ struct Subfolder {
 struct Sniffed {
     n_bytes: u64,
     modified: SystemTime,
-    /// `None` if the file is not a trace.
+    /// The file's recording, or `None` if the file is not a trace.
     recording: Option<Recording>,
 }
 
 impl Finder {
-    /// The recordings at `path`, of which there is at least one. The readable ones come first, and
-    /// the newest first among those.
+    /// Finds the recordings at `path`, and fails if there are none. Readable recordings come before
+    /// unreadable recordings, and each group is sorted newest first.
     pub fn find(&mut self, path: &Path) -> Result<Vec<Recording>, Error> {
         let metadata = fs::metadata(path).map_err(|error| Cause::from(error).at(path))?;
         if !metadata.is_dir() {
@@ -89,13 +92,15 @@ impl Finder {
 
     /// Makes the next search list every folder.
     ///
-    /// A caller that polls should do this now and then: overwriting an old file does not change its
-    /// folder's modification time, and some mounts of object storage never change that time at all.
+    /// A caller that polls should call this method now and then. Overwriting an old file does not
+    /// change its folder's modification time, and some mounts of object storage never change that
+    /// time at all.
     pub fn forget_folders(&mut self) {
         self.listings.clear();
     }
 
-    /// Has a folder listed again if one of its young files has become a trace.
+    /// Checks whether each of `young_files` has become a trace. If a file has, its folder's listing
+    /// is dropped, so that the search lists the folder again.
     fn revisit_young_files(&mut self) {
         for (_, path) in std::mem::take(&mut self.young_files) {
             if self.sniff(&path).is_some()
@@ -161,7 +166,8 @@ impl Finder {
         listing
     }
 
-    /// The recording that the file is, if it is a trace. Reads the file only if it has changed.
+    /// Returns the recording for the file at `path`, if the file is a trace. Reads the file only if
+    /// it has changed.
     fn sniff(&mut self, path: &Path) -> Option<Recording> {
         let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         let modified = metadata.modified().ok()?;
@@ -204,7 +210,8 @@ fn trace_in(path: &Path) -> Option<Recording> {
     is_trace.then(|| trace_at(path, &head))
 }
 
-/// Whether `folder` is a virtualenv, a conda environment or the packages of one.
+/// Whether `folder` is a virtualenv, a conda environment or the package folder of such an
+/// environment.
 pub fn is_environment(folder: &Path) -> bool {
     matches!(file_name(folder), "site-packages" | "dist-packages")
         || ["pyvenv.cfg", "conda-meta"]

@@ -1,4 +1,5 @@
-//! Operators' arguments. Few are ever looked at, so they stay as the trace's text until needed.
+//! The arguments of operators. Few arguments are ever looked at, so they are kept as the trace's
+//! text until needed.
 
 use std::fmt;
 
@@ -32,8 +33,8 @@ pub struct Tensor {
 }
 
 impl Argument {
-    /// Whether this may be a Python number. torch wraps a float in a float64 tensor without
-    /// dimensions.
+    /// Whether this argument may be a Python number. torch wraps a float in a float64 tensor
+    /// without dimensions.
     pub fn may_be_number(&self) -> bool {
         match self {
             Self::Tensor(tensor) => tensor.shape.is_empty() && tensor.dtype == DType::Float64,
@@ -140,7 +141,7 @@ fn argument(type_name: &str, dims: Option<&String>, value: Option<&String>) -> A
             .and_then(|dims| serde_json::from_str(dims).ok())
             .map_or(Argument::Other, Argument::Tensors),
         "" | "None" | "GenericList" | "String" | "Device" => Argument::Other,
-        // Any other name is that of a tensor's element type.
+        // Any other type name is the element type of a tensor.
         _ => match dims.and_then(|dims| parse_shape(dims)) {
             Some(shape) => Argument::Tensor(Tensor {
                 shape,

@@ -32,7 +32,8 @@ fn device_of(trace: &Trace) -> Device {
 
 /// Makes a task of each device event, and ties it to the runtime call with the same correlation id.
 ///
-/// Only calls that launched something become spans. All the kernels of a graph replay share one.
+/// Only calls that launched something become spans. All the kernels of a graph replay share one
+/// span.
 fn join_launches(calls: Vec<LaunchCall>, events: Vec<DeviceEvent>, symbols: &Symbols) -> Work {
     let mut by_correlation: HashMap<_, _> = calls
         .iter()
@@ -63,7 +64,7 @@ fn join_launches(calls: Vec<LaunchCall>, events: Vec<DeviceEvent>, symbols: &Sym
             .correlation
             .and_then(|id| by_correlation.get_mut(&id))
             .map(|(call, launch)| *launch.get_or_insert_with(|| work.add_launch(span_of(call))));
-        // Correlation ids count upwards, so an id below the first recorded one belongs to a call
+        // Correlation ids count upwards, so an id below the first recorded id belongs to a call
         // that was made before recording began.
         let is_backlog = event
             .correlation

@@ -1,8 +1,8 @@
-//! Limits that protect against damaged files. Each is far above what any profiler writes.
+//! Limits that protect against damaged files. Each limit is far above what any profiler writes.
 
 use crate::error::Cause;
 
-/// The most that one event, a trace's metadata, or one row of a table may take.
+/// The most megabytes that one event, a trace's metadata, or one row of a table may take.
 pub(crate) const MAX_VALUE_MB: usize = 64;
 /// The deepest nesting of calls. Python's own default limit is 1,000.
 pub(crate) const MAX_CALL_DEPTH: usize = 10_000;
@@ -19,8 +19,8 @@ pub(crate) fn is_bomb(n_compressed: u64, n_decompressed: u64) -> bool {
 
 /// Checks that there is enough memory to go on with a profile that holds `n_bytes_held`.
 ///
-/// Rust aborts when an allocation fails, so this makes a trial allocation that is allowed to fail.
-/// Its pages are never touched, and so cost nothing.
+/// Rust aborts when an allocation fails, so this function makes a trial allocation that is allowed
+/// to fail. The allocated pages are never touched, and so cost nothing.
 pub(crate) fn ensure_room(n_bytes_held: usize) -> Result<(), Cause> {
     let mut probe = Vec::<u8>::new();
     let outcome = probe.try_reserve_exact(n_bytes_held.saturating_mul(WORKING_MEMORY_FACTOR));

@@ -16,7 +16,7 @@ pub struct Profile {
     pub stacks: Stacks,
     pub rank: Option<u32>,
     pub versions: Versions,
-    /// In time order; empty when the run did not mark steps.
+    /// The steps in time order. The list is empty when the run did not mark steps.
     pub steps: Vec<Step>,
     pub tasks: Vec<Task>,
     pub signals: Signals,
@@ -30,13 +30,13 @@ pub struct Profile {
     pub details: Vec<Details>,
     /// Damage that the reader worked around.
     pub warnings: Vec<String>,
-    /// The trace ends early.
+    /// Whether the trace ends early.
     pub is_partial: bool,
-    /// The trace ends in the middle of its Python events. Those are written after all the
-    /// operators, so the later operators have lost their frames.
+    /// Whether the trace ends in the middle of its Python events. Python events are written after
+    /// all the operators, so the later operators have lost their frames.
     pub lacks_later_calls: bool,
-    /// A file of the profile could not be read, for a reason that may pass, such as a lack of
-    /// memory.
+    /// Whether a file of the profile could not be read, for a reason that may be temporary, such as
+    /// a lack of memory.
     pub has_unread_files: bool,
     /// Each thread's call tree in preorder, one thread after another.
     pub(crate) spans: Vec<Span>,
@@ -72,8 +72,8 @@ pub enum Stacks {
     None,
     /// Every Python call is an event, whether or not it led to an operator.
     Calls,
-    /// Each operator has a call stack. Frames are rebuilt from those, so repeated calls from one
-    /// line look like one call, and calls that ran no operator are absent.
+    /// Each operator has a call stack. Frames are rebuilt from the stacks, so repeated calls from
+    /// one line look like one call, and calls that ran no operator are absent.
     CallSites,
 }
 
@@ -104,7 +104,8 @@ pub struct Task {
     pub duration: Nanos,
     /// The [`SpanKind::Launch`] that started the task, if that was recorded.
     pub launch: Option<SpanId>,
-    /// The task was launched before the first recorded step, so it is an earlier step's work.
+    /// Whether the task was launched before the first recorded step, which makes it an earlier
+    /// step's work.
     pub is_backlog: bool,
 }
 
@@ -138,7 +139,7 @@ pub enum TaskKind {
     /// A kernel on Ascend's AI CPU.
     AiCpu,
     Communication,
-    /// A copy or a fill: the only kind that is not a kernel.
+    /// A copy or a fill. This is the only kind of task that is not a kernel.
     Copy,
 }
 
@@ -161,12 +162,12 @@ pub fn short_kernel_name(name: &str) -> String {
     }
 }
 
-/// A span's position in preorder: its descendants follow it directly.
+/// A span's position in preorder. In that order, a span's descendants come directly after the span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SpanId(pub(crate) u32);
 
 impl SpanId {
-    /// Stands for no span where an `Option` would make every [`Span`] larger.
+    /// The id that means "no span". It is used where an `Option` would make every [`Span`] larger.
     pub(crate) const NONE: Self = Self(u32::MAX);
 
     pub fn index(self) -> usize {
@@ -179,15 +180,15 @@ impl SpanId {
     }
 }
 
-/// The order of the variants matters: of two spans with the same start and end, the one of the
-/// earlier kind is the parent.
+/// What a span stands for. The order of the variants matters. If two spans have the same start and
+/// end, the span whose kind is listed earlier is the parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SpanKind {
     /// A call of an `nn.Module`, named by its class and a counter: `Linear_0`.
     Module,
     /// A call of a Python function; see [`Profile::frame`].
     Frame,
-    /// A call of a C function from Python, by its bare name: `pow`.
+    /// A call of a C function from Python, named by the function's bare name, such as `pow`.
     Builtin,
     /// A user's `record_function` or a vendor's marker. Ranges need not nest with frames, so they
     /// are dropped before the tree is built.
@@ -196,7 +197,7 @@ pub enum SpanKind {
     Compiled,
     /// An autograd node, or the engine's wrapper around it; see [`Span::forward`].
     Backward,
-    /// The forward call of a custom `autograd.Function`, by its class.
+    /// The forward call of a custom `autograd.Function`, named by its class.
     Function,
     /// An `aten::` or other registered operator.
     Operator,
@@ -224,19 +225,21 @@ pub struct Span {
     pub name: Symbol,
     pub kind: SpanKind,
     pub inputs: InputsId,
-    /// The frame was already running when recording began. Its line is then the one that it was
-    /// executing, and not that of its `def`.
+    /// Whether the frame was already running when recording began. Such a frame records the line
+    /// that it was executing, and not the line of its `def`.
     pub was_running: bool,
-    /// Zero if unknown; see [`Self::call_line`].
+    /// The line of the parent frame that made this call, or zero if the line is unknown. See
+    /// [`Self::call_line`].
     pub(crate) call_line: u32,
     pub(crate) parent: SpanId,
-    /// The index of the first span after this one's descendants.
+    /// The index of the first span after this span's descendants.
     pub(crate) subtree_end: u32,
     pub(crate) forward: SpanId,
     pub(crate) thread: u32,
-    /// The call stack as the profiler wrote it, for formats that give each operator one.
+    /// The call stack as the profiler wrote it, for formats that give each operator a call stack.
     pub(crate) stack: Symbol,
-    /// Used only while reading, to pair spans: an autograd sequence number, or a launch's index.
+    /// An autograd sequence number, or a launch's index. The number is used only while reading, to
+    /// pair spans.
     pub(crate) link: u32,
     /// For a backward node, autograd's own number for the thread that made it.
     pub(crate) forward_thread: u8,
@@ -271,7 +274,7 @@ impl Span {
     }
 
     /// A launch at the start of this operator. Ascend ties tasks to operators and records no
-    /// launches, so the reader makes them up.
+    /// launches, so the reader creates a launch for the operator.
     pub(crate) fn launch_by(&self) -> Self {
         Self {
             stack: self.stack,
@@ -326,7 +329,7 @@ impl Profile {
         Frame::parse(self.text(name))
     }
 
-    /// An operator's arguments; none when shapes were not recorded.
+    /// An operator's arguments. The list is empty when shapes were not recorded.
     pub fn arguments(&self, inputs: InputsId) -> Vec<Argument> {
         self.inputs.arguments(inputs, &self.symbols)
     }
@@ -401,7 +404,8 @@ impl Profile {
         self.steps[..n_begun].last().filter(|step| time <= step.end)
     }
 
-    /// When the host launched `task`. If that is unknown, when the task started on the device.
+    /// When the host launched `task`. If the launch time is unknown, returns the time at which the
+    /// task started on the device.
     pub fn launch_time(&self, task: &Task) -> Nanos {
         task.launch
             .filter(|_| self.has_timeline)
@@ -411,9 +415,10 @@ impl Profile {
     /// Whether `task` waited in the device's queue, which shows that the host was ahead of the
     /// device.
     ///
-    /// Always false on Ascend, where a launch only enters another queue on the host.
+    /// The answer is always false on Ascend, where a launch only enters another queue on the host.
     pub fn was_queued(&self, task: &Task) -> bool {
-        /// This is well above both a launch's latency and the skew between the two clocks.
+        /// The wait above which a task counts as queued. This wait is well above both a launch's
+        /// latency and the skew between the host's and the device's clocks.
         const MIN_WAIT: Nanos = Nanos(250_000);
         let launch = task.launch.filter(|_| self.device != Device::Ascend);
         launch.is_some_and(|launch| task.start - self.span(launch).end() > MIN_WAIT)

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-/// Shared between the work and whoever watches it.
+/// The progress and the cancellation flag of some work, shared between the code that does the work
+/// and the code that watches it.
 #[derive(Debug, Default)]
 pub struct Monitor {
     cancelled: AtomicBool,

@@ -13,13 +13,14 @@ use crate::monitor::Monitor;
 use crate::trace::Trace;
 use crate::tree;
 
-/// A profile on disk. Two are equal only while its files are unchanged.
+/// A profile on disk. Two `Recording`s of one profile are equal only while the profile's files are
+/// unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Recording {
     /// The path to show for the profile: the trace, or torch_npu's folder.
     pub path: PathBuf,
     pub rank: Option<u32>,
-    /// How many ranks the run had, if the file says.
+    /// How many ranks the run had, if the file records that number.
     pub world_size: Option<u32>,
     pub modified: SystemTime,
     pub n_bytes: u64,
@@ -57,12 +58,13 @@ impl Recording {
         }
     }
 
-    /// False for an Ascend profile that holds only raw data, which must be analysed first.
+    /// Whether the recording can be loaded. An Ascend profile that holds only raw data cannot, and
+    /// must be analysed first.
     pub fn is_readable(&self) -> bool {
         self.contents != Contents::Unanalysed
     }
 
-    /// Every file that [`Self::load`] may read, including those that do not exist yet.
+    /// Every file that [`Self::load`] may read, including files that do not exist yet.
     pub fn inputs(&self) -> Vec<PathBuf> {
         match &self.contents {
             Contents::Ascend(export) => export

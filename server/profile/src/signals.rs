@@ -8,19 +8,22 @@ use crate::time::Nanos;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Signals {
-    /// In time order.
+    /// The host's events, in time order.
     pub events: Vec<HostEvent>,
-    /// Each change of the AI cores' frequency, in time order: when, and to how many MHz.
+    /// Each change of the AI cores' frequency, in time order. An entry holds the time of the change
+    /// and the new frequency in MHz.
     pub frequencies: Vec<(Nanos, f64)>,
     /// The frequency in MHz that the AI cores are meant to run at.
     pub rated_frequency: Option<f64>,
-    /// The pieces of collectives that left the chip by SDMA; `None` if pieces were not recorded.
+    /// The pieces of collectives that left the chip by SDMA, or `None` if pieces were not recorded.
     pub transfers: Option<Vec<Transfer>>,
-    /// `None` without the profiler's summary of communication.
+    /// The collectives in the profiler's summary of communication, or `None` if the profile has no
+    /// such summary.
     pub collectives: Option<Vec<Collective>>,
     /// The environment variables that the profiler saved. An unset variable has an empty value.
     pub environment: Option<Vec<(String, String)>>,
-    /// The number of cube cores, and that of vector cores on chips that have separate ones.
+    /// The number of cube cores, and the number of vector cores if the chip has separate vector
+    /// cores.
     pub n_cores: Option<(u32, Option<u32>)>,
     /// The NPU's model, such as `Ascend910B`.
     pub chip: Option<String>,
@@ -82,7 +85,7 @@ pub enum HostEventKind {
     },
     SyncBatchNorm,
     OptimizerStep,
-    /// `torch.compile` at work.
+    /// Time that `torch.compile` spends compiling.
     GraphCompilation,
 }
 
@@ -137,7 +140,7 @@ pub struct Transfer {
 /// One communication operator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Collective {
-    /// The name is the same on every rank that took part.
+    /// The collective's name, which is the same on every rank that took part.
     pub name: String,
     pub start: Nanos,
     pub elapsed: Nanos,
@@ -154,7 +157,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// `None` if nothing was sent.
+    /// Makes the record of some traffic, or gives `None` if nothing was sent.
     pub(crate) fn new(megabytes: f64, milliseconds: f64) -> Option<Self> {
         (megabytes > 0.0 && milliseconds > 0.0).then_some(Self {
             megabytes,

@@ -1,13 +1,14 @@
-//! Interned strings: a trace repeats a few thousand names millions of times.
+//! Interns strings, because a trace repeats a few thousand names millions of times.
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-/// What a string takes beside its text: a pointer, a hash, a slot and the allocator's header.
+/// The bytes that a string takes beside its text, for a pointer, a hash, a slot and the allocator's
+/// header.
 const ENTRY_OVERHEAD: usize = 48;
 
-/// A string of one profile; [`crate::Profile::text`] gives it back. The default is the empty
-/// string.
+/// The id of an interned string of one profile. [`crate::Profile::text`] returns the string. The
+/// default is the empty string.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]

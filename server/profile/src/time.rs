@@ -131,7 +131,7 @@ fn parse_scientific(text: &[u8]) -> Option<i128> {
 
 /// Rounds a series of durations so that their sum stays the rounded sum of what was written.
 ///
-/// Some writers give four decimals; rounding each alone would let the total drift.
+/// Some writers give four decimals, so rounding each duration separately would let the total drift.
 #[derive(Default)]
 pub(crate) struct Rounding {
     remainder: i128,

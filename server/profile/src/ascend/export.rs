@@ -21,13 +21,13 @@ const OPERATORS: &str = "operator_details.csv";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Export {
-    /// The slices of the kernel table.
+    /// The files of the kernel table, which may be split into several slices.
     pub(crate) tables: Vec<PathBuf>,
     pub(crate) trace: Option<PathBuf>,
     pub(crate) operators: Option<PathBuf>,
     pub(crate) database: Option<PathBuf>,
     pub(crate) info: Info,
-    /// `None` for a file that is read alone.
+    /// The export's folders, or `None` for a file that is read alone.
     folders: Option<Folders>,
 }
 
@@ -173,7 +173,8 @@ impl Export {
     }
 
     /// Reads the kernel table with the trace. If the trace is unreadable, the table of operators
-    /// takes its place, and if that is unreadable too, the kernels are reported alone.
+    /// takes its place. If the table of operators is unreadable too, the kernels are reported
+    /// alone.
     fn load_text(&self, monitor: &Monitor) -> Result<Profile, Error> {
         let may_do_without =
             |error: &Error| !self.tables.is_empty() && !matches!(error.cause, Cause::Cancelled);
@@ -203,8 +204,9 @@ impl Export {
     }
 }
 
-/// The slices of msprof's kernel table that have the `wanted` timestamp, or else the latest one. A
-/// folder can hold several tables, because exporting again leaves the old files in place.
+/// The slices of msprof's kernel table that have the `wanted` timestamp, or the latest timestamp if
+/// `wanted` is `None`. A folder can hold several tables, because exporting again leaves the old
+/// files in place.
 fn summaries(folder: &Path, wanted: Option<&str>) -> Vec<PathBuf> {
     let mut paths: Vec<_> = starting_with(folder, "op_summary")
         .filter(|path| name(path).ends_with(".csv"))

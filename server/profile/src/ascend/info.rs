@@ -1,5 +1,5 @@
-//! The small files beside an export's tables. All are optional, so a missing or damaged one is no
-//! error.
+//! The small files beside an export's tables. All are optional, so a missing or damaged file is not
+//! an error.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -41,7 +41,8 @@ pub(super) struct SideFiles {
 }
 
 impl SideFiles {
-    /// `output` is the folder of the tables, and `run` is the folder around it.
+    /// `output` is the folder of the tables, and `run` is the folder of the whole run, which is
+    /// `output` or its parent.
     pub(super) fn new(output: &Path, run: &Path) -> Self {
         let device = starting_with(run, "PROF_")
             .chain([run.to_owned()])
@@ -209,7 +210,8 @@ fn collectives_in_database(path: &Path) -> Option<Vec<Collective>> {
                 .and_then(|(size, time)| Traffic::new(size, time));
             match link.text().as_str() {
                 "SDMA" => collective.sdma = traffic,
-                // SDMA runs over these links. Their rows stand in if SDMA has no row of its own.
+                // SDMA runs over these links. The rows of these links are used if SDMA has no row
+                // of its own.
                 "HCCS" | "PCIE" | "SIO" => collective.sdma = collective.sdma.or(traffic),
                 "RDMA" => collective.rdma = traffic,
                 _ => {}

@@ -1,5 +1,5 @@
-//! `kernel_details.csv` and msprof's `op_summary`: one row per kernel. Their columns differ by
-//! version and level, so they are found by name.
+//! Reads `kernel_details.csv` and msprof's `op_summary`, which have one row per kernel. The columns
+//! differ by version and profiling level, so each column is found by name.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,14 +16,14 @@ use crate::symbols::Symbols;
 use crate::time::{Nanos, Rounding};
 
 /// Some tables give start times in nanoseconds without saying so. A start at least this large must
-/// be one of those, since no clock has counted that many microseconds.
+/// be in nanoseconds, since no clock has counted that many microseconds.
 const NANOSECOND_CLOCK: i64 = 100_000_000_000_000_000;
 
 #[derive(Default)]
 pub(super) struct KernelTable {
     pub(super) kernels: Vec<Task>,
     pub(super) details: Vec<Details>,
-    /// Each kernel's step, if the table says.
+    /// Each kernel's step, if the table records steps.
     pub(super) step_numbers: Vec<Option<u64>>,
     pub(super) warnings: Vec<String>,
     /// The first start time that has lost digits or is not a number, to quote in the warning.
@@ -127,8 +127,8 @@ impl KernelTable {
             .push(row.number(columns.step).map(|number| number as u64));
     }
 
-    /// The steps in device time, each from the start of its first kernel to that of its last.
-    /// `tasks` must begin with this table's kernels.
+    /// The steps in device time, each from the start of its first kernel to the start of its last
+    /// kernel. `tasks` must begin with this table's kernels.
     pub(super) fn steps(&self, tasks: &[Task]) -> Vec<Step> {
         let mut steps = BTreeMap::new();
         for (number, &Task { start, .. }) in self.step_numbers.iter().zip(tasks) {
@@ -195,7 +195,8 @@ struct KernelColumns {
 }
 
 impl KernelColumns {
-    /// False for a total or a remark that someone added to the table, and for a row that was cut.
+    /// Whether `row` describes a kernel. A total or a remark that someone added to the table does
+    /// not, and neither does a row that was cut short.
     fn is_kernel(&self, row: SheetRow<'_>) -> bool {
         let has = |column: Option<usize>| !row.bytes(column).is_empty();
         has(Some(self.name)) && (has(Some(self.start)) || has(self.core))

@@ -1,8 +1,8 @@
 //! Reads `operator_details.csv`, for a profile that has lost its trace.
 //!
-//! The rows are in order of their start, but have no start times and no kernel names. The host
-//! durations show how the operators nest. A row's device time is the sum of its kernels' durations
-//! to the nanosecond, which identifies those kernels in the kernel table.
+//! The rows are in the order in which the operators started, but have no start times and no kernel
+//! names. The host durations show how the operators nest. A row's device time is the sum of its
+//! kernels' durations to the nanosecond, which identifies those kernels in the kernel table.
 
 use std::path::Path;
 
@@ -119,7 +119,8 @@ pub(super) fn read(
     Ok(work)
 }
 
-/// Finds each kernel's launch: the next one whose device time is the sum of a run of kernels.
+/// Finds each kernel's launch. Each launch in turn is matched with the next run of kernels whose
+/// durations add up to the launch's device time.
 fn match_kernels(kernels: &[Task], device_times: &[(LaunchId, Nanos)]) -> Vec<Option<LaunchId>> {
     let mut launches = vec![None; kernels.len()];
     // Communication runs on a stream of its own, and would come between one operator's kernels.

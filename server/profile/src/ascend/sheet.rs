@@ -26,12 +26,12 @@ pub(super) trait Columns: Sized {
     fn find(header: SheetRow<'_>) -> Option<Self>;
 }
 
-/// Whether a file that starts with `head` has these columns.
+/// Whether a file that starts with `head` has the columns `C`.
 pub(super) fn has_columns<C: Columns>(head: &[u8]) -> bool {
     Dialect::<C>::of(head).is_some()
 }
 
-/// Calls `visit` on each row below the header, except empty ones and repeats of the header.
+/// Calls `visit` on each row below the header, except empty rows and repeats of the header.
 pub(super) fn read_rows<C: Columns>(
     path: &Path,
     monitor: &Monitor,
@@ -136,7 +136,8 @@ impl<C: Columns> Dialect<C> {
     }
 }
 
-/// The decimal mark that a table uses, for those of its numbers that could be read either way.
+/// The decimal mark that a table uses, which decides how to read an ambiguous number such as
+/// `1,234`.
 fn table_decimal_mark(header: &ByteRecord, rows: &[ByteRecord]) -> u8 {
     /// A number with this many digits is a start time.
     const START_DIGITS: usize = 13;
@@ -152,14 +153,15 @@ fn table_decimal_mark(header: &ByteRecord, rows: &[ByteRecord]) -> u8 {
         .flat_map(|row| row.iter().zip(&is_numeric))
         .filter(|(_, is_numeric)| **is_numeric)
         .map(|(cell, _)| cell.trim_ascii())
-        // A spreadsheet keeps start times as text, so they have a point even among decimal commas.
+        // A spreadsheet keeps start times as text, so start times have a decimal point even in a
+        // table that uses decimal commas.
         .filter(|cell| cell.iter().take_while(|byte| byte.is_ascii_digit()).count() < START_DIGITS)
         .collect();
     if let Some(mark) = numbers.iter().find_map(|number| decimal_mark(number)) {
         return mark;
     }
-    // Every number looks like `1,234`. Profilers write three decimals, so that is likelier to be
-    // a fraction than a thousand.
+    // Every number looks like `1,234`. Profilers write three decimals, so the mark is more likely a
+    // decimal mark than a separator of thousands.
     numbers
         .iter()
         .find_map(|number| number.iter().copied().rfind(|byte| b",.".contains(byte)))
@@ -203,7 +205,8 @@ pub(super) struct SheetRow<'a> {
 }
 
 impl<'a> SheetRow<'a> {
-    /// If this row is the header, the column with the first of `names` that it has.
+    /// Treats this row as the header, and returns the column of the first of `names` that the
+    /// header has.
     pub(super) fn column(self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|name| {
             self.record

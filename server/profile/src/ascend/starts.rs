@@ -36,8 +36,8 @@ pub(super) fn has_lost_digits(time: &str) -> bool {
         .is_ok_and(|exponent: usize| exponent > n_decimals)
 }
 
-/// If the table's starts are rounded, replaces them by those of the trace's `events` with the same
-/// name and duration. A kernel that the trace lacks is put right after the previous one.
+/// If the table's starts are rounded, replaces them by the starts of the trace's `events` with the
+/// same name and duration. A kernel that the trace lacks is put right after the previous kernel.
 pub(super) fn repair(table: &mut KernelTable, events: &[DeviceEvent]) -> Starts {
     let cause = match table.rounded_start.take() {
         Some(example) if has_lost_digits(&example.replace(',', ".")) => {

@@ -1,5 +1,6 @@
 //! Turns one chunk of the event array into compact records. Chunks are parsed in parallel, so a
-//! batch numbers its own strings and threads; [`super::Trace::absorb`] renumbers them.
+//! batch numbers its own strings and threads. [`super::Trace::absorb`] later renumbers the strings
+//! and threads for the whole trace.
 
 use memchr::{memchr_iter, memmem, memrchr};
 
@@ -176,8 +177,8 @@ impl<'a> Batch<'a> {
         self.device_events.push(device_event);
     }
 
-    /// Records a gloo or MPI collective. It overlaps the operators of the thread that it is listed
-    /// on, so it gets a thread of its own.
+    /// Records a gloo or MPI collective. Such a collective overlaps the operators of the thread
+    /// that the trace lists it on, so the collective gets a thread of its own.
     fn record_host_collective(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
         let thread = self.threads.insert_full((b"collectives", event.tid)).0 as u32;
         let name = self.intern(TextKind::Name, event.name);

@@ -25,14 +25,15 @@ pub(super) struct Event<'a> {
     /// `args.name`, which names a process in a metadata event.
     pub(super) label: &'a [u8],
     pub(super) megahertz: &'a [u8],
-    // An allocation:
+    // The next fields describe an allocation.
     pub(super) total_allocated: &'a [u8],
     pub(super) device_type: &'a [u8],
-    // A piece of a collective:
+    // The next fields describe a piece of a collective.
     pub(super) transport: &'a [u8],
     pub(super) link: &'a [u8],
     pub(super) n_bytes: &'a [u8],
-    // An operator's arguments, as whole JSON values with their quotes or brackets:
+    // The next fields hold an operator's arguments, as whole JSON values with their quotes or
+    // brackets.
     pub(super) dims: &'a [u8],
     pub(super) types: &'a [u8],
     pub(super) values: &'a [u8],
@@ -93,8 +94,8 @@ impl<'a> Event<'a> {
     }
 }
 
-/// Whether an event probably starts at the brace at `position`: it follows `},` and opens with one
-/// of an event's keys.
+/// Whether an event probably starts at the brace at `position`. The brace qualifies if it follows
+/// `},` and opens with one of an event's keys.
 pub(super) fn starts_at(bytes: &[u8], position: usize) -> bool {
     const KEYS: [&[u8]; 8] = [
         b"\"ph\"",

@@ -1,4 +1,5 @@
-//! Chrome trace JSON, which both Kineto and torch_npu write, read into flat lists of what we use.
+//! Reads Chrome trace JSON, which both Kineto and torch_npu write, into flat lists of the events
+//! that hotfuse uses.
 
 mod batch;
 mod chunks;
@@ -104,11 +105,11 @@ impl Trace {
 
     /// Reserves 32 MiB for each list of events, to keep the peak of memory low.
     ///
-    /// glibc grows a smaller block by copying it and keeps the old one, which doubles the peak. It
-    /// remaps a larger block instead, and the unused pages cost nothing.
+    /// glibc grows a smaller block by copying it and keeps the old block, which doubles the peak.
+    /// glibc remaps a larger block instead, and the unused pages cost nothing.
     fn prepare_to_grow(&mut self) {
         fn reserve<T>(list: &mut Vec<T>) {
-            // If this fails, the list simply grows as usual.
+            // If the reservation fails, the list simply grows as usual.
             let _ = list.try_reserve_exact((32 << 20) / size_of::<T>() + 1);
         }
         reserve(&mut self.spans);
@@ -143,7 +144,8 @@ impl Trace {
         }
     }
 
-    /// Appends a batch's records, translating its own numbers for strings and threads into ours.
+    /// Appends a batch's records, translating the batch's numbers for strings and threads into the
+    /// trace's numbers.
     fn absorb(&mut self, batch: Batch<'_>, texts: &TextCache) {
         let mut intern = |kind, raw| match kind {
             TextKind::Name => self.symbols.intern(&scan::unescape(&texts.text(raw))),

@@ -7,7 +7,7 @@ use memchr::memchr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
-    /// The bytes ran out; more may complete the value.
+    /// The bytes ran out, and further bytes may complete the value.
     Incomplete,
     Malformed,
 }
@@ -40,8 +40,8 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
-    /// Consumes an object's next key and its colon. At the closing brace, consumes that and returns
-    /// `None`.
+    /// Consumes an object's next key and its colon. At the closing brace, consumes the brace and
+    /// returns `None`.
     #[inline]
     pub(super) fn key(&mut self) -> Scan<Option<&'a [u8]>> {
         self.eat(b',')?;
@@ -185,8 +185,8 @@ pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
 
 /// Resolves the JSON escapes in a name.
 ///
-/// No real name holds a control character, so `\t` and `\n` are left alone: they come from a
-/// Windows path that the profiler did not escape.
+/// No real name holds a control character, so `\t` and `\n` are left alone. These sequences come
+/// from a Windows path that the profiler did not escape.
 pub(super) fn unescape(text: &str) -> String {
     let mut decoded = String::with_capacity(text.len());
     let mut rest = text;

@@ -1,8 +1,8 @@
 //! Streams a Chrome trace through all cores in bounded memory.
 //!
-//! Chunks are cut where an event seems to start and parsed in parallel. That guess is checked: when
-//! a chunk turns out to end inside an event, the next one is parsed again, joined to the unfinished
-//! part.
+//! Chunks are cut where an event seems to start and are parsed in parallel. A cut can be in the
+//! wrong position. When a chunk turns out to end inside an event, the next chunk is joined to the
+//! unfinished event and parsed again.
 
 use std::io::Read;
 
@@ -43,7 +43,8 @@ pub(super) fn read(
         limits::ensure_room(stream.trace.n_bytes())?;
         round = next_round;
     }
-    // After any other read error the trace counts as cut short, and its earlier events are kept.
+    // A decompression bomb fails the load. After any other read error the trace counts as cut
+    // short, and its earlier events are kept.
     match chunks.failure.map(Cause::from) {
         Some(Cause::Bomb) => Err(Cause::Bomb),
         _ => Ok(stream.finish()),
@@ -54,7 +55,8 @@ pub(super) fn read(
 struct Stream {
     trace: Trace,
     texts: TextCache,
-    /// The start of an unfinished event or, once the array has closed, what follows it.
+    /// The first bytes of an unfinished event. Once the event array has closed, this field holds
+    /// the bytes after the array.
     pending: Vec<u8>,
     /// Whether the event array's closing bracket has been read.
     is_closed: bool,
@@ -145,7 +147,7 @@ impl Stream {
     fn finish(mut self) -> Trace {
         let trailer = std::mem::take(&mut self.pending);
         if self.is_closed {
-            // The metadata after the events is optional, so damage there is no error.
+            // The metadata after the events is optional, so damaged metadata is not an error.
             _ = self.read_metadata(&mut Scanner::new(&trailer));
         }
         Trace {

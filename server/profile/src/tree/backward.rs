@@ -1,5 +1,5 @@
-//! Finds the forward operator of each backward node: by the trace's own arrows where it has them,
-//! and by autograd's sequence numbers elsewhere.
+//! Finds the forward operator of each backward node. The trace's own arrows are used where they
+//! exist, and autograd's sequence numbers are used for the other nodes.
 
 use foldhash::HashMap;
 
@@ -8,7 +8,8 @@ use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
 use crate::trace::{Flow, FlowKind, Trace};
 
-/// How many of the latest operators with a node's sequence number are considered as its maker.
+/// How many of the latest operators with a node's sequence number are considered as the operator
+/// that made the node.
 const MAX_CANDIDATES: usize = 64;
 
 pub(super) fn link(spans: &mut [Span], trace: &Trace) {
@@ -115,8 +116,8 @@ fn link_by_sequence(spans: &mut [Span], trace: &Trace) {
     let is_node = |span: &Span| span.kind == SpanKind::Backward && span.link != Span::NO_LINK;
 
     // Each thread has its own sequence. A node names its forward thread by autograd's own id, which
-    // the trace does not map to a `tid`. So the nodes with one such id vote for the threads that
-    // hold their sequence numbers.
+    // the trace does not map to a `tid`. So for each such id, `votes` counts how many of its nodes
+    // find their sequence number on each thread. The thread with the highest count is preferred.
     let mut votes: HashMap<(u8, u32), usize> = HashMap::default();
     for node in spans.iter().filter(|span| is_node(span)) {
         let mut threads: Vec<_> = candidates(node).map(|holder| holder.thread).collect();

@@ -106,7 +106,8 @@ impl Builder {
 
     /// How many of `entries` continue the frames that are open from `level` on.
     fn n_continued(&self, entries: &[Entry], level: usize, thread: u32) -> usize {
-        // The function of the open frame at `depth`, if it was called from the same line.
+        // `open` gives the function of the open frame at `depth`, if that frame is on `thread` and
+        // was called from the line that `entries` gives.
         let open = |depth: usize| {
             let frame = &self.spans[self.open.get(level + depth)?.index()];
             let call_line = depth

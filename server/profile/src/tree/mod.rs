@@ -148,8 +148,9 @@ fn host_events(spans: &[Span], symbols: &Symbols) -> Vec<HostEvent> {
 
 /// Chooses between Python events and call stacks, for a trace that may have both.
 ///
-/// torch_npu's stacks always give the line of each call, so they are preferred. Kineto's do so only
-/// in old versions without Python events. Newer ones just repeat the events' `def` lines.
+/// torch_npu's stacks always give the line of each call, so they are preferred. Kineto's stacks
+/// give that line only in old versions without Python events. In newer versions, the stacks just
+/// repeat the events' `def` lines.
 fn stacks_of(spans: &[Span], device: Device) -> Stacks {
     let has_calls = spans.iter().any(|span| span.kind == SpanKind::Frame);
     let has_stacks = spans.iter().any(|span| span.stack != Symbol::EMPTY);
@@ -201,9 +202,9 @@ fn drop_idle_steps(profile: &mut Profile) {
 
 /// Sorts spans into preorder.
 ///
-/// With times in whole microseconds, a parent and its child can start together. The longer one is
-/// then the parent. If they are also equally long, their kinds decide, and last their order in the
-/// file.
+/// With times in whole microseconds, a parent and its child can start together. The longer span is
+/// then the parent. If the spans are also equally long, their kinds decide. If the kinds are equal
+/// too, the order in the file decides.
 fn sort(spans: &mut [Span]) {
     // `subtree_end` is not computed yet, so it can hold the file order. That spares the memory
     // that a stable sort would need.
@@ -236,8 +237,9 @@ fn nest(spans: &mut [Span]) {
     }
 }
 
-/// Whether `inner`, which starts no earlier than `outer`, lies inside it. The midpoint decides,
-/// because operators, Python calls and launches are timed by clocks that disagree a little.
+/// Whether `inner`, which starts no earlier than `outer`, lies inside it. The midpoint of `inner`
+/// decides, because operators, Python calls and launches are timed by clocks that disagree a
+/// little.
 fn contains(outer: &Span, inner: &Span) -> bool {
     let midpoint = inner.start + Nanos(inner.duration.0 / 2);
     outer.thread == inner.thread
@@ -262,7 +264,7 @@ fn measure_subtrees(spans: &mut [Span]) {
 }
 
 /// Marks the frames that were already running when recording began. They are the first spans of
-/// their thread, and each is the first child of the one before.
+/// their thread, and each is the first child of the previous frame.
 fn mark_running_frames(spans: &mut [Span]) {
     for thread in spans.chunk_by_mut(|a, b| a.thread == b.thread) {
         let mut previous_parent = None;
@@ -270,8 +272,9 @@ fn mark_running_frames(spans: &mut [Span]) {
             .iter_mut()
             .take_while(|span| span.kind.is_python_call())
         {
-            // The chain ends at the first span whose parent is not the span before it. That
-            // parent's id is no higher than the previous parent's.
+            // The chain ends at the first span whose parent is not the span before it. Such a span
+            // is recognised by a parent id that is no higher than the parent id of the previous
+            // span.
             if previous_parent.is_some_and(|previous| span.parent() <= previous) {
                 break;
             }

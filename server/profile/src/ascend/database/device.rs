@@ -53,7 +53,7 @@ impl Reader<'_> {
         Ok(tasks)
     }
 
-    /// Reads `TASK`. Copies and fills are in no other table, so they are added to `tasks` here.
+    /// Reads `TASK`. Copies and fills are in no other table, so this function adds them to `tasks`.
     fn timings_and_copies(
         &self,
         tasks: &mut Vec<DeviceTask>,
@@ -96,7 +96,7 @@ impl Reader<'_> {
                 let Some(mut value) = value.number() else {
                     return;
                 };
-                // The database has times in nanoseconds, and `Counters` in microseconds.
+                // The database has times in nanoseconds, but `Counters` holds microseconds.
                 if name.ends_with("time") {
                     value /= 1000.0;
                 }

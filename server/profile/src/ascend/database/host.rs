@@ -83,7 +83,7 @@ impl Reader<'_> {
         Ok(launchers)
     }
 
-    /// For each operator's connection id, the connection ids of the tasks that it leads to.
+    /// Maps each operator's connection id to the connection ids of the tasks that it leads to.
     fn connections(&self) -> Result<HashMap<i64, Vec<i64>>, Cause> {
         let mut connections: HashMap<i64, Vec<i64>> = HashMap::default();
         let columns = ["id", "connectionId"];
@@ -106,7 +106,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Each call stack by its id, written as in a trace: innermost first, with `;` between frames.
+    /// Reads each call stack, keyed by its id. A stack is written as in a trace, with the innermost
+    /// frame first and `;` between frames.
     fn stacks(&self, trace: &mut Trace) -> Result<HashMap<i64, Symbol>, Cause> {
         let mut frames = Vec::new();
         let columns = ["id", "stackDepth", "stack"];

@@ -1,4 +1,5 @@
-//! The SQLite export of torch_npu, and that of bare msprof, which lacks the framework's tables.
+//! Reads the SQLite exports of torch_npu and of bare msprof. The export of bare msprof lacks the
+//! framework's tables.
 
 mod device;
 mod host;
@@ -97,7 +98,7 @@ pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Profile, Cause> {
             .flatten()
             .map(|&index| &trace.spans[index]);
         // Older writers reuse connection ids for other links. Among the calls with the task's id,
-        // the launch is the last one that starts before the task.
+        // the launch is the last call that starts before the task.
         let operator = candidates.max_by_key(|span| {
             (
                 span.start <= task.start,

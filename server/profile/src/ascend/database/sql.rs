@@ -1,5 +1,5 @@
-//! Reads a database's tables by column name. The schema cannot be relied on: versions differ, empty
-//! tables are left out, and the vendor's viewer adds tables of its own.
+//! Reads a database's tables by column name. The schema cannot be relied on, because versions
+//! differ, empty tables are left out, and the vendor's viewer adds tables of its own.
 
 use std::path::Path;
 
@@ -45,7 +45,8 @@ impl Cell<'_> {
 impl<'a> Database<'a> {
     pub(in crate::ascend) fn open(path: &Path, monitor: &'a Monitor) -> Result<Self, Cause> {
         // SQLite creates files beside a database even to read it, unless it is opened as immutable.
-        // That is only right if no write-ahead log holds part of its contents.
+        // Opening as immutable is only correct if no write-ahead log holds part of the database's
+        // contents.
         let has_log = Path::new(&format!("{}-wal", path.display())).exists();
         let uri = format!(
             "file:{}?mode=ro&immutable={}",
@@ -74,9 +75,10 @@ impl<'a> Database<'a> {
         Ok(names.collect::<Result<_, _>>()?)
     }
 
-    /// Calls `visit` with these columns of each row. A missing table has no rows.
+    /// Calls `visit` with the given `columns` of each row. A missing table has no rows.
     ///
-    /// `a|b` names a column that versions call differently. A missing column reads as null.
+    /// Write `a|b` for a column that is named `a` in some versions and `b` in others. A missing
+    /// column reads as null.
     pub(in crate::ascend) fn each<const N: usize>(
         &self,
         table: &'static str,
