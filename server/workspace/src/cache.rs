@@ -1,8 +1,8 @@
 //! Results that are slow to work out, kept in the user's cache folder: what was read from a
 //! profile, the summaries of a project's files, and each file's findings.
 //!
-//! Nothing here can fail a command. An entry that is missing, stale, damaged or unwritable only
-//! costs the time of working its result out again.
+//! The cache never makes a command fail. An entry that is missing, stale, damaged or unwritable
+//! only costs the time of working its result out again.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,7 +20,8 @@ use crate::walk::absolute;
 
 const CAP_VARIABLE: &str = "HOTFUSE_INDEX_MB";
 const DEFAULT_CAP_MB: u64 = 2048;
-/// A smaller profile is read as quickly as its entry would be.
+/// A profile below this size is not cached, because reading the profile is as quick as reading its
+/// cache entry.
 const MIN_PROFILE_BYTES: u64 = 1 << 16;
 
 /// A place for one result. Its file holds the state, the result, and a checksum of both.
@@ -29,7 +30,8 @@ pub(crate) struct Entry {
     folder: PathBuf,
     /// The most bytes that all entries may take together.
     cap: u64,
-    /// A digest of what the result is about. A newer result replaces an older one of its name.
+    /// A digest of what the result is about. A newer result replaces an older result with the same
+    /// name.
     name: u64,
     /// A digest of all that the result depends on.
     state: u64,
@@ -73,7 +75,8 @@ impl Entry {
         Self::new(paths.collect_vec(), (recordings, inputs.collect_vec()))
     }
 
-    /// The entry for another result, which depends on `state` and on all that this entry's does.
+    /// The entry for a further result, which depends on `state` and on everything that this entry's
+    /// result depends on.
     pub(crate) fn derived(&self, name: impl Hash, state: impl Hash) -> Self {
         Self {
             name: digest((self.name, name)),

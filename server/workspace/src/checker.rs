@@ -38,7 +38,7 @@ pub struct CheckSettings {
 /// A file's costs, with the text that they were placed on.
 #[derive(Clone, Debug)]
 pub struct FileProfile {
-    /// `None` if the profile does not mention the file.
+    /// The text that the costs were placed on. `None` if the profile does not mention the file.
     pub(crate) module: Option<Arc<Module>>,
     pub(crate) costs: FileCosts,
     /// The run's operators in order, which stand in for costs if the profile has no stacks.
@@ -46,13 +46,14 @@ pub struct FileProfile {
     pub(crate) diagnoses: Arc<Diagnoses>,
     pub(crate) placed_diagnoses: Vec<PlacedDiagnosis>,
     pub(crate) is_entry: Option<bool>,
-    /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) counts.
+    /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) is an index into.
     pub paths: Vec<PathBuf>,
     pub scale: Totals,
 }
 
 impl FileProfile {
-    /// The costs where they stand in `module`, which may have been edited since.
+    /// The costs at their positions in `module`, which may have been edited since the costs were
+    /// placed.
     pub fn costs_in(&self, module: &Module) -> Cow<'_, FileCosts> {
         match &self.module {
             Some(original) if original.text() != module.text() => {
@@ -62,7 +63,8 @@ impl FileProfile {
         }
     }
 
-    /// The diagnoses where they stand in `module`. One whose code has been edited is left out.
+    /// The diagnoses at their positions in `module`. A diagnosis whose code has been edited is left
+    /// out.
     fn diagnoses_in(&self, module: &Module) -> Vec<PlacedDiagnosis> {
         let Some(original) = &self.module else {
             return Vec::new();
@@ -92,7 +94,7 @@ pub struct FileChecker<'a> {
 }
 
 impl CheckSettings {
-    /// `path` must be absolute.
+    /// Makes the checker for the file at `path`, which must be absolute.
     pub fn file<'a>(
         &'a self,
         path: Option<&'a Path>,
@@ -253,7 +255,8 @@ fn trials(
     is_wanted: impl Fn(&Finding) -> bool,
 ) -> Vec<(Finding, Fix, Result<Trial, String>)> {
     let findings = check(context);
-    // Asking for a finding from the profile asks for the fixes of its remedy.
+    // A finding from the profile may name another finding as its remedy. Asking for the first
+    // finding then selects the fixes of that remedy.
     let wanted = findings
         .iter()
         .filter(|finding| is_wanted(finding))
@@ -262,7 +265,7 @@ fn trials(
     let is_wanted = |finding: &&Finding| wanted.iter().any(|other| std::ptr::eq(*other, *finding));
     let mut trials = Vec::new();
     for finding in findings.iter().filter(is_wanted) {
-        // A fix with a guard and the same without one make the same call.
+        // The guarded and the unguarded form of a fix make the same call, so one trial covers both.
         for fix in finding.fixes.iter().unique_by(|fix| &fix.id) {
             trials.push((finding.clone(), fix.clone(), trial(context, finding, fix)));
         }

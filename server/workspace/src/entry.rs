@@ -43,7 +43,8 @@ impl fmt::Display for EntryImport {
 impl Project {
     /// The absolute path of the project's file that was run as the script.
     ///
-    /// The profile decides if it shows a file's top-level code. Otherwise the command does.
+    /// If the profile shows a file's top-level code, that file is the script. Otherwise the script
+    /// is taken from the command.
     pub fn entry_script(&self, run: &RunSummary, placed: &Placed) -> Option<PathBuf> {
         let mut candidates = Vec::new();
         for (source, costs) in placed.sources.iter().zip(&placed.attribution.files) {
@@ -75,8 +76,8 @@ impl Project {
             .collect()
     }
 
-    /// Adds the import to the file at the absolute path `script`. The import goes after that of
-    /// `package`, the top package of the patched library.
+    /// Adds the import of the patch module to the file at the absolute path `script`. The new
+    /// import goes after the import of `package`, the top package of the patched library.
     pub fn import_patches(&self, script: &Path, package: &str) -> Result<EntryImport, Error> {
         let _lock = ProjectLock::acquire(&self.root)?;
         let source = Source::read(script)?;

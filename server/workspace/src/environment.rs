@@ -1,4 +1,5 @@
-//! Finds the project's Python environment and its packages, by listing files. It runs no Python.
+//! Finds the project's Python environment and its packages by listing files, without running
+//! Python.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -159,7 +160,8 @@ impl Distribution {
         })
     }
 
-    /// `file` is a path from `site-packages`, with `/` between its parts.
+    /// Whether this distribution installed `file`, which is a path from `site-packages` with `/`
+    /// between its parts.
     fn has_installed(&self, file: &str) -> bool {
         let row_start = format!("{file},");
         fs::read_to_string(self.metadata_folder.join("RECORD"))

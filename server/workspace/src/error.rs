@@ -9,7 +9,7 @@ pub struct Error {
     pub path: PathBuf,
     /// What is wrong with `path`.
     pub cause: String,
-    /// What the user can do about it.
+    /// What the user can do about the problem.
     pub remedy: String,
 }
 

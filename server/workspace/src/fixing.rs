@@ -5,8 +5,9 @@ use hotfuse_syntax::{Module, apply_edits};
 
 use crate::checker::FileChecker;
 
-/// A fix may have to wait for one that overlaps it, or become possible through one. A file that
-/// needs more rounds than this is in a loop.
+/// The most rounds of fixing for one file. Several rounds are needed because a fix may overlap
+/// another fix, or become possible only after another fix. A file that needs more rounds than this
+/// is in a loop.
 const MAX_ROUNDS: usize = 10;
 
 pub struct Fixed {
@@ -17,7 +18,7 @@ pub struct Fixed {
 }
 
 impl FileChecker<'_> {
-    /// Applies fixes until none is left. `findings` must be those of `module`.
+    /// Applies fixes until none is left. `findings` must be the findings of `module`.
     ///
     /// Returns `None` if there is no fix to apply, or if the work was cancelled.
     pub fn fix_all(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
@@ -34,7 +35,8 @@ impl FileChecker<'_> {
                 ..next
             };
         }
-        // Some fix matches its own result, and has wrapped that again in every round.
+        // The rounds ran out, so some fix matches its own result and has rewritten that result in
+        // every round. Start again from the original text, and apply only one round.
         self.fix_once(module, findings)
     }
 
@@ -68,7 +70,8 @@ impl FileChecker<'_> {
     }
 }
 
-/// Makes as many of the findings' fixes as do not overlap. Gives the new module and their number.
+/// Applies as many of the findings' fixes as do not overlap. Returns the new module and the number
+/// of fixes applied.
 pub(crate) fn with_fixes<'a>(
     module: &Module,
     findings: impl IntoIterator<Item = &'a Finding>,

@@ -13,7 +13,8 @@ use crate::cache::stamp;
 use crate::model::{Modelled, SharedModel};
 use crate::source::Source;
 
-/// What one check has read of other files. An editor checks again when any of that has changed.
+/// The other files and the project model that one check has read. An editor runs the check again
+/// when any of them has changed.
 #[derive(Clone, Debug)]
 pub struct Dependencies {
     /// Files on disk, with their stamps.
@@ -45,7 +46,7 @@ pub(crate) struct FollowedImport {
     pub(crate) importer: PathBuf,
     pub(crate) name: String,
     pub(crate) path: Option<PathBuf>,
-    /// `None` if there is no such file, or if it cannot be read.
+    /// The imported file, parsed. `None` if there is no such file, or if the file cannot be read.
     pub(crate) module: Option<Arc<Module>>,
 }
 
@@ -54,7 +55,7 @@ pub(crate) struct Imports<'a> {
     shared: &'a SharedModel,
     pub(crate) modelled: Arc<Modelled>,
     root: &'a Path,
-    /// `None` for a buffer that has no file.
+    /// The path of the checked file. `None` for a buffer that has no file.
     path: Option<&'a Path>,
     pub(crate) followed: FrozenVec<Box<FollowedImport>>,
     /// Positions in `followed`, by the importer's path and the imported name.
@@ -98,7 +99,8 @@ impl<'a> Imports<'a> {
         Some(self.followed.push_get(Box::new(import)))
     }
 
-    /// An editor's buffer counts in place of the file on disk.
+    /// Loads the file at `path`. If an editor has the file open, its buffer is used instead of the
+    /// text on disk.
     fn load(&self, path: &Path) -> Option<Arc<Module>> {
         let mut dependencies = self.dependencies.borrow_mut();
         if let Some(buffer) = self.modelled.open.get(path) {

@@ -11,7 +11,7 @@ use crate::project::Project;
 use crate::run::RunSummary;
 use crate::walk::absolute;
 
-/// An unchecked file is worth a mention from this share of a step.
+/// An unchecked file is mentioned if it takes at least this share of a step.
 const MIN_LIBRARY_HEAT: f64 = 0.01;
 
 /// A hot file outside the checked paths.

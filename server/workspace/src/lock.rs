@@ -1,7 +1,7 @@
 //! Keeps two hotfuse processes from updating a project's patch module or verdicts at once.
 //!
-//! An atomic write is not enough for that: the second writer would overwrite the first one's
-//! change.
+//! An atomic write alone is not enough, because the second writer would overwrite the first
+//! writer's change.
 
 use std::fs::File;
 use std::io;

@@ -16,14 +16,15 @@ use crate::walk::absolute;
 /// default does not need a new version.
 const VERSION: u32 = 1;
 const FILE: &str = "hotfuse-recording.json";
-/// How far above a profile its manifest can be. torch_npu's tables lie deepest.
+/// How many levels of a profile's path are searched for its manifest. torch_npu's tables lie
+/// deepest below the manifest.
 const MAX_LEVELS_UP: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
     pub hotfuse_version: String,
-    /// In RFC 3339 form.
+    /// The time of the recording, in RFC 3339 form.
     pub recorded_at: String,
     pub command: Vec<String>,
     /// Whether secrets were taken out of `command`. If so, the command must not be run.
@@ -34,7 +35,8 @@ pub struct Manifest {
     pub remote: Option<String>,
     /// The project's root at the time of the recording.
     pub root: PathBuf,
-    /// Paths from the project's root. Each of these files has a copy at [`Manifest::saved_source`].
+    /// The saved source files, as paths from the project's root. Each file has a copy at
+    /// [`Manifest::saved_source`].
     pub sources: Vec<PathBuf>,
     pub processes: Vec<Process>,
     /// The recording's folder.
@@ -69,7 +71,8 @@ pub struct Process {
     pub emulated_on_cpu: Vec<String>,
     /// How long the process's threads waited for a core, as a share of the recorded time.
     pub core_wait_share: Option<f64>,
-    /// How many elements the optimizers update. Without an optimizer, how many the model has.
+    /// How many elements the optimizers update. Without an optimizer, this is the number of
+    /// elements in the model's parameters.
     pub n_parameters: Option<u64>,
     /// The library functions that the patch module had replaced.
     pub patched_functions: Vec<String>,
@@ -148,7 +151,7 @@ impl Manifest {
             .with_extension("py.txt")
     }
 
-    /// The process of `rank`, which defaults to 0. If no process has that rank, the first one.
+    /// The process of `rank`, which defaults to 0. Returns the first process if none has that rank.
     pub fn process(&self, rank: Option<u32>) -> Option<&Process> {
         self.processes
             .iter()
@@ -182,7 +185,8 @@ impl Manifest {
 
     /// The saved text of each source, by the absolute paths that the file may have now.
     ///
-    /// The project may have moved since the recording: together with the recording, or to `root`.
+    /// The project may have moved since the recording was made. It may have moved together with the
+    /// recording, or it may now be at `root`.
     pub(crate) fn saved_texts(&self, root: &Path) -> HashMap<PathBuf, String> {
         let root_around_recording = self
             .folder

@@ -37,11 +37,11 @@ pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
 
 /// Whether the content of a file without a Python extension shows that the file is Python.
 fn is_python_script(path: &Path) -> Result<bool, Error> {
-    // Reading a pipe here would leave nothing to check.
+    // The path may be a pipe, and reading a pipe now would leave nothing for the check to read.
     if !path.is_file() {
         return Ok(false);
     }
-    // A file that cannot be opened gets an error that says so. One that cannot be decoded is not
+    // A file that cannot be opened gets an error that says so. A file that cannot be decoded is not
     // Python.
     std::fs::File::open(path).map_err(|error| Error::reading(path, &error))?;
     let Ok(source) = Source::read(path) else {

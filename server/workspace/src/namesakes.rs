@@ -15,8 +15,8 @@ use crate::walk::absolute;
 const MAX_LEVELS_UP: usize = 5;
 
 impl RunSummary {
-    /// Whether the profile has one file with the name of `path`, and that is known to be another
-    /// file.
+    /// Whether the profile has exactly one file with the same name as `path`, and the recorded file
+    /// is known to be a different file.
     pub(crate) fn ran_namesake_of(&self, path: &Path) -> bool {
         let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
             return false;

@@ -13,7 +13,8 @@ use crate::placed::Placed;
 use crate::project::Project;
 use crate::run::Run;
 
-/// The texts that an editor has open, by their absolute paths. They count instead of those on disk.
+/// The texts that an editor has open, by their absolute paths. They are used instead of the files
+/// on disk.
 pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
 
 /// A run, placed on the project and on any other file that the user has opened. Cheap to clone.
@@ -21,8 +22,9 @@ pub type OpenModules = HashMap<PathBuf, Arc<Module>>;
 pub struct OpenCosts {
     run: Arc<Run>,
     project: Arc<Placed>,
-    /// The files that were placed later. Each was placed together with the project's files, but
-    /// apart from the others, so that opening a file does not take the cost off its callers.
+    /// The files that were placed after the profile was loaded. Each was placed together with the
+    /// project's files but without the other late files, so that opening a file does not take the
+    /// cost off its callers.
     separate: HashMap<PathBuf, Separate>,
 }
 

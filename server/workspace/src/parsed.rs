@@ -9,7 +9,7 @@ use hotfuse_syntax::Module;
 /// A parsed file takes about thirty times the memory of its text, so only this much text is kept.
 const MAX_KEPT_BYTES: usize = 16 << 20;
 
-/// Parsing is the slowest step of a check, so each file should be parsed once.
+/// Keeps parsed files for reuse, because parsing is the slowest step of a check.
 #[derive(Debug, Default)]
 pub(crate) struct ParsedFiles(Mutex<Kept>);
 

@@ -1,6 +1,7 @@
 //! Writes the project's patch module, which holds fixed copies of installed libraries' functions.
 //!
-//! An edit in `site-packages` is lost at the next upgrade, whereas the patch module is the user's.
+//! An edit in `site-packages` is lost at the next upgrade, whereas the patch module stays in the
+//! user's project.
 
 use std::path::{Path, PathBuf};
 
@@ -50,8 +51,8 @@ impl FileChecker<'_> {
 
     /// Fixes the function of `finding`, and applies the other `findings` that belong with it.
     ///
-    /// Returns `None` if the file is not installed, or the function cannot be patched or already
-    /// is.
+    /// Returns `None` if the file is not installed, or if the function cannot be patched or is
+    /// already patched.
     pub fn patch(&self, module: &Module, findings: &[Finding], finding: &Finding) -> Option<Patch> {
         let library = library_of(self.path?)?;
         // If the project itself lies in `site-packages`, its patch module would be lost there too.
@@ -76,8 +77,9 @@ impl FileChecker<'_> {
         })
     }
 
-    /// A function is patched only once. Its patch therefore includes the fixes of the same rule and
-    /// class as the `chosen` one, and those that `--fix` would apply beside it.
+    /// Whether the fix of `other` goes into the patch for `chosen`. A function is patched only
+    /// once. Its patch therefore includes the fixes with the same rule and applicability as
+    /// `chosen`, and the fixes that `--fix` would apply beside `chosen`.
     fn belongs_in_patch(&self, other: &Finding, chosen: &Finding) -> bool {
         if other.function != chosen.function {
             return false;

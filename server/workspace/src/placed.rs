@@ -23,7 +23,8 @@ pub struct Placed {
     /// The files that the profile may mention, in the order of [`Attribution::files`].
     pub sources: Vec<SourceFile>,
     pub attribution: Attribution,
-    /// The findings without a place in the files, also those of rules that are switched off.
+    /// The findings that have no place in the files, including findings of rules that are switched
+    /// off.
     run_findings: Vec<RunFinding>,
     /// The diagnoses in each of `sources`, with their ranges in the text that ran.
     diagnoses: Vec<Vec<PlacedDiagnosis>>,
@@ -53,7 +54,8 @@ impl RunSummary {
             .collect()
     }
 
-    /// The same files, with the texts that the recording saved of them.
+    /// Returns `sources` with each text replaced by the copy that the recording saved, if there is
+    /// a copy.
     pub fn as_recorded(&self, sources: &[SourceFile]) -> Vec<SourceFile> {
         let recorded = |source: &SourceFile| match self.saved_texts.get(&source.path) {
             Some(text) if text != source.module.text() => SourceFile {
@@ -87,7 +89,8 @@ impl RunSummary {
 }
 
 impl Run {
-    /// Costs are placed on the text that ran, where it was saved, and carried over the edits since.
+    /// Places the run's costs on `sources`. If the recording saved a file's text, the costs are
+    /// placed on the saved text and then carried over to the current text.
     pub fn place(&self, sources: Vec<SourceFile>) -> Placed {
         let recorded = self.as_recorded(&sources);
         CachedAttribution::new(self, &recorded).into_placed(&self.diagnoses, recorded, sources)
@@ -173,7 +176,8 @@ impl Placed {
         checker: &CheckSettings,
         in_files: &[&Finding],
     ) -> Vec<&RunFinding> {
-        // Some source rules report a diagnosis on the line that can fix it, and once is enough.
+        // Some source rules report a diagnosis on the line that can fix it. Such a diagnosis is not
+        // reported a second time.
         let is_reported_on_source = |finding: &RunFinding| {
             Rule::with_id(finding.rule).is_some_and(Rule::tells_diagnosis_on_source)
                 && in_files.iter().any(|other| other.rule == finding.rule)

@@ -21,7 +21,8 @@ use crate::source::Source;
 use crate::verdicts::OWN_FOLDER;
 use crate::walk::{absolute, excluded, walk};
 
-/// The search for an import of torch_npu stops here, because a project's root may be a home folder.
+/// The search for an import of torch_npu stops after this many files, because a project's root may
+/// be a home folder.
 const MAX_SEARCHED_FILES: usize = 5000;
 
 #[derive(Debug)]
@@ -90,7 +91,7 @@ impl Project {
         }
     }
 
-    /// The profile that the settings name, or else the folder to search for the newest.
+    /// The profile that the settings name, or else the folder to search for the newest profile.
     pub fn profile_path(&self) -> &Path {
         self.settings.profile.as_deref().unwrap_or(&self.root)
     }
@@ -136,8 +137,8 @@ impl Project {
         }
     }
 
-    /// What fixes are written for. Each fact comes from its setting, else from the profile, and
-    /// else from the environment.
+    /// The platform that fixes are written for. Each fact comes from its setting, else from the
+    /// profile, and else from the environment.
     fn platform(&self, run: Option<&RunSummary>) -> Platform {
         let settings = &self.settings;
         let recorded_chip = run
@@ -238,7 +239,8 @@ fn file_imports_torch_npu(path: &Path) -> bool {
 
 /// The folder that holds all the files that may use the code at `path`.
 fn folder_of_users(path: &Path, settings_folder: Option<&Path>, current: &Path) -> PathBuf {
-    // The user of an installed library is the project in which the command runs.
+    // For a file of an installed library, the code that uses the file is in the project where the
+    // command runs.
     let user = if installed_package(path).is_some() {
         current
     } else {

@@ -37,8 +37,8 @@ pub(crate) fn of_newest_run(found: &[Recording]) -> Vec<Recording> {
             ranks.push(other);
         }
     }
-    // If an older run had more ranks, its extra ones are still in the list. They are closer in time
-    // to that run's superseded recordings than to the newest one.
+    // If an older run had more ranks, its extra ranks are still in the list. Drop them. They are
+    // closer in time to that run's superseded recordings than to the newest recording.
     ranks.retain(|rank| {
         let age = time_between(newest, rank);
         age <= SAME_MOMENT || superseded.iter().all(|old| age < time_between(old, rank))
@@ -65,8 +65,8 @@ fn time_between(one: &Recording, other: &Recording) -> Duration {
         .unwrap_or_else(|later| later.duration())
 }
 
-/// A path that is the same for all ranks of a run. They lie side by side, or in folders whose names
-/// differ only in a number, such as `rank_3`.
+/// A path that is the same for all ranks of a run. The ranks' recordings lie side by side, or in
+/// folders whose names differ only in a number, such as `rank_3`.
 fn run_folder(recording: &Recording) -> Option<PathBuf> {
     Some(recording.path.parent()?.iter().map(without_rank).collect())
 }

@@ -1,7 +1,7 @@
 //! Caches the result of checking each file, so that a second `check` skips what has not changed.
 //!
-//! A result is reused only if all that its check read is as it was: the file, the settings, the
-//! verdicts and patches, the files of its helpers, and each reply of the model of the project.
+//! A result is reused only if everything that its check read is unchanged: the file, the settings,
+//! the verdicts and patches, the files of its helpers, and each reply of the model of the project.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ use crate::walk::absolute;
 #[derive(Default, Serialize, Deserialize)]
 struct StoredResults {
     fingerprint: Option<u64>,
-    /// By the path as the command gave it.
+    /// The result of each file, by the file's path as the command gave it.
     files: HashMap<PathBuf, StoredResult>,
 }
 
@@ -52,7 +52,8 @@ struct StoredImport {
     text: Option<u64>,
 }
 
-/// A file to check, with its stored result if nothing but the model can have outdated that.
+/// A file to check. The job has the file's stored result if every input of that result is
+/// unchanged, apart from the model, which is compared later.
 struct Job<'a> {
     source: Source,
     location: PathBuf,
@@ -71,8 +72,9 @@ struct Done<T> {
 impl Project {
     /// Runs `check` on each file without a profile, or takes its result from the cache.
     ///
-    /// The model of `settings` is read here, and only if some result needs it. What `check` returns
-    /// may depend on its arguments and on the checked paths of the project, and on nothing else.
+    /// This function refreshes the model in `settings`, but only if some result needs the model.
+    /// What `check` returns may depend on its arguments and on the checked paths of the project,
+    /// and on nothing else.
     pub fn check_with_cache<T: Serialize + DeserializeOwned + Send>(
         &self,
         settings: &CheckSettings,
@@ -178,7 +180,8 @@ impl Job<'_> {
         }
     }
 
-    /// The stored result, if the model still gives every reply that it rests on.
+    /// The stored result, if the model still gives the same reply to everything that the check
+    /// asked.
     fn reuse<T: DeserializeOwned>(&self, settings: &CheckSettings) -> Option<T> {
         let stored = self.stored?;
         let transcripts: Vec<Transcript> = stored.transcript.unpack()?;
@@ -192,7 +195,7 @@ impl Job<'_> {
 }
 
 impl StoredResult {
-    /// `None` if `checker` kept no transcripts.
+    /// Packs a check's `result` for the cache. Returns `None` if `checker` kept no transcripts.
     fn new(inputs: u64, checker: &FileChecker<'_>, result: &impl Serialize) -> Option<Self> {
         let transcripts = checker.transcripts.as_ref()?.borrow();
         let imports = checker.imports.followed.iter().map(|import| StoredImport {
@@ -210,7 +213,8 @@ impl StoredResult {
     }
 }
 
-/// The files on disk. Many checks read the same helpers and verdicts, which are digested once.
+/// Reads the inputs of checks from disk. Many checks read the same helpers and verdicts, so each of
+/// those files is digested only once.
 struct Disk<'a> {
     settings: &'a CheckSettings,
     sources: Digests,

@@ -39,13 +39,14 @@ pub struct RunSummary {
     pub diagnoses: Arc<Diagnoses>,
     /// The one step that the user chose, if any.
     pub step: Option<u64>,
-    /// How many ranks this one was chosen from, as the slowest.
+    /// The number of ranks that were compared. This summary is of the slowest rank.
     pub n_ranks: usize,
-    /// How many older profiles were passed over for this one.
+    /// How many older profiles were passed over in favour of this profile.
     pub n_older: usize,
     pub(crate) versions: Versions,
     pub(crate) chip: Option<String>,
-    /// Damage that was worked around, and how to record what is missing.
+    /// Messages about damage to the profile that was worked around, and about how to record missing
+    /// data.
     pub warnings: Vec<String>,
     /// The order of the operators. Rules match against it if the profile has no stacks.
     pub(crate) sequence: Option<Arc<Sequence>>,
@@ -55,7 +56,7 @@ pub struct RunSummary {
     pub(crate) functions_by_file: BTreeMap<String, BTreeSet<String>>,
     /// The recorded paths of the files whose own code called operators, the most expensive first.
     pub(crate) emitting_files: Vec<(String, Cost)>,
-    /// The most bytes that tensors held on one device, or on the host in a run without one.
+    /// The most bytes that tensors held on one device, or on the host in a run without a device.
     pub peak_memory: Option<u64>,
     /// What `hotfuse record` noted, if it made this profile.
     #[serde(skip)]
@@ -151,7 +152,8 @@ impl RunSummary {
         }
     }
 
-    /// Whether the file may have run: a frame has its name, and is not known to be of another file.
+    /// Whether the file at `path` may have run. That is so if a frame has the file's name, and the
+    /// frame is not known to belong to another file of that name.
     pub fn mentions(&self, path: &Path) -> bool {
         let name = path.file_name().and_then(|name| name.to_str());
         name.is_some_and(|name| self.file_names.contains(name)) && !self.ran_namesake_of(path)
@@ -175,7 +177,7 @@ impl RunSummary {
             || self.file_names.contains(&patch_file)
     }
 
-    /// Such as `CUDA, 5 steps, rank 3 (the slowest of 8)`.
+    /// Describes the run in a few words, such as `CUDA, 5 steps, rank 3 (the slowest of 8)`.
     pub fn description(&self) -> String {
         let steps = match (self.step, self.steps.len()) {
             (Some(number), _) => format!("step {number}"),
@@ -212,8 +214,8 @@ fn warnings(profile: &Profile) -> Vec<String> {
         _ => "torch.profiler.profile(with_stack=True, record_shapes=True)",
     };
     match warnings.first_mut().filter(|_| profile.is_partial) {
-        // The stacks may have been lost with the end of the file, so recording differently is no
-        // cure.
+        // The stacks may have been lost with the end of the file, so the warning does not advise
+        // recording differently.
         Some(cut) => *cut = format!("{cut}; {STACKLESS}"),
         None => warnings.push(format!("{STACKLESS}; record with {profiler}")),
     }

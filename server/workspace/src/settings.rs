@@ -91,7 +91,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Fills the keys that are unset here from `fallback`.
+    /// Fills the keys that are unset in `self` from `fallback`.
     pub fn or(self, fallback: Self) -> Self {
         Self {
             profile: self.profile.or(fallback.profile),
@@ -129,8 +129,8 @@ impl Settings {
         }
     }
 
-    /// The [`warnings`](Self::warnings), and one for each unknown rule name. Call this on the
-    /// merged settings, because one source may name a custom rule that another defines.
+    /// The [`warnings`](Self::warnings), plus a warning for each unknown rule name. Call this on
+    /// the merged settings, because one source may name a custom rule that another defines.
     pub fn complaints(&self) -> Vec<String> {
         let rules = self.rules();
         let unknown = rules
@@ -139,7 +139,8 @@ impl Settings {
         self.warnings.iter().cloned().chain(unknown).collect()
     }
 
-    /// Returns `None` for a `pyproject.toml` without a table for hotfuse.
+    /// Reads the settings file at `path`. Returns `None` for a `pyproject.toml` without a table for
+    /// hotfuse.
     fn read(path: &Path, folder: &Path) -> Result<Option<Self>, Error> {
         let invalid = |cause: String| {
             Error::new(
@@ -178,7 +179,8 @@ impl Settings {
             "torchversion" => self.torch_version = parse(value)?,
             "torchnpuversion" => self.torch_npu_version = parse(value)?,
             "inference" => self.inference = parse(value)?,
-            // An editor sends an unset list as an empty one, and a model has at least one dtype.
+            // An editor sends an unset list as an empty list. A model has at least one dtype, so an
+            // empty list counts as unset.
             "dtypes" => {
                 self.dtypes = one_or_many::<Precisions>(value)?.filter(|dtypes| !dtypes.is_empty())
             }
@@ -222,7 +224,7 @@ fn parse<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
     T::deserialize(value).map(Some)
 }
 
-/// Parses a list, and takes a single string for a list of one.
+/// Parses a list. A single string counts as a list with one item.
 fn one_or_many<T: DeserializeOwned>(value: &Value) -> serde_json::Result<Option<T>> {
     if value.is_string() {
         parse(&Value::Array(vec![value.clone()]))
@@ -267,7 +269,8 @@ fn variables(value: &Value) -> serde_json::Result<Vec<(String, String)>> {
     Ok(variables)
 }
 
-/// The name goes into shell code without quotes, so nothing else may pass.
+/// Whether `name` is a valid name for a shell variable. The name goes into shell code without
+/// quotes, so no other text may be accepted.
 fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

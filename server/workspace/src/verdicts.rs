@@ -1,4 +1,4 @@
-//! What `hotfuse verify` found, kept in the project so that findings can tell of it.
+//! Stores what `hotfuse verify` found in the project, so that findings can show those verdicts.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -21,9 +21,11 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
-    /// An absolute path. It is stored relative to the project's root, if it lies under that.
+    /// The absolute path of the fix's file. The path is stored relative to the project's root if
+    /// the file lies under the root.
     pub path: PathBuf,
-    /// An edit to the code changes the id, and so ends the verdict.
+    /// The fix that was verified. An edit to the code changes the id, so the verdict then no longer
+    /// applies.
     pub fix: FixId,
     pub has_failed: bool,
     /// Whether both the old and the new code ran.
@@ -101,8 +103,8 @@ pub(crate) fn file_under(root: &Path) -> PathBuf {
     root.join(OWN_FOLDER).join(FILE)
 }
 
-/// The folders that may hold verdicts for the file at `path`. Besides the project's root, those
-/// are all folders above the file, because an editor's root and a command's may differ.
+/// The folders that may hold verdicts for the file at `path`: the project's root, and every folder
+/// above the file. All are searched because an editor's root and a command's root may differ.
 pub(crate) fn roots_for<'a>(root: &'a Path, path: &'a Path) -> impl Iterator<Item = &'a Path> {
     std::iter::once(root)
         .chain(path.ancestors().skip(1))
@@ -132,7 +134,8 @@ pub(crate) fn apply(root: &Path, path: &Path, findings: &mut [Finding]) {
     }
 }
 
-/// In verdicts from version 0.1.0, only the label says that a fix was slower.
+/// Sets `is_slower` for a verdict from version 0.1.0, in which only the label says that a fix was
+/// slower.
 fn migrated(verdict: Verdict) -> Verdict {
     Verdict {
         is_slower: verdict.is_slower || verdict.label.ends_with("× slower"),
@@ -154,8 +157,8 @@ fn apply_to(finding: &mut Finding, verdicts: &[Verdict]) {
                 .notes
                 .retain(|note| !note.describes_first_fix());
         }
-        // The finding shows the verdict of the first fix that remains. If none does, it shows why
-        // the first fix was removed.
+        // The finding shows the verdict of the first fix that remains. If no fix remains, the
+        // finding shows why the first fix was removed.
         if position == 0 || finding.fixes.is_empty() && !has_failed {
             finding.verdict = verdict.map(|verdict| verdict.label.clone());
         }
@@ -165,7 +168,7 @@ fn apply_to(finding: &mut Finding, verdicts: &[Verdict]) {
         {
             finding.withheld = Some(Withheld::Slower);
         }
-        // A fix with a guard and the same without one share a verdict.
+        // The guarded and the unguarded form of a fix share a verdict, which is noted only once.
         if let Some(verdict) = verdict.filter(|_| !told.contains(&fix.id)) {
             finding.message.notes.push(Note::Verdict {
                 fix_title: (position > 0).then(|| fix.title.clone()),

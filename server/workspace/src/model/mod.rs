@@ -22,20 +22,23 @@ use crate::parsed::ParsedFiles;
 use crate::project::Project;
 use crate::run::RunSummary;
 
-/// A project with more files is not read, and no fix that depends on the rest of it is safe.
+/// A project with more files than this is not read. A fix that depends on the rest of such a
+/// project is never safe.
 const MAX_FILES: usize = 20_000;
 /// A project of up to this many files is modelled again in about the time of a keystroke, and is
 /// not worth caching on disk.
 pub(crate) const SMALL_PROJECT: usize = 50;
 
-/// A handle that is cheap to clone. Readers never wait for a refresh: they get the model before it.
+/// A handle to the model of the project, which is cheap to clone. Readers never wait for a refresh,
+/// because they get the previous model until the refresh ends.
 #[derive(Clone, Debug, Default)]
 pub struct SharedModel {
     current: Arc<RwLock<Arc<Modelled>>>,
-    /// Locked for the whole of a refresh.
+    /// The files of the last refresh. The mutex stays locked for the whole of a refresh.
     known: Arc<Mutex<Known>>,
     pub(crate) parsed: Arc<ParsedFiles>,
-    /// Whether every file will be checked once the model is read, so that parsed files are kept.
+    /// Whether every file will be checked once the model is read. If so, parsed files are kept for
+    /// the check.
     precedes_check: bool,
 }
 
@@ -112,7 +115,8 @@ impl SharedModel {
             .is_some_and(|listed| self.update(project, listed, open))
     }
 
-    /// Like [`Self::refresh`], but does not look for new files, which can take long among data.
+    /// Like [`Self::refresh`], but does not look for new files. That search can take long in a
+    /// project with many data files.
     pub fn refresh_buffers(
         &self,
         project: &Project,
@@ -255,7 +259,8 @@ fn fingerprint(listed: &[Listed], keys: &[u64]) -> u64 {
 }
 
 impl KnownFile {
-    /// `known` is what the last refresh found for this file.
+    /// Reads `file`, or reuses `known` if the file has not changed. `known` is what the last
+    /// refresh found for this file.
     fn of(
         file: &Listed,
         buffer: Option<&Arc<Module>>,

@@ -1,4 +1,4 @@
-//! A notebook as one text, since its cells use the project's code as a script does.
+//! Reads a notebook as one text, because its cells use the project's code as a script does.
 
 use std::fs::File;
 use std::io::BufReader;

@@ -1,5 +1,5 @@
-//! Lists the files that make up a project. Those are more than the checked files, because any file
-//! may use the code that a fix changes.
+//! Lists the files that make up a project. The list holds more than the checked files, because any
+//! file may use the code that a fix changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ use crate::project::Project;
 use crate::run::RunSummary;
 use crate::walk::absolute;
 
-/// A checked file of an installed package brings that package in whole, up to this many files.
+/// When a file of an installed package is checked, the whole package is listed if it has at most
+/// this many files.
 const MAX_LIBRARY_FILES: usize = 200;
 /// A folder that holds one of these names is the top of a project.
 const MARKERS: [&str; 4] = [".git", "pyproject.toml", "setup.cfg", "setup.py"];
@@ -27,7 +28,7 @@ pub(super) struct Listed {
     pub(super) path: PathBuf,
     pub(super) origin: Origin,
     /// The functions that ran, for a library's file that is not checked itself. `None` stands for
-    /// all.
+    /// all of the file's functions.
     pub(super) functions: Option<BTreeSet<String>>,
 }
 
