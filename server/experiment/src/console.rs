@@ -36,7 +36,8 @@ impl<'a> Console<'a> {
         }
     }
 
-    /// For a helper such as rsync, whose output only matters if it fails.
+    /// A copy of this console that does not show a process's output. Use it for a helper such as
+    /// rsync, whose output only matters if the helper fails.
     pub(crate) fn without_echo(self) -> Self {
         Self {
             echo: &|_, _| {},

@@ -8,9 +8,9 @@ use std::path::Path;
 pub struct Error {
     /// What went wrong.
     pub cause: String,
-    /// What the user can do about it.
+    /// What the user can do about the problem.
     pub remedy: String,
-    /// The last lines that the failed process printed, if there was one.
+    /// The last lines that the failed process printed. Empty if no process failed.
     pub output: String,
 }
 

@@ -12,7 +12,8 @@ use crate::console::Console;
 use crate::process::{self, Finished, KillMode};
 use crate::python::{self, embedded};
 
-/// The script is started again each time that the original model crashes the runtime.
+/// The most times that the comparison script is started. The script is started again each time that
+/// the original model crashes the runtime.
 const MAX_STARTS: usize = 20;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -43,8 +44,8 @@ pub struct SizeTrial {
     /// The sizes in short, such as `batch=3 mask[1]=9`. Empty if no axis is dynamic.
     #[serde(skip_serializing)]
     pub label: String,
-    /// Whether the trial varies the last ordinary sizes that the original accepts. Its label then
-    /// names only the sizes that differ from those.
+    /// Whether the trial is a variation of the last ordinary sizes that the original model accepts.
+    /// The label of a variation names only the sizes that it changes.
     #[serde(skip_serializing)]
     pub is_variation: bool,
 }
@@ -63,7 +64,8 @@ pub enum SizeOutcome {
 #[derive(Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 enum Message {
-    /// The script is running the original model. After a crash, a new start skips those sizes.
+    /// The script is running the original model on one choice of sizes. If the runtime crashes, the
+    /// next start of the script skips those sizes.
     Trying,
     /// One entry of the `trials` of the outcome that follows.
     Trial { trial: SizeTrial },
@@ -72,8 +74,9 @@ enum Message {
     Outcome(OutputComparison),
 }
 
-/// Runs both models on random inputs, with the first Python that has onnxruntime: the project's, or
-/// else one on the path. The caller has to check whether `monitor` was cancelled meanwhile.
+/// Runs both models on random inputs, with the first Python that has onnxruntime. The project's
+/// Python is tried first, then `python3` and `python` on the `PATH`. The caller has to check
+/// whether `monitor` was cancelled meanwhile.
 pub fn compare_outputs(
     project: &Project,
     before: &Path,

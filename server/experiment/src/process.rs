@@ -16,7 +16,8 @@ use crate::transcript::Transcript;
 use crate::watchdog;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(30);
-/// How long a cancelled process may take to end before it is killed. The watchdog needs less.
+/// How long a cancelled process may take to end before it is killed. The watchdog finishes its own
+/// shutdown in less time than this.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long to keep reading after the process has ended. Waiting for the pipes to close is not an
 /// option, because a shared ssh connection can hold them open forever.
@@ -115,8 +116,8 @@ impl Running {
         })
     }
 
-    /// The first call closes the lifeline. A call after the shutdown timeout kills the child, and
-    /// so does the first call if there is no lifeline.
+    /// Stops the child in stages. The first call closes the `lifeline` pipe, and a call after the
+    /// shutdown timeout kills the child. If there is no such pipe, the first call kills the child.
     fn stop(&mut self) {
         if let Some(lifeline) = self.lifeline.take() {
             drop(lifeline);

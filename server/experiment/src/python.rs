@@ -1,5 +1,5 @@
-//! The Python code that runs in the user's environment. It lives in `python/`, and is embedded in
-//! the binary so that nothing has to be installed there.
+//! The Python code that runs in the user's environment. The code lives in `python/`, and is
+//! embedded in the binary so that nothing has to be installed in that environment.
 
 use std::{env, fs, io};
 

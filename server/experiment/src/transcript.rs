@@ -19,7 +19,8 @@ pub(crate) const MARKER: &str = "@hotfuse ";
 const N_TAIL_LINES: usize = 30;
 /// A longer line is passed on in parts, so that output without line breaks cannot fill the memory.
 const MAX_LINE_BYTES: usize = 1 << 16;
-/// The most lines to take after a listening period, so that a flood cannot delay a cancellation.
+/// The most waiting lines to handle after a listening period has ended. The limit keeps a flood of
+/// output from delaying a cancellation.
 const MAX_LATE_LINES: usize = 1 << 16;
 /// Keeps the caller's loop from spinning while a process with closed pipes is still running.
 const CLOSED_PIPES_PAUSE: Duration = Duration::from_millis(2);

@@ -42,8 +42,8 @@ pub(crate) const SHELL_FUNCTIONS: &str = concat!(
 pub(crate) const END_ON_HANG_UP: &str =
     r#"trap '' TERM INT HUP; while read -r _; do :; done; end_job; kill -s KILL -- "$group""#;
 
-/// hotfuse marks a child by carrying the mark itself while it spawns. Limits belong to the whole
-/// process, so this lock keeps other threads from spawning at that moment.
+/// hotfuse marks a child by setting the mark on its own process while it spawns the child. Limits
+/// belong to the whole process, so this lock keeps other threads from spawning at that moment.
 static SPAWNING: Mutex<()> = Mutex::new(());
 
 /// The soft limit on file locks that identifies one job's processes.
@@ -104,8 +104,8 @@ pub(crate) fn spawn_unwatched(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-/// The child inherits the mark from hotfuse. Marking the child after it has started would miss
-/// whatever it forks first.
+/// Starts `command` with a new mark, which the child inherits from hotfuse. Marking the child after
+/// it has started would miss any process that it forks before then.
 #[cfg(target_os = "linux")]
 fn spawn_marked(command: &mut Command) -> io::Result<(Child, Option<Mark>)> {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -118,7 +118,7 @@ fn spawn_marked(command: &mut Command) -> io::Result<(Child, Option<Mark>)> {
         ..original
     };
     if setrlimit(Resource::Locks, marked).is_err() {
-        // The hard limit is lower than any mark.
+        // The hard limit is lower than the mark, so the child starts without a mark.
         return Ok((command.spawn()?, None));
     }
     let spawned = command.spawn();

@@ -1,4 +1,4 @@
-//! Runs the user's command with our recorder inside it, here or on another machine.
+//! Runs the user's command with our recorder inside it, on this machine or on another.
 //!
 //! The recorder's folder goes first on `PYTHONPATH`. Python imports the `sitecustomize.py` in that
 //! folder at start-up, so every Python process of the command loads the recorder.

@@ -41,7 +41,7 @@ pub struct RecordOptions {
     /// The ssh host to run on.
     pub remote: Option<String>,
     /// Whether to put the project's environment first on the `PATH`. An editor needs this, because
-    /// no shell has activated the environment for it.
+    /// the editor does not run the command from a shell that has activated the environment.
     pub activates_environment: bool,
 }
 
@@ -64,7 +64,8 @@ impl RecordOptions {
         }
     }
 
-    /// The working folder as a path from the project's root. It is empty for a folder outside.
+    /// The working folder as a path from the project's root. The path is empty if the working
+    /// folder is outside the project.
     fn working_folder_in(&self, project: &Project) -> &Path {
         self.working_folder
             .strip_prefix(&project.root)
@@ -77,7 +78,7 @@ pub struct Recorded {
     pub warnings: Vec<RecordWarning>,
 }
 
-/// A flaw of a recording that is still worth keeping.
+/// A flaw in a recording that is not serious enough to throw the recording away.
 #[derive(Debug)]
 pub enum RecordWarning {
     /// The script ended before all the steps were recorded.
@@ -138,7 +139,8 @@ pub fn record(
     staging::complete(&manifest, &sources, &secrets).map_err(Error::writing(&out))?;
 
     let mut warnings = warnings(project, options, finished.status, &manifest);
-    // Some file systems have no modes, and the run is too expensive to throw away for that.
+    // Some file systems have no permission modes. The run is too expensive to throw away for that
+    // reason, so a failure is only a warning.
     if let Err(error) = privacy::restrict_to_owner(&manifest.folder) {
         warnings.push(RecordWarning::NotPrivate(error));
     }

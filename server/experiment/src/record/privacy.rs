@@ -15,8 +15,8 @@ use hotfuse_workspace::atomic;
 use itertools::Itertools;
 use walkdir::WalkDir;
 
-/// Overwrites each secret with as many `x`, in every file beneath `folder`. Keeping the length
-/// keeps the layout of a binary file intact.
+/// Overwrites each secret with the same number of `x` characters, in every file beneath `folder`.
+/// Keeping the length keeps the layout of a binary file intact.
 pub(super) fn mask_secrets(folder: &Path, secrets: &[String]) -> io::Result<()> {
     // The longest secret is masked first, because a shorter one may be a part of it.
     let spellings = secrets
@@ -62,7 +62,8 @@ pub(super) fn restrict_to_owner(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Windows has no modes. There, a recording inherits the access rights of its parent folder.
+/// Does nothing, because Windows has no permission modes. On Windows, a recording inherits the
+/// access rights of its parent folder.
 #[cfg(not(unix))]
 pub(super) fn restrict_to_owner(_: &Path) -> io::Result<()> {
     Ok(())

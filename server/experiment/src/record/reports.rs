@@ -15,7 +15,7 @@ use crate::error::Error;
 #[derive(Deserialize)]
 pub(super) struct ProcessReport {
     outcome: RecorderOutcome,
-    /// Each outcome says what its detail is.
+    /// More text about the outcome. The variants of [`RecorderOutcome`] say what the text holds.
     #[serde(default)]
     detail: String,
     /// The modules that the process had imported, as paths from the command's working folder.
@@ -99,7 +99,7 @@ fn furthest(reports: &[ProcessReport], outcome: RecorderOutcome) -> Option<&Proc
         .max_by_key(|report| report.process.steps)
 }
 
-/// A profiler that could not run in one process fails the recording, whatever the others wrote.
+/// Fails if the profiler could not run in any one process, even if other processes wrote profiles.
 fn require_working_profiler(reports: &[ProcessReport]) -> Result<(), Error> {
     if let Some(ProcessReport { detail, .. }) = furthest(reports, RecorderOutcome::OtherProfiler) {
         return Err(Error::new(
@@ -128,7 +128,7 @@ fn why_nothing_was_recorded(
     status: ExitStatus,
 ) -> Error {
     let too_short = furthest(reports, RecorderOutcome::TooShort);
-    // If some process got as far as importing torch, the one without torch is only a launcher.
+    // If some process got as far as importing torch, a process without torch is only a launcher.
     if too_short.is_none()
         && let Some(report) = furthest(reports, RecorderOutcome::NoTorch)
     {

@@ -1,5 +1,6 @@
-//! Chooses the source files of which a recording keeps a copy: those that were imported and have a
-//! cost. The copies let hotfuse place costs exactly after the user has edited the originals.
+//! Chooses the source files that a recording keeps a copy of, which are the files that were
+//! imported and have a cost. The copies let hotfuse place costs exactly after the user has edited
+//! the originals.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -20,7 +21,8 @@ const MAX_SOURCE_BYTES: u64 = 2 << 20;
 /// Source files, by their paths from the project's root.
 pub(super) type Sources = BTreeMap<PathBuf, Source>;
 
-/// Reads all the project's sources. Call this before the run, during which the user may edit them.
+/// Reads all the project's sources. Call this before the run, because the user may edit the sources
+/// while the command runs.
 pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
     let mut sources = Sources::new();
     for path in project_files(project)?
@@ -38,7 +40,7 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
 }
 
 /// Keeps the `sources` that were imported. `imported` are paths from the project's root, and may
-/// lead out of it.
+/// lead out of the project.
 ///
 /// After `pip install .`, Python imports a copy of the project's file from `site-packages`. A
 /// source is therefore also kept if a file of its name was imported from outside the project,

@@ -1,4 +1,4 @@
-//! Builds a recording in a hidden folder, so that no reader ever sees half of one.
+//! Builds a recording in a hidden folder, so that no reader ever sees an unfinished recording.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,7 +13,8 @@ const IGNORE_EVERYTHING: &str = "*\n";
 /// The standard mark of a cache folder. The search for profiles skips such folders.
 const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
-/// The hidden folder. Dropping it removes the folder, with any unfinished recording.
+/// The hidden folder in which a recording is built. Dropping this value removes the folder, with
+/// any unfinished recording.
 pub(super) struct Staging<'a> {
     hidden: TempDir,
     /// The folder of finished recordings.
@@ -21,7 +22,7 @@ pub(super) struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    /// The hidden folder lies inside `out`, so that one rename can finish the recording.
+    /// Creates the hidden folder inside `out`, so that one rename can finish the recording.
     pub(super) fn new(project: &Project, out: &'a Path) -> io::Result<Self> {
         if out.starts_with(project.root.join(OWN_FOLDER)) {
             own_folder(&project.root)?;

@@ -16,7 +16,7 @@ use crate::console::Console;
 use crate::error::Error;
 use crate::process::{self, Finished, KillMode};
 
-/// The exit code of ssh when the connection fails, as opposed to the remote command.
+/// The exit code of ssh when the connection itself fails. Other codes come from the remote command.
 const SSH_FAILED: i32 = 255;
 /// The exit code of a shell that cannot find a program.
 const NOT_FOUND: i32 = 127;
@@ -36,7 +36,7 @@ enum Transfer<'a> {
 }
 
 impl<'a> Remote<'a> {
-    /// Checks the host's name and the `remote-folder` setting. It does not connect yet.
+    /// Checks the host's name and the `remote-folder` setting, without connecting to the host.
     pub fn new(host: &str, project: &'a Project) -> Result<Self, Error> {
         if !is_host_name(host) {
             return Err(Error::new(

@@ -1,4 +1,5 @@
-//! Writes the shell scripts that run on the other machine. All the user's text is quoted here.
+//! Writes the shell scripts that run on the other machine. This module quotes all the text that
+//! comes from the user.
 
 use hotfuse_workspace::{OWN_FOLDER, Settings};
 use itertools::Itertools;
@@ -28,8 +29,8 @@ impl Script {
         Self { shell: "sh", code }
     }
 
-    /// The command for ssh, which passes it to the user's login shell. That may be fish or csh, so
-    /// the command uses only what all shells agree on.
+    /// The command for ssh, which passes it to the user's login shell. The login shell may be fish
+    /// or csh, so the command uses only syntax that all shells agree on.
     pub(super) fn for_login_shell(&self) -> String {
         format!("exec {} -c {}", self.shell, quote(&self.code))
     }
@@ -74,9 +75,10 @@ pub(super) fn supervised(settings: &Settings, preparation: &str, command: &[Stri
         "{setup}{preparation} echo '{MARKER}{{\"started\":true}}' >&2; wear_mark; exec {command}"
     );
 
-    // sshd gives the script a process group, and closes its input when the connection ends. The
-    // watchdog waits for that on descriptor 3. If the work ends first, this shell cleans up itself.
-    // It then clears `$group`, because killing the group would kill this shell and its exit code.
+    // sshd gives the script a process group, and closes the script's input when the connection
+    // ends. The watchdog reads that input through descriptor 3, and waits for it to close. If the
+    // work ends first, the main shell does the clean-up. The main shell clears `$group` beforehand,
+    // because killing the group would kill the shell too, and lose its exit code.
     let mark = Mark::random().shell_definition();
     let code = format!(
         "{mark}{SHELL_FUNCTIONS}exec 3<&0 </dev/null; \
@@ -104,8 +106,8 @@ pub(super) fn from_home(path: &str) -> String {
     }
 }
 
-/// `word` as one word of shell code. NUL is dropped: it is the only character that cannot be
-/// quoted, and no argument or path can hold it.
+/// Quotes `word` as one word of shell code. NUL is dropped, because it is the only character that
+/// cannot be quoted, and no argument or path can hold it.
 pub(super) fn quote(word: &str) -> String {
     shlex::try_quote(&word.replace('\0', ""))
         .map(Into::into)

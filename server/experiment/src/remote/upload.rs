@@ -1,4 +1,5 @@
-//! Copies the project to another machine. Credentials stay here, and a large copy needs consent.
+//! Copies the project to another machine. Credentials are not copied, and a large copy needs the
+//! user's consent.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -16,7 +17,7 @@ use crate::console::{Consent, Console, Stream};
 use crate::error::Error;
 use crate::secrets::is_credential_file;
 
-/// More than this is only copied if the user agrees.
+/// A copy of more bytes than this is only made if the user agrees.
 const MAX_UNASKED_BYTES: u64 = 1_000_000_000;
 /// These options make rsync copy nothing, and print the size and path of each file it would copy.
 const DRY_RUN: [&str; 3] = ["--dry-run", "--8-bit-output", "--out-format=%l %n"];
@@ -26,7 +27,7 @@ const DRY_RUN: [&str; 3] = ["--dry-run", "--8-bit-output", "--out-format=%l %n"]
 pub struct SkippedCredentials {
     /// The project's copy, as `host:folder`.
     pub destination: String,
-    /// Paths from the project's root.
+    /// The skipped files, as paths from the project's root.
     pub files: Vec<PathBuf>,
 }
 
@@ -36,14 +37,14 @@ pub struct LargeCopy {
     /// The project's copy, as `host:folder`.
     pub destination: String,
     pub n_bytes: u64,
-    /// The largest part comes first.
+    /// The top-level files and folders that would be copied, the largest first.
     pub parts: Vec<CopyPart>,
 }
 
 /// A file or a folder at the project's top level, and how much of it would be copied.
 #[derive(Clone, Debug, Default)]
 pub struct CopyPart {
-    /// A folder's name ends with a slash.
+    /// The name of the file or folder. A folder's name ends with a slash.
     pub name: String,
     pub n_files: usize,
     pub n_bytes: u64,
@@ -77,8 +78,9 @@ impl Remote<'_> {
         self.rsync(transfer, &self.folder, &options, console)
     }
 
-    /// Files that are already on the host do not count towards the limit. A dry run finds them by
-    /// their sizes and times, without reading any file.
+    /// Asks for the user's consent if the files to send exceed [`MAX_UNASKED_BYTES`]. Files that
+    /// are already on the host do not count. A dry run finds those files by their sizes and times,
+    /// without reading any file.
     fn ask_if_much_is_new(&self, options: &[&str], console: Console<'_>) -> Result<(), Error> {
         let listing = RefCell::new(String::new());
         let collect = |stream, line: &str| {

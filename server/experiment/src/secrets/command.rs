@@ -9,7 +9,7 @@ use super::names::{Secrecy, secrecy};
 use super::patterns::{KNOWN_TOKEN, SECRETS_IN_CONTEXT, looks_random};
 use super::regex;
 
-/// Replaces each secret in a stored command.
+/// The text that replaces each secret in a stored command.
 pub(crate) const PLACEHOLDER: &str = "<redacted>";
 
 /// A command without its secrets, which is safe to store and to show.
@@ -23,7 +23,8 @@ pub struct Redacted {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WordKind {
     Literal,
-    /// The word is shell code, as after `sh -c`. There, `$NAME` refers to a secret but is not one.
+    /// The word is shell code, as after `sh -c`. In shell code, `$NAME` may refer to a secret but
+    /// is not itself a secret.
     Script,
 }
 

@@ -10,7 +10,8 @@ use super::names::{Secrecy, secrecy};
 use super::patterns::KNOWN_TOKEN;
 use super::regex;
 
-/// A larger file is taken for data and is not searched, since reading a data set would take long.
+/// A file larger than this counts as data, and its content is not searched for credentials, since
+/// reading a data set would take long.
 const MAX_CREDENTIAL_BYTES: u64 = 64 << 10;
 /// Source code never counts as a credential, because the run needs it whatever it holds.
 const CODE_EXTENSIONS: &[&str] = &[

@@ -100,8 +100,9 @@ pub fn verify(
     Ok(results)
 }
 
-/// A flag comes first, then a setting, then the interpreter that made the recording on this same
-/// machine, and then the project's environment.
+/// Chooses the interpreter that runs the script. A flag comes first, then a setting, then the
+/// interpreter that made the recording if it was made on the machine that will run the script, and
+/// then the project's environment.
 fn choose_python(project: &Project, run: &Run, options: &VerifyOptions) -> PathBuf {
     if let Some(python) = &options.python {
         return python.clone();
@@ -147,7 +148,7 @@ struct CaseRunner<'a> {
     python: PathBuf,
     /// The local folder that holds the script.
     tools: &'a Path,
-    /// The job that holds the script on another machine, if the cases run there.
+    /// The job that holds the script on another machine. `None` if the cases run locally.
     job: Option<RemoteJob<'a>>,
     console: Console<'a>,
 }

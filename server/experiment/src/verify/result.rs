@@ -123,7 +123,8 @@ impl FixMeasurements {
             return FixStatus::Unchecked;
         };
         if !is_equal {
-            // New code without a time has raised an exception, which no fix is allowed to do.
+            // If the new code has no measured time, it raised an exception, which no fix is allowed
+            // to do.
             let has_run = self.after_us.is_some();
             if has_run && applicability == Applicability::ChangesResults {
                 return FixStatus::Differs;

@@ -14,8 +14,8 @@ use serde::Serialize;
 use super::{FixToVerify, VerifyOptions};
 use crate::python::{PythonFile, embedded};
 
-/// The first file becomes the script's docstring. Each other module uses only those before it, and
-/// all of them share one namespace in the script.
+/// The Python files that make up the script. The first file becomes the script's docstring. Each
+/// other module uses only the modules before it, and all modules share one namespace in the script.
 const MODULES: [PythonFile<'_>; 10] = embedded![
     "verify/__init__.py",
     "verify/case.py",
@@ -140,8 +140,9 @@ fn case(fix: &FixToVerify, trial: &Trial, imports: &ImportContext) -> String {
     format!("    Case(\n{}    ),\n", lines.concat())
 }
 
-/// A Python literal of a string, or of lists and maps of strings. JSON and Python only disagree
-/// about these in escaped surrogate pairs, which serde never writes.
+/// A Python literal of a string, or of lists and maps of strings. The literal is written as JSON.
+/// For such values, JSON and Python differ only in escaped surrogate pairs, which serde never
+/// writes.
 fn literal(value: impl Serialize) -> String {
     serde_json::to_string(&value).expect("strings, and lists and maps of them, always serialise")
 }
