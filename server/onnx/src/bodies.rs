@@ -13,7 +13,7 @@ use crate::proto::{self, Attribute};
 
 impl Graph {
     /// Builds the graph of one of `owner`'s bodies. The values that the body reads from this graph
-    /// become its inputs.
+    /// become the body's inputs.
     pub(crate) fn body(&self, owner: &Node, stored: proto::Graph) -> Result<Self, Error> {
         let Self {
             opset,
@@ -28,7 +28,8 @@ impl Graph {
             depth: self.depth + 1,
             folder: self.folder.clone(),
             names: self.names.clone(),
-            // A body may never run, so what it proves about sizes stays in this copy.
+            // A body may never run, so the facts that it proves about sizes go into a copy, and
+            // never reach the outer graph.
             forced: self.forced.clone(),
             values: vec![Value::default()],
             ..Self::default()
@@ -59,7 +60,7 @@ impl Graph {
     }
 
     /// Calls `edit` on each body, with the node that owns the body. `edit` returns whether it
-    /// changed the body, and this function whether any body changed.
+    /// changed the body. This function returns whether any body changed.
     pub(crate) fn edit_bodies(
         &mut self,
         edit: &mut dyn FnMut(&Node, &mut Self) -> Result<bool, Error>,

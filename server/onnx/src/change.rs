@@ -28,7 +28,7 @@ pub struct Change {
     /// The operators that were removed and added, such as `2 Slice → Slice`. Reports group changes
     /// by this text.
     pub kind: String,
-    /// The number of removed nodes. Like `n_added`, it does not count Constant nodes.
+    /// The number of removed nodes. Neither this count nor `n_added` includes Constant nodes.
     pub n_removed: usize,
     pub n_added: usize,
     /// The nodes before and after the change. Only the first change of a kind is drawn, and only
@@ -130,7 +130,8 @@ impl Graph {
         });
     }
 
-    /// Removes those of `values` that nothing reads, and then the nodes that only they needed.
+    /// Removes each of `values` that nothing reads, and then the nodes and values that were needed
+    /// only to compute the removed values.
     fn prune(&mut self, mut values: Vec<ValueId>) {
         while let Some(value) = values.pop() {
             if self.is_used(value) || self[value].is_input {

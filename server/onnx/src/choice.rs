@@ -24,7 +24,8 @@ pub enum Decision {
     Selected,
     /// The pass runs because the knowledge base lists it.
     Listed,
-    /// The pass runs because the chosen level includes its own.
+    /// The pass runs because the chosen level is at least the pass's own level, which this variant
+    /// holds.
     LevelReached(u8),
     Ignored,
     NeedsOpset {

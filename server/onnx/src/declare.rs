@@ -3,8 +3,8 @@
 //!
 //! onnxruntime passes an axis's name on from value to value. It shares one buffer among values
 //! whose axes have the same names, and fails if their sizes then differ. The original model may
-//! avoid that failure by luck, and tuning could end the luck. Declared names override inferred
-//! ones, so we declare one name only for sizes that are proved equal.
+//! avoid that failure by chance, while the tuned model may run into it. Declared names override
+//! inferred names, so we give two sizes the same name only if they are proved equal.
 
 use foldhash::HashMap;
 
@@ -57,8 +57,9 @@ impl Graph {
         }
     }
 
-    /// For each axis name of the inputs, maps the size of the first axis with that name to the
-    /// name. Returns `None` if all axes of one name are proved equal, so that no name can mislead.
+    /// Returns a map from sizes to axis names. For each axis name of the inputs, the key is the
+    /// size of the first axis with that name. Returns `None` if the axes that share a name are
+    /// always proved equal, because no name can then mislead a runtime.
     fn names_if_misleading(&self) -> Option<HashMap<Dim, String>> {
         let inputs: HashMap<_, _> = (self.values.iter().filter(|value| value.is_input))
             .map(|value| {

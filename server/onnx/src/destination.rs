@@ -29,8 +29,8 @@ impl Tuning {
         Ok(())
     }
 
-    /// Fails if the external data of `out` would replace any file but one that only the older model
-    /// at `out` reads.
+    /// Fails if writing the external data of `out` would replace an existing file, unless the older
+    /// model at `out` is the only model that reads that file.
     pub fn check_data_destination(&self, input: &Path, out: &Path) -> Result<(), Error> {
         let data = Model::data_path(out);
         self.check_file(input, &data)?;
@@ -90,7 +90,8 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 
-/// A rename ignores the permissions of the file that it replaces, so they are tested by opening it.
+/// Whether the user may not write to `path`. The test opens the file, because a rename ignores the
+/// permissions of the file that it replaces.
 fn is_writing_denied(path: &Path) -> bool {
     File::options()
         .write(true)
@@ -98,7 +99,7 @@ fn is_writing_denied(path: &Path) -> bool {
         .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// Finds a model other than `out` that reads `data`, as a copy of `out` does. ONNX keeps data in or
+/// Finds a model other than `out` that reads `data`, such as a copy of `out`. ONNX keeps data in or
 /// below its model's folder, so the search covers the folders above `data`.
 fn other_reader(data: &Path, out: &Path) -> Option<PathBuf> {
     let data = dunce::canonicalize(data).ok()?;
@@ -114,8 +115,8 @@ fn other_reader(data: &Path, out: &Path) -> Option<PathBuf> {
         .find(|path| reads(path, &data))
 }
 
-/// A quick test that avoids reading every large file. The extension is not enough, because a copy
-/// may have any name, such as `out.onnx.bak`.
+/// Whether `path` may be an ONNX model. This quick test avoids reading every large file. The
+/// extension alone is not enough, because a copy may have any name, such as `out.onnx.bak`.
 fn may_be_model(path: &Path) -> bool {
     if !path.is_file() {
         return false;

@@ -104,7 +104,7 @@ impl Graph {
     }
 
     /// Emits a Squeeze, an Unsqueeze or a reduction. Their axes are an attribute in old opsets and
-    /// an input in new ones.
+    /// an input in new opsets.
     pub(crate) fn emit_on_axes(
         &mut self,
         op: Op,
@@ -230,7 +230,8 @@ impl Graph {
                 self[old].fact = self[new].fact.clone();
                 old
             }
-            // The old name has to stay and cannot be handed over, so an extra node gives it.
+            // The old name has to stay, and the producer of `new` cannot take the name over. So an
+            // extra Constant or Identity node produces the value under the old name.
             _ if self.is_pinned(old) => {
                 let copy = match self.constant(new).filter(|_| is_fresh && self.opset >= 9) {
                     Some(tensor) => self.emit(
@@ -250,8 +251,8 @@ impl Graph {
         self.journal.results.push((old, result));
     }
 
-    /// Like [`Self::replace`], but returns `None` and does nothing where that would only trade the
-    /// producer for an Identity.
+    /// Like [`Self::replace`], but returns `None` and does nothing if the replacement would only
+    /// swap the producer of `old` for an Identity node.
     pub(crate) fn bypass(&mut self, old: ValueId, existing: ValueId) -> Option<()> {
         let is_worthwhile = !self.is_pinned(old) || self.can_give_up_name(existing);
         if !is_worthwhile || old == ABSENT || existing == ABSENT {
@@ -266,7 +267,7 @@ impl Graph {
     }
 
     /// Cuts a value off from its producer. A producer with further outputs stays until
-    /// [`Self::commit`] finds those unused.
+    /// [`Self::commit`] finds that those outputs are unused.
     pub(crate) fn detach(&mut self, value: ValueId) {
         let Some(node) = self[value].producer.and_then(|id| self.node(id)) else {
             return;

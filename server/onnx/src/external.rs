@@ -60,7 +60,8 @@ impl Folder {
 
     /// Notes the data file of an external tensor, and checks that the tensor lies within it.
     ///
-    /// A missing file is not an error here, because the graph can still be analysed.
+    /// This function accepts a missing file, because the graph can still be analysed without the
+    /// data.
     pub(crate) fn admit(&mut self, tensor: &proto::Tensor) -> Result<(), Error> {
         let name = tensor.name();
         let location = Entry::find(&tensor.external, "location").unwrap_or_default();

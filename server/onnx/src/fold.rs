@@ -1,5 +1,5 @@
-//! Evaluates operators on constants. Any operator that is not listed here, such as those for
-//! quantisation, is left to the runtime.
+//! Evaluates operators on constants. Any operator that this module does not handle, such as the
+//! operators for quantisation, is left to the runtime.
 
 use itertools::Itertools;
 

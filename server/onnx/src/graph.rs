@@ -31,8 +31,8 @@ pub(crate) struct Graph {
     pub(crate) journal: Journal,
     /// How many more bytes of constants the passes may compute.
     pub(crate) n_spare_bytes: usize,
-    /// How many bodies this graph is nested in. It keeps a body's unknown sizes apart from those of
-    /// the graphs around the body.
+    /// How many bodies this graph is nested in. The depth keeps a body's unknown sizes apart from
+    /// the unknown sizes of the graphs around the body.
     pub(crate) depth: usize,
     /// What the nodes of this graph, and of the graphs around it, prove about sizes.
     pub(crate) forced: Forced,

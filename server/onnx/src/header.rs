@@ -12,7 +12,8 @@ use crate::proto::{self, Entry};
 /// was made from.
 const LOSSY: &str = "hotfuse.lossy";
 
-/// Unlike a [`Model`], a header can be read even if the graph is invalid or its data is missing.
+/// What a model file says about lossy passes and external data. Unlike a [`Model`], a header can be
+/// read even if the graph is invalid or its data is missing.
 pub(crate) struct Header {
     pub(crate) is_lossy: bool,
     /// The paths of the external data files that the model names. The files need not exist.

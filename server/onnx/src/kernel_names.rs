@@ -5,15 +5,18 @@ use std::collections::HashMap;
 
 use crate::origin::Origin;
 
-/// A shorter node name is not looked for inside a kernel's name, where it could occur by chance.
+/// A node name shorter than this is not looked for inside a kernel's name, where it could occur by
+/// chance.
 const MIN_EMBEDDED_LEN: usize = 4;
 
-/// The names that a model's nodes can have in a profile. Nodes are indices into its origins.
+/// The names that a model's nodes can have in a profile. Each node is given as an index into the
+/// model's origins.
 #[derive(Default)]
 pub struct KernelNames<'a> {
     by_name: HashMap<&'a str, usize>,
     by_output: HashMap<&'a str, usize>,
-    /// onnxruntime names a nameless node by its operator and its position, not counting Constants.
+    /// The nodes without a name, by the name that onnxruntime gives them: the operator and the
+    /// node's position, not counting Constants.
     by_position: HashMap<String, usize>,
     longest_first: Vec<(&'a str, usize)>,
 }

@@ -31,7 +31,8 @@ struct Knowledge {
     session_list: Option<Vec<Session>>,
 }
 
-/// The parameters stay untyped, because the file may also list other tools with their own.
+/// One session of a pass in the file. The parameters stay untyped, because the file may also list
+/// other tools, which have parameters of their own.
 #[derive(Default, Deserialize)]
 struct Session {
     #[serde(default)]

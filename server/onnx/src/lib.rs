@@ -1,8 +1,8 @@
-//! ONNX models, the passes that tune them, and drawings of both. Nothing here knows Python syntax
-//! or a profile.
+//! ONNX models, the passes that tune them, and drawings of both. This crate knows nothing about
+//! Python syntax or profiles.
 //!
-//! Load a [`Model`], and let [`Tuning::run`] apply those of the [`PASSES`] that a [`Choice`]
-//! selects. Then save the tuned model.
+//! Load a [`Model`], and call [`Tuning::run`] to apply the [`PASSES`] that a [`Choice`] selects.
+//! Then save the tuned model.
 
 mod bodies;
 mod change;

@@ -3,12 +3,13 @@
 
 /// The largest message that protobuf allows.
 pub(crate) const MAX_MESSAGE_BYTES: u64 = i32::MAX as u64;
-/// The most axes that a stored tensor may have. A computed tensor with more has an unknown shape.
+/// The most axes that a stored tensor may have. A computed tensor with more axes has an unknown
+/// shape.
 pub(crate) const MAX_RANK: usize = 64;
 /// The most elements that a stored tensor may have.
 pub(crate) const MAX_ELEMENTS: usize = 1 << 40;
-/// More elements than any machine's memory holds, and therefore a bound on every axis of a tensor
-/// that exists.
+/// An upper bound on every axis of a tensor that exists. No machine's memory holds this many
+/// elements.
 pub(crate) const MAX_SIZE: i64 = 1 << 48;
 /// How many bytes one constant fold may add to the model.
 pub(crate) const MAX_GROWTH_BYTES: usize = 1 << 20;

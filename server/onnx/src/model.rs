@@ -18,7 +18,7 @@ use crate::origin::Origin;
 use crate::pipeline::Watcher;
 use crate::proto;
 
-/// Smaller tensors stay in the model file, where runtimes expect to find shapes.
+/// Tensors smaller than this stay in the model file, where runtimes expect to find shapes.
 const MIN_EXTERNAL_BYTES: usize = 1024;
 /// A large external tensor is aligned to a page, so that a runtime can map it instead of copying
 /// it.
@@ -164,7 +164,8 @@ impl Model {
             .map_err(unwritable)
     }
 
-    /// Writes the large tensors of `model` to the data file at `path`, and points them there.
+    /// Writes the large tensors of `model` to the data file at `path`, and makes each of those
+    /// tensors refer to its place in that file.
     fn move_data_out(
         &self,
         model: &mut proto::Model,

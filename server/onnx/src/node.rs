@@ -45,7 +45,8 @@ impl Node {
         ops.as_ref().contains(&self.op)
     }
 
-    /// Like [`Self::is`], for a rewrite to give up with `?` on any other operator.
+    /// Like [`Self::is`], but returns an `Option`, so that a rewrite can give up with `?` on any
+    /// other operator.
     pub(crate) fn require(&self, ops: impl AsRef<[Op]>) -> Option<()> {
         if self.is(ops) { Some(()) } else { None }
     }
@@ -121,7 +122,7 @@ impl Node {
         str::from_utf8(self.attribute(name)?.text()).ok()
     }
 
-    /// The node's attributes, with `changed` in place of those that have the same names.
+    /// The node's attributes, in which each of `changed` replaces any attribute of the same name.
     pub(crate) fn attributes_with(&self, changed: impl Into<Vec<Attribute>>) -> Vec<Attribute> {
         let changed = changed.into();
         let mut attributes =

@@ -206,9 +206,11 @@ pub(crate) enum Op {
     Upsample,
     Where,
     Xor,
-    /// An operator in ONNX's own domain that ONNX does not define. Vendors put theirs there too.
+    /// An operator in ONNX's own domain that ONNX does not define. Vendors sometimes put their own
+    /// operators in that domain.
     Unknown,
-    /// An operator of another domain, which no pass may mistake for a standard one of that name.
+    /// An operator of another domain. No pass may mistake it for a standard operator of the same
+    /// name.
     #[strum(disabled)]
     Foreign,
 }

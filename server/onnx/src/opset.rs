@@ -240,7 +240,8 @@ fn resize(graph: &mut Graph, node: &Node) -> Option<()> {
             attributes,
         );
     }
-    // Shrinking to the nearest element rounded differently, and has no rule.
+    // Old opsets rounded differently when a Resize in nearest mode shrank its input. No conversion
+    // rule covers that case.
     if !node.is(Op::Upsample) && node.text("mode") != Some("linear") {
         let only_enlarges = graph
             .constant(scales)?

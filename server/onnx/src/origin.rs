@@ -13,8 +13,8 @@ pub struct Origin {
     /// The Python calls that made the node: the dynamo exporter's traceback, or the TorchScript
     /// exporter's doc string.
     pub stack: String,
-    /// The path of the module that made the node, such as `blocks.1.fc`. It is empty for the model
-    /// itself.
+    /// The path of the module that made the node, such as `blocks.1.fc`. The path is empty if the
+    /// top-level module made the node.
     pub scope: Option<String>,
 }
 

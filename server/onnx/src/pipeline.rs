@@ -35,7 +35,8 @@ struct Pipeline<'a> {
 }
 
 impl Model {
-    /// Runs `passes`, and returns the changes of each. A pass that needs a newer opset makes none.
+    /// Runs `passes`, and returns the changes of each pass. A pass that needs a newer opset makes
+    /// no changes.
     pub fn tune(
         &mut self,
         passes: &[&Pass],
@@ -68,10 +69,10 @@ impl Pipeline<'_> {
     /// Tunes a graph and its bodies, and returns whether anything changed.
     ///
     /// For a body, `owners` are the origins of the main graph's node that contains the body. Every
-    /// change in the body is attributed to them.
+    /// change in the body is attributed to those origins.
     fn run(&mut self, graph: &mut Graph, owners: Option<&[usize]>) -> Result<bool, Error> {
-        // The general passes settle first, so that the lossy passes and those for one target see a
-        // tidy graph.
+        // The general passes run first, until they change nothing more, so that the lossy passes
+        // and the passes for one target see a simplified graph.
         let mut has_changed = self.settle(graph, owners, |pass| !pass.is_late())?;
         // Before IR 4, a body cannot have initializers of its own, which many passes add.
         let can_tune_bodies = graph.ir_version >= 4;
@@ -146,7 +147,8 @@ impl Graph {
     /// Calls `rewrite` on each node, producers first. `rewrite` returns `Some` if it changed the
     /// graph, and `None` if the node does not match.
     pub(crate) fn sweep(&mut self, mut rewrite: impl FnMut(&mut Self, &Node) -> Option<()>) {
-        // `order` fails only on a cycle, which loading has refused and saving would report.
+        // `order` fails only on a cycle. Loading refuses a model with a cycle, and saving would
+        // report any cycle that a pass made.
         for id in self.order().unwrap_or_default() {
             let Some(node) = self.node(id) else { continue };
             let n_spare_bytes = self.n_spare_bytes;

@@ -122,7 +122,7 @@ impl Tensor {
 
     /// Makes the tensor external, with its data at this range of the file `location`.
     pub(crate) fn point_at(&mut self, location: &str, offset: u64, len: u64) {
-        // A checksum covers a whole data file, so the old one would be wrong for the new file.
+        // A checksum covers a whole data file, so the old checksum would be wrong for the new file.
         self.external
             .retain(|entry| !matches!(entry.key(), "location" | "offset" | "length" | "checksum"));
         self.external.extend([

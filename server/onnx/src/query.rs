@@ -15,7 +15,7 @@ use crate::tensor::Tensor;
 /// What a Slice does to one axis.
 #[derive(Clone)]
 pub(crate) struct Cut {
-    /// Counted from the front, unless the rank is unknown: only then can the axis be negative.
+    /// The axis, counted from the front. The axis can be negative only if the rank is unknown.
     pub(crate) axis: i64,
     pub(crate) start: Dim,
     pub(crate) end: Dim,
@@ -27,8 +27,8 @@ pub(crate) struct Window {
     pub(crate) kernel: Vec<i64>,
     pub(crate) strides: Vec<i64>,
     pub(crate) dilations: Vec<i64>,
-    /// The pads at the start of every axis, then those at the end. `None` if `auto_pad` chooses
-    /// them.
+    /// The pads at the start of every axis, then the pads at the end. `None` if `auto_pad` chooses
+    /// the pads.
     pub(crate) pads: Option<Vec<i64>>,
 }
 

@@ -177,8 +177,8 @@ impl Tensor {
         })
     }
 
-    /// Converts the elements. Returns `None` if an integer type cannot hold one of them, because
-    /// runtimes disagree on the result then.
+    /// Converts the elements to `dtype`. Returns `None` if `dtype` is an integer type that cannot
+    /// hold some element, because runtimes disagree on the result in that case.
     pub(crate) fn cast(&self, dtype: DType) -> Option<Self> {
         let dims = self.dims.clone();
         if dtype.is_float() {
@@ -309,8 +309,8 @@ impl Tensor {
         Some(Self::new(first.dtype, dims, out))
     }
 
-    /// Splits the elements into runs of `run_len`, and multiplies each run by `factor` of its
-    /// index. Only float32 tensors are supported.
+    /// Splits the elements into runs of `run_len`, and multiplies each run by `factor(index)`,
+    /// where `index` is the run's position. Only float32 tensors are supported.
     pub(crate) fn scaled(&self, run_len: usize, factor: impl Fn(usize) -> f64) -> Option<Self> {
         if self.dtype != DType::FLOAT || run_len == 0 {
             return None;

@@ -23,7 +23,8 @@ pub struct Tuning {
 pub struct PassResult {
     pub pass: &'static Pass,
     pub decision: Decision,
-    /// What the pass changed. For a pass that did not run, what it would change, if that was tried.
+    /// What the pass changed. For a pass that did not run, the list holds what the pass would
+    /// change, if a dry run was made.
     pub changes: Vec<Change>,
     /// Why [`Tuning::survey`] could not try the pass.
     pub why_unchecked: Option<String>,

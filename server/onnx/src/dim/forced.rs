@@ -11,8 +11,8 @@ use crate::dim::unknown::Unknown;
 use crate::dim::{Dim, Term, hash, sum_of_bounds, term_bounds};
 use crate::limits::MAX_SIZE;
 
-/// How often replacements are applied in a row, since one may contain unknowns that were replaced
-/// later. Stopping early only loses a proof.
+/// How many times in a row replacements are applied to a size. A replacement may contain unknowns
+/// that were themselves replaced later. Stopping early only loses a proof.
 const MAX_SUBSTITUTIONS: usize = 8;
 const MAX_PRODUCTS: usize = 256;
 

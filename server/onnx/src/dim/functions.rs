@@ -8,7 +8,8 @@ use itertools::Itertools;
 use crate::dim::unknown::{Unknown, is_subset};
 use crate::dim::{Dim, hash};
 
-/// How many related unknowns an unknown remembers. Forgetting one only loses a proof.
+/// The most related unknowns that an unknown keeps track of. Leaving out the rest can only lose a
+/// proof.
 const MAX_RELATIVES: usize = 16;
 
 impl Dim {
@@ -81,8 +82,8 @@ impl Dim {
         Self::of(defined("greatest", &unordered(self, other)).within(min, max))
     }
 
-    /// This size, or `copied` if this size is zero. That is how Reshape reads an entry of its
-    /// target.
+    /// This size, or `copied` if this size is zero. Reshape reads each entry of its target this
+    /// way.
     pub(crate) fn or_if_zero(&self, copied: &Self) -> Self {
         if copied.is_zero_with(self) {
             return self.clone();
@@ -137,8 +138,8 @@ impl Dim {
         is_subset(&other.operands(), &own) || (!preferred.is_empty() && is_subset(preferred, &own))
     }
 
-    /// The hashes of the sizes that were broadcast to give this one. A size that is not a broadcast
-    /// is its own only operand.
+    /// The hashes of the sizes that were broadcast to give this size. For a size that is not a
+    /// broadcast, the list holds only the hash of the size itself.
     fn operands(&self) -> Vec<u64> {
         match self.lone() {
             Some(unknown) if !unknown.operands.is_empty() => unknown.operands.clone(),

@@ -21,9 +21,10 @@ pub(crate) struct Unknown {
     pub(super) min: i64,
     /// An upper bound, which is at least 0.
     pub(super) max: i64,
-    /// The ids of other unknowns. If one of those is zero, so is this one.
+    /// The ids of other unknowns. If any of them is zero, this unknown is zero too.
     pub(super) zero_with: Vec<u64>,
-    /// If this is a broadcast: the sorted hashes of the sizes that went into it.
+    /// The sorted hashes of the sizes that were broadcast to give this unknown. The list is empty
+    /// if the unknown is not a broadcast.
     pub(super) operands: Vec<u64>,
     /// The `operands` of a size that this unknown either equals or cannot be broadcast with.
     pub(super) yields_to: Vec<u64>,

@@ -1,11 +1,11 @@
-//! Places a sketch in rows, from top to bottom. An edge that passes through a row gets a lane of
-//! its own there.
+//! Places a sketch in rows, from top to bottom. An edge that passes through a row gets a lane,
+//! which is a place of its own between that row's items.
 
 use itertools::Itertools;
 
 const GAP: f64 = 14.0;
-/// An edge that passes more rows gets no lanes and is drawn as a faint curve. Otherwise one
-/// attention mask could widen every row of a large graph.
+/// An edge that passes more rows than this gets no lanes and is drawn as a faint curve. Otherwise
+/// one attention mask could widen every row of a large graph.
 const MAX_ROUTED_ROWS: usize = 40;
 /// How often the rows are rearranged, alternately downwards and upwards.
 const N_SWEEPS: usize = 3;
@@ -27,7 +27,7 @@ pub(super) struct Arrangement {
 }
 
 /// Arranges items of these widths. `edges` must be sorted by the item that they lead to, and each
-/// must lead to a later item.
+/// edge must lead from an earlier item to a later item.
 pub(super) fn arrange(widths: &[f64], edges: &[(usize, usize)]) -> Arrangement {
     let mut rows = rows_of(widths.len(), edges);
     let mut widths = widths.to_vec();
@@ -66,7 +66,7 @@ pub(super) fn arrange(widths: &[f64], edges: &[(usize, usize)]) -> Arrangement {
             } else {
                 (members.len() - 1 - step, &below)
             };
-            // An item wants to be at the mean position of its neighbours.
+            // An item's preferred centre, called its wish, is the mean position of its neighbours.
             let wish = |&index: &usize| match &neighbours[index][..] {
                 [] => (centres[index], index),
                 all => (
@@ -100,8 +100,8 @@ pub(super) fn arrange(widths: &[f64], edges: &[(usize, usize)]) -> Arrangement {
     }
 }
 
-/// The row of each item: the lowest that its users allow, so that a value is computed next to its
-/// use.
+/// The row of each item. An item goes in the lowest row that is still above all its users, so that
+/// a value is drawn next to its use.
 fn rows_of(n_items: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let mut rows = vec![0; n_items];
     for &(from, to) in edges {
@@ -116,8 +116,9 @@ fn rows_of(n_items: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     rows
 }
 
-/// Puts a row's items as near to their wished centres as they can be without touching. Items that
-/// would collide form a pool, which moves by the mean of their wishes.
+/// Puts a row's items as near to their preferred centres, the `wishes`, as they can be without
+/// touching. Items that would collide form a group, called a pool, which moves by the mean of the
+/// shifts that its items prefer.
 fn spread(wishes: &[(f64, usize)], widths: &[f64], centres: &mut [f64]) {
     let mut end = 0.0;
     let mut pools = Vec::<(f64, usize)>::new();

@@ -16,7 +16,7 @@ use crate::op::Op;
 /// The boxes and arrows of a picture, before they are arranged.
 #[derive(Clone, Default)]
 pub struct Sketch {
-    /// In an order in which every edge leads to a later item.
+    /// The items of the picture, in an order in which every edge leads to a later item.
     items: Vec<Figure>,
     edges: Vec<(usize, usize)>,
 }

@@ -155,7 +155,8 @@ impl Figure {
     }
 }
 
-/// Shortens and escapes a label. The end is kept, because scoped names differ there.
+/// Shortens and escapes a label. The end of the label is kept, because scoped names differ at their
+/// ends.
 fn abridged(text: &str) -> String {
     let n_extra = text.chars().count().saturating_sub(MAX_CHARS);
     if n_extra == 0 {

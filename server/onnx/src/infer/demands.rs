@@ -1,5 +1,5 @@
 //! What each operator demands of its inputs' sizes. Any input that the model accepts meets all of
-//! those demands, so each one is a fact.
+//! those demands, so each demand can be used as a fact.
 
 use foldhash::HashSet;
 
@@ -47,8 +47,9 @@ impl Graph {
     }
 }
 
-/// Either operand may have size 1, so no two sizes have to be equal. But where an axis of the
-/// result is not empty, that axis of each operand is not empty either.
+/// Adds the demands of an operator that broadcasts. Either operand may have size 1, so no two sizes
+/// have to be equal. But where an axis of the result is not empty, that axis of each operand is not
+/// empty either.
 fn broadcast(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let result = graph.shape(node.output())?;
     for operand in node.reads().filter_map(|operand| graph.shape(operand)) {
@@ -79,7 +80,8 @@ fn gemm(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     Some(())
 }
 
-/// The kernel has to fit into the input at least once, and the channels have to match the weight.
+/// Adds the demands of a Conv. The kernel has to fit into the input at least once, and the channels
+/// have to match the weight.
 fn conv(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     for size in graph.shape(node.output())?.get(2..)? {
         forced.require_nonzero(size);
@@ -99,8 +101,9 @@ fn reshape(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let allows_zero = node.flag("allowzero");
     if let Some(wildcard) = target.iter().position(|entry| *entry == Dim::Known(-1)) {
         for size in all_but(result, wildcard) {
-            // A -1 is refused beside a size of zero. With `allowzero`, onnxruntime accepts that,
-            // and makes the -1 the quotient of the nonzero sizes.
+            // A Reshape fails if its target has a -1 and another size of the result is zero. With
+            // `allowzero`, onnxruntime accepts that case, and makes the -1 the quotient of the
+            // nonzero sizes.
             if allows_zero {
                 forced.require_either_nonzero(size, &result[wildcard]);
             } else {
@@ -141,8 +144,8 @@ fn squeeze(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     Some(())
 }
 
-/// Runtimes let an empty part differ on the other axes, so only the parts that cannot be empty have
-/// to agree.
+/// Adds the demands of a Concat. Runtimes let an empty part differ on the axes that are not joined,
+/// so only the parts that cannot be empty have to agree.
 fn concat(graph: &Graph, node: &Node, forced: &mut Forced) -> Option<()> {
     let joined = graph.axis(node, 0)?;
     let result = graph.shape(node.output())?;

@@ -21,10 +21,10 @@ use crate::tensor::Tensor;
 
 pub(crate) use shapes::{ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY};
 
-/// The contents of a tensor with more elements are not tracked.
+/// The contents of a tensor with more elements than this are not tracked.
 const MAX_CONTENTS: usize = 64;
-/// Inference repeats, because a fact from a late node also holds at the earlier nodes, where it may
-/// prove more.
+/// The most rounds of inference. Inference repeats because a fact from a late node also holds at
+/// the earlier nodes, where the fact may prove more.
 const MAX_ROUNDS: usize = 6;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -199,8 +199,8 @@ fn dtype_of(graph: &Graph, node: &Node, index: usize) -> Option<DType> {
             node.attribute("value")
                 .map_or(DType::FLOAT, |value| DType(value.tensor.dtype())),
         ),
-        // `topk-fix` leaves such a node. It is not valid ONNX, but Ascend's operator works this
-        // way.
+        // `topk-fix` leaves a TopK with an int32 count, whose indices are then int32 too. Such a
+        // node is not valid ONNX, but Ascend's operator works this way.
         (Op::TopK, 1) if of_input(1) == Some(DType::INT32) => of_input(1),
         (
             Op::Shape | Op::Size | Op::ArgMax | Op::ArgMin | Op::NonZero | Op::NonMaxSuppression,

@@ -1,7 +1,7 @@
 //! The shape of each operator's output.
 //!
-//! A function here returns `None` if the rank is unknown. Within a shape, `None` is an unknown
-//! size.
+//! A function in this module returns `None` if the rank is unknown. Within a shape, `None` is an
+//! unknown size.
 
 use itertools::{EitherOrBoth, Itertools, izip};
 
@@ -281,7 +281,8 @@ fn broadcast(a: Shape, b: Shape) -> Shape {
         .collect()
 }
 
-/// The first output holds the state after every step, and the others only the last state.
+/// The shape of an output of an LSTM, a GRU or an RNN. The first output holds the state after every
+/// step, and the other outputs hold only the last state.
 fn recurrent(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
     let [length, batch, _] = graph.shape(node.input(0)?)? else {
         return None;
@@ -295,7 +296,7 @@ fn recurrent(graph: &Graph, node: &Node, index: usize) -> Option<Shape> {
 
 fn flatten(graph: &Graph, node: &Node) -> Option<Shape> {
     let dims = graph.shape(node.input(0)?)?;
-    // Unlike other axes, this one may equal the rank.
+    // Unlike the axes of other operators, Flatten's axis may equal the rank.
     let axis = match node.int("axis").unwrap_or(1) {
         axis @ 0.. => axis as usize,
         axis => axis_in(axis, dims.len())?,
@@ -344,7 +345,7 @@ fn tile(graph: &Graph, node: &Node) -> Option<Shape> {
     Some(repeated.collect())
 }
 
-/// An operand that is a vector contributes no axis to the result.
+/// The shape of a MatMul's result. An operand that is a vector contributes no axis to the result.
 fn matmul(left: &[Dim], right: &[Dim]) -> Option<Shape> {
     let batch = |dims: &[Dim]| same(&dims[..dims.len().saturating_sub(2)]);
     let mut dims = broadcast(batch(left)?, batch(right)?);
@@ -547,7 +548,7 @@ fn windowed(graph: &Graph, node: &Node) -> Option<Shape> {
     Some(shape)
 }
 
-/// What a convolution or a pool makes of the spatial `axis`, whose input size is `dim`.
+/// The output size of a convolution or a pool on the spatial `axis`, whose input size is `dim`.
 fn windowed_size(node: &Node, window: &Window, axis: usize, dim: &Dim) -> Option<Dim> {
     let stride = window.strides[axis];
     let reach = (window.kernel[axis] - 1) * window.dilations[axis] + 1;

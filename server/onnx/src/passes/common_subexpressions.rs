@@ -1,4 +1,4 @@
-//! Replaces a node by an earlier one that computes the same.
+//! Replaces a node by an earlier node that computes the same outputs.
 
 use crate::graph::Graph;
 use crate::node::{ABSENT, Node, ValueId};
@@ -12,8 +12,8 @@ pub(super) const PASS: Pass = Pass::at(
     "Compute equal nodes once",
 );
 
-/// Operators that are never merged. Random ones give a new result each time, and runtimes expect
-/// each user to have its own quantisation nodes.
+/// Operators that are never merged. Random operators give a new result each time, and runtimes
+/// expect each user of a value to have its own quantisation nodes.
 const DISTINCT: &[Op] = &[
     Op::RandomNormal,
     Op::RandomNormalLike,

@@ -60,7 +60,7 @@ fn constant_target(graph: &Graph, from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> 
         None => Some(-1),
     };
     let target: Vec<_> = to.iter().enumerate().map(entry).collect::<Option<_>>()?;
-    // A -1 is undefined beside a size of zero.
+    // A -1 in the target is undefined if another size of the result is zero.
     let may_copy_zero = target
         .iter()
         .zip(to)

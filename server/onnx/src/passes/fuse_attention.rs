@@ -44,7 +44,8 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let of_q = shape_of(q)?;
     let of_keys = shape_of(keys)?;
     let of_v = shape_of(v)?;
-    // An operand that all heads or the whole batch share would have to be copied for each.
+    // If all heads or the whole batch share an operand, Attention would need a copy of that operand
+    // for each head or batch entry. Such a pattern is not fused.
     let is_shared = |axis: usize| {
         ![of_q, of_keys, of_v]
             .iter()
@@ -127,7 +128,7 @@ fn widened(graph: &mut Graph, operand: ValueId, other: ValueId) -> ValueId {
 /// Pads each empty axis of `operand` with one entry of zeros.
 ///
 /// onnxruntime's Attention refuses an empty batch or sequence, which the separate nodes accept. One
-/// key and one value of zeros give a result of zeros, just as no keys do.
+/// key and one value of zeros give a result of zeros, which is also the result without any keys.
 fn filled(graph: &mut Graph, operand: ValueId) -> Option<ValueId> {
     if operand == ABSENT || graph.is_never_empty(operand) {
         return Some(operand);
@@ -169,7 +170,7 @@ fn unscaled(graph: &Graph, value: ValueId) -> (ValueId, f64) {
 /// Replaces the lowest number of the mask's type by the next higher one, which masks just as well.
 ///
 /// Softmax gives equal weights to a row that holds only the lowest number, but onnxruntime's
-/// Attention gives that row zeros. It has no such special case for the next number.
+/// Attention gives that row zeros. Attention has no such special case for the next higher number.
 fn above_lowest(graph: &mut Graph, mask: ValueId) -> Option<ValueId> {
     let dtype = graph.dtype(mask)?;
     let (lowest, next) = if dtype == DType::FLOAT {

@@ -11,7 +11,8 @@ use crate::passes::{Pass, Rewrite};
 use crate::proto::Attribute;
 use crate::tensor::Tensor;
 
-/// Opset 18 has the operator too, but with one scale for each group.
+/// The pass needs opset 21. Opset 18 has GroupNormalization too, but with one scale for each group
+/// instead of each channel.
 pub(super) const PASS: Pass = Pass::at(
     3,
     "fuse-group-norm",

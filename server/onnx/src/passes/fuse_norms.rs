@@ -1,5 +1,5 @@
-//! Fuses RMS norms and layer norms. `x / sqrt(mean(x²) + epsilon)` is an RMS norm, and it is a
-//! layer norm if the mean has been subtracted from `x`.
+//! Fuses RMS norms and layer norms. `x / sqrt(mean(x²) + epsilon)` is an RMS norm. The same formula
+//! is a layer norm if the mean has been subtracted from `x`.
 
 use crate::dim::Dim;
 use crate::graph::Graph;

@@ -1,8 +1,8 @@
 //! Fuses `x * cos + concat(-x₂, x₁) * sin`, on a tensor of shape [batch, heads, length, size], into
 //! RotaryEmbedding.
 //!
-//! That operator takes tables of half the width, so the two halves of each table must be provably
-//! equal.
+//! RotaryEmbedding takes `cos` and `sin` tables of half the width, so the two halves of each table
+//! must be provably equal.
 
 use crate::dim::Dim;
 use crate::graph::Graph;

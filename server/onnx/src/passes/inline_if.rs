@@ -29,7 +29,8 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     if branch.outputs.len() != node.outputs.len() || !branch.sparse_initializers.is_empty() {
         return None;
     }
-    // Converting the branch and back reveals an invalid one now, before the graph has changed.
+    // Converting the branch to a graph and back reveals an invalid branch now, before the outer
+    // graph has changed.
     let mut branch = graph
         .body(node, branch.clone())
         .and_then(|body| body.write())

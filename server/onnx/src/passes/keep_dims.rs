@@ -1,5 +1,5 @@
-//! Removes an Unsqueeze that restores the axes that a reduction or a Gather dropped, by making that
-//! node keep them.
+//! Removes an Unsqueeze that restores the axes that a reduction or a Gather dropped. The reduction
+//! or the Gather is changed to keep those axes instead.
 
 use crate::graph::Graph;
 use crate::infer::REDUCTIONS;

@@ -16,7 +16,8 @@ pub(super) const PASS: Pass = Pass::at(
     "Store equal initializers once",
 );
 
-/// This many bytes tell nearly all weights apart, without reading the rest of them.
+/// How many leading bytes of weights are compared first. This many bytes tell nearly all weights
+/// apart, so the rest of their data need not be read.
 const N_HEAD_BYTES: usize = 256;
 
 fn rewrite(graph: &mut Graph) {

@@ -44,7 +44,7 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
 }
 
 /// Whether a Reshape gives the same shape whatever the shape of its input. A 0 in the target would
-/// copy a size of the input, and with `allowzero` it changes what a -1 means.
+/// copy a size of the input. With `allowzero`, a 0 instead changes what a -1 means.
 fn ignores_source_shape(graph: &Graph, node: &Node, target: ValueId) -> bool {
     let Some(entries) = graph.contents(target).filter(|_| node.is(Op::Reshape)) else {
         return false;

@@ -20,7 +20,8 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     let x = inner.input(0)?;
     let mut cuts = graph.cuts(&inner)?;
     for second in graph.cuts(node)? {
-        // Without a rank, a negative axis may be any of the others.
+        // An axis is negative only if the rank is unknown. Such an axis may be the same axis as
+        // that of any other cut, so the Slices are not merged.
         if second.axis < 0 || cuts.iter().any(|cut| cut.axis < 0) {
             return None;
         }

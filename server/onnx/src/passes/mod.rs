@@ -99,8 +99,8 @@ pub struct Pass {
     pub(crate) targets: Targets,
     /// The first opset that has the operators that the pass emits.
     pub min_opset: i64,
-    /// The name of a pass with the opposite effect. This pass does not run if that one is asked
-    /// for.
+    /// The name of a pass with the opposite effect. This pass does not run if the user asks for the
+    /// opposite pass.
     pub(crate) undoes: Option<&'static str>,
     pub(crate) rewrite: Rewrite,
 }
@@ -142,7 +142,7 @@ impl Pass {
         opset >= self.min_opset
     }
 
-    /// Whether the pass waits until the passes of levels 0 to 3 have settled.
+    /// Whether the pass waits until the passes of levels 0 to 3 have stopped changing the graph.
     pub(crate) fn is_late(&self) -> bool {
         self.level.is_none_or(|level| level > 3)
     }

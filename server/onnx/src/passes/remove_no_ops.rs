@@ -15,7 +15,8 @@ pub(super) const PASS: Pass = Pass::at(
     "Remove nodes that change nothing, such as x * 1 or a Reshape to the same shape",
 );
 
-/// A larger constant is not worth reading to find out whether it is all zeros or all ones.
+/// A constant with more elements than this is not worth reading to find out whether it is all zeros
+/// or all ones.
 const MAX_NEUTRAL_LEN: usize = 1 << 16;
 
 fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {

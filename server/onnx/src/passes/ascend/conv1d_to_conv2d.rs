@@ -1,7 +1,7 @@
-//! Lifts connected 1-D Convs to two dimensions together.
+//! Converts a region of connected 1-D Convs to 2-D Convs in one go, which is called lifting.
 //!
 //! Ascend's compiler, ATC, lifts each 1-D Conv separately, and converts the layout before and after
-//! each. A lifted region needs those conversions only at its borders.
+//! each Conv. A lifted region needs those conversions only at its borders.
 
 use crate::graph::Graph;
 use crate::node::ValueId;

@@ -1,5 +1,5 @@
-//! Replaces one projection that is then cut into Q, K and V by a branch for each. The branches need
-//! no five-dimensional Transpose.
+//! Replaces one projection whose result is cut into Q, K and V by a separate branch for each of the
+//! three. The branches need no five-dimensional Transpose.
 
 use itertools::Itertools;
 

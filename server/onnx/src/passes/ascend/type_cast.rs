@@ -66,8 +66,8 @@ fn rewrite(graph: &mut Graph) {
             } else {
                 return None;
             };
-            // Shapes stay wide: they are computed on the host, and feed inputs that take only
-            // int64.
+            // Shapes keep their 64-bit type, because they are computed on the host and feed inputs
+            // that take only int64.
             let is_data = |&value: &ValueId| {
                 graph.dtype(value) == Some(wide)
                     && graph.contents(value).is_none()
