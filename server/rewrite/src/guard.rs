@@ -155,7 +155,7 @@ impl Branches<'_> {
         );
         let new_branch = edited(
             module,
-            TextRange::new(own_lines.start, statement.end),
+            TextRange::new(module.lines().line_start(statement.start), statement.end),
             vec![call],
         );
         let old_branch: String = old_lines

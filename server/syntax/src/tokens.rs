@@ -23,8 +23,9 @@ impl Module {
 
     /// Whether `range` is exactly an expression or a statement.
     pub fn is_node(&self, range: TextRange) -> bool {
-        self.node_around(range)
-            .is_some_and(|node| range_of(node) == range && !node.is_error())
+        self.node_around(range).is_some_and(|node| {
+            range_of(node) == range && !node.is_error() && node.kind_name() != "string_content"
+        })
     }
 
     /// Whether `offset` is inside a string literal, and not at its start.
