@@ -253,8 +253,8 @@ impl Emitter {
                 call.first(event).map(|first| first + 1)
             }
             Self::Call(_) if event.name == "<genexpr>" => Some(1),
-            // If the call's own event is missing, each operator that it ran is a child of the
-            // frame.
+            // If the trace has no event for the call itself, the operators that the call ran appear
+            // directly under the caller's frame. One call can then explain several events.
             Self::Call(call) if event.kind.is_work() => call.first(event).map(|first| first + 4),
             // A variable may hold a whole tuple of indices.
             Self::Index {
@@ -269,8 +269,8 @@ impl Emitter {
 }
 
 /// The penalty for an event that no expression explains, such as a destructor, an import or a
-/// decorator's own work. It is [`MISFIT`] if only source that is no longer there can have caused
-/// the event.
+/// decorator's own work. The penalty is [`MISFIT`] if the event must have come from an expression,
+/// because the source has then changed since the profile was recorded.
 pub(super) fn stray(event: &Event<'_>) -> Penalty {
     // Arithmetic and indexing run these operators. If no expression fits such an operator, the
     // source has changed.
@@ -411,9 +411,9 @@ impl Call {
             } else {
                 6
             }),
-            // The recorded function is always called by its own name, so a call under another name
-            // cannot have run it. The exception is a generic `function(*args)`, which may call any
-            // function.
+            // Code calls functions such as `view` by their own names, and this call has another
+            // name, so it cannot have caused the event. A call with starred arguments is exempt,
+            // because a generic `function(*args)` may call any function.
             (SpanKind::Builtin, _)
                 if is_called_by_name(event.name) && self.n_positional.is_some() =>
             {

@@ -42,7 +42,8 @@ pub(super) fn comparison_names(
     if may_mirror { names } else { &names[..1] }
 }
 
-/// Whether a call `written` in the source can be the function or operator of the `recorded` name.
+/// Whether `written`, a callee's name in the source, and `recorded`, an event's name in the trace,
+/// can refer to the same function or operator.
 pub(super) fn names_agree(written: &str, recorded: &str) -> bool {
     if written.is_empty() {
         return false;

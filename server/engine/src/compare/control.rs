@@ -72,10 +72,10 @@ impl Control {
             kinds.iter().map(|[old, _]| mean(old)).sum::<f64>() >= whole * MIN_SHARE
         };
 
-        // If enough of the work kept its time, then the machine kept its speed, and the rest of the
-        // work has really changed. But a busy host can also slow only some operators. So on the
-        // host, steady work is trusted only if an edit could explain the change, and neither run
-        // shared its cores with other work.
+        // If enough work is steady, it alone is the control: the machine kept its speed, so the
+        // other work really changed. But a busy host can slow some operators and leave others
+        // steady. So for host times, we also require that neither run shared its cores, and that an
+        // edit could explain the change.
         let steady = untouched
             .iter()
             .filter(|times| is_steady(times))

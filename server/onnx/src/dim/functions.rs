@@ -8,8 +8,8 @@ use itertools::Itertools;
 use crate::dim::unknown::{Unknown, is_subset};
 use crate::dim::{Dim, hash};
 
-/// The most related unknowns that an unknown keeps track of. Leaving out the rest can only lose a
-/// proof.
+/// The maximum length of an unknown's `operands` and `zero_with` lists. The limit may keep us from
+/// proving a true fact about sizes, but never lets us prove a false one.
 const MAX_RELATIVES: usize = 16;
 
 impl Dim {

@@ -103,10 +103,10 @@ impl Trace {
         self.threads.insert_full((process, thread)).0 as u32
     }
 
-    /// Reserves 32 MiB for each list of events, to keep the peak of memory low.
+    /// Reserves 32 MiB for each list of events, to keep peak memory use low.
     ///
-    /// glibc grows a smaller block by copying it and keeps the old block, which doubles the peak.
-    /// glibc remaps a larger block instead, and the unused pages cost nothing.
+    /// Below 32 MiB, glibc may grow a block by copying it and keep the old block, which doubles the
+    /// peak. Above that size, it remaps the block without a copy. Unused pages cost nothing.
     fn prepare_to_grow(&mut self) {
         fn reserve<T>(list: &mut Vec<T>) {
             // If the reservation fails, the list simply grows as usual.

@@ -27,7 +27,8 @@ impl Strength {
     }
 }
 
-/// What became of a match. A greater standing keeps more of the later matches from being reported.
+/// Whether a match was reported, and how good its fix is. The order matters: a chain hides a later
+/// match that overlaps it if the chain's standing is at least as high as that match's would be.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
     Reported(Strength),

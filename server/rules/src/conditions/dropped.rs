@@ -54,9 +54,9 @@ pub(crate) fn dropped_by(
 
 /// `chain`, and every value that it is computed from and that the new code no longer needs.
 fn lost_values(model: &FunctionModel<'_>, chain: &[ValueId], kept: &[ValueId]) -> Vec<ValueId> {
-    // The tensors that a kept value depends on are still computed. A number that a kept value
-    // depends on may also have been folded into the pattern elsewhere, so such a number counts as
-    // lost.
+    // The new code still computes whatever a kept value depends on, so those values are not lost.
+    // Numbers are the exception: the chain may use the same number elsewhere, where the rule relied
+    // on its value and the new code no longer reads it.
     let is_kept = |id: ValueId| {
         kept.iter().any(|&other| model.flow.same(id, other))
             || !model.kinds.of(id).is_number()
@@ -96,7 +96,8 @@ fn lost_calls<'a>(
         CallsByResult(by_result)
     });
     let giving = |result: &ValueId| by_result.get(result).into_iter().flatten().copied();
-    // A helper that returns its argument has no value of its own that could be lost.
+    // If a helper returns its argument unchanged, the new code can keep that value and still drop
+    // the call. `lost` does not reveal such calls, so we look for them among the kept values.
     let passed_through = kept
         .iter()
         .flat_map(|&id| model.flow.copies(id))
@@ -161,7 +162,8 @@ fn attribute_name(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
 }
 
 impl Dropped {
-    /// Whether the project makes the dropped thing differ from what this function's source shows.
+    /// Whether other code in the project changes this constant, helper or submodule, such as by
+    /// reassigning, patching or overriding it. The fix would bypass that change.
     pub(super) fn changes(&self, model: &FunctionModel<'_>) -> Answer {
         let own_class = model.class_name().unwrap_or_default();
         match self {
@@ -190,7 +192,8 @@ impl Dropped {
     }
 }
 
-/// The attributes of a class of `torch.nn` that a fix does not go on reading.
+/// The attributes of the `torch.nn` class `class` that the old code reads at run time and the new
+/// code does not. The new code would miss a later assignment to one of them.
 fn settings_of(class: &str) -> &'static [&'static str] {
     match class {
         "GELU" => &["approximate"],

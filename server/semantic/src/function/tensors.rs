@@ -12,7 +12,8 @@ impl FunctionFacts<'_> {
         self.recall(&self.memos.is_torch_tensor, id, Self::infer_is_torch_tensor)
     }
 
-    /// Whether any step of a chain is certain to be a torch operation or to give a torch tensor.
+    /// Whether any value in `chain` is certain to come from a torch operation or to be a torch
+    /// tensor.
     pub fn is_torch_chain(&self, chain: &[ValueId]) -> bool {
         chain.iter().any(|&id| self.flow.value(id).is_torch)
             || chain.iter().any(|&id| self.is_torch_tensor(id))

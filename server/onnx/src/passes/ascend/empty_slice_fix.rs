@@ -52,8 +52,9 @@ fn rewrite(graph: &mut Graph, node: &Node) -> Option<()> {
     graph.rebuild(node, Op::Concat, &kept, node.attributes_with([]))
 }
 
-/// Whether a Concat of only the `kept` inputs has the same shape as `concat`. The shapes can differ
-/// if every part may be empty, because the first part then decides the sizes of the other axes.
+/// Whether a Concat of only the `kept` inputs has the same shape as `concat`. If all inputs are
+/// empty, the result takes its sizes from the first input, except on the concatenated axis.
+/// Removing the first input can therefore change the shape.
 fn keeps_shape(graph: &Graph, concat: &Node, kept: &[ValueId]) -> bool {
     let Some(&new_first) = kept.first() else {
         return false;
