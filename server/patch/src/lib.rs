@@ -2,6 +2,7 @@
 //! upgrade of the library cannot lose it. Nothing here reads or writes a file.
 
 mod contents;
+mod helpers;
 mod loading;
 
 use hotfuse_syntax::ast::StmtKind;
@@ -9,6 +10,7 @@ use hotfuse_syntax::{Function, FunctionId, FunctionKind, Import, Meaning, Module
 use itertools::Itertools;
 
 pub use self::contents::{PatchedFunction, is_patched, patched_functions};
+use self::helpers::Helpers;
 pub use self::loading::{load_patches, loads_patches};
 
 /// The name of the patch module, which the user's scripts import.
@@ -34,9 +36,11 @@ impl Library {
 }
 
 /// The text of the patch module `patches`, with a new section that replaces `function` of
-/// `original` by its version in `fixed`.
+/// `original` by its version in `fixed`. The section also holds the top-level functions and classes
+/// that only `fixed` has, as far as `function` needs them.
 ///
 /// Returns `None` unless the function can be reached by one name, from the top level of its module.
+/// A patch keeps the original's decorators, so it is also `None` if the fix adds one.
 pub fn with_patch(
     patches: Option<&str>,
     library: &Library,
@@ -46,6 +50,10 @@ pub fn with_patch(
 ) -> Option<String> {
     let name = original.qualified_name(outermost(original, function));
     let (id, function) = top_level_function(fixed, &name)?;
+    let (_, unfixed) = top_level_function(original, &name)?;
+    if function.decorators.len() != unfixed.decorators.len() {
+        return None;
+    }
     let class = function.class.map(|class| fixed.class(class));
     let definition = TextRange::new(function.header.start, function.range.end);
     let indentation = &fixed.text()[fixed.lines().line_start(definition.start)..definition.start];
@@ -56,30 +64,38 @@ pub fn with_patch(
         .filter(|name| name != own_name && fixed.is_global(id, name))
         .sorted()
         .collect_vec();
-    let mut lines = imports_of(fixed, library, &globals);
+    let patches = with_runtime(patches);
+    let helpers = Helpers::of(&patches, library, original, fixed, &globals);
+    let imported = globals.iter().copied().filter(|name| !helpers.has(name));
+    let imports = imports_of(fixed, library, &imported.collect_vec());
+    let mut lines = imports
+        .iter()
+        .chain(&helpers.imports)
+        .unique()
+        .cloned()
+        .collect_vec();
     lines.push(String::new());
+    lines.extend(helpers.sources().map(|source| source + "\n"));
     lines.extend(class.map(|class| format!("class {}:", class.name)));
-    // The library's module lacks the names that the fix imports, so the patch must add those names
+    // The library's module lacks the names that the fix adds, so the patch must add those names
     // to that module.
     let added = globals
         .iter()
-        .filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin);
+        .filter(|name| original.meaning(FunctionId::MODULE, name) == Meaning::Builtin)
+        .map(|name| helpers.name_of(name));
     let imports: String = added.map(|name| format!(", {name}={name}")).collect();
     lines.push(format!(
         "{indentation}@_replaces({:?}, {name:?}{imports})",
         library.module
     ));
-    lines.push(format!(
-        "{indentation}{}\n",
-        fixed.text()[definition].replace("\r\n", "\n")
-    ));
+    lines.push(format!("{indentation}{}\n", helpers.caller(definition)));
     let head = format!(
         "if _is_installed({:?}, {:?}):",
         library.distribution, library.version
     );
     Some(format!(
         "{}\n\n\n{head}\n{}",
-        with_runtime(patches).trim_end(),
+        patches.trim_end(),
         indented(lines.join("\n").trim_start_matches('\n'))
     ))
 }
@@ -107,10 +123,7 @@ fn imports_of(module: &Module, library: &Library, globals: &[&str]) -> Vec<Strin
     let mut statements = Vec::new();
     let mut from_library = Vec::new();
     for &name in globals {
-        let is_absolute = |import: &&Import| {
-            import.name == name && import.is_top_level && !import.target.starts_with('.')
-        };
-        if let Some(import) = module.imports().iter().find(is_absolute) {
+        if let Some(import) = absolute_import(module, name) {
             statements.push(import_statement(module, import));
         } else if is_always_bound(module, name) {
             from_library.push(name);
@@ -124,6 +137,14 @@ fn imports_of(module: &Module, library: &Library, globals: &[&str]) -> Vec<Strin
         ));
     }
     statements
+}
+
+/// The import of `name`, if the patch module can repeat it.
+fn absolute_import<'a>(module: &'a Module, name: &str) -> Option<&'a Import> {
+    let mut imports = module.imports().iter();
+    imports.find(|import| {
+        import.name == name && import.is_top_level && !import.target.starts_with('.')
+    })
 }
 
 /// Makes sure that the patch module defines what a new section calls. A patch module that was

@@ -5,6 +5,8 @@ use hotfuse_syntax::{Edit, Module, TextRange, apply_edits};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
+use crate::definitions::{Definition, written_once};
+
 /// Why there is no fix, as a clause that completes "no fix: ...".
 pub type Refusal = String;
 
@@ -14,6 +16,8 @@ pub struct Change {
     /// The new imports. They are kept apart from the other edits because two fixes may need the
     /// same import.
     pub imports: Vec<Edit>,
+    /// The new top-level functions and classes, which two fixes may share too.
+    pub(crate) definitions: Vec<Definition>,
     /// The statements that this change removes.
     pub(crate) removed: Vec<TextRange>,
     /// The statements that no other change may remove.
@@ -33,6 +37,16 @@ impl Change {
         Self::new(vec![edit], Vec::new())
     }
 
+    /// This change and `other` as one.
+    pub fn with(mut self, other: Self) -> Self {
+        self.edits.extend(other.edits);
+        self.imports.extend(other.imports);
+        self.definitions.extend(other.definitions);
+        self.removed.extend(other.removed);
+        self.relies_on.extend(other.relies_on);
+        self
+    }
+
     /// Keeps any other change that claims `range` from being made together with this one.
     pub fn claiming(mut self, range: TextRange) -> Self {
         self.removed.push(range);
@@ -45,6 +59,7 @@ impl Change {
         let edits = self.edits.iter_mut().chain(&mut self.imports);
         edits
             .map(|edit| &mut edit.range)
+            .chain(self.definitions.iter_mut().map(|new| &mut new.place))
             .chain(&mut self.removed)
             .chain(&mut self.relies_on)
     }
@@ -74,7 +89,7 @@ impl Change {
         iproduct!(&self.removed, &other.relies_on).any(|(gone, needed)| gone.contains(*needed))
     }
 
-    /// The sorted edits of all these changes, with each import once.
+    /// The sorted edits of all these changes, with each import and each shared definition once.
     pub fn edits_of<'a>(changes: impl IntoIterator<Item = &'a Self> + Clone) -> Vec<Edit> {
         let imports = changes
             .clone()
@@ -82,8 +97,7 @@ impl Change {
             .flat_map(|change| &change.imports)
             .sorted()
             .dedup();
-        let edits = changes.into_iter().flat_map(|change| &change.edits);
-        joined(imports.chain(edits).cloned().collect())
+        joined(imports.cloned().chain(written_once(changes)).collect())
     }
 }
 

@@ -86,6 +86,7 @@ pub fn together(
         let change = change?;
         all.edits.extend(change.edits);
         all.imports.extend(change.imports);
+        all.definitions.extend(change.definitions);
     }
     Ok(all)
 }
@@ -173,10 +174,10 @@ pub fn remove_statement(facts: &FunctionFacts<'_>, statement: &Stmt) -> Result<C
     };
     Ok(Change {
         edits: remove_statements(facts.module, &[range])?,
-        imports: Vec::new(),
         removed: vec![range],
         // The block would be empty if another fix removed the sibling too.
         relies_on: vec![sibling.range],
+        ..Change::default()
     })
 }
 

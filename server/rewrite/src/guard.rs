@@ -86,6 +86,7 @@ impl Replacement {
             imports: writer.importer.finish().ok()?,
             removed: branches.dead.statements,
             relies_on,
+            ..Change::default()
         })
     }
 }

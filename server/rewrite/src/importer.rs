@@ -62,6 +62,14 @@ impl<'a> Importer<'a> {
         }
     }
 
+    /// Gives the names that hold outside every function.
+    pub(crate) fn at_top_level(self) -> Self {
+        Self {
+            function: FunctionId::MODULE,
+            ..self
+        }
+    }
+
     /// The imports to add.
     pub(crate) fn finish(self) -> Result<Vec<Edit>, Refusal> {
         if self.lacks_torch {
@@ -87,7 +95,7 @@ impl<'a> Importer<'a> {
     }
 
     /// How to write the `member` of a `package`.
-    fn name_for(&mut self, package: Package, member: &str) -> String {
+    pub(crate) fn name_for(&mut self, package: Package, member: &str) -> String {
         let full_path = format!("{}.{member}", package.path());
         let existing = self.shortest_spelling(&full_path);
         if let Some(spelling) = &existing
@@ -191,7 +199,7 @@ impl<'a> Importer<'a> {
         imports.filter(|import| import.is_top_level && import.statement.end <= self.offset)
     }
 
-    fn imports_torch_already(&self) -> bool {
+    pub(crate) fn imports_torch_already(&self) -> bool {
         self.preceding()
             .any(|import| matches!(top_package(import), "torch" | "torch_npu"))
     }

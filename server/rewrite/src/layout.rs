@@ -8,7 +8,7 @@ use crate::change::{Refusal, joined};
 /// New code is wrapped at the length of the file's longest line, but within these bounds.
 const MIN_WIDTH: usize = 88;
 const MAX_WIDTH: usize = 120;
-const INDENT: &str = "    ";
+pub(crate) const INDENT: &str = "    ";
 
 /// How long a line of new code may be in one file.
 pub(crate) struct LineWidth<'a> {

@@ -7,6 +7,7 @@
 pub mod blocks;
 mod change;
 pub mod code;
+mod definitions;
 pub mod edits;
 mod effects;
 mod guard;
@@ -20,6 +21,7 @@ mod spelling;
 mod writer;
 
 pub use crate::change::{Change, ChangeSet, Refusal};
+pub use crate::definitions::Definer;
 pub use crate::guard::Guard;
 pub use crate::importer::Importer;
 pub use crate::replacement::{Replacement, can_replace};

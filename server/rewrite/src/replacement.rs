@@ -124,6 +124,7 @@ impl Replacement {
             imports: writer.importer.finish()?,
             removed: dead.statements,
             relies_on: writer.speller.needed_statements(),
+            ..Change::default()
         })
     }
 

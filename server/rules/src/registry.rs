@@ -37,6 +37,9 @@ pub struct Rule {
     pub(crate) is_minor: bool,
     /// The fix computes another function, or alters training.
     pub(crate) changes_results: bool,
+    /// The fix costs start-up time or can lose, so `--fix` applies it only with `--unsafe-fixes`
+    /// and the rule's name in `--select`.
+    pub is_opt_in: bool,
     /// The matched code does not do what its author meant, so the finding is a warning whatever the
     /// code costs.
     pub(crate) is_mistake: bool,
@@ -94,6 +97,7 @@ impl Rule {
         raised: Raised::Always,
         is_minor: false,
         changes_results: false,
+        is_opt_in: false,
         is_mistake: false,
         is_background: false,
         remedy_for: &[],

@@ -138,7 +138,12 @@ impl CheckSettings {
             Applicability::Unsafe => self.allows_unsafe_fixes && !finding.is_outdated,
             Applicability::ChangesResults => self.rules.names(&finding.rule),
         };
-        is_allowed && finding.withheld.is_none()
+        is_allowed && finding.withheld.is_none() && !self.awaits_opt_in(finding)
+    }
+
+    /// Whether the finding's rule is opt-in, and the user has not asked for its fixes.
+    pub fn awaits_opt_in(&self, finding: &Finding) -> bool {
+        finding.is_opt_in() && !(self.allows_unsafe_fixes && self.rules.names(&finding.rule))
     }
 }
 

@@ -24,6 +24,8 @@ pub struct FixTally {
     /// The findings whose fixes change results. Such a fix is applied only if its rule is selected
     /// by name.
     pub n_changing_results: usize,
+    /// The findings whose fixes need both `--unsafe-fixes` and their rule's name in `--select`.
+    pub n_opt_in: usize,
     /// The findings whose fixes are left out because the code never ran.
     pub n_never_ran: usize,
     /// The findings whose fixes are left out because `verify` found the new code slower.
@@ -59,6 +61,7 @@ impl FixTally {
             (Some(Withheld::NeverRan), _) => self.n_never_ran += 1,
             (Some(Withheld::Slower), _) => self.n_slower += 1,
             (None, Applicability::Unsafe) if finding.is_outdated => self.n_unsafe_and_outdated += 1,
+            (None, _) if settings.awaits_opt_in(finding) => self.n_opt_in += 1,
             (None, Applicability::Unsafe) => self.n_unsafe += 1,
             (None, Applicability::ChangesResults) => self.n_changing_results += 1,
             (None, Applicability::Safe) => {}

@@ -60,6 +60,16 @@ fn fixes_left_out(tally: &FixTally) -> Vec<String> {
         );
         sentences.push(format!("{subject} --select with the rule's name."));
     }
+    if tally.n_opt_in > 0 {
+        let subject = counted(
+            tally.n_opt_in,
+            "fix that must be measured needs",
+            "fixes that must be measured need",
+        );
+        sentences.push(format!(
+            "{subject} `hotfuse tune`, or --unsafe-fixes and --select with the rule's name."
+        ));
+    }
     if tally.n_never_ran > 0 {
         let fixes = counted(tally.n_never_ran, "fix", "fixes");
         sentences.push(format!(

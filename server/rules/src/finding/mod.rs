@@ -19,6 +19,7 @@ pub(crate) use self::build::may_be_raised;
 pub use self::diagnosed::RunFinding;
 pub use self::fix::{Applicability, Fix, FixId};
 pub use self::message::{Measurement, Message, Note, PatchState, Share, Subject, WhichFix};
+use crate::registry::Rule;
 
 /// What a rule reports about a range of one file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +76,11 @@ impl Finding {
     /// The best of the finding's own fixes.
     pub fn fix(&self) -> Option<&Fix> {
         self.fixes.first()
+    }
+
+    /// Whether the finding's rule is [opt-in](Rule::is_opt_in).
+    pub fn is_opt_in(&self) -> bool {
+        Rule::with_id(&self.rule).is_some_and(|rule| rule.is_opt_in)
     }
 
     /// The finding that holds the fixes for this finding. That is the remedy if the file's
