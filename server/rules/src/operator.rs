@@ -1,4 +1,7 @@
 //! The fused operators that fixes call, and how each differs from a chain that computes the same.
+//!
+//! An operator that only one rule calls may be defined in that rule's file instead. Start from one
+//! of the templates: [`ACTIVATION`], [`ALONG_AN_AXIS`], [`PRODUCT`], [`SUM`] or [`NPU`].
 
 use hotfuse_rewrite::code::{Member, functional, torch, torch_npu};
 
@@ -104,20 +107,20 @@ impl FusedOperator {
     }
 }
 
-const fn since_torch(major: u32, minor: u32) -> Origin {
+pub(crate) const fn since_torch(major: u32, minor: u32) -> Origin {
     Origin::Torch {
         since: Version(major, minor),
     }
 }
 
-const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
+pub(crate) const fn since_npu(since: NpuRelease, compiles_since: NpuRelease) -> Origin {
     Origin::Npu {
         since,
         compiles_since: Some(compiles_since),
     }
 }
 
-const ACTIVATION: FusedOperator = FusedOperator {
+pub(crate) const ACTIVATION: FusedOperator = FusedOperator {
     callee: torch(""),
     returns_tuple: false,
     saves: Saved::Inputs,
@@ -173,7 +176,7 @@ pub(crate) const HARDSIGMOID: FusedOperator = FusedOperator {
     ..HARDSWISH
 };
 
-const ALONG_AN_AXIS: FusedOperator = FusedOperator {
+pub(crate) const ALONG_AN_AXIS: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     autocast: AutocastPolicy::Float32OnAccelerators,
     ..ACTIVATION
@@ -241,7 +244,7 @@ pub(crate) const BCE_WITH_LOGITS: FusedOperator = FusedOperator {
     ..ACTIVATION
 };
 
-const PRODUCT: FusedOperator = FusedOperator {
+pub(crate) const PRODUCT: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     autocast: AutocastPolicy::Half,
     saves: Saved::Nothing,
@@ -261,7 +264,7 @@ pub(crate) const BADDBMM: FusedOperator = FusedOperator {
     ..PRODUCT
 };
 
-const SUM: FusedOperator = FusedOperator {
+pub(crate) const SUM: FusedOperator = FusedOperator {
     layout: ResultLayout::Other,
     is_worth_a_guard: false,
     ..ACTIVATION
@@ -289,7 +292,7 @@ pub(crate) const ADDCDIV: FusedOperator = FusedOperator {
     ..SUM
 };
 
-const NPU: FusedOperator = FusedOperator {
+pub(crate) const NPU: FusedOperator = FusedOperator {
     layout: ResultLayout::Contiguous,
     derivatives: Derivatives::FirstBackward,
     exports_to_onnx: false,
@@ -335,12 +338,6 @@ pub(crate) const NPU_ATTENTION: FusedOperator = FusedOperator {
     returns_tuple: true,
     saves: Saved::InputsAndResult,
     layout: ResultLayout::Same,
-    ..NPU
-};
-pub(crate) const NPU_MASKED_SOFTMAX: FusedOperator = FusedOperator {
-    callee: torch_npu("npu_scaled_masked_softmax"),
-    saves: Saved::Result,
-    origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann90),
     ..NPU
 };
 pub(crate) const NPU_GROUP_NORM_SWISH: FusedOperator = FusedOperator {

@@ -80,7 +80,7 @@ impl Rule {
             state("Reports for people only count it, unless `select` names it.");
         }
         let remedies = RULES.iter().filter(|rule| rule.is_remedy_for(self.id));
-        let remedies = remedies.map(|rule| rule.id).join("`, `");
+        let remedies = remedies.map(|rule| rule.id).sorted().join("`, `");
         if !remedies.is_empty() {
             state(&format!("Selecting it also runs `{remedies}`."));
         }

@@ -1,5 +1,6 @@
 //! The definition of a rule, and the table of all built-in rules.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use hotfuse_diagnosis::{Check, checks};
@@ -7,13 +8,16 @@ use hotfuse_profile::Device;
 
 use crate::function::FunctionModel;
 use crate::matches::Match;
-use crate::rules::SOURCE_RULES;
+
+inventory::collect!(Rule);
 
 /// The rules of the source in their order of precedence, followed by the checks of the profile.
 pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let mut rules = SOURCE_RULES.to_vec();
+    let mut rules: Vec<Rule> = inventory::iter::<Rule>().cloned().collect();
+    // The linker decides the order in which rules are registered.
+    rules.sort_by_key(|rule| (rule.tier, Path::new(rule.file), rule.line));
     for check in checks::ALL {
-        let mut claimed = SOURCE_RULES.iter().filter_map(|rule| rule.profile_check);
+        let mut claimed = rules.iter().filter_map(|rule| rule.profile_check);
         if !claimed.any(|claimed| claimed.id == check.id) {
             rules.push(Rule::of_check(check));
         }
@@ -21,7 +25,7 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     rules
 });
 
-/// Everything that is known of a rule. Define one with `rule!`, and list it in `rules/mod.rs`.
+/// Everything that is known of a rule. Define one with `rule!`.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub id: &'static str,
@@ -29,6 +33,10 @@ pub struct Rule {
     pub aliases: &'static [&'static str],
     /// The lines of the rule's doc comment, which is its page in the manual.
     pub(crate) documentation: &'static [&'static str],
+    /// The file and the line of the rule's `rule!` block, which order the rules of one tier.
+    pub(crate) file: &'static str,
+    pub(crate) line: u32,
+    pub(crate) tier: Tier,
     /// The rule runs only where the target is Ascend.
     pub is_for_ascend: bool,
     pub(crate) raised: Raised,
@@ -54,6 +62,31 @@ pub struct Rule {
     pub(crate) check: Option<fn(&FunctionModel<'_>) -> Vec<Match>>,
     /// The check that looks for the same problem in the profile, under the same id.
     pub(crate) profile_check: Option<&'static Check>,
+}
+
+/// A rule's precedence. A chain hides the matches of later rules on the same operators, unless they
+/// have a better fix. Where two fixes overlap, the fix of the earlier rule is applied.
+///
+/// The tier of a chain therefore comes before the tiers of its parts. Within a tier, rules are in
+/// the order of their files' paths, and then of their lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tier {
+    /// A large part of a model, such as attention, or a norm together with the operator beside it.
+    Block,
+    /// A norm with its weight and its bias.
+    Norm,
+    /// A formula together with what surrounds it, such as a gated activation or a loss.
+    Compound,
+    /// One function that is written out, such as an activation or a softmax.
+    Formula,
+    /// A matrix product and a sum.
+    Product,
+    /// Two or three elementwise operators.
+    Arithmetic,
+    /// The default, which suits a rule that yields to all of the chains above.
+    Other,
+    /// A cheaper spelling of an operator that stays, such as an indexing or a copy.
+    Respelling,
 }
 
 /// When a match is reported. A rule that `select` names reports every match.
@@ -93,6 +126,9 @@ impl Rule {
         id: "",
         aliases: &[],
         documentation: &[],
+        file: "",
+        line: 0,
+        tier: Tier::Other,
         is_for_ascend: false,
         raised: Raised::Always,
         is_minor: false,
@@ -158,18 +194,51 @@ impl Rule {
     }
 }
 
-/// Defines a [`Rule`] whose doc comment is also its page in the manual.
+/// Defines a [`Rule`] and adds it to [`RULES`]. The doc comment is also its page in the manual.
 macro_rules! rule {
     ($(#[doc = $line:literal])+ $name:ident { $($field:ident: $value:expr),+ $(,)? }) => {
         $(#[doc = $line])+
         pub(crate) const $name: $crate::registry::Rule = $crate::registry::Rule {
             documentation: &[$($line),+],
+            file: file!(),
+            line: line!(),
             $($field: $crate::registry::rule!(@value $field $value),)+
             ..$crate::registry::Rule::DEFAULTS
         };
+        inventory::submit!($name);
     };
     (@value check $function:expr) => { Some($function) };
     (@value profile_check $check:expr) => { Some($check) };
     (@value $field:ident $value:expr) => { $value };
 }
 pub(crate) use rule;
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::RULES;
+
+    #[test]
+    fn no_two_rules_share_a_name() {
+        let ids = RULES.iter().map(|rule| &rule.id);
+        let aliases = RULES.iter().flat_map(|rule| rule.aliases);
+        assert_eq!(ids.chain(aliases).duplicates().next(), None);
+    }
+
+    #[test]
+    fn a_chain_comes_before_its_parts() {
+        let position = |id| RULES.iter().position(|rule| rule.id == id).expect(id);
+        for (chain, part) in [
+            ("unfused-attention", "unfused-softmax"),
+            ("unfused-add-rms-norm", "unfused-rms-norm"),
+            ("unfused-layer-norm", "unfused-rms-norm"),
+            ("unfused-geglu", "unfused-gelu"),
+            ("unfused-cross-entropy", "unfused-log-softmax"),
+            ("unfused-addmm", "unfused-add-alpha"),
+            ("unfused-lerp", "unfused-addcmul"),
+        ] {
+            assert!(position(chain) < position(part), "{chain}, {part}");
+        }
+    }
+}

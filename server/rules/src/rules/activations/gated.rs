@@ -10,7 +10,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{Activation, ActivationKind, activations};
 use crate::patterns::halves::{Halves, halves};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// SiLU of one half of a tensor times the other half.
@@ -42,6 +42,7 @@ rule! {
         id: "unfused-swiglu",
         aliases: &["npu-swiglu", "npu-swiglu-cat"],
         is_for_ascend: true,
+        tier: Tier::Compound,
         check: swiglu,
     }
 }
@@ -65,7 +66,13 @@ rule! {
     /// ```python
     /// return torch_npu.npu_geglu(x, dim=-1, approximate=0, activate_left=False)[0]
     /// ```
-    GEGLU { id: "unfused-geglu", aliases: &["npu-geglu"], is_for_ascend: true, check: geglu }
+    GEGLU {
+        id: "unfused-geglu",
+        aliases: &["npu-geglu"],
+        is_for_ascend: true,
+        tier: Tier::Compound,
+        check: geglu,
+    }
 }
 
 rule! {
@@ -83,7 +90,12 @@ rule! {
     /// ```python
     /// return F.glu(x, dim=-1)
     /// ```
-    GLU { id: "unfused-glu", aliases: &["glu"], check: glu }
+    GLU {
+        id: "unfused-glu",
+        aliases: &["glu"],
+        tier: Tier::Compound,
+        check: glu,
+    }
 }
 
 /// A gated product, which has the form `function(activated) * other`.

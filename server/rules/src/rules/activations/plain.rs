@@ -5,7 +5,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::activation::{ActivationKind, activations};
 use crate::patterns::probe::Formula;
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// GELU written out, in its exact form or with tanh.
@@ -30,7 +30,12 @@ rule! {
     ///
     /// Under autocast, a power in the chain makes it return float32, where the call keeps the input's
     /// dtype. The guard then keeps the chain for autocast.
-    GELU { id: "unfused-gelu", aliases: &["gelu-exact", "gelu-tanh", "npu-gelu-exact"], check: gelu }
+    GELU {
+        id: "unfused-gelu",
+        aliases: &["gelu-exact", "gelu-tanh", "npu-gelu-exact"],
+        tier: Tier::Formula,
+        check: gelu,
+    }
 }
 
 rule! {
@@ -56,6 +61,7 @@ rule! {
         id: "unfused-quick-gelu",
         aliases: &["npu-quick-gelu"],
         is_for_ascend: true,
+        tier: Tier::Formula,
         check: quick_gelu,
     }
 }
@@ -76,7 +82,12 @@ rule! {
     /// ```python
     /// return F.silu(x)
     /// ```
-    SILU { id: "unfused-silu", aliases: &["silu"], check: silu }
+    SILU {
+        id: "unfused-silu",
+        aliases: &["silu"],
+        tier: Tier::Formula,
+        check: silu,
+    }
 }
 
 rule! {
@@ -93,7 +104,12 @@ rule! {
     /// ```python
     /// return F.mish(x)
     /// ```
-    MISH { id: "unfused-mish", aliases: &["mish"], check: mish }
+    MISH {
+        id: "unfused-mish",
+        aliases: &["mish"],
+        tier: Tier::Formula,
+        check: mish,
+    }
 }
 
 rule! {
@@ -110,7 +126,12 @@ rule! {
     /// ```python
     /// return F.hardswish(x)
     /// ```
-    HARDSWISH { id: "unfused-hardswish", aliases: &["hardswish"], check: hardswish }
+    HARDSWISH {
+        id: "unfused-hardswish",
+        aliases: &["hardswish"],
+        tier: Tier::Formula,
+        check: hardswish,
+    }
 }
 
 fn gelu(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -8,7 +8,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::probe::{Formula, ORDINARY_ROWS, Probe, Row, RowShape, log_sum_exp};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// Softmax written out, with or without subtracting the maximum.
@@ -27,7 +27,12 @@ rule! {
     /// ```python
     /// return F.softmax(x, dim=-1)
     /// ```
-    SOFTMAX { id: "unfused-softmax", aliases: &["softmax"], check: softmax }
+    SOFTMAX {
+        id: "unfused-softmax",
+        aliases: &["softmax"],
+        tier: Tier::Formula,
+        check: softmax,
+    }
 }
 
 rule! {
@@ -46,7 +51,12 @@ rule! {
     /// ```python
     /// return F.log_softmax(x, dim=-1)
     /// ```
-    LOG_SOFTMAX { id: "unfused-log-softmax", aliases: &["log-softmax"], check: log_softmax }
+    LOG_SOFTMAX {
+        id: "unfused-log-softmax",
+        aliases: &["log-softmax"],
+        tier: Tier::Formula,
+        check: log_softmax,
+    }
 }
 
 rule! {
@@ -65,7 +75,12 @@ rule! {
     /// ```python
     /// return torch.logsumexp(x, dim=-1)
     /// ```
-    LOGSUMEXP { id: "unfused-logsumexp", aliases: &["logsumexp"], check: logsumexp }
+    LOGSUMEXP {
+        id: "unfused-logsumexp",
+        aliases: &["logsumexp"],
+        tier: Tier::Formula,
+        check: logsumexp,
+    }
 }
 
 const PROBE: Probe = Probe {

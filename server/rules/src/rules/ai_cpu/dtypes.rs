@@ -6,7 +6,7 @@ use hotfuse_syntax::TextRange;
 
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, Tier, rule};
 use crate::rules::search::each_value;
 
 rule! {
@@ -32,6 +32,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         changes_results: true,
+        tier: Tier::Respelling,
         check: wide_dtypes,
     }
 }
@@ -40,7 +41,12 @@ rule! {
     /// An `argmin` that the profile shows on the AI CPU.
     ///
     /// It runs on the AI Core from CANN 7.0.RC1. Upgrade CANN.
-    AICPU_ARGMIN { id: "aicpu-argmin", is_for_ascend: true, check: argmin }
+    AICPU_ARGMIN {
+        id: "aicpu-argmin",
+        is_for_ascend: true,
+        tier: Tier::Respelling,
+        check: argmin,
+    }
 }
 
 fn wide_dtypes(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -11,7 +11,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::halves::last_index;
 use crate::patterns::masks::{is_mask, masked};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, Tier, rule};
 use crate::rules::search::{each_value, finds_positions, has_name_with};
 
 rule! {
@@ -28,6 +28,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: indexed,
     }
 }
@@ -45,6 +46,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: gathered,
     }
 }
@@ -59,6 +61,7 @@ rule! {
         id: "index-put-indices",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        tier: Tier::Respelling,
         check: stored_by_index,
     }
 }
@@ -73,6 +76,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         is_minor: true,
+        tier: Tier::Respelling,
         check: sized_by_data,
     }
 }
@@ -92,6 +96,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: counted,
     }
 }
@@ -120,6 +125,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: interleaved,
     }
 }

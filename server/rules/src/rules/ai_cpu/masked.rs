@@ -13,7 +13,7 @@ use crate::conditions::{Claim, Condition, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::patterns::masks::{aligned, is_as_large, is_mask, is_test_of, masked};
-use crate::registry::{Raised, TrialKind, rule};
+use crate::registry::{Raised, Tier, TrialKind, rule};
 use crate::rules::search::{each_statement, each_value, finds_positions};
 
 rule! {
@@ -43,6 +43,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: filled_by_mask,
     }
 }
@@ -61,6 +62,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: copied_by_mask,
     }
 }
@@ -91,6 +93,7 @@ rule! {
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
+        tier: Tier::Respelling,
         check: reduced_selection,
     }
 }
@@ -119,6 +122,7 @@ rule! {
         raised: Raised::WhereMeasured,
         remedy_for: &[&checks::AICPU_OPERATOR],
         trial: TrialKind::Broadcast,
+        tier: Tier::Respelling,
         check: repeated_mask,
     }
 }

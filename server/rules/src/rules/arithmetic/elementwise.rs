@@ -11,7 +11,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::is_mask;
 use crate::patterns::rotation::rotation;
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, Tier, rule};
 use crate::rules::search::{each_value, has_name_with};
 
 rule! {
@@ -35,7 +35,13 @@ rule! {
     ///
     /// Both ends, and a weight that is a tensor, have one floating dtype. Infinite values give other
     /// results.
-    LERP { id: "unfused-lerp", aliases: &["lerp"], is_minor: true, check: lerp }
+    LERP {
+        id: "unfused-lerp",
+        aliases: &["lerp"],
+        is_minor: true,
+        tier: Tier::Arithmetic,
+        check: lerp,
+    }
 }
 
 rule! {
@@ -61,6 +67,7 @@ rule! {
         aliases: &["addcmul"],
         raised: Raised::WhereHot,
         is_minor: true,
+        tier: Tier::Arithmetic,
         check: addcmul,
     }
 }
@@ -83,7 +90,13 @@ rule! {
     /// ## Preconditions
     ///
     /// The factor is a Python number, and the tensors have one floating dtype.
-    ADD_ALPHA { id: "unfused-add-alpha", aliases: &["add-alpha"], is_minor: true, check: add_alpha }
+    ADD_ALPHA {
+        id: "unfused-add-alpha",
+        aliases: &["add-alpha"],
+        is_minor: true,
+        tier: Tier::Arithmetic,
+        check: add_alpha,
+    }
 }
 
 const SMALL_GAIN: &str = "it saves one elementwise kernel";

@@ -12,7 +12,7 @@ use crate::patterns::norm::{may_be_bias, weight_fits};
 use crate::patterns::optional::optional_operand;
 use crate::patterns::scores::{self, Factor};
 use crate::patterns::transposition::transposition;
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::scaled_by_number;
 
 rule! {
@@ -34,7 +34,13 @@ rule! {
     ///
     /// The weight has two dimensions and the bias one, and all three have one dtype. Under autocast the
     /// chain returns float32 and the call half, so there the fix is unsafe.
-    LINEAR { id: "unfused-linear", aliases: &["linear"], is_minor: true, check: linear }
+    LINEAR {
+        id: "unfused-linear",
+        aliases: &["linear"],
+        is_minor: true,
+        tier: Tier::Product,
+        check: linear,
+    }
 }
 
 rule! {
@@ -56,7 +62,13 @@ rule! {
     ///
     /// Both factors have exactly two dimensions, the added tensor broadcasts to their product, and all
     /// three have one dtype. Under autocast the fix is unsafe.
-    ADDMM { id: "unfused-addmm", aliases: &["addmm"], is_minor: true, check: addmm }
+    ADDMM {
+        id: "unfused-addmm",
+        aliases: &["addmm"],
+        is_minor: true,
+        tier: Tier::Product,
+        check: addmm,
+    }
 }
 
 rule! {
@@ -78,7 +90,13 @@ rule! {
     ///
     /// Both factors have three dimensions and one batch size, the scale is a Python number, the added
     /// tensor broadcasts to the product, and all three have one dtype. Under autocast the fix is unsafe.
-    BADDBMM { id: "unfused-baddbmm", aliases: &["baddbmm"], is_minor: true, check: baddbmm }
+    BADDBMM {
+        id: "unfused-baddbmm",
+        aliases: &["baddbmm"],
+        is_minor: true,
+        tier: Tier::Product,
+        check: baddbmm,
+    }
 }
 
 /// A matrix product with a term added to it: `left @ right * factor + addend`.

@@ -14,7 +14,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::Mask;
 use crate::patterns::scores::{Adjustment, has_shallow_fill};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// Attention written as two matrix products around a softmax.
@@ -54,7 +54,12 @@ rule! {
     ///   the kernel does not broadcast a boolean mask, so the fix expands it.
     ///
     /// A causal mask is passed as a mask, because `is_causal` is wrong with a key cache.
-    ATTENTION { id: "unfused-attention", aliases: &["sdpa", "npu-fusion-attention"], check: check }
+    ATTENTION {
+        id: "unfused-attention",
+        aliases: &["sdpa", "npu-fusion-attention"],
+        tier: Tier::Block,
+        check: check,
+    }
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -1,15 +1,16 @@
 use foldhash::HashSet;
 use hotfuse_ops::{Arg, Operator};
-use hotfuse_rewrite::code::args;
+use hotfuse_rewrite::code::{args, torch_npu};
 use hotfuse_semantic::flow::{Op, ValueId};
 
 use super::pattern;
 use crate::conditions::{Claim, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
-use crate::operator;
+use crate::operator::{self, FusedOperator, Saved, since_npu};
 use crate::patterns::scores::{Adjustment, Scores, product};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
+use crate::release::NpuRelease;
 use crate::rules::search::scaled_by_number;
 
 rule! {
@@ -38,9 +39,17 @@ rule! {
         id: "unfused-masked-softmax",
         aliases: &["npu-scaled-masked-softmax"],
         is_for_ascend: true,
+        tier: Tier::Compound,
         check: check,
     }
 }
+
+const NPU_MASKED_SOFTMAX: FusedOperator = FusedOperator {
+    callee: torch_npu("npu_scaled_masked_softmax"),
+    saves: Saved::Result,
+    origin: since_npu(NpuRelease::Cann70, NpuRelease::Cann90),
+    ..operator::NPU
+};
 
 /// How many steps before the softmax a reading may start.
 const MAX_STEPS: usize = 8;
@@ -100,7 +109,7 @@ fn reading(model: &FunctionModel<'_>, softmax: ValueId, x: ValueId, fits: Status
     }
     let chain = [&scores.chain[..], &[softmax]].concat();
     let arguments = args![x, mask.code(model, true), product(scores.factors())];
-    let call = FusedCall::new(&operator::NPU_MASKED_SOFTMAX, &[x], arguments);
+    let call = FusedCall::new(&NPU_MASKED_SOFTMAX, &[x], arguments);
     let candidate = CandidateFix::fused(model, softmax, &chain, call)
         .require(fits, Claim::AlignedScores(x))
         .assume(Claim::AlignedLengthsAndNoHiddenRow)

@@ -13,7 +13,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::rotation::{Rotation, rotation};
 use crate::platform::Platform;
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::release::NpuRelease;
 use crate::rules::search::each_value;
 
@@ -54,6 +54,7 @@ rule! {
         id: "unfused-rotary",
         aliases: &["npu-rotary-mul", "npu-rotary-mul-interleave"],
         is_for_ascend: true,
+        tier: Tier::Block,
         check: check,
     }
 }

@@ -8,7 +8,7 @@ use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::each_value;
 
 rule! {
@@ -27,7 +27,12 @@ rule! {
     /// ```python
     /// return x.float()
     /// ```
-    REDUNDANT_CAST { id: "redundant-cast", is_minor: true, check: casts }
+    REDUNDANT_CAST {
+        id: "redundant-cast",
+        is_minor: true,
+        tier: Tier::Respelling,
+        check: casts,
+    }
 }
 
 rule! {
@@ -52,7 +57,12 @@ rule! {
     ///
     /// The result of the `reshape` may now share memory with the input, and may not be contiguous. Nothing
     /// may write to either, or `.view` the result.
-    REDUNDANT_CONTIGUOUS { id: "redundant-contiguous", is_minor: true, check: copies }
+    REDUNDANT_CONTIGUOUS {
+        id: "redundant-contiguous",
+        is_minor: true,
+        tier: Tier::Respelling,
+        check: copies,
+    }
 }
 
 rule! {
@@ -69,7 +79,12 @@ rule! {
     /// ```python
     /// return x.permute(1, 2, 0)
     /// ```
-    REDUNDANT_TRANSPOSE { id: "redundant-transpose", is_minor: true, check: transposes }
+    REDUNDANT_TRANSPOSE {
+        id: "redundant-transpose",
+        is_minor: true,
+        tier: Tier::Respelling,
+        check: transposes,
+    }
 }
 
 const NO_KERNEL: &str = "it costs host time and no kernel";

@@ -5,7 +5,7 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::registry::{Raised, rule};
+use crate::registry::{Raised, Tier, rule};
 use crate::rules::search::each_value;
 
 rule! {
@@ -22,6 +22,7 @@ rule! {
         id: "contiguous-once",
         is_for_ascend: true,
         raised: Raised::WhereMeasured,
+        tier: Tier::Respelling,
         check: strided_inputs,
     }
 }
@@ -35,6 +36,7 @@ rule! {
         id: "npu-confusion-transpose",
         is_for_ascend: true,
         raised: Raised::OnRequest,
+        tier: Tier::Respelling,
         check: transposed_reshapes,
     }
 }

@@ -13,8 +13,27 @@ use crate::lineage::descendants;
 use crate::matches::{CandidateFix, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::norm::{self, Norm};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::{each_value, given_argument, has_name_with};
+
+rule! {
+    /// A residual sum followed by an RMSNorm, in code that is never trained.
+    ///
+    /// `torch_npu.npu_add_rms_norm(x, y, weight, eps)` gives the norm and the sum in one kernel.
+    ///
+    /// ## Preconditions
+    ///
+    /// The operator has no backward, and torch_npu then drops gradients without an error. So it is reported only
+    /// under a visible `no_grad` or `inference_mode`, or with the `inference` setting. The fix is always unsafe.
+    /// The two terms must have one shape, and share the weight's dtype.
+    ADD_RMS_NORM {
+        id: "unfused-add-rms-norm",
+        aliases: &["npu-add-rms-norm"],
+        is_for_ascend: true,
+        tier: Tier::Block,
+        check: rms_norms,
+    }
+}
 
 rule! {
     /// A residual sum followed by a LayerNorm.
@@ -38,20 +57,13 @@ rule! {
     /// The fix is always unsafe: it bypasses the norm module's hooks, and the operator has no page in the
     /// vendor's manual. Both terms get the same gradient, so they must have one shape; a sum with a position
     /// embedding is not reported. The norm needs a weight and a bias.
-    ADD_LAYER_NORM { id: "unfused-add-layer-norm", aliases: &["npu-add-layer-norm"], is_for_ascend: true, check: layer_norms }
-}
-
-rule! {
-    /// A residual sum followed by an RMSNorm, in code that is never trained.
-    ///
-    /// `torch_npu.npu_add_rms_norm(x, y, weight, eps)` gives the norm and the sum in one kernel.
-    ///
-    /// ## Preconditions
-    ///
-    /// The operator has no backward, and torch_npu then drops gradients without an error. So it is reported only
-    /// under a visible `no_grad` or `inference_mode`, or with the `inference` setting. The fix is always unsafe.
-    /// The two terms must have one shape, and share the weight's dtype.
-    ADD_RMS_NORM { id: "unfused-add-rms-norm", aliases: &["npu-add-rms-norm"], is_for_ascend: true, check: rms_norms }
+    ADD_LAYER_NORM {
+        id: "unfused-add-layer-norm",
+        aliases: &["npu-add-layer-norm"],
+        is_for_ascend: true,
+        tier: Tier::Block,
+        check: layer_norms,
+    }
 }
 
 /// A norm whose input may be a sum.

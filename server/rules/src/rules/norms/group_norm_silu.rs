@@ -9,7 +9,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::activation::{ActivationKind, activations};
 use crate::patterns::probe::Formula;
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::given_argument;
 
 rule! {
@@ -38,6 +38,7 @@ rule! {
         id: "unfused-group-norm-silu",
         aliases: &["npu-group-norm-swish", "npu-group-norm-silu"],
         is_for_ascend: true,
+        tier: Tier::Block,
         check: check,
     }
 }

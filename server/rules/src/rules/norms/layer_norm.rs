@@ -7,7 +7,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// LayerNorm written as a chain of elementwise operators.
@@ -33,7 +33,12 @@ rule! {
     /// - The weight and the bias have one value for each channel and the input's dtype, and `eps` is a Python
     ///   number.
     /// - Under autocast the call returns float32, so the chain must too.
-    LAYER_NORM { id: "unfused-layer-norm", aliases: &["layer-norm"], check: check }
+    LAYER_NORM {
+        id: "unfused-layer-norm",
+        aliases: &["layer-norm"],
+        tier: Tier::Norm,
+        check: check,
+    }
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -6,7 +6,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::probe::{Formula, ORDINARY_ROWS, Probe, RowShape, length};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 
 rule! {
     /// Division by the Euclidean norm, written out.
@@ -28,7 +28,13 @@ rule! {
     /// ## Preconditions
     ///
     /// With no `eps`, or with one that is added to the norm, the fix is unsafe: rows near zero change.
-    NORMALIZE { id: "unfused-normalize", aliases: &["normalize"], is_minor: true, check: check }
+    NORMALIZE {
+        id: "unfused-normalize",
+        aliases: &["normalize"],
+        is_minor: true,
+        tier: Tier::Formula,
+        check: check,
+    }
 }
 
 const PROBE: Probe = Probe {

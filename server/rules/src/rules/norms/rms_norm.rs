@@ -14,7 +14,7 @@ use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
 use crate::patterns::norm::{self, Norm, weight_source};
 use crate::platform::{Target, Version};
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::{each_value, given_argument};
 
 rule! {
@@ -55,7 +55,12 @@ rule! {
     /// `F.rms_norm` needs torch 2.4, and 2.6 for half inputs. It is a fused kernel on CUDA from torch 2.9;
     /// before that, and on CPU, expect shorter code and little else. From torch 2.12, CUDA's autocast makes
     /// it return float32, so there the fix ends in `.type_as(x)`.
-    RMS_NORM { id: "unfused-rms-norm", aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"], check: check }
+    RMS_NORM {
+        id: "unfused-rms-norm",
+        aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"],
+        tier: Tier::Norm,
+        check: check,
+    }
 }
 
 /// Before this version of torch, `F.rms_norm` squared half tensors without widening them, and

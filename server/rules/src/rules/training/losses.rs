@@ -9,7 +9,7 @@ use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator;
-use crate::registry::rule;
+use crate::registry::{Tier, rule};
 use crate::rules::search::each_value;
 
 rule! {
@@ -33,7 +33,12 @@ rule! {
     /// ## Preconditions
     ///
     /// The classes are on axis 1, which is the last only for two dimensions.
-    CROSS_ENTROPY { id: "unfused-cross-entropy", aliases: &["cross-entropy"], check: cross_entropy }
+    CROSS_ENTROPY {
+        id: "unfused-cross-entropy",
+        aliases: &["cross-entropy"],
+        tier: Tier::Compound,
+        check: cross_entropy,
+    }
 }
 
 rule! {
@@ -53,7 +58,12 @@ rule! {
     /// ```python
     /// return F.binary_cross_entropy_with_logits(x, target)
     /// ```
-    BCE_WITH_LOGITS { id: "bce-with-logits", changes_results: true, check: binary_cross_entropy }
+    BCE_WITH_LOGITS {
+        id: "bce-with-logits",
+        changes_results: true,
+        tier: Tier::Compound,
+        check: binary_cross_entropy,
+    }
 }
 
 rule! {
