@@ -101,7 +101,9 @@ def assert_as_named(found, target):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
-def test_fixes_keep_outputs_dtypes_and_gradients(fixture, dtype, tmp_path):
+def test_fixes_keep_outputs_dtypes_and_gradients(fixture, dtype, tmp_path, monkeypatch):
+    # Compiling every variant would take minutes. test_chains.py compiles each case once.
+    monkeypatch.setattr(torch, "compile", lambda function=None, **_: function or (lambda inner: inner))
     rule, copy, trace = fixture.stem, tmp_path / fixture.name, tmp_path / "trace.json"
     shutil.copy(fixture, copy)
     names, original = list(cases(fixture)), import_file(copy)

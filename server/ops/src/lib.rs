@@ -5,6 +5,7 @@
 mod arg;
 mod dtype;
 mod facts;
+mod fusion;
 mod operation;
 mod operator;
 pub mod scalar;
@@ -13,6 +14,7 @@ mod table;
 pub use arg::Arg;
 pub use dtype::{DType, Element};
 pub use facts::{ElementRule, Promotion, RankRule};
+pub use fusion::Fusion;
 pub use operation::{TensorOperation, is_spatial};
 pub use operator::{
     OperatorSet, in_place_flag, is_numpy_method, is_query_method, is_tensor_method,

@@ -56,6 +56,10 @@ impl<'a> LineWidth<'a> {
         n_columns(before) + n_columns(code) + n_columns(after.trim_end()) <= self.columns
     }
 
+    pub(crate) fn holds(&self, line: &str) -> bool {
+        n_columns(line) <= self.columns
+    }
+
     /// The head of an `if` that tests all of `clauses`: on one line, or with a line for each.
     pub(crate) fn if_header(&self, clauses: &[String], indentation: &str) -> String {
         let newline = self.module.newline();

@@ -5,6 +5,7 @@ use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Module, TextRange};
+use itertools::Itertools;
 
 use crate::function::FunctionModel;
 use crate::matches::Match;
@@ -70,6 +71,31 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
             .flat_map(|&class| &module.class(class).decorators);
         function.decorators.iter().chain(of_class).any(compiles) || is_wrapped(function)
     })
+}
+
+/// Whether compiled code of the same file names this top-level function, directly or through a few
+/// other functions. The compiler then fuses the function into its caller.
+pub(crate) fn is_called_by_compiled_code(module: &Module, id: FunctionId) -> bool {
+    const MAX_DEPTH: usize = 3;
+
+    let compiled_names = compiled_names(module);
+    let mut callees = vec![id];
+    for _ in 0..MAX_DEPTH {
+        let functions = callees.iter().map(|&callee| module.function(callee));
+        let top_level = functions.filter(|function| {
+            function.class.is_none() && function.parent == Some(FunctionId::MODULE)
+        });
+        let mentions = top_level.flat_map(|function| module.mentions(&function.name));
+        let callers = mentions.map(|mention| module.function_at(mention));
+        callees = callers.unique().collect();
+        if callees
+            .iter()
+            .any(|&caller| is_compiled(module, caller, &compiled_names))
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether another path through the function already calls the operator that the match offers. The

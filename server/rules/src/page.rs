@@ -87,6 +87,11 @@ impl Rule {
         if self.changes_results {
             state("Its fix changes results: `--fix` applies it only when `select` names it.");
         }
+        if self.is_opt_in {
+            state(
+                "`--fix` applies its fix only with `--unsafe-fixes`, and when `select` names it.",
+            );
+        }
         if !self.aliases.is_empty() {
             state(&format!("Other names: `{}`.", self.aliases.join("`, `")));
         }

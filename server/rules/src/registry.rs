@@ -43,6 +43,9 @@ pub struct Rule {
     /// The fix saves one operator at most. The rule is therefore reported only if it has a fix, and
     /// no other rule matches the same code.
     pub(crate) is_minor: bool,
+    /// The fix suits any chain. The rule is therefore reported unless another rule's fused operator
+    /// gains more.
+    pub(crate) is_last_resort: bool,
     /// The fix computes another function, or alters training.
     pub(crate) changes_results: bool,
     /// The fix costs start-up time or can lose, so `--fix` applies it only with `--unsafe-fixes`
@@ -132,6 +135,7 @@ impl Rule {
         is_for_ascend: false,
         raised: Raised::Always,
         is_minor: false,
+        is_last_resort: false,
         changes_results: false,
         is_opt_in: false,
         is_mistake: false,

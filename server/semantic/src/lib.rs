@@ -10,6 +10,7 @@ pub mod function;
 mod link;
 mod mode;
 mod model;
+pub mod region;
 mod summary;
 mod view;
 

@@ -8,6 +8,8 @@ pub enum Mode {
     Autocast,
     /// `create_graph=True`, a Hessian, or meta-learning.
     SecondDerivative,
+    /// `retain_graph=True`, for another backward pass through the same graph.
+    RetainedGraph,
     /// Forward-mode derivatives, and the transforms of `torch.func`.
     Transform,
     /// Forward-mode derivatives alone.
@@ -211,6 +213,7 @@ impl Mode {
     pub(crate) fn of_keyword(keyword: &str, text: Option<&str>) -> Option<Self> {
         Some(match (keyword, text) {
             ("create_graph", _) => Self::SecondDerivative,
+            ("retain_graph", _) => Self::RetainedGraph,
             ("check_forward_ad", _) => Self::Transform,
             ("gradient_clip_val", _) => Self::TrainerClipping,
             ("sparse" | "sparse_grad", _) => Self::SparseGradients,
@@ -233,6 +236,7 @@ impl Mode {
         match self {
             Self::Autocast => "runs under autocast",
             Self::SecondDerivative => "takes a second derivative",
+            Self::RetainedGraph => "keeps a graph for another backward pass",
             Self::Transform => "uses `torch.func` or forward-mode derivatives",
             Self::ForwardDerivative => "takes forward-mode derivatives",
             Self::ViewedGradients => "calls `.view` in a backward pass",

@@ -14,6 +14,8 @@ pub(crate) struct Excerpt {
     pub(crate) new: String,
     /// The tests of the arguments that must pass before `new` runs.
     pub(crate) guard: Option<String>,
+    /// The line of a decorator that the fix gives to the whole function, or else nothing.
+    pub(crate) decorator: String,
     /// The ranges of the file that `old` was copied from.
     pub(crate) ranges: Vec<TextRange>,
 }
@@ -26,6 +28,11 @@ impl Excerpt {
         if edits.iter().any(|edit| !lines.contains(edit.range)) {
             return Err(NO_EXPRESSION.to_owned());
         }
+        if let [edit] = edits
+            && edit.range == TextRange::empty(lines.start)
+        {
+            return Ok(Self::of_decorator(model, &edit.text));
+        }
         let (removals, changes): (Vec<_>, Vec<_>) = edits
             .iter()
             .cloned()
@@ -33,6 +40,23 @@ impl Excerpt {
         match changed_expression(model, &changes) {
             Some(range) => Ok(Self::of_expression(model, &removals, range, &changes)),
             None => Self::of_statements(model, edits),
+        }
+    }
+
+    /// Makes the excerpt for a fix that decorates the function, and leaves its body as it is.
+    fn of_decorator(model: &FunctionModel<'_>, decorator: &str) -> Self {
+        let statements = model.function().body.iter();
+        let ranges = statements.map(|statement| statement.range).collect_vec();
+        let body = ranges
+            .iter()
+            .map(|&range| statement_text(model.module, range))
+            .join("\n");
+        Self {
+            old: body.clone(),
+            new: body,
+            guard: None,
+            decorator: decorator.replace('\r', ""),
+            ranges,
         }
     }
 
@@ -59,6 +83,7 @@ impl Excerpt {
             old: steps.chain([returning(model.text(range))]).join("\n"),
             new: returning(&edited(model, range, changes)),
             guard: None,
+            decorator: String::new(),
             ranges: removed.into_iter().chain([range]).collect(),
         }
     }
@@ -129,6 +154,7 @@ impl Excerpt {
             old: ending(old),
             new: ending(new),
             guard: None,
+            decorator: String::new(),
             ranges,
         })
     }

@@ -110,7 +110,7 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         updated_shapes: None,
         checks_gradients: !context.platform.is_inference
             && !model.is_without_gradients(finding.range),
-        modes: modes::of_computation(&model),
+        modes: modes::of_computation(&model, finding.is_opt_in()),
         times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),
         may_broadcast: kind == TrialKind::Broadcast,
         doubtful_inputs,
@@ -134,7 +134,7 @@ fn functions(excerpt: &Excerpt, parameters: &[String]) -> String {
             functions.push(function("new", &format!("{fallback}\n{}", excerpt.new)));
             functions.push(function("guard", &format!("return {tests}")));
         }
-        None => functions.push(function("new", &excerpt.new)),
+        None => functions.push(excerpt.decorator.clone() + &function("new", &excerpt.new)),
     }
     functions.join("\n\n")
 }

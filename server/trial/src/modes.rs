@@ -23,7 +23,10 @@ pub enum TrialMode {
 }
 
 /// The modes that the settings declare, and those that any file of the project uses.
-pub(crate) fn of_computation(model: &FunctionModel<'_>) -> Vec<TrialMode> {
+///
+/// Large libraries name every transform somewhere, and an opt-in fix lists those as its conditions.
+/// Such a fix is therefore tried only under the transforms of the project's own code.
+pub(crate) fn of_computation(model: &FunctionModel<'_>, is_opt_in: bool) -> Vec<TrialMode> {
     let declared = model.platform.declared;
     let dtypes: Vec<_> = match declared.dtypes {
         Some(dtypes) => dtypes.iter().collect(),
@@ -62,6 +65,9 @@ pub(crate) fn of_computation(model: &FunctionModel<'_>) -> Vec<TrialMode> {
         others
             .into_iter()
             .filter(|(mode, _)| is_used(model, *mode))
+            .filter(|(mode, _)| {
+                !is_opt_in || model.project.itself_runs_in(*mode).location().is_some()
+            })
             .map(|(_, tried)| tried),
     );
     modes

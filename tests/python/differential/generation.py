@@ -22,7 +22,9 @@ class Generator:
         """`pages` has each rule's page, by its name. `rules` and `kinds` narrow the choice."""
         self.seed = seed
         self.pages = pages
-        self.cases = [case for case in all_cases() if not rules or case.rule in rules]
+        # Plain `--fix` never applies the fix of an opt-in rule.
+        cases = [case for case in all_cases() if "only with `--unsafe-fixes`" not in pages[case.rule]]
+        self.cases = [case for case in cases if not rules or case.rule in rules]
         self.weights = [1 if self._is_likely_fixed(case) else WEIGHT_OF_UNLIKELY_FIX for case in self.cases]
         self.kinds = kinds
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .case import Case, Unchecked, brief
+from .compilation import compiling_strictly, is_compiler_missing
 from .inputs import InputMaker
 from .optimizers import updates
 from .tensors import HALVES, all_finite, tensors_in
@@ -55,7 +56,8 @@ class Trial:
 
     def execute(self, source: str) -> None:
         # `compile` inherits this file's `annotations` import, so type hints are never evaluated.
-        exec(compile(source, self.case.title, "exec"), self.names)
+        with compiling_strictly(source):
+            exec(compile(source, self.case.title, "exec"), self.names)
 
     def fresh_arguments(self, maker: InputMaker) -> dict[str, Any]:
         """The keyword arguments of either side, as copies that the code may overwrite."""
@@ -156,6 +158,8 @@ class Trial:
             raise Unchecked(next(blamed, self.context_failures[0]))
         if isinstance(error, (MemoryError, ImportError)) or "out of memory" in str(error):
             raise Unchecked(brief(error))
+        if is_compiler_missing(error):
+            raise Unchecked(f"`torch.compile` does not work here ({brief(error)})")
         is_npu_missing = "npu" in self.case.code and not self.device.startswith("npu")
         if is_npu_missing and isinstance(error, (NotImplementedError, AttributeError)):
             raise Unchecked(f"the new code needs an NPU, and this Python has none ({brief(error)})")

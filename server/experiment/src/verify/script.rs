@@ -16,12 +16,13 @@ use crate::python::{PythonFile, embedded};
 
 /// The Python files that make up the script. The first file becomes the script's docstring. Each
 /// other module uses only the modules before it, and all modules share one namespace in the script.
-const MODULES: [PythonFile<'_>; 10] = embedded![
+const MODULES: [PythonFile<'_>; 11] = embedded![
     "verify/__init__.py",
     "verify/case.py",
     "verify/tensors.py",
     "verify/inputs.py",
     "verify/optimizers.py",
+    "verify/compilation.py",
     "verify/trial.py",
     "verify/judge.py",
     "verify/modes.py",

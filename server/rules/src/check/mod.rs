@@ -141,7 +141,7 @@ fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -
             let strength = Strength::of(&function, &found);
             let is_idle =
                 rule.is_minor && !found.candidates.is_empty() && strength == Strength::NoFix;
-            if is_idle || earlier.outranks(rule, &found, strength) {
+            if is_idle || earlier.outranks(&function, rule, &found, strength) {
                 continue;
             }
             if is_fallback(&function, &found) {
@@ -154,7 +154,7 @@ fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -
             }
         }
         for (found, standing) in accepted {
-            earlier.add(&function, &found, standing);
+            earlier.add(&function, rule, &found, standing);
         }
     }
     candidates

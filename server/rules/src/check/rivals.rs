@@ -1,8 +1,9 @@
 //! Chooses between matches that cover the same operators.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use hotfuse_semantic::flow::ValueId;
+use hotfuse_ops::Fusion;
+use hotfuse_semantic::flow::{Op, ValueId};
 
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
@@ -41,12 +42,34 @@ pub(super) enum Standing {
 pub(super) struct Earlier {
     /// For each operator, the greatest standing among the chains that hold it.
     standings: HashMap<ValueId, Standing>,
+    /// The operators that a fix turns into a real fused kernel, or that are its fallback.
+    fused: HashSet<ValueId>,
+    /// Those of `fused` whose kernel takes in a matrix product, which no compiled chain can match.
+    fused_with_product: HashSet<ValueId>,
 }
 
 impl Earlier {
-    pub(super) fn add(&mut self, function: &FunctionModel<'_>, found: &Match, standing: Standing) {
-        if !found.is_chain {
+    pub(super) fn add(
+        &mut self,
+        function: &FunctionModel<'_>,
+        rule: &Rule,
+        found: &Match,
+        standing: Standing,
+    ) {
+        // A compiled chain keeps its code, so the other findings in that code still hold.
+        if !found.is_chain || rule.is_last_resort {
             return;
+        }
+        let gains_little = rule.is_minor || rule.changes_results || found.has_low_gain;
+        if standing > Standing::Reported(Strength::NoFix) && !gains_little {
+            self.fused.extend(&found.values);
+            if found
+                .values
+                .iter()
+                .any(|&id| function.matrix_product(id).is_some())
+            {
+                self.fused_with_product.extend(&found.values);
+            }
         }
         for &id in &found.values {
             // Two chains may share a cast without competing.
@@ -60,9 +83,33 @@ impl Earlier {
     /// Whether an earlier chain keeps `found` from being reported. A match that overlaps an earlier
     /// chain is reported only if its fix is better than the fix of that chain. A minor rule never
     /// reports such a match.
-    pub(super) fn outranks(&self, rule: &Rule, found: &Match, strength: Strength) -> bool {
+    pub(super) fn outranks(
+        &self,
+        function: &FunctionModel<'_>,
+        rule: &Rule,
+        found: &Match,
+        strength: Strength,
+    ) -> bool {
+        if rule.is_last_resort {
+            return self.gains_more_than(function, found);
+        }
         let mut rivals = found.values.iter().filter_map(|id| self.standings.get(id));
         rivals.any(|&rival| rule.is_minor || rival >= Standing::Reported(strength))
+    }
+
+    /// Whether fused operators replace most kernels of `found`, or some together with a product.
+    fn gains_more_than(&self, function: &FunctionModel<'_>, found: &Match) -> bool {
+        let is_kernel = |&&id: &&ValueId| match function.op(function.computed(id)) {
+            Op::Cast(..) | Op::Index(..) => false,
+            Op::Torch(operator, _) => operator.fusion() != Some(Fusion::View),
+            _ => true,
+        };
+        let kernels: Vec<_> = found.values.iter().filter(is_kernel).collect();
+        let n_fused = kernels.iter().filter(|id| self.fused.contains(id)).count();
+        2 * n_fused > kernels.len()
+            || kernels
+                .iter()
+                .any(|id| self.fused_with_product.contains(id))
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use hotfuse_semantic::flow::ValueId;
 
+use crate::platform::Target;
+
 /// The `Display` implementation below says in words what each claim is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Claim {
@@ -74,6 +76,13 @@ pub(crate) enum Claim {
     FusedOptimizer(ValueId),
     HoldsTheseParameters,
     GradientsUnreadBetweenPasses,
+    // Compiled chains
+    CanCompile(Target),
+    WiderIntermediates,
+    PlainActivation(ValueId),
+    CallsKeepInputs,
+    OneBackwardPass,
+    GraphRetainedFromTheStart,
     // The run
     OtherRandomNumbers,
     CopyPays,
@@ -96,6 +105,30 @@ impl fmt::Display for Claim {
                     "its tensors always have the ranks and dtypes that the profile saw"
                 )
             }
+            Self::CanCompile(target) => {
+                let tool = match target {
+                    Target::Ascend => "triton-ascend",
+                    Target::Cuda => "Triton",
+                    Target::Cpu => "a C++ compiler",
+                };
+                write!(f, "every machine that runs this code has {tool}")
+            }
+            Self::WiderIntermediates => {
+                write!(f, "half-precision steps may be computed in float32")
+            }
+            Self::PlainActivation(layer) => write!(
+                f,
+                "`{layer}` has no hook, draws no random numbers and does not work in place"
+            ),
+            Self::CallsKeepInputs => write!(
+                f,
+                "the calls in the chain, which now run first, change none of its inputs in place"
+            ),
+            Self::OneBackwardPass => write!(f, "all of its results take part in one backward pass"),
+            Self::GraphRetainedFromTheStart => write!(
+                f,
+                "its first backward pass retains the graph if a later one does"
+            ),
             Self::CutInTheMiddle(whole) => write!(f, "`{whole}` is cut in the middle"),
             Self::SameShape(a, b) => write!(f, "`{a}` and `{b}` have the same shape"),
             Self::SameShapeAndDtype(a, b) => {

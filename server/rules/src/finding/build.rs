@@ -63,10 +63,9 @@ impl Finding {
             .is_some_and(|freshness| freshness != Freshness::Current);
         // Only a fix that replaces operators is withheld, because code that sets a run up may have
         // run before the recording began.
-        let replaces_operators = found
-            .candidates
-            .iter()
-            .any(|offer| offer.replacement.is_some());
+        let mut offers = found.candidates.iter();
+        let replaces_operators =
+            rule.is_last_resort || offers.any(|offer| offer.replacement.is_some());
         let never_ran = matches!(measured.measurement, Measurement::NeverRan);
         Some(Self {
             rule: rule.id.to_owned(),

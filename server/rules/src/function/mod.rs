@@ -151,6 +151,11 @@ impl<'a> FunctionModel<'a> {
         self.rules.is_some_and(|rules| rules.includes(rule))
     }
 
+    /// Whether `select` names this rule.
+    pub(crate) fn is_asked_for(&self, rule: &str) -> bool {
+        self.rules.is_some_and(|rules| rules.names(rule))
+    }
+
     /// Asks about the value that `__init__` gave to the attribute `id`.
     pub(crate) fn ask_definition<T>(
         &self,

@@ -4,6 +4,7 @@ mod activations;
 mod ai_cpu;
 mod arithmetic;
 mod attention;
+mod chains;
 mod layout;
 mod norms;
 mod search;

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod cases;
+mod chains;
 mod marked;
 mod safety;
 mod support;

@@ -69,6 +69,7 @@ impl<'a> Inquiry<'a> {
     pub(super) fn answer(&self, question: &Question) -> Answer {
         match question {
             Question::RunsIn(mode) => self.runs_in(*mode),
+            Question::ItselfRunsIn(mode) => self.itself_runs_in(*mode),
             Question::Reassigns(member) => self.reassigns(member),
             Question::Overrides(member) => self.overrides(member),
             Question::Replaces(name) => self.replaces(name),
@@ -88,6 +89,7 @@ impl<'a> Inquiry<'a> {
 
     pub(super) fn proves(&self, predicate: &Predicate) -> bool {
         match predicate {
+            Predicate::IsInstalled => self.file.is_some_and(|file| self.is_installed(file)),
             Predicate::ReusesNameOf(package) => self.linked.reused_names.contains(package.as_str()),
             Predicate::IsNumberAttribute(member) => self.is_number_attribute(member),
             Predicate::IsNumberParameter(function, position) => {
@@ -131,6 +133,15 @@ impl<'a> Inquiry<'a> {
             sites.find(|site| site.file == own || modules.imports_directly(site.file, own))
         });
         self.yes_or_perhaps(certain, sites.iter().copied())
+    }
+
+    fn itself_runs_in(&self, mode: Mode) -> Answer {
+        let sites = self.linked.modes.get(&mode).into_iter().flatten().copied();
+        self.perhaps(sites.filter(|site| !self.is_installed(site.file)))
+    }
+
+    fn is_installed(&self, file: FileId) -> bool {
+        self.model.files[file as usize].origin != Origin::Project
     }
 
     /// Like [`Self::runs_in`], for a mode that casts doubt on a fix but never refutes the fix.
@@ -387,7 +398,7 @@ impl<'a> Inquiry<'a> {
 
     /// Whether the code at `site` can run in one program with the asking file.
     fn can_meet(&self, site: FileLine) -> bool {
-        if self.model.files[site.file as usize].origin != Origin::Project {
+        if self.is_installed(site.file) {
             return true;
         }
         let companions = self

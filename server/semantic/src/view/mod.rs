@@ -57,6 +57,16 @@ impl<'a> ProjectView<'a> {
         self.answer(Question::RunsIn(mode))
     }
 
+    /// Like [`Self::runs_in`], but leaves installed libraries out, and is never certain.
+    pub fn itself_runs_in(&self, mode: Mode) -> Answer {
+        self.answer(Question::ItselfRunsIn(mode))
+    }
+
+    /// Whether this file belongs to an installed library.
+    pub fn is_installed(&self) -> bool {
+        self.proves(Predicate::IsInstalled)
+    }
+
     /// Whether any file has a global that is named like `package`, but holds something else.
     pub fn reuses_name_of(&self, package: &str) -> bool {
         self.proves(Predicate::ReusesNameOf(package.to_owned()))

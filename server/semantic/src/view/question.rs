@@ -14,6 +14,7 @@ use crate::mode::Mode;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Question {
     RunsIn(Mode),
+    ItselfRunsIn(Mode),
     Reassigns(Member),
     Overrides(Member),
     Replaces(String),
@@ -28,6 +29,7 @@ pub(super) enum Question {
 /// A question whose reply is whether the project proves something.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Predicate {
+    IsInstalled,
     ReusesNameOf(String),
     IsNumberAttribute(Member),
     IsNumberParameter(FunctionName, usize),

@@ -71,6 +71,10 @@ impl<'a> Inputs<'a> {
             globals: BTreeSet::new(),
             depth: 0,
         };
+        let in_decorator = references(excerpt.decorator.trim_start_matches('@'));
+        inputs
+            .globals
+            .extend(in_decorator.into_iter().map(|reference| reference.name));
         let cuts = inputs.cut_shared_calls(excerpt);
         let old = references(&excerpt.old);
         let new = [&excerpt.new]

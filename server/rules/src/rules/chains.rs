@@ -1,0 +1,224 @@
+//! Chains of small operators that only a compiler can fuse.
+
+use hotfuse_ops::Operator;
+use hotfuse_rewrite::extraction;
+use hotfuse_semantic::flow::{EffectKind, Form, ValueId};
+use hotfuse_semantic::region::{InputKind, Operation, Region, Spelling};
+use hotfuse_semantic::{Mode, Use};
+use itertools::Itertools;
+
+use crate::conditions::{Claim, Condition, Doubt, Status};
+use crate::exemptions::is_called_by_compiled_code;
+use crate::function::FunctionModel;
+use crate::matches::{CandidateFix, Match};
+use crate::platform::{Target, Version};
+use crate::registry::{Raised, rule};
+
+rule! {
+    /// A hot chain of small operators that no fused API computes.
+    ///
+    /// Each pointwise operator or reduction is a kernel that reads and writes whole tensors, and many keep
+    /// one for the backward pass. `torch.compile` makes a few kernels of the chain, and keeps little more than
+    /// its inputs. The chain may span neighbouring assignments, call small top-level functions, and have several results.
+    ///
+    /// ## Example
+    ///
+    /// ```python
+    /// waves = torch.sin(self.alpha * x).pow(2)
+    /// return x + waves / self.alpha
+    /// ```
+    ///
+    /// The chain moves, as written, into a function of its own:
+    ///
+    /// ```py
+    /// @torch.compile(options={"emulate_precision_casts": True})
+    /// def _compiled_snake(alpha, x):
+    ///     waves = torch.sin(alpha * x).pow(2)
+    ///     return x + waves / alpha
+    ///
+    ///
+    /// class Snake(nn.Module):
+    ///     def forward(self, x):
+    ///         return _compiled_snake(self.alpha, x)
+    /// ```
+    ///
+    /// Attributes, matrix products, random operators and calls of submodules stay outside, and become arguments
+    /// in their old order. An activation such as `self.act_fn` is passed in, and called there. A top-level
+    /// function that is one chain only gets the decorator. The option, which torch has from 2.5, rounds each
+    /// half-precision step as eager torch does.
+    ///
+    /// The first call compiles for seconds, and a third of the chains that were measured gained nothing. So let
+    /// `hotfuse tune` decide. A chain is reported if the profile shows a tensor of 32,768 elements in it, or has no
+    /// shapes. It is not reported where another rule's fused operator replaces most of it. Naming the rule in `select`
+    /// lifts the limits on size and cost.
+    ///
+    /// ## Preconditions
+    ///
+    /// - torch is 2.0 or later, and 2.5 for a chain that calls an activation. On a CPU there is a C++ compiler, and
+    ///   on a GPU, Triton. Ascend needs torch_npu 2.6, triton-ascend, and an A2 chip or later.
+    /// - The project takes no second derivative, and uses no `torch.func`, forward-mode derivative, TorchScript,
+    ///   tracing or export.
+    /// - Nothing changes an input or a result in place before the backward pass, which keeps other tensors.
+    /// - Several results take part in one backward pass, since they now share one node of the graph.
+    ///
+    /// Each chain gets its own function, because torch compiles a function for at most eight kinds of call, and runs
+    /// any other kind eagerly.
+    FUSIBLE_CHAIN { id: "fusible-chain", raised: Raised::WhereHot, is_opt_in: true, is_last_resort: true, check: check }
+}
+
+/// A compiled call takes about 0.2 ms, forward and backward, which smaller tensors cannot repay.
+const MIN_ELEMENTS: i64 = 1 << 15;
+const COMPILES_SINCE: Version = Version(2, 0);
+/// From this version, Inductor has the option `emulate_precision_casts`.
+const EMULATES_CASTS_SINCE: Version = Version(2, 5);
+/// Before this version, a function was compiled again for each instance of a layer that it took.
+const INLINES_LAYERS_SINCE: Version = Version(2, 5);
+/// From this version, torch_npu has a backend for Inductor.
+const ASCEND_SINCE: Version = Version(2, 6);
+
+/// The ways of running a model in which a compiled function raises, or is not followed.
+const UNSUPPORTED_MODES: [Mode; 7] = [
+    Mode::SecondDerivative,
+    Mode::Transform,
+    Mode::Script,
+    Mode::Trace,
+    Mode::SymbolicTrace,
+    Mode::Export,
+    Mode::OnnxExport,
+];
+
+fn check(model: &FunctionModel<'_>) -> Vec<Match> {
+    let is_asked_for = model.is_asked_for(FUSIBLE_CHAIN.id);
+    if model.function().name == "__init__" || !is_asked_for && model.freshness().is_none() {
+        return Vec::new();
+    }
+    let mut regions = Region::all(model);
+    regions.retain(|region| is_asked_for || is_large_enough(model, region));
+    regions.retain(|region| activations(region).all(|call| may_be_pointwise(model, call)));
+    if regions.is_empty() || is_called_by_compiled_code(model.module, model.flow.function) {
+        return Vec::new();
+    }
+    regions.iter().map(|region| chain(model, region)).collect()
+}
+
+fn chain(model: &FunctionModel<'_>, region: &Region) -> Match {
+    let values = region.nodes.iter().map(|node| node.value);
+    let values = values.filter(|&id| model.flow.value(id).form != Form::Implied);
+    Match::unfused("chain of small operators", &values.collect_vec())
+        .note("`torch.compile` can fuse it.")
+        .with_fix(compiled(model, region))
+}
+
+/// Whether the profile leaves it possible that the region works on a large tensor.
+fn is_large_enough(model: &FunctionModel<'_>, region: &Region) -> bool {
+    let nodes = region.nodes.iter().map(|node| node.value);
+    let values = nodes.chain(region.inputs.iter().map(|input| input.value));
+    let tensors = values.flat_map(|id| model.seen_tensors(id));
+    let sizes = tensors.map(|tensor| tensor.shape.into_iter().fold(1, i64::saturating_mul));
+    sizes.max().is_none_or(|largest| largest >= MIN_ELEMENTS)
+}
+
+fn activations(region: &Region) -> impl Iterator<Item = ValueId> {
+    let nodes = region.nodes.iter();
+    let calls = nodes.filter(|node| node.operation == Operation::Activation);
+    calls.map(|node| node.value)
+}
+
+/// Whether the profile saw only fusible operators, none of them in place, in a call of a layer.
+fn may_be_pointwise(model: &FunctionModel<'_>, call: ValueId) -> bool {
+    let seen = model.seen_operators(call).iter();
+    let mut names = seen.filter_map(|name| name.strip_prefix("aten::"));
+    names.all(|name| {
+        let operator = Operator::named(name.trim_end_matches("_backward"));
+        matches!(name, "to" | "rsub") || operator.and_then(Operator::fusion).is_some()
+    })
+}
+
+fn compiled(model: &FunctionModel<'_>, region: &Region) -> CandidateFix {
+    let emulates_casts = !model.platform.has_torch_before(EMULATES_CASTS_SINCE);
+    let options = emulates_casts.then_some(r#"options={"emulate_precision_casts": True}"#);
+    let change = extraction::compile(model, region, options);
+    let since = match model.platform.target {
+        Target::Ascend => ASCEND_SINCE,
+        _ if activations(region).next().is_some() => INLINES_LAYERS_SINCE,
+        _ if emulates_casts => EMULATES_CASTS_SINCE,
+        _ => COMPILES_SINCE,
+    };
+    let mut candidate = CandidateFix::of("Fuse with `torch.compile`", change)
+        .since_torch(model, since)
+        .assume(Claim::CanCompile(model.platform.target))
+        .assume_if(!emulates_casts, Claim::WiderIntermediates);
+    if model.is_for_ascend() {
+        candidate = candidate.since_a2(model);
+    }
+    candidate = with_modes(candidate, model);
+    candidate = with_calls(candidate, model, region);
+    for &root in &region.outputs {
+        candidate = candidate.needs_unused(model, root, Use::Rounding);
+        candidate = candidate.needs_unused(model, root, Use::ReorderedView);
+    }
+    if model.is_without_gradients(region.range()) {
+        return candidate;
+    }
+    with_backward_pass(candidate, model, region)
+}
+
+/// A mode in the project's own code rules the fix out. Large libraries name every mode somewhere,
+/// so a mode in a library only leaves a doubt.
+fn with_modes(mut candidate: CandidateFix, model: &FunctionModel<'_>) -> CandidateFix {
+    for mode in UNSUPPORTED_MODES {
+        if let Some(location) = model.project.itself_runs_in(mode).location() {
+            return candidate.refuse(format!(
+                "the project {} ({location}), which a compiled function does not support",
+                mode.description()
+            ));
+        }
+        candidate = candidate.needs(model, Condition::Avoids(mode));
+    }
+    candidate
+}
+
+/// Adds the conditions on the code that the region calls, and on the calls that now run before it.
+fn with_calls(
+    mut candidate: CandidateFix,
+    model: &FunctionModel<'_>,
+    region: &Region,
+) -> CandidateFix {
+    let first_node = region.nodes.first().map(|node| node.value);
+    for input in &region.inputs {
+        let mut effects = model.flow.effects_within(input.range);
+        let is_unseen = effects.any(|effect| matches!(effect.kind, EffectKind::Call(_)));
+        if input.kind == InputKind::Activation {
+            candidate = candidate.assume(Claim::PlainActivation(input.value));
+        } else if is_unseen && first_node.is_some_and(|first| first < input.value) {
+            candidate = candidate.assume(Claim::CallsKeepInputs);
+        }
+    }
+    candidate
+}
+
+/// Adds the conditions that follow from one node of the graph, which keeps other tensors, taking
+/// the place of many.
+fn with_backward_pass(
+    mut candidate: CandidateFix,
+    model: &FunctionModel<'_>,
+    region: &Region,
+) -> CandidateFix {
+    let Some(root) = region.nodes.last().map(|node| node.value) else {
+        return candidate;
+    };
+    let inputs = region.inputs.iter();
+    let tensors = inputs.filter(|input| input.kind == InputKind::Tensor);
+    for input in tensors.filter(|input| input.spelling != Spelling::Path) {
+        let input = input.value;
+        candidate = candidate.needs(model, Condition::InputUnwritten { input, root });
+    }
+    for &output in &region.outputs {
+        candidate = candidate.needs_unused(model, output, Use::Write);
+    }
+    if let Some(location) = model.project.itself_runs_in(Mode::RetainedGraph).location() {
+        let status = Status::Open(Doubt::At(location.clone()));
+        candidate = candidate.require(status, Claim::GraphRetainedFromTheStart);
+    }
+    candidate.assume_if(region.outputs.len() > 1, Claim::OneBackwardPass)
+}
