@@ -1,21 +1,41 @@
 //! What each call may run.
 
-use foldhash::HashMap;
+use std::rc::Rc;
+
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
+use super::call_sites::{CallId, CallSites, Slot};
 use super::object::{Object, Symbols, layer_class};
-use super::resolver::{Callers, Resolver};
-use super::{FileId, Files, FunctionRef, NodeRef};
-use crate::summary::{Call, Name, Slot};
+use super::resolver::Resolver;
+use super::{FileId, Files, FunctionRef, FunctionTable, NodeRef};
+use crate::summary::{Call, Name};
 
 /// The limit on the passes over all calls. Several passes are needed, because a function that is
 /// passed as an argument is found one round after the call that passes it.
 const MAX_ROUNDS: usize = 4;
 
-#[derive(Default)]
 pub(super) struct CallGraph {
-    pub(super) targets: HashMap<NodeRef, Targets>,
-    pub(super) callers: HashMap<FunctionRef, Vec<NodeRef>>,
+    /// What each call may run, by its [`CallId`].
+    targets: Vec<Targets>,
+    pub(super) callers: FunctionTable<Vec<Caller>>,
+    /// The functions that code outside the model may call.
+    pub(super) escaped: HashSet<FunctionRef>,
+}
+
+/// A call that may run some function, with what a search needs to know of the call's [`Targets`].
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub(super) call: CallId,
+    pub(super) is_indirect: bool,
+    pub(super) runs_sequential: bool,
+}
+
+impl Caller {
+    /// How the function that runs receives an argument that was written in `slot`.
+    pub(super) fn slot(self, slot: Slot) -> Slot {
+        if self.is_indirect { Slot::Spread } else { slot }
+    }
 }
 
 #[derive(Default)]
@@ -35,12 +55,12 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    /// How the function that runs receives an argument that was written in `slot`.
-    pub(super) fn slot<'a>(&self, slot: &'a Slot) -> &'a Slot {
-        if self.is_indirect {
-            &Slot::Spread
-        } else {
-            slot
+    /// Describes `call`, whose targets these are.
+    pub(super) fn caller(&self, call: CallId) -> Caller {
+        Caller {
+            call,
+            is_indirect: self.is_indirect,
+            runs_sequential: self.layers.iter().any(|class| &**class == "Sequential"),
         }
     }
 
@@ -66,19 +86,24 @@ impl Targets {
     }
 }
 
-pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph {
-    let mut graph = CallGraph::default();
+pub(super) fn build(
+    files: Files<'_>,
+    sites: &CallSites<'_>,
+    resolver: &mut Resolver<'_>,
+) -> Rc<CallGraph> {
+    let mut graph = Rc::new(CallGraph::empty(files));
+    // Each round uses what the previous round found out about parameters.
     for _ in 0..MAX_ROUNDS {
-        let mut round = Round::default();
-        round.graph.targets.reserve(graph.targets.len());
-        for (at, function) in files.functions() {
-            for (node, call) in files.summary(at.file).calls_in(function) {
-                round.add_call(files, resolver, NodeRef::new(at.file, node), call);
-            }
+        let mut next = CallGraph::empty(files);
+        next.targets.reserve(graph.targets.len());
+        for (id, at, call) in sites.iter() {
+            next.add_call(resolver, id, at.file, call);
         }
-        let is_settled = round.graph.callers == graph.callers;
-        resolver.set_callers(round.callers);
-        graph = round.graph;
+        let is_settled = files
+            .functions()
+            .all(|(function, _)| next.calls_of(function).eq(graph.calls_of(function)));
+        graph = Rc::new(next);
+        resolver.set_calls(Rc::clone(&graph));
         if is_settled {
             break;
         }
@@ -86,56 +111,42 @@ pub(super) fn build(files: Files<'_>, resolver: &mut Resolver<'_>) -> CallGraph 
     graph
 }
 
-/// One pass over all calls, which uses what the previous pass found out about parameters.
-#[derive(Default)]
-struct Round {
-    graph: CallGraph,
-    callers: Callers,
-}
+impl CallGraph {
+    pub(super) fn empty(files: Files<'_>) -> Self {
+        Self {
+            targets: Vec::new(),
+            callers: FunctionTable::new(files),
+            escaped: HashSet::default(),
+        }
+    }
 
-impl Round {
-    fn add_call(
-        &mut self,
-        files: Files<'_>,
-        resolver: &mut Resolver<'_>,
-        at: NodeRef,
-        call: &Call,
-    ) {
-        let callees = resolver.objects(NodeRef::new(at.file, call.callee));
+    pub(super) fn targets(&self, call: CallId) -> &Targets {
+        &self.targets[call as usize]
+    }
+
+    fn calls_of(&self, function: FunctionRef) -> impl Iterator<Item = CallId> {
+        self.callers[function].iter().map(|caller| caller.call)
+    }
+
+    fn add_call(&mut self, resolver: &mut Resolver<'_>, id: CallId, file: FileId, call: &Call) {
+        let callees = resolver.objects(NodeRef::new(file, call.callee));
         let mut targets = Targets::default();
         for &callee in &callees {
             targets.add(resolver, callee);
-        }
-        for &function in &targets.functions {
-            for (slot, node) in &call.arguments {
-                for parameter in files.function(function).parameters_for(slot) {
-                    let parameter = NodeRef::new(function.file, parameter.node);
-                    self.callers
-                        .arguments
-                        .entry(parameter)
-                        .or_default()
-                        .push(NodeRef::new(at.file, *node));
-                }
-            }
         }
         if callees
             .iter()
             .any(|&callee| may_call_its_arguments(callee, &resolver.symbols))
         {
-            self.add_callbacks(resolver, at.file, call, &mut targets);
+            self.add_callbacks(resolver, file, call, &mut targets);
         }
+        let caller = targets.caller(id);
         for &function in &targets.functions {
-            self.graph.callers.entry(function).or_default().push(at);
+            self.callers[function].push(caller);
         }
         // `namedtuple` makes a class that the model does not know.
         targets.is_record |= targets.is_unknown && call.names_a_class();
-        if !targets.functions.is_empty()
-            || !targets.layers.is_empty()
-            || targets.is_unknown
-            || targets.is_record
-        {
-            self.graph.targets.insert(at, targets);
-        }
+        self.targets.push(targets);
     }
 
     fn add_callbacks(
@@ -149,7 +160,7 @@ impl Round {
         for callback in resolver.callable_arguments(file, call) {
             callbacks.add(resolver, callback);
         }
-        self.callers.escaped.extend(&callbacks.functions);
+        self.escaped.extend(&callbacks.functions);
         if targets.functions.is_empty() && !callbacks.functions.is_empty() {
             targets.functions = callbacks.functions;
             targets.is_indirect = true;

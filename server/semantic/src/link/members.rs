@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::object::MAX_OBJECTS;
 use super::{ClassRef, Files, FunctionRef, Hierarchy, NodeRef};
@@ -29,11 +29,12 @@ pub(super) struct ClassMembers {
 #[derive(Default)]
 pub(super) struct MemberIndex<'a> {
     /// The values stored on `self` or in a class's body. The name is `None` where it is computed.
-    own_stores: HashMap<(ClassRef, Option<&'a str>), Vec<NodeRef>>,
+    own_stores: HashMap<Option<&'a str>, HashMap<ClassRef, Vec<NodeRef>>>,
     /// The values stored on any other object.
     outside_stores: HashMap<&'a str, Vec<NodeRef>>,
     /// Every stored value and every method, for looking up an attribute of an unknown object.
     by_name: HashMap<&'a str, Vec<Member>>,
+    method_names: HashSet<&'a str>,
     by_class: HashMap<(ClassRef, &'a str), ClassMembers>,
 }
 
@@ -46,8 +47,11 @@ impl<'a> MemberIndex<'a> {
                 let name = store.name.as_deref();
                 match (summary.node(store.owner), name) {
                     (&Node::Receiver { class } | &Node::Class(class), _) => {
-                        let key = (ClassRef::new(file, class), name);
-                        index.own_stores.entry(key).or_default().push(value);
+                        let by_class = index.own_stores.entry(name).or_default();
+                        by_class
+                            .entry(ClassRef::new(file, class))
+                            .or_default()
+                            .push(value);
                     }
                     (_, Some(name)) => index.outside_stores.entry(name).or_default().push(value),
                     (_, None) => {}
@@ -60,6 +64,7 @@ impl<'a> MemberIndex<'a> {
         for (method, function) in files.functions() {
             if function.class.is_some() {
                 index.add(&function.name, Member::Method(method));
+                index.method_names.insert(&function.name);
             }
         }
         index
@@ -81,8 +86,11 @@ impl<'a> MemberIndex<'a> {
         class: ClassRef,
         name: Option<&str>,
     ) -> Vec<NodeRef> {
+        let Some(by_class) = self.own_stores.get(&name) else {
+            return Vec::new();
+        };
         let family = hierarchy.family(class).iter();
-        let stores = family.filter_map(|&relative| self.own_stores.get(&(relative, name)));
+        let stores = family.filter_map(|relative| by_class.get(relative));
         stores.flatten().copied().collect()
     }
 
@@ -103,8 +111,11 @@ impl<'a> MemberIndex<'a> {
         }
         let inherited = hierarchy.first_method(hierarchy.lineage(class), name);
         let mut members = Vec::from_iter(inherited.map(Member::Method));
-        for &subclass in hierarchy.descendants(class) {
-            members.extend(hierarchy.own_methods(subclass, name).map(Member::Method));
+        // Most names are no method's, and a base class can have thousands of descendants.
+        if self.method_names.contains(name) {
+            for &subclass in hierarchy.descendants(class) {
+                members.extend(hierarchy.own_methods(subclass, name).map(Member::Method));
+            }
         }
         let mut values = self.own_values(hierarchy, class, Some(name));
         let is_undeclared = members.is_empty() && values.is_empty();

@@ -3,22 +3,27 @@
 
 mod alterations;
 mod call_graph;
+mod call_sites;
 mod classes;
+mod layers;
 mod members;
 mod modules;
 mod object;
+mod overwrites;
 mod refs;
 mod resolver;
 mod uses;
+mod visits;
 
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::alterations::{Alteration, Alterations};
+use self::call_sites::CallSites;
 pub(crate) use self::classes::Hierarchy;
 pub(crate) use self::modules::Modules;
 pub(crate) use self::object::{Object, Objects, Symbols, layer_class};
-use self::refs::NodeTable;
 pub(crate) use self::refs::{ClassRef, FileId, FileLine, Files, FunctionRef, NodeRef};
+use self::refs::{FunctionTable, NodeTable};
 use self::resolver::Resolver;
 pub(crate) use self::uses::Fates;
 pub use self::uses::Use;
@@ -49,10 +54,11 @@ pub(crate) struct Linked {
 impl Linked {
     pub(crate) fn new(files: Files<'_>) -> Self {
         let modules = Modules::new(files);
-        let mut resolver = Resolver::new(files, &modules);
-        let calls = call_graph::build(files, &mut resolver);
+        let sites = CallSites::new(files);
+        let mut resolver = Resolver::new(files, &modules, &sites);
+        let calls = call_graph::build(files, &sites, &mut resolver);
         let mut linked = Self {
-            fates: Fates::new(files, &calls, &mut resolver),
+            fates: Fates::new(files, &sites, &calls, &mut resolver),
             ..Self::default()
         };
         for (file, summary) in files.iter() {

@@ -121,3 +121,28 @@ impl<T> IndexMut<NodeRef> for NodeTable<T> {
         &mut self.0[at.file as usize][at.node.0 as usize]
     }
 }
+
+/// One value for each function of the project.
+pub(super) struct FunctionTable<T>(Vec<Vec<T>>);
+
+impl<T: Clone + Default> FunctionTable<T> {
+    pub(super) fn new(files: Files<'_>) -> Self {
+        let values_of =
+            |(_, summary): (FileId, &Summary)| vec![T::default(); summary.functions.len()];
+        Self(files.iter().map(values_of).collect())
+    }
+}
+
+impl<T> Index<FunctionRef> for FunctionTable<T> {
+    type Output = T;
+
+    fn index(&self, function: FunctionRef) -> &T {
+        &self.0[function.file as usize][function.index as usize]
+    }
+}
+
+impl<T> IndexMut<FunctionRef> for FunctionTable<T> {
+    fn index_mut(&mut self, function: FunctionRef) -> &mut T {
+        &mut self.0[function.file as usize][function.index as usize]
+    }
+}

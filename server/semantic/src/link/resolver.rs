@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use smallvec::smallvec;
 
+use super::call_graph::CallGraph;
+use super::call_sites::CallSites;
 use super::members::{Member, MemberIndex};
 use super::modules::prefixes;
 use super::object::{MAX_OBJECTS, Object, Objects, Symbols, layer_class, normalised};
@@ -24,7 +26,12 @@ pub(super) struct Resolver<'a> {
     pub(super) hierarchy: Hierarchy,
     pub(super) symbols: Symbols,
     members: MemberIndex<'a>,
-    callers: Callers,
+    sites: &'a CallSites<'a>,
+    /// The calls that were found so far, which tell what parameters may hold.
+    calls: Rc<CallGraph>,
+    /// The result of [`Self::passed_to`] for each function.
+    known_arguments: HashMap<FunctionRef, Rc<[Vec<NodeRef>]>>,
+    known_instance_calls: HashMap<ClassRef, Objects>,
     /// For each node that was evaluated, where its objects lie in `known_objects`.
     known: NodeTable<Option<Range<u32>>>,
     known_objects: Vec<Object>,
@@ -33,24 +40,18 @@ pub(super) struct Resolver<'a> {
     depth: usize,
 }
 
-/// What the calls that were found so far tell about parameters.
-#[derive(Default)]
-pub(super) struct Callers {
-    /// The nodes that callers pass, by the parameter's node.
-    pub(super) arguments: HashMap<NodeRef, Vec<NodeRef>>,
-    /// The functions that code outside the model may call.
-    pub(super) escaped: HashSet<FunctionRef>,
-}
-
 impl<'a> Resolver<'a> {
-    pub(super) fn new(files: Files<'a>, modules: &'a Modules) -> Self {
+    pub(super) fn new(files: Files<'a>, modules: &'a Modules, sites: &'a CallSites<'a>) -> Self {
         let mut resolver = Self {
             files,
             modules,
             hierarchy: Hierarchy::with_methods(files),
             symbols: Symbols::default(),
             members: MemberIndex::new(files),
-            callers: Callers::default(),
+            sites,
+            calls: Rc::new(CallGraph::empty(files)),
+            known_arguments: HashMap::default(),
+            known_instance_calls: HashMap::default(),
             known: NodeTable::new(files),
             known_objects: Vec::new(),
             known_attributes: HashMap::default(),
@@ -77,13 +78,19 @@ impl<'a> Resolver<'a> {
             }
         }
         self.members.forget_classes();
-        self.set_callers(Callers::default());
+        self.forget_objects();
     }
 
     /// Replaces what is known of the callers. This also forgets every evaluated node, because
     /// parameters may now hold more objects.
-    pub(super) fn set_callers(&mut self, callers: Callers) {
-        self.callers = callers;
+    pub(super) fn set_calls(&mut self, calls: Rc<CallGraph>) {
+        self.calls = calls;
+        self.known_arguments.clear();
+        self.forget_objects();
+    }
+
+    fn forget_objects(&mut self) {
+        self.known_instance_calls.clear();
         self.known.reset();
         self.known_objects.clear();
         self.known_attributes.clear();
@@ -100,10 +107,15 @@ impl<'a> Resolver<'a> {
     }
 
     fn add_objects(&mut self, at: NodeRef, all: &mut Objects) {
-        if let Some(known) = &self.known[at] {
-            all.extend_from_slice(&self.known_objects[known.start as usize..known.end as usize]);
-            return;
+        match &self.known[at] {
+            Some(known) => {
+                all.extend_from_slice(&self.known_objects[known.start as usize..known.end as usize])
+            }
+            None => self.add_new_objects(at, all),
         }
+    }
+
+    fn add_new_objects(&mut self, at: NodeRef, all: &mut Objects) {
         if self.depth >= MAX_DEPTH {
             all.push(Object::Unknown);
             return;
@@ -186,13 +198,14 @@ impl<'a> Resolver<'a> {
     fn parameter(&mut self, at: NodeRef, owner: FunctionRef, position: u32) -> Objects {
         let function = self.files.function(owner);
         let parameter = &function.parameters[position as usize];
-        let passed = self.callers.arguments.get(&at).cloned().unwrap_or_default();
+        let by_parameter = self.passed_to(owner);
+        let passed = &by_parameter[position as usize];
         let is_unused = passed.is_empty() && parameter.default.is_none();
         let default = parameter.default.map(|node| NodeRef::new(at.file, node));
-        let mut objects = self.union(passed.into_iter().chain(default));
+        let mut objects = self.union(passed.iter().copied().chain(default));
         // torch calls a module's `forward` on behalf of callers that the model may not have found.
         let has_hidden_callers = matches!(&*function.name, "forward" | "__call__")
-            || self.callers.escaped.contains(&owner);
+            || self.calls.escaped.contains(&owner);
         if has_hidden_callers {
             objects.push(Object::Unknown);
         } else if is_unused && parameter.is_hinted_number {
@@ -201,6 +214,25 @@ impl<'a> Resolver<'a> {
             objects.push(Object::Foreign);
         }
         objects
+    }
+
+    /// The nodes that callers pass for each parameter of `function`.
+    fn passed_to(&mut self, function: FunctionRef) -> Rc<[Vec<NodeRef>]> {
+        let known = self.known_arguments.entry(function).or_insert_with(|| {
+            let signature = self.sites.signature(function);
+            let mut passed = vec![Vec::new(); self.files.function(function).parameters.len()];
+            let callers = self.calls.callers[function].iter();
+            for caller in callers.filter(|caller| !caller.is_indirect) {
+                let file = self.sites.site(caller.call).at.file;
+                for argument in self.sites.arguments(caller.call) {
+                    for index in signature.filled_by(argument.slot) {
+                        passed[index].push(NodeRef::new(file, argument.node));
+                    }
+                }
+            }
+            passed.into()
+        });
+        Rc::clone(known)
     }
 
     /// The objects of `value`, given that it passed an `isinstance` test for `classes`.
@@ -361,9 +393,13 @@ impl<'a> Resolver<'a> {
 
     /// The functions that calling an instance of `class` may run.
     pub(super) fn instance_calls(&mut self, class: ClassRef) -> Objects {
+        if let Some(known) = self.known_instance_calls.get(&class) {
+            return known.clone();
+        }
         let mut objects = self.class_attribute(class, "forward");
         objects.extend(self.class_attribute(class, "__call__"));
         objects.retain(|object| matches!(object, Object::Function(_) | Object::Unknown));
+        self.known_instance_calls.insert(class, objects.clone());
         objects
     }
 

@@ -3,16 +3,18 @@
 //! Each use that a fused operator could disturb is followed backwards, through views, returns,
 //! arguments and attributes, to every function that may have returned the used tensor.
 
-use hotfuse_ops::is_spatial;
-
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::call_graph::{CallGraph, Targets};
+use super::call_graph::{CallGraph, Caller};
+use super::call_sites::{CallId, CallSites, Slot};
+use super::layers::{is_transparent, passes};
 use super::object::Object;
+use super::overwrites::Overwrites;
 use super::resolver::Resolver;
-use super::{ClassRef, FileLine, Files, FunctionRef, NodeRef};
-use crate::summary::{Call, Name, Node, NodeId, Slot};
+use super::visits::{Direction, TracedUse, UseSet, Visits};
+use super::{ClassRef, FileLine, Files, FunctionRef, FunctionTable, NodeRef};
+use crate::summary::{Call, Name, Node, NodeId};
 
 /// A use of a tensor that may behave differently for the result of a fused operator than for the
 /// result of the chain that the operator replaces.
@@ -45,55 +47,49 @@ pub(crate) struct Fates {
     pub(crate) overwritten_unknown_inputs: Vec<FileLine>,
 }
 
-/// A use that is being followed backwards to the origin of its tensor.
-#[derive(Clone, Copy)]
-struct TracedUse {
-    kind: Use,
-    /// The use may come after any call before this node, in the function at hand.
-    horizon: NodeId,
-    direction: Direction,
-    site: FileLine,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Direction {
-    /// The use is in this function or in a function that it calls, so the use concerns the
-    /// arguments of every caller.
-    Outwards,
-    /// The use is in a caller, so it concerns the arguments of that caller alone.
-    Inwards,
-}
-
 struct Search<'a, 'r> {
     files: Files<'a>,
+    sites: &'a CallSites<'a>,
     calls: &'a CallGraph,
     resolver: &'a mut Resolver<'r>,
     fates: Fates,
     pending: Vec<(NodeRef, TracedUse)>,
-    visited: HashMap<(Use, Direction, NodeRef), TracedUse>,
+    visits: Visits,
+    /// The uses that have left through each argument of [`CallSites`].
+    left: Vec<UseSet>,
+    /// The uses that each function, or a function that it calls, makes of its parameters.
+    parameter_uses: HashMap<(Use, NodeRef), TracedUse>,
     /// The calls through which a use has entered each function.
-    entries: HashMap<FunctionRef, Vec<(NodeRef, TracedUse)>>,
-    /// The parameters that a use has reached from each function's result.
-    passed_through: HashMap<FunctionRef, Vec<(Use, NodeId)>>,
+    entries: FunctionTable<Vec<(Caller, TracedUse)>>,
+    /// The indices of the parameters that a use has reached from each function's result.
+    passed_through: FunctionTable<Vec<(Use, u32)>>,
     /// The values stored in each attribute, by its name.
     fields: HashMap<&'a str, Vec<NodeRef>>,
     /// The calls of constructors, by the keywords that they pass. The key `None` holds the calls
     /// that fill a record by position.
-    constructions: HashMap<Option<&'a str>, Vec<NodeRef>>,
+    constructions: HashMap<Option<&'a str>, Vec<CallId>>,
     followed_fields: HashSet<(Use, Name)>,
 }
 
 impl Fates {
-    pub(super) fn new(files: Files<'_>, calls: &CallGraph, resolver: &mut Resolver<'_>) -> Self {
+    pub(super) fn new(
+        files: Files<'_>,
+        sites: &CallSites<'_>,
+        calls: &CallGraph,
+        resolver: &mut Resolver<'_>,
+    ) -> Self {
         let mut search = Search {
             files,
+            sites,
             calls,
             resolver,
             fates: Self::default(),
             pending: Vec::new(),
-            visited: HashMap::default(),
-            entries: HashMap::default(),
-            passed_through: HashMap::default(),
+            visits: Visits::new(files),
+            left: vec![UseSet::default(); sites.n_arguments()],
+            parameter_uses: HashMap::default(),
+            entries: FunctionTable::new(files),
+            passed_through: FunctionTable::new(files),
             fields: HashMap::default(),
             constructions: HashMap::default(),
             followed_fields: HashSet::default(),
@@ -102,13 +98,22 @@ impl Fates {
         search.run();
         search.follow_hooks();
         search.run();
-        search.find_overwritten_inputs();
+        let overwrites = Overwrites {
+            files,
+            sites,
+            calls,
+            visits: &search.visits,
+            fates: &mut search.fates,
+        };
+        overwrites.find();
         search.fates
     }
 }
 
 impl<'a> Search<'a, '_> {
     fn start(&mut self) {
+        let sites = self.sites;
+        let mut calls = sites.iter().peekable();
         for (file, summary) in self.files.iter() {
             for found in &summary.uses {
                 let site = FileLine::new(file, found.line);
@@ -129,28 +134,24 @@ impl<'a> Search<'a, '_> {
                         .push(NodeRef::new(file, store.value));
                 }
             }
-            for (node, call) in summary
-                .functions
-                .iter()
-                .flat_map(|function| summary.calls_in(function))
-            {
-                self.start_at_call(NodeRef::new(file, node), call);
+            while let Some((id, at, call)) = calls.next_if(|(_, at, _)| at.file == file) {
+                self.start_at_call(id, at, call);
             }
         }
     }
 
-    fn start_at_call(&mut self, at: NodeRef, call: &'a Call) {
-        let targets = self.calls.targets.get(&at);
-        for (slot, _) in call.arguments.iter().filter(|_| call.names_a_class()) {
-            match slot {
-                Slot::Keyword(name) => self.constructions.entry(Some(name)).or_default().push(at),
-                _ if targets.is_some_and(|targets| targets.is_record) => {
-                    self.constructions.entry(None).or_default().push(at)
-                }
-                _ => {}
+    fn start_at_call(&mut self, id: CallId, at: NodeRef, call: &Call) {
+        let targets = self.calls.targets(id);
+        if call.names_a_class() {
+            for argument in self.sites.arguments(id) {
+                let keyword = match argument.slot {
+                    Slot::Keyword(keyword) => Some(self.sites.keyword(keyword)),
+                    _ if targets.is_record => None,
+                    _ => continue,
+                };
+                self.constructions.entry(keyword).or_default().push(id);
             }
         }
-        let Some(targets) = targets else { return };
         let is_random = targets.layers.iter().any(|class| class.contains("Dropout"));
         let kinds = [
             (Use::Write, targets.is_in_place),
@@ -165,28 +166,31 @@ impl<'a> Search<'a, '_> {
                 direction: Direction::Outwards,
                 site,
             };
-            self.leave_through(at, traced, |_, _| true);
-            self.enter_neighbours(targets, traced);
+            self.leave_through(id, traced, |_| true);
+            self.enter_neighbours(targets.caller(id), traced);
         }
     }
 
     fn run(&mut self) {
         while let Some((at, traced)) = self.pending.pop() {
-            let key = (traced.kind, traced.direction, at);
-            // A node is visited again only for a write that may come after more calls.
-            let is_known = self
-                .visited
-                .get(&key)
-                .is_some_and(|known| traced.kind != Use::Write || known.horizon >= traced.horizon);
-            if !is_known && at.node != NodeId::PLAIN && at.node != NodeId::UNKNOWN {
-                self.visited.insert(key, traced);
+            if self.visits.is_new(at, traced) {
+                self.visits.insert(at, traced);
                 self.step(at, traced);
             }
         }
     }
 
     fn step(&mut self, at: NodeRef, mut traced: TracedUse) {
-        let sources = match (self.files.node(at), traced.kind) {
+        let node = self.files.node(at);
+        // The first parameter of a method is a receiver or a class.
+        let may_be_parameter = matches!(
+            node,
+            Node::Parameter { .. } | Node::Receiver { .. } | Node::Class(_)
+        );
+        if may_be_parameter && traced.direction == Direction::Outwards {
+            self.parameter_uses.insert((traced.kind, at), traced);
+        }
+        let sources = match (node, traced.kind) {
             (Node::Either(all) | Node::Container(all), _) => &all[..],
             (Node::View(input) | Node::Narrowed { value: input, .. }, _) => {
                 std::slice::from_ref(input)
@@ -209,21 +213,24 @@ impl<'a> Search<'a, '_> {
                 return self.follow_attribute(at, *owner, name, traced);
             }
             (Node::Call(_), _) => return self.follow_result(at, traced),
-            (
-                &Node::Parameter {
-                    function: index, ..
-                },
-                _,
-            ) => {
-                return self.follow_parameter(FunctionRef::new(at.file, index), at.node, traced);
+            (&Node::Parameter { function, position }, _) => {
+                let function = FunctionRef::new(at.file, function);
+                return match traced.direction {
+                    Direction::Inwards => self.return_to_entries(function, position, traced.kind),
+                    Direction::Outwards => self.follow_to_callers(function, position, traced),
+                };
             }
             _ => &[],
         };
-        self.pending.extend(
-            sources
-                .iter()
-                .map(|&node| (NodeRef::new(at.file, node), traced)),
-        );
+        for &node in sources {
+            self.push(NodeRef::new(at.file, node), traced);
+        }
+    }
+
+    fn push(&mut self, at: NodeRef, traced: TracedUse) {
+        if self.visits.is_new(at, traced) {
+            self.pending.push((at, traced));
+        }
     }
 
     fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, traced: TracedUse) {
@@ -246,8 +253,9 @@ impl<'a> Search<'a, '_> {
             .of_attributes
             .entry((traced.kind, name.clone()))
             .or_insert(traced.site);
-        self.pending
-            .extend(values.into_iter().map(|value| (value, later)));
+        for value in values {
+            self.push(value, later);
+        }
     }
 
     /// Follows `traced` to the arguments of constructors that may have become the attribute `name`.
@@ -261,18 +269,20 @@ impl<'a> Search<'a, '_> {
         if self.followed_fields.insert((traced.kind, Name::from(""))) {
             calls.extend(self.constructions.get(&None).into_iter().flatten());
         }
+        let sites = self.sites;
         for (index, call) in calls.into_iter().enumerate() {
-            self.leave_through(call, traced, |_, slot| match slot {
-                Slot::Keyword(keyword) => **keyword == *name,
+            self.leave_through(call, traced, |slot| match slot {
+                Slot::Keyword(keyword) => sites.keyword(keyword) == name,
                 _ => index >= n_by_keyword,
             });
         }
     }
 
-    fn follow_result(&mut self, call: NodeRef, traced: TracedUse) {
-        let Some(targets) = self.calls.targets.get(&call) else {
+    fn follow_result(&mut self, at: NodeRef, traced: TracedUse) {
+        let Some(call) = self.sites.id(at) else {
             return;
         };
+        let targets = self.calls.targets(call);
         let has_mixing_layer = targets
             .layers
             .iter()
@@ -292,23 +302,17 @@ impl<'a> Search<'a, '_> {
             || targets
                 .layers
                 .iter()
-                .any(|class| passes(class, traced.kind) && !is_wrapper(class))
+                .any(|class| is_transparent(class, traced.kind))
         {
-            self.leave_through(call, traced, |_, _| true);
+            self.leave_through(call, traced, |_| true);
         }
+        let caller = targets.caller(call);
         for &function in &targets.functions {
             self.enter(function, traced);
-            self.entries
-                .entry(function)
-                .or_default()
-                .push((call, traced));
-            for (kind, parameter) in self
-                .passed_through
-                .get(&function)
-                .cloned()
-                .unwrap_or_default()
-            {
-                self.pass_through(call, function, parameter, kind, traced);
+            self.entries[function].push((caller, traced));
+            for position in 0..self.passed_through[function].len() {
+                let (kind, parameter) = self.passed_through[function][position];
+                self.pass_through(caller, function, parameter, kind, traced);
             }
         }
     }
@@ -319,99 +323,90 @@ impl<'a> Search<'a, '_> {
             .of_results
             .entry((traced.kind, function))
             .or_insert(traced.site);
-        let returned = self.files.returned(function);
-        self.pending.push((
-            returned,
-            TracedUse {
-                horizon: NodeId::END,
-                direction: Direction::Inwards,
-                ..traced
-            },
-        ));
+        let inside = TracedUse {
+            horizon: NodeId::END,
+            direction: Direction::Inwards,
+            ..traced
+        };
+        self.push(self.files.returned(function), inside);
     }
 
     /// Follows `traced` to the results of all members, if the call may run an `nn.Sequential`. Any
     /// member of such a stack may be handed the result of any other member.
-    fn enter_neighbours(&mut self, targets: &Targets, traced: TracedUse) {
-        if targets.layers.iter().any(|class| &**class == "Sequential") {
-            for &function in &targets.functions {
+    fn enter_neighbours(&mut self, caller: Caller, traced: TracedUse) {
+        if caller.runs_sequential {
+            for &function in &self.calls.targets(caller.call).functions {
                 self.enter(function, traced);
             }
         }
     }
 
-    fn follow_parameter(&mut self, function: FunctionRef, parameter: NodeId, traced: TracedUse) {
-        if traced.direction == Direction::Inwards {
-            self.passed_through
-                .entry(function)
-                .or_default()
-                .push((traced.kind, parameter));
-            for (call, entered) in self.entries.get(&function).cloned().unwrap_or_default() {
-                self.pass_through(call, function, parameter, traced.kind, entered);
-            }
-            return;
-        }
-        for &call in self.calls.callers.get(&function).into_iter().flatten() {
-            let in_caller = TracedUse {
-                horizon: call.node,
-                ..traced
-            };
-            self.leave_by_parameter(call, function, parameter, in_caller);
-            self.enter_neighbours(&self.calls.targets[&call], traced);
+    /// Follows a use that led from the result of `function` to its `parameter` back into the calls
+    /// whose result was used.
+    fn return_to_entries(&mut self, function: FunctionRef, parameter: u32, kind: Use) {
+        self.passed_through[function].push((kind, parameter));
+        for position in 0..self.entries[function].len() {
+            let (caller, entered) = self.entries[function][position];
+            self.pass_through(caller, function, parameter, kind, entered);
         }
     }
 
-    /// Follows `entered`, a use of the result of `call`, back to the argument that fills
+    /// Follows a use that `function` makes of its `parameter` into every call of the function.
+    fn follow_to_callers(&mut self, function: FunctionRef, parameter: u32, traced: TracedUse) {
+        for &caller in &self.calls.callers[function] {
+            let in_caller = TracedUse {
+                horizon: self.sites.site(caller.call).at.node,
+                ..traced
+            };
+            self.leave_by_parameter(caller, function, parameter, in_caller);
+            self.enter_neighbours(caller, traced);
+        }
+    }
+
+    /// Follows `entered`, a use of the result of `caller`, back to the argument that fills
     /// `parameter`. The result comes from that parameter, and the use has reached the parameter as
     /// a use of `kind`.
     fn pass_through(
         &mut self,
-        call: NodeRef,
+        caller: Caller,
         function: FunctionRef,
-        parameter: NodeId,
+        parameter: u32,
         kind: Use,
         entered: TracedUse,
     ) {
         if kind == entered.kind || (entered.kind, kind) == (Use::View, Use::ReorderedView) {
-            self.leave_by_parameter(call, function, parameter, TracedUse { kind, ..entered });
+            self.leave_by_parameter(caller, function, parameter, TracedUse { kind, ..entered });
         }
     }
 
     fn leave_by_parameter(
         &mut self,
-        call: NodeRef,
+        caller: Caller,
         function: FunctionRef,
-        parameter: NodeId,
+        parameter: u32,
         traced: TracedUse,
     ) {
-        let function = self.files.function(function);
-        self.leave_through(call, traced, |targets, slot| {
-            function
-                .parameters_for(targets.slot(slot))
-                .any(|filled| filled.node == parameter)
+        let signature = self.sites.signature(function);
+        self.leave_through(caller.call, traced, |slot| {
+            signature.may_fill(caller.slot(slot), parameter)
         });
     }
 
     /// Follows `traced` to the arguments of a call that `is_wanted` accepts.
-    fn leave_through(
-        &mut self,
-        at: NodeRef,
-        traced: TracedUse,
-        is_wanted: impl Fn(&Targets, &Slot) -> bool,
-    ) {
-        let Node::Call(call) = self.files.node(at) else {
-            return;
-        };
-        let no_targets = Targets::default();
-        let targets = self.calls.targets.get(&at).unwrap_or(&no_targets);
-        for (position, (slot, node)) in call.arguments.iter().enumerate() {
-            if is_wanted(targets, slot) {
-                self.fates
-                    .of_arguments
-                    .entry((traced.kind, at, position))
-                    .or_insert(traced.site);
-                self.pending.push((NodeRef::new(at.file, *node), traced));
+    fn leave_through(&mut self, call: CallId, traced: TracedUse, is_wanted: impl Fn(Slot) -> bool) {
+        let site = self.sites.site(call);
+        for (position, argument) in self.sites.arguments(call).iter().enumerate() {
+            if !is_wanted(argument.slot) {
+                continue;
             }
+            // Most uses leave through an argument many times, and the map is slow to search.
+            let left = &mut self.left[site.arguments.start as usize + position];
+            if !left.contains(traced) {
+                left.insert(traced);
+                let key = (traced.kind, site.at, position);
+                self.fates.of_arguments.entry(key).or_insert(traced.site);
+            }
+            self.push(NodeRef::new(site.at.file, argument.node), traced);
         }
     }
 
@@ -442,13 +437,7 @@ impl<'a> Search<'a, '_> {
         let nodes = parameters.map(|parameter| NodeRef::new(function.file, parameter.node));
         let kinds = [Use::Write, Use::View, Use::ReorderedView, Use::Rounding];
         nodes
-            .flat_map(|node| {
-                kinds.map(|kind| {
-                    self.visited
-                        .get(&(kind, Direction::Outwards, node))
-                        .copied()
-                })
-            })
+            .flat_map(|node| kinds.map(|kind| self.parameter_uses.get(&(kind, node)).copied()))
             .flatten()
             .collect()
     }
@@ -468,142 +457,4 @@ impl<'a> Search<'a, '_> {
             _ => {}
         }
     }
-
-    /// Follows written tensors forwards, into the calls that took them before the write.
-    fn find_overwritten_inputs(&mut self) {
-        let mut pending: Vec<_> = self
-            .files
-            .functions()
-            .map(|(function, _)| function)
-            .collect();
-        while let Some(caller) = pending.pop() {
-            for (node, call) in self
-                .files
-                .summary(caller.file)
-                .calls_in(self.files.function(caller))
-            {
-                let at = NodeRef::new(caller.file, node);
-                let Some(targets) = self.calls.targets.get(&at) else {
-                    continue;
-                };
-                if targets.functions.is_empty() && !targets.is_unknown {
-                    continue;
-                }
-                for (slot, argument) in &call.arguments {
-                    let Some(site) = self.write_after(at, *argument) else {
-                        continue;
-                    };
-                    if targets.is_unknown {
-                        self.fates.overwritten_unknown_inputs.push(site);
-                    }
-                    for &function in &targets.functions {
-                        for parameter in self
-                            .files
-                            .function(function)
-                            .parameters_for(targets.slot(slot))
-                        {
-                            let parameter = NodeRef::new(function.file, parameter.node);
-                            if self
-                                .fates
-                                .overwritten_inputs
-                                .insert(parameter, site)
-                                .is_none()
-                            {
-                                pending.push(function);
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    /// Where the memory of `tensor` is written to after `call`.
-    fn write_after(&self, call: NodeRef, tensor: NodeId) -> Option<FileLine> {
-        let mut pending = vec![tensor];
-        let mut seen = HashSet::default();
-        while let Some(node) = pending.pop() {
-            let at = NodeRef::new(call.file, node);
-            if !seen.insert(node) {
-                continue;
-            }
-            let writes = [Direction::Outwards, Direction::Inwards]
-                .map(|direction| self.visited.get(&(Use::Write, direction, at)));
-            let later = writes
-                .into_iter()
-                .flatten()
-                .find(|write| write.horizon > call.node);
-            if let Some(site) =
-                later
-                    .map(|write| write.site)
-                    .or(self.fates.overwritten_inputs.get(&at).copied())
-            {
-                return Some(site);
-            }
-            match self.files.node(at) {
-                Node::Either(all) | Node::Container(all) => pending.extend(all),
-                Node::View(input)
-                | Node::Reordered(input)
-                | Node::Contiguous(input)
-                | Node::Narrowed { value: input, .. } => pending.push(*input),
-                // Any method may write to an attribute, at any time.
-                Node::Attribute(_, name) => {
-                    if let Some(&site) = self.fates.of_attributes.get(&(Use::Write, name.clone())) {
-                        return Some(site);
-                    }
-                }
-                Node::Call(inner) if self.may_return_its_input(at) => {
-                    pending.extend(inner.arguments.iter().map(|(_, node)| *node))
-                }
-                _ => {}
-            }
-        }
-        None
-    }
-
-    fn may_return_its_input(&self, call: NodeRef) -> bool {
-        let is_transparent = |class: &Name| passes(class, Use::Write) && !is_wrapper(class);
-        self.calls
-            .targets
-            .get(&call)
-            .is_some_and(|targets| targets.layers.iter().any(is_transparent))
-    }
-}
-
-/// Whether this class of `torch.nn` only holds other modules.
-fn is_wrapper(class: &str) -> bool {
-    matches!(
-        class,
-        "DataParallel" | "DistributedDataParallel" | "ModuleDict" | "ModuleList" | "Sequential"
-    )
-}
-
-/// Whether a use of the result of this class of `torch.nn` also concerns the layer's input.
-fn passes(class: &str, kind: Use) -> bool {
-    let may_return_input = is_wrapper(class)
-        || class.contains("Dropout")
-        || matches!(class, "Flatten" | "Identity" | "Unflatten");
-    let is_elementwise = matches!(
-        class,
-        "ELU"
-            | "GELU"
-            | "Hardsigmoid"
-            | "Hardswish"
-            | "LeakyReLU"
-            | "Mish"
-            | "ReLU"
-            | "ReLU6"
-            | "SiLU"
-            | "Sigmoid"
-            | "Softplus"
-            | "Tanh"
-    );
-    let keeps_layout = is_spatial(class)
-        || matches!(
-            class,
-            "GroupNorm" | "PReLU" | "PixelShuffle" | "SyncBatchNorm" | "Upsample"
-        );
-    may_return_input
-        || is_elementwise && kind != Use::Write
-        || keeps_layout && matches!(kind, Use::View | Use::ReorderedView)
 }

@@ -247,30 +247,3 @@ impl Call {
             .is_some_and(|name| name.starts_with(char::is_uppercase))
     }
 }
-
-impl Function {
-    /// The parameters that an argument in `slot` may fill.
-    pub(crate) fn parameters_for<'a>(
-        &'a self,
-        slot: &'a Slot,
-    ) -> impl Iterator<Item = &'a Parameter> {
-        let parameters = self
-            .parameters
-            .iter()
-            .skip(usize::from(self.is_bound))
-            .zip(0..);
-        let is_named = move |keyword: &Name| {
-            self.parameters
-                .iter()
-                .any(|parameter| parameter.name == *keyword)
-        };
-        let fills = move |(parameter, position): &(&Parameter, u32)| match slot {
-            Slot::Position(given) => given == position || parameter.is_variadic && given > position,
-            Slot::Keyword(keyword) => {
-                *keyword == parameter.name || parameter.is_variadic && !is_named(keyword)
-            }
-            Slot::Spread => true,
-        };
-        parameters.filter(fills).map(|(parameter, _)| parameter)
-    }
-}
