@@ -15,6 +15,7 @@ from onnx_support import assert_same_outputs, transformer_block
 from running import ENVIRONMENT, INFERENCE, calls_of, has_ended, manifest, report, run
 from support import BINARY, program, wait_until
 from test_loop import Editor
+from tuning import TRAIN, plant
 from vscode import free_port
 
 ARGUMENTS = ["two words", "it's", '"quoted"', "$HOME `id` ; *", "", "-x", "line\nbreak", "模型\\"]
@@ -282,3 +283,16 @@ def test_each_trouble_with_the_host_has_its_message(host, project):
     assert "`pithon` was not found on npu" in complaint("npu", "pithon")
     (there.parent / "set env.sh").unlink()
     assert "the set-up on npu failed" in complaint("npu")
+
+
+def test_two_ranks_are_tuned_there_and_the_fix_is_written_here(host, project):
+    here, there = project
+    plant(here, "fast")
+    command = ["torchrun", "--standalone", "--nproc-per-node", "2", "train.py"]
+    options = ["--remote", "npu", "--select", "fast", "--apply", "--format", "json"]
+    tuning = json.loads(run(here, "tune", *options, "--", *command, PATH=host).stdout)
+
+    assert [found["kept"] for found in tuning["candidates"]] == [True]
+    assert "lean(self" in (here / "train.py").read_text()
+    assert (there / "train.py").read_text() == TRAIN
+    assert (there / "model.pt").read_text() == "trained"

@@ -337,8 +337,9 @@ pub fn is_torch(path: &str) -> bool {
     matches!(components.get(package), Some(&"torch" | &"torch_npu"))
 }
 
-/// Whether a recorded path is code that users do not edit: torch's own, or the hooks that `hotfuse
-/// record` adds to a run.
+/// Whether a recorded path is code that users do not edit: torch's own, or the hooks that hotfuse
+/// adds to a run.
 pub fn is_plumbing(path: &str) -> bool {
-    is_torch(path) || path_components(path).contains(&"hotfuse_record")
+    let is_hook = |folder: &&str| matches!(*folder, "hotfuse_record" | "hotfuse_layer");
+    is_torch(path) || path_components(path).iter().any(is_hook)
 }

@@ -16,6 +16,8 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Try the fixes on your own script, and keep those that make it faster or smaller
+    Tune(crate::tune::TuneArgs),
     /// Run the language server on standard input and output
     Server,
     /// Report code that has a faster form, and fix it
@@ -44,12 +46,8 @@ pub(crate) enum Command {
 pub(crate) struct CheckArgs {
     #[command(flatten)]
     pub(crate) inputs: Inputs,
-    /// Run only these rules
-    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
-    pub(crate) select: Option<Vec<String>>,
-    /// Do not run these rules
-    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
-    pub(crate) ignore: Option<Vec<String>>,
+    #[command(flatten)]
+    rules: RuleChoice,
     /// Apply the safe fixes
     #[arg(long)]
     pub(crate) fix: bool,
@@ -64,6 +62,16 @@ pub(crate) struct CheckArgs {
     pub(crate) diff: bool,
     #[arg(long, default_value = "text")]
     pub(crate) format: CheckFormat,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RuleChoice {
+    /// Run only these rules
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
+    select: Option<Vec<String>>,
+    /// Do not run these rules
+    #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
+    ignore: Option<Vec<String>>,
 }
 
 #[derive(clap::Args)]
@@ -206,12 +214,21 @@ impl CheckArgs {
     }
 
     pub(crate) fn settings(&self) -> Settings {
+        let flags = Settings {
+            unsafe_fixes: self.unsafe_fixes.then_some(true),
+            ..self.inputs.settings()
+        };
+        self.rules.added_to(flags)
+    }
+}
+
+impl RuleChoice {
+    pub(crate) fn added_to(&self, flags: Settings) -> Settings {
         let ids = |names: &Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
         Settings {
             select: self.select.as_ref().map(ids),
             ignore: self.ignore.as_ref().map(ids),
-            unsafe_fixes: self.unsafe_fixes.then_some(true),
-            ..self.inputs.settings()
+            ..flags
         }
     }
 }

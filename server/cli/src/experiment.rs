@@ -64,19 +64,28 @@ pub(crate) struct VerifyArgs {
 }
 
 #[derive(clap::Args)]
-struct RemoteArgs {
+pub(crate) struct RemoteArgs {
     /// Copy the project to this ssh host, and run there
     #[arg(long = "remote", value_name = "HOST")]
-    host: Option<String>,
+    pub(crate) host: Option<String>,
     /// With --remote, copy more than 1 GB without asking
     #[arg(short, long)]
     yes: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum StepByArg {
+pub(crate) enum StepByArg {
     Optimizer,
     Forward,
+}
+
+impl From<StepByArg> for StepBy {
+    fn from(argument: StepByArg) -> Self {
+        match argument {
+            StepByArg::Optimizer => Self::Optimizer,
+            StepByArg::Forward => Self::Forward,
+        }
+    }
 }
 
 pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
@@ -85,15 +94,12 @@ pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
         out: args.out,
         n_steps: args.steps,
         n_warm_up_steps: args.warm_up,
-        step_by: args.step_by.map(|step_by| match step_by {
-            StepByArg::Optimizer => StepBy::Optimizer,
-            StepByArg::Forward => StepBy::Forward,
-        }),
+        step_by: args.step_by.map(Into::into),
         keeps_running: args.keep_running,
         dumps_arguments: args.dump_args,
-        remote: args.remote.host.clone(),
         ..plan.options
     };
+    plan.options.script.remote = args.remote.host.clone();
 
     // The script's output goes to standard error, so that standard output is only the path.
     let has_echoed = Cell::new(false);
@@ -116,7 +122,7 @@ pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
     }
     let folder = &recorded.manifest.folder;
     let folder = folder
-        .strip_prefix(&plan.options.working_folder)
+        .strip_prefix(&plan.options.script.working_folder)
         .unwrap_or(folder);
     print_exact(&format!("{}\n", folder.display()))?;
     Ok(Exit::Done)
@@ -175,12 +181,13 @@ pub(crate) fn with_console<T>(
         },
         ask_to_copy: &consent::ask,
         is_interactive: io::stdin().is_terminal(),
+        deadline: None,
     })
 }
 
 impl RemoteArgs {
     /// With `--yes`, makes `console` agree to a large copy without asking.
-    fn answering<'a>(&self, mut console: Console<'a>) -> Console<'a> {
+    pub(crate) fn answering<'a>(&self, mut console: Console<'a>) -> Console<'a> {
         if self.yes {
             console.ask_to_copy = &consent::agree;
         }

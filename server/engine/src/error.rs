@@ -1,5 +1,7 @@
 //! Why a job could not be done.
 
+use crate::tune::Unmeasurable;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A file, a profile or a setting cannot be used.
@@ -8,6 +10,10 @@ pub enum Error {
     /// A process that runs the user's code failed, or could not start.
     #[error(transparent)]
     Experiment(#[from] hotfuse_experiment::Error),
+    #[error(transparent)]
+    Unmeasurable(#[from] Unmeasurable),
+    #[error("{0} changed while it was being tuned")]
+    ChangedWhileTuning(String),
     #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
     UnknownRule(String),
     #[error("there are not two profiles to compare")]
@@ -20,6 +26,8 @@ impl Error {
         match self {
             Self::Input(error) => Some(&error.remedy),
             Self::Experiment(error) => Some(&error.remedy),
+            Self::Unmeasurable(cause) => Some(cause.remedy()),
+            Self::ChangedWhileTuning(_) => Some("run the command again"),
             Self::UnknownRule(_) => None,
             Self::NothingToCompare => Some("record again after a fix"),
         }
@@ -29,6 +37,7 @@ impl Error {
     pub fn process_output(&self) -> &str {
         match self {
             Self::Experiment(error) => &error.output,
+            Self::Unmeasurable(cause) => cause.process_output(),
             _ => "",
         }
     }

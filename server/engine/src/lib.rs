@@ -16,6 +16,7 @@ pub mod record;
 pub mod rules;
 pub mod sequences;
 pub mod shapes;
+pub mod tune;
 pub mod verify;
 
 pub use error::Error;

@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_experiment::Redacted;
 pub use hotfuse_experiment::{RecordOptions, RecordWarning, Recorded};
+use hotfuse_experiment::{Redacted, Script};
 pub use hotfuse_workspace::StepBy;
 use hotfuse_workspace::{
     Manifest, Project, Selection, Settings, UnclosedQuote, absolute, join_command, split_command,
@@ -84,7 +84,7 @@ impl RecordPlan {
         notice_problems(observer, &project.settings.complaints());
         Ok(Self {
             project: Arc::new(project),
-            options: RecordOptions::new(command, absolute(Path::new("."))),
+            options: RecordOptions::new(Script::in_current_folder(command)),
         })
     }
 
@@ -95,17 +95,20 @@ impl RecordPlan {
             None => project.settings.command.clone(),
         };
         let command = command.filter(|command| !command.is_empty());
-        let mut options = choose_command(&project, command).map_err(NoCommand::Unknown)?;
-        options.remote = unless_blank(args.remote)
+        let mut script = choose_command(&project, command).map_err(NoCommand::Unknown)?;
+        script.remote = unless_blank(args.remote)
             .or_else(|| project.settings.remote.clone())
-            .or(options.remote);
-        options.activates_environment = true;
-        Ok(Self { project, options })
+            .or(script.remote);
+        script.activates_environment = true;
+        Ok(Self {
+            project,
+            options: RecordOptions::new(script),
+        })
     }
 
     /// The command without its secrets, for display.
     pub fn redacted_command(&self) -> String {
-        Redacted::new(&self.options.command).words.join(" ")
+        Redacted::new(&self.options.script.command).words.join(" ")
     }
 
     pub fn run(&self, console: Console<'_>) -> Result<Recorded, Error> {
@@ -126,10 +129,7 @@ pub fn folder_to_select(project: &Project, folder: &Path) -> Option<PathBuf> {
     Some(project.recordings_folder())
 }
 
-fn choose_command(
-    project: &Project,
-    given: Option<Vec<String>>,
-) -> Result<RecordOptions, CommandRequest> {
+fn choose_command(project: &Project, given: Option<Vec<String>>) -> Result<Script, CommandRequest> {
     let ask = |redacted_command| CommandRequest {
         needs_command: true,
         redacted_command,
@@ -141,7 +141,7 @@ fn choose_command(
         {
             Ok(in_same_place(project, command, &last))
         }
-        (Some(command), _) => Ok(RecordOptions::new(command, project.root.clone())),
+        (Some(command), _) => Ok(Script::new(command, project.root.clone())),
         (None, Some(last)) if last.is_command_redacted => {
             Err(ask(Some(join_command(&last.command))))
         }
@@ -158,15 +158,15 @@ fn newest_manifest(project: &Project) -> Option<Manifest> {
 }
 
 /// Runs `command` in the folder and on the host of the `last` recording.
-fn in_same_place(project: &Project, command: Vec<String>, last: &Manifest) -> RecordOptions {
+fn in_same_place(project: &Project, command: Vec<String>, last: &Manifest) -> Script {
     // The project may have moved since the recording, so its present root is tried too.
     let folder = [&last.root, &project.root]
         .into_iter()
         .map(|root| root.join(&last.working_folder))
         .find(|folder| folder.starts_with(&project.root) && folder.is_dir())
         .unwrap_or_else(|| project.root.clone());
-    RecordOptions {
+    Script {
         remote: last.remote.clone(),
-        ..RecordOptions::new(command, folder)
+        ..Script::new(command, folder)
     }
 }

@@ -1,17 +1,26 @@
-"""Python imports this at start-up, because `hotfuse record` puts its folder first on PYTHONPATH."""
+"""Python imports this at start-up, because hotfuse puts its folder first on PYTHONPATH."""
 
+import importlib
 import importlib.machinery
 import importlib.util
+import json
 import os
 import sys
 
-import hotfuse_record
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def install_packages() -> None:
+    """`packages.json` names the packages that this job needs, each with its options."""
+    with open(os.path.join(HERE, "packages.json"), encoding="utf-8") as file:
+        packages = json.load(file)
+    for name, options in packages.items():
+        importlib.import_module(name).install(options, os.environ["HOTFUSE_OUT"])
 
 
 def run_the_hidden_sitecustomize() -> None:
     """Runs the environment's own `sitecustomize`, if any, which this file would otherwise hide."""
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != HERE]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:
         module = importlib.util.module_from_spec(spec)
@@ -19,5 +28,5 @@ def run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-hotfuse_record.install()
+install_packages()
 run_the_hidden_sitecustomize()

@@ -1,7 +1,7 @@
 //! How a running job talks to the user: progress, the command's output, notes and questions.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hotfuse_profile::Monitor;
 
@@ -22,6 +22,8 @@ pub struct Console<'a> {
     pub ask_to_copy: &'a dyn Fn(&LargeCopy, &Monitor) -> Consent,
     /// Whether ssh may ask for a password on the terminal.
     pub is_interactive: bool,
+    /// When to end a process that is still running.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Console<'a> {
@@ -33,6 +35,7 @@ impl<'a> Console<'a> {
             note_credentials: &|_| {},
             ask_to_copy: &|_, _| Consent::Refused,
             is_interactive: false,
+            deadline: None,
         }
     }
 
@@ -41,6 +44,14 @@ impl<'a> Console<'a> {
     pub(crate) fn without_echo(self) -> Self {
         Self {
             echo: &|_, _| {},
+            ..self
+        }
+    }
+
+    /// A copy of this console for work that must not be cut short, such as fetching results.
+    pub(crate) fn without_deadline(self) -> Self {
+        Self {
+            deadline: None,
             ..self
         }
     }

@@ -41,6 +41,8 @@ pub struct Finished {
     pub status: ExitStatus,
     /// The last lines of standard output and standard error, interleaved.
     pub tail: String,
+    /// Whether the process was ended because the console's deadline had passed.
+    pub(crate) has_timed_out: bool,
     messages: Vec<Value>,
 }
 
@@ -64,9 +66,11 @@ pub(crate) fn run(
 
     let mut process = Running::start(&mut command, kill_mode).map_err(failed)?;
     let mut transcript = Transcript::new(&mut process.child, console);
+    let mut has_timed_out = false;
     let status = loop {
         transcript.listen(POLL_INTERVAL);
-        if console.monitor.is_cancelled() {
+        has_timed_out |= console.deadline.is_some_and(|end| Instant::now() >= end);
+        if has_timed_out || console.monitor.is_cancelled() {
             process.stop();
         }
         if let Some(status) = process.child.try_wait().map_err(failed)? {
@@ -82,6 +86,7 @@ pub(crate) fn run(
     Ok(Finished {
         status,
         tail: transcript.tail.into_iter().collect(),
+        has_timed_out,
         messages: transcript.messages,
     })
 }

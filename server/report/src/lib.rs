@@ -19,6 +19,7 @@ pub mod shapes;
 mod site;
 mod summary_json;
 pub mod table;
+pub mod tune;
 pub mod verify;
 mod words;
 

@@ -94,24 +94,15 @@ impl FileChecker<'_> {
     pub fn write_patch(&self, module: &Module, patch: &Patch) -> Result<Option<Replaced>, Error> {
         let path = self.checker.patch_module();
         let _lock = ProjectLock::acquire(&self.checker.root)?;
-        let existing = read_patch_module(&path, &self.checker.root)?;
+        let existing = read_own_patch_module(&path, &self.checker.root)?;
         // An empty file counts as a missing one, since overwriting it loses nothing.
         let old_text = existing
             .as_ref()
             .map(|source| source.text.as_str())
             .filter(|text| !text.is_empty());
-        if let Some(old_text) = old_text {
-            if !old_text.contains(PATCH_MODULE_MARK) {
-                return Err(Error::new(
-                    &path,
-                    "it is not a patch module that hotfuse wrote",
-                    "rename it, and try again",
-                ));
-            }
-            // Another run may have patched the function since `patch` was made.
-            if is_patched(old_text, &patch.library, module, patch.function) {
-                return Ok(None);
-            }
+        // Another run may have patched the function since `patch` was made.
+        if old_text.is_some_and(|text| is_patched(text, &patch.library, module, patch.function)) {
+            return Ok(None);
         }
         let Some(text) = with_patch(
             old_text,
@@ -168,8 +159,9 @@ fn patch_module_in(root: &Path) -> PathBuf {
     root.join(format!("{PATCH_MODULE}.py"))
 }
 
-/// Returns `None` if the project has no patch module yet.
-fn read_patch_module(path: &Path, root: &Path) -> Result<Option<Source>, Error> {
+/// Returns `None` if the project has no patch module yet. Fails for a file that hotfuse may not
+/// write to.
+pub(crate) fn read_own_patch_module(path: &Path, root: &Path) -> Result<Option<Source>, Error> {
     // A cloned repository could use a link to make hotfuse write to a file outside the project.
     let leads_into_project = path.exists() && absolute(path).starts_with(absolute(root));
     if path.is_symlink() && !leads_into_project {
@@ -182,5 +174,13 @@ fn read_patch_module(path: &Path, root: &Path) -> Result<Option<Source>, Error> 
     if !path.exists() {
         return Ok(None);
     }
-    Source::read(path).map(Some)
+    let source = Source::read(path)?;
+    if !source.text.is_empty() && !source.text.contains(PATCH_MODULE_MARK) {
+        return Err(Error::new(
+            path,
+            "it is not a patch module that hotfuse wrote",
+            "rename it, and try again",
+        ));
+    }
+    Ok(Some(source))
 }

@@ -73,7 +73,7 @@ impl Source {
         })
     }
 
-    fn encode(&self, text: &str) -> Vec<u8> {
+    pub(crate) fn encode(&self, text: &str) -> Vec<u8> {
         let (content, ..) = self.encoding.encode(text);
         if self.has_byte_order_mark {
             [BYTE_ORDER_MARK, &content].concat()

@@ -70,7 +70,7 @@ pub struct CheckedFile {
     /// How many fixes were written, or are in the diff.
     n_fixes: usize,
     /// Whether this is a link to a file that the user did not ask to check.
-    is_linked_out: bool,
+    pub(crate) is_linked_out: bool,
     /// The top package of the file's library, if the patch module holds some of its functions.
     patched_package: Option<String>,
 }

@@ -7,16 +7,17 @@ end, each process leaves a report, `<pid>.report`, in the output folder.
 from __future__ import annotations
 
 import atexit
-import os
 import sys
+from typing import Any
 
 from .hooks import AfterImport
-from .options import read_options
+from .options import Options
 from .recorder import Recorder
+from .reports import Reports
 
 
-def install() -> None:
-    recorder = Recorder(read_options(), os.environ["HOTFUSE_RECORD_INTO"])
+def install(options: dict[str, Any], out: str) -> None:
+    recorder = Recorder(Options(**options), Reports(out))
     watchers = {
         "torch": recorder.watch_torch,
         "torch_npu": recorder.watch_npu,

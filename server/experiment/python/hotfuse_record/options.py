@@ -1,9 +1,7 @@
-"""The flags of `hotfuse record`, which hotfuse writes to a file beside this module."""
+"""The flags of `hotfuse record`."""
 
 from __future__ import annotations
 
-import json
-import os
 from typing import NamedTuple
 
 
@@ -15,8 +13,3 @@ class Options(NamedTuple):
     step_by: str | None
     keep_running: bool
     dump_args: bool
-
-
-def read_options() -> Options:
-    with open(os.path.join(os.path.dirname(__file__), "options.json"), encoding="utf-8") as file:
-        return Options(**json.load(file))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import importlib
 import importlib.util
 import json
@@ -18,10 +17,9 @@ from . import surroundings
 from .capture import Capture
 from .hooks import before
 from .options import Options
+from .reports import Reports, exit_at_once, own_rank
 from .steps import Steps
 
-# How long a finished rank waits for the other ranks to write their profiles.
-MAX_SECONDS_FOR_OTHER_RANKS = 1800
 # The steps of the last capture are kept even if they are not alike.
 MAX_CAPTURES = 6
 # After a capture, the script may run on for this long in case better steps follow: an optimizer
@@ -41,9 +39,9 @@ class SavedCapture(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, options: Options, folder: str) -> None:
+    def __init__(self, options: Options, reports: Reports) -> None:
         self.options = options
-        self.folder = os.path.abspath(folder)
+        self.reports = reports
         self.working_folder = os.getcwd()
         # These modules and `steps` are set when the script imports torch and torch_npu.
         self.torch: Any = None
@@ -145,7 +143,7 @@ class Recorder:
         self.starts_cold = self.steps.count == 0
         self.n_captures += 1
         self.announce("recording")
-        stem = os.path.join(self.folder, self.profile_name)
+        stem = os.path.join(self.reports.folder, self.profile_name)
         with self.own_call():
             if self.capture is not None:
                 self.capture.discard()
@@ -153,15 +151,11 @@ class Recorder:
 
     def claim_rank(self) -> bool:
         """Returns whether this process is the first of its rank. Only the first one records."""
-        distributed = self.torch.distributed
-        is_distributed = distributed.is_available() and distributed.is_initialized()
-        self.rank = distributed.get_rank() if is_distributed else int(os.environ.get("RANK") or 0)
-        if is_distributed or "RANK" in os.environ:
-            self.profile_name = f"rank{self.rank}"
-        try:
-            with open(os.path.join(self.folder, f"{self.profile_name}.claim"), "x") as claim:
-                claim.write(str(os.getpid()))
-        except FileExistsError:
+        rank = own_rank(self.torch)
+        if rank is not None:
+            self.rank = rank
+            self.profile_name = f"rank{rank}"
+        if not self.reports.claim(self.rank):
             self.is_over = True
             return False
         self.profiling_pid = os.getpid()
@@ -189,25 +183,8 @@ class Recorder:
         if self.saved is not None:
             self.report("recorded", **self.saved.facts)
         if not self.options.keep_running:
-            self.wait_for_other_ranks()
+            self.reports.wait_for_other_ranks()
             exit_at_once(0)
-
-    def wait_for_other_ranks(self) -> None:
-        """A launcher may end all ranks when one exits, which would cut their profiles short."""
-        claims = os.path.join(glob.escape(self.folder), "*.claim")
-        deadline = time.monotonic() + MAX_SECONDS_FOR_OTHER_RANKS
-        while any(map(self.is_still_recording, glob.glob(claims))) and time.monotonic() < deadline:
-            time.sleep(0.1)
-
-    def is_still_recording(self, claim: str) -> bool:
-        """Whether the process that wrote the file `claim` is alive and has not reported yet."""
-        with open(claim) as file, contextlib.suppress(ValueError, OSError):
-            pid = int(file.read())
-            if os.name == "posix":
-                # Signal 0 does nothing, but raises if the process is gone.
-                os.kill(pid, 0)
-            return not os.path.exists(self.report_path(pid))
-        return False
 
     def at_exit(self) -> None:
         """Reports on a script that ends before the recorder has finished."""
@@ -240,17 +217,8 @@ class Recorder:
 
     def report(self, outcome: str, **facts: Any) -> None:
         """Writes this process's report. `src/record/reports.rs` lists the outcomes."""
-        path = self.report_path(os.getpid())
         step_by = self.steps.kind if self.steps is not None else None
-        # Writing fails in a process that has outlived the recording, because the folder is gone.
-        with contextlib.suppress(OSError):
-            # Other ranks exit as soon as the report exists, so it must appear complete.
-            with open(f"{path}.partial", "w", encoding="utf-8") as file:
-                json.dump({"outcome": outcome, "step_by": step_by, **facts}, file)
-            os.replace(f"{path}.partial", path)
-
-    def report_path(self, pid: int) -> str:
-        return os.path.join(self.folder, f"{pid}.report")
+        self.reports.write({"outcome": outcome, "step_by": step_by, **facts})
 
     def announce(self, activity: str) -> None:
         """Updates hotfuse's progress display, even if the script has replaced `sys.stderr`."""
@@ -264,11 +232,3 @@ def has_waited_long_enough(saved: SavedCapture, steps: Steps) -> bool:
     if steps.kind == "optimizer":
         return steps.count - saved.step_count >= MAX_STEPS_FOR_IDLE_OPTIMIZER
     return time.monotonic() - saved.time >= MAX_SECONDS_FOR_GENERATION
-
-
-def exit_at_once(code: int) -> None:
-    """Skips `finally` blocks, which could save a barely trained model over a good one."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    os._exit(code)

@@ -35,6 +35,8 @@ class Steps:
         self.kind = kind
         self.on_step = on_step
         self.on_better_steps = on_better_steps
+        # Receives what the model returns, just before each step of the kind "forward" ends.
+        self.on_output: Callable[[Any], None] | None = None
         self.count = 0
         # While the profiler runs, a new optimizer must not change what a step is.
         self.is_kind_fixed = False
@@ -66,15 +68,15 @@ class Steps:
             finally:
                 self.nesting.depth = depth
             if depth == 0 and self.torch.nn.Module.__call__ is call:
-                self.after_top_level_call(module)
+                self.after_top_level_call(module, result)
             elif is_model:
                 # This wrapper has been removed, but the script holds on to an old `model.__call__`.
-                self.step()
+                self.after_model_call(result)
             return result
 
         self.torch.nn.Module.__call__ = call
 
-    def after_top_level_call(self, module: Any) -> None:
+    def after_top_level_call(self, module: Any, output: Any) -> None:
         is_data_loader_worker = self.torch.utils.data.get_worker_info() is not None
         if is_data_loader_worker:
             return
@@ -84,7 +86,7 @@ class Steps:
         if self.is_the_model(module, n_calls):
             self.count = n_calls - 1
             self.follow(module)
-            self.step()
+            self.after_model_call(output)
 
     def is_the_model(self, module: Any, n_calls: int) -> bool:
         """The model is the first module with parameters that is called twice.
@@ -107,7 +109,7 @@ class Steps:
         def call(module: Any, *arguments: Any, **keywords: Any) -> Any:
             result = original_call(module, *arguments, **keywords)
             if module is self.model:
-                self.step()
+                self.after_model_call(result)
             return result
 
         self.kind = "forward"
@@ -144,6 +146,11 @@ class Steps:
             self.on_better_steps()
         elif effect is Effect.ENDS_STEP:
             self.step()
+
+    def after_model_call(self, output: Any) -> None:
+        if self.on_output is not None:
+            self.on_output(output)
+        self.step()
 
     def step(self) -> None:
         self.count += 1

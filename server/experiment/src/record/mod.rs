@@ -1,16 +1,15 @@
 //! Records a few steps of the user's command with torch's profiler.
 //!
-//! [`launch`] runs the command with our recorder inside each Python process. Each process leaves a
+//! A [`Launch`] runs the command with our recorder inside each Python process. Each process leaves a
 //! profile and a [report](reports). The recording is then completed with copies of the
 //! [`sources`], cleaned of secrets, and moved out of its [`staging`] folder.
 
-mod launch;
 mod privacy;
 mod reports;
 mod sources;
 mod staging;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::SystemTime;
 use std::{env, io};
@@ -20,14 +19,15 @@ use hotfuse_workspace::{Manifest, Project, StepBy, absolute};
 use self::staging::Staging;
 use crate::console::Console;
 use crate::error::Error;
+use crate::launch::Launch;
+use crate::packages::{Packages, RecorderOptions};
 use crate::remote::Remote;
-use crate::secrets::{PLACEHOLDER, Redacted, secret_of_variable};
+use crate::script::Script;
+use crate::secrets::{Redacted, secret_of_variable};
 
 #[derive(Clone, Debug)]
 pub struct RecordOptions {
-    pub command: Vec<String>,
-    /// The absolute folder to run the command in.
-    pub working_folder: PathBuf,
+    pub script: Script,
     /// The folder in which the recording gets a new folder, instead of the project's default.
     pub out: Option<PathBuf>,
     pub n_steps: u32,
@@ -38,44 +38,47 @@ pub struct RecordOptions {
     pub keeps_running: bool,
     /// Whether torch_npu also writes a file for each operator and shape.
     pub dumps_arguments: bool,
-    /// The ssh host to run on.
-    pub remote: Option<String>,
-    /// Whether to put the project's environment first on the `PATH`. An editor needs this, because
-    /// the editor does not run the command from a shell that has activated the environment.
-    pub activates_environment: bool,
+    /// Whether the recording is the first run of `tune`, whose writes are held back.
+    pub is_for_tuning: bool,
 }
 
 impl RecordOptions {
     pub const N_STEPS: u32 = 3;
     pub const N_WARM_UP_STEPS: u32 = 2;
 
-    pub fn new(command: Vec<String>, working_folder: PathBuf) -> Self {
+    pub fn new(script: Script) -> Self {
         Self {
-            command,
-            working_folder,
+            script,
             out: None,
             n_steps: Self::N_STEPS,
             n_warm_up_steps: Self::N_WARM_UP_STEPS,
             step_by: None,
             keeps_running: false,
             dumps_arguments: false,
-            remote: None,
-            activates_environment: false,
+            is_for_tuning: false,
         }
     }
 
-    /// The working folder as a path from the project's root. The path is empty if the working
-    /// folder is outside the project.
-    fn working_folder_in(&self, project: &Project) -> &Path {
-        self.working_folder
-            .strip_prefix(&project.root)
-            .unwrap_or(Path::new(""))
+    fn packages(&self) -> Packages<'static> {
+        Packages {
+            layer: self.is_for_tuning.then_some(&[]),
+            recorder: Some(RecorderOptions {
+                steps: self.n_steps,
+                warm_up: self.n_warm_up_steps,
+                step_by: self.step_by,
+                keep_running: self.keeps_running,
+                dump_args: self.dumps_arguments,
+            }),
+            trial: None,
+        }
     }
 }
 
 pub struct Recorded {
     pub manifest: Manifest,
     pub warnings: Vec<RecordWarning>,
+    /// The script, and all the files that it imported, as absolute paths on this machine.
+    pub imported_files: Vec<PathBuf>,
 }
 
 /// A flaw in a recording that is not serious enough to throw the recording away.
@@ -99,8 +102,10 @@ pub fn record(
     options: &RecordOptions,
     console: Console<'_>,
 ) -> Result<Recorded, Error> {
-    require_runnable(&options.command)?;
-    let remote = Remote::if_named(options.remote.as_deref(), project)?;
+    let script = &options.script;
+    script.require_runnable()?;
+    // A wrong name of a host is refused before anything is written.
+    Remote::if_named(script.remote.as_deref(), project)?;
     let mut sources = sources::read_all(project)?;
     let out = match &options.out {
         Some(out) => absolute(out),
@@ -109,28 +114,36 @@ pub fn record(
     let staging = Staging::new(project, &out).map_err(Error::writing(&out))?;
     let folder = staging.recording_folder();
 
-    let finished = launch::run(project, remote.as_ref(), options, &folder, console)?;
+    let launch = Launch {
+        project,
+        script,
+        packages: options.packages(),
+    };
+    let finished = launch.run(&folder, console)?;
     let reports = reports::of_recorded_ranks(&folder, options, finished.status)
         .map_err(|error| error.with_output(&finished.tail))?;
 
     console.monitor.describe("saving the recording");
-    let working_folder = options.working_folder_in(project);
+    let working_folder = script.working_folder_in(project);
     let imported = reports
         .iter()
         .flat_map(|report| &report.imported_files)
         .map(|file| working_folder.join(file));
-    sources::keep_imported(&mut sources, imported);
+    sources::keep_imported(&mut sources, imported.clone());
+    let imported_files = imported
+        .map(|file| absolute(&project.root.join(file)))
+        .collect();
     let sources = sources::with_cost(sources, &folder, console.monitor)?;
 
-    let redacted = Redacted::new(&options.command);
+    let redacted = Redacted::new(&script.command);
     let secrets = secrets_to_mask(project, options, &redacted);
     let mut manifest = Manifest {
         hotfuse_version: env!("CARGO_PKG_VERSION").to_owned(),
         recorded_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        is_command_redacted: redacted.words != options.command,
+        is_command_redacted: redacted.words != script.command,
         command: redacted.words,
         working_folder: working_folder.to_owned(),
-        remote: options.remote.clone(),
+        remote: script.remote.clone(),
         root: project.root.clone(),
         sources: sources.keys().cloned().collect(),
         processes: reports.into_iter().map(|report| report.process).collect(),
@@ -147,23 +160,11 @@ pub fn record(
     manifest.folder = staging
         .publish(&manifest.recorded_at)
         .map_err(Error::writing(&out))?;
-    Ok(Recorded { manifest, warnings })
-}
-
-fn require_runnable(command: &[String]) -> Result<(), Error> {
-    if command.is_empty() {
-        return Err(Error::new(
-            "there is no command to record",
-            "give one, such as `python train.py`",
-        ));
-    }
-    if command.iter().any(|word| word.contains(PLACEHOLDER)) {
-        return Err(Error::new(
-            format!("the command has `{PLACEHOLDER}` in the place of a secret"),
-            "put the secret back; a recording does not keep it",
-        ));
-    }
-    Ok(())
+    Ok(Recorded {
+        manifest,
+        warnings,
+        imported_files,
+    })
 }
 
 /// Every secret that the script was given, and that it may therefore have put into a trace.
@@ -180,7 +181,7 @@ fn secrets_to_mask(project: &Project, options: &RecordOptions, command: &Redacte
     }
     // In `launch --no-auth train.py`, the script looks like the value of a secret flag. The name of
     // an existing file is no secret, and masking it would make the trace's stacks useless.
-    secrets.retain(|secret| !options.working_folder.join(secret).exists());
+    secrets.retain(|secret| !options.script.working_folder.join(secret).exists());
     secrets
 }
 

@@ -171,7 +171,9 @@ fn ended_too_soon(process: &Process, options: &RecordOptions) -> Error {
     }
     let n_warm_up = u64::from(options.n_warm_up_steps);
     let n_needed = n_warm_up + u64::from(options.n_steps);
-    let remedy = if n_steps > n_warm_up {
+    let remedy = if options.is_for_tuning {
+        "let it run longer".to_owned()
+    } else if n_steps > n_warm_up {
         format!(
             "let it run longer, or give `--steps {}`",
             n_steps - n_warm_up

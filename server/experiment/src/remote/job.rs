@@ -73,6 +73,8 @@ impl<'a> Remote<'a> {
 impl RemoteJob<'_> {
     /// The absolute path of the job's folder as shell code, for the `exports` of [`Self::run`].
     pub(crate) const FOLDER_IN_SHELL: &'static str = "\"$hotfuse_job\"";
+    /// The absolute path of the project's copy, in the same form.
+    pub(crate) const ROOT_IN_SHELL: &'static str = "\"$hotfuse_root\"";
 
     /// Runs `command` in `working_folder`, which is a path from the project's root. Each of the
     /// `exports` is an assignment in shell code, such as `NAME="$OTHER"`.
@@ -88,7 +90,7 @@ impl RemoteJob<'_> {
         let inside = quote(&format!("./{}", working_folder.display()));
         // The first `cd` returns to the home folder, which a set-up script may have left.
         let mut preparation = format!(
-            "cd && cd {copy} && hotfuse_job=\"$PWD\"/{job} && \
+            "cd && cd {copy} && hotfuse_root=\"$PWD\" && hotfuse_job=\"$PWD\"/{job} && \
              mkdir -p {inside} && cd {inside} || exit 1; "
         );
         for assignment in exports {
@@ -105,7 +107,7 @@ impl RemoteJob<'_> {
     /// Copies the contents of the job's `out` folder to the local folder `into`.
     pub(crate) fn fetch(&self, into: &Path, console: Console<'_>) -> Result<(), Error> {
         let remote = self.remote;
-        let activity = format!("fetching the profile from {}", remote.host);
+        let activity = format!("fetching the measurements from {}", remote.host);
         console.monitor.describe(activity);
         let out = format!("{}/{}/out", remote.folder, self.folder);
         let console = console.without_echo();
