@@ -1,7 +1,7 @@
 //! Makes names for an extracted function and its parameters from the user's own names.
 
 use hotfuse_semantic::function::FunctionFacts;
-use hotfuse_semantic::region::{End, Input, Region, Spelling};
+use hotfuse_semantic::region::{End, Input, InputKind, Region, Spelling};
 use hotfuse_syntax::ast::StmtKind;
 
 /// A shorter variable, such as `x`, says too little to be part of a function's name.
@@ -46,6 +46,7 @@ pub(crate) fn parameter_stem(facts: &FunctionFacts<'_>, input: &Input) -> String
     match input.spelling {
         // Without its underscore, a private attribute may be spelled like a keyword.
         Spelling::Path if is_name && path.ends_with(&format!(".{last}")) => last.to_owned(),
+        _ if input.kind == InputKind::Method && is_name => format!("{last}_fn"),
         _ if is_name && rest.starts_with('(') => format!("{last}_out"),
         _ if is_name && rest.starts_with('[') => format!("{last}_item"),
         _ if facts.matrix_product(input.value).is_some() => "product".to_owned(),
@@ -63,7 +64,8 @@ fn snake_case(class: &str) -> String {
         let follows_capital = position > 0 && letters[position - 1].is_uppercase();
         let precedes_small = letters.get(position + 1).is_some_and(|c| c.is_lowercase());
         let starts_word = letter.is_uppercase() && (!follows_capital || precedes_small);
-        if starts_word && word_length > 2 {
+        let follows_digit = position > 0 && letters[position - 1].is_numeric();
+        if starts_word && (word_length > 2 || follows_digit) {
             name.push('_');
             word_length = 0;
         }
@@ -80,12 +82,12 @@ mod tests {
     #[test]
     fn acronyms_stay_whole() {
         assert_eq!(
-            ["Qwen2RMSNorm", "DiTBlock", "ConvNeXtBlock", "LlamaMLP"].map(snake_case),
+            ["Qwen2RMSNorm", "DiTBlock", "ConvNeXtBlock", "T5LayerNorm"].map(snake_case),
             [
                 "qwen2_rms_norm",
                 "dit_block",
                 "conv_next_block",
-                "llama_mlp"
+                "t5_layer_norm"
             ]
         );
     }

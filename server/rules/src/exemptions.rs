@@ -4,7 +4,7 @@
 use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
-use hotfuse_syntax::{Function, FunctionId, Module, TextRange};
+use hotfuse_syntax::{Function, FunctionId, Meaning, Module, TextRange};
 use itertools::Itertools;
 
 use crate::function::FunctionModel;
@@ -73,21 +73,19 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
     })
 }
 
-/// Whether compiled code of the same file names this top-level function, directly or through a few
-/// other functions. The compiler then fuses the function into its caller.
+/// Whether compiled code of the same file calls this function, directly or through a few other
+/// functions. The compiler then fuses the function into its caller.
 pub(crate) fn is_called_by_compiled_code(module: &Module, id: FunctionId) -> bool {
     const MAX_DEPTH: usize = 3;
 
     let compiled_names = compiled_names(module);
     let mut callees = vec![id];
     for _ in 0..MAX_DEPTH {
-        let functions = callees.iter().map(|&callee| module.function(callee));
-        let top_level = functions.filter(|function| {
-            function.class.is_none() && function.parent == Some(FunctionId::MODULE)
-        });
-        let mentions = top_level.flat_map(|function| module.mentions(&function.name));
-        let callers = mentions.map(|mention| module.function_at(mention));
-        callees = callers.unique().collect();
+        callees = callees
+            .into_iter()
+            .flat_map(|callee| callers(module, callee))
+            .unique()
+            .collect();
         if callees
             .iter()
             .any(|&caller| is_compiled(module, caller, &compiled_names))
@@ -96,6 +94,28 @@ pub(crate) fn is_called_by_compiled_code(module: &Module, id: FunctionId) -> boo
         }
     }
     false
+}
+
+/// The functions that name a top-level function, or that a method's class passes the method to.
+fn callers(module: &Module, id: FunctionId) -> Vec<FunctionId> {
+    let function = module.function(id);
+    let mentions = module.mentions(&function.name);
+    match function.class {
+        Some(class) => mentions
+            .filter(|&mention| module.class(class).range.contains(mention))
+            .filter_map(|mention| module.callee_taking(mention))
+            .filter_map(
+                |callee| match module.meaning(FunctionId::MODULE, &module.text()[callee]) {
+                    Meaning::Function(receiver) => Some(receiver),
+                    _ => None,
+                },
+            )
+            .collect(),
+        None if function.parent == Some(FunctionId::MODULE) => mentions
+            .map(|mention| module.function_at(mention))
+            .collect(),
+        None => Vec::new(),
+    }
 }
 
 /// Whether another path through the function already calls the operator that the match offers. The

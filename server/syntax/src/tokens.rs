@@ -72,6 +72,16 @@ impl Module {
             .collect()
     }
 
+    /// The callee that takes `owner.name` as a positional argument, given the range of `name`.
+    pub fn callee_taking(&self, name: TextRange) -> Option<TextRange> {
+        let attribute = self.node_around(name)?.parent()?;
+        let list = attribute.parent()?;
+        let is_argument =
+            attribute.kind_name() == "attribute" && list.kind_name() == "argument_list";
+        let callee = list.parent().filter(|_| is_argument)?.field("function")?;
+        Some(range_of(callee))
+    }
+
     /// Where `name` occurs as an identifier, anywhere in the file.
     pub fn mentions(&self, name: &str) -> impl Iterator<Item = TextRange> + use<> {
         let ranges = self.all_mentions(name);

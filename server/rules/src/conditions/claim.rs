@@ -81,6 +81,7 @@ pub(crate) enum Claim {
     WiderIntermediates,
     PlainActivation(ValueId),
     CallsKeepInputs,
+    ComparisonsMayFlip,
     OneBackwardPass,
     GraphRetainedFromTheStart,
     // The run
@@ -123,6 +124,10 @@ impl fmt::Display for Claim {
             Self::CallsKeepInputs => write!(
                 f,
                 "the calls in the chain, which now run first, change none of its inputs in place"
+            ),
+            Self::ComparisonsMayFlip => write!(
+                f,
+                "a comparison in the chain may go either way where its sides are nearly equal"
             ),
             Self::OneBackwardPass => write!(f, "all of its results take part in one backward pass"),
             Self::GraphRetainedFromTheStart => write!(

@@ -1,9 +1,10 @@
 //! Chains of small operators that only a compiler can fuse.
 
-use hotfuse_ops::Operator;
+use foldhash::HashSet;
+use hotfuse_ops::{DType, Operator};
 use hotfuse_rewrite::extraction;
-use hotfuse_semantic::flow::{EffectKind, Form, ValueId};
-use hotfuse_semantic::region::{InputKind, Operation, Region, Spelling};
+use hotfuse_semantic::flow::{EffectKind, Form, Op, ValueId};
+use hotfuse_semantic::region::{Input, InputKind, Operation, Region, Spelling};
 use hotfuse_semantic::{Mode, Use};
 use itertools::Itertools;
 
@@ -19,7 +20,8 @@ rule! {
     ///
     /// Each pointwise operator or reduction is a kernel that reads and writes whole tensors, and many keep
     /// one for the backward pass. `torch.compile` makes a few kernels of the chain, and keeps little more than
-    /// its inputs. The chain may span neighbouring assignments, call small top-level functions, and have several results.
+    /// its inputs. The chain may span neighbouring assignments, call small functions and methods,
+    /// and have several results.
     ///
     /// ## Example
     ///
@@ -47,18 +49,19 @@ rule! {
     /// function that is one chain only gets the decorator. The option, which torch has from 2.5, rounds each
     /// half-precision step as eager torch does.
     ///
-    /// The first call compiles for seconds, and a third of the chains that were measured gained nothing. So let
+    /// The first call compiles for seconds, and a compiled chain can be slower than the eager one. So let
     /// `hotfuse tune` decide. A chain is reported if the profile shows a tensor of 32,768 elements in it, or has no
     /// shapes. It is not reported where another rule's fused operator replaces most of it. Naming the rule in `select`
     /// lifts the limits on size and cost.
     ///
     /// ## Preconditions
     ///
-    /// - torch is 2.0 or later, and 2.5 for a chain that calls an activation. On a CPU there is a C++ compiler, and
+    /// - torch is 2.0 or later, and 2.5 for a chain that calls a layer or method. On a CPU there is a C++ compiler, and
     ///   on a GPU, Triton. Ascend needs torch_npu 2.6, triton-ascend, and an A2 chip or later.
     /// - The project takes no second derivative, and uses no `torch.func`, forward-mode derivative, TorchScript,
     ///   tracing or export.
     /// - Nothing changes an input or a result in place before the backward pass, which keeps other tensors.
+    /// - Nothing rounds or sorts a result, whose last bits may differ.
     /// - Several results take part in one backward pass, since they now share one node of the graph.
     ///
     /// Each chain gets its own function, because torch compiles a function for at most eight kinds of call, and runs
@@ -138,9 +141,10 @@ fn compiled(model: &FunctionModel<'_>, region: &Region) -> CandidateFix {
     let emulates_casts = !model.platform.has_torch_before(EMULATES_CASTS_SINCE);
     let options = emulates_casts.then_some(r#"options={"emulate_precision_casts": True}"#);
     let change = extraction::compile(model, region, options);
+    let is_called = |input: &Input| matches!(input.kind, InputKind::Activation | InputKind::Method);
     let since = match model.platform.target {
         Target::Ascend => ASCEND_SINCE,
-        _ if activations(region).next().is_some() => INLINES_LAYERS_SINCE,
+        _ if region.inputs.iter().any(is_called) => INLINES_LAYERS_SINCE,
         _ if emulates_casts => EMULATES_CASTS_SINCE,
         _ => COMPILES_SINCE,
     };
@@ -153,8 +157,8 @@ fn compiled(model: &FunctionModel<'_>, region: &Region) -> CandidateFix {
     }
     candidate = with_modes(candidate, model);
     candidate = with_calls(candidate, model, region);
+    candidate = with_rounding(candidate, model, region);
     for &root in &region.outputs {
-        candidate = candidate.needs_unused(model, root, Use::Rounding);
         candidate = candidate.needs_unused(model, root, Use::ReorderedView);
     }
     if model.is_without_gradients(region.range()) {
@@ -195,6 +199,35 @@ fn with_calls(
         }
     }
     candidate
+}
+
+/// Adds the conditions that follow from results whose last bits may differ.
+fn with_rounding(
+    mut candidate: CandidateFix,
+    model: &FunctionModel<'_>,
+    region: &Region,
+) -> CandidateFix {
+    let rounds = |user: ValueId| match *model.op(user) {
+        Op::Cast(_, dtype) => model.named_dtype(dtype).is_some_and(DType::is_whole),
+        _ => matches!(
+            model.called_name(user),
+            Some("ceil" | "floor" | "int" | "long" | "round" | "trunc")
+        ),
+    };
+    for &output in &region.outputs {
+        candidate = candidate
+            .refuse_if(
+                model.consumers(output).into_iter().any(rounds),
+                "its result is rounded, which would turn a last-bit difference into a whole step",
+            )
+            .needs_unused(model, output, Use::Rounding);
+    }
+    let kernels: HashSet<_> = region.kernels().collect();
+    let compares_a_step = |&id: &ValueId| matches!(model.op(id), Op::Compare(_, left, right) if kernels.contains(left) || kernels.contains(right));
+    candidate.assume_if(
+        kernels.iter().any(compares_a_step),
+        Claim::ComparisonsMayFlip,
+    )
 }
 
 /// Adds the conditions that follow from one node of the graph, which keeps other tensors, taking

@@ -75,6 +75,8 @@ pub enum InputKind {
     Scalar,
     /// A layer such as `self.act`, which is called inside the region.
     Activation,
+    /// A small method of `self`, which is called inside the region. Its operators are nodes.
+    Method,
     /// A dtype, a shape, a flag, or a value of which the source shows too little.
     Other,
 }

@@ -1,6 +1,6 @@
 //! Decides which values of a flow may lie in a region.
 
-use hotfuse_ops::{Arg, Fusion, Operator};
+use hotfuse_ops::{Arg, DType, Fusion, Operator};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 use super::Operation;
@@ -42,6 +42,8 @@ pub(super) fn role(facts: &FunctionFacts<'_>, id: ValueId) -> Option<Role> {
         Op::Binary(operator, ..) => arithmetic(of_sign(operator)),
         Op::Negate(_) => arithmetic(Some(Operator::Neg)),
         Op::Compare(comparison, ..) => arithmetic(Some(of_comparison(comparison)?)),
+        // A last-bit difference before such a cast would become a whole step.
+        Op::Cast(_, dtype) if facts.named_dtype(dtype).is_some_and(DType::is_whole) => None,
         Op::Cast(..) => Some(Role::Node(Operation::Cast)),
         Op::Index(base, ref indices) => of_subscript(facts, base, indices),
         Op::Torch(operator, _) => of_operator(facts, id, operator),
@@ -77,10 +79,11 @@ fn of_comparison(comparison: Comparison) -> Option<Operator> {
 }
 
 /// An index that may be a tensor stays outside, because the result's shape may then depend on data.
+/// A slice's bounds are taken for numbers unless the source shows otherwise.
 fn of_subscript(facts: &FunctionFacts<'_>, base: ValueId, indices: &[ValueId]) -> Option<Role> {
     let is_number = |id: ValueId| facts.kinds.of(id).is_number() || *facts.op(id) == Op::None;
     let is_static = |&index: &ValueId| match facts.op(index) {
-        Op::Slice(bounds) => bounds.iter().copied().all(is_number),
+        Op::Slice(bounds) => !bounds.iter().any(|&id| facts.kinds.of(id).is_tensor()),
         Op::Ellipsis => true,
         _ => is_number(index),
     };

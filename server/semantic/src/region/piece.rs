@@ -1,6 +1,6 @@
 //! Splits one expression into the part that can move into a region, and the inputs of that part.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hotfuse_ops::Fusion;
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{Expr, ExprKind};
@@ -24,13 +24,16 @@ pub(super) struct Splitter<'a, 'f> {
     facts: &'f FunctionFacts<'a>,
     /// The inlined calls, by their range and their result.
     inlined: HashMap<(TextRange, ValueId), &'a InlinedCall>,
+    /// The submodules whose calls are inlined.
+    submodules: HashSet<ValueId>,
 }
 
 /// The top operation of an expression that can move.
 #[derive(Default)]
 struct Top<'a> {
     nodes: Vec<Node>,
-    activation: Option<&'a Expr>,
+    /// The layer or the method that is called, if the region must take it as an input.
+    callee: Option<(&'a Expr, InputKind)>,
     operands: Vec<&'a Expr>,
 }
 
@@ -43,10 +46,15 @@ impl Piece<'_> {
 impl<'a, 'f> Splitter<'a, 'f> {
     pub(super) fn new(facts: &'f FunctionFacts<'a>) -> Self {
         let calls = facts.flow.inlined_calls.iter();
+        let submodules = calls.clone().filter_map(|call| match call.inlinee {
+            Inlinee::Submodule { layer, .. } => Some(layer),
+            _ => None,
+        });
         let inlined = calls.map(|call| ((call.range, call.result), call));
         Self {
             facts,
             inlined: inlined.collect(),
+            submodules: submodules.collect(),
         }
     }
 
@@ -75,10 +83,10 @@ impl<'a, 'f> Splitter<'a, 'f> {
             piece.inputs.push(input);
             return Some(());
         };
-        if let Some(layer) = top.activation {
+        if let Some((callee, kind)) = top.callee {
             piece.inputs.push(Input {
-                kind: InputKind::Activation,
-                ..self.input(layer)?
+                kind,
+                ..self.input(callee)?
             });
         }
         for operand in top.operands {
@@ -130,7 +138,7 @@ impl<'a, 'f> Splitter<'a, 'f> {
         };
         Some(Top {
             nodes: Vec::from_iter(node(id, role(facts, id)?)),
-            activation: None,
+            callee: None,
             operands,
         })
     }
@@ -146,11 +154,18 @@ impl<'a, 'f> Splitter<'a, 'f> {
         if self.is_activation(id, callee, &operands) {
             return Some(Top {
                 nodes: Vec::from_iter(node(id, Role::Node(Operation::Activation))),
-                activation: Some(callee),
+                callee: Some((callee, InputKind::Activation)),
                 operands,
             });
         }
         let nodes = match self.inlined.get(&(call.range, id)) {
+            Some(inlined) if matches!(inlined.inlinee, Inlinee::Method(_)) => {
+                return Some(Top {
+                    nodes: self.nodes_of_helper(inlined, callee, &operands)?,
+                    callee: Some((callee, InputKind::Method)),
+                    operands,
+                });
+            }
             Some(inlined) => self.nodes_of_helper(inlined, callee, &operands)?,
             None if facts.flow.value(id).layer.is_some() => return None,
             None => Vec::from_iter(node(id, role(facts, id)?)),
@@ -163,12 +178,13 @@ impl<'a, 'f> Splitter<'a, 'f> {
         }
         Some(Top {
             nodes,
-            activation: None,
+            callee: None,
             operands,
         })
     }
 
-    /// The operators of a top-level function, if a region may call it as it is.
+    /// The operators of a function or a method, if a region may call it as it is. A submodule may
+    /// have hooks, and so stays outside.
     fn nodes_of_helper(
         &self,
         call: &InlinedCall,
@@ -176,7 +192,7 @@ impl<'a, 'f> Splitter<'a, 'f> {
         arguments: &[&Expr],
     ) -> Option<Vec<Node>> {
         let facts = self.facts;
-        if !matches!(call.inlinee, Inlinee::Function(_)) || call.returns_its_input {
+        if matches!(call.inlinee, Inlinee::Submodule { .. }) || call.returns_its_input {
             return None;
         }
         let written = arguments.iter().copied().chain([callee]);
@@ -184,6 +200,9 @@ impl<'a, 'f> Splitter<'a, 'f> {
         let mut nodes = Vec::new();
         for id in facts.flow.ids_between(last_written, call.result).skip(1) {
             if facts.is_from_helper(id) {
+                if facts.flow.value(id).layer.is_some() || self.submodules.contains(&id) {
+                    return None;
+                }
                 nodes.extend(node(id, role(facts, id)?));
             }
         }
