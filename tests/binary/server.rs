@@ -300,7 +300,10 @@ fn settings_arrive_by_pull_by_push_and_from_a_file() {
         json!({ "settings": { "hotfuse": { "target": "tpu" } } }),
     );
     client.message_saying("unknown target `tpu`");
-    project.write("hotfuse.toml", "ignore = ['unfused-rms-norm']");
+    project.write(
+        "hotfuse.toml",
+        "ignore = ['unfused-rms-norm', 'fusible-chain']",
+    );
     client.published(|params| {
         params["diagnostics"][0]["code"] == "unfused-rotary"
             || params["diagnostics"][0]["code"] == "unfused-attention"

@@ -55,7 +55,7 @@ fn a_lens_and_the_next_hotspot_lead_to_expressions() {
     );
     assert_eq!(
         lenses[0]["command"]["title"],
-        "7.45 ms per step · 7.5% · 1 fix"
+        "7.45 ms per step · 7.5% · 2 fixes"
     );
     client.request("workspace/executeCommand", lenses[0]["command"].clone());
     assert_eq!(

@@ -50,7 +50,7 @@ def test_it_opens_with_the_account_and_what_to_do_first(example, open_report):
     widths = [box.bounding_box()["width"] for box in page.locator("#account-bar div").all()]
     assert abs(sum(widths) - page.locator("#account-bar").bounding_box()["width"]) < 1
     expect(page.locator("#account tr").first).to_contain_text("matrix products and attention")
-    page.locator("#first a").first.click()
+    page.locator("#first a", has_text="model.py:50").click()
     expect(page.locator(".line.marked")).to_contain_text("scores")
 
 

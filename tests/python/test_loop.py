@@ -19,12 +19,14 @@ def forget_timings(folder):
 
 def test_the_loop_on_the_example(example):
     before = run(example, "record", "--", "python", "train.py").stdout.strip()
-    results = report(example, "verify", "--profile", before)["results"]
+    # Compiling would take longer than the rest of this test.
+    named_rules = ["--profile", before, "--ignore", "fusible-chain"]
+    results = report(example, "verify", *named_rules)["results"]
     rules = ["unfused-rms-norm", "unfused-attention", "unfused-silu", "optimizer-fused"]
     assert [(result["rule"], result["equal"]) for result in results] == [(rule, True) for rule in rules]
     assert all(result["checked_gradients"] and "backward" in result["timed"] for result in results[:3])
     assert results[3]["inputs"] == ["17 of the 17 parameters"]
-    findings = report(example, "check", "model.py", "--profile", before, code=1)["findings"]
+    findings = report(example, "check", "model.py", *named_rules, code=1)["findings"]
     assert all("Verified on CPU" in finding["message"] for finding in findings)
 
     def linear_sites():
