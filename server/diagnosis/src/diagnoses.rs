@@ -1,6 +1,6 @@
 //! Runs every check on a profile, and keeps the results.
 
-use hotfuse_attribution::{Cost, Ledger, Timeline, Totals};
+use hotfuse_attribution::{Ledger, Timeline, Totals};
 use hotfuse_profile::Profile;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::check::CheckId;
 use crate::evidence::Evidence;
 use crate::{
-    Breakdown, Check, Diagnosis, FusibleSequence, Missing, RankSummary, checks, optimizers,
+    Breakdown, Check, ConvolutionalNetwork, Diagnosis, FusibleSequence, Missing, OptimizerWork,
+    RankSummary, RepeatedBlock, blocks, checks, convolutions, optimizers,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,9 +21,11 @@ pub struct Diagnoses {
     pub breakdown: Option<Breakdown>,
     pub timeline: Timeline,
     pub totals: Totals,
-    /// What the steps of each class of optimizer cost, where the run has one optimizer of that
+    pub blocks: Vec<RepeatedBlock>,
+    pub convolutional_networks: Vec<ConvolutionalNetwork>,
+    /// What the steps of each class of optimizer did, where the run has one optimizer of that
     /// class.
-    optimizers: Vec<(String, Cost)>,
+    optimizers: Vec<(String, OptimizerWork)>,
     skipped: Vec<Skipped>,
 }
 
@@ -60,6 +63,8 @@ impl Diagnoses {
             breakdown: evidence.breakdown,
             timeline: evidence.timeline,
             totals: ledger.totals,
+            blocks: blocks::find(profile, ledger),
+            convolutional_networks: convolutions::find(profile, ledger),
             optimizers: optimizers::costs(profile, ledger),
             skipped,
         }
@@ -95,10 +100,10 @@ impl Diagnoses {
             .map(|skipped| (skipped.check, skipped.missing))
     }
 
-    /// What the steps of the run's only optimizer of this class cost.
-    pub fn optimizer_cost(&self, class: &str) -> Option<Cost> {
-        let (_, cost) = self.optimizers.iter().find(|(known, _)| known == class)?;
-        Some(*cost)
+    /// What the steps of the run's only optimizer of this class did.
+    pub fn optimizer(&self, class: &str) -> Option<OptimizerWork> {
+        let (_, work) = self.optimizers.iter().find(|(known, _)| known == class)?;
+        Some(*work)
     }
 }
 

@@ -2,6 +2,7 @@
 //! upgrade of the library cannot lose it. Nothing here reads or writes a file.
 
 mod contents;
+mod decorators;
 mod helpers;
 mod loading;
 
@@ -40,7 +41,7 @@ impl Library {
 /// that only `fixed` has, as far as `function` needs them.
 ///
 /// Returns `None` unless the function can be reached by one name, from the top level of its module.
-/// A patch keeps the original's decorators, so it is also `None` if the fix adds one.
+/// A decorator that the fix adds goes around the original's own, which only works for a method.
 pub fn with_patch(
     patches: Option<&str>,
     library: &Library,
@@ -51,15 +52,14 @@ pub fn with_patch(
     let name = original.qualified_name(outermost(original, function));
     let (id, function) = top_level_function(fixed, &name)?;
     let (_, unfixed) = top_level_function(original, &name)?;
-    if function.decorators.len() != unfixed.decorators.len() {
-        return None;
-    }
+    let decorators = decorators::added(unfixed, function);
     let class = function.class.map(|class| fixed.class(class));
     let definition = TextRange::new(function.header.start, function.range.end);
     let indentation = &fixed.text()[fixed.lines().line_start(definition.start)..definition.start];
     let own_name = class.map_or(&function.name, |class| &class.name);
-    let globals = fixed
-        .names(definition)
+    let globals = std::iter::once(&definition)
+        .chain(&decorators)
+        .flat_map(|&range| fixed.names(range))
         .unique()
         .filter(|name| name != own_name && fixed.is_global(id, name))
         .sorted()
@@ -89,6 +89,13 @@ pub fn with_patch(
         library.module
     ));
     lines.push(format!("{indentation}{}\n", helpers.caller(definition)));
+    let decorators = decorators.iter().map(|&range| helpers.caller(range));
+    lines.extend(decorators::wrapping(
+        library,
+        fixed,
+        function,
+        &decorators.collect_vec(),
+    )?);
     let head = format!(
         "if _is_installed({:?}, {:?}):",
         library.distribution, library.version

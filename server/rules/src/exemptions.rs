@@ -58,6 +58,7 @@ pub(crate) fn is_compiled(module: &Module, id: FunctionId, compiled_names: &[&st
         module
             .imported_path(FunctionId::MODULE, callee)
             .is_some_and(|path| COMPILERS.contains(&path.as_str()))
+            || is_compiling_helper(module, callee)
     };
     let is_wrapped =
         |function: &Function| function.class.is_none() && compiled_names.contains(&&*function.name);
@@ -116,6 +117,25 @@ fn callers(module: &Module, id: FunctionId) -> Vec<FunctionId> {
             .collect(),
         None => Vec::new(),
     }
+}
+
+/// Whether `decorator` names a function of this file that returns the result of a compiler.
+fn is_compiling_helper(module: &Module, decorator: &Expr) -> bool {
+    let ExprKind::Name(name) = &decorator.kind else {
+        return false;
+    };
+    let Meaning::Function(helper) = module.meaning(FunctionId::MODULE, name) else {
+        return false;
+    };
+    let last = module.function(helper).body.last();
+    let Some(StmtKind::Return(Some(result))) = last.map(|statement| &statement.kind) else {
+        return false;
+    };
+    let ExprKind::Call { callee, .. } = &result.kind else {
+        return false;
+    };
+    let path = module.imported_path(helper, callee);
+    path.is_some_and(|path| COMPILERS.contains(&path.as_str()))
 }
 
 /// Whether another path through the function already calls the operator that the match offers. The

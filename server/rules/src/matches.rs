@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
+use hotfuse_attribution::Cost;
 use hotfuse_semantic::flow::ValueId;
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
@@ -29,8 +30,20 @@ pub(crate) struct Match {
     /// The class of an optimizer that the function makes but does not step. The cost of such a
     /// match is looked up by this class.
     pub(crate) idle_optimizer: Option<String>,
+    pub(crate) costing: Costing,
     /// The fixes that the rule proposes, with the best one first.
     pub(crate) candidates: Vec<CandidateFix>,
+}
+
+/// Where the cost of a match comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Costing {
+    /// The matched code has the cost.
+    ByCode,
+    /// The matched code only sets up the work, which the rule has measured.
+    Measured(Cost),
+    /// The matched code only sets up the work, which the profile does not show.
+    Unmeasured,
 }
 
 /// How good one reading of a chain is. An earlier field counts for more than all later ones.
@@ -56,6 +69,7 @@ impl Match {
             notes: Vec::new(),
             has_low_gain: false,
             idle_optimizer: None,
+            costing: Costing::ByCode,
             candidates: Vec::new(),
         }
     }
@@ -71,6 +85,12 @@ impl Match {
 
     pub(crate) fn at(mut self, range: TextRange) -> Self {
         self.range = Some(range);
+        self
+    }
+
+    /// Gives the match the cost of the work that its code sets up.
+    pub(crate) fn costing(mut self, cost: Option<Cost>) -> Self {
+        self.costing = cost.map_or(Costing::Unmeasured, Costing::Measured);
         self
     }
 

@@ -11,7 +11,7 @@ use hotfuse_syntax::ast::BinaryOperator;
 
 use crate::finding::{Measurement, RunFinding, Share};
 use crate::function::FunctionModel;
-use crate::matches::Match;
+use crate::matches::{Costing, Match};
 use crate::registry::Rule;
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,11 @@ pub enum Measurements<'a> {
 }
 
 impl<'a> Measurements<'a> {
+    pub(crate) fn totals(self) -> Totals {
+        let (Self::Placed(_, totals) | Self::Sequence(_, totals)) = self;
+        totals
+    }
+
     /// The cost of each expression, if the profile has stacks.
     pub fn costs(self) -> Option<&'a FileCosts> {
         if let Self::Placed(costs, _) = self {
@@ -82,10 +87,15 @@ pub(crate) fn measure(
     model: &FunctionModel<'_>,
     found: &Match,
 ) -> Measured {
-    match measurements {
-        None => Measured::without_cost(Measurement::NoProfile, Severity::Information),
-        Some(Measurements::Placed(_, totals)) => by_place(model, found, totals),
-        Some(Measurements::Sequence(sequence, totals)) => {
+    match (found.costing, measurements) {
+        (Costing::Measured(cost), Some(measurements)) => {
+            Measured::costing(cost, measurements.totals(), Measurement::Exact)
+        }
+        (Costing::Unmeasured, _) | (_, None) => {
+            Measured::without_cost(Measurement::NoProfile, Severity::Information)
+        }
+        (_, Some(Measurements::Placed(_, totals))) => by_place(model, found, totals),
+        (_, Some(Measurements::Sequence(sequence, totals))) => {
             by_sequence(model, found, sequence, totals)
         }
     }
@@ -121,7 +131,7 @@ pub(crate) fn by_own_diagnosis(diagnosed: Option<Diagnosed<'_>>, rule: &Rule) ->
 /// Measures an optimizer whose steps are not called in the function that makes it.
 pub(crate) fn by_optimizer(diagnosed: Option<Diagnosed<'_>>, class: &str) -> Option<Measured> {
     let diagnoses = diagnosed?.diagnoses;
-    let cost = diagnoses.optimizer_cost(class)?;
+    let cost = diagnoses.optimizer(class)?.cost;
     Some(Measured::costing(
         cost,
         diagnoses.totals,

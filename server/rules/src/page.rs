@@ -60,6 +60,9 @@ impl Rule {
             Raised::WhereHot => {
                 state("It is reported from 0.1% of a step, or when `select` names it.")
             }
+            Raised::WhereDominant => {
+                state("It is reported from 10% of a step, or when `select` names it.");
+            }
             Raised::WhereDiagnosed => state(&format!(
                 "It is reported in the source where the profile shows `{}`, or when `select` \
                  names it.",

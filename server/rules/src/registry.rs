@@ -101,6 +101,8 @@ pub(crate) enum Raised {
     WhereMeasured,
     /// A match is reported where the profile shows a cost of at least 0.1% of a step.
     WhereHot,
+    /// A match is reported where the profile shows a cost of at least 10% of a step.
+    WhereDominant,
     /// A match is reported where one of the rule's [causes](Rule::causes) found something in the
     /// profile.
     WhereDiagnosed,
@@ -119,6 +121,10 @@ pub enum TrialKind {
     Broadcast,
     /// The old and the new code each make an optimizer, and both must update parameters alike.
     Optimizer,
+    /// The old and the new code each update a list of tensors from another.
+    Average,
+    /// The fix changes how a whole module runs, which only the user's script can build.
+    WholeModule,
     /// The fix changes how the run is set up and computes nothing, so it cannot be tried alone.
     Setup,
 }

@@ -38,6 +38,8 @@ pub enum Mode {
     Framework,
     /// A library gathers each module's parameters in hooks.
     Sharding,
+    /// `nn.DataParallel`, which runs copies of a model in threads.
+    Replication,
     /// A library hooks or replaces submodules of its own choice.
     Instrumentation,
     /// Layers are made to work in place by `partial`, or after they are built.
@@ -121,6 +123,7 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("torch.jit.script", &[Mode::Script]),
     ("torch.jit.trace", &[Mode::Trace]),
     ("torch.jit.trace_module", &[Mode::Trace]),
+    ("torch.nn.DataParallel", &[Mode::Replication]),
     (
         "torch.nn.modules.module.register_module_backward_hook",
         &[Mode::Instrumentation],
@@ -141,6 +144,7 @@ const PATHS: &[(&str, &[Mode])] = &[
         "torch.nn.modules.module.register_module_full_backward_pre_hook",
         &[Mode::Instrumentation],
     ),
+    ("torch.nn.parallel.DataParallel", &[Mode::Replication]),
     ("torch.onnx.dynamo_export", &[Mode::OnnxExport]),
     ("torch.onnx.export", &[Mode::OnnxExport]),
     ("torch.onnx.utils", &[Mode::OnnxExport]),
@@ -253,6 +257,7 @@ impl Mode {
             Self::TrainerClipping => "lets its trainer clip gradients",
             Self::Framework => "leaves its training loop to a library",
             Self::Sharding => "shards or offloads its parameters",
+            Self::Replication => "uses `nn.DataParallel`",
             Self::Instrumentation => "hooks or replaces submodules wholesale",
             Self::DroppedGradients => {
                 "clears gradients by other means than its optimizer's `zero_grad()`"

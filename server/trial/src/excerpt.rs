@@ -60,6 +60,11 @@ impl Excerpt {
         }
     }
 
+    /// Makes the excerpt for a fix that changes the callee or the arguments of a `call`.
+    pub(crate) fn of_call(model: &FunctionModel<'_>, call: TextRange, edits: &[Edit]) -> Self {
+        Self::of_expression(model, &[], call, edits)
+    }
+
     /// Makes the excerpt for a fix that replaces one expression, and perhaps removes statements
     /// that led up to it. The rest of that expression's statement is left out, since it may not be
     /// able to run alone.

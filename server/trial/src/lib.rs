@@ -3,6 +3,7 @@
 //!
 //! The inputs are written as calls of `make`, an object that the script of `verify` supplies.
 
+mod average;
 mod context;
 mod excerpt;
 mod indentation;
@@ -59,11 +60,19 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
                 .to_owned(),
         );
     }
+    if kind == TrialKind::WholeModule {
+        return Err(
+            "it changes a whole module, which only your script can build; `hotfuse tune` tries it there"
+                .to_owned(),
+        );
+    }
+    if kind == TrialKind::Average {
+        return average::trial(&model, costs, finding);
+    }
     // The context is taken from the fixed file, which has the imports that the fix adds.
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
-    let mut excerpt = Excerpt::new(&model, fix.unguarded_edits())?;
-    excerpt.guard = fix.argument_tests().map(str::to_owned);
     if kind == TrialKind::Optimizer {
+        let excerpt = Excerpt::of_call(&model, finding.range, fix.unguarded_edits());
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;
         let updated_shapes = costs.and_then(|costs| optimizer::updated_shapes(costs, finding));
         return Ok(Trial {
@@ -72,6 +81,8 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
             ..trial
         });
     }
+    let mut excerpt = Excerpt::new(&model, fix.unguarded_edits())?;
+    excerpt.guard = fix.argument_tests().map(str::to_owned);
     let has_shapes = |id| {
         model
             .seen_calls(id)

@@ -57,6 +57,12 @@ pub(crate) fn updated_shapes(costs: &FileCosts, finding: &Finding) -> Option<Vec
 }
 
 pub(crate) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
+    // transformers' `Trainer` makes torch's AdamW for both of its names.
+    if excerpt.new.contains("adamw_torch_fused") {
+        let made = |flag| format!("torch.optim.AdamW(make.parameters(PARAMETERS){flag})");
+        let context = vec!["import torch".to_owned()];
+        return Some(of_calls(context, &made(""), &made(", fused=True")));
+    }
     let old = standalone(&excerpt.old)?;
     let new = standalone(&excerpt.new)?;
     // The first name of each call is the module or the class of its optimizer.
@@ -65,15 +71,19 @@ pub(crate) fn trial(excerpt: &Excerpt, fixed: &Module) -> Option<Trial> {
         .filter_map(|call| references(call).into_iter().next())
         .map(|callee| callee.name)
         .collect();
-    Some(Trial {
-        context: context::statements(fixed, &globals),
+    Some(of_calls(context::statements(fixed, &globals), &old, &new))
+}
+
+fn of_calls(context: Vec<String>, old: &str, new: &str) -> Trial {
+    Trial {
+        context,
         code: format!(
             "def inputs(make):\n    return {{\"make\": make}}\n\n\n\
              def old(make):\n    return {old}\n\n\ndef new(make):\n    return {new}\n"
         ),
         needs_parameters: true,
         ..Trial::default()
-    })
+    }
 }
 
 /// The call that `code` returns, with a guess for each argument that is no literal.
@@ -96,6 +106,8 @@ fn standalone(code: &str) -> Option<String> {
             .unwrap_or_default();
         let value = match (keyword.as_deref(), position) {
             (Some("params"), _) | (None, 0) => "make.parameters(PARAMETERS)".to_owned(),
+            // Of the arguments in a `**`, only the flag that the fix has added is known.
+            _ if text.starts_with("**{\"fused\": True") => "fused=True".to_owned(),
             _ if is_literal => text.to_owned(),
             (Some(keyword @ ("eps" | "lr" | "momentum" | "weight_decay")), _) => {
                 format!("make.number({keyword:?})")

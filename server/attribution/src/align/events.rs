@@ -145,7 +145,7 @@ impl<'a> Events<'a> {
 }
 
 /// The class in a module's recorded name: `Linear` for `Linear_0`.
-pub(crate) fn module_class(instance: &str) -> &str {
+pub fn module_class(instance: &str) -> &str {
     match instance.rsplit_once('_') {
         Some((class, counter)) if counter.bytes().all(|byte| byte.is_ascii_digit()) => class,
         _ => instance,

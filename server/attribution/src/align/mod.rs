@@ -18,7 +18,8 @@ use hotfuse_syntax::{FunctionId, Module, TextRange};
 use itertools::Itertools;
 
 use self::emitter::{MISFIT, Penalty};
-pub(crate) use self::events::{Child, Events, module_class};
+pub use self::events::module_class;
+pub(crate) use self::events::{Child, Events};
 use self::graph::{Graph, Point};
 pub(crate) use self::search::Cut;
 use self::search::{Move, Options};

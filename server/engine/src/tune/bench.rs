@@ -149,10 +149,11 @@ impl<'a> ScriptBench<'a> {
     /// How long a trial of `set` may take. No trial gets more than half the time that is left,
     /// unless the baseline itself needs that.
     fn time_limit(&self, set: &Set) -> Duration {
-        let may_compile =
-            self.candidates.members(set).iter().any(|candidate| {
-                Rule::with_id(&candidate.rule).is_some_and(|rule| rule.is_opt_in)
-            });
+        let may_compile = self
+            .candidates
+            .members(set)
+            .iter()
+            .any(|candidate| Rule::with_id(&candidate.rule).is_some_and(|rule| rule.is_opt_in));
         let grace = if may_compile {
             COMPILING_GRACE
         } else {

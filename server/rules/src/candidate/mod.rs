@@ -34,6 +34,8 @@ pub(crate) struct CandidateFix {
     /// Whether the new code no longer reads an attribute or a global that the user may want to
     /// vary.
     pub(crate) drops_a_constant: bool,
+    /// Whether this fix alters training, although its rule has others that do not.
+    pub(crate) changes_results: bool,
 }
 
 impl CandidateFix {
@@ -48,6 +50,7 @@ impl CandidateFix {
             input: None,
             coverage: Coverage::Everything,
             drops_a_constant: false,
+            changes_results: false,
         }
     }
 
@@ -233,7 +236,21 @@ impl CandidateFix {
         mode: Mode,
         consequence: &str,
     ) -> Self {
-        match model.project.runs_in(mode) {
+        self.avoiding(mode, model.project.runs_in(mode), consequence)
+    }
+
+    /// Like [`Self::refuse_in`], but a library that names the mode does not count.
+    pub(crate) fn refuse_in_own_code(
+        self,
+        model: &FunctionModel<'_>,
+        mode: Mode,
+        consequence: &str,
+    ) -> Self {
+        self.avoiding(mode, model.project.itself_runs_in(mode), consequence)
+    }
+
+    fn avoiding(self, mode: Mode, is_used: Answer, consequence: &str) -> Self {
+        match is_used {
             Answer::Yes(location) | Answer::Perhaps(location) => {
                 let action = mode.description();
                 self.refuse(format!(

@@ -76,6 +76,8 @@ pub(crate) enum Claim {
     FusedOptimizer(ValueId),
     HoldsTheseParameters,
     GradientsUnreadBetweenPasses,
+    NoRivalFlag,
+    WideParameters,
     // Compiled chains
     CanCompile(Target),
     WiderIntermediates,
@@ -84,6 +86,14 @@ pub(crate) enum Claim {
     ComparisonsMayFlip,
     OneBackwardPass,
     GraphRetainedFromTheStart,
+    // Moving averages
+    DistinctTensors,
+    WideAverages,
+    AveragesAreUnshared,
+    // Whole modules, and what they keep
+    OutputUnwritten,
+    AnyImageLayout,
+    SteadyDefaults,
     // The run
     OtherRandomNumbers,
     CopyPays,
@@ -91,6 +101,7 @@ pub(crate) enum Claim {
     NoFragmentation,
     PrebuiltKernels,
     MapStyleDataset,
+    PlainDataset,
     SafeToFork,
     DumpEndsThere,
     ScriptShouldStop,
@@ -278,6 +289,46 @@ impl fmt::Display for Claim {
             Self::HoldsTheseParameters => write!(f, "the optimizer holds exactly these parameters"),
             Self::GradientsUnreadBetweenPasses => {
                 write!(f, "nothing reads the gradients before the last pass")
+            }
+            Self::NoRivalFlag => {
+                write!(
+                    f,
+                    "the `**` argument sets neither `foreach` nor `differentiable`"
+                )
+            }
+            Self::WideParameters => write!(f, "the parameters are in float32 or float64"),
+            Self::DistinctTensors => {
+                write!(
+                    f,
+                    "no average occurs twice, as tied weights do in a state dict"
+                )
+            }
+            Self::WideAverages => write!(f, "the averages are in float32 or float64"),
+            Self::AveragesAreUnshared => {
+                write!(
+                    f,
+                    "no other tensor shares an average's memory, or needs its old values"
+                )
+            }
+            Self::OutputUnwritten => write!(
+                f,
+                "nothing changes its result in place before the backward pass"
+            ),
+            Self::AnyImageLayout => {
+                write!(
+                    f,
+                    "no `.view` or dropout relies on the strides of its images and weights"
+                )
+            }
+            Self::SteadyDefaults => write!(
+                f,
+                "neither autocast nor torch's default dtype or device changes the table between calls"
+            ),
+            Self::PlainDataset => {
+                write!(
+                    f,
+                    "loading a batch draws no random numbers, and changes no state"
+                )
             }
             Self::OtherRandomNumbers => write!(f, "you can accept other random numbers"),
             Self::CopyPays => write!(

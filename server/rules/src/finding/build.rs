@@ -36,6 +36,7 @@ impl Finding {
             Raised::Always | Raised::WithDiagnosis => true,
             Raised::WhereMeasured => measured.cost.is_some(),
             Raised::WhereHot => measured.cost.is_some() && measured.severity > Severity::Hint,
+            Raised::WhereDominant => is_dominant(context, &measured),
             Raised::WhereDiagnosed => is_diagnosed,
             Raised::OnRequest => false,
         };
@@ -101,10 +102,20 @@ pub(crate) fn may_be_raised(context: &Context<'_>, model: &FunctionModel<'_>, ru
             Some(Measurements::Sequence(..)) => true,
             None => false,
         },
+        Raised::WhereDominant => context.measurements.is_some(),
         Raised::WhereDiagnosed => rule.causes().any(|check| model.is_diagnosed(check)),
         Raised::OnRequest => false,
     };
     is_possible || context.rules.names(rule.id)
+}
+
+fn is_dominant(context: &Context<'_>, measured: &Measured) -> bool {
+    const MIN_HEAT: f64 = 0.1;
+
+    let totals = context.measurements.map(Measurements::totals);
+    totals
+        .zip(measured.cost)
+        .is_some_and(|(totals, cost)| totals.heat(&cost) >= MIN_HEAT)
 }
 
 fn measure_code(

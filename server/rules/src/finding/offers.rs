@@ -62,7 +62,7 @@ pub(super) fn notes_and_fixes(
             let operator = offer.operator.map(|operator| operator.callee.to_string());
             WhichFix::Other { operator }
         };
-        let applicability = applicability(rule, &best);
+        let applicability = applicability(rule, offer, &best);
         if applicability != Applicability::Safe {
             notes.push(Note::Risk {
                 fix: which,
@@ -78,7 +78,8 @@ pub(super) fn notes_and_fixes(
         let best_has_guard = best.guard.is_some();
         let to_fix = |variant| {
             let title = title(offer, &variant, best_has_guard);
-            fix(id.clone(), title, rule, variant, plain)
+            let applicability = self::applicability(rule, offer, &variant);
+            fix(id.clone(), title, applicability, variant, plain)
         };
         best_fixes.push(to_fix(best));
         let lesser = variants.filter(|variant| is_first || tests_the_device(variant));
@@ -100,8 +101,8 @@ fn tests_the_device(variant: &Variant) -> bool {
         .is_some_and(|guard| guard.tests_the_device)
 }
 
-fn applicability(rule: &Rule, variant: &Variant) -> Applicability {
-    if rule.changes_results {
+fn applicability(rule: &Rule, offer: &CandidateFix, variant: &Variant) -> Applicability {
+    if rule.changes_results || offer.changes_results {
         Applicability::ChangesResults
     } else if variant.open.is_empty() {
         Applicability::Safe
@@ -122,8 +123,14 @@ fn title(offer: &CandidateFix, variant: &Variant, best_has_guard: bool) -> Strin
 }
 
 /// `plain` is the candidate's change without any guard.
-fn fix(id: FixId, title: String, rule: &Rule, variant: Variant, plain: &Change) -> Fix {
-    let mut fix = Fix::new(id, title, applicability(rule, &variant), variant.change);
+fn fix(
+    id: FixId,
+    title: String,
+    applicability: Applicability,
+    variant: Variant,
+    plain: &Change,
+) -> Fix {
+    let mut fix = Fix::new(id, title, applicability, variant.change);
     fix.guard = variant.guard.map(|guard| Guarded {
         argument_tests: guard.argument_tests,
         plain_edits: plain.edits.clone(),

@@ -16,8 +16,11 @@ fn source_rules() -> impl Iterator<Item = &'static Rule> {
     ];
     // This needs several ranks, and has its cases in tests/binary/advice.rs.
     const FOR_RANKS: &str = "missing-no-sync";
+    // These change whole modules, and have their cases in modules.rs.
+    const FOR_MODULES: [&str; 2] = ["channels-first-model", "uncompiled-block"];
     RULES.iter().filter(|rule| {
         rule.reads_source()
+            && !FOR_MODULES.contains(&rule.id)
             && !FOR_SCRIPTS.contains(&rule.id)
             && rule.id != FOR_RANKS
             && !rule.id.starts_with("dump-args")

@@ -4,5 +4,7 @@
 mod cases;
 mod chains;
 mod marked;
+mod modules;
 mod safety;
+mod set_up;
 mod support;

@@ -3,7 +3,8 @@ use hotfuse_rewrite::code::args;
 use hotfuse_rewrite::edits;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_syntax::FunctionId;
+use hotfuse_syntax::ast::{Stmt, StmtKind};
+use hotfuse_syntax::{Function, FunctionId, TextRange};
 
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
@@ -15,13 +16,19 @@ use crate::rules::search::each_value;
 rule! {
     /// A `DataLoader` that loads its batches in the training process.
     ///
-    /// The fix gives it four workers that persist, and pinned memory unless the target is `cpu`. Each worker
-    /// has its own random stream. An `IterableDataset` that does not shard itself would be read four times,
-    /// so there is no fix in a project that has one. The second fix only pins memory.
+    /// The fix gives it four workers, and pinned memory unless the target is `cpu`. The batches come in the
+    /// same order. The second fix only pins memory.
+    ///
+    /// ## Preconditions
+    ///
+    /// Each worker has its own random stream and its own copy of the data set, so the fix is always unsafe. If
+    /// the file shows random augmentation, the fix changes results; it then also keeps the workers between
+    /// epochs. Where workers are spawned, as on Windows, on macOS and from Python 3.14, each imports the
+    /// script, which must therefore test `__name__`. An `IterableDataset` that does not shard itself would be
+    /// read four times, so there is no fix in a project that has one.
     DATALOADER_CONFIG {
         id: "dataloader-config",
         raised: Raised::WhereDiagnosed,
-        changes_results: true,
         remedy_for: &[&checks::SLOW_DATALOADER],
         trial: TrialKind::Setup,
         check: loaders,
@@ -73,7 +80,10 @@ fn loader_without_workers(model: &FunctionModel<'_>, call: ValueId) -> Option<Ma
     if can_pin {
         added.extend(args![pin_memory = true]);
     }
-    if flow.passed(call, "persistent_workers", None).is_none()
+    // Persistent workers draw one seed less in each epoch, which changes the order of the batches.
+    let changes_results = augments_at_random(model);
+    if changes_results
+        && flow.passed(call, "persistent_workers", None).is_none()
         && !model.platform.has_torch_before(PERSISTENT_WORKERS_SINCE)
     {
         added.extend(args![persistent_workers = true]);
@@ -82,28 +92,63 @@ fn loader_without_workers(model: &FunctionModel<'_>, call: ValueId) -> Option<Ma
         changes.push(edits::add_arguments(model, call, call, added));
     }
 
-    // A worker that is spawned imports the script, and so runs its top level again.
-    let runs_on_import = flow.function == FunctionId::MODULE
-        && !model
-            .tests_around(range)
-            .iter()
-            .any(|test| test.contains("__name__"));
-    let with_workers = CandidateFix::of("Load batches in four workers", edits::together(changes))
-        .refuse_in(
-            model,
-            Mode::IterableDataset,
-            "each worker would read all of one that does not shard itself",
-        )
-        .assume(Claim::MapStyleDataset)
-        .assume_if(runs_on_import, Claim::SafeToFork);
+    let mut with_workers =
+        CandidateFix::of("Load batches in four workers", edits::together(changes))
+            .refuse_in(
+                model,
+                Mode::IterableDataset,
+                "each worker would read all of one that does not shard itself",
+            )
+            .assume(Claim::MapStyleDataset)
+            .assume_if(!changes_results, Claim::PlainDataset)
+            .assume_if(may_run_on_import(model, range), Claim::SafeToFork);
+    with_workers.changes_results = changes_results;
     let mut matched = Match::new("A loader without workers", &[])
         .at(range)
         .with_fix(with_workers);
     if can_pin {
         let change = edits::add_arguments(model, call, call, args![pin_memory = true]);
-        matched = matched.with_fix(CandidateFix::of("Pin the batches' memory", change));
+        matched = matched.with_fix(
+            CandidateFix::of("Pin the batches' memory", change).assume(Claim::FasterStep),
+        );
     }
     Some(matched)
+}
+
+/// Whether importing the file may run the code at `range`. A worker that is spawned does that.
+fn may_run_on_import(model: &FunctionModel<'_>, range: TextRange) -> bool {
+    if model.flow.function == FunctionId::MODULE {
+        let tests = model.tests_around(range);
+        return !tests.iter().any(|test| test.contains("__name__"));
+    }
+    let tests_name = |statement: &Stmt| match &statement.kind {
+        StmtKind::If { branches, .. } => branches
+            .iter()
+            .any(|(test, _)| model.module.is_mentioned("__name__", test.range)),
+        _ => false,
+    };
+    let top_level = &model.module.function(FunctionId::MODULE).body;
+    !top_level.iter().any(tests_name)
+}
+
+/// Whether the file names a random transform, or draws random numbers while it loads an item.
+fn augments_at_random(model: &FunctionModel<'_>) -> bool {
+    let module = model.module;
+    let is_transform = |name: &str| {
+        let is_sampler = name.ends_with("Sampler") || name == "RandomState";
+        name.starts_with("Rand") && !is_sampler
+            || name.ends_with("Augment")
+            || name == "ColorJitter"
+    };
+    let draws = |(_, function): (FunctionId, &Function)| {
+        let loads = function.name == "__getitem__" || function.name.contains("collate");
+        loads
+            && module
+                .names(function.range)
+                .any(|name| name.starts_with("rand"))
+    };
+    let whole_file = TextRange::new(0, module.text().len());
+    module.names(whole_file).any(is_transform) || module.functions().any(draws)
 }
 
 fn conversions(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -1,7 +1,10 @@
 //! What a script sets up before its model runs.
 
+mod blocks;
+mod classes;
 pub(super) mod compilation;
 pub(super) mod data;
+mod memory_format;
 pub(super) mod threads;
 
 use hotfuse_rewrite::blocks::{Lines, Statement};

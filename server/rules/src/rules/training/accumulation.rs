@@ -37,8 +37,17 @@ rule! {
 struct Pass<'a> {
     /// The variable that holds the `DistributedDataParallel`.
     network: &'a str,
+    wrapping: Wrapping,
     /// The loop's own statements, from the network's call to the backward pass.
     statements: TextRange,
+}
+
+/// When a network is a `DistributedDataParallel`.
+#[derive(Clone, Copy)]
+enum Wrapping {
+    Always,
+    /// The script also runs without the wrapper, such as on one device.
+    Sometimes,
 }
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
@@ -91,7 +100,7 @@ fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Op
     let mut earlier = values_within(model, outer.range)
         .into_iter()
         .filter(|&id| id < backward);
-    let (forward, network) =
+    let (forward, (network, wrapping)) =
         earlier.find_map(|call| Some((call, distributed_callee(model, call)?)))?;
     if !network
         .chars()
@@ -106,22 +115,31 @@ fn pass_in<'a>(model: &FunctionModel<'a>, outer: &Stmt, backward: ValueId) -> Op
     };
     Some(Pass {
         network,
+        wrapping,
         statements: statement_of(forward)?.cover(statement_of(backward)?),
     })
 }
 
 /// The source of the callee of `call`, if the callee is a network wrapped in
 /// `DistributedDataParallel`.
-fn distributed_callee<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
+fn distributed_callee<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<(&'a str, Wrapping)> {
     let Op::Call { callee, .. } = *model.op(call) else {
         return None;
     };
     let source = model.text(model.range(call)).split('(').next()?.trim();
-    let is_wrapped_here = model.called_name(callee) == Some("DistributedDataParallel");
-    // Only the profile can show that a network which is passed in is wrapped.
-    let is_passed_in = matches!(model.op(callee), Op::Parameter(_)) && source.contains("model");
-    (is_wrapped_here || is_passed_in && model.is_diagnosed(&checks::MISSING_NO_SYNC))
-        .then_some(source)
+    let is_wrapper = |id| model.called_name(id) == Some("DistributedDataParallel");
+    let may_be_wrapped = match model.op(callee) {
+        Op::Select { .. } | Op::Merge(_) => model.op(callee).operands().into_iter().any(is_wrapper),
+        // Only the profile can show that a network which is passed in is wrapped.
+        Op::Parameter(_) => {
+            source.contains("model") && model.is_diagnosed(&checks::MISSING_NO_SYNC)
+        }
+        _ => false,
+    };
+    if is_wrapper(callee) {
+        return Some((source, Wrapping::Always));
+    }
+    may_be_wrapped.then_some((source, Wrapping::Sometimes))
 }
 
 /// A Python expression that is true in the pass after which the optimizer steps. Returns `None` if
@@ -201,9 +219,12 @@ fn under_no_sync(
     let old = whole_lines(model.module, pass.statements)?;
     let mut lines = Lines::before(model.module, model.flow.function, pass.statements)?;
     let syncing = lines.print(&Package::Contextlib.member("nullcontext").call(args![]));
-    let header = format!(
-        "with {syncing} if {is_last} else {}.no_sync():",
-        pass.network
-    );
+    let network = pass.network;
+    let header = match pass.wrapping {
+        Wrapping::Always => format!("with {syncing} if {is_last} else {network}.no_sync():"),
+        Wrapping::Sometimes => format!(
+            "with {syncing} if not hasattr({network}, \"no_sync\") or ({is_last}) else {network}.no_sync():"
+        ),
+    };
     Ok(lines.source(0, &header).indented(old).replacing(old))
 }

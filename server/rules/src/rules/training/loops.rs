@@ -14,7 +14,7 @@ use crate::lineage::descendants;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Target;
 use crate::registry::{TrialKind, rule};
-use crate::rules::search::{calls_torch, each_statement, string_value, values_within};
+use crate::rules::search::{calls_torch, each_statement, string_value};
 
 rule! {
     /// A read of a tensor's value on every step, which makes the host wait for the device.
@@ -49,15 +49,6 @@ rule! {
     /// Each round copies all that came before. Collect the pieces in a list and concatenate once. It is not
     /// reported if the loop reads the growing tensor.
     CAT_IN_LOOP { id: "cat-in-loop", check: growing_tensors }
-}
-
-rule! {
-    /// A Python loop that updates or measures each parameter in turn.
-    ///
-    /// Each parameter costs a few launches. `torch._foreach_lerp_` updates a moving average of a whole
-    /// list, and `torch._foreach_norm` gives all the norms. The tensors of a list must share a device and a
-    /// dtype. These functions need torch 2.0, and their underscore means that they may change.
-    FOREACH_LOOP { id: "foreach-loop", check: parameter_loops }
 }
 
 /// Code that makes the host wait for the device.
@@ -347,56 +338,4 @@ fn growing_tensor(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> 
         Match::new("A tensor is copied whole each time that it grows", &[cat])
             .note("Collect the pieces in a list, and concatenate once after the loop."),
     )
-}
-
-fn parameter_loops(model: &FunctionModel<'_>) -> Vec<Match> {
-    let name = &model.function().name;
-    let runs_once = ["init", "load", "reset"]
-        .iter()
-        .any(|word| name.contains(word));
-    if runs_once {
-        return Vec::new();
-    }
-    each_statement(model, parameter_loop)
-}
-
-fn parameter_loop(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
-    let StmtKind::Loop {
-        target: Some(_),
-        head,
-        ..
-    } = &statement.kind
-    else {
-        return None;
-    };
-    if !["named_parameters", "parameters"]
-        .iter()
-        .any(|name| model.module.is_mentioned(name, head.range))
-    {
-        return None;
-    }
-    let is_norm = |id| model.input_of(id, Operator::Norm).is_some();
-    let mut work = values_within(model, statement.range);
-    work.retain(|&id| is_norm(id) || is_update(model, id));
-    let twin = if is_norm(*work.first()?) {
-        "torch._foreach_norm"
-    } else {
-        "torch._foreach_lerp_"
-    };
-    Some(
-        Match::new("Kernels are launched for each parameter in turn", &work).note(format!(
-            "`{twin}` and its kin take whole lists of one device and dtype."
-        )),
-    )
-}
-
-/// Whether `id` changes a tensor in place by arithmetic, as a moving average does.
-fn is_update(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let flow = model.flow;
-    let is_arithmetic = |id| matches!(model.op(id), Op::Binary(..));
-    match model.called_name(id) {
-        Some("lerp_") => true,
-        Some("copy_") => flow.passed(id, "src", Some(0)).is_some_and(is_arithmetic),
-        _ => flow.is_in_place(id) && flow.value(id).is_torch && is_arithmetic(model.computed(id)),
-    }
 }

@@ -3,6 +3,7 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::Stmt;
 
+use super::table_cache;
 use crate::function::FunctionModel;
 use crate::matches::Match;
 use crate::registry::rule;
@@ -23,9 +24,19 @@ rule! {
 rule! {
     /// A mask or a table that `forward` builds again on every call.
     ///
-    /// Build it once at its largest size in `__init__`, keep it with `register_buffer(name, tensor,
-    /// persistent=False)`, and slice it. A buffer follows `model.half()`, which damages the tables of a
-    /// rotary embedding.
+    /// The fix moves the table into a function under `functools.lru_cache`, whose arguments are the sizes, the
+    /// dtype and the device that the table depends on. The last eight versions stay in memory. The state dict
+    /// does not change, and a table that is first built in inference mode can still be used in training.
+    ///
+    /// A table that reads a buffer gets advice. Build it once at its largest size in `__init__`, keep it with
+    /// `register_buffer(name, tensor, persistent=False)`, and slice it. A buffer follows `model.half()`, which
+    /// damages the tables of a rotary embedding.
+    ///
+    /// ## Preconditions
+    ///
+    /// The fix is always unsafe, because the cache does not notice a change of torch's default dtype or device,
+    /// or of autocast. There is no fix if any code may change the table in place, or in a project that scripts,
+    /// traces or exports its model.
     CONSTANT_IN_FORWARD { id: "constant-in-forward", check: rebuilt_constants }
 }
 
@@ -133,9 +144,16 @@ fn rebuilt_constants(model: &FunctionModel<'_>) -> Vec<Match> {
             model.is_own(id) && model.kinds.of(id).is_tensor() && is_constant(model, id, 0)
         })
         .collect();
+    let candidate = table_cache::cached(model, &tables);
+    let advice = if candidate.is_some() {
+        "A cache can keep it for each size, dtype and device."
+    } else {
+        "Build it once, keep it with `register_buffer(.., persistent=False)`, and slice it."
+    };
     let matched = Match::new("A table is built again on every call", &steps)
         .at(model.range(last))
-        .note("Build it once, keep it with `register_buffer(.., persistent=False)`, and slice it.");
+        .note(advice)
+        .with_fix(candidate);
     vec![matched]
 }
 

@@ -8,40 +8,9 @@ use hotfuse_syntax::TextRange;
 use crate::conditions::{Claim, Condition, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
-use crate::platform::{Target, Version};
+use crate::platform::Version;
 use crate::registry::{TrialKind, rule};
-use crate::release::NpuRelease;
 use crate::rules::search::{each_value, has_name_with};
-
-rule! {
-    /// An optimizer that could update all its parameters in one kernel.
-    ///
-    /// ## Example
-    ///
-    /// ```python
-    /// optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    /// ```
-    ///
-    /// It becomes:
-    ///
-    /// ```python
-    /// optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
-    /// ```
-    ///
-    /// ## Preconditions
-    ///
-    /// The fix is always unsafe: the parameters must be floating and on their device already. It needs torch
-    /// 1.13 for Adam, 2.0 for AdamW, 2.3 for SGD, and 2.4 on CPU. There is no fix in a project with sparse
-    /// gradients, complex parameters, or Lightning's `gradient_clip_val`.
-    ///
-    /// On Ascend, and before torch 2.1, it cannot go with a `GradScaler`, or with a library that may make one.
-    /// On Ascend, AdamW needs CANN 8.0.0. Adam and SGD need the release after CANN 9.1, and SGD needs momentum.
-    OPTIMIZER_FUSED {
-        id: "optimizer-fused",
-        trial: TrialKind::Optimizer,
-        check: fused_flag,
-    }
-}
 
 rule! {
     /// An optimizer that has a fused twin in `torch_npu.optim`.
@@ -123,117 +92,6 @@ rule! {
         trial: TrialKind::Setup,
         check: zeroed_gradients,
     }
-}
-
-/// Before this version of torch, a fused optimizer mishandles the steps that a `GradScaler` skips.
-const WORKS_WITH_SCALER_SINCE: Version = Version(2, 1);
-/// From this version, the fused optimizers also run on a CPU.
-const FUSED_ON_CPU_SINCE: Version = Version(2, 4);
-
-fn fused_flag(model: &FunctionModel<'_>) -> Vec<Match> {
-    each_value(model, without_fused_flag)
-}
-
-fn without_fused_flag(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
-    let class = optimizer_class(model, call)?;
-    let mut since = match class {
-        "Adam" => Version(1, 13),
-        "AdamW" => Version(2, 0),
-        "SGD" => Version(2, 3),
-        _ => return None,
-    };
-    if model.platform.target == Target::Cpu {
-        since = FUSED_ON_CPU_SINCE;
-    }
-    if model.flow.passed(call, "fused", None).is_some() {
-        return None;
-    }
-    // Claiming the call keeps this fix from being applied together with the fix of
-    // `npu-fused-optimizer`.
-    let change = edits::add_arguments(model, call, call, args![fused = true])
-        .map(|change| change.claiming(model.range(call)));
-    let has_rival_flag = is_set(model, call, "foreach") || is_set(model, call, "differentiable");
-    let mut candidate = CandidateFix::of("Add fused=True", change)
-        .refuse_if(
-            has_rival_flag,
-            "`fused` cannot go with `foreach` or `differentiable`",
-        )
-        .refuse_in(model, Mode::SparseGradients, "the fused kernel takes none")
-        .refuse_in(
-            model,
-            Mode::ComplexParameters,
-            "the fused kernel takes none",
-        )
-        .refuse_in(
-            model,
-            Mode::TrainerClipping,
-            "Lightning refuses that for a fused optimizer in mixed precision",
-        )
-        .assume(Claim::FloatingParametersOnDevice)
-        .since_torch(model, since);
-    if model.is_for_ascend() || model.platform.has_torch_before(WORKS_WITH_SCALER_SINCE) {
-        candidate = without_scaler(candidate, model);
-    }
-    if model.is_for_ascend() {
-        candidate = with_npu_kernel(candidate, model, call, class);
-    }
-    Some(
-        unfused_optimizer(model, call)
-            .note("With `fused=True` it updates all parameters in one kernel.")
-            .with_fix(candidate),
-    )
-}
-
-/// Withdraws the fix where a `GradScaler` may be in use.
-fn without_scaler(mut candidate: CandidateFix, model: &FunctionModel<'_>) -> CandidateFix {
-    candidate = candidate
-        .refuse_if(
-            model.platform.has_scaler,
-            "the profile shows a `GradScaler`, which this fused kernel cannot go with",
-        )
-        .refuse_in(model, Mode::Scaler, "this fused kernel cannot go with one");
-    // A training library makes a scaler for float16, but none for bfloat16.
-    if model.project.runs_in(Mode::BFloat16).location().is_some() {
-        return candidate;
-    }
-    candidate.refuse_in(
-        model,
-        Mode::Framework,
-        "that may make a `GradScaler`, which this fused kernel cannot go with",
-    )
-}
-
-/// Adds what torch_npu's fused kernel for this `class` of optimizer needs.
-fn with_npu_kernel(
-    mut candidate: CandidateFix,
-    model: &FunctionModel<'_>,
-    call: ValueId,
-    class: &str,
-) -> CandidateFix {
-    // Before CANN 8.0, the kernel of AdamW counted one step too many.
-    let release = if class == "AdamW" {
-        NpuRelease::Cann80
-    } else {
-        NpuRelease::After91
-    };
-    candidate = candidate.needs(
-        model,
-        Condition::NpuSince {
-            release,
-            operator: None,
-        },
-    );
-    if class != "SGD" {
-        return candidate;
-    }
-    let has_momentum = match model.flow.passed(call, "momentum", Some(2)) {
-        Some(momentum) => model
-            .constant(momentum)
-            .map(|momentum| momentum > 0.0)
-            .into(),
-        None => Status::REFUTED,
-    };
-    candidate.require(has_momentum, Claim::Momentum)
 }
 
 fn fused_class(model: &FunctionModel<'_>) -> Vec<Match> {
@@ -421,7 +279,7 @@ fn filling_with_zeros(model: &FunctionModel<'_>, call: ValueId) -> Option<Match>
 }
 
 /// The name of the optimizer's class, such as `AdamW` for a call of `torch.optim.AdamW`.
-fn optimizer_class<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
+pub(super) fn optimizer_class<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a str> {
     let path = model.flow.callee_path(call)?.strip_prefix("torch.optim.")?;
     if path.contains("scheduler") {
         return None;
@@ -430,7 +288,7 @@ fn optimizer_class<'a>(model: &FunctionModel<'a>, call: ValueId) -> Option<&'a s
 }
 
 /// A match at the `call` that makes an optimizer. Its cost is that of the optimizer's steps.
-fn unfused_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Match {
+pub(super) fn unfused_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Match {
     let mut steps = model.consumers(call);
     steps.retain(|&step| model.called_name(step) == Some("step"));
     let mut matched =
@@ -442,7 +300,7 @@ fn unfused_optimizer(model: &FunctionModel<'_>, call: ValueId) -> Match {
 }
 
 /// Whether the `call` has this keyword, with a value that may be true.
-fn is_set(model: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
+pub(super) fn is_set(model: &FunctionModel<'_>, call: ValueId, keyword: &str) -> bool {
     let flag = model.flow.passed(call, keyword, None);
     flag.is_some_and(|flag| !matches!(model.op(flag), Op::Bool(false) | Op::None))
 }
