@@ -33,6 +33,7 @@ OTHER_ARGUMENTS = {
     "hidden": lambda: torch.ones(32, 32, dtype=torch.bool).triu(1),
     "index": lambda: torch.tensor([3, 0, 3, 15]),
     "kept": lambda: torch.ones(1, 32, 32, dtype=torch.long).tril(),
+    "labels": lambda: torch.tensor([[5, 3, 0], [15, 1, 3]]),
     "row_mask": lambda: torch.arange(16) % 3 == 0,
     "target": lambda: torch.randperm(16),
 }

@@ -24,6 +24,8 @@ pub(crate) struct Match {
     pub(crate) is_chain: bool,
     /// Where to show the match and to count its cost, if not at its values.
     pub(crate) range: Option<TextRange>,
+    /// Expressions in other functions of the file, whose cost counts too.
+    pub(crate) elsewhere: Vec<TextRange>,
     /// Whole sentences for the finding's message.
     pub(crate) notes: Vec<String>,
     pub(crate) has_low_gain: bool,
@@ -66,6 +68,7 @@ impl Match {
             values: values.iter().copied().sorted().dedup().collect(),
             is_chain: false,
             range: None,
+            elsewhere: Vec::new(),
             notes: Vec::new(),
             has_low_gain: false,
             idle_optimizer: None,

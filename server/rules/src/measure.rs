@@ -144,7 +144,10 @@ fn by_place(model: &FunctionModel<'_>, found: &Match, totals: Totals) -> Measure
     let Some(function) = model.function_cost(model.flow.function) else {
         return never_ran;
     };
-    let places = model.places_of(&found.values, found.range);
+    let mut places = model.places_of(&found.values, found.range);
+    if !places.is_empty() {
+        places.extend(model.places_at(&found.elsewhere));
+    }
     let is_partial = model.may_hide_cost(&found.values);
     if places.is_empty() && !is_partial {
         return never_ran;

@@ -125,6 +125,8 @@ pub enum TrialKind {
     Average,
     /// The fix changes how a whole module runs, which only the user's script can build.
     WholeModule,
+    /// The old and the new projection must give the same cross entropy.
+    LossHead,
     /// The fix changes how the run is set up and computes nothing, so it cannot be tried alone.
     Setup,
 }

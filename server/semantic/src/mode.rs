@@ -54,6 +54,7 @@ pub enum Mode {
     /// The project uses a class of `torch_npu.optim`.
     NpuOptimizer,
     IterableDataset,
+    CrossEntropy,
     /// The source contains `-100`, the label that a cross entropy skips by default.
     IgnoredLabels,
 }
@@ -123,7 +124,9 @@ const PATHS: &[(&str, &[Mode])] = &[
     ("torch.jit.script", &[Mode::Script]),
     ("torch.jit.trace", &[Mode::Trace]),
     ("torch.jit.trace_module", &[Mode::Trace]),
+    ("torch.nn.CrossEntropyLoss", &[Mode::CrossEntropy]),
     ("torch.nn.DataParallel", &[Mode::Replication]),
+    ("torch.nn.functional.cross_entropy", &[Mode::CrossEntropy]),
     (
         "torch.nn.modules.module.register_module_backward_hook",
         &[Mode::Instrumentation],
@@ -268,6 +271,7 @@ impl Mode {
             Self::Npu => "may run on an NPU",
             Self::NpuOptimizer => "uses one of torch_npu's fused optimizers",
             Self::IterableDataset => "has an `IterableDataset`",
+            Self::CrossEntropy => "computes a cross entropy",
             Self::IgnoredLabels => "has labels that its loss ignores",
         }
     }

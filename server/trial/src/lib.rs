@@ -8,6 +8,7 @@ mod context;
 mod excerpt;
 mod indentation;
 mod inputs;
+mod loss_head;
 mod modes;
 mod optimizer;
 mod references;
@@ -71,6 +72,14 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
     }
     // The context is taken from the fixed file, which has the imports that the fix adds.
     let fixed = Module::parse(apply_edits(module.text(), &fix.edits));
+    if kind == TrialKind::LossHead {
+        return Ok(Trial {
+            checks_gradients: !context.platform.is_inference,
+            modes: modes::of_computation(&model, finding.is_opt_in()),
+            times_backward: finding.cost.is_some_and(|cost| cost.backward > Nanos::ZERO),
+            ..loss_head::trial(costs, finding, fix, &fixed)?
+        });
+    }
     if kind == TrialKind::Optimizer {
         let excerpt = Excerpt::of_call(&model, finding.range, fix.unguarded_edits());
         let trial = optimizer::trial(&excerpt, &fixed).ok_or("its arguments cannot be made up")?;

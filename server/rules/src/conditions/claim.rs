@@ -59,6 +59,9 @@ pub(crate) enum Claim {
     WithoutGradient(ValueId),
     GradientsAreNotViewed,
     NotReliedOnAsView(ValueId),
+    LogitsAreNotWatched,
+    LogitsEnterNoFullGraph,
+    FrozenHeadIsUnwritten,
     ResultStaysHere,
     HostTensorIsNoLeaf,
     PinnedAndUnwritten(ValueId),
@@ -236,6 +239,21 @@ impl fmt::Display for Claim {
                 write!(f, "no custom backward pass calls `.view` on its gradients")
             }
             Self::NotReliedOnAsView(x) => write!(f, "nothing relies on its being a view of `{x}`"),
+            Self::LogitsAreNotWatched => {
+                write!(f, "nothing asks for the gradient of the logits themselves")
+            }
+            Self::LogitsEnterNoFullGraph => {
+                write!(
+                    f,
+                    "eager code passes the logits to nothing compiled with `fullgraph`"
+                )
+            }
+            Self::FrozenHeadIsUnwritten => {
+                write!(
+                    f,
+                    "nothing overwrites a frozen head before its logits are read"
+                )
+            }
             Self::ResultStaysHere => write!(f, "nothing relies on the result being a copy"),
             Self::HostTensorIsNoLeaf => {
                 write!(f, "nothing relies on the host's tensor being the leaf")

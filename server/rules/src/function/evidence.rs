@@ -199,6 +199,21 @@ impl<'a> FunctionModel<'a> {
             .collect()
     }
 
+    /// The places of these expressions, in any function of the file.
+    pub(crate) fn places_at(&self, ranges: &[TextRange]) -> Vec<&'a Place> {
+        let places = if ranges.is_empty() {
+            &[]
+        } else {
+            self.places()
+        };
+        places
+            .iter()
+            .filter(|place| {
+                place.precision == Precision::Expression && ranges.contains(&place.range)
+            })
+            .collect()
+    }
+
     /// Whether more of these values' cost may hide in figures for whole lines, or for the function.
     pub(crate) fn may_hide_cost(&self, values: &[ValueId]) -> bool {
         let may_hide_some = |place: &Place| match place.precision {

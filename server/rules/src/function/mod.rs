@@ -156,6 +156,11 @@ impl<'a> FunctionModel<'a> {
         self.rules.is_some_and(|rules| rules.names(rule))
     }
 
+    /// The model of another function of the same file.
+    pub(crate) fn of_other<'b>(&'b self, flow: &'b Flow) -> FunctionModel<'b> {
+        FunctionModel::new(self.module, self.project, flow, self.platform, self.costs)
+    }
+
     /// Asks about the value that `__init__` gave to the attribute `id`.
     pub(crate) fn ask_definition<T>(
         &self,

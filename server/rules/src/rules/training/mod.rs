@@ -4,6 +4,7 @@ pub(super) mod accumulation;
 mod foreach;
 mod fused_flag;
 pub(super) mod loops;
+pub(super) mod loss_head;
 pub(super) mod losses;
 pub(super) mod modes;
 pub(super) mod optimizers;
