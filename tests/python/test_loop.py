@@ -19,10 +19,10 @@ def forget_timings(folder):
 
 def test_the_loop_on_the_example(example):
     before = run(example, "record", "--", "python", "train.py").stdout.strip()
-    # Compiling would take longer than the rest of this test.
-    named_rules = ["--profile", before, "--ignore", "fusible-chain"]
-    results = report(example, "verify", *named_rules)["results"]
+    # `fusible-chain` is left out, because compiling would take longer than the rest of this test.
     rules = ["unfused-rms-norm", "unfused-attention", "unfused-silu", "optimizer-fused"]
+    named_rules = ["--profile", before, "--select", ",".join(rules)]
+    results = report(example, "verify", *named_rules)["results"]
     assert [(result["rule"], result["equal"]) for result in results] == [(rule, True) for rule in rules]
     assert all(result["checked_gradients"] and "backward" in result["timed"] for result in results[:3])
     assert results[3]["inputs"] == ["17 of the 17 parameters"]
@@ -39,7 +39,7 @@ def test_the_loop_on_the_example(example):
 
     unedited = linear_sites()
     forget_timings(example)
-    run(example, "check", "model.py", "--profile", before, "--fix", "--unsafe-fixes")
+    run(example, "check", "model.py", "--profile", before, "--fix", "--unsafe-fixes", code=1)
     # The saved sources keep the figures of all that the fixes left alone, in the fixed functions too.
     assert [function for function, _ in unedited - linear_sites()] == ["FeedForward.forward"]
 

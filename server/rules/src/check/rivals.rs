@@ -61,7 +61,8 @@ impl Earlier {
             return;
         }
         let gains_little = rule.is_minor || rule.changes_results || found.has_low_gain;
-        if standing > Standing::Reported(Strength::NoFix) && !gains_little {
+        let has_fix = standing > Standing::Reported(Strength::NoFix);
+        if standing == Standing::Fallback || has_fix && !gains_little {
             self.fused.extend(&found.values);
             if found
                 .values

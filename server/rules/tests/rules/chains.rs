@@ -99,6 +99,21 @@ fn a_chain_yields_only_to_a_real_fused_kernel() {
 }
 
 #[test]
+fn the_fallback_beside_a_fused_call_is_left_alone() {
+    let cpu = Platform::current(Target::Cpu);
+    let text = "import torch\ndef norm(x, w):\n    \
+        return w * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))\n";
+    let guarded = fixed(text, "unfused-rms-norm", cpu);
+    assert!(guarded.contains("else"), "{guarded}");
+    let found = findings(
+        &Module::parse(guarded),
+        "unfused-rms-norm fusible-chain",
+        cpu,
+    );
+    assert!(found.is_empty());
+}
+
+#[test]
 fn without_a_profile_it_must_be_asked_for() {
     assert!(findings(&Module::parse(SNAKE.to_owned()), "", cuda()).is_empty());
 }
