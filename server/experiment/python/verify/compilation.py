@@ -27,7 +27,7 @@ def compiling_strictly(source: str) -> Iterator[None]:
         yield
         return
     dynamo: Any = importlib.import_module("torch._dynamo.config")
-    autograd = importlib.import_module("torch._functorch.config")
+    autograd: Any = importlib.import_module("torch._functorch.config")
     dynamo.cache_size_limit = MAX_COMPILATIONS
     # Timing retains the graph, which a backward pass that reuses its saved tensors refuses.
     if hasattr(autograd, "donated_buffer"):
