@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use hotfuse_attribution::{Cost, FileCosts, Sequence, Slot, Totals};
 use hotfuse_diagnosis::{Diagnoses, PlacedDiagnosis, Severity};
 use hotfuse_ops::Operator;
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator;
@@ -44,9 +45,9 @@ pub struct Diagnosed<'a> {
     pub diagnoses: &'a Diagnoses,
     /// The parts of the diagnoses that fall in this file.
     pub in_file: &'a [PlacedDiagnosis],
-    /// Whether this file is the script that was run. `None` if no checked file is known to be that
-    /// script.
-    pub is_entry: Option<bool>,
+    /// Whether this file is the script that was run. Nothing tells unless some checked file is
+    /// known to be that script.
+    pub is_entry: Truth,
 }
 
 /// What the profile shows of a match, and the severity that follows from the measurement.

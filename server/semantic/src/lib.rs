@@ -12,6 +12,7 @@ mod mode;
 mod model;
 pub mod region;
 mod summary;
+mod truth;
 mod view;
 
 pub use link::Use;
@@ -19,4 +20,5 @@ pub use mode::Mode;
 pub use model::{Extent, Origin, ProjectFile, ProjectModel};
 pub use summary::Summary;
 pub use summary::tensor_api::is_whole_dtype;
+pub use truth::Truth;
 pub use view::{Answer, Location, ProjectView, Transcript};

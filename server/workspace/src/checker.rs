@@ -13,7 +13,7 @@ use hotfuse_rules::{
     Applicability, Context, Diagnosed, Finding, Fix, Measurements, Note, Platform, RuleSet,
     Severity, check,
 };
-use hotfuse_semantic::{ProjectModel, Transcript};
+use hotfuse_semantic::{ProjectModel, Transcript, Truth};
 use hotfuse_syntax::Module;
 use hotfuse_trial::{Trial, trial};
 use itertools::Itertools;
@@ -45,7 +45,7 @@ pub struct FileProfile {
     pub(crate) sequence: Option<Arc<Sequence>>,
     pub(crate) diagnoses: Arc<Diagnoses>,
     pub(crate) placed_diagnoses: Vec<PlacedDiagnosis>,
-    pub(crate) is_entry: Option<bool>,
+    pub(crate) is_entry: Truth,
     /// The files that [`Callee::file_idx`](hotfuse_attribution::Callee::file_idx) is an index into.
     pub paths: Vec<PathBuf>,
     pub scale: Totals,

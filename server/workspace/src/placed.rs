@@ -8,6 +8,7 @@ use std::sync::Arc;
 use hotfuse_attribution::{Attribution, FileCosts, SourceFile, attribute};
 use hotfuse_diagnosis::{Diagnoses, PlacedDiagnosis, Placement};
 use hotfuse_rules::{Finding, Rule, RunFinding};
+use hotfuse_semantic::Truth;
 use hotfuse_syntax::Module;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -202,7 +203,11 @@ impl Placed {
             diagnoses: run.diagnoses.clone(),
             placed_diagnoses: file_idx
                 .map_or_else(Vec::new, |file_idx| self.diagnoses[file_idx].clone()),
-            is_entry: knows_entry.then_some(is_entry),
+            is_entry: if knows_entry {
+                is_entry.into()
+            } else {
+                Truth::Unknown
+            },
             sequence: run.sequence.clone(),
             module: found.map(|(module, _)| module.clone()),
             costs: found.map_or_else(FileCosts::default, |(_, costs)| costs.clone()),

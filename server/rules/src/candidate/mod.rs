@@ -6,7 +6,7 @@ use hotfuse_ops::{Arg, Operator};
 use hotfuse_rewrite::code::Code;
 use hotfuse_rewrite::{Change, Refusal, Replacement};
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, Mode, Use};
+use hotfuse_semantic::{Answer, Mode, Truth, Use};
 
 pub(crate) use self::fused::FusedCall;
 use crate::conditions::{Claim, Condition, Doubt, Status, dropped_by};
@@ -153,8 +153,8 @@ impl CandidateFix {
         self.coverage = verdict.coverage;
         // Code with casts was written for half precision, where a fix for float32 would never run.
         let is_doubtful = verdict.coverage == Coverage::Float32
-            && verdict.is_right().is_none()
-            && verdict.fits_profile.is_none();
+            && verdict.is_right() == Truth::Unknown
+            && verdict.fits_profile == Truth::Unknown;
         if is_doubtful {
             return self.refuse(format!(
                 "it would be right only if {verdict}, which no profile shows"

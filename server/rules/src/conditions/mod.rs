@@ -102,9 +102,7 @@ impl Condition {
                 None => Status::proved_if(release <= NpuRelease::OLDEST_IN_USE),
             },
             Self::Dtypes(ref verdict) => verdict.is_right().into(),
-            Self::Number(id) | Self::SingleAxis(id)
-                if model.is_python_number(id) == Some(false) =>
-            {
+            Self::Number(id) | Self::SingleAxis(id) if model.is_python_number(id).is_no() => {
                 Status::REFUTED
             }
             Self::Number(id) => Status::proved_if(model.is_never_a_tensor(id)),
@@ -112,11 +110,11 @@ impl Condition {
             Self::Rank(id, ref ranks) => model.has_rank(id, ranks.clone()).into(),
             // A weight of one element broadcasts, so its rank alone proves nothing.
             Self::ChannelWeight { weight, x } => {
-                Status::refuted_if(weight_fits(model, weight, Some(x)) == Some(false))
+                Status::refuted_if(weight_fits(model, weight, Some(x)).is_no())
             }
             Self::NotEmpty(id) => {
                 let is_filled = model.seen_to(id, |tensor| !tensor.shape.contains(&0));
-                Status::refuted_if(is_filled == Some(false))
+                Status::refuted_if(is_filled.is_no())
             }
             Self::Avoids(mode) => match model.project.runs_in(mode) {
                 // A guard can keep such a run from reaching the call.

@@ -1,6 +1,6 @@
 //! What is known about whether a condition holds.
 
-use hotfuse_semantic::{Answer, Location};
+use hotfuse_semantic::{Answer, Location, Truth};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Status {
@@ -55,10 +55,13 @@ impl Status {
     }
 }
 
-/// Converts an answer from the function's model. `None` means unknown, and leaves the status open.
-impl From<Option<bool>> for Status {
-    fn from(holds: Option<bool>) -> Self {
-        holds.map_or(Self::OPEN, Self::decided)
+impl From<Truth> for Status {
+    fn from(holds: Truth) -> Self {
+        match holds {
+            Truth::Yes => Self::Proved,
+            Truth::Unknown => Self::OPEN,
+            Truth::No => Self::REFUTED,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 use hotfuse_ops::DType;
 use hotfuse_semantic::flow::ValueId;
-use hotfuse_semantic::{Answer, Mode};
+use hotfuse_semantic::{Answer, Mode, Truth};
 use itertools::Itertools;
 
 pub(crate) use self::scenario::{Autocast, Scenario};
@@ -33,9 +33,8 @@ pub(crate) enum Coverage {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DtypeFit {
     pub(crate) coverage: Coverage,
-    /// Whether the call is right for the dtypes that the profile saw. `None` if the profile saw too
-    /// little.
-    pub(crate) fits_profile: Option<bool>,
+    /// Whether the call is right for the dtypes that the profile saw.
+    pub(crate) fits_profile: Truth,
     /// Whether the call is right for every dtype that the source and the settings leave possible.
     is_proved: bool,
     /// The call is right wherever all of these tests pass. The list is empty if the call is proved
@@ -79,26 +78,31 @@ impl DtypeFit {
             let passed = passed.chain(widened.iter().map(|_| Some(DType::Float32)));
             let dtype = passed
                 .map(|dtype| Some(scenario.as_taken_by(operator, dtype?)))
-                .all_equal_value()
-                .ok()??;
+                .all_equal_value();
+            let Ok(Some(dtype)) = dtype else {
+                return false;
+            };
             let is_supported =
                 dtype.is_floating() && !(operator.is_for_npu() && dtype == DType::Float64);
             // A call that autocast widens is no worse than a chain that stays in its input's dtype
             // for a while.
-            let given = scenario.dtype(model, *inputs.first()?)?;
+            let Some(given) = inputs
+                .first()
+                .and_then(|&first| scenario.dtype(model, first))
+            else {
+                return false;
+            };
             let precision = if dtype.holds(given) { given } else { dtype };
-            Some(is_supported && scenario.returns(model, root, dtype, precision)?)
+            is_supported && scenario.returns(model, root, dtype, precision)
         })
     }
 
-    /// Whether the call is right. `None` if the answer depends on dtypes that nothing proves.
-    pub(crate) fn is_right(&self) -> Option<bool> {
-        if self.coverage == Coverage::Nothing || self.fits_profile == Some(false) {
-            Some(false)
-        } else if self.is_proved {
-            Some(true)
+    /// Whether the call is right. The answer may depend on dtypes that nothing proves.
+    pub(crate) fn is_right(&self) -> Truth {
+        if self.coverage == Coverage::Nothing || self.fits_profile.is_no() {
+            Truth::No
         } else {
-            None
+            Truth::yes_if(self.is_proved)
         }
     }
 
@@ -141,9 +145,8 @@ struct Judged<'a> {
 }
 
 impl<'a> DtypeQuestion<'a> {
-    /// Tries the call in each scenario. `is_right` gives `None` where it cannot tell, which counts
-    /// as wrong.
-    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> Option<bool>) -> DtypeFit {
+    /// Tries the call in each scenario. Where `is_right` cannot tell, it must say false.
+    pub(crate) fn judge(mut self, is_right: impl Fn(&Scenario<'_>) -> bool) -> DtypeFit {
         let model = self.model;
         self.sources = self
             .sources
@@ -153,7 +156,7 @@ impl<'a> DtypeQuestion<'a> {
             .collect();
         let judge = |scenario: Scenario<'a>| {
             // Where the old code raises, the new code may do anything.
-            let is_right = scenario.raises(model) || is_right(&scenario) == Some(true);
+            let is_right = scenario.raises(model) || is_right(&scenario);
             Judged { scenario, is_right }
         };
 
@@ -183,9 +186,8 @@ impl<'a> DtypeQuestion<'a> {
         }
     }
 
-    /// Whether the call is right for all the dtypes that the profile saw. `None` if the profile saw
-    /// too little.
-    fn fits_profile(&self, judge: impl Fn(Scenario<'a>) -> Judged<'a>) -> Option<bool> {
+    /// Whether the call is right for all the dtypes that the profile saw.
+    fn fits_profile(&self, judge: impl Fn(Scenario<'a>) -> Judged<'a>) -> Truth {
         let seen = self
             .sources
             .iter()
@@ -198,10 +200,9 @@ impl<'a> DtypeQuestion<'a> {
             .into_group_map_by(|outcome| outcome.scenario.inputs.clone());
         // A profile does not show autocast, so its dtypes refute the call only if the call is wrong
         // both with and without autocast.
-        by_dtypes
-            .values()
-            .map(|outcomes| outcomes.iter().any(|outcome| outcome.is_right))
-            .min()
+        Truth::of(by_dtypes.values(), |outcomes| {
+            outcomes.iter().any(|outcome| outcome.is_right)
+        })
     }
 
     fn seen_dtypes(&self, source: ValueId) -> Vec<DType> {

@@ -2,6 +2,7 @@
 //! rounds.
 
 use hotfuse_ops::{DType, Operator, Promotion};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_semantic::function::Memo;
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
@@ -127,7 +128,7 @@ impl<'a> Scenario<'a> {
         }
     }
 
-    /// Whether the chain returns `dtype`, and no step of the chain is less precise than
+    /// Whether the chain is known to return `dtype`, with no step that is less precise than
     /// `precision`.
     pub(crate) fn returns(
         &self,
@@ -135,7 +136,7 @@ impl<'a> Scenario<'a> {
         root: ValueId,
         dtype: DType,
         precision: DType,
-    ) -> Option<bool> {
+    ) -> bool {
         let is_exact = |id| {
             matches!(
                 model.op(id),
@@ -145,7 +146,7 @@ impl<'a> Scenario<'a> {
         let is_cast_to_unknown =
             |&id: &ValueId| matches!(model.op(id), Op::Cast(..)) && self.dtype(model, id).is_none();
         if self.chain.iter().any(is_cast_to_unknown) {
-            return None;
+            return false;
         }
         let mut steps = self
             .chain
@@ -155,7 +156,7 @@ impl<'a> Scenario<'a> {
         let is_fine_enough = |step: DType| {
             step.holds(precision) || precision == DType::Float64 && step == DType::Float32
         };
-        Some(self.dtype(model, root)? == dtype && steps.all(is_fine_enough))
+        self.dtype(model, root) == Some(dtype) && steps.all(is_fine_enough)
     }
 
     /// Whether the profile saw no dtype that contradicts this scenario.
@@ -239,8 +240,8 @@ impl Evaluation<'_> {
                 test,
                 then,
                 otherwise,
-            } => match self.truth(*test) {
-                Some(truth) => self.dtype(if truth { *then } else { *otherwise }),
+            } => match self.truth(*test).choose(*then, *otherwise) {
+                Some(taken) => self.dtype(taken),
                 None => self
                     .dtype(*then)
                     .filter(|dtype| self.dtype(*otherwise).as_ref() == Some(dtype)),
@@ -290,23 +291,26 @@ impl Evaluation<'_> {
     }
 
     /// The result of a test such as `x.dtype == torch.float16`.
-    fn truth(&self, test: ValueId) -> Option<bool> {
+    fn truth(&self, test: ValueId) -> Truth {
         let Op::Compare(comparison, left, right) = self.model.op(test) else {
-            return None;
+            return Truth::Unknown;
         };
         let options = self
             .model
             .items(*right)
             .unwrap_or(std::slice::from_ref(right));
-        let options: Vec<_> = options
+        let options: Option<Vec<_>> = options
             .iter()
             .map(|&option| self.named_dtype(option))
-            .collect::<Option<_>>()?;
-        let is_among = options.contains(&self.named_dtype(*left)?);
+            .collect();
+        let Some(options) = options else {
+            return Truth::Unknown;
+        };
+        let is_among = Truth::of(self.named_dtype(*left), |dtype| options.contains(&dtype));
         match comparison {
-            Comparison::Equal | Comparison::In | Comparison::Is => Some(is_among),
-            Comparison::NotEqual | Comparison::NotIn | Comparison::IsNot => Some(!is_among),
-            _ => None,
+            Comparison::Equal | Comparison::In | Comparison::Is => is_among,
+            Comparison::NotEqual | Comparison::NotIn | Comparison::IsNot => !is_among,
+            _ => Truth::Unknown,
         }
     }
 }

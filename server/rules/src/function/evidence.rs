@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use hotfuse_attribution::{Cost, Freshness, FunctionCost, Place, Precision};
 use hotfuse_profile::{Argument, Tensor};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Form, Op, ValueId};
 use hotfuse_syntax::{FunctionId, TextRange};
 
@@ -83,8 +84,8 @@ impl<'a> FunctionModel<'a> {
 
     /// Whether every tensor that the profile saw as `id` passes a test, as far as [the profile is
     /// trusted](Self::by_profile).
-    pub(crate) fn seen_to(&self, id: ValueId, passes: impl Fn(&Tensor) -> bool) -> Option<bool> {
-        self.by_profile(self.seen_tensors(id).iter().map(passes).min())
+    pub(crate) fn seen_to(&self, id: ValueId, passes: impl Fn(&Tensor) -> bool) -> Truth {
+        self.by_profile(Truth::of(&self.seen_tensors(id), passes))
     }
 
     /// The operators that ran for `id`, including those in the code that it called.

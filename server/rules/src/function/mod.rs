@@ -11,9 +11,9 @@ use elsa::FrozenMap;
 use hotfuse_attribution::FileCosts;
 use hotfuse_diagnosis::Check;
 pub(crate) use hotfuse_ops::Element;
-use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, ValueId};
 use hotfuse_semantic::function::FunctionFacts;
+use hotfuse_semantic::{ProjectView, Truth};
 use hotfuse_syntax::{Module, TextRange};
 
 use crate::measure::Diagnosed;
@@ -120,8 +120,12 @@ impl<'a> FunctionModel<'a> {
 
     /// Filters the profile's answer to whether something holds. A "no" is always kept. A "yes" is
     /// kept only if this model trusts the profile.
-    pub(crate) fn by_profile(&self, holds: Option<bool>) -> Option<bool> {
-        holds.filter(|&holds| !holds || self.trust == Trust::Suggests)
+    pub(crate) fn by_profile(&self, holds: Truth) -> Truth {
+        if self.trust == Trust::Suggests {
+            holds
+        } else {
+            Truth::no_if(holds.is_no())
+        }
     }
 
     /// Asks for a fact that only the profile shows, if this model trusts the profile.

@@ -3,6 +3,7 @@
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_rewrite::code::{Build, Code};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 use itertools::Itertools;
@@ -18,8 +19,8 @@ pub(crate) struct Halves {
     pub(crate) axis: Axis,
     /// Whether the first of the two values is the second half.
     pub(crate) are_swapped: bool,
-    /// Whether the cut is in the middle. `None` if the source and the profile do not tell.
-    pub(crate) are_equal: Option<bool>,
+    /// Whether the cut is in the middle.
+    pub(crate) are_equal: Truth,
     /// The test by which a guard makes sure that the cut is in the middle.
     pub(crate) equality_test: Test,
     /// The operators that cut.
@@ -53,12 +54,12 @@ impl Axis {
         })
     }
 
-    /// Whether this is the last axis of `tensor`. `None` if the answer depends on an unknown rank.
-    pub(crate) fn is_last_of(self, model: &FunctionModel<'_>, tensor: ValueId) -> Option<bool> {
+    /// Whether this is the last axis of `tensor`. The answer may depend on an unknown rank.
+    pub(crate) fn is_last_of(self, model: &FunctionModel<'_>, tensor: ValueId) -> Truth {
         match self {
-            Self::Number(number @ ..0) => Some(number == -1),
-            Self::Number(number) => model.rank(tensor).map(|rank| rank as i64 == number + 1),
-            Self::Value(_) => None,
+            Self::Number(number @ ..0) => Truth::from(number == -1),
+            Self::Number(number) => Truth::of(model.rank(tensor), |rank| rank as i64 == number + 1),
+            Self::Value(_) => Truth::Unknown,
         }
     }
 
@@ -86,7 +87,7 @@ impl Axis {
                 self == other
                     || [self, other]
                         .iter()
-                        .all(|axis| axis.is_last_of(model, tensor) == Some(true))
+                        .all(|axis| axis.is_last_of(model, tensor).is_yes())
             }
         }
     }
@@ -118,10 +119,13 @@ pub(crate) fn halves(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Optio
     }
     let is_half = cut.is_none_or(|cut| is_half_of(model, cut, first.whole, first.axis));
     let size = |id| first.axis.seen_size(model, id);
-    let by_profile = || match (size(a), size(b)) {
-        (Some(one), Some(other)) => Some(one == other),
-        (Some(part), None) | (None, Some(part)) => Some(2 * part == size(first.whole)?),
-        (None, None) => Some(2 * model.constant(cut?)?.abs() as i64 == size(first.whole)?),
+    let is_half_of_whole = |part: i64| Truth::of(size(first.whole), |whole| 2 * part == whole);
+    let by_profile = match (size(a), size(b)) {
+        (Some(one), Some(other)) => Truth::from(one == other),
+        (Some(part), None) | (None, Some(part)) => is_half_of_whole(part),
+        (None, None) => cut
+            .and_then(|cut| model.constant(cut))
+            .map_or(Truth::Unknown, |part| is_half_of_whole(part.abs() as i64)),
     };
     // A part of size one broadcasts against the rest.
     let is_sliver = cut
@@ -145,9 +149,9 @@ pub(crate) fn halves(model: &FunctionModel<'_>, a: ValueId, b: ValueId) -> Optio
         axis: first.axis,
         are_swapped: first.is_second,
         are_equal: model
-            .by_profile(by_profile())
-            .or(is_proved.then_some(true))
-            .or((is_sliver || is_other_fraction).then_some(false)),
+            .by_profile(by_profile)
+            .or(Truth::yes_if(is_proved))
+            .or(Truth::no_if(is_sliver || is_other_fraction)),
         chain: [first.chain, second.chain].concat(),
     })
 }

@@ -4,7 +4,7 @@
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_rewrite::code::{Build, Code, args, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, Use};
+use hotfuse_semantic::{Answer, Truth, Use};
 use hotfuse_syntax::ast::{BinaryOperator, Comparison};
 
 use crate::function::{Element, FunctionModel};
@@ -25,8 +25,8 @@ const ELEMENT_TESTS: &[Operator] = &[
     Operator::RandLike,
 ];
 
-/// Whether `id` is a boolean tensor. `None` if the only evidence is a name that contains "mask".
-pub(crate) fn is_mask(model: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
+/// Whether `id` is a boolean tensor. A name that contains "mask" only leaves the question open.
+pub(crate) fn is_mask(model: &FunctionModel<'_>, id: ValueId) -> Truth {
     let is_named_so = || {
         model
             .flow
@@ -35,10 +35,10 @@ pub(crate) fn is_mask(model: &FunctionModel<'_>, id: ValueId) -> Option<bool> {
             || matches!(model.op(id), Op::Attribute(_, name) if name.contains("mask"))
     };
     match (model.holds(id, Element::Bool), model.op(id)) {
-        (None, Op::Invert(mask) | Op::Binary(BinaryOperator::Xor, mask, _)) => {
+        (Truth::Unknown, Op::Invert(mask) | Op::Binary(BinaryOperator::Xor, mask, _)) => {
             is_mask(model, *mask)
         }
-        (None, _) => (!is_named_so()).then_some(false),
+        (Truth::Unknown, _) => Truth::no_if(!is_named_so()),
         (known, _) => known,
     }
 }
@@ -54,21 +54,24 @@ pub(crate) fn masked(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId,
         || model
             .suggested(|| model.seen_operators(id).first())
             .is_some();
-    (is_torch && is_mask(model, mask) != Some(false)).then_some((*x, mask))
+    (is_torch && !is_mask(model, mask).is_no()).then_some((*x, mask))
 }
 
 /// Whether `mask`, which indexes `x`, has as many axes as `x` has.
-pub(crate) fn is_as_large(model: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Option<bool> {
-    is_test_of(model, mask, x, 0)
-        .then_some(true)
-        .or_else(|| Some(model.rank(mask)? == model.rank(x)?))
+pub(crate) fn is_as_large(model: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Truth {
+    if is_test_of(model, mask, x, 0) {
+        return Truth::Yes;
+    }
+    Truth::of(model.rank(mask).zip(model.rank(x)), |(mask_rank, rank)| {
+        mask_rank == rank
+    })
 }
 
 /// Code for `mask` with trailing axes added, so that the mask broadcasts over the same elements
 /// that it selects as an index of `x`.
 pub(crate) fn aligned(model: &FunctionModel<'_>, mask: ValueId, x: ValueId) -> Code {
     match (model.rank(x).zip(model.rank(mask)), model.op(mask)) {
-        _ if is_as_large(model, mask, x) == Some(true) || model.rank(x) == Some(1) => mask.into(),
+        _ if is_as_large(model, mask, x).is_yes() || model.rank(x) == Some(1) => mask.into(),
         (None, &Op::Invert(inner)) => aligned(model, inner, x).method("logical_not", args![]),
         (Some((rank, mask_rank)), _) if rank > mask_rank => {
             let new_axes = vec![Code::None; rank - mask_rank];
@@ -119,7 +122,7 @@ impl Mask {
         match self.opposite(model).filter(|_| !model.flow.is_named(value)) {
             _ if self.hides == true_hides => value.into(),
             Some(inner)
-                if model.holds(inner, Element::Bool) == Some(true)
+                if model.holds(inner, Element::Bool).is_yes()
                     || !matches!(model.op(value), Op::Compare(..))
                         && model.input_of(value, Operator::LogicalNot).is_none() =>
             {
@@ -153,7 +156,7 @@ impl Mask {
 
     /// Whether the mask keeps the first column, so that no row is hidden completely. The answer is
     /// known only if the source builds the mask with `tril` or `triu`.
-    pub(crate) fn keeps_first_column(self, model: &FunctionModel<'_>) -> Option<bool> {
+    pub(crate) fn keeps_first_column(self, model: &FunctionModel<'_>) -> Truth {
         let id = self.value;
         let same =
             |model: &FunctionModel<'_>, value| Self { value, ..self }.keeps_first_column(model);
@@ -162,6 +165,7 @@ impl Mask {
                 .argument(id, Arg::Diagonal)
                 .map_or(Some(0.0), |offset| model.constant(offset))
         };
+        let is_ones = |input| model.called_operator(input) == Some(Operator::Ones);
         let starts_at_zero = |&index: &ValueId| match model.op(index) {
             Op::Slice(bounds) => bounds
                 .first()
@@ -169,41 +173,46 @@ impl Mask {
             op => *op == Op::None,
         };
         match (model.op(id), self.opposite(model)) {
-            _ if model.is_written_to(id, id) => None,
+            _ if model.is_written_to(id, id) => Truth::Unknown,
             (_, Some(value)) => Self {
                 value,
                 hides: !self.hides,
             }
             .keeps_first_column(model),
             (Op::Torch(Operator::Tril, arguments), _)
-                if !self.hides && model.called_operator(arguments[0]?) == Some(Operator::Ones) =>
+                if !self.hides && arguments[0].is_some_and(is_ones) =>
             {
-                Some(diagonal()? >= 0.0)
+                Truth::of(diagonal(), |offset| offset >= 0.0)
             }
             // A lower triangle that hides elements hides the whole last row.
             (Op::Torch(Operator::Tril, _), _) if self.hides => {
-                (diagonal()? >= 0.0).then_some(false)
+                Truth::no_if(diagonal().is_some_and(|offset| offset >= 0.0))
             }
             (&Op::Compare(Comparison::Equal, inner, one), _) if model.is_number(one, 1.0) => {
                 same(model, inner)
             }
-            (Op::Torch(Operator::Triu, _), _) if self.hides => Some(diagonal()? >= 1.0),
-            (Op::Index(base, indices), _) => same(model, *base)
-                .filter(|&keeps| keeps && indices.last().is_some_and(starts_at_zero)),
+            (Op::Torch(Operator::Triu, _), _) if self.hides => {
+                Truth::of(diagonal(), |offset| offset >= 1.0)
+            }
+            (Op::Index(base, indices), _) => Truth::yes_if(
+                same(model, *base).is_yes() && indices.last().is_some_and(starts_at_zero),
+            ),
             (Op::Cast(input, _), _) => same(model, *input),
             (Op::Attribute(_, name), _) if model.function().name != "__init__" => {
                 let is_constant = model.project.uses_attribute(name, Use::Write) == Answer::No
-                    && model.project.reassigns(model.class_name()?, name) == Answer::No;
-                model
-                    .ask_definition(id, same)
-                    .filter(|&keeps| is_constant || !keeps)
+                    && model
+                        .class_name()
+                        .is_some_and(|class| model.project.reassigns(class, name) == Answer::No);
+                match model.ask_definition(id, |init, value| Some(same(init, value))) {
+                    Some(Truth::Yes) if is_constant => Truth::Yes,
+                    Some(Truth::No) => Truth::No,
+                    _ => Truth::Unknown,
+                }
             }
-            _ => same(
-                model,
-                model
-                    .input_of(id, [Operator::Expand, Operator::Unsqueeze, Operator::View])
-                    .or(model.subject_of(id, [Operator::Bool, Operator::To]))?,
-            ),
+            _ => model
+                .input_of(id, [Operator::Expand, Operator::Unsqueeze, Operator::View])
+                .or(model.subject_of(id, [Operator::Bool, Operator::To]))
+                .map_or(Truth::Unknown, |input| same(model, input)),
         }
     }
 }

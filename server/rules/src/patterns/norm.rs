@@ -4,6 +4,7 @@ use std::array;
 
 use hotfuse_ops::Operator;
 use hotfuse_rewrite::code::{Build, Code, tuple};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
 
@@ -146,18 +147,14 @@ pub(crate) fn weight_source(model: &FunctionModel<'_>, weight: ValueId) -> Value
     offset.map_or(uncast, |(_, tensor)| model.uncast(tensor))
 }
 
-/// Whether the weight is one value for each channel of `x`. `None` if nothing tells.
-pub(crate) fn weight_fits(
-    model: &FunctionModel<'_>,
-    weight: ValueId,
-    x: Option<ValueId>,
-) -> Option<bool> {
+/// Whether the weight is one value for each channel of `x`.
+pub(crate) fn weight_fits(model: &FunctionModel<'_>, weight: ValueId, x: Option<ValueId>) -> Truth {
     let source = weight_source(model, weight);
     let seen = [model.seen_tensors(weight), model.seen_tensors(source)].concat();
     if seen.is_empty() {
         return match model.kinds.of(source) {
             Kind::Tensor { .. } | Kind::Unknown => model.has_rank(source, 1..=1),
-            _ => Some(false),
+            _ => Truth::No,
         };
     }
     let widths: Vec<_> = x
@@ -165,10 +162,9 @@ pub(crate) fn weight_fits(
         .flat_map(|&x| model.seen_tensors(x))
         .filter_map(|x| x.shape.last().copied())
         .collect();
-    Some(
-        seen.iter().all(
-            |weight| matches!(weight.shape[..], [width] if width > 1 || widths.contains(&width)),
-        ),
+    Truth::of(
+        &seen,
+        |weight| matches!(weight.shape[..], [width] if width > 1 || widths.contains(&width)),
     )
 }
 
@@ -189,7 +185,7 @@ pub(crate) fn may_be_bias(model: &FunctionModel<'_>, term: ValueId) -> bool {
 }
 
 fn looks_stored(model: &FunctionModel<'_>, id: ValueId, names: &[&str]) -> bool {
-    weight_fits(model, id, None).unwrap_or_else(|| match model.op(weight_source(model, id)) {
+    weight_fits(model, id, None).or_guess(|| match model.op(weight_source(model, id)) {
         Op::Attribute(..) | Op::Outer(_) => true,
         Op::Parameter(position) => {
             let name = model.function().parameters[*position].name.to_lowercase();

@@ -3,6 +3,7 @@
 //! not by its name.
 
 use hotfuse_ops::{Arg, Operator};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator;
 
@@ -16,8 +17,8 @@ pub(crate) struct Rotation {
     pub(crate) is_interleaved: bool,
     /// Whether the result is `(x2, -x1)`, and not `(-x2, x1)`.
     pub(crate) is_reversed: bool,
-    /// Whether the turn takes two equal parts of the last axis. `None` if nothing tells.
-    pub(crate) is_exact: Option<bool>,
+    /// Whether the turn takes two equal parts of the last axis.
+    pub(crate) is_exact: Truth,
     /// The tests by which a guard makes sure that the turn is exact.
     pub(crate) tests: Vec<Test>,
     pub(crate) chain: Vec<ValueId>,
@@ -79,7 +80,7 @@ fn both_halves(
         chain,
     };
     if let Some((x, chain)) = unbound(model, first, second, -2) {
-        return (join_axis == Axis::Number(-1)).then(|| turn(x, Some(true), Vec::new(), chain));
+        return (join_axis == Axis::Number(-1)).then(|| turn(x, Truth::Yes, Vec::new(), chain));
     }
     let cut = halves(model, first, second).filter(|cut| !cut.are_swapped)?;
     let facts = [
@@ -88,27 +89,21 @@ fn both_halves(
         is_last(model, join_axis, cut.whole),
     ];
     // An axis that is given by a variable cannot be tested for being the last.
-    let tests = if facts[1..].contains(&None) {
+    let tests = if facts[1..].contains(&Truth::Unknown) {
         Vec::new()
     } else {
         vec![cut.equality_test]
     };
-    (!facts.contains(&Some(false))).then(|| {
-        turn(
-            cut.whole,
-            facts.into_iter().min().flatten(),
-            tests,
-            cut.chain,
-        )
-    })
+    let is_exact = facts.into_iter().min()?;
+    (!is_exact.is_no()).then(|| turn(cut.whole, is_exact, tests, cut.chain))
 }
 
 /// Whether `axis` is the last of `x`. The fused operator takes at most four axes, so a fourth axis
 /// is the last.
-fn is_last(model: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Option<bool> {
+fn is_last(model: &FunctionModel<'_>, axis: Axis, x: ValueId) -> Truth {
     match axis {
-        Axis::Number(number) => axis.is_last_of(model, x).or(Some(number == 3)),
-        Axis::Value(_) => None,
+        Axis::Number(number) => axis.is_last_of(model, x).or(Truth::from(number == 3)),
+        Axis::Value(_) => Truth::Unknown,
     }
 }
 
@@ -118,7 +113,7 @@ fn neighbours(model: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<
             return None;
         };
         let starts_right = start.map_or(offset == 0.0, |start| model.is_number(start, offset));
-        (starts_right && model.is_number(step, 2.0) && is_last(model, axis, x) == Some(true))
+        (starts_right && model.is_number(step, 2.0) && is_last(model, axis, x).is_yes())
             .then_some(x)
     };
     let sliced = every_other(even, 0.0)
@@ -130,7 +125,7 @@ fn neighbours(model: &FunctionModel<'_>, even: ValueId, odd: ValueId) -> Option<
         x,
         is_interleaved: true,
         is_reversed: false,
-        is_exact: Some(true),
+        is_exact: Truth::Yes,
         tests: Vec::new(),
         chain,
     })

@@ -246,9 +246,11 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
         }
         _ => {
             let is_scalar = |factor: &Factor| {
-                model.is_python_number(factor.value) != Some(false)
+                !model.is_python_number(factor.value).is_no()
                     || model.rank(factor.value) == Some(0)
-                    || model.seen_to(factor.value, |tensor| tensor.shape == [1]) == Some(true)
+                    || model
+                        .seen_to(factor.value, |tensor| tensor.shape == [1])
+                        .is_yes()
                     || model.constant(factor.value).is_some()
             };
             let is_positive = |factor: &Factor| {
@@ -279,7 +281,7 @@ fn row_maximum(model: &FunctionModel<'_>, id: ValueId, scores: ValueId) -> Optio
         Op::Attribute(pair, name) if name == "values" => *pair,
         Op::Torch(Operator::Detach, arguments) => arguments[0]?,
         _ => {
-            let is_of_rows = model.flag(id, Arg::Keepdim, false)?
+            let is_of_rows = model.flag(id, Arg::Keepdim, false).is_yes()
                 && model.is_last_axis(scores, model.argument(id, Arg::Dim)?);
             return (model.input_of(id, [Operator::Amax, Operator::Max])? == scores && is_of_rows)
                 .then(|| vec![id]);

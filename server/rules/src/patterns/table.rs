@@ -216,7 +216,7 @@ impl<'a> Table<'a> {
             matches!(*model.op(id), Op::Attribute(owner, _) if model.is_self(owner));
         let is_number = model
             .is_python_number(id)
-            .unwrap_or(position == Position::Size || is_own_setting);
+            .or_guess(|| position == Position::Size || is_own_setting);
         if !is_setting && !is_number {
             return None;
         }

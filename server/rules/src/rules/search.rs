@@ -90,7 +90,7 @@ pub(super) fn scaled_by_number(
 ) -> Option<(ValueId, Factor)> {
     Factor::readings(model, id)
         .into_iter()
-        .find(|(_, factor)| model.is_python_number(factor.value) == Some(true))
+        .find(|(_, factor)| model.is_python_number(factor.value).is_yes())
 }
 
 /// The text of a string literal.

@@ -10,6 +10,7 @@ use hotfuse_syntax::{Function, FunctionId, Module};
 use super::build::Builder;
 use super::calls::Arguments;
 use super::{Op, ValueId};
+use crate::Truth;
 
 /// A helper with more statements than this is not inlined, and stays a call.
 const MAX_STATEMENTS: usize = 12;
@@ -298,7 +299,7 @@ impl<'a> Builder<'a> {
                 } if branches.len() == 1 => {
                     let (test, body) = &branches[0];
                     let test = self.evaluate(test);
-                    let taken = if self.truth(test)? { body } else { otherwise };
+                    let taken = self.truth(test).choose(body, otherwise)?;
                     if let ending @ Ending::Returns(_) = self.run(taken)? {
                         return Some(ending);
                     }
@@ -309,11 +310,11 @@ impl<'a> Builder<'a> {
         Some(Ending::FallsThrough)
     }
 
-    fn truth(&self, test: ValueId) -> Option<bool> {
+    fn truth(&self, test: ValueId) -> Truth {
         match *self.flow.op(test) {
-            Op::Bool(truth) => Some(truth),
-            Op::Not(operand) => self.truth(operand).map(|truth| !truth),
-            _ => None,
+            Op::Bool(literal) => literal.into(),
+            Op::Not(operand) => !self.truth(operand),
+            _ => Truth::Unknown,
         }
     }
 

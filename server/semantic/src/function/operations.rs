@@ -4,6 +4,7 @@ use hotfuse_ops::{Arg, DType, Operator, OperatorSet};
 use hotfuse_syntax::ast::BinaryOperator;
 
 use super::FunctionFacts;
+use crate::Truth;
 use crate::flow::{Op, ValueId};
 
 impl<'a> FunctionFacts<'a> {
@@ -23,12 +24,12 @@ impl<'a> FunctionFacts<'a> {
         self.flow.argument(id, parameter)
     }
 
-    /// The value of a flag such as `keepdim`. `None` if the argument is not a literal.
-    pub fn flag(&self, id: ValueId, parameter: Arg, default: bool) -> Option<bool> {
+    /// Whether a flag such as `keepdim` is set. Only a literal tells.
+    pub fn flag(&self, id: ValueId, parameter: Arg, default: bool) -> Truth {
         match self.argument(id, parameter).map(|flag| self.op(flag)) {
-            None => Some(default),
-            Some(Op::Bool(truth)) => Some(*truth),
-            Some(_) => None,
+            None => default.into(),
+            Some(&Op::Bool(literal)) => literal.into(),
+            Some(_) => Truth::Unknown,
         }
     }
 

@@ -150,7 +150,7 @@ impl FunctionFacts<'_> {
             RankRule::Flattened => arguments[1].is_none().then_some(1),
             RankRule::Reduced if arguments[1].is_none() => Some(0),
             RankRule::Reduced | RankRule::SameWithKeepdim
-                if self.flag(id, Arg::Keepdim, false)? =>
+                if self.flag(id, Arg::Keepdim, false).is_yes() =>
             {
                 self.rank(input)
             }

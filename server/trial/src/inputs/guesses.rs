@@ -99,7 +99,7 @@ fn as_index(model: &FunctionModel<'_>, id: ValueId) -> Option<String> {
         .get(axis..)
         .filter(|axes| !axes.is_empty())?
         .to_vec();
-    if model.is_seen_as_mask(id) || model.holds(id, Element::Bool) == Some(true) {
+    if model.is_seen_as_mask(id) || model.holds(id, Element::Bool).is_yes() {
         return Some(format!(
             "(\"bool\", {:?})",
             axes.get(..model.rank(id).unwrap_or(1))?

@@ -371,7 +371,7 @@ impl Exploration<'_> {
         let step = self.along(step, axis)?;
         let variance = || {
             let correction = model.argument(id, Arg::Correction).map_or(
-                model.flag(id, Arg::Unbiased, true).map(f64::from),
+                model.flag(id, Arg::Unbiased, true).choose(1.0, 0.0),
                 |count| model.constant(count),
             )?;
             Some(move |row: &Row| {
@@ -405,11 +405,9 @@ impl Exploration<'_> {
             }
             _ => return None,
         };
-        let layout = if model.flag(id, Arg::Keepdim, false)? {
-            RowShape::Kept
-        } else {
-            RowShape::Dropped
-        };
+        let layout = model
+            .flag(id, Arg::Keepdim, false)
+            .choose(RowShape::Kept, RowShape::Dropped)?;
         Some(Formula {
             layout,
             ..step.map_rows(|row| [reduce(row); WIDTH])

@@ -1,5 +1,6 @@
 use hotfuse_ops::Operator;
 use hotfuse_rewrite::code::{Argument, Build, Code, args, torch, tuple};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Mul;
 
@@ -172,12 +173,8 @@ fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<Can
     let &last_product = chain
         .iter()
         .rfind(|&&id| matches!(model.op(id), Op::Binary(Mul, ..)))?;
-    let were_alike = model
-        .seen_pairs(last_product)
-        .iter()
-        .map(|(a, b)| a.shape == b.shape)
-        .min();
-    if !were_alike.unwrap_or_else(|| are_twins(model, activated, other)) {
+    let were_alike = Truth::of(model.seen_pairs(last_product), |(a, b)| a.shape == b.shape);
+    if !were_alike.or_guess(|| are_twins(model, activated, other)) {
         return None;
     }
     let joined = torch("cat").call(args![tuple![activated, other], dim = -1]);

@@ -1,8 +1,8 @@
 use hotfuse_diagnosis::checks;
 use hotfuse_ops::{Arg, Element, Operator};
 use hotfuse_rewrite::code::{Build, args, torch};
-use hotfuse_semantic::Use;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
+use hotfuse_semantic::{Truth, Use};
 use hotfuse_syntax::ast::BinaryOperator::Sub;
 
 use super::{is_read, whole_reduction_of};
@@ -179,11 +179,12 @@ fn holds_indices(model: &FunctionModel<'_>, index: ValueId, subscript: ValueId) 
     let kind = model.kinds.of(index);
     let is_tensor = kind.is_tensor()
         || *kind == Kind::Unknown && seen.iter().any(|name| name.starts_with("aten::index"));
-    if !is_tensor || is_mask(model, index) != Some(false) || model.rank(index) == Some(0) {
+    if !is_tensor || !is_mask(model, index).is_no() || model.rank(index) == Some(0) {
         return Status::REFUTED;
     }
-    if let Some(holds_integers) = model.holds(index, Element::Integer) {
-        return Status::decided(holds_integers);
+    let holds_integers = model.holds(index, Element::Integer);
+    if holds_integers != Truth::Unknown {
+        return holds_integers.into();
     }
     let is_named_so = ["idx", "index", "indices"]
         .iter()
@@ -302,7 +303,7 @@ fn sum_of_one_hot(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     // With -1 classes, `one_hot` takes their number from the data.
     if !matches!(axis, 1 | -2)
         || model.is_number(n_classes, -1.0)
-        || model.flag(root, Arg::Keepdim, false) != Some(false)
+        || !model.flag(root, Arg::Keepdim, false).is_no()
     {
         return None;
     }
@@ -344,9 +345,15 @@ fn interleaved(model: &FunctionModel<'_>) -> Vec<Match> {
 fn repeat_by_fixed_count(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     let x = model.input_of(root, Operator::RepeatInterleave)?;
     let count = model.argument(root, Arg::Repeats)?;
-    let was_number = || Some(model.seen_calls(root).first()?.get(1)?.may_be_number());
+    let was_number = || {
+        let calls = model.seen_calls(root);
+        Truth::of(
+            calls.first().and_then(|arguments| arguments.get(1)),
+            |count| count.may_be_number(),
+        )
+    };
     if model.argument(root, Arg::Dim).is_some()
-        || model.is_python_number(count).or_else(was_number) != Some(true)
+        || !model.is_python_number(count).or_else(was_number).is_yes()
     {
         return None;
     }

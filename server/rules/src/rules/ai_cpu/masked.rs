@@ -179,7 +179,7 @@ fn store_of_number(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match>
         ..
     } = store(model, statement)?;
     let is_bool = matches!(model.op(value), Op::Bool(_));
-    if !is_bool && model.is_python_number(value) != Some(true) {
+    if !is_bool && !model.is_python_number(value).is_yes() {
         return None;
     }
     let code = x.method("masked_fill_", args![aligned(model, mask, x), value]);
@@ -324,7 +324,7 @@ fn reduction_of_selection(model: &FunctionModel<'_>, root: ValueId) -> Option<Ma
         .method("sum", args![]);
     let is_mean = model.input_of(root, Operator::Mean).is_some();
     if is_mean {
-        let full_mask = if is_as_large(model, mask, x) == Some(true) {
+        let full_mask = if is_as_large(model, mask, x).is_yes() {
             mask.into()
         } else {
             condition.method("expand_as", args![x])
@@ -352,7 +352,7 @@ fn mask_of_positions(model: &FunctionModel<'_>, positions: ValueId) -> Option<Va
         _ if finds_positions(model, positions) => model.input_of(positions, Operator::Where)?,
         _ => return None,
     };
-    (is_mask(model, mask) != Some(false)).then_some(mask)
+    (!is_mask(model, mask).is_no()).then_some(mask)
 }
 
 fn repeated_mask(model: &FunctionModel<'_>) -> Vec<Match> {

@@ -1,6 +1,7 @@
 use foldhash::HashSet;
 use hotfuse_ops::Element;
 use hotfuse_rewrite::code::{Argument, Build, args};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 
@@ -132,14 +133,14 @@ fn interpolation(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
         weight,
         steps,
     } = model.commuted(root, Add).into_iter().find_map(read)?;
-    let is_number = model.is_python_number(weight) == Some(true);
+    let is_number = model.is_python_number(weight).is_yes();
     let tensors = if is_number {
         vec![start, end]
     } else {
         vec![start, end, weight]
     };
     // A weight that is named as a mask selects by zeros and ones, and may well be an integer.
-    let may_be_mask = is_mask(model, weight).is_none();
+    let may_be_mask = is_mask(model, weight) == Truth::Unknown;
     if may_be_mask
         || !is_array(model, start)
         || !is_array(model, end)
@@ -405,11 +406,11 @@ fn factors(model: &FunctionModel<'_>, id: ValueId) -> Vec<(ValueId, ValueId)> {
 fn scaled(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
     factors(model, id)
         .into_iter()
-        .find(|&(factor, _)| model.is_python_number(factor) == Some(true))
+        .find(|&(factor, _)| model.is_python_number(factor).is_yes())
 }
 
 fn may_be_floating(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    model.holds(id, Element::Float) != Some(false)
+    !model.holds(id, Element::Float).is_no()
 }
 
 /// Whether `id` is a tensor of torch's that does not seem to be a single number, as a loss is.

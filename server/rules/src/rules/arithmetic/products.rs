@@ -1,6 +1,7 @@
 use hotfuse_ops::Operator;
 use hotfuse_profile::Tensor;
 use hotfuse_rewrite::code::{Build, args};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::BinaryOperator::Add;
 
@@ -194,7 +195,7 @@ fn linear_layer(model: &FunctionModel<'_>, sum: &Sum, stored: Weight) -> Option<
         return None;
     }
     let call = FusedCall::new(&operator::LINEAR, &[x], args![x, argument, bias]);
-    let may_broadcast = weight_fits(model, bias, None) != Some(false);
+    let may_broadcast = !weight_fits(model, bias, None).is_no();
     let mut candidate = CandidateFix::fused(model, sum.root, &chain, call)
         .require(
             Status::decided(may_broadcast),
@@ -279,10 +280,9 @@ fn addend_broadcasts(model: &FunctionModel<'_>, sum: &Sum, rank: usize) -> Statu
         let mut sizes = addend.shape.iter().rev().zip(product.shape.iter().rev());
         addend.shape.len() <= rank && sizes.all(|(size, full)| size == full || *size == 1)
     };
-    match model.by_profile(model.seen_pairs(addition).into_iter().map(broadcasts).min()) {
-        Some(always_did) => Status::decided(always_did),
-        None => Status::refuted_if(model.rank(sum.addend).is_some_and(|own| own > rank)),
-    }
+    let by_profile = model.by_profile(Truth::of(model.seen_pairs(addition), broadcasts));
+    let by_source = || Truth::no_if(model.rank(sum.addend).is_some_and(|own| own > rank));
+    by_profile.or_else(by_source).into()
 }
 
 /// Whether both factors are known to have the rank of this `kind`, and one batch size.
@@ -294,9 +294,9 @@ fn has_factors_of(model: &FunctionModel<'_>, sum: &Sum, kind: &ProductKind) -> b
     let fit = |(a, b): &(Tensor, Tensor)| {
         a.shape.len() == rank && b.shape.len() == rank && a.shape[..rank - 2] == b.shape[..rank - 2]
     };
-    let by_profile = model.by_profile(model.seen_pairs(sum.product).iter().map(fit).min());
+    let by_profile = model.by_profile(Truth::of(&model.seen_pairs(sum.product), fit));
     // The source can show ranks, but not that two batch sizes are equal.
-    by_profile.unwrap_or_else(|| {
+    by_profile.or_guess(|| {
         rank == 2 && model.rank(sum.left) == Some(2) && model.rank(sum.right) == Some(2)
     })
 }

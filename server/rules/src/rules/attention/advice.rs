@@ -79,5 +79,5 @@ fn floating_mask(model: &FunctionModel<'_>, call: ValueId) -> Option<ValueId> {
     let was_floating = model.seen_calls(call).iter().any(|arguments| {
         matches!(arguments.get(MASK_POSITION), Some(Argument::Tensor(mask)) if mask.dtype.is_floating())
     });
-    (was_floating || model.holds(mask, Element::Float) == Some(true)).then_some(mask)
+    (was_floating || model.holds(mask, Element::Float).is_yes()).then_some(mask)
 }

@@ -12,7 +12,7 @@ use crate::patterns::scores::{Adjustment, Factor, product};
 use crate::release::NpuRelease;
 
 pub(super) fn is_tensor(model: &FunctionModel<'_>, factor: Factor) -> bool {
-    model.is_python_number(factor.value) == Some(false)
+    model.is_python_number(factor.value).is_no()
 }
 
 /// The query, multiplied by the factors that are tensors. Scaling the query lets a learned

@@ -2,7 +2,7 @@ use hotfuse_ops::{Element, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_rewrite::code::{Argument, Build, Code, args, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
-use hotfuse_semantic::{Answer, Mode, Use};
+use hotfuse_semantic::{Answer, Mode, Truth, Use};
 
 use super::arguments::{Dropout, is_tensor, mask_code, scale, scaled_query};
 use super::einsum::AxisOrder;
@@ -133,7 +133,7 @@ fn with_mask_conditions(
 ) -> CandidateFix {
     let mask = match step {
         Adjustment::Bias(bias) => {
-            let may_be_floating = model.holds(bias, Element::Float) != Some(false);
+            let may_be_floating = !model.holds(bias, Element::Float).is_no();
             // If a bias hides a whole row, the row's result stays the same, so such a row does not
             // refute the fix. The fix is still unsafe, because a fused backward pass rounds that
             // row's gradients away.
@@ -157,7 +157,7 @@ fn with_mask_conditions(
         }
         Adjustment::Scale(_) => return candidate,
     };
-    let status = Status::refuted_if(model.has_rank(mask, 2..) == Some(false));
+    let status = Status::refuted_if(model.has_rank(mask, 2..).is_no());
     candidate.require_or_test(
         status,
         Claim::MaskFitsScores,
@@ -274,7 +274,7 @@ fn has_npu_layout(model: &FunctionModel<'_>, attention: &Attention) -> Status {
     const MAX_HEADS: i64 = 256;
     const MAX_WIDTH: i64 = 768;
 
-    if model.has_rank(attention.query.id, 4..=4) == Some(false) {
+    if model.has_rank(attention.query.id, 4..=4).is_no() {
         return Status::REFUTED;
     }
     let fits = |(query, key): &(Tensor, Tensor)| match query.shape[..] {
@@ -283,11 +283,7 @@ fn has_npu_layout(model: &FunctionModel<'_>, attention: &Attention) -> Status {
         }
         _ => false,
     };
-    let all_fit = model
-        .seen_pairs(attention.scores.input)
-        .iter()
-        .map(fits)
-        .min();
+    let all_fit = Truth::of(&model.seen_pairs(attention.scores.input), fits);
     model.by_profile(all_fit).into()
 }
 

@@ -85,7 +85,7 @@ fn step_before(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
 
 /// Whether `x` has four dimensions, of which the last two are multiples of 32 up to 4096.
 fn has_aligned_shape(model: &FunctionModel<'_>, x: ValueId) -> Status {
-    if model.has_rank(x, 4..=4) == Some(false) {
+    if model.has_rank(x, 4..=4).is_no() {
         return Status::REFUTED;
     }
     let is_aligned = |size: &i64| size % 32 == 0 && (32..=4096).contains(size);

@@ -2,6 +2,7 @@ use foldhash::HashSet;
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_rewrite::code::{Argument, Build, Code, args};
 use hotfuse_rewrite::{Change, Replacement, edits};
+use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator::Add;
@@ -209,19 +210,21 @@ fn with_sum(model: &FunctionModel<'_>, norm: &CalledNorm) -> Option<Match> {
         return None;
     };
     let seen_terms = model.seen_pairs(sum);
-    let were_alike = seen_terms.iter().map(|(a, b)| a == b).min();
-    if !model.is_own(sum) || !were_alike.unwrap_or_else(|| looks_residual(model, a, b)) {
+    let were_alike = Truth::of(&seen_terms, |(a, b)| a == b);
+    if !model.is_own(sum) || !were_alike.or_guess(|| looks_residual(model, a, b)) {
         return None;
     }
-    if kind == NormKind::Rms && norm::weight_fits(model, weight, None) == Some(false) {
+    if kind == NormKind::Rms && norm::weight_fits(model, weight, None).is_no() {
         return None;
     }
     let chain = [&[sum], &norm.chain[..]].concat();
     let arguments = [args![a, b], norm.arguments.clone()].concat();
     let had_their_dtype = seen_terms
         .iter()
-        .filter_map(|(a, _)| model.seen_to(weight, |weight| weight.dtype == a.dtype))
-        .min();
+        .map(|(a, _)| model.seen_to(weight, |weight| weight.dtype == a.dtype))
+        .filter(|&had_it| had_it != Truth::Unknown)
+        .min()
+        .unwrap_or(Truth::Unknown);
     let candidate = replace(model, norm, &chain, arguments)?
         .calling(model, root, &chain, kind.operator(), &[a, b])
         .require(model.by_profile(were_alike), Claim::SameShapeAndDtype(a, b))

@@ -92,15 +92,18 @@ fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm) -> DtypeFit {
         sources,
     };
     question.judge(|scenario| {
-        let input = scenario.dtype(model, norm.x)?;
-        let dtype =
-            Some(scenario.as_taken_by(operator, input)).filter(|dtype| dtype.is_floating())?;
+        let Some(input) = scenario.dtype(model, norm.x) else {
+            return false;
+        };
+        let dtype = scenario.as_taken_by(operator, input);
         let agrees = |&parameter: &ValueId| match scenario.dtype(model, parameter) {
             // `.float()` would narrow a float64 parameter, which the chain does not do.
             Some(own) if needs_cast(model, norm, parameter) => dtype.holds(own),
             Some(own) => scenario.as_taken_by(operator, own) == dtype,
             None => false,
         };
-        Some(parameters.iter().all(agrees) && scenario.returns(model, norm.root, dtype, input)?)
+        dtype.is_floating()
+            && parameters.iter().all(agrees)
+            && scenario.returns(model, norm.root, dtype, input)
     })
 }

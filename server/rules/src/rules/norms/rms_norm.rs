@@ -295,20 +295,17 @@ fn judge_dtypes(model: &FunctionModel<'_>, norm: &Norm, casts: Casts) -> DtypeFi
     question.judge(|scenario| is_right(model, norm, casts, scenario))
 }
 
-/// Whether the call is right in one scenario. `None` if the dtype of an operand is unknown there.
-fn is_right(
-    model: &FunctionModel<'_>,
-    norm: &Norm,
-    casts: Casts,
-    scenario: &Scenario<'_>,
-) -> Option<bool> {
+/// Whether the call is known to be right in one scenario.
+fn is_right(model: &FunctionModel<'_>, norm: &Norm, casts: Casts, scenario: &Scenario<'_>) -> bool {
     let platform = &model.platform;
-    let x = scenario
+    let Some(x) = scenario
         .dtype(model, norm.x)
-        .filter(|dtype| dtype.is_floating())?;
-    let stored_weight = match norm.weight {
-        Some(weight) => scenario.dtype(model, weight)?,
-        None => x,
+        .filter(|dtype| dtype.is_floating())
+    else {
+        return false;
+    };
+    let Some(stored_weight) = scenario.dtype(model, norm.weight.unwrap_or(norm.x)) else {
+        return false;
     };
     let weight = if casts.widens_weight {
         DType::Float32
@@ -330,9 +327,5 @@ fn is_right(
     } else {
         x
     };
-    Some(
-        is_supported
-            && weight.holds(stored_weight)
-            && scenario.returns(model, norm.root, returned, x)?,
-    )
+    is_supported && weight.holds(stored_weight) && scenario.returns(model, norm.root, returned, x)
 }

@@ -9,6 +9,7 @@ pub(super) mod threads;
 
 use hotfuse_rewrite::blocks::{Lines, Statement};
 use hotfuse_rewrite::{Change, Refusal};
+use hotfuse_semantic::Truth;
 use hotfuse_syntax::ast::{Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, Import, TextRange};
 
@@ -56,8 +57,10 @@ fn is_entry(model: &FunctionModel<'_>) -> bool {
                 .names(statement.range)
                 .any(|name| SIGNS_OF_A_RUN.contains(&name))
     };
-    let by_profile = model.diagnosed().and_then(|diagnosed| diagnosed.is_entry);
-    by_profile.unwrap_or_else(|| model.function().body.iter().any(runs_a_model))
+    let by_profile = model
+        .diagnosed()
+        .map_or(Truth::Unknown, |diagnosed| diagnosed.is_entry);
+    by_profile.or_guess(|| model.function().body.iter().any(runs_a_model))
 }
 
 /// The first import of `package` outside any function. An import that binds the package's own name

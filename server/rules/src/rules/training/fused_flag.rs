@@ -1,11 +1,11 @@
 use hotfuse_rewrite::code::args;
 use hotfuse_rewrite::{Change, Refusal, edits};
-use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::{Mode, Truth};
 use hotfuse_syntax::TextRange;
 
 use super::optimizers::{is_set, optimizer_class, unfused_optimizer};
-use crate::conditions::{Claim, Condition, Status};
+use crate::conditions::{Claim, Condition};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
@@ -114,7 +114,7 @@ fn with_flag(
         let is_literal = ["True", "False"]
             .iter()
             .any(|flag| model.text(written).ends_with(flag));
-        let is_off = !is_literal && ran_fused == Some(false);
+        let is_off = !is_literal && ran_fused.is_no();
         return is_off.then(|| edits::overwrite_text(model, written, "fused=True"));
     }
     let Some(options) = unpacked(model, call) else {
@@ -122,7 +122,7 @@ fn with_flag(
     };
     let source = model.text(options);
     let may_choose = model.text(model.function().range).contains("fused");
-    if source.contains("fused\"") || ran_fused.unwrap_or(may_choose) {
+    if source.contains("fused\"") || ran_fused.or_guess(|| may_choose) {
         return None;
     }
     // An entry of the user's own comes later, and so still wins.
@@ -130,9 +130,12 @@ fn with_flag(
     Some(edits::overwrite_text(model, options, &merged))
 }
 
-/// Whether the profile's optimizer of this class ran a fused kernel. `None` if it shows none.
-fn ran_fused(model: &FunctionModel<'_>, class: &str) -> Option<bool> {
-    Some(model.diagnosed()?.diagnoses.optimizer(class)?.is_fused)
+/// Whether the profile's optimizer of this class ran a fused kernel.
+fn ran_fused(model: &FunctionModel<'_>, class: &str) -> Truth {
+    let seen = model
+        .diagnosed()
+        .and_then(|diagnosed| diagnosed.diagnoses.optimizer(class));
+    Truth::of(seen, |optimizer| optimizer.is_fused)
 }
 
 /// The source of the argument with this keyword, including the keyword.
@@ -192,7 +195,7 @@ fn unfused_in_trainer(model: &FunctionModel<'_>, call: ValueId) -> Option<Match>
             edits::overwrite_text(model, written, "optim=\"adamw_torch_fused\"")
         }
         // The default depends on the versions of transformers and torch.
-        None if ran_fused(model, "AdamW") == Some(false) => {
+        None if ran_fused(model, "AdamW").is_no() => {
             edits::add_arguments(model, call, call, args![optim = "adamw_torch_fused"])
         }
         _ => return None,
@@ -300,11 +303,8 @@ fn with_npu_kernel(
         return candidate;
     }
     let has_momentum = match model.flow.passed(call, "momentum", Some(2)) {
-        Some(momentum) => model
-            .constant(momentum)
-            .map(|momentum| momentum > 0.0)
-            .into(),
-        None => Status::REFUTED,
+        Some(momentum) => Truth::of(model.constant(momentum), |momentum| momentum > 0.0),
+        None => Truth::No,
     };
     candidate.require(has_momentum, Claim::Momentum)
 }

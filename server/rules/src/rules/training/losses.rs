@@ -114,7 +114,7 @@ fn of_log_softmax(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
     let is_matrix = model
         .has_rank(x, 2..=2)
         .or(model.has_rank(log_softmax, 2..=2));
-    if needs_matrix && is_matrix == Some(false) {
+    if needs_matrix && is_matrix.is_no() {
         return None;
     }
     let chain = [&loss.chain[..], &[log_softmax]].concat();
@@ -223,7 +223,9 @@ fn in_two_kernels(model: &FunctionModel<'_>, root: ValueId) -> Option<Match> {
         is_reduced = name != "none";
     }
     let has_other_options = 1 + loss.arguments.len() != arguments.len();
-    let has_too_many_rows = model.seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS)) == Some(false);
+    let has_too_many_rows = model
+        .seen_to(x, |x| x.shape.first() <= Some(&MAX_ROWS))
+        .is_no();
     let facts = [
         model.has_rank(x, 2..=2),
         model.holds(target, Element::Integer),
@@ -394,8 +396,8 @@ fn gathered_target(
 /// Whether `target` may be a floating matrix, of the shape of the other factor of `product`.
 fn may_be_soft_target(model: &FunctionModel<'_>, target: ValueId, product: ValueId) -> bool {
     model.seen_pairs(product).iter().all(|(a, b)| a == b)
-        && model.holds(target, Element::Float) != Some(false)
-        && model.has_rank(target, 2..=2) != Some(false)
+        && !model.holds(target, Element::Float).is_no()
+        && !model.has_rank(target, 2..=2).is_no()
 }
 
 /// The `dim` of a `call`, if `dim` is 1 or -1 and so may be the axis of the classes.

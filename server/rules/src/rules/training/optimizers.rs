@@ -1,8 +1,8 @@
 use hotfuse_diagnosis::checks;
 use hotfuse_rewrite::code::{Build, args, torch_npu};
 use hotfuse_rewrite::edits;
-use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
+use hotfuse_semantic::{Mode, Truth};
 use hotfuse_syntax::TextRange;
 
 use crate::conditions::{Claim, Condition, Status};
@@ -186,9 +186,9 @@ fn unfused_clipping(model: &FunctionModel<'_>, call: ValueId) -> Option<Match> {
         arguments.extend(args![norm_type]);
     }
     let source = |id| model.text(model.range(id));
-    let holds_them = flow
-        .passed(optimizer, "params", Some(0))
-        .map(|held| held == parameters || source(held) == source(parameters));
+    let holds_them = Truth::of(flow.passed(optimizer, "params", Some(0)), |held| {
+        held == parameters || source(held) == source(parameters)
+    });
 
     let change = edits::overwrite(
         model,

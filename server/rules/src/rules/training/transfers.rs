@@ -164,8 +164,7 @@ fn copy_of_new_tensor(model: &FunctionModel<'_>, call: ValueId) -> Option<Match>
         .find(|&name| name == method)
         .unwrap_or("to");
     // A range of floats is rounded differently on a device.
-    let may_round =
-        factory == Operator::Arange && model.holds(made, Element::Integer) != Some(true);
+    let may_round = factory == Operator::Arange && !model.holds(made, Element::Integer).is_yes();
     let candidate = CandidateFix::of("Make it on the device", change)
         .needs(model, Condition::Unchanged(Dropped::TorchFunction(dropped)))
         .assume_if(

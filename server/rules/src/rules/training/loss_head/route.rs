@@ -116,8 +116,7 @@ impl Loss {
             return None;
         };
         let target = flow.passed(id, "target", Some(1));
-        let is_soft =
-            target.is_some_and(|target| model.holds(target, Element::Integer) == Some(false));
+        let is_soft = target.is_some_and(|target| model.holds(target, Element::Integer).is_no());
         (!is_soft).then_some(Self {
             id,
             input,
