@@ -194,7 +194,8 @@ impl SharedModel {
         } else {
             None
         };
-        let reader = Reader::new(entry, self.precedes_check.then_some(&*self.parsed));
+        let parsed = self.precedes_check.then_some(&*self.parsed);
+        let reader = Reader::new(entry, parsed, &project.checked_paths);
         let read = |file: &Listed| {
             KnownFile::of(file, open.get(&file.path), known.get(&file.path), &reader)
         };

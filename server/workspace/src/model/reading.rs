@@ -1,7 +1,7 @@
 //! Reads a project's files into summaries, or takes their summaries from the cache.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_semantic::{Origin, Summary};
@@ -65,15 +65,22 @@ pub(super) struct Reader<'a> {
     stored: HashMap<u64, Packed>,
     /// Where to keep parsed files, if they will be checked next.
     parsed: Option<&'a ParsedFiles>,
+    /// The files and folders that will be checked.
+    checked_paths: &'a [PathBuf],
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(entry: Option<Entry>, parsed: Option<&'a ParsedFiles>) -> Self {
+    pub(super) fn new(
+        entry: Option<Entry>,
+        parsed: Option<&'a ParsedFiles>,
+        checked_paths: &'a [PathBuf],
+    ) -> Self {
         let stored = entry.as_ref().and_then(Entry::read).unwrap_or_default();
         Self {
             entry,
             stored,
             parsed,
+            checked_paths,
         }
     }
 
@@ -99,7 +106,14 @@ impl<'a> Reader<'a> {
             }
             Some(functions) => Summary::of_functions(&module, &|name| functions.contains(name)),
         };
+        // A library's file is listed because it ran, and then it is checked too.
+        let may_be_checked = file.origin != Origin::Project
+            || self
+                .checked_paths
+                .iter()
+                .any(|path| file.path.starts_with(path));
         if let Some(parsed) = self.parsed
+            && may_be_checked
             && hotfuse_rules::is_relevant(module.text())
         {
             parsed.keep_if_room(&file.path, &module);
