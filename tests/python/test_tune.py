@@ -1,5 +1,6 @@
 """`hotfuse tune`, on real scripts."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -42,10 +43,9 @@ def test_a_gain_is_applied_and_a_wrong_and_a_slow_fix_are_rejected(tmp_path):
 
 
 def test_inference_is_judged_by_its_outputs_and_a_crash_only_drops_its_fix(tmp_path):
-    script = INFERENCE.replace("torch.sigmoid(h)", "torch.sin(torch.tanh(h))")
-    plant(tmp_path, "crashing", "slow", script=script + "\n")
-    (tmp_path / "train.py").write_text("sluggish = lambda x: x * 1.001\n" + script)
-    done = run(tmp_path, "tune", "--select", "crashing,slow", *COMMAND, "9")
+    script = INFERENCE.replace("h * torch.sigmoid(h)", "torch.sin(h) + torch.tanh(h)")
+    plant(tmp_path, "crashing", "scaled", script=script)
+    done = run(tmp_path, "tune", "--select", "crashing,scaled", *COMMAND, "9")
 
     assert "at most 40" in done.stderr.splitlines()[0]
     assert done.stdout.startswith("Nothing was kept")
@@ -59,8 +59,9 @@ def test_cancelling_keeps_what_was_proved_and_its_diff_applies(tmp_path):
     command = [BINARY, "tune", "--select", "fast", "--format", "json", *COMMAND]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT, **pipes) as process:
-        # The recording, three baselines and the three runs of the proof come before the eighth.
-        assert any("run 8" in line for line in process.stderr)
+        # The fix is proved by its second run, and its third is the last measurement.
+        runs_with_fix = (line for line in process.stderr if line.endswith(": fast\n"))
+        assert len(list(itertools.islice(runs_with_fix, 3))) == 3
         process.send_signal(signal.SIGINT)
         tuning = json.loads(process.communicate()[0])
 

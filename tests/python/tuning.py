@@ -60,6 +60,7 @@ RULES = {
     "fast": ("wasteful", "lean($x)"),
     "slow": ("torch.tanh", "sluggish($x).tanh()"),
     "wrong": ("torch.sin", "with_wrong_gradient($x).sin()"),
+    "scaled": ("torch.tanh", "$x.tanh() * 1.001"),
     "crashing": ("torch.sin", "undefined($x)"),
 }
 

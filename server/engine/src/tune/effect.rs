@@ -8,6 +8,8 @@ use ts_rs::TS;
 
 /// A few runs can agree by chance, so the noise is never taken to be less than this.
 const MIN_NOISE: f64 = 0.03;
+/// More noise than this suggests that other work is disturbing the runs.
+pub(super) const HIGH_NOISE: f64 = 0.1;
 /// Time counts as equal within the noise, but never beyond this. A noisy machine would otherwise let
 /// a fix that saves memory make the run much slower.
 const MAX_EQUAL_TIME: f64 = 0.05;
@@ -15,8 +17,8 @@ const MAX_EQUAL_TIME: f64 = 0.05;
 const MAX_PRICE_OF_MEMORY: f64 = 0.25;
 /// The least change of the peak memory that counts.
 const MIN_MEMORY_CHANGE: f64 = 0.03;
-/// From this many runs on, the slowest is ignored. Other work on the machine only ever slows a run.
-const MIN_RUNS_TO_IGNORE_ONE: usize = 4;
+/// One run in this many is ignored, the slowest first. Other work on the machine only slows a run.
+const N_RUNS_TO_IGNORE_ONE: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "lowercase")]
@@ -59,9 +61,7 @@ impl Runs {
     fn times(&self) -> Vec<f64> {
         let seconds = self.0.iter().map(|sample| sample.step.as_secs_f64());
         let mut times = seconds.sorted_by(f64::total_cmp).collect_vec();
-        if times.len() >= MIN_RUNS_TO_IGNORE_ONE {
-            times.pop();
-        }
+        times.truncate(times.len() - times.len() / N_RUNS_TO_IGNORE_ONE);
         times
     }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use similar::TextDiff;
 
 use super::candidates::Candidate;
-use super::effect::{Goal, Runs, median};
+use super::effect::{Goal, HIGH_NOISE, Runs, median};
 use super::outcome::{Outcome, Rejection, Stop};
 use crate::verify::VerdictText;
 
@@ -60,6 +60,10 @@ impl Tuning {
             .iter()
             .filter(|(_, outcome)| *outcome == Outcome::Kept);
         kept.map(|(candidate, _)| candidate)
+    }
+
+    pub fn is_noisy(&self) -> bool {
+        self.noise > HIGH_NOISE
     }
 
     /// How many times as fast the tuned script is. `None` if the difference may be noise.

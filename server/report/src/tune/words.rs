@@ -99,6 +99,9 @@ pub(super) fn notes(tuning: &Tuning) -> Vec<String> {
         long_time(tuning.duration),
         tuning.noise * 100.0
     )];
+    if tuning.is_noisy() {
+        notes.push("That much noise can hide a gain. Tune again on an idle machine.".to_owned());
+    }
     if let Some(compile_time) = tuning.compile_time {
         let repayment = match tuning.n_steps_to_repay() {
             Some(n_steps) => format!(", which {n_steps} steps repay"),

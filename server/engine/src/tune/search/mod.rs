@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::effect::{Effect, Goal, Runs, Sample};
+use super::effect::{Effect, Goal, HIGH_NOISE, Runs, Sample};
 use super::outcome::{Outcome, Rejection, Stop};
 
 /// The runs that it takes to try a set, and then to confirm it against the set before it.
@@ -87,6 +87,12 @@ struct Search<'a, B> {
 
 impl<B: Bench> Search<'_, B> {
     fn run(&mut self) -> Result<(), Stop> {
+        // One disturbed run of the baseline would hide every modest gain. With one more run, the
+        // slowest is ignored.
+        if !self.prospects.is_empty() && self.noise() > HIGH_NOISE {
+            self.bench.reserve(1 + N_RUNS_TO_PROVE)?;
+            let _ = self.measure(&Set::new())?;
+        }
         let (together, apart) = self.first_choices();
         self.explore(&together)?;
         self.retry_small_gains(&together)?;
@@ -157,14 +163,15 @@ impl<B: Bench> Search<'_, B> {
 
     /// Tries `candidate` in the place of the kept candidates that it conflicts with.
     fn try_as_rival(&mut self, candidate: usize) -> Result<(), Stop> {
-        if !self.may_show(&[candidate]) {
-            self.judge(&[candidate], &Outcome::TooSmall);
-            return Ok(());
-        }
         let (displaced, mut set): (Set, Set) = self
             .kept
             .iter()
             .partition(|&&other| self.bench.conflict(candidate, other));
+        let is_second_try = self.prospects[candidate].role == Role::Rival || !displaced.is_empty();
+        if is_second_try && !self.may_show(&[candidate]) {
+            self.judge(&[candidate], &Outcome::TooSmall);
+            return Ok(());
+        }
         set.insert(candidate);
         let outcome = match self.try_to_keep(set)? {
             Outcome::Kept => {
