@@ -12,7 +12,7 @@ const MIN_NOISE: f64 = 0.03;
 pub(super) const HIGH_NOISE: f64 = 0.1;
 /// Time counts as equal within the noise, but never beyond this. A noisy machine would otherwise let
 /// a fix that saves memory make the run much slower.
-const MAX_EQUAL_TIME: f64 = 0.05;
+pub(super) const MAX_EQUAL_TIME: f64 = 0.05;
 /// With the goal of memory, a fix may make a step this much longer.
 const MAX_PRICE_OF_MEMORY: f64 = 0.25;
 /// The least change of the peak memory that counts.

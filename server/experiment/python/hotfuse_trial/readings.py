@@ -38,6 +38,7 @@ class Readings:
         self.losses: list[tuple[int, Any]] = []
         self.dtypes: set[Any] = set()
         self.has_convolutions = False
+        self.models: list[Any] = []
         self.optimized_ids: set[int] = set()
         self.first_weights: dict[Weight, Sketch] = {}
 
@@ -116,22 +117,20 @@ class Readings:
 
     def module_tensors(self) -> Iterator[tuple[str, Any]]:
         """The parameters and buffers of every model in the process, with their names."""
-        gc.collect()
-        modules = [found for found in gc.get_objects() if issubclass(type(found), self.torch.nn.Module)]
-        # A module whose `__init__` has not run has no children to list.
-        modules = [module for module in modules if "_modules" in vars(module) and not is_compilers(module)]
-        children = {id(child) for module in modules for child in module.children()}
-        for model in modules:
-            if id(model) not in children:
-                for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-                    yield f"{type(model).__name__}.{name}", tensor
+        if not self.models:
+            self.models = all_models(self.torch)
+        for model in self.models:
+            for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+                yield f"{type(model).__name__}.{name}", tensor
 
     def add(self, kind: str, name: str, sketch: Sketch, **more: float) -> None:
         self.sketched.append({"step": self.step, "kind": kind, "name": name, **sketch._asdict(), **more})
 
     def stop_sketching(self) -> None:
         self.is_sketching = False
+        # Whatever is still held here would count in the peak memory.
         self.sketcher.signs_by_device.clear()
+        self.models.clear()
 
     def all(self) -> list[dict[str, Any]]:
         losses = [
@@ -182,6 +181,16 @@ def is_skipped(optimizer: Any) -> bool:
     """A scaler calls a fused optimizer even after an overflow, and lets it skip the update."""
     found_inf = getattr(optimizer, "found_inf", None)
     return found_inf is not None and bool(found_inf)
+
+
+def all_models(torch: Any) -> list[Any]:
+    """The modules of the process that are no part of another module."""
+    gc.collect()
+    modules = [found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module)]
+    # A module whose `__init__` has not run has no children to list.
+    modules = [module for module in modules if "_modules" in vars(module) and not is_compilers(module)]
+    children = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in children]
 
 
 def is_compilers(module: Any) -> bool:

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::effect::{Effect, Goal, HIGH_NOISE, Runs, Sample};
+use super::effect::{Effect, Goal, HIGH_NOISE, MAX_EQUAL_TIME, Runs, Sample};
 use super::outcome::{Outcome, Rejection, Stop};
 
 /// The runs that it takes to try a set, and then to confirm it against the set before it.
@@ -254,8 +254,7 @@ impl<B: Bench> Search<'_, B> {
         if rest.is_empty() || self.runs_of(&rest)?.is_none() {
             return Ok(());
         }
-        let is_missed = self.effect(&self.kept, &rest) == Effect::Better;
-        if is_missed || self.effect(&rest, &Set::new()) != Effect::Better {
+        if self.is_short_of_kept(&rest)? || self.effect(&rest, &Set::new()) != Effect::Better {
             return Ok(());
         }
         let outcome = match self.effect(pruned, &rest) {
@@ -265,6 +264,21 @@ impl<B: Bench> Search<'_, B> {
         self.judge(group, &outcome);
         *pruned = rest;
         Ok(())
+    }
+
+    /// Whether the kept set is better than `rest`. On a noisy machine, a difference within the noise
+    /// can still be too much to give up, so such a difference gets a second run.
+    fn is_short_of_kept(&mut self, rest: &Set) -> Result<bool, Stop> {
+        let is_short = |search: &Self| {
+            let margin = search.noise().min(MAX_EQUAL_TIME);
+            let kept = &search.runs[&search.kept];
+            kept.effect_on(&search.runs[rest], search.goal, margin) == Effect::Better
+        };
+        if is_short(self) && self.effect(&self.kept, rest) != Effect::Better {
+            self.bench.reserve(1 + N_RUNS_BY_TURNS)?;
+            let _ = self.measure(rest)?;
+        }
+        Ok(is_short(self))
     }
 
     /// Keeps `pruned` if it still beats the baseline, else the kept set if that does, else nothing.
