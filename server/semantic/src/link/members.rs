@@ -1,6 +1,6 @@
 //! Which methods and stored values an attribute's name may stand for.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -21,9 +21,23 @@ pub(super) enum Member {
 #[derive(Clone)]
 pub(super) struct ClassMembers {
     /// The definitions, or `None` if there are more than [`MAX_DEFINITIONS`].
-    pub(super) definitions: Option<Rc<[Member]>>,
+    pub(super) definitions: Option<Arc<[Member]>>,
     /// Whether code outside the project may set the attribute too.
     pub(super) may_be_foreign: bool,
+}
+
+/// Looks up what classes store on `self`. Unlike a resolver, it can be shared between threads.
+#[derive(Clone, Copy)]
+pub(super) struct OwnValues<'a> {
+    pub(super) hierarchy: &'a Hierarchy,
+    pub(super) members: &'a MemberIndex<'a>,
+}
+
+impl OwnValues<'_> {
+    /// The values that methods of the family of `class` store under `name`.
+    pub(super) fn of(self, class: ClassRef, name: &str) -> Vec<NodeRef> {
+        self.members.own_values(self.hierarchy, class, Some(name))
+    }
 }
 
 #[derive(Default)]
@@ -80,7 +94,7 @@ impl<'a> MemberIndex<'a> {
     }
 
     /// The values that methods of the family of `class` store under `name`.
-    pub(super) fn own_values(
+    fn own_values(
         &self,
         hierarchy: &Hierarchy,
         class: ClassRef,

@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::call_graph::CallGraph;
 use super::call_sites::CallSites;
-use super::members::{Member, MemberIndex};
+use super::members::{Member, MemberIndex, OwnValues};
 use super::modules::prefixes;
 use super::object::{MAX_OBJECTS, Object, Objects, Symbols, layer_class, normalised};
 use super::{ClassRef, FileId, Files, FunctionRef, Hierarchy, Modules, NodeRef, NodeTable};
@@ -355,9 +355,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The values that methods of the family of `class` store under `name`.
-    pub(super) fn own_values(&self, class: ClassRef, name: &str) -> Vec<NodeRef> {
-        self.members.own_values(&self.hierarchy, class, Some(name))
+    pub(super) fn own_values(&self) -> OwnValues<'_> {
+        OwnValues {
+            hierarchy: &self.hierarchy,
+            members: &self.members,
+        }
     }
 
     fn class_attribute(&mut self, class: ClassRef, name: &'a str) -> Objects {

@@ -1,57 +1,24 @@
-//! What becomes of tensors after they leave a function.
-//!
-//! Each use that a fused operator could disturb is followed backwards, through views, returns,
+//! Follows each use that a fused operator could disturb backwards, through views, returns,
 //! arguments and attributes, to every function that may have returned the used tensor.
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
 use super::call_graph::{CallGraph, Caller};
 use super::call_sites::{CallId, CallSites, Slot};
 use super::layers::{is_transparent, passes};
+use super::members::OwnValues;
 use super::object::Object;
 use super::overwrites::Overwrites;
-use super::resolver::Resolver;
 use super::visits::{Direction, TracedUse, UseSet, Visits};
-use super::{ClassRef, FileLine, Files, FunctionRef, FunctionTable, NodeRef};
+use super::{ClassRef, Fates, FileLine, Files, FunctionRef, FunctionTable, NodeRef, Use};
 use crate::summary::{Call, Name, Node, NodeId};
 
-/// A use of a tensor that may behave differently for the result of a fused operator than for the
-/// result of the chain that the operator replaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Use {
-    /// The code changes the tensor in place.
-    Write,
-    /// The code relies on the strides: by `.view`, or by drawing random numbers in the order of
-    /// memory.
-    View,
-    /// The code relies on the strides in a way that a contiguous tensor may not suit, such as
-    /// `.view` on a transposition.
-    ReorderedView,
-    /// The code rounds, compares or sorts the values, so that their last bits matter.
-    Rounding,
-}
-
-/// For each use that reaches a result, an argument or an attribute, a line that makes the use.
-#[derive(Debug, Default)]
-pub(crate) struct Fates {
-    pub(crate) of_results: HashMap<(Use, FunctionRef), FileLine>,
-    /// The uses of arguments, by the call and the argument's position as written.
-    pub(crate) of_arguments: HashMap<(Use, NodeRef, usize), FileLine>,
-    pub(crate) of_attributes: HashMap<(Use, Name), FileLine>,
-    /// Uses of the result of a call that may run any function.
-    pub(crate) of_unknown_results: Vec<(Use, FileLine)>,
-    /// The parameters whose tensor is changed in place after the function has returned.
-    pub(crate) overwritten_inputs: HashMap<NodeRef, FileLine>,
-    /// Writes to a tensor that was passed to a call that may run any function.
-    pub(crate) overwritten_unknown_inputs: Vec<FileLine>,
-}
-
-struct Search<'a, 'r> {
+pub(super) struct Search<'a> {
     files: Files<'a>,
     sites: &'a CallSites<'a>,
     calls: &'a CallGraph,
-    resolver: &'a mut Resolver<'r>,
+    /// The kinds of use that this search follows.
+    kinds: &'a [Use],
     fates: Fates,
     pending: Vec<(NodeRef, TracedUse)>,
     visits: Visits,
@@ -71,19 +38,20 @@ struct Search<'a, 'r> {
     followed_fields: HashSet<(Use, Name)>,
 }
 
-impl Fates {
+impl<'a> Search<'a> {
+    /// A search that is about to follow the project's uses of these `kinds`.
     pub(super) fn new(
-        files: Files<'_>,
-        sites: &CallSites<'_>,
-        calls: &CallGraph,
-        resolver: &mut Resolver<'_>,
+        files: Files<'a>,
+        sites: &'a CallSites<'a>,
+        calls: &'a CallGraph,
+        kinds: &'a [Use],
     ) -> Self {
-        let mut search = Search {
+        let mut search = Self {
             files,
             sites,
             calls,
-            resolver,
-            fates: Self::default(),
+            kinds,
+            fates: Fates::default(),
             pending: Vec::new(),
             visits: Visits::new(files),
             left: vec![UseSet::default(); sites.n_arguments()],
@@ -95,27 +63,33 @@ impl Fates {
             followed_fields: HashSet::default(),
         };
         search.start();
-        search.run();
-        search.follow_hooks();
-        search.run();
-        let overwrites = Overwrites {
-            files,
-            sites,
-            calls,
-            visits: &search.visits,
-            fates: &mut search.fates,
-        };
-        overwrites.find();
-        search.fates
+        search
     }
-}
 
-impl<'a> Search<'a, '_> {
+    /// Follows the uses that are still pending, and gives all that was found.
+    pub(super) fn finish(mut self, own_values: OwnValues<'_>) -> Fates {
+        self.run(own_values);
+        if self.kinds.contains(&Use::Write) {
+            let overwrites = Overwrites {
+                files: self.files,
+                sites: self.sites,
+                calls: self.calls,
+                visits: &self.visits,
+                fates: &mut self.fates,
+            };
+            overwrites.find();
+        }
+        self.fates
+    }
+
     fn start(&mut self) {
         let sites = self.sites;
         let mut calls = sites.iter().peekable();
         for (file, summary) in self.files.iter() {
             for found in &summary.uses {
+                if !self.kinds.contains(&found.kind) {
+                    continue;
+                }
                 let site = FileLine::new(file, found.line);
                 let traced = TracedUse {
                     kind: found.kind,
@@ -158,7 +132,10 @@ impl<'a> Search<'a, '_> {
             (Use::View, is_random),
             (Use::ReorderedView, is_random),
         ];
-        for (kind, _) in kinds.into_iter().filter(|(_, is_made)| *is_made) {
+        for (kind, is_made) in kinds {
+            if !is_made || !self.kinds.contains(&kind) {
+                continue;
+            }
             let site = FileLine::new(at.file, call.line);
             let traced = TracedUse {
                 kind,
@@ -171,16 +148,16 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    fn run(&mut self) {
+    pub(super) fn run(&mut self, own_values: OwnValues<'_>) {
         while let Some((at, traced)) = self.pending.pop() {
             if self.visits.is_new(at, traced) {
                 self.visits.insert(at, traced);
-                self.step(at, traced);
+                self.step(at, traced, own_values);
             }
         }
     }
 
-    fn step(&mut self, at: NodeRef, mut traced: TracedUse) {
+    fn step(&mut self, at: NodeRef, mut traced: TracedUse, own_values: OwnValues<'_>) {
         let node = self.files.node(at);
         // The first parameter of a method is a receiver or a class.
         let may_be_parameter = matches!(
@@ -210,7 +187,7 @@ impl<'a> Search<'a, '_> {
             }
             (Node::Gathered(all), Use::Rounding) => all,
             (Node::Attribute(owner, name), _) => {
-                return self.follow_attribute(at, *owner, name, traced);
+                return self.follow_attribute(at, *owner, name, traced, own_values);
             }
             (Node::Call(_), _) => return self.follow_result(at, traced),
             (&Node::Parameter { function, position }, _) => {
@@ -233,16 +210,21 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    fn follow_attribute(&mut self, at: NodeRef, owner: NodeId, name: &Name, traced: TracedUse) {
+    fn follow_attribute(
+        &mut self,
+        at: NodeRef,
+        owner: NodeId,
+        name: &Name,
+        traced: TracedUse,
+        own_values: OwnValues<'_>,
+    ) {
         let later = TracedUse {
             horizon: NodeId::END,
             direction: Direction::Outwards,
             ..traced
         };
         let values = match *self.files.summary(at.file).node(owner) {
-            Node::Receiver { class: index } => self
-                .resolver
-                .own_values(ClassRef::new(at.file, index), name),
+            Node::Receiver { class } => own_values.of(ClassRef::new(at.file, class), name),
             _ if self.followed_fields.insert((traced.kind, name.clone())) => {
                 self.follow_constructions(name, later);
                 self.fields.get(&**name).cloned().unwrap_or_default()
@@ -410,21 +392,19 @@ impl<'a> Search<'a, '_> {
         }
     }
 
-    /// Follows the uses that hooks make. A hook is handed its module's inputs and result, so the
-    /// hook's uses of its parameters concern that module.
-    fn follow_hooks(&mut self) {
-        for (file, summary) in self.files.iter() {
-            for hook in &summary.hooks {
-                let callbacks = self.resolver.objects(NodeRef::new(file, hook.callback));
-                let uses: Vec<_> = callbacks
-                    .iter()
-                    .flat_map(|callback| self.uses_of_parameters(callback))
-                    .collect();
-                for owner in self.resolver.objects(NodeRef::new(file, hook.owner)).iter() {
-                    for &traced in &uses {
-                        self.enter_hooked(owner, traced);
-                    }
-                }
+    /// The uses that these functions are known to make of their parameters.
+    pub(super) fn uses_by(&self, callbacks: &[Object]) -> Vec<TracedUse> {
+        let uses = callbacks
+            .iter()
+            .flat_map(|callback| self.uses_of_parameters(callback));
+        uses.collect()
+    }
+
+    /// Follows the `uses` that a hook makes to the results of the `callees` that it is hooked on.
+    pub(super) fn follow_hook(&mut self, uses: &[TracedUse], callees: &[Object]) {
+        for &traced in uses {
+            for &callee in callees {
+                self.enter_hooked(callee, traced);
             }
         }
     }
@@ -442,13 +422,8 @@ impl<'a> Search<'a, '_> {
             .collect()
     }
 
-    fn enter_hooked(&mut self, owner: &Object, traced: TracedUse) {
-        match *owner {
-            Object::Instance(class) => {
-                for method in &self.resolver.instance_calls(class) {
-                    self.enter_hooked(method, traced);
-                }
-            }
+    fn enter_hooked(&mut self, callee: Object, traced: TracedUse) {
+        match callee {
             Object::Function(function) => self.enter(function, traced),
             Object::Foreign | Object::Unknown => self
                 .fates
