@@ -4,7 +4,7 @@ Each definition reads only torch and the definitions above it, and runs on Pytho
 no annotations of `Any`, which it would have to import.
 """
 
-# mypy: disable-error-code="attr-defined, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="attr-defined, no-untyped-call, override"
 from typing import Any
 
 import torch
