@@ -8,6 +8,7 @@ use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{ClassId, Pattern, TextRange};
+use itertools::Itertools;
 
 use super::classes::parts_of;
 use crate::conditions::Claim;
@@ -75,7 +76,9 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     if model.is_for_ascend() {
         return Vec::new();
     }
-    each_statement(model, channels_first)
+    // A variable may get its network again from a function that wraps or prepares it.
+    let matches = each_statement(model, channels_first).into_iter();
+    matches.unique_by(|found| found.subject.clone()).collect()
 }
 
 fn channels_first(model: &FunctionModel<'_>, statement: &Stmt) -> Option<Match> {
