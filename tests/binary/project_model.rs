@@ -297,3 +297,21 @@ fn a_global_is_not_taken_for_a_literal_of_its_value() {
             .contains("return torch.logsumexp(x, dim=1)\n")
     );
 }
+
+#[test]
+fn a_tensor_that_arrives_through_a_cycle_of_calls_is_not_taken_for_a_number() {
+    let first = "def first(x, scale):\n    return second(x, scale)\n";
+    let second = "def second(x, scale):\n    first(x, scale)\n    \
+                  return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + scale)\n";
+    let message_with = |functions: [&str; 2], argument: &str| {
+        let calls = format!("second(torch.ones(2), 0.5)\nfirst(torch.ones(2), {argument})\n");
+        let source = format!("import torch\n{}{calls}", functions.concat());
+        let project = Project::new().with("model.py", source);
+        let report = project.json("check model.py --select unfused-rms-norm");
+        text(&report["findings"][0]["message"]).to_owned()
+    };
+    for functions in [[first, second], [second, first]] {
+        assert!(!message_with(functions, "0.25").contains("`scale` is a Python number"));
+        assert!(message_with(functions, "torch.ones(())").contains("`scale` is a Python number"));
+    }
+}

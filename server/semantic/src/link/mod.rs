@@ -5,6 +5,7 @@ mod alterations;
 mod call_graph;
 mod call_sites;
 mod classes;
+mod evaluations;
 mod fates;
 mod layers;
 mod members;

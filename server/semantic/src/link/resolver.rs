@@ -1,6 +1,5 @@
 //! Works out what a node may evaluate to: which function, which class, an instance of what.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -8,10 +7,11 @@ use smallvec::smallvec;
 
 use super::call_graph::CallGraph;
 use super::call_sites::CallSites;
+use super::evaluations::Evaluations;
 use super::members::{Member, MemberIndex, OwnValues};
 use super::modules::prefixes;
 use super::object::{MAX_OBJECTS, Object, Objects, Symbols, layer_class, normalised};
-use super::{ClassRef, FileId, Files, FunctionRef, Hierarchy, Modules, NodeRef, NodeTable};
+use super::{ClassRef, FileId, Files, FunctionRef, Hierarchy, Modules, NodeRef};
 use crate::summary::{Call, Node, NodeId};
 
 /// A node at the end of a chain of more nodes than this counts as unknown. The limit bounds the
@@ -32,10 +32,7 @@ pub(super) struct Resolver<'a> {
     /// The result of [`Self::passed_to`] for each function.
     known_arguments: HashMap<FunctionRef, Rc<[Vec<NodeRef>]>>,
     known_instance_calls: HashMap<ClassRef, Objects>,
-    /// For each node that was evaluated, where its objects lie in `known_objects`.
-    known: NodeTable<Option<Range<u32>>>,
-    known_objects: Vec<Object>,
-    known_attributes: HashMap<(ClassRef, &'a str), Objects>,
+    known: Evaluations<'a>,
     known_modules: HashMap<(FileId, &'a str), Rc<[FileId]>>,
     depth: usize,
 }
@@ -52,9 +49,7 @@ impl<'a> Resolver<'a> {
             calls: Rc::new(CallGraph::empty(files)),
             known_arguments: HashMap::default(),
             known_instance_calls: HashMap::default(),
-            known: NodeTable::new(files),
-            known_objects: Vec::new(),
-            known_attributes: HashMap::default(),
+            known: Evaluations::new(files),
             known_modules: HashMap::default(),
             depth: 0,
         };
@@ -91,9 +86,7 @@ impl<'a> Resolver<'a> {
 
     fn forget_objects(&mut self) {
         self.known_instance_calls.clear();
-        self.known.reset();
-        self.known_objects.clear();
-        self.known_attributes.clear();
+        self.known.clear();
     }
 
     pub(super) fn is_number(&mut self, at: NodeRef) -> bool {
@@ -107,10 +100,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn add_objects(&mut self, at: NodeRef, all: &mut Objects) {
-        match &self.known[at] {
-            Some(known) => {
-                all.extend_from_slice(&self.known_objects[known.start as usize..known.end as usize])
-            }
+        match self.known.get(at) {
+            Some(known) => all.extend_from_slice(known),
             None => self.add_new_objects(at, all),
         }
     }
@@ -120,15 +111,17 @@ impl<'a> Resolver<'a> {
             all.push(Object::Unknown);
             return;
         }
-        // While the node is being evaluated it has no objects, so a cycle through it adds nothing.
-        self.known[at] = Some(0..0);
-        self.depth += 1;
-        let objects = normalised(self.evaluate(at));
-        self.depth -= 1;
-        let start = self.known_objects.len() as u32;
-        self.known_objects.extend_from_slice(&objects);
-        self.known[at] = Some(start..self.known_objects.len() as u32);
-        all.extend_from_slice(&objects);
+        loop {
+            self.known.open(at);
+            self.depth += 1;
+            let objects = normalised(self.evaluate(at));
+            self.depth -= 1;
+            self.known.close(at, &objects);
+            if self.depth > 0 || self.known.settle() {
+                all.extend_from_slice(&objects);
+                return;
+            }
+        }
     }
 
     fn union(&mut self, nodes: impl IntoIterator<Item = NodeRef>) -> Objects {
@@ -363,7 +356,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn class_attribute(&mut self, class: ClassRef, name: &'a str) -> Objects {
-        if let Some(known) = self.known_attributes.get(&(class, name)) {
+        if let Some(known) = self.known.attribute((class, name)) {
             return known.clone();
         }
         let members = self.members.of_class(&self.hierarchy, class, name);
@@ -375,7 +368,7 @@ impl<'a> Resolver<'a> {
             objects.push(Object::Foreign);
         }
         let objects = normalised(objects);
-        self.known_attributes.insert((class, name), objects.clone());
+        self.known.set_attribute((class, name), objects.clone());
         objects
     }
 
