@@ -189,3 +189,13 @@ def test_the_stand_in_has_the_signatures_of_the_wheel():
                 assert_takes_the_same(member, profiler[f"{name}.{key}"])
             assert key.startswith("__") or f"{name}.{key}" in profiler
     assert_takes_the_same(torch_npu.profiler.tensorboard_trace_handler, profiler["tensorboard_trace_handler"])
+
+
+def test_a_library_is_followed_wherever_the_script_imported_it_from(tmp_path):
+    packages, project = tmp_path / "elsewhere" / "site-packages", tmp_path / "project"
+    packages.mkdir(parents=True)
+    project.mkdir()
+    (packages / "library.py").write_text(INFERENCE)
+    (project / "infer.py").write_text("import library\n")
+    run(project, "record", "python", "infer.py", "9", PYTHONPATH=str(packages))
+    assert str(packages / "library.py") in {site["path"] for site in report(project, "hotspots")["sites"]}

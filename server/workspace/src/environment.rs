@@ -9,6 +9,8 @@ use hotfuse_patch::Library;
 use hotfuse_profile::is_environment;
 use itertools::Itertools;
 
+use crate::manifest::Process;
+
 const PACKAGE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
 /// Where an environment keeps its interpreter: on Unix, and in a Windows virtualenv or conda.
 const INTERPRETERS: [&str; 3] = ["bin/python", "Scripts/python.exe", "python.exe"];
@@ -34,6 +36,15 @@ impl Environment {
             .find(|folders| !folders.is_empty())
             .unwrap_or_default();
         Self { site_packages }
+    }
+
+    /// The environment of a process that was recorded on this machine.
+    pub(crate) fn of_process(process: &Process, root: &Path) -> Self {
+        let mut found = Self::find(Some(&process.python), root);
+        // A process can see more packages than its interpreter's own, such as the system's.
+        let folders = process.package_folders.iter().cloned();
+        found.site_packages = folders.chain(found.site_packages).unique().collect();
+        found
     }
 
     pub(crate) fn version_of(&self, package: &str) -> Option<String> {

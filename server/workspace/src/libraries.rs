@@ -74,15 +74,12 @@ impl<'a> InstalledFiles<'a> {
             .manifest
             .as_ref()
             .is_some_and(|manifest| manifest.remote.is_none());
-        let python = run
-            .process()
-            .map(|process| &process.python)
-            .filter(|python| {
-                is_local && project.settings.environment.is_none() && python.is_file()
-            });
+        let process = run.process().filter(|process| {
+            is_local && project.settings.environment.is_none() && process.python.is_file()
+        });
         Self {
             project,
-            recorded_in: python.map(|python| Environment::find(Some(python), &project.root)),
+            recorded_in: process.map(|process| Environment::of_process(process, &project.root)),
         }
     }
 

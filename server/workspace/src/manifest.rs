@@ -54,6 +54,8 @@ pub struct Process {
     pub step_by: Option<StepBy>,
     pub python: PathBuf,
     pub python_version: String,
+    /// The folders of installed packages that the process imported from, in their order.
+    pub package_folders: Vec<PathBuf>,
     pub torch_version: Option<String>,
     pub torch_npu_version: Option<String>,
     pub cuda_version: Option<String>,

@@ -52,6 +52,7 @@ def of_process(torch: Any, folder: str) -> dict[str, Any]:
     return {
         "python": sys.executable,
         "python_version": platform.python_version(),
+        "package_folders": [path for path in map(str, sys.path) if path.endswith("-packages")],
         "torch_version": str(torch.__version__),
         "cuda_version": torch.version.cuda or getattr(torch.version, "hip", None),
         "threads": torch.get_num_threads(),
