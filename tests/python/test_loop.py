@@ -106,11 +106,11 @@ def test_the_loop_in_neovim(tmp_path):
 
 
 class Editor:
-    def __init__(self, root):
+    def __init__(self, root, **capabilities):
         environment = ENVIRONMENT | {"XDG_CACHE_HOME": str(root.parent)}
         self.server = subprocess.Popen([BINARY, "server"], stdin=-1, stdout=-1, env=environment)
         self.inbox = []
-        self.request("initialize", rootUri=root.as_uri(), capabilities={})
+        self.request("initialize", rootUri=root.as_uri(), capabilities=capabilities)
         self.send(method="initialized", params={})
 
     def send(self, **message):

@@ -83,6 +83,7 @@ def test_an_untrusted_folder_without_a_profile(example, tmp_path):
         window.status.click()
         expect(window.panel.locator("h1")).to_have_text("Get a profile")
         expect(window.panel.get_by_role("button", name="Record")).to_have_count(0)
+        expect(window.panel.get_by_role("button", name="Tune the run")).to_have_count(0)
         window.screenshot("first-run")
 
         shutil.move(tmp_path / "elsewhere", example / "old")

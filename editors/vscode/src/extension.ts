@@ -19,6 +19,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const tune = new Tune(server, panel);
   const commands: Record<string, (uri?: vscode.Uri) => unknown> = {
     openTune: () => tune.open(),
+    tuneRun: () => tune.tuneRun(),
     openFirstRun: () => tune.openFirstRun(),
     openOnnx: (uri) => openOnnx(server, panel, uri),
     pickProfile: () => pickProfile(server),

@@ -4,11 +4,12 @@ import * as vscode from "vscode";
 import { ResponseError } from "vscode-languageclient/node";
 import type { Changes } from "./pages";
 import type { Panel } from "./panel";
-import type { CommandRequest, CompareArgs, RecordAnswer, RecordArgs } from "./protocol";
+import type { CommandRequest, CompareArgs, RecordArgs } from "./protocol";
 import type { Server } from "./server";
 
 const FIRST_COMMAND = "python train.py";
 const PLACEHOLDER = "<redacted>";
+const RECORD_TITLE = "Record a profile";
 
 /** Records a run, and compares it with the loaded profile if there is one. `back` leaves the page. */
 export async function recordAndCompare(
@@ -20,7 +21,9 @@ export async function recordAndCompare(
 ): Promise<void> {
   // The script runs from disk, so unsaved edits must be saved first.
   await vscode.workspace.saveAll();
-  const recorded = await panel.busy("Recording", (token) => record(server, choice, file, token), back);
+  const record = (token: vscode.CancellationToken) =>
+    withCommand((chosen) => server.run("record", chosen, file, token), choice, RECORD_TITLE);
+  const recorded = await panel.busy("Recording", record, back);
   if (recorded === null) {
     await back();
   } else if (recorded?.previous) {
@@ -41,45 +44,45 @@ export async function recordAndCompare(
   }
 }
 
-/** Records, and asks for the command if the server has none to run. Gives `null` if the user declines. */
-async function record(
-  server: Server,
+/** Calls `run`, and asks for the command if the server has none. Gives `null` if the user declines. */
+export async function withCommand<T>(
+  run: (choice: RecordArgs) => Promise<T>,
   choice: RecordArgs,
-  file: vscode.Uri | undefined,
-  token: vscode.CancellationToken,
-): Promise<RecordAnswer | null> {
+  title: string,
+): Promise<T | null> {
   try {
-    return await server.run("record", choice, file, token);
+    return await run(choice);
   } catch (error) {
     const request = error instanceof ResponseError ? (error.data as CommandRequest | undefined) : undefined;
     if (!request?.needsCommand) {
       throw error;
     }
-    const command = await promptForCommand(request.redactedCommand ?? FIRST_COMMAND);
-    return command ? server.run("record", { command }, file, token) : null;
+    const command = await promptForCommand(request.redactedCommand ?? FIRST_COMMAND, title);
+    return command ? run({ command }) : null;
   }
 }
 
 /**
- * Asks what to record, and gives `undefined` if the user declines. If the answer is the last command,
+ * Asks what to run, and gives `undefined` if the user declines. If the answer is the last command,
  * the arguments leave it out, so that the server runs it in the same folder as last time.
  */
 export async function askForCommand(
   server: Server,
   file: vscode.Uri | undefined,
+  title = RECORD_TITLE,
 ): Promise<RecordArgs | undefined> {
   const { command: last, redactedCommand } = await server.run("status", {}, file);
-  const command = await promptForCommand(last ?? redactedCommand ?? FIRST_COMMAND);
+  const command = await promptForCommand(last ?? redactedCommand ?? FIRST_COMMAND, title);
   if (!command) {
     return undefined;
   }
   return command === last ? {} : { command };
 }
 
-function promptForCommand(value: string): Thenable<string | undefined> {
+function promptForCommand(value: string, title: string): Thenable<string | undefined> {
   const secretAt = value.indexOf(PLACEHOLDER);
   return vscode.window.showInputBox({
-    title: "Record a profile",
+    title,
     prompt: "The command that trains or runs your model. It is stopped after a few steps.",
     value,
     valueSelection: secretAt < 0 ? undefined : [secretAt, secretAt + PLACEHOLDER.length],

@@ -3,7 +3,7 @@
  * Text here may hold `code` in backticks, and no other markup.
  */
 
-import type { CostFigures, OverviewText } from "./protocol";
+import type { CostFigures, OverviewText, TuningProgress, TuningView } from "./protocol";
 
 /** Something worth tuning. */
 export interface Item {
@@ -43,7 +43,18 @@ export interface Changes {
 export interface Button {
   label: string;
   action:
-    "apply" | "cancel" | "choose" | "openComparison" | "record" | "reveal" | "save" | "tune" | "verifyAll";
+    | "apply"
+    | "cancel"
+    | "choose"
+    | "openComparison"
+    | "record"
+    | "reveal"
+    | "save"
+    | "showResult"
+    | "tune"
+    | "tuneRun"
+    | "undo"
+    | "verifyAll";
   isPrimary?: boolean;
 }
 
@@ -62,6 +73,13 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
       verb: string;
     }
   | { kind: "result"; done: Check[]; left: Check[] }
+  | { kind: "tuning"; progress: TuningProgress }
+  | {
+      kind: "tuned";
+      result: TuningView;
+      /** Why the result could not be applied or undone. */
+      refusal?: string;
+    }
   | { kind: "comparison"; tables: Changes[] }
 );
 

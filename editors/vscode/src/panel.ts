@@ -17,11 +17,22 @@ export class Panel implements vscode.Disposable {
   constructor(private readonly root: vscode.Uri) {}
 
   show(page: Page, handlers: Handlers): void {
-    this.current = { page, handlers };
     this.view ??= this.create();
-    this.view.title = page.kind === "firstRun" ? "Get a profile" : "Tune";
     this.view.reveal(undefined, false);
-    void this.view.webview.postMessage(page);
+    this.update(page, handlers);
+  }
+
+  /** Replaces the page of an open panel, and leaves the focus where it is. */
+  update(page: Page, handlers: Handlers): void {
+    if (this.view) {
+      this.current = { page, handlers };
+      this.view.title = page.kind === "firstRun" ? "Get a profile" : "Tune";
+      void this.view.webview.postMessage(page);
+    }
+  }
+
+  isShowing(kind: Page["kind"]): boolean {
+    return this.view !== undefined && this.current?.page.kind === kind;
   }
 
   /**
@@ -44,13 +55,8 @@ export class Panel implements vscode.Disposable {
       const result = await work(source.token);
       return this.work === source ? result : undefined;
     } catch (error) {
-      const [cause = "", ...output] = messageOf(error).split("\n");
-      const buttons: Button[] = [{ label: "Back", action: "tune", isPrimary: true }];
-      const outcome = source.token.isCancellationRequested
-        ? { title: "Cancelled", lead: [] }
-        : { title: `${title} failed`, lead: [cause], output: output.join("\n") };
       if (this.work === source) {
-        this.show({ kind: "message", buttons, ...outcome }, { tune: back });
+        this.show(failurePage(title, error, source.token.isCancellationRequested), { tune: back });
       }
       return undefined;
     }
@@ -116,7 +122,17 @@ export class Panel implements vscode.Disposable {
   }
 }
 
-function messageOf(error: unknown): string {
+/** The page for work that ended with `error`. Its one button has the action `tune`. */
+export function failurePage(title: string, error: unknown, isCancelled: boolean): Page {
+  const [cause = "", ...output] = messageOf(error).split("\n");
+  const buttons: Button[] = [{ label: "Back", action: "tune", isPrimary: true }];
+  const outcome = isCancelled
+    ? { title: "Cancelled", lead: [] }
+    : { title: `${title} failed`, lead: [cause], output: output.join("\n") };
+  return { kind: "message", buttons, ...outcome };
+}
+
+export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 

@@ -22,6 +22,9 @@ export interface Commands {
   writePatch: { arguments: WritePatchArgs; result: null };
   record: { arguments: RecordArgs; result: RecordAnswer };
   verify: { arguments: VerifyArgs; result: Verification };
+  runTuning: { arguments: RunTuningArgs; result: TuningView };
+  applyTuning: { arguments: NoArgs; result: TuningView };
+  undoTuning: { arguments: NoArgs; result: TuningView };
   onnxItems: { arguments: OnnxItemsArgs; result: OnnxModel };
   tuneOnnx: { arguments: TuneOnnxArgs; result: OnnxResult };
   compare: { arguments: CompareArgs; result: CompareAnswer };
@@ -50,6 +53,18 @@ remedy: string,
  * Such as `model.py:12`.
  */
 place: string | null, location: L | null, };
+
+export type CandidateJson = { rule: string, path: string, line: number, title: string, kept: boolean, reason: string,
+/**
+ * What the fix needs, and what the run showed to hold only for its own steps.
+ */
+open_conditions: Array<string>, };
+
+export type CandidatePlace = {
+/**
+ * For example `model.py:26`.
+ */
+label: string, location: Location | null, };
 
 /**
  * The data of the error with which `hotfuse.record` asks for a command.
@@ -121,7 +136,17 @@ didChange: boolean,
 /**
  * The client really shows code lenses. Many clients declare lenses, and show none.
  */
-codeLenses: boolean, };
+codeLenses: boolean,
+/**
+ * The client wants the `hotfuse/tuningProgress` notification, and shows its announcement.
+ */
+tuningProgress: boolean, };
+
+export type FiguresJson = { step_us: number, peak_memory_bytes: number | null,
+/**
+ * The step time of each run.
+ */
+runs_us: Array<number>, };
 
 export type FixStatus = "faster" | "within-noise" | "slower" | "equal" | "differs" | "failed" | "unchecked";
 
@@ -143,6 +168,8 @@ range?: Range,
  * How many places to move down the ranking. The default is 1, and 0 shows `range` itself.
  */
 step?: number, };
+
+export type Goal = "time" | "memory";
 
 export type Heat = {
 /**
@@ -340,6 +367,23 @@ command?: string,
  */
 remote?: string, };
 
+/**
+ * The arguments of an editor's `hotfuse.runTuning`.
+ */
+export type RunTuningArgs = {
+/**
+ * A command line, with the same defaults as for `record`.
+ */
+command?: string,
+/**
+ * An ssh host, with the same defaults as for `record`.
+ */
+remote?: string, goal?: Goal,
+/**
+ * The most minutes to take.
+ */
+budget?: number, };
+
 export type Shade = { range: Range,
 /**
  * From 1, the coolest, to 4.
@@ -474,6 +518,96 @@ folded: string | null,
  * The rules that have no finding.
  */
 others: Array<TuneCheck>, };
+
+export type TuningBar = { side: "before" | "after",
+/**
+ * The figure with its unit.
+ */
+value: string,
+/**
+ * The bar's length, as a fraction of the chart's longest.
+ */
+share: number, };
+
+export type TuningChart = { title: string,
+/**
+ * There is no bar for "after" if nothing was kept.
+ */
+bars: Array<TuningBar>, };
+
+/**
+ * All that there is to show of a running tuning. Only clients that ask for it get it.
+ */
+export type TuningProgress = {
+/**
+ * The command without its secrets.
+ */
+command: string,
+/**
+ * How often the script will start, and which of its effects are held back.
+ */
+announcement: string,
+/**
+ * A line for each start of the script so far. An indented line says how the start ended.
+ */
+lines: Array<string>,
+/**
+ * How much of the budget is spent.
+ */
+percent: number, };
+
+/**
+ * The command line's JSON, and what an editor needs to display it.
+ */
+export type TuningView = {
+/**
+ * The place of each of the `candidates`, in their order.
+ */
+places: Array<CandidatePlace>, charts: Array<TuningChart>,
+/**
+ * The files that the diff changes or creates, by their paths from the folder.
+ */
+files: Array<string>,
+/**
+ * Reasons to doubt the result.
+ */
+warnings: Array<string>,
+/**
+ * The result in one sentence.
+ */
+conclusion: string, goal: Goal, baseline: FiguresJson,
+/**
+ * The same as `baseline` if nothing was kept.
+ */
+tuned: FiguresJson,
+/**
+ * How much the baseline's runs differ from each other, as a fraction of a step.
+ */
+noise: number,
+/**
+ * How much longer the tuned script takes to start, if a kept fix compiles code.
+ */
+compile_us: number | null,
+/**
+ * After how many steps the time saved equals `compile_us`.
+ */
+steps_to_repay: number | null, candidates: Array<CandidateJson>,
+/**
+ * The kept fixes as a unified diff. Empty if nothing was kept.
+ */
+diff: string,
+/**
+ * Whether the diff was written to the files.
+ */
+applied: boolean,
+/**
+ * How often the script was started.
+ */
+starts: number,
+/**
+ * Whether the search ran to its end.
+ */
+complete: boolean, notes: Array<string>, };
 
 /**
  * The JSON report of `verify`, for the command line and for editors.

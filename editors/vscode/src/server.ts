@@ -24,11 +24,11 @@ const KEYS = [
   "unsafeFixes",
 ];
 /** The commands that run the project's code, or its Python interpreter. */
-const NEED_TRUST = ["hotfuse.record", "hotfuse.tuneOnnx", "hotfuse.verify"];
+const NEED_TRUST = ["hotfuse.record", "hotfuse.runTuning", "hotfuse.tuneOnnx", "hotfuse.verify"];
 
 const OWN_CAPABILITIES: StaticFeature = {
   fillClientCapabilities: (capabilities) => {
-    const hotfuse: Extensions = { didChange: true, codeLenses: true };
+    const hotfuse: Extensions = { didChange: true, codeLenses: true, tuningProgress: true };
     capabilities.experimental = { hotfuse };
   },
   initialize: () => {},

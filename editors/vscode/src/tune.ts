@@ -7,17 +7,23 @@ import { counted, type Panel } from "./panel";
 import type { Location, RecordArgs, Status, TuneItem, TuneView, VerifyArgs } from "./protocol";
 import type { Server } from "./server";
 import { browse } from "./status";
+import { Tuner } from "./tuning";
 
 const RISKS = { safe: null, unsafe: "unsafe", "changes-results": "changes results" };
+const INVITATION =
+  "“Tune the run” tries the fixes on your script, and keeps those that make it faster or smaller with the same results.";
 
 export class Tune {
   /** The file that was last active. It picks the workspace folder once the panel has the focus. */
   private file?: vscode.Uri;
+  private readonly tuner: Tuner;
 
   constructor(
     private readonly server: Server,
     private readonly panel: Panel,
-  ) {}
+  ) {
+    this.tuner = new Tuner(server, panel, () => this.open());
+  }
 
   /** Checks the project, and shows the list. `ticked` holds the ids of the fixes to tick. */
   async open(ticked: string[] = []): Promise<void> {
@@ -44,7 +50,7 @@ export class Tune {
       {
         kind: "list",
         title: "Tune",
-        lead: lead(status),
+        lead: [...lead(status), ...invitation()],
         overview,
         folded,
         items: items.map((item) => listed(item, canVerify, ticked)),
@@ -55,9 +61,10 @@ export class Tune {
           whyUnchecked ? [{ name: rule, text: whyUnchecked }] : [],
         ),
         verb: "Apply",
-        buttons,
+        buttons: [...this.tuner.buttons(), ...buttons],
       },
       {
+        ...this.tuner.handlers(this.file),
         tune: () => this.open(),
         choose: () => this.openFirstRun(),
         apply: (positions) => this.apply(items.filter((_, index) => positions.includes(index))),
@@ -102,15 +109,26 @@ export class Tune {
       { label: "Tune without one", action: "tune" },
     ];
     if (vscode.workspace.isTrusted) {
-      buttons.unshift({ label: "Record a script…", action: "record", isPrimary: true });
+      buttons.unshift(...this.tuner.buttons(), { label: "Record a script…", action: "record" });
     }
     const lead = [
       "hotfuse shows what each expression cost in a real run. For that it needs a profile of a few steps.",
+      ...invitation().map((sentence) => `${sentence} It records the profile by itself.`),
     ];
     this.panel.show(
       { kind: "firstRun", title: "Get a profile", lead, buttons },
-      { record: () => this.record(), choose: () => browse(this.server), tune: () => this.open() },
+      {
+        ...this.tuner.handlers(this.rememberFile()),
+        record: () => this.record(),
+        choose: () => browse(this.server),
+        tune: () => this.open(),
+      },
     );
+  }
+
+  /** Asks for a command, and lets its run judge the fixes. */
+  async tuneRun(): Promise<void> {
+    await this.tuner.ask(this.rememberFile());
   }
 
   /** Asks for a command, and records it. */
@@ -165,6 +183,11 @@ export class Tune {
       { save, tune: () => this.open(), record: () => this.recordAgain() },
     );
   }
+}
+
+/** What the main button does. An untrusted workspace has no such button. */
+function invitation(): string[] {
+  return vscode.workspace.isTrusted ? [INVITATION] : [];
 }
 
 function lead({ profile, target, isLoading }: Status): string[] {

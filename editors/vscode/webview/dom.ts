@@ -39,3 +39,18 @@ export function bar(share: number, className = ""): HTMLElement {
   filled.style.width = `${Math.min(share, 1) * 100}%`;
   return element("span", "bar", filled);
 }
+
+/** The hunks of one file's unified diff. */
+export function diff(text: string): HTMLElement {
+  const kinds: Record<string, string> = { "+": "added", "-": "removed", "@": "gap" };
+  // The first line is the header of the first hunk, which says nothing to a reader.
+  const lines = text.trimEnd().split("\n").slice(1);
+  const shown = element(
+    "pre",
+    "diff",
+    ...lines.map((line) => element("span", kinds[line.charAt(0)] ?? "", line.startsWith("@") ? " ⋯" : line)),
+  );
+  // The diff can scroll, so the keyboard must be able to focus it.
+  shown.tabIndex = 0;
+  return shown;
+}

@@ -1,7 +1,7 @@
 /** The list of what is worth tuning, with the button that applies the ticked items. */
 
 import type { Check, Item, Page } from "../src/pages";
-import { bar, button, type Child, element, prose, send } from "./dom";
+import { bar, button, type Child, diff, element, prose, send } from "./dom";
 import { overview } from "./overview";
 
 type List = Extract<Page, { kind: "list" }>;
@@ -15,7 +15,8 @@ export function ticked(): number[] {
 
 export function list(page: List, buttons: HTMLElement): Child[] {
   const boxes = new Map<number, HTMLInputElement>();
-  const apply = button("", "primary", () => send({ action: "apply", ticked: ticked() }));
+  const main = buttons.querySelector(".primary");
+  const apply = button("", main ? "" : "primary", () => send({ action: "apply", ticked: ticked() }));
   const update = () => {
     const count = [...boxes.values()].filter((box) => box.checked).length;
     apply.textContent = count ? `${page.verb} ${count} ${count === 1 ? "item" : "items"}` : page.verb;
@@ -48,6 +49,9 @@ export function list(page: List, buttons: HTMLElement): Child[] {
   if (boxes.size > 0) {
     buttons.prepend(apply);
   }
+  if (main) {
+    buttons.prepend(main);
+  }
   update();
   return [
     ...(page.overview ? overview(page.overview, ticked) : []),
@@ -64,7 +68,7 @@ export function list(page: List, buttons: HTMLElement): Child[] {
   ];
 }
 
-function count(all: unknown[]): HTMLElement {
+export function count(all: unknown[]): HTMLElement {
   return element("span", "count", String(all.length));
 }
 
@@ -117,20 +121,6 @@ function tone(verdict: string): string {
     return "worse";
   }
   return /faster/.test(verdict) ? "better" : "";
-}
-
-function diff(text: string): HTMLElement {
-  const kinds: Record<string, string> = { "+": "added", "-": "removed", "@": "gap" };
-  // The first line is the header of the first hunk, which says nothing to a reader.
-  const lines = text.trimEnd().split("\n").slice(1);
-  const shown = element(
-    "pre",
-    "diff",
-    ...lines.map((line) => element("span", kinds[line.charAt(0)] ?? "", line.startsWith("@") ? " ⋯" : line)),
-  );
-  // The diff can scroll, so the keyboard must be able to focus it.
-  shown.tabIndex = 0;
-  return shown;
 }
 
 function drawing(svg: string): HTMLElement {

@@ -3,6 +3,7 @@
 import type { Changes, Page } from "../src/pages";
 import { bar, button, type Child, element, prose, send } from "./dom";
 import { checks, list, ticked } from "./list";
+import { running, tuned } from "./tuning";
 
 const BY_HAND = `with torch.profiler.profile(with_stack=True, record_shapes=True) as profiler:
     train_step()
@@ -72,12 +73,25 @@ function content(page: Page, buttons: HTMLElement): Child[] {
         page.left.length > 0 && element("h2", "", "Left out"),
         checks("unchecked", page.left),
       ];
+    case "tuning":
+      return [running(page.progress)];
+    case "tuned":
+      if (page.refusal) {
+        buttons.prepend(Object.assign(element("p", "refusal worse", page.refusal), { role: "alert" }));
+      }
+      return tuned(page.result);
     case "comparison":
       return page.tables.filter(({ rows }) => rows.length).flatMap(comparison);
   }
 }
 
 function draw(page: Page): void {
+  // Progress leaves the rest of its page alone, so that a click on the button is not lost.
+  const progress = document.querySelector(".running");
+  if (progress && page.kind === "tuning") {
+    progress.replaceWith(running(page.progress));
+    return;
+  }
   const made = page.buttons.map(({ label, action, isPrimary }) =>
     button(label, isPrimary ? "primary" : "", () => send({ action, ticked: ticked() })),
   );

@@ -18,7 +18,7 @@ use tower_lsp::lsp_types::{
 use crate::state::State;
 
 /// How often progress is reported.
-const INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(200);
 
 /// The work under way, by its progress token.
 #[derive(Default)]

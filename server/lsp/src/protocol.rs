@@ -1,4 +1,4 @@
-//! What hotfuse adds to the protocol: commands, a notification, and flags for clients.
+//! What hotfuse adds to the protocol: commands, notifications, and flags for clients.
 //!
 //! docs/protocol.md describes all of it. Later releases may add keys, but never remove one.
 //! `editors/vscode/src/protocol.ts` is generated from these types; see [`typescript`].
@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hotfuse_engine::editor::{
-    FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, Status, TuneEditArgs,
-    WritePatchArgs, WriteShapesArgs, WrittenShapes,
+    FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, RunTuningArgs, Status,
+    TuneEditArgs, WritePatchArgs, WriteShapesArgs, WrittenShapes,
 };
 use hotfuse_engine::onnx::{OnnxItemsArgs, OnnxModel, OnnxResult, TuneOnnxArgs};
 use hotfuse_engine::record::{RecordAnswer, RecordArgs};
 use hotfuse_engine::verify::{Verification, VerifyArgs};
-use hotfuse_report::editor::TuneView;
+use hotfuse_report::editor::{TuneView, TuningView};
 use hotfuse_report::hotspots::HotspotTrees;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ use tower_lsp::lsp_types::{self as lsp, Url, WorkspaceEdit};
 use ts_rs::TS;
 
 use crate::requests::compare::{self, CompareAnswer, CompareArgs};
-use crate::requests::{control, experiment, onnx, views, writing};
+use crate::requests::{control, experiment, onnx, tuning, views, writing};
 use crate::state::State;
 
 /// Declares the commands. A row has the variant, the name, the handler, the type of the arguments
@@ -88,6 +88,9 @@ commands! {
 
     Record "record": experiment::record, RecordArgs => RecordAnswer;
     Verify "verify": experiment::verify, VerifyArgs => Verification;
+    RunTuning "runTuning": tuning::run, RunTuningArgs => TuningView;
+    ApplyTuning "applyTuning": tuning::apply, NoArgs => TuningView;
+    UndoTuning "undoTuning": tuning::undo, NoArgs => TuningView;
     OnnxItems "onnxItems": onnx::items, OnnxItemsArgs => OnnxModel;
     TuneOnnx "tuneOnnx": onnx::tune, TuneOnnxArgs => OnnxResult;
 
@@ -132,6 +135,8 @@ pub(crate) struct Extensions {
     pub(crate) did_change: bool,
     /// The client really shows code lenses. Many clients declare lenses, and show none.
     pub(crate) code_lenses: bool,
+    /// The client wants the `hotfuse/tuningProgress` notification, and shows its announcement.
+    pub(crate) tuning_progress: bool,
 }
 
 /// Says that costs or findings may have changed in any file. Only clients that ask for it get it.
@@ -141,6 +146,24 @@ pub(crate) struct DidChange {}
 impl Notification for DidChange {
     type Params = Self;
     const METHOD: &'static str = "hotfuse/didChange";
+}
+
+/// All that there is to show of a running tuning. Only clients that ask for it get it.
+#[derive(Clone, Serialize, Deserialize, TS)]
+pub(crate) struct TuningProgress {
+    /// The command without its secrets.
+    pub(crate) command: String,
+    /// How often the script will start, and which of its effects are held back.
+    pub(crate) announcement: String,
+    /// A line for each start of the script so far. An indented line says how the start ended.
+    pub(crate) lines: Vec<String>,
+    /// How much of the budget is spent.
+    pub(crate) percent: u32,
+}
+
+impl Notification for TuningProgress {
+    type Params = Self;
+    const METHOD: &'static str = "hotfuse/tuningProgress";
 }
 
 impl Command {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use dashmap::DashMap;
 use hotfuse_engine::editor::{
-    Analysis, Document, EditorSettings, Layer, ProfileChoice, Purpose, Snapshot, View, resolve,
-    resolve_uri,
+    Analysis, Document, EditorSettings, Layer, ProfileChoice, Purpose, Snapshot, TunedRun, View,
+    resolve, resolve_uri,
 };
 use hotfuse_profile::{Monitor, is_environment};
 use serde_json::Value;
@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub(crate) features: OnceLock<Features>,
     pub(crate) jobs: Jobs,
     pub(crate) model_notes: Arc<ModelNotes>,
+    /// The result of the last tuning. A tuning that is under way holds the lock.
+    pub(crate) last_tuning: Arc<tokio::sync::Mutex<Option<TunedRun>>>,
     settings: Mutex<EditorSettings>,
     documents: DashMap<DocumentKey, Arc<Document>>,
     folders: Mutex<Folders>,
@@ -61,6 +63,7 @@ impl State {
             features: OnceLock::new(),
             jobs: Jobs::default(),
             model_notes: Arc::default(),
+            last_tuning: Arc::default(),
             settings: Mutex::default(),
             documents: DashMap::new(),
             folders: Mutex::default(),

@@ -173,6 +173,30 @@ impl Rewrite {
         }
         Ok(warnings)
     }
+
+    /// Takes back [`Self::apply`] in every file or in none. A file that has its old text again is
+    /// left alone, and one that has any other text stops the undoing.
+    pub fn undo(&self, project: &Project) -> Result<(), Error> {
+        let _lock = ProjectLock::acquire(&project.root)?;
+        let changes = self.changes.iter();
+        let written = changes
+            .filter(|change| !change.is_unwritten())
+            .collect_vec();
+        if let Some(edited) = written.iter().find(|change| !change.is_written()) {
+            let cause = "has changed since the fixes were applied, so nothing was undone";
+            let remedy = "take that change back first, or undo the diff by hand";
+            return Err(Error::new(&edited.path, cause, remedy));
+        }
+        for (position, change) in written.iter().enumerate() {
+            if let Err(error) = change.undo() {
+                for undone in &written[..position] {
+                    undone.write()?;
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl FileChange {
@@ -186,6 +210,15 @@ impl FileChange {
             Some(old) => old.encode(&self.new_text),
             None => self.new_text.clone().into_bytes(),
         }
+    }
+
+    /// Whether the file is as it was before the change.
+    pub fn is_unwritten(&self) -> bool {
+        fs::read(&self.path).ok() == self.old.as_ref().map(|old| old.bytes())
+    }
+
+    fn is_written(&self) -> bool {
+        fs::read(&self.path).is_ok_and(|bytes| bytes == self.new_bytes())
     }
 
     fn write(&self) -> Result<Option<String>, Error> {

@@ -21,7 +21,7 @@ local DIFF_GROUPS = { ["+"] = "Added", ["-"] = "Removed" }
 local INDENTATION = (" "):rep(6)
 
 --- A buffer's line cannot hold a line break, and names from a profile may have any character.
-local function printable(line)
+function M.printable(line)
   return (line:gsub("%c", " "))
 end
 
@@ -29,7 +29,7 @@ end
 function M.scratch(lines)
   vim.cmd("botright new")
   local buffer = vim.api.nvim_get_current_buf()
-  vim.api.nvim_buf_set_lines(buffer, 0, -1, false, vim.tbl_map(printable, lines))
+  vim.api.nvim_buf_set_lines(buffer, 0, -1, false, vim.tbl_map(M.printable, lines))
   vim.bo[buffer].buftype = "nofile"
   vim.bo[buffer].bufhidden = "wipe"
   vim.bo[buffer].swapfile = false
@@ -53,7 +53,7 @@ end
 local function layout(list)
   local rows = {}
   local function add(text, group, item)
-    table.insert(rows, { text = printable(text), group = group, item = item })
+    table.insert(rows, { text = M.printable(text), group = group, item = item })
   end
   add(list.title, "Title")
   add("x tick   <Tab> see more   " .. list.keys .. "   q close", "Comment")
@@ -75,7 +75,8 @@ local function layout(list)
   return rows
 end
 
-local function draw(buffer, rows)
+--- Replaces the text of a scratch buffer. A row has a text, and may have a highlight group.
+function M.draw(buffer, rows)
   local lines = vim.tbl_map(function(row)
     return row.text
   end, rows)
@@ -108,7 +109,7 @@ function M.open(list, apply, actions)
   local rows
   local function redraw()
     rows = layout(list)
-    draw(buffer, rows)
+    M.draw(buffer, rows)
   end
   redraw()
   go_to_first_item(rows)

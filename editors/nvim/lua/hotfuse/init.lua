@@ -6,8 +6,9 @@ local M = {}
 ---@field settings? table
 ---@field heat? boolean
 ---@field hints? boolean
+---@field autotune? { goal?: "time"|"memory", budget?: number }
 
-local DEFAULTS = { cmd = { "hotfuse", "server" }, heat = true, hints = true }
+local DEFAULTS = { cmd = { "hotfuse", "server" }, heat = true, hints = true, autotune = {} }
 
 --- A function that loads its module only when it is called, which keeps startup quick.
 local function lazily(module, name)
@@ -24,6 +25,8 @@ local function on_server(command)
 end
 
 local subcommands = {
+  apply = lazily("tuning", "apply"),
+  autotune = lazily("tuning", "run"),
   cancel = on_server("cancel"),
   compare = lazily("loop", "compare"),
   hotspots = lazily("hotspots", "list"),
@@ -33,7 +36,9 @@ local subcommands = {
   profile = lazily("profile", "pick"),
   record = lazily("loop", "record"),
   report = on_server("showReport"),
+  result = lazily("tuning", "show"),
   tune = lazily("tune", "open"),
+  undo = lazily("tuning", "undo"),
   verify = lazily("loop", "verify"),
 }
 
@@ -63,17 +68,21 @@ end
 ---@param options? hotfuse.Options
 function M.setup(options)
   options = vim.tbl_extend("keep", options or {}, DEFAULTS)
+  M.options = options
   local heat = require("hotfuse.heat")
   vim.lsp.config("hotfuse", {
     cmd = options.cmd,
     filetypes = { "python" },
     root_markers = { "hotfuse.toml", "pyproject.toml", ".git" },
     init_options = options.settings,
-    capabilities = { experimental = { hotfuse = { didChange = true } } },
+    capabilities = { experimental = { hotfuse = { didChange = true, tuningProgress = true } } },
     handlers = {
       ["hotfuse/didChange"] = function(_, _, context)
         heat.refresh_all(context.client_id)
         require("hotfuse.profile").announce(context.client_id)
+      end,
+      ["hotfuse/tuningProgress"] = function(_, progress)
+        require("hotfuse.tuning").show_progress(progress)
       end,
     },
     on_attach = function(client, buffer)

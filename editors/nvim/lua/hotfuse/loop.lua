@@ -63,19 +63,19 @@ function M.compare()
   server.run("compare", {}, show_comparison)
 end
 
---- Asks for a command and records it, if `error` says that the server has none to run.
-local function ask_for_command(error)
+--- Asks for a command and passes it to `run`, if `error` says that the server has none.
+function M.ask_for_command(error, verb, run)
   if type(error.data) ~= "table" or not error.data.needsCommand then
     return false
   end
-  local question = { prompt = "Command to record: ", default = "python train.py" }
+  local question = { prompt = ("Command to %s: "):format(verb), default = "python train.py" }
   if server.given(error.data.redactedCommand) then
-    question.prompt = "Command to record, with its secret in place of <redacted>: "
+    question.prompt = ("Command to %s, with its secret in place of <redacted>: "):format(verb)
     question.default = error.data.redactedCommand
   end
   vim.ui.input(question, function(typed)
     if typed and typed ~= "" then
-      M.record(typed)
+      run(typed)
     end
   end)
   return true
@@ -90,7 +90,9 @@ function M.record(command)
     if server.given(recorded.previous) then
       server.run("compare", { uri = uri, before = recorded.previous, after = recorded.path }, show_comparison)
     end
-  end, ask_for_command)
+  end, function(error)
+    return M.ask_for_command(error, "record", M.record)
+  end)
 end
 
 function M.verify(scope)

@@ -20,6 +20,7 @@ mod settings;
 mod snapshot;
 mod status;
 mod survey;
+mod tuning;
 mod view;
 mod watch;
 
@@ -39,5 +40,6 @@ pub use settings::{EditorSettings, Layer, ProfileChoice};
 pub use snapshot::{LoadedProfile, Snapshot};
 pub use status::{FoundProfile, Loading, ProfileStatus, Status};
 pub use survey::Survey;
+pub use tuning::{Budget, RunTuningArgs, TunedRun, TuningPlan, UnsavedVerdicts};
 pub use view::{View, cache_page, resolve, resolve_uri};
 pub use watch::{ChosenProfile, Discovery, MIN_PAUSE, ModelWatch, ProfileSearch, VerdictWatch};

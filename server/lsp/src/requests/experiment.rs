@@ -1,9 +1,10 @@
-//! The commands that record a run and verify fixes. No other command runs the project's code.
+//! The commands that record a run and verify fixes, and what they share with [`super::tuning`].
 
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use hotfuse_engine::Monitor;
-use hotfuse_engine::editor::{ProfileChoice, resolve_uri};
+use hotfuse_engine::editor::{ProfileChoice, Snapshot, resolve_uri};
 use hotfuse_engine::job::{Consent, Console, LargeCopy};
 use hotfuse_engine::record::{NoCommand, RecordAnswer, RecordArgs, RecordPlan, folder_to_select};
 use hotfuse_engine::verify::{FixStatus, Verification, VerifyArgs, VerifyPlan};
@@ -34,7 +35,12 @@ pub(crate) async fn record(
         state.show(MessageType::WARNING, report::record::warning(warning));
     }
 
-    let recording = &recorded.manifest.folder;
+    load_recording(state, &snapshot, &recorded.manifest.folder);
+    Ok(RecordAnswer::new(&recorded, &snapshot))
+}
+
+/// Makes the folder of `snapshot` show the new recording in the folder `recording`.
+pub(super) fn load_recording(state: &State, snapshot: &Snapshot, recording: &Path) {
     if let Some(folder) = folder_to_select(&snapshot.project, recording) {
         state.select_profile(ProfileChoice {
             profile: Some(folder),
@@ -46,12 +52,11 @@ pub(crate) async fn record(
             folder.request_reload();
         }
     }
-    Ok(RecordAnswer::new(&recorded, &snapshot))
 }
 
 /// The error for a request without a usable command. If no command is known, the error's data tells
 /// the editor to ask the user for a command.
-fn no_command(reason: NoCommand) -> Error {
+pub(super) fn no_command(reason: NoCommand) -> Error {
     match reason {
         NoCommand::Malformed(error) => Error::invalid_params(error.to_string()),
         NoCommand::Unknown(request) => Error {
@@ -108,7 +113,16 @@ async fn run_job<T: Send + 'static>(
     work: impl FnOnce(Console<'_>) -> std::result::Result<T, hotfuse_engine::Error> + Send + 'static,
 ) -> Result<T> {
     let job = Job::start(state, title, subject);
-    let monitor = job.monitor.clone();
+    run_monitored(state, job.monitor.clone(), work).await
+}
+
+/// Runs `work` on a blocking thread, with a console that reports to `monitor` and to the client.
+pub(super) async fn run_monitored<T: Send + 'static>(
+    state: &Arc<State>,
+    monitor: Arc<Monitor>,
+    work: impl FnOnce(Console<'_>) -> std::result::Result<T, hotfuse_engine::Error> + Send + 'static,
+) -> Result<T> {
+    let lent = monitor.clone();
     let state = state.clone();
     let result = blocking(move || {
         work(Console {
@@ -117,13 +131,13 @@ async fn run_job<T: Send + 'static>(
                 state.show(MessageType::INFO, without_links(&note));
             },
             ask_to_copy: &|copy, monitor| ask_to_copy(&state, copy, monitor),
-            ..Console::unattended(&monitor)
+            ..Console::unattended(&lent)
         })
     })
     .await?;
     match result {
         Ok(value) => Ok(value),
-        Err(_) if job.monitor.is_cancelled() => Err(Error::request_cancelled()),
+        Err(_) if monitor.is_cancelled() => Err(Error::request_cancelled()),
         Err(error) => {
             let message = format!("{}\n\n{}", error_message(&error), error.process_output());
             Err(failure(message.trim_end()))

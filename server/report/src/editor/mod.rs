@@ -5,6 +5,7 @@ mod hover;
 mod markup;
 mod page;
 mod tune;
+mod tuning;
 
 use hotfuse_engine::editor::{LoadedProfile, Location, Survey, View};
 
@@ -13,6 +14,7 @@ pub use self::hover::hover_text;
 pub use self::markup::Format;
 pub use self::page::report_page;
 pub use self::tune::TuneView;
+pub use self::tuning::TuningView;
 use crate::hotspots::HotspotTrees;
 use crate::overview::OverviewText;
 

@@ -1,0 +1,241 @@
+//! `tune` for an editor: what to run, and applying and undoing the result.
+//!
+//! The result is written to the files and not sent as an edit. No editor takes back an edit of
+//! several files together with a new one, and the next run of the script reads the disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hotfuse_workspace::{FileChange, Project, absolute, python_files};
+use serde::Deserialize;
+use similar::{DiffTag, TextDiff};
+use ts_rs::TS;
+
+use super::{Location, Position, Range, View};
+use crate::job::Console;
+use crate::record::{NoCommand, RecordArgs, RecordPlan};
+use crate::tune::{Candidate, Goal, Outcome, Progress, TuneOptions, Tuning, tune};
+use crate::verify::VerdictText;
+use crate::{Error, Observer, ProjectFiles};
+
+/// The arguments of an editor's `hotfuse.runTuning`.
+#[derive(Debug, Default, Deserialize, TS)]
+#[ts(optional_fields)]
+pub struct RunTuningArgs {
+    /// A command line, with the same defaults as for `record`.
+    pub command: Option<String>,
+    /// An ssh host, with the same defaults as for `record`.
+    pub remote: Option<String>,
+    pub goal: Option<Goal>,
+    /// The most minutes to take.
+    #[ts(as = "Option<f64>", optional)]
+    pub budget: Option<Budget>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Budget {
+    minutes: f64,
+}
+
+/// What to tune, and in which project.
+pub struct TuningPlan {
+    project: Arc<Project>,
+    pub options: TuneOptions,
+    /// The command without its secrets, for display.
+    pub redacted_command: String,
+}
+
+/// The result of a tuning, which the editor may apply and undo any number of times.
+pub struct TunedRun {
+    project: Arc<Project>,
+    pub tuning: Tuning,
+    pub is_applied: bool,
+    /// The folder of the recording that the tuning began with.
+    pub recording: Option<PathBuf>,
+    /// Why the verdicts were not saved, if they were not.
+    pub unsaved_verdicts: Option<UnsavedVerdicts>,
+}
+
+pub enum UnsavedVerdicts {
+    /// These files were saved during the tuning, so its runs may not have run the same code.
+    Edited(Vec<PathBuf>),
+    Failed(Error),
+}
+
+impl TryFrom<f64> for Budget {
+    type Error = &'static str;
+
+    fn try_from(minutes: f64) -> Result<Self, Self::Error> {
+        // A longer budget would overflow the clock's arithmetic.
+        const MAX_MINUTES: f64 = 1e6;
+        if minutes > 0.0 && minutes <= MAX_MINUTES {
+            return Ok(Self { minutes });
+        }
+        Err("the budget is not a number of minutes above zero")
+    }
+}
+
+impl TuningPlan {
+    /// Chooses the command as a recording does.
+    pub fn new(project: Arc<Project>, args: RunTuningArgs) -> Result<Self, NoCommand> {
+        let wanted = RecordArgs {
+            command: args.command,
+            remote: args.remote,
+        };
+        let recording = RecordPlan::for_editor(project.clone(), wanted)?;
+        let minutes = args
+            .budget
+            .map_or(TuneOptions::BUDGET_MINUTES, |budget| budget.minutes);
+        Ok(Self {
+            project,
+            redacted_command: recording.redacted_command(),
+            options: TuneOptions {
+                script: recording.options.script,
+                goal: args.goal.unwrap_or_default(),
+                budget: Duration::from_secs_f64(minutes * 60.0),
+                step_by: None,
+            },
+        })
+    }
+
+    /// Tunes the whole folder and the libraries that run, and saves the verdicts in the words that
+    /// `describe` gives them.
+    pub fn run(
+        self,
+        describe: impl Fn(&Tuning, &Outcome) -> Option<VerdictText>,
+        observer: &impl Observer,
+        show: &dyn Fn(Progress<'_>),
+        console: Console<'_>,
+    ) -> Result<TunedRun, Error> {
+        let root = &self.project.root;
+        let mut files = ProjectFiles {
+            files: python_files(&self.project, std::slice::from_ref(root))?,
+            project: Project::with_settings(root.clone(), self.project.settings.clone()),
+            named: Vec::new(),
+        };
+        let times: Vec<_> = files.files.iter().map(|path| modified(path)).collect();
+        let tuning = tune(&mut files, &self.options, observer, show, console)?;
+
+        // A wrong verdict would withdraw a good fix for ever.
+        let edited: Vec<_> = (files.files.into_iter().zip(times))
+            .filter_map(|(path, time)| (modified(&path) != time).then_some(path))
+            .collect();
+        let unsaved_verdicts = if edited.is_empty() {
+            let error = tuning.store_verdicts(&self.project, describe).err();
+            error.map(|error| UnsavedVerdicts::Failed(error.into()))
+        } else {
+            Some(UnsavedVerdicts::Edited(edited))
+        };
+        Ok(TunedRun {
+            project: self.project,
+            tuning,
+            is_applied: false,
+            recording: files.project.settings.profile,
+            unsaved_verdicts,
+        })
+    }
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+impl TunedRun {
+    /// The root of the folder that was tuned.
+    pub fn root(&self) -> &Path {
+        &self.project.root
+    }
+
+    /// Writes the kept fixes, all or none. Returns the warnings about replaced files.
+    pub fn apply(&mut self, view: &View) -> Result<Vec<String>, Error> {
+        let rewrite = &self.tuning.rewrite;
+        if self.is_applied || rewrite.changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        for change in &rewrite.changes {
+            let (cause, remedy) = if !change.path.starts_with(self.root()) {
+                ("lies outside the folder", "open a folder that holds it")
+            } else if !change.is_unwritten() {
+                ("has changed since it was tuned", "tune again")
+            } else if has_unsaved_changes(view, change) {
+                ("has unsaved changes", "revert them, or tune again")
+            } else {
+                continue;
+            };
+            let cause = format!("{cause}, so nothing was applied");
+            return Err(hotfuse_workspace::Error::new(&change.path, cause, remedy).into());
+        }
+        let warnings = rewrite.apply(&self.project)?;
+        self.is_applied = true;
+        Ok(warnings)
+    }
+
+    /// Takes back what [`Self::apply`] wrote, all or none.
+    pub fn undo(&mut self, view: &View) -> Result<(), Error> {
+        if !self.is_applied {
+            return Ok(());
+        }
+        let rewrite = &self.tuning.rewrite;
+        let mut changes = rewrite.changes.iter();
+        if let Some(change) = changes.find(|change| has_unsaved_changes(view, change)) {
+            let cause = "has unsaved changes, so nothing was undone";
+            return Err(hotfuse_workspace::Error::new(&change.path, cause, "revert them").into());
+        }
+        rewrite.undo(&self.project)?;
+        self.is_applied = false;
+        Ok(())
+    }
+
+    /// Where the candidate's code begins now. Applying the result moves lines.
+    pub fn location(&self, candidate: &Candidate, view: &View) -> Option<Location> {
+        let path = absolute(candidate.file_name.as_ref());
+        let mut changes = self.tuning.rewrite.changes.iter();
+        let mut line = candidate.line.saturating_sub(1);
+        if self.is_applied
+            && let Some(change) = changes.find(|change| change.path == path)
+        {
+            line = moved_line(change.old_text(), &change.new_text, line as usize) as u32;
+        }
+        let start = Position { line, character: 0 };
+        Some(Location {
+            uri: view.uri(&path)?,
+            range: Range { start, end: start },
+        })
+    }
+}
+
+/// Whether the editor holds a text that is neither the old nor the new one. Both count as saved,
+/// because an editor takes a moment to read a file again. Editors may also change line endings.
+fn has_unsaved_changes(view: &View, change: &FileChange) -> bool {
+    view.document(&change.path).is_some_and(|document| {
+        let module = document.module();
+        let is_shown = |text: &str| text.lines().eq(module.text().lines());
+        !is_shown(change.old_text()) && !is_shown(&change.new_text)
+    })
+}
+
+/// The line of `new` that stands for a `line` of `old`. Both count from 0.
+fn moved_line(old: &str, new: &str, line: usize) -> usize {
+    let diff = TextDiff::from_lines(old, new);
+    let mut parts = diff.ops().iter().map(|part| part.as_tag_tuple());
+    match parts.find(|(_, old_lines, _)| old_lines.contains(&line)) {
+        Some((DiffTag::Equal, old_lines, new_lines)) => new_lines.start + line - old_lines.start,
+        Some((_, _, new_lines)) => new_lines.start,
+        None => line,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_follows_its_code_past_inserted_lines() {
+        let old = "a\nb\nc\nd\n";
+        let new = "import x\na\nfused\nd\n";
+        let moved = [0, 1, 2, 3].map(|line| moved_line(old, new, line));
+        assert_eq!(moved, [1, 2, 2, 3]);
+    }
+}
