@@ -1,6 +1,8 @@
 """`unfused-loss-head` from a profile to its fix, in a project and in transformers."""
 
+import ast
 import json
+import shutil
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import transformers
 from comparison import assert_same, seed
 from peft import LoraConfig, get_peft_model
 from running import report
-from support import hotfuse, import_file, record
+from support import ROOT, hotfuse, import_file, record
 from test_architectures import restored_afterwards
 
 RULE = "unfused-loss-head"
@@ -93,8 +95,41 @@ def test_there_is_no_fix_beside_a_second_derivative(tmp_path):
     assert found["fix"] is None and "second derivative (penalty.py:3)" in found["message"]
 
 
-def test_verify_runs_the_fix(tmp_path):
-    recorded_step(tmp_path, 2048, {"net.py": MODEL + LOOP})
+def test_the_fix_is_direct_only_where_the_logits_can_go(tmp_path):
+    copy = tmp_path / shutil.copy(ROOT / "tests" / "fixtures" / f"{RULE}.py", tmp_path)
+    hotfuse("check", copy, "--fix", "--unsafe-fixes", "--select", RULE)
+    for case in ast.parse(copy.read_text()).body:
+        if not getattr(case, "name", "_").startswith("_"):
+            is_direct = "_head_cross_entropy(" in ast.unparse(case)
+            assert is_direct == case.name.startswith("Direct"), case.name
+
+
+def test_the_example_gets_one_call(tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "tune", tmp_path / "tune")
+    hotfuse("check", ".", "--fix", "--unsafe-fixes", "--select", RULE, folder=folder)
+    call = "_head_cross_entropy(self.head, hidden, labels.view(-1), n_classes=N_WORDS, ignore_index=IGNORED)"
+    fixed = ast.unparse(ast.parse((folder / "finetune.py").read_text()))
+    assert f"is_causal=True)\n        return {call}" in fixed
+
+
+LOSS_IN_THE_MODEL = """\
+        logits = self.out(x.tanh())
+        return nn.functional.cross_entropy(logits.flatten(0, 1), LABELS)
+
+
+def step(model):
+    model(torch.ones(2, 32, 8)).backward()
+
+
+LABELS = torch.arange(64)
+"""
+DIRECT = MODEL.replace("        return self.out(x.tanh())\n", LOSS_IN_THE_MODEL)
+
+
+@pytest.mark.parametrize("source", [MODEL + LOOP, DIRECT], ids=["lazy", "direct"])
+def test_verify_runs_the_fix(source, tmp_path):
+    recorded_step(tmp_path, 2048, {"net.py": source})
+    assert ("_head_cross_entropy" in json.dumps(findings(tmp_path))) == (source == DIRECT)
     [result] = report(tmp_path, "verify", ".", "--profile", "trace.json", "--select", RULE)["results"]
     assert result["equal"] and "head.weight: float32[2048, 8]" in result["inputs"], result
 

@@ -1,5 +1,5 @@
-//! The trial of a chunked loss. The fix edits only the projection, and the loss may be in another
-//! function or library, so the trial puts a plain cross entropy after a head of the recorded size.
+//! The trial of a chunked loss. The loss may be in another function or library than the
+//! projection, so the trial puts a plain cross entropy after a head of the recorded size.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,9 @@ use hotfuse_rules::{Finding, Fix};
 use hotfuse_syntax::Module;
 
 use crate::{Trial, context};
+
+/// The function that the direct fix calls, which gives the loss and not the logits.
+const DIRECT: &str = "_head_cross_entropy";
 
 pub(crate) fn trial(
     costs: Option<&FileCosts>,
@@ -26,9 +29,8 @@ pub(crate) fn trial(
     let function = fix
         .unguarded_edits()
         .iter()
-        .find_map(|edit| {
-            Some(edit.text.split_once('(')?.0).filter(|name| name.starts_with("_lazy_"))
-        })
+        .filter_map(|edit| Some(edit.text.split_once('(')?.0))
+        .find(|name| name.starts_with("_lazy_") || name.starts_with(DIRECT))
         .ok_or("the fix calls no helper")?;
     let arguments = if function.starts_with("_lazy_logits") {
         "head, hidden"
@@ -44,11 +46,14 @@ pub(crate) fn trial(
                 return cross_entropy(logits.flatten(0, -2), target.flatten())\n"
         )
     };
-    let code = [
-        head.inputs(),
-        loss("old", "head(hidden)"),
-        loss("new", &format!("{function}({arguments})")),
-    ];
+    let new = if function.starts_with(DIRECT) {
+        format!(
+            "def new(head, hidden, target):\n    return {function}(head, hidden, target.flatten())\n"
+        )
+    } else {
+        loss("new", &format!("{function}({arguments})"))
+    };
+    let code = [head.inputs(), loss("old", "head(hidden)"), new];
     Ok(Trial {
         context,
         code: code.join("\n\n"),

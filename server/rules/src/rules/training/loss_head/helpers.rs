@@ -1,4 +1,4 @@
-//! Writes the fix: a call in the place of the projection, and the definitions behind that call.
+//! Writes the definitions behind both fixes, and the call that makes a projection lazy.
 
 use hotfuse_rewrite::code::Package;
 use hotfuse_rewrite::{Change, Definer, Refusal, edits, source_of};
@@ -21,6 +21,22 @@ const STEMS: [&str; 6] = [
     "lazy_logits",
 ];
 
+/// Adds the definitions of the direct fix, and returns the name of the function to call.
+pub(super) fn define_head_loss(definer: &mut Definer<'_>) -> String {
+    let loss = definer.spell(Package::Functional, "cross_entropy");
+    let source = include_str!("head_loss.py").replace("F.cross_entropy", &loss);
+    define(
+        definer,
+        &source,
+        &[
+            "loss_and_grads",
+            "HeadLoss",
+            "can_skip_call",
+            "head_cross_entropy",
+        ],
+    )
+}
+
 /// Makes `projection` give lazy logits. `is_kept` says that they may be read after an optimizer's
 /// step.
 pub(super) fn made_lazy(
@@ -33,7 +49,7 @@ pub(super) fn made_lazy(
         Spelling::Layer(_) => STEMS.len(),
         Spelling::Function | Spelling::Product { .. } => STEMS.len() - 1,
     };
-    let function = define(&mut definer, &STEMS[..n_definitions]);
+    let function = define(&mut definer, SOURCE, &STEMS[..n_definitions]);
     let option = if is_kept { "" } else { ", is_kept=False" };
     let range = model.range(projection.id);
     let unspelled = || "its inputs cannot be named".to_owned();
@@ -76,12 +92,12 @@ fn edit(range: TextRange, text: String) -> Edit {
     Edit { range, text }
 }
 
-/// Adds the definitions with these stems, and returns the name of the last.
-fn define(definer: &mut Definer<'_>, stems: &[&str]) -> String {
+/// Adds the definitions of `source` that have these stems, and returns the name of the last.
+fn define(definer: &mut Definer<'_>, source: &str, stems: &[&str]) -> String {
     let tag = definer.spell(Package::Torch, "Tag");
     let torch = tag.strip_suffix(".Tag").unwrap_or("torch");
     let mut names = vec![("torch".to_owned(), torch.to_owned())];
-    let untyped = SOURCE
+    let untyped = source
         .replace("\r\n", "\n")
         .replace("known: Any", "known")
         .replace(": Any = ", "=")

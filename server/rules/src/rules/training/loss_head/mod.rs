@@ -1,4 +1,6 @@
+mod direct;
 mod helpers;
+mod moving;
 mod projection;
 mod route;
 
@@ -27,17 +29,27 @@ rule! {
     ///
     /// ```python
     /// logits = self.lm_head(x)
-    /// loss = F.cross_entropy(logits.view(-1, logits.size(-1)), y.view(-1))
-    /// return logits, loss
+    /// return F.cross_entropy(logits.view(-1, logits.size(-1)), y.view(-1))
     /// ```
     ///
-    /// The first line becomes `logits = _lazy_logits(self.lm_head, x)`, and the fix adds that function to
-    /// the file. It gives a tensor that is computed only if something reads it. A view, a slice of the
-    /// tokens or a cast to float32 does not read it, and `F.cross_entropy` takes the chunked path. Any other
-    /// code gets the true logits with their gradients, even after an optimizer's step, and pays for one
-    /// more projection.
+    /// These lines become `return _head_cross_entropy(self.lm_head, x, y.view(-1))`, and the fix adds that
+    /// function to the file. This direct fix applies where:
     ///
-    /// The projection may be an `nn.Linear`, `F.linear` or `x @ weight.T`. The loss may be
+    /// - the head is an `nn.Linear`, and only one `F.cross_entropy` in the same block reads its logits;
+    /// - they get there through one `view`, `reshape` or `flatten` to a row for each token, and at most a
+    ///   slice of the tokens, `.contiguous()` and `.float()`;
+    /// - the loss is a mean or a sum, with no other option than `ignore_index`;
+    /// - the statements in between only prepare the labels.
+    ///
+    /// ## Lazy logits
+    ///
+    /// All other code, such as a `forward` that ends in `return logits, loss`, gets a longer fix. The
+    /// projection becomes `logits = _lazy_logits(self.lm_head, x)`, which gives a tensor that is computed
+    /// only if something reads it. A view, a slice of the tokens or a cast to float32 does not read it, and
+    /// `F.cross_entropy` takes the chunked path. Any other code gets the true logits with their gradients,
+    /// even after an optimizer's step, and pays for one more projection.
+    ///
+    /// Here the projection may be an `nn.Linear`, `F.linear` or `x @ weight.T`. The loss may be
     /// `F.cross_entropy`, an `nn.CrossEntropyLoss` or transformers' `loss_function`. It may also be in the
     /// caller of a `forward` that returns the logits.
     ///
@@ -45,7 +57,7 @@ rule! {
     ///
     /// Unless `select` names the rule, the profile must show a loss or a backward pass, and no fewer than
     /// 1,024 classes. There is no fix in a project that takes second derivatives, uses `torch.func`, exports
-    /// or scripts. The fix needs torch 2.3, and is unsafe in these cases:
+    /// or scripts. Both fixes need torch 2.3. Lazy logits are unsafe in these cases:
     ///
     /// | Code that | Gets |
     /// |---|---|
@@ -55,13 +67,14 @@ rule! {
     ///
     /// The old code runs, with no gain:
     ///
-    /// - under `torch.compile`, `torch.jit.trace`, `torch.inference_mode` and the capture of a CUDA graph;
+    /// - under `torch.compile`, `torch.jit.trace` and the capture of a CUDA graph;
+    /// - with the direct fix, in float16 and float64, and with lazy logits, under `torch.inference_mode`;
     /// - for a head that is hooked, wrapped, quantised or sharded;
     /// - for class weights, soft targets, and logits that are read before the loss, as by soft-capping.
     ///
     /// If the logits leave the function and the weight is trained, they hold a copy of the weight. Finding
     /// the labelled tokens makes the host wait for the device once. In float16, and for
-    /// `reduction="none"`, backward projects the tokens again.
+    /// `reduction="none"`, the backward pass of lazy logits projects the tokens again.
     LOSS_HEAD {
         id: "unfused-loss-head",
         raised: Raised::WhereHot,
@@ -107,21 +120,23 @@ fn loss_head(model: &FunctionModel<'_>, projection: &Projection) -> Option<Match
     if !model.is_asked_for(LOSS_HEAD.id) && !is_seen_with_a_loss(model, &route, &found) {
         return None;
     }
-    let change = helpers::made_lazy(model, projection, route.may_be_read_later());
+    let direct = direct::fused(model, projection, &route);
+    let is_lazy = direct.is_none();
+    let change = match direct {
+        Some(change) => Ok(change),
+        None => helpers::made_lazy(model, projection, route.may_be_read_later()),
+    };
+    let compilation = model.project.runs_in(Mode::Compilation);
     let mut candidate = CandidateFix::of("Compute the loss in chunks, without the logits", change)
         .refuse_if(
             route.loss.is_some_and(|loss| loss.has_class_weights),
             "the loss has class weights",
         )
         .since_torch(model, Version(2, 3))
-        .assume(Claim::LogitsAreNotWatched)
+        .assume_if(is_lazy, Claim::LogitsAreNotWatched)
         .assume_if(route.may_be_read_later(), Claim::FrozenHeadIsUnwritten)
         .assume_if(
-            model
-                .project
-                .runs_in(Mode::Compilation)
-                .location()
-                .is_some(),
+            is_lazy && compilation.location().is_some(),
             Claim::LogitsEnterNoFullGraph,
         );
     for mode in UNSUPPORTED_MODES {

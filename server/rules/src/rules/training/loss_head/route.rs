@@ -93,7 +93,7 @@ impl Route {
 /// A cross entropy whose targets are classes.
 #[derive(Clone, Copy)]
 pub(super) struct Loss {
-    id: ValueId,
+    pub(super) id: ValueId,
     input: ValueId,
     pub(super) has_class_weights: bool,
 }
