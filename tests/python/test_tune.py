@@ -107,3 +107,15 @@ def test_a_script_that_cannot_be_measured_gets_its_own_message(tmp_path, script,
     done = run(tmp_path, "tune", "--apply", *COMMAND, n_steps, code=2)
     assert f"error: {cause}" in done.stderr
     assert (done.stdout, (tmp_path / "train.py").read_text()) == ("", script)
+
+
+def test_an_edit_during_the_tuning_is_not_blamed_on_a_fix(tmp_path):
+    (tmp_path / "train.py").write_text(INFERENCE)
+    command = [BINARY, "tune", *COMMAND, "9"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any("run 2" in line for line in process.stderr)
+        (tmp_path / "train.py").write_text(INFERENCE.replace("sigmoid", "tanh"))
+        assert "error: train.py changed while it was being tuned" in process.stderr.read()
+    assert process.returncode == 2

@@ -569,7 +569,7 @@ places: Array<CandidatePlace>, charts: Array<TuningChart>,
  */
 files: Array<string>,
 /**
- * Reasons to doubt the result.
+ * What went wrong beside the result.
  */
 warnings: Array<string>,
 /**

@@ -2,9 +2,8 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use hotfuse_engine::tune::{self, Goal, Progress, Script, TuneOptions, Tuning};
+use hotfuse_engine::tune::{self, Budget, Goal, Progress, Script, TuneOptions, Tuning};
 use hotfuse_engine::{Error, ProjectFiles, Settings, Target};
 use hotfuse_report as report;
 use hotfuse_report::tune::TuningJson;
@@ -15,9 +14,6 @@ use crate::experiment::{RemoteArgs, StepByArg, with_console};
 use crate::output::{Failure, eprint_labelled, print_exact};
 use crate::terminal::Terminal;
 
-/// A longer budget is surely a mistake, and would overflow the clock's arithmetic.
-const MAX_BUDGET_MINUTES: f64 = 1e6;
-
 #[derive(clap::Args)]
 pub(crate) struct TuneArgs {
     /// Python files, or folders to search for them [default: this folder, and the installed code
@@ -26,10 +22,9 @@ pub(crate) struct TuneArgs {
     /// What to gain
     #[arg(long, default_value = "time")]
     goal: GoalArg,
-    /// The most time to take
-    #[arg(long, value_name = "MINUTES", default_value_t = TuneOptions::BUDGET_MINUTES)]
-    #[arg(value_parser = minutes, allow_negative_numbers = true)]
-    budget: f64,
+    /// The most time to take [default: 10]
+    #[arg(long, value_name = "MINUTES", value_parser = budget, allow_negative_numbers = true)]
+    budget: Option<Budget>,
     #[command(flatten)]
     rules: RuleChoice,
     /// What fixes are for: ascend, cuda or cpu [default: the device that the script runs on]
@@ -58,11 +53,8 @@ enum GoalArg {
     Memory,
 }
 
-fn minutes(text: &str) -> Result<f64, &'static str> {
-    match text.parse::<f64>() {
-        Ok(minutes) if minutes > 0.0 && minutes <= MAX_BUDGET_MINUTES => Ok(minutes),
-        _ => Err("not a number of minutes above zero"),
-    }
+fn budget(minutes: &str) -> Result<Budget, &'static str> {
+    Budget::try_from(minutes.parse().unwrap_or(f64::NAN))
 }
 
 pub(crate) fn run(args: TuneArgs) -> Result<Exit, Failure> {
@@ -80,7 +72,7 @@ pub(crate) fn run(args: TuneArgs) -> Result<Exit, Failure> {
             GoalArg::Time => Goal::Time,
             GoalArg::Memory => Goal::Memory,
         },
-        budget: Duration::from_secs_f64(args.budget * 60.0),
+        budget: args.budget.unwrap_or_default(),
         step_by: args.step_by.map(Into::into),
     };
 

@@ -40,6 +40,6 @@ pub use settings::{EditorSettings, Layer, ProfileChoice};
 pub use snapshot::{LoadedProfile, Snapshot};
 pub use status::{FoundProfile, Loading, ProfileStatus, Status};
 pub use survey::Survey;
-pub use tuning::{Budget, RunTuningArgs, TunedRun, TuningPlan, UnsavedVerdicts};
+pub use tuning::{RunTuningArgs, TunedRun, TuningPlan};
 pub use view::{View, cache_page, resolve, resolve_uri};
 pub use watch::{ChosenProfile, Discovery, MIN_PAUSE, ModelWatch, ProfileSearch, VerdictWatch};

@@ -5,7 +5,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use hotfuse_workspace::{FileChange, Project, absolute, python_files};
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use ts_rs::TS;
 use super::{Location, Position, Range, View};
 use crate::job::Console;
 use crate::record::{NoCommand, RecordArgs, RecordPlan};
-use crate::tune::{Candidate, Goal, Outcome, Progress, TuneOptions, Tuning, tune};
+use crate::tune::{Budget, Candidate, Goal, Outcome, Progress, TuneOptions, Tuning, tune};
 use crate::verify::VerdictText;
 use crate::{Error, Observer, ProjectFiles};
 
@@ -31,12 +30,6 @@ pub struct RunTuningArgs {
     /// The most minutes to take.
     #[ts(as = "Option<f64>", optional)]
     pub budget: Option<Budget>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "f64")]
-pub struct Budget {
-    minutes: f64,
 }
 
 /// What to tune, and in which project.
@@ -55,26 +48,7 @@ pub struct TunedRun {
     /// The folder of the recording that the tuning began with.
     pub recording: Option<PathBuf>,
     /// Why the verdicts were not saved, if they were not.
-    pub unsaved_verdicts: Option<UnsavedVerdicts>,
-}
-
-pub enum UnsavedVerdicts {
-    /// These files were saved during the tuning, so its runs may not have run the same code.
-    Edited(Vec<PathBuf>),
-    Failed(Error),
-}
-
-impl TryFrom<f64> for Budget {
-    type Error = &'static str;
-
-    fn try_from(minutes: f64) -> Result<Self, Self::Error> {
-        // A longer budget would overflow the clock's arithmetic.
-        const MAX_MINUTES: f64 = 1e6;
-        if minutes > 0.0 && minutes <= MAX_MINUTES {
-            return Ok(Self { minutes });
-        }
-        Err("the budget is not a number of minutes above zero")
-    }
+    pub unsaved_verdicts: Option<hotfuse_workspace::Error>,
 }
 
 impl TuningPlan {
@@ -85,16 +59,13 @@ impl TuningPlan {
             remote: args.remote,
         };
         let recording = RecordPlan::for_editor(project.clone(), wanted)?;
-        let minutes = args
-            .budget
-            .map_or(TuneOptions::BUDGET_MINUTES, |budget| budget.minutes);
         Ok(Self {
             project,
             redacted_command: recording.redacted_command(),
             options: TuneOptions {
                 script: recording.options.script,
                 goal: args.goal.unwrap_or_default(),
-                budget: Duration::from_secs_f64(minutes * 60.0),
+                budget: args.budget.unwrap_or_default(),
                 step_by: None,
             },
         })
@@ -115,19 +86,8 @@ impl TuningPlan {
             project: Project::with_settings(root.clone(), self.project.settings.clone()),
             named: Vec::new(),
         };
-        let times: Vec<_> = files.files.iter().map(|path| modified(path)).collect();
         let tuning = tune(&mut files, &self.options, observer, show, console)?;
-
-        // A wrong verdict would withdraw a good fix for ever.
-        let edited: Vec<_> = (files.files.into_iter().zip(times))
-            .filter_map(|(path, time)| (modified(&path) != time).then_some(path))
-            .collect();
-        let unsaved_verdicts = if edited.is_empty() {
-            let error = tuning.store_verdicts(&self.project, describe).err();
-            error.map(|error| UnsavedVerdicts::Failed(error.into()))
-        } else {
-            Some(UnsavedVerdicts::Edited(edited))
-        };
+        let unsaved_verdicts = tuning.store_verdicts(&self.project, describe).err();
         Ok(TunedRun {
             project: self.project,
             tuning,
@@ -136,10 +96,6 @@ impl TuningPlan {
             unsaved_verdicts,
         })
     }
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.metadata().ok()?.modified().ok()
 }
 
 impl TunedRun {

@@ -13,6 +13,7 @@ use super::candidates::Candidates;
 use super::effect::{Runs, Sample};
 use super::outcome::{Rejection, Stop};
 use super::search::{Bench, Set};
+use super::stamps::Stamps;
 use super::{MAX_STARTS, Progress, Unmeasurable};
 use crate::error::Error;
 
@@ -35,6 +36,7 @@ const MAX_LATE_COMPILATIONS: usize = 1;
 pub(super) struct Starter<'a> {
     pub(super) project: &'a Project,
     pub(super) script: &'a Script,
+    pub(super) stamps: Stamps<'a>,
     pub(super) console: Console<'a>,
     pub(super) show: &'a dyn Fn(Progress<'_>),
     pub(super) end_of_budget: Instant,
@@ -79,12 +81,14 @@ impl Starter<'_> {
             n_ranks: self.n_ranks,
             files,
         };
-        Ok(trial.run(Console {
+        let result = trial.run(Console {
             deadline: Some(deadline),
             // The recording has said which files are not copied.
             note_credentials: &|_| {},
             ..self.console
-        })?)
+        })?;
+        self.stamps.require_unchanged()?;
+        Ok(result)
     }
 
     fn run_baseline(&mut self) -> Result<Measurement, Error> {

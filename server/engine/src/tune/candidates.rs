@@ -136,7 +136,7 @@ impl<'a> Candidates<'a> {
             let obstacle = if changes_results && !is_named {
                 Some(Outcome::NotAskedFor)
             } else if file.is_linked_out {
-                let cause = format!("{} is a link that leaves the named paths", file.name);
+                let cause = "its file is a link that leads out of the tuned folder".to_owned();
                 Some(unwritable(Unwritable::File(cause)))
             } else {
                 self.rewrite_of([&triable]).err().map(unwritable)

@@ -9,6 +9,7 @@ mod effect;
 mod outcome;
 mod result;
 mod search;
+mod stamps;
 mod unmeasurable;
 
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ use hotfuse_experiment::{RecordOptions, Recorded, TrialFailure, record};
 use hotfuse_profile::Nanos;
 use hotfuse_workspace::StepBy;
 pub use hotfuse_workspace::Unwritable;
+use serde::Deserialize;
 
 use self::bench::{ScriptBench, Starter, plan_trials};
 pub use self::candidates::Candidate;
@@ -27,6 +29,7 @@ pub use self::outcome::{Outcome, Rejection, Stop};
 pub use self::result::{Figures, Tuning};
 use self::result::{compile_time, unified_diff};
 use self::search::search;
+use self::stamps::Stamps;
 pub use self::unmeasurable::Unmeasurable;
 use crate::check::{Mode, check};
 use crate::job::Console;
@@ -38,14 +41,33 @@ pub const MAX_STARTS: usize = 40;
 pub struct TuneOptions {
     pub script: Script,
     pub goal: Goal,
-    /// The most time to take.
-    pub budget: Duration,
+    pub budget: Budget,
     /// What ends a step. With `None`, the recording finds out.
     pub step_by: Option<StepBy>,
 }
 
-impl TuneOptions {
-    pub const BUDGET_MINUTES: f64 = 10.0;
+/// The most time to take.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Budget(pub Duration);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Duration::from_secs(10 * 60))
+    }
+}
+
+impl TryFrom<f64> for Budget {
+    type Error = &'static str;
+
+    fn try_from(minutes: f64) -> Result<Self, Self::Error> {
+        // A longer budget would overflow the clock's arithmetic.
+        const MAX_MINUTES: f64 = 1e6;
+        if minutes > 0.0 && minutes <= MAX_MINUTES {
+            return Ok(Self(Duration::from_secs_f64(minutes * 60.0)));
+        }
+        Err("the budget is not a number of minutes above zero")
+    }
 }
 
 /// What `tune` is doing.
@@ -79,10 +101,13 @@ pub fn tune(
     console: Console<'_>,
 ) -> Result<Tuning, Error> {
     let started = Instant::now();
-    let end_of_budget = started + options.budget;
+    let end_of_budget = started + options.budget.0;
     show(Progress::Recording);
     let recorded = record_for_tuning(files, options, end_of_budget, console)?;
     let recording = &recorded.manifest;
+
+    let root = files.project.root.clone();
+    let stamps = Stamps::take(&root, &recorded.imported_files);
 
     let checked = check(files, Mode::Report, observer)?;
     let imported = recorded.imported_files.iter().cloned().collect();
@@ -100,10 +125,11 @@ pub fn tune(
     let starter = Starter {
         project: &files.project,
         script: &options.script,
+        stamps,
         console,
         show,
         end_of_budget,
-        plan: plan_trials(recording, step, options.budget),
+        plan: plan_trials(recording, step, options.budget.0),
         n_ranks: recording.processes.len(),
         n_starts: 1,
     };

@@ -60,7 +60,7 @@ impl Unmeasurable {
             }
             Self::Baseline(TrialFailure::OutOfMemory) => "tune it with a smaller batch",
             Self::Baseline(TrialFailure::TimedOut) => {
-                "raise --budget, or make the script start faster"
+                "raise the budget, or make the script start faster"
             }
             Self::Baseline(TrialFailure::TooShort { .. }) => "let it run longer",
             Self::Results(Unusable::NoResults) => "let the model return its tensors",

@@ -150,7 +150,7 @@ impl<'a> Display<'a> {
             script: CancelOnDrop::default(),
             log: Arc::default(),
             started: Instant::now(),
-            budget: plan.options.budget,
+            budget: plan.options.budget.0,
             shown: TuningProgress {
                 command: plan.redacted_command.clone(),
                 announcement: report::tune::announcement(&plan.options),

@@ -1,6 +1,6 @@
 //! The result of `tune`, as an editor shows it.
 
-use hotfuse_engine::editor::{Location, TunedRun, UnsavedVerdicts, View};
+use hotfuse_engine::editor::{Location, TunedRun, View};
 use hotfuse_engine::tune::Tuning;
 use hotfuse_profile::Nanos;
 use itertools::Itertools;
@@ -20,7 +20,7 @@ pub struct TuningView {
     charts: Vec<TuningChart>,
     /// The files that the diff changes or creates, by their paths from the folder.
     files: Vec<String>,
-    /// Reasons to doubt the result.
+    /// What went wrong beside the result.
     warnings: Vec<String>,
 }
 
@@ -68,7 +68,9 @@ impl TuningView {
             places: places.collect(),
             charts: charts(tuning),
             files: changes.map(|file| view.short_path(&file.path)).collect(),
-            warnings: warnings.map(|cause| warning(cause, view)).collect(),
+            warnings: warnings
+                .map(|error| format!("The verdicts were not saved: {error}."))
+                .collect(),
         }
     }
 }
@@ -102,16 +104,5 @@ fn chart(title: &'static str, figures: &[f64], label: impl Fn(f64) -> String) ->
     TuningChart {
         title,
         bars: bars.collect(),
-    }
-}
-
-fn warning(cause: &UnsavedVerdicts, view: &View) -> String {
-    match cause {
-        UnsavedVerdicts::Edited(paths) => format!(
-            "{} changed during the tuning. If the script uses that code, the runs cannot be \
-             compared, so tune again. No verdicts were saved.",
-            paths.iter().map(|path| view.short_path(path)).join(", ")
-        ),
-        UnsavedVerdicts::Failed(error) => format!("The verdicts were not saved: {error}."),
     }
 }

@@ -21,7 +21,7 @@ pub fn announcement(options: &TuneOptions) -> String {
          within {}. What Python, torch.save and safetensors write goes to a scratch folder, and \
          trackers are offline. Network requests, the writes of other programs and native code, and \
          caches of downloads and compiled code cannot be held back",
-        long_time(options.budget)
+        long_time(options.budget.0)
     )
 }
 
@@ -62,7 +62,7 @@ pub fn conclusion(tuning: &Tuning) -> String {
         return "Nothing was kept: no fix was shown to make the run faster or smaller.".to_owned();
     }
     let results = if tuning.kept().any(|kept| kept.changes_results) {
-        "with slightly different results, as --select asked"
+        "with slightly different results, as you selected"
     } else {
         "with the same results"
     };
@@ -130,7 +130,7 @@ pub(super) fn reason(outcome: &Outcome) -> String {
         Outcome::TooSmall => "not tried: its code costs less than the noise".to_owned(),
         Outcome::Displaced => "another fix of the same code did as well or better".to_owned(),
         Outcome::NotAskedFor => {
-            "not tried: it changes results, so --select has to name it".to_owned()
+            "not tried: it changes results, so its rule has to be selected".to_owned()
         }
         Outcome::Withdrawn(label) => format!("not tried again: {label}"),
         Outcome::NotTried(stop) => format!("not judged: {}", stop_cause(stop)),
