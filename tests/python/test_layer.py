@@ -16,7 +16,7 @@ def project(tmp_path):
     (folder / "out" / "step-1").mkdir(parents=True)
     (folder / "out" / "step-1" / "weights").write_text("trained")
     (folder / "out" / "log").write_text("old\n")
-    (folder / "linked").symlink_to(folder / "out")
+    (folder / "linked").symlink_to("out")
     return folder
 
 
@@ -75,6 +75,15 @@ print(Path("out/latest/weights").read_text(), oct(os.stat("out/log").st_mode))
 os.unlink("out/latest")
 show()
 
+os.symlink("step-2", "out/next")
+os.symlink("step-1", "out/latest")
+os.replace("out/next", "out/latest")
+print(os.listdir("out/latest"), shutil.disk_usage("out/step-2").total > 0)
+os.unlink("out/latest")
+os.mkdir("linked/run")
+(Path("linked/run").resolve() / "config").write_text("resolved")
+print(sorted(os.listdir("linked")))
+
 fails(os.mkdir, "out")
 fails(open, "out/step-1/weights", "x")
 fails(open, "missing/file", "w")
@@ -103,7 +112,7 @@ os.mkdir("out")
 os.chdir("out")
 logging.basicConfig(filename="train.log")
 logging.error("logged")
-print(Path("../main.py").exists())
+print(sorted(os.listdir("..")))
 os.chdir("..")
 show()
 """
@@ -178,3 +187,14 @@ if __name__ == "__main__":
     assert output == "main.py True\nTrue\ncandidate new\n"
     real = [sys.executable, "-c", "import model; print(model.version())"]
     assert subprocess.check_output(real, cwd=project, text=True) == "real\n"
+
+
+def test_only_the_libraries_own_folders_in_a_cache_are_written_for_real(project, monkeypatch):
+    cache = project.parent / "cache"
+    (cache / "torch").mkdir(parents=True)
+    (cache / "model.pt").write_text("trained")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    script = "for name in ['model.pt', 'torch/download']:\n    open(f'../cache/{name}', 'w').close()\n"
+    run_in_layer(project, script)
+    assert (cache / "model.pt").read_text() == "trained"
+    assert (cache / "torch" / "download").exists()

@@ -44,6 +44,8 @@ def test_a_gain_is_applied_and_a_wrong_and_a_slow_fix_are_rejected(tmp_path):
 
 def test_inference_is_judged_by_its_outputs_and_a_crash_only_drops_its_fix(tmp_path):
     script = INFERENCE.replace("h * torch.sigmoid(h)", "torch.sin(h) + torch.tanh(h)")
+    # Called like this, the model's layer ends the steps, and the fixes come after that layer.
+    script = script.replace("loss(net(x), x), loss(x, x)", "net.forward(x)")
     plant(tmp_path, "crashing", "scaled", script=script)
     done = run(tmp_path, "tune", "--select", "crashing,scaled", *COMMAND, "9")
 
@@ -119,3 +121,26 @@ def test_an_edit_during_the_tuning_is_not_blamed_on_a_fix(tmp_path):
         (tmp_path / "train.py").write_text(INFERENCE.replace("sigmoid", "tanh"))
         assert "error: train.py changed while it was being tuned" in process.stderr.read()
     assert process.returncode == 2
+
+
+def test_a_launcher_that_drops_the_python_path_is_refused_before_it_starts(tmp_path):
+    (tmp_path / "run.sh").write_text("export PYTHONPATH=.\ntouch started\n")
+    done = run(tmp_path, "tune", "--", "sh", "run.sh", code=2)
+    assert "run.sh has `PYTHONPATH=.`" in done.stderr
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_generator_that_steps_rarely_and_through_a_closure_is_checked(tmp_path):
+    loop = """\
+critic = nn.Linear(1, 1)
+optimizers = [torch.optim.SGD(part.parameters(), lr=1e-6) for part in (critic, net)]
+for step in range(60):
+    critic(torch.randn(4, 1)).mean().backward()
+    optimizers[0].step()
+    if step % 5 == 4:
+        optimizers[1].step(lambda: critic(net(torch.randn(4, 8))).mean().backward())
+        optimizers[1].zero_grad()
+"""
+    plant(tmp_path, "wrong", script=TRAIN[: TRAIN.index("optimizer =")].replace("0.1", "0") + loop)
+    [candidate] = tune(tmp_path, "--select", "wrong")["candidates"]
+    assert "the gradient of Net.first" in candidate["reason"]

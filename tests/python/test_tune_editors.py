@@ -88,9 +88,14 @@ def test_a_cancelled_tuning_is_applied_and_undone_in_all_files_or_in_none(tmp_pa
         request = editor.is_told("window/workDoneProgress/create", "")
         editor.send(id=request["id"], result=None)
         assert "under way" in refusal("applyTuning")["message"]
-        # The recording, three baselines and the three runs of the proof come before the eighth.
-        news = editor.wait(lambda message: "run 8" in str(message) or message.get("id") == "runTuning")
-        assert news.get("method") == "$/progress", news
+        # The fixes are proved by their second run, and are then tried one by one.
+        runs_with_fixes = set()
+        while len(runs_with_fixes) < 3:
+            news = editor.wait(
+                lambda news: news.get("method") == "$/progress" or news.get("id") == "runTuning"
+            )
+            assert news.get("method") == "$/progress", news
+            runs_with_fixes.update(re.findall(r"run (\d+): (?:2 )?fast", str(news)))
         editor.send(method="window/workDoneProgress/cancel", params=request["params"])
         tuning = answer("runTuning")["result"]
         assert (tuning["complete"], tuning["applied"], tuning["warnings"]) == (False, False, [])

@@ -17,6 +17,7 @@ const FILES: &[PythonFile<'_>] = &embedded![
     "hotfuse_layer/functions.py",
     "hotfuse_layer/layer.py",
     "hotfuse_layer/libraries.py",
+    "hotfuse_layer/open_folders.py",
     "hotfuse_layer/redirection.py",
     "hotfuse_layer/sources.py",
     "hotfuse_layer/trackers.py",

@@ -257,6 +257,7 @@ impl Bench for ScriptBench<'_> {
 fn sample(measurement: &Measurement) -> Sample {
     Sample {
         step: measurement.step,
+        mean_step: measurement.mean_step,
         peak_memory_bytes: measurement.peak_memory_bytes,
         start_up: measurement.start_up,
         n_compilations: measurement.n_compilations,

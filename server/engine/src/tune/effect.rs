@@ -32,6 +32,7 @@ pub enum Goal {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sample {
     pub(super) step: Duration,
+    pub(super) mean_step: Duration,
     pub(super) peak_memory_bytes: Option<u64>,
     pub(super) start_up: Duration,
     pub(super) n_compilations: u64,
@@ -69,6 +70,11 @@ impl Runs {
         median(&self.times())
     }
 
+    fn least_mean_seconds(&self) -> f64 {
+        let least = self.0.iter().map(|sample| sample.mean_step).min();
+        least.unwrap_or_default().as_secs_f64()
+    }
+
     pub(super) fn peak_memory_bytes(&self) -> Option<u64> {
         let peaks = self.0.iter().filter_map(|sample| sample.peak_memory_bytes);
         let peaks = peaks.sorted().collect_vec();
@@ -104,7 +110,9 @@ impl Runs {
                 is_smaller && time <= 1.0 + MAX_PRICE_OF_MEMORY || is_faster && !is_larger
             }
         };
-        if is_better {
+        // A fix can speed up most steps and yet lose, as when workers restart in every epoch.
+        let allowed_mean = old.least_mean_seconds() * (time.max(1.0) + noise.max(HIGH_NOISE));
+        if is_better && self.least_mean_seconds() <= allowed_mean {
             Effect::Better
         } else if is_slower || is_larger {
             Effect::Worse

@@ -16,6 +16,8 @@ pub enum Outcome {
     Worse(Ratios),
     /// The run was no better with this fix than without it.
     NoGain,
+    /// The fix was part of a gain that later runs did not bear out.
+    Unconfirmed,
     /// The code costs less than the noise, so the fix was not tried by itself.
     TooSmall,
     /// Another fix of the same code was kept.

@@ -14,7 +14,7 @@ from typing import Any
 from .layer import Layer, error
 from .redirection import Redirected, as_path, located, turned_off
 
-READING = ("access", "chdir", "getxattr", "listxattr", "lstat", "readlink", "stat")
+READING = ("access", "chdir", "getxattr", "listxattr", "lstat", "readlink", "stat", "statvfs")
 CHANGING = ("chmod", "chown", "removexattr", "setxattr", "truncate", "utime")
 # The import system and the functions here need the originals that these modules hold.
 BUILT_IN_MODULES = ("_io", "nt", "posix")
@@ -146,12 +146,15 @@ class Handlers:
 
     def rmtree(self, original: Any, path: Any, *arguments: Any, **keywords: Any) -> None:
         held = self.held(path, keywords.get("dir_fd"))
-        # The original also knows how the caller wants to hear of a missing folder.
-        if held is None or not os.path.isdir(held):
-            original(path, *arguments, **keywords)
-        else:
+        if held is None:
+            with turned_off():
+                original(path, *arguments, **keywords)
+        elif os.path.isdir(held):
             with turned_off():
                 self.layer.remove(held)
+        else:
+            # The original knows how the caller wants to hear of a missing folder.
+            original(path, *arguments, **keywords)
 
     def rename(self, original: Any, src: Any, dst: Any, **keywords: Any) -> None:
         source = as_path(src, keywords.get("src_dir_fd"))

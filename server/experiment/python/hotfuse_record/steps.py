@@ -35,7 +35,7 @@ class Steps:
         self.kind = kind
         self.on_step = on_step
         self.on_better_steps = on_better_steps
-        # Receives what the model returns, just before each step of the kind "forward" ends.
+        # Receives what the model returns. Until the model is known, that is every top-level module.
         self.on_output: Callable[[Any], None] | None = None
         self.count = 0
         # While the profiler runs, a new optimizer must not change what a step is.
@@ -80,13 +80,15 @@ class Steps:
         is_data_loader_worker = self.torch.utils.data.get_worker_info() is not None
         if is_data_loader_worker:
             return
+        if self.on_output is not None:
+            self.on_output(output)
         n_calls = self.n_calls.get(id(module), 0) + 1
         self.n_calls[id(module)] = n_calls
         self.count = max(self.count, 1)
         if self.is_the_model(module, n_calls):
             self.count = n_calls - 1
             self.follow(module)
-            self.after_model_call(output)
+            self.step()
 
     def is_the_model(self, module: Any, n_calls: int) -> bool:
         """The model is the first module with parameters that is called twice.

@@ -26,11 +26,14 @@ class CpuMemory:
         with self.torch.autograd.profiler.record_function(MARKER):
             pass
 
+    def stop(self) -> None:
+        self.profiler.__exit__(None, None, None)
+
     def peak_bytes(self) -> int:
         """Ends the watch. The peak is what is alive now, plus all that was released since the peak."""
         gc.collect()
         alive = bytes_alive(self.torch)
-        self.profiler.__exit__(None, None, None)
+        self.stop()
         events = sorted(self.profiler.kineto_results.events(), key=start_of)
         peak = alive
         for event in reversed(events):

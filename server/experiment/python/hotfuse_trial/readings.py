@@ -7,6 +7,8 @@ import functools
 import gc
 import importlib
 import math
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +18,8 @@ from .sketches import Sketch, Sketcher
 
 # Losses cost nothing to note, so they are followed for longer than the rest.
 N_STEPS_WITH_LOSSES = 12
+# A script may call a data transform for every sample before it first calls its model.
+MAX_OUTPUTS = 1000
 # How many units in the last place a nudge moves a weight.
 NUDGE_ULPS = 4
 
@@ -38,6 +42,7 @@ class Readings:
         self.losses: list[tuple[int, Any]] = []
         self.dtypes: set[Any] = set()
         self.has_convolutions = False
+        self.n_outputs = 0
         self.models: list[Any] = []
         self.optimized_ids: set[int] = set()
         self.first_weights: dict[Weight, Sketch] = {}
@@ -45,7 +50,8 @@ class Readings:
         before(torch.autocast, "__enter__", self.note_autocast)
         self.watch_backward()
         optimizers = importlib.import_module("torch.optim.optimizer")
-        optimizers.register_optimizer_step_pre_hook(self.note_gradients)
+        optimizers.register_optimizer_step_pre_hook(self.before_update)
+        optimizers.register_optimizer_step_post_hook(self.after_update)
 
     def watch_backward(self) -> None:
         backward = self.torch.autograd.backward
@@ -64,7 +70,16 @@ class Readings:
         if getattr(autocast, "_enabled", False):
             self.dtypes.add(autocast.fast_dtype)
 
-    def note_gradients(self, optimizer: Any, *_: Any) -> None:
+    def before_update(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+        if not has_closure(arguments, keywords):
+            self.note_gradients(optimizer)
+
+    def after_update(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+        # A closure computes the gradients during the update, as in Lightning.
+        if has_closure(arguments, keywords):
+            self.note_gradients(optimizer)
+
+    def note_gradients(self, optimizer: Any) -> None:
         if not self.is_sketching or is_skipped(optimizer):
             return
         names = {id(tensor): name for name, tensor in self.module_tensors()}
@@ -79,9 +94,29 @@ class Readings:
                 self.add("gradient", names.get(id(parameter), ""), sketch.times(factor))
 
     def note_output(self, output: Any) -> None:
+        if not self.is_sketching or self.step == 1 and self.n_outputs >= MAX_OUTPUTS:
+            return
+        self.n_outputs += 1
         for name, tensor in tensors_in(self.torch, output, ""):
             self.dtypes.add(tensor.dtype)
             self.add("output", name, self.sketcher.sketch(tensor))
+
+    def watch_enclosing_forward(self) -> None:
+        """In a script that calls `model.forward(x)` itself, a layer passes for the model."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        owners = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward"]
+        if not owners or not isinstance(owners[-1], self.torch.nn.Module):
+            return
+        model = owners[-1]
+        forward = model.forward
+
+        @functools.wraps(forward)
+        def noting_forward(*arguments: Any, **keywords: Any) -> Any:
+            output = forward(*arguments, **keywords)
+            self.note_output(output)
+            return output
+
+        model.forward = noting_forward
 
     def note_first_weights(self) -> None:
         self.first_weights = self.weights()
@@ -175,6 +210,11 @@ def uses_tf32(torch: Any, has_convolutions: bool) -> bool:
     except RuntimeError:
         # torch refuses the question once a script has chosen precisions through the newer settings.
         return True
+
+
+def has_closure(arguments: Any, keywords: Any) -> bool:
+    """The first of the `arguments` of `step` is the optimizer."""
+    return any(map(callable, (*arguments[1:], keywords.get("closure"))))
 
 
 def is_skipped(optimizer: Any) -> bool:

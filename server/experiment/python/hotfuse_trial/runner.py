@@ -21,7 +21,7 @@ from .readings import Readings, is_skipped, nudge_weights
 
 LAST_CHECKED_STEP = 3
 WEIGHED_STEP = 4
-# The timing starts again at most this often, when a rarer optimizer turns out to end the steps.
+# The phases start again at most this often, when a rarer optimizer turns out to end the steps.
 MAX_RESTARTS = 3
 
 
@@ -82,15 +82,22 @@ class Runner:
         return self.is_over or self.measuring_pid not in (None, os.getpid())
 
     def on_output(self, output: Any) -> None:
-        if self.readings is not None and self.readings.is_sketching and not self.is_idle():
+        if self.readings is not None and not self.is_idle():
             self.readings.note_output(output)
 
     def on_better_steps(self) -> None:
-        if self.plan.step_by == "optimizer" and self.n_restarts < MAX_RESTARTS:
-            self.n_restarts += 1
-            self.step_seconds.clear()
-            self.compiling_steps.clear()
-            self.step_started = time.perf_counter()
+        """Begins again when a rarer optimizer first steps, so that its work is checked too."""
+        if self.readings is None or self.plan.step_by != "optimizer" or self.n_restarts >= MAX_RESTARTS:
+            return
+        if self.cpu_memory is not None:
+            self.cpu_memory.stop()
+            self.cpu_memory = None
+        self.n_restarts += 1
+        self.n_steps = 0
+        self.step_seconds.clear()
+        self.compiling_steps.clear()
+        self.readings.is_sketching = True
+        self.readings.step = 2
 
     def on_step(self, _count: int) -> None:
         if self.is_idle() or self.readings is None or not self.is_first_of_rank():
@@ -126,6 +133,8 @@ class Runner:
     def end_untimed_step(self, readings: Readings, device: Any) -> None:
         if self.n_steps == 1:
             readings.note_first_weights()
+            if self.plan.step_by == "forward":
+                readings.watch_enclosing_forward()
         elif self.n_steps == LAST_CHECKED_STEP - 1 and device is None:
             self.cpu_memory = CpuMemory(self.torch)
         elif self.n_steps == LAST_CHECKED_STEP:

@@ -17,6 +17,7 @@ use std::{env, io};
 use hotfuse_workspace::{Manifest, Project, StepBy, absolute};
 
 use self::staging::Staging;
+use crate::bypass;
 use crate::console::Console;
 use crate::error::Error;
 use crate::launch::Launch;
@@ -104,6 +105,9 @@ pub fn record(
 ) -> Result<Recorded, Error> {
     let script = &options.script;
     script.require_runnable()?;
+    if options.is_for_tuning {
+        bypass::require_none(script)?;
+    }
     // A wrong name of a host is refused before anything is written.
     Remote::if_named(script.remote.as_deref(), project)?;
     let mut sources = sources::read_all(project)?;

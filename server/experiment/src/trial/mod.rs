@@ -33,6 +33,8 @@ pub struct Trial<'a> {
 pub struct Measurement {
     /// The median of the timed steps.
     pub step: Duration,
+    /// Unlike the median, the mean shows a cost that only some steps have.
+    pub mean_step: Duration,
     pub n_timed_steps: usize,
     pub peak_memory_bytes: Option<u64>,
     /// The time that the script took beyond its steps, for imports, loading and compiling.

@@ -106,6 +106,7 @@ fn combined(ranks: Vec<RankReport>) -> Measurement {
     let n_compiling_steps = ranks.iter().map(|rank| rank.compiling_steps.len());
     Measurement {
         step: most_seconds(RankReport::median_step),
+        mean_step: most_seconds(RankReport::mean_step),
         start_up: most_seconds(RankReport::start_up),
         n_timed_steps: n_timed_steps.min().unwrap_or(0),
         peak_memory_bytes: ranks.iter().filter_map(|rank| rank.peak_memory_bytes).max(),
@@ -123,16 +124,25 @@ fn combined(ranks: Vec<RankReport>) -> Measurement {
 }
 
 impl RankReport {
-    /// The steps that compiled something are left out, unless all did.
-    fn median_step(&self) -> Option<f64> {
+    /// The times of the steps that compiled nothing, or of all steps if each compiled something.
+    fn plain_steps(&self) -> Vec<f64> {
         let has_plain_step = self.compiling_steps.len() < self.step_seconds.len();
         let steps = self.step_seconds.iter().enumerate();
-        let sorted = steps
+        steps
             .filter(|(position, _)| !(has_plain_step && self.compiling_steps.contains(position)))
             .map(|(_, &seconds)| seconds)
-            .sorted_by(f64::total_cmp)
-            .collect_vec();
-        sorted.get(sorted.len() / 2).copied()
+            .collect()
+    }
+
+    fn median_step(&self) -> Option<f64> {
+        let mut steps = self.plain_steps();
+        steps.sort_by(f64::total_cmp);
+        steps.get(steps.len() / 2).copied()
+    }
+
+    fn mean_step(&self) -> Option<f64> {
+        let steps = self.plain_steps();
+        (!steps.is_empty()).then(|| steps.iter().sum::<f64>() / steps.len() as f64)
     }
 
     fn start_up(&self) -> Option<f64> {

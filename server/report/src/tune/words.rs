@@ -127,6 +127,7 @@ pub(super) fn reason(outcome: &Outcome) -> String {
         Outcome::Rejected(cause) => rejection(cause),
         Outcome::Worse(ratios) => loss(*ratios),
         Outcome::NoGain => "no gain beyond the noise".to_owned(),
+        Outcome::Unconfirmed => "later runs did not confirm its gain and its results".to_owned(),
         Outcome::TooSmall => "not tried: its code costs less than the noise".to_owned(),
         Outcome::Displaced => "another fix of the same code did as well or better".to_owned(),
         Outcome::NotAskedFor => {
@@ -215,7 +216,7 @@ pub fn verdict(tuning: &Tuning, outcome: &Outcome) -> Option<VerdictText> {
         Outcome::Rejected(Rejection::Unwritable(_)) => return None,
         Outcome::Rejected(_) => "failed in tune",
         Outcome::Worse(_) => "worse in tune",
-        Outcome::NoGain | Outcome::Displaced => "no gain in tune",
+        Outcome::NoGain | Outcome::Unconfirmed | Outcome::Displaced => "no gain in tune",
         Outcome::TooSmall | Outcome::NotAskedFor | Outcome::Withdrawn(_) | Outcome::NotTried(_) => {
             return None;
         }

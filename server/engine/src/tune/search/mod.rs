@@ -195,6 +195,9 @@ impl<B: Bench> Search<'_, B> {
         if self.is_promising(&set)
             && let Err(rejection) = self.measure_by_turns(&kept, &set)?
         {
+            if self.kept != kept {
+                return Ok(Outcome::Unconfirmed);
+            }
             return Ok(Outcome::Rejected(rejection));
         }
         Ok(match self.effect(&set, &kept) {
@@ -276,7 +279,9 @@ impl<B: Bench> Search<'_, B> {
         };
         if is_short(self) && self.effect(&self.kept, rest) != Effect::Better {
             self.bench.reserve(1 + N_RUNS_BY_TURNS)?;
-            let _ = self.measure(rest)?;
+            if self.measure(rest)?.is_err() {
+                return Ok(true);
+            }
         }
         Ok(is_short(self))
     }
@@ -284,7 +289,7 @@ impl<B: Bench> Search<'_, B> {
     /// Keeps `pruned` if it still beats the baseline, else the kept set if that does, else nothing.
     fn measure_once_more(&mut self, pruned: Set) -> Result<(), Stop> {
         let baseline = Set::new();
-        for set in [pruned, self.kept.clone()] {
+        for set in [pruned, self.kept.clone()].into_iter().dedup() {
             self.bench.reserve(N_RUNS_BY_TURNS)?;
             let has_run = self.measure_by_turns(&baseline, &set)?.is_ok();
             if has_run && self.effect(&set, &baseline) == Effect::Better {
@@ -305,8 +310,12 @@ impl<B: Bench> Search<'_, B> {
     }
 
     fn measure_by_turns(&mut self, old: &Set, new: &Set) -> Result<Result<(), Rejection>, Stop> {
-        // The old set has run before. If it fails this once, its earlier runs have to do.
-        let _ = self.measure(old)?;
+        // The old set has run well before, so one crash may be the machine's fault. Other results
+        // are not, and leave the set unproved.
+        if let Err(rejection @ Rejection::ChangesResults(_)) = self.measure(old)? {
+            self.kept.clear();
+            return Ok(Err(rejection));
+        }
         self.measure(new)
     }
 
@@ -362,8 +371,7 @@ impl<B: Bench> Search<'_, B> {
         let not_tried = Outcome::NotTried(stop.clone().unwrap_or(Stop::OutOfBudget));
         let settled = |(candidate, outcome)| match outcome {
             _ if self.kept.contains(&candidate) => Outcome::Kept,
-            // The gain did not survive the last measurement.
-            Some(Outcome::Kept) => Outcome::NoGain,
+            Some(Outcome::Kept) => Outcome::Unconfirmed,
             Some(outcome) => outcome,
             None => not_tried.clone(),
         };

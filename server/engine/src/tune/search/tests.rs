@@ -12,6 +12,8 @@ enum Fix {
     /// Adds milliseconds, and saves bytes.
     Memory(f64, u64),
     Crash,
+    /// Saves 40 ms, but crashes when this many runs are left.
+    Flaky(usize),
 }
 
 struct Simulation {
@@ -65,7 +67,8 @@ impl Bench for Simulation {
                     milliseconds += added;
                     bytes -= saved;
                 }
-                Fix::Crash => return Ok(Err(Rejection::RunsOutOfMemory)),
+                Fix::Flaky(when) if when != self.n_runs_left => milliseconds -= 40.0,
+                Fix::Crash | Fix::Flaky(_) => return Ok(Err(Rejection::RunsOutOfMemory)),
             }
         }
         // The sum of two draws is more often near the middle, as real noise is.
@@ -148,6 +151,13 @@ fn cancelling_keeps_a_gain_only_once_it_is_confirmed() {
         assert_eq!(found.outcomes, [expected]);
         assert_eq!(found.stop, Some(Stop::Cancelled));
     }
+}
+
+#[test]
+fn a_set_that_fails_its_last_measurement_gets_no_second_chance() {
+    // Three baselines and three runs of proof come before the last pair.
+    let found = Simulation::of(&[Fix::Flaky(100 - 8)]).search(Goal::Time);
+    assert_eq!(found.outcomes, [Outcome::Unconfirmed]);
 }
 
 #[test]
