@@ -14,6 +14,9 @@ use super::outcome::{Outcome, Rejection, Stop};
 /// The runs that it takes to try a set, and then to confirm it against the set before it.
 const N_RUNS_TO_PROVE: usize = 3;
 const N_RUNS_BY_TURNS: usize = 2;
+/// A gain is narrow unless it is this many times the noise.
+const CLEAR_GAIN_FACTOR: f64 = 3.0;
+const N_PAIRS_FOR_NARROW_GAIN: usize = 3;
 
 /// Candidates, by their positions in the list of prospects. The empty set is the baseline.
 pub(super) type Set = BTreeSet<usize>;
@@ -288,11 +291,8 @@ impl<B: Bench> Search<'_, B> {
 
     /// Keeps `pruned` if it still beats the baseline, else the kept set if that does, else nothing.
     fn measure_once_more(&mut self, pruned: Set) -> Result<(), Stop> {
-        let baseline = Set::new();
         for set in [pruned, self.kept.clone()].into_iter().dedup() {
-            self.bench.reserve(N_RUNS_BY_TURNS)?;
-            let has_run = self.measure_by_turns(&baseline, &set)?.is_ok();
-            if has_run && self.effect(&set, &baseline) == Effect::Better {
+            if self.holds_up(&set)? {
                 self.kept = set;
                 return Ok(());
             }
@@ -302,6 +302,24 @@ impl<B: Bench> Search<'_, B> {
             }
         }
         Ok(())
+    }
+
+    /// Whether `set` beats the baseline in one more pair of runs, or in several if its gain is narrow.
+    fn holds_up(&mut self, set: &Set) -> Result<bool, Stop> {
+        let baseline = Set::new();
+        for _ in 0..N_PAIRS_FOR_NARROW_GAIN {
+            self.bench.reserve(N_RUNS_BY_TURNS)?;
+            let has_run = self.measure_by_turns(&baseline, set)?.is_ok();
+            if !has_run || self.effect(set, &baseline) != Effect::Better {
+                return Ok(false);
+            }
+            let margin = CLEAR_GAIN_FACTOR * self.noise();
+            if self.runs[set].effect_on(&self.runs[&baseline], self.goal, margin) == Effect::Better
+            {
+                break;
+            }
+        }
+        Ok(true)
     }
 
     fn measure(&mut self, set: &Set) -> Result<Result<(), Rejection>, Stop> {

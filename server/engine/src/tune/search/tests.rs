@@ -172,7 +172,7 @@ fn noise_rarely_passes_for_a_gain_and_rarely_hides_one() {
         (0..1000).filter(is_kept).count()
     };
     let n_false = n_kept(&[Fix::Time(0.0); 3]);
-    assert!(n_false <= 10, "{n_false}");
+    assert!(n_false <= 5, "{n_false}");
     let n_true = n_kept(&[Fix::Time(-25.0)]);
     assert!(n_true >= 980, "{n_true}");
 }
