@@ -15,7 +15,7 @@ from onnx_support import assert_same_outputs, transformer_block
 from running import ENVIRONMENT, INFERENCE, calls_of, has_ended, manifest, report, run
 from support import BINARY, program, wait_until
 from test_loop import Editor
-from tuning import TRAIN, plant
+from tuning import plant
 from vscode import free_port
 
 ARGUMENTS = ["two words", "it's", '"quoted"', "$HOME `id` ; *", "", "-x", "line\nbreak", "模型\\"]
@@ -285,14 +285,15 @@ def test_each_trouble_with_the_host_has_its_message(host, project):
     assert "the set-up on npu failed" in complaint("npu")
 
 
-def test_two_ranks_are_tuned_there_and_the_fix_is_written_here(host, project):
+def test_two_ranks_run_the_candidate_sources_there_and_change_no_file(host, project):
     here, there = project
-    plant(here, "fast")
-    command = ["torchrun", "--standalone", "--nproc-per-node", "2", "train.py"]
-    options = ["--remote", "npu", "--select", "fast", "--apply", "--format", "json"]
-    tuning = json.loads(run(here, "tune", *options, "--", *command, PATH=host).stdout)
+    script = INFERENCE.replace("sigmoid", "tanh").replace("try:", "torch.save(1, 'model.pt')\ntry:")
+    plant(here, "scaled", script=script)
+    command = ["torchrun", "--standalone", "--nproc-per-node", "2", "train.py", "9"]
+    options = ["--remote", "npu", "--select", "scaled", "--format", "json"]
+    done = run(here, "tune", *options, "--", *command, PATH=host)
 
-    assert [found["kept"] for found in tuning["candidates"]] == [True]
-    assert "lean(self" in (here / "train.py").read_text()
-    assert (there / "train.py").read_text() == TRAIN
+    [candidate] = json.loads(done.stdout)["candidates"]
+    assert candidate["reason"].startswith("changes results")
+    assert (there / "train.py").read_text() == script
     assert (there / "model.pt").read_text() == "trained"

@@ -86,7 +86,7 @@ for step in range(8):
     net(torch.ones(1))
 """
     (tmp_path / "train.py").write_text(script)
-    tuning = tune(tmp_path)
+    tuning = tune(tmp_path, "--ignore", "fusible-chain")
     assert tuning["baseline"]["peak_memory_bytes"] == pytest.approx(3 * 4 * 2**20, abs=1000)
     assert (tuning["candidates"], tuning["diff"], tuning["tuned"]) == ([], "", tuning["baseline"])
 
