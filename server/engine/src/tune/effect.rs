@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
 /// A few runs can agree by chance, so the noise is never taken to be less than this.
-const MIN_NOISE: f64 = 0.03;
+pub(super) const MIN_NOISE: f64 = 0.03;
 /// More noise than this suggests that other work is disturbing the runs.
 pub(super) const HIGH_NOISE: f64 = 0.1;
 /// Time counts as equal within the noise, but never beyond this. A noisy machine would otherwise let

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::effect::{Effect, Goal, HIGH_NOISE, MAX_EQUAL_TIME, Runs, Sample};
+use super::effect::{Effect, Goal, HIGH_NOISE, MAX_EQUAL_TIME, MIN_NOISE, Runs, Sample};
 use super::outcome::{Outcome, Rejection, Stop};
 
 /// The runs that it takes to try a set, and then to confirm it against the set before it.
@@ -171,7 +171,9 @@ impl<B: Bench> Search<'_, B> {
             .iter()
             .partition(|&&other| self.bench.conflict(candidate, other));
         let is_second_try = self.prospects[candidate].role == Role::Rival || !displaced.is_empty();
-        if is_second_try && !self.may_show(&[candidate]) {
+        // A rival may save memory, so the machine's noise in time does not rule it out.
+        let stake = self.prospects[candidate].stake;
+        if is_second_try && stake.is_some_and(|stake| stake <= MIN_NOISE) {
             self.judge(&[candidate], &Outcome::TooSmall);
             return Ok(());
         }
@@ -233,16 +235,12 @@ impl<B: Bench> Search<'_, B> {
     }
 
     fn prune(&mut self, pruned: &mut Set) -> Result<(), Stop> {
-        let mut rules = self.by_rule(self.kept.iter().copied().collect());
-        // One rule's fixes can make another's needless. The rule that is missed least goes first.
-        let mut times = HashMap::new();
-        for group in &rules {
-            let rest = without(&self.kept, group);
-            let time = self.runs_of(&rest)?.map_or(f64::MAX, Runs::step_seconds);
-            times.insert(group.clone(), time);
+        let negligible = self.negligible();
+        if !negligible.is_empty() {
+            self.drop_if_needless(pruned, &negligible)?;
         }
-        rules.sort_by(|first, second| times[first].total_cmp(&times[second]));
-
+        // A broad fix, such as compiling a block, goes first: narrower ones may do as well alone.
+        let rules = self.by_rule(pruned.iter().copied().collect());
         for group in &rules {
             self.drop_if_needless(pruned, group)?;
         }
@@ -252,6 +250,22 @@ impl<B: Bench> Search<'_, B> {
             }
         }
         Ok(())
+    }
+
+    /// The kept candidates with the least at stake, as many as could together save no time worth
+    /// having. One run can then drop them all.
+    fn negligible(&self) -> Vec<usize> {
+        let mut group = Vec::new();
+        let mut total = 0.0;
+        for &candidate in self.kept.iter().rev() {
+            if let Some(stake) = self.prospects[candidate].stake
+                && total + stake <= MIN_NOISE
+            {
+                total += stake;
+                group.push(candidate);
+            }
+        }
+        group
     }
 
     /// The rest is compared with the whole kept set, so that small losses cannot add up.

@@ -18,6 +18,7 @@ enum Fix {
 
 struct Simulation {
     fixes: Vec<Fix>,
+    stakes: Vec<f64>,
     conflicts: Vec<(usize, usize)>,
     /// How far a run's time may be off, as a share.
     jitter: f64,
@@ -30,6 +31,7 @@ impl Simulation {
     fn of(fixes: &[Fix]) -> Self {
         Self {
             fixes: fixes.to_vec(),
+            stakes: Vec::new(),
             conflicts: Vec::new(),
             jitter: 0.01,
             random: fastrand::Rng::with_seed(1),
@@ -39,9 +41,9 @@ impl Simulation {
     }
 
     fn search(&mut self, goal: Goal) -> Found {
-        let prospect = |index| Prospect {
+        let prospect = |index: usize| Prospect {
             rule: format!("rule-{index}"),
-            stake: None,
+            stake: self.stakes.get(index).copied(),
             role: Role::FirstChoice,
         };
         let prospects = (0..self.fixes.len()).map(prospect).collect_vec();
@@ -123,6 +125,17 @@ fn small_gains_count_together_even_beside_a_crash() {
     let mut simulation = Simulation::of(&[small, small, Fix::Crash, small, small]);
     simulation.jitter = 0.0;
     assert!(simulation.kept().len() >= 3);
+}
+
+#[test]
+fn many_negligible_fixes_are_dropped_in_one_run() {
+    let mut fixes = vec![Fix::Time(0.0); 20];
+    fixes[0] = Fix::Time(-40.0);
+    let mut simulation = Simulation::of(&fixes);
+    simulation.stakes = vec![0.001; 20];
+    simulation.stakes[0] = 0.5;
+    simulation.n_runs_left = 9;
+    assert_eq!(simulation.kept(), [0]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use hotfuse_diagnosis::RepeatedBlock;
+use hotfuse_profile::Nanos;
 use hotfuse_rewrite::blocks::Lines;
 use hotfuse_rewrite::code::Package;
 use hotfuse_rewrite::{Change, Definer, Refusal, edits};
@@ -30,6 +31,10 @@ rule! {
     /// that hands a cache on, a second fix therefore leaves that call uncompiled. It comes first where the
     /// profile shows the cache in use.
     ///
+    /// Where the profile shows a backward pass, from torch 2.4, another fix also lets the compiler keep
+    /// fewer activations and compute the rest again, the cheapest first. That setting holds for all
+    /// compiled code of the process.
+    ///
     /// ## Preconditions
     ///
     /// The fix is always unsafe: it needs a compiler, the first steps take seconds to minutes, and later ones
@@ -49,9 +54,21 @@ rule! {
 }
 
 const HOOK_GUARDS_SINCE: Version = Version(2, 1);
+const MEMORY_BUDGET_SINCE: Version = Version(2, 4);
 const EAGER_ROUNDING_SINCE: Version = Version(2, 5);
 /// Earlier wheels of torch_npu have no backend for Inductor.
 const NPU_BACKEND_SINCE: Version = Version(2, 6);
+
+/// The share of its activations that a lean block keeps. Recomputing its norms and activation
+/// functions usually saves the rest, so that no matrix product runs twice.
+const LEAN_MEMORY_BUDGET: f64 = 0.7;
+
+/// What a compiled block keeps for its backward pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Saving {
+    Usual,
+    Lean,
+}
 
 /// The modes that a compiled function cannot take part in.
 const HOSTILE_MODES: [Mode; 8] = [
@@ -123,15 +140,21 @@ fn has_seen_other_blocks(model: &FunctionModel<'_>) -> bool {
 }
 
 fn fixes(model: &FunctionModel<'_>, seen: Option<&RepeatedBlock>) -> Vec<CandidateFix> {
-    let compile = |eager_calls: &[ValueId]| compiled(model, seen, eager_calls);
-    let mut fixes = vec![CandidateFix::of("Compile the block", compile(&[]))];
+    let compile = |eager_calls: &[ValueId], saving| compiled(model, seen, eager_calls, saving);
+    let whole = compile(&[], Saving::Usual);
+    let mut fixes = vec![CandidateFix::of("Compile the block", whole)];
     let calls = calls_with_cache(model);
     if !calls.is_empty() {
         let title = "Compile the block, apart from the calls that take the cache";
-        fixes.push(CandidateFix::of(title, compile(&calls)));
+        fixes.push(CandidateFix::of(title, compile(&calls, Saving::Usual)));
     }
     if seen.is_some_and(|block| block.updates_cache) {
         fixes.reverse();
+    }
+    let is_trained = seen.is_some_and(|block| block.overhead.backward > Nanos::ZERO);
+    if is_trained && model.platform.torch >= Some(MEMORY_BUDGET_SINCE) {
+        let title = "Compile the block, and recompute its cheap activations";
+        fixes.push(CandidateFix::of(title, compile(&[], Saving::Lean)));
     }
     fixes
 }
@@ -162,9 +185,10 @@ fn compiled(
     model: &FunctionModel<'_>,
     seen: Option<&RepeatedBlock>,
     eager_calls: &[ValueId],
+    saving: Saving,
 ) -> Result<Change, Refusal> {
     let mut definer = Definer::new(model)?;
-    let decorator = define_decorator(model, seen, &mut definer);
+    let decorator = define_decorator(model, seen, saving, &mut definer);
     let mut changes = vec![decorated(model, &decorator)];
     if !eager_calls.is_empty() {
         let disable = definer.spell(Package::Torch, "compiler.disable");
@@ -191,6 +215,7 @@ fn compiled(
 fn define_decorator(
     model: &FunctionModel<'_>,
     seen: Option<&RepeatedBlock>,
+    saving: Saving,
     definer: &mut Definer<'_>,
 ) -> String {
     let compile = definer.spell(Package::Torch, "compile");
@@ -201,17 +226,25 @@ fn define_decorator(
     }
     // torch takes a second shape for a sign that shapes vary, and then compiles slower code that
     // suits any shape.
-    let (stem, dynamic) = if seen.is_some_and(|block| block.has_fixed_shapes_by_instance) {
-        ("compile_block_by_shape", "dynamic=False, ")
+    let (suffix, dynamic) = if seen.is_some_and(|block| block.has_fixed_shapes_by_instance) {
+        ("_by_shape", "dynamic=False, ")
     } else {
-        ("compile_block", "")
+        ("", "")
     };
-    definer.shared(stem, |name| {
+    let mut stem = "compile_block";
+    let mut settings = format!("    {config}.skip_nnmodule_hook_guards = False");
+    if saving == Saving::Lean {
+        let budget = definer.spell(Package::Torch, "_functorch.config.activation_memory_budget");
+        stem = "compile_lean_block";
+        settings += "\n    # The backward pass computes the other activations again.";
+        settings += &format!("\n    {budget} = {LEAN_MEMORY_BUDGET}");
+    }
+    definer.shared(&format!("{stem}{suffix}"), |name| {
         let summary = "Compiles a block, which keeps its random numbers and its layers' hooks.";
         [
             format!("def {name}(forward):"),
             format!(r#"    """{summary}""""#),
-            format!("    {config}.skip_nnmodule_hook_guards = False"),
+            settings.clone(),
             format!("    options = {{{options}}}"),
             format!("    return {compile}(forward, {dynamic}options=options)"),
         ]
