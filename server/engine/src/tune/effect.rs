@@ -15,6 +15,8 @@ pub(super) const HIGH_NOISE: f64 = 0.1;
 pub(super) const MAX_EQUAL_TIME: f64 = 0.05;
 /// With the goal of memory, a fix may make a step this much longer.
 const MAX_PRICE_OF_MEMORY: f64 = 0.25;
+/// Other work on the machine rarely makes a run take more than this many times as long.
+const MAX_DISTURBANCE: f64 = 2.0;
 /// The least change of the peak memory that counts.
 const MIN_MEMORY_CHANGE: f64 = 0.03;
 /// One run in this many is ignored, the slowest first. Other work on the machine only slows a run.
@@ -70,6 +72,10 @@ impl Runs {
         median(&self.times())
     }
 
+    fn fastest_seconds(&self) -> f64 {
+        self.times().first().copied().unwrap_or_default()
+    }
+
     fn least_mean_seconds(&self) -> f64 {
         let least = self.0.iter().map(|sample| sample.mean_step).min();
         least.unwrap_or_default().as_secs_f64()
@@ -96,6 +102,12 @@ impl Runs {
         }
     }
 
+    /// Whether these runs save memory, and are not so slow that no disturbance could explain it.
+    pub(super) fn may_win_on_memory(&self, old: &Self) -> bool {
+        let Ratios { time, memory } = self.ratios_to(old);
+        memory < 1.0 - MIN_MEMORY_CHANGE && time < MAX_DISTURBANCE
+    }
+
     pub(super) fn effect_on(&self, old: &Self, goal: Goal, noise: f64) -> Effect {
         let Ratios { time, memory } = self.ratios_to(old);
         let beats_every_run = self.times().last() < old.times().first();
@@ -104,14 +116,16 @@ impl Runs {
         let is_smaller = memory < 1.0 - MIN_MEMORY_CHANGE;
         let is_larger = memory > 1.0 + MIN_MEMORY_CHANGE;
 
+        // One disturbed run can decide the median of two, so the fastest runs are compared too.
+        let price = time.min(self.fastest_seconds() / old.fastest_seconds()) - 1.0;
+
         let is_better = match goal {
-            Goal::Time => is_faster || is_smaller && time <= 1.0 + noise.min(MAX_EQUAL_TIME),
-            Goal::Memory => {
-                is_smaller && time <= 1.0 + MAX_PRICE_OF_MEMORY || is_faster && !is_larger
-            }
+            Goal::Time => is_faster || is_smaller && price <= noise.min(MAX_EQUAL_TIME),
+            Goal::Memory => is_smaller && price <= MAX_PRICE_OF_MEMORY || is_faster && !is_larger,
         };
         // A fix can speed up most steps and yet lose, as when workers restart in every epoch.
-        let allowed_mean = old.least_mean_seconds() * (time.max(1.0) + noise.max(HIGH_NOISE));
+        let allowed_mean =
+            old.least_mean_seconds() * (1.0 + price.max(0.0) + noise.max(HIGH_NOISE));
         if is_better && self.least_mean_seconds() <= allowed_mean {
             Effect::Better
         } else if is_slower || is_larger {

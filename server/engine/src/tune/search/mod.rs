@@ -217,12 +217,10 @@ impl<B: Bench> Search<'_, B> {
     }
 
     /// Whether the first run of `set` earns it more runs. Memory is exact, so a set that saves some
-    /// gets them even if its time looks a little worse.
+    /// gets them even if its time looks worse.
     fn is_promising(&self, set: &Set) -> bool {
-        let kept = &self.runs[&self.kept];
-        [self.goal, Goal::Memory]
-            .into_iter()
-            .any(|goal| self.runs[set].effect_on(kept, goal, self.noise()) == Effect::Better)
+        self.effect(set, &self.kept) == Effect::Better
+            || self.runs[set].may_win_on_memory(&self.runs[&self.kept])
     }
 
     /// The kept set without the candidates that add nothing to it, as far as the budget can show.
