@@ -179,7 +179,9 @@ def test_ascends_fixes_need_a_torch_npu_and_the_script_runs_alone(example):
     )
     printed = [json.loads(line.removeprefix("@hotfuse ")) for line in lines.splitlines()]
     checked = [result for result in printed if "case" in result]
-    assert [(result["equal"], result["device"]) for result in checked] == [(True, "CPU")] * len(results)
+    # Only `tune` can run a whole block.
+    runnable = [result for result in results if result["rule"] != "uncompiled-block"]
+    assert [(result["equal"], result["device"]) for result in checked] == [(True, "CPU")] * len(runnable)
 
 
 def test_the_catalogues_right_fixes_pass_in_half_precision(tmp_path):

@@ -11,6 +11,9 @@ from vscode import opened
 
 def test_costs_hotspots_a_quick_fix_and_the_tune_panel(example, tmp_path):
     model, original = example / "model.py", (example / "model.py").read_text()
+    # This test is about fused operators. The fixes that compile code would come first in each list.
+    with (example / "hotfuse.toml").open("a") as settings:
+        settings.write('ignore = ["fusible-chain", "uncompiled-block"]\n')
     with opened(tmp_path / "home", example, "model.py", settings={"hotfuse.target": "ascend"}) as window:
         page, panel = window.page, window.panel
         expect(window.status).to_contain_text("trace.json.gz · 3 steps")
