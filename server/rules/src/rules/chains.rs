@@ -14,6 +14,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::{Target, Version};
 use crate::registry::{Raised, rule};
+use crate::rules::compiler::{ASCEND_SINCE, EMULATES_CASTS_SINCE, UNSUPPORTED_MODES};
 
 rule! {
     /// A hot chain of small operators that no fused API computes.
@@ -72,23 +73,8 @@ rule! {
 /// A compiled call takes about 0.2 ms, forward and backward, which smaller tensors cannot repay.
 const MIN_ELEMENTS: i64 = 1 << 15;
 const COMPILES_SINCE: Version = Version(2, 0);
-/// From this version, Inductor has the option `emulate_precision_casts`.
-const EMULATES_CASTS_SINCE: Version = Version(2, 5);
 /// Before this version, a function was compiled again for each instance of a layer that it took.
 const INLINES_LAYERS_SINCE: Version = Version(2, 5);
-/// From this version, torch_npu has a backend for Inductor.
-const ASCEND_SINCE: Version = Version(2, 6);
-
-/// The ways of running a model in which a compiled function raises, or is not followed.
-const UNSUPPORTED_MODES: [Mode; 7] = [
-    Mode::SecondDerivative,
-    Mode::Transform,
-    Mode::Script,
-    Mode::Trace,
-    Mode::SymbolicTrace,
-    Mode::Export,
-    Mode::OnnxExport,
-];
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_asked_for = model.is_asked_for(FUSIBLE_CHAIN.id);

@@ -5,6 +5,7 @@ mod ai_cpu;
 mod arithmetic;
 mod attention;
 mod chains;
+mod compiler;
 mod layout;
 mod norms;
 mod search;

@@ -13,6 +13,7 @@ use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, Match};
 use crate::platform::Version;
 use crate::registry::{Raised, TrialKind, rule};
+use crate::rules::compiler::{ASCEND_SINCE, EMULATES_CASTS_SINCE, UNSUPPORTED_MODES};
 
 rule! {
     /// A repeated block whose time goes to small operators, or to launching them.
@@ -55,9 +56,6 @@ rule! {
 
 const HOOK_GUARDS_SINCE: Version = Version(2, 1);
 const MEMORY_BUDGET_SINCE: Version = Version(2, 4);
-const EAGER_ROUNDING_SINCE: Version = Version(2, 5);
-/// Earlier wheels of torch_npu have no backend for Inductor.
-const NPU_BACKEND_SINCE: Version = Version(2, 6);
 
 /// The share of its activations that a lean block keeps. Recomputing its norms and activation
 /// functions usually saves the rest, so that no matrix product runs twice.
@@ -69,18 +67,6 @@ enum Saving {
     Usual,
     Lean,
 }
-
-/// The modes that a compiled function cannot take part in.
-const HOSTILE_MODES: [Mode; 8] = [
-    Mode::SecondDerivative,
-    Mode::Transform,
-    Mode::Script,
-    Mode::Trace,
-    Mode::SymbolicTrace,
-    Mode::Export,
-    Mode::OnnxExport,
-    Mode::Replication,
-];
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     Vec::from_iter(uncompiled_block(model))
@@ -255,7 +241,7 @@ fn define_decorator(
 /// Whether torch is known to have the option that rounds as eager code does. An unknown option
 /// raises.
 fn keeps_rounding(model: &FunctionModel<'_>) -> bool {
-    model.platform.torch >= Some(EAGER_ROUNDING_SINCE)
+    model.platform.torch >= Some(EMULATES_CASTS_SINCE)
 }
 
 /// Adds the innermost decorator, so that the function's other decorators run as they did.
@@ -293,7 +279,7 @@ fn with_conditions(
     mut candidate: CandidateFix,
     seen: Option<&RepeatedBlock>,
 ) -> CandidateFix {
-    for mode in HOSTILE_MODES {
+    for mode in UNSUPPORTED_MODES.into_iter().chain([Mode::Replication]) {
         candidate = candidate.refuse_in_own_code(model, mode, "compiled code cannot go with that");
     }
     if seen.is_none() {
@@ -301,9 +287,7 @@ fn with_conditions(
         candidate = candidate.refuse_in_own_code(model, Mode::Compilation, consequence);
     }
     candidate = if model.is_for_ascend() {
-        candidate
-            .since_a2(model)
-            .since_torch(model, NPU_BACKEND_SINCE)
+        candidate.since_a2(model).since_torch(model, ASCEND_SINCE)
     } else {
         candidate.since_torch(model, HOOK_GUARDS_SINCE)
     };
