@@ -49,9 +49,7 @@ def test_the_panel_lists_draws_cancels_and_optimises(project, tmp_path):
     with opened(tmp_path / "home", project, "net.py") as window:
         page, panel = window.page, window.panel
         expect(window.status).to_contain_text("No profile")
-        page.get_by_role("treeitem", name="net.onnx").click(button="right")
-        page.get_by_role("menuitem", name="Tune ONNX Model").hover()
-        page.keyboard.press("Enter")
+        window.choose_in_menu("net.onnx", "Tune ONNX Model")
         expect(panel.locator("main")).to_contain_text("Ranked by onnxruntime_profile")
         norm = panel.locator(".item", has_text="LayerNormalization")
         expect(norm).to_contain_text("raises the opset to 17")

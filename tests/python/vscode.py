@@ -121,6 +121,24 @@ class Window:
         repeat_until_visible(lambda: self.page.keyboard.press("Control+Period"), menu)
         return menu
 
+    def choose_in_tree(self, name, button="left"):
+        """Clicks a row of the side bar. A tree that is drawn again hands its elements to other rows."""
+        rows = self.page.locator(".part.sidebar")
+        row = rows.get_by_role("treeitem", name=name).first
+
+        def click():
+            # The menu of another row would cover this one.
+            self.page.keyboard.press("Escape")
+            row.click(button=button)
+
+        repeat_until_visible(click, row.and_(rows.locator(".focused")))
+
+    def choose_in_menu(self, file, entry):
+        """Through the menu of a file in the explorer."""
+        self.choose_in_tree(file, button="right")
+        self.page.get_by_role("menuitem", name=entry).hover()
+        self.page.keyboard.press("Enter")
+
     def row(self, label):
         return self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first
 

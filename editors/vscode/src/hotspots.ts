@@ -1,12 +1,14 @@
 /** The Hotspots view. */
 
+import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 import type { HotspotRow, HotspotTrees, Location } from "./protocol";
 import type { Server } from "./server";
 
 type Row = HotspotRow<Location>;
+type Trees = HotspotTrees<Location>;
 
-const SECTIONS: [key: keyof HotspotTrees<Location>, label: string, description: string][] = [
+const SECTIONS: [key: keyof Trees, label: string, description: string][] = [
   ["expressions", "Expressions", "by their own cost"],
   ["functions", "Functions", "with what they call"],
   ["modules", "Modules", "with their submodules"],
@@ -21,8 +23,10 @@ const TYPING_PAUSE_MS = 800;
 
 class Node extends vscode.TreeItem {
   constructor(
-    label: string,
+    /** What the row is about, without its figure. */
+    readonly name: string,
     readonly children: Node[],
+    label = name,
   ) {
     super(
       label,
@@ -31,10 +35,21 @@ class Node extends vscode.TreeItem {
   }
 }
 
+/** Gives each row an id that outlasts edits and new profiles, so that the row stays open and selected. */
+function identify(rows: Node[], parentId: string): void {
+  const nNamesakes = new Map<string, number>();
+  for (const row of rows) {
+    const number = nNamesakes.get(row.name) ?? 0;
+    nNamesakes.set(row.name, number + 1);
+    row.id = `${parentId}/${JSON.stringify(row.name)}${number}`;
+    identify(row.children, row.id);
+  }
+}
+
 export function showHotspots(server: Server): vscode.Disposable {
   function node(row: Row): Node {
     // The share leads, so that a narrow view cuts the code and not the figure.
-    const item = new Node(`${row.cost.percent}  ${row.name}`, row.children.map(node));
+    const item = new Node(row.name, row.children.map(node), `${row.cost.percent}  ${row.name}`);
     const color = new vscode.ThemeColor(row.cost.heat >= HOT_SHARE ? "hotfuse.hot" : "disabledForeground");
     item.iconPath = new vscode.ThemeIcon(row.cost.heat >= HOT_SHARE ? "flame" : "circle-small-filled", color);
     item.description = [row.cost.time, row.place].filter(Boolean).join(" · ");
@@ -58,35 +73,64 @@ export function showHotspots(server: Server): vscode.Disposable {
     }
     const rest = rows.slice(N_SHOWN).map(node);
     if (rest.length > 0) {
-      shown.push(new Node(`${rest.length} more`, rest));
+      shown.push(new Node("more", rest, `${rest.length} more`));
     }
     const item = new Node(label, shown);
-    item.id = label;
     item.description = description;
     item.collapsibleState = vscode.TreeItemCollapsibleState.Expanded;
     return item;
   }
 
-  async function roots(): Promise<Node[]> {
-    const hotspots = server.isRunning ? await server.run("hotspots", {}) : null;
-    const filled = SECTIONS.filter(([key]) => hotspots?.[key].length);
-    return filled.map(([key, label, description]) => section(hotspots?.[key] ?? [], label, description));
+  const changed = new vscode.EventEmitter<void>();
+  /** What the tree is drawn from. There is nothing until VS Code first asks for the rows. */
+  let shown: Promise<Trees | null> | undefined;
+  let nRefreshes = 0;
+
+  async function request(): Promise<Trees | null> {
+    // A request fails only without a folder, or while the server restarts.
+    return server.isRunning ? server.run("hotspots", {}).catch(() => null) : null;
   }
 
-  const changed = new vscode.EventEmitter<void>();
-  let timer: NodeJS.Timeout | undefined;
-  return vscode.Disposable.from(
-    changed,
-    vscode.window.registerTreeDataProvider<Node>("hotfuse.hotspotsView", {
+  async function roots(): Promise<Node[]> {
+    const trees = await (shown ??= request());
+    const filled = SECTIONS.filter(([key]) => trees?.[key].length);
+    const sections = filled.map(([key, label, description]) =>
+      section(trees?.[key] ?? [], label, description),
+    );
+    identify(sections, "");
+    return sections;
+  }
+
+  /** Draws the tree again only if it has changed, because each drawing makes VS Code replace all rows. */
+  async function refresh(): Promise<void> {
+    if (!shown || !view.visible) {
+      return;
+    }
+    const number = ++nRefreshes;
+    const [old, latest] = await Promise.all([shown, request()]);
+    if (number === nRefreshes && !isDeepStrictEqual(latest, old)) {
+      shown = Promise.resolve(latest);
+      changed.fire();
+    }
+  }
+
+  const view = vscode.window.createTreeView<Node>("hotfuse.hotspotsView", {
+    treeDataProvider: {
       onDidChangeTreeData: changed.event,
       getTreeItem: (item) => item,
       getChildren: (parent) => parent?.children ?? roots(),
-    }),
-    server.onDidChange(() => changed.fire()),
+    },
+  });
+  let timer: NodeJS.Timeout | undefined;
+  return vscode.Disposable.from(
+    changed,
+    view,
+    server.onDidChange(refresh),
+    view.onDidChangeVisibility(refresh),
     vscode.workspace.onDidChangeTextDocument((event) => {
       if (event.document.languageId === "python" && event.contentChanges.length) {
         clearTimeout(timer);
-        timer = setTimeout(() => changed.fire(), TYPING_PAUSE_MS);
+        timer = setTimeout(() => void refresh(), TYPING_PAUSE_MS);
       }
     }),
   );
