@@ -196,8 +196,9 @@ fn a_fix_keeps_an_acl_and_adds_none_from_the_folder() {
 #[test]
 fn a_named_file_that_is_not_python_is_refused_by_every_command() {
     let notebook = json!({ "cells": [{ "cell_type": "code", "source": [SILU] }], "nbformat": 4 });
+    let in_julia = json!({ "cells": [], "metadata": { "kernelspec": { "language": "julia" } } });
     let project = Project::example()
-        .with("train.ipynb", notebook.to_string())
+        .with("train.ipynb", in_julia.to_string())
         .with("notebook-without-extension", notebook.to_string())
         .with("config.yaml", "lr: 3\n")
         .with("README.md", format!("Use it so:\n```python\n{SILU}```\n"))
@@ -220,7 +221,7 @@ fn a_named_file_that_is_not_python_is_refused_by_every_command() {
         assert!(
             output
                 .stderr
-                .contains("train.ipynb: hotfuse does not read notebooks"),
+                .contains("train.ipynb: the notebook's language is julia"),
             "{output:?}"
         );
     }

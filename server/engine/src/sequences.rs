@@ -76,9 +76,11 @@ fn commonest_source(
         .into_iter()
         .max_by_key(|&(place, count)| (count, place))?;
     let module = &profile.placed.sources[file_idx].module;
+    let (cell, [start, end]) = module.shown_range(range);
+    let cell = cell.map(|cell| format!(":cell {cell}"));
     Some(SourceLines {
-        file: profile.names[file_idx].clone(),
-        first: module.line(range.start),
-        last: module.line(range.end),
+        file: profile.names[file_idx].clone() + &cell.unwrap_or_default(),
+        first: start.line,
+        last: end.line,
     })
 }

@@ -37,6 +37,9 @@ struct EditJson<'a> {
 /// exclusive.
 #[derive(Default, Serialize)]
 pub(crate) struct RangeJson {
+    /// In a notebook, the cell's position among all cells, from 1. Lines count within the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cell: Option<u32>,
     line: Option<u32>,
     column: Option<u32>,
     end_line: Option<u32>,
@@ -89,9 +92,9 @@ impl<'a> FixJson<'a> {
 
 impl RangeJson {
     pub(crate) fn new(text: &Text, range: TextRange) -> Self {
-        let start = text.position(range.start);
-        let end = text.position(range.end);
+        let (cell, [start, end]) = text.shown_range(range);
         Self {
+            cell,
             line: Some(start.line),
             column: Some(start.column),
             end_line: Some(end.line),

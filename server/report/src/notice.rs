@@ -41,6 +41,9 @@ pub fn message(notice: &Notice) -> String {
             Obstacle::SyntaxError { line } => {
                 format!("{file}:{line}: syntax error, so this file gets no fixes")
             }
+            Obstacle::BrokenCell { line } => {
+                format!("{file}:{line}: syntax error, so this cell is not checked")
+            }
             Obstacle::OversizedFunction { line, name } => format!(
                 "{file}:{line}: `{name}` nests more than {MAX_DEPTH} deep \
                  or has more than {MAX_FUNCTION_SIZE} expressions, so it is not checked"

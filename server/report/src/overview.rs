@@ -63,7 +63,7 @@ impl<L> OverviewText<L> {
             remedy: remedy(action),
             place: action
                 .place
-                .map(|place| format!("{}:{}", short_path(place.file_name), place.line)),
+                .map(|place| format!("{}:{}", short_path(place.file_name), place.shown_line)),
             location: action.place.as_ref().and_then(&locate),
         });
         Self {

@@ -52,6 +52,8 @@ struct ActionJson<'a> {
     message: String,
     cost_us: f64,
     path: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cell: Option<u32>,
     line: Option<u32>,
 }
 
@@ -121,6 +123,7 @@ fn action<'a>(run: &RunSummary, action: &Action<'a>) -> ActionJson<'a> {
         message: format!("{}. {}", problem(run, action), remedy(action)),
         cost_us: action.stake.as_micros(),
         path: action.place.map(|place| place.file_name),
-        line: action.place.map(|place| place.line),
+        cell: action.place.and_then(|place| place.shown_line.cell),
+        line: action.place.map(|place| place.shown_line.line),
     }
 }

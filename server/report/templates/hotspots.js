@@ -18,6 +18,13 @@ function linkToLine(text, { file, line }) {
   return element("a", { href: `#line-${file}-${line}` }, text);
 }
 
+/** The file's name, with the cell if it is a notebook, and the line as people count it there. */
+function shownPlace({ file, line }) {
+  const { path, cells } = report.files[file];
+  const [marker, cell] = cells.findLast(([start]) => start <= line) ?? [0];
+  return { name: cell ? `${path}:cell ${cell}` : path, line: line - marker };
+}
+
 /** Marks the line that a link leads to, and scrolls that line to the middle of the window. */
 function followLink(event) {
   const link = event.target.closest("a");
@@ -64,7 +71,8 @@ function drawFlame(path) {
   byId("flame").style.height = `${nRows * ROW_HEIGHT}px`;
 
   const { caller } = zoomed;
-  const origin = caller ? [", called at ", linkToLine(`${report.files[caller.file].path}:${caller.line}`, caller)] : [];
+  const shown = caller && shownPlace(caller);
+  const origin = shown ? [", called at ", linkToLine(`${shown.name}:${shown.line}`, caller)] : [];
   byId("zoomed").replaceChildren(`${zoomed.name}: ${figure(zoomed.cost)} ${report.period}`, ...origin);
 }
 
@@ -111,7 +119,7 @@ function drawLine(fileIndex, line, hottest) {
     "div",
     { className: "line" },
     element("span", { className: isOwn ? "figure" : "figure quiet" }, cost),
-    element("span", { className: "number" }, String(line.number)),
+    element("span", { className: "number" }, String(shownPlace({ file: fileIndex, line: line.number }).line || "")),
     element("span", {}, ...line.pieces.map((piece) => drawPiece(report.files[fileIndex], piece, hottest))),
   );
   // A lambda's line is listed twice, and links lead to the first listing.
@@ -121,7 +129,8 @@ function drawLine(fileIndex, line, hottest) {
 }
 
 function drawListing(listing, hottest) {
-  const facts = [report.files[listing.file].path, `self ${figure(listing.own)}`, `inclusive ${figure(listing.inclusive)}`];
+  const { name } = shownPlace({ file: listing.file, line: listing.lines[0].number });
+  const facts = [name, `self ${figure(listing.own)}`, `inclusive ${figure(listing.inclusive)}`];
   if (listing.isStale) facts.push("stale: the code has changed since the recording");
   const heading = element("h3", {}, listing.name, element("span", { className: "quiet" }, facts.join(" · ")));
   const lines = element("div", { className: "lines" }, ...listing.lines.flatMap((line) => drawLine(listing.file, line, hottest)));

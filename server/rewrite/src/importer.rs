@@ -195,12 +195,36 @@ impl<'a> Importer<'a> {
 
     /// The imports that have certainly run before the new code does.
     fn preceding(&self) -> impl Iterator<Item = &'a Import> {
+        self.above().filter(|import| self.is_needed_by_cell(import))
+    }
+
+    fn above(&self) -> impl Iterator<Item = &'a Import> {
         let imports = self.module.imports().iter();
         imports.filter(|import| import.is_top_level && import.statement.end <= self.offset)
     }
 
+    /// Whether the cell of the new code cannot run without the cell of `import`, because it uses a
+    /// name that only that cell imports. Any other cell of a notebook may have been skipped.
+    fn is_needed_by_cell(&self, import: &Import) -> bool {
+        let module = self.module;
+        let Some(own) = module.cell_at(self.offset) else {
+            return true;
+        };
+        let cell_of = |import: &Import| module.cell_at(import.statement.start);
+        let imports = module.imports().iter();
+        let (in_cell, elsewhere): (Vec<_>, Vec<_>) =
+            imports.partition(|other| cell_of(other) == cell_of(import));
+        let is_needed = |candidate: &&Import| {
+            module.is_mentioned(&candidate.name, own.source)
+                && elsewhere.iter().all(|other| other.name != candidate.name)
+        };
+        cell_of(import) == Some(own)
+            || module.is_mentioned(&import.name, own.source)
+            || in_cell.iter().any(is_needed)
+    }
+
     pub(crate) fn imports_torch_already(&self) -> bool {
-        self.preceding()
+        self.above()
             .any(|import| matches!(top_package(import), "torch" | "torch_npu"))
     }
 
@@ -263,12 +287,18 @@ impl<'a> Importer<'a> {
         };
         let best = self
             .preceding()
-            .filter(|import| self.ends_its_line(import))
+            .filter(|import| self.ends_its_line(import) && self.is_in_own_cell(import.statement))
             .max_by_key(|import| {
                 let is_torch = top_package(import) == "torch";
                 (is_torch, is_torch && sorts_before(import), import.statement)
             });
         best.map(|import| import.statement)
+    }
+
+    /// A new import goes into the cell of the new code, so that running that cell again is enough.
+    fn is_in_own_cell(&self, range: TextRange) -> bool {
+        let cell = self.module.cell_at(self.offset);
+        cell.is_none_or(|cell| cell.source.contains(range))
     }
 
     fn ends_its_line(&self, import: &Import) -> bool {
@@ -278,11 +308,17 @@ impl<'a> Importer<'a> {
             && (rest.trim().is_empty() || rest.trim_start().starts_with('#'))
     }
 
-    /// The start of the line of the top-level statement that holds the new code.
+    /// The start of the line of the top-level statement that holds the new code. In a notebook,
+    /// of the first statement of its cell.
     fn start_of_top_level_statement(&self) -> usize {
         let top_level = &self.module.function(FunctionId::MODULE).body;
         let n_started = top_level.partition_point(|statement| statement.range.start <= self.offset);
-        let enclosing = top_level[..n_started].last();
+        let mut started = top_level[..n_started].iter();
+        let enclosing = if self.module.is_notebook() {
+            started.find(|statement| self.is_in_own_cell(statement.range))
+        } else {
+            started.next_back()
+        };
         enclosing.map_or(0, |statement| {
             self.module.lines().line_start(statement.range.start)
         })

@@ -11,6 +11,7 @@ mod lower;
 mod members;
 mod module;
 mod node;
+mod notebook;
 mod precedence;
 mod queries;
 mod scope;
@@ -23,6 +24,7 @@ pub use definitions::{
 };
 pub use lower::{MAX_DEPTH, MAX_FUNCTION_SIZE};
 pub use module::{MAX_SOURCE_MB, Module};
+pub use notebook::{Cell, CellLines, ShownLine, in_notebook_text, notebook_text};
 pub use precedence::Precedence;
 pub use queries::Pattern;
 pub use scope::{Meaning, Scope};

@@ -8,6 +8,7 @@ use tree_sitter::{Node, Parser, Tree};
 
 use crate::definitions::{Class, ClassId, Function, FunctionId, Import, StarImport};
 use crate::members::Members;
+use crate::notebook::{self, Masked};
 use crate::text::{Text, TextRange};
 use crate::{comments, edit, lower, queries, validate};
 
@@ -28,6 +29,9 @@ pub struct Module {
     longest_line: OnceLock<usize>,
     /// The answers of [`Self::mentions`] so far. Each fix of a file asks about the same few names.
     pub(crate) mentions: Mutex<HashMap<String, Arc<[TextRange]>>>,
+    /// What [`Self::overlaps_magic`] looks for, in order.
+    pub(crate) magics: Vec<TextRange>,
+    pub(crate) cell_errors: Vec<usize>,
 }
 
 impl Deref for Module {
@@ -46,6 +50,10 @@ impl Module {
     /// Parses an edited version of this module. tree-sitter reads only the part that changed.
     pub fn parse_edited(&self, text: String) -> Self {
         let text = Text::new(text);
+        // One keystroke can change how a whole cell is masked.
+        if self.is_notebook() || text.is_notebook() {
+            return Self::with_old_tree(text, None);
+        }
         let mut tree = self.tree.clone();
         tree.edit(&edit::between(
             &comments::joined(self.text()),
@@ -56,35 +64,51 @@ impl Module {
     }
 
     fn with_old_tree(text: Text, old: Option<&Tree>) -> Self {
-        let (source, old) = if text.text().len() > MAX_SOURCE_MB << 20 {
-            ("", None)
-        } else {
-            (text.text(), old)
+        if text.text().len() > MAX_SOURCE_MB << 20 {
+            return Self::new(Parsed::of("", None), text);
+        }
+        if text.is_notebook() {
+            return Self::of_notebook(text);
+        }
+        Self::new(Parsed::of(text.text(), old), text)
+    }
+
+    fn of_notebook(text: Text) -> Self {
+        let first_error = |python: &str| validate::first_error(&parse_tree(python, None), python);
+        let Masked {
+            text: python,
+            magics,
+            errors,
+        } = notebook::mask(text.text(), text.cells(), first_error);
+        let parsed = Parsed::of(&python, None);
+        let mut module = Self {
+            syntax_error: validate::first_error(&parsed.tree, &python).into(),
+            magics,
+            cell_errors: errors,
+            ..Self::new(parsed, text)
         };
-        let mut parser = Parser::new();
-        parser
-            .set_language(&queries::language())
-            .expect("the grammar suits this tree-sitter");
-        let tree = parser
-            .parse(comments::joined(source), old)
-            .expect("a parser with a language and no deadline gives a tree");
-        let lower::Definitions {
-            functions,
-            classes,
-            imports,
-            star_imports,
-        } = lower::module(tree.root_node(), source);
+        // A magic may run an import in a scope of its own, as `%timeit` does.
+        let mut imports = std::mem::take(&mut module.imports);
+        for import in &mut imports {
+            import.is_top_level &= !module.overlaps_magic(import.statement);
+        }
+        Self { imports, ..module }
+    }
+
+    fn new(Parsed { tree, definitions }: Parsed, text: Text) -> Self {
         Self {
             text,
             tree,
-            functions,
-            classes,
-            imports,
-            star_imports,
+            functions: definitions.functions,
+            classes: definitions.classes,
+            imports: definitions.imports,
+            star_imports: definitions.star_imports,
             syntax_error: OnceLock::new(),
             members: OnceLock::new(),
             longest_line: OnceLock::new(),
             mentions: Mutex::default(),
+            magics: Vec::new(),
+            cell_errors: Vec::new(),
         }
     }
 
@@ -174,4 +198,29 @@ impl Module {
             .iter()
             .any(|import| import.target.split('.').next() == Some(package))
     }
+}
+
+struct Parsed {
+    tree: Tree,
+    definitions: lower::Definitions,
+}
+
+impl Parsed {
+    fn of(python: &str, old: Option<&Tree>) -> Self {
+        let tree = parse_tree(python, old);
+        Self {
+            definitions: lower::module(tree.root_node(), python),
+            tree,
+        }
+    }
+}
+
+fn parse_tree(python: &str, old: Option<&Tree>) -> Tree {
+    let mut parser = Parser::new();
+    parser
+        .set_language(&queries::language())
+        .expect("the grammar suits this tree-sitter");
+    parser
+        .parse(comments::joined(python), old)
+        .expect("a parser with a language and no deadline gives a tree")
 }

@@ -4,6 +4,8 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
+use crate::notebook::{Cell, CellLines, cells_of};
+
 /// A range of byte offsets. The end is exclusive.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
@@ -109,14 +111,29 @@ impl LineIndex {
 pub struct Text {
     text: String,
     lines: LineIndex,
+    cells: Vec<Cell>,
+    cell_lines: CellLines,
 }
 
 impl Text {
     pub fn new(text: String) -> Self {
+        let lines = LineIndex::new(&text);
+        let cells = cells_of(&text);
         Self {
-            lines: LineIndex::new(&text),
+            cell_lines: CellLines::new(&cells, |offset| lines.line(offset)),
+            cells,
+            lines,
             text,
         }
+    }
+
+    /// A notebook's Python cells. A Python file has none.
+    pub fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
+    pub fn cell_lines(&self) -> &CellLines {
+        &self.cell_lines
     }
 
     pub fn text(&self) -> &str {

@@ -104,7 +104,9 @@ impl Project {
             return (EntryImport::AlreadyThere(relative.to_owned()), Vec::new());
         }
         let n_folders_below_root = relative.iter().count().saturating_sub(1);
-        match load_patches(module, package, n_folders_below_root) {
+        let edits = load_patches(module, package, n_folders_below_root);
+        // From another folder the module is found through `__file__`, which a notebook lacks.
+        match edits.filter(|_| n_folders_below_root == 0 || !module.is_notebook()) {
             Some(edits) => (EntryImport::Added(relative.to_owned()), edits),
             None => (EntryImport::LeftToUser, Vec::new()),
         }

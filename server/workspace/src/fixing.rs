@@ -83,7 +83,7 @@ pub(crate) fn with_fixes<'a>(
     let fixed = Module::parse(apply_edits(module.text(), &edits));
     // A syntax error would be a bug in a fix. The findings then remain, and the user's file is
     // safe.
-    if fixed.syntax_error().is_some() {
+    if fixed.syntax_error().is_some() || fixed.cell_errors().len() > module.cell_errors().len() {
         return None;
     }
     Some((fixed, n_fixes))

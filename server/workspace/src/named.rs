@@ -16,11 +16,7 @@ pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
         .to_lowercase();
     match extension.as_str() {
         "py" | "pyi" | "pyw" => Ok(()),
-        "ipynb" => Err(Error::new(
-            path,
-            "hotfuse does not read notebooks",
-            "export it with `jupyter nbconvert --to script`, and name that file",
-        )),
+        "ipynb" => require_python_notebook(path),
         "onnx" => Err(Error::new(
             path,
             "not a Python file",
@@ -32,6 +28,19 @@ pub(crate) fn require_python(path: &Path) -> Result<(), Error> {
             "not a Python file",
             "name Python files, or folders to search for them; a profile goes after --profile",
         )),
+    }
+}
+
+/// A notebook that cannot be read passes, so that its error does not stop the check of other files.
+fn require_python_notebook(path: &Path) -> Result<(), Error> {
+    let notebook = Source::read(path).ok().and_then(|source| source.notebook);
+    match notebook.and_then(|notebook| notebook.other_language) {
+        Some(language) => Err(Error::new(
+            path,
+            format!("the notebook's language is {language}"),
+            "hotfuse reads only Python, so leave this notebook out",
+        )),
+        None => Ok(()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads a Python file in its declared encoding, and replaces it atomically.
+//! Reads a Python file in its declared encoding, or a notebook, and replaces it atomically.
 
 use std::fs;
 use std::io::Read;
@@ -11,8 +11,8 @@ use regex::bytes::Regex;
 
 use crate::atomic::{self, Replaced};
 use crate::error::Error;
+use crate::notebook::{MAX_NOTEBOOK_MB, Notebook, is_notebook};
 
-const MAX_BYTES: u64 = (MAX_SOURCE_MB as u64) << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// A file's text, with what is needed to write it back in the same form.
@@ -20,13 +20,18 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// What `text` was made from, if the file is a notebook.
+    pub notebook: Option<Notebook>,
     encoding: &'static Encoding,
     has_byte_order_mark: bool,
 }
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let bytes = read_within_limit(path)?;
+        if is_notebook(path) {
+            return Self::read_notebook(path);
+        }
+        let bytes = read_within_limit(path, MAX_SOURCE_MB, "a Python file")?;
         let content = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
         let encoding = declared_encoding(content).unwrap_or(UTF_8);
         // Decoding is strict, because writing replacement characters back would damage the file.
@@ -45,8 +50,31 @@ impl Source {
         Ok(Self {
             path: path.to_owned(),
             text: text.into_owned(),
+            notebook: None,
             encoding,
             has_byte_order_mark: content.len() < bytes.len(),
+        })
+    }
+
+    fn read_notebook(path: &Path) -> Result<Self, Error> {
+        let mut bytes = read_within_limit(path, MAX_NOTEBOOK_MB, "a notebook")?;
+        let has_byte_order_mark = bytes.starts_with(BYTE_ORDER_MARK);
+        if has_byte_order_mark {
+            bytes.drain(..BYTE_ORDER_MARK.len());
+        }
+        let json = String::from_utf8(bytes)
+            .map_err(|_| Error::new(path, "not UTF-8 text", "save the notebook as UTF-8"))?;
+        let notebook = Notebook::parse(path, json)?;
+        let text = notebook.text();
+        if text.len() > MAX_SOURCE_MB << 20 {
+            return Err(too_large(path, MAX_SOURCE_MB, "a notebook's code"));
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+            notebook: Some(notebook),
+            encoding: UTF_8,
+            has_byte_order_mark,
         })
     }
 
@@ -74,7 +102,8 @@ impl Source {
     }
 
     pub(crate) fn encode(&self, text: &str) -> Vec<u8> {
-        let (content, ..) = self.encoding.encode(text);
+        let json = self.notebook.as_ref().map(|it| it.with_text(text));
+        let (content, ..) = self.encoding.encode(json.as_deref().unwrap_or(text));
         if self.has_byte_order_mark {
             [BYTE_ORDER_MARK, &content].concat()
         } else {
@@ -83,20 +112,25 @@ impl Source {
     }
 }
 
-fn read_within_limit(path: &Path) -> Result<Vec<u8>, Error> {
+fn read_within_limit(path: &Path, max_mb: usize, subject: &str) -> Result<Vec<u8>, Error> {
+    let max_bytes = (max_mb as u64) << 20;
     let mut bytes = Vec::with_capacity(1 << 16);
     // One byte more than the limit shows that the file is too large, without reading all of it.
     fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::reading(path, &error))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::new(
-            path,
-            format!("larger than {MAX_SOURCE_MB} MB, the limit for a Python file"),
-            "if it is generated, list it under `exclude` in the settings",
-        ));
+    if bytes.len() as u64 > max_bytes {
+        return Err(too_large(path, max_mb, subject));
     }
     Ok(bytes)
+}
+
+fn too_large(path: &Path, max_mb: usize, subject: &str) -> Error {
+    Error::new(
+        path,
+        format!("larger than {max_mb} MB, the limit for {subject}"),
+        "if it is generated, list it under `exclude` in the settings",
+    )
 }
 
 /// The encoding in a `# coding: NAME` comment on one of the first two lines, as PEP 263 defines it.

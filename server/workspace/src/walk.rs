@@ -1,4 +1,4 @@
-//! Lists Python files.
+//! Lists Python files, among which notebooks count.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use crate::error::Error;
 use crate::named::require_python;
+use crate::notebook::is_notebook;
 use crate::project::Project;
 
 /// The Python files at `paths`.
@@ -68,7 +69,8 @@ pub fn python_files_in(
 /// The Python files under `folder`.
 pub(crate) fn walk(folder: &Path, excluded: Gitignore) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder, excluded).filter(|path| {
-        path.extension().is_some_and(|extension| extension == "py") && path.is_file()
+        let is_python = path.extension().is_some_and(|extension| extension == "py");
+        (is_python || is_notebook(path)) && path.is_file()
     })
 }
 

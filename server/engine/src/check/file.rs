@@ -1,7 +1,7 @@
 //! Runs the rules on one file.
 
 use hotfuse_rules::Finding;
-use hotfuse_syntax::Module;
+use hotfuse_syntax::{Module, ShownLine};
 use hotfuse_workspace::FileChecker;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,9 @@ pub enum Obstacle {
     /// A file with a syntax error gets no fixes.
     SyntaxError { line: u32 },
     /// A function that is too deep or too long is not checked.
-    OversizedFunction { line: u32, name: String },
+    OversizedFunction { line: ShownLine, name: String },
+    /// A notebook's cell with a syntax error is not checked.
+    BrokenCell { line: ShownLine },
 }
 
 pub(super) fn check_file(checker: &FileChecker<'_>, text: &str) -> FileResults {
@@ -40,11 +42,15 @@ fn obstacle(module: &Module, findings: &[Finding]) -> Option<Obstacle> {
             line: module.line(offset),
         });
     }
+    if let Some(&offset) = module.cell_errors().first() {
+        let line = module.shown_line(offset);
+        return Some(Obstacle::BrokenCell { line });
+    }
     let (_, function) = module
         .functions()
         .find(|(_, function)| function.is_oversized)?;
     Some(Obstacle::OversizedFunction {
-        line: module.line(function.header.start),
+        line: module.shown_line(function.header.start),
         name: function.name.to_string(),
     })
 }

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use hotfuse_syntax::{Module, Text};
-use hotfuse_workspace::{EntryImport, Error, FileChecker, Project, Source};
-use similar::TextDiff;
+use hotfuse_workspace::{EntryImport, Error, FileChecker, Project, Source, unified_diff};
 
 use super::{CheckedFile, Mode};
 use crate::notice::Notice;
@@ -43,11 +42,7 @@ impl FileFixer<'_> {
 
         file.n_fixes = fixed.n_fixes;
         if mode == Mode::Diff {
-            let diff = TextDiff::from_lines(module.text(), fixed.module.text());
-            file.diff = diff
-                .unified_diff()
-                .header(&file.name, &file.name)
-                .to_string();
+            file.diff = unified_diff([&file.name; 2], module.text(), fixed.module.text());
             return Ok(());
         }
         let replaced = self.source.replace(fixed.module.text())?;

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use hotfuse_attribution::{Part, PhaseKind};
 use hotfuse_profile::Nanos;
 use hotfuse_rules::{Finding, Fix, Message, RunFinding, Severity};
-use hotfuse_syntax::TextRange;
+use hotfuse_syntax::{ShownLine, TextRange};
 use hotfuse_workspace::RunSummary;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -56,7 +56,9 @@ pub struct ActionPlace<'a> {
     pub file_idx: usize,
     pub file_name: &'a str,
     pub range: TextRange,
+    /// The line in the file's whole text.
     pub line: u32,
+    pub shown_line: ShownLine,
 }
 
 impl<'a> Action<'a> {
@@ -153,6 +155,7 @@ fn savings_by_rule<'a>(
                 file_name: file.name,
                 range: finding.range,
                 line: file.text.line(finding.range.start),
+                shown_line: file.text.shown_line(finding.range.start),
             };
             savings.extend(Saving::in_file(finding, file.findings, place));
         }

@@ -1,12 +1,16 @@
 //! The findings as workflow commands, which GitHub Actions shows on the changed lines.
 
 use hotfuse_engine::check::{CheckResults, CheckedFile};
-use hotfuse_rules::{Finding, Message, Severity};
+use hotfuse_rules::{Finding, Severity};
 
 pub fn github(results: &CheckResults) -> String {
     let mut commands = String::new();
     for (file, finding) in results.findings_by_file() {
-        let message = finding.full_message(&file.findings);
+        let mut message = finding.full_message(&file.findings).to_string();
+        if file.text.is_notebook() {
+            let line = file.text.shown_line(finding.range.start);
+            message.insert_str(0, &format!("{line}: "));
+        }
         commands += &command(
             finding.severity,
             &location(file, finding),
@@ -15,12 +19,17 @@ pub fn github(results: &CheckResults) -> String {
         );
     }
     for finding in results.run_findings() {
-        commands += &command(finding.severity, "", finding.rule, &finding.message);
+        commands += &command(
+            finding.severity,
+            "",
+            finding.rule,
+            &finding.message.to_string(),
+        );
     }
     commands
 }
 
-fn command(severity: Severity, location: &str, rule: &str, message: &Message) -> String {
+fn command(severity: Severity, location: &str, rule: &str, message: &str) -> String {
     let level = match severity {
         Severity::Warning => "warning",
         Severity::Information | Severity::Hint => "notice",
@@ -28,13 +37,17 @@ fn command(severity: Severity, location: &str, rule: &str, message: &Message) ->
     let title = escape_property(&format!("hotfuse ({rule})"));
     format!(
         "::{level} {location}title={title}::{}\n",
-        escape_data(&message.to_string())
+        escape_data(message)
     )
 }
 
 /// The properties that place an annotation, each followed by a comma.
 fn location(file: &CheckedFile, finding: &Finding) -> String {
     let path = escape_property(file.name.trim_start_matches("./"));
+    // GitHub counts the lines of a notebook's JSON, so the message names the place instead.
+    if file.text.is_notebook() {
+        return format!("file={path},");
+    }
     let start = file.text.position(finding.range.start);
     let end = file.text.position(finding.range.end);
     let mut properties = format!("file={path},line={},endLine={},", start.line, end.line);

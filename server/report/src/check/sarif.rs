@@ -9,6 +9,7 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
+use crate::finding_json::RangeJson;
 use crate::json_document;
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
@@ -61,6 +62,9 @@ fn rule<'a>(checked: &CheckResults, id: &'a str) -> ReportingDescriptor<'a> {
 }
 
 fn result_in_file<'a>(file: &CheckedFile, finding: &'a Finding) -> SarifResult<'a> {
+    if file.text.is_notebook() {
+        return result_in_notebook(file, finding);
+    }
     let fixes = finding.fixed_by(&file.findings).fixes.iter();
     SarifResult {
         rule_id: &finding.rule,
@@ -73,6 +77,30 @@ fn result_in_file<'a>(file: &CheckedFile, finding: &'a Finding) -> SarifResult<'
         fixes: Some(fixes.map(|found| fix(file, found)).collect()),
         properties: Properties {
             cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            in_cell: None,
+        },
+    }
+}
+
+/// A region or a fix would count the lines of the notebook's JSON, so there is neither. The message,
+/// a logical location and the properties name the cell.
+fn result_in_notebook<'a>(file: &CheckedFile, finding: &'a Finding) -> SarifResult<'a> {
+    let line = file.text.shown_line(finding.range.start);
+    let cell = line.cell.map(|cell| LogicalLocation {
+        name: format!("cell {cell}"),
+    });
+    SarifResult {
+        rule_id: &finding.rule,
+        level: level(finding.severity),
+        message: message(&format!("{line}: {}", finding.full_message(&file.findings))),
+        locations: [Location {
+            logical_locations: cell.into_iter().collect(),
+            ..location(&file.name, None)
+        }],
+        fixes: None,
+        properties: Properties {
+            cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            in_cell: Some(RangeJson::new(&file.text, finding.range)),
         },
     }
 }
@@ -88,6 +116,7 @@ fn result_in_run<'a>(profile: &str, finding: &RunFinding) -> SarifResult<'a> {
         fixes: None,
         properties: Properties {
             cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            in_cell: None,
         },
     }
 }
@@ -130,6 +159,7 @@ fn location(path: &str, region: Option<Region>) -> Location {
             artifact_location: artifact(path),
             region,
         },
+        logical_locations: Vec::new(),
     }
 }
 
@@ -220,12 +250,21 @@ struct SarifResult<'a> {
 #[derive(Serialize)]
 struct Properties {
     cost_us: Option<f64>,
+    #[serde(flatten)]
+    in_cell: Option<RangeJson>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Location {
     physical_location: PhysicalLocation,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    logical_locations: Vec<LogicalLocation>,
+}
+
+#[derive(Serialize)]
+struct LogicalLocation {
+    name: String,
 }
 
 #[derive(Serialize)]

@@ -60,9 +60,11 @@ fn draw_in_file(file: &CheckedFile, finding: &Finding) -> String {
     let lines = file.text.full_lines(finding.range);
     let code = &file.text.text()[lines];
     let span = finding.range.start - lines.start..finding.range.end - lines.start;
+    let first = file.text.shown_line(lines.start);
+    let cell = first.cell.map(|cell| format!(":cell {cell}"));
     let snippet = Snippet::source(code)
-        .path(printable(&file.name))
-        .line_start(file.text.line(lines.start) as usize)
+        .path(printable(&file.name) + &cell.unwrap_or_default())
+        .line_start(first.line as usize)
         .fold(code.lines().count() > MAX_LINES)
         .annotation(AnnotationKind::Primary.span(span));
     let fixes = finding.fixed_by(&file.findings).fixes.iter().map(|fix| {

@@ -62,7 +62,11 @@ fn write_hotspots(text: &mut Markup, view: &View, hotspots: &Hotspots<'_>) {
     }
     for hot in expressions.into_iter().take(N_HOTSPOTS) {
         let range = hot.place.range;
-        let place = format!("{}:{}", hot.file.name, hot.file.module.line(range.start));
+        let place = format!(
+            "{}:{}",
+            hot.file.name,
+            hot.file.module.shown_line(range.start)
+        );
         let location = view.location(hot.file.path, &hot.file.module, range);
         let link = link(text, &place, location.as_ref());
         let code = text.code(&expression_name(hot));

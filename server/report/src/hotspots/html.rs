@@ -10,7 +10,7 @@ use hotfuse_attribution::{Cost, Flame, FlameKind, Freshness, LineCost, Place, To
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotFile, HotFunction, HotspotResults, Hotspots, ranked};
 use hotfuse_profile::Nanos;
-use hotfuse_syntax::TextRange;
+use hotfuse_syntax::{CellLines, TextRange};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -198,6 +198,8 @@ fn flame<'a>(hotspots: &'a Hotspots<'_>, node: &'a Flame) -> FlameBox<'a> {
 #[derive(Serialize)]
 struct FileData<'a> {
     path: &'a str,
+    /// For a notebook, the line that marks each cell, with the cell's number.
+    cells: &'a CellLines,
     places: Vec<PlaceData<'a>>,
 }
 
@@ -259,6 +261,7 @@ fn file_data<'a>(totals: Totals, file: &'a HotFile<'_>) -> FileData<'a> {
     });
     FileData {
         path: short_path(&file.name),
+        cells: file.module.cell_lines(),
         places: places.collect(),
     }
 }

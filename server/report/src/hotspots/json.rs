@@ -189,17 +189,24 @@ struct CallJson<'a> {
 #[derive(Serialize)]
 struct CalleeJson<'a> {
     path: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cell: Option<u32>,
     line: u32,
     function: &'a str,
     inclusive_us: f64,
 }
 
 fn call<'a>(hotspots: &'a Hotspots<'_>, caller: HotExpression<'a>) -> CallJson<'a> {
-    let callees = caller.place.callees.iter().map(|callee| CalleeJson {
-        path: &hotspots.files[callee.file_idx].name,
-        line: callee.line,
-        function: &callee.name,
-        inclusive_us: callee.cost.total().as_micros(),
+    let callees = caller.place.callees.iter().map(|callee| {
+        let file = &hotspots.files[callee.file_idx];
+        let shown = file.module.cell_lines().shown(callee.line);
+        CalleeJson {
+            path: &file.name,
+            cell: shown.cell,
+            line: shown.line,
+            function: &callee.name,
+            inclusive_us: callee.cost.total().as_micros(),
+        }
     });
     CallJson {
         location: location(caller.file, caller.place.range),

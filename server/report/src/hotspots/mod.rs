@@ -21,7 +21,7 @@ pub fn place_name(file: &HotFile<'_>, range: TextRange) -> String {
     format!(
         "{}:{}",
         short_path(&file.name),
-        file.module.line(range.start)
+        file.module.shown_line(range.start)
     )
 }
 

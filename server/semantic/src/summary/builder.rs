@@ -15,6 +15,7 @@ pub(super) fn summarise(module: &Module, has_run: Option<&dyn Fn(&str) -> bool>)
         module,
         summary: Summary {
             nodes: vec![Node::Plain, Node::Unknown],
+            cell_lines: module.cell_lines().clone(),
             ..Summary::default()
         },
         names: HashSet::default(),
@@ -152,10 +153,16 @@ impl<'a> Builder<'a> {
 
     pub(super) fn note_use(&mut self, kind: Use, tensor: NodeId) {
         if tensor != NodeId::PLAIN && tensor != NodeId::UNKNOWN {
+            // A cell may run after any call of the notebook.
+            let is_in_cell = self.function == FunctionId::MODULE && self.module.is_notebook();
             self.summary.uses.push(TensorUse {
                 kind,
                 tensor,
-                horizon: self.next_id(),
+                horizon: if is_in_cell {
+                    NodeId::END
+                } else {
+                    self.next_id()
+                },
                 line: self.line,
             });
         }

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hotfuse_syntax::Module;
+use hotfuse_syntax::{CellLines, Module};
 use serde::{Deserialize, Serialize};
 
 use crate::link::Use;
@@ -45,6 +45,7 @@ pub struct Summary {
     pub(crate) imports_by_name: bool,
     /// Whether running the file does more than define things.
     pub(crate) is_script: bool,
+    pub(crate) cell_lines: CellLines,
 }
 
 /// Identifies a node of one summary. Within a function, nodes are numbered in evaluation order.

@@ -15,6 +15,10 @@ type Variables<'a> = HashMap<&'a str, NodeId>;
 impl<'a> Builder<'a> {
     pub(super) fn statements(&mut self, statements: &'a [Stmt]) {
         for statement in statements {
+            // Cells run in any order, so a name may hold what any cell assigns to it.
+            if self.module.starts_cell(statement.range.start) {
+                self.variables.clear();
+            }
             self.line = self.module.line(statement.range.start);
             self.statement(statement);
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use hotfuse_syntax::ShownLine;
 use serde::{Deserialize, Serialize};
 
 /// Whether the project does something. A greater variant speaks more against a fix.
@@ -22,7 +23,7 @@ pub struct Location {
     /// The file's path, relative to `site-packages` or to the project's root if the file lies in
     /// either.
     pub path: PathBuf,
-    pub line: u32,
+    pub line: ShownLine,
 }
 
 impl fmt::Display for Location {

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use foldhash::{HashMap, HashSet};
+use hotfuse_syntax::ShownLine;
 
 use super::answer::{Answer, Location};
 use super::question::{Argument, FunctionName, Layers, Member, Predicate, Question};
@@ -120,7 +121,7 @@ impl<'a> Inquiry<'a> {
             Some(file) => self.location(FileLine::new(file, line)),
             None => Location {
                 path: "this file".into(),
-                line,
+                line: ShownLine { cell: None, line },
             },
         }
     }
@@ -412,7 +413,7 @@ impl<'a> Inquiry<'a> {
     fn location(&self, site: FileLine) -> Location {
         Location {
             path: self.model.shown_paths[site.file as usize].clone(),
-            line: site.line,
+            line: self.files.summary(site.file).cell_lines.shown(site.line),
         }
     }
 

@@ -1,7 +1,6 @@
 //! Keeps the model of a project current: its files, an editor's buffers, and the libraries that
 //! ran.
 
-mod notebook;
 mod reading;
 mod scope;
 

@@ -9,9 +9,9 @@ use hotfuse_syntax::{MAX_SOURCE_MB, Module};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::notebook;
 use super::scope::Listed;
 use crate::cache::{Entry, Packed, digest};
+use crate::notebook::is_notebook;
 use crate::parsed::ParsedFiles;
 use crate::source::Source;
 
@@ -30,21 +30,18 @@ pub(super) enum Content {
     Code(String),
     /// The file is gone, or is in no valid encoding, so Python cannot run it either.
     NoCode,
-    /// The file is too large, or may not be opened.
+    /// The file is too large, may not be opened, or is a damaged notebook.
     Unreadable,
 }
 
 impl Content {
     pub(super) fn of(path: &Path) -> Self {
-        let code = if notebook::is_notebook(path) {
-            notebook::code(path)
-        } else {
-            Source::read(path).ok().map(|source| source.text)
-        };
-        if let Some(code) = code {
-            return Self::Code(code);
+        if let Ok(source) = Source::read(path) {
+            return Self::Code(source.text);
         }
         match std::fs::File::open(path).and_then(|file| file.metadata()) {
+            // A notebook with a merge conflict cannot be opened, but a kernel may be running it.
+            Ok(_) if is_notebook(path) => Self::Unreadable,
             Ok(metadata) if metadata.len() > (MAX_SOURCE_MB as u64) << 20 => Self::Unreadable,
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Self::Unreadable,
             _ => Self::NoCode,

@@ -8,7 +8,7 @@ use hotfuse_attribution::Place;
 use hotfuse_profile::Nanos;
 use hotfuse_semantic::Mode;
 use hotfuse_semantic::flow::{Flow, ValueId};
-use hotfuse_syntax::TextRange;
+use hotfuse_syntax::{ShownLine, TextRange};
 
 use self::projection::Projection;
 use self::route::{Loss, Route};
@@ -178,12 +178,12 @@ fn with_loss_of_caller(model: &FunctionModel<'_>, mut found: Match) -> Option<Ma
     uses.retain(|found| !found.reads_logits);
     let line = uses.first()?.line;
     found.elsewhere = uses.into_iter().flat_map(|found| found.ranges).collect();
-    Some(found.note(format!("The loss is on line {line}.")))
+    Some(found.note(format!("The loss is on {line:#}.")))
 }
 
 /// A cross entropy of what a model returns.
 struct UseOfModel {
-    line: u32,
+    line: ShownLine,
     /// The loss, and the steps between the model and the loss.
     ranges: Vec<TextRange>,
     reads_logits: bool,
@@ -195,7 +195,7 @@ fn uses_of_models(model: &FunctionModel<'_>) -> Vec<UseOfModel> {
         let route = Route::of(model, output);
         let steps = route.values(model).into_iter();
         Some(UseOfModel {
-            line: model.module.line(model.range(id).start),
+            line: model.module.shown_line(model.range(id).start),
             ranges: steps
                 .filter(|&step| step != output && model.is_own(step))
                 .map(|step| model.range(step))
