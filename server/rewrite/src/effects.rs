@@ -204,7 +204,9 @@ impl Effects<'_> {
                 result: Some(result),
             } => {
                 self.chain.contains(&result)
-                    && (self.is_scratch(target, result) || self.is_private(target, result))
+                    && (self.is_scratch(target, result)
+                        || self.is_private(target, result)
+                        || self.is_spent(target, result))
             }
             _ => false,
         }
@@ -235,6 +237,20 @@ impl Effects<'_> {
                 .reads_of(index)
                 .iter()
                 .all(|read| is_in_chain(read.range))
+    }
+
+    /// Whether this function made `target`, and nothing but `result` reads its elements.
+    fn is_spent(&self, target: ValueId, result: ValueId) -> bool {
+        let facts = self.facts;
+        let flow = facts.flow;
+        let mut holders = flow.bindings_of(target);
+        has_own_memory(facts, target)
+            && facts.consumers(target) == [facts.computed(result)]
+            && flow.value(target).block == flow.value(result).block
+            && !facts.escapes(target)
+            && holders.all(|(index, binding)| {
+                !flow.escaping.contains(&binding.name) && flow.merges_of(index).next().is_none()
+            })
     }
 
     /// Whether the chain made `target` itself, and does not read `target` after `result` has

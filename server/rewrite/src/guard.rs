@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::change::{Change, edited, joined};
 use crate::code::Code;
+use crate::detour::Detour;
 use crate::layout::{LineWidth, indent_step, indentation, whole_lines, with_parentheses};
 use crate::liveness::Dead;
 use crate::printer::Slot;
@@ -62,6 +63,7 @@ impl Replacement {
         // The clauses repeat inputs of the new code. Those inputs are all cheap or hoisted into
         // variables, so the repeats do not count as moved source.
         let n_moved = writer.speller.moved.len();
+        let n_needed = writer.speller.needed.len();
         let mut clauses = Vec::new();
         for clause in guard.clauses {
             let clause = writer.print(clause, Slot::Operand(Precedence::And)).ok()?;
@@ -73,6 +75,7 @@ impl Replacement {
 
         let dead = self.old.dead_statements(facts, &writer.speller).ok()?;
         let relies_on = writer.speller.needed_statements();
+        let detour = Detour::of(facts, self, &dead, &writer.speller).ok()?;
         let branches = Branches {
             facts,
             replacement: self,
@@ -81,8 +84,16 @@ impl Replacement {
             code,
             dead,
         };
+        let edits = match detour {
+            Some(detour) => {
+                let path = detour.tests(&mut writer.importer).ok()?.clauses;
+                let tested = &writer.speller.needed[n_needed..];
+                vec![branches.on_path(&detour, &path, tested)?]
+            }
+            None => branches.edits()?,
+        };
         Some(Change {
-            edits: branches.edits()?,
+            edits,
             imports: writer.importer.finish().ok()?,
             removed: branches.dead.statements,
             relies_on,
@@ -112,6 +123,36 @@ impl Branches<'_> {
             Some(edit) => Some(self.as_statement(&width).unwrap_or_else(|| vec![edit])),
             None => self.as_statement(&width),
         }
+    }
+
+    /// Writes a fix for one path, which the clauses `path` recognise. The guard joins those
+    /// clauses if the bindings that it reads, which are `tested`, are there so early. Otherwise
+    /// it gets an `if` of its own.
+    fn on_path(&self, detour: &Detour<'_>, path: &[String], tested: &[usize]) -> Option<Edit> {
+        if !self.has_room_for_statement() {
+            return None;
+        }
+        let code = self.replacement.assigned(&self.code);
+        if self.hoisted.is_empty() && detour.can_test_first(tested) {
+            let clauses = path.iter().chain(&self.clauses).unique().cloned();
+            let root = detour.root_with(self.old().range, &code, 1);
+            return Some(detour.edit(&clauses.collect_vec(), &root));
+        }
+        if path.is_empty() || !self.can_hoist() || !self.can_move_dead_down() {
+            return None;
+        }
+        let mut text = String::new();
+        for hoisted in &self.hoisted {
+            text += &format!("{} = {}\n", hoisted.name, hoisted.text);
+        }
+        text += &format!("{}\n", detour.inner_header(&self.clauses));
+        text += &detour.nested(&detour.root_with(self.old().range, &code, 2));
+        text += "else:\n";
+        for statement in detour.dead().chain([self.statement()]) {
+            let old = self.with_hoisted_names(statement);
+            text += &detour.nested(&detour.dedented(statement, &old));
+        }
+        Some(detour.edit(path, &text))
     }
 
     fn old(&self) -> &OldCode {
@@ -372,7 +413,7 @@ fn has_no_code(lines: &str) -> bool {
         .all(|line| line.is_empty() || line.starts_with('#'))
 }
 
-fn has_line_start_in_string(module: &Module, lines: TextRange) -> bool {
+pub(crate) fn has_line_start_in_string(module: &Module, lines: TextRange) -> bool {
     let breaks = module.text()[lines].match_indices('\n');
     let mut starts = breaks.map(|(offset, _)| lines.start + offset + 1);
     starts.any(|start| start < lines.end && module.is_in_string(start))

@@ -8,6 +8,7 @@ pub mod blocks;
 mod change;
 pub mod code;
 mod definitions;
+mod detour;
 pub mod edits;
 mod effects;
 pub mod extraction;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use crate::change::{Change, ChangeSet, Refusal};
 pub use crate::definitions::Definer;
+pub use crate::detour::PathTests;
 pub use crate::guard::Guard;
 pub use crate::importer::Importer;
 pub use crate::replacement::{Replacement, can_replace};

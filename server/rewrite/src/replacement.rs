@@ -6,6 +6,7 @@ use hotfuse_syntax::TextRange;
 
 use crate::change::{Change, Refusal};
 use crate::code::Code;
+use crate::detour::{Detour, PathTests};
 use crate::effects::Effects;
 use crate::layout::{LineWidth, remove_statements, replace, whole_lines};
 use crate::liveness::{self, Dead};
@@ -21,6 +22,8 @@ pub struct Replacement {
     /// `x *= y`.
     pub(crate) target: Option<String>,
     pub(crate) code: Code,
+    /// The tests that must pass for the new code to run, with or without a guard.
+    pub(crate) required: Vec<Code>,
 }
 
 /// The code that a replacement makes unnecessary.
@@ -32,6 +35,8 @@ pub(crate) struct OldCode {
     pub(crate) range: TextRange,
     /// Every operator that the new code computes, `root` included.
     pub(crate) chain: Vec<ValueId>,
+    /// The binding of a second result, which the new code assigns too.
+    pub(crate) second_result: Option<usize>,
 }
 
 /// Whether a call that reads `inputs`, in this order, could take the place of `chain`.
@@ -49,6 +54,7 @@ pub fn can_replace(
         root,
         range: facts.range(root),
         chain: chain.to_vec(),
+        second_result: None,
     };
     let has_own_lines = |&statement: &TextRange| whole_lines(facts.module, statement).is_ok();
     old.dead_statements(facts, &speller)
@@ -72,12 +78,41 @@ impl Replacement {
             root,
             range,
             chain: chain.to_vec(),
+            second_result: None,
         };
         Self {
             old,
             target: None,
             code,
+            required: Vec::new(),
         }
+    }
+
+    /// Puts `targets = code` in the place of the statement of `root`. One of the targets is the
+    /// variable of the binding `second_result`, whose old assignment goes.
+    pub fn of_statement(
+        facts: &FunctionFacts<'_>,
+        root: ValueId,
+        chain: &[ValueId],
+        targets: String,
+        second_result: usize,
+        code: Code,
+    ) -> Self {
+        let mut replacement = Self::at(root, facts.flow.value(root).statement, chain, code);
+        replacement.target = Some(targets);
+        replacement.old.second_result = Some(second_result);
+        replacement
+    }
+
+    /// Keeps the old code wherever one of `tests` fails.
+    pub fn only_where(mut self, tests: Vec<Code>) -> Self {
+        self.required = tests;
+        self
+    }
+
+    /// Whether the old code stays beside the new, even without a guard.
+    pub fn keeps_old_code(&self) -> bool {
+        !self.required.is_empty()
     }
 
     /// The chain's last operator.
@@ -109,16 +144,24 @@ impl Replacement {
         };
         let mut writer = self.writer(facts);
         let text = self.assigned(&writer.print(&self.code, slot)?);
-        let dead = self.old.dead_statements(facts, &writer.speller)?;
+        let mut dead = self.old.dead_statements(facts, &writer.speller)?;
 
-        let statement = facts.flow.value(self.old.root).statement;
-        let mut edits = remove_statements(module, &dead.statements)?;
-        edits.extend(replace(
-            &LineWidth::of(module),
-            self.old.range,
-            statement,
-            &text,
-        ));
+        let edits = match Detour::of(facts, self, &dead, &writer.speller)? {
+            Some(detour) if detour.has_tests() => {
+                let tests = detour.tests(&mut writer.importer)?;
+                let root = detour.root_with(self.old.range, &text, 1);
+                vec![detour.edit(&tests.clauses, &root)]
+            }
+            detour => {
+                dead.statements
+                    .extend(detour.iter().flat_map(Detour::dropped));
+                let statement = facts.flow.value(self.old.root).statement;
+                let mut edits = remove_statements(module, &dead.statements)?;
+                let width = LineWidth::of(module);
+                edits.extend(replace(&width, self.old.range, statement, &text));
+                edits
+            }
+        };
         Ok(Change {
             edits,
             imports: writer.importer.finish()?,
@@ -126,6 +169,18 @@ impl Replacement {
             relies_on: writer.speller.needed_statements(),
             ..Change::default()
         })
+    }
+
+    /// The tests by which the fixed code recognises the flow's path. `None` if there is no fix.
+    pub fn path_tests(&self, facts: &FunctionFacts<'_>) -> Option<PathTests> {
+        if facts.flow.route.assumptions.is_empty() && self.required.is_empty() {
+            return Some(PathTests::default());
+        }
+        let mut writer = self.writer(facts);
+        writer.print(&self.code, Slot::Free).ok()?;
+        let dead = self.old.dead_statements(facts, &writer.speller).ok()?;
+        let detour = Detour::of(facts, self, &dead, &writer.speller).ok()??;
+        detour.tests(&mut writer.importer).ok()
     }
 
     pub(crate) fn writer<'a>(&self, facts: &'a FunctionFacts<'a>) -> Writer<'a> {
@@ -155,8 +210,8 @@ impl OldCode {
             chain: &self.chain,
             moved: &speller.moved,
         };
-        let dead =
-            liveness::dead_statements(facts.flow, self.root, self.range, &speller.needed, &effects);
+        let dead = liveness::dead_statements(facts, self, &speller.needed, &effects)
+            .ok_or("its second result is needed before its first")?;
         let assigns = |&range: &TextRange| facts.text(range).contains(":=");
         if assigns(&self.range) || dead.statements.iter().any(assigns) {
             return Err("the chain assigns a variable with `:=`".to_owned());

@@ -4,6 +4,7 @@ use hotfuse_ops::Operator;
 use hotfuse_semantic::flow::{Binding, BlockId, Form, Op, ValueId};
 use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_syntax::ast::BinaryOperator::{Add, Mul, Pow};
+use hotfuse_syntax::ast::Comparison::{Is, IsNot};
 use hotfuse_syntax::{Edit, Precedence, TextRange};
 
 use crate::change::edited;
@@ -275,6 +276,7 @@ fn code_for(facts: &FunctionFacts<'_>, id: ValueId) -> Option<Code> {
         Op::Float(number) if number.is_finite() => Code::Float(number),
         Op::Bool(truth) => Code::Bool(truth),
         Op::None => Code::None,
+        Op::Compare(comparison @ (Is | IsNot), left, right) => left.compare(comparison, right),
         Op::Cast(input, _) if facts.is_widened(id) => input.float(),
         Op::Binary(operator @ (Add | Mul | Pow), left, right) => left.binary(operator, right),
         Op::Index(shape, ref indices) if facts.size_query(id).is_some() => {

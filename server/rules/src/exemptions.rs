@@ -2,6 +2,7 @@
 //! deliberate fallback of a fused call.
 
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::Replacement;
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{Function, FunctionId, Meaning, Module, TextRange};
@@ -145,19 +146,11 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
     let Some(&root) = found.values.last() else {
         return false;
     };
-    let offered = || {
-        found
-            .candidates
-            .iter()
-            .filter_map(|offer| Some(offer.operator?.name()))
-    };
-    let is_fused = |name: &str| {
-        offered().any(|offered| {
-            name == offered
-                || (name.starts_with("fused") || name.starts_with("npu_")) && name.contains(offered)
-                || offered.ends_with("attention") && name.contains("flash")
-        })
-    };
+    // Such a fix may repeat the statements that make its inputs, so the inputs tell nothing.
+    let mut replacements = found.candidates.iter().flat_map(|offer| &offer.replacement);
+    if replacements.any(Replacement::keeps_old_code) {
+        return has_fused_sibling(model, found, root);
+    }
     let operands = found.values.iter().flat_map(|&id| model.op(id).operands());
     // `einsum` and `cat` take their tensors in a list.
     let unpacked = operands.flat_map(|operand| {
@@ -170,9 +163,17 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
         // The call may take `x.contiguous()`, `q.transpose(1, 2)` or `cos[None]`.
         let source = |id: &ValueId| match *model.op(*id) {
             Op::Cast(input, _) | Op::Index(input, _) => Some(input),
+            Op::Call { .. } if model.called_name(*id) == Some("unflatten") => {
+                model.flow.method_call(*id).map(|(receiver, _)| receiver)
+            }
             _ => model.input_of(
                 *id,
-                [Operator::Contiguous, Operator::Permute, Operator::Transpose],
+                [
+                    Operator::Contiguous,
+                    Operator::Permute,
+                    Operator::Transpose,
+                    Operator::Unsqueeze,
+                ],
             ),
         };
         let mut sources = std::iter::successors(Some(*operand), source)
@@ -186,10 +187,31 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
             .any(|test| SWITCHES.iter().any(|word| test.contains(word)))
     };
     model.own_values().any(|id| {
-        model.called_name(id).is_some_and(is_fused)
+        calls_offered(model, id, found)
             && !found.values.contains(&id)
             && excludes(model, id, root)
             && (model.op(id).operands().iter().any(is_input) || is_switched(id))
+    })
+}
+
+/// Whether an operator that `found` offers is called where `anchor` cannot run. A match on one
+/// path is then the old code that a fix kept, whatever inputs the call has.
+pub(crate) fn has_fused_sibling(model: &FunctionModel<'_>, found: &Match, anchor: ValueId) -> bool {
+    let mut calls = model.own_values();
+    calls.any(|id| calls_offered(model, id, found) && excludes(model, id, anchor))
+}
+
+/// Whether `call` calls an operator that `found` offers, or a kernel that is named after one.
+fn calls_offered(model: &FunctionModel<'_>, call: ValueId, found: &Match) -> bool {
+    let Some(name) = model.called_name(call) else {
+        return false;
+    };
+    let mut offered = found.candidates.iter().filter_map(|offer| offer.operator);
+    offered.any(|operator| {
+        let offered = operator.name();
+        name == offered
+            || (name.starts_with("fused") || name.starts_with("npu_")) && name.contains(offered)
+            || offered.ends_with("attention") && name.contains("flash")
     })
 }
 

@@ -19,13 +19,13 @@ pub(crate) struct Variant {
     /// The conditions that neither a proof nor this variant's guard covers.
     pub(crate) open: Vec<(Condition, Doubt)>,
     pub(crate) guard: Option<GuardSummary>,
+    /// The Python source of the tests for the path and of the call's arguments, if there are any.
+    pub(crate) argument_tests: Option<String>,
 }
 
 /// What the guard of a variant tests.
 pub(crate) struct GuardSummary {
     pub(crate) tests_the_device: bool,
-    /// The Python source of the guard's tests on the call's arguments, if there are such tests.
-    pub(crate) argument_tests: Option<String>,
 }
 
 /// The variants of `candidate`, the best first. `plain` is the candidate's own change.
@@ -38,6 +38,7 @@ pub(crate) fn variants(
         change: plain.clone(),
         open: candidate.open.clone(),
         guard: None,
+        argument_tests: argument_tests(model, candidate, None),
     }];
     if !candidate.is_worth_a_guard() {
         return variants;
@@ -110,17 +111,25 @@ fn guarded(
 
     tests.retain(|test| !test.is_about_the_platform());
     let of_arguments = Code::And(guard_code(model, &tests, &optional));
-    let argument_tests = replacement
-        .print_beside(model, &of_arguments)
-        .filter(|source| !source.is_empty());
     Some(Variant {
         change,
         open,
-        guard: Some(GuardSummary {
-            tests_the_device,
-            argument_tests,
-        }),
+        guard: Some(GuardSummary { tests_the_device }),
+        argument_tests: argument_tests(model, candidate, Some(&of_arguments)),
     })
+}
+
+/// The tests for the candidate's path and then those of its `guard`, as Python source.
+fn argument_tests(
+    model: &FunctionModel<'_>,
+    candidate: &CandidateFix,
+    guard: Option<&Code>,
+) -> Option<String> {
+    let replacement = candidate.replacement.as_ref()?;
+    let mut clauses = replacement.path_tests(model)?.clauses;
+    clauses.extend(guard.and_then(|guard| replacement.print_beside(model, guard)));
+    clauses.retain(|source| !source.is_empty());
+    (!clauses.is_empty()).then(|| clauses.join(" and "))
 }
 
 /// Returns an is-a-tensor test for each value that `tests` treat as a tensor, but that may be a

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 use hotfuse_attribution::Cost;
-use hotfuse_semantic::flow::ValueId;
+use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 
@@ -138,8 +138,19 @@ impl Match {
         readings
     }
 
+    /// Whether only a reading with at least as many operators can be better than this one.
+    pub(crate) fn beats_shorter_readings(&self, model: &FunctionModel<'_>) -> bool {
+        self.merit(model).keeps_constants
+    }
+
     pub(crate) fn overlaps(&self, model: &FunctionModel<'_>, other: &Self) -> bool {
         self.operators(model).any(|id| other.values.contains(&id))
+    }
+
+    /// How many operators the match covers, not counting casts and the choices between arms.
+    pub(crate) fn n_operators(&self, model: &FunctionModel<'_>) -> usize {
+        let is_choice = |id| matches!(model.op(id), Op::Select { .. });
+        self.operators(model).filter(|&id| !is_choice(id)).count()
     }
 
     /// The values other than casts. Two chains may share a cast without overlapping.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use hotfuse_diagnosis::{Check, checks};
 use hotfuse_profile::Device;
+use hotfuse_semantic::flow::ValueId;
 
 use crate::function::FunctionModel;
 use crate::matches::Match;
@@ -63,6 +64,10 @@ pub struct Rule {
     pub trial: TrialKind,
     /// Finds the rule's matches in one function.
     pub(crate) check: Option<fn(&FunctionModel<'_>) -> Vec<Match>>,
+    /// Tells the operator that every chain of the rule has, such as the softmax of an attention.
+    /// Where the rule has no fix for such a value, it is tried on single paths through the
+    /// branches around that value.
+    pub(crate) anchor: Option<fn(&FunctionModel<'_>, ValueId) -> bool>,
     /// The check that looks for the same problem in the profile, under the same id.
     pub(crate) profile_check: Option<&'static Check>,
 }
@@ -151,6 +156,7 @@ impl Rule {
         remedy_for: &[],
         trial: TrialKind::Computation,
         check: None,
+        anchor: None,
         profile_check: None,
     };
 
@@ -220,6 +226,7 @@ macro_rules! rule {
         inventory::submit!($name);
     };
     (@value check $function:expr) => { Some($function) };
+    (@value anchor $function:expr) => { Some($function) };
     (@value profile_check $check:expr) => { Some($check) };
     (@value $field:ident $value:expr) => { $value };
 }

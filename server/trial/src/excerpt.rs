@@ -141,7 +141,9 @@ impl Excerpt {
                 .flat_map(|statement| targets(model, statement))
                 .filter(move |name| !is_removed || assigns(new, name))
         });
+        let fused_arm = fused_arm(&old, &new);
         let results = results
+            .filter(|name| fused_arm.is_none_or(|arm| assigns(arm, name)))
             .unique()
             .map(|name| format!("{name:?}: {name}"))
             .join(", ");
@@ -179,6 +181,14 @@ impl Excerpt {
         };
         model.flow.ids().filter(is_inside).collect()
     }
+}
+
+/// The first arm of `new`, if `new` is an `if` whose `else` is `old`. That arm does not assign the
+/// steps of the chain, so they are no results.
+fn fused_arm<'a>(old: &str, new: &'a str) -> Option<&'a str> {
+    let (arm, otherwise) = new.split_once("\nelse:")?;
+    let is_old = otherwise.split_whitespace().eq(old.split_whitespace());
+    (is_old && arm.starts_with("if ")).then_some(arm)
 }
 
 fn returning(expression: &str) -> String {

@@ -20,6 +20,8 @@ pub(crate) struct FusedCall {
     inputs: Vec<ValueId>,
     /// The expression that gives the result.
     code: Code,
+    /// The tests without which the call never runs.
+    required: Vec<Code>,
 }
 
 impl FusedCall {
@@ -34,6 +36,7 @@ impl FusedCall {
         Self {
             operator,
             inputs: inputs.to_vec(),
+            required: Vec::new(),
             code: if operator.returns_tuple {
                 call.at(0)
             } else {
@@ -45,6 +48,12 @@ impl FusedCall {
     /// Calls a method on the result, such as `.contiguous()`.
     pub(crate) fn method(self, name: &str, arguments: Vec<Argument>) -> Self {
         self.map(|result| result.method(name, arguments))
+    }
+
+    /// Keeps the old code wherever one of `tests` fails, even in a fix without a guard.
+    pub(crate) fn only_where(mut self, tests: Vec<Code>) -> Self {
+        self.required = tests;
+        self
     }
 
     /// Builds more code around the result.
@@ -62,7 +71,7 @@ impl CandidateFix {
         chain: &[ValueId],
         call: FusedCall,
     ) -> Self {
-        let replacement = Replacement::of(model, root, chain, call.code);
+        let replacement = Replacement::of(model, root, chain, call.code).only_where(call.required);
         Self::replacing(model, &call.operator.title(), replacement).calling(
             model,
             root,
@@ -80,7 +89,7 @@ impl CandidateFix {
         chain: &[ValueId],
         call: FusedCall,
     ) -> Self {
-        let replacement = Replacement::at(root, range, chain, call.code);
+        let replacement = Replacement::at(root, range, chain, call.code).only_where(call.required);
         Self::replacing(model, &call.operator.title(), replacement).calling(
             model,
             root,

@@ -1,5 +1,6 @@
 //! Runs the rules over a file, and settles which of their matches become findings.
 
+mod paths;
 mod repeats;
 mod rivals;
 
@@ -8,6 +9,7 @@ use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, Sources};
 use hotfuse_syntax::{FunctionId, Module};
 
+use self::paths::Search;
 use self::repeats::{Candidate, without_repeats};
 use self::rivals::{Earlier, Standing, Strength, matches_of};
 
@@ -120,15 +122,11 @@ fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
 fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -> Vec<Candidate> {
     let flow = Flow::resolved(context.module, id, context.sources, context.project);
     let function = function_model(context, &flow);
-    // A second model takes the profile's ranks and dtypes as facts. That model finds more matches,
-    // but their fixes are all unsafe.
-    let as_profiled = function
-        .freshness()
-        .map(|_| function_model(context, &flow).trusting_the_profile());
+    let as_profiled = profiled_model(context, &function);
 
     let mut candidates = Vec::new();
     let mut earlier = Earlier::default();
-    for &RankedRule { rule, precedence } in rules {
+    for ranked @ &RankedRule { rule, precedence } in rules {
         if context.is_cancelled() {
             break;
         }
@@ -145,19 +143,80 @@ fn check_function(context: &Context<'_>, id: FunctionId, rules: &[RankedRule]) -
                 continue;
             }
             if is_fallback(&function, &found) {
-                accepted.push((found, Standing::Fallback));
+                accepted.push((found, Standing::Fallback, None));
             } else if let Some(finding) =
                 Finding::of_match(context, &function, rule, &found, precedence)
             {
-                candidates.push(Candidate::new(finding, &flow, &found.values));
-                accepted.push((found, Standing::Reported(strength)));
+                let candidate = Candidate::new(finding, &flow, &found.values);
+                accepted.push((found, Standing::Reported(strength), Some(candidate)));
             }
         }
-        for (found, standing) in accepted {
+        add_paths(context, &function, ranked, &earlier, &mut accepted);
+        for (found, standing, candidate) in accepted {
             earlier.add(&function, rule, &found, standing);
+            candidates.extend(candidate);
         }
     }
     candidates
+}
+
+/// A match that stands, with its finding unless it is a fallback.
+type Accepted = (Match, Standing, Option<Candidate>);
+
+/// Adds the chains that have a fix on only some paths. Each takes the place of the match that saw
+/// all paths at once, and so had no fix.
+fn add_paths(
+    context: &Context<'_>,
+    whole: &FunctionModel<'_>,
+    &RankedRule { rule, precedence }: &RankedRule,
+    earlier: &Earlier,
+    accepted: &mut Vec<Accepted>,
+) {
+    let Some(is_anchor) = rule.anchor else {
+        return;
+    };
+    let no_fix = Standing::Reported(Strength::NoFix);
+    for anchor in whole.flow.ids().filter(|&id| is_anchor(whole, id)) {
+        let is_settled =
+            |(found, standing, _): &Accepted| *standing > no_fix && found.values.contains(&anchor);
+        if earlier.has_fused(anchor) || accepted.iter().any(is_settled) {
+            continue;
+        }
+        let search = Search {
+            context,
+            whole,
+            rule,
+            precedence,
+            anchor,
+        };
+        let Some(on_path) = search.run() else {
+            continue;
+        };
+        let found = on_path.found;
+        let is_repeat =
+            |(other, standing, _): &Accepted| *standing > no_fix && other.overlaps(whole, &found);
+        if accepted.iter().any(is_repeat) || earlier.outranks(whole, rule, &found, on_path.strength)
+        {
+            continue;
+        }
+        accepted.retain(|(other, ..)| !other.overlaps(whole, &found));
+        accepted.push(if exemptions::has_fused_sibling(whole, &found, anchor) {
+            (found, Standing::Fallback, None)
+        } else {
+            let standing = Standing::Reported(on_path.strength);
+            (found, standing, Some(on_path.candidate))
+        });
+    }
+}
+
+/// A second model, which takes the profile's ranks and dtypes as facts. That model finds more
+/// matches, but their fixes are all unsafe.
+fn profiled_model<'a>(
+    context: &'a Context<'a>,
+    function: &FunctionModel<'a>,
+) -> Option<FunctionModel<'a>> {
+    let model = || function_model(context, function.flow).trusting_the_profile();
+    function.freshness().map(|_| model())
 }
 
 fn function_model<'a>(context: &'a Context<'a>, flow: &'a Flow) -> FunctionModel<'a> {

@@ -81,6 +81,11 @@ impl Earlier {
         }
     }
 
+    /// Whether a chain that holds `id` has a fix, or is the fallback of a fused call.
+    pub(super) fn has_fused(&self, id: ValueId) -> bool {
+        self.fused.contains(&id)
+    }
+
     /// Whether an earlier chain keeps `found` from being reported. A match that overlaps an earlier
     /// chain is reported only if its fix is better than the fix of that chain. A minor rule never
     /// reports such a match.

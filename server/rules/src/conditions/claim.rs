@@ -28,6 +28,8 @@ pub(crate) enum Claim {
     RotaryShapes(ValueId),
     HeadsOfOneShape,
     SummedAxesMatch,
+    ViewsSplitHeads,
+    OneMaskForAllHeads(ValueId),
     FusedAttentionLayout,
     MaskFitsScores,
     MaskHasEveryRow,
@@ -37,6 +39,8 @@ pub(crate) enum Claim {
     Boolean(ValueId),
     Indices(ValueId),
     HasTheirDtype(ValueId),
+    HasDtype(ValueId, ValueId),
+    Float32(ValueId),
     DefaultEpsOfFloat32,
     EpsIsGiven,
     WholeBounds,
@@ -69,6 +73,10 @@ pub(crate) enum Claim {
     // What a name stands for
     AlwaysSilu(ValueId),
     IsDropout(ValueId),
+    IsMaskedFill(ValueId),
+    IsMegatronSoftmax(ValueId),
+    OwnMethod(ValueId),
+    SteadyTest(ValueId),
     UnhookedNorm,
     ExactGeluIsWanted,
     // Optimizers
@@ -181,6 +189,14 @@ impl fmt::Display for Claim {
                 )
             }
             Self::SummedAxesMatch => write!(f, "no einsum broadcasts the axis that it sums over"),
+            Self::ViewsSplitHeads => write!(
+                f,
+                "the views of the scores only part the batch from the heads"
+            ),
+            Self::OneMaskForAllHeads(mask) => write!(
+                f,
+                "`{mask}` has 4 dimensions, and is the same for all heads"
+            ),
             Self::FusedAttentionLayout => {
                 write!(f, "the inputs are batch, heads, positions and width")
             }
@@ -199,6 +215,8 @@ impl fmt::Display for Claim {
             Self::Boolean(id) => write!(f, "`{id}` is a boolean tensor"),
             Self::Indices(id) => write!(f, "`{id}` is a tensor of integers"),
             Self::HasTheirDtype(weight) => write!(f, "`{weight}` has their dtype"),
+            Self::HasDtype(tensor, dtype) => write!(f, "the dtype of `{tensor}` is `{dtype}`"),
+            Self::Float32(tensor) => write!(f, "`{tensor}` is float32"),
             Self::DefaultEpsOfFloat32 => write!(f, "your torch's default eps is that of float32"),
             Self::EpsIsGiven => write!(f, "its eps is not `None`"),
             Self::WholeBounds => write!(f, "its bounds are integers"),
@@ -272,6 +290,18 @@ impl fmt::Display for Claim {
                 )
             }
             Self::IsDropout(layer) => write!(f, "`{layer}` is an `nn.Dropout`"),
+            Self::IsMaskedFill(function) => write!(
+                f,
+                "`{function}` only hides the scores where its boolean mask is true, and nothing reads scores that it overwrites"
+            ),
+            Self::IsMegatronSoftmax(layer) => write!(
+                f,
+                "`{layer}` only scales the scores and hides those where its boolean mask is true, and has no window or causal mask of its own"
+            ),
+            Self::OwnMethod(method) => write!(f, "nothing replaces `{method}` on an instance"),
+            Self::SteadyTest(test) => {
+                write!(f, "`{test}` does not change while the function runs")
+            }
             Self::UnhookedNorm => write!(f, "no hook is on the norm, as FSDP may put one"),
             Self::ExactGeluIsWanted => {
                 write!(

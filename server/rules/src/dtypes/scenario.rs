@@ -229,7 +229,7 @@ impl Evaluation<'_> {
             Op::Attribute(base, name) if matches!(name.as_str(), "T" | "mT" | "values") => {
                 self.dtype(*base)
             }
-            // The only calls in a chain are activations and rearrangements.
+            // The other calls in a chain are activations, masks and rearrangements.
             Op::Call { .. }
                 if scenario.chain.contains(&id)
                     || model.called_operator(id) == Some(Operator::OnesLike) =>
@@ -319,6 +319,10 @@ impl Evaluation<'_> {
 fn factors(model: &FunctionModel<'_>, id: ValueId) -> Option<Vec<ValueId>> {
     match model.op(id) {
         Op::Torch(Operator::Einsum, arguments) => model.items(arguments[1]?).map(<[_]>::to_vec),
+        Op::Call { .. } => {
+            let [_, left, right] = model.accumulated_product(id)?;
+            Some(vec![left, right])
+        }
         _ => model
             .matrix_product(id)
             .map(|(left, right)| vec![left, right]),

@@ -131,8 +131,9 @@ fn fix(
     plain: &Change,
 ) -> Fix {
     let mut fix = Fix::new(id, title, applicability, variant.change);
-    fix.guard = variant.guard.map(|guard| Guarded {
-        argument_tests: guard.argument_tests,
+    let keeps_old_code = variant.guard.is_some() || variant.argument_tests.is_some();
+    fix.guard = keeps_old_code.then(|| Guarded {
+        argument_tests: variant.argument_tests,
         plain_edits: plain.edits.clone(),
     });
     fix

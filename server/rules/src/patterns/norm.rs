@@ -6,7 +6,7 @@ use hotfuse_ops::Operator;
 use hotfuse_rewrite::code::{Build, Code, tuple};
 use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Kind, Op, ValueId};
-use hotfuse_syntax::ast::BinaryOperator::{Add, Sub};
+use hotfuse_syntax::ast::BinaryOperator::{Add, Pow, Sub};
 
 use super::probe::{Formula, ORDINARY_ROWS, Probe, Row, RowShape, Side, mean};
 
@@ -54,6 +54,21 @@ pub(crate) fn readings_with_helpers(model: &FunctionModel<'_>, is_centred: bool)
         .iter()
         .filter_map(|step| recognise(model, step, is_centred))
         .collect()
+}
+
+/// Whether `id` is a root of a mean or a variance, as every norm takes.
+pub(crate) fn is_anchor(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let Op::Binary(Pow, base, exponent) = *model.op(id) else {
+        return false;
+    };
+    let is_statistic = |id| model.input_of(id, PROBE.triggers).is_some();
+    let mut terms = model.commuted(base, Add).into_iter();
+    model
+        .flow
+        .number(exponent)
+        .is_some_and(|power| power.abs() == 0.5)
+        && (is_statistic(base)
+            || terms.any(|(term, _)| is_statistic(term) || matches!(model.op(term), Op::Merge(_))))
 }
 
 fn candidates<'a>(model: &'a FunctionModel<'_>) -> &'a [Formula] {

@@ -7,6 +7,7 @@ use hotfuse_syntax::ast::BinaryOperator::{Add, Div, Mul, Sub};
 use hotfuse_syntax::ast::Comparison;
 
 use super::masks::Mask;
+use crate::conditions::Claim;
 use crate::function::FunctionModel;
 
 /// A fill value at or below this number is meant to hide a score, so that the softmax gives the
@@ -48,6 +49,13 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
+    pub(crate) fn new(test: ValueId, is_negated: bool) -> Self {
+        Self {
+            value: test,
+            is_negated,
+        }
+    }
+
     /// Code for a conditional expression that is `then` under this condition.
     pub(crate) fn choose(self, then: Code, otherwise: Code) -> Code {
         if self.is_negated {
@@ -149,10 +157,7 @@ impl Scores {
                 if arm.steps.iter().any(|(_, test)| test.is_some()) {
                     return None;
                 }
-                let test = Some(Switch {
-                    value: test,
-                    is_negated,
-                });
+                let test = Some(Switch::new(test, is_negated));
                 let mut scores = Self::within(model, shorter, is_input, n_steps)?;
                 scores
                     .steps
@@ -232,6 +237,16 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
             .into_iter()
             .chain(hide(slots[2], slots[0], true, slots[1]))
             .collect(),
+        Op::Torch(Operator::Reshape | Operator::View, _) => Vec::from_iter(
+            regrouping(model, id).map(|(scores, _)| LastStep::unnoticed(scores, Vec::new())),
+        ),
+        Op::Call { .. } => Vec::from_iter(unseen_masking(model, id).map(|call| {
+            let mask = Mask {
+                value: call.mask,
+                hides: true,
+            };
+            LastStep::new(call.scores, Adjustment::Hide(mask))
+        })),
         Op::Binary(Sub, scores, shift) => Vec::from_iter(
             row_maximum(model, shift, scores).map(|chain| LastStep::unnoticed(scores, chain)),
         ),
@@ -266,6 +281,69 @@ fn last_steps(model: &FunctionModel<'_>, id: ValueId) -> Vec<LastStep> {
                 .collect()
         }
     }
+}
+
+/// The tensor and the sizes of a view with three or four dimensions.
+pub(crate) fn regrouping<'a>(
+    model: &FunctionModel<'a>,
+    id: ValueId,
+) -> Option<(ValueId, &'a [ValueId])> {
+    let input = model.input_of(id, [Operator::Reshape, Operator::View])?;
+    let mut sizes = model.items(model.argument(id, Arg::Shape)?)?;
+    if let &[only] = sizes
+        && let Op::Starred(all) = *model.op(only)
+    {
+        sizes = model.items(all)?;
+    }
+    let is_spread = |&size: &ValueId| matches!(model.op(size), Op::Starred(_));
+    (matches!(sizes.len(), 3 | 4) && !sizes.iter().any(is_spread)).then_some((input, sizes))
+}
+
+/// A call that is taken for a `masked_fill` only because of its name, since another file passes
+/// the function in.
+pub(crate) struct UnseenMasking {
+    pub(crate) function: ValueId,
+    pub(crate) scores: ValueId,
+    mask: ValueId,
+}
+
+pub(crate) fn unseen_masking(model: &FunctionModel<'_>, call: ValueId) -> Option<UnseenMasking> {
+    let Op::Call {
+        callee: function,
+        ref arguments,
+    } = *model.op(call)
+    else {
+        return None;
+    };
+    let (Op::Attribute(_, name), &[(None, scores), (None, mask)]) =
+        (model.op(function), &arguments[..])
+    else {
+        return None;
+    };
+    let is_passed_in = || {
+        let definition = model.definition(function);
+        definition.is_some_and(|made| matches!(made.op(), Op::Parameter(_)))
+    };
+    let only_filled = || {
+        let mut seen = model.seen_operators(call).iter();
+        seen.all(|operator| operator.starts_with("aten::masked_fill"))
+    };
+    // Where this file passes the function, its source tells what it does.
+    let is_unseen = || is_passed_in() && model.passed_functions(function).is_empty();
+    let is_named_so = name.ends_with("mask_func") || name.ends_with("mask_fn");
+    (is_named_so && is_unseen() && only_filled()).then_some(UnseenMasking {
+        function,
+        scores,
+        mask,
+    })
+}
+
+/// The claims that each unseen function in `chain` is a `masked_fill`.
+pub(crate) fn masking_claims(model: &FunctionModel<'_>, chain: &[ValueId]) -> Vec<Claim> {
+    let calls = chain.iter().filter_map(|&id| unseen_masking(model, id));
+    calls
+        .map(|call| Claim::IsMaskedFill(call.function))
+        .collect()
 }
 
 /// The operators that compute `id`, if `id` is the maximum of each row of `scores`. Subtracting

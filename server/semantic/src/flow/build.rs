@@ -9,8 +9,11 @@ use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::{BinaryOperator, Clause, Expr, ExprKind, Stmt, StmtKind};
 use hotfuse_syntax::{FunctionId, FunctionKind, Module};
 
+use super::flags::{is_bookkeeping, raises};
+use super::forking::Branches;
 use super::index::Indexes;
 use super::inline::{Frame, Sources};
+use super::paths::{Path, Route, Visit};
 use super::{Binding, BlockId, Changes, Effect, EffectKind, Flow, Form, Op, Read, Value, ValueId};
 
 /// Gives access to the rest of the project: the other files, and what they change in this file.
@@ -20,7 +23,12 @@ pub(super) struct Outside<'a> {
     pub(super) changes: &'a dyn Changes,
 }
 
-pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outside<'a>>) -> Flow {
+pub(super) fn flow<'a>(
+    module: &'a Module,
+    id: FunctionId,
+    outside: Option<Outside<'a>>,
+    path: Option<&'a Path>,
+) -> Flow {
     let function = module.function(id);
     let flow = Flow {
         function: id,
@@ -34,11 +42,14 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
         stores: Vec::new(),
         lengths: HashMap::default(),
         inlined_calls: Vec::new(),
+        forks: Vec::new(),
+        route: Route::default(),
         indexes: Indexes::default(),
     };
     let mut builder = Builder {
         module,
         outside,
+        path,
         flow,
         variables: HashMap::default(),
         shadowed: Vec::new(),
@@ -47,6 +58,7 @@ pub(super) fn flow<'a>(module: &'a Module, id: FunctionId, outside: Option<Outsi
         helpers: Vec::new(),
         exposes_all: false,
         is_conditional: false,
+        has_left: false,
     };
     for (position, parameter) in function.parameters.iter().enumerate() {
         let value = builder.implied(Op::Parameter(position));
@@ -70,19 +82,23 @@ pub(super) struct Builder<'a> {
     /// The rest of the project. If this is `None`, submodules and imported functions stay
     /// unresolved.
     pub(super) outside: Option<Outside<'a>>,
+    /// The path that the flow follows, if it follows one.
+    pub(super) path: Option<&'a Path>,
     pub(super) flow: Flow,
     /// The binding in force for each variable.
     variables: HashMap<String, usize>,
     /// For each binding, the earlier binding that it replaced. Leaving a block restores the
     /// replaced bindings.
     shadowed: Vec<Option<usize>>,
-    block: BlockId,
-    statement: TextRange,
+    pub(super) block: BlockId,
+    pub(super) statement: TextRange,
     /// The helpers being inlined, innermost last.
     pub(super) helpers: Vec<Frame<'a>>,
     /// Whether the function calls `locals()` or `eval`, which can read any variable.
     pub(super) exposes_all: bool,
-    is_conditional: bool,
+    pub(super) is_conditional: bool,
+    /// Whether the path has left the current block, so that the rest of the block never runs.
+    has_left: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -190,8 +206,24 @@ impl<'a> Builder<'a> {
 
     fn statements(&mut self, statements: &'a [Stmt]) {
         for statement in statements {
+            if self.has_left {
+                break;
+            }
             self.statement = statement.range;
-            self.statement_kind(statement);
+            let first = self.next_value();
+            self.flow.route.visits.push(Visit {
+                statement: statement.range,
+                first_value: first,
+                n_bindings: self.flow.bindings.len(),
+            });
+            if !is_bookkeeping(statement) {
+                self.statement_kind(statement);
+            } else if self.path.is_some() {
+                self.flow.route.skipped.push(statement.range);
+            } else {
+                self.statement_kind(statement);
+                self.note_bookkeeping(statement.range, first);
+            }
         }
     }
 
@@ -391,14 +423,32 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn if_statement(&mut self, branches: &'a [(Expr, Vec<Stmt>)], otherwise: &'a [Stmt]) {
-        if let ([(test, body)], []) = (branches, otherwise)
-            && let Some(last) = body.last()
-            && body.iter().all(only_assigns)
+    fn if_statement(&mut self, branches: &'a Branches, otherwise: &'a [Stmt]) {
+        if let Some(block) = self.chosen_block(branches, otherwise) {
+            self.statements(block);
+            self.has_left |= block.last().is_some_and(leaves_its_block);
+            return;
+        }
+        let statement = self.statement;
+        let first = self.next_value();
+        self.every_arm(branches, otherwise);
+        // An `if` that only raises is noted as bookkeeping afterwards, without arms.
+        if !matches!((branches, otherwise), ([(_, body)], []) if body.len() == 1 && raises(body)) {
+            self.note_if(statement, statement, (branches, otherwise), first);
+        }
+    }
+
+    fn every_arm(&mut self, branches: &'a Branches, otherwise: &'a [Stmt]) {
+        let is_on_path = self.path.is_some();
+        let is_plain = |inner| only_assigns(inner) || is_on_path && is_bookkeeping(inner);
+        if let [(test, body)] = branches
+            && (otherwise.is_empty() || is_on_path)
+            && let Some(last) = otherwise.last().or(body.last())
+            && body.iter().chain(otherwise).all(is_plain)
         {
             let statement = TextRange::new(self.statement.start, last.range.end);
             if !self.module.text()[statement].contains(":=") {
-                return self.conditional_assignment(test, body, statement);
+                return self.conditional_assignment(test, [body, otherwise], statement);
             }
         }
         let statement = self.statement;
@@ -412,33 +462,41 @@ impl<'a> Builder<'a> {
         self.join(&assigned);
     }
 
-    /// Reads `if test: x = value` as `x = value if test else x`, for each variable that the body
-    /// assigns.
-    fn conditional_assignment(&mut self, test: &'a Expr, body: &'a [Stmt], statement: TextRange) {
+    /// Reads `if test: x = value` as `x = value if test else x`, for each variable that one of the
+    /// two `arms` assigns.
+    fn conditional_assignment(
+        &mut self,
+        test: &'a Expr,
+        arms: [&'a [Stmt]; 2],
+        statement: TextRange,
+    ) {
         let test = self.evaluate(test);
-        let assigned = self.branch(|this| this.statements(body));
+        let assigned = arms.map(|arm| self.branch(|this| this.statements(arm)));
         self.statement = statement;
-        for (name, &new) in &assigned {
-            let old = self.variables.get(name).copied();
-            let mut value = self.flow.bindings[new].value;
-            if let Some(old) = old {
-                let otherwise = self.flow.bindings[old].value;
-                value = self.push(
-                    Op::Select {
-                        test,
-                        then: value,
-                        otherwise,
-                    },
-                    statement,
-                );
-                self.flow.values[value.0].form = if assigned.len() == 1 {
+        let names: BTreeSet<_> = assigned.iter().flat_map(Assigned::keys).collect();
+        for &name in &names {
+            let before = self.variables.get(name);
+            let sources = assigned
+                .iter()
+                .rev()
+                .filter_map(|arm| arm.get(name).or(before));
+            let sources = sources.copied().collect_vec();
+            let mut value = self.flow.bindings[sources[0]].value;
+            if let [_, new] = sources[..] {
+                let op = Op::Select {
+                    test,
+                    then: self.flow.bindings[new].value,
+                    otherwise: value,
+                };
+                value = self.push(op, statement);
+                self.flow.values[value.0].form = if names.len() == 1 {
                     Form::Statement(name.clone())
                 } else {
                     Form::Implied
                 };
             }
             let binding = self.bind(name, value, Some(statement));
-            self.flow.bindings[binding].merges = old.into_iter().chain([new]).collect();
+            self.flow.bindings[binding].merges = sources;
         }
     }
 
@@ -499,6 +557,7 @@ impl<'a> Builder<'a> {
         self.flow.blocks.push(outer);
         body(self);
         self.block = outer;
+        self.has_left = false;
 
         let mut assigned = Assigned::new();
         for index in (first_inside..self.flow.bindings.len()).rev() {
@@ -578,6 +637,13 @@ impl<'a> Builder<'a> {
     }
 }
 
+pub(super) fn leaves_its_block(statement: &Stmt) -> bool {
+    matches!(
+        statement.kind,
+        StmtKind::Break | StmtKind::Continue | StmtKind::Raise(_) | StmtKind::Return(_)
+    )
+}
+
 fn only_assigns(statement: &Stmt) -> bool {
     match &statement.kind {
         StmtKind::Assign { targets, .. } => targets.iter().all(is_variables),
@@ -587,7 +653,7 @@ fn only_assigns(statement: &Stmt) -> bool {
     }
 }
 
-fn is_variables(target: &Expr) -> bool {
+pub(super) fn is_variables(target: &Expr) -> bool {
     match &target.kind {
         ExprKind::Sequence(items) => items.iter().all(is_variables),
         kind => matches!(kind, ExprKind::Name(_)),
@@ -595,7 +661,7 @@ fn is_variables(target: &Expr) -> bool {
 }
 
 /// The variable that a chain of in-place methods changes: `x` for `x.mul_(a).add_(b)`.
-fn changed_in_place(call: &Expr) -> Option<&str> {
+pub(super) fn changed_in_place(call: &Expr) -> Option<&str> {
     let ExprKind::Call { callee, .. } = &call.kind else {
         return None;
     };

@@ -19,6 +19,7 @@ impl<'a> Builder<'a> {
         written: &'a [Argument],
         range: TextRange,
     ) -> ValueId {
+        let callee_range = callee.range;
         let callee = self.evaluate(callee);
         let arguments: Arguments = written
             .iter()
@@ -33,7 +34,8 @@ impl<'a> Builder<'a> {
         let resolved = if is_spread {
             None
         } else {
-            self.inline(callee, &arguments, range)
+            self.chosen_call((callee, callee_range), &arguments, range)
+                .or_else(|| self.inline(callee, &arguments, range))
                 .or_else(|| self.layer_call(callee, &arguments, range))
         };
         let understood =

@@ -128,11 +128,7 @@ impl<'a> Builder<'a> {
                 test,
                 then,
                 otherwise,
-            } => Op::Select {
-                test: self.evaluate(test),
-                then: self.evaluate_arm(then),
-                otherwise: self.evaluate_arm(otherwise),
-            },
+            } => return self.conditional([test, then, otherwise], expr.range),
             ExprKind::Sequence(items)
                 if !items
                     .iter()
@@ -196,7 +192,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn outer_name(&mut self, name: &str, range: TextRange) -> ValueId {
+    pub(super) fn outer_name(&mut self, name: &str, range: TextRange) -> ValueId {
         let (module, function) = self.scope();
         let constant = match module.meaning(function, name) {
             Meaning::Imported(path) => return self.push(imported(path), range),

@@ -4,13 +4,13 @@ use foldhash::HashMap;
 
 use hotfuse_syntax::Meaning;
 use hotfuse_syntax::TextRange;
-use hotfuse_syntax::ast::{Expr, ExprKind, Stmt, StmtKind};
+use hotfuse_syntax::ast::Expr;
 use hotfuse_syntax::{Function, FunctionId, Module};
 
 use super::build::Builder;
 use super::calls::Arguments;
-use super::{Op, ValueId};
-use crate::Truth;
+use super::helper_body::{Ending, has_few_forks};
+use super::{Effect, EffectKind, Op, ValueId};
 
 /// A helper with more statements than this is not inlined, and stays a call.
 const MAX_STATEMENTS: usize = 12;
@@ -49,12 +49,6 @@ pub(super) struct Helper<'a> {
     pub(super) inlinee: Inlinee,
 }
 
-/// How a block of a helper ends.
-enum Ending {
-    Returns(ValueId),
-    FallsThrough,
-}
-
 /// A call whose helper is inlined into the flow. After a fix replaces the helper's values, the code
 /// no longer makes this call.
 #[derive(Clone, Debug)]
@@ -77,10 +71,43 @@ pub enum Inlinee {
 }
 
 impl<'a> Builder<'a> {
-    /// Inlines a helper that only assigns variables and returns, with no side effect.
+    /// Inlines a helper that only assigns variables, branches and returns, with no side effect.
     pub(super) fn inline(
         &mut self,
         callee: ValueId,
+        arguments: &Arguments,
+        range: TextRange,
+    ) -> Option<ValueId> {
+        let helper = self
+            .helper_named_by(callee)
+            .or_else(|| self.forward_of(callee))?;
+        self.inline_helper(helper, arguments, range)
+    }
+
+    /// Inlines `callee`, which is `receiver.method`, taking `receiver` for an instance of `class`.
+    pub(super) fn inline_method_of(
+        &mut self,
+        class: &str,
+        callee: ValueId,
+        arguments: &Arguments,
+        range: TextRange,
+    ) -> Option<ValueId> {
+        let Op::Attribute(receiver, name) = self.flow.op(callee) else {
+            return None;
+        };
+        let module = self.module;
+        let helper = Helper {
+            module,
+            function: module.method(*module.classes_named(class).first()?, name)?,
+            receiver: Some(*receiver),
+            inlinee: Inlinee::Method(name.clone()),
+        };
+        self.inline_helper(helper, arguments, range)
+    }
+
+    fn inline_helper(
+        &mut self,
+        helper: Helper<'a>,
         arguments: &Arguments,
         range: TextRange,
     ) -> Option<ValueId> {
@@ -89,9 +116,7 @@ impl<'a> Builder<'a> {
             function,
             receiver,
             inlinee,
-        } = self
-            .helper_named_by(callee)
-            .or_else(|| self.forward_of(callee))?;
+        } = helper;
         let helper = module.function(function);
         let is_static = |decorator: &Expr| decorator.last_name() == Some("staticmethod");
         if helper.is_broken
@@ -100,11 +125,13 @@ impl<'a> Builder<'a> {
             || !helper.decorators.iter().all(is_static)
             || !helper.scope.shared.is_empty()
             || module.text()[helper.range].contains(":=")
+            || !has_few_forks(&helper.body)
             || matches!(&inlinee, Inlinee::Function(name) if self.is_replaced_global(name))
         {
             return None;
         }
         let first_value = ValueId(self.flow.values.len());
+        let n_effects = self.flow.effects.len();
         let result = self.attempt(module, function, |this| {
             this.pass(helper, receiver.filter(|_| helper.has_self()), arguments)?;
             match this.run(&helper.body)? {
@@ -112,6 +139,9 @@ impl<'a> Builder<'a> {
                 Ending::FallsThrough => None,
             }
         })?;
+        for effect in &mut self.flow.effects[n_effects..] {
+            effect.range = range;
+        }
         let returns_its_input = result < first_value;
         self.flow.inlined_calls.push(InlinedCall {
             inlinee,
@@ -143,7 +173,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Evaluates code of another scope, and undoes the evaluation if it gives no value or has an
-    /// effect.
+    /// effect. On a path, the code may do arithmetic in place.
     fn attempt(
         &mut self,
         module: &'a Module,
@@ -157,6 +187,8 @@ impl<'a> Builder<'a> {
         let n_effects = self.flow.effects.len();
         let n_stores = self.flow.stores.len();
         let n_inlined_calls = self.flow.inlined_calls.len();
+        let n_forks = self.flow.forks.len();
+        let n_assumptions = self.flow.route.assumptions.len();
         self.helpers.push(Frame {
             module,
             function,
@@ -165,7 +197,11 @@ impl<'a> Builder<'a> {
         });
         let value = evaluate(self);
         self.helpers.pop();
-        if value.is_some() && self.flow.effects.len() == n_effects {
+        let is_allowed = |effect: &Effect| {
+            self.path.is_some()
+                && matches!(effect.kind, EffectKind::Mutation { result, .. } if result.is_some())
+        };
+        if value.is_some() && self.flow.effects[n_effects..].iter().all(is_allowed) {
             return value;
         }
         for undone in first_value.0..self.flow.values.len() {
@@ -174,6 +210,8 @@ impl<'a> Builder<'a> {
         self.flow.values.truncate(first_value.0);
         self.flow.effects.truncate(n_effects);
         self.flow.inlined_calls.truncate(n_inlined_calls);
+        self.flow.forks.truncate(n_forks);
+        self.flow.route.assumptions.truncate(n_assumptions);
         // The store of a value from before the attempt is kept, because the store still happens
         // when the helper is called instead of inlined.
         let mut stores = self.flow.stores.split_off(n_stores);
@@ -276,59 +314,6 @@ impl<'a> Builder<'a> {
         }
         if positional.next().is_some() {
             return None;
-        }
-        Some(())
-    }
-
-    /// Evaluates statements of a helper. Returns `None` if a statement does anything but compute.
-    fn run(&mut self, statements: &'a [Stmt]) -> Option<Ending> {
-        for statement in statements {
-            match &statement.kind {
-                StmtKind::Return(Some(result)) => {
-                    return Some(Ending::Returns(self.evaluate(result)));
-                }
-                StmtKind::Expr(docstring) if matches!(docstring.kind, ExprKind::Str(_)) => {}
-                StmtKind::Assert { .. } => {}
-                StmtKind::Assign { targets, value } if targets.len() == 1 => {
-                    let value = self.evaluate(value);
-                    self.define_in_helper(&targets[0], value)?;
-                }
-                StmtKind::If {
-                    branches,
-                    otherwise,
-                } if branches.len() == 1 => {
-                    let (test, body) = &branches[0];
-                    let test = self.evaluate(test);
-                    let taken = self.truth(test).choose(body, otherwise)?;
-                    if let ending @ Ending::Returns(_) = self.run(taken)? {
-                        return Some(ending);
-                    }
-                }
-                _ => return None,
-            }
-        }
-        Some(Ending::FallsThrough)
-    }
-
-    fn truth(&self, test: ValueId) -> Truth {
-        match *self.flow.op(test) {
-            Op::Bool(literal) => literal.into(),
-            Op::Not(operand) => !self.truth(operand),
-            _ => Truth::Unknown,
-        }
-    }
-
-    fn define_in_helper(&mut self, target: &'a Expr, value: ValueId) -> Option<()> {
-        match &target.kind {
-            ExprKind::Name(name) => {
-                self.helpers.last_mut()?.variables.insert(name, value);
-            }
-            ExprKind::Sequence(items) => {
-                for (item, part) in items.iter().zip(self.unpack(value, items)) {
-                    self.define_in_helper(item, part)?;
-                }
-            }
-            _ => return None,
         }
         Some(())
     }

@@ -10,11 +10,15 @@ mod calls;
 mod changes;
 mod copies;
 mod expressions;
+mod flags;
+mod forking;
+mod helper_body;
 mod index;
 mod inline;
 mod kinds;
 mod layers;
 mod op;
+mod paths;
 
 #[cfg(test)]
 mod tests;
@@ -31,6 +35,7 @@ pub use self::changes::Changes;
 pub use self::inline::{InlinedCall, Inlinee, NoSources, Sources};
 pub use self::kinds::{Kind, Kinds};
 pub use self::op::Op;
+pub use self::paths::{Assumption, Callee, Choice, Fact, Fork, ForkId, Path, Route, Visit};
 
 use hotfuse_syntax::TextRange;
 
@@ -50,6 +55,11 @@ pub struct Flow {
     pub lengths: HashMap<ValueId, usize>,
     /// The calls that are replaced by the values of their helpers.
     pub inlined_calls: Vec<InlinedCall>,
+    /// The places where a path can make a choice, each after those inside it. Only
+    /// [`Self::resolved`] notes them.
+    pub forks: Vec<Fork>,
+    /// The statements that the flow met, and what it takes for granted if it follows a path.
+    pub route: Route,
     /// The parent of each block; block 0 is the function's body.
     blocks: Vec<BlockId>,
     by_range: HashMap<TextRange, ValueId>,
@@ -161,7 +171,7 @@ pub enum EffectKind {
 impl Flow {
     /// Builds the flow from the function's own file, and leaves calls of submodules as calls.
     pub fn new(module: &Module, function: FunctionId) -> Self {
-        build::flow(module, function, None)
+        build::flow(module, function, None, None)
     }
 
     /// Like [`Self::new`], but also sees through the submodules that `__init__` defines, and
@@ -173,7 +183,20 @@ impl Flow {
         sources: &dyn Sources,
         changes: &dyn Changes,
     ) -> Self {
-        build::flow(module, function, Some(build::Outside { sources, changes }))
+        let outside = build::Outside { sources, changes };
+        build::flow(module, function, Some(outside), None)
+    }
+
+    /// Like [`Self::resolved`], but follows one `path` through the function's forks.
+    pub fn along(
+        module: &Module,
+        function: FunctionId,
+        sources: &dyn Sources,
+        changes: &dyn Changes,
+        path: &Path,
+    ) -> Self {
+        let outside = build::Outside { sources, changes };
+        build::flow(module, function, Some(outside), Some(path))
     }
 
     /// The value whose placeholder is `$number`.

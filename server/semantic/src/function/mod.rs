@@ -2,10 +2,12 @@
 //! rules or profiles.
 
 mod aliases;
+mod callees;
 mod constants;
 mod elements;
 mod exits;
 mod fate;
+mod forks;
 mod handling;
 mod memo;
 mod operations;
@@ -22,6 +24,7 @@ use foldhash::HashMap;
 use hotfuse_ops::Element;
 use hotfuse_syntax::{Function, FunctionId, Module};
 
+pub use self::forks::Crossing;
 pub use self::memo::Memo;
 use crate::flow::{AssigningMethod, Definition, Flow, Form, Kinds, Op, ValueId};
 use crate::{Answer, ProjectView};

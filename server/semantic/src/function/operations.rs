@@ -118,6 +118,16 @@ impl<'a> FunctionFacts<'a> {
         }
     }
 
+    /// The addend and the two factors of `baddbmm`.
+    pub fn accumulated_product(&self, id: ValueId) -> Option<[ValueId; 3]> {
+        let addend = self.subject_of(id, Operator::Baddbmm)?;
+        let first = usize::from(self.flow.callee_path(id).is_some());
+        let left = self.flow.passed(id, "batch1", Some(first))?;
+        let right = self.flow.passed(id, "batch2", Some(first + 1))?;
+        let has_out = self.flow.passed(id, "out", None).is_some();
+        (!has_out).then_some([addend, left, right])
+    }
+
     /// The tensor and the axis of `tensor.shape[axis]`.
     pub fn size_query(&self, id: ValueId) -> Option<(ValueId, ValueId)> {
         let Op::Index(shape, indices) = self.op(id) else {

@@ -66,7 +66,7 @@ impl<'a> Builder<'a> {
             nodes: self.evaluate_all(written.iter().map(|argument| &argument.value)),
         };
         let name = callee.last_name().unwrap_or_default();
-        self.note_modes(name, &arguments);
+        self.note_modes(name, path.as_deref(), &arguments);
         if let Some((_, out)) = arguments.keyword("out") {
             self.note_use(Use::Write, out);
         }
@@ -135,7 +135,7 @@ impl<'a> Builder<'a> {
         self.push(Node::Call(Box::new(call)))
     }
 
-    fn note_modes(&mut self, name: &str, arguments: &Arguments<'a>) {
+    fn note_modes(&mut self, name: &str, path: Option<&str>, arguments: &Arguments<'a>) {
         for Argument { keyword, value } in arguments.written {
             if let Some(keyword) = keyword {
                 self.note_keyword(keyword, value);
@@ -157,7 +157,11 @@ impl<'a> Builder<'a> {
             arguments.has_flag_at(position)
                 && !arguments.written.get(position).is_some_and(is_spread)
         };
-        if name == "backward" && has_flag_at(2) || name == "grad" && has_flag_at(4) {
+        // A compiled extension has a `backward` of its own, which takes tensors.
+        let is_of_extension = path.is_some_and(|path| path.ends_with("_cuda.backward"));
+        if name == "backward" && has_flag_at(2) && !is_of_extension
+            || name == "grad" && has_flag_at(4)
+        {
             self.note_mode(Mode::SecondDerivative);
         }
     }

@@ -37,7 +37,9 @@ impl Exploration<'_> {
                 test,
                 then,
                 otherwise,
-            } => self.optional(test, then, otherwise)?,
+            } => self
+                .optional(test, then, otherwise)
+                .or_else(|| self.either(then, otherwise))?,
             Op::Index(base, ref indices) => self.index(base, indices)?,
             Op::Attribute(base, ref name) if name == "values" => self.pair_item(base, 0)?,
             Op::Torch(operator, ref arguments) if self.probe.allows(operator) => {
@@ -61,6 +63,26 @@ impl Exploration<'_> {
             .find(|side| side.id == parameter)?
             .is_optional = true;
         Some(step)
+    }
+
+    /// Evaluates a choice whose arms spell one formula in two ways, such as for two devices.
+    fn either(&self, then: ValueId, otherwise: ValueId) -> Option<Formula> {
+        let then = self.reached(then)?;
+        let otherwise = self.reached(otherwise)?;
+        // An arm that does nothing equals a clamp on the sample numbers, but on no others.
+        let calls = |step: &Formula| {
+            let operators = step
+                .chain
+                .iter()
+                .filter_map(|&id| self.model.called_operator(id));
+            operators.collect_vec()
+        };
+        let are_alike = then.rows == otherwise.rows
+            && then.layout == otherwise.layout
+            && then.sides == otherwise.sides
+            && calls(&then) == calls(&otherwise);
+        self.join(then, otherwise, |then, _| then)
+            .filter(|_| are_alike)
     }
 
     /// The step for `id`, unless `id` is a pair of results, which only [`Self::pair_item`] can

@@ -1,4 +1,4 @@
-use hotfuse_ops::Operator;
+use hotfuse_ops::{Arg, Operator};
 use hotfuse_rewrite::code::{Argument, Build, Code, args, torch, tuple};
 use hotfuse_semantic::Truth;
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -9,7 +9,7 @@ use crate::function::FunctionModel;
 use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
-use crate::patterns::activation::{Activation, ActivationKind, activations};
+use crate::patterns::activation::{Activation, ActivationKind, activations, gelu_of};
 use crate::patterns::halves::{Halves, halves};
 use crate::registry::{Tier, rule};
 
@@ -37,14 +37,15 @@ rule! {
     ///
     /// - The first half is the one that is activated, and the halves are equal.
     /// - The input is not empty; an expert of a mixture may get no tokens.
-    /// - An activation that comes from a configuration counts only if the profile saw `aten::silu` there,
-    ///   and the fix is then unsafe.
+    /// - For an activation that comes from a configuration, such as `ACT2FN[..]`, the fixed code tests that
+    ///   it is SiLU. Where the profile saw `aten::silu`, the fix has no such test, and is unsafe.
     SWIGLU {
         id: "unfused-swiglu",
         aliases: &["npu-swiglu", "npu-swiglu-cat"],
         is_for_ascend: true,
         tier: Tier::Compound,
         check: swiglu,
+        anchor: is_silu_gate,
     }
 }
 
@@ -73,6 +74,7 @@ rule! {
         is_for_ascend: true,
         tier: Tier::Compound,
         check: geglu,
+        anchor: is_gelu_gate,
     }
 }
 
@@ -96,6 +98,7 @@ rule! {
         aliases: &["glu"],
         tier: Tier::Compound,
         check: glu,
+        anchor: is_sigmoid_gate,
     }
 }
 
@@ -108,6 +111,8 @@ struct Gated {
     chain: Vec<ValueId>,
     /// The callee of the activation. It is set if only the profile says which function is called.
     configured: Option<ValueId>,
+    /// The `approximate` of a GELU, if that is no literal.
+    gelu_form: Option<ValueId>,
 }
 
 impl Gated {
@@ -115,6 +120,33 @@ impl Gated {
     fn chain_from(&self, cut: &Halves) -> Vec<ValueId> {
         [&cut.chain[..], &self.chain].concat()
     }
+}
+
+fn is_silu_gate(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    is_gate(model, id, Operator::Silu) || model.is_configured_gate(id)
+}
+
+fn is_gelu_gate(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    is_gate(model, id, Operator::Gelu)
+        || model.is_configured_gate(id) && model.seen_operators(id) == ["aten::gelu"]
+}
+
+fn is_sigmoid_gate(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    is_gate(model, id, Operator::Sigmoid)
+}
+
+/// Whether `id` is this activation, and reaches a product directly or through a few forks.
+fn is_gate(model: &FunctionModel<'_>, id: ValueId, activation: Operator) -> bool {
+    fn reaches_product(model: &FunctionModel<'_>, id: ValueId, n_steps: usize) -> bool {
+        model.users(id).iter().any(|&user| match model.op(user) {
+            Op::Binary(Mul, ..) => true,
+            Op::Cast(..) | Op::Merge(_) | Op::Select { .. } => {
+                n_steps > 0 && reaches_product(model, user, n_steps - 1)
+            }
+            _ => false,
+        })
+    }
+    model.input_of(id, activation).is_some() && reaches_product(model, id, 3)
 }
 
 fn swiglu(model: &FunctionModel<'_>) -> Vec<Match> {
@@ -198,9 +230,10 @@ fn swiglu_of_two_tensors(model: &FunctionModel<'_>, gated: &Gated) -> Option<Can
 
 fn geglu(model: &FunctionModel<'_>) -> Vec<Match> {
     each_product(model, |gated| {
-        let approximate = match gated.function {
-            ActivationKind::ExactGelu => 0,
-            ActivationKind::TanhGelu => 1,
+        let approximate = match (gated.function, gated.gelu_form) {
+            (_, Some(form)) => Code::Int(1).if_else(form.equals("tanh"), 0),
+            (ActivationKind::ExactGelu, _) => Code::Int(0),
+            (ActivationKind::TanhGelu, _) => Code::Int(1),
             _ => return None,
         };
         let cut = halves(model, gated.activated, gated.other)?;
@@ -288,10 +321,12 @@ fn written_product(model: &FunctionModel<'_>, activation: &Activation) -> Option
         other,
         chain: step.chain.clone(),
         configured: None,
+        gelu_form: None,
     })
 }
 
-/// Matches `self.act(activated) * other`, where only the profile shows that `self.act` is SiLU.
+/// Matches `self.act(activated) * other`, where only the profile shows that `self.act` is SiLU,
+/// or where an argument chooses the form of a GELU.
 fn configured_product(model: &FunctionModel<'_>, root: ValueId) -> Option<Gated> {
     for (call, other) in model.commuted(root, Mul) {
         if let Op::Call { callee, arguments } = model.op(call)
@@ -305,6 +340,20 @@ fn configured_product(model: &FunctionModel<'_>, root: ValueId) -> Option<Gated>
                 other,
                 chain: vec![call, root],
                 configured: Some(*callee),
+                gelu_form: None,
+            });
+        }
+        if let Some(activated) = model.input_of(call, Operator::Gelu)
+            && gelu_of(model, call).is_none()
+        {
+            return Some(Gated {
+                function: ActivationKind::ExactGelu,
+                root,
+                activated,
+                other,
+                chain: vec![call, root],
+                configured: None,
+                gelu_form: model.argument(call, Arg::Approximate),
             });
         }
     }

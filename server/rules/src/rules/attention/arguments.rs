@@ -29,11 +29,12 @@ pub(super) fn scaled_query(model: &FunctionModel<'_>, attention: &Attention) -> 
 
 /// The product of the factors that are Python numbers.
 pub(super) fn scale(model: &FunctionModel<'_>, attention: &Attention) -> Code {
-    product(
-        attention
-            .factors()
-            .filter(|&(factor, _)| !is_tensor(model, factor)),
-    )
+    let factors = attention.factors();
+    let scale = product(factors.filter(|&(factor, _)| !is_tensor(model, factor)));
+    match attention.layer {
+        Some(layer) => scale.times(layer.scale()),
+        None => scale,
+    }
 }
 
 /// The dropout on the attention weights, as code.

@@ -17,6 +17,8 @@ pub(super) struct Operand {
     pub(super) id: ValueId,
     /// Brings the tensor into the order `[.., position, width]`.
     pub(super) order: AxisOrder,
+    /// The batch and the heads, if the first axis holds both and is to be split.
+    pub(super) split: Option<Code>,
 }
 
 /// A change in the order of a tensor's axes.
@@ -121,23 +123,32 @@ fn einsum(model: &FunctionModel<'_>, id: ValueId) -> Option<Einsum> {
 
 impl Labelled {
     fn reordered(&self, wanted: &[char]) -> Option<Operand> {
-        Some(Operand {
-            id: self.id,
-            order: AxisOrder::between(&self.axes, wanted)?,
-        })
+        Some(Operand::in_order(
+            self.id,
+            AxisOrder::between(&self.axes, wanted)?,
+        ))
     }
 }
 
 impl Operand {
     pub(super) fn plain(id: ValueId) -> Self {
+        Self::in_order(id, AxisOrder::Same)
+    }
+
+    pub(super) fn in_order(id: ValueId, order: AxisOrder) -> Self {
         Self {
             id,
-            order: AxisOrder::Same,
+            order,
+            split: None,
         }
     }
 
     pub(super) fn code(&self) -> Code {
-        self.order.applied_to(self.id.into())
+        let ordered = self.order.applied_to(self.id.into());
+        match &self.split {
+            Some(sizes) => ordered.method("unflatten", args![0, sizes]),
+            None => ordered,
+        }
     }
 }
 

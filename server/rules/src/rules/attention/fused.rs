@@ -1,11 +1,15 @@
+use std::cmp::Reverse;
+
 use hotfuse_ops::{Element, Operator};
 use hotfuse_profile::Tensor;
 use hotfuse_rewrite::code::{Argument, Build, Code, args, tuple};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_semantic::{Answer, Mode, Truth, Use};
+use itertools::Itertools;
 
 use super::arguments::{Dropout, is_tensor, mask_code, scale, scaled_query};
 use super::einsum::AxisOrder;
+use super::megatron::SoftmaxLayer;
 use super::pattern::{self, Attention};
 use crate::conditions::{Claim, Condition, Status};
 use crate::function::FunctionModel;
@@ -13,7 +17,7 @@ use crate::guards::Test;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator};
 use crate::patterns::masks::Mask;
-use crate::patterns::scores::{Adjustment, has_shallow_fill};
+use crate::patterns::scores::{Adjustment, has_shallow_fill, masking_claims};
 use crate::registry::{Tier, rule};
 
 rule! {
@@ -44,7 +48,8 @@ rule! {
     /// ## Preconditions
     ///
     /// - The weights are not returned or used again, and nothing else comes between the products, such as a
-    ///   soft cap or a head mask.
+    ///   soft cap or a head mask. Where a flag such as `output_attentions` decides that, the fix is made
+    ///   [for the path](../fixes.md#branches) that has none of them.
     /// - With dropout the fix is unsafe: the random stream changes.
     /// - No row is hidden whole. Such a row gave NaN or the mean of the values, and now gives zeros. A visible
     ///   `tril` or `triu` proves that. No guard tests it, since that would make the host wait.
@@ -53,25 +58,71 @@ rule! {
     /// - On Ascend, the key and the value have one shape, with the query's batch and heads. Before CANN 9.1
     ///   the kernel does not broadcast a boolean mask, so the fix expands it.
     ///
+    /// The first product may be a `baddbmm` whose `beta` is 0 or 1. The operands of `bmm` get a fourth axis, which
+    /// the fused kernels need. Views that part the batch from the heads for a mask move to the operands, and
+    /// make the fix unsafe. So does Megatron's `FusedScaleMaskSoftmax`, which is known by its name.
+    ///
     /// A causal mask is passed as a mask, because `is_causal` is wrong with a key cache.
     ATTENTION {
         id: "unfused-attention",
         aliases: &["sdpa", "npu-fusion-attention"],
         tier: Tier::Block,
         check: check,
+        anchor: is_anchor,
     }
 }
 
+/// A softmax, or a product with weights that the method of an argument computes.
+fn is_anchor(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let has_unseen_weights = || {
+        let (weights, _) = model.matrix_product(id)?;
+        match *model.op(weights) {
+            Op::Call { callee, .. } => model.annotated_class(callee),
+            _ => None,
+        }
+    };
+    let is_softmax = pattern::is_softmax(model, id) || SoftmaxLayer::called_by(model, id).is_some();
+    (is_softmax || has_unseen_weights().is_some()) && !is_eager(model)
+}
+
+/// A library's eager attention exists in order to return its weights.
+fn is_eager(model: &FunctionModel<'_>) -> bool {
+    model.function().name.contains("eager")
+}
+
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
-    // A library's eager attention exists in order to return its weights.
-    if model.function().name.contains("eager") {
+    if is_eager(model) {
         return Vec::new();
     }
-    let readings = model
-        .own_values()
-        .flat_map(|root| pattern::readings(model, root))
-        .filter(|attention| model.is_torch_chain(&attention.chain));
-    Match::best_readings(model, readings.map(|attention| unfused(model, &attention)))
+    let roots = model.own_values();
+    Match::best_readings(model, roots.flat_map(|root| contenders(model, root)))
+}
+
+/// The readings at `root` that may be the best. Judging a fix takes time, so the longest readings
+/// come first, and the shorter ones are left out once one has a good fix.
+fn contenders(model: &FunctionModel<'_>, root: ValueId) -> Vec<Match> {
+    let length = |attention: &Attention| {
+        let steps = attention.chain.iter().unique();
+        steps.filter(|&&id| model.uncast(id) == id).count()
+    };
+    let mut readings = pattern::readings(model, root);
+    readings.retain(|attention| model.is_torch_chain(&attention.chain));
+    readings.sort_by_key(|attention| Reverse(length(attention)));
+    let mut matches = Vec::new();
+    for equally_long in readings.chunk_by(|a, b| length(a) == length(b)) {
+        matches.extend(
+            equally_long
+                .iter()
+                .map(|attention| unfused(model, attention)),
+        );
+        if matches
+            .iter()
+            .any(|found| found.beats_shorter_readings(model))
+        {
+            break;
+        }
+    }
+    matches
 }
 
 fn unfused(model: &FunctionModel<'_>, attention: &Attention) -> Match {
@@ -95,11 +146,16 @@ fn unfused(model: &FunctionModel<'_>, attention: &Attention) -> Match {
 
 /// A call of `F.scaled_dot_product_attention`.
 fn portable_fix(model: &FunctionModel<'_>, attention: &Attention) -> CandidateFix {
-    let mut arguments = args![
+    let operands = [
         scaled_query(model, attention),
         attention.key.code(),
-        attention.value.code()
+        attention.value.code(),
     ];
+    let lifted = operands.map(|operand| match new_axis(model, attention) {
+        Some(axis) => operand.method("unsqueeze", args![axis]),
+        None => operand,
+    });
+    let mut arguments = Vec::from(lifted.map(Argument::positional));
     let mask = mask_code(model, attention);
     if let Ok(Some(mask)) = &mask {
         arguments.extend(args![attn_mask = mask]);
@@ -122,6 +178,18 @@ fn portable_fix(model: &FunctionModel<'_>, attention: &Attention) -> CandidateFi
             candidate.require_or_test(status, Claim::HeadsOfOneShape, head_tests(model, attention));
     }
     candidate
+}
+
+/// Where the operands of `bmm` get a fourth axis, without which torch runs no fused kernel. A mask
+/// lines up with the last axes, so it needs the new axis in front.
+fn new_axis(model: &FunctionModel<'_>, attention: &Attention) -> Option<i32> {
+    let masks = attention.masks();
+    let is_boolean = |(step, _): &(Adjustment, _)| matches!(step, Adjustment::Hide(_));
+    // Ascend's kernel takes no boolean mask of three dimensions.
+    let keeps_rank = !attention.is_batched
+        || attention.split.is_some()
+        || model.is_for_ascend() && masks.iter().any(is_boolean);
+    (!keeps_rank).then_some(i32::from(masks.is_empty()))
 }
 
 /// Adds the conditions for one `step` that adjusts the scores, if that step is a mask or a bias.
@@ -274,7 +342,7 @@ fn has_npu_layout(model: &FunctionModel<'_>, attention: &Attention) -> Status {
     const MAX_HEADS: i64 = 256;
     const MAX_WIDTH: i64 = 768;
 
-    if model.has_rank(attention.query.id, 4..=4).is_no() {
+    if attention.is_batched || model.has_rank(attention.query.id, 4..=4).is_no() {
         return Status::REFUTED;
     }
     let fits = |(query, key): &(Tensor, Tensor)| match query.shape[..] {
@@ -298,6 +366,15 @@ fn fused_call(
     let operands = [attention.query.id, attention.key.id, attention.value.id];
     let mut call = FusedCall::new(operator, &operands, arguments)
         .map(|result| attention.result_order.applied_to(result));
+    if let Some(axis) = new_axis(model, attention) {
+        call = call.method("squeeze", args![axis]);
+    }
+    if attention.split.is_some() {
+        call = call.method("flatten", args![0, 1]);
+    }
+    if let Some(layer) = attention.layer {
+        call = call.only_where(layer.tests());
+    }
     // The fused kernels return another memory layout than a matrix product does.
     if model.later_use(root, Use::View) != Answer::No {
         call = call.method("contiguous", args![]);
@@ -337,6 +414,7 @@ fn conditions(model: &FunctionModel<'_>, attention: &Attention) -> Vec<Condition
         model
             .input_of(product, [Operator::Bmm, Operator::Einsum, Operator::Mm])
             .is_some()
+            || model.accumulated_product(product).is_some()
     };
     if !fixes_ranks(*root) || !fixes_ranks(similarity) {
         conditions.extend([has_matrices(query.id), has_matrices(value.id)]);
@@ -369,6 +447,14 @@ fn conditions(model: &FunctionModel<'_>, attention: &Attention) -> Vec<Condition
     if has_shallow_fill(model, &attention.chain) {
         conditions.push(Condition::Claim(Claim::ScoresAboveFill));
     }
+    let mut claims = masking_claims(model, &attention.chain);
+    claims.extend(attention.split.iter().flat_map(|split| &split.claims));
+    claims.extend(
+        attention
+            .layer
+            .map(|call| Claim::IsMegatronSoftmax(call.layer)),
+    );
+    conditions.extend(claims.into_iter().map(Condition::Claim));
     // Unlike a matrix product, an einsum broadcasts the axis that it sums over.
     let mut tests = Vec::new();
     for (product, left, right, axis) in [(similarity, query, key, -1), (*root, key, value, -2)] {

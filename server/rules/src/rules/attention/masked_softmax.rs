@@ -8,7 +8,9 @@ use crate::conditions::{Claim, Status};
 use crate::function::FunctionModel;
 use crate::matches::{CandidateFix, FusedCall, Match};
 use crate::operator::{self, FusedOperator, Saved, since_npu};
-use crate::patterns::scores::{Adjustment, Scores, product};
+use crate::patterns::scores::{
+    Adjustment, Factor, Scores, masking_claims, product, unseen_masking,
+};
 use crate::registry::{Tier, rule};
 use crate::release::NpuRelease;
 use crate::rules::search::scaled_by_number;
@@ -35,12 +37,15 @@ rule! {
     /// The fix is always unsafe. The scores have 4 dimensions, and the last two are multiples of 32 up to
     /// 4096, which rules out decoding and varying lengths. The operator fills with -10000, so a row that is
     /// hidden whole comes out uniform.
+    ///
+    /// A `mask_func` that another file passes in, as in Megatron, is taken for a `masked_fill` by its name.
     MASKED_SOFTMAX {
         id: "unfused-masked-softmax",
         aliases: &["npu-scaled-masked-softmax"],
         is_for_ascend: true,
         tier: Tier::Compound,
         check: check,
+        anchor: is_anchor,
     }
 }
 
@@ -53,6 +58,12 @@ const NPU_MASKED_SOFTMAX: FusedOperator = FusedOperator {
 
 /// How many steps before the softmax a reading may start.
 const MAX_STEPS: usize = 8;
+
+/// A softmax that is no part of an attention, for which [`check`] would want a profile.
+fn is_anchor(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_in_attention = || pattern::all(model).any(|attention| attention.softmax == id);
+    pattern::is_softmax(model, id) && (model.freshness().is_some() || !is_in_attention())
+}
 
 fn check(model: &FunctionModel<'_>) -> Vec<Match> {
     let in_attention: HashSet<_> = pattern::all(model)
@@ -75,12 +86,27 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
 
 /// The tensor that `id` casts, masks or scales.
 fn step_before(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
-    if let Op::Cast(input, _) = *model.op(id) {
-        return Some(input);
+    match *model.op(id) {
+        Op::Cast(input, _) => Some(input),
+        Op::Select {
+            then, otherwise, ..
+        } => Some(then.min(otherwise)),
+        Op::Call { .. } => Some(unseen_masking(model, id)?.scores),
+        _ => model
+            .input_of(id, Operator::MaskedFill)
+            .or_else(|| Some(scaled_by_number(model, id)?.0))
+            .or_else(|| stored_factor(model, id)),
     }
-    model
-        .input_of(id, Operator::MaskedFill)
-        .or_else(|| Some(scaled_by_number(model, id)?.0))
+}
+
+/// The tensor that `id` scales by an attribute, which may be a number or a tensor.
+fn stored_factor(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+    let mut readings = Factor::readings(model, id).into_iter();
+    let (scaled, _) = readings.find(|(_, factor)| {
+        matches!(model.op(factor.value), Op::Attribute(..))
+            && !model.is_python_number(factor.value).is_no()
+    })?;
+    Some(scaled)
 }
 
 /// Whether `x` has four dimensions, of which the last two are multiples of 32 up to 4096.
@@ -110,10 +136,13 @@ fn reading(model: &FunctionModel<'_>, softmax: ValueId, x: ValueId, fits: Status
     let chain = [&scores.chain[..], &[softmax]].concat();
     let arguments = args![x, mask.code(model, true), product(scores.factors())];
     let call = FusedCall::new(&NPU_MASKED_SOFTMAX, &[x], arguments);
-    let candidate = CandidateFix::fused(model, softmax, &chain, call)
+    let mut candidate = CandidateFix::fused(model, softmax, &chain, call)
         .require(fits, Claim::AlignedScores(x))
         .assume(Claim::AlignedLengthsAndNoHiddenRow)
         .needs_numbers(model, scores.factors().map(|(factor, _)| factor.value))
         .needs_one_dtype(model, &[x]);
+    for claim in masking_claims(model, &chain) {
+        candidate = candidate.assume(claim);
+    }
     Some(Match::unfused("masked softmax", &chain).with_fix(candidate))
 }

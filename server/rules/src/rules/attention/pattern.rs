@@ -3,9 +3,13 @@
 use hotfuse_ops::{Arg, Operator};
 use hotfuse_semantic::flow::{Op, ValueId};
 
+use super::baddbmm;
 use super::einsum::{self, AxisOrder, Operand, Similarity, WeightedSum};
+use super::heads::{self, Split};
+use super::megatron::SoftmaxLayer;
 use crate::function::FunctionModel;
-use crate::patterns::scores::{Adjustment, Factor, Scores, Switch};
+use crate::patterns::masks::Mask;
+use crate::patterns::scores::{Adjustment, Factor, Scores, Switch, regrouping};
 use crate::patterns::transposition::transposition;
 use crate::rules::search::scaled_by_number;
 
@@ -22,9 +26,14 @@ pub(super) struct Attention {
     early_factors: Vec<Factor>,
     pub(super) scores: Scores,
     pub(super) softmax: ValueId,
+    /// The layer that `softmax` calls, if that is no plain softmax.
+    pub(super) layer: Option<SoftmaxLayer>,
+    pub(super) split: Option<Split>,
     pub(super) dropout: Option<DropoutCall>,
     /// The rank that the source's positive axes imply, where nothing else proves it.
     pub(super) rank: Option<usize>,
+    /// Whether `bmm` or `baddbmm` proves that the operands have three dimensions.
+    pub(super) is_batched: bool,
     pub(super) chain: Vec<ValueId>,
 }
 
@@ -99,7 +108,35 @@ pub(super) fn readings(model: &FunctionModel<'_>, root: ValueId) -> Vec<Attentio
             readings.extend(with_factor(model, reading, side));
         }
     }
-    readings
+    for reading in readings.clone() {
+        readings.extend(with_optional_upcast(model, reading));
+    }
+    let with_views = |reading| heads::readings(model, reading);
+    readings.into_iter().flat_map(with_views).collect()
+}
+
+/// The factors of a matrix product that may give the scores.
+fn similarity_factors(model: &FunctionModel<'_>, id: ValueId) -> Option<(ValueId, ValueId)> {
+    let accumulated = || {
+        model
+            .accumulated_product(id)
+            .map(|[_, left, right]| (left, right))
+    };
+    model.matrix_product(id).or_else(accumulated)
+}
+
+fn is_batched_product(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    model.input_of(id, Operator::Bmm).is_some() || model.accumulated_product(id).is_some()
+}
+
+/// Whether `id` is a softmax, or makes the layer for one.
+pub(super) fn is_softmax(model: &FunctionModel<'_>, id: ValueId) -> bool {
+    let is_called_directly = || {
+        let mut users = model.flow.ids().filter(|&user| user > id);
+        users.any(|user| model.flow.value(user).layer == Some(id))
+    };
+    model.input_of(id, Operator::Softmax).is_some()
+        || model.flow.callee_path(id) == Some("torch.nn.Softmax") && !is_called_directly()
 }
 
 fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
@@ -121,19 +158,27 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         chain,
     } = back_to_softmax(model, weights)?;
     let is_product =
-        |id| model.matrix_product(id).is_some() || einsum::similarity(model, id).is_some();
-    let scores = Scores::behind(
-        model,
-        model.input_of(softmax, Operator::Softmax)?,
-        &is_product,
-    )?;
-    let Similarity { query, key, rank } = match model.matrix_product(scores.input) {
+        |id| similarity_factors(model, id).is_some() || einsum::similarity(model, id).is_some();
+    let layer = SoftmaxLayer::called_by(model, softmax);
+    let input = layer.map_or(model.input_of(softmax, Operator::Softmax), |call| {
+        Some(call.scores)
+    })?;
+    let mut scores = baddbmm::with_own_steps(model, Scores::behind(model, input, &is_product)?)?;
+    if let Some(call) = layer {
+        // The layer's factor would scale an earlier bias too.
+        if !masks(&scores).is_empty() {
+            return None;
+        }
+        let mask = Mask {
+            value: call.mask,
+            hides: true,
+        };
+        scores.steps.push((Adjustment::Hide(mask), None));
+    }
+    let Similarity { query, key, rank } = match similarity_factors(model, scores.input) {
         Some((query, key)) => Similarity {
             query: Operand::plain(query),
-            key: Operand {
-                id: key,
-                order: AxisOrder::Transposed(-2, -1),
-            },
+            key: Operand::in_order(key, AxisOrder::Transposed(-2, -1)),
             rank: None,
         },
         None => einsum::similarity(model, scores.input)?,
@@ -143,9 +188,16 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
     let known_rank = rank
         .or(model.input_of(root, Operator::Bmm).map(|_| 3))
         .or_else(|| model.rank(scores.input));
-    let axis = model.axis_number(model.argument(softmax, Arg::Dim)?)?;
+    let axis = match layer {
+        Some(_) => -1,
+        None => model.axis_number(model.argument(softmax, Arg::Dim)?)?,
+    };
     let mut implied_rank = None;
     if axis != -1 {
+        // Between two views, the softmax has another rank than the products.
+        if chain.iter().any(|&id| regrouping(model, id).is_some()) {
+            return None;
+        }
         let needed = usize::try_from(axis + 1).ok()?;
         if known_rank.is_none() && needed > 2 {
             implied_rank = transposition(model, key.id)?.1;
@@ -155,6 +207,7 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         }
     }
     Some(Attention {
+        is_batched: is_batched_product(model, root) && is_batched_product(model, scores.input),
         chain: [&[root], &chain[..], &[softmax, scores.input], &scores.chain].concat(),
         root,
         query,
@@ -164,21 +217,26 @@ fn narrowest(model: &FunctionModel<'_>, root: ValueId) -> Option<Attention> {
         early_factors: Vec::new(),
         scores,
         softmax,
+        layer,
+        split: None,
         dropout,
         rank: implied_rank,
     })
 }
 
-/// Follows the attention weights back through casts and at most one dropout.
+/// Follows the attention weights back through casts, views and at most one dropout.
 fn back_to_softmax(model: &FunctionModel<'_>, weights: ValueId) -> Option<Weights> {
     let mut chain = Vec::new();
     let mut dropout = None;
     let mut dropout_test = None;
     let mut step = weights;
-    while model.input_of(step, Operator::Softmax).is_none() {
+    while model.input_of(step, Operator::Softmax).is_none()
+        && SoftmaxLayer::called_by(model, step).is_none()
+    {
         chain.push(step);
         step = match *model.op(step) {
             Op::Cast(input, _) => input,
+            Op::Torch(Operator::Reshape | Operator::View, _) => regrouping(model, step)?.0,
             // This arm matches a dropout or a cast under an `if`.
             Op::Select {
                 test,
@@ -242,12 +300,11 @@ pub(super) fn unseen_dropout(model: &FunctionModel<'_>, call: ValueId) -> Option
 
 /// Takes the transposition of the key into the chain, so that the kernel gets the key itself.
 fn with_transposition(model: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
-    model.matrix_product(attention.scores.input)?;
+    similarity_factors(model, attention.scores.input)?;
     let transposed = attention.key.id;
     let (key, implied_rank) = transposition(model, transposed)?;
-    let known_rank = model
-        .input_of(attention.scores.input, Operator::Bmm)
-        .map(|_| 3)
+    let known_rank = is_batched_product(model, attention.scores.input)
+        .then_some(3)
         .or_else(|| model.rank(key));
     match (implied_rank, known_rank) {
         (Some(implied), Some(known)) if implied != known => return None,
@@ -256,6 +313,25 @@ fn with_transposition(model: &FunctionModel<'_>, mut attention: Attention) -> Op
     }
     attention.key = Operand::plain(key);
     attention.chain.push(transposed);
+    Some(attention)
+}
+
+/// Takes `if upcast: q, k = q.float(), k.float()` into the chain. The kernels add up in float32
+/// anyway, and want the value in the dtype of the query.
+fn with_optional_upcast(model: &FunctionModel<'_>, mut attention: Attention) -> Option<Attention> {
+    for operand in [&mut attention.query, &mut attention.key] {
+        let Op::Select {
+            then, otherwise, ..
+        } = *model.op(operand.id)
+        else {
+            return None;
+        };
+        if !model.is_widened(then) || model.uncast(then) != model.uncast(otherwise) {
+            return None;
+        }
+        attention.chain.extend([operand.id, then]);
+        operand.id = otherwise;
+    }
     Some(attention)
 }
 

@@ -8,6 +8,7 @@ use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator::Add;
 use hotfuse_syntax::ast::{ExprKind, StmtKind};
 
+use super::{may_assign_underscore, residual};
 use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::lineage::descendants;
@@ -25,14 +26,19 @@ rule! {
     /// ## Preconditions
     ///
     /// The operator has no backward, and torch_npu then drops gradients without an error. So it is reported only
-    /// under a visible `no_grad` or `inference_mode`, or with the `inference` setting. The fix is always unsafe.
+    /// under a visible `no_grad` or `inference_mode`, or with the `inference` setting.
     /// The two terms must have one shape, and share the weight's dtype.
+    ///
+    /// Where a norm adds the residual itself and also gives the sum, as vLLM's does, a guard tests all of that.
+    /// Such a norm is also reported if the profile shows no backward pass for it. The fix then tests
+    /// `torch.is_grad_enabled()`. Every other fix of this rule is unsafe.
     ADD_RMS_NORM {
         id: "unfused-add-rms-norm",
         aliases: &["npu-add-rms-norm"],
         is_for_ascend: true,
         tier: Tier::Block,
         check: rms_norms,
+        anchor: residual::is_anchor,
     }
 }
 
@@ -142,6 +148,11 @@ fn layer_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
 }
 
 fn rms_norms(model: &FunctionModel<'_>) -> Vec<Match> {
+    let readings = rms_norms_of_sums(model).into_iter();
+    Match::best_readings(model, readings.chain(residual::readings(model)))
+}
+
+fn rms_norms_of_sums(model: &FunctionModel<'_>) -> Vec<Match> {
     let is_inference = |id| {
         model
             .flow
@@ -160,7 +171,7 @@ fn rms_norms(model: &FunctionModel<'_>) -> Vec<Match> {
         .into_iter()
         .filter_map(|norm| written_rms_norm(model, norm));
     let norms = called.chain(written).filter(|norm| is_inference(norm.root));
-    Match::best_readings(model, norms.filter_map(|norm| with_sum(model, &norm)))
+    norms.filter_map(|norm| with_sum(model, &norm)).collect()
 }
 
 fn torch_rms_norm(model: &FunctionModel<'_>, root: ValueId) -> Option<CalledNorm> {
@@ -282,13 +293,7 @@ fn keeping_the_sum(
         return None;
     }
     let name = format!("normed_{}", model.text(target));
-    let reads_underscore = flow
-        .bindings_named("_")
-        .any(|(index, _)| !flow.reads_of(index).is_empty());
-    if model.module.is_mentioned(&name, model.function().range)
-        || reads_underscore
-        || model.module.is_global(flow.function, "_")
-    {
+    if model.module.is_mentioned(&name, model.function().range) || !may_assign_underscore(model) {
         return None;
     }
     let statistics = match norm.kind {

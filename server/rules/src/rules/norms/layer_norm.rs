@@ -38,6 +38,7 @@ rule! {
         aliases: &["layer-norm"],
         tier: Tier::Norm,
         check: check,
+        anchor: norm::is_anchor,
     }
 }
 

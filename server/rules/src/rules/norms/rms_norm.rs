@@ -50,7 +50,8 @@ rule! {
     /// - The weight has one value for each channel. Ascend's operator normalises over as many axes as the weight has.
     /// - `eps` is a Python number.
     /// - On Ascend: there is a weight, and the input has 2 to 8 dimensions. Gemma's form passes `1 + weight`,
-    ///   because `npu_gemma_rms_norm` has no backward.
+    ///   because `npu_gemma_rms_norm` has no backward. An optional weight is fixed
+    ///   [for the path](../fixes.md#branches) that applies it.
     ///
     /// `F.rms_norm` needs torch 2.4, and 2.6 for half inputs. It is a fused kernel on CUDA from torch 2.9;
     /// before that, and on CPU, expect shorter code and little else. From torch 2.12, CUDA's autocast makes
@@ -60,6 +61,7 @@ rule! {
         aliases: &["rms-norm", "npu-rms-norm", "npu-gemma-rms-norm"],
         tier: Tier::Norm,
         check: check,
+        anchor: norm::is_anchor,
     }
 }
 
@@ -121,6 +123,7 @@ fn check(model: &FunctionModel<'_>) -> Vec<Match> {
         }
     }
     if model.is_for_ascend() {
+        readings.extend(norms.iter().filter_map(|norm| narrowed(model, norm)));
         readings.extend(each_value(model, built_in));
     }
     Match::best_readings(model, readings)
@@ -224,6 +227,65 @@ fn npu_fix(model: &FunctionModel<'_>, norm: &Norm, weight: Code, eps: Code) -> C
     );
     CandidateFix::fused(model, norm.root, &norm.chain, call)
         .needs(model, Condition::Rank(norm.x, 2..=8))
+}
+
+/// Reads a norm of a float32 sum, which is cast to another tensor's dtype before its weight. The
+/// call works in float32, and its result gets that cast.
+fn narrowed(model: &FunctionModel<'_>, norm: &Norm) -> Option<Match> {
+    let weight = norm.weight.filter(|_| !norm.has_optional)?;
+    let (dtype, lender) = norm
+        .chain
+        .iter()
+        .rev()
+        .find_map(|&id| match *model.op(id) {
+            Op::Cast(_, dtype) => Some((dtype, model.owner_of(dtype, "dtype")?)),
+            _ => None,
+        })?;
+    let sources = vec![model.uncast(norm.x), weight_source(model, weight), lender];
+    let is_known = |&source: &ValueId| model.flow.same(model.uncast(lender), source);
+    if sources[..2].iter().any(is_known) || !model.depends_on(norm.x, lender) {
+        return None;
+    }
+    let question = DtypeQuestion {
+        model,
+        operator: &operator::NPU_RMS_NORM,
+        chain: &norm.chain,
+        sources: sources.clone(),
+    };
+    let dtypes = question.judge(|scenario| {
+        let [x, stored, target] = [norm.x, sources[1], lender].map(|id| scenario.dtype(model, id));
+        // The fix has tests of its own that exclude these scenarios.
+        let is_narrow = |dtype: DType| dtype.is_half() || dtype == DType::Float32;
+        if stored != target || x != Some(DType::Float32) || !stored.is_some_and(is_narrow) {
+            return true;
+        }
+        target.is_some_and(|target| scenario.returns(model, norm.root, target, target))
+    });
+    if !dtypes.is_right().is_yes() {
+        return None;
+    }
+    let arguments = args![norm.x, weight.float(), epsilon = norm.eps_code()];
+    let call = FusedCall::new(&operator::NPU_RMS_NORM, &[norm.x], arguments);
+    let has_dtype = Test::Sizes(sources[1].dtype().equals(dtype), vec![sources[1]]);
+    let narrow = vec![DType::Float32, DType::Float16, DType::BFloat16];
+    let is_narrow = Test::DtypeIn(sources[1], narrow);
+    let is_wide = Test::DtypeIn(norm.x, vec![DType::Float32]);
+    let was_wide = model.seen_to(norm.x, |x| x.dtype == DType::Float32);
+    let candidate = CandidateFix::fused(
+        model,
+        norm.root,
+        &norm.chain,
+        call.method("to", args![dtype]),
+    )
+    .needs(model, Condition::Rank(norm.x, 2..=8))
+    .require_or_test(was_wide, Claim::Float32(norm.x), vec![is_wide])
+    .require_or_test(
+        Status::OPEN,
+        Claim::HasDtype(sources[1], dtype),
+        vec![has_dtype, is_narrow],
+    );
+    let candidate = with_parameter_conditions(candidate, model, norm);
+    Some(Match::unfused("RMSNorm", &norm.chain).with_fix(candidate))
 }
 
 /// Matches a call of `F.rms_norm` or `nn.RMSNorm`, for which torch_npu registers no kernel.
