@@ -1,15 +1,11 @@
 """Record, verify, fix, record again and compare: on the example from the command line, and in an editor."""
 
 import json
-import re
 import subprocess
-import sys
 
 from playwright.sync_api import expect, sync_playwright
 from running import ENVIRONMENT, INFERENCE, report, run
-from support import BINARY, ROOT, program
-from test_neovim import in_neovim
-from vscode import opened
+from support import BINARY, program
 
 
 def forget_timings(folder):
@@ -62,47 +58,6 @@ def test_the_loop_on_the_example(example):
         rows = [page.locator("#operators tr", has_text=op) for op in ["aten::silu", "aten::sigmoid"]]
         new, gone = (row.locator(".bar").bounding_box() for row in rows)
         assert new["y"] < gone["y"] and gone["x"] < new["x"] and abs(gone["x"] + gone["width"] - new["x"]) < 1
-
-
-def test_the_loop_in_vs_code(example, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    (example / "hotfuse.toml").write_text(f"environment = {json.dumps(sys.prefix)}\n")
-    with opened(tmp_path / "home", example, "model.py") as window:
-        page, panel = window.page, window.panel
-        expect(window.status).to_contain_text("trace.json.gz")
-        window.run("hotfuse: Record")
-        expect(page.locator(".quick-input-box input")).to_have_value("python train.py")
-        page.locator(".quick-input-box input").fill("env HF_TOKEN=hunter2 python train.py")
-        page.keyboard.press("Enter")
-        expect(panel.locator("h1")).to_have_text(re.compile("Recorded|Before and after"))
-        expect(window.status).not_to_contain_text("trace.json.gz")
-
-        window.run("hotfuse: Tune")
-        norm = panel.locator(".item", has_text="Unfused RMSNorm")
-        norm.get_by_role("button", name="Verify").click()
-        expect(norm.locator(".verdict")).to_have_text(re.compile("faster|slower|within noise"))
-        window.screenshot("verified")
-
-        panel.get_by_label("Unfused attention").check()
-        window.press("Apply 1 item")
-        window.press("Record again and compare")
-        # The recording does not keep the token, and its place is selected.
-        expect(page.locator(".quick-input-box input")).to_have_value(re.compile("HF_TOKEN=<redacted>"))
-        page.keyboard.type("hunter2")
-        page.keyboard.press("Enter")
-        expect(panel.locator("h1")).to_have_text("Before and after")
-        expect(panel.locator("main")).to_contain_text("Step time")
-        expect(panel.locator("tr", has_text="scaled_dot_product_attention")).to_contain_text("0 µs")
-        window.screenshot("compared")
-
-
-def test_the_loop_in_neovim(tmp_path):
-    (folder := tmp_path / "project").mkdir()
-    (folder / "net.py").write_text(INFERENCE)
-    (folder / "hotfuse.toml").touch()
-    seen = in_neovim("neovim_loop.lua", folder=folder, PLUGIN=str(ROOT), PATH=ENVIRONMENT["PATH"])
-    assert "Verified on CPU" in seen["verdict"]
-    assert "Step time" in seen["comparison"] and "aten::silu" in seen["comparison"]
 
 
 class Editor:

@@ -157,6 +157,7 @@ def test_tuning_in_vs_code_without_a_profile(tmp_path, monkeypatch):
         window.screenshot("main-button")
         window.press("Tune the run")
         expect(page.locator(".quick-input-box input")).to_have_value("python train.py")
+        expect(window.input).to_be_focused()
         page.keyboard.press("Enter")
         expect(panel.locator(".running")).to_contain_text("The script will start about 10 times")
         expect(panel.locator(".running")).to_contain_text("run 2: unchanged")

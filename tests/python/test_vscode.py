@@ -1,108 +1,182 @@
-"""The packaged extension, in real VS Code."""
+"""The packaged extension, in real VS Code. The example's stored profile has the same figures in every run."""
 
 import json
 import re
 import shutil
 
 from playwright.sync_api import expect
-from support import wait_until
-from vscode import opened
+from support import EXAMPLE, wait_until
+from vscode import NARROW, WIDE, opened, repeat_until_visible
 
 
 def test_costs_hotspots_a_quick_fix_and_the_tune_panel(example, tmp_path):
-    model, original = example / "model.py", (example / "model.py").read_text()
     # This test is about fused operators. The fixes that compile code would come first in each list.
-    with (example / "hotfuse.toml").open("a") as settings:
-        settings.write('ignore = ["fusible-chain", "uncompiled-block"]\n')
-    with opened(tmp_path / "home", example, "model.py", settings={"hotfuse.target": "ascend"}) as window:
-        page, panel = window.page, window.panel
-        expect(window.status).to_contain_text("trace.json.gz · 3 steps")
-        expect(page.locator('.view-overlays [class*="TextEditorDecorationType"]').first).to_be_attached()
-        expect(window.line("mean_square =")).to_contain_text(re.compile(r"ms\s·\s\d"))
-        expect(page.locator(".codelens-decoration").first).to_contain_text(re.compile(r"per\sstep.*1\sfix"))
-
-        page.locator('.activitybar [aria-label^="hotfuse"]').first.click()
-        window.choose_in_tree("self.qkv(x)")
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text("Ln 47")
-        window.run("hotfuse: Next Hotspot")
-        expect(page.locator('[id="status.editor.selection"]')).not_to_contain_text("Ln 47")
-
-        window.run("hotfuse: Tune")
-        expect(panel.locator(".parts li").first).to_contain_text("matrix products and attention")
-        window.screenshot("overview")
-        panel.locator(".first").get_by_role("button", name="model.py:26").click()
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text("Ln 26")
-        attention = panel.locator(".item", has_text="Unfused attention")
-        panel.locator(".item", has_text="Unfused RMSNorm").get_by_text("See more").click()
-        expect(panel.locator(".added:visible", has_text="torch_npu.npu_rms_norm(")).to_have_count(1)
-        attention.get_by_role("button", name="model.py:50").click()
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text("Ln 50")
-        window.screenshot("tune")
-
-        expect(window.quick_fixes()).to_contain_text("F.scaled_dot_product_attention")
-        window.screenshot("quick-fix")
-        page.keyboard.press("Enter")
-        expect(window.line("scaled_dot_product_attention")).to_be_visible()
-        page.keyboard.press("Control+s")
-        wait_until(lambda: model.read_text() != original)
-        after_quick_fix = model.read_text()
-
-        # The list is outdated now, and must not apply anything.
-        panel.get_by_label("Unfused RMSNorm").check()
-        window.press("Apply 1 item")
-        expect(panel.locator("main")).to_contain_text("has changed since the list was made")
-        window.press("Back")
-        for title in ["Unfused RMSNorm", "Unfused rotary"]:
-            panel.get_by_label(title).focus()
-            page.keyboard.press("Space")
-        window.press("Apply 2 items")
-        expect(panel.locator("h1")).to_have_text("Applied 2 fixes")
-        window.screenshot("applied")
-        window.press("Save")
-        wait_until(lambda: "npu_rms_norm" in model.read_text() and "npu_rotary_mul" in model.read_text())
-        assert "scaled_dot_product_attention" in model.read_text()
-
-        window.line("scaled_dot_product_attention").click()
-        page.keyboard.press("Control+z")
-        page.keyboard.press("Control+s")
-        wait_until(lambda: model.read_text() == after_quick_fix)
-
-        window.status.click()
-        window.screenshot("picker")
-        window.pick("Step 4")
-        expect(window.status).to_contain_text("step 4")
+    with (example / "hotfuse.toml").open("a") as file:
+        file.write('ignore = ["fusible-chain", "uncompiled-block"]\n')
+    (python := tmp_path / "python").write_text("#!/bin/sh\necho \"No module named 'torch'\"\nexit 1\n")
+    python.chmod(0o755)
+    settings = {"hotfuse.target": "ascend", "python.defaultInterpreterPath": str(python)}
+    with opened(tmp_path / "home", example, "model.py", settings=settings) as window:
+        see_the_costs(window)
+        read_the_list(window)
+        verify_without_torch(window)
+        apply_a_quick_fix(window, example / "model.py")
+        apply_and_undo_ticked_items(window, example / "model.py")
+        read_the_pages(window)
+        choose_a_step_and_a_profile(window)
 
 
-def test_an_untrusted_folder_without_a_profile(example, tmp_path):
-    shutil.move(example / "profile", tmp_path / "elsewhere")
-    trap = example / "trap"
+def see_the_costs(window):
+    page = window.page
+    expect(window.status).to_contain_text("profile/trace.json.gz · 3 steps")
+    expect(page.locator('.view-overlays [class*="TextEditorDecorationType"]').first).to_be_attached()
+    expect(window.line("mean_square =")).to_contain_text(re.compile(r"ms\s·\s\d"))
+    expect(page.locator(".codelens-decoration").first).to_contain_text(re.compile(r"per\sstep.*1\sfix"))
+
+    page.locator('.activitybar [aria-label^="hotfuse"]').first.click()
+    window.choose_in_tree("self.qkv(x)")
+    expect(window.cursor).to_contain_text("Ln 47")
+    window.run("hotfuse: Next Hotspot")
+    expect(window.cursor).not_to_contain_text("Ln 47")
+
+
+def read_the_list(window):
+    panel = window.panel
+    window.run("hotfuse: Tune")
+    expect(panel.locator(".parts li").first).to_contain_text("matrix products and attention")
+    window.screenshot("overview")
+    panel.locator(".first").get_by_role("button", name="model.py:26").click()
+    expect(window.cursor).to_contain_text("Ln 26")
+    norm = panel.locator(".item", has_text="Unfused RMSNorm")
+    norm.get_by_text("See more").click()
+    expect(panel.locator(".added:visible", has_text="torch_npu.npu_rms_norm(")).to_have_count(1)
+
+    # In a narrow window, the figure goes beneath the title and leaves it the whole width.
+    window.page.set_viewport_size(NARROW)
+    widths = "it => [it.querySelector('.about').offsetWidth, it.offsetWidth]"
+    wait_until(lambda: (pair := norm.evaluate(widths))[1] < 440 and pair[0] > pair[1] - 30)
+    window.page.set_viewport_size(WIDE)
+    wait_until(lambda: norm.evaluate(widths)[1] > 440)
+
+    attention = panel.locator(".item", has_text="Unfused attention")
+    repeat_until_visible(
+        attention.get_by_role("button", name="model.py:50").click, window.cursor.get_by_text("Ln 50")
+    )
+    window.screenshot("tune")
+
+
+def verify_without_torch(window):
+    toasts = window.page.locator(".notification-toast")
+    window.run("hotfuse: Verify the Fixes in This File")
+    expect(toasts.filter(has_text="has no torch").first).to_contain_text("Choose the Python")
+    assert toasts.filter(has_text=re.compile("torch|executeCommand")).count() <= 1
+    window.screenshot_as_it_is("no-torch")
+    window.run("Notifications: Clear All Notifications")
+
+
+def apply_a_quick_fix(window, model):
+    expect(window.quick_fixes()).to_contain_text("F.scaled_dot_product_attention")
+    window.screenshot_as_it_is("quick-fix")
+    window.page.keyboard.press("Enter")
+    expect(window.line("scaled_dot_product_attention")).to_be_visible()
+    window.page.keyboard.press("Control+s")
+    wait_until(lambda: "scaled_dot_product_attention" in model.read_text())
+
+
+def apply_and_undo_ticked_items(window, model):
+    page, panel, before = window.page, window.panel, model.read_text()
+    # The list is outdated now, and must not apply anything.
+    panel.get_by_label("Unfused RMSNorm").check()
+    window.press("Apply 1 item")
+    expect(panel.locator("main")).to_contain_text("has changed since the list was made")
+    window.press("Back")
+    for title in ["Unfused RMSNorm", "Unfused rotary"]:
+        panel.get_by_label(title).check()
+    window.press("Apply 2 items")
+    expect(window.heading).to_have_text("Applied 2 fixes")
+    assert all(call in model.read_text() for call in ["npu_rms_norm", "npu_rotary_mul", "scaled_dot"])
+    window.screenshot("applied")
+    page.keyboard.press("Control+z")
+    expect(window.heading).to_have_text("Undone")
+    assert model.read_text() == before
+    window.screenshot("undone")
+
+    window.press("Back")
+    page.locator(".tab", has_text="model.py").click()
+    page.keyboard.press("Control+Home")
+    expect(window.line("class RMSNorm")).to_be_visible()
+    expect(window.line("torch_npu")).to_have_count(0)
+    # The list has kept the ticks.
+    window.press("Apply 2 items")
+    expect(window.heading).to_have_text("Applied 2 fixes")
+    expect(window.line("torch_npu")).to_be_visible()
+    page.locator(".tab", has_text="model.py").click()
+    page.keyboard.press("Control+z")
+    expect(window.heading).to_have_text("Undone")
+    page.keyboard.press("Control+s")
+    wait_until(lambda: model.read_text() == before)
+
+
+def read_the_pages(window):
+    window.press("Back")
+    norm = window.panel.locator(".item", has_text="Unfused RMSNorm")
+    norm.get_by_text("See more").click()
+    norm.get_by_role("button", name="unfused-rms-norm").click()
+    expect(window.preview.locator("h1")).to_contain_text("unfused-rms-norm")
+    window.screenshot("rule")
+    window.run("hotfuse: Show the Report")
+    expect(window.preview.locator("h1")).to_have_text("hotfuse report")
+    expect(window.preview.get_by_role("link", name="model.py:").first).to_be_visible()
+    window.screenshot("report")
+    window.page.locator(".tab", has_text="Tune").click()
+
+
+def choose_a_step_and_a_profile(window):
+    window.status.click()
+    window.screenshot_as_it_is("picker")
+    window.pick("Step 4")
+    expect(window.status).to_contain_text("step 4")
+    expect(window.panel.locator(".lead").first).to_contain_text("step 4")
+    pin = window.status.locator(".codicon-pinned")
+    expect(pin).to_have_count(0)
+
+    window.status.click()
+    window.pick("trace.json.gz")
+    expect(pin).to_be_visible()
+    window.run("hotfuse: Restart the Server")
+    expect(window.status).to_contain_text("3 steps")
+    expect(pin).to_be_visible()
+
+
+def test_an_untrusted_folder_that_begins_with_only_a_profile(tmp_path):
+    folder = tmp_path / "r[1] 模"
+    shutil.copytree(EXAMPLE / "profile", folder / "old")
+    trap = folder / "trap"
     trap.write_text(f"#!/bin/sh\ntouch '{tmp_path}/sprung'\n")
     trap.chmod(0o755)
-    (example / ".vscode").mkdir()
-    (example / ".vscode" / "settings.json").write_text(json.dumps({"hotfuse.serverPath": str(trap)}))
-    light = {"workbench.colorTheme": "Default Light Modern"}
-    with opened(tmp_path / "home", example, "model.py", is_trusted=False, settings=light) as window:
+    (folder / ".vscode").mkdir()
+    (folder / ".vscode" / "settings.json").write_text(json.dumps({"hotfuse.serverPath": str(trap)}))
+    contrast = {"window.autoDetectColorScheme": False, "workbench.colorTheme": "Default High Contrast"}
+    with opened(tmp_path / "home", folder, is_trusted=False, settings=contrast) as window:
+        expect(window.status).to_contain_text("old/trace.json.gz")
+        (folder / "old" / "trace.json.gz").unlink()
+        shutil.copy(EXAMPLE / "model.py", folder)
         expect(window.status).to_contain_text("No profile")
         window.status.click()
-        expect(window.panel.locator("h1")).to_have_text("Get a profile")
+        expect(window.heading).to_have_text("Get a profile")
+        expect(window.panel.locator("body")).to_have_class(re.compile("vscode-high-contrast"))
         expect(window.panel.get_by_role("button", name="Record")).to_have_count(0)
         expect(window.panel.get_by_role("button", name="Tune the run")).to_have_count(0)
-        window.screenshot("first-run")
+        window.screenshot_as_it_is("first-run-in-high-contrast")
 
-        shutil.move(tmp_path / "elsewhere", example / "old")
-        (example / "broken.pt.trace.json").write_text("{")
+        # The broken profile is the newer one.
+        shutil.copy2(EXAMPLE / "profile" / "trace.json.gz", tmp_path)
+        (folder / "broken.pt.trace.json").write_text("{")
         expect(window.status).to_contain_text("Unreadable profile")
+        shutil.move(tmp_path / "trace.json.gz", folder / "old")
         window.choose_in_menu("old", "Use as Profile")
         expect(window.status).to_contain_text("3 steps")
-        window.press("Tune without one")
         expect(window.panel.locator(".item").first).to_contain_text("%")
         expect(window.panel.get_by_role("button", name="Verify")).to_have_count(0)
-        window.screenshot("light")
-        window.run("Preferences: Color Theme")
-        expect(window.page.get_by_placeholder("Select Color Theme")).to_be_visible()
-        window.page.keyboard.type("Dark High")
-        window.pick("Dark High Contrast")
-        expect(window.panel.locator("body")).to_have_class(re.compile("vscode-high-contrast"))
-        window.panel.get_by_text("Fine:").click()
-        window.screenshot("high-contrast")
+        window.screenshot_as_it_is("list-in-high-contrast")
     assert not (tmp_path / "sprung").exists()

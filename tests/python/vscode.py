@@ -24,11 +24,14 @@ SETTINGS = {
     "security.workspace.trust.startupPrompt": "never",
     "telemetry.telemetryLevel": "off",
     "update.mode": "none",
-    "workbench.colorTheme": "Default Dark Modern",
+    "window.autoDetectColorScheme": True,
     "workbench.enableExperiments": False,
+    "workbench.preferredDarkColorTheme": "Default Dark Modern",
+    "workbench.preferredLightColorTheme": "Default Light Modern",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",
 }
+WIDE, NARROW = {"width": 1600, "height": 900}, {"width": 760, "height": 900}
 
 
 def free_port():
@@ -38,8 +41,8 @@ def free_port():
 
 
 @contextlib.contextmanager
-def opened(home, folder, file=None, is_trusted=True, settings=None):
-    """A window on `folder`. VS Code keeps all its own files under `home`."""
+def opened(home, folder, file=None, is_trusted=True, settings=None, other_folder=None):
+    """A window on `folder`, after any `other_folder`. VS Code keeps all its own files under `home`."""
     host, data = f"127.0.0.1:{free_port()}", home / "data"
     (data / "User").mkdir(parents=True)
     (data / "User" / "settings.json").write_text(json.dumps(SETTINGS | (settings or {})))
@@ -67,17 +70,23 @@ def opened(home, folder, file=None, is_trusted=True, settings=None):
             browser = playwright.chromium.launch(
                 executable_path=program("chromium", "chromium-browser", "google-chrome"), args=flags
             )
-            page = browser.new_page(viewport={"width": 1600, "height": 900})
+            page = browser.new_page(viewport=WIDE, color_scheme="dark")
             page.set_default_timeout(PATIENCE_S * 1000)
             payload = json.dumps(
                 [["openFile", f"vscode-remote://{host}{quote(str(folder / file))}"]] if file else []
             )
-            page.goto(f"http://{host}/?folder={quote(str(folder))}&payload={quote(payload)}")
+            subject = f"folder={quote(str(folder))}"
+            if other_folder:
+                workspace = home / "both.code-workspace"
+                folders = [{"path": str(path)} for path in [other_folder, folder]]
+                workspace.write_text(json.dumps({"folders": folders}))
+                subject = f"workspace={quote(str(workspace))}"
+            page.goto(f"http://{host}/?{subject}&payload={quote(payload)}")
             window = Window(page)
             try:
                 yield window
             finally:
-                window.screenshot("last")
+                window.screenshot_as_it_is("last")
                 browser.close()
     finally:
         # The extension host and the language server outlive the browser.
@@ -98,8 +107,16 @@ def repeat_until_visible(action, element):
 class Window:
     def __init__(self, page):
         self.page = page
-        self.panel = page.frame_locator("iframe.webview").frame_locator("#active-frame")
+        self.panel = self.webview("hotfuse.hotfuse")
+        self.preview = self.webview("vscode.markdown-language-features")
         self.status = page.locator('.statusbar-item[id*="hotfuse"]')
+        self.cursor = page.locator('[id="status.editor.selection"]')
+        self.input = page.locator(".quick-input-box input")
+        self.heading = self.panel.locator("h1")
+
+    def webview(self, extension):
+        outer = self.page.frame_locator(f'iframe.webview[src*="extensionId={extension}"]')
+        return outer.frame_locator("#active-frame")
 
     def run(self, title):
         """Through the command palette."""
@@ -109,7 +126,7 @@ class Window:
             self.page.keyboard.press("Escape")
             self.status.hover()
             self.page.locator(".command-center-center").click()
-            self.page.locator(".quick-input-box input").fill(f">{title}")
+            self.input.fill(f">{title}")
 
         repeat_until_visible(search, self.row(title))
         self.pick(title)
@@ -151,9 +168,27 @@ class Window:
     def press(self, label):
         self.panel.get_by_role("button", name=label).click()
 
+    def tab_to(self, element):
+        """Presses Tab until `element` of the panel has the focus."""
+
+        def is_reached():
+            if element.evaluate("it => it === document.activeElement"):
+                return True
+            self.page.keyboard.press("Tab")
+
+        wait_until(is_reached)
+
     def screenshot(self, name):
-        """For people to look at; nothing compares them."""
+        """At two widths and in both themes. They are for people to look at; nothing compares them."""
+        if "HOTFUSE_SCREENSHOTS" not in os.environ:
+            return
+        for theme, size in [("light", WIDE), ("light", NARROW), ("dark", NARROW), ("dark", WIDE)]:
+            self.page.emulate_media(color_scheme=theme)
+            self.page.set_viewport_size(size)
+            self.screenshot_as_it_is(f"{name}-{theme}-{size['width']}")
+
+    def screenshot_as_it_is(self, name):
+        """For a menu or a hover, which would close if the window changed."""
         if folder := os.environ.get("HOTFUSE_SCREENSHOTS"):
-            self.page.mouse.move(25, 600)
-            self.page.wait_for_timeout(700)
+            self.page.wait_for_timeout(1200)
             self.page.screenshot(path=Path(folder) / f"{name}.png")

@@ -2,11 +2,14 @@
 
 import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
-import type { HotspotRow, HotspotTrees, Location } from "./protocol";
+import type { Advice, HotspotRow, HotspotTrees, Location } from "./protocol";
 import type { Server } from "./server";
 
 type Row = HotspotRow<Location>;
 type Trees = HotspotTrees<Location>;
+
+/** The command that opens the Tune panel at the advice of a rule. */
+export const SHOW_ADVICE = "hotfuse.showAdvice";
 
 const SECTIONS: [key: keyof Trees, label: string, description: string][] = [
   ["expressions", "Expressions", "by their own cost"],
@@ -19,6 +22,9 @@ const SECTIONS: [key: keyof Trees, label: string, description: string][] = [
 const N_SHOWN = 8;
 /** A row with at least this share of a step gets a flame. */
 const HOT_SHARE = 0.03;
+/** A row with at least this share of compute time is not folded, even if waits rank above it. */
+const NEVER_FOLDED_SHARE = 0.1;
+const WAITS_COUNT = "Each figure adds up compute, copies and the time that the device was idle.";
 const TYPING_PAUSE_MS = 800;
 
 class Node extends vscode.TreeItem {
@@ -46,14 +52,23 @@ function identify(rows: Node[], parentId: string): void {
   }
 }
 
+function adviceNode({ rule, title }: Advice): Node {
+  const item = new Node(rule, [], title.replaceAll("`", ""));
+  item.iconPath = new vscode.ThemeIcon("lightbulb");
+  item.command = { title: "Show the advice", command: SHOW_ADVICE, arguments: [rule] };
+  return item;
+}
+
 export function showHotspots(server: Server): vscode.Disposable {
   function node(row: Row): Node {
+    const { percent, time, heat } = row.ranking;
+    const advice = row.advice.map(adviceNode);
     // The share leads, so that a narrow view cuts the code and not the figure.
-    const item = new Node(row.name, row.children.map(node), `${row.cost.percent}  ${row.name}`);
-    const color = new vscode.ThemeColor(row.cost.heat >= HOT_SHARE ? "hotfuse.hot" : "disabledForeground");
-    item.iconPath = new vscode.ThemeIcon(row.cost.heat >= HOT_SHARE ? "flame" : "circle-small-filled", color);
-    item.description = [row.cost.time, row.place].filter(Boolean).join(" · ");
-    item.tooltip = `${row.name}\n${row.cost.time}, ${row.cost.percent} of compute time\n${row.place}`.trim();
+    const item = new Node(row.name, [...advice, ...row.children.map(node)], `${percent}  ${row.name}`);
+    const color = new vscode.ThemeColor(heat >= HOT_SHARE ? "hotfuse.hot" : "disabledForeground");
+    item.iconPath = new vscode.ThemeIcon(heat >= HOT_SHARE ? "flame" : "circle-small-filled", color);
+    item.description = [time, row.place].filter(Boolean).join(" · ");
+    item.tooltip = `${row.name}\n${row.explanation}\n${row.place}`.trim();
     if (row.location) {
       const { uri, range } = server.client.protocol2CodeConverter.asLocation(row.location);
       item.command = {
@@ -66,12 +81,14 @@ export function showHotspots(server: Server): vscode.Disposable {
   }
 
   function section(rows: Row[], label: string, description: string): Node {
-    const shown = rows.slice(0, N_SHOWN).map(node);
+    const lastLarge = rows.map((row) => row.cost.heat >= NEVER_FOLDED_SHARE).lastIndexOf(true);
+    const nShown = Math.max(N_SHOWN, Math.min(lastLarge + 1, 2 * N_SHOWN));
+    const shown = rows.slice(0, nShown).map(node);
     // A whole model is a single module, so that row is opened to show its parts.
     if (shown.length === 1 && shown[0]?.children.length) {
       shown[0].collapsibleState = vscode.TreeItemCollapsibleState.Expanded;
     }
-    const rest = rows.slice(N_SHOWN).map(node);
+    const rest = rows.slice(nShown).map(node);
     if (rest.length > 0) {
       shown.push(new Node("more", rest, `${rest.length} more`));
     }
@@ -93,6 +110,8 @@ export function showHotspots(server: Server): vscode.Disposable {
 
   async function roots(): Promise<Node[]> {
     const trees = await (shown ??= request());
+    const hasWaits = trees?.operators.some((row) => row.ranking.time !== row.cost.time);
+    view.message = hasWaits ? WAITS_COUNT : undefined;
     const filled = SECTIONS.filter(([key]) => trees?.[key].length);
     const sections = filled.map(([key, label, description]) =>
       section(trees?.[key] ?? [], label, description),
@@ -127,6 +146,8 @@ export function showHotspots(server: Server): vscode.Disposable {
     view,
     server.onDidChange(refresh),
     view.onDidChangeVisibility(refresh),
+    // The tree is that of the active file's folder.
+    vscode.window.onDidChangeActiveTextEditor(() => vscode.workspace.workspaceFile && refresh()),
     vscode.workspace.onDidChangeTextDocument((event) => {
       if (event.document.languageId === "python" && event.contentChanges.length) {
         clearTimeout(timer);

@@ -2,9 +2,10 @@
 
 import { basename } from "node:path";
 import * as vscode from "vscode";
+import { Job } from "./job";
 import type { Item } from "./pages";
 import { counted, type Panel } from "./panel";
-import type { OnnxItem, OnnxModel } from "./protocol";
+import type { OnnxItem, OnnxModel, OnnxResult } from "./protocol";
 import type { Server } from "./server";
 
 const MAX_LISTED_CHANGES = 4;
@@ -91,16 +92,16 @@ class ModelPages {
       ignore: unticked.map((item) => item.id),
       ...(opset ? { opset } : {}),
     };
-    const result = await this.panel.busy(
-      "Optimising the model",
-      (token) => this.server.run("tuneOnnx", choice, this.model, token),
-      () => this.check(),
-    );
-    if (!result) {
-      return;
+    const job = new Job(this.panel, "Optimising the model");
+    let result: OnnxResult;
+    try {
+      result = await this.server.run("tuneOnnx", choice, this.model, job.token);
+    } catch (error) {
+      return job.fail(error, { back: () => this.check(), retry: () => this.optimise(ticked, unticked) });
     }
     const done = result.passes.filter((pass) => pass.matches > 0);
-    this.panel.show(
+    job.finish(
+      "The model is optimised.",
       {
         kind: "result",
         title: `From ${result.nodesBefore} to ${counted(result.nodesAfter, "node")}`,
@@ -159,6 +160,7 @@ function listed(item: OnnxItem, { profile }: OnnxModel): Item {
     title: item.summary,
     operators: [],
     check: item.level === null ? item.id : `${item.id}, level ${item.level}`,
+    hasPage: false,
     place: source ? `${basename(source.path)}:${source.line}` : null,
     cost:
       item.costUs === null

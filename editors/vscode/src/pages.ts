@@ -3,7 +3,7 @@
  * Text here may hold `code` in backticks, and no other markup.
  */
 
-import type { CostFigures, OverviewText, TuningProgress, TuningView } from "./protocol";
+import type { CostFigures, OverviewText, RecordingProgress, TuningProgress, TuningView } from "./protocol";
 
 /** Something worth tuning. */
 export interface Item {
@@ -12,6 +12,8 @@ export interface Item {
   operators: string[];
   /** The id of the rule or the pass. */
   check: string;
+  /** Whether `check` is a rule, which has a page. */
+  hasPage: boolean;
   place: string | null;
   cost: CostFigures | null;
   /** What ticking the item does. An item without a remedy is advice, and has no box. */
@@ -23,6 +25,10 @@ export interface Item {
   canVerify: boolean;
   /** What verifying the fix found, in a word or two. */
   verdict?: string | null;
+  /** Whether a report for the operator's owner can be written. */
+  hasShapes?: boolean;
+  /** Whether the user came for this item, so that it is shown open and has the focus. */
+  isSought?: boolean;
 }
 
 /** Where a step's time goes, and what to do first. */
@@ -32,12 +38,14 @@ export type Overview = OverviewText<unknown>;
 export interface Check {
   name: string;
   text: string;
+  /** Whether `name` is a rule, which has a page. */
+  hasPage?: boolean;
 }
 
 /** One table of a comparison. Times are in microseconds. */
 export interface Changes {
   title: string;
-  rows: { name: string; before: number; after: number }[];
+  rows: { name: string; place: string; before: number; after: number }[];
 }
 
 export interface Button {
@@ -45,11 +53,13 @@ export interface Button {
   action:
     | "apply"
     | "cancel"
+    | "changeCommand"
     | "choose"
+    | "choosePython"
     | "openComparison"
     | "record"
+    | "retry"
     | "reveal"
-    | "save"
     | "showResult"
     | "tune"
     | "tuneRun"
@@ -58,7 +68,13 @@ export interface Button {
   isPrimary?: boolean;
 }
 
-export type Page = { title: string; lead: string[]; buttons: Button[] } & (
+export type Page = {
+  title: string;
+  lead: string[];
+  buttons: Button[];
+  /** Why the last button could not do its work. */
+  refusal?: string;
+} & (
   | { kind: "busy" }
   | { kind: "message"; output?: string }
   | { kind: "firstRun" }
@@ -74,17 +90,20 @@ export type Page = { title: string; lead: string[]; buttons: Button[] } & (
     }
   | { kind: "result"; done: Check[]; left: Check[] }
   | { kind: "tuning"; progress: TuningProgress }
-  | {
-      kind: "tuned";
-      result: TuningView;
-      /** Why the result could not be applied or undone. */
-      refusal?: string;
-    }
+  | { kind: "tuned"; result: TuningView }
+  | { kind: "recording"; progress: RecordingProgress }
   | { kind: "comparison"; tables: Changes[] }
 );
 
-/** What the panel asks of the extension. Items go by their position in the page's list. */
+/** What the panel is told: its page, or the titles of the jobs that go on behind that page. */
+export type Message = { page: Page } | { jobs: string[] };
+
+export type ItemAction = "goTo" | "goToFirst" | "verify" | "writeShapes";
+
+/** What the panel asks of the extension. Items and jobs go by their positions in their lists. */
 export type Request =
   | { action: "ready" }
+  | { action: "showRule"; rule: string }
+  | { action: "showJob"; job: number }
   | { action: Button["action"]; ticked: number[] }
-  | { action: "goTo" | "goToFirst" | "verify"; item: number; ticked: number[] };
+  | { action: ItemAction; item: number; ticked: number[] };

@@ -2,19 +2,32 @@
 
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
-import type { Button, Page, Request } from "./pages";
+import { LSPErrorCodes, ResponseError } from "vscode-languageclient/node";
+import type { Button, ItemAction, Message, Page, Request } from "./pages";
 
 /** What a page's buttons and its items' links do. Items go by their positions in the page's list. */
 export type Handlers = { [Action in Button["action"]]?: (ticked: number[]) => unknown } & {
-  [Action in "goTo" | "goToFirst" | "verify"]?: (item: number, ticked: number[]) => unknown;
+  [Action in ItemAction]?: (item: number, ticked: number[]) => unknown;
 };
+
+/** Work that goes on while the panel shows another page. */
+export interface Background {
+  readonly title: string;
+  readonly page: Page;
+  show(): void;
+}
 
 export class Panel implements vscode.Disposable {
   private view?: vscode.WebviewPanel;
   private current?: { page: Page; handlers: Handlers };
+  /** Cancels the work that only the current page waits for. */
   private work?: vscode.CancellationTokenSource;
+  private jobs: Background[] = [];
 
-  constructor(private readonly root: vscode.Uri) {}
+  constructor(
+    private readonly root: vscode.Uri,
+    private readonly showRule: (rule: string) => unknown,
+  ) {}
 
   show(page: Page, handlers: Handlers): void {
     this.view ??= this.create();
@@ -25,38 +38,47 @@ export class Panel implements vscode.Disposable {
   /** Replaces the page of an open panel, and leaves the focus where it is. */
   update(page: Page, handlers: Handlers): void {
     if (this.view) {
+      this.work?.cancel();
       this.current = { page, handlers };
       this.view.title = page.kind === "firstRun" ? "Get a profile" : "Tune";
-      void this.view.webview.postMessage(page);
+      this.post({ page });
+      this.postJobs();
     }
   }
 
-  isShowing(kind: Page["kind"]): boolean {
-    return this.view !== undefined && this.current?.page.kind === kind;
+  isShowing(page: Page | undefined): boolean {
+    return this.view !== undefined && this.current?.page === page;
+  }
+
+  /** Makes every other page say that `job` is under way, and lead to it. */
+  addJob(job: Background): void {
+    this.jobs.push(job);
+  }
+
+  removeJob(job: Background): void {
+    this.jobs = this.jobs.filter((other) => other !== job);
+    this.postJobs();
   }
 
   /**
    * Shows progress until `work` ends, and gives its result. If the work fails or is cancelled, the panel
-   * says so and the result is `undefined`. Starting new work cancels the previous one.
+   * says so and the result is `undefined`. Leaving the page cancels the work, so it must be cheap to repeat.
    */
   async busy<T>(
     title: string,
     work: (token: vscode.CancellationToken) => Promise<T>,
     back: () => unknown,
   ): Promise<T | undefined> {
-    this.work?.cancel();
     const source = new vscode.CancellationTokenSource();
+    const page = busyPage(title);
+    this.show(page, { cancel: () => source.cancel() });
     this.work = source;
-    this.show(
-      { kind: "busy", title, lead: [], buttons: [{ label: "Cancel", action: "cancel" }] },
-      { cancel: () => source.cancel() },
-    );
     try {
       const result = await work(source.token);
-      return this.work === source ? result : undefined;
+      return this.isShowing(page) ? result : undefined;
     } catch (error) {
-      if (this.work === source) {
-        this.show(failurePage(title, error, source.token.isCancellationRequested), { tune: back });
+      if (this.isShowing(page)) {
+        this.update(failurePage(title, error), { tune: back });
       }
       return undefined;
     }
@@ -90,14 +112,32 @@ export class Panel implements vscode.Disposable {
     view.onDidDispose(() => {
       this.work?.cancel();
       this.view = undefined;
-      this.work = undefined;
     });
     return view;
   }
 
+  private post(message: Message): void {
+    void this.view?.webview.postMessage(message);
+  }
+
+  private hiddenJobs(): Background[] {
+    return this.jobs.filter((job) => !this.isShowing(job.page));
+  }
+
+  private postJobs(): void {
+    this.post({ jobs: this.hiddenJobs().map((job) => job.title) });
+  }
+
   private async handle(request: Request): Promise<void> {
     if (request.action === "ready") {
-      await this.view?.webview.postMessage(this.current?.page);
+      if (this.current) {
+        this.post({ page: this.current.page });
+      }
+      this.postJobs();
+    } else if (request.action === "showRule") {
+      await this.showRule(request.rule);
+    } else if (request.action === "showJob") {
+      this.hiddenJobs()[request.job]?.show();
     } else if ("item" in request) {
       await this.current?.handlers[request.action]?.(request.item, request.ticked);
     } else {
@@ -122,23 +162,43 @@ export class Panel implements vscode.Disposable {
   }
 }
 
-/** The page for work that ended with `error`. Its one button has the action `tune`. */
-export function failurePage(title: string, error: unknown, isCancelled: boolean): Page {
+export function busyPage(title: string): Page {
+  return { kind: "busy", title, lead: [], buttons: [{ label: "Cancel", action: "cancel" }] };
+}
+
+/** The page for work that ended with `error`. After the `ways` to go on, it has a button for `tune`. */
+export function failurePage(title: string, error: unknown, ways: Button[] = []): Page {
   const [cause = "", ...output] = messageOf(error).split("\n");
-  const buttons: Button[] = [{ label: "Back", action: "tune", isPrimary: true }];
-  const outcome = isCancelled
+  const buttons: Button[] = [...ways, { label: "Back", action: "tune", isPrimary: ways.length === 0 }];
+  const outcome = isCancellation(error)
     ? { title: "Cancelled", lead: [] }
-    : { title: `${title} failed`, lead: [cause], output: output.join("\n") };
+    : { title: `${title} failed`, lead: [sentence(cause)], output: output.join("\n").trim() };
   return { kind: "message", buttons, ...outcome };
+}
+
+/** The user may have cancelled in the panel, or in the progress display of the status bar. */
+export function isCancellation(error: unknown): boolean {
+  const isFromServer = error instanceof ResponseError && error.code === LSPErrorCodes.RequestCancelled;
+  return isFromServer || error instanceof vscode.CancellationError;
 }
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-export function showError(error: unknown): void {
+/** Shows the first line of an error, and gives the button that the user presses. */
+export async function showError(error: unknown, ...buttons: string[]): Promise<string | undefined> {
+  if (isCancellation(error)) {
+    return undefined;
+  }
+  const [cause = ""] = messageOf(error).split("\n");
   // A notification would make a link of `[text](command:..)` in a file's name.
-  void vscode.window.showErrorMessage(`hotfuse: ${messageOf(error).replaceAll("](", "] (")}`);
+  return vscode.window.showErrorMessage(`hotfuse: ${cause.replaceAll("](", "] (")}`, ...buttons);
+}
+
+/** A phrase of the server's as a sentence. The name of a file keeps its case. */
+export function sentence(phrase: string): string {
+  return `${phrase.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())}.`;
 }
 
 export function counted(count: number, one: string, many = `${one}s`): string {

@@ -17,7 +17,11 @@ export interface Commands {
   goToHotspot: { arguments: GoToHotspotArgs; result: Location | null };
   tune: { arguments: NoArgs; result: TuneView };
   tuneEdit: { arguments: TuneEditArgs; result: TuneEdit };
+  applyTicked: { arguments: TuneEditArgs; result: AppliedView };
+  undoTicked: { arguments: NoArgs; result: AppliedView };
+  tickedStatus: { arguments: NoArgs; result: AppliedView };
   showReport: { arguments: NoArgs; result: ShownReport | null };
+  showRule: { arguments: ShowRuleArgs; result: null };
   writeShapes: { arguments: WriteShapesArgs; result: WrittenShapes | null };
   writePatch: { arguments: WritePatchArgs; result: null };
   record: { arguments: RecordArgs; result: RecordAnswer };
@@ -53,6 +57,42 @@ remedy: string,
  * Such as `model.py:12`.
  */
 place: string | null, location: L | null, };
+
+/**
+ * A problem that the profile shows, and that the checklist has advice for.
+ */
+export type Advice = { rule: string,
+/**
+ * What was found.
+ */
+title: string, };
+
+export type AppliedFile = {
+/**
+ * The path from the folder's root.
+ */
+name: string, uri: string | null,
+/**
+ * False once the file has its old text again.
+ */
+hasFixes: boolean, };
+
+/**
+ * What became of the items that were applied last.
+ */
+export type AppliedView = {
+/**
+ * The ids of the fixes that were written.
+ */
+made: Array<string>,
+/**
+ * The ids of the fixes that were left out, because each overlaps an earlier one.
+ */
+overlapping: Array<string>, files: Array<AppliedFile>,
+/**
+ * What the user still has to do or to know.
+ */
+warnings: Array<string>, };
 
 export type CandidateJson = { rule: string, path: string, line: number, title: string, kept: boolean, reason: string,
 /**
@@ -140,7 +180,11 @@ codeLenses: boolean,
 /**
  * The client wants the `hotfuse/tuningProgress` notification, and shows its announcement.
  */
-tuningProgress: boolean, };
+tuningProgress: boolean,
+/**
+ * The client wants the `hotfuse/recordingProgress` notification.
+ */
+recordingProgress: boolean, };
 
 export type FiguresJson = { step_us: number, peak_memory_bytes: number | null,
 /**
@@ -185,7 +229,23 @@ export type HotspotRow<L> = { name: string,
 /**
  * Such as `model.py:12`. Empty or a remark for a row without a location.
  */
-place: string, location: L | null, cost: CostFigures, children: Array<HotspotRow<L>>, };
+place: string, location: L | null,
+/**
+ * The compute time.
+ */
+cost: CostFigures,
+/**
+ * The figure that the list is ranked by: compute, copies, and the time that the device idled.
+ */
+ranking: CostFigures,
+/**
+ * What `ranking` consists of, in words.
+ */
+explanation: string,
+/**
+ * For an operator, the checklist's advice that concerns it.
+ */
+advice: Array<Advice>, children: Array<HotspotRow<L>>, };
 
 /**
  * Every list is ranked, as are the children of every row.
@@ -320,12 +380,28 @@ character: number, };
 /**
  * The profile that the user picked, which overrides every setting unless the choice is empty.
  */
-export type ProfileChoice = { profile?: string, rank?: number, step?: number, };
+export type ProfileChoice = { profile?: string, rank?: number,
+/**
+ * Without a `profile`, the step holds until a newer profile appears.
+ */
+step?: number, };
 
 /**
  * The loaded profile.
  */
 export type ProfileStatus = { path: string, name: string,
+/**
+ * Whether this very profile is chosen or set, so that a newer one would not replace it.
+ */
+isPinned: boolean,
+/**
+ * When hotfuse recorded the profile, in RFC 3339 form.
+ */
+recordedAt: string | null,
+/**
+ * The name of the script that hotfuse recorded.
+ */
+script: string | null,
 /**
  * Such as `CUDA, 5 steps`.
  */
@@ -365,7 +441,28 @@ command?: string,
 /**
  * An ssh host. The default is the `remote` setting, and then the last recording's host.
  */
-remote?: string, };
+remote?: string,
+/**
+ * The interpreter that the user chose in the editor. The `environment` setting overrides it.
+ */
+python?: string, };
+
+/**
+ * All that there is to show of a running recording. Only clients that ask for it get it.
+ */
+export type RecordingProgress = {
+/**
+ * The command without its secrets.
+ */
+command: string,
+/**
+ * Such as `recording step 2 of 3`.
+ */
+activity: string,
+/**
+ * The last lines that the script printed.
+ */
+output: string, };
 
 /**
  * The arguments of an editor's `hotfuse.runTuning`.
@@ -378,7 +475,11 @@ command?: string,
 /**
  * An ssh host, with the same defaults as for `record`.
  */
-remote?: string, goal?: Goal,
+remote?: string,
+/**
+ * The interpreter that the user chose in the editor, as for `record`.
+ */
+python?: string, goal?: Goal,
 /**
  * The most minutes to take.
  */
@@ -389,6 +490,8 @@ export type Shade = { range: Range,
  * From 1, the coolest, to 4.
  */
 level: number, };
+
+export type ShowRuleArgs = { rule: string, };
 
 export type ShownReport = {
 /**
@@ -416,6 +519,10 @@ target: string, isLoading: boolean,
  * Why the profile could not be read.
  */
 error: string | null, profile: ProfileStatus | null,
+/**
+ * What `selectProfile` has chosen for this folder.
+ */
+choice: ProfileChoice,
 /**
  * The command that `record` runs unless it is given another.
  */
@@ -458,13 +565,17 @@ ids: Array<string>, };
 
 export type TuneFix = {
 /**
- * What `tuneEdit` takes. It is valid until the file changes.
+ * What `applyTicked` and `tuneEdit` take. It is valid until the file changes.
  */
 id: string, title: string, applicability: "safe" | "unsafe" | "changes-results",
 /**
  * The change as a unified diff.
  */
-diff: string, };
+diff: string,
+/**
+ * False for a library's function that cannot go to the patch module, or is there already.
+ */
+canApply: boolean, };
 
 export type TuneItem = { rule: string, severity: "hint" | "info" | "warning",
 /**
@@ -488,13 +599,17 @@ notes: Array<string>, cost: CostFigures | null,
  */
 place: string | null, location: Location | null,
 /**
- * Whether the code is in an installed package, which `tuneEdit` does not change.
+ * Whether the code is in an installed package, whose fixes go to the patch module.
  */
 isInstalled: boolean, fix: TuneFix | null,
 /**
  * What `verify` found of the fix, in a word or two.
  */
-verdict: string | null, };
+verdict: string | null,
+/**
+ * The arguments of `writeShapes`, if the finding is about certain kernels.
+ */
+shapes: WriteShapesArgs | null, };
 
 /**
  * These mean what they do on the command line, at the default level.
@@ -667,7 +782,12 @@ all?: boolean,
 /**
  * An ssh host. The default is the `remote` setting, and then the host of the recording.
  */
-remote?: string, };
+remote?: string,
+/**
+ * The interpreter that the user chose in the editor. The `environment` setting overrides it,
+ * and so does the interpreter that made the recording.
+ */
+python?: string, };
 
 /**
  * Names one finding in one version of a document.

@@ -9,7 +9,10 @@ import {
   State,
   type StaticFeature,
 } from "vscode-languageclient/node";
-import type { Commands, Extensions, ProfileChoice } from "./protocol";
+import { messageOf, showError } from "./panel";
+import { linkToPreview, preview } from "./preview";
+import type { Commands, Extensions } from "./protocol";
+import { choosePython, chosenPython } from "./python";
 
 /** The settings that the server knows. */
 const KEYS = [
@@ -28,7 +31,12 @@ const NEED_TRUST = ["hotfuse.record", "hotfuse.runTuning", "hotfuse.tuneOnnx", "
 
 const OWN_CAPABILITIES: StaticFeature = {
   fillClientCapabilities: (capabilities) => {
-    const hotfuse: Extensions = { didChange: true, codeLenses: true, tuningProgress: true };
+    const hotfuse: Extensions = {
+      didChange: true,
+      codeLenses: true,
+      tuningProgress: true,
+      recordingProgress: true,
+    };
     capabilities.experimental = { hotfuse };
   },
   initialize: () => {},
@@ -41,7 +49,9 @@ export class Server implements vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<void>();
   /** Fires when costs or findings may have changed in any file. */
   readonly onDidChange = this.changed.event;
-  private readonly listener: vscode.Disposable;
+  private readonly listeners: vscode.Disposable[];
+  /** The file that was last active. It picks the workspace folder, also while a panel has the focus. */
+  file?: vscode.Uri;
 
   constructor(context: vscode.ExtensionContext) {
     this.client = new LanguageClient(
@@ -65,9 +75,25 @@ export class Server implements vscode.Disposable {
             }
             return hints;
           },
-          executeCommand: (command, args, next) => {
-            checkTrust(command);
-            return next(command, args) as unknown;
+          // The client's own way would show a failure twice, once in the protocol's words.
+          executeCommand: (command, [argument]: { uri?: string }[]) =>
+            this.execute(command, { uri: this.file?.toString(), ...argument }).catch(
+              (error: unknown) => void this.showFailure(command, error),
+            ),
+          handleDiagnostics: (file, diagnostics, next) => {
+            for (const diagnostic of diagnostics) {
+              linkToPreview(diagnostic, file);
+            }
+            next(file, diagnostics);
+          },
+          window: {
+            showDocument: async (params, token, next) => {
+              if (!params.uri.endsWith(".md")) {
+                return next(params, token);
+              }
+              await preview(vscode.Uri.parse(params.uri)).catch(showError);
+              return { success: true };
+            },
           },
         },
       },
@@ -75,11 +101,15 @@ export class Server implements vscode.Disposable {
     this.client.registerFeature(OWN_CAPABILITIES);
     this.client.onNotification("hotfuse/didChange", () => this.changed.fire());
     this.client.onDidChangeState(() => this.changed.fire());
-    this.listener = vscode.workspace.onDidChangeConfiguration((event) => {
-      if (event.affectsConfiguration("hotfuse") && this.isRunning) {
-        void this.client.sendNotification(DidChangeConfigurationNotification.type, { settings: null });
-      }
-    });
+    this.noteActive(vscode.window.activeTextEditor);
+    this.listeners = [
+      vscode.window.onDidChangeActiveTextEditor((editor) => this.noteActive(editor)),
+      vscode.workspace.onDidChangeConfiguration((event) => {
+        if (event.affectsConfiguration("hotfuse") && this.isRunning) {
+          void this.client.sendNotification(DidChangeConfigurationNotification.type, { settings: null });
+        }
+      }),
+    ];
   }
 
   get isRunning(): boolean {
@@ -90,34 +120,54 @@ export class Server implements vscode.Disposable {
   async run<Name extends keyof Commands>(
     name: Name,
     argument: Commands[Name]["arguments"],
-    file = vscode.window.activeTextEditor?.document.uri,
+    file = this.file,
     token?: vscode.CancellationToken,
   ): Promise<Commands[Name]["result"]> {
     const uri = file && this.client.code2ProtocolConverter.asUri(file);
     return (await this.execute(`hotfuse.${name}`, { uri, ...argument }, token)) as Commands[Name]["result"];
   }
 
-  async selectProfile(choice: ProfileChoice): Promise<void> {
-    await this.execute("hotfuse.selectProfile", choice);
+  /** Shows why a command failed in one notification. The log gets what the failed process printed. */
+  async showFailure(command: string, error: unknown): Promise<void> {
+    const [PYTHON, OUTPUT] = ["Choose the Python…", "Show the output"];
+    const message = messageOf(error);
+    this.client.outputChannel.appendLine(message);
+    const buttons = command === "hotfuse.verify" && message.includes("\n") ? [PYTHON, OUTPUT] : [];
+    const pressed = await showError(error, ...buttons);
+    if (pressed === PYTHON) {
+      await choosePython();
+    } else if (pressed === OUTPUT) {
+      this.client.outputChannel.show();
+    }
   }
 
   dispose(): void {
-    this.listener.dispose();
-    this.changed.dispose();
+    vscode.Disposable.from(...this.listeners, this.changed).dispose();
+  }
+
+  private noteActive(editor: vscode.TextEditor | undefined): void {
+    if (editor?.document.uri.scheme === "file" || editor?.document.languageId === "python") {
+      this.file = editor.document.uri;
+    }
   }
 
   private async execute(
     command: string,
-    argument: object,
+    argument: { uri?: string },
     token?: vscode.CancellationToken,
   ): Promise<unknown> {
-    checkTrust(command);
-    return this.client.sendRequest(ExecuteCommandRequest.type, { command, arguments: [argument] }, token);
+    let python: string | undefined;
+    if (NEED_TRUST.includes(command)) {
+      checkTrust();
+      python = await chosenPython(argument.uri ? vscode.Uri.parse(argument.uri) : undefined);
+    }
+    const params = { command, arguments: [{ python, ...argument }] };
+    return this.client.sendRequest(ExecuteCommandRequest.type, params, token);
   }
 }
 
-function checkTrust(command: string): void {
-  if (NEED_TRUST.includes(command) && !vscode.workspace.isTrusted) {
+function checkTrust(): void {
+  if (!vscode.workspace.isTrusted) {
     throw new Error("this runs the project's Python, so trust the workspace first");
   }
 }

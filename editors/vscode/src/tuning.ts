@@ -1,20 +1,19 @@
 /** The panel's pages for tuning a run: its progress, and its result with Apply and Undo. */
 
 import * as vscode from "vscode";
-import { LSPErrorCodes, ResponseError } from "vscode-languageclient/node";
-import { askForCommand, withCommand } from "./loop";
+import { Job } from "./job";
 import type { Button, Page } from "./pages";
-import { counted, failurePage, type Handlers, messageOf, type Panel } from "./panel";
-import type { Goal, RecordArgs, RunTuningArgs, TuningProgress, TuningView } from "./protocol";
+import { counted, type Handlers, messageOf, type Panel } from "./panel";
+import type { Prompt } from "./prompt";
+import type { Goal, RunTuningArgs, TuningProgress, TuningView } from "./protocol";
 import type { Server } from "./server";
 
 const TITLE = "Tune the run";
 const NOT_STARTED: TuningProgress = { command: "", announcement: "", lines: [], percent: 0 };
 
-/** A tuning takes minutes, so it goes on while the panel shows another page, or is closed. */
 export class Tuner {
   /** Set while a tuning is under way. */
-  private progress?: TuningProgress;
+  private job?: Job;
   private result?: TuningView;
   private isWriting = false;
 
@@ -22,23 +21,16 @@ export class Tuner {
   constructor(
     private readonly server: Server,
     private readonly panel: Panel,
+    private readonly prompt: Prompt,
     private readonly back: () => unknown,
   ) {
-    server.client.onNotification("hotfuse/tuningProgress", (progress: TuningProgress) => {
-      if (this.progress) {
-        this.progress = progress;
-        if (panel.isShowing("tuning")) {
-          panel.update(...this.progressPage(progress));
-        }
-      }
-    });
+    server.client.onNotification("hotfuse/tuningProgress", (progress: TuningProgress) =>
+      this.job?.update(progressPage(progress)),
+    );
   }
 
   /** The buttons that lead here from another page. The first is that page's main button. */
   buttons(): Button[] {
-    if (this.progress) {
-      return [{ label: "Show the progress", action: "tuneRun", isPrimary: true }];
-    }
     const start: Button = { label: TITLE, action: "tuneRun", isPrimary: true };
     const last: Button = { label: "Last result", action: "showResult" };
     return vscode.workspace.isTrusted ? [start, ...(this.result ? [last] : [])] : [];
@@ -47,62 +39,42 @@ export class Tuner {
   /** What the {@link buttons} do. `file` picks the workspace folder. */
   handlers(file: vscode.Uri | undefined): Handlers {
     return {
-      tuneRun: () => this.start({}, file),
+      tuneRun: () => this.start(() => this.prompt.lastOrAsk(file, TITLE), file),
       showResult: () => this.result && this.panel.show(...this.resultPage(this.result)),
     };
   }
 
   /** Asks for a command, and tunes it. */
   async ask(file: vscode.Uri | undefined): Promise<void> {
-    const choice = this.progress ? {} : await askForCommand(this.server, file, TITLE);
-    if (choice) {
-      await this.start(choice, file);
-    }
+    await this.start(() => this.prompt.ask(file, TITLE), file);
   }
 
-  private async start(choice: RecordArgs, file: vscode.Uri | undefined): Promise<void> {
-    const isUnderWay = this.progress !== undefined;
-    this.progress ??= NOT_STARTED;
-    this.panel.show(...this.progressPage(this.progress));
-    if (isUnderWay) {
-      return;
+  private async start(
+    choose: () => Promise<string | undefined>,
+    file: vscode.Uri | undefined,
+  ): Promise<void> {
+    const command = this.job ? undefined : await choose();
+    if (this.job || !command) {
+      return this.job?.show();
     }
-    const run = (chosen: RecordArgs) => this.server.run("runTuning", { ...chosen, ...options() }, file);
+    // A cancelled request could not answer with what is proved, so the server's work is stopped.
+    const job = new Job(this.panel, "Tuning", progressPage(NOT_STARTED), () => this.server.run("cancel", {}));
+    this.job = job;
     try {
       // The script runs from disk, so unsaved edits must be saved first.
       await vscode.workspace.saveAll();
-      const result = await withCommand(run, choice, TITLE);
-      this.progress = undefined;
-      if (result) {
-        this.result = result;
-        await this.finish(result.conclusion, ...this.resultPage(result));
-      } else {
-        await this.back();
-      }
+      this.result = await this.server.run("runTuning", { command, ...options() }, file);
+      this.prompt.forgetTyped();
+      job.finish(this.result.conclusion, ...this.resultPage(this.result));
     } catch (error) {
-      this.progress = undefined;
-      const isCancelled = error instanceof ResponseError && error.code === LSPErrorCodes.RequestCancelled;
-      const page = failurePage("Tuning", error, isCancelled);
-      await this.finish(`${page.title}.`, page, { tune: this.back });
+      job.fail(error, {
+        back: this.back,
+        retry: () => this.start(() => Promise.resolve(command), file),
+        changeCommand: () => this.ask(file),
+      });
+    } finally {
+      this.job = undefined;
     }
-  }
-
-  /** Shows the last page without taking the focus. If the user has left the progress, offers it. */
-  private async finish(news: string, page: Page, handlers: Handlers): Promise<void> {
-    if (this.panel.isShowing("tuning")) {
-      this.panel.update(page, handlers);
-    } else if (await vscode.window.showInformationMessage(`hotfuse: ${news}`, "Show")) {
-      this.panel.show(page, handlers);
-    }
-  }
-
-  private progressPage(progress: TuningProgress): [Page, Handlers] {
-    const buttons: Button[] = [{ label: "Stop, and keep what is proved", action: "cancel" }];
-    return [
-      { kind: "tuning", title: "Tuning the run", lead: [], buttons, progress },
-      // A cancelled request could not answer with what is proved, so the server's work is stopped.
-      { cancel: () => this.server.run("cancel", {}) },
-    ];
   }
 
   private resultPage(result: TuningView, refusal?: string): [Page, Handlers] {
@@ -154,6 +126,11 @@ export class Tuner {
       this.isWriting = false;
     }
   }
+}
+
+function progressPage(progress: TuningProgress): Page {
+  const buttons: Button[] = [{ label: "Stop, and keep what is proved", action: "cancel" }];
+  return { kind: "tuning", title: "Tuning the run", lead: [], buttons, progress };
 }
 
 function options(): RunTuningArgs {

@@ -29,6 +29,20 @@ export function button(label: string, className: string, onClick: () => void): H
   return made;
 }
 
+export function ruleLink(rule: string): HTMLButtonElement {
+  const link = button(rule, "link", () => send({ action: "showRule", rule }));
+  link.title = "Open this rule's page";
+  return link;
+}
+
+/** What a process printed. */
+export function output(text: string): HTMLElement {
+  const shown = element("pre", "output", text);
+  // The output can scroll, so the keyboard must be able to focus it.
+  shown.tabIndex = 0;
+  return shown;
+}
+
 /** Text in which each part between backticks is shown as code. */
 export function prose(text: string): Child[] {
   return text.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part));

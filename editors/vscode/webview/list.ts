@@ -1,7 +1,7 @@
 /** The list of what is worth tuning, with the button that applies the ticked items. */
 
 import type { Check, Item, Page } from "../src/pages";
-import { bar, button, type Child, diff, element, prose, send } from "./dom";
+import { bar, button, type Child, diff, element, prose, ruleLink, send } from "./dom";
 import { overview } from "./overview";
 
 type List = Extract<Page, { kind: "list" }>;
@@ -17,6 +17,7 @@ export function list(page: List, buttons: HTMLElement): Child[] {
   const boxes = new Map<number, HTMLInputElement>();
   const main = buttons.querySelector(".primary");
   const apply = button("", main ? "" : "primary", () => send({ action: "apply", ticked: ticked() }));
+  Object.assign(apply, { id: "apply", title: "Ctrl+Enter" });
   const update = () => {
     const count = [...boxes.values()].filter((box) => box.checked).length;
     apply.textContent = count ? `${page.verb} ${count} ${count === 1 ? "item" : "items"}` : page.verb;
@@ -81,11 +82,15 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     "div",
     "facts",
     item.place && button(item.place, "link", () => send({ action: "goTo", item: index, ticked: ticked() })),
-    element("span", "", remedy?.title ?? "Advice"),
+    element("span", "", ...prose(remedy?.title ?? "Advice")),
     remedy?.risk && element("span", "risk", remedy.risk),
     item.verdict && element("span", `verdict ${tone(item.verdict)}`, item.verdict),
     item.canVerify &&
       button("Verify", "link", () => send({ action: "verify", item: index, ticked: ticked() })),
+    item.hasShapes &&
+      button("Write a report for its owner", "link", () =>
+        send({ action: "writeShapes", item: index, ticked: [] }),
+      ),
   );
   const more = element(
     "details",
@@ -94,8 +99,9 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     element("p", "", ...prose(item.evidence.join(" "))),
     item.diff && diff(item.diff),
     item.drawing && drawing(item.drawing),
-    element("p", "quiet", item.check),
+    element("p", "quiet", ...(item.hasPage ? ["Rule: ", ruleLink(item.check)] : [item.check])),
   );
+  more.open = item.isSought ?? false;
   const figure =
     cost &&
     element(
@@ -107,10 +113,10 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     );
   return element(
     "li",
-    "item",
+    item.isSought ? "item sought" : "item",
     box ?? element("span", ""),
     element("div", "about", title, facts),
-    figure ?? element("span", ""),
+    figure,
     more,
   );
 }
@@ -131,8 +137,13 @@ export function checks(className: string, all: Check[]): HTMLElement {
   return element(
     "ul",
     `checks ${className}`,
-    ...all.map(({ name, text }) =>
-      element("li", "", element("span", "name", name), element("span", "", ...prose(text))),
+    ...all.map(({ name, text, hasPage }) =>
+      element(
+        "li",
+        "",
+        element("span", "name", hasPage ? ruleLink(name) : name),
+        element("span", "", ...prose(text)),
+      ),
     ),
   );
 }

@@ -1,7 +1,9 @@
 /** Draws the page that the extension sends. */
 
-import type { Changes, Page } from "../src/pages";
-import { bar, button, type Child, element, prose, send } from "./dom";
+import type { Message, Page } from "../src/pages";
+import type { RecordingProgress } from "../src/protocol";
+import { comparison } from "./comparison";
+import { button, type Child, element, output, prose, send } from "./dom";
 import { checks, list, ticked } from "./list";
 import { running, tuned } from "./tuning";
 
@@ -30,31 +32,15 @@ function firstRun(): Child[] {
   ];
 }
 
-function comparison({ title, rows }: Changes): Child[] {
-  const longest = Math.max(...rows.flatMap((row) => [row.before, row.after]));
-  const time = (micros: number) =>
-    Math.abs(micros) < 1000 ? `${micros.toFixed(0)} µs` : `${(micros / 1000).toFixed(2)} ms`;
-  const head = element(
-    "tr",
-    "",
-    ...["", "Before", "After", "Change", ""].map((name) => element("th", "", name)),
+function recording({ command, activity, output: printed }: RecordingProgress): HTMLElement {
+  return element(
+    "section",
+    "running",
+    command && element("p", "", element("code", "", command)),
+    element("progress", ""),
+    element("p", "quiet", `${(activity || "starting").replace(/^./, (first) => first.toUpperCase())}…`),
+    printed && output(printed),
   );
-  const body = rows.map(({ name, before, after }) =>
-    element(
-      "tr",
-      "",
-      element("td", "", element("code", "", name)),
-      element("td", "", time(before)),
-      element("td", "", time(after)),
-      element(
-        "td",
-        after > before ? "worse" : "better",
-        `${after > before ? "+" : "−"}${time(Math.abs(after - before))}`,
-      ),
-      element("td", "bars", bar(before / longest, "before"), bar(after / longest)),
-    ),
-  );
-  return [element("h2", "", title), element("table", "", head, ...body)];
 }
 
 function content(page: Page, buttons: HTMLElement): Child[] {
@@ -62,7 +48,7 @@ function content(page: Page, buttons: HTMLElement): Child[] {
     case "busy":
       return [element("progress", "")];
     case "message":
-      return [page.output && element("pre", "", page.output)];
+      return [page.output && output(page.output)];
     case "firstRun":
       return firstRun();
     case "list":
@@ -75,40 +61,76 @@ function content(page: Page, buttons: HTMLElement): Child[] {
       ];
     case "tuning":
       return [running(page.progress)];
+    case "recording":
+      return [recording(page.progress)];
     case "tuned":
-      if (page.refusal) {
-        buttons.prepend(Object.assign(element("p", "refusal worse", page.refusal), { role: "alert" }));
-      }
       return tuned(page.result);
     case "comparison":
       return page.tables.filter(({ rows }) => rows.length).flatMap(comparison);
   }
 }
 
+const jobs = element("aside", "jobs");
+let shown: Page | undefined;
+
 function draw(page: Page): void {
-  // Progress leaves the rest of its page alone, so that a click on the button is not lost.
-  const progress = document.querySelector(".running");
-  if (progress && page.kind === "tuning") {
-    progress.replaceWith(running(page.progress));
-    return;
-  }
   const made = page.buttons.map(({ label, action, isPrimary }) =>
     button(label, isPrimary ? "primary" : "", () => send({ action, ticked: ticked() })),
   );
-  const buttons = element("footer", "", ...made);
-  const title = element("h1", "", page.title);
-  const lead = page.lead.map((sentence) => element("p", "lead", ...prose(sentence)));
-  document.body.replaceChildren(element("main", "", title, ...lead, ...content(page, buttons), buttons));
-  // With the focus on the title, a screen reader announces the new page, and Tab starts from its top.
-  title.tabIndex = -1;
-  if (document.hasFocus()) {
-    title.focus();
+  // The buttons are at the top, because VS Code's notifications cover the bottom.
+  const buttons = element("div", "buttons", ...made);
+  const body = content(page, buttons);
+  const progress = document.querySelector(".running");
+  if (progress && page.kind === shown?.kind) {
+    // Progress leaves the rest of its page alone, so that a click on the button is not lost.
+    progress.replaceWith(...body.filter((child) => child instanceof Node));
+  } else {
+    const title = element("h1", "", page.title);
+    const lead = page.lead.map((sentence) => element("p", "lead", ...prose(sentence)));
+    const refusal = page.refusal && Object.assign(element("p", "worse", page.refusal), { role: "alert" });
+    document.body.replaceChildren(element("main", "", jobs, title, ...lead, buttons, refusal, ...body));
+    startAt(document.querySelector<HTMLElement>(".sought") ?? title);
+  }
+  shown = page;
+  // The last lines have the error, or the latest news.
+  for (const printed of document.querySelectorAll(".output")) {
+    printed.scrollTop = printed.scrollHeight;
   }
 }
 
-window.addEventListener("message", (event: MessageEvent<Page | undefined>) => {
-  if (event.data) {
-    draw(event.data);
+/** With the focus on `start`, a screen reader announces the new page, and Tab goes on from there. */
+function startAt(start: HTMLElement): void {
+  start.tabIndex = -1;
+  start.scrollIntoView({ block: "center" });
+  if (document.hasFocus()) {
+    start.focus();
+  } else {
+    window.onfocus = () => document.activeElement === document.body && start.focus({ preventScroll: true });
+  }
+}
+
+function drawJobs(titles: string[]): void {
+  const lines = titles.map((title, job) =>
+    element(
+      "p",
+      "",
+      `${title} goes on. `,
+      button("Show the progress", "link", () => send({ action: "showJob", job })),
+    ),
+  );
+  jobs.replaceChildren(...lines);
+}
+
+window.addEventListener("message", ({ data }: MessageEvent<Message>) =>
+  "page" in data ? draw(data.page) : drawJobs(data.jobs),
+);
+window.addEventListener("keydown", (event) => {
+  if (!(event.ctrlKey || event.metaKey) || event.shiftKey || event.repeat) {
+    return;
+  } else if (event.key === "z" && shown?.buttons.some(({ action }) => action === "undo")) {
+    send({ action: "undo", ticked: [] });
+  } else if (event.key === "Enter") {
+    document.querySelector<HTMLElement>("#apply")?.click();
   }
 });
 send({ action: "ready" });

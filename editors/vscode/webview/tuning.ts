@@ -1,7 +1,7 @@
 /** The progress of a tuning, and its result. */
 
 import type { CandidateJson, TuningChart, TuningProgress, TuningView } from "../src/protocol";
-import { bar, button, type Child, diff, element, prose, send } from "./dom";
+import { bar, button, type Child, diff, element, output, prose, ruleLink, send } from "./dom";
 import { count } from "./list";
 
 export function running({ command, announcement, lines, percent }: TuningProgress): HTMLElement {
@@ -14,7 +14,7 @@ export function running({ command, announcement, lines, percent }: TuningProgres
     announcement && element("p", "lead", `${announcement.charAt(0).toUpperCase()}${announcement.slice(1)}.`),
     spent,
     element("p", "quiet", `${percent}% of the budget is spent.`),
-    lines.length > 0 && element("pre", "", lines.join("\n")),
+    lines.length > 0 && output(lines.join("\n")),
   );
 }
 
@@ -52,7 +52,7 @@ function row(candidate: CandidateJson, item: number, place: string): HTMLElement
     "div",
     "facts",
     button(place, "link", () => send({ action: "goTo", item, ticked: [] })),
-    element("span", "", candidate.rule),
+    ruleLink(candidate.rule),
   );
   const conditions = candidate.open_conditions.map((condition) =>
     element("p", "condition", ...prose(`For other uses of this code, check that ${condition}.`)),

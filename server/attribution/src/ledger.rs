@@ -182,6 +182,11 @@ impl Ledger {
             .is_none_or(|step| step.on_device.contains(&time))
     }
 
+    /// The name of the operator that a charge is for.
+    pub fn operator(&self, charge: ChargeId) -> Symbol {
+        self.charges[charge.index()].op
+    }
+
     pub fn is_backward(&self, charge: ChargeId) -> bool {
         self.charges[charge.index()].cost.backward > Nanos::ZERO
     }

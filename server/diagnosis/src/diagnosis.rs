@@ -90,6 +90,12 @@ impl Diagnosis {
         self
     }
 
+    /// The charges of all occurrences.
+    pub fn charges(&self) -> impl Iterator<Item = ChargeId> {
+        let occurrences = self.occurrences.iter();
+        occurrences.flat_map(|occurrence| occurrence.charges.iter().copied())
+    }
+
     /// The cost of all occurrences, or `None` if the problem concerns the run as a whole.
     pub fn cost(&self) -> Option<Cost> {
         if self.occurrences.is_empty() {

@@ -33,6 +33,14 @@ impl Error {
         }
     }
 
+    /// The [remedy](Self::remedy) for a user who has no command line to add a flag to.
+    pub fn remedy_in_editor(&self) -> Option<&str> {
+        match self {
+            Self::Experiment(error) => error.remedy_in_editor.or(self.remedy()),
+            _ => self.remedy(),
+        }
+    }
+
     /// The end of what a failed process printed. Empty for other errors.
     pub fn process_output(&self) -> &str {
         match self {

@@ -3,6 +3,7 @@
 use hotfuse_experiment::Remote;
 pub use hotfuse_experiment::{
     Consent, Console, CopyPart, Error as JobError, Finished, LargeCopy, SkippedCredentials, Stream,
+    Tail,
 };
 use hotfuse_workspace::{Project, Settings};
 

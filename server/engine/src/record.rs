@@ -7,13 +7,12 @@ use std::sync::Arc;
 pub use hotfuse_experiment::{RecordOptions, RecordWarning, Recorded};
 use hotfuse_experiment::{Redacted, Script};
 pub use hotfuse_workspace::StepBy;
-use hotfuse_workspace::{
-    Manifest, Project, Selection, Settings, UnclosedQuote, absolute, join_command, split_command,
-};
+use hotfuse_workspace::{Manifest, Project, Selection, Settings, absolute};
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
-use crate::editor::Snapshot;
+use crate::editor::command_line::{CommandLine, line_of_recording, line_of_setting};
+use crate::editor::{MalformedCommand, Snapshot};
 use crate::error::Error;
 use crate::job::{Console, unless_blank};
 use crate::notice::{Observer, notice_problems};
@@ -26,6 +25,8 @@ pub struct RecordArgs {
     pub command: Option<String>,
     /// An ssh host. The default is the `remote` setting, and then the last recording's host.
     pub remote: Option<String>,
+    /// The interpreter that the user chose in the editor. The `environment` setting overrides it.
+    pub python: Option<PathBuf>,
 }
 
 /// The result of an editor's `hotfuse.record`.
@@ -63,14 +64,14 @@ pub struct CommandRequest {
 /// Why an editor has no command to record.
 #[derive(Debug)]
 pub enum NoCommand {
-    Malformed(UnclosedQuote),
+    Malformed(MalformedCommand),
     /// The editor has to ask the user.
     Unknown(CommandRequest),
 }
 
 /// What to record, and in which project.
 pub struct RecordPlan {
-    project: Arc<Project>,
+    pub(crate) project: Arc<Project>,
     pub options: RecordOptions,
 }
 
@@ -90,25 +91,30 @@ impl RecordPlan {
 
     /// Fills in what `args` leave out from the settings, and then from the last recording.
     pub fn for_editor(project: Arc<Project>, args: RecordArgs) -> Result<Self, NoCommand> {
-        let command = match unless_blank(args.command) {
-            Some(line) => Some(split_command(&line).map_err(NoCommand::Malformed)?),
-            None => project.settings.command.clone(),
-        };
-        let command = command.filter(|command| !command.is_empty());
+        let set = project.settings.command.as_deref();
+        let command = unless_blank(args.command)
+            .or_else(|| set.map(line_of_setting))
+            .map(|line| CommandLine::parse(&line, &project.root))
+            .transpose()
+            .map_err(NoCommand::Malformed)?
+            .filter(|command| !command.words.is_empty());
         let mut script = choose_command(&project, command).map_err(NoCommand::Unknown)?;
         script.remote = unless_blank(args.remote)
             .or_else(|| project.settings.remote.clone())
             .or(script.remote);
         script.activates_environment = true;
         Ok(Self {
-            project,
+            project: with_python(project, args.python),
             options: RecordOptions::new(script),
         })
     }
 
     /// The command without its secrets, for display.
     pub fn redacted_command(&self) -> String {
-        Redacted::new(&self.options.script.command).words.join(" ")
+        let script = &self.options.script;
+        let folder = script.working_folder.strip_prefix(&self.project.root);
+        let words = Redacted::new(&script.command).words;
+        line_of_recording(&words, folder.unwrap_or(Path::new("")))
     }
 
     pub fn run(&self, console: Console<'_>) -> Result<Recorded, Error> {
@@ -129,25 +135,47 @@ pub fn folder_to_select(project: &Project, folder: &Path) -> Option<PathBuf> {
     Some(project.recordings_folder())
 }
 
-fn choose_command(project: &Project, given: Option<Vec<String>>) -> Result<Script, CommandRequest> {
+/// The project in the environment of `python`, unless its settings name one.
+fn with_python(project: Arc<Project>, python: Option<PathBuf>) -> Arc<Project> {
+    let python = python.filter(|python| python.is_file());
+    if python.is_none() || project.settings.environment.is_some() {
+        return project;
+    }
+    let settings = Settings {
+        environment: python,
+        ..project.settings.clone()
+    };
+    Arc::new(Project::with_settings(project.root.clone(), settings))
+}
+
+fn choose_command(project: &Project, given: Option<CommandLine>) -> Result<Script, CommandRequest> {
     let ask = |redacted_command| CommandRequest {
         needs_command: true,
         redacted_command,
     };
     match (given, newest_manifest(project)) {
-        // The user has typed the last command again, with its secrets.
-        (Some(command), Some(last))
-            if last.is_command_redacted && Redacted::new(&command).words == last.command =>
-        {
-            Ok(in_same_place(project, command, &last))
+        (Some(command), Some(last)) if is_same_command(project, &command, &last) => {
+            Ok(in_same_place(project, command.words, &last))
         }
-        (Some(command), _) => Ok(Script::new(command, project.root.clone())),
-        (None, Some(last)) if last.is_command_redacted => {
-            Err(ask(Some(join_command(&last.command))))
+        (Some(CommandLine { words, folder }), _) => {
+            Ok(Script::new(words, folder.unwrap_or(project.root.clone())))
         }
+        (None, Some(last)) if last.is_command_redacted => Err(ask(Some(line_of_recording(
+            &last.command,
+            &last.working_folder,
+        )))),
         (None, Some(last)) => Ok(in_same_place(project, last.command.clone(), &last)),
         (None, None) => Err(ask(None)),
     }
+}
+
+/// Whether the user has given the last command again, with any secrets that it held.
+fn is_same_command(project: &Project, command: &CommandLine, last: &Manifest) -> bool {
+    let is_same_folder = match &command.folder {
+        Some(folder) => *folder == project.root.join(&last.working_folder),
+        None => last.working_folder.as_os_str().is_empty(),
+    };
+    is_same_folder && Redacted::new(&command.words).words == last.command
 }
 
 fn newest_manifest(project: &Project) -> Option<Manifest> {

@@ -1,6 +1,6 @@
 //! Chooses the fixes to verify, has them run, and saves their verdicts for later checks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hotfuse_experiment::FixToVerify;
 pub use hotfuse_experiment::{
@@ -34,6 +34,10 @@ pub struct VerifyArgs {
     /// An ssh host. The default is the `remote` setting, and then the host of the recording.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<String>,
+    /// The interpreter that the user chose in the editor. The `environment` setting overrides it,
+    /// and so does the interpreter that made the recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<PathBuf>,
 }
 
 /// The JSON report of `verify`, for the command line and for editors.
@@ -134,7 +138,15 @@ impl<'a> VerifyPlan<'a> {
         let remote = unless_blank(args.remote)
             .or_else(|| project.settings.remote.clone())
             .or_else(|| run.manifest.as_ref()?.remote.clone());
+        let has_own_python = remote.is_some()
+            || project.settings.environment.is_some()
+            || run
+                .process()
+                .is_some_and(|process| process.python.is_file());
         let options = VerifyOptions {
+            python: args
+                .python
+                .filter(|python| !has_own_python && python.is_file()),
             remote,
             ..VerifyOptions::default()
         };

@@ -10,6 +10,8 @@ pub struct Error {
     pub cause: String,
     /// What the user can do about the problem.
     pub remedy: String,
+    /// The remedy for an editor, where `remedy` names a flag of the command line.
+    pub remedy_in_editor: Option<&'static str>,
     /// The last lines that the failed process printed. Empty if no process failed.
     pub output: String,
 }
@@ -19,7 +21,15 @@ impl Error {
         Self {
             cause: cause.into(),
             remedy: remedy.into(),
+            remedy_in_editor: None,
             output: String::new(),
+        }
+    }
+
+    pub(crate) fn in_editor(self, remedy: &'static str) -> Self {
+        Self {
+            remedy_in_editor: Some(remedy),
+            ..self
         }
     }
 

@@ -85,7 +85,7 @@ pub(crate) fn run(
     }
     Ok(Finished {
         status,
-        tail: transcript.tail.into_iter().collect(),
+        tail: transcript.tail.text(),
         has_timed_out,
         messages: transcript.messages,
     })

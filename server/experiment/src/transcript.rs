@@ -1,6 +1,5 @@
 //! Reads what a running process prints, and separates the user's output from messages to hotfuse.
 
-use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Child;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -12,11 +11,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::console::{Console, Stream};
+use crate::tail::Tail;
 
 /// Our Python and our remote shell send hotfuse a message by printing this marker and then one
 /// line of JSON. Output is the only channel that also works through ssh.
 pub(crate) const MARKER: &str = "@hotfuse ";
-const N_TAIL_LINES: usize = 30;
 /// A longer line is passed on in parts, so that output without line breaks cannot fill the memory.
 const MAX_LINE_BYTES: usize = 1 << 16;
 /// The most waiting lines to handle after a listening period has ended. The limit keeps a flood of
@@ -43,7 +42,7 @@ pub(crate) struct Transcript<'a> {
     lines: Receiver<Line>,
     console: Console<'a>,
     /// The last lines of the user's output.
-    pub(crate) tail: VecDeque<String>,
+    pub(crate) tail: Tail,
     pub(crate) messages: Vec<Value>,
 }
 
@@ -61,7 +60,7 @@ impl<'a> Transcript<'a> {
         Self {
             lines,
             console,
-            tail: VecDeque::new(),
+            tail: Tail::default(),
             messages: Vec::new(),
         }
     }
@@ -104,15 +103,7 @@ impl<'a> Transcript<'a> {
             return;
         }
         (self.console.echo)(stream, text);
-        // A progress bar ends each state with `\r` and draws over it, so the tail keeps only the
-        // newest state. A lone `\n` is the second half of `\r\n`, and draws over nothing.
-        if self.tail.back().is_some_and(|last| last.ends_with('\r')) && text != "\n" {
-            self.tail.pop_back();
-        }
-        self.tail.push_back(text.to_owned());
-        if self.tail.len() > N_TAIL_LINES {
-            self.tail.pop_front();
-        }
+        self.tail.add(text);
     }
 
     fn add_message(&mut self, message: Value) {

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hotfuse_engine::editor::{
-    FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, RunTuningArgs, Status,
-    TuneEditArgs, WritePatchArgs, WriteShapesArgs, WrittenShapes,
+    AppliedView, FoundProfile, GoToHotspotArgs, Heat, Location, ProfileChoice, RunTuningArgs,
+    Status, TuneEditArgs, WritePatchArgs, WriteShapesArgs, WrittenShapes,
 };
 use hotfuse_engine::onnx::{OnnxItemsArgs, OnnxModel, OnnxResult, TuneOnnxArgs};
 use hotfuse_engine::record::{RecordAnswer, RecordArgs};
@@ -27,7 +27,7 @@ use tower_lsp::lsp_types::{self as lsp, Url, WorkspaceEdit};
 use ts_rs::TS;
 
 use crate::requests::compare::{self, CompareAnswer, CompareArgs};
-use crate::requests::{control, experiment, onnx, tuning, views, writing};
+use crate::requests::{control, experiment, onnx, ticked, tuning, views, writing};
 use crate::state::State;
 
 /// Declares the commands. A row has the variant, the name, the handler, the type of the arguments
@@ -81,8 +81,12 @@ commands! {
     GoToHotspot "goToHotspot": views::go_to_hotspot, GoToHotspotArgs => Option<Location>;
     Tune "tune": views::tune, NoArgs => TuneView;
     TuneEdit "tuneEdit": views::tune_edit, TuneEditArgs => TuneEdit;
+    ApplyTicked "applyTicked": ticked::apply, TuneEditArgs => AppliedView;
+    UndoTicked "undoTicked": ticked::undo, NoArgs => AppliedView;
+    TickedStatus "tickedStatus": ticked::status, NoArgs => AppliedView;
 
     ShowReport "showReport": writing::show_report, NoArgs => Option<ShownReport>;
+    ShowRule "showRule": writing::show_rule, ShowRuleArgs => ();
     WriteShapes "writeShapes": writing::write_shapes, WriteShapesArgs => Option<WrittenShapes>;
     WritePatch "writePatch": writing::write_patch, WritePatchArgs => ();
 
@@ -119,6 +123,11 @@ pub(crate) struct TuneEdit {
     pub(crate) overlapping: Vec<String>,
 }
 
+#[derive(Deserialize, TS)]
+pub(crate) struct ShowRuleArgs {
+    pub(crate) rule: String,
+}
+
 #[derive(Serialize, TS)]
 pub(crate) struct ShownReport {
     /// Where the page was written, if the cache folder could take it.
@@ -137,6 +146,8 @@ pub(crate) struct Extensions {
     pub(crate) code_lenses: bool,
     /// The client wants the `hotfuse/tuningProgress` notification, and shows its announcement.
     pub(crate) tuning_progress: bool,
+    /// The client wants the `hotfuse/recordingProgress` notification.
+    pub(crate) recording_progress: bool,
 }
 
 /// Says that costs or findings may have changed in any file. Only clients that ask for it get it.
@@ -164,6 +175,22 @@ pub(crate) struct TuningProgress {
 impl Notification for TuningProgress {
     type Params = Self;
     const METHOD: &'static str = "hotfuse/tuningProgress";
+}
+
+/// All that there is to show of a running recording. Only clients that ask for it get it.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, TS)]
+pub(crate) struct RecordingProgress {
+    /// The command without its secrets.
+    pub(crate) command: String,
+    /// Such as `recording step 2 of 3`.
+    pub(crate) activity: String,
+    /// The last lines that the script printed.
+    pub(crate) output: String,
+}
+
+impl Notification for RecordingProgress {
+    type Params = Self;
+    const METHOD: &'static str = "hotfuse/recordingProgress";
 }
 
 impl Command {

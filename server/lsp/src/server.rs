@@ -129,6 +129,7 @@ impl LanguageServer for Server {
         if !language_id.starts_with("python") && !uri.path().ends_with(".py") {
             return;
         }
+        self.state.note_use(&uri);
         let document = Document::open(uri, version, text, self.state.features().encoding);
         if let Some(warning) = document.size_warning() {
             self.state.show(MessageType::WARNING, warning);
@@ -197,6 +198,8 @@ impl LanguageServer for Server {
             position,
         } = params.text_document_position_params;
         let format = self.state.features().hover_format;
+        // A hover links to the functions beneath it, which may be a library's.
+        self.state.note_use(&text_document.uri);
         self.state
             .with_analysis(&text_document.uri, Purpose::Display, move |analysis, _| {
                 annotations::hover(analysis, position, format)

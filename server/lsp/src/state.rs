@@ -1,13 +1,14 @@
 //! The state that handlers and background tasks share. No method in this module holds a lock when
 //! it returns.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use dashmap::DashMap;
 use hotfuse_engine::editor::{
-    Analysis, Document, EditorSettings, Layer, ProfileChoice, Purpose, Snapshot, TunedRun, View,
-    resolve, resolve_uri,
+    Analysis, AppliedFixes, Document, EditorSettings, Layer, ProfileChoice, Purpose, Snapshot,
+    TunedRun, View, resolve, resolve_uri,
 };
 use hotfuse_profile::{Monitor, is_environment};
 use serde_json::Value;
@@ -31,6 +32,8 @@ pub(crate) struct State {
     pub(crate) model_notes: Arc<ModelNotes>,
     /// The result of the last tuning. A tuning that is under way holds the lock.
     pub(crate) last_tuning: Arc<tokio::sync::Mutex<Option<TunedRun>>>,
+    /// The ticked items that were applied last.
+    pub(crate) last_applied: Mutex<Option<AppliedFixes>>,
     settings: Mutex<EditorSettings>,
     documents: DashMap<DocumentKey, Arc<Document>>,
     folders: Mutex<Folders>,
@@ -44,6 +47,10 @@ struct Folders {
     /// Whether the client named any workspace folder. If it named none, the folders of the open
     /// files serve as workspace folders.
     are_declared: bool,
+    /// The root of the folder that the user last worked in.
+    last_used: Option<PathBuf>,
+    /// For each open file, the root of the folder that the user worked in when they opened it.
+    opened_from: HashMap<PathBuf, PathBuf>,
 }
 
 impl Folders {
@@ -53,6 +60,15 @@ impl Folders {
             .iter()
             .filter(|folder| path.starts_with(&folder.root));
         around.max_by_key(|folder| &folder.root)
+    }
+
+    /// The folder whose profile ran a file that lies outside all folders. Several projects may
+    /// have run the same library, and then the one that the file was opened from counts.
+    fn that_ran(&self, path: &Path) -> Option<&Arc<Folder>> {
+        let has_run = |folder: &&Arc<Folder>| folder.current().is_some_and(|it| it.has_run(path));
+        let opener = self.opened_from.get(path);
+        let candidates = self.all.iter().filter(has_run);
+        candidates.min_by_key(|folder| Some(&folder.root) != opener)
     }
 }
 
@@ -64,6 +80,7 @@ impl State {
             jobs: Jobs::default(),
             model_notes: Arc::default(),
             last_tuning: Arc::default(),
+            last_applied: Mutex::default(),
             settings: Mutex::default(),
             documents: DashMap::new(),
             folders: Mutex::default(),
@@ -84,9 +101,26 @@ impl State {
         self.wake_folders();
     }
 
-    pub(crate) fn select_profile(&self, choice: ProfileChoice) {
-        lock(&self.settings).choose(choice);
+    /// Chooses the profile of the folder at `root`, or else of every folder.
+    pub(crate) fn select_profile(&self, root: Option<&Path>, choice: ProfileChoice) {
+        match root {
+            Some(root) => lock(&self.settings).choose_in(root, choice),
+            None => lock(&self.settings).choose(choice),
+        }
         self.wake_folders();
+    }
+
+    /// Notes that the user works in the file `uri`, or has just opened it.
+    pub(crate) fn note_use(&self, uri: &Url) {
+        let Some(path) = resolve_uri(uri) else {
+            return;
+        };
+        let mut folders = lock(&self.folders);
+        if let Some(folder) = folders.innermost_around(&path) {
+            folders.last_used = Some(folder.root.clone());
+        } else if let Some(root) = folders.last_used.clone() {
+            folders.opened_from.entry(path).or_insert(root);
+        }
     }
 
     pub(crate) fn document(&self, uri: &Url) -> Option<Arc<Document>> {
@@ -118,6 +152,9 @@ impl State {
     pub(crate) fn close(&self, uri: &Url) {
         if let Some((_, document)) = self.documents.remove(&document_key(uri)) {
             document.supersede();
+            if let Some(path) = &document.path {
+                lock(&self.folders).opened_from.remove(path);
+            }
             self.mark_outdated(document.uri.clone());
         }
     }
@@ -146,6 +183,13 @@ impl State {
             document.forget_analysis();
         }
         self.mark_outdated(uri.clone());
+    }
+
+    /// Analyses all documents again. A library's findings depend on the patch module.
+    pub(crate) fn reanalyse_all(&self) {
+        for document in self.documents() {
+            self.reanalyse(&document.uri);
+        }
     }
 
     pub(crate) fn folders(&self) -> Vec<Arc<Folder>> {
@@ -179,8 +223,9 @@ impl State {
 
     /// The innermost folder around a document, whose settings and profile apply to the document.
     ///
-    /// A file outside all folders, such as a library's, takes the first folder. If the client named
-    /// no folder, the directory of a file that is not a library's becomes a new workspace folder.
+    /// A file outside all folders, such as a library's, takes the folder that ran it, or else the
+    /// first. If the client named no folder, the directory of a file that is not a library's
+    /// becomes a new workspace folder.
     pub(crate) fn folder_of(self: &Arc<Self>, document: &Document) -> Arc<Folder> {
         let mut folders = lock(&self.folders);
         let path = document.path.as_deref();
@@ -191,7 +236,8 @@ impl State {
             && (folders.are_declared
                 || path.is_none_or(|path| path.ancestors().any(is_environment)))
         {
-            return first.clone();
+            let owner = path.and_then(|path| folders.that_ran(path));
+            return owner.unwrap_or(first).clone();
         }
         let root = match path.and_then(Path::parent) {
             Some(parent) => parent.to_owned(),
@@ -202,8 +248,8 @@ impl State {
         folder
     }
 
-    /// The folder that a command is about. This is the folder around `uri`, or else the first
-    /// folder that has a profile, or else the first folder.
+    /// The folder that a command is about. This is the folder around `uri`, or else the folder
+    /// that ran that file, or else the first folder that has a profile, or else the first folder.
     pub(crate) fn folder_for(&self, uri: Option<&Url>) -> Option<Arc<Folder>> {
         let path = uri.and_then(resolve_uri);
         let folders = lock(&self.folders);
@@ -212,7 +258,7 @@ impl State {
                 .current()
                 .is_some_and(|snapshot| snapshot.has_profile())
         };
-        path.and_then(|path| folders.innermost_around(&path))
+        path.and_then(|path| folders.innermost_around(&path).or(folders.that_ran(&path)))
             .or_else(|| folders.all.iter().find(has_profile))
             .or(folders.all.first())
             .cloned()

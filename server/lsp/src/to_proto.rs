@@ -82,7 +82,7 @@ pub(crate) fn failure(message: impl Into<String>) -> Error {
 
 /// An error of the engine in one line, with what to do about it.
 pub(crate) fn error_message(error: &hotfuse_engine::Error) -> String {
-    match error.remedy() {
+    match error.remedy_in_editor() {
         Some(remedy) => format!("{error}; {remedy}"),
         None => error.to_string(),
     }

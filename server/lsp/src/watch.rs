@@ -6,7 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use hotfuse_engine::editor::{
-    ChosenProfile, Discovery, Loading, MIN_PAUSE, ModelWatch, ProfileSearch, Snapshot, VerdictWatch,
+    ChosenProfile, Discovery, Loading, MIN_PAUSE, ModelWatch, ProfileChoice, ProfileSearch,
+    Snapshot, VerdictWatch,
 };
 use hotfuse_report::editor::announcement;
 use tokio::time::{sleep, timeout};
@@ -27,6 +28,7 @@ pub(crate) fn start(state: &Arc<State>, root: PathBuf) -> Arc<Folder> {
         search: ProfileSearch::default(),
         verdicts: VerdictWatch::default(),
         complaints: Vec::new(),
+        last_found: None,
     };
     tokio::spawn(watcher.run());
     tokio::spawn(follow_sources(state.clone(), folder.clone()));
@@ -71,6 +73,8 @@ struct Watcher {
     verdicts: VerdictWatch,
     /// The problems with the settings that the user has been told of.
     complaints: Vec<String>,
+    /// The path of the profile that was found last, and the choice under which it was found.
+    last_found: Option<(PathBuf, ProfileChoice)>,
 }
 
 impl Watcher {
@@ -121,10 +125,32 @@ impl Watcher {
         }
         let searched = snapshot.clone();
         let found = lend(&mut self.search, move |search| search.poll(&searched));
-        if let Some(discovery) = found.await {
-            let loading = self.adopt(discovery, snapshot).await;
-            self.set_loading(loading);
+        let Some(discovery) = found.await else {
+            return;
+        };
+        if let Discovery::Profile(profile) = &discovery
+            && self.drop_outdated_step(profile)
+        {
+            self.folder.request_reload();
+            return;
         }
+        let loading = self.adopt(discovery, snapshot).await;
+        self.set_loading(loading);
+    }
+
+    /// Drops the chosen step if a newer profile has appeared, which may not have that step. Says
+    /// whether it did.
+    fn drop_outdated_step(&mut self, profile: &ChosenProfile) -> bool {
+        let root = &self.folder.root;
+        let mut choice = self.state.settings().choice(root).clone();
+        let found = (profile.path().to_owned(), choice.clone());
+        let last = self.last_found.replace(found);
+        let is_newer = last.is_some_and(|last| last.0 != profile.path() && last.1 == choice);
+        if !is_newer || choice.step.take().is_none() {
+            return false;
+        }
+        self.state.select_profile(Some(root), choice);
+        true
     }
 
     /// Replaces the folder's profile by what was found. A load that is cancelled changes nothing.

@@ -63,6 +63,26 @@ impl Project {
         fixes: &[(&FixableFile, Vec<&Finding>)],
         entry_script: Option<&Path>,
     ) -> Result<Rewrite, Unwritable> {
+        self.rewrite_with(fixes, |rewrite, package| {
+            let script = entry_script.ok_or(Unwritable::NoEntryScript)?;
+            self.add_import(rewrite, script, package)
+        })
+    }
+
+    /// Like [`Self::rewrite`], but leaves it to the user to import the patch module.
+    pub fn rewrite_without_import(
+        &self,
+        fixes: &[(&FixableFile, Vec<&Finding>)],
+    ) -> Result<Rewrite, Unwritable> {
+        self.rewrite_with(fixes, |_, _| Ok(()))
+    }
+
+    /// `import_patches` is called with the package of each library that is patched.
+    fn rewrite_with(
+        &self,
+        fixes: &[(&FixableFile, Vec<&Finding>)],
+        import_patches: impl Fn(&mut Rewrite, &str) -> Result<(), Unwritable>,
+    ) -> Result<Rewrite, Unwritable> {
         let mut rewrite = Rewrite::default();
         for (file, findings) in fixes {
             if !file.is_patched_instead {
@@ -77,8 +97,7 @@ impl Project {
         for (file, findings) in fixes {
             if file.is_patched_instead {
                 let package = self.add_patches(&mut rewrite, file, findings)?;
-                let script = entry_script.ok_or(Unwritable::NoEntryScript)?;
-                self.add_import(&mut rewrite, script, &package)?;
+                import_patches(&mut rewrite, &package)?;
             }
         }
         rewrite

@@ -10,7 +10,10 @@ local last_jump
 local function quickfix_item(row, indentation, encoding)
   local location = server.given(row.location)
   local item = location and vim.lsp.util.locations_to_items({ location }, encoding)[1] or {}
-  item.text = ("%5s %9s  %s%s"):format(row.cost.percent, row.cost.time, indentation, row.name)
+  item.text = ("%5s %9s  %s%s"):format(row.ranking.percent, row.ranking.time, indentation, row.name)
+  for _, advice in ipairs(row.advice) do
+    item.text = ("%s  [%s]"):format(item.text, advice.rule)
+  end
   -- The end of the range would only clutter the list.
   item.end_lnum = nil
   item.end_col = nil

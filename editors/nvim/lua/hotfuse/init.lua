@@ -8,6 +8,7 @@ local M = {}
 ---@field hints? boolean
 ---@field autotune? { goal?: "time"|"memory", budget?: number }
 
+local ROOT_MARKERS = { "hotfuse.toml", "pyproject.toml", ".git" }
 local DEFAULTS = { cmd = { "hotfuse", "server" }, heat = true, hints = true, autotune = {} }
 
 --- A function that loads its module only when it is called, which keeps startup quick.
@@ -24,6 +25,9 @@ local function on_server(command)
   end
 end
 
+--- Takes back what was applied last. Whatever applies fixes puts its own function here.
+M.undo = lazily("tuning", "undo")
+
 local subcommands = {
   apply = lazily("tuning", "apply"),
   autotune = lazily("tuning", "run"),
@@ -38,7 +42,9 @@ local subcommands = {
   report = on_server("showReport"),
   result = lazily("tuning", "show"),
   tune = lazily("tune", "open"),
-  undo = lazily("tuning", "undo"),
+  undo = function()
+    M.undo()
+  end,
   verify = lazily("loop", "verify"),
 }
 
@@ -65,6 +71,21 @@ local function dispatch(command)
   run(argument ~= "" and argument or nil)
 end
 
+--- The project of a buffer. A library's file belongs to the project that it was opened from, because
+--- only that project's profile has its costs.
+local function root_of(buffer)
+  local path = vim.fs.normalize(vim.api.nvim_buf_get_name(buffer))
+  if not path:find("/site%-packages/") and not path:find("/dist%-packages/") then
+    return vim.fs.root(buffer, ROOT_MARKERS)
+  end
+  local opener = vim.lsp.get_clients({ name = "hotfuse", bufnr = vim.fn.bufnr("#") })[1]
+    or vim.lsp.get_clients({ name = "hotfuse" })[1]
+  if opener then
+    return opener.root_dir
+  end
+  return vim.fs.root(vim.fn.getcwd(), ROOT_MARKERS)
+end
+
 ---@param options? hotfuse.Options
 function M.setup(options)
   options = vim.tbl_extend("keep", options or {}, DEFAULTS)
@@ -73,7 +94,9 @@ function M.setup(options)
   vim.lsp.config("hotfuse", {
     cmd = options.cmd,
     filetypes = { "python" },
-    root_markers = { "hotfuse.toml", "pyproject.toml", ".git" },
+    root_dir = function(buffer, on_found)
+      on_found(root_of(buffer))
+    end,
     init_options = options.settings,
     capabilities = { experimental = { hotfuse = { didChange = true, tuningProgress = true } } },
     handlers = {

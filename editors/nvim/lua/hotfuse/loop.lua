@@ -12,10 +12,19 @@ local function time(micros)
   return ("%.2f ms"):format(micros / 1000)
 end
 
+--- The gains and then the losses, each with the largest first. The server gives the largest gain last.
+local function gains_first(rows)
+  local sorted = {}
+  for _, row in ipairs(rows) do
+    table.insert(sorted, row.change_us_per_step < 0 and 1 or #sorted + 1, row)
+  end
+  return sorted
+end
+
 --- Adds the rows that the server chose. `key` is the field that holds a row's name.
 local function add_table(lines, title, rows, key)
   vim.list_extend(lines, { "", ROW_FORMAT:format("change", "before", "after", title) })
-  for _, row in ipairs(rows) do
+  for _, row in ipairs(gains_first(rows)) do
     local sign = row.change_us_per_step > 0 and "+" or ""
     local change = sign .. time(row.change_us_per_step)
     local before = time(row.before_us_per_step)

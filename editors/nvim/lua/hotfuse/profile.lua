@@ -21,7 +21,8 @@ local function choose(choice)
 end
 
 --- The menu's entries: every profile that was found, and each step of the loaded one.
-local function entries(found, loaded)
+local function entries(found, status)
+  local loaded = server.given(status.profile)
   local all = { { label = "The newest, and its slowest rank", choice = vim.empty_dict() } }
   for _, profile in ipairs(found) do
     local rank = server.given(profile.rank) and (", rank %d"):format(profile.rank) or ""
@@ -30,7 +31,7 @@ local function entries(found, loaded)
   end
   if loaded and #loaded.steps > 1 then
     for _, step in ipairs(loaded.steps) do
-      local choice = { profile = loaded.path, step = step }
+      local choice = vim.tbl_extend("force", status.choice, { step = step })
       table.insert(all, { label = ("Only step %d"):format(step), choice = choice })
     end
   end
@@ -55,7 +56,7 @@ function M.pick(path)
   end
   server.run("profiles", {}, function(found)
     server.run("status", {}, function(status)
-      show_menu(entries(found, server.given(status.profile)))
+      show_menu(entries(found, status))
     end)
   end)
 end

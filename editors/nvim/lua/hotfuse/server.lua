@@ -55,6 +55,14 @@ function M.run(command, argument, on_result, on_error)
   M.send(client, command, with_uri, on_result, on_error)
 end
 
+--- Reads the files that the server has written into their buffers.
+function M.read_changed_files()
+  -- Without a buffer's number, :checktime skips the hidden buffers.
+  for _, loaded in ipairs(vim.fn.getbufinfo({ bufloaded = 1 })) do
+    pcall(vim.cmd.checktime, tostring(loaded.bufnr))
+  end
+end
+
 --- Turns JSON's null into nil. Some versions of Neovim decode null as `vim.NIL`, which is true.
 function M.given(value)
   return value ~= vim.NIL and value or nil

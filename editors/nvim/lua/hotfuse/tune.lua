@@ -13,6 +13,9 @@ local function facts(finding)
   if given(finding.verdict) then
     table.insert(parts, ("[%s]"):format(finding.verdict))
   end
+  if given(finding.shapes) then
+    table.insert(parts, "(o writes a report for the operator's owner)")
+  end
   return table.concat(parts, "  ")
 end
 
@@ -30,7 +33,7 @@ local function to_item(finding)
   if fix then
     vim.list_extend(item.more, vim.split(fix.diff, "\n", { trimempty = true }))
   end
-  if fix and not finding.isInstalled then
+  if fix and fix.canApply then
     item.is_ticked = false
   end
   return item
@@ -65,17 +68,39 @@ local function footer(checks)
   return lines
 end
 
+local function file_names(applied)
+  local names = vim.tbl_map(function(file)
+    return file.name
+  end, applied.files)
+  return table.concat(names, ", ")
+end
+
+local function undo(client)
+  server.send(client, "undoTicked", {}, function(undone)
+    server.read_changed_files()
+    server.tell("took the fixes back from " .. file_names(undone))
+  end)
+end
+
 local function apply(uri, ticked)
   local ids = vim.tbl_map(function(item)
     return item.finding.fix.id
   end, ticked)
-  server.run("tuneEdit", { uri = uri, ids = ids }, function(planned, client)
-    vim.lsp.util.apply_workspace_edit(planned.edit, client.offset_encoding)
-    local message = ("fixes applied: %d."):format(#planned.made)
-    if #planned.overlapping > 0 then
-      message = message .. (" %d overlapped, and were left."):format(#planned.overlapping)
+  -- The server writes to disk, so unsaved edits must be saved first.
+  vim.cmd("silent! wall")
+  server.run("applyTicked", { uri = uri, ids = ids }, function(applied, client)
+    server.read_changed_files()
+    require("hotfuse").undo = function()
+      undo(client)
     end
-    server.tell(message .. " :Hotfuse record shows what they gained.")
+    local message = ("fixes applied: %d, in %s."):format(#applied.made, file_names(applied))
+    if #applied.overlapping > 0 then
+      message = message .. (" %d overlapped, and were left."):format(#applied.overlapping)
+    end
+    server.tell(message .. " :Hotfuse record shows what they gained; :Hotfuse undo takes them back.")
+    for _, warning in ipairs(applied.warnings) do
+      server.tell(warning, vim.log.levels.WARN)
+    end
   end)
 end
 
@@ -94,17 +119,30 @@ local function verify(item)
   end
 end
 
+local function show_rule(item)
+  vim.cmd.wincmd("p")
+  server.run("showRule", { rule = item.finding.rule })
+end
+
+local function write_shapes(item)
+  if given(item.finding.shapes) then
+    server.run("writeShapes", item.finding.shapes)
+  end
+end
+
 function M.open()
   local uri = vim.uri_from_bufnr(0)
   server.run("tune", {}, function(checks, client)
     local list = {
       title = ("Worth tuning: %d"):format(#checks.items),
-      keys = "<CR> go there   v verify   a apply",
+      keys = "<CR> go there   v verify   r rule   a apply",
       header = given(checks.overview) and header(checks.overview),
       items = vim.tbl_map(to_item, checks.items),
       footer = footer(checks),
     }
     local actions = {
+      o = write_shapes,
+      r = show_rule,
       v = verify,
       ["<CR>"] = function(item)
         go_to(item, client)

@@ -107,9 +107,9 @@ local function write(command)
     return
   end
   server.send(client, command, {}, function(result)
-    -- Without a buffer's number, :checktime skips the hidden buffers.
-    for _, loaded in ipairs(vim.fn.getbufinfo({ bufloaded = 1 })) do
-      pcall(vim.cmd.checktime, tostring(loaded.bufnr))
+    server.read_changed_files()
+    if result.applied then
+      require("hotfuse").undo = M.undo
     end
     show_result(result)
     local verb = result.applied and "applied the fixes to " or "took the fixes back from "

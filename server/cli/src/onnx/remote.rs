@@ -27,11 +27,11 @@ pub(super) fn run(host: &str, args: &OnnxArgs) -> Result<Exit, Failure> {
         Some(0) => Exit::Done,
         Some(1) => Exit::FindingsRemain,
         _ => {
-            let error = JobError {
-                cause: format!("hotfuse failed on {host}"),
-                remedy: "paths are of that machine's files".to_owned(),
-                output: finished.tail.trim_end().to_owned(),
-            };
+            let error = JobError::new(
+                format!("hotfuse failed on {host}"),
+                "paths are of that machine's files",
+            )
+            .with_output(&finished.tail);
             return Err(hotfuse_engine::Error::from(error).into());
         }
     };

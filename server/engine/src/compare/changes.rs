@@ -66,13 +66,17 @@ impl CostChanges {
         Self { all }
     }
 
-    /// The `count` largest changes that are more than noise, in the order of [`Self::all`].
+    /// The `count` largest changes that are more than noise, in the order of [`Self::all`]. Code
+    /// that a patch replaced is among them in any case, since it is what the user changed.
     pub fn largest(&self, count: usize) -> Vec<&CostChange> {
         self.all
             .iter()
             .enumerate()
-            .filter(|(_, change)| !change.is_within_noise)
-            .sorted_by_key(|(_, change)| Reverse(change.per_step().0.unsigned_abs()))
+            .filter(|(_, change)| !change.is_within_noise || change.is_newly_patched())
+            .sorted_by_key(|(_, change)| {
+                let size = change.per_step().0.unsigned_abs();
+                Reverse((change.is_newly_patched(), size))
+            })
             .take(count)
             .sorted_by_key(|&(position, _)| position)
             .map(|(_, change)| change)
@@ -81,6 +85,15 @@ impl CostChanges {
 }
 
 impl CostChange {
+    fn is_newly_patched(&self) -> bool {
+        let is_patch = |path: &str| Path::new(path).file_stem() == Some(PATCH_MODULE.as_ref());
+        is_patch(&self.path)
+            && self
+                .before_path
+                .as_deref()
+                .is_some_and(|path| !is_patch(path))
+    }
+
     /// The change of the time per step. A positive change is a regression.
     pub fn per_step(&self) -> Nanos {
         self.times_per_step[AFTER] - self.times_per_step[BEFORE]

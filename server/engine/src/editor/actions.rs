@@ -138,11 +138,7 @@ impl Analysis {
     /// The arguments that request the report of shapes for an operator's owner, if the finding is
     /// about certain kernels.
     pub fn shapes_arguments(&self, finding: &Finding) -> Option<WriteShapesArgs> {
-        let run = self.snapshot.costs.as_ref()?.run();
-        let diagnosis = run.diagnoses.get(finding.diagnosis?)?;
-        (!diagnosis.kernels.is_empty()).then_some(WriteShapesArgs {
-            diagnosis: finding.diagnosis,
-        })
+        self.snapshot.shapes_arguments(finding.diagnosis)
     }
 }
 

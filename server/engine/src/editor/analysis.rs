@@ -10,6 +10,7 @@ use hotfuse_workspace::{Dependencies, FileChecker, FileProfile};
 use url::Url;
 
 use super::document::open_modules;
+use super::underline::underlined;
 use super::{Document, Encoding, FileEdit, Range, Snapshot};
 
 /// The share of a step, in percent, from which code counts as hot unless a setting says otherwise.
@@ -127,7 +128,7 @@ impl Analysis {
 
     pub fn diagnostic(&self, finding: &Finding) -> Diagnostic {
         Diagnostic {
-            range: self.range(finding.range),
+            range: self.range(underlined(self.module.text(), finding.range)),
             severity: finding.severity,
             rule: finding.rule.clone(),
             page: self.snapshot.rule_page(&finding.rule),

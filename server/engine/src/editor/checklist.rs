@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use hotfuse_attribution::{Cost, Totals};
 use hotfuse_rules::{Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_edits};
 use hotfuse_syntax::apply_edits;
-use hotfuse_workspace::{python_files, unchecked_target};
+use hotfuse_workspace::{Unwritable, python_files, unchecked_target};
 use itertools::Itertools;
 use serde::Deserialize;
 use similar::TextDiff;
 use ts_rs::TS;
 
 use super::files::FileDiagnostics;
-use super::{FileEdit, Location, Survey};
+use super::{FileEdit, Location, Survey, WriteShapesArgs};
 
 pub struct Checklist<'a> {
     /// What is worth tuning: the warnings first, and then by cost.
@@ -34,6 +34,8 @@ pub struct ChecklistItem<'a> {
     /// The finding's place in the source, or `None` for a finding without a source line.
     pub place: Option<ChecklistPlace<'a>>,
     pub fix: Option<ChecklistFix<'a>>,
+    /// What requests the report for an operator's owner, if the finding is about certain kernels.
+    pub shapes: Option<WriteShapesArgs>,
 }
 
 pub struct ChecklistPlace<'a> {
@@ -51,6 +53,8 @@ pub struct ChecklistFix<'a> {
     pub fix: &'a Fix,
     /// The change as a unified diff.
     pub diff: String,
+    /// False for a library's function that cannot go to the patch module, or is there already.
+    pub can_apply: bool,
 }
 
 pub struct OtherCheck<'a> {
@@ -81,6 +85,14 @@ pub struct TickedEdit {
     pub overlapping: Vec<String>,
 }
 
+/// The findings that the user ticked, and the ids of their fixes.
+#[derive(Default)]
+pub(super) struct Ticked<'a> {
+    pub(super) by_file: Vec<(&'a FileDiagnostics, Vec<&'a Finding>)>,
+    pub(super) made: Vec<String>,
+    pub(super) overlapping: Vec<String>,
+}
+
 /// Why there is no edit for the ticked items.
 #[derive(Debug, thiserror::Error)]
 pub enum TickedEditError {
@@ -99,7 +111,19 @@ pub enum TickedEditError {
     )]
     LinkedFile { link: PathBuf, target: PathBuf },
     #[error("{}; {}", .0, .0.remedy)]
-    Unlisted(#[from] hotfuse_workspace::Error),
+    File(#[from] hotfuse_workspace::Error),
+    #[error("{}, so nothing was applied", why_unwritable(.0))]
+    Unwritable(Unwritable),
+}
+
+fn why_unwritable(reason: &Unwritable) -> &str {
+    match reason {
+        Unwritable::Conflict => "these fixes cannot be made together",
+        Unwritable::NotPatchable => "a library's function cannot be taken out of its file",
+        Unwritable::AlreadyPatched => "a library's function is in the patch module already",
+        Unwritable::NoEntryScript => "no script can be made to import the patch module",
+        Unwritable::File(cause) => cause,
+    }
 }
 
 impl<'a> Checklist<'a> {
@@ -112,7 +136,8 @@ impl<'a> Checklist<'a> {
                 .filter(|finding| !survey.is_folded(file, finding));
             items.extend(listed.map(|finding| placed_item(survey, file_idx, finding)));
         }
-        items.extend(survey.listed_run_findings().into_iter().map(unplaced_item));
+        let unplaced = survey.listed_run_findings().into_iter();
+        items.extend(unplaced.map(|finding| unplaced_item(survey, finding)));
         // Warnings come first whatever their cost. For example, a slow data loader matters although
         // it has no kernel time.
         items.sort_by_key(|item| {
@@ -156,7 +181,12 @@ fn placed_item<'a>(
             .context_radius(1)
             .to_string();
         let id = tick_id(file, remedy, fix);
-        ChecklistFix { id, fix, diff }
+        ChecklistFix {
+            id,
+            fix,
+            diff,
+            can_apply: !file.is_installed || survey.can_patch(file, remedy),
+        }
     });
     ChecklistItem {
         rule: &finding.rule,
@@ -171,10 +201,11 @@ fn placed_item<'a>(
             remedy,
         }),
         fix,
+        shapes: survey.view.snapshot.shapes_arguments(finding.diagnosis),
     }
 }
 
-fn unplaced_item(finding: &RunFinding) -> ChecklistItem<'_> {
+fn unplaced_item<'a>(survey: &Survey<'_>, finding: &'a RunFinding) -> ChecklistItem<'a> {
     ChecklistItem {
         rule: finding.rule,
         severity: finding.severity,
@@ -182,6 +213,10 @@ fn unplaced_item(finding: &RunFinding) -> ChecklistItem<'_> {
         cost: finding.cost,
         place: None,
         fix: None,
+        shapes: survey
+            .view
+            .snapshot
+            .shapes_arguments(Some(finding.diagnosis)),
     }
 }
 
@@ -230,12 +265,29 @@ fn tick_id(file: &FileDiagnostics, finding: &Finding, fix: &Fix) -> String {
 }
 
 impl Survey<'_> {
-    /// One edit for the fixes with these ids. A fix that overlaps an earlier one is left out.
+    /// One edit for the fixes with these ids, which must be in the project's own files.
     pub fn ticked_edit(&self, ids: &[String]) -> Result<TickedEdit, TickedEditError> {
+        let ticked = self.ticked(ids, |file| !file.is_installed)?;
+        let files = ticked.by_file.into_iter().filter_map(|(file, findings)| {
+            let (edits, _) = compatible_edits(findings);
+            self.view.file_edit(&file.path, &file.module, &edits)
+        });
+        Ok(TickedEdit {
+            files: files.collect(),
+            made: ticked.made,
+            overlapping: ticked.overlapping,
+        })
+    }
+
+    /// The findings whose fixes have these ids. A fix that overlaps an earlier one is left out.
+    pub(super) fn ticked(
+        &self,
+        ids: &[String],
+        can_change: impl Fn(&FileDiagnostics) -> bool,
+    ) -> Result<Ticked<'_>, TickedEditError> {
         let ids = ids.iter().unique().collect_vec();
-        let mut edit = TickedEdit::default();
-        let mut edited_files = Vec::new();
-        for file in self.files.iter().filter(|file| !file.is_installed) {
+        let mut ticked = Ticked::default();
+        for file in self.files.iter().filter(|file| can_change(file)) {
             let by_id: HashMap<_, _> = file
                 .findings
                 .iter()
@@ -249,23 +301,28 @@ impl Survey<'_> {
                 let (_, n_compatible) = compatible_edits(chosen.iter().copied().chain([finding]));
                 if n_compatible > chosen.len() {
                     chosen.push(finding);
-                    edit.made.push(id.clone());
+                    ticked.made.push(id.clone());
                 } else {
-                    edit.overlapping.push(id.clone());
+                    ticked.overlapping.push(id.clone());
                 }
             }
             if !chosen.is_empty() {
-                let (edits, _) = compatible_edits(chosen);
-                edit.files
-                    .extend(self.view.file_edit(&file.path, &file.module, &edits));
-                edited_files.push(file);
+                ticked.by_file.push((file, chosen));
             }
         }
-        self.refuse_linked_files(&edited_files)?;
-        if edit.made.len() + edit.overlapping.len() < ids.len() {
+        let files = ticked.by_file.iter().map(|(file, _)| *file);
+        self.refuse_linked_files(&files.filter(|file| !file.is_installed).collect_vec())?;
+        if ticked.made.len() + ticked.overlapping.len() < ids.len() {
             return Err(TickedEditError::Outdated);
         }
-        Ok(edit)
+        Ok(ticked)
+    }
+
+    /// Whether the function of `finding`, in an installed file, can go to the patch module.
+    fn can_patch(&self, file: &FileDiagnostics, finding: &Finding) -> bool {
+        let checker = self.view.snapshot.checker.file(Some(&file.path), None);
+        let alone = std::slice::from_ref(finding);
+        checker.patch(&file.module, alone, finding).is_some()
     }
 
     fn refuse_linked_files(&self, files: &[&FileDiagnostics]) -> Result<(), TickedEditError> {

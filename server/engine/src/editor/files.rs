@@ -88,7 +88,7 @@ impl Snapshot {
     /// Parsing takes most of a check's time, so a file that cannot have a finding is skipped.
     fn parse_if_relevant(&self, path: &Path) -> Option<Arc<Module>> {
         let text = Source::read(path).ok()?.text;
-        let has_run = self.run_summary().is_some_and(|run| run.mentions(path));
-        (has_run || self.checker.may_find_in(&text)).then(|| Arc::new(Module::parse(text)))
+        (self.has_run(path) || self.checker.may_find_in(&text))
+            .then(|| Arc::new(Module::parse(text)))
     }
 }

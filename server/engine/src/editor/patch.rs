@@ -87,14 +87,18 @@ impl Analysis {
 }
 
 impl View {
+    /// The absolute path of the script that the profile was recorded from.
+    pub(super) fn entry_script(&self) -> Option<PathBuf> {
+        let costs = self.snapshot.costs.as_ref()?;
+        let project = &self.snapshot.project;
+        project.entry_script(costs.run(), costs.placed())
+    }
+
     /// Makes the recorded script import the patch module. A script that is not open is changed on
     /// disk at once. An open one gets an edit, so that its unsaved changes survive.
     pub fn import_patch(&self, patch: &WrittenPatch) -> Result<ImportPlan, Error> {
         let project = &self.snapshot.project;
-        let costs = self.snapshot.costs.as_ref();
-        let Some(script) =
-            costs.and_then(|costs| project.entry_script(costs.run(), costs.placed()))
-        else {
+        let Some(script) = self.entry_script() else {
             return Ok(ImportPlan::left_to_user());
         };
         let Some(document) = self.document(&script) else {
@@ -126,6 +130,16 @@ impl ImportPlan {
 }
 
 impl Snapshot {
+    /// The arguments that request the report on a `diagnosis`, if that is about certain kernels.
+    pub(super) fn shapes_arguments(
+        &self,
+        diagnosis: Option<DiagnosisId>,
+    ) -> Option<WriteShapesArgs> {
+        let run = self.costs.as_ref()?.run();
+        let has_kernels = !run.diagnoses.get(diagnosis?)?.kernels.is_empty();
+        has_kernels.then_some(WriteShapesArgs { diagnosis })
+    }
+
     /// Writes the report for the operators' owner. `None` without a profile.
     pub fn write_shapes(&self, wanted: &WriteShapesArgs) -> Option<Result<WrittenShapes, Error>> {
         let run = self.costs.as_ref()?.run();

@@ -1,5 +1,6 @@
 //! The settings that come from the editor. They take precedence over the settings file.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hotfuse_workspace::Settings;
@@ -11,7 +12,9 @@ use ts_rs::TS;
 /// its own root.
 #[derive(Clone, Default)]
 pub struct EditorSettings {
+    /// The choice for the folders that have none of their own.
     choice: ProfileChoice,
+    choices_by_root: HashMap<PathBuf, ProfileChoice>,
     configuration: Value,
     initialization: Value,
 }
@@ -26,11 +29,15 @@ pub enum Layer {
 }
 
 /// The profile that the user picked, which overrides every setting unless the choice is empty.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, TS)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[ts(optional_fields)]
 pub struct ProfileChoice {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
+    /// Without a `profile`, the step holds until a newer profile appears.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<u64>,
 }
 
@@ -44,14 +51,25 @@ impl EditorSettings {
         }
     }
 
+    /// Chooses for every folder.
     pub fn choose(&mut self, choice: ProfileChoice) {
         self.choice = choice;
+        self.choices_by_root.clear();
+    }
+
+    /// Chooses for the folder at `root` alone.
+    pub fn choose_in(&mut self, root: &Path, choice: ProfileChoice) {
+        self.choices_by_root.insert(root.to_owned(), choice);
+    }
+
+    pub fn choice(&self, root: &Path) -> &ProfileChoice {
+        self.choices_by_root.get(root).unwrap_or(&self.choice)
     }
 
     /// Merges all the layers. A layer that has a mistake contributes only a warning.
     pub fn merged(&self, root: &Path) -> Settings {
         // The choice is read like any other layer, so that its path is resolved in the same way.
-        let choice = serde_json::to_value(&self.choice).unwrap_or_default();
+        let choice = serde_json::to_value(self.choice(root)).unwrap_or_default();
         let mut merged = Settings::default();
         for layer in [&choice, &self.configuration, &self.initialization] {
             let settings = Settings::from_json(layer, root).unwrap_or_else(|error| {

@@ -104,6 +104,11 @@ impl Snapshot {
         self.costs.is_some()
     }
 
+    /// Whether the file at the absolute `path` may have run in the profile.
+    pub fn has_run(&self, path: &Path) -> bool {
+        self.run_summary().is_some_and(|run| run.mentions(path))
+    }
+
     pub fn loaded_profile(&self) -> Option<LoadedProfile<'_>> {
         let costs = self.costs.as_ref()?;
         let run = costs.run();

@@ -1,15 +1,16 @@
 //! Which profile is loaded, and which others there are.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_profile::{Finder, Recording};
-use hotfuse_workspace::{Run, join_command};
+use hotfuse_workspace::{Manifest, Run};
 use serde::Serialize;
 use ts_rs::TS;
 
-use super::View;
+use super::command_line::{line_of_recording, line_of_setting};
+use super::{ProfileChoice, View};
 
 /// How far the loading of a folder's profile has come.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub struct Status {
     /// Why the profile could not be read.
     pub error: Option<String>,
     pub profile: Option<ProfileStatus>,
+    /// What `selectProfile` has chosen for this folder.
+    pub choice: ProfileChoice,
     /// The command that `record` runs unless it is given another.
     pub command: Option<String>,
     /// The command of the loaded recording, if secrets were taken out of it.
@@ -44,6 +47,12 @@ pub struct Status {
 pub struct ProfileStatus {
     pub path: PathBuf,
     pub name: String,
+    /// Whether this very profile is chosen or set, so that a newer one would not replace it.
+    pub is_pinned: bool,
+    /// When hotfuse recorded the profile, in RFC 3339 form.
+    pub recorded_at: Option<String>,
+    /// The name of the script that hotfuse recorded.
+    pub script: Option<String>,
     /// Such as `CUDA, 5 steps`.
     pub description: String,
     pub rank: Option<u32>,
@@ -68,15 +77,16 @@ pub struct FoundProfile {
 }
 
 impl View {
-    pub fn status(&self, loading: Loading) -> Status {
+    pub fn status(&self, loading: Loading, choice: ProfileChoice) -> Status {
         let snapshot = &self.snapshot;
         let run = snapshot.costs.as_ref().map(|costs| costs.run());
-        let (recorded, redacted) = match run.and_then(|run| run.manifest.as_ref()) {
-            Some(manifest) if manifest.is_command_redacted => (None, Some(&manifest.command)),
-            Some(manifest) => (Some(&manifest.command), None),
+        let line = |last: &Manifest| line_of_recording(&last.command, &last.working_folder);
+        let (recorded, redacted_command) = match run.and_then(|run| run.manifest.as_ref()) {
+            Some(manifest) if manifest.is_command_redacted => (None, Some(line(manifest))),
+            Some(manifest) => (Some(line(manifest)), None),
             None => (None, None),
         };
-        let command = snapshot.project.settings.command.as_ref().or(recorded);
+        let set = snapshot.project.settings.command.as_deref();
         Status {
             root: snapshot.root().to_owned(),
             target: snapshot.checker.platform.target.as_str(),
@@ -86,21 +96,26 @@ impl View {
                 Loading::UnderWay | Loading::Done => None,
             },
             profile: run.map(|run| self.profile_status(run)),
-            command: command.map(|words| join_command(words)),
-            redacted_command: redacted.map(|words| join_command(words)),
+            choice,
+            command: set.map(line_of_setting).or(recorded),
+            redacted_command,
         }
     }
 
     fn profile_status(&self, run: &Run) -> ProfileStatus {
         // The traces of all recordings have the same name, so a recording is named after its
         // folder.
-        let named = run
-            .manifest
-            .as_ref()
-            .map_or(&run.path, |manifest| &manifest.folder);
+        let manifest = run.manifest.as_ref();
+        let named = manifest.map_or(&run.path, |manifest| &manifest.folder);
+        let searched = self.snapshot.project.profile_path();
         ProfileStatus {
             path: run.path.clone(),
             name: self.short_path(named),
+            is_pinned: searched != self.snapshot.root() && searched.starts_with(named),
+            recorded_at: manifest
+                .map(|manifest| manifest.recorded_at.clone())
+                .filter(|time| !time.is_empty()),
+            script: manifest.and_then(|manifest| script_name(&manifest.command)),
             description: run.description(),
             rank: run.rank,
             step: run.step,
@@ -135,4 +150,11 @@ impl View {
             modified: since_1970.unwrap_or_default().as_secs(),
         }
     }
+}
+
+/// The name of the first Python file in a command. One of its words may be a line for a shell.
+fn script_name(command: &[String]) -> Option<String> {
+    let mut words = command.iter().flat_map(|word| word.split(' '));
+    let script = words.find(|word| word.ends_with(".py"))?;
+    Some(Path::new(script).file_name()?.display().to_string())
 }

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hotfuse_workspace::{FileChange, Project, absolute, python_files};
+use hotfuse_workspace::{Project, absolute, python_files};
 use serde::Deserialize;
 use similar::{DiffTag, TextDiff};
 use ts_rs::TS;
@@ -26,6 +26,8 @@ pub struct RunTuningArgs {
     pub command: Option<String>,
     /// An ssh host, with the same defaults as for `record`.
     pub remote: Option<String>,
+    /// The interpreter that the user chose in the editor, as for `record`.
+    pub python: Option<PathBuf>,
     pub goal: Option<Goal>,
     /// The most minutes to take.
     #[ts(as = "Option<f64>", optional)]
@@ -57,11 +59,12 @@ impl TuningPlan {
         let wanted = RecordArgs {
             command: args.command,
             remote: args.remote,
+            python: args.python,
         };
-        let recording = RecordPlan::for_editor(project.clone(), wanted)?;
+        let recording = RecordPlan::for_editor(project, wanted)?;
         Ok(Self {
-            project,
             redacted_command: recording.redacted_command(),
+            project: recording.project,
             options: TuneOptions {
                 script: recording.options.script,
                 goal: args.goal.unwrap_or_default(),
@@ -115,7 +118,7 @@ impl TunedRun {
                 ("lies outside the folder", "open a folder that holds it")
             } else if !change.is_unwritten() {
                 ("has changed since it was tuned", "tune again")
-            } else if has_unsaved_changes(view, change) {
+            } else if view.has_unsaved_changes(change) {
                 ("has unsaved changes", "revert them, or tune again")
             } else {
                 continue;
@@ -133,13 +136,7 @@ impl TunedRun {
         if !self.is_applied {
             return Ok(());
         }
-        let rewrite = &self.tuning.rewrite;
-        let mut changes = rewrite.changes.iter();
-        if let Some(change) = changes.find(|change| has_unsaved_changes(view, change)) {
-            let cause = "has unsaved changes, so nothing was undone";
-            return Err(hotfuse_workspace::Error::new(&change.path, cause, "revert them").into());
-        }
-        rewrite.undo(&self.project)?;
+        view.undo(&self.tuning.rewrite, &self.project)?;
         self.is_applied = false;
         Ok(())
     }
@@ -160,16 +157,6 @@ impl TunedRun {
             range: Range { start, end: start },
         })
     }
-}
-
-/// Whether the editor holds a text that is neither the old nor the new one. Both count as saved,
-/// because an editor takes a moment to read a file again. Editors may also change line endings.
-fn has_unsaved_changes(view: &View, change: &FileChange) -> bool {
-    view.document(&change.path).is_some_and(|document| {
-        let module = document.module();
-        let is_shown = |text: &str| text.lines().eq(module.text().lines());
-        !is_shown(change.old_text()) && !is_shown(&change.new_text)
-    })
 }
 
 /// The line of `new` that stands for a `line` of `old`. Both count from 0.

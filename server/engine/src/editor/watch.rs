@@ -102,6 +102,10 @@ impl ProfileSearch {
 }
 
 impl ChosenProfile {
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     /// The name of the profile's file or folder.
     pub fn name(&self) -> String {
         self.0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import importlib.util
-import json
 import os
 import sys
 import time
@@ -129,7 +128,9 @@ class Recorder:
         self.is_own_call = True
         is_last = capture.end_step()
         self.is_own_call = False
-        if is_last:
+        if not is_last:
+            self.announce(f"recording step {capture.n_ended + 1} of {self.options.steps}")
+        else:
             self.save(capture, steps)
             if not steps.may_get_better(capture.n_ended):
                 self.finish()
@@ -142,7 +143,7 @@ class Recorder:
         self.steps.is_kind_fixed = True
         self.starts_cold = self.steps.count == 0
         self.n_captures += 1
-        self.announce("recording")
+        self.announce("warming up the profiler" if n_warm_up else "recording")
         stem = os.path.join(self.reports.folder, self.profile_name)
         with self.own_call():
             if self.capture is not None:
@@ -222,9 +223,13 @@ class Recorder:
 
     def announce(self, activity: str) -> None:
         """Updates hotfuse's progress display, even if the script has replaced `sys.stderr`."""
-        if self.rank == 0:
-            with contextlib.suppress(OSError):
-                os.write(2, f"@hotfuse {json.dumps({'activity': activity})}\n".encode())
+        if self.rank != 0:
+            return
+        # The profiler may be running, and `json` or `contextlib` would add their frames to the profile.
+        try:
+            os.write(2, f'@hotfuse {{"activity": "{activity}"}}\n'.encode())
+        except OSError:
+            return
 
 
 def has_waited_long_enough(saved: SavedCapture, steps: Steps) -> bool:

@@ -105,7 +105,8 @@ fn require_working_profiler(reports: &[ProcessReport]) -> Result<(), Error> {
         return Err(Error::new(
             format!("the script runs a profiler of its own, at {detail}"),
             "turn that off, or let it write its profile and give that to --profile",
-        ));
+        )
+        .in_editor("turn that off, or let it write its profile into the project"));
     }
     if let Some(ProcessReport { detail, .. }) = furthest(reports, RecorderOutcome::ProfilerFailed) {
         return Err(Error::new(
@@ -163,7 +164,8 @@ fn ended_too_soon(process: &Process, options: &RecordOptions) -> Error {
     if n_steps == 0 {
         let remedy = match process.step_by {
             Some(StepBy::Optimizer) => {
-                "its optimizer never stepped; `--step-by forward` counts calls of the model instead"
+                "its optimizer never stepped; `hotfuse record --step-by forward` counts calls of \
+                 the model instead"
             }
             _ => "a step is an optimizer's step, or else a top-level call of an nn.Module",
         };
@@ -189,4 +191,5 @@ fn ended_too_soon(process: &Process, options: &RecordOptions) -> Error {
         ),
         remedy,
     )
+    .in_editor("let it run longer")
 }

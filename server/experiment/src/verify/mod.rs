@@ -205,7 +205,8 @@ impl CaseRunner<'_> {
             return Error::new(
                 format!("{python} has no torch"),
                 "name the Python that has it, with --python or the `environment` setting",
-            );
+            )
+            .in_editor("name the Python that has it in the `environment` setting");
         }
         Error::new(
             format!("{python} did not start the checks ({})", finished.status),

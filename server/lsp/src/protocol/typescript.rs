@@ -9,7 +9,7 @@ use std::path::Path;
 use hotfuse_engine::record::CommandRequest;
 use ts_rs::{TS, TypeVisitor};
 
-use super::{Command, DidChange, Extensions, TuningProgress};
+use super::{Command, DidChange, Extensions, RecordingProgress, TuningProgress};
 
 const PATH: &str = "../../editors/vscode/src/protocol.ts";
 const UPDATE: &str = "UPDATE_PROTOCOL=1 cargo test -p hotfuse-lsp typescript";
@@ -79,6 +79,7 @@ fn the_extensions_types_are_current() {
     file.visit::<CommandRequest>();
     file.visit::<DidChange>();
     file.visit::<Extensions>();
+    file.visit::<RecordingProgress>();
     file.visit::<TuningProgress>();
     let generated = file.text();
 

@@ -11,10 +11,11 @@ use crate::state::State;
 
 pub(crate) async fn select_profile(
     state: &Arc<State>,
-    _: Option<Url>,
+    uri: Option<Url>,
     choice: ProfileChoice,
 ) -> Result<()> {
-    state.select_profile(choice);
+    let folder = uri.and_then(|uri| state.folder_for(Some(&uri)));
+    state.select_profile(folder.as_ref().map(|folder| &*folder.root), choice);
     Ok(())
 }
 

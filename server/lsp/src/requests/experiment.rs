@@ -1,19 +1,24 @@
 //! The commands that record a run and verify fixes, and what they share with [`super::tuning`].
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, mpsc};
 
 use hotfuse_engine::Monitor;
 use hotfuse_engine::editor::{ProfileChoice, Snapshot, resolve_uri};
-use hotfuse_engine::job::{Consent, Console, LargeCopy};
-use hotfuse_engine::record::{NoCommand, RecordAnswer, RecordArgs, RecordPlan, folder_to_select};
+use hotfuse_engine::job::{Consent, Console, LargeCopy, Tail};
+use hotfuse_engine::record::{
+    NoCommand, RecordAnswer, RecordArgs, RecordPlan, Recorded, folder_to_select,
+};
 use hotfuse_engine::verify::{FixStatus, Verification, VerifyArgs, VerifyPlan};
 use hotfuse_report as report;
+use tokio::time::timeout;
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{MessageActionItem, MessageType, Url};
 
-use crate::progress::Job;
-use crate::state::{State, blocking};
+use crate::progress::{INTERVAL, Job};
+use crate::protocol::RecordingProgress;
+use crate::state::{State, blocking, lock};
 use crate::to_proto::{error_message, failure};
 
 pub(crate) async fn record(
@@ -26,11 +31,7 @@ pub(crate) async fn record(
     let plan = blocking(move || RecordPlan::for_editor(project, arguments))
         .await?
         .map_err(no_command)?;
-    let subject = plan.redacted_command();
-    let recorded = run_job(state, "Recording", subject, move |console| {
-        plan.run(console)
-    })
-    .await?;
+    let recorded = run_recording(state, plan).await?;
     for warning in &recorded.warnings {
         state.show(MessageType::WARNING, report::record::warning(warning));
     }
@@ -39,13 +40,44 @@ pub(crate) async fn record(
     Ok(RecordAnswer::new(&recorded, &snapshot))
 }
 
+/// Runs the recording, and keeps the client up to date on its step and its output.
+async fn run_recording(state: &Arc<State>, plan: RecordPlan) -> Result<Recorded> {
+    let command = plan.redacted_command();
+    let job = Job::start(state, "Recording", command.clone());
+    let tail = Arc::new(Mutex::new(Tail::default()));
+    let written = tail.clone();
+    let mut work = pin!(run_monitored(state, job.monitor.clone(), move |console| {
+        let echo = &|_, text: &str| lock(&written).add(text);
+        plan.run(Console { echo, ..console })
+    }));
+    let mut shown = RecordingProgress::default();
+    loop {
+        let progress = RecordingProgress {
+            command: command.clone(),
+            activity: job.monitor.activity().unwrap_or_default(),
+            output: lock(&tail).text(),
+        };
+        if progress != shown && state.features().extensions.recording_progress {
+            shown = progress.clone();
+            let client = &state.client;
+            client
+                .send_notification::<RecordingProgress>(progress)
+                .await;
+        }
+        if let Ok(done) = timeout(INTERVAL, &mut work).await {
+            return done;
+        }
+    }
+}
+
 /// Makes the folder of `snapshot` show the new recording in the folder `recording`.
 pub(super) fn load_recording(state: &State, snapshot: &Snapshot, recording: &Path) {
     if let Some(folder) = folder_to_select(&snapshot.project, recording) {
-        state.select_profile(ProfileChoice {
+        let choice = ProfileChoice {
             profile: Some(folder),
             ..ProfileChoice::default()
-        });
+        };
+        state.select_profile(Some(snapshot.root()), choice);
     }
     for folder in state.folders() {
         if recording.starts_with(&folder.root) {
@@ -81,7 +113,8 @@ pub(crate) async fn verify(
         subject = path.file_name().unwrap_or_default().display().to_string();
         file = Some(path);
     }
-    let verification = run_job(state, "Verifying", subject, move |console| {
+    let job = Job::start(state, "Verifying", subject);
+    let verification = run_monitored(state, job.monitor.clone(), move |console| {
         VerifyPlan::for_editor(&view, file.as_deref(), arguments)?
             .run(report::verify::verdict, console)
     })
@@ -102,18 +135,6 @@ pub(crate) async fn verify(
     };
     state.show(kind, report::verify::message(&verification));
     Ok(verification)
-}
-
-/// Runs `work` on a blocking thread, and shows its progress. Cancelling either the progress or the
-/// request ends the job's processes.
-async fn run_job<T: Send + 'static>(
-    state: &Arc<State>,
-    title: &str,
-    subject: String,
-    work: impl FnOnce(Console<'_>) -> std::result::Result<T, hotfuse_engine::Error> + Send + 'static,
-) -> Result<T> {
-    let job = Job::start(state, title, subject);
-    run_monitored(state, job.monitor.clone(), work).await
 }
 
 /// Runs `work` on a blocking thread, with a console that reports to `monitor` and to the client.

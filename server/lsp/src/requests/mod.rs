@@ -6,6 +6,7 @@ pub(crate) mod compare;
 pub(crate) mod control;
 pub(crate) mod experiment;
 pub(crate) mod onnx;
+pub(crate) mod ticked;
 pub(crate) mod tuning;
 pub(crate) mod views;
 pub(crate) mod writing;

@@ -70,10 +70,10 @@ pub(crate) async fn undo(state: &Arc<State>, _: Option<Url>, _: NoArgs) -> Resul
     .await
 }
 
-type Claim = OwnedMutexGuard<Option<TunedRun>>;
+pub(super) type Claim = OwnedMutexGuard<Option<TunedRun>>;
 
 /// Fails while a tuning is under way. A second one, or a change of the files, would spoil its runs.
-fn claim(state: &State) -> Result<Claim> {
+pub(super) fn claim(state: &State) -> Result<Claim> {
     let claim = state.last_tuning.clone().try_lock_owned();
     claim.map_err(|_| failure("a tuning is under way; wait for it, or stop it"))
 }

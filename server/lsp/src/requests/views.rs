@@ -20,9 +20,12 @@ pub(crate) async fn status(state: &Arc<State>, uri: Option<Url>, _: NoArgs) -> R
     // therefore read before the snapshot, so that "done" never comes with the snapshot from before
     // the load.
     let folder = state.folder_for(uri.as_ref());
+    // The plugins ask for the status of each file that the user turns to.
+    uri.iter().for_each(|uri| state.note_use(uri));
     let loading = folder.map(|folder| lock(&folder.loading).clone());
     let view = state.view(uri.as_ref()).await?;
-    Ok(view.status(loading.unwrap_or_default()))
+    let choice = state.settings().choice(view.snapshot.root()).clone();
+    Ok(view.status(loading.unwrap_or_default(), choice))
 }
 
 pub(crate) async fn profiles(

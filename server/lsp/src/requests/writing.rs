@@ -11,7 +11,7 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{MessageType, Url};
 
 use super::views::with_survey;
-use crate::protocol::{NoArgs, ShownReport};
+use crate::protocol::{NoArgs, ShowRuleArgs, ShownReport};
 use crate::state::{State, blocking};
 use crate::to_proto;
 
@@ -40,6 +40,19 @@ pub(crate) async fn show_report(
         state.show(MessageType::ERROR, message.to_owned());
     }
     Ok(Some(report))
+}
+
+pub(crate) async fn show_rule(
+    state: &Arc<State>,
+    uri: Option<Url>,
+    ShowRuleArgs { rule }: ShowRuleArgs,
+) -> Result<()> {
+    let snapshot = state.view(uri.as_ref()).await?.snapshot;
+    let message = format!("`{rule}` has no page, or it cannot be written to your cache folder");
+    let page = blocking(move || snapshot.rule_page(&rule)).await?;
+    let page = page.ok_or_else(|| to_proto::failure(message))?;
+    state.reveal(page, None, "the rule's page");
+    Ok(())
 }
 
 pub(crate) async fn write_shapes(

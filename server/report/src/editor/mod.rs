@@ -21,9 +21,14 @@ use crate::overview::OverviewText;
 /// The ranked lists of hotspots, at their places in the open texts. `None` without a profile.
 pub fn hotspot_trees(view: &View) -> Option<HotspotTrees<Location>> {
     let hotspots = view.hotspots()?;
-    Some(HotspotTrees::new(&hotspots, &|path, text, range| {
+    let mut trees = HotspotTrees::new(&hotspots, &|path, text, range| {
         view.location(path, text, range)
-    }))
+    });
+    let mut advice = view.snapshot.advice_by_operator();
+    for row in &mut trees.operators {
+        row.advice = advice.remove(row.name.as_str()).unwrap_or_default();
+    }
+    Some(trees)
 }
 
 fn overview_text(survey: &Survey<'_>) -> Option<OverviewText<Location>> {

@@ -1,9 +1,11 @@
 //! The checklist of what to tune, as the editors' plugins display it.
 
-use hotfuse_attribution::Totals;
+use hotfuse_attribution::{Cost, Totals};
 use hotfuse_engine::editor::{
     Checklist, ChecklistFix, ChecklistItem, Location, OtherCheck, Survey, Unchecked,
+    WriteShapesArgs,
 };
+use hotfuse_profile::Nanos;
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -43,22 +45,27 @@ pub struct TuneItem {
     /// Such as `model.py:12`.
     pub place: Option<String>,
     pub location: Option<Location>,
-    /// Whether the code is in an installed package, which `tuneEdit` does not change.
+    /// Whether the code is in an installed package, whose fixes go to the patch module.
     pub is_installed: bool,
     pub fix: Option<TuneFix>,
     /// What `verify` found of the fix, in a word or two.
     pub verdict: Option<String>,
+    /// The arguments of `writeShapes`, if the finding is about certain kernels.
+    pub shapes: Option<WriteShapesArgs>,
 }
 
 #[derive(Serialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct TuneFix {
-    /// What `tuneEdit` takes. It is valid until the file changes.
+    /// What `applyTicked` and `tuneEdit` take. It is valid until the file changes.
     pub id: String,
     pub title: String,
     #[ts(type = r#""safe" | "unsafe" | "changes-results""#)]
     pub applicability: &'static str,
     /// The change as a unified diff.
     pub diff: String,
+    /// False for a library's function that cannot go to the patch module, or is there already.
+    pub can_apply: bool,
 }
 
 #[derive(Serialize, TS)]
@@ -98,23 +105,37 @@ impl TuneItem {
             operators: item.message.subject.operators,
             cost: totals
                 .zip(item.cost)
-                .map(|(totals, cost)| CostFigures::new(totals, &cost)),
+                .map(|(totals, cost)| figures(totals, &cost)),
             place: place.map(|place| format!("{}:{}", place.file_name, place.line)),
             location: place.and_then(|place| place.location.clone()),
             is_installed: place.is_some_and(|place| place.is_installed),
             fix: item.fix.map(TuneFix::new),
             verdict: place.and_then(|place| place.remedy.verdict.clone()),
+            shapes: item.shapes,
         }
     }
 }
 
+/// A wait, a copy or communication has no compute time, and would read as costing nothing.
+fn figures(totals: Totals, cost: &Cost) -> CostFigures {
+    let mut figures = CostFigures::new(totals, cost);
+    if cost.compute() == Nanos::ZERO {
+        figures.time = totals
+            .per_step(cost.weight() + cost.communication)
+            .to_string();
+        figures.percent.clear();
+    }
+    figures
+}
+
 impl TuneFix {
-    fn new(ChecklistFix { id, fix, diff }: ChecklistFix<'_>) -> Self {
+    fn new(listed: ChecklistFix<'_>) -> Self {
         Self {
-            id,
-            title: fix.title.clone(),
-            applicability: fix.applicability.as_str(),
-            diff,
+            id: listed.id,
+            title: listed.fix.title.clone(),
+            applicability: listed.fix.applicability.as_str(),
+            diff: listed.diff,
+            can_apply: listed.can_apply,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use hotfuse_attribution::{Cost, Precision, Totals};
 use hotfuse_diagnosis::TotalsWording;
+use hotfuse_engine::editor::Advice;
 use hotfuse_engine::hotspots::{
     HotExpression, HotFile, HotFunction, HotModule, HotOperator, Hotspots,
 };
@@ -39,7 +40,14 @@ pub struct HotspotRow<L> {
     /// Such as `model.py:12`. Empty or a remark for a row without a location.
     pub place: String,
     pub location: Option<L>,
+    /// The compute time.
     pub cost: CostFigures,
+    /// The figure that the list is ranked by: compute, copies, and the time that the device idled.
+    pub ranking: CostFigures,
+    /// What `ranking` consists of, in words.
+    pub explanation: String,
+    /// For an operator, the checklist's advice that concerns it.
+    pub advice: Vec<Advice>,
     pub children: Vec<HotspotRow<L>>,
 }
 
@@ -60,6 +68,30 @@ impl CostFigures {
             heat: totals.heat(cost),
         }
     }
+
+    /// The figures of [`Cost::weight`].
+    pub fn of_weight(totals: Totals, cost: &Cost) -> Self {
+        let as_compute = |cost: &Cost| Cost {
+            forward: cost.weight(),
+            ..Cost::default()
+        };
+        let whole = as_compute(&totals.whole);
+        Self::new(Totals { whole, ..totals }, &as_compute(cost))
+    }
+}
+
+/// Such as `1.20 ms per step, 8.4% of compute time; 3.00 ms with the device idle`.
+fn explanation(totals: Totals, cost: &Cost) -> String {
+    let mut parts = vec![totals.describe(cost)];
+    for (time, what) in [
+        (cost.copy, "in copies"),
+        (cost.idle, "with the device idle"),
+    ] {
+        if time > Nanos::ZERO {
+            parts.push(format!("{} {what}", totals.per_step(time)));
+        }
+    }
+    parts.join("; ")
 }
 
 impl<L: Clone> HotspotTrees<L> {
@@ -109,6 +141,9 @@ impl<L: Clone> RowBuilder<'_, L> {
             place: String::new(),
             location: None,
             cost: CostFigures::new(self.totals, &cost),
+            ranking: CostFigures::of_weight(self.totals, &cost),
+            explanation: explanation(self.totals, &cost),
+            advice: Vec::new(),
             children: Vec::new(),
         })
     }
@@ -170,6 +205,10 @@ impl<L: Clone> RowBuilder<'_, L> {
             None => self.unplaced("outside the project's files", one.cost),
         });
         row.location = row.children.iter().find_map(|child| child.location.clone());
+        if row.location.is_none() {
+            // The only child would repeat the row's own figure.
+            row.children.clear();
+        }
         Some(row)
     }
 
