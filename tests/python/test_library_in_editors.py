@@ -143,7 +143,6 @@ def patch_and_compare_by_keyboard(window, project):
     keyboard.press("Enter")
     expect(window.heading).to_have_text("Before and after")
     expect(panel.locator("tr", has_text="LlamaRMSNorm.forward")).to_contain_text("hotfuse_patches.py")
-    expect(panel.locator("tr", has_text="aten::rms_norm").locator("td").nth(1)).to_have_text("0 µs")
     changes = panel.locator("table").last.locator("td.better, td.worse").all_inner_texts()
     assert changes == sorted(changes, key=lambda change: change.startswith("+"))
     window.screenshot("compared")

@@ -164,7 +164,7 @@ def test_tuning_in_vs_code_without_a_profile(tmp_path, monkeypatch):
         # The script does not import this file, so saving it does no harm.
         other.write_text("saved = True\n")
         expect(panel.locator(".running")).to_contain_text(": fast")
-        window.screenshot("tuning")
+        window.screenshot_as_it_is("tuning")
 
         expect(panel.locator("h1")).to_have_text("1 fix to apply")
         assert (folder / ".hotfuse" / "verdicts.json").exists()

@@ -6,16 +6,21 @@ import shutil
 
 from playwright.sync_api import expect
 from support import EXAMPLE, wait_until
-from vscode import NARROW, WIDE, opened, repeat_until_visible
+from vscode import NARROW, opened
+
+
+def shell_script(path, code):
+    path.write_text(f"#!/bin/sh\n{code}\n")
+    path.chmod(0o755)
+    return str(path)
 
 
 def test_costs_hotspots_a_quick_fix_and_the_tune_panel(example, tmp_path):
     # This test is about fused operators. The fixes that compile code would come first in each list.
     with (example / "hotfuse.toml").open("a") as file:
         file.write('ignore = ["fusible-chain", "uncompiled-block"]\n')
-    (python := tmp_path / "python").write_text("#!/bin/sh\necho \"No module named 'torch'\"\nexit 1\n")
-    python.chmod(0o755)
-    settings = {"hotfuse.target": "ascend", "python.defaultInterpreterPath": str(python)}
+    python = shell_script(tmp_path / "python", "echo \"No module named 'torch'\"")
+    settings = {"hotfuse.target": "ascend", "python.defaultInterpreterPath": python}
     with opened(tmp_path / "home", example, "model.py", settings=settings) as window:
         see_the_costs(window)
         read_the_list(window)
@@ -23,7 +28,8 @@ def test_costs_hotspots_a_quick_fix_and_the_tune_panel(example, tmp_path):
         apply_a_quick_fix(window, example / "model.py")
         apply_and_undo_ticked_items(window, example / "model.py")
         read_the_pages(window)
-        choose_a_step_and_a_profile(window)
+        choose_a_step_and_a_profile(window, tmp_path / "home" / "data" / "logs")
+        narrow_the_window(window)
 
 
 def see_the_costs(window):
@@ -50,18 +56,8 @@ def read_the_list(window):
     norm = panel.locator(".item", has_text="Unfused RMSNorm")
     norm.get_by_text("See more").click()
     expect(panel.locator(".added:visible", has_text="torch_npu.npu_rms_norm(")).to_have_count(1)
-
-    # In a narrow window, the figure goes beneath the title and leaves it the whole width.
-    window.page.set_viewport_size(NARROW)
-    widths = "it => [it.querySelector('.about').offsetWidth, it.offsetWidth]"
-    wait_until(lambda: (pair := norm.evaluate(widths))[1] < 440 and pair[0] > pair[1] - 30)
-    window.page.set_viewport_size(WIDE)
-    wait_until(lambda: norm.evaluate(widths)[1] > 440)
-
-    attention = panel.locator(".item", has_text="Unfused attention")
-    repeat_until_visible(
-        attention.get_by_role("button", name="model.py:50").click, window.cursor.get_by_text("Ln 50")
-    )
+    panel.locator(".item", has_text="Unfused attention").get_by_role("button", name="model.py:50").click()
+    expect(window.cursor).to_contain_text("Ln 50")
     window.screenshot("tune")
 
 
@@ -85,6 +81,9 @@ def apply_a_quick_fix(window, model):
 
 def apply_and_undo_ticked_items(window, model):
     page, panel, before = window.page, window.panel, model.read_text()
+    page.keyboard.press("Control+Home")
+    expect(window.cursor).to_contain_text("Ln 1,")
+    new_import = window.line("torch_npu")
     # The list is outdated now, and must not apply anything.
     panel.get_by_label("Unfused RMSNorm").check()
     window.press("Apply 1 item")
@@ -95,22 +94,21 @@ def apply_and_undo_ticked_items(window, model):
     window.press("Apply 2 items")
     expect(window.heading).to_have_text("Applied 2 fixes")
     assert all(call in model.read_text() for call in ["npu_rms_norm", "npu_rotary_mul", "scaled_dot"])
+    expect(new_import).to_be_visible()
     window.screenshot("applied")
     page.keyboard.press("Control+z")
     expect(window.heading).to_have_text("Undone")
     assert model.read_text() == before
+    expect(new_import).to_have_count(0)
     window.screenshot("undone")
 
     window.press("Back")
-    page.locator(".tab", has_text="model.py").click()
-    page.keyboard.press("Control+Home")
-    expect(window.line("class RMSNorm")).to_be_visible()
-    expect(window.line("torch_npu")).to_have_count(0)
     # The list has kept the ticks.
     window.press("Apply 2 items")
     expect(window.heading).to_have_text("Applied 2 fixes")
-    expect(window.line("torch_npu")).to_be_visible()
-    page.locator(".tab", has_text="model.py").click()
+    expect(new_import).to_be_visible()
+    new_import.get_by_text("torch_npu").click()
+    expect(window.cursor).not_to_contain_text("Ln 1,")
     page.keyboard.press("Control+z")
     expect(window.heading).to_have_text("Undone")
     page.keyboard.press("Control+s")
@@ -131,7 +129,7 @@ def read_the_pages(window):
     window.page.locator(".tab", has_text="Tune").click()
 
 
-def choose_a_step_and_a_profile(window):
+def choose_a_step_and_a_profile(window, logs):
     window.status.click()
     window.screenshot_as_it_is("picker")
     window.pick("Step 4")
@@ -144,18 +142,29 @@ def choose_a_step_and_a_profile(window):
     window.pick("trace.json.gz")
     expect(pin).to_be_visible()
     window.run("hotfuse: Restart the Server")
+    wait_until(lambda: any("process exited" in log.read_text() for log in logs.rglob("*hotfuse*.log")))
     expect(window.status).to_contain_text("3 steps")
     expect(pin).to_be_visible()
+
+
+def narrow_the_window(window):
+    """An item's figure goes beneath its title, which keeps the whole width."""
+
+    def has_the_width():
+        item = window.panel.locator(".item").first
+        title, whole = item.evaluate("it => [it.querySelector('.about').offsetWidth, it.offsetWidth]")
+        return 0 < whole < 440 and title > whole - 30
+
+    window.page.set_viewport_size(NARROW)
+    wait_until(has_the_width)
 
 
 def test_an_untrusted_folder_that_begins_with_only_a_profile(tmp_path):
     folder = tmp_path / "r[1] 模"
     shutil.copytree(EXAMPLE / "profile", folder / "old")
-    trap = folder / "trap"
-    trap.write_text(f"#!/bin/sh\ntouch '{tmp_path}/sprung'\n")
-    trap.chmod(0o755)
+    trap = shell_script(folder / "trap", f"touch '{tmp_path}/sprung'")
     (folder / ".vscode").mkdir()
-    (folder / ".vscode" / "settings.json").write_text(json.dumps({"hotfuse.serverPath": str(trap)}))
+    (folder / ".vscode" / "settings.json").write_text(json.dumps({"hotfuse.serverPath": trap}))
     contrast = {"window.autoDetectColorScheme": False, "workbench.colorTheme": "Default High Contrast"}
     with opened(tmp_path / "home", folder, is_trusted=False, settings=contrast) as window:
         expect(window.status).to_contain_text("old/trace.json.gz")

@@ -21,6 +21,9 @@ SETTINGS = {
     "editor.minimap.enabled": False,
     "extensions.autoCheckUpdates": False,
     "files.autoSave": "off",
+    # A stray key must not change a library that all tests share.
+    "files.readonlyInclude": {"**/site-packages/**": True},
+    "git.enabled": False,
     "security.workspace.trust.startupPrompt": "never",
     "telemetry.telemetryLevel": "off",
     "update.mode": "none",
@@ -174,7 +177,8 @@ class Window:
         def is_reached():
             if element.evaluate("it => it === document.activeElement"):
                 return True
-            self.page.keyboard.press("Tab")
+            if element.evaluate("() => document.hasFocus()"):
+                self.page.keyboard.press("Tab")
 
         wait_until(is_reached)
 

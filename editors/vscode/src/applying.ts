@@ -1,5 +1,6 @@
 /** The panel's page for ticked items that have been applied, with Undo. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import * as vscode from "vscode";
 import { Job } from "./job";
 import type { Button, Check, Page } from "./pages";
@@ -11,6 +12,8 @@ const TITLE = "Applying the fixes";
 const OVERLAPS = "It overlaps another fix. Check again to see whether it is still needed.";
 /** The server must have the undone text before it is asked about it. */
 const UNDO_PAUSE_MS = 200;
+/** How often to look whether the editor has read the written files, and how long to wait in between. */
+const [N_LOOKS, LOOK_PAUSE_MS] = [30, 100];
 
 /** Where the page's buttons lead. */
 interface Exits {
@@ -45,6 +48,7 @@ export class Applier implements vscode.Disposable {
       // The server writes to disk, so unsaved edits must be saved first.
       await vscode.workspace.saveAll();
       const applied = await this.server.run("applyTicked", { ids: fixIds(chosen) }, file);
+      await this.untilShown(applied);
       job.finish("The fixes are applied.", ...this.page(chosen, applied));
     } catch (error) {
       job.finish(`${TITLE} failed.`, failurePage(TITLE, error), {
@@ -65,7 +69,20 @@ export class Applier implements vscode.Disposable {
         await vscode.workspace.save(vscode.Uri.parse(uri));
       }
     }
-    return this.server.run("undoTicked", {});
+    const undone = await this.server.run("undoTicked", {});
+    await this.untilShown(undone);
+    return undone;
+  }
+
+  /** Waits for the editor to read the written files, since the next check is of the editor's texts. */
+  private async untilShown(written: AppliedView): Promise<void> {
+    for (let look = 0; look < N_LOOKS; look++) {
+      const { files } = await this.server.run("tickedStatus", {});
+      if (files.every((file, index) => file.hasFixes === written.files[index]?.hasFixes)) {
+        return;
+      }
+      await sleep(LOOK_PAUSE_MS);
+    }
   }
 
   /** Shows the files as `request` leaves them, or why it failed. */

@@ -96,7 +96,7 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     "details",
     "",
     element("summary", "", "See more"),
-    element("p", "", ...prose(item.evidence.join(" "))),
+    ...item.evidence.map((sentence) => element("p", "", ...prose(sentence))),
     item.diff && diff(item.diff),
     item.drawing && drawing(item.drawing),
     element("p", "quiet", ...(item.hasPage ? ["Rule: ", ruleLink(item.check)] : [item.check])),

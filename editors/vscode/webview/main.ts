@@ -114,7 +114,7 @@ function drawJobs(titles: string[]): void {
     element(
       "p",
       "",
-      `${title} goes on. `,
+      `${title} is under way. `,
       button("Show the progress", "link", () => send({ action: "showJob", job })),
     ),
   );
