@@ -24,6 +24,8 @@ interface Exits {
 
 export class Applier implements vscode.Disposable {
   private last?: { chosen: TuneItem[]; applied: AppliedView; page: Page };
+  /** Set during an undo, so that a second press of its key does nothing. */
+  private undoing?: Promise<void>;
   private timer?: NodeJS.Timeout;
   private readonly listener = vscode.workspace.onDidChangeTextDocument(({ reason }) => {
     // Only an undo or a redo has a reason.
@@ -109,7 +111,7 @@ export class Applier implements vscode.Disposable {
     };
     this.last = { chosen, applied, page };
     const handlers: Handlers = {
-      undo: () => this.update(() => this.undo()),
+      undo: () => (this.undoing ??= this.update(() => this.undo()).finally(() => delete this.undoing)),
       tune: () => this.exits.list(hasFixes ? [] : fixIds(chosen)),
       record: this.exits.record,
     };
