@@ -88,7 +88,7 @@ function row(item: Item, index: number, box: HTMLInputElement | null, hottest: n
     item.canVerify &&
       button("Verify", "link", () => send({ action: "verify", item: index, ticked: ticked() })),
     item.hasShapes &&
-      button("Write a report for its owner", "link", () =>
+      button("Write a report for the operator's owner", "link", () =>
         send({ action: "writeShapes", item: index, ticked: [] }),
       ),
   );

@@ -1,7 +1,7 @@
 /** Where a step's time goes, and what to do first. */
 
 import type { Overview } from "../src/pages";
-import { button, type Child, element, prose, send } from "./dom";
+import { button, type Child, element, prose, ruleLink, send } from "./dom";
 
 export function overview({ headline, account, phases, first }: Overview, ticked: () => number[]): Child[] {
   const segments = account.map(({ key, share }) => {
@@ -18,7 +18,7 @@ export function overview({ headline, account, phases, first }: Overview, ticked:
       element("span", "quiet", `${time}, ${percent}`),
     ),
   );
-  const actions = first.map(({ problem, remedy, place }, item) =>
+  const actions = first.map(({ problem, remedy, place, rule }, item) =>
     element(
       "li",
       "",
@@ -28,6 +28,8 @@ export function overview({ headline, account, phases, first }: Overview, ticked:
         "quiet",
         ...prose(`${remedy} `),
         place && button(place, "link", () => send({ action: "goToFirst", item, ticked: ticked() })),
+        // Advice without a place has only its rule's page to go on with.
+        !place && rule && ruleLink(rule),
       ),
     ),
   );

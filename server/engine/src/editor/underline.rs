@@ -15,6 +15,7 @@ pub(super) fn underlined(text: &str, range: TextRange) -> TextRange {
     if first_line.len() == code.len() && code.chars().count() <= MAX_WHOLE {
         return range;
     }
+    let first_line = first_line.split('#').next().unwrap_or_default();
     let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
     let mut end = None;
     for (n_before, (offset, character)) in first_line.char_indices().enumerate() {
@@ -43,6 +44,7 @@ mod tests {
                 "self.act_fn(self.gate_proj(x)) * self.up_proj(x)",
                 "self.act_fn(self",
             ),
+            ("x.float()  # a note\n    y = x.pow(2)", "x.float"),
             ("模型.pow(\n    2)", "模型.pow"),
             ("(\n    x)", "("),
             (&format!("{long_name}.pow(2)"), long_name),
