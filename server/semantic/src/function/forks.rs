@@ -81,7 +81,12 @@ impl FunctionFacts<'_> {
             _ => position.statement,
         };
         let mut arms = fork.arms.clone();
-        arms.sort_by_key(|arm| arm.size);
+        // A call whose callee can be chosen is likely a step, and so is the arm that makes it.
+        let calls = steps.range(fork.values.clone());
+        let calls = calls.filter(|&&id| !self.possible_callees(id).is_empty());
+        let calls = calls.map(|&id| self.range(id)).collect_vec();
+        let has_call = |arm: TextRange| calls.iter().any(|&call| arm.contains(call));
+        arms.sort_by_key(|arm| (!arm.range.is_some_and(has_call), arm.size));
         let is_around = |fork: &Fork| fork.range.is_some() && fork.values.contains(&anchor);
         if is_around(fork) {
             arms.retain(|arm| arm.range.is_some_and(|range| range.contains(position)));
@@ -96,7 +101,7 @@ impl FunctionFacts<'_> {
             .flat_map(|test| self.flow.reads_within(test));
         let tests_the_chain = tested.any(|read| {
             let value = self.flow.bindings[read.binding].value;
-            steps.iter().any(|&step| self.depends_on(value, step))
+            self.is_near_copy(value, steps, MAX_REACH)
         });
         Crossing {
             id: fork.id,
@@ -110,6 +115,19 @@ impl FunctionFacts<'_> {
                 && !fork.tests_a_dtype
                 && !tests_the_chain,
         }
+    }
+
+    /// Whether `id` is one of `steps`, or is a cast, a part or a size of one on some path.
+    fn is_near_copy(&self, id: ValueId, steps: &BTreeSet<ValueId>, reach: usize) -> bool {
+        let sources = match self.op(id) {
+            Op::Attribute(owner, _) => vec![*owner],
+            Op::Cast(..) | Op::Index(..) | Op::Merge(_) | Op::Select { .. } => {
+                self.earlier_steps(id)
+            }
+            _ => Vec::new(),
+        };
+        let is_from_step = |source| self.is_near_copy(source, steps, reach - 1);
+        steps.contains(&id) || reach > 0 && sources.into_iter().any(is_from_step)
     }
 
     fn crossing_at_call(&self, call: ValueId) -> Option<Crossing> {
