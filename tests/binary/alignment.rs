@@ -95,7 +95,9 @@ fn graphs_and_compiled_code_stay_on_the_launching_call() {
                 op triton_poi_fused_add_0; kernel 2";
     assert_snapshot!(sites(source, tree), @r"
     graph.replay() | cudaGraphLaunch [graph replay] | 7
-    compiled(x) | Torch-Compiled Region: 0/0 [torch.compile] | 5
+    compiled(x) | Torch-Compiled Region: 0/0 [torch.compile] | 0
+    compiled(x) | aten::mm [torch.compile] | 3
+    compiled(x) | triton_poi_fused_add_0 [torch.compile] | 2
     ");
 }
 

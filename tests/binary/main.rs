@@ -24,6 +24,7 @@ mod index;
 mod installed;
 mod limits;
 mod matching;
+mod memory;
 mod panels;
 mod project_model;
 mod real_profiles;

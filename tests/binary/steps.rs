@@ -65,7 +65,7 @@ fn each_moment_counts_for_one_part() {
         .kernel("aten::add_", 710.0, "elementwise", 720.0, 50.0);
     let expected = json!({
         "products": 300.0, "recomputation": 0.0, "optimizer": 50.0, "small_operators": 50.0,
-        "communication": 140.0, "copies": 0.0, "data_loading": 100.0, "host": 360.0,
+        "communication": 140.0, "copies": 0.0, "compilation": 0.0, "data_loading": 100.0, "host": 360.0,
     });
     assert_eq!(timeline.summary()["account"], expected);
 }

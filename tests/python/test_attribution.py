@@ -64,13 +64,15 @@ def test_recomputation_is_backward_cost_of_its_own_expression(use_reentrant, tmp
     assert all(site["precision"] == "expression" for site in sites)
 
 
-def test_compiled_code_stays_on_the_call_that_launched_it(tmp_path):
+def test_compiled_code_without_a_log_stays_on_the_call_that_launched_it(tmp_path):
     compiled, x = torch.compile(block, backend="aot_eager"), torch.randn(8, requires_grad=True)
     compiled(x).sum().backward()
     with profile(with_stack=True) as recorded:
         compiled(x).sum().backward()
     recorded.export_chrome_trace(str(tmp_path / "trace.json"))
     sites = hotspots(__file__, profile=tmp_path)["sites"]
-    (region,) = [site for site in sites if site["label"] == "torch.compile"]
-    assert region["end_column"] - region["column"] == len("compiled(x)") and region["backward_us"] > 0
+    inside = [site for site in sites if site["label"] == "torch.compile"]
+    assert {site["end_column"] - site["column"] for site in inside} == {len("compiled(x)")}
+    assert {"aten::sin", "aten::cos"} <= {site["op"] for site in inside}
+    assert sum(site["backward_us"] for site in inside) > 0
     assert not [site for site in sites if site["function"] == "block" or site["stale"]]

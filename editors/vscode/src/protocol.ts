@@ -134,13 +134,25 @@ period: string, warnings: Array<string>, operators: Array<ComparedOperator>, fun
  */
 export type CompareArgs = { before?: string, after?: string, };
 
-export type ComparedFunction = { path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+export type ComparedFunction = { path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
+/**
+ * The figures for memory are null unless both profiles have allocation events.
+ */
+before_saved_bytes: number | null, after_saved_bytes: number | null, before_peak_bytes: number | null, after_peak_bytes: number | null, };
 
-export type ComparedOperator = { op: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+export type ComparedOperator = { op: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
+/**
+ * The figures for memory are null unless both profiles have allocation events.
+ */
+before_saved_bytes: number | null, after_saved_bytes: number | null, before_peak_bytes: number | null, after_peak_bytes: number | null, };
 
 export type ComparedRun = { profile: string, steps: number, step_us: number | null, step_compute_us: number | null, backlog_us: number | null, rank: number | null, total_us: number, communication_us: number, kernels: number, calls: number, peak_memory_bytes: number | null, };
 
-export type ComparedSite = { op: string, code: string, path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean, };
+export type ComparedSite = { op: string, code: string, path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
+/**
+ * The figures for memory are null unless both profiles have allocation events.
+ */
+before_saved_bytes: number | null, after_saved_bytes: number | null, before_peak_bytes: number | null, after_peak_bytes: number | null, };
 
 /**
  * The change, its spread and the control's change are fractions of the earlier value.
@@ -154,7 +166,11 @@ change: number | null, spread: number | null, control: number | null, verdict: S
 /**
  * A cost per step, ready to be shown.
  */
-export type CostFigures = { time: string, percent: string,
+export type CostFigures = {
+/**
+ * A time, or a number of bytes in a list that is ranked by memory.
+ */
+time: string, percent: string,
 /**
  * From 0 to 1.
  */
@@ -231,7 +247,7 @@ export type HotspotRow<L> = { name: string,
  */
 place: string, location: L | null,
 /**
- * The compute time.
+ * The compute time, or the memory.
  */
 cost: CostFigures,
 /**
@@ -250,7 +266,11 @@ advice: Array<Advice>, children: Array<HotspotRow<L>>, };
 /**
  * Every list is ranked, as are the children of every row.
  */
-export type HotspotTrees<L> = { expressions: Array<HotspotRow<L>>, functions: Array<HotspotRow<L>>, modules: Array<HotspotRow<L>>, operators: Array<HotspotRow<L>>, libraries: Array<HotspotRow<L>>, };
+export type HotspotTrees<L> = { expressions: Array<HotspotRow<L>>, functions: Array<HotspotRow<L>>, modules: Array<HotspotRow<L>>, operators: Array<HotspotRow<L>>, libraries: Array<HotspotRow<L>>,
+/**
+ * What the figures are, if the settings ask for memory.
+ */
+remark: string | null, };
 
 /**
  * The rows that changed most, and by more than their noise. Regressions come first.

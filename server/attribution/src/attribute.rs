@@ -14,14 +14,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::align::Origin;
 use crate::call_paths::CallPaths;
+use crate::compiled::{self, TracedPlaces};
 use crate::contexts::{ContextId, Contexts, FunctionKey, Link, PlaceKey};
-use crate::cost::Cost;
+use crate::cost::{Cost, Footprint};
 use crate::files::{SourceFile, match_files};
 use crate::flame::Flame;
 use crate::ledger::{Charge, KernelCharge, Label, Ledger};
 use crate::locate::Locator;
+use crate::memory::{Blocks, Holder, MemoryAccount};
 use crate::places::{
-    Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, Site, Submodule,
+    Callee, FileCosts, Freshness, FunctionCost, KernelCost, Place, Precision, SharedKernel, Sharer,
+    Site, Submodule,
 };
 use crate::step::{StepSeries, step_index};
 
@@ -35,6 +38,8 @@ pub struct Attribution {
     pub unchecked: Vec<UncheckedFile>,
     pub flame: Flame,
     pub call_paths: CallPaths,
+    /// `None` for a profile without allocation events.
+    pub memory: Option<MemoryAccount>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,13 +76,35 @@ pub fn attribute(
     is_file: &dyn Fn(&Path) -> bool,
 ) -> Attribution {
     let matches = match_files(profile, files, is_file);
-    let contexts = Contexts::new(profile, Locator::new(profile, files, matches));
+    let mut contexts = Contexts::new(profile, Locator::new(profile, files, matches));
+    let traced = TracedPlaces::new(&profile.compiler.lines, files, is_file);
+    let sharers = compiled::place_launches(profile, files, &traced, &mut contexts);
     let keys: Vec<_> = ledger
         .charges
         .iter()
         .map(|charge| key_of(profile, &contexts, charge))
         .collect();
-    let tallies = tallies(profile, ledger, &keys);
+    let mut tallies = tallies(profile, ledger, &keys);
+    for (charge, key) in ledger.charges.iter().zip(&keys) {
+        if let Some(others) = charge.in_graph.and_then(|span| sharers.get(&span)) {
+            tallies
+                .entry(*key)
+                .or_default()
+                .sharers
+                .extend(others.iter());
+        }
+    }
+    let memory = Blocks::new(profile, ledger).map(|blocks| {
+        let mut operators = Footprint::default();
+        for (key, footprint) in blocks.footprints(|charge| keys[charge.index()]) {
+            tallies.entry(key).or_default().cost.memory = footprint;
+            operators += footprint;
+        }
+        blocks.account(operators, |charge| {
+            holder(&contexts, files, keys[charge.index()].context)
+        })
+    });
+
     let mut books = Books::default();
     for (&TallyKey { context, op }, tally) in &tallies {
         books.enter(profile, &contexts, context, op, tally);
@@ -93,10 +120,16 @@ pub fn attribute(
         path: path.to_owned(),
         cost,
     });
+    let mut costs: Vec<_> = (0..files.len())
+        .map(|file_idx| FileCosts {
+            peak_memory: memory.as_ref().map(|memory| memory.peak),
+            ..books.file_costs(profile, &contexts, files, file_idx)
+        })
+        .collect();
+    compiled::annotate(profile, ledger, files, &traced, &mut costs);
     Attribution {
-        files: (0..files.len())
-            .map(|file_idx| books.file_costs(profile, &contexts, files, file_idx))
-            .collect(),
+        files: costs,
+        memory,
         unplaced: unplaced
             .sorted_by_key(|operator| (Reverse(operator.cost.weight()), operator.op.clone()))
             .collect(),
@@ -119,6 +152,24 @@ pub fn attribute(
     }
 }
 
+/// The band of the memory chart that the work of `context` belongs to.
+fn holder(contexts: &Contexts<'_>, files: &[SourceFile], context: ContextId) -> Holder {
+    let Some(PlaceKey { function, .. }) = contexts.places(context).next() else {
+        return Holder::Unplaced;
+    };
+    let file = &files[function.file_idx];
+    if function.id == FunctionId::MODULE {
+        return Holder::Function(
+            file.path
+                .file_name()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+        );
+    }
+    Holder::Function(function_name(&file.module, function.id))
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct TallyKey {
     context: ContextId,
@@ -137,6 +188,8 @@ struct Tally {
     kernels: HashMap<Symbol, KernelCost>,
     inputs: HashMap<InputsId, u64>,
     has_mask: bool,
+    /// The other expressions of a generated kernel.
+    sharers: HashSet<PlaceKey>,
 }
 
 impl Tally {
@@ -144,6 +197,7 @@ impl Tally {
         self.label = self.label.or(other.label);
         self.n_calls += other.n_calls;
         self.has_mask |= other.has_mask;
+        self.sharers.extend(&other.sharers);
         self.cost += other.cost;
         self.by_step += &other.by_step;
         for (&name, more) in &other.kernels {
@@ -157,7 +211,7 @@ impl Tally {
         }
     }
 
-    fn site(&self, profile: &Profile, op: Symbol) -> Site {
+    fn site(&self, profile: &Profile, files: &[SourceFile], op: Symbol) -> Site {
         let kernels = self.kernels.iter().map(|(&name, kernel)| KernelCost {
             name: profile.text(name).to_owned(),
             ..*kernel
@@ -170,6 +224,12 @@ impl Tally {
         }
         Site {
             has_mask: self.has_mask,
+            shared_with: self
+                .sharers
+                .iter()
+                .map(|place| place.sharer(files))
+                .sorted()
+                .collect(),
             op: profile.text(op).to_owned(),
             label: self.label,
             n_calls: self.n_calls,
@@ -189,9 +249,9 @@ impl Tally {
 /// The context in which a charge is booked, and the operator that it is booked under.
 fn key_of(profile: &Profile, contexts: &Contexts<'_>, charge: &Charge) -> TallyKey {
     // A recomputed operator is booked on its own expression, if the frames of the rerun show a
-    // place in the source.
-    if let Some(span) = charge.recomputed
-        && contexts.was_rerun(span)
+    // place in the source. So is a compiled kernel, if the compile log shows one.
+    if let Some(span) = charge.recomputed.or(charge.in_graph)
+        && contexts.has_own_place(span)
     {
         return TallyKey {
             context: contexts.of(span),
@@ -264,6 +324,8 @@ struct PlaceBook {
     operators: HashSet<Symbol>,
     callees: BTreeMap<FunctionKey, Cost>,
     submodules: BTreeMap<String, Cost>,
+    /// The generated kernels that count at another place, by that place and their name.
+    shared_kernels: HashMap<(PlaceKey, Symbol), Cost>,
 }
 
 impl<'a> Books<'a> {
@@ -294,6 +356,13 @@ impl<'a> Books<'a> {
             .or_default()
             .absorb(tally);
         self.functions.entry(innermost.function).or_default().own += tally.cost;
+        for &sharer in &tally.sharers {
+            *self
+                .place(sharer)
+                .shared_kernels
+                .entry((innermost, op))
+                .or_default() += tally.cost;
+        }
         let beneath = contexts
             .chain(context)
             .take_while(|link| !matches!(link, Link::Source(..)));
@@ -390,7 +459,7 @@ impl PlaceBook {
         let sites = self
             .sites
             .iter()
-            .map(|(&op, tally)| tally.site(profile, op));
+            .map(|(&op, tally)| tally.site(profile, files, op));
         let operators = self.operators.iter().map(|&op| profile.text(op).to_owned());
         let submodules = self.submodules.iter().map(|(path, &cost)| Submodule {
             path: path.clone(),
@@ -405,7 +474,18 @@ impl PlaceBook {
                 cost,
             }
         });
+        let shared_kernels = self
+            .shared_kernels
+            .iter()
+            .map(|(&(owner, op), &cost)| SharedKernel {
+                op: profile.text(op).to_owned(),
+                cost,
+                counted_at: owner.sharer(files),
+            });
         Place {
+            shared_kernels: shared_kernels
+                .sorted_by_key(|kernel| (Reverse(kernel.cost.weight()), kernel.op.clone()))
+                .collect(),
             range: key.range(files),
             precision: key.precision(),
             function_idx,
@@ -451,6 +531,17 @@ impl PlaceKey {
                 TextRange::new(start, start + text.trim().len())
             }
             Origin::Function => module.function(self.function.id).header,
+        }
+    }
+
+    fn sharer(self, files: &[SourceFile]) -> Sharer {
+        let module = &files[self.function.file_idx].module;
+        let range = self.range(files);
+        Sharer {
+            file_idx: self.function.file_idx,
+            line: module.line(range.start),
+            function: function_name(module, self.function.id),
+            code: module.text()[range].to_owned(),
         }
     }
 

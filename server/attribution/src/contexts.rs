@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use crate::align::{Origin, module_class};
+use crate::compiled::is_generated;
 use crate::files::is_plumbing;
 use crate::ledger::{is_unit, outermost_unit};
 use crate::locate::{LocatedChild, Locator};
@@ -48,8 +49,9 @@ pub(crate) struct Contexts<'a> {
     of_span: Vec<ContextId>,
     /// The functions whose present body cannot have made one of the recorded calls.
     stale: HashSet<FunctionKey>,
-    /// The spans that a checkpoint ran again from a place in the source.
-    rerun: HashSet<SpanId>,
+    /// The spans that have a place in the source of their own, even inside a backward node: those that
+    /// a checkpoint ran again, and those whose lines the compiler gave.
+    self_placed: HashSet<SpanId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -68,7 +70,7 @@ impl<'a> Contexts<'a> {
             }]),
             of_span: vec![ContextId::default(); has_cost.len()],
             stale: HashSet::default(),
-            rerun: HashSet::default(),
+            self_placed: HashSet::default(),
         };
         let mut is_library_frame = foldhash::HashMap::default();
         let mut positions = foldhash::HashMap::default();
@@ -93,7 +95,9 @@ impl<'a> Contexts<'a> {
             } else if span.kind == SpanKind::Frame && !locator.is_checked(span.name) {
                 let is_library = || {
                     profile.frame(span.name).is_some_and(|frame| {
-                        frame.path.ends_with(".py") && !is_plumbing(frame.path)
+                        frame.path.ends_with(".py")
+                            && !is_plumbing(frame.path)
+                            && !is_generated(frame.path)
                     })
                 };
                 if *is_library_frame.entry(span.name).or_insert_with(is_library) {
@@ -141,7 +145,7 @@ impl<'a> Contexts<'a> {
                 .or_insert_with(|| self.grafted(recorded, of_node, first_run));
             self.of_span[id.index()] = context;
             if has_place {
-                self.rerun.insert(id);
+                self.self_placed.insert(id);
             }
         }
     }
@@ -183,9 +187,17 @@ impl<'a> Contexts<'a> {
         (context, has_place)
     }
 
-    /// Whether a backward node ran `span` from a place in the source.
-    pub(crate) fn was_rerun(&self, span: SpanId) -> bool {
-        self.rerun.contains(&span)
+    /// Whether `span` is booked on its own place, and not on that of a backward node around it.
+    pub(crate) fn has_own_place(&self, span: SpanId) -> bool {
+        self.self_placed.contains(&span)
+    }
+
+    /// Books `span` beneath the context `outer`, through these `links` from the outside in.
+    pub(crate) fn redirect(&mut self, span: SpanId, outer: ContextId, links: &[Link<'a>]) {
+        self.of_span[span.index()] = links
+            .iter()
+            .fold(outer, |outer, &link| self.extend(outer, link));
+        self.self_placed.insert(span);
     }
 
     fn node(&self, id: ContextId) -> Node<'a> {

@@ -26,6 +26,44 @@ pub struct Cost {
     pub n_ai_cpu_kernels: u64,
     /// How many outermost operators were called in the forward pass.
     pub n_calls: u64,
+    /// The memory that the operators allocated. Unlike the times, it is not a sum over steps.
+    pub memory: Footprint,
+}
+
+/// The bytes that something allocated, by how long they lived.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Made in one forward pass, and kept by autograd for the backward pass.
+    pub saved: u64,
+    /// Made in one forward pass, and alive when the backward pass starts, whatever holds them.
+    pub at_backward: u64,
+    /// Alive when the most memory is in use.
+    pub at_peak: u64,
+    /// The part of `at_peak` that the backward pass made, such as gradients.
+    pub at_peak_from_backward: u64,
+}
+
+impl Footprint {
+    /// The bytes to rank by. Saved tensors count even if the peak comes after their release.
+    pub fn weight(&self) -> u64 {
+        self.at_peak.max(self.saved)
+    }
+
+    /// The bytes that outlive the forward pass although autograd does not need them.
+    pub fn unsaved(&self) -> u64 {
+        self.at_backward.saturating_sub(self.saved)
+    }
+}
+
+impl AddAssign for Footprint {
+    fn add_assign(&mut self, other: Self) {
+        self.saved = self.saved.saturating_add(other.saved);
+        self.at_backward = self.at_backward.saturating_add(other.at_backward);
+        self.at_peak = self.at_peak.saturating_add(other.at_peak);
+        self.at_peak_from_backward = self
+            .at_peak_from_backward
+            .saturating_add(other.at_peak_from_backward);
+    }
 }
 
 impl Cost {
@@ -78,6 +116,7 @@ impl AddAssign for Cost {
         self.n_kernels += other.n_kernels;
         self.n_ai_cpu_kernels += other.n_ai_cpu_kernels;
         self.n_calls += other.n_calls;
+        self.memory += other.memory;
     }
 }
 

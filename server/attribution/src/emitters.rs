@@ -2,7 +2,9 @@
 
 use foldhash::HashMap;
 use hotfuse_profile::{Profile, SpanId, SpanKind, Symbol};
+use itertools::Itertools;
 
+use crate::compiled::is_generated;
 use crate::cost::Cost;
 use crate::files::is_plumbing;
 use crate::ledger::Ledger;
@@ -20,15 +22,33 @@ pub fn emitting_files(profile: &Profile, ledger: &Ledger) -> Vec<(String, Cost)>
         }
         *paths.entry(span.name).or_insert_with(|| {
             let path = profile.frame(span.name)?.path;
-            (!is_plumbing(path)).then_some(path)
+            (!is_plumbing(path) && !is_generated(path)).then_some(path)
         })
     };
     let mut costs: HashMap<&str, Cost> = HashMap::default();
+    let notes = &profile.compiler;
+    let provenances: HashMap<_, _> = notes.launches.iter().copied().collect();
     for charge in &ledger.charges {
-        if let Some(path) = charge
-            .owner
-            .and_then(|owner| profile.ancestors(owner).find_map(&mut path_of))
-        {
+        // A generated kernel counts for each file that it was compiled from.
+        let provenance = charge.in_graph.and_then(|span| provenances.get(&span));
+        let tracebacks = provenance
+            .into_iter()
+            .flat_map(|&index| &notes.provenances[index as usize].tracebacks);
+        let innermost = tracebacks.filter_map(|lines| {
+            let mut paths = lines
+                .iter()
+                .map(|line| notes.lines[line.index()].path.as_str());
+            paths.rfind(|path| !is_plumbing(path))
+        });
+        let mut paths = innermost.unique().collect_vec();
+        if paths.is_empty() {
+            paths.extend(
+                charge
+                    .owner
+                    .and_then(|owner| profile.ancestors(owner).find_map(&mut path_of)),
+            );
+        }
+        for path in paths {
             *costs.entry(path).or_default() += charge.cost;
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use hotfuse_profile::{Profile, SpanId, SpanKind, Stacks, Symbol};
+use hotfuse_profile::{Profile, SpanId, SpanKind, Stacks, Symbol, TracedLine};
 use hotfuse_syntax::{Function, FunctionKind, Module};
 
 use crate::align::module_class;
@@ -42,8 +42,52 @@ pub(crate) fn match_files(
     is_file: &dyn Fn(&Path) -> bool,
 ) -> HashMap<Symbol, FileMatch> {
     let recorded = recorded_files(profile, files);
+    let mut matches = HashMap::default();
+    for (path, file_match) in best_matches(&recorded, files, is_file) {
+        matches.extend(
+            recorded[path]
+                .frames
+                .iter()
+                .map(|&frame| (frame, file_match)),
+        );
+    }
+    matches
+}
+
+/// Like [`match_files`], for the paths of the `lines` that the compiler saw.
+pub(crate) fn match_traced_files<'a>(
+    lines: &'a [TracedLine],
+    files: &[SourceFile],
+    is_file: &dyn Fn(&Path) -> bool,
+) -> HashMap<&'a str, FileMatch> {
+    let mut recorded: HashMap<_, RecordedFile<'_>> = HashMap::default();
+    for line in lines {
+        // A trace and its log spell one file's path differently, and both spellings must match.
+        recorded
+            .entry(line.path.as_str())
+            .or_default()
+            .sightings
+            .insert(Sighting {
+                function: &line.function,
+                line: line.number,
+                is_first_line: false,
+            });
+    }
+    let (absolute, relative) = recorded.into_iter().partition(|(path, _)| is_rooted(path));
+    [absolute, relative]
+        .iter()
+        .flat_map(|recorded| best_matches(recorded, files, is_file))
+        .collect()
+}
+
+/// The source file of each recorded path that has exactly one.
+fn best_matches<'a>(
+    recorded: &HashMap<&'a str, RecordedFile<'_>>,
+    files: &[SourceFile],
+    is_file: &dyn Fn(&Path) -> bool,
+) -> HashMap<&'a str, FileMatch> {
     let mut candidates = Vec::new();
-    for (path, record) in &recorded {
+    for (path, record) in recorded {
         for (file_idx, file) in files.iter().enumerate() {
             if let Some(rating) = rate(path, record, file, is_file) {
                 candidates.push(Candidate {
@@ -66,9 +110,7 @@ pub(crate) fn match_files(
             file_idx: candidate.file_idx,
             is_in_place: candidate.rating.is_in_place,
         };
-        for &frame in &recorded[candidate.path].frames {
-            matches.insert(frame, file_match);
-        }
+        matches.insert(candidate.path, file_match);
     }
     matches
 }
@@ -181,9 +223,9 @@ fn recorded_files<'a>(
         record.frames.insert(span.name);
         record.classes.extend(enclosing_class(profile, id));
         let sighting = |line, is_first_line| Sighting {
-            function: frame.function,
+            function: frame.source_name(),
             line,
-            is_first_line,
+            is_first_line: is_first_line && frame.resumption().is_none(),
         };
         if profile.stacks == Stacks::CallSites || frame.line.is_none() {
             let lines = profile
@@ -310,8 +352,7 @@ fn rate(
     // and the recorded path gives its packages by name, the two paths are files of two different
     // packages.
     let is_installed = components.iter().any(|part| part.ends_with("-packages"));
-    let is_rooted = path.starts_with(['/', '\\', '.']) || path.get(1..2) == Some(":");
-    let names_packages = is_installed || !is_rooted;
+    let names_packages = is_installed || !is_rooted(path);
     let differs_in_package =
         is_file(&local_folder.join("__init__.py")) && !recorded_folder.ends_with("-packages");
     if differs_in_package && (names_packages || !rating.is_in_place) {
@@ -325,6 +366,10 @@ fn rate(
     let is_mostly_confirmed = n_confirmed * 2 > sightings.len();
     let fits = !is_torch(path) && (is_mostly_confirmed || record.is_recognisable_in(&file.module));
     fits.then_some(rating)
+}
+
+fn is_rooted(path: &str) -> bool {
+    path.starts_with(['/', '\\', '.']) || path.get(1..2) == Some(":")
 }
 
 /// Whether a recorded path is a file of torch or torch_npu.

@@ -42,15 +42,34 @@ impl Attribution {
             .places
             .sort_by_key(|place| (place.range, place.precision));
         self.files[file_idx] = costs;
-        let places = self.files.iter_mut().flat_map(|file| &mut file.places);
-        for callee in places
-            .flat_map(|place| &mut place.callees)
-            .filter(|callee| callee.file_idx == file_idx)
-        {
-            let moved = map.byte(old.lines().range(callee.line, old.text()).start);
-            callee.line = moved.map_or(callee.line.min(new.lines().n_lines()), |offset| {
+        let follow_line = |line: &mut u32| {
+            let moved = map.byte(old.lines().range(*line, old.text()).start);
+            *line = moved.map_or((*line).min(new.lines().n_lines()), |offset| {
                 new.line(offset)
             });
+        };
+        for place in self.files.iter_mut().flat_map(|file| &mut file.places) {
+            let sharers = place
+                .sites
+                .iter_mut()
+                .flat_map(|site| &mut site.shared_with);
+            let owners = place
+                .shared_kernels
+                .iter_mut()
+                .map(|kernel| &mut kernel.counted_at);
+            let sharers = sharers
+                .chain(owners)
+                .map(|sharer| (sharer.file_idx, &mut sharer.line));
+            let callees = place
+                .callees
+                .iter_mut()
+                .map(|callee| (callee.file_idx, &mut callee.line));
+            for (_, line) in sharers
+                .chain(callees)
+                .filter(|(other_idx, _)| *other_idx == file_idx)
+            {
+                follow_line(line);
+            }
         }
         self.flame.follow(file_idx, &map);
     }
@@ -127,7 +146,11 @@ impl FileCosts {
     /// Returns the costs at their new positions, and the places that have no new position because
     /// they were edited.
     fn followed(&self, map: &TextMap<'_>, new: &Module) -> (Self, Vec<EditedPlace<'_>>) {
-        let mut costs = Self::default();
+        let mut costs = Self {
+            peak_memory: self.peak_memory,
+            compiled: self.compiled.followed(|range| map.range(range)),
+            ..Self::default()
+        };
         let mut edited = Vec::new();
         let mut new_idx = Vec::new();
         for function in &self.functions {

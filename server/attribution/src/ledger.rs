@@ -10,6 +10,7 @@ use hotfuse_profile::{
 use serde::{Deserialize, Serialize};
 
 use crate::busy::BusyTimes;
+use crate::compiled::compiled_spans;
 use crate::cost::{Cost, Totals};
 
 /// The charges of a profile, or of one step. Each nanosecond of cost belongs to exactly one
@@ -31,7 +32,7 @@ pub struct Ledger {
 pub struct ChargeId(u32);
 
 impl ChargeId {
-    fn new(index: usize) -> Self {
+    pub(crate) fn new(index: usize) -> Self {
         Self(index as u32)
     }
 
@@ -68,7 +69,7 @@ impl StepWindows {
     }
 }
 
-/// Why an operator's cost cannot be split any further.
+/// What launched work that no expression called directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Label {
     Compiled,
@@ -90,6 +91,8 @@ pub(crate) struct Charge {
     pub(crate) has_mask: bool,
     /// The operator's own span, if the charge is for forward code that checkpointing ran again.
     pub(crate) recomputed: Option<SpanId>,
+    /// The span of the kernel or library call itself, if a compiled graph launched it.
+    pub(crate) in_graph: Option<SpanId>,
     pub(crate) cost: Cost,
 }
 
@@ -196,10 +199,10 @@ impl Ledger {
         &self.kernels
     }
 
-    /// Each forward call of an outermost operator, with its charge.
+    /// Each forward call of an outermost operator outside compiled code, with its charge.
     pub fn calls(&self) -> impl Iterator<Item = (SpanId, ChargeId)> {
         self.charges()
-            .filter(|(_, charge)| charge.call.is_some())
+            .filter(|(_, charge)| charge.call.is_some() && charge.label != Some(Label::Compiled))
             .filter_map(|(id, charge)| Some((charge.owner?, id)))
     }
 
@@ -215,6 +218,14 @@ impl Ledger {
     /// The outermost operator or backward node that a charge stands for.
     pub fn span_of(&self, charge: ChargeId) -> Option<SpanId> {
         self.spans.get(charge.index()).copied()
+    }
+
+    /// The charge of the innermost operator, backward node or compiled graph around `id`.
+    pub(crate) fn charge_around(&self, profile: &Profile, id: SpanId) -> Option<ChargeId> {
+        let mut around = std::iter::once(id).chain(profile.ancestors(id));
+        around
+            .find_map(|outer| self.spans.binary_search(&outer).ok())
+            .map(ChargeId::new)
     }
 
     /// The forward operator that caused a charge of the backward pass. For any other charge,
@@ -247,13 +258,16 @@ impl Charge {
             call: None,
             has_mask: false,
             recomputed: None,
+            in_graph: None,
             cost: Cost::default(),
         }
     }
 
     /// Whether this charge is for `launch` alone, with no operator, function or graph to name it.
     fn is_bare_launch(&self, profile: &Profile, launch: SpanId) -> bool {
-        self.label.is_none() && self.owner == Some(launch) && self.op == profile.span(launch).name
+        self.label != Some(Label::Graph)
+            && self.in_graph.or(self.owner) == Some(launch)
+            && self.op == profile.span(launch).name
     }
 }
 
@@ -261,7 +275,7 @@ impl Charge {
 pub(crate) fn is_unit(kind: SpanKind) -> bool {
     matches!(
         kind,
-        SpanKind::Operator | SpanKind::Compiled | SpanKind::Launch
+        SpanKind::Operator | SpanKind::Generated | SpanKind::Launch
     )
 }
 
@@ -293,44 +307,65 @@ fn charge_idle_time(profile: &Profile, entries: &mut [Entry]) {
     let busy = BusyTimes::new(profile.tasks.iter());
     for entry in entries {
         let span = profile.span(entry.span);
-        if span.kind != SpanKind::Backward {
+        if is_unit(span.kind) {
             entry.charge.cost.idle = span.duration - busy.between(span.start, span.end());
         }
     }
 }
 
-/// A backward node that encloses the span being visited.
+/// A backward node or a compiled graph that encloses the span being visited.
 #[derive(Clone, Copy)]
 struct Node {
     span: SpanId,
     entry_idx: usize,
 }
 
-/// One entry for each outermost operator and each backward node, in span order, with host time
-/// only.
+/// One entry for each outermost operator, each backward node and each compiled graph, in span
+/// order, with host time only.
 fn entries(profile: &Profile) -> Vec<Entry> {
+    let is_compiled = compiled_spans(profile);
+    let own_charge = |id: SpanId| {
+        let charge = own_charge(profile, id);
+        let label = is_compiled[id.index()].then_some(Label::Compiled);
+        Charge {
+            label: charge.label.or(label),
+            ..charge
+        }
+    };
     let mut entries: Vec<Entry> = Vec::new();
     let mut nodes: Vec<Node> = Vec::new();
     let mut unit = None;
     for (id, span) in profile.spans() {
-        let is_charged = is_unit(span.kind) || span.kind == SpanKind::Backward;
-        if !is_charged || unit.is_some_and(|unit| profile.encloses(unit, id)) {
+        let is_container = span.kind == SpanKind::Backward || is_graph(profile, id);
+        let takes_time = is_unit(span.kind) || is_container || span.kind == SpanKind::Compilation;
+        if !takes_time || unit.is_some_and(|unit| profile.encloses(unit, id)) {
             continue;
         }
         while nodes
             .pop_if(|node| !profile.encloses(node.span, id))
             .is_some()
         {}
-        let node = nodes.last().copied();
+        // This span's host time is taken off the host time of the span around it, so that it counts
+        // only once.
+        if let Some(node) = nodes.last() {
+            let rest = &mut entries[node.entry_idx].charge.cost.host;
+            *rest = (*rest - span.duration).max(Nanos::ZERO);
+        }
+        if span.kind == SpanKind::Compilation {
+            continue;
+        }
+
+        let is_backward = |node: &Node| profile.span(node.span).kind == SpanKind::Backward;
+        let node = nodes.iter().copied().rfind(is_backward);
         let owed_to = |node: Node| Charge {
             cost: Cost::default(),
             ..entries[node.entry_idx].charge
         };
         let mut charge = match (span.kind, node) {
             (SpanKind::Backward, _) => match (span.forward(), node) {
-                (Some(forward), _) => own_charge(profile, outermost_unit(profile, forward)),
+                (Some(forward), _) => own_charge(outermost_unit(profile, forward)),
                 (None, Some(wrapper)) if span.parent() == Some(wrapper.span) => owed_to(wrapper),
-                (None, _) => own_charge(profile, id),
+                (None, _) => own_charge(id),
             },
             (_, Some(node)) => Charge {
                 recomputed: is_recomputed(profile, id, node.span).then_some(id),
@@ -339,18 +374,18 @@ fn entries(profile: &Profile) -> Vec<Entry> {
             (_, None) => Charge {
                 call: Some(span.inputs),
                 has_mask: indexes_with_mask(profile, id),
-                ..own_charge(profile, id)
+                ..own_charge(id)
             },
         };
+        if is_compiled[id.index()] && span.kind != SpanKind::Backward {
+            charge.in_graph = Some(id);
+            charge.op = span.name;
+            charge.label = own_charge(id).label;
+        }
         charge.cost.host = span.duration;
         charge.cost.n_calls = charge.call.is_some().into();
-        // This span's host time is taken off the host time of the enclosing backward node, so that
-        // it counts only once.
-        if let Some(node) = node {
-            let rest = &mut entries[node.entry_idx].charge.cost.host;
-            *rest = (*rest - span.duration).max(Nanos::ZERO);
-        }
-        if span.kind == SpanKind::Backward {
+
+        if is_container {
             nodes.push(Node {
                 span: id,
                 entry_idx: entries.len(),
@@ -360,11 +395,18 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         }
         entries.push(Entry {
             span: id,
-            is_backward: !nodes.is_empty(),
+            is_backward: node.is_some() || span.kind == SpanKind::Backward,
             charge,
         });
     }
     entries
+}
+
+/// Whether `id` is the innermost call of compiled code. On a CPU, its own time is that of the
+/// generated kernels which left no event.
+fn is_graph(profile: &Profile, id: SpanId) -> bool {
+    let is_compiled = |id| profile.span(id).kind == SpanKind::Compiled;
+    is_compiled(id) && !profile.subtree(id).skip(1).any(is_compiled)
 }
 
 /// Whether the indexing operator `id` took a boolean mask.
@@ -399,7 +441,6 @@ fn own_charge(profile: &Profile, id: SpanId) -> Charge {
     let span = profile.span(id);
     let is_function = |outer: &SpanId| profile.span(*outer).kind == SpanKind::Function;
     let (named_after, label) = match span.kind {
-        SpanKind::Compiled => (id, Some(Label::Compiled)),
         SpanKind::Launch if profile.name(id).contains("Graph") => (id, Some(Label::Graph)),
         // A kernel that Python launches directly, as Triton does, has no operator. The
         // `autograd.Function` around the launch is the next best name.

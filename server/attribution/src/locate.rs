@@ -43,6 +43,8 @@ pub(crate) struct Locator<'a> {
     tracing: Tracing,
     /// In a partial profile, the time after which Python's events may be missing.
     horizon: Option<Nanos>,
+    /// The operator that ran out of memory. Its exception ended the calls around it.
+    failed: Option<SpanId>,
     events: Events<'a>,
     aligners: HashMap<FunctionKey, Rc<Aligner>>,
     located: HashMap<CallKey<'a>, Option<Rc<LocatedCall>>>,
@@ -61,8 +63,16 @@ impl<'a> Locator<'a> {
                 .filter(|(_, span)| span.kind.is_python_call());
             horizon = python_calls.map(|(_, span)| span.start).max();
         }
+        let operators = profile
+            .spans()
+            .filter(|(_, span)| span.kind == SpanKind::Operator);
+        let failed = profile
+            .memory
+            .has_run_out
+            .then(|| operators.max_by_key(|(_, span)| span.start));
         Self {
             horizon,
+            failed: failed.flatten().map(|(id, _)| id),
             profile,
             files,
             matches,
@@ -83,6 +93,9 @@ impl<'a> Locator<'a> {
         let Some(&file) = self.matches.get(&self.profile.span(id).name) else {
             return Vec::new();
         };
+        if self.profile.is_rewritten(id) {
+            return self.locate_in_rewritten(id, file);
+        }
         let children: Vec<_> = self
             .profile
             .children(id)
@@ -97,6 +110,43 @@ impl<'a> Locator<'a> {
             }
         }
         located
+    }
+
+    /// Locates the children of a frame whose code `torch.compile` has rewritten. Only the calls that
+    /// run outside a graph have a true line.
+    fn locate_in_rewritten(&self, id: SpanId, file: FileMatch) -> Vec<Option<LocatedChild>> {
+        let profile = self.profile;
+        let module = &self.files[file.file_idx].module;
+        let name = profile
+            .frame(profile.span(id).name)
+            .map(|frame| frame.source_name());
+        let is_graph_call = |child| {
+            profile
+                .frame(profile.span(child).name)
+                .is_some_and(|frame| frame.path.contains("_dynamo"))
+        };
+
+        let locate = |child: SpanId| {
+            let line = profile
+                .span(child)
+                .call_line()
+                .filter(|_| file.is_in_place && !is_graph_call(child))?;
+            let (id, _) = module.functions().rfind(|(_, function)| {
+                Some(&*function.name) == name && spans_line(module, function, line)
+            })?;
+            let call = LocatedCall {
+                function: FunctionKey {
+                    file_idx: file.file_idx,
+                    id,
+                },
+                origins: Some(vec![Origin::Line(line)]),
+            };
+            Some(LocatedChild {
+                call: Rc::new(call),
+                position: 0,
+            })
+        };
+        profile.children(id).map(locate).collect()
     }
 
     /// Splits a frame's children among the calls that the frame stands for.
@@ -141,7 +191,11 @@ impl<'a> Locator<'a> {
             .any(|outer| profile.span(outer).kind == SpanKind::Backward);
         let cut = Cut {
             at_start: span.was_running,
-            at_end: is_in_backward || profile.is_last_on_thread(id),
+            at_end: is_in_backward
+                || profile.is_last_on_thread(id)
+                || self
+                    .failed
+                    .is_some_and(|failed| profile.encloses(id, failed)),
         };
         let call = CallKey {
             frame: span.name,

@@ -7,6 +7,7 @@ use hotfuse_syntax::{Module, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::compiled::CompiledCode;
 use crate::cost::Cost;
 use crate::ledger::Label;
 use crate::step::StepSeries;
@@ -16,6 +17,9 @@ pub struct FileCosts {
     /// The places that cost something, in source order.
     pub places: Vec<Place>,
     pub functions: Vec<FunctionCost>,
+    /// The run's peak in bytes, if the profile shows where memory was allocated.
+    pub peak_memory: Option<u64>,
+    pub compiled: CompiledCode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,6 +57,27 @@ pub struct Place {
     /// The layers inside the torch container that the place calls, such as an `nn.Sequential`, the
     /// most expensive first. The list is empty if the place calls no container.
     pub submodules: Vec<Submodule>,
+    /// The generated kernels that compute this place, but whose time counts at another.
+    pub shared_kernels: Vec<SharedKernel>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedKernel {
+    pub op: String,
+    /// The cost of the whole kernel.
+    pub cost: Cost,
+    /// The kernel's first expression, whose site has the cost.
+    pub counted_at: Sharer,
+}
+
+/// One of the expressions that a generated kernel computes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Sharer {
+    /// An index into the files that were attributed.
+    pub file_idx: usize,
+    pub line: u32,
+    pub function: String,
+    pub code: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,6 +110,8 @@ pub struct Site {
     pub inputs: Vec<(Vec<Argument>, u64)>,
     /// Whether the operator was seen to index with a boolean tensor.
     pub has_mask: bool,
+    /// The other expressions of a generated kernel. Nothing shows how its time divides among them.
+    pub shared_with: Vec<Sharer>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -53,7 +53,8 @@ impl Sequence {
         let mut calls = Vec::new();
         let mut lead_in = Cost::default();
         let mut indices = HashMap::default();
-        for (id, charge) in ledger.charges().filter(|(_, charge)| charge.call.is_some()) {
+        let is_eager_call = |charge: &Charge| charge.call.is_some() && charge.label.is_none();
+        for (id, charge) in ledger.charges().filter(|(_, charge)| is_eager_call(charge)) {
             let name_idx = *indices.entry(charge.op).or_insert_with(|| {
                 let name = profile
                     .text(charge.op)

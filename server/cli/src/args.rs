@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use hotfuse_engine::check::Mode;
-use hotfuse_engine::{Settings, Target};
+use hotfuse_engine::{Gauge, Settings, Target};
 
 /// Shows what each PyTorch expression cost, and rewrites slow chains into fused operators.
 #[derive(Parser)]
@@ -78,6 +78,9 @@ pub(crate) struct RuleChoice {
 pub(crate) struct HotspotsArgs {
     #[command(flatten)]
     pub(crate) inputs: Inputs,
+    /// What to rank by [default: time]
+    #[arg(long)]
+    by: Option<GaugeArg>,
     /// How many rows each table of the text report has
     #[arg(long, value_name = "N", default_value_t = 15)]
     pub(crate) top: usize,
@@ -172,6 +175,12 @@ pub(crate) enum CheckFormat {
     Github,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum GaugeArg {
+    Time,
+    Memory,
+}
+
 /// The formats of a report that can also be a web page.
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum PageFormat {
@@ -196,6 +205,19 @@ impl Inputs {
         Settings {
             target: self.target,
             ..self.choice.settings()
+        }
+    }
+}
+
+impl HotspotsArgs {
+    pub(crate) fn settings(&self) -> Settings {
+        let hotspots_by = self.by.map(|by| match by {
+            GaugeArg::Time => Gauge::Time,
+            GaugeArg::Memory => Gauge::Memory,
+        });
+        Settings {
+            hotspots_by,
+            ..self.inputs.settings()
         }
     }
 }

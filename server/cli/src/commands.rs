@@ -54,9 +54,9 @@ pub(crate) fn check(args: &CheckArgs) -> Result<Exit, Failure> {
 }
 
 pub(crate) fn hotspots(args: &HotspotsArgs) -> Result<Exit, Failure> {
-    let files = ProjectFiles::open(&args.inputs.paths, args.inputs.settings(), &Terminal)?;
+    let files = ProjectFiles::open(&args.inputs.paths, args.settings(), &Terminal)?;
     let profile = files.load_profile(&Terminal)?;
-    let results = HotspotResults::new(&files.project, &profile);
+    let results = HotspotResults::new(&files.project, &profile)?;
     let _span = info_span!("report").entered();
     print_exact(&match args.format {
         PageFormat::Text => report::hotspots::text(&results, args.top),

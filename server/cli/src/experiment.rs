@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use hotfuse_engine::hotspots::Hotspots;
 use hotfuse_engine::job::{Console, Stream};
 use hotfuse_engine::record::{RecordOptions, RecordPlan, StepBy};
 use hotfuse_engine::verify::{FixStatus, VerifyOptions, VerifyPlan};
@@ -120,12 +121,36 @@ pub(crate) fn record(args: RecordArgs) -> Result<Exit, Failure> {
     if let Some(summary) = report::record::summary(&recorded) {
         eprint_labelled("note", summary);
     }
+    let mut processes = recorded.manifest.processes.iter();
+    if let Some(process) = processes.find(|process| process.out_of_memory.is_some()) {
+        show_holders(&recorded.manifest.folder, process.rank);
+    }
     let folder = &recorded.manifest.folder;
     let folder = folder
         .strip_prefix(&plan.options.script.working_folder)
         .unwrap_or(folder);
     print_exact(&format!("{}\n", folder.display()))?;
     Ok(Exit::Done)
+}
+
+/// Shows which lines held the memory. The recording is safe, so a failure here is only reported.
+fn show_holders(recording: &Path, rank: u32) {
+    let settings = Settings {
+        profile: Some(recording.to_owned()),
+        rank: Some(rank),
+        ..Settings::default()
+    };
+    let holders = ProjectFiles::open(&[], settings, &Terminal).and_then(|files| {
+        let profile = files.load_profile(&Terminal)?;
+        Ok(report::hotspots::holders(&Hotspots::new(
+            &files.project,
+            &profile,
+        )))
+    });
+    match holders {
+        Ok(text) => eprintln!("{}", text.unwrap_or_default()),
+        Err(error) => eprint_labelled("warning", error),
+    }
 }
 
 pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {

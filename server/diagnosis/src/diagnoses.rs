@@ -22,6 +22,8 @@ pub struct Diagnoses {
     pub timeline: Timeline,
     pub totals: Totals,
     pub blocks: Vec<RepeatedBlock>,
+    /// Whether compiled code ran of which the profile does not say what functions it holds.
+    pub has_opaque_graphs: bool,
     pub convolutional_networks: Vec<ConvolutionalNetwork>,
     /// What the steps of each class of optimizer did, where the run has one optimizer of that
     /// class.
@@ -64,6 +66,7 @@ impl Diagnoses {
             timeline: evidence.timeline,
             totals: ledger.totals,
             blocks: blocks::find(profile, ledger),
+            has_opaque_graphs: profile.compiler.is_opaque,
             convolutional_networks: convolutions::find(profile, ledger),
             optimizers: optimizers::costs(profile, ledger),
             skipped,

@@ -31,4 +31,4 @@ pub use optimizers::OptimizerWork;
 pub use placement::{PlacedDiagnosis, Placement};
 pub use sequences::{Bound, FusibleSequence};
 pub use severity::Severity;
-pub use wording::{TotalsWording, describe_cost};
+pub use wording::{TotalsWording, describe_bytes, describe_cost};

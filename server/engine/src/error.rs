@@ -1,5 +1,6 @@
 //! Why a job could not be done.
 
+use crate::hotspots::NoAllocations;
 use crate::tune::Unmeasurable;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +13,8 @@ pub enum Error {
     Experiment(#[from] hotfuse_experiment::Error),
     #[error(transparent)]
     Unmeasurable(#[from] Unmeasurable),
+    #[error(transparent)]
+    NoAllocations(#[from] NoAllocations),
     #[error("{0} changed while it was being tuned")]
     ChangedWhileTuning(String),
     #[error("there is no rule `{0}`; `hotfuse rules` lists them")]
@@ -27,6 +30,7 @@ impl Error {
             Self::Input(error) => Some(&error.remedy),
             Self::Experiment(error) => Some(&error.remedy),
             Self::Unmeasurable(cause) => Some(cause.remedy()),
+            Self::NoAllocations(cause) => Some(cause.remedy()),
             Self::ChangedWhileTuning(_) => Some("run the command again"),
             Self::UnknownRule(_) => None,
             Self::NothingToCompare => Some("record again after a fix"),

@@ -23,4 +23,7 @@ pub use error::Error;
 pub use notice::{Notice, Observer};
 pub use project_files::{PlacedProfile, ProjectFiles};
 // The types that a front end needs in order to start a job.
-pub use {hotfuse_profile::Monitor, hotfuse_rules::Target, hotfuse_workspace::Settings};
+pub use {
+    hotfuse_attribution::Gauge, hotfuse_profile::Monitor, hotfuse_rules::Target,
+    hotfuse_workspace::Settings,
+};

@@ -23,8 +23,10 @@ const FILES: &[PythonFile<'_>] = &embedded![
     "hotfuse_layer/trackers.py",
     "hotfuse_record/__init__.py",
     "hotfuse_record/capture.py",
+    "hotfuse_record/compiler.py",
     "hotfuse_record/devices.py",
     "hotfuse_record/hooks.py",
+    "hotfuse_record/memory.py",
     "hotfuse_record/options.py",
     "hotfuse_record/recorder.py",
     "hotfuse_record/reports.py",
@@ -55,6 +57,8 @@ pub(crate) struct RecorderOptions {
     pub(crate) step_by: Option<StepBy>,
     pub(crate) keep_running: bool,
     pub(crate) dump_args: bool,
+    pub(crate) source_digest: String,
+    pub(crate) from_start: bool,
 }
 
 /// The fields of `Plan` in `hotfuse_trial/runner.py`.

@@ -24,6 +24,22 @@ impl<'a> Frame<'a> {
             function: function.trim(),
         })
     }
+
+    /// For the code that `torch.compile` runs after a graph break, the name of the function that it
+    /// resumes and the line of the break.
+    pub fn resumption(&self) -> Option<(&'a str, u32)> {
+        let resumed = self.function.strip_prefix("torch_dynamo_resume_in_");
+        let (function, line) = resumed
+            .or(self.function.strip_prefix("resume_in_"))?
+            .rsplit_once("_at_")?;
+        Some((function, line.parse().ok()?))
+    }
+
+    /// The name that the function has in the source.
+    pub fn source_name(&self) -> &'a str {
+        self.resumption()
+            .map_or(self.function, |(function, _)| function)
+    }
 }
 
 #[cfg(test)]

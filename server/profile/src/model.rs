@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::compiler::CompilerNotes;
 use crate::details::{Details, StoredTensor, Tensors};
 use crate::frame::Frame;
 use crate::inputs::{Argument, InputsId, InputsTable};
+use crate::memory::Memory;
 use crate::signals::Signals;
 use crate::symbols::{Symbol, Symbols};
 use crate::time::Nanos;
@@ -20,6 +22,8 @@ pub struct Profile {
     pub steps: Vec<Step>,
     pub tasks: Vec<Task>,
     pub signals: Signals,
+    pub memory: Memory,
+    pub compiler: CompilerNotes,
     /// Whether host and device times are on one clock. A table of operators, for example, gives
     /// only durations.
     pub has_timeline: bool,
@@ -193,7 +197,9 @@ pub enum SpanKind {
     /// A user's `record_function` or a vendor's marker. Ranges need not nest with frames, so they
     /// are dropped before the tree is built.
     Range,
-    /// Code that `torch.compile` generated.
+    /// Time that `torch.compile` spent compiling. What ran inside it is dropped from the tree.
+    Compilation,
+    /// A call of compiled code: a function's region, or one graph of a region.
     Compiled,
     /// An autograd node, or the engine's wrapper around it; see [`Span::forward`].
     Backward,
@@ -201,6 +207,8 @@ pub enum SpanKind {
     Function,
     /// An `aten::` or other registered operator.
     Operator,
+    /// The call of a kernel that the compiler generated.
+    Generated,
     /// The host call that started device tasks.
     Launch,
 }
@@ -213,7 +221,7 @@ impl SpanKind {
 
     /// Whether this is work of torch or of the device's runtime, which has a cost of its own.
     pub fn is_work(self) -> bool {
-        !self.is_python_call() && self != Self::Range
+        !self.is_python_call() && !matches!(self, Self::Range | Self::Compilation)
     }
 }
 
@@ -238,8 +246,7 @@ pub struct Span {
     pub(crate) thread: u32,
     /// The call stack as the profiler wrote it, for formats that give each operator a call stack.
     pub(crate) stack: Symbol,
-    /// An autograd sequence number, or a launch's index. The number is used only while reading, to
-    /// pair spans.
+    /// An autograd sequence number, or a launch's index.
     pub(crate) link: u32,
     /// For a backward node, autograd's own number for the thread that made it.
     pub(crate) forward_thread: u8,
@@ -303,6 +310,11 @@ impl Span {
     /// The line of the parent frame that made this call, if the profile records it.
     pub fn call_line(&self) -> Option<u32> {
         (self.call_line > 0).then_some(self.call_line)
+    }
+
+    /// Autograd's number for a backward node, or for the node that an operator makes next.
+    pub fn sequence(&self) -> Option<u32> {
+        (self.kind != SpanKind::Launch && self.link != Self::NO_LINK).then_some(self.link)
     }
 
     /// For a backward node, the forward operator or `autograd.Function` that made it.

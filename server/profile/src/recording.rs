@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::ascend::{self, Export};
+use crate::compiler;
 use crate::details::Counters;
 use crate::error::{Cause, Error};
 use crate::kineto;
@@ -66,14 +67,15 @@ impl Recording {
 
     /// Every file that [`Self::load`] may read, including files that do not exist yet.
     pub fn inputs(&self) -> Vec<PathBuf> {
-        match &self.contents {
+        let own = match &self.contents {
             Contents::Ascend(export) => export
                 .files()
                 .map(Path::to_owned)
                 .chain(export.side_files())
                 .collect(),
             _ => vec![self.path.clone()],
-        }
+        };
+        [own, compiler::logs_beside(&self.path)].concat()
     }
 
     pub fn load(&self, monitor: &Monitor) -> Result<Profile, Error> {
@@ -96,6 +98,7 @@ impl Recording {
             return Err(Cause::TooDeep.at(&self.path));
         }
         profile.rank = profile.rank.or(self.rank);
+        compiler::look_inside(&mut profile, &self.path);
         for (details, task) in profile.details.iter_mut().zip(&profile.tasks) {
             if !details.counters.are_possible(task.duration) {
                 details.counters = Counters::UNKNOWN;

@@ -85,8 +85,6 @@ pub enum HostEventKind {
     },
     SyncBatchNorm,
     OptimizerStep,
-    /// Time that `torch.compile` spends compiling.
-    GraphCompilation,
 }
 
 impl HostEventKind {
@@ -110,8 +108,6 @@ impl HostEventKind {
             Some(Self::Batch {
                 has_workers: !lower.contains("singleprocess"),
             })
-        } else if name.ends_with("(dynamo_timed)") {
-            Some(Self::GraphCompilation)
         } else if name.starts_with("Optimizer.step#") {
             Some(Self::OptimizerStep)
         } else if name == "SyncBatchNorm" {

@@ -15,6 +15,8 @@ pub(crate) struct FindingJson<'a> {
     #[serde(flatten)]
     range: RangeJson,
     cost_us: Option<f64>,
+    /// The most bytes that the fix could free. Null where none were measured.
+    freed_bytes: Option<u64>,
     fix: Option<FixJson<'a>>,
     other_fixes: Vec<FixJson<'a>>,
 }
@@ -57,6 +59,7 @@ impl<'a> FindingJson<'a> {
             path: Some(file.name),
             range: RangeJson::new(file.text, finding.range),
             cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            freed_bytes: (finding.freed_bytes > 0).then_some(finding.freed_bytes),
             fix: fixes.next(),
             other_fixes: fixes.collect(),
         }
@@ -70,6 +73,7 @@ impl<'a> FindingJson<'a> {
             path: None,
             range: RangeJson::default(),
             cost_us: finding.cost.map(|cost| cost.total().as_micros()),
+            freed_bytes: None,
             fix: None,
             other_fixes: Vec::new(),
         }

@@ -9,6 +9,7 @@ pub mod editor;
 mod finding_json;
 pub mod hotspots;
 pub mod job;
+mod memory;
 pub mod notice;
 pub mod onnx;
 pub mod overview;
@@ -23,7 +24,8 @@ pub mod tune;
 pub mod verify;
 mod words;
 
-pub use words::{abridged, bytes, counted, folded_line, printable, short_path};
+pub use hotfuse_diagnosis::describe_bytes as bytes;
+pub use words::{abridged, counted, folded_line, printable, short_path};
 
 /// Indented JSON that ends in a newline.
 pub fn json_document(value: &impl serde::Serialize) -> String {

@@ -254,6 +254,7 @@ pub(crate) fn phase_name(kind: PhaseKind) -> &'static str {
 /// What JSON and stylesheets call a part of a step.
 pub(crate) fn part_key(part: Part) -> &'static str {
     match part {
+        Part::Compilation => "compilation",
         Part::Products => "products",
         Part::SmallOperators => "small_operators",
         Part::Optimizer => "optimizer",
@@ -267,6 +268,7 @@ pub(crate) fn part_key(part: Part) -> &'static str {
 
 fn part_name(part: Part, run: &RunSummary) -> &'static str {
     match part {
+        Part::Compilation => "compilation",
         Part::Products => "matrix products and attention",
         Part::SmallOperators => "small operators",
         Part::Optimizer => "optimizer",

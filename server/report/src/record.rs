@@ -35,6 +35,10 @@ pub fn warning(warning: &RecordWarning) -> String {
             let ranks = ranks.iter().join(", ");
             format!("the command failed ({status}) after the recording of rank {ranks}")
         }
+        RecordWarning::OutOfMemory { place } => format!(
+            "the script ran out of memory at {}; the recording ends there",
+            crate::printable(place)
+        ),
         RecordWarning::NoArgumentDump => {
             "--dump-args did nothing: the script did not run on an NPU".to_owned()
         }

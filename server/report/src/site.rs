@@ -1,12 +1,15 @@
 //! The wording of a site (one operator at one place), for the HTML page and the editors' hover.
 
-use hotfuse_attribution::{KernelCost, Label, Site, Totals};
+use hotfuse_attribution::{KernelCost, Label, SharedKernel, Site, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_profile::{Nanos, short_kernel_name};
 use itertools::Itertools;
 
+use crate::abridged;
+
 /// How many sets of arguments, and how many kernels, are listed in full.
 const MAX_LISTED: usize = 4;
+const CODE_WIDTH: usize = 60;
 
 pub(crate) fn label_name(label: Label) -> &'static str {
     match label {
@@ -15,12 +18,24 @@ pub(crate) fn label_name(label: Label) -> &'static str {
     }
 }
 
-/// The operator's name, followed by the reason if its cost cannot be split further.
+/// The operator's name, followed by what launched it if that was a compiler or a graph.
 pub(crate) fn site_title(site: &Site) -> String {
     match site.label {
         Some(label) => format!("{} [{}]", site.op, label_name(label)),
         None => site.op.clone(),
     }
+}
+
+/// A sentence on a kernel that computes an expression, but whose time counts at another.
+pub(crate) fn shared_kernel_line(kernel: &SharedKernel, totals: Totals) -> String {
+    let first = &kernel.counted_at;
+    format!(
+        "{}: {}, shared, and counted at line {} of {}",
+        abridged(&kernel.op, CODE_WIDTH),
+        totals.per_step(kernel.cost.compute()),
+        first.line,
+        first.function
+    )
 }
 
 /// Lines of plain text: the operator's times, the arguments that it ran with, and its kernels.
@@ -39,6 +54,18 @@ pub(crate) fn site_details(site: &Site, totals: Totals) -> Vec<String> {
         .map(|kernel| kernel_line(kernel, totals));
 
     let mut lines = vec![times_line(site, totals)];
+    let sharers = site.shared_with.iter().map(|other| {
+        format!(
+            "shared with line {} of {}: {}",
+            other.line,
+            other.function,
+            abridged(&other.code, CODE_WIDTH)
+        )
+    });
+    lines.extend(shortened(
+        sharers.collect(),
+        "expressions share this kernel",
+    ));
     lines.extend(shortened(arguments.collect(), "sets of arguments"));
     lines.extend(shortened(kernels.collect(), "kernels"));
     lines

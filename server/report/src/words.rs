@@ -17,20 +17,6 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
-/// A size with three significant digits, such as `1.50 MiB`.
-pub fn bytes(count: f64) -> String {
-    const UNITS: [&str; 4] = ["B", "KiB", "MiB", "GiB"];
-    let exponent = (count.abs().max(1.0).log(1024.0) as usize).min(UNITS.len() - 1);
-    let value = count / 1024_f64.powi(exponent as i32);
-    let decimals = match value.abs() {
-        _ if exponent == 0 => 0,
-        ..9.995 => 2,
-        ..99.95 => 1,
-        _ => 0,
-    };
-    format!("{value:.decimals$} {}", UNITS[exponent])
-}
-
 /// An installed file's path from its package onwards. Any other path stays as it is.
 pub fn short_path(name: &str) -> &str {
     let path = Path::new(name);

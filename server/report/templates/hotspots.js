@@ -7,6 +7,13 @@ const MIN_BOX_SHARE = 0.002;
 const byId = (id) => document.getElementById(id);
 const figure = (cost) => `${cost.time} (${cost.percent})`;
 
+/** How the source weighs a cost, and writes it beside a line and in a heading. */
+const GAUGES = {
+  time: { weight: (cost) => cost.weight, amount: (cost) => cost.share, margin: (cost) => `${cost.time} ${cost.percent.padStart(5)}`, figure },
+  memory: { weight: (cost) => cost.bytes, amount: (cost) => cost.bytes, margin: (cost) => cost.size, figure: (cost) => cost.size },
+};
+let gauge;
+
 /** Strings among `children` become text nodes, so no text is ever read as markup. */
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -78,12 +85,17 @@ function drawFlame(path) {
 
 function showDetail(place) {
   const parts = [element("pre", {}, place.code.replaceAll(/\n\s+/g, "\n  ")), element("p", {}, `${figure(place.inclusive)} ${report.period}`)];
+  if (place.memory) parts.push(element("p", {}, `Memory: ${place.memory}`));
   if (place.precision !== "expression") {
     parts.push(element("p", { className: "quiet" }, `This cost could be narrowed only to the ${place.precision}.`));
   }
   for (const site of place.sites) {
     parts.push(element("h4", {}, `${site.name}: ${figure(site.cost)}`));
     parts.push(...site.details.map((detail) => element("p", { className: "quiet" }, detail)));
+  }
+  if (place.shared.length > 0) {
+    parts.push(element("h4", {}, "Kernels that it shares"));
+    parts.push(...place.shared.map((kernel) => element("p", { className: "quiet" }, kernel)));
   }
   if (place.layers.length > 0) {
     parts.push(element("h4", {}, "Layers inside it"));
@@ -102,7 +114,7 @@ function drawPiece(file, [text, placeIndex], hottest) {
   const span = element("span", { className: "place", tabIndex: 0 }, text);
   span.classList.toggle("calls", place.callees.length > 0);
   // The square root keeps moderate costs visible beside the hottest expression.
-  span.style.setProperty("--heat", Math.sqrt(place.own.weight / hottest));
+  span.style.setProperty("--heat", Math.sqrt(gauge.weight(place.own) / hottest));
   (place.spans ??= []).push(span);
   span.onfocus = () => {
     document.querySelectorAll(".chosen").forEach((other) => other.classList.remove("chosen"));
@@ -113,8 +125,8 @@ function drawPiece(file, [text, placeIndex], hottest) {
 }
 
 function drawLine(fileIndex, line, hottest) {
-  const isOwn = line.own.share >= line.inclusive.share;
-  const cost = line.inclusive.share > 0 ? `${isOwn ? "" : "Σ "}${line.inclusive.time} ${line.inclusive.percent.padStart(5)}` : "";
+  const isOwn = gauge.amount(line.own) >= gauge.amount(line.inclusive);
+  const cost = gauge.amount(line.inclusive) > 0 ? `${isOwn ? "" : "Σ "}${gauge.margin(line.inclusive)}` : "";
   const row = element(
     "div",
     { className: "line" },
@@ -130,23 +142,35 @@ function drawLine(fileIndex, line, hottest) {
 
 function drawListing(listing, hottest) {
   const { name } = shownPlace({ file: listing.file, line: listing.lines[0].number });
-  const facts = [name, `self ${figure(listing.own)}`, `inclusive ${figure(listing.inclusive)}`];
+  const facts = [name, `self ${gauge.figure(listing.own)}`, `inclusive ${gauge.figure(listing.inclusive)}`];
   if (listing.isStale) facts.push("stale: the code has changed since the recording");
   const heading = element("h3", {}, listing.name, element("span", { className: "quiet" }, facts.join(" · ")));
   const lines = element("div", { className: "lines" }, ...listing.lines.flatMap((line) => drawLine(listing.file, line, hottest)));
   return element("div", { className: "listing" }, heading, lines);
 }
 
-function drawSource() {
+function drawSource(gaugeName) {
+  gauge = GAUGES[gaugeName];
   const places = report.files.flatMap((file) => file.places);
   if (places.length === 0) return;
-  const hottest = places.reduce((a, b) => (b.own.weight > a.own.weight ? b : a));
-  for (const listing of report.listings) {
-    byId("source").append(drawListing(listing, hottest.own.weight || 1));
+  document.querySelectorAll("#gauge input").forEach((input) => (input.checked = input.value === gaugeName));
+  const hottest = places.reduce((a, b) => (gauge.weight(b.own) > gauge.weight(a.own) ? b : a));
+  byId("source").replaceChildren();
+  for (const listing of report.listings.toSorted((a, b) => gauge.weight(b.own) - gauge.weight(a.own))) {
+    byId("source").append(drawListing(listing, gauge.weight(hottest.own) || 1));
   }
   showDetail(hottest);
 }
 
+/** Lists the lines at the peak, and turns the source that they link to over to memory. */
+function showPeak() {
+  byId("at-peak").open = true;
+  byId("at-peak").scrollIntoView({ block: "nearest" });
+  drawSource("memory");
+}
+
 document.addEventListener("click", followLink);
+byId("peak")?.addEventListener("click", showPeak);
+byId("gauge")?.addEventListener("change", (event) => drawSource(event.target.value));
 drawFlame([report.flame]);
-drawSource();
+drawSource(report.gauge);

@@ -14,6 +14,7 @@ use itertools::Itertools;
 pub(crate) use crate::candidate::{CandidateFix, FusedCall};
 use crate::dtypes::Coverage;
 use crate::function::FunctionModel;
+use crate::measure::Stated;
 
 pub(crate) struct Match {
     /// What was found, such as `Unfused RMSNorm`.
@@ -33,6 +34,8 @@ pub(crate) struct Match {
     /// match is looked up by this class.
     pub(crate) idle_optimizer: Option<String>,
     pub(crate) costing: Costing,
+    /// Figures that take the place of the code's compute time.
+    pub(crate) stated: Option<Stated>,
     /// The fixes that the rule proposes, with the best one first.
     pub(crate) candidates: Vec<CandidateFix>,
 }
@@ -73,6 +76,7 @@ impl Match {
             has_low_gain: false,
             idle_optimizer: None,
             costing: Costing::ByCode,
+            stated: None,
             candidates: Vec::new(),
         }
     }

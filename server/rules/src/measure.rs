@@ -1,5 +1,7 @@
 //! Finds out what the code of a match cost.
 
+mod stated;
+
 use std::cmp::Reverse;
 
 use hotfuse_attribution::{Cost, FileCosts, Sequence, Slot, Totals};
@@ -10,6 +12,7 @@ use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::BinaryOperator;
 
+pub(crate) use self::stated::{Stated, freed_memory};
 use crate::finding::{Measurement, RunFinding, Share};
 use crate::function::FunctionModel;
 use crate::matches::{Costing, Match};

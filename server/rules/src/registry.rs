@@ -52,6 +52,10 @@ pub struct Rule {
     /// The fix costs start-up time or can lose, so `--fix` applies it only with `--unsafe-fixes`
     /// and the rule's name in `--select`.
     pub is_opt_in: bool,
+    /// The fix buys memory with time, so `tune` tries it only for the goal of memory.
+    pub trades_time: bool,
+    /// The rule is about the compiler itself, so it is the only kind to run on compiled functions.
+    pub(crate) reads_compiled_code: bool,
     /// The matched code does not do what its author meant, so the finding is a warning whatever the
     /// code costs.
     pub(crate) is_mistake: bool,
@@ -151,6 +155,8 @@ impl Rule {
         is_last_resort: false,
         changes_results: false,
         is_opt_in: false,
+        trades_time: false,
+        reads_compiled_code: false,
         is_mistake: false,
         is_background: false,
         remedy_for: &[],

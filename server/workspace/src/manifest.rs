@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use hotfuse_profile::{DType, Profile};
+use hotfuse_profile::{DType, OutlivingTensor, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -67,6 +67,11 @@ pub struct Process {
     pub peak_memory_bytes: Option<u64>,
     /// The peak memory of each device in use, by the device's index.
     pub peak_memory_by_device: BTreeMap<String, u64>,
+    /// In a run on a CPU, the bytes of the tensors that were alive throughout the recording.
+    pub earlier_host_bytes: Option<u64>,
+    pub outliving_tensors: Vec<OutlivingTensor>,
+    /// The file and the line at which the process ran out of memory, if it did.
+    pub out_of_memory: Option<String>,
     /// The model of the CPU.
     pub processor: Option<String>,
     /// The half precisions for which the CPU has no instructions.
@@ -166,6 +171,11 @@ impl Manifest {
         let Some(process) = self.process(profile.rank) else {
             return;
         };
+        let memory = &mut profile.memory;
+        memory.earlier_bytes = memory.earlier_bytes.or(process.earlier_host_bytes);
+        memory.outliving.clone_from(&process.outliving_tensors);
+        memory.has_run_out = process.out_of_memory.is_some();
+
         let versions = &mut profile.versions;
         let signals = &mut profile.signals;
         if versions.torch.is_none() {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hotfuse_attribution::{
-    Cost, Ledger, Sequence, Totals, emitting_files, is_torch, path_components,
+    Cost, Ledger, Sequence, Totals, emitting_files, is_torch, path_components, peak_memory,
 };
 use hotfuse_diagnosis::{Diagnoses, RankSummary};
 use hotfuse_patch::PATCH_MODULE;
@@ -102,10 +102,7 @@ impl RunSummary {
             .keys()
             .filter_map(|path| Some(path_components(path).pop()?.to_owned()))
             .collect();
-        let host_peak = profile
-            .signals
-            .peak_host_memory
-            .filter(|_| !ledger.totals.has_kernels);
+
         functions_by_file.retain(|path, _| !is_torch(path));
         Self {
             path,
@@ -126,7 +123,7 @@ impl RunSummary {
             file_names,
             functions_by_file,
             emitting_files: emitters,
-            peak_memory: profile.signals.peak_device_memory.or(host_peak),
+            peak_memory: peak_memory(profile, ledger),
             manifest: None,
             saved_texts: HashMap::new(),
             entry: None,
@@ -234,7 +231,23 @@ fn recorded_functions(profile: &Profile) -> BTreeMap<String, BTreeSet<String>> {
         functions
             .entry(frame.path.to_owned())
             .or_default()
-            .insert(frame.function.to_owned());
+            .insert(frame.source_name().to_owned());
+    }
+
+    // Compiled functions leave no frames. The compile log has their files by absolute paths.
+    let mut spellings = HashMap::new();
+    for line in &profile.compiler.lines {
+        let path = spellings.entry(&line.path).or_insert_with(|| {
+            let logged = path_components(&line.path);
+            let known = functions
+                .keys()
+                .find(|known| logged.ends_with(&path_components(known)));
+            known.unwrap_or(&line.path).clone()
+        });
+        functions
+            .entry(path.clone())
+            .or_default()
+            .insert(line.function.clone());
     }
     functions
 }

@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use hotfuse_attribution::Gauge;
 use hotfuse_rules::{
     Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version,
 };
@@ -37,6 +38,8 @@ pub struct Settings {
     pub unsafe_fixes: Option<bool>,
     /// The percentage of a step from which code gets an inlay hint.
     pub hint_threshold: Option<f64>,
+    /// Whether hotspots, hints and shading show time or memory.
+    pub hotspots_by: Option<Gauge>,
     /// The command that an editor records, split into its arguments.
     pub command: Option<Vec<String>>,
     /// The host on which an editor records and verifies.
@@ -111,6 +114,7 @@ impl Settings {
             exclude: self.exclude.or(fallback.exclude),
             unsafe_fixes: self.unsafe_fixes.or(fallback.unsafe_fixes),
             hint_threshold: self.hint_threshold.or(fallback.hint_threshold),
+            hotspots_by: self.hotspots_by.or(fallback.hotspots_by),
             command: self.command.or(fallback.command),
             remote: self.remote.or(fallback.remote),
             remote_folder: self.remote_folder.or(fallback.remote_folder),
@@ -194,6 +198,7 @@ impl Settings {
             "exclude" => self.exclude = parse(value)?,
             "unsafefixes" => self.unsafe_fixes = parse(value)?,
             "hintthreshold" => self.hint_threshold = parse(value)?,
+            "hotspotsby" => self.hotspots_by = parse(value)?,
             "command" => self.command = Some(command(value)?),
             "remote" => self.remote = parse(value)?,
             "remotefolder" => self.remote_folder = parse(value)?,

@@ -286,7 +286,7 @@ pub(super) fn stray(event: &Event<'_>) -> Penalty {
         _ if !event.has_cost => 4,
         SpanKind::Operator if !is_syntax(event.name) => 24,
         SpanKind::Frame if event.name.starts_with('_') || is_wrapper(event.name) => 24,
-        SpanKind::Launch | SpanKind::Backward | SpanKind::Compiled => 24,
+        SpanKind::Launch | SpanKind::Backward | SpanKind::Compiled | SpanKind::Generated => 24,
         _ => MISFIT,
     }
 }

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 /// listed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
+    /// Time that `torch.compile` spends compiling.
+    Compilation,
     /// Matrix products, convolutions and attention.
     Products,
     Recomputation,
@@ -24,7 +26,8 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
+        Self::Compilation,
         Self::Products,
         Self::Recomputation,
         Self::Optimizer,

@@ -165,6 +165,13 @@ pub(super) fn stretches(profile: &Profile, ledger: &Ledger) -> Vec<Stretch> {
         .intervals()
         .map(|time| Stretch::filler(Part::DataLoading, time))
         .collect();
+    for (_, span) in profile
+        .spans()
+        .filter(|(_, span)| span.kind == SpanKind::Compilation)
+    {
+        stretches.push(Stretch::work(Part::Compilation, span.start..span.end()));
+    }
+
     let charges: HashMap<_, _> = ledger
         .kernels()
         .iter()

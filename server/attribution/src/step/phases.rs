@@ -167,7 +167,14 @@ fn traits_by_step(profile: &Profile, ledger: &Ledger) -> Vec<Traits> {
             continue;
         };
         traits.has_update |= event.kind == HostEventKind::OptimizerStep;
-        traits.compiles |= event.kind == HostEventKind::GraphCompilation;
+    }
+    for (_, span) in profile
+        .spans()
+        .filter(|(_, span)| span.kind == SpanKind::Compilation)
+    {
+        if let Some(index) = step_index(profile, span.start) {
+            all[index].compiles = true;
+        }
     }
     all
 }

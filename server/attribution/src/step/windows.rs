@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use hotfuse_profile::{Nanos, Profile, Task};
+use hotfuse_profile::{Nanos, Profile, SpanKind, Task};
 
 use super::step_index;
 use crate::ledger::Ledger;
@@ -62,7 +62,12 @@ pub(super) fn of_all_work(profile: &Profile, ledger: &Ledger) -> Option<Range<Na
         .filter(|_| profile.has_timeline)
         .map(|(id, _)| profile.span(id));
     let tasks = profile.tasks.iter().filter(|task| !task.is_backlog);
+    let compilations = profile
+        .spans()
+        .map(|(_, span)| span)
+        .filter(|span| span.kind == SpanKind::Compilation);
     let stretches = spans
+        .chain(compilations)
         .map(|span| span.start..span.end())
         .chain(tasks.map(|task| task.start..task.end()));
     let all = stretches.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))?;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use hotfuse_attribution::{Cost, FileCosts, Precision, Site, SourceFile, StepSeries};
+use hotfuse_attribution::{Cost, FileCosts, Footprint, Precision, Site, SourceFile, StepSeries};
 use hotfuse_patch::{PATCH_MODULE, patched_functions};
 use hotfuse_profile::Nanos;
 use hotfuse_workspace::{Placed, path_in_packages};
@@ -45,6 +45,8 @@ pub struct CostChange {
     /// Whether the calls are the same, and the time changed by no more than the variation between
     /// steps and the machine's speed explain.
     pub is_within_noise: bool,
+    /// The memory that it allocated in each profile.
+    pub memory: [Footprint; 2],
     by_step: [StepSeries; 2],
 }
 
@@ -82,6 +84,17 @@ impl CostChanges {
             .map(|(_, change)| change)
             .collect()
     }
+
+    /// The `count` largest changes in memory, the largest first.
+    pub fn largest_in_memory(&self, count: usize) -> Vec<&CostChange> {
+        let size =
+            |change: &CostChange| change.peak_change().abs().max(change.saved_change().abs());
+        let changed = self.all.iter().filter(|change| size(change) > 0);
+        changed
+            .sorted_by_key(|change| Reverse(size(change)))
+            .take(count)
+            .collect()
+    }
 }
 
 impl CostChange {
@@ -97,6 +110,16 @@ impl CostChange {
     /// The change of the time per step. A positive change is a regression.
     pub fn per_step(&self) -> Nanos {
         self.times_per_step[AFTER] - self.times_per_step[BEFORE]
+    }
+
+    /// The change of the bytes that are alive at the peak.
+    pub fn peak_change(&self) -> i128 {
+        i128::from(self.memory[AFTER].at_peak) - i128::from(self.memory[BEFORE].at_peak)
+    }
+
+    /// The change of the bytes that are kept for backward.
+    pub fn saved_change(&self) -> i128 {
+        i128::from(self.memory[AFTER].saved) - i128::from(self.memory[BEFORE].saved)
     }
 
     /// The line in [`Self::path`].
@@ -116,6 +139,7 @@ impl CostChange {
         self.calls[side] += n_calls;
         self.times[side] += cost.total();
         self.by_step[side] += by_step;
+        self.memory[side] += cost.memory;
     }
 
     fn add_site(&mut self, side: usize, site: &Site, path: &str, line: u32) {
@@ -132,6 +156,7 @@ impl CostChange {
         self.lines[BEFORE] = earlier.lines[BEFORE];
         self.calls[BEFORE] = earlier.calls[BEFORE];
         self.times[BEFORE] = earlier.times[BEFORE];
+        self.memory[BEFORE] = earlier.memory[BEFORE];
         self.by_step[BEFORE] = earlier.by_step[BEFORE].clone();
     }
 

@@ -42,6 +42,8 @@ pub struct Comparison {
     pub operators: CostChanges,
     pub functions: CostChanges,
     pub sites: CostChanges,
+    /// Whether both profiles have allocation events, so that the changes have figures for memory.
+    pub has_memory: bool,
     /// Differences that leave the runs comparable, because the user may have made them on purpose.
     pub caveats: Vec<Mismatch>,
     /// Differences that make the runs unfit to be compared.
@@ -117,6 +119,9 @@ impl Comparison {
             operators: CostChanges::new(collector.operators, &sides, &control),
             functions: CostChanges::new(collector.functions, &sides, &control),
             sites: CostChanges::new(collector.sites, &sides, &control),
+            has_memory: runs
+                .iter()
+                .all(|run| !run.profile.memory.changes.is_empty()),
             caveats: likeness::caveats(runs),
             profile_warnings: likeness::profile_warnings(runs),
             obstacles,

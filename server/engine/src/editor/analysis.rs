@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hotfuse_attribution::{Cost, FileCosts, Totals};
+use hotfuse_attribution::{Cost, FileCosts, Scale, Totals};
 use hotfuse_rules::{Finding, Severity};
 use hotfuse_syntax::{Edit, Module, TextRange};
 use hotfuse_workspace::{Dependencies, FileChecker, FileProfile};
@@ -149,14 +149,26 @@ impl Analysis {
         Some((self.costs.as_ref()?, self.profile.as_ref()?.scale))
     }
 
+    /// What hints and shading show: time, or memory if the settings ask for it and the profile has it.
+    pub(super) fn scale(&self) -> Option<Scale> {
+        let (costs, totals) = self.costs()?;
+        let gauge = self
+            .snapshot
+            .project
+            .settings
+            .hotspots_by
+            .unwrap_or_default();
+        Some(Scale::new(gauge, totals, costs.peak_memory))
+    }
+
     /// Whether a cost is large enough to be shown in the text.
     pub(super) fn is_hot(&self, cost: &Cost) -> bool {
-        let Some((_, totals)) = self.costs() else {
+        let Some(scale) = self.scale() else {
             return false;
         };
         let settings = &self.snapshot.project.settings;
         let percent = settings.hint_threshold.unwrap_or(DEFAULT_HOT_THRESHOLD);
-        cost.weight().0 > 0 && totals.heat(cost) >= percent / 100.0
+        scale.weight(cost) > 0 && scale.heat(cost) >= percent / 100.0
     }
 
     pub(super) fn checker(&self) -> FileChecker<'_> {

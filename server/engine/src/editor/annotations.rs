@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use hotfuse_attribution::{Cost, FileCosts, Freshness, FunctionCost, Place, Precision, Totals};
+use hotfuse_attribution::{
+    Cost, FileCosts, Freshness, FunctionCost, Place, Precision, Scale, Totals,
+};
 use hotfuse_syntax::TextRange;
 
 use super::{Analysis, Position, Range};
@@ -13,6 +15,8 @@ pub struct Hovered<'a> {
     /// The range to highlight.
     pub range: Option<Range>,
     pub totals: Totals,
+    /// The run's peak in bytes, if the profile shows where memory was allocated.
+    pub peak_memory: Option<u64>,
     /// The function, if the figures are for a whole function and not for one expression.
     pub function: Option<&'a FunctionCost>,
     pub place: Option<&'a Place>,
@@ -25,7 +29,7 @@ pub struct LineCost {
     pub position: Position,
     pub scope: LineScope,
     pub cost: Cost,
-    pub totals: Totals,
+    pub scale: Scale,
 }
 
 /// What the cost at the end of a line covers.
@@ -42,7 +46,7 @@ pub struct HotFunction {
     pub hottest_expression: Range,
     /// The cost of the function and of what it calls.
     pub cost: Cost,
-    pub totals: Totals,
+    pub scale: Scale,
     pub freshness: Freshness,
     pub n_fixes: usize,
 }
@@ -57,6 +61,7 @@ impl Analysis {
         let hovered = Hovered {
             range: None,
             totals,
+            peak_memory: costs.peak_memory,
             function: None,
             place,
             paths: &self.profile.as_ref()?.paths,
@@ -107,15 +112,15 @@ impl Analysis {
     }
 
     pub fn hot_functions(&self) -> Vec<HotFunction> {
-        let Some((costs, totals)) = self.costs() else {
+        let Some(((costs, _), scale)) = self.costs().zip(self.scale()) else {
             return Vec::new();
         };
         let describe = |(function_idx, function): (usize, &FunctionCost)| HotFunction {
             header: self.range(function.header),
             hottest_expression: self
-                .range(hottest_in(costs, function_idx).unwrap_or(function.header)),
+                .range(hottest_in(costs, function_idx, scale).unwrap_or(function.header)),
             cost: function.inclusive,
-            totals,
+            scale,
             freshness: function.freshness,
             n_fixes: self.n_fixes_in(function.range),
         };
@@ -153,7 +158,7 @@ impl Analysis {
     }
 
     fn at_line_ends(&self, lines: BTreeMap<u32, (LineScope, Cost)>) -> Vec<LineCost> {
-        let Some((_, totals)) = self.costs() else {
+        let Some(scale) = self.scale() else {
             return Vec::new();
         };
         let at_end = |(number, (scope, cost))| {
@@ -162,7 +167,7 @@ impl Analysis {
                 position: self.encoding.position(&self.module, line.end),
                 scope,
                 cost,
-                totals,
+                scale,
             }
         };
         lines.into_iter().map(at_end).collect()
@@ -176,10 +181,14 @@ impl Analysis {
     }
 }
 
-fn hottest_in(costs: &FileCosts, function_idx: usize) -> Option<TextRange> {
+fn hottest_in(costs: &FileCosts, function_idx: usize, scale: Scale) -> Option<TextRange> {
     let places = costs
         .places
         .iter()
         .filter(|place| place.function_idx == function_idx);
-    Some(places.max_by_key(|place| place.inclusive.weight())?.range)
+    Some(
+        places
+            .max_by_key(|place| scale.weight(&place.inclusive))?
+            .range,
+    )
 }

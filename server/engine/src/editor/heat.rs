@@ -1,6 +1,6 @@
 //! The stretches of a document to shade.
 
-use hotfuse_attribution::{Place, Precision, Totals};
+use hotfuse_attribution::{Place, Precision, Scale};
 use hotfuse_syntax::TextRange;
 use itertools::Itertools;
 use serde::Serialize;
@@ -8,7 +8,7 @@ use ts_rs::TS;
 
 use super::{Analysis, Range};
 
-/// The shares of a step at which levels 2, 3 and 4 begin.
+/// The shares of a step, or of the peak memory, at which levels 2, 3 and 4 begin.
 const LEVELS: [f64; 3] = [0.01, 0.03, 0.1];
 
 #[derive(Serialize, TS)]
@@ -29,7 +29,7 @@ pub struct Shade {
 impl Analysis {
     pub fn heat(&self) -> Heat {
         let mut shades = Vec::new();
-        if let Some((costs, totals)) = self.costs() {
+        if let Some(((costs, _), scale)) = self.costs().zip(self.scale()) {
             let hot = costs
                 .places
                 .iter()
@@ -40,7 +40,7 @@ impl Analysis {
                 .iter()
                 .flat_map(|place| module.line(place.range.start)..=module.line(place.range.end));
             for line in lines.sorted().dedup() {
-                shades.extend(self.shades_in_line(line, &hot, totals));
+                shades.extend(self.shades_in_line(line, &hot, scale));
             }
         }
         Heat {
@@ -51,7 +51,7 @@ impl Analysis {
 
     /// Cuts a line wherever a hot expression starts or ends. Each piece takes the level of the
     /// innermost expression around it. Indentation is never shaded.
-    fn shades_in_line(&self, number: u32, hot: &[&Place], totals: Totals) -> Vec<Shade> {
+    fn shades_in_line(&self, number: u32, hot: &[&Place], scale: Scale) -> Vec<Shade> {
         let text = self.module.text();
         let line = self.module.lines().range(number, text);
         let code_start = line.end - text[line].trim_start().len();
@@ -69,7 +69,7 @@ impl Analysis {
             let piece = TextRange::new(start, end);
             let around = places.iter().filter(|place| place.range.contains(piece));
             if let Some(innermost) = around.min_by_key(|place| place.range.length()) {
-                let share = totals.heat(&innermost.own());
+                let share = scale.heat(&innermost.own());
                 shades.push(Shade {
                     range: self.range(piece),
                     level: 1 + LEVELS.partition_point(|&from| from <= share) as u8,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use hotfuse_attribution::Cost;
+use hotfuse_attribution::{Cost, Gauge};
 use hotfuse_rules::Finding;
 use hotfuse_workspace::{CheckSettings, Project};
 use itertools::Itertools;
@@ -10,6 +10,7 @@ use tracing::info_span;
 
 use super::{HotExpression, HotFile, Hotspots, finding_weight};
 use crate::check::keep_what_ran;
+use crate::error::Error;
 use crate::overview::{FileFindings, Overview};
 use crate::project_files::PlacedProfile;
 
@@ -31,20 +32,24 @@ pub struct HotFinding<'a> {
 }
 
 impl<'a> HotspotResults<'a> {
-    pub fn new(project: &Project, profile: &'a PlacedProfile) -> Self {
+    /// Fails if the settings ask for memory, and the profile has none to show.
+    pub fn new(project: &Project, profile: &'a PlacedProfile) -> Result<Self, Error> {
         let hotspots = Hotspots::new(project, profile);
+        if project.settings.hotspots_by == Some(Gauge::Memory) {
+            hotspots.memory()?;
+        }
         let settings = info_span!("model").in_scope(|| project.checker(Some(&profile.run)));
         let _span = info_span!("check", files = hotspots.files.len()).entered();
         let files = hotspots.files.iter();
         let findings = files
             .map(|file| check_hot_file(file, profile, &settings))
             .collect();
-        Self {
+        Ok(Self {
             hotspots,
             profile,
             settings,
             findings,
-        }
+        })
     }
 
     pub fn overview(&self) -> Overview<'_> {

@@ -1,6 +1,7 @@
 //! Ranks a run's expressions, functions, modules and operators. Every front end shows these lists.
 
 mod findings;
+mod memory;
 mod modules;
 
 use std::borrow::Cow;
@@ -10,7 +11,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hotfuse_attribution::{
-    Attribution, Cost, FileCosts, FunctionCost, OperatorCost, Place, Site, Submodule, Totals,
+    Attribution, Cost, FileCosts, FunctionCost, Gauge, OperatorCost, Place, Scale, Site, Submodule,
+    Totals,
 };
 use hotfuse_profile::Nanos;
 use hotfuse_syntax::Module;
@@ -18,6 +20,7 @@ use hotfuse_workspace::{HotLibrary, OpenCosts, OpenModules, Placed, Project, Run
 use itertools::Itertools;
 
 pub use self::findings::{HotFinding, HotspotResults};
+pub use self::memory::{NoAllocations, PeakPart};
 pub use self::modules::HotModule;
 use crate::project_files::PlacedProfile;
 
@@ -29,6 +32,10 @@ pub struct Hotspots<'a> {
     pub files: Vec<HotFile<'a>>,
     /// The hot files outside the checked paths, ranked.
     pub libraries: Vec<HotLibrary<'a>>,
+    /// What every list is ranked by.
+    pub scale: Scale,
+    /// What the settings ask for. `scale` differs if the profile has no allocation events.
+    pub gauge: Gauge,
 }
 
 /// A file that the profile mentions, with its costs.
@@ -132,11 +139,18 @@ impl<'a> Hotspots<'a> {
         placed: &'a Placed,
         files: Vec<HotFile<'a>>,
     ) -> Self {
+        let gauge = project.settings.hotspots_by.unwrap_or_default();
+        let peak = placed.attribution.memory.as_ref().map(|memory| memory.peak);
+        let scale = Scale::new(gauge, run.scale, peak);
         Self {
             run,
             attribution: &placed.attribution,
             files,
-            libraries: ranked(project.hot_libraries(run, placed), |library| library.cost),
+            libraries: ranked(scale, project.hot_libraries(run, placed), |library| {
+                library.cost
+            }),
+            scale,
+            gauge,
         }
     }
 
@@ -148,9 +162,12 @@ impl<'a> Hotspots<'a> {
     pub fn expressions(&self) -> Vec<HotExpression<'_>> {
         let costly = self.all_expressions().filter(|expression| {
             let cost = expression.place.own();
-            cost.weight() + cost.communication > Nanos::ZERO
+            match self.scale {
+                Scale::Time(_) => cost.weight() + cost.communication > Nanos::ZERO,
+                Scale::Memory { .. } => cost.memory.weight() > 0,
+            }
         });
-        ranked(costly, |expression| expression.place.own())
+        ranked(self.scale, costly, |expression| expression.place.own())
     }
 
     /// The expressions that called checked functions, ranked by their inclusive cost.
@@ -158,12 +175,12 @@ impl<'a> Hotspots<'a> {
         let calls = self
             .all_expressions()
             .filter(|call| !call.place.callees.is_empty());
-        ranked(calls, |call| call.place.inclusive)
+        ranked(self.scale, calls, |call| call.place.inclusive)
     }
 
     /// Each operator at each expression, ranked.
     pub fn sites(&self) -> Vec<(HotExpression<'_>, &Site)> {
-        ranked(self.all_sites(), |(_, site)| site.cost)
+        ranked(self.scale, self.all_sites(), |(_, site)| site.cost)
     }
 
     /// The layers inside torch's containers, each with the container's call, ranked.
@@ -171,18 +188,20 @@ impl<'a> Hotspots<'a> {
         let layers = self
             .all_expressions()
             .flat_map(|call| call.place.submodules.iter().map(move |layer| (call, layer)));
-        ranked(layers, |(_, layer)| layer.cost)
+        ranked(self.scale, layers, |(_, layer)| layer.cost)
     }
 
     /// The functions that ran, ranked by their inclusive cost.
     pub fn functions(&self) -> Vec<HotFunction<'_>> {
         let functions = self.files.iter().flat_map(HotFile::functions);
-        ranked(functions, |hot| hot.function.inclusive)
+        ranked(self.scale, functions, |hot| hot.function.inclusive)
     }
 
     /// The operators that have no place in the files, ranked.
     pub fn unplaced(&self) -> Vec<&OperatorCost> {
-        ranked(&self.attribution.unplaced, |operator| operator.cost)
+        ranked(self.scale, &self.attribution.unplaced, |operator| {
+            operator.cost
+        })
     }
 
     /// All operators, placed or not, ranked.
@@ -205,9 +224,9 @@ impl<'a> Hotspots<'a> {
         let operators = uses.into_iter().map(|(name, uses)| HotOperator {
             name,
             cost: uses.iter().map(|one| one.cost).sum(),
-            uses: ranked(uses, |one| one.cost),
+            uses: ranked(self.scale, uses, |one| one.cost),
         });
-        ranked(operators, |operator| operator.cost)
+        ranked(self.scale, operators, |operator| operator.cost)
     }
 
     fn all_expressions(&self) -> impl Iterator<Item = HotExpression<'_>> {
@@ -254,27 +273,30 @@ impl<'a> HotExpression<'a> {
     }
 
     /// The ranked layers inside the container, if this expression calls one of torch's containers.
-    pub fn layers(&self) -> Vec<&'a Submodule> {
-        ranked(&self.place.submodules, |layer| layer.cost)
+    pub fn layers(&self, scale: Scale) -> Vec<&'a Submodule> {
+        ranked(scale, &self.place.submodules, |layer| layer.cost)
     }
 }
 
 impl<'a> HotFunction<'a> {
     /// The function's expressions, ranked by their inclusive cost.
-    pub fn expressions(&self) -> Vec<HotExpression<'a>> {
+    pub fn expressions(&self, scale: Scale) -> Vec<HotExpression<'a>> {
         let all = self.file.expressions();
         let own = all.filter(|expression| expression.place.function_idx == self.idx);
-        ranked(own, |expression| expression.place.inclusive)
+        ranked(scale, own, |expression| expression.place.inclusive)
     }
 }
 
-/// Ranks items by [`Cost::weight`], as every list of hotspots is ranked. The weight adds copies and
-/// the device's idle time to compute time, and leaves communication out. Equal items keep their
+/// Ranks items by [`Scale::weight`], as every list of hotspots is ranked. Equal items keep their
 /// order.
-pub fn ranked<T>(items: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> Cost) -> Vec<T> {
+pub fn ranked<T>(
+    scale: Scale,
+    items: impl IntoIterator<Item = T>,
+    cost: impl Fn(&T) -> Cost,
+) -> Vec<T> {
     items
         .into_iter()
-        .sorted_by_cached_key(|item| Reverse(cost(item).weight()))
+        .sorted_by_cached_key(|item| Reverse(scale.weight(&cost(item))))
         .collect()
 }
 

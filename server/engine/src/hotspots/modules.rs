@@ -4,7 +4,7 @@ use hotfuse_attribution::{Cost, Flame, FlameKind};
 
 use super::{HotExpression, Hotspots, ranked};
 
-/// A module is listed only if it takes at least this share of compute time.
+/// A module is listed only if it takes at least this share of a step, or of the peak.
 const MIN_MODULE_SHARE: f64 = 0.001;
 
 pub struct HotModule<'a> {
@@ -26,7 +26,7 @@ impl Hotspots<'_> {
     fn modules_beneath<'a>(&'a self, parent: &'a Flame) -> Vec<HotModule<'a>> {
         let mut modules = Vec::new();
         for node in &parent.children {
-            if self.totals().share(&node.cost) < MIN_MODULE_SHARE {
+            if self.scale.heat(&node.cost) < MIN_MODULE_SHARE {
                 continue;
             }
             let beneath = self.modules_beneath(node);
@@ -41,7 +41,7 @@ impl Hotspots<'_> {
                 modules.extend(beneath);
             }
         }
-        ranked(modules, |module| module.cost)
+        ranked(self.scale, modules, |module| module.cost)
     }
 
     /// The expression that calls the module of `node`. The flame graph's ranges do not follow

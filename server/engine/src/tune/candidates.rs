@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hotfuse_profile::Nanos;
-use hotfuse_rules::{Applicability, Finding, Fix, FixId, Note, Withheld, compatible_edits};
+use hotfuse_rules::{Applicability, Finding, Fix, FixId, Note, Rule, Withheld, compatible_edits};
 use hotfuse_syntax::Module;
 use hotfuse_workspace::{FixableFile, Project, Rewrite, Source, Unwritable, absolute};
 use itertools::Itertools;
 
+use super::effect::Goal;
 use super::outcome::{Outcome, Rejection};
 use super::search::{Prospect, Role, Set};
 use crate::check::{CheckResults, CheckedFile};
@@ -56,6 +57,7 @@ impl<'a> Candidates<'a> {
         project: &'a Project,
         checked: &CheckResults,
         imported: &HashSet<PathBuf>,
+        goal: Goal,
     ) -> Result<Self, Error> {
         let profile = checked.profile.as_ref();
         let mut candidates = Self {
@@ -71,9 +73,19 @@ impl<'a> Candidates<'a> {
             // Code that sets a run up has no cost, because it ran before the recorded steps.
             let may_have_run = |finding: &&Finding| {
                 finding.cost.is_some()
+                    || finding.freed_bytes > 0
                     || imported.contains(&path) && finding.withheld != Some(Withheld::NeverRan)
             };
-            let findings = file.findings.iter().filter(may_have_run).collect_vec();
+            let suits_goal = |finding: &&Finding| {
+                let trades_time = Rule::with_id(&finding.rule).is_some_and(|rule| rule.trades_time);
+                goal == Goal::Memory || !trades_time || checked.settings.rules.names(&finding.rule)
+            };
+            let findings = file
+                .findings
+                .iter()
+                .filter(may_have_run)
+                .filter(suits_goal)
+                .collect_vec();
             if findings.is_empty() {
                 continue;
             }
@@ -91,7 +103,10 @@ impl<'a> Candidates<'a> {
                 candidates.add_fixes(file, finding, is_named);
             }
         }
-        let stake = |triable: &Triable| Reverse(triable.finding.stake);
+        let stake = |Triable { finding, .. }: &Triable| match goal {
+            Goal::Time => Reverse((0, finding.stake)),
+            Goal::Memory => Reverse((finding.freed_bytes, finding.stake)),
+        };
         candidates.triable.sort_by_key(stake);
         Ok(candidates)
     }

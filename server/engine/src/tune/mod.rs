@@ -111,7 +111,7 @@ pub fn tune(
 
     let checked = check(files, Mode::Report, observer)?;
     let imported = recorded.imported_files.iter().cloned().collect();
-    let candidates = Candidates::gather(&files.project, &checked, &imported)?;
+    let candidates = Candidates::gather(&files.project, &checked, &imported, options.goal)?;
     show(Progress::Found {
         n_candidates: candidates.triable.len(),
     });

@@ -10,6 +10,7 @@ import atexit
 import sys
 from typing import Any
 
+from . import compiler
 from .hooks import AfterImport
 from .options import Options
 from .recorder import Recorder
@@ -18,8 +19,10 @@ from .reports import Reports
 
 def install(options: dict[str, Any], out: str) -> None:
     recorder = Recorder(Options(**options), Reports(out))
+    compiler.switch_on(recorder.options.source_digest)
     watchers = {
         "torch": recorder.watch_torch,
+        "torch._dynamo.convert_frame": compiler.hide_from_profiler,
         "torch_npu": recorder.watch_npu,
         "transformers.generation.utils": recorder.watch_generation,
     }

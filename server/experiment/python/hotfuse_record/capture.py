@@ -8,14 +8,23 @@ import os
 import shutil
 from typing import Any
 
-from . import devices
+from . import compiler, devices
+from .memory import OutlivingTensors, Watched, cpu_storages
 from .options import Options
 from .surroundings import CoreWait
 from .trimming import drop_last_step
 
 
 class Capture:
-    def __init__(self, torch: Any, torch_npu: Any, options: Options, stem: str, n_warm_up: int) -> None:
+    def __init__(
+        self,
+        torch: Any,
+        torch_npu: Any,
+        options: Options,
+        stem: str,
+        n_warm_up: int,
+        outliving: OutlivingTensors,
+    ) -> None:
         """Starts the profiler. It skips `n_warm_up` steps, and its paths begin with `stem`."""
         self.torch = torch
         self.options = options
@@ -28,13 +37,20 @@ class Capture:
         # How many recorded steps have ended. The count is negative during the warm-up.
         self.n_ended = -n_warm_up
         self.core_wait = CoreWait()
+        self.outliving = outliving
+        # On a CPU, the storages from before the recording, which the profiler cannot see.
+        self.earlier: list[Watched] = []
 
         module = importlib.import_module("torch_npu.profiler" if self.is_on_npu else "torch.profiler")
         settings = self.npu_settings(module) if self.is_on_npu else self.kineto_settings(module)
         schedule = module.schedule(wait=0, warmup=n_warm_up, active=options.steps, repeat=1)
-        self.profiler = module.profile(with_stack=True, record_shapes=True, schedule=schedule, **settings)
+        self.profiler = module.profile(
+            with_stack=True, record_shapes=True, profile_memory=True, schedule=schedule, **settings
+        )
         if n_warm_up == 0:
             self.begin_steps()
+        else:
+            outliving.start()
         self.profiler.start()
 
     def kineto_settings(self, module: Any) -> dict[str, Any]:
@@ -42,12 +58,7 @@ class Capture:
         if self.device is not None:
             is_intel = self.device is getattr(self.torch, "xpu", None)
             activities.append(module.ProfilerActivity.XPU if is_intel else module.ProfilerActivity.CUDA)
-        return {
-            "activities": activities,
-            # An accelerator tracks its own peak memory. On a CPU, only the allocations show it.
-            "profile_memory": self.device is None,
-            "on_trace_ready": self.export_trace,
-        }
+        return {"activities": activities, "on_trace_ready": self.export_trace}
 
     def export_trace(self, profiler: Any) -> None:
         if not self.is_discarded:
@@ -78,7 +89,10 @@ class Capture:
         return set(glob.glob(f"{glob.escape(self.stem)}_*_ascend_pt*"))
 
     def begin_steps(self) -> None:
-        if self.device is not None:
+        self.outliving.stop()
+        if self.device is None:
+            self.earlier = [Watched(storage) for storage in cpu_storages(self.torch)]
+        else:
             devices.begin_steps(self.device)
         self.core_wait = CoreWait()
 
@@ -91,7 +105,7 @@ class Capture:
             self.profiler.step()
         return self.n_ended == self.options.steps
 
-    def save(self) -> dict[str, Any]:
+    def save(self, *, keeps_unfinished_step: bool = False) -> dict[str, Any]:
         """Writes the profile in the place of any earlier one, and returns keys for the report."""
         peaks = devices.end_steps(self.device) if self.device is not None else {}
         core_wait_share = self.core_wait.share()
@@ -99,8 +113,9 @@ class Capture:
         if has_all_steps:
             self.profiler.step()
         self.profiler.stop()
-        if not has_all_steps:
+        if not has_all_steps and not keeps_unfinished_step:
             drop_last_step(self.trace)
+        compiler.save_log(*os.path.split(self.stem))
         for folder in self.earlier_folders:
             shutil.rmtree(folder, ignore_errors=True)
         name = "cpu" if self.device is None else self.device.get_device_name(self.device.current_device())
@@ -110,10 +125,15 @@ class Capture:
             "device": name,
             "peak_memory_bytes": max(peaks.values(), default=None),
             "peak_memory_by_device": peaks,
+            "earlier_host_bytes": sum(storage.n_bytes for storage in self.earlier if storage.is_alive())
+            if self.device is None
+            else None,
+            "outliving_tensors": self.outliving.report(),
         }
 
     def discard(self) -> None:
         self.is_discarded = True
+        self.outliving.stop()
         self.profiler.stop()
         for folder in self.npu_folders() - self.earlier_folders:
             shutil.rmtree(folder, ignore_errors=True)

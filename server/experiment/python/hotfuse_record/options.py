@@ -13,3 +13,7 @@ class Options(NamedTuple):
     step_by: str | None
     keep_running: bool
     dump_args: bool
+    # A digest of the project's sources, which tells torch's compile cache that they have changed.
+    source_digest: str
+    # Whether to record from the model's first call, because the script ran out of memory so early.
+    from_start: bool

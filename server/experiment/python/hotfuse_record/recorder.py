@@ -8,6 +8,7 @@ import importlib.util
 import os
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from . import surroundings
 from .capture import Capture
 from .hooks import before
+from .memory import OutlivingTensors, out_of_memory_cause
 from .options import Options
 from .reports import Reports, exit_at_once, own_rank
 from .steps import Steps
@@ -53,6 +55,7 @@ class Recorder:
 
         self.capture: Capture | None = None
         self.saved: SavedCapture | None = None
+        self.outliving: OutlivingTensors | None = None
         self.n_captures = 0
         self.starts_cold = False
         # Tells the recorder's own use of a profiler from the script's.
@@ -67,6 +70,17 @@ class Recorder:
         self.steps = Steps(torch, self.options.step_by, self.on_step, self.on_better_steps)
         before(torch.profiler.profile, "start", self.refuse_other_profiler)
         before(torch.autograd.profiler.profile, "__enter__", self.refuse_other_profiler)
+        self.outliving = OutlivingTensors(torch)
+        if self.options.from_start:
+            self.record_from_first_call()
+
+    def record_from_first_call(self) -> None:
+        def start(*_: Any) -> None:
+            if self.torch.utils.data.get_worker_info() is None:
+                hook.remove()
+                self.on_better_steps()
+
+        hook = self.torch.nn.modules.module.register_module_forward_pre_hook(start)
 
     def watch_npu(self, torch_npu: Any) -> None:
         self.torch_npu = torch_npu
@@ -136,7 +150,7 @@ class Recorder:
                 self.finish()
 
     def start_capture(self, n_warm_up: int) -> None:
-        if self.steps is None:
+        if self.steps is None or self.outliving is None:
             return
         if self.n_captures == 0 and not self.claim_rank():
             return
@@ -148,7 +162,7 @@ class Recorder:
         with self.own_call():
             if self.capture is not None:
                 self.capture.discard()
-            self.capture = Capture(self.torch, self.torch_npu, self.options, stem, n_warm_up)
+            self.capture = Capture(self.torch, self.torch_npu, self.options, stem, n_warm_up, self.outliving)
 
     def claim_rank(self) -> bool:
         """Returns whether this process is the first of its rank. Only the first one records."""
@@ -162,17 +176,18 @@ class Recorder:
         self.profiling_pid = os.getpid()
         return True
 
-    def save(self, capture: Capture, steps: Steps) -> None:
+    def save(self, capture: Capture, steps: Steps, out_of_memory: str | None = None) -> None:
         self.announce("writing the profile")
         with self.own_call():
             facts = {
-                **capture.save(),
+                **capture.save(keeps_unfinished_step=out_of_memory is not None),
                 **surroundings.of_process(self.torch, self.working_folder),
                 "rank": self.rank,
                 "step_by": steps.kind,
                 "torch_npu_version": getattr(self.torch_npu, "__version__", None),
                 "n_parameters": steps.n_parameters(),
                 "starts_cold": self.starts_cold,
+                "out_of_memory": out_of_memory,
             }
         self.capture = None
         self.saved = SavedCapture(facts, steps.count, time.monotonic())
@@ -195,15 +210,18 @@ class Recorder:
             has_torch = importlib.util.find_spec("torch") is not None
             self.report("torch-unused" if has_torch else "no-torch", detail=sys.executable)
             return
-        if self.capture is not None:
+        # Python sets `sys.last_value` when an uncaught exception ends the script.
+        failure = out_of_memory_cause(getattr(sys, "last_value", None))
+        if failure is not None and self.capture is not None and self.capture.n_ended >= 0:
+            self.save(self.capture, self.steps, out_of_memory=failed_line(failure))
+        elif self.capture is not None:
             self.end_unfinished_capture(self.capture, self.steps)
         if self.saved is None:
-            self.report("too-short", steps=self.steps.count)
+            self.report("too-short" if failure is None else "out-of-memory", steps=self.steps.count)
         else:
             self.report("recorded", **self.saved.facts)
 
     def end_unfinished_capture(self, capture: Capture, steps: Steps) -> None:
-        # Python sets `sys.last_value` when an uncaught exception ends the script.
         has_crashed = hasattr(sys, "last_value")
         # An unfinished step can be cut from torch's trace, but not from torch_npu's tables.
         if capture.n_ended > 0 and not capture.is_on_npu and not has_crashed:
@@ -230,6 +248,16 @@ class Recorder:
             os.write(2, f'@hotfuse {{"activity": "{activity}"}}\n'.encode())
         except OSError:
             return
+
+
+def failed_line(error: BaseException) -> str:
+    """The file and the line of the innermost frame that is neither torch's nor the recorder's."""
+    place = "an unknown line"
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("torch", "torch_npu", __package__):
+            place = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return place
 
 
 def has_waited_long_enough(saved: SavedCapture, steps: Steps) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import warnings
 from typing import Any
+
+from hotfuse_record.memory import cpu_storages
 
 MARKER = "hotfuse: weighed step"
 
@@ -32,7 +32,7 @@ class CpuMemory:
     def peak_bytes(self) -> int:
         """Ends the watch. The peak is what is alive now, plus all that was released since the peak."""
         gc.collect()
-        alive = bytes_alive(self.torch)
+        alive = sum(storage.nbytes() for storage in cpu_storages(self.torch))
         self.stop()
         events = sorted(self.profiler.kineto_results.events(), key=start_of)
         peak = alive
@@ -48,20 +48,3 @@ class CpuMemory:
 def start_of(event: Any) -> int:
     # Older versions of torch count in microseconds.
     return int(event.start_ns() if hasattr(event, "start_ns") else event.start_us())
-
-
-def bytes_alive(torch: Any) -> int:
-    """The size of the CPU's storages that Python can reach, gradients included."""
-    tensors = [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
-    sizes = {}
-    with warnings.catch_warnings():
-        # Asking a tensor that is no leaf for its gradient warns.
-        warnings.simplefilter("ignore")
-        for tensor in tensors:
-            # Sparse, lazy and fake tensors have no storage to ask for.
-            with contextlib.suppress(Exception):
-                for part in (tensor, tensor.grad):
-                    storage = part.untyped_storage()
-                    if storage.device.type == "cpu":
-                        sizes[storage.data_ptr()] = storage.nbytes()
-    return sum(sizes.values())

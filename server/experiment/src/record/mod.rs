@@ -16,9 +16,10 @@ use std::{env, io};
 
 use hotfuse_workspace::{Manifest, Project, StepBy, absolute};
 
+use self::sources::Sources;
 use self::staging::Staging;
 use crate::bypass;
-use crate::console::Console;
+use crate::console::{Console, Stream};
 use crate::error::Error;
 use crate::launch::Launch;
 use crate::packages::{Packages, RecorderOptions};
@@ -60,19 +61,33 @@ impl RecordOptions {
         }
     }
 
-    fn packages(&self) -> Packages<'static> {
+    fn packages(&self, sources: &Sources, start: Start) -> Packages<'static> {
+        let (steps, warm_up) = match start {
+            Start::AfterWarmUp => (self.n_steps, self.n_warm_up_steps),
+            Start::AtFirstCall => (self.n_steps.saturating_add(self.n_warm_up_steps), 0),
+        };
         Packages {
             layer: self.is_for_tuning.then_some(&[]),
             recorder: Some(RecorderOptions {
-                steps: self.n_steps,
-                warm_up: self.n_warm_up_steps,
+                steps,
+                warm_up,
                 step_by: self.step_by,
                 keep_running: self.keeps_running,
                 dump_args: self.dumps_arguments,
+                source_digest: sources::digest(sources),
+                from_start: start == Start::AtFirstCall,
             }),
             trial: None,
         }
     }
+}
+
+/// When the profiler starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    AfterWarmUp,
+    /// At the first call of a module, for a script that does not get through its warm-up.
+    AtFirstCall,
 }
 
 pub struct Recorded {
@@ -89,6 +104,8 @@ pub enum RecordWarning {
     EndedEarly { n_recorded: u64, n_wanted: u32 },
     /// The command failed after these ranks had written their profiles.
     CommandFailed { status: ExitStatus, ranks: Vec<u32> },
+    /// The script ran out of memory at this file and line. Its last step is unfinished.
+    OutOfMemory { place: String },
     /// An argument dump was asked for, but only an NPU makes one.
     NoArgumentDump,
     /// The project has this patch module, but none of its patches was in effect.
@@ -118,13 +135,24 @@ pub fn record(
     let staging = Staging::new(project, &out).map_err(Error::writing(&out))?;
     let folder = staging.recording_folder();
 
-    let launch = Launch {
-        project,
-        script,
-        packages: options.packages(),
+    let run = |start| {
+        let launch = Launch {
+            project,
+            script,
+            packages: options.packages(&sources, start),
+        };
+        let finished = launch.run(&folder, console)?;
+        Ok::<_, Error>((finished, reports::take_reports(&folder)))
     };
-    let finished = launch.run(&folder, console)?;
-    let reports = reports::of_recorded_ranks(&folder, options, finished.status)
+    let (mut finished, mut reports) = run(Start::AfterWarmUp)?;
+    if reports::ran_out_of_memory_early(&reports) && !options.is_for_tuning {
+        (console.echo)(
+            Stream::Errors,
+            "hotfuse: the script ran out of memory in its warm-up, so it starts again, to be recorded from its first call\n",
+        );
+        (finished, reports) = run(Start::AtFirstCall)?;
+    }
+    let reports = reports::of_recorded_ranks(reports, &folder, options, finished.status)
         .map_err(|error| error.with_output(&finished.tail))?;
 
     console.monitor.describe("saving the recording");
@@ -200,13 +228,18 @@ fn warnings(
 
     let n_recorded = processes.iter().map(|process| process.steps).min();
     let n_recorded = n_recorded.unwrap_or(0);
-    if n_recorded < options.n_steps.into() {
+    let out_of_memory = processes
+        .iter()
+        .find_map(|process| process.out_of_memory.clone());
+    let has_run_out = out_of_memory.is_some();
+    warnings.extend(out_of_memory.map(|place| RecordWarning::OutOfMemory { place }));
+    if n_recorded < options.n_steps.into() && !has_run_out {
         warnings.push(RecordWarning::EndedEarly {
             n_recorded,
             n_wanted: options.n_steps,
         });
     }
-    if !status.success() {
+    if !status.success() && !has_run_out {
         let ranks = processes.iter().map(|process| process.rank).collect();
         warnings.push(RecordWarning::CommandFailed { status, ranks });
     }

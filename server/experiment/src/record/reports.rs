@@ -41,16 +41,17 @@ enum RecorderOutcome {
     TorchUnused,
     /// The process ended before a whole step was recorded.
     TooShort,
+    /// The process ran out of memory before the profiler had started.
+    OutOfMemory,
 }
 
 /// The reports of the processes that wrote a profile to `folder`, in the order of their ranks.
-/// Afterwards, the folder holds only the profiles.
 pub(super) fn of_recorded_ranks(
+    mut reports: Vec<ProcessReport>,
     folder: &Path,
     options: &RecordOptions,
     status: ExitStatus,
 ) -> Result<Vec<ProcessReport>, Error> {
-    let mut reports = take_reports(folder);
     require_working_profiler(&reports)?;
     if furthest(&reports, RecorderOutcome::Recorded).is_none() {
         return Err(why_nothing_was_recorded(&reports, options, status));
@@ -69,7 +70,7 @@ pub(super) fn of_recorded_ranks(
 }
 
 /// Reads the reports, and removes them and the files with which processes claimed their ranks.
-fn take_reports(folder: &Path) -> Vec<ProcessReport> {
+pub(super) fn take_reports(folder: &Path) -> Vec<ProcessReport> {
     let Ok(entries) = fs::read_dir(folder) else {
         return Vec::new();
     };
@@ -89,6 +90,11 @@ fn take_reports(folder: &Path) -> Vec<ProcessReport> {
         }
     }
     reports
+}
+
+pub(super) fn ran_out_of_memory_early(reports: &[ProcessReport]) -> bool {
+    furthest(reports, RecorderOutcome::OutOfMemory).is_some()
+        && furthest(reports, RecorderOutcome::Recorded).is_none()
 }
 
 /// Among the processes with this outcome, the report of the one that ran the most steps.
@@ -128,6 +134,12 @@ fn why_nothing_was_recorded(
     options: &RecordOptions,
     status: ExitStatus,
 ) -> Error {
+    if ran_out_of_memory_early(reports) {
+        return Error::new(
+            "the script ran out of memory before a step could be recorded",
+            "use a smaller batch or model; once the model is called, `hotfuse record` shows what holds the memory",
+        );
+    }
     let too_short = furthest(reports, RecorderOutcome::TooShort);
     // If some process got as far as importing torch, a process without torch is only a launcher.
     if too_short.is_none()

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,6 +38,15 @@ pub(super) fn read_all(project: &Project) -> Result<Sources, Error> {
         }
     }
     Ok(sources)
+}
+
+/// A short text that changes with any of the sources.
+pub(super) fn digest(sources: &Sources) -> String {
+    let mut hasher = DefaultHasher::new();
+    for (path, source) in sources {
+        (absolute(&source.path), path, &source.text).hash(&mut hasher);
+    }
+    format!("hotfuse-{:x}", hasher.finish())
 }
 
 /// Keeps the `sources` that were imported. `imported` are paths from the project's root, and may
@@ -106,6 +116,7 @@ pub(super) fn with_cost(
                 .functions
                 .iter()
                 .any(|function| function.inclusive != Cost::default())
+                || !costs.compiled.functions.is_empty()
             {
                 has_cost[file_idx] = true;
             }

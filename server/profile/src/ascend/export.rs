@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::info::{Info, SideFiles, starting_with};
-use super::{database, text};
+use super::{database, memory, text};
 use crate::error::{Cause, Error};
 use crate::model::Profile;
 use crate::monitor::Monitor;
@@ -18,6 +18,7 @@ const OUTPUT_FOLDERS: [&str; 3] = [
 const TABLE: &str = "kernel_details.csv";
 const TRACE: &str = "trace_view.json";
 const OPERATORS: &str = "operator_details.csv";
+const BLOCKS: &str = "operator_memory.csv";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Export {
@@ -154,6 +155,7 @@ impl Export {
             paths.push(database.with_extension("db-wal"));
         }
         paths.extend(self.operators.clone());
+        paths.extend(self.blocks());
         paths
     }
 
@@ -169,7 +171,23 @@ impl Export {
         if let Some(folders) = &self.folders {
             folders.side_files().add_signals(&mut profile.signals);
         }
+        if let Some(path) = self.blocks().filter(|path| path.is_file())
+            && profile.memory.changes.is_empty()
+        {
+            // The table's bytes are not among those that the monitor expects.
+            match memory::read_table(&path, &mut profile.symbols, &Monitor::default()) {
+                Ok(blocks) => profile.memory = memory::assemble(blocks, &profile),
+                Err(cause) => profile
+                    .warnings
+                    .push(format!("{}; memory is not shown", cause.at(&path))),
+            }
+        }
         Ok(profile)
+    }
+
+    /// Where the table of memory blocks is, if the run recorded memory.
+    fn blocks(&self) -> Option<PathBuf> {
+        Some(self.folders.as_ref()?.output.join(BLOCKS))
     }
 
     /// Reads the kernel table with the trace. If the trace is unreadable, the table of operators

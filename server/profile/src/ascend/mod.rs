@@ -4,6 +4,7 @@ mod database;
 mod export;
 mod info;
 mod kernel_table;
+mod memory;
 mod operator_table;
 mod sheet;
 mod starts;

@@ -5,9 +5,11 @@
 use memchr::{memchr_iter, memmem, memrchr};
 
 use super::event::{self, Event};
-use super::scan::{Scanner, Stop, parse_unsigned, whole_part};
+use super::scan::{Scanner, Stop, parse_signed, parse_unsigned, whole_part};
 use super::{DeviceEvent, DeviceEventKind, Flow, FlowKind, LaunchCall};
+use crate::compiler;
 use crate::inputs::RawInputs;
+use crate::memory::{Memory, MemoryEvent};
 use crate::model::{Span, SpanKind};
 use crate::signals::{HostEvent, HostEventKind, Signals, Transfer};
 use crate::symbols::{FastSet, Symbol};
@@ -22,6 +24,7 @@ pub(super) struct Batch<'a> {
     pub(super) launches: Vec<LaunchCall>,
     pub(super) device_events: Vec<DeviceEvent>,
     pub(super) flows: Vec<Flow>,
+    pub(super) memory_events: Vec<MemoryEvent>,
     pub(super) signals: Signals,
     pub(super) n_skipped: usize,
     pub(super) is_ascend: bool,
@@ -101,13 +104,7 @@ impl<'a> Batch<'a> {
                     self.signals.frequencies.push((time, megahertz));
                 }
             }
-            b"i" if event.name == b"[memory]" => {
-                let peak = match event.device_type {
-                    b"0" => &mut self.signals.peak_host_memory,
-                    _ => &mut self.signals.peak_device_memory,
-                };
-                *peak = parse_unsigned(event.total_allocated).max(*peak);
-            }
+            b"i" if event.name == b"[memory]" => self.record_memory(event),
             b"M" => self.is_ascend |= matches!(event.label, b"Ascend Hardware" | b"CANN"),
             _ => {}
         }
@@ -131,7 +128,16 @@ impl<'a> Batch<'a> {
                 self.record_host_collective(event, start, duration);
             }
             b"user_annotation" => {
-                let span = self.span(SpanKind::Range, event.name, event, start, duration);
+                // A user's own range may be named like a generated kernel, but is none.
+                let kind =
+                    compiler::span_kind(event.name).filter(|&kind| kind != SpanKind::Generated);
+                let span = self.span(
+                    kind.unwrap_or(SpanKind::Range),
+                    event.name,
+                    event,
+                    start,
+                    duration,
+                );
                 self.spans.push((span, RawInputs::default()));
             }
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"xpu_runtime" | b"xpu_driver" => {
@@ -142,6 +148,35 @@ impl<'a> Batch<'a> {
                 None => self.record_signal(event, start, duration),
             },
         }
+    }
+
+    fn record_memory(&mut self, event: &Event<'a>) {
+        let is_on_host = event.device_type == b"0";
+        let total = parse_unsigned(event.total_allocated);
+        let peak = if is_on_host {
+            &mut self.signals.peak_host_memory
+        } else {
+            &mut self.signals.peak_device_memory
+        };
+        *peak = total.max(*peak);
+
+        // Before torch 1.10 an event has no address, so a release cannot be tied to its block.
+        let time = Nanos::parse_micros(event.ts);
+        let address = parse_signed(event.address);
+        let bytes =
+            parse_signed(event.allocated).filter(|bytes| bytes.abs() < Memory::MAX_BLOCK_BYTES);
+        let (Some(time), Some(address), Some(bytes)) = (time, address, bytes) else {
+            return;
+        };
+        let memory_event = MemoryEvent {
+            time,
+            bytes,
+            address: address as u64,
+            total: total.unwrap_or(0),
+            thread: self.thread(event),
+            device: (!is_on_host).then(|| parse_unsigned(event.device_id).unwrap_or(0) as u16),
+        };
+        self.memory_events.push(memory_event);
     }
 
     fn record_launch(&mut self, event: &Event<'a>, start: Nanos, duration: Nanos) {
@@ -343,12 +378,6 @@ pub(crate) fn python_call(name: &[u8]) -> (SpanKind, &[u8]) {
 /// Classifies an event of the operators' category, which also holds autograd nodes, compiled
 /// regions and, in some formats, users' ranges.
 pub(crate) fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread: bool) -> SpanKind {
-    const COMPILED: [&[u8]; 4] = [
-        b"Torch-Compiled Region",
-        b"## Call CompiledFxGraph",
-        b"triton_",
-        b"CompiledFunction",
-    ];
     if name.starts_with(b"aten::") {
         SpanKind::Operator
     } else if has_forward_thread
@@ -356,8 +385,8 @@ pub(crate) fn operator_kind(name: &[u8], has_sequence: bool, has_forward_thread:
         || name.starts_with(b"torch::autograd::")
     {
         SpanKind::Backward
-    } else if COMPILED.iter().any(|prefix| name.starts_with(prefix)) {
-        SpanKind::Compiled
+    } else if let Some(kind) = compiler::span_kind(name) {
+        kind
     } else if memmem::find(name, b"::").is_some() && !name.contains(&b' ') {
         SpanKind::Operator
     } else if has_sequence {

@@ -28,6 +28,9 @@ pub(super) struct Event<'a> {
     // The next fields describe an allocation.
     pub(super) total_allocated: &'a [u8],
     pub(super) device_type: &'a [u8],
+    pub(super) device_id: &'a [u8],
+    pub(super) address: &'a [u8],
+    pub(super) allocated: &'a [u8],
     // The next fields describe a piece of a collective.
     pub(super) transport: &'a [u8],
     pub(super) link: &'a [u8],
@@ -78,6 +81,9 @@ impl<'a> Event<'a> {
                 b"Collective name" => self.collective = unquote(value),
                 b"Total Allocated" => self.total_allocated = unquote(value),
                 b"Device Type" => self.device_type = unquote(value),
+                b"Device Id" => self.device_id = unquote(value),
+                b"Addr" => self.address = unquote(value),
+                b"Bytes" => self.allocated = unquote(value),
                 b"MHz" => self.megahertz = unquote(value),
                 b"transport type" => self.transport = unquote(value),
                 b"link type" => self.link = unquote(value),

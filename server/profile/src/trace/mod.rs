@@ -15,6 +15,7 @@ use self::batch::{Batch, TextKind};
 use crate::bytes::{self, TextCache};
 use crate::error::{Cause, Error};
 use crate::inputs::{InputsTable, RawInputs};
+use crate::memory::MemoryEvent;
 use crate::model::Span;
 use crate::monitor::Monitor;
 use crate::signals::{HostEvent, Signals};
@@ -32,6 +33,7 @@ pub(crate) struct Trace {
     pub(crate) launches: Vec<LaunchCall>,
     pub(crate) device_events: Vec<DeviceEvent>,
     pub(crate) flows: Vec<Flow>,
+    pub(crate) memory_events: Vec<MemoryEvent>,
     pub(crate) signals: Signals,
     pub(crate) rank: Option<u32>,
     pub(crate) torch_version: Option<String>,
@@ -116,6 +118,7 @@ impl Trace {
         reserve(&mut self.launches);
         reserve(&mut self.device_events);
         reserve(&mut self.flows);
+        reserve(&mut self.memory_events);
     }
 
     /// An estimate of the memory that the trace holds.
@@ -124,6 +127,7 @@ impl Trace {
             + size_of_val(&self.launches[..])
             + size_of_val(&self.device_events[..])
             + size_of_val(&self.flows[..])
+            + size_of_val(&self.memory_events[..])
             + size_of_val(&self.signals.events[..])
             + self.threads.len() * size_of::<[usize; 4]>()
             + self.symbols.n_bytes()
@@ -194,6 +198,12 @@ impl Trace {
             thread: thread(flow.thread),
             ..flow
         }));
+        self.memory_events
+            .extend(batch.memory_events.into_iter().map(|event| MemoryEvent {
+                thread: thread(event.thread),
+                ..event
+            }));
+
         let signals = &mut self.signals;
         let more = batch.signals;
         signals

@@ -183,6 +183,15 @@ pub(super) fn parse_unsigned(text: &[u8]) -> Option<u64> {
     })
 }
 
+/// Reads an integer. A value from 2^63 wraps around, which keeps high addresses distinct.
+pub(super) fn parse_signed(text: &[u8]) -> Option<i64> {
+    let number = match text.strip_prefix(b"-") {
+        Some(digits) => (parse_unsigned(digits)? as i64).wrapping_neg(),
+        None => parse_unsigned(text)? as i64,
+    };
+    (number != i64::MIN).then_some(number)
+}
+
 /// Resolves the JSON escapes in a name.
 ///
 /// No real name holds a control character, so `\t` and `\n` are left alone. These sequences come

@@ -6,7 +6,9 @@ mod tasks;
 
 use rayon::prelude::*;
 
+use crate::compiler::{self, CompilerNotes};
 use crate::limits::MAX_CALL_DEPTH;
+use crate::memory;
 use crate::model::{Device, Profile, Span, SpanId, SpanKind, Stacks, Step, Task, Versions};
 use crate::signals::{HostEvent, HostEventKind};
 use crate::symbols::{Symbol, Symbols};
@@ -43,8 +45,9 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     signals.events.extend(host_events(&spans, &trace.symbols));
     signals.events.sort_by_key(|event| event.start);
     signals.frequencies.sort_by_key(|(time, _)| *time);
+    compiler::classify_python(&mut spans, &trace.symbols);
     spans.retain(|span| match span.kind {
-        SpanKind::Range => false,
+        SpanKind::Range => compiler::is_marker(trace.symbols.text(span.name)),
         SpanKind::Frame | SpanKind::Module | SpanKind::Builtin => stacks == Stacks::Calls,
         SpanKind::Operator => stacks != Stacks::CallSites || !is_user_range(span, &trace.symbols),
         _ => true,
@@ -53,6 +56,8 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     spans.extend(work.launches);
 
     sort(&mut spans);
+    compiler::drop_compilers_work(&mut spans);
+    let markers = compiler::take_markers(&mut spans, &trace.symbols);
     nest(&mut spans);
     match stacks {
         Stacks::CallSites => spans = call_sites::insert_frames(&spans, &mut trace.symbols),
@@ -63,6 +68,12 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
     backward::link(&mut spans, &trace);
 
     let tasks = with_launches(work.tasks, n_launches, &spans);
+    let memory = memory::of_events(std::mem::take(&mut trace.memory_events), &spans, device);
+    let processes = trace
+        .threads
+        .iter()
+        .map(|&(process, _)| trace.symbols.text(process));
+    let compiler = CompilerNotes::new(markers, processes);
     let mut profile = Profile {
         device,
         stacks,
@@ -74,6 +85,8 @@ pub(crate) fn assemble(mut trace: Trace, work: Work, device: Device) -> Profile 
         },
         steps,
         signals,
+        memory,
+        compiler,
         has_timeline: true,
         has_start_times: true,
         is_partial: trace.is_cut_short,

@@ -9,7 +9,9 @@ use hotfuse_engine::compare::{
 use hotfuse_profile::Nanos;
 use itertools::Itertools;
 
-use super::words::{ChangeCells, caveats, conclusion, metric_name, percent_change, period, values};
+use super::words::{
+    ChangeCells, MemoryCells, caveats, conclusion, metric_name, percent_change, period, values,
+};
 use crate::html_document;
 
 const MAX_ROWS: usize = 30;
@@ -22,6 +24,11 @@ pub fn html(comparison: &Comparison) -> String {
         Chart::new("Operators", &comparison.operators, |change| &change.op),
         Chart::new("Source", &comparison.sites, |change| &change.code),
     ];
+    let n_memory_rows = if comparison.has_memory { MAX_ROWS } else { 0 };
+    let memory = comparison
+        .sites
+        .largest_in_memory(n_memory_rows)
+        .into_iter();
     html_document(&ComparisonPage {
         before: run_name(&comparison.sides[BEFORE]),
         after: run_name(&comparison.sides[AFTER]),
@@ -31,6 +38,9 @@ pub fn html(comparison: &Comparison) -> String {
         totals: comparison.totals.iter().map(TotalCard::new).collect(),
         period: period(comparison),
         charts: charts.into_iter().flatten().collect(),
+        memory: memory
+            .map(|change| (change.code.as_str(), MemoryCells::new(change)))
+            .collect(),
     })
 }
 
@@ -45,6 +55,8 @@ struct ComparisonPage<'a> {
     totals: Vec<TotalCard>,
     period: String,
     charts: Vec<Chart<'a>>,
+    /// The code and the figures of the sites whose memory changed most.
+    memory: Vec<(&'a str, MemoryCells)>,
 }
 
 /// The last two components of the run's path. Pages get shared, and a whole path would reveal

@@ -51,6 +51,10 @@ impl ComparisonDocument {
             sites,
             ..
         } = comparison;
+        let operator = |change| operator(comparison, change);
+        let function = |change| function(comparison, change);
+        let site = |change| site(comparison, change);
+
         Self {
             before: run(&comparison.sides[BEFORE]),
             after: run(&comparison.sides[AFTER]),
@@ -147,10 +151,10 @@ struct ComparedOperator {
     figures: ComparedFigures,
 }
 
-fn operator(change: &CostChange) -> ComparedOperator {
+fn operator(comparison: &Comparison, change: &CostChange) -> ComparedOperator {
     ComparedOperator {
         op: change.op.clone(),
-        figures: figures(change),
+        figures: figures(comparison, change),
     }
 }
 
@@ -162,10 +166,10 @@ struct ComparedFunction {
     figures: ComparedFigures,
 }
 
-fn function(change: &CostChange) -> ComparedFunction {
+fn function(comparison: &Comparison, change: &CostChange) -> ComparedFunction {
     ComparedFunction {
         place: place(change),
-        figures: figures(change),
+        figures: figures(comparison, change),
     }
 }
 
@@ -179,12 +183,12 @@ struct ComparedSite {
     figures: ComparedFigures,
 }
 
-fn site(change: &CostChange) -> ComparedSite {
+fn site(comparison: &Comparison, change: &CostChange) -> ComparedSite {
     ComparedSite {
         place: place(change),
         op: change.op.clone(),
         code: change.code.clone(),
-        figures: figures(change),
+        figures: figures(comparison, change),
     }
 }
 
@@ -222,9 +226,21 @@ struct ComparedFigures {
     change_us_per_step: f64,
     spread_us_per_step: Option<f64>,
     within_noise: bool,
+    /// The figures for memory are null unless both profiles have allocation events.
+    #[ts(type = "number | null")]
+    before_saved_bytes: Option<u64>,
+    #[ts(type = "number | null")]
+    after_saved_bytes: Option<u64>,
+    #[ts(type = "number | null")]
+    before_peak_bytes: Option<u64>,
+    #[ts(type = "number | null")]
+    after_peak_bytes: Option<u64>,
 }
 
-fn figures(change: &CostChange) -> ComparedFigures {
+fn figures(comparison: &Comparison, change: &CostChange) -> ComparedFigures {
+    let memory = change
+        .memory
+        .map(|footprint| comparison.has_memory.then_some(footprint));
     ComparedFigures {
         before_calls: change.calls[BEFORE],
         after_calls: change.calls[AFTER],
@@ -235,5 +251,9 @@ fn figures(change: &CostChange) -> ComparedFigures {
         change_us_per_step: change.per_step().as_micros(),
         spread_us_per_step: change.spread.map(|spread| spread.as_micros()),
         within_noise: change.is_within_noise,
+        before_saved_bytes: memory[BEFORE].map(|footprint| footprint.saved),
+        after_saved_bytes: memory[AFTER].map(|footprint| footprint.saved),
+        before_peak_bytes: memory[BEFORE].map(|footprint| footprint.at_peak),
+        after_peak_bytes: memory[AFTER].map(|footprint| footprint.at_peak),
     }
 }

@@ -2,7 +2,7 @@
 
 use hotfuse_engine::compare::{Comparison, CostChange};
 
-use super::words::{ChangeCells, conclusion, period, summary};
+use super::words::{ChangeCells, MemoryCells, conclusion, period, summary};
 use crate::table::Table;
 use crate::{abridged, printable};
 
@@ -37,6 +37,11 @@ pub fn text(comparison: &Comparison, n_rows: usize) -> String {
         );
         text += &table(&changes.largest(n_rows)).render(&title);
     }
+    if comparison.has_memory {
+        let changes = comparison.sites.largest_in_memory(n_rows);
+        text +=
+            &memory_table(&changes).render("Sites whose memory changed, the largest change first");
+    }
     format!("{text}\n{}\n", printable(&conclusion(comparison)))
 }
 
@@ -62,6 +67,25 @@ fn table(changes: &[&CostChange]) -> Table {
             cells.presence.to_owned(),
             cells.place,
             function.to_owned(),
+            abridged(&change.code, CODE_WIDTH),
+            abridged(&change.op, CODE_WIDTH),
+        ]);
+    }
+    table
+}
+
+fn memory_table(changes: &[&CostChange]) -> Table {
+    let mut table = Table::new(
+        &["at the peak", "kept for backward"],
+        &["", "place", "code", "operator"],
+    );
+    for change in changes {
+        let cells = MemoryCells::new(change);
+        table.push([
+            cells.at_peak,
+            cells.saved,
+            cells.others.presence.to_owned(),
+            cells.others.place,
             abridged(&change.code, CODE_WIDTH),
             abridged(&change.op, CODE_WIDTH),
         ]);

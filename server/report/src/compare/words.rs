@@ -291,3 +291,29 @@ fn count(value: f64) -> String {
         format!("{value:.1}")
     }
 }
+
+/// One site's memory before and after, as the cells of a table.
+pub(super) struct MemoryCells {
+    pub(super) at_peak: String,
+    pub(super) saved: String,
+    pub(super) others: ChangeCells,
+}
+
+impl MemoryCells {
+    pub(super) fn new(change: &CostChange) -> Self {
+        let cell = |[before, after]: [u64; 2]| match (before, after) {
+            (0, 0) => String::new(),
+            _ if before == after => crate::memory::size(after),
+            _ => format!(
+                "{} → {}",
+                crate::memory::size(before),
+                crate::memory::size(after)
+            ),
+        };
+        Self {
+            at_peak: cell(change.memory.map(|footprint| footprint.at_peak)),
+            saved: cell(change.memory.map(|footprint| footprint.saved)),
+            others: ChangeCells::new(change),
+        }
+    }
+}

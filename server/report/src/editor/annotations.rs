@@ -1,14 +1,19 @@
 //! The short texts in the editor: inlay hints, code lenses and the titles of quick fixes.
 
-use hotfuse_attribution::{Cost, Freshness, Totals};
+use hotfuse_attribution::{Cost, Freshness, Scale, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::{FixAction, HotFunction, LineCost, LineScope, QuickFix};
 use hotfuse_patch::PATCH_MODULE;
 use hotfuse_rules::Applicability;
 
+use crate::memory;
+
 /// The text at the end of a hot line. `Σ` marks a cost that includes what the code calls.
 pub fn hint_label(line: &LineCost) -> String {
-    let figure = figure(line.totals, &line.cost);
+    let figure = match line.scale {
+        Scale::Time(totals) => figure(totals, &line.cost),
+        Scale::Memory { peak } => memory::figure(&line.cost.memory, peak),
+    };
     match line.scope {
         LineScope::Line => figure,
         LineScope::Function(Freshness::Stale) => format!("Σ {figure} (stale)"),
@@ -22,7 +27,11 @@ pub fn hint_tooltip(line: &LineCost) -> String {
         LineScope::LineAndCallees => "This line and what it calls",
         LineScope::Function(_) => "This function and what it calls",
     };
-    format!("{scope}: {}", line.totals.describe(&line.cost))
+    let figures = match line.scale {
+        Scale::Time(totals) => totals.describe(&line.cost),
+        Scale::Memory { peak } => memory::describe(&line.cost.memory, peak).unwrap_or_default(),
+    };
+    format!("{scope}: {figures}")
 }
 
 /// Formats the compute time and its share. Copying time and the device's idle time are each added
@@ -43,9 +52,14 @@ fn figure(totals: Totals, cost: &Cost) -> String {
 
 /// The title of a function's code lens, such as `7.45 ms per step · 7.5% · 1 fix`.
 pub fn lens_title(function: &HotFunction) -> String {
-    let totals = function.totals;
-    let time = totals.per_step(function.cost.compute());
-    let percent = totals.percent(&function.cost);
+    let cost = &function.cost;
+    let figure = match function.scale {
+        Scale::Time(totals) => {
+            let time = totals.per_step(cost.compute());
+            format!("{time} {} · {}", totals.period(), totals.percent(cost))
+        }
+        Scale::Memory { peak } => memory::figure(&cost.memory, peak),
+    };
     let remark = match function.freshness {
         Freshness::Current => "",
         Freshness::Edited => " before your edit",
@@ -56,7 +70,7 @@ pub fn lens_title(function: &HotFunction) -> String {
         1 => " · 1 fix".to_owned(),
         n_fixes => format!(" · {n_fixes} fixes"),
     };
-    format!("{time} {} · {percent}{remark}{fixes}", totals.period())
+    format!("{figure}{remark}{fixes}")
 }
 
 /// What the fix does, where it is made if that is not obvious, and its risk.

@@ -6,7 +6,8 @@ use hotfuse_engine::editor::Hovered;
 use url::Url;
 
 use super::markup::{Format, Markup};
-use crate::site::{site_details, site_title};
+use crate::memory;
+use crate::site::{shared_kernel_line, site_details, site_title};
 
 /// The most operators, layers or callees to list.
 const MAX_LISTED: usize = 8;
@@ -15,14 +16,9 @@ pub fn hover_text(hovered: &Hovered<'_>, format: Format) -> String {
     let mut text = Markup::new(format);
     if let Some(function) = hovered.function {
         write_function(&mut text, function);
-        write_total(
-            &mut text,
-            hovered.totals,
-            &function.inclusive,
-            &function.own,
-        );
+        write_total(&mut text, hovered, &function.inclusive, &function.own);
     } else if let Some(place) = hovered.place {
-        write_total(&mut text, hovered.totals, &place.inclusive, &place.own());
+        write_total(&mut text, hovered, &place.inclusive, &place.own());
     }
     if let Some(place) = hovered.place {
         write_operators(&mut text, hovered.totals, place);
@@ -44,7 +40,8 @@ fn write_function(text: &mut Markup, function: &FunctionCost) {
     text.paragraph(format!("{name} and what it calls{remark}."));
 }
 
-fn write_total(text: &mut Markup, totals: Totals, inclusive: &Cost, own: &Cost) {
+fn write_total(text: &mut Markup, hovered: &Hovered<'_>, inclusive: &Cost, own: &Cost) {
+    let totals = hovered.totals;
     let mut parts = vec![
         format!("forward {}", totals.per_step(inclusive.forward)),
         format!("backward {}", totals.per_step(inclusive.backward)),
@@ -57,6 +54,13 @@ fn write_total(text: &mut Markup, totals: Totals, inclusive: &Cost, own: &Cost) 
     }
     let total = text.strong(totals.describe(inclusive));
     text.paragraph(format!("{total} ({})", parts.join(", ")));
+    if let Some(figures) = hovered
+        .peak_memory
+        .and_then(|peak| memory::describe(&inclusive.memory, peak))
+    {
+        let label = text.strong("Memory".to_owned());
+        text.paragraph(format!("{label}: {figures}"));
+    }
 }
 
 fn write_operators(text: &mut Markup, totals: Totals, place: &Place) {
@@ -70,6 +74,17 @@ fn write_operators(text: &mut Markup, totals: Totals, place: &Place) {
         let name = text.code(&site_title(site));
         text.paragraph(format!("{name}: {}", figure(totals, &site.cost)));
         text.verbatim(&site_details(site, totals));
+    }
+    if !place.shared_kernels.is_empty() {
+        let kernels = place.shared_kernels.iter().take(MAX_LISTED);
+        text.paragraph(
+            "Generated kernels compute this together with other expressions:".to_owned(),
+        );
+        text.verbatim(
+            &kernels
+                .map(|kernel| shared_kernel_line(kernel, totals))
+                .collect::<Vec<_>>(),
+        );
     }
     if place.sites.len() > MAX_LISTED {
         let n_unlisted = place.sites.len() - MAX_LISTED;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use hotfuse_attribution::{Cost, Flame, FlameKind, Freshness, LineCost, Place, Totals};
+use hotfuse_attribution::{Cost, Flame, FlameKind, Freshness, LineCost, Place, Scale, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotFile, HotFunction, HotspotResults, Hotspots, ranked};
 use hotfuse_profile::Nanos;
@@ -14,9 +14,11 @@ use hotfuse_syntax::{CellLines, TextRange};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::memory_chart::MemorySection;
 use super::totals_in_words;
+use crate::memory;
 use crate::overview::{NOTHING_TO_DO, OverviewText};
-use crate::site::{site_details, site_title};
+use crate::site::{shared_kernel_line, site_details, site_title};
 use crate::{html_document, short_path};
 
 /// The smallest share that gets a box in the flame graph. A narrower box could not be seen at any
@@ -29,11 +31,15 @@ pub fn html(results: &HotspotResults<'_>) -> String {
     let run = hotspots.run;
     let data = ScriptData {
         period: hotspots.totals().period(),
+        gauge: match hotspots.scale {
+            Scale::Time(_) => "time",
+            Scale::Memory { .. } => "memory",
+        },
         flame: flame(hotspots, &hotspots.attribution.flame),
         files: hotspots
             .files
             .iter()
-            .map(|file| file_data(hotspots.totals(), file))
+            .map(|file| file_data(hotspots, file))
             .collect(),
         listings: listings(results),
     };
@@ -58,6 +64,7 @@ pub fn html(results: &HotspotResults<'_>) -> String {
             .files
             .iter()
             .any(|file| !file.costs.places.is_empty()),
+        memory: MemorySection::new(hotspots),
         unplaced: unplaced(hotspots),
         libraries: libraries(hotspots),
         data: serde_json::to_string(&data).expect("the data has no maps, so it always serializes"),
@@ -72,6 +79,7 @@ struct HotspotsPage {
     overview: OverviewText<LineRef>,
     facts: Vec<String>,
     has_source: bool,
+    memory: Option<MemorySection>,
     unplaced: Vec<NamedCost>,
     libraries: Vec<NamedCost>,
     /// [`ScriptData`] as JSON.
@@ -81,6 +89,8 @@ struct HotspotsPage {
 #[derive(Serialize)]
 struct ScriptData<'a> {
     period: &'static str,
+    /// What the source shows at first.
+    gauge: &'static str,
     flame: FlameBox<'a>,
     files: Vec<FileData<'a>>,
     listings: Vec<Listing<'a>>,
@@ -101,6 +111,9 @@ struct CostData {
     share: f64,
     /// The weight by which hotspots are ranked, which sets the shading.
     weight: i64,
+    /// The bytes by which memory is ranked, as a number and in words.
+    bytes: u64,
+    size: String,
 }
 
 fn cost(totals: Totals, cost: &Cost) -> CostData {
@@ -109,6 +122,8 @@ fn cost(totals: Totals, cost: &Cost) -> CostData {
         percent: totals.percent(cost),
         share: totals.share(cost),
         weight: cost.weight().0,
+        bytes: cost.memory.weight(),
+        size: memory::size(cost.memory.weight()),
     }
 }
 
@@ -210,7 +225,9 @@ struct PlaceData<'a> {
     precision: &'static str,
     own: CostData,
     inclusive: CostData,
+    memory: Option<String>,
     sites: Vec<SiteData>,
+    shared: Vec<String>,
     layers: Vec<NamedCost>,
     callees: Vec<CalleeData<'a>>,
 }
@@ -229,7 +246,8 @@ struct CalleeData<'a> {
     cost: CostData,
 }
 
-fn file_data<'a>(totals: Totals, file: &'a HotFile<'_>) -> FileData<'a> {
+fn file_data<'a>(hotspots: &Hotspots<'_>, file: &'a HotFile<'_>) -> FileData<'a> {
+    let totals = hotspots.totals();
     let places = file.expressions().map(|expression| {
         let place = expression.place;
         let sites = place.sites.iter().map(|site| SiteData {
@@ -238,7 +256,7 @@ fn file_data<'a>(totals: Totals, file: &'a HotFile<'_>) -> FileData<'a> {
             details: site_details(site, totals),
         });
         let layers = expression
-            .layers()
+            .layers(hotspots.scale)
             .into_iter()
             .map(|layer| named_cost(totals, &layer.path, &layer.cost));
         let callees = place.callees.iter().map(|callee| CalleeData {
@@ -254,7 +272,16 @@ fn file_data<'a>(totals: Totals, file: &'a HotFile<'_>) -> FileData<'a> {
             precision: place.precision.as_str(),
             own: cost(totals, &place.own()),
             inclusive: cost(totals, &place.inclusive),
+            memory: file
+                .costs
+                .peak_memory
+                .and_then(|peak| memory::describe(&place.inclusive.memory, peak)),
             sites: sites.collect(),
+            shared: place
+                .shared_kernels
+                .iter()
+                .map(|kernel| shared_kernel_line(kernel, totals))
+                .collect(),
             layers: layers.collect(),
             callees: callees.collect(),
         }
@@ -299,7 +326,8 @@ fn listings<'a>(results: &'a HotspotResults<'_>) -> Vec<Listing<'a>> {
     let line_costs = files
         .map(|file| file.costs.lines(&file.module))
         .collect_vec();
-    let functions = ranked(hotspots.functions(), |hot| hot.function.own).into_iter();
+    let functions =
+        ranked(hotspots.scale, hotspots.functions(), |hot| hot.function.own).into_iter();
     functions
         .map(|hot| listing(results, hot, &line_costs[hot.file.idx]))
         .collect()

@@ -1,14 +1,16 @@
 //! The hotspots as JSON.
 
-use hotfuse_attribution::{Cost, Freshness, Label, Site, Submodule};
+use hotfuse_attribution::{Cost, Footprint, Freshness, Label, Site, Submodule};
 use hotfuse_engine::hotspots::{HotExpression, HotFile, HotFunction, HotspotResults, Hotspots};
 use hotfuse_profile::Argument;
 use hotfuse_syntax::TextRange;
 use hotfuse_workspace::HotLibrary;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::finding_json::{FindingJson, RangeJson};
 use crate::json_document;
+use crate::memory::part_key;
 use crate::site::label_name;
 use crate::summary_json::SummaryJson;
 
@@ -19,13 +21,22 @@ pub fn json(results: &HotspotResults<'_>) -> String {
         .map(|hot| FindingJson::in_file(hot.in_file, hot.finding));
     json_document(&HotspotsJson {
         summary: SummaryJson::new(&results.overview(), hotspots.attribution),
-        sites: hotspots.sites().into_iter().map(site).collect(),
+        memory: memory(hotspots),
+        sites: hotspots
+            .sites()
+            .into_iter()
+            .map(|found| site(hotspots, found))
+            .collect(),
         calls: hotspots
             .calls()
             .into_iter()
             .map(|caller| call(hotspots, caller))
             .collect(),
-        functions: hotspots.functions().into_iter().map(function).collect(),
+        functions: hotspots
+            .functions()
+            .into_iter()
+            .map(|hot| function(hotspots, hot))
+            .collect(),
         layers: hotspots.layers().into_iter().map(layer).collect(),
         unplaced: unplaced(hotspots),
         unchecked_files: hotspots.libraries.iter().map(library).collect(),
@@ -36,6 +47,7 @@ pub fn json(results: &HotspotResults<'_>) -> String {
 #[derive(Serialize)]
 struct HotspotsJson<'a> {
     summary: SummaryJson<'a>,
+    memory: Option<MemoryJson>,
     sites: Vec<SiteJson<'a>>,
     calls: Vec<CallJson<'a>>,
     functions: Vec<FunctionJson<'a>>,
@@ -43,6 +55,53 @@ struct HotspotsJson<'a> {
     unplaced: Vec<OperatorJson<'a>>,
     unchecked_files: Vec<LibraryJson<'a>>,
     findings: Vec<FindingJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct MemoryJson {
+    #[serde(flatten)]
+    totals: FootprintJson,
+    /// Bytes by the part's key. They add up to `peak_bytes`.
+    peak_parts: IndexMap<&'static str, u64>,
+    peak_step: Option<u64>,
+    out_of_memory: Option<String>,
+}
+
+fn memory(hotspots: &Hotspots<'_>) -> Option<MemoryJson> {
+    let memory = hotspots.memory().ok()?;
+    let whole = Footprint {
+        at_peak: memory.peak,
+        ..memory.operators
+    };
+    let parts = hotspots.peak_parts().into_iter();
+    Some(MemoryJson {
+        totals: footprint(hotspots, whole),
+        peak_parts: parts
+            .map(|(part, n_bytes)| (part_key(part), n_bytes))
+            .collect(),
+        peak_step: memory.step,
+        out_of_memory: hotspots
+            .run
+            .process()
+            .and_then(|process| process.out_of_memory.clone()),
+    })
+}
+
+/// Each figure is null for a profile without allocation events.
+#[derive(Serialize)]
+struct FootprintJson {
+    saved_bytes: Option<u64>,
+    backward_start_bytes: Option<u64>,
+    peak_bytes: Option<u64>,
+}
+
+fn footprint(hotspots: &Hotspots<'_>, footprint: Footprint) -> FootprintJson {
+    let measured = |n_bytes| hotspots.memory().ok().map(|_| n_bytes);
+    FootprintJson {
+        saved_bytes: measured(footprint.saved),
+        backward_start_bytes: measured(footprint.at_backward),
+        peak_bytes: measured(footprint.at_peak),
+    }
 }
 
 #[derive(Serialize)]
@@ -87,9 +146,17 @@ struct OperatorJson<'a> {
     idle_us: f64,
     kernels: u64,
     label: Option<&'static str>,
+    #[serde(flatten)]
+    memory: FootprintJson,
 }
 
-fn operator<'a>(op: &'a str, calls: u64, label: Option<Label>, cost: &Cost) -> OperatorJson<'a> {
+fn operator<'a>(
+    hotspots: &Hotspots<'_>,
+    op: &'a str,
+    calls: u64,
+    label: Option<Label>,
+    cost: &Cost,
+) -> OperatorJson<'a> {
     OperatorJson {
         op,
         calls,
@@ -100,17 +167,25 @@ fn operator<'a>(op: &'a str, calls: u64, label: Option<Label>, cost: &Cost) -> O
         idle_us: cost.idle.as_micros(),
         kernels: cost.n_kernels,
         label: label.map(label_name),
+        memory: footprint(hotspots, cost.memory),
     }
 }
 
 fn unplaced<'a>(hotspots: &'a Hotspots<'_>) -> Vec<OperatorJson<'a>> {
     let mut operators = Vec::new();
     for found in hotspots.unplaced() {
-        operators.push(operator(&found.op, found.n_calls, found.label, &found.cost));
+        operators.push(operator(
+            hotspots,
+            &found.op,
+            found.n_calls,
+            found.label,
+            &found.cost,
+        ));
     }
     let backlog = hotspots.totals().backlog;
     if backlog.n_kernels > 0 {
         operators.push(operator(
+            hotspots,
             "(launched before the first step)",
             0,
             None,
@@ -127,8 +202,18 @@ struct SiteJson<'a> {
     #[serde(flatten)]
     operator: OperatorJson<'a>,
     inputs: Vec<InputsJson<'a>>,
+    shared_with: Vec<SharerJson<'a>>,
     #[serde(flatten)]
     context: ContextJson<'a>,
+}
+
+/// Another expression of a generated kernel.
+#[derive(Serialize)]
+struct SharerJson<'a> {
+    path: &'a str,
+    line: u32,
+    function: &'a str,
+    code: &'a str,
 }
 
 /// One set of arguments, and how often the operator ran with it.
@@ -145,7 +230,10 @@ enum ArgumentJson<'a> {
     Scalar { value: Option<&'a str> },
 }
 
-fn site<'a>((expression, site): (HotExpression<'a>, &'a Site)) -> SiteJson<'a> {
+fn site<'a>(
+    hotspots: &'a Hotspots<'_>,
+    (expression, site): (HotExpression<'a>, &'a Site),
+) -> SiteJson<'a> {
     let recorded = site
         .inputs
         .iter()
@@ -154,10 +242,17 @@ fn site<'a>((expression, site): (HotExpression<'a>, &'a Site)) -> SiteJson<'a> {
         calls: *n_calls,
         arguments: arguments.iter().map(argument).collect(),
     });
+    let sharers = site.shared_with.iter().map(|sharer| SharerJson {
+        path: &hotspots.files[sharer.file_idx].name,
+        line: sharer.line,
+        function: &sharer.function,
+        code: &sharer.code,
+    });
     SiteJson {
         location: location(expression.file, expression.place.range),
-        operator: operator(&site.op, site.n_calls, site.label, &site.cost),
+        operator: operator(hotspots, &site.op, site.n_calls, site.label, &site.cost),
         inputs: inputs.collect(),
+        shared_with: sharers.collect(),
         context: context(expression),
     }
 }
@@ -224,15 +319,19 @@ struct FunctionJson<'a> {
     function: &'a str,
     self_us: f64,
     inclusive_us: f64,
+    /// The memory of the function and of what it calls.
+    #[serde(flatten)]
+    memory: FootprintJson,
     stale: bool,
 }
 
-fn function(hot: HotFunction<'_>) -> FunctionJson<'_> {
+fn function<'a>(hotspots: &Hotspots<'_>, hot: HotFunction<'a>) -> FunctionJson<'a> {
     FunctionJson {
         location: location(hot.file, hot.function.header),
         function: &hot.function.name,
         self_us: hot.function.own.total().as_micros(),
         inclusive_us: hot.function.inclusive.total().as_micros(),
+        memory: footprint(hotspots, hot.function.inclusive.memory),
         stale: hot.function.freshness == Freshness::Stale,
     }
 }

@@ -2,9 +2,12 @@
 
 mod html;
 mod json;
+mod memory_chart;
+mod memory_text;
 mod text;
 mod trees;
 
+use hotfuse_attribution::Sharer;
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotFile, Hotspots};
 use hotfuse_profile::Nanos;
@@ -12,6 +15,7 @@ use hotfuse_syntax::TextRange;
 
 pub use self::html::html;
 pub use self::json::json;
+pub use self::memory_text::holders;
 pub use self::text::text;
 pub use self::trees::{CostFigures, HotspotRow, HotspotTrees, Locator, expression_name};
 use crate::short_path;
@@ -22,6 +26,14 @@ pub fn place_name(file: &HotFile<'_>, range: TextRange) -> String {
         "{}:{}",
         short_path(&file.name),
         file.module.shown_line(range.start)
+    )
+}
+
+fn sharer_name(hotspots: &Hotspots<'_>, sharer: &Sharer) -> String {
+    format!(
+        "{}:{}",
+        short_path(&hotspots.files[sharer.file_idx].name),
+        sharer.line
     )
 }
 

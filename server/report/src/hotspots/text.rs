@@ -1,11 +1,12 @@
 //! The hotspots as ranked tables for a terminal.
 
-use hotfuse_attribution::{Cost, Freshness, Label, Precision, Totals};
+use hotfuse_attribution::{Cost, Freshness, Label, Precision, Scale, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::hotspots::{HotExpression, HotspotResults, Hotspots};
 use hotfuse_profile::Nanos;
+use itertools::Itertools;
 
-use super::{place_name, totals_in_words};
+use super::{memory_text, place_name, sharer_name, totals_in_words};
 use crate::site::label_name;
 use crate::table::Table;
 use crate::{abridged, overview};
@@ -23,8 +24,12 @@ const COST_HEADINGS: [&str; 6] = [
 /// The hotspots as text. Each table has at most `n_rows` rows.
 pub fn text(results: &HotspotResults<'_>, n_rows: usize) -> String {
     let hotspots = &results.hotspots;
+    if let (Scale::Memory { .. }, Ok(memory)) = (hotspots.scale, hotspots.memory()) {
+        return memory_text::text(results, memory, n_rows);
+    }
     let tables = [
         expressions(results, n_rows),
+        shared_kernels(hotspots, n_rows),
         layers(hotspots, n_rows),
         functions(hotspots, n_rows),
         findings(results, n_rows),
@@ -59,6 +64,38 @@ fn expressions(results: &HotspotResults<'_>, n_rows: usize) -> String {
         );
     }
     table.render(&format!("Hottest expressions, {}", totals.period()))
+}
+
+/// The generated kernels whose time the table of expressions shows on the first of several places.
+fn shared_kernels(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
+    const MAX_PLACES: usize = 6;
+    let totals = hotspots.totals();
+    let mut table = Table::new(&["cost", "share"], &["kernel", "places"]);
+    let shared = hotspots
+        .sites()
+        .into_iter()
+        .filter(|(_, site)| !site.shared_with.is_empty());
+    for (first, site) in shared.take(n_rows) {
+        let others = site
+            .shared_with
+            .iter()
+            .map(|other| sharer_name(hotspots, other));
+        let all = std::iter::once(place_name(first.file, first.place.range)).chain(others);
+        let mut places = all.unique().collect_vec();
+        if places.len() > MAX_PLACES {
+            let n_more = places.drain(MAX_PLACES..).count();
+            places.push(format!("{n_more} more"));
+        }
+        table.push([
+            totals.per_step(site.cost.compute()).to_string(),
+            totals.percent(&site.cost),
+            abridged(&site.op, CODE_WIDTH),
+            places.join(", "),
+        ]);
+    }
+    table.render(
+        "Generated kernels that several expressions share (each counts once, on its first place)",
+    )
 }
 
 fn layers(hotspots: &Hotspots<'_>, n_rows: usize) -> String {
@@ -110,13 +147,20 @@ fn findings(results: &HotspotResults<'_>, n_rows: usize) -> String {
     let totals = results.hotspots.totals();
     let mut table = Table::new(&["cost", "share"], &["place", "rule", "fix"]);
     for (hot, cost) in results.measured_findings().into_iter().take(n_rows) {
+        // Time such as that of compiling is no share of compute time.
+        let is_apart = cost.compute() == Nanos::ZERO && cost.communication > Nanos::ZERO;
+        let share = if is_apart {
+            String::new()
+        } else {
+            totals.percent(&cost)
+        };
         let fix = match hot.finding.fix() {
             Some(fix) => format!("{} ({})", fix.title, fix.applicability.as_str()),
             None => "none".to_owned(),
         };
         table.push([
             totals.per_step(cost.total()).to_string(),
-            totals.percent(&cost),
+            share,
             place_name(hot.file, hot.finding.range),
             hot.finding.rule.clone(),
             fix,
@@ -187,7 +231,7 @@ fn time_if_any(totals: Totals, time: Nanos) -> String {
     }
 }
 
-fn code(expression: HotExpression<'_>) -> String {
+pub(super) fn code(expression: HotExpression<'_>) -> String {
     let code = match expression.place.precision {
         Precision::Expression => expression.code().to_owned(),
         Precision::Line => format!("(line) {}", expression.code()),
@@ -198,18 +242,21 @@ fn code(expression: HotExpression<'_>) -> String {
 
 /// The most expensive operator, and how many others there are: `aten::mul +2`.
 fn operators_at(expression: HotExpression<'_>) -> String {
-    match &expression.place.sites[..] {
-        [] => String::new(),
-        [only] => operator_name(&only.op, only.label),
-        [first, others @ ..] => format!(
-            "{} +{}",
-            operator_name(&first.op, first.label),
-            others.len()
-        ),
+    let sites = &expression.place.sites;
+    let Some(first) = sites.first() else {
+        return String::new();
+    };
+    let mut text = operator_name(&first.op, first.label);
+    if sites.len() > 1 {
+        text += &format!(" +{}", sites.len() - 1);
     }
+    if sites.iter().any(|site| !site.shared_with.is_empty()) {
+        text += " (shared)";
+    }
+    text
 }
 
-fn operator_name(op: &str, label: Option<Label>) -> String {
+pub(super) fn operator_name(op: &str, label: Option<Label>) -> String {
     let name = abridged(op, CODE_WIDTH);
     match label {
         Some(label) => format!("{name} [{}]", label_name(label)),

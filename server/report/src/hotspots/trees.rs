@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hotfuse_attribution::{Cost, Precision, Totals};
+use hotfuse_attribution::{Cost, Gauge, Precision, Scale, Totals};
 use hotfuse_diagnosis::TotalsWording;
 use hotfuse_engine::editor::Advice;
 use hotfuse_engine::hotspots::{
@@ -15,7 +15,7 @@ use serde::Serialize;
 use ts_rs::TS;
 
 use super::place_name;
-use crate::abridged;
+use crate::{abridged, memory};
 
 /// The most rows in a list, and the most children of a row.
 const MAX_ROWS: usize = 50;
@@ -32,6 +32,8 @@ pub struct HotspotTrees<L> {
     pub modules: Vec<HotspotRow<L>>,
     pub operators: Vec<HotspotRow<L>>,
     pub libraries: Vec<HotspotRow<L>>,
+    /// What the figures are, if the settings ask for memory.
+    pub remark: Option<String>,
 }
 
 #[derive(Serialize, TS)]
@@ -40,7 +42,7 @@ pub struct HotspotRow<L> {
     /// Such as `model.py:12`. Empty or a remark for a row without a location.
     pub place: String,
     pub location: Option<L>,
-    /// The compute time.
+    /// The compute time, or the memory.
     pub cost: CostFigures,
     /// The figure that the list is ranked by: compute, copies, and the time that the device idled.
     pub ranking: CostFigures,
@@ -54,6 +56,7 @@ pub struct HotspotRow<L> {
 /// A cost per step, ready to be shown.
 #[derive(Serialize, TS)]
 pub struct CostFigures {
+    /// A time, or a number of bytes in a list that is ranked by memory.
     pub time: String,
     pub percent: String,
     /// From 0 to 1.
@@ -66,6 +69,15 @@ impl CostFigures {
             time: totals.per_step(cost.compute()).to_string(),
             percent: totals.percent(cost),
             heat: totals.heat(cost),
+        }
+    }
+
+    fn of_memory(peak: u64, cost: &Cost) -> Self {
+        let n_bytes = cost.memory.weight();
+        Self {
+            time: memory::size(n_bytes),
+            percent: memory::percent(n_bytes, peak),
+            heat: Scale::Memory { peak }.heat(cost),
         }
     }
 
@@ -97,7 +109,7 @@ fn explanation(totals: Totals, cost: &Cost) -> String {
 impl<L: Clone> HotspotTrees<L> {
     pub fn new(hotspots: &Hotspots<'_>, locate: Locator<'_, L>) -> Self {
         let rows = RowBuilder {
-            totals: hotspots.totals(),
+            scale: hotspots.scale,
             locate,
         };
         Self {
@@ -108,7 +120,21 @@ impl<L: Clone> HotspotTrees<L> {
             modules: top(&hotspots.modules(), |hot| rows.module(hot)),
             operators: top(hotspots.operators(), |hot| rows.operator(&hot)),
             libraries: top(&hotspots.libraries, |hot| rows.library(hot)),
+            remark: (hotspots.gauge == Gauge::Memory).then(|| remark_on_memory(hotspots)),
         }
+    }
+}
+
+fn remark_on_memory(hotspots: &Hotspots<'_>) -> String {
+    match hotspots.memory() {
+        Ok(account) => format!(
+            "{} Rows show bytes at that peak, or kept for backward if more.",
+            memory::headline(account)
+        ),
+        Err(cause) => format!(
+            "This is time, because {cause}. To see memory, {}.",
+            cause.remedy()
+        ),
     }
 }
 
@@ -130,19 +156,31 @@ fn top<T, L>(
 /// Builds the rows of the trees. Each method returns `None` for an item that has no cost apart from
 /// communication.
 struct RowBuilder<'a, L> {
-    totals: Totals,
+    scale: Scale,
     locate: Locator<'a, L>,
 }
 
 impl<L: Clone> RowBuilder<'_, L> {
     fn unplaced(&self, name: &str, cost: Cost) -> Option<HotspotRow<L>> {
-        (cost.weight() > Nanos::ZERO).then(|| HotspotRow {
+        let (figures, ranking, explanation) = match self.scale {
+            Scale::Time(totals) => (
+                CostFigures::new(totals, &cost),
+                CostFigures::of_weight(totals, &cost),
+                explanation(totals, &cost),
+            ),
+            Scale::Memory { peak } => (
+                CostFigures::of_memory(peak, &cost),
+                CostFigures::of_memory(peak, &cost),
+                memory::describe(&cost.memory, peak).unwrap_or_default(),
+            ),
+        };
+        (self.scale.weight(&cost) > 0).then(|| HotspotRow {
             name: name.to_owned(),
             place: String::new(),
             location: None,
-            cost: CostFigures::new(self.totals, &cost),
-            ranking: CostFigures::of_weight(self.totals, &cost),
-            explanation: explanation(self.totals, &cost),
+            cost: figures,
+            ranking,
+            explanation,
             advice: Vec::new(),
             children: Vec::new(),
         })
@@ -164,7 +202,7 @@ impl<L: Clone> RowBuilder<'_, L> {
     fn expression(&self, hot: HotExpression<'_>, cost: Cost) -> Option<HotspotRow<L>> {
         let range = hot.place.range;
         let mut row = self.placed(&expression_name(hot), cost, hot.file, range)?;
-        row.children = top(hot.layers(), |layer| {
+        row.children = top(hot.layers(self.scale), |layer| {
             self.placed(&layer.path, layer.cost, hot.file, range)
         });
         Some(row)
@@ -178,7 +216,7 @@ impl<L: Clone> RowBuilder<'_, L> {
             hot.file,
             function.header,
         )?;
-        row.children = top(hot.expressions(), |inner| {
+        row.children = top(hot.expressions(self.scale), |inner| {
             self.expression(inner, inner.place.inclusive)
         });
         Some(row)

@@ -72,6 +72,12 @@ pub fn conclusion(tuning: &Tuning) -> String {
 
 /// For example "1.85× as fast in 52% less memory".
 fn gain(tuning: &Tuning) -> String {
+    if let (Some(ratio), Some(change)) = (tuning.speed_up(), memory_change(tuning))
+        && ratio < 1.0
+    {
+        let price = (ratio.recip() - 1.0) * 100.0;
+        return format!("{change} memory, at a price of {price:.0}% more time per step");
+    }
     let speed = match tuning.speed_up() {
         Some(ratio) => format!("{ratio:.2}× as fast"),
         None => "as fast".to_owned(),

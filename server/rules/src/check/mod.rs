@@ -90,6 +90,7 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 
 /// A rule, with its position in [`RULES`]. When two fixes overlap, the fix of the earlier rule is
 /// applied.
+#[derive(Clone, Copy)]
 struct RankedRule {
     rule: &'static Rule,
     precedence: usize,
@@ -107,13 +108,31 @@ fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
         return Vec::new();
     }
     let compiled_names = exemptions::compiled_names(module);
+    let compiled = context
+        .measurements
+        .and_then(Measurements::costs)
+        .map(|costs| &costs.compiled);
+    let has_compiler_notes = compiled
+        .is_some_and(|code| !code.graph_breaks.is_empty() || !code.recompilations.is_empty());
+    let rules_for_compiled: Vec<_> = rules
+        .iter()
+        .copied()
+        .filter(|ranked| has_compiler_notes && ranked.rule.reads_compiled_code)
+        .collect();
     let mut candidates = Vec::new();
     for (id, function) in module.functions() {
         if context.is_cancelled() {
             break;
         }
-        if !function.is_broken && !exemptions::is_compiled(module, id, &compiled_names) {
-            candidates.extend(check_function(context, id, &rules));
+        let is_compiled = exemptions::is_compiled(module, id, &compiled_names)
+            || compiled.is_some_and(|code| code.functions.contains(&module.qualified_name(id)));
+        let rules = if is_compiled {
+            &rules_for_compiled
+        } else {
+            &rules
+        };
+        if !function.is_broken && !rules.is_empty() {
+            candidates.extend(check_function(context, id, rules));
         }
     }
     candidates

@@ -97,6 +97,17 @@ pub(crate) enum Claim {
     ComparisonsMayFlip,
     OneBackwardPass,
     GraphRetainedFromTheStart,
+    // Graph breaks
+    BranchesAreAlike,
+    ScalarMayBeTensor,
+    OutputMayBeLost,
+
+    // Lifetimes of tensors
+    GlobalIsUnread,
+    TotalIsNotDifferentiated,
+    ResultsAreNotDifferentiated,
+    MayRunTwice,
+
     // Moving averages
     DistinctTensors,
     WideAverages,
@@ -155,6 +166,24 @@ impl fmt::Display for Claim {
             Self::GraphRetainedFromTheStart => write!(
                 f,
                 "its first backward pass retains the graph if a later one does"
+            ),
+            Self::BranchesAreAlike => write!(
+                f,
+                "both branches always give finite tensors of one shape and dtype"
+            ),
+            Self::ScalarMayBeTensor => write!(
+                f,
+                "the tensor has no dimensions, and is on the device of what it is combined with"
+            ),
+            Self::OutputMayBeLost => write!(f, "compiled runs can do without this output"),
+            Self::GlobalIsUnread => write!(f, "no other file or cell reads this global variable"),
+            Self::TotalIsNotDifferentiated => write!(f, "nothing differentiates the total"),
+            Self::ResultsAreNotDifferentiated => {
+                write!(f, "nothing differentiates what the loop computes")
+            }
+            Self::MayRunTwice => write!(
+                f,
+                "running it twice does no harm, also in its hooks, and nothing overwrites its inputs"
             ),
             Self::CutInTheMiddle(whole) => write!(f, "`{whole}` is cut in the middle"),
             Self::SameShape(a, b) => write!(f, "`{a}` and `{b}` have the same shape"),

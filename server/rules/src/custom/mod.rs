@@ -181,6 +181,7 @@ impl CustomRule {
             },
             cost: measured.cost,
             stake: measured.cost.map(|cost| cost.weight()).unwrap_or_default(),
+            freed_bytes: 0,
             measured_ranges: measured.ranges,
             fixes: change
                 .into_iter()

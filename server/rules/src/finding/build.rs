@@ -6,7 +6,7 @@ use hotfuse_semantic::flow::{Form, ValueId};
 use hotfuse_syntax::TextRange;
 
 use super::offers::notes_and_fixes;
-use super::{Finding, Measurement, Message, Severity, Subject, Withheld};
+use super::{Finding, Measurement, Message, Note, Severity, Subject, Withheld};
 use crate::check::Context;
 use crate::function::FunctionModel;
 use crate::matches::Match;
@@ -44,7 +44,20 @@ impl Finding {
             return None;
         }
 
-        let (notes, fixes) = notes_and_fixes(model, rule, found);
+        // Code that the profile did not see may have run inside a graph, where it is fused already.
+        let may_be_compiled = context
+            .diagnosed
+            .is_some_and(|diagnosed| diagnosed.diagnoses.has_opaque_graphs);
+        if may_be_compiled
+            && found.is_chain
+            && matches!(measured.measurement, Measurement::NeverRan)
+        {
+            return None;
+        }
+
+        let (mut notes, fixes) = notes_and_fixes(model, rule, found);
+        let (freed_bytes, sentence) = measure::freed_memory(model, rule, found, &measured);
+        notes.extend(sentence.map(Note::Explanation));
         // A rule that offers no fix gives advice instead, which the user can act on too.
         let can_be_mended =
             found.candidates.is_empty() || (!fixes.is_empty() && !rule.changes_results);
@@ -81,6 +94,7 @@ impl Finding {
             cost: measured.cost,
             fixes,
             stake,
+            freed_bytes,
             measured_ranges: measured.ranges,
             is_outdated: has_changed && !is_diagnosed,
             withheld: (never_ran && replaces_operators).then_some(Withheld::NeverRan),
@@ -124,6 +138,9 @@ fn measure_code(
     rule: &Rule,
     found: &Match,
 ) -> Measured {
+    if let Some(stated) = &found.stated {
+        return stated.measured();
+    }
     if rule.is_mistake {
         return Measured::without_cost(Measurement::NotNeeded, Severity::Warning);
     }

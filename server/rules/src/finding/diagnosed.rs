@@ -103,6 +103,7 @@ impl Finding {
             cost: reported.cost,
             fixes: Vec::new(),
             stake: reported.stake,
+            freed_bytes: 0,
             measured_ranges: Vec::new(),
             is_outdated: false,
             withheld: None,

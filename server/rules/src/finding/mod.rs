@@ -38,6 +38,8 @@ pub struct Finding {
     /// The most that acting on the finding could save. Zero where there is nothing to do, or little
     /// to gain.
     pub stake: Nanos,
+    /// The most memory that the fix could free. Zero unless a profile shows some.
+    pub freed_bytes: u64,
     /// The expressions whose costs add up to `cost`.
     pub measured_ranges: Vec<TextRange>,
     /// The function has been edited since it was profiled, so its fixes cannot be checked against

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use std::ops::Deref;
 
 use elsa::FrozenMap;
-use hotfuse_attribution::FileCosts;
+use hotfuse_attribution::{CompiledCode, FileCosts};
 use hotfuse_diagnosis::Check;
 pub(crate) use hotfuse_ops::Element;
 use hotfuse_semantic::flow::{Flow, ValueId};
@@ -143,6 +143,26 @@ impl<'a> FunctionModel<'a> {
 
     pub(crate) fn diagnosed(&self) -> Option<Diagnosed<'a>> {
         self.diagnosed
+    }
+
+    pub(crate) fn file_costs(&self) -> Option<&'a FileCosts> {
+        self.costs
+    }
+
+    /// What `torch.compile` made of this file in the profile.
+    pub(crate) fn compiled_code(&self) -> Option<&'a CompiledCode> {
+        Some(&self.costs?.compiled)
+    }
+
+    /// The run's peak in bytes, if the profile shows where memory was allocated.
+    pub(crate) fn peak_memory(&self) -> Option<u64> {
+        self.costs?.peak_memory
+    }
+
+    /// From 0 to 1, and 0 without a profile that shows memory.
+    pub(crate) fn share_of_peak(&self, n_bytes: u64) -> f64 {
+        self.peak_memory()
+            .map_or(0.0, |peak| (n_bytes as f64 / peak.max(1) as f64).min(1.0))
     }
 
     pub(crate) fn is_diagnosed(&self, check: &Check) -> bool {

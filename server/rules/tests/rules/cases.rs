@@ -18,8 +18,17 @@ fn source_rules() -> impl Iterator<Item = &'static Rule> {
     const FOR_RANKS: &str = "missing-no-sync";
     // These change whole modules, and have their cases in modules.rs.
     const FOR_MODULES: [&str; 2] = ["channels-first-model", "uncompiled-block"];
+    // These need allocations or a compile log, and have their cases in tests/fixtures/runs.
+    const FOR_RUNS: [&str; 5] = [
+        "graph-break",
+        "held-through-backward",
+        "kept-upcast",
+        "recompile",
+        "uncheckpointed-block",
+    ];
     RULES.iter().filter(|rule| {
         rule.reads_source()
+            && !FOR_RUNS.contains(&rule.id)
             && !FOR_MODULES.contains(&rule.id)
             && !FOR_SCRIPTS.contains(&rule.id)
             && rule.id != FOR_RANKS

@@ -41,6 +41,7 @@ class profile:
         schedule=None,
         on_trace_ready=None,
         record_shapes=False,
+        profile_memory=False,
         with_stack=False,
         experimental_config=None,
     ):

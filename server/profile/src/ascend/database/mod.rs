@@ -3,6 +3,7 @@
 
 mod device;
 mod host;
+mod memory;
 pub(super) mod sql;
 
 use std::path::Path;
@@ -86,6 +87,7 @@ pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Profile, Cause> {
     tasks.sort_by_key(|listed| listed.task.start);
     let launchers = reader.operators(&mut trace)?;
     reader.signals(&mut trace)?;
+    let blocks = reader.blocks(&mut trace)?;
 
     let mut work = Work::default();
     for &DeviceTask {
@@ -109,8 +111,10 @@ pub(crate) fn read(path: &Path, monitor: &Monitor) -> Result<Profile, Cause> {
         let launch = operator.map(|operator| work.add_launch(operator.launch_by()));
         work.tasks.push((task, launch));
     }
+    let profile = tree::assemble(trace, work, Device::Ascend);
     Ok(Profile {
         details: tasks.iter().map(|listed| listed.details).collect(),
-        ..tree::assemble(trace, work, Device::Ascend)
+        memory: super::memory::assemble(blocks, &profile),
+        ..profile
     })
 }

@@ -1,6 +1,6 @@
 use hotfuse_diagnosis::RepeatedBlock;
 use hotfuse_profile::Nanos;
-use hotfuse_rewrite::blocks::Lines;
+
 use hotfuse_rewrite::code::Package;
 use hotfuse_rewrite::{Change, Definer, Refusal, edits};
 use hotfuse_semantic::flow::{Op, ValueId};
@@ -14,6 +14,7 @@ use crate::matches::{CandidateFix, Match};
 use crate::platform::Version;
 use crate::registry::{Raised, TrialKind, rule};
 use crate::rules::compiler::{ASCEND_SINCE, EMULATES_CASTS_SINCE, UNSUPPORTED_MODES};
+use crate::rules::decorating::decorated;
 
 rule! {
     /// A repeated block whose time goes to small operators, or to launching them.
@@ -242,17 +243,6 @@ fn define_decorator(
 /// raises.
 fn keeps_rounding(model: &FunctionModel<'_>) -> bool {
     model.platform.torch >= Some(EMULATES_CASTS_SINCE)
-}
-
-/// Adds the innermost decorator, so that the function's other decorators run as they did.
-fn decorated(model: &FunctionModel<'_>, decorator: &str) -> Result<Change, Refusal> {
-    let function = model.function();
-    let definition = TextRange::new(function.header.start, function.range.end);
-    let line_start = model.module.lines().line_start(definition.start);
-    let lines = Lines::before(model.module, FunctionId::MODULE, definition)?;
-    Ok(lines
-        .source(0, &format!("@{decorator}"))
-        .replacing(TextRange::empty(line_start)))
 }
 
 /// Turns `self.layer(x)` into `helper(self.layer, x)`.

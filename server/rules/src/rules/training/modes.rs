@@ -1,12 +1,17 @@
 use hotfuse_ops::Operator;
+use hotfuse_rewrite::blocks::{Lines, whole_lines};
+use hotfuse_rewrite::code::{Build, Package, args};
+use hotfuse_rewrite::{Change, Refusal};
 use hotfuse_semantic::flow::{Op, ValueId};
 use hotfuse_syntax::TextRange;
 use hotfuse_syntax::ast::Stmt;
 
+use super::loops::is_training;
 use super::table_cache;
+use crate::conditions::Claim;
 use crate::function::FunctionModel;
-use crate::matches::Match;
-use crate::registry::rule;
+use crate::matches::{CandidateFix, Match};
+use crate::registry::{TrialKind, rule};
 use crate::rules::search::{each_statement, each_value, string_entry};
 
 rule! {
@@ -18,7 +23,8 @@ rule! {
     ///
     /// A model in `eval()` mode still records a graph, unless it runs under `torch.no_grad()`.
     /// `torch.inference_mode()` saves more, and its tensors cannot be used in autograd later.
-    DEBUG_MODE_ON { id: "debug-mode-on", check: debug_modes }
+    /// The fix puts the loop under `torch.no_grad()`. It is unsafe, because later code may differentiate a result.
+    DEBUG_MODE_ON { id: "debug-mode-on", trial: TrialKind::Setup, check: debug_modes }
 }
 
 rule! {
@@ -118,10 +124,34 @@ fn recorded_evaluation(model: &FunctionModel<'_>, eval: ValueId) -> Option<Match
     if wants_gradients || model.is_without_gradients(model.range(call)) {
         return None;
     }
-    Some(
-        Match::new("Evaluation records autograd graphs", &[call])
-            .note("Unless its caller does so, run it under `torch.no_grad()`."),
+    let candidate = CandidateFix::of(
+        "Run the loop under torch.no_grad()",
+        without_gradients(model, outer),
     )
+    .refuse_if(
+        model.function().is_generator,
+        "the function yields, which would turn off its caller's gradients",
+    )
+    .refuse_if(is_training(model, outer), "the loop also trains")
+    .assume(Claim::ResultsAreNotDifferentiated);
+    let matched = Match::new("Evaluation records autograd graphs", &[call])
+        .note("Unless its caller does so, run it under `torch.no_grad()`.");
+    let places = model.places_of(&[call], None);
+    let n_bytes = places
+        .iter()
+        .map(|place| place.inclusive.memory.at_peak)
+        .sum();
+    Some(matched.freeing(model, n_bytes).with_fix(candidate))
+}
+
+fn without_gradients(model: &FunctionModel<'_>, outer: &Stmt) -> Result<Change, Refusal> {
+    let old = whole_lines(model.module, outer.range)?;
+    let mut lines = Lines::before(model.module, model.flow.function, outer.range)?;
+    let manager = lines.print(&Package::Torch.member("no_grad").call(args![]));
+    Ok(lines
+        .source(0, &format!("with {manager}:"))
+        .indented(old)
+        .replacing(old))
 }
 
 /// Finds the tables that a `forward` builds again on every call. They make one match together,

@@ -1,0 +1,4 @@
+//! Where `torch.compile` gave up, or compiled again. The profile shows both.
+
+mod graph_break;
+mod recompile;

@@ -1,0 +1,5 @@
+//! Tensors that live longer than they need to.
+
+mod accumulated;
+mod held;
+mod recomputation;
