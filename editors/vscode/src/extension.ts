@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import { State } from "vscode-languageclient/node";
 import { compareNewest } from "./comparison";
+import { showCostAs } from "./gauge";
 import { showHeat } from "./heat";
 import { goToHotspot, SHOW_ADVICE, showHotspots } from "./hotspots";
 import { openOnnx } from "./onnx";
@@ -29,6 +30,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     useAsProfile: (uri) => (uri ? server.run("selectProfile", { profile: uri.fsPath }, uri) : browse(server)),
     nextHotspot: () => goToHotspot(server, 1),
     previousHotspot: () => goToHotspot(server, -1),
+    showMemory: () => showCostAs("memory"),
+    showTime: () => showCostAs("time"),
     recordRun: () => tune.record(),
     verifyFile: () => vscode.commands.executeCommand("hotfuse.verify"),
     compareRuns: () => compareNewest(server, panel, () => tune.open()),

@@ -11,7 +11,7 @@ type Trees = HotspotTrees<Location>;
 /** The command that opens the Tune panel at the advice of a rule. */
 export const SHOW_ADVICE = "hotfuse.showAdvice";
 
-const SECTIONS: [key: keyof Trees, label: string, description: string][] = [
+const SECTIONS: [key: Exclude<keyof Trees, "remark">, label: string, description: string][] = [
   ["expressions", "Expressions", "by their own cost"],
   ["functions", "Functions", "with what they call"],
   ["modules", "Modules", "with their submodules"],
@@ -111,7 +111,7 @@ export function showHotspots(server: Server): vscode.Disposable {
   async function roots(): Promise<Node[]> {
     const trees = await (shown ??= request());
     const hasWaits = trees?.operators.some((row) => row.ranking.time !== row.cost.time);
-    view.message = hasWaits ? WAITS_COUNT : undefined;
+    view.message = trees?.remark ?? (hasWaits ? WAITS_COUNT : undefined);
     const filled = SECTIONS.filter(([key]) => trees?.[key].length);
     const sections = filled.map(([key, label, description]) =>
       section(trees?.[key] ?? [], label, description),

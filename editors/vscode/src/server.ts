@@ -19,6 +19,7 @@ const KEYS = [
   "command",
   "environment",
   "hintThreshold",
+  "hotspotsBy",
   "ignore",
   "profile",
   "remote",

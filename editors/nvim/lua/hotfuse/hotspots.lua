@@ -30,6 +30,9 @@ function M.list(name)
       server.tell("the lists are " .. table.concat(M.lists, ", "), vim.log.levels.ERROR)
       return
     end
+    if server.given(hotspots.remark) then
+      server.tell(hotspots.remark)
+    end
     local items = {}
     local function add(rows, indentation)
       for _, row in ipairs(rows) do

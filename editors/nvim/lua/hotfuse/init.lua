@@ -34,6 +34,7 @@ local subcommands = {
   cancel = on_server("cancel"),
   compare = lazily("loop", "compare"),
   hotspots = lazily("hotspots", "list"),
+  memory = lazily("gauge", "memory"),
   next = lazily("hotspots", "next"),
   onnx = lazily("onnx", "open"),
   previous = lazily("hotspots", "previous"),
@@ -41,6 +42,7 @@ local subcommands = {
   record = lazily("loop", "record"),
   report = on_server("showReport"),
   result = lazily("tuning", "show"),
+  time = lazily("gauge", "time"),
   tune = lazily("tune", "open"),
   undo = function()
     M.undo()
