@@ -18,11 +18,28 @@ IDS = "id|External id|correlation|correlation_id|connection_id|Sequence number|P
 VARYING = re.compile(rf'(?:"(?P<key>ts|{IDS})": "?|ProfilerStep#)(?P<number>\d+)')
 
 
+def with_allocations(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Gives a trace without allocation events synthetic ones, as many as it has operators."""
+    if any(event["name"] == "[memory]" for event in events):
+        return events
+    made = []
+    for number, operator in enumerate([event for event in events if event.get("cat") == "cpu_op"][::2]):
+        common = {"ph": "i", "cat": "cpu_instant_event", "s": "t", "name": "[memory]"}
+        common |= {"pid": operator["pid"], "tid": operator["tid"]}
+        block = {"Addr": 4096 * (1 + number % 1000), "Device Id": -1, "Device Type": 0, "Total Reserved": 0}
+        for n_bytes, delay in [(4096, 0), (-4096, 1000)]:
+            sizes = {"Bytes": n_bytes, "Total Allocated": max(n_bytes, 0)}
+            made.append(common | {"ts": float(operator["ts"]) + delay, "args": block | sizes})
+    return events + made
+
+
 def repeat_trace(source: Path, out: Path, times: int) -> int:
     """Gives the microseconds between two repeats."""
     content = source.read_bytes()
     trace = json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
     events: list[dict[str, Any]] = trace if isinstance(trace, list) else trace.pop("traceEvents")
+    if not isinstance(trace, list):
+        events = with_allocations(events)
     timed = [event for event in events if event["ph"] != "M" and "ts" in event]
     first = min(float(event["ts"]) for event in timed)
     period = int(max(float(event["ts"]) + float(event.get("dur", 0)) for event in timed) - first) + 1000
@@ -51,7 +68,8 @@ def repeat_trace(source: Path, out: Path, times: int) -> int:
 
 
 def repeat_table(path: Path, times: int, period: int) -> None:
-    strides = {"Start Time(us)": period, "Step": STEP_STRIDE, "Step Id": STEP_STRIDE}
+    instants = ["Start Time(us)", "Allocation Time(us)", "Release Time(us)", "Active Release Time(us)"]
+    strides = dict.fromkeys(instants, period) | {"Step": STEP_STRIDE, "Step Id": STEP_STRIDE}
     with path.open(newline="") as file:
         header, *rows = csv.reader(file)
     varying = [(at, strides[name]) for at, name in enumerate(header) if name in strides]
@@ -60,7 +78,7 @@ def repeat_table(path: Path, times: int, period: int) -> None:
         for _ in range(1, times):
             for row in rows:
                 for at, stride in varying:
-                    row[at] = row[at] and str(Decimal(row[at]) + stride)
+                    row[at] = row[at].strip() and str(Decimal(row[at]) + stride)
             writer.writerows(rows)
 
 
@@ -74,7 +92,7 @@ def repeat(source: Path, out: Path, times: int) -> None:
         shutil.copyfile(path, copy)
     trace = out / OUTPUT_FOLDER / "trace_view.json"
     period = repeat_trace(trace, trace, times)
-    for name in ["kernel_details.csv", "operator_details.csv", "step_trace_time.csv"]:
+    for name in ["kernel_details.csv", "operator_details.csv", "operator_memory.csv", "step_trace_time.csv"]:
         if trace.with_name(name).exists():
             repeat_table(trace.with_name(name), times, period)
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import BINARY
+from support import BINARY, hotfuse
 
 STAND_IN = Path(__file__).with_name("stand_in")
 ENVIRONMENT = os.environ | {
@@ -53,6 +53,11 @@ def run(folder, *arguments, code=0, **variables):
 
 def report(folder, *arguments, **options):
     return json.loads(run(folder, *arguments, "--format", "json", **options).stdout)
+
+
+def findings(folder, rules):
+    """The findings of these rules, which commas separate."""
+    return json.loads(hotfuse("check", "--select", rules, "--format", "json", folder=folder))["findings"]
 
 
 def manifest(recording):

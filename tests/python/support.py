@@ -17,6 +17,7 @@ EXAMPLE = ROOT / "examples" / "llama"
 PATIENCE_S = int(os.environ.get("HOTFUSE_PATIENCE", 120))
 DIST = ROOT / os.environ.get("HOTFUSE_DIST", ".tools/dist")
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "hotfuse"
+long_check = pytest.mark.skipif("HOTFUSE_LONG" not in os.environ, reason="HOTFUSE_LONG is not set")
 
 
 def hotfuse(*arguments, folder=ROOT / "docs"):

@@ -63,6 +63,23 @@ def test_qwen2s_norm_splits_into_its_eight_operators():
     assert operators == ["add", "mean", "mul", "mul", "pow", "rsqrt", "to", "to"]
 
 
+def test_qwen2s_peak_is_its_allocators_and_mostly_its_cache():
+    found = hotspots(released_file("transformers==4.49.0", QWEN2), profile=PROFILES / "cuda-2025-qwen2")
+    assert found["memory"]["peak_bytes"] == sum(found["memory"]["peak_parts"].values()) == 2088508416
+    by_line = totals(found["sites"], "line", "peak_bytes")
+    # The keys and the values of 24 layers.
+    assert by_line[91] == by_line[164] == 24 * 18317312
+
+
+@pytest.mark.parametrize("export", ["text", "db"])
+def test_alexnets_peak_on_ascend_holds_its_gradients(export):
+    source = released_file("torchvision==0.16.0", "torchvision/models/alexnet.py")
+    found = hotspots(source, profile=PROFILES / f"ascend-{export}-level1")
+    assert found["memory"]["peak_bytes"] == sum(found["memory"]["peak_parts"].values())
+    # The classifier has 58.6 million weights, in float32.
+    assert totals(found["sites"], "line", "peak_bytes")[51] == pytest.approx(4 * 58.6e6, rel=0.01)
+
+
 def test_nothing_lands_on_a_wrong_function_of_a_later_release():
     old, new = (released_file(f"transformers=={version}", QWEN2) for version in ["4.49.0", "4.51.3"])
     recorded, moved = (hotspots(path, profile=PROFILES / "cuda-2025-qwen2")["sites"] for path in [old, new])
