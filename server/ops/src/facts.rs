@@ -1,5 +1,6 @@
 //! The columns of the table of operators.
 
+use crate::formula::Formula;
 use crate::{Arg, Element, TensorOperation};
 
 /// How many dimensions an operator's result has. If the result is a tuple, the rule applies to each
@@ -60,6 +61,7 @@ pub(crate) struct Facts {
     pub(crate) promotion: Promotion,
     pub(crate) inplace_position: Option<usize>,
     pub(crate) scalar: Option<fn(f64) -> f64>,
+    pub(crate) formula: Option<fn() -> Formula>,
     pub(crate) is_variadic: bool,
     pub(crate) is_method: bool,
     pub(crate) is_query_method: bool,
@@ -94,6 +96,7 @@ impl Facts {
             promotion: Promotion::Input,
             inplace_position: None,
             scalar: None,
+            formula: None,
             is_variadic: false,
             is_method: false,
             is_query_method: false,
@@ -178,6 +181,12 @@ impl Facts {
     /// What the operator computes for one number, which lets the numeric probe evaluate it.
     pub(crate) const fn scalar(mut self, function: fn(f64) -> f64) -> Self {
         self.scalar = Some(function);
+        self
+    }
+
+    /// The operator's value and its gradients, which let a generated kernel compute it.
+    pub(crate) const fn formula(mut self, formula: fn() -> Formula) -> Self {
+        self.formula = Some(formula);
         self
     }
 

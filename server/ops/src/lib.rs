@@ -5,6 +5,7 @@
 mod arg;
 mod dtype;
 mod facts;
+pub mod formula;
 mod fusion;
 mod operation;
 mod operator;

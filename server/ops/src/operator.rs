@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use crate::facts::Facts;
+use crate::formula::Formula;
 use crate::table::TABLE;
 use crate::{Arg, ElementRule, Operator, Promotion, RankRule, TensorOperation};
 
@@ -97,6 +98,11 @@ impl Operator {
     /// What the operator computes for one number.
     pub fn scalar(self) -> Option<fn(f64) -> f64> {
         self.facts().scalar
+    }
+
+    /// The value and the gradients of a pointwise operator.
+    pub fn formula(self) -> Option<Formula> {
+        self.facts().formula.map(|make| make())
     }
 
     /// Whether the last parameter takes all remaining arguments, as in `x.view(2, -1)`.

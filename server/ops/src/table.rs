@@ -10,6 +10,7 @@ use crate::Element::{Bool, Float, Integer};
 use crate::Promotion::{Branches, Items};
 use crate::RankRule::*;
 use crate::facts::Facts;
+use crate::formula::{activations, arithmetic, functions};
 use crate::{Arg, TensorOperation, scalar};
 
 macro_rules! operators {
@@ -37,60 +38,68 @@ macro_rules! operators {
 
 operators! {
     Some(TensorOperation::Elementwise) => {
-        Abs "abs" (Input): method, rank(Same), scalar(f64::abs);
-        Add "add" (Input, Other): method;
-        Addcdiv "addcdiv": method;
-        Addcmul "addcmul": method;
+        Abs "abs" (Input): method, rank(Same), scalar(f64::abs), formula(functions::abs);
+        Add "add" (Input, Other): method, formula(arithmetic::add);
+        Addcdiv "addcdiv": method, formula(arithmetic::addcdiv);
+        Addcmul "addcmul": method, formula(arithmetic::addcmul);
         Clamp "clamp" (Input, Min, Max): numpy_alias("clip"), method, rank(Same);
-        ClampMax "clamp_max" (Input, Max): method;
-        ClampMin "clamp_min" (Input, Min): method;
+        ClampMax "clamp_max" (Input, Max): method, formula(arithmetic::clamp_max);
+        ClampMin "clamp_min" (Input, Min): method, formula(arithmetic::clamp_min);
         Clone "clone": method, rank(Same), keeps_dtype, torch_only;
-        Cos "cos": method, rank(Same);
+        Cos "cos": method, rank(Same), formula(functions::cos);
         Div "div" (Input, Other): alias("divide"), alias("true_divide"), method,
-            aten(&["div", "divide", "true_divide"]);
-        Elu "elu": inplace_at(2);
-        Erf "erf" (Input): method, rank(Same), scalar(libm::erf);
-        Exp "exp" (Input): method, rank(Same), gives(Float), autocast_widens, scalar(f64::exp);
-        Expm1 "expm1";
+            aten(&["div", "divide", "true_divide"]), formula(arithmetic::div);
+        Elu "elu": inplace_at(2), formula(activations::elu);
+        Erf "erf" (Input): method, rank(Same), scalar(libm::erf), formula(functions::erf);
+        Exp "exp" (Input): method, rank(Same), gives(Float), autocast_widens, scalar(f64::exp),
+            formula(functions::exp);
+        Expm1 "expm1": formula(functions::expm1);
         Gelu "gelu" (Input, Approximate): rank(Same), gives(Float), activation_layer("GELU"),
-            saves_input;
+            saves_input, formula(activations::gelu);
         Hardsigmoid "hardsigmoid" (Input, Inplace): activation_layer("Hardsigmoid"),
-            scalar(scalar::hardsigmoid);
-        Hardswish "hardswish" (Input, Inplace): activation_layer("Hardswish");
-        Hardtanh "hardtanh" (Input, MinVal, MaxVal, Inplace);
-        LeakyRelu "leaky_relu": inplace_at(2);
-        Lerp "lerp": method;
-        Log "log" (Input): method, rank(Same), gives(Float), autocast_widens, scalar(f64::ln);
-        Log10 "log10";
-        Log1p "log1p" (Input): method, autocast_widens, scalar(f64::ln_1p);
-        Log2 "log2";
+            scalar(scalar::hardsigmoid), formula(activations::hardsigmoid);
+        Hardswish "hardswish" (Input, Inplace): activation_layer("Hardswish"),
+            formula(activations::hardswish);
+        Hardtanh "hardtanh" (Input, MinVal, MaxVal, Inplace): formula(activations::hardtanh);
+        LeakyRelu "leaky_relu": inplace_at(2), formula(activations::leaky_relu);
+        Lerp "lerp": method, formula(arithmetic::lerp);
+        Log "log" (Input): method, rank(Same), gives(Float), autocast_widens, scalar(f64::ln),
+            formula(functions::log);
+        Log10 "log10": formula(functions::log10);
+        Log1p "log1p" (Input): method, autocast_widens, scalar(f64::ln_1p),
+            formula(functions::log1p);
+        Log2 "log2": formula(functions::log2);
         MaskedFill "masked_fill" (Input, Mask, Value): method, rank(Same), keeps_dtype,
-            recorded_in_order;
-        Maximum "maximum" (Input, Other);
-        Minimum "minimum" (Input, Other);
-        Mish "mish" (Input, Inplace): activation_layer("Mish");
-        Mul "mul" (Input, Other): alias("multiply"), method, aten(&["mul", "multiply"]);
-        Neg "neg" (Input): alias("negative"), method;
-        Pow "pow" (Input, Exponent): method;
-        Reciprocal "reciprocal" (Input): method;
+            recorded_in_order, formula(arithmetic::masked_fill);
+        Maximum "maximum" (Input, Other): formula(arithmetic::maximum);
+        Minimum "minimum" (Input, Other): formula(arithmetic::minimum);
+        Mish "mish" (Input, Inplace): activation_layer("Mish"), formula(activations::mish);
+        Mul "mul" (Input, Other): alias("multiply"), method, aten(&["mul", "multiply"]),
+            formula(arithmetic::mul);
+        Neg "neg" (Input): alias("negative"), method, formula(arithmetic::neg);
+        Pow "pow" (Input, Exponent): method, formula(arithmetic::pow);
+        Reciprocal "reciprocal" (Input): method, formula(arithmetic::reciprocal);
         Relu "relu" (Input, Inplace): method, rank(Same), activation_layer("ReLU"),
-            scalar(scalar::relu);
-        Relu6 "relu6" (Input, Inplace): activation_layer("ReLU6"), scalar(scalar::relu6);
-        Rsqrt "rsqrt" (Input): method;
-        Selu "selu": inplace_at(1);
+            scalar(scalar::relu), formula(activations::relu);
+        Relu6 "relu6" (Input, Inplace): activation_layer("ReLU6"), scalar(scalar::relu6),
+            formula(activations::relu6);
+        Rsqrt "rsqrt" (Input): method, formula(arithmetic::rsqrt);
+        Selu "selu": inplace_at(1), formula(activations::selu);
         Sigmoid "sigmoid" (Input): alias("expit"), method, rank(Same), gives(Float),
-            activation_layer("Sigmoid"), scalar(scalar::sigmoid);
+            activation_layer("Sigmoid"), scalar(scalar::sigmoid), formula(functions::sigmoid);
         Silu "silu" (Input, Inplace): rank(Same), gives(Float), activation_layer("SiLU"),
-            scalar(scalar::silu), saves_input;
-        Sin "sin": method, rank(Same);
+            scalar(scalar::silu), saves_input, formula(activations::silu);
+        Sin "sin": method, rank(Same), formula(functions::sin);
         Softplus "softplus" (Input, Beta, Threshold): autocast_widens, activation_layer("Softplus"),
-            saves_input;
-        Sqrt "sqrt" (Input): method;
-        Square "square" (Input): method;
-        Sub "sub" (Input, Other): alias("subtract"), method, aten(&["sub", "rsub", "subtract"]);
+            saves_input, formula(activations::softplus);
+        Sqrt "sqrt" (Input): method, formula(arithmetic::sqrt);
+        Square "square" (Input): method, formula(arithmetic::square);
+        Sub "sub" (Input, Other): alias("subtract"), method, aten(&["sub", "rsub", "subtract"]),
+            formula(arithmetic::sub);
         Tanh "tanh" (Input): method, rank(Same), gives(Float), activation_layer("Tanh"),
-            scalar(f64::tanh);
-        Where "where" (Condition, Input, Other): method, promotes(Branches), recorded_in_order;
+            scalar(f64::tanh), formula(functions::tanh);
+        Where "where" (Condition, Input, Other): method, promotes(Branches), recorded_in_order,
+            formula(arithmetic::choice);
     }
 
     Some(TensorOperation::View) => {
@@ -160,17 +169,18 @@ operators! {
 
     Some(TensorOperation::KeepsLayout) => {
         BatchNorm "batch_norm": updates_arguments;
-        Celu "celu": inplace_at(2);
+        Celu "celu": inplace_at(2), formula(activations::celu);
         GroupNorm "group_norm" (Input, NumGroups, Weight, Bias, Eps): autocast_widens,
             recorded_in_order, saves_input;
         InstanceNorm "instance_norm": updates_arguments;
         Interpolate "interpolate";
-        Logsigmoid "logsigmoid" (Input): scalar(scalar::logsigmoid);
+        Logsigmoid "logsigmoid" (Input): scalar(scalar::logsigmoid),
+            formula(activations::logsigmoid);
         OnesLike "ones_like": rank(Same);
         PixelShuffle "pixel_shuffle";
         PixelUnshuffle "pixel_unshuffle";
         Prelu "prelu";
-        Softsign "softsign";
+        Softsign "softsign": formula(activations::softsign);
         Threshold "threshold": inplace_at(3);
         ZerosLike "zeros_like": rank(Same);
     }
@@ -335,7 +345,7 @@ operators! {
         Meshgrid "meshgrid": returns_tuple;
         MseLoss "mse_loss": rank(Loss);
         Multinomial "multinomial": gives(Integer), random;
-        Ndtr "ndtr" (Input): scalar(scalar::ndtr);
+        Ndtr "ndtr" (Input): scalar(scalar::ndtr), formula(functions::ndtr);
         NllLoss "nll_loss";
         Norm "norm" (Input, P, Dim, Keepdim): alias("vector_norm"), method, rank(SameWithKeepdim),
             autocast_widens, takes_dtype, aten(&["norm", "linalg_vector_norm", "linalg_norm"]),
