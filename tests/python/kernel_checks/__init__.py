@@ -1,0 +1,1 @@
+"""Checks generated Triton kernels without a device. `scripts/check-kernels` runs the long form."""
