@@ -22,6 +22,7 @@ mod following;
 mod hotspots;
 mod index;
 mod installed;
+mod kernels;
 mod limits;
 mod matching;
 mod memory;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use hotfuse_engine::check::Mode;
-use hotfuse_engine::{Gauge, Settings, Target};
+use hotfuse_engine::{Gauge, Kernels, Settings, Target};
 
 /// Shows what each PyTorch expression cost, and rewrites slow chains into fused operators.
 #[derive(Parser)]
@@ -72,6 +72,9 @@ pub(crate) struct RuleChoice {
     /// Do not run these rules
     #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
     ignore: Option<Vec<String>>,
+    /// What fuses a chain: compile or triton [default: triton for Ascend, else compile]
+    #[arg(long, value_name = "KIND")]
+    kernels: Option<Kernels>,
 }
 
 #[derive(clap::Args)]
@@ -250,6 +253,7 @@ impl RuleChoice {
         Settings {
             select: self.select.as_ref().map(ids),
             ignore: self.ignore.as_ref().map(ids),
+            kernels: self.kernels,
             ..flags
         }
     }

@@ -8,7 +8,7 @@ use hotfuse_engine::hotspots::Hotspots;
 use hotfuse_engine::job::{Console, Stream};
 use hotfuse_engine::record::{RecordOptions, RecordPlan, StepBy};
 use hotfuse_engine::verify::{FixStatus, VerifyOptions, VerifyPlan};
-use hotfuse_engine::{Error, ProjectFiles, Settings};
+use hotfuse_engine::{Error, Kernels, ProjectFiles, Settings};
 use hotfuse_report as report;
 
 use crate::args::{Format, Inputs};
@@ -52,6 +52,9 @@ pub(crate) struct VerifyArgs {
     /// Verify only the fixes of these rules
     #[arg(long, value_name = "RULE,..", value_delimiter = ',')]
     select: Option<Vec<String>>,
+    /// What fuses a chain: compile or triton [default: triton for Ascend, else compile]
+    #[arg(long, value_name = "KIND")]
+    kernels: Option<Kernels>,
     /// The Python to run [default: the one that made the recording, else the environment's]
     #[arg(long, value_name = "EXE")]
     python: Option<PathBuf>,
@@ -156,6 +159,7 @@ fn show_holders(recording: &Path, rank: u32) {
 pub(crate) fn verify(args: VerifyArgs) -> Result<Exit, Failure> {
     let settings = Settings {
         select: args.select,
+        kernels: args.kernels,
         ..args.inputs.settings()
     };
     let files = ProjectFiles::open(&args.inputs.paths, settings, &Terminal)?;

@@ -24,6 +24,8 @@ pub use notice::{Notice, Observer};
 pub use project_files::{PlacedProfile, ProjectFiles};
 // The types that a front end needs in order to start a job.
 pub use {
-    hotfuse_attribution::Gauge, hotfuse_profile::Monitor, hotfuse_rules::Target,
+    hotfuse_attribution::Gauge,
+    hotfuse_profile::Monitor,
+    hotfuse_rules::{Kernels, Target},
     hotfuse_workspace::Settings,
 };

@@ -3,7 +3,9 @@
 use hotfuse_engine::editor::Encoding;
 use hotfuse_report::editor::Format;
 use serde::Deserialize;
-use tower_lsp::lsp_types::{ClientCapabilities, MarkupKind, PositionEncodingKind};
+use tower_lsp::lsp_types::{
+    ClientCapabilities, MarkupKind, PositionEncodingKind, ResourceOperationKind,
+};
 
 use crate::protocol::Extensions;
 
@@ -13,6 +15,7 @@ pub(crate) struct Features {
     pub(crate) hover_format: Format,
     pub(crate) extensions: Extensions,
     pub(crate) has_document_changes: bool,
+    pub(crate) can_create_files: bool,
     pub(crate) has_configuration: bool,
     pub(crate) has_hint_refresh: bool,
     pub(crate) has_lens_refresh: bool,
@@ -24,14 +27,16 @@ impl Features {
     pub(crate) fn of(client: &ClientCapabilities) -> Self {
         let workspace = client.workspace.clone().unwrap_or_default();
         let window = client.window.clone().unwrap_or_default();
-        let document_changes = workspace.workspace_edit.and_then(|it| it.document_changes);
+        let edits = workspace.workspace_edit.unwrap_or_default();
+        let operations = edits.resource_operations.unwrap_or_default();
         let hint_refresh = workspace.inlay_hint.and_then(|it| it.refresh_support);
         let lens_refresh = workspace.code_lens.and_then(|it| it.refresh_support);
         Self {
             encoding: encoding(client),
             hover_format: hover_format(client),
             extensions: extensions(client).unwrap_or_default(),
-            has_document_changes: document_changes == Some(true),
+            has_document_changes: edits.document_changes == Some(true),
+            can_create_files: operations.contains(&ResourceOperationKind::Create),
             has_configuration: workspace.configuration == Some(true),
             has_hint_refresh: hint_refresh == Some(true),
             has_lens_refresh: lens_refresh == Some(true),

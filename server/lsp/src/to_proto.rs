@@ -52,17 +52,33 @@ pub(crate) fn workspace_edit(
         let changes = files.map(|file| (file.uri, text_edits(file.edits).collect()));
         return lsp::WorkspaceEdit::new(changes.collect());
     }
-    let edits = files.map(|file| lsp::TextDocumentEdit {
-        text_document: lsp::OptionalVersionedTextDocumentIdentifier {
-            uri: file.uri,
-            version: file.version,
-        },
-        edits: text_edits(file.edits).map(lsp::OneOf::Left).collect(),
-    });
+    let mut operations = Vec::new();
+    for file in files {
+        // A client that cannot create a file gets the edit alone, and opens a new buffer for it.
+        if file.is_new && features.can_create_files {
+            operations.push(creation(file.uri.clone()));
+        }
+        operations.push(lsp::DocumentChangeOperation::Edit(lsp::TextDocumentEdit {
+            text_document: lsp::OptionalVersionedTextDocumentIdentifier {
+                uri: file.uri,
+                version: file.version,
+            },
+            edits: text_edits(file.edits).map(lsp::OneOf::Left).collect(),
+        }));
+    }
     lsp::WorkspaceEdit {
-        document_changes: Some(lsp::DocumentChanges::Edits(edits.collect())),
+        document_changes: Some(lsp::DocumentChanges::Operations(operations)),
         ..lsp::WorkspaceEdit::default()
     }
+}
+
+/// Without options, the creation fails if the file has come to exist, and so nothing is overwritten.
+fn creation(uri: lsp::Url) -> lsp::DocumentChangeOperation {
+    lsp::DocumentChangeOperation::Op(lsp::ResourceOp::Create(lsp::CreateFile {
+        uri,
+        options: None,
+        annotation_id: None,
+    }))
 }
 
 fn text_edits(edits: Vec<TextEdit>) -> impl Iterator<Item = lsp::TextEdit> {

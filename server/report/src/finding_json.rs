@@ -3,6 +3,7 @@
 use hotfuse_engine::overview::FileFindings;
 use hotfuse_rules::{Finding, Fix, RunFinding};
 use hotfuse_syntax::{Text, TextRange};
+use hotfuse_workspace::name_beside;
 use serde::Serialize;
 
 /// One finding as JSON. The path and the range are null for a finding that has no source line.
@@ -30,6 +31,9 @@ struct FixJson<'a> {
 
 #[derive(Serialize)]
 struct EditJson<'a> {
+    /// The file, if it is another than the finding's. That file may not exist yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
     #[serde(flatten)]
     range: RangeJson,
     text: &'a str,
@@ -51,7 +55,7 @@ pub(crate) struct RangeJson {
 impl<'a> FindingJson<'a> {
     pub(crate) fn in_file(file: FileFindings<'a>, finding: &'a Finding) -> Self {
         let fixes = &finding.fixed_by(file.findings).fixes;
-        let mut fixes = fixes.iter().map(|fix| FixJson::new(file.text, fix));
+        let mut fixes = fixes.iter().map(|fix| FixJson::new(file, fix));
         Self {
             rule: &finding.rule,
             severity: finding.severity.as_str(),
@@ -81,15 +85,27 @@ impl<'a> FindingJson<'a> {
 }
 
 impl<'a> FixJson<'a> {
-    fn new(text: &Text, fix: &'a Fix) -> Self {
+    fn new(file: FileFindings<'_>, fix: &'a Fix) -> Self {
         let edits = fix.edits.iter().map(|edit| EditJson {
-            range: RangeJson::new(text, edit.range),
+            path: None,
+            range: RangeJson::new(file.text, edit.range),
             text: &edit.text,
+        });
+        let of_modules = fix.kernels().iter().map(|new| EditJson {
+            path: Some(name_beside(file.name, &new.path)),
+            range: RangeJson {
+                cell: None,
+                line: Some(new.line),
+                column: Some(new.column),
+                end_line: Some(new.line),
+                end_column: Some(new.column),
+            },
+            text: &new.text,
         });
         Self {
             title: &fix.title,
             applicability: fix.applicability.as_str(),
-            edits: edits.collect(),
+            edits: edits.chain(of_modules).collect(),
         }
     }
 }

@@ -177,6 +177,9 @@ fn speed(measured: &FixMeasurements) -> String {
 /// Describes a fix's speed and memory use, such as "1.50× faster (300 µs → 200 µs, forward), peak
 /// memory 2.00 MiB → 1.00 MiB".
 fn performance(measured: &FixMeasurements) -> String {
+    if measured.is_interpreted {
+        return "its kernel ran in Triton's interpreter, so its speed is not measured".to_owned();
+    }
     let (Some(before), Some(after), Some(timed)) =
         (measured.before_us, measured.after_us, measured.timed)
     else {

@@ -1,6 +1,7 @@
 //! The edits of one fix, with what it takes to tell whether two fixes can be made together.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use hotfuse_kernels::NewKernel;
 use hotfuse_syntax::{Edit, Module, TextRange, apply_edits};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ pub struct Change {
     pub imports: Vec<Edit>,
     /// The new top-level functions and classes, which two fixes may share too.
     pub(crate) definitions: Vec<Definition>,
+    /// The kernels that the new code calls. They go into a module of their own.
+    pub kernels: Vec<NewKernel>,
     /// The statements that this change removes.
     pub(crate) removed: Vec<TextRange>,
     /// The statements that no other change may remove.
@@ -42,6 +45,7 @@ impl Change {
         self.edits.extend(other.edits);
         self.imports.extend(other.imports);
         self.definitions.extend(other.definitions);
+        self.kernels.extend(other.kernels);
         self.removed.extend(other.removed);
         self.relies_on.extend(other.relies_on);
         self
@@ -108,6 +112,7 @@ pub struct ChangeSet<'a> {
     /// The changes that touch each page of the file. Two changes can conflict only if they share a
     /// page.
     by_page: HashMap<usize, Vec<&'a Change>>,
+    kernel_names: HashSet<&'a str>,
 }
 
 impl<'a> ChangeSet<'a> {
@@ -121,6 +126,11 @@ impl<'a> ChangeSet<'a> {
         if neighbours.any(|earlier| earlier.conflicts_with(change)) {
             return;
         }
+        // Each fix named its kernel without knowing the others. The next check picks another name.
+        let mut names = change.kernels.iter().map(|new| new.kernel.name.as_str());
+        if names.any(|name| !self.kernel_names.insert(name)) {
+            return;
+        }
         self.changes.push(change);
         for page in pages {
             self.by_page.entry(page).or_default().push(change);
@@ -129,6 +139,10 @@ impl<'a> ChangeSet<'a> {
 
     pub fn n_changes(&self) -> usize {
         self.changes.len()
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &'a NewKernel> {
+        self.changes.iter().flat_map(|change| &change.kernels)
     }
 
     pub fn edits(&self) -> Vec<Edit> {

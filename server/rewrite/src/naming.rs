@@ -8,7 +8,7 @@ use hotfuse_syntax::ast::StmtKind;
 const MIN_TELLING_LENGTH: usize = 4;
 
 /// Names the function for `region` after its layer or function, and after the variable that it
-/// computes: `compiled_llama_mlp`, `compiled_attention_scores`.
+/// computes: `llama_mlp`, `attention_scores`.
 pub(crate) fn helper_stem(facts: &FunctionFacts<'_>, region: &Region) -> String {
     let function = facts.function().name.trim_matches('_');
     let owner = match facts.class_name() {
@@ -16,8 +16,23 @@ pub(crate) fn helper_stem(facts: &FunctionFacts<'_>, region: &Region) -> String 
         _ => function.to_owned(),
     };
     match target(facts, region).filter(|name| name.len() >= MIN_TELLING_LENGTH) {
-        Some(variable) if !owner.contains(variable) => format!("compiled_{owner}_{variable}"),
-        _ => format!("compiled_{owner}"),
+        Some(variable) if !owner.contains(variable) => format!("{owner}_{variable}"),
+        _ => owner,
+    }
+}
+
+/// Like [`helper_stem`], but tells apart the regions of a function, and the methods of classes.
+/// `n_earlier` is the number of regions before this one that have the same helper's stem.
+pub(crate) fn kernel_stem(facts: &FunctionFacts<'_>, region: &Region, n_earlier: usize) -> String {
+    let mut stem = helper_stem(facts, region);
+    if let Some(class) = facts.class_name().map(snake_case)
+        && !stem.starts_with(&class)
+    {
+        stem = format!("{class}_{stem}");
+    }
+    match n_earlier {
+        0 => stem,
+        _ => format!("{stem}_{}", n_earlier + 1),
     }
 }
 

@@ -1,9 +1,11 @@
 //! The user's choice among the rules.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use hotfuse_diagnosis::{Diagnoses, Missing};
 use itertools::Itertools;
+use serde::Deserialize;
 
 use crate::custom::CustomRule;
 use crate::platform::Target;
@@ -16,6 +18,38 @@ pub struct RuleSet {
     pub select: Vec<String>,
     pub ignore: Vec<String>,
     pub custom: Vec<CustomRule>,
+    /// `None` leaves the choice to the target.
+    pub kernels: Option<Kernels>,
+    /// Whether a run will judge the fixes, so that every rival is worth offering.
+    pub is_for_race: bool,
+}
+
+/// What fuses a chain that no fused API computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Kernels {
+    Compile,
+    Triton,
+}
+
+impl FromStr for Kernels {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_lowercase().as_str() {
+            "compile" => Ok(Self::Compile),
+            "triton" => Ok(Self::Triton),
+            _ => Err(format!("unknown kernels `{name}`; use compile or triton")),
+        }
+    }
+}
+
+impl TryFrom<String> for Kernels {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
 }
 
 impl RuleSet {
@@ -74,6 +108,22 @@ impl RuleSet {
     /// Whether `rule` runs, and would report what it finds.
     pub fn reports(&self, rule: &Rule, target: Target) -> bool {
         self.runs(rule, target) && (rule.raised != Raised::OnRequest || self.names(rule.id))
+    }
+
+    /// The ways to fuse a chain that are offered, the preferred one first.
+    pub(crate) fn ways_to_fuse(&self, target: Target) -> &'static [Kernels] {
+        match (self.kernels, target) {
+            (Some(Kernels::Triton), _) | (None, Target::Ascend) => {
+                &[Kernels::Triton, Kernels::Compile]
+            }
+            (None, Target::Cuda) if self.is_for_race => &[Kernels::Compile, Kernels::Triton],
+            _ => &[Kernels::Compile],
+        }
+    }
+
+    /// Whether a chain is offered even where a fused API computes it, for a kernel to race that API.
+    pub(crate) fn races_fused_apis(&self, target: Target) -> bool {
+        self.is_for_race && self.ways_to_fuse(target).contains(&Kernels::Triton)
     }
 
     pub(crate) fn runs(&self, rule: &Rule, target: Target) -> bool {

@@ -13,6 +13,9 @@ mod modes;
 mod optimizer;
 mod references;
 
+use std::collections::BTreeMap;
+
+use hotfuse_kernels::{NewKernel, addition};
 use hotfuse_profile::Nanos;
 use hotfuse_rules::{Context, Finding, Fix, FunctionModel, Rule, TrialKind};
 use hotfuse_semantic::flow::Flow;
@@ -31,6 +34,8 @@ pub struct Trial {
     /// Defines the functions `old`, `new` and perhaps `guard`, and `inputs(make)`, which returns
     /// their keyword arguments.
     pub code: String,
+    /// The source of each module of kernels that `code` names, as the fix would first write it.
+    pub kernels: BTreeMap<String, String>,
     /// Whether `code` reads `PARAMETERS`, the dtypes and shapes of all that the model trains.
     pub needs_parameters: bool,
     /// The shapes that an optimizer's steps worked on, if the profile shows them.
@@ -123,9 +128,13 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         Some(_) => inputs.doubtful(&excerpt),
         None => Vec::new(),
     };
+    let kernels: BTreeMap<_, _> = fix.kernels().iter().filter_map(kernel_module).collect();
+    let mut globals = inputs.globals().clone();
+    globals.retain(|name| !kernels.contains_key(name));
     Ok(Trial {
-        context: context::statements(&fixed, inputs.globals()),
+        context: context::statements(&fixed, &globals),
         code,
+        kernels,
         needs_parameters: false,
         updated_shapes: None,
         checks_gradients: !context.platform.is_inference
@@ -135,6 +144,12 @@ pub fn trial(context: &Context<'_>, finding: &Finding, fix: &Fix) -> Result<Tria
         may_broadcast: kind == TrialKind::Broadcast,
         doubtful_inputs,
     })
+}
+
+/// The name and the source of a module that has only this kernel.
+fn kernel_module(new: &NewKernel) -> Option<(String, String)> {
+    let name = new.path.file_stem()?.to_str()?;
+    Some((name.to_owned(), addition("", [&new.kernel]).ok()?))
 }
 
 /// Defines `old`, `new` and, for a guarded fix, `guard`. As in the fixed file, `new` runs the old

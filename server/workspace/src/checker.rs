@@ -236,6 +236,7 @@ impl<'a> FileChecker<'a> {
         let result = work(&Context {
             module,
             sources: &self.imports,
+            kernel_homes: self,
             project: &project,
             platform: self.checker.platform,
             rules: &self.checker.rules,

@@ -1,6 +1,7 @@
 //! Applies all the fixes of one file, in rounds.
 
-use hotfuse_rules::{Finding, Withheld, compatible_edits};
+use hotfuse_kernels::NewKernel;
+use hotfuse_rules::{Finding, Withheld, compatible_changes};
 use hotfuse_syntax::{Module, apply_edits};
 
 use crate::checker::FileChecker;
@@ -13,6 +14,8 @@ const MAX_ROUNDS: usize = 10;
 pub struct Fixed {
     pub module: Module,
     pub n_fixes: usize,
+    /// The kernels that the new text calls. Their module must be written first.
+    pub kernels: Vec<NewKernel>,
     /// The findings that remain, at their places in the new text.
     pub findings: Vec<Finding>,
 }
@@ -32,6 +35,7 @@ impl FileChecker<'_> {
             };
             fixed = Fixed {
                 n_fixes: fixed.n_fixes + next.n_fixes,
+                kernels: [fixed.kernels, next.kernels].concat(),
                 ..next
             };
         }
@@ -41,11 +45,16 @@ impl FileChecker<'_> {
     }
 
     fn fix_once(&self, module: &Module, findings: &[Finding]) -> Option<Fixed> {
-        let wanted = findings
-            .iter()
-            .filter(|finding| self.checker.would_fix(finding));
-        let (fixed, n_fixes) = with_fixes(module, wanted)?;
-        let mut remaining = self.check(&fixed);
+        let mut wanted = findings.to_vec();
+        if self.is_installed() {
+            // Other projects use the library too, and could not import this project's kernels.
+            for finding in &mut wanted {
+                finding.fixes.retain(|fix| fix.kernels().is_empty());
+            }
+        }
+        wanted.retain(|finding| self.checker.would_fix(finding));
+        let mut fixed = with_fixes(module, &wanted)?;
+        fixed.findings = self.check(&fixed.module);
         // Once a function is edited, the profile no longer shows which parts of it never ran. So a
         // fix that was withheld for that reason stays withheld.
         for idle in findings {
@@ -53,38 +62,39 @@ impl FileChecker<'_> {
                 continue;
             }
             let function = module.qualified_name(idle.function);
-            for finding in &mut remaining {
+            for finding in &mut fixed.findings {
                 if finding.cost.is_none()
                     && finding.rule == idle.rule
-                    && fixed.qualified_name(finding.function) == function
+                    && fixed.module.qualified_name(finding.function) == function
                 {
                     finding.withheld = Some(Withheld::NeverRan);
                 }
             }
         }
-        Some(Fixed {
-            findings: remaining,
-            module: fixed,
-            n_fixes,
-        })
+        Some(fixed)
     }
 }
 
-/// Applies as many of the findings' fixes as do not overlap. Returns the new module and the number
-/// of fixes applied.
+/// Applies as many of the findings' fixes as do not overlap. The new text is not checked, so
+/// the result has no findings.
 pub(crate) fn with_fixes<'a>(
     module: &Module,
     findings: impl IntoIterator<Item = &'a Finding>,
-) -> Option<(Module, usize)> {
-    let (edits, n_fixes) = compatible_edits(findings);
-    if n_fixes == 0 {
+) -> Option<Fixed> {
+    let changes = compatible_changes(findings);
+    if changes.n_changes() == 0 {
         return None;
     }
-    let fixed = Module::parse(apply_edits(module.text(), &edits));
+    let fixed = Module::parse(apply_edits(module.text(), &changes.edits()));
     // A syntax error would be a bug in a fix. The findings then remain, and the user's file is
     // safe.
     if fixed.syntax_error().is_some() || fixed.cell_errors().len() > module.cell_errors().len() {
         return None;
     }
-    Some((fixed, n_fixes))
+    Some(Fixed {
+        module: fixed,
+        n_fixes: changes.n_changes(),
+        kernels: changes.kernels().cloned().collect(),
+        findings: Vec::new(),
+    })
 }

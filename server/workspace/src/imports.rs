@@ -83,7 +83,7 @@ impl<'a> Imports<'a> {
         }
     }
 
-    fn follow(&self, importer: &Path, name: &str) -> Option<&FollowedImport> {
+    pub(crate) fn follow(&self, importer: &Path, name: &str) -> Option<&FollowedImport> {
         let key = (importer.to_owned(), name.to_owned());
         if let Some(&position) = self.positions.get(&key) {
             return self.followed.get(position);

@@ -13,7 +13,7 @@ use crate::atomic::{self, Replaced};
 use crate::checker::{CheckSettings, FileChecker};
 use crate::environment::library_of;
 use crate::error::Error;
-use crate::fixing::with_fixes;
+use crate::fixing::{Fixed, with_fixes};
 use crate::lock::ProjectLock;
 use crate::project::Project;
 use crate::source::Source;
@@ -27,8 +27,13 @@ pub struct Patch {
     pub library: Library,
     function: FunctionId,
     /// The library's whole file, with the function fixed.
-    fixed: Module,
-    pub n_fixes: usize,
+    fixed: Fixed,
+}
+
+impl Patch {
+    pub fn n_fixes(&self) -> usize {
+        self.fixed.n_fixes
+    }
 }
 
 impl CheckSettings {
@@ -66,14 +71,13 @@ impl FileChecker<'_> {
         let included = findings
             .iter()
             .filter(|other| self.belongs_in_patch(other, finding));
-        let (fixed, n_fixes) = with_fixes(module, included)?;
+        let fixed = with_fixes(module, included)?;
         // A trial run shows whether the function can be taken out of its file.
-        with_patch(None, &library, module, function, &fixed)?;
+        with_patch(None, &library, module, function, &fixed.module)?;
         Some(Patch {
             library,
             function,
             fixed,
-            n_fixes,
         })
     }
 
@@ -93,6 +97,7 @@ impl FileChecker<'_> {
     /// was created, or did not have to change.
     pub fn write_patch(&self, module: &Module, patch: &Patch) -> Result<Option<Replaced>, Error> {
         let path = self.checker.patch_module();
+        self.write_kernels(&patch.fixed.kernels)?;
         let _lock = ProjectLock::acquire(&self.checker.root)?;
         let existing = read_own_patch_module(&path, &self.checker.root)?;
         // An empty file counts as a missing one, since overwriting it loses nothing.
@@ -109,7 +114,7 @@ impl FileChecker<'_> {
             &patch.library,
             module,
             patch.function,
-            &patch.fixed,
+            &patch.fixed.module,
         ) else {
             return Ok(None);
         };

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hotfuse_kernels::NewKernel;
 use hotfuse_patch::{is_patched, loads_patches, with_patch};
 use hotfuse_rules::Finding;
 use hotfuse_syntax::{Module, apply_edits};
@@ -12,7 +13,8 @@ use itertools::Itertools;
 use crate::atomic;
 use crate::environment::library_of;
 use crate::error::Error;
-use crate::fixing::with_fixes;
+use crate::fixing::{Fixed, with_fixes};
+use crate::kernels::{kernel_addition, read_module};
 use crate::lock::ProjectLock;
 use crate::patches::read_own_patch_module;
 use crate::project::Project;
@@ -87,10 +89,11 @@ impl Project {
         for (file, findings) in fixes {
             if !file.is_patched_instead {
                 let fixed = with_all_fixes(&file.module, findings)?;
+                rewrite.add_kernels(&fixed.kernels)?;
                 rewrite.changes.push(FileChange {
                     path: file.source.path.clone(),
                     old: Some(file.source.clone()),
-                    new_text: fixed.text().to_owned(),
+                    new_text: fixed.module.text().to_owned(),
                 });
             }
         }
@@ -116,6 +119,7 @@ impl Project {
         let library = library_of(&file.source.path).ok_or(Unwritable::NotPatchable)?;
         let path = self.patch_module();
         let patches = rewrite.change_of(&path, || read_own_patch_module(&path, &self.root))?;
+        let mut kernels = Vec::new();
         for function in findings.iter().map(|finding| finding.function).unique() {
             let old_text = Some(patches.new_text.as_str()).filter(|text| !text.is_empty());
             if old_text.is_some_and(|text| is_patched(text, &library, &file.module, function)) {
@@ -124,9 +128,12 @@ impl Project {
             let mut in_function = findings.to_vec();
             in_function.retain(|finding| finding.function == function);
             let fixed = with_all_fixes(&file.module, &in_function)?;
-            patches.new_text = with_patch(old_text, &library, &file.module, function, &fixed)
-                .ok_or(Unwritable::NotPatchable)?;
+            patches.new_text =
+                with_patch(old_text, &library, &file.module, function, &fixed.module)
+                    .ok_or(Unwritable::NotPatchable)?;
+            kernels.extend(fixed.kernels);
         }
+        rewrite.add_kernels(&kernels)?;
         Ok(library.package().to_owned())
     }
 
@@ -147,14 +154,25 @@ impl Project {
     }
 }
 
-fn with_all_fixes(module: &Module, findings: &[&Finding]) -> Result<Module, Unwritable> {
+fn with_all_fixes(module: &Module, findings: &[&Finding]) -> Result<Fixed, Unwritable> {
     match with_fixes(module, findings.iter().copied()) {
-        Some((fixed, n_fixes)) if n_fixes == findings.len() => Ok(fixed),
+        Some(fixed) if fixed.n_fixes == findings.len() => Ok(fixed),
         _ => Err(Unwritable::Conflict),
     }
 }
 
 impl Rewrite {
+    /// Adds `kernels`, which all go into one module.
+    fn add_kernels(&mut self, kernels: &[NewKernel]) -> Result<(), Unwritable> {
+        let Some(path) = kernels.first().map(|first| &first.path) else {
+            return Ok(());
+        };
+        let change = self.change_of(path, || read_module(path))?;
+        let addition = kernel_addition(path, &change.new_text, kernels);
+        change.new_text += &addition.map_err(|error| Unwritable::File(error.to_string()))?;
+        Ok(())
+    }
+
     /// The change of the file at `path`. If there is none yet, one begins with what `read` gives.
     fn change_of(
         &mut self,
@@ -240,7 +258,7 @@ impl FileChange {
         fs::read(&self.path).is_ok_and(|bytes| bytes == self.new_bytes())
     }
 
-    fn write(&self) -> Result<Option<String>, Error> {
+    pub(crate) fn write(&self) -> Result<Option<String>, Error> {
         if let Some(old) = &self.old {
             return Ok(old.replace(&self.new_text)?.warning(&self.path));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hotfuse_attribution::Gauge;
 use hotfuse_rules::{
-    Chip, CustomRule, CustomRuleSpec, NpuRelease, Precisions, RuleSet, Target, Version,
+    Chip, CustomRule, CustomRuleSpec, Kernels, NpuRelease, Precisions, RuleSet, Target, Version,
 };
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _};
@@ -36,6 +36,9 @@ pub struct Settings {
     pub custom_rules: Option<Vec<CustomRule>>,
     pub exclude: Option<Vec<String>>,
     pub unsafe_fixes: Option<bool>,
+    pub kernels: Option<Kernels>,
+    /// Whether `tune` will judge the fixes. No file sets this.
+    pub is_for_race: bool,
     /// The percentage of a step from which code gets an inlay hint.
     pub hint_threshold: Option<f64>,
     /// Whether hotspots, hints and shading show time or memory.
@@ -113,6 +116,8 @@ impl Settings {
             ignore: self.ignore.or(fallback.ignore),
             exclude: self.exclude.or(fallback.exclude),
             unsafe_fixes: self.unsafe_fixes.or(fallback.unsafe_fixes),
+            kernels: self.kernels.or(fallback.kernels),
+            is_for_race: self.is_for_race || fallback.is_for_race,
             hint_threshold: self.hint_threshold.or(fallback.hint_threshold),
             hotspots_by: self.hotspots_by.or(fallback.hotspots_by),
             command: self.command.or(fallback.command),
@@ -130,6 +135,8 @@ impl Settings {
             select: self.select.clone().unwrap_or_default(),
             ignore: self.ignore.clone().unwrap_or_default(),
             custom: self.custom_rules.clone().unwrap_or_default(),
+            kernels: self.kernels,
+            is_for_race: self.is_for_race,
         }
     }
 
@@ -197,6 +204,7 @@ impl Settings {
             "ignore" => self.ignore = parse(value)?,
             "exclude" => self.exclude = parse(value)?,
             "unsafefixes" => self.unsafe_fixes = parse(value)?,
+            "kernels" => self.kernels = parse(value)?,
             "hintthreshold" => self.hint_threshold = parse(value)?,
             "hotspotsby" => self.hotspots_by = parse(value)?,
             "command" => self.command = Some(command(value)?),

@@ -19,7 +19,8 @@ check! {
     /// profile that has none.
     ///
     /// No kernel counts in two sequences: the one that takes longest keeps it. The five longest are
-    /// reported, and `hotfuse sequences` lists them all.
+    /// reported, and `hotfuse sequences` lists them all. If a sequence's source is a
+    /// [fusible chain](fusible-chain.md), the finding offers that chain's fix.
     HOST_BOUND { id: "fusible-sequence-host", devices: Devices::Accelerators, diagnose: host_bound }
 }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use hotfuse_syntax::{Module, Text};
-use hotfuse_workspace::{EntryImport, Error, FileChecker, Project, Source, unified_diff};
+use hotfuse_workspace::{
+    EntryImport, Error, FileChecker, Project, Source, kernel_change, name_beside, unified_diff,
+};
 
 use super::{CheckedFile, Mode};
 use crate::notice::Notice;
@@ -43,8 +45,20 @@ impl FileFixer<'_> {
         file.n_fixes = fixed.n_fixes;
         if mode == Mode::Diff {
             file.diff = unified_diff([&file.name; 2], module.text(), fixed.module.text());
+            if let Some(change) = kernel_change(&fixed.kernels)? {
+                let name = name_beside(&file.name, &change.path);
+                let old_name = if change.old.is_some() {
+                    &name
+                } else {
+                    "/dev/null"
+                };
+                file.diff += &unified_diff([old_name, &name], change.old_text(), &change.new_text);
+            }
             return Ok(());
         }
+        // The kernels come first, so that the file never calls one that is missing.
+        let warning = self.checker.write_kernels(&fixed.kernels)?;
+        self.notices.extend(warning.map(Notice::ReplacementProblem));
         let replaced = self.source.replace(fixed.module.text())?;
         if let Some(warning) = replaced.warning(&self.source.path) {
             self.notices.push(Notice::ReplacementProblem(warning));
@@ -79,7 +93,7 @@ impl FileFixer<'_> {
             {
                 self.notices.push(Notice::ReplacementProblem(warning));
             }
-            file.n_fixes += patch.n_fixes;
+            file.n_fixes += patch.n_fixes();
             patched_functions.push(finding.function);
         }
         if !patched_functions.is_empty() {

@@ -1,5 +1,6 @@
 //! What the user can do at a place in a document.
 
+use hotfuse_kernels::NewKernel;
 use hotfuse_profile::Monitor;
 use hotfuse_rules::{Applicability, Finding, Fix, Target, wrap_in_dump};
 use hotfuse_syntax::{Edit, TextRange};
@@ -20,8 +21,8 @@ pub struct QuickFix {
 }
 
 pub enum FixAction {
-    /// Edit one of the user's own files.
-    Edit(FileEdit),
+    /// Edit one of the user's own files, and perhaps its module of kernels.
+    Edit(Vec<FileEdit>),
     /// Edit the file of an installed package. The package's next upgrade undoes the edit.
     EditInstalled(FileEdit),
     /// Write a fixed copy of an installed function to the project's patch module.
@@ -31,7 +32,7 @@ pub enum FixAction {
 /// One edit that makes all the fixes of a file.
 pub struct FixAll {
     pub n_fixes: usize,
-    pub edit: FileEdit,
+    pub edits: Vec<FileEdit>,
 }
 
 impl Analysis {
@@ -87,14 +88,24 @@ impl Analysis {
         for fix in &remedy.fixes {
             let edit = self.file_edit(&fix.edits);
             let action = if checker.is_installed() {
-                FixAction::EditInstalled(edit)
+                // Other projects use the library too, and could not import this project's kernels.
+                let has_kernels = !fix.kernels().is_empty();
+                (!has_kernels).then_some(FixAction::EditInstalled(edit))
             } else {
-                FixAction::Edit(edit)
+                self.with_kernels(edit, fix.kernels()).map(FixAction::Edit)
             };
-            fixes.push(quick_fix(fix, action));
+            fixes.extend(action.map(|action| quick_fix(fix, action)));
         }
-        fixes[0].is_preferred = best.applicability == Applicability::Safe;
+        if let Some(first) = fixes.first_mut() {
+            first.is_preferred = best.applicability == Applicability::Safe;
+        }
         fixes
+    }
+
+    fn with_kernels(&self, edit: FileEdit, kernels: &[NewKernel]) -> Option<Vec<FileEdit>> {
+        let path = self.path.as_deref();
+        self.snapshot
+            .with_kernels(path, edit, kernels, self.encoding)
     }
 
     /// How many findings [`Self::fix_all`] would start with.
@@ -118,9 +129,10 @@ impl Analysis {
         if monitor.is_cancelled() {
             return None;
         }
+        let edit = self.file_edit(&line_edits(self.module.text(), fixed.module.text()));
         Some(FixAll {
             n_fixes: fixed.n_fixes,
-            edit: self.file_edit(&line_edits(self.module.text(), fixed.module.text())),
+            edits: self.with_kernels(edit, &fixed.kernels)?,
         })
     }
 

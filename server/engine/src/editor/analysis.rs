@@ -190,6 +190,7 @@ impl Analysis {
         FileEdit {
             uri: self.uri.clone(),
             version: Some(self.version),
+            is_new: false,
             edits: self.encoding.text_edits(&self.module, edits),
         }
     }

@@ -6,7 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use hotfuse_attribution::{Cost, Totals};
-use hotfuse_rules::{Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_edits};
+use hotfuse_rules::{
+    Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_changes,
+};
 use hotfuse_syntax::apply_edits;
 use hotfuse_workspace::{Unwritable, python_files, unchecked_target};
 use itertools::Itertools;
@@ -268,12 +270,22 @@ impl Survey<'_> {
     /// One edit for the fixes with these ids, which must be in the project's own files.
     pub fn ticked_edit(&self, ids: &[String]) -> Result<TickedEdit, TickedEditError> {
         let ticked = self.ticked(ids, |file| !file.is_installed)?;
-        let files = ticked.by_file.into_iter().filter_map(|(file, findings)| {
-            let (edits, _) = compatible_edits(findings);
-            self.view.file_edit(&file.path, &file.module, &edits)
-        });
+        let view = &self.view;
+        let edits_of = |(file, findings): (&FileDiagnostics, Vec<&Finding>)| {
+            let changes = compatible_changes(findings);
+            let edit = view.file_edit(&file.path, &file.module, &changes.edits())?;
+            let kernels = changes.kernels().cloned().collect_vec();
+            let path = Some(file.path.as_path());
+            view.snapshot
+                .with_kernels(path, edit, &kernels, view.encoding)
+        };
+        let files: Option<Vec<_>> = ticked.by_file.into_iter().map(edits_of).collect();
         Ok(TickedEdit {
-            files: files.collect(),
+            files: files
+                .ok_or(TickedEditError::Outdated)?
+                .into_iter()
+                .flatten()
+                .collect(),
             made: ticked.made,
             overlapping: ticked.overlapping,
         })
@@ -298,8 +310,8 @@ impl Survey<'_> {
                 let Some(&finding) = by_id.get(id) else {
                     continue;
                 };
-                let (_, n_compatible) = compatible_edits(chosen.iter().copied().chain([finding]));
-                if n_compatible > chosen.len() {
+                let changes = compatible_changes(chosen.iter().copied().chain([finding]));
+                if changes.n_changes() > chosen.len() {
                     chosen.push(finding);
                     ticked.made.push(id.clone());
                 } else {

@@ -15,6 +15,7 @@ pub(crate) mod command_line;
 mod document;
 mod files;
 mod heat;
+mod kernels;
 mod navigation;
 mod patch;
 mod position;

@@ -33,6 +33,8 @@ pub struct FileEdit {
     pub uri: Url,
     /// The version of the document that the changes fit, or `None` if the file is not open.
     pub version: Option<i32>,
+    /// Whether the file has to be created first.
+    pub is_new: bool,
     pub edits: Vec<TextEdit>,
 }
 

@@ -60,6 +60,7 @@ impl View {
         Some(FileEdit {
             uri: self.uri(path)?,
             version: self.document(path).map(|document| document.version),
+            is_new: false,
             edits: self.encoding.text_edits(module, edits),
         })
     }

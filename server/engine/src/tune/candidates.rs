@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hotfuse_profile::Nanos;
-use hotfuse_rules::{Applicability, Finding, Fix, FixId, Note, Rule, Withheld, compatible_edits};
+use hotfuse_rules::{Applicability, Finding, Fix, FixId, Note, Rule, Withheld, compatible_changes};
 use hotfuse_syntax::Module;
 use hotfuse_workspace::{FixableFile, Project, Rewrite, Source, Unwritable, absolute};
 use itertools::Itertools;
@@ -187,7 +187,8 @@ impl<'a> Candidates<'a> {
         let findings = [&first.finding, &second.finding];
         let is_one_finding =
             findings[0].range == findings[1].range && findings[0].rule == findings[1].rule;
-        first.file_idx == second.file_idx && (is_one_finding || compatible_edits(findings).1 < 2)
+        first.file_idx == second.file_idx
+            && (is_one_finding || compatible_changes(findings).n_changes() < 2)
     }
 
     pub(super) fn rewrite(&self, set: &Set) -> Result<Rewrite, Unwritable> {

@@ -189,6 +189,7 @@ fn record_for_tuning(
     };
     let settings = &mut files.project.settings;
     settings.profile = Some(recorded.manifest.folder.clone());
+    settings.is_for_race = true;
     settings.rank = None;
     settings.step = None;
     Ok(recorded)

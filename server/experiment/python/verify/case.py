@@ -12,6 +12,8 @@ class Case:
     context: list[str]
     # Defines `inputs(make)`, `old(...)`, `new(...)` and, for a guarded fix, `guard(...)`.
     code: str
+    # The source of each module of Triton kernels that the new code names.
+    kernels: dict[str, str]
     # The folders to put on `sys.path`, and the package that relative imports start from.
     import_from: list[str]
     package: str

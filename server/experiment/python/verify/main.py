@@ -15,6 +15,7 @@ import torch
 from .case import Case, Differs, Unchecked, brief
 from .inputs import InputMaker
 from .judge import Judge
+from .kernels import choose_how_kernels_run, is_interpreted, require_a_launch
 from .modes import try_modes
 from .timing import accelerator, peak_bytes, timings
 from .trial import Trial
@@ -35,6 +36,9 @@ def check(case: Case, device: str) -> dict[str, Any]:
     except Exception as error:
         return {**found, "reason": f"its inputs could not be made ({brief(error)})"}
     found.update(errors(judge))
+    # The interpreter's speed says nothing about a device.
+    if is_interpreted(case):
+        return {**found, "is_interpreted": True}
     # New code that raises cannot be timed. The comparison has already reported that failure.
     with contextlib.suppress(Exception):
         add_performance(found, judge, makers[0])
@@ -44,6 +48,7 @@ def check(case: Case, device: str) -> dict[str, Any]:
 def equality(judge: Judge, makers: list[InputMaker]) -> dict[str, Any]:
     try:
         judge.examine(makers)
+        require_a_launch(judge.trial.kernels)
         coverage = try_modes(judge, makers[0])
     except Differs as difference:
         return {"equal": False, "reason": str(difference)}
@@ -99,6 +104,7 @@ def main(target: str, cases: list[Case]) -> None:
     warnings.simplefilter("ignore")
     device = find_device(target)
     device_name = "CPU" if device == "cpu" else accelerator(device).get_device_name(0)
+    choose_how_kernels_run(device, cases)
     search_path = list(sys.path)
     chosen_numbers = [int(argument) for argument in sys.argv[1:]]
     for number in chosen_numbers or range(1, len(cases) + 1):

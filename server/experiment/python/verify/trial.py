@@ -15,6 +15,7 @@ from torch import Tensor
 from .case import Case, Unchecked, brief
 from .compilation import compiling_strictly, is_compiler_missing
 from .inputs import InputMaker
+from .kernels import load_kernels
 from .optimizers import updates
 from .tensors import HALVES, all_finite, tensors_in
 
@@ -52,6 +53,8 @@ class Trial:
                 self.execute(statement)
             except (Exception, SystemExit) as error:
                 self.context_failures.append(f"`{statement.splitlines()[0]}` fails here ({brief(error)})")
+        self.kernels = load_kernels(case)
+        self.names.update(self.kernels)
         self.execute(case.code)
 
     def execute(self, source: str) -> None:

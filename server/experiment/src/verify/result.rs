@@ -65,6 +65,8 @@ pub struct FixMeasurements {
     pub checked_gradients: bool,
     pub timed: Option<TimedWork>,
     pub speed: Option<Speed>,
+    /// Whether a kernel ran in Triton's interpreter, where it is not timed.
+    pub is_interpreted: bool,
     pub before_peak_bytes: Option<i64>,
     pub after_peak_bytes: Option<i64>,
     pub device: Option<String>,

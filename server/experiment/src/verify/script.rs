@@ -16,13 +16,14 @@ use crate::python::{PythonFile, embedded};
 
 /// The Python files that make up the script. The first file becomes the script's docstring. Each
 /// other module uses only the modules before it, and all modules share one namespace in the script.
-const MODULES: [PythonFile<'_>; 11] = embedded![
+const MODULES: [PythonFile<'_>; 12] = embedded![
     "verify/__init__.py",
     "verify/case.py",
     "verify/tensors.py",
     "verify/inputs.py",
     "verify/optimizers.py",
     "verify/compilation.py",
+    "verify/kernels.py",
     "verify/trial.py",
     "verify/judge.py",
     "verify/modes.py",
@@ -122,6 +123,11 @@ fn case(fix: &FixToVerify, trial: &Trial, imports: &ImportContext) -> String {
         .iter()
         .map(|code| code_literal(code))
         .join(", ");
+    let kernels = trial
+        .kernels
+        .iter()
+        .map(|(name, source)| format!("{}: {}", literal(name), code_literal(source)))
+        .join(", ");
     let folders = imports
         .folders
         .iter()
@@ -130,6 +136,7 @@ fn case(fix: &FixToVerify, trial: &Trial, imports: &ImportContext) -> String {
         ("title", literal(title)),
         ("context", format!("[{context}]")),
         ("code", code_literal(&trial.code)),
+        ("kernels", format!("{{{kernels}}}")),
         ("import_from", literal(folders.collect_vec())),
         ("package", literal(&imports.package)),
         ("checks_gradients", bool_literal(trial.checks_gradients)),

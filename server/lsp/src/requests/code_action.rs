@@ -56,14 +56,14 @@ pub(crate) fn actions(
             "Apply all of hotfuse's fixes in this file ({})",
             all.n_fixes
         );
-        actions.push(builder.editing(title, kind, all.edit));
+        actions.push(builder.editing(title, kind, all.edits));
     }
 
     if (is_unfiltered || is_asked_for(&CodeActionKind::REFACTOR_REWRITE))
         && let Some(edit) = analysis.dump_edit(range)
     {
         let title = "Dump these operators' arguments, with acl.op.start_dump_args".to_owned();
-        actions.push(builder.editing(title, CodeActionKind::REFACTOR_REWRITE, edit));
+        actions.push(builder.editing(title, CodeActionKind::REFACTOR_REWRITE, vec![edit]));
     }
 
     // Unless the client asks for the overviews, they are offered only on the first line. Otherwise
@@ -114,8 +114,9 @@ impl Builder<'_> {
     fn quick_fix(&self, fix: QuickFix) -> CodeAction {
         let title = quick_fix_title(&fix);
         let action = match fix.action {
-            FixAction::Edit(edit) | FixAction::EditInstalled(edit) => {
-                self.editing(title, CodeActionKind::QUICKFIX, edit)
+            FixAction::Edit(edits) => self.editing(title, CodeActionKind::QUICKFIX, edits),
+            FixAction::EditInstalled(edit) => {
+                self.editing(title, CodeActionKind::QUICKFIX, vec![edit])
             }
             FixAction::WritePatch(arguments) => {
                 let command = Command::WritePatch.link(title, &self.analysis.uri, arguments);
@@ -150,11 +151,11 @@ impl Builder<'_> {
         [running(report, REPORT), running(hottest, REPORT)]
     }
 
-    fn editing(&self, title: String, kind: CodeActionKind, edit: FileEdit) -> CodeAction {
+    fn editing(&self, title: String, kind: CodeActionKind, edits: Vec<FileEdit>) -> CodeAction {
         CodeAction {
             title,
             kind: Some(kind),
-            edit: Some(to_proto::workspace_edit([edit], self.features)),
+            edit: Some(to_proto::workspace_edit(edits, self.features)),
             ..CodeAction::default()
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use hotfuse_engine::check::{CheckResults, CheckedFile};
 use hotfuse_rules::{Finding, RunFinding, Severity};
 use hotfuse_syntax::{Text, TextRange};
+use hotfuse_workspace::name_beside;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -128,14 +129,29 @@ fn fix(file: &CheckedFile, fix: &hotfuse_rules::Fix) -> Fix {
             text: edit.text.clone(),
         },
     });
+    let own = ArtifactChange {
+        artifact_location: artifact(&file.name),
+        replacements: replacements.collect(),
+    };
+    let modules = fix.kernels().iter().map(|new| ArtifactChange {
+        artifact_location: artifact(&name_beside(&file.name, &new.path)),
+        replacements: vec![Replacement {
+            deleted_region: Region {
+                start_line: new.line,
+                start_column: new.column,
+                end_line: new.line,
+                end_column: new.column,
+            },
+            inserted_content: PlainText {
+                text: new.text.clone(),
+            },
+        }],
+    });
     Fix {
         description: PlainText {
             text: format!("{} ({})", fix.title, fix.applicability.as_str()),
         },
-        artifact_changes: [ArtifactChange {
-            artifact_location: artifact(&file.name),
-            replacements: replacements.collect(),
-        }],
+        artifact_changes: std::iter::once(own).chain(modules).collect(),
     }
 }
 
@@ -293,7 +309,7 @@ struct Region {
 #[serde(rename_all = "camelCase")]
 struct Fix {
     description: PlainText,
-    artifact_changes: [ArtifactChange; 1],
+    artifact_changes: Vec<ArtifactChange>,
 }
 
 #[derive(Serialize)]

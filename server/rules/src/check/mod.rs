@@ -4,6 +4,7 @@ mod paths;
 mod repeats;
 mod rivals;
 
+use hotfuse_kernels::{KernelHomes, is_kernel_module};
 use hotfuse_profile::Monitor;
 use hotfuse_semantic::ProjectView;
 use hotfuse_semantic::flow::{Flow, Sources};
@@ -27,6 +28,7 @@ use crate::suppression::is_suppressed;
 pub struct Context<'a> {
     pub module: &'a Module,
     pub sources: &'a dyn Sources,
+    pub kernel_homes: &'a dyn KernelHomes,
     pub project: &'a ProjectView<'a>,
     pub platform: Platform,
     pub rules: &'a RuleSet,
@@ -104,7 +106,7 @@ fn check_functions(context: &Context<'_>) -> Vec<Candidate> {
             rules.push(RankedRule { rule, precedence });
         }
     }
-    if rules.is_empty() || !is_relevant(module.text()) {
+    if rules.is_empty() || !is_relevant(module.text()) || is_kernel_module(module.text()) {
         return Vec::new();
     }
     let compiled_names = exemptions::compiled_names(module);
@@ -248,6 +250,7 @@ fn function_model<'a>(context: &'a Context<'a>, flow: &'a Flow) -> FunctionModel
         costs,
     )
     .with_settings(context.rules, context.diagnosed)
+    .with_kernel_homes(context.kernel_homes)
 }
 
 /// Whether the match is the old code that a guard keeps beside a fused call.

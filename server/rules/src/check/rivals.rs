@@ -9,6 +9,7 @@ use crate::conditions::Claim;
 use crate::function::FunctionModel;
 use crate::matches::Match;
 use crate::registry::Rule;
+use crate::rule_set::RuleSet;
 
 /// How good the best fix of a match is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,10 +98,18 @@ impl Earlier {
         strength: Strength,
     ) -> bool {
         if rule.is_last_resort {
-            return self.gains_more_than(function, found);
+            let races = |rules: &RuleSet| rules.races_fused_apis(function.platform.target);
+            let is_raced = function.rule_set().is_some_and(races) && !self.is_fallback(found);
+            return self.gains_more_than(function, found) && !is_raced;
         }
         let mut rivals = found.values.iter().filter_map(|id| self.standings.get(id));
         rivals.any(|&rival| rule.is_minor || rival >= Standing::Reported(strength))
+    }
+
+    /// Whether `found` holds the old code that a guard keeps beside a fused call.
+    fn is_fallback(&self, found: &Match) -> bool {
+        let mut standings = found.values.iter().filter_map(|id| self.standings.get(id));
+        standings.any(|&standing| standing == Standing::Fallback)
     }
 
     /// Whether fused operators replace most kernels of `found`, or some together with a product.

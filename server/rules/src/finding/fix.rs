@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hotfuse_kernels::NewKernel;
 use hotfuse_rewrite::Change;
 use hotfuse_syntax::{Edit, FunctionId, Module, TextRange};
 use itertools::Itertools;
@@ -71,6 +72,11 @@ impl Fix {
             Some(guard) => &guard.plain_edits,
             None => &self.change.edits,
         }
+    }
+
+    /// The kernels that the fix adds to a module of their own. The edits call them.
+    pub fn kernels(&self) -> &[NewKernel] {
+        &self.change.kernels
     }
 
     /// What the fix's guard tests of the call's arguments, as Python source.

@@ -11,7 +11,7 @@ use hotfuse_attribution::Cost;
 use hotfuse_diagnosis::{DiagnosisId, Severity};
 use hotfuse_profile::Nanos;
 use hotfuse_rewrite::ChangeSet;
-use hotfuse_syntax::{Edit, FunctionId, TextRange};
+use hotfuse_syntax::{FunctionId, TextRange};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -120,9 +120,8 @@ impl Finding {
     }
 }
 
-/// Chooses as many of the findings' first fixes as can be made at once. Returns their edits, and
-/// the number of fixes.
-pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> (Vec<Edit>, usize) {
+/// Chooses as many of the findings' first fixes as can be made at once.
+pub fn compatible_changes<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> ChangeSet<'a> {
     let mut changes = ChangeSet::default();
     for fix in findings
         .into_iter()
@@ -131,5 +130,5 @@ pub fn compatible_edits<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> 
     {
         changes.add_if_compatible(&fix.change);
     }
-    (changes.edits(), changes.n_changes())
+    changes
 }

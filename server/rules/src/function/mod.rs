@@ -10,7 +10,9 @@ use std::ops::Deref;
 use elsa::FrozenMap;
 use hotfuse_attribution::{CompiledCode, FileCosts};
 use hotfuse_diagnosis::Check;
+use hotfuse_kernels::{KernelHome, KernelHomes};
 pub(crate) use hotfuse_ops::Element;
+use hotfuse_rewrite::Refusal;
 use hotfuse_semantic::flow::{Flow, ValueId};
 use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_semantic::{ProjectView, Truth};
@@ -28,6 +30,7 @@ pub struct FunctionModel<'a> {
     /// The rules that run. `None` if the function is only inspected, and the built-in rules do not
     /// run on this model.
     rules: Option<&'a RuleSet>,
+    kernel_homes: Option<&'a dyn KernelHomes>,
     diagnosed: Option<Diagnosed<'a>>,
     trust: Trust,
     places: OnceCell<evidence::PlaceIndex>,
@@ -75,6 +78,7 @@ impl<'a> FunctionModel<'a> {
             platform,
             costs,
             rules: None,
+            kernel_homes: None,
             diagnosed: None,
             trust: Trust::Refutes,
             places: OnceCell::new(),
@@ -93,6 +97,23 @@ impl<'a> FunctionModel<'a> {
             diagnosed,
             ..self
         }
+    }
+
+    pub(crate) fn with_kernel_homes(self, homes: &'a dyn KernelHomes) -> Self {
+        Self {
+            kernel_homes: Some(homes),
+            ..self
+        }
+    }
+
+    /// The module that this function's kernels go into.
+    pub(crate) fn kernel_home(&self) -> Result<KernelHome<'a>, Refusal> {
+        let homes = self.kernel_homes.ok_or("the function is in no project")?;
+        homes.kernel_home()
+    }
+
+    pub(crate) fn rule_set(&self) -> Option<&'a RuleSet> {
+        self.rules
     }
 
     /// Returns a model that treats the ranks and dtypes in the profile as facts.

@@ -1,9 +1,9 @@
 //! What `fusible-chain` writes, and where it holds back.
 
-use hotfuse_rules::{Platform, Target, Version};
+use hotfuse_rules::{Kernels, Platform, RuleSet, Target, Version};
 use hotfuse_syntax::Module;
 
-use crate::support::{findings, fixed, fixture};
+use crate::support::{findings, findings_with, fixed, fixture};
 
 const RULE: &str = "fusible-chain";
 const SNAKE: &str = "import torch\n\ndef snake(x, a):\n    return x + torch.sin(a * x) ** 2 / a\n";
@@ -67,8 +67,19 @@ fn the_decorator_follows_the_platform() {
         "@torch.compile"
     );
     assert_eq!(decorator(Target::Cpu, Version(2, 5)).unwrap(), exact);
-    assert_eq!(decorator(Target::Ascend, Version(2, 5)), None);
-    assert_eq!(decorator(Target::Ascend, Version(2, 6)).unwrap(), exact);
+}
+
+#[test]
+fn ascend_needs_a_release_that_has_triton() {
+    let n_fixes = |torch| {
+        let platform = Platform {
+            torch: Some(torch),
+            ..Platform::current(Target::Ascend)
+        };
+        let found = findings(&Module::parse(SNAKE.to_owned()), RULE, platform);
+        found[0].fixes.len()
+    };
+    assert_eq!([Version(2, 5), Version(2, 6)].map(n_fixes), [0, 2]);
 }
 
 #[test]
@@ -128,4 +139,60 @@ fn a_helper_goes_above_the_comment_of_its_class_under_a_free_name() {
         # A layer.\nclass Wave:\n    def forward(self, x):\n        \
         return _compiled_wave_2(x, self.rate)\n";
     assert_eq!(fixed(text, RULE, cuda()), expected);
+}
+
+const NORM: &str = "import torch
+
+def norm(x: torch.Tensor, weight: torch.Tensor):
+    variance = x.pow(2).mean(-1, keepdim=True)
+    return weight * (x * torch.rsqrt(variance + 1e-6))
+";
+
+#[test]
+fn a_kernel_reads_as_reviewed() {
+    let module = Module::parse(NORM.to_owned());
+    let found = findings(&module, RULE, Platform::current(Target::Ascend));
+    let text = &found[0].fixes[0].kernels()[0].text;
+    insta::assert_snapshot!("kernel", &text[text.find("def fused_norm").unwrap()..]);
+}
+
+#[test]
+fn a_race_has_the_vendors_operator_the_kernel_and_the_compiler() {
+    let titles = |target, kernels, is_for_race| {
+        let rules = RuleSet {
+            select: vec![RULE.to_owned(), "unfused-rms-norm".to_owned()],
+            kernels,
+            is_for_race,
+            ..RuleSet::default()
+        };
+        let module = Module::parse(NORM.to_owned());
+        let found = findings_with(&module, &rules, Platform::current(target));
+        let fixes = found.iter().flat_map(|finding| &finding.fixes);
+        let titles: String = fixes.map(|fix| fix.title.as_str()).collect();
+        ["rms_norm", "Triton", "torch.compile"].map(|word| titles.contains(word))
+    };
+    for target in [Target::Ascend, Target::Cuda] {
+        assert_eq!(titles(target, None, true), [true; 3]);
+        assert_eq!(titles(target, None, false), [true, false, false]);
+        assert_eq!(
+            titles(target, Some(Kernels::Compile), true),
+            [true, false, false]
+        );
+    }
+}
+
+#[test]
+fn a_chain_that_no_kernel_covers_is_compiled_and_says_why() {
+    for (result, reason) in [
+        ("torch.sin(x.double()) * x", "float64"),
+        ("x.mean(0).exp()", "no two of its operators"),
+    ] {
+        let module = Module::parse(format!("import torch\ndef f(x):\n    return {result}\n"));
+        let found = findings(&module, RULE, Platform::current(Target::Ascend));
+        assert_eq!(found[0].fixes[0].title, "Fuse with `torch.compile`");
+        assert!(
+            format!("{:?}", found[0].message).contains(reason),
+            "{result}"
+        );
+    }
 }

@@ -1,12 +1,27 @@
 use std::fs;
 use std::path::Path;
 
-use hotfuse_rules::{Context, Finding, Platform, RuleSet, Target, check, compatible_edits};
+use hotfuse_kernels::{KernelHome, KernelHomes};
+use hotfuse_rules::{Context, Finding, Platform, RuleSet, Target, check, compatible_changes};
 use hotfuse_semantic::ProjectModel;
 use hotfuse_semantic::flow::NoSources;
 use hotfuse_syntax::{Module, apply_edits};
 
 pub(crate) const TARGETS: [Target; 2] = [Target::Cuda, Target::Ascend];
+
+/// Puts kernels into a module that does not exist yet.
+struct NewModule;
+
+impl KernelHomes for NewModule {
+    fn kernel_home(&self) -> Result<KernelHome<'_>, String> {
+        Ok(KernelHome {
+            name: "model_kernels".to_owned(),
+            path: "model_kernels.py".into(),
+            is_beside: true,
+            text: "",
+        })
+    }
+}
 
 pub(crate) fn fixture(name: &str) -> String {
     fs::read_to_string(format!(
@@ -22,14 +37,19 @@ pub(crate) fn findings(module: &Module, rule: &str, platform: Platform) -> Vec<F
         select: rule.split_whitespace().map(str::to_owned).collect(),
         ..RuleSet::default()
     };
+    findings_with(module, &rules, platform)
+}
+
+pub(crate) fn findings_with(module: &Module, rules: &RuleSet, platform: Platform) -> Vec<Finding> {
     let path = Path::new("model.py");
     let model = ProjectModel::of_one_file(path, module);
     check(&Context {
         module,
         sources: &NoSources,
+        kernel_homes: &NewModule,
         project: &model.seen_from(Some(path)),
         platform,
-        rules: &rules,
+        rules,
         measurements: None,
         diagnosed: None,
         monitor: None,
@@ -56,11 +76,12 @@ pub(crate) fn fixed_without_guards(text: &str, rule: &str, platform: Platform) -
 fn settled(text: &str, check: impl Fn(&Module) -> Vec<Finding>) -> String {
     let mut module = Module::parse(text.to_owned());
     for _ in 0..10 {
-        let (edits, n_fixes) = compatible_edits(&check(&module));
-        if n_fixes == 0 {
+        let found = check(&module);
+        let changes = compatible_changes(&found);
+        if changes.n_changes() == 0 {
             return module.text().to_owned();
         }
-        module = Module::parse(apply_edits(module.text(), &edits));
+        module = Module::parse(apply_edits(module.text(), &changes.edits()));
         assert_eq!(module.syntax_error(), None, "{}", module.text());
     }
     panic!("fixing did not settle:\n{}", module.text());

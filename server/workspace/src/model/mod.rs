@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
+use hotfuse_kernels::is_kernel_module;
 use hotfuse_semantic::{Extent, ProjectFile, ProjectModel, Summary};
 use hotfuse_syntax::Module;
 use rayon::prelude::*;
@@ -280,6 +281,7 @@ impl KnownFile {
             return known.clone();
         }
         let (key, mut reading) = match buffer {
+            Some(module) if is_kernel_module(module.text()) => (None, Reading::Irrelevant),
             Some(module) => (None, Reading::Summarised(Arc::new(Summary::new(module)))),
             None => {
                 let (key, reading) = reader.read(file);

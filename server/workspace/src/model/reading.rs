@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hotfuse_kernels::is_kernel_module;
 use hotfuse_semantic::{Origin, Summary};
 use hotfuse_syntax::{MAX_SOURCE_MB, Module};
 use rayon::prelude::*;
@@ -18,7 +19,7 @@ use crate::source::Source;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Reading {
     Summarised(Arc<Summary>),
-    /// The file cannot run, or has nothing to do with torch.
+    /// The file cannot run, has nothing to do with torch, or only holds generated kernels.
     Irrelevant,
     /// The file may run, but hotfuse cannot read it.
     Unreadable,
@@ -95,6 +96,9 @@ impl<'a> Reader<'a> {
     }
 
     fn summarise(&self, file: &Listed, code: String) -> Reading {
+        if is_kernel_module(&code) {
+            return Reading::Irrelevant;
+        }
         let module = Arc::new(Module::parse(code));
         let summary = match &file.functions {
             None => Summary::new(&module),

@@ -1,12 +1,16 @@
-//! Moves a region, as it is written, into a decorated function of its own.
+//! Moves a region, as it is written, into a function of its own.
+
+mod kernel;
 
 use foldhash::{HashMap, HashSet};
+use hotfuse_semantic::flow::ValueId;
 use hotfuse_semantic::function::FunctionFacts;
 use hotfuse_semantic::region::{End, Input, Region, Spelling};
 use hotfuse_syntax::ast::{ExprKind, StmtKind};
 use hotfuse_syntax::{Edit, FunctionId, TextRange};
 use itertools::Itertools;
 
+pub use self::kernel::launch;
 use crate::change::{Change, Refusal, edited};
 use crate::code::Package;
 use crate::definitions::Definer;
@@ -39,10 +43,11 @@ pub fn compile(
     }
     let extraction = Extraction::new(facts, region)?;
     let body = extraction.body();
-    let name = definer.own(&helper_stem(facts, region), |name| {
+    let stem = format!("compiled_{}", helper_stem(facts, region));
+    let name = definer.own(&stem, |name| {
         format!("{decorator}\n{}\n{body}", extraction.header(name))
     });
-    Ok(definer.finish()?.with(extraction.call(&name)))
+    Ok(definer.finish()?.with(extraction.call(&name, &[])))
 }
 
 /// Whether decorating the function compiles `region` and nothing else. A patch cannot give a
@@ -78,6 +83,8 @@ struct Extraction<'a> {
     lines: TextRange,
     /// Each parameter's name, with the input whose source is its argument.
     parameters: Vec<(String, &'a Input)>,
+    /// The parameter that stands for each input.
+    names: HashMap<ValueId, String>,
     /// The edits that put a parameter in the place of each input that is no variable.
     renamings: Vec<Edit>,
 }
@@ -103,6 +110,7 @@ impl<'a> Extraction<'a> {
             last,
             lines,
             parameters: Vec::new(),
+            names: HashMap::default(),
             renamings: Vec::new(),
         };
         extraction.name_parameters();
@@ -123,6 +131,7 @@ impl<'a> Extraction<'a> {
         for input in &self.region.inputs {
             let source = facts.text(input.range);
             if input.spelling == Spelling::Variable {
+                self.names.insert(input.value, source.to_owned());
                 if variables.insert(source) {
                     self.parameters.push((source.to_owned(), input));
                 }
@@ -143,6 +152,7 @@ impl<'a> Extraction<'a> {
             } else if facts.flow.effects_within(input.range).next().is_some() {
                 paths.clear();
             }
+            self.names.insert(input.value, name.clone());
             self.renamings.push(Edit {
                 range: with_parentheses(facts.module, input.range),
                 text: name,
@@ -236,8 +246,9 @@ impl<'a> Extraction<'a> {
         edited(self.facts.module, range, inside.cloned().collect())
     }
 
-    /// The change that calls the function `name` in the place of the region.
-    fn call(&self, name: &str) -> Change {
+    /// The change that calls the function `name` in the place of the region. `further` is the source
+    /// of the arguments that follow the inputs.
+    fn call(&self, name: &str, further: &[String]) -> Change {
         let (range, head) = match &self.region.end {
             End::Expression { range, .. } => (
                 with_parentheses(self.facts.module, *range),
@@ -245,7 +256,7 @@ impl<'a> Extraction<'a> {
             ),
             End::Variables(names) => (self.last, format!("{} = {name}(", names.join(", "))),
         };
-        let [opening, separator, closing] = self.punctuation(range, &head);
+        let [opening, separator, closing] = self.punctuation(range, &head, further);
         let mut edits = Vec::new();
         if self.lines.length() > 0 {
             edits.push(Edit {
@@ -268,6 +279,11 @@ impl<'a> Extraction<'a> {
                 text += self.facts.text(input.range);
             }
         }
+        for (position, argument) in further.iter().enumerate() {
+            let is_first = position + self.parameters.len() == 0;
+            text += if is_first { "" } else { &separator };
+            text += argument;
+        }
         // A mere insertion at the end would look like an edit of the code after the region.
         if start == range.end
             && let Some(last) = self.facts.text(range).chars().next_back()
@@ -286,12 +302,13 @@ impl<'a> Extraction<'a> {
     }
 
     /// What goes before, between and after the arguments, for the call to fit its lines.
-    fn punctuation(&self, range: TextRange, head: &str) -> [String; 3] {
+    fn punctuation(&self, range: TextRange, head: &str, further: &[String]) -> [String; 3] {
         let module = self.facts.module;
         let width = LineWidth::of(module);
         let arguments = self.parameters.iter();
         let arguments = arguments
             .map(|(_, input)| self.facts.text(input.range))
+            .chain(further.iter().map(String::as_str))
             .join(", ");
         let outer = indentation(module, range.start);
         let inner = format!("{outer}{}", indent_step(outer));
