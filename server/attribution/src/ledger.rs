@@ -333,6 +333,12 @@ fn entries(profile: &Profile) -> Vec<Entry> {
         }
     };
     let mut entries: Vec<Entry> = Vec::new();
+    // A list that grows in steps leaves its smaller blocks behind, whereas unused pages cost nothing.
+    let n_at_most = profile
+        .spans()
+        .filter(|(_, span)| !span.kind.is_python_call())
+        .count();
+    let _ = entries.try_reserve_exact(n_at_most);
     let mut nodes: Vec<Node> = Vec::new();
     let mut unit = None;
     for (id, span) in profile.spans() {
