@@ -117,22 +117,17 @@ def test_a_fusion_says_what_it_would_free(recorded):
 
 
 @long_check
-def test_tune_states_the_price_of_memory(job):
-    tuning = report(
-        job,
-        "tune",
-        "--goal",
-        "memory",
-        "--ignore",
-        "fusible-chain,uncompiled-block",
-        "--",
-        "python",
-        JOB.name,
-    )
-    assert tuning["tuned"]["peak_memory_bytes"] < 0.9 * tuning["baseline"]["peak_memory_bytes"]
+def test_tune_checkpoints_for_the_goal_of_memory(job):
+    # A long pause makes the price of checkpointing negligible, however busy the machine is.
+    paused = JOB.read_text().replace("optimizer.zero_grad()", "optimizer.zero_grad(); time.sleep(0.5)")
+    (job / JOB.name).write_text(f"import time\n{paused}")
+    flags = ["--goal", "memory", "--select", "uncheckpointed-block", "--format", "json"]
+    tuning = json.loads(run(job, "tune", *flags, "--", "python", JOB.name).stdout)
+    assert [own["rule"] for own in tuning["candidates"] if own["kept"]] == ["uncheckpointed-block"]
+    assert tuning["tuned"]["peak_memory_bytes"] < 0.8 * tuning["baseline"]["peak_memory_bytes"]
 
 
-@pytest.mark.parametrize("step", [0, pytest.param(2, marks=long_check)])
+@pytest.mark.parametrize("step", [2, pytest.param(0, marks=long_check)])
 def test_a_script_that_runs_out_of_memory_keeps_its_recording(step, tmp_path):
     # No machine has an exbibyte, so the allocator refuses at once.
     greedy = f"        torch.empty(2**60 if _ == {step} else 0, dtype=torch.uint8)\n        loss.backward()"
