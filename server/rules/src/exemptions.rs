@@ -166,11 +166,14 @@ pub(crate) fn is_fallback(model: &FunctionModel<'_>, found: &Match) -> bool {
             Op::Call { .. } if model.called_name(*id) == Some("unflatten") => {
                 model.flow.method_call(*id).map(|(receiver, _)| receiver)
             }
+            Op::Call { .. } => model.subject_of(*id, Operator::ViewAsReal),
             _ => model.input_of(
                 *id,
                 [
                     Operator::Contiguous,
+                    Operator::Flatten,
                     Operator::Permute,
+                    Operator::Reshape,
                     Operator::Transpose,
                     Operator::Unsqueeze,
                 ],

@@ -97,6 +97,9 @@ impl FusedOperator {
         // `npu_group_norm_swish`.
         if *self == NPU_INTERLEAVED_ROTARY {
             NPU_GROUP_NORM_SWISH.name()
+        } else if self.name().starts_with("npu_moe_token") {
+            // The other permutations got their derivatives in the release that added this one.
+            "npu_moe_token_permute_with_routing_map"
         } else {
             self.name()
         }

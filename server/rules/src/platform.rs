@@ -184,6 +184,13 @@ impl Chip {
             .map(|(_, chip)| chip)
     }
 
+    /// The dtypes that torch_npu's fused operators take on this chip.
+    pub(crate) fn floating_dtypes(self) -> Vec<DType> {
+        let mut dtypes = vec![DType::Float32, DType::Float16];
+        dtypes.extend((!self.is_first_generation()).then_some(DType::BFloat16));
+        dtypes
+    }
+
     pub(crate) fn is_first_generation(self) -> bool {
         matches!(self, Self::First | Self::Inference | Self::Edge)
     }

@@ -57,6 +57,10 @@ pub enum Mode {
     CrossEntropy,
     /// The source contains `-100`, the label that a cross entropy skips by default.
     IgnoredLabels,
+    /// The project imports `transfer_to_npu`, which redirects most uses of CUDA to the NPU.
+    TransferToNpu,
+    /// A class defines a method `cuda`, which may do more than `to` does.
+    OwnCudaMethod,
 }
 
 /// The modes that using an import stands for. A path also covers everything beneath it.
@@ -273,6 +277,8 @@ impl Mode {
             Self::IterableDataset => "has an `IterableDataset`",
             Self::CrossEntropy => "computes a cross entropy",
             Self::IgnoredLabels => "has labels that its loss ignores",
+            Self::TransferToNpu => "imports `transfer_to_npu`",
+            Self::OwnCudaMethod => "defines a method `cuda`",
         }
     }
 }

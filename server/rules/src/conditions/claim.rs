@@ -37,6 +37,12 @@ pub(crate) enum Claim {
     // Dtypes
     Floating(ValueId),
     Boolean(ValueId),
+    Complex64(ValueId),
+    NpuDtype(ValueId),
+    PromotesTo {
+        narrow: ValueId,
+        wide: ValueId,
+    },
     Indices(ValueId),
     HasTheirDtype(ValueId),
     HasDtype(ValueId, ValueId),
@@ -79,6 +85,17 @@ pub(crate) enum Claim {
     SteadyTest(ValueId),
     UnhookedNorm,
     ExactGeluIsWanted,
+    // Mixtures of experts
+    NamesExperts(ValueId),
+    ExpertsForEachToken(ValueId),
+    MapFitsTokens(ValueId),
+    EvenRouting,
+    AsWideAs(ValueId, ValueId),
+    PlainExperts(ValueId),
+    TreatsRowsAlone(ValueId),
+    // Ports from CUDA
+    WantedOnNpu,
+    TorchsCudaMethod,
     // Optimizers
     FloatingParametersOnDevice,
     Momentum,
@@ -344,6 +361,43 @@ impl fmt::Display for Claim {
                     "the parameters are floating, and on their device before this line"
                 )
             }
+            Self::Complex64(id) => write!(f, "`{id}` is complex64"),
+            Self::NpuDtype(id) => write!(f, "`{id}` is float32 or of half precision"),
+            Self::PromotesTo { narrow, wide } => write!(
+                f,
+                "the tables have one dtype, `{narrow}` is float32 or of half precision, and \
+                 `{wide}` has its dtype or float32"
+            ),
+            Self::NamesExperts(indices) => write!(f, "every number in `{indices}` names an expert"),
+            Self::ExpertsForEachToken(experts) => write!(
+                f,
+                "`{experts}` is a vector that lists up to 512 experts for each token"
+            ),
+            Self::MapFitsTokens(tokens) => write!(
+                f,
+                "the map has a row for each of `{tokens}`, at most 512 experts, and some choice"
+            ),
+            Self::EvenRouting => write!(
+                f,
+                "every token goes to the same number of experts, so that none is dropped"
+            ),
+            Self::AsWideAs(rows, total) => write!(f, "`{rows}` fills the width of `{total}`"),
+            Self::PlainExperts(modules) => write!(
+                f,
+                "no layer of `{modules}` has a hook or an adapter or is sharded, that their \
+                 activations hold no state, and that an idle expert may get a gradient of zeros"
+            ),
+            Self::TreatsRowsAlone(callee) => {
+                write!(
+                    f,
+                    "`{callee}` treats each row alone, and draws no random numbers"
+                )
+            }
+            Self::WantedOnNpu => write!(
+                f,
+                "what this turns on for CUDA should run on an NPU too; other machines are not affected"
+            ),
+            Self::TorchsCudaMethod => write!(f, "this `cuda` is torch's own method"),
             Self::Momentum => write!(f, "every parameter group has momentum"),
             Self::OnlyOptimizerClears => {
                 write!(

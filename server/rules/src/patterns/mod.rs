@@ -2,6 +2,7 @@
 
 pub(crate) mod activation;
 pub(crate) mod average;
+pub(crate) mod columns;
 pub(crate) mod halves;
 pub(crate) mod masks;
 pub(crate) mod norm;

@@ -24,34 +24,61 @@ pub(crate) struct Rotation {
     pub(crate) chain: Vec<ValueId>,
 }
 
+/// Two tensors that become one: side by side through `cat`, or by turns through `stack`.
+pub(crate) struct Join {
+    pub(crate) parts: [ValueId; 2],
+    /// The `cat` or the `stack`.
+    joined: ValueId,
+    /// The `cat`, or the call that merges the last two axes of the `stack`.
+    result: ValueId,
+}
+
 pub(crate) fn rotation(model: &FunctionModel<'_>, id: ValueId) -> Option<Rotation> {
-    let merged = merged_pairs(model, id);
-    let joined = merged.unwrap_or(id);
-    let list = model.input_of(
-        joined,
-        if merged.is_some() {
-            Operator::Stack
-        } else {
-            Operator::Cat
-        },
-    )?;
-    let &[left, right] = model.items(list)? else {
-        return None;
-    };
+    let join = Join::of(model, id)?;
+    let [left, right] = join.parts;
     let (left_part, right_part, negation) = match (negated(model, left), negated(model, right)) {
         (Some(part), None) => (part, right, left),
         (None, Some(part)) => (left, part, right),
         _ => return None,
     };
-    let join_axis = Axis::of(model, model.argument(joined, Arg::Dim));
-    let mut rotation = match merged {
-        Some(_) => neighbours(model, right_part, left_part)
-            .filter(|_| matches!(join_axis, Axis::Number(-1 | 4)))?,
-        None => both_halves(model, right_part, left_part, join_axis)?,
-    };
+    let mut rotation = join.undoing(model, right_part, left_part)?;
     rotation.is_reversed = negation == right;
-    rotation.chain.extend([negation, joined, id]);
-    (merged.is_none() || restores_shape(model, id, rotation.x)).then_some(rotation)
+    rotation.chain.push(negation);
+    Some(rotation)
+}
+
+impl Join {
+    pub(crate) fn of(model: &FunctionModel<'_>, result: ValueId) -> Option<Self> {
+        let (joined, operator) = match merged_pairs(model, result) {
+            Some(pairs) => (pairs, Operator::Stack),
+            None => (result, Operator::Cat),
+        };
+        let parts = model.items(model.input_of(joined, operator)?)?;
+        Some(Self {
+            parts: parts.try_into().ok()?,
+            joined,
+            result,
+        })
+    }
+
+    /// The tensor that was cut into `first` and `second`, if this join is the inverse of that cut.
+    pub(crate) fn undoing(
+        &self,
+        model: &FunctionModel<'_>,
+        first: ValueId,
+        second: ValueId,
+    ) -> Option<Rotation> {
+        let axis = Axis::of(model, model.argument(self.joined, Arg::Dim));
+        let mut rotation = if self.joined == self.result {
+            both_halves(model, first, second, axis)?
+        } else {
+            neighbours(model, first, second).filter(|pairs| {
+                matches!(axis, Axis::Number(-1 | 4)) && restores_shape(model, self.result, pairs.x)
+            })?
+        };
+        rotation.chain.extend([self.joined, self.result]);
+        Some(rotation)
+    }
 }
 
 fn negated(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
@@ -188,7 +215,7 @@ fn split_last_axis(model: &FunctionModel<'_>, id: ValueId, two_at: i64) -> Optio
 }
 
 /// The tensor of pairs, if `id` merges its last two axes as `.flatten(-2)` does.
-fn merged_pairs(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
+pub(crate) fn merged_pairs(model: &FunctionModel<'_>, id: ValueId) -> Option<ValueId> {
     if let Some((pairs, left, right)) = rearrangement(model, id) {
         let (before, last_two) = left.split_last_chunk::<2>()?;
         return (right == [before, &["(".to_owned()], last_two, &[")".to_owned()]].concat())

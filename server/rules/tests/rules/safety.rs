@@ -91,11 +91,12 @@ fn versions_gate_fixes() {
     };
     assert_eq!(
         ["2.1.0.post10", "2.2.0", "2.6.0"].map(with_npu).concat(),
-        [
-            "unfused-gelu safe",
-            "unfused-gelu none",
-            "unfused-gelu safe"
-        ]
+        ["safe", "none", "safe"]
+            .map(|class| [
+                format!("unfused-gelu {class}"),
+                "npu-fast-gelu changes-results".to_owned()
+            ])
+            .concat()
     );
     let old = Platform {
         torch: Some(Version(2, 0)),

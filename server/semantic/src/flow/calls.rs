@@ -37,6 +37,7 @@ impl<'a> Builder<'a> {
             self.chosen_call((callee, callee_range), &arguments, range)
                 .or_else(|| self.inline(callee, &arguments, range))
                 .or_else(|| self.layer_call(callee, &arguments, range))
+                .or_else(|| self.einops_call(callee, &arguments, range))
         };
         let understood =
             resolved.or_else(|| self.torch_call(self.flow.op(callee).clone(), &arguments, range));

@@ -9,6 +9,7 @@ mod build;
 mod calls;
 mod changes;
 mod copies;
+mod einops;
 mod expressions;
 mod flags;
 mod forking;

@@ -102,7 +102,11 @@ pub(super) fn is_pure_function(path: &str) -> bool {
                 | "str"
                 | "tuple"
         ),
-        Some(("math", _) | ("numpy", "sqrt") | ("einops", "rearrange" | "repeat")) => true,
+        Some(
+            ("math", _)
+            | ("numpy", "sqrt")
+            | ("einops", "einsum" | "rearrange" | "reduce" | "repeat"),
+        ) => true,
         Some(("torch.nn", class)) => is_made_purely(class),
         Some(("torch_npu", name)) => {
             name.starts_with("npu_") && !name.ends_with('_') && !name.contains("attention")

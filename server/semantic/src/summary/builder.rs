@@ -220,6 +220,12 @@ impl<'a> Builder<'a> {
             if import.loaded.split('.').next() == Some("torch_npu") {
                 self.line = module.line(import.statement.start);
                 self.note_mode(Mode::Npu);
+                if [&import.loaded, &import.target]
+                    .iter()
+                    .any(|path| path.ends_with(".transfer_to_npu"))
+                {
+                    self.note_mode(Mode::TransferToNpu);
+                }
             }
             let owner = if import.is_top_level {
                 FunctionId::MODULE
@@ -245,12 +251,14 @@ impl<'a> Builder<'a> {
                 self.share(parent, &function.name, node);
             }
         }
-        let mut interceptors = module
-            .functions()
-            .filter(|(_, function)| function.name == "__torch_function__");
-        if let Some((_, function)) = interceptors.next() {
+        for (_, function) in module.functions() {
+            let mode = match function.name.as_str() {
+                "__torch_function__" => Mode::Interception,
+                "cuda" if function.class.is_some() => Mode::OwnCudaMethod,
+                _ => continue,
+            };
             self.line = module.line(function.header.start);
-            self.note_mode(Mode::Interception);
+            self.note_mode(mode);
         }
         for (id, class) in module.classes() {
             let node = self.push(Node::Class(id.index() as u32));

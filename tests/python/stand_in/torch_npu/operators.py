@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from . import derivatives, kernels
+from . import derivatives, experts, kernels
 from .derivatives import Derivative
 from .releases import Release, require, since
 
@@ -44,6 +44,18 @@ OPERATORS = {
     "npu_group_norm_swish": Operator(
         Derivative(of=(0, 2, 3), saves=(0, 2, 3)), exists_since=Release.CANN_8_1, fake_since=Release.CANN_9_0
     ),
+    "npu_grouped_matmul": Operator(None, exists_since=Release.CANN_8_1),
+    "npu_moe_token_permute": Operator(
+        Derivative(of=(0,), saves=()), exists_since=Release.CANN_8_2, derivative_since=Release.CANN_8_3
+    ),
+    "npu_moe_token_permute_with_routing_map": Operator(
+        Derivative(of=(0,), saves=(1,)), exists_since=Release.CANN_8_3
+    ),
+    "npu_moe_token_unpermute": Operator(
+        Derivative(of=(0, 2), saves=(0, 1, 2)),
+        exists_since=Release.CANN_8_2,
+        derivative_since=Release.CANN_8_3,
+    ),
     "npu_rms_norm": Operator(Derivative(of=(0, 1), saves=(0, 1))),
     "npu_rotary_mul": Operator(Derivative(of=(0, 1, 2), saves=(0, 1, 2))),
     "npu_scaled_masked_softmax": Operator(
@@ -52,7 +64,9 @@ OPERATORS = {
     "npu_swiglu": Operator(ELEMENTWISE, fake_since=Release.CANN_8_0),
 }
 
-_schemas = re.findall(r"func: ['\"]?(\w+\(.*?\) -> (?:\(.*?\)|\w+))", " ".join(SCHEMAS.read_text().split()))
+_schemas = re.findall(
+    r"func: ['\"]?(\w+\(.*?\) -> (?:\(.*?\)|[\w\[\]]+))", " ".join(SCHEMAS.read_text().split())
+)
 # One library for each operator, so that it can be taken away alone.
 libraries = {}
 
@@ -75,7 +89,10 @@ def _register(name):
 
 def _run(name, *arguments, **keywords):
     operator = OPERATORS[name]
-    formula = functools.partial(getattr(kernels, name), **keywords)
+    formula = functools.partial(getattr(kernels, name, None) or getattr(experts, name), **keywords)
+    if isinstance(arguments[0], list):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return formula(*arguments)
     if is_fake(arguments[0]):
         require(since(operator.fake_since), f"{name} has no fake kernel")
         return formula(*arguments)

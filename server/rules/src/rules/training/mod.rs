@@ -9,4 +9,5 @@ pub(super) mod losses;
 pub(super) mod modes;
 pub(super) mod optimizers;
 mod table_cache;
+mod token_log_probs;
 pub(super) mod transfers;
