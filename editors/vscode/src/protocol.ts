@@ -769,7 +769,11 @@ equal: boolean | null, max_abs_error: number | null, before_us: number | null, a
 /**
  * How the results differ, or why they could not be compared.
  */
-reason: string | null, max_gradient_error: number | null, checked_gradients: boolean, timed: TimedWork | null, speed: Speed | null, before_peak_bytes: number | null, after_peak_bytes: number | null, device: string | null, torch_version: string | null,
+reason: string | null, max_gradient_error: number | null, checked_gradients: boolean, timed: TimedWork | null, speed: Speed | null,
+/**
+ * Whether a kernel ran in Triton's interpreter, where it is not timed.
+ */
+is_interpreted: boolean, before_peak_bytes: number | null, after_peak_bytes: number | null, device: string | null, torch_version: string | null,
 /**
  * The name, dtype and shape of each input.
  */
