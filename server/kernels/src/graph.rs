@@ -36,8 +36,10 @@ pub(crate) enum Node {
     Apply(Primitive, Vec<NodeId>),
     /// The value as it is after a cast to this dtype.
     Rounded(NodeId, Precision),
-    /// The same value, through which no gradient flows.
+    /// The same value, but without the step of the original, and so without its gradient.
     Detached(NodeId),
+    /// The same value, as the result of another operator with a step of its own.
+    Twin(NodeId),
     Reduce(Reducer, NodeId),
     /// The activation that this setting names.
     Activation(NodeId, usize),
@@ -59,7 +61,7 @@ pub(crate) enum Reducer {
 }
 
 /// How a gradient flows back from a node. A node without a step passes none on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
     Formula(Application),
     /// The gradient goes to this node unchanged.
@@ -69,7 +71,7 @@ pub(crate) enum Step {
     Greatest(Vec<NodeId>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Application {
     pub(crate) formula: Formula,
     pub(crate) arguments: Vec<NodeId>,
@@ -107,6 +109,7 @@ impl Node {
             Self::Apply(_, operands) => operands,
             Self::Rounded(only, _)
             | Self::Detached(only)
+            | Self::Twin(only)
             | Self::Reduce(_, only)
             | Self::Activation(only, _)
             | Self::Slope(only, _) => std::slice::from_ref(only),
@@ -180,10 +183,16 @@ impl Graph {
     }
 
     pub(crate) fn add_application(&mut self, application: Application) -> NodeId {
-        let result = self.instantiate(&application.formula.value, &application, None);
-        if !application.arguments.contains(&result) {
-            self.note_step(result, Step::Formula(application));
+        let mut result = self.instantiate(&application.formula.value, &application, None);
+        if application.arguments.contains(&result) {
+            return result;
         }
+        // Operators with one value may differ in their gradients, as ReLU and a clamp do at zero.
+        let step = Step::Formula(application);
+        while self.steps.get(&result).is_some_and(|known| *known != step) {
+            result = self.add(Node::Twin(result));
+        }
+        self.note_step(result, step);
         result
     }
 

@@ -376,7 +376,7 @@ impl Lifter<'_> {
             Some(DType::Float32) => return node,
             Some(DType::Float16) => Precision::Float16,
             Some(DType::BFloat16) => Precision::BFloat16,
-            // Inside the kernel every step is in float32, and so is what is cast like a step.
+            // The dtype is that of a value which the kernel computes, and so keeps in float32.
             _ if owner.is_some_and(|owner| self.partition.fused(owner).is_some()) => return node,
             _ => Precision::Setting(self.position_of(Setting::Dtype(dtype))),
         };
@@ -439,7 +439,8 @@ impl Lifter<'_> {
         rows
     }
 
-    /// A value of unknown width is taken to be as wide as the value that it serves.
+    /// The parts to compute of `id`, which a value in the part `served` reads. If the width of `id`
+    /// is unknown, it is taken to be that value's.
     fn parts_of(&self, id: ValueId, served: Part) -> &'static [Part] {
         match self.partition.fused(id).map(|fused| fused.width) {
             Some(Width::Half) => &[Part::Whole],

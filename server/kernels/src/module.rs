@@ -32,13 +32,23 @@ else. To run the kernels on CPU tensors, set TRITON_INTERPRET=1. The operators c
 file, after the code that they share. If you change one, change its original and both its kernels.
 """"#;
 
-/// The definitions in [`SHARED_FILES`], each after its name. A file's first block holds its imports.
+/// The definitions in [`SHARED_FILES`], each after its name.
 static SHARED: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-    let files = SHARED_FILES.iter();
-    let blocks = files.flat_map(|file| file.trim_end().split(GAP).skip(1));
-    let named = blocks.filter_map(|block| Some((defined_names(block).next()?, block)));
-    named.collect()
+    let mut blocks = Vec::new();
+    for file in SHARED_FILES {
+        let mut own = file.trim_end().split(GAP);
+        // A constant follows the imports after only one blank line.
+        blocks.extend(own.next().and_then(|top| top.rsplit("\n\n").next()));
+        blocks.extend(own);
+    }
+    let named = |block| Some((defined_names(block).next()?, block));
+    blocks.into_iter().filter_map(named).collect()
 });
+
+/// Python's built-ins that torch or `math` has a namesake of, and that the shared code may use.
+const BUILT_INS: [&str; 10] = [
+    "abs", "all", "any", "bool", "float", "int", "max", "min", "range", "sum",
+];
 
 /// The code for one fused operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,8 +117,8 @@ pub fn module_name(stem: &str) -> String {
     }
 }
 
-/// Whether `text` is a module of kernels. Its chains are deliberate, and its use of autograd and
-/// autocast says nothing about how the project runs.
+/// Whether `text` is a module of kernels. Such a module keeps the unfused code on purpose, and
+/// its use of autograd and autocast says nothing about how the project runs.
 pub fn is_kernel_module(text: &str) -> bool {
     text.contains("\nclass _DoesNotApply(") && text.contains("\ndef _run(")
 }
@@ -116,7 +126,14 @@ pub fn is_kernel_module(text: &str) -> bool {
 /// Whether the module may import `path` as `name`.
 pub(crate) fn means_the_same_in_module(name: &str, path: &str) -> bool {
     let is_standard = matches!(path.split('.').next(), Some("torch" | "math"));
-    is_standard && (name == path || !name.starts_with('_') && !words(HEADER).contains(&name))
+    let is_taken =
+        name.starts_with('_') || BUILT_INS.contains(&name) || words(HEADER).contains(&name);
+    is_standard && (name == path || !is_taken)
+}
+
+/// Whether the code that all kernels share defines `name`.
+pub(crate) fn is_shared(name: &str) -> bool {
+    SHARED.iter().any(|&(shared, _)| shared == name)
 }
 
 /// The text to add at the end of the module `existing`, for it to have all of `kernels`.

@@ -184,15 +184,9 @@ impl<'a> Partition<'a> {
         }
         let fused: Vec<_> = inputs.iter().filter_map(|&id| self.fused(id)).collect();
         let has = |extent| fused.iter().any(|input| input.extent == extent);
-        // What is added to a row's statistic, or bounds it, is nearly always an epsilon.
-        let takes_epsilon = has(Extent::Squeezed)
-            || matches!(
-                operation,
-                Operation::Pointwise(Operator::Add, ..) | Operation::Clamp { .. }
-            );
         let is_operand = |&id: &ValueId| match self.sort(id) {
             Sort::Tensor => self.fused(id).is_none(),
-            Sort::Unknown => !takes_epsilon,
+            Sort::Unknown => !self.is_epsilon(id),
             Sort::Number => false,
         };
         let is_wide = fused.is_empty() || has(Extent::Wide) || inputs.iter().any(is_operand);
@@ -209,6 +203,13 @@ impl<'a> Partition<'a> {
             (false, true) => Some((extent, Width::Double)),
             (false, false) => Some((extent, Width::Unknown)),
         }
+    }
+
+    /// Whether `id` is named as an epsilon, which is nearly always a Python number.
+    fn is_epsilon(&self, id: ValueId) -> bool {
+        let name = self.original.stem_of(id).to_lowercase();
+        name.split('_')
+            .any(|word| matches!(word, "eps" | "epsilon"))
     }
 
     /// Whether the profile saw the operation work on single values or on integers, where a kernel

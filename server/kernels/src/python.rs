@@ -8,6 +8,11 @@ use itertools::Itertools;
 pub(crate) const INDENT: &str = "    ";
 pub(crate) const LINE_WIDTH: usize = 110;
 
+/// A user's name can become one of these when it loses an underscore or its capitals.
+const KEYWORDS: &str = "and as assert async await break class continue def del elif else except \
+    finally for from global if import in is lambda nonlocal not or pass raise return try while with \
+    yield";
+
 /// How tightly an expression binds, from the loosest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Level {
@@ -100,7 +105,8 @@ pub(crate) struct Names(HashSet<String>);
 
 impl Names {
     pub(crate) fn except(reserved: impl IntoIterator<Item: ToString>) -> Self {
-        Self(reserved.into_iter().map(|name| name.to_string()).collect())
+        let reserved = reserved.into_iter().map(|name| name.to_string());
+        Self(reserved.chain(words(KEYWORDS).map(str::to_owned)).collect())
     }
 
     /// `stem`, or else `stem` with a number. The name is then taken too.

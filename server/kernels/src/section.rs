@@ -6,9 +6,9 @@ use hotfuse_syntax::Meaning;
 use itertools::Itertools;
 
 use crate::host::{Host, kernel_name};
-use crate::module::{Kernel, KernelHome, NewKernel, means_the_same_in_module};
+use crate::module::{Kernel, KernelHome, NewKernel, is_shared, means_the_same_in_module};
 use crate::partition::Partition;
-use crate::python::{INDENT, wrapped};
+use crate::python::{INDENT, words, wrapped};
 use crate::{Original, Refusal, triton};
 
 /// A longer region would need more tiles at once than a device has room for.
@@ -28,8 +28,11 @@ pub fn fuse(original: &Original<'_>, stem: &str, home: &KernelHome<'_>) -> Resul
     if original.region.nodes.len() > MAX_NODES {
         return Err(format!("it has more than {MAX_NODES} operators"));
     }
-    let is_package = |name: &&String| matches!(name.as_str(), "math" | "torch");
-    if let Some(name) = original.parameters.iter().find(is_package) {
+    let parameters = original.parameters.iter().map(String::as_str);
+    let mut clashes = parameters
+        .filter(|name| matches!(*name, "math" | "torch"))
+        .chain(words(&original.body).filter(|name| is_shared(name)));
+    if let Some(name) = clashes.next() {
         return Err(format!("it has a variable called `{name}`"));
     }
     let stem = if stem.is_ascii() { stem } else { "chain" };
@@ -201,5 +204,11 @@ fn docstring(original: &Original<'_>) -> String {
         .replace(r#"""""#, r#"\"\"\""#);
     let indented = |line: &str| format!("{INDENT}{line}").trim_end().to_owned();
     let code = code.lines().map(indented).join("\n");
-    format!("{INDENT}\"\"\"Fuses this code of `{function}`:\n\n{code}\n{INDENT}\"\"\"")
+    let mut nodes = original.region.nodes.iter();
+    let remark = if nodes.any(|node| facts.is_from_helper(node.value)) {
+        format!("\n\n{INDENT}The kernels hold their own copy of the helpers that it calls.")
+    } else {
+        String::new()
+    };
+    format!("{INDENT}\"\"\"Fuses this code of `{function}`:\n\n{code}{remark}\n{INDENT}\"\"\"")
 }

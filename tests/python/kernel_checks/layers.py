@@ -42,6 +42,20 @@ def moving_average(average: torch.Tensor, new: torch.Tensor, beta):
     return average * beta + (1 - beta) * new
 
 
+def masked_distance(x: torch.Tensor, y, mask):
+    return ((x - y) ** 2).sum(-1) * mask
+
+
+def kinks(x: torch.Tensor):
+    return torch.relu(x) + torch.maximum(x, x * 0) + x.clamp(min=0)
+
+
+def awkward_names(x: torch.Tensor, As, width):
+    X_KIND = torch.sin(x) * As
+    rows = X_KIND + width
+    return rows * X_KIND
+
+
 class Gate(nn.Module):
     def __init__(self, activation):
         super().__init__()

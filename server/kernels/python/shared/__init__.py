@@ -1,5 +1,5 @@
 """The code that all generated kernels share.
 
 A module of kernels starts with `header.py`, and gets a copy of each definition here that it uses. Two blank
-lines part the definitions, and the first block of a file is left out.
+lines part the definitions.
 """

@@ -50,7 +50,7 @@ def _is_capturing(device: str) -> bool:
 
 
 def _device_for_kernels(arguments: Sequence[Any]) -> str | None:
-    """The arguments' type of device, unless a kernel cannot run there or would hide from a transform."""
+    """The arguments' type of device. None if no kernel runs there, or if torch is tracing the operators."""
     if tl is None or torch.compiler.is_compiling() or torch._C._is_tracing():
         return None
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
@@ -69,6 +69,9 @@ def _is_plain(tensor: Tensor) -> bool:
     if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
         return False
     if tensor.is_nested or tensor.dtype == torch.float64 or tensor.numel() == 0:
+        return False
+    # Autograd cannot save a tensor that was made in inference mode.
+    if tensor.is_inference() and torch.is_grad_enabled():
         return False
     # An NPU may hold a tensor in a tiled format. These three are the untiled NCHW, ND and NCDHW.
     return tensor.device.type != "npu" or sys.modules["torch_npu"].get_npu_format(tensor) in (0, 2, 30)
@@ -89,7 +92,14 @@ def _traits(value: Any) -> Any:
     if isinstance(value, Tensor):
         sizes = tuple(min(size, 2) for size in value.shape)
         order = tuple(sorted(range(value.ndim), key=value.stride))
-        return value.dtype, value.device, sizes, order, value.ndim and value.shape[-1] % 2
+        return (
+            value.dtype,
+            value.device,
+            sizes,
+            order,
+            1 in value.stride(),
+            value.ndim and value.shape[-1] % 2,
+        )
     # A small whole number may be an axis.
     if isinstance(value, torch.dtype) or (isinstance(value, int) and abs(value) < 8):
         return value
@@ -102,7 +112,7 @@ def _items(returned: Any) -> tuple[Any, ...]:
 
 @torch.no_grad()
 def _try_out(in_triton: Callable[..., Any], in_torch: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """Runs both versions once. The original shows how to store the results, and checks the kernel."""
+    """Runs both versions once. The kernel's results must match the original's, also in dtype and layout."""
     expected = _items(in_torch(*arguments))
     if not all(isinstance(output, Tensor) and output.dtype in _FLOATS for output in expected):
         return None
@@ -118,7 +128,7 @@ def _try_out(in_triton: Callable[..., Any], in_torch: Callable[..., Any], argume
         else:
             return None
         is_half = any(tensor.element_size() == 2 for tensor in [*tensors, *expected])
-        if all(_is_close(*pair, 0.05 if is_half else 0.01) for pair in zip(actual, expected)):
+        if all(_is_close(*pair, 0.05 if is_half else 1e-4) for pair in zip(actual, expected)):
             return results
         problem = "its result differs from that of the original code"
     except _DoesNotApply:
@@ -146,8 +156,14 @@ def _is_close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     return bool((difference <= tolerance * size) & (n_new_nans == 0))
 
 
+def _is_batched(grad: Tensor) -> bool:
+    """Whether a vectorised Jacobian stands for many gradients with `grad`."""
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(grad) or functorch.is_functorch_wrapped_tensor(grad)
+
+
 class _TwiceDifferentiable(torch.autograd.Function):
-    """Passes the kernels' results on. A backward pass that builds a graph gets the original code."""
+    """Passes the kernels' results on. A backward pass that builds a graph, or is batched, gets the original."""
 
     @staticmethod
     def forward(ctx: Any, in_torch: Any, autocast: Any, n_outputs: int, *values: Any) -> Any:
@@ -162,16 +178,20 @@ class _TwiceDifferentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         is_trained = ctx.needs_input_grad[3 + len(grads) :]
-        if not torch.is_grad_enabled() or all(grad is None for grad in grads):
+        builds_graph = torch.is_grad_enabled()
+        given = [grad for grad in grads if grad is not None]
+        if not given or not (builds_graph or any(map(_is_batched, given))):
             return (None, None, None, *grads) + (None,) * len(is_trained)
-        # Each argument gets a view of its own, in case one argument was computed from another.
-        arguments = [
-            value.view_as(value) if needs else value for value, needs in zip(_saved(ctx), is_trained)
-        ]
         in_torch, device, autocast = ctx.call
-        with torch.autocast(device, autocast or None, enabled=bool(autocast)):
+        with torch.enable_grad(), torch.autocast(device, autocast or None, enabled=bool(autocast)):
+            # Each argument gets a view of its own, in case one argument was computed from another.
+            arguments = [
+                value.view_as(value) if needs else value for value, needs in zip(_saved(ctx), is_trained)
+            ]
             outputs = _items(in_torch(*arguments))
         roots, root_grads = zip(*((out, grad) for out, grad in zip(outputs, grads) if grad is not None))
         trained = [value for value, needs in zip(arguments, is_trained) if needs]
-        found = iter(torch.autograd.grad(roots, trained, root_grads, create_graph=True, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(roots, trained, root_grads, create_graph=builds_graph, allow_unused=True)
+        )
         return (None,) * (3 + len(grads)) + tuple(next(found) if needs else None for needs in is_trained)

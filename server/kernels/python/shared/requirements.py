@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,10 @@ class _DoesNotApply(Exception):
 def _require(condition: object) -> None:
     if not condition:
         raise _DoesNotApply
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _rank(*values: Any) -> int:
@@ -42,7 +47,7 @@ def _or_else(value: Any, default: float) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _rounded(number: float, dtype: torch.dtype) -> float:
     """`number` as torch compares it with a tensor of this dtype."""
-    _require(type(number) in (int, float) and (dtype in _FLOATS or abs(number) < 2**24))
+    _require(_is_number(number) and (dtype in _FLOATS or abs(number) < 2**24))
     return torch.tensor(number, dtype=dtype if dtype in _FLOATS else torch.float32, device="cpu").item()
 
 
@@ -69,7 +74,7 @@ class _Result:
 
 def _checked(value: Any, role: _Operand) -> Tensor | float:
     if not isinstance(value, Tensor):
-        _require(type(value) in (int, float))
+        _require(_is_number(value))
         return float(value)
     is_whole = value.dtype in (torch.bool, torch.int32, torch.int64)
     _require(value.dtype in _FLOATS or (role.may_be_whole and is_whole))
@@ -80,5 +85,5 @@ def _setting(value: Any) -> Any:
     if isinstance(value, torch.dtype):
         _require(value in _FLOATS)
         return {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}.get(value, tl.float32)
-    _require(type(value) in (int, float, str))
+    _require(isinstance(value, str) or _is_number(value))
     return value if isinstance(value, str) else float(value)

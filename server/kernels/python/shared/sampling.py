@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,15 +42,23 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def _activation_name(layer: Any) -> str:
     """Which of the `_ACTIVATIONS` a layer or a function is. The name is empty for anything else."""
-    if not isinstance(layer, torch.nn.Module):
-        return _recognised(layer, is_training=False)
-    has_state = layer._modules or layer._parameters or layer._buffers
-    return "" if has_state else _recognised(layer, layer.training)
+    if isinstance(layer, types.BuiltinFunctionType):
+        return _recognised(layer, ())
+    if isinstance(layer, types.FunctionType):
+        return "" if layer.__closure__ else _recognised(layer, ())
+    if not isinstance(layer, torch.nn.Module) or layer.__hash__ is None or layer._modules:
+        return ""
+    attributes = [*vars(layer).values(), *layer._parameters.values(), *layer._buffers.values()]
+    if any(isinstance(value, Tensor) for value in attributes):
+        return ""
+    return _recognised(
+        layer, tuple(value for value in attributes if isinstance(value, (numbers.Number, str)))
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _recognised(layer: Any, is_training: bool) -> str:
-    """Compares values and slopes, from near zero to far from it."""
+def _recognised(layer: Any, settings: tuple[Any, ...]) -> str:
+    """Compares values and slopes, from near zero to far from it. New `settings` make it compare again."""
     with _apart_from_the_run():
         x = torch.linspace(-12, 12, 200, dtype=torch.float64, device="cpu").sinh().requires_grad_()
 

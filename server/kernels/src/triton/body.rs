@@ -343,7 +343,7 @@ impl<'a> Body<'a> {
                 let input = self.float(input).as_base();
                 Expression::atom(format!("{input}.to({dtype}).to(tl.float32)"))
             }
-            Node::Detached(input) => self.float(input),
+            Node::Detached(input) | Node::Twin(input) => self.float(input),
             Node::Activation(input, position) => Expression::call(
                 "_activation",
                 [&self.float(input).text, &settings[position]],

@@ -7,12 +7,11 @@ use crate::graph::{Node, Part};
 use crate::lift::{Program, Setting};
 use crate::python::{Names, words};
 
-/// The names that every kernel uses for itself, and Python's keywords that an attribute may be
-/// called after once its underscore is gone.
-const RESERVED: &str = "BLOCK N_BLOCKS ROWS block col_mask cols first float grad grad_high grad_inner \
-    grad_low grad_middle grad_outer grad_ptr grad_rows group in job lambda last middle n_inner n_jobs \
-    n_middle n_spans out_inner out_middle out_outer out_ptr out_rows outer places range row row_mask \
-    rows span start tl triton width";
+/// The names that every kernel uses for itself.
+const RESERVED: &str = "BLOCK GRAD_KIND N_BLOCKS OUT_KIND ROWS block col_mask cols first float grad \
+    grad_high grad_inner grad_low grad_middle grad_outer grad_ptr grad_rows group job last middle \
+    n_inner n_jobs n_middle n_spans out_inner out_middle out_outer out_ptr out_rows outer places range \
+    row row_mask rows span start tl triton width";
 
 pub(super) struct Variables {
     pub(super) operands: Vec<String>,
@@ -81,7 +80,8 @@ fn family(name: &str) -> Vec<String> {
         "", "_low", "_high", "_ptr", "_outer", "_middle", "_inner", "_rows",
     ];
     let own = suffixes.iter().map(|suffix| format!("{name}{suffix}"));
-    own.chain([format!("grad_{name}_ptr")]).collect()
+    own.chain([format!("grad_{name}_ptr"), kind_of(name)])
+        .collect()
 }
 
 /// `name` in a form that every backend accepts, and that hides none of the module's helpers.

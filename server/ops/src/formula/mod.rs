@@ -8,7 +8,7 @@ mod term;
 pub use self::term::{Primitive, Term};
 
 /// One pointwise operator. Where it has no derivative, the gradients are those that torch gives.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Formula {
     /// The parameters in their positional order. [`Term::Argument`] counts in this list.
     pub parameters: Vec<Parameter>,
@@ -17,7 +17,7 @@ pub struct Formula {
     pub gradients: Vec<Term>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Parameter {
     pub keyword: &'static str,
     pub default: Option<f64>,

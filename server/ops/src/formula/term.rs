@@ -33,7 +33,7 @@ pub enum Primitive {
     Where,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Term {
     Argument(usize),
     Number(f64),

@@ -232,6 +232,23 @@ fn launched(model: &FunctionModel<'_>, region: &Region, earlier: &[Region]) -> C
         candidate = candidate.without_version();
         candidate = candidate.since_torch(model, ASCEND_SINCE).since_a2(model);
     }
+    // A kernel saves all its inputs, attributes too, where a compiler saves only what it needs.
+    if let Some(last) = region.nodes.last()
+        && !model.is_without_gradients(region.range())
+    {
+        let attributes = region
+            .inputs
+            .iter()
+            .filter(|input| input.spelling == Spelling::Path);
+        for input in attributes.filter(|input| is_changed_in_place(model, input.value, last.value))
+        {
+            let reason = format!(
+                "`{}` is changed in place before the backward pass",
+                input.value
+            );
+            candidate = candidate.refuse(reason);
+        }
+    }
     // The kernel holds the code of the helpers, which another file could replace.
     let values = region.nodes.iter().map(|node| node.value).collect_vec();
     let inputs = region.inputs.iter().map(|input| input.value).collect_vec();
@@ -242,6 +259,22 @@ fn launched(model: &FunctionModel<'_>, region: &Region, earlier: &[Region]) -> C
         }
     }
     with_conditions_of_fusion(candidate, model, region)
+}
+
+/// Whether the function itself overwrites `attribute` after it has computed `root`.
+fn is_changed_in_place(model: &FunctionModel<'_>, attribute: ValueId, root: ValueId) -> bool {
+    let mut later = model
+        .flow
+        .effects
+        .iter()
+        .filter(|effect| effect.before > root);
+    later.any(|effect| match effect.kind {
+        EffectKind::Mutation { target, .. } => {
+            let written = model.text(model.range(target));
+            written == model.text(model.range(attribute))
+        }
+        _ => false,
+    })
 }
 
 /// Adds the conditions that hold however the region is fused.

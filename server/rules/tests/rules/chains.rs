@@ -196,3 +196,19 @@ fn a_chain_that_no_kernel_covers_is_compiled_and_says_why() {
         );
     }
 }
+
+#[test]
+fn an_attribute_that_is_overwritten_before_the_backward_pass_gets_no_kernel() {
+    let has_kernel = |last_line| {
+        let module = Module::parse(format!(
+            "import torch\nclass Layer:\n    def forward(self, x):\n        \
+             y = torch.tanh(x - self.mean)\n        {last_line}\n        return y\n"
+        ));
+        let found = findings(&module, RULE, Platform::current(Target::Ascend));
+        found[0].fixes.iter().any(|fix| !fix.kernels().is_empty())
+    };
+    assert_eq!(
+        ["print(1)", "self.mean.mul_(0.9)"].map(has_kernel),
+        [true, false]
+    );
+}
