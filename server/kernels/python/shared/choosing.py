@@ -163,7 +163,7 @@ def _is_batched(grad: Tensor) -> bool:
 
 
 class _TwiceDifferentiable(torch.autograd.Function):
-    """Passes the kernels' results on. A backward pass that builds a graph, or is batched, gets the original."""
+    """Passes the kernels' results on. A batched or graph-building backward pass gets the original code."""
 
     @staticmethod
     def forward(ctx: Any, in_torch: Any, autocast: Any, n_outputs: int, *values: Any) -> Any:
