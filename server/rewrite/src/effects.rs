@@ -52,12 +52,10 @@ impl Effects<'_> {
         let between = self.facts.flow.effects_between(first, self.root);
         let mut effects = between.iter().chain(self.mutation_by_root());
         if let Some(effect) = effects.find(|effect| !self.is_harmless(effect)) {
-            let line = self.facts.module.line(effect.range.start);
+            let line = self.facts.module.shown_line(effect.range.start);
             return Err(match effect.kind {
-                EffectKind::Mutation { .. } => format!("line {line} changes a value in place"),
-                _ => format!(
-                    "line {line} runs in the middle of the chain, and may change its inputs"
-                ),
+                EffectKind::Mutation { .. } => format!("{line:#} changes a value in place"),
+                _ => format!("{line:#} runs in the middle of the chain, and may change its inputs"),
             });
         }
         self.check_moved_effects(removed, replaced)?;

@@ -204,7 +204,8 @@ impl<'a> Importer<'a> {
     }
 
     /// Whether the cell of the new code cannot run without the cell of `import`, because it uses a
-    /// name that only that cell imports. Any other cell of a notebook may have been skipped.
+    /// name that only that cell imports. The first cell that imports from torch counts too. Any
+    /// other cell of a notebook may have been skipped.
     fn is_needed_by_cell(&self, import: &Import) -> bool {
         let module = self.module;
         let Some(own) = module.cell_at(self.offset) else {
@@ -218,7 +219,9 @@ impl<'a> Importer<'a> {
             module.is_mentioned(&candidate.name, own.source)
                 && elsewhere.iter().all(|other| other.name != candidate.name)
         };
+        let first_of_torch = self.above().find(|other| top_package(other) == "torch");
         cell_of(import) == Some(own)
+            || cell_of(import) == first_of_torch.and_then(cell_of)
             || module.is_mentioned(&import.name, own.source)
             || in_cell.iter().any(is_needed)
     }

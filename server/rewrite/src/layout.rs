@@ -150,8 +150,8 @@ pub fn whole_lines(module: &Module, statements: TextRange) -> Result<TextRange, 
     if before.is_empty() && (after.is_empty() || after.starts_with('#')) {
         return Ok(lines);
     }
-    let line = module.line(statements.start);
-    Err(format!("line {line} holds more than one statement"))
+    let line = module.shown_line(statements.start);
+    Err(format!("{line:#} holds more than one statement"))
 }
 
 /// Extends `range` over the parentheses that group it, because a call does not need the parentheses

@@ -1,5 +1,6 @@
 //! Runs the rules over a file, and settles which of their matches become findings.
 
+mod cells;
 mod paths;
 mod repeats;
 mod rivals;
@@ -68,6 +69,11 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
         }
     }
     findings.retain(|finding| !is_suppressed(module, finding));
+    if module.is_notebook() {
+        for finding in &mut findings {
+            cells::withdraw_unfit_fixes(module, finding);
+        }
+    }
 
     if context.measurements.and_then(Measurements::costs).is_some()
         && let Some(diagnosed) = context.diagnosed

@@ -209,6 +209,10 @@ impl<'a> Builder<'a> {
             if self.has_left {
                 break;
             }
+            // Cells run in any order, so one cell knows nothing of what another has assigned.
+            if self.scope().0.starts_cell(statement.range.start) {
+                self.variables.clear();
+            }
             self.statement = statement.range;
             let first = self.next_value();
             self.flow.route.visits.push(Visit {

@@ -1,14 +1,35 @@
 //! Finds the cells' sources in a notebook's JSON, and writes a source in the form that it had.
-//! The JSON must be valid.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use hotfuse_syntax::{TextRange, in_notebook_text};
 use itertools::Itertools;
+use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-/// Where the value of each cell's `source` is, if the cell has one.
+/// `json` with a zero for each `NaN` and `Infinity`, which Python writes into outputs although JSON
+/// has neither. No offset changes.
+pub(super) fn without_nan(json: &str) -> Cow<'_, str> {
+    static STRING_OR_NAN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|NaN|Infinity"#).expect("the tests compile the pattern")
+    });
+    let mut strict = Cow::Borrowed(json);
+    if serde_json::from_str::<IgnoredAny>(json).is_ok() {
+        return strict;
+    }
+    for found in STRING_OR_NAN.find_iter(json) {
+        if !found.as_str().starts_with('"') {
+            let zero = format!("{:<1$}", 0, found.len());
+            strict.to_mut().replace_range(found.range(), &zero);
+        }
+    }
+    strict
+}
+
+/// Where the value of each cell's `source` is, if the cell has one. `json` must be valid.
 pub(super) fn sources(json: &str) -> Option<Vec<Option<TextRange>>> {
     let start = json.len() - json.trim_start().len();
     let cells = member(json, start, "cells")?;

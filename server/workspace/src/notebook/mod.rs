@@ -54,9 +54,17 @@ struct NotebookJson {
 #[derive(Deserialize)]
 #[serde(expecting = "a cell")]
 struct CellJson {
-    cell_type: String,
+    cell_type: CellType,
     source: Option<SourceJson>,
     metadata: Option<MetadataJson>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum CellType {
+    Code,
+    Markdown,
+    Raw,
 }
 
 #[derive(Deserialize)]
@@ -108,8 +116,9 @@ impl Notebook {
         }
         let damaged =
             |cause: &str| Error::new(path, format!("not a valid notebook: {cause}"), REPAIR);
+        let strict = json::without_nan(&notebook.json);
         let parsed: NotebookJson =
-            serde_json::from_str(&notebook.json).map_err(|error| damaged(&error.to_string()))?;
+            serde_json::from_str(&strict).map_err(|error| damaged(&error.to_string()))?;
         if parsed.worksheets.is_some() {
             let remedy = "convert it with `jupyter nbconvert --to notebook --inplace`";
             return Err(Error::new(path, "a notebook of format 3", remedy));
@@ -123,13 +132,13 @@ impl Notebook {
             notebook.other_language = Some(language.to_owned());
             return Ok(notebook);
         }
-        let places = json::sources(&notebook.json).ok_or_else(|| damaged("it is no object"))?;
+        let places = json::sources(&strict).ok_or_else(|| damaged("it is no object"))?;
         for (number, (cell, place)) in (1..).zip(cells.into_iter().zip(places)) {
             let language = cell
                 .metadata
                 .as_ref()
                 .and_then(MetadataJson::other_language);
-            let is_python = cell.cell_type == "code" && language.is_none();
+            let is_python = cell.cell_type == CellType::Code && language.is_none();
             let Some((source, stored_at)) = cell.source.zip(place).filter(|_| is_python) else {
                 continue;
             };
@@ -191,7 +200,7 @@ mod tests {
 
     /// The JSON of a cell's source, after `old` in the cell is replaced by `new`.
     fn edited(source: &str, old: &str, new: &str) -> String {
-        let before = r#" {"x":1.50,"cells" :[{"source":"b","cell_type":"raw"},
+        let before = r#" {"x":[1.50,NaN,-Infinity,"\"NaN"],"cells" :[{"source":"b","cell_type":"raw"},
             {"outputs":[{"source":"\ud800 ]"}],"cell_type":"code","s\u006furce" : "#;
         let after = "\r\n,\"id\":\"\\/\"}]}";
         let notebook = parse(&format!("{before}{source}{after}")).unwrap();
