@@ -14,6 +14,7 @@ def test_the_wheel_needs_nothing_else_and_does_the_main_job(example, tmp_path):
     command = [scripts / "hotfuse", "check", "--profile", "profile", "--fix"]
     report = subprocess.run(command, cwd=example, capture_output=True, text=True).stdout
     assert "of compute time" in report and "F.rms_norm(" in (example / "model.py").read_text()
+    subprocess.run([scripts / "python", "-c", "from hotfuse import record"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as vscode from "vscode";
 import { Job } from "./job";
+import { isNotebook } from "./notebook";
 import type { Button, Check, Page } from "./pages";
 import { counted, failurePage, type Handlers, messageOf, type Panel, sentence } from "./panel";
 import type { AppliedView, TuneItem } from "./protocol";
 import type { Server } from "./server";
 
 const TITLE = "Applying the fixes";
+const RUN_CELLS_AGAIN =
+  "In the notebook, run the fixed cells and those after them. Then choose “hotfuse: Compare the Last Two Profiles”.";
 const OVERLAPS = "It overlaps another fix. Check again to see whether it is still needed.";
 /** The server must have the undone text before it is asked about it. */
 const UNDO_PAUSE_MS = 200;
@@ -106,7 +109,7 @@ export class Applier implements vscode.Disposable {
       ...summary(applied),
       done: hasFixes ? made.map((item) => line(item)) : [],
       left: hasFixes ? chosen.filter((item) => !made.includes(item)).map((item) => line(item, OVERLAPS)) : [],
-      buttons: buttons(hasFixes),
+      buttons: buttons(hasFixes, hasNotebook(applied)),
       refusal,
     };
     this.last = { chosen, applied, page };
@@ -134,18 +137,24 @@ function summary({ made, files, warnings }: AppliedView): { title: string; lead:
   }
   const lead = [
     `Saved ${names(true)}. Undo takes all of it back. A new recording shows what the whole step has gained.`,
+    ...(hasNotebook({ files }) ? [RUN_CELLS_AGAIN] : []),
     ...warnings.map(sentence),
   ];
   return { title: `Applied ${counted(made.length, "fix", "fixes")}`, lead };
 }
 
-function buttons(hasFixes: boolean): Button[] {
+function hasNotebook({ files }: Pick<AppliedView, "files">): boolean {
+  return files.some((file) => isNotebook(file.name));
+}
+
+/** A notebook is recorded in its kernel, and not by a command. */
+function buttons(hasFixes: boolean, isInNotebook: boolean): Button[] {
   if (!hasFixes) {
     return [{ label: "Back", action: "tune", isPrimary: true }];
   }
   const record: Button = { label: "Record again and compare", action: "record", isPrimary: true };
   return [
-    ...(vscode.workspace.isTrusted ? [record] : []),
+    ...(vscode.workspace.isTrusted && !isInNotebook ? [record] : []),
     { label: "Undo", action: "undo" },
     { label: "Check again", action: "tune" },
   ];

@@ -2,6 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
+import { openPlace } from "./notebook";
 import type { Advice, HotspotRow, HotspotTrees, Location } from "./protocol";
 import type { Server } from "./server";
 
@@ -10,6 +11,7 @@ type Trees = HotspotTrees<Location>;
 
 /** The command that opens the Tune panel at the advice of a rule. */
 export const SHOW_ADVICE = "hotfuse.showAdvice";
+const OPEN_PLACE = "hotfuse.openPlace";
 
 const SECTIONS: [key: Exclude<keyof Trees, "remark">, label: string, description: string][] = [
   ["expressions", "Expressions", "by their own cost"],
@@ -73,7 +75,7 @@ export function showHotspots(server: Server): vscode.Disposable {
       const { uri, range } = server.client.protocol2CodeConverter.asLocation(row.location);
       item.command = {
         title: "Open",
-        command: "vscode.open",
+        command: OPEN_PLACE,
         arguments: [uri, { selection: new vscode.Range(range.start, range.start) }],
       };
     }
@@ -144,6 +146,7 @@ export function showHotspots(server: Server): vscode.Disposable {
   return vscode.Disposable.from(
     changed,
     view,
+    vscode.commands.registerCommand(OPEN_PLACE, openPlace),
     server.onDidChange(refresh),
     view.onDidChangeVisibility(refresh),
     // The tree is that of the active file's folder.

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
 import { LSPErrorCodes, ResponseError } from "vscode-languageclient/node";
+import { toOpen } from "./notebook";
 import type { Button, ItemAction, Message, Page, Request } from "./pages";
 
 /** What a page's buttons and its items' links do. Items go by their positions in the page's list. */
@@ -89,7 +90,7 @@ export class Panel implements vscode.Disposable {
     const other = vscode.window.visibleTextEditors.find(
       (editor) => editor.viewColumn !== this.view?.viewColumn,
     );
-    await vscode.window.showTextDocument(uri, {
+    await vscode.window.showTextDocument(await toOpen(uri), {
       selection: new vscode.Range(range.start, range.start),
       viewColumn: other?.viewColumn ?? vscode.ViewColumn.Beside,
     });

@@ -134,7 +134,7 @@ period: string, warnings: Array<string>, operators: Array<ComparedOperator>, fun
  */
 export type CompareArgs = { before?: string, after?: string, };
 
-export type ComparedFunction = { path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
+export type ComparedFunction = { path: string, before_path: string | null, cell?: number, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
 /**
  * The figures for memory are null unless both profiles have allocation events.
  */
@@ -148,7 +148,7 @@ before_saved_bytes: number | null, after_saved_bytes: number | null, before_peak
 
 export type ComparedRun = { profile: string, steps: number, step_us: number | null, step_compute_us: number | null, backlog_us: number | null, rank: number | null, total_us: number, communication_us: number, kernels: number, calls: number, peak_memory_bytes: number | null, };
 
-export type ComparedSite = { op: string, code: string, path: string, before_path: string | null, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
+export type ComparedSite = { op: string, code: string, path: string, before_path: string | null, cell?: number, line: number | null, before_line: number | null, after_line: number | null, function: string, before_calls: number, after_calls: number, before_us: number, after_us: number, before_us_per_step: number, after_us_per_step: number, change_us_per_step: number, spread_us_per_step: number | null, within_noise: boolean,
 /**
  * The figures for memory are null unless both profiles have allocation events.
  */
@@ -757,7 +757,11 @@ verdict: string, rule: string,
 /**
  * The file's path as the user spelled it, for display.
  */
-path: string, line: number,
+path: string,
+/**
+ * In a notebook, the cell that `line` counts in.
+ */
+cell?: number, line: number,
 /**
  * The fix's title.
  */

@@ -9,6 +9,7 @@ import {
   State,
   type StaticFeature,
 } from "vscode-languageclient/node";
+import { CELLS, toOpen } from "./notebook";
 import { messageOf, showError } from "./panel";
 import { linkToPreview, preview } from "./preview";
 import type { Commands, Extensions } from "./protocol";
@@ -62,6 +63,7 @@ export class Server implements vscode.Disposable {
         documentSelector: [
           { language: "python", scheme: "file" },
           { language: "python", scheme: "untitled" },
+          CELLS,
         ],
         initializationOptions: settings,
         middleware: {
@@ -90,7 +92,8 @@ export class Server implements vscode.Disposable {
           window: {
             showDocument: async (params, token, next) => {
               if (!params.uri.endsWith(".md")) {
-                return next(params, token);
+                const uri = await toOpen(vscode.Uri.parse(params.uri));
+                return next({ ...params, uri: uri.toString() }, token);
               }
               await preview(vscode.Uri.parse(params.uri)).catch(showError);
               return { success: true };

@@ -199,6 +199,7 @@ export class Tune implements vscode.Disposable {
     const lead = [
       "hotfuse shows what each expression cost in a real run. For that it needs a profile of a few steps.",
       ...invitation().map((sentence) => `${sentence} It records the profile by itself.`),
+      "In a notebook, start a cell with `import hotfuse; hotfuse.record()`, and run it.",
     ];
     const page: Page = { kind: "firstRun", title: "Get a profile", lead, buttons };
     this.shown = { page, profile: status ? identity(status) : "" };

@@ -11,6 +11,7 @@ use hotfuse_profile::{Profile, SpanId, SpanKind, Stacks, Symbol, TracedLine};
 use hotfuse_syntax::{Function, FunctionKind, Module};
 
 use crate::align::module_class;
+use crate::cells::{CellMatch, match_cells};
 
 #[derive(Clone, Debug)]
 pub struct SourceFile {
@@ -24,6 +25,20 @@ pub(crate) struct FileMatch {
     pub(crate) file_idx: usize,
     /// Whether every recorded function is still on its recorded line.
     pub(crate) is_in_place: bool,
+    /// The cell that the frame ran, if the file is a notebook.
+    pub(crate) cell: Option<CellMatch>,
+}
+
+impl FileMatch {
+    /// A recorded line as a line of the file's text.
+    pub(crate) fn line(self, recorded: Option<u32>) -> Option<u32> {
+        recorded?.checked_add(self.cell.map_or(0, |cell| cell.n_lines_above))
+    }
+
+    /// Whether the frame can be a call of `function`.
+    pub(crate) fn holds(self, function: &Function) -> bool {
+        self.cell.is_none_or(|cell| cell.holds(function))
+    }
 }
 
 /// Splits a recorded path into its folders and its file name, whether Windows or Unix wrote it.
@@ -42,7 +57,7 @@ pub(crate) fn match_files(
     is_file: &dyn Fn(&Path) -> bool,
 ) -> HashMap<Symbol, FileMatch> {
     let recorded = recorded_files(profile, files);
-    let mut matches = HashMap::default();
+    let mut matches = match_cells(profile, files);
     for (path, file_match) in best_matches(&recorded, files, is_file) {
         matches.extend(
             recorded[path]
@@ -109,6 +124,7 @@ fn best_matches<'a>(
         let file_match = FileMatch {
             file_idx: candidate.file_idx,
             is_in_place: candidate.rating.is_in_place,
+            cell: None,
         };
         matches.insert(candidate.path, file_match);
     }

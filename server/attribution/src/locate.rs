@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use hotfuse_profile::{Nanos, Profile, SpanId, SpanKind, Stacks, Symbol};
-use hotfuse_syntax::{FunctionId, FunctionKind, Module};
+use hotfuse_syntax::{Cell, FunctionId, FunctionKind, Module};
 use itertools::Itertools;
 
 use crate::align::{Aligner, Alignment, Child, Cut, Events, MovedLine, Origin, Tracing};
@@ -47,6 +47,8 @@ pub(crate) struct Locator<'a> {
     failed: Option<SpanId>,
     events: Events<'a>,
     aligners: HashMap<FunctionKey, Rc<Aligner>>,
+    /// The aligners of the top levels of the one notebook that ran, by their cells' numbers.
+    cell_aligners: HashMap<u32, Aligner>,
     located: HashMap<CallKey<'a>, Option<Rc<LocatedCall>>>,
 }
 
@@ -79,6 +81,7 @@ impl<'a> Locator<'a> {
             tracing: Tracing::of(profile),
             events: Events::new(profile),
             aligners: HashMap::default(),
+            cell_aligners: HashMap::default(),
             located: HashMap::default(),
         }
     }
@@ -99,7 +102,11 @@ impl<'a> Locator<'a> {
         let children: Vec<_> = self
             .profile
             .children(id)
-            .map(|child| self.events.child(child, has_cost))
+            .map(|child| {
+                let mut child = self.events.child(child, has_cost);
+                child.line = file.line(child.line);
+                child
+            })
             .collect();
         let mut located = Vec::with_capacity(children.len());
         for children in self.split_calls(id, file, children) {
@@ -127,9 +134,8 @@ impl<'a> Locator<'a> {
         };
 
         let locate = |child: SpanId| {
-            let line = profile
-                .span(child)
-                .call_line()
+            let line = file
+                .line(profile.span(child).call_line())
                 .filter(|_| file.is_in_place && !is_graph_call(child))?;
             let (id, _) = module.functions().rfind(|(_, function)| {
                 Some(&*function.name) == name && spans_line(module, function, line)
@@ -244,16 +250,19 @@ impl<'a> Locator<'a> {
     /// Finds the one function of `file` that can have made `call`.
     fn search(&mut self, call: &CallKey<'_>, file: FileMatch) -> Option<LocatedCall> {
         let frame = self.profile.frame(call.frame)?;
+        if let Some(cell) = file.cell.filter(|_| frame.function == "<module>") {
+            return self.search_cell(call, file.file_idx, cell.cell);
+        }
         let module = &*self.files[file.file_idx].module;
         let namesakes: Vec<_> = module
             .functions()
-            .filter(|(_, function)| function.name == frame.function)
+            .filter(|(_, function)| function.name == frame.function && file.holds(function))
             .map(|(id, _)| id)
             .collect();
         let line = RecordedLine {
             module,
-            number: frame
-                .line
+            number: file
+                .line(frame.line)
                 .or_else(|| call.children.iter().find_map(|child| child.line)),
             is_entry: frame.line.is_some() && !call.cut.at_start,
         };
@@ -299,6 +308,32 @@ impl<'a> Locator<'a> {
             }),
             _ => None,
         }
+    }
+
+    /// Aligns a call with the top level of one cell. IPython runs each statement in a frame of its
+    /// own. A frame that fits none is a magic's, and no sign of an edit.
+    fn search_cell(
+        &mut self,
+        call: &CallKey<'_>,
+        file_idx: usize,
+        cell: Cell,
+    ) -> Option<LocatedCall> {
+        let module = &self.files[file_idx].module;
+        let aligner = self
+            .cell_aligners
+            .entry(cell.number)
+            .or_insert_with(|| Aligner::of_cell(module, cell, self.tracing));
+        let alignment = aligner.align(&self.events, &call.children, Some(0), call.cut)?;
+        // The top level as a whole spans all cells, so the line that marks this cell stands in.
+        let in_cell = |origin| match origin {
+            Origin::Function => Origin::Line(module.line(cell.start)),
+            origin => origin,
+        };
+        let id = FunctionId::MODULE;
+        Some(LocatedCall {
+            function: FunctionKey { file_idx, id },
+            origins: Some(alignment.origins.into_iter().map(in_cell).collect()),
+        })
     }
 
     /// Aligns `call` with `function`, which has moved down by `shift` lines if that is known.

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use hotfuse_syntax::TextRange;
+use hotfuse_syntax::{Text, TextRange};
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
+
+use crate::cells::pair_cells;
 
 /// A diff that runs this long settles for fewer matches, so that typing is never held up.
 const DIFF_TIME: Duration = Duration::from_millis(100);
@@ -30,12 +32,10 @@ impl<'a> TextMap<'a> {
             new,
             unchanged: Vec::new(),
         };
-        let whole = RangePair {
-            old: TextRange::new(0, old.len()),
-            new: TextRange::new(0, new.len()),
-        };
-        for changed_lines in map.compare(whole, lines) {
-            map.compare(changed_lines, words);
+        for part in corresponding_parts(old, new) {
+            for changed_lines in map.compare(part, lines) {
+                map.compare(changed_lines, words);
+            }
         }
         map.unchanged.sort_unstable();
         map
@@ -97,6 +97,27 @@ impl<'a> TextMap<'a> {
         }
         replaced
     }
+}
+
+/// The two texts as wholes, or for a notebook each cell with the cell that it has become.
+fn corresponding_parts(old: &str, new: &str) -> Vec<RangePair> {
+    let [old_text, new_text] = [old, new].map(|text| Text::new(text.to_owned()));
+    if !old_text.is_notebook() {
+        return vec![RangePair {
+            old: TextRange::new(0, old.len()),
+            new: TextRange::new(0, new.len()),
+        }];
+    }
+    let partners = pair_cells(&old_text.cell_sources(), &new_text.cell_sources());
+    let cells = old_text.cells().iter().zip(partners);
+    cells
+        .filter_map(|(cell, partner)| {
+            Some(RangePair {
+                old: cell.extent(),
+                new: new_text.cells()[partner?].extent(),
+            })
+        })
+        .collect()
 }
 
 /// The offset of each of `pieces`, which begin at `start`, followed by the end of the last piece.

@@ -26,6 +26,9 @@ pub(crate) enum Command {
     Hotspots(HotspotsArgs),
     /// Profile a few steps of an unmodified script
     Record(crate::experiment::RecordArgs),
+    /// Keep the profile of a notebook's cell; `hotfuse.record()` calls this
+    #[command(hide = true)]
+    KeepCell,
     /// Run each fix's old and new code on your device: compare results, time and memory
     Verify(crate::experiment::VerifyArgs),
     /// Show what changed between two profiles

@@ -8,6 +8,7 @@ pub mod editor;
 mod error;
 pub mod hotspots;
 pub mod job;
+pub mod kernel;
 mod notice;
 pub mod onnx;
 pub mod overview;

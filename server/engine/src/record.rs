@@ -182,7 +182,9 @@ fn newest_manifest(project: &Project) -> Option<Manifest> {
     let selections = Selection::all_at(&project.root, project).ok()?;
     selections
         .iter()
-        .find_map(|selection| Manifest::around(selection.path())?.ok())
+        .filter_map(|selection| Manifest::around(selection.path())?.ok())
+        // The recording of a notebook's cell has no command.
+        .find(|manifest| !manifest.command.is_empty())
 }
 
 /// Runs `command` in the folder and on the host of the `last` recording.

@@ -202,7 +202,7 @@ impl<'a> VerifyPlan<'a> {
                 id: fix.id,
                 rule: finding.rule,
                 path: path.to_owned(),
-                line: module.line(finding.range.start),
+                line: module.shown_line(finding.range.start),
                 title: fix.title,
                 applicability: fix.applicability,
                 trial,

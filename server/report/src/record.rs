@@ -21,6 +21,26 @@ pub fn summary(recorded: &Recorded) -> Option<String> {
     ))
 }
 
+/// The line that a recorded cell prints. It may be saved with the notebook, so its path is relative.
+pub fn of_cell(recorded: &Recorded) -> String {
+    let manifest = &recorded.manifest;
+    let folder = manifest.folder.strip_prefix(&manifest.root);
+    let folder = folder.unwrap_or(&manifest.folder).display();
+    let Some(process) = manifest.processes.first() else {
+        return String::new();
+    };
+    let steps = counted(process.steps as usize, "step", "steps");
+    let caveat = if process.starts_cold {
+        " (the cell up to the end of its first step, with any start-up)"
+    } else {
+        ""
+    };
+    format!(
+        "hotfuse: recorded {steps} on {}{caveat} in {folder}\n",
+        process.device
+    )
+}
+
 pub fn warning(warning: &RecordWarning) -> String {
     match warning {
         RecordWarning::EndedEarly {

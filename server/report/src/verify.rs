@@ -7,6 +7,7 @@ use hotfuse_engine::verify::{
     VerifiedFix, VerifyPlan,
 };
 use hotfuse_profile::Nanos;
+use hotfuse_syntax::ShownLine;
 use itertools::Itertools;
 
 use crate::{bytes, counted, printable};
@@ -22,11 +23,16 @@ pub fn text(verification: &Verification) -> String {
     for VerifiedFix { result, verdict } in &verification.results {
         let FixResult {
             path,
+            cell,
             line,
             rule,
             fix,
             ..
         } = result;
+        let line = ShownLine {
+            cell: *cell,
+            line: *line,
+        };
         text += &printable(&format!("{path}:{line}: {rule}: {fix}"));
         text += &format!("\n  {}\n", printable(verdict));
         for line in details(&result.measurements) {

@@ -38,6 +38,12 @@ pub struct Manifest {
     /// The saved source files, as paths from the project's root. Each file has a copy at
     /// [`Manifest::saved_source`].
     pub sources: Vec<PathBuf>,
+    /// The notebook whose cell was recorded, if its kernel knew. A path from the project's root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notebook: Option<PathBuf>,
+    /// The source of each notebook cell that has a frame in the profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cells: Vec<String>,
     pub processes: Vec<Process>,
     /// The recording's folder.
     #[serde(skip)]

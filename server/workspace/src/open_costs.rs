@@ -9,6 +9,7 @@ use hotfuse_syntax::Module;
 
 use crate::checker::FileProfile;
 use crate::error::Error;
+use crate::notebook::is_notebook;
 use crate::placed::Placed;
 use crate::project::Project;
 use crate::run::Run;
@@ -78,7 +79,8 @@ impl OpenCosts {
     /// stale, tries the file's new text instead. Says whether anything changed.
     pub fn include(&mut self, path: &Path, module: &dyn Fn() -> Arc<Module>) -> bool {
         let old = self.measured(path);
-        if !self.run.mentions(path) || old.as_ref().is_some_and(|old| n_stale(old) == 0) {
+        let is_current = old.as_ref().is_some_and(|old| n_stale(old) == 0);
+        if !self.run.mentions(path) || is_current && !is_notebook(path) {
             return false;
         }
         let module = module();
@@ -87,7 +89,13 @@ impl OpenCosts {
             .get(path)
             .map(|separate| &separate.module)
             .or(old.as_ref().and_then(|old| old.module.as_ref()));
-        if tried.is_some_and(|tried| tried.text() == module.text()) {
+        // People run cells without saving, so the editor may have some that the file lacks.
+        let has_more_cells = |tried: &Arc<Module>| {
+            self.run.n_cells_that_ran(&module) > self.run.n_cells_that_ran(tried)
+        };
+        if tried.is_some_and(|tried| tried.text() == module.text())
+            || is_current && !tried.is_some_and(has_more_cells)
+        {
             return false;
         }
         let mut sources: Vec<_> = self

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Entry;
 use crate::checker::{CheckSettings, FileProfile};
+use crate::notebook::is_notebook;
 use crate::run::{Run, RunSummary};
 use crate::source::Source;
 use crate::walk::absolute;
@@ -58,10 +59,17 @@ impl RunSummary {
     /// Returns `sources` with each text replaced by the copy that the recording saved, if there is
     /// a copy.
     pub fn as_recorded(&self, sources: &[SourceFile]) -> Vec<SourceFile> {
-        let recorded = |source: &SourceFile| match self.saved_texts.get(&source.path) {
+        let saved = |source: &SourceFile| {
+            if is_notebook(&source.path) {
+                self.notebook_as_recorded(&source.path, &source.module)
+            } else {
+                self.saved_texts.get(&source.path).cloned()
+            }
+        };
+        let recorded = |source: &SourceFile| match saved(source) {
             Some(text) if text != source.module.text() => SourceFile {
                 path: source.path.clone(),
-                module: Arc::new(Module::parse(text.clone())),
+                module: Arc::new(Module::parse(text)),
             },
             _ => source.clone(),
         };

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Entry;
 use crate::manifest::{Manifest, Process};
+use crate::notebook::is_notebook;
 
 /// One rank's profile, ready to be placed on source.
 #[derive(Debug)]
@@ -152,13 +153,19 @@ impl RunSummary {
     /// Whether the file at `path` may have run. That is so if a frame has the file's name, and the
     /// frame is not known to belong to another file of that name.
     pub fn mentions(&self, path: &Path) -> bool {
+        if is_notebook(path) {
+            return self.may_have_run_notebook(path);
+        }
         let name = path.file_name().and_then(|name| name.to_str());
         name.is_some_and(|name| self.file_names.contains(name)) && !self.ran_namesake_of(path)
     }
 
     /// Whether both runs are recordings, and saved the same sources.
     pub fn saved_the_sources_of(&self, other: &Self) -> bool {
-        !self.saved_texts.is_empty() && self.saved_texts == other.saved_texts
+        let has_saved = !self.saved_texts.is_empty() || !self.saved_cells().is_empty();
+        has_saved
+            && self.saved_texts == other.saved_texts
+            && self.saved_cells() == other.saved_cells()
     }
 
     /// What `hotfuse record` noted of this rank.

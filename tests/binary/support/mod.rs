@@ -2,6 +2,7 @@
 
 pub(crate) mod ascend;
 pub(crate) mod client;
+pub(crate) mod notebook;
 pub(crate) mod timeline;
 pub(crate) mod trace;
 

@@ -1,7 +1,7 @@
 //! A function's body as a graph of states, in which each path is one order of evaluation.
 
 use hotfuse_syntax::ast::{Clause, Expr, ExprKind, Stmt, StmtKind, UnaryOperator};
-use hotfuse_syntax::{FunctionId, Module, TextRange};
+use hotfuse_syntax::{Cell, FunctionId, Module, TextRange};
 
 use super::Tracing;
 use super::describe::Describer;
@@ -53,6 +53,34 @@ pub(super) struct Point {
 
 impl Graph {
     pub(super) fn new(module: &Module, function: FunctionId, tracing: Tracing) -> Self {
+        Self::build(module, function, tracing, |builder| {
+            builder.block(&module.function(function).body);
+        })
+    }
+
+    /// The top level of a notebook's cell. A frame may begin and end between any two statements.
+    pub(super) fn of_cell(module: &Module, cell: Cell, tracing: Tracing) -> Self {
+        let statements = module.function(FunctionId::MODULE).body.chunks(1);
+        let is_in_cell = |statement: &&[Stmt]| {
+            let end = statement[0].range.end;
+            cell.source.start < end && end <= cell.lines().end
+        };
+        Self::build(module, FunctionId::MODULE, tracing, |builder| {
+            for statement in statements.filter(is_in_cell) {
+                builder.block(statement);
+                let between = builder.join([]);
+                builder.graph.starts.push(between);
+                builder.graph.ends.push(between);
+            }
+        })
+    }
+
+    fn build(
+        module: &Module,
+        function: FunctionId,
+        tracing: Tracing,
+        body: impl FnOnce(&mut Builder<'_>),
+    ) -> Self {
         let mut builder = Builder {
             module,
             describer: Describer::new(module, function),
@@ -67,7 +95,7 @@ impl Graph {
             loops: Vec::new(),
             exits: Vec::new(),
         };
-        builder.block(&module.function(function).body);
+        body(&mut builder);
         let exits = std::mem::take(&mut builder.exits);
         let exit = builder.join(exits);
         if tracing.merges_calls {

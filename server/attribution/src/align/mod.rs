@@ -14,7 +14,7 @@ mod search;
 
 use foldhash::HashMap;
 use hotfuse_profile::{Profile, SpanKind, Stacks};
-use hotfuse_syntax::{FunctionId, Module, TextRange};
+use hotfuse_syntax::{Cell, FunctionId, Module, TextRange};
 use itertools::Itertools;
 
 use self::emitter::{MISFIT, Penalty};
@@ -83,6 +83,13 @@ impl Aligner {
     pub(crate) fn new(module: &Module, function: FunctionId, tracing: Tracing) -> Self {
         Self {
             graph: Graph::new(module, function, tracing),
+        }
+    }
+
+    /// Aligns calls that each run some of the top-level statements of a notebook's cell.
+    pub(crate) fn of_cell(module: &Module, cell: Cell, tracing: Tracing) -> Self {
+        Self {
+            graph: Graph::of_cell(module, cell, tracing),
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use hotfuse_attribution::{Cost, FileCosts, Footprint, Precision, Site, SourceFile, StepSeries};
 use hotfuse_patch::{PATCH_MODULE, patched_functions};
 use hotfuse_profile::Nanos;
+use hotfuse_syntax::ShownLine;
 use hotfuse_workspace::{Placed, path_in_packages};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -34,7 +35,7 @@ pub struct CostChange {
     pub before_path: Option<String>,
     /// The line in the source that each profile ran. A line is `None` if its profile has no such
     /// place.
-    pub lines: [Option<u32>; 2],
+    pub lines: [Option<ShownLine>; 2],
     /// The number of calls in the whole of each profile. `times` also holds totals per profile.
     pub calls: [u64; 2],
     pub times: [Nanos; 2],
@@ -123,7 +124,7 @@ impl CostChange {
     }
 
     /// The line in [`Self::path`].
-    pub fn line(&self) -> Option<u32> {
+    pub fn line(&self) -> Option<ShownLine> {
         self.lines[AFTER].or(self.lines[BEFORE])
     }
 
@@ -142,7 +143,7 @@ impl CostChange {
         self.memory[side] += cost.memory;
     }
 
-    fn add_site(&mut self, side: usize, site: &Site, path: &str, line: u32) {
+    fn add_site(&mut self, side: usize, site: &Site, path: &str, line: ShownLine) {
         self.lines[side] = Some(line);
         self.path = path.to_owned();
         if side == BEFORE {
@@ -260,8 +261,8 @@ impl<'a> ChangeCollector<'a> {
                 Precision::Function => format!("(somewhere in {})", function.name),
                 _ => module.text()[place.range].split_whitespace().join(" "),
             };
-            let line = module.line(place.range.start);
-            let function_line = module.line(function.header.start);
+            let line = module.shown_line(place.range.start);
+            let function_line = module.shown_line(function.header.start);
             for site in &place.sites {
                 let site_key = ChangeKey {
                     op: site.op.clone(),

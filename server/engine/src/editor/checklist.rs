@@ -9,7 +9,7 @@ use hotfuse_attribution::{Cost, Totals};
 use hotfuse_rules::{
     Finding, Fix, Message, Missing, Rule, RunFinding, Severity, compatible_changes,
 };
-use hotfuse_syntax::apply_edits;
+use hotfuse_syntax::{ShownLine, apply_edits};
 use hotfuse_workspace::{Unwritable, python_files, unchecked_target};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -42,7 +42,7 @@ pub struct ChecklistItem<'a> {
 
 pub struct ChecklistPlace<'a> {
     pub file_name: &'a str,
-    pub line: u32,
+    pub line: ShownLine,
     pub location: Option<Location>,
     pub is_installed: bool,
     /// The finding whose fix and verdict apply to this place.
@@ -197,7 +197,7 @@ fn placed_item<'a>(
         cost: finding.cost,
         place: Some(ChecklistPlace {
             file_name: &survey.names[file_idx],
-            line: file.module.line(finding.range.start),
+            line: file.module.shown_line(finding.range.start),
             location: survey.location(file_idx, finding.range),
             is_installed: file.is_installed,
             remedy,

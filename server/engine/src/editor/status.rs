@@ -83,8 +83,8 @@ impl View {
         let line = |last: &Manifest| line_of_recording(&last.command, &last.working_folder);
         let (recorded, redacted_command) = match run.and_then(|run| run.manifest.as_ref()) {
             Some(manifest) if manifest.is_command_redacted => (None, Some(line(manifest))),
-            Some(manifest) => (Some(line(manifest)), None),
-            None => (None, None),
+            Some(manifest) if !manifest.command.is_empty() => (Some(line(manifest)), None),
+            _ => (None, None),
         };
         let set = snapshot.project.settings.command.as_deref();
         Status {

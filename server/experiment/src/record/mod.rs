@@ -4,6 +4,7 @@
 //! profile and a [report](reports). The recording is then completed with copies of the
 //! [`sources`], cleaned of secrets, and moved out of its [`staging`] folder.
 
+mod kernel;
 mod privacy;
 mod reports;
 mod sources;
@@ -16,6 +17,7 @@ use std::{env, io};
 
 use hotfuse_workspace::{Manifest, Project, StepBy, absolute};
 
+pub use self::kernel::KernelReport;
 use self::sources::Sources;
 use self::staging::Staging;
 use crate::bypass;
@@ -180,6 +182,7 @@ pub fn record(
         sources: sources.keys().cloned().collect(),
         processes: reports.into_iter().map(|report| report.process).collect(),
         folder,
+        ..Manifest::default()
     };
     staging::complete(&manifest, &sources, &secrets).map_err(Error::writing(&out))?;
 

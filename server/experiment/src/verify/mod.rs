@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hotfuse_rules::{Applicability, FixId, Target};
+use hotfuse_syntax::ShownLine;
 use hotfuse_trial::Trial;
 use hotfuse_workspace::{Project, Run};
 use serde::Deserialize;
@@ -33,7 +34,7 @@ pub struct FixToVerify {
     pub rule: String,
     /// The file's path, as the user spelled it.
     pub path: PathBuf,
-    pub line: u32,
+    pub line: ShownLine,
     pub title: String,
     pub applicability: Applicability,
     /// The code to run, or the reason why the fix cannot be run.

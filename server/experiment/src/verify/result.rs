@@ -13,6 +13,10 @@ pub struct FixResult {
     pub rule: String,
     /// The file's path as the user spelled it, for display.
     pub path: String,
+    /// In a notebook, the cell that `line` counts in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub cell: Option<u32>,
     pub line: u32,
     #[serde(flatten)]
     pub measurements: FixMeasurements,
@@ -158,7 +162,8 @@ impl FixResult {
         Self {
             rule: fix.rule,
             path: fix.path.display().to_string(),
-            line: fix.line,
+            cell: fix.line.cell,
+            line: fix.line.line,
             status: measurements.status(fix.applicability),
             measurements,
             fix: fix.title,

@@ -196,6 +196,9 @@ fn site(comparison: &Comparison, change: &CostChange) -> ComparedSite {
 struct ComparedPlace {
     path: String,
     before_path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    cell: Option<u32>,
     line: Option<u32>,
     before_line: Option<u32>,
     after_line: Option<u32>,
@@ -206,9 +209,10 @@ fn place(change: &CostChange) -> ComparedPlace {
     ComparedPlace {
         path: change.path.clone(),
         before_path: change.before_path.clone(),
-        line: change.line(),
-        before_line: change.lines[BEFORE],
-        after_line: change.lines[AFTER],
+        cell: change.line().and_then(|shown| shown.cell),
+        line: change.line().map(|shown| shown.line),
+        before_line: change.lines[BEFORE].map(|shown| shown.line),
+        after_line: change.lines[AFTER].map(|shown| shown.line),
         function: change.function.clone(),
     }
 }

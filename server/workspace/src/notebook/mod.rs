@@ -4,6 +4,7 @@
 
 mod diff;
 mod json;
+mod recorded;
 
 use std::collections::HashMap;
 use std::path::Path;
