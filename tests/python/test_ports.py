@@ -123,6 +123,22 @@ def run(dtype):
 EVEN_MAP = BY_MAP.format(chosen="torch.rand(6, 4).argsort() < 2")
 UNEVEN_MAP = BY_MAP.format(chosen="torch.ones(6, 4, dtype=torch.bool).tril()[:, [2, 0, 3, 1]].flip(0)[:, :3]")
 
+MAP_BY_FLAG = """
+def by_expert(x, chosen, pads):
+    if pads:
+        order = chosen.T.int().argsort(dim=-1, descending=True, stable=True)[:, :2].reshape(-1)
+    else:
+        chosen = chosen.T.contiguous()
+        order = torch.arange(len(x)).expand(4, -1).masked_select(chosen)
+    rows = x.index_select(0, order)
+    return rows, order
+
+
+def run(dtype):
+    x, chosen = leaf(dtype, 6, 8), torch.rand(6, 4).argsort() < 2
+    return [*results(by_expert, x, chosen, False), *results(by_expert, x, chosen, True)]
+"""
+
 SCATTERED = """
 def unpermute(permuted, order, shape):
     total = torch.zeros(shape, dtype=permuted.dtype)
@@ -228,6 +244,7 @@ CASES = {
     "a list of experts": (MODULES, "npu-grouped-matmul", "npu_grouped_matmul", MODES),
     "an even map": (EVEN_MAP, "npu-moe-permute", "npu_moe_token_permute_with_routing_map", MODES),
     "an uneven map": (UNEVEN_MAP, "npu-moe-permute", "npu_moe_token_permute", MODES),
+    "a map by a flag": (MAP_BY_FLAG, "npu-moe-permute", "npu_moe_token_permute_with_routing_map", MODES),
     "scattered rows": (SCATTERED, "npu-moe-permute", "npu_moe_token_unpermute", MODES),
     "log-probabilities": (LOG_PROBS, "unfused-token-log-probs", "npu_cross_entropy_loss", MODES[:2]),
     "wider tables": (

@@ -50,10 +50,11 @@ pub(super) fn sorted_tokens(model: &FunctionModel<'_>, id: ValueId) -> Option<Ma
     Some(found)
 }
 
-/// Whether `id` picks rows by an index that differs from branch to branch.
+/// Whether `id` is the index that one branch makes from a map, for rows that are picked later.
 pub(super) fn is_anchor(model: &FunctionModel<'_>, id: ValueId) -> bool {
-    let is_chosen = |pick: Pick| matches!(model.op(pick.index), Op::Merge(_) | Op::Select { .. });
-    Pick::of(model, id).is_some_and(is_chosen) && routes_tokens(model)
+    let is_choice = |&user: &ValueId| matches!(model.op(user), Op::Merge(_) | Op::Select { .. });
+    let grid = model.input_of(id, Operator::MaskedSelect);
+    grid.is_some_and(|grid| counts_along_rows(model, grid)) && model.users(id).iter().any(is_choice)
 }
 
 /// The values of a match, and its fixes.
