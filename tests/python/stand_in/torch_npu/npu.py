@@ -33,3 +33,7 @@ def reset_peak_memory_stats(device=None):
 
 def max_memory_allocated(device=None):
     return 1 << 20
+
+
+def manual_seed(seed):
+    """Seeds the NPU's generator, which no tensor of the stand-in draws from."""
