@@ -5,6 +5,7 @@ They are not in this repository. Set HOTFUSE_PROFILES to a folder of them.
 
 import ast
 import csv
+import json
 import os
 import shutil
 import subprocess
@@ -61,6 +62,19 @@ def test_qwen2s_norm_splits_into_its_eight_operators():
     assert [(site["precision"], site["calls"]) for site in norm] == [("expression", 49)] * 8
     operators = sorted(site["op"].removeprefix("aten::") for site in norm)
     assert operators == ["add", "mean", "mul", "mul", "pow", "rsqrt", "to", "to"]
+
+
+def test_fixes_for_cuda_cover_45_percent_of_qwen2s_step(tmp_path):
+    (tmp_path / QWEN2).parent.mkdir(parents=True)
+    shutil.copy(released_file("transformers==4.49.0", QWEN2), tmp_path / QWEN2)
+    flags = [QWEN2, "--profile", PROFILES / "cuda-2025-qwen2", "--format", "json"]
+    # The fix for the whole block overlaps the others.
+    found = json.loads(hotfuse("check", *flags, "--ignore", "uncompiled-block", folder=tmp_path))["findings"]
+    fixed = [finding for finding in found if finding["fix"] and finding["cost_us"]]
+    lines = [line for finding in fixed for line in range(finding["line"], finding["end_line"] + 1)]
+    assert len(lines) == len(set(lines))
+    step_us = json.loads(hotfuse("hotspots", *flags, folder=tmp_path))["summary"]["step_us"]
+    assert sum(finding["cost_us"] for finding in fixed) >= 0.45 * step_us
 
 
 def test_qwen2s_peak_is_its_allocators_and_mostly_its_cache():
