@@ -149,7 +149,7 @@ fn outputs(original: &Original<'_>) -> Result<(Vec<ValueId>, bool), Refusal> {
             let last_value = |name: &String| {
                 let bindings = facts.flow.bindings_named(name).map(|(_, binding)| binding);
                 let own = bindings.filter(|own| own.statement.is_some_and(|at| end.contains(at)));
-                own.map(|binding| binding.value).last()
+                own.map(|binding| binding.value).next_back()
             };
             (
                 names.iter().filter_map(last_value).collect(),

@@ -84,6 +84,7 @@ def compare(original, fused, arguments, title=""):
     precise = results(original, arguments, torch.float32)
     dtypes = [value.dtype for value in [*arguments, *eager[0]] if isinstance(value, torch.Tensor)]
     tolerance = max(TOLERANCE.get(dtype, 0) for dtype in dtypes)
+    n_elements = max(value.numel() for value in arguments if isinstance(value, torch.Tensor))
     for kind, *sides in zip(["output", "gradient"], actual, eager, precise, strict=True):
         for position, (new, old, exact) in enumerate(zip(*sides, strict=True)):
             name = f"{title}: {kind} {position}"
@@ -92,17 +93,19 @@ def compare(original, fused, arguments, title=""):
                 continue
             assert (new.dtype, new.shape) == (old.dtype, old.shape), name
             assert new.requires_grad == old.requires_grad, name
-            agrees = matches(new, old, tolerance, kind) | matches(new, exact.to(old.dtype), tolerance, kind)
+            # A gradient is often a sum that cancels, whose rounding grows with the number of its terms.
+            floor = max(1, n_elements / max(1, old.numel()) / 100) ** 0.5 if kind == "gradient" else 1e-2
+            references = [old, exact.to(old.dtype)]
+            agrees = torch.logical_or(*(matches(new, side, tolerance, floor, kind) for side in references))
             assert agrees.all(), (
                 f"{name}: {new[~agrees][:4]} is not {old[~agrees][:4]} or {exact[~agrees][:4]}"
             )
 
 
-def matches(new, old, tolerance, kind):
+def matches(new, old, tolerance, floor, kind):
     new, old = new.detach().double(), old.detach().double()
     finite = old[old.isfinite()]
-    # A gradient is often a sum that cancels, of terms that are as large as the projection's weights.
-    scale = max(finite.abs().max().item() if finite.numel() else 0, 1 if kind == "gradient" else 1e-2)
+    scale = max(finite.abs().max().item() if finite.numel() else 0, floor)
     if kind == "gradient":
         # Whether a sum of infinities is NaN depends on its order.
         new, old = (side.where(side.isfinite(), math.nan) for side in (new, old))
