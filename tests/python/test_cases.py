@@ -103,7 +103,8 @@ def assert_as_named(found, target):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
 def test_fixes_keep_outputs_dtypes_and_gradients(fixture, dtype, tmp_path, monkeypatch):
-    # Compiling every variant would take minutes. test_chains.py compiles each case once.
+    # Compiling every variant would take minutes. test_chains.py compiles each case once, and
+    # test_kernels.py launches it.
     monkeypatch.setattr(torch, "compile", lambda function=None, **_: function or (lambda inner: inner))
     rule, copy, trace = fixture.stem, tmp_path / fixture.name, tmp_path / "trace.json"
     shutil.copy(fixture, copy)
@@ -112,7 +113,7 @@ def test_fixes_keep_outputs_dtypes_and_gradients(fixture, dtype, tmp_path, monke
     is_exact = "changes results" not in page(rule)
     for target in targets(rule):
         for profile in [["--profile", trace], []]:
-            flags = ["--select", rule, "--target", target, *profile]
+            flags = ["--select", rule, "--target", target, "--kernels", "compile", *profile]
             shutil.copy(fixture, copy)
             if profile:
                 assert_as_named(findings_by_case(copy, flags), target)

@@ -10,10 +10,12 @@ import numpy
 import pytest
 import torch
 import torch.utils.checkpoint
+from comparison import TOLERANCE, assert_same
 from kernel_checks import agreement, architectures, chains, devices
 from kernel_checks.chains import DTYPES
 from running import report
-from support import import_file, record
+from support import ROOT, import_file, record
+from test_cases import cases, run_all
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -51,6 +53,17 @@ def test_random_chains_agree_with_eager_torch(tmp_path):
     fixed = chains.Fixed(SEEDS, tmp_path)
     for seed in SEEDS:
         fixed.check(seed, agreement.Launches())
+
+
+def test_each_case_of_the_rule_keeps_its_results(tmp_path):
+    fixture = ROOT / "tests" / "fixtures" / "fusible-chain.py"
+    names = [name for name in cases(fixture) if not name.startswith("miss")]
+    old, new, kernels = chains.fixed_with_kernels(fixture.read_text(), tmp_path)
+    with agreement.Launches().of(kernels):
+        before, after = (run_all(side, names, torch.float32) for side in (old, new))
+    for name in names:
+        assert_same(before[name], after[name], TOLERANCE[torch.float32], name)
+    assert len(kernels._TRIED) >= len(names) and all(kernels._TRIED.values())
 
 
 def test_each_region_of_a_patched_library_agrees(tmp_path):

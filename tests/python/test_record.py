@@ -176,7 +176,7 @@ def test_the_stand_in_has_the_signatures_of_the_wheel():
         "profiler/profiler.py", "profiler/experimental_config.py", "profiler/scheduler.py"
     )
     profiler |= {name.replace("Schedule", "schedule"): node for name, node in profiler.items()}
-    device = real_definitions("npu/__init__.py", "npu/memory.py", "npu/utils.py")
+    device = real_definitions("npu/__init__.py", "npu/memory.py", "npu/random.py", "npu/utils.py")
     exported = (ROOT / ".tools" / "torch_npu" / "source" / "profiler" / "__init__.py").read_text()
     for name, function in inspect.getmembers(torch_npu.npu, inspect.isfunction):
         assert_takes_the_same(function, device[name])
