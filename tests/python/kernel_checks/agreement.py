@@ -27,6 +27,7 @@ class Launches(list):
                     "module": module.__file__,
                     "kernel": kernel.fn.__name__,
                     "arguments": named | tiling.sizes,
+                    "max_registers": module._MAX_REGISTERS,
                     "warps": {size: module._n_warps(tile, size) for size in (32, 64)},
                 }
             )

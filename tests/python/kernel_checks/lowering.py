@@ -78,6 +78,8 @@ def for_gpu(kernel, launch, counts, target):
     signature = {name: types.get(name, "constexpr") for name in kernel.arg_names}
     attributes = {(position,): [["tt.divisibility", 16]] for position in aligned}
     options = {"num_warps": launch["warps"][str(target.warp_size)], "enable_fp_fusion": False}
+    if target.backend == "cuda":
+        options["maxnreg"] = launch["max_registers"]
     return triton.compile(ASTSource(kernel, signature, constants, attributes), target=target, options=options)
 
 

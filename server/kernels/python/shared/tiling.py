@@ -27,6 +27,10 @@ _VALUES_PER_PROGRAM = 24 * 1024
 _MAX_TILE = 4096
 
 
+# All that an NVIDIA thread can have. Without this, the assembler spills a few to fit more threads.
+_MAX_REGISTERS = 255
+
+
 # These sizes change from batch to batch, which must not compile a kernel again.
 _COUNTS = ["n_jobs", "n_middle", "n_inner", "n_spans", "span"]
 
@@ -133,6 +137,8 @@ def _tiling(
         # Without fused multiply-adds, a value that is computed twice is the same both times.
         n_warps = _n_warps(tile_rows * block, 64 if torch.version.hip else 32)
         sizes.update(num_warps=n_warps, enable_fp_fusion=False)
+        if not torch.version.hip:
+            sizes["maxnreg"] = _MAX_REGISTERS
     strides = [(a or 0, b or 0, c or 0) for a, b, c in zip(outer.strides, middle.strides, inner.strides)]
     return _Tiling(rows, inner.start, strides, kinds, sizes, min(n_cores, n_groups * n_spans))
 
