@@ -17,7 +17,7 @@ use crate::lift::{Program, Setting};
 use crate::python::{INDENT, wrapped};
 
 /// Tiles that no node stands for: masks, offsets, and the steps inside a function such as `_tanh`.
-const N_SPARE_TILES: usize = 4;
+const N_SPARE_TILES: usize = 9;
 
 /// The source of the kernels `_{name}_forward` and `_{name}_backward`, and of their launcher.
 pub(crate) fn kernels(original: &Original<'_>, mut program: Program, name: &str) -> String {
